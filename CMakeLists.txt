@@ -1,0 +1,41 @@
+cmake_minimum_required(VERSION 3.21)
+project(netfold VERSION 0.1.0 LANGUAGES C)
+
+option(NETFOLD_TESTS "Build the tests, which need cmocka" OFF)
+option(NETFOLD_WERROR "Treat warnings as errors" OFF)
+set(NETFOLD_SANITIZE "" CACHE STRING "What to pass to -fsanitize=")
+
+if(NOT CMAKE_BUILD_TYPE)
+  set(CMAKE_BUILD_TYPE Release)
+endif()
+set(CMAKE_C_STANDARD 11)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
+set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)
+
+add_compile_definitions(_GNU_SOURCE)
+add_compile_options(-g -Wall -Wextra -Wconversion -Wshadow -Wstrict-prototypes -Wmissing-prototypes
+                    -Wno-missing-field-initializers -fstack-protector-strong
+                    -fno-semantic-interposition $<$<BOOL:${NETFOLD_WERROR}>:-Werror>)
+if(NETFOLD_SANITIZE)
+  add_compile_options(-fsanitize=${NETFOLD_SANITIZE} -fno-sanitize-recover=all
+                      -fno-omit-frame-pointer)
+  add_link_options(-fsanitize=${NETFOLD_SANITIZE})
+endif()
+
+find_package(Threads REQUIRED)
+find_package(OpenSSL 3 REQUIRED)
+find_package(PkgConfig REQUIRED)
+pkg_check_modules(JANSSON REQUIRED IMPORTED_TARGET jansson)
+pkg_check_modules(LIBEVENT REQUIRED IMPORTED_TARGET libevent)
+
+add_subdirectory(src)
+
+add_executable(example-allreduce examples/allreduce.c)
+target_link_libraries(example-allreduce PRIVATE netfold)
+
+if(NETFOLD_TESTS)
+  enable_testing()
+  add_subdirectory(tests)
+endif()

@@ -1,0 +1,182 @@
+#include "agg/admission.h"
+
+#include "base/clock.h"
+#include "proto/plan.h"
+
+#include <stdlib.h>
+
+/* When a leader vanishes, the other ranks may still need to ask for their last results. */
+#define ORPHAN_KEPT (2 * NF_SECOND)
+
+struct nf_lease {
+    struct nf_handler handler;
+    struct nf_admission *admission;
+    struct nf_lease *next;
+    struct nf_channel *channel; /* NULL in an orphan */
+    nf_time ends_at;
+    uint64_t reserved; /* bytes */
+    bool planned;
+    struct nf_job job;
+};
+
+static void reserve(struct nf_lease *lease, uint64_t bytes)
+{
+    lease->admission->reserved += bytes - lease->reserved;
+    lease->reserved = bytes;
+}
+
+static void end_lease(struct nf_lease *lease)
+{
+    struct nf_admission *admission = lease->admission;
+    struct nf_lease **link = &admission->leases;
+
+    while (*link != lease)
+        link = &(*link)->next;
+    *link = lease->next;
+    nf_channel_close(lease->channel);
+    nf_dataplane_remove(admission->dataplane, &lease->job);
+    reserve(lease, 0);
+    admission->jobs--;
+    free(lease);
+}
+
+/* Reads everything but the windows. Returns the number of nodes, or 0. */
+static uint32_t read_nodes(const struct nf_job *job, const json_t *plan,
+                           struct nf_node_config configs[NF_LANES_MAX])
+{
+    const json_t *nodes = json_object_get(plan, "nodes");
+    struct nf_node_config config = {.token = job->token, .host = job->host, .root = true};
+    uint32_t epoch = 0;
+    uint32_t count = 0;
+
+    if (!nf_message_number(plan, "epoch", 0, UINT16_MAX, &epoch) ||
+        !nf_message_number(plan, "first_sequence", 0, UINT32_MAX, &config.first_sequence) ||
+        !nf_message_number(plan, "block", NF_BLOCK_MIN, NF_BLOCK_MAX, &config.block) ||
+        config.block % NF_BLOCK_ALIGN != 0)
+        return 0;
+    config.epoch = (uint16_t)epoch;
+    /* Lanes come in rising order, so none comes twice and all fit. */
+    for (uint32_t lane = 0; count < json_array_size(nodes); lane++) {
+        const json_t *node = json_array_get(nodes, count);
+
+        if (!nf_message_number(node, "lane", lane, NF_LANES_MAX - 1, &lane) ||
+            !nf_message_number(node, "children", 1, NF_CHILDREN_MAX, &config.children))
+            return 0;
+        config.lane = (uint16_t)lane;
+        configs[count++] = config;
+    }
+    return count;
+}
+
+static bool grant(struct nf_lease *lease, const json_t *plan, struct nf_error *error)
+{
+    struct nf_dataplane *dataplane = lease->admission->dataplane;
+    struct nf_node_config configs[NF_LANES_MAX];
+    uint32_t count = read_nodes(&lease->job, plan, configs);
+    uint32_t window = 0;
+
+    if (count == 0 || !nf_message_number(plan, "window", 1, NF_WINDOW_MAX, &window))
+        return nf_fail(error, NETFOLD_ERR_INVALID, "the plan is malformed");
+    window = (uint32_t)nf_power_below(window);
+    while (window > 0 && count * nf_node_memory(window, configs->block) > lease->reserved)
+        window /= 2;
+    for (uint32_t i = 0; i < count; i++)
+        configs[i].window = window;
+    if (window == 0 || !nf_dataplane_install(dataplane, &lease->job, configs, count))
+        return nf_fail(error, NETFOLD_ERR_SYSTEM, "it has no memory for %u lanes", count);
+    lease->planned = true;
+    reserve(lease, count * nf_node_memory(window, configs->block));
+    nf_channel_send(lease->channel,
+                    json_pack("{ss si si}", "type", "grant", "window", (int)window, "credit",
+                              (int)nf_dataplane_credit(dataplane, configs, count)));
+    return true;
+}
+
+static void take_message(struct nf_handler *handler, struct nf_channel *channel, json_t *message)
+{
+    struct nf_lease *lease = NF_CONTAINER(handler, struct nf_lease, handler);
+    struct nf_error error;
+
+    if (nf_message_is(message, "beat")) {
+        nf_channel_send(channel, json_pack("{ss}", "type", "beat"));
+    } else if (!nf_message_is(message, "plan") || lease->planned) {
+        end_lease(lease); /* "close", or something that this version does not know */
+    } else if (!grant(lease, message, &error)) {
+        nf_channel_send(channel, nf_message_from_error(&error));
+        end_lease(lease);
+    }
+}
+
+static void orphan(struct nf_handler *handler, struct nf_channel *channel,
+                   const struct nf_error *why)
+{
+    struct nf_lease *lease = NF_CONTAINER(handler, struct nf_lease, handler);
+
+    (void)channel;
+    (void)why;
+    lease->channel = NULL;
+    lease->ends_at = nf_now() + ORPHAN_KEPT;
+}
+
+static bool admit(struct nf_admission *admission, struct nf_lease *lease, const json_t *request,
+                  struct nf_error *error)
+{
+    struct nf_job *job = &lease->job;
+
+    if (!nf_message_bytes(request, "token", &job->token, sizeof job->token) ||
+        !nf_message_number(request, "host", 0, NF_RANKS_MAX + NF_AGGREGATORS_MAX, &job->host))
+        return nf_fail(error, NETFOLD_ERR_INVALID, "the request is malformed");
+    if (admission->reserved + admission->job_memory > admission->memory)
+        return nf_fail(error, NETFOLD_ERR_SYSTEM, "its memory is taken by other jobs");
+    if (!nf_dataplane_add(admission->dataplane, job))
+        return nf_fail(error, NETFOLD_ERR_INVALID, "it is listed twice in NETFOLD_AGG");
+    return true;
+}
+
+void nf_admission_open(struct nf_admission *admission, struct nf_channel *channel,
+                       const json_t *request)
+{
+    struct nf_lease *lease = calloc(1, sizeof *lease);
+    struct nf_error error;
+
+    if (!(lease ? admit(admission, lease, request, &error) : nf_fail_memory(&error))) {
+        admission->turned_away++;
+        nf_channel_refuse(channel, &error);
+        free(lease);
+        return;
+    }
+    lease->handler = (struct nf_handler){take_message, orphan};
+    lease->admission = admission;
+    lease->next = admission->leases;
+    lease->channel = channel;
+    lease->ends_at = NF_NEVER;
+    admission->leases = lease;
+    admission->jobs++;
+    admission->admitted++;
+    reserve(lease, admission->job_memory);
+    nf_channel_adopt(channel, &lease->handler);
+    nf_channel_send(channel, json_pack("{ss}", "type", "opened"));
+}
+
+nf_time nf_admission_tick(struct nf_admission *admission)
+{
+    nf_time now = nf_now();
+    nf_time deadline = NF_NEVER;
+
+    for (struct nf_lease *lease = admission->leases, *next = NULL; lease; lease = next) {
+        next = lease->next;
+        if (lease->ends_at <= now)
+            end_lease(lease);
+        else
+            deadline = nf_min(deadline, lease->ends_at);
+    }
+    return deadline;
+}
+
+void nf_admission_clear(struct nf_admission *admission)
+{
+    for (struct nf_lease *lease = admission->leases, *next = NULL; lease; lease = next) {
+        next = lease->next;
+        end_lease(lease);
+    }
+}

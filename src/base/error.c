@@ -1,0 +1,19 @@
+#include "base/error.h"
+
+#include <stdarg.h>
+#include <stdio.h>
+
+void nf_error_set(struct nf_error *error, netfold_status status, const char *format, ...)
+{
+    struct nf_error made = {.status = status};
+    va_list arguments;
+
+    va_start(arguments, format);
+    vsnprintf(made.message, sizeof made.message, format, arguments);
+    va_end(arguments);
+    for (char *at = made.message; *at; at++) {
+        if ((unsigned char)*at < ' ' || *at == '\x7f')
+            *at = '?';
+    }
+    *error = made;
+}

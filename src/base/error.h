@@ -1,0 +1,25 @@
+/* An error is a status and a message that names the cause. */
+#ifndef NF_BASE_ERROR_H
+#define NF_BASE_ERROR_H
+
+#include <netfold/netfold.h>
+#include <stdbool.h>
+
+#define NF_PRINTF(text, first) __attribute__((format(printf, text, first)))
+
+struct nf_error {
+    netfold_status status;
+    char message[400];
+};
+
+/* The arguments may point into `error`. Control characters, which a peer or a file may have
+ * supplied, become '?'. */
+void nf_error_set(struct nf_error *error, netfold_status status, const char *format, ...)
+    NF_PRINTF(3, 4);
+
+/* Sets the error and yields false, for `return nf_fail(...)`. A macro, so that static analysis
+ * sees the false. */
+#define nf_fail(...) (nf_error_set(__VA_ARGS__), false)
+#define nf_fail_memory(error) nf_fail(error, NETFOLD_ERR_SYSTEM, "out of memory")
+
+#endif

@@ -1,0 +1,9 @@
+#ifndef NF_BASE_LOG_H
+#define NF_BASE_LOG_H
+
+#include "base/error.h"
+
+/* Writes one line to standard error in one piece, so that ranks do not interleave. */
+void nf_log(const char *format, ...) NF_PRINTF(1, 2);
+
+#endif

@@ -1,0 +1,64 @@
+/* Time, and arithmetic that every layer needs. */
+#ifndef NF_BASE_NUMBERS_H
+#define NF_BASE_NUMBERS_H
+
+#include <stddef.h>
+#include <stdint.h>
+
+/* Nanoseconds: a span, or a moment on a clock that never goes back. */
+typedef uint64_t nf_time;
+
+#define NF_MICROSECOND UINT64_C(1000)
+#define NF_MILLISECOND UINT64_C(1000000)
+#define NF_SECOND UINT64_C(1000000000)
+#define NF_NEVER UINT64_MAX
+
+#define NF_KIB UINT64_C(1024)
+#define NF_MIB (1024 * NF_KIB)
+
+#define NF_LENGTH(array) (sizeof(array) / sizeof((array)[0]))
+#define NF_CONTAINER(pointer, type, member) \
+    ((type *)(void *)((char *)(pointer)-offsetof(type, member)))
+
+static inline uint64_t nf_min(uint64_t a, uint64_t b)
+{
+    return a < b ? a : b;
+}
+
+static inline uint64_t nf_max(uint64_t a, uint64_t b)
+{
+    return a > b ? a : b;
+}
+
+static inline uint64_t nf_divide_up(uint64_t a, uint64_t b)
+{
+    return a / b + (a % b != 0);
+}
+
+/* The largest power of two that is at most `value`, which must not be 0. */
+static inline uint64_t nf_power_below(uint64_t value)
+{
+    return UINT64_C(1) << (63 - __builtin_clzll(value));
+}
+
+static inline double nf_seconds(nf_time time)
+{
+    return (double)time / (double)NF_SECOND;
+}
+
+/* Scatters the bits, one to one: the finaliser of SplitMix64. */
+static inline uint64_t nf_mix(uint64_t value)
+{
+    value = (value ^ (value >> 30)) * UINT64_C(0xbf58476d1ce4e5b9);
+    value = (value ^ (value >> 27)) * UINT64_C(0x94d049bb133111eb);
+    return value ^ (value >> 31);
+}
+
+/* A seeded generator, for simulations and tests. Not for secrets. */
+static inline uint64_t nf_random(uint64_t *state)
+{
+    *state += UINT64_C(0x9e3779b97f4a7c15);
+    return nf_mix(*state);
+}
+
+#endif

@@ -1,0 +1,20 @@
+/* Text files as people save them. */
+#ifndef NF_BASE_TEXT_H
+#define NF_BASE_TEXT_H
+
+#include "base/error.h"
+
+/* Reads a file of at most `limit` bytes, without its byte-order mark. Of UTF-16, ASCII is kept and
+ * the rest becomes '?'. Returns a string for free(), or NULL. */
+char *nf_text_load(const char *path, size_t limit, struct nf_error *error);
+
+/* Cuts off the next line, which LF, CRLF or CR ends. After the last, `*rest` is NULL. */
+char *nf_text_line(char **rest);
+
+/* Cuts the white space off both ends, in place. */
+char *nf_trim(char *text);
+
+/* Cuts off a pair of quotes, in place. */
+char *nf_unquote(char *text);
+
+#endif

@@ -1,0 +1,189 @@
+#include "base/units.h"
+
+#include "base/text.h"
+
+#include <ctype.h>
+#include <errno.h>
+#include <inttypes.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#define TEXT_MAX 64
+
+struct unit {
+    const char *name;
+    double factor;
+};
+
+struct quantity {
+    double number;
+    char unit[TEXT_MAX];
+};
+
+/* Copies `text` without the space around it. */
+static bool copy_trimmed(const char *text, char copy[TEXT_MAX])
+{
+    char padded[TEXT_MAX];
+
+    if (snprintf(padded, sizeof padded, "%s", text) >= TEXT_MAX)
+        return false;
+    snprintf(copy, TEXT_MAX, "%s", nf_trim(padded));
+    return true;
+}
+
+/* Not strtod(): the program that loaded the library may have set a locale with a decimal comma. */
+static bool split(const char *text, struct quantity *quantity)
+{
+    double digits = 0;
+    double divisor = 1;
+    bool any = false;
+    bool point = false;
+
+    for (text += strspn(text, " \t");; text++) {
+        if (*text == '.' && !point) {
+            point = true;
+        } else if (isdigit((unsigned char)*text)) {
+            digits = digits * 10 + (*text - '0');
+            divisor *= point ? 10 : 1;
+            any = true;
+        } else {
+            break;
+        }
+    }
+    quantity->number = digits / divisor;
+    return any && quantity->number < 1e18 && copy_trimmed(text, quantity->unit);
+}
+
+/* The factor of `name` in a list that ends with NULL, or 0. */
+static double factor_of(const struct unit *units, const char *name)
+{
+    while (units->name && strcasecmp(units->name, name) != 0)
+        units++;
+    return units->factor;
+}
+
+static bool scale(const char *text, const struct unit *units, double *value)
+{
+    struct quantity quantity;
+
+    if (!split(text, &quantity))
+        return false;
+    double factor = factor_of(units, quantity.unit);
+    *value = quantity.number * factor;
+    return factor > 0 && *value < 1e19;
+}
+
+static uint64_t nearest(double value)
+{
+    return (uint64_t)(2 * value + 1) / 2;
+}
+
+bool nf_parse_count(const char *what, const char *text, uint64_t low, uint64_t high,
+                    uint64_t *value, struct nf_error *error)
+{
+    char digits[TEXT_MAX];
+
+    if (copy_trimmed(text, digits) && isdigit((unsigned char)digits[0])) {
+        char *end = NULL;
+
+        errno = 0;
+        *value = strtoull(digits, &end, 10);
+        if (errno == 0 && *end == '\0' && *value >= low && *value <= high)
+            return true;
+    }
+    return nf_fail(error, NETFOLD_ERR_INVALID,
+                   "%s: '%.64s' is not a whole number from %" PRIu64 " to %" PRIu64, what, text,
+                   low, high);
+}
+
+bool nf_parse_size(const char *what, const char *text, uint64_t low, uint64_t high, uint64_t *bytes,
+                   struct nf_error *error)
+{
+    static const struct unit units[] = {
+        {"", 1},       {"b", 1},        {"k", 0x1p10}, {"kib", 0x1p10}, {"kb", 1e3},
+        {"m", 0x1p20}, {"mib", 0x1p20}, {"mb", 1e6},   {"g", 0x1p30},   {"gib", 0x1p30},
+        {"gb", 1e9},   {"t", 0x1p40},   {"tib", 0x1p40}, {"tb", 1e12},  {NULL, 0},
+    };
+    double value = 0;
+
+    if (!scale(text, units, &value) || value > 1e18)
+        return nf_fail(error, NETFOLD_ERR_INVALID, "%s: '%.64s' is not a size such as 64KiB", what,
+                       text);
+    *bytes = nearest(value);
+    if (*bytes < low || *bytes > high)
+        return nf_fail(error, NETFOLD_ERR_INVALID,
+                       "%s: '%.64s' is not from %" PRIu64 " to %" PRIu64 " bytes", what, text, low,
+                       high);
+    return true;
+}
+
+static double rate_factor(const char *unit)
+{
+    static const struct unit prefixes[] = {
+        {"k", 1e3}, {"m", 1e6}, {"g", 1e9}, {"t", 1e12}, {NULL, 0},
+    };
+    static const struct unit suffixes[] = {
+        {"b", 1}, {"bit", 1}, {"bits", 1}, {"bit/s", 1}, {"bps", 1}, {"b/s", 1}, {NULL, 0},
+    };
+    const char letter[] = {unit[0], '\0'};
+    double prefix = factor_of(prefixes, letter);
+    const char *suffix = prefix > 0 ? unit + 1 : unit;
+
+    if (*suffix == '\0')
+        return prefix;
+    bool bytes = suffix[0] == 'B' && strncasecmp(suffix, "bit", 3) != 0;
+    return (prefix > 0 ? prefix : 1) * factor_of(suffixes, suffix) * (bytes ? 8 : 1);
+}
+
+bool nf_parse_rate(const char *what, const char *text, uint64_t *rate, struct nf_error *error)
+{
+    struct quantity quantity;
+    double value = split(text, &quantity) ? quantity.number * rate_factor(quantity.unit) : 0;
+
+    if (value < 1e3 || value > 1e14)
+        return nf_fail(error, NETFOLD_ERR_INVALID,
+                       "%s: '%.64s' is not a rate from 1kbit to 100Tbit, with its unit", what,
+                       text);
+    *rate = nearest(value);
+    return true;
+}
+
+bool nf_parse_duration(const char *what, const char *text, nf_time *time, struct nf_error *error)
+{
+    static const struct unit units[] = {
+        {"", 1e9}, {"s", 1e9}, {"ms", 1e6}, {"min", 60e9}, {"h", 3600e9}, {NULL, 0},
+    };
+    double value = 0;
+
+    if (!scale(text, units, &value) || value < 1e6 || value > 1e16)
+        return nf_fail(error, NETFOLD_ERR_INVALID,
+                       "%s: '%.64s' is not a time from 1ms to 10000000s", what, text);
+    *time = nearest(value);
+    return true;
+}
+
+bool nf_parse_fraction(const char *what, const char *text, double *fraction, struct nf_error *error)
+{
+    static const struct unit units[] = {{"", 1}, {"%", 0.01}, {NULL, 0}};
+
+    if (!scale(text, units, fraction) || *fraction > 1)
+        return nf_fail(error, NETFOLD_ERR_INVALID,
+                       "%s: '%.64s' is not a fraction such as 1%% or 0.01", what, text);
+    return true;
+}
+
+bool nf_parse_switch(const char *what, const char *text, bool *value, struct nf_error *error)
+{
+    static const struct unit words[] = {
+        {"1", 1},    {"on", 1},  {"yes", 1},    {"true", 1}, {"0", -1},
+        {"off", -1}, {"no", -1}, {"false", -1}, {NULL, 0},
+    };
+    char word[TEXT_MAX];
+    double sign = copy_trimmed(text, word) ? factor_of(words, word) : 0;
+
+    if (sign == 0)
+        return nf_fail(error, NETFOLD_ERR_INVALID, "%s: '%.64s' is neither on nor off", what, text);
+    *value = sign > 0;
+    return true;
+}

@@ -1,0 +1,31 @@
+/* Reads quantities as people type them: in any letter case, with or without spaces.
+ * `what` names the flag or variable in the error. */
+#ifndef NF_BASE_UNITS_H
+#define NF_BASE_UNITS_H
+
+#include "base/error.h"
+#include "base/numbers.h"
+
+/* A whole number from `low` to `high`. */
+bool nf_parse_count(const char *what, const char *text, uint64_t low, uint64_t high,
+                    uint64_t *value, struct nf_error *error);
+
+/* Bytes from `low` to `high`: "64", "64K", "1.5 MiB", "2MB". K, M and G alone are powers of 1024,
+ * as in nccl-tests; kB, MB and GB are powers of 1000. */
+bool nf_parse_size(const char *what, const char *text, uint64_t low, uint64_t high, uint64_t *bytes,
+                   struct nf_error *error);
+
+/* Bits a second: "500Mbit", "10G", "10 Gbps", "1.25GB/s". Only a capital B means bytes. */
+bool nf_parse_rate(const char *what, const char *text, uint64_t *rate, struct nf_error *error);
+
+/* "30", "2.5s", "250ms", "5min". A bare number is seconds. */
+bool nf_parse_duration(const char *what, const char *text, nf_time *time, struct nf_error *error);
+
+/* From 0 to 1: "1%" or "0.01". */
+bool nf_parse_fraction(const char *what, const char *text, double *fraction,
+                       struct nf_error *error);
+
+/* "1", "on", "yes" or "true", and their opposites. */
+bool nf_parse_switch(const char *what, const char *text, bool *value, struct nf_error *error);
+
+#endif

@@ -1,0 +1,144 @@
+#include "cli/cli.h"
+
+#include "base/log.h"
+#include "base/units.h"
+
+#include <getopt.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+#define OPTIONS_MAX 16
+#define LONG_ONLY 256 /* getopt's code for an option without a letter is this plus its index */
+
+int nf_cli_misuse(const struct nf_command *command, const char *message)
+{
+    nf_log("%s", message);
+    fprintf(stderr, "Usage: netfold %s %s\nSee 'netfold %s --help'.\n", command->name,
+            command->usage, command->name);
+    return NF_EXIT_USAGE;
+}
+
+int nf_cli_fail(const char *message)
+{
+    nf_log("%s", message);
+    return NF_EXIT_FAILURE;
+}
+
+void nf_cli_print_json(json_t *value)
+{
+    json_dumpf(value, stdout, JSON_INDENT(2) | JSON_REAL_PRECISION(8));
+    putchar('\n');
+    json_decref(value);
+}
+
+static void print_help(const struct nf_command *command, const struct nf_option *options)
+{
+    printf("Usage: netfold %s %s\n\n%s\n\nOptions:\n", command->name, command->usage,
+           command->about);
+    for (const struct nf_option *option = options; option->name; option++) {
+        char words[64];
+
+        snprintf(words, sizeof words, "--%s %s", option->name, option->value ? option->value : "");
+        if (option->letter)
+            printf("  -%c, %-20s %s\n", option->letter, words, option->help);
+        else
+            printf("      %-20s %s\n", words, option->help);
+    }
+    printf("  -h, %-20s %s\n\nExample:\n  %s\n", "--help", "print this", command->example);
+}
+
+static bool store(const struct nf_option *option, const char *text, struct nf_error *error)
+{
+    char name[64];
+
+    snprintf(name, sizeof name, "--%s", option->name);
+    if (option->count)
+        return nf_parse_count(name, text, option->low, option->high, option->count, error);
+    if (option->size)
+        return nf_parse_size(name, text, option->low, option->high, option->size, error);
+    if (option->text)
+        *option->text = text;
+    else
+        *option->flag = true;
+    return true;
+}
+
+struct getopt_tables {
+    char letters[4 + 2 * OPTIONS_MAX];
+    struct option words[OPTIONS_MAX + 2];
+};
+
+static int code_of(const struct nf_option *options, int index)
+{
+    return options[index].letter ? options[index].letter : LONG_ONLY + index;
+}
+
+/* The leading '-' hands over operands in place, so that parsing can stop at the command. */
+static struct getopt_tables make_tables(const struct nf_option *options)
+{
+    struct getopt_tables tables = {"-:h", {{"help", no_argument, NULL, 'h'}}};
+    int length = 3;
+
+    for (int i = 0; options[i].name; i++) {
+        tables.words[i + 1] = (struct option){
+            options[i].name, options[i].value ? required_argument : no_argument, NULL,
+            code_of(options, i)};
+        if (options[i].letter)
+            tables.letters[length++] = options[i].letter;
+        if (options[i].letter && options[i].value)
+            tables.letters[length++] = ':';
+    }
+    return tables;
+}
+
+static bool take_option(const struct nf_option *options, int code, const char *word,
+                        struct nf_error *error)
+{
+    for (int i = 0; options[i].name; i++) {
+        if (code_of(options, i) == code)
+            return store(&options[i], optarg, error);
+    }
+    return nf_fail(error, NETFOLD_ERR_INVALID,
+                   code == ':' ? "%.64s needs a value" : "unknown option %.64s", word);
+}
+
+static bool take_rest(char **rest, int operands, struct nf_arguments *arguments,
+                      struct nf_error *error)
+{
+    while (*rest && operands < arguments->wanted && !arguments->takes_command)
+        arguments->operands[operands++] = *rest++;
+    arguments->command = rest;
+    if (operands < arguments->wanted)
+        return nf_fail(error, NETFOLD_ERR_INVALID, "an argument is missing");
+    if (arguments->takes_command)
+        return *rest || nf_fail(error, NETFOLD_ERR_INVALID, "the command to run is missing");
+    return !*rest || nf_fail(error, NETFOLD_ERR_INVALID, "unexpected argument '%.64s'", *rest);
+}
+
+void nf_cli_parse(const struct nf_command *command, const struct nf_option *options, int argc,
+                  char **argv, struct nf_arguments *arguments)
+{
+    struct getopt_tables tables = make_tables(options);
+    struct nf_error error;
+    int operands = 0;
+
+    for (;;) {
+        const char *word = argv[optind];
+        int code = getopt_long(argc, argv, tables.letters, tables.words, NULL);
+
+        if (code == 'h') {
+            print_help(command, options);
+            exit(NF_EXIT_OK);
+        }
+        if (code == -1 || (code == 1 && operands == arguments->wanted)) {
+            if (take_rest(argv + optind - (code == 1), operands, arguments, &error))
+                return;
+            break;
+        }
+        if (code == 1)
+            arguments->operands[operands++] = optarg;
+        else if (!take_option(options, code, word, &error))
+            break;
+    }
+    exit(nf_cli_misuse(command, error.message));
+}

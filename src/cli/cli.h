@@ -1,0 +1,61 @@
+/* What the commands share: their table entry, and reading their options. */
+#ifndef NF_CLI_CLI_H
+#define NF_CLI_CLI_H
+
+#include "base/error.h"
+#include "base/numbers.h"
+
+#include <jansson.h>
+
+enum { NF_EXIT_OK = 0, NF_EXIT_FAILURE = 1, NF_EXIT_USAGE = 2 };
+
+struct nf_command {
+    const char *name;
+    const char *summary;
+    const char *usage;   /* what follows the name */
+    const char *about;   /* paragraphs above the options */
+    const char *example; /* a whole command line */
+    int (*run)(int argc, char **argv);
+};
+
+extern const struct nf_command nf_command_agg;
+extern const struct nf_command nf_command_bench;
+extern const struct nf_command nf_command_keygen;
+extern const struct nf_command nf_command_lab;
+extern const struct nf_command nf_command_run;
+extern const struct nf_command nf_command_sim;
+
+/* Exactly one of `flag`, `text`, `count` and `size` is set. Numbers lie from `low` to `high`. */
+struct nf_option {
+    const char *name;
+    char letter;       /* or 0 */
+    const char *value; /* its name in the help; NULL for a flag */
+    const char *help;
+    bool *flag;
+    const char **text;
+    uint64_t *count;
+    uint64_t *size;
+    uint64_t low;
+    uint64_t high;
+};
+
+/* The words that are not options: up to `wanted` operands, then a command to run, if any. */
+struct nf_arguments {
+    int wanted;
+    bool takes_command;
+    char *operands[1];
+    char **command;
+};
+
+/* Exits after --help, and on wrong usage. `options` ends with one that has no name. */
+void nf_cli_parse(const struct nf_command *command, const struct nf_option *options, int argc,
+                  char **argv, struct nf_arguments *arguments);
+
+/* These print the message, and return the exit status. */
+int nf_cli_misuse(const struct nf_command *command, const char *message);
+int nf_cli_fail(const char *message);
+
+/* Prints and frees it. */
+void nf_cli_print_json(json_t *value);
+
+#endif

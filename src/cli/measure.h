@@ -1,0 +1,29 @@
+/* Times and checks one size of allreduce. Every rank calls it, and all get the same figures. */
+#ifndef NF_CLI_MEASURE_H
+#define NF_CLI_MEASURE_H
+
+#include "reduce/sample.h"
+
+#define NF_SAMPLES_MAX 1000
+
+struct nf_measure {
+    netfold_comm *comm;
+    netfold_type type;
+    netfold_op op;
+    uint64_t count;
+    void *input; /* both hold `count` elements */
+    void *output;
+    uint64_t warm_ups;
+    uint64_t samples;
+    uint64_t repeats; /* calls back to back in one sample */
+};
+
+struct nf_measurement {
+    double seconds; /* for one call: the median of the samples, each from its slowest rank */
+    uint64_t wrong; /* elements, over all ranks */
+};
+
+/* On failure, netfold_last_error() says why. */
+bool nf_measure(const struct nf_measure *measure, bool in_place, struct nf_measurement *outcome);
+
+#endif

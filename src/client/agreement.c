@@ -1,0 +1,214 @@
+#include "client/agreement.h"
+
+#include "client/aggregators.h"
+#include "client/edges.h"
+#include "client/progress.h"
+#include "plan/trees.h"
+
+#include <string.h>
+
+#define FIRST_EPOCH 1
+
+struct agreement {
+    netfold_comm *comm;
+    struct nf_rank_config core;
+    uint32_t offer; /* for the next round */
+};
+
+/* The leader decides, from the least offer, and every rank acts on the decision. */
+struct round {
+    json_t *(*decide)(netfold_comm *comm, uint32_t least, struct nf_error *error);
+    bool (*act)(struct agreement *agreement, const json_t *decision, struct nf_error *error);
+};
+
+/* ---- Round 1: the token and the aggregators. Then each rank tests its edges. ---- */
+
+static json_t *decide_on_job(netfold_comm *comm, uint32_t least, struct nf_error *error)
+{
+    uint64_t token = 0;
+
+    (void)least;
+    if (!nf_random_bytes(&token, sizeof token, error))
+        return NULL;
+    json_t *aggregators = nf_aggregators_open(comm, token, error);
+    if (!aggregators)
+        return NULL;
+    return json_pack("{so si so}", "token", nf_json_bytes(&token, sizeof token), "epoch",
+                     FIRST_EPOCH, "aggregators", aggregators);
+}
+
+/* Of this rank's addresses for an aggregator, the one most like that which worked for the leader. */
+static struct nf_address pick_address(const struct nf_endpoint *endpoint, const json_t *leaders)
+{
+    struct nf_address like = {0};
+    struct nf_address best = endpoint->addresses[0];
+
+    nf_message_bytes(leaders, "ip", like.ip, sizeof like.ip);
+    for (unsigned i = endpoint->count; i-- > 0;) {
+        if (memcmp(endpoint->addresses[i].ip, like.ip, sizeof like.ip) == 0)
+            return endpoint->addresses[i];
+        if (nf_address_is_v4(&endpoint->addresses[i]) == nf_address_is_v4(&like))
+            best = endpoint->addresses[i];
+    }
+    return best;
+}
+
+static bool find_routes(struct agreement *agreement, const json_t *aggregators,
+                        struct nf_error *error)
+{
+    const netfold_comm *comm = agreement->comm;
+    const struct nf_plan *plan = &comm->plan;
+    uint32_t ports = comm->transport.count;
+
+    for (uint32_t lane = 0; lane < plan->lane_count; lane++) {
+        struct nf_route *route = &agreement->core.uplinks[lane].route;
+        uint32_t parent = plan->lanes[lane].parents[comm->rank];
+
+        if (parent == NF_ROOT)
+            continue;
+        route->socket = nf_plan_port(plan, lane, parent, ports);
+        if (parent < plan->ranks) {
+            const struct nf_card *card = &comm->cards[parent];
+
+            route->remote =
+                nf_card_address(card, card->ports[nf_plan_port(plan, lane, comm->rank, ports)]);
+            continue;
+        }
+        const struct nf_endpoint *endpoint = &comm->settings.aggregators[parent - plan->ranks];
+        if (endpoint->count == 0)
+            return nf_fail(error, NETFOLD_ERR_NETWORK, "rank %u cannot resolve aggregator %s",
+                           comm->rank, endpoint->name);
+        route->remote = pick_address(endpoint, json_array_get(aggregators, parent - plan->ranks));
+    }
+    return true;
+}
+
+static bool test_trees(struct agreement *agreement, const json_t *job, struct nf_error *error)
+{
+    netfold_comm *comm = agreement->comm;
+    struct nf_plan *plan = &comm->plan;
+    const json_t *aggregators = json_object_get(job, "aggregators");
+    uint64_t usable = 0;
+    uint32_t epoch = 0;
+
+    if (!nf_message_bytes(job, "token", &plan->token, sizeof plan->token) ||
+        !nf_message_number(job, "epoch", 1, UINT16_MAX, &epoch))
+        return nf_fail_message(error);
+    plan->epoch = (uint16_t)epoch;
+    plan->ranks = comm->size;
+    plan->hosts = comm->size + comm->settings.aggregator_count;
+    plan->first_sequence = NF_FIRST_SEQUENCE;
+    for (uint32_t i = 0; i < comm->settings.aggregator_count; i++)
+        usable |= (uint64_t)json_is_object(json_array_get(aggregators, i)) << i;
+    return nf_plan_make_trees(plan, usable, comm->settings.flows, error) &&
+           find_routes(agreement, aggregators, error) &&
+           nf_edges_test(comm, agreement->core.uplinks, &agreement->offer, error);
+}
+
+/* ---- Round 2: the block size and the grants. Then each rank builds its core. ---- */
+
+static json_t *describe_limits(const struct nf_plan *plan)
+{
+    json_t *lanes = json_array();
+
+    for (uint32_t i = 0; i < plan->lane_count; i++)
+        json_array_append_new(lanes, json_pack("{si si}", "window", (int)plan->lanes[i].window,
+                                               "credit", (int)plan->lanes[i].credit));
+    return json_pack("{si so}", "block", (int)plan->block, "lanes", lanes);
+}
+
+static json_t *decide_on_limits(netfold_comm *comm, uint32_t block, struct nf_error *error)
+{
+    uint32_t buffer = UINT32_MAX;
+
+    for (uint32_t rank = 0; rank < comm->size; rank++)
+        buffer = (uint32_t)nf_min(buffer, comm->cards[rank].buffer);
+    comm->plan.block = (uint32_t)nf_max(block, NF_BLOCK_MIN);
+    if (!nf_plan_set_limits(&comm->plan, comm->transport.count, nf_udp_capacity(buffer, block)) ||
+        !nf_aggregators_install(comm, error))
+        return NULL;
+    return describe_limits(&comm->plan);
+}
+
+static bool build_core(struct agreement *agreement, const json_t *limits, struct nf_error *error)
+{
+    netfold_comm *comm = agreement->comm;
+    struct nf_plan *plan = &comm->plan;
+
+    if (!nf_message_number(limits, "block", 0, UINT32_MAX, &plan->block))
+        return nf_fail_message(error);
+    for (uint32_t i = 0; i < plan->lane_count; i++) {
+        const json_t *lane = json_array_get(json_object_get(limits, "lanes"), i);
+
+        if (!nf_message_number(lane, "window", 0, UINT32_MAX, &plan->lanes[i].window) ||
+            !nf_message_number(lane, "credit", 0, UINT32_MAX, &plan->lanes[i].credit))
+            return nf_fail_message(error);
+    }
+    if (!nf_plan_check(plan, error))
+        return false;
+    agreement->core.plan = plan;
+    agreement->core.rank = comm->rank;
+    agreement->core.sink = nf_outbox_sink(comm->transport.outbox);
+    /* A little longer than the control tree waits, which can say who is dead. */
+    agreement->core.patience = comm->settings.timeout + comm->settings.timeout / 4;
+    comm->core = nf_rank_create(&agreement->core);
+    return comm->core || nf_fail_memory(error);
+}
+
+/* ---- Round 3: everyone is ready, so no data can come too early. ---- */
+
+static json_t *decide_to_start(netfold_comm *comm, uint32_t least, struct nf_error *error)
+{
+    (void)comm;
+    (void)least;
+    (void)error;
+    return json_object();
+}
+
+static bool lead(netfold_comm *comm, const struct round *round, struct nf_error *error)
+{
+    uint32_t least = 0;
+
+    while (!nf_control_gathered(&comm->control, &least)) {
+        if (!nf_progress_pause(comm, NF_NEVER, error))
+            return false;
+    }
+    (void)nf_fail_memory(error); /* unless the decision fails for a reason of its own */
+    json_t *decision = round->decide(comm, least, error);
+    if (decision)
+        nf_control_announce(&comm->control, decision);
+    return decision != NULL;
+}
+
+static bool play(struct agreement *agreement, const struct round *round, struct nf_error *error)
+{
+    netfold_comm *comm = agreement->comm;
+    json_t *decision = NULL;
+    bool alive = true;
+
+    nf_control_offer(&comm->control, agreement->offer);
+    if (comm->rank == NF_LEADER && !lead(comm, round, error))
+        return false;
+    /* A decision that came just before a failure still counts. */
+    while (!(decision = nf_control_take(&comm->control)) && alive)
+        alive = nf_progress_pause(comm, NF_NEVER, error);
+    bool ok = decision && (!round->act || round->act(agreement, decision, error));
+    json_decref(decision);
+    return ok;
+}
+
+bool nf_agree_on_plan(netfold_comm *comm, struct nf_error *error)
+{
+    static const struct round rounds[] = {
+        {decide_on_job, test_trees},
+        {decide_on_limits, build_core},
+        {decide_to_start, NULL},
+    };
+    struct agreement agreement = {.comm = comm};
+
+    for (size_t i = 0; i < NF_LENGTH(rounds); i++) {
+        if (!play(&agreement, &rounds[i], error))
+            return false;
+    }
+    return true;
+}

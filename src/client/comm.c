@@ -1,0 +1,64 @@
+#include "client/comm.h"
+
+#include "base/clock.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+
+nf_time nf_comm_now(netfold_comm *comm)
+{
+    /* Some thread looks at the clock at least once a heartbeat. */
+    nf_time longest_gap = 2 * comm->settings.timeout / NF_BEATS_IN_TIMEOUT;
+    nf_time gap = nf_now() - comm->suspended - comm->now;
+
+    if (gap > longest_gap)
+        comm->suspended += gap - longest_gap;
+    comm->now += nf_min(gap, longest_gap);
+    return comm->now;
+}
+
+bool nf_comm_init(netfold_comm *comm, struct nf_error *error)
+{
+    pthread_mutex_init(&comm->lock, NULL);
+    pthread_cond_init(&comm->changed, NULL);
+    comm->poller = NF_POLLER_CLOSED;
+    comm->now = nf_now();
+    comm->core_deadline = comm->give_up_at = NF_NEVER;
+    return nf_transport_open(&comm->transport, error) && nf_poller_open(&comm->poller, error);
+}
+
+void nf_comm_free(netfold_comm *comm)
+{
+    while (comm->requests) {
+        netfold_request *request = comm->requests;
+
+        comm->requests = request->next;
+        free(request);
+    }
+    nf_control_stop(&comm->control);
+    for (uint32_t i = 0; comm->aggregators && i < comm->settings.aggregator_count; i++)
+        nf_link_close(&comm->aggregators[i]);
+    nf_hub_destroy(comm->hub);
+    nf_rank_destroy(comm->core);
+    nf_transport_close(&comm->transport);
+    nf_poller_close(&comm->poller);
+    nf_plan_free(&comm->plan);
+    nf_settings_free(&comm->settings);
+    free(comm->aggregators);
+    free(comm->cards);
+    pthread_cond_destroy(&comm->changed);
+    pthread_mutex_destroy(&comm->lock);
+    free(comm);
+}
+
+struct nf_host_name nf_comm_host_name(const netfold_comm *comm, uint32_t host)
+{
+    struct nf_host_name name;
+
+    if (host < comm->size)
+        snprintf(name.text, sizeof name.text, "rank %u", host);
+    else
+        snprintf(name.text, sizeof name.text, "aggregator %s",
+                 comm->settings.aggregators[host - comm->size].name);
+    return name;
+}

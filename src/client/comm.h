@@ -1,0 +1,77 @@
+/* A communicator's insides, shared by the files of this folder. */
+#ifndef NF_CLIENT_COMM_H
+#define NF_CLIENT_COMM_H
+
+#include "client/card.h"
+#include "client/control.h"
+#include "client/settings.h"
+#include "net/transport.h"
+#include "proto/rank.h"
+
+#include <pthread.h>
+
+struct nf_edges;
+
+struct netfold_request {
+    struct nf_operation operation;
+    netfold_comm *comm;
+    netfold_request *previous; /* among the requests that the program holds */
+    netfold_request *next;
+};
+
+struct netfold_comm {
+    /* Fixed once the job has formed. */
+    uint32_t rank;
+    uint32_t size;
+    struct nf_settings settings;
+    struct nf_card *cards;
+    struct nf_plan plan;
+    struct nf_link *aggregators; /* the leader's, in the order of the settings */
+
+    /* Only while joining. */
+    struct nf_meeting *meeting; /* if this rank is the meeting point */
+    struct nf_edges *edges;
+
+    /* The lock guards all that follows. It is released only to wait. */
+    pthread_mutex_t lock;
+    pthread_cond_t changed;
+    struct nf_hub *hub;
+    struct nf_control control;
+    struct nf_transport transport;
+    struct nf_receiver receiver;
+    struct nf_rank *core;
+    netfold_request *requests;
+    uint64_t started; /* operations */
+
+    struct nf_poller poller; /* the progress thread's: the hub, and the data if no caller has it */
+    pthread_t thread;
+    bool stopping;
+    bool driven;           /* a blocked caller drives the data sockets */
+    nf_time core_deadline; /* as the last step left it */
+    nf_time control_deadline;
+    nf_time sleeps_until;  /* the progress thread */
+    nf_time now;           /* see nf_comm_now() */
+    nf_time suspended;     /* how far that lags behind nf_now() */
+    nf_time give_up_at;    /* after a failure: when running operations fail too */
+    bool offered_to_close;
+
+    /* In the process's list of communicators, which has its own lock. */
+    netfold_comm *next;
+    bool inherited; /* through fork() */
+};
+
+/* The time, less any long stretch in which this process did not run. A job that is suspended as a
+ * whole must not take its ranks for dead when it resumes. */
+nf_time nf_comm_now(netfold_comm *comm);
+
+/* Makes the lock, the pollers and the transport. Free the communicator even if this fails. */
+bool nf_comm_init(netfold_comm *comm, struct nf_error *error);
+void nf_comm_free(netfold_comm *comm);
+
+/* "rank 3" or "aggregator host:port". */
+struct nf_host_name {
+    char text[288];
+};
+struct nf_host_name nf_comm_host_name(const netfold_comm *comm, uint32_t host);
+
+#endif

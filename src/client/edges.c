@@ -1,0 +1,155 @@
+#include "client/edges.h"
+
+#include "client/progress.h"
+
+#include <string.h>
+
+#define FIRST_INTERVAL (5 * NF_MILLISECOND)
+#define LAST_INTERVAL (100 * NF_MILLISECOND)
+#define PATIENCE (10 * NF_SECOND) /* or NETFOLD_TIMEOUT, if that is less */
+/* Echoes of one size, and none of a larger, that rule out plain loss as the reason. */
+#define ECHOES_TO_SETTLE 12
+
+/* The MTUs to try below the route's own. A switch or the far host may have a smaller one, and may
+ * drop larger packets without a word. */
+static const uint32_t common_mtus[] = {8000, 4000, 1500, 1450, 1400, 1280, 576};
+
+struct edge {
+    uint32_t ceiling; /* the block that the route's MTU allows; 0 at a root */
+    uint32_t block;   /* the largest that came back */
+    uint32_t echoes;  /* of that size */
+    nf_time rtt;
+};
+
+struct nf_edges {
+    struct edge of[NF_LANES_MAX];
+};
+
+static bool settled(const struct edge *edge)
+{
+    return edge->block == edge->ceiling || edge->echoes >= ECHOES_TO_SETTLE;
+}
+
+enum nf_verdict nf_edges_receive(struct nf_edges *edges, const struct nf_packet *echo, nf_time now)
+{
+    nf_time sent_at = 0;
+
+    if (echo->header.lane >= NF_LANES_MAX || echo->length < NF_BLOCK_MIN)
+        return NF_MALFORMED;
+    struct edge *edge = &edges->of[echo->header.lane];
+    memcpy(&sent_at, echo->payload, sizeof sent_at);
+    edge->rtt = nf_min(edge->rtt, now - sent_at);
+    if (echo->length > edge->block) {
+        edge->block = echo->length;
+        edge->echoes = 0;
+    }
+    edge->echoes += echo->length == edge->block;
+    return NF_ACCEPTED;
+}
+
+static void send_hello(netfold_comm *comm, uint32_t lane, const struct nf_route *route,
+                       uint32_t size)
+{
+    struct nf_sink *sink = nf_outbox_sink(comm->transport.outbox);
+    nf_time payload[NF_BLOCK_MAX / sizeof(nf_time)] = {comm->now};
+    struct nf_header header = {
+        .token = comm->plan.token,
+        .host = comm->plan.lanes[lane].parents[comm->rank],
+        .lane = (uint16_t)lane,
+        .child = (uint16_t)nf_plan_place(&comm->plan, lane, comm->rank),
+        .version = NF_PROTOCOL_VERSION,
+        .kind = NF_HELLO,
+    };
+
+    sink->send(sink, &(struct nf_send){route, &header, payload, size, 1, false});
+}
+
+/* The first round tries only the full size, which is nearly always enough. */
+static void send_round(netfold_comm *comm, const struct nf_uplink *uplinks, bool first)
+{
+    for (uint32_t lane = 0; lane < comm->plan.lane_count; lane++) {
+        const struct edge *edge = &comm->edges->of[lane];
+        const struct nf_route *route = &uplinks[lane].route;
+
+        if (settled(edge))
+            continue;
+        send_hello(comm, lane, route, edge->ceiling);
+        for (size_t i = 0; !first && i < NF_LENGTH(common_mtus); i++) {
+            uint32_t size = nf_udp_block(common_mtus[i], &route->remote);
+
+            if (size < edge->ceiling && size >= edge->block)
+                send_hello(comm, lane, route, size);
+        }
+    }
+    nf_outbox_flush(comm->transport.outbox);
+}
+
+static bool find_ceilings(netfold_comm *comm, const struct nf_uplink *uplinks,
+                          struct nf_error *error)
+{
+    for (uint32_t lane = 0; lane < comm->plan.lane_count; lane++) {
+        const struct nf_address *remote = &uplinks[lane].route.remote;
+        struct nf_address local;
+        uint32_t mtu = 0;
+
+        if (comm->plan.lanes[lane].parents[comm->rank] == NF_ROOT)
+            continue;
+        if (!nf_route_lookup(remote, &local, &mtu, error))
+            return nf_fail(error, error->status, "rank %u has %s", comm->rank, error->message);
+        comm->edges->of[lane] = (struct edge){.ceiling = nf_udp_block(mtu, remote), .rtt = NF_NEVER};
+    }
+    return true;
+}
+
+static bool all_settled(const netfold_comm *comm)
+{
+    for (uint32_t lane = 0; lane < comm->plan.lane_count; lane++) {
+        if (!settled(&comm->edges->of[lane]))
+            return false;
+    }
+    return true;
+}
+
+static bool send_until_settled(netfold_comm *comm, const struct nf_uplink *uplinks,
+                               struct nf_error *error)
+{
+    nf_time deadline = nf_comm_now(comm) + nf_min(PATIENCE, comm->settings.timeout);
+    nf_time interval = FIRST_INTERVAL;
+    nf_time round_at = 0;
+
+    while (!all_settled(comm) && comm->now < deadline) {
+        if (comm->now >= round_at) {
+            send_round(comm, uplinks, round_at == 0);
+            round_at = comm->now + interval;
+            interval = nf_min(2 * interval, LAST_INTERVAL);
+        }
+        if (!nf_progress_pause(comm, round_at, error))
+            return false;
+    }
+    return true;
+}
+
+bool nf_edges_test(netfold_comm *comm, struct nf_uplink *uplinks, uint32_t *block,
+                   struct nf_error *error)
+{
+    struct nf_edges edges = {0};
+
+    comm->edges = &edges;
+    bool ok = find_ceilings(comm, uplinks, error) && send_until_settled(comm, uplinks, error);
+    comm->edges = NULL;
+    *block = NF_BLOCK_MAX;
+    for (uint32_t lane = 0; ok && lane < comm->plan.lane_count; lane++) {
+        uint32_t parent = comm->plan.lanes[lane].parents[comm->rank];
+
+        if (parent == NF_ROOT)
+            continue;
+        if (edges.of[lane].block == 0)
+            return nf_fail(error, NETFOLD_ERR_NETWORK,
+                           "UDP is blocked between rank %u and %s at %s, though TCP gets through",
+                           comm->rank, nf_comm_host_name(comm, parent).text,
+                           nf_address_format(&uplinks[lane].route.remote).text);
+        *block = (uint32_t)nf_min(*block, edges.of[lane].block);
+        uplinks[lane].rtt = edges.of[lane].rtt;
+    }
+    return ok;
+}

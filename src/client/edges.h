@@ -1,0 +1,14 @@
+/* Tests a rank's edges to its parents with full-size packets, before any data depends on them. */
+#ifndef NF_CLIENT_EDGES_H
+#define NF_CLIENT_EDGES_H
+
+#include "client/comm.h"
+
+/* Given each uplink's route, measures its round trip, and finds the largest block that all of them
+ * carry in both directions. */
+bool nf_edges_test(netfold_comm *comm, struct nf_uplink *uplinks, uint32_t *block,
+                   struct nf_error *error);
+
+enum nf_verdict nf_edges_receive(struct nf_edges *edges, const struct nf_packet *echo, nf_time now);
+
+#endif

@@ -1,0 +1,203 @@
+#include "client/join.h"
+
+#include "client/agreement.h"
+#include "client/progress.h"
+#include "client/rendezvous.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+struct join {
+    netfold_comm *comm;
+    const char *job;
+    struct nf_exchange exchange;
+    struct nf_rendezvous rendezvous;
+    struct nf_listener *listener; /* for this rank's children in the control tree */
+    struct nf_card card;
+    struct nf_address landmark; /* the meeting point or first aggregator; port 0 if there is none */
+};
+
+/* A single rank without an aggregator has nobody to meet. */
+static int exchange_with_self(void *context, const void *mine, void *all, size_t size)
+{
+    (void)context;
+    memcpy(all, mine, size);
+    return 0;
+}
+
+/* The address by which the others reach this rank. */
+static bool find_own_address(struct join *join, struct nf_address *own, struct nf_error *error)
+{
+    const struct nf_settings *settings = &join->comm->settings;
+    const struct nf_endpoint *landmark =
+        join->exchange.function ? settings->aggregators : &join->rendezvous.point;
+    uint32_t mtu = 0;
+
+    for (unsigned i = 0; landmark && i < landmark->count && join->landmark.port == 0; i++) {
+        if (nf_route_lookup(&landmark->addresses[i], own, &mtu, error))
+            join->landmark = landmark->addresses[i];
+    }
+    if (join->landmark.port != 0 && !settings->interface)
+        return true;
+    return nf_interface_address(settings->interface, join->landmark.port ? &join->landmark : NULL,
+                                own, error) ||
+           nf_fail(error, error->status, "NETFOLD_IFACE: %s", error->message);
+}
+
+/* Sockets take every address, so that each peer is reached by its own route. They keep to one if
+ * the user chose it, or if the job has no key and meets on loopback. */
+static bool open_sockets(struct join *join, struct nf_address own, struct nf_error *error)
+{
+    netfold_comm *comm = join->comm;
+    const struct nf_settings *settings = &comm->settings;
+    bool confined = settings->interface || (nf_address_is_loopback(&own) && !settings->key.name[0]);
+    struct nf_address local = confined ? own : (struct nf_address){0};
+
+    for (uint32_t i = 0; i < nf_plan_port_count(comm->size, settings->flows); i++) {
+        if (!nf_transport_add(&comm->transport, NF_UDP, local, settings->ports, settings->udp, error))
+            return false;
+        join->card.ports[i] = comm->transport.sockets[i].port;
+    }
+    join->listener = nf_hub_listen(comm->hub, &local, error);
+    join->card.control_port = local.port;
+    return join->listener != NULL;
+}
+
+static bool prepare(struct join *join, struct nf_error *error)
+{
+    netfold_comm *comm = join->comm;
+
+    if (!nf_settings_read(&comm->settings, error))
+        return false;
+    comm->hub = nf_hub_create(comm->settings.ports, error);
+    if (!comm->hub || !nf_progress_prepare(comm, error))
+        return false;
+    if (!join->exchange.function && comm->size == 1 && comm->settings.aggregator_count == 0)
+        join->exchange.function = exchange_with_self;
+    return join->exchange.function || nf_rendezvous_open(&join->rendezvous, comm, error);
+}
+
+static bool write_card(struct join *join, struct nf_error *error)
+{
+    const struct nf_settings *settings = &join->comm->settings;
+    struct nf_card *card = &join->card;
+    struct nf_address own;
+
+    if (!find_own_address(join, &own, error) || !open_sockets(join, own, error))
+        return false;
+    memcpy(card->ip, own.ip, sizeof card->ip);
+    card->buffer = join->comm->transport.sockets[0].buffer;
+    card->timeout_ms = (uint32_t)nf_min(settings->timeout / NF_MILLISECOND, UINT32_MAX);
+    card->flows = (uint16_t)settings->flows;
+    card->aggregators = (uint16_t)settings->aggregator_count;
+    return nf_card_sign(card, &settings->key, error);
+}
+
+static bool swap_cards(struct join *join, struct nf_error *error)
+{
+    netfold_comm *comm = join->comm;
+
+    if (!join->exchange.function)
+        return nf_rendezvous_exchange(&join->rendezvous, comm, join->job, &join->card, error);
+    int failure = join->exchange.function(join->exchange.context, &join->card, comm->cards,
+                                          sizeof join->card);
+    return failure == 0 ||
+           nf_fail(error, NETFOLD_ERR_PEER, "the exchange function returned %d", failure);
+}
+
+static bool meet(struct join *join, bool ready, struct nf_error *error)
+{
+    netfold_comm *comm = join->comm;
+    struct nf_error ignored;
+
+    if (ready && prepare(join, error) && write_card(join, error))
+        return swap_cards(join, error) &&
+               nf_cards_check(comm->cards, &join->card, &comm->settings.key, error);
+    /* The others are inside a collective call, which has no timeout of ours. */
+    nf_card_set_failure(&join->card, error);
+    if (join->exchange.function)
+        swap_cards(join, &ignored);
+    return false;
+}
+
+/* A rank that reached the landmark over loopback lives on the landmark's host. */
+static void settle_addresses(const struct join *join)
+{
+    netfold_comm *comm = join->comm;
+
+    if (join->landmark.port == 0 || nf_address_is_loopback(&join->landmark))
+        return;
+    for (uint32_t rank = 0; rank < comm->size; rank++) {
+        struct nf_address address = nf_card_address(&comm->cards[rank], 0);
+
+        if (nf_address_is_loopback(&address) && !comm->settings.interface)
+            memcpy(comm->cards[rank].ip, join->landmark.ip, sizeof address.ip);
+    }
+}
+
+static bool start_control(struct join *join, struct nf_error *error)
+{
+    netfold_comm *comm = join->comm;
+    const struct nf_card *parent = &comm->cards[nf_control_parent(comm->rank)];
+    struct nf_key job_key;
+
+    if (!nf_cards_job_key(comm->cards, &comm->settings.key, &job_key, error))
+        return false;
+    settle_addresses(join);
+    /* All take the shortest timeout, so that every rank's heartbeat is quick enough for all. */
+    for (uint32_t rank = 0; rank < comm->size; rank++)
+        comm->settings.timeout =
+            nf_min(comm->settings.timeout, comm->cards[rank].timeout_ms * NF_MILLISECOND);
+    nf_control_start(&comm->control, comm->hub, join->listener, &job_key, comm->rank, comm->size,
+                     nf_card_address(parent, parent->control_port), comm->settings.timeout,
+                     nf_comm_now(comm));
+    comm->control_deadline = 0;
+    return true;
+}
+
+static bool form_job(struct join *join, bool ready, struct nf_error *error)
+{
+    netfold_comm *comm = join->comm;
+    bool met = meet(join, ready, error);
+
+    nf_rendezvous_close(&join->rendezvous, comm);
+    if (!met || !start_control(join, error))
+        return false;
+    bool ok = nf_agree_on_plan(comm, error) && nf_progress_start_thread(comm, error);
+    nf_listener_close(join->listener);
+    if (!ok)
+        nf_control_fail(&comm->control, error);
+    return ok;
+}
+
+netfold_comm *nf_join(const struct nf_identity *identity, struct nf_exchange exchange,
+                      struct nf_error *error)
+{
+    netfold_comm *comm = calloc(1, sizeof *comm);
+    struct nf_card *cards = calloc(identity->size, sizeof *cards);
+
+    if (!comm || !cards) {
+        (void)nf_fail_memory(error);
+        free(comm);
+        free(cards);
+        return NULL;
+    }
+    comm->rank = identity->rank;
+    comm->size = identity->size;
+    comm->cards = cards;
+    struct join join = {
+        .comm = comm,
+        .job = identity->job,
+        .exchange = exchange,
+        .card = nf_card_blank(comm->rank, comm->size),
+    };
+    bool ready = nf_comm_init(comm, error);
+
+    pthread_mutex_lock(&comm->lock);
+    bool ok = form_job(&join, ready, error);
+    pthread_mutex_unlock(&comm->lock);
+    if (ok)
+        return comm;
+    nf_comm_free(comm);
+    return NULL;
+}

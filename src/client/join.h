@@ -1,0 +1,18 @@
+/* Brings a rank from its environment to a running job. docs/protocol.md lists the steps. */
+#ifndef NF_CLIENT_JOIN_H
+#define NF_CLIENT_JOIN_H
+
+#include "client/comm.h"
+#include "client/launcher.h"
+
+/* The caller's own way to swap cards. Without a function, the ranks go to a meeting point. */
+struct nf_exchange {
+    netfold_exchange_fn function;
+    void *context;
+};
+
+/* Returns a communicator whose progress thread runs, or NULL. */
+netfold_comm *nf_join(const struct nf_identity *identity, struct nf_exchange exchange,
+                      struct nf_error *error);
+
+#endif

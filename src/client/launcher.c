@@ -1,0 +1,75 @@
+#include "client/launcher.h"
+
+#include "base/units.h"
+#include "client/settings.h"
+
+#include <stdio.h>
+#include <string.h>
+
+struct launcher {
+    const char *rank;
+    const char *size;
+    const char *job[5]; /* together they name the job; all its ranks see the same values */
+};
+
+/* Inner launchers come first: torchrun or mpirun under Slurm inherits Slurm's variables. */
+static const struct launcher launchers[] = {
+    {"NETFOLD_RANK", "NETFOLD_SIZE", {"MASTER_PORT"}},
+    {"RANK",
+     "WORLD_SIZE",
+     {"TORCHELASTIC_RUN_ID", "TORCHELASTIC_RESTART_COUNT", "MASTER_ADDR", "MASTER_PORT"}},
+    {"OMPI_COMM_WORLD_RANK",
+     "OMPI_COMM_WORLD_SIZE",
+     {"PMIX_NAMESPACE", "OMPI_MCA_orte_precondition_transports"}},
+    {"PMI_RANK", "PMI_SIZE", {"PMI_KVSNAME", "PMI_JOBID", "SLURM_JOB_ID"}},
+    {"SLURM_PROCID", "SLURM_STEP_NUM_TASKS", {"SLURM_CLUSTER_NAME", "SLURM_JOB_ID", "SLURM_STEP_ID"}},
+    {"SLURM_PROCID", "SLURM_NTASKS", {"SLURM_CLUSTER_NAME", "SLURM_JOB_ID", "SLURM_STEP_ID"}},
+};
+
+static bool name_job(struct nf_identity *identity, const struct launcher *launcher,
+                     struct nf_error *error)
+{
+    const char *given = nf_variable("NETFOLD_JOB");
+
+    if (given)
+        return snprintf(identity->job, sizeof identity->job, "%s", given) <= NF_JOB_NAME_MAX ||
+               nf_fail(error, NETFOLD_ERR_INVALID, "NETFOLD_JOB is longer than %d bytes",
+                       NF_JOB_NAME_MAX);
+    identity->job[0] = '\0';
+    for (const char *const *name = launcher->job; *name; name++) {
+        const char *value = nf_variable(*name);
+        size_t length = strlen(identity->job);
+
+        snprintf(identity->job + length, sizeof identity->job - length, "%.120s/",
+                 value ? value : "");
+    }
+    return true;
+}
+
+static bool read_from(struct nf_identity *identity, const struct launcher *launcher,
+                      struct nf_error *error)
+{
+    uint64_t rank = 0;
+    uint64_t size = 0;
+
+    if (!nf_parse_count(launcher->size, nf_variable(launcher->size), 1, NF_RANKS_MAX, &size, error) ||
+        !nf_parse_count(launcher->rank, nf_variable(launcher->rank), 0, size - 1, &rank, error))
+        return false;
+    identity->rank = (uint32_t)rank;
+    identity->size = (uint32_t)size;
+    return name_job(identity, launcher, error);
+}
+
+bool nf_identity_read(struct nf_identity *identity, struct nf_error *error)
+{
+    if (!nf_variable("NETFOLD_RANK") != !nf_variable("NETFOLD_SIZE"))
+        return nf_fail(error, NETFOLD_ERR_INVALID,
+                       "set both NETFOLD_RANK and NETFOLD_SIZE, or neither");
+    for (size_t i = 0; i < NF_LENGTH(launchers); i++) {
+        if (nf_variable(launchers[i].rank) && nf_variable(launchers[i].size))
+            return read_from(identity, &launchers[i], error);
+    }
+    return nf_fail(error, NETFOLD_ERR_INVALID,
+                   "this process has no rank: start it with netfold run, mpirun, srun or torchrun, "
+                   "or set NETFOLD_RANK and NETFOLD_SIZE");
+}

@@ -1,0 +1,123 @@
+#include "client/settings.h"
+
+#include "base/units.h"
+#include "plan/limits.h"
+
+#include <openssl/crypto.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#define TIMEOUT_DEFAULT (30 * NF_SECOND)
+#define TIMEOUTS_TO_JOIN 4
+#define SEPARATORS ",; \t\r\n"
+
+const char *nf_variable(const char *name)
+{
+    const char *value = getenv(name);
+
+    return value && *value ? value : NULL;
+}
+
+static bool read_switch(const char *name, bool *value, struct nf_error *error)
+{
+    return !nf_variable(name) || nf_parse_switch(name, nf_variable(name), value, error);
+}
+
+static bool read_duration(const char *name, nf_time *value, struct nf_error *error)
+{
+    return !nf_variable(name) || nf_parse_duration(name, nf_variable(name), value, error);
+}
+
+static bool add_aggregator(struct nf_settings *settings, const char *text, struct nf_error *error)
+{
+    if (settings->aggregator_count == NF_AGGREGATORS_MAX)
+        return nf_fail(error, NETFOLD_ERR_INVALID, "NETFOLD_AGG lists more than %d aggregators",
+                       NF_AGGREGATORS_MAX);
+    struct nf_endpoint *endpoint = &settings->aggregators[settings->aggregator_count++];
+    if (!nf_endpoint_parse("NETFOLD_AGG", text, NF_DEFAULT_PORT, endpoint, error))
+        return error->status == NETFOLD_ERR_NETWORK;
+    return endpoint->addresses[0].port != 0 ||
+           nf_fail(error, NETFOLD_ERR_INVALID, "NETFOLD_AGG: '%.64s' has port 0", text);
+}
+
+static bool read_aggregators(struct nf_settings *settings, struct nf_error *error)
+{
+    if (!nf_variable("NETFOLD_AGG"))
+        return !settings->require ||
+               nf_fail(error, NETFOLD_ERR_INVALID, "NETFOLD_REQUIRE is on, and NETFOLD_AGG is empty");
+    char *list = strdup(nf_variable("NETFOLD_AGG"));
+    char *rest = NULL;
+    settings->aggregators = calloc(NF_AGGREGATORS_MAX, sizeof *settings->aggregators);
+    bool ok = (list && settings->aggregators) || nf_fail_memory(error);
+
+    for (char *item = ok ? strtok_r(list, SEPARATORS, &rest) : NULL; ok && item;
+         item = strtok_r(NULL, SEPARATORS, &rest))
+        ok = add_aggregator(settings, item, error);
+    free(list);
+    return ok;
+}
+
+static bool read_ports(struct nf_ports *ports, struct nf_error *error)
+{
+    const char *text = nf_variable("NETFOLD_PORTS");
+    char start[32];
+    uint64_t first = 0;
+    uint64_t last = 0;
+
+    if (!text)
+        return true;
+    size_t length = strcspn(text, "-:");
+    snprintf(start, sizeof start, "%.*s", (int)length, text);
+    if (!text[length] || !nf_parse_count("", start, 1, UINT16_MAX, &first, error) ||
+        !nf_parse_count("", text + length + 1, first, UINT16_MAX, &last, error))
+        return nf_fail(error, NETFOLD_ERR_INVALID,
+                       "NETFOLD_PORTS: '%.64s' is not a range such as 20000-20999", text);
+    *ports = (struct nf_ports){(uint16_t)first, (uint16_t)last};
+    return true;
+}
+
+static bool read_flows(uint32_t *flows, struct nf_error *error)
+{
+    const char *text = nf_variable("NETFOLD_LANES");
+    uint64_t count = 1;
+
+    if (text && !nf_parse_count("NETFOLD_LANES", text, 1, NF_FLOWS_MAX, &count, error))
+        return false;
+    *flows = (uint32_t)count;
+    return true;
+}
+
+bool nf_settings_read_udp(struct nf_udp_options *options, struct nf_error *error)
+{
+    const char *text = nf_variable("NETFOLD_SOCKET_BUFFER");
+    uint64_t buffer = NF_BUFFER_DEFAULT;
+
+    if (text &&
+        !nf_parse_size("NETFOLD_SOCKET_BUFFER", text, NF_BUFFER_MIN, NF_BUFFER_MAX, &buffer, error))
+        return false;
+    *options = (struct nf_udp_options){.buffer = (uint32_t)buffer, .batching = true};
+    return read_switch("NETFOLD_GSO", &options->batching, error);
+}
+
+bool nf_settings_read(struct nf_settings *settings, struct nf_error *error)
+{
+    *settings = (struct nf_settings){.timeout = TIMEOUT_DEFAULT};
+    settings->interface = nf_variable("NETFOLD_IFACE");
+    if (!read_duration("NETFOLD_TIMEOUT", &settings->timeout, error))
+        return false;
+    settings->join_timeout = TIMEOUTS_TO_JOIN * settings->timeout;
+    return read_duration("NETFOLD_JOIN_TIMEOUT", &settings->join_timeout, error) &&
+           read_switch("NETFOLD_REQUIRE", &settings->require, error) &&
+           read_switch("NETFOLD_STATS", &settings->stats, error) &&
+           read_flows(&settings->flows, error) && read_ports(&settings->ports, error) &&
+           nf_settings_read_udp(&settings->udp, error) &&
+           nf_key_load(&settings->key, nf_variable("NETFOLD_KEY_FILE"), error) &&
+           read_aggregators(settings, error);
+}
+
+void nf_settings_free(struct nf_settings *settings)
+{
+    free(settings->aggregators);
+    OPENSSL_cleanse(settings, sizeof *settings);
+}

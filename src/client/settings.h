@@ -1,0 +1,33 @@
+/* What the environment asks of a rank. docs/configuration.md lists the variables. */
+#ifndef NF_CLIENT_SETTINGS_H
+#define NF_CLIENT_SETTINGS_H
+
+#include "base/numbers.h"
+#include "net/key.h"
+#include "net/udp.h"
+
+struct nf_settings {
+    struct nf_key key;
+    struct nf_endpoint *aggregators; /* one whose name does not resolve has no addresses */
+    uint32_t aggregator_count;
+    const char *interface; /* or NULL */
+    struct nf_ports ports;
+    struct nf_udp_options udp;
+    uint32_t flows;
+    nf_time timeout;
+    nf_time join_timeout;
+    bool require;
+    bool stats;
+};
+
+/* Free the settings even if this fails. */
+bool nf_settings_read(struct nf_settings *settings, struct nf_error *error);
+void nf_settings_free(struct nf_settings *settings);
+
+/* The variables that aggregators read too. */
+bool nf_settings_read_udp(struct nf_udp_options *options, struct nf_error *error);
+
+/* A variable's value. An empty one counts as unset. */
+const char *nf_variable(const char *name);
+
+#endif

@@ -1,0 +1,24 @@
+/* Child processes that cannot outlive their parent. */
+#ifndef NF_LAB_CHILDREN_H
+#define NF_LAB_CHILDREN_H
+
+#include "base/error.h"
+#include "base/numbers.h"
+
+#include <sys/types.h>
+
+/* Like fork(). From the first call on, the parent gets signals only from nf_children_wait(). */
+pid_t nf_child_fork(struct nf_error *error);
+
+/* In a child: runs the command, or says why not and exits. */
+_Noreturn void nf_child_exec(char *const *command);
+
+struct nf_child_event {
+    pid_t pid;  /* a child that has ended, or 0 */
+    int status; /* its status, as from waitpid() */
+    int signal; /* or else SIGINT, SIGTERM or SIGHUP; neither means the deadline */
+};
+
+struct nf_child_event nf_children_wait(nf_time deadline);
+
+#endif

@@ -1,0 +1,265 @@
+#include "lab/launch.h"
+
+#include "base/clock.h"
+#include "base/log.h"
+#include "lab/children.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <inttypes.h>
+#include <signal.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <sys/prctl.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+/* After a rank fails, the others get this long to say why, and as long again after SIGTERM. */
+#define PATIENCE (4 * NF_SECOND)
+/* Below the ephemeral ports, so that nothing takes the pair between the test and its use. */
+#define MASTER_PORT_FIRST 20000
+#define MASTER_PORTS 10000
+#define MASTER_PORT_TRIES 100
+
+struct family {
+    pid_t *pids; /* 0 once it has ended */
+    uint32_t count;
+    uint32_t alive;
+};
+
+static void NF_PRINTF(2, 3) export(const char *name, const char *format, ...)
+{
+    char value[NF_AGGREGATORS_MAX * sizeof(struct nf_address_text)];
+    va_list arguments;
+
+    va_start(arguments, format);
+    vsnprintf(value, sizeof value, format, arguments);
+    va_end(arguments);
+    setenv(name, value, 1);
+}
+
+/* Without the user's key, the job gets one that lives only in this process's memory. */
+static bool provide_key(struct nf_key *key, struct nf_error *error)
+{
+    const char *path = getenv("NETFOLD_KEY_FILE");
+
+    if (!path || !*path) {
+        int fd = memfd_create("netfold-key", MFD_CLOEXEC);
+
+        if (fd < 0)
+            return nf_fail(error, NETFOLD_ERR_SYSTEM, "cannot hold a key: %s", strerror(errno));
+        if (!nf_key_generate(fd, error))
+            return false;
+        export("NETFOLD_KEY_FILE", "/proc/%d/fd/%d", getpid(), fd);
+    }
+    return nf_key_load(key, getenv("NETFOLD_KEY_FILE"), error);
+}
+
+static bool is_free(struct nf_address address, unsigned port, struct nf_error *error)
+{
+    address.port = (uint16_t)port;
+    int fd = nf_socket_open(NF_TCP_LISTEN, &address, (struct nf_ports){0}, error);
+    bool opened = fd >= 0;
+
+    nf_close(&fd);
+    return opened;
+}
+
+/* PyTorch takes MASTER_PORT, and ranks without an aggregator meet at the next one. */
+static bool pick_master_port(struct nf_address *master, uint64_t random, struct nf_error *error)
+{
+    for (int tries = 0; master->port == 0; tries++) {
+        unsigned port = MASTER_PORT_FIRST + (unsigned)(nf_random(&random) % MASTER_PORTS);
+
+        if (is_free(*master, port, error) && is_free(*master, port + 1, error))
+            master->port = (uint16_t)port;
+        else if (tries == MASTER_PORT_TRIES)
+            return false;
+    }
+    return true;
+}
+
+static bool describe_job(struct nf_launch *launch, struct nf_error *error)
+{
+    uint64_t id = 0;
+
+    if (!nf_random_bytes(&id, sizeof id, error) || !pick_master_port(&launch->master, id, error))
+        return false;
+    struct nf_address host = launch->master;
+    host.port = 0;
+    export("MASTER_ADDR", "%s", nf_address_format(&host).text);
+    export("MASTER_PORT", "%u", launch->master.port);
+    export("NETFOLD_JOB", "local-%016" PRIx64, id);
+    export("NETFOLD_IFACE", "%s", launch->interface);
+    unsetenv("NETFOLD_AGG");
+    return provide_key(&launch->agg.key, error);
+}
+
+/* ---- Starting ---- */
+
+struct readiness {
+    struct nf_address address;
+    struct nf_error error;
+};
+
+_Noreturn static void be_aggregator(struct nf_agg_config config, int report)
+{
+    struct readiness readiness = {0};
+
+    prctl(PR_SET_NAME, "netfold-agg");
+    struct nf_agg *agg = nf_agg_create(&config, &readiness.error);
+    readiness.address = config.listen;
+    if (agg)
+        readiness.error.status = NETFOLD_OK;
+    if (write(report, &readiness, sizeof readiness) == sizeof readiness && agg)
+        nf_agg_run(agg);
+    nf_agg_destroy(agg);
+    exit(0);
+}
+
+static bool start_aggregator(const struct nf_launch *launch, struct family *family,
+                             struct nf_error *error)
+{
+    struct nf_agg_config config = launch->agg;
+    struct readiness readiness;
+    int ends[2];
+
+    if (config.listen.port != 0)
+        config.listen.port += (uint16_t)family->count;
+    config.http.port += (uint16_t)family->count;
+    if (pipe2(ends, O_CLOEXEC) != 0)
+        return nf_fail(error, NETFOLD_ERR_SYSTEM, "cannot make a pipe: %s", strerror(errno));
+    pid_t pid = nf_child_fork(error);
+    if (pid == 0)
+        be_aggregator(config, ends[1]);
+    close(ends[1]);
+    bool reported = read(ends[0], &readiness, sizeof readiness) == sizeof readiness;
+    close(ends[0]);
+    if (pid < 0)
+        return false;
+    family->pids[family->count++] = pid;
+    family->alive++;
+    if (!reported || readiness.error.status != NETFOLD_OK)
+        return nf_fail(error, NETFOLD_ERR_SYSTEM, "the aggregator did not start: %s",
+                       reported ? readiness.error.message : "it died");
+    const char *others = getenv("NETFOLD_AGG");
+    export("NETFOLD_AGG", "%s%s%s", others ? others : "", others ? "," : "",
+           nf_address_format(&readiness.address).text);
+    return true;
+}
+
+_Noreturn static void be_rank(const struct nf_launch *launch, uint32_t rank)
+{
+    struct nf_error error;
+
+    if (launch->enter && !launch->enter(rank, &error)) {
+        nf_log("%s", error.message);
+        _exit(1);
+    }
+    if (rank > 0)
+        dup2(open("/dev/null", O_RDONLY | O_CLOEXEC), STDIN_FILENO);
+    if (!launch->once) {
+        export("NETFOLD_RANK", "%u", rank);
+        export("NETFOLD_SIZE", "%u", launch->ranks);
+        export("RANK", "%u", rank);
+        export("WORLD_SIZE", "%u", launch->ranks);
+    }
+    nf_child_exec(launch->command);
+}
+
+static bool start_rank(const struct nf_launch *launch, struct family *family,
+                       struct nf_error *error)
+{
+    pid_t pid = nf_child_fork(error);
+
+    if (pid == 0)
+        be_rank(launch, family->count);
+    if (pid < 0)
+        return false;
+    family->pids[family->count++] = pid;
+    family->alive++;
+    return true;
+}
+
+/* ---- Waiting ---- */
+
+static void signal_all(const struct family *family, int signal)
+{
+    for (uint32_t i = 0; i < family->count; i++) {
+        if (family->pids[i] != 0)
+            kill(family->pids[i], signal);
+    }
+}
+
+/* Returns the member's number, or `count` if the process is none of them. */
+static uint32_t bury(struct family *family, pid_t pid)
+{
+    uint32_t i = 0;
+
+    while (i < family->count && family->pids[i] != pid)
+        i++;
+    if (i < family->count) {
+        family->pids[i] = 0;
+        family->alive--;
+    }
+    return i;
+}
+
+static void blame(uint32_t rank, int status, struct nf_error *error)
+{
+    if (WIFSIGNALED(status))
+        nf_error_set(error, NETFOLD_ERR_PEER, "rank %u was ended by signal %d (%s)", rank,
+                     WTERMSIG(status), strsignal(WTERMSIG(status)));
+    else
+        nf_error_set(error, NETFOLD_ERR_PEER, "rank %u exited with status %d", rank,
+                     WEXITSTATUS(status));
+}
+
+/* Waits until all of `family` have ended, and starts to end them at `deadline`, or after one has
+ * failed. `others` only need burying. `error` keeps the first failure. */
+static void await_all(struct family *family, struct family *others, nf_time deadline,
+                      struct nf_error *error)
+{
+    for (int next_signal = SIGTERM; family->alive > 0;) {
+        struct nf_child_event event = nf_children_wait(deadline);
+        bool first = error->status == NETFOLD_OK;
+
+        if (event.pid == 0) {
+            if (event.signal && first)
+                nf_error_set(error, NETFOLD_ERR_PEER, "stopped by signal %d", event.signal);
+            signal_all(family, next_signal);
+            next_signal = SIGKILL;
+            deadline = nf_now() + PATIENCE;
+            continue;
+        }
+        bury(others, event.pid);
+        uint32_t member = bury(family, event.pid);
+        if (member < family->count && event.status != 0 && first) {
+            blame(member, event.status, error);
+            deadline = nf_min(deadline, nf_now() + PATIENCE);
+        }
+    }
+}
+
+bool nf_launch(struct nf_launch *launch, struct nf_error *error)
+{
+    pid_t aggregator_pids[NF_AGGREGATORS_MAX];
+    struct family aggregators = {.pids = aggregator_pids};
+    struct family ranks = {.pids = calloc(launch->ranks, sizeof(pid_t))};
+    struct nf_error ignored = {0};
+    bool ok = (ranks.pids || nf_fail_memory(error)) && describe_job(launch, error);
+
+    while (ok && aggregators.count < launch->aggregators)
+        ok = start_aggregator(launch, &aggregators, error);
+    while (ok && ranks.count < (launch->once ? 1 : launch->ranks))
+        ok = start_rank(launch, &ranks, error);
+    if (ok)
+        error->status = NETFOLD_OK;
+    await_all(&ranks, &aggregators, ok ? NF_NEVER : 0, error);
+    await_all(&aggregators, &ranks, 0, &ignored);
+    free(ranks.pids);
+    return error->status == NETFOLD_OK;
+}

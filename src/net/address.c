@@ -1,0 +1,211 @@
+#include "net/address.h"
+
+#include "base/text.h"
+#include "base/units.h"
+
+#include <arpa/inet.h>
+#include <errno.h>
+#include <ifaddrs.h>
+#include <net/if.h>
+#include <netdb.h>
+#include <stdio.h>
+#include <string.h>
+#include <unistd.h>
+
+#define V4_OFFSET 12
+
+static const uint8_t v4_prefix[V4_OFFSET] = {[10] = 0xff, [11] = 0xff};
+
+bool nf_address_is_v4(const struct nf_address *address)
+{
+    return memcmp(address->ip, v4_prefix, V4_OFFSET) == 0;
+}
+
+bool nf_address_is_loopback(const struct nf_address *address)
+{
+    if (nf_address_is_v4(address))
+        return address->ip[V4_OFFSET] == IN_LOOPBACKNET;
+    return memcmp(address->ip, &in6addr_loopback, sizeof address->ip) == 0;
+}
+
+bool nf_address_is_any(const struct nf_address *address)
+{
+    size_t start = nf_address_is_v4(address) ? V4_OFFSET : 0;
+
+    return memcmp(address->ip + start, &in6addr_any, sizeof address->ip - start) == 0;
+}
+
+void nf_ip_from_v4(uint8_t ip[16], struct in_addr v4)
+{
+    memcpy(ip, v4_prefix, V4_OFFSET);
+    memcpy(ip + V4_OFFSET, &v4, sizeof v4);
+}
+
+struct nf_address nf_address_from_sockaddr(const struct sockaddr *sockaddr)
+{
+    struct nf_address address = {0};
+
+    if (sockaddr->sa_family == AF_INET) {
+        const struct sockaddr_in *v4 = (const void *)sockaddr;
+
+        nf_ip_from_v4(address.ip, v4->sin_addr);
+        address.port = ntohs(v4->sin_port);
+    } else {
+        const struct sockaddr_in6 *v6 = (const void *)sockaddr;
+
+        memcpy(address.ip, &v6->sin6_addr, sizeof address.ip);
+        address.scope = v6->sin6_scope_id;
+        address.port = ntohs(v6->sin6_port);
+    }
+    return address;
+}
+
+socklen_t nf_address_to_sockaddr(const struct nf_address *address, int family,
+                                 union nf_sockaddr *sockaddr)
+{
+    /* An IPv6 peer keeps its family even for an IPv4 socket, which then refuses it. */
+    if (family == AF_INET && (nf_address_is_v4(address) || nf_address_is_any(address))) {
+        sockaddr->v4 = (struct sockaddr_in){.sin_family = AF_INET, .sin_port = htons(address->port)};
+        memcpy(&sockaddr->v4.sin_addr, address->ip + V4_OFFSET, sizeof sockaddr->v4.sin_addr);
+        return sizeof sockaddr->v4;
+    }
+    sockaddr->v6 = (struct sockaddr_in6){
+        .sin6_family = AF_INET6,
+        .sin6_port = htons(address->port),
+        .sin6_scope_id = address->scope,
+    };
+    memcpy(&sockaddr->v6.sin6_addr, address->ip, sizeof address->ip);
+    return sizeof sockaddr->v6;
+}
+
+struct nf_address_text nf_address_format(const struct nf_address *address)
+{
+    struct nf_address_text out;
+    char ip[INET6_ADDRSTRLEN];
+    bool v4 = nf_address_is_v4(address);
+
+    inet_ntop(v4 ? AF_INET : AF_INET6, address->ip + (v4 ? V4_OFFSET : 0), ip, sizeof ip);
+    if (address->port == 0)
+        snprintf(out.text, sizeof out.text, "%s", ip);
+    else
+        snprintf(out.text, sizeof out.text, v4 ? "%s:%u" : "[%s]:%u", ip, address->port);
+    return out;
+}
+
+/* Splits `text` in place. `port` is NULL if there is none. */
+static bool split_endpoint(char *text, const char **host, const char **port)
+{
+    char *colon = strrchr(text, ':');
+
+    *host = text;
+    *port = NULL;
+    if (text[0] == '[') {
+        char *close = strchr(text, ']');
+
+        if (!close || (close[1] != '\0' && close[1] != ':'))
+            return false;
+        *host = text + 1;
+        *port = close[1] ? close + 2 : NULL;
+        *close = '\0';
+    } else if (colon && colon == strchr(text, ':')) {
+        *colon = '\0';
+        *port = colon + 1;
+    }
+    return (**host || *port) && !strpbrk(*host, " \t/");
+}
+
+static bool resolve(const char *host, uint16_t port, struct nf_endpoint *endpoint,
+                    struct nf_error *error)
+{
+    struct addrinfo *found = NULL;
+    int failure = getaddrinfo(host, NULL, &(struct addrinfo){.ai_socktype = SOCK_DGRAM}, &found);
+
+    if (failure)
+        return nf_fail(error, NETFOLD_ERR_NETWORK, "cannot resolve '%s': %s", host,
+                       gai_strerror(failure));
+    for (struct addrinfo *at = found; at && endpoint->count < NF_ADDRESSES_MAX; at = at->ai_next) {
+        endpoint->addresses[endpoint->count] = nf_address_from_sockaddr(at->ai_addr);
+        endpoint->addresses[endpoint->count++].port = port;
+    }
+    freeaddrinfo(found);
+    return true;
+}
+
+bool nf_endpoint_parse(const char *what, const char *text, uint16_t default_port,
+                       struct nf_endpoint *endpoint, struct nf_error *error)
+{
+    char copy[sizeof endpoint->name - 8];
+    const char *host = NULL;
+    const char *port_text = NULL;
+    uint64_t port = default_port;
+
+    endpoint->count = 0;
+    if (snprintf(copy, sizeof copy, "%s", text) >= (int)sizeof copy ||
+        !split_endpoint(nf_trim(copy), &host, &port_text))
+        return nf_fail(error, NETFOLD_ERR_INVALID, "%s: '%.64s' is not HOST:PORT", what, text);
+    if (port_text && !nf_parse_count("its port", port_text, 0, UINT16_MAX, &port, error))
+        return nf_fail(error, NETFOLD_ERR_INVALID, "%s: in '%.64s', %s", what, text,
+                       error->message);
+    snprintf(endpoint->name, sizeof endpoint->name, strchr(host, ':') ? "[%s]:%u" : "%s:%u", host,
+             (unsigned)port);
+    return resolve(*host ? host : "::", (uint16_t)port, endpoint, error) ||
+           nf_fail(error, error->status, "%s: %s", what, error->message);
+}
+
+bool nf_route_lookup(const struct nf_address *remote, struct nf_address *local, uint32_t *mtu,
+                     struct nf_error *error)
+{
+    bool v4 = nf_address_is_v4(remote);
+    union nf_sockaddr name;
+    socklen_t length = nf_address_to_sockaddr(remote, v4 ? AF_INET : AF_INET6, &name);
+    socklen_t mtu_size = sizeof *mtu;
+    int fd = socket(name.any.sa_family, SOCK_DGRAM | SOCK_CLOEXEC, 0);
+    bool ok = fd >= 0 && connect(fd, &name.any, length) == 0 &&
+              getsockname(fd, &name.any, &length) == 0 &&
+              getsockopt(fd, v4 ? SOL_IP : SOL_IPV6, v4 ? IP_MTU : IPV6_MTU, mtu, &mtu_size) == 0;
+
+    if (!ok)
+        nf_error_set(error, NETFOLD_ERR_NETWORK, "no route to %s: %s",
+                     nf_address_format(remote).text, strerror(errno));
+    if (fd >= 0)
+        close(fd);
+    *local = nf_address_from_sockaddr(&name.any);
+    local->port = 0;
+    return ok;
+}
+
+/* How well an interface's address suits a rank; 0 if not at all. */
+static int suitability(const struct ifaddrs *entry, const char *name, const struct nf_address *like)
+{
+    int family = entry->ifa_addr ? entry->ifa_addr->sa_family : AF_UNSPEC;
+
+    if ((family != AF_INET && family != AF_INET6) || !(entry->ifa_flags & IFF_UP))
+        return 0;
+    if (name && strcmp(name, entry->ifa_name) != 0)
+        return 0;
+    if (nf_address_from_sockaddr(entry->ifa_addr).scope != 0)
+        return 0; /* link-local: its scope means nothing on another host */
+    bool wanted_family = (family == AF_INET) == (!like || nf_address_is_v4(like));
+    return 1 + wanted_family + (entry->ifa_flags & IFF_LOOPBACK ? 0 : 2);
+}
+
+bool nf_interface_address(const char *name, const struct nf_address *like,
+                          struct nf_address *address, struct nf_error *error)
+{
+    struct ifaddrs *entries = NULL;
+    int best = 0;
+
+    if (getifaddrs(&entries) != 0)
+        return nf_fail(error, NETFOLD_ERR_SYSTEM, "cannot list interfaces: %s", strerror(errno));
+    for (const struct ifaddrs *entry = entries; entry; entry = entry->ifa_next) {
+        int score = suitability(entry, name, like);
+
+        if (score > best) {
+            best = score;
+            *address = nf_address_from_sockaddr(entry->ifa_addr);
+        }
+    }
+    freeifaddrs(entries);
+    return best > 0 || nf_fail(error, NETFOLD_ERR_INVALID,
+                               "no interface %.32s is up and has an address", name ? name : "here");
+}

@@ -1,0 +1,58 @@
+/* IP addresses: reading, resolving and printing them, and asking the kernel about routes. */
+#ifndef NF_NET_ADDRESS_H
+#define NF_NET_ADDRESS_H
+
+#include "base/error.h"
+#include "proto/sink.h"
+
+#include <netinet/in.h>
+
+#define NF_DEFAULT_PORT 7411
+#define NF_ADDRESSES_MAX 8
+
+union nf_sockaddr {
+    struct sockaddr any;
+    struct sockaddr_in v4;
+    struct sockaddr_in6 v6;
+};
+
+/* A host and port as a user wrote them, and the addresses that they stand for. */
+struct nf_endpoint {
+    char name[272];
+    unsigned count;
+    struct nf_address addresses[NF_ADDRESSES_MAX];
+};
+
+struct nf_address_text {
+    char text[64];
+};
+
+/* Reads "host", "host:port", "[v6]:port", a bare IPv6 address, or ":port" for every address.
+ * A name that does not resolve is NETFOLD_ERR_NETWORK, and leaves the endpoint without addresses. */
+bool nf_endpoint_parse(const char *what, const char *text, uint16_t default_port,
+                       struct nf_endpoint *endpoint, struct nf_error *error);
+
+/* "192.0.2.1:7411" or "[2001:db8::1]:7411"; without the port if that is 0. */
+struct nf_address_text nf_address_format(const struct nf_address *address);
+
+bool nf_address_is_v4(const struct nf_address *address);
+bool nf_address_is_loopback(const struct nf_address *address);
+bool nf_address_is_any(const struct nf_address *address);
+
+void nf_ip_from_v4(uint8_t ip[16], struct in_addr v4);
+struct nf_address nf_address_from_sockaddr(const struct sockaddr *sockaddr);
+
+/* For a socket of the given family. Returns the length. */
+socklen_t nf_address_to_sockaddr(const struct nf_address *address, int family,
+                                 union nf_sockaddr *sockaddr);
+
+/* The address that this host would send to `remote` from, and the route's MTU. Sends nothing. */
+bool nf_route_lookup(const struct nf_address *remote, struct nf_address *local, uint32_t *mtu,
+                     struct nf_error *error);
+
+/* An address of the named interface; with NULL, of the first that is up, loopback last.
+ * It is of the same family as `like`, if that is given and the interface has one. */
+bool nf_interface_address(const char *name, const struct nf_address *like,
+                          struct nf_address *address, struct nf_error *error);
+
+#endif

@@ -1,0 +1,106 @@
+#include "net/inbox.h"
+
+#include "base/numbers.h"
+
+#include <netinet/ip.h>
+#include <netinet/udp.h>
+#include <stdlib.h>
+#include <string.h>
+
+#define MESSAGES 16
+#define MESSAGE_SIZE (65536 + 64) /* the extra line keeps the buffers out of each other's cache sets */
+#define CONTROL_SIZE 128
+
+struct nf_inbox {
+    char buffers[MESSAGES][MESSAGE_SIZE];
+    struct mmsghdr messages[MESSAGES];
+    struct envelope {
+        struct iovec part;
+        union nf_sockaddr name;
+        _Alignas(struct cmsghdr) char control[CONTROL_SIZE];
+    } envelopes[MESSAGES];
+};
+
+/* What the kernel says about one message. */
+struct arrival {
+    struct nf_route from;
+    size_t segment; /* the size of each datagram in it but the last */
+    bool marked;
+};
+
+static void reset(struct nf_inbox *inbox, int index)
+{
+    struct envelope *envelope = &inbox->envelopes[index];
+
+    envelope->part = (struct iovec){inbox->buffers[index], MESSAGE_SIZE};
+    inbox->messages[index].msg_hdr = (struct msghdr){
+        .msg_name = &envelope->name,
+        .msg_namelen = sizeof envelope->name,
+        .msg_iov = &envelope->part,
+        .msg_iovlen = 1,
+        .msg_control = envelope->control,
+        .msg_controllen = sizeof envelope->control,
+    };
+}
+
+struct nf_inbox *nf_inbox_create(void)
+{
+    struct nf_inbox *inbox = aligned_alloc(64, nf_divide_up(sizeof *inbox, 64) * 64);
+
+    for (int i = 0; inbox && i < MESSAGES; i++)
+        reset(inbox, i);
+    return inbox;
+}
+
+static void read_control(const struct cmsghdr *control, struct arrival *arrival)
+{
+    const void *data = CMSG_DATA(control);
+    int level = control->cmsg_level;
+    int type = control->cmsg_type;
+
+    if (level == SOL_UDP && type == UDP_GRO)
+        arrival->segment = (size_t) * (const int *)data;
+    else if (level == SOL_IP && type == IP_PKTINFO)
+        nf_ip_from_v4(arrival->from.local, ((const struct in_pktinfo *)data)->ipi_spec_dst);
+    else if (level == SOL_IPV6 && type == IPV6_PKTINFO)
+        memcpy(arrival->from.local, &((const struct in6_pktinfo *)data)->ipi6_addr, 16);
+    else if ((level == SOL_IP && type == IP_TOS) || (level == SOL_IPV6 && type == IPV6_TCLASS))
+        arrival->marked = IPTOS_ECN(*(const uint8_t *)data) == IPTOS_ECN_CE;
+}
+
+static void deliver(struct mmsghdr *message, uint32_t index, struct nf_receiver *receiver)
+{
+    struct msghdr *header = &message->msg_hdr;
+    const char *bytes = header->msg_iov->iov_base;
+    size_t left = message->msg_len;
+    struct arrival arrival = {
+        .from = {.remote = nf_address_from_sockaddr(header->msg_name), .socket = index},
+    };
+
+    for (struct cmsghdr *at = CMSG_FIRSTHDR(header); at; at = CMSG_NXTHDR(header, at))
+        read_control(at, &arrival);
+    do {
+        size_t size = arrival.segment > 0 ? nf_min(arrival.segment, left) : left;
+        struct nf_packet packet;
+        enum nf_verdict verdict = nf_packet_parse(&packet, bytes, size);
+
+        if (verdict == NF_ACCEPTED) {
+            packet.header.flags |= arrival.marked ? NF_CONGESTED : 0;
+            verdict = receiver->receive(receiver, &packet, &arrival.from);
+        }
+        receiver->verdicts[verdict]++;
+        bytes += size;
+        left -= size;
+    } while (left > 0);
+}
+
+void nf_inbox_read(struct nf_inbox *inbox, const struct nf_udp *udp, uint32_t index,
+                   struct nf_receiver *receiver)
+{
+    int count = recvmmsg(udp->fd, inbox->messages, MESSAGES, MSG_DONTWAIT, NULL);
+
+    for (int i = 0; i < count; i++) {
+        deliver(&inbox->messages[i], index, receiver);
+        reset(inbox, i);
+    }
+}

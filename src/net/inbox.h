@@ -1,0 +1,23 @@
+/* Reads many datagrams in one call, and takes GRO batches apart. */
+#ifndef NF_NET_INBOX_H
+#define NF_NET_INBOX_H
+
+#include "net/udp.h"
+
+struct nf_receiver {
+    enum nf_verdict (*receive)(struct nf_receiver *receiver, const struct nf_packet *packet,
+                               const struct nf_route *from);
+    uint64_t verdicts[NF_VERDICT_COUNT]; /* datagrams, by what became of them */
+};
+
+struct nf_inbox;
+
+/* Returns NULL without memory; free() frees it. */
+struct nf_inbox *nf_inbox_create(void);
+
+/* Hands over what one read of the socket brings. `index` goes into each route. An ECN mark
+ * arrives as the flag NF_CONGESTED. */
+void nf_inbox_read(struct nf_inbox *inbox, const struct nf_udp *udp, uint32_t index,
+                   struct nf_receiver *receiver);
+
+#endif

@@ -1,0 +1,31 @@
+/* Control messages: JSON objects with a "type". Unknown keys are ignored. */
+#ifndef NF_NET_MESSAGE_H
+#define NF_NET_MESSAGE_H
+
+#include "base/error.h"
+
+#include <jansson.h>
+
+bool nf_message_is(const json_t *message, const char *type);
+
+/* Reads a whole number from `low` to `high`. */
+bool nf_message_number(const json_t *message, const char *key, uint32_t low, uint32_t high,
+                       uint32_t *value);
+
+/* Reads exactly `size` bytes, written in hexadecimal. */
+bool nf_message_bytes(const json_t *message, const char *key, void *bytes, size_t size);
+
+json_t *nf_json_bytes(const void *bytes, size_t size);
+
+/* A string, with '?' for each byte past ASCII if `text` is not UTF-8. */
+json_t *nf_json_text(const char *text);
+
+json_t *nf_message_from_error(const struct nf_error *error);
+
+/* If the message is an error, copies it and returns true. */
+bool nf_message_to_error(const json_t *message, struct nf_error *error);
+
+#define nf_fail_message(error) \
+    nf_fail(error, NETFOLD_ERR_NETWORK, "it sent a malformed or unexpected control message")
+
+#endif

@@ -1,0 +1,19 @@
+/* A sink that gathers packets into one GSO batch for each route, and sends many in one call.
+ * Like a switch, it drops what a socket has no room for, so that no peer can hold up the others. */
+#ifndef NF_NET_OUTBOX_H
+#define NF_NET_OUTBOX_H
+
+#include "net/udp.h"
+
+struct nf_outbox;
+
+/* A route's `socket` is an index into `sockets`. Returns NULL without memory; free() frees it. */
+struct nf_outbox *nf_outbox_create(struct nf_udp *sockets);
+
+struct nf_sink *nf_outbox_sink(struct nf_outbox *outbox);
+void nf_outbox_flush(struct nf_outbox *outbox);
+
+/* Packets that the kernel refused. */
+uint64_t nf_outbox_refused(const struct nf_outbox *outbox);
+
+#endif

@@ -1,0 +1,63 @@
+#include "net/poller.h"
+
+#include "base/clock.h"
+#include "net/socket.h"
+
+#include <errno.h>
+#include <string.h>
+#include <sys/epoll.h>
+#include <sys/eventfd.h>
+
+static bool fail(struct nf_error *error)
+{
+    return nf_fail(error, NETFOLD_ERR_SYSTEM, "cannot watch a descriptor: %s", strerror(errno));
+}
+
+bool nf_poller_open(struct nf_poller *poller, struct nf_error *error)
+{
+    poller->fd = epoll_create1(EPOLL_CLOEXEC);
+    poller->bell = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
+    if (poller->fd < 0 || poller->bell < 0)
+        return fail(error);
+    return nf_poller_add(poller, poller->bell, NF_POLLER_SLOTS, error);
+}
+
+void nf_poller_close(struct nf_poller *poller)
+{
+    nf_close(&poller->fd);
+    nf_close(&poller->bell);
+}
+
+bool nf_poller_add(struct nf_poller *poller, int fd, unsigned slot, struct nf_error *error)
+{
+    struct epoll_event event = {.events = EPOLLIN, .data.u32 = slot};
+
+    return epoll_ctl(poller->fd, EPOLL_CTL_ADD, fd, &event) == 0 || fail(error);
+}
+
+void nf_poller_watch(struct nf_poller *poller, int fd, unsigned slot, bool watch)
+{
+    struct epoll_event event = {.events = watch ? EPOLLIN : 0, .data.u32 = slot};
+
+    epoll_ctl(poller->fd, EPOLL_CTL_MOD, fd, &event);
+}
+
+void nf_poller_wake(struct nf_poller *poller)
+{
+    eventfd_write(poller->bell, 1);
+}
+
+uint64_t nf_poller_wait(struct nf_poller *poller, nf_time deadline)
+{
+    struct epoll_event events[NF_POLLER_SLOTS + 1];
+    int timeout = deadline == 0 ? 0 : nf_poll_timeout(deadline);
+    int count = epoll_wait(poller->fd, events, NF_LENGTH(events), timeout);
+    uint64_t ready = 0;
+    eventfd_t rings = 0;
+
+    for (int i = 0; i < count; i++)
+        ready |= UINT64_C(1) << events[i].data.u32;
+    if (ready & NF_POLLER_WOKEN)
+        eventfd_read(poller->bell, &rings);
+    return ready;
+}

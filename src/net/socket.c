@@ -1,0 +1,115 @@
+#include "net/socket.h"
+
+#include "base/clock.h"
+
+#include <errno.h>
+#include <string.h>
+#include <unistd.h>
+
+bool nf_socket_set(int fd, int level, int option, int value)
+{
+    return setsockopt(fd, level, option, &value, sizeof value) == 0;
+}
+
+int nf_socket_get(int fd, int level, int option)
+{
+    int value = 0;
+    socklen_t size = sizeof value;
+
+    return getsockopt(fd, level, option, &value, &size) == 0 ? value : -1;
+}
+
+void nf_close(int *fd)
+{
+    if (*fd >= 0)
+        close(*fd);
+    *fd = -1;
+}
+
+static int create(enum nf_socket_use use, const struct nf_address *address, int *family)
+{
+    bool tcp = use == NF_TCP_LISTEN || use == NF_TCP_CONNECT;
+    int type = (tcp ? SOCK_STREAM : SOCK_DGRAM) | SOCK_NONBLOCK | SOCK_CLOEXEC;
+
+    *family = nf_address_is_v4(address) ? AF_INET : AF_INET6;
+    int fd = socket(*family, type, 0);
+    if (fd < 0 && errno == EAFNOSUPPORT && nf_address_is_any(address)) {
+        *family = AF_INET;
+        fd = socket(*family, type, 0);
+    }
+    if (fd >= 0 && *family == AF_INET6)
+        nf_socket_set(fd, SOL_IPV6, IPV6_V6ONLY, 0);
+    if (fd >= 0 && use != NF_UDP)
+        nf_socket_set(fd, SOL_SOCKET, tcp ? SO_REUSEADDR : SO_REUSEPORT, 1);
+    return fd;
+}
+
+static bool attach(int fd, int family, enum nf_socket_use use, struct nf_address *address,
+                   uint16_t port)
+{
+    struct nf_address local = use == NF_TCP_CONNECT ? (struct nf_address){0} : *address;
+    union nf_sockaddr name;
+
+    local.port = port;
+    socklen_t length = nf_address_to_sockaddr(&local, family, &name);
+    if ((use != NF_TCP_CONNECT || port != 0) && bind(fd, &name.any, length) != 0)
+        return false;
+    if (use == NF_TCP_CONNECT) {
+        length = nf_address_to_sockaddr(address, family, &name);
+        return connect(fd, &name.any, length) == 0 || errno == EINPROGRESS;
+    }
+    if (use == NF_TCP_LISTEN && listen(fd, SOMAXCONN) != 0)
+        return false;
+    if (getsockname(fd, &name.any, &length) != 0)
+        return false;
+    address->port = nf_address_from_sockaddr(&name.any).port;
+    return true;
+}
+
+/* Returns the descriptor, or the negated errno. */
+static int open_on(enum nf_socket_use use, struct nf_address *address, uint16_t port)
+{
+    int family = 0;
+    int fd = create(use, address, &family);
+
+    if (fd >= 0 && attach(fd, family, use, address, port))
+        return fd;
+    int failure = errno;
+    nf_close(&fd);
+    return -failure;
+}
+
+int nf_socket_open(enum nf_socket_use use, struct nf_address *address, struct nf_ports ports,
+                   struct nf_error *error)
+{
+    bool connecting = use == NF_TCP_CONNECT;
+    bool fixed = !connecting && address->port != 0;
+    int fd = -EADDRINUSE;
+
+    if (fixed || ports.first == 0) {
+        fd = open_on(use, address, fixed ? address->port : 0);
+    } else {
+        /* Ranks that start together on one host begin at different ports. */
+        uint64_t count = ports.last - ports.first + 1U;
+        uint64_t start = nf_mix(nf_now()) % count;
+
+        /* For connect(), EADDRNOTAVAIL means that this pair of ports is taken. */
+        for (uint64_t i = 0; fd == -EADDRINUSE || (connecting && fd == -EADDRNOTAVAIL); i++) {
+            if (i == count) {
+                nf_error_set(error, NETFOLD_ERR_SYSTEM, "no port from %u to %u is free", ports.first,
+                             ports.last);
+                return -1;
+            }
+            fd = open_on(use, address, (uint16_t)(ports.first + (start + i) % count));
+        }
+    }
+    if (fd >= 0)
+        return fd;
+    if (connecting)
+        nf_error_set(error, NETFOLD_ERR_NETWORK, "%s", strerror(-fd));
+    else
+        nf_error_set(error, NETFOLD_ERR_SYSTEM, "cannot listen on %s %s: %s",
+                     use == NF_TCP_LISTEN ? "TCP" : "UDP", nf_address_format(address).text,
+                     strerror(-fd));
+    return -1;
+}

@@ -1,0 +1,21 @@
+/* What the ranks' memory and sockets allow a plan's lanes. */
+#ifndef NF_PLAN_LIMITS_H
+#define NF_PLAN_LIMITS_H
+
+#include "proto/plan.h"
+
+#define NF_FLOWS_MAX 16 /* lanes for one tree, and UDP ports at one rank */
+
+/* How many UDP ports each rank opens. */
+uint32_t nf_plan_port_count(uint32_t ranks, uint32_t flows);
+
+/* Which of a rank's ports carries a lane to and from `neighbour`. The lanes of one tree get
+ * different ports, and so, as far as they reach, do different neighbours. */
+uint32_t nf_plan_port(const struct nf_plan *plan, uint32_t lane, uint32_t neighbour,
+                      uint32_t ports);
+
+/* Sets every lane's window and credit, given the block size and the packets that a rank's socket
+ * holds. Aggregators may lower them further. False without memory. */
+bool nf_plan_set_limits(struct nf_plan *plan, uint32_t ports, uint32_t capacity);
+
+#endif

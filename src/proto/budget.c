@@ -1,0 +1,77 @@
+#include "proto/budget.h"
+
+#define INITIAL 32      /* blocks */
+#define FLOOR_A_LANE 4  /* blocks */
+#define GROWTH 2        /* blocks a round trip, above the threshold */
+#define KEPT_PERCENT 70 /* the deepest cut, as in CUBIC */
+/* No queue is expected to overflow with fewer of this rank's blocks in it. */
+#define HARMLESS_BACKLOG 32
+/* Losing more than one budget in this many is congestion, whatever the delay: policers and full
+ * socket buffers drop without queueing. */
+#define SAMPLE_BUDGETS 8
+
+void nf_budget_init(struct nf_budget *budget, uint32_t lanes, uint32_t ceiling,
+                    struct nf_counters *counters)
+{
+    uint32_t floor = (uint32_t)nf_min((uint64_t)lanes * FLOOR_A_LANE, ceiling);
+
+    *budget = (struct nf_budget){
+        .blocks = (uint32_t)nf_min(nf_max(INITIAL, floor), ceiling),
+        .floor = floor,
+        .ceiling = ceiling,
+        .threshold = ceiling,
+        .counters = counters,
+    };
+}
+
+void nf_budget_restart(struct nf_budget *budget)
+{
+    budget->blocks = (uint32_t)nf_min(budget->blocks, budget->threshold);
+}
+
+void nf_budget_delivered(struct nf_budget *budget, bool limited)
+{
+    if (++budget->delivered >= SAMPLE_BUDGETS * nf_max(budget->blocks, INITIAL))
+        budget->delivered = budget->lost = 0;
+    if (!limited || budget->blocks == budget->ceiling)
+        return;
+    budget->earned += GROWTH;
+    if (budget->blocks < budget->threshold || budget->earned >= budget->blocks) {
+        budget->earned = 0;
+        budget->blocks++;
+    }
+}
+
+/* Gives up `excess` blocks, within bounds. */
+static void cut(struct nf_budget *budget, uint64_t excess, nf_time now)
+{
+    uint64_t deepest = nf_divide_up((uint64_t)budget->blocks * (100 - KEPT_PERCENT), 100);
+
+    budget->blocks = (uint32_t)nf_max(budget->blocks - nf_min(excess, deepest), budget->floor);
+    budget->threshold = budget->blocks;
+    budget->cut_at = now;
+    budget->counters->backoffs++;
+}
+
+void nf_budget_marked(struct nf_budget *budget, nf_time sent_at, nf_time now)
+{
+    if (sent_at >= budget->cut_at)
+        cut(budget, budget->blocks, now);
+}
+
+void nf_budget_lost(struct nf_budget *budget, nf_time sent_at, nf_time rtt, nf_time least,
+                    nf_time now)
+{
+    if (sent_at < budget->cut_at)
+        return;
+    if (++budget->lost > nf_max(budget->blocks, INITIAL)) {
+        budget->delivered = budget->lost = 0;
+        cut(budget, budget->blocks, now);
+        return;
+    }
+    /* By Little's law, this many of the blocks in flight stand in a queue. Giving them up costs no
+     * throughput, so a loss that was only bad luck does no harm. */
+    uint64_t backlog = rtt > least ? budget->blocks * (rtt - least) / rtt : 0;
+    if (backlog > HARMLESS_BACKLOG)
+        cut(budget, backlog - HARMLESS_BACKLOG, now);
+}

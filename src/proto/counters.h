@@ -1,0 +1,30 @@
+/* Every counter of a rank or an aggregator, declared once. */
+#ifndef NF_PROTO_COUNTERS_H
+#define NF_PROTO_COUNTERS_H
+
+#include <stddef.h>
+#include <stdint.h>
+
+/* Kept by whoever folds: aggregators, and ranks that are inner nodes. */
+#define NF_NODE_COUNTERS(X)                                                      \
+    X(folded_bytes, "Payload bytes of the contributions that were folded")       \
+    X(result_bytes, "Payload bytes of the results sent to children, first time") \
+    X(resent_bytes, "Payload bytes sent again after a loss")                     \
+    X(mismatches, "Blocks on which two children disagreed")
+
+#define NF_RANK_COUNTERS(X)                                                 \
+    X(operations, "Operations that succeeded")                              \
+    X(contributed_bytes, "Payload bytes that this rank contributed")        \
+    X(offloaded_bytes, "Those of them on a tree with an aggregator")        \
+    X(probes, "Probes sent")                                                \
+    X(timeouts, "Times that a lane heard nothing for a whole probe timer")  \
+    X(backoffs, "Times that the congestion budget was cut")
+
+struct nf_counters {
+#define X(name, help) uint64_t name;
+    NF_NODE_COUNTERS(X)
+    NF_RANK_COUNTERS(X)
+#undef X
+};
+
+#endif

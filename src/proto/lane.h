@@ -1,0 +1,127 @@
+/* A rank's end of one lane: it sends blocks, takes results, and finds what was lost.
+ *
+ * lane_send.c fills the window, lane_receive.c empties it, and lane_probe.c holds the timers. */
+#ifndef NF_PROTO_LANE_H
+#define NF_PROTO_LANE_H
+
+#include "proto/budget.h"
+#include "proto/operation.h"
+#include "proto/rtt.h"
+
+enum nf_block_state {
+    NF_BLOCK_FLYING,  /* sent; the only state that counts against the budget */
+    NF_BLOCK_PROBED,  /* a probe has no answer yet */
+    NF_BLOCK_WAITING, /* the parent has the contribution */
+    NF_BLOCK_MISSED,  /* the result left the parent and has not come: probe again at once */
+    NF_BLOCK_WANTED,  /* the parent asked for the contribution */
+    NF_BLOCK_DONE,
+};
+
+struct nf_block {
+    struct nf_operation *operation;
+    uint64_t offset;   /* bytes into the operation */
+    uint64_t order;    /* the lane's `order` at the block's last contribution or probe */
+    nf_time sent_at;   /* its last contribution */
+    nf_time probed_at; /* its last probe */
+    uint32_t attempt;  /* probes so far */
+    uint32_t repaired; /* `attempt` at its last request: older probes say nothing of the copy */
+    uint8_t state;
+    bool ambiguous; /* more than one of its probes may be unanswered */
+};
+
+struct nf_lane {
+    /* Fixed. */
+    const struct nf_plan *plan;
+    struct nf_sink *sink;
+    struct nf_budget *budget;
+    struct nf_counters *counters;
+    struct nf_route parent;
+    struct nf_header header; /* the fields that all the lane's packets share */
+    uint32_t window;
+    uint32_t ceiling;      /* the most blocks in flight, whatever the budget */
+    bool offloaded;        /* the tree has an aggregator */
+    nf_time timer_ceiling; /* the longest wait between probes */
+
+    /* What to send next. */
+    struct nf_operation *operation; /* NULL when all is sent */
+    struct nf_stripe stripe;        /* what is left of it */
+    uint32_t share;                 /* of the budget, out of total_share */
+    uint32_t total_share;
+    bool limited; /* the budget held a block back */
+
+    /* The window: `base` is the oldest block without a result, and `next` the first unsent. */
+    struct nf_block *blocks;
+    uint32_t base;
+    uint32_t next;
+    uint32_t flying;
+    uint32_t wanted;
+    uint32_t last_sent; /* the block of the latest contribution */
+
+    /* Evidence of loss. Paths keep order, so an answer vouches for all that was sent earlier. */
+    uint64_t order;     /* counts contributions and probes */
+    uint64_t answered;  /* the latest packet that drew any answer */
+    uint64_t overtaken; /* the latest that drew more than a plain "pending" */
+    uint32_t stamp;     /* the newest from the parent */
+    nf_time scan_at;    /* when a block may be due for a probe */
+
+    /* The timer, which runs while any block lacks its result. */
+    struct nf_rtt rtt;
+    nf_time sampled_send; /* one sample is taken from each burst */
+    nf_time quiet_since;  /* the last result or timeout */
+    nf_time timed_out_at;
+    nf_time healthy_at; /* the last sign that the whole path works */
+    unsigned silences;  /* timeouts since the last result */
+};
+
+static inline bool nf_lane_idle(const struct nf_lane *lane)
+{
+    return lane->base == lane->next;
+}
+
+static inline struct nf_block *nf_lane_block(const struct nf_lane *lane, uint32_t sequence)
+{
+    return &lane->blocks[sequence & (lane->window - 1)];
+}
+
+/* The block, if it was sent and lacks its result. */
+static inline struct nf_block *nf_lane_outstanding(const struct nf_lane *lane, uint32_t sequence)
+{
+    struct nf_block *block = nf_lane_block(lane, sequence);
+    bool in_window = sequence - lane->base < lane->next - lane->base;
+
+    return in_window && block->state != NF_BLOCK_DONE ? block : NULL;
+}
+
+static inline uint32_t nf_lane_block_length(const struct nf_lane *lane,
+                                            const struct nf_block *block)
+{
+    return (uint32_t)nf_min(lane->plan->block, block->operation->bytes - block->offset);
+}
+
+/* Changes a block's state, and keeps the lane's counts in step. */
+static inline void nf_lane_move(struct nf_lane *lane, struct nf_block *block,
+                                enum nf_block_state state)
+{
+    lane->flying -= block->state == NF_BLOCK_FLYING;
+    lane->wanted -= block->state == NF_BLOCK_WANTED;
+    block->state = (uint8_t)state;
+    lane->flying += state == NF_BLOCK_FLYING;
+    lane->wanted += state == NF_BLOCK_WANTED;
+}
+
+/* Points a lane that has sent everything at the first operation from here that uses it. */
+void nf_lane_begin(struct nf_lane *lane, struct nf_operation *operation);
+
+/* Sends what the parent asked for, then new blocks, as far as the window and budget allow. */
+void nf_lane_send(struct nf_lane *lane, nf_time now);
+
+/* Takes a result, a request or a "pending". It sends nothing. */
+enum nf_verdict nf_lane_receive(struct nf_lane *lane, const struct nf_packet *packet, nf_time now);
+
+/* Sends the probes that are due. */
+void nf_lane_probe(struct nf_lane *lane, nf_time now);
+
+/* When nf_lane_probe() next has work, unless a packet comes first. */
+nf_time nf_lane_deadline(const struct nf_lane *lane);
+
+#endif

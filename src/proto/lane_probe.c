@@ -1,0 +1,91 @@
+/* Probes go out in bulk only on evidence: something sent later has been answered. Silence alone
+ * draws two probes a timeout, however large the window, so a timer that is too short for the queue
+ * costs a few headers, and a late rank costs almost nothing. */
+#include "proto/lane.h"
+
+static void probe(struct nf_lane *lane, uint32_t sequence, nf_time now)
+{
+    struct nf_block *block = nf_lane_block(lane, sequence);
+    struct nf_header header = lane->header;
+
+    block->ambiguous |= block->state == NF_BLOCK_PROBED;
+    nf_lane_move(lane, block, NF_BLOCK_PROBED);
+    block->probed_at = now;
+    block->order = ++lane->order;
+    header.kind = NF_PROBE;
+    header.sequence = sequence;
+    header.attempt = ++block->attempt;
+    header.stamp = lane->stamp;
+    lane->counters->probes++;
+    lane->sink->send(lane->sink, &(struct nf_send){&lane->parent, &header, NULL, 0,
+                                                   NF_BATCH_PACKETS_MAX, false});
+}
+
+/* When the evidence so far calls for a probe of the block. */
+static nf_time due(const struct nf_lane *lane, const struct nf_block *block)
+{
+    nf_time rtt = lane->rtt.smooth;
+    nf_time with_reordering = rtt + rtt / 8;
+
+    switch (block->state) {
+    case NF_BLOCK_FLYING:
+        return block->order < lane->overtaken ? block->sent_at + with_reordering : NF_NEVER;
+    case NF_BLOCK_PROBED:
+        return block->order < lane->answered ? block->probed_at + with_reordering : NF_NEVER;
+    case NF_BLOCK_WAITING:
+        /* Another rank takes one round trip to find its loss, and one to repair it. */
+        return block->order < lane->overtaken ? block->probed_at + 3 * rtt : NF_NEVER;
+    case NF_BLOCK_MISSED:
+        return 0;
+    default:
+        return NF_NEVER;
+    }
+}
+
+static void scan(struct nf_lane *lane, nf_time now)
+{
+    nf_time next_due = NF_NEVER;
+
+    lane->scan_at = NF_NEVER;
+    for (uint32_t sequence = lane->base; sequence != lane->next; sequence++) {
+        nf_time at = due(lane, nf_lane_block(lane, sequence));
+
+        if (at <= now)
+            probe(lane, sequence, now);
+        else
+            next_due = nf_min(next_due, at);
+    }
+    lane->scan_at = nf_min(lane->scan_at, next_due);
+}
+
+static nf_time timeout_at(const struct nf_lane *lane)
+{
+    return lane->quiet_since + nf_rtt_timeout(&lane->rtt, lane->silences, lane->timer_ceiling);
+}
+
+/* The oldest block is the one that must move. The latest finds a lost tail meanwhile. */
+static void time_out(struct nf_lane *lane, nf_time now)
+{
+    const struct nf_block *latest = nf_lane_outstanding(lane, lane->last_sent);
+
+    lane->silences++;
+    lane->quiet_since = lane->timed_out_at = now;
+    lane->counters->timeouts++;
+    if (nf_lane_block(lane, lane->base)->state != NF_BLOCK_WANTED)
+        probe(lane, lane->base, now);
+    if (latest && latest->state == NF_BLOCK_FLYING)
+        probe(lane, lane->last_sent, now);
+}
+
+void nf_lane_probe(struct nf_lane *lane, nf_time now)
+{
+    if (now >= lane->scan_at)
+        scan(lane, now);
+    if (!nf_lane_idle(lane) && now >= timeout_at(lane))
+        time_out(lane, now);
+}
+
+nf_time nf_lane_deadline(const struct nf_lane *lane)
+{
+    return nf_lane_idle(lane) ? NF_NEVER : nf_min(lane->scan_at, timeout_at(lane));
+}

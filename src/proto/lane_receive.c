@@ -1,0 +1,138 @@
+#include "proto/lane.h"
+
+#include <string.h>
+
+static void sample(struct nf_lane *lane, nf_time sent_at, nf_time now)
+{
+    if (sent_at != lane->sampled_send)
+        nf_rtt_sample(&lane->rtt, now - sent_at);
+    lane->sampled_send = sent_at;
+}
+
+/* The block's last packet drew an answer. With `overtook`, earlier blocks should have had one. */
+static void note_answer(struct nf_lane *lane, const struct nf_block *block, bool overtook)
+{
+    lane->answered = nf_max(lane->answered, block->order);
+    if (overtook)
+        lane->overtaken = nf_max(lane->overtaken, block->order);
+}
+
+/* A probe found a loss. Its own round trip tells the queue's length: unlike a result's, it holds no
+ * wait for another rank. */
+static void note_loss(struct nf_lane *lane, const struct nf_block *block, nf_time now)
+{
+    nf_budget_lost(lane->budget, block->sent_at, now - block->probed_at, lane->rtt.least, now);
+}
+
+static bool answers(const struct nf_lane *lane, const struct nf_block *block,
+                    const struct nf_packet *result)
+{
+    const struct nf_operation *operation = block->operation;
+
+    return result->header.signature == operation->signature &&
+           result->header.type == operation->type && result->header.op == operation->op &&
+           result->length == nf_lane_block_length(lane, block);
+}
+
+static void deliver(const struct nf_lane *lane, const struct nf_block *block,
+                    const struct nf_packet *result)
+{
+    struct nf_operation *operation = block->operation;
+    bool lead = block->offset == 0;
+
+    if (!(result->header.flags & NF_MISMATCH)) {
+        if (result->length > 0)
+            memcpy((char *)operation->output + block->offset, result->payload, result->length);
+    } else if (lead || !operation->mismatched) {
+        /* Only the lead block is sure to have met the same call of every rank. */
+        operation->mismatched = true;
+        operation->mismatch_lane = lane->header.lane;
+        memcpy(&operation->mismatch, result->payload, sizeof operation->mismatch);
+    }
+    operation->led |= lead;
+    operation->missing--;
+}
+
+/* What a result says about the path. */
+static void learn(struct nf_lane *lane, const struct nf_block *block, uint8_t flags, nf_time now)
+{
+    if (flags & NF_RESENT) {
+        if (block->state == NF_BLOCK_PROBED && !block->ambiguous)
+            note_answer(lane, block, true);
+        note_loss(lane, block, now);
+    } else if (block->state == NF_BLOCK_FLYING) {
+        note_answer(lane, block, true);
+        /* A block that outlived a timeout waited for a late rank, not for the network. */
+        if (block->attempt == 0 && block->sent_at >= lane->timed_out_at)
+            sample(lane, block->sent_at, now);
+    }
+    if (flags & NF_REPAIRED)
+        nf_budget_lost(lane->budget, block->sent_at, lane->rtt.smooth, lane->rtt.least, now);
+    if (flags & NF_CONGESTED)
+        nf_budget_marked(lane->budget, block->sent_at, now);
+    nf_budget_delivered(lane->budget, lane->limited);
+    lane->quiet_since = lane->healthy_at = now;
+    lane->silences = 0;
+}
+
+static enum nf_verdict take_result(struct nf_lane *lane, struct nf_block *block,
+                                   const struct nf_packet *result, nf_time now)
+{
+    if (!(result->header.flags & NF_MISMATCH) && !answers(lane, block, result))
+        return NF_MALFORMED;
+    deliver(lane, block, result);
+    learn(lane, block, result->header.flags, now);
+    if (result->header.sequence != lane->base || block->attempt > 0)
+        lane->scan_at = now;
+    nf_lane_move(lane, block, NF_BLOCK_DONE);
+    while (!nf_lane_idle(lane) && nf_lane_block(lane, lane->base)->state == NF_BLOCK_DONE)
+        lane->base++;
+    return NF_ACCEPTED;
+}
+
+static enum nf_verdict take_answer(struct nf_lane *lane, struct nf_block *block,
+                                   const struct nf_header *header, nf_time now)
+{
+    bool request = header->kind == NF_REQUEST;
+    bool missed = header->flags & NF_DONE;
+
+    /* Even a late "pending" shows that the path works, and only other ranks are missing. */
+    if (!request && !missed && !(header->flags & NF_STALLED))
+        lane->healthy_at = now;
+    if (block->state != NF_BLOCK_PROBED || header->attempt > block->attempt)
+        return NF_DUPLICATE;
+    if (header->attempt == block->attempt) {
+        block->ambiguous = false;
+        sample(lane, block->probed_at, now);
+        note_answer(lane, block, request || missed);
+    } else if (!request || header->attempt <= block->repaired) {
+        return NF_DUPLICATE;
+    }
+    if (request) {
+        block->repaired = block->attempt;
+        note_loss(lane, block, now);
+        nf_lane_move(lane, block, NF_BLOCK_WANTED);
+    } else {
+        nf_lane_move(lane, block, missed ? NF_BLOCK_MISSED : NF_BLOCK_WAITING);
+    }
+    lane->scan_at = now;
+    return NF_ACCEPTED;
+}
+
+enum nf_verdict nf_lane_receive(struct nf_lane *lane, const struct nf_packet *packet, nf_time now)
+{
+    const struct nf_header *header = &packet->header;
+    struct nf_block *block = nf_lane_outstanding(lane, header->sequence);
+
+    if (header->kind != NF_RESULT && header->kind != NF_REQUEST && header->kind != NF_PENDING)
+        return NF_MALFORMED;
+    if (header->epoch != lane->header.epoch)
+        return NF_STALE;
+    if (!block)
+        return NF_DUPLICATE;
+    if (nf_reached(header->stamp, lane->stamp))
+        lane->stamp = header->stamp;
+    if (header->kind == NF_RESULT)
+        return take_result(lane, block, packet, now);
+    return take_answer(lane, block, header, now);
+}

@@ -1,0 +1,39 @@
+/* An inner node of one lane, in an aggregator or in a rank.
+ *
+ * A node is passive: a packet goes in, and packets come out. It has no timer, and allocates
+ * nothing after it is made. */
+#ifndef NF_PROTO_NODE_H
+#define NF_PROTO_NODE_H
+
+#include "proto/counters.h"
+#include "proto/sink.h"
+
+struct nf_node_config {
+    uint64_t token;
+    uint16_t epoch;
+    uint16_t lane;
+    uint32_t host;     /* this node's number in the plan */
+    uint32_t children; /* 1 to NF_CHILDREN_MAX */
+    uint32_t window;   /* the grant W, in blocks: a power of two */
+    uint32_t block;    /* the most payload in a packet, in bytes */
+    uint32_t first_sequence;
+    bool root;
+    uint16_t child;         /* below the root: this node's place under its parent */
+    struct nf_route parent; /* below the root */
+};
+
+struct nf_node;
+
+/* The bytes that a node takes, whatever passes through it. */
+size_t nf_node_memory(uint32_t window, uint32_t block);
+
+/* Returns NULL without memory. The node keeps both pointers. */
+struct nf_node *nf_node_create(const struct nf_node_config *config, struct nf_sink *sink,
+                               struct nf_counters *counters);
+void nf_node_destroy(struct nf_node *node);
+
+/* Takes a packet that has this node's token and lane. */
+enum nf_verdict nf_node_receive(struct nf_node *node, const struct nf_packet *packet,
+                                const struct nf_route *from);
+
+#endif

@@ -1,0 +1,65 @@
+/* A plan: the trees that a job runs on, and how an operation is striped over them.
+ *
+ * Hosts are numbered with the ranks first, then the aggregators. Every rank is in every tree.
+ * A rank with children is an inner node as well, and its own data is that node's child 0. The
+ * other children of a node follow in the order of their numbers. */
+#ifndef NF_PROTO_PLAN_H
+#define NF_PROTO_PLAN_H
+
+#include "base/error.h"
+#include "proto/node.h"
+
+#define NF_ROOT UINT32_MAX         /* the root's parent */
+#define NF_ABSENT (UINT32_MAX - 1) /* the parent of an aggregator outside the tree */
+#define NF_SETS_MAX 4
+#define NF_LEAD_LANE 0 /* carries the first block of every operation */
+
+struct nf_plan_lane {
+    uint32_t *parents; /* of each host */
+    uint32_t flow;     /* tells apart the lanes of one tree: each has its own ports */
+    uint32_t window;   /* the grant W, in blocks: a power of two */
+    uint32_t credit;   /* blocks in flight from one child that the sockets on the way can hold */
+};
+
+/* The lanes that some operations use, with their weights. */
+struct nf_plan_set {
+    uint64_t bytes_max; /* an operation picks the first set that holds it, else the last */
+    uint16_t shares[NF_LANES_MAX];
+};
+
+struct nf_plan {
+    uint64_t token;
+    uint16_t epoch;
+    uint32_t ranks;
+    uint32_t hosts; /* ranks and aggregators */
+    uint32_t block; /* payload bytes in a full packet */
+    uint32_t first_sequence;
+    uint32_t lane_count;
+    uint32_t set_count;
+    struct nf_plan_lane lanes[NF_LANES_MAX];
+    struct nf_plan_set sets[NF_SETS_MAX];
+};
+
+/* Adds a lane in which every host is absent. Returns NULL without memory or room. */
+struct nf_plan_lane *nf_plan_add_lane(struct nf_plan *plan);
+void nf_plan_free(struct nf_plan *plan);
+
+/* Whether the core can run the plan. */
+bool nf_plan_check(const struct nf_plan *plan, struct nf_error *error);
+
+/* The children of a host's node. 0 if the host is a leaf or absent. */
+uint32_t nf_plan_children(const struct nf_plan *plan, uint32_t lane, uint32_t host);
+
+/* A host's place among its parent's children. */
+uint32_t nf_plan_place(const struct nf_plan *plan, uint32_t lane, uint32_t host);
+
+/* A rank whose data reaches `host` through the given child, or NF_ABSENT. */
+uint32_t nf_plan_rank_below(const struct nf_plan *plan, uint32_t lane, uint32_t host,
+                            uint32_t child);
+
+bool nf_plan_has_aggregator(const struct nf_plan *plan, uint32_t lane);
+
+/* Describes a host's node, apart from the route to its parent. */
+struct nf_node_config nf_plan_node(const struct nf_plan *plan, uint32_t lane, uint32_t host);
+
+#endif

@@ -1,0 +1,241 @@
+#include "proto/rank.h"
+
+#include "proto/lane.h"
+
+#include <stdlib.h>
+
+/* At most this fraction of a grant is in flight. The rest lets new blocks flow while a loss is
+ * being repaired. */
+#define GRANT_IN_FLIGHT 3
+/* A lane probes at least this often before its patience runs out. */
+#define PROBES_IN_PATIENCE 30
+
+struct nf_rank {
+    struct nf_sink switchboard; /* keeps the packets that stay in this process */
+    struct nf_sink *network;
+    const struct nf_plan *plan;
+    uint32_t rank;
+    nf_time patience;
+    nf_time now; /* for the packets that stay in this process */
+    struct nf_budget budget;
+    struct nf_counters counters;
+    struct nf_operation *oldest; /* the running operations */
+    struct nf_operation *newest;
+    uint64_t calls;
+    struct nf_error error;
+    uint32_t silent_host;
+    struct nf_node *nodes[NF_LANES_MAX]; /* NULL where the rank is a leaf */
+    struct nf_lane lanes[];
+};
+
+static const struct nf_route self = {.socket = NF_SOCKET_SELF};
+
+static void route_packet(struct nf_sink *sink, const struct nf_send *send)
+{
+    struct nf_rank *rank = NF_CONTAINER(sink, struct nf_rank, switchboard);
+
+    if (send->route->socket != NF_SOCKET_SELF) {
+        rank->network->send(rank->network, send);
+        return;
+    }
+    struct nf_packet packet = {*send->header, send->payload, send->length};
+    if (packet.header.kind == NF_CONTRIBUTION || packet.header.kind == NF_PROBE)
+        nf_node_receive(rank->nodes[packet.header.lane], &packet, &self);
+    else
+        nf_lane_receive(&rank->lanes[packet.header.lane], &packet, rank->now);
+}
+
+static bool add_lane(struct nf_rank *rank, uint32_t index, const struct nf_uplink *uplink)
+{
+    const struct nf_plan *plan = rank->plan;
+    struct nf_node_config node = nf_plan_node(plan, index, rank->rank);
+    bool inner = node.children > 0;
+    uint32_t ceiling = (uint32_t)nf_divide_up(node.window, GRANT_IN_FLIGHT);
+
+    rank->lanes[index] = (struct nf_lane){
+        .plan = plan,
+        .sink = &rank->switchboard,
+        .budget = &rank->budget,
+        .counters = &rank->counters,
+        .parent = inner ? self : uplink->route,
+        .header = {.token = plan->token,
+                   .epoch = plan->epoch,
+                   .lane = node.lane,
+                   .child = inner ? 0 : node.child,
+                   .version = NF_PROTOCOL_VERSION},
+        .window = node.window,
+        .ceiling = (uint32_t)nf_min(ceiling, plan->lanes[index].credit),
+        .offloaded = nf_plan_has_aggregator(plan, index),
+        .timer_ceiling = nf_min(NF_SECOND, rank->patience / PROBES_IN_PATIENCE),
+        .blocks = calloc(node.window, sizeof(struct nf_block)),
+        .base = plan->first_sequence,
+        .next = plan->first_sequence,
+        .scan_at = NF_NEVER,
+        .rtt = nf_rtt_start(uplink->rtt),
+    };
+    node.parent = uplink->route;
+    if (inner)
+        rank->nodes[index] = nf_node_create(&node, &rank->switchboard, &rank->counters);
+    return rank->lanes[index].blocks && (!inner || rank->nodes[index]);
+}
+
+struct nf_rank *nf_rank_create(const struct nf_rank_config *config)
+{
+    const struct nf_plan *plan = config->plan;
+    struct nf_rank *rank = calloc(1, sizeof *rank + plan->lane_count * sizeof *rank->lanes);
+    uint32_t ceiling = 0;
+
+    if (!rank)
+        return NULL;
+    rank->switchboard.send = route_packet;
+    rank->network = config->sink;
+    rank->plan = plan;
+    rank->rank = config->rank;
+    rank->patience = config->patience;
+    rank->silent_host = NF_ABSENT;
+    for (uint32_t i = 0; i < plan->lane_count; i++) {
+        if (!add_lane(rank, i, &config->uplinks[i])) {
+            nf_rank_destroy(rank);
+            return NULL;
+        }
+        ceiling += rank->lanes[i].ceiling;
+    }
+    nf_budget_init(&rank->budget, plan->lane_count, ceiling, &rank->counters);
+    return rank;
+}
+
+void nf_rank_destroy(struct nf_rank *rank)
+{
+    if (!rank)
+        return;
+    for (uint32_t i = 0; i < rank->plan->lane_count; i++) {
+        free(rank->lanes[i].blocks);
+        nf_node_destroy(rank->nodes[i]);
+    }
+    free(rank);
+}
+
+void nf_rank_start(struct nf_rank *rank, struct nf_operation *operation)
+{
+    nf_operation_prepare(operation, rank->plan, ++rank->calls);
+    if (nf_rank_error(rank)) {
+        operation->state = NF_FAILED;
+        return;
+    }
+    if (rank->oldest) {
+        rank->newest->next = operation;
+    } else {
+        rank->oldest = operation;
+        nf_budget_restart(&rank->budget);
+    }
+    rank->newest = operation;
+    for (uint32_t i = 0; i < rank->plan->lane_count; i++) {
+        if (!rank->lanes[i].operation)
+            nf_lane_begin(&rank->lanes[i], operation);
+    }
+}
+
+void nf_rank_skip(struct nf_rank *rank)
+{
+    rank->calls++;
+}
+
+enum nf_verdict nf_rank_receive(struct nf_rank *rank, const struct nf_packet *packet,
+                                const struct nf_route *from, nf_time now)
+{
+    uint32_t lane = packet->header.lane;
+
+    if (packet->header.token != rank->plan->token)
+        return NF_UNKNOWN_JOB;
+    if (lane >= rank->plan->lane_count)
+        return NF_MALFORMED;
+    rank->now = now;
+    if (rank->nodes[lane])
+        return nf_node_receive(rank->nodes[lane], packet, from);
+    return nf_lane_receive(&rank->lanes[lane], packet, now);
+}
+
+void nf_rank_fail(struct nf_rank *rank, const struct nf_error *error)
+{
+    if (nf_rank_error(rank))
+        return;
+    rank->error = *error;
+    for (; rank->oldest; rank->oldest = rank->oldest->next)
+        rank->oldest->state = NF_FAILED;
+    /* With empty windows, no late result can reach a buffer that the caller has back. */
+    for (uint32_t i = 0; i < rank->plan->lane_count; i++)
+        rank->lanes[i].base = rank->lanes[i].next;
+}
+
+static void end_finished(struct nf_rank *rank)
+{
+    while (rank->oldest && rank->oldest->led) {
+        struct nf_operation *operation = rank->oldest;
+
+        if (operation->mismatched) {
+            struct nf_error error;
+
+            nf_operation_explain(operation, rank->plan, rank->rank, &error);
+            nf_rank_fail(rank, &error);
+            return;
+        }
+        if (operation->missing > 0)
+            return;
+        rank->oldest = operation->next;
+        rank->counters.operations++;
+        operation->state = NF_SUCCEEDED;
+    }
+}
+
+/* A root has no path that could fail: its own node always answers. */
+static void check_patience(struct nf_rank *rank, uint32_t index, nf_time now)
+{
+    const struct nf_lane *lane = &rank->lanes[index];
+    struct nf_error error;
+
+    if (nf_lane_idle(lane) || now - lane->healthy_at < rank->patience)
+        return;
+    rank->silent_host = rank->plan->lanes[index].parents[rank->rank];
+    nf_error_set(&error, NETFOLD_ERR_NETWORK, "no UDP data has got through for %.3g s",
+                 nf_seconds(rank->patience));
+    nf_rank_fail(rank, &error);
+}
+
+nf_time nf_rank_step(struct nf_rank *rank, nf_time now)
+{
+    uint32_t lanes = rank->plan->lane_count;
+    nf_time deadline = NF_NEVER;
+
+    rank->now = now;
+    for (uint32_t i = 0; i < lanes && rank->oldest; i++) {
+        /* Each rank starts at another lane, so that they do not all burst at one root. */
+        uint32_t index = (rank->rank + i) % lanes;
+
+        nf_lane_probe(&rank->lanes[index], now);
+        nf_lane_send(&rank->lanes[index], now);
+        check_patience(rank, index, now);
+        deadline = nf_min(deadline, nf_lane_deadline(&rank->lanes[index]));
+    }
+    end_finished(rank);
+    return rank->oldest ? deadline : NF_NEVER;
+}
+
+const struct nf_error *nf_rank_error(const struct nf_rank *rank)
+{
+    return rank->error.status == NETFOLD_OK ? NULL : &rank->error;
+}
+
+uint32_t nf_rank_silent_host(const struct nf_rank *rank)
+{
+    return rank->silent_host;
+}
+
+bool nf_rank_busy(const struct nf_rank *rank)
+{
+    return rank->oldest != NULL;
+}
+
+const struct nf_counters *nf_rank_counters(const struct nf_rank *rank)
+{
+    return &rank->counters;
+}

@@ -1,0 +1,55 @@
+/* One rank's share of the protocol: its lanes, the nodes that it hosts, and its operations.
+ *
+ * It does no I/O and reads no clock. A driver hands it packets, calls nf_rank_step() after them and
+ * at each deadline, and then flushes its sink, before any finished operation's buffers are reused. */
+#ifndef NF_PROTO_RANK_H
+#define NF_PROTO_RANK_H
+
+#include "base/numbers.h"
+#include "proto/operation.h"
+
+struct nf_rank_config {
+    const struct nf_plan *plan; /* checked, and kept for the rank's life */
+    uint32_t rank;
+    struct nf_sink *sink;
+    nf_time patience; /* how long a lane may show no sign of working */
+    struct nf_uplink {
+        struct nf_route route;
+        nf_time rtt;
+    } uplinks[NF_LANES_MAX]; /* to the parent, in each lane where there is one */
+};
+
+struct nf_rank;
+
+/* Returns NULL without memory. */
+struct nf_rank *nf_rank_create(const struct nf_rank_config *config);
+void nf_rank_destroy(struct nf_rank *rank);
+
+/* Queues an operation. Operations end in the order in which they start. */
+void nf_rank_start(struct nf_rank *rank, struct nf_operation *operation);
+
+/* Counts a call that was refused, so that this rank's next call cannot pair off with the call that
+ * other ranks made in its place. */
+void nf_rank_skip(struct nf_rank *rank);
+
+enum nf_verdict nf_rank_receive(struct nf_rank *rank, const struct nf_packet *packet,
+                                const struct nf_route *from, nf_time now);
+
+/* Sends what can be sent, ends what is finished, and returns the next deadline. */
+nf_time nf_rank_step(struct nf_rank *rank, nf_time now);
+
+/* Fails every running and later operation. The rank's nodes go on serving the others. */
+void nf_rank_fail(struct nf_rank *rank, const struct nf_error *error);
+
+/* Why operations fail, or NULL. */
+const struct nf_error *nf_rank_error(const struct nf_rank *rank);
+
+/* If the rank failed because a lane went silent, the parent on that lane. Otherwise NF_ABSENT. */
+uint32_t nf_rank_silent_host(const struct nf_rank *rank);
+
+/* Whether any operation is running. */
+bool nf_rank_busy(const struct nf_rank *rank);
+
+const struct nf_counters *nf_rank_counters(const struct nf_rank *rank);
+
+#endif

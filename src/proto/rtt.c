@@ -1,0 +1,27 @@
+#include "proto/rtt.h"
+
+/* Below this, a timer mostly measures the scheduler. */
+#define SLACK_MIN NF_MILLISECOND
+#define DOUBLINGS_MAX 16
+
+struct nf_rtt nf_rtt_start(nf_time first_sample)
+{
+    return (struct nf_rtt){first_sample, first_sample / 2, first_sample};
+}
+
+/* The gains are those of RFC 6298. */
+void nf_rtt_sample(struct nf_rtt *rtt, nf_time sample)
+{
+    nf_time deviation = nf_max(sample, rtt->smooth) - nf_min(sample, rtt->smooth);
+
+    rtt->variation = (3 * rtt->variation + deviation) / 4;
+    rtt->smooth = (7 * rtt->smooth + sample) / 8;
+    rtt->least = nf_min(rtt->least, sample);
+}
+
+nf_time nf_rtt_timeout(const struct nf_rtt *rtt, unsigned silences, nf_time ceiling)
+{
+    nf_time first = nf_min(rtt->smooth + nf_max(4 * rtt->variation, SLACK_MIN), ceiling);
+
+    return nf_min(first << nf_min(silences, DOUBLINGS_MAX), ceiling);
+}

@@ -1,0 +1,128 @@
+/* The wire format and its limits. docs/protocol.md explains the rules. */
+#ifndef NF_PROTO_WIRE_H
+#define NF_PROTO_WIRE_H
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#if __BYTE_ORDER__ != __ORDER_LITTLE_ENDIAN__
+#error "The wire is little-endian, and netfold folds it where it lies."
+#endif
+
+/* One number for the packets, the cards and the control messages. */
+#define NF_PROTOCOL_VERSION 1
+
+#define NF_RANKS_MAX 16384
+#define NF_AGGREGATORS_MAX 64
+#define NF_LANES_MAX 64
+#define NF_CHILDREN_MAX 64 /* a slot's bitmap is one word */
+#define NF_WINDOW_MAX 65536
+
+#define NF_BLOCK_ALIGN 16 /* a block's bytes are a multiple of this */
+#define NF_BLOCK_MIN 32
+#define NF_BLOCK_MAX 8928 /* fills a 9000-byte MTU */
+
+/* What Linux takes in one send with UDP_SEGMENT. */
+#define NF_BATCH_PACKETS_MAX 64
+#define NF_BATCH_BYTES_MAX 65000
+
+/* Close to the wrap, so that every job of any length crosses it. */
+#define NF_FIRST_SEQUENCE (UINT32_MAX - 999)
+
+enum nf_kind {
+    NF_CONTRIBUTION = 1, /* up: a block, or a bare header */
+    NF_RESULT = 2,       /* down */
+    NF_PROBE = 3,        /* up: where is this block's result? */
+    NF_REQUEST = 4,      /* down: your contribution is missing */
+    NF_PENDING = 5,      /* down: nothing of yours is missing */
+    NF_HELLO = 6,        /* tests an edge with a packet of some size */
+    NF_ECHO = 7,         /* the same packet, sent back */
+};
+
+enum nf_flag {
+    NF_MISMATCH = 1 << 0,  /* the payload is a struct nf_mismatch */
+    NF_CONGESTED = 1 << 1, /* a packet of this block met an ECN mark */
+    NF_REPAIRED = 1 << 2,  /* a packet of this block was lost between two inner nodes */
+    NF_RESENT = 1 << 3,    /* a result that answers a probe */
+    NF_DONE = 1 << 4,      /* pending: the result left after the probe's stamp */
+    NF_STALLED = 1 << 5,   /* pending: the node's own probes get nowhere */
+};
+
+/* The flags that a node passes on, up and down. */
+#define NF_FLAGS_INHERITED (NF_MISMATCH | NF_CONGESTED | NF_REPAIRED)
+
+struct nf_header {
+    uint64_t token;    /* random, and the same in all the job's packets */
+    uint32_t sequence; /* the block's place in its lane; wraps */
+    union {
+        uint32_t signature; /* contribution, result: the operation's count and number */
+        uint32_t attempt;   /* probe and its answers: counts the block's probes from 1 */
+        uint32_t host;      /* hello, echo: who is asked, as numbered in the plan */
+    };
+    union {
+        struct {
+            uint16_t weight; /* contribution: the ranks folded into it */
+            uint8_t batch;   /* contribution: the most results to send back in one burst */
+            uint8_t reserved;
+        };
+        /* Down: how many results the node has made. Probe: the newest stamp that arrived. */
+        uint32_t stamp;
+    };
+    uint16_t epoch;
+    uint16_t lane;
+    uint16_t child; /* up: the sender's place under its parent */
+    uint16_t op;
+    uint8_t version;
+    uint8_t kind;
+    uint8_t flags;
+    uint8_t type;
+};
+
+#define NF_HEADER_SIZE 32
+_Static_assert(sizeof(struct nf_header) == NF_HEADER_SIZE, "the header has no padding");
+
+/* The first two contributions that a node found to disagree. */
+struct nf_mismatch {
+    uint32_t host; /* the node */
+    struct nf_claim {
+        uint32_t signature;
+        uint16_t op;
+        uint8_t type;
+        uint8_t child;
+    } claims[2];
+    uint32_t reserved;
+};
+
+_Static_assert(sizeof(struct nf_mismatch) == 24, "the record has no padding");
+
+struct nf_packet {
+    struct nf_header header;
+    const void *payload;
+    uint32_t length; /* of the payload, in bytes */
+};
+
+/* What became of a datagram. Only an accepted one changes a result. */
+enum nf_verdict {
+    NF_ACCEPTED,
+    NF_DUPLICATE,     /* says nothing new */
+    NF_STALE,         /* from another epoch, or outside the window */
+    NF_SHORT,         /* no whole header */
+    NF_OTHER_VERSION, /* or not netfold's at all */
+    NF_UNKNOWN_JOB,
+    NF_MALFORMED,
+    NF_VERDICT_COUNT
+};
+
+/* The packet points into `datagram`. */
+enum nf_verdict nf_packet_parse(struct nf_packet *packet, const void *datagram, size_t size);
+
+const char *nf_verdict_name(enum nf_verdict verdict);
+
+/* Whether counter `a` is at or past `b`, when both may have wrapped. */
+static inline bool nf_reached(uint32_t a, uint32_t b)
+{
+    return a - b < UINT32_C(1) << 31;
+}
+
+#endif

@@ -1,0 +1,26 @@
+/* Folds the contributions to one block, at one node of a tree.
+ *
+ * A contribution's weight is the number of ranks that it stands for. Averages need it twice. The
+ * root divides by it. And a partial sum of 16-bit floats travels divided by its weight, rounded up
+ * to a power of two, so that it stays finite and loses no bit that the sum would have kept. */
+#ifndef NF_REDUCE_FOLD_H
+#define NF_REDUCE_FOLD_H
+
+#include "reduce/kernels.h"
+
+struct nf_fold {
+    const struct nf_type_kernels *kernels;
+    unsigned type;
+    unsigned op;
+    size_t count; /* elements */
+    void *value;  /* the outcome, and for most types the running total */
+    float *wide;  /* the running total of the 16-bit floats */
+};
+
+void nf_fold_first(const struct nf_fold *fold, const void *input, unsigned weight);
+void nf_fold_next(const struct nf_fold *fold, const void *input, unsigned weight);
+
+/* Leaves in `value` the result, at the root, or else the contribution for the parent. */
+void nf_fold_finish(const struct nf_fold *fold, unsigned total_weight, bool root);
+
+#endif

@@ -1,0 +1,195 @@
+/* Plain loops that the compiler vectorises. The build compiles this file once for each
+ * instruction set, with NF_KERNELS naming the result. */
+#include "reduce/kernels.h"
+#include "reduce/half.h"
+
+#if defined(__AVX512F__)
+#define SET_NAME "avx512"
+#elif defined(__AVX2__)
+#define SET_NAME "avx2"
+#elif defined(__aarch64__)
+#define SET_NAME "neon"
+#else
+#define SET_NAME "portable"
+#endif
+
+/* Elements as they lie in packets and in callers' buffers: at any address. */
+#define ANYWHERE __attribute__((aligned(1), may_alias))
+typedef int8_t ANYWHERE i8;
+typedef uint8_t ANYWHERE u8;
+typedef int16_t ANYWHERE i16;
+typedef uint16_t ANYWHERE u16;
+typedef int32_t ANYWHERE i32;
+typedef uint32_t ANYWHERE u32;
+typedef int64_t ANYWHERE i64;
+typedef uint64_t ANYWHERE u64;
+typedef float ANYWHERE f32;
+typedef double ANYWHERE f64;
+
+/* Defines a fold in which `expression` combines `a` and `b`. */
+#define FOLD(name, type, expression)                                                 \
+    static void name(void *restrict total, const void *restrict input, size_t count) \
+    {                                                                                \
+        for (size_t i = 0; i < count; i++) {                                         \
+            type a = ((type *)total)[i];                                             \
+            type b = ((const type *)input)[i];                                       \
+            ((type *)total)[i] = (type)(expression);                                 \
+        }                                                                            \
+    }
+
+/* The kernels of one integer width. All but min, max and division work on unsigned values, which
+ * wrap and give signed types the same bits. `1U *` keeps 16-bit products out of signed int. */
+#define INTEGER_KERNELS(s, u)                                             \
+    FOLD(sum_##u, u, a + b)                                               \
+    FOLD(prod_##u, u, 1U * a * b)                                         \
+    FOLD(min_##s, s, b < a ? b : a)                                       \
+    FOLD(min_##u, u, b < a ? b : a)                                       \
+    FOLD(max_##s, s, b > a ? b : a)                                       \
+    FOLD(max_##u, u, b > a ? b : a)                                       \
+    FOLD(band_##u, u, (a & b))                                            \
+    FOLD(bor_##u, u, a | b)                                               \
+    FOLD(bxor_##u, u, a ^ b)                                              \
+    FOLD(land_##u, u, (a != 0) & (b != 0))                                \
+    FOLD(lxor_##u, u, (a != 0) ^ (b != 0))                                \
+    static void to_truth_##u(void *total, size_t count)                   \
+    {                                                                     \
+        for (size_t i = 0; i < count; i++)                                \
+            ((u *)total)[i] = ((u *)total)[i] != 0;                       \
+    }
+
+/* A NaN in `a` stays because no comparison with it holds. */
+#define FLOAT_KERNELS(f)                          \
+    FOLD(sum_##f, f, a + b)                       \
+    FOLD(prod_##f, f, (a * b))                    \
+    FOLD(min_##f, f, (b < a) | (b != b) ? b : a)  \
+    FOLD(max_##f, f, (b > a) | (b != b) ? b : a)
+
+/* Divides in `arithmetic`, which holds any divisor. */
+#define DIVIDE(type, arithmetic)                                                   \
+    static void divide_##type(void *total, size_t count, unsigned divisor)         \
+    {                                                                              \
+        for (size_t i = 0; i < count; i++)                                         \
+            ((type *)total)[i] = (type)(((type *)total)[i] / (arithmetic)divisor); \
+    }
+
+INTEGER_KERNELS(i8, u8)
+INTEGER_KERNELS(i16, u16)
+INTEGER_KERNELS(i32, u32)
+INTEGER_KERNELS(i64, u64)
+FLOAT_KERNELS(f32)
+FLOAT_KERNELS(f64)
+DIVIDE(i8, int32_t)
+DIVIDE(u8, uint32_t)
+DIVIDE(i16, int32_t)
+DIVIDE(u16, uint32_t)
+DIVIDE(i32, int32_t)
+DIVIDE(u32, uint32_t)
+DIVIDE(i64, int64_t)
+DIVIDE(u64, uint64_t)
+DIVIDE(f32, float)
+DIVIDE(f64, double)
+
+/* Compilers do not vectorise float16 conversions, so these two name the instructions. */
+#if defined(__F16C__)
+#include <immintrin.h>
+#define HALVES 8
+
+static void widen_halves(float *wide, const u16 *narrow, float factor)
+{
+    __m256 values = _mm256_cvtph_ps(_mm_loadu_si128((const void *)narrow));
+
+    _mm256_storeu_ps(wide, _mm256_mul_ps(values, _mm256_set1_ps(factor)));
+}
+
+static void narrow_halves(u16 *narrow, const float *wide)
+{
+    _mm_storeu_si128((void *)narrow,
+                     _mm256_cvtps_ph(_mm256_loadu_ps(wide), _MM_FROUND_TO_NEAREST_INT));
+}
+#elif defined(__aarch64__)
+#include <arm_neon.h>
+#define HALVES 4
+
+static void widen_halves(float *wide, const u16 *narrow, float factor)
+{
+    float32x4_t values = vcvt_f32_f16(vreinterpret_f16_u8(vld1_u8((const uint8_t *)narrow)));
+
+    vst1q_f32(wide, vmulq_n_f32(values, factor));
+}
+
+static void narrow_halves(u16 *narrow, const float *wide)
+{
+    vst1_u8((uint8_t *)narrow, vreinterpret_u8_f16(vcvt_f16_f32(vld1q_f32(wide))));
+}
+#else
+#define HALVES 1
+
+static void widen_halves(float *wide, const u16 *narrow, float factor)
+{
+    *wide = nf_from_float16(*narrow) * factor;
+}
+
+static void narrow_halves(u16 *narrow, const float *wide)
+{
+    *narrow = nf_to_float16(*wide);
+}
+#endif
+
+static void widen_f16(float *restrict wide, const void *restrict narrow, size_t count, float factor)
+{
+    const u16 *halves = narrow;
+    size_t i = 0;
+
+    for (; i + HALVES <= count; i += HALVES)
+        widen_halves(wide + i, halves + i, factor);
+    for (; i < count; i++)
+        wide[i] = nf_from_float16(halves[i]) * factor;
+}
+
+static void narrow_f16(void *restrict narrow, const float *restrict wide, size_t count)
+{
+    u16 *halves = narrow;
+    size_t i = 0;
+
+    for (; i + HALVES <= count; i += HALVES)
+        narrow_halves(halves + i, wide + i);
+    for (; i < count; i++)
+        halves[i] = nf_to_float16(wide[i]);
+}
+
+static void widen_bf16(float *restrict wide, const void *restrict narrow, size_t count,
+                       float factor)
+{
+    for (size_t i = 0; i < count; i++)
+        wide[i] = nf_from_bfloat16(((const u16 *)narrow)[i]) * factor;
+}
+
+static void narrow_bf16(void *restrict narrow, const float *restrict wide, size_t count)
+{
+    for (size_t i = 0; i < count; i++)
+        ((u16 *)narrow)[i] = nf_to_bfloat16(wide[i]);
+}
+
+/* The folds are in the order of netfold_op. An average is a sum until the root divides it, and a
+ * logical or is a bitwise one until the root makes it 0 or 1. */
+#define INTEGER_ROW(t, u)                                                                      \
+    .fold = {sum_##u, prod_##u, sum_##u,  min_##t, max_##t, band_##u,                          \
+             bor_##u, bxor_##u, land_##u, bor_##u, lxor_##u},                                  \
+    .divide = divide_##t, .to_truth = to_truth_##u
+#define FLOAT_ROW(f) .fold = {sum_##f, prod_##f, sum_##f, min_##f, max_##f}, .divide = divide_##f
+
+const struct nf_kernels NF_KERNELS = {
+    .name = SET_NAME,
+    .of[NETFOLD_INT8] = {INTEGER_ROW(i8, u8)},
+    .of[NETFOLD_UINT8] = {INTEGER_ROW(u8, u8)},
+    .of[NETFOLD_INT16] = {INTEGER_ROW(i16, u16)},
+    .of[NETFOLD_UINT16] = {INTEGER_ROW(u16, u16)},
+    .of[NETFOLD_INT32] = {INTEGER_ROW(i32, u32)},
+    .of[NETFOLD_UINT32] = {INTEGER_ROW(u32, u32)},
+    .of[NETFOLD_INT64] = {INTEGER_ROW(i64, u64)},
+    .of[NETFOLD_UINT64] = {INTEGER_ROW(u64, u64)},
+    .of[NETFOLD_FLOAT16] = {FLOAT_ROW(f32), .widen = widen_f16, .narrow = narrow_f16},
+    .of[NETFOLD_BFLOAT16] = {FLOAT_ROW(f32), .widen = widen_bf16, .narrow = narrow_bf16},
+    .of[NETFOLD_FLOAT32] = {FLOAT_ROW(f32)},
+    .of[NETFOLD_FLOAT64] = {FLOAT_ROW(f64)},
+};

@@ -1,0 +1,30 @@
+/* The inner loops, in one set for each instruction set. No buffer needs alignment. */
+#ifndef NF_REDUCE_KERNELS_H
+#define NF_REDUCE_KERNELS_H
+
+#include "reduce/types.h"
+
+struct nf_type_kernels {
+    /* total[i] = total[i] op input[i]. For the 16-bit floats, both hold float32. */
+    void (*fold[NF_OP_COUNT])(void *restrict total, const void *restrict input, size_t count);
+    void (*divide)(void *total, size_t count, unsigned divisor);
+    /* Integers only: makes each element 0 or 1. */
+    void (*to_truth)(void *total, size_t count);
+    /* The 16-bit floats only: to float32 and back, rounding to nearest even. */
+    void (*widen)(float *restrict wide, const void *restrict narrow, size_t count, float factor);
+    void (*narrow)(void *restrict narrow, const float *restrict wide, size_t count);
+};
+
+struct nf_kernels {
+    const char *name;
+    struct nf_type_kernels of[NF_TYPE_COUNT];
+};
+
+#define NF_KERNEL_SETS_MAX 3
+
+/* Lists the sets that this processor can run, the fastest last, and returns their number. */
+unsigned nf_kernels_available(const struct nf_kernels *sets[NF_KERNEL_SETS_MAX]);
+
+const struct nf_kernels *nf_kernels_fastest(void);
+
+#endif

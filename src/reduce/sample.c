@@ -1,0 +1,157 @@
+#include "reduce/sample.h"
+
+#include "base/numbers.h"
+#include "reduce/half.h"
+
+#include <string.h>
+
+static uint64_t draw(const struct nf_sample *sample, uint32_t rank, uint64_t index)
+{
+    return nf_mix(sample->salt + ((uint64_t)rank << 40) + index);
+}
+
+/* ---- Integers, held in 64 bits with the sign extended ---- */
+
+static bool is_signed(netfold_type type)
+{
+    return type % 2 == 0;
+}
+
+static uint64_t wrap(netfold_type type, uint64_t value)
+{
+    unsigned spare = 64 - 8 * nf_type_size(type);
+
+    value <<= spare;
+    return is_signed(type) ? (uint64_t)((int64_t)value >> spare) : value >> spare;
+}
+
+/* Each operator gets inputs that leave its result in doubt, however many ranks there are. */
+static uint64_t integer_input(const struct nf_sample *sample, uint32_t rank, uint64_t index)
+{
+    uint64_t bits = draw(sample, rank, index);
+    bool rare = nf_mix(bits) % (sample->ranks + 1) == 0;
+
+    if (sample->op == NETFOLD_PROD)
+        bits |= 1;
+    else if (sample->op == NETFOLD_BAND && !rare)
+        bits = UINT64_MAX;
+    else if (sample->op >= NETFOLD_BOR && sample->op != NETFOLD_BXOR &&
+             rare == (sample->op == NETFOLD_LAND))
+        bits = 0;
+    return wrap(sample->type, bits);
+}
+
+static uint64_t combine_integers(const struct nf_sample *sample, uint64_t a, uint64_t b)
+{
+    bool less = is_signed(sample->type) ? (int64_t)a < (int64_t)b : a < b;
+
+    switch (sample->op) {
+    case NETFOLD_PROD:
+        return a * b;
+    case NETFOLD_MIN:
+        return less ? a : b;
+    case NETFOLD_MAX:
+        return less ? b : a;
+    case NETFOLD_BAND:
+        return a & b;
+    case NETFOLD_BOR:
+        return a | b;
+    case NETFOLD_BXOR:
+        return a ^ b;
+    case NETFOLD_LAND:
+        return a && b;
+    case NETFOLD_LOR:
+        return a || b;
+    case NETFOLD_LXOR:
+        return !a != !b;
+    default:
+        return a + b;
+    }
+}
+
+static uint64_t integer_result(const struct nf_sample *sample, uint64_t index)
+{
+    uint64_t total = integer_input(sample, 0, index);
+
+    for (uint32_t rank = 1; rank < sample->ranks; rank++)
+        total = combine_integers(sample, total, integer_input(sample, rank, index));
+    total = wrap(sample->type, total);
+    if (sample->op >= NETFOLD_LAND)
+        return total != 0;
+    if (sample->op != NETFOLD_AVG)
+        return total;
+    return is_signed(sample->type) ? (uint64_t)((int64_t)total / sample->ranks)
+                                   : total / sample->ranks;
+}
+
+/* ---- Floats ---- */
+
+/* bfloat16 is exact only up to 256, so 16-bit inputs are tiny, and sparse in large jobs. */
+static double float_input(const struct nf_sample *sample, uint32_t rank, uint64_t index)
+{
+    uint64_t bits = draw(sample, rank, index);
+    double sign = bits >> 63 ? -1 : 1;
+
+    if (sample->op == NETFOLD_PROD)
+        return index % sample->ranks == rank ? 3 * sign : sign;
+    if (nf_type_size(sample->type) > 2)
+        return sign * (double)(1 + bits % 1000);
+    return (rank + index) % nf_divide_up(sample->ranks, 64) ? 0 : sign * (double)(1 + bits % 4);
+}
+
+static double float_result(const struct nf_sample *sample, uint64_t index)
+{
+    double total = float_input(sample, 0, index);
+
+    for (uint32_t rank = 1; rank < sample->ranks; rank++) {
+        double value = float_input(sample, rank, index);
+
+        if (sample->op == NETFOLD_SUM || sample->op == NETFOLD_AVG)
+            total += value;
+        else if (sample->op == NETFOLD_PROD)
+            total *= value;
+        else if ((value < total) == (sample->op == NETFOLD_MIN))
+            total = value;
+    }
+    return sample->op == NETFOLD_AVG ? total / sample->ranks : total;
+}
+
+static uint64_t float_bits(netfold_type type, double value)
+{
+    uint64_t bits = 0;
+
+    switch (type) {
+    case NETFOLD_FLOAT16:
+        return nf_to_float16((float)value);
+    case NETFOLD_BFLOAT16:
+        return nf_to_bfloat16((float)value);
+    case NETFOLD_FLOAT32:
+        return (union nf_float_bits){.value = (float)value}.bits;
+    default:
+        memcpy(&bits, &value, sizeof bits);
+        return bits;
+    }
+}
+
+/* ---- Vectors ---- */
+
+static void store(netfold_type type, void *vector, uint64_t index, uint64_t bits)
+{
+    memcpy((char *)vector + index * nf_type_size(type), &bits, nf_type_size(type));
+}
+
+void nf_sample_input(const struct nf_sample *sample, uint32_t rank, void *vector)
+{
+    for (uint64_t i = 0; i < sample->count; i++)
+        store(sample->type, vector, i,
+              nf_type_is_float(sample->type) ? float_bits(sample->type, float_input(sample, rank, i))
+                                             : integer_input(sample, rank, i));
+}
+
+void nf_sample_result(const struct nf_sample *sample, void *vector)
+{
+    for (uint64_t i = 0; i < sample->count; i++)
+        store(sample->type, vector, i,
+              nf_type_is_float(sample->type) ? float_bits(sample->type, float_result(sample, i))
+                                             : integer_result(sample, i));
+}

@@ -1,0 +1,43 @@
+/* The simulator's future, in order of time. */
+#ifndef NF_SIM_EVENTS_H
+#define NF_SIM_EVENTS_H
+
+#include "base/numbers.h"
+
+#include <stdbool.h>
+
+struct nf_datagram {
+    uint32_t from;
+    bool marked; /* by ECN */
+    uint32_t size;
+    char bytes[];
+};
+
+enum nf_event_kind {
+    NF_EVENT_AT_SWITCH, /* a datagram for `host` has crossed its sender's link */
+    NF_EVENT_ARRIVAL,
+    NF_EVENT_WAKE,
+};
+
+struct nf_event {
+    nf_time at;
+    uint64_t order; /* breaks ties: a datagram keeps its own all the way */
+    enum nf_event_kind kind;
+    uint32_t host;
+    struct nf_datagram *datagram; /* owned by the event */
+};
+
+struct nf_events {
+    struct nf_event *heap;
+    size_t count;
+    size_t capacity;
+    uint64_t pushed;
+    bool out_of_memory; /* an event was lost */
+};
+
+/* Gives the event an `order` if it has none. */
+void nf_events_push(struct nf_events *events, struct nf_event event);
+bool nf_events_pop(struct nf_events *events, struct nf_event *event);
+void nf_events_free(struct nf_events *events);
+
+#endif

@@ -1,0 +1,56 @@
+/* What a simulation runs: a job, its plan, and how badly the network behaves. */
+#ifndef NF_SIM_SCENARIO_H
+#define NF_SIM_SCENARIO_H
+
+#include "base/numbers.h"
+#include "proto/plan.h"
+
+/* Each rank has a link like this to one switch. Aggregators sit on the switch. */
+struct nf_sim_links {
+    uint64_t rate;       /* bits a second; 0 is unlimited */
+    uint64_t queue;      /* bytes that may wait for a link; 0 is unlimited */
+    uint64_t mark_above; /* queued bytes past which ECN marks; 0 never marks */
+    nf_time delay;       /* one way, from host to host */
+    double loss;         /* the chances for each packet */
+    double duplication;
+    double reordering;
+};
+
+struct nf_scenario {
+    uint64_t seed;
+    uint32_t ranks;
+    uint32_t aggregators;
+    uint32_t flows;
+    bool random_trees; /* of any depth and with uneven shares, in place of the standard plan */
+    uint32_t block;
+    uint32_t window;
+    uint32_t first_sequence;
+    struct nf_sim_links links;
+
+    uint32_t operations;
+    uint32_t depth; /* operations in flight on a rank */
+    uint64_t bytes; /* the largest operation */
+    bool uniform;   /* every operation is a uint64 sum of that size */
+    bool mismatch;  /* one rank gets the last operation wrong */
+    /* The chance, for each operation, that a rank starts it late, and again that one freezes. */
+    double stalls;
+    nf_time stall; /* the longest of those */
+};
+
+/* Draws everything from the seed. */
+struct nf_scenario nf_scenario_draw(uint64_t seed);
+
+bool nf_scenario_plan(const struct nf_scenario *scenario, struct nf_plan *plan,
+                      struct nf_error *error);
+
+static inline uint64_t nf_draw_below(uint64_t *random, uint64_t end)
+{
+    return nf_random(random) % end;
+}
+
+static inline bool nf_draw_chance(uint64_t *random, double chance)
+{
+    return (double)(nf_random(random) >> 11) * 0x1p-53 < chance;
+}
+
+#endif
