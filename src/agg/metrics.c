@@ -1,13 +1,10 @@
 #include "agg/metrics.h"
 
-#include "base/text.h"
+#include "base/process.h"
 
 #include <event2/buffer.h>
 #include <inttypes.h>
-#include <stdlib.h>
-#include <string.h>
 #include <time.h>
-#include <unistd.h>
 
 #define REQUEST_MAX 8192 /* bytes */
 #define IDLE_SECONDS 10
@@ -38,18 +35,13 @@ static void put_packets(struct evbuffer *page, const struct nf_dataplane_counts 
 
 static void put_process(struct evbuffer *page)
 {
-    struct nf_error ignored;
     struct timespec cpu;
-    char *pages = nf_text_load("/proc/self/statm", 256, &ignored); /* the total, then the resident */
 
     clock_gettime(CLOCK_PROCESS_CPUTIME_ID, &cpu);
     introduce(page, "process_cpu_seconds_total", "counter", "User and system time");
     evbuffer_add_printf(page, "process_cpu_seconds_total %lld.%06ld\n", (long long)cpu.tv_sec,
                         cpu.tv_nsec / 1000);
-    if (pages)
-        put(page, "process_resident_memory_bytes", "gauge", "Resident memory",
-            strtoul(pages + strcspn(pages, " "), NULL, 10) * (unsigned)getpagesize());
-    free(pages);
+    put(page, "process_resident_memory_bytes", "gauge", "Resident memory", nf_process_memory("VmRSS"));
 }
 
 static void write_page(struct evbuffer *page, const struct nf_admission *admission)

@@ -1,3 +1,4 @@
+#include "base/process.h"
 #include "cli/cli.h"
 #include "cli/measure.h"
 #include "proto/counters.h"
@@ -6,7 +7,6 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/resource.h>
 
 #define BYTES_MAX (NF_MIB * NF_MIB)
 /* By default a sample has as many calls as move this much, so that timing small ones is exact. */
@@ -128,14 +128,12 @@ static bool gather_costs(const struct sweep *sweep, struct nf_counters *totals, 
 {
     netfold_comm *comm = sweep->measure.comm;
     uint64_t vectors = 2 * sweep->measure.count * nf_type_size(sweep->measure.type);
-    struct rusage usage;
 
 #define X(name, help) netfold_comm_counter(comm, #name, &totals->name);
     NF_NODE_COUNTERS(X)
     NF_RANK_COUNTERS(X)
 #undef X
-    getrusage(RUSAGE_SELF, &usage);
-    *memory = nf_max((uint64_t)usage.ru_maxrss * NF_KIB, vectors) - vectors;
+    *memory = nf_max(nf_process_memory("VmHWM"), vectors) - vectors;
     return !netfold_allreduce(comm, totals, totals, sizeof *totals / sizeof(uint64_t),
                               NETFOLD_UINT64, NETFOLD_SUM) &&
            !netfold_allreduce(comm, memory, memory, 1, NETFOLD_UINT64, NETFOLD_MAX);

@@ -47,6 +47,7 @@ struct netfold_comm {
     pthread_t thread;
     bool stopping;
     bool driven;           /* a blocked caller drives the data sockets */
+    nf_time spin_from;     /* that caller may poll again from then on; its own, without the lock */
     nf_time core_deadline; /* as the last step left it */
     nf_time control_deadline;
     nf_time sleeps_until;  /* the progress thread */

@@ -10,8 +10,9 @@
 /* After a failure, running operations get this long to finish. One whose contributions are all in
  * still can: the failure may be a rank that exited abruptly as soon as it had its result. */
 #define GRACE NF_SECOND
-/* A blocked caller polls this long before it sleeps, yielding the processor between looks. */
-#define SPIN (200 * NF_MICROSECOND)
+#define SPIN (100 * NF_MICROSECOND)
+#define SLOW_YIELD (30 * NF_MICROSECOND)
+#define SPIN_PAUSE (10 * NF_MILLISECOND)
 
 enum { HUB_SLOT, DATA_SLOT };
 
@@ -152,23 +153,30 @@ void nf_progress_poll(netfold_comm *comm)
     hand_over(comm);
 }
 
-/* Without the lock. */
-static uint64_t await_data(struct nf_poller *poller, nf_time deadline, bool spin)
+/* Polls for a short while, which saves a wake-up. A slow yield shows that other processes want this
+ * core, and then polling only holds them up. Runs without the lock. */
+static uint64_t spin(netfold_comm *comm)
 {
-    for (nf_time end = spin ? nf_min(nf_now() + SPIN, deadline) : 0; end && nf_now() < end;) {
+    nf_time now = nf_now();
+    nf_time end = now + SPIN;
+    uint64_t ready = 0;
+
+    while (!ready && now < end && now >= comm->spin_from) {
+        nf_time before = now;
+
         sched_yield();
-        uint64_t ready = nf_poller_wait(poller, 0);
-        if (ready)
-            return ready;
+        ready = nf_poller_wait(&comm->transport.poller, 0);
+        now = nf_now();
+        if (now - before > SLOW_YIELD)
+            comm->spin_from = now + SPIN_PAUSE;
     }
-    return nf_poller_wait(poller, deadline);
+    return ready;
 }
 
 /* The progress thread stops watching the data meanwhile, so no packet wakes two threads. */
 static void drive(netfold_comm *comm, const struct nf_operation *operation)
 {
     struct nf_poller *data = &comm->transport.poller;
-    bool spin = operation->blocks == 1;
 
     comm->driven = true;
     nf_poller_watch(&comm->poller, data->fd, DATA_SLOT, false);
@@ -177,7 +185,9 @@ static void drive(netfold_comm *comm, const struct nf_operation *operation)
         nf_time deadline = in_real_time(comm, comm->core_deadline);
 
         pthread_mutex_unlock(&comm->lock);
-        uint64_t ready = await_data(data, deadline, spin);
+        uint64_t ready = operation->blocks == 1 ? spin(comm) : 0;
+        if (!ready)
+            ready = nf_poller_wait(data, deadline);
         pthread_mutex_lock(&comm->lock);
         turn_data(comm, ready);
     }

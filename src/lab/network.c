@@ -15,7 +15,7 @@
 #include <unistd.h>
 
 #define BURST_MIN (128 * NF_KIB) /* holds a whole GSO batch */
-#define FLOW_BUCKETS 1024        /* flows that hash to one bucket share its cap */
+#define FLOW_CLASSES 256 /* new flows take them in turn, so two share a cap only this far apart */
 #define LOSS_STEPS 1000000
 #define SWITCH_NUMBER 0xfffe /* the last two bytes of its addresses */
 #define HOSTS_FILE "/run/hosts"
@@ -116,11 +116,11 @@ static void shape(FILE *script, const struct nf_star *star, const char *device)
     if (star->flow_rate == 0)
         return;
     fprintf(script, "qdisc add dev %s parent 1:1 handle 2: htb\n", device);
-    for (unsigned bucket = 1; bucket <= FLOW_BUCKETS; bucket++)
+    for (unsigned class = 1; class <= FLOW_CLASSES; class++)
         fprintf(script,
                 "class add dev %s parent 2: classid 2:%x htb rate %" PRIu64
                 "bit burst 64k cburst 64k quantum 65536\n",
-                device, bucket, star->flow_rate);
+                device, class, star->flow_rate);
 }
 
 static void write_shaping(FILE *script, const struct nf_star *star, uint32_t host)
@@ -141,13 +141,18 @@ static void write_rules(FILE *script, const struct nf_star *star, uint32_t host)
                 "  iif != lo numgen random mod %d <= %.0f drop\n }\n}\n",
                 host == NF_LAB_SWITCH ? "bridge" : "inet", LOSS_STEPS,
                 (double)nf_max((uint64_t)(star->loss * LOSS_STEPS), 1) - 1);
+    if (star->flow_rate == 0)
+        return;
     /* A packet's priority names its htb class. */
-    if (star->flow_rate > 0)
-        fprintf(script,
-                "table inet flows {\n chain out {\n  type filter hook postrouting priority 0\n"
-                "  meta priority set jhash %s daddr . udp sport . udp dport mod %d offset 0x20001\n"
-                " }\n}\n",
-                star->ipv6 ? "ip6" : "ip", FLOW_BUCKETS);
+    const char *flow =
+        star->ipv6 ? "ip6 daddr . udp sport . udp dport" : "ip daddr . udp sport . udp dport";
+    fprintf(script,
+            "table inet flows {\n map classes { typeof %s : meta priority; flags dynamic; }\n"
+            " chain out {\n  type filter hook postrouting priority 0\n"
+            "  meta priority set %s map @classes accept\n"
+            "  meta l4proto udp meta priority set numgen inc mod %d offset 0x20001"
+            " add @classes { %s : meta priority }\n }\n}\n",
+            flow, flow, FLOW_CLASSES, flow);
 }
 
 /* ---- Running the tools ---- */

@@ -1,8 +1,9 @@
 #include "proto/lane.h"
 
-/* A burst is at most this fraction of the blocks in flight, so that losing one does not stop the
- * results that clock the lane, and a short queue can hold one. */
-#define BATCHES_IN_FLIGHT 4
+/* A batch is a fraction of the blocks in flight, so that a short queue can hold one, and losing one
+ * does not stop the results that clock the lane. */
+#define BATCHES_IN_BUDGET 4
+#define BATCHES_IN_LANE 2
 
 void nf_lane_begin(struct nf_lane *lane, struct nf_operation *operation)
 {
@@ -34,7 +35,7 @@ static uint32_t batch_size(const struct nf_lane *lane, uint32_t limit)
     uint32_t batch = (uint32_t)nf_min(NF_BATCH_BYTES_MAX / (NF_HEADER_SIZE + lane->plan->block),
                                       NF_BATCH_PACKETS_MAX);
 
-    while (batch > 1 && batch * BATCHES_IN_FLIGHT > limit)
+    while (batch > nf_max(nf_min(lane->budget->blocks / BATCHES_IN_BUDGET, limit / BATCHES_IN_LANE), 1))
         batch /= 2;
     return batch;
 }

@@ -4,9 +4,9 @@
 
 #include <stdlib.h>
 
-/* At most this fraction of a grant is in flight. The rest lets new blocks flow while a loss is
+/* At most this many eighths of a grant are in flight. The rest lets new blocks flow while a loss is
  * being repaired. */
-#define GRANT_IN_FLIGHT 3
+#define EIGHTHS_IN_FLIGHT 3
 /* A lane probes at least this often before its patience runs out. */
 #define PROBES_IN_PATIENCE 30
 
@@ -50,7 +50,7 @@ static bool add_lane(struct nf_rank *rank, uint32_t index, const struct nf_uplin
     const struct nf_plan *plan = rank->plan;
     struct nf_node_config node = nf_plan_node(plan, index, rank->rank);
     bool inner = node.children > 0;
-    uint32_t ceiling = (uint32_t)nf_divide_up(node.window, GRANT_IN_FLIGHT);
+    uint32_t ceiling = (uint32_t)nf_divide_up((uint64_t)node.window * EIGHTHS_IN_FLIGHT, 8);
 
     rank->lanes[index] = (struct nf_lane){
         .plan = plan,

@@ -1,0 +1,98 @@
+"""Runs one workload once in the lab, on netfold, Open MPI or Gloo."""
+
+import json
+import os
+import shlex
+import subprocess
+import sys
+from pathlib import Path
+from typing import Any
+
+from cases import Case, Workload
+
+HERE = Path(__file__).resolve().parent
+BUILD = HERE.parent / "build"
+NETFOLD = str(BUILD / "bin" / "netfold")
+MPI_PROGRAM = BUILD / "bin" / "mpi_allreduce"
+TIME_LIMIT = 600  # seconds
+
+# The values of coll_tuned_allreduce_algorithm.
+MPI_ALGORITHMS = [
+    "default",
+    "linear",
+    "nonoverlapping",
+    "recursive doubling",
+    "ring",
+    "segmented ring",
+    "Rabenseifner",
+]
+
+
+def in_lab(
+    workload: Workload,
+    arguments: list[str],
+    variables: dict[str, str],
+    time_limit: float = TIME_LIMIT,
+) -> dict[str, Any]:
+    """Returns the JSON that the command prints. No setting of the caller's leaks into the lab."""
+    inherited = {name: value for name, value in os.environ.items() if "NETFOLD_" not in name}
+    output = subprocess.run(
+        [NETFOLD, "lab", workload.topology, *arguments],
+        env=inherited | variables,
+        stdin=subprocess.DEVNULL,
+        stdout=subprocess.PIPE,
+        timeout=time_limit,
+        check=True,
+    )
+    report: dict[str, Any] = json.loads(output.stdout)
+    return report
+
+
+def run_netfold(case: Case) -> dict[str, Any]:
+    """Returns the benchmark's report, with "seconds" and the aggregator's costs added."""
+    load = case.workload
+    bench = f"{shlex.quote(NETFOLD)} bench allreduce --json -b {load.size} -e {load.size}"
+    bench += f" -n {load.samples} -m {load.repeats}"
+    watch = shlex.join([sys.executable, str(HERE / "watch.py")]) if case.aggregators else ""
+    script = f'if [ "$NETFOLD_RANK" = 0 ]; then exec {watch} {bench}; else exec {bench}; fi'
+    report = in_lab(load, ["--aggs", str(case.aggregators), "sh", "-c", script], case.variables)
+    report["seconds"] = report["results"][0]["in_place"]["time_us"] / 1e6
+    return report
+
+
+def timing_arguments(workload: Workload, warm_ups: int = 1) -> list[str]:
+    return [str(value) for value in (workload.size, warm_ups, workload.samples, workload.repeats)]
+
+
+def run_gloo(workload: Workload) -> float:
+    program = [sys.executable, str(HERE / "gloo_allreduce.py"), *timing_arguments(workload)]
+    variables = {"GLOO_SOCKET_IFNAME": "eth0", "TORCH_CPP_LOG_LEVEL": "ERROR"}
+    return float(in_lab(workload, ["--aggs", "0", *program], variables)["seconds"])
+
+
+def build_mpi_program() -> None:
+    source = str(HERE / "mpi_allreduce.c")
+    subprocess.run(["mpicc.openmpi", "-O2", source, "-o", str(MPI_PROGRAM)], check=True)
+
+
+def run_mpi(
+    workload: Workload, algorithm: str, warm_ups: int = 1, time_limit: float = TIME_LIMIT
+) -> float:
+    settings = {
+        "plm_rsh_agent": str(HERE / "lab-rsh.sh"),
+        "plm_rsh_no_tree_spawn": "1",
+        "orte_tmpdir_base": "/run",
+        "pml": "ob1",
+        "btl": "tcp,self",
+        "btl_tcp_if_include": "eth0",
+        "mpi_yield_when_idle": "1",  # the hosts share the machine's cores
+        "rtc": "^hwloc",
+        "coll_tuned_use_dynamic_rules": "1",
+        "coll_tuned_allreduce_algorithm": str(MPI_ALGORITHMS.index(algorithm)),
+    }
+    hosts = ",".join(f"h{number + 1}" for number in range(workload.hosts))
+    mpirun = ["mpirun.openmpi", "--allow-run-as-root", "--bind-to", "none", "--host", hosts]
+    program = [str(MPI_PROGRAM), *timing_arguments(workload, warm_ups)]
+    variables = {f"OMPI_MCA_{name}": value for name, value in settings.items()}
+    arguments = ["--aggs", "0", "--once", *mpirun, *program]
+    return float(in_lab(workload, arguments, variables, time_limit)["seconds"])

@@ -1,0 +1,10 @@
+#ifndef NF_BASE_PROCESS_H
+#define NF_BASE_PROCESS_H
+
+#include <stdint.h>
+
+/* Bytes of this process's memory, by their name in proc(5): "VmRSS" now, or "VmHWM" at the peak.
+ * 0 if the kernel does not say. */
+uint64_t nf_process_memory(const char *name);
+
+#endif
