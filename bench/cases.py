@@ -39,7 +39,6 @@ def first_case(extra: str = "") -> Workload:
 CASES = [
     Case("clean", "8 hosts, 500 Mbit/s, 32 MiB", first_case()),
     Case("loss", "… 1% loss each way", first_case(",loss=1%")),
-    Case("packet-loss", "… 1% loss each way, of single packets", first_case(",loss=1%,gso=off")),
     Case("no-aggregator", "… no aggregator", first_case(), aggregators=0),
     Case(
         "small-buffers",
@@ -53,6 +52,11 @@ CASES = [
         "… UDP flows capped at 125 Mbit/s, 8 lanes",
         first_case(",flow=125Mbit"),
         variables={"NETFOLD_LANES": "8"},
+    ),
+    Case(
+        "packet-loss",
+        "8 hosts, 50 Mbit/s, 4 MiB, 1% loss of single packets",
+        Workload(8, 4 * MIB, 50, ",loss=1%,gso=off"),
     ),
     Case("wide", "32 hosts, 100 Mbit/s, 8 MiB", Workload(32, 8 * MIB, 100)),
     Case("unshaped", "8 hosts, unshaped, 32 MiB", Workload(8, 32 * MIB, samples=11)),

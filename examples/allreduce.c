@@ -25,7 +25,8 @@ int main(void)
     netfold_status status =
         netfold_allreduce(comm, gradient, gradient, COUNT, NETFOLD_FLOAT32, NETFOLD_SUM);
     if (status == NETFOLD_OK)
-        printf("rank %d of %d: the sum is %g\n", rank, netfold_comm_size(comm), gradient[COUNT - 1]);
+        printf("rank %d of %d: the sum is %g\n", rank, netfold_comm_size(comm),
+               gradient[COUNT - 1]);
     else
         fprintf(stderr, "%s\n", netfold_last_error());
     netfold_comm_destroy(comm);

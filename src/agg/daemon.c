@@ -14,7 +14,13 @@
 #define LOG_INTERVAL NF_SECOND
 #define MMAP_THRESHOLD (64 * 1024)
 
-enum { ON_CONTROL, ON_TIMER, ON_SIGINT, ON_SIGTERM, EVENT_COUNT };
+enum {
+    ON_CONTROL,
+    ON_TIMER,
+    ON_SIGINT,
+    ON_SIGTERM,
+    EVENT_COUNT
+};
 
 struct nf_agg {
     struct nf_handler reception; /* owns each channel until its first message */
@@ -88,7 +94,8 @@ static bool make_events(struct nf_agg *agg)
     return true;
 }
 
-/* TCP goes first: it fails if another aggregator has the port, which a shared UDP port would not. */
+/* TCP goes first: it fails if another aggregator has the port, which a shared UDP port would not.
+ */
 static bool listen_on(struct nf_agg *agg, struct nf_agg_config *config, struct nf_error *error)
 {
     for (int tries = config->listen.port ? 1 : PORT_TRIES; tries > 0; tries--) {

@@ -7,7 +7,10 @@
 #include "net/udp.h"
 
 #define NF_HTTP_PORT 9411
-#define NF_AGG_CONFIG_DEFAULT {.memory = 1024 * NF_MIB, .job_memory = 8 * NF_MIB}
+#define NF_AGG_CONFIG_DEFAULT                             \
+    {                                                     \
+        .memory = 1024 * NF_MIB, .job_memory = 8 * NF_MIB \
+    }
 
 struct nf_agg_config {
     struct nf_address listen; /* TCP and UDP alike */

@@ -115,40 +115,46 @@ bool nf_dataplane_add(struct nf_dataplane *dataplane, struct nf_job *job)
     return true;
 }
 
-static void free_nodes(struct nf_job *job)
+static void free_nodes(struct nf_node *nodes[NF_LANES_MAX])
 {
     for (uint32_t lane = 0; lane < NF_LANES_MAX; lane++)
-        nf_node_destroy(job->nodes[lane]);
+        nf_node_destroy(nodes[lane]);
 }
 
-static void copy_nodes(struct nf_dataplane *dataplane, void *argument)
-{
-    const struct nf_job *made = argument;
+struct delivery {
+    struct nf_job *job;
+    struct nf_node *nodes[NF_LANES_MAX];
+};
 
-    memcpy((*link_of(dataplane, made->token))->nodes, made->nodes, sizeof made->nodes);
+static void hand_nodes(struct nf_dataplane *dataplane, void *argument)
+{
+    const struct delivery *delivery = argument;
+
+    (void)dataplane;
+    memcpy(delivery->job->nodes, delivery->nodes, sizeof delivery->nodes);
 }
 
 bool nf_dataplane_install(struct nf_dataplane *dataplane, struct nf_job *job,
                           const struct nf_node_config *configs, uint32_t count)
 {
     struct nf_sink *sink = nf_outbox_sink(dataplane->transport.outbox);
-    struct nf_job made = {.token = job->token};
+    struct delivery made = {.job = job};
 
     for (uint32_t i = 0; i < count; i++) {
         made.nodes[configs[i].lane] = nf_node_create(&configs[i], sink, &dataplane->counters);
         if (!made.nodes[configs[i].lane]) {
-            free_nodes(&made);
+            free_nodes(made.nodes);
             return false;
         }
     }
-    on_fold_thread(dataplane, copy_nodes, &made);
+    on_fold_thread(dataplane, hand_nodes, &made);
     return true;
 }
 
 void nf_dataplane_remove(struct nf_dataplane *dataplane, struct nf_job *job)
 {
     on_fold_thread(dataplane, unlink_job, job);
-    free_nodes(job);
+    free_nodes(job->nodes);
 }
 
 static void copy_counts(struct nf_dataplane *dataplane, void *argument)
@@ -201,9 +207,11 @@ uint32_t nf_dataplane_credit(const struct nf_dataplane *dataplane,
 
     for (uint32_t i = 0; i < count; i++) {
         for (uint32_t child = 0; child < configs[i].children; child++)
-            most = nf_max(most, ++children[(child + LANE_STRIDE * configs[i].lane) % transport->count]);
+            most = nf_max(most,
+                          ++children[(child + LANE_STRIDE * configs[i].lane) % transport->count]);
     }
-    return (uint32_t)nf_max(nf_udp_capacity(transport->sockets[0].buffer, configs->block) / most, 1);
+    return (uint32_t)nf_max(nf_udp_capacity(transport->sockets[0].buffer, configs->block) / most,
+                            1);
 }
 
 static bool open_sockets(struct nf_transport *transport, struct nf_address address,

@@ -41,7 +41,8 @@ static void put_process(struct evbuffer *page)
     introduce(page, "process_cpu_seconds_total", "counter", "User and system time");
     evbuffer_add_printf(page, "process_cpu_seconds_total %lld.%06ld\n", (long long)cpu.tv_sec,
                         cpu.tv_nsec / 1000);
-    put(page, "process_resident_memory_bytes", "gauge", "Resident memory", nf_process_memory("VmRSS"));
+    put(page, "process_resident_memory_bytes", "gauge", "Resident memory",
+        nf_process_memory("VmRSS"));
 }
 
 static void write_page(struct evbuffer *page, const struct nf_admission *admission)

@@ -101,9 +101,9 @@ bool nf_parse_size(const char *what, const char *text, uint64_t low, uint64_t hi
                    struct nf_error *error)
 {
     static const struct unit units[] = {
-        {"", 1},       {"b", 1},        {"k", 0x1p10}, {"kib", 0x1p10}, {"kb", 1e3},
-        {"m", 0x1p20}, {"mib", 0x1p20}, {"mb", 1e6},   {"g", 0x1p30},   {"gib", 0x1p30},
-        {"gb", 1e9},   {"t", 0x1p40},   {"tib", 0x1p40}, {"tb", 1e12},  {NULL, 0},
+        {"", 1},       {"b", 1},        {"k", 0x1p10},   {"kib", 0x1p10}, {"kb", 1e3},
+        {"m", 0x1p20}, {"mib", 0x1p20}, {"mb", 1e6},     {"g", 0x1p30},   {"gib", 0x1p30},
+        {"gb", 1e9},   {"t", 0x1p40},   {"tib", 0x1p40}, {"tb", 1e12},    {NULL, 0},
     };
     double value = 0;
 

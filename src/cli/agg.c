@@ -34,9 +34,10 @@ static bool apply(struct flags flags, struct nf_agg_config *config, struct nf_er
         (flags.http && !read_address("--http", flags.http, NF_HTTP_PORT, &config->http, error)))
         return false;
     if (!may_be_public && !nf_address_is_loopback(&config->listen))
-        return nf_fail(error, NETFOLD_ERR_INVALID,
-                       "without a key, an aggregator listens on loopback only: set NETFOLD_KEY_FILE "
-                       "(see 'netfold keygen'), or pass --insecure");
+        return nf_fail(
+            error, NETFOLD_ERR_INVALID,
+            "without a key, an aggregator listens on loopback only: set NETFOLD_KEY_FILE "
+            "(see 'netfold keygen'), or pass --insecure");
     return config->job_memory <= config->memory ||
            nf_fail(error, NETFOLD_ERR_INVALID, "--job-memory is larger than --memory");
 }
@@ -80,8 +81,9 @@ const struct nf_command nf_command_agg = {
     .name = "agg",
     .summary = "run an aggregator",
     .usage = "[--listen ADDR:PORT] [OPTION...]",
-    .about = "Folds the data of any number of jobs, until SIGINT or SIGTERM. Ranks find it through\n"
-             "NETFOLD_AGG. Its key is NETFOLD_KEY_FILE; without one it listens on loopback only.",
+    .about =
+        "Folds the data of any number of jobs, until SIGINT or SIGTERM. Ranks find it through\n"
+        "NETFOLD_AGG. Its key is NETFOLD_KEY_FILE; without one it listens on loopback only.",
     .example = "NETFOLD_KEY_FILE=cluster.key netfold agg --listen 0.0.0.0:7411",
     .run = run,
 };

@@ -94,7 +94,8 @@ static void report(struct sweep *sweep, json_t *row, bool in_place, struct nf_me
     sweep->bus_total += bus;
     json_object_set_new(row, in_place ? "in_place" : "out_of_place",
                         json_pack("{sf sf sf sI}", "time_us", outcome.seconds * 1e6, "algbw_GBps",
-                                  algorithm, "busbw_GBps", bus, "wrong", (json_int_t)outcome.wrong));
+                                  algorithm, "busbw_GBps", bus, "wrong",
+                                  (json_int_t)outcome.wrong));
     if (sweep->prints)
         printf(" %10.1f %7.3f %7.3f %6" PRIu64 "%s", outcome.seconds * 1e6, algorithm, bus,
                outcome.wrong, in_place ? "\n" : "");
@@ -112,7 +113,8 @@ static bool run_size(struct sweep *sweep, uint64_t bytes)
                                       : nf_min(nf_divide_up(SAMPLE_BYTES, bytes + 1), REPEATS_MAX);
     if (!nf_measure(measure, false, &apart) || !nf_measure(measure, true, &in_place))
         return false;
-    json_t *row = json_pack("{sI sI}", "bytes", (json_int_t)bytes, "count", (json_int_t)measure->count);
+    json_t *row =
+        json_pack("{sI sI}", "bytes", (json_int_t)bytes, "count", (json_int_t)measure->count);
     if (sweep->prints)
         printf("%12" PRIu64 " %12" PRIu64 " %9s %6s %5d", bytes, measure->count,
                nf_type_name(measure->type), nf_op_name(measure->op), -1);
@@ -123,7 +125,8 @@ static bool run_size(struct sweep *sweep, uint64_t bytes)
     return true;
 }
 
-/* Sums the counters over the ranks, and finds the most memory that a rank used beyond its vectors. */
+/* Sums the counters over the ranks, and finds the most memory that a rank used beyond its vectors.
+ */
 static bool gather_costs(const struct sweep *sweep, struct nf_counters *totals, uint64_t *memory)
 {
     netfold_comm *comm = sweep->measure.comm;
@@ -147,11 +150,10 @@ static void print_json(const struct sweep *sweep, const struct nf_counters *tota
     NF_NODE_COUNTERS(X)
     NF_RANK_COUNTERS(X)
 #undef X
-    nf_cli_print_json(json_pack("{si si ss ss sO so sI}", "version", 1, "ranks",
-                                netfold_comm_size(sweep->measure.comm), "type",
-                                nf_type_name(sweep->measure.type), "op",
-                                nf_op_name(sweep->measure.op), "results", sweep->rows, "counters",
-                                counters, "rank_memory_bytes", (json_int_t)memory));
+    nf_cli_print_json(json_pack(
+        "{si si ss ss sO so sI}", "version", 1, "ranks", netfold_comm_size(sweep->measure.comm),
+        "type", nf_type_name(sweep->measure.type), "op", nf_op_name(sweep->measure.op), "results",
+        sweep->rows, "counters", counters, "rank_memory_bytes", (json_int_t)memory));
 }
 
 static void print_footer(const struct sweep *sweep, const struct nf_counters *totals)
@@ -162,7 +164,8 @@ static void print_footer(const struct sweep *sweep, const struct nf_counters *to
            sweep->wrong ? "FAILED" : "OK");
     printf("# Avg bus bandwidth    : %g\n",
            sweep->bus_total / (2 * (double)json_array_size(sweep->rows)));
-    printf("# Offloaded            : %.1f%%\n", 100 * (double)totals->offloaded_bytes / contributed);
+    printf("# Offloaded            : %.1f%%\n",
+           100 * (double)totals->offloaded_bytes / contributed);
     printf("# Sent again by ranks  : %.2f%%\n", 100 * (double)totals->resent_bytes / contributed);
 }
 

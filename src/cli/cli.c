@@ -80,9 +80,9 @@ static struct getopt_tables make_tables(const struct nf_option *options)
     int length = 3;
 
     for (int i = 0; options[i].name; i++) {
-        tables.words[i + 1] = (struct option){
-            options[i].name, options[i].value ? required_argument : no_argument, NULL,
-            code_of(options, i)};
+        tables.words[i + 1] =
+            (struct option){options[i].name, options[i].value ? required_argument : no_argument,
+                            NULL, code_of(options, i)};
         if (options[i].letter)
             tables.letters[length++] = options[i].letter;
         if (options[i].letter && options[i].value)

@@ -7,7 +7,11 @@
 
 #include <jansson.h>
 
-enum { NF_EXIT_OK = 0, NF_EXIT_FAILURE = 1, NF_EXIT_USAGE = 2 };
+enum {
+    NF_EXIT_OK = 0,
+    NF_EXIT_FAILURE = 1,
+    NF_EXIT_USAGE = 2
+};
 
 struct nf_command {
     const char *name;

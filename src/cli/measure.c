@@ -99,7 +99,8 @@ bool nf_measure(const struct nf_measure *measure, bool in_place, struct nf_measu
     if (!check(measure, in_place, &outcome->wrong))
         return false;
     for (uint64_t i = 0; i < measure->warm_ups + samples; i++) {
-        if (!time_sample(measure, in_place, &times[i < measure->warm_ups ? 0 : i - measure->warm_ups]))
+        if (!time_sample(measure, in_place,
+                         &times[i < measure->warm_ups ? 0 : i - measure->warm_ups]))
             return false;
     }
     if (netfold_allreduce(measure->comm, times, times, samples, NETFOLD_FLOAT64, NETFOLD_MAX))

@@ -9,8 +9,12 @@
 
 static struct nf_option aggregators_option(uint64_t *count)
 {
-    return (struct nf_option){"aggs", 0, "K", "aggregators to start; with 0 the ranks fold (1)",
-                              .count = count, .high = NF_AGGREGATORS_MAX};
+    return (struct nf_option){"aggs",
+                              0,
+                              "K",
+                              "aggregators to start; with 0 the ranks fold (1)",
+                              .count = count,
+                              .high = NF_AGGREGATORS_MAX};
 }
 
 static int launch_job(struct nf_launch *launch)
@@ -91,16 +95,17 @@ const struct nf_command nf_command_lab = {
     .name = "lab",
     .summary = "the same, on a shaped network of namespaces",
     .usage = "TOPOLOGY [--aggs K] [--once] -- COMMAND...",
-    .about = "Builds a private network, and runs COMMAND as one rank on each of its hosts, with an\n"
-             "aggregator on the switch. It needs no root, and leaves nothing behind.\n\n"
-             "TOPOLOGY is star:hosts=N, with any of these after commas:\n"
-             "  rate=500Mbit   each way on each link (unshaped)\n"
-             "  mtu=9000       (1500)\n"
-             "  loss=1%        each way on each link (none)\n"
-             "  queue=64KiB    in front of each shaped link (4MiB)\n"
-             "  flow=125Mbit   a cap on each UDP flow (none)\n"
-             "  gso=off        links carry and lose single packets, not batches (on)\n"
-             "  ipv6=on        IPv6 in place of IPv4 (off)",
+    .about =
+        "Builds a private network, and runs COMMAND as one rank on each of its hosts, with an\n"
+        "aggregator on the switch. It needs no root, and leaves nothing behind.\n\n"
+        "TOPOLOGY is star:hosts=N, with any of these after commas:\n"
+        "  rate=500Mbit   each way on each link (unshaped)\n"
+        "  mtu=9000       (1500)\n"
+        "  loss=1%        each way on each link (none)\n"
+        "  queue=64KiB    in front of each shaped link (4MiB)\n"
+        "  flow=125Mbit   a cap on each UDP flow (none)\n"
+        "  gso=off        links carry and lose single packets, not batches (on)\n"
+        "  ipv6=on        IPv6 in place of IPv4 (off)",
     .example = "netfold lab star:hosts=8,rate=500Mbit -- netfold bench allreduce -b 32M -e 32M",
     .run = run_in_lab,
 };

@@ -83,9 +83,10 @@ const struct nf_command nf_command_sim = {
     .name = "sim",
     .summary = "test the protocol on a simulated network",
     .usage = "[--seed S] [--seeds N] [--json]",
-    .about = "Drives the shipped protocol core through a job that each seed decides: its ranks, trees\n"
-             "and operations, and the loss, duplication, reordering, delay and stalls that they meet.\n"
-             "It checks every result, and that each contribution counts once.",
+    .about =
+        "Drives the shipped protocol core through a job that each seed decides: its ranks, trees\n"
+        "and operations, and the loss, duplication, reordering, delay and stalls that they meet.\n"
+        "It checks every result, and that each contribution counts once.",
     .example = "netfold sim --seeds 1000",
     .run = run,
 };

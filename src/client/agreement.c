@@ -27,17 +27,17 @@ static json_t *decide_on_job(netfold_comm *comm, uint32_t least, struct nf_error
 {
     uint64_t token = 0;
 
-    (void)least;
     if (!nf_random_bytes(&token, sizeof token, error))
         return NULL;
     json_t *aggregators = nf_aggregators_open(comm, token, error);
     if (!aggregators)
         return NULL;
-    return json_pack("{so si so}", "token", nf_json_bytes(&token, sizeof token), "epoch",
-                     FIRST_EPOCH, "aggregators", aggregators);
+    return json_pack("{so si si so}", "token", nf_json_bytes(&token, sizeof token), "epoch",
+                     FIRST_EPOCH, "rank_block", (int)least, "aggregators", aggregators);
 }
 
-/* Of this rank's addresses for an aggregator, the one most like that which worked for the leader. */
+/* Of this rank's addresses for an aggregator, the one most like that which worked for the leader.
+ */
 static struct nf_address pick_address(const struct nf_endpoint *endpoint, const json_t *leaders)
 {
     struct nf_address like = {0};
@@ -90,9 +90,11 @@ static bool test_trees(struct agreement *agreement, const json_t *job, struct nf
     const json_t *aggregators = json_object_get(job, "aggregators");
     uint64_t usable = 0;
     uint32_t epoch = 0;
+    uint32_t rank_block = 0;
 
     if (!nf_message_bytes(job, "token", &plan->token, sizeof plan->token) ||
-        !nf_message_number(job, "epoch", 1, UINT16_MAX, &epoch))
+        !nf_message_number(job, "epoch", 1, UINT16_MAX, &epoch) ||
+        !nf_message_number(job, "rank_block", NF_BLOCK_MIN, NF_BLOCK_MAX, &rank_block))
         return nf_fail_message(error);
     plan->epoch = (uint16_t)epoch;
     plan->ranks = comm->size;
@@ -102,7 +104,7 @@ static bool test_trees(struct agreement *agreement, const json_t *job, struct nf
         usable |= (uint64_t)json_is_object(json_array_get(aggregators, i)) << i;
     return nf_plan_make_trees(plan, usable, comm->settings.flows, error) &&
            find_routes(agreement, aggregators, error) &&
-           nf_edges_test(comm, agreement->core.uplinks, &agreement->offer, error);
+           nf_edges_test(comm, agreement->core.uplinks, rank_block, &agreement->offer, error);
 }
 
 /* ---- Round 2: the block size and the grants. Then each rank builds its core. ---- */
@@ -204,7 +206,7 @@ bool nf_agree_on_plan(netfold_comm *comm, struct nf_error *error)
         {decide_on_limits, build_core},
         {decide_to_start, NULL},
     };
-    struct agreement agreement = {.comm = comm};
+    struct agreement agreement = {.comm = comm, .offer = nf_edges_guess(comm)};
 
     for (size_t i = 0; i < NF_LENGTH(rounds); i++) {
         if (!play(&agreement, &rounds[i], error))

@@ -165,7 +165,8 @@ static bool check(const struct nf_operation *operation, struct nf_error *error)
         return nf_fail(error, NETFOLD_ERR_INVALID, "the %s is NULL", input ? "output" : "input");
     uint64_t distance = nf_max(input, output) - nf_min(input, output);
     if (distance > 0 && distance < operation->count * nf_type_size(operation->type))
-        return nf_fail(error, NETFOLD_ERR_INVALID, "the input and output overlap, but are not equal");
+        return nf_fail(error, NETFOLD_ERR_INVALID,
+                       "the input and output overlap, but are not equal");
     return true;
 }
 

@@ -50,10 +50,10 @@ struct netfold_comm {
     nf_time spin_from;     /* that caller may poll again from then on; its own, without the lock */
     nf_time core_deadline; /* as the last step left it */
     nf_time control_deadline;
-    nf_time sleeps_until;  /* the progress thread */
-    nf_time now;           /* see nf_comm_now() */
-    nf_time suspended;     /* how far that lags behind nf_now() */
-    nf_time give_up_at;    /* after a failure: when running operations fail too */
+    nf_time sleeps_until; /* the progress thread */
+    nf_time now;          /* see nf_comm_now() */
+    nf_time suspended;    /* how far that lags behind nf_now() */
+    nf_time give_up_at;   /* after a failure: when running operations fail too */
     bool offered_to_close;
 
     /* In the process's list of communicators, which has its own lock. */

@@ -55,7 +55,8 @@ void nf_control_announce(struct nf_control *control, json_t *announcement)
     }
     json_decref(control->announcement);
     control->announcement = announcement;
-    tell(control, control->children, json_pack("{ss sO}", "type", "announce", "body", announcement));
+    tell(control, control->children,
+         json_pack("{ss sO}", "type", "announce", "body", announcement));
 }
 
 json_t *nf_control_take(struct nf_control *control)
@@ -217,7 +218,8 @@ void nf_control_start(struct nf_control *control, struct nf_hub *hub, struct nf_
     control->reception = (struct nf_handler){welcome, ignore_stranger};
     control->rank = rank;
     control->timeout = timeout;
-    while (control->children < NF_CONTROL_FAN_OUT && first_child(control) + control->children < size)
+    while (control->children < NF_CONTROL_FAN_OUT &&
+           first_child(control) + control->children < size)
         add_neighbour(control, first_child(control) + control->children++, now);
     nf_listener_serve(listener, key, &control->reception);
     if (rank == NF_LEADER)

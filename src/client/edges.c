@@ -84,19 +84,42 @@ static void send_round(netfold_comm *comm, const struct nf_uplink *uplinks, bool
     nf_outbox_flush(comm->transport.outbox);
 }
 
-static bool find_ceilings(netfold_comm *comm, const struct nf_uplink *uplinks,
+static bool route_block(const struct nf_address *remote, uint32_t *block, struct nf_error *error)
+{
+    struct nf_address local;
+    uint32_t mtu = 0;
+
+    if (!nf_route_lookup(remote, &local, &mtu, error))
+        return false;
+    *block = nf_udp_block(mtu, remote);
+    return true;
+}
+
+uint32_t nf_edges_guess(const netfold_comm *comm)
+{
+    const struct nf_card *next = &comm->cards[(comm->rank + 1) % comm->size];
+    struct nf_address remote = nf_card_address(next, next->ports[0]);
+    struct nf_error ignored;
+    uint32_t block = NF_BLOCK_MAX;
+
+    route_block(&remote, &block, &ignored);
+    return block;
+}
+
+static bool find_ceilings(netfold_comm *comm, const struct nf_uplink *uplinks, uint32_t rank_block,
                           struct nf_error *error)
 {
     for (uint32_t lane = 0; lane < comm->plan.lane_count; lane++) {
-        const struct nf_address *remote = &uplinks[lane].route.remote;
-        struct nf_address local;
-        uint32_t mtu = 0;
+        struct edge *edge = &comm->edges->of[lane];
+        uint32_t parent = comm->plan.lanes[lane].parents[comm->rank];
 
-        if (comm->plan.lanes[lane].parents[comm->rank] == NF_ROOT)
+        if (parent == NF_ROOT)
             continue;
-        if (!nf_route_lookup(remote, &local, &mtu, error))
+        if (!route_block(&uplinks[lane].route.remote, &edge->ceiling, error))
             return nf_fail(error, error->status, "rank %u has %s", comm->rank, error->message);
-        comm->edges->of[lane] = (struct edge){.ceiling = nf_udp_block(mtu, remote), .rtt = NF_NEVER};
+        if (parent < comm->size)
+            edge->ceiling = (uint32_t)nf_min(edge->ceiling, rank_block);
+        edge->rtt = NF_NEVER;
     }
     return true;
 }
@@ -129,13 +152,14 @@ static bool send_until_settled(netfold_comm *comm, const struct nf_uplink *uplin
     return true;
 }
 
-bool nf_edges_test(netfold_comm *comm, struct nf_uplink *uplinks, uint32_t *block,
-                   struct nf_error *error)
+bool nf_edges_test(netfold_comm *comm, struct nf_uplink *uplinks, uint32_t rank_block,
+                   uint32_t *block, struct nf_error *error)
 {
     struct nf_edges edges = {0};
 
     comm->edges = &edges;
-    bool ok = find_ceilings(comm, uplinks, error) && send_until_settled(comm, uplinks, error);
+    bool ok =
+        find_ceilings(comm, uplinks, rank_block, error) && send_until_settled(comm, uplinks, error);
     comm->edges = NULL;
     *block = NF_BLOCK_MAX;
     for (uint32_t lane = 0; ok && lane < comm->plan.lane_count; lane++) {

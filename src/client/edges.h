@@ -4,10 +4,14 @@
 
 #include "client/comm.h"
 
+/* The block that this rank's route to another rank allows. The least over all ranks spares the
+ * tests from finding a small host by trial. */
+uint32_t nf_edges_guess(const netfold_comm *comm);
+
 /* Given each uplink's route, measures its round trip, and finds the largest block that all of them
- * carry in both directions. */
-bool nf_edges_test(netfold_comm *comm, struct nf_uplink *uplinks, uint32_t *block,
-                   struct nf_error *error);
+ * carry in both directions. Edges between ranks start from `rank_block`. */
+bool nf_edges_test(netfold_comm *comm, struct nf_uplink *uplinks, uint32_t rank_block,
+                   uint32_t *block, struct nf_error *error);
 
 enum nf_verdict nf_edges_receive(struct nf_edges *edges, const struct nf_packet *echo, nf_time now);
 

@@ -54,7 +54,8 @@ static bool open_sockets(struct join *join, struct nf_address own, struct nf_err
     struct nf_address local = confined ? own : (struct nf_address){0};
 
     for (uint32_t i = 0; i < nf_plan_port_count(comm->size, settings->flows); i++) {
-        if (!nf_transport_add(&comm->transport, NF_UDP, local, settings->ports, settings->udp, error))
+        if (!nf_transport_add(&comm->transport, NF_UDP, local, settings->ports, settings->udp,
+                              error))
             return false;
         join->card.ports[i] = comm->transport.sockets[i].port;
     }
@@ -81,7 +82,7 @@ static bool write_card(struct join *join, struct nf_error *error)
 {
     const struct nf_settings *settings = &join->comm->settings;
     struct nf_card *card = &join->card;
-    struct nf_address own;
+    struct nf_address own = {0};
 
     if (!find_own_address(join, &own, error) || !open_sockets(join, own, error))
         return false;

@@ -22,7 +22,9 @@ static const struct launcher launchers[] = {
      "OMPI_COMM_WORLD_SIZE",
      {"PMIX_NAMESPACE", "OMPI_MCA_orte_precondition_transports"}},
     {"PMI_RANK", "PMI_SIZE", {"PMI_KVSNAME", "PMI_JOBID", "SLURM_JOB_ID"}},
-    {"SLURM_PROCID", "SLURM_STEP_NUM_TASKS", {"SLURM_CLUSTER_NAME", "SLURM_JOB_ID", "SLURM_STEP_ID"}},
+    {"SLURM_PROCID",
+     "SLURM_STEP_NUM_TASKS",
+     {"SLURM_CLUSTER_NAME", "SLURM_JOB_ID", "SLURM_STEP_ID"}},
     {"SLURM_PROCID", "SLURM_NTASKS", {"SLURM_CLUSTER_NAME", "SLURM_JOB_ID", "SLURM_STEP_ID"}},
 };
 
@@ -52,7 +54,8 @@ static bool read_from(struct nf_identity *identity, const struct launcher *launc
     uint64_t rank = 0;
     uint64_t size = 0;
 
-    if (!nf_parse_count(launcher->size, nf_variable(launcher->size), 1, NF_RANKS_MAX, &size, error) ||
+    if (!nf_parse_count(launcher->size, nf_variable(launcher->size), 1, NF_RANKS_MAX, &size,
+                        error) ||
         !nf_parse_count(launcher->rank, nf_variable(launcher->rank), 0, size - 1, &rank, error))
         return false;
     identity->rank = (uint32_t)rank;

@@ -14,7 +14,10 @@
 #define SLOW_YIELD (30 * NF_MICROSECOND)
 #define SPIN_PAUSE (10 * NF_MILLISECOND)
 
-enum { HUB_SLOT, DATA_SLOT };
+enum {
+    HUB_SLOT,
+    DATA_SLOT
+};
 
 static enum nf_verdict receive(struct nf_receiver *receiver, const struct nf_packet *packet,
                                const struct nf_route *from)

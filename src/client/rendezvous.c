@@ -96,14 +96,15 @@ bool nf_rendezvous_exchange(struct nf_rendezvous *rendezvous, netfold_comm *comm
         .patience = settings->join_timeout + settings->timeout, /* its own timeout says more */
     };
 
-    snprintf(link.name, sizeof link.name, "%s %s", rendezvous->at_leader ? "rank 0 at" : "aggregator",
-             rendezvous->point.name);
-    json_t *reply = nf_request_at(comm, &link, &rendezvous->point,
-                                  leader_may_be_late ? settings->join_timeout : AGGREGATOR_PERSISTENCE,
-                                  request, &address, error);
-    bool ok = reply &&
-              (nf_message_bytes(reply, "cards", comm->cards, comm->size * sizeof *comm->cards) ||
-               nf_fail_message(error));
+    snprintf(link.name, sizeof link.name, "%s %s",
+             rendezvous->at_leader ? "rank 0 at" : "aggregator", rendezvous->point.name);
+    json_t *reply =
+        nf_request_at(comm, &link, &rendezvous->point,
+                      leader_may_be_late ? settings->join_timeout : AGGREGATOR_PERSISTENCE, request,
+                      &address, error);
+    bool ok =
+        reply && (nf_message_bytes(reply, "cards", comm->cards, comm->size * sizeof *comm->cards) ||
+                  nf_fail_message(error));
     json_decref(reply);
     nf_link_close(&link);
     return ok;

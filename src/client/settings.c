@@ -44,8 +44,8 @@ static bool add_aggregator(struct nf_settings *settings, const char *text, struc
 static bool read_aggregators(struct nf_settings *settings, struct nf_error *error)
 {
     if (!nf_variable("NETFOLD_AGG"))
-        return !settings->require ||
-               nf_fail(error, NETFOLD_ERR_INVALID, "NETFOLD_REQUIRE is on, and NETFOLD_AGG is empty");
+        return !settings->require || nf_fail(error, NETFOLD_ERR_INVALID,
+                                             "NETFOLD_REQUIRE is on, and NETFOLD_AGG is empty");
     char *list = strdup(nf_variable("NETFOLD_AGG"));
     char *rest = NULL;
     settings->aggregators = calloc(NF_AGGREGATORS_MAX, sizeof *settings->aggregators);

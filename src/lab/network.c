@@ -116,7 +116,7 @@ static void shape(FILE *script, const struct nf_star *star, const char *device)
     if (star->flow_rate == 0)
         return;
     fprintf(script, "qdisc add dev %s parent 1:1 handle 2: htb\n", device);
-    for (unsigned class = 1; class <= FLOW_CLASSES; class++)
+    for (unsigned class = 1; class <= FLOW_CLASSES; class ++)
         fprintf(script,
                 "class add dev %s parent 2: classid 2:%x htb rate %" PRIu64
                 "bit burst 64k cburst 64k quantum 65536\n",
@@ -219,13 +219,15 @@ static bool name_hosts(const struct nf_star *star, struct nf_error *error)
         for (uint32_t host = 0; host <= star->hosts; host++)
             fprintf(file, "%s %s\n", ip_of(star, host).text, name_of(host).text);
     }
-    return (file && fclose(file) == 0 && mount(HOSTS_FILE, "/etc/hosts", NULL, MS_BIND, NULL) == 0) ||
+    return (file && fclose(file) == 0 &&
+            mount(HOSTS_FILE, "/etc/hosts", NULL, MS_BIND, NULL) == 0) ||
            nf_fail(error, NETFOLD_ERR_SYSTEM, "cannot name the lab's hosts: %s", strerror(errno));
 }
 
 bool nf_lab_build(const struct nf_star *star, struct nf_error *error)
 {
-    /* A switch does not run an IP firewall on what it forwards. Only some kernels have the knobs. */
+    /* A switch does not run an IP firewall on what it forwards. Only some kernels have the knobs.
+     */
     nf_write_file("/proc/sys/net/bridge/bridge-nf-call-iptables", "0", error);
     nf_write_file("/proc/sys/net/bridge/bridge-nf-call-ip6tables", "0", error);
     for (uint32_t host = NF_LAB_SWITCH; host <= star->hosts; host++) {

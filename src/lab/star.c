@@ -11,7 +11,17 @@
 #define MTU_MIN_IPV6 1280
 #define MTU_MAX 9216
 
-enum key { HOSTS, RATE, MTU, LOSS, QUEUE, FLOW, GSO, IPV6, KEY_COUNT };
+enum key {
+    HOSTS,
+    RATE,
+    MTU,
+    LOSS,
+    QUEUE,
+    FLOW,
+    GSO,
+    IPV6,
+    KEY_COUNT
+};
 
 static const char *const key_names[KEY_COUNT] = {
     "hosts", "rate", "mtu", "loss", "queue", "flow", "gso", "ipv6",
@@ -52,7 +62,8 @@ static bool read_value(struct nf_star *star, enum key key, const char *text, str
 }
 
 /* `seen` has a bit for each key. */
-static bool read_setting(struct nf_star *star, char *setting, unsigned *seen, struct nf_error *error)
+static bool read_setting(struct nf_star *star, char *setting, unsigned *seen,
+                         struct nf_error *error)
 {
     const char *name = nf_trim(strsep(&setting, "="));
 
@@ -66,9 +77,9 @@ static bool read_setting(struct nf_star *star, char *setting, unsigned *seen, st
         *seen |= 1U << key;
         return read_value(star, (enum key)key, setting, error);
     }
-    return nf_fail(error, NETFOLD_ERR_INVALID,
-                   "'%.32s' is not one of hosts=, rate=, mtu=, loss=, queue=, flow=, gso=, ipv6=",
-                   name);
+    return nf_fail(
+        error, NETFOLD_ERR_INVALID,
+        "'%.32s' is not one of hosts=, rate=, mtu=, loss=, queue=, flow=, gso=, ipv6=", name);
 }
 
 static bool check(const struct nf_star *star, unsigned seen, struct nf_error *error)
@@ -78,8 +89,9 @@ static bool check(const struct nf_star *star, unsigned seen, struct nf_error *er
     if (star->rate == 0 && seen & (1U << QUEUE | 1U << FLOW))
         return nf_fail(error, NETFOLD_ERR_INVALID, "queue= and flow= need a rate=");
     if (seen >> QUEUE & 1 && seen >> FLOW & 1)
-        return nf_fail(error, NETFOLD_ERR_INVALID, "with flow= each flow has a queue of its own, "
-                                                   "so queue= does not apply");
+        return nf_fail(error, NETFOLD_ERR_INVALID,
+                       "with flow= each flow has a queue of its own, "
+                       "so queue= does not apply");
     if (star->ipv6 && star->mtu < MTU_MIN_IPV6)
         return nf_fail(error, NETFOLD_ERR_INVALID, "IPv6 needs an mtu of %d", MTU_MIN_IPV6);
     return true;

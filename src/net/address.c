@@ -65,7 +65,8 @@ socklen_t nf_address_to_sockaddr(const struct nf_address *address, int family,
 {
     /* An IPv6 peer keeps its family even for an IPv4 socket, which then refuses it. */
     if (family == AF_INET && (nf_address_is_v4(address) || nf_address_is_any(address))) {
-        sockaddr->v4 = (struct sockaddr_in){.sin_family = AF_INET, .sin_port = htons(address->port)};
+        sockaddr->v4 =
+            (struct sockaddr_in){.sin_family = AF_INET, .sin_port = htons(address->port)};
         memcpy(&sockaddr->v4.sin_addr, address->ip + V4_OFFSET, sizeof sockaddr->v4.sin_addr);
         return sizeof sockaddr->v4;
     }

@@ -8,7 +8,7 @@
 #include <string.h>
 #include <sys/epoll.h>
 
-#define UNOWNED_PATIENCE (20 * NF_SECOND) /* for a stranger to speak up, or a goodbye to drain */
+#define UNOWNED_PATIENCE (20 * NF_SECOND)   /* for a stranger to speak up, or a goodbye to drain */
 #define ACCEPT_PAUSE (100 * NF_MILLISECOND) /* when descriptors have run out */
 #define TURN 64 /* messages, connections or events from one source before the others' turn */
 

@@ -8,7 +8,8 @@
 #include <string.h>
 
 #define MESSAGES 16
-#define MESSAGE_SIZE (65536 + 64) /* the extra line keeps the buffers out of each other's cache sets */
+#define MESSAGE_SIZE \
+    (65536 + 64) /* the extra line keeps the buffers out of each other's cache sets */
 #define CONTROL_SIZE 128
 
 struct nf_inbox {

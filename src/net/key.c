@@ -16,7 +16,12 @@
 #define FILE_SIZE_MAX 65536
 #define NAME_LETTERS "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789._-"
 
-enum field { VERSION, NAME, SECRET, FIELD_COUNT };
+enum field {
+    VERSION,
+    NAME,
+    SECRET,
+    FIELD_COUNT
+};
 
 static const char *const field_names[FIELD_COUNT] = {"version", "name", "secret"};
 

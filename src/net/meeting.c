@@ -184,8 +184,8 @@ static void list_missing(const struct nf_room *room, char *text, size_t size)
 
     for (uint32_t rank = 0, listed = 0; rank < room->size && listed < MISSING_LISTED; rank++) {
         if (!room->seats[rank])
-            length += snprintf(text + length, size - (size_t)length, "%s %u", listed++ ? "," : "",
-                               rank);
+            length +=
+                snprintf(text + length, size - (size_t)length, "%s %u", listed++ ? "," : "", rank);
     }
     if (missing > MISSING_LISTED)
         snprintf(text + length, size - (size_t)length, " and %u more", missing - MISSING_LISTED);

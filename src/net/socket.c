@@ -96,8 +96,8 @@ int nf_socket_open(enum nf_socket_use use, struct nf_address *address, struct nf
         /* For connect(), EADDRNOTAVAIL means that this pair of ports is taken. */
         for (uint64_t i = 0; fd == -EADDRINUSE || (connecting && fd == -EADDRNOTAVAIL); i++) {
             if (i == count) {
-                nf_error_set(error, NETFOLD_ERR_SYSTEM, "no port from %u to %u is free", ports.first,
-                             ports.last);
+                nf_error_set(error, NETFOLD_ERR_SYSTEM, "no port from %u to %u is free",
+                             ports.first, ports.last);
                 return -1;
             }
             fd = open_on(use, address, (uint16_t)(ports.first + (start + i) % count));

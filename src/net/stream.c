@@ -151,7 +151,8 @@ static bool take_line(struct nf_stream *stream, size_t length, json_t **message,
         *message = parsed;
         return true;
     }
-    bool greeting = !stream->greeted && nf_message_number(parsed, "netfold", 0, UINT32_MAX, &version);
+    bool greeting =
+        !stream->greeted && nf_message_number(parsed, "netfold", 0, UINT32_MAX, &version);
     json_decref(parsed);
     if (!greeting)
         return nf_fail_message(error);

@@ -33,9 +33,11 @@ static uint32_t busiest_port(const struct nf_plan *plan, uint32_t ports)
             uint32_t parent = plan->lanes[lane].parents[child];
 
             if (child < plan->ranks && parent < plan->hosts)
-                most = nf_max(most, ++edges[child * ports + nf_plan_port(plan, lane, parent, ports)]);
+                most =
+                    nf_max(most, ++edges[child * ports + nf_plan_port(plan, lane, parent, ports)]);
             if (parent < plan->ranks)
-                most = nf_max(most, ++edges[parent * ports + nf_plan_port(plan, lane, child, ports)]);
+                most =
+                    nf_max(most, ++edges[parent * ports + nf_plan_port(plan, lane, child, ports)]);
         }
     }
     free(edges);

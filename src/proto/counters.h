@@ -12,12 +12,12 @@
     X(resent_bytes, "Payload bytes sent again after a loss")                     \
     X(mismatches, "Blocks on which two children disagreed")
 
-#define NF_RANK_COUNTERS(X)                                                 \
-    X(operations, "Operations that succeeded")                              \
-    X(contributed_bytes, "Payload bytes that this rank contributed")        \
-    X(offloaded_bytes, "Those of them on a tree with an aggregator")        \
-    X(probes, "Probes sent")                                                \
-    X(timeouts, "Times that a lane heard nothing for a whole probe timer")  \
+#define NF_RANK_COUNTERS(X)                                                \
+    X(operations, "Operations that succeeded")                             \
+    X(contributed_bytes, "Payload bytes that this rank contributed")       \
+    X(offloaded_bytes, "Those of them on a tree with an aggregator")       \
+    X(probes, "Probes sent")                                               \
+    X(timeouts, "Times that a lane heard nothing for a whole probe timer") \
     X(backoffs, "Times that the congestion budget was cut")
 
 struct nf_counters {

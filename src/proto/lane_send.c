@@ -35,7 +35,8 @@ static uint32_t batch_size(const struct nf_lane *lane, uint32_t limit)
     uint32_t batch = (uint32_t)nf_min(NF_BATCH_BYTES_MAX / (NF_HEADER_SIZE + lane->plan->block),
                                       NF_BATCH_PACKETS_MAX);
 
-    while (batch > nf_max(nf_min(lane->budget->blocks / BATCHES_IN_BUDGET, limit / BATCHES_IN_LANE), 1))
+    while (batch >
+           nf_max(nf_min(lane->budget->blocks / BATCHES_IN_BUDGET, limit / BATCHES_IN_LANE), 1))
         batch /= 2;
     return batch;
 }

@@ -1,7 +1,8 @@
 /* One rank's share of the protocol: its lanes, the nodes that it hosts, and its operations.
  *
  * It does no I/O and reads no clock. A driver hands it packets, calls nf_rank_step() after them and
- * at each deadline, and then flushes its sink, before any finished operation's buffers are reused. */
+ * at each deadline, and then flushes its sink, before any finished operation's buffers are reused.
+ */
 #ifndef NF_PROTO_RANK_H
 #define NF_PROTO_RANK_H
 

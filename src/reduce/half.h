@@ -47,7 +47,7 @@ static inline uint16_t nf_to_float16(float value)
 
     wide.bits &= 0x7fffffff;
     if (wide.bits > NF_FLOAT_INFINITY)
-        return (uint16_t)(sign | 0x7e00);
+        return (uint16_t)(sign | 0x7e00 | (wide.bits >> 13 & 0x3ff));
     if (wide.value >= 65520.0F)
         return (uint16_t)(sign | 0x7c00);
     if (wide.value < 0x1p-14F) {

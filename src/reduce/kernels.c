@@ -39,30 +39,30 @@ typedef double ANYWHERE f64;
 
 /* The kernels of one integer width. All but min, max and division work on unsigned values, which
  * wrap and give signed types the same bits. `1U *` keeps 16-bit products out of signed int. */
-#define INTEGER_KERNELS(s, u)                                             \
-    FOLD(sum_##u, u, a + b)                                               \
-    FOLD(prod_##u, u, 1U * a * b)                                         \
-    FOLD(min_##s, s, b < a ? b : a)                                       \
-    FOLD(min_##u, u, b < a ? b : a)                                       \
-    FOLD(max_##s, s, b > a ? b : a)                                       \
-    FOLD(max_##u, u, b > a ? b : a)                                       \
-    FOLD(band_##u, u, (a & b))                                            \
-    FOLD(bor_##u, u, a | b)                                               \
-    FOLD(bxor_##u, u, a ^ b)                                              \
-    FOLD(land_##u, u, (a != 0) & (b != 0))                                \
-    FOLD(lxor_##u, u, (a != 0) ^ (b != 0))                                \
-    static void to_truth_##u(void *total, size_t count)                   \
-    {                                                                     \
-        for (size_t i = 0; i < count; i++)                                \
-            ((u *)total)[i] = ((u *)total)[i] != 0;                       \
+#define INTEGER_KERNELS(s, u)                           \
+    FOLD(sum_##u, u, a + b)                             \
+    FOLD(prod_##u, u, 1U * a * b)                       \
+    FOLD(min_##s, s, b < a ? b : a)                     \
+    FOLD(min_##u, u, b < a ? b : a)                     \
+    FOLD(max_##s, s, b > a ? b : a)                     \
+    FOLD(max_##u, u, b > a ? b : a)                     \
+    FOLD(band_##u, u, (a & b))                          \
+    FOLD(bor_##u, u, a | b)                             \
+    FOLD(bxor_##u, u, a ^ b)                            \
+    FOLD(land_##u, u, (a != 0) & (b != 0))              \
+    FOLD(lxor_##u, u, (a != 0) ^ (b != 0))              \
+    static void to_truth_##u(void *total, size_t count) \
+    {                                                   \
+        for (size_t i = 0; i < count; i++)              \
+            ((u *)total)[i] = ((u *)total)[i] != 0;     \
     }
 
 /* A NaN in `a` stays because no comparison with it holds. */
-#define FLOAT_KERNELS(f)                          \
-    FOLD(sum_##f, f, a + b)                       \
-    FOLD(prod_##f, f, (a * b))                    \
-    FOLD(min_##f, f, (b < a) | (b != b) ? b : a)  \
-    FOLD(max_##f, f, (b > a) | (b != b) ? b : a)
+#define FLOAT_KERNELS(f)                           \
+    FOLD(sum_##f, f, a + b)                        \
+    FOLD(prod_##f, f, (a * b))                     \
+    FOLD(min_##f, f, ((b < a) | (b != b)) ? b : a) \
+    FOLD(max_##f, f, ((b > a) | (b != b)) ? b : a)
 
 /* Divides in `arithmetic`, which holds any divisor. */
 #define DIVIDE(type, arithmetic)                                                   \
@@ -172,9 +172,9 @@ static void narrow_bf16(void *restrict narrow, const float *restrict wide, size_
 
 /* The folds are in the order of netfold_op. An average is a sum until the root divides it, and a
  * logical or is a bitwise one until the root makes it 0 or 1. */
-#define INTEGER_ROW(t, u)                                                                      \
-    .fold = {sum_##u, prod_##u, sum_##u,  min_##t, max_##t, band_##u,                          \
-             bor_##u, bxor_##u, land_##u, bor_##u, lxor_##u},                                  \
+#define INTEGER_ROW(t, u)                                             \
+    .fold = {sum_##u, prod_##u, sum_##u,  min_##t, max_##t, band_##u, \
+             bor_##u, bxor_##u, land_##u, bor_##u, lxor_##u},         \
     .divide = divide_##t, .to_truth = to_truth_##u
 #define FLOAT_ROW(f) .fold = {sum_##f, prod_##f, sum_##f, min_##f, max_##f}, .divide = divide_##f
 

@@ -144,8 +144,9 @@ void nf_sample_input(const struct nf_sample *sample, uint32_t rank, void *vector
 {
     for (uint64_t i = 0; i < sample->count; i++)
         store(sample->type, vector, i,
-              nf_type_is_float(sample->type) ? float_bits(sample->type, float_input(sample, rank, i))
-                                             : integer_input(sample, rank, i));
+              nf_type_is_float(sample->type)
+                  ? float_bits(sample->type, float_input(sample, rank, i))
+                  : integer_input(sample, rank, i));
 }
 
 void nf_sample_result(const struct nf_sample *sample, void *vector)

@@ -184,7 +184,8 @@ static void start_next(struct nf_sim_host *host, nf_time now)
     struct nf_sample call = world->calls[host->started].sample;
     bool in_place = nf_draw_chance(&world->random, 0.5);
 
-    if (is_spoilt(world->scenario, host->started) && call.salt / 4 % world->plan.ranks == host->number)
+    if (is_spoilt(world->scenario, host->started) &&
+        call.salt / 4 % world->plan.ranks == host->number)
         call = nf_sim_spoil(call);
     size_t size = nf_max(call.count * nf_type_size(call.type), 1);
     struct run *run = &host->runs[host->started++];

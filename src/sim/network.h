@@ -13,7 +13,7 @@ struct nf_sim_network {
     struct nf_sim_port {
         nf_time up_free_at;
         nf_time down_free_at;
-    } *ports; /* one for each rank */
+    } * ports; /* one for each rank */
     uint64_t packets;
     uint64_t dropped;
 };

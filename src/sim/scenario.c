@@ -48,8 +48,8 @@ struct nf_scenario nf_scenario_draw(uint64_t seed)
     scenario.links = draw_links(random);
     scenario.operations = 1 + (uint32_t)nf_draw_below(random, 8);
     scenario.depth = 1 + (uint32_t)nf_draw_below(random, 4);
-    scenario.bytes = (uint64_t)scenario.block *
-                     nf_max(BLOCKS_A_RUN / scenario.ranks / scenario.operations, 80);
+    scenario.bytes =
+        (uint64_t)scenario.block * nf_max(BLOCKS_A_RUN / scenario.ranks / scenario.operations, 80);
     scenario.mismatch = scenario.ranks > 1 && nf_draw_chance(random, 0.1);
     scenario.stalls = draw_trouble(random, 0.5);
     scenario.stall = NF_MILLISECOND << nf_draw_below(random, 15);

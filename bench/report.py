@@ -1,0 +1,139 @@
+"""Turns measurements into the tables and the plot of docs/performance.md."""
+
+import importlib.metadata
+import os
+import platform
+import re
+import statistics
+import subprocess
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import matplotlib.pyplot as plt
+
+from cases import MIB, Case
+
+DOCS = Path(__file__).resolve().parents[1] / "docs"
+START, END = "<!-- make bench writes from here -->", "<!-- to here -->"
+
+Run = dict[str, Any]
+
+
+@dataclass
+class Row:
+    case: Case
+    runs: list[Run] = field(default_factory=list)
+    mpi: float = 0  # seconds; 0 where the peers do not run
+    algorithm: str = ""
+    gloo: float = 0
+
+    def median(self, figure: Callable[[Run], float]) -> float:
+        return statistics.median(map(figure, self.runs))
+
+    @property
+    def seconds(self) -> float:
+        return self.median(lambda run: run["seconds"])
+
+
+def milliseconds(seconds: float) -> str:
+    return f"{seconds * 1e3:,.0f}" if seconds > 0.01 else f"{seconds * 1e3:.3f}"
+
+
+def time_cells(row: Row) -> list[str]:
+    load = row.case.workload
+    share = f"{load.size * 8 / row.seconds / (load.mbits * 1e6):.1%}" if load.mbits else ""
+    cells = [row.case.title, milliseconds(row.seconds), share]
+    if not row.case.peers:
+        return [*cells, "", "", ""]
+    gain = f"{min(row.mpi, row.gloo) / row.seconds:.2f}×"
+    return [*cells, f"{milliseconds(row.mpi)} ({row.algorithm})", milliseconds(row.gloo), gain]
+
+
+def share_resent(run: Run) -> float:
+    """Payload sent again, by ranks and aggregator, over all payload sent for the first time."""
+    ranks, aggregator = run["counters"], run.get("aggregator", {})
+    first = ranks["contributed_bytes"] + ranks["result_bytes"] + aggregator.get("result_bytes", 0)
+    return float((ranks["resent_bytes"] + aggregator.get("resent_bytes", 0)) / first)
+
+
+def cost_cells(row: Row) -> list[str]:
+    def aggregator(name: str) -> float:
+        return row.median(lambda run: run["aggregator"][name])
+
+    cells = [
+        row.case.title,
+        f"{row.median(share_resent):.2%}",
+        f"{row.median(lambda run: run['rank_memory_bytes']) / MIB:.1f}",
+    ]
+    if not row.case.aggregators:
+        return [*cells, "", "", ""]
+    gbits = aggregator("folded_bytes") * 8e-9 / aggregator("cpu_seconds")
+    resident, reserved = aggregator("resident_growth_bytes"), aggregator("reserved_bytes")
+    return [
+        *cells,
+        f"{resident / MIB:.1f} of {reserved / MIB:.1f}",
+        f"{gbits:.1f}" if row.case.workload.size >= MIB else "",
+        f"{aggregator('idle_cpu_share'):.2%}",
+    ]
+
+
+def table(headings: list[str], rows: list[list[str]]) -> str:
+    rule = ["---"] + ["--:"] * (len(headings) - 1)
+    return "\n".join(f"| {' | '.join(cells)} |" for cells in [headings, rule, *rows])
+
+
+def machine() -> str:
+    model = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
+    mpi = subprocess.check_output(["mpirun.openmpi", "--version"], text=True).split()[3]
+    return (
+        f"Measured on {os.cpu_count()} cores of {model[1] if model else platform.machine()}, "
+        f"Linux {platform.release().split('-')[0]}, with Open MPI {mpi} and "
+        f"the Gloo of PyTorch {importlib.metadata.version('torch')}."
+    )
+
+
+def tables(rows: list[Row]) -> str:
+    times = ["Case", "netfold, ms", "Of the link", "Open MPI, ms", "Gloo, ms", "Over the faster"]
+    costs = [
+        "Case",
+        "Sent again",
+        "Rank, MiB",
+        "Aggregator, MiB",
+        "Gbit per CPU-second",
+        "CPU when idle",
+    ]
+    parts = [table(times, [*map(time_cells, rows)]), table(costs, [*map(cost_cells, rows)])]
+    return "\n\n".join([machine(), *parts])
+
+
+def plot(rows: list[Row], path: Path) -> None:
+    rows = [row for row in rows if row.case.peers]
+    plt.rcParams.update({"svg.fonttype": "none", "svg.hashsalt": "netfold", "font.size": 9})
+    figure, axes = plt.subplots(figsize=(8, 0.55 * len(rows) + 1), layout="constrained")
+    series = [
+        ("netfold", "#0072b2", [row.seconds for row in rows]),
+        ("Gloo", "#e69f00", [row.gloo for row in rows]),
+        ("Open MPI, best algorithm", "#999999", [row.mpi for row in rows]),
+    ]
+    for offset, (name, colour, times) in enumerate(series, -1):
+        speeds = [min(row.mpi, row.gloo) / time for row, time in zip(rows, times, strict=True)]
+        places = [index + 0.28 * offset for index in range(len(rows))]
+        bars = axes.barh(places, speeds, 0.28, color=colour, label=name)
+        axes.bar_label(bars, [f"{milliseconds(time)} ms" for time in times], padding=3, size=7)
+    axes.set_yticks(range(len(rows)), [row.case.title for row in rows])
+    axes.invert_yaxis()
+    axes.margins(x=0.12, y=0.02)
+    axes.set_xlabel("Speed of a float32 allreduce on emulated links; the faster peer is 1")
+    axes.spines[["top", "right"]].set_visible(False)
+    figure.legend(loc="outside upper right", ncols=3, frameon=False)
+    figure.savefig(path, metadata={"Date": None, "Creator": None})
+
+
+def publish(rows: list[Row]) -> None:
+    page = DOCS / "performance.md"
+    text = page.read_text()
+    before, after = text[: text.index(START)], text[text.index(END) :]
+    page.write_text(f"{before}{START}\n{tables(rows)}\n{after}")
+    plot(rows, DOCS / "performance.svg")

@@ -1,0 +1,84 @@
+"""Runs netfold beside Open MPI and Gloo in the lab: run.py [CASE...]
+
+With no case named, it runs them all, and rewrites the results and the plot in docs/.
+"""
+
+import statistics
+import subprocess
+import sys
+import time
+from collections import defaultdict
+from dataclasses import replace
+
+import report
+from cases import CASES, Case, Workload
+from runners import MPI_ALGORITHMS, build_mpi_program, run_gloo, run_mpi, run_netfold
+
+SHAPED_ROUNDS = 3
+UNSHAPED_ROUNDS = 9  # the processors are the limit there, and they are noisier than links
+FINALISTS = 2  # Open MPI's algorithms that run in every round
+
+
+def say(text: str) -> None:
+    print(text, file=sys.stderr, flush=True)
+
+
+def pick_mpi_algorithms(workload: Workload) -> list[str]:
+    """Tries each algorithm briefly. One that takes thrice as long as the quickest is cut short."""
+    trial = replace(workload, samples=1 if workload.mbits else workload.samples)
+    seconds = {}
+    limit = 600.0
+    for algorithm in MPI_ALGORITHMS:
+        start = time.monotonic()
+        try:
+            seconds[algorithm] = run_mpi(trial, algorithm, warm_ups=0, time_limit=limit)
+        except subprocess.TimeoutExpired:
+            continue
+        limit = min(limit, 3 * (time.monotonic() - start))
+    return sorted(seconds, key=seconds.__getitem__)[:FINALISTS]
+
+
+def measure(workload: Workload, cases: list[Case]) -> list[report.Row]:
+    """Each round runs every contender once, so that a slow spell of the machine hits them all."""
+    peers = cases[0].peers
+    algorithms = pick_mpi_algorithms(workload) if peers else []
+    rows = [report.Row(case) for case in cases]
+    mpi: dict[str, list[float]] = defaultdict(list)
+    gloo = []
+    rounds = UNSHAPED_ROUNDS if peers and not workload.mbits else SHAPED_ROUNDS
+    for _ in range(rounds if peers else 1):
+        for row in rows:
+            row.runs.append(run_netfold(row.case))
+        for algorithm in algorithms:
+            mpi[algorithm].append(run_mpi(workload, algorithm))
+        if peers:
+            gloo.append(run_gloo(workload))
+    for row in rows if peers else []:
+        row.mpi, row.algorithm = min((statistics.median(mpi[name]), name) for name in mpi)
+        row.gloo = statistics.median(gloo)
+    return rows
+
+
+def main() -> None:
+    names = sys.argv[1:]
+    known = [case.name for case in CASES]
+    if not set(names) <= set(known):
+        sys.exit(f"The cases are: {' '.join(known)}")
+    groups = defaultdict(list)
+    for case in CASES:
+        if case.name in (names or known):
+            groups[case.workload].append(case)
+
+    build_mpi_program()
+    rows = []
+    for number, (workload, cases) in enumerate(groups.items(), 1):
+        say(f"[{number}/{len(groups)}] {workload.topology}, {workload.size} bytes")
+        rows += measure(workload, cases)
+    rows.sort(key=lambda row: CASES.index(row.case))
+    print(report.tables(rows))
+    if not names:
+        report.publish(rows)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,56 @@
+#!/usr/bin/env bash
+# Installs what is missing for the named purposes: build, lab, test, bench.
+# Debian packages come through apt-get, and Python packages go into .venv.
+set -euo pipefail
+cd "$(dirname "$0")/.."
+
+debian=()
+python=()
+for purpose in "$@"; do
+    case $purpose in
+    build) debian+=(gcc libc6-dev make cmake pkg-config libssl-dev libjansson-dev libevent-dev) ;;
+    lab) debian+=(iproute2 nftables) ;;
+    test)
+        debian+=(libcmocka-dev openssl binutils clang-format clang-tidy shellcheck libopenmpi-dev)
+        python+=(tests/requirements.txt)
+        ;;
+    bench)
+        debian+=(openmpi-bin libopenmpi-dev)
+        python+=(bench/requirements.txt)
+        ;;
+    *)
+        echo "setup.sh: unknown purpose '$purpose'" >&2
+        exit 2
+        ;;
+    esac
+done
+((${#python[@]} == 0)) || debian+=(python3-venv)
+
+install_debian() {
+    local missing=() root=() package
+    for package in "${debian[@]}"; do
+        [[ $(dpkg-query -W -f '${db:Status-Status}' "$package" 2>/dev/null) == installed ]] ||
+            missing+=("$package")
+    done
+    ((${#missing[@]} > 0)) || return 0
+    echo "Installing ${missing[*]}"
+    ((EUID == 0)) || root=(sudo)
+    "${root[@]}" apt-get update -qq &&
+        "${root[@]}" env DEBIAN_FRONTEND=noninteractive \
+            apt-get install -y -qq --no-install-recommends "${missing[@]}" >/dev/null
+}
+
+# Without the packages a later step may still work, as it does where the libraries came another way.
+if ! command -v dpkg-query >/dev/null; then
+    echo "This is not Debian. Have the like of these installed: ${debian[*]}"
+elif ! install_debian; then
+    echo "Could not install them; going on without." >&2
+fi
+
+for requirements in "${python[@]}"; do
+    installed=.venv/$(dirname "$requirements").installed
+    cmp -s "$requirements" "$installed" && continue
+    [[ -x .venv/bin/pip ]] || /usr/bin/python3 -m venv .venv
+    .venv/bin/pip install --quiet --disable-pip-version-check -r "$requirements"
+    cp "$requirements" "$installed"
+done

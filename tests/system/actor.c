@@ -1,0 +1,256 @@
+/* A rank that follows a script: actor STEP...
+ *
+ * "2:sleep=1" is a step for rank 2 alone. The first step that needs a communicator joins the job.
+ * Every result is checked. The actor prints "ok", or "error STATUS: MESSAGE", and then exits. */
+#include "reduce/sample.h"
+
+#include <inttypes.h>
+#include <netfold/netfold.h>
+#include <signal.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#define BURST_MAX 64
+
+struct call {
+    struct nf_sample sample;
+    char *memory; /* the input, the output and the expected result, each at an odd address */
+    char *output;
+    char *expected;
+    netfold_request *request;
+};
+
+static netfold_comm *job;
+static struct nf_sample next = {.type = NETFOLD_FLOAT32, .op = NETFOLD_SUM};
+
+_Noreturn static void quit(int status, const char *message)
+{
+    printf("error %d: %s\n", status, message);
+    exit(1);
+}
+
+static void must(netfold_status status)
+{
+    if (status != NETFOLD_OK)
+        quit((int)status, netfold_last_error());
+}
+
+static netfold_comm *comm(void)
+{
+    if (!job)
+        must(netfold_comm_create(&job));
+    return job;
+}
+
+/* Calls take turns at being in place. Returns the input. */
+static const char *prepare(struct call *call, uint64_t count)
+{
+    size_t size = count * nf_type_size(next.type);
+
+    next.ranks = (uint32_t)netfold_comm_size(comm());
+    next.count = count;
+    next.salt += UINT64_C(1) << 56;
+    *call = (struct call){.sample = next, .memory = calloc(3 * size + 1, 1)};
+    char *input = call->memory + 1;
+    call->output = next.salt >> 56 & 1 ? input : input + size;
+    call->expected = input + 2 * size;
+    nf_sample_input(&next, (uint32_t)netfold_comm_rank(job), input);
+    nf_sample_result(&next, call->expected);
+    if (count == 0)
+        call->output = input = NULL;
+    return input;
+}
+
+static void finish(struct call *call, netfold_status status)
+{
+    size_t size = call->sample.count * nf_type_size(call->sample.type);
+    bool right = size == 0 || memcmp(call->output, call->expected, size) == 0;
+
+    free(call->memory);
+    must(status);
+    if (!right)
+        quit(-1, "the result is wrong");
+}
+
+static void reduce(uint64_t count)
+{
+    struct call call;
+    const char *input = prepare(&call, count);
+
+    finish(&call, netfold_allreduce(job, input, call.output, count, next.type, next.op));
+}
+
+static void reduce_every_kind(uint64_t count)
+{
+    for (unsigned pair = 0; pair < NF_TYPE_COUNT * NF_OP_COUNT; pair++) {
+        next.type = pair / NF_OP_COUNT;
+        next.op = pair % NF_OP_COUNT;
+        if (nf_op_applies(next.op, next.type))
+            reduce(count);
+    }
+    next.op = NETFOLD_SUM;
+}
+
+static void reduce_repeatedly(uint64_t times)
+{
+    while (times-- > 0)
+        reduce(20000);
+}
+
+/* Starts many of different sizes, and ends them newest first, by waiting and by testing. */
+static void burst(uint64_t calls)
+{
+    static struct call all[BURST_MAX];
+
+    for (uint64_t i = 0; i < calls; i++) {
+        const char *input = prepare(&all[i], i % 4 * i * 997);
+
+        must(netfold_iallreduce(job, input, all[i].output, next.count, next.type, next.op,
+                                &all[i].request));
+    }
+    for (uint64_t i = calls; i-- > 0;) {
+        netfold_status status = i % 2 ? netfold_wait(all[i].request) : NETFOLD_OK;
+
+        for (int done = (int)(i % 2); !done; usleep(100))
+            status = netfold_test(all[i].request, &done);
+        finish(&all[i], status);
+    }
+}
+
+/* Makes no call that could drive the operation until the progress thread has finished it. */
+static void in_background(uint64_t count)
+{
+    static struct call call;
+    const char *input = prepare(&call, count);
+    uint64_t before = 0;
+    uint64_t finished = 0;
+
+    must(netfold_comm_counter(job, "operations", &before));
+    must(netfold_iallreduce(job, input, call.output, count, next.type, next.op, &call.request));
+    for (; finished <= before; usleep(1000))
+        must(netfold_comm_counter(job, "operations", &finished));
+    finish(&call, netfold_wait(call.request));
+}
+
+/* Bytes, in place, that differ between any two places 2^31 apart. */
+static void huge(uint64_t count)
+{
+    unsigned ranks = (unsigned)netfold_comm_size(comm());
+    uint8_t *vector = calloc(count, 1);
+
+    for (uint64_t i = 0; i < count; i++)
+        vector[i] = (uint8_t)(i + (i >> 24));
+    must(netfold_allreduce(job, vector, vector, count, NETFOLD_UINT8, NETFOLD_SUM));
+    for (uint64_t i = 0; i < count; i++) {
+        if (vector[i] != (uint8_t)(ranks * (i + (i >> 24))))
+            quit(-1, "the result is wrong");
+    }
+    free(vector);
+}
+
+/* Sums values whose rounding depends on the order, and prints a hash of the bits. */
+static void inexact(uint64_t count)
+{
+    float *vector = calloc(count, sizeof *vector);
+    uint64_t hash = 0;
+
+    for (uint64_t i = 0; i < count; i++)
+        vector[i] = 1 / (float)(1 + i % 1000 + 7 * (uint64_t)netfold_comm_rank(comm()));
+    must(netfold_allreduce(job, vector, vector, count, NETFOLD_FLOAT32, NETFOLD_SUM));
+    for (uint64_t i = 0; i < count * sizeof *vector; i++)
+        hash = hash * 31 + ((const uint8_t *)vector)[i];
+    printf("hash=%" PRIu64 "\n", hash);
+    free(vector);
+}
+
+static void print_counter(const char *name)
+{
+    uint64_t value = 0;
+
+    must(netfold_comm_counter(comm(), name, &value));
+    printf("%s=%" PRIu64 "\n", name, value);
+}
+
+static void fork_a_child(void)
+{
+    int status = 0;
+
+    comm();
+    if (fork() == 0)
+        exit(netfold_allreduce(job, NULL, NULL, 0, NETFOLD_INT8, NETFOLD_SUM) !=
+             NETFOLD_ERR_INVALID);
+    if (wait(&status) < 0 || status != 0)
+        quit(-1, "a forked child could use the communicator");
+}
+
+static bool play_operation(const char *name, uint64_t number)
+{
+    static const struct {
+        const char *name;
+        void (*run)(uint64_t);
+    } steps[] = {
+        {"sum", reduce},      {"every", reduce_every_kind},  {"repeat", reduce_repeatedly},
+        {"burst", burst},     {"background", in_background}, {"huge", huge},
+        {"inexact", inexact},
+    };
+
+    for (size_t i = 0; i < sizeof steps / sizeof *steps; i++) {
+        if (strcmp(steps[i].name, name) == 0) {
+            steps[i].run(number);
+            return true;
+        }
+    }
+    return false;
+}
+
+static void play(const char *name, const char *value)
+{
+    uint64_t number = strtoull(value, NULL, 10);
+
+    if (!strcmp(name, "join")) {
+        comm();
+    } else if (!strcmp(name, "leave")) {
+        netfold_comm_destroy(job);
+        job = NULL;
+    } else if (!strcmp(name, "type")) {
+        next.type = (netfold_type)number;
+    } else if (!strcmp(name, "op")) {
+        next.op = (netfold_op)number;
+    } else if (!strcmp(name, "counter")) {
+        print_counter(value);
+    } else if (!strcmp(name, "sleep")) {
+        usleep((useconds_t)(strtod(value, NULL) * 1e6));
+    } else if (!strcmp(name, "pause")) { /* until the test writes a line */
+        puts("paused");
+        getchar();
+    } else if (!strcmp(name, "system")) {
+        if (system(value) != 0) // NOLINT(cert-env33-c): the test's own command
+            quit(-1, "the command failed");
+    } else if (!strcmp(name, "fork")) {
+        fork_a_child();
+    } else if (!strcmp(name, "raise")) {
+        raise((int)number);
+    } else if (!play_operation(name, number)) {
+        quit(-1, "unknown step");
+    }
+}
+
+int main(int argc, char **argv)
+{
+    const char *rank = getenv("NETFOLD_RANK");
+
+    setvbuf(stdout, NULL, _IOLBF, 0);
+    for (int i = 1; i < argc; i++) {
+        char *step = argv[i];
+
+        if (step[0] >= '0' && step[0] <= '9' && strcmp(strsep(&step, ":"), rank ? rank : "") != 0)
+            continue;
+        const char *name = strsep(&step, "=");
+        play(name, step ? step : "");
+    }
+    puts("ok");
+    return 0; /* without netfold_comm_destroy(), unless the script had "leave" */
+}

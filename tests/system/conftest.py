@@ -1,0 +1,28 @@
+import socket
+
+import pytest
+
+from harness import Cluster, netfold
+
+
+@pytest.fixture
+def cluster(tmp_path):
+    cluster = Cluster(tmp_path)
+    yield cluster
+    cluster.close()
+
+
+@pytest.fixture
+def closed_address():
+    """A loopback port that refuses connections, and that nothing else can take."""
+    with socket.socket() as holder:
+        holder.bind(("127.0.0.1", 0))
+        yield f"127.0.0.1:{holder.getsockname()[1]}"
+
+
+@pytest.fixture(scope="session")
+def lab():
+    probe = netfold("lab", "star:hosts=1", "true")
+    if "forbids the lab's namespaces" in probe.stderr:
+        pytest.skip(probe.stderr.strip())
+    assert probe.returncode == 0, probe.stderr

@@ -1,0 +1,177 @@
+"""Starts the real programs, on loopback or in the lab, and makes sure that they end."""
+
+import http.client
+import itertools
+import os
+import re
+import subprocess
+import time
+from dataclasses import dataclass
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parents[2]
+BUILD = Path(os.environ.get("NETFOLD_BUILD", ROOT / "build")).resolve()
+NETFOLD = str(BUILD / "bin" / "netfold")
+ACTOR = str(BUILD / "tests" / "actor")
+PATIENCE = 180  # seconds; only a hang takes this long
+
+# The values of netfold_status.
+INVALID, SYSTEM, NETWORK, KEY, VERSION, MISMATCH, PEER = range(1, 8)
+
+SANITIZER_STATUS = 66
+BASE_ENVIRONMENT = {
+    "PATH": f"{os.environ['PATH']}:/usr/sbin:/sbin",
+    "ASAN_OPTIONS": f"exitcode={SANITIZER_STATUS}",
+    "UBSAN_OPTIONS": f"exitcode={SANITIZER_STATUS}",
+    "TSAN_OPTIONS": f"exitcode={SANITIZER_STATUS}:halt_on_error=1:atexit_sleep_ms=0",
+}
+
+
+def environment(variables):
+    given = {name: str(value) for name, value in variables.items() if value is not None}
+    return BASE_ENVIRONMENT | given
+
+
+def check_sanitizers(text):
+    assert "Sanitizer" not in text and "runtime error" not in text, text
+
+
+def netfold(*arguments, **variables):
+    done = subprocess.run(
+        [NETFOLD, *map(str, arguments)],
+        env=environment(variables),
+        stdin=subprocess.DEVNULL,
+        capture_output=True,
+        text=True,
+        timeout=PATIENCE,
+        check=False,
+    )
+    check_sanitizers(done.stderr)
+    return done
+
+
+def succeed(*arguments, **variables):
+    done = netfold(*arguments, **variables)
+    assert done.returncode == 0, done.stdout + done.stderr
+    return done.stdout
+
+
+def values(name, output):
+    """The counters of that name that actors printed."""
+    return [int(value) for value in re.findall(rf"^{name}=(\d+)$", output, re.MULTILINE)]
+
+
+def eventually(condition):
+    deadline = time.monotonic() + PATIENCE / 3
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.02)
+
+
+@dataclass
+class Outcome:
+    status: int  # netfold's, or -1 for a wrong result, or None if the process was killed
+    output: str
+    log: str
+
+
+class Job:
+    def __init__(self, ranks):
+        self.ranks = ranks
+
+    def await_pause(self, ranks=None):
+        for rank in ranks or self.ranks:
+            line = rank.stdout.readline()
+            assert line == b"paused\n", line
+
+    def resume(self, ranks=None):
+        for rank in ranks or self.ranks:
+            rank.stdin.write(b"\n")
+
+    def outcome(self, index):
+        output, log = (part.decode() for part in self.ranks[index].communicate(timeout=PATIENCE))
+        check_sanitizers(log)
+        error = re.search(r"^error (-?\d+):", output, re.MULTILINE)
+        if error:
+            return Outcome(int(error[1]), output, log)
+        return Outcome(0 if self.ranks[index].returncode == 0 else None, output, log)
+
+    def expect(self, status, pattern="", indices=None):
+        outcomes = [self.outcome(index) for index in indices or range(len(self.ranks))]
+        for outcome in outcomes:
+            assert outcome.status == status and re.search(pattern, outcome.output), outcomes
+        return outcomes
+
+    def succeed(self):
+        return "".join(outcome.output for outcome in self.expect(0, "ok"))
+
+
+class Aggregator:
+    def __init__(self, process):
+        self.process = process
+        self.http = process.stderr.readline().decode().split("/")[2]
+        self.address = re.search(r"listening on (\S+)", process.stderr.readline().decode())[1]
+        self.port = int(self.address.rsplit(":", 1)[1])
+
+    def metrics(self):
+        connection = http.client.HTTPConnection(self.http, timeout=PATIENCE)
+        connection.request("GET", "/metrics")
+        lines = connection.getresponse().read().decode().splitlines()
+        connection.close()
+        pairs = (line.rsplit(" ", 1) for line in lines if not line.startswith("#"))
+        return {name: float(value) for name, value in pairs}
+
+    def folded(self):
+        return self.metrics()["netfold_folded_bytes_total"]
+
+
+class Cluster:
+    """Processes on loopback that share a key."""
+
+    def __init__(self, folder):
+        self.folder = folder
+        self.key = folder / "cluster.key"
+        self.processes = []
+        self.aggregators = []
+        self.job_numbers = itertools.count()
+        succeed("keygen", self.key)
+
+    def spawn(self, command, **variables):
+        process = subprocess.Popen(
+            [str(word) for word in command],
+            env=environment({"NETFOLD_KEY_FILE": self.key} | variables),
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.PIPE,
+            bufsize=0,
+        )
+        self.processes.append(process)
+        return process
+
+    def aggregator(self, *flags, listen="127.0.0.1:0", **variables):
+        command = [NETFOLD, "agg", "--listen", listen, "--http", "127.0.0.1:0", *flags]
+        self.aggregators.append(Aggregator(self.spawn(command, **variables)))
+        return self.aggregators[-1]
+
+    def job(self, size, script, aggregators, claims=None, odd=None, **variables):
+        """`claims` lists the ranks to start. The last process gets the variables in `odd` too."""
+        shared = {
+            "NETFOLD_SIZE": size,
+            "NETFOLD_JOB": f"job-{next(self.job_numbers)}",
+            "NETFOLD_AGG": ",".join(getattr(each, "address", each) for each in aggregators),
+        } | variables
+        settings = [{"NETFOLD_RANK": rank} | shared for rank in claims or range(size)]
+        settings[-1] |= odd or {}
+        return Job([self.spawn([ACTOR, *script.split()], **each) for each in settings])
+
+    def close(self):
+        running = [each.process for each in self.aggregators if each.process.poll() is None]
+        for process in self.processes:
+            process.terminate() if process in running else process.kill()
+        for process in self.processes:
+            process.wait(timeout=PATIENCE)
+        logs = [process.stderr.read().decode() for process in running]
+        for process in self.processes:
+            for pipe in (process.stdin, process.stdout, process.stderr):
+                pipe.close()
+        assert all(process.returncode == 0 for process in running), logs

@@ -1,0 +1,94 @@
+"""The command line, and the library's exports."""
+
+import json
+import re
+import subprocess
+from pathlib import Path
+
+import pytest
+
+from harness import BUILD, NETFOLD, ROOT, eventually, netfold, succeed
+
+
+@pytest.mark.parametrize("command", ["agg", "keygen", "run", "lab", "bench", "sim"])
+def test_help_has_an_example(command):
+    assert re.search(rf"Example:\n.*netfold {command}", succeed(command, "--help"))
+    assert f"\n  {command} " in succeed("--help")
+
+
+@pytest.mark.parametrize(
+    ("line", "cause"),
+    [
+        ("", "Usage"),
+        ("fold", "unknown command 'fold'"),
+        ("keygen", "an argument is missing"),
+        ("keygen a b", "unexpected argument 'b'"),
+        ("run -- true", "-n is missing"),
+        ("run -n 2", "the command to run is missing"),
+        ("run -n 0 true", "--ranks: '0' is not"),
+        ("agg --lisen x", "unknown option --lisen"),
+        ("agg --listen", "--listen needs a value"),
+        ("lab star:hosts=2,rate=5 true", "rate: '5' is not a rate"),
+        ("bench alltoall", "the only collective"),
+        ("bench allreduce -d float8", "'float8' is not one of"),
+        ("bench allreduce -o bxor", "bxor does not apply to float32"),
+        ("bench allreduce -b 2K -e 1K", "larger than --maxbytes"),
+    ],
+)
+def test_wrong_usage(line, cause):
+    done = netfold(*line.split())
+    assert done.returncode == 2 and cause in done.stderr and done.stdout == ""
+
+
+def test_keygen_is_private_and_replaces_nothing(tmp_path):
+    first, second = tmp_path / "first", tmp_path / "second"
+    succeed("keygen", first)
+    succeed("keygen", second)
+    text = first.read_text()
+    assert first.stat().st_mode & 0o777 == 0o600
+    assert text.split()[-1] != second.read_text().split()[-1]
+    assert netfold("keygen", first).returncode == 1 and first.read_text() == text
+
+
+def test_run_passes_words_as_they_are():
+    assert succeed("run", "-n", 1, "echo", "-h", "$HOME; a  b") == "-h $HOME; a  b\n"
+
+
+def test_run_ends_the_others_when_a_rank_fails():
+    done = netfold("run", "-n", 3, "sh", "-c", '[ "$NETFOLD_RANK" = 1 ] && exit 7; exec sleep 999')
+    assert done.returncode == 1 and "rank 1 exited with status 7" in done.stderr
+    assert "cannot run /absent" in netfold("run", "-n", 1, "/absent").stderr
+
+
+@pytest.mark.parametrize("how", ["terminate", "kill"])
+def test_run_takes_its_processes_with_it(cluster, how):
+    launcher = cluster.spawn([NETFOLD, "run", "-n", 2, "sh", "-c", "echo $$; exec sleep 999"])
+    ranks = [int(launcher.stdout.readline()) for _ in range(2)]
+    getattr(launcher, how)()
+    launcher.communicate(timeout=60)  # returns once the ranks and the aggregator have closed it
+
+    def ended(pid):
+        try:
+            return not Path(f"/proc/{pid}/cmdline").read_bytes()
+        except OSError:
+            return True
+
+    eventually(lambda: all(map(ended, ranks)))
+
+
+def test_sim_reports_its_seeds():
+    report = json.loads(succeed("sim", "--seed", 1000, "--seeds", 3, "--json"))
+    assert report["passed"] == 3 and report["failed"] == [] and report["packets"] > 0
+    assert succeed("sim", "--seed", 7).startswith("seed 7: ")
+
+
+@pytest.mark.heavy
+def test_the_library_exports_its_header_and_needs_three_libraries():
+    library = BUILD / "lib" / "libnetfold.so"
+    symbols = subprocess.check_output(["nm", "-D", "--defined-only", library], text=True)
+    header = (ROOT / "include" / "netfold" / "netfold.h").read_text()
+    declared = set(re.findall(r"^\w.*[ *](netfold_\w+)\(", header, re.MULTILINE))
+    assert set(re.findall(r" [TDB] (\w+)", symbols)) == declared
+    dynamic = subprocess.check_output(["readelf", "-d", library], text=True)
+    needed = set(re.findall(r"NEEDED.*\[lib(\w+)", dynamic))
+    assert needed == {"c", "ssl", "crypto", "jansson"}

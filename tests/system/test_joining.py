@@ -1,0 +1,203 @@
+"""How ranks find each other, and what they say when they cannot."""
+
+import os
+import re
+import socket
+import subprocess
+
+import pytest
+
+from harness import (
+    ACTOR,
+    INVALID,
+    KEY,
+    MISMATCH,
+    NETWORK,
+    PEER,
+    SYSTEM,
+    VERSION,
+    Job,
+    eventually,
+    succeed,
+    values,
+)
+
+
+@pytest.mark.parametrize(
+    ("rank", "size", "others"),
+    [
+        ("RANK", "WORLD_SIZE", {"TORCHELASTIC_RUN_ID": "none"}),
+        ("OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE", {"SLURM_PROCID": 0, "SLURM_NTASKS": 9}),
+        ("PMI_RANK", "PMI_SIZE", {}),
+        ("SLURM_PROCID", "SLURM_STEP_NUM_TASKS", {"SLURM_JOB_ID": 7, "SLURM_NTASKS": 9}),
+    ],
+)
+def test_launchers_variables(cluster, rank, size, others):
+    shared = others | {size: 2, "NETFOLD_AGG": cluster.aggregator().address}
+    Job([cluster.spawn([ACTOR, "sum=100"], **shared, **{rank: i}) for i in range(2)]).succeed()
+
+
+def test_two_jobs_with_one_launcher_id(cluster):
+    aggregator = cluster.aggregator()
+    first = cluster.job(3, "join pause repeat=50", [aggregator], NETFOLD_JOB="same")
+    first.await_pause()
+    second = cluster.job(3, "type=4 join pause repeat=50", [aggregator], NETFOLD_JOB="same")
+    other_size = cluster.job(2, "repeat=50", [aggregator], NETFOLD_JOB="same")
+    second.await_pause()
+    first.resume()
+    second.resume()
+    for job in (first, second, other_size):
+        job.succeed()
+
+
+def test_a_job_name_is_only_text(cluster):
+    name = 'a "job"\n%s\\ ' + os.fsdecode(b"\xff")
+    cluster.job(2, "sum=1", [cluster.aggregator()], NETFOLD_JOB=name).succeed()
+
+
+def test_without_a_key_on_loopback(cluster):
+    aggregator = cluster.aggregator(NETFOLD_KEY_FILE=None)
+    cluster.job(2, "sum=1000", [f"localhost:{aggregator.port}"], NETFOLD_KEY_FILE=None).succeed()
+    assert aggregator.folded() == 8000
+
+
+def test_one_rank_needs_nothing(cluster):
+    cluster.job(1, "sum=1000", [], NETFOLD_KEY_FILE=None, NETFOLD_IFACE="lo").succeed()
+
+
+def test_every_port_is_within_the_range(cluster):
+    job = cluster.job(3, "join pause sum=10", [cluster.aggregator()], NETFOLD_PORTS="19000-19199")
+    job.await_pause()
+    sockets = subprocess.check_output(["ss", "-Htuanp"], text=True).splitlines()
+    for rank in job.ranks:
+        own = [line.split()[4] for line in sockets if f"pid={rank.pid}," in line]
+        assert len(own) >= 4
+        assert all(19000 <= int(address.rsplit(":", 1)[1]) <= 19199 for address in own)
+    job.resume()
+    job.succeed()
+
+
+def test_two_processes_with_one_rank(cluster):
+    job = cluster.job(3, "sum=1", [cluster.aggregator()], claims=[1, 0, 1])
+    job.expect(MISMATCH, "two processes claim rank 1, from 127.0.0.1")
+
+
+def test_a_rank_that_never_comes(cluster):
+    job = cluster.job(4, "sum=1", [cluster.aggregator()], claims=[2], NETFOLD_JOIN_TIMEOUT=1)
+    job.expect(PEER, "ranks 0, 1, 3 of 4 did not arrive within 1 s")
+
+
+@pytest.mark.parametrize("key", ["another", "same name", "none"])
+def test_a_wrong_key(cluster, key):
+    path = cluster.folder / "wrong.key"
+    if key == "another":
+        succeed("keygen", path)
+    elif key == "same name":
+        path.write_text(re.sub(r"secret: \w+", f"secret: {'0' * 64}", cluster.key.read_text()))
+    odd = {"NETFOLD_KEY_FILE": None if key == "none" else path}
+    aggregator = cluster.aggregator()
+    job = cluster.job(2, "0:pause sum=1", [aggregator], odd=odd, NETFOLD_JOIN_TIMEOUT=1)
+    job.expect(KEY, f"aggregator {aggregator.address}: wrong key", indices=[1])
+    job.resume(job.ranks[:1])
+    job.expect(PEER, "rank 1 of 2 did not arrive.*refused for a wrong key", indices=[0])
+
+
+def test_a_second_aggregator_with_a_wrong_key(cluster):
+    aggregators = [cluster.aggregator(), cluster.aggregator(NETFOLD_KEY_FILE=None)]
+    cluster.job(3, "sum=1", aggregators).expect(KEY, f"{aggregators[1].address}: wrong key")
+
+
+def openssl(cluster, role, *flags):
+    key = dict(line.split(": ") for line in cluster.key.read_text().splitlines()[1:])
+    psk = ["-tls1_3", "-psk", key["secret"], "-psk_identity", key["name"]]
+    return cluster.spawn(["openssl", role, *psk, *flags])
+
+
+def accepting(server):
+    return next(line for line in server.stdout if line.startswith(b"ACCEPT")).split()[1].decode()
+
+
+def test_an_aggregator_of_another_version(cluster):
+    server = openssl(cluster, "s_server", "-nocert", "-accept", "127.0.0.1:0")
+    job = cluster.job(1, "sum=1", [accepting(server)])
+    assert b'{"netfold":1}\n' in server.stdout
+    server.stdin.write(b'{"netfold":2}\n')
+    job.expect(VERSION, "it speaks protocol version 2, and this side version 1")
+
+
+def test_a_rank_of_another_version_is_told_ours(cluster):
+    aggregator = cluster.aggregator()
+    client = openssl(cluster, "s_client", "-quiet", "-connect", aggregator.address)
+    client.stdin.write(b'{"netfold":2}\n')
+    assert client.stdout.read() == b'{"netfold":1}\n'
+    assert b"another protocol version" in aggregator.process.stderr.readline()
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        b"not json\n",
+        b"[" * 5000 + b"\n",
+        b"x" * 100_000,
+        b'{"type":"meet","job":"j","rank":5,"size":2}\n',
+        b'{"type":"open","token":"01","host":1}\n',
+        b'{"type":"open","token":"0102030405060708","host":1}\n{"type":"plan","block":1}\n',
+    ],
+    ids=["text", "nested", "endless", "bad rank", "bad token", "bad plan"],
+)
+def test_a_malformed_control_message_ends_only_its_connection(cluster, line):
+    aggregator = cluster.aggregator()
+    client = openssl(cluster, "s_client", "-quiet", "-connect", aggregator.address)
+    client.stdin.write(b'{"netfold":1}\n' + line)
+    client.wait(timeout=15)
+    cluster.job(2, "sum=1", [aggregator]).succeed()
+    eventually(lambda: aggregator.metrics()["netfold_jobs"] == 0)
+
+
+def test_a_server_cannot_show_a_certificate_in_place_of_the_key(cluster):
+    pem = cluster.folder / "server.pem"
+    request = ["openssl", "req", "-x509", "-newkey", "ed25519", "-nodes", "-subj", "/CN=test"]
+    subprocess.run([*request, "-keyout", pem, "-out", pem], check=True, capture_output=True)
+    server = cluster.spawn(["openssl", "s_server", "-cert", pem, "-accept", "127.0.0.1:0"])
+    cluster.job(1, "sum=1", [accepting(server)]).expect(KEY, "wrong key")
+
+
+def test_a_meeting_point_that_is_down_or_mute(cluster, closed_address):
+    cluster.job(2, "sum=1", [closed_address]).expect(NETWORK, f"{closed_address}: .*refused")
+    with socket.create_server(("127.0.0.1", 0)) as mute:
+        address = f"127.0.0.1:{mute.getsockname()[1]}"
+        cluster.job(1, "sum=1", [address], NETFOLD_TIMEOUT=1).expect(NETWORK, "does not answer")
+
+
+def test_a_further_aggregator_that_is_down(cluster, closed_address):
+    aggregators = [cluster.aggregator(), closed_address]
+    outcomes = cluster.job(2, "sum=100000 counter=offloaded_bytes", aggregators).expect(0)
+    assert f"warning: running without aggregator {closed_address}" in outcomes[0].log
+    assert outcomes[1].log == "" and values("offloaded_bytes", outcomes[1].output) == [400000]
+    cluster.job(2, "sum=1", aggregators, NETFOLD_REQUIRE=1).expect(NETWORK, closed_address)
+
+
+def test_ranks_that_list_the_aggregators_differently(cluster):
+    one, other = cluster.aggregator().address, cluster.aggregator().address
+    job = cluster.job(2, "sum=1", [one], odd={"NETFOLD_AGG": f"{one},{other}"})
+    job.expect(MISMATCH, "disagree on NETFOLD_AGG")
+    cluster.job(2, "sum=1", [one, one]).expect(INVALID, "listed twice")
+
+
+@pytest.mark.parametrize(
+    ("variables", "status", "cause"),
+    [
+        ({"NETFOLD_RANK": None, "NETFOLD_SIZE": None}, INVALID, "this process has no rank"),
+        ({"NETFOLD_RANK": None}, INVALID, "set both"),
+        ({"NETFOLD_RANK": 2}, INVALID, "NETFOLD_RANK: '2' is not a whole number from 0 to 1"),
+        ({"NETFOLD_AGG": None}, INVALID, "nowhere to meet"),
+        ({"NETFOLD_AGG": "127.0.0.1:x"}, INVALID, "NETFOLD_AGG: in '127.0.0.1:x', its port"),
+        ({"NETFOLD_TIMEOUT": "-1"}, INVALID, "NETFOLD_TIMEOUT: '-1'"),
+        ({"NETFOLD_IFACE": "absent0"}, INVALID, "NETFOLD_IFACE: no interface absent0"),
+        ({"NETFOLD_PORTS": "9-1"}, INVALID, "NETFOLD_PORTS: '9-1'"),
+        ({"NETFOLD_PORTS": "19300-19300"}, SYSTEM, "no port from 19300 to 19300 is free"),
+        ({"NETFOLD_KEY_FILE": "/absent"}, INVALID, "cannot read /absent"),
+    ],
+)
+def test_bad_settings(cluster, closed_address, variables, status, cause):
+    cluster.job(2, "sum=1", [closed_address], claims=[0], **variables).expect(status, cause)

@@ -1,0 +1,169 @@
+"""The lab itself, and the networks that only it can provide."""
+
+import json
+import os
+import shutil
+import subprocess
+import tempfile
+import uuid
+from pathlib import Path
+
+import pytest
+
+from harness import (
+    ACTOR,
+    NETFOLD,
+    NETWORK,
+    PATIENCE,
+    environment,
+    eventually,
+    netfold,
+    succeed,
+    values,
+)
+
+pytestmark = [pytest.mark.usefixtures("lab"), pytest.mark.forks]
+PLANS = pytest.mark.parametrize("aggregators", [0, 1])
+NOBODY = 65534
+
+
+def after(setup, script):
+    """A rank that first runs `setup`, a shell command in which $R is its number."""
+    return ["sh", "-ec", f'R=$NETFOLD_RANK; {setup}; exec {ACTOR} "$@"', "sh", *script]
+
+
+def firewall(rule):
+    chain = "add table inet t; add chain inet t in { type filter hook input priority 0; }"
+    return f"nft '{chain}; add rule inet t in {rule}'"
+
+
+@PLANS
+@pytest.mark.parametrize("keys", ["loss=10%", "loss=3%,gso=off", "ipv6=on,loss=5%"])
+def test_lossy_links(keys, aggregators):
+    script = ["sum=1000000", "burst=12", "counter=resent_bytes"]
+    output = succeed("lab", f"star:hosts=4,{keys}", "--aggs", aggregators, ACTOR, *script)
+    assert sum(values("resent_bytes", output)) > 0
+
+
+@PLANS
+def test_a_link_carries_one_copy_with_an_aggregator(aggregators):
+    show = "0:system=echo \"sent=$(awk '/eth0/ {print $10}' /proc/net/dev)\""
+    output = succeed("lab", "star:hosts=4", "--aggs", aggregators, ACTOR, "sum=2000000", show)
+    copies = values("sent", output)[0] / 8_000_000
+    assert copies == pytest.approx(1.02 if aggregators else 1.53, abs=0.08)
+
+
+@pytest.mark.parametrize(
+    ("keys", "mbits"), [("rate=40Mbit", 40), ("rate=1Gbit,flow=40Mbit", 40)], ids=["link", "flow"]
+)
+def test_rates_are_never_exceeded(keys, mbits):
+    bench = [NETFOLD, "bench", "allreduce", "-b", "2M", "-e", "2M", "-n", 1, "-w", 0, "--json"]
+    result = json.loads(succeed("lab", f"star:hosts=2,{keys}", *bench))["results"][0]["in_place"]
+    assert result["algbw_GBps"] * 8000 < 1.05 * mbits and result["wrong"] == 0
+
+
+@PLANS
+@pytest.mark.parametrize(
+    ("setup", "block"),
+    [
+        ("true", 8928),
+        ("[ $R != 1 ] || ip link set eth0 mtu 2000", 1936),
+        ("[ $R != 1 ] || " + firewall("meta l4proto udp meta length gt 1400 drop"), 1328),
+    ],
+    ids=["jumbo", "one small host", "black hole"],
+)
+def test_blocks_fit_the_smallest_mtu(aggregators, setup, block):
+    lab = ["lab", "star:hosts=3,mtu=9000,gso=off", "--aggs", aggregators]
+    done = netfold(*lab, *after(setup, ["sum=300000"]), NETFOLD_STATS=1)
+    assert done.returncode == 0 and f"{block}-byte blocks" in done.stderr, done
+
+
+@PLANS
+def test_hosts_with_several_interfaces(aggregators):
+    setup = (
+        "unset NETFOLD_IFACE; ip link add a0 index 1000 type veth peer name a1;"
+        "ip address add 198.19.0.$((R + 1))/24 dev a0; ip link set a0 up; ip link set a1 up;"
+        "ip address add 198.18.1.$((R + 1))/16 dev eth0"
+    )
+    succeed("lab", "star:hosts=3", "--aggs", aggregators, *after(setup, ["sum=100000"]))
+
+
+def test_rank_0_knows_its_own_host_by_a_loopback_address():
+    setup = "unset NETFOLD_IFACE; [ $R != 0 ] || MASTER_ADDR=127.0.1.1"
+    succeed("lab", "star:hosts=3", "--aggs", 0, *after(setup, ["sum=100000"]))
+
+
+@PLANS
+def test_udp_blocked_from_the_start(aggregators):
+    setup = "[ $R != 2 ] || " + firewall("meta l4proto udp drop")
+    lab = ["lab", "star:hosts=3", "--aggs", aggregators]
+    lines = netfold(*lab, *after(setup, ["sum=1"]), NETFOLD_TIMEOUT=3).stdout.splitlines()
+    assert len(lines) == 3
+    for line in lines:
+        assert line.startswith(f"error {NETWORK}: UDP is blocked between") and "rank 2" in line
+
+
+@PLANS
+@pytest.mark.parametrize("rule", ["meta l4proto udp", "udp length gt 200"], ids=["all", "large"])
+def test_udp_blocked_in_the_middle(aggregators, rule):
+    script = ["sum=1", f"2:system={firewall(f'{rule} drop')}", "sum=100000", "sum=100000"]
+    lab = ["lab", "star:hosts=3,gso=off", "--aggs", aggregators]
+    lines = netfold(*lab, ACTOR, *script, NETFOLD_TIMEOUT=3).stdout.splitlines()
+    assert len(lines) == 3
+    for line in lines:
+        assert line.startswith(f"error {NETWORK}: ") and "no UDP data has got through" in line
+        assert "rank 2" in line
+
+
+def test_hosts_have_names_and_no_route_out():
+    look = "hostname; getent hosts switch; ip route; ip -6 route show default; ip -br link | wc -l"
+    lines = succeed("lab", "star:hosts=2", "--once", "sh", "-c", look).splitlines()
+    assert lines[0] == "h1" and lines[1].split() == ["198.18.255.254", "switch"]
+    assert [line.split()[0] for line in lines[2:-1]] == ["198.18.0.0/16"]
+
+
+def processes_with(word):
+    found = []
+    for path in Path("/proc").glob("[0-9]*/cmdline"):
+        try:
+            found += [path] if word.encode() in path.read_bytes() else []
+        except OSError:
+            continue
+    return found
+
+
+def test_nothing_is_left_after_kill_9(cluster):
+    def traces():
+        links = subprocess.check_output(["ip", "-br", "link"], env=environment({}))
+        return links, Path("/proc/self/mounts").read_text(), list(Path("/run").glob("netns/*"))
+
+    before = traces()
+    word = uuid.uuid4().hex
+    stray = f"setsid sh -c 'echo up; sleep 999; : {word}' & wait"
+    launcher = cluster.spawn([NETFOLD, "lab", "star:hosts=2,rate=1Gbit", "sh", "-c", stray])
+    assert launcher.stdout.readline() == launcher.stdout.readline() == b"up\n"
+    assert len(processes_with(word)) >= 7
+    launcher.kill()
+    eventually(lambda: not processes_with(word))
+    assert traces() == before
+
+
+def test_it_needs_no_root():
+    user = {"user": NOBODY, "group": NOBODY, "extra_groups": []} if os.geteuid() == 0 else {}
+    with tempfile.TemporaryDirectory() as folder:
+        Path(folder).chmod(0o755)
+        program = shutil.copy(NETFOLD, folder)
+        lab = [program, "lab", "star:hosts=2,rate=1Gbit,loss=1%"]
+        done = subprocess.run(
+            [*lab, program, "bench", "allreduce", "-e", "1K", "-m", "1"],
+            env=environment({"PATH": "/usr/bin:/bin"}),
+            cwd=folder,
+            capture_output=True,
+            text=True,
+            timeout=PATIENCE,
+            check=False,
+            **user,
+        )
+    if "forbids the lab's namespaces" in done.stderr:
+        pytest.skip(done.stderr.strip())
+    assert done.returncode == 0 and "Offloaded            : 100.0%" in done.stdout, done.stderr

@@ -1,0 +1,226 @@
+/* The public API, with threads as ranks that meet through an exchange function. */
+#include "test.h"
+
+#include <dirent.h>
+#include <netfold/netfold.h>
+#include <pthread.h>
+#include <stdio.h>
+
+#define RANKS 3
+#define COUNT 50000
+#define WAITERS 4
+
+struct rank {
+    int number; /* its place in the exchange */
+    int claims; /* the rank that it says it is */
+    netfold_status (*body)(struct rank *rank, netfold_comm *comm);
+    netfold_status status;
+    char message[400];
+    int32_t vectors[WAITERS][COUNT];
+};
+
+static struct rank ranks[RANKS];
+static pthread_barrier_t barrier;
+static char table[RANKS * 1024];
+static int version_step; /* added to the last rank's protocol version */
+
+static int exchange(void *context, const void *mine, void *all, size_t size)
+{
+    int number = ((struct rank *)context)->number;
+    char *card = memcpy(table + (size_t)number * size, mine, size);
+
+    card[4] = (char)(card[4] + (number == RANKS - 1 ? version_step : 0));
+    pthread_barrier_wait(&barrier);
+    memcpy(all, table, RANKS * size);
+    pthread_barrier_wait(&barrier);
+    return 0;
+}
+
+static void *be_rank(void *argument)
+{
+    struct rank *rank = argument;
+    netfold_comm *comm = NULL;
+
+    rank->status = netfold_comm_create_with(rank->claims, RANKS, exchange, rank, &comm);
+    if (rank->status == NETFOLD_OK && rank->body)
+        rank->status = rank->body(rank, comm);
+    snprintf(rank->message, sizeof rank->message, "%s", rank->status ? netfold_last_error() : "");
+    netfold_comm_destroy(comm);
+    return NULL;
+}
+
+static void run_job(netfold_status (*body)(struct rank *, netfold_comm *), int last_claims)
+{
+    pthread_t threads[RANKS];
+
+    for (int i = 0; i < RANKS; i++) {
+        ranks[i].number = i;
+        ranks[i].claims = i == RANKS - 1 ? last_claims : i;
+        ranks[i].body = body;
+        pthread_create(&threads[i], NULL, be_rank, &ranks[i]);
+    }
+    for (int i = 0; i < RANKS; i++)
+        pthread_join(threads[i], NULL);
+}
+
+static void expect_all(netfold_status status, const char *words)
+{
+    for (int i = 0; i < RANKS; i++) {
+        assert_contains(ranks[i].message, words);
+        assert_int_equal(ranks[i].status, status);
+    }
+}
+
+static void *await(void *request)
+{
+    return netfold_wait(request) == NETFOLD_OK ? NULL : request;
+}
+
+static netfold_status wait_on_many_threads(struct rank *rank, netfold_comm *comm)
+{
+    pthread_t waiters[WAITERS];
+    netfold_status status = NETFOLD_OK;
+
+    for (int i = 0; i < WAITERS; i++) {
+        netfold_request *request = NULL;
+
+        for (int j = 0; j < COUNT; j++)
+            rank->vectors[i][j] = (rank->number + 1) * (i + j);
+        netfold_iallreduce(comm, rank->vectors[i], rank->vectors[i], COUNT, NETFOLD_INT32,
+                           NETFOLD_SUM, &request);
+        pthread_create(&waiters[i], NULL, await, request);
+    }
+    for (int i = 0; i < WAITERS; i++) {
+        void *failed = NULL;
+
+        pthread_join(waiters[i], &failed);
+        status = failed ? NETFOLD_ERR_PEER : status;
+    }
+    return status;
+}
+
+TEST(several_threads_wait_on_one_communicator)
+{
+    run_job(wait_on_many_threads, RANKS - 1);
+    expect_all(NETFOLD_OK, "");
+    for (int i = 0; i < RANKS * WAITERS; i++) {
+        for (int j = 0; j < COUNT; j++)
+            assert_int_equal(ranks[i / WAITERS].vectors[i % WAITERS][j], 6 * (i % WAITERS + j));
+    }
+}
+
+static netfold_status all_make_a_bad_call(struct rank *rank, netfold_comm *comm)
+{
+    if (netfold_allreduce(comm, NULL, NULL, 1, NETFOLD_INT32, NETFOLD_SUM) != NETFOLD_ERR_INVALID)
+        return NETFOLD_ERR_SYSTEM;
+    return netfold_allreduce(comm, rank->vectors, rank->vectors, 1, NETFOLD_INT32, NETFOLD_SUM);
+}
+
+static netfold_status one_makes_a_bad_call(struct rank *rank, netfold_comm *comm)
+{
+    if (rank->number == 1)
+        return all_make_a_bad_call(rank, comm);
+    return netfold_allreduce(comm, rank->vectors, rank->vectors, 1, NETFOLD_INT32, NETFOLD_SUM);
+}
+
+TEST(a_refused_call_never_pairs_off_with_another)
+{
+    run_job(all_make_a_bad_call, RANKS - 1);
+    expect_all(NETFOLD_OK, "");
+    run_job(one_makes_a_bad_call, RANKS - 1);
+    expect_all(NETFOLD_ERR_MISMATCH, "earlier call refused");
+}
+
+TEST(every_rank_hears_of_a_duplicate_or_another_version)
+{
+    run_job(NULL, 0);
+    expect_all(NETFOLD_ERR_MISMATCH, "two processes claim rank 0");
+    version_step = 1;
+    run_job(NULL, RANKS - 1);
+    version_step = 0;
+    expect_all(NETFOLD_ERR_VERSION, "rank 2 speaks protocol version 2");
+}
+
+static int count_entries(const char *path)
+{
+    DIR *folder = opendir(path);
+    int count = 0;
+
+    while (folder && readdir(folder))
+        count++;
+    if (folder)
+        closedir(folder);
+    return count;
+}
+
+TEST(communicators_leave_no_descriptor_behind)
+{
+    int descriptors = count_entries("/proc/self/fd");
+
+    for (int i = 0; i < 20; i++) {
+        run_job(NULL, RANKS - 1);
+        expect_all(NETFOLD_OK, "");
+    }
+    assert_int_equal(count_entries("/proc/self/fd"), descriptors);
+}
+
+static int alone(void *context, const void *mine, void *all, size_t size)
+{
+    memcpy(all, mine, size);
+    return context ? 7 : 0;
+}
+
+static void expect_refusal(netfold_status status, const char *words)
+{
+    assert_int_equal(status, NETFOLD_ERR_INVALID);
+    assert_contains(netfold_last_error(), words);
+}
+
+TEST(bad_arguments_are_named)
+{
+    netfold_comm *comm = NULL;
+    float vector[4] = {1, 2, 3, 4};
+    uint64_t counter = 0;
+
+    expect_refusal(netfold_comm_create_with(2, 2, alone, NULL, &comm), "no rank 2");
+    expect_refusal(netfold_comm_create_with(0, 1, NULL, NULL, &comm), "exchange function is NULL");
+    assert_int_equal(netfold_comm_create_with(0, 1, alone, vector, &comm), NETFOLD_ERR_PEER);
+    assert_contains(netfold_last_error(), "returned 7");
+    expect_refusal(netfold_allreduce(NULL, vector, vector, 1, NETFOLD_FLOAT32, NETFOLD_SUM),
+                   "NULL");
+    expect_refusal(netfold_wait(NULL), "request is NULL");
+
+    assert_int_equal(netfold_comm_create_with(0, 1, alone, NULL, &comm), NETFOLD_OK);
+    expect_refusal(netfold_allreduce(comm, vector, vector, 1, 99, NETFOLD_SUM), "no type 99");
+    expect_refusal(netfold_allreduce(comm, vector, vector, 1, NETFOLD_INT8, 99), "no operator 99");
+    expect_refusal(netfold_allreduce(comm, vector, vector, 1, NETFOLD_FLOAT32, NETFOLD_BOR),
+                   "bor does not apply to float32");
+    expect_refusal(netfold_allreduce(comm, vector, vector + 1, 2, NETFOLD_FLOAT32, NETFOLD_SUM),
+                   "overlap");
+    expect_refusal(netfold_allreduce(comm, vector, vector, UINT64_MAX, NETFOLD_INT8, NETFOLD_SUM),
+                   "2^56");
+    expect_refusal(netfold_comm_counter(comm, "cats", &counter), "no counter 'cats'");
+
+    assert_int_equal(netfold_allreduce(comm, vector, vector + 2, 2, NETFOLD_FLOAT32, NETFOLD_AVG),
+                     0);
+    assert_true(vector[2] == 1 && vector[3] == 2);
+    assert_int_equal(netfold_comm_counter(comm, "contributed_bytes", &counter), NETFOLD_OK);
+    assert_int_equal(counter, 8);
+    netfold_comm_destroy(comm);
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(several_threads_wait_on_one_communicator),
+        cmocka_unit_test(a_refused_call_never_pairs_off_with_another),
+        cmocka_unit_test(every_rank_hears_of_a_duplicate_or_another_version),
+        cmocka_unit_test(communicators_leave_no_descriptor_behind),
+        cmocka_unit_test(bad_arguments_are_named),
+    };
+
+    clearenv();
+    setenv("NETFOLD_IFACE", "lo", 1);
+    pthread_barrier_init(&barrier, NULL, RANKS);
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}

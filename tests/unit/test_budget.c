@@ -1,0 +1,88 @@
+#include "proto/budget.h"
+#include "test.h"
+
+#define CEILING 400
+#define RTT NF_MILLISECOND
+
+static struct nf_counters counters;
+
+static struct nf_budget grown(void)
+{
+    struct nf_budget budget;
+
+    nf_budget_init(&budget, 1, CEILING, &counters);
+    for (int i = 0; i < 2 * CEILING; i++)
+        nf_budget_delivered(&budget, true);
+    assert_int_equal(budget.blocks, CEILING);
+    return budget;
+}
+
+TEST(grows_only_while_it_holds_blocks_back)
+{
+    struct nf_budget budget;
+
+    nf_budget_init(&budget, 1, CEILING, &counters);
+    uint32_t initial = budget.blocks;
+    for (int i = 0; i < 1000; i++)
+        nf_budget_delivered(&budget, false);
+    assert_int_equal(budget.blocks, initial);
+}
+
+TEST(ignores_random_loss_on_a_path_without_a_queue)
+{
+    struct nf_budget budget = grown();
+
+    for (nf_time now = 1; now < 100000; now++) {
+        nf_budget_delivered(&budget, true);
+        if (now % 20 == 0)
+            nf_budget_lost(&budget, now, RTT + RTT / 20, RTT, now);
+    }
+    assert_int_equal(budget.blocks, CEILING);
+}
+
+TEST(backs_off_once_a_round_trip_on_loss_with_delay)
+{
+    struct nf_budget budget = grown();
+
+    nf_budget_lost(&budget, 1, 10 * RTT, RTT, 100);
+    nf_budget_lost(&budget, 2, 10 * RTT, RTT, 101);
+    assert_int_equal(budget.blocks, 280);
+    nf_budget_lost(&budget, 100, 10 * RTT, RTT, 200);
+    assert_int_equal(budget.blocks, 196);
+}
+
+TEST(backs_off_from_a_policer)
+{
+    struct nf_budget budget = grown();
+
+    for (nf_time now = 1; now < 2000; now++) {
+        nf_budget_delivered(&budget, true);
+        if (now % 3 == 0)
+            nf_budget_lost(&budget, now, RTT, RTT, now);
+    }
+    assert_true(budget.blocks < 300);
+}
+
+TEST(backs_off_on_ecn_down_to_a_floor)
+{
+    struct nf_budget budget = grown();
+
+    nf_budget_marked(&budget, 1, 2);
+    assert_int_equal(budget.blocks, 280);
+    for (nf_time now = 2; now < 100; now++)
+        nf_budget_marked(&budget, now, now);
+    assert_int_equal(budget.blocks, 4);
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(grows_only_while_it_holds_blocks_back),
+        cmocka_unit_test(ignores_random_loss_on_a_path_without_a_queue),
+        cmocka_unit_test(backs_off_once_a_round_trip_on_loss_with_delay),
+        cmocka_unit_test(backs_off_from_a_policer),
+        cmocka_unit_test(backs_off_on_ecn_down_to_a_floor),
+    };
+
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}

@@ -1,0 +1,133 @@
+#include "base/numbers.h"
+#include "plan/limits.h"
+#include "plan/trees.h"
+#include "proto/operation.h"
+#include "test.h"
+
+#define CAPACITY 144 /* packets in a stock socket */
+
+static struct nf_error error;
+
+static struct nf_plan make(uint32_t ranks, uint32_t aggregators, uint32_t flows)
+{
+    struct nf_plan plan = {.ranks = ranks, .hosts = ranks + aggregators, .block = 1440};
+    uint64_t usable = aggregators == 64 ? UINT64_MAX : (UINT64_C(1) << aggregators) - 1;
+
+    assert_true(nf_plan_make_trees(&plan, usable, flows, &error));
+    assert_true(nf_plan_set_limits(&plan, nf_plan_port_count(ranks, flows), CAPACITY));
+    if (!nf_plan_check(&plan, &error))
+        fail_msg("%u ranks, %u aggregators, %u flows: %s", ranks, aggregators, flows,
+                 error.message);
+    return plan;
+}
+
+/* The copies of the vector that cross the busiest rank's link, each way. */
+static double busiest_link(const struct nf_plan *plan)
+{
+    uint64_t most = 0;
+
+    for (uint32_t rank = 0; rank < plan->ranks; rank++) {
+        uint64_t edges = 0;
+
+        for (uint32_t lane = 0; lane < plan->lane_count; lane++)
+            edges += nf_max(nf_plan_children(plan, lane, rank), 1) -
+                     (plan->lanes[lane].parents[rank] == NF_ROOT);
+        most = nf_max(most, edges);
+    }
+    return (double)most / plan->lane_count;
+}
+
+TEST(every_size_has_a_plan_within_the_ranks_memory)
+{
+    static const uint32_t sizes[] = {1, 2, 3, 63, 64, 65, 129, 1000, NF_RANKS_MAX};
+    static const uint32_t aggregators[] = {0, 1, 3, NF_AGGREGATORS_MAX};
+
+    for (size_t i = 0; i < NF_LENGTH(sizes) * 8; i++) {
+        struct nf_plan plan = make(sizes[i / 8], aggregators[i % 4], i / 4 % 2 ? NF_FLOWS_MAX : 1);
+
+        assert_true(plan.lane_count * nf_node_memory(plan.lanes[0].window, plan.block) <
+                    24 * NF_MIB);
+        nf_plan_free(&plan);
+    }
+}
+
+TEST(moves_the_bytes_that_the_design_promises)
+{
+    static const struct {
+        uint32_t ranks;
+        uint32_t aggregators;
+        double copies;
+    } cases[] = {{8, 1, 1},     {64, 3, 1},   {8, 0, 1.75}, {64, 0, 2 * 63.0 / 64},
+                 {128, 1, 1.5}, {200, 0, 2.4}};
+
+    for (size_t i = 0; i < NF_LENGTH(cases); i++) {
+        struct nf_plan plan = make(cases[i].ranks, cases[i].aggregators, 1);
+
+        assert_true(busiest_link(&plan) <= cases[i].copies);
+        nf_plan_free(&plan);
+    }
+}
+
+TEST(credits_share_out_a_socket)
+{
+    struct nf_plan alone = make(8, 1, 1);
+    struct nf_plan ranks = make(8, 0, 1); /* a port carries one edge up and one down */
+
+    assert_int_equal(alone.lanes[0].credit, CAPACITY);
+    assert_int_equal(ranks.lanes[0].credit, CAPACITY / 2);
+    nf_plan_free(&alone);
+    nf_plan_free(&ranks);
+}
+
+TEST(stripes_cover_every_block_once)
+{
+    static const uint64_t counts[] = {
+        0, 1, 360, 361, 5000, (UINT64_C(1) << 31) + 1, UINT64_C(1) << 54};
+    struct nf_plan plan = make(7, 0, 3);
+
+    plan.sets[1].shares[0] = 0;
+    plan.sets[1].shares[5] = UINT16_MAX;
+    for (size_t i = 0; i < NF_LENGTH(counts); i++) {
+        struct nf_operation operation = {.count = counts[i], .type = NETFOLD_FLOAT32};
+        uint64_t end = 0;
+
+        nf_operation_prepare(&operation, &plan, 1);
+        assert_true(nf_operation_stripe(&operation, NF_LEAD_LANE).end >= 1);
+        for (uint32_t lane = 0; lane < plan.lane_count; lane++) {
+            assert_int_equal(nf_operation_stripe(&operation, lane).first, end);
+            end = nf_operation_stripe(&operation, lane).end;
+        }
+        assert_int_equal(end, counts[i] ? (counts[i] + 359) / 360 : 1);
+    }
+    nf_plan_free(&plan);
+}
+
+TEST(refuses_broken_plans)
+{
+    struct nf_plan plan = make(4, 1, 1);
+
+    plan.lanes[0].parents[1] = 2;
+    plan.lanes[0].parents[2] = 1;
+    assert_false(nf_plan_check(&plan, &error));
+    assert_contains(error.message, "host 1 does not reach the root");
+    plan.lanes[0].parents[2] = NF_ROOT;
+    assert_false(nf_plan_check(&plan, &error));
+    assert_contains(error.message, "one root");
+    plan.lanes[0].window = 3;
+    assert_false(nf_plan_check(&plan, &error));
+    assert_contains(error.message, "window of 3");
+    nf_plan_free(&plan);
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(every_size_has_a_plan_within_the_ranks_memory),
+        cmocka_unit_test(moves_the_bytes_that_the_design_promises),
+        cmocka_unit_test(credits_share_out_a_socket),
+        cmocka_unit_test(stripes_cover_every_block_once),
+        cmocka_unit_test(refuses_broken_plans),
+    };
+
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}

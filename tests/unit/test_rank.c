@@ -1,0 +1,154 @@
+/* One rank under an aggregator, whose part the test plays. */
+#include "plan/trees.h"
+#include "proto/rank.h"
+#include "recorder.h"
+
+#define WINDOW 16
+#define IN_FLIGHT 6 /* three eighths of it */
+#define BLOCKS 40
+#define RTT NF_MILLISECOND
+#define PATIENCE (30 * NF_SECOND)
+
+static struct recorder out;
+static struct nf_plan plan;
+static struct nf_rank *rank;
+static struct nf_operation operation;
+static int32_t vector[BLOCKS * TEST_BLOCK / 4];
+static nf_time now;
+static uint32_t stamp;
+
+static int start(void **state)
+{
+    struct nf_error error;
+
+    (void)state;
+    plan = (struct nf_plan){.epoch = 1, .ranks = 1, .hosts = 2, .block = TEST_BLOCK};
+    assert_true(nf_plan_make_trees(&plan, 1, 1, &error));
+    plan.lanes[0].window = plan.lanes[0].credit = WINDOW;
+    out = (struct recorder){.sink.send = record};
+    rank = nf_rank_create(&(struct nf_rank_config){
+        .plan = &plan, .sink = &out.sink, .patience = PATIENCE, .uplinks[0].rtt = RTT});
+    operation =
+        (struct nf_operation){vector, vector, NF_LENGTH(vector), NETFOLD_INT32, NETFOLD_SUM};
+    now = NF_SECOND;
+    stamp = 0;
+    memset(vector, 0, sizeof vector);
+    nf_rank_start(rank, &operation);
+    nf_rank_step(rank, now);
+    expect_sent(&out, IN_FLIGHT, NF_CONTRIBUTION);
+    return 0;
+}
+
+static int stop(void **state)
+{
+    (void)state;
+    nf_rank_destroy(rank);
+    nf_plan_free(&plan);
+    return 0;
+}
+
+static enum nf_verdict give(enum nf_kind kind, uint32_t sequence, uint32_t word)
+{
+    static const int32_t ones[TEST_BLOCK / 4] = {1, 1, 1, 1, 1, 1, 1, 1};
+    struct nf_packet packet = {{.sequence = sequence,
+                                .signature = word,
+                                .epoch = 1,
+                                .kind = (uint8_t)kind,
+                                .type = NETFOLD_INT32},
+                               ones,
+                               kind == NF_RESULT ? TEST_BLOCK : 0};
+
+    packet.header.stamp = stamp += kind == NF_RESULT;
+    return nf_rank_receive(rank, &packet, &(struct nf_route){0}, now);
+}
+
+TEST(never_runs_a_window_ahead_of_a_missing_result)
+{
+    uint32_t newest = 0;
+
+    for (uint32_t sequence = 1; sequence < WINDOW; sequence++) {
+        now += RTT;
+        assert_int_equal(give(NF_RESULT, sequence, operation.signature), NF_ACCEPTED);
+        nf_rank_step(rank, now);
+    }
+    for (unsigned i = 0; i < out.count; i++)
+        newest = (uint32_t)nf_max(newest, out.packets[i].header.sequence);
+    assert_int_equal(newest, WINDOW - 1);
+}
+
+TEST(sends_again_only_what_is_asked_for_and_only_once)
+{
+    now += 2 * RTT;
+    give(NF_RESULT, 1, operation.signature);
+    nf_rank_step(rank, now);
+    struct nf_header probe = out.packets[0].header;
+    assert_true(probe.kind == NF_PROBE && probe.sequence == 0 && probe.stamp == stamp);
+    assert_true(out.packets[0].length == 0 && nf_rank_counters(rank)->probes == 1);
+
+    out.count = 0;
+    give(NF_REQUEST, 0, probe.attempt);
+    nf_rank_step(rank, now);
+    const struct recorded *repair = out.packets;
+    while (repair->header.kind == NF_PROBE)
+        repair++;
+    assert_true(repair->header.sequence == 0 && repair->length == TEST_BLOCK);
+    assert_int_equal(give(NF_REQUEST, 0, probe.attempt), NF_DUPLICATE);
+    nf_rank_step(rank, now);
+    assert_int_equal(nf_rank_counters(rank)->resent_bytes, TEST_BLOCK);
+}
+
+TEST(waits_for_ever_while_the_parent_says_pending)
+{
+    while (now < 10 * PATIENCE) {
+        nf_time deadline = nf_rank_step(rank, now);
+
+        for (unsigned i = 0; i < out.count; i++) {
+            if (out.packets[i].header.kind == NF_PROBE)
+                give(NF_PENDING, out.packets[i].header.sequence, out.packets[i].header.attempt);
+        }
+        assert_true(deadline - now <= NF_SECOND);
+        out.count = 0;
+        now = deadline;
+    }
+    assert_int_equal(operation.state, NF_RUNNING);
+    assert_true(nf_rank_counters(rank)->probes < 330);
+    assert_int_equal(nf_rank_counters(rank)->backoffs, 0);
+}
+
+TEST(gives_up_on_silence_and_leaves_the_buffer_alone)
+{
+    while (operation.state == NF_RUNNING && now < 2 * PATIENCE) {
+        nf_time deadline = nf_rank_step(rank, now);
+
+        now = deadline == NF_NEVER ? now : deadline;
+    }
+    assert_in_range(now, NF_SECOND + PATIENCE, 2 * NF_SECOND + PATIENCE);
+    assert_int_equal(nf_rank_error(rank)->status, NETFOLD_ERR_NETWORK);
+    assert_int_equal(nf_rank_silent_host(rank), 1);
+    give(NF_RESULT, 0, operation.signature);
+    assert_int_equal(vector[0], 0);
+}
+
+TEST(refuses_the_result_of_another_operation)
+{
+    assert_int_equal(give(NF_RESULT, 0, operation.signature + 1), NF_MALFORMED);
+    assert_int_equal(give(NF_RESULT, IN_FLIGHT, operation.signature), NF_DUPLICATE);
+    assert_int_equal(vector[0], 0);
+    assert_int_equal(give(NF_RESULT, 0, operation.signature), NF_ACCEPTED);
+    assert_int_equal(vector[0], 1);
+}
+
+#define RANK_TEST(test) cmocka_unit_test_setup_teardown(test, start, stop)
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        RANK_TEST(never_runs_a_window_ahead_of_a_missing_result),
+        RANK_TEST(sends_again_only_what_is_asked_for_and_only_once),
+        RANK_TEST(waits_for_ever_while_the_parent_says_pending),
+        RANK_TEST(gives_up_on_silence_and_leaves_the_buffer_alone),
+        RANK_TEST(refuses_the_result_of_another_operation),
+    };
+
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}

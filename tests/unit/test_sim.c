@@ -1,0 +1,168 @@
+/* The core on simulated networks. Times here are simulated, so they are the same on every run. */
+#include "sim/sim.h"
+#include "test.h"
+
+#include <inttypes.h>
+
+#define SEEDS 300
+
+static struct nf_sim_report run(const struct nf_scenario *scenario)
+{
+    struct nf_sim_report report;
+    struct nf_error error;
+
+    if (!nf_sim_run(scenario, &report, &error))
+        fail_msg("seed %" PRIu64 ": %s", scenario->seed, error.message);
+    return report;
+}
+
+static struct nf_scenario star(void)
+{
+    return (struct nf_scenario){
+        .ranks = 8,
+        .aggregators = 1,
+        .flows = 1,
+        .block = 1440,
+        .window = 1024,
+        .first_sequence = NF_FIRST_SEQUENCE,
+        .links = {.rate = 500000000, .delay = 25 * NF_MICROSECOND},
+        .operations = 2,
+        .depth = 1,
+        .bytes = 4 * NF_MIB,
+        .uniform = true,
+    };
+}
+
+/* The share of a link's rate that carried the vectors. Headers leave at most 0.951. */
+static double efficiency(const struct nf_scenario *scenario, struct nf_sim_report report)
+{
+    double bits = 8.0 * (double)scenario->bytes * scenario->operations;
+
+    return bits / nf_seconds(report.time) / (double)scenario->links.rate;
+}
+
+TEST(random_seeds_pass)
+{
+    uint64_t most_ranks = 0;
+    uint64_t resent = 0;
+    uint64_t mismatches = 0;
+
+    for (uint64_t seed = 1; seed <= SEEDS; seed++) {
+        struct nf_scenario scenario = nf_scenario_draw(seed);
+        struct nf_sim_report report = run(&scenario);
+
+        most_ranks = nf_max(most_ranks, scenario.ranks);
+        resent += report.counters.resent_bytes;
+        mismatches += report.counters.mismatches;
+    }
+    assert_true(most_ranks > 150 && resent > 0 && mismatches > 0);
+}
+
+TEST(a_seed_replays_exactly)
+{
+    struct nf_scenario scenario = star();
+
+    scenario.bytes = NF_MIB;
+    scenario.links.loss = scenario.links.reordering = 0.05;
+    struct nf_sim_report first = run(&scenario);
+    struct nf_sim_report second = run(&scenario);
+    assert_memory_equal(&first, &second, sizeof first);
+    scenario.seed++;
+    assert_int_not_equal(run(&scenario).time, first.time);
+}
+
+TEST(reports_a_network_that_carries_nothing)
+{
+    struct nf_scenario scenario = star();
+    struct nf_sim_report report;
+    struct nf_error error;
+
+    scenario.links.loss = 1;
+    assert_false(nf_sim_run(&scenario, &report, &error));
+    assert_contains(error.message, "no UDP data has got through");
+}
+
+/* The queue's delay is a thousand times the first round trip: where fixed timers collapse. */
+TEST(a_long_queue_draws_no_copies)
+{
+    struct nf_scenario scenario = star();
+
+    scenario.ranks = 32;
+    scenario.bytes = NF_MIB;
+    scenario.links.rate = 50000000;
+    struct nf_sim_report report = run(&scenario);
+    assert_true(efficiency(&scenario, report) > 0.945);
+    assert_int_equal(report.counters.resent_bytes, 0);
+}
+
+TEST(random_loss_costs_little)
+{
+    struct nf_scenario scenario = star();
+
+    scenario.links.loss = 0.01;
+    struct nf_sim_report report = run(&scenario);
+    assert_true(efficiency(&scenario, report) > 0.85);
+    assert_true(report.counters.resent_bytes < report.counters.contributed_bytes * 23 / 1000);
+}
+
+TEST(a_short_queue_is_not_overrun)
+{
+    struct nf_scenario scenario = star();
+
+    scenario.links.queue = 64 * NF_KIB;
+    struct nf_sim_report report = run(&scenario);
+    assert_true(efficiency(&scenario, report) > 0.85);
+    assert_true(report.dropped < report.packets / 25 && report.counters.backoffs > 0);
+}
+
+TEST(ecn_keeps_a_queue_from_overflowing)
+{
+    struct nf_scenario scenario = star();
+
+    scenario.links.queue = 192 * NF_KIB;
+    assert_true(run(&scenario).dropped > 0);
+    scenario.links.mark_above = 32 * NF_KIB;
+    struct nf_sim_report report = run(&scenario);
+    assert_int_equal(report.dropped, 0);
+    assert_true(efficiency(&scenario, report) > 0.93);
+}
+
+TEST(ranks_alone_match_a_ring)
+{
+    struct nf_scenario scenario = star();
+
+    scenario.aggregators = 0;
+    scenario.window = 512;
+    assert_true(efficiency(&scenario, run(&scenario)) * 1.75 > 0.92);
+}
+
+TEST(a_late_rank_is_neither_loss_nor_congestion)
+{
+    struct nf_scenario scenario = star();
+
+    scenario.bytes = NF_MIB;
+    scenario.operations = 1;
+    scenario.stalls = 2;
+    scenario.stall = 120 * NF_SECOND;
+    struct nf_sim_report report = run(&scenario);
+    assert_true(report.time > 60 * NF_SECOND);
+    assert_true(report.counters.backoffs == 0 && report.counters.resent_bytes == 0);
+    assert_true(report.counters.probes < 2 * (report.time / NF_SECOND) * scenario.ranks);
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(random_seeds_pass),
+        cmocka_unit_test(a_seed_replays_exactly),
+        cmocka_unit_test(reports_a_network_that_carries_nothing),
+        cmocka_unit_test(a_long_queue_draws_no_copies),
+        cmocka_unit_test(random_loss_costs_little),
+        cmocka_unit_test(a_short_queue_is_not_overrun),
+        cmocka_unit_test(ecn_keeps_a_queue_from_overflowing),
+        cmocka_unit_test(ranks_alone_match_a_ring),
+        cmocka_unit_test(a_late_rank_is_neither_loss_nor_congestion),
+    };
+
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}

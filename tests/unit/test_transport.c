@@ -1,0 +1,116 @@
+/* The batching data path, over loopback. */
+#include "base/clock.h"
+#include "net/transport.h"
+#include "test.h"
+
+#include <netinet/ip.h>
+
+#define PACKETS 150
+
+struct collector {
+    struct nf_receiver receiver;
+    uint32_t count;
+    uint8_t flags;
+    struct nf_route from;
+};
+
+static char payloads[PACKETS][1000];
+
+/* Runs of full blocks, with short ones and bare headers between them. */
+static uint32_t length_of(uint32_t sequence)
+{
+    if (sequence % 70 == 69)
+        return 100;
+    return sequence / 5 % 16 == 15 ? 0 : sizeof payloads[0];
+}
+
+static enum nf_verdict collect(struct nf_receiver *receiver, const struct nf_packet *packet,
+                               const struct nf_route *from)
+{
+    struct collector *collector = NF_CONTAINER(receiver, struct collector, receiver);
+    uint32_t sequence = collector->count++;
+
+    assert_int_equal(packet->header.sequence, sequence);
+    assert_int_equal(packet->length, length_of(sequence));
+    assert_memory_equal(packet->payload, payloads[sequence], packet->length);
+    collector->flags |= packet->header.flags;
+    collector->from = *from;
+    return NF_ACCEPTED;
+}
+
+static struct nf_address address_of(const char *text)
+{
+    struct nf_endpoint endpoint;
+    struct nf_error error;
+
+    assert_true(nf_endpoint_parse("", text, 0, &endpoint, &error));
+    return endpoint.addresses[0];
+}
+
+static void open_at(struct nf_transport *transport, const char *address, bool batching)
+{
+    struct nf_error error;
+
+    assert_true(nf_transport_open(transport, &error));
+    assert_true(nf_transport_add(transport, NF_UDP, address_of(address), (struct nf_ports){0},
+                                 (struct nf_udp_options){NF_BUFFER_DEFAULT, batching}, &error));
+}
+
+static struct collector pass(struct nf_transport *from, const struct nf_route *route,
+                             struct nf_transport *to)
+{
+    struct nf_sink *sink = nf_outbox_sink(from->outbox);
+    struct collector collector = {.receiver.receive = collect};
+
+    for (uint32_t i = 0; i < PACKETS; i++) {
+        struct nf_header header = {.sequence = i, .version = NF_PROTOCOL_VERSION};
+
+        memset(payloads[i], (int)i, sizeof payloads[i]);
+        sink->send(sink, &(struct nf_send){route, &header, payloads[i], length_of(i), 255, i % 2});
+    }
+    nf_outbox_flush(from->outbox);
+    assert_int_equal(nf_outbox_refused(from->outbox), 0);
+    while (collector.count < PACKETS) {
+        uint64_t ready = nf_poller_wait(&to->poller, nf_now() + 30 * NF_SECOND);
+
+        assert_int_not_equal(ready, 0);
+        nf_transport_read(to, ready, &collector.receiver);
+    }
+    return collector;
+}
+
+/* The server has every address, and is asked at one that it would not pick for an answer. */
+static void check_round_trip(bool client_batches, bool server_batches, const char *any)
+{
+    struct nf_transport client;
+    struct nf_transport server;
+    struct nf_route route = {.remote = address_of("127.0.0.5")};
+
+    open_at(&client, "127.0.0.1", client_batches);
+    open_at(&server, any, server_batches);
+    route.remote.port = server.sockets[0].port;
+    struct collector asked = pass(&client, &route, &server);
+    struct collector answered = pass(&server, &asked.from, &client);
+    assert_memory_equal(&answered.from.remote, &route.remote, sizeof route.remote);
+    assert_int_equal(asked.flags | answered.flags, 0);
+
+    assert_true(nf_socket_set(client.sockets[0].fd, SOL_IP, IP_TOS, IPTOS_ECN_CE));
+    assert_int_equal(pass(&client, &route, &server).flags, NF_CONGESTED);
+    nf_transport_close(&client);
+    nf_transport_close(&server);
+}
+
+TEST(keeps_packets_and_their_order_with_and_without_batching)
+{
+    for (unsigned i = 0; i < 8; i++)
+        check_round_trip(i & 1, i & 2, i & 4 ? "::" : "0.0.0.0");
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(keeps_packets_and_their_order_with_and_without_batching),
+    };
+
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
