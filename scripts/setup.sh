@@ -11,7 +11,8 @@ for purpose in "$@"; do
     build) debian+=(gcc libc6-dev make cmake pkg-config libssl-dev libjansson-dev libevent-dev) ;;
     lab) debian+=(iproute2 nftables) ;;
     test)
-        debian+=(libcmocka-dev openssl binutils clang-format clang-tidy shellcheck libopenmpi-dev)
+        debian+=(libcmocka-dev openssl binutils clang-format clang-tidy shellcheck)
+        debian+=(openmpi-bin libopenmpi-dev)
         python+=(tests/requirements.txt)
         ;;
     bench)

@@ -6,6 +6,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+#define NO_BREAK_SPACE 0xa0
+
 /* Returns the new size. */
 static size_t decode(unsigned char *bytes, size_t size)
 {
@@ -21,6 +23,7 @@ static size_t decode(unsigned char *bytes, size_t size)
     for (size_t i = 1; i < size / 2; i++) {
         unsigned unit = bytes[2 * i + big] | (unsigned)bytes[2 * i + little] << 8;
 
+        unit = unit == NO_BREAK_SPACE ? ' ' : unit;
         bytes[i - 1] = unit < 0x80 ? (unsigned char)unit : '?';
     }
     return size / 2 - 1;
@@ -37,6 +40,8 @@ static bool read_text(FILE *file, const char *path, char *text, size_t limit,
         return nf_fail(error, NETFOLD_ERR_INVALID, "%s is larger than %zu bytes", path, limit);
     size = decode((unsigned char *)text, size);
     text[size] = '\0';
+    for (char *at = text; (at = strstr(at, "\xc2\xa0"));)
+        at[0] = at[1] = ' ';
     return strlen(text) == size || nf_fail(error, NETFOLD_ERR_INVALID, "%s is not text", path);
 }
 

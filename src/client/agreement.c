@@ -33,11 +33,10 @@ static json_t *decide_on_job(netfold_comm *comm, uint32_t least, struct nf_error
     if (!aggregators)
         return NULL;
     return json_pack("{so si si so}", "token", nf_json_bytes(&token, sizeof token), "epoch",
-                     FIRST_EPOCH, "rank_block", (int)least, "aggregators", aggregators);
+                     FIRST_EPOCH, "block", (int)least, "aggregators", aggregators);
 }
 
-/* Of this rank's addresses for an aggregator, the one most like that which worked for the leader.
- */
+/* Of this rank's addresses for an aggregator, the one most like the leader's. */
 static struct nf_address pick_address(const struct nf_endpoint *endpoint, const json_t *leaders)
 {
     struct nf_address like = {0};
@@ -53,15 +52,14 @@ static struct nf_address pick_address(const struct nf_endpoint *endpoint, const 
     return best;
 }
 
-static bool find_routes(struct agreement *agreement, const json_t *aggregators,
+static bool find_routes(const netfold_comm *comm, const struct nf_plan *plan,
+                        const json_t *aggregators, struct nf_uplink *uplinks,
                         struct nf_error *error)
 {
-    const netfold_comm *comm = agreement->comm;
-    const struct nf_plan *plan = &comm->plan;
     uint32_t ports = comm->transport.count;
 
     for (uint32_t lane = 0; lane < plan->lane_count; lane++) {
-        struct nf_route *route = &agreement->core.uplinks[lane].route;
+        struct nf_route *route = &uplinks[lane].route;
         uint32_t parent = plan->lanes[lane].parents[comm->rank];
 
         if (parent == NF_ROOT)
@@ -83,28 +81,50 @@ static bool find_routes(struct agreement *agreement, const json_t *aggregators,
     return true;
 }
 
+/* Gives `plan` the trees for the aggregators that took the job, and tests this rank's edges. */
+static bool try_plan(netfold_comm *comm, struct nf_plan *plan, const json_t *aggregators,
+                     struct nf_uplink *uplinks, uint32_t *block, struct nf_error *error)
+{
+    uint64_t usable = 0;
+
+    for (uint32_t i = 0; i < comm->settings.aggregator_count; i++)
+        usable |= (uint64_t)json_is_object(json_array_get(aggregators, i)) << i;
+    return nf_plan_make_trees(plan, usable, comm->settings.flows, error) &&
+           find_routes(comm, plan, aggregators, uplinks, error) &&
+           nf_edges_test(comm, plan, uplinks, block, error);
+}
+
+/* Whether a job gets an aggregator depends on other jobs. So the ranks' own trees are tested even
+ * when it does, and a firewall between ranks shows on the first run, not on a busy day. */
+static bool try_without_aggregators(netfold_comm *comm, uint32_t *block, struct nf_error *error)
+{
+    struct nf_plan plan = {.ranks = comm->size, .hosts = comm->size};
+    struct nf_uplink uplinks[NF_LANES_MAX] = {0};
+    bool ok = try_plan(comm, &plan, NULL, uplinks, block, error);
+
+    nf_plan_free(&plan);
+    return ok;
+}
+
 static bool test_trees(struct agreement *agreement, const json_t *job, struct nf_error *error)
 {
     netfold_comm *comm = agreement->comm;
     struct nf_plan *plan = &comm->plan;
     const json_t *aggregators = json_object_get(job, "aggregators");
-    uint64_t usable = 0;
     uint32_t epoch = 0;
-    uint32_t rank_block = 0;
 
     if (!nf_message_bytes(job, "token", &plan->token, sizeof plan->token) ||
         !nf_message_number(job, "epoch", 1, UINT16_MAX, &epoch) ||
-        !nf_message_number(job, "rank_block", NF_BLOCK_MIN, NF_BLOCK_MAX, &rank_block))
+        !nf_message_number(job, "block", NF_BLOCK_MIN, NF_BLOCK_MAX, &agreement->offer))
         return nf_fail_message(error);
     plan->epoch = (uint16_t)epoch;
     plan->ranks = comm->size;
     plan->hosts = comm->size + comm->settings.aggregator_count;
     plan->first_sequence = NF_FIRST_SEQUENCE;
-    for (uint32_t i = 0; i < comm->settings.aggregator_count; i++)
-        usable |= (uint64_t)json_is_object(json_array_get(aggregators, i)) << i;
-    return nf_plan_make_trees(plan, usable, comm->settings.flows, error) &&
-           find_routes(agreement, aggregators, error) &&
-           nf_edges_test(comm, agreement->core.uplinks, rank_block, &agreement->offer, error);
+    if (!try_plan(comm, plan, aggregators, agreement->core.uplinks, &agreement->offer, error))
+        return false;
+    return !nf_plan_has_aggregator(plan, NF_LEAD_LANE) ||
+           try_without_aggregators(comm, &agreement->offer, error);
 }
 
 /* ---- Round 2: the block size and the grants. Then each rank builds its core. ---- */

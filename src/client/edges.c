@@ -15,6 +15,7 @@
 static const uint32_t common_mtus[] = {8000, 4000, 1500, 1450, 1400, 1280, 576};
 
 struct edge {
+    uint32_t parent;
     uint32_t ceiling; /* the block that the route's MTU allows; 0 at a root */
     uint32_t block;   /* the largest that came back */
     uint32_t echoes;  /* of that size */
@@ -22,6 +23,8 @@ struct edge {
 };
 
 struct nf_edges {
+    const struct nf_plan *plan;
+    const struct nf_uplink *uplinks;
     struct edge of[NF_LANES_MAX];
 };
 
@@ -37,6 +40,8 @@ enum nf_verdict nf_edges_receive(struct nf_edges *edges, const struct nf_packet 
     if (echo->header.lane >= NF_LANES_MAX || echo->length < NF_BLOCK_MIN)
         return NF_MALFORMED;
     struct edge *edge = &edges->of[echo->header.lane];
+    if (echo->header.host != edge->parent || echo->length > edge->ceiling)
+        return NF_STALE; /* from the test of another plan */
     memcpy(&sent_at, echo->payload, sizeof sent_at);
     edge->rtt = nf_min(edge->rtt, now - sent_at);
     if (echo->length > edge->block) {
@@ -54,9 +59,9 @@ static void send_hello(netfold_comm *comm, uint32_t lane, const struct nf_route 
     nf_time payload[NF_BLOCK_MAX / sizeof(nf_time)] = {comm->now};
     struct nf_header header = {
         .token = comm->plan.token,
-        .host = comm->plan.lanes[lane].parents[comm->rank],
+        .host = comm->edges->of[lane].parent,
         .lane = (uint16_t)lane,
-        .child = (uint16_t)nf_plan_place(&comm->plan, lane, comm->rank),
+        .child = (uint16_t)nf_plan_place(comm->edges->plan, lane, comm->rank),
         .version = NF_PROTOCOL_VERSION,
         .kind = NF_HELLO,
     };
@@ -65,11 +70,11 @@ static void send_hello(netfold_comm *comm, uint32_t lane, const struct nf_route 
 }
 
 /* The first round tries only the full size, which is nearly always enough. */
-static void send_round(netfold_comm *comm, const struct nf_uplink *uplinks, bool first)
+static void send_round(netfold_comm *comm, bool first)
 {
-    for (uint32_t lane = 0; lane < comm->plan.lane_count; lane++) {
+    for (uint32_t lane = 0; lane < comm->edges->plan->lane_count; lane++) {
         const struct edge *edge = &comm->edges->of[lane];
-        const struct nf_route *route = &uplinks[lane].route;
+        const struct nf_route *route = &comm->edges->uplinks[lane].route;
 
         if (settled(edge))
             continue;
@@ -106,19 +111,18 @@ uint32_t nf_edges_guess(const netfold_comm *comm)
     return block;
 }
 
-static bool find_ceilings(netfold_comm *comm, const struct nf_uplink *uplinks, uint32_t rank_block,
+static bool find_ceilings(struct nf_edges *edges, uint32_t rank, uint32_t block,
                           struct nf_error *error)
 {
-    for (uint32_t lane = 0; lane < comm->plan.lane_count; lane++) {
-        struct edge *edge = &comm->edges->of[lane];
-        uint32_t parent = comm->plan.lanes[lane].parents[comm->rank];
+    for (uint32_t lane = 0; lane < edges->plan->lane_count; lane++) {
+        struct edge *edge = &edges->of[lane];
 
-        if (parent == NF_ROOT)
+        edge->parent = edges->plan->lanes[lane].parents[rank];
+        if (edge->parent == NF_ROOT)
             continue;
-        if (!route_block(&uplinks[lane].route.remote, &edge->ceiling, error))
-            return nf_fail(error, error->status, "rank %u has %s", comm->rank, error->message);
-        if (parent < comm->size)
-            edge->ceiling = (uint32_t)nf_min(edge->ceiling, rank_block);
+        if (!route_block(&edges->uplinks[lane].route.remote, &edge->ceiling, error))
+            return nf_fail(error, error->status, "rank %u has %s", rank, error->message);
+        edge->ceiling = (uint32_t)nf_min(edge->ceiling, block);
         edge->rtt = NF_NEVER;
     }
     return true;
@@ -126,15 +130,14 @@ static bool find_ceilings(netfold_comm *comm, const struct nf_uplink *uplinks, u
 
 static bool all_settled(const netfold_comm *comm)
 {
-    for (uint32_t lane = 0; lane < comm->plan.lane_count; lane++) {
+    for (uint32_t lane = 0; lane < comm->edges->plan->lane_count; lane++) {
         if (!settled(&comm->edges->of[lane]))
             return false;
     }
     return true;
 }
 
-static bool send_until_settled(netfold_comm *comm, const struct nf_uplink *uplinks,
-                               struct nf_error *error)
+static bool send_until_settled(netfold_comm *comm, struct nf_error *error)
 {
     nf_time deadline = nf_comm_now(comm) + nf_min(PATIENCE, comm->settings.timeout);
     nf_time interval = FIRST_INTERVAL;
@@ -142,7 +145,7 @@ static bool send_until_settled(netfold_comm *comm, const struct nf_uplink *uplin
 
     while (!all_settled(comm) && comm->now < deadline) {
         if (comm->now >= round_at) {
-            send_round(comm, uplinks, round_at == 0);
+            send_round(comm, round_at == 0);
             round_at = comm->now + interval;
             interval = nf_min(2 * interval, LAST_INTERVAL);
         }
@@ -152,28 +155,26 @@ static bool send_until_settled(netfold_comm *comm, const struct nf_uplink *uplin
     return true;
 }
 
-bool nf_edges_test(netfold_comm *comm, struct nf_uplink *uplinks, uint32_t rank_block,
+bool nf_edges_test(netfold_comm *comm, const struct nf_plan *plan, struct nf_uplink *uplinks,
                    uint32_t *block, struct nf_error *error)
 {
-    struct nf_edges edges = {0};
+    struct nf_edges edges = {.plan = plan, .uplinks = uplinks};
 
     comm->edges = &edges;
-    bool ok =
-        find_ceilings(comm, uplinks, rank_block, error) && send_until_settled(comm, uplinks, error);
+    bool ok = find_ceilings(&edges, comm->rank, *block, error) && send_until_settled(comm, error);
     comm->edges = NULL;
-    *block = NF_BLOCK_MAX;
-    for (uint32_t lane = 0; ok && lane < comm->plan.lane_count; lane++) {
-        uint32_t parent = comm->plan.lanes[lane].parents[comm->rank];
+    for (uint32_t lane = 0; ok && lane < plan->lane_count; lane++) {
+        const struct edge *edge = &edges.of[lane];
 
-        if (parent == NF_ROOT)
+        if (edge->parent == NF_ROOT)
             continue;
-        if (edges.of[lane].block == 0)
+        if (edge->block == 0)
             return nf_fail(error, NETFOLD_ERR_NETWORK,
                            "UDP is blocked between rank %u and %s at %s, though TCP gets through",
-                           comm->rank, nf_comm_host_name(comm, parent).text,
+                           comm->rank, nf_comm_host_name(comm, edge->parent).text,
                            nf_address_format(&uplinks[lane].route.remote).text);
-        *block = (uint32_t)nf_min(*block, edges.of[lane].block);
-        uplinks[lane].rtt = edges.of[lane].rtt;
+        *block = (uint32_t)nf_min(*block, edge->block);
+        uplinks[lane].rtt = edge->rtt;
     }
     return ok;
 }

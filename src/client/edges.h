@@ -8,9 +8,9 @@
  * tests from finding a small host by trial. */
 uint32_t nf_edges_guess(const netfold_comm *comm);
 
-/* Given each uplink's route, measures its round trip, and finds the largest block that all of them
- * carry in both directions. Edges between ranks start from `rank_block`. */
-bool nf_edges_test(netfold_comm *comm, struct nf_uplink *uplinks, uint32_t rank_block,
+/* Given the route of each of the plan's uplinks, measures its round trip, and lowers `block` to
+ * what all of them carry in both directions. */
+bool nf_edges_test(netfold_comm *comm, const struct nf_plan *plan, struct nf_uplink *uplinks,
                    uint32_t *block, struct nf_error *error);
 
 enum nf_verdict nf_edges_receive(struct nf_edges *edges, const struct nf_packet *echo, nf_time now);

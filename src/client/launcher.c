@@ -6,6 +6,8 @@
 #include <stdio.h>
 #include <string.h>
 
+#define GIVEN_NAME_MAX 512 /* leaves room for four of a launcher's values */
+
 struct launcher {
     const char *rank;
     const char *size;
@@ -21,28 +23,27 @@ static const struct launcher launchers[] = {
     {"OMPI_COMM_WORLD_RANK",
      "OMPI_COMM_WORLD_SIZE",
      {"PMIX_NAMESPACE", "OMPI_MCA_orte_precondition_transports"}},
-    {"PMI_RANK", "PMI_SIZE", {"PMI_KVSNAME", "PMI_JOBID", "SLURM_JOB_ID"}},
+    {"PMI_RANK", "PMI_SIZE", {"PMI_JOBID", "SLURM_JOB_ID"}},
     {"SLURM_PROCID",
      "SLURM_STEP_NUM_TASKS",
      {"SLURM_CLUSTER_NAME", "SLURM_JOB_ID", "SLURM_STEP_ID"}},
     {"SLURM_PROCID", "SLURM_NTASKS", {"SLURM_CLUSTER_NAME", "SLURM_JOB_ID", "SLURM_STEP_ID"}},
 };
 
+/* The more that goes into the name, the less likely are two jobs to share it. */
 static bool name_job(struct nf_identity *identity, const struct launcher *launcher,
                      struct nf_error *error)
 {
     const char *given = nf_variable("NETFOLD_JOB");
 
-    if (given)
-        return snprintf(identity->job, sizeof identity->job, "%s", given) <= NF_JOB_NAME_MAX ||
-               nf_fail(error, NETFOLD_ERR_INVALID, "NETFOLD_JOB is longer than %d bytes",
-                       NF_JOB_NAME_MAX);
-    identity->job[0] = '\0';
+    if (snprintf(identity->job, sizeof identity->job, "%s", given ? given : "") > GIVEN_NAME_MAX)
+        return nf_fail(error, NETFOLD_ERR_INVALID, "NETFOLD_JOB is longer than %d bytes",
+                       GIVEN_NAME_MAX);
     for (const char *const *name = launcher->job; *name; name++) {
         const char *value = nf_variable(*name);
         size_t length = strlen(identity->job);
 
-        snprintf(identity->job + length, sizeof identity->job - length, "%.120s/",
+        snprintf(identity->job + length, sizeof identity->job - length, "/%.120s",
                  value ? value : "");
     }
     return true;

@@ -6,7 +6,7 @@
 #include "net/hub.h"
 
 #define NF_CARD_SIZE 128
-#define NF_JOB_NAME_MAX 512
+#define NF_JOB_NAME_MAX 1024
 
 struct nf_room;
 

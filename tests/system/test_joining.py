@@ -37,6 +37,17 @@ def test_launchers_variables(cluster, rank, size, others):
     Job([cluster.spawn([ACTOR, "sum=100"], **shared, **{rank: i}) for i in range(2)]).succeed()
 
 
+@pytest.mark.heavy
+def test_under_a_real_mpirun(cluster):
+    aggregator = cluster.aggregator()
+    mpirun = ["mpirun.openmpi", "--allow-run-as-root", "--oversubscribe", "-n", 3]
+    variables = {"NETFOLD_AGG": aggregator.address, "HOME": cluster.folder}
+    local = {"OMPI_MCA_oob_tcp_if_include": "lo", "OMPI_MCA_plm": "isolated"}
+    jobs = [cluster.spawn([*mpirun, ACTOR, "sum=1000"], **variables, **local) for _ in range(2)]
+    assert Job(jobs).succeed().count("ok") == 6
+    assert aggregator.folded() == 6 * 4000
+
+
 def test_two_jobs_with_one_launcher_id(cluster):
     aggregator = cluster.aggregator()
     first = cluster.job(3, "join pause repeat=50", [aggregator], NETFOLD_JOB="same")

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 import subprocess
 import tempfile
@@ -101,6 +102,12 @@ def test_udp_blocked_from_the_start(aggregators):
     assert len(lines) == 3
     for line in lines:
         assert line.startswith(f"error {NETWORK}: UDP is blocked between") and "rank 2" in line
+
+
+def test_udp_blocked_only_between_ranks():
+    setup = "[ $R != 1 ] || " + firewall("udp sport != 7411 drop")
+    done = netfold("lab", "star:hosts=2", *after(setup, ["sum=1"]), NETFOLD_TIMEOUT=3)
+    assert len(re.findall("UDP is blocked between rank . and rank .", done.stdout)) == 2
 
 
 @PLANS

@@ -170,7 +170,7 @@ TEST(reads_keys_as_people_save_them)
 {
     static const char *const forms[] = {
         "# A netfold cluster key. Keep it secret.\nversion: 1\nname: lab\nsecret: " SECRET "\n",
-        "\xef\xbb\xbfversion: 1\r\n\r\nname: lab\r\nsecret: " SECRET,
+        "\xef\xbb\xbfversion: 1\r\n\r\nname:\xc2\xa0lab\r\nsecret: " SECRET,
         "SECRET = \"" SECRET "\"\r  Name\tlab # ours\rVersion=1  \r",
     };
     char wide[400] = "\xff\xfe";
