@@ -75,7 +75,7 @@ netfold_status netfold_comm_create_with(int rank, int size, netfold_exchange_fn 
                                         void *context, netfold_comm **comm);
 
 /* Leaves the job, once the other ranks hold every result that this rank holds. Frees the
- * communicator and its requests; operations still in flight fail on every rank. No other thread
+ * communicator and its requests; operations still in flight may fail on every rank. No other thread
  * may be using it. NULL is allowed. exit() leaves the job in the same way. */
 void netfold_comm_destroy(netfold_comm *comm);
 

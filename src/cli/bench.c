@@ -166,7 +166,8 @@ static void print_footer(const struct sweep *sweep, const struct nf_counters *to
            sweep->bus_total / (2 * (double)json_array_size(sweep->rows)));
     printf("# Offloaded            : %.1f%%\n",
            100 * (double)totals->offloaded_bytes / contributed);
-    printf("# Sent again by ranks  : %.2f%%\n", 100 * (double)totals->resent_bytes / contributed);
+    printf("# Sent again by ranks  : %.2f%%\n",
+           100 * (double)totals->resent_bytes / (contributed + (double)totals->result_bytes));
 }
 
 static int run_sweep(struct sweep *sweep)

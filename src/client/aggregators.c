@@ -13,16 +13,15 @@ static bool open_one(netfold_comm *comm, uint32_t index, uint64_t token, json_t 
     struct nf_link *link = &comm->aggregators[index];
     uint32_t host = comm->size + index;
     struct nf_address address;
-    struct nf_request request = {
-        .message = json_pack("{ss so si}", "type", "open", "token",
-                             nf_json_bytes(&token, sizeof token), "host", (int)host),
-        .answer = "opened",
-        .patience = comm->settings.timeout,
-    };
+    json_t *reply = NULL;
 
     snprintf(link->name, sizeof link->name, "%s", nf_comm_host_name(comm, host).text);
-    json_t *reply =
-        nf_request_at(comm, link, &comm->settings.aggregators[index], 0, request, &address, error);
+    if (nf_reach(comm, link, &comm->settings.aggregators[index], 0, &address, error)) {
+        json_t *request = json_pack("{ss so si}", "type", "open", "token",
+                                    nf_json_bytes(&token, sizeof token), "host", (int)host);
+
+        reply = nf_request(comm, link, request, "opened", comm->settings.timeout, error);
+    }
     if (reply) {
         json_decref(reply);
         nf_control_watch(&comm->control, link, comm->now);
@@ -86,8 +85,8 @@ static bool install_one(netfold_comm *comm, uint32_t index, struct nf_error *err
     uint32_t host = comm->size + index;
     uint32_t window = 0;
     uint32_t credit = 0;
-    struct nf_request request = {describe_nodes(plan, host), "grant", comm->settings.timeout};
-    json_t *grant = nf_request_on(comm, &comm->aggregators[index], request, error);
+    json_t *grant = nf_request(comm, &comm->aggregators[index], describe_nodes(plan, host), "grant",
+                               comm->settings.timeout, error);
     bool ok = grant && ((nf_message_number(grant, "window", 1, NF_WINDOW_MAX, &window) &&
                          nf_message_number(grant, "credit", 1, UINT32_MAX, &credit)) ||
                         nf_fail_message(error));

@@ -21,6 +21,14 @@ struct round {
     bool (*act)(struct agreement *agreement, const json_t *decision, struct nf_error *error);
 };
 
+/* Passes on what Jansson built, or says why that is NULL. */
+static json_t *built(json_t *decision, struct nf_error *error)
+{
+    if (!decision)
+        (void)nf_fail_memory(error);
+    return decision;
+}
+
 /* ---- Round 1: the token and the aggregators. Then each rank tests its edges. ---- */
 
 static json_t *decide_on_job(netfold_comm *comm, uint32_t least, struct nf_error *error)
@@ -32,8 +40,9 @@ static json_t *decide_on_job(netfold_comm *comm, uint32_t least, struct nf_error
     json_t *aggregators = nf_aggregators_open(comm, token, error);
     if (!aggregators)
         return NULL;
-    return json_pack("{so si si so}", "token", nf_json_bytes(&token, sizeof token), "epoch",
-                     FIRST_EPOCH, "block", (int)least, "aggregators", aggregators);
+    return built(json_pack("{so si si so}", "token", nf_json_bytes(&token, sizeof token), "epoch",
+                           FIRST_EPOCH, "block", (int)least, "aggregators", aggregators),
+                 error);
 }
 
 /* Of this rank's addresses for an aggregator, the one most like the leader's. */
@@ -146,10 +155,11 @@ static json_t *decide_on_limits(netfold_comm *comm, uint32_t block, struct nf_er
     for (uint32_t rank = 0; rank < comm->size; rank++)
         buffer = (uint32_t)nf_min(buffer, comm->cards[rank].buffer);
     comm->plan.block = (uint32_t)nf_max(block, NF_BLOCK_MIN);
-    if (!nf_plan_set_limits(&comm->plan, comm->transport.count, nf_udp_capacity(buffer, block)) ||
+    if (!nf_plan_set_limits(&comm->plan, comm->transport.count, nf_udp_capacity(buffer, block),
+                            error) ||
         !nf_aggregators_install(comm, error))
         return NULL;
-    return describe_limits(&comm->plan);
+    return built(describe_limits(&comm->plan), error);
 }
 
 static bool build_core(struct agreement *agreement, const json_t *limits, struct nf_error *error)
@@ -183,8 +193,7 @@ static json_t *decide_to_start(netfold_comm *comm, uint32_t least, struct nf_err
 {
     (void)comm;
     (void)least;
-    (void)error;
-    return json_object();
+    return built(json_object(), error);
 }
 
 static bool lead(netfold_comm *comm, const struct round *round, struct nf_error *error)
@@ -195,7 +204,6 @@ static bool lead(netfold_comm *comm, const struct round *round, struct nf_error 
         if (!nf_progress_pause(comm, NF_NEVER, error))
             return false;
     }
-    (void)nf_fail_memory(error); /* unless the decision fails for a reason of its own */
     json_t *decision = round->decide(comm, least, error);
     if (decision)
         nf_control_announce(&comm->control, decision);

@@ -30,6 +30,7 @@ struct netfold_comm {
 
     /* Only while joining. */
     struct nf_meeting *meeting; /* if this rank is the meeting point */
+    nf_time meeting_deadline;
     struct nf_edges *edges;
 
     /* The lock guards all that follows. It is released only to wait. */

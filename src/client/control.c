@@ -144,8 +144,14 @@ static nf_time check_alive(struct nf_control *control, struct nf_link *link, boo
                      died ? "is dead" : "cannot be reached", link->ended.message);
         nf_control_fail(control, &error);
     } else if (now - link->heard_at >= control->timeout) {
-        nf_error_set(&error, NETFOLD_ERR_PEER, "%s is dead: it has been silent for %.3g s",
-                     link->name, nf_seconds(control->timeout));
+        if (link->channel)
+            nf_error_set(&error, NETFOLD_ERR_PEER, "%s is dead: it has been silent for %.3g s",
+                         link->name, nf_seconds(control->timeout));
+        else
+            nf_error_set(
+                &error, NETFOLD_ERR_NETWORK,
+                "%s never connected to rank %u: it is dead, or TCP between them is blocked",
+                link->name, control->rank);
         nf_control_fail(control, &error);
     } else if (beat) {
         nf_link_send(link, json_pack("{ss}", "type", "beat"));

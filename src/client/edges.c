@@ -14,8 +14,15 @@
  * drop larger packets without a word. */
 static const uint32_t common_mtus[] = {8000, 4000, 1500, 1450, 1400, 1280, 576};
 
+/* The start of a hello's payload, which only its sender reads. */
+struct note {
+    nf_time sent_at;
+    uint32_t parent;
+};
+
 struct edge {
     uint32_t parent;
+    uint32_t answerer;
     uint32_t ceiling; /* the block that the route's MTU allows; 0 at a root */
     uint32_t block;   /* the largest that came back */
     uint32_t echoes;  /* of that size */
@@ -35,15 +42,16 @@ static bool settled(const struct edge *edge)
 
 enum nf_verdict nf_edges_receive(struct nf_edges *edges, const struct nf_packet *echo, nf_time now)
 {
-    nf_time sent_at = 0;
+    struct note note;
 
     if (echo->header.lane >= NF_LANES_MAX || echo->length < NF_BLOCK_MIN)
         return NF_MALFORMED;
     struct edge *edge = &edges->of[echo->header.lane];
-    if (echo->header.host != edge->parent || echo->length > edge->ceiling)
+    memcpy(&note, echo->payload, sizeof note);
+    if (note.parent != edge->parent || echo->length > edge->ceiling)
         return NF_STALE; /* from the test of another plan */
-    memcpy(&sent_at, echo->payload, sizeof sent_at);
-    edge->rtt = nf_min(edge->rtt, now - sent_at);
+    edge->answerer = echo->header.host;
+    edge->rtt = nf_min(edge->rtt, now - note.sent_at);
     if (echo->length > edge->block) {
         edge->block = echo->length;
         edge->echoes = 0;
@@ -56,16 +64,17 @@ static void send_hello(netfold_comm *comm, uint32_t lane, const struct nf_route 
                        uint32_t size)
 {
     struct nf_sink *sink = nf_outbox_sink(comm->transport.outbox);
-    nf_time payload[NF_BLOCK_MAX / sizeof(nf_time)] = {comm->now};
+    struct note payload[NF_BLOCK_MAX / sizeof(struct note)] = {0};
     struct nf_header header = {
         .token = comm->plan.token,
-        .host = comm->edges->of[lane].parent,
         .lane = (uint16_t)lane,
         .child = (uint16_t)nf_plan_place(comm->edges->plan, lane, comm->rank),
         .version = NF_PROTOCOL_VERSION,
         .kind = NF_HELLO,
     };
 
+    payload->sent_at = comm->now;
+    payload->parent = comm->edges->of[lane].parent;
     sink->send(sink, &(struct nf_send){route, &header, payload, size, 1, false});
 }
 
@@ -173,6 +182,11 @@ bool nf_edges_test(netfold_comm *comm, const struct nf_plan *plan, struct nf_upl
                            "UDP is blocked between rank %u and %s at %s, though TCP gets through",
                            comm->rank, nf_comm_host_name(comm, edge->parent).text,
                            nf_address_format(&uplinks[lane].route.remote).text);
+        if (edge->answerer != edge->parent)
+            return nf_fail(
+                error, NETFOLD_ERR_MISMATCH,
+                "ranks 0 and %u disagree on NETFOLD_AGG: they list %s in different places",
+                comm->rank, nf_comm_host_name(comm, edge->parent).text);
         *block = (uint32_t)nf_min(*block, edge->block);
         uplinks[lane].rtt = edge->rtt;
     }

@@ -3,6 +3,7 @@
 #include "client/agreement.h"
 #include "client/progress.h"
 #include "client/rendezvous.h"
+#include "client/request.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -25,23 +26,33 @@ static int exchange_with_self(void *context, const void *mine, void *all, size_t
     return 0;
 }
 
-/* The address by which the others reach this rank. */
-static bool find_own_address(struct join *join, struct nf_address *own, struct nf_error *error)
+/* Without a meeting, the first aggregator shows the way. Of several addresses, that is the one
+ * which answers, if any does. */
+static void sight_aggregator(struct join *join)
 {
-    const struct nf_settings *settings = &join->comm->settings;
-    const struct nf_endpoint *landmark =
-        join->exchange.function ? settings->aggregators : &join->rendezvous.point;
+    const struct nf_endpoint *aggregator = join->comm->settings.aggregators;
+    struct nf_link link = {0};
+    struct nf_error ignored;
+
+    if (!aggregator || aggregator->count == 0)
+        return;
+    join->landmark = aggregator->addresses[0];
+    if (aggregator->count > 1)
+        nf_reach(join->comm, &link, aggregator, 0, &join->landmark, &ignored);
+    nf_link_close(&link);
+}
+
+/* The address by which the others reach this rank. */
+static bool find_own_address(const struct join *join, struct nf_address *own,
+                             struct nf_error *error)
+{
+    const char *interface = join->comm->settings.interface;
+    const struct nf_address *landmark = join->landmark.port ? &join->landmark : NULL;
     uint32_t mtu = 0;
 
-    for (unsigned i = 0; landmark && i < landmark->count && join->landmark.port == 0; i++) {
-        if (nf_route_lookup(&landmark->addresses[i], own, &mtu, error))
-            join->landmark = landmark->addresses[i];
-    }
-    if (join->landmark.port != 0 && !settings->interface)
+    if (landmark && !interface && nf_route_lookup(landmark, own, &mtu, error))
         return true;
-    return nf_interface_address(settings->interface, join->landmark.port ? &join->landmark : NULL,
-                                own, error) ||
-           nf_fail(error, error->status, "NETFOLD_IFACE: %s", error->message);
+    return nf_interface_address(interface, landmark, own, error);
 }
 
 /* Sockets take every address, so that each peer is reached by its own route. They keep to one if
@@ -70,12 +81,17 @@ static bool prepare(struct join *join, struct nf_error *error)
 
     if (!nf_settings_read(&comm->settings, error))
         return false;
+    if (!join->exchange.function && comm->size == 1 && comm->settings.aggregator_count == 0)
+        join->exchange.function = exchange_with_self;
+    if (!join->exchange.function && !nf_rendezvous_find(&join->rendezvous, &comm->settings, error))
+        return false;
     comm->hub = nf_hub_create(comm->settings.ports, error);
     if (!comm->hub || !nf_progress_prepare(comm, error))
         return false;
-    if (!join->exchange.function && comm->size == 1 && comm->settings.aggregator_count == 0)
-        join->exchange.function = exchange_with_self;
-    return join->exchange.function || nf_rendezvous_open(&join->rendezvous, comm, error);
+    if (!join->exchange.function)
+        return nf_rendezvous_reach(&join->rendezvous, comm, &join->landmark, error);
+    sight_aggregator(join);
+    return true;
 }
 
 static bool write_card(struct join *join, struct nf_error *error)

@@ -52,50 +52,57 @@ static void leave_all(void)
     pthread_mutex_unlock(&list_lock);
 }
 
-static void lock_list(void)
+/* With all locks held, a forked child finds every communicator in one piece. */
+static void lock_all(void)
 {
     pthread_mutex_lock(&list_lock);
+    for (netfold_comm *comm = list; comm; comm = comm->next)
+        pthread_mutex_lock(&comm->lock);
 }
 
-static void unlock_list(void)
+static void unlock_all(void)
 {
+    for (netfold_comm *comm = list; comm; comm = comm->next)
+        pthread_mutex_unlock(&comm->lock);
     pthread_mutex_unlock(&list_lock);
 }
 
-/* A forked child has the parent's sockets, but is no rank. */
+/* A forked child is no rank. Its copies of the connections would hide its parent's death. */
 static void disown_all(void)
 {
-    for (; list; list = list->next)
+    for (; list; list = list->next) {
         list->inherited = true;
-    unlock_list();
+        nf_hub_disown(list->hub);
+    }
+    pthread_mutex_unlock(&list_lock);
 }
 
 /* OpenSSL has registered its own exit handler by now, so it will run after this one. */
 static void add_hooks(void)
 {
     atexit(leave_all);
-    pthread_atfork(lock_list, unlock_list, disown_all);
+    pthread_atfork(lock_all, unlock_all, disown_all);
 }
 
 void nf_lifetime_begin(netfold_comm *comm)
 {
     pthread_once(&hooks_once, add_hooks);
-    lock_list();
+    pthread_mutex_lock(&list_lock);
     comm->next = list;
     list = comm;
-    unlock_list();
+    pthread_mutex_unlock(&list_lock);
 }
 
 void nf_lifetime_end(netfold_comm *comm)
 {
     if (comm->inherited)
         return;
-    lock_list();
+    pthread_mutex_lock(&list_lock);
     netfold_comm **link = &list;
     while (*link != comm)
         link = &(*link)->next;
     *link = comm->next;
-    unlock_list();
+    pthread_mutex_unlock(&list_lock);
 
     pthread_mutex_lock(&comm->lock);
     leave(comm);

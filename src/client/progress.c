@@ -228,17 +228,19 @@ static void turn_all(netfold_comm *comm, nf_time deadline)
     if (!comm->driven)
         comm->sleeps_until = nf_min(comm->sleeps_until, comm->core_deadline);
     deadline = nf_min(in_real_time(comm, comm->sleeps_until), nf_hub_deadline(comm->hub));
-    if (comm->meeting)
-        deadline = nf_min(deadline, nf_meeting_tick(comm->meeting));
+    deadline = nf_min(deadline, comm->meeting_deadline);
 
     pthread_mutex_unlock(&comm->lock);
     uint64_t ready = nf_poller_wait(&comm->poller, deadline);
     pthread_mutex_lock(&comm->lock);
 
-    if (ready != 1U << DATA_SLOT || nf_comm_now(comm) >= comm->sleeps_until) {
+    nf_time now = nf_comm_now(comm);
+    bool only_data = ready == 1U << DATA_SLOT && now < comm->sleeps_until;
+    if (!only_data) {
         nf_hub_run(comm->hub);
-        comm->control_deadline = nf_control_tick(&comm->control, nf_comm_now(comm));
+        comm->control_deadline = nf_control_tick(&comm->control, now);
     }
+    comm->meeting_deadline = comm->meeting ? nf_meeting_tick(comm->meeting) : NF_NEVER;
     turn_data_aside(comm, comm->driven ? 0 : nf_poller_wait(&comm->transport.poller, 0));
 }
 
@@ -268,9 +270,10 @@ bool nf_progress_start_thread(netfold_comm *comm, struct nf_error *error)
     return nf_thread_start(&comm->thread, "netfold", run_thread, comm, error);
 }
 
+/* The wait outlasts a lane's patience, so that a rank which is cut off gets to say so. */
 void nf_progress_leave(netfold_comm *comm)
 {
-    nf_time deadline = nf_comm_now(comm) + comm->settings.timeout;
+    nf_time deadline = nf_comm_now(comm) + comm->settings.timeout * 3 / 2;
     struct nf_error error;
 
     if (nf_rank_busy(comm->core)) {
@@ -286,7 +289,7 @@ void nf_progress_leave(netfold_comm *comm)
     while (!comm->control.closed && comm->now < nf_min(deadline, comm->give_up_at))
         pthread_cond_wait(&comm->changed, &comm->lock);
 
-    nf_error_set(&error, NETFOLD_ERR_INVALID, "this rank has left the job");
+    nf_error_set(&error, NETFOLD_ERR_PEER, "rank %u has left the job", comm->rank);
     nf_control_fail(&comm->control, &error);
     comm->stopping = true;
     nf_poller_wake(&comm->poller);

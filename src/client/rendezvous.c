@@ -1,13 +1,24 @@
 #include "client/rendezvous.h"
 
+#include "base/clock.h"
+#include "base/log.h"
 #include "base/units.h"
+#include "client/progress.h"
 #include "client/request.h"
 
 #include <stdio.h>
+#include <string.h>
 
 #define MASTER_PORT_DEFAULT 29500 /* as in torchrun */
 /* An aggregator that starts together with the job gets this long to listen. */
 #define AGGREGATOR_PERSISTENCE (2 * NF_SECOND)
+
+static nf_time process_started_at;
+
+__attribute__((constructor)) static void note_process_start(void)
+{
+    process_started_at = nf_now();
+}
 
 static void welcome(struct nf_handler *handler, struct nf_channel *channel, json_t *message)
 {
@@ -23,7 +34,7 @@ static void note_refusal(struct nf_handler *handler, struct nf_channel *channel,
 }
 
 /* MASTER_PORT itself belongs to PyTorch's store. */
-static bool find_master(struct nf_endpoint *point, struct nf_ports ports, struct nf_error *error)
+static bool find_master(struct nf_endpoint *point, struct nf_ports *ports, struct nf_error *error)
 {
     const char *host = nf_variable("MASTER_ADDR");
     const char *port_text = nf_variable("MASTER_PORT");
@@ -35,8 +46,9 @@ static bool find_master(struct nf_endpoint *point, struct nf_ports ports, struct
     if (port_text && !nf_parse_count("MASTER_PORT", port_text, 1, UINT16_MAX - 1, &port, error))
         return false;
     port++;
-    if (ports.first != 0 && (port < ports.first || port > ports.last))
-        port = ports.first;
+    if (ports->first != 0 && (port < ports->first || port > ports->last))
+        port = ports->first;
+    ports->except = (uint16_t)port;
     return nf_endpoint_parse("MASTER_ADDR", host, (uint16_t)port, point, error);
 }
 
@@ -63,49 +75,61 @@ static bool host_meeting(struct nf_rendezvous *rendezvous, netfold_comm *comm,
     return true;
 }
 
-bool nf_rendezvous_open(struct nf_rendezvous *rendezvous, netfold_comm *comm,
+bool nf_rendezvous_find(struct nf_rendezvous *rendezvous, struct nf_settings *settings,
                         struct nf_error *error)
 {
-    if (comm->settings.aggregator_count > 0) {
-        rendezvous->point = comm->settings.aggregators[0];
-        return true;
-    }
-    rendezvous->at_leader = true;
-    return find_master(&rendezvous->point, comm->settings.ports, error) &&
-           (comm->rank != NF_LEADER || host_meeting(rendezvous, comm, error));
+    rendezvous->at_leader = settings->aggregator_count == 0;
+    if (!rendezvous->at_leader)
+        rendezvous->point = settings->aggregators[0];
+    else if (!find_master(&rendezvous->point, &settings->ports, error))
+        return false;
+    snprintf(rendezvous->link.name, sizeof rendezvous->link.name, "%s %s",
+             rendezvous->at_leader ? "rank 0 at" : "aggregator", rendezvous->point.name);
+    return true;
 }
 
-void nf_rendezvous_close(struct nf_rendezvous *rendezvous, netfold_comm *comm)
+bool nf_rendezvous_reach(struct nf_rendezvous *rendezvous, netfold_comm *comm,
+                         struct nf_address *address, struct nf_error *error)
 {
-    nf_listener_close(rendezvous->listener);
-    nf_meeting_clear(&rendezvous->meeting);
-    rendezvous->listener = NULL;
-    comm->meeting = NULL;
+    nf_time persistence =
+        rendezvous->at_leader ? comm->settings.join_timeout : AGGREGATOR_PERSISTENCE;
+    struct nf_error ignored;
+
+    if (!rendezvous->at_leader || comm->rank != NF_LEADER || host_meeting(rendezvous, comm, error))
+        return nf_reach(comm, &rendezvous->link, &rendezvous->point, persistence, address, error);
+    /* If another rank 0 has the port, meeting it there tells every rank. */
+    return nf_reach(comm, &rendezvous->link, &rendezvous->point, 0, address, &ignored);
 }
 
 bool nf_rendezvous_exchange(struct nf_rendezvous *rendezvous, netfold_comm *comm, const char *job,
                             const struct nf_card *card, struct nf_error *error)
 {
     const struct nf_settings *settings = &comm->settings;
-    bool leader_may_be_late = rendezvous->at_leader && comm->rank != NF_LEADER;
-    struct nf_link link = {0};
-    struct nf_address address;
-    struct nf_request request = {
-        .message = nf_meeting_request(job, comm->rank, comm->size, card, settings->join_timeout),
-        .answer = "cards",
-        .patience = settings->join_timeout + settings->timeout, /* its own timeout says more */
-    };
+    bool nameless = job[strspn(job, "/")] == '\0';
+    json_t *request = nf_meeting_request(job, comm->rank, comm->size, card, settings->join_timeout,
+                                         nf_now() - process_started_at);
 
-    snprintf(link.name, sizeof link.name, "%s %s",
-             rendezvous->at_leader ? "rank 0 at" : "aggregator", rendezvous->point.name);
-    json_t *reply =
-        nf_request_at(comm, &link, &rendezvous->point,
-                      leader_may_be_late ? settings->join_timeout : AGGREGATOR_PERSISTENCE, request,
-                      &address, error);
+    if (nameless && !rendezvous->at_leader && comm->rank == NF_LEADER && comm->size > 1)
+        nf_log("warning: set NETFOLD_JOB, or this job may mix with one that starts beside it");
+    /* The meeting point's own timeout comes first, and says more. */
+    json_t *reply = nf_request(comm, &rendezvous->link, request, "cards",
+                               settings->join_timeout + settings->timeout, error);
     bool ok =
         reply && (nf_message_bytes(reply, "cards", comm->cards, comm->size * sizeof *comm->cards) ||
                   nf_fail_message(error));
     json_decref(reply);
-    nf_link_close(&link);
     return ok;
+}
+
+void nf_rendezvous_close(struct nf_rendezvous *rendezvous, netfold_comm *comm)
+{
+    struct nf_error ignored;
+
+    nf_link_close(&rendezvous->link);
+    while (nf_meeting_owes_errors(&rendezvous->meeting) &&
+           nf_progress_pause(comm, NF_NEVER, &ignored))
+        continue;
+    nf_listener_close(rendezvous->listener);
+    nf_meeting_clear(&rendezvous->meeting);
+    comm->meeting = NULL;
 }

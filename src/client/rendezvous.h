@@ -4,21 +4,28 @@
 
 #include "client/comm.h"
 
+/* It starts zeroed. */
 struct nf_rendezvous {
     struct nf_handler reception; /* these three: only in a rank that is the meeting point */
     struct nf_meeting meeting;
     struct nf_listener *listener;
     struct nf_endpoint point;
     bool at_leader;
+    struct nf_link link;
 };
 
-/* Finds the meeting point, and opens it if it is this rank. `rendezvous` starts zeroed. */
-bool nf_rendezvous_open(struct nf_rendezvous *rendezvous, netfold_comm *comm,
+/* Finds the meeting point, and keeps its port out of those that the settings give to sockets. */
+bool nf_rendezvous_find(struct nf_rendezvous *rendezvous, struct nf_settings *settings,
                         struct nf_error *error);
-void nf_rendezvous_close(struct nf_rendezvous *rendezvous, netfold_comm *comm);
+
+/* Connects to it, after opening it if it is this rank. `address` is the one that answered. */
+bool nf_rendezvous_reach(struct nf_rendezvous *rendezvous, netfold_comm *comm,
+                         struct nf_address *address, struct nf_error *error);
 
 /* Fills in the communicator's cards. */
 bool nf_rendezvous_exchange(struct nf_rendezvous *rendezvous, netfold_comm *comm, const char *job,
                             const struct nf_card *card, struct nf_error *error);
+
+void nf_rendezvous_close(struct nf_rendezvous *rendezvous, netfold_comm *comm);
 
 #endif

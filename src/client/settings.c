@@ -73,7 +73,7 @@ static bool read_ports(struct nf_ports *ports, struct nf_error *error)
         !nf_parse_count("", text + length + 1, first, UINT16_MAX, &last, error))
         return nf_fail(error, NETFOLD_ERR_INVALID,
                        "NETFOLD_PORTS: '%.64s' is not a range such as 20000-20999", text);
-    *ports = (struct nf_ports){(uint16_t)first, (uint16_t)last};
+    *ports = (struct nf_ports){.first = (uint16_t)first, .last = (uint16_t)last};
     return true;
 }
 
@@ -85,6 +85,31 @@ static bool read_flows(uint32_t *flows, struct nf_error *error)
     if (text && !nf_parse_count("NETFOLD_LANES", text, 1, NF_FLOWS_MAX, &count, error))
         return false;
     *flows = (uint32_t)count;
+    return true;
+}
+
+static bool read_interface(const char **name, struct nf_error *error)
+{
+    struct nf_address address;
+
+    *name = nf_variable("NETFOLD_IFACE");
+    return !*name || nf_interface_address(*name, NULL, &address, error) ||
+           nf_fail(error, error->status, "NETFOLD_IFACE: %s", error->message);
+}
+
+/* Someone who sets these expects other results, so they must not be ignored. */
+static bool refuse_unsupported(struct nf_error *error)
+{
+    static const char *const only[][2] = {
+        {"NETFOLD_REPRODUCIBLE", "off"}, {"NETFOLD_WIRE", "native"}, {"NETFOLD_CONTROLLER", ""}};
+
+    for (size_t i = 0; i < NF_LENGTH(only); i++) {
+        const char *value = nf_variable(only[i][0]);
+
+        if (value && strcasecmp(value, only[i][1]) != 0)
+            return nf_fail(error, NETFOLD_ERR_INVALID, "this netfold does not support %s=%.64s",
+                           only[i][0], value);
+    }
     return true;
 }
 
@@ -103,8 +128,8 @@ bool nf_settings_read_udp(struct nf_udp_options *options, struct nf_error *error
 bool nf_settings_read(struct nf_settings *settings, struct nf_error *error)
 {
     *settings = (struct nf_settings){.timeout = TIMEOUT_DEFAULT};
-    settings->interface = nf_variable("NETFOLD_IFACE");
-    if (!read_duration("NETFOLD_TIMEOUT", &settings->timeout, error))
+    if (!refuse_unsupported(error) || !read_interface(&settings->interface, error) ||
+        !read_duration("NETFOLD_TIMEOUT", &settings->timeout, error))
         return false;
     settings->join_timeout = TIMEOUTS_TO_JOIN * settings->timeout;
     return read_duration("NETFOLD_JOIN_TIMEOUT", &settings->join_timeout, error) &&

@@ -185,6 +185,11 @@ void nf_channel_refuse(struct nf_channel *channel, const struct nf_error *error)
     nf_channel_close(channel);
 }
 
+bool nf_channel_ready(const struct nf_channel *channel)
+{
+    return channel->stream.greeted;
+}
+
 const struct nf_address *nf_channel_peer(const struct nf_channel *channel)
 {
     return &channel->peer;
@@ -211,10 +216,16 @@ struct nf_listener *nf_hub_listen(struct nf_hub *hub, struct nf_address *address
     return NULL;
 }
 
-static void accept_from(struct nf_listener *listener, nf_time when)
+static void resume(struct nf_listener *listener)
 {
-    listener->member.deadline = when ? when : NF_NEVER;
-    watch(&listener->member, EPOLL_CTL_MOD, listener->fd, when ? 0 : EPOLLIN);
+    listener->member.deadline = NF_NEVER;
+    watch(&listener->member, EPOLL_CTL_MOD, listener->fd, EPOLLIN);
+}
+
+static void rest(struct nf_listener *listener)
+{
+    listener->member.deadline = nf_now() + ACCEPT_PAUSE;
+    watch(&listener->member, EPOLL_CTL_MOD, listener->fd, 0);
 }
 
 void nf_listener_serve(struct nf_listener *listener, const struct nf_key *key,
@@ -222,7 +233,7 @@ void nf_listener_serve(struct nf_listener *listener, const struct nf_key *key,
 {
     listener->key = *key;
     listener->member.handler = handler;
-    accept_from(listener, 0);
+    resume(listener);
 }
 
 static void accept_channels(struct nf_listener *listener)
@@ -234,7 +245,7 @@ static void accept_channels(struct nf_listener *listener)
 
         if (fd < 0) {
             if (errno != EAGAIN && errno != ECONNABORTED)
-                accept_from(listener, nf_now() + ACCEPT_PAUSE);
+                rest(listener);
             return;
         }
         struct nf_channel *channel = add_channel(listener->member.hub, fd, &listener->key, false,
@@ -269,7 +280,7 @@ static void attend(struct member *member, nf_time now)
     struct nf_error why;
 
     if (!channel) {
-        accept_from(listener_of(member), 0);
+        resume(listener_of(member));
     } else if (member->deadline <= now) {
         nf_error_set(&why, NETFOLD_ERR_NETWORK, "it does not answer");
         end_channel(channel, &why);
@@ -345,6 +356,12 @@ struct nf_hub *nf_hub_create(struct nf_ports ports, struct nf_error *error)
         return hub;
     nf_hub_destroy(hub);
     return NULL;
+}
+
+void nf_hub_disown(struct nf_hub *hub)
+{
+    for (struct member *member = hub->members; member; member = member->next)
+        nf_close(member->is_listener ? &listener_of(member)->fd : &channel_of(member)->stream.fd);
 }
 
 void nf_hub_destroy(struct nf_hub *hub)

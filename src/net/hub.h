@@ -26,6 +26,9 @@ struct nf_hub *nf_hub_create(struct nf_ports ports, struct nf_error *error);
 /* Ends all channels and listeners, and calls no handler. */
 void nf_hub_destroy(struct nf_hub *hub);
 
+/* In a forked child: closes its copies of the sockets, and leaves the parent's alone. */
+void nf_hub_disown(struct nf_hub *hub);
+
 /* Readable when nf_hub_run() has work. */
 int nf_hub_fd(const struct nf_hub *hub);
 
@@ -62,6 +65,9 @@ void nf_channel_close(struct nf_channel *channel);
 
 /* Sends an error as the last message, and closes. */
 void nf_channel_refuse(struct nf_channel *channel, const struct nf_error *error);
+
+/* Whether the peer has shown the key and its version. */
+bool nf_channel_ready(const struct nf_channel *channel);
 
 const struct nf_address *nf_channel_peer(const struct nf_channel *channel);
 

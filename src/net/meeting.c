@@ -7,8 +7,8 @@
 #include <string.h>
 
 #define MISSING_LISTED 8
-/* How long a duplicate's error waits for the ranks that have yet to come. */
-#define FAILURE_KEPT (10 * NF_SECOND)
+/* How long a duplicate's error waits for the processes that have yet to come. */
+#define FAILURE_KEPT (5 * NF_SECOND)
 /* A refused peer may have tried this long before the room's first rank came. */
 #define REFUSAL_KEPT (10 * NF_SECOND)
 
@@ -25,6 +25,7 @@ struct nf_room {
     nf_time opened_at;
     nf_time deadline;
     struct nf_error failure; /* once set, what each further rank is told */
+    nf_time failed_at;
     uint8_t *cards;
     struct nf_channel *seats[];
 };
@@ -110,7 +111,8 @@ static void fail_on_duplicate(struct nf_room *room, uint32_t rank, const struct 
                  rank, nf_address_format(nf_channel_peer(room->seats[rank])).text,
                  nf_address_format(nf_channel_peer(second)).text);
     dismiss(room, nf_message_from_error(&room->failure));
-    room->deadline = nf_now() + FAILURE_KEPT;
+    room->failed_at = nf_now();
+    room->deadline = room->failed_at + FAILURE_KEPT;
 }
 
 static void seat(struct nf_room *room, struct nf_channel *channel, uint32_t rank, const void *card,
@@ -118,25 +120,47 @@ static void seat(struct nf_room *room, struct nf_channel *channel, uint32_t rank
 {
     if (room->seats[rank])
         fail_on_duplicate(room, rank, channel);
-    if (room->failure.status != NETFOLD_OK) {
+    room->arrived++;
+    if (room->failed_at) {
         nf_channel_refuse(channel, &room->failure);
-    } else {
-        room->seats[rank] = channel;
-        room->deadline = nf_min(room->deadline, nf_now() + patience);
-        memcpy(room->cards + (size_t)rank * NF_CARD_SIZE, card, NF_CARD_SIZE);
-        nf_channel_adopt(channel, &room->handler);
+        return;
     }
-    if (++room->arrived == room->size)
+    room->seats[rank] = channel;
+    room->deadline = nf_min(room->deadline, nf_now() + patience);
+    memcpy(room->cards + (size_t)rank * NF_CARD_SIZE, card, NF_CARD_SIZE);
+    nf_channel_adopt(channel, &room->handler);
+    if (room->arrived == room->size)
         remove_room(room, json_pack("{ss so}", "type", "cards", "cards",
                                     nf_json_bytes(room->cards, (size_t)room->size * NF_CARD_SIZE)));
 }
 
-json_t *nf_meeting_request(const char *job, uint32_t rank, uint32_t size, const void *card,
-                           nf_time patience)
+/* A failed room keeps its error for a whole job's worth of processes, and for any further one that
+ * was already running. A younger process is a new try. */
+static bool is_new_try(const struct nf_room *room, nf_time age)
 {
-    return json_pack("{ss so si si so sI}", "type", "meet", "job", nf_json_text(job), "rank",
+    return room->failed_at && room->arrived >= room->size && age < nf_now() - room->failed_at;
+}
+
+bool nf_meeting_owes_errors(const struct nf_meeting *meeting)
+{
+    for (const struct nf_room *room = meeting->rooms; room; room = room->next) {
+        if (room->failed_at && room->arrived < room->size)
+            return true;
+    }
+    return false;
+}
+
+static json_int_t milliseconds(nf_time span)
+{
+    return (json_int_t)nf_min(span / NF_MILLISECOND, UINT32_MAX);
+}
+
+json_t *nf_meeting_request(const char *job, uint32_t rank, uint32_t size, const void *card,
+                           nf_time patience, nf_time age)
+{
+    return json_pack("{ss so si si so sI sI}", "type", "meet", "job", nf_json_text(job), "rank",
                      (int)rank, "size", (int)size, "card", nf_json_bytes(card, NF_CARD_SIZE),
-                     "patience_ms", (json_int_t)nf_min(patience / NF_MILLISECOND, UINT32_MAX));
+                     "patience_ms", milliseconds(patience), "age_ms", milliseconds(age));
 }
 
 void nf_meeting_admit(struct nf_meeting *meeting, struct nf_channel *channel, const json_t *request)
@@ -146,18 +170,24 @@ void nf_meeting_admit(struct nf_meeting *meeting, struct nf_channel *channel, co
     uint32_t size = 0;
     uint32_t rank = 0;
     uint32_t patience = 0;
+    uint32_t age = 0;
     struct nf_error error;
 
     if (!nf_message_is(request, "meet") || !job || strlen(job) > NF_JOB_NAME_MAX ||
         !nf_message_number(request, "size", 1, NF_RANKS_MAX, &size) ||
         !nf_message_number(request, "rank", 0, size - 1, &rank) ||
         !nf_message_number(request, "patience_ms", 0, UINT32_MAX, &patience) ||
+        !nf_message_number(request, "age_ms", 0, UINT32_MAX, &age) ||
         !nf_message_bytes(request, "card", card, sizeof card)) {
         nf_error_set(&error, NETFOLD_ERR_INVALID, "the request is malformed");
         nf_channel_refuse(channel, &error);
         return;
     }
     struct nf_room *room = room_for(meeting, job, size);
+    if (room && is_new_try(room, age * NF_MILLISECOND)) {
+        remove_room(room, NULL);
+        room = room_for(meeting, job, size);
+    }
     if (room) {
         seat(room, channel, rank, card, patience * NF_MILLISECOND);
     } else {
@@ -213,7 +243,8 @@ static void expire(struct nf_room *room, nf_time now)
     nf_error_set(&error, NETFOLD_ERR_PEER, "%s of %u did not arrive within %.0f s", missing,
                  room->size, nf_seconds(now - room->opened_at));
     if (meeting->refused_at && meeting->refused_at + REFUSAL_KEPT >= room->opened_at)
-        nf_error_set(&error, error.status, "%s; %s", error.message, meeting->refusal.message);
+        nf_error_set(&error, error.status, "%s; perhaps this is why: %s", error.message,
+                     meeting->refusal.message);
     if (room->other_size)
         nf_error_set(&error, error.status, "%s; other ranks of this job's name gave its size as %u",
                      error.message, room->other_size);
@@ -227,7 +258,9 @@ nf_time nf_meeting_tick(struct nf_meeting *meeting)
 
     for (struct nf_room *room = meeting->rooms, *next = NULL; room; room = next) {
         next = room->next;
-        if (room->deadline <= now)
+        if (room->deadline <= now && room->failed_at)
+            remove_room(room, NULL);
+        else if (room->deadline <= now)
             expire(room, now);
         else
             deadline = nf_min(deadline, room->deadline);

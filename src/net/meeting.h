@@ -21,9 +21,9 @@ struct nf_meeting {
 /* Frees the rooms, and closes their channels. */
 void nf_meeting_clear(struct nf_meeting *meeting);
 
-/* What a rank sends. It waits `patience` for the others. */
+/* What a rank sends. It waits `patience` for the others, and its process has run for `age`. */
 json_t *nf_meeting_request(const char *job, uint32_t rank, uint32_t size, const void *card,
-                           nf_time patience);
+                           nf_time patience, nf_time age);
 
 /* Takes over a channel whose first message is such a request. */
 void nf_meeting_admit(struct nf_meeting *meeting, struct nf_channel *channel,
@@ -32,6 +32,9 @@ void nf_meeting_admit(struct nf_meeting *meeting, struct nf_channel *channel,
 /* Notes why a channel ended before its first message. */
 void nf_meeting_note_refusal(struct nf_meeting *meeting, const struct nf_channel *channel,
                              const struct nf_error *why);
+
+/* Whether ranks that have yet to come are to be told that their job has failed. */
+bool nf_meeting_owes_errors(const struct nf_meeting *meeting);
 
 /* Ends the waits that have run out. Returns the next deadline, by nf_now(). */
 nf_time nf_meeting_tick(struct nf_meeting *meeting);

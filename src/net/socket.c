@@ -100,7 +100,9 @@ int nf_socket_open(enum nf_socket_use use, struct nf_address *address, struct nf
                              ports.first, ports.last);
                 return -1;
             }
-            fd = open_on(use, address, (uint16_t)(ports.first + (start + i) % count));
+            uint16_t port = (uint16_t)(ports.first + (start + i) % count);
+            if (port != ports.except)
+                fd = open_on(use, address, port);
         }
     }
     if (fd >= 0)

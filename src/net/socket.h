@@ -7,6 +7,7 @@
 struct nf_ports {
     uint16_t first; /* 0 lets the system choose */
     uint16_t last;
+    uint16_t except; /* kept for a socket that names it */
 };
 
 enum nf_socket_use {

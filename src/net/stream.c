@@ -48,6 +48,8 @@ static void discard(struct nf_bytes *bytes, size_t size)
 static void set_tcp_options(int fd)
 {
     nf_socket_set(fd, SOL_TCP, TCP_NODELAY, 1);
+    nf_socket_set(fd, SOL_TCP, TCP_THIN_LINEAR_TIMEOUTS,
+                  1); /* on lossy links, heartbeats must not back off */
     nf_socket_set(fd, SOL_SOCKET, SO_KEEPALIVE, 1);
     nf_socket_set(fd, SOL_TCP, TCP_KEEPIDLE, 60);
     nf_socket_set(fd, SOL_TCP, TCP_KEEPINTVL, 10);

@@ -44,7 +44,8 @@ static uint32_t busiest_port(const struct nf_plan *plan, uint32_t ports)
     return (uint32_t)most;
 }
 
-bool nf_plan_set_limits(struct nf_plan *plan, uint32_t ports, uint32_t capacity)
+bool nf_plan_set_limits(struct nf_plan *plan, uint32_t ports, uint32_t capacity,
+                        struct nf_error *error)
 {
     uint64_t blocks = nf_min(WINDOW_BYTES / plan->block, WINDOW_BLOCKS);
     uint32_t sharing = busiest_port(plan, ports);
@@ -53,5 +54,5 @@ bool nf_plan_set_limits(struct nf_plan *plan, uint32_t ports, uint32_t capacity)
         plan->lanes[lane].window = (uint32_t)nf_power_below(blocks / plan->lane_count);
         plan->lanes[lane].credit = (uint32_t)nf_max(capacity / sharing, 1);
     }
-    return sharing > 0;
+    return sharing > 0 || nf_fail_memory(error);
 }

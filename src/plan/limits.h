@@ -15,7 +15,8 @@ uint32_t nf_plan_port(const struct nf_plan *plan, uint32_t lane, uint32_t neighb
                       uint32_t ports);
 
 /* Sets every lane's window and credit, given the block size and the packets that a rank's socket
- * holds. Aggregators may lower them further. False without memory. */
-bool nf_plan_set_limits(struct nf_plan *plan, uint32_t ports, uint32_t capacity);
+ * holds. Aggregators may lower them further. */
+bool nf_plan_set_limits(struct nf_plan *plan, uint32_t ports, uint32_t capacity,
+                        struct nf_error *error);
 
 #endif

@@ -104,7 +104,7 @@ static void send_new(struct nf_lane *lane, uint32_t batch, nf_time now)
     *nf_lane_block(lane, sequence) = (struct nf_block){
         .operation = lane->operation,
         .offset = lane->stripe.first++ * lane->plan->block,
-        .state = NF_BLOCK_DONE,
+        .state = NF_BLOCK_DONE, /* in none of the lane's counts, until it is sent */
     };
     transmit(lane, sequence, batch, now);
 }

@@ -39,14 +39,13 @@ struct nf_sink {
     void (*send)(struct nf_sink *sink, const struct nf_send *send);
 };
 
-/* Answers a hello, if it asks for `host`. */
+/* Answers a hello, as `host`. */
 static inline enum nf_verdict nf_echo(struct nf_sink *sink, const struct nf_packet *hello,
                                       const struct nf_route *from, uint32_t host)
 {
     struct nf_header header = hello->header;
 
-    if (header.host != host)
-        return NF_MALFORMED;
+    header.host = host;
     header.kind = NF_ECHO;
     sink->send(sink, &(struct nf_send){from, &header, hello->payload, hello->length, 1, false});
     return NF_ACCEPTED;

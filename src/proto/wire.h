@@ -58,7 +58,7 @@ struct nf_header {
     union {
         uint32_t signature; /* contribution, result: the operation's count and number */
         uint32_t attempt;   /* probe and its answers: counts the block's probes from 1 */
-        uint32_t host;      /* hello, echo: who is asked, as numbered in the plan */
+        uint32_t host;      /* echo: who answers, as numbered in the plan */
     };
     union {
         struct {

@@ -231,6 +231,9 @@ static void play(const char *name, const char *value)
             quit(-1, "the command failed");
     } else if (!strcmp(name, "fork")) {
         fork_a_child();
+    } else if (!strcmp(name, "worker")) { /* a child that outlives this process */
+        if (fork() == 0)
+            _exit(getchar());
     } else if (!strcmp(name, "raise")) {
         raise((int)number);
     } else if (!play_operation(name, number)) {

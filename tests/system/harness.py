@@ -85,7 +85,7 @@ class Job:
             assert line == b"paused\n", line
 
     def resume(self, ranks=None):
-        for rank in ranks or self.ranks:
+        for rank in self.ranks if ranks is None else ranks:
             rank.stdin.write(b"\n")
 
     def outcome(self, index):

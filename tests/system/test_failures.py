@@ -48,6 +48,13 @@ def test_news_of_a_death_crosses_a_deep_control_tree():
     assert len(lines) == 39 and all("rank 1 is dead" in line for line in lines)
 
 
+@pytest.mark.forks
+def test_a_forked_worker_does_not_hide_a_death(cluster):
+    script = f"sum=1 1:worker 1:raise={signal.SIGKILL:d} sum=1"
+    job = cluster.job(2, script, [cluster.aggregator()], NETFOLD_TIMEOUT=1000)
+    job.expect(PEER, "rank 1 is dead", indices=[0])
+
+
 def test_a_frozen_rank_is_named(cluster):
     script = f"sum=1 1:raise={signal.SIGSTOP:d} sum=1"
     job = cluster.job(3, script, [cluster.aggregator()], NETFOLD_TIMEOUT=3)

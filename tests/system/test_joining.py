@@ -18,6 +18,7 @@ from harness import (
     VERSION,
     Job,
     eventually,
+    netfold,
     succeed,
     values,
 )
@@ -88,9 +89,34 @@ def test_every_port_is_within_the_range(cluster):
     job.succeed()
 
 
-def test_two_processes_with_one_rank(cluster):
-    job = cluster.job(3, "sum=1", [cluster.aggregator()], claims=[1, 0, 1])
-    job.expect(MISMATCH, "two processes claim rank 1, from 127.0.0.1")
+@pytest.mark.parametrize("claims", [[1, 0, 1], [0, 0, 0], [1, 1, 0, 2]], ids=str)
+def test_two_processes_with_one_rank(cluster, claims):
+    aggregator = cluster.aggregator()
+    job = cluster.job(3, "pause sum=1", [aggregator], claims=claims, NETFOLD_JOB="again")
+    job.await_pause()
+    job.resume(job.ranks[:3] if len(claims) == 3 else job.ranks[:2])
+    job.expect(MISMATCH, "two processes claim rank ., from 127.0.0.1", indices=[0])
+    job.resume(job.ranks[2:] if len(claims) == 4 else [])
+    job.expect(MISMATCH, "two processes claim", indices=range(1, len(claims)))
+    cluster.job(3, "sum=1", [aggregator], NETFOLD_JOB="again").succeed()
+
+
+@pytest.mark.parametrize("claim", [0, 1])
+def test_two_processes_with_one_rank_and_no_aggregator(claim):
+    rank = f"[ $NETFOLD_RANK = 2 ] && NETFOLD_RANK={claim}; [ $RANK = 3 ] && sleep 1"
+    done = netfold("run", "-n", 4, "--aggs", 0, "sh", "-c", f"{rank}; exec {ACTOR} sum=1")
+    assert done.stdout.count(f"two processes claim rank {claim}") == 4
+
+
+def test_the_meeting_port_stays_free_for_a_late_rank_0():
+    for _ in range(5):
+        late = ["run", "-n", 4, "--aggs", 0, ACTOR, "0:sleep=0.1", "sum=1"]
+        succeed(*late, NETFOLD_PORTS="19400-19599")
+
+
+def test_a_job_without_a_name_is_warned(cluster):
+    outcomes = cluster.job(2, "sum=1", [cluster.aggregator()], NETFOLD_JOB=None).expect(0)
+    assert "set NETFOLD_JOB" in outcomes[0].log
 
 
 def test_a_rank_that_never_comes(cluster):
@@ -192,6 +218,9 @@ def test_ranks_that_list_the_aggregators_differently(cluster):
     one, other = cluster.aggregator().address, cluster.aggregator().address
     job = cluster.job(2, "sum=1", [one], odd={"NETFOLD_AGG": f"{one},{other}"})
     job.expect(MISMATCH, "disagree on NETFOLD_AGG")
+    three = [one, other, cluster.aggregator().address]
+    job = cluster.job(2, "sum=1", three, odd={"NETFOLD_AGG": f"{one},{three[2]},{other}"})
+    job.expect(MISMATCH, "disagree on NETFOLD_AGG: they list .* in different places")
     cluster.job(2, "sum=1", [one, one]).expect(INVALID, "listed twice")
 
 
@@ -207,8 +236,9 @@ def test_ranks_that_list_the_aggregators_differently(cluster):
         ({"NETFOLD_IFACE": "absent0"}, INVALID, "NETFOLD_IFACE: no interface absent0"),
         ({"NETFOLD_PORTS": "9-1"}, INVALID, "NETFOLD_PORTS: '9-1'"),
         ({"NETFOLD_PORTS": "19300-19300"}, SYSTEM, "no port from 19300 to 19300 is free"),
+        ({"NETFOLD_WIRE": "bf16"}, INVALID, "does not support NETFOLD_WIRE=bf16"),
         ({"NETFOLD_KEY_FILE": "/absent"}, INVALID, "cannot read /absent"),
     ],
 )
-def test_bad_settings(cluster, closed_address, variables, status, cause):
-    cluster.job(2, "sum=1", [closed_address], claims=[0], **variables).expect(status, cause)
+def test_bad_settings(cluster, variables, status, cause):
+    cluster.job(2, "sum=1", [cluster.aggregator()], claims=[0], **variables).expect(status, cause)

@@ -33,17 +33,25 @@ def after(setup, script):
     return ["sh", "-ec", f'R=$NETFOLD_RANK; {setup}; exec {ACTOR} "$@"', "sh", *script]
 
 
-def firewall(rule):
-    chain = "add table inet t; add chain inet t in { type filter hook input priority 0; }"
-    return f"nft '{chain}; add rule inet t in {rule}'"
+def firewall(rule, hook="input"):
+    chain = f"add table inet t; add chain inet t {hook} {{ type filter hook {hook} priority 0; }}"
+    return f"nft '{chain}; add rule inet t {hook} {rule}'"
 
 
 @PLANS
-@pytest.mark.parametrize("keys", ["loss=10%", "loss=3%,gso=off", "ipv6=on,loss=5%"])
-def test_lossy_links(keys, aggregators):
+@pytest.mark.parametrize("keys", ["gso=on", "gso=off", "ipv6=on"])
+def test_heavy_loss(keys, aggregators):
+    rule = "meta l4proto udp numgen random mod 100 lt 10 drop"  # TCP would crawl
+    lossy = f"{firewall(rule)}; {firewall(rule, 'output')}"
     script = ["sum=1000000", "burst=12", "counter=resent_bytes"]
-    output = succeed("lab", f"star:hosts=4,{keys}", "--aggs", aggregators, ACTOR, *script)
+    output = succeed("lab", f"star:hosts=4,{keys}", "--aggs", aggregators, *after(lossy, script))
     assert sum(values("resent_bytes", output)) > 0
+
+
+def test_links_lose_what_they_are_told_to():
+    script = ["sum=3000000", "counter=resent_bytes"]
+    resent = values("resent_bytes", succeed("lab", "star:hosts=2,loss=1%,gso=off", ACTOR, *script))
+    assert 0.005 < sum(resent) / 24_000_000 < 0.05
 
 
 @PLANS
@@ -120,6 +128,28 @@ def test_udp_blocked_in_the_middle(aggregators, rule):
     for line in lines:
         assert line.startswith(f"error {NETWORK}: ") and "no UDP data has got through" in line
         assert "rank 2" in line
+
+
+def test_a_rank_that_is_cut_off_as_the_others_leave_says_so():
+    script = ["sum=1", f"2:system={firewall('meta l4proto udp drop')}", "sum=1"]
+    lines = netfold("lab", "star:hosts=3", ACTOR, *script, NETFOLD_TIMEOUT=4).stdout.splitlines()
+    assert sorted(lines)[1:] == ["ok", "ok"] and "no UDP data has got through" in min(lines)
+
+
+def test_tcp_blocked_between_ranks():
+    setup = "[ $R != 0 ] || " + firewall("tcp sport != 7411 drop")
+    done = netfold("lab", "star:hosts=2", *after(setup, ["sum=1"]), NETFOLD_TIMEOUT=2)
+    assert "rank 1 never connected to rank 0" in done.stdout
+    assert "rank 0 cannot be reached" in done.stdout or "rank 0 is dead" in done.stdout
+
+
+def test_a_name_whose_first_address_does_not_answer():
+    script = (
+        "echo ::1 localhost >> /etc/hosts; unset NETFOLD_KEY_FILE NETFOLD_IFACE;"
+        f"{NETFOLD} agg & export NETFOLD_AGG=localhost NETFOLD_SIZE=2;"
+        f"NETFOLD_RANK=0 {ACTOR} sum=9 & NETFOLD_RANK=1 {ACTOR} sum=9; wait $!"
+    )
+    assert succeed("lab", "star:hosts=1", "--once", "sh", "-ec", script) == "ok\nok\n"
 
 
 def test_hosts_have_names_and_no_route_out():

@@ -14,7 +14,7 @@ static struct nf_plan make(uint32_t ranks, uint32_t aggregators, uint32_t flows)
     uint64_t usable = aggregators == 64 ? UINT64_MAX : (UINT64_C(1) << aggregators) - 1;
 
     assert_true(nf_plan_make_trees(&plan, usable, flows, &error));
-    assert_true(nf_plan_set_limits(&plan, nf_plan_port_count(ranks, flows), CAPACITY));
+    assert_true(nf_plan_set_limits(&plan, nf_plan_port_count(ranks, flows), CAPACITY, &error));
     if (!nf_plan_check(&plan, &error))
         fail_msg("%u ranks, %u aggregators, %u flows: %s", ranks, aggregators, flows,
                  error.message);
