@@ -16,6 +16,8 @@ typedef uint64_t nf_time;
 #define NF_KIB UINT64_C(1024)
 #define NF_MIB (1024 * NF_KIB)
 
+#define NF_CACHE_LINE 64
+
 #define NF_LENGTH(array) (sizeof(array) / sizeof((array)[0]))
 #define NF_CONTAINER(pointer, type, member) \
     ((type *)(void *)((char *)(pointer)-offsetof(type, member)))

@@ -7,19 +7,23 @@
 #include <stdlib.h>
 #include <string.h>
 
-#define MESSAGES 16
-#define MESSAGE_SIZE \
-    (65536 + 64) /* the extra line keeps the buffers out of each other's cache sets */
+#define MESSAGES 32
+/* Whole GRO batches are read only a few at a time, so that they are folded from the cache. */
+#define BATCHES 4
+#define BATCH_SIZE 16384 /* a message at least this large counts as one */
+/* The extra line keeps the buffers out of each other's cache sets. */
+#define MESSAGE_SIZE (65536 + NF_CACHE_LINE)
 #define CONTROL_SIZE 128
 
 struct nf_inbox {
-    char buffers[MESSAGES][MESSAGE_SIZE];
+    _Alignas(NF_CACHE_LINE) char buffers[MESSAGES][MESSAGE_SIZE];
     struct mmsghdr messages[MESSAGES];
     struct envelope {
         struct iovec part;
         union nf_sockaddr name;
         _Alignas(struct cmsghdr) char control[CONTROL_SIZE];
     } envelopes[MESSAGES];
+    bool in_batches; /* the last read brought one */
 };
 
 /* What the kernel says about one message. */
@@ -46,9 +50,12 @@ static void reset(struct nf_inbox *inbox, int index)
 
 struct nf_inbox *nf_inbox_create(void)
 {
-    struct nf_inbox *inbox = aligned_alloc(64, nf_divide_up(sizeof *inbox, 64) * 64);
+    struct nf_inbox *inbox = aligned_alloc(NF_CACHE_LINE, sizeof *inbox);
 
-    for (int i = 0; inbox && i < MESSAGES; i++)
+    if (!inbox)
+        return NULL;
+    inbox->in_batches = true;
+    for (int i = 0; i < MESSAGES; i++)
         reset(inbox, i);
     return inbox;
 }
@@ -98,9 +105,12 @@ static void deliver(struct mmsghdr *message, uint32_t index, struct nf_receiver 
 void nf_inbox_read(struct nf_inbox *inbox, const struct nf_udp *udp, uint32_t index,
                    struct nf_receiver *receiver)
 {
-    int count = recvmmsg(udp->fd, inbox->messages, MESSAGES, MSG_DONTWAIT, NULL);
+    unsigned wanted = inbox->in_batches ? BATCHES : MESSAGES;
+    int count = recvmmsg(udp->fd, inbox->messages, wanted, MSG_DONTWAIT, NULL);
 
+    inbox->in_batches = false;
     for (int i = 0; i < count; i++) {
+        inbox->in_batches |= inbox->messages[i].msg_len >= BATCH_SIZE;
         deliver(&inbox->messages[i], index, receiver);
         reset(inbox, i);
     }

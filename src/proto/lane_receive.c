@@ -34,6 +34,19 @@ static bool answers(const struct nf_lane *lane, const struct nf_block *block,
            result->length == nf_lane_block_length(lane, block);
 }
 
+/* The caller's vector is rarely in the cache, so fetch the place of the block after next. */
+static void store(const struct nf_operation *operation, uint64_t offset,
+                  const struct nf_packet *result)
+{
+    char *output = operation->output;
+    uint64_t ahead = offset + 2 * (uint64_t)result->length;
+
+    for (uint64_t at = ahead; at < nf_min(ahead + result->length, operation->bytes);
+         at += NF_CACHE_LINE)
+        __builtin_prefetch(output + at, 1);
+    memcpy(output + offset, result->payload, result->length);
+}
+
 static void deliver(const struct nf_lane *lane, const struct nf_block *block,
                     const struct nf_packet *result)
 {
@@ -42,7 +55,7 @@ static void deliver(const struct nf_lane *lane, const struct nf_block *block,
 
     if (!(result->header.flags & NF_MISMATCH)) {
         if (result->length > 0)
-            memcpy((char *)operation->output + block->offset, result->payload, result->length);
+            store(operation, block->offset, result);
     } else if (lead || !operation->mismatched) {
         /* Only the lead block is sure to have met the same call of every rank. */
         operation->mismatched = true;

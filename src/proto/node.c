@@ -6,7 +6,6 @@
 #include <stdlib.h>
 #include <string.h>
 
-#define CACHE_LINE 64
 #define UNANSWERED_MAX 3 /* probes passed up in vain before the children are told */
 
 enum slot_state {
@@ -53,7 +52,8 @@ struct nf_node {
 
 static size_t packets_size(uint32_t window, uint32_t block)
 {
-    return nf_divide_up(2 * (size_t)window * (NF_HEADER_SIZE + block), CACHE_LINE) * CACHE_LINE;
+    return nf_divide_up(2 * (size_t)window * (NF_HEADER_SIZE + block), NF_CACHE_LINE) *
+           NF_CACHE_LINE;
 }
 
 static size_t wide_size(uint32_t window, uint32_t block)
@@ -85,7 +85,7 @@ struct nf_node *nf_node_create(const struct nf_node_config *config, struct nf_si
     node->kernels = nf_kernels_fastest();
     node->everyone = UINT64_MAX >> (NF_CHILDREN_MAX - config->children);
     node->slots = calloc(2 * (size_t)config->window, sizeof *node->slots);
-    node->packets = aligned_alloc(CACHE_LINE, packets_size(config->window, config->block));
+    node->packets = aligned_alloc(NF_CACHE_LINE, packets_size(config->window, config->block));
     node->wide = malloc(wide_size(config->window, config->block));
     if (!node->slots || !node->packets || !node->wide) {
         nf_node_destroy(node);
