@@ -9,8 +9,10 @@ import sys
 import time
 from collections import defaultdict
 from dataclasses import replace
+from functools import partial
 
 import report
+from calm import calmly
 from cases import CASES, Case, Workload
 from runners import MPI_ALGORITHMS, build_mpi_program, run_gloo, run_mpi, run_netfold
 
@@ -48,11 +50,11 @@ def measure(workload: Workload, cases: list[Case]) -> list[report.Row]:
     rounds = UNSHAPED_ROUNDS if peers and not workload.mbits else SHAPED_ROUNDS
     for _ in range(rounds if peers else 1):
         for row in rows:
-            row.runs.append(run_netfold(row.case))
+            row.runs.append(calmly(partial(run_netfold, row.case)))
         for algorithm in algorithms:
-            mpi[algorithm].append(run_mpi(workload, algorithm))
+            mpi[algorithm].append(calmly(partial(run_mpi, workload, algorithm)))
         if peers:
-            gloo.append(run_gloo(workload))
+            gloo.append(calmly(partial(run_gloo, workload)))
     for row in rows if peers else []:
         row.mpi, row.algorithm = min((statistics.median(mpi[name]), name) for name in mpi)
         row.gloo = statistics.median(gloo)

@@ -1,4 +1,4 @@
-/* What the environment asks of a rank. docs/configuration.md lists the variables. */
+/* What the environment asks of a rank. docs/running.md lists the variables. */
 #ifndef NF_CLIENT_SETTINGS_H
 #define NF_CLIENT_SETTINGS_H
 
