@@ -31,6 +31,7 @@ pkg_check_modules(JANSSON REQUIRED IMPORTED_TARGET jansson)
 pkg_check_modules(LIBEVENT REQUIRED IMPORTED_TARGET libevent)
 
 add_subdirectory(src)
+add_subdirectory(mpi)
 
 add_executable(example-allreduce examples/allreduce.c)
 target_link_libraries(example-allreduce PRIVATE netfold)

@@ -36,7 +36,7 @@ if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
 endif()
 
 # libnetfold.so stays loaded, because it has an exit handler and threads.
-add_library(netfold SHARED client/api.c)
+add_library(netfold SHARED client/api.c client/api_operations.c client/api_split.c)
 target_compile_definitions(netfold PRIVATE NF_VERSION="${PROJECT_VERSION}")
 target_include_directories(netfold PUBLIC ${PROJECT_SOURCE_DIR}/include)
 target_link_libraries(netfold PRIVATE nf_client)

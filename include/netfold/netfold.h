@@ -1,4 +1,4 @@
-/* netfold: allreduce, folded inside the network.
+/* netfold: allreduce and its kin, folded inside the network.
  *
  * Every call that can fail returns a status and leaves a message for netfold_last_error().
  * No call exits, aborts, or waits for a dead peer. Calls are thread-safe, but all ranks must
@@ -25,7 +25,8 @@ typedef enum netfold_status {
     NETFOLD_ERR_KEY = 4,      /* a peer holds another key */
     NETFOLD_ERR_VERSION = 5,  /* a peer speaks another protocol version */
     NETFOLD_ERR_MISMATCH = 6, /* the ranks disagree */
-    NETFOLD_ERR_PEER = 7      /* a peer died, left or never came */
+    NETFOLD_ERR_PEER = 7,     /* a peer died, left or never came */
+    NETFOLD_ERR_ABORTED = 8   /* a rank called netfold_comm_abort() */
 } netfold_status;
 
 typedef enum netfold_type {
@@ -74,6 +75,14 @@ typedef int (*netfold_exchange_fn)(void *context, const void *mine, void *all, s
 netfold_status netfold_comm_create_with(int rank, int size, netfold_exchange_fn exchange,
                                         void *context, netfold_comm **comm);
 
+/* Makes a communicator of the ranks that pass the same `color`, ordered by `key` and then by their
+ * rank in `comm`. Every rank must call it. One whose color is negative gets NULL. */
+netfold_status netfold_comm_split(netfold_comm *comm, int color, int key, netfold_comm **part);
+
+/* Fails the communicator's running and later operations on every rank, with `reason` in the
+ * message. On return, no operation of this rank touches its buffers. Any thread may call it. */
+void netfold_comm_abort(netfold_comm *comm, const char *reason);
+
 /* Leaves the job, once the other ranks hold every result that this rank holds. Frees the
  * communicator and its requests; operations still in flight may fail on every rank. No other thread
  * may be using it. NULL is allowed. exit() leaves the job in the same way. */
@@ -83,27 +92,67 @@ void netfold_comm_destroy(netfold_comm *comm);
 int netfold_comm_rank(const netfold_comm *comm);
 int netfold_comm_size(const netfold_comm *comm);
 
+/* The host of a rank. Hosts count from 0, in the order of their first ranks. -1 for no such rank.
+ */
+int netfold_comm_host(const netfold_comm *comm, int rank);
+
 /* Reads one of this rank's counters, such as "offloaded_bytes" or "resent_bytes". */
 netfold_status netfold_comm_counter(netfold_comm *comm, const char *name, uint64_t *value);
 
-/* Folds `count` elements from every rank, and gives each rank the same bits.
+/* The collectives.
  *
- * `input` and `output` are either equal or disjoint. They need no alignment, and may be NULL when
- * `count` is 0. After NETFOLD_ERR_INVALID the buffers are untouched. After any other error,
- * `output` is undefined and every later operation on the communicator fails too. */
+ * Buffers are either in place or disjoint. They need no alignment, and may be NULL where they hold
+ * nothing. After NETFOLD_ERR_INVALID they are untouched. After any other error, `output` is
+ * undefined and every later operation on the communicator fails too. No rank's call ends before
+ * every rank's has begun.
+ *
+ * Each has a twin that only starts the operation, which then advances in the background. The
+ * buffers are netfold's until the request ends. Any number may be in flight, and they finish in
+ * order. */
+
+/* Folds `count` elements from every rank, and gives each rank the same bits. */
 netfold_status netfold_allreduce(netfold_comm *comm, const void *input, void *output,
                                  uint64_t count, netfold_type type, netfold_op op);
-
-/* Starts an allreduce, which advances in the background. The buffers are netfold's until the
- * request ends. Any number may be in flight; they finish in the order in which they started. */
 netfold_status netfold_iallreduce(netfold_comm *comm, const void *input, void *output,
                                   uint64_t count, netfold_type type, netfold_op op,
                                   netfold_request **request);
 
+/* Gives the result to `root` alone. The other ranks' `output` is ignored. */
+netfold_status netfold_reduce(netfold_comm *comm, const void *input, void *output, uint64_t count,
+                              netfold_type type, netfold_op op, int root);
+netfold_status netfold_ireduce(netfold_comm *comm, const void *input, void *output, uint64_t count,
+                               netfold_type type, netfold_op op, int root,
+                               netfold_request **request);
+
+/* Folds `count` elements for each rank, and gives rank r those from r * count on.
+ * In place, `output` points at those elements of `input`. */
+netfold_status netfold_reduce_scatter(netfold_comm *comm, const void *input, void *output,
+                                      uint64_t count, netfold_type type, netfold_op op);
+netfold_status netfold_ireduce_scatter(netfold_comm *comm, const void *input, void *output,
+                                       uint64_t count, netfold_type type, netfold_op op,
+                                       netfold_request **request);
+
+/* Copies `size` bytes from rank r's `input` to `output + r * size` on every rank.
+ * In place, `input` points at this rank's bytes of `output`. */
+netfold_status netfold_allgather(netfold_comm *comm, const void *input, void *output,
+                                 uint64_t size);
+netfold_status netfold_iallgather(netfold_comm *comm, const void *input, void *output,
+                                  uint64_t size, netfold_request **request);
+
+/* Copies `size` bytes from `root` to every rank. */
+netfold_status netfold_broadcast(netfold_comm *comm, void *buffer, uint64_t size, int root);
+netfold_status netfold_ibroadcast(netfold_comm *comm, void *buffer, uint64_t size, int root,
+                                  netfold_request **request);
+
+netfold_status netfold_barrier(netfold_comm *comm);
+netfold_status netfold_ibarrier(netfold_comm *comm, netfold_request **request);
+
 /* Waits for the operation, frees the request, and returns the operation's status. */
 netfold_status netfold_wait(netfold_request *request);
 
-/* Like netfold_wait() with `*done` set to 1 if the operation has ended. Otherwise sets it to 0. */
+/* Like netfold_wait(), with `*done` set to 1, if the operation ends within `seconds`. Otherwise
+ * sets it to 0. netfold_test() waits for no time. */
+netfold_status netfold_wait_for(netfold_request *request, double seconds, int *done);
 netfold_status netfold_test(netfold_request *request, int *done);
 
 #ifdef __cplusplus

@@ -6,6 +6,7 @@
 #include "lab/sandbox.h"
 
 #define LAB_MASTER_PORT 29500
+#define PER_HOST_MAX 64
 
 static struct nf_option aggregators_option(uint64_t *count)
 {
@@ -42,7 +43,7 @@ static int run_locally(int argc, char **argv)
     if (ranks == 0)
         return nf_cli_misuse(&nf_command_run, "-n is missing");
     launch.command = arguments.command;
-    launch.ranks = (uint32_t)ranks;
+    launch.ranks = launch.per_host = (uint32_t)ranks;
     launch.aggregators = (uint32_t)aggregators;
     nf_ip_from_v4(launch.master.ip, (struct in_addr){htonl(INADDR_LOOPBACK)});
     launch.agg.listen = launch.master;
@@ -57,8 +58,11 @@ static int run_in_lab(int argc, char **argv)
     struct nf_star star;
     struct nf_error error;
     uint64_t aggregators = 1;
+    uint64_t per_host = 1;
     const struct nf_option options[] = {
         aggregators_option(&aggregators),
+        {"per-host", 0, "N", "ranks on each host (1)", .count = &per_host, .low = 1,
+         .high = PER_HOST_MAX},
         {"once", 0, NULL, "run the command on h1 only, and not as a rank: for mpirun or a shell",
          .flag = &launch.once},
         {0},
@@ -70,7 +74,8 @@ static int run_in_lab(int argc, char **argv)
     if (!nf_sandbox_enter(&error) || !nf_lab_build(&star, &error))
         return nf_cli_fail(error.message);
     launch.command = arguments.command;
-    launch.ranks = star.hosts;
+    launch.per_host = (uint32_t)per_host;
+    launch.ranks = star.hosts * launch.per_host;
     launch.aggregators = (uint32_t)aggregators;
     launch.master = nf_lab_address(&star, 1);
     launch.master.port = LAB_MASTER_PORT;
@@ -94,18 +99,17 @@ const struct nf_command nf_command_run = {
 const struct nf_command nf_command_lab = {
     .name = "lab",
     .summary = "the same, on a shaped network of namespaces",
-    .usage = "TOPOLOGY [--aggs K] [--once] -- COMMAND...",
-    .about =
-        "Builds a private network, and runs COMMAND as one rank on each of its hosts, with an\n"
-        "aggregator on the switch. It needs no root, and leaves nothing behind.\n\n"
-        "TOPOLOGY is star:hosts=N, with any of these after commas:\n"
-        "  rate=500Mbit   each way on each link (unshaped)\n"
-        "  mtu=9000       (1500)\n"
-        "  loss=1%        each way on each link (none)\n"
-        "  queue=64KiB    in front of each shaped link (4MiB)\n"
-        "  flow=125Mbit   a cap on each UDP flow (none)\n"
-        "  gso=off        links carry and lose single packets, not batches (on)\n"
-        "  ipv6=on        IPv6 in place of IPv4 (off)",
+    .usage = "TOPOLOGY [--aggs K] [--per-host N] [--once] -- COMMAND...",
+    .about = "Builds a private network, and runs COMMAND as a rank on each of its hosts, with an\n"
+             "aggregator on the switch. It needs no root, and leaves nothing behind.\n\n"
+             "TOPOLOGY is star:hosts=N, with any of these after commas:\n"
+             "  rate=500Mbit   each way on each link (unshaped)\n"
+             "  mtu=9000       (1500)\n"
+             "  loss=1%        each way on each link (none)\n"
+             "  queue=64KiB    in front of each shaped link (4MiB)\n"
+             "  flow=125Mbit   a cap on each UDP flow (none)\n"
+             "  gso=off        links carry and lose single packets, not batches (on)\n"
+             "  ipv6=on        IPv6 in place of IPv4 (off)",
     .example = "netfold lab star:hosts=8,rate=500Mbit -- netfold bench allreduce -b 32M -e 32M",
     .run = run_in_lab,
 };

@@ -1,12 +1,64 @@
 #include "client/aggregators.h"
 
+#include "base/clock.h"
 #include "base/log.h"
 #include "client/request.h"
 
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 
-/* Sets `*entry` to the aggregator's address, or to JSON's null. */
+#define RETRY_AFTER (60 * NF_SECOND)
+
+/* A program may make many communicators. It hears of a missing aggregator once, and waits for it at
+ * most once in a while. The record of each place in NETFOLD_AGG is shared by the whole process. */
+static struct record {
+    struct nf_host_name name;
+    bool warned;
+    nf_time retry_at;
+} records[NF_AGGREGATORS_MAX];
+static pthread_mutex_t records_lock = PTHREAD_MUTEX_INITIALIZER;
+
+/* Returns with the lock. */
+static struct record *lock_record(const netfold_comm *comm, uint32_t index)
+{
+    struct nf_host_name name = nf_comm_host_name(comm, comm->size + index);
+
+    pthread_mutex_lock(&records_lock);
+    if (strcmp(records[index].name.text, name.text) != 0)
+        records[index] = (struct record){.name = name};
+    return &records[index];
+}
+
+static bool says(const json_t *outcome, const char *word)
+{
+    return json_is_string(outcome) && strcmp(json_string_value(outcome), word) == 0;
+}
+
+void nf_aggregators_note(netfold_comm *comm, const json_t *outcomes)
+{
+    comm->unaided = "NETFOLD_AGG is not set";
+    for (uint32_t i = 0; i < comm->settings.aggregator_count; i++) {
+        const json_t *outcome = json_array_get(outcomes, i);
+        struct record *record = lock_record(comm, i);
+
+        record->warned |= says(outcome, "unreachable") || says(outcome, "full");
+        if (says(outcome, "unreachable") && record->retry_at <= nf_now())
+            record->retry_at = nf_now() + RETRY_AFTER;
+        pthread_mutex_unlock(&records_lock);
+        comm->unaided =
+            says(outcome, "needless") ? "the ranks share one host" : "no aggregator took the job";
+    }
+}
+
+/* Ranks that all share memory gain nothing from the network. An aggregator on their own loopback is
+ * there to be tried out. */
+static bool is_needless(const netfold_comm *comm, const struct nf_endpoint *endpoint)
+{
+    return comm->machine_count == 1 && comm->size > 1 &&
+           !nf_address_is_loopback(&endpoint->addresses[0]);
+}
+
 static bool open_one(netfold_comm *comm, uint32_t index, uint64_t token, json_t **entry,
                      struct nf_error *error)
 {
@@ -14,8 +66,15 @@ static bool open_one(netfold_comm *comm, uint32_t index, uint64_t token, json_t 
     uint32_t host = comm->size + index;
     struct nf_address address;
     json_t *reply = NULL;
+    struct record record = *lock_record(comm, index);
 
-    snprintf(link->name, sizeof link->name, "%s", nf_comm_host_name(comm, host).text);
+    pthread_mutex_unlock(&records_lock);
+    bool needless = is_needless(comm, &comm->settings.aggregators[index]);
+    if (!comm->settings.require && (needless || nf_now() < record.retry_at)) {
+        *entry = json_string(needless ? "needless" : "unreachable");
+        return true;
+    }
+    snprintf(link->name, sizeof link->name, "%s", record.name.text);
     if (nf_reach(comm, link, &comm->settings.aggregators[index], 0, &address, error)) {
         json_t *request = json_pack("{ss so si}", "type", "open", "token",
                                     nf_json_bytes(&token, sizeof token), "host", (int)host);
@@ -33,8 +92,9 @@ static bool open_one(netfold_comm *comm, uint32_t index, uint64_t token, json_t 
     bool passing = error->status == NETFOLD_ERR_NETWORK || error->status == NETFOLD_ERR_SYSTEM;
     if (!passing || comm->settings.require || nf_control_failed(&comm->control))
         return false;
-    nf_log("warning: running without %s", error->message);
-    *entry = json_null();
+    if (!record.warned)
+        nf_log("warning: running without %s", error->message);
+    *entry = json_string(error->status == NETFOLD_ERR_NETWORK ? "unreachable" : "full");
     return true;
 }
 

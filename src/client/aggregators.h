@@ -5,8 +5,11 @@
 #include "client/comm.h"
 
 /* Has each aggregator admit the job. Returns a JSON array with the IP address of each that did, and
- * null for each that is unreachable or full, after a warning. Returns NULL on failure. */
+ * for each other one a word: "unreachable", "full" or "needless". Returns NULL on failure. */
 json_t *nf_aggregators_open(netfold_comm *comm, uint64_t token, struct nf_error *error);
+
+/* On every rank: keeps from that array what the process's later communicators should know. */
+void nf_aggregators_note(netfold_comm *comm, const json_t *outcomes);
 
 /* Gives each aggregator its nodes, and lowers the plan's windows and credits to what it grants. */
 bool nf_aggregators_install(netfold_comm *comm, struct nf_error *error);

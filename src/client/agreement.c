@@ -3,6 +3,7 @@
 #include "client/aggregators.h"
 #include "client/edges.h"
 #include "client/progress.h"
+#include "client/sharing.h"
 #include "plan/trees.h"
 
 #include <string.h>
@@ -107,7 +108,7 @@ static bool try_plan(netfold_comm *comm, struct nf_plan *plan, const json_t *agg
  * when it does, and a firewall between ranks shows on the first run, not on a busy day. */
 static bool try_without_aggregators(netfold_comm *comm, uint32_t *block, struct nf_error *error)
 {
-    struct nf_plan plan = {.ranks = comm->size, .hosts = comm->size};
+    struct nf_plan plan = {.ranks = comm->size, .hosts = comm->size, .machines = comm->machines};
     struct nf_uplink uplinks[NF_LANES_MAX] = {0};
     bool ok = try_plan(comm, &plan, NULL, uplinks, block, error);
 
@@ -129,7 +130,9 @@ static bool test_trees(struct agreement *agreement, const json_t *job, struct nf
     plan->epoch = (uint16_t)epoch;
     plan->ranks = comm->size;
     plan->hosts = comm->size + comm->settings.aggregator_count;
+    plan->machines = comm->machines;
     plan->first_sequence = NF_FIRST_SEQUENCE;
+    nf_aggregators_note(comm, aggregators);
     if (!try_plan(comm, plan, aggregators, agreement->core.uplinks, &agreement->offer, error))
         return false;
     return !nf_plan_has_aggregator(plan, NF_LEAD_LANE) ||
@@ -183,6 +186,8 @@ static bool build_core(struct agreement *agreement, const json_t *limits, struct
     agreement->core.sink = nf_outbox_sink(comm->transport.outbox);
     /* A little longer than the control tree waits, which can say who is dead. */
     agreement->core.patience = comm->settings.timeout + comm->settings.timeout / 4;
+    if (!nf_sharing_start(comm, &agreement->core, error))
+        return false;
     comm->core = nf_rank_create(&agreement->core);
     return comm->core || nf_fail_memory(error);
 }

@@ -2,6 +2,7 @@
 #ifndef NF_CLIENT_CARD_H
 #define NF_CLIENT_CARD_H
 
+#include "net/bell.h"
 #include "net/meeting.h"
 #include "plan/limits.h"
 
@@ -24,6 +25,8 @@ struct nf_card {
             uint16_t aggregators;
             uint16_t control_port;
             uint16_t ports[NF_FLOWS_MAX];
+            uint8_t machine[8]; /* the same in ranks that can share memory */
+            struct nf_bell_name bell;
         };
     };
 };

@@ -19,9 +19,15 @@ nf_time nf_comm_now(netfold_comm *comm)
 
 bool nf_comm_init(netfold_comm *comm, struct nf_error *error)
 {
+    pthread_condattr_t monotonic;
+
     pthread_mutex_init(&comm->lock, NULL);
-    pthread_cond_init(&comm->changed, NULL);
+    pthread_condattr_init(&monotonic);
+    pthread_condattr_setclock(&monotonic, CLOCK_MONOTONIC);
+    pthread_cond_init(&comm->changed, &monotonic);
+    pthread_condattr_destroy(&monotonic);
     comm->poller = NF_POLLER_CLOSED;
+    comm->machine.bell = -1;
     comm->now = nf_now();
     comm->core_deadline = comm->give_up_at = NF_NEVER;
     return nf_transport_open(&comm->transport, error) && nf_poller_open(&comm->poller, error);
@@ -40,11 +46,13 @@ void nf_comm_free(netfold_comm *comm)
         nf_link_close(&comm->aggregators[i]);
     nf_hub_destroy(comm->hub);
     nf_rank_destroy(comm->core);
+    nf_machine_close(&comm->machine);
     nf_transport_close(&comm->transport);
     nf_poller_close(&comm->poller);
     nf_plan_free(&comm->plan);
     nf_settings_free(&comm->settings);
     free(comm->aggregators);
+    free(comm->machines);
     free(comm->cards);
     pthread_cond_destroy(&comm->changed);
     pthread_mutex_destroy(&comm->lock);

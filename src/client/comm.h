@@ -4,6 +4,7 @@
 
 #include "client/card.h"
 #include "client/control.h"
+#include "client/machine.h"
 #include "client/settings.h"
 #include "net/transport.h"
 #include "proto/rank.h"
@@ -25,6 +26,9 @@ struct netfold_comm {
     uint32_t size;
     struct nf_settings settings;
     struct nf_card *cards;
+    uint32_t *machines; /* of each rank */
+    uint32_t machine_count;
+    struct nf_address landmark; /* a peer whose route picks this rank's address; else port 0 */
     struct nf_plan plan;
     struct nf_link *aggregators; /* the leader's, in the order of the settings */
 
@@ -39,10 +43,13 @@ struct netfold_comm {
     struct nf_hub *hub;
     struct nf_control control;
     struct nf_transport transport;
+    struct nf_machine machine;
     struct nf_receiver receiver;
     struct nf_rank *core;
     netfold_request *requests;
-    uint64_t started; /* operations */
+    uint64_t started;        /* operations */
+    uint64_t started_at_nap; /* as the progress thread last saw it */
+    const char *unaided;     /* why no aggregator takes part, if none does */
 
     struct nf_poller poller; /* the progress thread's: the hub, and the data if no caller has it */
     pthread_t thread;

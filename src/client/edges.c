@@ -23,9 +23,10 @@ struct note {
 struct edge {
     uint32_t parent;
     uint32_t answerer;
-    uint32_t ceiling; /* the block that the route's MTU allows; 0 at a root */
-    uint32_t block;   /* the largest that came back */
-    uint32_t echoes;  /* of that size */
+    uint32_t
+        ceiling;    /* the block that the route's MTU allows; 0 if the lane needs no network here */
+    uint32_t block; /* the largest that came back */
+    uint32_t echoes; /* of that size */
     nf_time rtt;
 };
 
@@ -127,7 +128,7 @@ static bool find_ceilings(struct nf_edges *edges, uint32_t rank, uint32_t block,
         struct edge *edge = &edges->of[lane];
 
         edge->parent = edges->plan->lanes[lane].parents[rank];
-        if (edge->parent == NF_ROOT)
+        if (edge->parent == NF_ROOT || nf_plan_is_local(edges->plan, rank, edge->parent))
             continue;
         if (!route_block(&edges->uplinks[lane].route.remote, &edge->ceiling, error))
             return nf_fail(error, error->status, "rank %u has %s", rank, error->message);
@@ -175,7 +176,7 @@ bool nf_edges_test(netfold_comm *comm, const struct nf_plan *plan, struct nf_upl
     for (uint32_t lane = 0; ok && lane < plan->lane_count; lane++) {
         const struct edge *edge = &edges.of[lane];
 
-        if (edge->parent == NF_ROOT)
+        if (edge->ceiling == 0)
             continue;
         if (edge->block == 0)
             return nf_fail(error, NETFOLD_ERR_NETWORK,

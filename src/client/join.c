@@ -4,6 +4,7 @@
 #include "client/progress.h"
 #include "client/rendezvous.h"
 #include "client/request.h"
+#include "client/sharing.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -15,7 +16,6 @@ struct join {
     struct nf_rendezvous rendezvous;
     struct nf_listener *listener; /* for this rank's children in the control tree */
     struct nf_card card;
-    struct nf_address landmark; /* the meeting point or first aggregator; port 0 if there is none */
 };
 
 /* A single rank without an aggregator has nobody to meet. */
@@ -26,20 +26,36 @@ static int exchange_with_self(void *context, const void *mine, void *all, size_t
     return 0;
 }
 
-/* Without a meeting, the first aggregator shows the way. Of several addresses, that is the one
- * which answers, if any does. */
-static void sight_aggregator(struct join *join)
+/* Of several addresses, the one that answers shows the way, if any does. */
+static void sight_aggregator(netfold_comm *comm)
 {
-    const struct nf_endpoint *aggregator = join->comm->settings.aggregators;
+    const struct nf_endpoint *aggregator = comm->settings.aggregators;
     struct nf_link link = {0};
     struct nf_error ignored;
 
     if (!aggregator || aggregator->count == 0)
         return;
-    join->landmark = aggregator->addresses[0];
+    comm->landmark = aggregator->addresses[0];
     if (aggregator->count > 1)
-        nf_reach(join->comm, &link, aggregator, 0, &join->landmark, &ignored);
+        nf_reach(comm, &link, aggregator, 0, &comm->landmark, &ignored);
     nf_link_close(&link);
+}
+
+/* Without a meeting, the first aggregator or MASTER_ADDR shows the way. A loopback address does
+ * not: the other ranks may well be elsewhere. */
+static void find_landmark(netfold_comm *comm)
+{
+    const char *host = nf_variable("MASTER_ADDR");
+    struct nf_endpoint master;
+    struct nf_error ignored;
+
+    sight_aggregator(comm);
+    if (comm->landmark.port && !nf_address_is_loopback(&comm->landmark))
+        return;
+    comm->landmark = (struct nf_address){0};
+    if (host && nf_endpoint_parse("", host, NF_DEFAULT_PORT, &master, &ignored) &&
+        !nf_address_is_loopback(master.addresses))
+        comm->landmark = master.addresses[0];
 }
 
 /* The address by which the others reach this rank. */
@@ -47,7 +63,7 @@ static bool find_own_address(const struct join *join, struct nf_address *own,
                              struct nf_error *error)
 {
     const char *interface = join->comm->settings.interface;
-    const struct nf_address *landmark = join->landmark.port ? &join->landmark : NULL;
+    const struct nf_address *landmark = join->comm->landmark.port ? &join->comm->landmark : NULL;
     uint32_t mtu = 0;
 
     if (landmark && !interface && nf_route_lookup(landmark, own, &mtu, error))
@@ -89,8 +105,11 @@ static bool prepare(struct join *join, struct nf_error *error)
     if (!comm->hub || !nf_progress_prepare(comm, error))
         return false;
     if (!join->exchange.function)
-        return nf_rendezvous_reach(&join->rendezvous, comm, &join->landmark, error);
-    sight_aggregator(join);
+        return nf_rendezvous_reach(&join->rendezvous, comm, &comm->landmark, error);
+    if (join->exchange.landmark)
+        comm->landmark = *join->exchange.landmark;
+    else
+        find_landmark(comm);
     return true;
 }
 
@@ -107,7 +126,7 @@ static bool write_card(struct join *join, struct nf_error *error)
     card->timeout_ms = (uint32_t)nf_min(settings->timeout / NF_MILLISECOND, UINT32_MAX);
     card->flows = (uint16_t)settings->flows;
     card->aggregators = (uint16_t)settings->aggregator_count;
-    return nf_card_sign(card, &settings->key, error);
+    return nf_card_sign(card, &settings->key, error) && nf_sharing_offer(join->comm, card, error);
 }
 
 static bool swap_cards(struct join *join, struct nf_error *error)
@@ -142,13 +161,13 @@ static void settle_addresses(const struct join *join)
 {
     netfold_comm *comm = join->comm;
 
-    if (join->landmark.port == 0 || nf_address_is_loopback(&join->landmark))
+    if (comm->landmark.port == 0 || nf_address_is_loopback(&comm->landmark))
         return;
     for (uint32_t rank = 0; rank < comm->size; rank++) {
         struct nf_address address = nf_card_address(&comm->cards[rank], 0);
 
         if (nf_address_is_loopback(&address) && !comm->settings.interface)
-            memcpy(comm->cards[rank].ip, join->landmark.ip, sizeof address.ip);
+            memcpy(comm->cards[rank].ip, comm->landmark.ip, sizeof address.ip);
     }
 }
 
@@ -180,7 +199,8 @@ static bool form_job(struct join *join, bool ready, struct nf_error *error)
     nf_rendezvous_close(&join->rendezvous, comm);
     if (!met || !start_control(join, error))
         return false;
-    bool ok = nf_agree_on_plan(comm, error) && nf_progress_start_thread(comm, error);
+    bool ok = nf_sharing_find(comm, error) && nf_agree_on_plan(comm, error) &&
+              nf_progress_start_thread(comm, error);
     nf_listener_close(join->listener);
     if (!ok)
         nf_control_fail(&comm->control, error);

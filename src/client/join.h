@@ -9,6 +9,7 @@
 struct nf_exchange {
     netfold_exchange_fn function;
     void *context;
+    const struct nf_address *landmark; /* in a sub-communicator: its parent's */
 };
 
 /* Returns a communicator whose progress thread runs, or NULL. */

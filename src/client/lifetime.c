@@ -1,40 +1,14 @@
 #include "client/lifetime.h"
 
-#include "base/log.h"
 #include "client/progress.h"
+#include "client/stats.h"
 
-#include <inttypes.h>
 #include <stdlib.h>
 #include <time.h>
 
 static pthread_mutex_t list_lock = PTHREAD_MUTEX_INITIALIZER;
 static pthread_once_t hooks_once = PTHREAD_ONCE_INIT;
 static netfold_comm *list;
-
-static void print_stats(const netfold_comm *comm)
-{
-    const struct nf_counters *counters = nf_rank_counters(comm->core);
-    uint64_t kept = counters->contributed_bytes - counters->offloaded_bytes;
-    const char *why = comm->settings.aggregator_count == 0 ? " (NETFOLD_AGG is not set)"
-                                                           : " (no aggregator took the job)";
-
-    nf_log("%" PRIu64 " operations on %u ranks: %" PRIu64 " bytes offloaded, %" PRIu64
-           " folded by the ranks%s, %" PRIu64 " sent again; %u lanes, %u-byte blocks",
-           counters->operations, comm->size, counters->offloaded_bytes, kept, kept ? why : "",
-           counters->resent_bytes, comm->plan.lane_count, comm->plan.block);
-}
-
-/* Needs the communicator's lock, and releases it. */
-static void leave(netfold_comm *comm)
-{
-    if (comm->stopping) {
-        pthread_mutex_unlock(&comm->lock);
-        return;
-    }
-    if (comm->settings.stats && comm->rank == NF_LEADER)
-        print_stats(comm);
-    nf_progress_leave(comm);
-}
 
 /* Nothing is freed, since other threads and exit handlers may still hold the communicators. The
  * lock is timed, because exit() may come from a signal handler that interrupted a call. */
@@ -46,8 +20,10 @@ static void leave_all(void)
 
         clock_gettime(CLOCK_REALTIME, &deadline);
         deadline.tv_sec++;
-        if (pthread_mutex_timedlock(&comm->lock, &deadline) == 0)
-            leave(comm);
+        if (pthread_mutex_timedlock(&comm->lock, &deadline) == 0) {
+            nf_stats_close(comm);
+            nf_progress_leave(comm);
+        }
     }
     pthread_mutex_unlock(&list_lock);
 }
@@ -90,6 +66,7 @@ void nf_lifetime_begin(netfold_comm *comm)
     pthread_mutex_lock(&list_lock);
     comm->next = list;
     list = comm;
+    nf_stats_open(comm);
     pthread_mutex_unlock(&list_lock);
 }
 
@@ -102,9 +79,15 @@ void nf_lifetime_end(netfold_comm *comm)
     while (*link != comm)
         link = &(*link)->next;
     *link = comm->next;
+    pthread_mutex_lock(&comm->lock);
+    bool left = comm->stopping;
+    if (!left)
+        nf_stats_close(comm);
     pthread_mutex_unlock(&list_lock);
 
-    pthread_mutex_lock(&comm->lock);
-    leave(comm);
+    if (left)
+        pthread_mutex_unlock(&comm->lock);
+    else
+        nf_progress_leave(comm);
     nf_comm_free(comm);
 }

@@ -13,6 +13,9 @@
 #define SPIN (100 * NF_MICROSECOND)
 #define SLOW_YIELD (30 * NF_MICROSECOND)
 #define SPIN_PAUSE (10 * NF_MILLISECOND)
+/* While operations keep starting, the progress thread looks in this often, and the timers of those
+ * that nobody waits for may be as late. That spares each start a wake-up. */
+#define NAP (5 * NF_MILLISECOND)
 
 enum {
     HUB_SLOT,
@@ -105,9 +108,12 @@ static void turn_data(netfold_comm *comm, uint64_t ready)
 {
     nf_comm_now(comm);
     nf_transport_read(&comm->transport, ready, &comm->receiver);
+    if (comm->core && comm->machine.memory && ready >> NF_BELL_SLOT & 1)
+        nf_machine_read(&comm->machine, &comm->receiver);
     if (comm->core)
         comm->core_deadline = nf_rank_step(comm->core, comm->now);
     nf_outbox_flush(comm->transport.outbox);
+    nf_machine_flush(&comm->machine);
     if (comm->core)
         reconcile(comm);
     if (comm->now < comm->give_up_at)
@@ -126,7 +132,7 @@ static void turn_data_aside(netfold_comm *comm, uint64_t ready)
 /* A caller is about to return: the progress thread must wake in time for the core's timers. */
 static void hand_over(netfold_comm *comm)
 {
-    if (!comm->driven && comm->core_deadline < comm->sleeps_until) {
+    if (!comm->driven && nf_max(comm->core_deadline, comm->now + NAP) < comm->sleeps_until) {
         comm->sleeps_until = 0;
         nf_poller_wake(&comm->poller);
     }
@@ -149,11 +155,11 @@ void nf_progress_start(netfold_comm *comm, struct nf_operation *operation)
     hand_over(comm);
 }
 
-void nf_progress_poll(netfold_comm *comm)
+void nf_progress_abort(netfold_comm *comm, const struct nf_error *error)
 {
-    if (!comm->driven)
-        turn_data(comm, nf_poller_wait(&comm->transport.poller, 0));
-    hand_over(comm);
+    nf_control_fail(&comm->control, error);
+    comm->give_up_at = 0;
+    turn_data_aside(comm, 0);
 }
 
 /* Polls for a short while, which saves a wake-up. A slow yield shows that other processes want this
@@ -177,15 +183,15 @@ static uint64_t spin(netfold_comm *comm)
 }
 
 /* The progress thread stops watching the data meanwhile, so no packet wakes two threads. */
-static void drive(netfold_comm *comm, const struct nf_operation *operation)
+static void drive(netfold_comm *comm, const struct nf_operation *operation, nf_time until)
 {
     struct nf_poller *data = &comm->transport.poller;
 
     comm->driven = true;
     nf_poller_watch(&comm->poller, data->fd, DATA_SLOT, false);
     turn_data(comm, 0);
-    while (operation->state == NF_RUNNING) {
-        nf_time deadline = in_real_time(comm, comm->core_deadline);
+    while (operation->state == NF_RUNNING && comm->now + comm->suspended < until) {
+        nf_time deadline = nf_min(in_real_time(comm, comm->core_deadline), until);
 
         pthread_mutex_unlock(&comm->lock);
         uint64_t ready = operation->blocks == 1 ? spin(comm) : 0;
@@ -198,13 +204,22 @@ static void drive(netfold_comm *comm, const struct nf_operation *operation)
     comm->driven = false;
 }
 
-void nf_progress_wait(netfold_comm *comm, const struct nf_operation *operation)
+static void await_change(netfold_comm *comm, nf_time until)
 {
-    while (operation->state == NF_RUNNING) {
+    struct timespec limit = {(time_t)(until / NF_SECOND), (long)(until % NF_SECOND)};
+
+    pthread_cond_timedwait(&comm->changed, &comm->lock, &limit);
+}
+
+void nf_progress_wait(netfold_comm *comm, const struct nf_operation *operation, nf_time until)
+{
+    if (until == 0 && operation->state == NF_RUNNING && !comm->driven)
+        turn_data(comm, nf_poller_wait(&comm->transport.poller, 0));
+    while (operation->state == NF_RUNNING && nf_now() < until) {
         if (comm->driven)
-            pthread_cond_wait(&comm->changed, &comm->lock);
+            await_change(comm, until);
         else
-            drive(comm, operation);
+            drive(comm, operation, until);
     }
     hand_over(comm);
 }
@@ -214,7 +229,7 @@ void nf_progress_run(netfold_comm *comm, struct nf_operation *operation)
     submit(comm, operation);
     if (comm->driven)
         turn_data_aside(comm, 0);
-    nf_progress_wait(comm, operation);
+    nf_progress_wait(comm, operation, NF_NEVER);
 }
 
 /* ---- The progress thread ---- */
@@ -227,6 +242,9 @@ static void turn_all(netfold_comm *comm, nf_time deadline)
     comm->sleeps_until = nf_min(nf_min(deadline, heartbeat), comm->control_deadline);
     if (!comm->driven)
         comm->sleeps_until = nf_min(comm->sleeps_until, comm->core_deadline);
+    if (comm->started != comm->started_at_nap)
+        comm->sleeps_until = nf_min(comm->sleeps_until, comm->now + NAP);
+    comm->started_at_nap = comm->started;
     deadline = nf_min(in_real_time(comm, comm->sleeps_until), nf_hub_deadline(comm->hub));
     deadline = nf_min(deadline, comm->meeting_deadline);
 

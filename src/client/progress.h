@@ -20,10 +20,11 @@ void nf_progress_start(netfold_comm *comm, struct nf_operation *operation);
 /* Starts an operation and waits for it, without waking the progress thread. */
 void nf_progress_run(netfold_comm *comm, struct nf_operation *operation);
 
-/* Handles what has arrived, without waiting. */
-void nf_progress_poll(netfold_comm *comm);
+/* Waits until the operation ends, or nf_now() reaches `until`. With 0, it handles what has come. */
+void nf_progress_wait(netfold_comm *comm, const struct nf_operation *operation, nf_time until);
 
-void nf_progress_wait(netfold_comm *comm, const struct nf_operation *operation);
+/* Fails the job, and this rank's operations at once. */
+void nf_progress_abort(netfold_comm *comm, const struct nf_error *error);
 
 /* Why operations fail. */
 const struct nf_error *nf_progress_error(const netfold_comm *comm);

@@ -57,7 +57,7 @@ static bool find_master(struct nf_endpoint *point, struct nf_ports *ports, struc
 static bool host_meeting(struct nf_rendezvous *rendezvous, netfold_comm *comm,
                          struct nf_error *error)
 {
-    const struct nf_endpoint *point = &rendezvous->point;
+    const struct nf_endpoint *point = &rendezvous->master;
 
     for (unsigned i = 0; i < point->count && !rendezvous->listener; i++) {
         struct nf_address address = point->addresses[i];
@@ -78,27 +78,44 @@ static bool host_meeting(struct nf_rendezvous *rendezvous, netfold_comm *comm,
 bool nf_rendezvous_find(struct nf_rendezvous *rendezvous, struct nf_settings *settings,
                         struct nf_error *error)
 {
-    rendezvous->at_leader = settings->aggregator_count == 0;
-    if (!rendezvous->at_leader)
-        rendezvous->point = settings->aggregators[0];
-    else if (!find_master(&rendezvous->point, &settings->ports, error))
-        return false;
-    snprintf(rendezvous->link.name, sizeof rendezvous->link.name, "%s %s",
-             rendezvous->at_leader ? "rank 0 at" : "aggregator", rendezvous->point.name);
-    return true;
+    return find_master(&rendezvous->master, &settings->ports, error) ||
+           settings->aggregator_count > 0;
 }
 
+static bool reach_master(struct nf_rendezvous *rendezvous, netfold_comm *comm,
+                         struct nf_address *address, struct nf_error *error)
+{
+    struct nf_link *link = &rendezvous->link;
+    struct nf_error ignored;
+
+    rendezvous->at_leader = true;
+    snprintf(link->name, sizeof link->name, "rank 0 at %s", rendezvous->master.name);
+    if (comm->rank != NF_LEADER || host_meeting(rendezvous, comm, error))
+        return nf_reach(comm, link, &rendezvous->master, comm->settings.join_timeout, address,
+                        error);
+    /* If another rank 0 has the port, meeting it there tells every rank. */
+    return nf_reach(comm, link, &rendezvous->master, 0, address, &ignored);
+}
+
+/* Ranks that see different aggregators end up apart, and are told who never came. */
 bool nf_rendezvous_reach(struct nf_rendezvous *rendezvous, netfold_comm *comm,
                          struct nf_address *address, struct nf_error *error)
 {
-    nf_time persistence =
-        rendezvous->at_leader ? comm->settings.join_timeout : AGGREGATOR_PERSISTENCE;
-    struct nf_error ignored;
+    const struct nf_settings *settings = &comm->settings;
+    struct nf_link *link = &rendezvous->link;
 
-    if (!rendezvous->at_leader || comm->rank != NF_LEADER || host_meeting(rendezvous, comm, error))
-        return nf_reach(comm, &rendezvous->link, &rendezvous->point, persistence, address, error);
-    /* If another rank 0 has the port, meeting it there tells every rank. */
-    return nf_reach(comm, &rendezvous->link, &rendezvous->point, 0, address, &ignored);
+    for (uint32_t i = 0; i < settings->aggregator_count; i++) {
+        snprintf(link->name, sizeof link->name, "%s", nf_comm_host_name(comm, comm->size + i).text);
+        if (nf_reach(comm, link, &settings->aggregators[i], i == 0 ? AGGREGATOR_PERSISTENCE : 0,
+                     address, error))
+            return true;
+        if (error->status != NETFOLD_ERR_NETWORK || settings->require)
+            return false;
+    }
+    if (rendezvous->master.count == 0)
+        return nf_fail(error, error->status, "%s; without MASTER_ADDR the ranks cannot meet",
+                       error->message);
+    return reach_master(rendezvous, comm, address, error);
 }
 
 bool nf_rendezvous_exchange(struct nf_rendezvous *rendezvous, netfold_comm *comm, const char *job,

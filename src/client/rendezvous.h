@@ -1,4 +1,5 @@
-/* Swaps cards at the meeting point: the first aggregator, or else rank 0 at MASTER_ADDR. */
+/* Swaps cards at the meeting point: the first aggregator that answers, or else rank 0 at
+ * MASTER_ADDR. */
 #ifndef NF_CLIENT_RENDEZVOUS_H
 #define NF_CLIENT_RENDEZVOUS_H
 
@@ -9,16 +10,18 @@ struct nf_rendezvous {
     struct nf_handler reception; /* these three: only in a rank that is the meeting point */
     struct nf_meeting meeting;
     struct nf_listener *listener;
-    struct nf_endpoint point;
+    struct nf_endpoint master; /* without addresses if there is none */
     bool at_leader;
     struct nf_link link;
 };
 
-/* Finds the meeting point, and keeps its port out of those that the settings give to sockets. */
+/* Finds rank 0's meeting point, and keeps its port out of those that the settings give to sockets.
+ */
 bool nf_rendezvous_find(struct nf_rendezvous *rendezvous, struct nf_settings *settings,
                         struct nf_error *error);
 
-/* Connects to it, after opening it if it is this rank. `address` is the one that answered. */
+/* Connects to the meeting point, after opening it if it is this rank. `address` is the one that
+ * answered. */
 bool nf_rendezvous_reach(struct nf_rendezvous *rendezvous, netfold_comm *comm,
                          struct nf_address *address, struct nf_error *error);
 

@@ -12,13 +12,6 @@
 #define TIMEOUTS_TO_JOIN 4
 #define SEPARATORS ",; \t\r\n"
 
-const char *nf_variable(const char *name)
-{
-    const char *value = getenv(name);
-
-    return value && *value ? value : NULL;
-}
-
 static bool read_switch(const char *name, bool *value, struct nf_error *error)
 {
     return !nf_variable(name) || nf_parse_switch(name, nf_variable(name), value, error);
@@ -127,7 +120,7 @@ bool nf_settings_read_udp(struct nf_udp_options *options, struct nf_error *error
 
 bool nf_settings_read(struct nf_settings *settings, struct nf_error *error)
 {
-    *settings = (struct nf_settings){.timeout = TIMEOUT_DEFAULT};
+    *settings = (struct nf_settings){.timeout = TIMEOUT_DEFAULT, .shared_memory = true};
     if (!refuse_unsupported(error) || !read_interface(&settings->interface, error) ||
         !read_duration("NETFOLD_TIMEOUT", &settings->timeout, error))
         return false;
@@ -135,6 +128,7 @@ bool nf_settings_read(struct nf_settings *settings, struct nf_error *error)
     return read_duration("NETFOLD_JOIN_TIMEOUT", &settings->join_timeout, error) &&
            read_switch("NETFOLD_REQUIRE", &settings->require, error) &&
            read_switch("NETFOLD_STATS", &settings->stats, error) &&
+           read_switch("NETFOLD_SHM", &settings->shared_memory, error) &&
            read_flows(&settings->flows, error) && read_ports(&settings->ports, error) &&
            nf_settings_read_udp(&settings->udp, error) &&
            nf_key_load(&settings->key, nf_variable("NETFOLD_KEY_FILE"), error) &&

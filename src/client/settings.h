@@ -3,6 +3,7 @@
 #define NF_CLIENT_SETTINGS_H
 
 #include "base/numbers.h"
+#include "base/variables.h"
 #include "net/key.h"
 #include "net/udp.h"
 
@@ -16,6 +17,7 @@ struct nf_settings {
     uint32_t flows;
     nf_time timeout;
     nf_time join_timeout;
+    bool shared_memory;
     bool require;
     bool stats;
 };
@@ -26,8 +28,5 @@ void nf_settings_free(struct nf_settings *settings);
 
 /* The variables that aggregators read too. */
 bool nf_settings_read_udp(struct nf_udp_options *options, struct nf_error *error);
-
-/* A variable's value. An empty one counts as unset. */
-const char *nf_variable(const char *name);
 
 #endif

@@ -155,7 +155,7 @@ _Noreturn static void be_rank(const struct nf_launch *launch, uint32_t rank)
 {
     struct nf_error error;
 
-    if (launch->enter && !launch->enter(rank, &error)) {
+    if (launch->enter && !launch->enter(rank / launch->per_host, &error)) {
         nf_log("%s", error.message);
         _exit(1);
     }
@@ -165,6 +165,7 @@ _Noreturn static void be_rank(const struct nf_launch *launch, uint32_t rank)
         export("NETFOLD_RANK", "%u", rank);
         export("NETFOLD_SIZE", "%u", launch->ranks);
         export("RANK", "%u", rank);
+        export("LOCAL_RANK", "%u", rank % launch->per_host);
         export("WORLD_SIZE", "%u", launch->ranks);
     }
     nf_child_exec(launch->command);

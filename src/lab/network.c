@@ -237,7 +237,7 @@ bool nf_lab_build(const struct nf_star *star, struct nf_error *error)
     return name_hosts(star, error);
 }
 
-bool nf_lab_enter(uint32_t rank, struct nf_error *error)
+bool nf_lab_enter(uint32_t host, struct nf_error *error)
 {
-    return nf_sandbox_visit(name_of(rank + 1).text, error);
+    return nf_sandbox_visit(name_of(host + 1).text, error);
 }

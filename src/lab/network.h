@@ -15,7 +15,7 @@ bool nf_lab_build(const struct nf_star *star, struct nf_error *error);
 
 struct nf_address nf_lab_address(const struct nf_star *star, uint32_t host);
 
-/* Moves this process to the host of the given rank. */
-bool nf_lab_enter(uint32_t rank, struct nf_error *error);
+/* Moves this process to a host, counted from 0. */
+bool nf_lab_enter(uint32_t host, struct nf_error *error);
 
 #endif

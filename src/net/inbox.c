@@ -89,14 +89,9 @@ static void deliver(struct mmsghdr *message, uint32_t index, struct nf_receiver 
         read_control(at, &arrival);
     do {
         size_t size = arrival.segment > 0 ? nf_min(arrival.segment, left) : left;
-        struct nf_packet packet;
-        enum nf_verdict verdict = nf_packet_parse(&packet, bytes, size);
 
-        if (verdict == NF_ACCEPTED) {
-            packet.header.flags |= arrival.marked ? NF_CONGESTED : 0;
-            verdict = receiver->receive(receiver, &packet, &arrival.from);
-        }
-        receiver->verdicts[verdict]++;
+        nf_receive_datagram(receiver, bytes, size, arrival.marked ? NF_CONGESTED : 0,
+                            &arrival.from);
         bytes += size;
         left -= size;
     } while (left > 0);

@@ -10,6 +10,20 @@ struct nf_receiver {
     uint64_t verdicts[NF_VERDICT_COUNT]; /* datagrams, by what became of them */
 };
 
+/* Parses a datagram, adds `flags`, hands it over, and counts the verdict. */
+static inline void nf_receive_datagram(struct nf_receiver *receiver, const void *datagram,
+                                       size_t size, uint8_t flags, const struct nf_route *from)
+{
+    struct nf_packet packet;
+    enum nf_verdict verdict = nf_packet_parse(&packet, datagram, size);
+
+    if (verdict == NF_ACCEPTED) {
+        packet.header.flags |= flags;
+        verdict = receiver->receive(receiver, &packet, from);
+    }
+    receiver->verdicts[verdict]++;
+}
+
 struct nf_inbox;
 
 /* Returns NULL without memory; free() frees it. */

@@ -69,7 +69,7 @@ bool nf_message_to_error(const json_t *message, struct nf_error *error)
 
     if (!nf_message_is(message, "error"))
         return false;
-    nf_message_number(message, "status", NETFOLD_ERR_INVALID, NETFOLD_ERR_PEER, &status);
+    nf_message_number(message, "status", NETFOLD_ERR_INVALID, NETFOLD_ERR_ABORTED, &status);
     nf_error_set(error, (netfold_status)status, "%s", text ? text : "an unnamed error");
     return true;
 }

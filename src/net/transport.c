@@ -33,7 +33,7 @@ bool nf_transport_add(struct nf_transport *transport, enum nf_socket_use use,
 
 void nf_transport_read(struct nf_transport *transport, uint64_t ready, struct nf_receiver *receiver)
 {
-    for (ready &= ~NF_POLLER_WOKEN; ready; ready &= ready - 1) {
+    for (ready &= (UINT64_C(1) << NF_SOCKETS_MAX) - 1; ready; ready &= ready - 1) {
         uint32_t index = (uint32_t)__builtin_ctzll(ready);
 
         nf_inbox_read(transport->inbox, &transport->sockets[index], index, receiver);

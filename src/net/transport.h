@@ -9,7 +9,7 @@
 #define NF_SOCKETS_MAX 32
 
 struct nf_transport {
-    struct nf_poller poller; /* slot i is socket i */
+    struct nf_poller poller; /* slot i is socket i; those from NF_SOCKETS_MAX on are free */
     struct nf_inbox *inbox;
     struct nf_outbox *outbox;
     uint32_t count;

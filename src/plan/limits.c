@@ -32,6 +32,8 @@ static uint32_t busiest_port(const struct nf_plan *plan, uint32_t ports)
         for (uint32_t child = 0; child < plan->hosts; child++) {
             uint32_t parent = plan->lanes[lane].parents[child];
 
+            if (nf_plan_is_local(plan, child, parent))
+                continue;
             if (child < plan->ranks && parent < plan->hosts)
                 most =
                     nf_max(most, ++edges[child * ports + nf_plan_port(plan, lane, parent, ports)]);

@@ -44,7 +44,8 @@ struct nf_lane {
 
     /* What to send next. */
     struct nf_operation *operation; /* NULL when all is sent */
-    struct nf_stripe stripe;        /* what is left of it */
+    struct nf_span stripe;          /* this lane's blocks of it */
+    uint64_t unsent;                /* how many of them are left */
     uint32_t share;                 /* of the budget, out of total_share */
     uint32_t total_share;
     bool limited; /* the budget held a block back */
@@ -92,10 +93,11 @@ static inline struct nf_block *nf_lane_outstanding(const struct nf_lane *lane, u
     return in_window && block->state != NF_BLOCK_DONE ? block : NULL;
 }
 
-static inline uint32_t nf_lane_block_length(const struct nf_lane *lane,
-                                            const struct nf_block *block)
+/* The block's bytes of the vector. */
+static inline struct nf_span nf_lane_bytes(const struct nf_lane *lane, const struct nf_block *block)
 {
-    return (uint32_t)nf_min(lane->plan->block, block->operation->bytes - block->offset);
+    return (struct nf_span){block->offset,
+                            nf_min(block->offset + lane->plan->block, block->operation->bytes)};
 }
 
 /* Changes a block's state, and keeps the lane's counts in step. */

@@ -28,23 +28,11 @@ static bool answers(const struct nf_lane *lane, const struct nf_block *block,
                     const struct nf_packet *result)
 {
     const struct nf_operation *operation = block->operation;
+    struct nf_span bytes = nf_lane_bytes(lane, block);
 
     return result->header.signature == operation->signature &&
            result->header.type == operation->type && result->header.op == operation->op &&
-           result->length == nf_lane_block_length(lane, block);
-}
-
-/* The caller's vector is rarely in the cache, so fetch the place of the block after next. */
-static void store(const struct nf_operation *operation, uint64_t offset,
-                  const struct nf_packet *result)
-{
-    char *output = operation->output;
-    uint64_t ahead = offset + 2 * (uint64_t)result->length;
-
-    for (uint64_t at = ahead; at < nf_min(ahead + result->length, operation->bytes);
-         at += NF_CACHE_LINE)
-        __builtin_prefetch(output + at, 1);
-    memcpy(output + offset, result->payload, result->length);
+           result->length == (nf_operation_wants(operation, bytes) ? nf_span_size(bytes) : 0);
 }
 
 static void deliver(const struct nf_lane *lane, const struct nf_block *block,
@@ -55,7 +43,7 @@ static void deliver(const struct nf_lane *lane, const struct nf_block *block,
 
     if (!(result->header.flags & NF_MISMATCH)) {
         if (result->length > 0)
-            store(operation, block->offset, result);
+            nf_operation_store(operation, nf_lane_bytes(lane, block), result->payload);
     } else if (lead || !operation->mismatched) {
         /* Only the lead block is sure to have met the same call of every rank. */
         operation->mismatched = true;

@@ -15,7 +15,8 @@ enum slot_state {
 };
 
 struct slot {
-    uint64_t seen; /* a bit for each child that has contributed */
+    uint64_t seen;    /* a bit for each child that has contributed */
+    uint64_t wanting; /* those of them that want the result's payload */
     uint32_t sequence;
     uint32_t stamp;    /* FINISHED: the node's stamp when the result left */
     uint32_t attempt;  /* SENT_UP: the last probe passed up */
@@ -134,26 +135,31 @@ static struct nf_fold fold_in(const struct nf_node *node, const struct slot *slo
 
 /* ---- Sending ---- */
 
-static void send_stored(struct nf_node *node, const struct slot *slot, const struct nf_route *route,
-                        uint32_t batch)
+/* A mismatch record goes to every child. */
+static uint32_t result_length(const struct nf_node *node, const struct slot *slot, uint32_t child)
+{
+    return slot->wanting >> child & 1 || stored(node, slot)->flags & NF_MISMATCH ? slot->length : 0;
+}
+
+static void send_stored(struct nf_node *node, const struct slot *slot, uint32_t length,
+                        const struct nf_route *route, uint32_t batch)
 {
     const struct nf_header *header = stored(node, slot);
 
-    node->sink->send(node->sink,
-                     &(struct nf_send){route, header, header + 1, slot->length, batch, true});
+    node->sink->send(node->sink, &(struct nf_send){route, header, header + 1, length, batch, true});
 }
 
 /* Not lasting: the slot may be reused while a needless copy still waits in the sink. */
-static void send_again(struct nf_node *node, const struct slot *slot, const struct nf_route *route,
-                       uint32_t batch, uint8_t flag)
+static void send_again(struct nf_node *node, const struct slot *slot, uint32_t length,
+                       const struct nf_route *route, uint32_t batch, uint8_t flag)
 {
     const struct nf_header *original = stored(node, slot);
     struct nf_header header = *original;
 
     header.flags |= flag;
-    node->counters->resent_bytes += slot->length;
+    node->counters->resent_bytes += length;
     node->sink->send(node->sink,
-                     &(struct nf_send){route, &header, original + 1, slot->length, batch, false});
+                     &(struct nf_send){route, &header, original + 1, length, batch, false});
 }
 
 static void send_header(struct nf_node *node, const struct nf_route *route,
@@ -172,9 +178,12 @@ static void send_result(struct nf_node *node, struct slot *slot)
     header->kind = NF_RESULT;
     header->child = 0;
     header->stamp = slot->stamp;
-    node->counters->result_bytes += (uint64_t)slot->length * node->config.children;
-    for (uint32_t i = 0; i < node->config.children; i++)
-        send_stored(node, slot, &node->children[i].route, node->children[i].batch);
+    for (uint32_t i = 0; i < node->config.children; i++) {
+        uint32_t length = result_length(node, slot, i);
+
+        node->counters->result_bytes += length;
+        send_stored(node, slot, length, &node->children[i].route, node->children[i].batch);
+    }
 }
 
 static void send_partial(struct nf_node *node, struct slot *slot)
@@ -184,7 +193,8 @@ static void send_partial(struct nf_node *node, struct slot *slot)
     slot->state = SENT_UP;
     header->child = node->config.child;
     header->weight = (uint16_t)slot->weight;
-    send_stored(node, slot, &node->config.parent, header->batch);
+    header->flags |= slot->wanting ? 0 : NF_UNWANTED;
+    send_stored(node, slot, slot->length, &node->config.parent, header->batch);
 }
 
 static void send_probe(struct nf_node *node, const struct slot *slot)
@@ -211,7 +221,7 @@ static bool agrees(const struct slot *slot, const struct nf_header *first,
     const struct nf_header *header = &packet->header;
 
     return header->signature == first->signature && header->type == first->type &&
-           header->op == first->op &&
+           header->op == first->op && header->collective == first->collective &&
            (packet->length == slot->length || packet->length == 0 || slot->length == 0);
 }
 
@@ -259,6 +269,7 @@ static void absorb(struct nf_node *node, struct slot *slot, const struct nf_pack
         struct nf_mismatch record = {
             .host = node->config.host,
             .claims = {claim_of(first, slot->first_child), claim_of(header, header->child)},
+            .collectives = {first->collective, header->collective},
         };
         node->counters->mismatches++;
         store_mismatch(node, slot, &record);
@@ -307,6 +318,7 @@ static enum nf_verdict take_contribution(struct nf_node *node, struct slot *slot
     node->children[header->child] = (struct child){*from, header->batch};
     absorb(node, slot, packet);
     slot->seen |= bit;
+    slot->wanting |= header->flags & NF_UNWANTED ? 0 : bit;
     if (slot->seen == node->everyone)
         complete(node, slot);
     return NF_ACCEPTED;
@@ -341,7 +353,8 @@ static void take_probe(struct nf_node *node, struct slot *slot, const struct nf_
         }
     } else if (nf_reached(probe->stamp, slot->stamp)) {
         /* The child has something that left after the result did: the result is lost. */
-        send_again(node, slot, from, node->children[probe->child].batch, NF_RESENT);
+        send_again(node, slot, result_length(node, slot, probe->child), from,
+                   node->children[probe->child].batch, NF_RESENT);
     } else {
         /* The probe may have crossed the result. A copy would only lengthen the queue. */
         answer(node, probe, from, NF_PENDING, NF_DONE);
@@ -401,7 +414,8 @@ static enum nf_verdict from_parent(struct nf_node *node, struct slot *slot,
         if (header->attempt <= slot->repaired)
             return NF_DUPLICATE;
         slot->repaired = slot->attempt;
-        send_again(node, slot, &node->config.parent, stored(node, slot)->batch, NF_REPAIRED);
+        send_again(node, slot, slot->length, &node->config.parent, stored(node, slot)->batch,
+                   NF_REPAIRED);
     } else if (header->flags & NF_DONE) {
         send_probe(node, slot);
     } else if (!(header->flags & NF_STALLED)) {

@@ -1,7 +1,11 @@
-/* One allreduce, and how its blocks are striped over a plan's lanes. */
+/* One collective call, and how its blocks are striped over a plan's lanes.
+ *
+ * Every collective is a fold of one vector, of which a rank gives one span and takes another. Those
+ * that only copy are a bitwise OR of bytes, in which the spans that the ranks give do not meet. */
 #ifndef NF_PROTO_OPERATION_H
 #define NF_PROTO_OPERATION_H
 
+#include "base/numbers.h"
 #include "proto/plan.h"
 
 enum nf_operation_state {
@@ -10,21 +14,32 @@ enum nf_operation_state {
     NF_FAILED,
 };
 
-/* The caller owns it and fills in the first five fields. It must stay put while it runs. */
+/* From `first` up to, but without, `end`. */
+struct nf_span {
+    uint64_t first;
+    uint64_t end;
+};
+
+/* The caller owns it and fills in the first seven fields. It must stay put while it runs. */
 struct nf_operation {
-    const void *input;
-    void *output;
-    uint64_t count;
+    const void *input; /* holds the span that this rank gives */
+    void *output;      /* and the one that it takes */
+    uint64_t count;    /* in a reduce-scatter or allgather, of one rank's segment */
     netfold_type type;
     netfold_op op;
+    enum nf_collective collective;
+    uint32_t root; /* 0 where there is none */
 
     enum nf_operation_state state;
     struct nf_operation *next; /* the one started after it */
     const struct nf_plan_set *set;
     uint32_t total_share;
     uint32_t signature;
-    uint64_t number; /* of the call on this rank, from 1 */
-    uint64_t bytes;
+    uint64_t number;      /* of the call on this rank, from 1 */
+    uint64_t bytes;       /* of the whole vector */
+    uint64_t segment;     /* the bytes of `count` elements */
+    struct nf_span gives; /* bytes of the vector */
+    struct nf_span takes;
     uint64_t blocks;  /* at least 1 */
     uint64_t missing; /* blocks without a result */
     bool led;         /* the first block's result has arrived */
@@ -33,16 +48,53 @@ struct nf_operation {
     struct nf_mismatch mismatch;
 };
 
-/* The blocks from `first` up to, but without, `end`. */
-struct nf_stripe {
-    uint64_t first;
-    uint64_t end;
-};
+static inline uint64_t nf_span_size(struct nf_span span)
+{
+    return span.end - span.first;
+}
 
+/* What two spans share. It may be empty. */
+static inline struct nf_span nf_span_meet(struct nf_span a, struct nf_span b)
+{
+    uint64_t first = nf_max(a.first, b.first);
+
+    return (struct nf_span){first, nf_max(nf_min(a.end, b.end), first)};
+}
+
+static inline bool nf_operation_copies(const struct nf_operation *operation)
+{
+    return operation->collective == NF_BROADCAST || operation->collective == NF_ALLGATHER;
+}
+
+/* How many times `count` elements the vector holds. */
+uint32_t nf_operation_segments(const struct nf_operation *operation, uint32_t ranks);
+
+/* Sets the sizes and the spans. */
+void nf_operation_lay_out(struct nf_operation *operation, uint32_t rank, uint32_t ranks);
+
+/* Readies an operation that is laid out to run as a rank's call `number`. */
 void nf_operation_prepare(struct nf_operation *operation, const struct nf_plan *plan,
                           uint64_t number);
 
-struct nf_stripe nf_operation_stripe(const struct nf_operation *operation, uint32_t lane);
+/* The blocks of a lane. */
+struct nf_span nf_operation_stripe(const struct nf_operation *operation, uint32_t lane);
+
+/* The block that a lane sends after `sent` others of its stripe. */
+uint64_t nf_operation_block(const struct nf_operation *operation, struct nf_span stripe,
+                            uint64_t sent);
+
+/* Whether this rank needs those bytes of the result from the network. */
+static inline bool nf_operation_wants(const struct nf_operation *operation, struct nf_span bytes)
+{
+    if (nf_operation_copies(operation) &&
+        nf_span_size(nf_span_meet(bytes, operation->gives)) == nf_span_size(bytes))
+        return false;
+    return nf_span_size(nf_span_meet(bytes, operation->takes)) > 0;
+}
+
+/* Copies what this rank takes of those bytes of the result, from `result`. */
+void nf_operation_store(const struct nf_operation *operation, struct nf_span bytes,
+                        const void *result);
 
 /* Says who disagreed about a mismatched operation, and on what. */
 void nf_operation_explain(const struct nf_operation *operation, const struct nf_plan *plan,

@@ -32,6 +32,9 @@ struct nf_plan {
     uint16_t epoch;
     uint32_t ranks;
     uint32_t hosts; /* ranks and aggregators */
+    /* Each rank's machine, numbered from 0 in the order of their first ranks. The plan borrows it.
+     * With NULL, every rank has a machine of its own. */
+    const uint32_t *machines;
     uint32_t block; /* payload bytes in a full packet */
     uint32_t first_sequence;
     uint32_t lane_count;
@@ -39,6 +42,18 @@ struct nf_plan {
     struct nf_plan_lane lanes[NF_LANES_MAX];
     struct nf_plan_set sets[NF_SETS_MAX];
 };
+
+static inline uint32_t nf_plan_machine(const struct nf_plan *plan, uint32_t rank)
+{
+    return plan->machines ? plan->machines[rank] : rank;
+}
+
+/* Whether both are ranks on one machine, so that an edge between them is shared memory. */
+static inline bool nf_plan_is_local(const struct nf_plan *plan, uint32_t a, uint32_t b)
+{
+    return a < plan->ranks && b < plan->ranks &&
+           nf_plan_machine(plan, a) == nf_plan_machine(plan, b);
+}
 
 /* Adds a lane in which every host is absent. Returns NULL without memory or room. */
 struct nf_plan_lane *nf_plan_add_lane(struct nf_plan *plan);

@@ -26,3 +26,12 @@ const char *nf_verdict_name(enum nf_verdict verdict)
 
     return names[verdict];
 }
+
+const char *nf_collective_name(unsigned collective)
+{
+    static const char *const names[NF_COLLECTIVE_COUNT] = {
+        "allreduce", "reduce", "broadcast", "barrier", "reduce-scatter", "allgather",
+    };
+
+    return collective < NF_COLLECTIVE_COUNT ? names[collective] : "unknown";
+}

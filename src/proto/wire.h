@@ -40,6 +40,17 @@ enum nf_kind {
     NF_ECHO = 7,         /* the same packet, sent back */
 };
 
+/* Nodes only compare it. To them, every collective is a fold with some bare headers. */
+enum nf_collective {
+    NF_ALLREDUCE = 0,
+    NF_REDUCE = 1,
+    NF_BROADCAST = 2,
+    NF_BARRIER = 3,
+    NF_REDUCE_SCATTER = 4,
+    NF_ALLGATHER = 5,
+    NF_COLLECTIVE_COUNT
+};
+
 enum nf_flag {
     NF_MISMATCH = 1 << 0,  /* the payload is a struct nf_mismatch */
     NF_CONGESTED = 1 << 1, /* a packet of this block met an ECN mark */
@@ -47,6 +58,7 @@ enum nf_flag {
     NF_RESENT = 1 << 3,    /* a result that answers a probe */
     NF_DONE = 1 << 4,      /* pending: the result left after the probe's stamp */
     NF_STALLED = 1 << 5,   /* pending: the node's own probes get nowhere */
+    NF_UNWANTED = 1 << 6,  /* contribution: no rank below wants the result, only its header */
 };
 
 /* The flags that a node passes on, up and down. */
@@ -56,7 +68,7 @@ struct nf_header {
     uint64_t token;    /* random, and the same in all the job's packets */
     uint32_t sequence; /* the block's place in its lane; wraps */
     union {
-        uint32_t signature; /* contribution, result: the operation's count and number */
+        uint32_t signature; /* contribution, result: the operation's count, root and number */
         uint32_t attempt;   /* probe and its answers: counts the block's probes from 1 */
         uint32_t host;      /* echo: who answers, as numbered in the plan */
     };
@@ -64,7 +76,7 @@ struct nf_header {
         struct {
             uint16_t weight; /* contribution: the ranks folded into it */
             uint8_t batch;   /* contribution: the most results to send back in one burst */
-            uint8_t reserved;
+            uint8_t collective;
         };
         /* Down: how many results the node has made. Probe: the newest stamp that arrived. */
         uint32_t stamp;
@@ -91,7 +103,8 @@ struct nf_mismatch {
         uint8_t type;
         uint8_t child;
     } claims[2];
-    uint32_t reserved;
+    uint8_t collectives[2];
+    uint16_t reserved;
 };
 
 _Static_assert(sizeof(struct nf_mismatch) == 24, "the record has no padding");
@@ -118,6 +131,9 @@ enum nf_verdict {
 enum nf_verdict nf_packet_parse(struct nf_packet *packet, const void *datagram, size_t size);
 
 const char *nf_verdict_name(enum nf_verdict verdict);
+
+/* "unknown" for a value outside the enumeration. */
+const char *nf_collective_name(unsigned collective);
 
 /* Whether counter `a` is at or past `b`, when both may have wrapped. */
 static inline bool nf_reached(uint32_t a, uint32_t b)

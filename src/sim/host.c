@@ -16,12 +16,6 @@ struct held {
     struct held *next;
 };
 
-struct run {
-    struct nf_operation operation;
-    void *input;
-    void *output; /* NULL in place */
-};
-
 struct nf_sim_host {
     struct nf_sink sink;
     struct nf_sim_world *world;
@@ -32,7 +26,7 @@ struct nf_sim_host {
     nf_time frozen_until;
 
     struct nf_rank *rank; /* NULL in an aggregator */
-    struct run *runs;
+    struct nf_sim_part *parts;
     uint32_t started;
     uint32_t ended;
     nf_time start_at; /* of the next operation */
@@ -104,9 +98,9 @@ static bool become_rank(struct nf_sim_host *host)
         config.uplinks[lane].rtt = 2 * world->scenario->links.delay + WAKE_LATENCY;
     }
     host->rank = nf_rank_create(&config);
-    host->runs = calloc(world->scenario->operations, sizeof *host->runs);
+    host->parts = calloc(world->scenario->operations, sizeof *host->parts);
     wake_by(host, 0);
-    return host->rank && host->runs;
+    return host->rank && host->parts;
 }
 
 static bool become_aggregator(struct nf_sim_host *host)
@@ -153,20 +147,14 @@ struct nf_sim_host *nf_sim_host_create(struct nf_sim_world *world, uint32_t numb
     return NULL;
 }
 
-static void release(struct run *run)
-{
-    free(run->input);
-    free(run->output);
-}
-
 void nf_sim_host_destroy(struct nf_sim_host *host)
 {
     if (!host)
         return;
     flush(host, 0);
     for (uint32_t i = host->ended; i < host->started; i++)
-        release(&host->runs[i]);
-    free(host->runs);
+        nf_sim_part_release(&host->parts[i]);
+    free(host->parts);
     nf_rank_destroy(host->rank);
     for (uint32_t lane = 0; lane < NF_LANES_MAX; lane++)
         nf_node_destroy(host->nodes[lane]);
@@ -181,27 +169,18 @@ static bool is_spoilt(const struct nf_scenario *scenario, uint32_t index)
 static void start_next(struct nf_sim_host *host, nf_time now)
 {
     struct nf_sim_world *world = host->world;
-    struct nf_sample call = world->calls[host->started].sample;
-    bool in_place = nf_draw_chance(&world->random, 0.5);
+    struct nf_sim_call call = world->calls[host->started];
 
     if (is_spoilt(world->scenario, host->started) &&
-        call.salt / 4 % world->plan.ranks == host->number)
+        call.salt / 8 % world->plan.ranks == host->number)
         call = nf_sim_spoil(call);
-    size_t size = nf_max(call.count * nf_type_size(call.type), 1);
-    struct run *run = &host->runs[host->started++];
-    run->input = malloc(size);
-    run->output = in_place ? NULL : calloc(size, 1);
-    if (!run->input || (!in_place && !run->output)) {
+    struct nf_sim_part *part = &host->parts[host->started++];
+    if (!nf_sim_part_prepare(part, &call, host->number, world->plan.ranks,
+                             nf_draw_chance(&world->random, 0.5))) {
         world->events.out_of_memory = true;
         return;
     }
-    nf_sample_input(&call, host->number, run->input);
-    run->operation = (struct nf_operation){.input = run->input,
-                                           .output = in_place ? run->input : run->output,
-                                           .count = call.count,
-                                           .type = call.type,
-                                           .op = call.op};
-    nf_rank_start(host->rank, &run->operation);
+    nf_rank_start(host->rank, &part->operation);
     host->start_at = now + draw_stall(world);
     host->frozen_until = now + draw_stall(world);
 }
@@ -209,7 +188,7 @@ static void start_next(struct nf_sim_host *host, nf_time now)
 static void check_outcome(struct nf_sim_host *host, uint32_t index)
 {
     struct nf_sim_world *world = host->world;
-    const struct nf_operation *operation = &host->runs[index].operation;
+    const struct nf_operation *operation = &host->parts[index].operation;
     const struct nf_error *error = nf_rank_error(host->rank);
     const char *fault = NULL;
 
@@ -217,7 +196,7 @@ static void check_outcome(struct nf_sim_host *host, uint32_t index)
         fault = error && error->status == NETFOLD_ERR_MISMATCH ? NULL : "a mismatch went unseen";
     else if (operation->state == NF_FAILED)
         fault = error->message;
-    else if (memcmp(operation->output, world->calls[index].expected, operation->bytes) != 0)
+    else if (!nf_sim_part_is_right(&host->parts[index], &world->calls[index]))
         fault = "the result is wrong";
     if (fault)
         nf_error_set(&world->failure, NETFOLD_ERR_MISMATCH, "rank %u, operation %u: %s",
@@ -237,9 +216,9 @@ static void run_program(struct nf_sim_host *host, nf_time now)
         start_next(host, now);
     wake_by(host, nf_max(nf_rank_step(host->rank, now), now));
     flush(host, now);
-    while (host->ended < host->started && host->runs[host->ended].operation.state != NF_RUNNING) {
+    while (host->ended < host->started && host->parts[host->ended].operation.state != NF_RUNNING) {
         check_outcome(host, host->ended);
-        release(&host->runs[host->ended++]);
+        nf_sim_part_release(&host->parts[host->ended++]);
         host->world->ranks_finished += host->ended == host->world->scenario->operations;
     }
     if (may_start(host))

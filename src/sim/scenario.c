@@ -53,6 +53,7 @@ struct nf_scenario nf_scenario_draw(uint64_t seed)
     scenario.mismatch = scenario.ranks > 1 && nf_draw_chance(random, 0.1);
     scenario.stalls = draw_trouble(random, 0.5);
     scenario.stall = NF_MILLISECOND << nf_draw_below(random, 15);
+    scenario.machines = nf_draw_chance(random, 0.4) ? 1 + (uint32_t)nf_draw_below(random, 9) : 0;
     return scenario;
 }
 
@@ -110,11 +111,29 @@ static bool draw_trees(const struct nf_scenario *scenario, struct nf_plan *plan)
     return plan->lane_count == lanes;
 }
 
+/* Machines get uneven numbers of ranks, in no order. */
+static bool make_standard_trees(const struct nf_scenario *scenario, struct nf_plan *plan)
+{
+    uint64_t random = nf_mix(scenario->seed + 1);
+    uint32_t *machines = calloc(plan->ranks, sizeof *machines);
+    struct nf_error ignored;
+
+    for (uint32_t rank = 0, count = 0; machines && rank < plan->ranks; rank++) {
+        uint64_t drawn = scenario->machines ? nf_draw_below(&random, scenario->machines) : rank;
+
+        machines[rank] = drawn < count ? (uint32_t)drawn : count++;
+    }
+    plan->machines = machines;
+    bool ok = machines && nf_plan_make_trees(plan, (UINT64_C(1) << scenario->aggregators) - 1,
+                                             scenario->flows, &ignored);
+    plan->machines = NULL;
+    free(machines);
+    return ok;
+}
+
 bool nf_scenario_plan(const struct nf_scenario *scenario, struct nf_plan *plan,
                       struct nf_error *error)
 {
-    uint64_t usable = (UINT64_C(1) << scenario->aggregators) - 1;
-
     *plan = (struct nf_plan){
         .token = nf_mix(scenario->seed),
         .epoch = 1,
@@ -123,8 +142,7 @@ bool nf_scenario_plan(const struct nf_scenario *scenario, struct nf_plan *plan,
         .block = scenario->block,
         .first_sequence = scenario->first_sequence,
     };
-    if (scenario->random_trees ? !draw_trees(scenario, plan)
-                               : !nf_plan_make_trees(plan, usable, scenario->flows, error))
+    if (!(scenario->random_trees ? draw_trees : make_standard_trees)(scenario, plan))
         return nf_fail_memory(error);
     for (uint32_t i = 0; i < plan->lane_count; i++)
         plan->lanes[i].window = plan->lanes[i].credit = scenario->window;

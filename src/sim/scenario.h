@@ -21,6 +21,7 @@ struct nf_scenario {
     uint32_t ranks;
     uint32_t aggregators;
     uint32_t flows;
+    uint32_t machines; /* for the standard plan to group the ranks by; 0 gives each its own */
     bool random_trees; /* of any depth and with uneven shares, in place of the standard plan */
     uint32_t block;
     uint32_t window;
@@ -30,8 +31,9 @@ struct nf_scenario {
     uint32_t operations;
     uint32_t depth; /* operations in flight on a rank */
     uint64_t bytes; /* the largest operation */
-    bool uniform;   /* every operation is a uint64 sum of that size */
-    bool mismatch;  /* one rank gets the last operation wrong */
+    bool uniform;   /* every operation is `collective`, of that size: a uint64 sum, or a copy */
+    enum nf_collective collective;
+    bool mismatch; /* one rank gets the last operation wrong */
     /* The chance, for each operation, that a rank starts it late, and again that one freezes. */
     double stalls;
     nf_time stall; /* the longest of those */

@@ -82,8 +82,9 @@ static bool play(struct sim *sim, nf_time *now, struct nf_error *error)
     return true;
 }
 
-/* The bytes that the nodes fold if each contribution counts once. */
-static uint64_t bytes_to_fold(const struct nf_sim_world *world)
+/* The bytes that the nodes fold if each contribution counts once. A collective that only copies has
+ * payload on some of the edges, so it counts for all or nothing, as the caller says. */
+static uint64_t bytes_to_fold(const struct nf_sim_world *world, bool with_copies)
 {
     const struct nf_plan *plan = &world->plan;
     uint64_t total = 0;
@@ -94,11 +95,13 @@ static uint64_t bytes_to_fold(const struct nf_sim_world *world)
         for (uint32_t host = 0; host < plan->hosts; host++)
             children += nf_plan_children(plan, lane, host);
         for (uint32_t i = 0; i < world->scenario->operations; i++) {
-            struct nf_operation operation = {.count = world->calls[i].sample.count,
-                                             .type = world->calls[i].sample.type};
+            struct nf_operation operation = world->calls[i].shape;
 
+            if (nf_operation_copies(&operation) && !with_copies)
+                continue;
+            nf_operation_lay_out(&operation, 0, plan->ranks);
             nf_operation_prepare(&operation, plan, i + 1);
-            struct nf_stripe stripe = nf_operation_stripe(&operation, lane);
+            struct nf_span stripe = nf_operation_stripe(&operation, lane);
             total += children * (nf_min(stripe.end * plan->block, operation.bytes) -
                                  nf_min(stripe.first * plan->block, operation.bytes));
         }
@@ -121,9 +124,12 @@ static bool audit(const struct sim *sim, struct nf_sim_report *report, struct nf
         NF_RANK_COUNTERS(X)
 #undef X
     }
-    if (!world->scenario->mismatch && total->folded_bytes != bytes_to_fold(world))
-        return nf_fail(error, NETFOLD_ERR_MISMATCH, "%" PRIu64 " bytes were folded, not %" PRIu64,
-                       total->folded_bytes, bytes_to_fold(world));
+    uint64_t least = bytes_to_fold(world, false);
+    uint64_t most = bytes_to_fold(world, true);
+    if (!world->scenario->mismatch && (total->folded_bytes < least || total->folded_bytes > most))
+        return nf_fail(error, NETFOLD_ERR_MISMATCH,
+                       "%" PRIu64 " bytes were folded, not %" PRIu64 " to %" PRIu64,
+                       total->folded_bytes, least, most);
     if (report->dropped == 0 && links->reordering == 0 && links->duplication == 0 &&
         total->resent_bytes > 0)
         return nf_fail(error, NETFOLD_ERR_MISMATCH,

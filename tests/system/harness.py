@@ -13,6 +13,7 @@ ROOT = Path(__file__).resolve().parents[2]
 BUILD = Path(os.environ.get("NETFOLD_BUILD", ROOT / "build")).resolve()
 NETFOLD = str(BUILD / "bin" / "netfold")
 ACTOR = str(BUILD / "tests" / "actor")
+PROGRAMS = ROOT / "tests" / "system" / "programs"
 PATIENCE = 180  # seconds; only a hang takes this long
 
 # The values of netfold_status.
@@ -21,6 +22,7 @@ INVALID, SYSTEM, NETWORK, KEY, VERSION, MISMATCH, PEER = range(1, 8)
 SANITIZER_STATUS = 66
 BASE_ENVIRONMENT = {
     "PATH": f"{os.environ['PATH']}:/usr/sbin:/sbin",
+    "NETFOLD_SHM": "off",  # ranks on loopback stand for hosts, unless a test says otherwise
     "ASAN_OPTIONS": f"exitcode={SANITIZER_STATUS}",
     "UBSAN_OPTIONS": f"exitcode={SANITIZER_STATUS}",
     "TSAN_OPTIONS": f"exitcode={SANITIZER_STATUS}:halt_on_error=1:atexit_sleep_ms=0",
@@ -36,9 +38,10 @@ def check_sanitizers(text):
     assert "Sanitizer" not in text and "runtime error" not in text, text
 
 
-def netfold(*arguments, **variables):
+def execute(command, cwd=None, **variables):
     done = subprocess.run(
-        [NETFOLD, *map(str, arguments)],
+        [str(word) for word in command],
+        cwd=cwd,
         env=environment(variables),
         stdin=subprocess.DEVNULL,
         capture_output=True,
@@ -50,6 +53,10 @@ def netfold(*arguments, **variables):
     return done
 
 
+def netfold(*arguments, **variables):
+    return execute([NETFOLD, *arguments], **variables)
+
+
 def succeed(*arguments, **variables):
     done = netfold(*arguments, **variables)
     assert done.returncode == 0, done.stdout + done.stderr
@@ -59,6 +66,11 @@ def succeed(*arguments, **variables):
 def values(name, output):
     """The counters of that name that actors printed."""
     return [int(value) for value in re.findall(rf"^{name}=(\d+)$", output, re.MULTILINE)]
+
+
+def firewall(rule, hook="input"):
+    chain = f"add table inet t; add chain inet t {hook} {{ type filter hook {hook} priority 0; }}"
+    return f"nft '{chain}; add rule inet t {hook} {rule}'"
 
 
 def eventually(condition):

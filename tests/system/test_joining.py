@@ -206,8 +206,21 @@ def test_a_meeting_point_that_is_down_or_mute(cluster, closed_address):
         cluster.job(1, "sum=1", [address], NETFOLD_TIMEOUT=1).expect(NETWORK, "does not answer")
 
 
-def test_a_further_aggregator_that_is_down(cluster, closed_address):
-    aggregators = [cluster.aggregator(), closed_address]
+def test_ranks_meet_at_rank_0_and_warn_once_without_their_aggregator(cluster, closed_address):
+    script = "sum=1000 leave sum=1000 counter=offloaded_bytes"
+    rank = ["env", f"NETFOLD_AGG={closed_address}", ACTOR, *script.split()]
+    done = netfold("run", "-n", 3, "--aggs", 0, *rank)
+    assert done.returncode == 0 and values("offloaded_bytes", done.stdout) == [0, 0, 0]
+    assert done.stderr.count("\n") == 1
+    assert f"warning: running without aggregator {closed_address}" in done.stderr
+    done = netfold("run", "-n", 3, "--aggs", 0, *rank, NETFOLD_REQUIRE=1)
+    assert done.stdout.count(f"error {NETWORK}: aggregator {closed_address}: ") == 3
+
+
+@pytest.mark.parametrize("place", [0, 1])
+def test_one_of_two_aggregators_is_down(cluster, closed_address, place):
+    aggregators = [cluster.aggregator()]
+    aggregators.insert(place, closed_address)
     outcomes = cluster.job(2, "sum=100000 counter=offloaded_bytes", aggregators).expect(0)
     assert f"warning: running without aggregator {closed_address}" in outcomes[0].log
     assert outcomes[1].log == "" and values("offloaded_bytes", outcomes[1].output) == [400000]

@@ -18,6 +18,7 @@ from harness import (
     PATIENCE,
     environment,
     eventually,
+    firewall,
     netfold,
     succeed,
     values,
@@ -31,11 +32,6 @@ NOBODY = 65534
 def after(setup, script):
     """A rank that first runs `setup`, a shell command in which $R is its number."""
     return ["sh", "-ec", f'R=$NETFOLD_RANK; {setup}; exec {ACTOR} "$@"', "sh", *script]
-
-
-def firewall(rule, hook="input"):
-    chain = f"add table inet t; add chain inet t {hook} {{ type filter hook {hook} priority 0; }}"
-    return f"nft '{chain}; add rule inet t {hook} {rule}'"
 
 
 @PLANS

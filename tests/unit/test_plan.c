@@ -68,6 +68,47 @@ TEST(moves_the_bytes_that_the_design_promises)
     }
 }
 
+/* The copies of the vector that leave the busiest machine. */
+static double busiest_machine(const struct nf_plan *plan, uint32_t machines)
+{
+    uint64_t most = 0;
+
+    for (uint32_t machine = 0; machine < machines; machine++) {
+        uint64_t edges = 0;
+
+        for (uint32_t i = 0; i < plan->lane_count * plan->ranks; i++) {
+            uint32_t child = i % plan->ranks;
+            uint32_t parent = plan->lanes[i / plan->ranks].parents[child];
+
+            if (parent != NF_ROOT && !nf_plan_is_local(plan, child, parent))
+                edges += plan->machines[child] == machine ||
+                         (parent < plan->ranks && plan->machines[parent] == machine);
+        }
+        most = nf_max(most, edges);
+    }
+    return (double)most / plan->lane_count;
+}
+
+TEST(a_machine_sends_no_more_than_one_rank_would)
+{
+    static const uint32_t shapes[][2] = {{1, 8}, {2, 8}, {3, 8}, {8, 64}, {48, 960}, {4, 1024}};
+    static uint32_t machines[1024];
+
+    for (size_t i = 0; i < 2 * NF_LENGTH(shapes); i++) {
+        uint32_t count = shapes[i / 2][0];
+        uint32_t ranks = shapes[i / 2][1];
+        struct nf_plan plan = {
+            .ranks = ranks, .hosts = ranks + 1, .machines = machines, .block = 1440};
+
+        for (uint32_t rank = 0; rank < ranks; rank++)
+            machines[rank] = rank % count;
+        assert_true(nf_plan_make_trees(&plan, i % 2, 1, &error));
+        assert_true(nf_plan_set_limits(&plan, 8, CAPACITY, &error) && nf_plan_check(&plan, &error));
+        assert_true(busiest_machine(&plan, count) == (i % 2 ? 1 : 2.0 * (count - 1) / count));
+        nf_plan_free(&plan);
+    }
+}
+
 TEST(credits_share_out_a_socket)
 {
     struct nf_plan alone = make(8, 1, 1);
@@ -91,6 +132,7 @@ TEST(stripes_cover_every_block_once)
         struct nf_operation operation = {.count = counts[i], .type = NETFOLD_FLOAT32};
         uint64_t end = 0;
 
+        nf_operation_lay_out(&operation, 0, plan.ranks);
         nf_operation_prepare(&operation, &plan, 1);
         assert_true(nf_operation_stripe(&operation, NF_LEAD_LANE).end >= 1);
         for (uint32_t lane = 0; lane < plan.lane_count; lane++) {
@@ -124,6 +166,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(every_size_has_a_plan_within_the_ranks_memory),
         cmocka_unit_test(moves_the_bytes_that_the_design_promises),
+        cmocka_unit_test(a_machine_sends_no_more_than_one_rank_would),
         cmocka_unit_test(credits_share_out_a_socket),
         cmocka_unit_test(stripes_cover_every_block_once),
         cmocka_unit_test(refuses_broken_plans),

@@ -150,10 +150,28 @@ TEST(a_late_rank_is_neither_loss_nor_congestion)
     assert_true(report.counters.probes < 2 * (report.time / NF_SECOND) * scenario.ranks);
 }
 
+/* A ring moves (n - 1) / n of the vector for these two, and nothing can move less. An aggregator
+ * needs a rank's own segment too, to fold it. */
+TEST(reduce_scatter_and_allgather_keep_up_with_a_ring)
+{
+    for (uint32_t i = 0; i < 8; i++) {
+        struct nf_scenario scenario = star();
+
+        scenario.ranks = i & 1 ? 2 : 4;
+        scenario.aggregators = i >> 1 & 1;
+        scenario.collective = i & 4 ? NF_ALLGATHER : NF_REDUCE_SCATTER;
+        bool whole = scenario.aggregators > 0 && scenario.collective == NF_REDUCE_SCATTER;
+        double share =
+            efficiency(&scenario, run(&scenario)) * (scenario.ranks - !whole) / scenario.ranks;
+        assert_in_range(100 * share, 80, 96);
+    }
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(random_seeds_pass),
+        cmocka_unit_test(reduce_scatter_and_allgather_keep_up_with_a_ring),
         cmocka_unit_test(a_seed_replays_exactly),
         cmocka_unit_test(reports_a_network_that_carries_nothing),
         cmocka_unit_test(a_long_queue_draws_no_copies),

@@ -1,0 +1,68 @@
+# libnetfold-mpi.so, which needs no MPI, and an adapter for each MPI that is found. No adapter is
+# linked against its MPI: it uses the one that the program has loaded.
+set(NETFOLD_MPICC "" CACHE STRING
+    "The mpicc of each MPI to build an adapter for. Empty looks for mpicc and Debian's two")
+
+add_library(netfold-mpi SHARED front.c loader.c)
+target_link_libraries(netfold-mpi PRIVATE nf_base ${CMAKE_DL_LIBS})
+target_link_options(netfold-mpi PRIVATE -Wl,--version-script=${CMAKE_CURRENT_SOURCE_DIR}/front.map
+                    INTERFACE -Wl,--no-as-needed) # a Fortran program names none of its symbols
+
+# Sets `name`, as loader.c works it out, and `includes`. The name is empty for an unknown MPI.
+function(netfold_inspect_mpi mpicc)
+  set(name "" PARENT_SCOPE)
+  execute_process(COMMAND ${mpicc} -show OUTPUT_VARIABLE line RESULT_VARIABLE failed ERROR_QUIET)
+  separate_arguments(words UNIX_COMMAND "${line}")
+  foreach(flag I L l)
+    set(${flag} ${words})
+    list(FILTER ${flag} INCLUDE REGEX "^-${flag}.")
+    list(TRANSFORM ${flag} REPLACE "^-${flag}(.*)" "\\1")
+  endforeach()
+  list(FILTER l INCLUDE REGEX "^mpi(ch)?$")
+  find_file(header mpi.h HINTS ${I} NO_CACHE)
+  find_library(library NAMES ${l} mpi HINTS ${L} NO_CACHE)
+  if(failed OR NOT header OR NOT library)
+    return()
+  endif()
+  file(REAL_PATH ${library} library)
+  file(STRINGS ${header} family REGEX "^#define +(OPEN_MPI|MPICH_NAME) ")
+  if(family AND library MATCHES "\\.so\\.([0-9]+)[^/]*$")
+    set(version ${CMAKE_MATCH_1})
+    string(REGEX REPLACE ".*OPEN_MPI.*" openmpi family "${family}")
+    string(REGEX REPLACE ".*MPICH_NAME.*" mpich family "${family}")
+    set(name ${family}-${version} PARENT_SCOPE)
+    set(includes ${I} PARENT_SCOPE)
+  endif()
+endfunction()
+
+set(wanted ${NETFOLD_MPICC} ${MPI_C_COMPILER})
+set(candidates ${wanted})
+if(NOT wanted)
+  set(candidates mpicc mpicc.openmpi mpicc.mpich)
+endif()
+file(GLOB sources CONFIGURE_DEPENDS adapter/*.c)
+set(adapters "")
+foreach(mpicc ${candidates})
+  netfold_inspect_mpi(${mpicc})
+  if(wanted AND NOT name)
+    message(FATAL_ERROR "${mpicc} -show does not lead to a shared Open MPI or MPICH")
+  elseif(NOT name OR TARGET "${name}")
+    continue()
+  endif()
+  add_library(${name} MODULE ${sources})
+  target_include_directories(${name} PRIVATE .)
+  target_include_directories(${name} SYSTEM PRIVATE ${includes})
+  target_link_libraries(${name} PRIVATE netfold nf_base)
+  target_link_options(${name} PRIVATE
+                      -Wl,--version-script=${CMAKE_CURRENT_SOURCE_DIR}/adapter/adapter.map)
+  set_target_properties(${name} PROPERTIES PREFIX "" INSTALL_RPATH $ORIGIN/..
+                        LIBRARY_OUTPUT_DIRECTORY ${CMAKE_LIBRARY_OUTPUT_DIRECTORY}/netfold)
+  list(APPEND adapters ${name})
+endforeach()
+
+if(adapters)
+  message(STATUS "MPI adapters: ${adapters}")
+else()
+  message(STATUS "No MPI was found, so libnetfold-mpi.so has no adapter and offloads nothing")
+endif()
+set(NETFOLD_ADAPTERS ${adapters} PARENT_SCOPE)

@@ -1,0 +1,80 @@
+/* One collective call of the program, and the two ways to carry it out. */
+#ifndef NF_MPI_CALL_H
+#define NF_MPI_CALL_H
+
+#include "real.h"
+
+#include <stdint.h>
+
+enum nf_call_kind {
+    NF_CALL_ALLREDUCE,
+    NF_CALL_IALLREDUCE,
+    NF_CALL_REDUCE,
+    NF_CALL_REDUCE_SCATTER,
+    NF_CALL_BCAST, /* from here on, nothing is folded */
+    NF_CALL_BARRIER,
+    NF_CALL_ALLGATHER,
+    NF_CALL_KINDS
+};
+
+/* Why a call went where it did. Every rank of a correct program finds the same. */
+#define NF_ROUTES(X)                                 \
+    X(NF_OFFLOADED, "offloaded")                     \
+    X(NF_NOT_JOINED, "netfold did not start")        \
+    X(NF_ONE_RANK, "one rank")                       \
+    X(NF_INTERCOMMUNICATOR, "intercommunicator")     \
+    X(NF_OTHER_OPERATOR, "operator")                 \
+    X(NF_OTHER_TYPE, "datatype")                     \
+    X(NF_TOO_LARGE, "a copy of 2 GiB or more")       \
+    X(NF_BAD_ARGUMENT, "bad argument")               \
+    X(NF_DEVICE_MEMORY, "GPU memory")                \
+    X(NF_LITTLE_USED, "communicator not joined yet") \
+    X(NF_MPI_FASTER, "MPI is faster")
+
+enum nf_route_taken {
+#define X(name, text) name,
+    NF_ROUTES(X)
+#undef X
+    NF_ROUTE_COUNT
+};
+
+struct nf_call {
+    enum nf_call_kind kind;
+    const void *send;
+    void *receive; /* a broadcast's buffer */
+    MPI_Count count;
+    MPI_Datatype type;
+    MPI_Op op;
+    int root;
+    MPI_Comm comm;
+    MPI_Request *request;
+    MPI_Count send_count; /* these two: of an allgather */
+    MPI_Datatype send_type;
+
+    /* The same in netfold's terms. */
+    uint64_t size;     /* the bytes of `count` items */
+    uint64_t elements; /* these three: of a call that folds */
+    netfold_type element;
+    netfold_op fold;
+};
+
+static inline bool nf_call_folds(const struct nf_call *call)
+{
+    return call->kind < NF_CALL_BCAST;
+}
+
+static inline bool nf_call_has_segments(const struct nf_call *call)
+{
+    return call->kind == NF_CALL_REDUCE_SCATTER || call->kind == NF_CALL_ALLGATHER;
+}
+
+struct nf_group;
+
+/* Fills in netfold's terms, or says why there are none. */
+enum nf_route_taken nf_call_translate(struct nf_call *call, const struct nf_group *group);
+
+/* Both return an MPI error code, after the communicator's handler has had it. */
+int nf_call_by_mpi(const struct nf_call *call);
+int nf_call_by_netfold(const struct nf_call *call, struct nf_group *group);
+
+#endif

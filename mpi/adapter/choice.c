@@ -1,0 +1,163 @@
+#include "choice.h"
+
+#include "base/clock.h"
+#include "base/log.h"
+#include "device.h"
+#include "world.h"
+
+#include <stdlib.h>
+
+/* Size class c holds the vectors of up to 16 * 4^c bytes, and is timed at half of that. The last
+ * also holds all larger ones. */
+#define CLASSES 11
+#define FIRST_LARGE_CLASS 7 /* from here on, the smaller class is timed first */
+#define SLOW_CALL (5 * NF_MILLISECOND)
+
+#define ROUNDS 3
+#define ROUND_TIME (2 * NF_MILLISECOND)
+#define REPEATS_MAX 16
+#define MARGIN_PERCENT 97 /* of MPI's time, which netfold must stay below */
+
+/* Joining costs a few milliseconds, a thread and an aggregator's memory. A communicator earns it
+ * with this many bytes, where a call counts as at least a small vector. */
+#define TRAFFIC_TO_JOIN NF_MIB
+#define TRAFFIC_OF_A_CALL (4 * NF_KIB)
+
+static uint64_t class_end(unsigned class)
+{
+    return UINT64_C(16) << 2 * class;
+}
+
+static unsigned class_of(uint64_t size)
+{
+    unsigned class = 0;
+
+    while (class < CLASSES - 1 && size > class_end(class))
+        class ++;
+    return class;
+}
+
+static int64_t most_of(int64_t value, const struct nf_group *group)
+{
+    nf_real.Allreduce(MPI_IN_PLACE, &value, 1, MPI_INT64_T, MPI_MAX, group->comm);
+    return value;
+}
+
+/* The time of one call, on the slowest rank. Finding that also lines the ranks up for the next. */
+static nf_time time_calls(const struct nf_call *call, struct nf_group *group, bool by_netfold,
+                          uint64_t repeats)
+{
+    nf_time start = nf_now();
+
+    for (uint64_t i = 0; i < repeats; i++) {
+        if (by_netfold && !nf_device_memory_in(call, group))
+            nf_call_by_netfold(call, group);
+        else
+            nf_call_by_mpi(call);
+    }
+    return (nf_time)most_of((int64_t)((nf_now() - start) / repeats), group);
+}
+
+/* After a warm-up, the two take turns, and the best round of each counts. */
+static void race(const struct nf_call *call, struct nf_group *group, nf_time best[2])
+{
+    nf_time first = time_calls(call, group, false, 1);
+    first = nf_min(first, time_calls(call, group, true, 1));
+    uint64_t repeats = nf_min(nf_divide_up(ROUND_TIME, first + 1), REPEATS_MAX);
+
+    for (int i = 0; i < 2 * ROUNDS; i++)
+        best[i % 2] = nf_min(best[i % 2], time_calls(call, group, i % 2, repeats));
+}
+
+static void measure(struct nf_group *group, enum nf_call_kind kind, unsigned class)
+{
+    struct nf_call call = {.kind = kind,
+                           .type = MPI_DOUBLE,
+                           .op = MPI_SUM,
+                           .comm = group->comm,
+                           .send_type = MPI_DOUBLE};
+    uint64_t segments = nf_call_has_segments(&call) ? (uint64_t)group->size : 1;
+    nf_time best[2] = {NF_NEVER, NF_NEVER}; /* of MPI and of netfold */
+
+    if (kind != NF_CALL_BARRIER)
+        call.count = (MPI_Count)nf_divide_up(class_end(class) / 2, sizeof(double) * segments);
+    size_t length = (size_t)call.count * segments + 1;
+    double *scratch = calloc(2 * length, sizeof *scratch);
+    if (!most_of(!scratch, group)) {
+        call.send = scratch;
+        call.receive = scratch + length;
+        call.send_count = call.count;
+        nf_call_translate(&call, group);
+        race(&call, group, best);
+    }
+    free(scratch);
+
+    struct nf_timings *timings = &group->timings[kind];
+    timings->faster &= ~(1U << class);
+    timings->faster |= (uint32_t)(best[1] < best[0] / 100 * MARGIN_PERCENT) << class;
+    timings->slow |= (uint32_t)(nf_min(best[0], best[1]) > SLOW_CALL) << class;
+}
+
+/* Once a call is slow, bandwidth decides, and larger classes go the same way untimed. */
+static void learn(struct nf_group *group, enum nf_call_kind kind, unsigned wanted)
+{
+    struct nf_timings *timings = &group->timings[kind];
+
+    for (unsigned class = (unsigned)nf_min(wanted, FIRST_LARGE_CLASS); class <= wanted; class ++) {
+        uint32_t bit = 1U << class;
+
+        if (timings->known & bit)
+            continue;
+        timings->known |= bit;
+        if (class > FIRST_LARGE_CLASS && timings->slow & bit >> 1) {
+            timings->slow |= bit;
+            timings->faster = (timings->faster & ~bit) | (timings->faster << 1 & bit);
+        } else {
+            measure(group, kind, class);
+        }
+    }
+}
+
+uint32_t nf_choice_survey(struct nf_group *group)
+{
+    for (unsigned class = 0; class < CLASSES; class ++)
+        learn(group, NF_CALL_ALLREDUCE, class);
+    return group->timings[NF_CALL_ALLREDUCE].faster;
+}
+
+int nf_choice_join(struct nf_group *group)
+{
+    static atomic_flag warned = ATOMIC_FLAG_INIT;
+    struct nf_error error;
+
+    if (nf_group_join(group, &error))
+        return MPI_SUCCESS;
+    if (nf_world.require)
+        return nf_world_raise(group->comm, nf_world_error(error.message));
+    if (!atomic_flag_test_and_set(&warned) && group->rank == 0)
+        nf_log("warning: leaving the collectives to MPI: %s", error.message);
+    group->refusal = NF_NOT_JOINED;
+    return MPI_SUCCESS;
+}
+
+bool nf_choice_wants_to_join(struct nf_group *group, const struct nf_call *call)
+{
+    group->traffic += nf_max(nf_group_vector_size(group, call), TRAFFIC_OF_A_CALL);
+    return call->kind != NF_CALL_IALLREDUCE &&
+           (nf_world.require || group->traffic >= TRAFFIC_TO_JOIN);
+}
+
+enum nf_route_taken nf_choice_make(struct nf_group *group, const struct nf_call *call)
+{
+    bool blocking = call->kind != NF_CALL_IALLREDUCE;
+    enum nf_call_kind kind = blocking ? call->kind : NF_CALL_ALLREDUCE;
+    unsigned class = class_of(nf_group_vector_size(group, call));
+
+    if (blocking && !nf_world.require && !(group->timings[kind].known >> class & 1))
+        learn(group, kind, class);
+    if (!nf_world.require && !(group->timings[kind].faster >> class & 1))
+        return NF_MPI_FASTER;
+    /* Only by waiting for them can a rank learn what memory the others pass. */
+    return (blocking ? nf_device_memory_in(call, group) : group->gpus) ? NF_DEVICE_MEMORY
+                                                                       : NF_OFFLOADED;
+}

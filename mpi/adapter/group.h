@@ -1,0 +1,54 @@
+/* What the adapter keeps for one intracommunicator, as an attribute of it. MPI allows one
+ * collective call on a communicator at a time, so only `holders` and `comm` are shared between
+ * threads. */
+#ifndef NF_MPI_GROUP_H
+#define NF_MPI_GROUP_H
+
+#include "base/error.h"
+#include "call.h"
+
+#include <stdatomic.h>
+
+/* A bit for each size class of one kind of call. */
+struct nf_timings {
+    uint32_t known;
+    uint32_t faster; /* netfold is */
+    uint32_t slow;   /* a call takes so long that larger ones are not timed */
+};
+
+struct nf_group {
+    _Atomic(MPI_Comm) comm; /* MPI_COMM_WORLD once the program has freed it */
+    int rank;
+    int size;
+    enum nf_route_taken refusal; /* why netfold never takes its calls, else NF_OFFLOADED */
+    netfold_comm *netfold;       /* NULL until it has joined */
+    bool gpus;                   /* some rank may pass GPU memory */
+    uint64_t traffic;            /* before joining: a measure of its calls so far */
+    struct nf_timings timings[NF_CALL_KINDS];
+    atomic_uint holders;   /* the communicator, and each request */
+    struct nf_group *next; /* among those that have joined */
+};
+
+void nf_groups_open(void);
+
+/* All leave their jobs. */
+void nf_groups_close(void);
+
+unsigned nf_groups_joined(void);
+
+/* Sets `*group` if netfold may take the communicator's calls, and otherwise says why not. */
+enum nf_route_taken nf_group_of(MPI_Comm comm, struct nf_group **group);
+
+/* Collective. It has the same outcome on every rank. */
+bool nf_group_join(struct nf_group *group, struct nf_error *error);
+
+void nf_group_hold(struct nf_group *group);
+void nf_group_release(struct nf_group *group);
+
+static inline uint64_t nf_group_vector_size(const struct nf_group *group,
+                                            const struct nf_call *call)
+{
+    return call->size * (nf_call_has_segments(call) ? (uint64_t)group->size : 1);
+}
+
+#endif

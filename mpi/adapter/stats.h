@@ -1,0 +1,10 @@
+/* NETFOLD_STATS: where the program's calls went, and why. */
+#ifndef NF_MPI_STATS_H
+#define NF_MPI_STATS_H
+
+#include "call.h"
+
+void nf_stats_count(const struct nf_call *call, enum nf_route_taken taken);
+void nf_stats_print(void);
+
+#endif

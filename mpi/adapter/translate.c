@@ -1,0 +1,158 @@
+/* MPI's datatypes and operators, as netfold's. What MPI forbids is left for MPI to refuse. */
+#include "base/numbers.h"
+#include "group.h"
+
+#include <limits.h>
+
+/* MPI's groups of basic types, as far as netfold can fold them. */
+enum family {
+    SIGNED = 1 << 0,
+    UNSIGNED = 1 << 1,
+    OTHER_INTEGER = 1 << 2, /* Fortran's, and the multi-language ones */
+    REAL = 1 << 3,
+    COMPLEX = 1 << 4,
+    BOOLEAN = 1 << 5, /* not Fortran's LOGICAL, whose true differs between compilers */
+    BYTE = 1 << 6,
+    INTEGER = SIGNED | UNSIGNED | OTHER_INTEGER,
+};
+
+static const struct {
+    MPI_Datatype type;
+    enum family family;
+} types[] = {
+    {MPI_DOUBLE, REAL},
+    {MPI_FLOAT, REAL},
+    {MPI_INT, SIGNED},
+    {MPI_LONG, SIGNED},
+    {MPI_LONG_LONG, SIGNED},
+    {MPI_SHORT, SIGNED},
+    {MPI_SIGNED_CHAR, SIGNED},
+    {MPI_INT8_T, SIGNED},
+    {MPI_INT16_T, SIGNED},
+    {MPI_INT32_T, SIGNED},
+    {MPI_INT64_T, SIGNED},
+    {MPI_UNSIGNED, UNSIGNED},
+    {MPI_UNSIGNED_LONG, UNSIGNED},
+    {MPI_UNSIGNED_LONG_LONG, UNSIGNED},
+    {MPI_UNSIGNED_SHORT, UNSIGNED},
+    {MPI_UNSIGNED_CHAR, UNSIGNED},
+    {MPI_UINT8_T, UNSIGNED},
+    {MPI_UINT16_T, UNSIGNED},
+    {MPI_UINT32_T, UNSIGNED},
+    {MPI_UINT64_T, UNSIGNED},
+    {MPI_AINT, OTHER_INTEGER},
+    {MPI_OFFSET, OTHER_INTEGER},
+    {MPI_COUNT, OTHER_INTEGER},
+    {MPI_C_FLOAT_COMPLEX, COMPLEX},
+    {MPI_C_DOUBLE_COMPLEX, COMPLEX},
+    {MPI_CXX_FLOAT_COMPLEX, COMPLEX},
+    {MPI_CXX_DOUBLE_COMPLEX, COMPLEX},
+    {MPI_C_BOOL, BOOLEAN},
+    {MPI_CXX_BOOL, BOOLEAN},
+    {MPI_BYTE, BYTE},
+    {MPI_INTEGER, OTHER_INTEGER},
+    {MPI_REAL, REAL},
+    {MPI_DOUBLE_PRECISION, REAL},
+    {MPI_COMPLEX, COMPLEX},
+    {MPI_DOUBLE_COMPLEX, COMPLEX},
+#ifdef MPI_INTEGER8 /* an MPI that was built with Fortran */
+    {MPI_INTEGER1, OTHER_INTEGER},
+    {MPI_INTEGER2, OTHER_INTEGER},
+    {MPI_INTEGER4, OTHER_INTEGER},
+    {MPI_INTEGER8, OTHER_INTEGER},
+    {MPI_REAL4, REAL},
+    {MPI_REAL8, REAL},
+    {MPI_COMPLEX8, COMPLEX},
+    {MPI_COMPLEX16, COMPLEX},
+#endif
+};
+
+static const struct {
+    MPI_Op op;
+    netfold_op fold;
+    unsigned families;
+} operators[] = {
+    {MPI_SUM, NETFOLD_SUM, INTEGER | REAL | COMPLEX},
+    {MPI_MAX, NETFOLD_MAX, INTEGER | REAL},
+    {MPI_MIN, NETFOLD_MIN, INTEGER | REAL},
+    {MPI_PROD, NETFOLD_PROD, INTEGER | REAL},
+    {MPI_LAND, NETFOLD_LAND, SIGNED | UNSIGNED | BOOLEAN},
+    {MPI_LOR, NETFOLD_LOR, SIGNED | UNSIGNED | BOOLEAN},
+    {MPI_LXOR, NETFOLD_LXOR, SIGNED | UNSIGNED | BOOLEAN},
+    {MPI_BAND, NETFOLD_BAND, INTEGER | BYTE},
+    {MPI_BOR, NETFOLD_BOR, INTEGER | BYTE},
+    {MPI_BXOR, NETFOLD_BXOR, INTEGER | BYTE},
+};
+
+static unsigned family_of(MPI_Datatype type)
+{
+    for (size_t i = 0; i < NF_LENGTH(types); i++) {
+        if (types[i].type == type)
+            return types[i].family;
+    }
+    return 0;
+}
+
+static bool find_element(unsigned family, uint64_t size, netfold_type *element)
+{
+    static const netfold_type integers[][2] = {{NETFOLD_UINT8, NETFOLD_INT8},
+                                               {NETFOLD_UINT16, NETFOLD_INT16},
+                                               {NETFOLD_UINT32, NETFOLD_INT32},
+                                               {NETFOLD_UINT64, NETFOLD_INT64}};
+
+    if (size > sizeof(uint64_t) || __builtin_popcountll(size) != 1)
+        return false;
+    if (family & (REAL | COMPLEX)) {
+        *element = size == sizeof(float) ? NETFOLD_FLOAT32 : NETFOLD_FLOAT64;
+        return size >= sizeof(float);
+    }
+    *element = integers[__builtin_ctzll(size)][(family & (SIGNED | OTHER_INTEGER)) != 0];
+    return true;
+}
+
+static enum nf_route_taken translate_fold(struct nf_call *call, uint64_t item_size)
+{
+    unsigned family = family_of(call->type);
+    unsigned parts = family == COMPLEX ? 2 : 1;
+
+    for (size_t i = 0; i < NF_LENGTH(operators); i++) {
+        if (operators[i].op != call->op)
+            continue;
+        call->fold = operators[i].fold;
+        call->elements = (uint64_t)call->count * parts;
+        return operators[i].families & family &&
+                       find_element(family, item_size / parts, &call->element)
+                   ? NF_OFFLOADED
+                   : NF_OTHER_TYPE;
+    }
+    return NF_OTHER_OPERATOR;
+}
+
+static bool find_size(MPI_Count count, MPI_Datatype type, uint64_t *item_size, uint64_t *size)
+{
+    MPI_Count item = 0;
+
+    if (count < 0 || type == MPI_DATATYPE_NULL || PMPI_Type_size_x(type, &item) != MPI_SUCCESS)
+        return false;
+    *item_size = (uint64_t)item;
+    return !__builtin_mul_overflow((uint64_t)count, *item_size, size);
+}
+
+/* A copy is judged by its bytes alone, since ranks may describe them with different datatypes. */
+enum nf_route_taken nf_call_translate(struct nf_call *call, const struct nf_group *group)
+{
+    bool receives = call->kind != NF_CALL_REDUCE || call->root == group->rank;
+    uint64_t item_size = 0;
+    uint64_t sent = 0;
+
+    if (!find_size(call->count, call->type, &item_size, &call->size) || call->root < 0 ||
+        call->root >= group->size || (receives ? call->receive : call->send) == MPI_IN_PLACE ||
+        (call->kind == NF_CALL_IALLREDUCE && !call->request))
+        return NF_BAD_ARGUMENT;
+    if (nf_call_folds(call))
+        return translate_fold(call, item_size);
+    if (call->kind == NF_CALL_ALLGATHER && call->send != MPI_IN_PLACE &&
+        !(find_size(call->send_count, call->send_type, &item_size, &sent) && sent == call->size))
+        return NF_BAD_ARGUMENT;
+    return call->size > INT_MAX ? NF_TOO_LARGE : NF_OFFLOADED; /* MPI_Pack() counts in an int */
+}

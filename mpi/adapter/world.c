@@ -1,0 +1,59 @@
+#include "world.h"
+
+#include "base/log.h"
+
+#include <pthread.h>
+#include <stdio.h>
+#include <string.h>
+
+#define POKE_INTERVAL 0.001 /* seconds */
+
+struct nf_world nf_world;
+
+/* A probe that finds nothing runs MPI's progress engine. */
+void nf_world_poke(void)
+{
+    int found = 0;
+
+    PMPI_Iprobe(MPI_ANY_SOURCE, MPI_ANY_TAG, nf_world.quiet, &found, MPI_STATUS_IGNORE);
+}
+
+netfold_status nf_world_wait(netfold_request *request)
+{
+    for (int done = 0;; nf_world_poke()) {
+        netfold_status status = netfold_wait_for(request, POKE_INTERVAL, &done);
+
+        if (done || status != NETFOLD_OK)
+            return status;
+    }
+}
+
+/* MPI has few codes to give, and a failed communicator gives the same error again and again. */
+int nf_world_error(const char *message)
+{
+    static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+    static char last[MPI_MAX_ERROR_STRING];
+    static int class = MPI_SUCCESS;
+    static int last_code = MPI_ERR_OTHER;
+    char text[MPI_MAX_ERROR_STRING];
+
+    snprintf(text, sizeof text, "netfold: %s", message);
+    pthread_mutex_lock(&lock);
+    if (strcmp(text, last) != 0) {
+        nf_log("%s", message);
+        memcpy(last, text, sizeof last);
+        if ((class == MPI_SUCCESS && PMPI_Add_error_class(&class) != MPI_SUCCESS) ||
+            PMPI_Add_error_code(class, &last_code) != MPI_SUCCESS ||
+            PMPI_Add_error_string(last_code, text) != MPI_SUCCESS)
+            last_code = MPI_ERR_OTHER;
+    }
+    int code = last_code;
+    pthread_mutex_unlock(&lock);
+    return code;
+}
+
+int nf_world_raise(MPI_Comm comm, int code)
+{
+    PMPI_Comm_call_errhandler(comm, code);
+    return code;
+}

@@ -1,0 +1,217 @@
+"""A communicator and its operations on raw memory, made safe for threads, signals and forks.
+
+A KeyboardInterrupt can come between any two lines. So the library writes its answers into objects
+that are already in place, and the state is read from those.
+"""
+
+import atexit
+import contextlib
+import ctypes
+import math
+import os
+import threading
+import time
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Future
+
+from netfold._errors import Error, Status
+from netfold._library import ExchangeFunction, check, error_of, library, to_int
+
+Exchange = Callable[[bytes], Sequence[bytes]]
+
+_SLICE = 0.1  # seconds in the library, between looks at signals
+_LONGEST_SLICE = 1.0  # more than this, and the process was suspended: that is no peer's fault
+
+_open_jobs: set["Job"] = set()
+
+
+def slices(timeout: float | None, most: float = _SLICE) -> Iterator[float]:
+    """Yields times to wait for, at least one, until they add up to the timeout."""
+    left = math.inf if timeout is None else max(timeout, 0)
+    while True:
+        start = time.monotonic()
+        yield min(left, most)
+        left -= min(time.monotonic() - start, _LONGEST_SLICE)
+        if left <= 0:
+            return
+
+
+class Operation:
+    """It keeps its buffers alive for as long as the library may touch them."""
+
+    def __init__(self, job: "Job", buffers: object) -> None:
+        self.request = ctypes.c_void_p()
+        self._job = job
+        self._buffers = buffers
+        self._lock = threading.Lock()
+        self._done = ctypes.c_int()
+        self._succeeded = False
+        self._error: Error | None = None
+
+    def advance(self, seconds: float) -> bool:
+        """Returns whether it has ended, well or not."""
+        if seconds == 0 and self._lock.locked():
+            return False  # another thread is waiting for it
+        with self._lock:
+            if self.request and not self._done:
+                status = library.netfold_wait_for(self.request, seconds, ctypes.byref(self._done))
+                if status != 0:
+                    self._error = error_of(status)
+                elif not self._done:
+                    return False
+                self._succeeded = status == 0
+        self._job.running.discard(self)
+        return True
+
+    def wait(self, timeout: float | None = None) -> bool:
+        """Returns False if the time runs out. Raises the operation's error."""
+        for seconds in slices(timeout):
+            if self.advance(seconds):
+                if not self._succeeded:
+                    raise self._error or Error("the operation was interrupted", Status.ABORTED)
+                return True
+        return False
+
+
+class Job:
+    def __init__(self, handle: ctypes.c_void_p) -> None:
+        self.rank: int = library.netfold_comm_rank(handle)
+        self.size: int = library.netfold_comm_size(handle)
+        self.hosts = tuple[int, ...](library.netfold_comm_host(handle, r) for r in range(self.size))
+        self.running: set[Operation] = set()
+        self._handle = handle
+        self._lock = threading.RLock()
+        self._pid = os.getpid()
+        _open_jobs.add(self)
+
+    @classmethod
+    def from_environment(cls) -> "Job":
+        """Another thread waits for the other ranks, so that this one can be interrupted."""
+        outcome: Future[Job] = Future()
+
+        def join() -> None:
+            handle = ctypes.c_void_p()
+            status = library.netfold_comm_create(ctypes.byref(handle))
+            if not outcome.set_running_or_notify_cancel():
+                library.netfold_comm_destroy(handle)
+            elif status != 0:
+                outcome.set_exception(error_of(status))
+            else:
+                outcome.set_result(cls(handle))
+
+        thread = threading.Thread(target=join, name="netfold-join", daemon=True)
+        thread.start()
+        try:
+            thread.join()
+        except BaseException:
+            outcome.cancel()
+            raise
+        return outcome.result()
+
+    @classmethod
+    def from_exchange(cls, rank: int, size: int, exchange: Exchange) -> "Job":
+        raised: list[BaseException] = []
+
+        def call(_context: int, mine: int, everyones: int, length: int) -> int:
+            try:
+                cards = exchange(ctypes.string_at(mine, length))
+                if [len(card) for card in cards] != [length] * size:
+                    raise Error(f"the exchange must return {size} strings of {length} bytes")
+                ctypes.memmove(everyones, b"".join(cards), size * length)
+            except BaseException as error:
+                raised.append(error)
+            return len(raised)
+
+        handle = ctypes.c_void_p()
+        arguments = to_int("rank", rank), to_int("size", size), ExchangeFunction(call), None
+        status = library.netfold_comm_create_with(*arguments, ctypes.byref(handle))
+        if raised:
+            raise raised[0]
+        check(status)
+        return cls(handle)
+
+    def _held(self) -> contextlib.AbstractContextManager[object]:
+        """In a forked child, the lock may belong to a thread that did not come along."""
+        if os.getpid() != self._pid:
+            raise Error("the communicator belongs to the process that forked this one")
+        return self._lock
+
+    def _open_handle(self) -> ctypes.c_void_p:
+        if not self._handle:
+            raise Error("the communicator is closed")
+        return self._handle
+
+    def start(self, collective: str, *arguments: int, buffers: object = None) -> Operation:
+        operation = Operation(self, buffers)
+        function = getattr(library, f"netfold_i{collective}")
+        with self._held():
+            handle = self._open_handle()
+            self.running.add(operation)
+            status = function(handle, *arguments, ctypes.byref(operation.request))
+        if status != 0:
+            self.running.discard(operation)
+            raise error_of(status)
+        return operation
+
+    @contextlib.contextmanager
+    def checking(self) -> Iterator[None]:
+        """Around the checks before a start. As in the library, a refused call still counts, so that
+        the next cannot pair off with the call that other ranks made in its place."""
+        try:
+            yield
+        except Exception:
+            with self._held():
+                library.netfold_ibarrier(self._handle, None)
+            raise
+
+    def finish(self, operation: Operation, timeout: float | None = None) -> None:
+        """Waits. However it ends, the buffers are the caller's again."""
+        try:
+            ended = operation.wait(timeout)
+        except Error:
+            raise
+        except BaseException as interruption:
+            self.abort(type(interruption).__name__)
+            raise
+        if not ended:
+            self.abort(f"an operation timed out after {timeout:g} s")
+            operation.wait()
+
+    def split(self, color: int, key: int) -> "Job | None":
+        with self.checking():
+            arguments = to_int("color", color), to_int("key", key)
+        self.finish(self.start("barrier"))  # the wait for late ranks, where it can be interrupted
+        part = ctypes.c_void_p()
+        with self._held():
+            check(library.netfold_comm_split(self._open_handle(), *arguments, ctypes.byref(part)))
+        return Job(part) if part else None
+
+    def counter(self, name: str) -> int:
+        value = ctypes.c_uint64()
+        with self._held():
+            handle = self._open_handle()
+            check(library.netfold_comm_counter(handle, name.encode(), ctypes.byref(value)))
+        return value.value
+
+    def abort(self, reason: str) -> None:
+        with self._held():
+            library.netfold_comm_abort(self._handle, reason.encode(errors="replace"))
+
+    def close(self) -> None:
+        if os.getpid() != self._pid:
+            return
+        with self._lock:
+            for operation in list(self.running):
+                if not operation.advance(0):
+                    self.abort("it closed the communicator in the middle of an operation")
+                operation.advance(math.inf)
+            handle, self._handle = self._handle, ctypes.c_void_p()
+            library.netfold_comm_destroy(handle)
+        _open_jobs.discard(self)
+
+
+@atexit.register
+def _close_all() -> None:
+    """The library's own exit handler would run after Python has freed the buffers."""
+    for job in list(_open_jobs):
+        job.close()

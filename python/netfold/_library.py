@@ -1,0 +1,85 @@
+"""libnetfold, through ctypes, which releases the GIL around every call."""
+
+import ctypes
+from ctypes import c_char_p, c_double, c_int, c_size_t, c_uint64, c_void_p
+from pathlib import Path
+
+from netfold._errors import Error, Status
+
+_NAME = "libnetfold.so.0"
+_BUNDLED = Path(__file__).with_name(_NAME)
+
+# The values of netfold_type and netfold_op.
+_TYPES = "int8 uint8 int16 uint16 int32 uint32 int64 uint64 float16 bfloat16 float32 float64"
+_OPS = "sum prod avg min max band bor bxor land lor lxor"
+_TYPE_NUMBERS = {name: number for number, name in enumerate(_TYPES.split())}
+_OP_NUMBERS = {name: number for number, name in enumerate(_OPS.split())}
+
+_BOOLEAN_OPS = {"sum": "lor", "max": "lor", "prod": "land", "min": "land"}
+_COMPLEX_PARTS = {"complex32": "float16", "complex64": "float32", "complex128": "float64"}
+
+ExchangeFunction = ctypes.CFUNCTYPE(c_int, c_void_p, c_void_p, c_void_p, c_size_t)
+
+_FOLD = [c_void_p, c_void_p, c_void_p, c_uint64, c_int, c_int]
+_SIGNATURES: dict[str, list[type]] = {
+    "comm_create": [c_void_p],
+    "comm_create_with": [c_int, c_int, ExchangeFunction, c_void_p, c_void_p],
+    "comm_split": [c_void_p, c_int, c_int, c_void_p],
+    "comm_abort": [c_void_p, c_char_p],
+    "comm_destroy": [c_void_p],
+    "comm_rank": [c_void_p],
+    "comm_size": [c_void_p],
+    "comm_host": [c_void_p, c_int],
+    "comm_counter": [c_void_p, c_char_p, c_void_p],
+    "iallreduce": [*_FOLD, c_void_p],
+    "ireduce": [*_FOLD, c_int, c_void_p],
+    "ireduce_scatter": [*_FOLD, c_void_p],
+    "iallgather": [c_void_p, c_void_p, c_void_p, c_uint64, c_void_p],
+    "ibroadcast": [c_void_p, c_void_p, c_uint64, c_int, c_void_p],
+    "ibarrier": [c_void_p, c_void_p],
+    "wait_for": [c_void_p, c_double, c_void_p],
+}
+
+
+def _load() -> ctypes.CDLL:
+    try:
+        loaded = ctypes.CDLL(str(_BUNDLED) if _BUNDLED.exists() else _NAME)
+    except OSError as error:
+        raise ImportError(f"netfold cannot load its library: {error}") from error
+    for name, arguments in _SIGNATURES.items():
+        getattr(loaded, f"netfold_{name}").argtypes = arguments
+    loaded.netfold_version.restype = loaded.netfold_last_error.restype = c_char_p
+    return loaded
+
+
+library = _load()
+
+
+def error_of(status: int) -> Error:
+    """For a call that has just failed on this thread."""
+    return Error(library.netfold_last_error().decode(errors="replace"), Status(status))
+
+
+def check(status: int) -> None:
+    if status != 0:
+        raise error_of(status)
+
+
+def to_int(name: str, value: int) -> int:
+    """ctypes would cut a large number short without a word."""
+    if c_int(value).value != value:
+        raise Error(f"the {name} {value} does not fit 32 bits")
+    return value
+
+
+def fold_arguments(count: int, dtype: str, op: str) -> tuple[int, int, int]:
+    """The count, type and operator, for a dtype by the name that NumPy and PyTorch give it."""
+    if op not in _OP_NUMBERS:
+        raise Error(f"there is no operator {op!r}; there are {_OPS.replace(' ', ', ')}")
+    if dtype == "bool" and op != "avg":
+        dtype, op = "uint8", _BOOLEAN_OPS.get(op, op)
+    elif dtype in _COMPLEX_PARTS and op in ("sum", "avg"):
+        dtype, count = _COMPLEX_PARTS[dtype], 2 * count
+    if dtype not in _TYPE_NUMBERS:
+        raise Error(f"{op} does not apply to {dtype}")
+    return count, _TYPE_NUMBERS[dtype], _OP_NUMBERS[op]

@@ -1,0 +1,182 @@
+"""The process group backend. The names and arguments of its methods are PyTorch's."""
+
+from collections.abc import Callable
+from datetime import timedelta
+from functools import partial
+from typing import Any
+
+import torch
+import torch.distributed as dist
+from torch import Tensor
+
+from netfold._errors import Error
+from netfold._job import Job
+from netfold.torch._batch import Batch, check_sizes
+from netfold.torch._meeting import Meeting
+from netfold.torch._work import Outcome, Work, Worker
+
+NAME = "netfold"
+
+_FINISHED = Outcome()
+_FINISHED.set_result(None)
+
+# PyTorch holds only the C++ half of a backend, which would lose its methods.
+_backends: set["Backend"] = set()
+
+
+def _only(items: list[Any]) -> Any:
+    if len(items) != 1:
+        raise Error(f"netfold takes one tensor from each rank, not {len(items)}")
+    return items[0]
+
+
+def _by_gloo(method: str) -> Callable[..., Any]:
+    def call(self: "Backend", *arguments: Any, **keywords: Any) -> Any:
+        return getattr(self._gloo, method)(*arguments, **keywords)
+
+    return call
+
+
+class Backend(torch._C._distributed_c10d.Backend):
+    def __init__(self, store: dist.Store, rank: int, size: int, timeout: timedelta) -> None:
+        super().__init__(rank, size)
+        self._timeout = timeout.total_seconds()
+        meeting = Meeting(store, rank, size, self._timeout)
+        self.job = Job.from_exchange(rank, size, meeting.exchange)
+        try:
+            meeting.clear()
+            own_store = dist.PrefixStore(meeting.attempt, store)
+            self._gloo: Any = dist.ProcessGroupGloo(own_store, rank, size, timeout=timeout)
+        except BaseException:
+            self.job.close()
+            raise
+        self._worker = Worker(self.job)
+        _backends.add(self)
+
+    def getBackendName(self) -> str:
+        return NAME
+
+    def set_timeout(self, timeout: timedelta) -> None:
+        self._timeout = timeout.total_seconds()
+        self._gloo.set_timeout(timeout)
+
+    def abort(self) -> None:
+        self.job.abort("its process group was aborted")
+        self.shutdown()
+
+    def shutdown(self) -> None:
+        self._worker.close()
+        self._gloo = None
+        _backends.discard(self)
+
+    def _submit(self, batch: Batch, results: list[Tensor], opts: Any) -> dist.Work:
+        """A caller who would only wait drives the sockets itself, which saves two wake-ups."""
+        timeout = opts.timeout.total_seconds()
+        finish = partial(batch.finish, timeout if timeout > 0 else self._timeout)
+        if opts.asyncOp:
+            return Work(self._worker.submit(finish), results)
+        finish()
+        return Work(_FINISHED, results)
+
+    def allreduce(self, tensors: list[Tensor], opts: Any) -> Any:
+        if _only(tensors).is_sparse:
+            return self._gloo.allreduce(tensors, opts)
+        return self.allreduce_coalesced(tensors, opts)
+
+    def allreduce_coalesced(self, tensors: list[Tensor], opts: Any) -> dist.Work:
+        batch = Batch(self.job)
+        for tensor in tensors:
+            batch.allreduce(tensor, opts.reduceOp)
+        return self._submit(batch, tensors, opts)
+
+    def reduce(self, tensors: list[Tensor], opts: Any) -> dist.Work:
+        batch = Batch(self.job)
+        batch.reduce(_only(tensors), tensors[0], opts.reduceOp, opts.rootRank)
+        return self._submit(batch, tensors, opts)
+
+    def broadcast(self, tensors: list[Tensor], opts: Any) -> dist.Work:
+        batch = Batch(self.job)
+        batch.broadcast(_only(tensors), opts.rootRank)
+        return self._submit(batch, tensors, opts)
+
+    def barrier(self, opts: Any) -> dist.Work:
+        batch = Batch(self.job)
+        batch.barrier()
+        return self._submit(batch, [], opts)
+
+    def all_gather_single(self, output: Tensor, input: Tensor, opts: Any) -> dist.Work:
+        return self.all_gather_single_coalesced([output], [input], opts)
+
+    def all_gather_single_coalesced(
+        self, outputs: list[Tensor], inputs: list[Tensor], opts: Any
+    ) -> dist.Work:
+        batch = Batch(self.job)
+        for output, input in zip(outputs, inputs, strict=True):
+            batch.allgather(output, input)
+        return self._submit(batch, outputs, opts)
+
+    def reduce_scatter_single(self, output: Tensor, input: Tensor, opts: Any) -> dist.Work:
+        return self.reduce_scatter_single_coalesced([output], [input], opts)
+
+    def reduce_scatter_single_coalesced(
+        self, outputs: list[Tensor], inputs: list[Tensor], opts: Any
+    ) -> dist.Work:
+        batch = Batch(self.job)
+        for output, input in zip(outputs, inputs, strict=True):
+            batch.reduce_scatter(output, input, opts.reduceOp)
+        return self._submit(batch, outputs, opts)
+
+    # The two that take lists are an operation for each rank: the tensors may differ in size, and need
+    # no flat copy.
+
+    def _check_list(self, tensors: list[Tensor], own: Tensor) -> None:
+        if len(tensors) != self.job.size:
+            raise Error(f"the list has {len(tensors)} tensors for {self.job.size} ranks")
+        check_sizes(tensors[self.job.rank], own, 1)
+
+    def allgather(self, outputs: list[list[Tensor]], inputs: list[Tensor], opts: Any) -> dist.Work:
+        with self.job.checking():
+            self._check_list(_only(outputs), _only(inputs))
+            own = outputs[0][self.job.rank].detach()
+            own.copy_(inputs[0].detach().reshape(own.shape))
+        batch = Batch(self.job)
+        for root, output in enumerate(outputs[0]):
+            batch.broadcast(output, root)
+        return self._submit(batch, outputs[0], opts)
+
+    def reduce_scatter(
+        self, outputs: list[Tensor], inputs: list[list[Tensor]], opts: Any
+    ) -> dist.Work:
+        with self.job.checking():
+            self._check_list(_only(inputs), _only(outputs))
+        batch = Batch(self.job)
+        for root, input in enumerate(inputs[0]):
+            batch.reduce(outputs[0], input, opts.reduceOp, root)
+        return self._submit(batch, outputs, opts)
+
+    send = _by_gloo("send")
+    recv = _by_gloo("recv")
+    recv_anysource = _by_gloo("recv_anysource")
+    alltoall = _by_gloo("alltoall")
+    all_to_all_single = _by_gloo("all_to_all_single")
+    gather = _by_gloo("gather")
+    gather_single = _by_gloo("gather_single")
+    scatter = _by_gloo("scatter")
+    allgather_coalesced = _by_gloo("allgather_coalesced")
+    allreduce_sparse = _by_gloo("allreduce")
+    monitored_barrier = _by_gloo("monitored_barrier")
+
+
+def register() -> None:
+    """Makes the backend known to PyTorch. Importing `netfold.torch` has done so."""
+    if NAME not in dist.Backend.backend_list:
+        dist.Backend.register_backend(NAME, Backend, devices=["cpu", "cuda"])
+
+
+def counter(name: str, group: dist.ProcessGroup | None = None) -> int:
+    """One of this rank's counters in a process group, such as "offloaded_bytes"."""
+    group = group or dist.distributed_c10d._get_default_group()
+    backend = group._get_backend(torch.device("cpu"))
+    if not isinstance(backend, Backend):
+        raise Error("the process group's backend is not netfold")
+    return backend.job.counter(name)

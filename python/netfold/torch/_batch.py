@@ -1,0 +1,124 @@
+"""The operations of one call, on tensors of any layout and device."""
+
+import contextlib
+from collections.abc import Iterator, Sequence
+
+import torch
+from torch import Tensor
+from torch.distributed import ReduceOp
+
+from netfold._errors import Error
+from netfold._job import Job, Operation
+from netfold._library import fold_arguments
+
+_OPS = {
+    "SUM": "sum",
+    "PREMUL_SUM": "sum",
+    "AVG": "avg",
+    "PRODUCT": "prod",
+    "MIN": "min",
+    "MAX": "max",
+    "BAND": "band",
+    "BOR": "bor",
+    "BXOR": "bxor",
+}
+
+
+def _is_plain(tensor: Tensor) -> bool:
+    """Whether its memory is just its values, in order, on the host."""
+    if tensor.layout != torch.strided or tensor.is_meta:
+        raise Error(f"netfold cannot send a {tensor.layout} tensor on {tensor.device}")
+    return tensor.is_cpu and tensor.is_contiguous() and not (tensor.is_conj() or tensor.is_neg())
+
+
+def _twin(tensor: Tensor) -> Tensor:
+    return torch.empty(tensor.shape, dtype=tensor.dtype, device="cpu", pin_memory=tensor.is_cuda)
+
+
+def check_sizes(whole: Tensor, part: Tensor, parts: int) -> None:
+    if whole.dtype != part.dtype or whole.numel() != parts * part.numel():
+        raise Error(
+            f"{whole.numel()} elements of {whole.dtype} are not "
+            f"{parts} times {part.numel()} of {part.dtype}"
+        )
+
+
+@contextlib.contextmanager
+def side_stream(tensor: Tensor) -> Iterator[None]:
+    """GPU work within does not queue behind the program's, and is over at the end."""
+    if not tensor.is_cuda:
+        yield
+        return
+    with torch.cuda.device(tensor.device), torch.cuda.stream(torch.cuda.Stream()):
+        yield
+        torch.cuda.current_stream().synchronize()
+
+
+class Batch:
+    """Each method starts an operation. A tensor that is not plain goes through a copy."""
+
+    def __init__(self, job: Job) -> None:
+        self._job = job
+        self._operations: list[Operation] = []
+        self._copies: list[tuple[Tensor, Tensor]] = []  # to, from
+
+    def _read(self, tensor: Tensor, op: ReduceOp | None = None) -> Tensor:
+        if op is not None and op.op.name == "PREMUL_SUM":
+            tensor = (tensor.detach() * op.factor).to(tensor.dtype)
+        return tensor if _is_plain(tensor) else _twin(tensor).copy_(tensor.detach())
+
+    def _write(self, tensor: Tensor, room: Tensor | None = None) -> Tensor:
+        """`room` is a copy that the result may overwrite."""
+        if _is_plain(tensor):
+            return tensor
+        if tensor.is_cuda:  # its memory may still serve a kernel that was queued before
+            torch.cuda.current_stream(tensor.device).synchronize()
+        self._copies.append((tensor, _twin(tensor) if room is None else room))
+        return self._copies[-1][1]
+
+    def _start(self, collective: str, buffers: Sequence[Tensor], *arguments: int) -> None:
+        pointers = (buffer.data_ptr() for buffer in buffers)
+        self._operations.append(self._job.start(collective, *pointers, *arguments, buffers=buffers))
+
+    def _fold(
+        self, collective: str, output: Tensor, input: Tensor, op: ReduceOp, *root: int
+    ) -> None:
+        with self._job.checking():
+            check_sizes(input, output, self._job.size if collective == "reduce_scatter" else 1)
+            dtype = str(input.dtype).removeprefix("torch.")
+            fold = fold_arguments(output.numel(), dtype, _OPS.get(op.op.name, op.op.name))
+            room = source = self._read(input, op)
+            if root in ((), (self._job.rank,)):
+                room = self._write(output, source if output is input else None)
+        self._start(collective, (source, room), *fold, *root)
+
+    def allreduce(self, tensor: Tensor, op: ReduceOp) -> None:
+        self._fold("allreduce", tensor, tensor, op)
+
+    def reduce(self, output: Tensor, input: Tensor, op: ReduceOp, root: int) -> None:
+        self._fold("reduce", output if root == self._job.rank else input, input, op, root)
+
+    def reduce_scatter(self, output: Tensor, input: Tensor, op: ReduceOp) -> None:
+        self._fold("reduce_scatter", output, input, op)
+
+    def allgather(self, output: Tensor, input: Tensor) -> None:
+        with self._job.checking():
+            check_sizes(output, input, self._job.size)
+            buffers = self._read(input), self._write(output)
+        self._start("allgather", buffers, input.nbytes)
+
+    def broadcast(self, tensor: Tensor, root: int) -> None:
+        with self._job.checking():
+            buffer = self._read(tensor) if root == self._job.rank else self._write(tensor)
+        self._start("broadcast", (buffer,), tensor.nbytes, root)
+
+    def barrier(self) -> None:
+        self._start("barrier", ())
+
+    def finish(self, timeout: float) -> None:
+        """On any thread. On return, the results are in the tensors, for every stream."""
+        for operation in self._operations:
+            self._job.finish(operation, timeout)
+        for tensor, result in self._copies:
+            with torch.inference_mode(), side_stream(tensor):
+                tensor.copy_(result)

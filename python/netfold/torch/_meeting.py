@@ -1,0 +1,83 @@
+"""Swaps the ranks' cards through a process group's store.
+
+After an elastic restart the store may still hold an earlier attempt's keys, under the same names and
+for another size. So rank 0 names each attempt at random, and a rank trusts only a table that holds
+its own card, which is random too.
+"""
+
+import secrets
+import time
+from collections.abc import Callable
+
+from torch.distributed import Store
+
+from netfold._errors import Error, Status
+from netfold._job import slices
+
+_FIRST_PAUSE = 0.0005
+_LAST_PAUSE = 0.05
+
+
+class Meeting:
+    def __init__(self, store: Store, rank: int, size: int, timeout: float) -> None:
+        self.attempt = ""  # the same on all ranks, once they have met
+        self._store = store
+        self._rank = rank
+        self._size = size
+        self._timeout = timeout
+        self._latest = f"netfold/{size}"
+
+    def _await(self, condition: Callable[[], bool], whom: Callable[[], str]) -> None:
+        """The store's own wait could not be interrupted, nor watch two keys."""
+        pause = _FIRST_PAUSE
+        for seconds in slices(self._timeout):
+            if condition():
+                return
+            time.sleep(min(pause, seconds))
+            pause = min(2 * pause, _LAST_PAUSE)
+        raise Error(f"timed out after {self._timeout:g} s of waiting for {whom()}", Status.PEER)
+
+    def _card_keys(self) -> list[str]:
+        return [f"{self.attempt}/{rank}" for rank in range(1, self._size)]
+
+    def _lead(self, card: bytes) -> bytes:
+        self.attempt = f"netfold/{secrets.token_hex(8)}"
+        keys = self._card_keys()
+
+        def first_absent() -> str:
+            absent = (rank for rank, key in enumerate(keys, 1) if not self._store.check([key]))
+            return f"rank {next(absent, self._size - 1)}"
+
+        self._store.set(self._latest, self.attempt)
+        self._await(lambda: not keys or self._store.check(keys), first_absent)
+        table = b"".join([card, *(self._store.get(key) for key in keys)])
+        self._store.set(self.attempt, table)
+        return table
+
+    def _follow(self, card: bytes) -> bytes:
+        table = b""
+
+        def has_met() -> bool:
+            nonlocal table
+            if not self._store.check([self._latest]):
+                return False
+            latest = self._store.get(self._latest).decode()
+            if latest != self.attempt:
+                self.attempt = latest
+                self._store.set(f"{latest}/{self._rank}", card)
+            if self._store.check([latest]):
+                table = self._store.get(latest)
+            return table.startswith(card, self._rank * len(card))
+
+        self._await(has_met, lambda: "the other ranks")
+        return table
+
+    def exchange(self, card: bytes) -> list[bytes]:
+        table = self._lead(card) if self._rank == 0 else self._follow(card)
+        return [table[start : start + len(card)] for start in range(0, len(table), len(card))]
+
+    def clear(self) -> None:
+        """Once the job has formed, every rank has read the table."""
+        if self._rank == 0:
+            for key in [self._latest, self.attempt, *self._card_keys()]:
+                self._store.delete_key(key)

@@ -1,0 +1,110 @@
+"""Work that ends in the background, and the two shapes in which PyTorch wants it."""
+
+import atexit
+import concurrent.futures
+import os
+import queue
+import threading
+from collections.abc import Callable, Sequence
+from datetime import timedelta
+from typing import TypeVar
+
+import torch
+from torch import Tensor
+
+from netfold._errors import Error, Status
+from netfold._job import Job, slices
+
+Outcome = concurrent.futures.Future[None]
+Value = TypeVar("Value")
+
+_EXIT_PATIENCE = 5  # seconds, for a task that waits in something other than the job
+
+
+class Worker:
+    """A thread that runs a job's tasks in order. ThreadPoolExecutor would hold up the program's exit
+    until they end, which after an error on another thread may be never."""
+
+    def __init__(self, job: Job) -> None:
+        self._job = job
+        self._tasks: queue.SimpleQueue[tuple[Callable[[], None], Outcome] | None] = (
+            queue.SimpleQueue()
+        )
+        self._thread = threading.Thread(target=self._serve, name="netfold-work", daemon=True)
+        self._pid = os.getpid()
+        self._thread.start()
+        atexit.register(self._cut_short)
+
+    def _serve(self) -> None:
+        while item := self._tasks.get():
+            task, outcome = item
+            try:
+                task()
+            except Exception as error:
+                outcome.set_exception(error)
+            else:
+                outcome.set_result(None)
+            del item, task, outcome  # they hold tensors
+
+    def submit(self, task: Callable[[], None]) -> Outcome:
+        if not self._thread.is_alive():
+            raise Error("the communicator is closed")
+        outcome = Outcome()
+        self._tasks.put((task, outcome))
+        return outcome
+
+    def close(self) -> None:
+        """Lets the tasks end, and then leaves the job."""
+        if os.getpid() == self._pid:
+            self._tasks.put(None)
+            if threading.current_thread() is not self._thread:
+                self._thread.join()
+            self._job.close()
+            atexit.unregister(self._cut_short)
+
+    def _cut_short(self) -> None:
+        if os.getpid() == self._pid:
+            self._job.close()
+            self._tasks.put(None)
+            self._thread.join(_EXIT_PATIENCE)
+
+
+def torch_future(
+    outcome: Outcome, value: Value, tensors: Sequence[Tensor]
+) -> "torch.futures.Future[Value]":
+    devices = list({tensor.device for tensor in tensors if tensor.is_cuda})
+    inner: torch.futures.Future[Value] = torch.futures.Future(devices=[*devices])
+
+    def pass_on(_: Outcome) -> None:
+        error = outcome.exception()
+        inner.set_exception(error) if error else inner.set_result(value)
+
+    # To C++, set_exception() looks like a result. An exception in a callback is a true error.
+    outer = inner.then(lambda ended: ended.wait())
+    outcome.add_done_callback(pass_on)
+    return outer
+
+
+class Work(torch.distributed.Work):
+    def __init__(self, outcome: Outcome, tensors: list[Tensor]) -> None:
+        super().__init__()
+        self._outcome = outcome
+        self._tensors = tensors
+
+    def wait(self, timeout: timedelta | None = None) -> bool:
+        """A timeout of zero is PyTorch's way to say none. After one, the operation runs on."""
+        limit = timeout.total_seconds() if timeout and timeout > timedelta(0) else None
+        for seconds in slices(limit):
+            if self._outcome.done() or concurrent.futures.wait([self._outcome], seconds).done:
+                self._outcome.result()
+                return True
+        raise Error(f"the wait timed out after {limit:g} s", Status.PEER)
+
+    def is_completed(self) -> bool:
+        return self._outcome.done()
+
+    def result(self) -> list[Tensor]:
+        return self._tensors
+
+    def get_future(self) -> "torch.futures.Future[list[Tensor]]":
+        return torch_future(self._outcome, self._tensors, self._tensors)

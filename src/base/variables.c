@@ -1,0 +1,20 @@
+#include "base/variables.h"
+
+#include "base/units.h"
+
+#include <stdlib.h>
+
+const char *nf_variable(const char *name)
+{
+    const char *value = getenv(name);
+
+    return value && *value ? value : NULL;
+}
+
+bool nf_switch_is_on(const char *name)
+{
+    struct nf_error ignored;
+    bool on = false;
+
+    return nf_variable(name) && nf_parse_switch(name, nf_variable(name), &on, &ignored) && on;
+}

@@ -1,0 +1,104 @@
+/* A sub-communicator is a job of its own, whose ranks swap cards through the parent. */
+#include "client/api.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+struct wish {
+    int32_t color;
+    int32_t key;
+    uint32_t rank;
+};
+
+struct split {
+    netfold_comm *parent;
+    struct wish *members; /* at first, every rank's wish */
+    uint32_t size;
+    struct nf_card *cards; /* of all the parent's ranks */
+    bool exchanged;
+    netfold_status status; /* of the exchange */
+};
+
+static int by_key(const void *first, const void *second)
+{
+    const struct wish *a = first;
+    const struct wish *b = second;
+
+    if (a->key != b->key)
+        return a->key < b->key ? -1 : 1;
+    return a->rank < b->rank ? -1 : 1;
+}
+
+static struct nf_identity pick_members(struct split *split, int color)
+{
+    struct nf_identity identity = {0};
+
+    for (uint32_t rank = 0; rank < split->parent->size; rank++) {
+        if (split->members[rank].color == color)
+            split->members[split->size++] = split->members[rank];
+    }
+    qsort(split->members, split->size, sizeof *split->members, by_key);
+    while (split->members[identity.rank].rank != split->parent->rank)
+        identity.rank++;
+    identity.size = split->size;
+    return identity;
+}
+
+static int exchange(void *context, const void *mine, void *all, size_t size)
+{
+    struct split *split = context;
+
+    split->exchanged = true;
+    split->status = netfold_allgather(split->parent, mine, split->cards, size);
+    for (uint32_t i = 0; i < split->size; i++)
+        memcpy((char *)all + i * size, &split->cards[split->members[i].rank], size);
+    return (int)split->status;
+}
+
+static netfold_status take_part(struct split *split, struct wish wish, netfold_comm **part)
+{
+    netfold_comm *parent = split->parent;
+    netfold_status status = netfold_allgather(parent, &wish, split->members, sizeof wish);
+
+    if (status != NETFOLD_OK)
+        return status;
+    if (wish.color >= 0) {
+        struct nf_identity identity = pick_members(split, wish.color);
+
+        status = nf_api_create(&identity, (struct nf_exchange){exchange, split, &parent->landmark},
+                               part);
+    }
+    /* The other ranks wait for a card from this one, whatever became of it. */
+    if (!split->exchanged) {
+        split->size = 0;
+        exchange(split, &(struct nf_card){0}, NULL, sizeof(struct nf_card));
+    }
+    /* The parent's own error says more than that the exchange failed. */
+    return split->status == NETFOLD_OK ? status : netfold_barrier(parent);
+}
+
+netfold_status netfold_comm_split(netfold_comm *comm, int color, int key, netfold_comm **part)
+{
+    struct nf_error error;
+    netfold_status status = NETFOLD_OK;
+
+    if (part)
+        *part = NULL;
+    if (!comm || !part)
+        return nf_api_refuse_null(comm ? "the place for the communicator" : "the communicator");
+    struct split split = {
+        .parent = comm,
+        .members = calloc(comm->size, sizeof *split.members),
+        .cards = calloc(comm->size, sizeof *split.cards),
+    };
+    if (split.members && split.cards) {
+        status = take_part(&split, (struct wish){color, key, comm->rank}, part);
+    } else {
+        (void)nf_fail_memory(&error);
+        netfold_comm_abort(comm, error.message);
+        status = nf_api_fail(&error);
+    }
+    free(split.members);
+    free(split.cards);
+    return status;
+}

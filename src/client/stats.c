@@ -1,0 +1,52 @@
+#include "client/stats.h"
+
+#include "base/log.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+
+static struct totals {
+    uint32_t open;
+    bool wanted;
+    char first[128]; /* describes the first communicator */
+    const char *unaided;
+    uint64_t communicators;
+    uint64_t operations;
+    uint64_t offloaded;
+    uint64_t kept;
+    uint64_t resent;
+} totals;
+
+void nf_stats_open(const netfold_comm *comm)
+{
+    if (totals.open == 0) {
+        totals = (struct totals){.wanted = comm->settings.stats && comm->rank == NF_LEADER};
+        snprintf(totals.first, sizeof totals.first,
+                 "%u ranks on %u hosts, %u lanes, %u-byte blocks", comm->size, comm->machine_count,
+                 comm->plan.lane_count, comm->plan.block);
+    }
+    totals.open++;
+    totals.communicators++;
+}
+
+void nf_stats_close(const netfold_comm *comm)
+{
+    const struct nf_counters *counters = nf_rank_counters(comm->core);
+    uint64_t kept = counters->contributed_bytes - counters->offloaded_bytes;
+    char why[64] = "";
+
+    totals.operations += counters->operations;
+    totals.offloaded += counters->offloaded_bytes;
+    totals.kept += kept;
+    totals.resent += counters->resent_bytes;
+    if (kept > 0)
+        totals.unaided = comm->unaided;
+    if (--totals.open > 0 || !totals.wanted)
+        return;
+    if (totals.unaided)
+        snprintf(why, sizeof why, " (%s)", totals.unaided);
+    nf_log("%" PRIu64 " operations: %" PRIu64 " bytes offloaded, %" PRIu64
+           " folded by the ranks%s, %" PRIu64 " sent again; %s%s",
+           totals.operations, totals.offloaded, totals.kept, why, totals.resent,
+           totals.communicators > 1 ? "the first communicator had " : "", totals.first);
+}

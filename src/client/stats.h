@@ -1,0 +1,12 @@
+/* NETFOLD_STATS: what all of a process's communicators did. The caller serialises these calls. */
+#ifndef NF_CLIENT_STATS_H
+#define NF_CLIENT_STATS_H
+
+#include "client/comm.h"
+
+void nf_stats_open(const netfold_comm *comm);
+
+/* Needs the communicator's lock. When the last one closes, rank 0 of the first prints the sum. */
+void nf_stats_close(const netfold_comm *comm);
+
+#endif

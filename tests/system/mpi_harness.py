@@ -1,0 +1,83 @@
+"""Builds and starts MPI programs with the shim, on loopback or in the lab."""
+
+import re
+import shutil
+import subprocess
+from dataclasses import dataclass
+
+import pytest
+
+from harness import BUILD, PROGRAMS, ROOT, execute
+
+SHIM = BUILD / "lib" / "libnetfold-mpi.so"
+
+OPEN_MPI_SETTINGS = {
+    "OMPI_ALLOW_RUN_AS_ROOT": 1,
+    "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": 1,
+    "OMPI_MCA_rmaps_base_oversubscribe": 1,
+    "OMPI_MCA_hwloc_base_binding_policy": "none",
+    "OMPI_MCA_mpi_yield_when_idle": 1,
+    "OMPI_MCA_pml": "ob1",
+}
+ON_LOOPBACK = {
+    "OMPI_MCA_btl": "tcp,self",  # where a message moves only while MPI is called
+    "OMPI_MCA_btl_tcp_if_include": "lo",
+    "OMPI_MCA_oob_tcp_if_include": "lo",
+    "UCX_TLS": "self,sm",
+    "NETFOLD_IFACE": "lo",
+}
+IN_LAB = {
+    "OMPI_MCA_btl": "tcp,self",
+    "OMPI_MCA_plm_rsh_agent": ROOT / "bench" / "lab-rsh.sh",
+    "OMPI_MCA_plm_rsh_no_tree_spawn": 1,
+    "OMPI_MCA_orte_tmpdir_base": "/run",
+    "OMPI_MCA_rtc": "^hwloc",
+}
+
+
+def preload(*more, shim=SHIM):
+    """The command prefix. A sanitizer's runtime must come first, and MPI's own leaks are no news."""
+    needs = subprocess.check_output(["ldd", shim], text=True)
+    libraries = [*re.findall(r"=> (\S*libasan\S*)", needs), shim, *more]
+    options = "ASAN_OPTIONS=detect_leaks=0"
+    return ["env", options, f"LD_PRELOAD={':'.join(map(str, libraries))}"]
+
+
+def offloaded(log):
+    """How many calls of each kind NETFOLD_STATS reports as offloaded."""
+    return {name: int(count) for name, count in re.findall(r"MPI_(\w+): (\d+) calls offl", log)}
+
+
+@dataclass
+class Mpi:
+    name: str  # Debian's suffix for its programs
+    folder: object
+
+    def __post_init__(self):
+        if not shutil.which(f"mpicc.{self.name}"):
+            pytest.skip(f"mpicc.{self.name} is not installed")
+
+    def build(self, source, *flags, name=None):
+        program = self.folder / (name or source.split(".")[0])
+        compiler = "mpicc" if source.endswith(".c") else "mpifort"
+        if not program.exists():
+            command = [f"{compiler}.{self.name}", PROGRAMS / source, "-o", program, *flags]
+            built = execute(command, cwd=self.folder)
+            assert built.returncode == 0, built.stderr
+        return program
+
+    def run(self, command, ranks=3, cwd=None, **variables):
+        """Beside an aggregator of its own, unless the variables name one."""
+        launcher = [f"mpirun.{self.name}", "-n", ranks]
+        if "NETFOLD_AGG" not in variables:
+            launcher = [BUILD / "bin" / "netfold", "run", "-n", 1, *launcher]
+        settings = OPEN_MPI_SETTINGS | ON_LOOPBACK | {"NETFOLD_STATS": 1} | variables
+        return execute([*launcher, *command], cwd=cwd, **settings)
+
+    def run_in_lab(self, topology, script, command, **variables):
+        """One rank on each of three hosts, after a shell script on the first."""
+        launcher = [f"mpirun.{self.name}", "--host", "h1,h2,h3"]
+        lab = [BUILD / "bin" / "netfold", "lab", f"star:hosts=3{topology}", "--once"]
+        settings = OPEN_MPI_SETTINGS | IN_LAB | {"NETFOLD_STATS": 1} | variables
+        shell = ["sh", "-ec", f'{script}; exec "$@"', "sh"]
+        return execute([*lab, *shell, *launcher, *command], **settings)

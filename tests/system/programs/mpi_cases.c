@@ -1,0 +1,471 @@
+/* An ordinary MPI program: mpi_cases CASE...
+ *
+ * Every expected value is worked out here. Rank 0 prints "ok" at the end, and a failure aborts. */
+#include <complex.h>
+#include <dirent.h>
+#include <limits.h>
+#include <mpi.h>
+#include <pthread.h>
+#include <stdbool.h>
+#include <stdint.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+#define WORLD MPI_COMM_WORLD
+#define COUNT 3000
+#define RANKS_MAX 8
+#define LARGE (1 << 20) /* bytes; past every eager limit */
+
+#define require(condition) check(condition, #condition, __LINE__)
+
+static int rank;
+static int size;
+
+static void check(bool holds, const char *condition, int line)
+{
+    if (holds)
+        return;
+    fprintf(stderr, "rank %d, line %d: %s\n", rank, line, condition);
+    MPI_Abort(WORLD, 1);
+}
+
+static int triangle(int ranks)
+{
+    return ranks * (ranks + 1) / 2;
+}
+
+/* ---- Values ---- */
+
+static void fold(void *value, MPI_Datatype type, MPI_Op op)
+{
+    MPI_Allreduce(MPI_IN_PLACE, value, 1, type, op, WORLD);
+}
+
+static void corners(void)
+{
+    unsigned long extremes[2] = {rank ? ULONG_MAX : 0, rank ? ULONG_MAX : 0};
+    int16_t shorts[COUNT];
+    signed char small = (signed char)(rank - 1);
+    bool flag = rank == 1;
+    int truth = rank + 2;
+    unsigned char byte = (unsigned char)(1 << rank);
+    double complex wave = rank + 1 + 2 * I;
+
+    fold(&extremes[0], MPI_UNSIGNED_LONG, MPI_MIN);
+    fold(&extremes[1], MPI_UNSIGNED_LONG, MPI_MAX);
+    require(extremes[0] == 0 && extremes[1] == ULONG_MAX);
+    for (int i = 0; i < COUNT; i++)
+        shorts[i] = INT16_MAX;
+    MPI_Allreduce(MPI_IN_PLACE, shorts, COUNT, MPI_INT16_T, MPI_SUM, WORLD);
+    require(shorts[0] == (int16_t)(uint16_t)(size * INT16_MAX) && shorts[COUNT - 1] == shorts[0]);
+    fold(&small, MPI_SIGNED_CHAR, MPI_MIN);
+    fold(&flag, MPI_C_BOOL, MPI_LOR);
+    fold(&truth, MPI_INT, MPI_LAND);
+    fold(&byte, MPI_BYTE, MPI_BXOR);
+    fold(&wave, MPI_C_DOUBLE_COMPLEX, MPI_SUM);
+    require(small == -1 && flag && truth == 1 && byte == (1 << size) - 1);
+    require(wave == triangle(size) + 2 * size * I);
+    MPI_Allreduce(NULL, NULL, 0, MPI_INT, MPI_SUM, WORLD);
+}
+
+/* The six blocking collectives, once each. */
+static void each_once(MPI_Comm comm, bool in_place)
+{
+    static _Thread_local int in[RANKS_MAX * COUNT];
+    static _Thread_local int out[RANKS_MAX * COUNT];
+    const void *send = in_place ? MPI_IN_PLACE : in;
+    int me = 0;
+    int n = 0;
+
+    MPI_Comm_rank(comm, &me);
+    MPI_Comm_size(comm, &n);
+    for (int i = 0; i < n * COUNT; i++)
+        in[i] = (me + 1) * i;
+    memcpy(out, in, sizeof in);
+    MPI_Allreduce(send, out, COUNT, MPI_INT, MPI_SUM, comm);
+    require(out[COUNT - 1] == triangle(n) * (COUNT - 1) && out[COUNT] == in[COUNT]);
+
+    memcpy(out, in, sizeof in);
+    MPI_Reduce(me == 1 ? send : in, me == 1 ? out : NULL, COUNT, MPI_INT, MPI_MAX, 1, comm);
+    require(me != 1 || out[COUNT - 1] == n * (COUNT - 1));
+
+    memcpy(out, in, sizeof in);
+    MPI_Reduce_scatter_block(send, out, COUNT, MPI_INT, MPI_SUM, comm);
+    for (int i = 0; i < COUNT; i++)
+        require(out[i] == triangle(n) * (me * COUNT + i));
+
+    memcpy(out, in, sizeof in);
+    MPI_Allgather(in_place ? send : &in[(size_t)me * COUNT], in_place ? 0 : COUNT,
+                  in_place ? MPI_DATATYPE_NULL : MPI_INT, out, COUNT, MPI_INT, comm);
+    for (int i = 0; i < n * COUNT; i++)
+        require(out[i] == (i / COUNT + 1) * i);
+
+    MPI_Bcast(in, COUNT, MPI_INT, n - 1, comm);
+    require(in[COUNT - 1] == n * (COUNT - 1));
+    MPI_Barrier(comm);
+}
+
+static void collectives(void)
+{
+    MPI_Comm reversed;
+
+    each_once(WORLD, false);
+    each_once(WORLD, true);
+    MPI_Comm_split(WORLD, rank ? 0 : MPI_UNDEFINED, -rank, &reversed);
+    if (rank) {
+        each_once(reversed, false);
+        MPI_Comm_free(&reversed);
+    }
+}
+
+/* Ranks describe the same four integers in different ways: plainly, with gaps, and back to front.
+ */
+static void datatypes(void)
+{
+    static const int places[3][4] = {{0, 1, 2, 3}, {0, 2, 4, 6}, {3, 2, 1, 0}};
+    const int *place = places[rank % 3];
+    int stride = rank % 3 == 1 ? 7 : 4;
+    int count = rank % 3 ? 1 : 4;
+    MPI_Datatype type = MPI_INT;
+
+    if (rank % 3) {
+        MPI_Type_create_indexed_block(4, 1, place, MPI_INT, &type);
+        MPI_Type_commit(&type);
+    }
+    for (int root = 0; root < size; root++) {
+        int own[8] = {0};
+        int all[8 * RANKS_MAX] = {0};
+
+        for (int i = 0; i < 4; i++)
+            own[place[i]] = all[rank * stride + place[i]] = 10 * rank + i + 1;
+        MPI_Allgather(root % 2 ? MPI_IN_PLACE : own, count, type, all, count, type, WORLD);
+        for (int i = 0; i < 4 * size; i++)
+            require(all[i / 4 * stride + place[i % 4]] == 10 * (i / 4) + i % 4 + 1);
+        MPI_Bcast(own, count, type, root, WORLD);
+        for (int i = 0; i < 4; i++)
+            require(own[place[i]] == 10 * root + i + 1 && own[5] == 0);
+    }
+    if (rank % 3)
+        MPI_Type_free(&type);
+}
+
+static void from_bottom(void)
+{
+    int value = rank + 7;
+    int one = 1;
+    MPI_Aint address = 0;
+    MPI_Datatype type;
+
+    MPI_Get_address(&value, &address);
+    MPI_Type_create_hindexed(1, &one, &address, MPI_INT, &type);
+    MPI_Type_commit(&type);
+    MPI_Bcast(MPI_BOTTOM, 1, type, 0, WORLD);
+    require(value == 7);
+    MPI_Type_free(&type);
+}
+
+/* Joins two strings of decimal digits, which does not commute. */
+static void append(void *in, void *inout, int *count, MPI_Datatype *type)
+{
+    int shift = 1;
+
+    (void)count;
+    (void)type;
+    while (shift <= *(int *)inout)
+        shift *= 10;
+    *(int *)inout += *(int *)in * shift;
+}
+
+static void left_to_mpi(void)
+{
+    int digits = rank + 1;
+    int expected = 0;
+    int located[2] = {-rank, rank};
+    long double precise = 1;
+    int remote = 0;
+    MPI_Op op;
+    MPI_Comm half;
+    MPI_Comm between;
+
+    MPI_Op_create(append, 0, &op);
+    fold(&digits, MPI_INT, op);
+    MPI_Op_free(&op);
+    for (int i = 1; i <= size; i++)
+        expected = 10 * expected + i;
+    fold(located, MPI_2INT, MPI_MINLOC);
+    fold(&precise, MPI_LONG_DOUBLE, MPI_SUM);
+    require(digits == expected && located[1] == size - 1 && precise == size);
+
+    MPI_Comm_split(WORLD, rank > 0, 0, &half);
+    MPI_Intercomm_create(half, 0, WORLD, rank == 0, 0, &between);
+    MPI_Allreduce(&rank, &remote, 1, MPI_INT, MPI_SUM, between);
+    require(remote == (rank ? 0 : triangle(size - 1)));
+    MPI_Allreduce(&rank, &remote, 1, MPI_INT, MPI_SUM, MPI_COMM_SELF);
+    require(remote == rank);
+    MPI_Comm_free(&between);
+    MPI_Comm_free(&half);
+}
+
+/* ---- Requests and progress ---- */
+
+/* NOLINTBEGIN(clang-analyzer-optin.mpi.MPI-Checker): it knows only MPI_Wait and MPI_Waitall */
+
+/* Returns what the variant returned. */
+static int complete_some(int variant, MPI_Request requests[3], MPI_Status statuses[3])
+{
+    int first = requests[0] != MPI_REQUEST_NULL ? 0 : requests[1] != MPI_REQUEST_NULL ? 1 : 2;
+    int indices[3];
+    int flag = 0;
+
+    switch (variant) {
+    case 0:
+        return MPI_Wait(&requests[first], statuses);
+    case 1:
+        return MPI_Waitall(3, requests, statuses);
+    case 2:
+        return MPI_Waitany(3, requests, indices, statuses);
+    case 3:
+        return MPI_Waitsome(3, requests, &flag, indices, statuses);
+    case 4:
+        return MPI_Test(&requests[first], &flag, statuses);
+    case 5:
+        return MPI_Testall(3, requests, &flag, statuses);
+    case 6:
+        return MPI_Testany(3, requests, indices, &flag, statuses);
+    case 7:
+        return MPI_Testsome(3, requests, &flag, indices, statuses);
+    default:
+        MPI_Request_get_status(requests[first], &flag, statuses);
+        return flag ? MPI_Wait(&requests[first], statuses) : MPI_SUCCESS;
+    }
+}
+
+/* Returns the error of the operation, or MPI_SUCCESS. Rank 0 passes `count` elements. */
+static int among_others(int variant, MPI_Comm comm, int count)
+{
+    int vector[COUNT] = {[COUNT - 1] = rank + 1};
+    int received = -1;
+    int failure = MPI_SUCCESS;
+    MPI_Request requests[3];
+
+    MPI_Irecv(&received, 1, MPI_INT, (rank + 1) % size, 0, WORLD, &requests[0]);
+    MPI_Iallreduce(MPI_IN_PLACE, vector, rank ? COUNT : count, MPI_INT, MPI_SUM, comm,
+                   &requests[1]);
+    MPI_Isend(&rank, 1, MPI_INT, (rank + size - 1) % size, 0, WORLD, &requests[2]);
+    while (requests[0] != MPI_REQUEST_NULL || requests[1] != MPI_REQUEST_NULL ||
+           requests[2] != MPI_REQUEST_NULL) {
+        MPI_Status statuses[3] = {0};
+        int result = complete_some(variant, requests, statuses);
+
+        if (result == MPI_ERR_IN_STATUS)
+            result = statuses[0].MPI_ERROR | statuses[1].MPI_ERROR | statuses[2].MPI_ERROR;
+        failure |= result;
+    }
+    require(received == (rank + 1) % size && (failure || vector[COUNT - 1] == triangle(size)));
+    return failure;
+}
+
+static void requests(void)
+{
+    for (int variant = 0; variant < 9; variant++)
+        require(among_others(variant, WORLD, COUNT) == MPI_SUCCESS);
+}
+
+/* The first call on a communicator must not wait for the others, and may outlive the communicator.
+ */
+static void never_blocks(void)
+{
+    int value = rank + 1;
+    MPI_Comm copy;
+    MPI_Request request;
+
+    MPI_Comm_dup(WORLD, &copy);
+    if (rank == 1)
+        MPI_Recv(NULL, 0, MPI_INT, 0, 0, WORLD, MPI_STATUS_IGNORE);
+    MPI_Iallreduce(MPI_IN_PLACE, &value, 1, MPI_INT, MPI_SUM, copy, &request);
+    if (rank == 0)
+        MPI_Send(NULL, 0, MPI_INT, 1, 0, WORLD);
+    MPI_Comm_free(&copy);
+    MPI_Wait(&request, MPI_STATUS_IGNORE);
+    require(value == triangle(size));
+}
+
+/* Rank 1 reaches the barrier only if rank 0 takes its message while inside it. */
+static void progress(void)
+{
+    static char message[LARGE];
+    MPI_Request request = MPI_REQUEST_NULL;
+
+    if (rank == 0)
+        MPI_Irecv(message, LARGE, MPI_CHAR, 1, 0, WORLD, &request);
+    if (rank == 1) {
+        usleep(100000);
+        MPI_Ssend(memset(message, 1, LARGE), LARGE, MPI_CHAR, 0, 0, WORLD);
+    }
+    MPI_Barrier(WORLD);
+    MPI_Wait(&request, MPI_STATUS_IGNORE);
+    require(rank > 1 || message[LARGE - 1] == 1);
+}
+
+/* NOLINTEND(clang-analyzer-optin.mpi.MPI-Checker) */
+
+/* ---- Errors ---- */
+
+static int handled;
+
+static void count_error(MPI_Comm *comm, int *code, ...)
+{
+    (void)code;
+    handled += *comm != WORLD;
+}
+
+static void errors(void)
+{
+    char text[MPI_MAX_ERROR_STRING];
+    int vector[2] = {0};
+    int length = 0;
+    MPI_Errhandler handler;
+    MPI_Comm copy;
+
+    MPI_Comm_create_errhandler(count_error, &handler);
+    MPI_Comm_dup(WORLD, &copy);
+    MPI_Comm_set_errhandler(copy, handler);
+    require(MPI_Bcast(vector, 1, MPI_INT, size, copy) != MPI_SUCCESS && handled == 1);
+    int code = MPI_Allreduce(MPI_IN_PLACE, vector, rank ? 2 : 1, MPI_INT, MPI_SUM, copy);
+    MPI_Error_string(code, text, &length);
+    require(handled == 2 && strstr(text, "disagree on the count"));
+    for (int variant = 0; variant < 9; variant++)
+        require(among_others(variant, copy, 1) == code && handled == 3 + variant);
+    MPI_Comm_free(&copy);
+    MPI_Errhandler_free(&handler);
+    each_once(WORLD, false);
+}
+
+/* ---- Threads and resources ---- */
+
+static void *work_alone(void *comm)
+{
+    for (int i = 0; i < 5; i++)
+        each_once(*(MPI_Comm *)comm, i % 2);
+    return NULL;
+}
+
+static void threads(void)
+{
+    MPI_Comm copies[2];
+    pthread_t workers[2];
+    int level = 0;
+
+    MPI_Query_thread(&level);
+    require(level == MPI_THREAD_MULTIPLE);
+    for (int i = 0; i < 2; i++) {
+        MPI_Comm_dup(WORLD, &copies[i]);
+        pthread_create(&workers[i], NULL, work_alone, &copies[i]);
+    }
+    requests();
+    for (int i = 0; i < 2; i++) {
+        pthread_join(workers[i], NULL);
+        MPI_Comm_free(&copies[i]);
+    }
+}
+
+static int count_entries(const char *path)
+{
+    DIR *folder = opendir(path);
+    int count = 0;
+
+    while (folder && readdir(folder))
+        count++;
+    if (folder)
+        closedir(folder);
+    return count;
+}
+
+static void churn(void)
+{
+    int descriptors = 0;
+    int tasks = 0;
+
+    for (int i = 0; i < 1000; i++) {
+        int value = 1;
+        MPI_Comm copy;
+
+        if (i == 10) {
+            descriptors = count_entries("/proc/self/fd");
+            tasks = count_entries("/proc/self/task");
+        }
+        MPI_Comm_dup(WORLD, &copy);
+        MPI_Allreduce(MPI_IN_PLACE, &value, 1, MPI_INT, MPI_SUM, copy);
+        require(value == size);
+        MPI_Comm_free(&copy);
+    }
+    require(count_entries("/proc/self/fd") == descriptors);
+    require(count_entries("/proc/self/task") <=
+            tasks + 1); /* the last may still be on its way out */
+}
+
+/* For device_mpi.c, whose MPI_Allreduce() takes memory that the processor cannot read. */
+static void device(void)
+{
+    int *vector = mmap(NULL, LARGE, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+
+    vector[0] = 1;
+    if (rank == 1)
+        mprotect(vector, LARGE, PROT_NONE);
+    fold(vector, MPI_INT, MPI_SUM);
+    fold(vector, MPI_INT, MPI_SUM);
+    require(vector[0] == size * size);
+}
+
+static void sums(void)
+{
+    static float vector[LARGE];
+
+    for (int i = 0; i < 3; i++)
+        MPI_Allreduce(MPI_IN_PLACE, vector, LARGE, MPI_FLOAT, MPI_SUM, WORLD);
+}
+
+int main(int argc, char **argv)
+{
+    static const struct {
+        const char *name;
+        void (*run)(void);
+    } cases[] = {
+        {"corners", corners},
+        {"collectives", collectives},
+        {"datatypes", datatypes},
+        {"from_bottom", from_bottom},
+        {"left_to_mpi", left_to_mpi},
+        {"requests", requests},
+        {"never_blocks", never_blocks},
+        {"progress", progress},
+        {"errors", errors},
+        {"threads", threads},
+        {"churn", churn},
+        {"device", device},
+        {"sums", sums},
+    };
+    int level = 0;
+
+    if (argc > 1 && strcmp(argv[1], "threads") == 0)
+        MPI_Init_thread(&argc, &argv, MPI_THREAD_MULTIPLE, &level);
+    else
+        MPI_Init(&argc, &argv);
+    MPI_Comm_rank(WORLD, &rank);
+    MPI_Comm_size(WORLD, &size);
+    for (int i = 1; i < argc; i++) {
+        size_t found = 0;
+
+        while (found < sizeof cases / sizeof *cases - 1 && strcmp(cases[found].name, argv[i]) != 0)
+            found++;
+        require(strcmp(cases[found].name, argv[i]) == 0);
+        cases[found].run();
+    }
+    MPI_Finalize();
+    if (rank == 0)
+        puts("ok");
+    return 0;
+}

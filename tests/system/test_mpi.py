@@ -1,0 +1,195 @@
+"""Unchanged MPI programs, with libnetfold-mpi.so."""
+
+import re
+import shutil
+from pathlib import Path
+
+import pytest
+
+from harness import BUILD, PROGRAMS, eventually, execute, firewall
+from mpi_harness import SHIM, Mpi, offloaded, preload
+
+pytestmark = pytest.mark.forks
+REQUIRE = {"NETFOLD_REQUIRE": 1}
+BLOCKING = ["Allreduce", "Reduce", "Reduce_scatter_block", "Bcast", "Barrier", "Allgather"]
+
+
+@pytest.fixture(scope="session")
+def openmpi(tmp_path_factory):
+    return Mpi("openmpi", tmp_path_factory.mktemp("openmpi"))
+
+
+@pytest.fixture(scope="session")
+def mpich(tmp_path_factory):
+    return Mpi("mpich", tmp_path_factory.mktemp("mpich"))
+
+
+@pytest.fixture(params=["openmpi", pytest.param("mpich", marks=pytest.mark.heavy)])
+def mpi(request):
+    return request.getfixturevalue(request.param)
+
+
+def cases(mpi, names):
+    return [*preload(), mpi.build("mpi_cases.c"), *names.split()]
+
+
+def passed(done):
+    assert done.returncode == 0 and done.stdout.endswith("ok\n"), done.stdout + done.stderr
+    return done.stderr
+
+
+@pytest.mark.parametrize(
+    ("names", "calls"),
+    [
+        ("corners", {"Allreduce": 9}),
+        ("collectives", dict.fromkeys(BLOCKING, 2)),
+        ("datatypes from_bottom", {"Allgather": 3, "Bcast": 4}),
+        ("requests never_blocks progress", {"Iallreduce": 10, "Barrier": 1}),
+        ("threads", dict.fromkeys(BLOCKING, 10) | {"Iallreduce": 9}),
+    ],
+)
+def test_offloaded_calls(mpi, names, calls):
+    assert offloaded(passed(mpi.run(cases(mpi, names), **REQUIRE))) == calls
+
+
+def test_what_netfold_cannot_do_goes_to_mpi(mpi):
+    log = passed(mpi.run(cases(mpi, "left_to_mpi"), **REQUIRE))
+    reasons = "1 (one rank), 1 (intercommunicator), 2 (operator), 1 (datatype)"
+    assert f"MPI_Allreduce: 0 calls offloaded, 0 bytes; left to MPI: {reasons}\n" in log
+
+
+def test_errors_reach_the_communicators_handler(mpi):
+    passed(mpi.run(cases(mpi, "errors"), **REQUIRE))
+
+
+def test_ranks_agree_when_timing_decides(mpi):
+    names = "collectives datatypes requests never_blocks progress sums"
+    passed(mpi.run(cases(mpi, names), NETFOLD_SHM="on"))
+
+
+def test_gpu_memory_on_one_rank_sends_all_to_mpi(openmpi):
+    driver = openmpi.build("device_mpi.c", "-shared", "-fPIC", "-D_GNU_SOURCE", name="libcuda.so.1")
+    command = [*preload(driver), openmpi.build("mpi_cases.c"), "device", "requests"]
+    log = passed(openmpi.run(command, **REQUIRE))
+    assert "MPI_Allreduce: 1 calls offloaded, 4 bytes; left to MPI: 1 (GPU memory)" in log
+    assert "MPI_Iallreduce: 0 calls offloaded, 0 bytes; left to MPI: 9 (GPU memory)" in log
+
+
+@pytest.mark.heavy
+def test_a_thousand_communicators_leak_nothing(openmpi, cluster):
+    aggregator = cluster.aggregator()
+    settings = {"NETFOLD_AGG": aggregator.address, "NETFOLD_KEY_FILE": cluster.key, **REQUIRE}
+    passed(openmpi.run(cases(openmpi, "churn"), NETFOLD_SHM="on", **settings))
+    assert aggregator.metrics()["netfold_jobs_admitted_total"] == 1001
+    eventually(lambda: aggregator.metrics()["netfold_memory_bytes"] == 0)
+
+
+@pytest.mark.heavy
+@pytest.mark.parametrize("binding", [77, 90, 2008])
+def test_fortran(mpi, binding):
+    flags = [f"-DBINDING={binding}", "-fallow-argument-mismatch"]
+    program = mpi.build("mpi_fortran.F90", *flags, name=f"fortran{binding}")
+    log = passed(mpi.run([*preload(), program], **REQUIRE))
+    assert offloaded(log) == dict.fromkeys([*BLOCKING, "Iallreduce"], 1)
+
+
+@pytest.mark.heavy
+@pytest.mark.parametrize("source", ["mpi_cases.c", "mpi_fortran.F90"])
+def test_linking_in_place_of_preloading(mpi, source):
+    flags = ["-DBINDING=90", "-Wl,--no-as-needed", SHIM, f"-Wl,-rpath,{SHIM.parent}"]
+    program = mpi.build(source, *flags, name=f"linked-{source}")
+    assert offloaded(passed(mpi.run([program, "corners"], **REQUIRE)))["Allreduce"] > 0
+
+
+def test_without_the_aggregator_it_warns_once_or_fails(mpi, closed_address):
+    log = passed(mpi.run(cases(mpi, "collectives"), NETFOLD_AGG=closed_address))
+    assert log.count("warning") == 1 and f"running without aggregator {closed_address}" in log
+    done = mpi.run(cases(mpi, "collectives"), NETFOLD_AGG=closed_address, **REQUIRE)
+    assert done.returncode != 0 and f"netfold: aggregator {closed_address}: " in done.stderr
+
+
+@pytest.mark.heavy
+@pytest.mark.usefixtures("lab")
+def test_with_udp_blocked_it_uses_mpi_or_fails(openmpi):
+    block = firewall("meta l4proto udp drop")
+    log = passed(openmpi.run_in_lab("", block, cases(openmpi, "collectives"), NETFOLD_TIMEOUT=3))
+    assert log.count("warning") == 1 and "leaving the collectives to MPI: UDP is blocked" in log
+    assert set(offloaded(log).values()) == {0}
+    done = openmpi.run_in_lab("", block, cases(openmpi, "sums"), NETFOLD_TIMEOUT=3, **REQUIRE)
+    assert done.returncode != 0 and "netfold: UDP is blocked" in done.stderr
+
+
+@pytest.mark.heavy
+@pytest.mark.usefixtures("lab")
+def test_timing_finds_that_mpi_is_faster_where_udp_is_throttled(openmpi):
+    log = passed(openmpi.run_in_lab(",rate=2Gbit,flow=20Mbit", "true", cases(openmpi, "sums")))
+    assert "MPI_Allreduce: 0 calls offloaded, 0 bytes; left to MPI: 3 (MPI is faster)" in log
+
+
+@pytest.mark.heavy
+@pytest.mark.usefixtures("lab")
+def test_timing_finds_that_netfold_is_faster_where_tcp_is_throttled(openmpi):
+    throttle = (
+        "tc qdisc add dev eth0 root handle 1: htb;"
+        "tc class add dev eth0 parent 1: classid 1:1 htb rate 20mbit quantum 1514;"
+        "tc filter add dev eth0 parent 1: protocol ip u32 match ip protocol 6 0xff flowid 1:1"
+    )
+    log = passed(openmpi.run_in_lab("", throttle, cases(openmpi, "sums")))
+    assert offloaded(log) == {"Allreduce": 3}
+
+
+def test_it_does_nothing_to_other_programs():
+    done = execute([*preload(), "sh", "-c", "echo hello"], NETFOLD_STATS=1, **REQUIRE)
+    assert (done.returncode, done.stdout, done.stderr) == (0, "hello\n", "")
+
+
+def test_under_another_mpi_it_says_so(openmpi, tmp_path):
+    shutil.copytree(BUILD / "lib", tmp_path / "lib", ignore=shutil.ignore_patterns("openmpi-*"))
+    command = [*preload(shim=tmp_path / "lib" / SHIM.name), openmpi.build("mpi_cases.c")]
+    assert "was not built for this MPI" in passed(openmpi.run([*command, "collectives"]))
+    done = openmpi.run(command, **REQUIRE)
+    assert done.returncode != 0 and "because NETFOLD_REQUIRE is on" in done.stderr
+
+
+# ---- Debian's own programs ----
+
+
+def installed(name):
+    if not shutil.which(name):
+        pytest.skip(f"{name} is not installed")
+    return name
+
+
+@pytest.mark.heavy
+def test_lammps_keeps_its_thermodynamics(openmpi, tmp_path):
+    def table(log):
+        rows = re.findall(r"^ +\d+(?: +-?[\d.]+){5} *$", log, re.MULTILINE)
+        return [float(word) for row in rows for word in row.split()]
+
+    melt = Path("/usr/share/lammps/examples/melt")
+    command = [*preload(), installed("lmp"), "-in", melt / "in.melt"]
+    done = openmpi.run(command, ranks=4, cwd=tmp_path, **REQUIRE)
+    expected = table(next(melt.glob("log.*.melt.g++.4")).read_text())
+    assert len(expected) == 36 and table(done.stdout) == pytest.approx(expected, rel=1e-6)
+    assert offloaded(done.stderr)["Allreduce"] > 50
+
+
+@pytest.mark.heavy
+def test_hpcc_passes_its_checks(openmpi, tmp_path):
+    installed("hpcc")
+    (tmp_path / "hpccinf.txt").write_text(
+        Path("/usr/share/doc/hpcc/examples/_hpccinf.txt").read_text().replace("1000 ", "400 ")
+    )
+    done = openmpi.run([*preload(), "hpcc"], ranks=4, cwd=tmp_path, **REQUIRE)
+    report = (tmp_path / "hpccoutf.txt").read_text()
+    assert "\nSuccess=1\n" in report and "FAILED" not in report, done.stderr
+    assert offloaded(done.stderr)["Allreduce"] > 50
+
+
+@pytest.mark.heavy
+def test_mpi4py(openmpi):
+    python = "/usr/bin/python3"
+    if execute([python, "-c", "import mpi4py"]).returncode != 0:
+        pytest.skip("python3-mpi4py is not installed")
+    log = passed(openmpi.run([*preload(), python, PROGRAMS / "mpi4py_script.py"], **REQUIRE))
+    assert min(offloaded(log)[name] for name in ("Allreduce", "Iallreduce", "Bcast")) > 0
