@@ -1,5 +1,6 @@
 cmake_minimum_required(VERSION 3.21)
-project(netfold VERSION 0.1.0 LANGUAGES C)
+project(netfold VERSION 0.1.0 LANGUAGES C
+        DESCRIPTION "Allreduce, folded inside the network, on ordinary Linux and Ethernet")
 
 option(NETFOLD_TESTS "Build the tests, which need cmocka" OFF)
 option(NETFOLD_WERROR "Treat warnings as errors" OFF)
@@ -31,7 +32,16 @@ pkg_check_modules(JANSSON REQUIRED IMPORTED_TARGET jansson)
 pkg_check_modules(LIBEVENT REQUIRED IMPORTED_TARGET libevent)
 
 add_subdirectory(src)
+
+# A wheel holds the library inside the package, and the program as a command.
+if(SKBUILD)
+  install(FILES $<TARGET_FILE:netfold> DESTINATION netfold RENAME libnetfold.so.0)
+  install(TARGETS netfold-program DESTINATION ${SKBUILD_SCRIPTS_DIR})
+  return()
+endif()
+
 add_subdirectory(mpi)
+add_subdirectory(packaging)
 
 add_executable(example-allreduce examples/allreduce.c)
 target_link_libraries(example-allreduce PRIVATE netfold)

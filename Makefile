@@ -2,7 +2,7 @@
 JOBS ?= $(shell nproc)
 MAKEFLAGS += --no-print-directory
 
-.PHONY: all demo test lint format bench clean
+.PHONY: all demo deb test lint format bench clean
 
 all:
 	@scripts/setup.sh build
@@ -13,8 +13,12 @@ demo: all
 	@scripts/setup.sh lab
 	@scripts/demo.sh
 
+deb: all
+	@scripts/setup.sh deb
+	cd build && cpack
+
 test:
-	@scripts/setup.sh build lab test
+	@scripts/setup.sh build lab deb test
 	@scripts/lint.sh
 	@JOBS=$(JOBS) scripts/test.sh
 
@@ -26,8 +30,9 @@ format:
 	@scripts/setup.sh test
 	@scripts/lint.sh --format
 
-bench: all
+bench:
 	@scripts/setup.sh lab bench
+	@$(MAKE) all
 	.venv/bin/python bench/run.py $(CASES)
 
 clean:

@@ -30,6 +30,7 @@ class Case:
     aggregators: int = 1
     variables: dict[str, str] = field(default_factory=dict)
     peers: bool = True
+    way_in: str = "library"  # or "mpi" for the shim, or "torch" for the backend
 
 
 def first_case(extra: str = "") -> Workload:
@@ -38,6 +39,8 @@ def first_case(extra: str = "") -> Workload:
 
 CASES = [
     Case("clean", "8 hosts, 500 Mbit/s, 32 MiB", first_case()),
+    Case("mpi", "… an MPI program, with the shim", first_case(), way_in="mpi"),
+    Case("torch", "… torch.distributed.all_reduce", first_case(), way_in="torch"),
     Case("loss", "… 1% loss each way", first_case(",loss=1%")),
     Case("no-aggregator", "… no aggregator", first_case(), aggregators=0),
     Case(

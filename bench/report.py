@@ -1,6 +1,7 @@
 """Turns measurements into the tables and the plot of docs/performance.md."""
 
 import importlib.metadata
+import math
 import os
 import platform
 import re
@@ -36,8 +37,14 @@ class Row:
     def seconds(self) -> float:
         return self.median(lambda run: run["seconds"])
 
+    @property
+    def faster_peer(self) -> float:
+        return min(self.mpi, self.gloo)
+
 
 def milliseconds(seconds: float) -> str:
+    if math.isinf(seconds):
+        return "stalled"
     return f"{seconds * 1e3:,.0f}" if seconds > 0.01 else f"{seconds * 1e3:.3f}"
 
 
@@ -47,8 +54,9 @@ def time_cells(row: Row) -> list[str]:
     cells = [row.case.title, milliseconds(row.seconds), share]
     if not row.case.peers:
         return [*cells, "", "", ""]
-    gain = f"{min(row.mpi, row.gloo) / row.seconds:.2f}×"
-    return [*cells, f"{milliseconds(row.mpi)} ({row.algorithm})", milliseconds(row.gloo), gain]
+    gain = f"{row.faster_peer / row.seconds:.2f}×" if math.isfinite(row.faster_peer) else ""
+    algorithm = f" ({row.algorithm})" if math.isfinite(row.mpi) else ""
+    return [*cells, milliseconds(row.mpi) + algorithm, milliseconds(row.gloo), gain]
 
 
 def share_resent(run: Run) -> float:
@@ -94,7 +102,7 @@ def machine() -> str:
     )
 
 
-def tables(rows: list[Row]) -> str:
+def tables(rows: list[Row]) -> list[str]:
     times = ["Case", "netfold, ms", "Of the link", "Open MPI, ms", "Gloo, ms", "Over the faster"]
     costs = [
         "Case",
@@ -104,12 +112,13 @@ def tables(rows: list[Row]) -> str:
         "Gbit per CPU-second",
         "CPU when idle",
     ]
-    parts = [table(times, [*map(time_cells, rows)]), table(costs, [*map(cost_cells, rows)])]
-    return "\n\n".join([machine(), *parts])
+    direct = [row for row in rows if row.case.way_in == "library"]
+    parts = [(times, [*map(time_cells, rows)]), (costs, [*map(cost_cells, direct)])]
+    return [table(headings, cells) for headings, cells in parts if cells]
 
 
 def plot(rows: list[Row], path: Path) -> None:
-    rows = [row for row in rows if row.case.peers]
+    rows = [row for row in rows if row.case.peers and math.isfinite(row.faster_peer)]
     plt.rcParams.update({"svg.fonttype": "none", "svg.hashsalt": "netfold", "font.size": 9})
     figure, axes = plt.subplots(figsize=(8, 0.55 * len(rows) + 1), layout="constrained")
     series = [
@@ -118,10 +127,11 @@ def plot(rows: list[Row], path: Path) -> None:
         ("Open MPI, best algorithm", "#999999", [row.mpi for row in rows]),
     ]
     for offset, (name, colour, times) in enumerate(series, -1):
-        speeds = [min(row.mpi, row.gloo) / time for row, time in zip(rows, times, strict=True)]
+        speeds = [row.faster_peer / time for row, time in zip(rows, times, strict=True)]
         places = [index + 0.28 * offset for index in range(len(rows))]
         bars = axes.barh(places, speeds, 0.28, color=colour, label=name)
-        axes.bar_label(bars, [f"{milliseconds(time)} ms" for time in times], padding=3, size=7)
+        labels = [milliseconds(time) + " ms" * math.isfinite(time) for time in times]
+        axes.bar_label(bars, labels, padding=3, size=7)
     axes.set_yticks(range(len(rows)), [row.case.title for row in rows])
     axes.invert_yaxis()
     axes.margins(x=0.12, y=0.02)
@@ -131,9 +141,9 @@ def plot(rows: list[Row], path: Path) -> None:
     figure.savefig(path, metadata={"Date": None, "Creator": None})
 
 
-def publish(rows: list[Row]) -> None:
+def publish(results: str, rows: list[Row]) -> None:
     page = DOCS / "performance.md"
     text = page.read_text()
     before, after = text[: text.index(START)], text[text.index(END) :]
-    page.write_text(f"{before}{START}\n{tables(rows)}\n{after}")
+    page.write_text(f"{before}{START}\n{results}\n{after}")
     plot(rows, DOCS / "performance.svg")

@@ -4,7 +4,6 @@ With no case named, it runs them all, and rewrites the results and the plot in d
 """
 
 import statistics
-import subprocess
 import sys
 import time
 from collections import defaultdict
@@ -15,6 +14,7 @@ import report
 from calm import calmly
 from cases import CASES, Case, Workload
 from runners import MPI_ALGORITHMS, build_mpi_program, run_gloo, run_mpi, run_netfold
+from studies import STUDIES
 
 SHAPED_ROUNDS = 3
 UNSHAPED_ROUNDS = 9  # the processors are the limit there, and they are noisier than links
@@ -29,13 +29,10 @@ def pick_mpi_algorithms(workload: Workload) -> list[str]:
     """Tries each algorithm briefly. One that takes thrice as long as the quickest is cut short."""
     trial = replace(workload, samples=1 if workload.mbits else workload.samples)
     seconds = {}
-    limit = 600.0
+    limit = 30.0
     for algorithm in MPI_ALGORITHMS:
         start = time.monotonic()
-        try:
-            seconds[algorithm] = run_mpi(trial, algorithm, warm_ups=0, time_limit=limit)
-        except subprocess.TimeoutExpired:
-            continue
+        seconds[algorithm] = run_mpi(trial, algorithm, warm_ups=0, time_limit=limit)
         limit = min(limit, 3 * (time.monotonic() - start))
     return sorted(seconds, key=seconds.__getitem__)[:FINALISTS]
 
@@ -63,7 +60,7 @@ def measure(workload: Workload, cases: list[Case]) -> list[report.Row]:
 
 def main() -> None:
     names = sys.argv[1:]
-    known = [case.name for case in CASES]
+    known = [*(case.name for case in CASES), *STUDIES]
     if not set(names) <= set(known):
         sys.exit(f"The cases are: {' '.join(known)}")
     groups = defaultdict(list)
@@ -77,9 +74,15 @@ def main() -> None:
         say(f"[{number}/{len(groups)}] {workload.topology}, {workload.size} bytes")
         rows += measure(workload, cases)
     rows.sort(key=lambda row: CASES.index(row.case))
-    print(report.tables(rows))
+    parts = [report.machine(), *report.tables(rows)]
+    for name in STUDIES:
+        if name in (names or known):
+            say(name)
+            parts.append(STUDIES[name]())
+    text = "\n\n".join(parts)
+    print(text)
     if not names:
-        report.publish(rows)
+        report.publish(text, rows)
 
 
 if __name__ == "__main__":

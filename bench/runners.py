@@ -1,6 +1,7 @@
 """Runs one workload once in the lab, on netfold, Open MPI or Gloo."""
 
 import json
+import math
 import os
 import shlex
 import subprocess
@@ -14,7 +15,16 @@ HERE = Path(__file__).resolve().parent
 BUILD = HERE.parent / "build"
 NETFOLD = str(BUILD / "bin" / "netfold")
 MPI_PROGRAM = BUILD / "bin" / "mpi_allreduce"
+SHIM = BUILD / "lib" / "libnetfold-mpi.so"
 TIME_LIMIT = 600  # seconds
+STALLED = math.inf  # the time of a peer that does not finish
+
+TORCH_VARIABLES = {
+    "GLOO_SOCKET_IFNAME": "eth0",
+    "TORCH_CPP_LOG_LEVEL": "ERROR",
+    "PYTHONPATH": str(HERE.parent / "python"),
+    "LD_LIBRARY_PATH": str(BUILD / "lib"),
+}
 
 # The values of coll_tuned_allreduce_algorithm.
 MPI_ALGORITHMS = [
@@ -51,6 +61,10 @@ def in_lab(
 def run_netfold(case: Case) -> dict[str, Any]:
     """Returns the benchmark's report, with "seconds" and the aggregator's costs added."""
     load = case.workload
+    if case.way_in == "mpi":
+        return {"seconds": time_mpi(load, [load.size], shim=True)[0]}
+    if case.way_in == "torch":
+        return {"seconds": time_torch(load, "netfold")}
     bench = f"{shlex.quote(NETFOLD)} bench allreduce --json -b {load.size} -e {load.size}"
     bench += f" -n {load.samples} -m {load.repeats}"
     watch = shlex.join([sys.executable, str(HERE / "watch.py")]) if case.aggregators else ""
@@ -60,14 +74,18 @@ def run_netfold(case: Case) -> dict[str, Any]:
     return report
 
 
-def timing_arguments(workload: Workload, warm_ups: int = 1) -> list[str]:
-    return [str(value) for value in (workload.size, warm_ups, workload.samples, workload.repeats)]
+def time_torch(workload: Workload, backend: str, time_limit: float = TIME_LIMIT) -> float:
+    numbers = map(str, (workload.size, 1, workload.samples, workload.repeats))
+    program = [sys.executable, str(HERE / "torch_allreduce.py"), backend, *numbers]
+    aggregators = ["--aggs", str(int(backend == "netfold"))]
+    return float(in_lab(workload, [*aggregators, *program], TORCH_VARIABLES, time_limit)["seconds"])
 
 
 def run_gloo(workload: Workload) -> float:
-    program = [sys.executable, str(HERE / "gloo_allreduce.py"), *timing_arguments(workload)]
-    variables = {"GLOO_SOCKET_IFNAME": "eth0", "TORCH_CPP_LOG_LEVEL": "ERROR"}
-    return float(in_lab(workload, ["--aggs", "0", *program], variables)["seconds"])
+    try:
+        return time_torch(workload, "gloo", time_limit=30 + 5 * workload.hosts)
+    except subprocess.TimeoutExpired:
+        return STALLED
 
 
 def build_mpi_program() -> None:
@@ -75,9 +93,14 @@ def build_mpi_program() -> None:
     subprocess.run(["mpicc.openmpi", "-O2", source, "-o", str(MPI_PROGRAM)], check=True)
 
 
-def run_mpi(
-    workload: Workload, algorithm: str, warm_ups: int = 1, time_limit: float = TIME_LIMIT
-) -> float:
+def time_mpi(
+    workload: Workload,
+    sizes: list[int],
+    algorithm: str = "default",
+    shim: bool = False,
+    warm_ups: int = 1,
+    time_limit: float = TIME_LIMIT,
+) -> list[float]:
     settings = {
         "plm_rsh_agent": str(HERE / "lab-rsh.sh"),
         "plm_rsh_no_tree_spawn": "1",
@@ -92,7 +115,15 @@ def run_mpi(
     }
     hosts = ",".join(f"h{number + 1}" for number in range(workload.hosts))
     mpirun = ["mpirun.openmpi", "--allow-run-as-root", "--bind-to", "none", "--host", hosts]
-    program = [str(MPI_PROGRAM), *timing_arguments(workload, warm_ups)]
+    numbers = map(str, (warm_ups, workload.samples, workload.repeats, *sizes))
+    program = ["env", f"LD_PRELOAD={SHIM if shim else ''}", str(MPI_PROGRAM), *numbers]
     variables = {f"OMPI_MCA_{name}": value for name, value in settings.items()}
-    arguments = ["--aggs", "0", "--once", *mpirun, *program]
-    return float(in_lab(workload, arguments, variables, time_limit)["seconds"])
+    arguments = ["--aggs", str(int(shim)), "--once", *mpirun, *program]
+    return list(in_lab(workload, arguments, variables, time_limit)["seconds"])
+
+
+def run_mpi(workload: Workload, algorithm: str, warm_ups: int = 1, time_limit: float = 60) -> float:
+    try:
+        return time_mpi(workload, [workload.size], algorithm, False, warm_ups, time_limit)[0]
+    except subprocess.TimeoutExpired:
+        return STALLED

@@ -4,8 +4,8 @@
     netfold run -n 4 -- python examples/fashion_mnist.py
     torchrun --standalone --nproc-per-node 4 examples/fashion_mnist.py
 
-The import of netfold.torch and the backend's name are all that is netfold's. The data is by Han Xiao,
-Kashif Rasul and Roland Vollgraf of Zalando Research, under the MIT licence.
+The import of netfold.torch and the backend's name are all that is netfold's. The data is by Han
+Xiao, Kashif Rasul and Roland Vollgraf of Zalando Research, under the MIT licence.
 """
 
 import argparse
@@ -17,10 +17,11 @@ import time
 from collections.abc import Iterator
 from pathlib import Path
 
-import netfold.torch  # noqa: F401
 import torch
 import torch.distributed as dist
 from torch import Tensor, nn
+
+import netfold.torch  # noqa: F401
 
 PIXELS = 28 * 28
 

@@ -5,6 +5,7 @@ set(NETFOLD_MPICC "" CACHE STRING
 
 add_library(netfold-mpi SHARED front.c loader.c)
 target_link_libraries(netfold-mpi PRIVATE nf_base ${CMAKE_DL_LIBS})
+set_target_properties(netfold-mpi PROPERTIES EXPORT_NAME mpi)
 target_link_options(netfold-mpi PRIVATE -Wl,--version-script=${CMAKE_CURRENT_SOURCE_DIR}/front.map
                     INTERFACE -Wl,--no-as-needed) # a Fortran program names none of its symbols
 

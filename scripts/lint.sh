@@ -14,14 +14,23 @@ fi
 
 echo "== Linting"
 clang-format --dry-run --Werror "${c_files[@]}"
-shellcheck .ci/run scripts/*.sh bench/*.sh
+shellcheck .ci/run scripts/*.sh bench/*.sh packaging/debian/p*
 .venv/bin/ruff format --check --quiet
 .venv/bin/ruff check --quiet
 .venv/bin/mypy --no-error-summary
 
-# The MPI benchmark is not part of the build, so its flags are given here.
+# MPI programs are not part of the build, so their flags are given here. The adapter is checked
+# against one MPI, which halves the time.
+tidy() { clang-tidy --quiet "$@" 2> >(grep -v ' generated\.$' >&2); }
+export -f tidy
 cmake --preset test >/dev/null
-printf '%s\n' "${c_files[@]}" | grep '\.c$' | grep -v '^bench/' |
-    xargs -n 4 -P "$(nproc)" clang-tidy --quiet -p build 2> >(grep -v ' generated\.$' >&2)
+mpi_sources='^(bench|mpi/adapter|tests/system/programs)/'
 read -ra mpi_flags < <(pkg-config --cflags ompi-c | sed 's/-I/-isystem /g')
-clang-tidy --quiet bench/*.c -- "${mpi_flags[@]}" 2> >(grep -v ' generated\.$' >&2)
+export FLAGS="${mpi_flags[*]} -D_GNU_SOURCE -Impi -Isrc -Iinclude"
+# shellcheck disable=SC2016 # the inner shell expands them
+{
+    printf '%s\n' "${c_files[@]}" | grep '\.c$' | grep -Ev "$mpi_sources" |
+        xargs -n 4 -P "$(nproc)" bash -c 'tidy -p build "$@"' tidy
+    printf '%s\n' "${c_files[@]}" | grep '\.c$' | grep -E "$mpi_sources" |
+        xargs -n 4 -P "$(nproc)" bash -c 'tidy "$@" -- $FLAGS' tidy
+}

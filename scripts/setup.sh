@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Installs what is missing for the named purposes: build, lab, test, bench.
+# Installs what is missing for the named purposes: build, lab, deb, test, bench.
 # Debian packages come through apt-get, and Python packages go into .venv.
 set -euo pipefail
 cd "$(dirname "$0")/.."
@@ -10,13 +10,15 @@ for purpose in "$@"; do
     case $purpose in
     build) debian+=(gcc libc6-dev make cmake pkg-config libssl-dev libjansson-dev libevent-dev) ;;
     lab) debian+=(iproute2 nftables) ;;
+    deb) debian+=(dpkg-dev file) ;;
     test)
         debian+=(libcmocka-dev openssl binutils clang-format clang-tidy shellcheck)
-        debian+=(openmpi-bin libopenmpi-dev)
+        debian+=(openmpi-bin libopenmpi-dev mpich libmpich-dev gfortran groff-base)
+        debian+=(lammps lammps-examples hpcc python3-mpi4py dataset-fashion-mnist)
         python+=(tests/requirements.txt)
         ;;
     bench)
-        debian+=(openmpi-bin libopenmpi-dev)
+        debian+=(openmpi-bin libopenmpi-dev dataset-fashion-mnist)
         python+=(bench/requirements.txt)
         ;;
     *)

@@ -38,7 +38,7 @@ endif()
 # libnetfold.so stays loaded, because it has an exit handler and threads.
 add_library(netfold SHARED client/api.c client/api_operations.c client/api_split.c)
 target_compile_definitions(netfold PRIVATE NF_VERSION="${PROJECT_VERSION}")
-target_include_directories(netfold PUBLIC ${PROJECT_SOURCE_DIR}/include)
+target_include_directories(netfold PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)
 target_link_libraries(netfold PRIVATE nf_client)
 target_link_options(netfold PRIVATE -Wl,-z,nodelete
                     -Wl,--version-script=${CMAKE_CURRENT_SOURCE_DIR}/client/netfold.map)

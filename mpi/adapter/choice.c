@@ -10,8 +10,9 @@
 /* Size class c holds the vectors of up to 16 * 4^c bytes, and is timed at half of that. The last
  * also holds all larger ones. */
 #define CLASSES 11
-#define FIRST_LARGE_CLASS 7 /* from here on, the smaller class is timed first */
-#define SLOW_CALL (5 * NF_MILLISECOND)
+#define FIRST_LARGE_CLASS 7               /* from here on, the smaller class is timed first */
+#define SLOW_CALL (5 * NF_MILLISECOND)    /* for the winner, and */
+#define SLOWER_CALL (25 * NF_MILLISECOND) /* for the loser */
 
 #define ROUNDS 3
 #define ROUND_TIME (2 * NF_MILLISECOND)
@@ -95,7 +96,8 @@ static void measure(struct nf_group *group, enum nf_call_kind kind, unsigned cla
     struct nf_timings *timings = &group->timings[kind];
     timings->faster &= ~(1U << class);
     timings->faster |= (uint32_t)(best[1] < best[0] / 100 * MARGIN_PERCENT) << class;
-    timings->slow |= (uint32_t)(nf_min(best[0], best[1]) > SLOW_CALL) << class;
+    if (nf_min(best[0], best[1]) > SLOW_CALL || nf_max(best[0], best[1]) > SLOWER_CALL)
+        timings->slow |= 1U << class;
 }
 
 /* Once a call is slow, bandwidth decides, and larger classes go the same way untimed. */

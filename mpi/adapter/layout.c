@@ -2,6 +2,10 @@
 
 #include "world.h"
 
+#include <stdatomic.h>
+
+#define TAGS 32768 /* that every MPI has */
+
 static int combiner_of(MPI_Datatype type)
 {
     int combiner = MPI_COMBINER_STRUCT;
@@ -39,20 +43,25 @@ static void *skip(const void *buffer, MPI_Count items, MPI_Datatype type)
                     (uintptr_t)(items * extent)); // NOLINT(performance-no-int-to-ptr)
 }
 
+/* A message to oneself does what MPI_Pack() does, and unlike it takes MPI_BOTTOM in every MPI. */
+static int convert(const void *from, MPI_Count from_count, MPI_Datatype from_type, void *to,
+                   MPI_Count to_count, MPI_Datatype to_type)
+{
+    static atomic_uint messages;
+    int tag = (int)(messages++ % TAGS); /* other threads may be converting too */
+
+    return PMPI_Sendrecv(from, (int)from_count, from_type, 0, tag, to, (int)to_count, to_type, 0,
+                         tag, nf_world.self, MPI_STATUS_IGNORE);
+}
+
 int nf_layout_pack(const void *buffer, MPI_Count skipped, MPI_Count count, MPI_Datatype type,
                    void *bytes, size_t size)
 {
-    int position = 0;
-
-    return PMPI_Pack(skip(buffer, skipped, type), (int)count, type, bytes, (int)size, &position,
-                     nf_world.quiet);
+    return convert(skip(buffer, skipped, type), count, type, bytes, (MPI_Count)size, MPI_PACKED);
 }
 
 int nf_layout_unpack(void *buffer, MPI_Count skipped, MPI_Count count, MPI_Datatype type,
                      const void *bytes, size_t size)
 {
-    int position = 0;
-
-    return PMPI_Unpack(bytes, (int)size, &position, skip(buffer, skipped, type), (int)count, type,
-                       nf_world.quiet);
+    return convert(bytes, (MPI_Count)size, MPI_PACKED, skip(buffer, skipped, type), count, type);
 }

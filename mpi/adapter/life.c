@@ -8,6 +8,7 @@
 #define JOINED_EARLY_MAX 32
 
 struct nf_mpi_table nf_real;
+static bool started;
 
 nf_mpi_attach_fn netfold_mpi_attach;
 
@@ -42,8 +43,10 @@ static int start(void)
     struct nf_group *world = NULL;
     int require = nf_switch_is_on("NETFOLD_REQUIRE");
 
-    PMPI_Comm_dup(MPI_COMM_SELF, &nf_world.quiet);
-    PMPI_Comm_set_errhandler(nf_world.quiet, MPI_ERRORS_RETURN);
+    started = true;
+    PMPI_Comm_dup(MPI_COMM_WORLD, &nf_world.quiet);
+    PMPI_Comm_dup(MPI_COMM_SELF, &nf_world.self);
+    PMPI_Comm_set_errhandler(nf_world.self, MPI_ERRORS_RETURN);
     nf_groups_open();
     nf_real.Allreduce(MPI_IN_PLACE, &require, 1, MPI_INT, MPI_LOR, MPI_COMM_WORLD);
     nf_world.require = require;
@@ -72,18 +75,16 @@ int nf_Init_thread(int *argc, char ***argv, int required, int *provided)
 
 int nf_Finalize(void)
 {
-    int started = 0;
-    int ended = 0;
     int rank = 0;
 
-    PMPI_Initialized(&started);
-    PMPI_Finalized(&ended);
-    if (started && !ended) {
+    if (started) {
+        started = false;
         PMPI_Comm_rank(MPI_COMM_WORLD, &rank);
         if (rank == 0 && nf_switch_is_on("NETFOLD_STATS"))
             nf_stats_print();
         nf_world.active = false;
         nf_groups_close();
+        PMPI_Comm_free(&nf_world.self);
         PMPI_Comm_free(&nf_world.quiet);
     }
     return nf_real.Finalize();

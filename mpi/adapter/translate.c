@@ -154,5 +154,5 @@ enum nf_route_taken nf_call_translate(struct nf_call *call, const struct nf_grou
     if (call->kind == NF_CALL_ALLGATHER && call->send != MPI_IN_PLACE &&
         !(find_size(call->send_count, call->send_type, &item_size, &sent) && sent == call->size))
         return NF_BAD_ARGUMENT;
-    return call->size > INT_MAX ? NF_TOO_LARGE : NF_OFFLOADED; /* MPI_Pack() counts in an int */
+    return call->size > INT_MAX ? NF_TOO_LARGE : NF_OFFLOADED; /* packing counts in an int */
 }

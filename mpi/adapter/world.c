@@ -10,7 +10,7 @@
 
 struct nf_world nf_world;
 
-/* A probe that finds nothing runs MPI's progress engine. */
+/* A probe that finds nothing runs MPI's progress engine; in MPICH, not on MPI_COMM_SELF. */
 void nf_world_poke(void)
 {
     int found = 0;

@@ -74,8 +74,9 @@ class Request(Generic[Result]):
 class Communicator:
     """One rank's part in a job. Every rank must make the same calls in the same order.
 
-    A result goes to a new array, or to `out`, which may be the input. Each collective has a twin with
-    an `i`, which returns a `Request` at once. An interrupt in a blocking call fails the communicator.
+    A result goes to a new array, or to `out`, which may be the input. Each collective has a twin
+    with an `i`, which returns a `Request` at once. An interrupt in a blocking call fails the
+    communicator.
     """
 
     __module__ = "netfold"
@@ -114,7 +115,7 @@ class Communicator:
     def split(self, color: int | None, key: int = 0) -> "Communicator | None":
         """The ranks with the same color, ordered by key. With None or a negative color, no part."""
         part = self._job.split(-1 if color is None else color, key)
-        return part and type(self).__new__(type(self))._adopt(part)
+        return type(self).__new__(type(self))._adopt(part) if part else None
 
     def abort(self, reason: str) -> None:
         """Fails the running and later operations, on every rank."""

@@ -36,7 +36,7 @@ IN_LAB = {
 
 
 def preload(*more, shim=SHIM):
-    """The command prefix. A sanitizer's runtime must come first, and MPI's own leaks are no news."""
+    """The command prefix. A sanitizer's runtime must come first, and MPI itself leaks."""
     needs = subprocess.check_output(["ldd", shim], text=True)
     libraries = [*re.findall(r"=> (\S*libasan\S*)", needs), shim, *more]
     options = "ASAN_OPTIONS=detect_leaks=0"

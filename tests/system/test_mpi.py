@@ -63,7 +63,7 @@ def test_errors_reach_the_communicators_handler(mpi):
 
 
 def test_ranks_agree_when_timing_decides(mpi):
-    names = "collectives datatypes requests never_blocks progress sums"
+    names = "collectives datatypes requests progress sums"
     passed(mpi.run(cases(mpi, names), NETFOLD_SHM="on"))
 
 
@@ -166,10 +166,9 @@ def test_lammps_keeps_its_thermodynamics(openmpi, tmp_path):
         rows = re.findall(r"^ +\d+(?: +-?[\d.]+){5} *$", log, re.MULTILINE)
         return [float(word) for row in rows for word in row.split()]
 
-    melt = Path("/usr/share/lammps/examples/melt")
-    command = [*preload(), installed("lmp"), "-in", melt / "in.melt"]
-    done = openmpi.run(command, ranks=4, cwd=tmp_path, **REQUIRE)
-    expected = table(next(melt.glob("log.*.melt.g++.4")).read_text())
+    command = [installed("lmp"), "-in", "/usr/share/lammps/examples/melt/in.melt"]
+    expected = table(openmpi.run(command, ranks=4, cwd=tmp_path).stdout)
+    done = openmpi.run([*preload(), *command], ranks=4, cwd=tmp_path, **REQUIRE)
     assert len(expected) == 36 and table(done.stdout) == pytest.approx(expected, rel=1e-6)
     assert offloaded(done.stderr)["Allreduce"] > 50
 

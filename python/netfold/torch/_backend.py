@@ -6,6 +6,7 @@ from functools import partial
 from typing import Any
 
 import torch
+import torch._C._distributed_c10d as c10d
 import torch.distributed as dist
 from torch import Tensor
 
@@ -37,15 +38,15 @@ def _by_gloo(method: str) -> Callable[..., Any]:
     return call
 
 
-class Backend(torch._C._distributed_c10d.Backend):
-    def __init__(self, store: dist.Store, rank: int, size: int, timeout: timedelta) -> None:
+class Backend(c10d.Backend):
+    def __init__(self, store: c10d.Store, rank: int, size: int, timeout: timedelta) -> None:
         super().__init__(rank, size)
         self._timeout = timeout.total_seconds()
         meeting = Meeting(store, rank, size, self._timeout)
         self.job = Job.from_exchange(rank, size, meeting.exchange)
         try:
             meeting.clear()
-            own_store = dist.PrefixStore(meeting.attempt, store)
+            own_store = c10d.PrefixStore(meeting.attempt, store)
             self._gloo: Any = dist.ProcessGroupGloo(own_store, rank, size, timeout=timeout)
         except BaseException:
             self.job.close()
@@ -126,8 +127,8 @@ class Backend(torch._C._distributed_c10d.Backend):
             batch.reduce_scatter(output, input, opts.reduceOp)
         return self._submit(batch, outputs, opts)
 
-    # The two that take lists are an operation for each rank: the tensors may differ in size, and need
-    # no flat copy.
+    # The two that take lists are an operation for each rank: the tensors may differ in size, and
+    # need no flat copy.
 
     def _check_list(self, tensors: list[Tensor], own: Tensor) -> None:
         if len(tensors) != self.job.size:
@@ -164,7 +165,9 @@ class Backend(torch._C._distributed_c10d.Backend):
     scatter = _by_gloo("scatter")
     allgather_coalesced = _by_gloo("allgather_coalesced")
     allreduce_sparse = _by_gloo("allreduce")
-    monitored_barrier = _by_gloo("monitored_barrier")
+
+    def monitored_barrier(self, opts: Any, wait_all_ranks: bool) -> None:
+        self._gloo.monitored_barrier(opts.timeout, wait_all_ranks)
 
 
 def register() -> None:

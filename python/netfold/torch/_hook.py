@@ -7,6 +7,7 @@ from typing import Any, cast
 import torch
 import torch.distributed as dist
 from torch import Tensor
+from torch._C._distributed_c10d import GradBucket
 
 from netfold._job import Job
 from netfold.torch._batch import Batch, side_stream
@@ -86,7 +87,7 @@ class HookState:
             raise
 
 
-def allreduce_hook(state: HookState, bucket: dist.GradBucket) -> torch.futures.Future[Tensor]:
+def allreduce_hook(state: HookState, bucket: GradBucket) -> torch.futures.Future[Tensor]:
     """Averages gradients: `model.register_comm_hook(HookState(), allreduce_hook)`."""
     gradients = bucket.buffer()
     ready = (

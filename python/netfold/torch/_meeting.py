@@ -1,15 +1,15 @@
 """Swaps the ranks' cards through a process group's store.
 
-After an elastic restart the store may still hold an earlier attempt's keys, under the same names and
-for another size. So rank 0 names each attempt at random, and a rank trusts only a table that holds
-its own card, which is random too.
+After an elastic restart the store may still hold an earlier attempt's keys, under the same names.
+So rank 0 names each attempt at random, and a rank trusts only a table that holds its own card,
+which is random too.
 """
 
 import secrets
 import time
 from collections.abc import Callable
 
-from torch.distributed import Store
+from torch._C._distributed_c10d import Store
 
 from netfold._errors import Error, Status
 from netfold._job import slices
@@ -37,6 +37,9 @@ class Meeting:
             pause = min(2 * pause, _LAST_PAUSE)
         raise Error(f"timed out after {self._timeout:g} s of waiting for {whom()}", Status.PEER)
 
+    def _fetch(self, key: str) -> bytes:
+        return bytes.fromhex(self._store.get(key).decode())
+
     def _card_keys(self) -> list[str]:
         return [f"{self.attempt}/{rank}" for rank in range(1, self._size)]
 
@@ -50,8 +53,8 @@ class Meeting:
 
         self._store.set(self._latest, self.attempt)
         self._await(lambda: not keys or self._store.check(keys), first_absent)
-        table = b"".join([card, *(self._store.get(key) for key in keys)])
-        self._store.set(self.attempt, table)
+        table = b"".join([card, *(self._fetch(key) for key in keys)])
+        self._store.set(self.attempt, table.hex())
         return table
 
     def _follow(self, card: bytes) -> bytes:
@@ -64,9 +67,9 @@ class Meeting:
             latest = self._store.get(self._latest).decode()
             if latest != self.attempt:
                 self.attempt = latest
-                self._store.set(f"{latest}/{self._rank}", card)
+                self._store.set(f"{latest}/{self._rank}", card.hex())
             if self._store.check([latest]):
-                table = self._store.get(latest)
+                table = self._fetch(latest)
             return table.startswith(card, self._rank * len(card))
 
         self._await(has_met, lambda: "the other ranks")

@@ -7,7 +7,7 @@ import queue
 import threading
 from collections.abc import Callable, Sequence
 from datetime import timedelta
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import torch
 from torch import Tensor
@@ -22,8 +22,8 @@ _EXIT_PATIENCE = 5  # seconds, for a task that waits in something other than the
 
 
 class Worker:
-    """A thread that runs a job's tasks in order. ThreadPoolExecutor would hold up the program's exit
-    until they end, which after an error on another thread may be never."""
+    """A thread that runs a job's tasks in order. ThreadPoolExecutor would hold up the program's
+    exit until they end, which after an error on another thread may be never."""
 
     def __init__(self, job: Job) -> None:
         self._job = job
@@ -76,7 +76,7 @@ def torch_future(
     inner: torch.futures.Future[Value] = torch.futures.Future(devices=[*devices])
 
     def pass_on(_: Outcome) -> None:
-        error = outcome.exception()
+        error: Any = outcome.exception()
         inner.set_exception(error) if error else inner.set_result(value)
 
     # To C++, set_exception() looks like a result. An exception in a callback is a true error.

@@ -89,8 +89,10 @@ static void each_once(MPI_Comm comm, bool in_place)
     require(out[COUNT - 1] == triangle(n) * (COUNT - 1) && out[COUNT] == in[COUNT]);
 
     memcpy(out, in, sizeof in);
-    MPI_Reduce(me == 1 ? send : in, me == 1 ? out : NULL, COUNT, MPI_INT, MPI_MAX, 1, comm);
-    require(me != 1 || out[COUNT - 1] == n * (COUNT - 1));
+    int root = !in_place; /* MPICH 4.0 crashes in place with any other root than 0 */
+    MPI_Reduce(me == root ? send : in, me == root ? out : NULL, COUNT, MPI_INT, MPI_MAX, root,
+               comm);
+    require(me != root || out[COUNT - 1] == n * (COUNT - 1));
 
     memcpy(out, in, sizeof in);
     MPI_Reduce_scatter_block(send, out, COUNT, MPI_INT, MPI_SUM, comm);
@@ -402,9 +404,9 @@ static void churn(void)
         require(value == size);
         MPI_Comm_free(&copy);
     }
-    require(count_entries("/proc/self/fd") == descriptors);
-    require(count_entries("/proc/self/task") <=
-            tasks + 1); /* the last may still be on its way out */
+    /* MPI opens connections late, and the last thread may still be on its way out. */
+    require(count_entries("/proc/self/fd") <= descriptors + size);
+    require(count_entries("/proc/self/task") <= tasks + 1);
 }
 
 /* For device_mpi.c, whose MPI_Allreduce() takes memory that the processor cannot read. */

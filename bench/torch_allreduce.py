@@ -1,6 +1,6 @@
-"""Times Gloo's allreduce, as `netfold bench` times netfold, and prints the median in seconds.
+"""Times torch.distributed.all_reduce, as `netfold bench` times netfold, and prints the median.
 
-Usage, as every rank: gloo_allreduce.py BYTES WARM_UPS SAMPLES REPEATS
+Usage, as every rank: torch_allreduce.py BACKEND BYTES WARM_UPS SAMPLES REPEATS
 """
 
 import json
@@ -10,6 +10,8 @@ import time
 
 import torch
 import torch.distributed as dist
+
+import netfold.torch  # noqa: F401
 
 
 def time_sample(vector: torch.Tensor, repeats: int) -> float:
@@ -21,14 +23,14 @@ def time_sample(vector: torch.Tensor, repeats: int) -> float:
 
 
 def main() -> None:
-    size, warm_ups, samples, repeats = map(int, sys.argv[1:])
+    size, warm_ups, samples, repeats = map(int, sys.argv[2:])
     torch.set_num_threads(1)
-    dist.init_process_group("gloo")
+    dist.init_process_group(sys.argv[1])
     pattern = (torch.arange(size // 4) % 1000).float()
     vector = pattern.clone()
     dist.all_reduce(vector)
     if not torch.equal(vector, pattern * dist.get_world_size()):
-        sys.exit("Gloo's sum is wrong")
+        sys.exit("The sum is wrong")
 
     times = torch.tensor([time_sample(vector, repeats) for _ in range(warm_ups + samples)])
     dist.all_reduce(times, dist.ReduceOp.MAX)

@@ -1,0 +1,163 @@
+"""Ranks that use the NumPy API: numpy_cases.py CASE..."""
+
+import gc
+import os
+import signal
+import sys
+import threading
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import netfold
+
+
+def share(rank, shape, dtype):
+    return (np.arange(np.prod(shape, dtype=int)).reshape(shape) % 5 + rank).astype(dtype)
+
+
+def everyones(comm, shape, dtype):
+    return np.stack([share(rank, shape, dtype) for rank in range(comm.size)])
+
+
+def same(got, expected):
+    np.testing.assert_array_equal(got, expected, strict=True)
+
+
+def values(comm):
+    folds = {"sum": np.add, "prod": np.multiply, "min": np.minimum, "max": np.maximum}
+    for dtype in ["i1", "u2", "i4", "u8", "f2", "f4", "f8", "?"]:
+        for shape in [(), (0,), (3, 1001)]:
+            stack = everyones(comm, shape, dtype)
+            for op, fold in folds.items():
+                same(comm.allreduce(stack[comm.rank], op), fold.reduce(stack, dtype=dtype))
+    same(comm.allreduce([1j * comm.rank], "avg"), np.array([0.5j * (comm.size - 1)]))
+
+    stack = everyones(comm, (comm.size, 70, 1000), "f4")
+    own = stack[comm.rank]
+    same(comm.allgather(own), stack)
+    same(comm.reduce_scatter(own), stack.sum(0)[comm.rank])
+    same(comm.broadcast(own.copy(), root=1), stack[1])
+    reduced = comm.reduce(own, "max", root=1)
+    same(reduced, stack.max(0)) if comm.rank == 1 else same(reduced, None)
+    same(comm.allgather(f"rank {comm.rank}"), np.array([f"rank {r}" for r in range(comm.size)]))
+    comm.barrier()
+    assert comm.counter("offloaded_bytes") == comm.counter("contributed_bytes") > own.nbytes
+
+
+def layouts(comm):
+    stack = everyones(comm, (40, 60), "i4")
+    total = stack.sum(0, dtype="i4")
+    own = stack[comm.rank].copy()
+    assert comm.allreduce(own, out=own) is own
+    same(own, total)
+
+    own = stack[comm.rank].copy()
+    comm.allreduce(own[:, ::2], out=own[:, ::2])
+    same(own[:, ::2], total[:, ::2])
+    same(own[:, 1::2], stack[comm.rank][:, 1::2])
+
+    odd = [np.asfortranarray(stack[0]), stack[1].astype(">i4"), *stack[2:]][comm.rank]
+    same(comm.allreduce(odd), total)
+    same(comm.broadcast(odd, root=1).astype("i4"), stack[1])
+
+
+def requests(comm):
+    started = [comm.iallreduce(np.full(50000, step)) for step in range(20)]
+    comm.iallreduce(np.ones(500000))  # dropped at once: its arrays must outlive it
+    gc.collect()
+    for step, request in reversed(list(enumerate(started))):
+        same(request.wait(), np.full(50000, step * comm.size))
+        assert request.done()
+
+    side = comm.split(0)
+    if comm.rank == 0:
+        late = comm.ibarrier()
+        with pytest.raises(TimeoutError):
+            late.wait(0.05)
+        assert not late.done()
+    side.barrier()
+    late.wait() if comm.rank == 0 else comm.barrier()
+
+
+def gil(comm):
+    """Rank 1 comes to the first barrier only after another thread of rank 0 has run meanwhile."""
+    side = comm.split(0)
+    helper = threading.Timer(0.2 if comm.rank == 0 else 0, side.barrier)
+    helper.start()
+    if comm.rank != 0:
+        helper.join()
+    comm.barrier()
+    helper.join()
+
+
+def refusals(comm):
+    frozen = np.zeros(3)
+    frozen.flags.writeable = False
+    for message, call in {
+        "no operator 'mean'": lambda: comm.allreduce([1], "mean"),
+        "bor does not apply to float64": lambda: comm.allreduce([1.0], "bor"),
+        "prod does not apply to complex128": lambda: comm.allreduce([1j], "prod"),
+        "Python objects": lambda: comm.allgather([None]),
+        "writable": lambda: comm.allreduce(frozen, out=frozen),
+        r"of shape \(2,\), not": lambda: comm.allreduce(frozen, out=np.zeros(2)),
+        "does not start with the size": lambda: comm.reduce_scatter(np.zeros(1)),
+        "no root 9": lambda: comm.reduce(frozen, root=9),
+        "does not fit 32 bits": lambda: comm.broadcast(np.zeros(1), root=2**32),
+        "no counter 'cats'": lambda: comm.counter("cats"),
+    }.items():
+        with pytest.raises(netfold.Error, match=message) as caught:
+            call()
+        assert caught.value.status == netfold.Status.INVALID
+
+    with comm.split(0) as part, pytest.raises(netfold.Error, match="earlier call refused"):
+        if comm.rank == 0:
+            pytest.raises(netfold.Error, part.allreduce, [1], "mean")
+        part.allreduce([1])
+    with pytest.raises(netfold.Error, match="closed"):
+        part.barrier()
+
+
+def exchange(comm):
+    def allgather(card):
+        return [row.tobytes() for row in comm.allgather(np.frombuffer(card, "u1"))]
+
+    with netfold.Communicator.from_exchange(comm.rank, comm.size, allgather) as other:
+        assert other.allreduce(1) == comm.size
+    with pytest.raises(ZeroDivisionError):
+        netfold.Communicator.from_exchange(0, 1, lambda card: 1 / 0)
+    with pytest.raises(netfold.Error, match="must return 2 strings"):
+        netfold.Communicator.from_exchange(0, 2, lambda card: [card])
+
+
+def forks(comm):
+    if os.fork() == 0:
+        pytest.raises(netfold.Error, comm.barrier)
+        sys.exit(0)
+    assert os.wait()[1] == 0 and comm.allreduce(1) == comm.size
+
+
+def collected(comm):
+    before = len(list(Path("/proc/self/fd").iterdir()))
+    for _ in range(10):
+        assert comm.split(comm.rank % 2).allreduce(1) > 0
+    assert len(list(Path("/proc/self/fd").iterdir())) <= before
+
+
+def interrupt(comm):
+    side = comm.split(0)
+    if comm.rank == 0:
+        threading.Timer(0.2, os.kill, [os.getpid(), signal.SIGINT]).start()
+        pytest.raises(KeyboardInterrupt, comm.allreduce, np.ones(100000))
+    side.barrier()
+    with pytest.raises(netfold.Error, match="rank 0 gave up: KeyboardInterrupt"):
+        comm.allreduce(np.ones(100000))
+
+
+if __name__ == "__main__":
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+    world = netfold.Communicator()
+    for name in sys.argv[1:]:
+        globals()[name](world)
+    print("ok")

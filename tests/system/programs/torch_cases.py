@@ -1,0 +1,263 @@
+"""Ranks that use torch.distributed: torch_cases.py BACKEND CASE..."""
+
+import copy
+import os
+import signal
+import sys
+import threading
+import time
+from datetime import timedelta
+from pathlib import Path
+
+import pytest
+import torch
+import torch.distributed as dist
+from torch import nn
+from torch.distributed import ReduceOp
+from torch.distributed.fsdp import FullyShardedDataParallel, fully_shard
+from torch.nn.parallel import DistributedDataParallel
+
+import netfold.torch
+
+same = torch.testing.assert_close
+
+
+def everyones(shape, dtype=torch.float32):
+    base = torch.arange(torch.Size(shape).numel()).reshape(shape) % 5
+    return torch.stack([base + rank for rank in range(size)]).to(dtype)
+
+
+def folded(tensor, op=ReduceOp.SUM, group=None):
+    dist.all_reduce(tensor, op, group)
+    return tensor
+
+
+def values():
+    for dtype in [torch.uint8, torch.int64, torch.float16, torch.bfloat16, torch.float64]:
+        stack = everyones((7, 300), dtype)
+        same(folded(stack[rank].clone()), stack.sum(0, dtype=dtype))
+        same(folded(stack[rank].clone(), ReduceOp.MIN), stack.amin(0))
+        same(folded(stack[rank].clone(), ReduceOp.PRODUCT), stack.prod(0, dtype=dtype))
+    stack = everyones((size, 30000))
+    own = stack[rank]
+    same(folded(own.clone(), ReduceOp.AVG), stack.mean(0))
+    same(folded(own.clone(), dist._make_nccl_premul_sum(0.5)), stack.sum(0) / 2)
+    same(folded(own * 1j), stack.sum(0) * 1j)
+    assert folded(torch.tensor([rank == 1, False])).tolist() == [True, False]
+    assert folded(torch.tensor(1 << rank), ReduceOp.BOR) == 2**size - 1
+    assert folded(torch.empty(0)).numel() == 0
+
+    dist.reduce(reduced := own.clone(), 1, ReduceOp.MAX)
+    same(reduced, stack.amax(0) if rank == 1 else own)
+    dist.broadcast(copied := own.clone(), 1)
+    same(copied, stack[1])
+    dist.all_gather_single(gathered := torch.empty_like(stack), own)
+    same(gathered, stack)
+    dist.reduce_scatter_single(row := torch.empty(30000), own)
+    same(row, stack.sum(0)[rank])
+
+    dist.all_gather(uneven := [torch.empty(r) for r in range(size)], torch.ones(rank) * rank)
+    same(uneven, [torch.ones(r) * r for r in range(size)])
+    dist.reduce_scatter(row := torch.empty(rank), uneven)
+    same(row, torch.ones(rank) * rank * size)
+    dist.all_gather_object(objects := [None] * size, {"rank": rank})
+    assert objects == [{"rank": r} for r in range(size)]
+    dist.barrier()
+    assert netfold.torch.counter("offloaded_bytes") > 3 * own.nbytes
+
+    with pytest.raises(netfold.Error, match="band does not apply to float32"):
+        folded(own, ReduceOp.BAND)
+    with pytest.raises(netfold.Error, match="elements of torch.float32 are not"):
+        dist.all_gather_single(torch.empty(1), own)
+
+
+def strides():
+    stack = everyones((40, 60))
+    own = stack[rank].clone()
+    folded(own[:, ::2])
+    same(own[:, ::2], stack.sum(0)[:, ::2])
+    same(own[:, 1::2], stack[rank][:, 1::2])
+    same(folded(stack[rank].t().contiguous().t() if rank else stack[0].clone()), stack.sum(0))
+
+    weight = nn.Parameter(stack[rank].clone().t())
+    dist.broadcast(weight, 1, async_op=True).wait()
+    same(weight.data, stack[1].t())
+    with torch.inference_mode():
+        gathered = torch.empty(60, size * 40).t()
+        dist.all_gather_single(gathered, stack[rank], async_op=True).wait()
+    same(gathered, stack.flatten(0, 1))
+
+
+def asynchronous():
+    tensors = [torch.full((50000,), float(step)) for step in range(10)]
+    started = [dist.all_reduce(tensor, async_op=True) for tensor in tensors]
+    doubled = started[-1].get_future().then(lambda future: 2 * future.value()[0])
+    same(doubled.wait(), torch.full((50000,), 18.0 * size))
+    for step, work in enumerate(started):
+        assert work.wait() and work.is_completed() and work.result()[0][0] == step * size
+
+    with dist._coalescing_manager(async_ops=True) as manager:
+        for tensor in tensors:
+            dist.all_reduce(tensor, ReduceOp.MAX)
+    manager.wait()
+    assert tensors[1][0] == size
+    summed = torch.distributed._functional_collectives.all_reduce(
+        torch.ones(3), "sum", dist.group.WORLD
+    )
+    assert summed.tolist() == [size] * 3
+
+
+def by_gloo():
+    before = netfold.torch.counter("operations")
+    received = torch.empty(1)
+    sending = dist.isend(torch.tensor([float(rank)]), (rank + 1) % size)
+    assert dist.recv(received) == received == (rank - 1) % size and sending.wait()
+    dist.all_to_all_single(swapped := torch.empty(size), torch.arange(size) + 10.0 * rank)
+    same(swapped, torch.arange(size) * 10.0 + rank)
+    dist.gather(received, gathered := [torch.empty(1) for _ in range(size)] if rank == 0 else None)
+    dist.scatter(swapped[:1], gathered)
+    assert swapped[0] == received
+    same(folded(torch.eye(size)[rank].to_sparse()).to_dense(), torch.ones(size))
+    dist.monitored_barrier()
+    assert netfold.torch.counter("operations") == before
+
+
+def groups():
+    others = dist.new_group(list(range(1, size)))
+    if rank > 0:
+        assert folded(torch.tensor(rank), group=others) == size * (size - 1) // 2
+        dist.broadcast(last := torch.tensor(rank), size - 1, others)
+        assert last == size - 1 and netfold.torch.counter("offloaded_bytes", others) > 0
+    alone, _ = dist.new_subgroups(1)
+    assert folded(torch.tensor(rank), group=alone) == rank
+
+
+def trains_like_one_process(wrap):
+    def train(model, inputs):
+        optimiser = torch.optim.SGD(model.parameters(), lr=0.1)
+        for step in range(4):
+            optimiser.zero_grad()
+            model(inputs[:, step]).square().mean().backward()
+            optimiser.step()
+        return model(inputs[-1:, 0] * 0 + 1).detach()
+
+    torch.manual_seed(0)
+    inputs = torch.randn(size, 4, 8, 301)
+    alone = nn.Sequential(nn.Linear(301, 299), nn.Tanh(), nn.Linear(299, 5))
+    parallel = wrap(copy.deepcopy(alone))
+    same(train(parallel, inputs[rank : rank + 1]), train(alone, inputs))
+
+
+def ddp():
+    trains_like_one_process(lambda model: DistributedDataParallel(model, bucket_cap_mb=0.1))
+    trains_like_one_process(
+        lambda model: DistributedDataParallel(model, find_unused_parameters=True)
+    )
+
+
+def fsdp():
+    def second_version(model):
+        mesh = dist.init_device_mesh("cpu", (size,))
+        fully_shard(model[0], mesh=mesh)
+        return fully_shard(model, mesh=mesh)
+
+    before = netfold.torch.counter("offloaded_bytes")
+    trains_like_one_process(second_version)
+    trains_like_one_process(
+        lambda model: FullyShardedDataParallel(model, device_id=torch.device("cpu"))
+    )
+    assert netfold.torch.counter("offloaded_bytes") - before > 8 * 301 * 299 * 4
+
+
+def hook():
+    """On two hosts, with any backend standing in for NCCL."""
+    state = netfold.torch.HookState()
+
+    def wrap(model):
+        parallel = DistributedDataParallel(model, bucket_cap_mb=0.1)
+        parallel.register_comm_hook(state, netfold.torch.allreduce_hook)
+        return parallel
+
+    trains_like_one_process(wrap)
+    print(f"crossed={state.counter('offloaded_bytes')}")
+
+
+def loader():
+    pending = dist.all_reduce(ones := torch.ones(1000000), async_op=True)
+    for batch in torch.utils.data.DataLoader(range(4), 2, num_workers=2):
+        same(folded(batch.clone()), batch * size)
+    assert pending.wait() and ones[-1] == size
+
+
+def timeouts():
+    impatient = dist.new_group()
+    impatient.set_timeout(timedelta(seconds=1))
+    if rank == 0:
+        work = dist.all_reduce(torch.ones(9), group=impatient, async_op=True)
+        with pytest.raises(netfold.Error, match="the wait timed out after 0.01 s"):
+            work.wait(timedelta(milliseconds=10))
+        with pytest.raises(RuntimeError, match="an operation timed out after 1 s"):
+            work.get_future().wait()
+    dist.barrier()
+    with pytest.raises(netfold.Error, match="rank 0 gave up: an operation timed out"):
+        folded(torch.ones(9), group=impatient)
+
+    if rank == 0:
+        with pytest.raises(netfold.Error, match="after 0.2 s of waiting for rank 1"):
+            dist.new_group([0, 1], timedelta(seconds=0.2), use_local_synchronization=True)
+
+
+def failure_in_backward():
+    group = dist.new_group()
+    model = DistributedDataParallel(nn.Linear(3, 3), process_group=group)
+    loss = model(torch.ones(3)).sum()
+    with pytest.raises(RuntimeError, match="disagree on the collective"):
+        loss.backward() if rank else dist.barrier(group)
+
+
+def interrupt():
+    group = dist.new_group()
+    if rank == 0:
+        threading.Timer(0.2, os.kill, [os.getpid(), signal.SIGINT]).start()
+        pytest.raises(KeyboardInterrupt, folded, torch.ones(9), group=group)
+    dist.barrier()
+    with pytest.raises(netfold.Error, match="rank 0 gave up: KeyboardInterrupt"):
+        dist.barrier(group)
+
+
+def churn():
+    def held():
+        return [len(list(Path("/proc/self", kind).iterdir())) for kind in ("fd", "task")]
+
+    def cycle(times):
+        for _ in range(times):
+            group = dist.new_group()
+            assert folded(torch.ones(1), group=group) == size
+            dist.destroy_process_group(group)
+
+    cycle(10)
+    before = held()
+    cycle(990)
+    assert all(now <= then + 4 for now, then in zip(held(), before, strict=True)), (held(), before)
+
+
+def suspended():
+    """The test stops every process while rank 0 waits, for longer than both timeouts."""
+    group = dist.new_group()
+    dist.barrier()
+    group.set_timeout(timedelta(seconds=6))
+    work = dist.barrier(group, async_op=True) if rank == 0 else None
+    print("paused", flush=True)
+    sys.stdin.readline()
+    time.sleep(0.3)
+    work.wait() if work else dist.barrier(group)
+
+
+if __name__ == "__main__":
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+    torch.set_num_threads(1)
+    dist.init_process_group(sys.argv[1])
+    rank, size = dist.get_rank(), dist.get_world_size()
+    for name in sys.argv[2:]:
+        globals()[name]()
+    print("ok")

@@ -1,0 +1,36 @@
+"""Ranks as threads meet again and again under the same keys of one store, as after restarts."""
+
+from concurrent.futures import ThreadPoolExecutor
+from datetime import timedelta
+
+import torch
+import torch.distributed as dist
+
+from netfold.torch._backend import Backend
+from netfold.torch._meeting import Meeting
+
+store = dist.HashStore()
+
+
+def join(rank, size):
+    backend = Backend(store, rank, size, timedelta(seconds=60))
+    backend.allreduce([ones := torch.ones(9)], dist.AllreduceOptions()).wait()
+    assert ones[0] == size
+    return backend
+
+
+lingering = []
+with ThreadPoolExecutor(4) as pool:
+    for size in (3, 3, 2, 4):
+        # An attempt that died after it had swapped cards leaves all its keys behind.
+        list(
+            pool.map(
+                lambda rank, n: Meeting(store, rank, n, 60).exchange(bytes([rank]) * 128),
+                range(size),
+                [size] * size,
+            )
+        )
+        lingering += pool.map(join, reversed(range(size)), [size] * size)
+for backend in lingering:
+    backend.shutdown()
+print("ok")

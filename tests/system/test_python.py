@@ -1,0 +1,131 @@
+"""The Python package: NumPy, and the PyTorch backend and hook."""
+
+import json
+import signal
+import socket
+import sys
+import time
+from pathlib import Path
+
+import pytest
+
+from harness import BUILD, PROGRAMS, ROOT, Job, eventually, execute, succeed, values
+
+pytestmark = pytest.mark.heavy
+PYTHON = {
+    "PYTHONPATH": ROOT / "python",
+    "LD_LIBRARY_PATH": BUILD / "lib",
+    "GLOO_SOCKET_IFNAME": "lo",
+    "NETFOLD_IFACE": "lo",
+}
+IN_LAB = PYTHON | {"GLOO_SOCKET_IFNAME": "eth0", "NETFOLD_SHM": "on"}
+NUMPY = [sys.executable, PROGRAMS / "numpy_cases.py"]
+TORCH = [sys.executable, PROGRAMS / "torch_cases.py"]
+TORCHRUN = [sys.executable, "-m", "torch.distributed.run", "--local-addr", "127.0.0.1"]
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        return server.getsockname()[1]
+
+
+@pytest.mark.parametrize(
+    "names", ["values layouts", "requests gil", "refusals exchange", "forks collected", "interrupt"]
+)
+def test_numpy(names):
+    assert succeed("run", "-n", 3, *NUMPY, *names.split(), **PYTHON) == "ok\n" * 3
+
+
+def test_ctrl_c_interrupts_the_wait_for_other_ranks(cluster):
+    aggregator = cluster.aggregator()
+    identity = {"NETFOLD_RANK": 1, "NETFOLD_SIZE": 2, "NETFOLD_AGG": aggregator.address}
+    rank = cluster.spawn(NUMPY, **identity, **PYTHON, NETFOLD_TIMEOUT=1000)
+    fds = Path(f"/proc/{rank.pid}/fd")
+    eventually(lambda: len(list(fds.iterdir())) > 9)
+    rank.send_signal(signal.SIGINT)
+    assert "KeyboardInterrupt" in Job([rank]).outcome(0).log
+
+
+def test_a_program_may_end_with_operations_in_flight():
+    script = "import netfold, numpy; c = netfold.Communicator(); c.iallreduce(numpy.ones(2**23))"
+    script = f"import contextlib\nwith contextlib.suppress(RuntimeError): {script}"
+    succeed("run", "-n", 2, sys.executable, "-c", script, **PYTHON)
+
+
+def test_the_backend_under_torchrun():
+    names = "values strides asynchronous by_gloo groups ddp fsdp loader"
+    names += " failure_in_backward interrupt timeouts"
+    launch = [*TORCHRUN, "--nproc-per-node", 3, "--no-python", *TORCH, "netfold", *names.split()]
+    output = succeed("run", "-n", 1, *launch, PET_MASTER_PORT=free_port(), **PYTHON)
+    assert output.count("ok") == 3
+
+
+def test_a_thousand_groups_leak_nothing(cluster):
+    aggregator = cluster.aggregator()
+    rank = ["env", f"NETFOLD_AGG={aggregator.address}", *TORCH, "netfold", "churn"]
+    succeed("run", "-n", 2, "--aggs", 0, *rank, NETFOLD_KEY_FILE=cluster.key, **PYTHON)
+    assert aggregator.metrics()["netfold_jobs_admitted_total"] == 1001
+    eventually(lambda: aggregator.metrics()["netfold_memory_bytes"] == 0)
+
+
+def test_a_suspended_job_resumes(cluster):
+    shared = PYTHON | {"WORLD_SIZE": 2, "MASTER_ADDR": "127.0.0.1", "MASTER_PORT": free_port()}
+    command = [*TORCH, "netfold", "suspended"]
+    job = Job([cluster.spawn(command, RANK=rank, NETFOLD_TIMEOUT=6, **shared) for rank in (0, 1)])
+    job.await_pause()
+    for rank in job.ranks:
+        rank.send_signal(signal.SIGSTOP)
+    time.sleep(8)
+    for rank in job.ranks:
+        rank.send_signal(signal.SIGCONT)
+    job.resume()
+    job.succeed()
+
+
+def test_restarts_on_a_store_with_stale_keys_while_old_ranks_linger():
+    done = execute([sys.executable, PROGRAMS / "torch_restarts.py"], **PYTHON)
+    assert done.stdout.endswith("ok\n"), done.stderr
+
+
+def test_torchrun_restarts_a_job_on_the_same_store(tmp_path):
+    flags = ["--nproc-per-node", 2, "--max-restarts", 1, "--master-port", free_port()]
+    command = [*TORCHRUN, *flags, PROGRAMS / "torch_elastic.py", tmp_path / "died"]
+    assert succeed("run", "-n", 1, *command, **PYTHON).count("ok") == 2
+    assert (tmp_path / "died").exists()
+
+
+def test_torchrun_grows_an_elastic_job(cluster):
+    flags = ["--nnodes", "1:2", "--rdzv-backend", "c10d", "--rdzv-id", "job", "--max-restarts", 3]
+    flags += ["--rdzv-endpoint", f"127.0.0.1:{free_port()}", "--rdzv-conf", "last_call_timeout=1"]
+    command = [*TORCHRUN, *flags, PROGRAMS / "torch_elastic.py"]
+    settings = PYTHON | {"NETFOLD_AGG": cluster.aggregator().address}
+    settings["TORCH_DISABLE_SHARE_RDZV_TCP_STORE"] = 1  # or torchrun itself hangs when it grows
+    first = cluster.spawn(command, **settings)
+    assert any(line == b"size=1\n" for line in first.stdout)
+    Job([first, cluster.spawn(command, **settings)]).expect(0, "size=2")
+
+
+@pytest.mark.usefixtures("lab")
+@pytest.mark.parametrize("uneven", [False, True])
+def test_the_hook_sends_one_copy_from_each_host(uneven):
+    rank = ["sh", "-c", '[ $RANK = 3 ] || WORLD_SIZE=3 exec "$@"', "sh"] if uneven else []
+    output = succeed(
+        "lab", "star:hosts=2", "--per-host", 2, *rank, *TORCH, "gloo", "hook", **IN_LAB
+    )
+    parameters = 302 * 299 + 300 * 5
+    assert output.count("ok") == 4 - uneven
+    assert sum(values("crossed", output)) == 2 * 4 * 4 * parameters  # hosts, steps, bytes
+
+
+def test_the_example_learns_as_it_does_on_gloo():
+    if not Path("/usr/share/datasets/fashion-mnist").exists():
+        pytest.skip("dataset-fashion-mnist is not installed")
+
+    def train(backend):
+        example = [sys.executable, ROOT / "examples" / "fashion_mnist.py", "--backend", backend]
+        output = succeed("run", "-n", 2, *example, "--json", "--width", 64, **PYTHON)
+        return json.loads(output.splitlines()[-1])
+
+    ours, gloos = train("netfold"), train("gloo")
+    assert ours["losses"] == pytest.approx(gloos["losses"], abs=1e-4)
+    assert ours["accuracy"] > 0.65
