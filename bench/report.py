@@ -94,7 +94,7 @@ def table(headings: list[str], rows: list[list[str]]) -> str:
 
 def machine() -> str:
     model = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
-    mpi = subprocess.check_output(["mpirun.openmpi", "--version"], text=True).split()[3]
+    mpi = subprocess.check_output(["ompi_info", "--version"], text=True).split()[2].lstrip("v")
     return (
         f"Measured on {os.cpu_count()} cores of {model[1] if model else platform.machine()}, "
         f"Linux {platform.release().split('-')[0]}, with Open MPI {mpi} and "
