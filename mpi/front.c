@@ -9,13 +9,11 @@
 #include "calls.h"
 #include "loader.h"
 
+#include <dlfcn.h>
 #include <pthread.h>
 
 #define FAILURE 1 /* not MPI_SUCCESS, which is 0 everywhere */
 
-#define WORDS_0(T) NO_WORDS_##T
-#define NO_WORDS_uintptr_t void
-#define NO_WORDS_
 #define WORDS_1(T) T a1
 #define WORDS_2(T) WORDS_1(T), T a2
 #define WORDS_3(T) WORDS_2(T), T a3
@@ -61,11 +59,13 @@ static void fill_table(void)
     NF_MPI_CALLS(X)
     NF_MPI_CONSTRUCTORS(X)
 #undef X
+    if (!dlsym(library, "PMPI_Init"))
+        return; /* a serial program's stand-in for MPI */
     struct table real = table;
     nf_mpi_attach_fn *attach = nf_mpi_load_adapter(library);
     if (attach)
         adopt = attach(&real, &table);
-    else if (real.Init && nf_switch_is_on("NETFOLD_REQUIRE"))
+    else if (nf_switch_is_on("NETFOLD_REQUIRE"))
         refuse_to_start();
 }
 

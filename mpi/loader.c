@@ -9,34 +9,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-static int note_if_mpi(struct dl_phdr_info *object, size_t size, void *path)
-{
-    const char *slash = strrchr(object->dlpi_name, '/');
-
-    (void)size;
-    if (!slash || strncmp(slash, "/libmpi", strlen("/libmpi")) != 0)
-        return 0;
-    *(const char **)path = object->dlpi_name;
-    return 1;
-}
-
-/* An MPI that came with a plug-in, such as mpi4py, is not among the global symbols. */
-void *nf_mpi_find_library(void)
-{
-    const char *path = NULL;
-
-    if (!dlsym(RTLD_NEXT, "PMPI_Init"))
-        dl_iterate_phdr(note_if_mpi, &path);
-    void *library = path ? dlopen(path, RTLD_LAZY | RTLD_NOLOAD | RTLD_GLOBAL) : NULL;
-    return library ? library : RTLD_NEXT;
-}
-
-void *nf_mpi_find_call(void *library, const char *name)
-{
-    void *call = dlsym(library, name);
-
-    return call ? call : dlsym(library, name + 1);
-}
+static const char anchor; /* an address in this library */
 
 /* The file that holds an address, with links resolved. */
 static bool find_file(const void *address, char path[PATH_MAX])
@@ -46,11 +19,65 @@ static bool find_file(const void *address, char path[PATH_MAX])
     return address && dladdr(address, &info) && realpath(info.dli_fname, path);
 }
 
+struct listing {
+    unsigned skip;
+    const char *path;
+};
+
+static int note_object(struct dl_phdr_info *object, size_t size, void *argument)
+{
+    struct listing *listing = argument;
+
+    (void)size;
+    listing->path = object->dlpi_name;
+    return listing->skip-- == 0;
+}
+
+/* The file of the MPI_Init() that a loaded object would use, if that is not this library's. */
+static bool find_mpi_of(const char *object, char path[PATH_MAX])
+{
+    char self[PATH_MAX];
+    void *handle = dlopen(object, RTLD_LAZY | RTLD_NOLOAD);
+    bool found = handle && find_file(nf_mpi_find_call(handle, "PMPI_Init"), path) &&
+                 find_file(&anchor, self) && strcmp(path, self) != 0;
+
+    if (handle)
+        dlclose(handle);
+    return found;
+}
+
+/* An MPI that came with a plug-in, such as mpi4py, is not among the global symbols. It becomes so,
+ * for the adapter. The objects are listed one at a time, since dlopen() must not run meanwhile. */
+void *nf_mpi_find_library(void)
+{
+    char path[PATH_MAX];
+
+    if (nf_mpi_find_call(RTLD_NEXT, "PMPI_Init"))
+        return RTLD_NEXT;
+    for (unsigned i = 0;; i++) {
+        struct listing listing = {.skip = i};
+
+        if (!dl_iterate_phdr(note_object, &listing))
+            return RTLD_NEXT;
+        if (find_mpi_of(listing.path, path)) {
+            void *library = dlopen(path, RTLD_LAZY | RTLD_NOLOAD | RTLD_GLOBAL);
+
+            return library ? library : RTLD_NEXT;
+        }
+    }
+}
+
+void *nf_mpi_find_call(void *library, const char *name)
+{
+    void *call = dlsym(library, name);
+
+    return call ? call : dlsym(library, name + 1);
+}
+
 /* An adapter fits one binary interface, and is named after it: the family and the library's major
  * version, such as openmpi-40. Everything but Open MPI that has MPICH's version derives from it. */
 nf_mpi_attach_fn *nf_mpi_load_adapter(void *library)
 {
-    static const char anchor = 0;
     char mpi[PATH_MAX];
     char self[PATH_MAX];
     char path[PATH_MAX + 64];

@@ -13,7 +13,7 @@ for purpose in "$@"; do
     deb) debian+=(dpkg-dev file) ;;
     test)
         debian+=(libcmocka-dev openssl binutils clang-format clang-tidy shellcheck)
-        debian+=(openmpi-bin libopenmpi-dev mpich libmpich-dev gfortran groff-base)
+        debian+=(openmpi-bin libopenmpi-dev mpich libmpich-dev gfortran groff-base git)
         debian+=(lammps lammps-examples hpcc python3-mpi4py dataset-fashion-mnist)
         python+=(tests/requirements.txt)
         ;;

@@ -96,6 +96,9 @@ int netfold_comm_size(const netfold_comm *comm);
  */
 int netfold_comm_host(const netfold_comm *comm, int rank);
 
+/* The IP address by which the others reach this rank, for as long as the communicator lives. */
+const char *netfold_comm_address(const netfold_comm *comm);
+
 /* Reads one of this rank's counters, such as "offloaded_bytes" or "resent_bytes". */
 netfold_status netfold_comm_counter(netfold_comm *comm, const char *name, uint64_t *value);
 

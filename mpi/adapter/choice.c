@@ -19,10 +19,10 @@
 #define REPEATS_MAX 16
 #define MARGIN_PERCENT 97 /* of MPI's time, which netfold must stay below */
 
-/* Joining costs a few milliseconds, a thread and an aggregator's memory. A communicator earns it
- * with this many bytes, where a call counts as at least a small vector. */
-#define TRAFFIC_TO_JOIN NF_MIB
-#define TRAFFIC_OF_A_CALL (4 * NF_KIB)
+/* Joining and timing cost as much as sending some megabytes. A communicator earns them with this
+ * many bytes in its earlier calls, where a call counts as at least a small vector. */
+#define TRAFFIC_TO_JOIN (16 * NF_MIB)
+#define TRAFFIC_OF_A_CALL (64 * NF_KIB)
 
 static uint64_t class_end(unsigned class)
 {
@@ -144,9 +144,13 @@ int nf_choice_join(struct nf_group *group)
 
 bool nf_choice_wants_to_join(struct nf_group *group, const struct nf_call *call)
 {
+    bool earned = group->traffic >= TRAFFIC_TO_JOIN;
+
     group->traffic += nf_max(nf_group_vector_size(group, call), TRAFFIC_OF_A_CALL);
-    return call->kind != NF_CALL_IALLREDUCE &&
-           (nf_world.require || group->traffic >= TRAFFIC_TO_JOIN);
+    if (call->kind == NF_CALL_IALLREDUCE || !(earned || nf_world.require))
+        return false;
+    group->traffic = 0; /* without room, it asks again later */
+    return nf_world.require || nf_group_has_room(group);
 }
 
 enum nf_route_taken nf_choice_make(struct nf_group *group, const struct nf_call *call)

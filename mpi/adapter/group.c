@@ -6,6 +6,10 @@
 
 #include <pthread.h>
 #include <stdlib.h>
+#include <sys/resource.h>
+
+#define JOINED_MAX 32
+#define DESCRIPTORS_FOR_ONE 128 /* four times what a communicator takes, at most */
 
 static int key = MPI_KEYVAL_INVALID;
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
@@ -62,15 +66,39 @@ void nf_groups_close(void)
     PMPI_Comm_free_keyval(&key);
 }
 
-unsigned nf_groups_joined(void)
+bool nf_group_has_room(const struct nf_group *group)
 {
-    unsigned count = 0;
+    struct rlimit descriptors = {0};
+    uint64_t count = 0;
 
+    getrlimit(RLIMIT_NOFILE, &descriptors);
     pthread_mutex_lock(&lock);
-    for (const struct nf_group *group = joined; group; group = group->next)
+    for (const struct nf_group *other = joined; other; other = other->next)
         count++;
     pthread_mutex_unlock(&lock);
-    return count;
+    int room = count < JOINED_MAX && count < descriptors.rlim_cur / DESCRIPTORS_FOR_ONE;
+    nf_real.Allreduce(MPI_IN_PLACE, &room, 1, MPI_INT, MPI_LAND, group->comm);
+    return room;
+}
+
+/* Spawned or connected processes may lack the shim, or have started netfold with another outcome.
+ */
+static bool spans_worlds(MPI_Comm comm)
+{
+    MPI_Group members;
+    MPI_Group world;
+    MPI_Group strangers;
+    int count = 0;
+
+    PMPI_Comm_group(comm, &members);
+    PMPI_Comm_group(MPI_COMM_WORLD, &world);
+    PMPI_Group_difference(members, world, &strangers);
+    PMPI_Group_size(strangers, &count);
+    if (count > 0)
+        PMPI_Group_free(&strangers);
+    PMPI_Group_free(&world);
+    PMPI_Group_free(&members);
+    return count > 0;
 }
 
 static struct nf_group *add_group(MPI_Comm comm)
@@ -89,6 +117,8 @@ static struct nf_group *add_group(MPI_Comm comm)
     PMPI_Comm_test_inter(comm, &inter);
     if (inter || group->size == 1)
         group->refusal = inter ? NF_INTERCOMMUNICATOR : NF_ONE_RANK;
+    else if (spans_worlds(comm))
+        group->refusal = NF_OTHER_WORLD;
     PMPI_Comm_set_attr(comm, key, group);
     return group;
 }

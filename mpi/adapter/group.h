@@ -34,10 +34,11 @@ void nf_groups_open(void);
 /* All leave their jobs. */
 void nf_groups_close(void);
 
-unsigned nf_groups_joined(void);
-
 /* Sets `*group` if netfold may take the communicator's calls, and otherwise says why not. */
 enum nf_route_taken nf_group_of(MPI_Comm comm, struct nf_group **group);
+
+/* Collective: whether every rank can spare the descriptors and memory for one more to join. */
+bool nf_group_has_room(const struct nf_group *group);
 
 /* Collective. It has the same outcome on every rank. */
 bool nf_group_join(struct nf_group *group, struct nf_error *error);

@@ -4,11 +4,9 @@
 #include "stats.h"
 #include "world.h"
 
-/* Under NETFOLD_REQUIRE, a new communicator joins at once while its ranks have fewer than this. */
-#define JOINED_EARLY_MAX 32
+#include <stdlib.h>
 
 struct nf_mpi_table nf_real;
-static bool started;
 
 nf_mpi_attach_fn netfold_mpi_attach;
 
@@ -18,12 +16,8 @@ static void adopt(void *place)
     struct nf_error ignored;
     struct nf_group *group = NULL;
 
-    if (!nf_world.active || !nf_world.require ||
-        nf_group_of(*(MPI_Comm *)place, &group) != NF_OFFLOADED)
-        return;
-    int room = nf_groups_joined() < JOINED_EARLY_MAX;
-    nf_real.Allreduce(MPI_IN_PLACE, &room, 1, MPI_INT, MPI_LAND, group->comm);
-    if (room)
+    if (nf_world.active && nf_world.require &&
+        nf_group_of(*(MPI_Comm *)place, &group) == NF_OFFLOADED && nf_group_has_room(group))
         nf_group_join(group, &ignored);
 }
 
@@ -38,12 +32,40 @@ nf_mpi_adopt_fn *netfold_mpi_attach(const void *real, void *taken)
     return adopt;
 }
 
+/* libnetfold leaves its jobs at exit, before any handler or destructor that is older than
+ * MPI_Init(). */
+static void stand_aside(void)
+{
+    nf_world.active = false;
+}
+
+/* MPI_Finalize() first deletes the attributes of MPI_COMM_SELF, and the oldest last. */
+static int stop(MPI_Comm comm, int key, void *attribute, void *extra)
+{
+    int rank = 0;
+
+    (void)comm;
+    (void)key;
+    (void)attribute;
+    (void)extra;
+    PMPI_Comm_rank(MPI_COMM_WORLD, &rank);
+    if (rank == 0 && nf_switch_is_on("NETFOLD_STATS"))
+        nf_stats_print();
+    stand_aside();
+    nf_groups_close();
+    PMPI_Comm_free(&nf_world.self);
+    return PMPI_Comm_free(&nf_world.quiet);
+}
+
 static int start(void)
 {
     struct nf_group *world = NULL;
     int require = nf_switch_is_on("NETFOLD_REQUIRE");
+    int key = 0;
 
-    started = true;
+    PMPI_Comm_create_keyval(MPI_COMM_NULL_COPY_FN, stop, &key, NULL);
+    PMPI_Comm_set_attr(MPI_COMM_SELF, key, NULL);
+    PMPI_Comm_free_keyval(&key);
     PMPI_Comm_dup(MPI_COMM_WORLD, &nf_world.quiet);
     PMPI_Comm_dup(MPI_COMM_SELF, &nf_world.self);
     PMPI_Comm_set_errhandler(nf_world.self, MPI_ERRORS_RETURN);
@@ -56,6 +78,7 @@ static int start(void)
     if (world->netfold && !require)
         nf_world.faster_sizes = nf_choice_survey(world);
     nf_world.active = world->netfold != NULL;
+    atexit(stand_aside);
     return result;
 }
 
@@ -71,21 +94,4 @@ int nf_Init_thread(int *argc, char ***argv, int required, int *provided)
     int result = nf_real.Init_thread(argc, argv, required, provided);
 
     return result == MPI_SUCCESS ? start() : result;
-}
-
-int nf_Finalize(void)
-{
-    int rank = 0;
-
-    if (started) {
-        started = false;
-        PMPI_Comm_rank(MPI_COMM_WORLD, &rank);
-        if (rank == 0 && nf_switch_is_on("NETFOLD_STATS"))
-            nf_stats_print();
-        nf_world.active = false;
-        nf_groups_close();
-        PMPI_Comm_free(&nf_world.self);
-        PMPI_Comm_free(&nf_world.quiet);
-    }
-    return nf_real.Finalize();
 }

@@ -69,7 +69,8 @@ static struct record *find(const MPI_Request *place)
 {
     pthread_mutex_lock(&lock);
     struct record *record = records;
-    while (record && record->handle != *place)
+    /* A failed one with a place is inside a call, and MPI may have given its handle out again. */
+    while (record && (record->handle != *place || (!record->request && record->place)))
         record = record->next;
     if (record)
         record->place = place;

@@ -1,12 +1,13 @@
 #include "world.h"
 
+#include "base/clock.h"
 #include "base/log.h"
 
 #include <pthread.h>
 #include <stdio.h>
 #include <string.h>
 
-#define POKE_INTERVAL 0.001 /* seconds */
+#define POKE_INTERVAL NF_MILLISECOND
 
 struct nf_world nf_world;
 
@@ -18,14 +19,20 @@ void nf_world_poke(void)
     PMPI_Iprobe(MPI_ANY_SOURCE, MPI_ANY_TAG, nf_world.quiet, &found, MPI_STATUS_IGNORE);
 }
 
+/* The interval runs on from one wait to the next, or a loop of quick ones would starve MPI. */
 netfold_status nf_world_wait(netfold_request *request)
 {
-    for (int done = 0;; nf_world_poke()) {
-        netfold_status status = netfold_wait_for(request, POKE_INTERVAL, &done);
+    static _Thread_local nf_time poked_at;
+    netfold_status status = NETFOLD_OK;
 
-        if (done || status != NETFOLD_OK)
-            return status;
+    for (int done = 0; !done && status == NETFOLD_OK;) {
+        if (nf_now() - poked_at >= POKE_INTERVAL) {
+            poked_at = nf_now();
+            nf_world_poke();
+        }
+        status = netfold_wait_for(request, nf_seconds(POKE_INTERVAL), &done);
     }
+    return status;
 }
 
 /* MPI has few codes to give, and a failed communicator gives the same error again and again. */

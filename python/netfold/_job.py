@@ -1,7 +1,8 @@
 """A communicator and its operations on raw memory, made safe for threads, signals and forks.
 
-A KeyboardInterrupt can come between any two lines. So the library writes its answers into objects
-that are already in place, and the state is read from those.
+A signal handler can run between any two lines, to raise or to close the communicator. So the
+library writes its answers into objects that are already in place, and a pointer is
+cleared in the object that holds it.
 """
 
 import atexit
@@ -25,12 +26,12 @@ _LONGEST_SLICE = 1.0  # more than this, and the process was suspended: that is n
 _open_jobs: set["Job"] = set()
 
 
-def slices(timeout: float | None, most: float = _SLICE) -> Iterator[float]:
+def slices(timeout: float | None) -> Iterator[float]:
     """Yields times to wait for, at least one, until they add up to the timeout."""
     left = math.inf if timeout is None else max(timeout, 0)
     while True:
         start = time.monotonic()
-        yield min(left, most)
+        yield min(left, _SLICE)
         left -= min(time.monotonic() - start, _LONGEST_SLICE)
         if left <= 0:
             return
@@ -43,23 +44,26 @@ class Operation:
         self.request = ctypes.c_void_p()
         self._job = job
         self._buffers = buffers
-        self._lock = threading.Lock()
+        self._lock = threading.RLock()
         self._done = ctypes.c_int()
         self._succeeded = False
         self._error: Error | None = None
 
     def advance(self, seconds: float) -> bool:
         """Returns whether it has ended, well or not."""
-        if seconds == 0 and self._lock.locked():
+        if not self._lock.acquire(blocking=seconds > 0):
             return False  # another thread is waiting for it
-        with self._lock:
+        try:
             if self.request and not self._done:
                 status = library.netfold_wait_for(self.request, seconds, ctypes.byref(self._done))
-                if status != 0:
-                    self._error = error_of(status)
-                elif not self._done:
+                if status == 0 and not self._done:
                     return False
-                self._succeeded = status == 0
+                if self.request:
+                    self._error = self._error or (error_of(status) if status != 0 else None)
+                    self._succeeded = not self._error
+                    self.request.value = None
+        finally:
+            self._lock.release()
         self._job.running.discard(self)
         return True
 
@@ -78,6 +82,7 @@ class Job:
         self.rank: int = library.netfold_comm_rank(handle)
         self.size: int = library.netfold_comm_size(handle)
         self.hosts = tuple[int, ...](library.netfold_comm_host(handle, r) for r in range(self.size))
+        self.address: str = library.netfold_comm_address(handle).decode()
         self.running: set[Operation] = set()
         self._handle = handle
         self._lock = threading.RLock()
@@ -205,7 +210,7 @@ class Job:
                 if not operation.advance(0):
                     self.abort("it closed the communicator in the middle of an operation")
                 operation.advance(math.inf)
-            handle, self._handle = self._handle, ctypes.c_void_p()
+            handle, self._handle.value = self._handle.value, None
             library.netfold_comm_destroy(handle)
         _open_jobs.discard(self)
 

@@ -30,6 +30,7 @@ _SIGNATURES: dict[str, list[type]] = {
     "comm_rank": [c_void_p],
     "comm_size": [c_void_p],
     "comm_host": [c_void_p, c_int],
+    "comm_address": [c_void_p],
     "comm_counter": [c_void_p, c_char_p, c_void_p],
     "iallreduce": [*_FOLD, c_void_p],
     "ireduce": [*_FOLD, c_int, c_void_p],
@@ -48,7 +49,8 @@ def _load() -> ctypes.CDLL:
         raise ImportError(f"netfold cannot load its library: {error}") from error
     for name, arguments in _SIGNATURES.items():
         getattr(loaded, f"netfold_{name}").argtypes = arguments
-    loaded.netfold_version.restype = loaded.netfold_last_error.restype = c_char_p
+    for name in ("version", "last_error", "comm_address"):
+        getattr(loaded, f"netfold_{name}").restype = c_char_p
     return loaded
 
 

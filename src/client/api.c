@@ -123,6 +123,11 @@ int netfold_comm_host(const netfold_comm *comm, int rank)
     return rank >= 0 && rank < netfold_comm_size(comm) ? (int)comm->machines[rank] : -1;
 }
 
+const char *netfold_comm_address(const netfold_comm *comm)
+{
+    return comm ? comm->address.text : "";
+}
+
 static const uint64_t *find_counter(const struct nf_counters *counters, const char *name)
 {
     const struct {

@@ -28,7 +28,8 @@ struct netfold_comm {
     struct nf_card *cards;
     uint32_t *machines; /* of each rank */
     uint32_t machine_count;
-    struct nf_address landmark; /* a peer whose route picks this rank's address; else port 0 */
+    struct nf_address landmark;     /* a peer whose route picks this rank's address; else port 0 */
+    struct nf_address_text address; /* this rank's */
     struct nf_plan plan;
     struct nf_link *aggregators; /* the leader's, in the order of the settings */
 

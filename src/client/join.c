@@ -122,6 +122,8 @@ static bool write_card(struct join *join, struct nf_error *error)
     if (!find_own_address(join, &own, error) || !open_sockets(join, own, error))
         return false;
     memcpy(card->ip, own.ip, sizeof card->ip);
+    own.port = 0;
+    join->comm->address = nf_address_format(&own);
     card->buffer = join->comm->transport.sockets[0].buffer;
     card->timeout_ms = (uint32_t)nf_min(settings->timeout / NF_MILLISECOND, UINT32_MAX);
     card->flows = (uint16_t)settings->flows;

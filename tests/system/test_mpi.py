@@ -2,6 +2,7 @@
 
 import re
 import shutil
+import sys
 from pathlib import Path
 
 import pytest
@@ -44,7 +45,7 @@ def passed(done):
         ("corners", {"Allreduce": 9}),
         ("collectives", dict.fromkeys(BLOCKING, 2)),
         ("datatypes from_bottom", {"Allgather": 3, "Bcast": 4}),
-        ("requests never_blocks progress", {"Iallreduce": 10, "Barrier": 1}),
+        ("requests never_blocks progress until_finalize", {"Iallreduce": 11, "Barrier": 1}),
         ("threads", dict.fromkeys(BLOCKING, 10) | {"Iallreduce": 9}),
     ],
 )
@@ -56,6 +57,23 @@ def test_what_netfold_cannot_do_goes_to_mpi(mpi):
     log = passed(mpi.run(cases(mpi, "left_to_mpi"), **REQUIRE))
     reasons = "1 (one rank), 1 (intercommunicator), 2 (operator), 1 (datatype)"
     assert f"MPI_Allreduce: 0 calls offloaded, 0 bytes; left to MPI: {reasons}\n" in log
+
+
+def test_quick_calls_do_not_starve_mpi_and_calls_at_exit_work(mpi):
+    log = passed(mpi.run(cases(mpi, "progress_in_a_loop"), AT_EXIT=1, **REQUIRE))
+    assert offloaded(log)["Bcast"] > 0 and "left to MPI: 1 (netfold is not running)" in log
+
+
+@pytest.mark.heavy
+def test_spawned_ranks_stay_with_mpi(openmpi):
+    log = passed(openmpi.run(cases(openmpi, "spawns"), ranks=2, **REQUIRE))
+    assert log.count("left to MPI: 1 (ranks from another MPI_COMM_WORLD)") == len(BLOCKING)
+
+
+@pytest.mark.heavy
+def test_busy_communicators_join_as_far_as_descriptors_allow(openmpi):
+    log = passed(openmpi.run(["prlimit", "--nofile=384", *cases(openmpi, "many_at_once")]))
+    assert f"{2 * 256 + 10 * 300} (communicator not joined yet)" in log
 
 
 def test_errors_reach_the_communicators_handler(mpi):
@@ -141,6 +159,15 @@ def test_timing_finds_that_netfold_is_faster_where_tcp_is_throttled(openmpi):
 def test_it_does_nothing_to_other_programs():
     done = execute([*preload(), "sh", "-c", "echo hello"], NETFOLD_STATS=1, **REQUIRE)
     assert (done.returncode, done.stdout, done.stderr) == (0, "hello\n", "")
+
+
+@pytest.mark.heavy
+def test_it_passes_calls_on_to_a_stand_in_for_mpi(tmp_path):
+    (tmp_path / "serial.c").write_text("int MPI_Barrier(int comm) { return comm; } int MPI_Init;")
+    execute(["cc", "-shared", "-fPIC", "serial.c", "-o", "serial.so"], cwd=tmp_path)
+    script = "from ctypes import CDLL; CDLL('./serial.so'); print(CDLL(None).MPI_Barrier(7))"
+    done = execute([*preload(), sys.executable, "-c", script], cwd=tmp_path, **REQUIRE)
+    assert (done.stdout, done.stderr) == ("7\n", "")
 
 
 def test_under_another_mpi_it_says_so(openmpi, tmp_path):

@@ -96,10 +96,16 @@ def test_the_manual_covers_every_function_and_command(prefix):
         assert execute(["groff", "-man", "-ww", "-z", page]).stderr == ""
 
 
-def test_the_wheel(tmp_path):
+def test_a_wheel_from_a_git_url(tmp_path):
+    """The repository holds the working tree's files, committed or not."""
+    git = ["git", "--git-dir", tmp_path / "netfold.git", "-c", "user.name=t", "-c", "user.email=t"]
+    output(*git, "init", "--bare")
+    output(*git, "--work-tree", ROOT, "add", "--all")
+    output(*git, "--work-tree", ROOT, "commit", "--message", "All")
+    url = f"git+{(tmp_path / 'netfold.git').as_uri()}"
     pip = [sys.executable, "-m", "pip", "--disable-pip-version-check"]
     jobs = {"CMAKE_BUILD_PARALLEL_LEVEL": os.cpu_count()}
-    output(*pip, "wheel", "--no-deps", "--no-build-isolation", "-w", tmp_path, ROOT, **jobs)
+    output(*pip, "wheel", "--no-deps", "--no-build-isolation", "-w", tmp_path, url, **jobs)
     output(sys.executable, "-m", "venv", "--without-pip", tmp_path / "venv")
     programs = tmp_path / "venv" / "bin"
     wheel = next(tmp_path.glob("netfold-*-py3-none-*.whl"))

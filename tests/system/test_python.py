@@ -15,7 +15,6 @@ pytestmark = pytest.mark.heavy
 PYTHON = {
     "PYTHONPATH": ROOT / "python",
     "LD_LIBRARY_PATH": BUILD / "lib",
-    "GLOO_SOCKET_IFNAME": "lo",
     "NETFOLD_IFACE": "lo",
 }
 IN_LAB = PYTHON | {"GLOO_SOCKET_IFNAME": "eth0", "NETFOLD_SHM": "on"}
@@ -30,7 +29,14 @@ def free_port():
 
 
 @pytest.mark.parametrize(
-    "names", ["values layouts", "requests gil", "refusals exchange", "forks collected", "interrupt"]
+    "names",
+    [
+        "values layouts",
+        "requests gil",
+        "refusals exchange",
+        "forks collected closed_by_a_signal",
+        "interrupt",
+    ],
 )
 def test_numpy(names):
     assert succeed("run", "-n", 3, *NUMPY, *names.split(), **PYTHON) == "ok\n" * 3
@@ -48,16 +54,20 @@ def test_ctrl_c_interrupts_the_wait_for_other_ranks(cluster):
 
 def test_a_program_may_end_with_operations_in_flight():
     script = "import netfold, numpy; c = netfold.Communicator(); c.iallreduce(numpy.ones(2**23))"
-    script = f"import contextlib\nwith contextlib.suppress(RuntimeError): {script}"
     succeed("run", "-n", 2, sys.executable, "-c", script, **PYTHON)
 
 
 def test_the_backend_under_torchrun():
-    names = "values strides asynchronous by_gloo groups ddp fsdp loader"
+    names = "values strides asynchronous chained by_gloo groups ddp fsdp loader"
     names += " failure_in_backward interrupt timeouts"
     launch = [*TORCHRUN, "--nproc-per-node", 3, "--no-python", *TORCH, "netfold", *names.split()]
     output = succeed("run", "-n", 1, *launch, PET_MASTER_PORT=free_port(), **PYTHON)
     assert output.count("ok") == 3
+
+
+def test_pytorchs_own_debugging_checks():
+    debug = {"TORCH_DISTRIBUTED_DEBUG": "DETAIL", "GLOO_SOCKET_IFNAME": "lo"}
+    succeed("run", "-n", 2, *TORCH, "netfold", "groups", "ddp", **PYTHON, **debug)
 
 
 def test_a_thousand_groups_leak_nothing(cluster):
@@ -123,7 +133,9 @@ def test_the_example_learns_as_it_does_on_gloo():
 
     def train(backend):
         example = [sys.executable, ROOT / "examples" / "fashion_mnist.py", "--backend", backend]
-        output = succeed("run", "-n", 2, *example, "--json", "--width", 64, **PYTHON)
+        output = succeed(
+            "run", "-n", 2, *example, "--json", "--width", 64, **PYTHON, GLOO_SOCKET_IFNAME="lo"
+        )
         return json.loads(output.splitlines()[-1])
 
     ours, gloos = train("netfold"), train("gloo")

@@ -13,6 +13,7 @@ from torch import Tensor
 from netfold._errors import Error
 from netfold._job import Job
 from netfold.torch._batch import Batch, check_sizes
+from netfold.torch._gloo import Gloo
 from netfold.torch._meeting import Meeting
 from netfold.torch._work import Outcome, Work, Worker
 
@@ -33,7 +34,7 @@ def _only(items: list[Any]) -> Any:
 
 def _by_gloo(method: str) -> Callable[..., Any]:
     def call(self: "Backend", *arguments: Any, **keywords: Any) -> Any:
-        return getattr(self._gloo, method)(*arguments, **keywords)
+        return self._gloo.collective(method, *arguments, **keywords)
 
     return call
 
@@ -42,12 +43,12 @@ class Backend(c10d.Backend):
     def __init__(self, store: c10d.Store, rank: int, size: int, timeout: timedelta) -> None:
         super().__init__(rank, size)
         self._timeout = timeout.total_seconds()
+        self._calls = 0
         meeting = Meeting(store, rank, size, self._timeout)
         self.job = Job.from_exchange(rank, size, meeting.exchange)
         try:
             meeting.clear()
-            own_store = c10d.PrefixStore(meeting.attempt, store)
-            self._gloo: Any = dist.ProcessGroupGloo(own_store, rank, size, timeout=timeout)
+            self._gloo = Gloo(self.job, c10d.PrefixStore(meeting.attempt, store), timeout)
         except BaseException:
             self.job.close()
             raise
@@ -59,7 +60,7 @@ class Backend(c10d.Backend):
 
     def set_timeout(self, timeout: timedelta) -> None:
         self._timeout = timeout.total_seconds()
-        self._gloo.set_timeout(timeout)
+        self._gloo.group.set_timeout(timeout)
 
     def abort(self) -> None:
         self.job.abort("its process group was aborted")
@@ -67,21 +68,30 @@ class Backend(c10d.Backend):
 
     def shutdown(self) -> None:
         self._worker.close()
-        self._gloo = None
+        self._gloo.close()
         _backends.discard(self)
+
+    def _get_sequence_number_for_group(self) -> int:
+        return self._calls
+
+    def _timeout_of(self, opts: Any) -> float:
+        own: float = opts.timeout.total_seconds()
+        return own if own > 0 else self._timeout
+
+    def _run(self, task: Callable[[], None], results: list[Tensor], later: bool) -> dist.Work:
+        self._calls += 1
+        if later and not self._worker.is_current:
+            return Work(self._worker.submit(task), results)
+        task()
+        return Work(_FINISHED, results)
 
     def _submit(self, batch: Batch, results: list[Tensor], opts: Any) -> dist.Work:
         """A caller who would only wait drives the sockets itself, which saves two wake-ups."""
-        timeout = opts.timeout.total_seconds()
-        finish = partial(batch.finish, timeout if timeout > 0 else self._timeout)
-        if opts.asyncOp:
-            return Work(self._worker.submit(finish), results)
-        finish()
-        return Work(_FINISHED, results)
+        return self._run(partial(batch.finish, self._timeout_of(opts)), results, opts.asyncOp)
 
     def allreduce(self, tensors: list[Tensor], opts: Any) -> Any:
         if _only(tensors).is_sparse:
-            return self._gloo.allreduce(tensors, opts)
+            return self._gloo.collective("allreduce", tensors, opts)
         return self.allreduce_coalesced(tensors, opts)
 
     def allreduce_coalesced(self, tensors: list[Tensor], opts: Any) -> dist.Work:
@@ -101,9 +111,17 @@ class Backend(c10d.Backend):
         return self._submit(batch, tensors, opts)
 
     def barrier(self, opts: Any) -> dist.Work:
+        """As in Gloo, all earlier work is over when it ends. So it queues behind the worker's."""
         batch = Batch(self.job)
         batch.barrier()
-        return self._submit(batch, [], opts)
+        earlier, timeout = self._gloo.running(), self._timeout_of(opts)
+
+        def finish() -> None:
+            batch.finish(timeout)
+            for work in earlier:
+                work.wait()
+
+        return self._run(finish, [], later=True)
 
     def all_gather_single(self, output: Tensor, input: Tensor, opts: Any) -> dist.Work:
         return self.all_gather_single_coalesced([output], [input], opts)
@@ -155,9 +173,15 @@ class Backend(c10d.Backend):
             batch.reduce(outputs[0], input, opts.reduceOp, root)
         return self._submit(batch, outputs, opts)
 
-    send = _by_gloo("send")
-    recv = _by_gloo("recv")
-    recv_anysource = _by_gloo("recv_anysource")
+    def send(self, tensors: list[Tensor], rank: int, tag: int) -> Any:
+        return self._gloo.send(tensors, rank, tag)
+
+    def recv(self, tensors: list[Tensor], rank: int, tag: int) -> Any:
+        return self._gloo.receive("recv", tensors, rank, tag)
+
+    def recv_anysource(self, tensors: list[Tensor], tag: int) -> Any:
+        return self._gloo.receive("recv_anysource", tensors, tag)
+
     alltoall = _by_gloo("alltoall")
     all_to_all_single = _by_gloo("all_to_all_single")
     gather = _by_gloo("gather")
@@ -167,7 +191,7 @@ class Backend(c10d.Backend):
     allreduce_sparse = _by_gloo("allreduce")
 
     def monitored_barrier(self, opts: Any, wait_all_ranks: bool) -> None:
-        self._gloo.monitored_barrier(opts.timeout, wait_all_ranks)
+        self._gloo.group.monitored_barrier(opts.timeout, wait_all_ranks)
 
 
 def register() -> None:
@@ -180,6 +204,7 @@ def counter(name: str, group: dist.ProcessGroup | None = None) -> int:
     """One of this rank's counters in a process group, such as "offloaded_bytes"."""
     group = group or dist.distributed_c10d._get_default_group()
     backend = group._get_backend(torch.device("cpu"))
+    backend = getattr(backend, "wrapped_pg", backend)  # under TORCH_DISTRIBUTED_DEBUG=DETAIL
     if not isinstance(backend, Backend):
         raise Error("the process group's backend is not netfold")
     return backend.job.counter(name)

@@ -24,14 +24,15 @@ _OPS = {
 }
 
 
-def _is_plain(tensor: Tensor) -> bool:
+def is_plain(tensor: Tensor) -> bool:
     """Whether its memory is just its values, in order, on the host."""
     if tensor.layout != torch.strided or tensor.is_meta:
         raise Error(f"netfold cannot send a {tensor.layout} tensor on {tensor.device}")
     return tensor.is_cpu and tensor.is_contiguous() and not (tensor.is_conj() or tensor.is_neg())
 
 
-def _twin(tensor: Tensor) -> Tensor:
+def twin(tensor: Tensor) -> Tensor:
+    """A plain tensor of the same shape."""
     return torch.empty(tensor.shape, dtype=tensor.dtype, device="cpu", pin_memory=tensor.is_cuda)
 
 
@@ -65,15 +66,15 @@ class Batch:
     def _read(self, tensor: Tensor, op: ReduceOp | None = None) -> Tensor:
         if op is not None and op.op.name == "PREMUL_SUM":
             tensor = (tensor.detach() * op.factor).to(tensor.dtype)
-        return tensor if _is_plain(tensor) else _twin(tensor).copy_(tensor.detach())
+        return tensor if is_plain(tensor) else twin(tensor).copy_(tensor.detach())
 
     def _write(self, tensor: Tensor, room: Tensor | None = None) -> Tensor:
         """`room` is a copy that the result may overwrite."""
-        if _is_plain(tensor):
+        if is_plain(tensor):
             return tensor
         if tensor.is_cuda:  # its memory may still serve a kernel that was queued before
             torch.cuda.current_stream(tensor.device).synchronize()
-        self._copies.append((tensor, _twin(tensor) if room is None else room))
+        self._copies.append((tensor, twin(tensor) if room is None else room))
         return self._copies[-1][1]
 
     def _start(self, collective: str, buffers: Sequence[Tensor], *arguments: int) -> None:

@@ -44,15 +44,17 @@ class HookState:
         self._timeout = timeout.total_seconds()
         self._worker = Worker(self._job)
         self._host_group: Any = None
-        for members in (members for members in hosts if len(members) > 1):
+        for members in hosts:
             made = dist.new_group(
                 members,
                 timeout,
                 dist.get_backend(group),
                 use_local_synchronization=len(ranks) < dist.get_world_size(),
             )
-            if members is neighbours:
+            if members is neighbours and len(members) > 1:
                 self._host_group = made
+        if self._host_group:  # NCCL connects at its first call, which must not be inside backward()
+            dist.all_gather_object([None] * len(neighbours), None, self._host_group)
 
     def counter(self, name: str) -> int:
         """One of this rank's counters between hosts, such as "offloaded_bytes"."""

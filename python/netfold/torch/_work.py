@@ -46,6 +46,11 @@ class Worker:
                 outcome.set_result(None)
             del item, task, outcome  # they hold tensors
 
+    @property
+    def is_current(self) -> bool:
+        """A future's callbacks run on the worker, and may start more work and wait for it."""
+        return threading.current_thread() is self._thread
+
     def submit(self, task: Callable[[], None]) -> Outcome:
         if not self._thread.is_alive():
             raise Error("the communicator is closed")
@@ -57,7 +62,7 @@ class Worker:
         """Lets the tasks end, and then leaves the job."""
         if os.getpid() == self._pid:
             self._tasks.put(None)
-            if threading.current_thread() is not self._thread:
+            if not self.is_current:
                 self._thread.join()
             self._job.close()
             atexit.unregister(self._cut_short)

@@ -312,6 +312,47 @@ static void progress(void)
     require(rank > 1 || message[LARGE - 1] == 1);
 }
 
+/* The message needs rank 0's MPI, and rank 0 makes only quick calls to netfold. */
+static void progress_in_a_loop(void)
+{
+    static char message[LARGE];
+    MPI_Request request = MPI_REQUEST_NULL;
+
+    if (rank == 0)
+        MPI_Irecv(message, LARGE, MPI_CHAR, 1, 0, WORLD, &request);
+    if (rank == 1)
+        MPI_Issend(message, LARGE, MPI_CHAR, 0, 0, WORLD, &request);
+    for (int sent = 0; !sent; MPI_Bcast(&sent, 1, MPI_INT, 1, WORLD)) {
+        if (rank == 1)
+            MPI_Test(&request, &sent, MPI_STATUS_IGNORE);
+    }
+    MPI_Wait(&request, MPI_STATUS_IGNORE);
+}
+
+static int last_sum = 1;
+static MPI_Request last_request;
+
+static int await_last_sum(MPI_Comm comm, int key, void *attribute, void *extra)
+{
+    (void)comm;
+    (void)key;
+    (void)attribute;
+    (void)extra;
+    MPI_Wait(&last_request, MPI_STATUS_IGNORE);
+    require(last_sum == size);
+    return MPI_SUCCESS;
+}
+
+/* As a library does that cleans up inside MPI_Finalize(). */
+static void until_finalize(void)
+{
+    int key = 0;
+
+    MPI_Comm_create_keyval(MPI_COMM_NULL_COPY_FN, await_last_sum, &key, NULL);
+    MPI_Comm_set_attr(MPI_COMM_SELF, key, NULL);
+    MPI_Iallreduce(MPI_IN_PLACE, &last_sum, 1, MPI_INT, MPI_SUM, WORLD, &last_request);
+}
+
 /* NOLINTEND(clang-analyzer-optin.mpi.MPI-Checker) */
 
 /* ---- Errors ---- */
@@ -409,6 +450,39 @@ static void churn(void)
     require(count_entries("/proc/self/task") <= tasks + 1);
 }
 
+/* More busy communicators than the test allows descriptors for. */
+static void many_at_once(void)
+{
+    MPI_Comm copies[12];
+
+    for (int i = 0; i < 12; i++) {
+        MPI_Comm_dup(WORLD, &copies[i]);
+        for (int j = 0; j < 300; j++)
+            MPI_Barrier(copies[i]);
+    }
+    for (int i = 0; i < 12; i++)
+        MPI_Comm_free(&copies[i]);
+}
+
+/* The job's own ranks and one that it starts, which has no shim. */
+static void spawns(void)
+{
+    char path[PATH_MAX] = "";
+    char *arguments[] = {"-u", "LD_PRELOAD", path, "spawns", NULL};
+    MPI_Comm between;
+    MPI_Comm merged;
+
+    MPI_Comm_get_parent(&between);
+    bool child = between != MPI_COMM_NULL;
+    require(readlink("/proc/self/exe", path, sizeof path - 1) > 0);
+    if (!child)
+        MPI_Comm_spawn("env", arguments, 1, MPI_INFO_NULL, 0, WORLD, &between, MPI_ERRCODES_IGNORE);
+    MPI_Intercomm_merge(between, child, &merged);
+    each_once(merged, false);
+    MPI_Comm_free(&merged);
+    MPI_Comm_disconnect(&between);
+}
+
 /* For device_mpi.c, whose MPI_Allreduce() takes memory that the processor cannot read. */
 static void device(void)
 {
@@ -430,6 +504,16 @@ static void sums(void)
         MPI_Allreduce(MPI_IN_PLACE, vector, LARGE, MPI_FLOAT, MPI_SUM, WORLD);
 }
 
+/* With AT_EXIT set it runs at exit, as a C++ program's global object would have it. */
+static void finalize(void)
+{
+    if (getenv("AT_EXIT"))
+        MPI_Barrier(WORLD);
+    MPI_Finalize();
+    if (rank == 0)
+        puts("ok");
+}
+
 int main(int argc, char **argv)
 {
     static const struct {
@@ -449,9 +533,15 @@ int main(int argc, char **argv)
         {"churn", churn},
         {"device", device},
         {"sums", sums},
+        {"spawns", spawns},
+        {"many_at_once", many_at_once},
+        {"until_finalize", until_finalize},
+        {"progress_in_a_loop", progress_in_a_loop},
     };
     int level = 0;
 
+    if (getenv("AT_EXIT"))
+        atexit(finalize);
     if (argc > 1 && strcmp(argv[1], "threads") == 0)
         MPI_Init_thread(&argc, &argv, MPI_THREAD_MULTIPLE, &level);
     else
@@ -466,8 +556,7 @@ int main(int argc, char **argv)
         require(strcmp(cases[found].name, argv[i]) == 0);
         cases[found].run();
     }
-    MPI_Finalize();
-    if (rank == 0)
-        puts("ok");
+    if (!getenv("AT_EXIT"))
+        finalize();
     return 0;
 }

@@ -83,6 +83,7 @@ def requests(comm):
 
 def gil(comm):
     """Rank 1 comes to the first barrier only after another thread of rank 0 has run meanwhile."""
+    netfold._job._SLICE = 1000  # so that the library is called only once
     side = comm.split(0)
     helper = threading.Timer(0.2 if comm.rank == 0 else 0, side.barrier)
     helper.start()
@@ -153,6 +154,16 @@ def interrupt(comm):
     side.barrier()
     with pytest.raises(netfold.Error, match="rank 0 gave up: KeyboardInterrupt"):
         comm.allreduce(np.ones(100000))
+
+
+def closed_by_a_signal(comm):
+    side = comm.split(0)
+    if comm.rank == 0:
+        signal.signal(signal.SIGALRM, lambda *_: side.close())
+        signal.setitimer(signal.ITIMER_REAL, 0.2)
+        with pytest.raises(netfold.Error, match="closed"):
+            side.allreduce(np.ones(9))
+    comm.barrier()
 
 
 if __name__ == "__main__":

@@ -14,6 +14,7 @@ import torch
 import torch.distributed as dist
 from torch import nn
 from torch.distributed import ReduceOp
+from torch.distributed.algorithms.ddp_comm_hooks import powerSGD_hook
 from torch.distributed.fsdp import FullyShardedDataParallel, fully_shard
 from torch.nn.parallel import DistributedDataParallel
 
@@ -107,11 +108,30 @@ def asynchronous():
     assert summed.tolist() == [size] * 3
 
 
+def chained():
+    """PyTorch's own PowerSGD hook waits for collectives inside a future's callback."""
+    model = DistributedDataParallel(nn.Linear(64, 64, bias=False))
+    state = powerSGD_hook.PowerSGDState(None, start_powerSGD_iter=2)
+    model.register_comm_hook(state, powerSGD_hook.powerSGD_hook)
+    for _ in range(4):
+        model.zero_grad()
+        model(torch.ones(64) * rank).sum().backward()
+    same(model.module.weight.grad, torch.full((64, 64), (size - 1) / 2))
+
+    strided = torch.ones(2000, 2000).t()
+    dist.all_reduce(strided, async_op=True)
+    dist.barrier()
+    assert strided[-1, -1] == size
+
+
 def by_gloo():
     before = netfold.torch.counter("operations")
     received = torch.empty(1)
     sending = dist.isend(torch.tensor([float(rank)]), (rank + 1) % size)
     assert dist.recv(received) == received == (rank - 1) % size and sending.wait()
+    sending = dist.isend((torch.eye(3) * rank)[:, 0], (rank + 1) % size)
+    column = torch.zeros(3, 3)[:, 1]
+    assert dist.recv(column) == column[0] == (rank - 1) % size and sending.wait()
     dist.all_to_all_single(swapped := torch.empty(size), torch.arange(size) + 10.0 * rank)
     same(swapped, torch.arange(size) * 10.0 + rank)
     dist.gather(received, gathered := [torch.empty(1) for _ in range(size)] if rank == 0 else None)
