@@ -11,6 +11,7 @@
 
 #include <dlfcn.h>
 #include <pthread.h>
+#include <string.h>
 
 #define FAILURE 1 /* not MPI_SUCCESS, which is 0 everywhere */
 
@@ -76,10 +77,10 @@ static int missing(const char *name)
 }
 
 /* NOLINTBEGIN(performance-no-int-to-ptr) */
-static int constructed(int result, uintptr_t place)
+static int constructed(const char *name, int result, uintptr_t parent, uintptr_t place)
 {
     if (result == 0 && adopt)
-        adopt((void *)place);
+        adopt(strcmp(name, "Comm_create_group") != 0 ? parent : 0, (void *)place);
     return result;
 }
 /* NOLINTEND(performance-no-int-to-ptr) */
@@ -95,7 +96,7 @@ static int constructed(int result, uintptr_t place)
 
 #define CALL(name, count) DEFINE(name, count, table.name(WORDS_##count()))
 #define CONSTRUCTOR(name, count) \
-    DEFINE(name, count, constructed(table.name(WORDS_##count()), a##count))
+    DEFINE(name, count, constructed(#name, table.name(WORDS_##count()), a1, a##count))
 
 NF_MPI_CALLS(CALL)
 NF_MPI_CONSTRUCTORS(CONSTRUCTOR)

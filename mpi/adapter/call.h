@@ -18,18 +18,18 @@ enum nf_call_kind {
 };
 
 /* Why a call went where it did. Every rank of a correct program finds the same. */
-#define NF_ROUTES(X)                                       \
-    X(NF_OFFLOADED, "offloaded")                           \
-    X(NF_NOT_JOINED, "netfold is not running")             \
-    X(NF_ONE_RANK, "one rank")                             \
-    X(NF_INTERCOMMUNICATOR, "intercommunicator")           \
-    X(NF_OTHER_WORLD, "ranks from another MPI_COMM_WORLD") \
-    X(NF_OTHER_OPERATOR, "operator")                       \
-    X(NF_OTHER_TYPE, "datatype")                           \
-    X(NF_TOO_LARGE, "a copy of 2 GiB or more")             \
-    X(NF_BAD_ARGUMENT, "bad argument")                     \
-    X(NF_DEVICE_MEMORY, "GPU memory")                      \
-    X(NF_LITTLE_USED, "communicator not joined yet")       \
+#define NF_ROUTES(X)                                            \
+    X(NF_OFFLOADED, "offloaded")                                \
+    X(NF_NOT_JOINED, "netfold is not running")                  \
+    X(NF_ONE_RANK, "one rank")                                  \
+    X(NF_INTERCOMMUNICATOR, "intercommunicator")                \
+    X(NF_OTHER_WORLD, "ranks from another MPI_COMM_WORLD")      \
+    X(NF_OTHER_OPERATOR, "operator")                            \
+    X(NF_OTHER_TYPE, "datatype")                                \
+    X(NF_TOO_LARGE, "a copy of 2 GiB or more")                  \
+    X(NF_BAD_ARGUMENT, "bad argument")                          \
+    X(NF_DEVICE_MEMORY, "GPU memory")                           \
+    X(NF_LITTLE_USED, "communicator little used or not joined") \
     X(NF_MPI_FASTER, "MPI is faster")
 
 enum nf_route_taken {

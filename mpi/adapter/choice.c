@@ -122,6 +122,7 @@ static void learn(struct nf_group *group, enum nf_call_kind kind, unsigned wante
 
 uint32_t nf_choice_survey(struct nf_group *group)
 {
+    group->traffic = TRAFFIC_TO_JOIN;
     for (unsigned class = 0; class < CLASSES; class ++)
         learn(group, NF_CALL_ALLREDUCE, class);
     return group->timings[NF_CALL_ALLREDUCE].faster;
@@ -144,12 +145,12 @@ int nf_choice_join(struct nf_group *group)
 
 bool nf_choice_wants_to_join(struct nf_group *group, const struct nf_call *call)
 {
-    bool earned = group->traffic >= TRAFFIC_TO_JOIN;
+    bool earned = group->traffic - group->refused_at >= TRAFFIC_TO_JOIN;
 
     group->traffic += nf_max(nf_group_vector_size(group, call), TRAFFIC_OF_A_CALL);
-    if (call->kind == NF_CALL_IALLREDUCE || !(earned || nf_world.require))
+    if (group->netfold || call->kind == NF_CALL_IALLREDUCE || !(earned || nf_world.require))
         return false;
-    group->traffic = 0; /* without room, it asks again later */
+    group->refused_at = group->traffic;
     return nf_world.require || nf_group_has_room(group);
 }
 
@@ -158,11 +159,12 @@ enum nf_route_taken nf_choice_make(struct nf_group *group, const struct nf_call 
     bool blocking = call->kind != NF_CALL_IALLREDUCE;
     enum nf_call_kind kind = blocking ? call->kind : NF_CALL_ALLREDUCE;
     unsigned class = class_of(nf_group_vector_size(group, call));
+    bool busy = group->traffic > TRAFFIC_TO_JOIN;
 
-    if (blocking && !nf_world.require && !(group->timings[kind].known >> class & 1))
+    if (blocking && busy && !nf_world.require)
         learn(group, kind, class);
     if (!nf_world.require && !(group->timings[kind].faster >> class & 1))
-        return NF_MPI_FASTER;
+        return busy || kind == NF_CALL_ALLREDUCE ? NF_MPI_FASTER : NF_LITTLE_USED;
     /* Only by waiting for them can a rank learn what memory the others pass. */
     return (blocking ? nf_device_memory_in(call, group) : group->gpus) ? NF_DEVICE_MEMORY
                                                                        : NF_OFFLOADED;

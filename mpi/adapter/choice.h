@@ -12,7 +12,7 @@ int nf_choice_join(struct nf_group *group);
 /* Times allreduce at every size. Returns the size classes in which netfold is faster. */
 uint32_t nf_choice_survey(struct nf_group *group);
 
-/* Whether this call makes it worth joining. */
+/* Counts the call, and says whether the group should join before it. */
 bool nf_choice_wants_to_join(struct nf_group *group, const struct nf_call *call);
 
 /* For a group that has joined. It never blocks a non-blocking call. */

@@ -10,7 +10,7 @@ static int route(struct nf_call *call)
 
     if (taken == NF_OFFLOADED)
         taken = nf_call_translate(call, group);
-    if (taken == NF_OFFLOADED && !group->netfold && nf_choice_wants_to_join(group, call)) {
+    if (taken == NF_OFFLOADED && nf_choice_wants_to_join(group, call)) {
         int result = nf_choice_join(group);
 
         if (result != MPI_SUCCESS)

@@ -23,7 +23,8 @@ struct nf_group {
     enum nf_route_taken refusal; /* why netfold never takes its calls, else NF_OFFLOADED */
     netfold_comm *netfold;       /* NULL until it has joined */
     bool gpus;                   /* some rank may pass GPU memory */
-    uint64_t traffic;            /* before joining: a measure of its calls so far */
+    uint64_t traffic;            /* a measure of its calls so far */
+    uint64_t refused_at;         /* `traffic` when there last was no room to join */
     struct nf_timings timings[NF_CALL_KINDS];
     atomic_uint holders;   /* the communicator, and each request */
     struct nf_group *next; /* among those that have joined */

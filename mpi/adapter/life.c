@@ -6,18 +6,30 @@
 
 #include <stdlib.h>
 
+#define EARLY_CHILDREN 4 /* the first of MPI_COMM_WORLD's, */
+#define EARLY_PARTS 4    /* if they have at least this fraction of its ranks */
+
 struct nf_mpi_table nf_real;
 
 nf_mpi_attach_fn netfold_mpi_attach;
 
-/* A first call that is non-blocking could not wait for the other ranks to join. */
-static void adopt(void *place)
+/* A non-blocking call cannot wait for the other ranks to join, so some communicators join as they
+ * are made. Calls on MPI_COMM_WORLD come in one order, so all ranks count its children alike. */
+static void adopt(uintptr_t parent, void *place)
 {
+    static unsigned children;
     struct nf_error ignored;
     struct nf_group *group = NULL;
+    bool early = (MPI_Comm)parent == MPI_COMM_WORLD &&
+                 children < EARLY_CHILDREN; // NOLINT(performance-no-int-to-ptr)
 
-    if (nf_world.active && nf_world.require &&
-        nf_group_of(*(MPI_Comm *)place, &group) == NF_OFFLOADED && nf_group_has_room(group))
+    if (early)
+        children++;
+    if (!nf_world.active || !(early || nf_world.require) ||
+        nf_group_of(*(MPI_Comm *)place, &group) != NF_OFFLOADED)
+        return;
+    if ((nf_world.require || group->size * EARLY_PARTS >= nf_world.size) &&
+        nf_group_has_room(group))
         nf_group_join(group, &ignored);
 }
 
@@ -74,6 +86,7 @@ static int start(void)
     nf_world.require = require;
     if (nf_group_of(MPI_COMM_WORLD, &world) != NF_OFFLOADED)
         return MPI_SUCCESS;
+    nf_world.size = world->size;
     int result = nf_choice_join(world);
     if (world->netfold && !require)
         nf_world.faster_sizes = nf_choice_survey(world);

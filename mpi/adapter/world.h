@@ -7,7 +7,8 @@
 #include <stdint.h>
 
 struct nf_world {
-    bool active;           /* MPI_COMM_WORLD has joined. Otherwise every call goes to MPI */
+    bool active; /* MPI_COMM_WORLD has joined. Otherwise every call goes to MPI */
+    int size;
     bool require;          /* NETFOLD_REQUIRE, on any rank */
     MPI_Comm quiet;        /* a copy of MPI_COMM_WORLD, on which no message ever comes */
     MPI_Comm self;         /* the adapter's own copy of MPI_COMM_SELF */

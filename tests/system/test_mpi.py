@@ -73,7 +73,7 @@ def test_spawned_ranks_stay_with_mpi(openmpi):
 @pytest.mark.heavy
 def test_busy_communicators_join_as_far_as_descriptors_allow(openmpi):
     log = passed(openmpi.run(["prlimit", "--nofile=384", *cases(openmpi, "many_at_once")]))
-    assert f"{2 * 256 + 10 * 300} (communicator not joined yet)" in log
+    assert f"{2 * 256 + 10 * 300} (communicator little used or not joined)" in log
 
 
 def test_errors_reach_the_communicators_handler(mpi):
@@ -152,8 +152,8 @@ def test_timing_finds_that_netfold_is_faster_where_tcp_is_throttled(openmpi):
         "tc class add dev eth0 parent 1: classid 1:1 htb rate 20mbit quantum 1514;"
         "tc filter add dev eth0 parent 1: protocol ip u32 match ip protocol 6 0xff flowid 1:1"
     )
-    log = passed(openmpi.run_in_lab("", throttle, cases(openmpi, "sums")))
-    assert offloaded(log) == {"Allreduce": 3}
+    log = passed(openmpi.run_in_lab("", throttle, cases(openmpi, "sums sum_on_a_copy")))
+    assert offloaded(log) == {"Allreduce": 3, "Iallreduce": 1}
 
 
 def test_it_does_nothing_to_other_programs():

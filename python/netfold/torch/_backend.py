@@ -41,7 +41,11 @@ def _by_gloo(method: str) -> Callable[..., Any]:
 
 class Backend(c10d.Backend):
     def __init__(self, store: c10d.Store, rank: int, size: int, timeout: timedelta) -> None:
-        super().__init__(rank, size)
+        try:
+            super().__init__(rank, size)
+        except TypeError as error:
+            version = torch.__version__
+            raise Error(f"PyTorch {version} is too old for backends in Python: use 2.16") from error
         self._timeout = timeout.total_seconds()
         self._calls = 0
         meeting = Meeting(store, rank, size, self._timeout)

@@ -295,6 +295,20 @@ static void never_blocks(void)
     require(value == triangle(size));
 }
 
+static void sum_on_a_copy(void)
+{
+    static int vector[LARGE];
+    MPI_Comm copy;
+    MPI_Request request;
+
+    vector[0] = 1;
+    MPI_Comm_dup(WORLD, &copy);
+    MPI_Iallreduce(MPI_IN_PLACE, vector, LARGE, MPI_INT, MPI_SUM, copy, &request);
+    MPI_Wait(&request, MPI_STATUS_IGNORE);
+    require(vector[0] == size);
+    MPI_Comm_free(&copy);
+}
+
 /* Rank 1 reaches the barrier only if rank 0 takes its message while inside it. */
 static void progress(void)
 {
@@ -533,6 +547,7 @@ int main(int argc, char **argv)
         {"churn", churn},
         {"device", device},
         {"sums", sums},
+        {"sum_on_a_copy", sum_on_a_copy},
         {"spawns", spawns},
         {"many_at_once", many_at_once},
         {"until_finalize", until_finalize},
