@@ -92,8 +92,8 @@ void netfold_comm_destroy(netfold_comm *comm);
 int netfold_comm_rank(const netfold_comm *comm);
 int netfold_comm_size(const netfold_comm *comm);
 
-/* The host of a rank. Hosts count from 0, in the order of their first ranks. -1 for no such rank.
- */
+/* The host of a rank. Hosts count from 0, in the order of their first ranks. -1
+ * for no such rank. */
 int netfold_comm_host(const netfold_comm *comm, int rank);
 
 /* The IP address by which the others reach this rank, for as long as the communicator lives. */

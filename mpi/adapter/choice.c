@@ -64,7 +64,7 @@ static void race(const struct nf_call *call, struct nf_group *group, nf_time bes
 {
     nf_time first = time_calls(call, group, false, 1);
     first = nf_min(first, time_calls(call, group, true, 1));
-    uint64_t repeats = nf_min(nf_divide_up(ROUND_TIME, first + 1), REPEATS_MAX);
+    uint64_t repeats = 1 + nf_min(ROUND_TIME / (first + 1), REPEATS_MAX - 1);
 
     for (int i = 0; i < 2 * ROUNDS; i++)
         best[i % 2] = nf_min(best[i % 2], time_calls(call, group, i % 2, repeats));

@@ -1,5 +1,5 @@
-/* The calls that wait and test. With none of netfold's requests among the handles, they are MPI's.
- */
+/* The calls that wait and test. With none of netfold's requests among the handles,
+ * they are MPI's. */
 #include "requests.h"
 #include "world.h"
 

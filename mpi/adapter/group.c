@@ -81,8 +81,8 @@ bool nf_group_has_room(const struct nf_group *group)
     return room;
 }
 
-/* Spawned or connected processes may lack the shim, or have started netfold with another outcome.
- */
+/* Spawned or connected processes may lack the shim, or have started netfold with
+ * another outcome. */
 static bool spans_worlds(MPI_Comm comm)
 {
     MPI_Group members;

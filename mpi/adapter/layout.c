@@ -39,8 +39,8 @@ static void *skip(const void *buffer, MPI_Count items, MPI_Datatype type)
     MPI_Count extent = 0;
 
     PMPI_Type_get_extent_x(type, &lower, &extent);
-    return (void *)((uintptr_t)buffer +
-                    (uintptr_t)(items * extent)); // NOLINT(performance-no-int-to-ptr)
+    // NOLINTNEXTLINE(performance-no-int-to-ptr)
+    return (void *)((uintptr_t)buffer + (uintptr_t)(items * extent));
 }
 
 /* A message to oneself does what MPI_Pack() does, and unlike it takes MPI_BOTTOM in every MPI. */

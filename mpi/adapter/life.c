@@ -20,8 +20,8 @@ static void adopt(uintptr_t parent, void *place)
     static unsigned children;
     struct nf_error ignored;
     struct nf_group *group = NULL;
-    bool early = (MPI_Comm)parent == MPI_COMM_WORLD &&
-                 children < EARLY_CHILDREN; // NOLINT(performance-no-int-to-ptr)
+    // NOLINTNEXTLINE(performance-no-int-to-ptr)
+    bool early = (MPI_Comm)parent == MPI_COMM_WORLD && children < EARLY_CHILDREN;
 
     if (early)
         children++;

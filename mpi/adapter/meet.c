@@ -1,7 +1,6 @@
-/* A rank that returns from MPI_Allgather() may still owe others their part of it, which MPI sends
- * only while it is called. So a second thread joins, and the caller, who alone may call MPI, keeps
- * doing so.
- */
+/* A rank that returns from MPI_Allgather() may still owe others their part of it,
+ * which MPI sends only while it is called. So a second thread joins, and the
+ * caller, who alone may call MPI, keeps doing so. */
 #include "meet.h"
 
 #include "base/thread.h"

@@ -1,6 +1,5 @@
-/* MPI's own functions, of those that the front stands before. Their PMPI_ names would lead back
- * here.
- */
+/* MPI's own functions, of those that the front stands before. Their PMPI_ names
+ * would lead back here. */
 #ifndef NF_MPI_REAL_H
 #define NF_MPI_REAL_H
 

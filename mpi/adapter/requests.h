@@ -12,10 +12,9 @@ int nf_requests_add(struct nf_group *group, netfold_request *request, MPI_Reques
  * `block`. Returns whether any is still running. */
 bool nf_requests_settle(int count, const MPI_Request handles[], bool block);
 
-/* After MPI has had the settled handles: the code of one that MPI has released, and whose operation
- * failed, or else MPI_SUCCESS. It calls the error handler, and sets `*index`. Call it until none is
- * left.
- */
+/* After MPI has had the settled handles: the code of one that MPI has released,
+ * and whose operation failed, or else MPI_SUCCESS. It calls the error handler, and
+ * sets `*index`. Call it until none is left. */
 int nf_requests_take_failure(int count, const MPI_Request handles[], int *index);
 
 #endif

@@ -94,8 +94,8 @@ static bool make_events(struct nf_agg *agg)
     return true;
 }
 
-/* TCP goes first: it fails if another aggregator has the port, which a shared UDP port would not.
- */
+/* TCP goes first: it fails if another aggregator has the port, which a shared UDP
+ * port would not. */
 static bool listen_on(struct nf_agg *agg, struct nf_agg_config *config, struct nf_error *error)
 {
     for (int tries = config->listen.port ? 1 : PORT_TRIES; tries > 0; tries--) {

@@ -125,8 +125,8 @@ static bool run_size(struct sweep *sweep, uint64_t bytes)
     return true;
 }
 
-/* Sums the counters over the ranks, and finds the most memory that a rank used beyond its vectors.
- */
+/* Sums the counters over the ranks, and finds the most memory that a rank used
+ * beyond its vectors. */
 static bool gather_costs(const struct sweep *sweep, struct nf_counters *totals, uint64_t *memory)
 {
     netfold_comm *comm = sweep->measure.comm;

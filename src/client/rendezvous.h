@@ -15,8 +15,8 @@ struct nf_rendezvous {
     struct nf_link link;
 };
 
-/* Finds rank 0's meeting point, and keeps its port out of those that the settings give to sockets.
- */
+/* Finds rank 0's meeting point, and keeps its port out of those that the settings
+ * give to sockets. */
 bool nf_rendezvous_find(struct nf_rendezvous *rendezvous, struct nf_settings *settings,
                         struct nf_error *error);
 

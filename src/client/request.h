@@ -10,8 +10,8 @@
 bool nf_reach(netfold_comm *comm, struct nf_link *link, const struct nf_endpoint *endpoint,
               nf_time persistence, struct nf_address *address, struct nf_error *error);
 
-/* Takes the message's reference. Returns a reply of the type `answer`, for json_decref(), or NULL.
- */
+/* Takes the message's reference. Returns a reply of the type `answer`, for
+ * json_decref(), or NULL. */
 json_t *nf_request(netfold_comm *comm, struct nf_link *link, json_t *message, const char *answer,
                    nf_time patience, struct nf_error *error);
 

@@ -226,8 +226,8 @@ static bool name_hosts(const struct nf_star *star, struct nf_error *error)
 
 bool nf_lab_build(const struct nf_star *star, struct nf_error *error)
 {
-    /* A switch does not run an IP firewall on what it forwards. Only some kernels have the knobs.
-     */
+    /* A switch does not run an IP firewall on what it forwards. Only some kernels
+     * have the knobs. */
     nf_write_file("/proc/sys/net/bridge/bridge-nf-call-iptables", "0", error);
     nf_write_file("/proc/sys/net/bridge/bridge-nf-call-ip6tables", "0", error);
     for (uint32_t host = NF_LAB_SWITCH; host <= star->hosts; host++) {

@@ -27,9 +27,8 @@ struct nf_address_text {
     char text[64];
 };
 
-/* Reads "host", "host:port", "[v6]:port", a bare IPv6 address, or ":port" for every address.
- * A name that does not resolve is NETFOLD_ERR_NETWORK, and leaves the endpoint without addresses.
- */
+/* Reads "host", "host:port", "[v6]:port", a bare IPv6 address, or ":port" for every address. A name
+ * that does not resolve is NETFOLD_ERR_NETWORK, and leaves the endpoint without addresses. */
 bool nf_endpoint_parse(const char *what, const char *text, uint16_t default_port,
                        struct nf_endpoint *endpoint, struct nf_error *error);
 

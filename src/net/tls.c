@@ -3,8 +3,8 @@
 #include <openssl/err.h>
 #include <string.h>
 
-/* The handshake is encrypted under a well-known key when there is none, so there is one code path.
- */
+/* The handshake is encrypted under a well-known key when there is none, so there
+ * is one code path. */
 static const char *identity_of(const struct nf_key *key)
 {
     return key->name[0] ? key->name : "(none)";

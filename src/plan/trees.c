@@ -146,8 +146,9 @@ static bool add_trees(struct nf_plan *plan, uint64_t usable, uint32_t flows)
     struct builder builder = {plan, calloc(plan->ranks, sizeof(struct ranks)), {numbers, 0}};
     bool ok = numbers && builder.machines;
 
-    if (ok) {
+    if (ok)
         sort_ranks(&builder, numbers + plan->ranks);
+    if (ok && builder.gateways.count > 0 && flows > 0) {
         ok = usable ? add_aggregator_trees(&builder, usable, flows)
                     : add_rank_trees(&builder, flows);
     }

@@ -123,8 +123,8 @@ static void collectives(void)
     }
 }
 
-/* Ranks describe the same four integers in different ways: plainly, with gaps, and back to front.
- */
+/* Ranks describe the same four integers in different ways: plainly, with gaps, and
+ * back to front. */
 static void datatypes(void)
 {
     static const int places[3][4] = {{0, 1, 2, 3}, {0, 2, 4, 6}, {3, 2, 1, 0}};
@@ -276,8 +276,8 @@ static void requests(void)
         require(among_others(variant, WORLD, COUNT) == MPI_SUCCESS);
 }
 
-/* The first call on a communicator must not wait for the others, and may outlive the communicator.
- */
+/* The first call on a communicator must not wait for the others, and may outlive
+ * the communicator. */
 static void never_blocks(void)
 {
     int value = rank + 1;
