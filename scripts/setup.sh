@@ -54,6 +54,6 @@ for requirements in "${python[@]}"; do
     installed=.venv/$(dirname "$requirements").installed
     cmp -s "$requirements" "$installed" && continue
     [[ -x .venv/bin/pip ]] || /usr/bin/python3 -m venv .venv
-    .venv/bin/pip install --quiet --disable-pip-version-check -r "$requirements"
+    .venv/bin/pip install --quiet --no-compile --disable-pip-version-check -r "$requirements"
     cp "$requirements" "$installed"
 done

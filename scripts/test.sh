@@ -10,7 +10,8 @@ check() {
     cmake --build "$2" -j "${JOBS:-2}" >/dev/null
     "${fixed[@]}" ctest --test-dir "$2" -R "$3" -j "${JOBS:-2}" --output-on-failure
     grep -h 'cannot run' "$2/Testing/Temporary/LastTest.log" | sed 's/^/Skipped: /' || true
-    NETFOLD_BUILD=$2 "${fixed[@]}" .venv/bin/pytest -n 2 --dist worksteal -m "$4"
+    # Many tests wait for a timeout, so more run at once than two cores would suggest.
+    NETFOLD_BUILD=$2 "${fixed[@]}" .venv/bin/pytest -n 4 --dist worksteal -m "$4"
 }
 
 fixed=()

@@ -24,18 +24,18 @@
 #define TRAFFIC_TO_JOIN (16 * NF_MIB)
 #define TRAFFIC_OF_A_CALL (64 * NF_KIB)
 
-static uint64_t class_end(unsigned class)
+static uint64_t class_end(unsigned size_class)
 {
-    return UINT64_C(16) << 2 * class;
+    return UINT64_C(16) << 2 * size_class;
 }
 
 static unsigned class_of(uint64_t size)
 {
-    unsigned class = 0;
+    unsigned size_class = 0;
 
-    while (class < CLASSES - 1 && size > class_end(class))
-        class ++;
-    return class;
+    while (size_class < CLASSES - 1 && size > class_end(size_class))
+        size_class++;
+    return size_class;
 }
 
 static int64_t most_of(int64_t value, const struct nf_group *group)
@@ -70,7 +70,7 @@ static void race(const struct nf_call *call, struct nf_group *group, nf_time bes
         best[i % 2] = nf_min(best[i % 2], time_calls(call, group, i % 2, repeats));
 }
 
-static void measure(struct nf_group *group, enum nf_call_kind kind, unsigned class)
+static void measure(struct nf_group *group, enum nf_call_kind kind, unsigned size_class)
 {
     struct nf_call call = {.kind = kind,
                            .type = MPI_DOUBLE,
@@ -81,7 +81,7 @@ static void measure(struct nf_group *group, enum nf_call_kind kind, unsigned cla
     nf_time best[2] = {NF_NEVER, NF_NEVER}; /* of MPI and of netfold */
 
     if (kind != NF_CALL_BARRIER)
-        call.count = (MPI_Count)nf_divide_up(class_end(class) / 2, sizeof(double) * segments);
+        call.count = (MPI_Count)nf_divide_up(class_end(size_class) / 2, sizeof(double) * segments);
     size_t length = (size_t)call.count * segments + 1;
     double *scratch = calloc(2 * length, sizeof *scratch);
     if (!most_of(!scratch, group)) {
@@ -94,10 +94,10 @@ static void measure(struct nf_group *group, enum nf_call_kind kind, unsigned cla
     free(scratch);
 
     struct nf_timings *timings = &group->timings[kind];
-    timings->faster &= ~(1U << class);
-    timings->faster |= (uint32_t)(best[1] < best[0] / 100 * MARGIN_PERCENT) << class;
+    timings->faster &= ~(1U << size_class);
+    timings->faster |= (uint32_t)(best[1] < best[0] / 100 * MARGIN_PERCENT) << size_class;
     if (nf_min(best[0], best[1]) > SLOW_CALL || nf_max(best[0], best[1]) > SLOWER_CALL)
-        timings->slow |= 1U << class;
+        timings->slow |= 1U << size_class;
 }
 
 /* Once a call is slow, bandwidth decides, and larger classes go the same way untimed. */
@@ -105,17 +105,18 @@ static void learn(struct nf_group *group, enum nf_call_kind kind, unsigned wante
 {
     struct nf_timings *timings = &group->timings[kind];
 
-    for (unsigned class = (unsigned)nf_min(wanted, FIRST_LARGE_CLASS); class <= wanted; class ++) {
-        uint32_t bit = 1U << class;
+    for (unsigned size_class = (unsigned)nf_min(wanted, FIRST_LARGE_CLASS); size_class <= wanted;
+         size_class++) {
+        uint32_t bit = 1U << size_class;
 
         if (timings->known & bit)
             continue;
         timings->known |= bit;
-        if (class > FIRST_LARGE_CLASS && timings->slow & bit >> 1) {
+        if (size_class > FIRST_LARGE_CLASS && timings->slow & bit >> 1) {
             timings->slow |= bit;
             timings->faster = (timings->faster & ~bit) | (timings->faster << 1 & bit);
         } else {
-            measure(group, kind, class);
+            measure(group, kind, size_class);
         }
     }
 }
@@ -123,8 +124,8 @@ static void learn(struct nf_group *group, enum nf_call_kind kind, unsigned wante
 uint32_t nf_choice_survey(struct nf_group *group)
 {
     group->traffic = TRAFFIC_TO_JOIN;
-    for (unsigned class = 0; class < CLASSES; class ++)
-        learn(group, NF_CALL_ALLREDUCE, class);
+    for (unsigned size_class = 0; size_class < CLASSES; size_class++)
+        learn(group, NF_CALL_ALLREDUCE, size_class);
     return group->timings[NF_CALL_ALLREDUCE].faster;
 }
 
@@ -158,12 +159,12 @@ enum nf_route_taken nf_choice_make(struct nf_group *group, const struct nf_call 
 {
     bool blocking = call->kind != NF_CALL_IALLREDUCE;
     enum nf_call_kind kind = blocking ? call->kind : NF_CALL_ALLREDUCE;
-    unsigned class = class_of(nf_group_vector_size(group, call));
+    unsigned size_class = class_of(nf_group_vector_size(group, call));
     bool busy = group->traffic > TRAFFIC_TO_JOIN;
 
     if (blocking && busy && !nf_world.require)
-        learn(group, kind, class);
-    if (!nf_world.require && !(group->timings[kind].faster >> class & 1))
+        learn(group, kind, size_class);
+    if (!nf_world.require && !(group->timings[kind].faster >> size_class & 1))
         return busy || kind == NF_CALL_ALLREDUCE ? NF_MPI_FASTER : NF_LITTLE_USED;
     /* Only by waiting for them can a rank learn what memory the others pass. */
     return (blocking ? nf_device_memory_in(call, group) : group->gpus) ? NF_DEVICE_MEMORY

@@ -40,7 +40,7 @@ int nf_world_error(const char *message)
 {
     static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
     static char last[MPI_MAX_ERROR_STRING];
-    static int class = MPI_SUCCESS;
+    static int error_class = MPI_SUCCESS;
     static int last_code = MPI_ERR_OTHER;
     char text[MPI_MAX_ERROR_STRING];
 
@@ -49,8 +49,8 @@ int nf_world_error(const char *message)
     if (strcmp(text, last) != 0) {
         nf_log("%s", message);
         memcpy(last, text, sizeof last);
-        if ((class == MPI_SUCCESS && PMPI_Add_error_class(&class) != MPI_SUCCESS) ||
-            PMPI_Add_error_code(class, &last_code) != MPI_SUCCESS ||
+        if ((error_class == MPI_SUCCESS && PMPI_Add_error_class(&error_class) != MPI_SUCCESS) ||
+            PMPI_Add_error_code(error_class, &last_code) != MPI_SUCCESS ||
             PMPI_Add_error_string(last_code, text) != MPI_SUCCESS)
             last_code = MPI_ERR_OTHER;
     }

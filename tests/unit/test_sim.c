@@ -4,7 +4,11 @@
 
 #include <inttypes.h>
 
+#ifdef __SANITIZE_ADDRESS__
+#define SEEDS 100
+#else
 #define SEEDS 300
+#endif
 
 static struct nf_sim_report run(const struct nf_scenario *scenario)
 {
