@@ -181,10 +181,11 @@ def test_under_another_mpi_it_says_so(openmpi, tmp_path):
 # ---- Debian's own programs ----
 
 
-def installed(name):
-    if not shutil.which(name):
-        pytest.skip(f"{name} is not installed")
-    return name
+def example_for(program, path):
+    """Slim images leave out /usr/share/doc."""
+    if not shutil.which(program) or not Path(path).exists():
+        pytest.skip(f"{program} or {path} is not installed")
+    return Path(path)
 
 
 @pytest.mark.heavy
@@ -193,7 +194,7 @@ def test_lammps_keeps_its_thermodynamics(openmpi, tmp_path):
         rows = re.findall(r"^ +\d+(?: +-?[\d.]+){5} *$", log, re.MULTILINE)
         return [float(word) for row in rows for word in row.split()]
 
-    command = [installed("lmp"), "-in", "/usr/share/lammps/examples/melt/in.melt"]
+    command = ["lmp", "-in", example_for("lmp", "/usr/share/lammps/examples/melt/in.melt")]
     expected = table(openmpi.run(command, ranks=4, cwd=tmp_path).stdout)
     done = openmpi.run([*preload(), *command], ranks=4, cwd=tmp_path, **REQUIRE)
     assert len(expected) == 36 and table(done.stdout) == pytest.approx(expected, rel=1e-6)
@@ -202,10 +203,8 @@ def test_lammps_keeps_its_thermodynamics(openmpi, tmp_path):
 
 @pytest.mark.heavy
 def test_hpcc_passes_its_checks(openmpi, tmp_path):
-    installed("hpcc")
-    (tmp_path / "hpccinf.txt").write_text(
-        Path("/usr/share/doc/hpcc/examples/_hpccinf.txt").read_text().replace("1000 ", "400 ")
-    )
+    settings = example_for("hpcc", "/usr/share/doc/hpcc/examples/_hpccinf.txt").read_text()
+    (tmp_path / "hpccinf.txt").write_text(settings.replace("1000 ", "400 "))
     done = openmpi.run([*preload(), "hpcc"], ranks=4, cwd=tmp_path, **REQUIRE)
     report = (tmp_path / "hpccoutf.txt").read_text()
     assert "\nSuccess=1\n" in report and "FAILED" not in report, done.stderr
