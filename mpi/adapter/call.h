@@ -64,11 +64,6 @@ static inline bool nf_call_folds(const struct nf_call *call)
     return call->kind < NF_CALL_BCAST;
 }
 
-static inline bool nf_call_has_segments(const struct nf_call *call)
-{
-    return call->kind == NF_CALL_REDUCE_SCATTER || call->kind == NF_CALL_ALLGATHER;
-}
-
 struct nf_group;
 
 /* Fills in netfold's terms, or says why there are none. */

@@ -77,7 +77,7 @@ static void measure(struct nf_group *group, enum nf_call_kind kind, unsigned siz
                            .op = MPI_SUM,
                            .comm = group->comm,
                            .send_type = MPI_DOUBLE};
-    uint64_t segments = nf_call_has_segments(&call) ? (uint64_t)group->size : 1;
+    uint64_t segments = nf_group_segments(group, &call);
     nf_time best[2] = {NF_NEVER, NF_NEVER}; /* of MPI and of netfold */
 
     if (kind != NF_CALL_BARRIER)

@@ -43,7 +43,7 @@ bool nf_device_memory_in(const struct nf_call *call, const struct nf_group *grou
     if (!group->gpus || call->size == 0)
         return false;
     bool sends = call->kind != NF_CALL_BCAST && call->send != MPI_IN_PLACE;
-    bool receives = call->kind != NF_CALL_REDUCE || call->root == group->rank;
+    bool receives = nf_group_receives(group, call);
     MPI_Datatype send_type = call->kind == NF_CALL_ALLGATHER ? call->send_type : call->type;
     int found = (sends && is_unreadable(call->send, send_type)) ||
                 (receives && is_unreadable(call->receive, call->type));

@@ -47,10 +47,24 @@ bool nf_group_join(struct nf_group *group, struct nf_error *error);
 void nf_group_hold(struct nf_group *group);
 void nf_group_release(struct nf_group *group);
 
+/* How many times `count` items the call's whole vector holds. */
+static inline uint64_t nf_group_segments(const struct nf_group *group, const struct nf_call *call)
+{
+    bool segmented = call->kind == NF_CALL_REDUCE_SCATTER || call->kind == NF_CALL_ALLGATHER;
+
+    return segmented ? (uint64_t)group->size : 1;
+}
+
 static inline uint64_t nf_group_vector_size(const struct nf_group *group,
                                             const struct nf_call *call)
 {
-    return call->size * (nf_call_has_segments(call) ? (uint64_t)group->size : 1);
+    return call->size * nf_group_segments(group, call);
+}
+
+/* Whether this rank's receiving buffer counts in the call. */
+static inline bool nf_group_receives(const struct nf_group *group, const struct nf_call *call)
+{
+    return call->kind != NF_CALL_REDUCE || call->root == group->rank;
 }
 
 #endif

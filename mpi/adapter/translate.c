@@ -141,7 +141,7 @@ static bool find_size(MPI_Count count, MPI_Datatype type, uint64_t *item_size, u
 /* A copy is judged by its bytes alone, since ranks may describe them with different datatypes. */
 enum nf_route_taken nf_call_translate(struct nf_call *call, const struct nf_group *group)
 {
-    bool receives = call->kind != NF_CALL_REDUCE || call->root == group->rank;
+    bool receives = nf_group_receives(group, call);
     uint64_t item_size = 0;
     uint64_t sent = 0;
 

@@ -11,10 +11,15 @@ const char *nf_variable(const char *name)
     return value && *value ? value : NULL;
 }
 
+bool nf_switch_read(const char *name, bool *value, struct nf_error *error)
+{
+    return !nf_variable(name) || nf_parse_switch(name, nf_variable(name), value, error);
+}
+
 bool nf_switch_is_on(const char *name)
 {
     struct nf_error ignored;
     bool on = false;
 
-    return nf_variable(name) && nf_parse_switch(name, nf_variable(name), &on, &ignored) && on;
+    return nf_switch_read(name, &on, &ignored) && on;
 }

@@ -23,10 +23,9 @@ struct note {
 struct edge {
     uint32_t parent;
     uint32_t answerer;
-    uint32_t
-        ceiling;    /* the block that the route's MTU allows; 0 if the lane needs no network here */
-    uint32_t block; /* the largest that came back */
-    uint32_t echoes; /* of that size */
+    uint32_t ceiling; /* the block that the route's MTU allows; 0 without a route */
+    uint32_t block;   /* the largest that came back */
+    uint32_t echoes;  /* of that size */
     nf_time rtt;
 };
 

@@ -59,11 +59,11 @@ static void find_landmark(netfold_comm *comm)
 }
 
 /* The address by which the others reach this rank. */
-static bool find_own_address(const struct join *join, struct nf_address *own,
+static bool find_own_address(const netfold_comm *comm, struct nf_address *own,
                              struct nf_error *error)
 {
-    const char *interface = join->comm->settings.interface;
-    const struct nf_address *landmark = join->comm->landmark.port ? &join->comm->landmark : NULL;
+    const char *interface = comm->settings.interface;
+    const struct nf_address *landmark = comm->landmark.port ? &comm->landmark : NULL;
     uint32_t mtu = 0;
 
     if (landmark && !interface && nf_route_lookup(landmark, own, &mtu, error))
@@ -119,7 +119,7 @@ static bool write_card(struct join *join, struct nf_error *error)
     struct nf_card *card = &join->card;
     struct nf_address own = {0};
 
-    if (!find_own_address(join, &own, error) || !open_sockets(join, own, error))
+    if (!find_own_address(join->comm, &own, error) || !open_sockets(join, own, error))
         return false;
     memcpy(card->ip, own.ip, sizeof card->ip);
     own.port = 0;
@@ -159,10 +159,8 @@ static bool meet(struct join *join, bool ready, struct nf_error *error)
 }
 
 /* A rank that reached the landmark over loopback lives on the landmark's host. */
-static void settle_addresses(const struct join *join)
+static void settle_addresses(netfold_comm *comm)
 {
-    netfold_comm *comm = join->comm;
-
     if (comm->landmark.port == 0 || nf_address_is_loopback(&comm->landmark))
         return;
     for (uint32_t rank = 0; rank < comm->size; rank++) {
@@ -181,7 +179,7 @@ static bool start_control(struct join *join, struct nf_error *error)
 
     if (!nf_cards_job_key(comm->cards, &comm->settings.key, &job_key, error))
         return false;
-    settle_addresses(join);
+    settle_addresses(comm);
     /* All take the shortest timeout, so that every rank's heartbeat is quick enough for all. */
     for (uint32_t rank = 0; rank < comm->size; rank++)
         comm->settings.timeout =

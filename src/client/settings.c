@@ -12,11 +12,6 @@
 #define TIMEOUTS_TO_JOIN 4
 #define SEPARATORS ",; \t\r\n"
 
-static bool read_switch(const char *name, bool *value, struct nf_error *error)
-{
-    return !nf_variable(name) || nf_parse_switch(name, nf_variable(name), value, error);
-}
-
 static bool read_duration(const char *name, nf_time *value, struct nf_error *error)
 {
     return !nf_variable(name) || nf_parse_duration(name, nf_variable(name), value, error);
@@ -115,7 +110,7 @@ bool nf_settings_read_udp(struct nf_udp_options *options, struct nf_error *error
         !nf_parse_size("NETFOLD_SOCKET_BUFFER", text, NF_BUFFER_MIN, NF_BUFFER_MAX, &buffer, error))
         return false;
     *options = (struct nf_udp_options){.buffer = (uint32_t)buffer, .batching = true};
-    return read_switch("NETFOLD_GSO", &options->batching, error);
+    return nf_switch_read("NETFOLD_GSO", &options->batching, error);
 }
 
 bool nf_settings_read(struct nf_settings *settings, struct nf_error *error)
@@ -126,9 +121,9 @@ bool nf_settings_read(struct nf_settings *settings, struct nf_error *error)
         return false;
     settings->join_timeout = TIMEOUTS_TO_JOIN * settings->timeout;
     return read_duration("NETFOLD_JOIN_TIMEOUT", &settings->join_timeout, error) &&
-           read_switch("NETFOLD_REQUIRE", &settings->require, error) &&
-           read_switch("NETFOLD_STATS", &settings->stats, error) &&
-           read_switch("NETFOLD_SHM", &settings->shared_memory, error) &&
+           nf_switch_read("NETFOLD_REQUIRE", &settings->require, error) &&
+           nf_switch_read("NETFOLD_STATS", &settings->stats, error) &&
+           nf_switch_read("NETFOLD_SHM", &settings->shared_memory, error) &&
            read_flows(&settings->flows, error) && read_ports(&settings->ports, error) &&
            nf_settings_read_udp(&settings->udp, error) &&
            nf_key_load(&settings->key, nf_variable("NETFOLD_KEY_FILE"), error) &&

@@ -2,6 +2,7 @@
 
 #include "base/clock.h"
 #include "base/log.h"
+#include "base/variables.h"
 #include "lab/children.h"
 
 #include <errno.h>
@@ -44,9 +45,7 @@ static void NF_PRINTF(2, 3) export(const char *name, const char *format, ...)
 /* Without the user's key, the job gets one that lives only in this process's memory. */
 static bool provide_key(struct nf_key *key, struct nf_error *error)
 {
-    const char *path = getenv("NETFOLD_KEY_FILE");
-
-    if (!path || !*path) {
+    if (!nf_variable("NETFOLD_KEY_FILE")) {
         int fd = memfd_create("netfold-key", MFD_CLOEXEC);
 
         if (fd < 0)

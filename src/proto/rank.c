@@ -117,7 +117,6 @@ void nf_rank_destroy(struct nf_rank *rank)
 
 void nf_rank_start(struct nf_rank *rank, struct nf_operation *operation)
 {
-    nf_operation_lay_out(operation, rank->rank, rank->plan->ranks);
     nf_operation_prepare(operation, rank->plan, ++rank->calls);
     if (nf_rank_error(rank)) {
         operation->state = NF_FAILED;

@@ -26,7 +26,7 @@ struct nf_rank;
 struct nf_rank *nf_rank_create(const struct nf_rank_config *config);
 void nf_rank_destroy(struct nf_rank *rank);
 
-/* Queues an operation. Operations end in the order in which they start. */
+/* Queues an operation that is laid out. Operations end in the order in which they start. */
 void nf_rank_start(struct nf_rank *rank, struct nf_operation *operation);
 
 /* Counts a call that was refused, so that this rank's next call cannot pair off with the call that

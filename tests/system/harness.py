@@ -4,6 +4,7 @@ import http.client
 import itertools
 import os
 import re
+import signal
 import subprocess
 import time
 from dataclasses import dataclass
@@ -99,6 +100,13 @@ class Job:
     def resume(self, ranks=None):
         for rank in self.ranks if ranks is None else ranks:
             rank.stdin.write(b"\n")
+
+    def suspend(self, seconds):
+        for rank in self.ranks:
+            rank.send_signal(signal.SIGSTOP)
+        time.sleep(seconds)
+        for rank in self.ranks:
+            rank.send_signal(signal.SIGCONT)
 
     def outcome(self, index):
         output, log = (part.decode() for part in self.ranks[index].communicate(timeout=PATIENCE))

@@ -1,8 +1,6 @@
 """Jobs that must work."""
 
 import json
-import signal
-import time
 
 import pytest
 
@@ -100,11 +98,7 @@ def test_a_job_that_is_suspended_as_a_whole_resumes(cluster):
     job = cluster.job(3, "join pause repeat=300", [cluster.aggregator()], NETFOLD_TIMEOUT=3)
     job.await_pause()
     job.resume()
-    for rank in job.ranks:
-        rank.send_signal(signal.SIGSTOP)
-    time.sleep(5)
-    for rank in job.ranks:
-        rank.send_signal(signal.SIGCONT)
+    job.suspend(5)
     job.succeed()
 
 

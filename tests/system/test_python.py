@@ -4,7 +4,6 @@ import json
 import signal
 import socket
 import sys
-import time
 from pathlib import Path
 
 import pytest
@@ -83,11 +82,7 @@ def test_a_suspended_job_resumes(cluster):
     command = [*TORCH, "netfold", "suspended"]
     job = Job([cluster.spawn(command, RANK=rank, NETFOLD_TIMEOUT=6, **shared) for rank in (0, 1)])
     job.await_pause()
-    for rank in job.ranks:
-        rank.send_signal(signal.SIGSTOP)
-    time.sleep(8)
-    for rank in job.ranks:
-        rank.send_signal(signal.SIGCONT)
+    job.suspend(8)
     job.resume()
     job.succeed()
 

@@ -1,7 +1,6 @@
 /* The public API, with threads as ranks. */
+#include "../entries.h"
 #include "threads.h"
-
-#include <dirent.h>
 
 static void *await(void *request)
 {
@@ -71,18 +70,6 @@ TEST(every_rank_hears_of_a_duplicate_or_another_version)
     run_job(NULL, RANKS - 1);
     version_step = 0;
     expect_all(NETFOLD_ERR_VERSION, "rank 2 speaks protocol version 2");
-}
-
-static int count_entries(const char *path)
-{
-    DIR *folder = opendir(path);
-    int count = 0;
-
-    while (folder && readdir(folder))
-        count++;
-    if (folder)
-        closedir(folder);
-    return count;
 }
 
 TEST(communicators_leave_no_descriptor_behind)

@@ -33,6 +33,7 @@ static int start(void **state)
     now = NF_SECOND;
     stamp = 0;
     memset(vector, 0, sizeof vector);
+    nf_operation_lay_out(&operation, 0, plan.ranks);
     nf_rank_start(rank, &operation);
     nf_rank_step(rank, now);
     expect_sent(&out, IN_FLIGHT, NF_CONTRIBUTION);

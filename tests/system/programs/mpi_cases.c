@@ -1,8 +1,9 @@
 /* An ordinary MPI program: mpi_cases CASE...
  *
  * Every expected value is worked out here. Rank 0 prints "ok" at the end, and a failure aborts. */
+#include "../../entries.h"
+
 #include <complex.h>
-#include <dirent.h>
 #include <limits.h>
 #include <mpi.h>
 #include <pthread.h>
@@ -427,18 +428,6 @@ static void threads(void)
         pthread_join(workers[i], NULL);
         MPI_Comm_free(&copies[i]);
     }
-}
-
-static int count_entries(const char *path)
-{
-    DIR *folder = opendir(path);
-    int count = 0;
-
-    while (folder && readdir(folder))
-        count++;
-    if (folder)
-        closedir(folder);
-    return count;
 }
 
 static void churn(void)
