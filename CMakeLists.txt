@@ -40,6 +40,15 @@ if(SKBUILD)
   return()
 endif()
 
+foreach(name logsumexp meanvar)
+  add_library(${name} MODULE examples/plugins/${name}.c)
+  target_include_directories(${name} PRIVATE include)
+  target_link_libraries(${name} PRIVATE m)
+  set_target_properties(${name} PROPERTIES PREFIX ""
+                        LIBRARY_OUTPUT_DIRECTORY ${CMAKE_LIBRARY_OUTPUT_DIRECTORY}/netfold/plugins)
+  list(APPEND NETFOLD_PLUGINS ${name})
+endforeach()
+
 add_subdirectory(mpi)
 add_subdirectory(packaging)
 

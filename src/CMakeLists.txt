@@ -8,7 +8,7 @@ function(netfold_layer name)
 endfunction()
 
 netfold_layer(base USES Threads::Threads)
-netfold_layer(reduce USES nf_base)
+netfold_layer(reduce USES nf_base ${CMAKE_DL_LIBS})
 netfold_layer(proto USES nf_reduce)
 netfold_layer(plan USES nf_proto)
 netfold_layer(net USES nf_proto OpenSSL::SSL PkgConfig::JANSSON)

@@ -41,7 +41,17 @@ typedef enum netfold_type {
     NETFOLD_FLOAT16 = 8,
     NETFOLD_BFLOAT16 = 9,
     NETFOLD_FLOAT32 = 10,
-    NETFOLD_FLOAT64 = 11
+    NETFOLD_FLOAT64 = 11,
+    NETFOLD_COMPLEX64 = 12, /* sums and averages only */
+    NETFOLD_COMPLEX128 = 13,
+    /* For NETFOLD_MINLOC and NETFOLD_MAXLOC: a C struct of a value and an index. */
+    NETFOLD_FLOAT32_INT32 = 14,
+    NETFOLD_FLOAT64_INT32 = 15,
+    NETFOLD_INT32_INT32 = 16,
+    NETFOLD_INT64_INT32 = 17,
+    NETFOLD_FLOAT64_INT64 = 18,
+    NETFOLD_INT64_INT64 = 19,
+    NETFOLD_CUSTOM = 255 /* what a plugin's operator defines */
 } netfold_type;
 
 typedef enum netfold_op {
@@ -55,7 +65,10 @@ typedef enum netfold_op {
     NETFOLD_BXOR = 7,
     NETFOLD_LAND = 8, /* logical, integers only: the result is 0 or 1 */
     NETFOLD_LOR = 9,
-    NETFOLD_LXOR = 10
+    NETFOLD_LXOR = 10,
+    NETFOLD_MINLOC = 11, /* a NaN wins, and the lowest index wins a tie */
+    NETFOLD_MAXLOC = 12,
+    NETFOLD_FIRST_PLUGIN_OP = 256 /* see netfold_comm_operator() */
 } netfold_op;
 
 /* The library's release, such as "0.1.0". */
@@ -101,6 +114,11 @@ const char *netfold_comm_address(const netfold_comm *comm);
 
 /* Reads one of this rank's counters, such as "offloaded_bytes" or "resent_bytes". */
 netfold_status netfold_comm_counter(netfold_comm *comm, const char *name, uint64_t *value);
+
+/* Finds the operator that a plugin in NETFOLD_PLUGINS has for elements of `type` and `size` bytes.
+ * It is valid on this communicator. <netfold/plugin.h> says how to write one. */
+netfold_status netfold_comm_operator(netfold_comm *comm, const char *name, netfold_type type,
+                                     size_t size, netfold_op *op);
 
 /* The collectives.
  *
@@ -149,6 +167,30 @@ netfold_status netfold_ibroadcast(netfold_comm *comm, void *buffer, uint64_t siz
 
 netfold_status netfold_barrier(netfold_comm *comm);
 netfold_status netfold_ibarrier(netfold_comm *comm, netfold_request **request);
+
+/* The result of a sparse allreduce. Zero it before its first use. Later calls reuse its memory. */
+typedef struct netfold_sparse {
+    uint64_t count;
+    uint64_t *indices; /* rising: every index that some rank passed */
+    void *values;
+    size_t indices_size; /* the bytes allocated */
+    size_t values_size;
+} netfold_sparse;
+
+/* Sums or averages a vector of `length` rows, each of `width` elements. This rank has `count` of
+ * them, in any order, and repeated ones are summed. An index of `length` or more gives every rank
+ * NETFOLD_ERR_INVALID, and the communicator goes on. */
+netfold_status netfold_sparse_allreduce(netfold_comm *comm, const uint64_t *indices,
+                                        const void *values, uint64_t count, uint64_t length,
+                                        uint64_t width, netfold_type type, netfold_op op,
+                                        netfold_sparse *result);
+netfold_status netfold_isparse_allreduce(netfold_comm *comm, const uint64_t *indices,
+                                         const void *values, uint64_t count, uint64_t length,
+                                         uint64_t width, netfold_type type, netfold_op op,
+                                         netfold_sparse *result, netfold_request **request);
+
+/* Frees the result's memory, and zeroes it. NULL is allowed. */
+void netfold_sparse_free(netfold_sparse *result);
 
 /* Waits for the operation, frees the request, and returns the operation's status. */
 netfold_status netfold_wait(netfold_request *request);

@@ -1,6 +1,7 @@
 #include "agg/admission.h"
 
 #include "base/clock.h"
+#include "net/operators.h"
 #include "proto/plan.h"
 
 #include <stdlib.h>
@@ -17,6 +18,7 @@ struct nf_lease {
     uint64_t reserved; /* bytes */
     bool planned;
     struct nf_job job;
+    struct nf_catalog catalog; /* the job's operators, with this aggregator's functions */
 };
 
 static void reserve(struct nf_lease *lease, uint64_t bytes)
@@ -41,11 +43,14 @@ static void end_lease(struct nf_lease *lease)
 }
 
 /* Reads everything but the windows. Returns the number of nodes, or 0. */
-static uint32_t read_nodes(const struct nf_job *job, const json_t *plan,
+static uint32_t read_nodes(const struct nf_lease *lease, const json_t *plan,
                            struct nf_node_config configs[NF_LANES_MAX])
 {
     const json_t *nodes = json_object_get(plan, "nodes");
-    struct nf_node_config config = {.token = job->token, .host = job->host, .root = true};
+    struct nf_node_config config = {.token = lease->job.token,
+                                    .host = lease->job.host,
+                                    .root = true,
+                                    .catalog = &lease->catalog};
     uint32_t epoch = 0;
     uint32_t count = 0;
 
@@ -58,34 +63,47 @@ static uint32_t read_nodes(const struct nf_job *job, const json_t *plan,
     /* Lanes come in rising order, so none comes twice and all fit. */
     for (uint32_t lane = 0; count < json_array_size(nodes); lane++) {
         const json_t *node = json_array_get(nodes, count);
+        uint32_t flow = 0;
 
         if (!nf_message_number(node, "lane", lane, NF_LANES_MAX - 1, &lane) ||
+            !nf_message_number(node, "flow", 0, UINT8_MAX, &flow) ||
             !nf_message_number(node, "children", 1, NF_CHILDREN_MAX, &config.children))
             return 0;
-        config.lane = (uint16_t)lane;
+        config.lane = (uint8_t)lane;
+        config.flow = (uint8_t)flow;
         configs[count++] = config;
     }
     return count;
+}
+
+/* Gives the nodes that window, and returns their bytes. */
+static uint64_t size_nodes(struct nf_node_config *configs, uint32_t count, uint32_t window)
+{
+    uint64_t memory = 0;
+
+    for (uint32_t i = 0; i < count; i++) {
+        configs[i].window = window;
+        memory += nf_node_memory(&configs[i]);
+    }
+    return memory;
 }
 
 static bool grant(struct nf_lease *lease, const json_t *plan, struct nf_error *error)
 {
     struct nf_dataplane *dataplane = lease->admission->dataplane;
     struct nf_node_config configs[NF_LANES_MAX];
-    uint32_t count = read_nodes(&lease->job, plan, configs);
+    uint32_t count = read_nodes(lease, plan, configs);
     uint32_t window = 0;
 
     if (count == 0 || !nf_message_number(plan, "window", 1, NF_WINDOW_MAX, &window))
         return nf_fail(error, NETFOLD_ERR_INVALID, "the plan is malformed");
     window = (uint32_t)nf_power_below(window);
-    while (window > 0 && count * nf_node_memory(window, configs->block) > lease->reserved)
+    while (window > 0 && size_nodes(configs, count, window) > lease->reserved)
         window /= 2;
-    for (uint32_t i = 0; i < count; i++)
-        configs[i].window = window;
     if (window == 0 || !nf_dataplane_install(dataplane, &lease->job, configs, count))
         return nf_fail(error, NETFOLD_ERR_SYSTEM, "it has no memory for %u lanes", count);
     lease->planned = true;
-    reserve(lease, count * nf_node_memory(window, configs->block));
+    reserve(lease, size_nodes(configs, count, window));
     nf_channel_send(lease->channel,
                     json_pack("{ss si si}", "type", "grant", "window", (int)window, "credit",
                               (int)nf_dataplane_credit(dataplane, configs, count)));
@@ -124,13 +142,28 @@ static bool admit(struct nf_admission *admission, struct nf_lease *lease, const 
     struct nf_job *job = &lease->job;
 
     if (!nf_message_bytes(request, "token", &job->token, sizeof job->token) ||
-        !nf_message_number(request, "host", 0, NF_RANKS_MAX + NF_AGGREGATORS_MAX, &job->host))
+        !nf_message_number(request, "host", 0, NF_RANKS_MAX + NF_AGGREGATORS_MAX, &job->host) ||
+        !nf_message_operators(request, &lease->catalog))
         return nf_fail(error, NETFOLD_ERR_INVALID, "the request is malformed");
     if (admission->reserved + admission->job_memory > admission->memory)
         return nf_fail(error, NETFOLD_ERR_SYSTEM, "its memory is taken by other jobs");
-    if (!nf_dataplane_add(admission->dataplane, job))
-        return nf_fail(error, NETFOLD_ERR_INVALID, "it is listed twice in NETFOLD_AGG");
-    return true;
+    return nf_dataplane_add(admission->dataplane, job, error);
+}
+
+/* Returns a bit for each of the job's operators that has no function here. */
+static uint64_t supply_functions(struct nf_catalog *wanted, const struct nf_catalog *plugins)
+{
+    uint64_t lacking = 0;
+
+    for (uint32_t i = 0; i < wanted->count; i++) {
+        const struct nf_operator *own = nf_catalog_find(plugins, &wanted->operators[i]);
+
+        if (own && own->version == wanted->operators[i].version)
+            wanted->operators[i].fold = own->fold;
+        else
+            lacking |= UINT64_C(1) << i;
+    }
+    return lacking;
 }
 
 void nf_admission_open(struct nf_admission *admission, struct nf_channel *channel,
@@ -155,7 +188,11 @@ void nf_admission_open(struct nf_admission *admission, struct nf_channel *channe
     admission->admitted++;
     reserve(lease, admission->job_memory);
     nf_channel_adopt(channel, &lease->handler);
-    nf_channel_send(channel, json_pack("{ss}", "type", "opened"));
+
+    uint64_t lacking = supply_functions(&lease->catalog, admission->plugins);
+    nf_channel_send(channel, json_pack("{ss si so}", "type", "opened", "threads",
+                                       (int)nf_dataplane_threads(admission->dataplane), "lacks",
+                                       nf_json_bytes(&lacking, sizeof lacking)));
 }
 
 nf_time nf_admission_tick(struct nf_admission *admission)

@@ -7,9 +7,10 @@
 
 struct nf_lease;
 
-/* The caller sets the first three fields, and zeroes the rest. */
+/* The caller sets the first four fields, and zeroes the rest. */
 struct nf_admission {
     struct nf_dataplane *dataplane;
+    const struct nf_catalog *plugins;
     uint64_t memory;     /* bytes for all jobs' slots */
     uint64_t job_memory; /* bytes for one job's */
     struct nf_lease *leases;

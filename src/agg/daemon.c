@@ -27,6 +27,7 @@ struct nf_agg {
     struct nf_hub *hub;
     struct nf_meeting meeting;
     struct nf_admission admission;
+    struct nf_catalog plugins;
     struct event_base *base;
     struct event *events[EVENT_COUNT];
     struct evhttp *http;
@@ -104,7 +105,8 @@ static bool listen_on(struct nf_agg *agg, struct nf_agg_config *config, struct n
 
         if (!listener)
             return false;
-        agg->admission.dataplane = nf_dataplane_start(address, config->udp, error);
+        agg->admission.dataplane =
+            nf_dataplane_start(address, config->udp, (uint32_t)config->threads, error);
         if (agg->admission.dataplane) {
             nf_listener_serve(listener, &config->key, &agg->reception);
             config->listen = address;
@@ -134,6 +136,9 @@ static bool set_up(struct nf_agg *agg, struct nf_agg_config *config, struct nf_e
     agg->reception = (struct nf_handler){welcome, note_refusal};
     agg->admission.memory = config->memory;
     agg->admission.job_memory = config->job_memory;
+    agg->admission.plugins = &agg->plugins;
+    if (config->plugins && !nf_catalog_load(&agg->plugins, config->plugins, error))
+        return nf_fail(error, error->status, "--plugins: %s", error->message);
     agg->hub = nf_hub_create((struct nf_ports){0}, error);
     if (!agg->hub || !listen_on(agg, config, error))
         return false;

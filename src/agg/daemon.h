@@ -1,4 +1,4 @@
-/* The aggregator: a fold thread, and a control loop that is also a meeting point. */
+/* The aggregator: fold threads, and a control loop that is also a meeting point. */
 #ifndef NF_AGG_DAEMON_H
 #define NF_AGG_DAEMON_H
 
@@ -7,9 +7,9 @@
 #include "net/udp.h"
 
 #define NF_HTTP_PORT 9411
-#define NF_AGG_CONFIG_DEFAULT                             \
-    {                                                     \
-        .memory = 1024 * NF_MIB, .job_memory = 8 * NF_MIB \
+#define NF_AGG_CONFIG_DEFAULT                                           \
+    {                                                                   \
+        .memory = 1024 * NF_MIB, .job_memory = 8 * NF_MIB, .threads = 1 \
     }
 
 struct nf_agg_config {
@@ -20,6 +20,8 @@ struct nf_agg_config {
     struct nf_udp_options udp;
     uint64_t memory;
     uint64_t job_memory;
+    uint64_t threads;
+    const char *plugins; /* a folder, or NULL */
 };
 
 struct nf_agg;

@@ -21,7 +21,7 @@ static void put(struct evbuffer *page, const char *name, const char *type, const
     evbuffer_add_printf(page, "%s %" PRIu64 "\n", name, value);
 }
 
-static void put_packets(struct evbuffer *page, const struct nf_dataplane_counts *counts)
+static void put_packets(struct evbuffer *page, const struct nf_worker_counts *counts)
 {
     put(page, "netfold_packets_accepted_total", "counter", "Datagrams that were acted on",
         counts->verdicts[NF_ACCEPTED]);
@@ -45,9 +45,31 @@ static void put_process(struct evbuffer *page)
         nf_process_memory("VmRSS"));
 }
 
+/* Returns the sum of all threads' counts. */
+static struct nf_worker_counts put_threads(struct evbuffer *page, struct nf_dataplane *dataplane)
+{
+    struct nf_worker_counts total = {0};
+
+    introduce(page, "netfold_thread_folded_bytes_total", "counter",
+              "Bytes that each thread folded");
+    for (uint32_t thread = 0; thread < nf_dataplane_threads(dataplane); thread++) {
+        struct nf_worker_counts own = nf_dataplane_count(dataplane, thread);
+
+        evbuffer_add_printf(page, "netfold_thread_folded_bytes_total{thread=\"%u\"} %" PRIu64 "\n",
+                            thread, own.counters.folded_bytes);
+#define X(name, help) total.counters.name += own.counters.name;
+        NF_NODE_COUNTERS(X)
+#undef X
+        for (unsigned verdict = 0; verdict < NF_VERDICT_COUNT; verdict++)
+            total.verdicts[verdict] += own.verdicts[verdict];
+        total.refused += own.refused;
+    }
+    return total;
+}
+
 static void write_page(struct evbuffer *page, const struct nf_admission *admission)
 {
-    struct nf_dataplane_counts counts = nf_dataplane_count(admission->dataplane);
+    struct nf_worker_counts counts = put_threads(page, admission->dataplane);
 
     put(page, "netfold_jobs", "gauge", "Jobs being served", admission->jobs);
     put(page, "netfold_jobs_admitted_total", "counter", "Jobs admitted", admission->admitted);

@@ -8,6 +8,8 @@
 /* Nanoseconds: a span, or a moment on a clock that never goes back. */
 typedef uint64_t nf_time;
 
+__extension__ typedef unsigned __int128 nf_uint128;
+
 #define NF_MICROSECOND UINT64_C(1000)
 #define NF_MILLISECOND UINT64_C(1000000)
 #define NF_SECOND UINT64_C(1000000000)

@@ -187,3 +187,20 @@ bool nf_parse_switch(const char *what, const char *text, bool *value, struct nf_
     *value = sign > 0;
     return true;
 }
+
+bool nf_parse_choice(const char *what, const char *text, const char *(*name_of)(unsigned),
+                     unsigned count, unsigned *value, struct nf_error *error)
+{
+    char word[TEXT_MAX];
+    bool fits = copy_trimmed(text, word);
+    char names[256] = "";
+
+    for (*value = 0; *value < count; ++*value) {
+        const char *name = name_of(*value);
+
+        if (fits && strcasecmp(word, name) == 0)
+            return true;
+        snprintf(names + strlen(names), sizeof names - strlen(names), " %s", name);
+    }
+    return nf_fail(error, NETFOLD_ERR_INVALID, "%s: '%.32s' is not one of:%s", what, text, names);
+}

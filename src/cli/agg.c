@@ -1,4 +1,5 @@
 #include "agg/daemon.h"
+#include "agg/dataplane.h"
 #include "base/log.h"
 #include "cli/cli.h"
 #include "client/settings.h"
@@ -55,6 +56,9 @@ static int run(int argc, char **argv)
          .low = MEMORY_MIN, .high = MEMORY_MAX},
         {"job-memory", 0, "SIZE", "for one job's slots, which bounds its window (8MiB)",
          .size = &config.job_memory, .low = MEMORY_MIN, .high = MEMORY_MAX},
+        {"threads", 0, "N", "that fold; a job's lanes are spread over them (1)",
+         .count = &config.threads, .low = 1, .high = NF_THREADS_MAX},
+        {"plugins", 0, "DIR", "load the operators of each *.so there", .text = &config.plugins},
         {"insecure", 0, NULL, "listen beyond loopback without a key", .flag = &flags.insecure},
         {0},
     };

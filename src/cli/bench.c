@@ -1,4 +1,5 @@
 #include "base/process.h"
+#include "base/units.h"
 #include "cli/cli.h"
 #include "cli/measure.h"
 #include "proto/counters.h"
@@ -23,21 +24,9 @@ struct sweep {
     bool prints;
     json_t *rows;
     uint64_t wrong;
+    uint64_t measurements;
     double bus_total; /* GB/s, over all measurements */
 };
-
-static bool look_up(const char *flag, const char *text, const char *(*name_of)(unsigned),
-                    unsigned count, unsigned *value, struct nf_error *error)
-{
-    char names[160] = "";
-
-    for (*value = 0; *value < count; ++*value) {
-        if (strcasecmp(text, name_of(*value)) == 0)
-            return true;
-        snprintf(names + strlen(names), sizeof names - strlen(names), " %s", name_of(*value));
-    }
-    return nf_fail(error, NETFOLD_ERR_INVALID, "%s: '%.32s' is not one of:%s", flag, text, names);
-}
 
 /* Three types have other names in nccl-tests. */
 static const char *own_name(const char *type)
@@ -49,20 +38,34 @@ static const char *own_name(const char *type)
     return strcasecmp(type, "double") == 0 ? "float64" : type;
 }
 
+static bool read_density(struct nf_measure *measure, const char *text, struct nf_error *error)
+{
+    if (!nf_parse_fraction("--density", text, &measure->density, error))
+        return false;
+    if (measure->density == 0)
+        return nf_fail(error, NETFOLD_ERR_INVALID, "--density is 0");
+    return (nf_op_sums(measure->op) && measure->type <= NETFOLD_FLOAT64) ||
+           nf_fail(error, NETFOLD_ERR_INVALID, "--density takes sum and avg of integers and reals");
+}
+
 static bool settle(struct sweep *sweep, const char *type_name, const char *op_name,
                    struct nf_error *error)
 {
+    struct nf_modes modes = {0};
     unsigned type = 0;
     unsigned op = 0;
 
-    if (!look_up("--datatype", own_name(type_name), nf_type_name, NF_TYPE_COUNT, &type, error) ||
-        !look_up("--op", op_name, nf_op_name, NF_OP_COUNT, &op, error))
+    if (!nf_parse_choice("--datatype", own_name(type_name), nf_type_name, NF_TYPE_COUNT, &type,
+                         error) ||
+        !nf_parse_choice("--op", op_name, nf_op_name, NF_OP_COUNT, &op, error))
         return false;
     if (!nf_op_applies(op, type))
         return nf_fail(error, NETFOLD_ERR_INVALID, "%s does not apply to %s", nf_op_name(op),
                        nf_type_name(type));
     sweep->measure.type = (netfold_type)type;
     sweep->measure.op = (netfold_op)op;
+    (void)nf_modes_read(&modes, error); /* joining reports a bad one */
+    sweep->measure.coarse = nf_sample_is_coarse(modes, type, op);
     if (sweep->last == UINT64_MAX)
         sweep->last = nf_max(sweep->first, 32 * NF_MIB);
     return sweep->first <= sweep->last ||
@@ -74,6 +77,9 @@ static void print_heading(const struct sweep *sweep)
     printf("# netfold %s allreduce on %d ranks: the median of %" PRIu64
            " samples, each from its slowest rank\n#\n",
            netfold_version(), netfold_comm_size(sweep->measure.comm), sweep->measure.samples);
+    if (sweep->measure.density > 0)
+        printf("# Sparse: each rank has %g%% of the indices. Bandwidths are of the dense size\n#\n",
+               100 * sweep->measure.density);
     printf("# %68s %32s\n", "out-of-place", "in-place");
     printf("# %10s %12s %9s %6s %5s", "size", "count", "type", "redop", "root");
     for (int i = 0; i < 2; i++)
@@ -92,13 +98,14 @@ static void report(struct sweep *sweep, json_t *row, bool in_place, struct nf_me
 
     sweep->wrong += outcome.wrong;
     sweep->bus_total += bus;
+    sweep->measurements++;
     json_object_set_new(row, in_place ? "in_place" : "out_of_place",
                         json_pack("{sf sf sf sI}", "time_us", outcome.seconds * 1e6, "algbw_GBps",
                                   algorithm, "busbw_GBps", bus, "wrong",
                                   (json_int_t)outcome.wrong));
     if (sweep->prints)
-        printf(" %10.1f %7.3f %7.3f %6" PRIu64 "%s", outcome.seconds * 1e6, algorithm, bus,
-               outcome.wrong, in_place ? "\n" : "");
+        printf(" %10.1f %7.3f %7.3f %6" PRIu64, outcome.seconds * 1e6, algorithm, bus,
+               outcome.wrong);
 }
 
 static bool run_size(struct sweep *sweep, uint64_t bytes)
@@ -111,7 +118,8 @@ static bool run_size(struct sweep *sweep, uint64_t bytes)
     bytes = measure->count * nf_type_size(measure->type);
     measure->repeats = sweep->repeats ? sweep->repeats
                                       : nf_min(nf_divide_up(SAMPLE_BYTES, bytes + 1), REPEATS_MAX);
-    if (!nf_measure(measure, false, &apart) || !nf_measure(measure, true, &in_place))
+    bool dense = measure->density == 0;
+    if (!nf_measure(measure, false, &apart) || (dense && !nf_measure(measure, true, &in_place)))
         return false;
     json_t *row =
         json_pack("{sI sI}", "bytes", (json_int_t)bytes, "count", (json_int_t)measure->count);
@@ -119,7 +127,12 @@ static bool run_size(struct sweep *sweep, uint64_t bytes)
         printf("%12" PRIu64 " %12" PRIu64 " %9s %6s %5d", bytes, measure->count,
                nf_type_name(measure->type), nf_op_name(measure->op), -1);
     report(sweep, row, false, apart);
-    report(sweep, row, true, in_place);
+    if (dense)
+        report(sweep, row, true, in_place);
+    else
+        json_object_set_new(row, "result_count", json_integer((json_int_t)measure->result.count));
+    if (sweep->prints)
+        puts(dense ? "" : "        N/A");
     json_array_append_new(sweep->rows, row);
     fflush(stdout);
     return true;
@@ -162,8 +175,7 @@ static void print_footer(const struct sweep *sweep, const struct nf_counters *to
 
     printf("# Out of bounds values : %" PRIu64 " %s\n", sweep->wrong,
            sweep->wrong ? "FAILED" : "OK");
-    printf("# Avg bus bandwidth    : %g\n",
-           sweep->bus_total / (2 * (double)json_array_size(sweep->rows)));
+    printf("# Avg bus bandwidth    : %g\n", sweep->bus_total / (double)sweep->measurements);
     printf("# Offloaded            : %.1f%%\n",
            100 * (double)totals->offloaded_bytes / contributed);
     printf("# Sent again by ranks  : %.2f%%\n",
@@ -200,8 +212,10 @@ static int join_and_run(struct sweep *sweep)
 
     measure->input = calloc(sweep->last + 1, 1);
     measure->output = calloc(sweep->last + 1, 1);
+    if (measure->density > 0)
+        measure->indices = calloc(sweep->last / nf_type_size(measure->type) + 1, sizeof(uint64_t));
     sweep->rows = json_array();
-    if (!measure->input || !measure->output)
+    if (!measure->input || !measure->output || (measure->density > 0 && !measure->indices))
         nf_cli_fail("there is no memory for two vectors of --maxbytes");
     else if (netfold_comm_create(&measure->comm) != NETFOLD_OK)
         nf_cli_fail(netfold_last_error());
@@ -209,6 +223,8 @@ static int join_and_run(struct sweep *sweep)
         status = run_sweep(sweep);
     netfold_comm_destroy(measure->comm);
     json_decref(sweep->rows);
+    netfold_sparse_free(&measure->result);
+    free(measure->indices);
     free(measure->input);
     free(measure->output);
     return status;
@@ -222,6 +238,7 @@ static int run(int argc, char **argv)
     struct nf_error error;
     const char *type = "float32";
     const char *op = "sum";
+    const char *density = NULL;
     const struct nf_option options[] = {
         {"minbytes", 'b', "SIZE", "the first size (8)", .size = &sweep.first, .high = BYTES_MAX},
         {"maxbytes", 'e', "SIZE", "the last size (32M)", .size = &sweep.last, .high = BYTES_MAX},
@@ -233,10 +250,11 @@ static int run(int argc, char **argv)
          .high = NF_SAMPLES_MAX},
         {"agg_iters", 'm', "N", "calls in a sample (enough for 1 MiB, at most 200)",
          .count = &sweep.repeats, .low = 1, .high = UINT32_MAX},
-        {"datatype", 'd', "TYPE", "int8 to uint64, float16, bfloat16, float32 (default), float64",
+        {"datatype", 'd', "TYPE", "float32 (default), or another of netfold_type, such as int8",
          .text = &type},
-        {"op", 'o', "OP", "sum (default), prod, avg, min, max, band, bor, bxor, land, lor, lxor",
-         .text = &op},
+        {"op", 'o', "OP", "sum (default), or another of netfold_op, such as max", .text = &op},
+        {"density", 0, "SHARE", "a sparse allreduce: each rank has this much, such as 1%",
+         .text = &density},
         {"json", 0, NULL, "print the results as JSON", .flag = &sweep.json},
         {0},
     };
@@ -244,7 +262,8 @@ static int run(int argc, char **argv)
     nf_cli_parse(&nf_command_bench, options, argc, argv, &arguments);
     if (strcasecmp(arguments.operands[0], "allreduce") != 0)
         return nf_cli_misuse(&nf_command_bench, "the only collective is 'allreduce'");
-    if (!settle(&sweep, type, op, &error))
+    if (!settle(&sweep, type, op, &error) ||
+        (density && !read_density(&sweep.measure, density, &error)))
         return nf_cli_misuse(&nf_command_bench, error.message);
     return join_and_run(&sweep);
 }

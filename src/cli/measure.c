@@ -1,6 +1,7 @@
 #include "cli/measure.h"
 
 #include "base/clock.h"
+#include "cli/scattered.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -14,8 +15,12 @@ static bool barrier(netfold_comm *comm)
     return netfold_allreduce(comm, NULL, NULL, 0, NETFOLD_UINT8, NETFOLD_SUM) == NETFOLD_OK;
 }
 
-static bool call(const struct nf_measure *measure, bool in_place)
+static bool call(struct nf_measure *measure, bool in_place)
 {
+    if (measure->density > 0)
+        return netfold_sparse_allreduce(measure->comm, measure->indices, measure->input,
+                                        measure->rows, measure->count, 1, measure->type,
+                                        measure->op, &measure->result) == NETFOLD_OK;
     return netfold_allreduce(measure->comm, in_place ? measure->output : measure->input,
                              measure->output, measure->count, measure->type,
                              measure->op) == NETFOLD_OK;
@@ -29,6 +34,7 @@ static struct nf_sample one_period(const struct nf_measure *measure, uint64_t sa
         .ranks = (uint32_t)netfold_comm_size(measure->comm),
         .type = measure->type,
         .op = measure->op,
+        .coarse = measure->coarse,
     };
 }
 
@@ -44,7 +50,7 @@ static void fill(const struct nf_measure *measure, const struct nf_sample *sampl
 static uint64_t count_wrong(const struct nf_measure *measure, const struct nf_sample *sample)
 {
     size_t size = nf_type_size(measure->type);
-    char expected[PERIOD * sizeof(uint64_t)];
+    char expected[PERIOD * 2 * sizeof(uint64_t)];
     uint64_t wrong = 0;
 
     nf_sample_result(sample, expected);
@@ -61,19 +67,23 @@ static uint64_t count_wrong(const struct nf_measure *measure, const struct nf_sa
 }
 
 /* On fresh inputs, so that an earlier result cannot pass for this one. */
-static bool check(const struct nf_measure *measure, bool in_place, uint64_t *wrong)
+static bool check(struct nf_measure *measure, bool in_place, uint64_t *wrong)
 {
     struct nf_sample sample = one_period(measure, in_place);
 
-    fill(measure, &sample, in_place ? measure->output : measure->input);
+    if (measure->density > 0)
+        nf_scattered_fill(measure);
+    else
+        fill(measure, &sample, in_place ? measure->output : measure->input);
     if (!call(measure, in_place))
         return false;
-    *wrong = count_wrong(measure, &sample);
+    *wrong =
+        measure->density > 0 ? nf_scattered_count_wrong(measure) : count_wrong(measure, &sample);
     return netfold_allreduce(measure->comm, wrong, wrong, 1, NETFOLD_UINT64, NETFOLD_SUM) ==
            NETFOLD_OK;
 }
 
-static bool time_sample(const struct nf_measure *measure, bool in_place, double *seconds)
+static bool time_sample(struct nf_measure *measure, bool in_place, double *seconds)
 {
     if (!barrier(measure->comm))
         return false;
@@ -91,7 +101,7 @@ static int compare(const void *a, const void *b)
     return (*(const double *)a > *(const double *)b) - (*(const double *)a < *(const double *)b);
 }
 
-bool nf_measure(const struct nf_measure *measure, bool in_place, struct nf_measurement *outcome)
+bool nf_measure(struct nf_measure *measure, bool in_place, struct nf_measurement *outcome)
 {
     double times[NF_SAMPLES_MAX];
     uint64_t samples = measure->samples;

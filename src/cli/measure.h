@@ -13,6 +13,11 @@ struct nf_measure {
     uint64_t count;
     void *input; /* both hold `count` elements */
     void *output;
+    double density;    /* of a sparse allreduce; else 0 */
+    uint64_t *indices; /* this rank's, for the elements of `input` */
+    uint64_t rows;
+    netfold_sparse result;
+    bool coarse; /* as in struct nf_sample */
     uint64_t warm_ups;
     uint64_t samples;
     uint64_t repeats; /* calls back to back in one sample */
@@ -23,7 +28,7 @@ struct nf_measurement {
     uint64_t wrong; /* elements, over all ranks */
 };
 
-/* On failure, netfold_last_error() says why. */
-bool nf_measure(const struct nf_measure *measure, bool in_place, struct nf_measurement *outcome);
+/* A sparse allreduce is never in place. On failure, netfold_last_error() says why. */
+bool nf_measure(struct nf_measure *measure, bool in_place, struct nf_measurement *outcome);
 
 #endif

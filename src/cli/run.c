@@ -1,9 +1,12 @@
 /* The two commands that launch a job: on loopback, and in the lab. */
+#include "agg/dataplane.h"
 #include "cli/cli.h"
 #include "client/settings.h"
 #include "lab/launch.h"
 #include "lab/network.h"
 #include "lab/sandbox.h"
+
+#include <stdlib.h>
 
 #define LAB_MASTER_PORT 29500
 #define PER_HOST_MAX 64
@@ -18,10 +21,30 @@ static struct nf_option aggregators_option(uint64_t *count)
                               .high = NF_AGGREGATORS_MAX};
 }
 
+static struct nf_option threads_option(struct nf_launch *launch)
+{
+    return (struct nf_option){"threads",
+                              0,
+                              "N",
+                              "that fold, in each aggregator (1)",
+                              .count = &launch->agg.threads,
+                              .low = 1,
+                              .high = NF_THREADS_MAX};
+}
+
+static struct nf_option plugins_option(struct nf_launch *launch)
+{
+    return (struct nf_option){"plugins", 0, "DIR",
+                              "for the aggregators, and for the ranks without NETFOLD_PLUGINS",
+                              .text = &launch->agg.plugins};
+}
+
 static int launch_job(struct nf_launch *launch)
 {
     struct nf_error error;
 
+    if (launch->agg.plugins && !nf_variable("NETFOLD_PLUGINS"))
+        setenv("NETFOLD_PLUGINS", launch->agg.plugins, 1);
     if (nf_settings_read_udp(&launch->agg.udp, &error) && nf_launch(launch, &error))
         return NF_EXIT_OK;
     return nf_cli_fail(error.message);
@@ -36,6 +59,8 @@ static int run_locally(int argc, char **argv)
     const struct nf_option options[] = {
         {"ranks", 'n', "N", "ranks to start", .count = &ranks, .low = 1, .high = NF_RANKS_MAX},
         aggregators_option(&aggregators),
+        threads_option(&launch),
+        plugins_option(&launch),
         {0},
     };
 
@@ -61,6 +86,8 @@ static int run_in_lab(int argc, char **argv)
     uint64_t per_host = 1;
     const struct nf_option options[] = {
         aggregators_option(&aggregators),
+        threads_option(&launch),
+        plugins_option(&launch),
         {"per-host", 0, "N", "ranks on each host (1)", .count = &per_host, .low = 1,
          .high = PER_HOST_MAX},
         {"once", 0, NULL, "run the command on h1 only, and not as a rank: for mpirun or a shell",
@@ -89,7 +116,7 @@ static int run_in_lab(int argc, char **argv)
 const struct nf_command nf_command_run = {
     .name = "run",
     .summary = "start local ranks and an aggregator",
-    .usage = "-n N [--aggs K] -- COMMAND...",
+    .usage = "-n N [OPTION...] -- COMMAND...",
     .about = "Runs COMMAND as N ranks on loopback, with an aggregator and a key of their own.\n"
              "When one rank fails, the others are ended after a few seconds.",
     .example = "netfold run -n 4 -- netfold bench allreduce",
@@ -99,7 +126,7 @@ const struct nf_command nf_command_run = {
 const struct nf_command nf_command_lab = {
     .name = "lab",
     .summary = "the same, on a shaped network of namespaces",
-    .usage = "TOPOLOGY [--aggs K] [--per-host N] [--once] -- COMMAND...",
+    .usage = "TOPOLOGY [OPTION...] -- COMMAND...",
     .about = "Builds a private network, and runs COMMAND as a rank on each of its hosts, with an\n"
              "aggregator on the switch. It needs no root, and leaves nothing behind.\n\n"
              "TOPOLOGY is star:hosts=N, with any of these after commas:\n"

@@ -1,6 +1,7 @@
 #include "sim/sim.h"
 #include "base/log.h"
 #include "cli/cli.h"
+#include "sim/hashes.h"
 
 #include <inttypes.h>
 #include <stdio.h>
@@ -20,10 +21,12 @@ static void describe(const struct nf_scenario *scenario)
 {
     const struct nf_sim_links *links = &scenario->links;
 
-    printf("seed %" PRIu64 ": %u ranks, %u aggregators, %s trees, window %u, %u operations; "
+    printf("seed %" PRIu64
+           ": %u ranks, %u aggregators, %s trees, window %u, %u operations, sums %s and %s; "
            "loss %.1f%%, duplication %.1f%%, reordering %.1f%%\n",
            scenario->seed, scenario->ranks, scenario->aggregators,
            scenario->random_trees ? "random" : "standard", scenario->window, scenario->operations,
+           nf_reproducible_name(scenario->modes.reproducible), nf_wire_name(scenario->modes.wire),
            100 * links->loss, 100 * links->duplication, 100 * links->reordering);
 }
 
@@ -47,19 +50,75 @@ static void run_seed(uint64_t seed, bool verbose, struct tally *tally)
     tally->most_ranks = nf_max(tally->most_ranks, scenario.ranks);
 }
 
+static void print_hashes(const struct nf_hash_counts *counts, uint64_t seeds)
+{
+    printf("Different results of one float32 sum, over %" PRIu64
+           " simulated networks with loss and reordering:\n%-34s",
+           seeds, "");
+    for (unsigned mode = 0; mode < NF_REPRODUCIBLE_COUNT; mode++)
+        printf(" %9s", nf_reproducible_name(mode));
+    for (unsigned plan = 0; plan <= NF_HASH_PLANS; plan++) {
+        printf("\n%-34s", plan < NF_HASH_PLANS ? nf_hash_plan_name(plan) : "all plans together");
+        for (unsigned mode = 0; mode < NF_REPRODUCIBLE_COUNT; mode++)
+            printf(" %9" PRIu64,
+                   plan < NF_HASH_PLANS ? counts[mode].of_plan[plan] : counts[mode].of_all);
+    }
+    putchar('\n');
+}
+
+static json_t *describe_hashes(const struct nf_hash_counts *counts)
+{
+    json_t *modes = json_object();
+
+    for (unsigned mode = 0; mode < NF_REPRODUCIBLE_COUNT; mode++) {
+        json_t *plans = json_object();
+
+        for (unsigned plan = 0; plan < NF_HASH_PLANS; plan++)
+            json_object_set_new(plans, nf_hash_plan_name(plan),
+                                json_integer((json_int_t)counts[mode].of_plan[plan]));
+        json_object_set_new(
+            modes, nf_reproducible_name(mode),
+            json_pack("{so sI}", "plans", plans, "all", (json_int_t)counts[mode].of_all));
+    }
+    return json_pack("{si so}", "version", 1, "hashes", modes);
+}
+
+static int count_hashes(uint64_t first, uint64_t seeds, bool json)
+{
+    struct nf_hash_counts counts[NF_REPRODUCIBLE_COUNT];
+    struct nf_error error;
+    bool held = true;
+
+    for (enum nf_reproducible mode = 0; mode < NF_REPRODUCIBLE_COUNT; mode++) {
+        if (!nf_hashes_count(mode, first, seeds, &counts[mode], &error))
+            return nf_cli_fail(error.message);
+        held &= nf_hashes_hold(mode, &counts[mode]);
+    }
+    if (json)
+        nf_cli_print_json(describe_hashes(counts));
+    else
+        print_hashes(counts, seeds);
+    return held ? NF_EXIT_OK : nf_cli_fail("a mode does not keep its promise");
+}
+
 static int run(int argc, char **argv)
 {
     uint64_t first = 1;
     uint64_t seeds = 1;
     bool json = false;
+    bool hashes = false;
     const struct nf_option options[] = {
         {"seed", 0, "S", "the first seed (1)", .count = &first, .high = INT64_MAX / 2},
         {"seeds", 0, "N", "how many to run (1)", .count = &seeds, .low = 1, .high = INT64_MAX / 2},
+        {"hashes", 0, NULL, "count the results of one sum in each NETFOLD_REPRODUCIBLE mode",
+         .flag = &hashes},
         {"json", 0, NULL, "print the outcome as JSON", .flag = &json},
         {0},
     };
 
     nf_cli_parse(&nf_command_sim, options, argc, argv, &(struct nf_arguments){0});
+    if (hashes)
+        return count_hashes(first, seeds, json);
     struct tally tally = {.failed = json_array()};
     for (uint64_t done = 0; done < seeds; done++) {
         if (done > 0 && done % PROGRESS_EVERY == 0 && isatty(STDERR_FILENO))
@@ -82,7 +141,7 @@ static int run(int argc, char **argv)
 const struct nf_command nf_command_sim = {
     .name = "sim",
     .summary = "test the protocol on a simulated network",
-    .usage = "[--seed S] [--seeds N] [--json]",
+    .usage = "[--seed S] [--seeds N] [--hashes] [--json]",
     .about =
         "Drives the shipped protocol core through a job that each seed decides: its ranks, trees\n"
         "and operations, and the loss, duplication, reordering, delay and stalls that they meet.\n"

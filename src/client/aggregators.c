@@ -3,6 +3,7 @@
 #include "base/clock.h"
 #include "base/log.h"
 #include "client/request.h"
+#include "net/operators.h"
 
 #include <stdio.h>
 #include <stdlib.h>
@@ -51,6 +52,28 @@ void nf_aggregators_note(netfold_comm *comm, const json_t *outcomes)
     }
 }
 
+/* A lane reaches one thread of an aggregator, and needs a port of its own at each rank. */
+struct nf_tree_wishes nf_aggregators_wishes(netfold_comm *comm, const json_t *outcomes)
+{
+    struct nf_tree_wishes wishes = {.flows = (uint32_t)nf_max(comm->settings.flows, 1)};
+
+    for (uint32_t i = 0; i < comm->settings.aggregator_count; i++) {
+        const json_t *answer = json_array_get(outcomes, i);
+        uint32_t threads = 1;
+        uint64_t lacking = 0;
+
+        wishes.usable |= (uint64_t)json_is_object(answer) << i;
+        nf_message_number(answer, "threads", 1, UINT32_MAX, &threads);
+        if (comm->settings.flows == 0)
+            wishes.flows = (uint32_t)nf_max(wishes.flows, nf_min(threads, comm->transport.count));
+        nf_message_bytes(answer, "lacks", &lacking, sizeof lacking);
+        wishes.lacking |= lacking;
+        for (; lacking; lacking &= lacking - 1)
+            comm->lacked_by[__builtin_ctzll(lacking)] = comm->size + i;
+    }
+    return wishes;
+}
+
 /* Ranks that all share memory gain nothing from the network. An aggregator on their own loopback is
  * there to be tried out. */
 static bool is_needless(const netfold_comm *comm, const struct nf_endpoint *endpoint)
@@ -76,15 +99,17 @@ static bool open_one(netfold_comm *comm, uint32_t index, uint64_t token, json_t 
     }
     snprintf(link->name, sizeof link->name, "%s", record.name.text);
     if (nf_reach(comm, link, &comm->settings.aggregators[index], 0, &address, error)) {
-        json_t *request = json_pack("{ss so si}", "type", "open", "token",
-                                    nf_json_bytes(&token, sizeof token), "host", (int)host);
+        json_t *request =
+            json_pack("{ss so si so}", "type", "open", "token", nf_json_bytes(&token, sizeof token),
+                      "host", (int)host, "operators", nf_json_operators(&comm->settings.catalog));
 
         reply = nf_request(comm, link, request, "opened", comm->settings.timeout, error);
     }
     if (reply) {
-        json_decref(reply);
         nf_control_watch(&comm->control, link, comm->now);
-        *entry = json_pack("{so}", "ip", nf_json_bytes(address.ip, sizeof address.ip));
+        if (json_object_set_new(reply, "ip", nf_json_bytes(address.ip, sizeof address.ip)) == 0)
+            *entry = json_incref(reply);
+        json_decref(reply);
         return true;
     }
     nf_link_close(link);
@@ -128,7 +153,8 @@ static json_t *describe_nodes(const struct nf_plan *plan, uint32_t host)
         if (children == 0)
             continue;
         window = nf_min(window, plan->lanes[lane].window);
-        json_t *node = json_pack("{si si}", "lane", (int)lane, "children", (int)children);
+        json_t *node = json_pack("{si si si}", "lane", (int)lane, "flow",
+                                 (int)plan->lanes[lane].flow, "children", (int)children);
         if (json_array_append_new(nodes, node) != 0) {
             json_decref(nodes);
             return NULL;
@@ -161,10 +187,20 @@ static bool install_one(netfold_comm *comm, uint32_t index, struct nf_error *err
     return ok;
 }
 
+/* Where lanes are short, the last aggregators get none. */
+static bool has_nodes(const struct nf_plan *plan, uint32_t host)
+{
+    for (uint32_t lane = 0; lane < plan->lane_count; lane++) {
+        if (plan->lanes[lane].parents[host] != NF_ABSENT)
+            return true;
+    }
+    return false;
+}
+
 bool nf_aggregators_install(netfold_comm *comm, struct nf_error *error)
 {
     for (uint32_t i = 0; i < comm->settings.aggregator_count; i++) {
-        if (comm->aggregators[i].channel && !install_one(comm, i, error))
+        if (has_nodes(&comm->plan, comm->size + i) && !install_one(comm, i, error))
             return false;
     }
     return true;

@@ -3,13 +3,18 @@
 #define NF_CLIENT_AGGREGATORS_H
 
 #include "client/comm.h"
+#include "plan/trees.h"
 
-/* Has each aggregator admit the job. Returns a JSON array with the IP address of each that did, and
- * for each other one a word: "unreachable", "full" or "needless". Returns NULL on failure. */
+/* Has each aggregator admit the job. Returns a JSON array with the answer and IP address of each
+ * that did, and for each other one a word: "unreachable", "full" or "needless". Returns NULL on
+ * failure. */
 json_t *nf_aggregators_open(netfold_comm *comm, uint64_t token, struct nf_error *error);
 
 /* On every rank: keeps from that array what the process's later communicators should know. */
 void nf_aggregators_note(netfold_comm *comm, const json_t *outcomes);
+
+/* On every rank: the trees that the array calls for. Without one, those of the ranks alone. */
+struct nf_tree_wishes nf_aggregators_wishes(netfold_comm *comm, const json_t *outcomes);
 
 /* Gives each aggregator its nodes, and lowers the plan's windows and credits to what it grants. */
 bool nf_aggregators_install(netfold_comm *comm, struct nf_error *error);

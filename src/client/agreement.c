@@ -2,9 +2,10 @@
 
 #include "client/aggregators.h"
 #include "client/edges.h"
+#include "client/plugins.h"
 #include "client/progress.h"
 #include "client/sharing.h"
-#include "plan/trees.h"
+#include "net/operators.h"
 
 #include <string.h>
 
@@ -41,8 +42,9 @@ static json_t *decide_on_job(netfold_comm *comm, uint32_t least, struct nf_error
     json_t *aggregators = nf_aggregators_open(comm, token, error);
     if (!aggregators)
         return NULL;
-    return built(json_pack("{so si si so}", "token", nf_json_bytes(&token, sizeof token), "epoch",
-                           FIRST_EPOCH, "block", (int)least, "aggregators", aggregators),
+    return built(json_pack("{so si si so so}", "token", nf_json_bytes(&token, sizeof token),
+                           "epoch", FIRST_EPOCH, "block", (int)least, "aggregators", aggregators,
+                           "operators", nf_json_operators(&comm->settings.catalog)),
                  error);
 }
 
@@ -95,11 +97,7 @@ static bool find_routes(const netfold_comm *comm, const struct nf_plan *plan,
 static bool try_plan(netfold_comm *comm, struct nf_plan *plan, const json_t *aggregators,
                      struct nf_uplink *uplinks, uint32_t *block, struct nf_error *error)
 {
-    uint64_t usable = 0;
-
-    for (uint32_t i = 0; i < comm->settings.aggregator_count; i++)
-        usable |= (uint64_t)json_is_object(json_array_get(aggregators, i)) << i;
-    return nf_plan_make_trees(plan, usable, comm->settings.flows, error) &&
+    return nf_plan_make_trees(plan, nf_aggregators_wishes(comm, aggregators), error) &&
            find_routes(comm, plan, aggregators, uplinks, error) &&
            nf_edges_test(comm, plan, uplinks, block, error);
 }
@@ -127,7 +125,11 @@ static bool test_trees(struct agreement *agreement, const json_t *job, struct nf
         !nf_message_number(job, "epoch", 1, UINT16_MAX, &epoch) ||
         !nf_message_number(job, "block", NF_BLOCK_MIN, NF_BLOCK_MAX, &agreement->offer))
         return nf_fail_message(error);
+    if (!nf_plugins_compare(comm, job, error))
+        return false;
     plan->epoch = (uint16_t)epoch;
+    plan->modes = comm->settings.modes;
+    plan->catalog = &comm->settings.catalog;
     plan->ranks = comm->size;
     plan->hosts = comm->size + comm->settings.aggregator_count;
     plan->machines = comm->machines;

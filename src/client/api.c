@@ -4,6 +4,7 @@
 #include "client/lifetime.h"
 #include "client/progress.h"
 
+#include <stdio.h>
 #include <string.h>
 
 static _Thread_local struct nf_error last_error;
@@ -126,6 +127,30 @@ int netfold_comm_host(const netfold_comm *comm, int rank)
 const char *netfold_comm_address(const netfold_comm *comm)
 {
     return comm ? comm->address.text : "";
+}
+
+netfold_status netfold_comm_operator(netfold_comm *comm, const char *name, netfold_type type,
+                                     size_t size, netfold_op *op)
+{
+    struct nf_operator wanted = {.type = type, .size = (uint32_t)nf_min(size, UINT32_MAX)};
+
+    if (!comm || !name || !op)
+        return nf_api_refuse_null(comm ? "the operator's name or place" : "the communicator");
+    const struct nf_catalog *catalog = comm->plan.catalog;
+    bool whole = snprintf(wanted.name, sizeof wanted.name, "%s", name) < NF_OPERATOR_NAME_SIZE;
+    const struct nf_operator *found = whole ? nf_catalog_find(catalog, &wanted) : NULL;
+    if (found) {
+        *op = (netfold_op)(NETFOLD_FIRST_PLUGIN_OP + (found - catalog->operators));
+        return NETFOLD_OK;
+    }
+    nf_error_set(&last_error, NETFOLD_ERR_INVALID,
+                 "there is no operator '%.64s' for %s of %zu bytes; NETFOLD_PLUGINS has%s", name,
+                 nf_type_name(type), size, catalog->count > 0 ? "" : " none");
+    for (const struct nf_operator *entry = catalog->operators;
+         entry < catalog->operators + catalog->count; entry++)
+        nf_error_set(&last_error, NETFOLD_ERR_INVALID, "%s %s (%s, %u)", last_error.message,
+                     entry->name, nf_type_name(entry->type), entry->size);
+    return NETFOLD_ERR_INVALID;
 }
 
 static const uint64_t *find_counter(const struct nf_counters *counters, const char *name)

@@ -1,54 +1,13 @@
 /* The public functions that start operations and wait for them. */
 #include "base/clock.h"
 #include "client/api.h"
+#include "client/arguments.h"
+#include "client/plugins.h"
 #include "client/progress.h"
-#include "reduce/types.h"
 
-#include <inttypes.h>
 #include <stdlib.h>
 
-#define BYTES_MAX (UINT64_C(1) << 56)
 #define SECONDS_MAX 1e9
-
-/* ---- Checking ---- */
-
-static bool check_buffers(const struct nf_operation *operation, struct nf_error *error)
-{
-    uintptr_t input = (uintptr_t)operation->input;
-    uintptr_t output = (uintptr_t)operation->output;
-    struct nf_span read = {input, input + nf_span_size(operation->gives)};
-    struct nf_span written = {output, output + nf_span_size(operation->takes)};
-    bool in_place = input - operation->gives.first == output - operation->takes.first;
-
-    if (!input && nf_span_size(read) > 0)
-        return nf_fail(error, NETFOLD_ERR_INVALID, "the input is NULL");
-    if (!output && nf_span_size(written) > 0)
-        return nf_fail(error, NETFOLD_ERR_INVALID, "the output is NULL");
-    if (!in_place && nf_span_size(nf_span_meet(read, written)) > 0)
-        return nf_fail(error, NETFOLD_ERR_INVALID,
-                       "the input and output overlap, but are not in place");
-    return true;
-}
-
-static bool check(const netfold_comm *comm, struct nf_operation *operation, struct nf_error *error)
-{
-    if ((unsigned)operation->type >= NF_TYPE_COUNT)
-        return nf_fail(error, NETFOLD_ERR_INVALID, "there is no type %d", operation->type);
-    if ((unsigned)operation->op >= NF_OP_COUNT)
-        return nf_fail(error, NETFOLD_ERR_INVALID, "there is no operator %d", operation->op);
-    if (!nf_op_applies(operation->op, operation->type))
-        return nf_fail(error, NETFOLD_ERR_INVALID, "%s does not apply to %s",
-                       nf_op_name(operation->op), nf_type_name(operation->type));
-    if (operation->root >= comm->size)
-        return nf_fail(error, NETFOLD_ERR_INVALID, "there is no root %d among %u ranks",
-                       (int)operation->root, comm->size);
-    if (operation->count >
-        BYTES_MAX / nf_type_size(operation->type) / nf_operation_segments(operation, comm->size))
-        return nf_fail(error, NETFOLD_ERR_INVALID, "a count of %" PRIu64 " is over 2^56 bytes",
-                       operation->count);
-    nf_operation_lay_out(operation, comm->rank, comm->size);
-    return check_buffers(operation, error);
-}
 
 /* ---- Starting ---- */
 
@@ -62,6 +21,8 @@ static netfold_status refuse(netfold_comm *comm, netfold_status status)
 /* With the lock. */
 static netfold_status outcome(const netfold_comm *comm, const struct nf_operation *operation)
 {
+    if (operation->state == NF_REFUSED)
+        return nf_api_fail(&operation->sparse->error);
     return operation->state == NF_SUCCEEDED ? NETFOLD_OK : nf_api_fail(nf_progress_error(comm));
 }
 
@@ -71,10 +32,50 @@ static netfold_status run(netfold_comm *comm, struct nf_operation operation)
 
     if (!nf_api_lock(comm))
         return NETFOLD_ERR_INVALID;
-    if (!check(comm, &operation, &error))
+    if (!nf_arguments_check(comm, &operation, &error))
         return refuse(comm, nf_api_fail(&error));
+    nf_plugins_announce(comm, operation.op);
     nf_progress_run(comm, &operation);
     return nf_api_unlock(comm, outcome(comm, &operation));
+}
+
+static netfold_request *make_request(netfold_comm *comm, netfold_request *const *place,
+                                     struct nf_error *error)
+{
+    netfold_request *request = place ? calloc(1, sizeof *request) : NULL;
+
+    if (request)
+        request->comm = comm;
+    else if (place)
+        (void)nf_fail_memory(error);
+    else
+        nf_error_set(error, NETFOLD_ERR_INVALID, "the place for the request is NULL");
+    return request;
+}
+
+static void free_request(netfold_request *request)
+{
+    if (request)
+        nf_sparse_release(&request->sparse);
+    free(request);
+}
+
+/* With the lock, which it releases. Takes the request, which is ready unless there is an `error`.
+ */
+static netfold_status launch(netfold_comm *comm, netfold_request *made,
+                             const struct nf_error *error, netfold_request **request)
+{
+    if (error) {
+        free_request(made);
+        return refuse(comm, nf_api_fail(error));
+    }
+    made->next = comm->requests;
+    if (made->next)
+        made->next->previous = made;
+    *request = comm->requests = made;
+    nf_plugins_announce(comm, made->operation.op);
+    nf_progress_start(comm, &made->operation);
+    return nf_api_unlock(comm, NETFOLD_OK);
 }
 
 static netfold_status start(netfold_comm *comm, struct nf_operation operation,
@@ -86,21 +87,11 @@ static netfold_status start(netfold_comm *comm, struct nf_operation operation,
         *request = NULL;
     if (!nf_api_lock(comm))
         return NETFOLD_ERR_INVALID;
-    if (!request)
-        return refuse(comm, nf_api_refuse_null("the place for the request"));
-    if (!check(comm, &operation, &error))
-        return refuse(comm, nf_api_fail(&error));
-    netfold_request *made = malloc(sizeof *made);
-    if (!made) {
-        (void)nf_fail_memory(&error);
-        return refuse(comm, nf_api_fail(&error));
-    }
-    *made = (netfold_request){.operation = operation, .comm = comm, .next = comm->requests};
-    if (made->next)
-        made->next->previous = made;
-    *request = comm->requests = made;
-    nf_progress_start(comm, &made->operation);
-    return nf_api_unlock(comm, NETFOLD_OK);
+    netfold_request *made = make_request(comm, request, &error);
+    if (made)
+        made->operation = operation;
+    bool ok = made && nf_arguments_check(comm, &made->operation, &error);
+    return launch(comm, made, ok ? NULL : &error, request);
 }
 
 static struct nf_operation folding(enum nf_collective collective, const void *input, void *output,
@@ -186,6 +177,58 @@ netfold_status netfold_ibarrier(netfold_comm *comm, netfold_request **request)
     return start(comm, copying(NF_BARRIER, NULL, NULL, 0, 0), request);
 }
 
+static bool prepare_sparse(netfold_request *request, struct nf_error *error)
+{
+    const netfold_comm *comm = request->comm;
+
+    return nf_arguments_check_sparse(&request->sparse, error) &&
+           (nf_sparse_begin(&request->operation, &request->sparse, &comm->plan, comm->rank) ||
+            nf_fail_memory(error));
+}
+
+netfold_status netfold_isparse_allreduce(netfold_comm *comm, const uint64_t *indices,
+                                         const void *values, uint64_t count, uint64_t length,
+                                         uint64_t width, netfold_type type, netfold_op op,
+                                         netfold_sparse *result, netfold_request **request)
+{
+    struct nf_error error;
+
+    if (request)
+        *request = NULL;
+    if (!nf_api_lock(comm))
+        return NETFOLD_ERR_INVALID;
+    nf_api_unlock(comm, NETFOLD_OK); /* sorting takes a while, and heartbeats must go on */
+
+    netfold_request *made = make_request(comm, request, &error);
+    if (made)
+        made->sparse =
+            (struct nf_sparse){{indices, values, count, width, type}, length, op, result};
+    bool ok = made && prepare_sparse(made, &error);
+    nf_api_lock(comm);
+    return launch(comm, made, ok ? NULL : &error, request);
+}
+
+netfold_status netfold_sparse_allreduce(netfold_comm *comm, const uint64_t *indices,
+                                        const void *values, uint64_t count, uint64_t length,
+                                        uint64_t width, netfold_type type, netfold_op op,
+                                        netfold_sparse *result)
+{
+    netfold_request *request = NULL;
+    netfold_status status = netfold_isparse_allreduce(comm, indices, values, count, length, width,
+                                                      type, op, result, &request);
+
+    return status == NETFOLD_OK ? netfold_wait(request) : status;
+}
+
+void netfold_sparse_free(netfold_sparse *result)
+{
+    if (!result)
+        return;
+    free(result->indices);
+    free(result->values);
+    *result = (netfold_sparse){0};
+}
+
 /* ---- Waiting ---- */
 
 static netfold_status await(netfold_request *request, nf_time until, int *done)
@@ -204,7 +247,7 @@ static netfold_status await(netfold_request *request, nf_time until, int *done)
     *(request->previous ? &request->previous->next : &comm->requests) = request->next;
     if (request->next)
         request->next->previous = request->previous;
-    free(request);
+    free_request(request);
     *done = 1;
     return nf_api_unlock(comm, status);
 }

@@ -67,10 +67,19 @@ static bool check_settings(const struct nf_card *card, const struct nf_card *own
     if (memcmp(check, card->key_check, sizeof card->key_check) != 0)
         return nf_fail(error, NETFOLD_ERR_KEY, "wrong key: ranks %u and %u hold different ones",
                        card->rank, own->rank);
+    if (card->modes.reproducible != own->modes.reproducible)
+        return nf_fail(error, NETFOLD_ERR_MISMATCH,
+                       "ranks %u and %u disagree on NETFOLD_REPRODUCIBLE: %s and %s", card->rank,
+                       own->rank, nf_reproducible_name(card->modes.reproducible),
+                       nf_reproducible_name(own->modes.reproducible));
+    if (card->modes.wire != own->modes.wire)
+        return nf_fail(error, NETFOLD_ERR_MISMATCH,
+                       "ranks %u and %u disagree on NETFOLD_WIRE: %s and %s", card->rank, own->rank,
+                       nf_wire_name(card->modes.wire), nf_wire_name(own->modes.wire));
     if (card->flows != own->flows)
         return nf_fail(error, NETFOLD_ERR_MISMATCH,
-                       "ranks %u and %u disagree on NETFOLD_LANES: %u and %u", card->rank,
-                       own->rank, card->flows, own->flows);
+                       "ranks %u and %u disagree on NETFOLD_LANES: %u and %u (0 is unset)",
+                       card->rank, own->rank, card->flows, own->flows);
     if (card->aggregators != own->aggregators)
         return nf_fail(error, NETFOLD_ERR_MISMATCH,
                        "ranks %u and %u disagree on NETFOLD_AGG: %u and %u aggregators", card->rank,

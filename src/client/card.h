@@ -27,6 +27,7 @@ struct nf_card {
             uint16_t ports[NF_FLOWS_MAX];
             uint8_t machine[8]; /* the same in ranks that can share memory */
             struct nf_bell_name bell;
+            struct nf_modes modes;
         };
     };
 };

@@ -39,6 +39,7 @@ void nf_comm_free(netfold_comm *comm)
         netfold_request *request = comm->requests;
 
         comm->requests = request->next;
+        nf_sparse_release(&request->sparse);
         free(request);
     }
     nf_control_stop(&comm->control);

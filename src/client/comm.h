@@ -8,6 +8,7 @@
 #include "client/settings.h"
 #include "net/transport.h"
 #include "proto/rank.h"
+#include "proto/sparse.h"
 
 #include <pthread.h>
 
@@ -15,6 +16,7 @@ struct nf_edges;
 
 struct netfold_request {
     struct nf_operation operation;
+    struct nf_sparse sparse; /* zero, but in a sparse allreduce */
     netfold_comm *comm;
     netfold_request *previous; /* among the requests that the program holds */
     netfold_request *next;
@@ -31,7 +33,8 @@ struct netfold_comm {
     struct nf_address landmark;     /* a peer whose route picks this rank's address; else port 0 */
     struct nf_address_text address; /* this rank's */
     struct nf_plan plan;
-    struct nf_link *aggregators; /* the leader's, in the order of the settings */
+    struct nf_link *aggregators;          /* the leader's, in the order of the settings */
+    uint32_t lacked_by[NF_OPERATORS_MAX]; /* for each operator: an aggregator without it, or 0 */
 
     /* Only while joining. */
     struct nf_meeting *meeting; /* if this rank is the meeting point */

@@ -64,11 +64,13 @@ static void send_hello(netfold_comm *comm, uint32_t lane, const struct nf_route 
                        uint32_t size)
 {
     struct nf_sink *sink = nf_outbox_sink(comm->transport.outbox);
+    const struct nf_plan *plan = comm->edges->plan;
     struct note payload[NF_BLOCK_MAX / sizeof(struct note)] = {0};
     struct nf_header header = {
         .token = comm->plan.token,
-        .lane = (uint16_t)lane,
-        .child = (uint16_t)nf_plan_place(comm->edges->plan, lane, comm->rank),
+        .lane = (uint8_t)lane,
+        .flow = (uint8_t)plan->lanes[lane].flow,
+        .child = (uint16_t)nf_plan_place(plan, lane, comm->edges->of[lane].parent, comm->rank),
         .version = NF_PROTOCOL_VERSION,
         .kind = NF_HELLO,
     };

@@ -127,6 +127,7 @@ static bool write_card(struct join *join, struct nf_error *error)
     card->buffer = join->comm->transport.sockets[0].buffer;
     card->timeout_ms = (uint32_t)nf_min(settings->timeout / NF_MILLISECOND, UINT32_MAX);
     card->flows = (uint16_t)settings->flows;
+    card->modes = settings->modes;
     card->aggregators = (uint16_t)settings->aggregator_count;
     return nf_card_sign(card, &settings->key, error) && nf_sharing_offer(join->comm, card, error);
 }

@@ -68,7 +68,7 @@ static bool read_ports(struct nf_ports *ports, struct nf_error *error)
 static bool read_flows(uint32_t *flows, struct nf_error *error)
 {
     const char *text = nf_variable("NETFOLD_LANES");
-    uint64_t count = 1;
+    uint64_t count = 0;
 
     if (text && !nf_parse_count("NETFOLD_LANES", text, 1, NF_FLOWS_MAX, &count, error))
         return false;
@@ -85,20 +85,21 @@ static bool read_interface(const char **name, struct nf_error *error)
            nf_fail(error, error->status, "NETFOLD_IFACE: %s", error->message);
 }
 
-/* Someone who sets these expects other results, so they must not be ignored. */
-static bool refuse_unsupported(struct nf_error *error)
+static bool read_plugins(struct nf_catalog *catalog, struct nf_error *error)
 {
-    static const char *const only[][2] = {
-        {"NETFOLD_REPRODUCIBLE", "off"}, {"NETFOLD_WIRE", "native"}, {"NETFOLD_CONTROLLER", ""}};
+    const char *folder = nf_variable("NETFOLD_PLUGINS");
 
-    for (size_t i = 0; i < NF_LENGTH(only); i++) {
-        const char *value = nf_variable(only[i][0]);
+    return !folder || nf_catalog_load(catalog, folder, error) ||
+           nf_fail(error, error->status, "NETFOLD_PLUGINS: %s", error->message);
+}
 
-        if (value && strcasecmp(value, only[i][1]) != 0)
-            return nf_fail(error, NETFOLD_ERR_INVALID, "this netfold does not support %s=%.64s",
-                           only[i][0], value);
-    }
-    return true;
+/* Someone who sets it expects a controller, so it must not be ignored. */
+static bool refuse_controller(struct nf_error *error)
+{
+    return !nf_variable("NETFOLD_CONTROLLER") ||
+           nf_fail(error, NETFOLD_ERR_INVALID,
+                   "this netfold does not support NETFOLD_CONTROLLER=%.64s",
+                   nf_variable("NETFOLD_CONTROLLER"));
 }
 
 bool nf_settings_read_udp(struct nf_udp_options *options, struct nf_error *error)
@@ -116,7 +117,8 @@ bool nf_settings_read_udp(struct nf_udp_options *options, struct nf_error *error
 bool nf_settings_read(struct nf_settings *settings, struct nf_error *error)
 {
     *settings = (struct nf_settings){.timeout = TIMEOUT_DEFAULT, .shared_memory = true};
-    if (!refuse_unsupported(error) || !read_interface(&settings->interface, error) ||
+    if (!refuse_controller(error) || !nf_modes_read(&settings->modes, error) ||
+        !read_interface(&settings->interface, error) ||
         !read_duration("NETFOLD_TIMEOUT", &settings->timeout, error))
         return false;
     settings->join_timeout = TIMEOUTS_TO_JOIN * settings->timeout;
@@ -127,7 +129,7 @@ bool nf_settings_read(struct nf_settings *settings, struct nf_error *error)
            read_flows(&settings->flows, error) && read_ports(&settings->ports, error) &&
            nf_settings_read_udp(&settings->udp, error) &&
            nf_key_load(&settings->key, nf_variable("NETFOLD_KEY_FILE"), error) &&
-           read_aggregators(settings, error);
+           read_plugins(&settings->catalog, error) && read_aggregators(settings, error);
 }
 
 void nf_settings_free(struct nf_settings *settings)

@@ -6,6 +6,8 @@
 #include "base/variables.h"
 #include "net/key.h"
 #include "net/udp.h"
+#include "reduce/catalog.h"
+#include "reduce/codec.h"
 
 struct nf_settings {
     struct nf_key key;
@@ -14,7 +16,9 @@ struct nf_settings {
     const char *interface; /* or NULL */
     struct nf_ports ports;
     struct nf_udp_options udp;
-    uint32_t flows;
+    uint32_t flows; /* 0 leaves it to the aggregators' threads */
+    struct nf_modes modes;
+    struct nf_catalog catalog;
     nf_time timeout;
     nf_time join_timeout;
     bool shared_memory;

@@ -20,8 +20,8 @@ uint32_t nf_plan_port(const struct nf_plan *plan, uint32_t lane, uint32_t neighb
     return (plan->lanes[lane].flow + neighbour) % ports;
 }
 
-/* The most edges that share a socket at any rank. 0 without memory. */
-static uint32_t busiest_port(const struct nf_plan *plan, uint32_t ports)
+/* The most edges of one kind of lane that share a socket at any rank. 0 without memory. */
+static uint32_t busiest_port(const struct nf_plan *plan, bool spare, uint32_t ports)
 {
     uint16_t *edges = calloc((size_t)plan->ranks * ports, sizeof *edges);
     uint64_t most = 1;
@@ -29,7 +29,7 @@ static uint32_t busiest_port(const struct nf_plan *plan, uint32_t ports)
     if (!edges)
         return 0;
     for (uint32_t lane = 0; lane < plan->lane_count; lane++) {
-        for (uint32_t child = 0; child < plan->hosts; child++) {
+        for (uint32_t child = 0; plan->lanes[lane].spare == spare && child < plan->hosts; child++) {
             uint32_t parent = plan->lanes[lane].parents[child];
 
             if (nf_plan_is_local(plan, child, parent))
@@ -46,15 +46,28 @@ static uint32_t busiest_port(const struct nf_plan *plan, uint32_t ports)
     return (uint32_t)most;
 }
 
+static bool limit_lanes(struct nf_plan *plan, bool spare, uint32_t ports, uint32_t capacity)
+{
+    uint64_t blocks = nf_min(WINDOW_BYTES / plan->block, WINDOW_BLOCKS);
+    uint32_t sharing = busiest_port(plan, spare, ports);
+    uint32_t lanes = 0;
+
+    for (uint32_t lane = 0; lane < plan->lane_count; lane++)
+        lanes += plan->lanes[lane].spare == spare;
+    for (uint32_t lane = 0; sharing > 0 && lanes > 0 && lane < plan->lane_count; lane++) {
+        if (plan->lanes[lane].spare != spare)
+            continue;
+        plan->lanes[lane].window = (uint32_t)nf_power_below(blocks / lanes);
+        plan->lanes[lane].credit = (uint32_t)nf_max(capacity / sharing, 1);
+    }
+    return sharing > 0;
+}
+
+/* An operation uses the usual lanes or the spare ones, so each kind gets the whole allowance. */
 bool nf_plan_set_limits(struct nf_plan *plan, uint32_t ports, uint32_t capacity,
                         struct nf_error *error)
 {
-    uint64_t blocks = nf_min(WINDOW_BYTES / plan->block, WINDOW_BLOCKS);
-    uint32_t sharing = busiest_port(plan, ports);
-
-    for (uint32_t lane = 0; sharing > 0 && lane < plan->lane_count; lane++) {
-        plan->lanes[lane].window = (uint32_t)nf_power_below(blocks / plan->lane_count);
-        plan->lanes[lane].credit = (uint32_t)nf_max(capacity / sharing, 1);
-    }
-    return sharing > 0 || nf_fail_memory(error);
+    return (limit_lanes(plan, false, ports, capacity) &&
+            limit_lanes(plan, true, ports, capacity)) ||
+           nf_fail_memory(error);
 }

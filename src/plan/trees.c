@@ -3,6 +3,7 @@
 #include "base/numbers.h"
 
 #include <stdlib.h>
+#include <string.h>
 
 /* When there are more ranks than trees, a narrow fan-in spreads the folding over all of them. */
 #define DEEP_FAN_IN 16
@@ -20,36 +21,70 @@ struct ranks {
 
 struct builder {
     struct nf_plan *plan;
+    bool spare;
+    uint32_t lanes_max;
     struct ranks *machines;
     struct ranks gateways; /* of the tree in the making, one for each machine */
+    uint32_t *loads;       /* for each rank, its children in all trees so far */
     uint32_t fullest;      /* the most ranks on one machine */
     uint32_t trees;
 };
 
-/* Hangs the ranks under `root`, from place `first` on and wrapping round. If the root is among
- * them, it has that place. It takes `top` children, and each further level is dealt out evenly over
- * the one above. */
-static void grow(uint32_t *parents, uint32_t root, struct ranks ranks, uint32_t first, uint32_t top)
+static void grow(struct builder *builder, uint32_t *parents, uint32_t root, struct ranks ranks,
+                 uint32_t top);
+
+static uint32_t least_loaded(const struct builder *builder, struct ranks ranks)
 {
-    uint32_t placed = ranks.numbers[first % ranks.count] == root;
-    uint32_t above = 0; /* where the level above starts, and its size */
-    uint32_t above_size = 0;
+    uint32_t best = ranks.numbers[0];
 
-    while (placed < ranks.count) {
-        uint32_t room = above_size == 0 ? top : above_size * DEEP_FAN_IN;
-        uint32_t size = (uint32_t)nf_min(room, ranks.count - placed);
+    for (uint32_t i = 1; i < ranks.count; i++) {
+        if (builder->loads[ranks.numbers[i]] < builder->loads[best])
+            best = ranks.numbers[i];
+    }
+    return best;
+}
 
-        for (uint32_t i = 0; i < size; i++)
-            parents[ranks.numbers[(first + placed + i) % ranks.count]] =
-                above_size == 0 ? root
-                                : ranks.numbers[(first + above + i % above_size) % ranks.count];
-        above = placed;
-        above_size = size;
-        placed += size;
+/* Cuts the ranks into even runs. The one of each that folds least so far hangs under `parent`, and
+ * has the rest of its run below it. */
+// NOLINTNEXTLINE(misc-no-recursion): each level has a sixteenth of the ranks
+static void hang(struct builder *builder, uint32_t *parents, uint32_t parent, struct ranks ranks,
+                 uint32_t runs)
+{
+    for (uint32_t i = 0; i < runs; i++) {
+        uint32_t first = ranks.count * i / runs;
+        struct ranks run = {ranks.numbers + first, ranks.count * (i + 1) / runs - first};
+        uint32_t head = least_loaded(builder, run);
+
+        parents[head] = parent;
+        grow(builder, parents, head, run, DEEP_FAN_IN);
     }
 }
 
-/* The root is `aggregator`, with machine `first` as its first child, or else that machine. */
+/* Hangs the ranks under `root`, which takes at most `top` children, and may be among them. Every
+ * subtree is a run of the list, so consecutive ranks give a tree that keeps their order. */
+// NOLINTNEXTLINE(misc-no-recursion)
+static void grow(struct builder *builder, uint32_t *parents, uint32_t root, struct ranks ranks,
+                 uint32_t top)
+{
+    struct ranks before = {ranks.numbers, 0};
+
+    while (before.count < ranks.count && ranks.numbers[before.count] != root)
+        before.count++;
+    uint32_t skipped = (uint32_t)nf_min(before.count + 1, ranks.count);
+    struct ranks after = {ranks.numbers + skipped, ranks.count - skipped};
+    uint32_t others = before.count + after.count;
+    if (others == 0)
+        return;
+    uint32_t children = (uint32_t)nf_min(others, top);
+    uint32_t runs_before = (uint32_t)nf_min(nf_divide_up((uint64_t)children * before.count, others),
+                                            children - (after.count > 0));
+    if (root < builder->plan->ranks)
+        builder->loads[root] += children;
+    hang(builder, parents, root, before, runs_before);
+    hang(builder, parents, root, after, children - runs_before);
+}
+
+/* The root is `aggregator`, or else machine `first`. */
 static void grow_tree(struct builder *builder, uint32_t *parents, uint32_t aggregator,
                       uint32_t first)
 {
@@ -59,14 +94,14 @@ static void grow_tree(struct builder *builder, uint32_t *parents, uint32_t aggre
         struct ranks machine = builder->machines[i];
 
         gateways.numbers[i] = machine.numbers[builder->trees % machine.count];
-        grow(parents, gateways.numbers[i], machine, builder->trees, DEEP_FAN_IN);
+        grow(builder, parents, gateways.numbers[i], machine, DEEP_FAN_IN);
     }
     uint32_t root = aggregator == NF_ABSENT ? gateways.numbers[first] : aggregator;
     bool flat = root == aggregator ||
                 gateways.count + nf_min(builder->fullest - 1, DEEP_FAN_IN) <= NF_CHILDREN_MAX;
 
     parents[root] = NF_ROOT;
-    grow(parents, root, gateways, first, flat ? NF_CHILDREN_MAX : DEEP_FAN_IN);
+    grow(builder, parents, root, gateways, flat ? NF_CHILDREN_MAX : DEEP_FAN_IN);
 }
 
 /* Adds a tree, as `flows` lanes. */
@@ -78,7 +113,11 @@ static bool add_tree(struct builder *builder, uint32_t aggregator, uint32_t firs
         if (!lane)
             return false;
         lane->flow = flow;
-        grow_tree(builder, lane->parents, aggregator, first);
+        lane->spare = builder->spare;
+        if (flow == 0)
+            grow_tree(builder, lane->parents, aggregator, first);
+        else
+            memcpy(lane->parents, lane[-1].parents, builder->plan->hosts * sizeof *lane->parents);
     }
     builder->trees++;
     return true;
@@ -87,9 +126,9 @@ static bool add_tree(struct builder *builder, uint32_t aggregator, uint32_t firs
 static bool add_rank_trees(struct builder *builder, uint32_t flows)
 {
     uint32_t machines = builder->gateways.count;
-    uint32_t roots = (uint32_t)nf_min(machines, NF_LANES_MAX);
+    uint32_t roots = (uint32_t)nf_min(machines, builder->lanes_max);
 
-    flows = (uint32_t)nf_min(flows, NF_LANES_MAX / roots);
+    flows = (uint32_t)nf_min(flows, builder->lanes_max / roots);
     uint64_t turns = nf_max(nf_min(builder->fullest, LANES_FOR_TURNS / (roots * flows)), 1);
     for (uint32_t tree = 0; tree < roots * turns; tree++) {
         if (!add_tree(builder, NF_ABSENT, (uint32_t)(tree / turns * machines / roots), flows))
@@ -101,31 +140,45 @@ static bool add_rank_trees(struct builder *builder, uint32_t flows)
 static bool add_aggregator_trees(struct builder *builder, uint64_t usable, uint32_t flows)
 {
     uint32_t machines = builder->gateways.count;
-    uint32_t count = (uint32_t)__builtin_popcountll(usable);
-    uint32_t room = NF_LANES_MAX / count; /* lanes for each aggregator */
+    uint32_t count = (uint32_t)nf_min((uint64_t)__builtin_popcountll(usable), builder->lanes_max);
+    uint32_t room = builder->lanes_max / count; /* lanes for each aggregator */
     uint32_t turns = (uint32_t)nf_max(nf_divide_up(machines, NF_CHILDREN_MAX),
                                       nf_divide_up(builder->fullest, (uint64_t)count * flows));
 
     flows = (uint32_t)nf_min(flows, room);
     turns = (uint32_t)nf_min(nf_min(turns, TURNS_MAX), room / flows);
-    for (; usable; usable &= usable - 1) {
+    for (uint32_t i = 0; i < count; i++, usable &= usable - 1) {
         uint32_t root = builder->plan->ranks + (uint32_t)__builtin_ctzll(usable);
 
         for (uint32_t turn = 0; turn < turns; turn++) {
-            if (!add_tree(builder, root, builder->trees * machines / (count * turns), flows))
+            if (!add_tree(builder, root, 0, flows))
                 return false;
         }
     }
     return true;
 }
 
-/* Lists each machine's ranks, in `room`. */
-static void sort_ranks(struct builder *builder, uint32_t *room)
+/* For spare trees, each run of consecutive ranks on a machine counts as a machine of its own. */
+static void number_machines(const struct builder *builder, uint32_t *machines)
 {
     const struct nf_plan *plan = builder->plan;
 
+    for (uint32_t rank = 0; rank < plan->ranks; rank++) {
+        if (builder->spare && rank > 0)
+            machines[rank] = machines[rank - 1] + !nf_plan_is_local(plan, rank - 1, rank);
+        else
+            machines[rank] = nf_plan_machine(plan, rank);
+    }
+}
+
+/* Lists each machine's ranks, in `room`. */
+static void sort_ranks(struct builder *builder, uint32_t *machines, uint32_t *room)
+{
+    const struct nf_plan *plan = builder->plan;
+
+    number_machines(builder, machines);
     for (uint32_t rank = 0; rank < plan->ranks; rank++)
-        builder->gateways.count += builder->machines[nf_plan_machine(plan, rank)].count++ == 0;
+        builder->gateways.count += builder->machines[machines[rank]].count++ == 0;
     for (uint32_t i = 0; i < builder->gateways.count; i++) {
         uint32_t count = builder->machines[i].count;
 
@@ -134,38 +187,83 @@ static void sort_ranks(struct builder *builder, uint32_t *room)
         room += count;
     }
     for (uint32_t rank = 0; rank < plan->ranks; rank++) {
-        struct ranks *machine = &builder->machines[nf_plan_machine(plan, rank)];
+        struct ranks *machine = &builder->machines[machines[rank]];
 
         machine->numbers[machine->count++] = rank;
     }
 }
 
-static bool add_trees(struct nf_plan *plan, uint64_t usable, uint32_t flows)
+/* One set for small operations, on the first of the lanes from `first` on, and one on them all. */
+static void add_sets(struct nf_plan *plan, uint32_t first, bool spare)
 {
-    uint32_t *numbers = calloc(2 * (size_t)plan->ranks, sizeof *numbers);
-    struct builder builder = {plan, calloc(plan->ranks, sizeof(struct ranks)), {numbers, 0}};
-    bool ok = numbers && builder.machines;
+    struct nf_plan_set *sets = &plan->sets[plan->set_count];
 
-    if (ok)
-        sort_ranks(&builder, numbers + plan->ranks);
+    plan->set_count += 2;
+    sets[0] = (struct nf_plan_set){.bytes_max = SMALL_BYTES, .spare = spare};
+    sets[1] = (struct nf_plan_set){.bytes_max = UINT64_MAX, .spare = spare};
+    sets[0].shares[first] = 1;
+    for (uint32_t lane = first; lane < plan->lane_count; lane++)
+        sets[1].shares[lane] = 1;
+}
+
+static bool add_trees(struct builder builder, uint64_t usable, uint32_t flows,
+                      struct nf_error *error)
+{
+    size_t ranks = builder.plan->ranks;
+    uint32_t first = builder.plan->lane_count;
+    uint32_t *numbers = calloc(4 * ranks, sizeof *numbers);
+
+    builder.machines = calloc(ranks, sizeof *builder.machines);
+    bool ok = numbers && builder.machines;
+    if (ok) {
+        builder.gateways.numbers = numbers;
+        builder.loads = numbers + ranks;
+        sort_ranks(&builder, numbers + 2 * ranks, numbers + 3 * ranks);
+    }
     if (ok && builder.gateways.count > 0 && flows > 0) {
         ok = usable ? add_aggregator_trees(&builder, usable, flows)
                     : add_rank_trees(&builder, flows);
     }
+    if (ok)
+        add_sets(builder.plan, first, builder.spare);
     free(builder.machines);
     free(numbers);
-    return ok;
+    return ok || nf_fail_memory(error);
 }
 
-bool nf_plan_make_trees(struct nf_plan *plan, uint64_t usable, uint32_t flows,
-                        struct nf_error *error)
+/* The operators that the plan's lanes so far cannot take. */
+static uint64_t find_spare_operators(const struct nf_plan *plan, uint64_t lacking)
 {
-    if (!add_trees(plan, usable, flows))
-        return nf_fail_memory(error);
-    plan->set_count = 2;
-    plan->sets[0] = (struct nf_plan_set){.bytes_max = SMALL_BYTES, .shares[NF_LEAD_LANE] = 1};
-    plan->sets[1] = (struct nf_plan_set){.bytes_max = UINT64_MAX};
-    for (uint32_t lane = 0; lane < plan->lane_count; lane++)
-        plan->sets[1].shares[lane] = 1;
-    return true;
+    uint64_t ordered = 0;
+
+    for (uint32_t i = 0; plan->catalog && i < plan->catalog->count; i++)
+        ordered |= (uint64_t)!plan->catalog->operators[i].commutative << i;
+    for (uint32_t lane = 0; ordered && lane < plan->lane_count; lane++) {
+        if (!nf_plan_keeps_order(plan, lane))
+            return lacking | ordered;
+    }
+    return lacking;
+}
+
+bool nf_plan_add_spare_trees(struct nf_plan *plan, uint64_t lacking, struct nf_error *error)
+{
+    struct builder builder = {plan, true, NF_LANES_MAX - plan->lane_count};
+
+    plan->spare_operators = find_spare_operators(plan, lacking);
+    return !plan->spare_operators || add_trees(builder, 0, 1, error);
+}
+
+bool nf_plan_make_trees(struct nf_plan *plan, struct nf_tree_wishes wishes, struct nf_error *error)
+{
+    struct builder builder = {plan, false, NF_LANES_MAX};
+
+    if (!add_trees(builder, wishes.usable, wishes.flows, error))
+        return false;
+    if (plan->lane_count > NF_LANES_MAX / 2 && find_spare_operators(plan, wishes.lacking)) {
+        nf_plan_free(plan);
+        builder.lanes_max /= 2;
+        if (!add_trees(builder, wishes.usable, wishes.flows, error))
+            return false;
+    }
+    return nf_plan_add_spare_trees(plan, wishes.lacking, error);
 }

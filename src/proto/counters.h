@@ -10,10 +10,12 @@
     X(folded_bytes, "Payload bytes of the contributions that were folded")       \
     X(result_bytes, "Payload bytes of the results sent to children, first time") \
     X(resent_bytes, "Payload bytes sent again after a loss")                     \
+    X(spilled_pairs, "Sparse pairs that found another key in their cell")        \
+    X(dense_blocks, "Sparse blocks that were passed on as arrays")               \
     X(mismatches, "Blocks on which two children disagreed")
 
 #define NF_RANK_COUNTERS(X)                                                \
-    X(operations, "Operations that succeeded")                             \
+    X(operations, "Operations that ran to their end")                      \
     X(contributed_bytes, "Payload bytes that this rank contributed")       \
     X(offloaded_bytes, "Those of them on a tree with an aggregator")       \
     X(probes, "Probes sent")                                               \

@@ -5,7 +5,7 @@
 #define NF_PROTO_LANE_H
 
 #include "proto/budget.h"
-#include "proto/operation.h"
+#include "proto/cargo.h"
 #include "proto/rtt.h"
 
 enum nf_block_state {
@@ -19,13 +19,14 @@ enum nf_block_state {
 
 struct nf_block {
     struct nf_operation *operation;
-    uint64_t offset;   /* bytes into the operation */
+    struct nf_load load;
     uint64_t order;    /* the lane's `order` at the block's last contribution or probe */
     nf_time sent_at;   /* its last contribution */
     nf_time probed_at; /* its last probe */
     uint32_t attempt;  /* probes so far */
     uint32_t repaired; /* `attempt` at its last request: older probes say nothing of the copy */
     uint8_t state;
+    bool lead;      /* the operation's first, on the lead lane */
     bool ambiguous; /* more than one of its probes may be unanswered */
 };
 
@@ -39,13 +40,18 @@ struct nf_lane {
     struct nf_header header; /* the fields that all the lane's packets share */
     uint32_t window;
     uint32_t ceiling;      /* the most blocks in flight, whatever the budget */
+    uint32_t fan_in;       /* the most children of a node in the tree */
+    char *scales;          /* 2W blocks by their sequence, in a job whose codec has scales */
     bool offloaded;        /* the tree has an aggregator */
     nf_time timer_ceiling; /* the longest wait between probes */
 
     /* What to send next. */
     struct nf_operation *operation; /* NULL when all is sent */
-    struct nf_span stripe;          /* this lane's blocks of it */
-    uint64_t unsent;                /* how many of them are left */
+    struct nf_span stripe;          /* this lane's blocks of it; the cargo's to use */
+    uint64_t sent;                  /* slots taken for it so far */
+    uint64_t unsent;                /* and still to take */
+    uint32_t reach;                 /* the window, as far as the nodes' workspace allows it */
+    uint8_t layout;                 /* of that workspace, for the blocks in the window */
     uint32_t share;                 /* of the budget, out of total_share */
     uint32_t total_share;
     bool limited; /* the budget held a block back */
@@ -93,13 +99,6 @@ static inline struct nf_block *nf_lane_outstanding(const struct nf_lane *lane, u
     return in_window && block->state != NF_BLOCK_DONE ? block : NULL;
 }
 
-/* The block's bytes of the vector. */
-static inline struct nf_span nf_lane_bytes(const struct nf_lane *lane, const struct nf_block *block)
-{
-    return (struct nf_span){block->offset,
-                            nf_min(block->offset + lane->plan->block, block->operation->bytes)};
-}
-
 /* Changes a block's state, and keeps the lane's counts in step. */
 static inline void nf_lane_move(struct nf_lane *lane, struct nf_block *block,
                                 enum nf_block_state state)
@@ -111,7 +110,8 @@ static inline void nf_lane_move(struct nf_lane *lane, struct nf_block *block,
     lane->wanted += state == NF_BLOCK_WANTED;
 }
 
-/* Points a lane that has sent everything at the first operation from here that uses it. */
+/* Points a lane that has sent everything at the first operation from here that uses it. At a sparse
+ * one it stays, even with nothing to send: the next stage must come before the next call. */
 void nf_lane_begin(struct nf_lane *lane, struct nf_operation *operation);
 
 /* Sends what the parent asked for, then new blocks, as far as the window and budget allow. */

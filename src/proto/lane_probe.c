@@ -63,16 +63,23 @@ static nf_time timeout_at(const struct nf_lane *lane)
     return lane->quiet_since + nf_rtt_timeout(&lane->rtt, lane->silences, lane->timer_ceiling);
 }
 
-/* The oldest block is the one that must move. The latest finds a lost tail meanwhile. */
+/* The oldest block is the one that must move: if it is sparse, all its slots, which wait for each
+ * other. The latest finds a lost tail meanwhile. */
 static void time_out(struct nf_lane *lane, nf_time now)
 {
     const struct nf_block *latest = nf_lane_outstanding(lane, lane->last_sent);
+    const struct nf_load *oldest = &nf_lane_block(lane, lane->base)->load;
+    uint32_t end = lane->base + oldest->slots - oldest->index;
 
     lane->silences++;
     lane->quiet_since = lane->timed_out_at = now;
     lane->counters->timeouts++;
-    if (nf_lane_block(lane, lane->base)->state != NF_BLOCK_WANTED)
-        probe(lane, lane->base, now);
+    for (uint32_t sequence = lane->base; sequence != end; sequence++) {
+        const struct nf_block *block = nf_lane_outstanding(lane, sequence);
+
+        if (block && block->state != NF_BLOCK_WANTED)
+            probe(lane, sequence, now);
+    }
     if (latest && latest->state == NF_BLOCK_FLYING)
         probe(lane, lane->last_sent, now);
 }

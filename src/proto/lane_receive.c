@@ -24,34 +24,30 @@ static void note_loss(struct nf_lane *lane, const struct nf_block *block, nf_tim
     nf_budget_lost(lane->budget, block->sent_at, now - block->probed_at, lane->rtt.least, now);
 }
 
-static bool answers(const struct nf_lane *lane, const struct nf_block *block,
-                    const struct nf_packet *result)
-{
-    const struct nf_operation *operation = block->operation;
-    struct nf_span bytes = nf_lane_bytes(lane, block);
-
-    return result->header.signature == operation->signature &&
-           result->header.type == operation->type && result->header.op == operation->op &&
-           result->length == (nf_operation_wants(operation, bytes) ? nf_span_size(bytes) : 0);
-}
-
-static void deliver(const struct nf_lane *lane, const struct nf_block *block,
-                    const struct nf_packet *result)
+/* Returns what the cargo's unpack() does. */
+static uint32_t deliver(const struct nf_lane *lane, const struct nf_block *block,
+                        const struct nf_packet *result)
 {
     struct nf_operation *operation = block->operation;
-    bool lead = block->offset == 0;
 
-    if (!(result->header.flags & NF_MISMATCH)) {
-        if (result->length > 0)
-            nf_operation_store(operation, nf_lane_bytes(lane, block), result->payload);
-    } else if (lead || !operation->mismatched) {
-        /* Only the lead block is sure to have met the same call of every rank. */
+    if (!(result->header.flags & NF_MISMATCH))
+        return result->header.signature == operation->signature
+                   ? operation->cargo->unpack(lane, block, result)
+                   : 0;
+    /* Only the lead block is sure to have met the same call of every rank. */
+    if (block->lead || !operation->mismatched) {
         operation->mismatched = true;
         operation->mismatch_lane = lane->header.lane;
         memcpy(&operation->mismatch, result->payload, sizeof operation->mismatch);
     }
-    operation->led |= lead;
-    operation->missing--;
+    return block->load.slots;
+}
+
+static void close_block(struct nf_lane *lane, struct nf_block *block)
+{
+    block->operation->led |= block->lead;
+    block->operation->missing--;
+    nf_lane_move(lane, block, NF_BLOCK_DONE);
 }
 
 /* What a result says about the path. */
@@ -79,13 +75,21 @@ static void learn(struct nf_lane *lane, const struct nf_block *block, uint8_t fl
 static enum nf_verdict take_result(struct nf_lane *lane, struct nf_block *block,
                                    const struct nf_packet *result, nf_time now)
 {
-    if (!(result->header.flags & NF_MISMATCH) && !answers(lane, block, result))
+    uint32_t first = result->header.sequence - block->load.index;
+    uint32_t packets = deliver(lane, block, result);
+
+    if (packets == 0)
         return NF_MALFORMED;
-    deliver(lane, block, result);
     learn(lane, block, result->header.flags, now);
     if (result->header.sequence != lane->base || block->attempt > 0)
         lane->scan_at = now;
-    nf_lane_move(lane, block, NF_BLOCK_DONE);
+    close_block(lane, block);
+    for (uint32_t i = packets; i < block->load.slots; i++) {
+        struct nf_block *empty = nf_lane_outstanding(lane, first + i);
+
+        if (empty)
+            close_block(lane, empty);
+    }
     while (!nf_lane_idle(lane) && nf_lane_block(lane, lane->base)->state == NF_BLOCK_DONE)
         lane->base++;
     return NF_ACCEPTED;

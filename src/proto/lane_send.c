@@ -1,24 +1,54 @@
 #include "proto/lane.h"
 
-#include <string.h>
-
 /* A batch is a fraction of the blocks in flight, so that a short queue can hold one, and losing one
  * does not stop the results that clock the lane. */
 #define BATCHES_IN_BUDGET 4
 #define BATCHES_IN_LANE 2
 
+/* How nodes lay out their workspace for an operation's blocks. */
+enum layout {
+    BY_SLOT,
+    IN_PAIRS,
+    IN_PAIRS_OF_HALVES
+};
+
+static enum layout layout_of(const struct nf_operation *operation)
+{
+    unsigned type = operation->codec ? operation->codec->type : operation->type;
+
+    if (!operation->ordered)
+        return BY_SLOT;
+    return nf_type_is_half(type) && operation->op < NF_OP_COUNT ? IN_PAIRS_OF_HALVES : IN_PAIRS;
+}
+
 void nf_lane_begin(struct nf_lane *lane, struct nf_operation *operation)
 {
-    for (; operation; operation = operation->next) {
-        lane->stripe = nf_operation_stripe(operation, lane->header.lane);
-        lane->unsent = nf_span_size(lane->stripe);
+    for (; (lane->operation = operation); operation = operation->next) {
+        lane->sent = 0;
+        lane->unsent = operation->cargo->begin(lane);
         if (lane->unsent > 0) {
             lane->share = operation->set->shares[lane->header.lane];
             lane->total_share = operation->total_share;
-            break;
         }
+        if (lane->unsent > 0 || operation->sparse)
+            return;
     }
-    lane->operation = operation;
+}
+
+/* Blocks of two layouts would overlap, so the window empties between them. */
+static bool settle_layout(struct nf_lane *lane)
+{
+    enum layout layout = layout_of(lane->operation);
+
+    if (layout == lane->layout)
+        return true;
+    if (!nf_lane_idle(lane))
+        return false;
+    lane->layout = (uint8_t)layout;
+    lane->reach = layout == BY_SLOT
+                      ? lane->window
+                      : nf_node_reach(lane->window, lane->fan_in, layout == IN_PAIRS_OF_HALVES);
+    return true;
 }
 
 /* The lane's part of the budget. It is never 0: if lanes competed for the budget, two ranks could
@@ -27,7 +57,7 @@ static uint32_t flight_limit(const struct nf_lane *lane)
 {
     uint64_t part = (uint64_t)lane->budget->blocks * lane->share / lane->total_share;
 
-    return (uint32_t)nf_max(nf_min(part, lane->ceiling), 1);
+    return (uint32_t)nf_max(nf_min(part, nf_min(lane->ceiling, lane->reach - lane->reach / 4)), 1);
 }
 
 /* Only halvings of the largest batch are used, and batches start at multiples of their size. So
@@ -44,113 +74,135 @@ static uint32_t batch_size(const struct nf_lane *lane, uint32_t limit)
     return batch;
 }
 
-/* Where the rank gives only a part of the block, the rest is zeros, in `spare`. */
-static void load(struct nf_send *send, const struct nf_operation *operation, struct nf_span bytes,
-                 char spare[NF_BLOCK_MAX])
+static void take_off(struct nf_lane *lane, struct nf_block *block, nf_time now)
 {
-    struct nf_span given = nf_span_meet(bytes, operation->gives);
-
-    if (nf_span_size(given) == 0)
-        return;
-    send->length = (uint32_t)nf_span_size(bytes);
-    send->payload = (const char *)operation->input + (given.first - operation->gives.first);
-    if (nf_span_size(given) == send->length)
-        return;
-    memset(spare, 0, send->length);
-    memcpy(spare + (given.first - bytes.first), send->payload, nf_span_size(given));
-    send->payload = spare;
-    send->lasting = false;
-}
-
-/* The state changes first: a node in this process may answer before the sink returns. */
-static void transmit(struct nf_lane *lane, uint32_t sequence, uint32_t batch, nf_time now)
-{
-    struct nf_block *block = nf_lane_block(lane, sequence);
-    const struct nf_operation *operation = block->operation;
-    struct nf_span bytes = nf_lane_bytes(lane, block);
-    bool first = block->attempt == 0;
-    struct nf_header header = lane->header;
-    struct nf_send send = {&lane->parent, &header, NULL, 0, batch, first};
-    char spare[NF_BLOCK_MAX];
-
-    load(&send, operation, bytes, spare);
-    if (!nf_operation_wants(operation, bytes)) {
-        header.flags = NF_UNWANTED;
-        nf_operation_store(operation, bytes, send.payload); /* a copy of its own bytes, if any */
-    }
-    header.kind = NF_CONTRIBUTION;
-    header.sequence = sequence;
-    header.signature = operation->signature;
-    header.type = (uint8_t)operation->type;
-    header.op = (uint16_t)operation->op;
-    header.weight = 1;
-    header.batch = (uint8_t)batch;
-    header.collective = (uint8_t)operation->collective;
-
     nf_lane_move(lane, block, NF_BLOCK_FLYING);
     block->sent_at = now;
     block->order = ++lane->order;
+}
+
+/* The block has taken off: a node in this process may answer before the sink returns. */
+static void transmit(struct nf_lane *lane, uint32_t sequence, uint32_t batch)
+{
+    const struct nf_block *block = nf_lane_block(lane, sequence);
+    const struct nf_operation *operation = block->operation;
+    bool first = block->attempt == 0;
+    struct nf_parcel parcel;
+    struct nf_header *header = &parcel.header;
+
+    *header = lane->header;
+    header->kind = NF_CONTRIBUTION;
+    header->flags = operation->ordered ? NF_ORDERED : 0;
+    header->sequence = sequence;
+    header->signature = operation->signature;
+    header->type = (uint8_t)operation->type;
+    header->op = (uint16_t)operation->op;
+    header->weight = 1;
+    header->batch = (uint8_t)batch;
+    header->collective = (uint8_t)operation->collective;
+    parcel.send = (struct nf_send){&lane->parent, header, NULL, 0, batch};
+    operation->cargo->pack(lane, block, &parcel);
+    parcel.send.lasting = first && parcel.send.payload != parcel.spare;
+
     lane->last_sent = sequence;
     if (first) {
-        lane->counters->contributed_bytes += send.length;
-        lane->counters->offloaded_bytes += lane->offloaded ? send.length : 0;
+        lane->counters->contributed_bytes += parcel.send.length;
+        lane->counters->offloaded_bytes += lane->offloaded ? parcel.send.length : 0;
     } else {
-        lane->counters->resent_bytes += send.length;
+        lane->counters->resent_bytes += parcel.send.length;
     }
-    lane->sink->send(lane->sink, &send);
+    lane->sink->send(lane->sink, &parcel.send);
 }
 
-/* The oldest batch goes even over the budget: all that is in flight may be waiting for it. */
+/* The oldest batch or sparse block goes even over the budget: all that is in flight may be waiting
+ * for it. */
 static void send_wanted(struct nf_lane *lane, uint32_t limit, uint32_t batch, nf_time now)
 {
+    uint64_t oldest = nf_max(batch, nf_lane_block(lane, lane->base)->load.slots);
+
     for (uint32_t sequence = lane->base; lane->wanted > 0; sequence++) {
-        if (lane->flying >= limit && sequence - lane->base >= batch)
+        struct nf_block *block = nf_lane_block(lane, sequence);
+
+        if (lane->flying >= limit && sequence - lane->base >= oldest)
             return;
-        if (nf_lane_block(lane, sequence)->state == NF_BLOCK_WANTED)
-            transmit(lane, sequence, batch, now);
+        if (block->state == NF_BLOCK_WANTED) {
+            take_off(lane, block, now);
+            transmit(lane, sequence, batch);
+        }
     }
 }
 
-/* How many new blocks go now: the rest of a batch, or none until there is room for that. */
-static uint32_t burst_size(struct nf_lane *lane, uint32_t limit, uint32_t batch)
+static bool peek(struct nf_lane *lane, struct nf_load *load)
 {
-    uint64_t burst = nf_min(batch - lane->next % batch, lane->unsent);
-    uint32_t granted = lane->window - (lane->next - lane->base);
-
-    lane->limited = lane->flying + burst > limit;
-    if (lane->limited || (burst > granted && lane->flying > 0))
-        return 0;
-    return (uint32_t)nf_min(burst, granted);
+    *load = (struct nf_load){.slots = 1, .packets = 1};
+    return lane->operation->cargo->peek(lane, load);
 }
 
-static void send_new(struct nf_lane *lane, uint32_t batch, nf_time now)
+/* How many slots are taken now: the rest of a batch, or a whole sparse block, or none until there
+ * is room for that. */
+static uint32_t burst_size(struct nf_lane *lane, const struct nf_load *load, uint32_t limit,
+                           uint32_t batch)
 {
+    bool whole = lane->operation->cargo == &nf_cargo_sparse;
+    uint64_t burst = whole ? load->slots : nf_min(batch - lane->next % batch, lane->unsent);
+    uint32_t granted = lane->reach - (lane->next - lane->base);
+
+    lane->limited = lane->flying + burst > limit;
+    if ((lane->limited || burst > granted) && lane->flying > 0)
+        return 0;
+    return whole && burst > granted ? 0 : (uint32_t)nf_min(burst, granted);
+}
+
+static void send_new(struct nf_lane *lane, struct nf_load load, uint32_t batch, nf_time now)
+{
+    uint32_t first = lane->next;
+
     if (nf_lane_idle(lane))
         lane->quiet_since = lane->healthy_at = now;
-    uint32_t sequence = lane->next++;
-    uint64_t sent = nf_span_size(lane->stripe) - lane->unsent--;
-    *nf_lane_block(lane, sequence) = (struct nf_block){
-        .operation = lane->operation,
-        .offset = nf_operation_block(lane->operation, lane->stripe, sent) * lane->plan->block,
-        .state = NF_BLOCK_DONE, /* in none of the lane's counts, until it is sent */
-    };
-    transmit(lane, sequence, batch, now);
+    for (; load.index < load.slots; load.index++, lane->sent++, lane->unsent--) {
+        struct nf_block *block = nf_lane_block(lane, lane->next++);
+
+        *block = (struct nf_block){
+            .operation = lane->operation,
+            .load = load,
+            .state = NF_BLOCK_DONE, /* in none of the lane's counts, until it takes off */
+            .lead = lane->header.lane == NF_LEAD_LANE && lane->sent == 0,
+        };
+        take_off(lane, block, now);
+    }
+    for (uint32_t i = 0; i < load.packets; i++)
+        transmit(lane, first + i, batch);
+}
+
+/* False if nothing could go. */
+static bool send_burst(struct nf_lane *lane, uint32_t limit, uint32_t batch, nf_time now)
+{
+    struct nf_load load;
+
+    if (!peek(lane, &load))
+        return false;
+    uint32_t burst = burst_size(lane, &load, limit, batch);
+    if (burst == 0)
+        return false;
+    do {
+        send_new(lane, load, batch, now);
+        burst -= load.slots;
+    } while (burst > 0 && peek(lane, &load));
+    return true;
 }
 
 void nf_lane_send(struct nf_lane *lane, nf_time now)
 {
     lane->limited = false;
-    while (lane->operation || lane->wanted > 0) {
+    while (lane->unsent > 0 || lane->wanted > 0) {
+        bool may_go_on = lane->unsent > 0 && settle_layout(lane);
         uint32_t limit = flight_limit(lane);
         uint32_t batch = batch_size(lane, limit);
 
         send_wanted(lane, limit, batch, now);
-        uint32_t burst = lane->operation ? burst_size(lane, limit, batch) : 0;
-        if (burst == 0)
+        if (!may_go_on || !send_burst(lane, limit, batch, now))
             return;
-        while (burst-- > 0)
-            send_new(lane, batch, now);
-        if (lane->unsent == 0)
+        if (lane->unsent == 0 && !lane->operation->sparse)
             nf_lane_begin(lane, lane->operation->next);
     }
 }

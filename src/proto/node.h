@@ -7,25 +7,32 @@
 
 #include "proto/counters.h"
 #include "proto/sink.h"
+#include "reduce/catalog.h"
 
 struct nf_node_config {
     uint64_t token;
     uint16_t epoch;
-    uint16_t lane;
+    uint8_t lane;
+    uint8_t flow;
     uint32_t host;     /* this node's number in the plan */
     uint32_t children; /* 1 to NF_CHILDREN_MAX */
     uint32_t window;   /* the grant W, in blocks: a power of two */
     uint32_t block;    /* the most payload in a packet, in bytes */
     uint32_t first_sequence;
     bool root;
-    uint16_t child;         /* below the root: this node's place under its parent */
-    struct nf_route parent; /* below the root */
+    uint16_t child;                   /* below the root: this node's place under its parent */
+    struct nf_route parent;           /* below the root */
+    const struct nf_catalog *catalog; /* the job's, or NULL; the node keeps it */
 };
 
 struct nf_node;
 
 /* The bytes that a node takes, whatever passes through it. */
-size_t nf_node_memory(uint32_t window, uint32_t block);
+size_t nf_node_memory(const struct nf_node_config *config);
+
+/* A node has two blocks of workspace for each of W slots. An ordered block needs more, so only so
+ * many of them may be within a rank's window at once: a power of two. */
+uint32_t nf_node_reach(uint32_t window, uint32_t children, bool halves);
 
 /* Returns NULL without memory. The node keeps both pointers. */
 struct nf_node *nf_node_create(const struct nf_node_config *config, struct nf_sink *sink,

@@ -1,8 +1,7 @@
 #include "proto/operation.h"
 
-#include "reduce/types.h"
+#include "proto/cargo.h"
 
-#include <inttypes.h>
 #include <string.h>
 
 #define TURN_BLOCKS 64 /* of one segment, before the next has its turn: a whole batch */
@@ -15,13 +14,22 @@ uint32_t nf_operation_segments(const struct nf_operation *operation, uint32_t ra
     return segmented ? ranks : 1;
 }
 
-void nf_operation_lay_out(struct nf_operation *operation, uint32_t rank, uint32_t ranks)
+uint32_t nf_operation_element_size(const struct nf_operation *operation, const struct nf_plan *plan)
 {
-    uint64_t segment = operation->count * nf_type_size(operation->type);
+    const struct nf_operator *plugin = nf_catalog_get(plan->catalog, operation->op);
+
+    return plugin ? plugin->size : nf_type_size(operation->type);
+}
+
+void nf_operation_lay_out(struct nf_operation *operation, const struct nf_plan *plan, uint32_t rank)
+{
+    operation->size = nf_operation_element_size(operation, plan);
+
+    uint64_t segment = operation->count * operation->size;
     struct nf_span own = {rank * segment, (rank + 1) * segment};
 
     operation->segment = segment;
-    operation->bytes = segment * nf_operation_segments(operation, ranks);
+    operation->bytes = segment * nf_operation_segments(operation, plan->ranks);
     operation->gives = operation->takes = (struct nf_span){0, operation->bytes};
     if (operation->collective == NF_REDUCE && rank != operation->root)
         operation->takes.end = 0;
@@ -38,31 +46,66 @@ void nf_operation_lay_out(struct nf_operation *operation, uint32_t rank, uint32_
 static uint32_t signature_of(const struct nf_operation *operation, uint64_t number)
 {
     uint64_t count = operation->count;
+    uint64_t kind = nf_mix(operation->salt) + ((uint64_t)operation->op << 8 | operation->type);
 
-    return (uint32_t)(count + nf_mix(nf_mix(number) + (count >> 32))) +
+    return (uint32_t)(count + nf_mix(nf_mix(nf_mix(number) + kind) + (count >> 32))) +
            operation->root * UINT32_C(0x9e3779b1);
+}
+
+void nf_operation_pick_set(struct nf_operation *operation, const struct nf_plan *plan,
+                           uint64_t bytes)
+{
+    for (const struct nf_plan_set *set = plan->sets; set < plan->sets + plan->set_count; set++) {
+        if (set->spare != operation->spare)
+            continue;
+        operation->set = set;
+        if (bytes <= set->bytes_max)
+            break;
+    }
+    operation->total_share = (uint32_t)nf_operation_share_before(operation, plan->lane_count);
+}
+
+/* How the blocks travel, and how nodes fold them. */
+static void choose_cargo(struct nf_operation *operation, const struct nf_plan *plan)
+{
+    const struct nf_operator *plugin = nf_catalog_get(plan->catalog, operation->op);
+    const struct nf_codec *codec = nf_codec_choose(plan->modes, operation->type, operation->op);
+    bool rounds = plugin || nf_type_is_float(operation->type);
+
+    operation->codec = operation->bytes > 0 ? codec : NULL;
+    operation->cargo = operation->codec ? &nf_cargo_coded : &nf_cargo_plain;
+    operation->ordered = (plugin && !plugin->commutative) ||
+                         (rounds && plan->modes.reproducible != NF_REPRODUCIBLE_OFF);
+    operation->spare = plugin && plan->spare_operators >> (plugin - plan->catalog->operators) & 1;
+    operation->stride = plan->block / operation->size * operation->size;
+    if (operation->codec) {
+        operation->size = nf_type_size(nf_type_part(operation->type));
+        operation->stride = plan->block / codec->size * operation->size;
+        operation->ordered &= codec->op != NF_OP_LONG_SUM; /* integers add up in any order */
+    }
 }
 
 void nf_operation_prepare(struct nf_operation *operation, const struct nf_plan *plan,
                           uint64_t number)
 {
-    uint64_t bytes = operation->bytes;
-    const struct nf_plan_set *set = plan->sets;
-
-    while (bytes > set->bytes_max && set < &plan->sets[plan->set_count - 1])
-        set++;
-    operation->state = NF_RUNNING;
-    operation->next = NULL;
-    operation->set = set;
-    operation->total_share = 0;
-    for (uint32_t lane = 0; lane < plan->lane_count; lane++)
-        operation->total_share += set->shares[lane];
+    choose_cargo(operation, plan);
+    nf_operation_pick_set(operation, plan, operation->bytes);
     operation->signature = signature_of(operation, number);
     operation->number = number;
-    operation->blocks = nf_max(nf_divide_up(bytes, plan->block), 1);
+    operation->blocks =
+        nf_max(nf_divide_up(operation->bytes, operation->stride) + operation->spare, 1);
     operation->missing = operation->blocks;
     operation->led = false;
     operation->mismatched = false;
+}
+
+uint64_t nf_operation_share_before(const struct nf_operation *operation, uint32_t lane)
+{
+    uint64_t before = 0;
+
+    for (uint32_t earlier = 0; earlier < lane; earlier++)
+        before += operation->set->shares[earlier];
+    return before;
 }
 
 /* Where the stripes that together have `share` end. Block 0 is set aside for the lead lane. */
@@ -76,10 +119,8 @@ static uint64_t boundary(const struct nf_operation *operation, uint64_t share)
 
 struct nf_span nf_operation_stripe(const struct nf_operation *operation, uint32_t lane)
 {
-    uint64_t before = 0;
+    uint64_t before = nf_operation_share_before(operation, lane);
 
-    for (uint32_t earlier = 0; earlier < lane; earlier++)
-        before += operation->set->shares[earlier];
     return (struct nf_span){
         .first = lane == NF_LEAD_LANE ? 0 : boundary(operation, before),
         .end = boundary(operation, before + operation->set->shares[lane]),
@@ -87,8 +128,8 @@ struct nf_span nf_operation_stripe(const struct nf_operation *operation, uint32_
 }
 
 /* The segments in a stripe take turns. In their own order, one rank's link would idle at a time. */
-uint64_t nf_operation_block(const struct nf_operation *operation, struct nf_span stripe,
-                            uint64_t sent)
+static uint64_t block_number(const struct nf_operation *operation, struct nf_span stripe,
+                             uint64_t sent)
 {
     if (operation->segment == operation->bytes)
         return stripe.first + sent;
@@ -101,6 +142,17 @@ uint64_t nf_operation_block(const struct nf_operation *operation, struct nf_span
         return stripe.first + sent;
     return stripe.first + turn % parts * part_size + turn / parts * TURN_BLOCKS +
            sent % TURN_BLOCKS;
+}
+
+struct nf_span nf_operation_block(const struct nf_operation *operation, struct nf_span stripe,
+                                  uint64_t sent)
+{
+    uint64_t number = block_number(operation, stripe, sent);
+
+    if (operation->spare && number == 0)
+        return (struct nf_span){0};
+    uint64_t first = (number - operation->spare) * operation->stride;
+    return (struct nf_span){first, nf_min(first + operation->stride, operation->bytes)};
 }
 
 /* The caller's vector is rarely in the cache, so fetch the place of the block after next. */
@@ -120,39 +172,4 @@ void nf_operation_store(const struct nf_operation *operation, struct nf_span byt
          at += NF_CACHE_LINE)
         __builtin_prefetch(place + at, 1);
     memcpy(place, source, size);
-}
-
-void nf_operation_explain(const struct nf_operation *operation, const struct nf_plan *plan,
-                          uint32_t own_rank, struct nf_error *error)
-{
-    const struct nf_mismatch *record = &operation->mismatch;
-    bool swap = record->claims[0].child > record->claims[1].child;
-    const struct nf_claim *a = &record->claims[swap];
-    const struct nf_claim *b = &record->claims[!swap];
-    uint32_t rank_a = nf_plan_rank_below(plan, operation->mismatch_lane, record->host, a->child);
-    uint32_t rank_b = nf_plan_rank_below(plan, operation->mismatch_lane, record->host, b->child);
-    bool rooted = operation->collective == NF_REDUCE || operation->collective == NF_BROADCAST;
-
-    if (record->collectives[0] != record->collectives[1])
-        nf_error_set(error, NETFOLD_ERR_MISMATCH, "the collective: %s and %s",
-                     nf_collective_name(record->collectives[swap]),
-                     nf_collective_name(record->collectives[!swap]));
-    else if (a->type != b->type)
-        nf_error_set(error, NETFOLD_ERR_MISMATCH, "the type: %s and %s", nf_type_name(a->type),
-                     nf_type_name(b->type));
-    else if (a->op != b->op)
-        nf_error_set(error, NETFOLD_ERR_MISMATCH, "the operator: %s and %s", nf_op_name(a->op),
-                     nf_op_name(b->op));
-    else if (rooted)
-        nf_error_set(error, NETFOLD_ERR_MISMATCH,
-                     "the count or the root (rank %u passed %" PRIu64
-                     " and %u), or one had an earlier call refused",
-                     own_rank, operation->count, operation->root);
-    else
-        nf_error_set(error, NETFOLD_ERR_MISMATCH,
-                     "the count (rank %u passed %" PRIu64 "), or one had an earlier call refused",
-                     own_rank, operation->count);
-    nf_error_set(error, NETFOLD_ERR_MISMATCH,
-                 "in call %" PRIu64 ", rank %u and rank %u disagree on %s", operation->number,
-                 rank_a, rank_b, error->message);
 }

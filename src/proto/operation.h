@@ -12,6 +12,7 @@ enum nf_operation_state {
     NF_RUNNING,
     NF_SUCCEEDED,
     NF_FAILED,
+    NF_REFUSED, /* on every rank, for one rank's bad index; the job goes on */
 };
 
 /* From `first` up to, but without, `end`. */
@@ -19,6 +20,8 @@ struct nf_span {
     uint64_t first;
     uint64_t end;
 };
+
+struct nf_sparse;
 
 /* The caller owns it and fills in the first seven fields. It must stay put while it runs. */
 struct nf_operation {
@@ -30,9 +33,18 @@ struct nf_operation {
     enum nf_collective collective;
     uint32_t root; /* 0 where there is none */
 
+    struct nf_sparse *sparse; /* if this is a stage of a sparse allreduce */
+    uint64_t salt;            /* what else the ranks must agree on */
+
     enum nf_operation_state state;
     struct nf_operation *next; /* the one started after it */
     const struct nf_plan_set *set;
+    const struct nf_cargo *cargo;
+    const struct nf_codec *codec; /* or NULL */
+    bool ordered;
+    bool spare;      /* it takes the spare lanes, and the lead lane carries only an empty block */
+    uint32_t size;   /* of an element, in bytes */
+    uint32_t stride; /* the bytes of the vector in a full block */
     uint32_t total_share;
     uint32_t signature;
     uint64_t number;      /* of the call on this rank, from 1 */
@@ -69,19 +81,31 @@ static inline bool nf_operation_copies(const struct nf_operation *operation)
 /* How many times `count` elements the vector holds. */
 uint32_t nf_operation_segments(const struct nf_operation *operation, uint32_t ranks);
 
+/* The bytes in an element of an operator that applies to its type. */
+uint32_t nf_operation_element_size(const struct nf_operation *operation,
+                                   const struct nf_plan *plan);
+
 /* Sets the sizes and the spans. */
-void nf_operation_lay_out(struct nf_operation *operation, uint32_t rank, uint32_t ranks);
+void nf_operation_lay_out(struct nf_operation *operation, const struct nf_plan *plan,
+                          uint32_t rank);
 
 /* Readies an operation that is laid out to run as a rank's call `number`. */
 void nf_operation_prepare(struct nf_operation *operation, const struct nf_plan *plan,
                           uint64_t number);
 
+/* Picks the set of lanes for so many bytes. */
+void nf_operation_pick_set(struct nf_operation *operation, const struct nf_plan *plan,
+                           uint64_t bytes);
+
+/* The share of the lanes before this one. */
+uint64_t nf_operation_share_before(const struct nf_operation *operation, uint32_t lane);
+
 /* The blocks of a lane. */
 struct nf_span nf_operation_stripe(const struct nf_operation *operation, uint32_t lane);
 
-/* The block that a lane sends after `sent` others of its stripe. */
-uint64_t nf_operation_block(const struct nf_operation *operation, struct nf_span stripe,
-                            uint64_t sent);
+/* The bytes of the block that a lane sends after `sent` others of its stripe. */
+struct nf_span nf_operation_block(const struct nf_operation *operation, struct nf_span stripe,
+                                  uint64_t sent);
 
 /* Whether this rank needs those bytes of the result from the network. */
 static inline bool nf_operation_wants(const struct nf_operation *operation, struct nf_span bytes)
@@ -95,9 +119,5 @@ static inline bool nf_operation_wants(const struct nf_operation *operation, stru
 /* Copies what this rank takes of those bytes of the result, from `result`. */
 void nf_operation_store(const struct nf_operation *operation, struct nf_span bytes,
                         const void *result);
-
-/* Says who disagreed about a mismatched operation, and on what. */
-void nf_operation_explain(const struct nf_operation *operation, const struct nf_plan *plan,
-                          uint32_t own_rank, struct nf_error *error);
 
 #endif

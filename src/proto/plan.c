@@ -1,5 +1,7 @@
 #include "proto/plan.h"
 
+#include "base/numbers.h"
+
 #include <stdlib.h>
 
 struct nf_plan_lane *nf_plan_add_lane(struct nf_plan *plan)
@@ -19,49 +21,114 @@ void nf_plan_free(struct nf_plan *plan)
 {
     while (plan->lane_count > 0)
         free(plan->lanes[--plan->lane_count].parents);
+    plan->set_count = 0;
 }
 
-/* The hosts numbered below `end` whose parent is `parent`. */
-static uint32_t count_under(const uint32_t *parents, uint32_t parent, uint32_t end)
+static uint32_t count_under(const struct nf_plan *plan, const uint32_t *parents, uint32_t parent)
 {
     uint32_t count = 0;
 
-    for (uint32_t host = 0; host < end; host++)
+    for (uint32_t host = 0; host < plan->hosts; host++)
         count += parents[host] == parent;
     return count;
+}
+
+/* For each host, how many others have it as their parent. For free(), or NULL. */
+static uint32_t *count_all_under(const struct nf_plan *plan, uint32_t lane)
+{
+    const uint32_t *parents = plan->lanes[lane].parents;
+    uint32_t *below = calloc(plan->hosts, sizeof *below);
+
+    for (uint32_t host = 0; below && host < plan->hosts; host++) {
+        if (parents[host] < plan->hosts)
+            below[parents[host]]++;
+    }
+    return below;
 }
 
 uint32_t nf_plan_children(const struct nf_plan *plan, uint32_t lane, uint32_t host)
 {
     const uint32_t *parents = plan->lanes[lane].parents;
-    uint32_t others = count_under(parents, host, plan->hosts);
+    uint32_t others = count_under(plan, parents, host);
     bool folds_own_data = host < plan->ranks && (others > 0 || parents[host] == NF_ROOT);
 
     return others + folds_own_data;
 }
 
-uint32_t nf_plan_place(const struct nf_plan *plan, uint32_t lane, uint32_t host)
+uint32_t nf_plan_fan_in(const struct nf_plan *plan, uint32_t lane)
+{
+    uint32_t *below = count_all_under(plan, lane);
+    uint64_t most = below ? 1 : NF_CHILDREN_MAX;
+
+    for (uint32_t host = 0; below && host < plan->hosts; host++)
+        most = nf_max(most, below[host] + (host < plan->ranks));
+    free(below);
+    return (uint32_t)most;
+}
+
+/* A node's children in their places. A rank's own data is listed as the rank itself. */
+struct family {
+    uint32_t count;
+    uint32_t hosts[NF_CHILDREN_MAX];
+    uint32_t lowest[NF_CHILDREN_MAX]; /* the lowest rank below each */
+};
+
+static uint32_t place_in(const struct family *family, uint32_t child)
+{
+    uint32_t place = 0;
+
+    while (place < family->count && family->hosts[place] != child)
+        place++;
+    return place;
+}
+
+static struct family family_of(const struct nf_plan *plan, uint32_t lane, uint32_t host)
 {
     const uint32_t *parents = plan->lanes[lane].parents;
+    struct family family = {0};
 
-    return count_under(parents, parents[host], host) + (parents[host] < plan->ranks);
+    for (uint32_t rank = 0; rank < plan->ranks && family.count < NF_CHILDREN_MAX; rank++) {
+        uint32_t child = rank;
+
+        while (child != host && child < plan->hosts && parents[child] != host)
+            child = parents[child];
+        if (child < plan->hosts && place_in(&family, child) == family.count) {
+            family.hosts[family.count] = child;
+            family.lowest[family.count++] = rank;
+        }
+    }
+    return family;
+}
+
+uint32_t nf_plan_place(const struct nf_plan *plan, uint32_t lane, uint32_t parent, uint32_t child)
+{
+    struct family family = family_of(plan, lane, parent);
+
+    return place_in(&family, child);
 }
 
 uint32_t nf_plan_rank_below(const struct nf_plan *plan, uint32_t lane, uint32_t host,
                             uint32_t child)
 {
+    struct family family = family_of(plan, lane, host);
+
+    return child < family.count ? family.lowest[child] : NF_ABSENT;
+}
+
+bool nf_plan_keeps_order(const struct nf_plan *plan, uint32_t lane)
+{
     const uint32_t *parents = plan->lanes[lane].parents;
+    uint32_t *ends = calloc(plan->hosts, sizeof *ends); /* past the last rank seen below each */
+    bool ok = ends != NULL;
 
-    while (host < plan->hosts && !(host < plan->ranks && child == 0)) {
-        uint32_t place = host < plan->ranks;
-        uint32_t below = 0;
-
-        while (below < plan->hosts && !(parents[below] == host && place++ == child))
-            below++;
-        host = below;
-        child = 0;
+    for (uint32_t rank = 0; ok && rank < plan->ranks; rank++) {
+        for (uint32_t host = rank; host < plan->hosts; host = parents[host]) {
+            ok &= ends[host] == 0 || ends[host] == rank;
+            ends[host] = rank + 1;
+        }
     }
-    return host < plan->ranks ? host : NF_ABSENT;
+    free(ends);
+    return ok;
 }
 
 bool nf_plan_has_aggregator(const struct nf_plan *plan, uint32_t lane)
@@ -75,19 +142,22 @@ bool nf_plan_has_aggregator(const struct nf_plan *plan, uint32_t lane)
 
 struct nf_node_config nf_plan_node(const struct nf_plan *plan, uint32_t lane, uint32_t host)
 {
-    bool root = plan->lanes[lane].parents[host] == NF_ROOT;
+    uint32_t parent = plan->lanes[lane].parents[host];
+    bool root = parent == NF_ROOT;
 
     return (struct nf_node_config){
         .token = plan->token,
         .epoch = plan->epoch,
-        .lane = (uint16_t)lane,
+        .lane = (uint8_t)lane,
+        .flow = (uint8_t)plan->lanes[lane].flow,
         .host = host,
         .children = nf_plan_children(plan, lane, host),
         .window = plan->lanes[lane].window,
         .block = plan->block,
         .first_sequence = plan->first_sequence,
         .root = root,
-        .child = root ? 0 : (uint16_t)nf_plan_place(plan, lane, host),
+        .child = root ? 0 : (uint16_t)nf_plan_place(plan, lane, parent, host),
+        .catalog = plan->catalog,
     };
 }
 
@@ -98,13 +168,12 @@ static bool reaches_root(const struct nf_plan *plan, const uint32_t *parents, ui
     return host == NF_ROOT;
 }
 
-/* `below` holds, for each host, how many others have it as their parent. */
 static bool check_tree(const struct nf_plan *plan, uint32_t lane, const uint32_t *below,
                        struct nf_error *error)
 {
     const uint32_t *parents = plan->lanes[lane].parents;
 
-    if (count_under(parents, NF_ROOT, plan->hosts) != 1)
+    if (count_under(plan, parents, NF_ROOT) != 1)
         return nf_fail(error, NETFOLD_ERR_INVALID, "lane %u needs exactly one root", lane);
     for (uint32_t host = 0; host < plan->hosts; host++) {
         bool rank = host < plan->ranks;
@@ -129,13 +198,9 @@ static bool check_lane(const struct nf_plan *plan, uint32_t index, struct nf_err
     if (__builtin_popcount(lane->window) != 1 || lane->window > NF_WINDOW_MAX || lane->credit == 0)
         return nf_fail(error, NETFOLD_ERR_INVALID, "lane %u has a window of %u and a credit of %u",
                        index, lane->window, lane->credit);
-    uint32_t *below = calloc(plan->hosts, sizeof *below);
+    uint32_t *below = count_all_under(plan, index);
     if (!below)
         return nf_fail_memory(error);
-    for (uint32_t host = 0; host < plan->hosts; host++) {
-        if (lane->parents[host] < plan->hosts)
-            below[lane->parents[host]]++;
-    }
     bool ok = check_tree(plan, index, below, error);
     free(below);
     return ok;

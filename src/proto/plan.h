@@ -1,17 +1,18 @@
 /* A plan: the trees that a job runs on, and how an operation is striped over them.
  *
  * Hosts are numbered with the ranks first, then the aggregators. Every rank is in every tree.
- * A rank with children is an inner node as well, and its own data is that node's child 0. The
- * other children of a node follow in the order of their numbers. */
+ * A rank with children is an inner node as well, and its own data is one of that node's children.
+ * A node's children are in the order of the lowest rank below each. */
 #ifndef NF_PROTO_PLAN_H
 #define NF_PROTO_PLAN_H
 
 #include "base/error.h"
 #include "proto/node.h"
+#include "reduce/codec.h"
 
 #define NF_ROOT UINT32_MAX         /* the root's parent */
 #define NF_ABSENT (UINT32_MAX - 1) /* the parent of an aggregator outside the tree */
-#define NF_SETS_MAX 4
+#define NF_SETS_MAX 6
 #define NF_LEAD_LANE 0 /* carries the first block of every operation */
 
 struct nf_plan_lane {
@@ -19,11 +20,14 @@ struct nf_plan_lane {
     uint32_t flow;     /* tells apart the lanes of one tree: each has its own ports */
     uint32_t window;   /* the grant W, in blocks: a power of two */
     uint32_t credit;   /* blocks in flight from one child that the sockets on the way can hold */
+    bool spare; /* a tree of ranks in their order, for the operators that the others cannot take */
 };
 
 /* The lanes that some operations use, with their weights. */
 struct nf_plan_set {
-    uint64_t bytes_max; /* an operation picks the first set that holds it, else the last */
+    uint64_t
+        bytes_max; /* an operation picks the first set of its kind that holds it, or the last */
+    bool spare;
     uint16_t shares[NF_LANES_MAX];
 };
 
@@ -37,6 +41,9 @@ struct nf_plan {
     const uint32_t *machines;
     uint32_t block; /* payload bytes in a full packet */
     uint32_t first_sequence;
+    struct nf_modes modes;
+    const struct nf_catalog *catalog; /* borrowed; NULL is an empty one */
+    uint64_t spare_operators;         /* a bit for each of its entries that takes the spare sets */
     uint32_t lane_count;
     uint32_t set_count;
     struct nf_plan_lane lanes[NF_LANES_MAX];
@@ -65,8 +72,15 @@ bool nf_plan_check(const struct nf_plan *plan, struct nf_error *error);
 /* The children of a host's node. 0 if the host is a leaf or absent. */
 uint32_t nf_plan_children(const struct nf_plan *plan, uint32_t lane, uint32_t host);
 
-/* A host's place among its parent's children. */
-uint32_t nf_plan_place(const struct nf_plan *plan, uint32_t lane, uint32_t host);
+/* The most children of any node in the lane. Without memory, the most that there can be. */
+uint32_t nf_plan_fan_in(const struct nf_plan *plan, uint32_t lane);
+
+/* The place of `child` under `parent`. Where they are the same, that of the rank's own data. */
+uint32_t nf_plan_place(const struct nf_plan *plan, uint32_t lane, uint32_t parent, uint32_t child);
+
+/* Whether the ranks below each node are consecutive, so that ordered folds keep the ranks' order.
+ * False without memory too. */
+bool nf_plan_keeps_order(const struct nf_plan *plan, uint32_t lane);
 
 /* A rank whose data reaches `host` through the given child, or NF_ABSENT. */
 uint32_t nf_plan_rank_below(const struct nf_plan *plan, uint32_t lane, uint32_t host,

@@ -1,6 +1,8 @@
 #include "proto/rank.h"
 
 #include "proto/lane.h"
+#include "proto/mismatch.h"
+#include "proto/sparse.h"
 
 #include <stdlib.h>
 
@@ -51,6 +53,8 @@ static bool add_lane(struct nf_rank *rank, uint32_t index, const struct nf_uplin
     struct nf_node_config node = nf_plan_node(plan, index, rank->rank);
     bool inner = node.children > 0;
     uint32_t ceiling = (uint32_t)nf_divide_up((uint64_t)node.window * EIGHTHS_IN_FLIGHT, 8);
+    const struct nf_codec *codec = nf_codec_choose(plan->modes, NETFOLD_FLOAT32, NETFOLD_SUM);
+    bool scaled = codec && codec->measure && !plan->lanes[index].spare;
 
     rank->lanes[index] = (struct nf_lane){
         .plan = plan,
@@ -61,10 +65,15 @@ static bool add_lane(struct nf_rank *rank, uint32_t index, const struct nf_uplin
         .header = {.token = plan->token,
                    .epoch = plan->epoch,
                    .lane = node.lane,
-                   .child = inner ? 0 : node.child,
+                   .flow = node.flow,
+                   .child = inner ? (uint16_t)nf_plan_place(plan, index, rank->rank, rank->rank)
+                                  : node.child,
                    .version = NF_PROTOCOL_VERSION},
         .window = node.window,
         .ceiling = (uint32_t)nf_min(ceiling, plan->lanes[index].credit),
+        .fan_in = nf_plan_fan_in(plan, index),
+        .scales = scaled ? calloc(2 * (size_t)node.window, plan->block) : NULL,
+        .reach = node.window,
         .offloaded = nf_plan_has_aggregator(plan, index),
         .timer_ceiling = nf_min(NF_SECOND, rank->patience / PROBES_IN_PATIENCE),
         .blocks = calloc(node.window, sizeof(struct nf_block)),
@@ -76,14 +85,15 @@ static bool add_lane(struct nf_rank *rank, uint32_t index, const struct nf_uplin
     node.parent = uplink->route;
     if (inner)
         rank->nodes[index] = nf_node_create(&node, &rank->switchboard, &rank->counters);
-    return rank->lanes[index].blocks && (!inner || rank->nodes[index]);
+    return rank->lanes[index].blocks && (!scaled || rank->lanes[index].scales) &&
+           (!inner || rank->nodes[index]);
 }
 
 struct nf_rank *nf_rank_create(const struct nf_rank_config *config)
 {
     const struct nf_plan *plan = config->plan;
     struct nf_rank *rank = calloc(1, sizeof *rank + plan->lane_count * sizeof *rank->lanes);
-    uint32_t ceiling = 0;
+    uint32_t ceilings[2] = {0}; /* of the usual lanes together, and of the spare ones */
 
     if (!rank)
         return NULL;
@@ -98,9 +108,10 @@ struct nf_rank *nf_rank_create(const struct nf_rank_config *config)
             nf_rank_destroy(rank);
             return NULL;
         }
-        ceiling += rank->lanes[i].ceiling;
+        ceilings[plan->lanes[i].spare] += rank->lanes[i].ceiling;
     }
-    nf_budget_init(&rank->budget, plan->lane_count, ceiling, &rank->counters);
+    nf_budget_init(&rank->budget, plan->lane_count, (uint32_t)nf_max(ceilings[0], ceilings[1]),
+                   &rank->counters);
     return rank;
 }
 
@@ -110,6 +121,7 @@ void nf_rank_destroy(struct nf_rank *rank)
         return;
     for (uint32_t i = 0; i < rank->plan->lane_count; i++) {
         free(rank->lanes[i].blocks);
+        free(rank->lanes[i].scales);
         nf_node_destroy(rank->nodes[i]);
     }
     free(rank);
@@ -118,6 +130,8 @@ void nf_rank_destroy(struct nf_rank *rank)
 void nf_rank_start(struct nf_rank *rank, struct nf_operation *operation)
 {
     nf_operation_prepare(operation, rank->plan, ++rank->calls);
+    operation->state = NF_RUNNING;
+    operation->next = NULL;
     if (nf_rank_error(rank)) {
         operation->state = NF_FAILED;
         return;
@@ -167,24 +181,44 @@ void nf_rank_fail(struct nf_rank *rank, const struct nf_error *error)
         rank->lanes[i].base = rank->lanes[i].next;
 }
 
-static void end_finished(struct nf_rank *rank)
+/* Every lane waits at the oldest operation, if that is sparse. */
+static bool next_stage(struct nf_rank *rank, struct nf_operation *operation)
 {
+    bool goes_on = nf_sparse_advance(operation, rank->plan, rank->rank);
+
+    if (operation->sparse->error.status == NETFOLD_ERR_SYSTEM)
+        nf_rank_fail(rank, &operation->sparse->error);
+    for (uint32_t i = 0; rank->oldest && i < rank->plan->lane_count; i++)
+        nf_lane_begin(&rank->lanes[i], goes_on ? operation : operation->next);
+    return goes_on || !rank->oldest;
+}
+
+/* Returns whether that gave the lanes more to send. */
+static bool end_finished(struct nf_rank *rank)
+{
+    bool released = false;
+
     while (rank->oldest && rank->oldest->led) {
         struct nf_operation *operation = rank->oldest;
 
         if (operation->mismatched) {
             struct nf_error error;
 
-            nf_operation_explain(operation, rank->plan, rank->rank, &error);
+            nf_mismatch_explain(operation, rank->plan, rank->rank, &error);
             nf_rank_fail(rank, &error);
-            return;
+            break;
         }
         if (operation->missing > 0)
-            return;
+            break;
+        released |= operation->sparse != NULL;
+        if (operation->sparse && next_stage(rank, operation))
+            break;
         rank->oldest = operation->next;
         rank->counters.operations++;
-        operation->state = NF_SUCCEEDED;
+        operation->state =
+            operation->sparse && operation->sparse->error.status ? NF_REFUSED : NF_SUCCEEDED;
     }
+    return released;
 }
 
 /* A root has no path that could fail: its own node always answers. */
@@ -201,12 +235,11 @@ static void check_patience(struct nf_rank *rank, uint32_t index, nf_time now)
     nf_rank_fail(rank, &error);
 }
 
-nf_time nf_rank_step(struct nf_rank *rank, nf_time now)
+static nf_time step_lanes(struct nf_rank *rank, nf_time now)
 {
     uint32_t lanes = rank->plan->lane_count;
     nf_time deadline = NF_NEVER;
 
-    rank->now = now;
     for (uint32_t i = 0; i < lanes && rank->oldest; i++) {
         /* Each rank starts at another lane, so that they do not all burst at one root. */
         uint32_t index = (rank->rank + i) % lanes;
@@ -216,7 +249,17 @@ nf_time nf_rank_step(struct nf_rank *rank, nf_time now)
         check_patience(rank, index, now);
         deadline = nf_min(deadline, nf_lane_deadline(&rank->lanes[index]));
     }
-    end_finished(rank);
+    return deadline;
+}
+
+nf_time nf_rank_step(struct nf_rank *rank, nf_time now)
+{
+    nf_time deadline = NF_NEVER;
+
+    rank->now = now;
+    do
+        deadline = step_lanes(rank, now);
+    while (end_finished(rank));
     return rank->oldest ? deadline : NF_NEVER;
 }
 

@@ -48,6 +48,7 @@ enum nf_collective {
     NF_BARRIER = 3,
     NF_REDUCE_SCATTER = 4,
     NF_ALLGATHER = 5,
+    NF_SPARSE_ALLREDUCE = 6,
     NF_COLLECTIVE_COUNT
 };
 
@@ -59,6 +60,7 @@ enum nf_flag {
     NF_DONE = 1 << 4,      /* pending: the result left after the probe's stamp */
     NF_STALLED = 1 << 5,   /* pending: the node's own probes get nowhere */
     NF_UNWANTED = 1 << 6,  /* contribution: no rank below wants the result, only its header */
+    NF_ORDERED = 1 << 7,   /* contribution: fold the children in a fixed pairwise tree */
 };
 
 /* The flags that a node passes on, up and down. */
@@ -82,7 +84,8 @@ struct nf_header {
         uint32_t stamp;
     };
     uint16_t epoch;
-    uint16_t lane;
+    uint8_t lane;
+    uint8_t flow;   /* tells apart the lanes of one tree, and picks an aggregator's thread */
     uint16_t child; /* up: the sender's place under its parent */
     uint16_t op;
     uint8_t version;

@@ -6,16 +6,22 @@
 #ifndef NF_REDUCE_FOLD_H
 #define NF_REDUCE_FOLD_H
 
-#include "reduce/kernels.h"
+#include "reduce/catalog.h"
 
 struct nf_fold {
-    const struct nf_type_kernels *kernels;
-    unsigned type;
+    const struct nf_type_kernels *kernels; /* all NULL for a plugin's operator */
+    nf_combine_fn combine;
     unsigned op;
+    unsigned size; /* of an element */
+    /* The caller sets the rest. */
     size_t count; /* elements */
     void *value;  /* the outcome, and for most types the running total */
     float *wide;  /* the running total of the 16-bit floats */
 };
+
+/* Sets the first four fields. False if the operator is unknown, or does not apply to the type. */
+bool nf_fold_choose(struct nf_fold *fold, const struct nf_kernels *kernels,
+                    const struct nf_catalog *catalog, unsigned type, unsigned op);
 
 void nf_fold_first(const struct nf_fold *fold, const void *input, unsigned weight);
 void nf_fold_next(const struct nf_fold *fold, const void *input, unsigned weight);

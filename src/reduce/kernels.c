@@ -3,6 +3,8 @@
 #include "reduce/kernels.h"
 #include "reduce/half.h"
 
+#include <string.h>
+
 #if defined(__AVX512F__)
 #define SET_NAME "avx512"
 #elif defined(__AVX2__)
@@ -72,6 +74,36 @@ typedef double ANYWHERE f64;
             ((type *)total)[i] = (type)(((type *)total)[i] / (arithmetic)divisor); \
     }
 
+/* Defines a fold that keeps the pair whose value is `ahead`. For integers, v != v never holds. */
+#define LOCATE(name, pair, ahead)                                                    \
+    static void name(void *restrict total, const void *restrict input, size_t count) \
+    {                                                                                \
+        for (size_t i = 0; i < count; i++) {                                         \
+            pair a = ((pair *)total)[i];                                             \
+            pair b = ((const pair *)input)[i];                                       \
+            int nans = (b.value != b.value) - (a.value != a.value);                  \
+            int lead = nans + (b.value ahead a.value) - (a.value ahead b.value);     \
+                                                                                     \
+            if (lead > 0 || (lead == 0 && b.index < a.index))                        \
+                memcpy((pair *)total + i, (const pair *)input + i, sizeof b);        \
+        }                                                                            \
+    }
+
+#define LOCATED_KERNELS(pair, value_type, index_type) \
+    typedef struct {                                  \
+        value_type value;                             \
+        index_type index;                             \
+    } __attribute__((may_alias)) pair##_aligned;      \
+    typedef pair##_aligned ANYWHERE pair;             \
+    LOCATE(minloc_##pair, pair, <)                    \
+    LOCATE(maxloc_##pair, pair, >)
+
+LOCATED_KERNELS(f32_i32, float, int32_t)
+LOCATED_KERNELS(f64_i32, double, int32_t)
+LOCATED_KERNELS(i32_i32, int32_t, int32_t)
+LOCATED_KERNELS(i64_i32, int64_t, int32_t)
+LOCATED_KERNELS(f64_i64, double, int64_t)
+LOCATED_KERNELS(i64_i64, int64_t, int64_t)
 INTEGER_KERNELS(i8, u8)
 INTEGER_KERNELS(i16, u16)
 INTEGER_KERNELS(i32, u32)
@@ -94,14 +126,14 @@ DIVIDE(f64, double)
 #include <immintrin.h>
 #define HALVES 8
 
-static void widen_halves(float *wide, const u16 *narrow, float factor)
+static void widen_halves(f32 *wide, const u16 *narrow, float factor)
 {
     __m256 values = _mm256_cvtph_ps(_mm_loadu_si128((const void *)narrow));
 
     _mm256_storeu_ps(wide, _mm256_mul_ps(values, _mm256_set1_ps(factor)));
 }
 
-static void narrow_halves(u16 *narrow, const float *wide)
+static void narrow_halves(u16 *narrow, const f32 *wide)
 {
     _mm_storeu_si128((void *)narrow,
                      _mm256_cvtps_ph(_mm256_loadu_ps(wide), _MM_FROUND_TO_NEAREST_INT));
@@ -110,33 +142,35 @@ static void narrow_halves(u16 *narrow, const float *wide)
 #include <arm_neon.h>
 #define HALVES 4
 
-static void widen_halves(float *wide, const u16 *narrow, float factor)
+static void widen_halves(f32 *wide, const u16 *narrow, float factor)
 {
     float32x4_t values = vcvt_f32_f16(vreinterpret_f16_u8(vld1_u8((const uint8_t *)narrow)));
 
     vst1q_f32(wide, vmulq_n_f32(values, factor));
 }
 
-static void narrow_halves(u16 *narrow, const float *wide)
+static void narrow_halves(u16 *narrow, const f32 *wide)
 {
     vst1_u8((uint8_t *)narrow, vreinterpret_u8_f16(vcvt_f16_f32(vld1q_f32(wide))));
 }
 #else
 #define HALVES 1
 
-static void widen_halves(float *wide, const u16 *narrow, float factor)
+static void widen_halves(f32 *wide, const u16 *narrow, float factor)
 {
     *wide = nf_from_float16(*narrow) * factor;
 }
 
-static void narrow_halves(u16 *narrow, const float *wide)
+static void narrow_halves(u16 *narrow, const f32 *wide)
 {
     *narrow = nf_to_float16(*wide);
 }
 #endif
 
-static void widen_f16(float *restrict wide, const void *restrict narrow, size_t count, float factor)
+static void widen_f16(void *restrict floats, const void *restrict narrow, size_t count,
+                      float factor)
 {
+    f32 *wide = floats;
     const u16 *halves = narrow;
     size_t i = 0;
 
@@ -146,8 +180,9 @@ static void widen_f16(float *restrict wide, const void *restrict narrow, size_t 
         wide[i] = nf_from_float16(halves[i]) * factor;
 }
 
-static void narrow_f16(void *restrict narrow, const float *restrict wide, size_t count)
+static void narrow_f16(void *restrict narrow, const void *restrict floats, size_t count)
 {
+    const f32 *wide = floats;
     u16 *halves = narrow;
     size_t i = 0;
 
@@ -157,17 +192,66 @@ static void narrow_f16(void *restrict narrow, const float *restrict wide, size_t
         halves[i] = nf_to_float16(wide[i]);
 }
 
-static void widen_bf16(float *restrict wide, const void *restrict narrow, size_t count,
-                       float factor)
+static void widen_bf16(void *restrict wide, const void *restrict narrow, size_t count, float factor)
 {
     for (size_t i = 0; i < count; i++)
-        wide[i] = nf_from_bfloat16(((const u16 *)narrow)[i]) * factor;
+        ((f32 *)wide)[i] = nf_from_bfloat16(((const u16 *)narrow)[i]) * factor;
 }
 
-static void narrow_bf16(void *restrict narrow, const float *restrict wide, size_t count)
+static void narrow_bf16(void *restrict narrow, const void *restrict wide, size_t count)
 {
     for (size_t i = 0; i < count; i++)
-        ((u16 *)narrow)[i] = nf_to_bfloat16(wide[i]);
+        ((u16 *)narrow)[i] = nf_to_bfloat16(((const f32 *)wide)[i]);
+}
+
+static void long_sum(void *restrict total, const void *restrict input, size_t count)
+{
+    uint64_t carry = 0;
+    size_t i = 0;
+
+    for (; i < count / 8; i++) {
+        uint64_t sum = 0;
+        bool over = __builtin_add_overflow(((u64 *)total)[i], ((const u64 *)input)[i], &sum);
+
+        over |= __builtin_add_overflow(sum, carry, &sum);
+        ((u64 *)total)[i] = sum;
+        carry = over;
+    }
+    for (i *= 8; i < count; i++, carry >>= 8) {
+        carry += (uint64_t)((u8 *)total)[i] + ((const u8 *)input)[i];
+        ((u8 *)total)[i] = (uint8_t)carry;
+    }
+}
+
+static int32_t top_exponent(const void *floats, size_t count)
+{
+    int32_t top = 0;
+
+    for (size_t i = 0; i < count; i++) {
+        int32_t magnitude = ((const i32 *)floats)[i] & INT32_MAX;
+
+        top = magnitude > top ? magnitude : top;
+    }
+    return top >> 23;
+}
+
+/* Adding 1.5 * 2^52 rounds to a whole number, and leaves it in the low bits. */
+static void to_fixed(void *restrict fixed, const void *restrict floats, size_t count, double factor)
+{
+    for (size_t i = 0; i < count; i++) {
+        double shifted = ((const f32 *)floats)[i] * factor + 0x1.8p52;
+        uint64_t bits = 0;
+
+        memcpy(&bits, &shifted, sizeof bits);
+        ((u32 *)fixed)[i] = (uint32_t)bits;
+    }
+}
+
+static void from_fixed(void *restrict floats, const void *restrict fixed, size_t count,
+                       double factor)
+{
+    for (size_t i = 0; i < count; i++)
+        ((f32 *)floats)[i] = (float)(((const i32 *)fixed)[i] * factor);
 }
 
 /* The folds are in the order of netfold_op. An average is a sum until the root divides it, and a
@@ -177,6 +261,7 @@ static void narrow_bf16(void *restrict narrow, const float *restrict wide, size_
              bor_##u, bxor_##u, land_##u, bor_##u, lxor_##u},         \
     .divide = divide_##t, .to_truth = to_truth_##u
 #define FLOAT_ROW(f) .fold = {sum_##f, prod_##f, sum_##f, min_##f, max_##f}, .divide = divide_##f
+#define LOCATED_ROW(pair) .fold = {[NETFOLD_MINLOC] = minloc_##pair, maxloc_##pair}
 
 const struct nf_kernels NF_KERNELS = {
     .name = SET_NAME,
@@ -192,4 +277,14 @@ const struct nf_kernels NF_KERNELS = {
     .of[NETFOLD_BFLOAT16] = {FLOAT_ROW(f32), .widen = widen_bf16, .narrow = narrow_bf16},
     .of[NETFOLD_FLOAT32] = {FLOAT_ROW(f32)},
     .of[NETFOLD_FLOAT64] = {FLOAT_ROW(f64)},
+    .of[NETFOLD_FLOAT32_INT32] = {LOCATED_ROW(f32_i32)},
+    .of[NETFOLD_FLOAT64_INT32] = {LOCATED_ROW(f64_i32)},
+    .of[NETFOLD_INT32_INT32] = {LOCATED_ROW(i32_i32)},
+    .of[NETFOLD_INT64_INT32] = {LOCATED_ROW(i64_i32)},
+    .of[NETFOLD_FLOAT64_INT64] = {LOCATED_ROW(f64_i64)},
+    .of[NETFOLD_INT64_INT64] = {LOCATED_ROW(i64_i64)},
+    .long_sum = long_sum,
+    .top_exponent = top_exponent,
+    .to_fixed = to_fixed,
+    .from_fixed = from_fixed,
 };

@@ -94,7 +94,7 @@ static double float_input(const struct nf_sample *sample, uint32_t rank, uint64_
 
     if (sample->op == NETFOLD_PROD)
         return index % sample->ranks == rank ? 3 * sign : sign;
-    if (nf_type_size(sample->type) > 2)
+    if (nf_type_size(sample->type) > 2 && !sample->coarse)
         return sign * (double)(1 + bits % 1000);
     return (rank + index) % nf_divide_up(sample->ranks, 64) ? 0 : sign * (double)(1 + bits % 4);
 }
@@ -113,7 +113,9 @@ static double float_result(const struct nf_sample *sample, uint64_t index)
         else if ((value < total) == (sample->op == NETFOLD_MIN))
             total = value;
     }
-    return sample->op == NETFOLD_AVG ? total / sample->ranks : total;
+    if (sample->op == NETFOLD_AVG)
+        total /= sample->ranks;
+    return sample->coarse ? nf_from_bfloat16(nf_to_bfloat16((float)total)) : total;
 }
 
 static uint64_t float_bits(netfold_type type, double value)
@@ -133,6 +135,49 @@ static uint64_t float_bits(netfold_type type, double value)
     }
 }
 
+/* ---- Values with an index: so few values that there are ties ---- */
+
+struct located {
+    int64_t value;
+    int64_t index;
+};
+
+static struct located located_input(const struct nf_sample *sample, uint32_t rank, uint64_t index)
+{
+    uint64_t bits = draw(sample, rank, index);
+
+    return (struct located){(int64_t)(bits % 7) - 3, (int32_t)(bits >> 32)};
+}
+
+static struct located located_result(const struct nf_sample *sample, uint64_t index)
+{
+    struct located best = located_input(sample, 0, index);
+
+    for (uint32_t rank = 1; rank < sample->ranks; rank++) {
+        struct located other = located_input(sample, rank, index);
+
+        if (other.value == best.value
+                ? other.index < best.index
+                : (other.value < best.value) == (sample->op == NETFOLD_MINLOC))
+            best = other;
+    }
+    return best;
+}
+
+static void store_located(netfold_type type, void *vector, uint64_t index, struct located pair)
+{
+    size_t half = nf_type_size(type) / 2;
+    char *element = (char *)vector + index * 2 * half;
+    uint64_t value = (uint64_t)pair.value;
+
+    if (type == NETFOLD_FLOAT32_INT32)
+        value = float_bits(NETFOLD_FLOAT32, (double)pair.value);
+    else if (type == NETFOLD_FLOAT64_INT32 || type == NETFOLD_FLOAT64_INT64)
+        value = float_bits(NETFOLD_FLOAT64, (double)pair.value);
+    memcpy(element, &value, half);
+    memcpy(element + half, &pair.index, half);
+}
+
 /* ---- Vectors ---- */
 
 static void store(netfold_type type, void *vector, uint64_t index, uint64_t bits)
@@ -140,19 +185,46 @@ static void store(netfold_type type, void *vector, uint64_t index, uint64_t bits
     memcpy((char *)vector + index * nf_type_size(type), &bits, nf_type_size(type));
 }
 
+/* A complex sample is a real one of twice the length. */
+static struct nf_sample in_parts(struct nf_sample sample)
+{
+    unsigned part = nf_type_part(sample.type);
+
+    sample.count *= nf_type_size(sample.type) / nf_type_size(part);
+    sample.type = (netfold_type)part;
+    return sample;
+}
+
 void nf_sample_input(const struct nf_sample *sample, uint32_t rank, void *vector)
 {
-    for (uint64_t i = 0; i < sample->count; i++)
-        store(sample->type, vector, i,
-              nf_type_is_float(sample->type)
-                  ? float_bits(sample->type, float_input(sample, rank, i))
-                  : integer_input(sample, rank, i));
+    struct nf_sample real = in_parts(*sample);
+
+    for (uint64_t i = 0; i < real.count; i++) {
+        if (nf_type_is_located(real.type))
+            store_located(real.type, vector, i, located_input(&real, rank, i));
+        else if (nf_type_is_float(real.type))
+            store(real.type, vector, i, float_bits(real.type, float_input(&real, rank, i)));
+        else
+            store(real.type, vector, i, integer_input(&real, rank, i));
+    }
 }
 
 void nf_sample_result(const struct nf_sample *sample, void *vector)
 {
-    for (uint64_t i = 0; i < sample->count; i++)
-        store(sample->type, vector, i,
-              nf_type_is_float(sample->type) ? float_bits(sample->type, float_result(sample, i))
-                                             : integer_result(sample, i));
+    struct nf_sample real = in_parts(*sample);
+
+    for (uint64_t i = 0; i < real.count; i++) {
+        if (nf_type_is_located(real.type))
+            store_located(real.type, vector, i, located_result(&real, i));
+        else if (nf_type_is_float(real.type))
+            store(real.type, vector, i, float_bits(real.type, float_result(&real, i)));
+        else
+            store(real.type, vector, i, integer_result(&real, i));
+    }
+}
+
+void nf_sample_store(netfold_type type, void *vector, uint64_t index, double value)
+{
+    store(type, vector, index,
+          nf_type_is_float(type) ? float_bits(type, value) : (uint64_t)(int64_t)value);
 }

@@ -6,7 +6,7 @@
 #ifndef NF_REDUCE_SAMPLE_H
 #define NF_REDUCE_SAMPLE_H
 
-#include "reduce/types.h"
+#include "reduce/codec.h"
 
 struct nf_sample {
     uint64_t salt; /* picks the inputs */
@@ -14,9 +14,19 @@ struct nf_sample {
     uint32_t ranks;
     netfold_type type;
     netfold_op op;
+    bool coarse; /* float32 that stays exact as bfloat16, and a result that is rounded to that */
 };
+
+/* Whether a job in these modes needs a coarse sample. */
+static inline bool nf_sample_is_coarse(struct nf_modes modes, unsigned type, unsigned op)
+{
+    return modes.wire == NF_WIRE_BF16 && nf_codec_choose(modes, type, op);
+}
 
 void nf_sample_input(const struct nf_sample *sample, uint32_t rank, void *vector);
 void nf_sample_result(const struct nf_sample *sample, void *vector);
+
+/* Sets an element of an integer or real type. Integers round towards zero. */
+void nf_sample_store(netfold_type type, void *vector, uint64_t index, double value);
 
 #endif

@@ -1,5 +1,7 @@
 #include "sim/host.h"
 
+#include "sim/operators.h"
+
 #include <stdlib.h>
 #include <string.h>
 
@@ -111,6 +113,7 @@ static bool become_aggregator(struct nf_sim_host *host)
         if (plan->lanes[lane].parents[host->number] == NF_ABSENT)
             continue;
         struct nf_node_config config = nf_plan_node(plan, lane, host->number);
+        config.catalog = plan->catalog ? &nf_sim_aggregators_catalog : NULL;
         config.parent.socket = plan->lanes[lane].parents[host->number];
         host->nodes[lane] = nf_node_create(&config, &host->sink, &host->counters);
         if (!host->nodes[lane])
@@ -175,7 +178,7 @@ static void start_next(struct nf_sim_host *host, nf_time now)
         call.salt / 8 % world->plan.ranks == host->number)
         call = nf_sim_spoil(call);
     struct nf_sim_part *part = &host->parts[host->started++];
-    if (!nf_sim_part_prepare(part, &call, host->number, world->plan.ranks,
+    if (!nf_sim_part_prepare(part, &call, &world->plan, host->number,
                              nf_draw_chance(&world->random, 0.5))) {
         world->events.out_of_memory = true;
         return;

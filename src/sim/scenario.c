@@ -1,6 +1,7 @@
 #include "sim/scenario.h"
 
 #include "plan/trees.h"
+#include "sim/operators.h"
 
 #include <stdlib.h>
 
@@ -34,7 +35,7 @@ static struct nf_sim_links draw_links(uint64_t *random)
 struct nf_scenario nf_scenario_draw(uint64_t seed)
 {
     static const uint32_t rank_limits[] = {4, 12, 12, 40, RANKS_MAX};
-    struct nf_scenario scenario = {.seed = seed};
+    struct nf_scenario scenario = {.seed = seed, .plan_seed = seed};
     uint64_t state = nf_mix(seed);
     uint64_t *random = &state;
 
@@ -54,6 +55,11 @@ struct nf_scenario nf_scenario_draw(uint64_t seed)
     scenario.stalls = draw_trouble(random, 0.5);
     scenario.stall = NF_MILLISECOND << nf_draw_below(random, 15);
     scenario.machines = nf_draw_chance(random, 0.4) ? 1 + (uint32_t)nf_draw_below(random, 9) : 0;
+    scenario.plugins = nf_draw_chance(random, 0.3);
+    if (nf_draw_chance(random, 0.5))
+        scenario.modes.reproducible = (uint8_t)nf_draw_below(random, NF_REPRODUCIBLE_COUNT);
+    if (scenario.modes.reproducible != NF_REPRODUCIBLE_INVARIANT && nf_draw_chance(random, 0.4))
+        scenario.modes.wire = (uint8_t)nf_draw_below(random, NF_WIRE_COUNT);
     return scenario;
 }
 
@@ -90,16 +96,22 @@ static void draw_tree(const struct nf_plan *plan, uint32_t lane, uint32_t *order
     prune(plan, lane, order);
 }
 
+static uint64_t lacking_in(const struct nf_scenario *scenario)
+{
+    return scenario->plugins && scenario->aggregators > 0 ? NF_SIM_LACKING : 0;
+}
+
 static bool draw_trees(const struct nf_scenario *scenario, struct nf_plan *plan)
 {
-    uint64_t random = nf_mix(scenario->seed + 1);
+    struct nf_error ignored;
+    uint64_t random = nf_mix(scenario->plan_seed + 1);
     uint32_t lanes = 1 + (uint32_t)nf_draw_below(&random, 6);
     uint32_t *order = calloc(plan->hosts, sizeof *order);
 
     while (order && plan->lane_count < lanes && nf_plan_add_lane(plan))
         draw_tree(plan, plan->lane_count - 1, order, &random);
     free(order);
-    plan->set_count = 1 + (uint32_t)nf_draw_below(&random, NF_SETS_MAX);
+    plan->set_count = 1 + (uint32_t)nf_draw_below(&random, NF_SETS_MAX - 2);
     for (uint32_t i = 0; i < plan->set_count; i++) {
         struct nf_plan_set *set = &plan->sets[i];
 
@@ -108,13 +120,14 @@ static bool draw_trees(const struct nf_scenario *scenario, struct nf_plan *plan)
             set->shares[lane] = (uint16_t)nf_draw_below(&random, 5);
         set->shares[nf_draw_below(&random, lanes)]++;
     }
-    return plan->lane_count == lanes;
+    return plan->lane_count == lanes &&
+           nf_plan_add_spare_trees(plan, lacking_in(scenario), &ignored);
 }
 
 /* Machines get uneven numbers of ranks, in no order. */
 static bool make_standard_trees(const struct nf_scenario *scenario, struct nf_plan *plan)
 {
-    uint64_t random = nf_mix(scenario->seed + 1);
+    uint64_t random = nf_mix(scenario->plan_seed + 1);
     uint32_t *machines = calloc(plan->ranks, sizeof *machines);
     struct nf_error ignored;
 
@@ -124,8 +137,9 @@ static bool make_standard_trees(const struct nf_scenario *scenario, struct nf_pl
         machines[rank] = drawn < count ? (uint32_t)drawn : count++;
     }
     plan->machines = machines;
-    bool ok = machines && nf_plan_make_trees(plan, (UINT64_C(1) << scenario->aggregators) - 1,
-                                             scenario->flows, &ignored);
+    struct nf_tree_wishes wishes = {(UINT64_C(1) << scenario->aggregators) - 1, scenario->flows,
+                                    lacking_in(scenario)};
+    bool ok = machines && nf_plan_make_trees(plan, wishes, &ignored);
     plan->machines = NULL;
     free(machines);
     return ok;
@@ -141,6 +155,8 @@ bool nf_scenario_plan(const struct nf_scenario *scenario, struct nf_plan *plan,
         .hosts = scenario->ranks + scenario->aggregators,
         .block = scenario->block,
         .first_sequence = scenario->first_sequence,
+        .modes = scenario->modes,
+        .catalog = scenario->plugins ? &nf_sim_ranks_catalog : NULL,
     };
     if (!(scenario->random_trees ? draw_trees : make_standard_trees)(scenario, plan))
         return nf_fail_memory(error);

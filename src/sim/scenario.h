@@ -18,6 +18,7 @@ struct nf_sim_links {
 
 struct nf_scenario {
     uint64_t seed;
+    uint64_t plan_seed; /* for the trees and machines */
     uint32_t ranks;
     uint32_t aggregators;
     uint32_t flows;
@@ -26,6 +27,8 @@ struct nf_scenario {
     uint32_t block;
     uint32_t window;
     uint32_t first_sequence;
+    struct nf_modes modes;
+    bool plugins; /* the job has the operators of sim/operators.h */
     struct nf_sim_links links;
 
     uint32_t operations;
@@ -33,6 +36,8 @@ struct nf_scenario {
     uint64_t bytes; /* the largest operation */
     bool uniform;   /* every operation is `collective`, of that size: a uint64 sum, or a copy */
     enum nf_collective collective;
+    bool
+        inexact; /* in place of that, a float32 sum that rounds, with the same inputs on any seed */
     bool mismatch; /* one rank gets the last operation wrong */
     /* The chance, for each operation, that a rank starts it late, and again that one freezes. */
     double stalls;

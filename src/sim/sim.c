@@ -32,7 +32,7 @@ static bool set_up(struct sim *sim, const struct nf_scenario *scenario, struct n
     if (!world->network.ports || !world->calls || !sim->hosts)
         return nf_fail_memory(error);
     for (uint32_t i = 0; i < scenario->operations; i++) {
-        if (!nf_sim_call_draw(&world->calls[i], scenario, i))
+        if (!nf_sim_call_draw(&world->calls[i], scenario, &world->plan, i))
             return nf_fail_memory(error);
     }
     for (uint32_t i = 0; i < world->plan.hosts; i++) {
@@ -50,7 +50,7 @@ static void tear_down(struct sim *sim)
     for (uint32_t i = 0; sim->hosts && i < world->plan.hosts; i++)
         nf_sim_host_destroy(sim->hosts[i]);
     for (uint32_t i = 0; world->calls && i < world->scenario->operations; i++)
-        free(world->calls[i].expected);
+        nf_sim_call_release(&world->calls[i]);
     free(sim->hosts);
     free(world->calls);
     free(world->network.ports);
@@ -82,31 +82,52 @@ static bool play(struct sim *sim, nf_time *now, struct nf_error *error)
     return true;
 }
 
-/* The bytes that the nodes fold if each contribution counts once. A collective that only copies has
- * payload on some of the edges, so it counts for all or nothing, as the caller says. */
-static uint64_t bytes_to_fold(const struct nf_sim_world *world, bool with_copies)
+/* The bytes that the nodes fold for a plain operation, if each contribution counts once. */
+static uint64_t bytes_to_fold(const struct nf_plan *plan, const struct nf_operation *operation,
+                              const uint64_t *children)
 {
-    const struct nf_plan *plan = &world->plan;
     uint64_t total = 0;
 
     for (uint32_t lane = 0; lane < plan->lane_count; lane++) {
-        uint64_t children = 0;
+        struct nf_span stripe = nf_operation_stripe(operation, lane);
 
-        for (uint32_t host = 0; host < plan->hosts; host++)
-            children += nf_plan_children(plan, lane, host);
-        for (uint32_t i = 0; i < world->scenario->operations; i++) {
-            struct nf_operation operation = world->calls[i].shape;
-
-            if (nf_operation_copies(&operation) && !with_copies)
-                continue;
-            nf_operation_lay_out(&operation, 0, plan->ranks);
-            nf_operation_prepare(&operation, plan, i + 1);
-            struct nf_span stripe = nf_operation_stripe(&operation, lane);
-            total += children * (nf_min(stripe.end * plan->block, operation.bytes) -
-                                 nf_min(stripe.first * plan->block, operation.bytes));
-        }
+        for (uint64_t i = 0; i < nf_span_size(stripe); i++)
+            total += children[lane] * nf_span_size(nf_operation_block(operation, stripe, i));
     }
     return total;
+}
+
+/* The least and the most bytes that all nodes may fold. A collective that only copies has payload
+ * on some of the edges. For coded and sparse ones, only the result shows a contribution counted
+ * twice. */
+static struct nf_span folding_bounds(const struct nf_sim_world *world)
+{
+    const struct nf_plan *plan = &world->plan;
+    uint64_t children[NF_LANES_MAX] = {0};
+    struct nf_span bounds = {0};
+
+    for (uint32_t i = 0; i < plan->lane_count * plan->hosts; i++)
+        children[i / plan->hosts] += nf_plan_children(plan, i / plan->hosts, i % plan->hosts);
+    for (uint32_t i = 0; i < world->scenario->operations; i++) {
+        struct nf_operation operation = world->calls[i].shape;
+
+        nf_operation_lay_out(&operation, plan, 0);
+        nf_operation_prepare(&operation, plan, i + 1);
+        bool plain = !operation.codec && operation.collective != NF_SPARSE_ALLREDUCE;
+        uint64_t bytes = plain ? bytes_to_fold(plan, &operation, children) : UINT32_MAX;
+        bounds.first += plain && !nf_operation_copies(&operation) ? bytes : 0;
+        bounds.end += bytes;
+    }
+    return bounds;
+}
+
+static uint64_t hash_of(const struct nf_sim_call *call)
+{
+    uint64_t hash = 0;
+
+    for (uint64_t i = 0; call->inexact && i < call->shape.count * sizeof(float); i++)
+        hash = nf_mix(hash + (uint8_t)call->expected[i]);
+    return hash;
 }
 
 static bool audit(const struct sim *sim, struct nf_sim_report *report, struct nf_error *error)
@@ -115,6 +136,7 @@ static bool audit(const struct sim *sim, struct nf_sim_report *report, struct nf
     const struct nf_sim_links *links = &world->scenario->links;
     struct nf_counters *total = &report->counters;
 
+    report->hash = hash_of(world->calls);
     report->packets = world->network.packets;
     report->dropped = world->network.dropped;
     for (uint32_t i = 0; i < world->plan.hosts; i++) {
@@ -124,12 +146,12 @@ static bool audit(const struct sim *sim, struct nf_sim_report *report, struct nf
         NF_RANK_COUNTERS(X)
 #undef X
     }
-    uint64_t least = bytes_to_fold(world, false);
-    uint64_t most = bytes_to_fold(world, true);
-    if (!world->scenario->mismatch && (total->folded_bytes < least || total->folded_bytes > most))
+    struct nf_span bounds = folding_bounds(world);
+    if (!world->scenario->mismatch &&
+        (total->folded_bytes < bounds.first || total->folded_bytes > bounds.end))
         return nf_fail(error, NETFOLD_ERR_MISMATCH,
                        "%" PRIu64 " bytes were folded, not %" PRIu64 " to %" PRIu64,
-                       total->folded_bytes, least, most);
+                       total->folded_bytes, bounds.first, bounds.end);
     if (report->dropped == 0 && links->reordering == 0 && links->duplication == 0 &&
         total->resent_bytes > 0)
         return nf_fail(error, NETFOLD_ERR_MISMATCH,

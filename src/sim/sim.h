@@ -8,6 +8,7 @@ struct nf_sim_report {
     nf_time time; /* simulated, until the last rank had its last result */
     uint64_t packets;
     uint64_t dropped;
+    uint64_t hash;               /* of the first result, if that is inexact */
     struct nf_counters counters; /* of all hosts together */
 };
 

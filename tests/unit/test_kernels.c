@@ -15,14 +15,20 @@ static float wide[COUNT_MAX];
 
 static struct nf_fold make_fold(netfold_type type, netfold_op op, size_t count, void *value)
 {
-    return (struct nf_fold){&kernels->of[type], type, op, count, value, wide};
+    struct nf_fold fold;
+
+    assert_true(nf_fold_choose(&fold, kernels, NULL, type, op));
+    fold.count = count * nf_type_size(type) / fold.size;
+    fold.value = value;
+    fold.wide = wide;
+    return fold;
 }
 
 static void check_sample(const struct nf_sample *sample, size_t misalignment)
 {
-    char input[8 * COUNT_MAX + 8];
-    char value[8 * COUNT_MAX + 16];
-    char expected[8 * COUNT_MAX];
+    char input[16 * COUNT_MAX + 8];
+    char value[16 * COUNT_MAX + 16];
+    char expected[16 * COUNT_MAX];
     size_t size = sample->count * nf_type_size(sample->type);
     struct nf_fold fold = make_fold(sample->type, sample->op, sample->count, value + misalignment);
 

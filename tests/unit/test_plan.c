@@ -13,7 +13,7 @@ static struct nf_plan make(uint32_t ranks, uint32_t aggregators, uint32_t flows)
     struct nf_plan plan = {.ranks = ranks, .hosts = ranks + aggregators, .block = 1440};
     uint64_t usable = aggregators == 64 ? UINT64_MAX : (UINT64_C(1) << aggregators) - 1;
 
-    assert_true(nf_plan_make_trees(&plan, usable, flows, &error));
+    assert_true(nf_plan_make_trees(&plan, (struct nf_tree_wishes){usable, flows}, &error));
     assert_true(nf_plan_set_limits(&plan, nf_plan_port_count(ranks, flows), CAPACITY, &error));
     if (!nf_plan_check(&plan, &error))
         fail_msg("%u ranks, %u aggregators, %u flows: %s", ranks, aggregators, flows,
@@ -44,9 +44,10 @@ TEST(every_size_has_a_plan_within_the_ranks_memory)
 
     for (size_t i = 0; i < NF_LENGTH(sizes) * 8; i++) {
         struct nf_plan plan = make(sizes[i / 8], aggregators[i % 4], i / 4 % 2 ? NF_FLOWS_MAX : 1);
+        struct nf_node_config node = {
+            .children = NF_CHILDREN_MAX, .window = plan.lanes[0].window, .block = plan.block};
 
-        assert_true(plan.lane_count * nf_node_memory(plan.lanes[0].window, plan.block) <
-                    24 * NF_MIB);
+        assert_true(plan.lane_count * nf_node_memory(&node) < 27 * NF_MIB);
         nf_plan_free(&plan);
     }
 }
@@ -102,7 +103,7 @@ TEST(a_machine_sends_no_more_than_one_rank_would)
 
         for (uint32_t rank = 0; rank < ranks; rank++)
             machines[rank] = rank % count;
-        assert_true(nf_plan_make_trees(&plan, i % 2, 1, &error));
+        assert_true(nf_plan_make_trees(&plan, (struct nf_tree_wishes){i % 2, 1}, &error));
         assert_true(nf_plan_set_limits(&plan, 8, CAPACITY, &error) && nf_plan_check(&plan, &error));
         assert_true(busiest_machine(&plan, count) == (i % 2 ? 1 : 2.0 * (count - 1) / count));
         nf_plan_free(&plan);
@@ -132,7 +133,7 @@ TEST(stripes_cover_every_block_once)
         struct nf_operation operation = {.count = counts[i], .type = NETFOLD_FLOAT32};
         uint64_t end = 0;
 
-        nf_operation_lay_out(&operation, 0, plan.ranks);
+        nf_operation_lay_out(&operation, &plan, 0);
         nf_operation_prepare(&operation, &plan, 1);
         assert_true(nf_operation_stripe(&operation, NF_LEAD_LANE).end >= 1);
         for (uint32_t lane = 0; lane < plan.lane_count; lane++) {

@@ -23,7 +23,7 @@ static int start(void **state)
 
     (void)state;
     plan = (struct nf_plan){.epoch = 1, .ranks = 1, .hosts = 2, .block = TEST_BLOCK};
-    assert_true(nf_plan_make_trees(&plan, 1, 1, &error));
+    assert_true(nf_plan_make_trees(&plan, (struct nf_tree_wishes){1, 1}, &error));
     plan.lanes[0].window = plan.lanes[0].credit = WINDOW;
     out = (struct recorder){.sink.send = record};
     rank = nf_rank_create(&(struct nf_rank_config){
@@ -33,7 +33,7 @@ static int start(void **state)
     now = NF_SECOND;
     stamp = 0;
     memset(vector, 0, sizeof vector);
-    nf_operation_lay_out(&operation, 0, plan.ranks);
+    nf_operation_lay_out(&operation, &plan, 0);
     nf_rank_start(rank, &operation);
     nf_rank_step(rank, now);
     expect_sent(&out, IN_FLIGHT, NF_CONTRIBUTION);

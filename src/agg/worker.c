@@ -1,0 +1,172 @@
+#include "agg/worker.h"
+
+#include "base/thread.h"
+
+#include <stdatomic.h>
+#include <string.h>
+
+struct nf_errand {
+    void (*run)(struct nf_worker *worker, void *argument);
+    void *argument;
+};
+
+static struct nf_seat **link_of(struct nf_worker *worker, uint64_t token)
+{
+    struct nf_seat **link = &worker->buckets[token % NF_WORKER_BUCKETS];
+
+    while (*link && (*link)->token != token)
+        link = &(*link)->next;
+    return link;
+}
+
+static enum nf_verdict receive(struct nf_receiver *receiver, const struct nf_packet *packet,
+                               const struct nf_route *from)
+{
+    struct nf_worker *worker = NF_CONTAINER(receiver, struct nf_worker, receiver);
+    const struct nf_header *header = &packet->header;
+    const struct nf_seat *seat = *link_of(worker, header->token);
+
+    if (!seat)
+        return NF_UNKNOWN_JOB;
+    if (header->kind == NF_HELLO)
+        return nf_echo(nf_outbox_sink(worker->transport.outbox), packet, from, seat->host);
+    if (header->lane >= NF_LANES_MAX || !seat->nodes[header->lane])
+        return NF_MALFORMED;
+    return nf_node_receive(seat->nodes[header->lane], packet, from);
+}
+
+static void *fold(void *argument)
+{
+    struct nf_worker *worker = argument;
+    struct nf_transport *transport = &worker->transport;
+
+    while (worker->running) {
+        uint64_t ready = nf_poller_wait(&transport->poller, NF_NEVER);
+
+        nf_transport_read(transport, ready, &worker->receiver);
+        nf_outbox_flush(transport->outbox);
+        if (ready & NF_POLLER_WOKEN) {
+            const struct nf_errand *errand = atomic_load(&worker->errand);
+
+            errand->run(worker, errand->argument);
+            sem_post(&worker->errand_done);
+        }
+    }
+    return NULL;
+}
+
+static void on_its_thread(struct nf_worker *worker, void (*run)(struct nf_worker *, void *),
+                          void *argument)
+{
+    struct nf_errand errand = {run, argument};
+
+    atomic_store(&worker->errand, &errand);
+    nf_poller_wake(&worker->transport.poller);
+    while (sem_wait(&worker->errand_done) != 0)
+        continue;
+    atomic_store(&worker->errand, NULL);
+}
+
+bool nf_worker_open(struct nf_worker *worker, struct nf_error *error)
+{
+    worker->receiver.receive = receive;
+    sem_init(&worker->errand_done, 0, 0);
+    return nf_transport_open(&worker->transport, error);
+}
+
+bool nf_worker_start(struct nf_worker *worker, struct nf_error *error)
+{
+    worker->running = true;
+    if (nf_thread_start(&worker->thread, "netfold-fold", fold, worker, error))
+        return true;
+    worker->running = false;
+    return false;
+}
+
+static void halt(struct nf_worker *worker, void *argument)
+{
+    (void)argument;
+    worker->running = false;
+}
+
+void nf_worker_close(struct nf_worker *worker)
+{
+    if (worker->running) {
+        on_its_thread(worker, halt, NULL);
+        pthread_join(worker->thread, NULL);
+    }
+    nf_transport_close(&worker->transport);
+    sem_destroy(&worker->errand_done);
+}
+
+/* The table changes only while the caller waits, so the caller may read it. */
+bool nf_worker_knows(struct nf_worker *worker, uint64_t token)
+{
+    return *link_of(worker, token) != NULL;
+}
+
+static void link_seat(struct nf_worker *worker, void *argument)
+{
+    struct nf_seat *seat = argument;
+
+    seat->next = NULL;
+    *link_of(worker, seat->token) = seat;
+}
+
+void nf_worker_add(struct nf_worker *worker, struct nf_seat *seat)
+{
+    on_its_thread(worker, link_seat, seat);
+}
+
+static void unlink_seat(struct nf_worker *worker, void *argument)
+{
+    const struct nf_seat *seat = argument;
+
+    *link_of(worker, seat->token) = seat->next;
+}
+
+void nf_worker_remove(struct nf_worker *worker, struct nf_seat *seat)
+{
+    on_its_thread(worker, unlink_seat, seat);
+}
+
+struct nf_node *nf_worker_make_node(struct nf_worker *worker, const struct nf_node_config *config)
+{
+    return nf_node_create(config, nf_outbox_sink(worker->transport.outbox), &worker->counters);
+}
+
+struct delivery {
+    struct nf_node **place;
+    struct nf_node *node;
+};
+
+static void deliver(struct nf_worker *worker, void *argument)
+{
+    const struct delivery *delivery = argument;
+
+    (void)worker;
+    *delivery->place = delivery->node;
+}
+
+void nf_worker_install(struct nf_worker *worker, struct nf_seat *seat, uint32_t lane,
+                       struct nf_node *node)
+{
+    on_its_thread(worker, deliver, &(struct delivery){&seat->nodes[lane], node});
+}
+
+static void copy_counts(struct nf_worker *worker, void *argument)
+{
+    struct nf_worker_counts *counts = argument;
+
+    counts->counters = worker->counters;
+    memcpy(counts->verdicts, worker->receiver.verdicts, sizeof counts->verdicts);
+    counts->refused = nf_outbox_refused(worker->transport.outbox);
+}
+
+struct nf_worker_counts nf_worker_count(struct nf_worker *worker)
+{
+    struct nf_worker_counts counts = {0};
+
+    on_its_thread(worker, copy_counts, &counts);
+    return counts;
+}

@@ -1,0 +1,55 @@
+/* One fold thread. One other thread may call these, and each call returns once it has had effect.
+ */
+#ifndef NF_AGG_WORKER_H
+#define NF_AGG_WORKER_H
+
+#include "net/transport.h"
+#include "proto/node.h"
+
+#include <pthread.h>
+#include <semaphore.h>
+
+#define NF_WORKER_BUCKETS 1024
+
+/* A thread's view of a job. */
+struct nf_seat {
+    uint64_t token;
+    uint32_t host;
+    struct nf_node *nodes[NF_LANES_MAX]; /* NULL for lanes that go elsewhere */
+    struct nf_seat *next;                /* in the table */
+};
+
+struct nf_worker_counts {
+    struct nf_counters counters;
+    uint64_t verdicts[NF_VERDICT_COUNT];
+    uint64_t refused; /* packets that the kernel would not send */
+};
+
+struct nf_worker {
+    _Alignas(NF_CACHE_LINE) struct nf_receiver receiver;
+    struct nf_transport transport;
+    struct nf_counters counters;
+    struct nf_seat *buckets[NF_WORKER_BUCKETS];
+    pthread_t thread;
+    bool running;
+    _Atomic(const struct nf_errand *) errand;
+    sem_t errand_done;
+};
+
+/* For a zeroed worker. The caller then adds the sockets. Close it even if this fails. */
+bool nf_worker_open(struct nf_worker *worker, struct nf_error *error);
+bool nf_worker_start(struct nf_worker *worker, struct nf_error *error);
+void nf_worker_close(struct nf_worker *worker);
+
+bool nf_worker_knows(struct nf_worker *worker, uint64_t token);
+void nf_worker_add(struct nf_worker *worker, struct nf_seat *seat);
+void nf_worker_remove(struct nf_worker *worker, struct nf_seat *seat);
+
+/* Makes a node that sends and counts on this thread. It is in no seat yet. */
+struct nf_node *nf_worker_make_node(struct nf_worker *worker, const struct nf_node_config *config);
+void nf_worker_install(struct nf_worker *worker, struct nf_seat *seat, uint32_t lane,
+                       struct nf_node *node);
+
+struct nf_worker_counts nf_worker_count(struct nf_worker *worker);
+
+#endif

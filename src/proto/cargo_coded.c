@@ -1,0 +1,199 @@
+/* A block of scales serves a turn of the lane's blocks, and goes almost a window ahead of them. So
+ * the link stays busy, and the scales take a window's memory, however long the vector is. */
+#include "proto/lane.h"
+
+#include <string.h>
+
+#define TURNS_IN_WINDOW 8
+
+/* A lane sends the scales of `ahead` turns. After that, each turn is followed by the next scales.
+ */
+struct schedule {
+    uint64_t turn_size; /* blocks */
+    uint64_t turns;
+    uint64_t ahead;
+};
+
+static uint64_t elements_in(const struct nf_operation *operation, struct nf_span bytes)
+{
+    return nf_span_size(bytes) >> __builtin_ctz(operation->size);
+}
+
+/* The bytes of one block's scales. */
+static uint32_t scales_size(const struct nf_operation *operation)
+{
+    uint64_t each =
+        elements_in(operation, (struct nf_span){0, nf_min(operation->stride, operation->bytes)});
+
+    return nf_type_size(operation->codec->scale_type) *
+           (operation->codec->scales_each ? (uint32_t)each : 1);
+}
+
+/* Scales are at most W slots before the last block that they serve. They are overwritten 2W slots
+ * on, by when that block has its result. */
+static struct schedule schedule_of(const struct nf_lane *lane)
+{
+    uint32_t turn_size = (uint32_t)nf_min(lane->plan->block / scales_size(lane->operation),
+                                          nf_max(lane->window / TURNS_IN_WINDOW, 1));
+    uint64_t turns = nf_divide_up(nf_span_size(lane->stripe), turn_size);
+
+    return (struct schedule){turn_size, turns, nf_min((lane->window + 1) / (turn_size + 1), turns)};
+}
+
+static uint64_t begin(struct nf_lane *lane)
+{
+    uint64_t blocks = nf_cargo_plain.begin(lane);
+    uint64_t turns = lane->operation->codec->measure ? schedule_of(lane).turns : 0;
+
+    lane->operation->missing += turns;
+    return blocks + turns;
+}
+
+static uint32_t scales_at(const struct nf_lane *lane, uint32_t sequence)
+{
+    return (sequence & (2 * lane->window - 1)) * lane->plan->block;
+}
+
+static bool peek_scales(const struct nf_lane *lane, struct schedule schedule, uint64_t turn,
+                        struct nf_load *load)
+{
+    uint64_t first = turn * schedule.turn_size;
+
+    load->is_scales = true;
+    load->turn =
+        (struct nf_span){first, nf_min(first + schedule.turn_size, nf_span_size(lane->stripe))};
+    return true;
+}
+
+static bool peek_block(const struct nf_lane *lane, struct schedule schedule, uint64_t place,
+                       struct nf_load *load)
+{
+    uint64_t turn = place / schedule.turn_size;
+    uint64_t scales_sent = turn; /* the slots that the lane had taken before the turn's scales */
+
+    if (turn >= schedule.ahead)
+        scales_sent += (turn - schedule.ahead + 1) * schedule.turn_size;
+    uint32_t sequence = lane->next - (uint32_t)(lane->sent - scales_sent);
+    load->bytes = nf_operation_block(lane->operation, lane->stripe, place);
+    load->scales = scales_at(lane, sequence) +
+                   (uint32_t)(place % schedule.turn_size) * scales_size(lane->operation);
+    return !nf_lane_outstanding(lane, sequence) && !lane->operation->mismatched;
+}
+
+static bool peek(struct nf_lane *lane, struct nf_load *load)
+{
+    if (!lane->operation->codec->measure)
+        return nf_cargo_plain.peek(lane, load);
+
+    struct schedule schedule = schedule_of(lane);
+    if (lane->sent < schedule.ahead)
+        return peek_scales(lane, schedule, lane->sent, load);
+    uint64_t rounds = (lane->sent - schedule.ahead) / (schedule.turn_size + 1);
+    uint64_t turn = nf_min(schedule.ahead + rounds, schedule.turns); /* the next without scales */
+    if (turn < schedule.turns &&
+        (lane->sent - schedule.ahead) % (schedule.turn_size + 1) == schedule.turn_size)
+        return peek_scales(lane, schedule, turn, load);
+    return peek_block(lane, schedule, lane->sent - turn, load);
+}
+
+static struct nf_coding coding_of(const struct nf_lane *lane, const struct nf_block *block)
+{
+    const struct nf_operation *operation = block->operation;
+
+    return (struct nf_coding){
+        .scales = operation->codec->measure ? lane->scales + block->load.scales : NULL,
+        .count = elements_in(operation, block->load.bytes),
+        .ranks = lane->plan->ranks,
+        .average = operation->op == NETFOLD_AVG,
+    };
+}
+
+static bool is_declined(const struct nf_codec *codec, const struct nf_coding *coding)
+{
+    return codec->declines && codec->declines(coding->scales);
+}
+
+static uint32_t scales_length(const struct nf_block *block)
+{
+    return (uint32_t)nf_span_size(block->load.turn) * scales_size(block->operation);
+}
+
+static void pack_scales(const struct nf_lane *lane, const struct nf_block *block,
+                        struct nf_parcel *parcel)
+{
+    const struct nf_operation *operation = block->operation;
+    struct nf_span stripe = nf_operation_stripe(operation, lane->header.lane);
+    char *scales = parcel->spare;
+
+    parcel->send.length = scales_length(block);
+    memset(scales, 0, parcel->send.length); /* the vector's last block may be short */
+    for (uint64_t place = block->load.turn.first; place < block->load.turn.end; place++) {
+        struct nf_span bytes = nf_operation_block(operation, stripe, place);
+
+        operation->codec->measure(scales, (const char *)operation->input + bytes.first,
+                                  elements_in(operation, bytes));
+        scales += scales_size(operation);
+    }
+    parcel->send.payload = parcel->spare;
+    parcel->header.type = (uint8_t)operation->codec->scale_type;
+    parcel->header.op = NETFOLD_MAX;
+    parcel->header.flags = 0;
+}
+
+static void pack(const struct nf_lane *lane, const struct nf_block *block, struct nf_parcel *parcel)
+{
+    const struct nf_operation *operation = block->operation;
+    const struct nf_codec *codec = operation->codec;
+    struct nf_coding coding = coding_of(lane, block);
+
+    if (block->load.is_scales) {
+        pack_scales(lane, block, parcel);
+        return;
+    }
+    if (is_declined(codec, &coding)) {
+        nf_cargo_plain.pack(lane, block, parcel);
+        return;
+    }
+    codec->encode(parcel->spare, (const char *)operation->input + block->load.bytes.first, &coding);
+    parcel->send.payload = parcel->spare;
+    parcel->send.length = (uint32_t)coding.count * codec->size;
+    parcel->header.type = (uint8_t)codec->type;
+    if (codec->op != NETFOLD_AVG) {
+        parcel->header.op = (uint16_t)codec->op;
+        parcel->header.flags = 0;
+    }
+    if (!nf_operation_wants(operation, block->load.bytes))
+        parcel->header.flags |= NF_UNWANTED;
+}
+
+static void decode(const struct nf_operation *operation, struct nf_span bytes, const void *wire,
+                   const struct nf_coding *coding)
+{
+    _Alignas(NF_CACHE_LINE) char values[2 * NF_BLOCK_MAX];
+
+    operation->codec->decode(values, wire, coding);
+    nf_operation_store(operation, bytes, values);
+}
+
+static uint32_t unpack(const struct nf_lane *lane, const struct nf_block *block,
+                       const struct nf_packet *result)
+{
+    const struct nf_operation *operation = block->operation;
+    struct nf_coding coding = coding_of(lane, block);
+
+    if (block->load.is_scales) {
+        if (result->length != scales_length(block))
+            return 0;
+        memcpy(lane->scales + scales_at(lane, result->header.sequence), result->payload,
+               result->length);
+        return 1;
+    }
+    if (is_declined(operation->codec, &coding) || !nf_operation_wants(operation, block->load.bytes))
+        return nf_cargo_plain.unpack(lane, block, result);
+    if (result->length != coding.count * operation->codec->size)
+        return 0;
+    decode(operation, block->load.bytes, result->payload, &coding);
+    return 1;
+}
+
+const struct nf_cargo nf_cargo_coded = {begin, peek, pack, unpack};

@@ -1,0 +1,62 @@
+#include "proto/lane.h"
+
+#include <string.h>
+
+static uint64_t begin(struct nf_lane *lane)
+{
+    lane->stripe = nf_operation_stripe(lane->operation, lane->header.lane);
+    return nf_span_size(lane->stripe);
+}
+
+static bool peek(struct nf_lane *lane, struct nf_load *load)
+{
+    load->bytes = nf_operation_block(lane->operation, lane->stripe, lane->sent);
+    return true;
+}
+
+/* Where the rank gives only a part of the block, the rest is zeros. */
+static void give(const struct nf_operation *operation, struct nf_span bytes,
+                 struct nf_parcel *parcel)
+{
+    struct nf_span given = nf_span_meet(bytes, operation->gives);
+    struct nf_send *send = &parcel->send;
+
+    if (nf_span_size(given) == 0)
+        return;
+    send->length = (uint32_t)nf_span_size(bytes);
+    send->payload = (const char *)operation->input + (given.first - operation->gives.first);
+    if (nf_span_size(given) == send->length)
+        return;
+    memset(parcel->spare, 0, send->length);
+    memcpy(parcel->spare + (given.first - bytes.first), send->payload, nf_span_size(given));
+    send->payload = parcel->spare;
+}
+
+static void pack(const struct nf_lane *lane, const struct nf_block *block, struct nf_parcel *parcel)
+{
+    const struct nf_operation *operation = block->operation;
+
+    (void)lane;
+    give(operation, block->load.bytes, parcel);
+    if (!nf_operation_wants(operation, block->load.bytes)) {
+        parcel->header.flags |= NF_UNWANTED;
+        /* A copy of its own bytes, if any. */
+        nf_operation_store(operation, block->load.bytes, parcel->send.payload);
+    }
+}
+
+static uint32_t unpack(const struct nf_lane *lane, const struct nf_block *block,
+                       const struct nf_packet *result)
+{
+    const struct nf_operation *operation = block->operation;
+    struct nf_span bytes = block->load.bytes;
+
+    (void)lane;
+    if (result->length != (nf_operation_wants(operation, bytes) ? nf_span_size(bytes) : 0))
+        return 0;
+    if (result->length > 0)
+        nf_operation_store(operation, bytes, result->payload);
+    return 1;
+}
+
+const struct nf_cargo nf_cargo_plain = {begin, peek, pack, unpack};

@@ -1,0 +1,68 @@
+#include "proto/mismatch.h"
+
+#include "proto/sparse.h"
+
+#include <inttypes.h>
+
+#define OR_REFUSED ", or one had an earlier call refused"
+
+/* Where floats are recoded, a header's type and operator are not the caller's. */
+static bool may_be_recoded(const struct nf_plan *plan)
+{
+    return nf_codec_choose(plan->modes, NETFOLD_FLOAT32, NETFOLD_SUM) != NULL;
+}
+
+/* The signature has the rest, as a hash. So a rank can only say what it passed itself. */
+static void name_arguments(const struct nf_operation *operation, const struct nf_plan *plan,
+                           uint32_t own_rank, struct nf_error *error)
+{
+    const struct nf_sparse *sparse = operation->sparse;
+
+    if (sparse)
+        nf_error_set(error, NETFOLD_ERR_MISMATCH,
+                     "the length, width, type or operator (rank %u passed %" PRIu64 ", %" PRIu64
+                     ", %s and %s)" OR_REFUSED,
+                     own_rank, sparse->length, sparse->rows.width, nf_type_name(sparse->rows.type),
+                     nf_op_name(sparse->op));
+    else if (may_be_recoded(plan))
+        nf_error_set(error, NETFOLD_ERR_MISMATCH,
+                     "the count, type, operator or root (rank %u passed %" PRIu64
+                     ", %s, %s and %u)" OR_REFUSED,
+                     own_rank, operation->count, nf_type_name(operation->type),
+                     nf_catalog_name(plan->catalog, operation->op), operation->root);
+    else if (operation->collective == NF_REDUCE || operation->collective == NF_BROADCAST)
+        nf_error_set(error, NETFOLD_ERR_MISMATCH,
+                     "the count or the root (rank %u passed %" PRIu64 " and %u)" OR_REFUSED,
+                     own_rank, operation->count, operation->root);
+    else
+        nf_error_set(error, NETFOLD_ERR_MISMATCH,
+                     "the count (rank %u passed %" PRIu64 ")" OR_REFUSED, own_rank,
+                     operation->count);
+}
+
+void nf_mismatch_explain(const struct nf_operation *operation, const struct nf_plan *plan,
+                         uint32_t own_rank, struct nf_error *error)
+{
+    const struct nf_mismatch *record = &operation->mismatch;
+    bool swap = record->claims[0].child > record->claims[1].child;
+    const struct nf_claim *a = &record->claims[swap];
+    const struct nf_claim *b = &record->claims[!swap];
+    uint32_t rank_a = nf_plan_rank_below(plan, operation->mismatch_lane, record->host, a->child);
+    uint32_t rank_b = nf_plan_rank_below(plan, operation->mismatch_lane, record->host, b->child);
+
+    if (record->collectives[0] != record->collectives[1])
+        nf_error_set(error, NETFOLD_ERR_MISMATCH, "the collective: %s and %s",
+                     nf_collective_name(record->collectives[swap]),
+                     nf_collective_name(record->collectives[!swap]));
+    else if (a->type != b->type && !may_be_recoded(plan))
+        nf_error_set(error, NETFOLD_ERR_MISMATCH, "the type: %s and %s", nf_type_name(a->type),
+                     nf_type_name(b->type));
+    else if (a->op != b->op && !may_be_recoded(plan))
+        nf_error_set(error, NETFOLD_ERR_MISMATCH, "the operator: %s and %s",
+                     nf_catalog_name(plan->catalog, a->op), nf_catalog_name(plan->catalog, b->op));
+    else
+        name_arguments(operation, plan, own_rank, error);
+    nf_error_set(error, NETFOLD_ERR_MISMATCH,
+                 "in call %" PRIu64 ", rank %u and rank %u disagree on %s", operation->number,
+                 rank_a, rank_b, error->message);
+}

@@ -1,0 +1,146 @@
+#include "proto/slot.h"
+#include "reduce/pairwise.h"
+
+#include <string.h>
+
+_Static_assert(NF_BLOCK_MAX <= NF_PAIRWISE_BYTES_MAX, "a block can be folded in order");
+
+static struct nf_claim claim_of(const struct nf_header *header, unsigned child)
+{
+    return (struct nf_claim){header->signature, header->op, header->type, (uint8_t)child};
+}
+
+static bool agrees(const struct nf_slot *slot, const struct nf_header *first,
+                   const struct nf_packet *packet)
+{
+    const struct nf_header *header = &packet->header;
+    bool bare = packet->length == 0 || slot->length == 0;
+
+    if (slot->seen == 0)
+        return true;
+    return header->signature == first->signature && header->type == first->type &&
+           header->op == first->op && header->collective == first->collective &&
+           !((header->flags ^ first->flags) & NF_ORDERED) &&
+           (packet->length == slot->length || (bare && !(header->flags & NF_ORDERED)));
+}
+
+/* From here on the slot only counts its children, and the record is its result. */
+static void store_mismatch(struct nf_node *node, struct nf_slot *slot, const void *record)
+{
+    struct nf_header *header = nf_slot_packet(node, slot);
+
+    header->flags |= NF_MISMATCH;
+    slot->length = sizeof(struct nf_mismatch);
+    memcpy(header + 1, record, slot->length);
+}
+
+/* Points the fold at the slot's buffers. */
+static void aim(struct nf_fold *fold, const struct nf_node *node, const struct nf_slot *slot)
+{
+    const struct nf_node_config *config = &node->config;
+    struct nf_header *header = nf_slot_packet(node, slot);
+    uint32_t reach = header->flags & NF_ORDERED
+                         ? nf_node_reach(config->window, config->children, fold->kernels->widen)
+                         : config->window;
+
+    fold->value = header + 1;
+    fold->wide = nf_node_workspace(node, slot->sequence, reach);
+}
+
+static void fold_payload(struct nf_node *node, struct nf_slot *slot, struct nf_fold *fold,
+                         const struct nf_packet *packet)
+{
+    const struct nf_header *header = &packet->header;
+    bool first = slot->length == 0;
+
+    slot->length = (uint16_t)packet->length;
+    slot->weight += header->weight;
+    node->counters->folded_bytes += packet->length;
+    aim(fold, node, slot);
+    if (header->flags & NF_ORDERED)
+        nf_pairwise_add(
+            &(struct nf_pairwise){*fold, node->config.block, node->config.children, slot->seen},
+            header->child, packet->payload, header->weight);
+    else if (first)
+        nf_fold_first(fold, packet->payload, header->weight);
+    else
+        nf_fold_next(fold, packet->payload, header->weight);
+}
+
+static void absorb(struct nf_node *node, struct nf_slot *slot, struct nf_fold *fold,
+                   const struct nf_packet *packet)
+{
+    const struct nf_header *header = &packet->header;
+    struct nf_header *first = nf_slot_packet(node, slot);
+
+    if (slot->seen == 0) {
+        *first = *header;
+        first->flags &= NF_ORDERED;
+        slot->first_child = (uint8_t)header->child;
+    }
+    first->flags |= header->flags & (NF_CONGESTED | NF_REPAIRED);
+    if (first->flags & NF_MISMATCH)
+        return;
+    if (header->flags & NF_MISMATCH) {
+        store_mismatch(node, slot, packet->payload);
+    } else if (!agrees(slot, first, packet)) {
+        struct nf_mismatch record = {
+            .host = node->config.host,
+            .claims = {claim_of(first, slot->first_child), claim_of(header, header->child)},
+            .collectives = {first->collective, header->collective},
+        };
+        node->counters->mismatches++;
+        store_mismatch(node, slot, &record);
+    } else if (packet->length > 0) {
+        fold_payload(node, slot, fold, packet);
+    }
+}
+
+/* A bare header needs no fold, so it may name an operator that this node lacks. */
+static bool choose(struct nf_fold *fold, const struct nf_node *node, const struct nf_header *header,
+                   uint32_t length)
+{
+    if (length == 0 || header->flags & NF_MISMATCH)
+        return true;
+    if (!nf_fold_choose(fold, node->kernels, node->config.catalog, header->type, header->op))
+        return false;
+    fold->count = length / fold->size;
+    return length % fold->size == 0;
+}
+
+static void complete(struct nf_node *node, struct nf_slot *slot)
+{
+    const struct nf_header *header = nf_slot_packet(node, slot);
+    struct nf_fold fold = {0};
+
+    if (choose(&fold, node, header, slot->length) && fold.count > 0) {
+        aim(&fold, node, slot);
+        nf_fold_finish(&fold, slot->weight, node->config.root);
+    }
+    nf_slot_complete(node, slot, false);
+}
+
+enum nf_verdict nf_node_fold(struct nf_node *node, struct nf_slot *slot,
+                             const struct nf_packet *packet, const struct nf_route *from)
+{
+    const struct nf_header *header = &packet->header;
+    uint64_t bit = UINT64_C(1) << header->child;
+    struct nf_fold fold = {0};
+
+    if (packet->length > node->config.block || !choose(&fold, node, header, packet->length) ||
+        (fold.count > 0 && header->weight == 0))
+        return NF_MALFORMED;
+    if (header->sequence != slot->sequence)
+        *slot = (struct nf_slot){.sequence = header->sequence};
+    if (slot->slots > 0)
+        return NF_MALFORMED;
+    if (slot->seen & bit)
+        return NF_DUPLICATE;
+    node->children[header->child] = (struct nf_child){*from, header->batch};
+    absorb(node, slot, &fold, packet);
+    slot->seen |= bit;
+    slot->wanting |= header->flags & NF_UNWANTED ? 0 : bit;
+    if (slot->seen == node->everyone)
+        complete(node, slot);
+    return NF_ACCEPTED;
+}

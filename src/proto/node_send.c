@@ -1,0 +1,127 @@
+#include "proto/slot.h"
+
+#include <string.h>
+
+/* A mismatch record goes to every child. */
+static uint32_t result_length(const struct nf_node *node, const struct nf_slot *slot,
+                              uint32_t child)
+{
+    return slot->wanting >> child & 1 || nf_slot_packet(node, slot)->flags & NF_MISMATCH
+               ? slot->length
+               : 0;
+}
+
+static void send_stored(struct nf_node *node, const struct nf_slot *slot, uint32_t length,
+                        const struct nf_route *route, uint32_t batch)
+{
+    const struct nf_header *header = nf_slot_packet(node, slot);
+
+    node->sink->send(node->sink, &(struct nf_send){route, header, header + 1, length, batch, true});
+}
+
+/* Not lasting: the slot may be reused while a needless copy still waits in the sink. */
+static void send_again(struct nf_node *node, const struct nf_slot *slot, uint32_t length,
+                       const struct nf_route *route, uint32_t batch, uint8_t flag)
+{
+    const struct nf_header *original = nf_slot_packet(node, slot);
+    struct nf_header header = *original;
+
+    header.flags |= flag;
+    node->counters->resent_bytes += length;
+    node->sink->send(node->sink,
+                     &(struct nf_send){route, &header, original + 1, length, batch, false});
+}
+
+static void send_header(struct nf_node *node, const struct nf_route *route,
+                        const struct nf_header *header)
+{
+    node->sink->send(node->sink,
+                     &(struct nf_send){route, header, NULL, 0, NF_BATCH_PACKETS_MAX, false});
+}
+
+static void send_result(struct nf_node *node, struct nf_slot *slot, bool silent)
+{
+    struct nf_header *header = nf_slot_packet(node, slot);
+
+    slot->state = NF_FINISHED;
+    node->stamp += !silent;
+    slot->stamp = node->stamp;
+    header->kind = NF_RESULT;
+    header->child = 0;
+    header->stamp = slot->stamp;
+    for (uint32_t i = 0; !silent && i < node->config.children; i++) {
+        uint32_t length = result_length(node, slot, i);
+
+        node->counters->result_bytes += length;
+        send_stored(node, slot, length, &node->children[i].route, node->children[i].batch);
+    }
+}
+
+static void send_partial(struct nf_node *node, struct nf_slot *slot, bool silent)
+{
+    struct nf_header *header = nf_slot_packet(node, slot);
+
+    slot->state = NF_SENT_UP;
+    header->child = node->config.child;
+    header->weight = (uint16_t)slot->weight;
+    header->flags |= slot->wanting ? 0 : NF_UNWANTED;
+    if (!silent)
+        send_stored(node, slot, slot->length, &node->config.parent, header->batch);
+}
+
+void nf_slot_complete(struct nf_node *node, struct nf_slot *slot, bool silent)
+{
+    if (node->config.root)
+        send_result(node, slot, silent);
+    else
+        send_partial(node, slot, silent);
+}
+
+void nf_slot_finish(struct nf_node *node, struct nf_slot *slot, const struct nf_packet *result,
+                    bool silent)
+{
+    struct nf_header *header = nf_slot_packet(node, slot);
+
+    *header = result->header;
+    header->flags &= NF_FLAGS_INHERITED;
+    if (result->header.flags & NF_RESENT)
+        header->flags |= NF_REPAIRED;
+    slot->length = (uint16_t)result->length;
+    memcpy(header + 1, result->payload, result->length);
+    send_result(node, slot, silent);
+}
+
+void nf_slot_repeat_result(struct nf_node *node, const struct nf_slot *slot, uint32_t child,
+                           const struct nf_route *route)
+{
+    send_again(node, slot, result_length(node, slot, child), route, node->children[child].batch,
+               NF_RESENT);
+}
+
+void nf_slot_repeat_partial(struct nf_node *node, const struct nf_slot *slot)
+{
+    send_again(node, slot, slot->length, &node->config.parent, nf_slot_packet(node, slot)->batch,
+               NF_REPAIRED);
+}
+
+void nf_slot_probe(struct nf_node *node, const struct nf_slot *slot)
+{
+    struct nf_header header = *nf_slot_packet(node, slot);
+
+    header.kind = NF_PROBE;
+    header.flags = 0;
+    header.attempt = slot->attempt;
+    header.stamp = node->parent_stamp;
+    send_header(node, &node->config.parent, &header);
+}
+
+void nf_node_answer(struct nf_node *node, const struct nf_header *probe, const struct nf_route *to,
+                    enum nf_kind kind, uint8_t flags)
+{
+    struct nf_header header = *probe;
+
+    header.kind = (uint8_t)kind;
+    header.flags = flags;
+    header.stamp = node->stamp;
+    send_header(node, to, &header);
+}

@@ -1,0 +1,110 @@
+/* A node's insides. node.c makes it, and answers probes and the parent. node_fold.c folds dense
+ * blocks, node_sparse.c sparse ones, and node_send.c sends what a slot holds. */
+#ifndef NF_PROTO_SLOT_H
+#define NF_PROTO_SLOT_H
+
+#include "proto/node.h"
+
+enum nf_slot_state {
+    NF_FOLDING,  /* waits for children */
+    NF_SENT_UP,  /* holds the partial result, and waits for the parent */
+    NF_FINISHED, /* holds the result */
+};
+
+struct nf_slot {
+    uint64_t seen;    /* a bit for each child that has contributed */
+    uint64_t wanting; /* those of them that want the result's payload */
+    uint32_t sequence;
+    uint32_t stamp;    /* finished: the node's stamp when the result left */
+    uint32_t attempt;  /* sent up: the last probe passed up */
+    uint32_t repaired; /* sent up: `attempt` when the partial result was last sent again */
+    uint32_t weight;   /* ranks folded so far */
+    uint16_t length;   /* payload bytes */
+    uint8_t state;
+    uint8_t first_child;
+    uint8_t unanswered; /* sent up: probes passed up since the parent last said "pending" */
+    uint8_t slots;      /* of a sparse block: how many it takes, and which of them this is */
+    uint8_t fragment;
+};
+
+struct nf_child {
+    struct nf_route route; /* as its last packet came */
+    uint32_t batch;
+};
+
+struct nf_node {
+    struct nf_node_config config;
+    struct nf_sink *sink;
+    struct nf_counters *counters;
+    const struct nf_kernels *kernels;
+    uint64_t everyone;     /* the bitmap of a full slot */
+    uint32_t stamp;        /* results made so far */
+    uint32_t parent_stamp; /* the newest stamp from the parent */
+    /* 2W slots. A child that sends s + 2W holds result s + W, so every child sent s + W, so every
+     * child holds result s: its slot is free. */
+    struct nf_slot *slots;
+    /* Each slot's header and payload, end to end, so that a run of results is one buffer. */
+    char *packets;
+    /* For totals that are not in the packet's form. W parts are enough: s + W cannot arrive while s
+     * is being folded. */
+    char *workspace;
+    struct nf_child children[NF_CHILDREN_MAX];
+};
+
+static inline struct nf_slot *nf_slot_of(const struct nf_node *node, uint32_t sequence)
+{
+    return &node->slots[sequence & (2 * node->config.window - 1)];
+}
+
+/* Whether the slot serves that sequence, or is free to. */
+static inline bool nf_slot_serves(const struct nf_node *node, const struct nf_slot *slot,
+                                  uint32_t sequence)
+{
+    return sequence == slot->sequence ||
+           (slot->state == NF_FINISHED && sequence == slot->sequence + 2 * node->config.window);
+}
+
+/* The slot's stored packet. The payload follows the header. */
+static inline struct nf_header *nf_slot_packet(const struct nf_node *node,
+                                               const struct nf_slot *slot)
+{
+    size_t index = (size_t)(slot - node->slots);
+
+    return (void *)(node->packets + index * (NF_HEADER_SIZE + node->config.block));
+}
+
+/* The workspace of a block, where at most `reach` blocks are being folded. */
+static inline void *nf_node_workspace(const struct nf_node *node, uint32_t sequence, uint32_t reach)
+{
+    size_t part = (size_t)(sequence & (reach - 1)) << __builtin_ctz(node->config.window) >>
+                  __builtin_ctz(reach);
+
+    return node->workspace + part * 2 * node->config.block;
+}
+
+/* Both take a contribution for a slot that serves its sequence. */
+enum nf_verdict nf_node_fold(struct nf_node *node, struct nf_slot *slot,
+                             const struct nf_packet *packet, const struct nf_route *from);
+enum nf_verdict nf_node_fold_fragment(struct nf_node *node, const struct nf_packet *packet,
+                                      const struct nf_route *from);
+
+/* Takes the parent's result for a slot of a sparse block. */
+enum nf_verdict nf_node_take_fragment(struct nf_node *node, struct nf_slot *slot,
+                                      const struct nf_packet *result);
+
+/* Passes on a slot that is fully folded: down from the root, and otherwise up. A silent one, which
+ * is an empty fragment, only leaves if it is asked for. */
+void nf_slot_complete(struct nf_node *node, struct nf_slot *slot, bool silent);
+
+/* Stores the parent's result, and passes it on. */
+void nf_slot_finish(struct nf_node *node, struct nf_slot *slot, const struct nf_packet *result,
+                    bool silent);
+
+void nf_slot_repeat_result(struct nf_node *node, const struct nf_slot *slot, uint32_t child,
+                           const struct nf_route *route);
+void nf_slot_repeat_partial(struct nf_node *node, const struct nf_slot *slot);
+void nf_slot_probe(struct nf_node *node, const struct nf_slot *slot);
+void nf_node_answer(struct nf_node *node, const struct nf_header *probe, const struct nf_route *to,
+                    enum nf_kind kind, uint8_t flags);
+
+#endif

@@ -1,0 +1,43 @@
+#include "reduce/modes.h"
+
+#include "base/units.h"
+#include "base/variables.h"
+
+const char *nf_reproducible_name(unsigned mode)
+{
+    static const char *const names[NF_REPRODUCIBLE_COUNT] = {"off", "ordered", "invariant"};
+
+    return mode < NF_REPRODUCIBLE_COUNT ? names[mode] : "unknown";
+}
+
+const char *nf_wire_name(unsigned mode)
+{
+    static const char *const names[NF_WIRE_COUNT] = {"native", "bf16", "fixed32"};
+
+    return mode < NF_WIRE_COUNT ? names[mode] : "unknown";
+}
+
+static bool read_mode(const char *name, const char *(*name_of)(unsigned), unsigned count,
+                      uint8_t *mode, struct nf_error *error)
+{
+    unsigned value = 0;
+
+    if (nf_variable(name) &&
+        !nf_parse_choice(name, nf_variable(name), name_of, count, &value, error))
+        return false;
+    *mode = (uint8_t)value;
+    return true;
+}
+
+bool nf_modes_read(struct nf_modes *modes, struct nf_error *error)
+{
+    if (!read_mode("NETFOLD_REPRODUCIBLE", nf_reproducible_name, NF_REPRODUCIBLE_COUNT,
+                   &modes->reproducible, error) ||
+        !read_mode("NETFOLD_WIRE", nf_wire_name, NF_WIRE_COUNT, &modes->wire, error))
+        return false;
+    return modes->reproducible != NF_REPRODUCIBLE_INVARIANT || modes->wire == NF_WIRE_NATIVE ||
+           nf_fail(error, NETFOLD_ERR_INVALID,
+                   "NETFOLD_REPRODUCIBLE=invariant cannot go with NETFOLD_WIRE=%s, whose bits "
+                   "depend on the plan",
+                   nf_wire_name(modes->wire));
+}

@@ -1,0 +1,32 @@
+/* Folds a node's children in a fixed tree, whatever the order in which they arrive: 0 with 1, 2
+ * with 3, then those two, and so on. The lower child is always the left operand.
+ *
+ * The second of two siblings to arrive folds the pair. So each pair needs one buffer, and a
+ * subtree's total lies in that of its first pair. */
+#ifndef NF_REDUCE_PAIRWISE_H
+#define NF_REDUCE_PAIRWISE_H
+
+#include "reduce/fold.h"
+
+#define NF_PAIRWISE_BYTES_MAX 9000 /* of a contribution */
+
+struct nf_pairwise {
+    struct nf_fold fold; /* its `wide` is the start of the buffers */
+    uint32_t block;      /* the most bytes in a contribution */
+    uint32_t children;
+    uint64_t arrived; /* a bit for each child that has been added */
+};
+
+/* The blocks that the buffers take. But for the 16-bit floats, the first buffer is `value`. */
+static inline uint32_t nf_pairwise_blocks(uint32_t children, bool halves)
+{
+    uint32_t pairs = (children + 1) / 2;
+
+    return halves ? 2 * pairs : pairs - 1;
+}
+
+/* After the last child, the fold is ready for nf_fold_finish(). */
+void nf_pairwise_add(const struct nf_pairwise *tree, uint32_t child, const void *input,
+                     unsigned weight);
+
+#endif
