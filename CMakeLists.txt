@@ -55,6 +55,9 @@ add_subdirectory(packaging)
 add_executable(example-allreduce examples/allreduce.c)
 target_link_libraries(example-allreduce PRIVATE netfold)
 
+add_executable(fold_threads EXCLUDE_FROM_ALL bench/fold_threads.c)
+target_link_libraries(fold_threads PRIVATE nf_proto)
+
 if(NETFOLD_TESTS)
   enable_testing()
   add_subdirectory(tests)

@@ -54,7 +54,7 @@ foreach(mpicc ${candidates})
   add_library(${name} MODULE ${sources})
   target_include_directories(${name} PRIVATE .)
   target_include_directories(${name} SYSTEM PRIVATE ${includes})
-  target_link_libraries(${name} PRIVATE netfold nf_base)
+  target_link_libraries(${name} PRIVATE netfold nf_reduce)
   target_link_options(${name} PRIVATE
                       -Wl,--version-script=${CMAKE_CURRENT_SOURCE_DIR}/adapter/adapter.map)
   set_target_properties(${name} PROPERTIES PREFIX "" INSTALL_RPATH $ORIGIN/..

@@ -1,5 +1,6 @@
 #include "group.h"
 #include "layout.h"
+#include "reduce/types.h"
 #include "requests.h"
 #include "world.h"
 
@@ -18,18 +19,19 @@ static int fold(const struct nf_call *call, struct nf_group *group)
 {
     bool in_place = call->send == MPI_IN_PLACE;
     const void *input = in_place ? call->receive : call->send;
+    uint64_t count = (uint64_t)call->count;
     netfold_request *request = NULL;
 
     if (call->kind == NF_CALL_REDUCE)
-        return finish(netfold_ireduce(group->netfold, input, call->receive, call->elements,
-                                      call->element, call->fold, call->root, &request),
+        return finish(netfold_ireduce(group->netfold, input, call->receive, count, call->element,
+                                      call->fold, call->root, &request),
                       &request);
     if (call->kind == NF_CALL_REDUCE_SCATTER) {
         /* In place, netfold leaves a rank's segment where it lies, and MPI wants it in front. */
         void *output = in_place && call->size > 0
                            ? (char *)call->receive + (size_t)group->rank * call->size
                            : call->receive;
-        int result = finish(netfold_ireduce_scatter(group->netfold, input, output, call->elements,
+        int result = finish(netfold_ireduce_scatter(group->netfold, input, output, count,
                                                     call->element, call->fold, &request),
                             &request);
 
@@ -37,11 +39,38 @@ static int fold(const struct nf_call *call, struct nf_group *group)
             memcpy(call->receive, output, call->size);
         return result;
     }
-    netfold_status status = netfold_iallreduce(group->netfold, input, call->receive, call->elements,
+    netfold_status status = netfold_iallreduce(group->netfold, input, call->receive, count,
                                                call->element, call->fold, &request);
     if (call->kind == NF_CALL_IALLREDUCE && status == NETFOLD_OK)
         return nf_requests_add(group, request, call->request);
     return finish(status, &request);
+}
+
+static void copy_items(char *to, const char *from, uint64_t size, const struct nf_call *call)
+{
+    uint64_t extent = nf_type_size(call->element);
+
+    for (uint64_t at = 0; at < size; at += extent)
+        memcpy(to + at, from + at, extent - call->padding);
+}
+
+/* The program may keep something else in an item's padding, or end its buffer before it. */
+static int fold_padded(const struct nf_call *call, struct nf_group *group)
+{
+    uint64_t size = nf_group_vector_size(group, call);
+    char *room = calloc(size + 1, 1);
+    struct nf_call staged = *call;
+
+    if (!room)
+        return MPI_ERR_NO_MEM;
+    copy_items(room, call->send == MPI_IN_PLACE ? call->receive : call->send, size, call);
+    staged.send = MPI_IN_PLACE;
+    staged.receive = room;
+    int result = fold(&staged, group);
+    if (result == MPI_SUCCESS && nf_group_receives(group, call))
+        copy_items(call->receive, room, call->size, call);
+    free(room);
+    return result;
 }
 
 /* `bytes` is the buffer itself, or room for it packed. */
@@ -107,8 +136,10 @@ int nf_call_by_netfold(const struct nf_call *call, struct nf_group *group)
 
     if (call->kind == NF_CALL_BARRIER)
         result = finish(netfold_ibarrier(group->netfold, &request), &request);
+    else if (nf_call_folds(call))
+        result = call->padding > 0 ? fold_padded(call, group) : fold(call, group);
     else
-        result = nf_call_folds(call) ? fold(call, group) : copy(call, group);
+        result = copy(call, group);
     if (result == MPI_SUCCESS)
         return result;
     /* If the fault is this rank's alone, the others must not wait for it. */

@@ -25,6 +25,7 @@ enum nf_call_kind {
     X(NF_INTERCOMMUNICATOR, "intercommunicator")                \
     X(NF_OTHER_WORLD, "ranks from another MPI_COMM_WORLD")      \
     X(NF_OTHER_OPERATOR, "operator")                            \
+    X(NF_NO_PLUGIN, "no such plugin")                           \
     X(NF_OTHER_TYPE, "datatype")                                \
     X(NF_TOO_LARGE, "a copy of 2 GiB or more")                  \
     X(NF_BAD_ARGUMENT, "bad argument")                          \
@@ -53,10 +54,10 @@ struct nf_call {
     MPI_Datatype send_type;
 
     /* The same in netfold's terms. */
-    uint64_t size;     /* the bytes of `count` items */
-    uint64_t elements; /* these three: of a call that folds */
-    netfold_type element;
+    uint64_t size;        /* the bytes of `count` items */
+    netfold_type element; /* these three: of a call that folds */
     netfold_op fold;
+    uint64_t padding; /* bytes at the end of each element that MPI leaves alone; in `size` too */
 };
 
 static inline bool nf_call_folds(const struct nf_call *call)

@@ -136,7 +136,7 @@ int nf_choice_join(struct nf_group *group)
 
     if (nf_group_join(group, &error))
         return MPI_SUCCESS;
-    if (nf_world.require)
+    if (nf_world.require || (nf_world.must_join && group->comm == MPI_COMM_WORLD))
         return nf_world_raise(group->comm, nf_world_error(error.message));
     if (!atomic_flag_test_and_set(&warned) && group->rank == 0)
         nf_log("warning: leaving the collectives to MPI: %s", error.message);

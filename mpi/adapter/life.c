@@ -1,6 +1,7 @@
 /* The adapter's start and end. */
 #include "base/variables.h"
 #include "choice.h"
+#include "reduce/modes.h"
 #include "stats.h"
 #include "world.h"
 
@@ -69,10 +70,21 @@ static int stop(MPI_Comm comm, int key, void *attribute, void *extra)
     return PMPI_Comm_free(&nf_world.quiet);
 }
 
+/* A mode promises something of each result, so no call may go to MPI just because that is faster.
+ */
+static bool has_mode(void)
+{
+    struct nf_modes modes;
+    struct nf_error ignored;
+
+    return !nf_modes_read(&modes, &ignored) || modes.reproducible || modes.wire;
+}
+
 static int start(void)
 {
     struct nf_group *world = NULL;
-    int require = nf_switch_is_on("NETFOLD_REQUIRE");
+    int wishes[] = {nf_switch_is_on("NETFOLD_REQUIRE") || has_mode(),
+                    nf_variable("NETFOLD_PLUGINS") != NULL};
     int key = 0;
 
     PMPI_Comm_create_keyval(MPI_COMM_NULL_COPY_FN, stop, &key, NULL);
@@ -82,13 +94,14 @@ static int start(void)
     PMPI_Comm_dup(MPI_COMM_SELF, &nf_world.self);
     PMPI_Comm_set_errhandler(nf_world.self, MPI_ERRORS_RETURN);
     nf_groups_open();
-    nf_real.Allreduce(MPI_IN_PLACE, &require, 1, MPI_INT, MPI_LOR, MPI_COMM_WORLD);
-    nf_world.require = require;
+    nf_real.Allreduce(MPI_IN_PLACE, wishes, 2, MPI_INT, MPI_LOR, MPI_COMM_WORLD);
+    nf_world.require = wishes[0];
+    nf_world.must_join = wishes[0] || wishes[1];
     if (nf_group_of(MPI_COMM_WORLD, &world) != NF_OFFLOADED)
         return MPI_SUCCESS;
     nf_world.size = world->size;
     int result = nf_choice_join(world);
-    if (world->netfold && !require)
+    if (world->netfold && !nf_world.require)
         nf_world.faster_sizes = nf_choice_survey(world);
     nf_world.active = world->netfold != NULL;
     atexit(stand_aside);

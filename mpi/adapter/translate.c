@@ -1,8 +1,13 @@
 /* MPI's datatypes and operators, as netfold's. What MPI forbids is left for MPI to refuse. */
 #include "base/numbers.h"
+#include "base/units.h"
 #include "group.h"
+#include "reduce/types.h"
 
 #include <limits.h>
+#include <string.h>
+
+#define PLUGIN_PREFIX "netfold:"
 
 /* MPI's groups of basic types, as far as netfold can fold them. */
 enum family {
@@ -84,6 +89,17 @@ static const struct {
     {MPI_BXOR, NETFOLD_BXOR, INTEGER | BYTE},
 };
 
+/* The pairs for MPI_MINLOC and MPI_MAXLOC. */
+static const struct {
+    MPI_Datatype type;
+    netfold_type element;
+} located_types[] = {
+    {MPI_FLOAT_INT, NETFOLD_FLOAT32_INT32},
+    {MPI_DOUBLE_INT, NETFOLD_FLOAT64_INT32},
+    {MPI_LONG_INT, NETFOLD_INT64_INT32},
+    {MPI_2INT, NETFOLD_INT32_INT32},
+};
+
 static unsigned family_of(MPI_Datatype type)
 {
     for (size_t i = 0; i < NF_LENGTH(types); i++) {
@@ -100,9 +116,13 @@ static bool find_element(unsigned family, uint64_t size, netfold_type *element)
                                                {NETFOLD_UINT32, NETFOLD_INT32},
                                                {NETFOLD_UINT64, NETFOLD_INT64}};
 
+    if (family == COMPLEX) {
+        *element = size == 2 * sizeof(float) ? NETFOLD_COMPLEX64 : NETFOLD_COMPLEX128;
+        return size == nf_type_size(*element);
+    }
     if (size > sizeof(uint64_t) || __builtin_popcountll(size) != 1)
         return false;
-    if (family & (REAL | COMPLEX)) {
+    if (family == REAL) {
         *element = size == sizeof(float) ? NETFOLD_FLOAT32 : NETFOLD_FLOAT64;
         return size >= sizeof(float);
     }
@@ -110,22 +130,77 @@ static bool find_element(unsigned family, uint64_t size, netfold_type *element)
     return true;
 }
 
+/* A pair with padding goes through a copy, which a non-blocking call has no place for. */
+static enum nf_route_taken translate_located(struct nf_call *call, uint64_t item_size)
+{
+    call->fold = call->op == MPI_MINLOC ? NETFOLD_MINLOC : NETFOLD_MAXLOC;
+    for (size_t i = 0; i < NF_LENGTH(located_types); i++) {
+        if (located_types[i].type != call->type)
+            continue;
+        call->element = located_types[i].element;
+        call->padding = nf_type_size(call->element) - item_size;
+        call->size += (uint64_t)call->count * call->padding;
+        return call->padding > 0 && call->kind == NF_CALL_IALLREDUCE ? NF_OTHER_TYPE : NF_OFFLOADED;
+    }
+    return NF_OTHER_TYPE;
+}
+
+static bool has_gaps(MPI_Datatype type, uint64_t item_size)
+{
+    MPI_Count lower[2] = {0};
+    MPI_Count extent[2] = {0};
+
+    PMPI_Type_get_extent_x(type, &lower[0], &extent[0]);
+    PMPI_Type_get_true_extent_x(type, &lower[1], &extent[1]);
+    return lower[0] || lower[1] || (uint64_t)extent[0] != item_size || extent[1] != extent[0];
+}
+
+/* The program's own function cannot travel. But a datatype named "netfold:OPERATOR[:TYPE]" says
+ * that a plugin does the same. An operator has one number in all the process's communicators. */
+static enum nf_route_taken translate_custom(struct nf_call *call, uint64_t item_size)
+{
+    char name[MPI_MAX_OBJECT_NAME] = "";
+    char *operator_name = name + strlen(PLUGIN_PREFIX);
+    unsigned element = NETFOLD_CUSTOM;
+    struct nf_group *world = NULL;
+    struct nf_error ignored;
+    int length = 0;
+
+    PMPI_Type_get_name(call->type, name, &length);
+    if (strncmp(name, PLUGIN_PREFIX, strlen(PLUGIN_PREFIX)) != 0)
+        return NF_OTHER_OPERATOR;
+    char *type_name = strchr(operator_name, ':');
+    if (type_name)
+        *type_name++ = '\0';
+    if (has_gaps(call->type, item_size) ||
+        (type_name &&
+         !nf_parse_choice("", type_name, nf_type_name, NF_TYPE_COUNT, &element, &ignored)))
+        return NF_OTHER_TYPE;
+    call->element = (netfold_type)element;
+    return nf_group_of(MPI_COMM_WORLD, &world) == NF_OFFLOADED &&
+                   netfold_comm_operator(world->netfold, operator_name, call->element, item_size,
+                                         &call->fold) == NETFOLD_OK
+               ? NF_OFFLOADED
+               : NF_NO_PLUGIN;
+}
+
 static enum nf_route_taken translate_fold(struct nf_call *call, uint64_t item_size)
 {
     unsigned family = family_of(call->type);
-    unsigned parts = family == COMPLEX ? 2 : 1;
 
     for (size_t i = 0; i < NF_LENGTH(operators); i++) {
         if (operators[i].op != call->op)
             continue;
         call->fold = operators[i].fold;
-        call->elements = (uint64_t)call->count * parts;
-        return operators[i].families & family &&
-                       find_element(family, item_size / parts, &call->element)
+        return operators[i].families & family && find_element(family, item_size, &call->element)
                    ? NF_OFFLOADED
                    : NF_OTHER_TYPE;
     }
-    return NF_OTHER_OPERATOR;
+    if (call->op == MPI_MINLOC || call->op == MPI_MAXLOC)
+        return translate_located(call, item_size);
+    if (call->op == MPI_OP_NULL || call->op == MPI_REPLACE || call->op == MPI_NO_OP)
+        return NF_OTHER_OPERATOR;
+    return translate_custom(call, item_size);
 }
 
 static bool find_size(MPI_Count count, MPI_Datatype type, uint64_t *item_size, uint64_t *size)

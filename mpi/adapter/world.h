@@ -9,7 +9,8 @@
 struct nf_world {
     bool active; /* MPI_COMM_WORLD has joined. Otherwise every call goes to MPI */
     int size;
-    bool require;          /* NETFOLD_REQUIRE, on any rank */
+    bool require;          /* NETFOLD_REQUIRE or a mode for floats, on any rank */
+    bool must_join;        /* MPI_COMM_WORLD, even without that: the user has asked for plugins */
     MPI_Comm quiet;        /* a copy of MPI_COMM_WORLD, on which no message ever comes */
     MPI_Comm self;         /* the adapter's own copy of MPI_COMM_SELF */
     uint32_t faster_sizes; /* MPI_COMM_WORLD's size classes in which netfold's allreduce wins */

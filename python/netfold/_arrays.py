@@ -1,16 +1,21 @@
 """The NumPy API."""
 
+import functools
+import math
+import operator
 import weakref
-from typing import Any, Generic, Literal, TypeVar
+from collections.abc import Callable
+from typing import Any, Generic, TypeVar
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from netfold._errors import Error
 from netfold._job import Exchange, Job, Operation
-from netfold._library import fold_arguments, to_int
+from netfold._library import fold_arguments, is_built_in, to_int
+from netfold._sparse import SparseResult
 
-Op = Literal["sum", "prod", "avg", "min", "max", "band", "bor", "bxor", "land", "lor", "lxor"]
+Op = str  # a built-in operator, such as "sum", or one from NETFOLD_PLUGINS
 Array = NDArray[Any]
 Result = TypeVar("Result")
 
@@ -34,24 +39,44 @@ def _room(out: Array | None, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Ar
     return out if out.flags.c_contiguous and out.dtype == dtype else np.empty(shape, dtype)
 
 
+def _type_name(dtype: np.dtype[Any], op: Op) -> str:
+    """A record of a value and an index has a name of its own, if it is laid out as in C."""
+    if op not in ("minloc", "maxloc"):
+        return dtype.name
+    fields = [(name, dtype[name]) for name in dtype.names or ()]
+    if len(fields) != 2 or dtype != np.dtype(fields, align=True):
+        example = "np.dtype([('value', 'f8'), ('index', 'i8')], align=True)"
+        raise Error(f"{op} takes a dtype such as {example}, not {dtype}")
+    return "_".join(kind.name for _, kind in fields)
+
+
+def _plain_indices(indices: ArrayLike) -> Array:
+    array = np.asarray(indices)
+    if array.ndim != 1 or (array.size and array.dtype.kind not in "iu"):
+        raise Error(f"the indices are {array.dtype} of shape {array.shape}, not a list of integers")
+    return np.require(array, np.uint64 if array.dtype == np.uint64 else np.int64, ["C", "A"])
+
+
+def _delivery(room: Array, out: Array | None) -> Callable[[], Array]:
+    def deliver() -> Array:
+        if out is not None and out is not room:
+            out[...] = room
+        return room if out is None else out
+
+    return deliver
+
+
 class Request(Generic[Result]):
     """A running operation. Its arrays are netfold's until it has ended."""
 
     __module__ = "netfold"
 
     def __init__(
-        self, owner: "Communicator", operation: Operation, result: Result, room: Array | None = None
+        self, owner: "Communicator", operation: Operation, deliver: Callable[[], Result]
     ) -> None:
         self._owner = owner
         self._operation = operation
-        self._result = result
-        self._room = None if room is result else room
-
-    def _collect(self) -> Result:
-        if self._room is not None and isinstance(self._result, np.ndarray):
-            self._result[...] = self._room
-            self._room = None
-        return self._result
+        self._collect = functools.cache(deliver)
 
     def _finish(self) -> Result:
         self._owner._job.finish(self._operation)
@@ -136,14 +161,19 @@ class Communicator:
     ) -> Request[Array]:
         pointers = source.ctypes.data, room.ctypes.data
         operation = self._job.start(collective, *pointers, *arguments, buffers=(source, room))
-        return Request(self, operation, room if out is None else out, room)
+        return Request(self, operation, _delivery(room, out))
+
+    def _fold(self, array: Array, op: Op) -> tuple[int, int, int]:
+        if is_built_in(op):
+            return fold_arguments(array.size, _type_name(array.dtype, op), op)
+        return array.size, *self._job.plugin(op, array.dtype.name, array.itemsize)
 
     def iallreduce(
         self, array: ArrayLike, op: Op = "sum", *, out: Array | None = None
     ) -> Request[Array]:
         with self._job.checking():
             source = _plain(array)
-            fold = fold_arguments(source.size, source.dtype.name, op)
+            fold = self._fold(source, op)
             room = _room(out, source.shape, source.dtype)
         return self._start("allreduce", source, room, out, *fold)
 
@@ -151,17 +181,45 @@ class Communicator:
         """Folds every rank's array, element by element. Every rank gets the same bits."""
         return self.iallreduce(array, op, out=out)._finish()
 
+    def isparse_allreduce(
+        self, indices: ArrayLike, values: ArrayLike, length: int, op: Op = "sum"
+    ) -> Request[tuple[Array, Array]]:
+        with self._job.checking():
+            places, rows = _plain_indices(indices), _plain(values)
+            if rows.shape[:1] != places.shape:
+                raise Error(f"there are {len(places)} indices for values of shape {rows.shape}")
+            row_shape, dtype = rows.shape[1:], rows.dtype
+            result = SparseResult(
+                operator.index(length), math.prod(row_shape), dtype.name, dtype.itemsize, op
+            )
+
+        def deliver() -> tuple[Array, Array]:
+            sums = np.frombuffer(result.values(), dtype).reshape(result.count, *row_shape)
+            return np.frombuffer(result.indices(), np.int64), sums
+
+        pointers = places.ctypes.data, rows.ctypes.data
+        return Request(self, result.start(self._job, *pointers, len(rows), (places, rows)), deliver)
+
+    def sparse_allreduce(
+        self, indices: ArrayLike, values: ArrayLike, length: int, op: Op = "sum"
+    ) -> tuple[Array, Array]:
+        """Sums a vector of `length` rows, of which this rank has `values[i]` at `indices[i]`.
+
+        Returns every index that some rank passed, in rising order, and the sums.
+        """
+        return self.isparse_allreduce(indices, values, length, op)._finish()
+
     def ireduce(
         self, array: ArrayLike, op: Op = "sum", root: int = 0, *, out: Array | None = None
     ) -> Request[Array] | Request[None]:
         with self._job.checking():
             source = _plain(array)
-            fold = *fold_arguments(source.size, source.dtype.name, op), to_int("root", root)
+            fold = *self._fold(source, op), to_int("root", root)
             room = _room(out, source.shape, source.dtype) if root == self.rank else None
         if room is not None:
             return self._start("reduce", source, room, out, *fold)
         operation = self._job.start("reduce", source.ctypes.data, 0, *fold, buffers=source)
-        return Request(self, operation, None)
+        return Request(self, operation, lambda: None)
 
     def reduce(
         self, array: ArrayLike, op: Op = "sum", root: int = 0, *, out: Array | None = None
@@ -177,7 +235,7 @@ class Communicator:
             if source.shape[:1] != (self.size,):
                 raise Error(f"the shape {source.shape} does not start with the size, {self.size}")
             room = _room(out, source.shape[1:], source.dtype)
-            fold = fold_arguments(room.size, source.dtype.name, op)
+            fold = self._fold(room, op)
         return self._start("reduce_scatter", source, room, out, *fold)
 
     def reduce_scatter(
@@ -202,14 +260,14 @@ class Communicator:
             if to_int("root", root) != self.rank:
                 room = _room(array, room.shape, room.dtype)
         operation = self._job.start("broadcast", room.ctypes.data, room.nbytes, root, buffers=room)
-        return Request(self, operation, array, None if root == self.rank else room)
+        return Request(self, operation, _delivery(array if root == self.rank else room, array))
 
     def broadcast(self, array: Array, root: int = 0) -> Array:
         """Overwrites every other rank's array with the root's, and returns it."""
         return self.ibroadcast(array, root)._finish()
 
     def ibarrier(self) -> Request[None]:
-        return Request(self, self._job.start("barrier"), None)
+        return Request(self, self._job.start("barrier"), lambda: None)
 
     def barrier(self) -> None:
         self.ibarrier()._finish()

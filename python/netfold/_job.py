@@ -16,7 +16,7 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future
 
 from netfold._errors import Error, Status
-from netfold._library import ExchangeFunction, check, error_of, library, to_int
+from netfold._library import ExchangeFunction, check, error_of, library, to_int, type_number
 
 Exchange = Callable[[bytes], Sequence[bytes]]
 
@@ -197,6 +197,14 @@ class Job:
             handle = self._open_handle()
             check(library.netfold_comm_counter(handle, name.encode(), ctypes.byref(value)))
         return value.value
+
+    def plugin(self, name: str, dtype: str, itemsize: int) -> tuple[int, int]:
+        """The type and the operator."""
+        number, op = type_number(dtype), ctypes.c_int()
+        arguments = str(name).encode(errors="replace"), number, itemsize, ctypes.byref(op)
+        with self._held():
+            check(library.netfold_comm_operator(self._open_handle(), *arguments))
+        return number, op.value
 
     def abort(self, reason: str) -> None:
         with self._held():

@@ -10,13 +10,15 @@ _NAME = "libnetfold.so.0"
 _BUNDLED = Path(__file__).with_name(_NAME)
 
 # The values of netfold_type and netfold_op.
-_TYPES = "int8 uint8 int16 uint16 int32 uint32 int64 uint64 float16 bfloat16 float32 float64"
-_OPS = "sum prod avg min max band bor bxor land lor lxor"
+_TYPES = """int8 uint8 int16 uint16 int32 uint32 int64 uint64 float16 bfloat16 float32 float64
+    complex64 complex128
+    float32_int32 float64_int32 int32_int32 int64_int32 float64_int64 int64_int64"""
+_OPS = "sum prod avg min max band bor bxor land lor lxor minloc maxloc"
+_CUSTOM = 255
 _TYPE_NUMBERS = {name: number for number, name in enumerate(_TYPES.split())}
 _OP_NUMBERS = {name: number for number, name in enumerate(_OPS.split())}
 
 _BOOLEAN_OPS = {"sum": "lor", "max": "lor", "prod": "land", "min": "land"}
-_COMPLEX_PARTS = {"complex32": "float16", "complex64": "float32", "complex128": "float64"}
 
 ExchangeFunction = ctypes.CFUNCTYPE(c_int, c_void_p, c_void_p, c_void_p, c_size_t)
 
@@ -32,12 +34,15 @@ _SIGNATURES: dict[str, list[type]] = {
     "comm_host": [c_void_p, c_int],
     "comm_address": [c_void_p],
     "comm_counter": [c_void_p, c_char_p, c_void_p],
+    "comm_operator": [c_void_p, c_char_p, c_int, c_size_t, c_void_p],
     "iallreduce": [*_FOLD, c_void_p],
     "ireduce": [*_FOLD, c_int, c_void_p],
     "ireduce_scatter": [*_FOLD, c_void_p],
     "iallgather": [c_void_p, c_void_p, c_void_p, c_uint64, c_void_p],
     "ibroadcast": [c_void_p, c_void_p, c_uint64, c_int, c_void_p],
     "ibarrier": [c_void_p, c_void_p],
+    "isparse_allreduce": [*[c_void_p] * 3, *[c_uint64] * 3, c_int, c_int, c_void_p, c_void_p],
+    "sparse_free": [c_void_p],
     "wait_for": [c_void_p, c_double, c_void_p],
 }
 
@@ -74,14 +79,23 @@ def to_int(name: str, value: int) -> int:
     return value
 
 
+def is_built_in(op: str) -> bool:
+    return op in _OP_NUMBERS
+
+
+def type_number(dtype: str) -> int:
+    """A name that the library lacks is that of a plugin's own type."""
+    return _TYPE_NUMBERS.get(dtype, _CUSTOM)
+
+
 def fold_arguments(count: int, dtype: str, op: str) -> tuple[int, int, int]:
     """The count, type and operator, for a dtype by the name that NumPy and PyTorch give it."""
     if op not in _OP_NUMBERS:
         raise Error(f"there is no operator {op!r}; there are {_OPS.replace(' ', ', ')}")
     if dtype == "bool" and op != "avg":
         dtype, op = "uint8", _BOOLEAN_OPS.get(op, op)
-    elif dtype in _COMPLEX_PARTS and op in ("sum", "avg"):
-        dtype, count = _COMPLEX_PARTS[dtype], 2 * count
+    elif dtype == "complex32" and op in ("sum", "avg"):
+        dtype, count = "float16", 2 * count
     if dtype not in _TYPE_NUMBERS:
         raise Error(f"{op} does not apply to {dtype}")
     return count, _TYPE_NUMBERS[dtype], _OP_NUMBERS[op]

@@ -59,7 +59,7 @@ static void fold_payload(struct nf_node *node, struct nf_slot *slot, struct nf_f
     aim(fold, node, slot);
     if (header->flags & NF_ORDERED)
         nf_pairwise_add(
-            &(struct nf_pairwise){*fold, node->config.block, node->config.children, slot->seen},
+            &(struct nf_pairwise){fold, node->config.block, node->config.children, slot->seen},
             header->child, packet->payload, header->weight);
     else if (first)
         nf_fold_first(fold, packet->payload, header->weight);
@@ -136,7 +136,7 @@ enum nf_verdict nf_node_fold(struct nf_node *node, struct nf_slot *slot,
         return NF_MALFORMED;
     if (slot->seen & bit)
         return NF_DUPLICATE;
-    node->children[header->child] = (struct nf_child){*from, header->batch};
+    nf_node_note_child(node, header, from);
     absorb(node, slot, &fold, packet);
     slot->seen |= bit;
     slot->wanting |= header->flags & NF_UNWANTED ? 0 : bit;

@@ -131,7 +131,7 @@ enum nf_verdict nf_node_fold_fragment(struct nf_node *node, const struct nf_pack
     if (!nf_table_add(&table, &body))
         return NF_MALFORMED;
 
-    node->children[header->child] = (struct nf_child){*from, header->batch};
+    nf_node_note_child(node, header, from);
     node->counters->folded_bytes += packet->length;
     nf_slot_packet(node, head)->flags |= header->flags & (NF_CONGESTED | NF_REPAIRED);
     mark(node, head, body.fragment.index, header->child);

@@ -5,7 +5,7 @@
 #define FIRST_PARTS 64 /* at least; their counts fit one packet */
 #define PARTS_MIN 16
 /* With this many packets for each short span, 16-bit keys save more than further blocks cost. */
-#define PACKETS_FOR_SHORT_KEYS 2
+#define PACKETS_FOR_SHORT_KEYS 4
 
 static uint64_t slots_for(const struct nf_pieces *pieces, const struct nf_piece *piece)
 {

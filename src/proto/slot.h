@@ -82,6 +82,13 @@ static inline void *nf_node_workspace(const struct nf_node *node, uint32_t seque
     return node->workspace + part * 2 * node->config.block;
 }
 
+static inline void nf_node_note_child(struct nf_node *node, const struct nf_header *contribution,
+                                      const struct nf_route *from)
+{
+    node->children[contribution->child].route = *from;
+    node->children[contribution->child].batch = contribution->batch;
+}
+
 /* Both take a contribution for a slot that serves its sequence. */
 enum nf_verdict nf_node_fold(struct nf_node *node, struct nf_slot *slot,
                              const struct nf_packet *packet, const struct nf_route *from);

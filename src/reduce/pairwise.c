@@ -6,17 +6,17 @@
 
 static void *buffer_of(const struct nf_pairwise *tree, uint32_t child)
 {
-    char *buffers = (char *)tree->fold.wide;
+    char *buffers = (char *)tree->fold->wide;
     size_t pair = child / 2;
 
-    if (tree->fold.kernels->widen)
+    if (tree->fold->kernels->widen)
         return buffers + pair * 2 * tree->block;
-    return pair == 0 ? tree->fold.value : buffers + (pair - 1) * tree->block;
+    return pair == 0 ? tree->fold->value : buffers + (pair - 1) * tree->block;
 }
 
 static struct nf_fold fold_into(const struct nf_pairwise *tree, void *buffer)
 {
-    struct nf_fold fold = tree->fold;
+    struct nf_fold fold = *tree->fold;
 
     fold.value = fold.wide = buffer;
     return fold;

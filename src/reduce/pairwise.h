@@ -11,8 +11,8 @@
 #define NF_PAIRWISE_BYTES_MAX 9000 /* of a contribution */
 
 struct nf_pairwise {
-    struct nf_fold fold; /* its `wide` is the start of the buffers */
-    uint32_t block;      /* the most bytes in a contribution */
+    const struct nf_fold *fold; /* its `wide` is the start of the buffers */
+    uint32_t block;             /* the most bytes in a contribution */
     uint32_t children;
     uint64_t arrived; /* a bit for each child that has been added */
 };

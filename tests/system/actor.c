@@ -2,7 +2,10 @@
  *
  * "2:sleep=1" is a step for rank 2 alone. The first step that needs a communicator joins the job.
  * Every result is checked. The actor prints "ok", or "error STATUS: MESSAGE", and then exits. */
+#include "base/numbers.h"
 #include "reduce/sample.h"
+#include "sim/operators.h"
+#include "sim/sparse_call.h"
 
 #include <inttypes.h>
 #include <netfold/netfold.h>
@@ -45,6 +48,14 @@ static netfold_comm *comm(void)
     return job;
 }
 
+static bool is_coarse(netfold_type type, netfold_op op)
+{
+    struct nf_modes modes;
+    struct nf_error ignored;
+
+    return nf_modes_read(&modes, &ignored) && nf_sample_is_coarse(modes, type, op);
+}
+
 /* Calls take turns at being in place. Returns the input. */
 static const char *prepare(struct call *call, uint64_t count)
 {
@@ -52,6 +63,7 @@ static const char *prepare(struct call *call, uint64_t count)
 
     next.ranks = (uint32_t)netfold_comm_size(comm());
     next.count = count;
+    next.coarse = is_coarse(next.type, next.op);
     next.salt += UINT64_C(1) << 56;
     *call = (struct call){.sample = next, .memory = calloc(3 * size + 1, 1)};
     char *input = call->memory + 1;
@@ -91,6 +103,7 @@ static void reduce_every_kind(uint64_t count)
         if (nf_op_applies(next.op, next.type))
             reduce(count);
     }
+    next.type = NETFOLD_FLOAT32;
     next.op = NETFOLD_SUM;
 }
 
@@ -166,6 +179,50 @@ static void inexact(uint64_t count)
     free(vector);
 }
 
+/* With the plugin of programs/plugin.c. The vectors are not aligned as a plugin is promised. */
+static void multiply(uint64_t count)
+{
+    size_t size = count * NF_SIM_ELEMENT_SIZE;
+    netfold_op op = NETFOLD_SUM;
+
+    must(netfold_comm_operator(comm(), "multiply", NETFOLD_CUSTOM, NF_SIM_ELEMENT_SIZE, &op));
+    char *memory = malloc(2 * size + 4);
+    char *vector = memory + 4;
+    nf_sim_operator_input(count, (uint32_t)netfold_comm_rank(job), vector, count);
+    nf_sim_operator_result(&nf_sim_ranks_catalog.operators[1], count,
+                           (uint32_t)netfold_comm_size(job), vector + size, count);
+    netfold_status status = netfold_allreduce(job, vector, vector, count, NETFOLD_CUSTOM, op);
+    bool right = memcmp(vector, vector + size, size) == 0;
+    free(memory);
+    must(status);
+    if (!right)
+        quit(-1, "the result is wrong");
+}
+
+static void sum_sparse(uint64_t calls)
+{
+    static netfold_sparse result;
+
+    for (uint64_t salt = 1; salt <= calls; salt++) {
+        struct nf_sparse_call call = {nf_mix(salt), (uint32_t)netfold_comm_size(comm()),
+                                      .most = 20000};
+        static struct nf_rows input;
+        static struct nf_rows expected;
+
+        nf_sparse_call_draw(&call);
+        call.coarse = is_coarse(call.type, call.op);
+        if (!nf_sparse_call_input(&call, (uint32_t)netfold_comm_rank(job), &input) ||
+            !nf_sparse_call_result(&call, &expected))
+            quit(-1, "out of memory");
+        must(netfold_sparse_allreduce(job, input.indices, input.values, input.count, call.length,
+                                      call.width, call.type, call.op, &result));
+        if (!nf_sparse_call_matches(&expected, &result))
+            quit(-1, "the result is wrong");
+        free(input.copy);
+        free(expected.copy);
+    }
+}
+
 static void print_counter(const char *name)
 {
     uint64_t value = 0;
@@ -194,7 +251,7 @@ static bool play_operation(const char *name, uint64_t number)
     } steps[] = {
         {"sum", reduce},      {"every", reduce_every_kind},  {"repeat", reduce_repeatedly},
         {"burst", burst},     {"background", in_background}, {"huge", huge},
-        {"inexact", inexact},
+        {"inexact", inexact}, {"multiply", multiply},        {"sparse", sum_sparse},
     };
 
     for (size_t i = 0; i < sizeof steps / sizeof *steps; i++) {

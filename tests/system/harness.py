@@ -15,6 +15,7 @@ BUILD = Path(os.environ.get("NETFOLD_BUILD", ROOT / "build")).resolve()
 NETFOLD = str(BUILD / "bin" / "netfold")
 ACTOR = str(BUILD / "tests" / "actor")
 PROGRAMS = ROOT / "tests" / "system" / "programs"
+EXAMPLE_PLUGINS = BUILD / "lib" / "netfold" / "plugins"
 PATIENCE = 180  # seconds; only a hang takes this long
 
 # The values of netfold_status.
@@ -62,6 +63,15 @@ def succeed(*arguments, **variables):
     done = netfold(*arguments, **variables)
     assert done.returncode == 0, done.stdout + done.stderr
     return done.stdout
+
+
+def build_plugin(folder, *definitions, name="test.so"):
+    """Returns the folder."""
+    folder.mkdir(exist_ok=True)
+    flags = ["-shared", "-fPIC", f"-I{ROOT / 'include'}", *(f"-D{each}" for each in definitions)]
+    built = execute(["cc", *flags, PROGRAMS / "plugin.c", "-o", folder / name])
+    assert built.returncode == 0, built.stderr
+    return folder
 
 
 def values(name, output):

@@ -249,7 +249,8 @@ def test_ranks_that_list_the_aggregators_differently(cluster):
         ({"NETFOLD_IFACE": "absent0"}, INVALID, "NETFOLD_IFACE: no interface absent0"),
         ({"NETFOLD_PORTS": "9-1"}, INVALID, "NETFOLD_PORTS: '9-1'"),
         ({"NETFOLD_PORTS": "19300-19300"}, SYSTEM, "no port from 19300 to 19300 is free"),
-        ({"NETFOLD_WIRE": "bf16"}, INVALID, "does not support NETFOLD_WIRE=bf16"),
+        ({"NETFOLD_WIRE": "fp8"}, INVALID, "WIRE: 'fp8' is not one of: native bf16 fixed32"),
+        ({"NETFOLD_CONTROLLER": "a:1"}, INVALID, "does not support NETFOLD_CONTROLLER=a:1"),
         ({"NETFOLD_KEY_FILE": "/absent"}, INVALID, "cannot read /absent"),
     ],
 )

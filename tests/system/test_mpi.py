@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from harness import BUILD, PROGRAMS, eventually, execute, firewall
+from harness import BUILD, PROGRAMS, build_plugin, eventually, execute, firewall
 from mpi_harness import SHIM, Mpi, offloaded, preload
 
 pytestmark = pytest.mark.forks
@@ -43,6 +43,7 @@ def passed(done):
     ("names", "calls"),
     [
         ("corners", {"Allreduce": 9}),
+        ("locations", {"Allreduce": 2, "Reduce_scatter_block": 1}),
         ("collectives", dict.fromkeys(BLOCKING, 2)),
         ("datatypes from_bottom", {"Allgather": 3, "Bcast": 4}),
         ("requests never_blocks progress until_finalize", {"Iallreduce": 11, "Barrier": 1}),
@@ -55,8 +56,26 @@ def test_offloaded_calls(mpi, names, calls):
 
 def test_what_netfold_cannot_do_goes_to_mpi(mpi):
     log = passed(mpi.run(cases(mpi, "left_to_mpi"), **REQUIRE))
-    reasons = "1 (one rank), 1 (intercommunicator), 2 (operator), 1 (datatype)"
+    reasons = "1 (one rank), 1 (intercommunicator), 1 (operator), 2 (datatype)"
     assert f"MPI_Allreduce: 0 calls offloaded, 0 bytes; left to MPI: {reasons}\n" in log
+
+
+def test_a_datatypes_name_leads_to_a_plugin(mpi, cluster, tmp_path):
+    plugins = build_plugin(tmp_path / "plugins")
+    aggregator = cluster.aggregator("--plugins", plugins)
+    settings = {"NETFOLD_AGG": aggregator.address, "NETFOLD_KEY_FILE": cluster.key, **REQUIRE}
+    log = passed(mpi.run(cases(mpi, "named_datatypes"), NETFOLD_PLUGINS=plugins, **settings))
+    assert "1 calls offloaded, 12 bytes; left to MPI: 1 (operator), 1 (no such plugin)" in log
+    assert aggregator.folded() >= 3 * 12 and "warning" not in log
+
+
+def test_a_mode_holds_for_the_smallest_call_and_for_every_rank(openmpi):
+    command = cases(openmpi, "cancellation")
+    log = passed(openmpi.run(command, NETFOLD_REPRODUCIBLE="invariant"))
+    assert offloaded(log) == {"Allreduce": 1}
+    odd = '[ $OMPI_COMM_WORLD_RANK = 1 ] && export NETFOLD_WIRE=bf16; exec "$@"'
+    done = openmpi.run(["sh", "-c", odd, "sh", *command])
+    assert done.returncode != 0 and "disagree on NETFOLD_WIRE" in done.stderr
 
 
 def test_quick_calls_do_not_starve_mpi_and_calls_at_exit_work(mpi):

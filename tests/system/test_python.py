@@ -8,7 +8,17 @@ from pathlib import Path
 
 import pytest
 
-from harness import BUILD, PROGRAMS, ROOT, Job, eventually, execute, succeed, values
+from harness import (
+    BUILD,
+    EXAMPLE_PLUGINS,
+    PROGRAMS,
+    ROOT,
+    Job,
+    eventually,
+    execute,
+    succeed,
+    values,
+)
 
 pytestmark = pytest.mark.heavy
 PYTHON = {
@@ -31,6 +41,7 @@ def free_port():
     "names",
     [
         "values layouts",
+        "operators sparse",
         "requests gil",
         "refusals exchange",
         "forks collected closed_by_a_signal",
@@ -38,7 +49,14 @@ def free_port():
     ],
 )
 def test_numpy(names):
-    assert succeed("run", "-n", 3, *NUMPY, *names.split(), **PYTHON) == "ok\n" * 3
+    flags = ["-n", 3, "--plugins", EXAMPLE_PLUGINS]
+    assert succeed("run", *flags, *NUMPY, *names.split(), **PYTHON) == "ok\n" * 3
+
+
+@pytest.mark.parametrize("wire", ["native", "bf16", "fixed32"])
+def test_error_bounds(wire):
+    modes = {"NETFOLD_WIRE": wire, "NETFOLD_REPRODUCIBLE": "invariant" * (wire == "native")}
+    succeed("run", "-n", 3, *NUMPY, "error_bound", **PYTHON, **modes)
 
 
 def test_ctrl_c_interrupts_the_wait_for_other_ranks(cluster):
@@ -57,7 +75,7 @@ def test_a_program_may_end_with_operations_in_flight():
 
 
 def test_the_backend_under_torchrun():
-    names = "values strides asynchronous chained by_gloo groups ddp fsdp loader"
+    names = "values strides asynchronous chained by_gloo groups sparse ddp embeddings fsdp loader"
     names += " failure_in_backward interrupt timeouts"
     launch = [*TORCHRUN, "--nproc-per-node", 3, "--no-python", *TORCH, "netfold", *names.split()]
     output = succeed("run", "-n", 1, *launch, PET_MASTER_PORT=free_port(), **PYTHON)

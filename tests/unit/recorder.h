@@ -6,7 +6,9 @@
 #include "test.h"
 
 #define RECORDED_MAX 512
+#ifndef TEST_BLOCK
 #define TEST_BLOCK 32
+#endif
 
 struct recorded {
     struct nf_header header;

@@ -110,6 +110,38 @@ TEST(a_machine_sends_no_more_than_one_rank_would)
     }
 }
 
+TEST(operators_that_do_not_commute_always_get_trees_in_rank_order)
+{
+    static const struct nf_catalog catalog = {2, {{"a", .commutative = true}, {"b"}}};
+    static uint32_t machines[3000];
+    uint64_t random = 1;
+
+    for (int round = 0; round < 60; round++) {
+        uint32_t ranks = 2 + (uint32_t)(nf_random(&random) % (round % 10 ? 200 : 2998));
+        uint32_t per_machine = 1 + (uint32_t)(nf_random(&random) % 40);
+        bool dealt = round % 2 && per_machine > 1 && ranks > 2 * per_machine + 40;
+        struct nf_tree_wishes wishes = {round % 3 ? UINT64_MAX >> (round % 5 ? 63 : 0) : 0, 2};
+        struct nf_plan plan = {.ranks = ranks,
+                               .hosts = ranks + 64,
+                               .machines = machines,
+                               .block = 1440,
+                               .catalog = &catalog};
+
+        wishes.lacking = wishes.usable && round % 4 == 0;
+        for (uint32_t rank = 0; rank < ranks; rank++)
+            machines[rank] = dealt ? rank % per_machine : rank / per_machine;
+        assert_true(nf_plan_make_trees(&plan, wishes, &error));
+        assert_true(nf_plan_set_limits(&plan, 8, CAPACITY, &error) && nf_plan_check(&plan, &error));
+        assert_int_equal(plan.spare_operators, 2U * dealt + wishes.lacking);
+        assert_int_equal(plan.lanes[plan.lane_count - 1].spare, plan.spare_operators != 0);
+        for (uint32_t lane = 0; lane < plan.lane_count; lane++) {
+            assert_int_equal(nf_plan_keeps_order(&plan, lane), plan.lanes[lane].spare || !dealt);
+            assert_false(plan.lanes[lane].spare && nf_plan_has_aggregator(&plan, lane));
+        }
+        nf_plan_free(&plan);
+    }
+}
+
 TEST(credits_share_out_a_socket)
 {
     struct nf_plan alone = make(8, 1, 1);
@@ -168,6 +200,7 @@ int main(void)
         cmocka_unit_test(every_size_has_a_plan_within_the_ranks_memory),
         cmocka_unit_test(moves_the_bytes_that_the_design_promises),
         cmocka_unit_test(a_machine_sends_no_more_than_one_rank_would),
+        cmocka_unit_test(operators_that_do_not_commute_always_get_trees_in_rank_order),
         cmocka_unit_test(credits_share_out_a_socket),
         cmocka_unit_test(stripes_cover_every_block_once),
         cmocka_unit_test(refuses_broken_plans),

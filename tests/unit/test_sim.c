@@ -1,5 +1,5 @@
 /* The core on simulated networks. Times here are simulated, so they are the same on every run. */
-#include "sim/sim.h"
+#include "sim/hashes.h"
 #include "test.h"
 
 #include <inttypes.h>
@@ -50,6 +50,8 @@ TEST(random_seeds_pass)
     uint64_t most_ranks = 0;
     uint64_t resent = 0;
     uint64_t mismatches = 0;
+    uint64_t spilled = 0;
+    uint64_t dense = 0;
 
     for (uint64_t seed = 1; seed <= SEEDS; seed++) {
         struct nf_scenario scenario = nf_scenario_draw(seed);
@@ -58,8 +60,44 @@ TEST(random_seeds_pass)
         most_ranks = nf_max(most_ranks, scenario.ranks);
         resent += report.counters.resent_bytes;
         mismatches += report.counters.mismatches;
+        spilled += report.counters.spilled_pairs;
+        dense += report.counters.dense_blocks;
     }
-    assert_true(most_ranks > 150 && resent > 0 && mismatches > 0);
+    assert_true(most_ranks > 150 && resent > 0 && mismatches > 0 && spilled > 0 && dense > 0);
+}
+
+TEST(reproducible_sums_keep_their_bits)
+{
+    struct nf_hash_counts counts[NF_REPRODUCIBLE_COUNT];
+    struct nf_error error;
+
+    for (enum nf_reproducible mode = 0; mode < NF_REPRODUCIBLE_COUNT; mode++) {
+        if (!nf_hashes_count(mode, 1, 10, &counts[mode], &error))
+            fail_msg("%s", error.message);
+        assert_true(nf_hashes_hold(mode, &counts[mode]));
+    }
+    assert_false(nf_hashes_hold(NF_REPRODUCIBLE_ORDERED, &counts[NF_REPRODUCIBLE_OFF]));
+    assert_false(nf_hashes_hold(NF_REPRODUCIBLE_INVARIANT, &counts[NF_REPRODUCIBLE_ORDERED]));
+}
+
+TEST(each_mode_keeps_the_link_full)
+{
+    static const struct {
+        struct nf_modes modes;
+        double copies;
+    } cases[] = {{{.reproducible = NF_REPRODUCIBLE_ORDERED}, 1},
+                 {{.reproducible = NF_REPRODUCIBLE_INVARIANT}, 2},
+                 {{.wire = NF_WIRE_BF16}, 0.5},
+                 {{.wire = NF_WIRE_FIXED32}, 1}};
+
+    for (size_t i = 0; i < NF_LENGTH(cases); i++) {
+        struct nf_scenario scenario = star();
+
+        scenario.inexact = true;
+        scenario.operations = 1;
+        scenario.modes = cases[i].modes;
+        assert_in_range(100 * efficiency(&scenario, run(&scenario)) * cases[i].copies, 93, 95);
+    }
 }
 
 TEST(a_seed_replays_exactly)
@@ -176,6 +214,8 @@ int main(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(random_seeds_pass),
         cmocka_unit_test(reduce_scatter_and_allgather_keep_up_with_a_ring),
+        cmocka_unit_test(reproducible_sums_keep_their_bits),
+        cmocka_unit_test(each_mode_keeps_the_link_full),
         cmocka_unit_test(a_seed_replays_exactly),
         cmocka_unit_test(reports_a_network_that_carries_nothing),
         cmocka_unit_test(a_long_queue_draws_no_copies),

@@ -94,9 +94,9 @@ class Backend(c10d.Backend):
         return self._run(partial(batch.finish, self._timeout_of(opts)), results, opts.asyncOp)
 
     def allreduce(self, tensors: list[Tensor], opts: Any) -> Any:
-        if _only(tensors).is_sparse:
-            return self._gloo.collective("allreduce", tensors, opts)
-        return self.allreduce_coalesced(tensors, opts)
+        return self.allreduce_coalesced([_only(tensors)], opts)
+
+    allreduce_sparse = allreduce
 
     def allreduce_coalesced(self, tensors: list[Tensor], opts: Any) -> dist.Work:
         batch = Batch(self.job)
@@ -192,7 +192,6 @@ class Backend(c10d.Backend):
     gather_single = _by_gloo("gather_single")
     scatter = _by_gloo("scatter")
     allgather_coalesced = _by_gloo("allgather_coalesced")
-    allreduce_sparse = _by_gloo("allreduce")
 
     def monitored_barrier(self, opts: Any, wait_all_ranks: bool) -> None:
         self._gloo.group.monitored_barrier(opts.timeout, wait_all_ranks)

@@ -1,7 +1,8 @@
 """The operations of one call, on tensors of any layout and device."""
 
 import contextlib
-from collections.abc import Iterator, Sequence
+import math
+from collections.abc import Callable, Iterator, Sequence
 
 import torch
 from torch import Tensor
@@ -10,6 +11,8 @@ from torch.distributed import ReduceOp
 from netfold._errors import Error
 from netfold._job import Job, Operation
 from netfold._library import fold_arguments
+from netfold._sparse import SparseResult
+from netfold.torch._sparse import flat_indices, replace_entries
 
 _OPS = {
     "SUM": "sum",
@@ -22,6 +25,14 @@ _OPS = {
     "BOR": "bor",
     "BXOR": "bxor",
 }
+
+
+def _op_name(op: ReduceOp) -> str:
+    return _OPS.get(op.op.name, op.op.name)
+
+
+def _type_name(tensor: Tensor) -> str:
+    return str(tensor.dtype).removeprefix("torch.")
 
 
 def is_plain(tensor: Tensor) -> bool:
@@ -61,7 +72,7 @@ class Batch:
     def __init__(self, job: Job) -> None:
         self._job = job
         self._operations: list[Operation] = []
-        self._copies: list[tuple[Tensor, Tensor]] = []  # to, from
+        self._deliveries: list[tuple[Tensor, Callable[[], object]]] = []  # each fills its tensor
 
     def _read(self, tensor: Tensor, op: ReduceOp | None = None) -> Tensor:
         if op is not None and op.op.name == "PREMUL_SUM":
@@ -74,8 +85,9 @@ class Batch:
             return tensor
         if tensor.is_cuda:  # its memory may still serve a kernel that was queued before
             torch.cuda.current_stream(tensor.device).synchronize()
-        self._copies.append((tensor, twin(tensor) if room is None else room))
-        return self._copies[-1][1]
+        result = twin(tensor) if room is None else room
+        self._deliveries.append((tensor, lambda: tensor.copy_(result)))
+        return result
 
     def _start(self, collective: str, buffers: Sequence[Tensor], *arguments: int) -> None:
         pointers = (buffer.data_ptr() for buffer in buffers)
@@ -86,15 +98,28 @@ class Batch:
     ) -> None:
         with self._job.checking():
             check_sizes(input, output, self._job.size if collective == "reduce_scatter" else 1)
-            dtype = str(input.dtype).removeprefix("torch.")
-            fold = fold_arguments(output.numel(), dtype, _OPS.get(op.op.name, op.op.name))
+            fold = fold_arguments(output.numel(), _type_name(input), _op_name(op))
             room = source = self._read(input, op)
             if root in ((), (self._job.rank,)):
                 room = self._write(output, source if output is input else None)
         self._start(collective, (source, room), *fold, *root)
 
     def allreduce(self, tensor: Tensor, op: ReduceOp) -> None:
-        self._fold("allreduce", tensor, tensor, op)
+        if tensor.is_sparse:
+            self._sparse_allreduce(tensor, op)
+        else:
+            self._fold("allreduce", tensor, tensor, op)
+
+    def _sparse_allreduce(self, tensor: Tensor, op: ReduceOp) -> None:
+        split = tensor.sparse_dim()
+        with self._job.checking():
+            length, width = math.prod(tensor.shape[:split]), math.prod(tensor.shape[split:])
+            size = tensor.element_size()
+            result = SparseResult(length, width, _type_name(tensor), size, _op_name(op))
+            indices, values = self._read(flat_indices(tensor)), self._read(tensor._values(), op)
+        pointers = indices.data_ptr(), values.data_ptr()
+        self._operations.append(result.start(self._job, *pointers, len(indices), (indices, values)))
+        self._deliveries.append((tensor, lambda: replace_entries(tensor, result)))
 
     def reduce(self, output: Tensor, input: Tensor, op: ReduceOp, root: int) -> None:
         self._fold("reduce", output if root == self._job.rank else input, input, op, root)
@@ -120,6 +145,6 @@ class Batch:
         """On any thread. On return, the results are in the tensors, for every stream."""
         for operation in self._operations:
             self._job.finish(operation, timeout)
-        for tensor, result in self._copies:
-            with torch.inference_mode(), side_stream(tensor):
-                tensor.copy_(result)
+        for tensor, deliver in self._deliveries:
+            with torch.inference_mode(tensor.is_inference()), torch.no_grad(), side_stream(tensor):
+                deliver()

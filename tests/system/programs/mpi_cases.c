@@ -186,7 +186,10 @@ static void left_to_mpi(void)
 {
     int digits = rank + 1;
     int expected = 0;
-    int located[2] = {-rank, rank};
+    struct {
+        short value;
+        int index;
+    } located = {(short)-rank, rank};
     long double precise = 1;
     int remote = 0;
     MPI_Op op;
@@ -198,9 +201,9 @@ static void left_to_mpi(void)
     MPI_Op_free(&op);
     for (int i = 1; i <= size; i++)
         expected = 10 * expected + i;
-    fold(located, MPI_2INT, MPI_MINLOC);
+    fold(&located, MPI_SHORT_INT, MPI_MINLOC);
     fold(&precise, MPI_LONG_DOUBLE, MPI_SUM);
-    require(digits == expected && located[1] == size - 1 && precise == size);
+    require(digits == expected && located.index == size - 1 && precise == size);
 
     MPI_Comm_split(WORLD, rank > 0, 0, &half);
     MPI_Intercomm_create(half, 0, WORLD, rank == 0, 0, &between);
@@ -210,6 +213,72 @@ static void left_to_mpi(void)
     require(remote == rank);
     MPI_Comm_free(&between);
     MPI_Comm_free(&half);
+}
+
+static void locations(void)
+{
+    int pair[2] = {-rank, rank};
+    struct {
+        double value;
+        int index;
+        int neighbour; /* where MPI_DOUBLE_INT has padding */
+    } items[RANKS_MAX];
+
+    fold(pair, MPI_2INT, MPI_MINLOC);
+    require(pair[0] == 1 - size && pair[1] == size - 1);
+    for (int i = 0; i < size; i++) {
+        items[i].value = rank >= i;
+        items[i].index = 10 + rank;
+        items[i].neighbour = rank;
+    }
+    MPI_Reduce_scatter_block(MPI_IN_PLACE, items, 1, MPI_DOUBLE_INT, MPI_MAXLOC, WORLD);
+    require(items[0].value == 1 && items[0].index == 10 + rank);
+    items[0].neighbour = rank;
+    fold(items, MPI_DOUBLE_INT, MPI_MINLOC);
+    require(items[0].index == 10 && items[0].neighbour == rank);
+}
+
+/* The operator of plugin.c. */
+static void multiply(void *in, void *inout, int *count, MPI_Datatype *type)
+{
+    const uint32_t *a = in;
+    uint32_t *b = inout;
+
+    (void)type;
+    for (int i = 0; i < *count; i++, a += 3, b += 3) {
+        b[1] = a[0] * b[1] + a[1] * b[2];
+        b[0] *= a[0];
+        b[2] *= a[2];
+    }
+}
+
+static void named_datatypes(void)
+{
+    static const char *const names[] = {"netfold:multiply", "netfold:divide", "matrix"};
+    MPI_Datatype type;
+    MPI_Op op;
+
+    MPI_Type_contiguous(3, MPI_UINT32_T, &type);
+    MPI_Type_commit(&type);
+    MPI_Op_create(multiply, 0, &op);
+    for (int i = 0; i < 3; i++) {
+        uint32_t matrix[3] = {1, (uint32_t)rank + 1, 10}; /* appends a decimal digit */
+
+        MPI_Type_set_name(type, names[i]);
+        fold(matrix, type, op);
+        require(matrix[1] == 123);
+    }
+    MPI_Op_free(&op);
+    MPI_Type_free(&type);
+}
+
+/* Plain floats lose the 1, unless ranks 0 and 2 meet first. */
+static void cancellation(void)
+{
+    float value = rank == 1 ? 1 : (float)(1 - rank) * 0x1p30F;
+
+    fold(&value, MPI_FLOAT, MPI_SUM);
+    require(value == 1);
 }
 
 /* ---- Requests and progress ---- */
@@ -528,6 +597,9 @@ int main(int argc, char **argv)
         {"datatypes", datatypes},
         {"from_bottom", from_bottom},
         {"left_to_mpi", left_to_mpi},
+        {"locations", locations},
+        {"named_datatypes", named_datatypes},
+        {"cancellation", cancellation},
         {"requests", requests},
         {"never_blocks", never_blocks},
         {"progress", progress},

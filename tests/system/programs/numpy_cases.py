@@ -1,6 +1,7 @@
 """Ranks that use the NumPy API: numpy_cases.py CASE..."""
 
 import gc
+import math
 import os
 import signal
 import sys
@@ -63,6 +64,73 @@ def layouts(comm):
     same(comm.broadcast(odd, root=1).astype("i4"), stack[1])
 
 
+def operators(comm):
+    pair = np.dtype([("value", "f8"), ("index", "i4")], align=True)
+    own = np.array([(comm.rank, comm.rank), (5, 9 - comm.rank)], pair)
+    assert comm.allreduce(own, "maxloc").tolist() == [(2, 2), (5, 7)]
+    assert comm.allreduce(own, "minloc").tolist() == [(0, 0), (5, 7)]
+
+    for dtype in ("f4", "f8"):
+        logs = np.random.default_rng(0).normal(0, 300, (comm.size, 5000)).astype(dtype)
+        logs[:, :4] = [[-np.inf, np.inf, np.nan, -np.inf]] * 2 + [[-np.inf, np.inf, 0, 1]]
+        with np.errstate(invalid="ignore"):
+            expected = np.logaddexp.reduce(logs)
+        np.testing.assert_allclose(
+            comm.allreduce(logs[comm.rank], "logsumexp"), expected, 1e-5, 1e-5
+        )
+
+    samples = np.random.default_rng(0).normal(1e9, 1, (30, 2000))
+    mine = np.split(samples, [0, 11])[comm.rank]
+    moments = np.zeros(2000, [("count", "f8"), ("mean", "f8"), ("variance", "f8")])
+    if len(mine):
+        moments["count"], moments["mean"], moments["variance"] = (
+            len(mine),
+            mine.mean(0),
+            mine.var(0),
+        )
+    merged = comm.allreduce(moments, "meanvar")
+    np.testing.assert_allclose(merged["mean"], samples.mean(0), 1e-14)
+    np.testing.assert_allclose(merged["variance"], samples.var(0), 1e-5)
+    assert comm.counter("offloaded_bytes") == comm.counter("contributed_bytes")
+
+
+def sparse(comm):
+    for dtype, shape in [("f4", ()), ("i8", ()), ("f2", (3,)), ("c16", (2, 2))]:
+        random = np.random.default_rng(0)
+        indices = [random.integers(0, 9000, count) for count in (4000, 0, 700)]
+        rows = [random.integers(-2, 3, (len(each), *shape)).astype(dtype) for each in indices]
+        expected = np.zeros((9000, *shape), dtype)
+        np.add.at(expected, np.concatenate(indices), np.concatenate(rows))
+        places, sums = comm.sparse_allreduce(indices[comm.rank], rows[comm.rank], 9000)
+        gc.collect()
+        same(places, np.unique(np.concatenate(indices)))
+        same(sums, expected[places])
+
+    places, sums = comm.isparse_allreduce([2**62], [comm.rank * 1.0], 2**63 - 1, "avg").wait()
+    assert places.tolist() == [2**62] and sums.tolist() == [1]
+    same(comm.sparse_allreduce([], np.empty((0, 2)), 5)[1], np.empty((0, 2)))
+    with pytest.raises(netfold.Error, match="rank 2 passed the index -1, which is out of range"):
+        comm.sparse_allreduce([1 - comm.rank], [1.0], 5)
+    assert comm.allreduce(1) == comm.size
+
+
+def error_bound(comm):
+    """For the mode that the environment sets. An infinity spoils no other element."""
+    random = np.random.default_rng(0)
+    stack = (random.normal(size=(3, 20000)) * 10 ** random.uniform(-3, 3, 20000)).astype("f4")
+    stack[1, 7], stack[0, 15000], stack[2, 15000] = np.inf, np.inf, -np.inf
+    result = comm.allreduce(stack[comm.rank])
+    assert result[7] == np.inf and np.isnan(result[15000])
+    stack, result = np.delete(stack, [7, 15000], 1).astype("f8"), np.delete(result, [7, 15000])
+    exact = np.array([math.fsum(column) for column in stack.T])
+    bound = {
+        "bf16": 2 * 2**-8 * 1.01 * abs(stack).sum(0),
+        "fixed32": 3 * 2**-29 * abs(stack).max() + 2**-23 * abs(stack).sum(0),
+        "native": 3 * 2**-52 * abs(stack).max(0) + 2**-24 * abs(exact),
+    }[os.environ["NETFOLD_WIRE"]]
+    assert (abs(result - exact) <= bound).all()
+
+
 def requests(comm):
     started = [comm.iallreduce(np.full(50000, step)) for step in range(20)]
     comm.iallreduce(np.ones(500000))  # dropped at once: its arrays must outlive it
@@ -100,6 +168,10 @@ def refusals(comm):
         "no operator 'mean'": lambda: comm.allreduce([1], "mean"),
         "bor does not apply to float64": lambda: comm.allreduce([1.0], "bor"),
         "prod does not apply to complex128": lambda: comm.allreduce([1j], "prod"),
+        "minloc takes a dtype such as": lambda: comm.allreduce([1.0], "minloc"),
+        "2 indices for values of shape": lambda: comm.sparse_allreduce([0, 1], [1.0], 2),
+        "not a list of integers": lambda: comm.sparse_allreduce([0.5], [1.0], 2),
+        "the length -1": lambda: comm.sparse_allreduce([0], [1.0], -1),
         "Python objects": lambda: comm.allgather([None]),
         "writable": lambda: comm.allreduce(frozen, out=frozen),
         r"of shape \(2,\), not": lambda: comm.allreduce(frozen, out=np.zeros(2)),

@@ -137,9 +137,57 @@ def by_gloo():
     dist.gather(received, gathered := [torch.empty(1) for _ in range(size)] if rank == 0 else None)
     dist.scatter(swapped[:1], gathered)
     assert swapped[0] == received
-    same(folded(torch.eye(size)[rank].to_sparse()).to_dense(), torch.ones(size))
     dist.monitored_barrier()
     assert netfold.torch.counter("operations") == before
+
+
+def sparse():
+    def entries(of, shape, split, dtype):
+        random = torch.Generator().manual_seed(of)
+        count = 0 if of == 1 else 500
+        indices = [torch.randint(along, (count,), generator=random) for along in shape[:split]]
+        values = torch.randint(-2, 3, (count, *shape[split:]), generator=random).to(dtype)
+        return torch.sparse_coo_tensor(torch.stack(indices), values, shape, check_invariants=True)
+
+    before = netfold.torch.counter("offloaded_bytes")
+    for kind in [
+        ((5000,), 1, torch.float32),
+        ((30, 7, 11), 3, torch.int64),
+        ((900, 4, 2), 1, torch.bfloat16),
+        ((2**30, 2**30, 3), 2, torch.float64),
+    ]:
+        expected = sum((entries(of, *kind) for of in range(1, size)), entries(0, *kind)).coalesce()
+        summed = folded(entries(rank, *kind))
+        assert summed.is_coalesced()
+        same((summed.indices(), summed.values()), (expected.indices(), expected.values()))
+    assert netfold.torch.counter("offloaded_bytes") > before
+
+    work = dist.all_reduce(own := torch.eye(size)[rank].to_sparse(), ReduceOp.AVG, async_op=True)
+    same(work.get_future().wait()[0].to_dense(), torch.ones(size) / size)
+    own.add_(torch.ones(size).to_sparse())
+    assert folded(torch.zeros(4, 4).to_sparse())._nnz() == 0
+    outside = torch.sparse_coo_tensor([[0], [2 * rank]], [1.0], (9, 4), check_invariants=False)
+    with pytest.raises(netfold.Error, match="rank 2 passed the index -1, which is out of range"):
+        folded(outside)
+
+
+def embeddings():
+    def train(model, words):
+        optimiser = torch.optim.SGD(model.parameters(), lr=0.1)
+        for step in range(3):
+            optimiser.zero_grad()
+            model(words[:, step]).square().mean().backward()
+            optimiser.step()
+        return list(model.parameters())
+
+    torch.manual_seed(0)
+    words = torch.randint(300, (size, 3, 40)) ** 2
+    alone = nn.Sequential(nn.Embedding(90000, 16, sparse=True), nn.Linear(16, 2))
+    parallel = DistributedDataParallel(copy.deepcopy(alone))
+    before = netfold.torch.counter("offloaded_bytes")
+    same(train(parallel, words[rank : rank + 1]), train(alone, words))
+    assert parallel.module[0].weight.grad.is_sparse
+    assert 3 * 40 * 64 < netfold.torch.counter("offloaded_bytes") - before < 90000
 
 
 def groups():
