@@ -13,11 +13,13 @@ from pathlib import Path
 from typing import Any
 
 import matplotlib.pyplot as plt
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
 
 from cases import MIB, Case
 
 DOCS = Path(__file__).resolve().parents[1] / "docs"
-START, END = "<!-- make bench writes from here -->", "<!-- to here -->"
+END = "<!-- to here -->"
 
 Run = dict[str, Any]
 
@@ -117,10 +119,20 @@ def tables(rows: list[Row]) -> list[str]:
     return [table(headings, cells) for headings, cells in parts if cells]
 
 
-def plot(rows: list[Row], path: Path) -> None:
-    rows = [row for row in rows if row.case.peers and math.isfinite(row.faster_peer)]
+def start_figure(height: float) -> tuple[Figure, Axes]:
     plt.rcParams.update({"svg.fonttype": "none", "svg.hashsalt": "netfold", "font.size": 9})
-    figure, axes = plt.subplots(figsize=(8, 0.55 * len(rows) + 1), layout="constrained")
+    figure, axes = plt.subplots(figsize=(8, height), layout="constrained")
+    axes.spines[["top", "right"]].set_visible(False)
+    return figure, axes
+
+
+def save(figure: Figure, path: Path) -> None:
+    figure.savefig(path, metadata={"Date": None, "Creator": None})
+
+
+def plot(rows: list[Row]) -> None:
+    rows = [row for row in rows if row.case.peers and math.isfinite(row.faster_peer)]
+    figure, axes = start_figure(0.55 * len(rows) + 1)
     series = [
         ("netfold", "#0072b2", [row.seconds for row in rows]),
         ("Gloo", "#e69f00", [row.gloo for row in rows]),
@@ -136,14 +148,13 @@ def plot(rows: list[Row], path: Path) -> None:
     axes.invert_yaxis()
     axes.margins(x=0.12, y=0.02)
     axes.set_xlabel("Speed of a float32 allreduce on emulated links; the faster peer is 1")
-    axes.spines[["top", "right"]].set_visible(False)
     figure.legend(loc="outside upper right", ncols=3, frameon=False)
-    figure.savefig(path, metadata={"Date": None, "Creator": None})
+    save(figure, DOCS / "performance.svg")
 
 
-def publish(results: str, rows: list[Row]) -> None:
+def publish(part: str, results: str) -> None:
+    """Rewrites one part of the page."""
     page = DOCS / "performance.md"
-    text = page.read_text()
-    before, after = text[: text.index(START)], text[text.index(END) :]
-    page.write_text(f"{before}{START}\n{results}\n{after}")
-    plot(rows, DOCS / "performance.svg")
+    start = f"<!-- make bench CASES={part} writes from here -->"
+    before, rest = page.read_text().split(start)
+    page.write_text(f"{before}{start}\n{results}\n{rest[rest.index(END) :]}")

@@ -1,6 +1,7 @@
 """Runs netfold beside Open MPI and Gloo in the lab: run.py [CASE...]
 
-With no case named, it runs them all, and rewrites the results and the plot in docs/.
+The cases "dense" and "flexible" stand for the two parts of docs/performance.md, and rewrite them.
+With no case named, it runs both.
 """
 
 import statistics
@@ -10,15 +11,20 @@ from collections import defaultdict
 from dataclasses import replace
 from functools import partial
 
+import flexible
 import report
+import studies
 from calm import calmly
 from cases import CASES, Case, Workload
 from runners import MPI_ALGORITHMS, build_mpi_program, run_gloo, run_mpi, run_netfold
-from studies import STUDIES
 
 SHAPED_ROUNDS = 3
 UNSHAPED_ROUNDS = 9  # the processors are the limit there, and they are noisier than links
 FINALISTS = 2  # Open MPI's algorithms that run in every round
+PARTS = {
+    "dense": [*(case.name for case in CASES), *studies.STUDIES],
+    "flexible": list(flexible.STUDIES),
+}
 
 
 def say(text: str) -> None:
@@ -58,31 +64,43 @@ def measure(workload: Workload, cases: list[Case]) -> list[report.Row]:
     return rows
 
 
-def main() -> None:
-    names = sys.argv[1:]
-    known = [*(case.name for case in CASES), *STUDIES]
-    if not set(names) <= set(known):
-        sys.exit(f"The cases are: {' '.join(known)}")
+def measure_cases(names: list[str]) -> list[report.Row]:
     groups = defaultdict(list)
     for case in CASES:
-        if case.name in (names or known):
+        if case.name in names:
             groups[case.workload].append(case)
-
-    build_mpi_program()
     rows = []
     for number, (workload, cases) in enumerate(groups.items(), 1):
         say(f"[{number}/{len(groups)}] {workload.topology}, {workload.size} bytes")
         rows += measure(workload, cases)
-    rows.sort(key=lambda row: CASES.index(row.case))
-    parts = [report.machine(), *report.tables(rows)]
-    for name in STUDIES:
-        if name in (names or known):
+    return sorted(rows, key=lambda row: CASES.index(row.case))
+
+
+def run(names: list[str], part: str = "") -> None:
+    rows = measure_cases(names)
+    texts = [report.machine(), *report.tables(rows)]
+    for name, study in (studies.STUDIES | flexible.STUDIES).items():
+        if name in names:
             say(name)
-            parts.append(STUDIES[name]())
-    text = "\n\n".join(parts)
-    print(text)
-    if not names:
-        report.publish(text, rows)
+            texts.append(study())
+    print(text := "\n\n".join(texts))
+    if part:
+        report.publish(part, text)
+    if part and rows:
+        report.plot(rows)
+
+
+def main() -> None:
+    names = sys.argv[1:] or list(PARTS)
+    known = [name for part in PARTS for name in (part, *PARTS[part])]
+    if not set(names) <= set(known):
+        sys.exit(f"The cases are: {' '.join(known)}")
+    build_mpi_program()
+    for part in PARTS:
+        if part in names:
+            run(PARTS[part], part)
+    if set(names) - set(PARTS):
+        run(names)
 
 
 if __name__ == "__main__":

@@ -3,6 +3,8 @@
 #include "base/clock.h"
 #include "base/log.h"
 #include "device.h"
+#include "reduce/types.h"
+#include "stats.h"
 #include "world.h"
 
 #include <stdlib.h>
@@ -129,14 +131,39 @@ uint32_t nf_choice_survey(struct nf_group *group)
     return group->timings[NF_CALL_ALLREDUCE].faster;
 }
 
-int nf_choice_join(struct nf_group *group)
+/* A mode promises something of these results, so MPI's speed is no reason to leave them to it. */
+static bool is_under_mode(const struct nf_call *call)
+{
+    return nf_world.has_mode && nf_call_folds(call) &&
+           (nf_type_is_float(call->element) || call->fold >= NETFOLD_FIRST_PLUGIN_OP);
+}
+
+bool nf_choice_insists(const struct nf_call *call)
+{
+    return nf_world.require || is_under_mode(call);
+}
+
+void nf_choice_warn(const struct nf_group *group, const struct nf_call *call,
+                    enum nf_route_taken taken)
+{
+    static atomic_flag warned = ATOMIC_FLAG_INIT;
+
+    if (taken != NF_OFFLOADED && is_under_mode(call) && group->rank == 0 &&
+        !atomic_flag_test_and_set(&warned))
+        nf_log(
+            "warning: NETFOLD_REPRODUCIBLE and NETFOLD_WIRE do not hold for a call that is left to "
+            "MPI (%s)",
+            nf_route_name(taken));
+}
+
+int nf_choice_join(struct nf_group *group, bool insists)
 {
     static atomic_flag warned = ATOMIC_FLAG_INIT;
     struct nf_error error;
 
     if (nf_group_join(group, &error))
         return MPI_SUCCESS;
-    if (nf_world.require || (nf_world.must_join && group->comm == MPI_COMM_WORLD))
+    if (insists)
         return nf_world_raise(group->comm, nf_world_error(error.message));
     if (!atomic_flag_test_and_set(&warned) && group->rank == 0)
         nf_log("warning: leaving the collectives to MPI: %s", error.message);
@@ -149,10 +176,10 @@ bool nf_choice_wants_to_join(struct nf_group *group, const struct nf_call *call)
     bool earned = group->traffic - group->refused_at >= TRAFFIC_TO_JOIN;
 
     group->traffic += nf_max(nf_group_vector_size(group, call), TRAFFIC_OF_A_CALL);
-    if (group->netfold || call->kind == NF_CALL_IALLREDUCE || !(earned || nf_world.require))
+    if (group->netfold || call->kind == NF_CALL_IALLREDUCE || !(earned || nf_choice_insists(call)))
         return false;
     group->refused_at = group->traffic;
-    return nf_world.require || nf_group_has_room(group);
+    return nf_choice_insists(call) || nf_group_has_room(group);
 }
 
 enum nf_route_taken nf_choice_make(struct nf_group *group, const struct nf_call *call)
@@ -162,9 +189,9 @@ enum nf_route_taken nf_choice_make(struct nf_group *group, const struct nf_call 
     unsigned size_class = class_of(nf_group_vector_size(group, call));
     bool busy = group->traffic > TRAFFIC_TO_JOIN;
 
-    if (blocking && busy && !nf_world.require)
+    if (blocking && busy && !nf_choice_insists(call))
         learn(group, kind, size_class);
-    if (!nf_world.require && !(group->timings[kind].faster >> size_class & 1))
+    if (!nf_choice_insists(call) && !(group->timings[kind].faster >> size_class & 1))
         return busy || kind == NF_CALL_ALLREDUCE ? NF_MPI_FASTER : NF_LITTLE_USED;
     /* Only by waiting for them can a rank learn what memory the others pass. */
     return (blocking ? nf_device_memory_in(call, group) : group->gpus) ? NF_DEVICE_MEMORY

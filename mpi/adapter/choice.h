@@ -5,9 +5,16 @@
 
 #include "group.h"
 
-/* If the group cannot join, it warns and leaves its calls to MPI. Under NETFOLD_REQUIRE it raises
+/* Whether the call goes to netfold whatever the timings say. */
+bool nf_choice_insists(const struct nf_call *call);
+
+/* Says so, once, if a call that a mode should govern has gone to MPI after all. */
+void nf_choice_warn(const struct nf_group *group, const struct nf_call *call,
+                    enum nf_route_taken taken);
+
+/* If the group cannot join, it warns and leaves its calls to MPI. If the caller insists, it raises
  * an error instead, and returns the code. */
-int nf_choice_join(struct nf_group *group);
+int nf_choice_join(struct nf_group *group, bool insists);
 
 /* Times allreduce at every size. Returns the size classes in which netfold is faster. */
 uint32_t nf_choice_survey(struct nf_group *group);

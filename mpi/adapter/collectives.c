@@ -10,8 +10,9 @@ static int route(struct nf_call *call)
 
     if (taken == NF_OFFLOADED)
         taken = nf_call_translate(call, group);
-    if (taken == NF_OFFLOADED && nf_choice_wants_to_join(group, call)) {
-        int result = nf_choice_join(group);
+    bool supported = taken == NF_OFFLOADED;
+    if (supported && nf_choice_wants_to_join(group, call)) {
+        int result = nf_choice_join(group, nf_choice_insists(call));
 
         if (result != MPI_SUCCESS)
             return result;
@@ -19,6 +20,8 @@ static int route(struct nf_call *call)
     }
     if (taken == NF_OFFLOADED)
         taken = group->netfold ? nf_choice_make(group, call) : NF_LITTLE_USED;
+    if (supported)
+        nf_choice_warn(group, call, taken);
     nf_stats_count(call, taken);
     return taken == NF_OFFLOADED ? nf_call_by_netfold(call, group) : nf_call_by_mpi(call);
 }

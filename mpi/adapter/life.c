@@ -23,14 +23,14 @@ static void adopt(uintptr_t parent, void *place)
     struct nf_group *group = NULL;
     // NOLINTNEXTLINE(performance-no-int-to-ptr)
     bool early = (MPI_Comm)parent == MPI_COMM_WORLD && children < EARLY_CHILDREN;
+    bool eager = nf_world.require || nf_world.has_mode;
 
     if (early)
         children++;
-    if (!nf_world.active || !(early || nf_world.require) ||
+    if (!nf_world.active || !(early || eager) ||
         nf_group_of(*(MPI_Comm *)place, &group) != NF_OFFLOADED)
         return;
-    if ((nf_world.require || group->size * EARLY_PARTS >= nf_world.size) &&
-        nf_group_has_room(group))
+    if ((eager || group->size * EARLY_PARTS >= nf_world.size) && nf_group_has_room(group))
         nf_group_join(group, &ignored);
 }
 
@@ -70,8 +70,6 @@ static int stop(MPI_Comm comm, int key, void *attribute, void *extra)
     return PMPI_Comm_free(&nf_world.quiet);
 }
 
-/* A mode promises something of each result, so no call may go to MPI just because that is faster.
- */
 static bool has_mode(void)
 {
     struct nf_modes modes;
@@ -83,7 +81,7 @@ static bool has_mode(void)
 static int start(void)
 {
     struct nf_group *world = NULL;
-    int wishes[] = {nf_switch_is_on("NETFOLD_REQUIRE") || has_mode(),
+    int wishes[] = {nf_switch_is_on("NETFOLD_REQUIRE"), has_mode(),
                     nf_variable("NETFOLD_PLUGINS") != NULL};
     int key = 0;
 
@@ -94,13 +92,14 @@ static int start(void)
     PMPI_Comm_dup(MPI_COMM_SELF, &nf_world.self);
     PMPI_Comm_set_errhandler(nf_world.self, MPI_ERRORS_RETURN);
     nf_groups_open();
-    nf_real.Allreduce(MPI_IN_PLACE, wishes, 2, MPI_INT, MPI_LOR, MPI_COMM_WORLD);
+    nf_real.Allreduce(MPI_IN_PLACE, wishes, 3, MPI_INT, MPI_LOR, MPI_COMM_WORLD);
     nf_world.require = wishes[0];
-    nf_world.must_join = wishes[0] || wishes[1];
+    nf_world.has_mode = wishes[1];
+    nf_world.must_join = wishes[0] || wishes[1] || wishes[2];
     if (nf_group_of(MPI_COMM_WORLD, &world) != NF_OFFLOADED)
         return MPI_SUCCESS;
     nf_world.size = world->size;
-    int result = nf_choice_join(world);
+    int result = nf_choice_join(world, nf_world.must_join);
     if (world->netfold && !nf_world.require)
         nf_world.faster_sizes = nf_choice_survey(world);
     nf_world.active = world->netfold != NULL;

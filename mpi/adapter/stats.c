@@ -9,6 +9,17 @@
 static _Atomic uint64_t calls[NF_CALL_KINDS][NF_ROUTE_COUNT];
 static _Atomic uint64_t offloaded_bytes[NF_CALL_KINDS];
 
+const char *nf_route_name(enum nf_route_taken taken)
+{
+    static const char *const reasons[NF_ROUTE_COUNT] = {
+#define X(name, text) text,
+        NF_ROUTES(X)
+#undef X
+    };
+
+    return reasons[taken];
+}
+
 void nf_stats_count(const struct nf_call *call, enum nf_route_taken taken)
 {
     calls[call->kind][taken]++;
@@ -22,11 +33,6 @@ void nf_stats_print(void)
         "Allreduce", "Iallreduce", "Reduce",    "Reduce_scatter_block",
         "Bcast",     "Barrier",    "Allgather",
     };
-    static const char *const reasons[NF_ROUTE_COUNT] = {
-#define X(name, text) text,
-        NF_ROUTES(X)
-#undef X
-    };
 
     for (int kind = 0; kind < NF_CALL_KINDS; kind++) {
         char rest[NF_ROUTE_COUNT * 64] = "";
@@ -34,9 +40,10 @@ void nf_stats_print(void)
 
         for (int taken = NF_OFFLOADED + 1; taken < NF_ROUTE_COUNT; taken++) {
             if (calls[kind][taken] > 0)
-                length += (size_t)snprintf(
-                    rest + length, sizeof rest - length, "%s %" PRIu64 " (%s)",
-                    length ? "," : "; left to MPI:", (uint64_t)calls[kind][taken], reasons[taken]);
+                length +=
+                    (size_t)snprintf(rest + length, sizeof rest - length, "%s %" PRIu64 " (%s)",
+                                     length ? "," : "; left to MPI:", (uint64_t)calls[kind][taken],
+                                     nf_route_name(taken));
         }
         if (length > 0 || calls[kind][NF_OFFLOADED] > 0)
             nf_log("MPI_%s: %" PRIu64 " calls offloaded, %" PRIu64 " bytes%s", kinds[kind],

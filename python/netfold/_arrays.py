@@ -205,7 +205,8 @@ class Communicator:
     ) -> tuple[Array, Array]:
         """Sums a vector of `length` rows, of which this rank has `values[i]` at `indices[i]`.
 
-        Returns every index that some rank passed, in rising order, and the sums.
+        Returns every index that some rank passed, in rising order, and the sums. A rank that has no
+        rows passes empty values of the others' dtype and row shape.
         """
         return self.isparse_allreduce(indices, values, length, op)._finish()
 

@@ -16,7 +16,7 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future
 
 from netfold._errors import Error, Status
-from netfold._library import ExchangeFunction, check, error_of, library, to_int, type_number
+from netfold._library import OPS, ExchangeFunction, check, error_of, library, plugin_type, to_int
 
 Exchange = Callable[[bytes], Sequence[bytes]]
 
@@ -200,10 +200,12 @@ class Job:
 
     def plugin(self, name: str, dtype: str, itemsize: int) -> tuple[int, int]:
         """The type and the operator."""
-        number, op = type_number(dtype), ctypes.c_int()
+        number, op = plugin_type(dtype, name), ctypes.c_int()
         arguments = str(name).encode(errors="replace"), number, itemsize, ctypes.byref(op)
         with self._held():
-            check(library.netfold_comm_operator(self._open_handle(), *arguments))
+            status = library.netfold_comm_operator(self._open_handle(), *arguments)
+        if status != 0:
+            raise Error(f"{error_of(status)}; built in are {OPS}")
         return number, op.value
 
     def abort(self, reason: str) -> None:

@@ -13,10 +13,10 @@ _BUNDLED = Path(__file__).with_name(_NAME)
 _TYPES = """int8 uint8 int16 uint16 int32 uint32 int64 uint64 float16 bfloat16 float32 float64
     complex64 complex128
     float32_int32 float64_int32 int32_int32 int64_int32 float64_int64 int64_int64"""
-_OPS = "sum prod avg min max band bor bxor land lor lxor minloc maxloc"
+OPS = "sum prod avg min max band bor bxor land lor lxor minloc maxloc"
 _CUSTOM = 255
 _TYPE_NUMBERS = {name: number for number, name in enumerate(_TYPES.split())}
-_OP_NUMBERS = {name: number for number, name in enumerate(_OPS.split())}
+_OP_NUMBERS = {name: number for number, name in enumerate(OPS.split())}
 
 _BOOLEAN_OPS = {"sum": "lor", "max": "lor", "prod": "land", "min": "land"}
 
@@ -83,15 +83,17 @@ def is_built_in(op: str) -> bool:
     return op in _OP_NUMBERS
 
 
-def type_number(dtype: str) -> int:
-    """A name that the library lacks is that of a plugin's own type."""
+def plugin_type(dtype: str, op: str) -> int:
+    """Records, which NumPy calls void, are a plugin's own type."""
+    if dtype not in _TYPE_NUMBERS and not dtype.startswith("void"):
+        raise Error(f"{op} does not apply to {dtype}")
     return _TYPE_NUMBERS.get(dtype, _CUSTOM)
 
 
 def fold_arguments(count: int, dtype: str, op: str) -> tuple[int, int, int]:
     """The count, type and operator, for a dtype by the name that NumPy and PyTorch give it."""
     if op not in _OP_NUMBERS:
-        raise Error(f"there is no operator {op!r}; there are {_OPS.replace(' ', ', ')}")
+        raise Error(f"there is no operator {op!r}; there are {OPS.replace(' ', ', ')}")
     if dtype == "bool" and op != "avg":
         dtype, op = "uint8", _BOOLEAN_OPS.get(op, op)
     elif dtype == "complex32" and op in ("sum", "avg"):

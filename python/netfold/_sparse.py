@@ -25,6 +25,8 @@ class SparseResult:
     def __init__(self, length: int, width: int, dtype: str, itemsize: int, op: str) -> None:
         if not 0 <= length < 2**63:
             raise Error(f"the length {length} is not from 0 to 2**63 - 1")
+        if dtype == "bool":
+            raise Error("a sparse allreduce does not take bool")
         self._arguments = length, *fold_arguments(width, dtype, op)
         self._row_size = width * itemsize
         self._fields = _Fields()

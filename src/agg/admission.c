@@ -8,6 +8,8 @@
 
 /* When a leader vanishes, the other ranks may still need to ask for their last results. */
 #define ORPHAN_KEPT (2 * NF_SECOND)
+/* A job takes a lane for each thread that it is offered. With less than this, a lane is slow. */
+#define MEMORY_FOR_A_THREAD NF_MIB
 
 struct nf_lease {
     struct nf_handler handler;
@@ -95,14 +97,15 @@ static bool grant(struct nf_lease *lease, const json_t *plan, struct nf_error *e
     uint32_t count = read_nodes(lease, plan, configs);
     uint32_t window = 0;
 
+    lease->planned = true;
     if (count == 0 || !nf_message_number(plan, "window", 1, NF_WINDOW_MAX, &window))
         return nf_fail(error, NETFOLD_ERR_INVALID, "the plan is malformed");
     window = (uint32_t)nf_power_below(window);
     while (window > 0 && size_nodes(configs, count, window) > lease->reserved)
         window /= 2;
     if (window == 0 || !nf_dataplane_install(dataplane, &lease->job, configs, count))
-        return nf_fail(error, NETFOLD_ERR_SYSTEM, "it has no memory for %u lanes", count);
-    lease->planned = true;
+        return nf_fail(error, NETFOLD_ERR_SYSTEM, "its --job-memory is too little for %u lanes",
+                       count);
     reserve(lease, size_nodes(configs, count, window));
     nf_channel_send(lease->channel,
                     json_pack("{ss si si}", "type", "grant", "window", (int)window, "credit",
@@ -120,8 +123,8 @@ static void take_message(struct nf_handler *handler, struct nf_channel *channel,
     } else if (!nf_message_is(message, "plan") || lease->planned) {
         end_lease(lease); /* "close", or something that this version does not know */
     } else if (!grant(lease, message, &error)) {
+        /* The leader closes. If this side did, it would take the aggregator for dead. */
         nf_channel_send(channel, nf_message_from_error(&error));
-        end_lease(lease);
     }
 }
 
@@ -190,9 +193,10 @@ void nf_admission_open(struct nf_admission *admission, struct nf_channel *channe
     nf_channel_adopt(channel, &lease->handler);
 
     uint64_t lacking = supply_functions(&lease->catalog, admission->plugins);
-    nf_channel_send(channel, json_pack("{ss si so}", "type", "opened", "threads",
-                                       (int)nf_dataplane_threads(admission->dataplane), "lacks",
-                                       nf_json_bytes(&lacking, sizeof lacking)));
+    uint64_t threads = nf_min(nf_dataplane_threads(admission->dataplane),
+                              nf_divide_up(admission->job_memory, MEMORY_FOR_A_THREAD));
+    nf_channel_send(channel, json_pack("{ss si so}", "type", "opened", "threads", (int)threads,
+                                       "lacks", nf_json_bytes(&lacking, sizeof lacking)));
 }
 
 nf_time nf_admission_tick(struct nf_admission *admission)

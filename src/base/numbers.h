@@ -45,6 +45,15 @@ static inline uint64_t nf_power_below(uint64_t value)
     return UINT64_C(1) << (63 - __builtin_clzll(value));
 }
 
+/* The baseline of x86-64 has no instruction for it, and the builtin would be a call. */
+static inline uint64_t nf_count_bits(uint64_t word)
+{
+    word -= word >> 1 & UINT64_C(0x5555555555555555);
+    word = (word & UINT64_C(0x3333333333333333)) + (word >> 2 & UINT64_C(0x3333333333333333));
+    return ((word + (word >> 4)) & UINT64_C(0x0f0f0f0f0f0f0f0f)) * UINT64_C(0x0101010101010101) >>
+           56;
+}
+
 static inline double nf_seconds(nf_time time)
 {
     return (double)time / (double)NF_SECOND;

@@ -118,7 +118,10 @@ static bool open_one(netfold_comm *comm, uint32_t index, uint64_t token, json_t 
     if (!passing || comm->settings.require || nf_control_failed(&comm->control))
         return false;
     if (!record.warned)
-        nf_log("warning: running without %s", error->message);
+        nf_log("warning: running without %s%s", error->message,
+               comm->settings.modes.reproducible == NF_REPRODUCIBLE_ORDERED
+                   ? ". That changes the plan, and can change the bits of ordered sums"
+                   : "");
     *entry = json_string(error->status == NETFOLD_ERR_NETWORK ? "unreachable" : "full");
     return true;
 }

@@ -85,9 +85,7 @@ bool nf_arguments_check_sparse(const struct nf_sparse *sparse, struct nf_error *
         return nf_fail(error, NETFOLD_ERR_INVALID,
                        "%" PRIu64 " rows of %" PRIu64 " elements are over 2^56 bytes", rows->count,
                        rows->width);
-    if (rows->width == 0)
-        return nf_fail(error, NETFOLD_ERR_INVALID, "the width is 0");
-    if (rows->count > 0 && (!rows->indices || !rows->values))
+    if (rows->count > 0 && (!rows->indices || (!rows->values && rows->width > 0)))
         return nf_fail(error, NETFOLD_ERR_INVALID, "the %s are NULL",
                        rows->indices ? "values" : "indices");
     if (lies_in(sparse->result, rows->indices, rows->count * sizeof *rows->indices) ||

@@ -192,9 +192,10 @@ static void drive(netfold_comm *comm, const struct nf_operation *operation, nf_t
     turn_data(comm, 0);
     while (operation->state == NF_RUNNING && comm->now + comm->suspended < until) {
         nf_time deadline = nf_min(in_real_time(comm, comm->core_deadline), until);
+        bool brief = operation->blocks == 1;
 
         pthread_mutex_unlock(&comm->lock);
-        uint64_t ready = operation->blocks == 1 ? spin(comm) : 0;
+        uint64_t ready = brief ? spin(comm) : 0;
         if (!ready)
             ready = nf_poller_wait(data, deadline);
         pthread_mutex_lock(&comm->lock);

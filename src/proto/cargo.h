@@ -32,7 +32,7 @@ struct nf_parcel {
 };
 
 struct nf_cargo {
-    /* Sets the lane's `stripe`, and returns how many slots it takes of its operation. */
+    /* Readies the lane for its operation, and returns how many slots it takes of that. */
     uint64_t (*begin)(struct nf_lane *lane);
     /* Describes what the lane sends next. False if that has to wait for a result. */
     bool (*peek)(struct nf_lane *lane, struct nf_load *load);

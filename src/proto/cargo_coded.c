@@ -158,7 +158,7 @@ static void pack(const struct nf_lane *lane, const struct nf_block *block, struc
     parcel->send.payload = parcel->spare;
     parcel->send.length = (uint32_t)coding.count * codec->size;
     parcel->header.type = (uint8_t)codec->type;
-    if (codec->op != NETFOLD_AVG) {
+    if (codec->op != NF_CALLERS_OP) {
         parcel->header.op = (uint16_t)codec->op;
         parcel->header.flags = 0;
     }

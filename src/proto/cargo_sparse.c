@@ -19,14 +19,14 @@ static uint64_t next_of_lane(const struct nf_lane *lane, uint64_t piece)
     return piece;
 }
 
-/* The stripe is the block that is next, and the lane's `sent` when it became so. */
 static uint64_t begin(struct nf_lane *lane)
 {
     const struct nf_pieces *pieces = &lane->operation->sparse->pieces;
     uint64_t slots = 0;
 
-    lane->stripe = (struct nf_span){next_of_lane(lane, 0), 0};
-    for (uint64_t i = lane->stripe.first; i < pieces->count; i = next_of_lane(lane, i + 1))
+    lane->piece = next_of_lane(lane, 0);
+    lane->piece_at = 0;
+    for (uint64_t i = lane->piece; i < pieces->count; i = next_of_lane(lane, i + 1))
         slots += nf_piece_slots(&pieces->list[i]);
     return slots;
 }
@@ -41,13 +41,14 @@ static bool peek(struct nf_lane *lane, struct nf_load *load)
 {
     const struct nf_pieces *pieces = &lane->operation->sparse->pieces;
 
-    if (lane->stripe.end != lane->sent)
-        lane->stripe = (struct nf_span){next_of_lane(lane, lane->stripe.first + 1), lane->sent};
-    const struct nf_piece *piece = &pieces->list[lane->stripe.first];
+    if (lane->piece_at != lane->sent)
+        lane->piece = next_of_lane(lane, lane->piece + 1);
+    lane->piece_at = lane->sent;
+    const struct nf_piece *piece = &pieces->list[lane->piece];
     struct nf_geometry geometry = nf_piece_geometry(pieces, piece);
     struct nf_fragment fragment = own_fragment(&geometry, piece);
 
-    load->piece = lane->stripe.first;
+    load->piece = lane->piece;
     load->slots = fragment.slots;
     load->packets = fragment.count;
     return true;

@@ -47,7 +47,9 @@ struct nf_lane {
 
     /* What to send next. */
     struct nf_operation *operation; /* NULL when all is sent */
-    struct nf_span stripe;          /* this lane's blocks of it; the cargo's to use */
+    struct nf_span stripe;          /* this lane's blocks of it */
+    uint64_t piece;                 /* or, if it is sparse: the block that is next, */
+    uint64_t piece_at;              /* and `sent` when it became so */
     uint64_t sent;                  /* slots taken for it so far */
     uint64_t unsent;                /* and still to take */
     uint32_t reach;                 /* the window, as far as the nodes' workspace allows it */

@@ -138,6 +138,13 @@ static bool peek(struct nf_lane *lane, struct nf_load *load)
     return lane->operation->cargo->peek(lane, load);
 }
 
+/* A sparse block cannot be cut down to the budget, and alone in flight only a timeout would find it
+ * lost. So a lane may always have two, and a rank with one lane three. */
+static uint64_t sparse_floor(const struct nf_lane *lane, uint64_t slots)
+{
+    return nf_min(2 * slots + slots * lane->share / lane->total_share, lane->ceiling);
+}
+
 /* How many slots are taken now: the rest of a batch, or a whole sparse block, or none until there
  * is room for that. */
 static uint32_t burst_size(struct nf_lane *lane, const struct nf_load *load, uint32_t limit,
@@ -147,6 +154,8 @@ static uint32_t burst_size(struct nf_lane *lane, const struct nf_load *load, uin
     uint64_t burst = whole ? load->slots : nf_min(batch - lane->next % batch, lane->unsent);
     uint32_t granted = lane->reach - (lane->next - lane->base);
 
+    if (whole)
+        limit = (uint32_t)nf_max(limit, sparse_floor(lane, burst));
     lane->limited = lane->flying + burst > limit;
     if ((lane->limited || burst > granted) && lane->flying > 0)
         return 0;

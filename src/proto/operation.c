@@ -52,8 +52,7 @@ static uint32_t signature_of(const struct nf_operation *operation, uint64_t numb
            operation->root * UINT32_C(0x9e3779b1);
 }
 
-void nf_operation_pick_set(struct nf_operation *operation, const struct nf_plan *plan,
-                           uint64_t bytes)
+static void pick_set(struct nf_operation *operation, const struct nf_plan *plan, uint64_t bytes)
 {
     for (const struct nf_plan_set *set = plan->sets; set < plan->sets + plan->set_count; set++) {
         if (set->spare != operation->spare)
@@ -89,7 +88,7 @@ void nf_operation_prepare(struct nf_operation *operation, const struct nf_plan *
                           uint64_t number)
 {
     choose_cargo(operation, plan);
-    nf_operation_pick_set(operation, plan, operation->bytes);
+    pick_set(operation, plan, operation->bytes);
     operation->signature = signature_of(operation, number);
     operation->number = number;
     operation->blocks =
@@ -97,6 +96,16 @@ void nf_operation_prepare(struct nf_operation *operation, const struct nf_plan *
     operation->missing = operation->blocks;
     operation->led = false;
     operation->mismatched = false;
+}
+
+void nf_operation_carry_fragments(struct nf_operation *operation, const struct nf_plan *plan,
+                                  uint64_t slots)
+{
+    pick_set(operation, plan, slots * plan->block);
+    operation->cargo = &nf_cargo_sparse;
+    operation->ordered = false;
+    operation->blocks = operation->missing = slots;
+    operation->led = true; /* the surveys have shown that the ranks agree */
 }
 
 uint64_t nf_operation_share_before(const struct nf_operation *operation, uint32_t lane)

@@ -93,9 +93,9 @@ void nf_operation_lay_out(struct nf_operation *operation, const struct nf_plan *
 void nf_operation_prepare(struct nf_operation *operation, const struct nf_plan *plan,
                           uint64_t number);
 
-/* Picks the set of lanes for so many bytes. */
-void nf_operation_pick_set(struct nf_operation *operation, const struct nf_plan *plan,
-                           uint64_t bytes);
+/* Makes a prepared operation one of so many slots for fragments, without a lead block. */
+void nf_operation_carry_fragments(struct nf_operation *operation, const struct nf_plan *plan,
+                                  uint64_t slots);
 
 /* The share of the lanes before this one. */
 uint64_t nf_operation_share_before(const struct nf_operation *operation, uint32_t lane);

@@ -1,9 +1,12 @@
 #include "proto/sparse.h"
 
-#include "proto/cargo.h"
+#include "base/memory.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
+
+#define SLOTS_IN_ALL_LANES 64
+#define SLOTS_MIN 4
 
 static void set_stage(struct nf_operation *operation, enum nf_stage stage, void *vector,
                       uint64_t count, netfold_type type, netfold_op op)
@@ -45,17 +48,21 @@ static bool travels_in_pairs(const struct nf_rows *rows, struct nf_modes modes)
            !nf_codec_choose(modes, rows->type, NETFOLD_SUM);
 }
 
-/* Two blocks at least are in flight on a lane. */
+/* A lane has room for two blocks. It sends a few even over the budget, so many lanes get smaller
+ * ones. */
 static uint32_t slots_max(const struct nf_plan *plan)
 {
     uint64_t most = NF_FRAGMENTS_MAX;
+    uint32_t lanes = 0;
 
     for (const struct nf_plan_lane *lane = plan->lanes; lane < plan->lanes + plan->lane_count;
          lane++) {
-        if (!lane->spare)
-            most = nf_min(most, nf_min(nf_fragments_in(lane->window), nf_max(lane->credit / 2, 1)));
+        if (lane->spare)
+            continue;
+        most = nf_min(most, nf_min(nf_fragments_in(lane->window), nf_max(lane->credit / 2, 1)));
+        lanes++;
     }
-    return (uint32_t)most;
+    return (uint32_t)nf_min(most, nf_max(SLOTS_IN_ALL_LANES / nf_max(lanes, 1), SLOTS_MIN));
 }
 
 bool nf_sparse_begin(struct nf_operation *operation, struct nf_sparse *sparse,
@@ -69,6 +76,7 @@ bool nf_sparse_begin(struct nf_operation *operation, struct nf_sparse *sparse,
         .salt = nf_mix(nf_mix(sparse->length) + rows->width) + (rows->type << 8 | sparse->op),
     };
     sparse->result->count = 0;
+    sparse->rows.values = rows->values ? rows->values : ""; /* where the rows are empty */
     sparse->pieces = (struct nf_pieces){
         .block = plan->block,
         .value_size = travels_in_pairs(rows, plan->modes) ? nf_type_size(rows->type) : 0,
@@ -96,15 +104,12 @@ void nf_sparse_release(struct nf_sparse *sparse)
  * turns, so it leaves some room. */
 static void *reserve(void *memory, size_t *size, uint64_t count, size_t each)
 {
-    size_t needed = 0;
-    bool huge = __builtin_mul_overflow(count, each, &needed) || needed > SIZE_MAX / 4;
-
-    if (memory && !huge && needed <= *size)
+    if (memory && (each == 0 || count <= *size / each))
         return memory;
     free(memory);
-    needed += needed / 16 + 1;
-    memory = huge ? NULL : malloc(needed);
-    *size = memory ? needed : 0;
+    count += count / 16;
+    memory = nf_allocate_large(count, each);
+    *size = memory ? count * each : 0;
     return memory;
 }
 
@@ -200,13 +205,8 @@ bool nf_sparse_advance(struct nf_operation *operation, const struct nf_plan *pla
                        "rank %u has no memory for the result of a sparse allreduce", rank);
     nf_operation_lay_out(operation, plan, rank);
     nf_operation_prepare(operation, plan, operation->number);
-    if (sparse->stage == NF_STAGE_PAIRS) {
-        operation->cargo = &nf_cargo_sparse;
-        operation->ordered = false;
-        operation->led = true; /* the surveys have shown that the ranks agree */
-        operation->blocks = sparse->pieces.list[sparse->pieces.count].slots_before;
-        operation->missing = operation->blocks;
-        nf_operation_pick_set(operation, plan, operation->blocks * plan->block);
-    }
+    if (sparse->stage == NF_STAGE_PAIRS)
+        nf_operation_carry_fragments(operation, plan,
+                                     sparse->pieces.list[sparse->pieces.count].slots_before);
     return true;
 }

@@ -129,7 +129,7 @@ static uint64_t count_present(const struct nf_table *table)
         struct part part = part_of(table, i);
 
         for (uint32_t first = 0; first < part.places; first += 64)
-            present += (uint64_t)__builtin_popcountll(nf_bits_word(part.bits, part.places, first));
+            present += nf_count_bits(nf_bits_word(part.bits, part.places, first));
     }
     return present;
 }

@@ -22,7 +22,7 @@ static void decode_bf16(void *values, const void *wire, const struct nf_coding *
 static const struct nf_codec bf16 = {
     .size = 2,
     .type = NETFOLD_BFLOAT16,
-    .op = NETFOLD_AVG,
+    .op = NF_CALLERS_OP,
     .encode = encode_bf16,
     .decode = decode_bf16,
 };

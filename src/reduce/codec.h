@@ -6,6 +6,8 @@
 #include "reduce/modes.h"
 #include "reduce/types.h"
 
+#define NF_CALLERS_OP UINT16_MAX /* the nodes get the sum or average as it was asked for */
+
 /* One block's worth of work. No buffer needs alignment. */
 struct nf_coding {
     const void *scales; /* the maximum over all ranks of what measure() gave */
@@ -17,7 +19,7 @@ struct nf_coding {
 struct nf_codec {
     unsigned size; /* of an element on the wire */
     unsigned type; /* what the nodes fold it as */
-    unsigned op;   /* NETFOLD_AVG: with the caller's operator, so that the root divides */
+    unsigned op;   /* or NF_CALLERS_OP */
     unsigned scale_type;
     bool scales_each; /* a scale for each element, or else one for the block */
     /* NULL where there are no scales. */

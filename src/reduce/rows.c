@@ -1,19 +1,18 @@
 #include "reduce/rows.h"
 
+#include "base/memory.h"
 #include "base/numbers.h"
 #include "reduce/fold.h"
 
 #include <stdlib.h>
 #include <string.h>
 
-#define DIGIT_BITS 11
-#define DIGITS (1U << DIGIT_BITS)
 #define STREAMS 4 /* read side by side, which memory delivers faster than one */
-
-struct entry {
-    uint64_t index;
-    uint64_t place;
-};
+#define DIGIT_BITS 12
+#define DIGITS (1U << DIGIT_BITS)
+#define SPAN_FOR_BITS 64 /* indices for each row, up to which a bitmap beats a sort */
+#define AHEAD 16         /* sorted rows, whose values are fetched early */
+#define CHUNK 256        /* rows whose places are fetched together */
 
 static bool rises(const uint64_t *indices, uint64_t count)
 {
@@ -29,6 +28,59 @@ static bool rises(const uint64_t *indices, uint64_t count)
         falls |= indices[i] >= indices[i + 1];
     return !falls;
 }
+
+/* ---- The coalesced copy ---- */
+
+struct sums {
+    const struct nf_rows *rows;
+    uint64_t count;
+    uint64_t *indices;   /* the values follow */
+    struct nf_fold fold; /* of all the values */
+    char *totals;        /* where they add up: for 16-bit floats, in float32 */
+    size_t parts;        /* what the fold counts in a row */
+    size_t total_size;   /* of a row there */
+};
+
+static bool open_sums(struct sums *sums, uint64_t count)
+{
+    size_t size = nf_rows_size(sums->rows);
+    struct nf_fold *fold = &sums->fold;
+
+    nf_fold_choose(fold, nf_kernels_fastest(), NULL, sums->rows->type, NETFOLD_SUM);
+    sums->count = count;
+    sums->total_size = fold->kernels->widen ? 2 * size : size;
+    sums->indices = nf_allocate_large(count, sizeof *sums->indices + size);
+    if (!sums->indices)
+        return false;
+    sums->parts = size / fold->size;
+    fold->count = count * sums->parts;
+    fold->value = sums->indices + count;
+    fold->wide = fold->kernels->widen ? nf_allocate_large(count, sums->total_size) : NULL;
+    sums->totals = fold->kernels->widen ? (void *)fold->wide : fold->value;
+    return sums->totals && memset(sums->totals, 0, count * sums->total_size);
+}
+
+static void add_row(const struct sums *sums, uint64_t place, uint64_t row)
+{
+    const char *values = sums->rows->values + row * nf_rows_size(sums->rows);
+    char *total = sums->totals + place * sums->total_size;
+
+    if (!sums->fold.wide) {
+        sums->fold.combine(total, values, sums->parts);
+        return;
+    }
+    struct nf_fold fold = sums->fold;
+    fold.count = sums->parts;
+    fold.wide = (void *)total;
+    nf_fold_next(&fold, values, 1);
+}
+
+/* ---- Thin rows are sorted ---- */
+
+struct entry {
+    uint64_t index;
+    uint64_t place;
+};
 
 static void sort_by_digit(struct entry *to, const struct entry *from, uint64_t count,
                           unsigned shift)
@@ -63,43 +115,97 @@ static const struct entry *sort(const struct nf_rows *rows, struct entry *room)
     return halves[passes % 2];
 }
 
-/* Fills `copy` with the indices, and then the values. */
-static void gather(struct nf_rows *rows, const struct entry *sorted, uint64_t *copy, float *wide)
+static bool sum_by_sorting(struct sums *sums)
 {
-    size_t size = nf_rows_size(rows);
-    char *values = (char *)(copy + rows->count);
-    uint64_t distinct = 0;
-    struct nf_fold fold;
+    uint64_t count = sums->rows->count;
+    struct entry *room = nf_allocate_large(count, 2 * sizeof *room);
+    const struct entry *sorted = room ? sort(sums->rows, room) : NULL;
+    uint64_t distinct = 1;
 
-    nf_fold_choose(&fold, nf_kernels_fastest(), NULL, rows->type, NETFOLD_SUM);
-    fold.count = size / fold.size;
-    fold.wide = wide;
-    for (uint64_t i = 0; i < rows->count; distinct++) {
-        copy[distinct] = sorted[i].index;
-        fold.value = values + distinct * size;
-        nf_fold_first(&fold, rows->values + sorted[i].place * size, 1);
-        while (++i < rows->count && sorted[i].index == copy[distinct])
-            nf_fold_next(&fold, rows->values + sorted[i].place * size, 1);
-        nf_fold_finish(&fold, 1, false);
+    for (uint64_t i = 1; room && i < count; i++)
+        distinct += sorted[i].index != sorted[i - 1].index;
+    bool ok = room && open_sums(sums, distinct);
+    for (uint64_t i = 0, place = 0; ok && i < count; i++) {
+        __builtin_prefetch(sums->rows->values +
+                           sorted[nf_min(i + AHEAD, count - 1)].place * nf_rows_size(sums->rows));
+        place += i > 0 && sorted[i].index != sorted[i - 1].index;
+        sums->indices[place] = sorted[i].index;
+        add_row(sums, place, sorted[i].place);
     }
-    *rows = (struct nf_rows){copy, values, distinct, rows->width, rows->type, copy};
+    free(room);
+    return ok;
+}
+
+/* ---- Thicker ones find their places by counting bits ---- */
+
+struct word {
+    uint64_t bits;   /* one for each of 64 indices */
+    uint64_t before; /* the bits in all earlier words */
+};
+
+static void add_by_bits(const struct sums *sums, const struct word *words)
+{
+    const struct nf_rows *rows = sums->rows;
+    uint64_t places[CHUNK];
+
+    for (uint64_t first = 0; first < rows->count; first += CHUNK) {
+        uint64_t count = nf_min(CHUNK, rows->count - first);
+
+        for (uint64_t i = 0; i < count; i++) {
+            uint64_t index = rows->indices[first + i];
+            uint64_t lower = words[index / 64].bits & ((UINT64_C(1) << index % 64) - 1);
+
+            places[i] = words[index / 64].before + nf_count_bits(lower);
+            __builtin_prefetch(sums->totals + places[i] * sums->total_size, 1);
+        }
+        for (uint64_t i = 0; i < count; i++)
+            add_row(sums, places[i], first + i);
+    }
+}
+
+static bool sum_by_bits(struct sums *sums, uint64_t largest)
+{
+    const struct nf_rows *rows = sums->rows;
+    uint64_t count = largest / 64 + 1;
+    struct word *words = nf_allocate_large(count + 1, sizeof *words);
+
+    if (!words)
+        return false;
+    memset(words, 0, count * sizeof *words);
+    for (uint64_t i = 0; i < rows->count; i++)
+        words[rows->indices[i] / 64].bits |= UINT64_C(1) << rows->indices[i] % 64;
+    for (uint64_t i = 0; i < count; i++)
+        words[i + 1].before = words[i].before + nf_count_bits(words[i].bits);
+    bool ok = open_sums(sums, words[count].before);
+    for (uint64_t i = 0, place = 0; ok && i < count; i++) {
+        for (uint64_t bits = words[i].bits; bits; bits &= bits - 1)
+            sums->indices[place++] = 64 * i + (uint64_t)__builtin_ctzll(bits);
+    }
+    if (ok)
+        add_by_bits(sums, words);
+    free(words);
+    return ok;
 }
 
 bool nf_rows_coalesce(struct nf_rows *rows)
 {
+    struct sums sums = {rows};
+    uint64_t largest = 0;
+
     if (rises(rows->indices, rows->count))
         return true;
-    struct entry *room = reallocarray(NULL, rows->count, 2 * sizeof *room);
-    uint64_t *copy = reallocarray(NULL, rows->count, sizeof *copy + nf_rows_size(rows));
-    float *wide = reallocarray(NULL, rows->width, sizeof *wide);
-    bool ok = room && copy && wide;
-
-    if (ok)
-        gather(rows, sort(rows, room), copy, wide);
-    else
-        free(copy);
-    free(room);
-    free(wide);
+    for (uint64_t i = 0; i < rows->count; i++)
+        largest = nf_max(largest, rows->indices[i]);
+    bool ok =
+        largest / SPAN_FOR_BITS < rows->count ? sum_by_bits(&sums, largest) : sum_by_sorting(&sums);
+    rows->copy = sums.indices;
+    if (ok) {
+        nf_fold_finish(&sums.fold, 1, false);
+        rows->indices = sums.indices;
+        rows->values = sums.fold.value;
+        rows->count = sums.count;
+    }
+    free(sums.fold.wide);
     return ok;
 }
 

@@ -18,7 +18,7 @@ static inline size_t nf_rows_size(const struct nf_rows *rows)
     return rows->width * nf_type_size(rows->type);
 }
 
-/* Makes the indices rise. If they do not already, it sorts a copy, and sums repeated rows in the
+/* Makes the indices rise. If they do not already, it makes a copy, and sums repeated rows in the
  * order in which they were given. False without memory. */
 bool nf_rows_coalesce(struct nf_rows *rows);
 

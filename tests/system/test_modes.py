@@ -5,7 +5,7 @@ import re
 
 import pytest
 
-from harness import ACTOR, INVALID, MISMATCH, NETFOLD, firewall, succeed, values
+from harness import ACTOR, INVALID, MISMATCH, NETFOLD, SYSTEM, firewall, succeed, values
 
 MODES = {
     "default": {},
@@ -101,3 +101,15 @@ def test_a_job_spreads_over_the_aggregators_threads(cluster, threads, buffer):
     for job in jobs:
         job.succeed()
     assert aggregator.metrics()['netfold_packets_dropped_total{reason="malformed"}'] == 0
+
+
+def test_little_memory_gives_fewer_threads_or_a_clear_error(cluster):
+    aggregator = cluster.aggregator("--threads", 4, "--job-memory", "64KiB")
+    cluster.job(4, "sum=100000", [aggregator]).succeed()
+    job = cluster.job(4, "join", [aggregator], NETFOLD_LANES=4)
+    job.expect(SYSTEM, "its --job-memory is too little for 4 lanes")
+
+
+def test_ordered_says_when_the_plan_is_not_the_configured_one(cluster, closed_address):
+    job = cluster.job(2, "sum=9", [closed_address, cluster.aggregator()], **MODES["ordered"])
+    assert "can change the bits of ordered sums" in job.expect(0, "ok")[0].log

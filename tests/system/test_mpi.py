@@ -70,9 +70,10 @@ def test_a_datatypes_name_leads_to_a_plugin(mpi, cluster, tmp_path):
 
 
 def test_a_mode_holds_for_the_smallest_call_and_for_every_rank(openmpi):
-    command = cases(openmpi, "cancellation")
+    command = cases(openmpi, "cancellation sum_too_early")
     log = passed(openmpi.run(command, NETFOLD_REPRODUCIBLE="invariant"))
-    assert offloaded(log) == {"Allreduce": 1}
+    assert offloaded(log) == {"Allreduce": 1, "Iallreduce": 0, "Barrier": 0}
+    assert "do not hold for a call that is left to MPI (communicator little used" in log
     odd = '[ $OMPI_COMM_WORLD_RANK = 1 ] && export NETFOLD_WIRE=bf16; exec "$@"'
     done = openmpi.run(["sh", "-c", odd, "sh", *command])
     assert done.returncode != 0 and "disagree on NETFOLD_WIRE" in done.stderr

@@ -1,6 +1,8 @@
 """The Python package: NumPy, and the PyTorch backend and hook."""
 
+import contextlib
 import json
+import random
 import signal
 import socket
 import sys
@@ -33,8 +35,11 @@ TORCHRUN = [sys.executable, "-m", "torch.distributed.run", "--local-addr", "127.
 
 
 def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as server:
-        return server.getsockname()[1]
+    """PyTorch takes seconds to bind it. So it lies below the ports that the kernel hands out."""
+    while True:
+        port = random.randrange(10000, 14000)
+        with contextlib.suppress(OSError), socket.create_server(("127.0.0.1", port)):
+            return port
 
 
 @pytest.mark.parametrize(
@@ -124,7 +129,7 @@ def test_torchrun_grows_an_elastic_job(cluster):
     settings = PYTHON | {"NETFOLD_AGG": cluster.aggregator().address}
     settings["TORCH_DISABLE_SHARE_RDZV_TCP_STORE"] = 1  # or torchrun itself hangs when it grows
     first = cluster.spawn(command, **settings)
-    assert any(line == b"size=1\n" for line in first.stdout)
+    assert any(line == b"size=1\n" for line in first.stdout), first.stderr.read()
     Job([first, cluster.spawn(command, **settings)]).expect(0, "size=2")
 
 

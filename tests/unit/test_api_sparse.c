@@ -129,7 +129,7 @@ static netfold_status pass_bad_arguments(struct rank *rank, netfold_comm *comm)
     CHECK(refused(CALL(&one, 1, 1, INT32, MAX), "only sum and avg"));
     CHECK(refused(CALL(&one, 1, 1, INT32_INT32, SUM), "sum does not apply to int32_int32"));
     CHECK(refused(CALL(&one, 1, 1, CUSTOM, SUM), "sum does not apply to custom"));
-    CHECK(refused(CALL(&one, 1, 0, INT32, SUM), "the width is 0"));
+    CHECK(CALL(&one, 1, 0, INT32, SUM) == NETFOLD_OK && sums.count == 1);
     CHECK(refused(CALL(&one, 1, UINT64_MAX, INT32, SUM), "over 2^56 bytes"));
     CHECK(refused(CALL(&one, UINT64_MAX, 1, INT8, SUM), "over 2^56 bytes"));
     CHECK(refused(CALL(NULL, 1, 1, INT32, SUM), "the indices are NULL"));

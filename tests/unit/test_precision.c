@@ -86,7 +86,7 @@ static void reduce(struct nf_modes modes, netfold_type type, netfold_op op, uint
     struct nf_fold most =
         fold_of(codec->scale_type, NETFOLD_MAX, scales,
                 (size_t)nf_type_size(codec->scale_type) * (codec->scales_each ? COUNT : 1));
-    struct nf_fold sum = fold_of(codec->type, codec->op == NETFOLD_AVG ? op : codec->op, total,
+    struct nf_fold sum = fold_of(codec->type, codec->op == NF_CALLERS_OP ? op : codec->op, total,
                                  (size_t)COUNT * codec->size);
 
     for (uint32_t rank = 0; codec->measure && rank < ranks; rank++) {

@@ -143,8 +143,14 @@ class Batch:
 
     def finish(self, timeout: float) -> None:
         """On any thread. On return, the results are in the tensors, for every stream."""
-        for operation in self._operations:
-            self._job.finish(operation, timeout)
+        errors = []
+        for operation in self._operations:  # all of them: the job outlives a bad sparse index
+            try:
+                self._job.finish(operation, timeout)
+            except Error as error:
+                errors.append(error)
+        if errors:
+            raise errors[0]
         for tensor, deliver in self._deliveries:
             with torch.inference_mode(tensor.is_inference()), torch.no_grad(), side_stream(tensor):
                 deliver()

@@ -1,5 +1,7 @@
 """Sparse COO tensors, as rows of one long vector."""
 
+from collections.abc import Sized
+
 import torch
 from torch import Tensor
 
@@ -19,22 +21,31 @@ def flat_indices(tensor: Tensor) -> Tensor:
     return flat.masked_fill(outside, -1)
 
 
-def _wrap(buffer: object, dtype: torch.dtype, count: int) -> Tensor:
-    return torch.frombuffer(buffer, dtype=dtype) if count else torch.empty(0, dtype=dtype)
+def _wrap(buffer: Sized, dtype: torch.dtype) -> Tensor:
+    return torch.frombuffer(buffer, dtype=dtype) if len(buffer) else torch.empty(0, dtype=dtype)
+
+
+def _unravel(flat: Tensor, shape: torch.Size) -> Tensor:
+    if len(shape) == 1:
+        return flat[None]
+    indices = flat.new_empty(len(shape), len(flat))
+    for axis in reversed(range(len(shape))):
+        indices[axis], flat = flat % shape[axis], flat // shape[axis]
+    return indices
 
 
 def replace_entries(tensor: Tensor, result: SparseResult) -> None:
     split, count = tensor.sparse_dim(), result.count
-    flat = _wrap(result.indices(), torch.int64, count)
-    values = _wrap(result.values(), tensor.dtype, count).view(count, *tensor.shape[split:])
-    indices = flat.new_empty(split, count)
-    for axis in reversed(range(1, split)):
-        indices[axis] = flat % tensor.shape[axis]
-        flat = flat // tensor.shape[axis]
-    indices[:1] = flat
-    # This copies, so the tensor's storage is PyTorch's own, which it may resize.
-    tensor.copy_(
-        torch.sparse_coo_tensor(
-            indices, values, tensor.shape, is_coalesced=True, check_invariants=False
-        )
+    flat = _wrap(result.indices(), torch.int64)
+    values = _wrap(result.values(), tensor.dtype).view(count, *tensor.shape[split:])
+    summed = torch.sparse_coo_tensor(
+        _unravel(flat, tensor.shape[:split]),
+        values,
+        tensor.shape,
+        is_coalesced=True,
+        check_invariants=False,
     )
+    if tensor.is_cpu:
+        tensor.data = summed  # without a copy
+    else:
+        tensor.copy_(summed.to(tensor.device))

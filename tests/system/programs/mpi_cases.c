@@ -281,6 +281,22 @@ static void cancellation(void)
     require(value == 1);
 }
 
+/* A communicator that is made without blocking has not joined by its first call. */
+static void sum_too_early(void)
+{
+    float value = 1;
+    MPI_Request request;
+    MPI_Comm copy;
+
+    MPI_Comm_idup(WORLD, &copy, &request);
+    MPI_Wait(&request, MPI_STATUS_IGNORE); // NOLINT(clang-analyzer-optin.mpi.MPI-Checker)
+    MPI_Barrier(copy);
+    MPI_Iallreduce(MPI_IN_PLACE, &value, 1, MPI_FLOAT, MPI_SUM, copy, &request);
+    MPI_Wait(&request, MPI_STATUS_IGNORE);
+    require(value == (float)size);
+    MPI_Comm_free(&copy);
+}
+
 /* ---- Requests and progress ---- */
 
 /* NOLINTBEGIN(clang-analyzer-optin.mpi.MPI-Checker): it knows only MPI_Wait and MPI_Waitall */
@@ -600,6 +616,7 @@ int main(int argc, char **argv)
         {"locations", locations},
         {"named_datatypes", named_datatypes},
         {"cancellation", cancellation},
+        {"sum_too_early", sum_too_early},
         {"requests", requests},
         {"never_blocks", never_blocks},
         {"progress", progress},

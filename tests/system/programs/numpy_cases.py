@@ -165,13 +165,15 @@ def refusals(comm):
     frozen = np.zeros(3)
     frozen.flags.writeable = False
     for message, call in {
-        "no operator 'mean'": lambda: comm.allreduce([1], "mean"),
+        "no operator 'mean'.* sum prod avg": lambda: comm.allreduce([1], "mean"),
         "bor does not apply to float64": lambda: comm.allreduce([1.0], "bor"),
         "prod does not apply to complex128": lambda: comm.allreduce([1j], "prod"),
         "minloc takes a dtype such as": lambda: comm.allreduce([1.0], "minloc"),
         "2 indices for values of shape": lambda: comm.sparse_allreduce([0, 1], [1.0], 2),
         "not a list of integers": lambda: comm.sparse_allreduce([0.5], [1.0], 2),
         "the length -1": lambda: comm.sparse_allreduce([0], [1.0], -1),
+        "meanvar does not apply to str": lambda: comm.allreduce(["abcdef"], "meanvar"),
+        "does not take bool": lambda: comm.sparse_allreduce([0], [True], 1),
         "Python objects": lambda: comm.allgather([None]),
         "writable": lambda: comm.allreduce(frozen, out=frozen),
         r"of shape \(2,\), not": lambda: comm.allreduce(frozen, out=np.zeros(2)),

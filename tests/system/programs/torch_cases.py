@@ -153,6 +153,7 @@ def sparse():
     for kind in [
         ((5000,), 1, torch.float32),
         ((30, 7, 11), 3, torch.int64),
+        ((3, 0), 1, torch.float32),
         ((900, 4, 2), 1, torch.bfloat16),
         ((2**30, 2**30, 3), 2, torch.float64),
     ]:

@@ -1,0 +1,127 @@
+"""The modes for floats, sparse vectors, and the aggregator's threads. Each returns its Markdown."""
+
+import json
+import statistics
+import subprocess
+import sys
+from collections.abc import Callable, Hashable, Mapping
+from functools import partial
+from typing import TypeVar
+
+from calm import calmly
+from cases import MIB, Workload, first_case
+from report import DOCS, milliseconds, save, start_figure, table
+from runners import BUILD, HERE, NETFOLD, TORCH_VARIABLES, in_lab
+
+Key = TypeVar("Key", bound=Hashable)
+
+ROUNDS = 3
+MODES = {
+    "default": {},
+    "ordered": {"NETFOLD_REPRODUCIBLE": "ordered"},
+    "invariant": {"NETFOLD_REPRODUCIBLE": "invariant"},
+    "bf16": {"NETFOLD_WIRE": "bf16"},
+    "fixed32": {"NETFOLD_WIRE": "fixed32"},
+}
+SPARSE = Workload(8, 64 * MIB, 500)
+PERCENTS = [0.01, 0.1, 1, 3, 10, 30, 50, 70, 90, 100]
+TORCH_PERCENTS = PERCENTS[:5]  # beyond, eight ranks of Gloo need too much memory
+
+
+def in_turns(contenders: Mapping[Key, Callable[[], float]]) -> dict[Key, float]:
+    rounds = [{key: calmly(run) for key, run in contenders.items()} for _ in range(ROUNDS)]
+    return {key: statistics.median(each[key] for each in rounds) for key in contenders}
+
+
+def time_bench(workload: Workload, variables: dict[str, str], *flags: str) -> float:
+    size, samples = str(workload.size), str(workload.samples)
+    bench = [NETFOLD, "bench", "allreduce", "--json", "-b", size, "-e", size, "-n", samples]
+    result = in_lab(workload, [*bench, "-m", "1", *flags], variables)["results"][0]
+    return float(result.get("in_place", result["out_of_place"])["time_us"] / 1e6)
+
+
+def time_torch_sparse(backend: str, percent: float) -> float:
+    numbers = map(str, (SPARSE.size, percent / 100, SPARSE.samples))
+    program = [sys.executable, str(HERE / "torch_sparse.py"), backend, *numbers]
+    return float(in_lab(SPARSE, program, TORCH_VARIABLES)["seconds"])
+
+
+def modes() -> str:
+    loads = [first_case(), first_case(",loss=1%"), Workload(8, 32 * MIB, samples=11)]
+    times = in_turns(
+        {(load, name): partial(time_bench, load, MODES[name]) for load in loads for name in MODES}
+    )
+
+    def cell(load: Workload, name: str) -> str:
+        return (
+            f"{milliseconds(times[load, name])} ({times[load, name] / times[load, 'default']:.2f}×)"
+        )
+
+    rows = [[name, *(cell(load, name) for load in loads)] for name in MODES]
+    title = "**The modes for floats**, on 8 hosts and 32 MiB, in ms and over the default's time:"
+    return f"{title}\n\n{table(['Mode', '500 Mbit/s', '… 1% loss each way', 'Unshaped'], rows)}"
+
+
+def plot_sparse(times: dict[tuple[str, float], float]) -> None:
+    figure, axes = start_figure(4)
+    axes.axhline(times["dense", 100] * 1e3, color="#999999", label="netfold, dense")
+    for name, label, colour, percents in [
+        ("gloo", "Gloo, sparse", "#e69f00", TORCH_PERCENTS),
+        ("netfold", "netfold, sparse, from PyTorch", "#56b4e9", TORCH_PERCENTS),
+        ("library", "netfold, sparse", "#0072b2", PERCENTS),
+    ]:
+        points = [times[name, percent] * 1e3 for percent in percents]
+        axes.loglog(percents, points, "o-", markersize=4, color=colour, label=label)
+    axes.xaxis.set_major_formatter("{x:g}%")
+    axes.yaxis.set_major_formatter("{x:,g}")
+    axes.set_xlabel("Density at each of 8 hosts: 64 MiB of float32, emulated links of 500 Mbit/s")
+    axes.set_ylabel("Milliseconds")
+    axes.legend(frameon=False)
+    save(figure, DOCS / "sparse.svg")
+
+
+def sparse() -> str:
+    contenders = {("dense", 100.0): partial(time_bench, SPARSE, {})}
+    for percent in PERCENTS:
+        contenders["library", percent] = partial(time_bench, SPARSE, {}, f"--density={percent}%")
+    for backend in ("netfold", "gloo"):
+        for percent in TORCH_PERCENTS:
+            contenders[backend, percent] = partial(time_torch_sparse, backend, percent)
+    times = in_turns(contenders)
+    dense = times["dense", 100]
+
+    def cells(percent: float) -> list[str]:
+        own = times["library", percent]
+        first = [f"{percent:g}%", milliseconds(own), f"{own / dense:.3f}"]
+        if percent not in TORCH_PERCENTS:
+            return [*first, "", "", ""]
+        ours, gloos = times["netfold", percent], times["gloo", percent]
+        return [*first, milliseconds(ours), milliseconds(gloos), f"{gloos / ours:.2f}×"]
+
+    plot_sparse(times)
+    headings = ["Density", "netfold, ms", "Of dense", "From PyTorch, ms", "Gloo, ms", "Over Gloo"]
+    return (
+        f"**A sparse vector** of 64 MiB, on 8 hosts at 500 Mbit/s. The dense allreduce takes "
+        f"{milliseconds(dense)} ms.\n\n![Time against density](sparse.svg)\n\n"
+        + table(headings, [*map(cells, PERCENTS)])
+    )
+
+
+def threads() -> str:
+    subprocess.run(["cmake", "--build", BUILD, "-t", "fold_threads"], stdout=sys.stderr, check=True)
+    rates = json.loads(calmly(partial(subprocess.check_output, BUILD / "bin" / "fold_threads")))
+    titles = {
+        "node": "The aggregator's node, a lane on each thread",
+        "owned": "A bare slot, which one thread owns",
+        "locked": "… one buffer with a lock",
+        "buffers": "… a buffer for each thread",
+    }
+    rows = [
+        [titles[way], f"{one:.0f}", f"{two:.0f}", f"{two / one:.2f}×"]
+        for way, (one, two) in rates.items()
+    ]
+    title = "**Folding packets from memory**, in Gbit/s of contributions:"
+    return f"{title}\n\n{table(['Way', 'One thread', 'Two', 'Gain'], rows)}"
+
+
+STUDIES: dict[str, Callable[[], str]] = {"modes": modes, "sparse": sparse, "threads": threads}

@@ -1,0 +1,23 @@
+#include "base/memory.h"
+
+#include "base/numbers.h"
+
+#include <stdlib.h>
+#include <sys/mman.h>
+
+#define HUGE_PAGE (2 * NF_MIB)
+
+void *nf_allocate_large(size_t count, size_t size)
+{
+    size_t bytes = 0;
+
+    if (__builtin_mul_overflow(count, size, &bytes) || bytes > PTRDIFF_MAX)
+        return NULL;
+    char *memory = malloc(nf_max(bytes, 1));
+    if (memory && bytes >= 2 * HUGE_PAGE) {
+        size_t skipped = -(uintptr_t)memory % HUGE_PAGE;
+
+        madvise(memory + skipped, (bytes - skipped) / HUGE_PAGE * HUGE_PAGE, MADV_HUGEPAGE);
+    }
+    return memory;
+}
