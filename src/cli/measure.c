@@ -50,7 +50,7 @@ static void fill(const struct nf_measure *measure, const struct nf_sample *sampl
 static uint64_t count_wrong(const struct nf_measure *measure, const struct nf_sample *sample)
 {
     size_t size = nf_type_size(measure->type);
-    char expected[PERIOD * 2 * sizeof(uint64_t)];
+    char expected[PERIOD * sizeof(nf_uint128)];
     uint64_t wrong = 0;
 
     nf_sample_result(sample, expected);

@@ -179,7 +179,7 @@ static void sort_ranks(struct builder *builder, uint32_t *machines, uint32_t *ro
     number_machines(builder, machines);
     for (uint32_t rank = 0; rank < plan->ranks; rank++)
         builder->gateways.count += builder->machines[machines[rank]].count++ == 0;
-    for (uint32_t i = 0; i < builder->gateways.count; i++) {
+    for (uint32_t i = 0; i < plan->ranks; i++) {
         uint32_t count = builder->machines[i].count;
 
         builder->fullest = (uint32_t)nf_max(builder->fullest, count);

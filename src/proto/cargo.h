@@ -26,9 +26,9 @@ struct nf_load {
 
 /* A contribution in the making. The header has the operation's type and operator. */
 struct nf_parcel {
-    struct nf_header header;
-    struct nf_send send;
     _Alignas(NF_CACHE_LINE) char spare[NF_BLOCK_MAX];
+    struct nf_send send;
+    struct nf_header header;
 };
 
 struct nf_cargo {

@@ -33,8 +33,9 @@ static uint32_t scales_size(const struct nf_operation *operation)
  * on, by when that block has its result. */
 static struct schedule schedule_of(const struct nf_lane *lane)
 {
-    uint32_t turn_size = (uint32_t)nf_min(lane->plan->block / scales_size(lane->operation),
-                                          nf_max(lane->window / TURNS_IN_WINDOW, 1));
+    uint32_t turn_size =
+        (uint32_t)nf_min(nf_max(lane->plan->block / scales_size(lane->operation), 1),
+                         nf_max(lane->window / TURNS_IN_WINDOW, 1));
     uint64_t turns = nf_divide_up(nf_span_size(lane->stripe), turn_size);
 
     return (struct schedule){turn_size, turns, nf_min((lane->window + 1) / (turn_size + 1), turns)};

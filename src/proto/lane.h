@@ -38,10 +38,10 @@ struct nf_lane {
     struct nf_counters *counters;
     struct nf_route parent;
     struct nf_header header; /* the fields that all the lane's packets share */
+    char *scales;            /* 2W blocks by their sequence, in a job whose codec has scales */
     uint32_t window;
     uint32_t ceiling;      /* the most blocks in flight, whatever the budget */
     uint32_t fan_in;       /* the most children of a node in the tree */
-    char *scales;          /* 2W blocks by their sequence, in a job whose codec has scales */
     bool offloaded;        /* the tree has an aggregator */
     nf_time timer_ceiling; /* the longest wait between probes */
 

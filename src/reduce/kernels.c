@@ -130,13 +130,13 @@ static void widen_halves(f32 *wide, const u16 *narrow, float factor)
 {
     __m256 values = _mm256_cvtph_ps(_mm_loadu_si128((const void *)narrow));
 
-    _mm256_storeu_ps(wide, _mm256_mul_ps(values, _mm256_set1_ps(factor)));
+    _mm256_storeu_ps((void *)wide, _mm256_mul_ps(values, _mm256_set1_ps(factor)));
 }
 
 static void narrow_halves(u16 *narrow, const f32 *wide)
 {
-    _mm_storeu_si128((void *)narrow,
-                     _mm256_cvtps_ph(_mm256_loadu_ps(wide), _MM_FROUND_TO_NEAREST_INT));
+    _mm_storeu_si128((void *)narrow, _mm256_cvtps_ph(_mm256_loadu_ps((const void *)wide),
+                                                     _MM_FROUND_TO_NEAREST_INT));
 }
 #elif defined(__aarch64__)
 #include <arm_neon.h>
@@ -146,12 +146,12 @@ static void widen_halves(f32 *wide, const u16 *narrow, float factor)
 {
     float32x4_t values = vcvt_f32_f16(vreinterpret_f16_u8(vld1_u8((const uint8_t *)narrow)));
 
-    vst1q_f32(wide, vmulq_n_f32(values, factor));
+    vst1q_f32((void *)wide, vmulq_n_f32(values, factor));
 }
 
 static void narrow_halves(u16 *narrow, const f32 *wide)
 {
-    vst1_u8((uint8_t *)narrow, vreinterpret_u8_f16(vcvt_f16_f32(vld1q_f32(wide))));
+    vst1_u8((uint8_t *)narrow, vreinterpret_u8_f16(vcvt_f16_f32(vld1q_f32((const void *)wide))));
 }
 #else
 #define HALVES 1

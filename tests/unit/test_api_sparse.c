@@ -7,11 +7,9 @@
 
 #define IN_FLIGHT 6
 
-#define CHECK(condition)                \
-    do {                                \
-        if (!(condition))               \
-            return NETFOLD_ERR_ABORTED; \
-    } while (0)
+#define CHECK(condition) \
+    if (!(condition))    \
+    return NETFOLD_ERR_ABORTED
 
 struct flight {
     struct nf_sparse_call call;

@@ -132,7 +132,7 @@ TEST(operators_that_do_not_commute_always_get_trees_in_rank_order)
             machines[rank] = dealt ? rank % per_machine : rank / per_machine;
         assert_true(nf_plan_make_trees(&plan, wishes, &error));
         assert_true(nf_plan_set_limits(&plan, 8, CAPACITY, &error) && nf_plan_check(&plan, &error));
-        assert_int_equal(plan.spare_operators, 2U * dealt + wishes.lacking);
+        assert_int_equal(plan.spare_operators, (uint64_t)dealt << 1 | wishes.lacking);
         assert_int_equal(plan.lanes[plan.lane_count - 1].spare, plan.spare_operators != 0);
         for (uint32_t lane = 0; lane < plan.lane_count; lane++) {
             assert_int_equal(nf_plan_keeps_order(&plan, lane), plan.lanes[lane].spare || !dealt);
