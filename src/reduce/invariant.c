@@ -6,6 +6,7 @@
 #include "reduce/invariant.h"
 
 #include "base/numbers.h"
+#include "reduce/anywhere.h"
 
 #include <string.h>
 
@@ -28,12 +29,12 @@ struct grid {
     uint32_t divisor;
 };
 
-static ALWAYS_INLINE uint64_t item(const char *items, size_t index, unsigned size)
+/* Typed accesses, because the compiler does not vectorise memcpy(). */
+static ALWAYS_INLINE uint64_t item(const void *items, size_t index, unsigned size)
 {
-    uint64_t value = 0;
-
-    memcpy(&value, items + index * size, size);
-    return value;
+    if (size <= 2)
+        return size == 1 ? ((const u8 *)items)[index] : ((const u16 *)items)[index];
+    return size == 4 ? ((const u32 *)items)[index] : ((const u64 *)items)[index];
 }
 
 static ALWAYS_INLINE uint32_t not_finite(struct format format)
@@ -69,15 +70,21 @@ static ALWAYS_INLINE struct grid grid_of(struct format format, const struct nf_c
                          coding->average ? coding->ranks : 1};
 }
 
-static ALWAYS_INLINE void measure(struct format format, char *restrict scales,
-                                  const char *restrict values, size_t count)
+static ALWAYS_INLINE void measure(struct format format, void *restrict scales,
+                                  const void *restrict values, size_t count)
 {
     for (size_t i = 0; i < count; i++) {
+        /* The top 32 bits or fewer, and whether any lower is set: narrow, so that it vectorises. */
+        unsigned low_bits = format.size > 4 ? 32 : 0;
         uint64_t bits = item(values, i, format.size);
-        uint32_t exponent = exponent_of(format, bits);
+        uint32_t high = (uint32_t)(bits >> low_bits) | (low_bits && (uint32_t)bits);
+        uint32_t exponent = high >> (format.fraction_bits - low_bits) & not_finite(format);
 
-        exponent += (exponent == 0) & (bits != UINT64_C(1) << (8 * format.size - 1));
-        memcpy(scales + i * format.scale_size, &exponent, format.scale_size);
+        exponent += (exponent == 0) & (high != 1U << (8 * format.size - 1 - low_bits));
+        if (format.scale_size == 1)
+            ((u8 *)scales)[i] = (uint8_t)exponent;
+        else
+            ((u16 *)scales)[i] = (uint16_t)exponent;
     }
 }
 

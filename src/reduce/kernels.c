@@ -1,6 +1,7 @@
 /* Plain loops that the compiler vectorises. The build compiles this file once for each
  * instruction set, with NF_KERNELS naming the result. */
 #include "reduce/kernels.h"
+#include "reduce/anywhere.h"
 #include "reduce/half.h"
 
 #include <string.h>
@@ -14,19 +15,6 @@
 #else
 #define SET_NAME "portable"
 #endif
-
-/* Elements as they lie in packets and in callers' buffers: at any address. */
-#define ANYWHERE __attribute__((aligned(1), may_alias))
-typedef int8_t ANYWHERE i8;
-typedef uint8_t ANYWHERE u8;
-typedef int16_t ANYWHERE i16;
-typedef uint16_t ANYWHERE u16;
-typedef int32_t ANYWHERE i32;
-typedef uint32_t ANYWHERE u32;
-typedef int64_t ANYWHERE i64;
-typedef uint64_t ANYWHERE u64;
-typedef float ANYWHERE f32;
-typedef double ANYWHERE f64;
 
 /* Defines a fold in which `expression` combines `a` and `b`. */
 #define FOLD(name, type, expression)                                                 \
