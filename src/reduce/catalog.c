@@ -3,12 +3,15 @@
 #include <dirent.h>
 #include <dlfcn.h>
 #include <errno.h>
+#include <fcntl.h>
 #include <limits.h>
+#include <link.h>
 #include <netfold/plugin.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
+#include <unistd.h>
 
 #define NAME_LETTERS "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_.-"
 
@@ -104,13 +107,29 @@ static bool add_plugin(struct nf_catalog *catalog, const netfold_plugin_info *pl
     return true;
 }
 
+/* dlopen() would wait for ever on a named pipe, and crash on a file that is still being copied. The
+ * table of sections comes last. What else may be wrong, dlopen() says. */
+static bool check_file(const char *path, struct nf_error *error)
+{
+    int fd = open(path, O_RDONLY | O_NONBLOCK | O_CLOEXEC);
+    struct stat file = {0};
+    ElfW(Ehdr) header;
+
+    if (fd < 0)
+        return nf_fail(error, NETFOLD_ERR_INVALID, "%s: %s", path, strerror(errno));
+    bool regular = fstat(fd, &file) == 0 && S_ISREG(file.st_mode);
+    bool cut_off = regular && read(fd, &header, sizeof header) == sizeof header &&
+                   memcmp(header.e_ident, ELFMAG, SELFMAG) == 0 &&
+                   header.e_shoff + (uint64_t)header.e_shnum * header.e_shentsize > (uint64_t)file.st_size;
+    close(fd);
+    return (regular && !cut_off) ||
+           nf_fail(error, NETFOLD_ERR_INVALID, "%s is %s", path, regular ? "cut off" : "not a file");
+}
+
 static bool load_file(struct nf_catalog *catalog, const char *path, struct nf_error *error)
 {
-    struct stat file;
-
-    /* dlopen() would wait for ever on a named pipe. */
-    if (stat(path, &file) == 0 && !S_ISREG(file.st_mode))
-        return nf_fail(error, NETFOLD_ERR_INVALID, "%s is not a file", path);
+    if (!check_file(path, error))
+        return false;
     void *library = dlopen(path, RTLD_NOW | RTLD_LOCAL | RTLD_NODELETE);
     if (!library)
         return nf_fail(error, NETFOLD_ERR_INVALID, "%s", dlerror());

@@ -114,6 +114,8 @@ def test_a_folder_as_people_keep_it(tmp_path):
     assert "multiply for custom is defined twice" in failure()
     (tmp_path / "bad.so").write_text("text")
     assert f"NETFOLD_PLUGINS: {tmp_path}/bad.so" in failure()
+    (tmp_path / "bad.so").write_bytes((tmp_path / "link.so").read_bytes()[:5000])
+    assert "bad.so is cut off" in failure()
     os.mkfifo(tmp_path / "bad.so")
     assert "bad.so is not a file" in failure()
     done = netfold("run", "-n", 1, "--plugins", tmp_path / "nowhere", "true")

@@ -38,8 +38,10 @@ class HookState:
             self._carriers = neighbours[: min(map(len, hosts))]
             self._part = neighbours.index(dist.get_rank())
             self._job = cast(Job, world.split(self._part, world.rank))
-        finally:
+        except BaseException:
             world.close()
+            raise
+        self._world = world  # for sparse gradients, which NCCL cannot reduce within a host
         self._size = len(ranks)
         self._timeout = timeout.total_seconds()
         self._worker = Worker(self._job)
@@ -57,12 +59,13 @@ class HookState:
             dist.all_gather_object([None] * len(neighbours), None, self._host_group)
 
     def counter(self, name: str) -> int:
-        """One of this rank's counters between hosts, such as "offloaded_bytes"."""
+        """One of this rank's counters for dense buckets, such as "offloaded_bytes"."""
         return self._job.counter(name)
 
     def close(self) -> None:
         """Leaves the job. So does the program's end."""
         self._worker.close()
+        self._world.close()
 
     def _within_host(self, collective: Any, parts: tuple[Tensor, ...]) -> None:
         if self._host_group:
@@ -71,21 +74,32 @@ class HookState:
             for work in started:
                 work.wait()
 
+    def _sum(self, job: Job, tensor: Tensor) -> None:
+        batch = Batch(job)
+        batch.allreduce(tensor, dist.ReduceOp(dist.ReduceOp.SUM))
+        batch.finish(self._timeout)
+
+    def _sum_in_parts(self, gradients: Tensor) -> None:
+        parts = gradients.tensor_split(len(self._carriers))
+        self._within_host(dist.reduce, parts)
+        if self._part < len(parts):
+            self._sum(self._job, parts[self._part])
+        self._within_host(dist.broadcast, parts)
+
     def _average(self, gradients: Tensor, ready: "torch.cuda.Event | None") -> None:
         """On the worker's thread alone, so that every rank issues the host's calls in one order."""
         try:
             with torch.no_grad(), side_stream(gradients):
                 if ready:
                     ready.wait()
-                parts = gradients.div_(self._size).tensor_split(len(self._carriers))
-                self._within_host(dist.reduce, parts)
-                if self._part < len(parts):
-                    batch = Batch(self._job)
-                    batch.allreduce(parts[self._part], dist.ReduceOp(dist.ReduceOp.SUM))
-                    batch.finish(self._timeout)
-                self._within_host(dist.broadcast, parts)
+                gradients.div_(self._size)
+                if gradients.is_sparse:
+                    self._sum(self._world, gradients)
+                else:
+                    self._sum_in_parts(gradients)
         except Exception as error:
             self._job.abort(str(error))
+            self._world.abort(str(error))
             raise
 
 

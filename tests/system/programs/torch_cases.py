@@ -172,7 +172,7 @@ def sparse():
         folded(outside)
 
 
-def embeddings():
+def embeds_like_one_process(wrap):
     def train(model, words):
         optimiser = torch.optim.SGD(model.parameters(), lr=0.1)
         for step in range(3):
@@ -184,10 +184,14 @@ def embeddings():
     torch.manual_seed(0)
     words = torch.randint(300, (size, 3, 40)) ** 2
     alone = nn.Sequential(nn.Embedding(90000, 16, sparse=True), nn.Linear(16, 2))
-    parallel = DistributedDataParallel(copy.deepcopy(alone))
-    before = netfold.torch.counter("offloaded_bytes")
+    parallel = wrap(copy.deepcopy(alone))
     same(train(parallel, words[rank : rank + 1]), train(alone, words))
     assert parallel.module[0].weight.grad.is_sparse
+
+
+def embeddings():
+    before = netfold.torch.counter("offloaded_bytes")
+    embeds_like_one_process(DistributedDataParallel)
     assert 3 * 40 * 64 < netfold.torch.counter("offloaded_bytes") - before < 90000
 
 
@@ -249,6 +253,7 @@ def hook():
 
     trains_like_one_process(wrap)
     print(f"crossed={state.counter('offloaded_bytes')}")
+    embeds_like_one_process(wrap)
 
 
 def loader():
