@@ -46,16 +46,27 @@ struct thread {
     struct nf_counters counters;
     unsigned number;
     unsigned count;
-    uint64_t right; /* results */
+    uint64_t results;
+    uint64_t wrong;
 };
 
 static struct slot slots[THREADS_MAX][2 * WINDOW];
 static struct thread threads[THREADS_MAX];
 static nf_combine_fn add;
+static atomic_bool stopping;
 
 static void check(struct thread *thread, const float *result)
 {
-    thread->right += result[0] == CHILDREN && result[FLOATS - 1] == CHILDREN;
+    thread->results++;
+    thread->wrong += result[0] != CHILDREN || result[FLOATS - 1] != CHILDREN;
+}
+
+/* Threads that share nothing stop together, so that neither is timed while it runs alone. */
+static bool goes_on(const struct thread *thread)
+{
+    if (thread->results >= WINDOWS * WINDOW / thread->count)
+        stopping = true;
+    return !atomic_load_explicit(&stopping, memory_order_relaxed);
 }
 
 static void take_result(struct nf_sink *sink, const struct nf_send *send)
@@ -71,7 +82,7 @@ static void *run_node(void *argument)
         .children = CHILDREN, .window = WINDOW, .block = BLOCK, .root = true};
     struct nf_node *node = nf_node_create(&config, &thread->sink, &thread->counters);
 
-    for (uint32_t i = 0; node && i < WINDOWS * WINDOW / thread->count / BURST * CHILDREN; i++) {
+    for (uint32_t i = 0; node && goes_on(thread); i++) {
         struct nf_route from = {.socket = i % CHILDREN};
         struct nf_packet packet;
 
@@ -102,7 +113,7 @@ static void *run_owned(void *argument)
 {
     struct thread *thread = argument;
 
-    for (uint32_t first = 0; first < WINDOWS * WINDOW / thread->count; first += BURST) {
+    for (uint32_t first = 0; goes_on(thread); first += BURST) {
         for (uint32_t i = 0; i < CHILDREN * BURST; i++) {
             struct buffer *buffer =
                 slots[thread->number][(first + i % BURST) % (2 * WINDOW)].buffers;
@@ -179,7 +190,7 @@ static void prepare(struct thread *thread, unsigned number, unsigned count)
 }
 
 /* On a processor of its own. A run is too short to wait for the scheduler to find that out. */
-static void start_thread(pthread_t *id, void *(*run)(void *), struct thread *thread)
+static void start_thread(pthread_t *id, void *(*run)(void *), struct thread *thread, unsigned place)
 {
     cpu_set_t processors;
     pthread_attr_t attributes;
@@ -187,7 +198,7 @@ static void start_thread(pthread_t *id, void *(*run)(void *), struct thread *thr
 
     sched_getaffinity(0, sizeof processors, &processors);
     for (size_t processor = 0; processor < CPU_SETSIZE; processor++) {
-        if (CPU_ISSET(processor, &processors) && seen++ != thread->number)
+        if (CPU_ISSET(processor, &processors) && seen++ != place)
             CPU_CLR(processor, &processors);
     }
     pthread_attr_init(&attributes);
@@ -199,26 +210,29 @@ static void start_thread(pthread_t *id, void *(*run)(void *), struct thread *thr
     pthread_attr_destroy(&attributes);
 }
 
-static double gigabits(void *(*run)(void *), unsigned count)
+static double gigabits(void *(*run)(void *), unsigned count, unsigned turn)
 {
     pthread_t ids[THREADS_MAX];
-    uint64_t right = 0;
+    uint64_t results = 0;
+    uint64_t wrong = 0;
 
+    stopping = false;
     memset(slots, 0, sizeof slots);
     for (unsigned i = 0; i < count; i++)
         prepare(&threads[i], i, count);
     nf_time start = nf_now();
     for (unsigned i = 0; i < count; i++)
-        start_thread(&ids[i], run, &threads[i]);
+        start_thread(&ids[i], run, &threads[i], (turn + i) % THREADS_MAX);
     for (unsigned i = 0; i < count; i++) {
         pthread_join(ids[i], NULL);
-        right += threads[i].right;
+        results += threads[i].results;
+        wrong += threads[i].wrong;
     }
-    if (right != (uint64_t)WINDOWS * WINDOW) {
+    if (wrong > 0 || results == 0) {
         fputs("Some sums are wrong\n", stderr);
         exit(1);
     }
-    return 8.0 * CHILDREN * BLOCK * (double)right / (double)(nf_now() - start);
+    return 8.0 * CHILDREN * BLOCK * (double)results / (double)(nf_now() - start);
 }
 
 static int compare(const void *a, const void *b)
@@ -238,7 +252,7 @@ int main(void)
     add = nf_kernels_fastest()->of[NETFOLD_FLOAT32].fold[NETFOLD_SUM];
     for (unsigned run = 0; run < RUNS; run++) {
         for (unsigned i = 0; i < NF_LENGTH(rates); i++)
-            rates[i][run] = gigabits(ways[i / THREADS_MAX].run, 1 + i % THREADS_MAX);
+            rates[i][run] = gigabits(ways[i / THREADS_MAX].run, 1 + i % THREADS_MAX, run);
     }
     for (unsigned i = 0; i < NF_LENGTH(rates); i++)
         qsort(rates[i], RUNS, sizeof **rates, compare);

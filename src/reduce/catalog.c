@@ -118,12 +118,13 @@ static bool check_file(const char *path, struct nf_error *error)
     if (fd < 0)
         return nf_fail(error, NETFOLD_ERR_INVALID, "%s: %s", path, strerror(errno));
     bool regular = fstat(fd, &file) == 0 && S_ISREG(file.st_mode);
-    bool cut_off = regular && read(fd, &header, sizeof header) == sizeof header &&
-                   memcmp(header.e_ident, ELFMAG, SELFMAG) == 0 &&
-                   header.e_shoff + (uint64_t)header.e_shnum * header.e_shentsize > (uint64_t)file.st_size;
+    bool cut_off =
+        regular && read(fd, &header, sizeof header) == sizeof header &&
+        memcmp(header.e_ident, ELFMAG, SELFMAG) == 0 &&
+        header.e_shoff + (uint64_t)header.e_shnum * header.e_shentsize > (uint64_t)file.st_size;
     close(fd);
-    return (regular && !cut_off) ||
-           nf_fail(error, NETFOLD_ERR_INVALID, "%s is %s", path, regular ? "cut off" : "not a file");
+    return (regular && !cut_off) || nf_fail(error, NETFOLD_ERR_INVALID, "%s is %s", path,
+                                            regular ? "cut off" : "not a file");
 }
 
 static bool load_file(struct nf_catalog *catalog, const char *path, struct nf_error *error)

@@ -209,23 +209,30 @@ bool nf_rows_coalesce(struct nf_rows *rows)
     return ok;
 }
 
+/* The indices are rarely in the cache. So it starts where even spacing would put the index, and
+ * takes doubling steps from there. */
 uint64_t nf_rows_find(const struct nf_rows *rows, uint64_t low, uint64_t high, uint64_t index)
 {
     const uint64_t *indices = rows->indices;
 
     if (low == high || indices[low] >= index)
         return low;
-    /* Indices rise by at least 1. Where the rows are dense, that leaves little to search. */
-    high = low + nf_min(high - low, index - indices[low]);
-    if (indices[high - 1] < index)
-        return high;
-    while (low < high) {
-        uint64_t middle = low + (high - low) / 2;
-
-        if (indices[middle] < index)
-            low = middle + 1;
-        else
-            high = middle;
+    if (indices[--high] < index)
+        return high + 1;
+    /* From here on, indices[low] < index <= indices[high]. */
+    uint64_t probe = low + (uint64_t)((nf_uint128)(index - indices[low]) * (high - low) /
+                                      (indices[high] - indices[low]));
+    probe = nf_min(nf_max(probe, low + 1), high - 1);
+    for (uint64_t step = NF_CACHE_LINE / sizeof *indices; high - low > 1; step *= 2) {
+        if (probe <= low || probe >= high)
+            probe = low + (high - low) / 2;
+        if (indices[probe] < index) {
+            low = probe;
+            probe += step;
+        } else {
+            high = probe;
+            probe -= step;
+        }
     }
-    return low;
+    return high;
 }
