@@ -123,8 +123,11 @@ static void take_message(struct nf_handler *handler, struct nf_channel *channel,
     } else if (!nf_message_is(message, "plan") || lease->planned) {
         end_lease(lease); /* "close", or something that this version does not know */
     } else if (!grant(lease, message, &error)) {
-        /* The leader closes. If this side did, it would take the aggregator for dead. */
         nf_channel_send(channel, nf_message_from_error(&error));
+        /* After a sound plan the leader closes, so that it does not take the aggregator for dead.
+         */
+        if (error.status == NETFOLD_ERR_INVALID)
+            end_lease(lease);
     }
 }
 

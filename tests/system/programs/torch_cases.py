@@ -190,9 +190,15 @@ def embeds_like_one_process(wrap):
 
 
 def embeddings():
-    before = netfold.torch.counter("offloaded_bytes")
-    embeds_like_one_process(DistributedDataParallel)
-    assert 3 * 40 * 64 < netfold.torch.counter("offloaded_bytes") - before < 90000
+    before = []
+
+    def wrap(model):
+        parallel = DistributedDataParallel(model)  # which broadcasts the whole table
+        before.append(netfold.torch.counter("offloaded_bytes"))
+        return parallel
+
+    embeds_like_one_process(wrap)
+    assert 3 * 40 * 64 < netfold.torch.counter("offloaded_bytes") - before[0] < 90000
 
 
 def groups():
