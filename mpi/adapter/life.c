@@ -95,11 +95,10 @@ static int start(void)
     nf_real.Allreduce(MPI_IN_PLACE, wishes, 3, MPI_INT, MPI_LOR, MPI_COMM_WORLD);
     nf_world.require = wishes[0];
     nf_world.has_mode = wishes[1];
-    nf_world.must_join = wishes[0] || wishes[1] || wishes[2];
     if (nf_group_of(MPI_COMM_WORLD, &world) != NF_OFFLOADED)
         return MPI_SUCCESS;
     nf_world.size = world->size;
-    int result = nf_choice_join(world, nf_world.must_join);
+    int result = nf_choice_join(world, wishes[0] || wishes[1] || wishes[2]);
     if (world->netfold && !nf_world.require)
         nf_world.faster_sizes = nf_choice_survey(world);
     nf_world.active = world->netfold != NULL;

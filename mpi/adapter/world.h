@@ -9,9 +9,8 @@
 struct nf_world {
     bool active; /* MPI_COMM_WORLD has joined. Otherwise every call goes to MPI */
     int size;
-    bool require;          /* these three: if any rank says so. NETFOLD_REQUIRE */
+    bool require;          /* these two: if any rank says so. NETFOLD_REQUIRE */
     bool has_mode;         /* NETFOLD_REPRODUCIBLE or NETFOLD_WIRE */
-    bool must_join;        /* MPI_COMM_WORLD: with either of those, or NETFOLD_PLUGINS */
     MPI_Comm quiet;        /* a copy of MPI_COMM_WORLD, on which no message ever comes */
     MPI_Comm self;         /* the adapter's own copy of MPI_COMM_SELF */
     uint32_t faster_sizes; /* MPI_COMM_WORLD's size classes in which netfold's allreduce wins */

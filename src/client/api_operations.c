@@ -53,20 +53,13 @@ static netfold_request *make_request(netfold_comm *comm, netfold_request *const 
     return request;
 }
 
-static void free_request(netfold_request *request)
-{
-    if (request)
-        nf_sparse_release(&request->sparse);
-    free(request);
-}
-
 /* With the lock, which it releases. Takes the request, which is ready unless there is an `error`.
  */
 static netfold_status launch(netfold_comm *comm, netfold_request *made,
                              const struct nf_error *error, netfold_request **request)
 {
     if (error) {
-        free_request(made);
+        nf_comm_free_request(made);
         return refuse(comm, nf_api_fail(error));
     }
     made->next = comm->requests;
@@ -247,7 +240,7 @@ static netfold_status await(netfold_request *request, nf_time until, int *done)
     *(request->previous ? &request->previous->next : &comm->requests) = request->next;
     if (request->next)
         request->next->previous = request->previous;
-    free_request(request);
+    nf_comm_free_request(request);
     *done = 1;
     return nf_api_unlock(comm, status);
 }

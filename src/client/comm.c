@@ -33,14 +33,20 @@ bool nf_comm_init(netfold_comm *comm, struct nf_error *error)
     return nf_transport_open(&comm->transport, error) && nf_poller_open(&comm->poller, error);
 }
 
+void nf_comm_free_request(netfold_request *request)
+{
+    if (request)
+        nf_sparse_release(&request->sparse);
+    free(request);
+}
+
 void nf_comm_free(netfold_comm *comm)
 {
     while (comm->requests) {
         netfold_request *request = comm->requests;
 
         comm->requests = request->next;
-        nf_sparse_release(&request->sparse);
-        free(request);
+        nf_comm_free_request(request);
     }
     nf_control_stop(&comm->control);
     for (uint32_t i = 0; comm->aggregators && i < comm->settings.aggregator_count; i++)
