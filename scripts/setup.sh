@@ -8,7 +8,10 @@ debian=()
 python=()
 for purpose in "$@"; do
     case $purpose in
-    build) debian+=(gcc libc6-dev make cmake pkg-config libssl-dev libjansson-dev libevent-dev) ;;
+    build)
+        debian+=(gcc libc6-dev make cmake pkg-config libssl-dev libjansson-dev libevent-dev)
+        debian+=(libyaml-dev libxml2-dev coinor-libclp-dev graphviz)
+        ;;
     lab) debian+=(iproute2 nftables) ;;
     deb) debian+=(dpkg-dev file) ;;
     test)

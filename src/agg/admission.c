@@ -44,15 +44,13 @@ static void end_lease(struct nf_lease *lease)
     free(lease);
 }
 
-/* Reads everything but the windows. Returns the number of nodes, or 0. */
+/* Returns the number of nodes, or 0. */
 static uint32_t read_nodes(const struct nf_lease *lease, const json_t *plan,
                            struct nf_node_config configs[NF_LANES_MAX])
 {
     const json_t *nodes = json_object_get(plan, "nodes");
-    struct nf_node_config config = {.token = lease->job.token,
-                                    .host = lease->job.host,
-                                    .root = true,
-                                    .catalog = &lease->catalog};
+    struct nf_node_config config = {
+        .token = lease->job.token, .host = lease->job.host, .catalog = &lease->catalog};
     uint32_t epoch = 0;
     uint32_t count = 0;
 
@@ -66,11 +64,16 @@ static uint32_t read_nodes(const struct nf_lease *lease, const json_t *plan,
     for (uint32_t lane = 0; count < json_array_size(nodes); lane++) {
         const json_t *node = json_array_get(nodes, count);
         uint32_t flow = 0;
+        uint32_t place = 0;
 
         if (!nf_message_number(node, "lane", lane, NF_LANES_MAX - 1, &lane) ||
             !nf_message_number(node, "flow", 0, UINT8_MAX, &flow) ||
-            !nf_message_number(node, "children", 1, NF_CHILDREN_MAX, &config.children))
+            !nf_message_number(node, "children", 1, NF_CHILDREN_MAX, &config.children) ||
+            !nf_message_number(node, "window", 1, NF_WINDOW_MAX, &config.window) ||
+            config.window != nf_power_below(config.window))
             return 0;
+        config.root = !nf_message_number(node, "place", 0, NF_CHILDREN_MAX - 1, &place);
+        config.child = (uint16_t)place;
         config.lane = (uint8_t)lane;
         config.flow = (uint8_t)flow;
         configs[count++] = config;
@@ -78,54 +81,82 @@ static uint32_t read_nodes(const struct nf_lease *lease, const json_t *plan,
     return count;
 }
 
-/* Gives the nodes that window, and returns their bytes. */
-static uint64_t size_nodes(struct nf_node_config *configs, uint32_t count, uint32_t window)
-{
-    uint64_t memory = 0;
-
-    for (uint32_t i = 0; i < count; i++) {
-        configs[i].window = window;
-        memory += nf_node_memory(&configs[i]);
-    }
-    return memory;
-}
-
 static bool grant(struct nf_lease *lease, const json_t *plan, struct nf_error *error)
 {
     struct nf_dataplane *dataplane = lease->admission->dataplane;
     struct nf_node_config configs[NF_LANES_MAX];
     uint32_t count = read_nodes(lease, plan, configs);
-    uint32_t window = 0;
+    uint64_t memory = 0;
 
     lease->planned = true;
-    if (count == 0 || !nf_message_number(plan, "window", 1, NF_WINDOW_MAX, &window))
+    if (count == 0)
         return nf_fail(error, NETFOLD_ERR_INVALID, "the plan is malformed");
-    window = (uint32_t)nf_power_below(window);
-    while (window > 0 && size_nodes(configs, count, window) > lease->reserved)
-        window /= 2;
-    if (window == 0 || !nf_dataplane_install(dataplane, &lease->job, configs, count))
+    for (uint32_t i = 0; i < count; i++)
+        memory += nf_node_memory(&configs[i]);
+    if (memory > lease->reserved)
         return nf_fail(error, NETFOLD_ERR_SYSTEM, "its --job-memory is too little for %u lanes",
                        count);
-    reserve(lease, size_nodes(configs, count, window));
-    nf_channel_send(lease->channel,
-                    json_pack("{ss si si}", "type", "grant", "window", (int)window, "credit",
-                              (int)nf_dataplane_credit(dataplane, configs, count)));
+    if (!nf_dataplane_install(dataplane, &lease->job, configs, count, error))
+        return false;
+    reserve(lease, memory);
+    nf_channel_send(lease->channel, json_pack("{ss si}", "type", "grant", "credit",
+                                              (int)nf_dataplane_credit(dataplane, configs, count)));
     return true;
+}
+
+static bool read_greeting(const json_t *entry, struct nf_greeting *greeting)
+{
+    const json_t *sizes = json_object_get(entry, "sizes");
+    uint32_t lane = 0;
+    uint32_t flow = 0;
+    uint32_t port = 0;
+    bool ok = nf_message_number(entry, "lane", 0, NF_LANES_MAX - 1, &lane) &&
+              nf_message_number(entry, "flow", 0, NF_FLOWS_MAX - 1, &flow) &&
+              nf_message_number(entry, "port", 1, UINT16_MAX, &port);
+
+    *greeting = (struct nf_greeting){(uint8_t)lane, (uint8_t)flow, {.port = (uint16_t)port}};
+    for (size_t i = 0; i < nf_min(json_array_size(sizes), NF_HELLO_SIZES_MAX); i++)
+        greeting->sizes[i] =
+            (uint32_t)nf_min((uint64_t)json_integer_value(json_array_get(sizes, i)), NF_BLOCK_MAX);
+    return ok && nf_message_bytes(entry, "ip", greeting->parent.ip, sizeof greeting->parent.ip);
+}
+
+/* An aggregator has no timer, so the leader asks again until enough has come back. */
+static bool greet(struct nf_lease *lease, const json_t *request, struct nf_error *error)
+{
+    const json_t *lanes = json_object_get(request, "lanes");
+    json_t *answers = json_array();
+    bool ok = true;
+
+    for (size_t i = 0; ok && i < nf_min(json_array_size(lanes), NF_LANES_MAX); i++) {
+        struct nf_greeting greeting;
+
+        ok = (read_greeting(json_array_get(lanes, i), &greeting) ||
+              nf_fail(error, NETFOLD_ERR_INVALID, "the request is malformed")) &&
+             nf_dataplane_greet(lease->admission->dataplane, &lease->job, &greeting, error);
+        json_array_append_new(answers, json_pack("{si sI sI}", "block", (int)greeting.echoes.block,
+                                                 "count", (json_int_t)greeting.echoes.count, "host",
+                                                 (json_int_t)greeting.echoes.answerer));
+    }
+    if (ok)
+        nf_channel_send(lease->channel, json_pack("{ss sO}", "type", "echoes", "lanes", answers));
+    json_decref(answers);
+    return ok;
 }
 
 static void take_message(struct nf_handler *handler, struct nf_channel *channel, json_t *message)
 {
     struct nf_lease *lease = NF_CONTAINER(handler, struct nf_lease, handler);
+    bool greeting = nf_message_is(message, "greet");
     struct nf_error error;
 
     if (nf_message_is(message, "beat")) {
         nf_channel_send(channel, json_pack("{ss}", "type", "beat"));
-    } else if (!nf_message_is(message, "plan") || lease->planned) {
+    } else if (!(greeting || nf_message_is(message, "plan")) || lease->planned) {
         end_lease(lease); /* "close", or something that this version does not know */
-    } else if (!grant(lease, message, &error)) {
+    } else if (!(greeting ? greet : grant)(lease, message, &error)) {
         nf_channel_send(channel, nf_message_from_error(&error));
-        /* After a sound plan the leader closes, so that it does not take the aggregator for dead.
-         */
+        /* After a sound request the leader closes, so it does not take the aggregator for dead. */
         if (error.status == NETFOLD_ERR_INVALID)
             end_lease(lease);
     }
@@ -198,8 +229,9 @@ void nf_admission_open(struct nf_admission *admission, struct nf_channel *channe
     uint64_t lacking = supply_functions(&lease->catalog, admission->plugins);
     uint64_t threads = nf_min(nf_dataplane_threads(admission->dataplane),
                               nf_divide_up(admission->job_memory, MEMORY_FOR_A_THREAD));
-    nf_channel_send(channel, json_pack("{ss si so}", "type", "opened", "threads", (int)threads,
-                                       "lacks", nf_json_bytes(&lacking, sizeof lacking)));
+    nf_channel_send(channel, json_pack("{ss si sI so}", "type", "opened", "threads", (int)threads,
+                                       "memory", (json_int_t)admission->job_memory, "lacks",
+                                       nf_json_bytes(&lacking, sizeof lacking)));
 }
 
 nf_time nf_admission_tick(struct nf_admission *admission)

@@ -5,11 +5,12 @@
 #include "base/numbers.h"
 #include "net/key.h"
 #include "net/udp.h"
+#include "proto/node.h"
 
 #define NF_HTTP_PORT 9411
-#define NF_AGG_CONFIG_DEFAULT                                           \
-    {                                                                   \
-        .memory = 1024 * NF_MIB, .job_memory = 8 * NF_MIB, .threads = 1 \
+#define NF_AGG_CONFIG_DEFAULT                                                      \
+    {                                                                              \
+        .memory = 1024 * NF_MIB, .job_memory = NF_JOB_MEMORY_DEFAULT, .threads = 1 \
     }
 
 struct nf_agg_config {

@@ -8,18 +8,21 @@
 /* Stock Linux gives a socket 208 KiB. So the port gets as many sockets as make up this much, and a
  * filter deals the children out over them. */
 #define BUFFER_WANTED (8 * NF_MIB)
+#define SHARED_SOCKETS_MAX 32
 #define LANE_STRIDE 7
 
 struct nf_dataplane {
+    struct nf_address local; /* without the port */
+    struct nf_udp_options options;
     uint32_t threads;
     uint32_t sockets; /* of each thread */
     struct nf_worker workers[];
 };
 
 /* The token spreads the jobs over the threads. */
-static uint32_t thread_of(const struct nf_dataplane *dataplane, const struct nf_node_config *node)
+static uint32_t thread_of(const struct nf_dataplane *dataplane, uint64_t token, uint8_t flow)
 {
-    return (node->flow + (uint32_t)(uint8_t)node->token) % dataplane->threads;
+    return (flow + (uint32_t)(uint8_t)token) % dataplane->threads;
 }
 
 /* ---- Jobs ---- */
@@ -36,16 +39,31 @@ bool nf_dataplane_add(struct nf_dataplane *dataplane, struct nf_job *job, struct
     return job->seats || nf_fail_memory(error);
 }
 
-bool nf_dataplane_install(struct nf_dataplane *dataplane, struct nf_job *job,
-                          const struct nf_node_config *configs, uint32_t count)
+bool nf_dataplane_greet(struct nf_dataplane *dataplane, struct nf_job *job,
+                        struct nf_greeting *greeting, struct nf_error *error)
 {
-    for (const struct nf_node_config *config = configs; config < configs + count; config++) {
-        uint32_t thread = thread_of(dataplane, config);
-        struct nf_node *node = nf_worker_make_node(&dataplane->workers[thread], config);
+    uint32_t thread = thread_of(dataplane, job->token, greeting->flow);
 
+    return nf_worker_greet(&dataplane->workers[thread], &job->seats[thread], greeting,
+                           dataplane->local, dataplane->options, error);
+}
+
+bool nf_dataplane_install(struct nf_dataplane *dataplane, struct nf_job *job,
+                          const struct nf_node_config *configs, uint32_t count,
+                          struct nf_error *error)
+{
+    for (uint32_t i = 0; i < count; i++) {
+        struct nf_node_config config = configs[i];
+        uint32_t thread = thread_of(dataplane, config.token, config.flow);
+        const struct nf_way_up *way = &job->seats[thread].ways[config.lane];
+
+        if (!config.root && !way->open)
+            return nf_fail(error, NETFOLD_ERR_INVALID, "the plan is malformed");
+        config.parent = way->route;
+        struct nf_node *node = nf_worker_make_node(&dataplane->workers[thread], &config);
         if (!node)
-            return false;
-        nf_worker_install(&dataplane->workers[thread], &job->seats[thread], config->lane, node);
+            return nf_fail_memory(error);
+        nf_worker_install(&dataplane->workers[thread], &job->seats[thread], config.lane, node);
     }
     return true;
 }
@@ -75,7 +93,7 @@ struct nf_worker_counts nf_dataplane_count(struct nf_dataplane *dataplane, uint3
 /* The kernel numbers a port's sockets in the order in which they were bound. A packet goes to
  *     thread_of() * sockets + (child + LANE_STRIDE * lane + the token's first byte) mod sockets.
  * The filter sees only the first packet of a GRO batch. That is enough, because each flow has a
- * port of its own at the rank. */
+ * port of its own at the child. */
 static bool steer(const struct nf_dataplane *dataplane, struct nf_error *error)
 {
 #define LOAD(field) BPF_STMT(BPF_LD | BPF_B | BPF_ABS, offsetof(struct nf_header, field))
@@ -109,11 +127,11 @@ uint32_t nf_dataplane_credit(const struct nf_dataplane *dataplane,
                              const struct nf_node_config *configs, uint32_t count)
 {
     uint32_t buffer = dataplane->workers->transport.sockets[0].buffer;
-    uint16_t children[NF_THREADS_MAX][NF_SOCKETS_MAX] = {0};
+    uint16_t children[NF_THREADS_MAX][SHARED_SOCKETS_MAX] = {0};
     uint64_t most = 1;
 
     for (const struct nf_node_config *config = configs; config < configs + count; config++) {
-        uint16_t *sockets = children[thread_of(dataplane, config)];
+        uint16_t *sockets = children[thread_of(dataplane, config->token, config->flow)];
 
         for (uint32_t child = 0; child < config->children; child++)
             most =
@@ -133,7 +151,7 @@ static bool open_sockets(struct nf_dataplane *dataplane, struct nf_transport *tr
         if (dataplane->sockets == 0)
             dataplane->sockets = (uint32_t)nf_min(
                 nf_divide_up(BUFFER_WANTED / threads, transport->sockets[0].buffer),
-                NF_SOCKETS_MAX);
+                SHARED_SOCKETS_MAX);
     } while (transport->count < dataplane->sockets);
     return true;
 }
@@ -150,6 +168,9 @@ struct nf_dataplane *nf_dataplane_start(struct nf_address address, struct nf_udp
         return NULL;
     }
     memset(dataplane, 0, size);
+    dataplane->local = address;
+    dataplane->local.port = 0;
+    dataplane->options = options;
     while (ok && dataplane->threads < threads) {
         struct nf_worker *worker = &dataplane->workers[dataplane->threads++];
 

@@ -26,9 +26,13 @@ void nf_dataplane_stop(struct nf_dataplane *dataplane);
 /* From now on the job's hellos are answered. */
 bool nf_dataplane_add(struct nf_dataplane *dataplane, struct nf_job *job, struct nf_error *error);
 
-/* Makes the job's nodes. False without memory for them all. */
+bool nf_dataplane_greet(struct nf_dataplane *dataplane, struct nf_job *job,
+                        struct nf_greeting *greeting, struct nf_error *error);
+
+/* Makes the job's nodes. One that is no root gets the parent that its lane has greeted. */
 bool nf_dataplane_install(struct nf_dataplane *dataplane, struct nf_job *job,
-                          const struct nf_node_config *configs, uint32_t count);
+                          const struct nf_node_config *configs, uint32_t count,
+                          struct nf_error *error);
 
 /* Frees the job's nodes. */
 void nf_dataplane_remove(struct nf_dataplane *dataplane, struct nf_job *job);

@@ -24,13 +24,19 @@ static enum nf_verdict receive(struct nf_receiver *receiver, const struct nf_pac
 {
     struct nf_worker *worker = NF_CONTAINER(receiver, struct nf_worker, receiver);
     const struct nf_header *header = &packet->header;
-    const struct nf_seat *seat = *link_of(worker, header->token);
+    struct nf_seat *seat = *link_of(worker, header->token);
 
     if (!seat)
         return NF_UNKNOWN_JOB;
     if (header->kind == NF_HELLO)
         return nf_echo(nf_outbox_sink(worker->transport.outbox), packet, from, seat->host);
-    if (header->lane >= NF_LANES_MAX || !seat->nodes[header->lane])
+    if (header->lane >= NF_LANES_MAX)
+        return NF_MALFORMED;
+    if (header->kind == NF_ECHO && seat->ways[header->lane].open) {
+        nf_echoes_add(&seat->ways[header->lane].echoes, packet);
+        return NF_ACCEPTED;
+    }
+    if (!seat->nodes[header->lane])
         return NF_MALFORMED;
     return nf_node_receive(seat->nodes[header->lane], packet, from);
 }
@@ -123,11 +129,57 @@ static void unlink_seat(struct nf_worker *worker, void *argument)
     const struct nf_seat *seat = argument;
 
     *link_of(worker, seat->token) = seat->next;
+    for (const struct nf_way_up *way = seat->ways; way < seat->ways + NF_LANES_MAX; way++) {
+        if (way->open)
+            nf_transport_remove(&worker->transport, way->route.socket);
+    }
 }
 
 void nf_worker_remove(struct nf_worker *worker, struct nf_seat *seat)
 {
     on_its_thread(worker, unlink_seat, seat);
+}
+
+struct visit {
+    struct nf_seat *seat;
+    struct nf_greeting *greeting;
+    struct nf_address local;
+    struct nf_udp_options options;
+    struct nf_error *error;
+};
+
+static void greet(struct nf_worker *worker, void *argument)
+{
+    static const char zeros[NF_BLOCK_MAX];
+    const struct visit *visit = argument;
+    struct nf_greeting *greeting = visit->greeting;
+    struct nf_way_up *way = &visit->seat->ways[greeting->lane];
+    struct nf_sink *sink = nf_outbox_sink(worker->transport.outbox);
+    struct nf_header hello = {visit->seat->token, .lane = greeting->lane, .flow = greeting->flow,
+                              .version = NF_PROTOCOL_VERSION, .kind = NF_HELLO};
+
+    if (!way->open) {
+        const struct nf_udp *udp =
+            nf_transport_add(&worker->transport, NF_UDP, visit->local, (struct nf_ports){0},
+                             visit->options, visit->error);
+
+        if (!udp)
+            return;
+        *way = (struct nf_way_up){
+            true, {greeting->parent, .socket = (uint32_t)(udp - worker->transport.sockets)}};
+    }
+    greeting->echoes = way->echoes;
+    for (size_t i = 0; i < NF_HELLO_SIZES_MAX && greeting->sizes[i] > 0; i++)
+        sink->send(sink,
+                   &(struct nf_send){&way->route, &hello, zeros, greeting->sizes[i], 1, false});
+    nf_outbox_flush(worker->transport.outbox);
+}
+
+bool nf_worker_greet(struct nf_worker *worker, struct nf_seat *seat, struct nf_greeting *greeting,
+                     struct nf_address local, struct nf_udp_options options, struct nf_error *error)
+{
+    on_its_thread(worker, greet, &(struct visit){seat, greeting, local, options, error});
+    return seat->ways[greeting->lane].open;
 }
 
 struct nf_node *nf_worker_make_node(struct nf_worker *worker, const struct nf_node_config *config)

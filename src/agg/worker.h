@@ -11,12 +11,32 @@
 
 #define NF_WORKER_BUCKETS 1024
 
+#define NF_HELLO_SIZES_MAX 8
+
+/* The way from an inner node to its parent. Each has a socket of its own: the parent's filter sees
+ * only the first packet of a batch, so no two lanes may share both their ports. */
+struct nf_way_up {
+    bool open;
+    struct nf_route route;
+    struct nf_echoes echoes;
+};
+
+/* Hellos of these sizes, to a lane's parent. */
+struct nf_greeting {
+    uint8_t lane;
+    uint8_t flow;
+    struct nf_address parent;
+    uint32_t sizes[NF_HELLO_SIZES_MAX]; /* 0 for none */
+    struct nf_echoes echoes;            /* gets those of earlier greetings */
+};
+
 /* A thread's view of a job. */
 struct nf_seat {
     uint64_t token;
     uint32_t host;
     struct nf_node *nodes[NF_LANES_MAX]; /* NULL for lanes that go elsewhere */
-    struct nf_seat *next;                /* in the table */
+    struct nf_way_up ways[NF_LANES_MAX];
+    struct nf_seat *next; /* in the table */
 };
 
 struct nf_worker_counts {
@@ -44,6 +64,11 @@ void nf_worker_close(struct nf_worker *worker);
 bool nf_worker_knows(struct nf_worker *worker, uint64_t token);
 void nf_worker_add(struct nf_worker *worker, struct nf_seat *seat);
 void nf_worker_remove(struct nf_worker *worker, struct nf_seat *seat);
+
+/* The first greeting on a lane opens its way, on a free port of `local`. */
+bool nf_worker_greet(struct nf_worker *worker, struct nf_seat *seat, struct nf_greeting *greeting,
+                     struct nf_address local, struct nf_udp_options options,
+                     struct nf_error *error);
 
 /* Makes a node that sends and counts on this thread. It is in no seat yet. */
 struct nf_node *nf_worker_make_node(struct nf_worker *worker, const struct nf_node_config *config);

@@ -74,4 +74,15 @@ static inline uint64_t nf_random(uint64_t *state)
     return nf_mix(*state);
 }
 
+static inline uint64_t nf_draw_below(uint64_t *random, uint64_t end)
+{
+    return nf_random(random) % end;
+}
+
+/* From 0 up to, but without, 1. */
+static inline double nf_draw_fraction(uint64_t *random)
+{
+    return (double)(nf_random(random) >> 11) * 0x1p-53;
+}
+
 #endif

@@ -124,7 +124,8 @@ static double rate_factor(const char *unit)
         {"k", 1e3}, {"m", 1e6}, {"g", 1e9}, {"t", 1e12}, {NULL, 0},
     };
     static const struct unit suffixes[] = {
-        {"b", 1}, {"bit", 1}, {"bits", 1}, {"bit/s", 1}, {"bps", 1}, {"b/s", 1}, {NULL, 0},
+        {"b", 1},        {"bit", 1}, {"bits", 1}, {"bit/s", 1}, {"bits/s", 1}, {"bit/sec", 1},
+        {"bits/sec", 1}, {"bps", 1}, {"b/s", 1},  {"be", 1},    {NULL, 0},
     };
     const char letter[] = {unit[0], '\0'};
     double prefix = factor_of(prefixes, letter);
@@ -132,7 +133,8 @@ static double rate_factor(const char *unit)
 
     if (*suffix == '\0')
         return prefix;
-    bool bytes = suffix[0] == 'B' && strncasecmp(suffix, "bit", 3) != 0;
+    bool bytes = suffix[0] == 'B' && strncasecmp(suffix, "bit", 3) != 0 &&
+                 strcmp(suffix, "BPS") != 0 && strcmp(suffix, "BE") != 0; /* all in capitals */
     return (prefix > 0 ? prefix : 1) * factor_of(suffixes, suffix) * (bytes ? 8 : 1);
 }
 
@@ -161,6 +163,31 @@ bool nf_parse_duration(const char *what, const char *text, nf_time *time, struct
                        "%s: '%.64s' is not a time from 1ms to 10000000s", what, text);
     *time = nearest(value);
     return true;
+}
+
+bool nf_parse_delay(const char *what, const char *text, nf_time *time, struct nf_error *error)
+{
+    static const struct unit units[] = {
+        {"s", 1e9},       {"ms", 1e6}, {"us", 1e3}, {"\u00b5s", 1e3},
+        {"\u03bcs", 1e3}, {"ns", 1},   {NULL, 0},
+    };
+    double value = 0;
+
+    if (!scale(text, units, &value) || value > 1e12)
+        return nf_fail(error, NETFOLD_ERR_INVALID,
+                       "%s: '%.64s' is not a time up to 1000s with its unit, such as 25ms", what,
+                       text);
+    *time = nearest(value);
+    return true;
+}
+
+bool nf_parse_weight(const char *what, const char *text, double *weight, struct nf_error *error)
+{
+    static const struct unit units[] = {{"", 1}, {NULL, 0}};
+
+    return (scale(text, units, weight) && *weight >= 1e-3 && *weight <= 1e6) ||
+           nf_fail(error, NETFOLD_ERR_INVALID, "%s: '%.64s' is not a number from 0.001 to 1000000",
+                   what, text);
 }
 
 bool nf_parse_fraction(const char *what, const char *text, double *fraction, struct nf_error *error)
@@ -203,4 +230,41 @@ bool nf_parse_choice(const char *what, const char *text, const char *(*name_of)(
         snprintf(names + strlen(names), sizeof names - strlen(names), " %s", name);
     }
     return nf_fail(error, NETFOLD_ERR_INVALID, "%s: '%.32s' is not one of:%s", what, text, names);
+}
+
+/* In the largest unit that leaves a whole number. */
+static struct nf_quantity_text spell(uint64_t value, uint64_t step, const char *const *units)
+{
+    struct nf_quantity_text spelt;
+
+    for (; units[1] && value > 0 && value % step == 0; units++)
+        value /= step;
+    snprintf(spelt.text, sizeof spelt.text, "%" PRIu64 "%s", value, *units);
+    return spelt;
+}
+
+struct nf_quantity_text nf_spell_rate(uint64_t rate)
+{
+    return spell(rate, 1000, (const char *[]){"bit", "kbit", "Mbit", "Gbit", NULL});
+}
+
+struct nf_quantity_text nf_spell_size(uint64_t bytes)
+{
+    return spell(bytes, NF_KIB, (const char *[]){"B", "KiB", "MiB", "GiB", NULL});
+}
+
+struct nf_quantity_text nf_spell_delay(nf_time time)
+{
+    return spell(time, 1000, (const char *[]){"ns", "us", "ms", "s", NULL});
+}
+
+struct nf_quantity_text nf_show_rate(double rate)
+{
+    const char *const *prefix = (const char *[]){"", "k", "M", "G", "T", NULL};
+    struct nf_quantity_text shown;
+
+    for (; prefix[1] && rate >= 999.95; prefix++)
+        rate /= 1000;
+    snprintf(shown.text, sizeof shown.text, "%.4g %sbit/s", rate, *prefix);
+    return shown;
 }

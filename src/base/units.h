@@ -21,6 +21,12 @@ bool nf_parse_rate(const char *what, const char *text, uint64_t *rate, struct nf
 /* "30", "2.5s", "250ms", "5min". A bare number is seconds. */
 bool nf_parse_duration(const char *what, const char *text, nf_time *time, struct nf_error *error);
 
+/* A short time, with its unit: "25ms", "10us". */
+bool nf_parse_delay(const char *what, const char *text, nf_time *time, struct nf_error *error);
+
+/* A number from 0.001 to 1000000. */
+bool nf_parse_weight(const char *what, const char *text, double *weight, struct nf_error *error);
+
 /* From 0 to 1: "1%" or "0.01". */
 bool nf_parse_fraction(const char *what, const char *text, double *fraction,
                        struct nf_error *error);
@@ -31,5 +37,17 @@ bool nf_parse_switch(const char *what, const char *text, bool *value, struct nf_
 /* One of the words that `name_of` gives for 0 up to `count`. */
 bool nf_parse_choice(const char *what, const char *text, const char *(*name_of)(unsigned),
                      unsigned count, unsigned *value, struct nf_error *error);
+
+struct nf_quantity_text {
+    char text[32];
+};
+
+/* Exact, for files that these functions read back: "1500Mbit", "64MiB", "25ms". */
+struct nf_quantity_text nf_spell_rate(uint64_t rate);
+struct nf_quantity_text nf_spell_size(uint64_t bytes);
+struct nf_quantity_text nf_spell_delay(nf_time time);
+
+/* Rounded, for people: "66.67 Gbit/s". */
+struct nf_quantity_text nf_show_rate(double rate);
 
 #endif

@@ -1,13 +1,17 @@
 #include "cli/cli.h"
 
+#include "base/clock.h"
 #include "base/log.h"
 #include "base/units.h"
 
 #include <getopt.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <unistd.h>
 
-#define OPTIONS_MAX 16
+#define OPTIONS_MAX 24
+#define PROGRESS_ON_TERMINAL NF_SECOND
+#define PROGRESS_IN_LOG (5 * NF_SECOND)
 #define LONG_ONLY 256 /* getopt's code for an option without a letter is this plus its index */
 
 int nf_cli_misuse(const struct nf_command *command, const char *message)
@@ -26,9 +30,44 @@ int nf_cli_fail(const char *message)
 
 void nf_cli_print_json(json_t *value)
 {
-    json_dumpf(value, stdout, JSON_INDENT(2) | JSON_REAL_PRECISION(8));
+    json_dumpf(value, stdout, JSON_INDENT(2) | JSON_REAL_PRECISION(10));
     putchar('\n');
     json_decref(value);
+}
+
+struct nf_error nf_cli_printable(const char *text)
+{
+    struct nf_error printable;
+
+    nf_error_set(&printable, NETFOLD_OK, "%s", text);
+    return printable;
+}
+
+void nf_cli_progress(struct nf_progress *progress, double fraction)
+{
+    bool terminal = isatty(STDERR_FILENO);
+    nf_time now = nf_now();
+
+    if (fraction >= 1 && terminal && progress->shown)
+        fputs("\r\033[K", stderr);
+    if (fraction >= 1 ||
+        now - progress->since < (terminal ? PROGRESS_ON_TERMINAL : PROGRESS_IN_LOG))
+        return;
+    fprintf(stderr, "netfold: %.0f%% of the %s%c", 100 * fraction, progress->what,
+            terminal ? '\r' : '\n');
+    progress->since = now;
+    progress->shown = true;
+}
+
+static bool append(const struct nf_option *option, const char *text, struct nf_error *error)
+{
+    for (uint64_t i = 0; i < option->high; i++) {
+        if (!option->texts[i]) {
+            option->texts[i] = text;
+            return true;
+        }
+    }
+    return nf_fail(error, NETFOLD_ERR_INVALID, "--%s is given too often", option->name);
 }
 
 static void print_help(const struct nf_command *command, const struct nf_option *options)
@@ -56,6 +95,12 @@ static bool store(const struct nf_option *option, const char *text, struct nf_er
         return nf_parse_count(name, text, option->low, option->high, option->count, error);
     if (option->size)
         return nf_parse_size(name, text, option->low, option->high, option->size, error);
+    if (option->rate)
+        return nf_parse_rate(name, text, option->rate, error);
+    if (option->duration)
+        return nf_parse_duration(name, text, option->duration, error);
+    if (option->texts)
+        return append(option, text, error);
     if (option->text)
         *option->text = text;
     else
@@ -108,7 +153,7 @@ static bool take_rest(char **rest, int operands, struct nf_arguments *arguments,
     while (*rest && operands < arguments->wanted && !arguments->takes_command)
         arguments->operands[operands++] = *rest++;
     arguments->command = rest;
-    if (operands < arguments->wanted)
+    if (operands < arguments->wanted && !arguments->optional)
         return nf_fail(error, NETFOLD_ERR_INVALID, "an argument is missing");
     if (arguments->takes_command)
         return *rest || nf_fail(error, NETFOLD_ERR_INVALID, "the command to run is missing");

@@ -26,10 +26,12 @@ extern const struct nf_command nf_command_agg;
 extern const struct nf_command nf_command_bench;
 extern const struct nf_command nf_command_keygen;
 extern const struct nf_command nf_command_lab;
+extern const struct nf_command nf_command_plan;
 extern const struct nf_command nf_command_run;
 extern const struct nf_command nf_command_sim;
+extern const struct nf_command nf_command_topo;
 
-/* Exactly one of `flag`, `text`, `count` and `size` is set. Numbers lie from `low` to `high`. */
+/* Exactly one of the pointers is set. A count or a size lies from `low` to `high`. */
 struct nf_option {
     const char *name;
     char letter;       /* or 0 */
@@ -37,8 +39,11 @@ struct nf_option {
     const char *help;
     bool *flag;
     const char **text;
+    const char **texts; /* for an option that may come up to `high` times; starts zeroed */
     uint64_t *count;
     uint64_t *size;
+    uint64_t *rate;
+    nf_time *duration;
     uint64_t low;
     uint64_t high;
 };
@@ -46,6 +51,7 @@ struct nf_option {
 /* The words that are not options: up to `wanted` operands, then a command to run, if any. */
 struct nf_arguments {
     int wanted;
+    bool optional;
     bool takes_command;
     char *operands[1];
     char **command;
@@ -61,5 +67,16 @@ int nf_cli_fail(const char *message);
 
 /* Prints and frees it. */
 void nf_cli_print_json(json_t *value);
+
+/* A user's text, without what would steer a terminal. */
+struct nf_error nf_cli_printable(const char *text);
+
+/* Shows on standard error how far a long run has come. A short one shows nothing. */
+struct nf_progress {
+    const char *what;
+    nf_time since; /* the start, and then the last report */
+    bool shown;
+};
+void nf_cli_progress(struct nf_progress *progress, double fraction);
 
 #endif

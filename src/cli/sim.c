@@ -1,13 +1,11 @@
 #include "sim/sim.h"
+#include "base/clock.h"
 #include "base/log.h"
-#include "cli/cli.h"
+#include "cli/simulate.h"
 #include "sim/hashes.h"
 
 #include <inttypes.h>
 #include <stdio.h>
-#include <unistd.h>
-
-#define PROGRESS_EVERY 100 /* seeds */
 
 struct tally {
     uint64_t passed;
@@ -101,29 +99,14 @@ static int count_hashes(uint64_t first, uint64_t seeds, bool json)
     return held ? NF_EXIT_OK : nf_cli_fail("a mode does not keep its promise");
 }
 
-static int run(int argc, char **argv)
+static int run_seeds(uint64_t first, uint64_t seeds, bool json)
 {
-    uint64_t first = 1;
-    uint64_t seeds = 1;
-    bool json = false;
-    bool hashes = false;
-    const struct nf_option options[] = {
-        {"seed", 0, "S", "the first seed (1)", .count = &first, .high = INT64_MAX / 2},
-        {"seeds", 0, "N", "how many to run (1)", .count = &seeds, .low = 1, .high = INT64_MAX / 2},
-        {"hashes", 0, NULL, "count the results of one sum in each NETFOLD_REPRODUCIBLE mode",
-         .flag = &hashes},
-        {"json", 0, NULL, "print the outcome as JSON", .flag = &json},
-        {0},
-    };
-
-    nf_cli_parse(&nf_command_sim, options, argc, argv, &(struct nf_arguments){0});
-    if (hashes)
-        return count_hashes(first, seeds, json);
     struct tally tally = {.failed = json_array()};
+    struct nf_progress progress = {"seeds", nf_now()};
+
     for (uint64_t done = 0; done < seeds; done++) {
-        if (done > 0 && done % PROGRESS_EVERY == 0 && isatty(STDERR_FILENO))
-            fprintf(stderr, "%" PRIu64 " of %" PRIu64 "\r", done, seeds);
         run_seed(first + done, seeds == 1 && !json, &tally);
+        nf_cli_progress(&progress, (double)(done + 1) / (double)seeds);
     }
     if (json)
         nf_cli_print_json(json_pack("{si sI sO sI sI sI}", "version", 1, "passed",
@@ -138,14 +121,53 @@ static int run(int argc, char **argv)
     return tally.passed == seeds ? NF_EXIT_OK : NF_EXIT_FAILURE;
 }
 
+static int run(int argc, char **argv)
+{
+    struct nf_arguments arguments = {.wanted = 1, .optional = true};
+    struct nf_simulation simulation = {NF_NETWORK_FLAGS_DEFAULT, .bytes = 4 * NF_MIB, .lanes = 1};
+    const struct nf_network_flags *flags = &simulation.flags;
+    uint64_t seeds = 0;
+    bool hashes = false;
+    const struct nf_option options[] = {
+        {"bytes", 'b', "SIZE", "of each rank's vector (4MiB)", .size = &simulation.bytes, .low = 8,
+         .high = NF_MIB * NF_MIB},
+        {"operations", 0, "N", "to run, of which the last is timed (1, or 2 with --no-plan)",
+         .count = &simulation.operations, .low = 1, .high = 1000},
+        {"lanes", 0, "N", "flows for each tree, as NETFOLD_LANES (1)", .count = &simulation.lanes,
+         .low = 1, .high = NF_FLOWS_MAX},
+        NF_RUNNING_OPTIONS(simulation.flags),
+        NF_PLANNER_OPTIONS(simulation.flags),
+        NF_TOPOLOGY_OPTIONS(simulation.flags),
+        {"seeds", 0, "N", "without a topology: how many to run (1)", .count = &seeds, .low = 1,
+         .high = INT64_MAX / 2},
+        {"hashes", 0, NULL, "count the results of one sum in each NETFOLD_REPRODUCIBLE mode",
+         .flag = &hashes},
+        {"json", 0, NULL, "print the outcome as JSON", .flag = &simulation.json},
+        {0},
+    };
+
+    nf_cli_parse(&nf_command_sim, options, argc, argv, &arguments);
+    nf_network_check_flags(&nf_command_sim, flags, false);
+    if (arguments.operands[0])
+        return seeds || hashes
+                   ? nf_cli_misuse(&nf_command_sim, "--seeds and --hashes take no topology")
+                   : nf_simulate(arguments.operands[0], &simulation);
+    if (flags->plan || flags->algorithms[0] || flags->no_plan || flags->job)
+        return nf_cli_misuse(&nf_command_sim, "a plan needs its topology");
+    return (hashes ? count_hashes : run_seeds)(flags->planner.seed, nf_max(seeds, 1),
+                                               simulation.json);
+}
+
 const struct nf_command nf_command_sim = {
     .name = "sim",
-    .summary = "test the protocol on a simulated network",
-    .usage = "[--seed S] [--seeds N] [--hashes] [--json]",
+    .summary = "run a plan, or test the protocol, on a simulated network",
+    .usage = "[TOPOLOGY] [OPTION...]",
     .about =
-        "Drives the shipped protocol core through a job that each seed decides: its ranks, trees\n"
-        "and operations, and the loss, duplication, reordering, delay and stalls that they meet.\n"
-        "It checks every result, and that each contribution counts once.",
-    .example = "netfold sim --seeds 1000",
+        "Drives the shipped protocol core, and checks every result.\n\n"
+        "With a topology, it plans a job and runs it packet by packet, and reports its time and\n"
+        "traffic. Processors take no time there.\n\n"
+        "Without one, each seed decides a job's ranks, trees and operations, and the loss,\n"
+        "duplication, reordering, delay and stalls that they meet.\n\n" NF_TOPOLOGY_HELP,
+    .example = "netfold sim fattree:k=8,rate=25G --bytes 16M",
     .run = run,
 };

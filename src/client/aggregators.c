@@ -53,16 +53,22 @@ void nf_aggregators_note(netfold_comm *comm, const json_t *outcomes)
 }
 
 /* A lane reaches one thread of an aggregator, and needs a port of its own at each rank. */
-struct nf_tree_wishes nf_aggregators_wishes(netfold_comm *comm, const json_t *outcomes)
+struct nf_tree_wishes nf_aggregators_wishes(netfold_comm *comm, const json_t *outcomes,
+                                            bool missing[NF_AGGREGATORS_MAX])
 {
-    struct nf_tree_wishes wishes = {.flows = (uint32_t)nf_max(comm->settings.flows, 1)};
+    struct nf_tree_wishes wishes = {
+        missing,
+        .measures = comm->settings.measures && comm->machine_count > 1 &&
+                    comm->settings.modes.reproducible != NF_REPRODUCIBLE_ORDERED,
+        .flows = (uint32_t)nf_max(comm->settings.flows, 1),
+    };
 
     for (uint32_t i = 0; i < comm->settings.aggregator_count; i++) {
         const json_t *answer = json_array_get(outcomes, i);
         uint32_t threads = 1;
         uint64_t lacking = 0;
 
-        wishes.usable |= (uint64_t)json_is_object(answer) << i;
+        missing[i] = !json_is_object(answer);
         nf_message_number(answer, "threads", 1, UINT32_MAX, &threads);
         if (comm->settings.flows == 0)
             wishes.flows = (uint32_t)nf_max(wishes.flows, nf_min(threads, comm->transport.count));
@@ -107,6 +113,7 @@ static bool open_one(netfold_comm *comm, uint32_t index, uint64_t token, json_t 
     }
     if (reply) {
         nf_control_watch(&comm->control, link, comm->now);
+        comm->memories[index] = (uint64_t)json_integer_value(json_object_get(reply, "memory"));
         if (json_object_set_new(reply, "ip", nf_json_bytes(address.ip, sizeof address.ip)) == 0)
             *entry = json_incref(reply);
         json_decref(reply);
@@ -132,7 +139,9 @@ json_t *nf_aggregators_open(netfold_comm *comm, uint64_t token, struct nf_error 
     json_t *addresses = json_array();
 
     comm->aggregators = count > 0 ? calloc(count, sizeof *comm->aggregators) : NULL;
-    bool ok = (addresses && (comm->aggregators || count == 0)) || nf_fail_memory(error);
+    comm->memories = count > 0 ? calloc(count, sizeof *comm->memories) : NULL;
+    bool ok = (addresses && ((comm->aggregators && comm->memories) || count == 0)) ||
+              nf_fail_memory(error);
     for (uint32_t i = 0; ok && i < count; i++) {
         json_t *entry = NULL;
 
@@ -148,44 +157,38 @@ json_t *nf_aggregators_open(netfold_comm *comm, uint64_t token, struct nf_error 
 static json_t *describe_nodes(const struct nf_plan *plan, uint32_t host)
 {
     json_t *nodes = json_array();
-    uint64_t window = NF_WINDOW_MAX;
 
     for (uint32_t lane = 0; lane < plan->lane_count; lane++) {
-        uint32_t children = nf_plan_children(plan, lane, host);
-
-        if (children == 0)
+        if (plan->lanes[lane].parents[host] == NF_ABSENT)
             continue;
-        window = nf_min(window, plan->lanes[lane].window);
-        json_t *node = json_pack("{si si si}", "lane", (int)lane, "flow",
-                                 (int)plan->lanes[lane].flow, "children", (int)children);
+        struct nf_node_config config = nf_plan_node(plan, lane, host);
+        json_t *node = json_pack("{si si si si so*}", "lane", (int)lane, "flow", (int)config.flow,
+                                 "children", (int)config.children, "window", (int)config.window,
+                                 "place", config.root ? NULL : json_integer(config.child));
         if (json_array_append_new(nodes, node) != 0) {
             json_decref(nodes);
             return NULL;
         }
     }
-    return json_pack("{ss si si sI si so}", "type", "plan", "epoch", (int)plan->epoch, "block",
-                     (int)plan->block, "first_sequence", (json_int_t)plan->first_sequence, "window",
-                     (int)window, "nodes", nodes);
+    return json_pack("{ss si si sI so}", "type", "plan", "epoch", (int)plan->epoch, "block",
+                     (int)plan->block, "first_sequence", (json_int_t)plan->first_sequence, "nodes",
+                     nodes);
 }
 
 static bool install_one(netfold_comm *comm, uint32_t index, struct nf_error *error)
 {
     struct nf_plan *plan = &comm->plan;
     uint32_t host = comm->size + index;
-    uint32_t window = 0;
     uint32_t credit = 0;
     json_t *grant = nf_request(comm, &comm->aggregators[index], describe_nodes(plan, host), "grant",
                                comm->settings.timeout, error);
-    bool ok = grant && ((nf_message_number(grant, "window", 1, NF_WINDOW_MAX, &window) &&
-                         nf_message_number(grant, "credit", 1, UINT32_MAX, &credit)) ||
+    bool ok = grant && (nf_message_number(grant, "credit", 1, UINT32_MAX, &credit) ||
                         nf_fail_message(error));
 
     json_decref(grant);
     for (uint32_t lane = 0; ok && lane < plan->lane_count; lane++) {
-        if (plan->lanes[lane].parents[host] != NF_ABSENT) {
-            plan->lanes[lane].window = window;
+        if (plan->lanes[lane].parents[host] != NF_ABSENT)
             plan->lanes[lane].credit = (uint32_t)nf_min(plan->lanes[lane].credit, credit);
-        }
     }
     return ok;
 }
@@ -200,8 +203,11 @@ static bool has_nodes(const struct nf_plan *plan, uint32_t host)
     return false;
 }
 
+/* A lane has one window at all its nodes, so that is settled before any is made. */
 bool nf_aggregators_install(netfold_comm *comm, struct nf_error *error)
 {
+    for (uint32_t i = 0; i < comm->settings.aggregator_count; i++)
+        nf_plan_fit_memory(&comm->plan, comm->size + i, comm->memories[i]);
     for (uint32_t i = 0; i < comm->settings.aggregator_count; i++) {
         if (has_nodes(&comm->plan, comm->size + i) && !install_one(comm, i, error))
             return false;

@@ -13,10 +13,11 @@ json_t *nf_aggregators_open(netfold_comm *comm, uint64_t token, struct nf_error 
 /* On every rank: keeps from that array what the process's later communicators should know. */
 void nf_aggregators_note(netfold_comm *comm, const json_t *outcomes);
 
-/* On every rank: the trees that the array calls for. Without one, those of the ranks alone. */
-struct nf_tree_wishes nf_aggregators_wishes(netfold_comm *comm, const json_t *outcomes);
+/* On every rank: the trees that the array calls for. They point to `missing`. */
+struct nf_tree_wishes nf_aggregators_wishes(netfold_comm *comm, const json_t *outcomes,
+                                            bool missing[NF_AGGREGATORS_MAX]);
 
-/* Gives each aggregator its nodes, and lowers the plan's windows and credits to what it grants. */
+/* Lowers the plan's windows and credits to what the aggregators have, and gives each its nodes. */
 bool nf_aggregators_install(netfold_comm *comm, struct nf_error *error);
 
 #endif

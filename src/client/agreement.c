@@ -2,6 +2,7 @@
 
 #include "client/aggregators.h"
 #include "client/edges.h"
+#include "client/planned.h"
 #include "client/plugins.h"
 #include "client/progress.h"
 #include "client/sharing.h"
@@ -64,7 +65,8 @@ static struct nf_address pick_address(const struct nf_endpoint *endpoint, const 
     return best;
 }
 
-static bool find_routes(const netfold_comm *comm, const struct nf_plan *plan,
+/* For a rank or an aggregator. */
+static bool find_routes(const netfold_comm *comm, const struct nf_plan *plan, uint32_t child,
                         const json_t *aggregators, struct nf_uplink *uplinks,
                         struct nf_error *error)
 {
@@ -72,16 +74,16 @@ static bool find_routes(const netfold_comm *comm, const struct nf_plan *plan,
 
     for (uint32_t lane = 0; lane < plan->lane_count; lane++) {
         struct nf_route *route = &uplinks[lane].route;
-        uint32_t parent = plan->lanes[lane].parents[comm->rank];
+        uint32_t parent = plan->lanes[lane].parents[child];
 
-        if (parent == NF_ROOT)
+        if (parent >= plan->hosts)
             continue;
         route->socket = nf_plan_port(plan, lane, parent, ports);
         if (parent < plan->ranks) {
             const struct nf_card *card = &comm->cards[parent];
 
             route->remote =
-                nf_card_address(card, card->ports[nf_plan_port(plan, lane, comm->rank, ports)]);
+                nf_card_address(card, card->ports[nf_plan_port(plan, lane, child, ports)]);
             continue;
         }
         const struct nf_endpoint *endpoint = &comm->settings.aggregators[parent - plan->ranks];
@@ -93,13 +95,24 @@ static bool find_routes(const netfold_comm *comm, const struct nf_plan *plan,
     return true;
 }
 
-/* Gives `plan` the trees for the aggregators that took the job, and tests this rank's edges. */
-static bool try_plan(netfold_comm *comm, struct nf_plan *plan, const json_t *aggregators,
-                     struct nf_uplink *uplinks, uint32_t *block, struct nf_error *error)
+static bool try_edges(netfold_comm *comm, const struct nf_plan *plan, uint32_t child,
+                      const json_t *aggregators, struct nf_uplink *uplinks, uint32_t *block,
+                      struct nf_error *error)
 {
-    return nf_plan_make_trees(plan, nf_aggregators_wishes(comm, aggregators), error) &&
-           find_routes(comm, plan, aggregators, uplinks, error) &&
-           nf_edges_test(comm, plan, uplinks, block, error);
+    return find_routes(comm, plan, child, aggregators, uplinks, error) &&
+           nf_edges_test(comm, plan, child, uplinks, block, error);
+}
+
+static bool try_for_aggregators(netfold_comm *comm, const json_t *aggregators, uint32_t *block,
+                                struct nf_error *error)
+{
+    struct nf_uplink uplinks[NF_LANES_MAX] = {0};
+
+    for (uint32_t host = comm->size; host < comm->plan.hosts; host++) {
+        if (!try_edges(comm, &comm->plan, host, aggregators, uplinks, block, error))
+            return false;
+    }
+    return true;
 }
 
 /* Whether a job gets an aggregator depends on other jobs. So the ranks' own trees are tested even
@@ -108,7 +121,9 @@ static bool try_without_aggregators(netfold_comm *comm, uint32_t *block, struct 
 {
     struct nf_plan plan = {.ranks = comm->size, .hosts = comm->size, .machines = comm->machines};
     struct nf_uplink uplinks[NF_LANES_MAX] = {0};
-    bool ok = try_plan(comm, &plan, NULL, uplinks, block, error);
+    struct nf_tree_wishes wishes = {.flows = (uint32_t)nf_max(comm->settings.flows, 1)};
+    bool ok = nf_plan_make_trees(&plan, &wishes, error) &&
+              try_edges(comm, &plan, comm->rank, NULL, uplinks, block, error);
 
     nf_plan_free(&plan);
     return ok;
@@ -119,6 +134,7 @@ static bool test_trees(struct agreement *agreement, const json_t *job, struct nf
     netfold_comm *comm = agreement->comm;
     struct nf_plan *plan = &comm->plan;
     const json_t *aggregators = json_object_get(job, "aggregators");
+    bool missing[NF_AGGREGATORS_MAX];
     uint32_t epoch = 0;
 
     if (!nf_message_bytes(job, "token", &plan->token, sizeof plan->token) ||
@@ -135,7 +151,12 @@ static bool test_trees(struct agreement *agreement, const json_t *job, struct nf
     plan->machines = comm->machines;
     plan->first_sequence = NF_FIRST_SEQUENCE;
     nf_aggregators_note(comm, aggregators);
-    if (!try_plan(comm, plan, aggregators, agreement->core.uplinks, &agreement->offer, error))
+    struct nf_tree_wishes wishes = nf_aggregators_wishes(comm, aggregators, missing);
+    if (!nf_planned_make_trees(comm, &wishes, error) ||
+        !try_edges(comm, plan, comm->rank, aggregators, agreement->core.uplinks, &agreement->offer,
+                   error) ||
+        (comm->rank == NF_LEADER &&
+         !try_for_aggregators(comm, aggregators, &agreement->offer, error)))
         return false;
     return !nf_plan_has_aggregator(plan, NF_LEAD_LANE) ||
            try_without_aggregators(comm, &agreement->offer, error);

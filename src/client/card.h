@@ -6,6 +6,8 @@
 #include "net/meeting.h"
 #include "plan/limits.h"
 
+#define NF_CARD_NO_NODE UINT16_MAX
+
 /* The size and the first two fields stay the same in every protocol version. */
 struct nf_card {
     char magic[4];
@@ -28,6 +30,8 @@ struct nf_card {
             uint8_t machine[8]; /* the same in ranks that can share memory */
             struct nf_bell_name bell;
             struct nf_modes modes;
+            uint16_t node;   /* its worker in NETFOLD_PLAN */
+            uint32_t shares; /* a hash of that plan; or else 0 for an equal split, and 1 */
         };
     };
 };

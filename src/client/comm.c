@@ -59,6 +59,7 @@ void nf_comm_free(netfold_comm *comm)
     nf_plan_free(&comm->plan);
     nf_settings_free(&comm->settings);
     free(comm->aggregators);
+    free(comm->memories);
     free(comm->machines);
     free(comm->cards);
     pthread_cond_destroy(&comm->changed);

@@ -33,7 +33,8 @@ struct netfold_comm {
     struct nf_address landmark;     /* a peer whose route picks this rank's address; else port 0 */
     struct nf_address_text address; /* this rank's */
     struct nf_plan plan;
-    struct nf_link *aggregators;          /* the leader's, in the order of the settings */
+    uint64_t *memories;          /* the leader's: what each aggregator offers the job's nodes */
+    struct nf_link *aggregators; /* the leader's, in the order of the settings */
     uint32_t lacked_by[NF_OPERATORS_MAX]; /* for each operator: an aggregator without it, or 0 */
 
     /* Only while joining. */

@@ -1,10 +1,12 @@
 #include "client/edges.h"
 
 #include "client/progress.h"
+#include "client/request.h"
 
 #include <string.h>
 
 #define FIRST_INTERVAL (5 * NF_MILLISECOND)
+#define FIRST_QUESTION NF_MILLISECOND /* to an aggregator, about its echoes */
 #define LAST_INTERVAL (100 * NF_MILLISECOND)
 #define PATIENCE (10 * NF_SECOND) /* or NETFOLD_TIMEOUT, if that is less */
 /* Echoes of one size, and none of a larger, that rule out plain loss as the reason. */
@@ -22,22 +24,21 @@ struct note {
 
 struct edge {
     uint32_t parent;
-    uint32_t answerer;
     uint32_t ceiling; /* the block that the route's MTU allows; 0 without a route */
-    uint32_t block;   /* the largest that came back */
-    uint32_t echoes;  /* of that size */
+    struct nf_echoes echoes;
     nf_time rtt;
 };
 
 struct nf_edges {
     const struct nf_plan *plan;
+    uint32_t child;
     const struct nf_uplink *uplinks;
     struct edge of[NF_LANES_MAX];
 };
 
 static bool settled(const struct edge *edge)
 {
-    return edge->block == edge->ceiling || edge->echoes >= ECHOES_TO_SETTLE;
+    return edge->echoes.block == edge->ceiling || edge->echoes.count >= ECHOES_TO_SETTLE;
 }
 
 enum nf_verdict nf_edges_receive(struct nf_edges *edges, const struct nf_packet *echo, nf_time now)
@@ -48,15 +49,11 @@ enum nf_verdict nf_edges_receive(struct nf_edges *edges, const struct nf_packet 
         return NF_MALFORMED;
     struct edge *edge = &edges->of[echo->header.lane];
     memcpy(&note, echo->payload, sizeof note);
-    if (note.parent != edge->parent || echo->length > edge->ceiling)
+    if (edges->child >= edges->plan->ranks || note.parent != edge->parent ||
+        echo->length > edge->ceiling)
         return NF_STALE; /* from the test of another plan */
-    edge->answerer = echo->header.host;
     edge->rtt = nf_min(edge->rtt, now - note.sent_at);
-    if (echo->length > edge->block) {
-        edge->block = echo->length;
-        edge->echoes = 0;
-    }
-    edge->echoes += echo->length == edge->block;
+    nf_echoes_add(&edge->echoes, echo);
     return NF_ACCEPTED;
 }
 
@@ -80,24 +77,78 @@ static void send_hello(netfold_comm *comm, uint32_t lane, const struct nf_route 
     sink->send(sink, &(struct nf_send){route, &header, payload, size, 1, false});
 }
 
+struct sizes {
+    uint32_t count;
+    uint32_t of[1 + NF_LENGTH(common_mtus)];
+};
+
 /* The first round tries only the full size, which is nearly always enough. */
+static struct sizes sizes_to_try(const struct nf_edges *edges, uint32_t lane, bool first)
+{
+    const struct edge *edge = &edges->of[lane];
+    struct sizes sizes = {!settled(edge), {edge->ceiling}};
+
+    for (size_t i = 0; sizes.count > 0 && !first && i < NF_LENGTH(common_mtus); i++) {
+        uint32_t size = nf_udp_block(common_mtus[i], &edges->uplinks[lane].route.remote);
+
+        if (size < edge->ceiling && size >= edge->echoes.block)
+            sizes.of[sizes.count++] = size;
+    }
+    return sizes;
+}
+
 static void send_round(netfold_comm *comm, bool first)
 {
     for (uint32_t lane = 0; lane < comm->edges->plan->lane_count; lane++) {
-        const struct edge *edge = &comm->edges->of[lane];
-        const struct nf_route *route = &comm->edges->uplinks[lane].route;
+        struct sizes sizes = sizes_to_try(comm->edges, lane, first);
 
-        if (settled(edge))
-            continue;
-        send_hello(comm, lane, route, edge->ceiling);
-        for (size_t i = 0; !first && i < NF_LENGTH(common_mtus); i++) {
-            uint32_t size = nf_udp_block(common_mtus[i], &route->remote);
-
-            if (size < edge->ceiling && size >= edge->block)
-                send_hello(comm, lane, route, size);
-        }
+        for (uint32_t i = 0; i < sizes.count; i++)
+            send_hello(comm, lane, &comm->edges->uplinks[lane].route, sizes.of[i]);
     }
     nf_outbox_flush(comm->transport.outbox);
+}
+
+static json_t *describe_greeting(const struct nf_edges *edges, uint32_t lane, bool first)
+{
+    const struct nf_address *parent = &edges->uplinks[lane].route.remote;
+    struct sizes sizes = sizes_to_try(edges, lane, first);
+    json_t *list = json_array();
+
+    for (uint32_t i = 0; i < sizes.count; i++)
+        json_array_append_new(list, json_integer(sizes.of[i]));
+    return json_pack(
+        "{si si so si so}", "lane", (int)lane, "flow", (int)edges->plan->lanes[lane].flow, "ip",
+        nf_json_bytes(parent->ip, sizeof parent->ip), "port", (int)parent->port, "sizes", list);
+}
+
+/* Has an aggregator send the round, and learns what came back of the earlier ones. */
+static bool ask_for_round(netfold_comm *comm, bool first, struct nf_error *error)
+{
+    struct nf_edges *edges = comm->edges;
+    struct nf_echoes *asked[NF_LANES_MAX];
+    json_t *lanes = json_array();
+    size_t count = 0;
+
+    for (uint32_t lane = 0; lane < edges->plan->lane_count; lane++) {
+        if (!settled(&edges->of[lane])) {
+            json_array_append_new(lanes, describe_greeting(edges, lane, first));
+            asked[count++] = &edges->of[lane].echoes;
+        }
+    }
+    json_t *reply = nf_request(comm, &comm->aggregators[edges->child - comm->size],
+                               json_pack("{ss so}", "type", "greet", "lanes", lanes), "echoes",
+                               comm->settings.timeout, error);
+    bool ok = reply != NULL;
+    for (size_t i = 0; ok && i < count; i++) {
+        const json_t *echoes = json_array_get(json_object_get(reply, "lanes"), i);
+
+        ok = (nf_message_number(echoes, "block", 0, NF_BLOCK_MAX, &asked[i]->block) &&
+              nf_message_number(echoes, "count", 0, UINT32_MAX, &asked[i]->count) &&
+              nf_message_number(echoes, "host", 0, UINT32_MAX, &asked[i]->answerer)) ||
+             nf_fail_message(error);
+    }
+    json_decref(reply);
+    return ok;
 }
 
 static bool route_block(const struct nf_address *remote, uint32_t *block, struct nf_error *error)
@@ -122,17 +173,22 @@ uint32_t nf_edges_guess(const netfold_comm *comm)
     return block;
 }
 
-static bool find_ceilings(struct nf_edges *edges, uint32_t rank, uint32_t block,
-                          struct nf_error *error)
+/* An aggregator's own MTU shows by trial. */
+static bool find_ceilings(struct nf_edges *edges, uint32_t block, struct nf_error *error)
 {
+    uint32_t child = edges->child;
+
     for (uint32_t lane = 0; lane < edges->plan->lane_count; lane++) {
         struct edge *edge = &edges->of[lane];
 
-        edge->parent = edges->plan->lanes[lane].parents[rank];
-        if (edge->parent == NF_ROOT || nf_plan_is_local(edges->plan, rank, edge->parent))
+        edge->parent = edges->plan->lanes[lane].parents[child];
+        if (edge->parent >= edges->plan->hosts ||
+            nf_plan_is_local(edges->plan, child, edge->parent))
             continue;
-        if (!route_block(&edges->uplinks[lane].route.remote, &edge->ceiling, error))
-            return nf_fail(error, error->status, "rank %u has %s", rank, error->message);
+        edge->ceiling = block;
+        if (child < edges->plan->ranks &&
+            !route_block(&edges->uplinks[lane].route.remote, &edge->ceiling, error))
+            return nf_fail(error, error->status, "rank %u has %s", child, error->message);
         edge->ceiling = (uint32_t)nf_min(edge->ceiling, block);
         edge->rtt = NF_NEVER;
     }
@@ -151,45 +207,49 @@ static bool all_settled(const netfold_comm *comm)
 static bool send_until_settled(netfold_comm *comm, struct nf_error *error)
 {
     nf_time deadline = nf_comm_now(comm) + nf_min(PATIENCE, comm->settings.timeout);
-    nf_time interval = FIRST_INTERVAL;
+    nf_time interval = comm->edges->child == comm->rank ? FIRST_INTERVAL : FIRST_QUESTION;
     nf_time round_at = 0;
 
     while (!all_settled(comm) && comm->now < deadline) {
         if (comm->now >= round_at) {
-            send_round(comm, round_at == 0);
+            if (comm->edges->child == comm->rank)
+                send_round(comm, round_at == 0);
+            else if (!ask_for_round(comm, round_at == 0, error))
+                return false;
             round_at = comm->now + interval;
             interval = nf_min(2 * interval, LAST_INTERVAL);
         }
-        if (!nf_progress_pause(comm, round_at, error))
+        if (!all_settled(comm) && !nf_progress_pause(comm, round_at, error))
             return false;
     }
     return true;
 }
 
-bool nf_edges_test(netfold_comm *comm, const struct nf_plan *plan, struct nf_uplink *uplinks,
-                   uint32_t *block, struct nf_error *error)
+bool nf_edges_test(netfold_comm *comm, const struct nf_plan *plan, uint32_t child,
+                   struct nf_uplink *uplinks, uint32_t *block, struct nf_error *error)
 {
-    struct nf_edges edges = {.plan = plan, .uplinks = uplinks};
+    struct nf_edges edges = {plan, child, uplinks};
 
     comm->edges = &edges;
-    bool ok = find_ceilings(&edges, comm->rank, *block, error) && send_until_settled(comm, error);
+    bool ok = find_ceilings(&edges, *block, error) && send_until_settled(comm, error);
     comm->edges = NULL;
     for (uint32_t lane = 0; ok && lane < plan->lane_count; lane++) {
         const struct edge *edge = &edges.of[lane];
 
         if (edge->ceiling == 0)
             continue;
-        if (edge->block == 0)
-            return nf_fail(error, NETFOLD_ERR_NETWORK,
-                           "UDP is blocked between rank %u and %s at %s, though TCP gets through",
-                           comm->rank, nf_comm_host_name(comm, edge->parent).text,
-                           nf_address_format(&uplinks[lane].route.remote).text);
-        if (edge->answerer != edge->parent)
+        if (edge->echoes.block == 0)
+            return nf_fail(error, NETFOLD_ERR_NETWORK, "UDP is blocked between %s and %s at %s%s",
+                           nf_comm_host_name(comm, child).text,
+                           nf_comm_host_name(comm, edge->parent).text,
+                           nf_address_format(&uplinks[lane].route.remote).text,
+                           child == comm->rank ? ", though TCP gets through" : "");
+        if (edge->echoes.answerer != edge->parent)
             return nf_fail(
                 error, NETFOLD_ERR_MISMATCH,
                 "ranks 0 and %u disagree on NETFOLD_AGG: they list %s in different places",
                 comm->rank, nf_comm_host_name(comm, edge->parent).text);
-        *block = (uint32_t)nf_min(*block, edge->block);
+        *block = (uint32_t)nf_min(*block, edge->echoes.block);
         uplinks[lane].rtt = edge->rtt;
     }
     return ok;

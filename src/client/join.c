@@ -1,6 +1,7 @@
 #include "client/join.h"
 
 #include "client/agreement.h"
+#include "client/planned.h"
 #include "client/progress.h"
 #include "client/rendezvous.h"
 #include "client/request.h"
@@ -128,6 +129,9 @@ static bool write_card(struct join *join, struct nf_error *error)
     card->timeout_ms = (uint32_t)nf_min(settings->timeout / NF_MILLISECOND, UINT32_MAX);
     card->flows = (uint16_t)settings->flows;
     card->modes = settings->modes;
+    card->node = nf_planned_find_node(&settings->planned, &own);
+    card->shares =
+        (settings->planned.plan ? nf_stored_hash(&settings->planned) << 1 : 0) | settings->measures;
     card->aggregators = (uint16_t)settings->aggregator_count;
     return nf_card_sign(card, &settings->key, error) && nf_sharing_offer(join->comm, card, error);
 }

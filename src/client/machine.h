@@ -6,7 +6,7 @@
 #include "net/transport.h"
 #include "proto/rank.h"
 
-#define NF_BELL_SLOT NF_SOCKETS_MAX /* in the transport's poller */
+#define NF_BELL_SLOT NF_SOCKET_SLOTS /* in the transport's poller */
 
 struct nf_machine {
     struct nf_sink sink; /* takes the packets for this machine, and passes on the others */

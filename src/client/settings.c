@@ -1,7 +1,7 @@
 #include "client/settings.h"
 
 #include "base/units.h"
-#include "plan/limits.h"
+#include "client/planned.h"
 
 #include <openssl/crypto.h>
 #include <stdio.h>
@@ -17,32 +17,75 @@ static bool read_duration(const char *name, nf_time *value, struct nf_error *err
     return !nf_variable(name) || nf_parse_duration(name, nf_variable(name), value, error);
 }
 
-static bool add_aggregator(struct nf_settings *settings, const char *text, struct nf_error *error)
+static bool add_aggregator(struct nf_settings *settings, const char *what, const char *text,
+                           struct nf_error *error)
 {
-    if (settings->aggregator_count == NF_AGGREGATORS_MAX)
-        return nf_fail(error, NETFOLD_ERR_INVALID, "NETFOLD_AGG lists more than %d aggregators",
-                       NF_AGGREGATORS_MAX);
     struct nf_endpoint *endpoint = &settings->aggregators[settings->aggregator_count++];
-    if (!nf_endpoint_parse("NETFOLD_AGG", text, NF_DEFAULT_PORT, endpoint, error))
+
+    if (!nf_endpoint_parse(what, text, NF_DEFAULT_PORT, endpoint, error))
         return error->status == NETFOLD_ERR_NETWORK;
     return endpoint->addresses[0].port != 0 ||
-           nf_fail(error, NETFOLD_ERR_INVALID, "NETFOLD_AGG: '%.64s' has port 0", text);
+           nf_fail(error, NETFOLD_ERR_INVALID, "%s: '%.64s' has port 0", what, text);
+}
+
+/* One without an address is found by its name. */
+static bool take_planned_aggregators(struct nf_settings *settings, struct nf_error *error)
+{
+    const struct nf_stored_job *job = &settings->planned;
+
+    if (job->nodes - job->workers > NF_AGGREGATORS_MAX)
+        return nf_fail(error, NETFOLD_ERR_INVALID, "NETFOLD_PLAN has more than %d aggregators",
+                       NF_AGGREGATORS_MAX);
+    settings->aggregators = calloc(job->nodes - job->workers, sizeof *settings->aggregators);
+    bool ok = settings->aggregators || nf_fail_memory(error);
+    for (uint32_t node = job->workers; ok && node < job->nodes; node++) {
+        const char *address = nf_stored_address(job, node);
+
+        ok = add_aggregator(settings, "NETFOLD_PLAN", address ? address : nf_stored_name(job, node),
+                            error);
+    }
+    return ok;
 }
 
 static bool read_aggregators(struct nf_settings *settings, struct nf_error *error)
 {
+    const char *plan = nf_variable("NETFOLD_PLAN");
+
+    if (plan && !nf_planned_read(&settings->planned, plan, error))
+        return false;
+    if (settings->planned.nodes > settings->planned.workers)
+        return take_planned_aggregators(settings, error);
     if (!nf_variable("NETFOLD_AGG"))
-        return !settings->require || nf_fail(error, NETFOLD_ERR_INVALID,
-                                             "NETFOLD_REQUIRE is on, and NETFOLD_AGG is empty");
+        return !settings->require || plan ||
+               nf_fail(error, NETFOLD_ERR_INVALID,
+                       "NETFOLD_REQUIRE is on, and NETFOLD_AGG is empty");
     char *list = strdup(nf_variable("NETFOLD_AGG"));
     char *rest = NULL;
-    settings->aggregators = calloc(NF_AGGREGATORS_MAX, sizeof *settings->aggregators);
+    settings->aggregators = calloc(NF_LANES_MAX, sizeof *settings->aggregators);
     bool ok = (list && settings->aggregators) || nf_fail_memory(error);
 
     for (char *item = ok ? strtok_r(list, SEPARATORS, &rest) : NULL; ok && item;
          item = strtok_r(NULL, SEPARATORS, &rest))
-        ok = add_aggregator(settings, item, error);
+        ok = settings->aggregator_count < NF_LANES_MAX
+                 ? add_aggregator(settings, "NETFOLD_AGG", item, error)
+                 : nf_fail(error, NETFOLD_ERR_INVALID, "NETFOLD_AGG lists more than %d aggregators",
+                           NF_LANES_MAX);
     free(list);
+    return ok;
+}
+
+static const char *split_name(unsigned equal)
+{
+    return equal ? "equal" : "auto";
+}
+
+static bool read_split(bool *measures, struct nf_error *error)
+{
+    const char *text = nf_variable("NETFOLD_SPLIT");
+    unsigned equal = 0;
+    bool ok = !text || nf_parse_choice("NETFOLD_SPLIT", text, split_name, 2, &equal, error);
+
+    *measures = !equal;
     return ok;
 }
 
@@ -126,8 +169,8 @@ bool nf_settings_read(struct nf_settings *settings, struct nf_error *error)
            nf_switch_read("NETFOLD_REQUIRE", &settings->require, error) &&
            nf_switch_read("NETFOLD_STATS", &settings->stats, error) &&
            nf_switch_read("NETFOLD_SHM", &settings->shared_memory, error) &&
-           read_flows(&settings->flows, error) && read_ports(&settings->ports, error) &&
-           nf_settings_read_udp(&settings->udp, error) &&
+           read_split(&settings->measures, error) && read_flows(&settings->flows, error) &&
+           read_ports(&settings->ports, error) && nf_settings_read_udp(&settings->udp, error) &&
            nf_key_load(&settings->key, nf_variable("NETFOLD_KEY_FILE"), error) &&
            read_plugins(&settings->catalog, error) && read_aggregators(settings, error);
 }
@@ -135,5 +178,6 @@ bool nf_settings_read(struct nf_settings *settings, struct nf_error *error)
 void nf_settings_free(struct nf_settings *settings)
 {
     free(settings->aggregators);
+    nf_stored_free(&settings->planned);
     OPENSSL_cleanse(settings, sizeof *settings);
 }

@@ -6,6 +6,7 @@
 #include "base/variables.h"
 #include "net/key.h"
 #include "net/udp.h"
+#include "plan/stored.h"
 #include "reduce/catalog.h"
 #include "reduce/codec.h"
 
@@ -13,7 +14,9 @@ struct nf_settings {
     struct nf_key key;
     struct nf_endpoint *aggregators; /* one whose name does not resolve has no addresses */
     uint32_t aggregator_count;
-    const char *interface; /* or NULL */
+    struct nf_stored_job planned; /* zero without NETFOLD_PLAN */
+    bool measures;                /* NETFOLD_SPLIT is auto */
+    const char *interface;        /* or NULL */
     struct nf_ports ports;
     struct nf_udp_options udp;
     uint32_t flows; /* 0 leaves it to the aggregators' threads */

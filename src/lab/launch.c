@@ -4,6 +4,7 @@
 #include "base/log.h"
 #include "base/variables.h"
 #include "lab/children.h"
+#include "lab/network.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -33,7 +34,7 @@ struct family {
 
 static void NF_PRINTF(2, 3) export(const char *name, const char *format, ...)
 {
-    char value[NF_AGGREGATORS_MAX * sizeof(struct nf_address_text)];
+    char value[NF_LANES_MAX * sizeof(struct nf_address_text)];
     va_list arguments;
 
     va_start(arguments, format);
@@ -92,6 +93,8 @@ static bool describe_job(struct nf_launch *launch, struct nf_error *error)
     export("MASTER_ADDR", "%s", nf_address_format(&host).text);
     export("MASTER_PORT", "%u", launch->master.port);
     export("NETFOLD_JOB", "local-%016" PRIx64, id);
+    if (launch->job)
+        export("NETFOLD_JOB", "%s", launch->job);
     export("NETFOLD_IFACE", "%s", launch->interface);
     unsetenv("NETFOLD_AGG");
     return provide_key(&launch->agg.key, error);
@@ -104,12 +107,32 @@ struct readiness {
     struct nf_error error;
 };
 
-_Noreturn static void be_aggregator(struct nf_agg_config config, int report)
+static bool move_in(const struct nf_launch *launch, uint32_t index, struct nf_agg_config *config,
+                    struct nf_error *error)
 {
+    uint32_t node = launch->aggregator_nodes[index];
+    uint64_t memory = launch->lab->topology->nodes.at[node].agg_memory;
+    uint32_t earlier = 0;
+
+    for (uint32_t i = 0; i < index; i++)
+        earlier += launch->aggregator_nodes[i] == node;
+    config->listen = config->http = nf_lab_address(launch->lab, node);
+    config->listen.port = (uint16_t)(NF_DEFAULT_PORT + earlier);
+    config->http.port = (uint16_t)(NF_HTTP_PORT + earlier);
+    if (memory > 0)
+        config->memory = config->job_memory = memory;
+    return nf_lab_enter(launch->lab, node, error);
+}
+
+_Noreturn static void be_aggregator(const struct nf_launch *launch, uint32_t index, int report)
+{
+    struct nf_agg_config config = launch->agg;
     struct readiness readiness = {0};
 
     prctl(PR_SET_NAME, "netfold-agg");
-    struct nf_agg *agg = nf_agg_create(&config, &readiness.error);
+    struct nf_agg *agg = !launch->lab || move_in(launch, index, &config, &readiness.error)
+                             ? nf_agg_create(&config, &readiness.error)
+                             : NULL;
     readiness.address = config.listen;
     if (agg)
         readiness.error.status = NETFOLD_OK;
@@ -122,18 +145,14 @@ _Noreturn static void be_aggregator(struct nf_agg_config config, int report)
 static bool start_aggregator(const struct nf_launch *launch, struct family *family,
                              struct nf_error *error)
 {
-    struct nf_agg_config config = launch->agg;
     struct readiness readiness;
     int ends[2];
 
-    if (config.listen.port != 0)
-        config.listen.port += (uint16_t)family->count;
-    config.http.port += (uint16_t)family->count;
     if (pipe2(ends, O_CLOEXEC) != 0)
         return nf_fail(error, NETFOLD_ERR_SYSTEM, "cannot make a pipe: %s", strerror(errno));
     pid_t pid = nf_child_fork(error);
     if (pid == 0)
-        be_aggregator(config, ends[1]);
+        be_aggregator(launch, family->count, ends[1]);
     close(ends[1]);
     bool reported = read(ends[0], &readiness, sizeof readiness) == sizeof readiness;
     close(ends[0]);
@@ -145,8 +164,9 @@ static bool start_aggregator(const struct nf_launch *launch, struct family *fami
         return nf_fail(error, NETFOLD_ERR_SYSTEM, "the aggregator did not start: %s",
                        reported ? readiness.error.message : "it died");
     const char *others = getenv("NETFOLD_AGG");
-    export("NETFOLD_AGG", "%s%s%s", others ? others : "", others ? "," : "",
-           nf_address_format(&readiness.address).text);
+    if (family->count <= NF_LANES_MAX)
+        export("NETFOLD_AGG", "%s%s%s", others ? others : "", others ? "," : "",
+               nf_address_format(&readiness.address).text);
     return true;
 }
 
@@ -154,7 +174,8 @@ _Noreturn static void be_rank(const struct nf_launch *launch, uint32_t rank)
 {
     struct nf_error error;
 
-    if (launch->enter && !launch->enter(rank / launch->per_host, &error)) {
+    if (launch->lab &&
+        !nf_lab_enter(launch->lab, launch->workers[rank / launch->per_host], &error)) {
         nf_log("%s", error.message);
         _exit(1);
     }

@@ -3,6 +3,7 @@
 #define NF_LAB_LAUNCH_H
 
 #include "agg/daemon.h"
+#include "lab/layout.h"
 
 struct nf_launch {
     char **command;
@@ -10,11 +11,15 @@ struct nf_launch {
     uint32_t per_host; /* ranks */
     bool once;         /* start only the first, and not as a rank */
     uint32_t aggregators;
-    struct nf_agg_config agg; /* the first; the others take the next ports. Its key is filled in */
+    struct nf_agg_config agg; /* for all, but for the lab's addresses. Its key is filled in */
     const char *interface;
     struct nf_address master; /* rank 0's host; port 0 picks a free port */
-    /* In a rank's process, before its command. NULL does nothing. */
-    bool (*enter)(uint32_t host, struct nf_error *error);
+    const char *job;          /* NULL makes a name up */
+
+    /* NULL on loopback. */
+    const struct nf_lab *lab;
+    const uint32_t *workers;          /* each host's node */
+    const uint32_t *aggregator_nodes; /* those on one node take consecutive ports */
 };
 
 /* Returns once every process has ended. It fails unless every rank exits with 0. */

@@ -1,21 +1,16 @@
-/* Builds a star inside the sandbox, with iproute2 and nftables.
+/* Builds a topology inside the sandbox, with iproute2 and nftables.
  *
- * The sandbox's own network namespace is "switch", with a bridge and a port named after each host.
- * The hosts are the namespaces h1, h2, ..., each with an eth0. There is no route out. */
+ * Each node is a network namespace of its name, with one address, and routes as the planner
+ * expects. A host's links are eth0, eth1, ..., and a switch's are named after their peers. There is
+ * no route out. */
 #ifndef NF_LAB_NETWORK_H
 #define NF_LAB_NETWORK_H
 
-#include "lab/star.h"
-#include "net/address.h"
+#include "lab/layout.h"
 
-#define NF_LAB_SWITCH 0 /* in place of a host's number */
-#define NF_LAB_INTERFACE "eth0"
+bool nf_lab_build(const struct nf_lab *lab, struct nf_error *error);
 
-bool nf_lab_build(const struct nf_star *star, struct nf_error *error);
-
-struct nf_address nf_lab_address(const struct nf_star *star, uint32_t host);
-
-/* Moves this process to a host, counted from 0. */
-bool nf_lab_enter(uint32_t host, struct nf_error *error);
+/* Moves this process to a node. */
+bool nf_lab_enter(const struct nf_lab *lab, uint32_t node, struct nf_error *error);
 
 #endif

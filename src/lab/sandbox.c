@@ -82,7 +82,7 @@ bool nf_sandbox_enter(struct nf_error *error)
 
 bool nf_sandbox_visit(const char *name, struct nf_error *error)
 {
-    char path[64];
+    char path[128];
 
     snprintf(path, sizeof path, "/run/netns/%s", name);
     int fd = open(path, O_RDONLY | O_CLOEXEC);

@@ -21,21 +21,42 @@ void nf_transport_close(struct nf_transport *transport)
     free(transport->outbox);
 }
 
-bool nf_transport_add(struct nf_transport *transport, enum nf_socket_use use,
-                      struct nf_address address, struct nf_ports ports,
-                      struct nf_udp_options options, struct nf_error *error)
+struct nf_udp *nf_transport_add(struct nf_transport *transport, enum nf_socket_use use,
+                                struct nf_address address, struct nf_ports ports,
+                                struct nf_udp_options options, struct nf_error *error)
 {
-    struct nf_udp *udp = &transport->sockets[transport->count];
+    uint32_t index = 0;
 
-    return nf_udp_open(udp, use, address, ports, options, error) &&
-           nf_poller_add(&transport->poller, udp->fd, transport->count++, error);
+    while (index < transport->count && transport->sockets[index].fd >= 0)
+        index++;
+    if (index == NF_SOCKETS_MAX) {
+        nf_error_set(error, NETFOLD_ERR_SYSTEM, "a thread has all its %d sockets", NF_SOCKETS_MAX);
+        return NULL;
+    }
+    struct nf_udp *udp = &transport->sockets[index];
+    if (!nf_udp_open(udp, use, address, ports, options, error))
+        return NULL;
+    transport->count += index == transport->count;
+    if (nf_poller_add(&transport->poller, udp->fd, index % NF_SOCKET_SLOTS, error))
+        return udp;
+    nf_transport_remove(transport, index);
+    return NULL;
+}
+
+void nf_transport_remove(struct nf_transport *transport, uint32_t index)
+{
+    nf_close(&transport->sockets[index].fd);
+    while (transport->count > 0 && transport->sockets[transport->count - 1].fd < 0)
+        transport->count--;
 }
 
 void nf_transport_read(struct nf_transport *transport, uint64_t ready, struct nf_receiver *receiver)
 {
-    for (ready &= (UINT64_C(1) << NF_SOCKETS_MAX) - 1; ready; ready &= ready - 1) {
-        uint32_t index = (uint32_t)__builtin_ctzll(ready);
-
-        nf_inbox_read(transport->inbox, &transport->sockets[index], index, receiver);
+    for (ready &= (UINT64_C(1) << NF_SOCKET_SLOTS) - 1; ready; ready &= ready - 1) {
+        for (uint32_t index = (uint32_t)__builtin_ctzll(ready); index < transport->count;
+             index += NF_SOCKET_SLOTS) {
+            if (transport->sockets[index].fd >= 0)
+                nf_inbox_read(transport->inbox, &transport->sockets[index], index, receiver);
+        }
     }
 }

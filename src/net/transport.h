@@ -6,13 +6,15 @@
 #include "net/outbox.h"
 #include "net/poller.h"
 
-#define NF_SOCKETS_MAX 32
+#define NF_SOCKETS_MAX 1024
+#define NF_SOCKET_SLOTS (NF_POLLER_SLOTS - 1)
 
 struct nf_transport {
-    struct nf_poller poller; /* slot i is socket i; those from NF_SOCKETS_MAX on are free */
+    struct nf_poller
+        poller; /* socket i has slot i mod NF_SOCKET_SLOTS, and the last slot is free */
     struct nf_inbox *inbox;
     struct nf_outbox *outbox;
-    uint32_t count;
+    uint32_t count; /* with those that were removed, and have no descriptor */
     struct nf_udp sockets[NF_SOCKETS_MAX];
 };
 
@@ -20,9 +22,13 @@ struct nf_transport {
 bool nf_transport_open(struct nf_transport *transport, struct nf_error *error);
 void nf_transport_close(struct nf_transport *transport);
 
-bool nf_transport_add(struct nf_transport *transport, enum nf_socket_use use,
-                      struct nf_address address, struct nf_ports ports,
-                      struct nf_udp_options options, struct nf_error *error);
+/* Returns the socket, which takes the first free place, or NULL. */
+struct nf_udp *nf_transport_add(struct nf_transport *transport, enum nf_socket_use use,
+                                struct nf_address address, struct nf_ports ports,
+                                struct nf_udp_options options, struct nf_error *error);
+
+/* The outbox must be empty. */
+void nf_transport_remove(struct nf_transport *transport, uint32_t index);
 
 /* Reads once from each socket that the poller found ready. */
 void nf_transport_read(struct nf_transport *transport, uint64_t ready,

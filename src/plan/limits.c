@@ -9,6 +9,7 @@
  * also bounds a rank's memory. */
 #define WINDOW_BYTES (6 * NF_MIB)
 #define WINDOW_BLOCKS 4096
+#define THIN_WINDOW 16 /* for a lane with the smallest share */
 
 uint32_t nf_plan_port_count(uint32_t ranks, uint32_t flows)
 {
@@ -21,7 +22,7 @@ uint32_t nf_plan_port(const struct nf_plan *plan, uint32_t lane, uint32_t neighb
 }
 
 /* The most edges of one kind of lane that share a socket at any rank. 0 without memory. */
-static uint32_t busiest_port(const struct nf_plan *plan, bool spare, uint32_t ports)
+static uint32_t busiest_port(const struct nf_plan *plan, enum nf_lane_kind kind, uint32_t ports)
 {
     uint16_t *edges = calloc((size_t)plan->ranks * ports, sizeof *edges);
     uint64_t most = 1;
@@ -29,7 +30,7 @@ static uint32_t busiest_port(const struct nf_plan *plan, bool spare, uint32_t po
     if (!edges)
         return 0;
     for (uint32_t lane = 0; lane < plan->lane_count; lane++) {
-        for (uint32_t child = 0; plan->lanes[lane].spare == spare && child < plan->hosts; child++) {
+        for (uint32_t child = 0; plan->lanes[lane].kind == kind && child < plan->hosts; child++) {
             uint32_t parent = plan->lanes[lane].parents[child];
 
             if (nf_plan_is_local(plan, child, parent))
@@ -46,28 +47,78 @@ static uint32_t busiest_port(const struct nf_plan *plan, bool spare, uint32_t po
     return (uint32_t)most;
 }
 
-static bool limit_lanes(struct nf_plan *plan, bool spare, uint32_t ports, uint32_t capacity)
+/* Its largest in any set. */
+static uint64_t share_of(const struct nf_plan *plan, uint32_t lane)
+{
+    uint64_t share = 1;
+
+    for (uint32_t set = 0; set < plan->set_count; set++)
+        share = nf_max(share, plan->sets[set].shares[lane]);
+    return share;
+}
+
+static bool limit_lanes(struct nf_plan *plan, enum nf_lane_kind kind, uint32_t ports,
+                        uint32_t capacity)
 {
     uint64_t blocks = nf_min(WINDOW_BYTES / plan->block, WINDOW_BLOCKS);
-    uint32_t sharing = busiest_port(plan, spare, ports);
-    uint32_t lanes = 0;
+    uint32_t sharing = busiest_port(plan, kind, ports);
+    uint64_t total = 0;
+    uint64_t lanes = 0;
 
-    for (uint32_t lane = 0; lane < plan->lane_count; lane++)
-        lanes += plan->lanes[lane].spare == spare;
-    for (uint32_t lane = 0; sharing > 0 && lanes > 0 && lane < plan->lane_count; lane++) {
-        if (plan->lanes[lane].spare != spare)
+    for (uint32_t lane = 0; lane < plan->lane_count; lane++) {
+        total += plan->lanes[lane].kind == kind ? share_of(plan, lane) : 0;
+        lanes += plan->lanes[lane].kind == kind;
+    }
+    for (uint32_t lane = 0; sharing > 0 && lanes > 0 && total > 0 && lane < plan->lane_count;
+         lane++) {
+        if (plan->lanes[lane].kind != kind)
             continue;
-        plan->lanes[lane].window = (uint32_t)nf_power_below(blocks / lanes);
+        plan->lanes[lane].window = (uint32_t)nf_power_below(
+            nf_max(blocks * share_of(plan, lane) / total, nf_min(THIN_WINDOW, blocks / lanes)));
         plan->lanes[lane].credit = (uint32_t)nf_max(capacity / sharing, 1);
     }
     return sharing > 0;
 }
 
-/* An operation uses the usual lanes or the spare ones, so each kind gets the whole allowance. */
+/* An operation may use the lanes of one kind alone, so each kind gets the whole allowance. */
 bool nf_plan_set_limits(struct nf_plan *plan, uint32_t ports, uint32_t capacity,
                         struct nf_error *error)
 {
-    return (limit_lanes(plan, false, ports, capacity) &&
-            limit_lanes(plan, true, ports, capacity)) ||
-           nf_fail_memory(error);
+    for (enum nf_lane_kind kind = 0; kind < NF_LANE_KINDS; kind++) {
+        if (!limit_lanes(plan, kind, ports, capacity))
+            return nf_fail_memory(error);
+    }
+    return true;
+}
+
+/* Each time, it halves the windows that are widest for their shares. */
+void nf_plan_fit_memory(struct nf_plan *plan, uint32_t host, uint64_t memory)
+{
+    struct nf_node_config nodes[NF_LANES_MAX];
+    uint32_t count = 0;
+
+    for (uint32_t lane = 0; lane < plan->lane_count; lane++) {
+        if (plan->lanes[lane].parents[host] != NF_ABSENT)
+            nodes[count++] = (struct nf_node_config){.lane = (uint8_t)lane,
+                                                     .children = nf_plan_children(plan, lane, host),
+                                                     .block = plan->block};
+    }
+    for (;;) {
+        uint64_t widths[NF_LANES_MAX];
+        uint64_t widest = 0;
+        uint64_t total = 0;
+
+        for (uint32_t i = 0; i < count; i++) {
+            uint64_t window = nodes[i].window = plan->lanes[nodes[i].lane].window;
+
+            widths[i] =
+                window > THIN_WINDOW ? (window << 32) / share_of(plan, nodes[i].lane) : window;
+            widest = nf_max(widest, widths[i]);
+            total += nf_node_memory(&nodes[i]);
+        }
+        if (total <= memory || widest <= 1)
+            return;
+        for (uint32_t i = 0; i < count; i++)
+            plan->lanes[nodes[i].lane].window /= widths[i] == widest ? 2 : 1;
+    }
 }

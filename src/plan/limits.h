@@ -4,8 +4,6 @@
 
 #include "proto/plan.h"
 
-#define NF_FLOWS_MAX 16 /* lanes for one tree, and UDP ports at one rank */
-
 /* How many UDP ports each rank opens. */
 uint32_t nf_plan_port_count(uint32_t ranks, uint32_t flows);
 
@@ -18,5 +16,8 @@ uint32_t nf_plan_port(const struct nf_plan *plan, uint32_t lane, uint32_t neighb
  * holds. Aggregators may lower them further. */
 bool nf_plan_set_limits(struct nf_plan *plan, uint32_t ports, uint32_t capacity,
                         struct nf_error *error);
+
+/* Narrows the windows until an aggregator's nodes fit in so many bytes, if they can. */
+void nf_plan_fit_memory(struct nf_plan *plan, uint32_t host, uint64_t memory);
 
 #endif

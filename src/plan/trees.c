@@ -21,7 +21,7 @@ struct ranks {
 
 struct builder {
     struct nf_plan *plan;
-    bool spare;
+    enum nf_lane_kind kind;
     uint32_t lanes_max;
     struct ranks *machines;
     struct ranks gateways; /* of the tree in the making, one for each machine */
@@ -113,7 +113,7 @@ static bool add_tree(struct builder *builder, uint32_t aggregator, uint32_t firs
         if (!lane)
             return false;
         lane->flow = flow;
-        lane->spare = builder->spare;
+        lane->kind = builder->kind;
         if (flow == 0)
             grow_tree(builder, lane->parents, aggregator, first);
         else
@@ -137,21 +137,28 @@ static bool add_rank_trees(struct builder *builder, uint32_t flows)
     return true;
 }
 
-static bool add_aggregator_trees(struct builder *builder, uint64_t usable, uint32_t flows)
+static uint32_t count_usable(const struct nf_plan *plan, const struct nf_tree_wishes *wishes)
+{
+    uint32_t count = 0;
+
+    for (uint32_t host = plan->ranks; wishes && host < plan->hosts; host++)
+        count += nf_wishes_use(wishes, host - plan->ranks);
+    return count;
+}
+
+static bool add_aggregator_trees(struct builder *builder, const struct nf_tree_wishes *wishes,
+                                 uint32_t count, uint32_t flows)
 {
     uint32_t machines = builder->gateways.count;
-    uint32_t count = (uint32_t)nf_min((uint64_t)__builtin_popcountll(usable), builder->lanes_max);
     uint32_t room = builder->lanes_max / count; /* lanes for each aggregator */
     uint32_t turns = (uint32_t)nf_max(nf_divide_up(machines, NF_CHILDREN_MAX),
                                       nf_divide_up(builder->fullest, (uint64_t)count * flows));
 
     flows = (uint32_t)nf_min(flows, room);
     turns = (uint32_t)nf_min(nf_min(turns, TURNS_MAX), room / flows);
-    for (uint32_t i = 0; i < count; i++, usable &= usable - 1) {
-        uint32_t root = builder->plan->ranks + (uint32_t)__builtin_ctzll(usable);
-
-        for (uint32_t turn = 0; turn < turns; turn++) {
-            if (!add_tree(builder, root, 0, flows))
+    for (uint32_t i = 0; count > 0; count -= nf_wishes_use(wishes, i++)) {
+        for (uint32_t turn = 0; nf_wishes_use(wishes, i) && turn < turns; turn++) {
+            if (!add_tree(builder, builder->plan->ranks + i, 0, flows))
                 return false;
         }
     }
@@ -164,7 +171,7 @@ static void number_machines(const struct builder *builder, uint32_t *machines)
     const struct nf_plan *plan = builder->plan;
 
     for (uint32_t rank = 0; rank < plan->ranks; rank++) {
-        if (builder->spare && rank > 0)
+        if (builder->kind == NF_SPARE && rank > 0)
             machines[rank] = machines[rank - 1] + !nf_plan_is_local(plan, rank - 1, rank);
         else
             machines[rank] = nf_plan_machine(plan, rank);
@@ -193,24 +200,34 @@ static void sort_ranks(struct builder *builder, uint32_t *machines, uint32_t *ro
     }
 }
 
-/* One set for small operations, on the first of the lanes from `first` on, and one on them all. */
-static void add_sets(struct nf_plan *plan, uint32_t first, bool spare)
+static struct nf_plan_set *add_set(struct nf_plan *plan, enum nf_lane_kind kind)
 {
-    struct nf_plan_set *sets = &plan->sets[plan->set_count];
+    struct nf_plan_set *set = &plan->sets[plan->set_count++];
 
-    plan->set_count += 2;
-    sets[0] = (struct nf_plan_set){.bytes_max = SMALL_BYTES, .spare = spare};
-    sets[1] = (struct nf_plan_set){.bytes_max = UINT64_MAX, .spare = spare};
-    sets[0].shares[first] = 1;
-    for (uint32_t lane = first; lane < plan->lane_count; lane++)
-        sets[1].shares[lane] = 1;
+    *set = (struct nf_plan_set){.bytes_max = UINT64_MAX, .spare = kind == NF_SPARE};
+    for (uint32_t lane = 0; lane < plan->lane_count; lane++)
+        set->shares[lane] = plan->lanes[lane].kind == kind;
+    return set;
 }
 
-static bool add_trees(struct builder builder, uint64_t usable, uint32_t flows,
+/* Where the ranks have trees of their own, those take what aggregators cannot speed up. */
+struct nf_plan_set *nf_plan_add_sets(struct nf_plan *plan, uint32_t first, enum nf_lane_kind kind)
+{
+    struct nf_plan_set *small = &plan->sets[plan->set_count++];
+
+    *small = (struct nf_plan_set){.bytes_max = SMALL_BYTES, .spare = kind == NF_SPARE};
+    small->shares[first] = 1;
+    if (plan->lanes[plan->lane_count - 1].kind == NF_EXTRA)
+        add_set(plan, NF_EXTRA)->segmented = true;
+    return add_set(plan, kind);
+}
+
+/* Without wishes, they are trees of ranks. */
+static bool add_trees(struct builder builder, const struct nf_tree_wishes *wishes, uint32_t flows,
                       struct nf_error *error)
 {
+    uint32_t aggregators = (uint32_t)nf_min(count_usable(builder.plan, wishes), builder.lanes_max);
     size_t ranks = builder.plan->ranks;
-    uint32_t first = builder.plan->lane_count;
     uint32_t *numbers = calloc(4 * ranks, sizeof *numbers);
 
     builder.machines = calloc(ranks, sizeof *builder.machines);
@@ -221,11 +238,9 @@ static bool add_trees(struct builder builder, uint64_t usable, uint32_t flows,
         sort_ranks(&builder, numbers + 2 * ranks, numbers + 3 * ranks);
     }
     if (ok && builder.gateways.count > 0 && flows > 0) {
-        ok = usable ? add_aggregator_trees(&builder, usable, flows)
-                    : add_rank_trees(&builder, flows);
+        ok = aggregators > 0 ? add_aggregator_trees(&builder, wishes, aggregators, flows)
+                             : add_rank_trees(&builder, flows);
     }
-    if (ok)
-        add_sets(builder.plan, first, builder.spare);
     free(builder.machines);
     free(numbers);
     return ok || nf_fail_memory(error);
@@ -247,23 +262,44 @@ static uint64_t find_spare_operators(const struct nf_plan *plan, uint64_t lackin
 
 bool nf_plan_add_spare_trees(struct nf_plan *plan, uint64_t lacking, struct nf_error *error)
 {
-    struct builder builder = {plan, true, NF_LANES_MAX - plan->lane_count};
+    uint32_t first = plan->lane_count;
 
     plan->spare_operators = find_spare_operators(plan, lacking);
-    return !plan->spare_operators || add_trees(builder, 0, 1, error);
+    if (!plan->spare_operators)
+        return true;
+    if (!add_trees((struct builder){plan, NF_SPARE, NF_LANES_MAX - first}, NULL, 1, error))
+        return false;
+    nf_plan_add_sets(plan, first, NF_SPARE);
+    return true;
 }
 
-bool nf_plan_make_trees(struct nf_plan *plan, struct nf_tree_wishes wishes, struct nf_error *error)
+/* Within so many lanes. The aggregators leave the ranks' own trees at least half of them. */
+static bool add_usual_trees(struct nf_plan *plan, const struct nf_tree_wishes *wishes,
+                            uint32_t room, struct nf_error *error)
 {
-    struct builder builder = {plan, false, NF_LANES_MAX};
+    uint32_t aggregators = count_usable(plan, wishes);
+    bool measures = wishes->measures && aggregators > 0 && aggregators < room;
+    uint32_t lanes = measures ? (uint32_t)nf_max(room / 2, aggregators) : room;
 
-    if (!add_trees(builder, wishes.usable, wishes.flows, error))
+    if (!add_trees((struct builder){plan, NF_USUAL, lanes}, wishes, wishes->flows, error) ||
+        (measures &&
+         !add_trees((struct builder){plan, NF_EXTRA, room - plan->lane_count}, NULL, 1, error)))
         return false;
-    if (plan->lane_count > NF_LANES_MAX / 2 && find_spare_operators(plan, wishes.lacking)) {
+    nf_plan_add_sets(plan, NF_LEAD_LANE, NF_USUAL)->measured = measures;
+    if (measures)
+        add_set(plan, NF_USUAL); /* for ordered sums */
+    return true;
+}
+
+bool nf_plan_make_trees(struct nf_plan *plan, const struct nf_tree_wishes *wishes,
+                        struct nf_error *error)
+{
+    if (!add_usual_trees(plan, wishes, NF_LANES_MAX, error))
+        return false;
+    if (plan->lane_count > NF_LANES_MAX / 2 && find_spare_operators(plan, wishes->lacking)) {
         nf_plan_free(plan);
-        builder.lanes_max /= 2;
-        if (!add_trees(builder, wishes.usable, wishes.flows, error))
+        if (!add_usual_trees(plan, wishes, NF_LANES_MAX / 2, error))
             return false;
     }
-    return nf_plan_add_spare_trees(plan, wishes.lacking, error);
+    return nf_plan_add_spare_trees(plan, wishes->lacking, error);
 }

@@ -6,17 +6,28 @@
 #include "proto/plan.h"
 
 struct nf_tree_wishes {
-    uint64_t usable;  /* a bit for each aggregator that takes part */
-    uint32_t flows;   /* lanes for each tree, as far as NF_LANES_MAX allows */
-    uint64_t lacking; /* a bit for each entry of the catalog that one of those aggregators lacks */
+    const bool *missing; /* for each aggregator; NULL if all take part */
+    bool measures;       /* the ranks get trees too, and find the shares by measuring */
+    uint32_t flows;      /* lanes for each tree, as far as NF_LANES_MAX allows */
+    uint64_t lacking;    /* a bit for each entry of the catalog that an aggregator lacks */
 };
+
+static inline bool nf_wishes_use(const struct nf_tree_wishes *wishes, uint32_t aggregator)
+{
+    return !wishes->missing || !wishes->missing[aggregator];
+}
 
 /* Adds the lanes and sets to a plan that has its ranks, hosts, machines and catalog. The windows,
  * credits and block size are left to the caller. */
-bool nf_plan_make_trees(struct nf_plan *plan, struct nf_tree_wishes wishes, struct nf_error *error);
+bool nf_plan_make_trees(struct nf_plan *plan, const struct nf_tree_wishes *wishes,
+                        struct nf_error *error);
 
-/* That function's last step, for a plan with room for a lane and two sets: adds spare trees if an
- * operator is lacking, or does not commute and would be folded out of order. */
+/* Adds a set for small operations, on lane `first`, and returns one with equal shares on the lanes
+ * of that kind. */
+struct nf_plan_set *nf_plan_add_sets(struct nf_plan *plan, uint32_t first, enum nf_lane_kind kind);
+
+/* The last step of making trees, for a plan with room for a lane and two sets: adds spare trees if
+ * an operator is lacking, or does not commute and would be folded out of order. */
 bool nf_plan_add_spare_trees(struct nf_plan *plan, uint64_t lacking, struct nf_error *error);
 
 #endif

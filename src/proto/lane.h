@@ -57,6 +57,7 @@ struct nf_lane {
     uint32_t share;                 /* of the budget, out of total_share */
     uint32_t total_share;
     bool limited; /* the budget held a block back */
+    bool held;    /* the pace did */
 
     /* The window: `base` is the oldest block without a result, and `next` the first unsent. */
     struct nf_block *blocks;
@@ -80,6 +81,12 @@ struct nf_lane {
     nf_time timed_out_at;
     nf_time healthy_at; /* the last sign that the whole path works */
     unsigned silences;  /* timeouts since the last result */
+};
+
+/* How far the slowest lane has come with an operation whose lanes keep in step. */
+struct nf_pace {
+    const struct nf_operation *operation; /* NULL if there is none */
+    double fraction;
 };
 
 static inline bool nf_lane_idle(const struct nf_lane *lane)
@@ -112,12 +119,13 @@ static inline void nf_lane_move(struct nf_lane *lane, struct nf_block *block,
     lane->wanted += state == NF_BLOCK_WANTED;
 }
 
-/* Points a lane that has sent everything at the first operation from here that uses it. At a sparse
+/* Points a lane that has sent everything at the first operation from here that uses it. At a staged
  * one it stays, even with nothing to send: the next stage must come before the next call. */
 void nf_lane_begin(struct nf_lane *lane, struct nf_operation *operation);
 
-/* Sends what the parent asked for, then new blocks, as far as the window and budget allow. */
-void nf_lane_send(struct nf_lane *lane, nf_time now);
+/* Sends what the parent asked for, then new blocks, as far as the window, the budget and the pace
+ * allow. */
+void nf_lane_send(struct nf_lane *lane, struct nf_pace pace, nf_time now);
 
 /* Takes a result, a request or a "pending". It sends nothing. */
 enum nf_verdict nf_lane_receive(struct nf_lane *lane, const struct nf_packet *packet, nf_time now);

@@ -30,7 +30,7 @@ void nf_lane_begin(struct nf_lane *lane, struct nf_operation *operation)
             lane->share = operation->set->shares[lane->header.lane];
             lane->total_share = operation->total_share;
         }
-        if (lane->unsent > 0 || operation->sparse)
+        if (lane->unsent > 0 || nf_operation_is_staged(operation))
             return;
     }
 }
@@ -200,18 +200,28 @@ static bool send_burst(struct nf_lane *lane, uint32_t limit, uint32_t batch, nf_
     return true;
 }
 
-void nf_lane_send(struct nf_lane *lane, nf_time now)
+/* The lane that is furthest behind is never held, so two ranks cannot wait for each other. */
+static bool is_ahead(const struct nf_lane *lane, struct nf_pace pace, uint32_t slack)
 {
-    lane->limited = false;
+    if (!pace.operation)
+        return false;
+    return lane->operation != pace.operation ||
+           (double)lane->sent > pace.fraction * (double)(lane->sent + lane->unsent) + slack;
+}
+
+void nf_lane_send(struct nf_lane *lane, struct nf_pace pace, nf_time now)
+{
+    lane->limited = lane->held = false;
     while (lane->unsent > 0 || lane->wanted > 0) {
         bool may_go_on = lane->unsent > 0 && settle_layout(lane);
         uint32_t limit = flight_limit(lane);
         uint32_t batch = batch_size(lane, limit);
 
         send_wanted(lane, limit, batch, now);
-        if (!may_go_on || !send_burst(lane, limit, batch, now))
+        lane->held = may_go_on && is_ahead(lane, pace, limit / 2 + 1);
+        if (!may_go_on || lane->held || !send_burst(lane, limit, batch, now))
             return;
-        if (lane->unsent == 0 && !lane->operation->sparse)
+        if (lane->unsent == 0 && !nf_operation_is_staged(lane->operation))
             nf_lane_begin(lane, lane->operation->next);
     }
 }

@@ -9,6 +9,8 @@
 #include "proto/sink.h"
 #include "reduce/catalog.h"
 
+#define NF_JOB_MEMORY_DEFAULT (8U << 20) /* for one job's nodes at an aggregator */
+
 struct nf_node_config {
     uint64_t token;
     uint16_t epoch;

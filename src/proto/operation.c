@@ -55,7 +55,8 @@ static uint32_t signature_of(const struct nf_operation *operation, uint64_t numb
 static void pick_set(struct nf_operation *operation, const struct nf_plan *plan, uint64_t bytes)
 {
     for (const struct nf_plan_set *set = plan->sets; set < plan->sets + plan->set_count; set++) {
-        if (set->spare != operation->spare)
+        if (set->spare != operation->spare || (set->measured && operation->ordered) ||
+            (set->segmented && nf_operation_segments(operation, plan->ranks) == 1))
             continue;
         operation->set = set;
         if (bytes <= set->bytes_max)
@@ -89,7 +90,7 @@ void nf_operation_prepare(struct nf_operation *operation, const struct nf_plan *
 {
     choose_cargo(operation, plan);
     pick_set(operation, plan, operation->bytes);
-    operation->signature = signature_of(operation, number);
+    operation->signature = signature_of(operation, number) + plan->revision;
     operation->number = number;
     operation->blocks =
         nf_max(nf_divide_up(operation->bytes, operation->stride) + operation->spare, 1);

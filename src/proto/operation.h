@@ -41,6 +41,7 @@ struct nf_operation {
     const struct nf_plan_set *set;
     const struct nf_cargo *cargo;
     const struct nf_codec *codec; /* or NULL */
+    bool on_trial;                /* it runs in stages, to measure the split */
     bool ordered;
     bool spare;      /* it takes the spare lanes, and the lead lane carries only an empty block */
     uint32_t size;   /* of an element, in bytes */
@@ -76,6 +77,12 @@ static inline struct nf_span nf_span_meet(struct nf_span a, struct nf_span b)
 static inline bool nf_operation_copies(const struct nf_operation *operation)
 {
     return operation->collective == NF_BROADCAST || operation->collective == NF_ALLGATHER;
+}
+
+/* Whether more stages may follow, so that the lanes must wait at it. */
+static inline bool nf_operation_is_staged(const struct nf_operation *operation)
+{
+    return operation->sparse || operation->on_trial;
 }
 
 /* How many times `count` elements the vector holds. */

@@ -131,6 +131,15 @@ bool nf_plan_keeps_order(const struct nf_plan *plan, uint32_t lane)
     return ok;
 }
 
+uint32_t nf_plan_root(const struct nf_plan *plan, uint32_t lane)
+{
+    uint32_t host = 0;
+
+    while (plan->lanes[lane].parents[host] != NF_ROOT)
+        host = plan->lanes[lane].parents[host];
+    return host;
+}
+
 bool nf_plan_has_aggregator(const struct nf_plan *plan, uint32_t lane)
 {
     for (uint32_t host = plan->ranks; host < plan->hosts; host++) {

@@ -15,12 +15,19 @@
 #define NF_SETS_MAX 6
 #define NF_LEAD_LANE 0 /* carries the first block of every operation */
 
+enum nf_lane_kind {
+    NF_USUAL,
+    NF_EXTRA, /* a tree of ranks beside the aggregators', with the share that measuring gives it */
+    NF_SPARE, /* a tree of ranks in their order, for the operators that the others cannot take */
+    NF_LANE_KINDS
+};
+
 struct nf_plan_lane {
     uint32_t *parents; /* of each host */
     uint32_t flow;     /* tells apart the lanes of one tree: each has its own ports */
     uint32_t window;   /* the grant W, in blocks: a power of two */
     uint32_t credit;   /* blocks in flight from one child that the sockets on the way can hold */
-    bool spare; /* a tree of ranks in their order, for the operators that the others cannot take */
+    enum nf_lane_kind kind;
 };
 
 /* The lanes that some operations use, with their weights. */
@@ -28,6 +35,9 @@ struct nf_plan_set {
     uint64_t
         bytes_max; /* an operation picks the first set of its kind that holds it, or the last */
     bool spare;
+    bool segmented; /* only for reduce-scatter and allgather */
+    bool in_step;   /* no lane gets ahead of the others, so that links are shared as planned */
+    bool measured;  /* the ranks change the shares: see proto/split.h */
     uint16_t shares[NF_LANES_MAX];
 };
 
@@ -44,6 +54,7 @@ struct nf_plan {
     struct nf_modes modes;
     const struct nf_catalog *catalog; /* borrowed; NULL is an empty one */
     uint64_t spare_operators;         /* a bit for each of its entries that takes the spare sets */
+    uint32_t revision; /* a hash of the measured shares, for the operations' signatures */
     uint32_t lane_count;
     uint32_t set_count;
     struct nf_plan_lane lanes[NF_LANES_MAX];
@@ -86,6 +97,7 @@ bool nf_plan_keeps_order(const struct nf_plan *plan, uint32_t lane);
 uint32_t nf_plan_rank_below(const struct nf_plan *plan, uint32_t lane, uint32_t host,
                             uint32_t child);
 
+uint32_t nf_plan_root(const struct nf_plan *plan, uint32_t lane);
 bool nf_plan_has_aggregator(const struct nf_plan *plan, uint32_t lane);
 
 /* Describes a host's node, apart from the route to its parent. */

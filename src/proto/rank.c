@@ -3,6 +3,7 @@
 #include "proto/lane.h"
 #include "proto/mismatch.h"
 #include "proto/sparse.h"
+#include "proto/trial.h"
 
 #include <stdlib.h>
 
@@ -15,7 +16,8 @@
 struct nf_rank {
     struct nf_sink switchboard; /* keeps the packets that stay in this process */
     struct nf_sink *network;
-    const struct nf_plan *plan;
+    struct nf_plan plan; /* a copy, whose shares change as they are measured */
+    struct nf_trial trial;
     uint32_t rank;
     nf_time patience;
     nf_time now; /* for the packets that stay in this process */
@@ -49,12 +51,12 @@ static void route_packet(struct nf_sink *sink, const struct nf_send *send)
 
 static bool add_lane(struct nf_rank *rank, uint32_t index, const struct nf_uplink *uplink)
 {
-    const struct nf_plan *plan = rank->plan;
+    const struct nf_plan *plan = &rank->plan;
     struct nf_node_config node = nf_plan_node(plan, index, rank->rank);
     bool inner = node.children > 0;
     uint32_t ceiling = (uint32_t)nf_divide_up((uint64_t)node.window * EIGHTHS_IN_FLIGHT, 8);
     const struct nf_codec *codec = nf_codec_choose(plan->modes, NETFOLD_FLOAT32, NETFOLD_SUM);
-    bool scaled = codec && codec->measure && !plan->lanes[index].spare;
+    bool scaled = codec && codec->measure && plan->lanes[index].kind != NF_SPARE;
 
     rank->lanes[index] = (struct nf_lane){
         .plan = plan,
@@ -93,13 +95,16 @@ struct nf_rank *nf_rank_create(const struct nf_rank_config *config)
 {
     const struct nf_plan *plan = config->plan;
     struct nf_rank *rank = calloc(1, sizeof *rank + plan->lane_count * sizeof *rank->lanes);
-    uint32_t ceilings[2] = {0}; /* of the usual lanes together, and of the spare ones */
+    uint32_t ceilings[NF_LANE_KINDS] = {0};
+    uint64_t ceiling = 0;
+    uint32_t lanes = 0; /* but for the extra ones, which may never get a share */
 
     if (!rank)
         return NULL;
     rank->switchboard.send = route_packet;
     rank->network = config->sink;
-    rank->plan = plan;
+    rank->plan = *plan;
+    nf_split_init(&rank->trial.split, &rank->plan);
     rank->rank = config->rank;
     rank->patience = config->patience;
     rank->silent_host = NF_ABSENT;
@@ -108,10 +113,10 @@ struct nf_rank *nf_rank_create(const struct nf_rank_config *config)
             nf_rank_destroy(rank);
             return NULL;
         }
-        ceilings[plan->lanes[i].spare] += rank->lanes[i].ceiling;
+        ceiling = nf_max(ceiling, ceilings[plan->lanes[i].kind] += rank->lanes[i].ceiling);
+        lanes += plan->lanes[i].kind != NF_EXTRA;
     }
-    nf_budget_init(&rank->budget, plan->lane_count, (uint32_t)nf_max(ceilings[0], ceilings[1]),
-                   &rank->counters);
+    nf_budget_init(&rank->budget, lanes, (uint32_t)ceiling, &rank->counters);
     return rank;
 }
 
@@ -119,7 +124,7 @@ void nf_rank_destroy(struct nf_rank *rank)
 {
     if (!rank)
         return;
-    for (uint32_t i = 0; i < rank->plan->lane_count; i++) {
+    for (uint32_t i = 0; i < rank->plan.lane_count; i++) {
         free(rank->lanes[i].blocks);
         free(rank->lanes[i].scales);
         nf_node_destroy(rank->nodes[i]);
@@ -127,9 +132,18 @@ void nf_rank_destroy(struct nf_rank *rank)
     free(rank);
 }
 
+/* Operations behind one on trial wait here, since that decides their shares. */
+static void admit(struct nf_rank *rank, struct nf_operation *operation)
+{
+    for (; operation && !rank->trial.operation; operation = operation->next) {
+        nf_operation_prepare(operation, &rank->plan, operation->number);
+        nf_trial_consider(&rank->trial, operation, rank->rank);
+    }
+}
+
 void nf_rank_start(struct nf_rank *rank, struct nf_operation *operation)
 {
-    nf_operation_prepare(operation, rank->plan, ++rank->calls);
+    operation->number = ++rank->calls;
     operation->state = NF_RUNNING;
     operation->next = NULL;
     if (nf_rank_error(rank)) {
@@ -143,7 +157,8 @@ void nf_rank_start(struct nf_rank *rank, struct nf_operation *operation)
         nf_budget_restart(&rank->budget);
     }
     rank->newest = operation;
-    for (uint32_t i = 0; i < rank->plan->lane_count; i++) {
+    admit(rank, operation);
+    for (uint32_t i = 0; i < rank->plan.lane_count; i++) {
         if (!rank->lanes[i].operation)
             nf_lane_begin(&rank->lanes[i], operation);
     }
@@ -159,9 +174,9 @@ enum nf_verdict nf_rank_receive(struct nf_rank *rank, const struct nf_packet *pa
 {
     uint32_t lane = packet->header.lane;
 
-    if (packet->header.token != rank->plan->token)
+    if (packet->header.token != rank->plan.token)
         return NF_UNKNOWN_JOB;
-    if (lane >= rank->plan->lane_count)
+    if (lane >= rank->plan.lane_count)
         return NF_MALFORMED;
     rank->now = now;
     if (rank->nodes[lane])
@@ -177,18 +192,31 @@ void nf_rank_fail(struct nf_rank *rank, const struct nf_error *error)
     for (; rank->oldest; rank->oldest = rank->oldest->next)
         rank->oldest->state = NF_FAILED;
     /* With empty windows, no late result can reach a buffer that the caller has back. */
-    for (uint32_t i = 0; i < rank->plan->lane_count; i++)
+    for (uint32_t i = 0; i < rank->plan.lane_count; i++)
         rank->lanes[i].base = rank->lanes[i].next;
 }
 
-/* Every lane waits at the oldest operation, if that is sparse. */
+static bool advance_trial(struct nf_rank *rank, struct nf_operation *operation)
+{
+    nf_time finished[NF_LANES_MAX];
+
+    for (uint32_t i = 0; i < rank->plan.lane_count; i++)
+        finished[i] = rank->lanes[i].quiet_since;
+    if (nf_trial_advance(&rank->trial, finished, rank->rank, rank->now))
+        return true;
+    admit(rank, operation->next);
+    return false;
+}
+
+/* Every lane waits at the oldest operation, if that is staged. */
 static bool next_stage(struct nf_rank *rank, struct nf_operation *operation)
 {
-    bool goes_on = nf_sparse_advance(operation, rank->plan, rank->rank);
+    bool goes_on = operation->sparse ? nf_sparse_advance(operation, &rank->plan, rank->rank)
+                                     : advance_trial(rank, operation);
 
-    if (operation->sparse->error.status == NETFOLD_ERR_SYSTEM)
+    if (operation->sparse && operation->sparse->error.status == NETFOLD_ERR_SYSTEM)
         nf_rank_fail(rank, &operation->sparse->error);
-    for (uint32_t i = 0; rank->oldest && i < rank->plan->lane_count; i++)
+    for (uint32_t i = 0; rank->oldest && i < rank->plan.lane_count; i++)
         nf_lane_begin(&rank->lanes[i], goes_on ? operation : operation->next);
     return goes_on || !rank->oldest;
 }
@@ -204,14 +232,16 @@ static bool end_finished(struct nf_rank *rank)
         if (operation->mismatched) {
             struct nf_error error;
 
-            nf_mismatch_explain(operation, rank->plan, rank->rank, &error);
+            if (operation->on_trial)
+                nf_trial_end(&rank->trial, rank->rank);
+            nf_mismatch_explain(operation, &rank->plan, rank->rank, &error);
             nf_rank_fail(rank, &error);
             break;
         }
         if (operation->missing > 0)
             break;
-        released |= operation->sparse != NULL;
-        if (operation->sparse && next_stage(rank, operation))
+        released |= nf_operation_is_staged(operation);
+        if (nf_operation_is_staged(operation) && next_stage(rank, operation))
             break;
         rank->oldest = operation->next;
         rank->counters.operations++;
@@ -229,27 +259,52 @@ static void check_patience(struct nf_rank *rank, uint32_t index, nf_time now)
 
     if (nf_lane_idle(lane) || now - lane->healthy_at < rank->patience)
         return;
-    rank->silent_host = rank->plan->lanes[index].parents[rank->rank];
+    rank->silent_host = rank->plan.lanes[index].parents[rank->rank];
     nf_error_set(&error, NETFOLD_ERR_NETWORK, "no UDP data has got through for %.3g s",
                  nf_seconds(rank->patience));
     nf_rank_fail(rank, &error);
 }
 
-static nf_time step_lanes(struct nf_rank *rank, nf_time now)
+static struct nf_pace find_pace(const struct nf_rank *rank)
 {
-    uint32_t lanes = rank->plan->lane_count;
-    nf_time deadline = NF_NEVER;
+    struct nf_pace pace = {0};
 
+    for (const struct nf_lane *lane = rank->lanes; lane < rank->lanes + rank->plan.lane_count;
+         lane++) {
+        if (lane->unsent == 0)
+            continue;
+        struct nf_pace own = {lane->operation,
+                              (double)lane->sent / (double)(lane->sent + lane->unsent)};
+        if (!pace.operation || own.operation->number < pace.operation->number ||
+            (own.operation == pace.operation && own.fraction < pace.fraction))
+            pace = own;
+    }
+    bool binds = pace.operation && pace.operation->set->in_step && !pace.operation->sparse;
+    return binds ? pace : (struct nf_pace){0};
+}
+
+/* Returns whether a lane was held that may go on now. */
+static bool step_lanes(struct nf_rank *rank, nf_time now, nf_time *deadline)
+{
+    uint32_t lanes = rank->plan.lane_count;
+    struct nf_pace pace = rank->oldest ? find_pace(rank) : (struct nf_pace){0};
+    bool held = false;
+
+    *deadline = NF_NEVER;
     for (uint32_t i = 0; i < lanes && rank->oldest; i++) {
         /* Each rank starts at another lane, so that they do not all burst at one root. */
         uint32_t index = (rank->rank + i) % lanes;
 
         nf_lane_probe(&rank->lanes[index], now);
-        nf_lane_send(&rank->lanes[index], now);
+        nf_lane_send(&rank->lanes[index], pace, now);
         check_patience(rank, index, now);
-        deadline = nf_min(deadline, nf_lane_deadline(&rank->lanes[index]));
+        *deadline = nf_min(*deadline, nf_lane_deadline(&rank->lanes[index]));
+        held |= rank->lanes[index].held;
     }
-    return deadline;
+    if (!held || !rank->oldest)
+        return false;
+    struct nf_pace later = find_pace(rank);
+    return later.operation != pace.operation || later.fraction > pace.fraction;
 }
 
 nf_time nf_rank_step(struct nf_rank *rank, nf_time now)
@@ -257,9 +312,8 @@ nf_time nf_rank_step(struct nf_rank *rank, nf_time now)
     nf_time deadline = NF_NEVER;
 
     rank->now = now;
-    do
-        deadline = step_lanes(rank, now);
-    while (end_finished(rank));
+    while (step_lanes(rank, now, &deadline) || end_finished(rank))
+        continue;
     return rank->oldest ? deadline : NF_NEVER;
 }
 

@@ -10,7 +10,7 @@
 #include "proto/operation.h"
 
 struct nf_rank_config {
-    const struct nf_plan *plan; /* checked, and kept for the rank's life */
+    const struct nf_plan *plan; /* checked; its trees must last the rank's life */
     uint32_t rank;
     struct nf_sink *sink;
     nf_time patience; /* how long a lane may show no sign of working */

@@ -39,6 +39,21 @@ struct nf_sink {
     void (*send)(struct nf_sink *sink, const struct nf_send *send);
 };
 
+/* What has come back of the hellos on one edge. */
+struct nf_echoes {
+    uint32_t block; /* the largest */
+    uint32_t count; /* of that size */
+    uint32_t answerer;
+};
+
+static inline void nf_echoes_add(struct nf_echoes *echoes, const struct nf_packet *echo)
+{
+    if (echo->length > echoes->block)
+        *echoes = (struct nf_echoes){echo->length};
+    echoes->count += echo->length == echoes->block;
+    echoes->answerer = echo->header.host;
+}
+
 /* Answers a hello, as `host`. */
 static inline enum nf_verdict nf_echo(struct nf_sink *sink, const struct nf_packet *hello,
                                       const struct nf_route *from, uint32_t host)

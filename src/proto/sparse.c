@@ -57,10 +57,10 @@ static uint32_t slots_max(const struct nf_plan *plan)
 
     for (const struct nf_plan_lane *lane = plan->lanes; lane < plan->lanes + plan->lane_count;
          lane++) {
-        if (lane->spare)
+        if (lane->kind == NF_SPARE)
             continue;
         most = nf_min(most, nf_min(nf_fragments_in(lane->window), nf_max(lane->credit / 2, 1)));
-        lanes++;
+        lanes += lane->kind == NF_USUAL;
     }
     return (uint32_t)nf_min(most, nf_max(SLOTS_IN_ALL_LANES / nf_max(lanes, 1), SLOTS_MIN));
 }

@@ -14,8 +14,9 @@
 #define NF_PROTOCOL_VERSION 1
 
 #define NF_RANKS_MAX 16384
-#define NF_AGGREGATORS_MAX 64
+#define NF_AGGREGATORS_MAX 1024
 #define NF_LANES_MAX 64
+#define NF_FLOWS_MAX 16    /* lanes for one tree, and UDP ports at one rank */
 #define NF_CHILDREN_MAX 64 /* a slot's bitmap is one word */
 #define NF_WINDOW_MAX 65536
 

@@ -10,11 +10,13 @@ struct nf_datagram {
     uint32_t from;
     bool marked; /* by ECN */
     uint32_t size;
+    uint32_t hop; /* the queues of its path that it has passed */
+    const struct nf_sim_path *path;
     char bytes[];
 };
 
 enum nf_event_kind {
-    NF_EVENT_AT_SWITCH, /* a datagram for `host` has crossed its sender's link */
+    NF_EVENT_HOP, /* a datagram for `host` has left a queue, and has more ahead */
     NF_EVENT_ARRIVAL,
     NF_EVENT_WAKE,
 };

@@ -179,7 +179,7 @@ static void start_next(struct nf_sim_host *host, nf_time now)
         call = nf_sim_spoil(call);
     struct nf_sim_part *part = &host->parts[host->started++];
     if (!nf_sim_part_prepare(part, &call, &world->plan, host->number,
-                             nf_draw_chance(&world->random, 0.5))) {
+                             world->scenario->site || nf_draw_chance(&world->random, 0.5))) {
         world->events.out_of_memory = true;
         return;
     }
@@ -222,6 +222,8 @@ static void run_program(struct nf_sim_host *host, nf_time now)
     while (host->ended < host->started && host->parts[host->ended].operation.state != NF_RUNNING) {
         check_outcome(host, host->ended);
         nf_sim_part_release(&host->parts[host->ended++]);
+        if (host->ended + 1 == host->world->scenario->operations)
+            host->world->last_started_at = now;
         host->world->ranks_finished += host->ended == host->world->scenario->operations;
     }
     if (may_start(host))

@@ -15,6 +15,7 @@ struct nf_sim_world {
     struct nf_sim_network network;
     uint64_t random;
     uint32_t ranks_finished;
+    nf_time last_started_at; /* when the last rank ended the operation before the last */
     struct nf_error failure; /* the first broken rule */
 };
 

@@ -11,34 +11,56 @@ static void drop(struct nf_sim_network *network, struct nf_datagram *datagram)
     free(datagram);
 }
 
-/* Moves the event to when its datagram has crossed a link. False if the link's queue is full. */
-static bool cross(const struct nf_sim_links *links, nf_time *free_at, struct nf_event *event)
+void nf_sim_network_lay_star(struct nf_sim_network *network)
 {
-    if (links->rate == 0)
+    const struct nf_plan *plan = network->plan;
+
+    network->queues = NF_NEW(&network->arena, struct nf_sim_queue, 2 * (size_t)plan->ranks);
+    for (uint32_t i = 0; i < 2 * plan->ranks; i++)
+        network->queues[i].rate = network->links.rate;
+    for (uint32_t i = 0; i < 2 * plan->lane_count * plan->hosts; i++) {
+        uint32_t child = i / 2 % plan->hosts;
+        uint32_t ends[] = {child, plan->lanes[i / 2 / plan->hosts].parents[child]};
+        struct nf_sim_path *path = &network->paths[i];
+
+        *path =
+            (struct nf_sim_path){network->hops.count, 0, network->links.loss, network->links.delay};
+        for (uint32_t end = 0; end < 2; end++) {
+            if (ends[end ^ i % 2] < plan->ranks)
+                NF_PUSH(&network->arena, network->hops, 2 * ends[end ^ i % 2] + end);
+        }
+        path->count = network->hops.count - path->first;
+    }
+}
+
+/* Moves the event to when its datagram has left the queue. False if that is full. */
+static bool cross(const struct nf_sim_links *links, struct nf_sim_queue *queue,
+                  struct nf_event *event)
+{
+    if (queue->rate == 0)
         return true;
-    nf_time start = nf_max(*free_at, event->at);
-    uint64_t queued = (uint64_t)(nf_seconds(start - event->at) * (double)links->rate / 8);
+    nf_time start = nf_max(queue->free_at, event->at);
+    uint64_t queued = (uint64_t)(nf_seconds(start - event->at) * (double)queue->rate / 8);
     uint64_t size = event->datagram->size + FRAMING;
 
     if (links->queue > 0 && queued + size > links->queue)
         return false;
     event->datagram->marked |= links->mark_above > 0 && queued > links->mark_above;
-    event->at = *free_at = start + size * 8 * NF_SECOND / links->rate;
+    event->at = queue->free_at = start + (size * 8 * NF_SECOND + queue->rate / 2) / queue->rate;
+    queue->bytes += size;
     return true;
 }
 
 void nf_sim_network_send(struct nf_sim_network *network, struct nf_datagram *datagram, uint32_t to,
                          nf_time now)
 {
-    struct nf_event event = {.at = now, .kind = NF_EVENT_AT_SWITCH, .host = to};
-    uint32_t from = datagram->from;
+    uint32_t lane = (uint8_t)datagram->bytes[offsetof(struct nf_header, lane)];
+    bool downwards = network->plan->lanes[lane].parents[to] == datagram->from;
 
-    event.datagram = datagram;
+    datagram->path = nf_sim_path_of(network, lane, downwards ? to : datagram->from, downwards);
     network->packets++;
-    if (from < network->ranks && !cross(&network->links, &network->ports[from].up_free_at, &event))
-        drop(network, datagram);
-    else
-        nf_events_push(network->events, event);
+    nf_sim_network_forward(
+        network, (struct nf_event){now, ++network->events->pushed, NF_EVENT_HOP, to, datagram});
 }
 
 /* Mostly a few round trips, and now and then long enough for the window to have moved on. */
@@ -62,18 +84,26 @@ static void duplicate(struct nf_sim_network *network, struct nf_event event)
     nf_events_push(network->events, event);
 }
 
+/* A datagram that is lost has taken its turn in all queues but the last. */
 void nf_sim_network_forward(struct nf_sim_network *network, struct nf_event event)
 {
     const struct nf_sim_links *links = &network->links;
+    const struct nf_sim_path *path = event.datagram->path;
+    uint32_t hop = event.datagram->hop++;
+    bool last = hop + 1 >= path->count;
 
-    if (nf_draw_chance(&network->random, links->loss) ||
-        (event.host < network->ranks &&
-         !cross(links, &network->ports[event.host].down_free_at, &event))) {
+    if ((last && nf_draw_chance(&network->random, path->loss)) ||
+        (hop < path->count &&
+         !cross(links, &network->queues[network->hops.at[path->first + hop]], &event))) {
         drop(network, event.datagram);
         return;
     }
+    if (!last) {
+        nf_events_push(network->events, event);
+        return;
+    }
     event.kind = NF_EVENT_ARRIVAL;
-    event.at += links->delay;
+    event.at += path->delay;
     if (nf_draw_chance(&network->random, links->duplication))
         duplicate(network, event);
     if (nf_draw_chance(&network->random, links->reordering))

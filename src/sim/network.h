@@ -1,28 +1,50 @@
-/* A simulated switch, with a queue in each direction of each rank's link. */
+/* A simulated network: each edge of the plan has a path of queues, in each direction. */
 #ifndef NF_SIM_NETWORK_H
 #define NF_SIM_NETWORK_H
 
 #include "sim/events.h"
 #include "sim/scenario.h"
 
+struct nf_sim_queue {
+    uint64_t rate; /* 0 is unlimited */
+    nf_time free_at;
+    uint64_t bytes; /* that have passed, with their framing */
+};
+
+struct nf_sim_path {
+    uint32_t first; /* in the network's `hops` */
+    uint32_t count;
+    double loss;
+    nf_time delay;
+};
+
 struct nf_sim_network {
+    struct nf_arena arena;
     struct nf_sim_links links;
-    uint32_t ranks;
+    const struct nf_plan *plan;
     uint64_t random;
     struct nf_events *events;
-    struct nf_sim_port {
-        nf_time up_free_at;
-        nf_time down_free_at;
-    } * ports; /* one for each rank */
+    struct nf_sim_queue *queues;
+    struct nf_sim_path *paths; /* for each lane and host: to its parent, and back */
+    nf_numbers hops;           /* queues */
     uint64_t packets;
     uint64_t dropped;
 };
+
+static inline struct nf_sim_path *nf_sim_path_of(const struct nf_sim_network *network,
+                                                 uint32_t lane, uint32_t child, bool downwards)
+{
+    return &network->paths[2 * ((size_t)lane * network->plan->hosts + child) + downwards];
+}
+
+/* Each rank has a link to one switch, and the aggregators sit on that. */
+void nf_sim_network_lay_star(struct nf_sim_network *network);
 
 /* Takes the datagram on its way to `to`. */
 void nf_sim_network_send(struct nf_sim_network *network, struct nf_datagram *datagram, uint32_t to,
                          nf_time now);
 
-/* Handles an NF_EVENT_AT_SWITCH. */
+/* Handles an NF_EVENT_HOP. */
 void nf_sim_network_forward(struct nf_sim_network *network, struct nf_event event);
 
 #endif

@@ -2,6 +2,7 @@
 
 #include "plan/trees.h"
 #include "sim/operators.h"
+#include "sim/site.h"
 
 #include <stdlib.h>
 
@@ -60,6 +61,7 @@ struct nf_scenario nf_scenario_draw(uint64_t seed)
         scenario.modes.reproducible = (uint8_t)nf_draw_below(random, NF_REPRODUCIBLE_COUNT);
     if (scenario.modes.reproducible != NF_REPRODUCIBLE_INVARIANT && nf_draw_chance(random, 0.4))
         scenario.modes.wire = (uint8_t)nf_draw_below(random, NF_WIRE_COUNT);
+    scenario.measures = nf_draw_chance(random, 0.5);
     return scenario;
 }
 
@@ -116,6 +118,7 @@ static bool draw_trees(const struct nf_scenario *scenario, struct nf_plan *plan)
         struct nf_plan_set *set = &plan->sets[i];
 
         set->bytes_max = scenario->bytes * (i + 1) / 8;
+        set->in_step = nf_draw_chance(&random, 0.5);
         for (uint32_t lane = 0; lane < lanes; lane++)
             set->shares[lane] = (uint16_t)nf_draw_below(&random, 5);
         set->shares[nf_draw_below(&random, lanes)]++;
@@ -137,9 +140,9 @@ static bool make_standard_trees(const struct nf_scenario *scenario, struct nf_pl
         machines[rank] = drawn < count ? (uint32_t)drawn : count++;
     }
     plan->machines = machines;
-    struct nf_tree_wishes wishes = {(UINT64_C(1) << scenario->aggregators) - 1, scenario->flows,
+    struct nf_tree_wishes wishes = {NULL, scenario->measures, scenario->flows,
                                     lacking_in(scenario)};
-    bool ok = machines && nf_plan_make_trees(plan, wishes, &ignored);
+    bool ok = machines && nf_plan_make_trees(plan, &wishes, &ignored);
     plan->machines = NULL;
     free(machines);
     return ok;
@@ -158,6 +161,8 @@ bool nf_scenario_plan(const struct nf_scenario *scenario, struct nf_plan *plan,
         .modes = scenario->modes,
         .catalog = scenario->plugins ? &nf_sim_ranks_catalog : NULL,
     };
+    if (scenario->site)
+        return nf_sim_site_plan(scenario, plan, error) && nf_plan_check(plan, error);
     if (!(scenario->random_trees ? draw_trees : make_standard_trees)(scenario, plan))
         return nf_fail_memory(error);
     for (uint32_t i = 0; i < plan->lane_count; i++)

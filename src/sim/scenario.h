@@ -2,10 +2,10 @@
 #ifndef NF_SIM_SCENARIO_H
 #define NF_SIM_SCENARIO_H
 
-#include "base/numbers.h"
+#include "base/arena.h"
 #include "proto/plan.h"
 
-/* Each rank has a link like this to one switch. Aggregators sit on the switch. */
+/* Without a site, each rank has a link like this to one switch. */
 struct nf_sim_links {
     uint64_t rate;       /* bits a second; 0 is unlimited */
     uint64_t queue;      /* bytes that may wait for a link; 0 is unlimited */
@@ -17,12 +17,14 @@ struct nf_sim_links {
 };
 
 struct nf_scenario {
+    struct nf_sim_site *site; /* or NULL */
     uint64_t seed;
     uint64_t plan_seed; /* for the trees and machines */
     uint32_t ranks;
     uint32_t aggregators;
     uint32_t flows;
     uint32_t machines; /* for the standard plan to group the ranks by; 0 gives each its own */
+    bool measures;     /* the standard plan measures its split */
     bool random_trees; /* of any depth and with uneven shares, in place of the standard plan */
     uint32_t block;
     uint32_t window;
@@ -42,6 +44,9 @@ struct nf_scenario {
     /* The chance, for each operation, that a rank starts it late, and again that one freezes. */
     double stalls;
     nf_time stall; /* the longest of those */
+
+    void (*progress)(void *context, double fraction); /* or NULL */
+    void *context;
 };
 
 /* Draws everything from the seed. */
@@ -50,14 +55,9 @@ struct nf_scenario nf_scenario_draw(uint64_t seed);
 bool nf_scenario_plan(const struct nf_scenario *scenario, struct nf_plan *plan,
                       struct nf_error *error);
 
-static inline uint64_t nf_draw_below(uint64_t *random, uint64_t end)
-{
-    return nf_random(random) % end;
-}
-
 static inline bool nf_draw_chance(uint64_t *random, double chance)
 {
-    return (double)(nf_random(random) >> 11) * 0x1p-53 < chance;
+    return nf_draw_fraction(random) < chance;
 }
 
 #endif

@@ -1,10 +1,12 @@
 #include "sim/sim.h"
 
 #include "sim/host.h"
+#include "sim/site.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
 
+#define PROGRESS_EVERY 65536           /* events */
 #define TIME_LIMIT (36000 * NF_SECOND) /* simulated; past it, the job counts as hung */
 
 struct sim {
@@ -22,14 +24,19 @@ static bool set_up(struct sim *sim, const struct nf_scenario *scenario, struct n
         return false;
     world->network = (struct nf_sim_network){
         .links = scenario->links,
-        .ranks = scenario->ranks,
+        .plan = &world->plan,
         .random = nf_mix(scenario->seed + 3),
         .events = &world->events,
-        .ports = calloc(scenario->ranks, sizeof(struct nf_sim_port)),
     };
+    world->network.paths = NF_NEW(&world->network.arena, struct nf_sim_path,
+                                  2 * (size_t)world->plan.lane_count * world->plan.hosts);
+    if (scenario->site)
+        nf_sim_site_lay(scenario->site, &world->network);
+    else
+        nf_sim_network_lay_star(&world->network);
     world->calls = calloc(scenario->operations, sizeof *world->calls);
     sim->hosts = calloc(world->plan.hosts, sizeof(struct nf_sim_host *));
-    if (!world->network.ports || !world->calls || !sim->hosts)
+    if (!world->calls || !sim->hosts)
         return nf_fail_memory(error);
     for (uint32_t i = 0; i < scenario->operations; i++) {
         if (!nf_sim_call_draw(&world->calls[i], scenario, &world->plan, i))
@@ -53,9 +60,19 @@ static void tear_down(struct sim *sim)
         nf_sim_call_release(&world->calls[i]);
     free(sim->hosts);
     free(world->calls);
-    free(world->network.ports);
+    nf_arena_free(&world->network.arena);
     nf_events_free(&world->events);
     nf_plan_free(&world->plan);
+}
+
+/* A block crosses about one edge for each host, up and down. */
+static void show_progress(const struct nf_sim_world *world)
+{
+    const struct nf_scenario *scenario = world->scenario;
+    double blocks = (double)scenario->operations * (double)scenario->bytes / scenario->block;
+    double fraction = (double)world->network.packets / (2 * blocks * world->plan.hosts);
+
+    scenario->progress(scenario->context, fraction < 0.99 ? fraction : 0.99);
 }
 
 static bool play(struct sim *sim, nf_time *now, struct nf_error *error)
@@ -63,12 +80,14 @@ static bool play(struct sim *sim, nf_time *now, struct nf_error *error)
     struct nf_sim_world *world = &sim->world;
     struct nf_event event;
 
-    while (world->ranks_finished < world->plan.ranks) {
+    for (uint64_t count = 0; world->ranks_finished < world->plan.ranks; count++) {
+        if (count % PROGRESS_EVERY == 0 && world->scenario->progress)
+            show_progress(world);
         if (*now > TIME_LIMIT || !nf_events_pop(&world->events, &event))
             return nf_fail(error, NETFOLD_ERR_NETWORK, "the job hangs: %u of %u ranks finished",
                            world->ranks_finished, world->plan.ranks);
         *now = event.at;
-        if (event.kind == NF_EVENT_AT_SWITCH)
+        if (event.kind == NF_EVENT_HOP)
             nf_sim_network_forward(&world->network, event);
         else
             nf_sim_host_handle(sim->hosts[event.host], event);
@@ -98,8 +117,8 @@ static uint64_t bytes_to_fold(const struct nf_plan *plan, const struct nf_operat
 }
 
 /* The least and the most bytes that all nodes may fold. A collective that only copies has payload
- * on some of the edges. For coded and sparse ones, only the result shows a contribution counted
- * twice. */
+ * on some of the edges. For coded, sparse and measured ones, only the result shows a contribution
+ * counted twice. */
 static struct nf_span folding_bounds(const struct nf_sim_world *world)
 {
     const struct nf_plan *plan = &world->plan;
@@ -113,7 +132,8 @@ static struct nf_span folding_bounds(const struct nf_sim_world *world)
 
         nf_operation_lay_out(&operation, plan, 0);
         nf_operation_prepare(&operation, plan, i + 1);
-        bool plain = !operation.codec && operation.collective != NF_SPARSE_ALLREDUCE;
+        bool plain = !operation.codec && !operation.set->measured &&
+                     operation.collective != NF_SPARSE_ALLREDUCE;
         uint64_t bytes = plain ? bytes_to_fold(plan, &operation, children) : UINT32_MAX;
         bounds.first += plain && !nf_operation_copies(&operation) ? bytes : 0;
         bounds.end += bytes;
@@ -134,9 +154,13 @@ static bool audit(const struct sim *sim, struct nf_sim_report *report, struct nf
 {
     const struct nf_sim_world *world = &sim->world;
     const struct nf_sim_links *links = &world->scenario->links;
+    const struct nf_sim_site *site = world->scenario->site;
     struct nf_counters *total = &report->counters;
 
     report->hash = hash_of(world->calls);
+    report->last_time = report->time - world->last_started_at;
+    for (uint32_t i = 0; site && i < 2 * site->topology->links.count; i++)
+        site->arc_bytes[i] = world->network.queues[i].bytes;
     report->packets = world->network.packets;
     report->dropped = world->network.dropped;
     for (uint32_t i = 0; i < world->plan.hosts; i++) {

@@ -5,7 +5,8 @@
 #include "sim/scenario.h"
 
 struct nf_sim_report {
-    nf_time time; /* simulated, until the last rank had its last result */
+    nf_time time;      /* simulated, until the last rank had its last result */
+    nf_time last_time; /* of that, since the last rank had the result before */
     uint64_t packets;
     uint64_t dropped;
     uint64_t hash;               /* of the first result, if that is inexact */

@@ -11,9 +11,8 @@ static struct nf_error error;
 static struct nf_plan make(uint32_t ranks, uint32_t aggregators, uint32_t flows)
 {
     struct nf_plan plan = {.ranks = ranks, .hosts = ranks + aggregators, .block = 1440};
-    uint64_t usable = aggregators == 64 ? UINT64_MAX : (UINT64_C(1) << aggregators) - 1;
 
-    assert_true(nf_plan_make_trees(&plan, (struct nf_tree_wishes){usable, flows}, &error));
+    assert_true(nf_plan_make_trees(&plan, &(struct nf_tree_wishes){.flows = flows}, &error));
     assert_true(nf_plan_set_limits(&plan, nf_plan_port_count(ranks, flows), CAPACITY, &error));
     if (!nf_plan_check(&plan, &error))
         fail_msg("%u ranks, %u aggregators, %u flows: %s", ranks, aggregators, flows,
@@ -40,7 +39,7 @@ static double busiest_link(const struct nf_plan *plan)
 TEST(every_size_has_a_plan_within_the_ranks_memory)
 {
     static const uint32_t sizes[] = {1, 2, 3, 63, 64, 65, 129, 1000, NF_RANKS_MAX};
-    static const uint32_t aggregators[] = {0, 1, 3, NF_AGGREGATORS_MAX};
+    static const uint32_t aggregators[] = {0, 1, 3, NF_LANES_MAX};
 
     for (size_t i = 0; i < NF_LENGTH(sizes) * 8; i++) {
         struct nf_plan plan = make(sizes[i / 8], aggregators[i % 4], i / 4 % 2 ? NF_FLOWS_MAX : 1);
@@ -99,11 +98,11 @@ TEST(a_machine_sends_no_more_than_one_rank_would)
         uint32_t count = shapes[i / 2][0];
         uint32_t ranks = shapes[i / 2][1];
         struct nf_plan plan = {
-            .ranks = ranks, .hosts = ranks + 1, .machines = machines, .block = 1440};
+            .ranks = ranks, .hosts = ranks + i % 2, .machines = machines, .block = 1440};
 
         for (uint32_t rank = 0; rank < ranks; rank++)
             machines[rank] = rank % count;
-        assert_true(nf_plan_make_trees(&plan, (struct nf_tree_wishes){i % 2, 1}, &error));
+        assert_true(nf_plan_make_trees(&plan, &(struct nf_tree_wishes){.flows = 1}, &error));
         assert_true(nf_plan_set_limits(&plan, 8, CAPACITY, &error) && nf_plan_check(&plan, &error));
         assert_true(busiest_machine(&plan, count) == (i % 2 ? 1 : 2.0 * (count - 1) / count));
         nf_plan_free(&plan);
@@ -120,23 +119,26 @@ TEST(operators_that_do_not_commute_always_get_trees_in_rank_order)
         uint32_t ranks = 2 + (uint32_t)(nf_random(&random) % (round % 10 ? 200 : 2998));
         uint32_t per_machine = 1 + (uint32_t)(nf_random(&random) % 40);
         bool dealt = round % 2 && per_machine > 1 && ranks > 2 * per_machine + 40;
-        struct nf_tree_wishes wishes = {round % 3 ? UINT64_MAX >> (round % 5 ? 63 : 0) : 0, 2};
+        uint32_t aggregators = round % 3 ? (round % 5 ? 1 : NF_LANES_MAX) : 0;
+        struct nf_tree_wishes wishes = {.measures = round % 7 < 4, .flows = 2};
         struct nf_plan plan = {.ranks = ranks,
-                               .hosts = ranks + 64,
+                               .hosts = ranks + aggregators,
                                .machines = machines,
                                .block = 1440,
                                .catalog = &catalog};
 
-        wishes.lacking = wishes.usable && round % 4 == 0;
+        wishes.lacking = aggregators > 0 && round % 4 == 0;
         for (uint32_t rank = 0; rank < ranks; rank++)
             machines[rank] = dealt ? rank % per_machine : rank / per_machine;
-        assert_true(nf_plan_make_trees(&plan, wishes, &error));
+        assert_true(nf_plan_make_trees(&plan, &wishes, &error));
         assert_true(nf_plan_set_limits(&plan, 8, CAPACITY, &error) && nf_plan_check(&plan, &error));
         assert_int_equal(plan.spare_operators, (uint64_t)dealt << 1 | wishes.lacking);
-        assert_int_equal(plan.lanes[plan.lane_count - 1].spare, plan.spare_operators != 0);
+        assert_int_equal(plan.lanes[plan.lane_count - 1].kind == NF_SPARE,
+                         plan.spare_operators != 0);
         for (uint32_t lane = 0; lane < plan.lane_count; lane++) {
-            assert_int_equal(nf_plan_keeps_order(&plan, lane), plan.lanes[lane].spare || !dealt);
-            assert_false(plan.lanes[lane].spare && nf_plan_has_aggregator(&plan, lane));
+            assert_int_equal(nf_plan_keeps_order(&plan, lane),
+                             plan.lanes[lane].kind == NF_SPARE || !dealt);
+            assert_false(plan.lanes[lane].kind == NF_SPARE && nf_plan_has_aggregator(&plan, lane));
         }
         nf_plan_free(&plan);
     }

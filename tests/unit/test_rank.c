@@ -23,7 +23,7 @@ static int start(void **state)
 
     (void)state;
     plan = (struct nf_plan){.epoch = 1, .ranks = 1, .hosts = 2, .block = TEST_BLOCK};
-    assert_true(nf_plan_make_trees(&plan, (struct nf_tree_wishes){1, 1}, &error));
+    assert_true(nf_plan_make_trees(&plan, &(struct nf_tree_wishes){.flows = 1}, &error));
     plan.lanes[0].window = plan.lanes[0].credit = WINDOW;
     out = (struct recorder){.sink.send = record};
     rank = nf_rank_create(&(struct nf_rank_config){

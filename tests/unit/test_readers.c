@@ -1,6 +1,5 @@
-/* What users type and save: quantities, addresses, topologies and key files. */
+/* What users type and save: quantities, addresses and key files. */
 #include "base/units.h"
-#include "lab/star.h"
 #include "net/address.h"
 #include "net/key.h"
 #include "test.h"
@@ -125,24 +124,6 @@ TEST(reads_addresses)
     }
 }
 
-TEST(reads_stars)
-{
-    static const char *const bad[][2] = {
-        {"ring:hosts=2", "not a topology"},   {"star", "needs hosts="},
-        {"star:hosts=257", "from 1 to 256"},  {"star:hosts=2,hosts=3", "given twice"},
-        {"star:hosts=2,speed=1G", "'speed'"}, {"star:hosts=2,rate=500", "with its unit"},
-        {"star:hosts=2,loss=5", "fraction"},  {"star:hosts=2,queue=64K", "need a rate="},
-    };
-    struct nf_star star;
-
-    assert_true(nf_star_parse("Star: Hosts = 8; rate=500 Mbit, loss=1%, mtu=9000,", &star, &error));
-    assert_true(star.hosts == 8 && star.rate == 500000000 && star.loss == 0.01 && star.mtu == 9000);
-    for (size_t i = 0; i < NF_LENGTH(bad); i++) {
-        assert_false(nf_star_parse(bad[i][0], &star, &error));
-        assert_contains(error.message, bad[i][1]);
-    }
-}
-
 static bool load(struct nf_key *key, const void *bytes, size_t size)
 {
     char path[32];
@@ -210,7 +191,6 @@ int main(void)
         cmocka_unit_test(reads_sizes),
         cmocka_unit_test(reads_times_and_counts),
         cmocka_unit_test(reads_addresses),
-        cmocka_unit_test(reads_stars),
         cmocka_unit_test(reads_keys_as_people_save_them),
         cmocka_unit_test(names_what_is_wrong_with_a_key),
     };

@@ -1,0 +1,170 @@
+#include "base/units.h"
+#include "check/drawing.h"
+#include "cli/compare.h"
+
+#include <errno.h>
+#include <stdlib.h>
+#include <string.h>
+
+#define TREES_SHOWN 8
+
+static void print_trees(const struct nf_stored_job *stored)
+{
+    printf("  trees       %-7s %5s %6s %11s  %s\n", "share", "depth", "fan-in", "aggregators",
+           "root");
+    for (uint32_t i = 0; i < nf_min(stored->tree_count, TREES_SHOWN); i++) {
+        const struct nf_stored_tree *tree = &stored->trees[i];
+        uint32_t aggregators = 0;
+
+        for (uint32_t node = stored->workers; node < stored->nodes; node++)
+            aggregators += tree->parents[node] != NF_ABSENT;
+        printf("              %5.1f%%  %5u %6u %11u  %s\n", 100 * tree->share, tree->depth,
+               tree->fan_in, aggregators, nf_stored_name(stored, tree->root));
+    }
+    if (stored->tree_count > TREES_SHOWN)
+        printf("              and %u more\n", stored->tree_count - TREES_SHOWN);
+}
+
+static void print_job(struct nf_audit *audit, const struct nf_audit *ring, uint32_t index)
+{
+    const struct nf_topo_job *asked = &audit->topology->jobs.at[index];
+    const struct nf_audited_job *job = &audit->jobs[index];
+
+    printf("Job %s: %s of %u workers\n", nf_cli_printable(asked->name).message,
+           asked->reduces ? "a reduce" : "an allreduce", asked->workers.count);
+    printf("  rate        %s, %.1f%% of the proven bound of %s\n", nf_show_rate(job->rate).text,
+           100 * job->rate / job->bound, nf_show_rate(job->bound).text);
+    printf("  gain        %.2fx over a ring%s (%s)\n", job->rate / ring->jobs[index].rate,
+           asked->workers_fold ? "" : ", which without workers_fold sends straight to the servers",
+           nf_show_rate(ring->jobs[index].rate).text);
+    printf("  bottleneck  %s", nf_limit_name(audit, job->bottleneck));
+    if (job->as_full > 0)
+        printf(", and %u more as full", job->as_full);
+    putchar('\n');
+    print_trees(&job->stored);
+    if (job->ambiguous > 0 && audit->topology->routing == NF_ROUTING_STATIC)
+        printf("  note        %u edges have several shortest routes. If switches hash over those, "
+               "plan with --routing ecmp\n",
+               job->ambiguous);
+    if (nf_network_caveat(job))
+        printf("  note        %s\n", nf_network_caveat(job));
+    putchar('\n');
+}
+
+static void print_advice(const struct nf_topology *topology, struct nf_advice advice)
+{
+    if (advice.node != NF_NONE)
+        printf("One more aggregator would help most on %s: %.2fx the best plan's rate",
+               nf_topo_name(topology, advice.node), advice.gain);
+    else
+        printf("One more aggregator would not help");
+    if (advice.tried < advice.places)
+        printf(" (of %u places, the %u with the most traffic were tried)", advice.places,
+               advice.tried);
+    puts(".");
+}
+
+static bool explain(struct nf_planner *planner, struct nf_audit *audit, struct nf_error *error)
+{
+    struct nf_audit *ring = nf_planner_run(planner, "ring", error);
+
+    for (uint32_t i = 0; ring && i < audit->topology->jobs.count; i++)
+        print_job(audit, ring, i);
+    if (ring)
+        print_advice(audit->topology, nf_planner_advise(planner, audit));
+    nf_audit_destroy(ring);
+    return ring != NULL;
+}
+
+static bool save_drawing(const struct nf_audit *audit, const char *path, struct nf_error *error)
+{
+    char *svg = nf_draw(audit, error);
+    bool to_output = strcmp(path, "-") == 0;
+    FILE *file = !svg ? NULL : to_output ? stdout : fopen(path, "we");
+    bool written = file && fputs(svg, file) >= 0;
+
+    written = file && (to_output || fclose(file) == 0) && written;
+    if (svg && !written)
+        nf_error_set(error, NETFOLD_ERR_SYSTEM, "cannot write %s: %s", path, strerror(errno));
+    free(svg);
+    return written;
+}
+
+static int plan_once(const char *source, const struct nf_network_flags *flags, const char *svg,
+                     bool json)
+{
+    struct nf_topology *topology = nf_network_load(&nf_command_plan, source, flags);
+    struct nf_audit *audit = NULL;
+    struct nf_error error;
+
+    if (topology->generated)
+        nf_network_assume_rates(topology);
+    struct nf_planner *planner = nf_planner_create(topology, flags->planner, &error);
+    if (planner && flags->plan)
+        audit = nf_network_plan(topology, flags, &error);
+    else if (planner)
+        audit =
+            nf_planner_run(planner, flags->algorithms[0] ? flags->algorithms[0] : "best", &error);
+    bool ok = audit && nf_planner_bound(planner, audit, &error) &&
+              (!svg || save_drawing(audit, svg, &error));
+    if (ok && json) {
+        nf_cli_print_json(json_incref(audit->plan));
+    } else if (ok && !(svg && strcmp(svg, "-") == 0)) {
+        printf(flags->plan ? "The plan passes the check.\n\n" : "%s", "");
+        ok = explain(planner, audit, &error);
+    }
+    nf_audit_destroy(audit);
+    nf_planner_destroy(planner);
+    nf_topology_destroy(topology);
+    return ok ? NF_EXIT_OK : nf_cli_fail(error.message);
+}
+
+static int run(int argc, char **argv)
+{
+    struct nf_arguments arguments = {.wanted = 1};
+    struct nf_network_flags flags = NF_NETWORK_FLAGS_DEFAULT;
+    const char *svg = NULL;
+    uint64_t seeds = 1;
+    bool compare = false;
+    bool csv = false;
+    bool json = false;
+    const struct nf_option options[] = {
+        NF_PLANNER_OPTIONS(flags),
+        {"check", 0, "FILE", "verify and rate this plan, in place of making one",
+         .text = &flags.plan},
+        {"svg", 0, "FILE", "draw the link loads and the trees there", .text = &svg},
+        {"json", 0, NULL, "print the plan, or the comparison, as JSON", .flag = &json},
+        {"compare", 0, NULL, "tabulate all the algorithms, and each --algo exec:PROGRAM",
+         .flag = &compare},
+        {"seeds", 0, "N", "compare over this many seeds (1)", .count = &seeds, .low = 1,
+         .high = NF_MIB},
+        {"csv", 0, NULL, "print the comparison as CSV: a row for each seed, algorithm and job",
+         .flag = &csv},
+        NF_TOPOLOGY_OPTIONS(flags),
+        {0},
+    };
+
+    nf_cli_parse(&nf_command_plan, options, argc, argv, &arguments);
+    nf_network_check_flags(&nf_command_plan, &flags, compare);
+    if (!compare && (csv || seeds > 1))
+        return nf_cli_misuse(&nf_command_plan, "--csv and --seeds need --compare");
+    if (compare && (svg || flags.plan || (csv && json)))
+        return nf_cli_misuse(&nf_command_plan, "--compare takes no --svg or --check, and one form");
+    if (compare)
+        return nf_compare(arguments.operands[0], flags, seeds,
+                          json  ? NF_JSON
+                          : csv ? NF_CSV
+                                : NF_PLAIN);
+    return plan_once(arguments.operands[0], &flags, svg, json);
+}
+
+const struct nf_command nf_command_plan = {
+    .name = "plan",
+    .summary = "choose the trees, shares and routes for a topology's jobs",
+    .usage = "TOPOLOGY [OPTION...]",
+    .about =
+        "Prints each job's rate, its bottleneck, and where one more aggregator would help. A job\n"
+        "runs on the plan that --json prints, if NETFOLD_PLAN names the file.\n\n" NF_TOPOLOGY_HELP,
+    .example = "netfold plan leafspine:leaves=4,spines=2,hosts=8,rate=25G,uplink=40G,agg=leaf",
+    .run = run,
+};

@@ -1,0 +1,19 @@
+/* What the two commands that launch a job share. */
+#ifndef NF_CLI_RUN_H
+#define NF_CLI_RUN_H
+
+#include "agg/dataplane.h"
+#include "cli/cli.h"
+#include "lab/launch.h"
+
+// clang-format off
+#define NF_LAUNCH_OPTIONS(launch)                                                                  \
+    {"threads", 0, "N", "that fold, in each aggregator (1)", .count = &(launch).agg.threads,       \
+     .low = 1, .high = NF_THREADS_MAX},                                                            \
+    {"plugins", 0, "DIR", "for the aggregators, and for the ranks without NETFOLD_PLUGINS",        \
+     .text = &(launch).agg.plugins}
+// clang-format on
+
+bool nf_cli_launch(struct nf_launch *launch, struct nf_error *error);
+
+#endif

@@ -1,0 +1,19 @@
+/* A job that follows the plan in NETFOLD_PLAN. Every rank reads the file, and finds its own node.
+ */
+#ifndef NF_CLIENT_PLANNED_H
+#define NF_CLIENT_PLANNED_H
+
+#include "client/comm.h"
+#include "plan/trees.h"
+
+/* Reads the job's part of the file. Free the job even if this fails. */
+bool nf_planned_read(struct nf_stored_job *job, const char *path, struct nf_error *error);
+
+/* This rank's worker, or NF_CARD_NO_NODE: by NETFOLD_NODE, else by address, else by hostname. */
+uint16_t nf_planned_find_node(const struct nf_stored_job *job, const struct nf_address *own);
+
+/* Gives the communicator's plan its trees: the stored ones if any rank has a node. */
+bool nf_planned_make_trees(netfold_comm *comm, const struct nf_tree_wishes *wishes,
+                           struct nf_error *error);
+
+#endif

@@ -1,0 +1,171 @@
+#include "lab/scripts.h"
+
+#include <inttypes.h>
+
+#define BURST_MIN (128 * NF_KIB) /* holds a whole GSO batch */
+#define FLOW_CLASSES 256 /* new flows take them in turn, so two share a cap only this far apart */
+#define LOSS_STEPS 1000000
+
+/* Every link has two ends and nothing else, so one static neighbour stands for whoever is at the
+ * other. Dynamic ones would not do: all namespaces share one limit, which 32 hosts would fill. */
+struct family {
+    const char *network;
+    int prefix;
+    const char *neighbour;
+    const char *route_flag;
+    const char *address_flag;
+};
+
+static const struct family families[] = {
+    {"198.18.0.0", 16, "198.19.255.254", " onlink", ""},
+    {"fd6e:66::", 64, "fe80::1", "", " nodad"},
+};
+
+static const struct family *family_of(const struct nf_lab *lab)
+{
+    return &families[lab->topology->conditions.ipv6];
+}
+
+static struct nf_address_text ip_of(const struct nf_lab *lab, uint32_t node)
+{
+    struct nf_address address = nf_lab_address(lab, node);
+
+    return nf_address_format(&address);
+}
+
+static struct nf_address_text mac_of(const struct nf_lab *lab, const struct nf_lab_place *place)
+{
+    struct nf_address_text mac;
+    unsigned number = (unsigned)(place - lab->places.at);
+
+    snprintf(mac.text, sizeof mac.text, "02:6e:66:00:%02x:%02x", number >> 8, number & 0xff);
+    return mac;
+}
+
+/* ---- ip ---- */
+
+void nf_script_wiring(FILE *script, const struct nf_lab *lab, const struct nf_lab_place *place)
+{
+    const struct nf_lab_place *end = lab->places.at + lab->places.count;
+
+    for (place = lab->places.at; place < end; place++)
+        fprintf(script, "netns add %s\n", place->name);
+    for (place = lab->places.at; place < end; place++) {
+        for (uint32_t i = 0; i < place->ports.count; i++) {
+            const struct nf_lab_port *port = &place->ports.at[i];
+            const struct nf_lab_place *peer = &lab->places.at[port->peer];
+
+            if (peer > place)
+                fprintf(script,
+                        "link add name %s address %s netns %s type veth peer name %s address %s "
+                        "netns %s\n",
+                        port->device, mac_of(lab, place).text, place->name,
+                        peer->ports.at[port->peer_port].device, mac_of(lab, peer).text, peer->name);
+        }
+    }
+}
+
+static void write_hop(FILE *script, const struct nf_lab *lab, const struct nf_lab_port *port)
+{
+    fprintf(script, " nexthop via %s dev %s%s", family_of(lab)->neighbour, port->device,
+            family_of(lab)->route_flag);
+}
+
+static void write_route(FILE *script, const struct nf_lab *lab, const struct nf_lab_place *place,
+                        uint32_t to)
+{
+    const nf_numbers *arcs =
+        to == place->node ? NULL : nf_routes_next(lab->routes, place->node, to);
+
+    if (arcs ? arcs->count == 0 : place->is_home)
+        return;
+    fprintf(script, "route add %s", ip_of(lab, to).text);
+    if (place->is_home)
+        fprintf(script, " src %s", ip_of(lab, place->node).text);
+    if (!arcs)
+        write_hop(script, lab, &place->ports.at[place->ports.count - 1]);
+    for (uint32_t i = 0; arcs && i < arcs->count; i++)
+        write_hop(script, lab, &place->ports.at[nf_lab_port_of(lab, arcs->at[i])]);
+    fputc('\n', script);
+}
+
+void nf_script_routes(FILE *script, const struct nf_lab *lab, const struct nf_lab_place *place)
+{
+    const struct nf_conditions *conditions = &lab->topology->conditions;
+    const struct family *family = family_of(lab);
+
+    fputs("link set lo up\n", script);
+    for (uint32_t i = 0; i < place->ports.count; i++) {
+        const struct nf_lab_port *port = &place->ports.at[i];
+
+        fprintf(script, "link set dev %s mtu %" PRIu64 "%s up\n", port->device, conditions->mtu,
+                conditions->gso ? "" : " gso_max_segs 1");
+        fprintf(script, "neighbour add %s lladdr %s dev %s nud permanent\n", family->neighbour,
+                mac_of(lab, &lab->places.at[port->peer]).text, port->device);
+    }
+    if (place->is_home)
+        fprintf(script, "address add %s/%d dev %s noprefixroute%s\n", ip_of(lab, place->node).text,
+                family->prefix, place->ports.at->device, family->address_flag);
+    if (place->is_home && place->ports.count == 1) {
+        fprintf(script, "route add %s/%d", family->network, family->prefix);
+        write_hop(script, lab, place->ports.at);
+        fputc('\n', script);
+        return;
+    }
+    for (uint32_t to = 0; to < lab->topology->nodes.count; to++)
+        write_route(script, lab, place, to);
+}
+
+/* ---- tc ---- */
+
+static void shape(FILE *script, const struct nf_conditions *conditions,
+                  const struct nf_lab_port *port)
+{
+    fprintf(script,
+            "qdisc add dev %s root handle 1: tbf rate %" PRIu64 "bit burst %" PRIu64
+            " limit %" PRIu64 "\n",
+            port->device, port->rate, nf_max(BURST_MIN, port->rate / 8 / 1000), conditions->queue);
+    if (conditions->flow_rate == 0 || port->inner)
+        return;
+    fprintf(script, "qdisc add dev %s parent 1:1 handle 2: htb\n", port->device);
+    for (unsigned number = 1; number <= FLOW_CLASSES; number++)
+        fprintf(script,
+                "class add dev %s parent 2: classid 2:%x htb rate %" PRIu64
+                "bit burst 64k cburst 64k quantum 65536\n",
+                port->device, number, conditions->flow_rate);
+}
+
+void nf_script_shaping(FILE *script, const struct nf_lab *lab, const struct nf_lab_place *place)
+{
+    for (uint32_t i = 0; i < place->ports.count; i++) {
+        if (place->ports.at[i].rate > 0)
+            shape(script, &lab->topology->conditions, &place->ports.at[i]);
+    }
+}
+
+/* ---- nft ---- */
+
+void nf_script_rules(FILE *script, const struct nf_lab *lab, const struct nf_lab_place *place)
+{
+    const struct nf_conditions *conditions = &lab->topology->conditions;
+
+    if (place != &lab->places.at[place->node])
+        return;
+    if (conditions->loss > 0)
+        fprintf(script,
+                "table inet loss {\n chain in {\n  type filter hook prerouting priority 0\n"
+                "  iif != lo iifname != to_agg numgen random mod %d <= %.0f drop\n }\n}\n",
+                LOSS_STEPS, (double)nf_max((uint64_t)(conditions->loss * LOSS_STEPS), 1) - 1);
+    if (conditions->flow_rate == 0)
+        return;
+    /* A packet's priority names its htb class. */
+    const char *flow = conditions->ipv6 ? "ip6 saddr . ip6 daddr . udp sport . udp dport"
+                                        : "ip saddr . ip daddr . udp sport . udp dport";
+    fprintf(script,
+            "table inet flows {\n map classes { typeof %s : meta priority; flags dynamic; }\n"
+            " chain out {\n  type filter hook postrouting priority 0\n"
+            "  meta priority set %s map @classes accept\n"
+            "  meta l4proto udp meta priority set numgen inc mod %d offset 0x20001"
+            " add @classes { %s : meta priority }\n }\n}\n",
+            flow, flow, FLOW_CLASSES, flow);
+}

@@ -1,0 +1,249 @@
+#include "plan/deploy.h"
+
+#include "base/numbers.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#define SPARE_LANES 8 /* kept free in a job with plugins */
+
+struct deployment {
+    struct nf_plan *plan;
+    const struct nf_stored_job *job;
+    const uint32_t *nodes;
+    const struct nf_tree_wishes *wishes;
+    bool whole; /* every worker has a rank */
+    /* For each group: a worker's ranks, or else a machine's that have no worker. */
+    uint32_t *sizes;
+    uint32_t *gateways;
+    /* For each host. */
+    uint32_t *wanted; /* parent */
+    uint32_t *children;
+    uint32_t *turns; /* where the search for a child with room goes on */
+};
+
+static uint32_t group_of(const struct deployment *deployment, uint32_t rank)
+{
+    uint32_t node = deployment->nodes[rank];
+
+    return node != NF_ABSENT ? node
+                             : deployment->job->workers + nf_plan_machine(deployment->plan, rank);
+}
+
+/* A group's ranks take turns, from tree to tree. */
+static void pick_gateways(struct deployment *deployment, uint32_t turn)
+{
+    const struct nf_plan *plan = deployment->plan;
+    uint32_t groups = deployment->job->workers + plan->ranks;
+
+    memset(deployment->sizes, 0, groups * sizeof *deployment->sizes);
+    for (uint32_t rank = 0; rank < plan->ranks; rank++)
+        deployment->sizes[group_of(deployment, rank)]++;
+    deployment->whole = true;
+    for (uint32_t group = 0; group < groups; group++) {
+        uint32_t size = deployment->sizes[group];
+
+        deployment->whole &= size > 0 || group >= deployment->job->workers;
+        deployment->gateways[group] = NF_ABSENT;
+        deployment->sizes[group] = size > 0 ? turn % size : 0;
+    }
+    for (uint32_t rank = 0; rank < plan->ranks; rank++) {
+        if (deployment->sizes[group_of(deployment, rank)]-- == 0)
+            deployment->gateways[group_of(deployment, rank)] = rank;
+    }
+}
+
+/* The host that plays a node, or NF_ABSENT. */
+static uint32_t host_of(const struct deployment *deployment, uint32_t node)
+{
+    uint32_t aggregator = node - deployment->job->workers;
+
+    if (node < deployment->job->workers)
+        return deployment->gateways[node];
+    return nf_wishes_use(deployment->wishes, aggregator) ? deployment->plan->ranks + aggregator
+                                                         : NF_ABSENT;
+}
+
+/* Goes up from a rank's node, until it meets a host that has its parent. */
+static void follow(struct deployment *deployment, const uint32_t *parents, uint32_t node)
+{
+    for (uint32_t host = host_of(deployment, node);
+         host != NF_ROOT && deployment->wanted[host] == NF_ABSENT;
+         host = deployment->wanted[host]) {
+        do
+            node = parents[node];
+        while (node != NF_ROOT && host_of(deployment, node) == NF_ABSENT);
+        deployment->wanted[host] = node == NF_ROOT ? NF_ROOT : host_of(deployment, node);
+    }
+}
+
+/* Without some workers, aggregators at the top may have nothing to fold. */
+static uint32_t lower_root(struct deployment *deployment, uint32_t root)
+{
+    const struct nf_plan *plan = deployment->plan;
+
+    while (!deployment->whole && root >= plan->ranks) {
+        uint32_t count = 0;
+        uint32_t child = 0;
+
+        for (uint32_t host = 0; host < plan->hosts; host++) {
+            count += deployment->wanted[host] == root;
+            child = deployment->wanted[host] == root ? host : child;
+        }
+        if (count > 1)
+            break;
+        deployment->wanted[root] = NF_ABSENT;
+        deployment->wanted[root = child] = NF_ROOT;
+    }
+    return root;
+}
+
+static void choose_parents(struct deployment *deployment, const struct nf_stored_tree *tree,
+                           uint32_t turn)
+{
+    const struct nf_plan *plan = deployment->plan;
+    uint32_t *wanted = deployment->wanted;
+    uint32_t tops = 0;
+    uint32_t root = NF_ABSENT;
+
+    for (uint32_t host = 0; host < plan->hosts; host++)
+        wanted[host] = NF_ABSENT;
+    for (uint32_t rank = 0; rank < plan->ranks; rank++) {
+        if (deployment->nodes[rank] != NF_ABSENT)
+            follow(deployment, tree->parents, deployment->nodes[rank]);
+    }
+    for (uint32_t host = 0; host < plan->hosts; host++)
+        tops += wanted[host] == NF_ROOT;
+    turn %= (uint32_t)nf_max(tops, 1);
+    for (uint32_t host = 0; host < plan->hosts; host++) {
+        if (wanted[host] == NF_ROOT && turn-- == 0)
+            root = host;
+    }
+    for (uint32_t host = 0; host < plan->hosts; host++) {
+        uint32_t gateway =
+            host < plan->ranks ? deployment->gateways[group_of(deployment, host)] : host;
+
+        root = root == NF_ABSENT ? gateway : root;
+        if (host != gateway)
+            wanted[host] = gateway;
+        else if (wanted[host] == NF_ROOT || (wanted[host] == NF_ABSENT && host < plan->ranks))
+            wanted[host] = host == root ? NF_ROOT : root;
+    }
+    lower_root(deployment, root);
+}
+
+static bool is_full(const struct deployment *deployment, uint32_t host)
+{
+    return deployment->children[host] + (host < deployment->plan->ranks) == NF_CHILDREN_MAX;
+}
+
+static uint32_t next_child(struct deployment *deployment, const uint32_t *parents, uint32_t parent)
+{
+    uint32_t *turn = &deployment->turns[parent];
+
+    do
+        *turn = (*turn + 1) % deployment->plan->hosts;
+    while (parents[*turn] != parent);
+    return *turn;
+}
+
+/* First the edges within machines, then the others that fit, then the rest. */
+static void hang_all(struct deployment *deployment, uint32_t *parents)
+{
+    const struct nf_plan *plan = deployment->plan;
+
+    memset(deployment->children, 0, plan->hosts * sizeof *deployment->children);
+    for (uint32_t i = 0; i < 3 * plan->hosts; i++) {
+        uint32_t host = i % plan->hosts;
+        uint32_t pass = i / plan->hosts;
+        uint32_t parent = deployment->wanted[host];
+
+        if (parent >= plan->hosts)
+            parents[host] = parent;
+        if (parent >= plan->hosts || parents[host] != NF_ABSENT ||
+            (pass == 0 && !nf_plan_is_local(plan, host, parent)))
+            continue;
+        while (pass == 2 && is_full(deployment, parent))
+            parent = next_child(deployment, parents, parent);
+        if (!is_full(deployment, parent)) {
+            parents[host] = parent;
+            deployment->children[parent]++;
+        }
+    }
+}
+
+/* The trees with the largest shares, and first the shallowest of them: small operations take it. */
+static uint32_t pick_trees(const struct nf_stored_job *job, uint32_t most, uint32_t *picked)
+{
+    const struct nf_stored_tree *trees = job->trees;
+    uint32_t count = 0;
+
+    for (uint32_t tree = 0; tree < job->tree_count; tree++) {
+        uint32_t place = count;
+
+        for (; place > 0 && trees[picked[place - 1]].share < trees[tree].share; place--) {
+            if (place < most)
+                picked[place] = picked[place - 1];
+        }
+        if (place < most && trees[tree].share > 0) {
+            picked[place] = tree;
+            count += count < most;
+        }
+    }
+    for (uint32_t i = 1; i < count; i++) {
+        uint32_t tree = picked[i];
+
+        if (trees[tree].depth < trees[picked[0]].depth) {
+            picked[i] = picked[0];
+            picked[0] = tree;
+        }
+    }
+    return count;
+}
+
+static bool add_lanes(struct deployment *deployment, uint32_t *origins)
+{
+    struct nf_plan *plan = deployment->plan;
+    uint32_t room = NF_LANES_MAX - (plan->catalog && plan->catalog->count > 0 ? SPARE_LANES : 0);
+    uint32_t picked[NF_LANES_MAX] = {0};
+    uint32_t count = pick_trees(deployment->job, room, picked);
+    uint32_t flows = (uint32_t)nf_min(deployment->wishes->flows, room / nf_max(count, 1));
+
+    for (uint32_t i = 0; i < count * flows; i++) {
+        const struct nf_stored_tree *tree = &deployment->job->trees[picked[i / flows]];
+        struct nf_plan_lane *lane = nf_plan_add_lane(plan);
+
+        if (!lane)
+            return false;
+        lane->flow = i % NF_FLOWS_MAX;
+        origins[i] = picked[i / flows];
+        pick_gateways(deployment, i);
+        choose_parents(deployment, tree, i);
+        hang_all(deployment, lane->parents);
+    }
+    struct nf_plan_set *set = nf_plan_add_sets(plan, 0, NF_USUAL);
+    set->in_step = true;
+    for (uint32_t i = 0; i < plan->lane_count; i++)
+        set->shares[i] =
+            (uint16_t)nf_max((uint64_t)(deployment->job->trees[origins[i]].share * UINT16_MAX), 1);
+    return true;
+}
+
+bool nf_plan_deploy(struct nf_plan *plan, const struct nf_stored_job *job, const uint32_t *nodes,
+                    const struct nf_tree_wishes *wishes, uint32_t *origins, struct nf_error *error)
+{
+    size_t groups = (size_t)job->workers + plan->ranks;
+    uint32_t *numbers = calloc(2 * groups + 3 * (size_t)plan->hosts, sizeof *numbers);
+    struct deployment deployment = {plan, job, nodes, wishes, .sizes = numbers};
+    uint32_t unused[NF_LANES_MAX] = {0};
+
+    if (!numbers)
+        return nf_fail_memory(error);
+    deployment.gateways = deployment.sizes + groups;
+    deployment.wanted = deployment.gateways + groups;
+    deployment.children = deployment.wanted + plan->hosts;
+    deployment.turns = deployment.children + plan->hosts;
+    bool ok = add_lanes(&deployment, origins ? origins : unused) || nf_fail_memory(error);
+    free(numbers);
+    return ok && nf_plan_add_spare_trees(plan, wishes->lacking, error);
+}

@@ -1,0 +1,14 @@
+/* Finds where one more aggregator would help most: on a switch that has none, or beside one that
+ * has a limit, which it then doubles. */
+#ifndef NF_PLANNER_ADVICE_H
+#define NF_PLANNER_ADVICE_H
+
+#include "planner/planner.h"
+#include "planner/problem.h"
+
+/* `steps` is what the best plan took. The topology is changed, and put back. */
+struct nf_advice nf_advise(struct nf_topology *topology, const struct nf_audit *audit,
+                           const nf_stripes *best, uint64_t steps,
+                           const struct nf_planner_options *options);
+
+#endif

@@ -1,0 +1,49 @@
+/* Finds the shares of a job that has no topology, from the times of slices of its operations.
+ *
+ * It times the aggregators alone, and then the ranks' own trees alone. The second rate shows what
+ * a host's link carries, and so how much of it the aggregators leave idle. If that is worth having,
+ * it times the mix that fills it, and keeps the fastest of the three.
+ *
+ * Every rank feeds it the same numbers, and it uses only integers: all come to the same shares. */
+#ifndef NF_PROTO_SPLIT_H
+#define NF_PROTO_SPLIT_H
+
+#include "proto/operation.h"
+
+enum nf_split_phase {
+    NF_AGGREGATORS_ALONE,
+    NF_RANKS_ALONE,
+    NF_MIX,
+    NF_SETTLED
+};
+
+struct nf_split {
+    struct nf_plan *plan;
+    struct nf_plan_set *set; /* NULL if the shares are fixed */
+    uint32_t machines;
+    uint32_t roots[NF_LANES_MAX];
+
+    enum nf_split_phase phase;
+    uint32_t slices;    /* timed in this phase */
+    uint64_t slice;     /* the bytes wanted for the next */
+    uint64_t last_rate; /* bytes a second, as are these: */
+    uint64_t rates[NF_SETTLED];
+    uint64_t parts[NF_LANES_MAX]; /* of the aggregators' share */
+
+    enum nf_collective collective; /* that is measured, or was */
+    uint64_t short_of;             /* the largest operation that was too small for a slice, or 0 */
+    uint64_t trusted;              /* bytes that may still pass before it measures again */
+};
+
+void nf_split_init(struct nf_split *split, struct nf_plan *plan);
+
+/* Whether to time this operation. Every operation comes by, in order. */
+bool nf_split_wants(struct nf_split *split, const struct nf_operation *operation);
+
+/* Sets the shares for the phase. No lane may be in an operation. */
+void nf_split_apply(struct nf_split *split);
+
+/* `times` has each lane's for a slice, from the rank that waited longest. */
+void nf_split_record(struct nf_split *split, uint64_t bytes, const nf_time *times);
+
+#endif

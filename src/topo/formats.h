@@ -1,0 +1,27 @@
+/* The readers, which fill an empty topology, and may change the text. */
+#ifndef NF_TOPO_FORMATS_H
+#define NF_TOPO_FORMATS_H
+
+#include "topo/topology.h"
+
+#define NF_TOPO_DEPTH_MAX 32 /* of YAML and XML */
+
+bool nf_read_yaml(struct nf_topology *topology, char *text, struct nf_error *error);
+bool nf_read_slurm(struct nf_topology *topology, char *text, struct nf_error *error);
+bool nf_read_ibnetdiscover(struct nf_topology *topology, char *text, struct nf_error *error);
+bool nf_read_graphml(struct nf_topology *topology, char *text, struct nf_error *error);
+
+/* Whether the text starts with a generator's name. */
+bool nf_is_generator(const char *text);
+bool nf_generate(struct nf_topology *topology, const char *text, uint64_t seed,
+                 struct nf_error *error);
+
+/* In a form that reads back as the same topology. */
+void nf_write_yaml(const struct nf_topology *topology, FILE *file);
+
+/* Finds a key in any letter case among `keys`, which ends with NULL, or else lists them in the
+ * error. `what` is whose keys they are. */
+bool nf_find_key(const char *what, const char *key, const char *const *keys, unsigned *index,
+                 struct nf_error *error);
+
+#endif

@@ -1,0 +1,206 @@
+/* Slurm's topology.conf, for the tree and the block plugin. */
+#include "base/text.h"
+#include "base/units.h"
+#include "topo/formats.h"
+#include "topo/hostlist.h"
+
+#include <string.h>
+
+#define SPACE " \t"
+
+enum key {
+    SWITCH_NAME,
+    BLOCK_NAME,
+    NODES,
+    SWITCHES,
+    LINK_SPEED,
+    BLOCK_SIZES,
+    KEY_COUNT
+};
+
+static const char *const keys[] = {"SwitchName", "BlockName",  "Nodes", "Switches",
+                                   "LinkSpeed",  "BlockSizes", NULL};
+
+struct entry {
+    const char *values[KEY_COUNT];
+    uint32_t line;
+    uint32_t node;
+};
+
+struct reader {
+    struct nf_topology *topology;
+    struct nf_error *error;
+    struct nf_arena arena;
+    NF_LIST(struct entry) entries;
+};
+
+/* Cuts off a value, which runs up to the word before the next equals sign. */
+static char *cut_value(char **rest)
+{
+    char *value = *rest;
+    char *end = value + strcspn(value, "=");
+
+    if (*end) {
+        while (end > value && strchr(SPACE, end[-1]))
+            end--;
+        while (end > value && !strchr(SPACE, end[-1]))
+            end--;
+    }
+    *rest = end;
+    if (end == value)
+        return end + strlen(end);
+    end[-1] = (char)(*end ? '\0' : end[-1]);
+    return nf_unquote(nf_trim(value));
+}
+
+static bool read_entry(struct reader *reader, char *rest, uint32_t line)
+{
+    struct entry entry = {.line = line};
+
+    while (*rest) {
+        const char *key = nf_trim(strsep(&rest, "="));
+        unsigned index = 0;
+
+        if (!rest)
+            return nf_topo_fail(reader->topology, line, reader->error,
+                                "'%.64s' is not Key=value; is the file cut off?", key);
+        if (!nf_find_key("topology.conf", key, keys, &index, reader->error))
+            return nf_topo_fail(reader->topology, line, reader->error, "%s",
+                                reader->error->message);
+        if (entry.values[index])
+            return nf_topo_fail(reader->topology, line, reader->error, "duplicate key '%s'", key);
+        entry.values[index] = cut_value(&rest);
+        if (!*entry.values[index])
+            return nf_topo_fail(reader->topology, line, reader->error, "%s has no value", key);
+    }
+    if (entry.values[BLOCK_SIZES])
+        return true;
+    NF_PUSH(&reader->arena, reader->entries, entry);
+    return !entry.values[SWITCH_NAME] != !entry.values[BLOCK_NAME] ||
+           nf_topo_fail(reader->topology, line, reader->error,
+                        "a line needs either SwitchName or BlockName");
+}
+
+/* A backslash at the end of a line continues it. Lines are joined where they lie. */
+static bool read_entries(struct reader *reader, char *text)
+{
+    for (uint32_t line = 0; text;) {
+        uint32_t first = line + 1;
+        char *joined = text;
+        char *end = text;
+
+        for (bool goes_on = true; goes_on && text; line++) {
+            char *part = nf_text_line(&text);
+
+            part[strcspn(part, "#")] = '\0';
+            size_t length = (size_t)(nf_trim(part) - part);
+            length += strlen(part + length);
+            goes_on = length > 0 && part[length - 1] == '\\';
+            end = (char *)memmove(end, part, length - goes_on) + length - goes_on;
+            *end = '\0';
+        }
+        joined = nf_trim(joined);
+        if (*joined && !read_entry(reader, joined, first))
+            return false;
+    }
+    return true;
+}
+
+/* Slurm gives LinkSpeed no unit, so it counts only where someone has written one. */
+static bool link_below(struct reader *reader, const struct entry *entry, uint32_t node)
+{
+    struct nf_topo_link link = {{node, entry->node}, .line = entry->line};
+    struct nf_error ignored;
+
+    if (entry->values[LINK_SPEED])
+        nf_parse_rate("", entry->values[LINK_SPEED], &link.rate, &ignored);
+    return nf_topo_add_link(reader->topology, link, reader->error);
+}
+
+static bool expand(struct reader *reader, const struct entry *entry, enum key key, nf_names *names)
+{
+    return !entry->values[key] ||
+           nf_hostlist_expand(reader->topology, entry->line, entry->values[key], &reader->arena,
+                              names, reader->error);
+}
+
+static bool add_hosts(struct reader *reader, struct entry *entry)
+{
+    nf_names names = {0};
+    bool ok = expand(reader, entry, NODES, &names);
+
+    for (uint32_t i = 0; ok && i < names.count; i++)
+        ok = nf_topo_find(reader->topology, names.at[i]) != NF_NONE ||
+             nf_topo_add_node(reader->topology,
+                              (struct nf_topo_node){names.at[i], .line = entry->line},
+                              reader->error);
+    return ok;
+}
+
+static bool add_switch(struct reader *reader, struct entry *entry)
+{
+    const char *name = entry->values[entry->values[SWITCH_NAME] ? SWITCH_NAME : BLOCK_NAME];
+
+    if (entry->values[SWITCH_NAME] && !entry->values[NODES] && !entry->values[SWITCHES])
+        return nf_topo_fail(reader->topology, entry->line, reader->error,
+                            "switch '%.64s' has no Nodes or Switches; is the file cut off?", name);
+    entry->node = reader->topology->nodes.count;
+    return nf_topo_add_node(reader->topology,
+                            (struct nf_topo_node){name, .line = entry->line, .is_switch = true},
+                            reader->error);
+}
+
+static bool add_links(struct reader *reader, struct entry *entry)
+{
+    nf_numbers below = {0};
+
+    for (enum key key = NODES; key <= SWITCHES; key++) {
+        if (entry->values[key] &&
+            !nf_hostlist_find(reader->topology, entry->line, entry->values[key], &reader->arena,
+                              &below, reader->error))
+            return false;
+    }
+    for (uint32_t i = 0; i < below.count; i++) {
+        if (!link_below(reader, entry, below.at[i]))
+            return false;
+    }
+    return true;
+}
+
+static bool for_each(struct reader *reader, bool (*step)(struct reader *, struct entry *))
+{
+    for (uint32_t i = 0; i < reader->entries.count; i++) {
+        if (!step(reader, &reader->entries.at[i]))
+            return false;
+    }
+    return true;
+}
+
+/* The file does not say what joins the blocks, so one switch does. */
+static bool join_blocks(struct reader *reader)
+{
+    struct entry core = {.node = reader->topology->nodes.count};
+    bool ok = true;
+
+    for (uint32_t i = 0; ok && reader->entries.count > 1 && i < reader->entries.count; i++) {
+        if (!reader->entries.at[i].values[BLOCK_NAME])
+            continue;
+        core.line = reader->entries.at[i].line;
+        if (core.node == reader->topology->nodes.count)
+            ok = nf_topo_import_node(
+                reader->topology,
+                (struct nf_topo_node){"core", .line = core.line, .is_switch = true}, reader->error);
+        ok = ok && link_below(reader, &core, reader->entries.at[i].node);
+    }
+    return ok;
+}
+
+bool nf_read_slurm(struct nf_topology *topology, char *text, struct nf_error *error)
+{
+    struct reader reader = {topology, error};
+    bool ok = read_entries(&reader, text) && for_each(&reader, add_hosts) &&
+              for_each(&reader, add_switch) && for_each(&reader, add_links) && join_blocks(&reader);
+
+    nf_arena_free(&reader.arena);
+    return ok;
+}
