@@ -1,7 +1,7 @@
 """Runs netfold beside Open MPI and Gloo in the lab: run.py [CASE...]
 
-The cases "dense" and "flexible" stand for the two parts of docs/performance.md, and rewrite them.
-With no case named, it runs both.
+The cases "dense", "flexible" and "plans" stand for the parts of docs/performance.md, and rewrite
+them. With no case named, it runs them all.
 """
 
 import statistics
@@ -12,6 +12,7 @@ from dataclasses import replace
 from functools import partial
 
 import flexible
+import plans
 import report
 import studies
 from calm import calmly
@@ -24,6 +25,7 @@ FINALISTS = 2  # Open MPI's algorithms that run in every round
 PARTS = {
     "dense": [*(case.name for case in CASES), *studies.STUDIES],
     "flexible": list(flexible.STUDIES),
+    "plans": list(plans.STUDIES),
 }
 
 
@@ -79,7 +81,7 @@ def measure_cases(names: list[str]) -> list[report.Row]:
 def run(names: list[str], part: str = "") -> None:
     rows = measure_cases(names)
     texts = [report.machine(), *report.tables(rows)]
-    for name, study in (studies.STUDIES | flexible.STUDIES).items():
+    for name, study in (studies.STUDIES | flexible.STUDIES | plans.STUDIES).items():
         if name in names:
             say(name)
             texts.append(study())

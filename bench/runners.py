@@ -38,8 +38,8 @@ MPI_ALGORITHMS = [
 ]
 
 
-def in_lab(
-    workload: Workload,
+def run_lab(
+    topology: str,
     arguments: list[str],
     variables: dict[str, str],
     time_limit: float = TIME_LIMIT,
@@ -47,7 +47,7 @@ def in_lab(
     """Returns the JSON that the command prints. No setting of the caller's leaks into the lab."""
     inherited = {name: value for name, value in os.environ.items() if "NETFOLD_" not in name}
     output = subprocess.run(
-        [NETFOLD, "lab", workload.topology, *arguments],
+        [NETFOLD, "lab", topology, *arguments],
         env=inherited | variables,
         stdin=subprocess.DEVNULL,
         stdout=subprocess.PIPE,
@@ -56,6 +56,15 @@ def in_lab(
     )
     report: dict[str, Any] = json.loads(output.stdout)
     return report
+
+
+def in_lab(
+    workload: Workload,
+    arguments: list[str],
+    variables: dict[str, str],
+    time_limit: float = TIME_LIMIT,
+) -> dict[str, Any]:
+    return run_lab(workload.topology, arguments, variables, time_limit)
 
 
 def run_netfold(case: Case) -> dict[str, Any]:

@@ -73,9 +73,9 @@ static void write_network(const struct drawing *drawing)
 
         fprintf(drawing->dot,
                 "n%u -> n%u [color=\"%s\" penwidth=%.1f tooltip=\"%.0f%% of %s\" %s=\"%.0f%%\"]\n",
-                ends[flip], ends[!flip], colour_of(fullness), 1 + 2 * fullness, 100 * fullness,
+                ends[!flip], ends[flip], colour_of(fullness), 1 + 2 * fullness, 100 * fullness,
                 nf_show_rate(ways->capacity).text,
-                topology->links.count <= LABELLED_MAX ? "label" : "comment", 100 * fullness);
+                topology->links.count <= LABELLED_MAX ? "xlabel" : "comment", 100 * fullness);
     }
     fputs("}\n", drawing->dot);
 }
@@ -93,8 +93,8 @@ static void write_tree(struct drawing *drawing, const struct nf_audited_job *job
         if (tree->parents[node] != NF_ABSENT)
             write_node(drawing, job->nodes[node]);
         if (tree->parents[node] < job->stored.nodes)
-            fprintf(drawing->dot, "n%u -> n%u\n", drawing->first + job->nodes[node],
-                    drawing->first + job->nodes[tree->parents[node]]);
+            fprintf(drawing->dot, "n%u -> n%u\n", drawing->first + job->nodes[tree->parents[node]],
+                    drawing->first + job->nodes[node]);
     }
     fputs("}\n", drawing->dot);
 }
@@ -116,10 +116,10 @@ char *nf_draw(const struct nf_audit *audit, struct nf_error *error)
         (void)nf_fail_memory(error);
         return NULL;
     }
-    fputs("digraph plan { rankdir=BT; packmode=\"array_u2\"; pack=24; nodesep=0.15; ranksep=0.4\n"
-          "graph [fontname=Helvetica fontsize=12 labelloc=b color=\"#dddddd\"]\n"
+    fputs("digraph plan { packmode=\"array_u2\"; pack=24; nodesep=0.15; ranksep=0.4\n"
+          "graph [fontname=Helvetica fontsize=12 labelloc=t color=\"#dddddd\"]\n"
           "node [fontname=Helvetica fontsize=10 style=filled height=0.3 width=0.4 margin=0.04]\n"
-          "edge [fontname=Helvetica fontsize=8 arrowsize=0.5]\n",
+          "edge [fontname=Helvetica fontsize=8 arrowsize=0.5 dir=back]\n",
           drawing.dot);
     write_network(&drawing);
     for (uint32_t i = 0; i < nf_min(topology->jobs.count, TREES_MAX); i++) {

@@ -4,7 +4,7 @@
 
 #include <stdlib.h>
 
-#define STEPS_MAX 400000000U /* for all tries, though there is always one */
+#define STEPS_MAX 250000000U /* for all tries, though there is always one */
 #define TRIES_MAX 24
 #define NOTICEABLE 1.005
 
@@ -75,7 +75,7 @@ static bool could_gain(const struct nf_audit *audit)
 }
 
 static double rate_with(struct nf_topology *topology, uint32_t place,
-                        const struct nf_planner_options *options)
+                        const struct nf_planner_options *options, uint64_t *steps)
 {
     struct nf_topo_node *node = &topology->nodes.at[place];
     struct nf_topo_node before = *node;
@@ -87,16 +87,16 @@ static double rate_with(struct nf_topology *topology, uint32_t place,
     node->agg_memory *= 2;
     struct nf_problem *problem = nf_problem_create(topology, options->seed, &ignored);
     nf_stripes best =
-        problem ? nf_plan_best(problem, (uint32_t)options->trees, &proofs) : (nf_stripes){0};
+        problem ? nf_plan_best(problem, (uint32_t)options->trees, true, &proofs) : (nf_stripes){0};
     double rate = total_rate(&best);
+    *steps += problem ? problem->steps : 0;
     nf_problem_destroy(problem);
     *node = before;
     return rate;
 }
 
 struct nf_advice nf_advise(struct nf_topology *topology, const struct nf_audit *audit,
-                           const nf_stripes *best, uint64_t steps,
-                           const struct nf_planner_options *options)
+                           const nf_stripes *best, const struct nf_planner_options *options)
 {
     struct nf_arena arena = {0};
     struct place *places = NF_NEW(&arena, struct place, topology->nodes.count);
@@ -110,9 +110,10 @@ struct nf_advice nf_advise(struct nf_topology *topology, const struct nf_audit *
             places[advice.places++] = (struct place){i, promise_of(audit, i)};
     }
     qsort(places, advice.places, sizeof *places, by_falling_promise);
-    uint64_t tries = nf_min(nf_min(1 + STEPS_MAX / (steps + 1), TRIES_MAX), advice.places);
-    for (; advice.tried < tries; advice.tried++) {
-        double gain = rate_with(topology, places[advice.tried].node, options) / total_rate(best);
+    for (uint64_t steps = 0; steps < STEPS_MAX && advice.tried < nf_min(TRIES_MAX, advice.places);
+         advice.tried++) {
+        double gain =
+            rate_with(topology, places[advice.tried].node, options, &steps) / total_rate(best);
 
         if (gain > advice.gain * (advice.node == NF_NONE ? 1 : NOTICEABLE)) {
             advice.node = places[advice.tried].node;

@@ -6,9 +6,8 @@
 #include "planner/planner.h"
 #include "planner/problem.h"
 
-/* `steps` is what the best plan took. The topology is changed, and put back. */
+/* The topology is changed, and put back. */
 struct nf_advice nf_advise(struct nf_topology *topology, const struct nf_audit *audit,
-                           const nf_stripes *best, uint64_t steps,
-                           const struct nf_planner_options *options);
+                           const nf_stripes *best, const struct nf_planner_options *options);
 
 #endif

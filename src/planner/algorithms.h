@@ -4,8 +4,9 @@
 
 #include "planner/columns.h"
 
-/* Returns rates, on at most `most` trees for each job, and adds what bounds them to the proofs. */
-nf_stripes nf_plan_best(struct nf_problem *problem, uint32_t most, nf_proofs *proofs);
+/* Returns rates, on at most `most` trees for each job, and adds what bounds them to the proofs.
+ * In haste, a hard problem gets a rougher answer. */
+nf_stripes nf_plan_best(struct nf_problem *problem, uint32_t most, bool hasty, nf_proofs *proofs);
 
 /* The rest add one job's trees and shares. `loads` has what the jobs before it took, for a rate of
  * their weights, and gets this one's. */

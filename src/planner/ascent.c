@@ -167,7 +167,7 @@ static double set_costs(struct ascent *ascent, const double *prices)
             dearest = fmax(dearest, row[graph->edges.at[edge].parent]);
         }
     }
-    double toll = nf_graph_room(graph, ascent->root) == 1 ? 2 * dearest : 0;
+    double toll = graph->rooms[ascent->root] == 1 ? 2 * dearest : 0;
     for (uint32_t child = 0; child < ascent->count; child++)
         ascent->unpaid[(size_t)child * ascent->count + ascent->root] += toll;
     return toll;

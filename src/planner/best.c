@@ -2,15 +2,19 @@
  * later set must be clearly better to take over. Then it packs all the trees that it has seen. */
 #include "planner/algorithms.h"
 #include "planner/balance.h"
+#include "planner/flatten.h"
 #include "planner/thin.h"
 
 #define TIE 1e-7
 #define WORTHWHILE 0.002 /* less of a gain does not pay for more trees */
+#define BALANCED_MAX 32  /* trees */
 #define INART_FLOWS_MAX 64
+#define RIVAL_FLOWS_MAX 4096
 
 /* A step is about a nanosecond. */
 #define BALANCE_STEPS 20000000U
-#define BALANCE_STEPS_AN_AGENT 400000U
+#define BALANCE_STEPS_AN_AGENT 300000U
+#define HASTE 4 /* times less work */
 #define COLUMN_STEPS UINT64_C(4000000000)
 
 struct search {
@@ -20,6 +24,7 @@ struct search {
     uint32_t most;
     uint64_t random;
     bool complete;
+    uint64_t haste;
     uint64_t allowance; /* steps for each spell of balancing */
     nf_stripes pool;
     nf_stripes best;
@@ -70,12 +75,14 @@ static void try_split(struct search *search, nf_splitter *split)
         consider(search, &trees, TIE);
 }
 
-static void try_balanced(struct search *search, uint32_t first, uint32_t last)
+static void try_balanced(struct search *search)
 {
-    uint64_t steps_max = search->problem->steps + search->allowance;
+    uint64_t start = search->problem->steps;
 
-    for (uint32_t count = first; count <= nf_min(last, search->most); count *= 2) {
-        if (is_within(search, WORTHWHILE) || search->problem->steps > steps_max)
+    /* Each set takes about as long as all those before it. */
+    for (uint32_t count = 1; count <= nf_min(BALANCED_MAX, search->most); count *= 2) {
+        if (is_within(search, WORTHWHILE) ||
+            2 * (search->problem->steps - start) > search->allowance)
             return;
         nf_stripes trees =
             nf_balance_afresh(search->problem, search->graphs, count, &search->random);
@@ -93,20 +100,23 @@ static void try_rivals(struct search *search)
 
         flows += (uint64_t)task->job->workers.count * nf_servers_of(search->problem, task).count;
     }
-    if (flows <= 64 * (uint64_t)INART_FLOWS_MAX || search->best_too_wide) {
+    if (flows <= RIVAL_FLOWS_MAX || search->best_too_wide) {
         try_split(search, nf_split_atp);
         try_split(search, nf_split_lbmm);
     }
     if (flows <= INART_FLOWS_MAX)
         try_split(search, nf_split_inart);
+    uint32_t pooled = search->pool.count;
     try_split(search, nf_split_ring);
+    if (!search->complete)
+        search->pool.count = pooled; /* so long a chain would hold up the trees beside it */
 }
 
 /* Refits the trees to each other, which wins back some of what thinning cost. */
 static nf_stripes polish(struct search *search, nf_stripes solution)
 {
     struct nf_problem *problem = search->problem;
-    uint64_t steps_max = problem->steps + search->allowance;
+    uint64_t steps_max = problem->steps + search->allowance / (search->complete ? 1 : 4);
 
     for (int failures = 0; failures < 3 && problem->steps < steps_max;) {
         nf_stripes others = nf_balance_again(problem, search->graphs, &solution, &search->random);
@@ -132,7 +142,8 @@ static void pack(struct search *search, nf_proofs *proofs)
     nf_stripes packed = search->pool;
 
     if (search->complete)
-        packed = nf_generate_columns(problem, search->graphs, &search->pool, COLUMN_STEPS, proofs);
+        packed = nf_generate_columns(problem, search->graphs, &search->pool,
+                                     COLUMN_STEPS / search->haste, proofs);
     if (is_within(search, WORTHWHILE))
         return;
     nf_stripes solution = nf_thin(problem, &packed, search->most, 0);
@@ -143,12 +154,16 @@ static void pack(struct search *search, nf_proofs *proofs)
         search->best = solution;
 }
 
-nf_stripes nf_plan_best(struct nf_problem *problem, uint32_t most, nf_proofs *proofs)
+nf_stripes nf_plan_best(struct nf_problem *problem, uint32_t most, bool hasty, nf_proofs *proofs)
 {
     struct search search = {
-        problem,          NF_NEW(&problem->arena, struct nf_graph *, problem->task_count),
-        proofs,           most,
-        .complete = true, .allowance = BALANCE_STEPS,
+        problem,
+        NF_NEW(&problem->arena, struct nf_graph *, problem->task_count),
+        proofs,
+        most,
+        .complete = true,
+        .haste = hasty ? HASTE : 1,
+        .allowance = BALANCE_STEPS,
     };
 
     for (uint32_t i = 0; i < problem->task_count; i++) {
@@ -156,11 +171,14 @@ nf_stripes nf_plan_best(struct nf_problem *problem, uint32_t most, nf_proofs *pr
         search.complete &= search.graphs[i]->complete;
         search.allowance += (uint64_t)BALANCE_STEPS_AN_AGENT * search.graphs[i]->agents;
     }
+    search.allowance /= search.haste;
     try_split(&search, nf_split_stars);
     try_split(&search, nf_split_twins);
-    try_balanced(&search, 1, 32);
+    try_balanced(&search);
     try_rivals(&search);
     if (!is_within(&search, TIE) && !search.best_too_wide)
         pack(&search, proofs);
+    if (!hasty)
+        nf_flatten(problem, search.graphs, &search.best);
     return search.best;
 }

@@ -21,7 +21,7 @@ static bool folds(const struct nf_graph *graph, uint32_t agent)
     return graph->task->roles[node_of(graph, agent)] & NF_FOLDS;
 }
 
-uint32_t nf_graph_room(const struct nf_graph *graph, uint32_t agent)
+static uint32_t room_of(const struct nf_graph *graph, uint32_t agent)
 {
     if (agent == 0 && !folds(graph, 0))
         return graph->task->job->servers.count == 0;
@@ -45,7 +45,7 @@ uint32_t nf_graph_root(const struct nf_graph *graph, uint32_t index, uint64_t lo
 static bool may_join(const struct nf_graph *graph, uint32_t child, uint32_t parent)
 {
     return child != parent &&
-           (folds(graph, parent) || (folds(graph, child) && nf_graph_room(graph, parent) > 0));
+           (folds(graph, parent) || (folds(graph, child) && room_of(graph, parent) > 0));
 }
 
 /* ---- What the edges use ---- */
@@ -238,11 +238,13 @@ struct nf_graph *nf_graph_create(struct nf_problem *problem, const struct nf_tas
         task->job->workers.count,
         .complete = agents <= COMPLETE_MAX && agents * agents * problem->task_count <= PAIRS_MAX,
         .agent_of = NF_NEW(&problem->arena, uint32_t, problem->topology->nodes.count),
+        .rooms = NF_NEW(&problem->arena, uint32_t, agents),
         .first = NF_NEW(&problem->arena, uint32_t, agents + 1),
     };
     sampler.parents = NF_NEW(&sampler.arena, nf_numbers, agents);
     for (uint32_t agent = 0; agent < agents; agent++) {
         graph->agent_of[node_of(graph, agent)] = agent;
+        graph->rooms[agent] = room_of(graph, agent);
         for (uint32_t other = 0; graph->complete && other < agent; other++)
             offer(&sampler, agent, other);
         if (!graph->complete)

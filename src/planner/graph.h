@@ -19,7 +19,10 @@ struct nf_graph {
     uint32_t workers;
     bool complete;
     uint32_t *agent_of; /* for each node that is one */
-    uint32_t *first;    /* each child's first edge, and the end of the last one's */
+    /* How many children each may have. An allreduce without servers has no particular root, so its
+     * trees are grown from a worker: if that may not fold, it is agent 0, and takes one. */
+    uint32_t *rooms;
+    uint32_t *first; /* each child's first edge, and the end of the last one's */
     NF_LIST(struct nf_edge) edges;
     nf_uses uses;
     uint32_t *ways; /* under free routing: for each parent, the arc by which each node leaves */
@@ -46,13 +49,9 @@ static inline double nf_graph_cost(const struct nf_graph *graph, uint32_t edge,
 {
     nf_uses uses = nf_graph_uses(graph, edge);
 
-    graph->problem->steps += 4 + uses.count;
+    graph->problem->steps += 8 + 2 * (uint64_t)uses.count;
     return nf_uses_cost(&uses, prices);
 }
-
-/* How many children an agent may have. An allreduce without servers has no particular root, so its
- * trees are grown from a worker: if that may not fold, it is agent 0, and takes one. */
-uint32_t nf_graph_room(const struct nf_graph *graph, uint32_t agent);
 
 /* Where growing may start: each server, or else a worker that `lot` picks. */
 uint32_t nf_graph_root_count(const struct nf_graph *graph);

@@ -5,6 +5,7 @@
 #include <string.h>
 
 #define OPENINGS_MAX 3 /* aggregators that one worker brings in, one above the other */
+#define LOOKS_MAX 4    /* aggregators whose own way to the tree is looked for, in a large graph */
 #define PASSES_MAX 4
 #define FULLNESS_MAX 1e4 /* its 64th power is still a number */
 /* What each level makes an edge dearer by. With fixed prices it may only break ties. */
@@ -26,6 +27,8 @@ struct choice {
     uint32_t edge;
     double cost;
 };
+
+static const struct choice no_choice = {NF_NONE, INFINITY};
 
 /* ---- Prices ---- */
 
@@ -76,17 +79,12 @@ static double cost_of(const struct grower *grower, uint32_t edge)
 
 /* ---- The tree ---- */
 
-static uint32_t room_of(const struct grower *grower, uint32_t agent)
-{
-    return nf_graph_room(grower->graph, agent);
-}
-
 static void set_member(struct grower *grower, uint32_t agent, bool member)
 {
     if (grower->members[agent] == member)
         return;
     grower->members[agent] = member;
-    grower->room += (member ? 1 : -1) * (int64_t)room_of(grower, agent);
+    grower->room += (member ? 1 : -1) * (int64_t)grower->graph->rooms[agent];
     grower->waiting -= agent < grower->graph->workers;
 }
 
@@ -141,31 +139,38 @@ static uint32_t depth_of(const struct grower *grower, uint32_t agent)
 
 static bool has_room(const struct grower *grower, uint32_t agent)
 {
-    return grower->members[agent] && grower->children[agent] < room_of(grower, agent);
+    return grower->members[agent] && grower->children[agent] < grower->graph->rooms[agent];
 }
 
 /* ---- Choosing a parent ---- */
 
-/* A relay that has just lost its only child costs its own edge too. */
-static struct choice cheapest_member(const struct grower *grower, uint32_t child)
+/* An edge to a member, unless it costs `most` or more. A relay that has just lost its only child
+ * costs its own edge too. */
+static struct choice weigh(const struct grower *grower, uint32_t edge, double most)
+{
+    uint32_t parent = grower->graph->edges.at[edge].parent;
+    double cost = cost_of(grower, edge);
+    uint32_t depth = cost < most ? depth_of(grower, parent) : NF_NONE;
+
+    if (depth == NF_NONE)
+        return no_choice;
+    cost += is_idle(grower, parent) ? cost_of(grower, grower->edges[parent]) : 0;
+    return (struct choice){
+        edge, cost * (1 + depth * (grower->growth->tariff.loads ? DEPTH_COST : DEPTH_TIE))};
+}
+
+static struct choice cheapest_member(const struct grower *grower, uint32_t child,
+                                     struct choice best)
 {
     const struct nf_graph *graph = grower->graph;
-    double depth_cost = grower->growth->tariff.loads ? DEPTH_COST : DEPTH_TIE;
-    struct choice best = {NF_NONE, INFINITY};
 
     for (uint32_t edge = graph->first[child]; edge < graph->first[child + 1]; edge++) {
-        uint32_t parent = graph->edges.at[edge].parent;
-        double cost = has_room(grower, parent) ? cost_of(grower, edge) : INFINITY;
-        uint32_t depth = cost < best.cost ? depth_of(grower, parent) : NF_NONE;
-
-        if (depth == NF_NONE)
+        if (!has_room(grower, graph->edges.at[edge].parent))
             continue;
-        cost += is_idle(grower, parent) ? cost_of(grower, grower->edges[parent]) : 0;
-        cost *= 1 + depth_cost * depth;
-        if (cost < best.cost)
-            best = (struct choice){edge, cost};
+        struct choice choice = weigh(grower, edge, best.cost);
+        best = choice.cost < best.cost ? choice : best;
     }
-    graph->problem->steps += graph->first[child + 1] - graph->first[child];
+    graph->problem->steps += 4 * (uint64_t)(graph->first[child + 1] - graph->first[child]);
     return best;
 }
 
@@ -173,15 +178,17 @@ static struct choice cheapest_opening(const struct grower *grower, uint32_t chil
                                       struct choice best)
 {
     const struct nf_graph *graph = grower->graph;
+    uint32_t looks = graph->complete ? graph->agents : LOOKS_MAX;
 
-    for (uint32_t edge = graph->first[child]; edge < graph->first[child + 1]; edge++) {
+    for (uint32_t edge = graph->first[child]; looks > 0 && edge < graph->first[child + 1]; edge++) {
         uint32_t parent = graph->edges.at[edge].parent;
         bool closed = parent >= graph->workers && !grower->members[parent];
         double cost = closed ? cost_of(grower, edge) : INFINITY;
 
         if (cost >= best.cost)
             continue;
-        double onward = cheapest_member(grower, parent).cost;
+        looks--;
+        double onward = cheapest_member(grower, parent, no_choice).cost;
         cost += opening * (onward < INFINITY ? onward : fmin(best.cost, 4 * cost));
         if (cost < best.cost)
             best = (struct choice){edge, cost};
@@ -195,11 +202,11 @@ static uint32_t last_resort(struct grower *grower, uint32_t child)
 {
     struct nf_graph *graph = grower->graph;
     uint64_t start = nf_random(grower->growth->random);
-    bool leaf = room_of(grower, child) <= 1;
+    bool leaf = grower->graph->rooms[child] <= 1;
 
     for (uint64_t i = 0; i < 3 * (uint64_t)graph->agents; i++) {
         uint32_t parent = (uint32_t)((start % graph->agents + i) % graph->agents);
-        uint32_t room = room_of(grower, parent);
+        uint32_t room = grower->graph->rooms[parent];
         bool fits = i < graph->agents ? has_room(grower, parent) && (room > 1 || !leaf)
                     : i < 2 * (uint64_t)graph->agents ? grower->members[parent] && room > 1
                                                       : room > 1;
@@ -211,19 +218,19 @@ static uint32_t last_resort(struct grower *grower, uint32_t child)
     return NF_NONE;
 }
 
-/* Hangs a branch in the tree. A leaf does not take the last free place from those still to come. */
-static void attach(struct grower *grower, uint32_t child, double opening)
+/* Hangs a branch in the tree, by `best` unless there is a cheaper edge. A leaf does not take the
+ * last free place from those still to come. */
+static void attach(struct grower *grower, uint32_t child, double opening, struct choice best)
 {
     for (int openings = 0; grower->parents[child] == NF_NONE && child != grower->growth->root;) {
-        bool crowds = grower->room <= 1 && grower->waiting > 1 && room_of(grower, child) == 0;
-        struct choice best =
-            crowds ? (struct choice){NF_NONE, INFINITY} : cheapest_member(grower, child);
-
+        if (grower->room > 1 || grower->waiting <= 1 || grower->graph->rooms[child] > 0)
+            best = cheapest_member(grower, child, best);
         set_member(grower, child, true);
         if (openings++ < OPENINGS_MAX)
             best = cheapest_opening(grower, child, opening, best);
         hang(grower, child, best.edge != NF_NONE ? best.edge : last_resort(grower, child));
         child = grower->parents[child];
+        best = no_choice;
     }
 }
 
@@ -238,10 +245,7 @@ static bool improve(struct grower *grower)
         if (parent == NF_NONE)
             continue;
         unhang(grower, agent);
-        if (cheapest_member(grower, agent).cost <= cost_of(grower, edge) || is_idle(grower, parent))
-            attach(grower, agent, 1);
-        else
-            hang(grower, agent, edge);
+        attach(grower, agent, 1, weigh(grower, edge, INFINITY));
         moved |= grower->parents[agent] != parent;
         prune(grower, parent);
     }
@@ -274,7 +278,7 @@ static void attach_workers(struct grower *grower, struct nf_arena *arena)
                        nf_draw_below(grower->growth->random, 1 << 20) << 20 | worker;
     qsort(keys, graph->workers, sizeof *keys, compare_keys);
     for (uint32_t i = 0; i < graph->workers; i++)
-        attach(grower, (uint32_t)(keys[i] % (1 << 20)), grower->growth->opening);
+        attach(grower, (uint32_t)(keys[i] % (1 << 20)), grower->growth->opening, no_choice);
     graph->problem->steps += 4 * (uint64_t)topology->links.count;
 }
 
@@ -288,12 +292,12 @@ static void take_start(struct grower *grower)
         if (start[agent] == NF_NONE)
             continue;
         set_member(grower, agent, true);
-        if (grower->children[start[agent]] < room_of(grower, start[agent]))
+        if (grower->children[start[agent]] < grower->graph->rooms[start[agent]])
             hang(grower, agent, nf_graph_edge(graph, agent, start[agent]));
     }
     for (uint32_t agent = 0; agent < graph->agents; agent++) {
         if (grower->members[agent])
-            attach(grower, agent, 1);
+            attach(grower, agent, 1, no_choice);
     }
 }
 

@@ -6,13 +6,14 @@
 #include <math.h>
 
 #define TOLERANCE 1e-9
-#define FUNCTIONS(X)                                                                    \
-    X(Clp_newModel)                                                                     \
-    X(Clp_deleteModel) X(Clp_setLogLevel) X(Clp_scaling) X(Clp_setPrimalTolerance)      \
-        X(Clp_setDualTolerance) X(Clp_resize) X(Clp_addRows) X(Clp_addColumns)          \
-            X(Clp_deleteColumns) X(Clp_chgRowLower) X(Clp_chgColumnUpper) X(Clp_primal) \
-                X(Clp_dual) X(Clp_initialSolve) X(Clp_status) X(Clp_numberIterations)   \
-                    X(Clp_getNumElements) X(Clp_getColSolution) X(Clp_getRowPrice)
+#define FUNCTIONS(X)                                                                           \
+    X(Clp_newModel)                                                                            \
+    X(Clp_deleteModel)                                                                         \
+    X(Clp_setLogLevel) X(Clp_scaling) X(Clp_setPrimalTolerance) X(Clp_setDualTolerance)        \
+        X(Clp_resize) X(Clp_addRows) X(Clp_addColumns) X(Clp_deleteColumns) X(Clp_chgRowLower) \
+            X(Clp_chgColumnUpper) X(Clp_primal) X(Clp_dual) X(Clp_initialSolve) X(Clp_status)  \
+                X(Clp_numberIterations) X(Clp_getNumElements) X(Clp_getColSolution)            \
+                    X(Clp_getRowPrice)
 
 static struct {
     FUNCTIONS(NF_LIBRARY_FIELD)
@@ -158,7 +159,7 @@ bool nf_lp_solve(struct nf_lp *lp, uint64_t *steps)
         clp.Clp_initialSolve(lp->model);
     lp->solved = true;
     lp->widened = false;
-    *steps += 50000 + (40 + (uint64_t)clp.Clp_numberIterations(lp->model)) *
+    *steps += 50000 + (40 + 2 * (uint64_t)clp.Clp_numberIterations(lp->model)) *
                           (uint64_t)clp.Clp_getNumElements(lp->model);
     return clp.Clp_status(lp->model) == 0;
 }

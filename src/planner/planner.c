@@ -20,7 +20,6 @@ struct nf_planner {
     struct nf_problem *problem;
     nf_stripes best; /* empty until it is needed */
     nf_proofs proofs;
-    uint64_t best_steps;
 };
 
 struct nf_planner *nf_planner_create(struct nf_topology *topology,
@@ -43,13 +42,9 @@ void nf_planner_destroy(struct nf_planner *planner)
 
 static const nf_stripes *best_of(struct nf_planner *planner)
 {
-    uint64_t before = planner->problem->steps;
-
-    if (planner->best.count == 0) {
-        planner->best =
-            nf_plan_best(planner->problem, (uint32_t)planner->options.trees, &planner->proofs);
-        planner->best_steps = planner->problem->steps - before;
-    }
+    if (planner->best.count == 0)
+        planner->best = nf_plan_best(planner->problem, (uint32_t)planner->options.trees, false,
+                                     &planner->proofs);
     return &planner->best;
 }
 
@@ -176,7 +171,5 @@ bool nf_planner_bound(struct nf_planner *planner, struct nf_audit *audit, struct
 
 struct nf_advice nf_planner_advise(struct nf_planner *planner, const struct nf_audit *audit)
 {
-    const nf_stripes *best = best_of(planner);
-
-    return nf_advise(planner->topology, audit, best, planner->best_steps, &planner->options);
+    return nf_advise(planner->topology, audit, best_of(planner), &planner->options);
 }

@@ -57,7 +57,6 @@ struct nf_lane {
     uint32_t share;                 /* of the budget, out of total_share */
     uint32_t total_share;
     bool limited; /* the budget held a block back */
-    bool held;    /* the pace did */
 
     /* The window: `base` is the oldest block without a result, and `next` the first unsent. */
     struct nf_block *blocks;
@@ -123,9 +122,9 @@ static inline void nf_lane_move(struct nf_lane *lane, struct nf_block *block,
  * one it stays, even with nothing to send: the next stage must come before the next call. */
 void nf_lane_begin(struct nf_lane *lane, struct nf_operation *operation);
 
-/* Sends what the parent asked for, then new blocks, as far as the window, the budget and the pace
- * allow. */
-void nf_lane_send(struct nf_lane *lane, struct nf_pace pace, nf_time now);
+/* Sends what the parent asked for. Then it sends one burst of new blocks and returns true, if the
+ * window, the budget and the pace allow. */
+bool nf_lane_send(struct nf_lane *lane, struct nf_pace pace, nf_time now);
 
 /* Takes a result, a request or a "pending". It sends nothing. */
 enum nf_verdict nf_lane_receive(struct nf_lane *lane, const struct nf_packet *packet, nf_time now);

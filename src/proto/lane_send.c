@@ -4,6 +4,10 @@
  * does not stop the results that clock the lane. */
 #define BATCHES_IN_BUDGET 4
 #define BATCHES_IN_LANE 2
+/* Where a link carries several children's data, results trail by one batch from each of them. So
+ * that is kept to a small part of the stripe, as far as the cost of small batches allows. */
+#define BATCHES_IN_STRIPE 128
+#define SMALL_BATCH 8
 
 /* How nodes lay out their workspace for an operation's blocks. */
 enum layout {
@@ -68,8 +72,11 @@ static uint32_t batch_size(const struct nf_lane *lane, uint32_t limit)
     uint32_t batch = (uint32_t)nf_min(NF_BATCH_BYTES_MAX / (NF_HEADER_SIZE + lane->plan->block),
                                       NF_BATCH_PACKETS_MAX);
 
-    while (batch >
-           nf_max(nf_min(lane->budget->blocks / BATCHES_IN_BUDGET, limit / BATCHES_IN_LANE), 1))
+    uint64_t most = nf_min(lane->budget->blocks / BATCHES_IN_BUDGET, limit / BATCHES_IN_LANE);
+
+    if (lane->operation && lane->operation->set->fine)
+        most = nf_min(most, nf_max((lane->sent + lane->unsent) / BATCHES_IN_STRIPE, SMALL_BATCH));
+    while (batch > nf_max(most, 1))
         batch /= 2;
     return batch;
 }
@@ -201,27 +208,27 @@ static bool send_burst(struct nf_lane *lane, uint32_t limit, uint32_t batch, nf_
 }
 
 /* The lane that is furthest behind is never held, so two ranks cannot wait for each other. */
-static bool is_ahead(const struct nf_lane *lane, struct nf_pace pace, uint32_t slack)
+static bool is_ahead(const struct nf_lane *lane, struct nf_pace pace, uint32_t batch)
 {
     if (!pace.operation)
         return false;
     return lane->operation != pace.operation ||
-           (double)lane->sent > pace.fraction * (double)(lane->sent + lane->unsent) + slack;
+           (double)lane->sent > pace.fraction * (double)(lane->sent + lane->unsent) + batch / 2.0;
 }
 
-void nf_lane_send(struct nf_lane *lane, struct nf_pace pace, nf_time now)
+bool nf_lane_send(struct nf_lane *lane, struct nf_pace pace, nf_time now)
 {
-    lane->limited = lane->held = false;
-    while (lane->unsent > 0 || lane->wanted > 0) {
-        bool may_go_on = lane->unsent > 0 && settle_layout(lane);
-        uint32_t limit = flight_limit(lane);
-        uint32_t batch = batch_size(lane, limit);
+    lane->limited = false;
+    if (lane->unsent == 0 && lane->wanted == 0)
+        return false;
+    bool may_go_on = lane->unsent > 0 && settle_layout(lane);
+    uint32_t limit = flight_limit(lane);
+    uint32_t batch = batch_size(lane, limit);
 
-        send_wanted(lane, limit, batch, now);
-        lane->held = may_go_on && is_ahead(lane, pace, limit / 2 + 1);
-        if (!may_go_on || lane->held || !send_burst(lane, limit, batch, now))
-            return;
-        if (lane->unsent == 0 && !nf_operation_is_staged(lane->operation))
-            nf_lane_begin(lane, lane->operation->next);
-    }
+    send_wanted(lane, limit, batch, now);
+    if (!may_go_on || is_ahead(lane, pace, batch) || !send_burst(lane, limit, batch, now))
+        return false;
+    if (lane->unsent == 0 && !nf_operation_is_staged(lane->operation))
+        nf_lane_begin(lane, lane->operation->next);
+    return true;
 }

@@ -37,6 +37,7 @@ struct nf_plan_set {
     bool spare;
     bool segmented; /* only for reduce-scatter and allgather */
     bool in_step;   /* no lane gets ahead of the others, so that links are shared as planned */
+    bool fine;      /* lanes take turns, with batches that are a small part of a stripe */
     bool measured;  /* the ranks change the shares: see proto/split.h */
     uint16_t shares[NF_LANES_MAX];
 };

@@ -283,28 +283,47 @@ static struct nf_pace find_pace(const struct nf_rank *rank)
     return binds ? pace : (struct nf_pace){0};
 }
 
-/* Returns whether a lane was held that may go on now. */
-static bool step_lanes(struct nf_rank *rank, nf_time now, nf_time *deadline)
+/* Returns whether another turn may send more. */
+static bool take_turn(struct nf_lane *lane, struct nf_pace pace, nf_time now)
+{
+    bool sent = false;
+
+    while (nf_lane_send(lane, pace, now)) {
+        if (lane->operation && lane->operation->set->fine)
+            return true;
+        sent = true;
+    }
+    return sent && pace.operation;
+}
+
+/* Each rank starts at another lane, so that they do not all burst at one root. */
+static void send_in_turns(struct nf_rank *rank, nf_time now)
 {
     uint32_t lanes = rank->plan.lane_count;
-    struct nf_pace pace = rank->oldest ? find_pace(rank) : (struct nf_pace){0};
-    bool held = false;
 
-    *deadline = NF_NEVER;
-    for (uint32_t i = 0; i < lanes && rank->oldest; i++) {
-        /* Each rank starts at another lane, so that they do not all burst at one root. */
-        uint32_t index = (rank->rank + i) % lanes;
+    for (bool again = true; again;) {
+        struct nf_pace pace = find_pace(rank);
 
-        nf_lane_probe(&rank->lanes[index], now);
-        nf_lane_send(&rank->lanes[index], pace, now);
-        check_patience(rank, index, now);
-        *deadline = nf_min(*deadline, nf_lane_deadline(&rank->lanes[index]));
-        held |= rank->lanes[index].held;
+        again = false;
+        for (uint32_t i = 0; i < lanes; i++)
+            again |= take_turn(&rank->lanes[(rank->rank + i) % lanes], pace, now);
     }
-    if (!held || !rank->oldest)
-        return false;
-    struct nf_pace later = find_pace(rank);
-    return later.operation != pace.operation || later.fraction > pace.fraction;
+}
+
+static nf_time step_lanes(struct nf_rank *rank, nf_time now)
+{
+    nf_time deadline = NF_NEVER;
+
+    if (!rank->oldest)
+        return deadline;
+    for (uint32_t i = 0; i < rank->plan.lane_count; i++)
+        nf_lane_probe(&rank->lanes[i], now);
+    send_in_turns(rank, now);
+    for (uint32_t i = 0; i < rank->plan.lane_count; i++) {
+        check_patience(rank, i, now);
+        deadline = nf_min(deadline, nf_lane_deadline(&rank->lanes[i]));
+    }
+    return deadline;
 }
 
 nf_time nf_rank_step(struct nf_rank *rank, nf_time now)
@@ -312,8 +331,9 @@ nf_time nf_rank_step(struct nf_rank *rank, nf_time now)
     nf_time deadline = NF_NEVER;
 
     rank->now = now;
-    while (step_lanes(rank, now, &deadline) || end_finished(rank))
-        continue;
+    do
+        deadline = step_lanes(rank, now);
+    while (end_finished(rank));
     return rank->oldest ? deadline : NF_NEVER;
 }
 

@@ -46,8 +46,11 @@ void nf_split_init(struct nf_split *split, struct nf_plan *plan)
         split->set = plan->sets[i].measured ? &plan->sets[i] : split->set;
     for (uint32_t rank = 0; split->set && rank < plan->ranks; rank++)
         split->machines = (uint32_t)nf_max(split->machines, nf_plan_machine(plan, rank) + 1);
-    for (uint32_t lane = 0; split->set && lane < plan->lane_count; lane++)
+    for (uint32_t lane = 0; split->set && lane < plan->lane_count; lane++) {
         split->roots[lane] = nf_plan_root(plan, lane);
+        split->several |=
+            plan->lanes[lane].kind == NF_USUAL && split->roots[lane] != split->roots[0];
+    }
     restart(split, NF_BARRIER);
 }
 
@@ -124,6 +127,8 @@ void nf_split_apply(struct nf_split *split)
         plan->revision = (uint32_t)nf_mix(plan->revision + share + 1);
     }
     split->set->in_step = phase == NF_MIX;
+    split->set->fine = phase == NF_MIX || (phase == NF_AGGREGATORS_ALONE &&
+                                           (split->several || split->phase != NF_SETTLED));
 }
 
 /* ---- Measuring ---- */
@@ -190,7 +195,7 @@ void nf_split_record(struct nf_split *split, uint64_t bytes, const nf_time *time
     split->last_rate = rate;
 
     bool moved = split->phase == NF_AGGREGATORS_ALONE && split->slices < 2 * SHORT_SLICES &&
-                 time >= GLIMPSE_TIME && even_out(split, times);
+                 time >= SLICE_TIME && even_out(split, times);
     bool long_enough = time >= SLICE_TIME || bytes >= SLICE_MAX;
     bool glimpsed = split->phase == NF_RANKS_ALONE && time >= GLIMPSE_TIME &&
                     room_for_ranks(split, LINK_FILLED) == 0;

@@ -22,6 +22,7 @@ struct nf_split {
     struct nf_plan_set *set; /* NULL if the shares are fixed */
     uint32_t machines;
     uint32_t roots[NF_LANES_MAX];
+    bool several; /* aggregators */
 
     enum nf_split_phase phase;
     uint32_t slices;    /* timed in this phase */

@@ -183,14 +183,17 @@ static bool build_bcube(struct nf_builder *builder, const char *const *texts)
 
 static bool join_at_random(struct nf_builder *builder, uint32_t switches)
 {
+    /* Or else the slowest host's link would decide nearly every case. */
+    struct nf_rates access = {(builder->rates.low + 3 * builder->rates.high) / 4,
+                              builder->rates.high};
     uint32_t first = builder->hosts;
     bool ok = true;
 
     for (uint32_t host = 0; ok && host < builder->hosts; host++)
-        ok = join(builder, host, first + draw(builder, 0, switches - 1), builder->rates);
+        ok = join(builder, host, first + draw(builder, 0, switches - 1), access);
     for (uint32_t i = 1; ok && i < switches; i++)
         ok = join(builder, first + i, first + draw(builder, 0, i - 1), builder->rates);
-    for (uint32_t more = draw(builder, 0, switches); ok && more > 0; more--) {
+    for (uint32_t more = draw(builder, 0, 4 * switches); ok && more > 0; more--) {
         uint32_t a = first + draw(builder, 0, switches - 1);
         uint32_t b = first + draw(builder, 0, switches - 1);
 
@@ -204,7 +207,7 @@ static void vary(struct nf_builder *builder, uint32_t spares)
 {
     struct nf_topology *topology = builder->topology;
 
-    for (uint32_t i = 0; i < topology->links.count; i++) {
+    for (uint32_t i = builder->hosts; i < topology->links.count; i++) {
         if (draw(builder, 0, 4) == 0)
             topology->links.at[i].load = topology->links.at[i].rate / 10 * draw(builder, 1, 5);
     }
