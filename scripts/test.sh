@@ -22,4 +22,4 @@ if setarch -R true 2>/dev/null; then
     fixed=(setarch -R)
 fi
 check asan build/asan . 'not heavy'
-check tsan build/tsan 'api|collectives|transport' 'not heavy and not forks'
+check tsan build/tsan 'api|collectives|transport' 'not (heavy or forks or single_threaded)'

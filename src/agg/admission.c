@@ -84,12 +84,13 @@ static uint32_t read_nodes(const struct nf_lease *lease, const json_t *plan,
 static bool grant(struct nf_lease *lease, const json_t *plan, struct nf_error *error)
 {
     struct nf_dataplane *dataplane = lease->admission->dataplane;
-    struct nf_node_config configs[NF_LANES_MAX];
+    const json_t *nodes = json_object_get(plan, "nodes");
+    struct nf_node_config configs[NF_LANES_MAX] = {0};
     uint32_t count = read_nodes(lease, plan, configs);
     uint64_t memory = 0;
 
     lease->planned = true;
-    if (count == 0)
+    if (!json_is_array(nodes) || count != json_array_size(nodes))
         return nf_fail(error, NETFOLD_ERR_INVALID, "the plan is malformed");
     for (uint32_t i = 0; i < count; i++)
         memory += nf_node_memory(&configs[i]);

@@ -185,8 +185,8 @@ bool nf_parse_weight(const char *what, const char *text, double *weight, struct 
 {
     static const struct unit units[] = {{"", 1}, {NULL, 0}};
 
-    return (scale(text, units, weight) && *weight >= 1e-3 && *weight <= 1e6) ||
-           nf_fail(error, NETFOLD_ERR_INVALID, "%s: '%.64s' is not a number from 0.001 to 1000000",
+    return (scale(text, units, weight) && *weight >= 0.01 && *weight <= 1000) ||
+           nf_fail(error, NETFOLD_ERR_INVALID, "%s: '%.64s' is not a number from 0.01 to 1000",
                    what, text);
 }
 

@@ -24,7 +24,7 @@ bool nf_parse_duration(const char *what, const char *text, nf_time *time, struct
 /* A short time, with its unit: "25ms", "10us". */
 bool nf_parse_delay(const char *what, const char *text, nf_time *time, struct nf_error *error);
 
-/* A number from 0.001 to 1000000. */
+/* A number from 0.01 to 1000. */
 bool nf_parse_weight(const char *what, const char *text, double *weight, struct nf_error *error);
 
 /* From 0 to 1: "1%" or "0.01". */

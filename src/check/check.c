@@ -59,8 +59,8 @@ static bool read_rate(const json_t *entry, const char *key, double *rate, struct
     const json_t *value = json_object_get(entry, key);
 
     *rate = json_number_value(value);
-    return !value || json_is_null(value) || *rate > 0 ||
-           invalid(error, "\"%s\" is not a number above 0", key);
+    return !value || json_is_null(value) || (json_is_number(value) && *rate >= 0) ||
+           invalid(error, "\"%s\" is not a rate", key);
 }
 
 static bool read_jobs(struct nf_audit *audit, needs *all, struct nf_error *error)
@@ -189,6 +189,7 @@ static bool judge(struct nf_audit *audit, const needs *all, struct nf_error *err
                            100 * fullness(job->bottleneck));
         job->rate = floor(job->rate * (1 + 1e-12));
         json_object_set_new(job->stored.entry, "rate_bps", json_integer((json_int_t)job->rate));
+        job->stored.rate = (uint64_t)job->rate;
         if (job->bound > 0 && !nf_audit_set_bound(audit, i, job->bound, error))
             return false;
     }

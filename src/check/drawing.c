@@ -75,7 +75,7 @@ static void write_network(const struct drawing *drawing)
                 "n%u -> n%u [color=\"%s\" penwidth=%.1f tooltip=\"%.0f%% of %s\" %s=\"%.0f%%\"]\n",
                 ends[!flip], ends[flip], colour_of(fullness), 1 + 2 * fullness, 100 * fullness,
                 nf_show_rate(ways->capacity).text,
-                topology->links.count <= LABELLED_MAX ? "xlabel" : "comment", 100 * fullness);
+                topology->links.count <= LABELLED_MAX ? "headlabel" : "comment", 100 * fullness);
     }
     fputs("}\n", drawing->dot);
 }
@@ -119,7 +119,7 @@ char *nf_draw(const struct nf_audit *audit, struct nf_error *error)
     fputs("digraph plan { packmode=\"array_u2\"; pack=24; nodesep=0.15; ranksep=0.4\n"
           "graph [fontname=Helvetica fontsize=12 labelloc=t color=\"#dddddd\"]\n"
           "node [fontname=Helvetica fontsize=10 style=filled height=0.3 width=0.4 margin=0.04]\n"
-          "edge [fontname=Helvetica fontsize=8 arrowsize=0.5 dir=back]\n",
+          "edge [fontname=Helvetica fontsize=8 arrowsize=0.5 dir=back labeldistance=2]\n",
           drawing.dot);
     write_network(&drawing);
     for (uint32_t i = 0; i < nf_min(topology->jobs.count, TREES_MAX); i++) {

@@ -29,7 +29,13 @@ static bool list_workers(const struct inspection *inspection, json_t *entry, str
     for (uint32_t i = 0; i < workers->count; i++)
         json_array_append_new(names,
                               json_string(nf_topo_name(inspection->topology, workers->at[i])));
-    bool agrees = !stated || json_equal(stated, names);
+    json_t *left = json_object(); /* of those that the plan states */
+    for (size_t i = 0; i < json_array_size(stated); i++)
+        json_object_set(left, json_string_value(json_array_get(stated, i)), json_null());
+    for (uint32_t i = 0; i < workers->count; i++)
+        json_object_del(left, nf_topo_name(inspection->topology, workers->at[i]));
+    bool agrees = !stated || (json_array_size(stated) == workers->count && json_object_size(left) == 0);
+    json_decref(left);
     json_object_set_new(entry, "workers", names);
     return agrees ||
            invalid(error, "job '%s' has other workers in the topology", inspection->job->name);

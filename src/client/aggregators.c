@@ -193,23 +193,14 @@ static bool install_one(netfold_comm *comm, uint32_t index, struct nf_error *err
     return ok;
 }
 
-/* Where lanes are short, the last aggregators get none. */
-static bool has_nodes(const struct nf_plan *plan, uint32_t host)
-{
-    for (uint32_t lane = 0; lane < plan->lane_count; lane++) {
-        if (plan->lanes[lane].parents[host] != NF_ABSENT)
-            return true;
-    }
-    return false;
-}
-
-/* A lane has one window at all its nodes, so that is settled before any is made. */
+/* A lane has one window at all its nodes, so that is settled before any is made. An aggregator
+ * that gets no node hears so too, and frees its memory for other jobs. */
 bool nf_aggregators_install(netfold_comm *comm, struct nf_error *error)
 {
     for (uint32_t i = 0; i < comm->settings.aggregator_count; i++)
         nf_plan_fit_memory(&comm->plan, comm->size + i, comm->memories[i]);
     for (uint32_t i = 0; i < comm->settings.aggregator_count; i++) {
-        if (has_nodes(&comm->plan, comm->size + i) && !install_one(comm, i, error))
+        if (comm->memories[i] > 0 && !install_one(comm, i, error))
             return false;
     }
     return true;

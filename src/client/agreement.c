@@ -95,12 +95,27 @@ static bool find_routes(const netfold_comm *comm, const struct nf_plan *plan, ui
     return true;
 }
 
+/* A parent that the leader reaches over loopback lives on the leader's host. */
+static void see_from_afar(const netfold_comm *comm, const struct nf_plan *plan, uint32_t child, struct nf_uplink *uplinks)
+{
+    if (child < plan->ranks || nf_address_is_loopback(comm->settings.aggregators[child - plan->ranks].addresses))
+        return;
+    for (uint32_t lane = 0; lane < plan->lane_count; lane++) {
+        struct nf_address *parent = &uplinks[lane].route.remote;
+
+        if (nf_address_is_loopback(parent))
+            *parent = nf_card_address(&comm->cards[NF_LEADER], parent->port);
+    }
+}
+
 static bool try_edges(netfold_comm *comm, const struct nf_plan *plan, uint32_t child,
                       const json_t *aggregators, struct nf_uplink *uplinks, uint32_t *block,
                       struct nf_error *error)
 {
-    return find_routes(comm, plan, child, aggregators, uplinks, error) &&
-           nf_edges_test(comm, plan, child, uplinks, block, error);
+    if (!find_routes(comm, plan, child, aggregators, uplinks, error))
+        return false;
+    see_from_afar(comm, plan, child, uplinks);
+    return nf_edges_test(comm, plan, child, uplinks, block, error);
 }
 
 static bool try_for_aggregators(netfold_comm *comm, const json_t *aggregators, uint32_t *block,

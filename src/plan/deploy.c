@@ -222,7 +222,8 @@ static bool add_lanes(struct deployment *deployment, uint32_t *origins)
         hang_all(deployment, lane->parents);
     }
     struct nf_plan_set *set = nf_plan_add_sets(plan, 0, NF_USUAL);
-    set->in_step = set->fine = true;
+    set->in_step = true;
+    set->paced = nf_max(deployment->job->rate / 8, 1);
     for (uint32_t i = 0; i < plan->lane_count; i++)
         set->shares[i] =
             (uint16_t)nf_max((uint64_t)(deployment->job->trees[origins[i]].share * UINT16_MAX), 1);

@@ -225,9 +225,12 @@ static bool read_trees(struct nf_stored_job *job, struct nf_error *error)
 bool nf_stored_read(struct nf_stored_job *job, json_t *plan, json_t *entry, struct nf_error *error)
 {
     const char *name = json_string_value(json_object_get(entry, "name"));
+    double rate = json_number_value(json_object_get(entry, "rate_bps"));
 
-    *job = (struct nf_stored_job){json_incref(plan), entry, name ? name : "", .names = json_array(),
-                                  .numbers = json_object()};
+    *job =
+        (struct nf_stored_job){json_incref(plan),     entry,
+                               name ? name : "",      rate > 0 && rate < 1e18 ? (uint64_t)rate : 0,
+                               .names = json_array(), .numbers = json_object()};
     return read_trees(job, error) ||
            nf_fail(error, error->status, "job '%.64s': %s", job->name, error->message);
 }
@@ -253,7 +256,7 @@ const char *nf_stored_address(const struct nf_stored_job *job, uint32_t node)
 
 uint32_t nf_stored_hash(const struct nf_stored_job *job)
 {
-    uint64_t hash = job->workers;
+    uint64_t hash = nf_mix(job->rate) + job->workers;
 
     for (uint32_t node = 0; node < job->nodes; node++) {
         for (const char *at = nf_stored_name(job, node); *at; at++)

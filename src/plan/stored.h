@@ -22,6 +22,7 @@ struct nf_stored_job {
     json_t *plan; /* which holds the texts */
     json_t *entry;
     const char *name;
+    uint64_t rate; /* bits a second; 0 if the plan does not say */
     uint32_t workers;
     uint32_t nodes;
     json_t *names;

@@ -15,7 +15,7 @@
 #define BALANCE_STEPS 20000000U
 #define BALANCE_STEPS_AN_AGENT 300000U
 #define HASTE 4 /* times less work */
-#define COLUMN_STEPS UINT64_C(4000000000)
+#define COLUMN_STEPS UINT64_C(1500000000)
 
 struct search {
     struct nf_problem *problem;

@@ -8,6 +8,7 @@
 
 #define OVERLOAD 1e-9
 #define NEGLIGIBLE 1e-9
+#define TRICKLE 1e-9 /* bits a second */
 #define ROWS_A_ROUND 48
 #define COLUMN_MAX 2 /* keeps the LP bounded while it lacks rows */
 
@@ -214,13 +215,22 @@ void nf_master_prices(const struct nf_master *master, double *prices)
                                  master->problem->capacities[limited->at[i]];
 }
 
+/* A job whose rate is lost in the LP's rounding still gets a tree. */
 nf_stripes nf_master_solution(const struct nf_master *master)
 {
+    struct nf_arena arena = {0};
+    bool *served = NF_NEW(&arena, bool, master->problem->task_count);
     nf_stripes solution = {0};
 
-    for (uint32_t i = 0; i < master->stripes.count; i++) {
-        if (master->stripes.at[i].rate > 0)
-            NF_PUSH(&master->problem->arena, solution, master->stripes.at[i]);
+    for (uint32_t i = 0; i < 2 * master->stripes.count; i++) {
+        struct nf_stripe stripe = master->stripes.at[i % master->stripes.count];
+
+        if (i < master->stripes.count ? stripe.rate == 0 : served[stripe.tree->task->number])
+            continue;
+        stripe.rate = fmax(stripe.rate, TRICKLE);
+        served[stripe.tree->task->number] = true;
+        NF_PUSH(&master->problem->arena, solution, stripe);
     }
+    nf_arena_free(&arena);
     return solution;
 }

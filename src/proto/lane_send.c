@@ -7,6 +7,7 @@
 /* Where a link carries several children's data, results trail by one batch from each of them. So
  * that is kept to a small part of the stripe, as far as the cost of small batches allows. */
 #define BATCHES_IN_STRIPE 128
+#define BATCH_TIME (600 * NF_MICROSECOND) /* of the whole rate: no batch need be shorter */
 #define SMALL_BATCH 8
 
 /* How nodes lay out their workspace for an operation's blocks. */
@@ -74,8 +75,12 @@ static uint32_t batch_size(const struct nf_lane *lane, uint32_t limit)
 
     uint64_t most = nf_min(lane->budget->blocks / BATCHES_IN_BUDGET, limit / BATCHES_IN_LANE);
 
-    if (lane->operation && lane->operation->set->fine)
-        most = nf_min(most, nf_max((lane->sent + lane->unsent) / BATCHES_IN_STRIPE, SMALL_BATCH));
+    uint64_t rate = lane->operation ? lane->operation->set->paced : 0;
+    if (rate > 0) {
+        uint64_t cheap = nf_max(rate / (NF_SECOND / BATCH_TIME) / lane->plan->block, SMALL_BATCH);
+
+        most = nf_min(most, nf_max((lane->sent + lane->unsent) / BATCHES_IN_STRIPE, cheap));
+    }
     while (batch > nf_max(most, 1))
         batch /= 2;
     return batch;

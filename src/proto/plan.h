@@ -37,8 +37,10 @@ struct nf_plan_set {
     bool spare;
     bool segmented; /* only for reduce-scatter and allgather */
     bool in_step;   /* no lane gets ahead of the others, so that links are shared as planned */
-    bool fine;      /* lanes take turns, with batches that are a small part of a stripe */
     bool measured;  /* the ranks change the shares: see proto/split.h */
+    /* If not 0, the bytes a second that operations should reach. The lanes then take turns, with
+     * batches as small as that rate can afford. */
+    uint64_t paced;
     uint16_t shares[NF_LANES_MAX];
 };
 

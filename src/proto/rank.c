@@ -289,7 +289,7 @@ static bool take_turn(struct nf_lane *lane, struct nf_pace pace, nf_time now)
     bool sent = false;
 
     while (nf_lane_send(lane, pace, now)) {
-        if (lane->operation && lane->operation->set->fine)
+        if (lane->operation && lane->operation->set->paced)
             return true;
         sent = true;
     }

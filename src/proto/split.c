@@ -4,37 +4,44 @@
 
 #define WHOLE 60000 /* the shares add up to about this */
 #define FIRST_SLICE (128 * NF_KIB)
+#define SLICE_MIN (64 * NF_KIB)
 #define SLICE_MAX (64 * NF_MIB)
-/* Long enough to outlast bursts, scheduling and the pipeline's two ends. */
+#define SLICES_IN_OPERATION 10
+/* Long enough to outlast bursts and scheduling. */
 #define SLICE_TIME (30 * NF_MILLISECOND)
 #define GLIMPSE_TIME (6 * NF_MILLISECOND) /* enough to see that the ranks have nothing to add */
-#define SLICES_MIN 3                      /* the first only warms up */
-#define SHORT_SLICES 5                    /* where operations are too small for longer ones */
-#define TRUSTED_SECONDS 60                /* of operations, before it measures again */
-#define MUCH_LARGER 8
+#define SLICES_MIN 3                      /* in a phase; the first only warms up */
+#define EVENINGS_MAX 10
+#define TRUSTED_SECONDS 60 /* of operations, before it measures again */
+#define MUCH_LARGER 4
 
 /* In percent. */
-#define UNEVEN 130        /* aggregators that differ by less count as equal */
-#define LINK_FILLED 88    /* by the aggregators, so that ranks could add too little */
-#define LEAD 103          /* over the aggregators alone, to be chosen */
-#define SHORT_LEAD 120    /* the same where the slices were short, and so less sure */
-#define MIX_ALLOWANCE 104 /* the mix is expected to win, so it gets the benefit of the doubt */
+#define UNEVEN 130       /* aggregators that differ by less count as equal */
+#define FAR_BEHIND 200   /* the same in a short slice */
+#define NEGLIGIBLE 5     /* of the largest part: such an aggregator would only hold up the others */
+#define MOSTLY_FILLED 60 /* so that a disturbance could be all that the ranks seem to add */
+#define SLOPE_MAX 140    /* of the plain rate; more is a disturbed slice */
+#define LINK_FILLED 88   /* by the aggregators, so that ranks could add too little */
+#define CAUTION 103      /* too much for the ranks costs less than too much for the aggregators */
+#define LEAD 103         /* over the aggregators alone, to be chosen */
+#define UNSURE_LEAD 115
+#define MIX_ALLOWANCE 108 /* the mix is expected to win, and short slices suit it least */
 
 static void enter(struct nf_split *split, enum nf_split_phase phase)
 {
     split->phase = phase;
     split->slices = 0;
-    split->last_rate = 0;
-    if (phase != NF_MIX)
-        split->slice = FIRST_SLICE;
 }
 
 static void restart(struct nf_split *split, enum nf_collective collective)
 {
     enter(split, NF_AGGREGATORS_ALONE);
+    split->slice = FIRST_SLICE;
     memset(split->rates, 0, sizeof split->rates);
     split->collective = collective;
-    split->short_of = 0;
+    split->short_of = split->laggard = 0;
+    split->unsure = split->rechecked = false;
+    memset(split->slopes, 0, sizeof split->slopes);
     for (uint32_t lane = 0; lane < split->plan->lane_count; lane++)
         split->parts[lane] = split->plan->lanes[lane].kind == NF_USUAL ? WHOLE : 0;
 }
@@ -61,16 +68,15 @@ bool nf_split_wants(struct nf_split *split, const struct nf_operation *operation
 
     if (operation->set != split->set || operation->sparse || collective > NF_BROADCAST)
         return false;
-    if (split->collective == NF_BARRIER ||
-        (collective == NF_ALLREDUCE && split->collective != NF_ALLREDUCE))
-        restart(split, collective);
-    if (collective != split->collective)
+    bool takes_over = split->collective == NF_BARRIER ||
+                      (collective == NF_ALLREDUCE && split->collective != NF_ALLREDUCE);
+    if (!takes_over && collective != split->collective)
         return false;
-    if (split->phase != NF_SETTLED)
-        return true;
-    if (split->trusted == 0 ||
-        (split->short_of > 0 && operation->bytes >= MUCH_LARGER * split->short_of))
+    split->slice_max = nf_min(nf_max(operation->bytes / SLICES_IN_OPERATION, SLICE_MIN), SLICE_MAX);
+    bool outgrown = split->short_of > 0 && split->slice_max >= MUCH_LARGER * split->short_of;
+    if (takes_over || outgrown || (split->phase == NF_SETTLED && split->trusted == 0))
         restart(split, collective);
+    split->slice = nf_min(split->slice, split->slice_max);
     split->trusted -= nf_min(split->trusted, operation->bytes);
     return split->phase != NF_SETTLED;
 }
@@ -82,8 +88,8 @@ bool nf_split_wants(struct nf_split *split, const struct nf_operation *operation
 static uint64_t room_for_ranks(const struct nf_split *split, uint64_t percent)
 {
     uint64_t machines = nf_max(split->machines, 2);
-    uint64_t taken = split->rates[NF_AGGREGATORS_ALONE] * machines / (2 * (machines - 1));
-    uint64_t link = split->rates[NF_RANKS_ALONE] * percent / 100;
+    uint64_t taken = split->slopes[NF_AGGREGATORS_ALONE] * machines / (2 * (machines - 1));
+    uint64_t link = split->slopes[NF_RANKS_ALONE] * percent / 100;
 
     return link > taken ? link - taken : 0;
 }
@@ -91,7 +97,7 @@ static uint64_t room_for_ranks(const struct nf_split *split, uint64_t percent)
 static enum nf_split_phase winner(const struct nf_split *split)
 {
     uint64_t scores[NF_SETTLED] = {
-        split->rates[NF_AGGREGATORS_ALONE] * (split->short_of > 0 ? SHORT_LEAD : LEAD),
+        split->rates[NF_AGGREGATORS_ALONE] * (split->unsure ? UNSURE_LEAD : LEAD),
         split->rates[NF_RANKS_ALONE] * 100,
         split->rates[NF_MIX] * MIX_ALLOWANCE,
     };
@@ -106,8 +112,9 @@ void nf_split_apply(struct nf_split *split)
 {
     struct nf_plan *plan = split->plan;
     enum nf_split_phase phase = split->phase == NF_SETTLED ? winner(split) : split->phase;
-    uint64_t theirs = split->rates[NF_AGGREGATORS_ALONE];
-    uint64_t offloaded = phase == NF_MIX ? WHOLE * theirs / (theirs + room_for_ranks(split, 100))
+    uint64_t theirs = split->slopes[NF_AGGREGATORS_ALONE];
+    uint64_t offloaded = phase == NF_MIX
+                             ? WHOLE * theirs / (theirs + room_for_ranks(split, CAUTION))
                          : phase == NF_AGGREGATORS_ALONE ? WHOLE
                                                          : 0;
     uint64_t parts = 0;
@@ -127,84 +134,140 @@ void nf_split_apply(struct nf_split *split)
         plan->revision = (uint32_t)nf_mix(plan->revision + share + 1);
     }
     split->set->in_step = phase == NF_MIX;
-    split->set->fine = phase == NF_MIX || (phase == NF_AGGREGATORS_ALONE &&
-                                           (split->several || split->phase != NF_SETTLED));
+    bool paced = phase == NF_AGGREGATORS_ALONE ? split->several
+                                               : split->phase != NF_SETTLED || phase == NF_MIX;
+    /* Until a slice has been timed, it is not known what small batches would cost. */
+    uint64_t expected = theirs + room_for_ranks(split, 100);
+    split->set->paced = !paced ? 0 : expected > 0 ? expected : UINT64_MAX;
 }
 
-/* ---- Measuring ---- */
+/* ---- The aggregators' parts ---- */
 
-static bool is_uneven(const struct nf_split *split, const uint64_t *values)
+/* The largest value over the least, in percent, among the lanes that have a part. */
+static uint64_t spread_of(const struct nf_split *split, const uint64_t *values, uint32_t *largest)
 {
     uint64_t least = UINT64_MAX;
     uint64_t most = 0;
 
     for (uint32_t lane = 0; lane < split->plan->lane_count; lane++) {
-        if (split->plan->lanes[lane].kind == NF_USUAL) {
-            least = nf_min(least, values[lane]);
-            most = nf_max(most, values[lane]);
-        }
+        if (split->parts[lane] == 0)
+            continue;
+        *largest = values[lane] > most ? lane : *largest;
+        least = nf_min(least, values[lane]);
+        most = nf_max(most, values[lane]);
     }
-    return most * 100 > least * UNEVEN;
+    return most * 100 / nf_max(least, 1);
 }
 
-/* Each aggregator's part follows its rate, so that all finish together. */
-static bool even_out(struct nf_split *split, const nf_time *times)
+static void follow_rates(struct nf_split *split, const nf_time *times)
 {
-    const struct nf_plan *plan = split->plan;
+    uint64_t *parts = split->parts;
+    uint32_t lanes = split->plan->lane_count;
+    uint32_t largest = 0;
+
+    for (uint32_t lane = 0; lane < lanes; lane++)
+        parts[lane] = nf_divide_up(parts[lane] << 30, nf_max(times[lane], NF_MICROSECOND));
+    spread_of(split, parts, &largest);
+    uint64_t most = nf_max(parts[largest], 1);
+    for (uint32_t lane = 0; lane < lanes; lane++)
+        parts[lane] = parts[lane] * 100 < most * NEGLIGIBLE ? 0 : parts[lane] * WHOLE / most;
+    bool alike = spread_of(split, parts, &largest) <= UNEVEN;
+    for (uint32_t lane = 0; alike && lane < lanes; lane++)
+        parts[lane] = parts[lane] > 0 ? WHOLE : 0;
+}
+
+/* Each aggregator's part follows its rate, so that all finish together. Short slices are noisy, so
+ * there one must fall far behind twice running. Returns whether the parts are still in doubt. */
+static bool even_out(struct nf_split *split, const nf_time *times, bool is_long)
+{
+    uint32_t lanes = split->plan->lane_count;
     nf_time own[NF_LANES_MAX] = {0}; /* of the slowest lane at each lane's aggregator */
-    uint64_t most = 1;
+    uint32_t slowest = 0;
+    uint32_t before = split->laggard;
 
-    for (uint32_t i = 0; i < plan->lane_count * plan->lane_count; i++) {
-        if (split->roots[i / plan->lane_count] == split->roots[i % plan->lane_count])
-            own[i / plan->lane_count] =
-                nf_max(own[i / plan->lane_count], times[i % plan->lane_count]);
+    for (uint32_t i = 0; i < lanes * lanes; i++) {
+        if (split->roots[i / lanes] == split->roots[i % lanes])
+            own[i / lanes] = nf_max(own[i / lanes], times[i % lanes]);
     }
-    if (!is_uneven(split, own))
-        return false;
-    for (uint32_t lane = 0; lane < plan->lane_count; lane++)
-        most = nf_max(most, split->parts[lane] =
-                                (split->parts[lane] << 30) / nf_max(own[lane], NF_MICROSECOND));
-    for (uint32_t lane = 0; lane < plan->lane_count; lane++) {
-        if (plan->lanes[lane].kind == NF_USUAL)
-            split->parts[lane] = nf_max(split->parts[lane] * WHOLE / most, WHOLE / 1000);
-    }
-    bool alike = !is_uneven(split, split->parts);
-    for (uint32_t lane = 0; alike && lane < plan->lane_count; lane++)
-        split->parts[lane] = plan->lanes[lane].kind == NF_USUAL ? WHOLE : 0;
-    return true;
+    bool uneven = spread_of(split, own, &slowest) > (is_long ? UNEVEN : FAR_BEHIND);
+    split->laggard = uneven ? split->roots[slowest] : 0;
+    if (uneven && (is_long || split->laggard == before))
+        follow_rates(split, own);
+    return uneven;
 }
 
-static void end_phase(struct nf_split *split)
-{
-    bool pointless = split->phase == NF_RANKS_ALONE && room_for_ranks(split, LINK_FILLED) == 0;
+/* ---- Rates ---- */
 
-    enter(split, pointless ? NF_SETTLED : split->phase + 1);
+/* A disturbance only ever slows a slice, so the better of the last two counts. */
+static void estimate(struct nf_split *split, uint64_t bytes, nf_time time)
+{
+    uint64_t rate = nf_max(bytes * NF_SECOND / time, 1);
+    uint64_t slope = 0;
+
+    if (split->slices >= SLICES_MIN)
+        rate = nf_max(rate, split->last_bytes * NF_SECOND / split->last_time);
+    if (split->slices >= SLICES_MIN && bytes >= split->last_bytes * 3 / 2 &&
+        time > split->last_time)
+        slope = (bytes - split->last_bytes) * NF_SECOND / (time - split->last_time);
+    slope = nf_min(nf_max(slope, rate), rate * SLOPE_MAX / 100);
+    if (!split->rechecked || split->phase == NF_MIX || rate > split->slopes[split->phase]) {
+        split->rates[split->phase] = rate;
+        split->slopes[split->phase] = slope;
+    }
+    split->last_bytes = bytes;
+    split->last_time = time;
+}
+
+/* Slices grow until one is long enough. The second leaves the third room to be larger. */
+static void resize(struct nf_split *split, nf_time time)
+{
+    uint64_t growth = time < SLICE_TIME / 4 ? 4 : time < SLICE_TIME || split->slices == 2 ? 2 : 1;
+    uint64_t most = split->slices == 1 ? split->slice_max / 2 : split->slice_max;
+
+    split->slice = nf_min(split->slice * growth, nf_max(most, SLICE_MIN));
+}
+
+static void end_phase(struct nf_split *split, nf_time time, bool cut_short)
+{
+    bool both_timed = split->rates[NF_RANKS_ALONE] > 0;
+
+    split->unsure |= time < GLIMPSE_TIME && split->last_bytes < NF_MIB;
+    if (cut_short && time < SLICE_TIME)
+        split->short_of = nf_max(split->short_of, split->slice_max);
+    if (!both_timed) {
+        enter(split, NF_RANKS_ALONE);
+        split->slice = nf_min(FIRST_SLICE, split->slice_max);
+    } else if (split->phase == NF_MIX || room_for_ranks(split, LINK_FILLED) == 0) {
+        enter(split, NF_SETTLED);
+    } else if (!split->rechecked && room_for_ranks(split, MOSTLY_FILLED) == 0) {
+        enter(split, NF_AGGREGATORS_ALONE);
+        split->rechecked = true;
+        split->slices = 1;
+    } else {
+        enter(split, NF_MIX);
+    }
     split->trusted = TRUSTED_SECONDS * split->rates[winner(split)];
 }
 
 void nf_split_record(struct nf_split *split, uint64_t bytes, const nf_time *times)
 {
     nf_time time = NF_MICROSECOND;
-    bool is_short = bytes < split->slice;
 
     for (uint32_t lane = 0; lane < split->plan->lane_count; lane++)
         time = nf_max(time, times[lane]);
-    /* A disturbance only ever slows a slice, so the better of the last two counts. */
-    uint64_t rate = split->slices++ == 0 ? 0 : nf_max(bytes * NF_SECOND / time, 1);
-    split->rates[split->phase] = nf_max(rate, split->last_rate);
-    split->last_rate = rate;
+    split->slices++;
+    estimate(split, bytes, time);
 
-    bool moved = split->phase == NF_AGGREGATORS_ALONE && split->slices < 2 * SHORT_SLICES &&
-                 time >= SLICE_TIME && even_out(split, times);
-    bool long_enough = time >= SLICE_TIME || bytes >= SLICE_MAX;
+    bool in_doubt = split->phase == NF_AGGREGATORS_ALONE && split->slices < EVENINGS_MAX &&
+                    even_out(split, times, time >= SLICE_TIME);
+    bool cut_short = bytes < split->slice || split->slice == split->slice_max;
     bool glimpsed = split->phase == NF_RANKS_ALONE && time >= GLIMPSE_TIME &&
                     room_for_ranks(split, LINK_FILLED) == 0;
-    if (is_short && !long_enough)
-        split->short_of = nf_max(split->short_of, bytes);
-    if (!is_short && !long_enough)
-        split->slice = nf_min(split->slice * (time < GLIMPSE_TIME / 2 ? 4 : 2), SLICE_MAX);
-    if (!moved && (split->slices >= (long_enough || glimpsed ? SLICES_MIN : SHORT_SLICES)) &&
-        (long_enough || glimpsed || is_short))
-        end_phase(split);
+    bool is_last = split->phase == NF_MIX || split->rechecked; /* to keep the slices' size */
+    bool enough = time >= SLICE_TIME || cut_short || glimpsed || is_last;
+    if (!in_doubt && split->slices >= SLICES_MIN && enough)
+        end_phase(split, time, cut_short);
+    else if (!is_last && !(in_doubt && split->slices > 1))
+        resize(split, time);
     nf_split_apply(split);
 }

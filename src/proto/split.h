@@ -25,14 +25,20 @@ struct nf_split {
     bool several; /* aggregators */
 
     enum nf_split_phase phase;
-    uint32_t slices;    /* timed in this phase */
-    uint64_t slice;     /* the bytes wanted for the next */
-    uint64_t last_rate; /* bytes a second, as are these: */
-    uint64_t rates[NF_SETTLED];
+    uint32_t slices;     /* timed in this phase */
+    uint64_t slice;      /* the bytes wanted for the next */
+    uint64_t slice_max;  /* so that all phases fit in the operation */
+    uint64_t last_bytes; /* of the slice before */
+    nf_time last_time;
+    uint32_t laggard;             /* the aggregator that was far behind in it, or 0 */
+    uint64_t rates[NF_SETTLED];   /* of a slice, in bytes a second */
+    uint64_t slopes[NF_SETTLED];  /* the same without what each slice takes to start and end */
     uint64_t parts[NF_LANES_MAX]; /* of the aggregators' share */
+    bool rechecked;               /* the aggregators have had a second turn */
+    bool unsure;                  /* some slices were very brief */
 
     enum nf_collective collective; /* that is measured, or was */
-    uint64_t short_of;             /* the largest operation that was too small for a slice, or 0 */
+    uint64_t short_of;             /* the largest `slice_max` that cut a slice short, or 0 */
     uint64_t trusted;              /* bytes that may still pass before it measures again */
 };
 

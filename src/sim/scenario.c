@@ -119,7 +119,7 @@ static bool draw_trees(const struct nf_scenario *scenario, struct nf_plan *plan)
 
         set->bytes_max = scenario->bytes * (i + 1) / 8;
         set->in_step = nf_draw_chance(&random, 0.5);
-        set->fine = nf_draw_chance(&random, 0.5);
+        set->paced = nf_draw_chance(&random, 0.5);
         for (uint32_t lane = 0; lane < lanes; lane++)
             set->shares[lane] = (uint16_t)nf_draw_below(&random, 5);
         set->shares[nf_draw_below(&random, lanes)]++;

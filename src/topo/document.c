@@ -112,26 +112,46 @@ bool nf_is_blank(const yaml_node_t *node)
            !strcasecmp(nf_text_of(node), "null");
 }
 
-bool nf_document_fields(struct nf_document *document, const yaml_node_t *mapping, const char *what,
-                        const char *const *keys, const yaml_node_t **values)
+/* `merged` gets what the key "<<" names. A key that has a value from a nearer mapping keeps it. */
+static bool read_fields(struct nf_document *document, const yaml_node_t *mapping, const char *what,
+                        const char *const *keys, const yaml_node_t **values, const yaml_node_t **merged)
 {
-    if (nf_is_blank(mapping))
-        return true;
+    uint64_t seen = 0;
+
     if (mapping->type != YAML_MAPPING_NODE)
-        return nf_document_fail(document, mapping,
-                                "%s is a mapping with keys such as %s, not '%.32s'", what, keys[0],
-                                nf_text_of(mapping));
+        return nf_document_fail(document, mapping, "%s is a mapping with keys such as %s, not '%.32s'",
+                                what, keys[0], nf_text_of(mapping));
     for (const yaml_node_pair_t *pair = mapping->data.mapping.pairs.start;
          pair < mapping->data.mapping.pairs.top; pair++) {
         const yaml_node_t *key = yaml_document_get_node(&document->yaml, pair->key);
+        const yaml_node_t *value = yaml_document_get_node(&document->yaml, pair->value);
         unsigned index = 0;
 
-        if (!nf_document_parsed(document, key,
-                                nf_find_key(what, nf_text_of(key), keys, &index, document->error)))
+        if (strcmp(nf_text_of(key), "<<") == 0 && !*merged) {
+            *merged = value;
+            continue;
+        }
+        if (!nf_document_parsed(document, key, nf_find_key(what, nf_text_of(key), keys, &index, document->error)))
             return false;
-        if (values[index])
+        if (seen >> index & 1)
             return nf_document_fail(document, key, "duplicate key '%s'", keys[index]);
-        values[index] = yaml_document_get_node(&document->yaml, pair->value);
+        seen |= UINT64_C(1) << index;
+        values[index] = values[index] ? values[index] : value;
+    }
+    return true;
+}
+
+bool nf_document_fields(struct nf_document *document, const yaml_node_t *mapping, const char *what,
+                        const char *const *keys, const yaml_node_t **values)
+{
+    for (int depth = 0; !nf_is_blank(mapping); depth++) {
+        const yaml_node_t *merged = NULL;
+
+        if (depth == NF_TOPO_DEPTH_MAX)
+            return nf_document_fail(document, mapping, "it is nested too deeply");
+        if (!read_fields(document, mapping, what, keys, values, &merged))
+            return false;
+        mapping = merged;
     }
     return true;
 }

@@ -9,6 +9,7 @@
 #include <string.h>
 
 #define FUNCTIONS(X) X(xmlReadMemory) X(xmlGetLastError) X(xmlGetLineNo) X(xmlFreeDoc)
+#define ATTRIBUTES_MAX 1000 /* in one tag */
 #define RATE_MAX 1e14
 
 static struct {
@@ -40,7 +41,6 @@ static bool is(const xmlNode *node, const char *name)
     return node->type == XML_ELEMENT_NODE && strcasecmp((const char *)node->name, name) == 0;
 }
 
-/* Entities that the file declares itself are never expanded. */
 static const char *text_in(const xmlNode *child)
 {
     return child && (child->type == XML_TEXT_NODE || child->type == XML_CDATA_SECTION_NODE)
@@ -168,20 +168,22 @@ static bool add_edge(struct reader *reader, const xmlNode *edge)
         link.ends[end] = (uint32_t)json_integer_value(number);
     }
     uint32_t arc = nf_topo_find_arc(topology, link.ends[0], link.ends[1]);
-    bool way_back = reader->directed && arc != NF_NONE && arc % 2 == 1;
 
-    return read_rate(reader, edge, &link.rate) &&
-           (way_back || link.ends[0] == link.ends[1] ||
-            nf_topo_add_cable(topology, link, reader->error));
+    if (!read_rate(reader, edge, &link.rate))
+        return false;
+    if (!reader->directed || arc == NF_NONE || arc % 2 == 0)
+        return link.ends[0] == link.ends[1] || nf_topo_add_cable(topology, link, reader->error);
+    /* The way back. A link has one rate, so it is the lower. */
+    struct nf_topo_link *there = &topology->links.at[arc / 2];
+    if (link.rate > 0 && (there->rate == 0 || link.rate * there->cables < there->rate))
+        there->rate = link.rate * there->cables;
+    return true;
 }
 
 static bool read_document(struct reader *reader, const xmlDoc *document)
 {
     bool ok = true;
 
-    if (document->intSubset && document->intSubset->entities)
-        return nf_topo_fail(reader->topology, 1, reader->error,
-                            "it declares XML entities, which can expand without end");
     for (const xmlNode *root = document->children; ok && root; root = root->next) {
         if (root->type == XML_ELEMENT_NODE)
             ok = is(root, "graphml") ? gather(reader, root, 0)
@@ -204,9 +206,23 @@ static void erase_declaration(char *text)
         *at = ' ';
 }
 
+/* Stops at what would keep libxml2 busy for long. */
+static bool look_over(const struct nf_topology *topology, const char *text, struct nf_error *error)
+{
+    for (uint32_t line = 1, attributes = 0; *text; text++) {
+        line += *text == '\n';
+        attributes = *text == '<' ? 0 : attributes + (*text == '=');
+        if (attributes > ATTRIBUTES_MAX)
+            return nf_topo_fail(topology, line, error, "a tag has more than %d attributes", ATTRIBUTES_MAX);
+        if (*text == '<' && (!strncmp(text, "<!ENTITY", 8) || !strncmp(text, "<!ATTLIST", 9)))
+            return nf_topo_fail(topology, line, error, "it declares XML entities or attributes, which can expand without end");
+    }
+    return true;
+}
+
 bool nf_read_graphml(struct nf_topology *topology, char *text, struct nf_error *error)
 {
-    if (!nf_library_load(NF_XML_LIBRARY, (const char *[]){FUNCTIONS(NF_LIBRARY_NAME) NULL}, &xml,
+    if (!look_over(topology, text, error) || !nf_library_load(NF_XML_LIBRARY, (const char *[]){FUNCTIONS(NF_LIBRARY_NAME) NULL}, &xml,
                          error))
         return false;
     erase_declaration(text);

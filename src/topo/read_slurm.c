@@ -32,6 +32,7 @@ struct reader {
     struct nf_error *error;
     struct nf_arena arena;
     NF_LIST(struct entry) entries;
+    uint64_t links; /* to hosts */
 };
 
 /* Cuts off a value, which runs up to the word before the next equals sign. */
@@ -73,8 +74,8 @@ static bool read_entry(struct reader *reader, char *rest, uint32_t line)
         if (!*entry.values[index])
             return nf_topo_fail(reader->topology, line, reader->error, "%s has no value", key);
     }
-    if (entry.values[BLOCK_SIZES])
-        return true;
+    if (entry.values[BLOCK_SIZES] && !entry.values[BLOCK_NAME] && !entry.values[NODES])
+ return true;
     NF_PUSH(&reader->arena, reader->entries, entry);
     return !entry.values[SWITCH_NAME] != !entry.values[BLOCK_NAME] ||
            nf_topo_fail(reader->topology, line, reader->error,
@@ -110,25 +111,21 @@ static bool read_entries(struct reader *reader, char *text)
 static bool link_below(struct reader *reader, const struct entry *entry, uint32_t node)
 {
     struct nf_topo_link link = {{node, entry->node}, .line = entry->line};
-    struct nf_error ignored;
+    const char *speed = entry->values[LINK_SPEED];
 
-    if (entry->values[LINK_SPEED])
-        nf_parse_rate("", entry->values[LINK_SPEED], &link.rate, &ignored);
+    if (speed && speed[strspn(speed, "0123456789")] && !nf_parse_rate("LinkSpeed", speed, &link.rate, reader->error))
+        return nf_topo_fail(reader->topology, entry->line, reader->error, "%s", reader->error->message);
     return nf_topo_add_link(reader->topology, link, reader->error);
-}
-
-static bool expand(struct reader *reader, const struct entry *entry, enum key key, nf_names *names)
-{
-    return !entry->values[key] ||
-           nf_hostlist_expand(reader->topology, entry->line, entry->values[key], &reader->arena,
-                              names, reader->error);
 }
 
 static bool add_hosts(struct reader *reader, struct entry *entry)
 {
     nf_names names = {0};
-    bool ok = expand(reader, entry, NODES, &names);
+    bool ok = !entry->values[NODES] || nf_hostlist_expand(reader->topology, entry->line, entry->values[NODES], &reader->arena, &names, reader->error);
 
+    reader->links += names.count;
+    if (reader->links > NF_TOPO_LINKS_MAX)
+        return nf_topo_fail(reader->topology, entry->line, reader->error, "there are more than %d links", NF_TOPO_LINKS_MAX);
     for (uint32_t i = 0; ok && i < names.count; i++)
         ok = nf_topo_find(reader->topology, names.at[i]) != NF_NONE ||
              nf_topo_add_node(reader->topology,

@@ -139,8 +139,8 @@ struct nf_survey nf_topo_survey(const struct nf_topology *topology, const uint32
 /* Once all nodes and links are there. */
 void nf_topo_find_tiers(struct nf_topology *topology);
 
-/* The nodes that run an aggregator for a job: those with agg that it reaches, and its servers, but
- * not its workers. */
+/* The nodes that run an aggregator for a job: those with agg and enough memory that it reaches,
+ * and its servers, but not its workers. */
 nf_numbers nf_topo_aggregators(const struct nf_topology *topology, const struct nf_topo_job *job,
                                struct nf_arena *arena);
 

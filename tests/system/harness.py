@@ -184,16 +184,19 @@ class Cluster:
         self.aggregators.append(Aggregator(self.spawn(command, **variables)))
         return self.aggregators[-1]
 
-    def job(self, size, script, aggregators, claims=None, odd=None, **variables):
-        """`claims` lists the ranks to start. The last process gets the variables in `odd` too."""
+    def job(self, size, script, aggregators, claims=None, odd=None, each=(), **variables):
+        """`claims` lists the ranks to start. `each` has more variables for each process, and
+        `odd` for the last."""
         shared = {
             "NETFOLD_SIZE": size,
             "NETFOLD_JOB": f"job-{next(self.job_numbers)}",
-            "NETFOLD_AGG": ",".join(getattr(each, "address", each) for each in aggregators),
+            "NETFOLD_AGG": ",".join(getattr(one, "address", one) for one in aggregators),
         } | variables
         settings = [{"NETFOLD_RANK": rank} | shared for rank in claims or range(size)]
+        for own, more in zip(settings, each, strict=False):
+            own |= more
         settings[-1] |= odd or {}
-        return Job([self.spawn([ACTOR, *script.split()], **each) for each in settings])
+        return Job([self.spawn([ACTOR, *script.split()], **own) for own in settings])
 
     def close(self):
         running = [each.process for each in self.aggregators if each.process.poll() is None]

@@ -10,7 +10,7 @@ import pytest
 from harness import BUILD, NETFOLD, ROOT, eventually, netfold, succeed
 
 
-@pytest.mark.parametrize("command", ["agg", "keygen", "run", "lab", "bench", "sim"])
+@pytest.mark.parametrize("command", ["agg", "keygen", "run", "lab", "bench", "topo", "plan", "sim"])
 def test_help_has_an_example(command):
     assert re.search(rf"Example:\n.*netfold {command}", succeed(command, "--help"))
     assert f"\n  {command} " in succeed("--help")
@@ -29,6 +29,9 @@ def test_help_has_an_example(command):
         ("agg --lisen x", "unknown option --lisen"),
         ("agg --listen", "--listen needs a value"),
         ("lab star:hosts=2,rate=5 true", "rate: '5' is not a rate"),
+        ("plan star:hosts=2 --algo fast", "'fast' is not one of: best"),
+        ("plan star:hosts=2 --csv", "need --compare"),
+        ("sim --plan plan.json", "needs its topology"),
         ("bench alltoall", "the only collective"),
         ("bench allreduce -d float8", "'float8' is not one of"),
         ("bench allreduce -o bxor", "bxor does not apply to float32"),
