@@ -187,7 +187,7 @@ static bool judge(struct nf_audit *audit, const needs *all, struct nf_error *err
             return invalid(error, "job '%s' overloads %s: it would be %.6g%% full",
                            job->stored.name, nf_limit_name(audit, job->bottleneck),
                            100 * fullness(job->bottleneck));
-        job->rate = floor(job->rate * (1 + 1e-12));
+        job->rate = floor(job->rate + fmin(job->rate * 1e-12, 0.5));
         json_object_set_new(job->stored.entry, "rate_bps", json_integer((json_int_t)job->rate));
         job->stored.rate = (uint64_t)job->rate;
         if (job->bound > 0 && !nf_audit_set_bound(audit, i, job->bound, error))

@@ -34,7 +34,8 @@ static bool list_workers(const struct inspection *inspection, json_t *entry, str
         json_object_set(left, json_string_value(json_array_get(stated, i)), json_null());
     for (uint32_t i = 0; i < workers->count; i++)
         json_object_del(left, nf_topo_name(inspection->topology, workers->at[i]));
-    bool agrees = !stated || (json_array_size(stated) == workers->count && json_object_size(left) == 0);
+    bool agrees =
+        !stated || (json_array_size(stated) == workers->count && json_object_size(left) == 0);
     json_decref(left);
     json_object_set_new(entry, "workers", names);
     return agrees ||

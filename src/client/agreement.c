@@ -96,9 +96,11 @@ static bool find_routes(const netfold_comm *comm, const struct nf_plan *plan, ui
 }
 
 /* A parent that the leader reaches over loopback lives on the leader's host. */
-static void see_from_afar(const netfold_comm *comm, const struct nf_plan *plan, uint32_t child, struct nf_uplink *uplinks)
+static void see_from_afar(const netfold_comm *comm, const struct nf_plan *plan, uint32_t child,
+                          struct nf_uplink *uplinks)
 {
-    if (child < plan->ranks || nf_address_is_loopback(comm->settings.aggregators[child - plan->ranks].addresses))
+    if (child < plan->ranks ||
+        nf_address_is_loopback(comm->settings.aggregators[child - plan->ranks].addresses))
         return;
     for (uint32_t lane = 0; lane < plan->lane_count; lane++) {
         struct nf_address *parent = &uplinks[lane].route.remote;

@@ -1,9 +1,11 @@
-/* Cutting the network above a tier leaves parts: hosts, then racks, then pods. */
+/* Cutting the network above a tier leaves parts: hosts, then racks, then pods. So can cutting its
+ * slowest links, and the LP needs that: it counts each job's rate in parts of this bound. */
 #include "planner/cuts.h"
 
 #include <math.h>
 
 #define TIERS_MAX 8
+#define SLOW 100 /* times below the bound so far */
 
 struct part {
     uint32_t leader; /* the union of parts points towards one node of each */
@@ -19,8 +21,8 @@ static struct part *part_of(struct part *parts, uint32_t node)
     return &parts[node];
 }
 
-static struct part *cut_above(const struct nf_problem *problem, const struct nf_task *task,
-                              uint32_t tier, struct nf_arena *arena)
+static struct part *cut(const struct nf_problem *problem, const struct nf_task *task, uint32_t tier,
+                        double slow, struct nf_arena *arena)
 {
     const struct nf_topology *topology = problem->topology;
     const struct nf_topo_node *nodes = topology->nodes.at;
@@ -32,7 +34,8 @@ static struct part *cut_above(const struct nf_problem *problem, const struct nf_
         const uint32_t *ends = topology->links.at[link].ends;
         uint32_t leader = part_of(parts, ends[1])->leader;
 
-        if (nodes[ends[0]].tier <= tier && nodes[ends[1]].tier <= tier)
+        if (nodes[ends[0]].tier <= tier && nodes[ends[1]].tier <= tier &&
+            problem->capacities[(size_t)2 * link] > slow)
             part_of(parts, ends[0])->leader = leader;
     }
     for (uint32_t arc = 0; arc < 2 * topology->links.count; arc++) {
@@ -101,6 +104,18 @@ static double bound_by_intake(const struct nf_problem *problem, const struct nf_
     return fmin(senders > 0 ? folders / senders : INFINITY, servers > 0 ? servers : INFINITY);
 }
 
+static double bound_by_cut(const struct nf_problem *problem, const struct nf_task *task,
+                           uint32_t tier, double slow)
+{
+    struct nf_arena arena = {0};
+    struct part *parts = cut(problem, task, tier, slow, &arena);
+    double bound = fmin(bound_by_each(task, parts, problem->topology->nodes.count),
+                        bound_by_all(problem, task, parts));
+
+    nf_arena_free(&arena);
+    return bound;
+}
+
 double nf_cuts_bound(const struct nf_problem *problem, const struct nf_task *task)
 {
     const struct nf_topology *topology = problem->topology;
@@ -109,13 +124,11 @@ double nf_cuts_bound(const struct nf_problem *problem, const struct nf_task *tas
 
     for (uint32_t node = 0; node < topology->nodes.count; node++)
         top = (uint32_t)nf_max(top, topology->nodes.at[node].tier);
-    for (uint32_t tier = 0; tier < nf_min(top, TIERS_MAX); tier++) {
-        struct nf_arena arena = {0};
-        struct part *parts = cut_above(problem, task, tier, &arena);
-
-        bound = fmin(bound, bound_by_each(task, parts, topology->nodes.count));
-        bound = fmin(bound, bound_by_all(problem, task, parts));
-        nf_arena_free(&arena);
+    for (uint32_t tier = 0; tier < nf_min(top, TIERS_MAX); tier++)
+        bound = fmin(bound, bound_by_cut(problem, task, tier, 0));
+    for (double before = INFINITY; bound < before;) {
+        before = bound;
+        bound = fmin(bound, bound_by_cut(problem, task, NF_NONE, bound / SLOW));
     }
     return bound;
 }

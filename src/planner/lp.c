@@ -6,14 +6,16 @@
 #include <math.h>
 
 #define TOLERANCE 1e-9
-#define FUNCTIONS(X)                                                                              \
-    X(Clp_newModel)                                                                               \
-    X(Clp_deleteModel)                                                                            \
-    X(Clp_setLogLevel)                                                                            \
-    X(Clp_scaling) X(Clp_setPrimalTolerance) X(Clp_setDualTolerance) X(Clp_resize) X(Clp_addRows) \
-        X(Clp_addColumns) X(Clp_deleteColumns) X(Clp_chgRowLower) X(Clp_chgColumnUpper)           \
-            X(Clp_primal) X(Clp_dual) X(Clp_initialSolve) X(Clp_status) X(Clp_numberIterations)   \
-                X(Clp_getNumElements) X(Clp_getColSolution) X(Clp_getRowPrice)
+#define FUNCTIONS(X)                                                                            \
+    X(Clp_newModel)                                                                             \
+    X(Clp_deleteModel)                                                                          \
+    X(Clp_setLogLevel)                                                                          \
+    X(Clp_scaling)                                                                              \
+    X(Clp_setPrimalTolerance)                                                                   \
+    X(Clp_setDualTolerance) X(Clp_resize) X(Clp_addRows) X(Clp_addColumns) X(Clp_deleteColumns) \
+        X(Clp_chgRowLower) X(Clp_chgColumnUpper) X(Clp_primal) X(Clp_dual) X(Clp_initialSolve)  \
+            X(Clp_status) X(Clp_numberIterations) X(Clp_getNumElements) X(Clp_getColSolution)   \
+                X(Clp_getRowPrice) X(Clp_modifyCoefficient)
 
 static struct {
     FUNCTIONS(NF_LIBRARY_FIELD)
@@ -122,6 +124,12 @@ void nf_lp_enter(struct nf_lp *lp, uint32_t other, double value)
 {
     NF_PUSH(&lp->arena, lp->batch.others, (int)other);
     NF_PUSH(&lp->arena, lp->batch.values, value);
+}
+
+void nf_lp_change(struct nf_lp *lp, uint32_t row, uint32_t column, double value)
+{
+    flush(lp);
+    clp.Clp_modifyCoefficient(lp->model, (int)row, (int)column, value, true);
 }
 
 void nf_lp_set_row_lower(struct nf_lp *lp, uint32_t row, double lower)

@@ -21,6 +21,7 @@ uint32_t nf_lp_add_column(struct nf_lp *lp, double gain, double upper);
 /* A coefficient of the row or column that was added last: `other` is its column or row. */
 void nf_lp_enter(struct nf_lp *lp, uint32_t other, double value);
 
+void nf_lp_change(struct nf_lp *lp, uint32_t row, uint32_t column, double value);
 void nf_lp_set_row_lower(struct nf_lp *lp, uint32_t row, double lower);
 void nf_lp_set_column_upper(struct nf_lp *lp, uint32_t column, double upper);
 

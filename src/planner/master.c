@@ -139,9 +139,11 @@ static void read_rates(struct nf_master *master)
     for (uint32_t i = 0; i < master->stripes.count; i++) {
         struct nf_stripe *stripe = &master->stripes.at[i];
         double value = nf_lp_value(master->lp, 1 + i);
-        double negligible = NEGLIGIBLE * master->level * stripe->tree->task->job->weight;
+        const struct nf_task *task = stripe->tree->task;
+        double frozen = master->frozen[task->number];
+        double negligible = NEGLIGIBLE * (frozen >= 0 ? frozen : master->level * task->job->weight);
 
-        stripe->rate = value * stripe->tree->task->ceiling;
+        stripe->rate = value * task->ceiling;
         stripe->rate = stripe->rate > negligible ? stripe->rate : 0;
         if (stripe->rate > 0) {
             nf_uses_add(&stripe->tree->uses, stripe->rate, master->loads);
@@ -182,6 +184,23 @@ static uint32_t freeze(struct nf_master *master)
     return count;
 }
 
+/* The level counts in units that suit the jobs still rising, or the LP would round it away. */
+static void rescale(struct nf_master *master)
+{
+    const struct nf_task *tasks = master->problem->tasks;
+    uint32_t count = master->problem->task_count;
+    double unit = INFINITY;
+
+    for (uint32_t i = 0; i < count; i++)
+        unit = master->frozen[i] < 0 ? fmin(unit, tasks[i].ceiling / tasks[i].job->weight) : unit;
+    if (unit == INFINITY || unit == master->unit)
+        return;
+    master->unit = unit;
+    for (uint32_t i = 0; i < count; i++)
+        nf_lp_change(master->lp, 2 * i, 0,
+                     master->frozen[i] < 0 ? -tasks[i].job->weight * unit / tasks[i].ceiling : -1);
+}
+
 void nf_master_settle(struct nf_master *master, nf_supplier *supplier, void *context)
 {
     uint32_t rising = master->problem->task_count;
@@ -191,11 +210,14 @@ void nf_master_settle(struct nf_master *master, nf_supplier *supplier, void *con
         nf_lp_set_row_lower(master->lp, 2 * i, 0);
         nf_lp_set_row_lower(master->lp, 2 * i + 1, 0);
     }
+    rescale(master);
     while (rising > 0 && raise_level(master)) {
         if (supplier && supplier(master, context))
             continue;
         uint32_t count = freeze(master);
         rising -= count > 0 ? count : rising;
+        if (rising > 0)
+            rescale(master);
     }
     double excess = fmax(nf_fullness(master->problem, master->loads), 1);
     for (uint32_t i = 0; i < master->stripes.count; i++)

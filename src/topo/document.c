@@ -114,13 +114,15 @@ bool nf_is_blank(const yaml_node_t *node)
 
 /* `merged` gets what the key "<<" names. A key that has a value from a nearer mapping keeps it. */
 static bool read_fields(struct nf_document *document, const yaml_node_t *mapping, const char *what,
-                        const char *const *keys, const yaml_node_t **values, const yaml_node_t **merged)
+                        const char *const *keys, const yaml_node_t **values,
+                        const yaml_node_t **merged)
 {
     uint64_t seen = 0;
 
     if (mapping->type != YAML_MAPPING_NODE)
-        return nf_document_fail(document, mapping, "%s is a mapping with keys such as %s, not '%.32s'",
-                                what, keys[0], nf_text_of(mapping));
+        return nf_document_fail(document, mapping,
+                                "%s is a mapping with keys such as %s, not '%.32s'", what, keys[0],
+                                nf_text_of(mapping));
     for (const yaml_node_pair_t *pair = mapping->data.mapping.pairs.start;
          pair < mapping->data.mapping.pairs.top; pair++) {
         const yaml_node_t *key = yaml_document_get_node(&document->yaml, pair->key);
@@ -131,7 +133,8 @@ static bool read_fields(struct nf_document *document, const yaml_node_t *mapping
             *merged = value;
             continue;
         }
-        if (!nf_document_parsed(document, key, nf_find_key(what, nf_text_of(key), keys, &index, document->error)))
+        if (!nf_document_parsed(document, key,
+                                nf_find_key(what, nf_text_of(key), keys, &index, document->error)))
             return false;
         if (seen >> index & 1)
             return nf_document_fail(document, key, "duplicate key '%s'", keys[index]);

@@ -213,16 +213,20 @@ static bool look_over(const struct nf_topology *topology, const char *text, stru
         line += *text == '\n';
         attributes = *text == '<' ? 0 : attributes + (*text == '=');
         if (attributes > ATTRIBUTES_MAX)
-            return nf_topo_fail(topology, line, error, "a tag has more than %d attributes", ATTRIBUTES_MAX);
+            return nf_topo_fail(topology, line, error, "a tag has more than %d attributes",
+                                ATTRIBUTES_MAX);
         if (*text == '<' && (!strncmp(text, "<!ENTITY", 8) || !strncmp(text, "<!ATTLIST", 9)))
-            return nf_topo_fail(topology, line, error, "it declares XML entities or attributes, which can expand without end");
+            return nf_topo_fail(
+                topology, line, error,
+                "it declares XML entities or attributes, which can expand without end");
     }
     return true;
 }
 
 bool nf_read_graphml(struct nf_topology *topology, char *text, struct nf_error *error)
 {
-    if (!look_over(topology, text, error) || !nf_library_load(NF_XML_LIBRARY, (const char *[]){FUNCTIONS(NF_LIBRARY_NAME) NULL}, &xml,
+    if (!look_over(topology, text, error) ||
+        !nf_library_load(NF_XML_LIBRARY, (const char *[]){FUNCTIONS(NF_LIBRARY_NAME) NULL}, &xml,
                          error))
         return false;
     erase_declaration(text);

@@ -75,7 +75,7 @@ static bool read_entry(struct reader *reader, char *rest, uint32_t line)
             return nf_topo_fail(reader->topology, line, reader->error, "%s has no value", key);
     }
     if (entry.values[BLOCK_SIZES] && !entry.values[BLOCK_NAME] && !entry.values[NODES])
- return true;
+        return true;
     NF_PUSH(&reader->arena, reader->entries, entry);
     return !entry.values[SWITCH_NAME] != !entry.values[BLOCK_NAME] ||
            nf_topo_fail(reader->topology, line, reader->error,
@@ -113,19 +113,24 @@ static bool link_below(struct reader *reader, const struct entry *entry, uint32_
     struct nf_topo_link link = {{node, entry->node}, .line = entry->line};
     const char *speed = entry->values[LINK_SPEED];
 
-    if (speed && speed[strspn(speed, "0123456789")] && !nf_parse_rate("LinkSpeed", speed, &link.rate, reader->error))
-        return nf_topo_fail(reader->topology, entry->line, reader->error, "%s", reader->error->message);
+    if (speed && speed[strspn(speed, "0123456789")] &&
+        !nf_parse_rate("LinkSpeed", speed, &link.rate, reader->error))
+        return nf_topo_fail(reader->topology, entry->line, reader->error, "%s",
+                            reader->error->message);
     return nf_topo_add_link(reader->topology, link, reader->error);
 }
 
 static bool add_hosts(struct reader *reader, struct entry *entry)
 {
     nf_names names = {0};
-    bool ok = !entry->values[NODES] || nf_hostlist_expand(reader->topology, entry->line, entry->values[NODES], &reader->arena, &names, reader->error);
+    bool ok = !entry->values[NODES] ||
+              nf_hostlist_expand(reader->topology, entry->line, entry->values[NODES],
+                                 &reader->arena, &names, reader->error);
 
     reader->links += names.count;
     if (reader->links > NF_TOPO_LINKS_MAX)
-        return nf_topo_fail(reader->topology, entry->line, reader->error, "there are more than %d links", NF_TOPO_LINKS_MAX);
+        return nf_topo_fail(reader->topology, entry->line, reader->error,
+                            "there are more than %d links", NF_TOPO_LINKS_MAX);
     for (uint32_t i = 0; ok && i < names.count; i++)
         ok = nf_topo_find(reader->topology, names.at[i]) != NF_NONE ||
              nf_topo_add_node(reader->topology,

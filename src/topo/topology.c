@@ -5,7 +5,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#define RESERVED "[]," /* they make lists of names */
+#define RESERVED "[],"           /* they make lists of names */
 #define MEMORY_MIN (64 * NF_KIB) /* that an aggregator starts with */
 #define RTT_DEFAULT (100 * NF_MICROSECOND)
 /* A node has four blocks for each in its window, and at most 3/8 of a window is in flight. */
@@ -252,7 +252,8 @@ nf_numbers nf_topo_aggregators(const struct nf_topology *topology, const struct 
 
     for (uint32_t node = 0; node < topology->nodes.count; node++)
         runs[node] = topology->nodes.at[node].aggregates && hops[node] != NF_NONE &&
- (topology->nodes.at[node].agg_memory == 0 || topology->nodes.at[node].agg_memory >= MEMORY_MIN);
+                     (topology->nodes.at[node].agg_memory == 0 ||
+                      topology->nodes.at[node].agg_memory >= MEMORY_MIN);
     for (uint32_t i = 0; i < job->servers.count; i++)
         runs[job->servers.at[i]] = true;
     for (uint32_t i = 0; i < job->workers.count; i++)
