@@ -39,6 +39,13 @@ static inline uint64_t nf_divide_up(uint64_t a, uint64_t b)
     return a / b + (a % b != 0);
 }
 
+/* For qsort() of uint64_t. */
+static inline int nf_compare_numbers(const void *a, const void *b)
+{
+    return (*(const uint64_t *)a > *(const uint64_t *)b) -
+           (*(const uint64_t *)a < *(const uint64_t *)b);
+}
+
 /* The largest power of two that is at most `value`, which must not be 0. */
 static inline uint64_t nf_power_below(uint64_t value)
 {

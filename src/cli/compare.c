@@ -79,7 +79,7 @@ static void print_table(const struct comparison *comparison, uint64_t seeds)
 
     for (uint32_t i = 0; i < comparison->tallies.count; i++)
         width = (int)nf_max((uint64_t)width, strlen(comparison->tallies.at[i].name));
-    if (comparison->tallies.at->jobs > 1)
+    if (comparison->tallies.count > 0 && comparison->tallies.at->jobs > 1)
         printf("Means for a job, over %" PRIu64 " seed%s:\n", seeds, seeds > 1 ? "s" : "");
     printf("%-*s  %14s  %8s  %8s  %6s  %8s\n", width, "algorithm", "rate", "of best", "of bound",
            "trees", "seconds");

@@ -101,6 +101,7 @@ static bool run_job(struct nf_topology *topology, struct nf_launch *launch,
               (!needs_plan(topology, job, wishes) ||
                provide_plan(topology, &lab, index, wishes, error)) &&
               nf_lab_build(&lab, error) && nf_cli_launch(launch, error);
+    launch->lab = NULL;
     nf_arena_free(&lab.arena);
     return ok;
 }

@@ -203,9 +203,10 @@ static uint32_t last_resort(struct grower *grower, uint32_t child)
     struct nf_graph *graph = grower->graph;
     uint64_t start = nf_random(grower->growth->random);
     bool leaf = grower->graph->rooms[child] <= 1;
+    uint64_t agents = graph->agents;
 
-    for (uint64_t i = 0; i < 3 * (uint64_t)graph->agents; i++) {
-        uint32_t parent = (uint32_t)((start % graph->agents + i) % graph->agents);
+    for (uint64_t i = 0; agents > 0 && i < 3 * agents; i++) {
+        uint32_t parent = (uint32_t)((start % agents + i) % agents);
         uint32_t room = grower->graph->rooms[parent];
         bool fits = i < graph->agents ? has_room(grower, parent) && (room > 1 || !leaf)
                     : i < 2 * (uint64_t)graph->agents ? grower->members[parent] && room > 1
@@ -254,12 +255,6 @@ static bool improve(struct grower *grower)
 
 /* ---- Starting ---- */
 
-static int compare_keys(const void *a, const void *b)
-{
-    return (*(const uint64_t *)a > *(const uint64_t *)b) -
-           (*(const uint64_t *)a < *(const uint64_t *)b);
-}
-
 /* Outwards from the root, so that a worker's neighbours are there before it; within a rack, in any
  * order. */
 static void attach_workers(struct grower *grower, struct nf_arena *arena)
@@ -276,7 +271,7 @@ static void attach_workers(struct grower *grower, struct nf_arena *arena)
     for (uint32_t worker = 0; worker < graph->workers; worker++)
         keys[worker] = places[nf_routes_anchor(topology, nodes[worker])] << 40 |
                        nf_draw_below(grower->growth->random, 1 << 20) << 20 | worker;
-    qsort(keys, graph->workers, sizeof *keys, compare_keys);
+    qsort(keys, graph->workers, sizeof *keys, nf_compare_numbers);
     for (uint32_t i = 0; i < graph->workers; i++)
         attach(grower, (uint32_t)(keys[i] % (1 << 20)), grower->growth->opening, no_choice);
     graph->problem->steps += 4 * (uint64_t)topology->links.count;

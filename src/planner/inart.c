@@ -71,12 +71,6 @@ static struct flow *flow_of(const struct inart *inart, uint32_t server, uint32_t
     return &inart->flows[(size_t)server * inart->senders + sender];
 }
 
-static int compare_keys(const void *a, const void *b)
-{
-    return (*(const uint64_t *)a > *(const uint64_t *)b) -
-           (*(const uint64_t *)a < *(const uint64_t *)b);
-}
-
 /* The switches with the shortest detour, and of those the nearest. */
 static nf_numbers nearest_switches(struct inart *inart, uint32_t server, const uint32_t *to_worker,
                                    const uint32_t *to_server, uint32_t most)
@@ -91,7 +85,7 @@ static nf_numbers nearest_switches(struct inart *inart, uint32_t server, const u
         keys[i] = (uint64_t)(to_worker[node] + to_server[node]) << 42 |
                   (uint64_t)to_worker[node] << 21 | node;
     }
-    qsort(keys, inart->switches.count, sizeof *keys, compare_keys);
+    qsort(keys, inart->switches.count, sizeof *keys, nf_compare_numbers);
     for (uint32_t i = 0; i < inart->switches.count && nearest.count < most; i++) {
         if (keys[i] % (1 << 21) != server)
             NF_PUSH(&inart->arena, nearest, (uint32_t)(keys[i] % (1 << 21)));
@@ -135,7 +129,7 @@ static nf_numbers *add_rows(struct inart *inart)
 {
     const struct nf_topology *topology = inart->problem->topology;
     const nf_numbers *workers = &inart->task->job->workers;
-    uint32_t flows = workers->count * inart->servers.count;
+    uint64_t flows = nf_max((uint64_t)workers->count * inart->servers.count, 1);
     nf_numbers *ways = NF_NEW(&inart->arena, nf_numbers, flows);
     const uint32_t **to_servers = NF_NEW(&inart->arena, const uint32_t *, inart->servers.count);
 
@@ -240,7 +234,8 @@ static void round_off(struct inart *inart, const double *loads)
     uint64_t random = nf_mix(problem->seed + inart->task->number);
     double least = INFINITY;
 
-    for (uint64_t i = 0; i < nf_min(DRAWS_MAX, nf_divide_up(DRAWN_FLOWS_MAX, flows)); i++) {
+    for (uint64_t i = 0; i < nf_min(DRAWS_MAX, nf_divide_up(DRAWN_FLOWS_MAX, nf_max(flows, 1)));
+         i++) {
         memcpy(trial, loads, problem->resources * sizeof *trial);
         draw_all(inart, &random, trial);
         double fullness = nf_fullness(problem, trial);

@@ -6,16 +6,14 @@
 #include <math.h>
 
 #define TOLERANCE 1e-9
-#define FUNCTIONS(X)                                                                            \
-    X(Clp_newModel)                                                                             \
-    X(Clp_deleteModel)                                                                          \
-    X(Clp_setLogLevel)                                                                          \
-    X(Clp_scaling)                                                                              \
-    X(Clp_setPrimalTolerance)                                                                   \
-    X(Clp_setDualTolerance) X(Clp_resize) X(Clp_addRows) X(Clp_addColumns) X(Clp_deleteColumns) \
-        X(Clp_chgRowLower) X(Clp_chgColumnUpper) X(Clp_primal) X(Clp_dual) X(Clp_initialSolve)  \
-            X(Clp_status) X(Clp_numberIterations) X(Clp_getNumElements) X(Clp_getColSolution)   \
-                X(Clp_getRowPrice) X(Clp_modifyCoefficient)
+/* clang-format off */
+#define FUNCTIONS(X)                                                                              \
+    X(Clp_newModel) X(Clp_deleteModel) X(Clp_setLogLevel) X(Clp_scaling) X(Clp_resize)            \
+    X(Clp_setPrimalTolerance) X(Clp_setDualTolerance) X(Clp_addRows) X(Clp_addColumns)            \
+    X(Clp_deleteColumns) X(Clp_modifyCoefficient) X(Clp_chgRowLower) X(Clp_chgColumnUpper)        \
+    X(Clp_primal) X(Clp_dual) X(Clp_initialSolve) X(Clp_status) X(Clp_numberIterations)           \
+    X(Clp_getNumElements) X(Clp_getColSolution) X(Clp_getRowPrice)
+/* clang-format on */
 
 static struct {
     FUNCTIONS(NF_LIBRARY_FIELD)

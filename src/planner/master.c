@@ -244,10 +244,10 @@ nf_stripes nf_master_solution(const struct nf_master *master)
     bool *served = NF_NEW(&arena, bool, master->problem->task_count);
     nf_stripes solution = {0};
 
-    for (uint32_t i = 0; i < 2 * master->stripes.count; i++) {
-        struct nf_stripe stripe = master->stripes.at[i % master->stripes.count];
+    for (uint32_t i = 0, count = master->stripes.count; i < 2 * count; i++) {
+        struct nf_stripe stripe = master->stripes.at[i < count ? i : i - count];
 
-        if (i < master->stripes.count ? stripe.rate == 0 : served[stripe.tree->task->number])
+        if (i < count ? stripe.rate == 0 : served[stripe.tree->task->number])
             continue;
         stripe.rate = fmax(stripe.rate, TRICKLE);
         served[stripe.tree->task->number] = true;

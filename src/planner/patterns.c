@@ -120,7 +120,7 @@ bool nf_split_twins(struct nf_problem *problem, const struct nf_task *task, doub
     uint32_t count = (uint32_t)nf_max(order.count, 1);
     uint32_t top = (uint32_t)nf_power_below(count);
 
-    for (uint32_t shift = 0; shift < 2; shift++) {
+    for (uint32_t shift = 0; order.count > 0 && shift < 2; shift++) {
         struct nf_tree *tree = nf_tree_create(problem, task, order.at[(top - 1 + shift) % count]);
 
         for (uint32_t place = 1; place <= count; place++) {

@@ -52,25 +52,33 @@ static char *cut_quoted(char **rest)
     return start + 1;
 }
 
-/* The data rate of the last word such as "4xNDR", or 0. */
-static uint64_t rate_in(const char *text)
+/* Of the speed that `text` starts with, or 0. */
+static uint64_t lane_rate(const char *text)
 {
     static const struct {
         const char *name;
         uint64_t mbits; /* of one lane, after its line code */
     } speeds[] = {{"SDR", 2000},  {"DDR", 4000},  {"QDR", 8000},   {"FDR10", 10000}, {"FDR", 13636},
                   {"EDR", 25000}, {"HDR", 50000}, {"NDR", 100000}, {"XDR", 200000}};
+
+    for (size_t i = 0; i < NF_LENGTH(speeds); i++) {
+        if (strncasecmp(text, speeds[i].name, strlen(speeds[i].name)) == 0)
+            return speeds[i].mbits * 1000000;
+    }
+    return 0;
+}
+
+/* The data rate of the last word such as "4xNDR", or 0. */
+static uint64_t rate_in(const char *text)
+{
     const char *comment = strrchr(text, '"');
 
     for (text = comment ? comment : text; *text; text++) {
         char *end = NULL;
         uint64_t lanes = isspace((unsigned char)*text) ? strtoull(text, &end, 10) : 0;
 
-        for (size_t i = 0; lanes > 0 && lanes <= 16 && i < NF_LENGTH(speeds); i++) {
-            if (tolower((unsigned char)*end) == 'x' &&
-                strncasecmp(end + 1, speeds[i].name, strlen(speeds[i].name)) == 0)
-                return lanes * speeds[i].mbits * 1000000;
-        }
+        if (lanes > 0 && lanes <= 16 && tolower((unsigned char)*end) == 'x' && lane_rate(end + 1))
+            return lanes * lane_rate(end + 1);
     }
     return 0;
 }

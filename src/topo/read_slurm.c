@@ -73,6 +73,8 @@ static bool read_entry(struct reader *reader, char *rest, uint32_t line)
         entry.values[index] = cut_value(&rest);
         if (!*entry.values[index])
             return nf_topo_fail(reader->topology, line, reader->error, "%s has no value", key);
+        if (strchr(entry.values[index], '"'))
+            return nf_topo_fail(reader->topology, line, reader->error, "%s has a stray quote", key);
     }
     if (entry.values[BLOCK_SIZES] && !entry.values[BLOCK_NAME] && !entry.values[NODES])
         return true;

@@ -24,7 +24,7 @@ bool nf_shape_read_rates(const char *what, const char *text, struct nf_rates *ra
 
 static uint32_t draw(struct nf_builder *builder, uint32_t low, uint32_t high)
 {
-    return low + (uint32_t)nf_draw_below(&builder->random, high - low + 1);
+    return low + (uint32_t)nf_draw_below(&builder->random, nf_max(high - low + 1, 1));
 }
 
 static uint64_t draw_rate(struct nf_builder *builder, struct nf_rates rates)
@@ -56,7 +56,8 @@ static bool add_nodes(struct nf_builder *builder, const char *stem, uint64_t cou
         return nf_topo_fail(builder->topology, 0, builder->error, "there are more than %d nodes",
                             NF_TOPO_NODES_MAX);
     for (uint32_t i = 1; i <= count; i++) {
-        snprintf(name, sizeof name, strcmp(stem, "switch") || count > 1 ? "%s%u" : "%s", stem, i);
+        snprintf(name, sizeof name, strcmp(stem, "switch") != 0 || count > 1 ? "%s%u" : "%s", stem,
+                 i);
         if (!nf_topo_add_node(builder->topology, (struct nf_topo_node){name, .is_switch = switches},
                               builder->error))
             return false;

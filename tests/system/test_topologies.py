@@ -133,6 +133,7 @@ ENTITIES = "".join(f'<!ENTITY a{i} "{f"&a{i - 1};" * 9}">' for i in range(1, 20)
         (SLURM.replace("Name=s1", "Name=s0"), 3, "duplicate node 's0'"),
         (SLURM.replace("Nodes=a", "Nodez=a"), 2, "unknown key 'Nodez'"),
         (SLURM.replace("40G", "-40G"), 5, "'-40G' is not a rate"),
+        ('BlockName="b1 Nodes=n1"\n', 1, "stray quote"),
         ("".join(f"SwitchName=s{i} Nodes=n[1-90000]\n" for i in range(99)), 5, "400000 links"),
         ("nodes: {a: &a {<<: *a}}", 1, "nested too deeply"),
         ("<graphml " + " ".join(f'a{i}=""' for i in range(9999)) + "/>", 1, "1000 attributes"),
