@@ -17,6 +17,7 @@ for purpose in "$@"; do
     test)
         debian+=(libcmocka-dev openssl binutils clang-format clang-tidy shellcheck)
         debian+=(openmpi-bin libopenmpi-dev mpich libmpich-dev gfortran groff-base git)
+        debian+=(chromium)
         debian+=(systemd) # for systemd-analyze alone
         debian+=(lammps lammps-examples hpcc python3-mpi4py dataset-fashion-mnist)
         python+=(tests/requirements.txt)

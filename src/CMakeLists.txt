@@ -30,12 +30,18 @@ netfold_layer(check USES nf_topo nf_plan m)
 netfold_layer(planner USES nf_check)
 netfold_layer(net USES nf_proto OpenSSL::SSL PkgConfig::JANSSON)
 netfold_layer(client USES nf_net nf_plan)
-netfold_layer(agg USES nf_net PkgConfig::LIBEVENT)
+netfold_layer(daemon USES nf_net PkgConfig::LIBEVENT)
+netfold_layer(agg USES nf_daemon)
+netfold_layer(control USES nf_daemon nf_planner)
 netfold_layer(sim USES nf_check)
-netfold_layer(lab USES nf_agg nf_topo)
-netfold_layer(cli USES nf_client nf_lab nf_sim nf_planner)
+netfold_layer(lab USES nf_agg nf_control)
+netfold_layer(cli USES nf_client nf_lab nf_sim)
 target_include_directories(nf_base PUBLIC . ${PROJECT_SOURCE_DIR}/include)
 target_compile_definitions(nf_client PRIVATE NF_VERSION="${PROJECT_VERSION}")
+
+file(GLOB page control/page/*)
+set_source_files_properties(control/routes.c PROPERTIES OBJECT_DEPENDS "${page}" COMPILE_DEFINITIONS
+                            NF_PAGE_FOLDER="${CMAKE_CURRENT_SOURCE_DIR}/control/page")
 
 # The large ones are loaded on first use, so a layer gets only their headers and their files' names.
 function(netfold_loads layer name library)
@@ -73,7 +79,8 @@ if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
 endif()
 
 # libnetfold.so stays loaded, because it has an exit handler and threads.
-add_library(netfold SHARED client/api.c client/api_operations.c client/api_split.c)
+add_library(netfold SHARED client/api.c client/api_operations.c client/api_shrink.c
+            client/api_split.c)
 target_compile_definitions(netfold PRIVATE NF_VERSION="${PROJECT_VERSION}")
 target_include_directories(netfold PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)
 target_link_libraries(netfold PRIVATE nf_client)

@@ -92,6 +92,10 @@ netfold_status netfold_comm_create_with(int rank, int size, netfold_exchange_fn 
  * rank in `comm`. Every rank must call it. One whose color is negative gets NULL. */
 netfold_status netfold_comm_split(netfold_comm *comm, int color, int key, netfold_comm **part);
 
+/* After a rank has died: makes a communicator of the ranks that still answer, in their old order.
+ * Each of them must call it. It fails `comm`, if nothing else has; destroy that afterwards. */
+netfold_status netfold_comm_shrink(netfold_comm *comm, netfold_comm **survivors);
+
 /* Fails the communicator's running and later operations on every rank, with `reason` in the
  * message. On return, no operation of this rank touches its buffers. Any thread may call it. */
 void netfold_comm_abort(netfold_comm *comm, const char *reason);

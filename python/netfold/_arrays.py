@@ -142,6 +142,10 @@ class Communicator:
         part = self._job.split(-1 if color is None else color, key)
         return type(self).__new__(type(self))._adopt(part) if part else None
 
+    def shrink(self) -> "Communicator":
+        """After a rank has died: the ranks that still answer, in their old order. Each calls it."""
+        return type(self).__new__(type(self))._adopt(self._job.shrink())
+
     def abort(self, reason: str) -> None:
         """Fails the running and later operations, on every rank."""
         self._job.abort(reason)

@@ -191,6 +191,12 @@ class Job:
             check(library.netfold_comm_split(self._open_handle(), *arguments, ctypes.byref(part)))
         return Job(part) if part else None
 
+    def shrink(self) -> "Job":
+        survivors = ctypes.c_void_p()
+        with self._held():
+            check(library.netfold_comm_shrink(self._open_handle(), ctypes.byref(survivors)))
+        return Job(survivors)
+
     def counter(self, name: str) -> int:
         value = ctypes.c_uint64()
         with self._held():

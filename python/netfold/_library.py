@@ -27,6 +27,7 @@ _SIGNATURES: dict[str, list[type]] = {
     "comm_create": [c_void_p],
     "comm_create_with": [c_int, c_int, ExchangeFunction, c_void_p, c_void_p],
     "comm_split": [c_void_p, c_int, c_int, c_void_p],
+    "comm_shrink": [c_void_p, c_void_p],
     "comm_abort": [c_void_p, c_char_p],
     "comm_destroy": [c_void_p],
     "comm_rank": [c_void_p],

@@ -30,10 +30,10 @@ static uint32_t thread_of(const struct nf_dataplane *dataplane, uint64_t token, 
 bool nf_dataplane_add(struct nf_dataplane *dataplane, struct nf_job *job, struct nf_error *error)
 {
     if (nf_worker_knows(dataplane->workers, job->token))
-        return nf_fail(error, NETFOLD_ERR_INVALID, "it is listed twice in NETFOLD_AGG");
+        return nf_fail(error, NETFOLD_ERR_INVALID, "the token is in use");
     job->seats = calloc(dataplane->threads, sizeof *job->seats);
     for (uint32_t i = 0; job->seats && i < dataplane->threads; i++) {
-        job->seats[i] = (struct nf_seat){.token = job->token, .host = job->host};
+        job->seats[i] = (struct nf_seat){.token = job->token};
         nf_worker_add(&dataplane->workers[i], &job->seats[i]);
     }
     return job->seats || nf_fail_memory(error);
@@ -52,6 +52,8 @@ bool nf_dataplane_install(struct nf_dataplane *dataplane, struct nf_job *job,
                           const struct nf_node_config *configs, uint32_t count,
                           struct nf_error *error)
 {
+    for (uint32_t i = 0; i < dataplane->threads; i++)
+        nf_worker_clear(&dataplane->workers[i], &job->seats[i], configs->epoch);
     for (uint32_t i = 0; i < count; i++) {
         struct nf_node_config config = configs[i];
         uint32_t thread = thread_of(dataplane, config.token, config.flow);
@@ -70,11 +72,8 @@ bool nf_dataplane_install(struct nf_dataplane *dataplane, struct nf_job *job,
 
 void nf_dataplane_remove(struct nf_dataplane *dataplane, struct nf_job *job)
 {
-    for (uint32_t i = 0; i < dataplane->threads; i++) {
+    for (uint32_t i = 0; i < dataplane->threads; i++)
         nf_worker_remove(&dataplane->workers[i], &job->seats[i]);
-        for (uint32_t lane = 0; lane < NF_LANES_MAX; lane++)
-            nf_node_destroy(job->seats[i].nodes[lane]);
-    }
     free(job->seats);
 }
 
@@ -88,7 +87,29 @@ struct nf_worker_counts nf_dataplane_count(struct nf_dataplane *dataplane, uint3
     return nf_worker_count(&dataplane->workers[thread]);
 }
 
+struct nf_worker_counts nf_dataplane_total(struct nf_dataplane *dataplane)
+{
+    struct nf_worker_counts total = {0};
+
+    for (uint32_t thread = 0; thread < dataplane->threads; thread++) {
+        struct nf_worker_counts own = nf_dataplane_count(dataplane, thread);
+
+#define X(name, help) total.counters.name += own.counters.name;
+        NF_NODE_COUNTERS(X)
+#undef X
+        for (unsigned verdict = 0; verdict < NF_VERDICT_COUNT; verdict++)
+            total.verdicts[verdict] += own.verdicts[verdict];
+        total.refused += own.refused;
+    }
+    return total;
+}
+
 /* ---- Sockets ---- */
+
+uint32_t nf_dataplane_buffer(const struct nf_dataplane *dataplane)
+{
+    return dataplane->workers->transport.sockets[0].buffer;
+}
 
 /* The kernel numbers a port's sockets in the order in which they were bound. A packet goes to
  *     thread_of() * sockets + (child + LANE_STRIDE * lane + the token's first byte) mod sockets.
@@ -126,7 +147,7 @@ static bool steer(const struct nf_dataplane *dataplane, struct nf_error *error)
 uint32_t nf_dataplane_credit(const struct nf_dataplane *dataplane,
                              const struct nf_node_config *configs, uint32_t count)
 {
-    uint32_t buffer = dataplane->workers->transport.sockets[0].buffer;
+    uint32_t buffer = nf_dataplane_buffer(dataplane);
     uint16_t children[NF_THREADS_MAX][SHARED_SOCKETS_MAX] = {0};
     uint64_t most = 1;
 

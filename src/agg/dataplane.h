@@ -11,8 +11,8 @@ struct nf_dataplane;
 
 struct nf_job {
     uint64_t token;
-    uint32_t host;         /* this aggregator's number in the job's plan */
-    struct nf_seat *seats; /* the dataplane's: one for each thread */
+    struct nf_catalog catalog; /* the job's operators, with this aggregator's functions */
+    struct nf_seat *seats;     /* the dataplane's: one for each thread */
 };
 
 struct nf_dataplane *nf_dataplane_start(struct nf_address address, struct nf_udp_options options,
@@ -29,7 +29,7 @@ bool nf_dataplane_add(struct nf_dataplane *dataplane, struct nf_job *job, struct
 bool nf_dataplane_greet(struct nf_dataplane *dataplane, struct nf_job *job,
                         struct nf_greeting *greeting, struct nf_error *error);
 
-/* Makes the job's nodes. One that is no root gets the parent that its lane has greeted. */
+/* Replaces the job's nodes. One that is no root gets the parent that its lane has greeted. */
 bool nf_dataplane_install(struct nf_dataplane *dataplane, struct nf_job *job,
                           const struct nf_node_config *configs, uint32_t count,
                           struct nf_error *error);
@@ -39,6 +39,10 @@ void nf_dataplane_remove(struct nf_dataplane *dataplane, struct nf_job *job);
 
 uint32_t nf_dataplane_threads(const struct nf_dataplane *dataplane);
 struct nf_worker_counts nf_dataplane_count(struct nf_dataplane *dataplane, uint32_t thread);
+struct nf_worker_counts nf_dataplane_total(struct nf_dataplane *dataplane);
+
+/* The bytes that each of its sockets holds. */
+uint32_t nf_dataplane_buffer(const struct nf_dataplane *dataplane);
 
 /* The blocks that each child of these nodes may have in flight without overflowing a socket. */
 uint32_t nf_dataplane_credit(const struct nf_dataplane *dataplane,

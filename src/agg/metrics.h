@@ -1,14 +1,10 @@
-/* The aggregator's /metrics page, in Prometheus's text format. */
+/* The aggregator's /metrics and /healthz. */
 #ifndef NF_AGG_METRICS_H
 #define NF_AGG_METRICS_H
 
 #include "agg/admission.h"
 
-#include <event2/event.h>
-#include <event2/http.h>
-
-/* Listens, and fills in the port. Returns NULL on failure; evhttp_free() ends it. */
-struct evhttp *nf_metrics_serve(struct event_base *base, struct nf_address *address,
-                                struct nf_admission *admission, struct nf_error *error);
+/* Their context is the admission. */
+extern const struct nf_web_route nf_agg_routes[];
 
 #endif

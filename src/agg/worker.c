@@ -29,15 +29,16 @@ static enum nf_verdict receive(struct nf_receiver *receiver, const struct nf_pac
     if (!seat)
         return NF_UNKNOWN_JOB;
     if (header->kind == NF_HELLO)
-        return nf_echo(nf_outbox_sink(worker->transport.outbox), packet, from, seat->host);
+        return nf_echo(nf_outbox_sink(worker->transport.outbox), packet, from);
     if (header->lane >= NF_LANES_MAX)
         return NF_MALFORMED;
-    if (header->kind == NF_ECHO && seat->ways[header->lane].open) {
+    if (header->kind == NF_ECHO && seat->ways[header->lane].open &&
+        seat->ways[header->lane].epoch == header->epoch) {
         nf_echoes_add(&seat->ways[header->lane].echoes, packet);
         return NF_ACCEPTED;
     }
     if (!seat->nodes[header->lane])
-        return NF_MALFORMED;
+        return NF_STALE;
     return nf_node_receive(seat->nodes[header->lane], packet, from);
 }
 
@@ -124,20 +125,46 @@ void nf_worker_add(struct nf_worker *worker, struct nf_seat *seat)
     on_its_thread(worker, link_seat, seat);
 }
 
-static void unlink_seat(struct nf_worker *worker, void *argument)
-{
-    const struct nf_seat *seat = argument;
+struct clearance {
+    struct nf_seat *seat;
+    bool stays;
+    uint16_t epoch;
+    struct nf_node *nodes[NF_LANES_MAX]; /* gets those that it had */
+};
 
-    *link_of(worker, seat->token) = seat->next;
-    for (const struct nf_way_up *way = seat->ways; way < seat->ways + NF_LANES_MAX; way++) {
-        if (way->open)
+static void clear_seat(struct nf_worker *worker, void *argument)
+{
+    struct clearance *clearance = argument;
+    struct nf_seat *seat = clearance->seat;
+
+    if (!clearance->stays)
+        *link_of(worker, seat->token) = seat->next;
+    memcpy(clearance->nodes, seat->nodes, sizeof seat->nodes);
+    memset(seat->nodes, 0, sizeof seat->nodes);
+    for (struct nf_way_up *way = seat->ways; way < seat->ways + NF_LANES_MAX; way++) {
+        if (way->open && !(clearance->stays && way->epoch == clearance->epoch)) {
             nf_transport_remove(&worker->transport, way->route.socket);
+            way->open = false;
+        }
     }
+}
+
+/* Freeing takes time, so it is not left to the fold thread. */
+static void clear(struct nf_worker *worker, struct clearance *clearance)
+{
+    on_its_thread(worker, clear_seat, clearance);
+    for (uint32_t lane = 0; lane < NF_LANES_MAX; lane++)
+        nf_node_destroy(clearance->nodes[lane]);
 }
 
 void nf_worker_remove(struct nf_worker *worker, struct nf_seat *seat)
 {
-    on_its_thread(worker, unlink_seat, seat);
+    clear(worker, &(struct clearance){seat});
+}
+
+void nf_worker_clear(struct nf_worker *worker, struct nf_seat *seat, uint16_t epoch)
+{
+    clear(worker, &(struct clearance){seat, true, epoch});
 }
 
 struct visit {
@@ -155,8 +182,9 @@ static void greet(struct nf_worker *worker, void *argument)
     struct nf_greeting *greeting = visit->greeting;
     struct nf_way_up *way = &visit->seat->ways[greeting->lane];
     struct nf_sink *sink = nf_outbox_sink(worker->transport.outbox);
-    struct nf_header hello = {visit->seat->token, .lane = greeting->lane, .flow = greeting->flow,
-                              .version = NF_PROTOCOL_VERSION, .kind = NF_HELLO};
+    struct nf_header hello = {
+        visit->seat->token,     .epoch = greeting->epoch,       .lane = greeting->lane,
+        .flow = greeting->flow, .version = NF_PROTOCOL_VERSION, .kind = NF_HELLO};
 
     if (!way->open) {
         const struct nf_udp *udp =
@@ -165,9 +193,13 @@ static void greet(struct nf_worker *worker, void *argument)
 
         if (!udp)
             return;
-        *way = (struct nf_way_up){
-            true, {greeting->parent, .socket = (uint32_t)(udp - worker->transport.sockets)}};
+        *way =
+            (struct nf_way_up){true, .route.socket = (uint32_t)(udp - worker->transport.sockets)};
     }
+    /* A node of the running plan has its own copy of the route. */
+    if (way->epoch != greeting->epoch)
+        *way = (struct nf_way_up){
+            true, greeting->epoch, {greeting->parent, .socket = way->route.socket}};
     greeting->echoes = way->echoes;
     for (size_t i = 0; i < NF_HELLO_SIZES_MAX && greeting->sizes[i] > 0; i++)
         sink->send(sink,

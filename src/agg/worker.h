@@ -17,12 +17,14 @@
  * only the first packet of a batch, so no two lanes may share both their ports. */
 struct nf_way_up {
     bool open;
+    uint16_t epoch; /* of the last greeting */
     struct nf_route route;
     struct nf_echoes echoes;
 };
 
 /* Hellos of these sizes, to a lane's parent. */
 struct nf_greeting {
+    uint16_t epoch;
     uint8_t lane;
     uint8_t flow;
     struct nf_address parent;
@@ -33,7 +35,6 @@ struct nf_greeting {
 /* A thread's view of a job. */
 struct nf_seat {
     uint64_t token;
-    uint32_t host;
     struct nf_node *nodes[NF_LANES_MAX]; /* NULL for lanes that go elsewhere */
     struct nf_way_up ways[NF_LANES_MAX];
     struct nf_seat *next; /* in the table */
@@ -63,7 +64,10 @@ void nf_worker_close(struct nf_worker *worker);
 
 bool nf_worker_knows(struct nf_worker *worker, uint64_t token);
 void nf_worker_add(struct nf_worker *worker, struct nf_seat *seat);
+
+/* Both free the seat's nodes and close its ways, but the second keeps the ways of `epoch`. */
 void nf_worker_remove(struct nf_worker *worker, struct nf_seat *seat);
+void nf_worker_clear(struct nf_worker *worker, struct nf_seat *seat, uint16_t epoch);
 
 /* The first greeting on a lane opens its way, on a free port of `local`. */
 bool nf_worker_greet(struct nf_worker *worker, struct nf_seat *seat, struct nf_greeting *greeting,

@@ -2,6 +2,7 @@
 #ifndef NF_BASE_NUMBERS_H
 #define NF_BASE_NUMBERS_H
 
+#include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
 
@@ -37,6 +38,22 @@ static inline uint64_t nf_max(uint64_t a, uint64_t b)
 static inline uint64_t nf_divide_up(uint64_t a, uint64_t b)
 {
     return a / b + (a % b != 0);
+}
+
+/* Bitmaps are bytes, with the lowest bit first. */
+static inline uint32_t nf_bits_size(uint64_t places)
+{
+    return (uint32_t)((places + 7) / 8);
+}
+
+static inline void nf_bits_set(void *bits, uint64_t place)
+{
+    ((uint8_t *)bits)[place / 8] |= (uint8_t)(1U << place % 8);
+}
+
+static inline bool nf_bits_get(const void *bits, uint64_t place)
+{
+    return ((const uint8_t *)bits)[place / 8] >> place % 8 & 1;
 }
 
 /* For qsort() of uint64_t. */

@@ -1,57 +1,26 @@
-#include "agg/daemon.h"
+#include "agg/aggregator.h"
 #include "agg/dataplane.h"
-#include "base/log.h"
-#include "cli/cli.h"
+#include "cli/daemon.h"
 #include "client/settings.h"
 
 #define MEMORY_MIN (64 * NF_KIB)
 #define MEMORY_MAX (NF_MIB * NF_MIB)
-
-struct flags {
-    const char *listen;
-    const char *http;
-    bool insecure;
-};
-
-static bool read_address(const char *flag, const char *text, uint16_t port,
-                         struct nf_address *address, struct nf_error *error)
-{
-    struct nf_endpoint endpoint;
-
-    if (!nf_endpoint_parse(flag, text, port, &endpoint, error))
-        return false;
-    *address = endpoint.addresses[0];
-    return true;
-}
-
-static bool apply(struct flags flags, struct nf_agg_config *config, struct nf_error *error)
-{
-    bool may_be_public = nf_variable("NETFOLD_KEY_FILE") || flags.insecure;
-
-    if (!flags.listen)
-        flags.listen = may_be_public ? "::" : "127.0.0.1";
-    config->has_http = flags.http != NULL;
-    if (!read_address("--listen", flags.listen, NF_DEFAULT_PORT, &config->listen, error) ||
-        (flags.http && !read_address("--http", flags.http, NF_HTTP_PORT, &config->http, error)))
-        return false;
-    if (!may_be_public && !nf_address_is_loopback(&config->listen))
-        return nf_fail(
-            error, NETFOLD_ERR_INVALID,
-            "without a key, an aggregator listens on loopback only: set NETFOLD_KEY_FILE "
-            "(see 'netfold keygen'), or pass --insecure");
-    return config->job_memory <= config->memory ||
-           nf_fail(error, NETFOLD_ERR_INVALID, "--job-memory is larger than --memory");
-}
+#define DRAIN_TIME (30 * NF_SECOND)
 
 static int run(int argc, char **argv)
 {
     struct nf_agg_config config = NF_AGG_CONFIG_DEFAULT;
-    struct flags flags = {0};
+    struct nf_daemon_flags flags = {NF_DEFAULT_PORT, NF_HTTP_PORT};
+    const char *controller = nf_variable("NETFOLD_CONTROLLER");
+    const char *advertise = NULL;
     struct nf_error error;
     const struct nf_option options[] = {
         {"listen", 0, "ADDR:PORT", "TCP and UDP; by default port 7411 on every address allowed",
          .text = &flags.listen},
-        {"http", 0, "ADDR:PORT", "serve /metrics there", .text = &flags.http},
+        {"advertise", 0, "ADDR:PORT", "where ranks are to send, if not where they found it",
+         .text = &advertise},
+        {"controller", 0, "HOST:PORT", "register there (NETFOLD_CONTROLLER)", .text = &controller},
+        {"http", 0, "ADDR:PORT", "serve /metrics and /healthz there", .text = &flags.http},
         {"memory", 0, "SIZE", "for all jobs' slots (1GiB)", .size = &config.memory,
          .low = MEMORY_MIN, .high = MEMORY_MAX},
         {"job-memory", 0, "SIZE", "for one job's slots, which bounds its window (8MiB)",
@@ -59,23 +28,27 @@ static int run(int argc, char **argv)
         {"threads", 0, "N", "that fold; a job's lanes are spread over them (1)",
          .count = &config.threads, .low = 1, .high = NF_THREADS_MAX},
         {"plugins", 0, "DIR", "load the operators of each *.so there", .text = &config.plugins},
-        {"insecure", 0, NULL, "listen beyond loopback without a key", .flag = &flags.insecure},
+        {"drain-time", 0, "TIME", "how long jobs get to move off after SIGTERM (30s)",
+         .duration = &config.drain_time},
+        NF_DAEMON_OPTIONS(flags),
         {0},
     };
 
+    config.drain_time = DRAIN_TIME;
     nf_cli_parse(&nf_command_agg, options, argc, argv, &(struct nf_arguments){0});
-    if (!apply(flags, &config, &error))
+    nf_daemon_configure(&nf_command_agg, flags, &config.daemon);
+    if (advertise)
+        config.advertise = nf_daemon_read_address(&nf_command_agg, "--advertise", advertise, 0);
+    if (controller && !nf_endpoint_parse("--controller", controller, NF_CONTROLLER_PORT,
+                                         &config.controller, &error))
         return nf_cli_misuse(&nf_command_agg, error.message);
-    if (!nf_key_load(&config.key, nf_variable("NETFOLD_KEY_FILE"), &error) ||
-        !nf_settings_read_udp(&config.udp, &error))
-        return nf_cli_fail(error.message);
-    struct nf_agg *agg = nf_agg_create(&config, &error);
+    if (config.job_memory > config.memory)
+        return nf_cli_misuse(&nf_command_agg, "--job-memory is larger than --memory");
+    struct nf_agg *agg =
+        nf_settings_read_udp(&config.udp, &error) ? nf_agg_create(&config, &error) : NULL;
     if (!agg)
         return nf_cli_fail(error.message);
-    if (config.has_http)
-        nf_log("metrics at http://%s/metrics", nf_address_format(&config.http).text);
-    nf_log("aggregator listening on %s with %s%s", nf_address_format(&config.listen).text,
-           config.key.name[0] ? "key " : "no key", config.key.name);
+    nf_daemon_announce(&nf_command_agg, &config.daemon);
     nf_agg_run(agg);
     nf_agg_destroy(agg);
     return NF_EXIT_OK;
@@ -86,8 +59,10 @@ const struct nf_command nf_command_agg = {
     .summary = "run an aggregator",
     .usage = "[--listen ADDR:PORT] [OPTION...]",
     .about =
-        "Folds the data of any number of jobs, until SIGINT or SIGTERM. Ranks find it through\n"
-        "NETFOLD_AGG. Its key is NETFOLD_KEY_FILE; without one it listens on loopback only.",
+        "Folds the data of any number of jobs. Ranks find it through NETFOLD_AGG, or through the\n"
+        "controller. Its key is NETFOLD_KEY_FILE; without one it listens on loopback only.\n"
+        "On SIGTERM it waits for its jobs to move off. SIGINT, or a second SIGTERM, ends it at "
+        "once.",
     .example = "NETFOLD_KEY_FILE=cluster.key netfold agg --listen 0.0.0.0:7411",
     .run = run,
 };

@@ -24,11 +24,14 @@ struct nf_command {
 
 extern const struct nf_command nf_command_agg;
 extern const struct nf_command nf_command_bench;
+extern const struct nf_command nf_command_controller;
+extern const struct nf_command nf_command_doctor;
 extern const struct nf_command nf_command_keygen;
 extern const struct nf_command nf_command_lab;
 extern const struct nf_command nf_command_plan;
 extern const struct nf_command nf_command_run;
 extern const struct nf_command nf_command_sim;
+extern const struct nf_command nf_command_status;
 extern const struct nf_command nf_command_topo;
 
 /* Exactly one of the pointers is set. A count or a size lies from `low` to `high`. */

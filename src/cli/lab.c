@@ -62,6 +62,20 @@ static bool provide_plan(struct nf_topology *topology, const struct nf_lab *lab,
     return ok;
 }
 
+static bool brief_controller(struct nf_topology *topology, struct nf_launch *launch,
+                             const struct wishes *wishes)
+{
+    nf_network_assume_rates(topology);
+    for (uint32_t node = 0; node < topology->nodes.count; node++) {
+        struct nf_address address = nf_lab_address(launch->lab, node);
+
+        topology->nodes.at[node].address =
+            nf_arena_print(&topology->arena, "%s", nf_address_format(&address).text);
+    }
+    launch->topology = wishes->flags.no_plan ? NULL : topology;
+    return true;
+}
+
 static bool cast(struct nf_launch *launch, struct nf_lab *lab, const struct nf_topo_job *job,
                  const struct wishes *wishes, struct nf_error *error)
 {
@@ -79,7 +93,7 @@ static bool cast(struct nf_launch *launch, struct nf_lab *lab, const struct nf_t
     launch->job = lab->topology->jobs.count > 1 ? job->name : NULL;
     launch->master = nf_lab_address(lab, job->workers.at[0]);
     launch->master.port = MASTER_PORT;
-    launch->agg.has_http = true;
+    launch->agg.daemon.has_http = true;
     return (launch->ranks <= NF_RANKS_MAX && each.count <= NF_AGGREGATORS_MAX) ||
            nf_fail(error, NETFOLD_ERR_INVALID, "a job has up to %d ranks and %d aggregators",
                    NF_RANKS_MAX, NF_AGGREGATORS_MAX);
@@ -98,8 +112,9 @@ static bool run_job(struct nf_topology *topology, struct nf_launch *launch,
     unsetenv("NETFOLD_PLAN");
     bool ok = nf_topo_check_paths(topology, error) && nf_lab_lay_out(&lab, topology, error) &&
               cast(launch, &lab, job, wishes, error) && nf_sandbox_enter(error) &&
-              (!needs_plan(topology, job, wishes) ||
-               provide_plan(topology, &lab, index, wishes, error)) &&
+              (launch->controlled ? brief_controller(topology, launch, wishes)
+                                  : !needs_plan(topology, job, wishes) ||
+                                        provide_plan(topology, &lab, index, wishes, error)) &&
               nf_lab_build(&lab, error) && nf_cli_launch(launch, error);
     launch->lab = NULL;
     nf_arena_free(&lab.arena);
@@ -129,6 +144,9 @@ static int run(int argc, char **argv)
     nf_cli_parse(&nf_command_lab, options, argc, argv, &arguments);
     wishes.flags.no_plan |= wishes.aggregators != 1;
     nf_network_check_flags(&nf_command_lab, &wishes.flags, false);
+    if (launch.controlled && (wishes.flags.plan || wishes.flags.algorithms[0]))
+        return nf_cli_misuse(&nf_command_lab,
+                             "--controller makes its own plans, so it takes no --plan or --algo");
     struct nf_topology *topology =
         nf_network_load(&nf_command_lab, arguments.operands[0], &wishes.flags);
     launch.command = arguments.command;

@@ -7,8 +7,8 @@
 #include <string.h>
 
 static const struct nf_command *const commands[] = {
-    &nf_command_agg,   &nf_command_keygen, &nf_command_run,  &nf_command_lab,
-    &nf_command_bench, &nf_command_topo,   &nf_command_plan, &nf_command_sim,
+    &nf_command_agg,   &nf_command_controller, &nf_command_status, &nf_command_doctor, &nf_command_keygen, &nf_command_run, &nf_command_lab,
+    &nf_command_bench, &nf_command_topo,       &nf_command_plan,   &nf_command_sim,
 };
 
 static void print_help(FILE *to)
@@ -16,7 +16,7 @@ static void print_help(FILE *to)
     fprintf(to, "Usage: netfold COMMAND [OPTION...]\n\n"
                 "Allreduce, folded inside the network.\n\nCommands:\n");
     for (size_t i = 0; i < NF_LENGTH(commands); i++)
-        fprintf(to, "  %-8s %s\n", commands[i]->name, commands[i]->summary);
+        fprintf(to, "  %-10s %s\n", commands[i]->name, commands[i]->summary);
     fprintf(to, "\nEach command has --help. --version prints the release.\n\n"
                 "Example:\n  netfold run -n 4 -- netfold bench allreduce\n");
 }

@@ -33,7 +33,7 @@ static int run(int argc, char **argv)
     launch.ranks = launch.per_host = (uint32_t)ranks;
     launch.aggregators = (uint32_t)aggregators;
     nf_ip_from_v4(launch.master.ip, (struct in_addr){htonl(INADDR_LOOPBACK)});
-    launch.agg.listen = launch.master;
+    launch.agg.daemon.listen = launch.master;
     return nf_cli_launch(&launch, &error) ? NF_EXIT_OK : nf_cli_fail(error.message);
 }
 

@@ -11,7 +11,9 @@
     {"threads", 0, "N", "that fold, in each aggregator (1)", .count = &(launch).agg.threads,       \
      .low = 1, .high = NF_THREADS_MAX},                                                            \
     {"plugins", 0, "DIR", "for the aggregators, and for the ranks without NETFOLD_PLUGINS",        \
-     .text = &(launch).agg.plugins}
+     .text = &(launch).agg.plugins},                                                               \
+    {"controller", 0, NULL, "start a controller too, and set NETFOLD_CONTROLLER, not NETFOLD_AGG", \
+     .flag = &(launch).controlled}
 // clang-format on
 
 bool nf_cli_launch(struct nf_launch *launch, struct nf_error *error);

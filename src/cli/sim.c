@@ -12,6 +12,7 @@ struct tally {
     uint64_t packets;
     uint64_t dropped;
     uint64_t most_ranks;
+    struct nf_sim_upsets upsets;
     json_t *failed; /* seeds */
 };
 
@@ -45,6 +46,10 @@ static void run_seed(uint64_t seed, bool verbose, struct tally *tally)
     }
     tally->packets += report.packets;
     tally->dropped += report.dropped;
+    tally->upsets.crashes += report.upsets.crashes;
+    tally->upsets.second_crashes += report.upsets.second_crashes;
+    tally->upsets.failovers += report.upsets.failovers;
+    tally->upsets.replans += report.upsets.replans;
     tally->most_ranks = nf_max(tally->most_ranks, scenario.ranks);
 }
 
@@ -109,14 +114,21 @@ static int run_seeds(uint64_t first, uint64_t seeds, bool json)
         nf_cli_progress(&progress, (double)(done + 1) / (double)seeds);
     }
     if (json)
-        nf_cli_print_json(json_pack("{si sI sO sI sI sI}", "version", 1, "passed",
-                                    (json_int_t)tally.passed, "failed", tally.failed, "packets",
-                                    (json_int_t)tally.packets, "dropped", (json_int_t)tally.dropped,
-                                    "most_ranks", (json_int_t)tally.most_ranks));
+        nf_cli_print_json(json_pack(
+            "{si sI sO sI sI sI sI sI sI sI}", "version", 1, "passed", (json_int_t)tally.passed,
+            "failed", tally.failed, "packets", (json_int_t)tally.packets, "dropped",
+            (json_int_t)tally.dropped, "most_ranks", (json_int_t)tally.most_ranks, "crashes",
+            (json_int_t)tally.upsets.crashes, "second_crashes",
+            (json_int_t)tally.upsets.second_crashes, "failovers",
+            (json_int_t)tally.upsets.failovers, "replans", (json_int_t)tally.upsets.replans));
     else
         printf("%" PRIu64 " of %" PRIu64 " seeds passed, with up to %" PRIu64 " ranks; %" PRIu64
-               " simulated packets, %" PRIu64 " of them lost\n",
-               tally.passed, seeds, tally.most_ranks, tally.packets, tally.dropped);
+               " simulated packets, %" PRIu64 " of them lost\n%" PRIu64
+               " aggregators crashed, %" PRIu64 " of them during a recovery; %" PRIu64
+               " failovers, and %" PRIu64 " changes of plan\n",
+               tally.passed, seeds, tally.most_ranks, tally.packets, tally.dropped,
+               tally.upsets.crashes, tally.upsets.second_crashes, tally.upsets.failovers,
+               tally.upsets.replans);
     json_decref(tally.failed);
     return tally.passed == seeds ? NF_EXIT_OK : NF_EXIT_FAILURE;
 }
@@ -167,7 +179,8 @@ const struct nf_command nf_command_sim = {
         "With a topology, it plans a job and runs it packet by packet, and reports its time and\n"
         "traffic. Processors take no time there.\n\n"
         "Without one, each seed decides a job's ranks, trees and operations, and the loss,\n"
-        "duplication, reordering, delay and stalls that they meet.\n\n" NF_TOPOLOGY_HELP,
+        "duplication, reordering, delay, stalls, crashes and changes of plan that they "
+        "meet.\n\n" NF_TOPOLOGY_HELP,
     .example = "netfold sim fattree:k=8,rate=25G --bytes 16M",
     .run = run,
 };

@@ -136,7 +136,7 @@ netfold_status netfold_comm_operator(netfold_comm *comm, const char *name, netfo
 
     if (!comm || !name || !op)
         return nf_api_refuse_null(comm ? "the operator's name or place" : "the communicator");
-    const struct nf_catalog *catalog = comm->plan.catalog;
+    const struct nf_catalog *catalog = comm->blank.catalog;
     bool whole = snprintf(wanted.name, sizeof wanted.name, "%s", name) < NF_OPERATOR_NAME_SIZE;
     const struct nf_operator *found = whole ? nf_catalog_find(catalog, &wanted) : NULL;
     if (found) {

@@ -175,7 +175,7 @@ static bool prepare_sparse(netfold_request *request, struct nf_error *error)
     const netfold_comm *comm = request->comm;
 
     return nf_arguments_check_sparse(&request->sparse, error) &&
-           (nf_sparse_begin(&request->operation, &request->sparse, &comm->plan, comm->rank) ||
+           (nf_sparse_begin(&request->operation, &request->sparse, &comm->blank, comm->rank) ||
             nf_fail_memory(error));
 }
 

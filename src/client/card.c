@@ -80,14 +80,14 @@ static bool check_settings(const struct nf_card *card, const struct nf_card *own
         return nf_fail(error, NETFOLD_ERR_MISMATCH,
                        "ranks %u and %u disagree on NETFOLD_LANES: %u and %u (0 is unset)",
                        card->rank, own->rank, card->flows, own->flows);
-    if (card->shares != own->shares)
+    if (!card->directed != !own->directed)
+        return nf_fail(error, NETFOLD_ERR_MISMATCH,
+                       "ranks %u and %u disagree on whether NETFOLD_CONTROLLER is set", card->rank,
+                       own->rank);
+    if (!own->directed && card->shares != own->shares)
         return nf_fail(error, NETFOLD_ERR_MISMATCH, "ranks %u and %u disagree on %s", card->rank,
                        own->rank,
                        (card->shares | own->shares) > 1 ? "NETFOLD_PLAN" : "NETFOLD_SPLIT");
-    if (card->aggregators != own->aggregators)
-        return nf_fail(error, NETFOLD_ERR_MISMATCH,
-                       "ranks %u and %u disagree on NETFOLD_AGG: %u and %u aggregators", card->rank,
-                       own->rank, card->aggregators, own->aggregators);
     return true;
 }
 

@@ -8,6 +8,12 @@
 
 #define NF_CARD_NO_NODE UINT16_MAX
 
+enum {
+    NF_CARD_UNDIRECTED, /* it has no controller */
+    NF_CARD_UNNAMED,
+    NF_CARD_NAMED, /* by NETFOLD_NODE */
+};
+
 /* The size and the first two fields stay the same in every protocol version. */
 struct nf_card {
     char magic[4];
@@ -24,14 +30,17 @@ struct nf_card {
             uint32_t buffer;     /* bytes in each UDP socket */
             uint32_t timeout_ms; /* NETFOLD_TIMEOUT */
             uint16_t flows;      /* NETFOLD_LANES */
-            uint16_t aggregators;
+            uint16_t directed;
             uint16_t control_port;
             uint16_t ports[NF_FLOWS_MAX];
             uint8_t machine[8]; /* the same in ranks that can share memory */
             struct nf_bell_name bell;
             struct nf_modes modes;
-            uint16_t node;   /* its worker in NETFOLD_PLAN */
-            uint32_t shares; /* a hash of that plan; or else 0 for an equal split, and 1 */
+            uint16_t node; /* its worker in NETFOLD_PLAN */
+            union {
+                uint32_t shares; /* a hash of that plan; or else 0 for an equal split, and 1 */
+                uint32_t name;   /* under a controller: a hash of its node's or host's name */
+            };
         };
     };
 };

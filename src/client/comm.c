@@ -1,8 +1,8 @@
 #include "client/comm.h"
 
 #include "base/clock.h"
+#include "client/leader.h"
 
-#include <stdio.h>
 #include <stdlib.h>
 
 nf_time nf_comm_now(netfold_comm *comm)
@@ -27,7 +27,7 @@ bool nf_comm_init(netfold_comm *comm, struct nf_error *error)
     pthread_cond_init(&comm->changed, &monotonic);
     pthread_condattr_destroy(&monotonic);
     comm->poller = NF_POLLER_CLOSED;
-    comm->machine.bell = -1;
+    comm->machine.bell = comm->machine.parcel = -1;
     comm->now = nf_now();
     comm->core_deadline = comm->give_up_at = NF_NEVER;
     return nf_transport_open(&comm->transport, error) && nf_poller_open(&comm->poller, error);
@@ -49,32 +49,18 @@ void nf_comm_free(netfold_comm *comm)
         nf_comm_free_request(request);
     }
     nf_control_stop(&comm->control);
-    for (uint32_t i = 0; comm->aggregators && i < comm->settings.aggregator_count; i++)
-        nf_link_close(&comm->aggregators[i]);
+    nf_leader_destroy(comm->leader);
     nf_hub_destroy(comm->hub);
     nf_rank_destroy(comm->core);
     nf_machine_close(&comm->machine);
     nf_transport_close(&comm->transport);
     nf_poller_close(&comm->poller);
-    nf_plan_free(&comm->plan);
+    nf_epoch_free(&comm->running);
+    nf_epoch_free(&comm->draft);
     nf_settings_free(&comm->settings);
-    free(comm->aggregators);
-    free(comm->memories);
     free(comm->machines);
     free(comm->cards);
     pthread_cond_destroy(&comm->changed);
     pthread_mutex_destroy(&comm->lock);
     free(comm);
-}
-
-struct nf_host_name nf_comm_host_name(const netfold_comm *comm, uint32_t host)
-{
-    struct nf_host_name name;
-
-    if (host < comm->size)
-        snprintf(name.text, sizeof name.text, "rank %u", host);
-    else
-        snprintf(name.text, sizeof name.text, "aggregator %s",
-                 comm->settings.aggregators[host - comm->size].name);
-    return name;
 }

@@ -4,6 +4,7 @@
 
 #include "client/card.h"
 #include "client/control.h"
+#include "client/epoch.h"
 #include "client/machine.h"
 #include "client/settings.h"
 #include "net/transport.h"
@@ -13,6 +14,7 @@
 #include <pthread.h>
 
 struct nf_edges;
+struct nf_leader;
 
 struct netfold_request {
     struct nf_operation operation;
@@ -32,15 +34,12 @@ struct netfold_comm {
     uint32_t machine_count;
     struct nf_address landmark;     /* a peer whose route picks this rank's address; else port 0 */
     struct nf_address_text address; /* this rank's */
-    struct nf_plan plan;
-    uint64_t *memories;          /* the leader's: what each aggregator offers the job's nodes */
-    struct nf_link *aggregators; /* the leader's, in the order of the settings */
-    uint32_t lacked_by[NF_OPERATORS_MAX]; /* for each operator: an aggregator without it, or 0 */
+    struct nf_plan blank;           /* what all the job's plans share: it has no trees */
+    char name[NF_JOB_LABEL_MAX + 1];
 
     /* Only while joining. */
     struct nf_meeting *meeting; /* if this rank is the meeting point */
     nf_time meeting_deadline;
-    struct nf_edges *edges;
 
     /* The lock guards all that follows. It is released only to wait. */
     pthread_mutex_t lock;
@@ -50,11 +49,19 @@ struct netfold_comm {
     struct nf_transport transport;
     struct nf_machine machine;
     struct nf_receiver receiver;
+    struct nf_leader *leader; /* NULL in other ranks */
+    struct nf_epoch running;
+    struct nf_epoch draft;  /* that is to follow it */
+    struct nf_edges *edges; /* while the draft is being tested */
+    nf_time rtt;            /* the longest that a test has seen, for edges that get none */
     struct nf_rank *core;
+    uint64_t finish_round; /* to answer once `finish_at` operations have ended; or 0 */
+    uint64_t finish_at;
+    uint64_t reported; /* silent lanes that the leader has been told of */
+    bool running_free; /* the first plan has started */
     netfold_request *requests;
     uint64_t started;        /* operations */
     uint64_t started_at_nap; /* as the progress thread last saw it */
-    const char *unaided;     /* why no aggregator takes part, if none does */
 
     struct nf_poller poller; /* the progress thread's: the hub, and the data if no caller has it */
     pthread_t thread;
@@ -67,7 +74,7 @@ struct netfold_comm {
     nf_time now;          /* see nf_comm_now() */
     nf_time suspended;    /* how far that lags behind nf_now() */
     nf_time give_up_at;   /* after a failure: when running operations fail too */
-    bool offered_to_close;
+    bool confirmed;       /* that it has a leaver's last result */
 
     /* In the process's list of communicators, which has its own lock. */
     netfold_comm *next;
@@ -84,11 +91,5 @@ void nf_comm_free(netfold_comm *comm);
 
 /* For a request that is in no list. NULL is allowed. */
 void nf_comm_free_request(netfold_request *request);
-
-/* "rank 3" or "aggregator host:port". */
-struct nf_host_name {
-    char text[288];
-};
-struct nf_host_name nf_comm_host_name(const netfold_comm *comm, uint32_t host);
 
 #endif

@@ -1,14 +1,16 @@
 #include "client/edges.h"
 
+#include "client/leader.h"
 #include "client/progress.h"
-#include "client/request.h"
 
 #include <string.h>
 
 #define FIRST_INTERVAL (5 * NF_MILLISECOND)
 #define FIRST_QUESTION NF_MILLISECOND /* to an aggregator, about its echoes */
 #define LAST_INTERVAL (100 * NF_MILLISECOND)
-#define PATIENCE (10 * NF_SECOND) /* or NETFOLD_TIMEOUT, if that is less */
+/* While joining, and later. NETFOLD_TIMEOUT may shorten both. */
+#define FIRST_PATIENCE (10 * NF_SECOND)
+#define PATIENCE (2500 * NF_MILLISECOND)
 /* Echoes of one size, and none of a larger, that rule out plain loss as the reason. */
 #define ECHOES_TO_SETTLE 12
 
@@ -23,6 +25,7 @@ struct note {
 };
 
 struct edge {
+    bool tested;
     uint32_t parent;
     uint32_t ceiling; /* the block that the route's MTU allows; 0 without a route */
     struct nf_echoes echoes;
@@ -49,8 +52,8 @@ enum nf_verdict nf_edges_receive(struct nf_edges *edges, const struct nf_packet 
         return NF_MALFORMED;
     struct edge *edge = &edges->of[echo->header.lane];
     memcpy(&note, echo->payload, sizeof note);
-    if (edges->child >= edges->plan->ranks || note.parent != edge->parent ||
-        echo->length > edge->ceiling)
+    if (edges->child >= edges->plan->ranks || echo->header.epoch != edges->plan->epoch ||
+        note.parent != edge->parent || echo->length > edge->ceiling)
         return NF_STALE; /* from the test of another plan */
     edge->rtt = nf_min(edge->rtt, now - note.sent_at);
     nf_echoes_add(&edge->echoes, echo);
@@ -64,7 +67,8 @@ static void send_hello(netfold_comm *comm, uint32_t lane, const struct nf_route 
     const struct nf_plan *plan = comm->edges->plan;
     struct note payload[NF_BLOCK_MAX / sizeof(struct note)] = {0};
     struct nf_header header = {
-        .token = comm->plan.token,
+        .token = comm->blank.token,
+        .epoch = plan->epoch,
         .lane = (uint8_t)lane,
         .flow = (uint8_t)plan->lanes[lane].flow,
         .child = (uint16_t)nf_plan_place(plan, lane, comm->edges->of[lane].parent, comm->rank),
@@ -116,13 +120,12 @@ static json_t *describe_greeting(const struct nf_edges *edges, uint32_t lane, bo
 
     for (uint32_t i = 0; i < sizes.count; i++)
         json_array_append_new(list, json_integer(sizes.of[i]));
-    return json_pack(
-        "{si si so si so}", "lane", (int)lane, "flow", (int)edges->plan->lanes[lane].flow, "ip",
-        nf_json_bytes(parent->ip, sizeof parent->ip), "port", (int)parent->port, "sizes", list);
+    return json_pack("{si si so so}", "lane", (int)lane, "flow", (int)edges->plan->lanes[lane].flow,
+                     "parent", nf_json_address(parent), "sizes", list);
 }
 
 /* Has an aggregator send the round, and learns what came back of the earlier ones. */
-static bool ask_for_round(netfold_comm *comm, bool first, struct nf_error *error)
+static void ask_for_round(netfold_comm *comm, bool first, nf_time deadline)
 {
     struct nf_edges *edges = comm->edges;
     struct nf_echoes *asked[NF_LANES_MAX];
@@ -135,64 +138,58 @@ static bool ask_for_round(netfold_comm *comm, bool first, struct nf_error *error
             asked[count++] = &edges->of[lane].echoes;
         }
     }
-    json_t *reply = nf_request(comm, &comm->aggregators[edges->child - comm->size],
-                               json_pack("{ss so}", "type", "greet", "lanes", lanes), "echoes",
-                               comm->settings.timeout, error);
-    bool ok = reply != NULL;
-    for (size_t i = 0; ok && i < count; i++) {
+    const json_t *reply = nf_leader_ask(
+        comm, edges->child,
+        json_pack("{ss si so}", "type", "greet", "epoch", edges->plan->epoch, "lanes", lanes),
+        "echoes", deadline);
+    for (size_t i = 0; reply && i < count; i++) {
         const json_t *echoes = json_array_get(json_object_get(reply, "lanes"), i);
 
-        ok = (nf_message_number(echoes, "block", 0, NF_BLOCK_MAX, &asked[i]->block) &&
-              nf_message_number(echoes, "count", 0, UINT32_MAX, &asked[i]->count) &&
-              nf_message_number(echoes, "host", 0, UINT32_MAX, &asked[i]->answerer)) ||
-             nf_fail_message(error);
+        nf_message_number(echoes, "block", 0, NF_BLOCK_MAX, &asked[i]->block);
+        nf_message_number(echoes, "count", 0, UINT32_MAX, &asked[i]->count);
     }
-    json_decref(reply);
-    return ok;
 }
 
-static bool route_block(const struct nf_address *remote, uint32_t *block, struct nf_error *error)
+/* 0 without a route. */
+static uint32_t route_block(const struct nf_address *remote)
 {
     struct nf_address local;
+    struct nf_error ignored;
     uint32_t mtu = 0;
 
-    if (!nf_route_lookup(remote, &local, &mtu, error))
-        return false;
-    *block = nf_udp_block(mtu, remote);
-    return true;
+    return nf_route_lookup(remote, &local, &mtu, &ignored) ? nf_udp_block(mtu, remote) : 0;
 }
 
 uint32_t nf_edges_guess(const netfold_comm *comm)
 {
     const struct nf_card *next = &comm->cards[(comm->rank + 1) % comm->size];
     struct nf_address remote = nf_card_address(next, next->ports[0]);
-    struct nf_error ignored;
-    uint32_t block = NF_BLOCK_MAX;
+    uint32_t block = route_block(&remote);
 
-    route_block(&remote, &block, &ignored);
-    return block;
+    return block > 0 ? block : NF_BLOCK_MAX;
 }
 
 /* An aggregator's own MTU shows by trial. */
-static bool find_ceilings(struct nf_edges *edges, uint32_t block, struct nf_error *error)
+static void find_ceilings(netfold_comm *comm, uint32_t block)
 {
+    struct nf_edges *edges = comm->edges;
+    const struct nf_plan *plan = edges->plan;
     uint32_t child = edges->child;
 
-    for (uint32_t lane = 0; lane < edges->plan->lane_count; lane++) {
+    for (uint32_t lane = 0; lane < plan->lane_count; lane++) {
         struct edge *edge = &edges->of[lane];
 
-        edge->parent = edges->plan->lanes[lane].parents[child];
-        if (edge->parent >= edges->plan->hosts ||
-            nf_plan_is_local(edges->plan, child, edge->parent))
+        edge->parent = plan->lanes[lane].parents[child];
+        if (edge->parent >= plan->hosts || nf_plan_is_local(plan, child, edge->parent) ||
+            (comm->core && child < plan->ranks && edge->parent < plan->ranks))
             continue;
-        edge->ceiling = block;
-        if (child < edges->plan->ranks &&
-            !route_block(&edges->uplinks[lane].route.remote, &edge->ceiling, error))
-            return nf_fail(error, error->status, "rank %u has %s", child, error->message);
-        edge->ceiling = (uint32_t)nf_min(edge->ceiling, block);
+        edge->tested = true;
+        edge->ceiling =
+            child < plan->ranks
+                ? (uint32_t)nf_min(route_block(&edges->uplinks[lane].route.remote), block)
+                : block;
         edge->rtt = NF_NEVER;
     }
-    return true;
 }
 
 static bool all_settled(const netfold_comm *comm)
@@ -204,18 +201,24 @@ static bool all_settled(const netfold_comm *comm)
     return true;
 }
 
+static bool is_overtaken(netfold_comm *comm)
+{
+    return comm->leader ? nf_leader_is_overtaken(comm) : json_array_size(comm->control.steps) > 0;
+}
+
 static bool send_until_settled(netfold_comm *comm, struct nf_error *error)
 {
-    nf_time deadline = nf_comm_now(comm) + nf_min(PATIENCE, comm->settings.timeout);
+    nf_time deadline =
+        nf_comm_now(comm) + nf_min(comm->core ? PATIENCE : FIRST_PATIENCE, comm->settings.timeout);
     nf_time interval = comm->edges->child == comm->rank ? FIRST_INTERVAL : FIRST_QUESTION;
     nf_time round_at = 0;
 
-    while (!all_settled(comm) && comm->now < deadline) {
+    while (!all_settled(comm) && comm->now < deadline && !is_overtaken(comm)) {
         if (comm->now >= round_at) {
             if (comm->edges->child == comm->rank)
                 send_round(comm, round_at == 0);
-            else if (!ask_for_round(comm, round_at == 0, error))
-                return false;
+            else
+                ask_for_round(comm, round_at == 0, deadline + LAST_INTERVAL);
             round_at = comm->now + interval;
             interval = nf_min(2 * interval, LAST_INTERVAL);
         }
@@ -225,32 +228,49 @@ static bool send_until_settled(netfold_comm *comm, struct nf_error *error)
     return true;
 }
 
+static bool blame(const netfold_comm *comm, const struct nf_edges *edges, uint32_t lane,
+                  struct nf_findings *findings, struct nf_error *error)
+{
+    const struct edge *edge = &edges->of[lane];
+    uint32_t culprit = edges->child == comm->rank ? edge->parent : edges->child;
+
+    if (culprit < comm->size || (comm->settings.require && !comm->core))
+        return nf_fail(error, NETFOLD_ERR_NETWORK, "%s between %s and %s at %s%s",
+                       edge->ceiling > 0 ? "UDP is blocked" : "there is no route",
+                       nf_epoch_host_name(&comm->draft, edges->child).text,
+                       nf_epoch_host_name(&comm->draft, edge->parent).text,
+                       nf_address_format(&edges->uplinks[lane].route.remote).text,
+                       edges->child == comm->rank && edge->ceiling > 0 ? ", though TCP gets through"
+                                                                       : "");
+    nf_bits_set(findings->unreached, culprit - comm->size);
+    findings->any_unreached = true;
+    return true;
+}
+
 bool nf_edges_test(netfold_comm *comm, const struct nf_plan *plan, uint32_t child,
-                   struct nf_uplink *uplinks, uint32_t *block, struct nf_error *error)
+                   struct nf_uplink *uplinks, struct nf_findings *findings, struct nf_error *error)
 {
     struct nf_edges edges = {plan, child, uplinks};
 
     comm->edges = &edges;
-    bool ok = find_ceilings(&edges, *block, error) && send_until_settled(comm, error);
+    find_ceilings(comm, findings->block);
+    bool ok = findings->any_unreached || send_until_settled(comm, error);
     comm->edges = NULL;
+    if (findings->any_unreached || is_overtaken(comm))
+        return ok;
     for (uint32_t lane = 0; ok && lane < plan->lane_count; lane++) {
         const struct edge *edge = &edges.of[lane];
 
-        if (edge->ceiling == 0)
+        if (!edge->tested)
             continue;
-        if (edge->echoes.block == 0)
-            return nf_fail(error, NETFOLD_ERR_NETWORK, "UDP is blocked between %s and %s at %s%s",
-                           nf_comm_host_name(comm, child).text,
-                           nf_comm_host_name(comm, edge->parent).text,
-                           nf_address_format(&uplinks[lane].route.remote).text,
-                           child == comm->rank ? ", though TCP gets through" : "");
-        if (edge->echoes.answerer != edge->parent)
-            return nf_fail(
-                error, NETFOLD_ERR_MISMATCH,
-                "ranks 0 and %u disagree on NETFOLD_AGG: they list %s in different places",
-                comm->rank, nf_comm_host_name(comm, edge->parent).text);
-        *block = (uint32_t)nf_min(*block, edge->echoes.block);
+        if (edge->echoes.block < (comm->core ? findings->block : NF_BLOCK_MIN)) {
+            ok = blame(comm, &edges, lane, findings, error);
+            continue;
+        }
+        findings->block = (uint32_t)nf_min(findings->block, edge->echoes.block);
         uplinks[lane].rtt = edge->rtt;
+        if (child == comm->rank && !comm->core)
+            comm->rtt = nf_max(comm->rtt, edge->rtt);
     }
     return ok;
 }

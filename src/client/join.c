@@ -1,21 +1,27 @@
 #include "client/join.h"
 
-#include "client/agreement.h"
+#include "client/edges.h"
+#include "client/leader.h"
 #include "client/planned.h"
 #include "client/progress.h"
 #include "client/rendezvous.h"
 #include "client/request.h"
 #include "client/sharing.h"
+#include "client/steps.h"
 
+#include <errno.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+
+#define RTT_MIN (100 * NF_MICROSECOND) /* as a guess */
 
 struct join {
     netfold_comm *comm;
     const char *job;
     struct nf_exchange exchange;
     struct nf_rendezvous rendezvous;
-    struct nf_listener *listener; /* for this rank's children in the control tree */
+    struct nf_listener *listener; /* for the control tree */
     struct nf_card card;
 };
 
@@ -28,21 +34,21 @@ static int exchange_with_self(void *context, const void *mine, void *all, size_t
 }
 
 /* Of several addresses, the one that answers shows the way, if any does. */
-static void sight_aggregator(netfold_comm *comm)
+static void sight_daemon(netfold_comm *comm)
 {
-    const struct nf_endpoint *aggregator = comm->settings.aggregators;
+    const struct nf_endpoint *daemon = nf_settings_daemon(&comm->settings, 0);
     struct nf_link link = {0};
     struct nf_error ignored;
 
-    if (!aggregator || aggregator->count == 0)
+    if (!daemon || daemon->count == 0)
         return;
-    comm->landmark = aggregator->addresses[0];
-    if (aggregator->count > 1)
-        nf_reach(comm, &link, aggregator, 0, &comm->landmark, &ignored);
+    comm->landmark = daemon->addresses[0];
+    if (daemon->count > 1)
+        nf_reach(comm, &link, daemon, 0, &comm->landmark, &ignored);
     nf_link_close(&link);
 }
 
-/* Without a meeting, the first aggregator or MASTER_ADDR shows the way. A loopback address does
+/* Without a meeting, the first daemon or MASTER_ADDR shows the way. A loopback address does
  * not: the other ranks may well be elsewhere. */
 static void find_landmark(netfold_comm *comm)
 {
@@ -50,7 +56,7 @@ static void find_landmark(netfold_comm *comm)
     struct nf_endpoint master;
     struct nf_error ignored;
 
-    sight_aggregator(comm);
+    sight_daemon(comm);
     if (comm->landmark.port && !nf_address_is_loopback(&comm->landmark))
         return;
     comm->landmark = (struct nf_address){0};
@@ -98,7 +104,7 @@ static bool prepare(struct join *join, struct nf_error *error)
 
     if (!nf_settings_read(&comm->settings, error))
         return false;
-    if (!join->exchange.function && comm->size == 1 && comm->settings.aggregator_count == 0)
+    if (!join->exchange.function && comm->size == 1 && !nf_settings_daemon(&comm->settings, 0))
         join->exchange.function = exchange_with_self;
     if (!join->exchange.function && !nf_rendezvous_find(&join->rendezvous, &comm->settings, error))
         return false;
@@ -132,7 +138,10 @@ static bool write_card(struct join *join, struct nf_error *error)
     card->node = nf_planned_find_node(&settings->planned, &own);
     card->shares =
         (settings->planned.plan ? nf_stored_hash(&settings->planned) << 1 : 0) | settings->measures;
-    card->aggregators = (uint16_t)settings->aggregator_count;
+    if (settings->controller.name[0]) {
+        card->directed = nf_variable("NETFOLD_NODE") ? NF_CARD_NAMED : NF_CARD_UNNAMED;
+        card->name = nf_own_host_hash();
+    }
     return nf_card_sign(card, &settings->key, error) && nf_sharing_offer(join->comm, card, error);
 }
 
@@ -180,20 +189,51 @@ static bool start_control(struct join *join, struct nf_error *error)
 {
     netfold_comm *comm = join->comm;
     const struct nf_card *parent = &comm->cards[nf_control_parent(comm->rank)];
-    struct nf_key job_key;
-
-    if (!nf_cards_job_key(comm->cards, &comm->settings.key, &job_key, error))
+    if (!nf_cards_job_key(comm->cards, &comm->settings.key, &comm->control.key, error))
         return false;
     settle_addresses(comm);
     /* All take the shortest timeout, so that every rank's heartbeat is quick enough for all. */
     for (uint32_t rank = 0; rank < comm->size; rank++)
         comm->settings.timeout =
             nf_min(comm->settings.timeout, comm->cards[rank].timeout_ms * NF_MILLISECOND);
-    nf_control_start(&comm->control, comm->hub, join->listener, &job_key, comm->rank, comm->size,
-                     nf_card_address(parent, parent->control_port), comm->settings.timeout,
-                     nf_comm_now(comm));
+    comm->control.rank = comm->rank;
+    comm->control.size = comm->size;
+    comm->control.timeout = comm->settings.timeout;
+    nf_control_start(&comm->control, comm->hub, join->listener,
+                     nf_card_address(parent, parent->control_port), nf_comm_now(comm));
     comm->control_deadline = 0;
     return true;
+}
+
+/* In the round before the first step, each rank offers its guess at the block size. */
+static bool agree(netfold_comm *comm, struct nf_error *error)
+{
+    comm->blank = (struct nf_plan){
+        .ranks = comm->size,
+        .hosts = comm->size,
+        .machines = comm->machines,
+        .first_sequence = NF_FIRST_SEQUENCE,
+        .modes = comm->settings.modes,
+        .catalog = &comm->settings.catalog,
+    };
+    comm->rtt = RTT_MIN;
+    nf_control_offer(&comm->control, 0, (struct nf_offer){nf_edges_guess(comm)});
+    if (comm->rank == NF_LEADER)
+        return nf_leader_start(comm, error);
+    for (bool alive = true; alive && !comm->running_free; nf_steps_take(comm))
+        alive = nf_progress_pause(comm, NF_NEVER, error);
+    return comm->running_free;
+}
+
+/* What the controller calls the job: the user's name for it, or the launcher's. */
+static void name_job(netfold_comm *comm)
+{
+    static const char *const sources[] = {"NETFOLD_JOB", "SLURM_JOB_ID", "TORCHELASTIC_RUN_ID"};
+    const char *name = NULL;
+
+    for (size_t i = 0; !name && i < NF_LENGTH(sources); i++)
+        name = nf_variable(sources[i]);
+    snprintf(comm->name, sizeof comm->name, "%s", name ? name : program_invocation_short_name);
 }
 
 static bool form_job(struct join *join, bool ready, struct nf_error *error)
@@ -204,9 +244,8 @@ static bool form_job(struct join *join, bool ready, struct nf_error *error)
     nf_rendezvous_close(&join->rendezvous, comm);
     if (!met || !start_control(join, error))
         return false;
-    bool ok = nf_sharing_find(comm, error) && nf_agree_on_plan(comm, error) &&
-              nf_progress_start_thread(comm, error);
-    nf_listener_close(join->listener);
+    bool ok =
+        nf_sharing_find(comm, error) && agree(comm, error) && nf_progress_start_thread(comm, error);
     if (!ok)
         nf_control_fail(&comm->control, error);
     return ok;
@@ -227,6 +266,7 @@ netfold_comm *nf_join(const struct nf_identity *identity, struct nf_exchange exc
     comm->rank = identity->rank;
     comm->size = identity->size;
     comm->cards = cards;
+    name_job(comm);
     struct join join = {
         .comm = comm,
         .job = identity->job,

@@ -108,6 +108,14 @@ static void add_way(struct nf_machine *machine, const struct nf_card *cards,
     };
 }
 
+static void unmap(struct nf_machine *machine)
+{
+    if (machine->memory)
+        munmap(machine->memory, machine->size);
+    free(machine->ways);
+    machine->way_count = 0;
+}
+
 bool nf_machine_map(struct nf_machine *machine, int fd, const struct nf_card *cards,
                     struct nf_rank_config *core, struct nf_error *error)
 {
@@ -118,13 +126,17 @@ bool nf_machine_map(struct nf_machine *machine, int fd, const struct nf_card *ca
     if (memory == MAP_FAILED)
         return nf_fail(error, NETFOLD_ERR_SYSTEM, "rank %u cannot map shared memory: %s",
                        core->rank, strerror(errno));
+    struct nf_way *ways = calloc((size_t)plan->lane_count * NF_CHILDREN_MAX, sizeof *ways);
+    if (!ways) {
+        munmap(memory, size);
+        return nf_fail_memory(error);
+    }
     madvise(memory, size, MADV_DONTFORK);
+    unmap(machine);
     machine->memory = memory;
     machine->size = size;
     machine->doorstep = part_of(machine, plan, core->rank);
-    machine->ways = calloc((size_t)plan->lane_count * NF_CHILDREN_MAX, sizeof *machine->ways);
-    if (!machine->ways)
-        return nf_fail_memory(error);
+    machine->ways = ways;
     for (uint32_t lane = 0; lane < plan->lane_count; lane++) {
         for (uint32_t child = 0; child < plan->ranks; child++) {
             uint32_t parent = plan->lanes[lane].parents[child];
@@ -148,11 +160,27 @@ static void wake(const struct nf_machine *machine, struct nf_doorstep *doorstep,
         atomic_store(&doorstep->rung, false);
 }
 
-void nf_machine_read(struct nf_machine *machine, struct nf_receiver *receiver)
+static void answer_bell(struct nf_machine *machine, uint64_t token)
+{
+    uint64_t password = 0;
+    int fd = nf_bell_take(machine->bell, &password);
+
+    if (fd < 0 || token == 0 || password - token > UINT16_MAX) {
+        nf_close(&fd);
+        return;
+    }
+    nf_close(&machine->parcel);
+    machine->parcel = fd;
+    machine->parcel_epoch = (uint16_t)(password - token);
+}
+
+void nf_machine_read(struct nf_machine *machine, uint64_t token, struct nf_receiver *receiver)
 {
     bool more = false;
 
-    nf_bell_hush(machine->bell);
+    answer_bell(machine, token);
+    if (!machine->memory)
+        return;
     atomic_exchange(&machine->doorstep->rung, false);
     for (uint32_t i = 0; i < machine->way_count; i++) {
         struct nf_route from = route_of(i);
@@ -176,8 +204,7 @@ void nf_machine_flush(struct nf_machine *machine)
 
 void nf_machine_close(struct nf_machine *machine)
 {
-    if (machine->memory)
-        munmap(machine->memory, machine->size);
-    free(machine->ways);
+    unmap(machine);
+    nf_close(&machine->parcel);
     nf_close(&machine->bell);
 }

@@ -3,7 +3,6 @@
 #include "base/log.h"
 #include "plan/deploy.h"
 
-#include <arpa/inet.h>
 #include <limits.h>
 #include <stdatomic.h>
 #include <stdlib.h>
@@ -31,24 +30,13 @@ bool nf_planned_read(struct nf_stored_job *job, const char *path, struct nf_erro
 
 /* ---- Which node this is ---- */
 
-/* Names are not looked up: a job has thousands of them. */
-static bool read_ip(const char *text, struct nf_address *address)
-{
-    struct in_addr v4;
-
-    *address = (struct nf_address){.port = NF_DEFAULT_PORT};
-    if (!text || inet_pton(AF_INET, text, &v4) != 1)
-        return text && inet_pton(AF_INET6, text, address->ip) == 1;
-    nf_ip_from_v4(address->ip, v4);
-    return true;
-}
-
-static bool is_local(const struct nf_address *address)
+static bool is_local(struct nf_address *address)
 {
     struct nf_address local;
     struct nf_error ignored;
     uint32_t mtu = 0;
 
+    address->port = NF_DEFAULT_PORT;
     return nf_route_lookup(address, &local, &mtu, &ignored) &&
            memcmp(local.ip, address->ip, sizeof local.ip) == 0;
 }
@@ -80,7 +68,7 @@ static bool matches(const struct nf_stored_job *job, uint32_t node, enum clue cl
         return strcasecmp(name, nf_stored_name(job, node)) == 0;
     if (clue == BY_SHORT_NAME)
         return is_same_host(name, nf_stored_name(job, node)) || is_same_host(name, text);
-    return read_ip(text, &address) &&
+    return nf_address_parse(text, &address) &&
            (clue == BY_OWN_ADDRESS ? memcmp(address.ip, own->ip, sizeof own->ip) == 0
                                    : is_local(&address));
 }
@@ -116,10 +104,11 @@ static void warn(const netfold_comm *comm, uint32_t first, uint32_t strangers)
                                       : "The job runs as if it had no plan");
 }
 
-bool nf_planned_make_trees(netfold_comm *comm, const struct nf_tree_wishes *wishes,
-                           struct nf_error *error)
+/* `given` has each rank's worker, or else the cards have. */
+static bool deploy(netfold_comm *comm, const struct nf_stored_job *job, const json_t *given,
+                   const struct nf_tree_wishes *wishes, struct nf_error *error)
 {
-    const struct nf_stored_job *job = &comm->settings.planned;
+    struct nf_epoch *draft = &comm->draft;
     uint32_t *nodes = job->plan ? calloc(comm->size, sizeof *nodes) : NULL;
     uint32_t strangers = 0;
     uint32_t first = 0;
@@ -127,19 +116,38 @@ bool nf_planned_make_trees(netfold_comm *comm, const struct nf_tree_wishes *wish
     if (job->plan && !nodes)
         return nf_fail_memory(error);
     for (uint32_t rank = comm->size; nodes && rank-- > 0;) {
-        nodes[rank] = comm->cards[rank].node < job->workers ? comm->cards[rank].node : NF_ABSENT;
+        uint64_t node = given ? (uint64_t)json_integer_value(json_array_get(given, rank))
+                              : comm->cards[rank].node;
+
+        nodes[rank] = node < job->workers ? (uint32_t)node : NF_ABSENT;
         strangers += nodes[rank] == NF_ABSENT;
         first = nodes[rank] == NF_ABSENT ? rank : first;
     }
     if (strangers > 0)
         warn(comm, first, strangers);
     bool follows = nodes && strangers < comm->size;
-    bool ok = follows ? nf_plan_deploy(&comm->plan, job, nodes, wishes, NULL, error)
-                      : nf_plan_make_trees(&comm->plan, wishes, error);
+    bool ok = follows ? nf_plan_deploy(&draft->plan, job, nodes, wishes, NULL, error)
+                      : nf_plan_make_trees(&draft->plan, wishes, error);
     if (follows)
-        comm->unaided = "as the plan has it";
-    else if (ok && wishes->measures && nf_plan_has_aggregator(&comm->plan, NF_LEAD_LANE))
-        comm->unaided = "by the measured split, or while measuring it";
+        draft->unaided = "as the plan has it";
+    else if (ok && wishes->measures && nf_plan_has_aggregator(&draft->plan, NF_LEAD_LANE))
+        draft->unaided = "by the measured split, or while measuring it";
     free(nodes);
+    return ok;
+}
+
+bool nf_planned_make_trees(netfold_comm *comm, json_t *step, const struct nf_tree_wishes *wishes,
+                           struct nf_error *error)
+{
+    json_t *entry = json_object_get(step, "plan");
+    struct nf_stored_job job;
+
+    if (!entry)
+        return deploy(comm, &comm->settings.planned, NULL, wishes, error);
+    bool ok = nf_stored_read(&job, entry, entry, error) &&
+              (job.nodes - job.workers == comm->draft.plan.hosts - comm->size ||
+               nf_fail_message(error)) &&
+              deploy(comm, &job, json_object_get(step, "nodes"), wishes, error);
+    nf_stored_free(&job);
     return ok;
 }

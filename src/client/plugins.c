@@ -49,18 +49,20 @@ bool nf_plugins_compare(const netfold_comm *comm, const json_t *message, struct 
 void nf_plugins_announce(netfold_comm *comm, netfold_op op)
 {
     static _Atomic uint64_t announced;
-    const struct nf_operator *entry = nf_catalog_get(comm->plan.catalog, op);
+    const struct nf_operator *entry = nf_catalog_get(comm->running.plan.catalog, op);
     uint64_t bit = entry ? UINT64_C(1) << (op - NETFOLD_FIRST_PLUGIN_OP) : 0;
 
-    if (!(comm->plan.spare_operators & bit) || !nf_plan_has_aggregator(&comm->plan, NF_LEAD_LANE))
+    if (!(comm->running.plan.spare_operators & bit) ||
+        !nf_plan_has_aggregator(&comm->running.plan, NF_LEAD_LANE))
         return;
-    uint32_t host = comm->lacked_by[op - NETFOLD_FIRST_PLUGIN_OP];
-    comm->unaided = host ? "an aggregator lacks a plugin" : "an operator needs the ranks in order";
+    uint32_t host = comm->running.lacked_by[op - NETFOLD_FIRST_PLUGIN_OP];
+    comm->running.unaided =
+        host ? "an aggregator lacks a plugin" : "an operator needs the ranks in order";
     if (comm->rank != NF_LEADER || atomic_fetch_or(&announced, bit) & bit)
         return;
     if (host)
         nf_log("warning: the ranks fold %s themselves: %s lacks version %u of it in its --plugins",
-               entry->name, nf_comm_host_name(comm, host).text, entry->version);
+               entry->name, nf_epoch_host_name(&comm->running, host).text, entry->version);
     else
         nf_log("warning: the ranks fold %s themselves: it does not commute, and a host's ranks are "
                "not consecutive",

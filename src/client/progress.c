@@ -3,6 +3,8 @@
 #include "base/clock.h"
 #include "base/thread.h"
 #include "client/edges.h"
+#include "client/leader.h"
+#include "client/steps.h"
 
 #include <inttypes.h>
 #include <sched.h>
@@ -27,10 +29,10 @@ static enum nf_verdict receive(struct nf_receiver *receiver, const struct nf_pac
 {
     netfold_comm *comm = NF_CONTAINER(receiver, netfold_comm, receiver);
 
-    if (comm->plan.epoch == 0 || packet->header.token != comm->plan.token)
+    if (comm->blank.token == 0 || packet->header.token != comm->blank.token)
         return NF_UNKNOWN_JOB;
     if (packet->header.kind == NF_HELLO)
-        return nf_echo(nf_outbox_sink(comm->transport.outbox), packet, from, comm->rank);
+        return nf_echo(nf_outbox_sink(comm->transport.outbox), packet, from);
     if (packet->header.kind == NF_ECHO)
         return comm->edges ? nf_edges_receive(comm->edges, packet, comm->now) : NF_STALE;
     return comm->core ? nf_rank_receive(comm->core, packet, from, comm->now) : NF_STALE;
@@ -58,7 +60,7 @@ static void report_core_failure(netfold_comm *comm)
 
     if (silent != NF_ABSENT && silent != NF_ROOT)
         nf_error_set(&error, error.status, "from rank %u by way of %s, %s", comm->rank,
-                     nf_comm_host_name(comm, silent).text, error.message);
+                     nf_epoch_host_name(&comm->running, silent).text, error.message);
     nf_control_fail(&comm->control, &error);
 }
 
@@ -66,7 +68,6 @@ static void follow_leaver(netfold_comm *comm)
 {
     struct nf_control *control = &comm->control;
     struct nf_error error;
-    uint32_t unused = 0;
 
     if (comm->started > control->last_operation) {
         nf_error_set(&error, NETFOLD_ERR_PEER,
@@ -74,13 +75,27 @@ static void follow_leaver(netfold_comm *comm)
                      control->leaver, control->last_operation, comm->rank);
         nf_control_fail(control, &error);
     }
-    if (!comm->offered_to_close &&
-        nf_rank_counters(comm->core)->operations >= control->last_operation) {
-        comm->offered_to_close = true;
-        nf_control_offer(control, 0);
+    if (!comm->confirmed && nf_rank_counters(comm->core)->operations >= control->last_operation) {
+        comm->confirmed = true;
+        nf_control_confirm(control);
     }
-    if (comm->rank == NF_LEADER && nf_control_gathered(control, &unused))
-        nf_control_close(control);
+}
+
+/* Returns whether it had anything to tell. */
+static bool inform_leader(netfold_comm *comm)
+{
+    uint64_t silent = nf_rank_silent_lanes(comm->core) & ~comm->reported;
+    bool finished =
+        comm->finish_round > 0 && nf_rank_counters(comm->core)->operations >= comm->finish_at;
+
+    if (silent)
+        nf_control_report(&comm->control, comm->running.plan.epoch, silent);
+    comm->reported |= silent;
+    if (finished) {
+        nf_control_offer(&comm->control, comm->finish_round, (struct nf_offer){0});
+        comm->finish_round = 0;
+    }
+    return silent || finished;
 }
 
 /* Passes news between the core and the control tree. */
@@ -88,6 +103,8 @@ static void reconcile(netfold_comm *comm)
 {
     if (nf_rank_error(comm->core) && !nf_control_failed(&comm->control))
         report_core_failure(comm);
+    if (inform_leader(comm) && comm->leader)
+        nf_poller_wake(&comm->poller);
     if (comm->control.leaving)
         follow_leaver(comm);
     if (nf_control_failed(&comm->control) && comm->give_up_at == NF_NEVER)
@@ -108,8 +125,8 @@ static void turn_data(netfold_comm *comm, uint64_t ready)
 {
     nf_comm_now(comm);
     nf_transport_read(&comm->transport, ready, &comm->receiver);
-    if (comm->core && comm->machine.memory && ready >> NF_BELL_SLOT & 1)
-        nf_machine_read(&comm->machine, &comm->receiver);
+    if (ready >> NF_BELL_SLOT & 1)
+        nf_machine_read(&comm->machine, comm->blank.token, &comm->receiver);
     if (comm->core)
         comm->core_deadline = nf_rank_step(comm->core, comm->now);
     nf_outbox_flush(comm->transport.outbox);
@@ -127,6 +144,11 @@ static void turn_data_aside(netfold_comm *comm, uint64_t ready)
     turn_data(comm, ready);
     if (comm->driven)
         nf_poller_wake(&comm->transport.poller);
+}
+
+void nf_progress_refresh(netfold_comm *comm)
+{
+    turn_data_aside(comm, 0);
 }
 
 /* A caller is about to return: the progress thread must wake in time for the core's timers. */
@@ -205,7 +227,7 @@ static void drive(netfold_comm *comm, const struct nf_operation *operation, nf_t
     comm->driven = false;
 }
 
-static void await_change(netfold_comm *comm, nf_time until)
+void nf_progress_await_change(netfold_comm *comm, nf_time until)
 {
     struct timespec limit = {(time_t)(until / NF_SECOND), (long)(until % NF_SECOND)};
 
@@ -218,7 +240,7 @@ void nf_progress_wait(netfold_comm *comm, const struct nf_operation *operation, 
         turn_data(comm, nf_poller_wait(&comm->transport.poller, 0));
     while (operation->state == NF_RUNNING && nf_now() < until) {
         if (comm->driven)
-            await_change(comm, until);
+            nf_progress_await_change(comm, until);
         else
             drive(comm, operation, until);
     }
@@ -258,6 +280,8 @@ static void turn_all(netfold_comm *comm, nf_time deadline)
     if (!only_data) {
         nf_hub_run(comm->hub);
         comm->control_deadline = nf_control_tick(&comm->control, now);
+        if (comm->leader)
+            comm->control_deadline = nf_min(comm->control_deadline, nf_leader_tick(comm));
     }
     comm->meeting_deadline = comm->meeting ? nf_meeting_tick(comm->meeting) : NF_NEVER;
     turn_data_aside(comm, comm->driven ? 0 : nf_poller_wait(&comm->transport.poller, 0));
@@ -278,8 +302,14 @@ static void *run_thread(void *argument)
     netfold_comm *comm = argument;
 
     pthread_mutex_lock(&comm->lock);
-    while (!comm->stopping)
-        turn_all(comm, NF_NEVER);
+    while (!comm->stopping) {
+        if (comm->leader)
+            nf_leader_attend(comm);
+        else
+            nf_steps_take(comm);
+        if (!comm->stopping)
+            turn_all(comm, NF_NEVER);
+    }
     pthread_mutex_unlock(&comm->lock);
     return NULL;
 }

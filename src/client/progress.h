@@ -8,11 +8,17 @@
 /* Connects the hub and the transport to the loop. */
 bool nf_progress_prepare(netfold_comm *comm, struct nf_error *error);
 
-/* Before the thread exists: waits for an event or the deadline, and handles it. False once the job
- * has failed. */
+/* On the progress thread, or before it exists: waits for an event or the deadline, and handles it.
+ * False once the job has failed. */
 bool nf_progress_pause(netfold_comm *comm, nf_time deadline, struct nf_error *error);
 
 bool nf_progress_start_thread(netfold_comm *comm, struct nf_error *error);
+
+/* After a change to the core: lets it send. */
+void nf_progress_refresh(netfold_comm *comm);
+
+/* On any other thread: waits until the loop has turned, or nf_now() reaches `until`. */
+void nf_progress_await_change(netfold_comm *comm, nf_time until);
 
 /* Starts an operation. If the job has failed or ended, the operation fails at once. */
 void nf_progress_start(netfold_comm *comm, struct nf_operation *operation);

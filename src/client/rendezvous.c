@@ -10,8 +10,9 @@
 #include <string.h>
 
 #define MASTER_PORT_DEFAULT 29500 /* as in torchrun */
-/* An aggregator that starts together with the job gets this long to listen. */
-#define AGGREGATOR_PERSISTENCE (2 * NF_SECOND)
+/* A daemon that starts together with the job gets this long to listen. */
+#define DAEMON_PERSISTENCE (2 * NF_SECOND)
+#define MEETINGS_MAX 3 /* where meeting points die while the job gathers */
 
 static nf_time process_started_at;
 
@@ -41,8 +42,9 @@ static bool find_master(struct nf_endpoint *point, struct nf_ports *ports, struc
     uint64_t port = MASTER_PORT_DEFAULT;
 
     if (!host)
-        return nf_fail(error, NETFOLD_ERR_INVALID,
-                       "the ranks have nowhere to meet: set NETFOLD_AGG or MASTER_ADDR");
+        return nf_fail(
+            error, NETFOLD_ERR_INVALID,
+            "the ranks have nowhere to meet: set NETFOLD_CONTROLLER, NETFOLD_AGG or MASTER_ADDR");
     if (port_text && !nf_parse_count("MASTER_PORT", port_text, 1, UINT16_MAX - 1, &port, error))
         return false;
     port++;
@@ -70,7 +72,8 @@ static bool host_meeting(struct nf_rendezvous *rendezvous, netfold_comm *comm,
         return nf_fail(error, error->status, "rank 0 cannot be the meeting point: %s",
                        error->message);
     rendezvous->reception = (struct nf_handler){welcome, note_refusal};
-    nf_listener_serve(rendezvous->listener, &comm->settings.key, &rendezvous->reception);
+    nf_listener_serve(rendezvous->listener, &(struct nf_keyring){{comm->settings.key}},
+                      &rendezvous->reception);
     comm->meeting = &rendezvous->meeting;
     return true;
 }
@@ -79,7 +82,7 @@ bool nf_rendezvous_find(struct nf_rendezvous *rendezvous, struct nf_settings *se
                         struct nf_error *error)
 {
     return find_master(&rendezvous->master, &settings->ports, error) ||
-           settings->aggregator_count > 0;
+           nf_settings_daemon(settings, 0);
 }
 
 static bool reach_master(struct nf_rendezvous *rendezvous, netfold_comm *comm,
@@ -103,13 +106,15 @@ bool nf_rendezvous_reach(struct nf_rendezvous *rendezvous, netfold_comm *comm,
 {
     const struct nf_settings *settings = &comm->settings;
     struct nf_link *link = &rendezvous->link;
+    const struct nf_endpoint *daemon = NULL;
 
-    for (uint32_t i = 0; i < settings->aggregator_count; i++) {
-        snprintf(link->name, sizeof link->name, "%s", nf_comm_host_name(comm, comm->size + i).text);
-        if (nf_reach(comm, link, &settings->aggregators[i], i == 0 ? AGGREGATOR_PERSISTENCE : 0,
-                     address, error))
+    for (uint32_t i = 0; (daemon = nf_settings_daemon(settings, i)); i++) {
+        snprintf(link->name, sizeof link->name, "%s %s",
+                 daemon == &settings->controller ? "controller" : "aggregator", daemon->name);
+        if (nf_reach(comm, link, daemon, i == 0 ? DAEMON_PERSISTENCE : 0, address, error))
             return true;
-        if (error->status != NETFOLD_ERR_NETWORK || settings->require)
+        if ((error->status != NETFOLD_ERR_NETWORK && error->status != NETFOLD_ERR_PEER) ||
+            settings->require)
             return false;
     }
     if (rendezvous->master.count == 0)
@@ -118,8 +123,8 @@ bool nf_rendezvous_reach(struct nf_rendezvous *rendezvous, netfold_comm *comm,
     return reach_master(rendezvous, comm, address, error);
 }
 
-bool nf_rendezvous_exchange(struct nf_rendezvous *rendezvous, netfold_comm *comm, const char *job,
-                            const struct nf_card *card, struct nf_error *error)
+static bool exchange_once(struct nf_rendezvous *rendezvous, netfold_comm *comm, const char *job,
+                          const struct nf_card *card, struct nf_error *error)
 {
     const struct nf_settings *settings = &comm->settings;
     bool nameless = job[strspn(job, "/")] == '\0';
@@ -134,8 +139,23 @@ bool nf_rendezvous_exchange(struct nf_rendezvous *rendezvous, netfold_comm *comm
     bool ok =
         reply && (nf_message_bytes(reply, "cards", comm->cards, comm->size * sizeof *comm->cards) ||
                   nf_fail_message(error));
+    rendezvous->died = !reply && !rendezvous->at_leader && nf_link_ended(&rendezvous->link) &&
+                       strstr(error->message, rendezvous->link.ended.message);
     json_decref(reply);
     return ok;
+}
+
+bool nf_rendezvous_exchange(struct nf_rendezvous *rendezvous, netfold_comm *comm, const char *job,
+                            const struct nf_card *card, struct nf_error *error)
+{
+    struct nf_address unused;
+
+    for (int tries = 1; !exchange_once(rendezvous, comm, job, card, error); tries++) {
+        if (!rendezvous->died || tries == MEETINGS_MAX ||
+            !nf_rendezvous_reach(rendezvous, comm, &unused, error))
+            return false;
+    }
+    return true;
 }
 
 void nf_rendezvous_close(struct nf_rendezvous *rendezvous, netfold_comm *comm)

@@ -1,5 +1,5 @@
-/* Swaps cards at the meeting point: the first aggregator that answers, or else rank 0 at
- * MASTER_ADDR. */
+/* Swaps cards at the meeting point: the controller or else the first aggregator that answers, or
+ * else rank 0 at MASTER_ADDR. */
 #ifndef NF_CLIENT_RENDEZVOUS_H
 #define NF_CLIENT_RENDEZVOUS_H
 
@@ -12,6 +12,7 @@ struct nf_rendezvous {
     struct nf_listener *listener;
     struct nf_endpoint master; /* without addresses if there is none */
     bool at_leader;
+    bool died; /* the last meeting ended without a word */
     struct nf_link link;
 };
 

@@ -1,6 +1,7 @@
 #include "client/request.h"
 
 #include "client/progress.h"
+#include "net/call.h"
 
 #define CONNECT_PATIENCE (10 * NF_SECOND) /* or NETFOLD_TIMEOUT, if that is less */
 #define FIRST_RETRY (2 * NF_MILLISECOND)
@@ -56,34 +57,16 @@ bool nf_reach(netfold_comm *comm, struct nf_link *link, const struct nf_endpoint
     }
 }
 
-static json_t *await_reply(netfold_comm *comm, struct nf_link *link, nf_time patience,
-                           struct nf_error *error)
+json_t *nf_request(netfold_comm *comm, struct nf_link *link, json_t *message, const char *answer,
+                   nf_time patience, struct nf_error *error)
 {
     nf_time deadline = nf_comm_now(comm) + patience;
     json_t *reply = NULL;
 
-    while (!(reply = nf_link_take(link)) && is_open(link, error)) {
-        if (comm->now >= deadline) {
-            nf_error_set(error, NETFOLD_ERR_PEER, "%s: it does not answer", link->name);
-            break;
-        }
-        if (!nf_progress_pause(comm, deadline, error))
-            break;
-    }
-    return reply;
-}
-
-json_t *nf_request(netfold_comm *comm, struct nf_link *link, json_t *message, const char *answer,
-                   nf_time patience, struct nf_error *error)
-{
     nf_link_send(link, message);
-    json_t *reply = await_reply(comm, link, patience, error);
-
-    if (!reply || nf_message_is(reply, answer))
-        return reply;
-    if (!nf_message_to_error(reply, error))
-        (void)nf_fail_message(error);
-    nf_error_set(error, error->status, "%s: %s", link->name, error->message);
-    json_decref(reply);
-    return NULL;
+    while (!(reply = nf_link_take(link)) && !nf_link_ended(link) && comm->now < deadline) {
+        if (!nf_progress_pause(comm, deadline, error))
+            return NULL;
+    }
+    return nf_call_conclude(link, reply, answer, error);
 }

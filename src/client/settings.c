@@ -17,15 +17,45 @@ static bool read_duration(const char *name, nf_time *value, struct nf_error *err
     return !nf_variable(name) || nf_parse_duration(name, nf_variable(name), value, error);
 }
 
-static bool add_aggregator(struct nf_settings *settings, const char *what, const char *text,
-                           struct nf_error *error)
+/* A name that does not resolve is only a daemon that cannot be reached. */
+static bool read_daemon(const char *what, const char *text, uint16_t port,
+                        struct nf_endpoint *endpoint, struct nf_error *error)
 {
-    struct nf_endpoint *endpoint = &settings->aggregators[settings->aggregator_count++];
-
-    if (!nf_endpoint_parse(what, text, NF_DEFAULT_PORT, endpoint, error))
+    if (!nf_endpoint_parse(what, text, port, endpoint, error))
         return error->status == NETFOLD_ERR_NETWORK;
     return endpoint->addresses[0].port != 0 ||
            nf_fail(error, NETFOLD_ERR_INVALID, "%s: '%.64s' has port 0", what, text);
+}
+
+static bool add_aggregators(struct nf_settings *settings, const char *text, struct nf_error *error)
+{
+    struct nf_endpoint all;
+    struct nf_endpoint one;
+
+    if (!read_daemon("NETFOLD_AGG", text, NF_DEFAULT_PORT, &all, error))
+        return false;
+    for (unsigned i = 0; nf_endpoint_host(&all, i, &one); i++) {
+        if (settings->aggregator_count == NF_LANES_MAX)
+            return nf_fail(error, NETFOLD_ERR_INVALID, "NETFOLD_AGG lists more than %d aggregators",
+                           NF_LANES_MAX);
+        settings->aggregators[settings->aggregator_count++] = one;
+    }
+    return true;
+}
+
+bool nf_settings_list_aggregators(struct nf_settings *settings, const char *text,
+                                  struct nf_error *error)
+{
+    char *list = strdup(text);
+    char *rest = NULL;
+
+    settings->aggregators = calloc(NF_LANES_MAX, sizeof *settings->aggregators);
+    bool ok = (list && settings->aggregators) || nf_fail_memory(error);
+    for (char *item = ok ? strtok_r(list, SEPARATORS, &rest) : NULL; ok && item;
+         item = strtok_r(NULL, SEPARATORS, &rest))
+        ok = add_aggregators(settings, item, error);
+    free(list);
+    return ok;
 }
 
 /* One without an address is found by its name. */
@@ -41,37 +71,40 @@ static bool take_planned_aggregators(struct nf_settings *settings, struct nf_err
     for (uint32_t node = job->workers; ok && node < job->nodes; node++) {
         const char *address = nf_stored_address(job, node);
 
-        ok = add_aggregator(settings, "NETFOLD_PLAN", address ? address : nf_stored_name(job, node),
-                            error);
+        ok = read_daemon("NETFOLD_PLAN", address ? address : nf_stored_name(job, node),
+                         NF_DEFAULT_PORT, &settings->aggregators[settings->aggregator_count++],
+                         error);
     }
     return ok;
 }
 
-static bool read_aggregators(struct nf_settings *settings, struct nf_error *error)
+static bool read_daemons(struct nf_settings *settings, struct nf_error *error)
 {
+    const char *controller = nf_variable("NETFOLD_CONTROLLER");
+    const char *weight = nf_variable("NETFOLD_WEIGHT");
     const char *plan = nf_variable("NETFOLD_PLAN");
 
-    if (plan && !nf_planned_read(&settings->planned, plan, error))
+    if (plan && controller)
+        return nf_fail(error, NETFOLD_ERR_INVALID,
+                       "set NETFOLD_PLAN or NETFOLD_CONTROLLER, not both");
+    if ((controller && !read_daemon("NETFOLD_CONTROLLER", controller, NF_CONTROLLER_PORT,
+                                    &settings->controller, error)) ||
+        (weight && !nf_parse_weight("NETFOLD_WEIGHT", weight, &settings->weight, error)) ||
+        (plan && !nf_planned_read(&settings->planned, plan, error)))
         return false;
     if (settings->planned.nodes > settings->planned.workers)
         return take_planned_aggregators(settings, error);
-    if (!nf_variable("NETFOLD_AGG"))
-        return !settings->require || plan ||
-               nf_fail(error, NETFOLD_ERR_INVALID,
-                       "NETFOLD_REQUIRE is on, and NETFOLD_AGG is empty");
-    char *list = strdup(nf_variable("NETFOLD_AGG"));
-    char *rest = NULL;
-    settings->aggregators = calloc(NF_LANES_MAX, sizeof *settings->aggregators);
-    bool ok = (list && settings->aggregators) || nf_fail_memory(error);
+    if (nf_variable("NETFOLD_AGG"))
+        return nf_settings_list_aggregators(settings, nf_variable("NETFOLD_AGG"), error);
+    return !settings->require || plan || controller ||
+           nf_fail(error, NETFOLD_ERR_INVALID, "NETFOLD_REQUIRE is on, and NETFOLD_AGG is empty");
+}
 
-    for (char *item = ok ? strtok_r(list, SEPARATORS, &rest) : NULL; ok && item;
-         item = strtok_r(NULL, SEPARATORS, &rest))
-        ok = settings->aggregator_count < NF_LANES_MAX
-                 ? add_aggregator(settings, "NETFOLD_AGG", item, error)
-                 : nf_fail(error, NETFOLD_ERR_INVALID, "NETFOLD_AGG lists more than %d aggregators",
-                           NF_LANES_MAX);
-    free(list);
-    return ok;
+const struct nf_endpoint *nf_settings_daemon(const struct nf_settings *settings, uint32_t index)
+{
+    if (settings->controller.name[0] && index-- == 0)
+        return &settings->controller;
+    return index < settings->aggregator_count ? &settings->aggregators[index] : NULL;
 }
 
 static const char *split_name(unsigned equal)
@@ -136,15 +169,6 @@ static bool read_plugins(struct nf_catalog *catalog, struct nf_error *error)
            nf_fail(error, error->status, "NETFOLD_PLUGINS: %s", error->message);
 }
 
-/* Someone who sets it expects a controller, so it must not be ignored. */
-static bool refuse_controller(struct nf_error *error)
-{
-    return !nf_variable("NETFOLD_CONTROLLER") ||
-           nf_fail(error, NETFOLD_ERR_INVALID,
-                   "this netfold does not support NETFOLD_CONTROLLER=%.64s",
-                   nf_variable("NETFOLD_CONTROLLER"));
-}
-
 bool nf_settings_read_udp(struct nf_udp_options *options, struct nf_error *error)
 {
     const char *text = nf_variable("NETFOLD_SOCKET_BUFFER");
@@ -160,8 +184,7 @@ bool nf_settings_read_udp(struct nf_udp_options *options, struct nf_error *error
 bool nf_settings_read(struct nf_settings *settings, struct nf_error *error)
 {
     *settings = (struct nf_settings){.timeout = TIMEOUT_DEFAULT, .shared_memory = true};
-    if (!refuse_controller(error) || !nf_modes_read(&settings->modes, error) ||
-        !read_interface(&settings->interface, error) ||
+    if (!nf_modes_read(&settings->modes, error) || !read_interface(&settings->interface, error) ||
         !read_duration("NETFOLD_TIMEOUT", &settings->timeout, error))
         return false;
     settings->join_timeout = TIMEOUTS_TO_JOIN * settings->timeout;
@@ -172,7 +195,7 @@ bool nf_settings_read(struct nf_settings *settings, struct nf_error *error)
            read_split(&settings->measures, error) && read_flows(&settings->flows, error) &&
            read_ports(&settings->ports, error) && nf_settings_read_udp(&settings->udp, error) &&
            nf_key_load(&settings->key, nf_variable("NETFOLD_KEY_FILE"), error) &&
-           read_plugins(&settings->catalog, error) && read_aggregators(settings, error);
+           read_plugins(&settings->catalog, error) && read_daemons(settings, error);
 }
 
 void nf_settings_free(struct nf_settings *settings)

@@ -12,6 +12,8 @@
 
 struct nf_settings {
     struct nf_key key;
+    struct nf_endpoint controller;   /* without a name if there is none */
+    double weight;                   /* 0 leaves it to the controller */
     struct nf_endpoint *aggregators; /* one whose name does not resolve has no addresses */
     uint32_t aggregator_count;
     struct nf_stored_job planned; /* zero without NETFOLD_PLAN */
@@ -32,6 +34,13 @@ struct nf_settings {
 /* Free the settings even if this fails. */
 bool nf_settings_read(struct nf_settings *settings, struct nf_error *error);
 void nf_settings_free(struct nf_settings *settings);
+
+/* The controller, then the aggregators. NULL past the last. */
+const struct nf_endpoint *nf_settings_daemon(const struct nf_settings *settings, uint32_t index);
+
+/* Reads a list like NETFOLD_AGG. A name stands for an aggregator at each of its addresses. */
+bool nf_settings_list_aggregators(struct nf_settings *settings, const char *text,
+                                  struct nf_error *error);
 
 /* The variables that aggregators read too. */
 bool nf_settings_read_udp(struct nf_udp_options *options, struct nf_error *error);

@@ -61,6 +61,11 @@ bool nf_sharing_find(netfold_comm *comm, struct nf_error *error)
             after--;
         comm->machines[rank] = after > 0 ? comm->machines[after - 1] : comm->machine_count++;
     }
+    for (uint32_t rank = 0; rank < comm->size; rank++) {
+        if (rank != comm->rank && comm->machines[rank] == comm->machines[comm->rank])
+            return nf_poller_add(&comm->transport.poller, comm->machine.bell, NF_BELL_SLOT, error);
+    }
+    nf_close(&comm->machine.bell);
     return true;
 }
 
@@ -70,8 +75,8 @@ static bool pass_to(netfold_comm *comm, uint32_t rank, int fd, struct nf_error *
     nf_time deadline = nf_comm_now(comm) + comm->settings.timeout;
     int failure = 0;
 
-    while ((failure =
-                nf_bell_pass(comm->machine.bell, &comm->cards[rank].bell, fd, comm->plan.token))) {
+    while ((failure = nf_bell_pass(comm->machine.bell, &comm->cards[rank].bell, fd,
+                                   comm->blank.token + comm->draft.plan.epoch))) {
         if ((failure != EAGAIN && failure != ETOOMANYREFS) || comm->now >= deadline)
             return nf_fail(error, failure == ECONNREFUSED ? NETFOLD_ERR_PEER : NETFOLD_ERR_SYSTEM,
                            "rank %u cannot share memory with rank %u: %s" ADVICE, comm->rank, rank,
@@ -89,7 +94,7 @@ static bool make_memory(netfold_comm *comm, size_t size, int *fd, struct nf_erro
         return nf_fail(error, NETFOLD_ERR_SYSTEM, "rank %u cannot make shared memory: %s" ADVICE,
                        comm->rank, strerror(errno));
     for (uint32_t rank = comm->rank + 1; rank < comm->size; rank++) {
-        if (nf_plan_is_local(&comm->plan, comm->rank, rank) && !pass_to(comm, rank, *fd, error))
+        if (nf_plan_is_local(&comm->blank, comm->rank, rank) && !pass_to(comm, rank, *fd, error))
             return false;
     }
     return true;
@@ -99,30 +104,30 @@ static bool await_memory(netfold_comm *comm, int *fd, struct nf_error *error)
 {
     nf_time deadline = nf_comm_now(comm) + 2 * comm->settings.timeout;
 
-    while ((*fd = nf_bell_take(comm->machine.bell, comm->plan.token)) < 0) {
+    while (comm->machine.parcel < 0 || comm->machine.parcel_epoch != comm->draft.plan.epoch) {
         if (comm->now >= deadline)
             return nf_fail(error, NETFOLD_ERR_SYSTEM, "rank %u never got its shared memory" ADVICE,
                            comm->rank);
-        if (!nf_progress_pause(comm, deadline, error))
+        /* A blocked caller may be the one that answers the bell. */
+        if (!nf_progress_pause(comm, comm->now + NF_MILLISECOND, error))
             return false;
     }
+    *fd = comm->machine.parcel;
+    comm->machine.parcel = -1;
     return true;
 }
 
 bool nf_sharing_start(netfold_comm *comm, struct nf_rank_config *core, struct nf_error *error)
 {
-    size_t size = nf_machine_size(&comm->plan, comm->rank);
+    size_t size = nf_machine_size(core->plan, comm->rank);
     uint32_t first = 0;
     int fd = -1;
 
-    if (size == 0) {
-        nf_close(&comm->machine.bell);
+    if (size == 0)
         return true;
-    }
-    while (!nf_plan_is_local(&comm->plan, first, comm->rank))
+    while (!nf_plan_is_local(core->plan, first, comm->rank))
         first++;
-    bool ok = nf_poller_add(&comm->transport.poller, comm->machine.bell, NF_BELL_SLOT, error) &&
-              (first == comm->rank ? make_memory(comm, size, &fd, error)
+    bool ok = (first == comm->rank ? make_memory(comm, size, &fd, error)
                                    : await_memory(comm, &fd, error)) &&
               nf_machine_map(&comm->machine, fd, comm->cards, core, error);
     nf_close(&fd);

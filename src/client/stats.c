@@ -23,7 +23,7 @@ void nf_stats_open(const netfold_comm *comm)
         totals = (struct totals){.wanted = comm->settings.stats && comm->rank == NF_LEADER};
         snprintf(totals.first, sizeof totals.first,
                  "%u ranks on %u hosts, %u lanes, %u-byte blocks", comm->size, comm->machine_count,
-                 comm->plan.lane_count, comm->plan.block);
+                 comm->running.plan.lane_count, comm->running.plan.block);
     }
     totals.open++;
     totals.communicators++;
@@ -40,7 +40,7 @@ void nf_stats_close(const netfold_comm *comm)
     totals.kept += kept;
     totals.resent += counters->resent_bytes;
     if (kept > 0)
-        totals.unaided = comm->unaided;
+        totals.unaided = comm->running.unaided;
     if (--totals.open > 0 || !totals.wanted)
         return;
     if (totals.unaided)

@@ -51,7 +51,7 @@ static bool provide_key(struct nf_key *key, struct nf_error *error)
 
         if (fd < 0)
             return nf_fail(error, NETFOLD_ERR_SYSTEM, "cannot hold a key: %s", strerror(errno));
-        if (!nf_key_generate(fd, error))
+        if (!nf_key_generate(key, error) || !nf_key_write(key, fd, error))
             return false;
         export("NETFOLD_KEY_FILE", "/proc/%d/fd/%d", getpid(), fd);
     }
@@ -97,7 +97,8 @@ static bool describe_job(struct nf_launch *launch, struct nf_error *error)
         export("NETFOLD_JOB", "%s", launch->job);
     export("NETFOLD_IFACE", "%s", launch->interface);
     unsetenv("NETFOLD_AGG");
-    return provide_key(&launch->agg.key, error);
+    unsetenv("NETFOLD_CONTROLLER");
+    return provide_key(launch->agg.daemon.ring.keys, error);
 }
 
 /* ---- Starting ---- */
@@ -116,15 +117,24 @@ static bool move_in(const struct nf_launch *launch, uint32_t index, struct nf_ag
 
     for (uint32_t i = 0; i < index; i++)
         earlier += launch->aggregator_nodes[i] == node;
-    config->listen = config->http = nf_lab_address(launch->lab, node);
-    config->listen.port = (uint16_t)(NF_DEFAULT_PORT + earlier);
-    config->http.port = (uint16_t)(NF_HTTP_PORT + earlier);
-    if (memory > 0)
-        config->memory = config->job_memory = memory;
+    config->daemon.listen = config->daemon.http = nf_lab_address(launch->lab, node);
+    config->daemon.listen.port = (uint16_t)(NF_DEFAULT_PORT + earlier);
+    config->daemon.http.port = (uint16_t)(NF_HTTP_PORT + earlier);
+    if (memory > 0) {
+        config->memory = memory;
+        config->job_memory = launch->controlled ? nf_min(config->job_memory, memory) : memory;
+    }
     return nf_lab_enter(launch->lab, node, error);
 }
 
-_Noreturn static void be_aggregator(const struct nf_launch *launch, uint32_t index, int report)
+static bool tell_parent(int report, struct readiness *readiness, bool started)
+{
+    if (started)
+        readiness->error.status = NETFOLD_OK;
+    return write(report, readiness, sizeof *readiness) == sizeof *readiness && started;
+}
+
+static void be_aggregator(const struct nf_launch *launch, uint32_t index, int report)
 {
     struct nf_agg_config config = launch->agg;
     struct readiness readiness = {0};
@@ -133,17 +143,37 @@ _Noreturn static void be_aggregator(const struct nf_launch *launch, uint32_t ind
     struct nf_agg *agg = !launch->lab || move_in(launch, index, &config, &readiness.error)
                              ? nf_agg_create(&config, &readiness.error)
                              : NULL;
-    readiness.address = config.listen;
+    readiness.address = config.daemon.listen;
     if (agg)
-        readiness.error.status = NETFOLD_OK;
-    if (write(report, &readiness, sizeof readiness) == sizeof readiness && agg)
+        nf_agg_register(agg);
+    if (tell_parent(report, &readiness, agg != NULL))
         nf_agg_run(agg);
     nf_agg_destroy(agg);
-    exit(0);
 }
 
-static bool start_aggregator(const struct nf_launch *launch, struct family *family,
-                             struct nf_error *error)
+static void be_controller(const struct nf_launch *launch, uint32_t index, int report)
+{
+    struct nf_controller_config config = {launch->agg.daemon, .loaded = launch->topology};
+    struct readiness readiness = {0};
+
+    (void)index;
+    prctl(PR_SET_NAME, "netfold-control");
+    config.daemon.listen = config.daemon.http = launch->master;
+    config.daemon.listen.port = launch->lab ? NF_CONTROLLER_PORT : 0;
+    config.daemon.http.port = NF_CONTROLLER_HTTP_PORT;
+    struct nf_controller *controller =
+        !launch->lab || nf_lab_enter(launch->lab, launch->workers[0], &readiness.error)
+            ? nf_controller_create(&config, &readiness.error)
+            : NULL;
+    readiness.address = config.daemon.listen;
+    if (tell_parent(report, &readiness, controller != NULL))
+        nf_controller_run(controller);
+    nf_controller_destroy(controller);
+}
+
+static bool start_daemon(const struct nf_launch *launch, struct family *family,
+                         void (*be)(const struct nf_launch *, uint32_t, int),
+                         struct nf_address *address, struct nf_error *error)
 {
     struct readiness readiness;
     int ends[2];
@@ -151,8 +181,10 @@ static bool start_aggregator(const struct nf_launch *launch, struct family *fami
     if (pipe2(ends, O_CLOEXEC) != 0)
         return nf_fail(error, NETFOLD_ERR_SYSTEM, "cannot make a pipe: %s", strerror(errno));
     pid_t pid = nf_child_fork(error);
-    if (pid == 0)
-        be_aggregator(launch, family->count, ends[1]);
+    if (pid == 0) {
+        be(launch, family->count - launch->controlled, ends[1]);
+        exit(0);
+    }
     close(ends[1]);
     bool reported = read(ends[0], &readiness, sizeof readiness) == sizeof readiness;
     close(ends[0]);
@@ -161,12 +193,33 @@ static bool start_aggregator(const struct nf_launch *launch, struct family *fami
     family->pids[family->count++] = pid;
     family->alive++;
     if (!reported || readiness.error.status != NETFOLD_OK)
-        return nf_fail(error, NETFOLD_ERR_SYSTEM, "the aggregator did not start: %s",
+        return nf_fail(error, NETFOLD_ERR_SYSTEM, "the %s did not start: %s",
+                       be == be_controller ? "controller" : "aggregator",
                        reported ? readiness.error.message : "it died");
-    const char *others = getenv("NETFOLD_AGG");
-    if (family->count <= NF_LANES_MAX)
-        export("NETFOLD_AGG", "%s%s%s", others ? others : "", others ? "," : "",
-               nf_address_format(&readiness.address).text);
+    *address = readiness.address;
+    return true;
+}
+
+static bool start_daemons(struct nf_launch *launch, struct family *family, struct nf_error *error)
+{
+    struct nf_address address;
+
+    if (launch->controlled) {
+        if (!start_daemon(launch, family, be_controller, &address, error) ||
+            !nf_endpoint_parse("", nf_address_format(&address).text, 0, &launch->agg.controller,
+                               error))
+            return false;
+        export("NETFOLD_CONTROLLER", "%s", launch->agg.controller.name);
+    }
+    for (uint32_t i = 0; i < launch->aggregators; i++) {
+        const char *others = getenv("NETFOLD_AGG");
+
+        if (!start_daemon(launch, family, be_aggregator, &address, error))
+            return false;
+        if (i < NF_LANES_MAX && !launch->controlled)
+            export("NETFOLD_AGG", "%s%s%s", others ? others : "", others ? "," : "",
+                   nf_address_format(&address).text);
+    }
     return true;
 }
 
@@ -267,20 +320,19 @@ static void await_all(struct family *family, struct family *others, nf_time dead
 
 bool nf_launch(struct nf_launch *launch, struct nf_error *error)
 {
-    pid_t aggregator_pids[NF_AGGREGATORS_MAX];
-    struct family aggregators = {.pids = aggregator_pids};
+    pid_t daemon_pids[NF_AGGREGATORS_MAX + 1];
+    struct family daemons = {.pids = daemon_pids};
     struct family ranks = {.pids = calloc(launch->ranks, sizeof(pid_t))};
     struct nf_error ignored = {0};
-    bool ok = (ranks.pids || nf_fail_memory(error)) && describe_job(launch, error);
+    bool ok = (ranks.pids || nf_fail_memory(error)) && describe_job(launch, error) &&
+              start_daemons(launch, &daemons, error);
 
-    while (ok && aggregators.count < launch->aggregators)
-        ok = start_aggregator(launch, &aggregators, error);
     while (ok && ranks.count < (launch->once ? 1 : launch->ranks))
         ok = start_rank(launch, &ranks, error);
     if (ok)
         error->status = NETFOLD_OK;
-    await_all(&ranks, &aggregators, ok ? NF_NEVER : 0, error);
-    await_all(&aggregators, &ranks, 0, &ignored);
+    await_all(&ranks, &daemons, ok ? NF_NEVER : 0, error);
+    await_all(&daemons, &ranks, 0, &ignored);
     free(ranks.pids);
     return error->status == NETFOLD_OK;
 }

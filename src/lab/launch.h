@@ -2,7 +2,8 @@
 #ifndef NF_LAB_LAUNCH_H
 #define NF_LAB_LAUNCH_H
 
-#include "agg/daemon.h"
+#include "agg/aggregator.h"
+#include "control/controller.h"
 #include "lab/layout.h"
 
 struct nf_launch {
@@ -12,12 +13,14 @@ struct nf_launch {
     bool once;         /* start only the first, and not as a rank */
     uint32_t aggregators;
     struct nf_agg_config agg; /* for all, but for the lab's addresses. Its key is filled in */
+    bool controlled;          /* it has a controller too, on rank 0's host */
     const char *interface;
     struct nf_address master; /* rank 0's host; port 0 picks a free port */
     const char *job;          /* NULL makes a name up */
 
     /* NULL on loopback. */
     const struct nf_lab *lab;
+    struct nf_topology *topology;     /* for the controller, or NULL */
     const uint32_t *workers;          /* each host's node */
     const uint32_t *aggregator_nodes; /* those on one node take consecutive ports */
 };

@@ -1,14 +1,19 @@
 #include "net/address.h"
 
+#include "base/numbers.h"
 #include "base/text.h"
 #include "base/units.h"
+#include "base/variables.h"
 
 #include <arpa/inet.h>
+#include <ctype.h>
 #include <errno.h>
 #include <ifaddrs.h>
+#include <limits.h>
 #include <net/if.h>
 #include <netdb.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 
@@ -115,6 +120,35 @@ static bool split_endpoint(char *text, const char **host, const char **port)
     return (**host || *port) && !strpbrk(*host, " \t/");
 }
 
+bool nf_address_parse(const char *text, struct nf_address *address)
+{
+    struct nf_address_text copy;
+    struct nf_error ignored;
+    struct in_addr v4;
+    const char *host = NULL;
+    const char *port_text = NULL;
+    uint64_t port = 0;
+
+    if (!text || snprintf(copy.text, sizeof copy.text, "%s", text) >= (int)sizeof copy.text ||
+        !split_endpoint(copy.text, &host, &port_text) ||
+        (port_text && !nf_parse_count("", port_text, 0, UINT16_MAX, &port, &ignored)))
+        return false;
+    *address = (struct nf_address){.port = (uint16_t)port};
+    if (inet_pton(AF_INET, host, &v4) != 1)
+        return inet_pton(AF_INET6, host, address->ip) == 1;
+    nf_ip_from_v4(address->ip, v4);
+    return true;
+}
+
+uint32_t nf_host_hash(const char *name)
+{
+    uint64_t hash = 0;
+
+    for (; *name; name++)
+        hash = nf_mix(hash + (uint64_t)tolower((unsigned char)*name));
+    return (uint32_t)hash | (hash << 32 == 0);
+}
+
 static bool resolve(const char *host, uint16_t port, struct nf_endpoint *endpoint,
                     struct nf_error *error)
 {
@@ -209,4 +243,47 @@ bool nf_interface_address(const char *name, const struct nf_address *like,
     freeifaddrs(entries);
     return best > 0 || nf_fail(error, NETFOLD_ERR_INVALID,
                                "no interface %.32s is up and has an address", name ? name : "here");
+}
+
+static int by_address(const void *a, const void *b)
+{
+    return memcmp(a, b, sizeof(struct nf_address));
+}
+
+bool nf_endpoint_host(const struct nf_endpoint *all, unsigned index, struct nf_endpoint *host)
+{
+    struct nf_endpoint sorted = *all;
+    unsigned counts[2] = {0};
+
+    qsort(sorted.addresses, sorted.count, sizeof *sorted.addresses, by_address);
+    *host = sorted;
+    host->count = 0;
+    for (unsigned i = 0; i < sorted.count; i++) {
+        if (counts[nf_address_is_v4(&sorted.addresses[i])]++ == index)
+            host->addresses[host->count++] = sorted.addresses[i];
+    }
+    if (counts[0] > 1 || counts[1] > 1)
+        snprintf(host->name, sizeof host->name, "%.200s at %s", all->name,
+                 nf_address_format(host->addresses).text);
+    return host->count > 0 || index == 0;
+}
+
+uint32_t nf_own_host_hash(void)
+{
+    char hostname[HOST_NAME_MAX + 1] = "";
+
+    gethostname(hostname, sizeof hostname - 1);
+    hostname[strcspn(hostname, ".")] = '\0';
+    return nf_host_hash(nf_variable("NETFOLD_NODE") ? nf_variable("NETFOLD_NODE") : hostname);
+}
+
+struct nf_endpoint nf_endpoint_seen_by(const char *text, const struct nf_address *teller)
+{
+    struct nf_endpoint endpoint = {0};
+
+    endpoint.count = nf_address_parse(text, endpoint.addresses);
+    if (nf_address_is_loopback(endpoint.addresses) && !nf_address_is_loopback(teller))
+        memcpy(endpoint.addresses->ip, teller->ip, sizeof teller->ip);
+    snprintf(endpoint.name, sizeof endpoint.name, "%s", nf_address_format(endpoint.addresses).text);
+    return endpoint;
 }

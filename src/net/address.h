@@ -8,7 +8,8 @@
 #include <netinet/in.h>
 
 #define NF_DEFAULT_PORT 7411
-#define NF_ADDRESSES_MAX 8
+#define NF_CONTROLLER_PORT 7410
+#define NF_ADDRESSES_MAX 64
 
 union nf_sockaddr {
     struct sockaddr any;
@@ -31,6 +32,23 @@ struct nf_address_text {
  * that does not resolve is NETFOLD_ERR_NETWORK, and leaves the endpoint without addresses. */
 bool nf_endpoint_parse(const char *what, const char *text, uint16_t default_port,
                        struct nf_endpoint *endpoint, struct nf_error *error);
+
+/* The hosts that a name stands for, in an order that every resolver agrees on. Host `index` has
+ * that IPv4 and that IPv6 address. False past the last; a name without addresses still has one. */
+bool nf_endpoint_host(const struct nf_endpoint *all, unsigned index, struct nf_endpoint *host);
+
+/* An address in numbers, as a daemon at `teller` has given it: its loopback is that daemon's host.
+ * Anything else gives an endpoint without addresses. */
+struct nf_endpoint nf_endpoint_seen_by(const char *text, const struct nf_address *teller);
+
+/* Reads what nf_address_format() writes. NULL is allowed. */
+bool nf_address_parse(const char *text, struct nf_address *address);
+
+/* The same for a host's name in any letter case. Never 0. */
+uint32_t nf_host_hash(const char *name);
+
+/* That of NETFOLD_NODE, or else of this host's name without its domain. */
+uint32_t nf_own_host_hash(void);
 
 /* "192.0.2.1:7411" or "[2001:db8::1]:7411"; without the port if that is 0. */
 struct nf_address_text nf_address_format(const struct nf_address *address);

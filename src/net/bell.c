@@ -43,11 +43,6 @@ int nf_bell_ring(int bell, const struct nf_bell_name *name)
     return send_to(bell, name, (struct msghdr){0});
 }
 
-void nf_bell_hush(int bell)
-{
-    recv(bell, NULL, 0, 0);
-}
-
 static struct msghdr parcel(struct iovec *password, union rights *rights)
 {
     return (struct msghdr){.msg_iov = password,
@@ -64,10 +59,9 @@ int nf_bell_pass(int bell, const struct nf_bell_name *name, int fd, uint64_t pas
     return send_to(bell, name, parcel(&(struct iovec){&password, sizeof password}, &rights));
 }
 
-int nf_bell_take(int bell, uint64_t password)
+int nf_bell_take(int bell, uint64_t *password)
 {
-    uint64_t given = ~password;
-    struct iovec part = {&given, sizeof given};
+    struct iovec part = {password, sizeof *password};
     union rights rights = {0};
     struct msghdr message = parcel(&part, &rights);
     int fd = -1;
@@ -75,7 +69,5 @@ int nf_bell_take(int bell, uint64_t password)
     if (recvmsg(bell, &message, MSG_CMSG_CLOEXEC) >= 0 && rights.header.cmsg_type == SCM_RIGHTS &&
         rights.header.cmsg_len == CMSG_LEN(sizeof fd))
         memcpy(&fd, CMSG_DATA(&rights.header), sizeof fd);
-    if (given != password)
-        nf_close(&fd);
     return fd;
 }

@@ -18,10 +18,7 @@ int nf_bell_open(struct nf_bell_name *name, struct nf_error *error);
 int nf_bell_ring(int bell, const struct nf_bell_name *name);
 int nf_bell_pass(int bell, const struct nf_bell_name *name, int fd, uint64_t password);
 
-/* Takes one ring. */
-void nf_bell_hush(int bell);
-
-/* Takes one message. Returns its descriptor if it has the password, and otherwise -1. */
-int nf_bell_take(int bell, uint64_t password);
+/* Takes one message. Returns its descriptor and sets the password, or returns -1. */
+int nf_bell_take(int bell, uint64_t *password);
 
 #endif

@@ -8,8 +8,10 @@
 #include <string.h>
 #include <sys/epoll.h>
 
-#define UNOWNED_PATIENCE (20 * NF_SECOND)   /* for a stranger to speak up, or a goodbye to drain */
-#define ACCEPT_PAUSE (100 * NF_MILLISECOND) /* when descriptors have run out */
+#define UNOWNED_PATIENCE (20 * NF_SECOND) /* for a stranger to speak up, or a goodbye to drain */
+#define STRANGER_PATIENCE (500 * NF_MILLISECOND) /* to show a key, when descriptors have run out \
+                                                  */
+#define ACCEPT_PAUSE (100 * NF_MILLISECOND)      /* when descriptors have run out */
 #define TURN 64 /* messages, connections or events from one source before the others' turn */
 
 /* What channels and listeners share. Dead ones are freed when no event can still name them. */
@@ -25,7 +27,7 @@ struct member {
 struct nf_listener {
     struct member member;
     int fd;
-    struct nf_key key;
+    struct nf_keyring ring;
 };
 
 struct nf_channel {
@@ -122,7 +124,7 @@ static void serve(struct nf_channel *channel)
 }
 
 /* Takes the socket. */
-static struct nf_channel *add_channel(struct nf_hub *hub, int fd, const struct nf_key *key,
+static struct nf_channel *add_channel(struct nf_hub *hub, int fd, const struct nf_keyring *ring,
                                       bool dialled, nf_time patience, struct nf_handler *handler)
 {
     struct nf_channel *channel = calloc(1, sizeof *channel);
@@ -133,7 +135,7 @@ static struct nf_channel *add_channel(struct nf_hub *hub, int fd, const struct n
     }
     enlist(hub, &channel->member, handler, nf_now() + patience);
     channel->dialled = channel->writing = dialled;
-    if (nf_stream_open(&channel->stream, fd, hub->tls, key, !dialled) &&
+    if (nf_stream_open(&channel->stream, fd, hub->tls, ring, !dialled) &&
         watch(&channel->member, EPOLL_CTL_ADD, fd, dialled ? EPOLLIN | EPOLLOUT : EPOLLIN))
         return channel;
     end_channel(channel, NULL);
@@ -148,7 +150,8 @@ struct nf_channel *nf_hub_connect(struct nf_hub *hub, struct nf_address address,
 
     if (fd < 0)
         return NULL;
-    struct nf_channel *channel = add_channel(hub, fd, key, true, patience, handler);
+    struct nf_channel *channel =
+        add_channel(hub, fd, &(struct nf_keyring){{*key}}, true, patience, handler);
     if (channel)
         channel->peer = address;
     else
@@ -160,6 +163,11 @@ void nf_channel_adopt(struct nf_channel *channel, struct nf_handler *handler)
 {
     channel->member.handler = handler;
     channel->member.deadline = NF_NEVER;
+}
+
+void nf_channel_trust(struct nf_channel *channel)
+{
+    channel->stream.line_max = NF_MESSAGE_MAX;
 }
 
 void nf_channel_send(struct nf_channel *channel, json_t *message)
@@ -195,6 +203,11 @@ const struct nf_address *nf_channel_peer(const struct nf_channel *channel)
     return &channel->peer;
 }
 
+const char *nf_channel_key(const struct nf_channel *channel)
+{
+    return channel->stream.tls.key.name;
+}
+
 /* ---- Listeners ---- */
 
 struct nf_listener *nf_hub_listen(struct nf_hub *hub, struct nf_address *address,
@@ -228,12 +241,30 @@ static void rest(struct nf_listener *listener)
     watch(&listener->member, EPOLL_CTL_MOD, listener->fd, 0);
 }
 
-void nf_listener_serve(struct nf_listener *listener, const struct nf_key *key,
+void nf_listener_serve(struct nf_listener *listener, const struct nf_keyring *ring,
                        struct nf_handler *handler)
 {
-    listener->key = *key;
+    listener->ring = *ring;
     listener->member.handler = handler;
     resume(listener);
+}
+
+/* Ends the oldest connections that have shown no key, so that they cannot keep others out. */
+static bool make_room(struct nf_hub *hub)
+{
+    nf_time latest = nf_now() + UNOWNED_PATIENCE - STRANGER_PATIENCE;
+    bool made = false;
+
+    for (struct member *member = hub->members; member; member = member->next) {
+        struct nf_channel *channel = NF_CONTAINER(member, struct nf_channel, member);
+
+        if (member->dead || member->is_listener || channel->dialled || channel->stream.greeted ||
+            member->deadline > latest)
+            continue;
+        end_channel(channel, NULL);
+        made = true;
+    }
+    return made;
 }
 
 static void accept_channels(struct nf_listener *listener)
@@ -244,11 +275,11 @@ static void accept_channels(struct nf_listener *listener)
         int fd = accept4(listener->fd, &name.any, &length, SOCK_NONBLOCK | SOCK_CLOEXEC);
 
         if (fd < 0) {
-            if (errno != EAGAIN && errno != ECONNABORTED)
+            if (errno != EAGAIN && errno != ECONNABORTED && !make_room(listener->member.hub))
                 rest(listener);
             return;
         }
-        struct nf_channel *channel = add_channel(listener->member.hub, fd, &listener->key, false,
+        struct nf_channel *channel = add_channel(listener->member.hub, fd, &listener->ring, false,
                                                  UNOWNED_PATIENCE, listener->member.handler);
         if (channel)
             channel->peer = nf_address_from_sockaddr(&name.any);

@@ -42,8 +42,9 @@ nf_time nf_hub_deadline(const struct nf_hub *hub);
 struct nf_listener *nf_hub_listen(struct nf_hub *hub, struct nf_address *address,
                                   struct nf_error *error);
 
-/* Accepted channels go to `handler`. One that no handler adopts is dropped after a while. */
-void nf_listener_serve(struct nf_listener *listener, const struct nf_key *key,
+/* Accepted channels go to `handler`. One that no handler adopts is dropped after a while, and
+ * sooner if it has not shown a key and descriptors run out. */
+void nf_listener_serve(struct nf_listener *listener, const struct nf_keyring *ring,
                        struct nf_handler *handler);
 
 /* Also closes its channels that nobody has adopted. NULL is allowed. */
@@ -56,6 +57,9 @@ struct nf_channel *nf_hub_connect(struct nf_hub *hub, struct nf_address address,
 
 /* Gives a channel a new owner, for as long as that wants it. */
 void nf_channel_adopt(struct nf_channel *channel, struct nf_handler *handler);
+
+/* Lets an accepted channel's peer send the longest messages. */
+void nf_channel_trust(struct nf_channel *channel);
 
 /* Takes the reference. A failure shows later, as the channel's end. */
 void nf_channel_send(struct nf_channel *channel, json_t *message);
@@ -70,5 +74,8 @@ void nf_channel_refuse(struct nf_channel *channel, const struct nf_error *error)
 bool nf_channel_ready(const struct nf_channel *channel);
 
 const struct nf_address *nf_channel_peer(const struct nf_channel *channel);
+
+/* The name of the key that a peer has shown. */
+const char *nf_channel_key(const struct nf_channel *channel);
 
 #endif

@@ -38,19 +38,92 @@ bool nf_key_derive(const struct nf_key *key, const void *data, size_t size,
            nf_fail(error, NETFOLD_ERR_SYSTEM, "OpenSSL cannot compute HMAC-SHA256");
 }
 
-bool nf_key_generate(int fd, struct nf_error *error)
+bool nf_key_generate(struct nf_key *key, struct nf_error *error)
 {
-    uint8_t secret[NF_SECRET_SIZE];
-    char hex[2 * NF_SECRET_SIZE + 1];
     uint32_t id = 0;
+    bool ok = nf_random_bytes(key->secret, sizeof key->secret, error) &&
+              nf_random_bytes(&id, sizeof id, error);
 
-    if (!nf_random_bytes(secret, sizeof secret, error) || !nf_random_bytes(&id, sizeof id, error))
+    snprintf(key->name, sizeof key->name, "cluster-%08x", id);
+    return ok;
+}
+
+bool nf_tenant_check(const char *tenant, struct nf_error *error)
+{
+    size_t length = strlen(tenant);
+
+    return (length > 0 && length <= NF_TENANT_MAX && strspn(tenant, NAME_LETTERS) == length) ||
+           nf_fail(error, NETFOLD_ERR_INVALID,
+                   "a tenant's name is 1 to %d letters, digits, dots, dashes or underscores",
+                   NF_TENANT_MAX);
+}
+
+/* Given its name. The prefix keeps the secret apart from all else that is derived from a key. */
+static bool derive_for_tenant(const struct nf_key *cluster, struct nf_key *key,
+                              struct nf_error *error)
+{
+    char text[2 * NF_KEY_NAME_MAX];
+    int length = snprintf(text, sizeof text, "netfold tenant key %s", key->name);
+
+    return nf_key_derive(cluster, text, (size_t)length, key->secret, error);
+}
+
+bool nf_key_issue(const struct nf_key *cluster, const char *tenant, struct nf_key *key,
+                  struct nf_error *error)
+{
+    uint32_t serial = 0;
+
+    if (strchr(cluster->name, '/'))
+        return nf_fail(error, NETFOLD_ERR_KEY,
+                       "'%s' is a tenant's key, and only the operator's can issue one",
+                       cluster->name);
+    if (!nf_tenant_check(tenant, error) || !nf_random_bytes(&serial, sizeof serial, error))
         return false;
-    OPENSSL_buf2hexstr_ex(hex, sizeof hex, NULL, secret, sizeof secret, '\0');
-    int written = dprintf(fd,
-                          "# A netfold cluster key. Keep it secret.\n"
-                          "version: %d\nname: cluster-%08x\nsecret: %s\n",
-                          FORMAT_VERSION, id, hex);
+    if (snprintf(key->name, sizeof key->name, "%s/%s/%08x", cluster->name, tenant, serial) >
+        NF_KEY_NAME_MAX)
+        return nf_fail(error, NETFOLD_ERR_INVALID, "the operator's key has too long a name");
+    return derive_for_tenant(cluster, key, error);
+}
+
+struct nf_tenant_name nf_key_tenant(const char *name)
+{
+    const char *slash = strchr(name, '/');
+    struct nf_tenant_name tenant = {""};
+
+    if (slash)
+        snprintf(tenant.text, sizeof tenant.text, "%.*s", (int)strcspn(slash + 1, "/"), slash + 1);
+    return tenant;
+}
+
+bool nf_keyring_find(const struct nf_keyring *ring, const char *name, struct nf_key *key)
+{
+    struct nf_error ignored;
+
+    for (const struct nf_key *own = ring->keys; own < ring->keys + 1 + !!ring->keys[1].name[0];
+         own++) {
+        size_t length = strlen(own->name);
+
+        if (strcmp(name, own->name) == 0) {
+            *key = *own;
+            return true;
+        }
+        if (ring->tenants && length > 0 && strncmp(name, own->name, length) == 0 &&
+            name[length] == '/' && nf_tenant_check(nf_key_tenant(name).text, &ignored)) {
+            snprintf(key->name, sizeof key->name, "%s", name);
+            return derive_for_tenant(own, key, &ignored);
+        }
+    }
+    return false;
+}
+
+bool nf_key_write(const struct nf_key *key, int fd, struct nf_error *error)
+{
+    char hex[2 * NF_SECRET_SIZE + 1];
+
+    OPENSSL_buf2hexstr_ex(hex, sizeof hex, NULL, key->secret, sizeof key->secret, '\0');
+    int written =
+        dprintf(fd, "# A netfold %s key. Keep it secret.\nversion: %d\nname: %s\nsecret: %s\n",
+                strchr(key->name, '/') ? "tenant" : "cluster", FORMAT_VERSION, key->name, hex);
     return (written > 0 && fsync(fd) == 0) ||
            nf_fail(error, NETFOLD_ERR_SYSTEM, "cannot write the key: %s", strerror(errno));
 }
@@ -67,9 +140,10 @@ static bool read_value(struct nf_key *key, enum field field, const char *value,
                        FORMAT_VERSION);
     if (field == NAME) {
         snprintf(key->name, sizeof key->name, "%s", value);
-        return (length > 0 && length <= NF_KEY_NAME_MAX && strspn(value, NAME_LETTERS) == length) ||
+        return (length > 0 && length <= NF_KEY_NAME_MAX &&
+                strspn(value, NAME_LETTERS "/") == length) ||
                nf_fail(error, NETFOLD_ERR_INVALID,
-                       "a name is 1 to %d letters, digits, dots, dashes or underscores",
+                       "a name is 1 to %d letters, digits, dots, dashes, slashes or underscores",
                        NF_KEY_NAME_MAX);
     }
     return (length == 2 * sizeof key->secret &&

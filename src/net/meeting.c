@@ -7,18 +7,19 @@
 #include <string.h>
 
 #define MISSING_LISTED 8
+#define SEATS_MAX (UINT64_C(4) * NF_RANKS_MAX) /* in one tenant's jobs that are gathering */
 /* How long a duplicate's error waits for the processes that have yet to come. */
 #define FAILURE_KEPT (5 * NF_SECOND)
 /* A refused peer may have tried this long before the room's first rank came. */
 #define REFUSAL_KEPT (10 * NF_SECOND)
 
-/* Jobs are told apart by name and size. A room is gone as soon as it is full, so the name is free
- * for the next job while this one runs. */
+/* Jobs are told apart by tenant, name and size. A room is gone as soon as it is full, so the name
+ * is free for the next job while this one runs. */
 struct nf_room {
     struct nf_handler handler;
     struct nf_meeting *meeting;
     struct nf_room *next;
-    char job[NF_JOB_NAME_MAX + 1];
+    char job[NF_TENANT_MAX + 1 + NF_JOB_NAME_MAX + 1]; /* after its tenant */
     uint32_t size;
     uint32_t arrived;
     uint32_t other_size; /* of a room with the same name, if one was seen */
@@ -79,10 +80,11 @@ static void seat_lost(struct nf_handler *handler, struct nf_channel *channel,
 static struct nf_room *room_for(struct nf_meeting *meeting, const char *job, uint32_t size)
 {
     struct nf_room *room = meeting->rooms;
+    uint64_t seats = size; /* of the tenant */
 
-    while (room && (room->size != size || strcmp(room->job, job) != 0))
-        room = room->next;
-    if (room)
+    for (; room && (room->size != size || strcmp(room->job, job) != 0); room = room->next)
+        seats += strncmp(room->job, job, strcspn(job, "/") + 1) == 0 ? room->size : 0;
+    if (room || seats > SEATS_MAX)
         return room;
     room = calloc(1, sizeof *room + size * sizeof(struct nf_channel *));
     uint8_t *cards = calloc(size, NF_CARD_SIZE);
@@ -183,15 +185,17 @@ void nf_meeting_admit(struct nf_meeting *meeting, struct nf_channel *channel, co
         nf_channel_refuse(channel, &error);
         return;
     }
-    struct nf_room *room = room_for(meeting, job, size);
+    char name[sizeof meeting->rooms->job];
+    snprintf(name, sizeof name, "%s/%s", nf_key_tenant(nf_channel_key(channel)).text, job);
+    struct nf_room *room = room_for(meeting, name, size);
     if (room && is_new_try(room, age * NF_MILLISECOND)) {
         remove_room(room, NULL);
-        room = room_for(meeting, job, size);
+        room = room_for(meeting, name, size);
     }
     if (room) {
         seat(room, channel, rank, card, patience * NF_MILLISECOND);
     } else {
-        nf_error_set(&error, NETFOLD_ERR_SYSTEM, "the meeting point is out of memory");
+        nf_error_set(&error, NETFOLD_ERR_SYSTEM, "it has no room for another job to gather");
         nf_channel_refuse(channel, &error);
     }
 }

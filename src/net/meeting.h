@@ -7,6 +7,7 @@
 
 #define NF_CARD_SIZE 128
 #define NF_JOB_NAME_MAX 1024
+#define NF_JOB_LABEL_MAX 128 /* of the name that people see */
 
 struct nf_room;
 

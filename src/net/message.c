@@ -30,6 +30,35 @@ bool nf_message_bytes(const json_t *message, const char *key, void *bytes, size_
     return hex && strlen(hex) == 2 * size && OPENSSL_hexstr2buf_ex(bytes, size, NULL, hex, '\0');
 }
 
+uint64_t nf_message_count(const json_t *message, const char *key)
+{
+    json_int_t number = json_integer_value(json_object_get(message, key));
+
+    return number > 0 ? (uint64_t)number : 0;
+}
+
+const char *nf_message_text(const json_t *message, const char *key)
+{
+    const char *text = json_string_value(json_object_get(message, key));
+
+    return text ? text : "";
+}
+
+bool nf_message_address(const json_t *message, const char *key, struct nf_address *address)
+{
+    return nf_address_parse(nf_message_text(message, key), address);
+}
+
+json_t *nf_json_count(uint64_t count)
+{
+    return json_integer(count > INT64_MAX ? INT64_MAX : (json_int_t)count);
+}
+
+json_t *nf_json_address(const struct nf_address *address)
+{
+    return json_string(nf_address_format(address).text);
+}
+
 json_t *nf_json_bytes(const void *bytes, size_t size)
 {
     char *hex = malloc(2 * size + 1);

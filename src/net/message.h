@@ -2,7 +2,7 @@
 #ifndef NF_NET_MESSAGE_H
 #define NF_NET_MESSAGE_H
 
-#include "base/error.h"
+#include "net/address.h"
 
 #include <jansson.h>
 
@@ -15,6 +15,15 @@ bool nf_message_number(const json_t *message, const char *key, uint32_t low, uin
 /* Reads exactly `size` bytes, written in hexadecimal. */
 bool nf_message_bytes(const json_t *message, const char *key, void *bytes, size_t size);
 
+/* These two give 0 and "" for what is missing or of another kind. */
+uint64_t nf_message_count(const json_t *message, const char *key);
+const char *nf_message_text(const json_t *message, const char *key);
+
+/* Reads numbers only, and looks no name up. */
+bool nf_message_address(const json_t *message, const char *key, struct nf_address *address);
+
+json_t *nf_json_count(uint64_t count);
+json_t *nf_json_address(const struct nf_address *address);
 json_t *nf_json_bytes(const void *bytes, size_t size);
 
 /* A string, with '?' for each byte past ASCII if `text` is not UTF-8. */

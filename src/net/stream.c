@@ -9,9 +9,7 @@
 #include <string.h>
 
 #define CHUNK 16384
-#define REQUEST_MAX (64 * NF_KIB) /* a line to a server */
-#define REPLY_MAX (8 * NF_MIB)    /* a line from a server: the cards of the largest job fit */
-#define BACKLOG_MAX (2 * REPLY_MAX)
+#define BACKLOG_MAX (2 * NF_MESSAGE_MAX)
 
 static int append(const char *data, size_t size, void *buffer)
 {
@@ -56,12 +54,12 @@ static void set_tcp_options(int fd)
     nf_socket_set(fd, SOL_TCP, TCP_KEEPCNT, 6);
 }
 
-bool nf_stream_open(struct nf_stream *stream, int fd, SSL_CTX *context, const struct nf_key *key,
-                    bool server)
+bool nf_stream_open(struct nf_stream *stream, int fd, SSL_CTX *context,
+                    const struct nf_keyring *ring, bool server)
 {
-    *stream = (struct nf_stream){.fd = fd, .line_max = server ? REQUEST_MAX : REPLY_MAX};
+    *stream = (struct nf_stream){.fd = fd, .line_max = server ? NF_REQUEST_MAX : NF_MESSAGE_MAX};
     set_tcp_options(fd);
-    if (!nf_tls_open(&stream->tls, context, key, server))
+    if (!nf_tls_open(&stream->tls, context, ring, server))
         return false;
     json_t *greeting = json_pack("{si}", "netfold", NF_PROTOCOL_VERSION);
     nf_stream_put(stream, greeting);

@@ -6,6 +6,9 @@
 #include "net/message.h"
 #include "net/tls.h"
 
+#define NF_REQUEST_MAX (64 * NF_KIB) /* a line to a server, unless it allows more */
+#define NF_MESSAGE_MAX (8 * NF_MIB)  /* any other: the cards of the largest job fit */
+
 struct nf_bytes {
     char *data;
     size_t size;
@@ -25,8 +28,8 @@ struct nf_stream {
 };
 
 /* Takes the socket. Close the stream even if this fails, which it does only without memory. */
-bool nf_stream_open(struct nf_stream *stream, int fd, SSL_CTX *context, const struct nf_key *key,
-                    bool server);
+bool nf_stream_open(struct nf_stream *stream, int fd, SSL_CTX *context,
+                    const struct nf_keyring *ring, bool server);
 void nf_stream_close(struct nf_stream *stream);
 
 /* Queues a message. NULL stands for one that could not be built, and breaks the stream. */

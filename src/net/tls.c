@@ -5,9 +5,11 @@
 
 /* The handshake is encrypted under a well-known key when there is none, so there
  * is one code path. */
+#define NO_KEY "(none)"
+
 static const char *identity_of(const struct nf_key *key)
 {
-    return key->name[0] ? key->name : "(none)";
+    return key->name[0] ? key->name : NO_KEY;
 }
 
 static SSL_SESSION *session_of(SSL *ssl, const struct nf_key *key)
@@ -26,7 +28,7 @@ static SSL_SESSION *session_of(SSL *ssl, const struct nf_key *key)
 static int offer_key(SSL *ssl, const EVP_MD *digest, const unsigned char **identity, size_t *length,
                      SSL_SESSION **session)
 {
-    const struct nf_key *key = SSL_get_app_data(ssl);
+    const struct nf_key *key = &((const struct nf_tls *)SSL_get_app_data(ssl))->key;
 
     (void)digest;
     *identity = (const unsigned char *)identity_of(key);
@@ -37,11 +39,15 @@ static int offer_key(SSL *ssl, const EVP_MD *digest, const unsigned char **ident
 
 static int find_key(SSL *ssl, const unsigned char *identity, size_t length, SSL_SESSION **session)
 {
-    const struct nf_key *key = SSL_get_app_data(ssl);
-    bool known =
-        length == strlen(identity_of(key)) && memcmp(identity, identity_of(key), length) == 0;
+    struct nf_tls *tls = SSL_get_app_data(ssl);
+    char name[NF_KEY_NAME_MAX + 1] = "";
 
-    *session = known ? session_of(ssl, key) : NULL;
+    *session = NULL;
+    if (length > NF_KEY_NAME_MAX)
+        return 1;
+    memcpy(name, identity, length);
+    if (nf_keyring_find(&tls->ring, strcmp(name, NO_KEY) == 0 ? "" : name, &tls->key))
+        *session = session_of(ssl, &tls->key);
     return 1;
 }
 
@@ -63,9 +69,10 @@ SSL_CTX *nf_tls_context(struct nf_error *error)
     return context;
 }
 
-bool nf_tls_open(struct nf_tls *tls, SSL_CTX *context, const struct nf_key *key, bool server)
+bool nf_tls_open(struct nf_tls *tls, SSL_CTX *context, const struct nf_keyring *ring, bool server)
 {
-    tls->key = *key;
+    tls->ring = *ring;
+    tls->key = ring->keys[0];
     tls->ssl = SSL_new(context);
     if (!tls->ssl)
         return false;
@@ -79,7 +86,7 @@ bool nf_tls_open(struct nf_tls *tls, SSL_CTX *context, const struct nf_key *key,
         /* No authority is trusted, so a server cannot show a certificate in place of the key. */
         SSL_set_verify(tls->ssl, SSL_VERIFY_PEER, NULL);
     }
-    return tls->incoming && tls->outgoing && SSL_set_app_data(tls->ssl, &tls->key);
+    return tls->incoming && tls->outgoing && SSL_set_app_data(tls->ssl, tls);
 }
 
 void nf_tls_close(struct nf_tls *tls)

@@ -10,15 +10,16 @@
 
 struct nf_tls {
     SSL *ssl;
-    BIO *incoming; /* ciphertext from the peer */
-    BIO *outgoing; /* ciphertext for the peer */
-    struct nf_key key;
+    BIO *incoming;          /* ciphertext from the peer */
+    BIO *outgoing;          /* ciphertext for the peer */
+    struct nf_keyring ring; /* a client offers the first */
+    struct nf_key key;      /* that is in use */
 };
 
 SSL_CTX *nf_tls_context(struct nf_error *error);
 
 /* The struct must not move afterwards. Close it even if this fails. */
-bool nf_tls_open(struct nf_tls *tls, SSL_CTX *context, const struct nf_key *key, bool server);
+bool nf_tls_open(struct nf_tls *tls, SSL_CTX *context, const struct nf_keyring *ring, bool server);
 void nf_tls_close(struct nf_tls *tls);
 
 /* Advances the handshake, then decrypts. Returns the bytes read, 0 if it needs more, or -1. */

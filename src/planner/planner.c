@@ -22,6 +22,11 @@ struct nf_planner {
     nf_proofs proofs;
 };
 
+bool nf_planner_load(struct nf_error *error)
+{
+    return nf_lp_load(error);
+}
+
 struct nf_planner *nf_planner_create(struct nf_topology *topology,
                                      struct nf_planner_options options, struct nf_error *error)
 {

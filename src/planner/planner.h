@@ -25,6 +25,9 @@ struct nf_planner;
 /* The built-in ones, with `best` first. Ends with NULL. */
 extern const char *const nf_algorithms[];
 
+/* Whether the LP solver is there. The first planner would find that out too. */
+bool nf_planner_load(struct nf_error *error);
+
 struct nf_planner *nf_planner_create(struct nf_topology *topology,
                                      struct nf_planner_options options, struct nf_error *error);
 void nf_planner_destroy(struct nf_planner *planner);

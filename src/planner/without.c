@@ -6,11 +6,16 @@
 
 const char *const nf_algorithms[] = {"best", NULL};
 
+bool nf_planner_load(struct nf_error *error)
+{
+    return nf_fail(error, NETFOLD_ERR_SYSTEM,
+                   "this netfold was built without Clp, so it cannot plan");
+}
+
 struct nf_planner *nf_planner_create(struct nf_topology *topology,
                                      struct nf_planner_options options, struct nf_error *error)
 {
-    nf_error_set(error, NETFOLD_ERR_SYSTEM,
-                 "this netfold was built without Clp, so it cannot plan");
+    nf_planner_load(error);
     return NULL;
 }
 

@@ -9,6 +9,7 @@
 /* Losing more than one budget in this many is congestion, whatever the delay: policers and full
  * socket buffers drop without queueing. */
 #define SAMPLE_BUDGETS 8
+#define FULL_BACKLOG 320 /* blocks in queues, for the full weight */
 
 void nf_budget_init(struct nf_budget *budget, uint32_t lanes, uint32_t ceiling,
                     struct nf_counters *counters)
@@ -20,8 +21,20 @@ void nf_budget_init(struct nf_budget *budget, uint32_t lanes, uint32_t ceiling,
         .floor = floor,
         .ceiling = ceiling,
         .threshold = ceiling,
+        .fair = ceiling,
         .counters = counters,
     };
+}
+
+/* Jobs that share a queue get its rate in proportion to their blocks in it. So a limit on those
+ * alone holds the weights, and costs nothing where there is no queue. */
+void nf_budget_delayed(struct nf_budget *budget, nf_time rtt, nf_time least)
+{
+    uint64_t backlog = FULL_BACKLOG * budget->weight / NF_WEIGHT_FULL;
+    uint64_t fair =
+        budget->weight > 0 && rtt > least ? backlog * rtt / (rtt - least) : budget->ceiling;
+
+    budget->fair = (uint32_t)nf_min(nf_max(fair, budget->floor), budget->ceiling);
 }
 
 void nf_budget_restart(struct nf_budget *budget)
@@ -33,10 +46,10 @@ void nf_budget_delivered(struct nf_budget *budget, bool limited)
 {
     if (++budget->delivered >= SAMPLE_BUDGETS * nf_max(budget->blocks, INITIAL))
         budget->delivered = budget->lost = 0;
-    if (!limited || budget->blocks == budget->ceiling)
+    if (!limited || budget->blocks >= budget->fair)
         return;
-    budget->earned += GROWTH;
-    if (budget->blocks < budget->threshold || budget->earned >= budget->blocks) {
+    budget->earned += GROWTH * (budget->weight > 0 ? budget->weight : NF_WEIGHT_FULL);
+    if (budget->blocks < budget->threshold || budget->earned >= budget->blocks * NF_WEIGHT_FULL) {
         budget->earned = 0;
         budget->blocks++;
     }

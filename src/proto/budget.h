@@ -7,6 +7,8 @@
 
 #include <stdbool.h>
 
+#define NF_WEIGHT_FULL 1024
+
 struct nf_budget {
     uint32_t blocks;
     uint32_t floor;
@@ -15,12 +17,22 @@ struct nf_budget {
     uint32_t earned;    /* progress towards the next block above the threshold */
     uint32_t delivered; /* results, and losses, in the current sample of the loss rate */
     uint32_t lost;
-    nf_time cut_at; /* news about blocks sent before this has been acted on */
+    uint32_t weight; /* of NF_WEIGHT_FULL, where a controller shares out the links; or 0 */
+    uint32_t fair;   /* the most blocks in flight that the weight allows */
+    nf_time cut_at;  /* news about blocks sent before this has been acted on */
     struct nf_counters *counters;
 };
 
 void nf_budget_init(struct nf_budget *budget, uint32_t lanes, uint32_t ceiling,
                     struct nf_counters *counters);
+
+static inline uint32_t nf_budget_allowed(const struct nf_budget *budget)
+{
+    return (uint32_t)nf_min(budget->blocks, budget->fair);
+}
+
+/* A lane's round trip is now `rtt`, and at best `least`. */
+void nf_budget_delayed(struct nf_budget *budget, nf_time rtt, nf_time least);
 
 /* The rank starts to send after a pause, so no returning results pace its first burst. */
 void nf_budget_restart(struct nf_budget *budget);

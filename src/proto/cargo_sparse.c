@@ -193,7 +193,22 @@ static void close_gaps(struct nf_sparse *sparse)
                     (char *)result->values + from * size, rows * size);
         }
         sparse->found += rows;
-        sparse->next_piece += sparse->next_slot + 1 == piece[1].slots_before;
+        if (sparse->next_slot + 1 == piece[1].slots_before) {
+            sparse->next_piece++;
+            sparse->found_before = sparse->found;
+        }
+    }
+}
+
+void nf_sparse_forget(struct nf_sparse *sparse, uint64_t piece)
+{
+    const struct nf_piece *own = &sparse->pieces.list[piece];
+
+    memset(sparse->arrived + own->slots_before, 0, nf_piece_slots(own) * sizeof *sparse->arrived);
+    sparse->forms[piece] = 0;
+    if (piece == sparse->next_piece) {
+        sparse->next_slot = own->slots_before;
+        sparse->found = sparse->found_before;
     }
 }
 

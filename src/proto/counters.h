@@ -14,13 +14,15 @@
     X(dense_blocks, "Sparse blocks that were passed on as arrays")               \
     X(mismatches, "Blocks on which two children disagreed")
 
-#define NF_RANK_COUNTERS(X)                                                \
-    X(operations, "Operations that ran to their end")                      \
-    X(contributed_bytes, "Payload bytes that this rank contributed")       \
-    X(offloaded_bytes, "Those of them on a tree with an aggregator")       \
-    X(probes, "Probes sent")                                               \
-    X(timeouts, "Times that a lane heard nothing for a whole probe timer") \
-    X(backoffs, "Times that the congestion budget was cut")
+#define NF_RANK_COUNTERS(X)                                                     \
+    X(operations, "Operations that ran to their end")                           \
+    X(contributed_bytes, "Payload bytes that this rank contributed")            \
+    X(offloaded_bytes, "Those of them on a tree with an aggregator")            \
+    X(probes, "Probes sent")                                                    \
+    X(timeouts, "Times that a lane heard nothing for a whole probe timer")      \
+    X(backoffs, "Times that the congestion budget was cut")                     \
+    X(failovers, "Times that lanes lost an aggregator, and went on without it") \
+    X(replans, "Times that the job took a new plan")
 
 struct nf_counters {
 #define X(name, help) uint64_t name;

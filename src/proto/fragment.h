@@ -97,11 +97,6 @@ struct nf_fragment nf_fragment_choose(const struct nf_geometry *geometry, uint32
 bool nf_body_parse(struct nf_body *body, const struct nf_packet *packet, uint32_t block);
 
 /* The bytes of the bits that start an array's body. */
-static inline uint32_t nf_bits_size(uint64_t places)
-{
-    return (uint32_t)((places + 7) / 8);
-}
-
 /* The 64 bits from `first` on, which is a multiple of 64. Those from `places` on are zero. */
 static inline uint64_t nf_bits_word(const char *bits, uint32_t places, uint32_t first)
 {
@@ -113,11 +108,6 @@ static inline uint64_t nf_bits_word(const char *bits, uint32_t places, uint32_t 
     }
     memcpy(&word, bits + first / 8, nf_bits_size(places - first));
     return word & ((UINT64_C(1) << (places - first)) - 1);
-}
-
-static inline void nf_bits_set(char *bits, uint64_t place)
-{
-    ((uint8_t *)bits)[place / 8] |= (uint8_t)(1U << place % 8);
 }
 
 /* memcpy() for keys and values, without a call. */

@@ -1,6 +1,7 @@
 /* A rank's end of one lane: it sends blocks, takes results, and finds what was lost.
  *
- * lane_send.c fills the window, lane_receive.c empties it, and lane_probe.c holds the timers. */
+ * lane_send.c fills the window, lane_receive.c empties it, and lane_probe.c holds the timers.
+ * lane_replay.c carries the lane over to another tree. */
 #ifndef NF_PROTO_LANE_H
 #define NF_PROTO_LANE_H
 
@@ -18,7 +19,7 @@ enum nf_block_state {
 };
 
 struct nf_block {
-    struct nf_operation *operation;
+    struct nf_operation *operation; /* NULL in a replayed block whose result this rank has had */
     struct nf_load load;
     uint64_t order;    /* the lane's `order` at the block's last contribution or probe */
     nf_time sent_at;   /* its last contribution */
@@ -28,6 +29,26 @@ struct nf_block {
     uint8_t state;
     bool lead;      /* the operation's first, on the lead lane */
     bool ambiguous; /* more than one of its probes may be unanswered */
+    bool early;     /* a whole window of its operation follows it */
+    bool replayed;  /* first sent on the lane's earlier tree */
+    bool relayed;   /* replayed, and some rank has the result: it is passed on, not folded again */
+    uint8_t layout; /* of the nodes' workspace */
+};
+
+/* What a rank keeps of a finished block: its result, or the contribution if it got none. */
+struct nf_memo {
+    struct nf_header header; /* of the contribution */
+    const void *payload; /* in the lane's `kept`, or for an early block where the caller has it */
+    uint16_t length;
+    uint8_t layout;
+    bool is_result;
+};
+
+/* How nodes lay out their workspace for an operation's blocks. */
+enum nf_layout {
+    NF_BY_SLOT,
+    NF_IN_PAIRS,
+    NF_IN_PAIRS_OF_HALVES
 };
 
 struct nf_lane {
@@ -44,6 +65,7 @@ struct nf_lane {
     uint32_t fan_in;       /* the most children of a node in the tree */
     bool offloaded;        /* the tree has an aggregator */
     nf_time timer_ceiling; /* the longest wait between probes */
+    nf_time silence;       /* after which an aggregator counts as lost */
 
     /* What to send next. */
     struct nf_operation *operation; /* NULL when all is sent */
@@ -56,7 +78,8 @@ struct nf_lane {
     uint8_t layout;                 /* of that workspace, for the blocks in the window */
     uint32_t share;                 /* of the budget, out of total_share */
     uint32_t total_share;
-    bool limited; /* the budget held a block back */
+    bool limited;   /* the budget held a block back */
+    uint64_t begun; /* the ordinal of the latest operation that has sent here */
 
     /* The window: `base` is the oldest block without a result, and `next` the first unsent. */
     struct nf_block *blocks;
@@ -80,11 +103,22 @@ struct nf_lane {
     nf_time timed_out_at;
     nf_time healthy_at; /* the last sign that the whole path works */
     unsigned silences;  /* timeouts since the last result */
+    unsigned doubts;    /* and since `healthy_at` */
+
+    /* For the loss of an aggregator. */
+    struct nf_memo *memos;   /* of the last W blocks, by their sequence; NULL in a tree of ranks */
+    char *kept;              /* their payloads */
+    bool fenced;             /* it sends and takes nothing until it has another tree */
+    struct nf_block *replay; /* what is sent again before anything new */
+    uint32_t replay_first;   /* the sequence of its first block */
+    uint32_t replay_left;
 };
 
-/* How far the slowest lane has come with an operation whose lanes keep in step. */
+/* How far the lanes may go. */
 struct nf_pace {
-    const struct nf_operation *operation; /* NULL if there is none */
+    uint64_t last; /* the ordinal of the last operation that may send */
+    /* An operation whose lanes keep in step, or NULL, and how far the slowest has come with it. */
+    const struct nf_operation *operation;
     double fraction;
 };
 
@@ -107,6 +141,12 @@ static inline struct nf_block *nf_lane_outstanding(const struct nf_lane *lane, u
     return in_window && block->state != NF_BLOCK_DONE ? block : NULL;
 }
 
+/* Where the window starts: a sparse block is in it until all its slots have their results. */
+static inline uint32_t nf_lane_floor(const struct nf_lane *lane)
+{
+    return lane->base - (nf_lane_idle(lane) ? 0 : nf_lane_block(lane, lane->base)->load.index);
+}
+
 /* Changes a block's state, and keeps the lane's counts in step. */
 static inline void nf_lane_move(struct nf_lane *lane, struct nf_block *block,
                                 enum nf_block_state state)
@@ -126,6 +166,10 @@ void nf_lane_begin(struct nf_lane *lane, struct nf_operation *operation);
  * window, the budget and the pace allow. */
 bool nf_lane_send(struct nf_lane *lane, struct nf_pace pace, nf_time now);
 
+/* A block's contribution, as it is first sent. */
+void nf_lane_pack(const struct nf_lane *lane, const struct nf_block *block, uint32_t sequence,
+                  struct nf_parcel *parcel);
+
 /* Takes a result, a request or a "pending". It sends nothing. */
 enum nf_verdict nf_lane_receive(struct nf_lane *lane, const struct nf_packet *packet, nf_time now);
 
@@ -134,5 +178,23 @@ void nf_lane_probe(struct nf_lane *lane, nf_time now);
 
 /* When nf_lane_probe() next has work, unless a packet comes first. */
 nf_time nf_lane_deadline(const struct nf_lane *lane);
+
+/* ---- Losing an aggregator. proto/rank.h has the steps. ---- */
+
+/* Whether so many probes have come to nothing that the tree seems broken. */
+bool nf_lane_is_silent(const struct nf_lane *lane, nf_time now);
+
+/* Notes a block as it finishes. `result` is NULL for an empty slot of a sparse block. */
+void nf_lane_remember(struct nf_lane *lane, uint32_t sequence, const struct nf_packet *result);
+
+size_t nf_lane_holdings_size(uint32_t window);
+void nf_lane_fence(struct nf_lane *lane, uint8_t *holdings);
+
+/* Moves the window back to the oldest block that any rank lacks. False without memory. */
+bool nf_lane_rewind(struct nf_lane *lane, const uint8_t *holdings);
+
+/* What a replayed block sends. */
+void nf_lane_repack(const struct nf_lane *lane, const struct nf_block *block, uint32_t sequence,
+                    struct nf_parcel *parcel);
 
 #endif

@@ -3,6 +3,11 @@
  * costs a few headers, and a late rank costs almost nothing. */
 #include "proto/lane.h"
 
+/* Where an aggregator may be gone, probes come more quickly in the second half of the wait, so that
+ * plain loss cannot explain the silence. */
+#define PROBES_IN_SILENCE 40
+#define DOUBTS_MIN 10
+
 static void probe(struct nf_lane *lane, uint32_t sequence, nf_time now)
 {
     struct nf_block *block = nf_lane_block(lane, sequence);
@@ -60,7 +65,18 @@ static void scan(struct nf_lane *lane, nf_time now)
 
 static nf_time timeout_at(const struct nf_lane *lane)
 {
-    return lane->quiet_since + nf_rtt_timeout(&lane->rtt, lane->silences, lane->timer_ceiling);
+    nf_time usual =
+        lane->quiet_since + nf_rtt_timeout(&lane->rtt, lane->silences, lane->timer_ceiling);
+    nf_time hurried = nf_max(lane->healthy_at + lane->silence / 2,
+                             lane->quiet_since + lane->silence / PROBES_IN_SILENCE);
+
+    return lane->offloaded ? nf_min(usual, hurried) : usual;
+}
+
+bool nf_lane_is_silent(const struct nf_lane *lane, nf_time now)
+{
+    return lane->offloaded && !lane->fenced && !nf_lane_idle(lane) && lane->doubts >= DOUBTS_MIN &&
+           now - lane->healthy_at >= nf_max(lane->silence, 4 * lane->rtt.smooth);
 }
 
 /* The oldest block is the one that must move: if it is sparse, all its slots, which wait for each
@@ -72,6 +88,7 @@ static void time_out(struct nf_lane *lane, nf_time now)
     uint32_t end = lane->base + oldest->slots - oldest->index;
 
     lane->silences++;
+    lane->doubts++;
     lane->quiet_since = lane->timed_out_at = now;
     lane->counters->timeouts++;
     for (uint32_t sequence = lane->base; sequence != end; sequence++) {
@@ -86,6 +103,8 @@ static void time_out(struct nf_lane *lane, nf_time now)
 
 void nf_lane_probe(struct nf_lane *lane, nf_time now)
 {
+    if (lane->fenced)
+        return;
     if (now >= lane->scan_at)
         scan(lane, now);
     if (!nf_lane_idle(lane) && now >= timeout_at(lane))
@@ -94,5 +113,5 @@ void nf_lane_probe(struct nf_lane *lane, nf_time now)
 
 nf_time nf_lane_deadline(const struct nf_lane *lane)
 {
-    return nf_lane_idle(lane) ? NF_NEVER : nf_min(lane->scan_at, timeout_at(lane));
+    return nf_lane_idle(lane) || lane->fenced ? NF_NEVER : nf_min(lane->scan_at, timeout_at(lane));
 }

@@ -4,8 +4,10 @@
 
 static void sample(struct nf_lane *lane, nf_time sent_at, nf_time now)
 {
-    if (sent_at != lane->sampled_send)
+    if (sent_at != lane->sampled_send) {
         nf_rtt_sample(&lane->rtt, now - sent_at);
+        nf_budget_delayed(lane->budget, lane->rtt.smooth, lane->rtt.least);
+    }
     lane->sampled_send = sent_at;
 }
 
@@ -43,10 +45,30 @@ static uint32_t deliver(const struct nf_lane *lane, const struct nf_block *block
     return block->load.slots;
 }
 
-static void close_block(struct nf_lane *lane, struct nf_block *block)
+/* The result comes as plain bytes, and the empty slots of a sparse block have results too. */
+static uint32_t deliver_relayed(const struct nf_lane *lane, const struct nf_block *block,
+                                struct nf_packet result)
 {
-    block->operation->led |= block->lead;
-    block->operation->missing--;
+    struct nf_parcel parcel;
+
+    if (result.length == 0 && block->operation->cargo == &nf_cargo_sparse)
+        return block->load.slots;
+    nf_lane_pack(lane, block, result.header.sequence, &parcel);
+    result.header.type = parcel.header.type;
+    result.header.op = parcel.header.op;
+    return deliver(lane, block, &result) > 0 ? block->load.slots : 0;
+}
+
+static void close_block(struct nf_lane *lane, uint32_t sequence, const struct nf_packet *result)
+{
+    struct nf_block *block = nf_lane_block(lane, sequence);
+
+    if (lane->offloaded)
+        nf_lane_remember(lane, sequence, result);
+    if (block->operation) {
+        block->operation->led |= block->lead;
+        block->operation->missing--;
+    }
     nf_lane_move(lane, block, NF_BLOCK_DONE);
 }
 
@@ -69,26 +91,26 @@ static void learn(struct nf_lane *lane, const struct nf_block *block, uint8_t fl
         nf_budget_marked(lane->budget, block->sent_at, now);
     nf_budget_delivered(lane->budget, lane->limited);
     lane->quiet_since = lane->healthy_at = now;
-    lane->silences = 0;
+    lane->silences = lane->doubts = 0;
 }
 
 static enum nf_verdict take_result(struct nf_lane *lane, struct nf_block *block,
                                    const struct nf_packet *result, nf_time now)
 {
     uint32_t first = result->header.sequence - block->load.index;
-    uint32_t packets = deliver(lane, block, result);
+    uint32_t packets = !block->operation ? 1
+                       : block->relayed  ? deliver_relayed(lane, block, *result)
+                                         : deliver(lane, block, result);
 
     if (packets == 0)
         return NF_MALFORMED;
     learn(lane, block, result->header.flags, now);
     if (result->header.sequence != lane->base || block->attempt > 0)
         lane->scan_at = now;
-    close_block(lane, block);
+    close_block(lane, result->header.sequence, result);
     for (uint32_t i = packets; i < block->load.slots; i++) {
-        struct nf_block *empty = nf_lane_outstanding(lane, first + i);
-
-        if (empty)
-            close_block(lane, empty);
+        if (nf_lane_outstanding(lane, first + i))
+            close_block(lane, first + i, NULL);
     }
     while (!nf_lane_idle(lane) && nf_lane_block(lane, lane->base)->state == NF_BLOCK_DONE)
         lane->base++;
@@ -102,8 +124,10 @@ static enum nf_verdict take_answer(struct nf_lane *lane, struct nf_block *block,
     bool missed = header->flags & NF_DONE;
 
     /* Even a late "pending" shows that the path works, and only other ranks are missing. */
-    if (!request && !missed && !(header->flags & NF_STALLED))
+    if (!request && !missed && !(header->flags & NF_STALLED)) {
         lane->healthy_at = now;
+        lane->doubts = 0;
+    }
     if (block->state != NF_BLOCK_PROBED || header->attempt > block->attempt)
         return NF_DUPLICATE;
     if (header->attempt == block->attempt) {
@@ -131,7 +155,7 @@ enum nf_verdict nf_lane_receive(struct nf_lane *lane, const struct nf_packet *pa
 
     if (header->kind != NF_RESULT && header->kind != NF_REQUEST && header->kind != NF_PENDING)
         return NF_MALFORMED;
-    if (header->epoch != lane->header.epoch)
+    if (header->epoch != lane->header.epoch || lane->fenced)
         return NF_STALE;
     if (!block)
         return NF_DUPLICATE;

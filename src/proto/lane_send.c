@@ -10,20 +10,14 @@
 #define BATCH_TIME (600 * NF_MICROSECOND) /* of the whole rate: no batch need be shorter */
 #define SMALL_BATCH 8
 
-/* How nodes lay out their workspace for an operation's blocks. */
-enum layout {
-    BY_SLOT,
-    IN_PAIRS,
-    IN_PAIRS_OF_HALVES
-};
-
-static enum layout layout_of(const struct nf_operation *operation)
+static enum nf_layout layout_of(const struct nf_operation *operation)
 {
     unsigned type = operation->codec ? operation->codec->type : operation->type;
 
     if (!operation->ordered)
-        return BY_SLOT;
-    return nf_type_is_half(type) && operation->op < NF_OP_COUNT ? IN_PAIRS_OF_HALVES : IN_PAIRS;
+        return NF_BY_SLOT;
+    return nf_type_is_half(type) && operation->op < NF_OP_COUNT ? NF_IN_PAIRS_OF_HALVES
+                                                                : NF_IN_PAIRS;
 }
 
 void nf_lane_begin(struct nf_lane *lane, struct nf_operation *operation)
@@ -41,18 +35,14 @@ void nf_lane_begin(struct nf_lane *lane, struct nf_operation *operation)
 }
 
 /* Blocks of two layouts would overlap, so the window empties between them. */
-static bool settle_layout(struct nf_lane *lane)
+static bool settle_layout(struct nf_lane *lane, enum nf_layout layout)
 {
-    enum layout layout = layout_of(lane->operation);
-
-    if (layout == lane->layout)
-        return true;
     if (!nf_lane_idle(lane))
-        return false;
+        return layout == lane->layout;
     lane->layout = (uint8_t)layout;
-    lane->reach = layout == BY_SLOT
+    lane->reach = layout == NF_BY_SLOT
                       ? lane->window
-                      : nf_node_reach(lane->window, lane->fan_in, layout == IN_PAIRS_OF_HALVES);
+                      : nf_node_reach(lane->window, lane->fan_in, layout == NF_IN_PAIRS_OF_HALVES);
     return true;
 }
 
@@ -60,7 +50,7 @@ static bool settle_layout(struct nf_lane *lane)
  * each spend it all on a lane where the other has sent nothing. */
 static uint32_t flight_limit(const struct nf_lane *lane)
 {
-    uint64_t part = (uint64_t)lane->budget->blocks * lane->share / lane->total_share;
+    uint64_t part = (uint64_t)nf_budget_allowed(lane->budget) * lane->share / lane->total_share;
 
     return (uint32_t)nf_max(nf_min(part, nf_min(lane->ceiling, lane->reach - lane->reach / 4)), 1);
 }
@@ -93,14 +83,11 @@ static void take_off(struct nf_lane *lane, struct nf_block *block, nf_time now)
     block->order = ++lane->order;
 }
 
-/* The block has taken off: a node in this process may answer before the sink returns. */
-static void transmit(struct nf_lane *lane, uint32_t sequence, uint32_t batch)
+void nf_lane_pack(const struct nf_lane *lane, const struct nf_block *block, uint32_t sequence,
+                  struct nf_parcel *parcel)
 {
-    const struct nf_block *block = nf_lane_block(lane, sequence);
     const struct nf_operation *operation = block->operation;
-    bool first = block->attempt == 0;
-    struct nf_parcel parcel;
-    struct nf_header *header = &parcel.header;
+    struct nf_header *header = &parcel->header;
 
     *header = lane->header;
     header->kind = NF_CONTRIBUTION;
@@ -110,10 +97,21 @@ static void transmit(struct nf_lane *lane, uint32_t sequence, uint32_t batch)
     header->type = (uint8_t)operation->type;
     header->op = (uint16_t)operation->op;
     header->weight = 1;
-    header->batch = (uint8_t)batch;
     header->collective = (uint8_t)operation->collective;
-    parcel.send = (struct nf_send){&lane->parent, header, NULL, 0, batch};
-    operation->cargo->pack(lane, block, &parcel);
+    parcel->send = (struct nf_send){&lane->parent, header};
+    operation->cargo->pack(lane, block, parcel);
+}
+
+/* The block has taken off: a node in this process may answer before the sink returns. */
+static void transmit(struct nf_lane *lane, uint32_t sequence, uint32_t batch)
+{
+    const struct nf_block *block = nf_lane_block(lane, sequence);
+    bool first = block->attempt == 0 && !block->replayed;
+    struct nf_parcel parcel;
+
+    (block->replayed ? nf_lane_repack : nf_lane_pack)(lane, block, sequence, &parcel);
+    parcel.header.batch = (uint8_t)batch;
+    parcel.send.batch = batch;
     parcel.send.lasting = first && parcel.send.payload != parcel.spare;
 
     lane->last_sent = sequence;
@@ -164,7 +162,7 @@ static uint32_t burst_size(struct nf_lane *lane, const struct nf_load *load, uin
 {
     bool whole = lane->operation->cargo == &nf_cargo_sparse;
     uint64_t burst = whole ? load->slots : nf_min(batch - lane->next % batch, lane->unsent);
-    uint32_t granted = lane->reach - (lane->next - lane->base);
+    uint32_t granted = lane->reach - (lane->next - nf_lane_floor(lane));
 
     if (whole)
         limit = (uint32_t)nf_max(limit, sparse_floor(lane, burst));
@@ -174,12 +172,18 @@ static uint32_t burst_size(struct nf_lane *lane, const struct nf_load *load, uin
     return whole && burst > granted ? 0 : (uint32_t)nf_min(burst, granted);
 }
 
+static void wake(struct nf_lane *lane, nf_time now)
+{
+    if (nf_lane_idle(lane))
+        lane->quiet_since = lane->healthy_at = now;
+}
+
 static void send_new(struct nf_lane *lane, struct nf_load load, uint32_t batch, nf_time now)
 {
     uint32_t first = lane->next;
 
-    if (nf_lane_idle(lane))
-        lane->quiet_since = lane->healthy_at = now;
+    wake(lane, now);
+    lane->begun = lane->operation->ordinal;
     for (; load.index < load.slots; load.index++, lane->sent++, lane->unsent--) {
         struct nf_block *block = nf_lane_block(lane, lane->next++);
 
@@ -188,6 +192,8 @@ static void send_new(struct nf_lane *lane, struct nf_load load, uint32_t batch, 
             .load = load,
             .state = NF_BLOCK_DONE, /* in none of the lane's counts, until it takes off */
             .lead = lane->header.lane == NF_LEAD_LANE && lane->sent == 0,
+            .early = lane->unsent > lane->window,
+            .layout = lane->layout,
         };
         take_off(lane, block, now);
     }
@@ -212,6 +218,29 @@ static bool send_burst(struct nf_lane *lane, uint32_t limit, uint32_t batch, nf_
     return true;
 }
 
+/* One block, if there is room. The slots of a relayed sparse block each go by themselves. */
+static bool send_replay(struct nf_lane *lane, uint32_t limit, uint32_t batch, nf_time now)
+{
+    const struct nf_block *old = &lane->replay[lane->next - lane->replay_first];
+    uint32_t slots = old->relayed ? 1 : old->load.slots;
+    uint32_t first = lane->next;
+
+    lane->limited = lane->flying > 0 && lane->flying + slots > limit;
+    if (lane->limited || !settle_layout(lane, old->layout) ||
+        first + slots - nf_lane_floor(lane) > lane->reach)
+        return false;
+    wake(lane, now);
+    for (uint32_t i = 0; i < slots; i++, lane->replay_left--) {
+        struct nf_block *block = nf_lane_block(lane, lane->next++);
+
+        *block = old[i];
+        take_off(lane, block, now);
+    }
+    for (uint32_t i = 0; i < nf_min(old->load.packets, slots); i++)
+        transmit(lane, first + i, batch);
+    return true;
+}
+
 /* The lane that is furthest behind is never held, so two ranks cannot wait for each other. */
 static bool is_ahead(const struct nf_lane *lane, struct nf_pace pace, uint32_t batch)
 {
@@ -224,13 +253,17 @@ static bool is_ahead(const struct nf_lane *lane, struct nf_pace pace, uint32_t b
 bool nf_lane_send(struct nf_lane *lane, struct nf_pace pace, nf_time now)
 {
     lane->limited = false;
-    if (lane->unsent == 0 && lane->wanted == 0)
+    if (lane->fenced || (lane->unsent == 0 && lane->wanted == 0 && lane->replay_left == 0))
         return false;
-    bool may_go_on = lane->unsent > 0 && settle_layout(lane);
+    bool may_go_on = lane->replay_left == 0 && lane->unsent > 0 &&
+                     lane->operation->ordinal <= pace.last &&
+                     settle_layout(lane, layout_of(lane->operation));
     uint32_t limit = flight_limit(lane);
     uint32_t batch = batch_size(lane, limit);
 
     send_wanted(lane, limit, batch, now);
+    if (lane->replay_left > 0)
+        return send_replay(lane, limit, batch, now);
     if (!may_go_on || is_ahead(lane, pace, batch) || !send_burst(lane, limit, batch, now))
         return false;
     if (lane->unsent == 0 && !nf_operation_is_staged(lane->operation))

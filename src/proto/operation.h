@@ -49,6 +49,7 @@ struct nf_operation {
     uint32_t total_share;
     uint32_t signature;
     uint64_t number;      /* of the call on this rank, from 1 */
+    uint64_t ordinal;     /* the same without the calls that were refused */
     uint64_t bytes;       /* of the whole vector */
     uint64_t segment;     /* the bytes of `count` elements */
     struct nf_span gives; /* bytes of the vector */

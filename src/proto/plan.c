@@ -149,6 +149,46 @@ bool nf_plan_has_aggregator(const struct nf_plan *plan, uint32_t lane)
     return false;
 }
 
+uint64_t nf_plan_lanes_of(const struct nf_plan *plan, uint32_t host)
+{
+    uint64_t lanes = 0;
+
+    for (uint32_t lane = 0; lane < plan->lane_count; lane++)
+        lanes |= (uint64_t)(plan->lanes[lane].parents[host] != NF_ABSENT) << lane;
+    return lanes;
+}
+
+uint64_t nf_plan_kin(const struct nf_plan *plan, uint64_t lanes)
+{
+    uint64_t kin = 0;
+
+    for (uint32_t host = plan->ranks; host < plan->hosts; host++) {
+        uint64_t own = nf_plan_lanes_of(plan, host);
+
+        kin |= own & lanes ? own : 0;
+    }
+    return kin;
+}
+
+/* A binary tree, which loads no link with more than three copies. Ordered sums take a star, which
+ * is slow but folds as an aggregator's star does. */
+uint32_t nf_plan_stand_in(const struct nf_plan *plan, uint32_t lane, uint32_t rank)
+{
+    uint32_t parent = NF_ROOT;
+
+    if (plan->modes.reproducible == NF_REPRODUCIBLE_ORDERED && plan->ranks <= NF_CHILDREN_MAX)
+        return rank == lane % plan->ranks ? NF_ROOT : lane % plan->ranks;
+    for (uint32_t first = 0, last = plan->ranks - 1;;) {
+        uint32_t middle = (first + last + lane % 2) / 2;
+
+        if (middle == rank)
+            return parent;
+        parent = middle;
+        first = rank > middle ? middle + 1 : first;
+        last = rank < middle ? middle - 1 : last;
+    }
+}
+
 struct nf_node_config nf_plan_node(const struct nf_plan *plan, uint32_t lane, uint32_t host)
 {
     uint32_t parent = plan->lanes[lane].parents[host];

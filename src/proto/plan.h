@@ -46,7 +46,7 @@ struct nf_plan_set {
 
 struct nf_plan {
     uint64_t token;
-    uint16_t epoch;
+    uint16_t epoch; /* odd. A lane on its stand-in tree has the next */
     uint32_t ranks;
     uint32_t hosts; /* ranks and aggregators */
     /* Each rank's machine, numbered from 0 in the order of their first ranks. The plan borrows it.
@@ -102,6 +102,16 @@ uint32_t nf_plan_rank_below(const struct nf_plan *plan, uint32_t lane, uint32_t 
 
 uint32_t nf_plan_root(const struct nf_plan *plan, uint32_t lane);
 bool nf_plan_has_aggregator(const struct nf_plan *plan, uint32_t lane);
+
+/* The lanes that a host takes part in, as bits. */
+uint64_t nf_plan_lanes_of(const struct nf_plan *plan, uint32_t host);
+
+/* Those lanes, and all that share an aggregator with one of them. */
+uint64_t nf_plan_kin(const struct nf_plan *plan, uint64_t lanes);
+
+/* A rank's parent in the tree that stands in for a lane which has lost an aggregator. It has only
+ * ranks, in their order. */
+uint32_t nf_plan_stand_in(const struct nf_plan *plan, uint32_t lane, uint32_t rank);
 
 /* Describes a host's node, apart from the route to its parent. */
 struct nf_node_config nf_plan_node(const struct nf_plan *plan, uint32_t lane, uint32_t host);

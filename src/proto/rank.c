@@ -1,9 +1,6 @@
-#include "proto/rank.h"
-
-#include "proto/lane.h"
 #include "proto/mismatch.h"
+#include "proto/rank_parts.h"
 #include "proto/sparse.h"
-#include "proto/trial.h"
 
 #include <stdlib.h>
 
@@ -12,25 +9,7 @@
 #define EIGHTHS_IN_FLIGHT 3
 /* A lane probes at least this often before its patience runs out. */
 #define PROBES_IN_PATIENCE 30
-
-struct nf_rank {
-    struct nf_sink switchboard; /* keeps the packets that stay in this process */
-    struct nf_sink *network;
-    struct nf_plan plan; /* a copy, whose shares change as they are measured */
-    struct nf_trial trial;
-    uint32_t rank;
-    nf_time patience;
-    nf_time now; /* for the packets that stay in this process */
-    struct nf_budget budget;
-    struct nf_counters counters;
-    struct nf_operation *oldest; /* the running operations */
-    struct nf_operation *newest;
-    uint64_t calls;
-    struct nf_error error;
-    uint32_t silent_host;
-    struct nf_node *nodes[NF_LANES_MAX]; /* NULL where the rank is a leaf */
-    struct nf_lane lanes[];
-};
+#define SILENCE (3 * NF_SECOND) /* of a lane with an aggregator, or half the patience */
 
 static const struct nf_route self = {.socket = NF_SOCKET_SELF};
 
@@ -49,46 +28,65 @@ static void route_packet(struct nf_sink *sink, const struct nf_send *send)
         nf_lane_receive(&rank->lanes[packet.header.lane], &packet, rank->now);
 }
 
+bool nf_rank_attach(struct nf_rank *rank, uint32_t index, uint16_t epoch,
+                    const struct nf_uplink *uplink)
+{
+    const struct nf_plan *plan = &rank->plan;
+    struct nf_lane *lane = &rank->lanes[index];
+    struct nf_node_config node = nf_plan_node(plan, index, rank->rank);
+    bool inner = node.children > 0;
+
+    lane->parent = inner ? self : uplink->route;
+    lane->header = (struct nf_header){
+        .token = plan->token,
+        .epoch = epoch,
+        .lane = node.lane,
+        .flow = node.flow,
+        .child = inner ? (uint16_t)nf_plan_place(plan, index, rank->rank, rank->rank) : node.child,
+        .version = NF_PROTOCOL_VERSION,
+    };
+    lane->fan_in = nf_plan_fan_in(plan, index);
+    lane->offloaded = nf_plan_has_aggregator(plan, index);
+    lane->rtt = nf_rtt_start(uplink->rtt);
+    node.epoch = epoch;
+    node.first_sequence = lane->base;
+    node.parent = uplink->route;
+    nf_node_destroy(rank->nodes[index]);
+    rank->nodes[index] = inner ? nf_node_create(&node, &rank->switchboard, &rank->counters) : NULL;
+    return !inner || rank->nodes[index];
+}
+
 static bool add_lane(struct nf_rank *rank, uint32_t index, const struct nf_uplink *uplink)
 {
     const struct nf_plan *plan = &rank->plan;
-    struct nf_node_config node = nf_plan_node(plan, index, rank->rank);
-    bool inner = node.children > 0;
-    uint32_t ceiling = (uint32_t)nf_divide_up((uint64_t)node.window * EIGHTHS_IN_FLIGHT, 8);
+    struct nf_lane *lane = &rank->lanes[index];
+    uint32_t window = plan->lanes[index].window;
+    uint32_t ceiling = (uint32_t)nf_divide_up((uint64_t)window * EIGHTHS_IN_FLIGHT, 8);
     const struct nf_codec *codec = nf_codec_choose(plan->modes, NETFOLD_FLOAT32, NETFOLD_SUM);
     bool scaled = codec && codec->measure && plan->lanes[index].kind != NF_SPARE;
+    bool offloaded = nf_plan_has_aggregator(plan, index);
 
-    rank->lanes[index] = (struct nf_lane){
+    *lane = (struct nf_lane){
         .plan = plan,
         .sink = &rank->switchboard,
         .budget = &rank->budget,
         .counters = &rank->counters,
-        .parent = inner ? self : uplink->route,
-        .header = {.token = plan->token,
-                   .epoch = plan->epoch,
-                   .lane = node.lane,
-                   .flow = node.flow,
-                   .child = inner ? (uint16_t)nf_plan_place(plan, index, rank->rank, rank->rank)
-                                  : node.child,
-                   .version = NF_PROTOCOL_VERSION},
-        .window = node.window,
+        .window = window,
         .ceiling = (uint32_t)nf_min(ceiling, plan->lanes[index].credit),
-        .fan_in = nf_plan_fan_in(plan, index),
-        .scales = scaled ? calloc(2 * (size_t)node.window, plan->block) : NULL,
-        .reach = node.window,
-        .offloaded = nf_plan_has_aggregator(plan, index),
+        .scales = scaled ? calloc(2 * (size_t)window, plan->block) : NULL,
+        .reach = window,
         .timer_ceiling = nf_min(NF_SECOND, rank->patience / PROBES_IN_PATIENCE),
-        .blocks = calloc(node.window, sizeof(struct nf_block)),
+        .silence = nf_min(SILENCE, rank->patience / 2),
+        .blocks = calloc(window, sizeof(struct nf_block)),
         .base = plan->first_sequence,
         .next = plan->first_sequence,
         .scan_at = NF_NEVER,
-        .rtt = nf_rtt_start(uplink->rtt),
+        .memos = offloaded ? calloc(window, sizeof(struct nf_memo)) : NULL,
+        .kept = offloaded ? malloc((size_t)window * plan->block) : NULL,
     };
-    node.parent = uplink->route;
-    if (inner)
-        rank->nodes[index] = nf_node_create(&node, &rank->switchboard, &rank->counters);
-    return rank->lanes[index].blocks && (!scaled || rank->lanes[index].scales) &&
-           (!inner || rank->nodes[index]);
+    return lane->blocks && (!scaled || lane->scales) &&
+           (!offloaded || (lane->memos && lane->kept)) &&
+           nf_rank_attach(rank, index, plan->epoch, uplink);
 }
 
 struct nf_rank *nf_rank_create(const struct nf_rank_config *config)
@@ -108,6 +106,7 @@ struct nf_rank *nf_rank_create(const struct nf_rank_config *config)
     rank->rank = config->rank;
     rank->patience = config->patience;
     rank->silent_host = NF_ABSENT;
+    rank->last = UINT64_MAX;
     for (uint32_t i = 0; i < plan->lane_count; i++) {
         if (!add_lane(rank, i, &config->uplinks[i])) {
             nf_rank_destroy(rank);
@@ -127,7 +126,12 @@ void nf_rank_destroy(struct nf_rank *rank)
     for (uint32_t i = 0; i < rank->plan.lane_count; i++) {
         free(rank->lanes[i].blocks);
         free(rank->lanes[i].scales);
+        free(rank->lanes[i].memos);
+        free(rank->lanes[i].kept);
+        free(rank->lanes[i].replay);
         nf_node_destroy(rank->nodes[i]);
+        if (rank->stand_ins >> i & 1)
+            free(rank->plan.lanes[i].parents);
     }
     free(rank);
 }
@@ -144,12 +148,15 @@ static void admit(struct nf_rank *rank, struct nf_operation *operation)
 void nf_rank_start(struct nf_rank *rank, struct nf_operation *operation)
 {
     operation->number = ++rank->calls;
-    operation->state = NF_RUNNING;
+    operation->ordinal = ++rank->started;
+    operation->state = nf_rank_error(rank) ? NF_FAILED : NF_RUNNING;
+    if (operation->state == NF_RUNNING)
+        nf_rank_queue(rank, operation);
+}
+
+void nf_rank_queue(struct nf_rank *rank, struct nf_operation *operation)
+{
     operation->next = NULL;
-    if (nf_rank_error(rank)) {
-        operation->state = NF_FAILED;
-        return;
-    }
     if (rank->oldest) {
         rank->newest->next = operation;
     } else {
@@ -177,7 +184,9 @@ enum nf_verdict nf_rank_receive(struct nf_rank *rank, const struct nf_packet *pa
     if (packet->header.token != rank->plan.token)
         return NF_UNKNOWN_JOB;
     if (lane >= rank->plan.lane_count)
-        return NF_MALFORMED;
+        return packet->header.epoch == rank->plan.epoch ? NF_MALFORMED : NF_STALE;
+    if (packet->header.epoch != rank->lanes[lane].header.epoch)
+        return NF_STALE;
     rank->now = now;
     if (rank->nodes[lane])
         return nf_node_receive(rank->nodes[lane], packet, from);
@@ -257,7 +266,8 @@ static void check_patience(struct nf_rank *rank, uint32_t index, nf_time now)
     const struct nf_lane *lane = &rank->lanes[index];
     struct nf_error error;
 
-    if (nf_lane_idle(lane) || now - lane->healthy_at < rank->patience)
+    rank->silent_lanes |= (uint64_t)nf_lane_is_silent(lane, now) << index;
+    if (nf_lane_idle(lane) || lane->fenced || now - lane->healthy_at < rank->patience)
         return;
     rank->silent_host = rank->plan.lanes[index].parents[rank->rank];
     nf_error_set(&error, NETFOLD_ERR_NETWORK, "no UDP data has got through for %.3g s",
@@ -267,20 +277,20 @@ static void check_patience(struct nf_rank *rank, uint32_t index, nf_time now)
 
 static struct nf_pace find_pace(const struct nf_rank *rank)
 {
-    struct nf_pace pace = {0};
+    struct nf_pace pace = {rank->last};
 
     for (const struct nf_lane *lane = rank->lanes; lane < rank->lanes + rank->plan.lane_count;
          lane++) {
         if (lane->unsent == 0)
             continue;
-        struct nf_pace own = {lane->operation,
+        struct nf_pace own = {rank->last, lane->operation,
                               (double)lane->sent / (double)(lane->sent + lane->unsent)};
         if (!pace.operation || own.operation->number < pace.operation->number ||
             (own.operation == pace.operation && own.fraction < pace.fraction))
             pace = own;
     }
     bool binds = pace.operation && pace.operation->set->in_step && !pace.operation->sparse;
-    return binds ? pace : (struct nf_pace){0};
+    return binds ? pace : (struct nf_pace){rank->last};
 }
 
 /* Returns whether another turn may send more. */
@@ -310,11 +320,17 @@ static void send_in_turns(struct nf_rank *rank, nf_time now)
     }
 }
 
+/* A replay may go on for the sake of others, after this rank's operations have ended. */
+static bool has_work(const struct nf_rank *rank)
+{
+    return !nf_rank_error(rank) && (rank->oldest || rank->stand_ins);
+}
+
 static nf_time step_lanes(struct nf_rank *rank, nf_time now)
 {
     nf_time deadline = NF_NEVER;
 
-    if (!rank->oldest)
+    if (!has_work(rank))
         return deadline;
     for (uint32_t i = 0; i < rank->plan.lane_count; i++)
         nf_lane_probe(&rank->lanes[i], now);
@@ -334,7 +350,7 @@ nf_time nf_rank_step(struct nf_rank *rank, nf_time now)
     do
         deadline = step_lanes(rank, now);
     while (end_finished(rank));
-    return rank->oldest ? deadline : NF_NEVER;
+    return has_work(rank) ? deadline : NF_NEVER;
 }
 
 const struct nf_error *nf_rank_error(const struct nf_rank *rank)

@@ -53,4 +53,38 @@ bool nf_rank_busy(const struct nf_rank *rank);
 
 const struct nf_counters *nf_rank_counters(const struct nf_rank *rank);
 
+/* Of NF_WEIGHT_FULL: the job's claim on links that it shares. With 0, it takes what it can. */
+void nf_rank_set_weight(struct nf_rank *rank, uint32_t weight);
+
+/* ---- Failover, in the middle of operations. Each step is taken by every rank before the next.
+ * `lanes` has a bit for each lane that is to leave its aggregators. ---- */
+
+/* The lanes that have an aggregator. */
+uint64_t nf_rank_offloaded_lanes(const struct nf_rank *rank);
+
+/* Those of them on which this rank's probes have long had no answer. */
+uint64_t nf_rank_silent_lanes(const struct nf_rank *rank);
+
+size_t nf_rank_holdings_size(const struct nf_rank *rank, uint64_t lanes);
+
+/* Stops the lanes, and sets bits in `holdings` for what this rank has of their results. */
+void nf_rank_fence(struct nf_rank *rank, uint64_t lanes, uint8_t *holdings);
+
+/* Given the OR of all ranks' holdings, goes on with the lanes on their stand-in trees. `uplinks`
+ * has an entry for each lane of the plan. False without memory. */
+bool nf_rank_replay(struct nf_rank *rank, uint64_t lanes, const uint8_t *holdings,
+                    const struct nf_uplink *uplinks);
+
+/* ---- A new plan, between two operations. These count operations without refused calls. ---- */
+
+/* How many operations have sent anything. */
+uint64_t nf_rank_begun(const struct nf_rank *rank);
+
+/* Lets only the first so many operations send. UINT64_MAX lets all. */
+void nf_rank_hold(struct nf_rank *rank, uint64_t last);
+
+/* Once every rank has finished those: hands the others, the hold and the counters to a rank that is
+ * new, and destroys the old one. */
+void nf_rank_succeed(struct nf_rank *rank, struct nf_rank *old);
+
 #endif

@@ -43,7 +43,6 @@ struct nf_sink {
 struct nf_echoes {
     uint32_t block; /* the largest */
     uint32_t count; /* of that size */
-    uint32_t answerer;
 };
 
 static inline void nf_echoes_add(struct nf_echoes *echoes, const struct nf_packet *echo)
@@ -51,16 +50,13 @@ static inline void nf_echoes_add(struct nf_echoes *echoes, const struct nf_packe
     if (echo->length > echoes->block)
         *echoes = (struct nf_echoes){echo->length};
     echoes->count += echo->length == echoes->block;
-    echoes->answerer = echo->header.host;
 }
 
-/* Answers a hello, as `host`. */
 static inline enum nf_verdict nf_echo(struct nf_sink *sink, const struct nf_packet *hello,
-                                      const struct nf_route *from, uint32_t host)
+                                      const struct nf_route *from)
 {
     struct nf_header header = hello->header;
 
-    header.host = host;
     header.kind = NF_ECHO;
     sink->send(sink, &(struct nf_send){from, &header, hello->payload, hello->length, 1, false});
     return NF_ACCEPTED;

@@ -80,7 +80,6 @@ bool nf_sparse_begin(struct nf_operation *operation, struct nf_sparse *sparse,
     sparse->pieces = (struct nf_pieces){
         .block = plan->block,
         .value_size = travels_in_pairs(rows, plan->modes) ? nf_type_size(rows->type) : 0,
-        .slots_max = slots_max(plan),
     };
     if (!nf_rows_coalesce(&sparse->rows) ||
         !nf_pieces_start(&sparse->pieces, rows, sparse->length) || !survey(operation))
@@ -200,6 +199,7 @@ bool nf_sparse_advance(struct nf_operation *operation, const struct nf_plan *pla
 
     if (conclude(sparse, operation->number))
         return false;
+    sparse->pieces.slots_max = slots_max(plan);
     if (!(sparse->stage == NF_STAGE_SURVEY ? follow_survey(operation, rank) : send_rows(operation)))
         return nf_fail(&sparse->error, NETFOLD_ERR_SYSTEM,
                        "rank %u has no memory for the result of a sparse allreduce", rank);

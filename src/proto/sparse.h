@@ -37,6 +37,7 @@ struct nf_sparse {
     uint64_t next_piece; /* where the first slot that is missing lies */
     uint64_t next_slot;
     uint64_t found;        /* the rows before it */
+    uint64_t found_before; /* and before its block */
     struct nf_error error; /* NETFOLD_ERR_SYSTEM is this rank's alone, and fails the job */
 };
 
@@ -47,6 +48,9 @@ bool nf_sparse_begin(struct nf_operation *operation, struct nf_sparse *sparse,
 
 /* After a stage has ended, makes `operation` the next, prepared. False if there is none. */
 bool nf_sparse_advance(struct nf_operation *operation, const struct nf_plan *plan, uint32_t rank);
+
+/* Drops what has arrived of a block's result, which must not be whole. */
+void nf_sparse_forget(struct nf_sparse *sparse, uint64_t piece);
 
 void nf_sparse_release(struct nf_sparse *sparse);
 

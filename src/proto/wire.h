@@ -73,7 +73,6 @@ struct nf_header {
     union {
         uint32_t signature; /* contribution, result: the operation's count, root and number */
         uint32_t attempt;   /* probe and its answers: counts the block's probes from 1 */
-        uint32_t host;      /* echo: who answers, as numbered in the plan */
     };
     union {
         struct {

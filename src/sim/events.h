@@ -19,6 +19,7 @@ enum nf_event_kind {
     NF_EVENT_HOP, /* a datagram for `host` has left a queue, and has more ahead */
     NF_EVENT_ARRIVAL,
     NF_EVENT_WAKE,
+    NF_EVENT_STEP, /* the leader's latest announcement reaches a rank */
 };
 
 struct nf_event {

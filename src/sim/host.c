@@ -89,26 +89,61 @@ static void wake_by(struct nf_sim_host *host, nf_time at)
                    (struct nf_event){.at = at, .kind = NF_EVENT_WAKE, .host = host->number});
 }
 
+static struct nf_uplink uplink_to(const struct nf_sim_world *world, uint32_t parent)
+{
+    return (struct nf_uplink){{.socket = parent}, 2 * world->scenario->links.delay + WAKE_LATENCY};
+}
+
 static bool become_rank(struct nf_sim_host *host)
 {
     const struct nf_sim_world *world = host->world;
     struct nf_rank_config config = {
         .plan = &world->plan, .rank = host->number, .sink = &host->sink, .patience = PATIENCE};
 
-    for (uint32_t lane = 0; lane < world->plan.lane_count; lane++) {
-        config.uplinks[lane].route.socket = world->plan.lanes[lane].parents[host->number];
-        config.uplinks[lane].rtt = 2 * world->scenario->links.delay + WAKE_LATENCY;
+    for (uint32_t lane = 0; lane < world->plan.lane_count; lane++)
+        config.uplinks[lane] = uplink_to(world, world->plan.lanes[lane].parents[host->number]);
+    struct nf_rank *rank = nf_rank_create(&config);
+    if (rank && host->rank)
+        nf_rank_succeed(rank, host->rank);
+    host->rank = rank ? rank : host->rank;
+    return rank != NULL;
+}
+
+bool nf_sim_host_replay(struct nf_sim_host *host, uint64_t lanes, const uint8_t *holdings)
+{
+    const struct nf_plan *plan = &host->world->plan;
+    struct nf_uplink uplinks[NF_LANES_MAX];
+
+    for (uint32_t lane = 0; lane < plan->lane_count; lane++)
+        uplinks[lane] = uplink_to(host->world, nf_plan_stand_in(plan, lane, host->number));
+    return nf_rank_replay(host->rank, lanes, holdings, uplinks);
+}
+
+/* What it had yet to send is lost with it. */
+bool nf_sim_host_crash(struct nf_sim_host *host)
+{
+    bool was_up = false;
+
+    for (struct held *held = host->held, *next = NULL; held; held = next) {
+        next = held->next;
+        free(held->datagram);
+        free(held);
     }
-    host->rank = nf_rank_create(&config);
-    host->parts = calloc(world->scenario->operations, sizeof *host->parts);
-    wake_by(host, 0);
-    return host->rank && host->parts;
+    host->held = NULL;
+    host->held_end = &host->held;
+    for (uint32_t lane = 0; lane < NF_LANES_MAX; lane++) {
+        was_up |= host->nodes[lane] != NULL;
+        nf_node_destroy(host->nodes[lane]);
+        host->nodes[lane] = NULL;
+    }
+    return was_up;
 }
 
 static bool become_aggregator(struct nf_sim_host *host)
 {
     const struct nf_plan *plan = &host->world->plan;
 
+    nf_sim_host_crash(host);
     for (uint32_t lane = 0; lane < plan->lane_count; lane++) {
         if (plan->lanes[lane].parents[host->number] == NF_ABSENT)
             continue;
@@ -120,6 +155,11 @@ static bool become_aggregator(struct nf_sim_host *host)
             return false;
     }
     return true;
+}
+
+bool nf_sim_host_adopt_plan(struct nf_sim_host *host)
+{
+    return host->number < host->world->plan.ranks ? become_rank(host) : become_aggregator(host);
 }
 
 /* How long a rank stalls for, if it does. */
@@ -144,7 +184,9 @@ struct nf_sim_host *nf_sim_host_create(struct nf_sim_world *world, uint32_t numb
     host->held_end = &host->held;
     host->wake_at = NF_NEVER;
     host->start_at = draw_stall(world);
-    if (number < world->plan.ranks ? become_rank(host) : become_aggregator(host))
+    host->parts = calloc(world->scenario->operations, sizeof *host->parts);
+    wake_by(host, 0);
+    if (host->parts && nf_sim_host_adopt_plan(host))
         return host;
     nf_sim_host_destroy(host);
     return NULL;
@@ -154,13 +196,11 @@ void nf_sim_host_destroy(struct nf_sim_host *host)
 {
     if (!host)
         return;
-    flush(host, 0);
+    nf_sim_host_crash(host);
     for (uint32_t i = host->ended; i < host->started; i++)
         nf_sim_part_release(&host->parts[i]);
     free(host->parts);
     nf_rank_destroy(host->rank);
-    for (uint32_t lane = 0; lane < NF_LANES_MAX; lane++)
-        nf_node_destroy(host->nodes[lane]);
     free(host);
 }
 
@@ -201,6 +241,7 @@ static void check_outcome(struct nf_sim_host *host, uint32_t index)
         fault = error->message;
     else if (!nf_sim_part_is_right(&host->parts[index], &world->calls[index]))
         fault = "the result is wrong";
+    world->mismatch_seen |= is_spoilt(world->scenario, index);
     if (fault)
         nf_error_set(&world->failure, NETFOLD_ERR_MISMATCH, "rank %u, operation %u: %s",
                      host->number, index + 1, fault);
@@ -237,9 +278,12 @@ static void receive(struct nf_sim_host *host, const struct nf_datagram *datagram
     enum nf_verdict verdict = nf_packet_parse(&packet, datagram->bytes, datagram->size);
 
     if (verdict == NF_ACCEPTED) {
+        struct nf_node *node = host->nodes[packet.header.lane];
+
         packet.header.flags |= datagram->marked ? NF_CONGESTED : 0;
         verdict = host->rank ? nf_rank_receive(host->rank, &packet, &from, now)
-                             : nf_node_receive(host->nodes[packet.header.lane], &packet, &from);
+                  : node     ? nf_node_receive(node, &packet, &from)
+                             : NF_STALE;
     }
     if (verdict > NF_STALE)
         nf_error_set(&host->world->failure, NETFOLD_ERR_MISMATCH,
@@ -268,6 +312,22 @@ void nf_sim_host_handle(struct nf_sim_host *host, struct nf_event event)
     } else {
         flush(host, event.at);
     }
+}
+
+bool nf_sim_host_interrupt(struct nf_sim_host *host, struct nf_event event)
+{
+    if (event.at < host->frozen_until) {
+        nf_sim_host_handle(host, event);
+        return false;
+    }
+    flush(host, event.at);
+    wake_by(host, event.at);
+    return true;
+}
+
+struct nf_rank *nf_sim_host_core(const struct nf_sim_host *host)
+{
+    return host->rank;
 }
 
 const struct nf_counters *nf_sim_host_counters(const struct nf_sim_host *host)

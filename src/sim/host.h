@@ -15,6 +15,7 @@ struct nf_sim_world {
     struct nf_sim_network network;
     uint64_t random;
     uint32_t ranks_finished;
+    bool mismatch_seen;
     nf_time last_started_at; /* when the last rank ended the operation before the last */
     struct nf_error failure; /* the first broken rule */
 };
@@ -28,6 +29,18 @@ void nf_sim_host_destroy(struct nf_sim_host *host);
 /* Handles an arrival or a wake-up. */
 void nf_sim_host_handle(struct nf_sim_host *host, struct nf_event event);
 
+/* Readies a rank for a step, and wakes it after that. If it is frozen, this puts the event off and
+ * returns false. */
+bool nf_sim_host_interrupt(struct nf_sim_host *host, struct nf_event event);
+
+/* Both return false without memory. An aggregator that had crashed is back for the world's plan. */
+bool nf_sim_host_adopt_plan(struct nf_sim_host *host);
+bool nf_sim_host_replay(struct nf_sim_host *host, uint64_t lanes, const uint8_t *holdings);
+
+/* Returns whether the aggregator was up. */
+bool nf_sim_host_crash(struct nf_sim_host *host);
+
+struct nf_rank *nf_sim_host_core(const struct nf_sim_host *host);
 const struct nf_counters *nf_sim_host_counters(const struct nf_sim_host *host);
 
 #endif

@@ -15,22 +15,31 @@ void nf_sim_network_lay_star(struct nf_sim_network *network)
 {
     const struct nf_plan *plan = network->plan;
 
+    network->star = plan->hosts;
+    network->paths = NF_NEW(&network->arena, struct nf_sim_path, (size_t)plan->hosts * plan->hosts);
     network->queues = NF_NEW(&network->arena, struct nf_sim_queue, 2 * (size_t)plan->ranks);
     for (uint32_t i = 0; i < 2 * plan->ranks; i++)
         network->queues[i].rate = network->links.rate;
-    for (uint32_t i = 0; i < 2 * plan->lane_count * plan->hosts; i++) {
-        uint32_t child = i / 2 % plan->hosts;
-        uint32_t ends[] = {child, plan->lanes[i / 2 / plan->hosts].parents[child]};
-        struct nf_sim_path *path = &network->paths[i];
+}
 
-        *path =
-            (struct nf_sim_path){network->hops.count, 0, network->links.loss, network->links.delay};
-        for (uint32_t end = 0; end < 2; end++) {
-            if (ends[end ^ i % 2] < plan->ranks)
-                NF_PUSH(&network->arena, network->hops, 2 * ends[end ^ i % 2] + end);
-        }
-        path->count = network->hops.count - path->first;
+static const struct nf_sim_path *find_path(struct nf_sim_network *network, uint32_t lane,
+                                           uint32_t from, uint32_t to)
+{
+    if (!network->star) {
+        bool downwards = network->plan->lanes[lane].parents[to] == from;
+
+        return nf_sim_path_of(network, lane, downwards ? to : from, downwards);
     }
+    struct nf_sim_path *path = &network->paths[(size_t)from * network->star + to];
+    if (path->count > 0)
+        return path;
+    *path = (struct nf_sim_path){network->hops.count, 0, network->links.loss, network->links.delay};
+    if (from < network->plan->ranks)
+        NF_PUSH(&network->arena, network->hops, 2 * from);
+    if (to < network->plan->ranks)
+        NF_PUSH(&network->arena, network->hops, 2 * to + 1);
+    path->count = network->hops.count - path->first;
+    return path;
 }
 
 /* Moves the event to when its datagram has left the queue. False if that is full. */
@@ -55,9 +64,8 @@ void nf_sim_network_send(struct nf_sim_network *network, struct nf_datagram *dat
                          nf_time now)
 {
     uint32_t lane = (uint8_t)datagram->bytes[offsetof(struct nf_header, lane)];
-    bool downwards = network->plan->lanes[lane].parents[to] == datagram->from;
 
-    datagram->path = nf_sim_path_of(network, lane, downwards ? to : datagram->from, downwards);
+    datagram->path = find_path(network, lane, datagram->from, to);
     network->packets++;
     nf_sim_network_forward(
         network, (struct nf_event){now, ++network->events->pushed, NF_EVENT_HOP, to, datagram});

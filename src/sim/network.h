@@ -25,8 +25,10 @@ struct nf_sim_network {
     uint64_t random;
     struct nf_events *events;
     struct nf_sim_queue *queues;
-    struct nf_sim_path *paths; /* for each lane and host: to its parent, and back */
-    nf_numbers hops;           /* queues */
+    /* For each lane and host: to its parent, and back. In a star: for each pair of hosts. */
+    struct nf_sim_path *paths;
+    uint32_t star;   /* its hosts, or 0 */
+    nf_numbers hops; /* queues */
     uint64_t packets;
     uint64_t dropped;
 };

@@ -62,6 +62,7 @@ struct nf_scenario nf_scenario_draw(uint64_t seed)
     if (scenario.modes.reproducible != NF_REPRODUCIBLE_INVARIANT && nf_draw_chance(random, 0.4))
         scenario.modes.wire = (uint8_t)nf_draw_below(random, NF_WIRE_COUNT);
     scenario.measures = nf_draw_chance(random, 0.5);
+    scenario.upsets = nf_draw_chance(random, 0.7) ? 1 + (uint32_t)nf_draw_below(random, 8) : 0;
     return scenario;
 }
 

@@ -43,7 +43,8 @@ struct nf_scenario {
     bool mismatch; /* one rank gets the last operation wrong */
     /* The chance, for each operation, that a rank starts it late, and again that one freezes. */
     double stalls;
-    nf_time stall; /* the longest of those */
+    nf_time stall;   /* the longest of those */
+    uint32_t upsets; /* aggregators that crash, and changes of plan, at most */
 
     void (*progress)(void *context, double fraction); /* or NULL */
     void *context;

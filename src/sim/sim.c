@@ -1,6 +1,5 @@
 #include "sim/sim.h"
 
-#include "sim/host.h"
 #include "sim/site.h"
 
 #include <inttypes.h>
@@ -12,6 +11,8 @@
 struct sim {
     struct nf_sim_world world;
     struct nf_sim_host **hosts;
+    uint32_t host_count;
+    struct nf_sim_leader leader;
 };
 
 static bool set_up(struct sim *sim, const struct nf_scenario *scenario, struct nf_error *error)
@@ -28,8 +29,6 @@ static bool set_up(struct sim *sim, const struct nf_scenario *scenario, struct n
         .random = nf_mix(scenario->seed + 3),
         .events = &world->events,
     };
-    world->network.paths = NF_NEW(&world->network.arena, struct nf_sim_path,
-                                  2 * (size_t)world->plan.lane_count * world->plan.hosts);
     if (scenario->site)
         nf_sim_site_lay(scenario->site, &world->network);
     else
@@ -38,6 +37,8 @@ static bool set_up(struct sim *sim, const struct nf_scenario *scenario, struct n
     sim->hosts = calloc(world->plan.hosts, sizeof(struct nf_sim_host *));
     if (!world->calls || !sim->hosts)
         return nf_fail_memory(error);
+    sim->host_count = world->plan.hosts;
+    sim->leader = (struct nf_sim_leader){world, sim->hosts};
     for (uint32_t i = 0; i < scenario->operations; i++) {
         if (!nf_sim_call_draw(&world->calls[i], scenario, &world->plan, i))
             return nf_fail_memory(error);
@@ -54,7 +55,7 @@ static void tear_down(struct sim *sim)
 {
     struct nf_sim_world *world = &sim->world;
 
-    for (uint32_t i = 0; sim->hosts && i < world->plan.hosts; i++)
+    for (uint32_t i = 0; i < sim->host_count; i++)
         nf_sim_host_destroy(sim->hosts[i]);
     for (uint32_t i = 0; world->calls && i < world->scenario->operations; i++)
         nf_sim_call_release(&world->calls[i]);
@@ -62,6 +63,7 @@ static void tear_down(struct sim *sim)
     free(world->calls);
     nf_arena_free(&world->network.arena);
     nf_events_free(&world->events);
+    nf_sim_leader_release(&sim->leader);
     nf_plan_free(&world->plan);
 }
 
@@ -75,12 +77,20 @@ static void show_progress(const struct nf_sim_world *world)
     scenario->progress(scenario->context, fraction < 0.99 ? fraction : 0.99);
 }
 
+/* A rank that has failed takes no part in a failover. In a real job, its error reaches the others.
+ */
+static bool has_ended(const struct sim *sim)
+{
+    return sim->world.ranks_finished == sim->world.plan.ranks ||
+           (sim->world.mismatch_seen && sim->leader.step != NF_SIM_IDLE);
+}
+
 static bool play(struct sim *sim, nf_time *now, struct nf_error *error)
 {
     struct nf_sim_world *world = &sim->world;
     struct nf_event event;
 
-    for (uint64_t count = 0; world->ranks_finished < world->plan.ranks; count++) {
+    for (uint64_t count = 0; !has_ended(sim); count++) {
         if (count % PROGRESS_EVERY == 0 && world->scenario->progress)
             show_progress(world);
         if (*now > TIME_LIMIT || !nf_events_pop(&world->events, &event))
@@ -89,8 +99,12 @@ static bool play(struct sim *sim, nf_time *now, struct nf_error *error)
         *now = event.at;
         if (event.kind == NF_EVENT_HOP)
             nf_sim_network_forward(&world->network, event);
+        else if (event.kind == NF_EVENT_STEP)
+            nf_sim_leader_reach(&sim->leader, event);
         else
             nf_sim_host_handle(sim->hosts[event.host], event);
+        if (world->scenario->upsets > 0)
+            nf_sim_leader_watch(&sim->leader, event.host, *now);
         if (world->events.out_of_memory)
             return nf_fail_memory(error);
         if (world->failure.status != NETFOLD_OK) {
@@ -163,13 +177,17 @@ static bool audit(const struct sim *sim, struct nf_sim_report *report, struct nf
         site->arc_bytes[i] = world->network.queues[i].bytes;
     report->packets = world->network.packets;
     report->dropped = world->network.dropped;
-    for (uint32_t i = 0; i < world->plan.hosts; i++) {
+    report->upsets = sim->leader.tally;
+    for (uint32_t i = 0; i < sim->host_count; i++) {
         const struct nf_counters *counters = nf_sim_host_counters(sim->hosts[i]);
 #define X(name, help) total->name += counters->name;
         NF_NODE_COUNTERS(X)
         NF_RANK_COUNTERS(X)
 #undef X
     }
+    /* After those, only the results show what was folded twice. */
+    if (report->upsets.crashes + report->upsets.failovers + report->upsets.replans > 0)
+        return true;
     struct nf_span bounds = folding_bounds(world);
     if (!world->scenario->mismatch &&
         (total->folded_bytes < bounds.first || total->folded_bytes > bounds.end))

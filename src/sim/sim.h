@@ -2,14 +2,15 @@
 #ifndef NF_SIM_SIM_H
 #define NF_SIM_SIM_H
 
-#include "sim/scenario.h"
+#include "sim/leader.h"
 
 struct nf_sim_report {
     nf_time time;      /* simulated, until the last rank had its last result */
     nf_time last_time; /* of that, since the last rank had the result before */
     uint64_t packets;
     uint64_t dropped;
-    uint64_t hash;               /* of the first result, if that is inexact */
+    uint64_t hash; /* of the first result, if that is inexact */
+    struct nf_sim_upsets upsets;
     struct nf_counters counters; /* of all hosts together */
 };
 

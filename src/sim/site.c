@@ -143,6 +143,8 @@ void nf_sim_site_lay(const struct nf_sim_site *site, struct nf_sim_network *netw
     struct layer layer = {site, network, nf_routes_create(topology, &network->arena)};
     uint32_t arcs = 2 * topology->links.count;
 
+    network->paths =
+        NF_NEW(&network->arena, struct nf_sim_path, 2 * (size_t)plan->lane_count * plan->hosts);
     network->queues = NF_NEW(&network->arena, struct nf_sim_queue, arcs + topology->nodes.count);
     for (uint32_t arc = 0; arc < arcs; arc++)
         network->queues[arc].rate = nf_arc_rate(topology, arc);

@@ -252,6 +252,7 @@ nf_numbers nf_topo_aggregators(const struct nf_topology *topology, const struct 
 
     for (uint32_t node = 0; node < topology->nodes.count; node++)
         runs[node] = topology->nodes.at[node].aggregates && hops[node] != NF_NONE &&
+                     !(job->barred && job->barred[node]) &&
                      (topology->nodes.at[node].agg_memory == 0 ||
                       topology->nodes.at[node].agg_memory >= MEMORY_MIN);
     for (uint32_t i = 0; i < job->servers.count; i++)

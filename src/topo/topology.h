@@ -53,6 +53,7 @@ struct nf_topo_job {
     bool workers_fold;
     nf_numbers workers;
     nf_numbers servers; /* every tree's root is one of them, if there are any */
+    const bool *barred; /* NULL, or for each node: its aggregator is not for this job */
 };
 
 struct nf_topology {

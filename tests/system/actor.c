@@ -2,13 +2,14 @@
  *
  * "2:sleep=1" is a step for rank 2 alone. The first step that needs a communicator joins the job.
  * Every result is checked. The actor prints "ok", or "error STATUS: MESSAGE", and then exits. */
-#include "base/numbers.h"
+#include "base/clock.h"
 #include "reduce/sample.h"
 #include "sim/operators.h"
 #include "sim/sparse_call.h"
 
 #include <inttypes.h>
 #include <netfold/netfold.h>
+#include <poll.h>
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -27,6 +28,7 @@ struct call {
 };
 
 static netfold_comm *job;
+static bool tracing;
 static struct nf_sample next = {.type = NETFOLD_FLOAT32, .op = NETFOLD_SUM};
 
 _Noreturn static void quit(int status, const char *message)
@@ -164,19 +166,98 @@ static void huge(uint64_t count)
     free(vector);
 }
 
-/* Sums values whose rounding depends on the order, and prints a hash of the bits. */
+/* Values whose sum's rounding depends on the order. */
+static void fill_inexact(float *vector, uint64_t count)
+{
+    for (uint64_t i = 0; i < count; i++)
+        vector[i] = 1 / (float)(1 + i % 1000 + 7 * (uint64_t)netfold_comm_rank(comm()));
+}
+
+/* Prints a hash of the sum's bits. */
 static void inexact(uint64_t count)
 {
     float *vector = calloc(count, sizeof *vector);
     uint64_t hash = 0;
 
-    for (uint64_t i = 0; i < count; i++)
-        vector[i] = 1 / (float)(1 + i % 1000 + 7 * (uint64_t)netfold_comm_rank(comm()));
+    fill_inexact(vector, count);
     must(netfold_allreduce(job, vector, vector, count, NETFOLD_FLOAT32, NETFOLD_SUM));
     for (uint64_t i = 0; i < count * sizeof *vector; i++)
         hash = hash * 31 + ((const uint8_t *)vector)[i];
     printf("hash=%" PRIu64 "\n", hash);
     free(vector);
+}
+
+/* Sums two vectors in turn and in place, until the test writes a line to rank 0. The element after
+ * them tells all ranks of that. */
+static void keep_busy(uint64_t count, float *const inputs[2], float *const results[2])
+{
+    static float *vector;
+
+    vector = calloc(count + 1, sizeof *vector);
+    puts("paused");
+    for (unsigned turn = 0; vector[count] == 0; turn ^= 1) {
+        memcpy(vector, inputs[turn], count * sizeof *vector);
+        vector[count] = netfold_comm_rank(job) == 0 && poll(&(struct pollfd){STDIN_FILENO, POLLIN}, 1, 0) > 0;
+        must(netfold_allreduce(job, vector, vector, count + 1, NETFOLD_FLOAT32, NETFOLD_SUM));
+        if (memcmp(vector, results[turn], count * sizeof *vector) != 0) // NOLINT(*-memory-comparison,cert-*): the bits count
+            quit(-1, "the result is wrong");
+        if (tracing)
+            printf("at=%" PRIu64 "\n", nf_now());
+    }
+    free(vector);
+    if (netfold_comm_rank(job) == 0)
+        getchar();
+}
+
+static void busy(uint64_t count)
+{
+    static float *memory;
+
+    memory = calloc(4 * count, sizeof *memory);
+    for (uint64_t i = 0; i < 2; i++) {
+        struct nf_sample sample = {.type = NETFOLD_FLOAT32, .op = NETFOLD_SUM, .ranks = (uint32_t)netfold_comm_size(comm()), .count = count, .salt = i << 56};
+
+        nf_sample_input(&sample, (uint32_t)netfold_comm_rank(job), memory + i * count);
+        nf_sample_result(&sample, memory + (2 + i) * count);
+    }
+    keep_busy(count, (float *[]){memory, memory + count}, (float *[]){memory + 2 * count, memory + 3 * count});
+    free(memory);
+}
+
+/* The same with inexact sums, which must keep the bits of the first. */
+static void steady(uint64_t count)
+{
+    static float *input;
+
+    input = calloc(2 * count, sizeof *input);
+    fill_inexact(input, count);
+    must(netfold_allreduce(job, input, input + count, count, NETFOLD_FLOAT32, NETFOLD_SUM));
+    keep_busy(count, (float *[]){input, input}, (float *[]){input + count, input + count});
+    free(input);
+}
+
+/* Waits in barriers until one fails, and goes on with the ranks that are left. */
+static void survive(uint64_t unused)
+{
+    netfold_comm *old = comm();
+
+    (void)unused;
+    while (netfold_barrier(old) == NETFOLD_OK)
+        usleep(1000);
+    printf("at=%" PRIu64 "\nfailed: %s\n", nf_now(), netfold_last_error());
+    must(netfold_comm_shrink(old, &job));
+    netfold_comm_destroy(old);
+    printf("rank %d of %d\n", netfold_comm_rank(job), netfold_comm_size(job));
+}
+
+/* Short jobs, one after another. */
+static void churn(uint64_t jobs)
+{
+    while (jobs-- > 0) {
+        reduce(1000);
+        netfold_comm_destroy(job);
+        job = NULL;
+    }
 }
 
 /* With the plugin of programs/plugin.c. The vectors are not aligned as a plugin is promised. */
@@ -251,7 +332,7 @@ static bool play_operation(const char *name, uint64_t number)
     } steps[] = {
         {"sum", reduce},      {"every", reduce_every_kind},  {"repeat", reduce_repeatedly},
         {"burst", burst},     {"background", in_background}, {"huge", huge},
-        {"inexact", inexact}, {"multiply", multiply},        {"sparse", sum_sparse},
+        {"inexact", inexact}, {"multiply", multiply},        {"sparse", sum_sparse}, {"busy", busy}, {"steady", steady}, {"survive", survive}, {"churn", churn},
     };
 
     for (size_t i = 0; i < sizeof steps / sizeof *steps; i++) {
@@ -272,7 +353,9 @@ static void play(const char *name, const char *value)
     } else if (!strcmp(name, "leave")) {
         netfold_comm_destroy(job);
         job = NULL;
-    } else if (!strcmp(name, "type")) {
+    } else if (!strcmp(name, "trace")) {
+tracing = true;
+} else if (!strcmp(name, "type")) {
         next.type = (netfold_type)number;
     } else if (!strcmp(name, "op")) {
         next.op = (netfold_op)number;

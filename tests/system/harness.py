@@ -2,6 +2,7 @@
 
 import http.client
 import itertools
+import json
 import os
 import re
 import signal
@@ -112,6 +113,10 @@ class Job:
         for rank in self.ranks if ranks is None else ranks:
             rank.stdin.write(b"\n")
 
+    def stop(self):
+        """Ends a step that keeps the ranks busy."""
+        self.resume(self.ranks[:1])
+
     def suspend(self, seconds):
         for rank in self.ranks:
             rank.send_signal(signal.SIGSTOP)
@@ -133,27 +138,64 @@ class Job:
             assert outcome.status == status and re.search(pattern, outcome.output), outcomes
         return outcomes
 
+    def finish(self):
+        """Stops a busy job, and returns rank 0's counters and log."""
+        self.stop()
+        leader = self.expect(0, "ok")[0]
+        counters = re.findall(r"^(\w+)=(\d+)$", leader.output, re.MULTILINE)
+        return {name: int(value) for name, value in counters} | {"log": leader.log}
+
     def succeed(self):
         return "".join(outcome.output for outcome in self.expect(0, "ok"))
 
 
-class Aggregator:
-    def __init__(self, process):
+class Daemon:
+    """It logs to a file, so that it never waits for a reader."""
+
+    def __init__(self, process, log):
         self.process = process
-        self.http = process.stderr.readline().decode().split("/")[2]
-        self.address = re.search(r"listening on (\S+)", process.stderr.readline().decode())[1]
+        self.log = log
+        eventually(lambda: self.events("listening") or process.poll() is not None)
+        assert self.events("listening"), log.read_text()
+        self.http = self.events("listening")[0]["http"]
+        self.address = self.events("listening")[0]["address"]
         self.port = int(self.address.rsplit(":", 1)[1])
 
-    def metrics(self):
+    def events(self, message):
+        lines = self.log.read_text().split("\n")[:-1]
+        entries = (json.loads(line) for line in lines if line.startswith("{"))
+        return [entry for entry in entries if entry["msg"] == message]
+
+    def get(self, path, **headers):
         connection = http.client.HTTPConnection(self.http, timeout=PATIENCE)
-        connection.request("GET", "/metrics")
-        lines = connection.getresponse().read().decode().splitlines()
+        connection.request("GET", path, headers=headers)
+        response = connection.getresponse()
+        answer = response.status, response.read().decode()
         connection.close()
+        return answer
+
+    def metrics(self):
+        lines = self.get("/metrics")[1].split("\n")[:-1]
         pairs = (line.rsplit(" ", 1) for line in lines if not line.startswith("#"))
         return {name: float(value) for name, value in pairs}
 
     def folded(self):
         return self.metrics()["netfold_folded_bytes_total"]
+
+    def state(self):
+        return json.loads(self.get("/state.json")[1])
+
+    def connections(self):
+        query = ["ss", "-Htn", "state", "established", f"sport = :{self.port}"]
+        return execute(query).stdout.count("\n")
+
+    def await_folding(self):
+        before = self.folded()
+        eventually(lambda: self.folded() > before + 2_000_000)
+
+    def kill(self):
+        self.process.kill()
+        self.process.wait()
 
 
 class Cluster:
@@ -163,30 +205,78 @@ class Cluster:
         self.folder = folder
         self.key = folder / "cluster.key"
         self.processes = []
-        self.aggregators = []
+        self.daemons = []
         self.job_numbers = itertools.count()
         succeed("keygen", self.key)
 
-    def spawn(self, command, **variables):
+    def spawn(self, command, log=subprocess.PIPE, **variables):
         process = subprocess.Popen(
             [str(word) for word in command],
             env=environment({"NETFOLD_KEY_FILE": self.key} | variables),
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
-            stderr=subprocess.PIPE,
+            stderr=log,
             bufsize=0,
         )
         self.processes.append(process)
         return process
 
-    def aggregator(self, *flags, listen="127.0.0.1:0", **variables):
-        command = [NETFOLD, "agg", "--listen", listen, "--http", "127.0.0.1:0", *flags]
-        self.aggregators.append(Aggregator(self.spawn(command, **variables)))
-        return self.aggregators[-1]
+    def daemon(self, name, *flags, listen="127.0.0.1:0", **variables):
+        path = self.folder / f"daemon-{len(self.processes)}.log"
+        usual = ["--listen", listen, "--http", "127.0.0.1:0", "--log-format", "json"]
+        with path.open("w") as log:
+            process = self.spawn([NETFOLD, name, *usual, *flags], log, **variables)
+        self.daemons.append(Daemon(process, path))
+        return self.daemons[-1]
+
+    def aggregator(self, *flags, controller=None, **more):
+        """With a controller, it has registered by the time that this returns."""
+        if not controller:
+            return self.daemon("agg", *flags, **more)
+        before = len(controller.events("aggregator registered"))
+        aggregator = self.daemon("agg", "--controller", controller.address, *flags, **more)
+        eventually(lambda: len(controller.events("aggregator registered")) > before)
+        eventually(lambda: aggregator.events("registered"))
+        return aggregator
+
+    def controller(self, *flags, **more):
+        return self.daemon("controller", *flags, **more)
+
+    def busy(self, size, aggregators, step="busy", **variables):
+        """A job that sums until it is stopped, and then prints its counters."""
+        script = f"{step}=100000 counter=failovers counter=replans counter=offloaded_bytes"
+        job = self.job(size, script, aggregators, **variables)
+        job.await_pause()
+        return job
+
+    def towards(self, controller, key=None):
+        """The variables of a command that talks to it."""
+        return {"NETFOLD_CONTROLLER": controller.address, "NETFOLD_KEY_FILE": key or self.key}
+
+    def speak(self, daemon, *messages, key=None):
+        """A peer of the test's own, which sends these lines."""
+        client = self.openssl("s_client", "-quiet", "-connect", daemon.address, key=key)
+        for message in ({"netfold": 1}, *messages):
+            client.stdin.write(message if isinstance(message, bytes) else json.dumps(message).encode() + b"\n")
+        assert client.stdout.readline() == b'{"netfold":1}\n'
+        return client
+
+    def openssl(self, role, *flags, key=None):
+        fields = dict(line.split(": ") for line in (key or self.key).read_text().splitlines()[1:])
+        psk = ["-tls1_3", "-psk", fields["secret"], "-psk_identity", fields["name"]]
+        return self.spawn(["openssl", role, *psk, *flags])
+
+    def tenant(self, name):
+        """Returns a new key's file."""
+        path = self.folder / f"{name}-{next(self.job_numbers)}.key"
+        succeed("keygen", "--tenant", name, path, NETFOLD_KEY_FILE=self.key)
+        return path
 
     def job(self, size, script, aggregators, claims=None, odd=None, each=(), **variables):
-        """`claims` lists the ranks to start. `each` has more variables for each process, and
-        `odd` for the last."""
+        """`aggregators` may be a controller. `claims` lists the ranks to start. `each` has more
+        variables for each process, and `odd` for the last."""
+        if isinstance(aggregators, Daemon):
+            variables, aggregators = {"NETFOLD_CONTROLLER": aggregators.address} | variables, []
         shared = {
             "NETFOLD_SIZE": size,
             "NETFOLD_JOB": f"job-{next(self.job_numbers)}",
@@ -199,13 +289,13 @@ class Cluster:
         return Job([self.spawn([ACTOR, *script.split()], **own) for own in settings])
 
     def close(self):
-        running = [each.process for each in self.aggregators if each.process.poll() is None]
+        running = [each.process for each in self.daemons if each.process.poll() is None]
         for process in self.processes:
-            process.terminate() if process in running else process.kill()
+            process.send_signal(signal.SIGINT if process in running else signal.SIGKILL)
         for process in self.processes:
             process.wait(timeout=PATIENCE)
-        logs = [process.stderr.read().decode() for process in running]
-        for process in self.processes:
-            for pipe in (process.stdin, process.stdout, process.stderr):
+            for pipe in filter(None, (process.stdin, process.stdout, process.stderr)):
                 pipe.close()
+        logs = "".join(each.log.read_text() for each in self.daemons)
+        check_sanitizers(logs)
         assert all(process.returncode == 0 for process in running), logs

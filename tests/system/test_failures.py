@@ -4,7 +4,7 @@ import signal
 
 import pytest
 
-from harness import ACTOR, MISMATCH, NETWORK, PEER, netfold
+from harness import ACTOR, MISMATCH, PEER, netfold
 
 PLANS = pytest.mark.parametrize("aggregators", [0, 2])
 
@@ -66,17 +66,3 @@ def test_a_rank_that_leaves_early(aggregators):
     lines = sorted(fail(3, aggregators, "sum=10 0:sum=10 2:sum=10"))
     assert lines[2] == "ok"
     assert all("rank 1 left the job after 1 operations" in line for line in lines[:2])
-
-
-@pytest.mark.parametrize("how", [signal.SIGKILL, signal.SIGSTOP], ids=["killed", "frozen"])
-def test_a_lost_aggregator_is_named(cluster, how):
-    aggregator = cluster.aggregator()
-    job = cluster.job(3, "join pause repeat=100000", [aggregator], NETFOLD_TIMEOUT=3)
-    job.await_pause()
-    job.resume()
-    aggregator.process.send_signal(how)
-    for index in range(3):
-        outcome = job.outcome(index)
-        assert outcome.status in (PEER, NETWORK) and aggregator.address in outcome.output
-    aggregator.process.kill()
-    aggregator.process.wait()

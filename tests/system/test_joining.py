@@ -144,18 +144,12 @@ def test_a_second_aggregator_with_a_wrong_key(cluster):
     cluster.job(3, "sum=1", aggregators).expect(KEY, f"{aggregators[1].address}: wrong key")
 
 
-def openssl(cluster, role, *flags):
-    key = dict(line.split(": ") for line in cluster.key.read_text().splitlines()[1:])
-    psk = ["-tls1_3", "-psk", key["secret"], "-psk_identity", key["name"]]
-    return cluster.spawn(["openssl", role, *psk, *flags])
-
-
 def accepting(server):
     return next(line for line in server.stdout if line.startswith(b"ACCEPT")).split()[1].decode()
 
 
 def test_an_aggregator_of_another_version(cluster):
-    server = openssl(cluster, "s_server", "-nocert", "-accept", "127.0.0.1:0")
+    server = cluster.openssl("s_server", "-nocert", "-accept", "127.0.0.1:0")
     job = cluster.job(1, "sum=1", [accepting(server)])
     assert b'{"netfold":1}\n' in server.stdout
     server.stdin.write(b'{"netfold":2}\n')
@@ -164,10 +158,10 @@ def test_an_aggregator_of_another_version(cluster):
 
 def test_a_rank_of_another_version_is_told_ours(cluster):
     aggregator = cluster.aggregator()
-    client = openssl(cluster, "s_client", "-quiet", "-connect", aggregator.address)
+    client = cluster.openssl("s_client", "-quiet", "-connect", aggregator.address)
     client.stdin.write(b'{"netfold":2}\n')
     assert client.stdout.read() == b'{"netfold":1}\n'
-    assert b"another protocol version" in aggregator.process.stderr.readline()
+    eventually(lambda: "another protocol version" in str(aggregator.events("peer refused")))
 
 
 @pytest.mark.parametrize(
@@ -177,14 +171,15 @@ def test_a_rank_of_another_version_is_told_ours(cluster):
         b"[" * 5000 + b"\n",
         b"x" * 100_000,
         b'{"type":"meet","job":"j","rank":5,"size":2}\n',
-        b'{"type":"open","token":"01","host":1}\n',
-        b'{"type":"open","token":"0102030405060708","host":1}\n{"type":"plan","block":1}\n',
+        b'{"type":"open","token":"01"}\n',
+        b'{"type":"open","token":"0102030405060708","job":"0102030405060708","asked":"::1"}\n'
+        b'{"type":"plan","block":1}\n',
     ],
     ids=["text", "nested", "endless", "bad rank", "bad token", "bad plan"],
 )
 def test_a_malformed_control_message_ends_only_its_connection(cluster, line):
     aggregator = cluster.aggregator()
-    client = openssl(cluster, "s_client", "-quiet", "-connect", aggregator.address)
+    client = cluster.openssl("s_client", "-quiet", "-connect", aggregator.address)
     client.stdin.write(b'{"netfold":1}\n' + line)
     client.wait(timeout=15)
     cluster.job(2, "sum=1", [aggregator]).succeed()
@@ -227,14 +222,20 @@ def test_one_of_two_aggregators_is_down(cluster, closed_address, place):
     cluster.job(2, "sum=1", aggregators, NETFOLD_REQUIRE=1).expect(NETWORK, closed_address)
 
 
-def test_ranks_that_list_the_aggregators_differently(cluster):
-    one, other = cluster.aggregator().address, cluster.aggregator().address
-    job = cluster.job(2, "sum=1", [one], odd={"NETFOLD_AGG": f"{one},{other}"})
-    job.expect(MISMATCH, "disagree on NETFOLD_AGG")
-    three = [one, other, cluster.aggregator().address]
-    job = cluster.job(2, "sum=1", three, odd={"NETFOLD_AGG": f"{one},{three[2]},{other}"})
-    job.expect(MISMATCH, "disagree on NETFOLD_AGG: they list .* in different places")
-    cluster.job(2, "sum=1", [one, one]).expect(INVALID, "listed twice")
+def test_the_leaders_list_of_aggregators_counts(cluster):
+    one, other = cluster.aggregator(), cluster.aggregator()
+    cluster.job(
+        2, "sum=1000", [one], odd={"NETFOLD_AGG": f"{one.address},{other.address}"}
+    ).succeed()
+    assert (one.folded(), other.folded()) == (8000, 0)
+
+
+def test_an_aggregator_that_is_listed_twice_is_used_once(cluster):
+    aggregator = cluster.aggregator(listen="0.0.0.0:0")
+    addresses = [f"127.0.0.{host}:{aggregator.port}" for host in (1, 1, 2)]
+    outcomes = cluster.job(2, "sum=100000", addresses, NETFOLD_REQUIRE=1).expect(0)
+    assert outcomes[0].log == "" and aggregator.folded() == 800_000
+    assert aggregator.metrics()["netfold_jobs_admitted_total"] == 1
 
 
 @pytest.mark.parametrize(
@@ -250,7 +251,9 @@ def test_ranks_that_list_the_aggregators_differently(cluster):
         ({"NETFOLD_PORTS": "9-1"}, INVALID, "NETFOLD_PORTS: '9-1'"),
         ({"NETFOLD_PORTS": "19300-19300"}, SYSTEM, "no port from 19300 to 19300 is free"),
         ({"NETFOLD_WIRE": "fp8"}, INVALID, "WIRE: 'fp8' is not one of: native bf16 fixed32"),
-        ({"NETFOLD_CONTROLLER": "a:1"}, INVALID, "does not support NETFOLD_CONTROLLER=a:1"),
+        ({"NETFOLD_CONTROLLER": "127.0.0.1:0"}, INVALID, "NETFOLD_CONTROLLER: .* has port 0"),
+        ({"NETFOLD_CONTROLLER": "::1", "NETFOLD_PLAN": "p"}, INVALID, "not both"),
+        ({"NETFOLD_WEIGHT": "0"}, INVALID, "NETFOLD_WEIGHT: '0'"),
         ({"NETFOLD_KEY_FILE": "/absent"}, INVALID, "cannot read /absent"),
     ],
 )

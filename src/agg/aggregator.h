@@ -1,9 +1,8 @@
 /* The aggregator: fold threads, and a control loop that is also a meeting point. */
-#ifndef NF_AGG_DAEMON_H
-#define NF_AGG_DAEMON_H
+#ifndef NF_AGG_AGGREGATOR_H
+#define NF_AGG_AGGREGATOR_H
 
-#include "base/numbers.h"
-#include "net/key.h"
+#include "daemon/daemon.h"
 #include "net/udp.h"
 #include "proto/node.h"
 
@@ -14,14 +13,14 @@
     }
 
 struct nf_agg_config {
-    struct nf_address listen; /* TCP and UDP alike */
-    struct nf_address http;
-    bool has_http;
-    struct nf_key key;
+    struct nf_daemon_config daemon; /* it listens for TCP and UDP alike */
+    struct nf_address advertise;    /* all zero for none; port 0 is the one that it listens on */
+    struct nf_endpoint controller;  /* without a name for none */
     struct nf_udp_options udp;
     uint64_t memory;
     uint64_t job_memory;
     uint64_t threads;
+    nf_time drain_time;
     const char *plugins; /* a folder, or NULL */
 };
 
@@ -30,7 +29,10 @@ struct nf_agg;
 /* Listens, and fills in the ports that were 0. */
 struct nf_agg *nf_agg_create(struct nf_agg_config *config, struct nf_error *error);
 
-/* Serves until SIGINT or SIGTERM. */
+/* Serves until its controller has answered, or has failed to. */
+void nf_agg_register(struct nf_agg *agg);
+
+/* Serves until SIGINT, or until it has drained after SIGTERM. */
 void nf_agg_run(struct nf_agg *agg);
 
 void nf_agg_destroy(struct nf_agg *agg);

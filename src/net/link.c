@@ -1,4 +1,4 @@
-#include "client/link.h"
+#include "net/link.h"
 
 static void keep_message(struct nf_handler *handler, struct nf_channel *channel, json_t *message)
 {
@@ -65,4 +65,14 @@ json_t *nf_link_take(struct nf_link *link)
 
     json_array_remove(link->inbox, 0);
     return message;
+}
+
+nf_time nf_link_pulse(struct nf_link *link, bool beat, nf_time now)
+{
+    if (link->heard)
+        link->heard_at = now;
+    link->heard = false;
+    if (beat)
+        nf_link_send(link, json_pack("{ss}", "type", "beat"));
+    return link->heard_at;
 }

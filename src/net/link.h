@@ -1,6 +1,6 @@
 /* A control channel whose messages wait in a queue, so that its owner reads as straight code. */
-#ifndef NF_CLIENT_LINK_H
-#define NF_CLIENT_LINK_H
+#ifndef NF_NET_LINK_H
+#define NF_NET_LINK_H
 
 #include "net/hub.h"
 
@@ -11,7 +11,7 @@ struct nf_link {
     json_t *inbox;
     struct nf_error ended; /* why the other side is gone */
     bool heard;            /* set by every message, heartbeats too */
-    nf_time heard_at;      /* kept by whoever watches the link */
+    nf_time heard_at;      /* kept by nf_link_pulse() */
     char name[288];        /* such as "rank 3" */
 };
 
@@ -27,6 +27,14 @@ void nf_link_send(struct nf_link *link, json_t *message);
 
 /* The oldest message that is not a heartbeat, for json_decref(), or NULL. */
 json_t *nf_link_take(struct nf_link *link);
+
+/* Sends the heartbeat if `beat`, and returns since when the other side has been silent. */
+nf_time nf_link_pulse(struct nf_link *link, bool beat, nf_time now);
+
+static inline bool nf_link_ready(const struct nf_link *link)
+{
+    return link->channel && nf_channel_ready(link->channel);
+}
 
 static inline bool nf_link_ended(const struct nf_link *link)
 {

@@ -1,0 +1,137 @@
+#include "agg/aggregator.h"
+
+#include "agg/metrics.h"
+#include "agg/registration.h"
+#include "base/clock.h"
+#include "daemon/journal.h"
+
+#include <signal.h>
+#include <stdlib.h>
+
+#define PORT_TRIES 16 /* a port that is free for TCP may be taken for UDP */
+
+struct nf_agg {
+    struct nf_daemon daemon;
+    struct nf_agg_config config;
+    struct nf_admission admission;
+    struct nf_registration registration;
+    struct nf_catalog plugins;
+    nf_time drained_at; /* at the latest */
+};
+
+/* Only the controller knows whether a tenant's key is revoked, so tenants meet there. */
+static void welcome(struct nf_daemon *daemon, struct nf_channel *channel, json_t *message)
+{
+    struct nf_agg *agg = NF_CONTAINER(daemon, struct nf_agg, daemon);
+    struct nf_error error;
+
+    if (nf_message_is(message, "open") || nf_message_is(message, "probe")) {
+        nf_admission_open(&agg->admission, channel, message);
+    } else if (nf_key_tenant(nf_channel_key(channel)).text[0]) {
+        nf_error_set(&error, NETFOLD_ERR_NETWORK,
+                     "a tenant's ranks meet at NETFOLD_CONTROLLER, or at MASTER_ADDR");
+        nf_channel_refuse(channel, &error);
+    } else {
+        nf_meeting_admit(&daemon->meeting, channel, message);
+    }
+}
+
+static nf_time tick(struct nf_daemon *daemon)
+{
+    struct nf_agg *agg = NF_CONTAINER(daemon, struct nf_agg, daemon);
+    nf_time deadline = nf_min(nf_admission_tick(&agg->admission), agg->drained_at);
+
+    if (agg->admission.draining && (agg->admission.jobs == 0 || nf_now() >= agg->drained_at))
+        nf_daemon_stop(daemon);
+    return agg->config.controller.name[0]
+               ? nf_min(deadline, nf_registration_tick(&agg->registration))
+               : deadline;
+}
+
+/* The ports stay open while it drains, so that a successor cannot share them. */
+static void signalled(struct nf_daemon *daemon, int signal)
+{
+    struct nf_agg *agg = NF_CONTAINER(daemon, struct nf_agg, daemon);
+
+    if (signal == SIGHUP)
+        return;
+    if (signal == SIGINT || agg->admission.draining) {
+        nf_daemon_stop(daemon);
+        return;
+    }
+    nf_journal(NF_INFO, "draining", "{so}", "jobs", nf_json_count(agg->admission.jobs));
+    agg->drained_at = nf_now() + agg->config.drain_time;
+    nf_admission_drain(&agg->admission);
+}
+
+/* TCP goes first: it fails if another aggregator has the port, which a shared UDP
+ * port would not. */
+static bool listen_on(struct nf_agg *agg, struct nf_agg_config *config, struct nf_error *error)
+{
+    for (int tries = config->daemon.listen.port ? 1 : PORT_TRIES; tries > 0; tries--) {
+        struct nf_address address = config->daemon.listen;
+        struct nf_listener *listener = nf_hub_listen(agg->daemon.hub, &address, error);
+
+        if (!listener)
+            return false;
+        agg->admission.dataplane =
+            nf_dataplane_start(address, config->udp, (uint32_t)config->threads, error);
+        if (agg->admission.dataplane) {
+            nf_listener_serve(listener, &config->daemon.ring, &agg->daemon.reception);
+            config->daemon.listen = address;
+            return true;
+        }
+        nf_listener_close(listener);
+    }
+    return false;
+}
+
+static bool set_up(struct nf_agg *agg, struct nf_agg_config *config, struct nf_error *error)
+{
+    agg->daemon = (struct nf_daemon){welcome, tick, signalled, {nf_agg_routes, &agg->admission}};
+    agg->admission = (struct nf_admission){&agg->config, &agg->plugins};
+    agg->drained_at = NF_NEVER;
+    config->daemon.ring.tenants = config->controller.name[0] != '\0';
+    if (config->plugins && !nf_catalog_load(&agg->plugins, config->plugins, error))
+        return nf_fail(error, error->status, "--plugins: %s", error->message);
+    if (!nf_daemon_open(&agg->daemon, &config->daemon, error) || !listen_on(agg, config, error))
+        return false;
+    if (config->advertise.port == 0)
+        config->advertise.port = config->daemon.listen.port;
+    agg->config = *config;
+    nf_registration_start(&agg->registration, agg->daemon.hub, &agg->admission);
+    return true;
+}
+
+struct nf_agg *nf_agg_create(struct nf_agg_config *config, struct nf_error *error)
+{
+    struct nf_agg *agg = calloc(1, sizeof *agg);
+
+    if (agg ? set_up(agg, config, error) : nf_fail_memory(error))
+        return agg;
+    nf_agg_destroy(agg);
+    return NULL;
+}
+
+void nf_agg_register(struct nf_agg *agg)
+{
+    while (agg->config.controller.name[0] && agg->registration.standing == NF_UNTRIED)
+        event_base_loop(agg->daemon.base, EVLOOP_ONCE);
+}
+
+void nf_agg_run(struct nf_agg *agg)
+{
+    nf_daemon_run(&agg->daemon);
+    nf_journal(NF_INFO, "stopped", "{so}", "jobs", nf_json_count(agg->admission.jobs));
+}
+
+void nf_agg_destroy(struct nf_agg *agg)
+{
+    if (!agg)
+        return;
+    nf_admission_clear(&agg->admission);
+    nf_registration_stop(&agg->registration);
+    nf_dataplane_stop(agg->admission.dataplane);
+    nf_daemon_close(&agg->daemon);
+    free(agg);
+}

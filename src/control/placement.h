@@ -1,0 +1,13 @@
+/* Decides what needs no planner: the aggregators of jobs that have no plan, and every job's weight.
+ */
+#ifndef NF_CONTROL_PLACEMENT_H
+#define NF_CONTROL_PLACEMENT_H
+
+#include "control/state.h"
+
+void nf_placement_review(struct nf_controller *controller, nf_time now);
+
+/* Whether anything may be decided for the job yet. */
+bool nf_placement_is_open(const struct nf_admitted *job);
+
+#endif

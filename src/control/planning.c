@@ -1,0 +1,213 @@
+#include "control/planning.h"
+
+#include "base/clock.h"
+#include "control/jobs.h"
+#include "control/placement.h"
+#include "control/regions.h"
+#include "control/registry.h"
+#include "control/solver.h"
+#include "daemon/journal.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <signal.h>
+#include <string.h>
+#include <sys/prctl.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+/* As in InArt, routes change often and the split rarely. New trees over the aggregators that jobs
+ * have need a small gain. Taking more aggregators needs a large one, or a while since it last did.
+ */
+#define GAIN 1.1
+#define GAIN_TO_RESPLIT 1.25
+#define RESPLIT_INTERVAL (30 * NF_SECOND)
+#define INTERVAL NF_SECOND /* between plans that only the load calls for */
+#define TIME_LIMIT 120     /* seconds */
+
+static bool needs_more(const struct nf_admitted *job, const json_t *choice)
+{
+    const json_t *addresses = json_object_get(choice, "aggregators");
+
+    for (size_t i = 0; i < json_array_size(addresses); i++) {
+        const struct nf_registered *aggregator =
+            nf_registry_find(job->controller, json_string_value(json_array_get(addresses, i)));
+
+        if (!aggregator || !nf_job_has(job, aggregator))
+            return true;
+    }
+    return false;
+}
+
+/* Another job may have taken a region while the plan was being made. */
+static bool adopt(struct nf_admitted *job, const json_t *choice, const char *why)
+{
+    struct nf_allowance allowance = nf_regions_allowance(job);
+    json_t *addresses = json_object_get(choice, "aggregators");
+
+    for (size_t i = 0; i < json_array_size(addresses); i++) {
+        const struct nf_registered *aggregator =
+            nf_registry_find(job->controller, json_string_value(json_array_get(addresses, i)));
+
+        if (!aggregator || !nf_regions_grant(&allowance, aggregator))
+            return false;
+    }
+    nf_regions_assign(job, json_incref(addresses), json_object_get(choice, "plan"),
+                      json_array_size(addresses) == 0 ? why : NULL);
+    nf_json_put(&job->usage, json_incref(json_object_get(choice, "usage")));
+    job->settled = true;
+    return true;
+}
+
+static bool is_worth_moving(struct nf_controller *controller, const json_t *result, nf_time now)
+{
+    double gain = json_number_value(json_object_get(result, "gain"));
+    bool resplits = false;
+
+    for (const struct nf_admitted *job = controller->jobs; job; job = job->next) {
+        const json_t *answer = json_object_get(json_object_get(result, "jobs"), job->id);
+
+        resplits |=
+            json_object_get(answer, "kept") && needs_more(job, json_object_get(answer, "fresh"));
+    }
+    nf_time allowed_at = controller->planning.resplit_at + RESPLIT_INTERVAL;
+    if (resplits && gain >= GAIN && gain < GAIN_TO_RESPLIT && now < allowed_at) {
+        controller->planning.again_at = allowed_at;
+        return false;
+    }
+    if (resplits && gain >= GAIN)
+        controller->planning.resplit_at = now;
+    return gain >= GAIN;
+}
+
+/* A job without aggregators takes them when they come, whatever the others would gain. An ordered
+ * job stays where it is, since the bits of its sums depend on the trees. */
+static void apply(struct nf_controller *controller, const json_t *result, nf_time now)
+{
+    bool moves = is_worth_moving(controller, result, now);
+
+    nf_regions_count(controller);
+    for (struct nf_admitted *job = controller->jobs; job; job = job->next) {
+        const json_t *answer = json_object_get(json_object_get(result, "jobs"), job->id);
+        const json_t *fresh = json_object_get(answer, "fresh");
+        const json_t *kept = json_object_get(answer, "kept");
+        bool waited = json_array_size(nf_job_aggregators(job)) == 0 && needs_more(job, fresh);
+
+        if (!fresh || !job->workers || !nf_placement_is_open(job))
+            continue;
+        if (kept && (job->ordered || !(moves || waited)))
+            nf_json_put(&job->usage, json_incref(json_object_get(kept, "usage")));
+        else if (!adopt(job, fresh, nf_message_text(answer, "why")))
+            controller->planning.due = true;
+    }
+    nf_journal(NF_INFO, "planned", "{si sO sb}", "jobs",
+               (int)json_object_size(json_object_get(result, "jobs")), "gain",
+               json_object_get(result, "gain"), "moves", moves);
+}
+
+void nf_planning_cancel(struct nf_controller *controller)
+{
+    struct nf_planning *planning = &controller->planning;
+
+    if (planning->child > 0) {
+        kill(planning->child, SIGKILL);
+        waitpid(planning->child, NULL, 0);
+    }
+    if (planning->readable) {
+        int fd = event_get_fd(planning->readable);
+
+        event_free(planning->readable);
+        close(fd);
+    }
+    if (planning->output)
+        evbuffer_free(planning->output);
+    planning->child = 0;
+    planning->readable = NULL;
+    planning->output = NULL;
+}
+
+static void give_up(struct nf_controller *controller, const char *why)
+{
+    nf_planning_cancel(controller);
+    controller->planning.broken = true;
+    controller->planning.again_at = nf_now() + RESPLIT_INTERVAL;
+    nf_journal(NF_WARNING, "cannot plan", "{so}", "why", nf_json_text(why));
+}
+
+static void take_output(evutil_socket_t fd, short what, void *argument)
+{
+    struct nf_controller *controller = argument;
+    struct nf_planning *planning = &controller->planning;
+    struct nf_error error = {.message = "the planner died, or ran out of time"};
+
+    (void)what;
+    if (evbuffer_read(planning->output, fd, -1) > 0)
+        return;
+    size_t size = evbuffer_get_length(planning->output);
+    json_t *result = json_loadb((const char *)evbuffer_pullup(planning->output, -1), size, 0, NULL);
+    if (!result || nf_message_to_error(result, &error)) {
+        give_up(controller, error.message);
+    } else {
+        nf_planning_cancel(controller);
+        planning->broken = false;
+        planning->allowed_at = nf_now() + INTERVAL;
+        controller->plans++;
+        apply(controller, result, nf_now());
+    }
+    json_decref(result);
+    controller->changed = true;
+    nf_daemon_turn(&controller->daemon);
+}
+
+/* Its copies of the sockets would keep closed connections open. */
+_Noreturn static void be_planner(struct nf_controller *controller, int output)
+{
+    static const int signals[] = {SIGINT, SIGTERM, SIGHUP};
+
+    for (size_t i = 0; i < NF_LENGTH(signals); i++)
+        signal(signals[i], SIG_IGN);
+    prctl(PR_SET_PDEATHSIG, SIGKILL);
+    prctl(PR_SET_NAME, "netfold-plan");
+    alarm(TIME_LIMIT);
+    close_range(STDERR_FILENO + 1, (unsigned)output - 1, 0);
+    close_range((unsigned)output + 1, ~0U, 0);
+    FILE *file = fdopen(output, "w");
+    _exit(!file || json_dumpf(nf_solve(controller), file, JSON_COMPACT) != 0 || fflush(file) != 0);
+}
+
+static bool start(struct nf_controller *controller)
+{
+    struct nf_planning *planning = &controller->planning;
+    int ends[2];
+
+    if (pipe2(ends, O_CLOEXEC) != 0)
+        return false;
+    planning->child = fork();
+    if (planning->child == 0)
+        be_planner(controller, ends[1]);
+    close(ends[1]);
+    planning->output = evbuffer_new();
+    planning->readable =
+        event_new(controller->daemon.base, ends[0], EV_READ | EV_PERSIST, take_output, controller);
+    if (!planning->readable)
+        close(ends[0]);
+    return planning->child > 0 && planning->output && planning->readable &&
+           event_add(planning->readable, NULL) == 0;
+}
+
+void nf_planning_review(struct nf_controller *controller, nf_time now)
+{
+    struct nf_planning *planning = &controller->planning;
+    bool wanted = false;
+
+    planning->due |= (controller->shifted && now >= planning->allowed_at) ||
+                     (planning->again_at > 0 && now >= planning->again_at);
+    if (planning->child != 0 || !planning->due)
+        return;
+    planning->due = controller->shifted = false;
+    planning->again_at = 0;
+    for (const struct nf_admitted *job = controller->jobs; job; job = job->next)
+        wanted |= job->workers && nf_placement_is_open(job);
+    if (wanted && !start(controller))
+        give_up(controller, strerror(errno));
+}

@@ -1,0 +1,14 @@
+/* Decides when to plan, and whether a new plan is worth moving for. The planner runs in a child
+ * process, so that neither its time nor its memory nor a fault in it is the controller's. */
+#ifndef NF_CONTROL_PLANNING_H
+#define NF_CONTROL_PLANNING_H
+
+#include "control/state.h"
+
+/* Starts a plan if one is due. The jobs hear of it when it is ready. */
+void nf_planning_review(struct nf_controller *controller, nf_time now);
+
+/* Drops the plan that is being made. */
+void nf_planning_cancel(struct nf_controller *controller);
+
+#endif

@@ -1,0 +1,46 @@
+/* The daemons' read-only HTTP server, and Prometheus's text format. */
+#ifndef NF_DAEMON_WEB_H
+#define NF_DAEMON_WEB_H
+
+#include "net/address.h"
+
+#include <event2/buffer.h>
+#include <event2/event.h>
+#include <event2/http.h>
+
+#define NF_WEB_TEXT "text/plain; charset=utf-8"
+#define NF_WEB_METRICS "text/plain; version=0.0.4; charset=utf-8"
+
+struct nf_web_route {
+    const char *path;
+    const char *type;
+    /* Returns false to say that the service is unavailable. */
+    bool (*write)(struct evbuffer *page, void *context);
+};
+
+/* The owner sets the first two fields. `routes` ends with one that has no path. */
+struct nf_web {
+    const struct nf_web_route *routes;
+    void *context;
+    struct evhttp *http;
+    bool on_loopback;
+};
+
+/* Listens, and fills in the port. */
+bool nf_web_start(struct nf_web *web, struct event_base *base, struct nf_address *address,
+                  struct nf_error *error);
+void nf_web_stop(struct nf_web *web);
+
+/* A name that ends in "_total" is a counter, and any other a gauge. */
+void nf_metric_introduce(struct evbuffer *page, const char *name, const char *help);
+
+/* `labels` has names and values in turn, and ends with NULL. It may be NULL. */
+void nf_metric_sample(struct evbuffer *page, const char *name, const char *const *labels,
+                      double value);
+
+/* Both of those, without labels. */
+void nf_metric(struct evbuffer *page, const char *name, const char *help, uint64_t value);
+
+void nf_metrics_of_process(struct evbuffer *page);
+
+#endif

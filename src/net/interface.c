@@ -1,0 +1,105 @@
+#include "net/interface.h"
+
+#include "base/numbers.h"
+#include "base/text.h"
+#include "net/socket.h"
+
+#include <linux/ethtool.h>
+#include <linux/rtnetlink.h>
+#include <linux/sockios.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/ioctl.h>
+
+#define TABLE_MAX (4 * NF_MIB)
+#define SENT_BYTES_COLUMN 8 /* after the name; the received bytes come first */
+
+struct route_message {
+    struct nlmsghdr header;
+    struct rtmsg route;
+    union {
+        struct {
+            struct rtattr attribute;
+            uint8_t ip[16];
+        };
+        char attributes[1024];
+    };
+};
+
+/* Returns the interface's index, or 0. */
+static unsigned read_route(const struct route_message *reply, size_t size)
+{
+    unsigned index = 0;
+
+    if (size < offsetof(struct route_message, attributes) ||
+        reply->header.nlmsg_type != RTM_NEWROUTE)
+        return 0;
+    size -= offsetof(struct route_message, attributes);
+    for (size_t at = 0; at + RTA_LENGTH(sizeof index) <= size;) {
+        struct rtattr attribute;
+
+        memcpy(&attribute, reply->attributes + at, sizeof attribute);
+        if (attribute.rta_type == RTA_OIF)
+            memcpy(&index, reply->attributes + at + RTA_LENGTH(0), sizeof index);
+        at += RTA_ALIGN(nf_max(attribute.rta_len, sizeof attribute));
+    }
+    return index;
+}
+
+bool nf_interface_towards(const struct nf_address *remote, struct nf_interface *interface)
+{
+    bool v4 = nf_address_is_v4(remote);
+    uint8_t size = v4 ? sizeof(struct in_addr) : sizeof remote->ip;
+    struct route_message message = {
+        {(uint32_t)offsetof(struct route_message, ip) + size, RTM_GETROUTE, NLM_F_REQUEST},
+        {v4 ? AF_INET : AF_INET6, (uint8_t)(8 * size)},
+        .attribute = {(uint16_t)RTA_LENGTH(size), RTA_DST},
+    };
+    int fd = socket(AF_NETLINK, SOCK_RAW | SOCK_CLOEXEC | SOCK_NONBLOCK, NETLINK_ROUTE);
+
+    memcpy(message.ip, remote->ip + sizeof remote->ip - size, size);
+    /* The kernel has answered by the time that the request is sent. */
+    ssize_t length = fd >= 0 && send(fd, &message, message.header.nlmsg_len, 0) > 0
+                         ? recv(fd, &message, sizeof message, 0)
+                         : 0;
+    nf_close(&fd);
+    return length > 0 && if_indextoname(read_route(&message, (size_t)length), interface->name);
+}
+
+bool nf_interface_lacks(const struct nf_interface *interface, enum nf_offload offload)
+{
+    static const uint32_t commands[NF_OFFLOAD_COUNT] = {ETHTOOL_GGRO, ETHTOOL_GGSO, ETHTOOL_GTXCSUM};
+    struct ethtool_value value = {commands[offload]};
+    struct ifreq request = {.ifr_data = (char *)&value};
+    int fd = socket(AF_INET, SOCK_DGRAM | SOCK_CLOEXEC, 0);
+
+    memcpy(request.ifr_name, interface->name, sizeof interface->name);
+    bool lacks = fd >= 0 && ioctl(fd, SIOCETHTOOL, &request) == 0 && !value.data;
+    nf_close(&fd);
+    return lacks;
+}
+
+char *nf_interface_table(void)
+{
+    struct nf_error ignored;
+
+    return nf_text_load("/proc/self/net/dev", TABLE_MAX, &ignored);
+}
+
+bool nf_interface_traffic(const char *table, const struct nf_interface *interface, uint64_t *sent,
+                          uint64_t *received)
+{
+    size_t length = strlen(interface->name);
+
+    for (const char *line = table; line; line = strchr(line, '\n')) {
+        line += strspn(line, " \n");
+        if (strncmp(line, interface->name, length) != 0 || line[length] != ':')
+            continue;
+        char *rest = NULL;
+        *received = strtoull(line + length + 1, &rest, 10);
+        for (int column = 1; column <= SENT_BYTES_COLUMN; column++)
+            *sent = strtoull(rest, &rest, 10);
+        return true;
+    }
+    return false;
+}

@@ -1,0 +1,192 @@
+/* A lane that loses its tree goes on with the same blocks on another one.
+ *
+ * A result shows that every rank has sent the block, and so holds all results up to W before it.
+ * So only W blocks can be in doubt, and W memos cover them. Each is then either relayed, if some
+ * rank has its result, or else folded again: no input has been overwritten.
+ *
+ * Holdings are two bitmaps, by the sequence, which the ranks OR together: 2W bits for the results
+ * that are held, and 4W for where the ranks' windows start. */
+#include "proto/lane.h"
+#include "proto/sparse.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+static struct nf_memo *memo_of(const struct nf_lane *lane, uint32_t sequence)
+{
+    return &lane->memos[sequence & (lane->window - 1)];
+}
+
+static void keep(const struct nf_lane *lane, struct nf_memo *memo)
+{
+    char *place = lane->kept + (size_t)(memo - lane->memos) * lane->plan->block;
+
+    if (memo->length > 0 && memo->payload != place)
+        memcpy(place, memo->payload, memo->length);
+    memo->payload = place;
+}
+
+static void remember_input(const struct nf_lane *lane, const struct nf_block *block,
+                           uint32_t sequence)
+{
+    struct nf_memo *memo = memo_of(lane, sequence);
+    struct nf_parcel parcel;
+
+    nf_lane_pack(lane, block, sequence, &parcel);
+    *memo = (struct nf_memo){parcel.header, parcel.send.payload, (uint16_t)parcel.send.length,
+                             block->layout};
+    if (!block->early || memo->payload == parcel.spare)
+        keep(lane, memo);
+}
+
+/* An early block's memo gives way to another before the caller has its buffers back. So most of a
+ * large operation is never copied. */
+void nf_lane_remember(struct nf_lane *lane, uint32_t sequence, const struct nf_packet *result)
+{
+    const struct nf_block *block = nf_lane_block(lane, sequence);
+    const struct nf_operation *operation = block->operation;
+    struct nf_memo *memo = memo_of(lane, sequence);
+
+    if (result && (result->length == 0 || result->header.flags & NF_MISMATCH)) {
+        remember_input(lane, block, sequence);
+        return;
+    }
+    *memo = (struct nf_memo){
+        {.sequence = sequence,
+         .signature = operation->signature,
+         .collective = (uint8_t)operation->collective},
+        .layout = block->layout,
+        .is_result = true,
+    };
+    if (!result)
+        return;
+    memo->length = (uint16_t)result->length;
+    memo->payload = result->payload;
+    if (block->early && operation->cargo == &nf_cargo_plain &&
+        nf_span_size(nf_span_meet(block->load.bytes, operation->takes)) == result->length)
+        memo->payload =
+            (const char *)operation->output + (block->load.bytes.first - operation->takes.first);
+    else
+        keep(lane, memo);
+}
+
+/* ---- Holdings ---- */
+
+static size_t held_bit(const struct nf_lane *lane, uint32_t sequence)
+{
+    return sequence & (2 * lane->window - 1);
+}
+
+static size_t start_bit(const struct nf_lane *lane, uint32_t sequence)
+{
+    return 2 * (size_t)lane->window + (sequence & (4 * lane->window - 1));
+}
+
+size_t nf_lane_holdings_size(uint32_t window)
+{
+    return nf_bits_size(6 * (size_t)window);
+}
+
+/* A sparse result counts only whole: a second fold could round its other fragments differently. */
+static void reopen_if_partial(struct nf_lane *lane, uint32_t first)
+{
+    const struct nf_block *head = nf_lane_block(lane, first);
+    uint32_t done = 0;
+
+    for (uint32_t i = 0; i < head->load.slots; i++)
+        done += nf_lane_block(lane, first + i)->state == NF_BLOCK_DONE;
+    if (done == 0 || done == head->load.slots)
+        return;
+    head->operation->missing += done;
+    nf_sparse_forget(head->operation->sparse, head->load.piece);
+    for (uint32_t i = 0; i < head->load.slots; i++) {
+        nf_lane_move(lane, nf_lane_block(lane, first + i), NF_BLOCK_WAITING);
+        memo_of(lane, first + i)->is_result = false;
+    }
+}
+
+void nf_lane_fence(struct nf_lane *lane, uint8_t *holdings)
+{
+    lane->fenced = true;
+    lane->base = nf_lane_floor(lane);
+    for (uint32_t first = lane->base; first != lane->next;
+         first += nf_lane_block(lane, first)->load.slots)
+        reopen_if_partial(lane, first);
+    for (struct nf_memo *memo = lane->memos; memo < lane->memos + lane->window; memo++) {
+        keep(lane, memo);
+        if (memo->is_result)
+            nf_bits_set(holdings, held_bit(lane, memo->header.sequence));
+    }
+    nf_bits_set(holdings, start_bit(lane, lane->base));
+}
+
+static struct nf_block replay_of(const struct nf_lane *lane, uint32_t sequence, bool relayed)
+{
+    const struct nf_block *old = nf_lane_outstanding(lane, sequence);
+    struct nf_block block = {
+        .load = {.slots = 1, .packets = 1},
+        .state = NF_BLOCK_DONE,
+        .replayed = true,
+        .relayed = relayed,
+        .layout = old ? old->layout : memo_of(lane, sequence)->layout,
+    };
+
+    if (old) {
+        block.operation = old->operation;
+        block.load = old->load;
+        block.lead = old->lead;
+    }
+    return block;
+}
+
+bool nf_lane_rewind(struct nf_lane *lane, const uint8_t *holdings)
+{
+    uint32_t first = lane->base - lane->window;
+
+    while (first != lane->base && !nf_bits_get(holdings, start_bit(lane, first)))
+        first++;
+    uint32_t count = lane->next - first;
+    lane->replay = calloc(count + 1, sizeof *lane->replay);
+    if (!lane->replay)
+        return false;
+    for (uint32_t i = 0; i < count; i++)
+        lane->replay[i] = replay_of(
+            lane, first + i, i < lane->window && nf_bits_get(holdings, held_bit(lane, first + i)));
+    lane->replay_left = count;
+    lane->replay_first = lane->base = lane->next = lane->last_sent = first;
+    lane->flying = lane->wanted = lane->stamp = lane->silences = lane->doubts = 0;
+    lane->scan_at = NF_NEVER;
+    lane->fenced = false;
+    return true;
+}
+
+/* A relayed block is a broadcast. Every rank that has the result gives it, since a bitwise OR of
+ * equal bytes changes nothing. */
+void nf_lane_repack(const struct nf_lane *lane, const struct nf_block *block, uint32_t sequence,
+                    struct nf_parcel *parcel)
+{
+    const struct nf_memo *memo = memo_of(lane, sequence);
+    struct nf_header *header = &parcel->header;
+
+    if (block->operation) {
+        nf_lane_pack(lane, block, sequence, parcel);
+    } else {
+        *header = lane->header;
+        header->kind = NF_CONTRIBUTION;
+        header->sequence = sequence;
+        header->signature = memo->header.signature;
+        header->weight = 1;
+        header->collective = memo->header.collective;
+        header->type = memo->header.type;
+        header->op = memo->header.op;
+        header->flags = memo->header.flags | NF_UNWANTED;
+        parcel->send = (struct nf_send){&lane->parent, header, memo->payload, memo->length};
+    }
+    if (!block->relayed)
+        return;
+    header->type = NETFOLD_UINT8;
+    header->op = NETFOLD_BOR;
+    header->flags &= NF_UNWANTED;
+    if (block->operation || !memo->is_result)
+        parcel->send.length = 0;
+}

@@ -1,0 +1,39 @@
+/* A rank's insides. rank.c runs its operations, and rank_change.c changes its trees. */
+#ifndef NF_PROTO_RANK_PARTS_H
+#define NF_PROTO_RANK_PARTS_H
+
+#include "proto/lane.h"
+#include "proto/rank.h"
+#include "proto/trial.h"
+
+struct nf_rank {
+    struct nf_sink switchboard; /* keeps the packets that stay in this process */
+    struct nf_sink *network;
+    struct nf_plan plan; /* a copy, whose shares change as they are measured */
+    uint64_t stand_ins;  /* the lanes whose trees are the rank's own, and not the first plan's */
+    struct nf_trial trial;
+    uint32_t rank;
+    nf_time patience;
+    nf_time now; /* for the packets that stay in this process */
+    struct nf_budget budget;
+    struct nf_counters counters;
+    struct nf_operation *oldest; /* the running operations */
+    struct nf_operation *newest;
+    uint64_t calls;
+    uint64_t started; /* operations */
+    uint64_t last;    /* the last of them that may send */
+    struct nf_error error;
+    uint32_t silent_host;
+    uint64_t silent_lanes;
+    struct nf_node *nodes[NF_LANES_MAX]; /* NULL where the rank is a leaf */
+    struct nf_lane lanes[];
+};
+
+/* Sets a lane on the tree that the rank's plan has for it. False without memory. */
+bool nf_rank_attach(struct nf_rank *rank, uint32_t index, uint16_t epoch,
+                    const struct nf_uplink *uplink);
+
+/* Queues an operation that has its numbers. */
+void nf_rank_queue(struct nf_rank *rank, struct nf_operation *operation);
+
+#endif

@@ -1,0 +1,137 @@
+"""Jobs that lose an aggregator or a rank, and go on. The actor checks every result."""
+
+import signal
+
+import pytest
+
+from harness import ACTOR, PEER, eventually, firewall, succeed, values
+
+
+@pytest.mark.parametrize(
+    ("aggregators", "variables"),
+    [
+        (1, {}),
+        (2, {"NETFOLD_SPLIT": "auto"}),
+        (1, {"NETFOLD_SHM": "on"}),
+        (1, {"NETFOLD_REPRODUCIBLE": "invariant", "step": "steady"}),
+    ],
+    ids=["one", "two", "shared memory", "invariant"],
+)
+def test_a_killed_aggregator_is_left_and_taken_back(cluster, aggregators, variables):
+    daemons = [cluster.aggregator() for _ in range(aggregators)]
+    job = cluster.busy(3, daemons, **variables)
+    victim = daemons[0]
+    for _ in range(2):
+        victim.await_folding()
+        victim.kill()
+        victim = cluster.aggregator(listen=victim.address)
+    victim.await_folding()
+    result = job.finish()
+    assert result["failovers"] >= 2 and result["replans"] >= 2
+    assert result["log"].count(f"running without aggregator {victim.address}") == 2
+    assert result["log"].count(f"aggregator {victim.address} is back") == 2
+
+
+def test_a_job_ends_without_its_aggregator(cluster):
+    aggregator = cluster.aggregator()
+    script = "sum=1000 pause every=3000 sparse=3 counter=offloaded_bytes"
+    job = cluster.job(3, script, [aggregator], NETFOLD_REQUIRE=1)
+    job.await_pause()
+    aggregator.kill()
+    assert b"running without aggregator" in job.ranks[0].stderr.readline()
+    job.resume()
+    assert all(count < 100_000 for count in values("offloaded_bytes", job.succeed()))
+
+
+def test_a_frozen_aggregator_is_left_and_taken_back(cluster):
+    aggregator = cluster.aggregator()
+    job = cluster.busy(3, [aggregator])
+    aggregator.process.send_signal(signal.SIGSTOP)
+    assert b"running without aggregator" in job.ranks[0].stderr.readline()
+    aggregator.process.send_signal(signal.SIGCONT)
+    assert b"is back" in job.ranks[0].stderr.readline()
+    aggregator.await_folding()
+    assert job.finish()["failovers"] == 1
+
+
+def test_an_aggregator_that_starts_late_is_used(cluster):
+    first, late = cluster.aggregator(), cluster.aggregator()
+    late.kill()
+    job = cluster.busy(2, [first, late])
+    cluster.aggregator(listen=late.address).await_folding()
+    assert job.finish()["failovers"] == 0
+
+
+def test_draining_disturbs_no_job(cluster):
+    aggregator = cluster.aggregator("--drain-time", "10min")
+    busy = cluster.busy(3, [aggregator])
+    idle = cluster.job(2, "sum=10 pause sum=10 counter=failovers", [aggregator])
+    idle.await_pause()
+    aggregator.process.terminate()
+    assert aggregator.process.wait(timeout=60) == 0
+    cluster.aggregator(listen=aggregator.address).await_folding()
+    idle.resume()
+    assert values("failovers", idle.succeed()) == [0, 0]
+    result = busy.finish()
+    assert result["failovers"] == 0 and result["replans"] == 2
+
+
+def test_draining_shows_and_has_an_end(cluster):
+    aggregator = cluster.aggregator("--drain-time", "10min")
+    job = cluster.busy(2, [aggregator])
+    assert aggregator.get("/healthz") == (200, "ok\n")
+    job.ranks[0].send_signal(signal.SIGSTOP)
+    aggregator.process.terminate()
+    eventually(lambda: aggregator.get("/healthz") == (503, "draining\n"))
+    aggregator.process.terminate()
+    assert aggregator.process.wait(timeout=60) == 0
+    job.ranks[0].send_signal(signal.SIGCONT)
+    job.finish()
+
+
+def test_ranks_meet_again_if_their_meeting_point_dies(cluster):
+    first, second = cluster.aggregator(), cluster.aggregator()
+    job = cluster.job(2, "1:pause sum=1000", [first, second])
+    eventually(lambda: first.connections() > 0)
+    first.kill()
+    job.resume(job.ranks[1:])
+    job.succeed()
+    assert second.folded() == 8000
+
+
+@pytest.mark.forks
+@pytest.mark.usefixtures("lab")
+def test_one_rank_is_cut_off_from_a_tree_of_aggregators():
+    cut = firewall("udp dport 7411 drop", "output")
+    script = ["sum=300000", f"2:system={cut}", "sum=300000", "repeat=20", "counter=failovers"]
+    output = succeed("lab", "leafspine:leaves=2,spines=2,hosts=2", ACTOR, *script)
+    assert min(values("failovers", output)) >= 1
+
+
+@pytest.mark.parametrize(("size", "victims"), [(3, [2]), (3, [0]), (5, [0, 1]), (2, [1])], ids=str)
+def test_the_survivors_shrink_and_go_on(cluster, size, victims):
+    aggregator = cluster.aggregator()
+    job = cluster.job(size, "sum=10 pause survive sum=1000 counter=offloaded_bytes", [aggregator])
+    job.await_pause()
+    for victim in victims:
+        job.ranks[victim].kill()
+        job.ranks[victim].wait()
+    survivors = [rank for rank in range(size) if rank not in victims]
+    job.resume([job.ranks[rank] for rank in survivors])
+    for new, outcome in enumerate(job.expect(0, f"failed: rank {victims} is dead", survivors)):
+        assert f"rank {new} of {len(survivors)}\n" in outcome.output
+        assert values("offloaded_bytes", outcome.output) == [4000]
+
+
+def test_a_frozen_rank_is_left_out_for_good(cluster):
+    script = f"sum=10 1:raise={signal.SIGSTOP:d} survive sum=1000"
+    job = cluster.job(3, script, [cluster.aggregator()], NETFOLD_TIMEOUT=3)
+    job.expect(0, "rank 1 is dead: it has been silent.*\nrank . of 2", [0, 2])
+    job.ranks[1].send_signal(signal.SIGCONT)
+    job.expect(PEER, "the other ranks go on without this one", [1])
+
+
+def test_a_survivor_that_never_shrinks_is_named(cluster):
+    script = f"sum=10 2:pause 3:raise={signal.SIGKILL:d} survive"
+    job = cluster.job(4, script, [cluster.aggregator()], NETFOLD_JOIN_TIMEOUT=5)
+    job.expect(PEER, "rank 2 is alive, but did not shrink the job within 5 s", [0, 1])

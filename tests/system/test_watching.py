@@ -1,0 +1,104 @@
+"""What an operator sees: the page, the metrics, the logs, and netfold doctor."""
+
+import json
+import re
+import shutil
+
+import pytest
+
+from harness import NETFOLD, eventually, execute, firewall, netfold, succeed
+
+NAME = '<img src=x onerror="document.title=1">\n\\ \x1b[2J é'
+
+
+def test_a_jobs_name_stays_text(cluster):
+    controller = cluster.controller()
+    job = cluster.job(2, "sum=1 pause", controller, NETFOLD_JOB=NAME)
+    job.await_pause()
+    assert controller.events("job admitted")[0]["name"] == NAME
+    assert controller.state()["jobs"][0]["name"] == NAME
+    assert "\x1b" not in succeed("status", **cluster.towards(controller))
+    sample = r'\w+(\{(\w+="([^"\\\n]|\\["\\n])*",?)+\})? [-+.\de]+'
+    lines = controller.get("/metrics")[1].split("\n")[:-1]
+    assert all(re.fullmatch(f"# (HELP|TYPE) .*|{sample}", line) for line in lines)
+    assert any(line.startswith("netfold_job_ranks{") and line.endswith("} 2") for line in lines)
+
+
+def test_logfmt_has_a_line_for_each_event(cluster):
+    process = cluster.spawn([NETFOLD, "controller", "--listen", "127.0.0.1:0", "--http", "none"])
+    address = re.search(r"msg=listening .*address=(\S+)", process.stderr.readline().decode())[1]
+    cluster.job(1, "sum=1", [], NETFOLD_CONTROLLER=address, NETFOLD_JOB=NAME).succeed()
+    line = process.stderr.readline().decode("ascii")
+    fields = re.fullmatch(r'time=\S+Z level=info msg="job admitted" id=\w+ name=(".*") tenant.*\n', line)
+    assert json.loads(fields[1]) == NAME
+
+
+def test_the_page_is_read_only_and_for_this_host(cluster):
+    controller = cluster.controller()
+    assert controller.get("/", Host="localhost:1")[0] == controller.get("/", Host="[::1]:1")[0] == 200
+    assert controller.get("/state.json", Host="rebound.example")[0] == 400
+    assert controller.get("/../cluster.key")[0] == 404
+    assert not any(re.search("https?:", controller.get(path)[1]) for path in ("/", "/page.js", "/page.css"))
+
+
+@pytest.mark.heavy
+@pytest.mark.skipif(not shutil.which("chromium"), reason="Chromium is not installed")
+def test_the_page_in_chromium(cluster):
+    controller = cluster.controller("leafspine:leaves=2,spines=1,hosts=2,rate=1G")
+    for node in ("leaf1", "leaf2"):
+        cluster.aggregator(controller=controller, NETFOLD_NODE=node)
+    nodes = [{"NETFOLD_NODE": f"h{number}"} for number in range(1, 5)]
+    job = cluster.job(4, "sum=100000 pause", controller, each=nodes, NETFOLD_JOB=NAME, NETFOLD_REQUIRE=1)
+    job.await_pause()
+    eventually(lambda: controller.state()["jobs"][0]["counters"].get("offloaded_bytes"))
+    # No name resolves, so nothing can leave this host.
+    flags = ["--headless", "--no-sandbox", "--no-proxy-server", "--disable-background-networking"]
+    flags += ["--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1", "--enable-logging=stderr"]
+    flags += [f"--user-data-dir={cluster.folder / 'profile'}", "--virtual-time-budget=2500"]
+    done = execute(["chromium", *flags, "--dump-dom", f"http://{controller.http}/"], HOME=cluster.folder)
+    page = done.stdout
+    assert "1 job, 2 aggregators" in page and "CONSOLE" not in done.stderr, done.stderr
+    assert "<title>netfold</title>" in page and "<img" not in page and "&lt;img src=x" in page
+    assert "100.0%" in page and "1 Gbit/s" in page
+    drawn = {kind: page.count(f'class="{kind}') for kind in ("link", "edge", "node serving", "node missing")}
+    assert drawn == {"link": 6, "edge": 5, "node serving": 2, "node missing": 1}
+
+
+def findings(done):
+    return {(each["check"], each["result"]): each for each in json.loads(done.stdout)["checks"]}
+
+
+def test_the_doctor_finds_a_sound_cluster_sound(cluster):
+    controller = cluster.controller()
+    aggregator = cluster.aggregator(controller=controller)
+    done = netfold("doctor", "--json", **cluster.towards(controller, cluster.tenant("ann")))
+    assert done.returncode == 0 and aggregator.address in findings(done)["mtu", "ok"]["finding"]
+    assert aggregator.metrics()["netfold_jobs_admitted_total"] == 0
+
+
+def test_the_doctor_says_what_to_change(cluster, closed_address):
+    keyless = cluster.aggregator(NETFOLD_KEY_FILE=None)
+    cluster.key.chmod(0o644)
+    variables = {"NETFOLD_AGG": f"{closed_address},{keyless.address}", "NETFOLD_KEY_FILE": cluster.key}
+    done = netfold("doctor", "--json", NETFOLD_SOCKET_BUFFER="64K", NETFOLD_GSO=0, **variables)
+    found = findings(done)
+    assert done.returncode == 1 and closed_address in found["reach", "problem"]["finding"]
+    assert keyless.address in found["key", "problem"]["finding"]
+    assert "chmod" in found["key", "warning"]["advice"]
+    assert "net.core.rmem_max" in found["buffers", "warning"]["advice"]
+    assert "NETFOLD_GSO" in found["offloads", "warning"]["advice"]
+    assert "NETFOLD_TIMEOUT" in netfold("doctor", NETFOLD_TIMEOUT="soon").stdout
+
+
+@pytest.mark.forks
+@pytest.mark.usefixtures("lab")
+@pytest.mark.parametrize(
+    ("rule", "finding"),
+    [
+        ("meta l4proto udp drop", "problem  reach .* but not on UDP"),
+        ("meta l4proto udp meta length gt 1300 drop", "MTU of 1500, but packets over about 1292"),
+    ],
+)
+def test_the_doctor_on_a_bad_path(rule, finding):
+    done = netfold("lab", "star:hosts=1", "sh", "-c", f"{firewall(rule)}; {NETFOLD} doctor")
+    assert re.search(finding, done.stdout), done.stdout
