@@ -58,7 +58,13 @@ target_link_libraries(example-allreduce PRIVATE netfold)
 add_executable(fold_threads EXCLUDE_FROM_ALL bench/fold_threads.c)
 target_link_libraries(fold_threads PRIVATE nf_proto)
 
+# The rank that system tests and benchmarks start. It reaches netfold through the shared library.
+add_executable(actor EXCLUDE_FROM_ALL tests/system/actor.c)
+target_link_libraries(actor PRIVATE netfold nf_sim)
+set_target_properties(actor PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)
+
 if(NETFOLD_TESTS)
+  set_target_properties(actor PROPERTIES EXCLUDE_FROM_ALL OFF)
   enable_testing()
   add_subdirectory(tests)
 endif()

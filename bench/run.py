@@ -1,7 +1,7 @@
 """Runs netfold beside Open MPI and Gloo in the lab: run.py [CASE...]
 
-The cases "dense", "flexible" and "plans" stand for the parts of docs/performance.md, and rewrite
-them. With no case named, it runs them all.
+The cases "dense", "flexible", "plans" and "service" stand for the parts of docs/performance.md, and
+rewrite them. With no case named, it runs them all.
 """
 
 import statistics
@@ -14,6 +14,7 @@ from functools import partial
 import flexible
 import plans
 import report
+import service
 import studies
 from calm import calmly
 from cases import CASES, Case, Workload
@@ -26,6 +27,7 @@ PARTS = {
     "dense": [*(case.name for case in CASES), *studies.STUDIES],
     "flexible": list(flexible.STUDIES),
     "plans": list(plans.STUDIES),
+    "service": list(service.STUDIES),
 }
 
 
@@ -81,7 +83,7 @@ def measure_cases(names: list[str]) -> list[report.Row]:
 def run(names: list[str], part: str = "") -> None:
     rows = measure_cases(names)
     texts = [report.machine(), *report.tables(rows)]
-    for name, study in (studies.STUDIES | flexible.STUDIES | plans.STUDIES).items():
+    for name, study in (studies.STUDIES | flexible.STUDIES | plans.STUDIES | service.STUDIES).items():
         if name in names:
             say(name)
             texts.append(study())

@@ -9,8 +9,3 @@ foreach(source ${unit_tests})
   add_test(NAME ${name} COMMAND ${name})
   set_tests_properties(${name} PROPERTIES TIMEOUT 600)
 endforeach()
-
-# The rank that the system tests start. It reaches netfold only through the shared library.
-add_executable(actor system/actor.c)
-target_link_libraries(actor PRIVATE netfold nf_sim)
-set_target_properties(actor PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})

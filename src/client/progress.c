@@ -319,10 +319,10 @@ bool nf_progress_start_thread(netfold_comm *comm, struct nf_error *error)
     return nf_thread_start(&comm->thread, "netfold", run_thread, comm, error);
 }
 
-/* The wait outlasts a lane's patience, so that a rank which is cut off gets to say so. */
+/* The wait outlasts a failover and then a lane's patience, so that a rank which is cut off gets to say so. */
 void nf_progress_leave(netfold_comm *comm)
 {
-    nf_time deadline = nf_comm_now(comm) + comm->settings.timeout * 3 / 2;
+    nf_time deadline = nf_comm_now(comm) + 2 * comm->settings.timeout;
     struct nf_error error;
 
     if (nf_rank_busy(comm->core)) {

@@ -155,16 +155,22 @@ static void lose(netfold_comm *comm, struct nf_roster *roster, struct nf_member 
     }
 }
 
+/* Each try at a member that does not work costs the job a pause, so the tries get rarer. */
+static void sit_out(netfold_comm *comm, struct nf_member *member)
+{
+    member->benched = nf_min(nf_max(2 * member->benched, FIRST_BENCH), LAST_BENCH);
+    nf_tether_release(&member->tether, comm->now + member->benched);
+    comm->control_deadline = 0;
+}
+
 void nf_roster_bench(netfold_comm *comm, struct nf_roster *roster, struct nf_member *member,
                      const struct nf_error *why)
 {
     if (!member->lease)
         return;
-    member->benched = nf_min(nf_max(2 * member->benched, FIRST_BENCH), LAST_BENCH);
     member->tether.why = *why;
-    nf_tether_release(&member->tether, comm->now + member->benched);
-    lose(comm, roster, member);
-    comm->control_deadline = 0;
+sit_out(comm, member);
+lose(comm, roster, member);
 }
 
 static json_t *ask_for_lease(const netfold_comm *comm, const struct nf_roster *roster,
@@ -304,7 +310,7 @@ const json_t *nf_roster_await(netfold_comm *comm, struct nf_roster *roster,
     if (nf_message_is(member->reply, answer))
         return member->reply;
     nf_error_set(&error, NETFOLD_ERR_NETWORK, "it does not answer");
-    if (member->drafted)
-        nf_roster_bench(comm, roster, member, &error);
+    if (member->drafted) nf_roster_bench(comm, roster, member, &error);
+else if (member->tether.why.status == NETFOLD_ERR_SYSTEM && !member->tether.link.channel && member->tether.retry_at < comm->now + FIRST_BENCH) sit_out(comm, member);
     return NULL;
 }

@@ -106,8 +106,10 @@ def test_a_job_spreads_over_the_aggregators_threads(cluster, threads, buffer):
 def test_little_memory_gives_fewer_threads_or_a_clear_error(cluster):
     aggregator = cluster.aggregator("--threads", 4, "--job-memory", "64KiB")
     cluster.job(4, "sum=100000", [aggregator]).succeed()
-    job = cluster.job(4, "join", [aggregator], NETFOLD_LANES=4)
+    job = cluster.job(4, "join", [aggregator], NETFOLD_LANES=4, NETFOLD_REQUIRE=1)
     job.expect(SYSTEM, "its --job-memory is too little for 4 lanes")
+    outcomes = cluster.job(4, "sum=100000", [aggregator], NETFOLD_LANES=4).expect(0)
+    assert "too little for 4 lanes" in outcomes[0].log
 
 
 def test_ordered_says_when_the_plan_is_not_the_configured_one(cluster, closed_address):

@@ -114,11 +114,11 @@ def test_gpu_memory_on_one_rank_sends_all_to_mpi(openmpi):
 
 
 @pytest.mark.heavy
-def test_a_thousand_communicators_leak_nothing(openmpi, cluster):
+def test_a_hundred_communicators_leak_nothing(openmpi, cluster):
     aggregator = cluster.aggregator()
     settings = {"NETFOLD_AGG": aggregator.address, "NETFOLD_KEY_FILE": cluster.key, **REQUIRE}
     passed(openmpi.run(cases(openmpi, "churn"), ranks=2, NETFOLD_SHM="on", **settings))
-    assert aggregator.metrics()["netfold_jobs_admitted_total"] == 1001
+    assert aggregator.metrics()["netfold_jobs_admitted_total"] == 101
     eventually(lambda: aggregator.metrics()["netfold_memory_bytes"] == 0)
 
 

@@ -104,7 +104,7 @@ def test_a_wheel_from_a_git_url(tmp_path):
     output(*git, "--work-tree", ROOT, "commit", "--message", "All")
     url = f"git+{(tmp_path / 'netfold.git').as_uri()}"
     pip = [sys.executable, "-m", "pip", "--disable-pip-version-check"]
-    jobs = {"CMAKE_BUILD_PARALLEL_LEVEL": os.cpu_count()}
+    jobs = {"CMAKE_BUILD_PARALLEL_LEVEL": os.cpu_count(), "SKBUILD_CMAKE_BUILD_TYPE": "None"}
     output(*pip, "wheel", "--no-deps", "--no-build-isolation", "-w", tmp_path, url, **jobs)
     output(sys.executable, "-m", "venv", "--without-pip", tmp_path / "venv")
     programs = tmp_path / "venv" / "bin"

@@ -164,7 +164,8 @@ def test_edges_between_aggregators_are_tested(tmp_path, rule, outcome):
     path.write_text(json.dumps({"version": 1, "jobs": [{"name": "allreduce", "trees": [tree]}]}))
     setup = f"0:system=ip netns exec ps2 {firewall(f'ip saddr ps1 {rule} drop')}"
     lab = ["lab", "star:hosts=2,spares=2", "--plan", path, ACTOR, setup, "sum=100000"]
-    done = netfold(*lab, NETFOLD_STATS=1, NETFOLD_TIMEOUT=3 if "blocked" in outcome else None)
+    timeout = 3 if "blocked" in outcome else None
+    done = netfold(*lab, NETFOLD_STATS=1, NETFOLD_REQUIRE=1, NETFOLD_TIMEOUT=timeout)
     assert outcome in done.stdout + done.stderr
     assert (f"error {NETWORK}" in done.stdout) == ("blocked" in outcome)
 

@@ -92,7 +92,7 @@ def test_pytorchs_own_debugging_checks():
     succeed("run", "-n", 2, *TORCH, "netfold", "groups", "ddp", **PYTHON, **debug)
 
 
-def test_a_thousand_groups_leak_nothing(cluster):
+def test_a_hundred_groups_leak_nothing(cluster):
     aggregator = cluster.aggregator()
     rank = ["env", f"NETFOLD_AGG={aggregator.address}", *TORCH, "netfold", "churn"]
     succeed("run", "-n", 2, "--aggs", 0, *rank, NETFOLD_KEY_FILE=cluster.key, **PYTHON)

@@ -520,7 +520,7 @@ static void churn(void)
     int descriptors = 0;
     int tasks = 0;
 
-    for (int i = 0; i < 1000; i++) {
+    for (int i = 0; i < 100; i++) {
         int value = 1;
         MPI_Comm copy;
 

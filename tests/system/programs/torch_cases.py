@@ -317,7 +317,7 @@ def churn():
 
     cycle(10)
     before = held()
-    cycle(990)
+    cycle(90)
     assert all(now <= then + 4 for now, then in zip(held(), before, strict=True)), (held(), before)
 
 

@@ -1,0 +1,240 @@
+"""What the studies of service.py do inside the lab: scenes.py SCENE [NUMBER...]
+
+Each prints what it saw as JSON.
+"""
+
+import json
+import os
+import random
+import signal
+import socket
+import subprocess
+import sys
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from stage import (
+    FIRST_HOST,
+    SWITCH,
+    Job,
+    await_folding,
+    await_true,
+    controller_state,
+    metric,
+    on,
+    start_aggregator,
+)
+
+FOUR = ["h1", "h2", "h3", "h4"]
+ELEMENTS = 1 << 20
+BITS = 32 * ELEMENTS
+BUSY = f"trace busy={ELEMENTS} counter=failovers counter=replans"
+SETTLING = 4  # seconds before a rate is taken
+WATCHING = 12
+PORT = 5001
+CUT = "add table inet cut; " + "; ".join(
+    f"add chain inet cut {hook} {{ type filter hook {hook} priority 0; policy drop; }}"
+    for hook in ("input", "output")
+)
+
+# ---- Failures
+
+
+def upset(how: int, times: int) -> dict[str, Any]:
+    """0 kills the aggregator, 1 freezes it and 2 cuts it off. Each time it is taken back."""
+    draw = random.Random(1)
+    aggregator = start_aggregator()
+    job = Job(FOUR, BUSY, NETFOLD_AGG=SWITCH, NETFOLD_SPLIT="equal")
+    spans = []
+    returns = []
+    await_folding()
+    job.await_operations(10)
+    usual = 1 / job.operations_a_second(0, time.monotonic())
+    for _ in range(times):
+        time.sleep(draw.uniform(0, 3 * usual))
+        start = time.monotonic()
+        if how == 2:
+            subprocess.run(on("switch", "nft", CUT), check=True)
+        else:
+            aggregator.send_signal((signal.SIGKILL, signal.SIGSTOP)[how])
+        job.await_operations(3)
+        spans.append((start, time.monotonic()))
+        if how == 0:
+            aggregator.wait()
+            aggregator = start_aggregator()
+        elif how == 1:
+            aggregator.send_signal(signal.SIGCONT)
+        else:
+            subprocess.run(on("switch", "nft", "delete table inet cut"), check=True)
+        await_folding()
+        returns.append(time.monotonic() - spans[-1][1])
+    job.stop()
+    aggregator.terminate()
+    return {
+        "gaps": job.longest_gaps(spans),
+        "usual": usual,
+        "returns": returns,
+        "failovers": job.values("failovers")[0],
+    }
+
+
+def death(timeout: int, times: int) -> list[float]:
+    """Kills a rank, or with a timeout freezes it. Each figure is for the last rank to hear."""
+    hosts = [f"h{number + 1}" for number in range(20)]
+    delays = []
+    for victim in random.Random(1).sample(range(2, len(hosts)), times - 2) + [0, 1]:
+        job = Job(hosts, "sum=10 pause survive sum=1000", NETFOLD_TIMEOUT=timeout or 30)
+        others = [rank for rank in range(len(hosts)) if rank != victim]
+        job.await_pause()
+        job.resume()
+        time.sleep(0.3)
+        start = time.monotonic()
+        job.ranks[victim].send_signal(signal.SIGSTOP if timeout else signal.SIGKILL)
+        job.finish(others)
+        job.ranks[victim].kill()
+        assert all(f"rank {victim} is dead" in job.output(rank) for rank in others)
+        delays.append(max(job.times(rank)[0] for rank in others) - start)
+    return delays
+
+
+# ---- Sharing
+
+
+def share(*weights: int) -> list[float]:
+    jobs = [Job(FOUR, BUSY, NETFOLD_WEIGHT=weight) for weight in weights]
+    for job in jobs:
+        job.await_pause()
+    start = time.monotonic() + SETTLING
+    time.sleep(SETTLING + WATCHING)
+    for job in jobs:
+        job.resume(1)
+    for job in jobs:
+        job.finish()
+    return [BITS * job.operations_a_second(start, start + WATCHING) for job in jobs]
+
+
+def send_stream() -> None:
+    with socket.socket() as stream:
+        stream.setsockopt(socket.IPPROTO_TCP, socket.TCP_CONGESTION, b"cubic")
+        stream.connect((FIRST_HOST, PORT))
+        while True:
+            stream.sendall(bytes(1 << 20))
+
+
+def beside_tcp() -> dict[str, float]:
+    """The stream goes from h2 to h1, so it shares two of the job's links."""
+    job = Job(FOUR, BUSY)
+    job.await_pause()
+    with socket.create_server((FIRST_HOST, PORT)) as server:
+        sender = subprocess.Popen(on("h2", sys.executable, __file__, "send_stream"))
+        stream = server.accept()[0]
+        start = time.monotonic() + SETTLING
+        received = 0
+        while (now := time.monotonic()) < start + WATCHING:
+            received += len(stream.recv(1 << 20)) * (now >= start)
+        sender.kill()
+    job.stop()
+    return {"tcp": 8 * received / WATCHING, "job": BITS * job.operations_a_second(start, now)}
+
+
+def flood(mbits: int, last_byte: int) -> None:
+    """Datagrams at a steady rate, whatever becomes of them."""
+    size, batch = 1472, 8
+    interval = 8 * (size * batch + 42) / (mbits * 1e6)
+    with socket.socket(type=socket.SOCK_DGRAM) as sender:
+        sender.setsockopt(socket.SOL_UDP, 103, size)  # UDP_SEGMENT
+        due = time.monotonic()
+        while True:
+            sender.sendto(bytes(size * batch), (f"198.18.255.{last_byte}", 9))
+            due += interval
+            time.sleep(max(due - time.monotonic(), 0))
+
+
+def loaded_spine(mbits: int) -> dict[str, Any]:
+    """Other traffic comes on the link from leaf1 to spine1, and goes again."""
+    job = Job(FOUR, BUSY)
+    job.await_pause()
+    time.sleep(SETTLING)
+    spine = next(each for each in controller_state()["aggregators"] if each["node"] == "spine1")
+    last_byte = spine["address"].split(":")[0].split(".")[3]
+    sender = subprocess.Popen(on("leaf1", sys.executable, __file__, "flood", mbits, last_byte))
+    start = time.monotonic()
+    time.sleep(2 * WATCHING)
+    sender.kill()
+    end = time.monotonic()
+    time.sleep(WATCHING)
+    job.stop()
+    return {"start": start, "end": end, "times": job.times(), "replans": job.values("replans")[0]}
+
+
+# ---- Scale
+
+
+def daemons() -> dict[str, list[float]]:
+    """Each one's resident bytes and descriptors."""
+    found = {}
+    for process in Path("/proc").glob("[0-9]*"):
+        name = (process / "comm").read_text().strip()
+        if name in ("netfold-agg", "netfold-control"):
+            pages = int((process / "statm").read_text().split()[1])
+            found[name] = [pages * os.sysconf("SC_PAGESIZE"), len(list((process / "fd").iterdir()))]
+    return found
+
+
+def await_calm() -> None:
+    await_true(lambda: not controller_state()["jobs"] and not metric(SWITCH, 9411, "netfold_jobs"))
+    time.sleep(1)
+
+
+def many(count: int) -> dict[str, Any]:
+    script = "join pause repeat=50 counter=offloaded_bytes counter=contributed_bytes"
+    jobs = [Job([FOUR[i % 4], FOUR[(i + 1) % 4]], script) for i in range(count)]
+    for job in jobs:
+        job.await_pause()
+    await_true(lambda: metric(SWITCH, 9411, "netfold_jobs") == count)
+    for job in jobs:
+        job.resume()
+    for job in jobs:
+        job.finish()
+    return {name: sum(job.values(f"{name}_bytes")[0] for job in jobs) for name in ("offloaded", "contributed")}
+
+
+def churn(count: int) -> dict[str, Any]:
+    """The first tenth warms the daemons up."""
+    readings = []
+    for part in (count // 10, count - count // 10):
+        jobs = [Job(FOUR[2 * (i % 2) :][:2], f"churn={part // 4}", NETFOLD_REQUIRE=1) for i in range(4)]
+        for job in jobs:
+            job.finish(patience=part)
+        await_calm()
+        readings.append(daemons())
+    return {"readings": readings, "admitted": metric(SWITCH, 9411, "netfold_jobs_admitted_total")}
+
+
+def large(ranks: int) -> dict[str, float]:
+    """From the moment at which the ranks, which have all started, are told to join."""
+    hosts = [f"h{1 + 20 * rank // ranks}" for rank in range(ranks)]
+    job = Job(hosts, "pause sum=1000 pause", NETFOLD_TIMEOUT=120, NETFOLD_REQUIRE=1)
+    job.await_pause()
+    cpu = metric(FIRST_HOST, 9410, "process_cpu_seconds_total")
+    start = time.monotonic()
+    job.resume()
+    while not any(each["state"] == "offloaded" for each in controller_state()["jobs"]):
+        time.sleep(0.05)
+    admitted = time.monotonic()
+    cpu = metric(FIRST_HOST, 9410, "process_cpu_seconds_total") - cpu
+    await_true(lambda: job.output().count("paused") == 2)
+    summed = time.monotonic()
+    job.resume()
+    job.finish()
+    return {"admitted": admitted - start, "cpu": cpu, "summed": summed - start}
+
+
+SCENES: list[Callable[..., Any]] = [upset, death, share, send_stream, beside_tcp, flood]
+SCENES += [loaded_spine, many, churn, large]
+
+if __name__ == "__main__":
+    scene = next(each for each in SCENES if each.__name__ == sys.argv[1])
+    print(json.dumps({"saw": scene(*map(int, sys.argv[2:]))}))

@@ -1,0 +1,143 @@
+"""Failures, sharing and scale, with every result checked. Each study returns its Markdown."""
+
+import os
+import statistics
+import subprocess
+import sys
+import tempfile
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from calm import calmly
+from cases import MIB
+from flexible import ROUNDS
+from plans import ask
+from report import table
+from runners import BUILD, HERE, run_lab
+from scenes import BITS
+
+LINK = 500e6
+STAR = "star:hosts=4,rate=500M"
+SPINES = """version: 1
+nodes:
+  h[1-4]: {role: host}
+  leaf[1-2]: {role: switch, agg: {}}
+  spine[1-2]: {role: switch, agg: {}}
+links:
+  - {a: "h[1-2]", b: leaf1, rate: 400Mbit}
+  - {a: "h[3-4]", b: leaf2, rate: 400Mbit}
+  - {a: leaf1, b: spine1, rate: 200Mbit%s}
+  - {a: leaf1, b: spine2, rate: 200Mbit}
+  - {a: leaf2, b: "spine[1-2]", rate: 200Mbit}
+"""
+FLOOD = 160  # Mbit/s
+RECOVERED = 0.85
+TIMEOUT = 5
+
+
+def play(topology: str, flags: str, *scene: object, **variables: str) -> Any:
+    subprocess.run(["cmake", "--build", BUILD, "-t", "actor"], stdout=subprocess.DEVNULL, check=True)
+    command = ["--once", *flags.split(), sys.executable, str(HERE / "scenes.py"), *map(str, scene)]
+    return run_lab(topology, command, variables, time_limit=3600)["saw"]
+
+
+def spread(seconds: list[float]) -> list[str]:
+    return [f"{statistics.median(seconds):.2f}", f"{max(seconds):.2f}"]
+
+
+def failover() -> str:
+    rows = []
+    for how, (name, times) in enumerate([("`kill -9`", 200), ("Frozen", 10), ("Cut off", 10)]):
+        saw = play(STAR, "--aggs 0", "upset", how, times)
+        counts = [str(times), str(saw["failovers"]), f"{saw['usual']:.2f}"]
+        rows.append([name, *counts, *spread(saw["gaps"]), spread(saw["returns"])[0]])
+    headings = ["The aggregator", "Times", "Failovers", "Usual operation, s"]
+    return table([*headings, "Longest operation: median, s", "worst, s", "Taken back after, s"], rows)
+
+
+def deaths() -> str:
+    names = {0: "Killed", TIMEOUT: f"Frozen, with `NETFOLD_TIMEOUT={TIMEOUT}`"}
+    rows = [[name, *spread(play("star:hosts=20", "", "death", timeout, 6))] for timeout, name in names.items()]
+    return table(["One rank of 20, 6 times", "All others know: median, s", "worst, s"], rows)
+
+
+def middle(scene: Callable[[], Any], figure: Callable[[Any], float]) -> Any:
+    """The round with the median figure."""
+    return sorted((calmly(scene) for _ in range(ROUNDS)), key=figure)[ROUNDS // 2]
+
+
+def jain(rates: list[float]) -> float:
+    return sum(rates) ** 2 / (len(rates) * sum(rate**2 for rate in rates))
+
+
+def sharing() -> str:
+    def row(name: str, rates: list[float], outcome: str) -> list[str]:
+        return [name, ", ".join(f"{rate / 1e6:.0f}" for rate in rates), f"{sum(rates) / LINK:.1%}", outcome]
+
+    rows = []
+    for queue in ("4MiB", "256KiB"):
+        scene = partial(play, f"{STAR},queue={queue}", "--controller", "share")
+        rates = middle(partial(scene, 1, 1, 1, 1), jain)
+        rows.append(row(f"Four equal jobs, {queue} queues", rates, f"Jain's index {jain(rates):.3f}"))
+        rates = middle(partial(scene, 2, 1), lambda rates: rates[0] / rates[1])
+        rows.append(row(f"Weights 2:1, {queue} queues", rates, f"{rates[0] / rates[1]:.2f}:1"))
+    saw = middle(partial(play, f"{STAR},queue=256KiB", "--controller", "beside_tcp"), lambda saw: saw["tcp"])
+    rows.append(row("A job and a CUBIC flow, 256KiB queues", [saw["job"], saw["tcp"]], f"CUBIC has {saw['tcp'] / LINK:.0%}"))
+    return table(["On 500 Mbit/s links", "Mbit/s", "Of the link", "Outcome"], rows)
+
+
+def recovery(times: list[float], start: float, end: float, best: float) -> tuple[float, float]:
+    """How long until every run of four operations is quick enough, and the rate from then on."""
+    within = [at for at in times if start <= at <= end]
+    slow = [i for i in range(len(within) - 4) if 4 * BITS / (within[i + 4] - within[i]) < RECOVERED * best]
+    good = within[slow[-1] + 1 if slow else 0 :]
+    return good[0] - start, BITS * (len(good) - 1) / (good[-1] - good[0])
+
+
+def replanning() -> str:
+    with tempfile.TemporaryDirectory() as folder:
+        free, loaded = Path(folder, "free.yaml"), Path(folder, "loaded.yaml")
+        free.write_text(SPINES % "")
+        loaded.write_text(SPINES % f", load: {FLOOD}Mbit")
+        bests = [ask("plan", path)["jobs"][0]["bound_bps"] for path in (loaded, free)]
+        rounds = [calmly(partial(play, str(free), "--controller", "loaded_spine", FLOOD)) for _ in range(ROUNDS)]
+    rows = []
+    for phase, name in enumerate(["takes 80% of one spine link", "ends"]):
+        spans = [(saw, (saw["start"], saw["end"], saw["times"][-1])[phase : phase + 2]) for saw in rounds]
+        outcomes = [recovery(saw["times"], span[0], span[1], bests[phase]) for saw, span in spans]
+        rate = statistics.median(rate for _, rate in outcomes)
+        rows.append([name, f"{bests[phase] / 1e6:.0f}", *spread([delay for delay, _ in outcomes]), f"{rate / bests[phase]:.1%}"])
+    headings = ["Other traffic", "Best, Mbit/s", "At 85% of it after: median, s", "worst, s", "From then on"]
+    replans = ", ".join(str(saw["replans"]) for saw in rounds)
+    return f"{table(headings, rows)}\n\nThe three runs, of 40 s each, took {replans} new plans."
+
+
+def scale() -> str:
+    saw = play("star:hosts=4,rate=10G", "--controller", "many", 64)
+    text = f"64 jobs at once: all right, with {saw['offloaded'] / saw['contributed']:.1%} of their bytes offloaded."
+    saw = play("star:hosts=4,rate=10G", "--controller", "churn", 10_000)
+    rows = [
+        [name, *(f"{each[process][0] / MIB:.2f} MiB, {each[process][1]} descriptors" for each in saw["readings"])]
+        for name, process in (("Controller", "netfold-control"), ("Aggregator", "netfold-agg"))
+    ]
+    return f"{text}\n\n" + table(["Short jobs", "After 1,000", f"After {saw['admitted']:,.0f}"], rows)
+
+
+def admission() -> str:
+    rows = []
+    for name, variables in (("This machine's", {}), ("OpenSSL's defaults", {"OPENSSL_CONF": os.devnull})):
+        saw = middle(partial(play, "star:hosts=20,rate=10G", "--controller", "large", 1000, **variables), lambda saw: saw["admitted"])
+        rows.append([name, *(f"{saw[key]:.2f}" for key in ("admitted", "cpu", "summed"))])
+    return table(["1,000 ranks; TLS settings", "Admitted, s", "The controller's CPU, s", "First sum done, s"], rows)
+
+
+STUDIES: dict[str, Callable[[], str]] = {
+    "failover": failover,
+    "deaths": deaths,
+    "sharing": sharing,
+    "replanning": replanning,
+    "scale": scale,
+    "admission": admission,
+}
