@@ -3,6 +3,7 @@
 Each prints what it saw as JSON.
 """
 
+import itertools
 import json
 import os
 import random
@@ -28,12 +29,13 @@ from stage import (
 )
 
 FOUR = ["h1", "h2", "h3", "h4"]
-ELEMENTS = 1 << 20
+ELEMENTS = 2 << 20
 BITS = 32 * ELEMENTS
 BUSY = f"trace busy={ELEMENTS} counter=failovers counter=replans"
 SETTLING = 4  # seconds before a rate is taken
 WATCHING = 12
 PORT = 5001
+UDP_SEGMENT = 103
 CUT = "add table inet cut; " + "; ".join(
     f"add chain inet cut {hook} {{ type filter hook {hook} priority 0; policy drop; }}"
     for hook in ("input", "output")
@@ -142,14 +144,15 @@ def beside_tcp() -> dict[str, float]:
 def flood(mbits: int, last_byte: int) -> None:
     """Datagrams at a steady rate, whatever becomes of them."""
     size, batch = 1472, 8
-    interval = 8 * (size * batch + 42) / (mbits * 1e6)
-    with socket.socket(type=socket.SOCK_DGRAM) as sender:
-        sender.setsockopt(socket.SOL_UDP, 103, size)  # UDP_SEGMENT
-        due = time.monotonic()
-        while True:
-            sender.sendto(bytes(size * batch), (f"198.18.255.{last_byte}", 9))
-            due += interval
-            time.sleep(max(due - time.monotonic(), 0))
+    interval = 8 * (size + 42) * batch / (mbits * 1e6)
+    # One socket would wait for its packets in the queue, and so give way to the job.
+    senders = [socket.socket(type=socket.SOCK_DGRAM) for _ in range(64)]
+    due = time.monotonic()
+    for sender in itertools.cycle(senders):
+        sender.setsockopt(socket.SOL_UDP, UDP_SEGMENT, size)
+        sender.sendto(bytes(size * batch), (f"198.18.255.{last_byte}", 9))
+        due += interval
+        time.sleep(max(due - time.monotonic(), 0))
 
 
 def loaded_spine(mbits: int) -> dict[str, Any]:
@@ -189,8 +192,8 @@ def await_calm() -> None:
 
 
 def many(count: int) -> dict[str, Any]:
-    script = "join pause repeat=50 counter=offloaded_bytes counter=contributed_bytes"
-    jobs = [Job([FOUR[i % 4], FOUR[(i + 1) % 4]], script) for i in range(count)]
+    script = "join pause repeat=20 counter=offloaded_bytes counter=contributed_bytes"
+    jobs = [Job(FOUR, script) for _ in range(count)]
     for job in jobs:
         job.await_pause()
     await_true(lambda: metric(SWITCH, 9411, "netfold_jobs") == count)
@@ -210,7 +213,7 @@ def churn(count: int) -> dict[str, Any]:
             job.finish(patience=part)
         await_calm()
         readings.append(daemons())
-    return {"readings": readings, "admitted": metric(SWITCH, 9411, "netfold_jobs_admitted_total")}
+    return {"readings": readings, "admitted": metric(FIRST_HOST, 9410, "netfold_controller_jobs_admitted_total")}
 
 
 def large(ranks: int) -> dict[str, float]:
@@ -221,11 +224,10 @@ def large(ranks: int) -> dict[str, float]:
     cpu = metric(FIRST_HOST, 9410, "process_cpu_seconds_total")
     start = time.monotonic()
     job.resume()
-    while not any(each["state"] == "offloaded" for each in controller_state()["jobs"]):
-        time.sleep(0.05)
+    await_true(lambda: job.check() and metric(SWITCH, 9411, "netfold_jobs"), interval=0.1)
     admitted = time.monotonic()
     cpu = metric(FIRST_HOST, 9410, "process_cpu_seconds_total") - cpu
-    await_true(lambda: job.output().count("paused") == 2)
+    await_true(lambda: job.check() and job.output().count("paused") == 2)
     summed = time.monotonic()
     job.resume()
     job.finish()

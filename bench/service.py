@@ -89,9 +89,9 @@ def sharing() -> str:
 
 
 def recovery(times: list[float], start: float, end: float, best: float) -> tuple[float, float]:
-    """How long until every run of four operations is quick enough, and the rate from then on."""
+    """How long until every run of two operations is quick enough, and the rate from then on."""
     within = [at for at in times if start <= at <= end]
-    slow = [i for i in range(len(within) - 4) if 4 * BITS / (within[i + 4] - within[i]) < RECOVERED * best]
+    slow = [i for i in range(len(within) - 2) if 2 * BITS / (within[i + 2] - within[i]) < RECOVERED * best]
     good = within[slow[-1] + 1 if slow else 0 :]
     return good[0] - start, BITS * (len(good) - 1) / (good[-1] - good[0])
 

@@ -25,12 +25,12 @@ def on(node: str, *command: object) -> list[str]:
     return ["ip", "netns", "exec", node, *map(str, command)]
 
 
-def await_true(condition: Callable[[], object]) -> None:
+def await_true(condition: Callable[[], object], interval: float = 0.01) -> None:
     deadline = time.monotonic() + PATIENCE
     while not condition():
         if time.monotonic() > deadline:
             raise TimeoutError(condition)
-        time.sleep(0.01)
+        time.sleep(interval)
 
 
 def fetch(url: str) -> str:
@@ -96,6 +96,11 @@ class Job:
         for rank in range(len(self.ranks)):
             await_true(lambda rank=rank: "paused" in self.output(rank))  # type: ignore[misc]
 
+    def check(self, rank: int = 0) -> bool:
+        if self.ranks[rank].poll():
+            raise RuntimeError(f"rank {rank}: {self.output(rank)[-500:]}")
+        return True
+
     def await_operations(self, operations: int) -> None:
         goal = len(self.times()) + operations
         await_true(lambda: len(self.times()) >= goal)
@@ -108,8 +113,7 @@ class Job:
     def finish(self, ranks: Sequence[int] | None = None, patience: float = PATIENCE) -> None:
         for rank in ranks or range(len(self.ranks)):
             self.ranks[rank].communicate(timeout=patience)
-            if self.ranks[rank].returncode != 0:
-                raise RuntimeError(f"rank {rank}: {self.output(rank)[-500:]}")
+            self.check(rank)
 
     def stop(self) -> None:
         self.resume(1)

@@ -30,7 +30,7 @@ struct nf_lease {
     enum state state;
     nf_time ends_at;
     uint64_t id;             /* the job's */
-    struct nf_address asked; /* this aggregator's, as the leader dialled it */
+    struct nf_address asked; /* the first that the leader lists for this aggregator */
     char key[NF_KEY_NAME_MAX + 1];
     struct nf_job job;
 };

@@ -191,8 +191,10 @@ static bool find_survivors(struct shrink *shrink)
         if (!nf_link_ended(&shrink->host) || shrink->refused) return false;
 }
 shrink->deadline = nf_now() + comm->settings.join_timeout;
-    nf_link_close(&shrink->host);
-    shrink->host.name[0] = '\0';
+    /* The others may have gone on meanwhile, and it must not start a second job beside theirs. */
+    if (comm->failed_on_waking)
+        return nf_fail(&shrink->error, NETFOLD_ERR_PEER, "rank %u was frozen while the job failed, and the others may have gone on without it", comm->rank);
+    nf_link_close(&shrink->host); shrink->host.name[0] = '\0';
     return be_host(shrink);
 }
 

@@ -73,7 +73,9 @@ struct netfold_comm {
     nf_time sleeps_until; /* the progress thread */
     nf_time now;          /* see nf_comm_now() */
     nf_time suspended;    /* how far that lags behind nf_now() */
-    nf_time give_up_at;   /* after a failure: when running operations fail too */
+    nf_time woke_at; /* from a suspension longer than the timeout; or 0 */
+bool failed_on_waking;
+nf_time give_up_at;   /* after a failure: when running operations fail too */
     bool confirmed;       /* that it has a leaver's last result */
 
     /* In the process's list of communicators, which has its own lock. */

@@ -164,7 +164,7 @@ void nf_control_report(struct nf_control *control, uint16_t epoch, uint64_t lane
         nf_link_send(parent_of(control), json_pack("{ss si so}", "type", "silent", "epoch", epoch,
                                                    "lanes", nf_json_bytes(&lanes, sizeof lanes)));
     else if (epoch == control->epoch)
-        control->lost |= lanes;
+        control->silent |= lanes;
 }
 
 /* ---- Listening ---- */

@@ -38,7 +38,8 @@ struct nf_control {
 
     /* The leader's. */
     uint16_t epoch;
-    uint64_t lost; /* lanes of that epoch's plan that do not work */
+    uint64_t silent; /* lanes of that epoch's plan that a rank has found so */
+uint64_t lost; /* those whose aggregator has gone */
 
     struct nf_error error; /* the first that this rank heard of */
     uint32_t dead;         /* the rank that it is about, or NF_NO_RANK */
@@ -71,7 +72,7 @@ static inline bool nf_control_gathered(const struct nf_control *control)
     return control->offers > control->children;
 }
 
-/* Tells the leader that lanes are lost. */
+/* Tells the leader that lanes are silent. */
 void nf_control_report(struct nf_control *control, uint16_t epoch, uint64_t lanes);
 
 /* Both reach every rank. Only the first of each counts. */

@@ -129,7 +129,7 @@ bool nf_directions_settle(netfold_comm *comm, struct nf_directions *directions,
             return false;
     }
     return !comm->settings.require ||
-           json_array_size(json_object_get(directions->assignment, "aggregators")) > 0 ||
+           (directions->assignment && !json_object_get(directions->assignment, "why")) ||
            nf_fail(error, NETFOLD_ERR_SYSTEM,
                    "NETFOLD_REQUIRE is on, and %s has no aggregator for the job: %s",
                    directions->tether.link.name,

@@ -8,9 +8,7 @@
 #define FIRST_INTERVAL (5 * NF_MILLISECOND)
 #define FIRST_QUESTION NF_MILLISECOND /* to an aggregator, about its echoes */
 #define LAST_INTERVAL (100 * NF_MILLISECOND)
-/* While joining, and later. NETFOLD_TIMEOUT may shorten both. */
-#define FIRST_PATIENCE (10 * NF_SECOND)
-#define PATIENCE (2500 * NF_MILLISECOND)
+#define PATIENCE (2500 * NF_MILLISECOND) /* once the job runs */
 /* Echoes of one size, and none of a larger, that rule out plain loss as the reason. */
 #define ECHOES_TO_SETTLE 12
 
@@ -209,7 +207,7 @@ static bool is_overtaken(netfold_comm *comm)
 static bool send_until_settled(netfold_comm *comm, struct nf_error *error)
 {
     nf_time deadline =
-        nf_comm_now(comm) + nf_min(comm->core ? PATIENCE : FIRST_PATIENCE, comm->settings.timeout);
+        nf_comm_now(comm) + nf_min(comm->core ? PATIENCE : NF_NEVER, nf_patience(comm->settings.timeout));
     nf_time interval = comm->edges->child == comm->rank ? FIRST_INTERVAL : FIRST_QUESTION;
     nf_time round_at = 0;
 

@@ -50,7 +50,6 @@ static void take_grant(struct nf_plan *plan, struct nf_member *member, const jso
 
         lane->credit = (uint32_t)nf_min(lane->credit, credit);
     }
-    member->benched = 0;
     if (nf_absence_end(member->tether.link.name))
         nf_log("%s is back", member->tether.link.name);
 }
@@ -91,12 +90,12 @@ json_t *nf_grants_obtain(netfold_comm *comm, struct nf_roster *roster, struct nf
     if (!set_limits(comm, roster, error))
         return NULL;
     comm->control.epoch = comm->draft.plan.epoch;
-    comm->control.lost = 0;
+    comm->control.lost = comm->control.silent = 0;
     for (struct nf_member *member = roster->members; member; member = member->next)
         install(comm, member);
     for (struct nf_member *member = roster->members; member; member = member->next) {
         const json_t *grant =
-            member->installed ? nf_roster_await(comm, roster, member, "grant", deadline) : NULL;
+            member->installed ? nf_roster_await(comm, roster, member, "grant", deadline, NULL) : NULL;
 
         if (grant)
             take_grant(&comm->draft.plan, member, grant);

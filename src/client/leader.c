@@ -31,7 +31,7 @@ static bool is_over(const netfold_comm *comm)
 
 static uint64_t lost_lanes(const netfold_comm *comm)
 {
-    return comm->core ? comm->control.lost & nf_rank_offloaded_lanes(comm->core) : 0;
+    return comm->core ? (comm->control.lost | comm->control.silent) & nf_rank_offloaded_lanes(comm->core) : 0;
 }
 
 bool nf_leader_is_overtaken(netfold_comm *comm)
@@ -56,7 +56,7 @@ const json_t *nf_leader_ask(netfold_comm *comm, uint32_t host, json_t *request, 
     struct nf_member *member = nf_roster_find(&comm->leader->roster, host - comm->size);
 
     nf_roster_ask(member, request);
-    return nf_roster_await(comm, &comm->leader->roster, member, answer, deadline);
+    return nf_roster_await(comm, &comm->leader->roster, member, answer, deadline, nf_leader_is_overtaken);
 }
 
 /* ---- Rounds ---- */
@@ -97,7 +97,8 @@ static void fail_over(netfold_comm *comm)
         nf_plan_kin(&comm->running.plan, lost_lanes(comm)) & nf_rank_offloaded_lanes(comm->core);
 
     comm->leader->outdated = true;
-    if (play(comm,
+nf_roster_suspect(comm, &comm->leader->roster, comm->control.silent & lanes);
+if (play(comm,
              json_pack("{ss so}", "type", "fence", "lanes", nf_json_bytes(&lanes, sizeof lanes)),
              NULL))
         play(comm,

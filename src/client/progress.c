@@ -107,8 +107,8 @@ static void reconcile(netfold_comm *comm)
         nf_poller_wake(&comm->poller);
     if (comm->control.leaving)
         follow_leaver(comm);
-    if (nf_control_failed(&comm->control) && comm->give_up_at == NF_NEVER)
-        comm->give_up_at = comm->now + (comm->control.closed ? 0 : GRACE);
+    if (nf_control_failed(&comm->control) && comm->give_up_at == NF_NEVER) { comm->give_up_at = comm->now + (comm->control.closed ? 0 : GRACE);
+comm->failed_on_waking = comm->woke_at > 0 && comm->now < comm->woke_at + GRACE; }
     if (comm->now >= comm->give_up_at)
         nf_rank_fail(comm->core, &comm->control.error);
 }
@@ -180,7 +180,8 @@ void nf_progress_start(netfold_comm *comm, struct nf_operation *operation)
 void nf_progress_abort(netfold_comm *comm, const struct nf_error *error)
 {
     nf_control_fail(&comm->control, error);
-    comm->give_up_at = 0;
+turn_data_aside(comm, 0);
+comm->give_up_at = 0;
     turn_data_aside(comm, 0);
 }
 

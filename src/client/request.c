@@ -3,7 +3,7 @@
 #include "client/progress.h"
 #include "net/call.h"
 
-#define CONNECT_PATIENCE (10 * NF_SECOND) /* or NETFOLD_TIMEOUT, if that is less */
+#define PATIENCE_A_RANK (10 * NF_MILLISECOND) /* a meeting point shakes one hand at a time */
 #define FIRST_RETRY (2 * NF_MILLISECOND)
 #define LAST_RETRY (250 * NF_MILLISECOND)
 
@@ -17,7 +17,7 @@ static bool dial(netfold_comm *comm, struct nf_link *link, struct nf_address add
                  struct nf_error *error)
 {
     nf_link_dial(link, comm->hub, address, &comm->settings.key,
-                 nf_min(CONNECT_PATIENCE, comm->settings.timeout));
+                 nf_patience(comm->settings.timeout) + comm->size * PATIENCE_A_RANK);
     while (is_open(link, error)) {
         if (nf_channel_ready(link->channel))
             return true;

@@ -11,6 +11,7 @@
 
 #define OPENING_PATIENCE NF_SECOND
 #define FIRST_BENCH NF_SECOND
+#define PROBATION (15 * NF_SECOND) /* after which it counts as mended */
 #define LAST_BENCH (60 * NF_SECOND)
 
 static bool can_serve(const struct nf_member *member)
@@ -94,6 +95,7 @@ static void forget_lease(struct nf_member *member)
     member->lease = member->reply = NULL;
     member->draining = member->drafted = member->installed = false;
     member->lanes = 0;
+member->unanswered = 0;
 }
 
 void nf_roster_prune(struct nf_roster *roster, bool all)
@@ -158,7 +160,9 @@ static void lose(netfold_comm *comm, struct nf_roster *roster, struct nf_member 
 /* Each try at a member that does not work costs the job a pause, so the tries get rarer. */
 static void sit_out(netfold_comm *comm, struct nf_member *member)
 {
-    member->benched = nf_min(nf_max(2 * member->benched, FIRST_BENCH), LAST_BENCH);
+    bool was_well = comm->now > member->tether.retry_at + member->benched + PROBATION;
+
+member->benched = was_well ? FIRST_BENCH : nf_min(nf_max(2 * member->benched, FIRST_BENCH), LAST_BENCH);
     nf_tether_release(&member->tether, comm->now + member->benched);
     comm->control_deadline = 0;
 }
@@ -173,13 +177,28 @@ sit_out(comm, member);
 lose(comm, roster, member);
 }
 
+/* The fault may be another's on the same lanes, so the first time is left to the edge test. */
+void nf_roster_suspect(netfold_comm *comm, struct nf_roster *roster, uint64_t lanes)
+{
+    static const struct nf_error why = {NETFOLD_ERR_NETWORK, "its lanes keep falling silent"};
+
+    for (struct nf_member *member = roster->members; member; member = member->next) {
+        if (!(member->lanes & lanes))
+            continue;
+        bool again = member->suspected_at > 0 && comm->now < nf_max(member->suspected_at, member->tether.retry_at) + PROBATION;
+        member->suspected_at = comm->now;
+        if (again)
+            nf_roster_bench(comm, roster, member, &why);
+    }
+}
+
 static json_t *ask_for_lease(const netfold_comm *comm, const struct nf_roster *roster,
                              const struct nf_member *member)
 {
     return json_pack("{ss so so so so}", "type", "open", "token",
                      nf_json_bytes(&comm->blank.token, sizeof comm->blank.token), "job",
                      nf_json_bytes(&roster->job, sizeof roster->job), "asked",
-                     nf_json_address(nf_tether_address(&member->tether)), "operators",
+                     nf_json_address(member->tether.endpoint.addresses), "operators",
                      nf_json_operators(&comm->settings.catalog));
 }
 
@@ -191,10 +210,7 @@ static void take_message(struct nf_member *member, json_t *message)
         member->needless = true;
     } else if (nf_message_is(message, "drain")) {
         member->draining = true;
-    } else {
-        json_decref(member->reply);
-        member->reply = json_incref(message);
-    }
+    } else if (member->unanswered > 0 && --member->unanswered == 0) { member->reply = json_incref(message); }
     member->tried = true;
     json_decref(message);
 }
@@ -295,17 +311,17 @@ void nf_roster_ask(struct nf_member *member, json_t *request)
 {
     json_decref(member->reply);
     member->reply = NULL;
-    nf_link_send(&member->tether.link, request);
+member->unanswered++;
+nf_link_send(&member->tether.link, request);
 }
 
 const json_t *nf_roster_await(netfold_comm *comm, struct nf_roster *roster,
-                              struct nf_member *member, const char *answer, nf_time deadline)
+                              struct nf_member *member, const char *answer, nf_time deadline, bool (*gives_way)(netfold_comm *comm))
 {
     struct nf_error error;
 
     while (member->drafted && !member->reply && comm->now < deadline) {
-        if (!nf_progress_pause(comm, deadline, &error))
-            return NULL;
+        if ((gives_way && gives_way(comm)) || !nf_progress_pause(comm, deadline, &error)) return NULL;
     }
     if (nf_message_is(member->reply, answer))
         return member->reply;

@@ -9,8 +9,11 @@
 #include <string.h>
 
 #define JOBS_MAX 4096 /* of one tenant */
+#define PLANNED_JOBS_MAX 256 /* of those */
 #define RANKS_PATIENCE (20 * NF_SECOND)
 #define REPORT_PATIENCE (2 * NF_SECOND) /* after which its last throughput no longer counts */
+#define SILENCE (60 * NF_SECOND) /* a leader that was only suspended dials again */
+#define CLAIM_BYTES_A_NODE 2048
 #define WEIGHT_MIN 0.01
 #define WEIGHT_MAX 1000
 
@@ -68,6 +71,19 @@ static void remove_job(struct nf_admitted *job, const char *why, const struct nf
     free(job);
 }
 
+/* The planner's time grows with the jobs. Later ones are served as if they matched no nodes. */
+static bool has_room_in_plan(const struct nf_admitted *job)
+{
+    uint32_t all = 0;
+    uint32_t tenants = 0;
+
+    for (const struct nf_admitted *other = job->controller->jobs; other; other = other->next) {
+        all += other != job && other->workers;
+        tenants += other != job && other->workers && strcmp(other->tenant.text, job->tenant.text) == 0;
+    }
+    return all < NF_TOPO_JOBS_MAX && tenants < PLANNED_JOBS_MAX;
+}
+
 /* A rank on a node that the first cannot reach counts as one without a node. */
 static void locate(struct nf_admitted *job)
 {
@@ -91,7 +107,7 @@ static void locate(struct nf_admitted *job)
         json_array_append_new(nodes,
                               json_integer(node == NF_NONE ? -1 : (json_int_t)places[node] - 1));
     }
-    if (json_array_size(workers) < 2)
+    if (json_array_size(workers) < 2 || !has_room_in_plan(job))
         nf_json_put(&workers, NULL);
     nf_json_put(&job->workers, workers);
     nf_json_put(&job->nodes, nodes);
@@ -99,6 +115,31 @@ static void locate(struct nf_admitted *job)
     nf_arena_free(&arena);
     job->controller->changed = true;
     job->controller->planning.due |= workers != NULL;
+}
+
+/* Rebuilds what an earlier controller gave the job, with no more in it than one would give. */
+static json_t *copy_claim(const struct nf_admitted *job, json_t *given)
+{
+    const json_t *addresses = json_object_get(given, "aggregators");
+    json_t *plan = json_object_get(given, "plan");
+    json_t *seen = json_object();
+    json_t *claim = json_pack("{ss s[]}", "type", "assign", "aggregators");
+
+    for (size_t i = 0; i < nf_min(json_array_size(addresses), NF_AGGREGATORS_MAX); i++) {
+        struct nf_address address = {0};
+
+        nf_address_parse(json_string_value(json_array_get(addresses, i)), &address);
+        if (!json_object_get(seen, nf_address_format(&address).text))
+            json_array_append_new(json_object_get(claim, "aggregators"), nf_json_address(&address));
+        json_object_set_new(seen, nf_address_format(&address).text, json_true());
+    }
+    size_t most = CLAIM_BYTES_A_NODE * (json_array_size(job->workers) + nf_min(json_object_size(seen), job->size) + 1);
+    if (plan && job->workers && json_equal(job->nodes, json_object_get(given, "nodes")) && json_dumpb(plan, NULL, 0, JSON_COMPACT) <= most)
+        json_object_update_new(claim, json_pack("{sO sO}", "plan", plan, "nodes", job->nodes));
+    else if (plan || json_object_size(seen) == 0)
+        nf_json_put(&claim, json_object()); /* which does not hold */
+    json_decref(seen);
+    return claim;
 }
 
 /* Keeps only what is needed of each rank, however much a peer has sent. */
@@ -117,8 +158,8 @@ static void take_ranks(struct nf_admitted *job, const json_t *message)
                                         nf_json_count(nf_message_count(rank, "name")), "named",
                                         json_is_true(json_object_get(rank, "named"))));
     }
-    job->claim = json_incref(json_object_get(message, "assignment"));
     locate(job);
+if (json_object_get(message, "assignment")) job->claim = copy_claim(job, json_object_get(message, "assignment"));
 }
 
 static void take_report(struct nf_admitted *job, const json_t *message)
@@ -142,7 +183,8 @@ static void take_message(struct nf_handler *handler, struct nf_channel *channel,
 {
     struct nf_admitted *job = NF_CONTAINER(handler, struct nf_admitted, handler);
 
-    if (nf_daemon_answer_beat(channel, message))
+    job->heard_at = nf_now();
+if (nf_daemon_answer_beat(channel, message))
         return;
     if (nf_message_is(message, "ranks") && !job->ranks)
         take_ranks(job, message);
@@ -179,7 +221,8 @@ static bool read_request(struct nf_admitted *job, const json_t *request, struct 
     job->ordered = json_is_true(json_object_get(request, "ordered"));
     job->require = json_is_true(json_object_get(request, "require"));
     job->running = json_is_true(json_object_get(request, "running"));
-    job->admitted_at = job->active_at = nf_now();
+    job->admitted_at = job->active_at = job->heard_at = nf_now();
+job->weight = job->running ? UINT32_MAX : 0;
     return true;
 }
 
@@ -247,6 +290,7 @@ void nf_jobs_expire(struct nf_controller *controller, nf_time now)
             job->contributed.rate = 0;
         if (!job->ranks && now > job->admitted_at + RANKS_PATIENCE)
             remove_job(job, "it never named its ranks", NULL);
+else if (now > job->heard_at + SILENCE && !nf_channel_has_input(job->channel)) remove_job(job, "it is silent", NULL);
     }
 }
 

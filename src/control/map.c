@@ -6,6 +6,9 @@
 #include <stdio.h>
 #include <string.h>
 
+/* A plan that gives a loaded link too much is slow as a whole, and one that gives it too little
+ * loses only that little. Counters also miss framing, and the headers within batches. */
+#define CAUTION 1.04
 #define SHIFT 0.1     /* of a link's rate: less is noise */
 #define LOAD_MAX 0.98 /* the planner needs some rate on every link */
 
@@ -127,6 +130,6 @@ uint64_t nf_map_load(const struct nf_map *map, uint32_t link)
     const struct nf_topo_link *own = &map->topology->links.at[link];
     const struct nf_gauge *gauges = &map->gauges[2 * (size_t)link];
 
-    return nf_max(own->load, (uint64_t)fmin(fmax(gauges[0].other, gauges[1].other),
+    return nf_max(own->load, (uint64_t)fmin(CAUTION * fmax(gauges[0].other, gauges[1].other),
                                             LOAD_MAX * (double)own->rate));
 }

@@ -19,7 +19,7 @@
 /* As in InArt, routes change often and the split rarely. New trees over the aggregators that jobs
  * have need a small gain. Taking more aggregators needs a large one, or a while since it last did.
  */
-#define GAIN 1.1
+#define GAIN 1.05
 #define GAIN_TO_RESPLIT 1.25
 #define RESPLIT_INTERVAL (30 * NF_SECOND)
 #define INTERVAL NF_SECOND /* between plans that only the load calls for */
@@ -80,8 +80,7 @@ static bool is_worth_moving(struct nf_controller *controller, const json_t *resu
     return gain >= GAIN;
 }
 
-/* A job without aggregators takes them when they come, whatever the others would gain. An ordered
- * job stays where it is, since the bits of its sums depend on the trees. */
+/* A job without aggregators takes them when they come, whatever the others would gain. */
 static void apply(struct nf_controller *controller, const json_t *result, nf_time now)
 {
     bool moves = is_worth_moving(controller, result, now);
@@ -97,7 +96,7 @@ static void apply(struct nf_controller *controller, const json_t *result, nf_tim
             continue;
         if (kept && (job->ordered || !(moves || waited)))
             nf_json_put(&job->usage, json_incref(json_object_get(kept, "usage")));
-        else if (!adopt(job, fresh, nf_message_text(answer, "why")))
+        else if (!adopt(job, fresh, json_string_value(json_object_get(answer, "why"))))
             controller->planning.due = true;
     }
     nf_journal(NF_INFO, "planned", "{si sO sb}", "jobs",

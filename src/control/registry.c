@@ -98,6 +98,18 @@ static void evict_revoked(struct nf_registered *aggregator)
     }
 }
 
+static bool has_ended_any(json_t *before, const json_t *now)
+{
+    const char *job = NULL;
+    json_t *key = NULL;
+
+    json_object_foreach (before, job, key) {
+        if (!json_object_get(now, job))
+            return true;
+    }
+    return false;
+}
+
 static void take_leases(struct nf_registered *aggregator, json_t *message)
 {
     bool draining = json_is_true(json_object_get(message, "draining"));
@@ -106,9 +118,7 @@ static void take_leases(struct nf_registered *aggregator, json_t *message)
 
     if (draining && !aggregator->draining)
         nf_journal(NF_INFO, "aggregator draining", "{ss}", "address", aggregator->address.text);
-    controller->planning.due |= draining != aggregator->draining || !aggregator->leases ||
-                                (json_object_size(aggregator->holders) >= aggregator->regions &&
-                                 json_object_size(leases) < json_object_size(aggregator->leases));
+    controller->planning.due |= draining != aggregator->draining || !aggregator->leases || has_ended_any(aggregator->leases, leases);
     controller->changed = true;
     aggregator->draining = draining;
     nf_json_put(&aggregator->leases, json_is_object(leases) ? json_incref(leases) : json_object());
@@ -290,7 +300,7 @@ void nf_registry_expire(struct nf_controller *controller, nf_time now)
     for (struct nf_registered *aggregator = controller->aggregators, *next = NULL; aggregator;
          aggregator = next) {
         next = aggregator->next;
-        if (now > aggregator->heard_at + SILENCE)
+        if (now > aggregator->heard_at + SILENCE && !nf_channel_has_input(aggregator->channel))
             remove_aggregator(aggregator, "it is silent");
     }
 }

@@ -23,15 +23,17 @@ static bool *find_barred(struct nf_controller *controller, const struct nf_admit
     nf_numbers order =
         nf_topo_survey(topology, workers->at, workers->count, &topology->arena).order;
     bool *barred = NF_NEW(&topology->arena, bool, topology->nodes.count);
+bool any = false;
 
-    for (uint32_t i = 0; i < order.count; i++) {
+for (uint32_t i = 0; i < order.count; i++) {
         const struct nf_registered *aggregator = topology->nodes.at[order.at[i]].aggregates
                                                      ? nf_registry_at(controller, order.at[i])
                                                      : NULL;
 
         barred[order.at[i]] = !aggregator || !nf_regions_grant(&allowance, aggregator);
+        any |= !barred[order.at[i]];
     }
-    *why = allowance.why;
+    *why = any ? NULL : allowance.why;
     return barred;
 }
 
@@ -43,7 +45,7 @@ static void pose_problem(struct nf_controller *controller, json_t *answers)
         topology->links.at[link].load = nf_map_load(&controller->map, link);
     topology->jobs.count = 0;
     for (const struct nf_admitted *job = controller->jobs;
-         job && topology->jobs.count < NF_TOPO_JOBS_MAX; job = job->next) {
+         job; job = job->next) {
         struct nf_topo_job task = {job->id, .weight = nf_job_weight(job), .workers_fold = true};
         const char *why = NULL;
 
@@ -54,7 +56,7 @@ static void pose_problem(struct nf_controller *controller, json_t *answers)
                     nf_topo_find(topology, json_string_value(json_array_get(job->workers, i))));
         task.barred = find_barred(controller, job, &task.workers, &why);
         NF_PUSH(&topology->arena, topology->jobs, task);
-        json_object_set_new(answers, job->id, json_pack("{ss}", "why", why));
+        json_object_set_new(answers, job->id, json_pack("{ss*}", "why", why));
     }
 }
 
@@ -160,6 +162,9 @@ json_t *nf_solve(struct nf_controller *controller)
 
         json_object_set_new(answer, "fresh", examine(controller, i, audit->jobs[i].stored.entry));
         json_object_set_new(answer, "kept", examine_kept(controller, i));
+        /* The bits of its sums depend on the trees, so it stays where it can. */
+        if (nf_jobs_find(controller, topology->jobs.at[i].name)->ordered && json_object_get(answer, "kept"))
+            json_object_set(answer, "fresh", json_object_get(answer, "kept"));
     }
     return json_pack(
         "{sf so}", "gain",

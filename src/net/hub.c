@@ -187,15 +187,35 @@ void nf_channel_close(struct nf_channel *channel)
     flush(channel);
 }
 
+void nf_channels_dismiss(struct nf_channel **channels, size_t count, json_t *message)
+{
+    char *text = message ? json_dumps(message, JSON_COMPACT) : NULL;
+
+    for (size_t i = 0; i < count; i++) {
+        if (channels[i] && text)
+            nf_stream_put_text(&channels[i]->stream, text);
+        nf_channel_close(channels[i]);
+        channels[i] = NULL;
+    }
+    free(text);
+    json_decref(message);
+}
+
 void nf_channel_refuse(struct nf_channel *channel, const struct nf_error *error)
 {
-    nf_channel_send(channel, nf_message_from_error(error));
-    nf_channel_close(channel);
+    nf_channels_dismiss(&channel, 1, nf_message_from_error(error));
 }
 
 bool nf_channel_ready(const struct nf_channel *channel)
 {
     return channel->stream.greeted;
+}
+
+bool nf_channel_has_input(const struct nf_channel *channel)
+{
+    char byte = 0;
+
+    return recv(channel->stream.fd, &byte, 1, MSG_PEEK) > 0;
 }
 
 const struct nf_address *nf_channel_peer(const struct nf_channel *channel)

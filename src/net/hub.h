@@ -67,11 +67,17 @@ void nf_channel_send(struct nf_channel *channel, json_t *message);
 /* Gives the channel up. The hub still delivers what was sent. NULL is allowed. */
 void nf_channel_close(struct nf_channel *channel);
 
+/* Sends one last message to each that is not NULL, and closes it. Takes the reference. */
+void nf_channels_dismiss(struct nf_channel **channels, size_t count, json_t *message);
+
 /* Sends an error as the last message, and closes. */
 void nf_channel_refuse(struct nf_channel *channel, const struct nf_error *error);
 
 /* Whether the peer has shown the key and its version. */
 bool nf_channel_ready(const struct nf_channel *channel);
+
+/* Whether bytes have come that a busy hub has yet to read. */
+bool nf_channel_has_input(const struct nf_channel *channel);
 
 const struct nf_address *nf_channel_peer(const struct nf_channel *channel);
 

@@ -31,6 +31,12 @@ json_t *nf_link_take(struct nf_link *link);
 /* Sends the heartbeat if `beat`, and returns since when the other side has been silent. */
 nf_time nf_link_pulse(struct nf_link *link, bool beat, nf_time now);
 
+/* How long to try a way that may be closed, given how long a peer may be silent. */
+static inline nf_time nf_patience(nf_time timeout)
+{
+    return nf_min(timeout, nf_max(10 * NF_SECOND, timeout / 3));
+}
+
 static inline bool nf_link_ready(const struct nf_link *link)
 {
     return link->channel && nf_channel_ready(link->channel);

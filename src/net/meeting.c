@@ -7,6 +7,7 @@
 #include <string.h>
 
 #define MISSING_LISTED 8
+#define PATIENCE_MAX (3600 * NF_SECOND)
 #define SEATS_MAX (UINT64_C(4) * NF_RANKS_MAX) /* in one tenant's jobs that are gathering */
 /* How long a duplicate's error waits for the processes that have yet to come. */
 #define FAILURE_KEPT (5 * NF_SECOND)
@@ -31,23 +32,11 @@ struct nf_room {
     struct nf_channel *seats[];
 };
 
-/* Takes the message, which is each seated rank's last. NULL just closes. */
-static void dismiss(struct nf_room *room, json_t *message)
-{
-    for (uint32_t rank = 0; rank < room->size; rank++) {
-        if (room->seats[rank] && message)
-            nf_channel_send(room->seats[rank], json_incref(message));
-        nf_channel_close(room->seats[rank]);
-        room->seats[rank] = NULL;
-    }
-    json_decref(message);
-}
-
 static void remove_room(struct nf_room *room, json_t *message)
 {
     struct nf_room **link = &room->meeting->rooms;
 
-    dismiss(room, message);
+    nf_channels_dismiss(room->seats, room->size, message);
     while (*link != room)
         link = &(*link)->next;
     *link = room->next;
@@ -112,7 +101,7 @@ static void fail_on_duplicate(struct nf_room *room, uint32_t rank, const struct 
                  "started together, give each job its own NETFOLD_JOB",
                  rank, nf_address_format(nf_channel_peer(room->seats[rank])).text,
                  nf_address_format(nf_channel_peer(second)).text);
-    dismiss(room, nf_message_from_error(&room->failure));
+    nf_channels_dismiss(room->seats, room->size, nf_message_from_error(&room->failure));
     room->failed_at = nf_now();
     room->deadline = room->failed_at + FAILURE_KEPT;
 }
@@ -193,7 +182,7 @@ void nf_meeting_admit(struct nf_meeting *meeting, struct nf_channel *channel, co
         room = room_for(meeting, name, size);
     }
     if (room) {
-        seat(room, channel, rank, card, patience * NF_MILLISECOND);
+        seat(room, channel, rank, card, nf_min(patience * NF_MILLISECOND, PATIENCE_MAX));
     } else {
         nf_error_set(&error, NETFOLD_ERR_SYSTEM, "it has no room for another job to gather");
         nf_channel_refuse(channel, &error);

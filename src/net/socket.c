@@ -3,7 +3,6 @@
 #include "base/clock.h"
 
 #include <errno.h>
-#include <netinet/tcp.h>
 #include <string.h>
 #include <unistd.h>
 
@@ -27,16 +26,6 @@ void nf_close(int *fd)
     *fd = -1;
 }
 
-/* A server cannot tell a suspended peer from a vanished host by heartbeats, but the peer's kernel
- * answers these. Accepted sockets inherit them. */
-static void keep_alive(int fd)
-{
-    nf_socket_set(fd, SOL_SOCKET, SO_KEEPALIVE, 1);
-    nf_socket_set(fd, SOL_TCP, TCP_KEEPIDLE, 60);
-    nf_socket_set(fd, SOL_TCP, TCP_KEEPINTVL, 10);
-    nf_socket_set(fd, SOL_TCP, TCP_KEEPCNT, 6);
-}
-
 static int create(enum nf_socket_use use, const struct nf_address *address, int *family)
 {
     bool tcp = use == NF_TCP_LISTEN || use == NF_TCP_CONNECT;
@@ -52,8 +41,6 @@ static int create(enum nf_socket_use use, const struct nf_address *address, int 
         nf_socket_set(fd, SOL_IPV6, IPV6_V6ONLY, 0);
     if (fd >= 0 && use != NF_UDP)
         nf_socket_set(fd, SOL_SOCKET, tcp ? SO_REUSEADDR : SO_REUSEPORT, 1);
-    if (fd >= 0 && use == NF_TCP_LISTEN)
-        keep_alive(fd);
     return fd;
 }
 

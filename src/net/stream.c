@@ -83,6 +83,18 @@ void nf_stream_put(struct nf_stream *stream, const json_t *message)
         stream->broken = true;
 }
 
+/* In pieces, so that what the socket takes never lies in memory whole. */
+void nf_stream_put_text(struct nf_stream *stream, const char *text)
+{
+    for (size_t left = strlen(text), size = 0; left > 0; left -= size, text += size) {
+        size = nf_min(left, CHUNK);
+        stream->broken |= append(text, size, &stream->plain_out) != 0;
+        if (size < left)
+            nf_stream_flush(stream);
+    }
+    stream->broken |= append("\n", 1, &stream->plain_out) != 0;
+}
+
 static void encrypt_waiting(struct nf_stream *stream)
 {
     if (stream->broken || !nf_tls_ready(&stream->tls))

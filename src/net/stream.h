@@ -35,6 +35,9 @@ void nf_stream_close(struct nf_stream *stream);
 /* Queues a message. NULL stands for one that could not be built, and breaks the stream. */
 void nf_stream_put(struct nf_stream *stream, const json_t *message);
 
+/* The same for a last message that is written out already. */
+void nf_stream_put_text(struct nf_stream *stream, const char *text);
+
 /* Writes what the socket takes. Returns whether more is waiting for it. */
 bool nf_stream_flush(struct nf_stream *stream);
 

@@ -1,6 +1,5 @@
 #include "net/tether.h"
 
-#define CONNECT_PATIENCE (10 * NF_SECOND) /* or the timeout, if that is less */
 #define FIRST_RETRY (100 * NF_MILLISECOND)
 #define LAST_RETRY NF_SECOND
 #define BEATS_IN_TIMEOUT 8
@@ -11,16 +10,18 @@ void nf_tether_release(struct nf_tether *tether, nf_time until)
         nf_link_send(&tether->link, json_pack("{ss}", "type", "close"));
     nf_link_close(&tether->link);
     tether->retry_at = until;
+tether->answered = false;
 }
 
 static enum nf_tether_event lose(struct nf_tether *tether, nf_time now)
 {
-    bool unreached = tether->why.status == NETFOLD_ERR_NETWORK;
+    bool unreached = tether->why.status == NETFOLD_ERR_NETWORK && !tether->answered;
 
     nf_link_close(&tether->link);
     if (unreached && ++tether->next < tether->endpoint.count)
         return NF_TETHER_IDLE;
     tether->next = 0;
+tether->answered = false;
     tether->backoff = nf_min(nf_max(2 * tether->backoff, FIRST_RETRY), LAST_RETRY);
     tether->retry_at = now + tether->backoff;
     return NF_TETHER_LOST;
@@ -34,7 +35,7 @@ static enum nf_tether_event dial(struct nf_tether *tether, nf_time now)
         return NF_TETHER_LOST;
     }
     nf_link_dial(&tether->link, tether->hub, *nf_tether_address(tether), tether->key,
-                 nf_min(CONNECT_PATIENCE, tether->timeout));
+                 nf_patience(tether->timeout));
     tether->link.heard_at = now;
     tether->beat_at = now + tether->timeout / BEATS_IN_TIMEOUT;
     return NF_TETHER_DIALLED;
@@ -48,6 +49,7 @@ enum nf_tether_event nf_tether_poll(struct nf_tether *tether, nf_time now, json_
     *message = nf_link_take(link);
     if (*message && !nf_message_to_error(*message, &tether->why)) {
         tether->backoff = 0;
+tether->answered = true;
         return NF_TETHER_MESSAGE;
     }
     if (*message) {

@@ -6,7 +6,7 @@
 #include "net/outbox.h"
 #include "net/poller.h"
 
-#define NF_SOCKETS_MAX 1024
+#define NF_SOCKETS_MAX 8192 /* an aggregator needs one for each lane that has a parent */
 #define NF_SOCKET_SLOTS (NF_POLLER_SLOTS - 1)
 
 struct nf_transport {

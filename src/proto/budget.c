@@ -11,6 +11,11 @@
 #define SAMPLE_BUDGETS 8
 #define FULL_BACKLOG 320 /* blocks in queues, for the full weight */
 
+static uint32_t weight_of(const struct nf_budget *budget)
+{
+    return budget->weight > 0 ? budget->weight : NF_WEIGHT_FULL;
+}
+
 void nf_budget_init(struct nf_budget *budget, uint32_t lanes, uint32_t ceiling,
                     struct nf_counters *counters)
 {
@@ -48,7 +53,8 @@ void nf_budget_delivered(struct nf_budget *budget, bool limited)
         budget->delivered = budget->lost = 0;
     if (!limited || budget->blocks >= budget->fair)
         return;
-    budget->earned += GROWTH * (budget->weight > 0 ? budget->weight : NF_WEIGHT_FULL);
+    /* Where loss sets the rates, they go with the square root of the growth. */
+budget->earned += (uint32_t)nf_divide_up((uint64_t)GROWTH * weight_of(budget) * weight_of(budget), NF_WEIGHT_FULL);
     if (budget->blocks < budget->threshold || budget->earned >= budget->blocks * NF_WEIGHT_FULL) {
         budget->earned = 0;
         budget->blocks++;
@@ -85,6 +91,6 @@ void nf_budget_lost(struct nf_budget *budget, nf_time sent_at, nf_time rtt, nf_t
     /* By Little's law, this many of the blocks in flight stand in a queue. Giving them up costs no
      * throughput, so a loss that was only bad luck does no harm. */
     uint64_t backlog = rtt > least ? budget->blocks * (rtt - least) / rtt : 0;
-    if (backlog > HARMLESS_BACKLOG)
-        cut(budget, backlog - HARMLESS_BACKLOG, now);
+    uint64_t harmless = HARMLESS_BACKLOG * weight_of(budget) / NF_WEIGHT_FULL;
+if (backlog > harmless) cut(budget, backlog - harmless, now);
 }

@@ -135,3 +135,12 @@ def test_a_survivor_that_never_shrinks_is_named(cluster):
     script = f"sum=10 2:pause 3:raise={signal.SIGKILL:d} survive"
     job = cluster.job(4, script, [cluster.aggregator()], NETFOLD_JOIN_TIMEOUT=5)
     job.expect(PEER, "rank 2 is alive, but did not shrink the job within 5 s", [0, 1])
+
+
+def test_a_second_frozen_rank_starts_no_job_of_its_own(cluster):
+    freeze = f"raise={signal.SIGSTOP:d}"
+    job = cluster.job(4, f"sum=10 1:{freeze} 2:{freeze} survive sum=10", [cluster.aggregator()], NETFOLD_TIMEOUT=3)
+    job.expect(0, "rank . of 2", [0, 3])
+    for rank in (2, 1):
+        job.ranks[rank].send_signal(signal.SIGCONT)
+    job.expect(PEER, "(gone|go) on without", [1, 2])

@@ -89,6 +89,22 @@ def test_a_false_claim_to_regions_is_not_believed(cluster):
     assert reply(client) == {"type": "assign", "aggregators": [], "why": "its tenant's quota is used up"}
 
 
+def test_a_planned_job_moves_in_when_its_tenants_quota_frees(cluster):
+    policy = cluster.folder / "tenants.conf"
+    policy.write_text("version 1\ntenant ann jobs=1")
+    controller = cluster.controller("star:hosts=3,rate=1G", "--tenants", policy)
+    aggregator = cluster.aggregator(controller=controller, NETFOLD_NODE="switch")
+    nodes = [{"NETFOLD_NODE": f"h{number}"} for number in (1, 2, 3)]
+    settings = {"each": nodes, "NETFOLD_KEY_FILE": cluster.tenant("ann")}
+    first = cluster.job(3, "sum=1 pause", controller, NETFOLD_REQUIRE=1, **settings)
+    first.await_pause()
+    second = cluster.busy(3, controller, **settings)
+    assert aggregator.folded() == 12
+    first.ranks[0].kill()
+    aggregator.await_folding()
+    second.finish()
+
+
 def test_a_key_renamed_to_another_tenants_is_wrong(cluster):
     controller = cluster.controller()
     key = cluster.tenant("ann")
