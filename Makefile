@@ -27,7 +27,7 @@ lint:
 	@scripts/lint.sh
 
 format:
-	@scripts/setup.sh test
+	@scripts/setup.sh test python
 	@scripts/lint.sh --format
 
 bench:

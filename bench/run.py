@@ -83,7 +83,9 @@ def measure_cases(names: list[str]) -> list[report.Row]:
 def run(names: list[str], part: str = "") -> None:
     rows = measure_cases(names)
     texts = [report.machine(), *report.tables(rows)]
-    for name, study in (studies.STUDIES | flexible.STUDIES | plans.STUDIES | service.STUDIES).items():
+    for name, study in (
+        studies.STUDIES | flexible.STUDIES | plans.STUDIES | service.STUDIES
+    ).items():
         if name in names:
             say(name)
             texts.append(study())

@@ -175,7 +175,7 @@ def loaded_spine(mbits: int) -> dict[str, Any]:
 # ---- Scale
 
 
-def daemons() -> dict[str, list[float]]:
+def daemons() -> dict[str, list[int]]:
     """Each one's resident bytes and descriptors."""
     found = {}
     for process in Path("/proc").glob("[0-9]*"):
@@ -201,19 +201,27 @@ def many(count: int) -> dict[str, Any]:
         job.resume()
     for job in jobs:
         job.finish()
-    return {name: sum(job.values(f"{name}_bytes")[0] for job in jobs) for name in ("offloaded", "contributed")}
+    return {
+        name: sum(job.values(f"{name}_bytes")[0] for job in jobs)
+        for name in ("offloaded", "contributed")
+    }
 
 
 def churn(count: int) -> dict[str, Any]:
     """The first tenth warms the daemons up."""
     readings = []
     for part in (count // 10, count - count // 10):
-        jobs = [Job(FOUR[2 * (i % 2) :][:2], f"churn={part // 4}", NETFOLD_REQUIRE=1) for i in range(4)]
+        jobs = [
+            Job(FOUR[2 * (i % 2) :][:2], f"churn={part // 4}", NETFOLD_REQUIRE=1) for i in range(4)
+        ]
         for job in jobs:
             job.finish(patience=part)
         await_calm()
         readings.append(daemons())
-    return {"readings": readings, "admitted": metric(FIRST_HOST, 9410, "netfold_controller_jobs_admitted_total")}
+    return {
+        "readings": readings,
+        "admitted": metric(FIRST_HOST, 9410, "netfold_controller_jobs_admitted_total"),
+    }
 
 
 def large(ranks: int) -> dict[str, float]:

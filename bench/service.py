@@ -38,7 +38,9 @@ TIMEOUT = 5
 
 
 def play(topology: str, flags: str, *scene: object, **variables: str) -> Any:
-    subprocess.run(["cmake", "--build", BUILD, "-t", "actor"], stdout=subprocess.DEVNULL, check=True)
+    subprocess.run(
+        ["cmake", "--build", BUILD, "-t", "actor"], stdout=subprocess.DEVNULL, check=True
+    )
     command = ["--once", *flags.split(), sys.executable, str(HERE / "scenes.py"), *map(str, scene)]
     return run_lab(topology, command, variables, time_limit=3600)["saw"]
 
@@ -54,12 +56,17 @@ def failover() -> str:
         counts = [str(times), str(saw["failovers"]), f"{saw['usual']:.2f}"]
         rows.append([name, *counts, *spread(saw["gaps"]), spread(saw["returns"])[0]])
     headings = ["The aggregator", "Times", "Failovers", "Usual operation, s"]
-    return table([*headings, "Longest operation: median, s", "worst, s", "Taken back after, s"], rows)
+    return table(
+        [*headings, "Longest operation: median, s", "worst, s", "Taken back after, s"], rows
+    )
 
 
 def deaths() -> str:
     names = {0: "Killed", TIMEOUT: f"Frozen, with `NETFOLD_TIMEOUT={TIMEOUT}`"}
-    rows = [[name, *spread(play("star:hosts=20", "", "death", timeout, 6))] for timeout, name in names.items()]
+    rows = [
+        [name, *spread(play("star:hosts=20", "", "death", timeout, 6))]
+        for timeout, name in names.items()
+    ]
     return table(["One rank of 20, 6 times", "All others know: median, s", "worst, s"], rows)
 
 
@@ -74,24 +81,43 @@ def jain(rates: list[float]) -> float:
 
 def sharing() -> str:
     def row(name: str, rates: list[float], outcome: str) -> list[str]:
-        return [name, ", ".join(f"{rate / 1e6:.0f}" for rate in rates), f"{sum(rates) / LINK:.1%}", outcome]
+        return [
+            name,
+            ", ".join(f"{rate / 1e6:.0f}" for rate in rates),
+            f"{sum(rates) / LINK:.1%}",
+            outcome,
+        ]
 
     rows = []
     for queue in ("4MiB", "256KiB"):
         scene = partial(play, f"{STAR},queue={queue}", "--controller", "share")
         rates = middle(partial(scene, 1, 1, 1, 1), jain)
-        rows.append(row(f"Four equal jobs, {queue} queues", rates, f"Jain's index {jain(rates):.3f}"))
+        rows.append(
+            row(f"Four equal jobs, {queue} queues", rates, f"Jain's index {jain(rates):.3f}")
+        )
         rates = middle(partial(scene, 2, 1), lambda rates: rates[0] / rates[1])
         rows.append(row(f"Weights 2:1, {queue} queues", rates, f"{rates[0] / rates[1]:.2f}:1"))
-    saw = middle(partial(play, f"{STAR},queue=256KiB", "--controller", "beside_tcp"), lambda saw: saw["tcp"])
-    rows.append(row("A job and a CUBIC flow, 256KiB queues", [saw["job"], saw["tcp"]], f"CUBIC has {saw['tcp'] / LINK:.0%}"))
+    saw = middle(
+        partial(play, f"{STAR},queue=256KiB", "--controller", "beside_tcp"), lambda saw: saw["tcp"]
+    )
+    rows.append(
+        row(
+            "A job and a CUBIC flow, 256KiB queues",
+            [saw["job"], saw["tcp"]],
+            f"CUBIC has {saw['tcp'] / LINK:.0%}",
+        )
+    )
     return table(["On 500 Mbit/s links", "Mbit/s", "Of the link", "Outcome"], rows)
 
 
 def recovery(times: list[float], start: float, end: float, best: float) -> tuple[float, float]:
     """How long until every run of two operations is quick enough, and the rate from then on."""
     within = [at for at in times if start <= at <= end]
-    slow = [i for i in range(len(within) - 2) if 2 * BITS / (within[i + 2] - within[i]) < RECOVERED * best]
+    slow = [
+        i
+        for i in range(len(within) - 2)
+        if 2 * BITS / (within[i + 2] - within[i]) < RECOVERED * best
+    ]
     good = within[slow[-1] + 1 if slow else 0 :]
     return good[0] - start, BITS * (len(good) - 1) / (good[-1] - good[0])
 
@@ -102,35 +128,73 @@ def replanning() -> str:
         free.write_text(SPINES % "")
         loaded.write_text(SPINES % f", load: {FLOOD}Mbit")
         bests = [ask("plan", path)["jobs"][0]["bound_bps"] for path in (loaded, free)]
-        rounds = [calmly(partial(play, str(free), "--controller", "loaded_spine", FLOOD)) for _ in range(ROUNDS)]
+        rounds = [
+            calmly(partial(play, str(free), "--controller", "loaded_spine", FLOOD))
+            for _ in range(ROUNDS)
+        ]
     rows = []
     for phase, name in enumerate(["takes 80% of one spine link", "ends"]):
-        spans = [(saw, (saw["start"], saw["end"], saw["times"][-1])[phase : phase + 2]) for saw in rounds]
+        spans = [
+            (saw, (saw["start"], saw["end"], saw["times"][-1])[phase : phase + 2]) for saw in rounds
+        ]
         outcomes = [recovery(saw["times"], span[0], span[1], bests[phase]) for saw, span in spans]
         rate = statistics.median(rate for _, rate in outcomes)
-        rows.append([name, f"{bests[phase] / 1e6:.0f}", *spread([delay for delay, _ in outcomes]), f"{rate / bests[phase]:.1%}"])
-    headings = ["Other traffic", "Best, Mbit/s", "At 85% of it after: median, s", "worst, s", "From then on"]
+        rows.append(
+            [
+                name,
+                f"{bests[phase] / 1e6:.0f}",
+                *spread([delay for delay, _ in outcomes]),
+                f"{rate / bests[phase]:.1%}",
+            ]
+        )
+    headings = [
+        "Other traffic",
+        "Best, Mbit/s",
+        "At 85% of it after: median, s",
+        "worst, s",
+        "From then on",
+    ]
     replans = ", ".join(str(saw["replans"]) for saw in rounds)
     return f"{table(headings, rows)}\n\nThe three runs, of 40 s each, took {replans} new plans."
 
 
-def scale() -> str:
+def churn() -> str:
     saw = play("star:hosts=4,rate=10G", "--controller", "many", 64)
-    text = f"64 jobs at once: all right, with {saw['offloaded'] / saw['contributed']:.1%} of their bytes offloaded."
+    offloaded = saw["offloaded"] / saw["contributed"]
+    text = f"64 jobs of 4 ranks at once: all right, with {offloaded:.1%} of their bytes offloaded."
     saw = play("star:hosts=4,rate=10G", "--controller", "churn", 10_000)
     rows = [
-        [name, *(f"{each[process][0] / MIB:.2f} MiB, {each[process][1]} descriptors" for each in saw["readings"])]
+        [
+            name,
+            *(
+                f"{each[process][0] / MIB:.2f} MiB, {each[process][1]} descriptors"
+                for each in saw["readings"]
+            ),
+        ]
         for name, process in (("Controller", "netfold-control"), ("Aggregator", "netfold-agg"))
     ]
-    return f"{text}\n\n" + table(["Short jobs", "After 1,000", f"After {saw['admitted']:,.0f}"], rows)
+    return f"{text}\n\n" + table(
+        ["Short jobs", "After 1,000", f"After {saw['admitted']:,.0f}"], rows
+    )
 
 
 def admission() -> str:
     rows = []
-    for name, variables in (("This machine's", {}), ("OpenSSL's defaults", {"OPENSSL_CONF": os.devnull})):
-        saw = middle(partial(play, "star:hosts=20,rate=10G", "--controller", "large", 1000, **variables), lambda saw: saw["admitted"])
+    for name, variables in (
+        ("This machine's", {}),
+        ("OpenSSL's defaults", {"OPENSSL_CONF": os.devnull}),
+    ):
+        saw = play("star:hosts=20,rate=10G", "--controller", "large", 1000, **variables)
         rows.append([name, *(f"{saw[key]:.2f}" for key in ("admitted", "cpu", "summed"))])
-    return table(["1,000 ranks; TLS settings", "Admitted, s", "The controller's CPU, s", "First sum done, s"], rows)
+    return table(
+        [
+            "1,000 ranks; TLS settings",
+            "Admitted, s",
+            "The controller's CPU, s",
+            "First sum done, s",
+        ],
+        rows,
+    )
 
 
 STUDIES: dict[str, Callable[[], str]] = {
@@ -138,6 +202,6 @@ STUDIES: dict[str, Callable[[], str]] = {
     "deaths": deaths,
     "sharing": sharing,
     "replanning": replanning,
-    "scale": scale,
+    "churn": churn,
     "admission": admission,
 }

@@ -67,7 +67,10 @@ class Job:
     def __init__(self, hosts: Sequence[str], script: str, **variables: object) -> None:
         self.folder = tempfile.TemporaryDirectory(dir="/run")
         self.ranks = []
-        shared = {"NETFOLD_SIZE": len(hosts), "NETFOLD_JOB": f"job-{next(_job_numbers)}"} | variables
+        shared = {
+            "NETFOLD_SIZE": len(hosts),
+            "NETFOLD_JOB": f"job-{next(_job_numbers)}",
+        } | variables
         for rank, host in enumerate(hosts):
             own = {name: str(value) for name, value in (shared | {"NETFOLD_RANK": rank}).items()}
             with Path(self.folder.name, str(rank)).open("w") as log:

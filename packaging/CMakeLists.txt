@@ -38,8 +38,15 @@ foreach(function ${functions})
           RENAME ${page})
 endforeach()
 
-# Only the Debian package has the service.
-install(FILES netfold-agg.service DESTINATION lib/systemd/system COMPONENT service EXCLUDE_FROM_ALL)
+# Only the Debian package has the services.
+function(netfold_service command title example)
+  configure_file(netfold.service.in netfold-${command}.service @ONLY)
+  install(FILES ${CMAKE_CURRENT_BINARY_DIR}/netfold-${command}.service
+          DESTINATION lib/systemd/system COMPONENT service EXCLUDE_FROM_ALL)
+endfunction()
+
+netfold_service(agg aggregator "--controller head --http 127.0.0.1:9411 --memory 4GiB")
+netfold_service(controller controller "/etc/netfold/cluster.yaml --tenants /etc/netfold/tenants.conf")
 set(CPACK_GENERATOR DEB)
 set(CPACK_COMPONENTS_ALL Unspecified service)
 set(CPACK_COMPONENTS_GROUPING ALL_COMPONENTS_IN_ONE)
@@ -49,7 +56,7 @@ set(CPACK_PACKAGE_CONTACT "The netfold project" CACHE STRING "The Debian package
 set(CPACK_DEBIAN_FILE_NAME DEB-DEFAULT)
 set(CPACK_DEBIAN_PACKAGE_SECTION net)
 set(CPACK_DEBIAN_PACKAGE_DESCRIPTION
-    "The aggregator and its service, the library and its header, and the MPI shim.")
+    "The daemons and their services, the library and its header, and the MPI shim.")
 set(CPACK_DEBIAN_PACKAGE_RECOMMENDS "coinor-libclp1, libxml2") # loaded on first use
 set(CPACK_DEBIAN_PACKAGE_SUGGESTS "iproute2, nftables, graphviz")
 set(CPACK_DEBIAN_PACKAGE_SHLIBDEPS ON)

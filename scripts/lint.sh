@@ -13,11 +13,12 @@ if [[ ${1-} == --format ]]; then
 fi
 
 echo "== Linting"
+# On a fresh machine these take minutes on one core, so the C code goes first.
+scripts/setup.sh python &
+installing=$!
+trap wait EXIT
 clang-format --dry-run --Werror "${c_files[@]}"
 shellcheck .ci/run scripts/*.sh bench/*.sh packaging/debian/p*
-.venv/bin/ruff format --check --quiet
-.venv/bin/ruff check --quiet
-.venv/bin/mypy --no-error-summary
 
 # MPI programs are not part of the build, so their flags are given here. The adapter is checked
 # against one MPI, which halves the time.
@@ -34,3 +35,8 @@ export FLAGS="${mpi_flags[*]} -D_GNU_SOURCE -Impi -Isrc -Iinclude"
     printf '%s\n' "${c_files[@]}" | grep '\.c$' | grep -E "$mpi_sources" |
         xargs -n 4 -P "$(nproc)" bash -c 'tidy "$@" -- $FLAGS' tidy
 }
+
+wait "$installing"
+.venv/bin/ruff format --check --quiet
+.venv/bin/ruff check --quiet
+.venv/bin/mypy --no-error-summary

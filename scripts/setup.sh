@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Installs what is missing for the named purposes: build, lab, deb, test, bench.
+# Installs what is missing for the named purposes: build, lab, deb, test, python, bench.
 # Debian packages come through apt-get, and Python packages go into .venv.
 set -euo pipefail
 cd "$(dirname "$0")/.."
@@ -20,8 +20,9 @@ for purpose in "$@"; do
         debian+=(chromium)
         debian+=(systemd) # for systemd-analyze alone
         debian+=(lammps lammps-examples hpcc python3-mpi4py dataset-fashion-mnist)
-        python+=(tests/requirements.txt)
+        debian+=(python3-venv)
         ;;
+    python) python+=(tests/requirements.txt) ;;
     bench)
         debian+=(openmpi-bin libopenmpi-dev dataset-fashion-mnist)
         python+=(bench/requirements.txt)

@@ -52,8 +52,8 @@ bool nf_dataplane_install(struct nf_dataplane *dataplane, struct nf_job *job,
                           const struct nf_node_config *configs, uint32_t count,
                           struct nf_error *error)
 {
-    for (uint32_t i = 0; i < dataplane->threads; i++)
-        nf_worker_clear(&dataplane->workers[i], &job->seats[i], configs->epoch);
+    for (struct nf_seat *seat = job->seats; seat < job->seats + dataplane->threads; seat++)
+        nf_worker_clear(&dataplane->workers[seat - job->seats], seat, configs->epoch);
     for (uint32_t i = 0; i < count; i++) {
         struct nf_node_config config = configs[i];
         uint32_t thread = thread_of(dataplane, config.token, config.flow);

@@ -7,7 +7,8 @@
 
 static void print_finding(const json_t *finding)
 {
-    printf("%-8s %-9s %s\n", nf_message_text(finding, "result"), nf_message_text(finding, "check"), nf_cli_printable(nf_message_text(finding, "finding")).message);
+    printf("%-8s %-9s %s\n", nf_message_text(finding, "result"), nf_message_text(finding, "check"),
+           nf_cli_printable(nf_message_text(finding, "finding")).message);
     if (json_object_get(finding, "advice"))
         printf("%18s -> %s\n", "", nf_cli_printable(nf_message_text(finding, "advice")).message);
 }
@@ -35,8 +36,10 @@ const struct nf_command nf_command_doctor = {
     .name = "doctor",
     .summary = "check that this host is fit to run ranks",
     .usage = "[--json]",
-    .about = "Reads the variables as a rank would. Checks the key, the socket buffers and the offloads, and\n"
-             "whether TCP and full-size UDP reach the controller and each aggregator. It says what to change,\n"
+    .about = "Reads the variables as a rank would. Checks the key, the socket buffers and the "
+             "offloads, and\n"
+             "whether TCP and full-size UDP reach the controller and each aggregator. It says what "
+             "to change,\n"
              "and changes nothing. The exit status is 1 if it finds a problem, and 0 for warnings.",
     .example = "NETFOLD_CONTROLLER=head:7410 netfold doctor",
     .run = run,

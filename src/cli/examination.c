@@ -29,7 +29,8 @@ enum result {
     PROBLEM
 };
 
-static void NF_PRINTF(4, 5) find(struct examination *exam, const char *check, enum result result, const char *format, ...)
+static void NF_PRINTF(4, 5)
+    find(struct examination *exam, const char *check, enum result result, const char *format, ...)
 {
     static const char *const results[] = {"ok", "warning", "problem"};
     char text[1024];
@@ -41,7 +42,10 @@ static void NF_PRINTF(4, 5) find(struct examination *exam, const char *check, en
     char *advice = strchr(text, '\n'); /* follows the finding, on a line of its own */
     if (advice)
         *advice++ = '\0';
-    json_array_append_new(exam->findings, json_pack("{ss ss so so*}", "check", check, "result", results[result], "finding", nf_json_text(text), "advice", advice ? nf_json_text(advice) : NULL));
+    json_array_append_new(exam->findings,
+                          json_pack("{ss ss so so*}", "check", check, "result", results[result],
+                                    "finding", nf_json_text(text), "advice",
+                                    advice ? nf_json_text(advice) : NULL));
 }
 
 /* ---- This host ---- */
@@ -52,9 +56,13 @@ static void check_key(struct examination *exam)
     struct stat file;
 
     if (!path)
-        find(exam, "key", WARNING, "there is no key, so only daemons without one will answer\nset NETFOLD_KEY_FILE; 'netfold keygen' makes a key");
+        find(exam, "key", WARNING,
+             "there is no key, so only daemons without one will answer\nset NETFOLD_KEY_FILE; "
+             "'netfold keygen' makes a key");
     else if (stat(path, &file) == 0 && S_ISREG(file.st_mode) && file.st_mode & S_IROTH)
-        find(exam, "key", WARNING, "every user of this host can read the key %s\nchmod o-r the file in NETFOLD_KEY_FILE", exam->settings.key.name);
+        find(exam, "key", WARNING,
+             "every user of this host can read the key %s\nchmod o-r the file in NETFOLD_KEY_FILE",
+             exam->settings.key.name);
     else
         find(exam, "key", OK, "the key is %s", exam->settings.key.name);
 }
@@ -64,7 +72,10 @@ static void check_buffer(struct examination *exam, const char *whose, uint64_t b
     if (buffer >= NF_BUFFER_DEFAULT)
         find(exam, "buffers", OK, "a socket of %s holds %s", whose, nf_spell_size(buffer).text);
     else
-        find(exam, "buffers", WARNING, "a socket of %s holds only %s, which slows links above a few Gbit/s\nthere, leave NETFOLD_SOCKET_BUFFER unset, and run: " BUFFER_ADVICE, whose, nf_spell_size(buffer).text);
+        find(exam, "buffers", WARNING,
+             "a socket of %s holds only %s, which slows links above a few Gbit/s\nthere, leave "
+             "NETFOLD_SOCKET_BUFFER unset, and run: " BUFFER_ADVICE,
+             whose, nf_spell_size(buffer).text);
 }
 
 static void check_batching(struct examination *exam)
@@ -72,7 +83,9 @@ static void check_batching(struct examination *exam)
     if (exam->transport.sockets[0].gso)
         find(exam, "offloads", OK, "the kernel sends UDP in batches");
     else
-        find(exam, "offloads", WARNING, "UDP is sent a packet at a time, which takes many times the CPU\n%s", exam->settings.udp.batching ? "use Linux 5.0 or later" : "unset NETFOLD_GSO");
+        find(exam, "offloads", WARNING,
+             "UDP is sent a packet at a time, which takes many times the CPU\n%s",
+             exam->settings.udp.batching ? "use Linux 5.0 or later" : "unset NETFOLD_GSO");
 }
 
 static void check_interface(struct examination *exam, const struct nf_address *remote)
@@ -81,13 +94,16 @@ static void check_interface(struct examination *exam, const struct nf_address *r
     struct nf_interface interface;
     bool whole = true;
 
-    if (nf_address_is_loopback(remote) || !nf_interface_towards(remote, &interface) || json_object_get(exam->interfaces, interface.name))
+    if (nf_address_is_loopback(remote) || !nf_interface_towards(remote, &interface) ||
+        json_object_get(exam->interfaces, interface.name))
         return;
     json_object_set_new(exam->interfaces, interface.name, json_true());
     for (enum nf_offload offload = 0; offload < NF_OFFLOAD_COUNT; offload++) {
         if (!nf_interface_lacks(&interface, offload))
             continue;
-        find(exam, "offloads", WARNING, "%s has the offload '%s' off, which costs CPU\nethtool -K %s %s on", interface.name, switches[offload], interface.name, switches[offload]);
+        find(exam, "offloads", WARNING,
+             "%s has the offload '%s' off, which costs CPU\nethtool -K %s %s on", interface.name,
+             switches[offload], interface.name, switches[offload]);
         whole = false;
     }
     if (whole)
@@ -99,27 +115,37 @@ static void check_interface(struct examination *exam, const struct nf_address *r
 static void note_unreached(struct examination *exam, const struct nf_error *error)
 {
     if (error->status == NETFOLD_ERR_KEY)
-        find(exam, "key", PROBLEM, "%s\nuse the daemon's cluster key or a tenant's key from it; an aggregator takes a tenant's only with --controller", error->message);
+        find(exam, "key", PROBLEM,
+             "%s\nuse the daemon's cluster key or a tenant's key from it; an aggregator takes a "
+             "tenant's only with --controller",
+             error->message);
     else if (error->status == NETFOLD_ERR_VERSION)
         find(exam, "reach", PROBLEM, "%s\nrun the same release on both hosts", error->message);
     else
-        find(exam, "reach", PROBLEM, "%s\nstart the daemon, check its --listen, and open that TCP port in any firewall", error->message);
+        find(exam, "reach", PROBLEM,
+             "%s\nstart the daemon, check its --listen, and open that TCP port in any firewall",
+             error->message);
 }
 
-static void check_path(struct examination *exam, const char *name, struct nf_address remote, uint64_t token)
+static void check_path(struct examination *exam, const char *name, struct nf_address remote,
+                       uint64_t token)
 {
     struct nf_address local;
     struct nf_error error;
     uint32_t mtu = 0;
 
     if (!nf_route_lookup(&remote, &local, &mtu, &error)) {
-        find(exam, "reach", PROBLEM, "%s: %s\ngive it an --advertise that this host has a route to", name, error.message);
+        find(exam, "reach", PROBLEM, "%s: %s\ngive it an --advertise that this host has a route to",
+             name, error.message);
         return;
     }
     uint32_t ceiling = nf_udp_block(mtu, &remote);
     uint32_t block = nf_sound(&exam->transport, remote, token, ceiling);
     if (block == 0) {
-        find(exam, "reach", PROBLEM, "%s answers on TCP, but not on UDP at %s\nopen that UDP port, and let the replies back in", name, nf_address_format(&remote).text);
+        find(exam, "reach", PROBLEM,
+             "%s answers on TCP, but not on UDP at %s\nopen that UDP port, and let the replies "
+             "back in",
+             name, nf_address_format(&remote).text);
         return;
     }
     uint32_t carried = block + NF_HEADER_SIZE + (nf_address_is_v4(&remote) ? 28 : 48);
@@ -127,7 +153,10 @@ static void check_path(struct examination *exam, const char *name, struct nf_add
     if (block == ceiling)
         find(exam, "mtu", OK, "packets of %u bytes reach %s", carried, name);
     else
-        find(exam, "mtu", WARNING, "the route to %s has an MTU of %u, but packets over about %u bytes are lost\ngive every link on the way one MTU; until then, jobs use smaller packets", name, mtu, carried);
+        find(exam, "mtu", WARNING,
+             "the route to %s has an MTU of %u, but packets over about %u bytes are lost\ngive "
+             "every link on the way one MTU; until then, jobs use smaller packets",
+             name, mtu, carried);
     check_interface(exam, &remote);
 }
 
@@ -140,9 +169,13 @@ static void check_aggregator(struct examination *exam, const struct nf_endpoint 
     json_t *reply = NULL;
 
     snprintf(link.name, sizeof link.name, "aggregator %s", endpoint->name);
-    if (nf_random_bytes(&token, sizeof token, &error) && nf_call_dial(exam->hub, &link, endpoint, &exam->settings.key, NF_CLI_PATIENCE, &error)) {
+    if (nf_random_bytes(&token, sizeof token, &error) &&
+        nf_call_dial(exam->hub, &link, endpoint, &exam->settings.key, NF_CLI_PATIENCE, &error)) {
         address = *nf_channel_peer(link.channel);
-        reply = nf_call(exam->hub, &link, json_pack("{ss so}", "type", "probe", "token", nf_json_bytes(&token, sizeof token)), "opened", NF_CLI_PATIENCE, &error);
+        reply = nf_call(
+            exam->hub, &link,
+            json_pack("{ss so}", "type", "probe", "token", nf_json_bytes(&token, sizeof token)),
+            "opened", NF_CLI_PATIENCE, &error);
     }
     if (reply) {
         nf_message_address(reply, "advertise", &address);
@@ -166,11 +199,15 @@ static void check_controller(struct examination *exam)
     if (!state)
         note_unreached(exam, &error);
     else if (json_array_size(aggregators) == 0)
-        find(exam, "reach", WARNING, "controller %s has no aggregator, so jobs fold on their own ranks\nstart 'netfold agg --controller %s'", controller->name, controller->name);
+        find(exam, "reach", WARNING,
+             "controller %s has no aggregator, so jobs fold on their own ranks\nstart 'netfold agg "
+             "--controller %s'",
+             controller->name, controller->name);
     else
         find(exam, "reach", OK, "controller %s answers, and takes the key", controller->name);
     for (size_t i = 0; i < json_array_size(aggregators); i++) {
-        struct nf_endpoint endpoint = nf_endpoint_seen_by(nf_message_text(json_array_get(aggregators, i), "address"), &address);
+        struct nf_endpoint endpoint = nf_endpoint_seen_by(
+            nf_message_text(json_array_get(aggregators, i), "address"), &address);
 
         check_aggregator(exam, &endpoint);
     }
@@ -189,7 +226,9 @@ static void check_all(struct examination *exam)
     for (uint32_t i = 0; i < settings->aggregator_count; i++)
         check_aggregator(exam, &settings->aggregators[i]);
     if (!nf_settings_daemon(settings, 0))
-        find(exam, "reach", WARNING, "no daemon is named, so jobs fold on their own ranks\nset NETFOLD_CONTROLLER or NETFOLD_AGG");
+        find(exam, "reach", WARNING,
+             "no daemon is named, so jobs fold on their own ranks\nset NETFOLD_CONTROLLER or "
+             "NETFOLD_AGG");
 }
 
 json_t *nf_examine(void)
@@ -200,7 +239,8 @@ json_t *nf_examine(void)
     exam.findings = json_array();
     exam.interfaces = json_object();
     if (nf_transport_open(&exam.transport, &error) && nf_settings_read(&exam.settings, &error) &&
-        nf_transport_add(&exam.transport, NF_UDP, (struct nf_address){0}, exam.settings.ports, exam.settings.udp, &error))
+        nf_transport_add(&exam.transport, NF_UDP, (struct nf_address){0}, exam.settings.ports,
+                         exam.settings.udp, &error))
         exam.hub = nf_hub_create(exam.settings.ports, &error);
     if (exam.hub)
         check_all(&exam);

@@ -4,8 +4,8 @@
 
 #include <jansson.h>
 
-/* Returns a list of findings. Each has "check", "result" (ok, warning or problem) and "finding", and
- * "advice" unless it is ok. */
+/* Returns a list of findings. Each has "check", "result" (ok, warning or problem) and "finding",
+ * and "advice" unless it is ok. */
 json_t *nf_examine(void);
 
 #endif

@@ -8,7 +8,9 @@
 #include <inttypes.h>
 #include <stdio.h>
 
-json_t *nf_status_fetch(struct nf_hub *hub, const struct nf_endpoint *controller, const struct nf_key *key, struct nf_address *address, struct nf_error *error)
+json_t *nf_status_fetch(struct nf_hub *hub, const struct nf_endpoint *controller,
+                        const struct nf_key *key, struct nf_address *address,
+                        struct nf_error *error)
 {
     struct nf_link link = {0};
     json_t *reply = NULL;
@@ -16,7 +18,8 @@ json_t *nf_status_fetch(struct nf_hub *hub, const struct nf_endpoint *controller
     snprintf(link.name, sizeof link.name, "controller %s", controller->name);
     if (nf_call_dial(hub, &link, controller, key, NF_CLI_PATIENCE, error)) {
         *address = *nf_channel_peer(link.channel);
-        reply = nf_call(hub, &link, json_pack("{ss}", "type", "status"), "state", NF_CLI_PATIENCE, error);
+        reply = nf_call(hub, &link, json_pack("{ss}", "type", "status"), "state", NF_CLI_PATIENCE,
+                        error);
     }
     nf_link_close(&link);
     json_object_del(reply, "type");
@@ -50,8 +53,11 @@ static void print_aggregators(const json_t *list)
         char regions[48] = "-";
 
         if (json_object_get(entry, "regions"))
-            snprintf(regions, sizeof regions, "%" PRIu64 "/%" PRIu64, nf_message_count(entry, "regions_taken"), nf_message_count(entry, "regions"));
-        printf("%-24s %-9s %-16s %9s %14s\n", text_of(entry, "address").message, text_of(entry, "state").message, text_of(entry, "node").message, regions, rate_of(entry, "folded_bps").text);
+            snprintf(regions, sizeof regions, "%" PRIu64 "/%" PRIu64,
+                     nf_message_count(entry, "regions_taken"), nf_message_count(entry, "regions"));
+        printf("%-24s %-9s %-16s %9s %14s\n", text_of(entry, "address").message,
+               text_of(entry, "state").message, text_of(entry, "node").message, regions,
+               rate_of(entry, "folded_bps").text);
     }
 }
 
@@ -63,14 +69,19 @@ static void print_jobs(const json_t *list)
     if (json_array_size(list) == 0)
         printf("\nNo job is running.\n");
     else
-        printf("\n%-24s %-12s %5s %6s %4s %14s %9s  %s\n", "JOB", "TENANT", "RANKS", "WEIGHT", "AGGS", "RATE", "FAILOVERS", "STATE");
+        printf("\n%-24s %-12s %5s %6s %4s %14s %9s  %s\n", "JOB", "TENANT", "RANKS", "WEIGHT",
+               "AGGS", "RATE", "FAILOVERS", "STATE");
     json_array_foreach (list, index, entry) {
         bool explained = nf_message_text(entry, "why")[0];
 
-        printf("%-24s %-12s %5" PRIu64 " %6g %4zu %14s %9" PRIu64 "  %s%s%s\n", text_of(entry, "name").message, text_of(entry, "tenant").message,
-               nf_message_count(entry, "ranks"), json_number_value(json_object_get(entry, "weight")), json_array_size(json_object_get(entry, "aggregators")),
-               rate_of(entry, "rate_bps").text, nf_message_count(json_object_get(entry, "counters"), "failovers"), text_of(entry, "state").message,
-               explained ? ": " : "", explained ? text_of(entry, "why").message : "");
+        printf(
+            "%-24s %-12s %5" PRIu64 " %6g %4zu %14s %9" PRIu64 "  %s%s%s\n",
+            text_of(entry, "name").message, text_of(entry, "tenant").message,
+            nf_message_count(entry, "ranks"), json_number_value(json_object_get(entry, "weight")),
+            json_array_size(json_object_get(entry, "aggregators")), rate_of(entry, "rate_bps").text,
+            nf_message_count(json_object_get(entry, "counters"), "failovers"),
+            text_of(entry, "state").message, explained ? ": " : "",
+            explained ? text_of(entry, "why").message : "");
     }
 }
 
@@ -80,7 +91,8 @@ static void print_tenants(const json_t *list)
     size_t index = 0;
 
     json_array_foreach (list, index, entry) {
-        printf("%sTenant %s has %s", index == 0 ? "\n" : "", text_of(entry, "name").message, nf_spell_size(nf_message_count(entry, "memory_bytes")).text);
+        printf("%sTenant %s has %s", index == 0 ? "\n" : "", text_of(entry, "name").message,
+               nf_spell_size(nf_message_count(entry, "memory_bytes")).text);
         if (json_is_integer(json_object_get(entry, "memory_quota")))
             printf(" of %s", nf_spell_size(nf_message_count(entry, "memory_quota")).text);
         printf(" on aggregators, for %" PRIu64, nf_message_count(entry, "jobs"));
@@ -107,7 +119,8 @@ static int run(int argc, char **argv)
     nf_cli_parse(&nf_command_status, options, argc, argv, &(struct nf_arguments){0});
     if (!controller)
         return nf_cli_misuse(&nf_command_status, "give --controller, or set NETFOLD_CONTROLLER");
-    if (!nf_endpoint_parse("the controller", controller, NF_CONTROLLER_PORT, &endpoint, &error) || !nf_key_load(&key, nf_variable("NETFOLD_KEY_FILE"), &error))
+    if (!nf_endpoint_parse("the controller", controller, NF_CONTROLLER_PORT, &endpoint, &error) ||
+        !nf_key_load(&key, nf_variable("NETFOLD_KEY_FILE"), &error))
         return nf_cli_fail(error.message);
     struct nf_hub *hub = nf_hub_create((struct nf_ports){0}, &error);
     json_t *state = hub ? nf_status_fetch(hub, &endpoint, &key, &address, &error) : NULL;

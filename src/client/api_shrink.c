@@ -20,8 +20,8 @@ struct shrink {
     struct nf_link host; /* unused in the host itself */
     uint8_t *members;    /* a bit for each of the old ranks */
     uint32_t size;
-bool refused; /* the last answer was an error, and no silence */
-struct nf_error error;
+    bool refused; /* the last answer was an error, and no silence */
+    struct nf_error error;
 };
 
 static void dial(netfold_comm *comm, struct nf_link *link, uint32_t rank)
@@ -48,7 +48,7 @@ static json_t *await(struct shrink *shrink, struct nf_link *link, const char *an
     while (!(reply = nf_link_take(link)) && link->channel && glance(shrink))
         continue;
     shrink->refused = nf_message_is(reply, "error");
-return nf_call_conclude(link, reply, answer, &shrink->error);
+    return nf_call_conclude(link, reply, answer, &shrink->error);
 }
 
 /* ---- The host ---- */
@@ -188,13 +188,18 @@ static bool find_survivors(struct shrink *shrink)
         if (ask_host(shrink, json_pack("{ss si}", "type", "survive", "rank", (int)comm->rank),
                      "survivors", "ranks", shrink->members, nf_bits_size(comm->size)))
             return true;
-        if (!nf_link_ended(&shrink->host) || shrink->refused) return false;
-}
-shrink->deadline = nf_now() + comm->settings.join_timeout;
+        if (!nf_link_ended(&shrink->host) || shrink->refused)
+            return false;
+    }
+    shrink->deadline = nf_now() + comm->settings.join_timeout;
     /* The others may have gone on meanwhile, and it must not start a second job beside theirs. */
     if (comm->failed_on_waking)
-        return nf_fail(&shrink->error, NETFOLD_ERR_PEER, "rank %u was frozen while the job failed, and the others may have gone on without it", comm->rank);
-    nf_link_close(&shrink->host); shrink->host.name[0] = '\0';
+        return nf_fail(
+            &shrink->error, NETFOLD_ERR_PEER,
+            "rank %u was frozen while the job failed, and the others may have gone on without it",
+            comm->rank);
+    nf_link_close(&shrink->host);
+    shrink->host.name[0] = '\0';
     return be_host(shrink);
 }
 

@@ -14,7 +14,8 @@ nf_time nf_comm_now(netfold_comm *comm)
     if (gap > longest_gap)
         comm->suspended += gap - longest_gap;
     comm->now += nf_min(gap, longest_gap);
-if (gap >= comm->settings.timeout) comm->woke_at = comm->now;
+    if (gap >= comm->settings.timeout)
+        comm->woke_at = comm->now;
     return comm->now;
 }
 

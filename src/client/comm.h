@@ -58,7 +58,6 @@ struct netfold_comm {
     uint64_t finish_round; /* to answer once `finish_at` operations have ended; or 0 */
     uint64_t finish_at;
     uint64_t reported; /* silent lanes that the leader has been told of */
-    bool running_free; /* the first plan has started */
     netfold_request *requests;
     uint64_t started;        /* operations */
     uint64_t started_at_nap; /* as the progress thread last saw it */
@@ -66,6 +65,9 @@ struct netfold_comm {
     struct nf_poller poller; /* the progress thread's: the hub, and the data if no caller has it */
     pthread_t thread;
     bool stopping;
+    bool confirmed; /* that it has a leaver's last result */
+    bool failed_on_waking;
+    bool running_free;     /* the first plan has started */
     bool driven;           /* a blocked caller drives the data sockets */
     nf_time spin_from;     /* that caller may poll again from then on; its own, without the lock */
     nf_time core_deadline; /* as the last step left it */
@@ -73,10 +75,8 @@ struct netfold_comm {
     nf_time sleeps_until; /* the progress thread */
     nf_time now;          /* see nf_comm_now() */
     nf_time suspended;    /* how far that lags behind nf_now() */
-    nf_time woke_at; /* from a suspension longer than the timeout; or 0 */
-bool failed_on_waking;
-nf_time give_up_at;   /* after a failure: when running operations fail too */
-    bool confirmed;       /* that it has a leaver's last result */
+    nf_time woke_at;      /* from a suspension longer than the timeout; or 0 */
+    nf_time give_up_at;   /* after a failure: when running operations fail too */
 
     /* In the process's list of communicators, which has its own lock. */
     netfold_comm *next;

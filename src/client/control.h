@@ -39,7 +39,7 @@ struct nf_control {
     /* The leader's. */
     uint16_t epoch;
     uint64_t silent; /* lanes of that epoch's plan that a rank has found so */
-uint64_t lost; /* those whose aggregator has gone */
+    uint64_t lost;   /* those whose aggregator has gone */
 
     struct nf_error error; /* the first that this rank heard of */
     uint32_t dead;         /* the rank that it is about, or NF_NO_RANK */

@@ -61,7 +61,7 @@ static void report(const netfold_comm *comm, struct nf_directions *directions)
     NF_NODE_COUNTERS(X)
     NF_RANK_COUNTERS(X)
 #undef X
-        nf_link_send(&directions->tether.link, message);
+    nf_link_send(&directions->tether.link, message);
 }
 
 static void take_message(struct nf_directions *directions, json_t *message)

@@ -206,8 +206,8 @@ static bool is_overtaken(netfold_comm *comm)
 
 static bool send_until_settled(netfold_comm *comm, struct nf_error *error)
 {
-    nf_time deadline =
-        nf_comm_now(comm) + nf_min(comm->core ? PATIENCE : NF_NEVER, nf_patience(comm->settings.timeout));
+    nf_time deadline = nf_comm_now(comm) + nf_min(comm->core ? PATIENCE : NF_NEVER,
+                                                  nf_patience(comm->settings.timeout));
     nf_time interval = comm->edges->child == comm->rank ? FIRST_INTERVAL : FIRST_QUESTION;
     nf_time round_at = 0;
 

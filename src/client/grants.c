@@ -94,8 +94,9 @@ json_t *nf_grants_obtain(netfold_comm *comm, struct nf_roster *roster, struct nf
     for (struct nf_member *member = roster->members; member; member = member->next)
         install(comm, member);
     for (struct nf_member *member = roster->members; member; member = member->next) {
-        const json_t *grant =
-            member->installed ? nf_roster_await(comm, roster, member, "grant", deadline, NULL) : NULL;
+        const json_t *grant = member->installed
+                                  ? nf_roster_await(comm, roster, member, "grant", deadline, NULL)
+                                  : NULL;
 
         if (grant)
             take_grant(&comm->draft.plan, member, grant);

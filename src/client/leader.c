@@ -31,7 +31,9 @@ static bool is_over(const netfold_comm *comm)
 
 static uint64_t lost_lanes(const netfold_comm *comm)
 {
-    return comm->core ? (comm->control.lost | comm->control.silent) & nf_rank_offloaded_lanes(comm->core) : 0;
+    return comm->core
+               ? (comm->control.lost | comm->control.silent) & nf_rank_offloaded_lanes(comm->core)
+               : 0;
 }
 
 bool nf_leader_is_overtaken(netfold_comm *comm)
@@ -56,7 +58,8 @@ const json_t *nf_leader_ask(netfold_comm *comm, uint32_t host, json_t *request, 
     struct nf_member *member = nf_roster_find(&comm->leader->roster, host - comm->size);
 
     nf_roster_ask(member, request);
-    return nf_roster_await(comm, &comm->leader->roster, member, answer, deadline, nf_leader_is_overtaken);
+    return nf_roster_await(comm, &comm->leader->roster, member, answer, deadline,
+                           nf_leader_is_overtaken);
 }
 
 /* ---- Rounds ---- */
@@ -97,8 +100,8 @@ static void fail_over(netfold_comm *comm)
         nf_plan_kin(&comm->running.plan, lost_lanes(comm)) & nf_rank_offloaded_lanes(comm->core);
 
     comm->leader->outdated = true;
-nf_roster_suspect(comm, &comm->leader->roster, comm->control.silent & lanes);
-if (play(comm,
+    nf_roster_suspect(comm, &comm->leader->roster, comm->control.silent & lanes);
+    if (play(comm,
              json_pack("{ss so}", "type", "fence", "lanes", nf_json_bytes(&lanes, sizeof lanes)),
              NULL))
         play(comm,
@@ -200,12 +203,21 @@ static bool follow_assignment(netfold_comm *comm)
     return ok;
 }
 
-static void fail_for_memory(netfold_comm *comm)
+static void fail_unless(netfold_comm *comm, bool had_memory)
 {
     struct nf_error error;
 
     (void)nf_fail_memory(&error);
-    nf_control_fail(&comm->control, &error);
+    if (!had_memory)
+        nf_control_fail(&comm->control, &error);
+}
+
+static bool wants_plan(const netfold_comm *comm)
+{
+    const struct nf_leader *leader = comm->leader;
+
+    return !comm->control.leaving && (leader->outdated || nf_roster_has_changed(&leader->roster)) &&
+           !nf_roster_is_opening(&leader->roster, comm->now);
 }
 
 /* Returns whether it did anything. */
@@ -214,21 +226,16 @@ static bool make_change(netfold_comm *comm)
     struct nf_leader *leader = comm->leader;
 
     nf_roster_prune(&leader->roster, false);
-    if (lost_lanes(comm)) {
+    if (lost_lanes(comm))
         fail_over(comm);
-    } else if (comm->control.leaving) {
-        return false;
-    } else if (leader->weight != leader->directions.weight) {
+    else if (leader->weight != leader->directions.weight)
         announce_start(comm);
-    } else if (leader->revision != leader->directions.revision) {
-        if (!follow_assignment(comm))
-            fail_for_memory(comm);
-    } else if ((leader->outdated || nf_roster_has_changed(&leader->roster)) &&
-               !nf_roster_is_opening(&leader->roster, comm->now)) {
+    else if (leader->revision != leader->directions.revision)
+        fail_unless(comm, follow_assignment(comm));
+    else if (wants_plan(comm))
         replan(comm);
-    } else {
+    else
         return false;
-    }
     return true;
 }
 

@@ -107,8 +107,10 @@ static void reconcile(netfold_comm *comm)
         nf_poller_wake(&comm->poller);
     if (comm->control.leaving)
         follow_leaver(comm);
-    if (nf_control_failed(&comm->control) && comm->give_up_at == NF_NEVER) { comm->give_up_at = comm->now + (comm->control.closed ? 0 : GRACE);
-comm->failed_on_waking = comm->woke_at > 0 && comm->now < comm->woke_at + GRACE; }
+    if (nf_control_failed(&comm->control) && comm->give_up_at == NF_NEVER) {
+        comm->give_up_at = comm->now + (comm->control.closed ? 0 : GRACE);
+        comm->failed_on_waking = comm->woke_at > 0 && comm->now < comm->woke_at + GRACE;
+    }
     if (comm->now >= comm->give_up_at)
         nf_rank_fail(comm->core, &comm->control.error);
 }
@@ -180,8 +182,8 @@ void nf_progress_start(netfold_comm *comm, struct nf_operation *operation)
 void nf_progress_abort(netfold_comm *comm, const struct nf_error *error)
 {
     nf_control_fail(&comm->control, error);
-turn_data_aside(comm, 0);
-comm->give_up_at = 0;
+    turn_data_aside(comm, 0);
+    comm->give_up_at = 0;
     turn_data_aside(comm, 0);
 }
 
@@ -320,7 +322,8 @@ bool nf_progress_start_thread(netfold_comm *comm, struct nf_error *error)
     return nf_thread_start(&comm->thread, "netfold", run_thread, comm, error);
 }
 
-/* The wait outlasts a failover and then a lane's patience, so that a rank which is cut off gets to say so. */
+/* The wait outlasts a failover and then a lane's patience, so that a rank which is cut off gets to
+ * say so. */
 void nf_progress_leave(netfold_comm *comm)
 {
     nf_time deadline = nf_comm_now(comm) + 2 * comm->settings.timeout;

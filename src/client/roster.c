@@ -95,7 +95,7 @@ static void forget_lease(struct nf_member *member)
     member->lease = member->reply = NULL;
     member->draining = member->drafted = member->installed = false;
     member->lanes = 0;
-member->unanswered = 0;
+    member->unanswered = 0;
 }
 
 void nf_roster_prune(struct nf_roster *roster, bool all)
@@ -162,7 +162,8 @@ static void sit_out(netfold_comm *comm, struct nf_member *member)
 {
     bool was_well = comm->now > member->tether.retry_at + member->benched + PROBATION;
 
-member->benched = was_well ? FIRST_BENCH : nf_min(nf_max(2 * member->benched, FIRST_BENCH), LAST_BENCH);
+    member->benched =
+        was_well ? FIRST_BENCH : nf_min(nf_max(2 * member->benched, FIRST_BENCH), LAST_BENCH);
     nf_tether_release(&member->tether, comm->now + member->benched);
     comm->control_deadline = 0;
 }
@@ -173,8 +174,8 @@ void nf_roster_bench(netfold_comm *comm, struct nf_roster *roster, struct nf_mem
     if (!member->lease)
         return;
     member->tether.why = *why;
-sit_out(comm, member);
-lose(comm, roster, member);
+    sit_out(comm, member);
+    lose(comm, roster, member);
 }
 
 /* The fault may be another's on the same lanes, so the first time is left to the edge test. */
@@ -185,7 +186,8 @@ void nf_roster_suspect(netfold_comm *comm, struct nf_roster *roster, uint64_t la
     for (struct nf_member *member = roster->members; member; member = member->next) {
         if (!(member->lanes & lanes))
             continue;
-        bool again = member->suspected_at > 0 && comm->now < nf_max(member->suspected_at, member->tether.retry_at) + PROBATION;
+        bool again = member->suspected_at > 0 &&
+                     comm->now < nf_max(member->suspected_at, member->tether.retry_at) + PROBATION;
         member->suspected_at = comm->now;
         if (again)
             nf_roster_bench(comm, roster, member, &why);
@@ -210,7 +212,9 @@ static void take_message(struct nf_member *member, json_t *message)
         member->needless = true;
     } else if (nf_message_is(message, "drain")) {
         member->draining = true;
-    } else if (member->unanswered > 0 && --member->unanswered == 0) { member->reply = json_incref(message); }
+    } else if (member->unanswered > 0 && --member->unanswered == 0) {
+        member->reply = json_incref(message);
+    }
     member->tried = true;
     json_decref(message);
 }
@@ -311,22 +315,27 @@ void nf_roster_ask(struct nf_member *member, json_t *request)
 {
     json_decref(member->reply);
     member->reply = NULL;
-member->unanswered++;
-nf_link_send(&member->tether.link, request);
+    member->unanswered++;
+    nf_link_send(&member->tether.link, request);
 }
 
 const json_t *nf_roster_await(netfold_comm *comm, struct nf_roster *roster,
-                              struct nf_member *member, const char *answer, nf_time deadline, bool (*gives_way)(netfold_comm *comm))
+                              struct nf_member *member, const char *answer, nf_time deadline,
+                              bool (*gives_way)(netfold_comm *comm))
 {
     struct nf_error error;
 
     while (member->drafted && !member->reply && comm->now < deadline) {
-        if ((gives_way && gives_way(comm)) || !nf_progress_pause(comm, deadline, &error)) return NULL;
+        if ((gives_way && gives_way(comm)) || !nf_progress_pause(comm, deadline, &error))
+            return NULL;
     }
     if (nf_message_is(member->reply, answer))
         return member->reply;
     nf_error_set(&error, NETFOLD_ERR_NETWORK, "it does not answer");
-    if (member->drafted) nf_roster_bench(comm, roster, member, &error);
-else if (member->tether.why.status == NETFOLD_ERR_SYSTEM && !member->tether.link.channel && member->tether.retry_at < comm->now + FIRST_BENCH) sit_out(comm, member);
+    if (member->drafted)
+        nf_roster_bench(comm, roster, member, &error);
+    else if (member->tether.why.status == NETFOLD_ERR_SYSTEM && !member->tether.link.channel &&
+             member->tether.retry_at < comm->now + FIRST_BENCH)
+        sit_out(comm, member);
     return NULL;
 }

@@ -13,14 +13,14 @@ struct nf_member {
     json_t *lease;  /* its answer to `open`, while the lease lasts */
     json_t *reply;  /* to the latest request */
     uint32_t unanswered;
-bool tried;     /* it has answered or failed at least once */
+    bool tried;     /* it has answered or failed at least once */
     bool needless;  /* the job can do nothing with it */
     bool draining;  /* it has asked the job to move off */
     bool drafted;   /* the draft counts on it */
     bool installed; /* the running plan does */
     uint64_t lanes; /* of the running plan */
     nf_time awaited_until;
-nf_time suspected_at;
+    nf_time suspected_at;
     nf_time benched; /* how long it sat out when its packets last did not get through */
 };
 
@@ -64,7 +64,8 @@ void nf_roster_suspect(netfold_comm *comm, struct nf_roster *roster, uint64_t la
 /* Waits for the answer to what was last sent on a member's link. A member that gives none is
  * benched, unless the wait gave way first. The reply lasts until the next call. */
 const json_t *nf_roster_await(netfold_comm *comm, struct nf_roster *roster,
-                              struct nf_member *member, const char *answer, nf_time deadline, bool (*gives_way)(netfold_comm *comm));
+                              struct nf_member *member, const char *answer, nf_time deadline,
+                              bool (*gives_way)(netfold_comm *comm));
 void nf_roster_ask(struct nf_member *member, json_t *request);
 
 /* Ends the leases that are neither wanted nor in use. With `all`, every one. */

@@ -30,7 +30,7 @@ static void welcome(struct nf_daemon *daemon, struct nf_channel *channel, json_t
             nf_view_state(controller, nf_key_tenant(nf_channel_key(channel)).text, false);
 
         json_object_set_new(state, "type", json_string("state"));
-nf_channel_send(channel, state);
+        nf_channel_send(channel, state);
         nf_channel_close(channel);
     } else {
         nf_meeting_admit(&daemon->meeting, channel, message);

@@ -8,11 +8,11 @@
 #include <stdlib.h>
 #include <string.h>
 
-#define JOBS_MAX 4096 /* of one tenant */
+#define JOBS_MAX 4096        /* of one tenant */
 #define PLANNED_JOBS_MAX 256 /* of those */
 #define RANKS_PATIENCE (20 * NF_SECOND)
 #define REPORT_PATIENCE (2 * NF_SECOND) /* after which its last throughput no longer counts */
-#define SILENCE (60 * NF_SECOND) /* a leader that was only suspended dials again */
+#define SILENCE (60 * NF_SECOND)        /* a leader that was only suspended dials again */
 #define CLAIM_BYTES_A_NODE 2048
 #define WEIGHT_MIN 0.01
 #define WEIGHT_MAX 1000
@@ -79,7 +79,8 @@ static bool has_room_in_plan(const struct nf_admitted *job)
 
     for (const struct nf_admitted *other = job->controller->jobs; other; other = other->next) {
         all += other != job && other->workers;
-        tenants += other != job && other->workers && strcmp(other->tenant.text, job->tenant.text) == 0;
+        tenants +=
+            other != job && other->workers && strcmp(other->tenant.text, job->tenant.text) == 0;
     }
     return all < NF_TOPO_JOBS_MAX && tenants < PLANNED_JOBS_MAX;
 }
@@ -133,8 +134,10 @@ static json_t *copy_claim(const struct nf_admitted *job, json_t *given)
             json_array_append_new(json_object_get(claim, "aggregators"), nf_json_address(&address));
         json_object_set_new(seen, nf_address_format(&address).text, json_true());
     }
-    size_t most = CLAIM_BYTES_A_NODE * (json_array_size(job->workers) + nf_min(json_object_size(seen), job->size) + 1);
-    if (plan && job->workers && json_equal(job->nodes, json_object_get(given, "nodes")) && json_dumpb(plan, NULL, 0, JSON_COMPACT) <= most)
+    size_t most = CLAIM_BYTES_A_NODE *
+                  (json_array_size(job->workers) + nf_min(json_object_size(seen), job->size) + 1);
+    if (plan && job->workers && json_equal(job->nodes, json_object_get(given, "nodes")) &&
+        json_dumpb(plan, NULL, 0, JSON_COMPACT) <= most)
         json_object_update_new(claim, json_pack("{sO sO}", "plan", plan, "nodes", job->nodes));
     else if (plan || json_object_size(seen) == 0)
         nf_json_put(&claim, json_object()); /* which does not hold */
@@ -159,7 +162,8 @@ static void take_ranks(struct nf_admitted *job, const json_t *message)
                                         json_is_true(json_object_get(rank, "named"))));
     }
     locate(job);
-if (json_object_get(message, "assignment")) job->claim = copy_claim(job, json_object_get(message, "assignment"));
+    if (json_object_get(message, "assignment"))
+        job->claim = copy_claim(job, json_object_get(message, "assignment"));
 }
 
 static void take_report(struct nf_admitted *job, const json_t *message)
@@ -184,7 +188,7 @@ static void take_message(struct nf_handler *handler, struct nf_channel *channel,
     struct nf_admitted *job = NF_CONTAINER(handler, struct nf_admitted, handler);
 
     job->heard_at = nf_now();
-if (nf_daemon_answer_beat(channel, message))
+    if (nf_daemon_answer_beat(channel, message))
         return;
     if (nf_message_is(message, "ranks") && !job->ranks)
         take_ranks(job, message);
@@ -222,7 +226,7 @@ static bool read_request(struct nf_admitted *job, const json_t *request, struct 
     job->require = json_is_true(json_object_get(request, "require"));
     job->running = json_is_true(json_object_get(request, "running"));
     job->admitted_at = job->active_at = job->heard_at = nf_now();
-job->weight = job->running ? UINT32_MAX : 0;
+    job->weight = job->running ? UINT32_MAX : 0;
     return true;
 }
 
@@ -290,7 +294,8 @@ void nf_jobs_expire(struct nf_controller *controller, nf_time now)
             job->contributed.rate = 0;
         if (!job->ranks && now > job->admitted_at + RANKS_PATIENCE)
             remove_job(job, "it never named its ranks", NULL);
-else if (now > job->heard_at + SILENCE && !nf_channel_has_input(job->channel)) remove_job(job, "it is silent", NULL);
+        else if (now > job->heard_at + SILENCE && !nf_channel_has_input(job->channel))
+            remove_job(job, "it is silent", NULL);
     }
 }
 

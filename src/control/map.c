@@ -113,6 +113,7 @@ static bool settle(struct nf_gauge *gauge, double rate)
 bool nf_map_sample(struct nf_map *map, uint32_t arc, uint64_t bytes, nf_time time)
 {
     struct nf_gauge *gauge = &map->gauges[arc];
+    uint64_t rate = map->topology->links.at[arc / 2].rate;
     bool follows = gauge->sampled_at > 0 && time > gauge->sampled_at && bytes >= gauge->bytes;
 
     if (follows) {
@@ -122,7 +123,7 @@ bool nf_map_sample(struct nf_map *map, uint32_t arc, uint64_t bytes, nf_time tim
     }
     gauge->bytes = bytes;
     gauge->sampled_at = time;
-    return follows && settle(gauge, (double)map->topology->links.at[arc / 2].rate);
+    return follows && settle(gauge, (double)rate);
 }
 
 uint64_t nf_map_load(const struct nf_map *map, uint32_t link)

@@ -79,7 +79,10 @@ static bool read_tenant(struct nf_policy *policy, const char *name, char **rest,
         const char *after = value ? next_word(rest) : NULL;
         bool is_unit = after && strlen(after) <= UNIT_MAX; /* as in "16 MiB" */
 
-        if (!read_limit(&quota, limit, nf_arena_print(&policy->arena, "%s%s", value ? value : "", is_unit ? after : ""), error))
+        if (!read_limit(
+                &quota, limit,
+                nf_arena_print(&policy->arena, "%s%s", value ? value : "", is_unit ? after : ""),
+                error))
             return false;
         limit = is_unit ? next_word(rest) : after;
     }

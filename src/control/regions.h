@@ -20,7 +20,8 @@ struct nf_allowance nf_regions_allowance(const struct nf_admitted *job);
 /* Whether the job has a region there, or can have one out of the allowance, which this spends. */
 bool nf_regions_grant(struct nf_allowance *allowance, const struct nf_registered *aggregator);
 
-/* Tells the job, unless nothing changes. Takes `addresses`. `plan` may be NULL. `why` says why a job gets no aggregator, and is NULL if its plan needs none. */
+/* Tells the job, unless nothing changes. Takes `addresses`. `plan` may be NULL. `why` says why a
+ * job gets no aggregator, and is NULL if its plan needs none. */
 void nf_regions_assign(struct nf_admitted *job, json_t *addresses, json_t *plan, const char *why);
 
 #endif

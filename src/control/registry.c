@@ -49,10 +49,10 @@ static void remove_aggregator(struct nf_registered *aggregator, const char *why)
     if (why)
         nf_journal(aggregator->draining ? NF_INFO : NF_WARNING, "aggregator gone", "{ss so}",
                    "address", aggregator->address.text, "why", nf_json_text(why));
-    forget_links(aggregator);
     while (*link != aggregator)
         link = &(*link)->next;
     *link = aggregator->next;
+    forget_links(aggregator);
     controller->changed = controller->planning.due = true;
     nf_channel_close(aggregator->channel);
     json_decref(aggregator->host);
@@ -118,7 +118,8 @@ static void take_leases(struct nf_registered *aggregator, json_t *message)
 
     if (draining && !aggregator->draining)
         nf_journal(NF_INFO, "aggregator draining", "{ss}", "address", aggregator->address.text);
-    controller->planning.due |= draining != aggregator->draining || !aggregator->leases || has_ended_any(aggregator->leases, leases);
+    controller->planning.due |= draining != aggregator->draining || !aggregator->leases ||
+                                has_ended_any(aggregator->leases, leases);
     controller->changed = true;
     aggregator->draining = draining;
     nf_json_put(&aggregator->leases, json_is_object(leases) ? json_incref(leases) : json_object());

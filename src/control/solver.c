@@ -23,9 +23,9 @@ static bool *find_barred(struct nf_controller *controller, const struct nf_admit
     nf_numbers order =
         nf_topo_survey(topology, workers->at, workers->count, &topology->arena).order;
     bool *barred = NF_NEW(&topology->arena, bool, topology->nodes.count);
-bool any = false;
+    bool any = false;
 
-for (uint32_t i = 0; i < order.count; i++) {
+    for (uint32_t i = 0; i < order.count; i++) {
         const struct nf_registered *aggregator = topology->nodes.at[order.at[i]].aggregates
                                                      ? nf_registry_at(controller, order.at[i])
                                                      : NULL;
@@ -44,8 +44,7 @@ static void pose_problem(struct nf_controller *controller, json_t *answers)
     for (uint32_t link = 0; link < topology->links.count; link++)
         topology->links.at[link].load = nf_map_load(&controller->map, link);
     topology->jobs.count = 0;
-    for (const struct nf_admitted *job = controller->jobs;
-         job; job = job->next) {
+    for (const struct nf_admitted *job = controller->jobs; job; job = job->next) {
         struct nf_topo_job task = {job->id, .weight = nf_job_weight(job), .workers_fold = true};
         const char *why = NULL;
 
@@ -163,7 +162,8 @@ json_t *nf_solve(struct nf_controller *controller)
         json_object_set_new(answer, "fresh", examine(controller, i, audit->jobs[i].stored.entry));
         json_object_set_new(answer, "kept", examine_kept(controller, i));
         /* The bits of its sums depend on the trees, so it stays where it can. */
-        if (nf_jobs_find(controller, topology->jobs.at[i].name)->ordered && json_object_get(answer, "kept"))
+        if (nf_jobs_find(controller, topology->jobs.at[i].name)->ordered &&
+            json_object_get(answer, "kept"))
             json_object_set(answer, "fresh", json_object_get(answer, "kept"));
     }
     return json_pack(

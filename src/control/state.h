@@ -48,7 +48,7 @@ struct nf_admitted {
     bool require;
     bool running; /* it was when it came */
     nf_time admitted_at;
-nf_time heard_at;
+    nf_time heard_at;
 
     json_t *ranks;   /* NULL until they have come */
     json_t *claim;   /* what an earlier controller gave it, until that is checked */

@@ -9,9 +9,10 @@
 #include <sys/epoll.h>
 
 #define UNOWNED_PATIENCE (20 * NF_SECOND) /* for a stranger to speak up, or a goodbye to drain */
-#define STRANGER_PATIENCE (500 * NF_MILLISECOND) /* to show a key, when descriptors have run out \
-                                                  */
-#define ACCEPT_PAUSE (100 * NF_MILLISECOND)      /* when descriptors have run out */
+#define STRANGER_PATIENCE                                                                   \
+    (500 * NF_MILLISECOND)                  /* to show a key, when descriptors have run out \
+                                             */
+#define ACCEPT_PAUSE (100 * NF_MILLISECOND) /* when descriptors have run out */
 #define TURN 64 /* messages, connections or events from one source before the others' turn */
 
 /* What channels and listeners share. Dead ones are freed when no event can still name them. */

@@ -68,7 +68,8 @@ bool nf_interface_towards(const struct nf_address *remote, struct nf_interface *
 
 bool nf_interface_lacks(const struct nf_interface *interface, enum nf_offload offload)
 {
-    static const uint32_t commands[NF_OFFLOAD_COUNT] = {ETHTOOL_GGRO, ETHTOOL_GGSO, ETHTOOL_GTXCSUM};
+    static const uint32_t commands[NF_OFFLOAD_COUNT] = {ETHTOOL_GGRO, ETHTOOL_GGSO,
+                                                        ETHTOOL_GTXCSUM};
     struct ethtool_value value = {commands[offload]};
     struct ifreq request = {.ifr_data = (char *)&value};
     int fd = socket(AF_INET, SOCK_DGRAM | SOCK_CLOEXEC, 0);

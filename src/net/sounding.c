@@ -13,7 +13,8 @@ struct sounding {
     struct nf_echoes echoes;
 };
 
-static enum nf_verdict receive(struct nf_receiver *receiver, const struct nf_packet *packet, const struct nf_route *from)
+static enum nf_verdict receive(struct nf_receiver *receiver, const struct nf_packet *packet,
+                               const struct nf_route *from)
 {
     struct sounding *sounding = NF_CONTAINER(receiver, struct sounding, receiver);
 
@@ -31,17 +32,21 @@ static bool comes_back(struct sounding *sounding, uint32_t block)
     struct nf_sink *sink = nf_outbox_sink(transport->outbox);
 
     for (int i = 0; i < TRIES && sounding->echoes.block < block; i++) {
-        sink->send(sink, &(struct nf_send){&sounding->route, &sounding->hello, zeros, block, 1, false});
+        sink->send(sink,
+                   &(struct nf_send){&sounding->route, &sounding->hello, zeros, block, 1, false});
         nf_outbox_flush(transport->outbox);
         for (nf_time end = nf_now() + PATIENCE; nf_now() < end && sounding->echoes.block < block;)
-            nf_transport_read(transport, nf_poller_wait(&transport->poller, end), &sounding->receiver);
+            nf_transport_read(transport, nf_poller_wait(&transport->poller, end),
+                              &sounding->receiver);
     }
     return sounding->echoes.block >= block;
 }
 
-uint32_t nf_sound(struct nf_transport *transport, struct nf_address remote, uint64_t token, uint32_t ceiling)
+uint32_t nf_sound(struct nf_transport *transport, struct nf_address remote, uint64_t token,
+                  uint32_t ceiling)
 {
-    struct sounding sounding = {{receive}, transport, {remote}, {token, .version = NF_PROTOCOL_VERSION, .kind = NF_HELLO}};
+    struct sounding sounding = {
+        {receive}, transport, {remote}, {token, .version = NF_PROTOCOL_VERSION, .kind = NF_HELLO}};
 
     if (comes_back(&sounding, ceiling) || !comes_back(&sounding, NF_BLOCK_MIN))
         return sounding.echoes.block;

@@ -10,7 +10,7 @@ void nf_tether_release(struct nf_tether *tether, nf_time until)
         nf_link_send(&tether->link, json_pack("{ss}", "type", "close"));
     nf_link_close(&tether->link);
     tether->retry_at = until;
-tether->answered = false;
+    tether->answered = false;
 }
 
 static enum nf_tether_event lose(struct nf_tether *tether, nf_time now)
@@ -21,7 +21,7 @@ static enum nf_tether_event lose(struct nf_tether *tether, nf_time now)
     if (unreached && ++tether->next < tether->endpoint.count)
         return NF_TETHER_IDLE;
     tether->next = 0;
-tether->answered = false;
+    tether->answered = false;
     tether->backoff = nf_min(nf_max(2 * tether->backoff, FIRST_RETRY), LAST_RETRY);
     tether->retry_at = now + tether->backoff;
     return NF_TETHER_LOST;
@@ -49,7 +49,7 @@ enum nf_tether_event nf_tether_poll(struct nf_tether *tether, nf_time now, json_
     *message = nf_link_take(link);
     if (*message && !nf_message_to_error(*message, &tether->why)) {
         tether->backoff = 0;
-tether->answered = true;
+        tether->answered = true;
         return NF_TETHER_MESSAGE;
     }
     if (*message) {

@@ -13,8 +13,8 @@ struct nf_tether {
     struct nf_link link;
     struct nf_error why; /* it was last lost */
     unsigned next;       /* address */
-    bool answered; /* on this link */
-nf_time beat_at;
+    bool answered;       /* on this link */
+    nf_time beat_at;
     nf_time retry_at;
     nf_time backoff;
 };

@@ -54,7 +54,8 @@ void nf_budget_delivered(struct nf_budget *budget, bool limited)
     if (!limited || budget->blocks >= budget->fair)
         return;
     /* Where loss sets the rates, they go with the square root of the growth. */
-budget->earned += (uint32_t)nf_divide_up((uint64_t)GROWTH * weight_of(budget) * weight_of(budget), NF_WEIGHT_FULL);
+    budget->earned += (uint32_t)nf_divide_up(
+        (uint64_t)GROWTH * weight_of(budget) * weight_of(budget), NF_WEIGHT_FULL);
     if (budget->blocks < budget->threshold || budget->earned >= budget->blocks * NF_WEIGHT_FULL) {
         budget->earned = 0;
         budget->blocks++;
@@ -92,5 +93,6 @@ void nf_budget_lost(struct nf_budget *budget, nf_time sent_at, nf_time rtt, nf_t
      * throughput, so a loss that was only bad luck does no harm. */
     uint64_t backlog = rtt > least ? budget->blocks * (rtt - least) / rtt : 0;
     uint64_t harmless = HARMLESS_BACKLOG * weight_of(budget) / NF_WEIGHT_FULL;
-if (backlog > harmless) cut(budget, backlog - harmless, now);
+    if (backlog > harmless)
+        cut(budget, backlog - harmless, now);
 }

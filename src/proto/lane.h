@@ -75,9 +75,9 @@ struct nf_lane {
     uint64_t sent;                  /* slots taken for it so far */
     uint64_t unsent;                /* and still to take */
     uint32_t reach;                 /* the window, as far as the nodes' workspace allows it */
-    uint8_t layout;                 /* of that workspace, for the blocks in the window */
     uint32_t share;                 /* of the budget, out of total_share */
     uint32_t total_share;
+    uint8_t layout; /* of the workspace, for the blocks in the window */
     bool limited;   /* the budget held a block back */
     uint64_t begun; /* the ordinal of the latest operation that has sent here */
 

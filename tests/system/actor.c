@@ -28,7 +28,7 @@ struct call {
 };
 
 static netfold_comm *job;
-static bool tracing;
+static bool tracing; /* prints when each operation ends */
 static struct nf_sample next = {.type = NETFOLD_FLOAT32, .op = NETFOLD_SUM};
 
 _Noreturn static void quit(int status, const char *message)
@@ -197,9 +197,12 @@ static void keep_busy(uint64_t count, float *const inputs[2], float *const resul
     puts("paused");
     for (unsigned turn = 0; vector[count] == 0; turn ^= 1) {
         memcpy(vector, inputs[turn], count * sizeof *vector);
-        vector[count] = netfold_comm_rank(job) == 0 && poll(&(struct pollfd){STDIN_FILENO, POLLIN}, 1, 0) > 0;
+        vector[count] = netfold_comm_rank(job) == 0
+                            ? (float)poll(&(struct pollfd){STDIN_FILENO, POLLIN}, 1, 0)
+                            : 0;
         must(netfold_allreduce(job, vector, vector, count + 1, NETFOLD_FLOAT32, NETFOLD_SUM));
-        if (memcmp(vector, results[turn], count * sizeof *vector) != 0) // NOLINT(*-memory-comparison,cert-*): the bits count
+        if (memcmp(vector, results[turn], count * sizeof *vector) !=
+            0) // NOLINT(*-memory-comparison,cert-*): the bits count
             quit(-1, "the result is wrong");
         if (tracing)
             printf("at=%" PRIu64 "\n", nf_now());
@@ -215,12 +218,17 @@ static void busy(uint64_t count)
 
     memory = calloc(4 * count, sizeof *memory);
     for (uint64_t i = 0; i < 2; i++) {
-        struct nf_sample sample = {.type = NETFOLD_FLOAT32, .op = NETFOLD_SUM, .ranks = (uint32_t)netfold_comm_size(comm()), .count = count, .salt = i << 56};
+        struct nf_sample sample = {.type = NETFOLD_FLOAT32,
+                                   .op = NETFOLD_SUM,
+                                   .ranks = (uint32_t)netfold_comm_size(comm()),
+                                   .count = count,
+                                   .salt = i << 56};
 
         nf_sample_input(&sample, (uint32_t)netfold_comm_rank(job), memory + i * count);
         nf_sample_result(&sample, memory + (2 + i) * count);
     }
-    keep_busy(count, (float *[]){memory, memory + count}, (float *[]){memory + 2 * count, memory + 3 * count});
+    keep_busy(count, (float *[]){memory, memory + count},
+              (float *[]){memory + 2 * count, memory + 3 * count});
     free(memory);
 }
 
@@ -330,9 +338,19 @@ static bool play_operation(const char *name, uint64_t number)
         const char *name;
         void (*run)(uint64_t);
     } steps[] = {
-        {"sum", reduce},      {"every", reduce_every_kind},  {"repeat", reduce_repeatedly},
-        {"burst", burst},     {"background", in_background}, {"huge", huge},
-        {"inexact", inexact}, {"multiply", multiply},        {"sparse", sum_sparse}, {"busy", busy}, {"steady", steady}, {"survive", survive}, {"churn", churn},
+        {"sum", reduce},
+        {"every", reduce_every_kind},
+        {"repeat", reduce_repeatedly},
+        {"burst", burst},
+        {"background", in_background},
+        {"huge", huge},
+        {"inexact", inexact},
+        {"multiply", multiply},
+        {"sparse", sum_sparse},
+        {"busy", busy},
+        {"steady", steady},
+        {"survive", survive},
+        {"churn", churn},
     };
 
     for (size_t i = 0; i < sizeof steps / sizeof *steps; i++) {
@@ -354,8 +372,8 @@ static void play(const char *name, const char *value)
         netfold_comm_destroy(job);
         job = NULL;
     } else if (!strcmp(name, "trace")) {
-tracing = true;
-} else if (!strcmp(name, "type")) {
+        tracing = true;
+    } else if (!strcmp(name, "type")) {
         next.type = (netfold_type)number;
     } else if (!strcmp(name, "op")) {
         next.op = (netfold_op)number;

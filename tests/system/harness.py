@@ -257,7 +257,9 @@ class Cluster:
         """A peer of the test's own, which sends these lines."""
         client = self.openssl("s_client", "-quiet", "-connect", daemon.address, key=key)
         for message in ({"netfold": 1}, *messages):
-            client.stdin.write(message if isinstance(message, bytes) else json.dumps(message).encode() + b"\n")
+            client.stdin.write(
+                message if isinstance(message, bytes) else json.dumps(message).encode() + b"\n"
+            )
         assert client.stdout.readline() == b'{"netfold":1}\n'
         return client
 

@@ -10,7 +10,22 @@ import pytest
 from harness import BUILD, NETFOLD, ROOT, eventually, netfold, succeed
 
 
-@pytest.mark.parametrize("command", "agg controller status doctor keygen run lab bench topo plan sim".split())
+@pytest.mark.parametrize(
+    "command",
+    [
+        "agg",
+        "controller",
+        "status",
+        "doctor",
+        "keygen",
+        "run",
+        "lab",
+        "bench",
+        "topo",
+        "plan",
+        "sim",
+    ],
+)
 def test_help_has_an_example(command):
     assert re.search(rf"Example:\n.*netfold {command}", succeed(command, "--help"))
     assert f"\n  {command} " in succeed("--help")

@@ -55,7 +55,9 @@ def test_a_job_waits_for_memory_on_its_own_ranks(cluster):
     aggregator = cluster.aggregator("--memory", "8MiB", controller=controller)
     first = cluster.busy(2, controller)
     second = cluster.busy(2, controller)
-    assert "unaided: the aggregators' memory is taken" in succeed("status", **cluster.towards(controller))
+    assert "unaided: the aggregators' memory is taken" in succeed(
+        "status", **cluster.towards(controller)
+    )
     cluster.job(2, "sum=1", controller, NETFOLD_REQUIRE=1).expect(SYSTEM, "memory is taken")
     assert first.finish()["replans"] == 0
     aggregator.await_folding()
@@ -76,7 +78,9 @@ def test_an_upgrade_disturbs_no_job(cluster):
 
 def test_the_advertised_address_is_handed_to_the_ranks(cluster):
     controller = cluster.controller()
-    aggregator = cluster.aggregator("--advertise", "127.0.0.9", listen="0.0.0.0:0", controller=controller)
+    aggregator = cluster.aggregator(
+        "--advertise", "127.0.0.9", listen="0.0.0.0:0", controller=controller
+    )
     job = cluster.busy(2, controller)
     assert only_job(controller)["aggregators"] == [f"127.0.0.9:{aggregator.port}"]
     assert job.finish()["offloaded_bytes"] > 0
@@ -158,7 +162,10 @@ def test_in_the_lab_nodes_are_matched_by_address_and_links_are_measured():
 @pytest.mark.single_threaded
 @pytest.mark.parametrize(
     ("flags", "cause"),
-    [(["star:hosts=2"], "has no rate"), (["star:hosts=2,rate=1G", "--routing", "free"], "IP routes")],
+    [
+        (["star:hosts=2"], "has no rate"),
+        (["star:hosts=2,rate=1G", "--routing", "free"], "IP routes"),
+    ],
 )
 def test_a_topology_that_cannot_be_planned_on_is_refused(flags, cause):
     done = netfold("controller", "--listen", "127.0.0.1:0", "--http", "none", *flags)

@@ -139,7 +139,9 @@ def test_a_survivor_that_never_shrinks_is_named(cluster):
 
 def test_a_second_frozen_rank_starts_no_job_of_its_own(cluster):
     freeze = f"raise={signal.SIGSTOP:d}"
-    job = cluster.job(4, f"sum=10 1:{freeze} 2:{freeze} survive sum=10", [cluster.aggregator()], NETFOLD_TIMEOUT=3)
+    job = cluster.job(
+        4, f"sum=10 1:{freeze} 2:{freeze} survive sum=10", [cluster.aggregator()], NETFOLD_TIMEOUT=3
+    )
     job.expect(0, "rank . of 2", [0, 3])
     for rank in (2, 1):
         job.ranks[rank].send_signal(signal.SIGCONT)

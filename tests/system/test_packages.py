@@ -151,9 +151,10 @@ def test_the_debian_package(deb_root, tmp_path):
     assert offloaded(done.stderr) == {"Allreduce": 3}
 
 
-def test_the_service_is_hardened(deb_root):
+@pytest.mark.parametrize("daemon", ["agg", "controller"])
+def test_the_service_is_hardened(deb_root, daemon):
     if not shutil.which("systemd-analyze"):
         pytest.skip("systemd-analyze is not installed")
-    unit = deb_root / "usr/lib/systemd/system/netfold-agg.service"
+    unit = deb_root / f"usr/lib/systemd/system/netfold-{daemon}.service"
     done = execute(["systemd-analyze", "security", "--offline=true", "--threshold=15", unit])
     assert (done.returncode, done.stderr) == (0, ""), done.stdout

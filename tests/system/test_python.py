@@ -48,7 +48,7 @@ def free_port():
         "values layouts",
         "operators sparse",
         "requests gil",
-        "refusals exchange",
+        "refusals exchange shrinks",
         "forks collected closed_by_a_signal",
         "interrupt",
     ],

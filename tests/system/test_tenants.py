@@ -22,7 +22,11 @@ def governed(cluster, lines, aggregators=1):
     policy = cluster.folder / "tenants.conf"
     policy.write_text(f"version 1\n{lines}\n")
     controller = cluster.controller("--tenants", policy)
-    return policy, controller, [cluster.aggregator(controller=controller) for _ in range(aggregators)]
+    return (
+        policy,
+        controller,
+        [cluster.aggregator(controller=controller) for _ in range(aggregators)],
+    )
 
 
 def status(cluster, controller, key):
@@ -68,14 +72,18 @@ def test_a_tenant_cannot_go_round_the_controller(cluster):
 
     register = {"type": "register", "address": "127.0.0.1:9", "memory": 9, "job_memory": 9}
     assert "only the operator's key" in attempt(controller, register)
-    assert "another key" in attempt(controller, {"type": "admit", "job": anns, "size": 1, "hosts": 1})
+    assert "another key" in attempt(
+        controller, {"type": "admit", "job": anns, "size": 1, "hosts": 1}
+    )
     for claimed in (anns, ID):
         lease = {"type": "open", "token": ID, "job": claimed, "asked": aggregator.address}
         assert "has not given it" in attempt(aggregator, lease)
     assert aggregator.metrics()["netfold_jobs"] == 1
     result = job.finish()
     assert result["failovers"] == result["replans"] == 0
-    assert "operator's key" in netfold("agg", "--listen", "127.0.0.1:0", NETFOLD_KEY_FILE=bob).stderr
+    assert (
+        "operator's key" in netfold("agg", "--listen", "127.0.0.1:0", NETFOLD_KEY_FILE=bob).stderr
+    )
     done = netfold("keygen", "--tenant", "eve", cluster.folder / "eve", NETFOLD_KEY_FILE=bob)
     assert done.returncode == 1 and not (cluster.folder / "eve").exists()
     cluster.job(2, "sum=1", [cluster.aggregator()], NETFOLD_KEY_FILE=bob).expect(KEY, "wrong key")
@@ -85,8 +93,14 @@ def test_a_false_claim_to_regions_is_not_believed(cluster):
     _, controller, (aggregator,) = governed(cluster, "tenant bob memory=0")
     claim = {"type": "assign", "aggregators": [aggregator.address]}
     admit = {"type": "admit", "job": ID, "size": 2, "hosts": 2, "running": True}
-    client = cluster.speak(controller, admit, {"type": "ranks", "assignment": claim}, key=cluster.tenant("bob"))
-    assert reply(client) == {"type": "assign", "aggregators": [], "why": "its tenant's quota is used up"}
+    client = cluster.speak(
+        controller, admit, {"type": "ranks", "assignment": claim}, key=cluster.tenant("bob")
+    )
+    assert reply(client) == {
+        "type": "assign",
+        "aggregators": [],
+        "why": "its tenant's quota is used up",
+    }
 
 
 def test_a_planned_job_moves_in_when_its_tenants_quota_frees(cluster):
@@ -130,7 +144,9 @@ def test_two_operator_keys_overlap(cluster):
     new = cluster.folder / "new.key"
     succeed("keygen", new)
     controller = cluster.controller("--also-key", new)
-    aggregator = cluster.aggregator("--also-key", cluster.key, controller=controller, NETFOLD_KEY_FILE=new)
+    aggregator = cluster.aggregator(
+        "--also-key", cluster.key, controller=controller, NETFOLD_KEY_FILE=new
+    )
     for key in (cluster.key, new, cluster.tenant("ann")):
         cluster.job(2, "sum=1000", controller, NETFOLD_KEY_FILE=key).succeed()
     assert aggregator.folded() == 3 * 8000
@@ -156,7 +172,8 @@ def test_bad_and_idle_connections_starve_nobody(cluster):
     "saved",
     [
         b"version 1\ntenant ann memory=16MiB jobs=3 weight=2\n",
-        b"\xef\xbb\xbf\r\n# quotas\r\nVERSION: 1\r\n\r\nTenant ANN, Memory = 16mib; jobs:3\tweight 2 # !",
+        b"\xef\xbb\xbf\r\n# quotas\r\nVERSION: 1\r\n\r\n"
+        b"Tenant ANN, Memory = 16mib; jobs:3\tweight 2 # !",
         "version 1\rtenant 'ann' memory=16 MiB jobs=3 weight=2.0\r".encode("utf-16"),
     ],
     ids=["plain", "windows", "utf-16"],

@@ -29,16 +29,22 @@ def test_logfmt_has_a_line_for_each_event(cluster):
     address = re.search(r"msg=listening .*address=(\S+)", process.stderr.readline().decode())[1]
     cluster.job(1, "sum=1", [], NETFOLD_CONTROLLER=address, NETFOLD_JOB=NAME).succeed()
     line = process.stderr.readline().decode("ascii")
-    fields = re.fullmatch(r'time=\S+Z level=info msg="job admitted" id=\w+ name=(".*") tenant.*\n', line)
+    fields = re.fullmatch(
+        r'time=\S+Z level=info msg="job admitted" id=\w+ name=(".*") tenant.*\n', line
+    )
     assert json.loads(fields[1]) == NAME
 
 
 def test_the_page_is_read_only_and_for_this_host(cluster):
     controller = cluster.controller()
-    assert controller.get("/", Host="localhost:1")[0] == controller.get("/", Host="[::1]:1")[0] == 200
+    assert (
+        controller.get("/", Host="localhost:1")[0] == controller.get("/", Host="[::1]:1")[0] == 200
+    )
     assert controller.get("/state.json", Host="rebound.example")[0] == 400
     assert controller.get("/../cluster.key")[0] == 404
-    assert not any(re.search("https?:", controller.get(path)[1]) for path in ("/", "/page.js", "/page.css"))
+    assert not any(
+        re.search("https?:", controller.get(path)[1]) for path in ("/", "/page.js", "/page.css")
+    )
 
 
 @pytest.mark.heavy
@@ -48,19 +54,26 @@ def test_the_page_in_chromium(cluster):
     for node in ("leaf1", "leaf2"):
         cluster.aggregator(controller=controller, NETFOLD_NODE=node)
     nodes = [{"NETFOLD_NODE": f"h{number}"} for number in range(1, 5)]
-    job = cluster.job(4, "sum=100000 pause", controller, each=nodes, NETFOLD_JOB=NAME, NETFOLD_REQUIRE=1)
+    job = cluster.job(
+        4, "sum=100000 pause", controller, each=nodes, NETFOLD_JOB=NAME, NETFOLD_REQUIRE=1
+    )
     job.await_pause()
     eventually(lambda: controller.state()["jobs"][0]["counters"].get("offloaded_bytes"))
     # No name resolves, so nothing can leave this host.
     flags = ["--headless", "--no-sandbox", "--no-proxy-server", "--disable-background-networking"]
     flags += ["--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1", "--enable-logging=stderr"]
     flags += [f"--user-data-dir={cluster.folder / 'profile'}", "--virtual-time-budget=2500"]
-    done = execute(["chromium", *flags, "--dump-dom", f"http://{controller.http}/"], HOME=cluster.folder)
+    done = execute(
+        ["chromium", *flags, "--dump-dom", f"http://{controller.http}/"], HOME=cluster.folder
+    )
     page = done.stdout
     assert "1 job, 2 aggregators" in page and "CONSOLE" not in done.stderr, done.stderr
     assert "<title>netfold</title>" in page and "<img" not in page and "&lt;img src=x" in page
     assert "100.0%" in page and "1 Gbit/s" in page
-    drawn = {kind: page.count(f'class="{kind}') for kind in ("link", "edge", "node serving", "node missing")}
+    drawn = {
+        kind: page.count(f'class="{kind}')
+        for kind in ("link", "edge", "node serving", "node missing")
+    }
     assert drawn == {"link": 6, "edge": 5, "node serving": 2, "node missing": 1}
 
 
@@ -79,7 +92,10 @@ def test_the_doctor_finds_a_sound_cluster_sound(cluster):
 def test_the_doctor_says_what_to_change(cluster, closed_address):
     keyless = cluster.aggregator(NETFOLD_KEY_FILE=None)
     cluster.key.chmod(0o644)
-    variables = {"NETFOLD_AGG": f"{closed_address},{keyless.address}", "NETFOLD_KEY_FILE": cluster.key}
+    variables = {
+        "NETFOLD_AGG": f"{closed_address},{keyless.address}",
+        "NETFOLD_KEY_FILE": cluster.key,
+    }
     done = netfold("doctor", "--json", NETFOLD_SOCKET_BUFFER="64K", NETFOLD_GSO=0, **variables)
     found = findings(done)
     assert done.returncode == 1 and closed_address in found["reach", "problem"]["finding"]

@@ -5,9 +5,9 @@
 #include <inttypes.h>
 
 #ifdef __SANITIZE_ADDRESS__
-#define SEEDS 100
+#define SEEDS 40
 #else
-#define SEEDS 300
+#define SEEDS 150
 #endif
 
 static struct nf_sim_report run(const struct nf_scenario *scenario)

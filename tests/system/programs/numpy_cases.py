@@ -206,6 +206,17 @@ def exchange(comm):
         netfold.Communicator.from_exchange(0, 2, lambda card: [card])
 
 
+def shrinks(comm):
+    part = comm.split(0)
+    part.barrier()
+    if comm.rank == 0:
+        part.close()
+    else:
+        pytest.raises(netfold.Error, part.barrier)
+        survivors = part.shrink()
+        assert (survivors.rank, survivors.allreduce(1)) == (comm.rank - 1, comm.size - 1)
+
+
 def forks(comm):
     if os.fork() == 0:
         pytest.raises(netfold.Error, comm.barrier)
