@@ -21,7 +21,7 @@ add_compile_options(-g -Wall -Wextra -Wconversion -Wshadow -Wstrict-prototypes -
                     -fno-semantic-interposition $<$<BOOL:${NETFOLD_WERROR}>:-Werror>)
 if(NETFOLD_SANITIZE)
   add_compile_options(-fsanitize=${NETFOLD_SANITIZE} -fno-sanitize-recover=all
-                      -fno-omit-frame-pointer)
+                      -fno-omit-frame-pointer -g1)
   add_link_options(-fsanitize=${NETFOLD_SANITIZE})
 endif()
 

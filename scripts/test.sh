@@ -2,16 +2,21 @@
 # Builds and tests three times: optimised, under ASan and UBSan, and the threaded parts under TSan.
 set -euo pipefail
 cd "$(dirname "$0")/.."
+trap wait EXIT
 
 # Usage: check PRESET FOLDER UNIT_TESTS SYSTEM_MARKERS
 check() {
     echo "== Testing the $1 build"
     cmake --preset "$1" >/dev/null
     cmake --build "$2" -j "${JOBS:-2}" >/dev/null
-    "${fixed[@]}" ctest --test-dir "$2" -R "$3" -j "${JOBS:-2}" --output-on-failure
-    grep -h 'cannot run' "$2/Testing/Temporary/LastTest.log" | sed 's/^/Skipped: /' || true
+    "${fixed[@]}" ctest --test-dir "$2" -R "$3" --output-on-failure >"$2/unit.log" &
+    local units=$! status=0
     # Many tests wait for a timeout, so more run at once than two cores would suggest.
-    NETFOLD_BUILD=$2 "${fixed[@]}" .venv/bin/pytest -n 4 --dist worksteal -m "$4"
+    NETFOLD_BUILD=$2 "${fixed[@]}" .venv/bin/pytest -n 4 --dist worksteal -m "$4" || status=1
+    wait "$units" || status=1
+    cat "$2/unit.log"
+    grep -h 'cannot run' "$2/Testing/Temporary/LastTest.log" | sed 's/^/Skipped: /' || true
+    return "$status"
 }
 
 fixed=()

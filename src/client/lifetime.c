@@ -66,7 +66,9 @@ void nf_lifetime_begin(netfold_comm *comm)
     pthread_mutex_lock(&list_lock);
     comm->next = list;
     list = comm;
+    pthread_mutex_lock(&comm->lock);
     nf_stats_open(comm);
+    pthread_mutex_unlock(&comm->lock);
     pthread_mutex_unlock(&list_lock);
 }
 

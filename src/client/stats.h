@@ -1,4 +1,5 @@
-/* NETFOLD_STATS: what all of a process's communicators did. The caller serialises these calls. */
+/* NETFOLD_STATS: what all of a process's communicators did. The caller serialises these calls,
+ * and holds the communicator's lock. */
 #ifndef NF_CLIENT_STATS_H
 #define NF_CLIENT_STATS_H
 
@@ -6,7 +7,7 @@
 
 void nf_stats_open(const netfold_comm *comm);
 
-/* Needs the communicator's lock. When the last one closes, rank 0 of the first prints the sum. */
+/* When the last one closes, rank 0 of the first prints the sum. */
 void nf_stats_close(const netfold_comm *comm);
 
 #endif

@@ -39,6 +39,12 @@ static bool needs_more(const struct nf_admitted *job, const json_t *choice)
     return false;
 }
 
+static void note_expectations(struct nf_admitted *job, const json_t *choice)
+{
+    nf_json_put(&job->usage, json_incref(json_object_get(choice, "usage")));
+    job->planned_rate = nf_message_count(choice, "rate_bps");
+}
+
 /* Another job may have taken a region while the plan was being made. */
 static bool adopt(struct nf_admitted *job, const json_t *choice, const char *why)
 {
@@ -54,7 +60,7 @@ static bool adopt(struct nf_admitted *job, const json_t *choice, const char *why
     }
     nf_regions_assign(job, json_incref(addresses), json_object_get(choice, "plan"),
                       json_array_size(addresses) == 0 ? why : NULL);
-    nf_json_put(&job->usage, json_incref(json_object_get(choice, "usage")));
+    note_expectations(job, choice);
     job->settled = true;
     return true;
 }
@@ -95,7 +101,7 @@ static void apply(struct nf_controller *controller, const json_t *result, nf_tim
         if (!fresh || !job->workers || !nf_placement_is_open(job))
             continue;
         if (kept && (job->ordered || !(moves || waited)))
-            nf_json_put(&job->usage, json_incref(json_object_get(kept, "usage")));
+            note_expectations(job, kept);
         else if (!adopt(job, fresh, json_string_value(json_object_get(answer, "why"))))
             controller->planning.due = true;
     }

@@ -120,7 +120,12 @@ static const struct nf_audit *rate(const struct nf_topology *topology, const jso
         json_object_del(entry, "bound_bps");
         json_array_append_new(entries, entry);
     }
-    return nf_check(topology, json_pack("{so}", "jobs", entries), &ignored);
+    const struct nf_audit *audit = nf_check(topology, json_pack("{so}", "jobs", entries), &ignored);
+    for (uint32_t i = 0; audit && i < topology->jobs.count; i++)
+        json_object_set_new(
+            json_object_get(json_object_get(answers, topology->jobs.at[i].name), kind), "rate_bps",
+            nf_json_count((uint64_t)audit->jobs[i].rate));
+    return audit;
 }
 
 /* The larger of two ratios: of the rates' geometric means, and of the worst rates for a weight. */

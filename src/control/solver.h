@@ -6,8 +6,9 @@
 #include "control/state.h"
 
 /* Returns {"gain", "jobs": {ID: {"fresh", "kept"}}}, or an error message. Each of the two has
- * "plan", "aggregators" and "usage". A job has no "kept" unless its trees still work. The gain is
- * that of giving every job its fresh trees, over giving them only to those that have no others. */
+ * "plan", "aggregators", "usage" and "rate_bps". A job has no "kept" unless its trees still work.
+ * The gain is that of giving every job its fresh trees, over giving them only to those that have no
+ * others. */
 json_t *nf_solve(struct nf_controller *controller);
 
 #endif

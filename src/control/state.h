@@ -55,10 +55,11 @@ struct nf_admitted {
     json_t *workers; /* the names of its nodes; NULL if it has too few for a plan */
     json_t *nodes;   /* each rank's place among those, or -1 */
 
-    json_t *assignment; /* as last sent; NULL before the first */
-    json_t *usage;      /* pairs of an arc and what a bit of the job takes of it; or NULL */
-    bool settled;       /* its assignment is what it should have, and no stopgap */
-    uint32_t weight;    /* as last sent */
+    json_t *assignment;    /* as last sent; NULL before the first */
+    json_t *usage;         /* pairs of an arc and what a bit of the job takes of it; or NULL */
+    uint64_t planned_rate; /* beside the jobs and the load of the latest plan */
+    bool settled;          /* its assignment is what it should have, and no stopgap */
+    uint32_t weight;       /* as last sent */
 
     json_t *report; /* the leader's latest */
     struct nf_meter contributed;

@@ -35,7 +35,7 @@ static json_t *describe_job(const struct nf_admitted *job, bool whole, nf_time n
         "aggregators", job->assignment ? json_incref(nf_job_aggregators(job)) : json_array(),
         "age_s", nf_json_count((now - job->admitted_at) / NF_SECOND), "rate_bps",
         whole_number(job->contributed.rate), "planned_bps",
-        plan ? nf_json_count(nf_message_count(plan, "rate_bps")) : json_null(), "counters",
+        job->usage ? nf_json_count(job->planned_rate) : json_null(), "counters",
         job->report ? json_incref(job->report) : json_object());
 
     /* Only trees that the checker has seen have a usage. */

@@ -16,6 +16,7 @@
 #include <string.h>
 #include <sys/mman.h>
 #include <sys/prctl.h>
+#include <sys/stat.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -49,7 +50,7 @@ static bool provide_key(struct nf_key *key, struct nf_error *error)
     if (!nf_variable("NETFOLD_KEY_FILE")) {
         int fd = memfd_create("netfold-key", MFD_CLOEXEC);
 
-        if (fd < 0)
+        if (fd < 0 || fchmod(fd, 0600) != 0)
             return nf_fail(error, NETFOLD_ERR_SYSTEM, "cannot hold a key: %s", strerror(errno));
         if (!nf_key_generate(key, error) || !nf_key_write(key, fd, error))
             return false;

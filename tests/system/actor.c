@@ -18,6 +18,9 @@
 #include <unistd.h>
 
 #define BURST_MAX 64
+/* The reference takes time for every rank's every element, so long vectors repeat. A prime, so that
+ * no misplaced block or stripe fits. */
+#define PERIOD 16411
 
 struct call {
     struct nf_sample sample;
@@ -58,6 +61,12 @@ static bool is_coarse(netfold_type type, netfold_op op)
     return nf_modes_read(&modes, &ignored) && nf_sample_is_coarse(modes, type, op);
 }
 
+static void repeat_period(char *vector, size_t period, size_t size)
+{
+    for (size_t at = period; at < size; at += period)
+        memcpy(vector + at, vector, nf_min(period, size - at));
+}
+
 /* Calls take turns at being in place. Returns the input. */
 static const char *prepare(struct call *call, uint64_t count)
 {
@@ -71,8 +80,12 @@ static const char *prepare(struct call *call, uint64_t count)
     char *input = call->memory + 1;
     call->output = next.salt >> 56 & 1 ? input : input + size;
     call->expected = input + 2 * size;
+    next.count = nf_min(count, PERIOD);
     nf_sample_input(&next, (uint32_t)netfold_comm_rank(job), input);
     nf_sample_result(&next, call->expected);
+    next.count = count;
+    repeat_period(input, PERIOD * nf_type_size(next.type), size);
+    repeat_period(call->expected, PERIOD * nf_type_size(next.type), size);
     if (count == 0)
         call->output = input = NULL;
     return input;

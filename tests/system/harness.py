@@ -244,7 +244,7 @@ class Cluster:
 
     def busy(self, size, aggregators, step="busy", **variables):
         """A job that sums until it is stopped, and then prints its counters."""
-        script = f"{step}=100000 counter=failovers counter=replans counter=offloaded_bytes"
+        script = f"{step}=30000 counter=failovers counter=replans counter=offloaded_bytes"
         job = self.job(size, script, aggregators, **variables)
         job.await_pause()
         return job

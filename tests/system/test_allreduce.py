@@ -17,6 +17,7 @@ def run(ranks, aggregators, script, **variables):
 
 @PLANS
 @pytest.mark.parametrize("ranks", [1, 2, 5])
+@pytest.mark.single_threaded
 def test_every_type_and_operator(ranks, aggregators):
     run(ranks, aggregators, "every=0 every=1 every=9001 leave")
 
@@ -94,6 +95,7 @@ def test_ranks_that_are_a_minute_late(cluster):
     assert max(values("probes", to_call.succeed())) < 150
 
 
+@pytest.mark.single_threaded
 def test_a_job_that_is_suspended_as_a_whole_resumes(cluster):
     job = cluster.job(3, "join pause repeat=300", [cluster.aggregator()], NETFOLD_TIMEOUT=3)
     job.await_pause()
@@ -124,6 +126,7 @@ def test_the_example():
     assert output.count("the sum is 10\n") == 4
 
 
+@pytest.mark.single_threaded
 def test_the_benchmark_has_the_columns_of_nccl_tests():
     bench = [
         BUILD / "bin" / "netfold",

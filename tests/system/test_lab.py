@@ -139,6 +139,14 @@ def test_tcp_blocked_between_ranks():
     assert "rank 0 cannot be reached" in done.stdout or "rank 0 is dead" in done.stdout
 
 
+def test_a_name_stands_for_all_its_addresses():
+    listed = "echo $NETFOLD_AGG | tr , '\\n' | sed 's/:7411/ pool/' >>/etc/hosts"
+    script = f"{listed}; NETFOLD_AGG=pool {ACTOR} sum=100000"
+    lab = ["lab", "star:hosts=1,spares=3", "--no-plan", "sh", "-c", script]
+    done = netfold(*lab, NETFOLD_STATS=1, NETFOLD_REQUIRE=1)
+    assert "400000 bytes offloaded" in done.stderr and " 3 lanes" in done.stderr
+
+
 def test_a_name_whose_first_address_does_not_answer():
     script = (
         "echo ::1 localhost >> /etc/hosts; unset NETFOLD_KEY_FILE NETFOLD_IFACE;"

@@ -19,6 +19,7 @@ MODES = {
 @pytest.mark.parametrize(
     ("mode", "copies"), [("ordered", 1), ("invariant", 2), ("bf16", 0.5), ("fixed32", 1)]
 )
+@pytest.mark.single_threaded
 def test_the_aggregator_folds_each_mode(cluster, mode, copies):
     aggregator = cluster.aggregator()
     cluster.job(3, "sum=500000", [aggregator], **MODES[mode]).succeed()
@@ -27,6 +28,7 @@ def test_the_aggregator_folds_each_mode(cluster, mode, copies):
 
 
 @pytest.mark.forks
+@pytest.mark.single_threaded
 def test_invariant_sums_have_the_same_bits_on_any_plan(lab):
     def hashes(mode):
         plans = [
@@ -59,6 +61,7 @@ def test_invariant_refuses_a_lossy_wire(cluster):
     job.expect(INVALID, "invariant cannot go with NETFOLD_WIRE=bf16")
 
 
+@pytest.mark.single_threaded
 def test_the_aggregator_folds_sparse_pairs(cluster):
     def bench(density):
         aggregator = cluster.aggregator()

@@ -243,12 +243,14 @@ def test_the_simulator_meets_the_plan(words):
 
 
 @pytest.mark.parametrize(("spares", "form"), [(0, 1), (1, 2 / 3), (2, 11 / 15), (6, 1)])
+@pytest.mark.heavy
 def test_the_measured_split_meets_the_closed_form(spares, form):
     words = [f"star:hosts=6,rate=200M,spares={spares}", "--no-plan", "--bytes", "8M", "--json"]
     assert json.loads(succeed("sim", *words))["rate_bps"] > 0.9 * form * 200e6
 
 
 @pytest.mark.parametrize(("second", "least"), [("2M", 120e6), ("400M", 136e6)])
+@pytest.mark.heavy
 def test_the_measured_split_weighs_uneven_servers(tmp_path, second, least):
     text = succeed("topo", "star:hosts=6,rate=200M,spares=1", "--yaml")
     text = text.replace("links:", "  slow: {agg: }\nlinks:")

@@ -96,7 +96,7 @@ def test_a_hundred_groups_leak_nothing(cluster):
     aggregator = cluster.aggregator()
     rank = ["env", f"NETFOLD_AGG={aggregator.address}", *TORCH, "netfold", "churn"]
     succeed("run", "-n", 2, "--aggs", 0, *rank, NETFOLD_KEY_FILE=cluster.key, **PYTHON)
-    assert aggregator.metrics()["netfold_jobs_admitted_total"] == 1001
+    assert aggregator.metrics()["netfold_jobs_admitted_total"] == 101
     eventually(lambda: aggregator.metrics()["netfold_memory_bytes"] == 0)
 
 

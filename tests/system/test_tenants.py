@@ -15,7 +15,8 @@ ID = "0102030405060708"
 
 
 def reply(client):
-    return json.loads(client.stdout.readline())
+    messages = map(json.loads, client.stdout)
+    return next(message for message in messages if message["type"] != "weight")
 
 
 def governed(cluster, lines, aggregators=1):

@@ -74,6 +74,20 @@ TEST(backs_off_on_ecn_down_to_a_floor)
     assert_int_equal(budget.blocks, 4);
 }
 
+TEST(a_weight_limits_only_the_blocks_in_queues)
+{
+    struct nf_budget heavy = grown();
+    struct nf_budget light = grown();
+
+    heavy.weight = NF_WEIGHT_FULL / 2;
+    light.weight = NF_WEIGHT_FULL / 4;
+    nf_budget_delayed(&heavy, 2 * RTT, RTT);
+    nf_budget_delayed(&light, 2 * RTT, RTT);
+    assert_int_equal(heavy.fair, 2 * light.fair);
+    nf_budget_delayed(&light, RTT, RTT);
+    assert_int_equal(light.fair, CEILING);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -81,6 +95,7 @@ int main(void)
         cmocka_unit_test(ignores_random_loss_on_a_path_without_a_queue),
         cmocka_unit_test(backs_off_once_a_round_trip_on_loss_with_delay),
         cmocka_unit_test(backs_off_from_a_policer),
+        cmocka_unit_test(a_weight_limits_only_the_blocks_in_queues),
         cmocka_unit_test(backs_off_on_ecn_down_to_a_floor),
     };
 
