@@ -20,7 +20,7 @@
 #define BURST_MAX 64
 /* The reference takes time for every rank's every element, so long vectors repeat. A prime, so that
  * no misplaced block or stripe fits. */
-#define PERIOD 16411
+#define PERIOD UINT64_C(16411)
 
 struct call {
     struct nf_sample sample;
