@@ -34,6 +34,7 @@ BITS = 32 * ELEMENTS
 BUSY = f"trace busy={ELEMENTS} counter=failovers counter=replans"
 SETTLING = 4  # seconds before a rate is taken
 WATCHING = 12
+PROBATION = 16  # seconds after which a silent aggregator counts as mended
 PORT = 5001
 UDP_SEGMENT = 103
 CUT = "add table inet cut; " + "; ".join(
@@ -72,6 +73,7 @@ def upset(how: int, times: int) -> dict[str, Any]:
             subprocess.run(on("switch", "nft", "delete table inet cut"), check=True)
         await_folding()
         returns.append(time.monotonic() - spans[-1][1])
+        time.sleep(PROBATION if how else 0)
     job.stop()
     aggregator.terminate()
     return {

@@ -51,7 +51,7 @@ def spread(seconds: list[float]) -> list[str]:
 
 def failover() -> str:
     rows = []
-    for how, (name, times) in enumerate([("`kill -9`", 200), ("Frozen", 10), ("Cut off", 10)]):
+    for how, (name, times) in enumerate([("`kill -9`", 200), ("Frozen", 5), ("Cut off", 5)]):
         saw = play(STAR, "--aggs 0", "upset", how, times)
         counts = [str(times), str(saw["failovers"]), f"{saw['usual']:.2f}"]
         rows.append([name, *counts, *spread(saw["gaps"]), spread(saw["returns"])[0]])

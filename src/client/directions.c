@@ -54,8 +54,9 @@ static void introduce(const netfold_comm *comm, struct nf_directions *directions
 static void report(const netfold_comm *comm, struct nf_directions *directions)
 {
     const struct nf_counters *counters = nf_rank_counters(comm->core);
-    json_t *message = json_pack("{ss si si}", "type", "report", "epoch", comm->running.plan.epoch,
-                                "lanes", (int)comm->running.plan.lane_count);
+    json_t *message = json_pack(
+        "{ss sb si si}", "type", "report", "moving", directions->applied != directions->revision,
+        "epoch", comm->running.plan.epoch, "lanes", (int)comm->running.plan.lane_count);
 
 #define X(name, help) json_object_set_new(message, #name, nf_json_count(counters->name));
     NF_NODE_COUNTERS(X)

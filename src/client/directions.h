@@ -11,6 +11,7 @@ struct nf_directions {
     uint64_t job;
     json_t *assignment; /* the latest, or NULL */
     uint32_t revision;  /* counts them */
+    uint32_t applied;   /* the one that the running plan follows */
     uint32_t weight;    /* of NF_WEIGHT_FULL, or 0 */
     bool tried;
     nf_time report_at;

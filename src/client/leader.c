@@ -182,6 +182,7 @@ static void replan(netfold_comm *comm)
     else if (play(comm, step, NULL))
         announce_start(comm);
     leader->outdated = false;
+    leader->directions.applied = leader->revision;
 }
 
 static bool follow_assignment(netfold_comm *comm)

@@ -14,6 +14,7 @@
 #define REPORT_PATIENCE (2 * NF_SECOND) /* after which its last throughput no longer counts */
 #define SILENCE (60 * NF_SECOND)        /* a leader that was only suspended dials again */
 #define CLAIM_BYTES_A_NODE 2048
+#define CROSSING (20 * NF_MILLISECOND) /* a report may have left before an assignment came */
 #define WEIGHT_MIN 0.01
 #define WEIGHT_MAX 1000
 
@@ -65,7 +66,7 @@ static void remove_job(struct nf_admitted *job, const char *why, const struct nf
     controller->changed = true;
     controller->planning.due |= job->workers || json_array_size(nf_job_aggregators(job)) > 0;
     json_t *parts[] = {job->ranks,      job->claim, job->workers, job->nodes,
-                       job->assignment, job->usage, job->report};
+                       job->assignment, job->usage, job->traffic, job->report};
     for (size_t i = 0; i < NF_LENGTH(parts); i++)
         json_decref(parts[i]);
     free(job);
@@ -113,6 +114,7 @@ static void locate(struct nf_admitted *job)
     nf_json_put(&job->workers, workers);
     nf_json_put(&job->nodes, nodes);
     nf_json_put(&job->usage, NULL);
+    nf_json_put(&job->traffic, NULL);
     nf_arena_free(&arena);
     job->controller->changed = true;
     job->controller->planning.due |= workers != NULL;
@@ -177,6 +179,8 @@ static void take_report(struct nf_admitted *job, const json_t *message)
     if (bytes > job->contributed.bytes)
         job->active_at = now;
     nf_meter_read(&job->contributed, bytes, now);
+    if (!json_is_true(json_object_get(message, "moving")) && now > job->assigned_at + CROSSING)
+        nf_json_put(&job->traffic, json_incref(job->usage));
     nf_json_put(&job->report, json_object());
     for (size_t i = 0; i < NF_LENGTH(kept); i++)
         json_object_set_new(job->report, kept[i],

@@ -94,19 +94,19 @@ static bool settle(struct nf_gauge *gauge, double rate)
 {
     double least = INFINITY;
     double most = 0;
+    double sum = 0;
 
     for (uint32_t i = 0; i < NF_LOAD_SAMPLES; i++) {
         least = fmin(least, gauge->samples[i]);
         most = fmax(most, gauge->samples[i]);
+        sum += gauge->samples[i];
     }
     double before = gauge->other;
     double step = SHIFT * fmax(rate - before, SHIFT * rate);
-    if (least > before + step && least > SHIFT * rate)
-        gauge->other = least;
-    else if (most < SHIFT * rate / 2)
+    if (most < SHIFT * rate / 2)
         gauge->other = 0;
-    else if (most < before - step)
-        gauge->other = most;
+    else if ((least > before + step && least > SHIFT * rate) || most < before - step)
+        gauge->other = (sum - least - most) / (NF_LOAD_SAMPLES - 2);
     return fabs(gauge->other - before) > 0;
 }
 

@@ -132,10 +132,10 @@ static void model_traffic(struct nf_controller *controller)
     for (uint32_t arc = 0; map->topology && arc < 2 * map->topology->links.count; arc++)
         map->gauges[arc].own = 0;
     for (const struct nf_admitted *job = controller->jobs; job; job = job->next) {
-        for (size_t i = 0; i < json_array_size(job->usage); i += 2)
-            map->gauges[json_integer_value(json_array_get(job->usage, i))].own +=
+        for (size_t i = 0; i < json_array_size(job->traffic); i += 2)
+            map->gauges[json_integer_value(json_array_get(job->traffic, i))].own +=
                 OVERHEAD * job->contributed.rate *
-                json_number_value(json_array_get(job->usage, i + 1));
+                json_number_value(json_array_get(job->traffic, i + 1));
     }
 }
 

@@ -1,5 +1,6 @@
 #include "control/regions.h"
 
+#include "base/clock.h"
 #include "control/jobs.h"
 #include "control/registry.h"
 #include "daemon/journal.h"
@@ -100,6 +101,7 @@ void nf_regions_assign(struct nf_admitted *job, json_t *addresses, json_t *plan,
     nf_json_put(&job->assignment, assignment);
     if (!plan)
         nf_json_put(&job->usage, NULL);
+    job->assigned_at = nf_now();
     hold_assigned(job);
     nf_channel_send(job->channel, json_incref(assignment));
     nf_journal(NF_INFO, "job assigned", "{ss si si ss*}", "id", job->id, "aggregators", (int)count,

@@ -55,8 +55,10 @@ struct nf_admitted {
     json_t *workers; /* the names of its nodes; NULL if it has too few for a plan */
     json_t *nodes;   /* each rank's place among those, or -1 */
 
-    json_t *assignment;    /* as last sent; NULL before the first */
-    json_t *usage;         /* pairs of an arc and what a bit of the job takes of it; or NULL */
+    json_t *assignment; /* as last sent; NULL before the first */
+    json_t *usage;      /* pairs of an arc and what a bit of the job takes of it; or NULL */
+    json_t *traffic;    /* the same for the trees that it runs on, which it may not have left yet */
+    nf_time assigned_at;
     uint64_t planned_rate; /* beside the jobs and the load of the latest plan */
     bool settled;          /* its assignment is what it should have, and no stopgap */
     uint32_t weight;       /* as last sent */
