@@ -1,10 +1,11 @@
 #!/usr/bin/env bash
 # Builds and tests three times: optimised, under ASan and UBSan, and the threaded parts under TSan.
+# Without FULL=1, the three overlap less, and the longest tests are left out.
 set -euo pipefail
 cd "$(dirname "$0")/.."
 trap wait EXIT
 
-# Usage: check PRESET FOLDER UNIT_TESTS SYSTEM_MARKERS
+# Usage: check PRESET FOLDER UNIT_TESTS SYSTEM_MARKERS SYSTEM_NAMES
 check() {
     echo "== Testing the $1 build"
     cmake --preset "$1" >/dev/null
@@ -12,19 +13,26 @@ check() {
     "${fixed[@]}" ctest --test-dir "$2" -R "$3" --output-on-failure >"$2/unit.log" &
     local units=$! status=0
     # Many tests wait for a timeout, so more run at once than two cores would suggest.
-    NETFOLD_BUILD=$2 "${fixed[@]}" .venv/bin/pytest -n 4 --dist worksteal -m "$4" || status=1
+    NETFOLD_BUILD=$2 "${fixed[@]}" .venv/bin/pytest -n 4 --dist worksteal -m "$4" -k "$5" || status=1
     wait "$units" || status=1
     cat "$2/unit.log"
     grep -h 'cannot run' "$2/Testing/Temporary/LastTest.log" | sed 's/^/Skipped: /' || true
     return "$status"
 }
 
+if [[ ${FULL-} ]]; then
+    optimised='' sanitised_units=. threaded=''
+else
+    optimised='heavy and not long' sanitised_units='test_[^s]'
+    threaded='test_failover or test_failures or test_aggregator.py or test_hosts or threads'
+fi
+
 fixed=()
-check test build . ''
+check test build . "$optimised" ''
 
 # GCC 12's sanitizers crash at start where the kernel randomises many bits of an address.
 if setarch -R true 2>/dev/null; then
     fixed=(setarch -R)
 fi
-check asan build/asan . 'not heavy'
-check tsan build/tsan 'api|collectives|transport' 'not (heavy or forks or single_threaded)'
+check asan build/asan "$sanitised_units" 'not heavy' ''
+check tsan build/tsan 'api|collectives|transport' 'not (heavy or forks or single_threaded)' "$threaded"

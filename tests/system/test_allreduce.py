@@ -50,6 +50,7 @@ def test_more_ranks_than_a_node_takes(aggregators):
 
 
 @pytest.mark.heavy
+@pytest.mark.long
 def test_more_than_two_to_the_31_elements():
     count = 2**31 + 4097
     output = run(2, 1, f"huge={count} counter=offloaded_bytes")

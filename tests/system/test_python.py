@@ -87,6 +87,7 @@ def test_the_backend_under_torchrun():
     assert output.count("ok") == 3
 
 
+@pytest.mark.long
 def test_pytorchs_own_debugging_checks():
     debug = {"TORCH_DISTRIBUTED_DEBUG": "DETAIL", "GLOO_SOCKET_IFNAME": "lo"}
     succeed("run", "-n", 2, *TORCH, "netfold", "groups", "ddp", **PYTHON, **debug)
@@ -122,6 +123,7 @@ def test_torchrun_restarts_a_job_on_the_same_store(tmp_path):
     assert (tmp_path / "died").exists()
 
 
+@pytest.mark.long
 def test_torchrun_grows_an_elastic_job(cluster):
     flags = ["--nnodes", "1:2", "--rdzv-backend", "c10d", "--rdzv-id", "job", "--max-restarts", 3]
     flags += ["--rdzv-endpoint", f"127.0.0.1:{free_port()}", "--rdzv-conf", "last_call_timeout=1"]
@@ -145,6 +147,7 @@ def test_the_hook_sends_one_copy_from_each_host(uneven):
     assert sum(values("crossed", output)) == 2 * 4 * 4 * parameters  # hosts, steps, bytes
 
 
+@pytest.mark.long
 def test_the_example_learns_as_it_does_on_gloo():
     if not Path("/usr/share/datasets/fashion-mnist").exists():
         pytest.skip("dataset-fashion-mnist is not installed")
