@@ -8,8 +8,8 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#define TIMEOUT (60 * NF_SECOND) /* a controller is slow to answer while a large job meets there \
-                                  */
+/* A controller is slow to answer while a large job meets there. */
+#define TIMEOUT (60 * NF_SECOND)
 #define REPORT_INTERVAL (500 * NF_MILLISECOND)
 
 void nf_registration_start(struct nf_registration *registration, struct nf_hub *hub,
