@@ -10,8 +10,9 @@ from typing import TypeVar
 
 from calm import calmly
 from cases import MIB, Workload, first_case
+from folders import BUILD, HERE
 from report import DOCS, milliseconds, save, start_figure, table
-from runners import BUILD, HERE, NETFOLD, TORCH_VARIABLES, in_lab
+from runners import NETFOLD, TORCH_VARIABLES, in_lab
 
 Key = TypeVar("Key", bound=Hashable)
 

@@ -18,9 +18,10 @@ import onnx
 import onnxruntime
 
 from calm import calmly
+from folders import BUILD, HERE
 from queries import CLASSES, CLIENTS, MODEL, NAME, bind, time_calls
 from report import DOCS, save, start_figure, table
-from runners import BUILD, HERE, NETFOLD, TORCH_VARIABLES
+from runners import NETFOLD, TORCH_VARIABLES
 from service import play
 
 FOLDER = BUILD / "inference"

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
-HERE = Path(__file__).resolve().parent
-BUILD = HERE.parent / "build"
+from folders import BUILD, HERE
+
 CONDA = BUILD / "peers"  # where scripts/setup.sh puts conda-forge's builds
 RSH = str(HERE / "lab-rsh.sh")
 

@@ -13,8 +13,9 @@ from typing import Any
 from calm import calmly
 from cases import MIB
 from flexible import ROUNDS, in_turns
+from folders import HERE
 from report import table
-from runners import HERE, NETFOLD, run_lab
+from runners import NETFOLD, run_lab
 
 EMULATION = "fattree:k=6,rate=10M-30M,agg_rate=9M,servers=4,server_rate=20M"
 PAPER = {10: 48, 20: 54, 30: 57, 40: 53, 50: 49}  # by workers: percent less time than ATP

@@ -15,8 +15,8 @@ import onnx
 from onnx import helper, numpy_helper
 
 from cases import MIB
+from folders import BUILD
 from report import table
-from runners import BUILD
 from tools import scratch, shell
 
 ROUNDS = 3

@@ -25,8 +25,9 @@ import tools
 import xdp
 from calm import calmly
 from cases import CASES, Case, Workload
+from folders import BUILD
 from mpis import DEBIANS, NEWER, Mpi, installed
-from runners import BUILD, run_gloo, run_mpi, run_netfold
+from runners import run_gloo, run_mpi, run_netfold
 
 SHAPED_ROUNDS = 3
 UNSHAPED_ROUNDS = 9  # the processors are the limit there, and they are noisier than links

@@ -6,14 +6,12 @@ import os
 import shlex
 import subprocess
 import sys
-from pathlib import Path
 from typing import Any
 
 from cases import Case, Workload
+from folders import BUILD, HERE
 from mpis import DEBIANS, Mpi
 
-HERE = Path(__file__).resolve().parent
-BUILD = HERE.parent / "build"
 NETFOLD = str(BUILD / "bin" / "netfold")
 SHIM = BUILD / "lib" / "libnetfold-mpi.so"
 TIME_LIMIT = 600  # seconds

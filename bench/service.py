@@ -12,9 +12,10 @@ from typing import Any
 from calm import calmly
 from cases import MIB
 from flexible import ROUNDS
+from folders import HERE
 from plans import ask
 from report import table
-from runners import HERE, run_lab
+from runners import run_lab
 from scenes import BITS
 
 LINK = 500e6

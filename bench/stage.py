@@ -11,7 +11,8 @@ from itertools import count, pairwise
 from pathlib import Path
 from typing import Any
 
-from runners import BUILD, NETFOLD
+from folders import BUILD
+from runners import NETFOLD
 
 ACTOR = str(BUILD / "tests" / "actor")
 FIRST_HOST = "198.18.0.1"

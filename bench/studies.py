@@ -8,8 +8,9 @@ from typing import Any
 
 from calm import calmly
 from cases import MIB, Workload
+from folders import HERE
 from report import milliseconds, table
-from runners import HERE, NETFOLD, TORCH_VARIABLES, in_lab, time_mpi
+from runners import NETFOLD, TORCH_VARIABLES, in_lab, time_mpi
 
 ROUNDS = 3
 

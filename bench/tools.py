@@ -19,8 +19,9 @@ import numpy as np
 
 from calm import calmly
 from cases import MIB
+from folders import BUILD, HERE
 from report import table
-from runners import BUILD, HERE, NETFOLD, TORCH_VARIABLES, run_lab
+from runners import NETFOLD, TORCH_VARIABLES, run_lab
 
 ROUNDS = 5
 SHARD = 64 * MIB

@@ -10,9 +10,10 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
+from folders import HERE
 from report import table
 from router import HOSTS, ROUTER, SUMS
-from runners import HERE, TORCH_VARIABLES, run_lab
+from runners import TORCH_VARIABLES, run_lab
 from service import play
 
 ROUNDS = 5

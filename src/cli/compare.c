@@ -133,11 +133,7 @@ static bool try_seed(struct comparison *comparison, const char *source,
     struct nf_topology *topology = nf_network_load(&nf_command_plan, source, flags);
     struct nf_error error;
 
-    if (topology->generated)
-        nf_network_assume_rates(topology);
-    struct nf_planner *planner = nf_network_wire(topology, flags, &error)
-                                     ? nf_planner_create(topology, flags->planner, &error)
-                                     : NULL;
+    struct nf_planner *planner = nf_network_planner(topology, flags, &error);
     if (planner)
         try_all(comparison, planner, flags->planner.seed);
     else

@@ -95,6 +95,16 @@ bool nf_network_wire(struct nf_topology *topology, const struct nf_network_flags
     return ok;
 }
 
+struct nf_planner *nf_network_planner(struct nf_topology *topology,
+                                      const struct nf_network_flags *flags, struct nf_error *error)
+{
+    if (topology->generated)
+        nf_network_assume_rates(topology);
+    return nf_network_wire(topology, flags, error)
+               ? nf_planner_create(topology, flags->planner, error)
+               : NULL;
+}
+
 uint32_t nf_network_job(const struct nf_topology *topology, const struct nf_network_flags *flags,
                         struct nf_error *error)
 {

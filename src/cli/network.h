@@ -73,6 +73,10 @@ void nf_network_assume_rates(struct nf_topology *topology);
 bool nf_network_wire(struct nf_topology *topology, const struct nf_network_flags *flags,
                      struct nf_error *error);
 
+/* A planner for the topology, once it has its rates and circuits. */
+struct nf_planner *nf_network_planner(struct nf_topology *topology,
+                                      const struct nf_network_flags *flags, struct nf_error *error);
+
 /* The job that the flags name, or NF_NONE. */
 uint32_t nf_network_job(const struct nf_topology *topology, const struct nf_network_flags *flags,
                         struct nf_error *error);

@@ -115,11 +115,7 @@ static int plan_once(const char *source, const struct nf_network_flags *flags, c
     struct nf_audit *audit = NULL;
     struct nf_error error;
 
-    if (topology->generated)
-        nf_network_assume_rates(topology);
-    struct nf_planner *planner = nf_network_wire(topology, flags, &error)
-                                     ? nf_planner_create(topology, flags->planner, &error)
-                                     : NULL;
+    struct nf_planner *planner = nf_network_planner(topology, flags, &error);
     if (planner && flags->plan)
         audit = nf_network_plan(topology, flags, &error);
     else if (planner)

@@ -6,7 +6,8 @@
 #include <stdlib.h>
 #include <string.h>
 
-#define FILE_SIZE_MAX (64 * NF_MIB)
+#define YAML_SIZE_MAX (64 * NF_MIB)
+#define ROW_SIZE_MAX NF_MIB
 #define NAMES_MAX 8
 
 #define invalid(error, ...) nf_fail(error, NETFOLD_ERR_INVALID, __VA_ARGS__)
@@ -86,8 +87,9 @@ static bool find_columns(void *context, struct nf_error *error)
 static bool read_rows(struct loader *loader)
 {
     struct nf_csv *csv = &loader->csv;
-    enum nf_read read = nf_csv_start(csv, find_columns, loader, loader->error);
 
+    csv->reader->limit = ROW_SIZE_MAX;
+    enum nf_read read = nf_csv_start(csv, find_columns, loader, loader->error);
     loader->blank.decimal = csv->separator == ',' ? '.' : 0;
     while (read == NF_READ_ONE && (read = nf_csv_next(csv, loader->error)) == NF_READ_ONE) {
         struct nf_entry entry = loader->blank;
@@ -216,7 +218,7 @@ bool nf_workload_load(struct nf_workload *workload, const struct nf_topology *to
 
     *workload = (struct nf_workload){.source = path, .numbers = json_object()};
     bool ok = nf_racks_find(&workload->racks, topology, &workload->arena, error) &&
-              nf_reader_open(&reader, path, FILE_SIZE_MAX, error) &&
+              nf_reader_open(&reader, path, YAML_SIZE_MAX, error) &&
               (is_yaml(&reader) ? read_yaml(&loader, &reader) : read_rows(&loader)) &&
               (workload->jobs.count > 0 || invalid(error, "%s has no jobs", path));
     nf_arena_free(&loader.csv.arena);
