@@ -199,6 +199,15 @@ def slow_model():
     return build([*nodes, node("Sub", "xm", "y")], weights={"s": [50000, 4], "z": [0]})
 
 
+def overload(cluster, first, x):
+    """Sends crowds until one overlaps enough to be passed on. Returns all their answers."""
+    answers = []
+    while first.metrics()["netfold_queries_passed_total"] == 0:
+        assert len(answers) < 60, "nothing was passed on"
+        answers += Crowd(cluster, first, [x] * 3).answers()
+    return answers
+
+
 @pytest.mark.parametrize("upstream_lives", [True, False])
 def test_an_overloaded_node_passes_queries_on(cluster, upstream_lives):
     server = serve(cluster, slow_model())
@@ -206,9 +215,8 @@ def test_an_overloaded_node_passes_queries_on(cluster, upstream_lives):
     if not upstream_lives:
         server.process.send_signal(signal.SIGSTOP)
     x = normal(8, 4)
-    answers = Crowd(cluster, first, [x] * 3).answers()
-    assert first.metrics()["netfold_queries_passed_total"] > 0
-    assert (first.metrics()[QUERIES] == 24) != upstream_lives
+    answers = overload(cluster, first, x)
+    assert (first.metrics()[QUERIES] == len(answers) * len(x)) != upstream_lives
     want = infer(cluster.folder, slow_model(), x, "--batch", 1)
     assert all((y == want).all() for y in answers)
     server.process.send_signal(signal.SIGCONT)
@@ -218,8 +226,8 @@ def test_an_overloaded_node_passes_queries_on(cluster, upstream_lives):
 def test_queries_that_upstream_turns_down_are_taken_back(cluster, cut_off, closed_address):
     lacking = cluster.aggregator(*["--upstream", closed_address] * cut_off)
     first = serve(cluster, slow_model(), "--upstream", lacking.address, "--backlog", "1ms")
-    Crowd(cluster, first, [normal(6, 4)] * 3).answers()
-    assert first.metrics()["netfold_queries_passed_total"] > 0 and first.metrics()[QUERIES] == 18
+    answers = overload(cluster, first, normal(6, 4))
+    assert first.metrics()[QUERIES] == len(answers) * 6
 
 
 @pytest.mark.heavy
