@@ -2,7 +2,6 @@
 
 #include "base/units.h"
 
-#include <inttypes.h>
 #include <string.h>
 #include <sys/stat.h>
 
@@ -60,8 +59,7 @@ static bool read_value(struct nf_items *items, struct nf_chars cell, int64_t *va
     if (cell.size > 2 && strcmp(cell.bytes + cell.size - 2, ".0") == 0)
         cell.bytes[cell.size - 2] = '\0';
     return nf_parse_count(items->source->sum, cell.bytes, 0, INT64_MAX, (uint64_t *)value, error) ||
-           nf_fail(error, NETFOLD_ERR_INVALID, "%s:%" PRIu64 ": column %s", items->reader.path,
-                   items->csv.line, error->message);
+           nf_fail_at(error, items->reader.path, items->csv.line, "column %s", error->message);
 }
 
 static enum nf_read next_row(struct nf_items *items, netfold_pair *item)

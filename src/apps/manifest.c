@@ -91,7 +91,8 @@ bool nf_manifest_read(struct nf_manifest *manifest, const char *path, struct nf_
         return false;
     json_t *root = json_loads(text, JSON_REJECT_DUPLICATES, &fault);
     bool ok = root ? parse(manifest, root, path, error)
-                   : nf_fail(error, NETFOLD_ERR_INVALID, "%s:%d: %s", path, fault.line, fault.text);
+                   : nf_fail_at(error, path, fault.line, "this is not a manifest in JSON: %s",
+                                fault.text);
     json_decref(root);
     free(text);
     return ok;

@@ -54,8 +54,7 @@ static void copy_plain(struct cursor *cursor)
 
 static bool refuse(const struct nf_csv *csv, const char *fault, struct nf_error *error)
 {
-    return nf_fail(error, NETFOLD_ERR_INVALID, "%s:%" PRIu64 ": %s", csv->reader->path, csv->line,
-                   fault);
+    return nf_fail_at(error, csv->reader->path, csv->line, "%s", fault);
 }
 
 static bool continue_row(struct cursor *cursor, struct nf_error *error)
@@ -132,9 +131,9 @@ enum nf_read nf_csv_next(struct nf_csv *csv, struct nf_error *error)
 
     if (read != NF_READ_ONE || (csv->cells.count >= csv->width && csv->filled <= csv->width))
         return read;
-    nf_error_set(error, NETFOLD_ERR_INVALID, "%s:%" PRIu64 ": it has %u cells, and the table %u%s",
-                 csv->reader->path, csv->line, csv->cells.count, csv->width,
-                 csv->filled > csv->width ? "; quote those that hold the separator" : "");
+    (void)nf_fail_at(error, csv->reader->path, csv->line, "it has %u cells, and the table %u%s",
+                     csv->cells.count, csv->width,
+                     csv->filled > csv->width ? "; quote those that hold the separator" : "");
     return NF_READ_FAILED;
 }
 

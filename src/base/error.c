@@ -1,5 +1,6 @@
 #include "base/error.h"
 
+#include <inttypes.h>
 #include <stdarg.h>
 #include <stdio.h>
 
@@ -16,4 +17,12 @@ void nf_error_set(struct nf_error *error, netfold_status status, const char *for
             *at = '?';
     }
     *error = made;
+}
+
+void nf_error_locate(struct nf_error *error, const char *path, int64_t line)
+{
+    if (line > 0)
+        nf_error_set(error, error->status, "%s, line %" PRId64 ": %s", path, line, error->message);
+    else
+        nf_error_set(error, error->status, "%s: %s", path, error->message);
 }

@@ -139,9 +139,8 @@ static bool find_stop(struct nf_reader *reader, enum stop stop, size_t *size,
             at++;
         *size = seen = (size_t)(at - reader->at);
         if (seen > reader->limit)
-            return nf_fail(error, NETFOLD_ERR_INVALID,
-                           "%s:%" PRIu64 ": a %s is over %zu bytes long", reader->path,
-                           reader->line, stop == LINE_END ? "line" : "word", reader->limit);
+            return nf_fail_at(error, reader->path, reader->line, "a %s is over %zu bytes long",
+                              stop == LINE_END ? "line" : "word", reader->limit);
         if (at < reader->end || reader->ended)
             return true;
         if (!nf_reader_more(reader, error))

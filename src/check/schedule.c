@@ -192,8 +192,7 @@ bool nf_schedule_load(struct nf_schedule *schedule, const struct nf_workload *wo
     json_t *root = json_loads(text, JSON_REJECT_DUPLICATES, &why);
     free(text);
     if (!root)
-        return invalid(error, "%s, line %d: this is not a schedule in JSON: %s", path, why.line,
-                       why.text);
+        return nf_fail_at(error, path, why.line, "this is not a schedule in JSON: %s", why.text);
     bool ok =
         (json_number_value(json_object_get(root, "version")) == NF_SCHEDULE_VERSION ||
          invalid(error, "this netfold reads schedules of \"version\" %d", NF_SCHEDULE_VERSION)) &&

@@ -144,8 +144,7 @@ static bool sort_quotas(struct nf_policy *policy, const char *path, struct nf_er
         const struct nf_quota *later = all[i].line > all[i - 1].line ? &all[i] : &all[i - 1];
 
         if (by_tenant(&all[i - 1], &all[i]) == 0)
-            return invalid(error, "%s, line %u: tenant '%s' comes twice", path, later->line,
-                           later->tenant);
+            return nf_fail_at(error, path, later->line, "tenant '%s' comes twice", later->tenant);
     }
     return true;
 }
@@ -163,7 +162,7 @@ bool nf_policy_load(struct nf_policy *policy, const char *path, struct nf_error 
              (policy->quotas.count + policy->revoked.count <= ENTRIES_MAX ||
               invalid(error, "it has more than %d entries", ENTRIES_MAX));
         if (!ok)
-            nf_error_set(error, error->status, "%s, line %u: %s", path, line, error->message);
+            nf_error_locate(error, path, line);
     }
     free(text);
     /* A file that was cut short while it was being written must not lift every limit. */

@@ -182,7 +182,7 @@ static bool read_key(struct nf_key *key, const char *path, char *text, struct nf
 
     for (unsigned number = 1; text; number++) {
         if (!read_line(key, nf_text_line(&text), &seen, error))
-            return nf_fail(error, NETFOLD_ERR_INVALID, "%s:%u: %s", path, number, error->message);
+            return nf_fail_at(error, path, number, "%s", error->message);
     }
     for (unsigned field = 0; field < FIELD_COUNT; field++) {
         if (!(seen >> field & 1))

@@ -20,8 +20,7 @@ json_t *nf_plan_parse(const char *text, const char *source, struct nf_error *err
     const json_t *version = json_object_get(plan, "version");
 
     if (!plan)
-        (void)invalid(error, "%s, line %d: this is not a plan in JSON: %s", source, why.line,
-                      why.text);
+        (void)nf_fail_at(error, source, why.line, "this is not a plan in JSON: %s", why.text);
     else if (!json_is_number(version))
         (void)invalid(error, "%s: a plan needs a \"version\"", source);
     else if (json_number_value(version) != NF_PLAN_VERSION)

@@ -95,7 +95,7 @@ void nf_document_close(struct nf_document *document)
 bool nf_document_parsed(struct nf_document *document, const yaml_node_t *node, bool ok)
 {
     if (!ok)
-        nf_topo_locate(document->topology, nf_line_of(node), document->error);
+        nf_error_locate(document->error, document->topology->source, nf_line_of(node));
     return ok;
 }
 

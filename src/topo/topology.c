@@ -45,15 +45,6 @@ const char *nf_routing_name(unsigned routing)
     return names[routing];
 }
 
-void nf_topo_locate(const struct nf_topology *topology, uint32_t line, struct nf_error *error)
-{
-    if (line > 0)
-        nf_error_set(error, error->status, "%s, line %u: %s", topology->source, line,
-                     error->message);
-    else
-        nf_error_set(error, error->status, "%s: %s", topology->source, error->message);
-}
-
 double nf_topo_bytes_for_rate(const struct nf_topology *topology)
 {
     return nf_seconds(topology->rtt ? topology->rtt : RTT_DEFAULT) / 8 *

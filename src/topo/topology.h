@@ -90,11 +90,8 @@ void nf_topology_destroy(struct nf_topology *topology);
 
 const char *nf_routing_name(unsigned routing);
 
-/* Puts the source and the line before the error's message. */
-void nf_topo_locate(const struct nf_topology *topology, uint32_t line, struct nf_error *error);
-#define nf_topo_fail(topology, line, error, ...)                                                   \
-    (nf_error_set(error, NETFOLD_ERR_INVALID, __VA_ARGS__), nf_topo_locate(topology, line, error), \
-     false)
+#define nf_topo_fail(topology, line, error, ...) \
+    nf_fail_at(error, (topology)->source, line, __VA_ARGS__)
 
 /* Both return NF_NONE if there is none. Names match in any letter case. */
 uint32_t nf_topo_find(const struct nf_topology *topology, const char *name);

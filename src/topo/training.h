@@ -29,9 +29,7 @@ bool nf_workload_add(struct nf_workload *workload, const struct nf_entry *entry,
 /* Chooses workers for the jobs that name none, which are in the order of their arrivals. */
 bool nf_workload_place(struct nf_workload *workload, bool spread, struct nf_error *error);
 
-#define nf_workload_fail(workload, line, error, ...)                                  \
-    (nf_error_set(error, NETFOLD_ERR_INVALID, __VA_ARGS__),                           \
-     nf_fail(error, NETFOLD_ERR_INVALID, "%s, line %u: %s", (workload)->source, line, \
-             (error)->message))
+#define nf_workload_fail(workload, line, error, ...) \
+    nf_fail_at(error, (workload)->source, line, __VA_ARGS__)
 
 #endif

@@ -149,7 +149,7 @@ static bool read_jobs(struct loader *loader, struct nf_document *document, const
     }
     if (values[0] && strcmp(nf_text_of(values[0]), "1") != 0)
         return nf_document_fail(document, values[0],
-                                "it has version %.16s, and this netfold reads version 1",
+                                "it has version '%.16s', and this netfold reads version 1",
                                 nf_text_of(values[0]));
     for (uint32_t i = 0; i < nf_item_count(values[1]); i++) {
         if (!read_job(loader, document, nf_item(document, values[1], i)))

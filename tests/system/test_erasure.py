@@ -104,7 +104,7 @@ def test_a_manifest_is_sealed_and_reads_however_it_was_saved(tmp_path):
     for old, new, cause in [
         ("5000", "4999", "do not match its seal"),
         (": 1,", ": 2,", "has version 2"),
-        ("]", "", "manifest.json:14:"),
+        ("]", "", "manifest.json, line 14:"),
     ]:
         manifest.write_text(text.replace(old, new, 1))
         refused(coded.decode(), cause)

@@ -286,7 +286,7 @@ def test_a_row_may_fill_a_mebibyte(write):
     padded = {size: f"{JOBS}d,0,2,1GB,0,{' ' * size}1\n" for size in (1_000_000, 1_100_000)}
     assert "d" in completions(RACKS, write("jobs.csv", padded[1_000_000]))
     said = refusal("optics", "schedule", RACKS, write("jobs.csv", padded[1_100_000]))
-    assert "jobs.csv:5: " in said and "1048576" in said
+    assert "jobs.csv, line 5: " in said and "1048576" in said
 
 
 def test_a_job_gets_the_hosts_whose_jobs_have_ended(write, tmp_path):

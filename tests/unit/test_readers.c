@@ -169,13 +169,13 @@ TEST(names_what_is_wrong_with_a_key)
 {
     static const char *const bad[][2] = {
         {"", "has no version"},
-        {"version: 2\n", ":1: this netfold reads only version 1"},
-        {"version: 1\r\nname: a b\r\n", ":2: a name is"},
-        {"version: 1\nname: lab\nsecret: 0001\n", ":3: a secret is 64"},
+        {"version: 2\n", ", line 1: this netfold reads only version 1"},
+        {"version: 1\r\nname: a b\r\n", ", line 2: a name is"},
+        {"version: 1\nname: lab\nsecret: 0001\n", ", line 3: a secret is 64"},
         {"secret: 000102030405060708090a0b0c0d0e0f101112131415161718191a1b1c1d1eOf",
-         ":1: a secret is 64"},
-        {"version: 1\nname: lab\nname: lab\n", ":3: a second name"},
-        {SECRET "\n", ":1: expected"},
+         ", line 1: a secret is 64"},
+        {"version: 1\nname: lab\nname: lab\n", ", line 3: a second name"},
+        {SECRET "\n", ", line 1: expected"},
     };
     struct nf_key key;
 
