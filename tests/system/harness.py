@@ -295,6 +295,7 @@ class Cluster:
         running = [each.process for each in self.daemons if each.process.poll() is None]
         for process in self.processes:
             process.send_signal(signal.SIGINT if process in running else signal.SIGKILL)
+            process.send_signal(signal.SIGCONT)  # a test may have stopped it
         for process in self.processes:
             process.wait(timeout=PATIENCE)
             for pipe in filter(None, (process.stdin, process.stdout, process.stderr)):

@@ -219,7 +219,6 @@ def test_an_overloaded_node_passes_queries_on(cluster, upstream_lives):
     assert (first.metrics()[QUERIES] == len(answers) * len(x)) != upstream_lives
     want = infer(cluster.folder, slow_model(), x, "--batch", 1)
     assert all((y == want).all() for y in answers)
-    server.process.send_signal(signal.SIGCONT)
 
 
 @pytest.mark.parametrize("cut_off", [False, True])
