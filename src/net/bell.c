@@ -38,9 +38,12 @@ static int send_to(int bell, const struct nf_bell_name *name, struct msghdr mess
     return sendmsg(bell, &message, MSG_NOSIGNAL) < 0 ? errno : 0;
 }
 
+/* It has a byte, because qemu-user drops a message without parts. */
 int nf_bell_ring(int bell, const struct nf_bell_name *name)
 {
-    return send_to(bell, name, (struct msghdr){0});
+    struct iovec part = {&(char){0}, 1};
+
+    return send_to(bell, name, (struct msghdr){.msg_iov = &part, .msg_iovlen = 1});
 }
 
 static struct msghdr parcel(struct iovec *password, union rights *rights)
