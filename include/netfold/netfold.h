@@ -84,7 +84,8 @@ netfold_status netfold_comm_create(netfold_comm **comm);
  * Returns 0 on success. */
 typedef int (*netfold_exchange_fn)(void *context, const void *mine, void *all, size_t size);
 
-/* Joins a job whose ranks can already talk, through one call of `exchange` on this thread. */
+/* Joins a job whose ranks can already talk, through one call of `exchange` on this thread.
+ * It is not called if the arguments are bad, or if there is no memory for `all`. */
 netfold_status netfold_comm_create_with(int rank, int size, netfold_exchange_fn exchange,
                                         void *context, netfold_comm **comm);
 

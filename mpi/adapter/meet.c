@@ -18,15 +18,26 @@ struct meeting {
     const void *mine; /* NULL if the join ended before the exchange */
     void *all;
     size_t bytes;
+    bool polled; /* by all_have_room() */
     int result;
     netfold_comm *netfold;
     struct nf_error *error;
 };
 
+/* A rank that is out of memory has no room for the cards, and must not be waited for. */
+static bool all_have_room(struct meeting *meeting, int own)
+{
+    meeting->polled = true;
+    nf_real.Allreduce(MPI_IN_PLACE, &own, 1, MPI_INT, MPI_LAND, meeting->comm);
+    return own;
+}
+
 static int swap_cards(void *context, const void *mine, void *all, size_t size)
 {
-    const struct meeting *meeting = context;
+    struct meeting *meeting = context;
 
+    if (!all_have_room(meeting, true))
+        return MPI_ERR_NO_MEM;
     return nf_real.Allgather(mine, (int)size, MPI_BYTE, all, (int)size, MPI_BYTE, meeting->comm);
 }
 
@@ -89,6 +100,8 @@ netfold_comm *nf_meet(MPI_Comm comm, int rank, int size, struct nf_error *error)
     } else {
         create(&meeting, swap_cards); /* it will fail too, but the other ranks will hear */
     }
+    if (!meeting.polled)
+        all_have_room(&meeting, false);
     sem_destroy(&meeting.asked);
     sem_destroy(&meeting.answered);
     return meeting.netfold;

@@ -135,14 +135,17 @@ int nf_requests_take_failure(int count, const MPI_Request handles[], int *index)
     if (failure_count == 0)
         return MPI_SUCCESS;
     pthread_mutex_lock(&lock);
-    for (struct record *record = records; record && !released; record = record->next) {
-        uintptr_t offset = (uintptr_t)record->place - (uintptr_t)handles;
+    for (struct record *record = records; record; record = record->next) {
+        size_t at = ((uintptr_t)record->place - (uintptr_t)handles) / sizeof(MPI_Request);
 
-        if (record->request || offset / sizeof(MPI_Request) >= (size_t)count)
+        if (record->request || at >= (size_t)count)
             continue;
-        *index = (int)(offset / sizeof(MPI_Request));
-        record->place = NULL;
-        released = handles[*index] == MPI_REQUEST_NULL ? record : NULL;
+        if (handles[at] != MPI_REQUEST_NULL) {
+            record->place = NULL; /* the program may move the handle before its next call */
+        } else {
+            released = record;
+            *index = (int)at;
+        }
     }
     pthread_mutex_unlock(&lock);
     if (!released)

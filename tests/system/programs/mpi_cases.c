@@ -504,6 +504,18 @@ static void count_error(MPI_Comm *comm, int *code, ...)
     handled += *comm != WORLD;
 }
 
+/* The array is compacted between the calls, so that the handles move. */
+static void each_fails(MPI_Comm comm, int code)
+{
+    int values[3] = {0};
+    MPI_Request requests[3];
+
+    for (int i = 0; i < 3; i++)
+        MPI_Iallreduce(MPI_IN_PLACE, &values[i], 1, MPI_INT, MPI_SUM, comm, &requests[i]);
+    for (int left = 3, index = 0; left > 0; requests[index] = requests[--left])
+        require(MPI_Waitany(left, requests, &index, MPI_STATUS_IGNORE) == code);
+}
+
 static void errors(void)
 {
     char text[MPI_MAX_ERROR_STRING];
@@ -523,10 +535,11 @@ static void errors(void)
     require(handled == 2 && strstr(text, "disagree on the count"));
     for (int variant = 0; variant < 9; variant++)
         require(among_others(variant, copy, 1) == code && handled == 3 + variant);
+    each_fails(copy, code);
     MPI_Iallreduce(MPI_IN_PLACE, vector, 1, MPI_INT, MPI_SUM, copy, &request);
     MPI_Comm_free(&copy);
     MPI_Errhandler_free(&handler);
-    require(MPI_Wait(&request, MPI_STATUS_IGNORE) == code && handled == 12);
+    require(MPI_Wait(&request, MPI_STATUS_IGNORE) == code && handled == 15);
     each_once(WORLD, false);
 }
 
