@@ -89,6 +89,7 @@ class Job:
         self.hosts = tuple[int, ...](library.netfold_comm_host(handle, r) for r in range(self.size))
         self.address: str = library.netfold_comm_address(handle).decode()
         self.running: set[Running] = set()
+        self._sweep_at = 0
         self._handle = handle
         self._lock = threading.RLock()
         self._pid = os.getpid()
@@ -151,11 +152,21 @@ class Job:
             raise Error("the communicator is closed")
         return self._handle
 
+    def _sweep(self) -> None:
+        """Lets go of ended operations that nobody has waited for, whenever their number doubles."""
+        if len(self.running) > self._sweep_at:
+            for operation in list(self.running):
+                operation.advance(0)
+            self._sweep_at = 2 * len(self.running)
+        elif not self.running:
+            self._sweep_at = 0
+
     def start(self, collective: str, *arguments: int, buffers: object = None) -> Operation:
         operation = Operation(self, buffers)
         function = getattr(library, f"netfold_i{collective}")
         with self._held():
             handle = self._open_handle()
+            self._sweep()
             self.running.add(operation)
             status = function(handle, *arguments, ctypes.byref(operation.request))
         if status != 0:
@@ -176,7 +187,7 @@ class Job:
         the next cannot pair off with the call that other ranks made in its place."""
         try:
             yield
-        except Exception:
+        except BaseException:
             with self._held():
                 library.netfold_ibarrier(self._handle, None)
             raise

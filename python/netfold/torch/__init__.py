@@ -3,6 +3,6 @@
 from netfold.torch._backend import counter, register
 from netfold.torch._hook import HookState, allreduce_hook
 
-__all__ = ["HookState", "allreduce_hook", "counter", "register"]
+__all__ = ["HookState", "allreduce_hook", "counter"]
 
 register()

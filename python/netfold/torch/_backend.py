@@ -110,8 +110,12 @@ class Backend(c10d.Backend):
         """A caller who would only wait drives the sockets itself, which saves two wake-ups."""
         return self._run(partial(batch.finish, self._timeout_of(opts)), results, opts.asyncOp)
 
+    def _single(self, tensors: list[Tensor]) -> Any:
+        with self.job.checking():
+            return _only(tensors)
+
     def allreduce(self, tensors: list[Tensor], opts: Any) -> Any:
-        return self.allreduce_coalesced([_only(tensors)], opts)
+        return self.allreduce_coalesced([self._single(tensors)], opts)
 
     allreduce_sparse = allreduce
 
@@ -123,12 +127,12 @@ class Backend(c10d.Backend):
 
     def reduce(self, tensors: list[Tensor], opts: Any) -> dist.Work:
         batch = Batch(self.job)
-        batch.reduce(_only(tensors), tensors[0], opts.reduceOp, opts.rootRank)
+        batch.reduce(self._single(tensors), tensors[0], opts.reduceOp, opts.rootRank)
         return self._submit(batch, tensors, opts)
 
     def broadcast(self, tensors: list[Tensor], opts: Any) -> dist.Work:
         batch = Batch(self.job)
-        batch.broadcast(_only(tensors), opts.rootRank)
+        batch.broadcast(self._single(tensors), opts.rootRank)
         return self._submit(batch, tensors, opts)
 
     def barrier(self, opts: Any) -> dist.Work:

@@ -88,8 +88,8 @@ def torch_future(
     devices = list({tensor.device for tensor in tensors if tensor.is_cuda})
     inner: torch.futures.Future[Value] = torch.futures.Future(devices=[*devices])
 
-    def pass_on(_: Outcome) -> None:
-        error: Any = outcome.exception()
+    def pass_on(ended: Outcome) -> None:  # naming `outcome` would hold the tensors in a cycle
+        error: Any = ended.exception()
         inner.set_exception(error) if error else inner.set_result(value)
 
     # To C++, set_exception() looks like a result. An exception in a callback is a true error.

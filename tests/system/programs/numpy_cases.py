@@ -6,6 +6,7 @@ import os
 import signal
 import sys
 import threading
+import weakref
 from pathlib import Path
 
 import numpy as np
@@ -148,6 +149,12 @@ def requests(comm):
     side.barrier()
     late.wait() if comm.rank == 0 else comm.barrier()
 
+    arrays = weakref.WeakValueDictionary()
+    for step in range(50):  # nobody waits for the first of each pair
+        comm.iallreduce(arrays.setdefault(step, np.ones(9)))
+        comm.barrier()
+    assert len(arrays) <= 2
+
 
 def gil(comm):
     """Rank 1 comes to the first barrier only after another thread of rank 0 has run meanwhile."""
@@ -239,6 +246,15 @@ def interrupt(comm):
     side.barrier()
     with pytest.raises(netfold.Error, match="rank 0 gave up: KeyboardInterrupt"):
         comm.allreduce(np.ones(100000))
+
+    class Interrupted:
+        def __array__(self, *_, **__):
+            raise KeyboardInterrupt
+
+    if comm.rank == 0:
+        pytest.raises(KeyboardInterrupt, side.allreduce, Interrupted())
+    with pytest.raises(netfold.Error, match="earlier call refused"):
+        side.allreduce([1])
 
 
 def tasks(comm):

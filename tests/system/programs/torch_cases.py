@@ -1,11 +1,13 @@
 """Ranks that use torch.distributed: torch_cases.py BACKEND CASE..."""
 
 import copy
+import gc
 import os
 import signal
 import sys
 import threading
 import time
+import weakref
 from datetime import timedelta
 from pathlib import Path
 
@@ -132,6 +134,13 @@ def asynchronous():
         torch.ones(3), "sum", dist.group.WORLD
     )
     assert summed.tolist() == [size] * 3
+
+    gc.disable()
+    alive = weakref.WeakValueDictionary()
+    for step in range(10):
+        dist.all_reduce(alive.setdefault(step, torch.ones(9)), async_op=True).get_future().wait()
+    assert len(alive) <= 2
+    gc.enable()
 
 
 def chained():
