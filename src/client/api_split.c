@@ -83,8 +83,11 @@ netfold_status netfold_comm_split(netfold_comm *comm, int color, int key, netfol
 
     if (part)
         *part = NULL;
-    if (!comm || !part)
-        return nf_api_refuse_null(comm ? "the place for the communicator" : "the communicator");
+    if (!comm)
+        return nf_api_refuse_null("the communicator");
+    if (!part)
+        return nf_api_refuse(comm, &(struct nf_error){NETFOLD_ERR_INVALID,
+                                                      "the place for the communicator is NULL"});
     struct split split = {
         .parent = comm,
         .members = calloc(comm->size, sizeof *split.members),

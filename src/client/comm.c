@@ -42,6 +42,13 @@ void nf_comm_free_request(netfold_request *request)
     free(request);
 }
 
+void nf_comm_close_data(netfold_comm *comm)
+{
+    nf_machine_close(&comm->machine);
+    nf_transport_close(&comm->transport);
+    nf_poller_close(&comm->poller);
+}
+
 void nf_comm_free(netfold_comm *comm)
 {
     while (comm->requests) {
@@ -54,9 +61,7 @@ void nf_comm_free(netfold_comm *comm)
     nf_leader_destroy(comm->leader);
     nf_hub_destroy(comm->hub);
     nf_rank_destroy(comm->core);
-    nf_machine_close(&comm->machine);
-    nf_transport_close(&comm->transport);
-    nf_poller_close(&comm->poller);
+    nf_comm_close_data(comm);
     nf_epoch_free(&comm->running);
     nf_epoch_free(&comm->draft);
     nf_settings_free(&comm->settings);

@@ -90,6 +90,9 @@ nf_time nf_comm_now(netfold_comm *comm);
 bool nf_comm_init(netfold_comm *comm, struct nf_error *error);
 void nf_comm_free(netfold_comm *comm);
 
+/* Only its shared memory, UDP sockets and pollers. */
+void nf_comm_close_data(netfold_comm *comm);
+
 /* For a request that is in no list. NULL is allowed. */
 void nf_comm_free_request(netfold_request *request);
 

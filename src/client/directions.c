@@ -83,7 +83,7 @@ static void take_message(const netfold_comm *comm, struct nf_directions *directi
     }
     directions->tried |= nf_message_is(message, "assign");
     if (nf_absence_end(directions->tether.link.name))
-        nf_log("%s is back", directions->tether.link.name);
+        nf_log_or_drop("%s is back", directions->tether.link.name);
     json_decref(message);
 }
 
@@ -100,7 +100,7 @@ static void lose(netfold_comm *comm, struct nf_directions *directions)
         nf_error_set(&error, why->status, "%s: %s", name, why->message);
         nf_control_fail(&comm->control, &error);
     } else if (nf_absence_note(name, true)) {
-        nf_log("warning: running without %s: %s", name, why->message);
+        nf_log_or_drop("warning: running without %s: %s", name, why->message);
     }
 }
 

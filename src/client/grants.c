@@ -51,7 +51,7 @@ static void take_grant(struct nf_plan *plan, struct nf_member *member, const jso
         lane->credit = (uint32_t)nf_min(lane->credit, credit);
     }
     if (nf_absence_end(member->tether.link.name))
-        nf_log("%s is back", member->tether.link.name);
+        nf_log_or_drop("%s is back", member->tether.link.name);
 }
 
 static json_t *describe_limits(const struct nf_plan *plan)

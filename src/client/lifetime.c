@@ -43,12 +43,14 @@ static void unlock_all(void)
     pthread_mutex_unlock(&list_lock);
 }
 
-/* A forked child is no rank. Its copies of the connections would hide its parent's death. */
+/* A forked child is no rank. Its copies of the connections would hide its parent's death, and
+ * those of the other sockets would keep their ports. */
 static void disown_all(void)
 {
     for (; list; list = list->next) {
         list->inherited = true;
         nf_hub_disown(list->hub);
+        nf_comm_close_data(list);
     }
     pthread_mutex_unlock(&list_lock);
 }

@@ -97,11 +97,12 @@ static void warn(const netfold_comm *comm, uint32_t first, uint32_t strangers)
     struct nf_address address = nf_card_address(&comm->cards[first], 0);
 
     if (comm->rank == NF_LEADER && !atomic_flag_test_and_set(&warned))
-        nf_log("warning: %u of %u ranks match no worker of the plan by NETFOLD_NODE, address or "
-               "hostname, first rank %u at %s. %s",
-               strangers, comm->size, first, nf_address_format(&address).text,
-               strangers < comm->size ? "They join each tree at its root, which may be slow"
-                                      : "The job runs as if it had no plan");
+        nf_log_or_drop(
+            "warning: %u of %u ranks match no worker of the plan by NETFOLD_NODE, address or "
+            "hostname, first rank %u at %s. %s",
+            strangers, comm->size, first, nf_address_format(&address).text,
+            strangers < comm->size ? "They join each tree at its root, which may be slow"
+                                   : "The job runs as if it had no plan");
 }
 
 /* `given` has each rank's worker, or else the cards have. */

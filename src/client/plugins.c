@@ -61,10 +61,12 @@ void nf_plugins_announce(netfold_comm *comm, netfold_op op)
     if (comm->rank != NF_LEADER || atomic_fetch_or(&announced, bit) & bit)
         return;
     if (host)
-        nf_log("warning: the ranks fold %s themselves: %s lacks version %u of it in its --plugins",
-               entry->name, nf_epoch_host_name(&comm->running, host).text, entry->version);
+        nf_log_or_drop(
+            "warning: the ranks fold %s themselves: %s lacks version %u of it in its --plugins",
+            entry->name, nf_epoch_host_name(&comm->running, host).text, entry->version);
     else
-        nf_log("warning: the ranks fold %s themselves: it does not commute, and a host's ranks are "
-               "not consecutive",
-               entry->name);
+        nf_log_or_drop(
+            "warning: the ranks fold %s themselves: it does not commute, and a host's ranks are "
+            "not consecutive",
+            entry->name);
 }

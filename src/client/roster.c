@@ -153,8 +153,9 @@ static void lose(netfold_comm *comm, struct nf_roster *roster, struct nf_member 
         if (roster->settling)
             nf_control_fail(&comm->control, &roster->refusal);
     } else if (nf_absence_note(name, why->status != NETFOLD_ERR_SYSTEM)) {
-        nf_log("warning: running without %s: %s%s", name, why->message,
-               ordered ? ". That changes the plan, and can change the bits of ordered sums" : "");
+        nf_log_or_drop("warning: running without %s: %s%s", name, why->message,
+                       ordered ? ". That changes the plan, and can change the bits of ordered sums"
+                               : "");
     }
 }
 

@@ -8,6 +8,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
+#include <sys/resource.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -89,6 +90,13 @@ static bool pass_to(netfold_comm *comm, uint32_t rank, int fd, struct nf_error *
 
 static bool make_memory(netfold_comm *comm, size_t size, int *fd, struct nf_error *error)
 {
+    struct rlimit limit;
+
+    /* Past this limit, ftruncate() would end the process. */
+    if (getrlimit(RLIMIT_FSIZE, &limit) == 0 && size > limit.rlim_cur)
+        return nf_fail(error, NETFOLD_ERR_SYSTEM,
+                       "rank %u needs %zu bytes of shared memory, which 'ulimit -f' forbids" ADVICE,
+                       comm->rank, size);
     *fd = memfd_create("netfold", MFD_CLOEXEC);
     if (*fd < 0 || ftruncate(*fd, (off_t)size) != 0)
         return nf_fail(error, NETFOLD_ERR_SYSTEM, "rank %u cannot make shared memory: %s" ADVICE,

@@ -3,6 +3,7 @@
 #include "proto/rules.h"
 #include "reduce/pairwise.h"
 
+#include "base/memory.h"
 #include <stdlib.h>
 #include <string.h>
 
@@ -75,7 +76,7 @@ struct nf_node *nf_node_create(const struct nf_node_config *config, struct nf_si
 void nf_node_destroy(struct nf_node *node)
 {
     if (node && !node->config.shared)
-        free(node);
+        nf_free_large(node);
 }
 
 /* ---- The children's packets ---- */

@@ -2,6 +2,7 @@
 #include "proto/rank_parts.h"
 #include "proto/sparse.h"
 
+#include "base/memory.h"
 #include <stdlib.h>
 
 /* At most this many eighths of a grant are in flight. The rest lets new blocks flow while a loss is
@@ -125,9 +126,9 @@ void nf_rank_destroy(struct nf_rank *rank)
         return;
     for (uint32_t i = 0; i < rank->plan.lane_count; i++) {
         free(rank->lanes[i].blocks);
-        free(rank->lanes[i].scales);
+        nf_free_large(rank->lanes[i].scales);
         free(rank->lanes[i].memos);
-        free(rank->lanes[i].kept);
+        nf_free_large(rank->lanes[i].kept);
         free(rank->lanes[i].replay);
         nf_node_destroy(rank->nodes[i]);
         if (rank->stand_ins >> i & 1)

@@ -1,10 +1,12 @@
 """Jobs that must fail on every rank, with the cause."""
 
+import fcntl
 import signal
+from pathlib import Path
 
 import pytest
 
-from harness import ACTOR, MISMATCH, PEER, netfold
+from harness import ACTOR, MISMATCH, PEER, netfold, values
 
 PLANS = pytest.mark.parametrize("aggregators", [0, 2])
 
@@ -53,6 +55,30 @@ def test_a_forked_worker_does_not_hide_a_death(cluster):
     script = f"sum=1 1:worker 1:raise={signal.SIGKILL:d} sum=1"
     job = cluster.job(2, script, [cluster.aggregator()], NETFOLD_TIMEOUT=1000)
     job.expect(PEER, "rank 1 is dead", indices=[0])
+
+
+@pytest.mark.heavy
+def test_a_forked_worker_keeps_no_port(cluster):
+    ports = {"NETFOLD_PORTS": "19620-19622", "NETFOLD_LANES": 1}
+    cluster.job(1, "sum=1 worker leave " * 5, [], **ports).succeed()
+
+
+@pytest.mark.heavy
+def test_a_limit_on_files_is_no_signal():
+    limited = ["prlimit", "--fsize=4096", ACTOR, "sum=1"]
+    done = netfold("run", "-n", 2, *limited, NETFOLD_SHM="on")
+    assert "'ulimit -f' forbids" in done.stdout and "signal" not in done.stderr
+
+
+def test_a_full_standard_error_stops_no_job(cluster):
+    aggregator = cluster.aggregator()
+    job = cluster.job(2, "sum=1 pause sum=1000 counter=failovers", [aggregator], NETFOLD_TIMEOUT=5)
+    job.await_pause()
+    with Path(f"/proc/{job.ranks[0].pid}/fd/2").open("wb", buffering=0) as pipe:
+        pipe.write(bytes(fcntl.fcntl(pipe, fcntl.F_GETPIPE_SZ)))
+    aggregator.kill()
+    job.resume()
+    assert values("failovers", job.expect(0, "ok", indices=[1])[0].output) == [1]
 
 
 def test_a_frozen_rank_is_named(cluster):

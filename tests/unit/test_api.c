@@ -54,11 +54,22 @@ static netfold_status one_makes_a_bad_call(struct rank *rank, netfold_comm *comm
     return netfold_allreduce(comm, rank->vectors, rank->vectors, 1, NETFOLD_INT32, NETFOLD_SUM);
 }
 
+static netfold_status one_splits_badly(struct rank *rank, netfold_comm *comm)
+{
+    netfold_comm *part = NULL;
+
+    if (rank->number == 1 && netfold_comm_split(comm, 0, 0, NULL) != NETFOLD_ERR_INVALID)
+        return NETFOLD_ERR_SYSTEM;
+    return netfold_comm_split(comm, 0, 0, &part);
+}
+
 TEST(a_refused_call_never_pairs_off_with_another)
 {
     run_job(all_make_a_bad_call, RANKS - 1);
     expect_all(NETFOLD_OK, "");
     run_job(one_makes_a_bad_call, RANKS - 1);
+    expect_all(NETFOLD_ERR_MISMATCH, "earlier call refused");
+    run_job(one_splits_badly, RANKS - 1);
     expect_all(NETFOLD_ERR_MISMATCH, "earlier call refused");
 }
 
