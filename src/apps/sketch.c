@@ -103,7 +103,9 @@ uint64_t nf_sketch_count(const struct nf_sketch *sketch, const void *key, size_t
 
 uint64_t nf_sketch_count_error(const struct nf_sketch *sketch)
 {
-    return (uint64_t)(M_E / sketch->shape.width * (double)sketch->total);
+    double error = M_E / sketch->shape.width * (double)sketch->total;
+
+    return error < (double)sketch->total ? (uint64_t)error : sketch->total;
 }
 
 double nf_sketch_confidence(const struct nf_sketch *sketch)
