@@ -27,9 +27,8 @@ static void welcome(struct nf_daemon *daemon, struct nf_channel *channel, json_t
 
     if (nf_message_is(message, "open") || nf_message_is(message, "probe")) {
         nf_admission_open(&agg->admission, channel, message);
-    } else if (nf_key_tenant(nf_channel_key(channel)).text[0]) {
-        nf_error_set(&error, NETFOLD_ERR_NETWORK,
-                     "a tenant's ranks meet at NETFOLD_CONTROLLER, or at MASTER_ADDR");
+    } else if (nf_key_is_tenants(nf_channel_key(channel))) {
+        nf_error_set(&error, NETFOLD_ERR_NETWORK, NF_TENANTS_MEET);
         nf_channel_refuse(channel, &error);
     } else {
         nf_meeting_admit(&daemon->meeting, channel, message);

@@ -169,14 +169,16 @@ bool nf_parse_rate(const char *what, const char *text, uint64_t *rate, struct nf
     return true;
 }
 
+static const struct unit time_units[] = {
+    {"", 1e9}, {"s", 1e9},    {"ms", 1e6},   {"us", 1e3},    {"\u00b5s", 1e3}, {"\u03bcs", 1e3},
+    {"ns", 1}, {"min", 60e9}, {"h", 3600e9}, {"d", 86400e9}, {NULL, 0},
+};
+
 bool nf_parse_duration(const char *what, const char *text, nf_time *time, struct nf_error *error)
 {
-    static const struct unit units[] = {
-        {"", 1e9}, {"s", 1e9}, {"ms", 1e6}, {"min", 60e9}, {"h", 3600e9}, {NULL, 0},
-    };
     double value = 0;
 
-    if (!scale(text, units, &value) || value < 1e6 || value > 1e16)
+    if (!scale(text, time_units, &value) || value < 1e6 || value > 1e16)
         return nf_fail(error, NETFOLD_ERR_INVALID,
                        "%s: '%.64s' is not a time from 1ms to 10000000s", what, text);
     *time = nearest(value);
@@ -185,13 +187,10 @@ bool nf_parse_duration(const char *what, const char *text, nf_time *time, struct
 
 bool nf_parse_delay(const char *what, const char *text, nf_time *time, struct nf_error *error)
 {
-    static const struct unit units[] = {
-        {"s", 1e9},       {"ms", 1e6}, {"us", 1e3}, {"\u00b5s", 1e3},
-        {"\u03bcs", 1e3}, {"ns", 1},   {NULL, 0},
-    };
     double value = 0;
 
-    if (!scale(text, units, &value) || value > 1e12)
+    if (!scale(text, time_units, &value) || value > 1e12 ||
+        (value > 0 && !scale(text, time_units + 1, &value)))
         return nf_fail(error, NETFOLD_ERR_INVALID,
                        "%s: '%.64s' is not a time up to 1000s with its unit, such as 25ms", what,
                        text);
@@ -201,13 +200,9 @@ bool nf_parse_delay(const char *what, const char *text, nf_time *time, struct nf
 
 bool nf_parse_moment(const char *what, const char *text, nf_time *time, struct nf_error *error)
 {
-    static const struct unit units[] = {
-        {"", 1e9}, {"s", 1e9},    {"ms", 1e6},   {"us", 1e3},    {"\u00b5s", 1e3}, {"\u03bcs", 1e3},
-        {"ns", 1}, {"min", 60e9}, {"h", 3600e9}, {"d", 86400e9}, {NULL, 0},
-    };
     double value = 0;
 
-    if (!scale(text, units, &value) || value > 2.5e18)
+    if (!scale(text, time_units, &value) || value > 2.5e18)
         return nf_fail(error, NETFOLD_ERR_INVALID,
                        "%s: '%.64s' is not a time from 0 to 2500000000s, such as 1.5 or 20ms", what,
                        text);

@@ -18,13 +18,13 @@ bool nf_parse_size(const char *what, const char *text, uint64_t low, uint64_t hi
 /* Bits a second: "500Mbit", "10G", "10 Gbps", "1.25GB/s". Only a capital B means bytes. */
 bool nf_parse_rate(const char *what, const char *text, uint64_t *rate, struct nf_error *error);
 
-/* "30", "2.5s", "250ms", "5min". A bare number is seconds. */
+/* From 1 ms up, in any unit from ns to d: "30", "2.5s", "250ms". A bare number is seconds. */
 bool nf_parse_duration(const char *what, const char *text, nf_time *time, struct nf_error *error);
 
-/* A short time, with its unit: "25ms", "10us". */
+/* A short time, which needs its unit: "25ms", "10us", "0". */
 bool nf_parse_delay(const char *what, const char *text, nf_time *time, struct nf_error *error);
 
-/* From 0 up, in any unit from ns to d. A bare number is seconds. */
+/* From 0 up. A bare number is seconds. */
 bool nf_parse_moment(const char *what, const char *text, nf_time *time, struct nf_error *error);
 
 /* From `low` to `high`, which are not negative: "0.5", "1e6". */

@@ -165,8 +165,8 @@ static void print_json(const struct sweep *sweep, const struct nf_counters *tota
 #undef X
     nf_cli_print_json(json_pack(
         "{si si ss ss sO so sI}", "version", 1, "ranks", netfold_comm_size(sweep->measure.comm),
-        "type", nf_type_name(sweep->measure.type), "op", nf_op_name(sweep->measure.op), "results",
-        sweep->rows, "counters", counters, "rank_memory_bytes", (json_int_t)memory));
+        "datatype", nf_type_name(sweep->measure.type), "op", nf_op_name(sweep->measure.op),
+        "results", sweep->rows, "counters", counters, "rank_memory_bytes", (json_int_t)memory));
 }
 
 static void print_footer(const struct sweep *sweep, const struct nf_counters *totals)

@@ -26,6 +26,10 @@ static int run(int argc, char **argv)
 
     nf_cli_parse(&nf_command_controller, options, argc, argv, &arguments);
     nf_network_check_flags(&nf_command_controller, &network, false);
+    if (!arguments.operands[0] && (network.topology.placement.where || network.topology.routing ||
+                                   network.topology.default_rate))
+        return nf_cli_misuse(&nf_command_controller,
+                             "--agg-on, --routing and --default-rate need a topology");
     nf_daemon_configure(&nf_command_controller, flags, &config.daemon);
     config.ocs = nf_ocs_configure(&nf_command_controller, &ocs);
     config.topology = arguments.operands[0];

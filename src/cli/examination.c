@@ -63,6 +63,11 @@ static void check_key(struct examination *exam)
         find(exam, "key", WARNING,
              "every user of this host can read the key %s\nchmod o-r the file in NETFOLD_KEY_FILE",
              exam->settings.key.name);
+    else if (nf_key_is_tenants(exam->settings.key.name) && !exam->settings.controller.name[0])
+        find(exam, "key", WARNING,
+             "%s is a tenant's key, which starts no job on an aggregator alone\nset "
+             "NETFOLD_CONTROLLER",
+             exam->settings.key.name);
     else
         find(exam, "key", OK, "the key is %s", exam->settings.key.name);
 }

@@ -32,7 +32,7 @@ static const char *find_misuse(const struct nf_network_flags *flags, bool severa
     if (flags->plan && flags->algorithms[0])
         return "--algo does not go with a plan from a file";
     if (flags->no_plan && (flags->plan || flags->algorithms[0]))
-        return "--plan and --algo do not go with --no-plan or --aggs";
+        return "--plan and --algo do not go with a run without a plan";
     if (flags->algorithms[1] && !several)
         return "only --compare takes more than one --algo";
     for (const char *const *name = flags->algorithms; *name; name++) {

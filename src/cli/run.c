@@ -30,6 +30,8 @@ static int run(int argc, char **argv)
     nf_cli_settle_serving(&nf_command_run, launch.engine, &launch.agg.serving);
     if (ranks == 0)
         return nf_cli_misuse(&nf_command_run, "-n is missing");
+    if (aggregators == 0 && launch.agg.serving.models[0])
+        return nf_cli_misuse(&nf_command_run, "--model needs an aggregator");
     launch.command = arguments.command;
     launch.ranks = launch.per_host = (uint32_t)ranks;
     launch.aggregators = (uint32_t)aggregators;

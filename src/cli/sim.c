@@ -75,11 +75,12 @@ static json_t *describe_hashes(const struct nf_hash_counts *counts)
     json_t *modes = json_object();
 
     for (unsigned mode = 0; mode < NF_REPRODUCIBLE_COUNT; mode++) {
-        json_t *plans = json_object();
+        json_t *plans = json_array();
 
         for (unsigned plan = 0; plan < NF_HASH_PLANS; plan++)
-            json_object_set_new(plans, nf_hash_plan_name(plan),
-                                json_integer((json_int_t)counts[mode].of_plan[plan]));
+            json_array_append_new(plans,
+                                  json_pack("{ss sI}", "plan", nf_hash_plan_name(plan), "hashes",
+                                            (json_int_t)counts[mode].of_plan[plan]));
         json_object_set_new(
             modes, nf_reproducible_name(mode),
             json_pack("{so sI}", "plans", plans, "all", (json_int_t)counts[mode].of_all));

@@ -91,8 +91,8 @@ static json_t *summary_as_json(const struct nf_sketch *sketch, const netfold_pai
 
         for (uint64_t i = 0; i < count; i++)
             json_array_append_new(list, count_as_json(sketch, &heavy[i]));
-        json_object_set_new(report, "counts",
-                            json_pack("{sI sf sf}", "error",
+        json_object_set_new(report, "count_min",
+                            json_pack("{sI sf sf}", "max_overcount",
                                       (json_int_t)nf_sketch_count_error(sketch), "confidence",
                                       nf_sketch_confidence(sketch), "heavy",
                                       (double)shape->heavy / NF_MILLION));
@@ -218,6 +218,8 @@ static int build(int argc, char **argv)
 
     nf_cli_parse(&build_command, options, argc, argv, &arguments);
     nf_cli_settle_items(&build_command, &flags, arguments.operands);
+    if (showing.json && path && strcmp(path, "-") == 0)
+        return nf_cli_misuse(&build_command, "--json and -o - do not go together");
     if (!choose_kinds(&wishes, kinds, &tool.error) ||
         !nf_sketch_design(&sketch.shape, &wishes, &tool.error))
         return nf_cli_misuse(&build_command, tool.error.message);

@@ -78,11 +78,23 @@ static bool host_meeting(struct nf_rendezvous *rendezvous, netfold_comm *comm,
     return true;
 }
 
+/* Only the controller knows whether a tenant's key is revoked, so no aggregator lets it meet. */
+static const struct nf_endpoint *meeting_daemon(const struct nf_settings *settings, uint32_t index)
+{
+    const struct nf_endpoint *daemon = nf_settings_daemon(settings, index);
+
+    return daemon == &settings->controller || !nf_key_is_tenants(settings->key.name) ? daemon
+                                                                                     : NULL;
+}
+
 bool nf_rendezvous_find(struct nf_rendezvous *rendezvous, struct nf_settings *settings,
                         struct nf_error *error)
 {
-    return find_master(&rendezvous->master, &settings->ports, error) ||
-           nf_settings_daemon(settings, 0);
+    if (find_master(&rendezvous->master, &settings->ports, error) || meeting_daemon(settings, 0))
+        return true;
+    if (nf_key_is_tenants(settings->key.name) && !nf_variable("MASTER_ADDR"))
+        nf_error_set(error, NETFOLD_ERR_INVALID, NF_TENANTS_MEET);
+    return false;
 }
 
 static bool reach_master(struct nf_rendezvous *rendezvous, netfold_comm *comm,
@@ -108,7 +120,7 @@ bool nf_rendezvous_reach(struct nf_rendezvous *rendezvous, netfold_comm *comm,
     struct nf_link *link = &rendezvous->link;
     const struct nf_endpoint *daemon = NULL;
 
-    for (uint32_t i = 0; (daemon = nf_settings_daemon(settings, i)); i++) {
+    for (uint32_t i = 0; (daemon = meeting_daemon(settings, i)); i++) {
         snprintf(link->name, sizeof link->name, "%s %s",
                  daemon == &settings->controller ? "controller" : "aggregator", daemon->name);
         if (nf_reach(comm, link, daemon, i == 0 ? DAEMON_PERSISTENCE : 0, address, error))
@@ -132,7 +144,8 @@ static bool exchange_once(struct nf_rendezvous *rendezvous, netfold_comm *comm, 
                                          nf_now() - process_started_at);
 
     if (nameless && !rendezvous->at_leader && comm->rank == NF_LEADER && comm->size > 1)
-        nf_log("warning: set NETFOLD_JOB, or this job may mix with one that starts beside it");
+        nf_log_or_drop(
+            "warning: set NETFOLD_JOB, or this job may mix with one that starts beside it");
     /* The meeting point's own timeout comes first, and says more. */
     json_t *reply = nf_request(comm, &rendezvous->link, request, "cards",
                                settings->join_timeout + settings->timeout, error);

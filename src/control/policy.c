@@ -98,9 +98,10 @@ static bool read_revoked(struct nf_policy *policy, const char *name, char **rest
                          struct nf_error *error)
 {
     for (; name && policy->revoked.count <= ENTRIES_MAX; name = next_word(rest)) {
-        if (!nf_tenant_check(strchr(name, '/') ? nf_key_tenant(name).text : name, error))
-            return invalid(error, "'%.128s' is neither a tenant nor the name of a tenant's key",
-                           name);
+        if (!nf_key_looks_issued(name) && !nf_tenant_check(name, error))
+            return invalid(
+                error, "'%.128s' is neither a tenant nor a key's whole name, CLUSTER/TENANT/SERIAL",
+                name);
         NF_PUSH(&policy->arena, policy->revoked, nf_arena_print(&policy->arena, "%s", name));
     }
     return true;

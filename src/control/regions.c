@@ -89,9 +89,10 @@ bool nf_regions_grant(struct nf_allowance *allowance, const struct nf_registered
 void nf_regions_assign(struct nf_admitted *job, json_t *addresses, json_t *plan, const char *why)
 {
     size_t count = json_array_size(addresses);
+    const char *excuse = count == 0 ? why : NULL;
     json_t *assignment =
         json_pack("{ss so sO* sO* ss*}", "type", "assign", "aggregators", addresses, "plan", plan,
-                  "nodes", plan ? job->nodes : NULL, "why", count == 0 ? why : NULL);
+                  "nodes", plan ? job->nodes : NULL, "why", excuse);
 
     if (!assignment || json_equal(assignment, job->assignment)) {
         json_decref(assignment);
@@ -105,5 +106,5 @@ void nf_regions_assign(struct nf_admitted *job, json_t *addresses, json_t *plan,
     hold_assigned(job);
     nf_channel_send(job->channel, json_incref(assignment));
     nf_journal(NF_INFO, "job assigned", "{ss si si ss*}", "id", job->id, "aggregators", (int)count,
-               "trees", (int)json_array_size(json_object_get(plan, "trees")), "why", why);
+               "trees", (int)json_array_size(json_object_get(plan, "trees")), "why", excuse);
 }

@@ -29,9 +29,9 @@ static json_t *describe_job(const struct nf_admitted *job, bool whole, nf_time n
 {
     const json_t *plan = json_object_get(job->assignment, "plan");
     json_t *entry = json_pack(
-        "{ss so ss si si sf ss ss so so so so so}", "id", job->id, "name", nf_json_text(job->name),
+        "{ss so ss si si sf ss sO? so so so so so}", "id", job->id, "name", nf_json_text(job->name),
         "tenant", job->tenant.text, "ranks", (int)job->size, "hosts", (int)job->hosts, "weight",
-        nf_job_weight(job), "state", state_of(job), "why", nf_message_text(job->assignment, "why"),
+        nf_job_weight(job), "state", state_of(job), "why", json_object_get(job->assignment, "why"),
         "aggregators", job->assignment ? json_incref(nf_job_aggregators(job)) : json_array(),
         "age_seconds", nf_json_count((now - job->admitted_at) / NF_SECOND), "rate_bps",
         whole_number(job->contributed.rate), "planned_bps",

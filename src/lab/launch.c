@@ -46,19 +46,19 @@ static void NF_PRINTF(2, 3) export(const char *name, const char *format, ...)
     setenv(name, value, 1);
 }
 
-/* Without the user's key, the job gets one that lives only in this process's memory. */
+/* Without the user's cluster key, the job gets one that lives only in this process's memory. A
+ * tenant's key cannot run daemons. */
 static bool provide_key(struct nf_key *key, struct nf_error *error)
 {
-    if (!nf_variable("NETFOLD_KEY_FILE")) {
-        int fd = memfd_create("netfold-key", MFD_CLOEXEC);
-
-        if (fd < 0 || fchmod(fd, 0600) != 0)
-            return nf_fail(error, NETFOLD_ERR_SYSTEM, "cannot hold a key: %s", strerror(errno));
-        if (!nf_key_generate(key, error) || !nf_key_write(key, fd, error))
-            return false;
-        export("NETFOLD_KEY_FILE", "/proc/%d/fd/%d", getpid(), fd);
-    }
-    return nf_key_load(key, getenv("NETFOLD_KEY_FILE"), error);
+    if (!nf_key_load(key, nf_variable("NETFOLD_KEY_FILE"), error))
+        return false;
+    if (key->name[0] && !nf_key_is_tenants(key->name))
+        return true;
+    int fd = memfd_create("netfold-key", MFD_CLOEXEC);
+    if (fd < 0 || fchmod(fd, 0600) != 0)
+        return nf_fail(error, NETFOLD_ERR_SYSTEM, "cannot hold a key: %s", strerror(errno));
+    export("NETFOLD_KEY_FILE", "/proc/%d/fd/%d", getpid(), fd);
+    return nf_key_generate(key, error) && nf_key_write(key, fd, error);
 }
 
 static bool is_free(struct nf_address address, unsigned port, struct nf_error *error)

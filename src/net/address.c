@@ -179,6 +179,9 @@ bool nf_endpoint_parse(const char *what, const char *text, uint16_t default_port
     if (snprintf(copy, sizeof copy, "%s", text) >= (int)sizeof copy ||
         !split_endpoint(nf_trim(copy), &host, &port_text))
         return nf_fail(error, NETFOLD_ERR_INVALID, "%s: '%.64s' is not HOST:PORT", what, text);
+    if (!port_text && *host && !host[strspn(host, "0123456789")]) /* would pass for an address */
+        return nf_fail(error, NETFOLD_ERR_INVALID, "%s: '%.64s' has no host; write HOST:%.64s",
+                       what, text, host);
     if (port_text && !nf_parse_count("its port", port_text, 0, UINT16_MAX, &port, error))
         return nf_fail(error, NETFOLD_ERR_INVALID, "%s: in '%.64s', %s", what, text,
                        error->message);

@@ -3,6 +3,7 @@
 #include "base/text.h"
 #include "base/units.h"
 
+#include <ctype.h>
 #include <errno.h>
 #include <openssl/crypto.h>
 #include <openssl/hmac.h>
@@ -14,6 +15,7 @@
 
 #define FORMAT_VERSION 1
 #define FILE_SIZE_MAX 65536
+#define SERIAL_DIGITS 8
 #define NAME_LETTERS "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789._-"
 #define HEX_DIGITS "0123456789abcdefABCDEF"
 
@@ -74,16 +76,35 @@ bool nf_key_issue(const struct nf_key *cluster, const char *tenant, struct nf_ke
 {
     uint32_t serial = 0;
 
-    if (strchr(cluster->name, '/'))
+    if (nf_key_is_tenants(cluster->name))
         return nf_fail(error, NETFOLD_ERR_KEY,
                        "'%s' is a tenant's key, and only the operator's can issue one",
                        cluster->name);
     if (!nf_tenant_check(tenant, error) || !nf_random_bytes(&serial, sizeof serial, error))
         return false;
-    if (snprintf(key->name, sizeof key->name, "%s/%s/%08x", cluster->name, tenant, serial) >
-        NF_KEY_NAME_MAX)
+    if (snprintf(key->name, sizeof key->name, "%s/%s/%0*x", cluster->name, tenant, SERIAL_DIGITS,
+                 serial) > NF_KEY_NAME_MAX)
         return nf_fail(error, NETFOLD_ERR_INVALID, "the operator's key has too long a name");
+    for (char *at = key->name + strlen(cluster->name); *at; at++)
+        *at = (char)tolower((unsigned char)*at);
     return derive_for_tenant(cluster, key, error);
+}
+
+bool nf_key_is_tenants(const char *name)
+{
+    return strchr(name, '/') != NULL;
+}
+
+bool nf_key_looks_issued(const char *name)
+{
+    struct nf_tenant_name tenant = nf_key_tenant(name);
+    struct nf_error ignored;
+
+    if (name[0] == '/' || !nf_tenant_check(tenant.text, &ignored))
+        return false;
+    const char *serial = strchr(name, '/') + 1 + strlen(tenant.text);
+    return *serial++ == '/' && strlen(serial) == SERIAL_DIGITS &&
+           strspn(serial, "0123456789abcdefABCDEF") == SERIAL_DIGITS;
 }
 
 struct nf_tenant_name nf_key_tenant(const char *name)
@@ -122,9 +143,9 @@ bool nf_key_write(const struct nf_key *key, int fd, struct nf_error *error)
     char hex[2 * NF_SECRET_SIZE + 1];
 
     OPENSSL_buf2hexstr_ex(hex, sizeof hex, NULL, key->secret, sizeof key->secret, '\0');
-    int written =
-        dprintf(fd, "# A netfold %s key. Keep it secret.\nversion: %d\nname: %s\nsecret: %s\n",
-                strchr(key->name, '/') ? "tenant" : "cluster", FORMAT_VERSION, key->name, hex);
+    int written = dprintf(
+        fd, "# A netfold %s key. Keep it secret.\nversion: %d\nname: %s\nsecret: %s\n",
+        nf_key_is_tenants(key->name) ? "tenant" : "cluster", FORMAT_VERSION, key->name, hex);
     return (written > 0 && fsync(fd) == 0) ||
            nf_fail(error, NETFOLD_ERR_SYSTEM, "cannot write the key: %s", strerror(errno));
 }

@@ -27,7 +27,7 @@ struct nf_tenant_name {
 /* Fills a buffer from the system's generator. */
 bool nf_random_bytes(void *bytes, size_t size, struct nf_error *error);
 
-/* Both make a new key: a cluster's, or from that a tenant's. */
+/* Both make a new key: a cluster's, or from that a tenant's, whose name it puts in lower case. */
 bool nf_key_generate(struct nf_key *key, struct nf_error *error);
 bool nf_key_issue(const struct nf_key *cluster, const char *tenant, struct nf_key *key,
                   struct nf_error *error);
@@ -36,6 +36,11 @@ bool nf_key_issue(const struct nf_key *cluster, const char *tenant, struct nf_ke
 bool nf_key_write(const struct nf_key *key, int fd, struct nf_error *error);
 
 bool nf_tenant_check(const char *tenant, struct nf_error *error);
+
+bool nf_key_is_tenants(const char *name);
+
+/* Whether nf_key_issue() could have given that name. */
+bool nf_key_looks_issued(const char *name);
 
 /* Empty for an operator's key. */
 struct nf_tenant_name nf_key_tenant(const char *name);

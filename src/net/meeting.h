@@ -5,6 +5,7 @@
 
 #include "net/hub.h"
 
+#define NF_TENANTS_MEET "a tenant's ranks meet at NETFOLD_CONTROLLER, or at MASTER_ADDR"
 #define NF_CARD_SIZE 128
 #define NF_JOB_NAME_MAX 1024
 #define NF_JOB_LABEL_MAX 128 /* of the name that people see */

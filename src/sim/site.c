@@ -133,7 +133,7 @@ static void lay_path(struct layer *layer, uint32_t lane, uint32_t child, bool do
         NF_PUSH(&network->arena, network->hops, 2 * topology->links.count + ends[!downwards]);
     path->count = network->hops.count - path->first;
     path->loss = 1 - pow(1 - topology->conditions.loss, links);
-    path->delay = HOST_DELAY + links * HOP_DELAY;
+    path->delay = HOST_DELAY + links * (HOP_DELAY + topology->conditions.delay);
 }
 
 void nf_sim_site_lay(const struct nf_sim_site *site, struct nf_sim_network *network)

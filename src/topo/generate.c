@@ -121,8 +121,12 @@ static bool furnish(struct nf_builder *builder, const struct nf_shape *shape,
         !nf_conditions_read(&topology->conditions, texts + CONDITIONS, texts[RATE], error) ||
         !nf_shape_add_spares(builder, (uint32_t)spares))
         return false;
+    for (uint32_t i = topology->nodes.count - (uint32_t)spares; i < topology->nodes.count; i++)
+        topology->nodes.at[i].agg_rate = placement.rate;
     if (spares > 0 && !texts[AGG])
         placement.where = NULL;
+    if (placement.rate > 0 && spares == 0 && !placement.where)
+        return nf_fail(error, NETFOLD_ERR_INVALID, "agg_rate needs agg or spares");
     nf_topo_find_tiers(topology);
     if (placement.where && !nf_topo_place(topology, placement, error))
         return false;

@@ -147,8 +147,10 @@ bool nf_topo_place(struct nf_topology *topology, struct nf_placement placement,
         struct nf_topo_node *node = &topology->nodes.at[chosen.at[i]];
 
         node->aggregates = !remove;
-        node->agg_rate = remove ? 0 : placement.rate;
-        node->agg_memory = remove ? 0 : placement.memory;
+        if (remove || placement.rate > 0)
+            node->agg_rate = remove ? 0 : placement.rate;
+        if (remove || placement.memory > 0)
+            node->agg_memory = remove ? 0 : placement.memory;
     }
     return chosen.count > 0 || remove ||
            nf_topo_fail(topology, 0, error, "there is no switch on tier '%.64s'", placement.where);

@@ -90,7 +90,9 @@ static bool read_agg(struct reader *reader, const yaml_node_t *agg, struct nf_to
     const yaml_node_t *values[2] = {0};
 
     node->aggregates = agg != NULL;
-    if (agg && !nf_is_blank(agg) && agg->type == YAML_SCALAR_NODE)
+    if (agg && nf_is_blank(agg))
+        return fail(reader, agg, "agg has no value: write true, false, or its limits");
+    if (agg && agg->type == YAML_SCALAR_NODE)
         return READ(reader, agg, nf_parse_switch, "agg", &node->aggregates);
     return nf_document_fields(&reader->document, agg, "agg", keys, values) &&
            read_rate(reader, values[0], "rate", &node->agg_rate) &&

@@ -1,6 +1,7 @@
 """The manual against the program. Its commands are taken from the pages themselves."""
 
 import functools
+import json
 import re
 import shlex
 
@@ -128,6 +129,49 @@ def test_the_plan_that_is_shown(folder):
     """Its rate and gain. Other trees may be as good as those on the page."""
     command, *shown = blocks("planning.md", "console")[0].splitlines()
     assert run(command.removeprefix("$ "), folder).splitlines()[:3] == shown[:3]
+
+
+REPORTS = [
+    "topo cluster.yaml",
+    "plan star:hosts=2 --compare",
+    "sim star:hosts=2 -b 64K",
+    "sim --seeds 1",
+    "sim --hashes --seeds 1",
+    "doctor",
+    "run -n 2 netfold bench allreduce -e 8 -m 1",
+    "run -n 2 netfold bench allreduce -b 1K -e 1K -m 1 --density 1%",
+    "count text.0",
+    "sketch build text.0 -o sketch",
+    "sketch query sketch 1",
+    "ec encode archive.tar shards && netfold ec verify shards",
+    "ec repair shards --lost 1",
+    "optics schedule racks.yaml jobs.csv",
+    "infer --model fashion.onnx --engine photonic images.npy out.npy",
+    "infer sweep --model fashion.onnx --bits 4 --photons 1 images.npy",
+]
+NOT_IN_REPORTS = {"gap", "slot_seconds", "error", "circuits", "answers", "passed_on"}
+NOT_IN_REPORTS |= {"resent_datagrams"}
+
+
+def keys_in(value):
+    if isinstance(value, dict):
+        for key, inner in value.items():
+            yield key
+            yield from () if key in ("counters", "completion_seconds") else keys_in(inner)
+    elif isinstance(value, list):
+        for inner in value:
+            yield from keys_in(inner)
+
+
+def test_the_json_keys_are_those_of_the_page(folder):
+    def report(command):
+        path = f"{BUILD / 'bin'}:{BASE_ENVIRONMENT['PATH']}"
+        output = execute(["sh", "-c", f"netfold {command} --json"], folder, PATH=path).stdout
+        return json.loads(output[output.index("{") :])
+
+    printed = {key for command in REPORTS for key in keys_in(report(command))}
+    text = re.sub(r"^\| `.*?` \||`(status|bench|_bps)`", "", PAGES["json.md"], flags=re.MULTILINE)
+    assert printed | NOT_IN_REPORTS == set(re.findall(r"`(\w+)`", text))
 
 
 def test_the_other_commands_have_only_real_options():

@@ -262,7 +262,8 @@ def test_distinct_counts_at_every_scale(tmp_path, distinct):
         netfold("sketch", "build", "--kinds", "hll", tmp_path / "in.0", "--json", **ALONE)
     )
     assert (
-        told["distinct"]["estimate"] == pytest.approx(distinct, rel=0.025) and "counts" not in told
+        told["distinct"]["estimate"] == pytest.approx(distinct, rel=0.025)
+        and "count_min" not in told
     )
 
 

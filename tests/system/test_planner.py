@@ -255,7 +255,7 @@ def test_the_measured_split_meets_the_closed_form(spares, form):
 @pytest.mark.heavy
 def test_the_measured_split_weighs_uneven_servers(tmp_path, second, least):
     text = succeed("topo", "star:hosts=6,rate=200M,spares=1", "--yaml")
-    text = text.replace("links:", "  slow: {agg: }\nlinks:")
+    text = text.replace("links:", "  slow: {agg: true}\nlinks:")
     path = save(tmp_path, "t", f"{text}  - {{a: slow, b: switch, rate: {second}}}\n")
     report = json.loads(succeed("sim", path, "--no-plan", "--bytes", "16M", "--json"))
     assert report["rate_bps"] > least

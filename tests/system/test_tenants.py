@@ -9,9 +9,10 @@ from contextlib import ExitStack
 
 import pytest
 
-from harness import KEY, eventually, netfold, succeed, values
+from harness import ACTOR, INVALID, KEY, eventually, netfold, succeed, values
 
 ID = "0102030405060708"
+AT_RANK_0 = {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": 19610}
 
 
 def reply(client):
@@ -87,7 +88,9 @@ def test_a_tenant_cannot_go_round_the_controller(cluster):
     )
     done = netfold("keygen", "--tenant", "eve", cluster.folder / "eve", NETFOLD_KEY_FILE=bob)
     assert done.returncode == 1 and not (cluster.folder / "eve").exists()
-    cluster.job(2, "sum=1", [cluster.aggregator()], NETFOLD_KEY_FILE=bob).expect(KEY, "wrong key")
+    cluster.job(1, "sum=1", [cluster.aggregator()], NETFOLD_KEY_FILE=bob, **AT_RANK_0).expect(
+        KEY, "wrong key"
+    )
 
 
 def test_a_false_claim_to_regions_is_not_believed(cluster):
@@ -102,6 +105,25 @@ def test_a_false_claim_to_regions_is_not_believed(cluster):
         "aggregators": [],
         "why": "its tenant's quota is used up",
     }
+
+
+def test_a_tenant_starts_while_the_controller_is_away(cluster, closed_address):
+    aggregators = [cluster.aggregator(controller=cluster.controller())]
+    own = {"NETFOLD_KEY_FILE": cluster.tenant("ann")}
+    cluster.job(2, "sum=9", aggregators, **own).expect(INVALID, "a tenant's ranks meet at")
+    assert "set NETFOLD_CONTROLLER\n" in succeed("doctor", **own)
+    away = AT_RANK_0 | {"NETFOLD_CONTROLLER": closed_address, "MASTER_PORT": 19612}
+    cluster.job(2, "sum=9", aggregators, **away, **own).succeed()
+
+
+def test_a_tenant_runs_local_ranks_with_their_own_key(cluster):
+    script = ["sum=9", "counter=offloaded_bytes"]
+    output = succeed("run", "-n", 2, ACTOR, *script, NETFOLD_KEY_FILE=cluster.tenant("ann"))
+    assert values("offloaded_bytes", output) == [36, 36]
+
+
+def test_a_tenant_is_the_same_in_any_letter_case(cluster):
+    assert "/vision/" in cluster.tenant("ViSion").read_text()
 
 
 def test_a_planned_job_moves_in_when_its_tenants_quota_frees(cluster):
@@ -196,6 +218,9 @@ def test_the_tenants_file_as_people_save_it(cluster, saved):
         ("version 1\n\ntenant a speed=1", "line 3: 'speed' is not one of"),
         ("version 1\ntenant a jobs", "line 2: jobs: ''"),
         ("version 1\ntenant a\ntenant A", "line 3: tenant 'A' comes twice"),
+        ("version 1\nrevoke a/0123abcd", "line 2: 'a/0123abcd' is neither"),
+        ("version 1\nrevoke cluster/a", "line 2: 'cluster/a' is neither"),
+        ("version 1\nrevoke cluster/a/0123abc", "line 2: 'cluster/a/0123abc' is neither"),
         ("version 1\nrevoke", "line 2: a line is"),
     ],
 )

@@ -192,6 +192,7 @@ def test_generators(generator, expected):
         ("star:hosts=2,speed=1G", "'speed'"),
         ("star:hosts=2,loss=5", "fraction"),
         ("star:hosts=2,queue=64K", "need a rate="),
+        ("random:agg_rate=1G", "needs agg or spares"),
         ("fattree:k=5", "even"),
         ("fattree:k=10000", "more than 100000 nodes"),
     ],
@@ -207,6 +208,22 @@ def test_options_supply_rates_and_aggregators(tmp_path):
     assert '"s[0-1]": {role: switch, agg: {rate: 100Gbit}}' in text
     assert '"top": {role: switch}' in text and "b: s0, rate: 25Gbit}" in text
     assert "line 2: the link between" in netfold("plan", tmp_path / "topology").stderr
+
+
+def test_no_limit_of_an_aggregator_is_lost(tmp_path):
+    text = succeed("topo", "star:hosts=2,spares=1,agg=all,agg_rate=1G", "--yaml")
+    assert text.count("agg: {rate: 1Gbit}") == 2
+    text = convert(tmp_path, text, "--agg-on", "all", "--agg-memory", "1MiB").stdout
+    assert "agg: {rate: 1Gbit, memory: 1MiB}" in text
+    for null in ("null", "~", ""):
+        done = convert(tmp_path, text.replace("{rate: 1Gbit}", null))
+        assert done.returncode == 1 and "agg has no value" in done.stderr
+
+
+def test_the_simulator_has_the_links_delay():
+    for delay, least in (("0", 0), ("10ms", 0.02)):
+        words = [f"star:hosts=2,rate=1G,delay={delay}", "-b", "1K", "--json"]
+        assert least < json.loads(succeed("sim", *words))["seconds"] < least + 0.001
 
 
 @pytest.mark.parametrize("path", sorted((ROOT / "examples" / "topologies").iterdir()))
