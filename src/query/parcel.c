@@ -21,7 +21,7 @@ bool nf_parcel_expect(struct nf_parcel *parcel, uint32_t size, struct nf_error *
     uint32_t pieces = (uint32_t)nf_divide_up(size, NF_PIECE_SIZE);
 
     nf_parcel_free(parcel);
-    if (size < sizeof(struct nf_contents) || size - sizeof(struct nf_contents) > NF_PARCEL_DATA_MAX)
+    if (size < sizeof(struct nf_contents) || size > NF_PARCEL_MAX)
         return malformed(error);
     void *memory = malloc(size + nf_bits_size(pieces));
     if (!memory)

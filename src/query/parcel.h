@@ -17,6 +17,8 @@ struct nf_contents {
     uint64_t shape[NETFOLD_AXES_MAX];
 };
 
+#define NF_PARCEL_MAX (sizeof(struct nf_contents) + NF_PARCEL_DATA_MAX)
+
 /* Zero is an empty one. */
 struct nf_parcel {
     struct nf_contents *contents;

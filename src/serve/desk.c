@@ -199,10 +199,9 @@ static struct nf_case *admit(struct nf_desk *desk, const struct nf_datagram *fir
 {
     const struct nf_label *label = &first->label;
     struct nf_served *served = nf_shelf_find(desk->shelf, first->name);
-    bool fits =
-        !served ||
-        (desk->queued < QUEUE_MAX &&
-         nf_cases_make_room(&desk->cases, (uint32_t)nf_min(label->size, NF_PARCEL_DATA_MAX), now));
+    bool fits = !served || (desk->queued < QUEUE_MAX &&
+                            nf_cases_make_room(&desk->cases,
+                                               (uint32_t)nf_min(label->size, NF_PARCEL_MAX), now));
     bool passes = should_pass(desk, served, label, fits, now);
     struct nf_case *one =
         passes || fits ? nf_cases_open(&desk->cases, label->id, client, now) : NULL;
