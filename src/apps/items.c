@@ -44,11 +44,13 @@ static bool open_table(struct nf_items *items)
     struct nf_error *error = &items->tool->error;
 
     items->csv = (struct nf_csv){&items->reader, source->separator};
-    nf_csv_start(&items->csv, NULL, NULL, error);
+    if (nf_csv_start(&items->csv, NULL, NULL, error) == NF_READ_FAILED)
+        return false;
     bool numbered = find_by_number(items, source->column, &items->columns[KEY]) &&
                     (!source->sum || find_by_number(items, source->sum, &items->columns[VALUE]));
-    return (numbered && !source->header) ||
-           nf_csv_start(&items->csv, find_columns, items, error) != NF_READ_FAILED;
+    if (numbered)
+        return !source->header || nf_csv_skip(&items->csv, error) != NF_READ_FAILED;
+    return nf_csv_start(&items->csv, find_columns, items, error) != NF_READ_FAILED;
 }
 
 /* pandas writes 12 as 12.0 in a column that has a gap. */

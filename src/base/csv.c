@@ -125,6 +125,11 @@ static enum nf_read read_row(struct nf_csv *csv, struct nf_error *error)
     return NF_READ_ONE;
 }
 
+enum nf_read nf_csv_skip(struct nf_csv *csv, struct nf_error *error)
+{
+    return read_row(csv, error);
+}
+
 enum nf_read nf_csv_next(struct nf_csv *csv, struct nf_error *error)
 {
     enum nf_read read = read_row(csv, error);
@@ -145,10 +150,20 @@ struct shape {
     uint32_t filled; /* the most among those */
 };
 
-/* It reads a copy of the bytes that are waiting. */
+/* The bytes that are waiting, less a line that is not whole yet. */
+static size_t whole_lines(const struct nf_reader *reader)
+{
+    const char *end = reader->end;
+
+    while (!reader->ended && end > reader->at && end[-1] != '\n' && end[-1] != '\r')
+        end--;
+    return (size_t)(end - reader->at);
+}
+
+/* It reads a copy of those. */
 static struct shape survey(const struct nf_reader *reader, char separator)
 {
-    size_t size = (size_t)(reader->end - reader->at);
+    size_t size = whole_lines(reader);
     struct nf_reader copy = {"", .limit = size + 1, .ended = true};
     struct nf_csv csv = {&copy, separator};
     struct shape rows[ROWS_SURVEYED];
@@ -202,6 +217,13 @@ static struct shape find_shape(struct nf_csv *csv)
 enum nf_read nf_csv_start(struct nf_csv *csv, nf_header_fn *is_header, void *context,
                           struct nf_error *error)
 {
+    struct nf_reader *reader = csv->reader;
+
+    /* The survey must see a row of any size. */
+    while (!reader->ended && (size_t)(reader->end - reader->at) <= reader->limit) {
+        if (!nf_reader_more(reader, error))
+            return NF_READ_FAILED;
+    }
     struct shape shape = find_shape(csv);
     struct nf_error fault = {0};
     struct nf_error later;
@@ -222,7 +244,7 @@ enum nf_read nf_csv_start(struct nf_csv *csv, nf_header_fn *is_header, void *con
             csv->width = (uint32_t)nf_max(csv->filled, nf_min(csv->cells.count, shape.width));
             break;
         }
-        stop = csv->reader->line + 1;
+        stop = reader->line + 1;
     }
     return NF_READ_ONE;
 }

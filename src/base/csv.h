@@ -29,6 +29,9 @@ enum nf_read nf_csv_start(struct nf_csv *csv, nf_header_fn *is_header, void *con
 
 enum nf_read nf_csv_next(struct nf_csv *csv, struct nf_error *error);
 
+/* Passes over a row of any width. */
+enum nf_read nf_csv_skip(struct nf_csv *csv, struct nf_error *error);
+
 /* Finds the column, from 0, in which this row has the name: exactly, or else in another letter case
  * or with other spaces and punctuation. Returns how many there are. */
 uint32_t nf_csv_find(const struct nf_csv *csv, const char *name, uint32_t *column);

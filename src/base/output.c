@@ -71,6 +71,8 @@ bool nf_output_open(struct nf_output *output, const char *path, uint64_t size,
         {path}, .direct = standard || (exists && !S_ISREG(old.st_mode)), .is_standard = standard};
     if (standard)
         *file = (struct nf_file){"standard output", dup(STDOUT_FILENO)};
+    else if (exists && access(path, W_OK) != 0) /* a rename would not ask */
+        file->fd = -1;
     else
         file->fd = output->direct ? open(path, O_WRONLY | O_CLOEXEC)
                                   : open_unseen(output, exists ? &old : NULL);

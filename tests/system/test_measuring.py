@@ -3,6 +3,7 @@
 import collections
 import gzip
 import json
+import os
 import random
 import socket
 import struct
@@ -101,6 +102,11 @@ def test_lines_however_they_were_saved(tmp_path, encoding):
         ('K\nGroup by:,k,\nx,y,z\n\n2024,id,k\n2.0,1,"a, ""b"""\n7,2,c\n,3,c', "-c k --sum 2024"),
         ('1,5;a, "b";2\n1,5;c;7\n', "-c 2 --sum 3"),
         ('sep=;\nuser,name;n\n"a, ""b""";2\n\u00a0c\u00a0;7', "-c 1 --sum 2 --header"),
+        ('name,n,\n"a, ""b""",2,\nc,3,late\nc,4,\n', "-c 1 --sum 2 --header"),
+        ('name,n\n1,"a, ""b""",2\n2,c,7\n', "-c 2 --sum 3 --header"),
+        pytest.param(
+            f'"a, ""b""";2;{"x" * 900_000}\nc;7;{"y" * 900_000}\n', "-c 1 --sum 2", id="wide"
+        ),
         ('"two\nlines"\t2\ta, "b"\n\t7\tc\n', "-c 3 --sum 2 --separator tab"),
     ],
 )
@@ -283,3 +289,12 @@ def test_bad_sketches(tmp_path):
     ]:
         sketch.write_bytes(contents)
         refused(netfold("sketch", "query", sketch, "a"), cause)
+
+
+def test_a_protected_output_stays(tmp_path):
+    for name in ("in", "out"):
+        (tmp_path / name).write_text("mine\n")
+    (tmp_path / "out").chmod(0o444)
+    mortal = ["setpriv", "--bounding-set=-dac_override"] if os.geteuid() == 0 else []
+    refused(execute([*mortal, NETFOLD, "count", "in", "-o", "out"], tmp_path), "Permission denied")
+    assert (tmp_path / "out").read_text() == "mine\n"
