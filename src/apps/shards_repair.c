@@ -324,7 +324,11 @@ static bool check_targets(const struct repair *repair)
             return nf_tool_fail(repair->tool,
                                 "%s cannot be read, and may yet be good; remove it first",
                                 shards->files[shard].path);
-        if (!repair->has_manifest)
+    }
+    /* The manifest that it is about to get would speak for all the folder's shards. */
+    for (uint32_t shard = 0; !repair->has_manifest && shard < nf_shard_count(&shards->manifest);
+         shard++) {
+        if (!nf_shard_verify(shards, shard) && shards->states[shard] != NF_SHARD_MISSING)
             return nf_tool_fail(
                 repair->tool,
                 "%s has no manifest beside it, and may be of another file; remove it first",

@@ -168,7 +168,8 @@ def test_repair_keeps_what_may_be_another_files_shard(tmp_path):
     (tmp_path / "host0").mkdir()
     (tmp_path / "host0" / "shard.2").write_text("mine")
     repair = ["ec", "repair", tmp_path / "host{rank}", "--lost"]
-    refused(ranks(2, *repair, 2), "may be of another file")
+    for lost in (2, 1):
+        refused(ranks(2, *repair, lost), "shard.2 has no manifest beside it")
     refused(ranks(2, *repair, 5), "there is no shard 5: a 3+2 code has 0 to 4")
     assert (tmp_path / "host0" / "shard.2").read_text() == "mine"
     (tmp_path / "host0" / "manifest.json").write_text('{"name": "another program"}')
