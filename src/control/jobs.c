@@ -169,7 +169,7 @@ static json_t *copy_claim(const struct nf_admitted *job, json_t *given)
     if (plan && job->workers && json_equal(job->nodes, json_object_get(given, "nodes")) &&
         json_dumpb(plan, NULL, 0, JSON_COMPACT) <= most)
         json_object_update_new(claim, json_pack("{sO sO}", "plan", plan, "nodes", job->nodes));
-    else if (plan || json_object_size(seen) == 0)
+    else if (plan || (json_object_size(seen) == 0 && !job->ordered))
         nf_json_put(&claim, json_object()); /* which does not hold */
     json_decref(seen);
     return claim;

@@ -17,10 +17,18 @@
 #define AGGREGATORS_MAX 8     /* of a job without a plan */
 #define OVERHEAD 1.04         /* bytes on a link for each of payload */
 
+/* What a tenant holds is known only once the aggregators have registered. */
+static bool is_quota_known(const struct nf_admitted *job)
+{
+    struct nf_quota quota = nf_policy_quota(&job->controller->policy, job->tenant.text);
+
+    return !job->controller->is_new || (quota.jobs == UINT64_MAX && quota.memory == UINT64_MAX);
+}
+
 /* Whether anything may be decided for the job yet. */
 static bool is_open(const struct nf_admitted *job)
 {
-    return job->ranks && !job->claim;
+    return job->ranks && !job->claim && is_quota_known(job);
 }
 
 bool nf_placement_is_planned(const struct nf_admitted *job)
@@ -42,7 +50,8 @@ static void check_claim(struct nf_admitted *job)
                 strcmp(nf_message_text(aggregator->leases, job->id), job->key) == 0;
     }
     job->assignment = holds ? json_incref(job->claim) : NULL;
-    job->settled = holds;
+    job->settled = holds || (job->ordered && json_is_array(addresses));
+    job->width = json_array_size(addresses);
     job->controller->planning.due = true;
     nf_json_put(&job->claim, NULL);
 }
@@ -71,8 +80,8 @@ static struct nf_registered *pick(const struct nf_controller *controller,
     return best && nf_regions_grant(allowance, best) ? best : NULL;
 }
 
-/* It keeps what it has. The bits of ordered sums depend on the trees, so such a job gets no more.
- */
+/* It keeps what it has. The bits of ordered sums depend on the trees, so such a job gets no more
+ * than it had at first. */
 static void place_without_plan(struct nf_admitted *job)
 {
     struct nf_allowance allowance = nf_regions_allowance(job);
@@ -90,14 +99,14 @@ static void place_without_plan(struct nf_admitted *job)
             json_object_set(taken, aggregator->address.text, address);
         }
     }
-    size_t most =
-        job->ordered && job->settled ? json_array_size(nf_job_aggregators(job)) : AGGREGATORS_MAX;
+    size_t most = job->ordered && job->settled ? job->width : AGGREGATORS_MAX;
     for (const struct nf_registered *more;
          json_array_size(addresses) < most && (more = pick(job->controller, &allowance, taken));) {
         json_array_append_new(addresses, json_string(more->address.text));
         json_object_set_new(taken, more->address.text, json_true());
     }
     json_decref(taken);
+    job->width = job->settled ? job->width : json_array_size(addresses);
     /* A new reason alone is not worth a new plan at the ranks. */
     if (json_equal(addresses, nf_job_aggregators(job)) && !json_object_get(job->assignment, "plan"))
         json_decref(addresses);
@@ -148,8 +157,12 @@ static void model_traffic(struct nf_controller *controller)
 
 void nf_placement_review(struct nf_controller *controller, nf_time now)
 {
+    bool is_new = now < controller->started_at + GRACE;
+
+    controller->planning.due |= controller->is_new && !is_new;
+    controller->is_new = is_new;
     for (struct nf_admitted *job = controller->jobs; job; job = job->next) {
-        if (job->claim && now >= controller->started_at + GRACE)
+        if (job->claim && !is_new)
             check_claim(job);
     }
     nf_regions_count(controller);

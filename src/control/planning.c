@@ -53,9 +53,9 @@ static bool adopt(struct nf_admitted *job, const json_t *choice, const char *why
         if (!aggregator || !nf_regions_grant(&allowance, aggregator))
             return false;
     }
-    nf_regions_assign(job, json_incref(addresses), json_object_get(choice, "plan"),
-                      json_array_size(addresses) == 0 ? why : NULL);
+    nf_regions_assign(job, json_incref(addresses), json_object_get(choice, "plan"), why);
     note_expectations(job, choice);
+    job->width = job->settled ? job->width : json_array_size(addresses);
     job->settled = true;
     job->displaced = false;
     return true;

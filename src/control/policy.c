@@ -2,7 +2,9 @@
 
 #include "base/text.h"
 #include "base/units.h"
+#include "daemon/journal.h"
 
+#include <ctype.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -79,7 +81,8 @@ static bool read_tenant(struct nf_policy *policy, uint32_t line, const char *nam
     for (const char *limit = next_word(rest); limit;) {
         const char *value = next_word(rest);
         const char *after = value ? next_word(rest) : NULL;
-        bool is_unit = after && strlen(after) <= UNIT_MAX; /* as in "16 MiB" */
+        bool is_unit = after && isalpha((unsigned char)*after) &&
+                       strlen(after) <= UNIT_MAX; /* as in "16 MiB" */
 
         if (!read_limit(
                 &quota, limit,
@@ -102,6 +105,8 @@ static bool read_revoked(struct nf_policy *policy, const char *name, char **rest
             return invalid(
                 error, "'%.128s' is neither a tenant nor a key's whole name, CLUSTER/TENANT/SERIAL",
                 name);
+        if (nf_key_looks_partial(name))
+            nf_journal(NF_WARNING, "revocation names a tenant, not a key", "{ss}", "name", name);
         NF_PUSH(&policy->arena, policy->revoked, nf_arena_print(&policy->arena, "%s", name));
     }
     return true;

@@ -62,6 +62,7 @@ struct nf_admitted {
     nf_time assigned_at;
     uint64_t planned_rate; /* beside the jobs and the load of the latest plan */
     bool settled;          /* its assignment is what it should have, and no stopgap */
+    size_t width;          /* how many aggregators it had when it first settled */
     uint32_t weight;       /* as last sent */
 
     bool stranded;  /* no links or lit circuits join its workers */
@@ -121,6 +122,7 @@ struct nf_controller {
     struct nf_switching switching;
     bool reload_due; /* once no change of circuits is under way */
     nf_time started_at;
+    bool is_new; /* aggregators that served its predecessor may be yet to register */
     nf_time review_at;
     bool changed; /* jobs, aggregators or regions have, since the last review */
     bool shifted; /* the load has */

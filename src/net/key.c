@@ -16,6 +16,7 @@
 #define FORMAT_VERSION 1
 #define FILE_SIZE_MAX 65536
 #define SERIAL_DIGITS 8
+#define CLUSTER_PREFIX "cluster-"
 #define NAME_LETTERS "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789._-"
 #define HEX_DIGITS "0123456789abcdefABCDEF"
 
@@ -47,7 +48,7 @@ bool nf_key_generate(struct nf_key *key, struct nf_error *error)
     bool ok = nf_random_bytes(key->secret, sizeof key->secret, error) &&
               nf_random_bytes(&id, sizeof id, error);
 
-    snprintf(key->name, sizeof key->name, "cluster-%08x", id);
+    snprintf(key->name, sizeof key->name, CLUSTER_PREFIX "%08x", id);
     return ok;
 }
 
@@ -95,6 +96,18 @@ bool nf_key_is_tenants(const char *name)
     return strchr(name, '/') != NULL;
 }
 
+static bool is_serial(const char *text)
+{
+    return strlen(text) == SERIAL_DIGITS && strspn(text, "0123456789abcdefABCDEF") == SERIAL_DIGITS;
+}
+
+bool nf_key_looks_partial(const char *name)
+{
+    size_t prefix = strlen(CLUSTER_PREFIX);
+
+    return is_serial(name + (strncmp(name, CLUSTER_PREFIX, prefix) == 0 ? prefix : 0));
+}
+
 bool nf_key_looks_issued(const char *name)
 {
     struct nf_tenant_name tenant = nf_key_tenant(name);
@@ -103,8 +116,7 @@ bool nf_key_looks_issued(const char *name)
     if (name[0] == '/' || !nf_tenant_check(tenant.text, &ignored))
         return false;
     const char *serial = strchr(name, '/') + 1 + strlen(tenant.text);
-    return *serial++ == '/' && strlen(serial) == SERIAL_DIGITS &&
-           strspn(serial, "0123456789abcdefABCDEF") == SERIAL_DIGITS;
+    return *serial == '/' && is_serial(serial + 1);
 }
 
 struct nf_tenant_name nf_key_tenant(const char *name)

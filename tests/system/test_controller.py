@@ -146,6 +146,26 @@ def test_an_ordered_job_keeps_its_trees_and_its_bits(cluster):
     assert job.finish()["replans"] == 0 and second.folded() == 0
 
 
+def test_an_ordered_job_takes_its_aggregator_back(cluster):
+    controller = cluster.controller()
+    first = cluster.aggregator(controller=controller)
+    job = cluster.busy(3, controller, NETFOLD_REPRODUCIBLE="ordered")
+    first.kill()
+    eventually(lambda: only_job(controller)["state"] == "unaided")
+    cluster.aggregator(controller=controller, listen=first.address).await_folding()
+    job.finish()
+
+
+def test_a_new_controller_does_not_move_an_ordered_job(cluster):
+    controller = cluster.controller()
+    job = cluster.busy(3, controller, NETFOLD_REPRODUCIBLE="ordered")
+    aggregator = cluster.aggregator(controller=controller)
+    controller.kill()
+    again = cluster.controller(listen=controller.address)
+    eventually(lambda: again.state()["aggregators"] and only_job(again).get("state") == "unaided")
+    assert job.finish()["replans"] == 0 and aggregator.folded() == 0
+
+
 @pytest.mark.forks
 @pytest.mark.usefixtures("lab")
 def test_in_the_lab_nodes_are_matched_by_address_and_links_are_measured():

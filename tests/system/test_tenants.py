@@ -122,6 +122,27 @@ def test_a_tenant_runs_local_ranks_with_their_own_key(cluster):
     assert values("offloaded_bytes", output) == [36, 36]
 
 
+def test_a_part_of_a_keys_name_draws_a_warning(cluster):
+    controller = governed(cluster, "revoke 63a7443b cluster-5c1f09e2 interns", aggregators=0)[1]
+    warnings = controller.events("revocation names a tenant, not a key")
+    assert [each["name"] for each in warnings] == ["63a7443b", "cluster-5c1f09e2"]
+
+
+def test_a_quota_holds_across_a_restart(cluster):
+    policy, controller, (first,) = governed(cluster, "tenant ann jobs=1")
+    own = {"NETFOLD_KEY_FILE": cluster.tenant("ann")}
+    cluster.job(2, "sum=9 pause", controller, **own).await_pause()
+    controller.kill()
+    first.process.send_signal(signal.SIGSTOP)
+    again = cluster.controller("--tenants", policy, listen=controller.address)
+    cluster.aggregator(controller=again)
+    second = cluster.job(2, "sum=9 counter=offloaded_bytes", again, **own)
+    eventually(lambda: len(again.state()["jobs"]) == 2)
+    early = again.events("job assigned") and again.state()["uptime_seconds"] < 3
+    first.process.send_signal(signal.SIGCONT)
+    assert not early and second.succeed()
+
+
 def test_a_tenant_is_the_same_in_any_letter_case(cluster):
     assert "/vision/" in cluster.tenant("ViSion").read_text()
 
@@ -221,6 +242,7 @@ def test_the_tenants_file_as_people_save_it(cluster, saved):
         ("version 1\nrevoke a/0123abcd", "line 2: 'a/0123abcd' is neither"),
         ("version 1\nrevoke cluster/a", "line 2: 'cluster/a' is neither"),
         ("version 1\nrevoke cluster/a/0123abc", "line 2: 'cluster/a/0123abc' is neither"),
+        ("version 1\ntenant a memory=1,5G", "line 2: '5G' is not one of"),
         ("version 1\nrevoke", "line 2: a line is"),
     ],
 )
