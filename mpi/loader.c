@@ -33,13 +33,13 @@ static int note_object(struct dl_phdr_info *object, size_t size, void *argument)
     return listing->skip-- == 0;
 }
 
-/* The file of the MPI_Init() that a loaded object would use, if that is not this library's. */
-static bool find_mpi_of(const char *object, char path[PATH_MAX])
+/* The file of the call that a loaded object would use, if that is not this library's. */
+static bool find_mpi_of(const char *object, const char *call, char path[PATH_MAX])
 {
     char self[PATH_MAX];
     void *handle = dlopen(object, RTLD_LAZY | RTLD_NOLOAD);
-    bool found = handle && find_file(nf_mpi_find_call(handle, "PMPI_Init"), path) &&
-                 find_file(&anchor, self) && strcmp(path, self) != 0;
+    bool found = handle && find_file(dlsym(handle, call), path) && find_file(&anchor, self) &&
+                 strcmp(path, self) != 0;
 
     if (handle)
         dlclose(handle);
@@ -48,23 +48,28 @@ static bool find_mpi_of(const char *object, char path[PATH_MAX])
 
 /* An MPI that came with a plug-in, such as mpi4py, is not among the global symbols. It becomes so,
  * for the adapter. The objects are listed one at a time, since dlopen() must not run meanwhile. */
-void *nf_mpi_find_library(void)
+static void *find_in_plugins(const char *call)
 {
     char path[PATH_MAX];
 
-    if (nf_mpi_find_call(RTLD_NEXT, "PMPI_Init"))
-        return RTLD_NEXT;
     for (unsigned i = 0;; i++) {
         struct listing listing = {.skip = i};
 
         if (!dl_iterate_phdr(note_object, &listing))
-            return RTLD_NEXT;
-        if (find_mpi_of(listing.path, path)) {
-            void *library = dlopen(path, RTLD_LAZY | RTLD_NOLOAD | RTLD_GLOBAL);
-
-            return library ? library : RTLD_NEXT;
-        }
+            return NULL;
+        if (find_mpi_of(listing.path, call, path))
+            return dlopen(path, RTLD_LAZY | RTLD_NOLOAD | RTLD_GLOBAL);
     }
+}
+
+/* A true MPI goes before another plug-in's stand-in. */
+void *nf_mpi_find_library(void)
+{
+    if (nf_mpi_find_call(RTLD_NEXT, "PMPI_Init"))
+        return RTLD_NEXT;
+    void *library = find_in_plugins("PMPI_Init");
+    library = library ? library : find_in_plugins("MPI_Init");
+    return library ? library : RTLD_NEXT;
 }
 
 void *nf_mpi_find_call(void *library, const char *name)

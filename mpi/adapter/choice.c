@@ -201,7 +201,8 @@ int nf_choice_join(struct nf_group *group, bool insists)
         return nf_world_raise(group->comm, nf_world_error(error.message));
     if (!atomic_flag_test_and_set(&warned) && group->rank == 0)
         nf_log("warning: leaving the collectives to MPI: %s", error.message);
-    group->refusal = NF_NOT_JOINED;
+    if (!nf_world.has_mode) /* under one, a later sum of floats must still insist */
+        group->refusal = NF_NOT_JOINED;
     return MPI_SUCCESS;
 }
 

@@ -101,9 +101,11 @@ int nf_Wait(MPI_Request *handle, MPI_Status *status)
 
 int nf_Waitall(int count, MPI_Request handles[], MPI_Status statuses[])
 {
-    while (nf_requests_settle(count, handles, count == 1)) {
-        nf_world_poke();
-        sched_yield();
+    for (int flag = 0; nf_requests_settle(count, handles, count == 1); sched_yield()) {
+        int result = nf_real.Testall(count, handles, &flag, statuses);
+
+        if (result != MPI_SUCCESS || flag)
+            return conclude_many(result, count, handles, &count, NULL, statuses);
     }
     int result = nf_real.Waitall(count, handles, statuses);
     return conclude_many(result, count, handles, &count, NULL, statuses);

@@ -73,7 +73,7 @@ def test_a_datatypes_name_leads_to_a_plugin(mpi, cluster, tmp_path):
 
 
 def test_a_mode_holds_for_the_smallest_call_and_for_every_rank(openmpi):
-    command = cases(openmpi, "cancellation sum_too_early")
+    command = cases(openmpi, "cancellation sum_too_early sum_without_joining")
     log = passed(openmpi.run(command, NETFOLD_REPRODUCIBLE="invariant"))
     assert offloaded(log) == {"Allreduce": 1, "Iallreduce": 0, "Barrier": 0}
     assert "do not hold for a call that is left to MPI (communicator little used" in log
@@ -102,6 +102,11 @@ def test_busy_communicators_join_as_far_as_descriptors_allow(openmpi):
 
 def test_errors_reach_the_communicators_handler(mpi):
     passed(mpi.run(cases(mpi, "errors statuses"), **REQUIRE))
+
+
+def test_waiting_for_all_moves_a_files_request(mpi, tmp_path):
+    log = passed(mpi.run(cases(mpi, "beside_a_write"), cwd=tmp_path, **REQUIRE))
+    assert offloaded(log)["Iallreduce"] >= 1  # MPICH's write makes one too
 
 
 def test_ranks_agree_when_timing_decides(mpi):
@@ -192,6 +197,15 @@ def test_it_passes_calls_on_to_a_stand_in_for_mpi(tmp_path):
     script = "from ctypes import CDLL; CDLL('./serial.so'); print(CDLL(None).MPI_Barrier(7))"
     done = execute([*preload(), sys.executable, "-c", script], cwd=tmp_path, **REQUIRE)
     assert (done.stdout, done.stderr) == ("7\n", "")
+
+
+@pytest.mark.heavy
+def test_a_loaded_stand_in_does_not_hide_a_plugins_mpi(openmpi, tmp_path):
+    (tmp_path / "serial.c").write_text("int MPI_Init(void) { return 7; }")
+    execute(["cc", "-shared", "-fPIC", "serial.c", "-o", "serial.so"], cwd=tmp_path)
+    script = "from ctypes import CDLL; CDLL('./serial.so'); CDLL('libmpi.so.40'); c = CDLL(None)\n"
+    script += "assert c.MPI_Init(None, None) == 0 == c.MPI_Finalize(); print('ok')"
+    passed(openmpi.run([*preload(), sys.executable, "-c", script], 2, tmp_path, **REQUIRE))
 
 
 def test_under_another_mpi_it_says_so(openmpi, tmp_path):

@@ -307,6 +307,21 @@ static void sum_too_early(void)
     MPI_Comm_free(&copy);
 }
 
+/* Under a mode, and after joins that failed for calls that did not need them. */
+static void sum_without_joining(void)
+{
+    float value = 1;
+    MPI_Comm copy;
+
+    setenv("NETFOLD_IFACE", "absent0", 1);
+    MPI_Comm_dup(WORLD, &copy);
+    MPI_Comm_set_errhandler(copy, MPI_ERRORS_RETURN);
+    for (int i = 0; i < 300; i++)
+        MPI_Barrier(copy);
+    require(MPI_Allreduce(MPI_IN_PLACE, &value, 1, MPI_FLOAT, MPI_SUM, copy) != MPI_SUCCESS);
+    MPI_Comm_free(&copy);
+}
+
 /* ---- Requests and progress ---- */
 
 /* NOLINTBEGIN(clang-analyzer-optin.mpi.MPI-Checker): it knows only MPI_Wait and MPI_Waitall */
@@ -370,6 +385,29 @@ static void requests(void)
 {
     for (int variant = 0; variant < 9; variant++)
         require(among_others(variant, WORLD, COUNT) == MPI_SUCCESS);
+}
+
+/* MPICH moves a write only in calls that are given its request, and rank 1 needs rank 0's part. */
+static void beside_a_write(void)
+{
+    static int data[COUNT];
+    int value = 1;
+    MPI_Request requests[2];
+    MPI_Status statuses[2];
+    MPI_Info hints;
+    MPI_File file;
+
+    MPI_Info_create(&hints);
+    MPI_Info_set(hints, "romio_cb_write", "enable");
+    MPI_File_open(WORLD, "written", MPI_MODE_CREATE | MPI_MODE_WRONLY, hints, &file);
+    MPI_File_iwrite_at_all(file, rank * (MPI_Offset)sizeof data, data, COUNT, MPI_INT, requests);
+    if (rank > 0)
+        MPI_Wait(requests, statuses);
+    MPI_Iallreduce(MPI_IN_PLACE, &value, 1, MPI_INT, MPI_SUM, WORLD, &requests[1]);
+    MPI_Waitall(2, requests, statuses);
+    require(value == size);
+    MPI_File_close(&file);
+    MPI_Info_free(&hints);
 }
 
 /* MPI 4.1's calls, which look at several requests and release none. */
@@ -665,6 +703,8 @@ int main(int argc, char **argv)
         void (*run)(void);
     } cases[] = {
         {"corners", corners},
+        {"beside_a_write", beside_a_write},
+        {"sum_without_joining", sum_without_joining},
         {"collectives", collectives},
         {"datatypes", datatypes},
         {"one_buffer", one_buffer},
