@@ -2,6 +2,7 @@
 
 import ctypes
 import math
+import os
 import threading
 import weakref
 from ctypes import byref, c_int, c_uint32, c_uint64, c_void_p
@@ -53,10 +54,18 @@ class Model:
             raise Error(f"the timeout {timeout} is no positive number of seconds")
         self._handle = c_void_p()
         self._lock = threading.Lock()
+        self._pid = os.getpid()
         server = None if via is None else _encode(via)
         check(library.netfold_model_open(server, _encode(name), timeout, byref(self._handle)))
         self._free = weakref.finalize(self, library.netfold_model_close, self._handle.value)
         self._free.atexit = False  # a daemon thread may still be in a query
+
+    def _turn(self) -> threading.Lock:
+        if self._pid != os.getpid():
+            if self._lock.locked():
+                raise Error("the process forked during another thread's query: open a new Model")
+            self._pid = os.getpid()
+        return self._lock
 
     def __call__(self, array: ArrayLike) -> NDArray[Any]:
         given = np.asarray(array)
@@ -64,19 +73,19 @@ class Model:
         if given.dtype not in _NUMBERS or given.ndim > _AXES_MAX:
             raise Error(f"a query cannot hold {given.dtype} along {given.ndim} axes")
         tensor = _Tensor(given.ctypes.data, _NUMBERS[given.dtype], given.ndim, given.shape)
-        with self._lock:
+        with self._turn():
             check(library.netfold_model_query(self._live(), byref(tensor), byref(tensor)))
             return _copy_out(tensor)
 
     def counter(self, name: str) -> int:
         """One of "answers", "passed_on", "modelled" and "resent_datagrams"."""
         value = c_uint64()
-        with self._lock:
+        with self._turn():
             check(library.netfold_model_counter(self._live(), _encode(name), byref(value)))
         return value.value
 
     def close(self) -> None:
-        with self._lock:
+        with self._turn():
             self._free()
 
     def __enter__(self) -> "Model":

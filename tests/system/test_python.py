@@ -82,7 +82,7 @@ def test_a_program_may_end_with_operations_in_flight():
 
 def test_the_backend_under_torchrun():
     names = "values strides overlaps asynchronous chained by_gloo groups sparse ddp embeddings fsdp"
-    names += " loader failure_in_backward interrupt splits timeouts"
+    names += " loader failure_in_backward interrupt splits timeouts unawaited"
     launch = [*TORCHRUN, "--nproc-per-node", 3, "--no-python", *TORCH, "netfold", *names.split()]
     output = succeed("run", "-n", 1, *launch, PET_MASTER_PORT=free_port(), **PYTHON)
     assert output.count("ok") == 3

@@ -4,6 +4,7 @@ import atexit
 import concurrent.futures
 import os
 import queue
+import sys
 import threading
 from collections.abc import Callable, Sequence
 from datetime import timedelta
@@ -42,7 +43,7 @@ class Worker:
         self._thread = threading.Thread(target=self._serve, name="netfold-work", daemon=True)
         self._pid = os.getpid()
         self._thread.start()
-        atexit.register(self._cut_short)
+        atexit.register(self._at_exit)
 
     def _serve(self) -> None:
         while item := self._tasks.get():
@@ -73,12 +74,15 @@ class Worker:
             if not self.is_current:
                 self._thread.join()
             self._job.close()
-            atexit.unregister(self._cut_short)
+            atexit.unregister(self._at_exit)
 
-    def _cut_short(self) -> None:
+    def _at_exit(self) -> None:
+        """Other ranks may need this one's last operations, unless the program has failed."""
         if os.getpid() == self._pid:
-            self._job.close()
             self._tasks.put(None)
+            if not hasattr(sys, "last_value"):
+                self._thread.join()
+            self._job.close()
             self._thread.join(_EXIT_PATIENCE)
 
 

@@ -33,6 +33,10 @@ with netfold.Model("m", timeout=60) as model:
     if child == 0:
         os._exit(0)
     assert os.waitpid(child, 0)[1] == 0
+    with model._lock:  # as by another thread's query
+        if (child := os.fork()) == 0:
+            os._exit("forked during" not in str(pytest.raises(netfold.Error, model, x).value))
+    assert os.waitpid(child, 0)[1] == 0
     with ThreadPoolExecutor(4) as pool:
         assert all(pool.map(check, [model] * 4, range(4)))
 with pytest.raises(netfold.Error, match="closed"):

@@ -378,6 +378,13 @@ def churn():
     assert all(now <= then + 4 for now, then in zip(held(), before, strict=True)), (held(), before)
 
 
+def unawaited():
+    """Comes last. The others are at their exit before rank 0 starts."""
+    time.sleep(1 if rank == 0 else 0)
+    work = dist.reduce(torch.ones(2), 0, async_op=True)
+    assert rank > 0 or (work.wait() and work.result()[0].tolist() == [size] * 2)
+
+
 def suspended():
     """The test stops every process while rank 0 waits, for longer than both timeouts."""
     group = dist.new_group()
