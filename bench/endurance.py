@@ -25,12 +25,12 @@ def soak() -> str:
         " {crashed} crashed and {hung} hung.\nOne job ran throughout, with {operations:,} right"
         " sums and {failovers} failovers."
     ).format_map(defaultdict(int, saw["counts"], minutes=SOAK_MINUTES))
+    step = SOAK_MINUTES // len(saw["readings"])
     rows = [
-        [title, *(describe_footprint(each[name]) for each in saw["readings"])]
-        for name, title in LASTING.items()
+        [f"{step * number} minutes", *(describe_footprint(reading[name]) for name in LASTING)]
+        for number, reading in enumerate(saw["readings"], 1)
     ]
-    thirds = [f"After {SOAK_MINUTES * third // 3} minutes" for third in (1, 2, 3)]
-    return f"{text}\n\n{table(['Process', *thirds], rows)}"
+    return f"{text}\n\n{table(['After', *LASTING.values()], rows)}"
 
 
 STUDIES: dict[str, Callable[[], str]] = {"soak": soak}

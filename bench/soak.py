@@ -24,6 +24,7 @@ SPARE, SPARE_ADDRESS = "h6", "198.18.0.6"
 AT_ONCE = 3  # short jobs
 TIMEOUT = 8  # seconds, for those
 HUNG = 180
+READINGS = 6
 STEPS = ["sum=600000", "every=2000", "burst=12", "sparse=3", "repeat=10"]
 SOURCES: list[dict[str, str]] = [
     {"NETFOLD_AGG": SWITCH},
@@ -174,8 +175,8 @@ class Soak:
 def main(seconds: int, seed: int) -> None:
     soak = Soak(seed)
     readings = []
-    for _ in range(3):
-        soak.upset(seconds / 3)
+    for _ in range(READINGS):
+        soak.upset(seconds / READINGS)
         readings.append(soak.settle())
     soak.long.stop()
     for name in ("operations", "failovers"):

@@ -70,7 +70,9 @@ static bool read_members(struct reader *reader, const yaml_node_t *list, struct 
         if (!nf_hostlist_find(reader->topology, nf_line_of(item), nf_text_of(item), arena, nodes,
                               reader->error))
             return false;
-        reader->mentions += nf_max(nodes->count - before, 1 + item->data.scalar.length / 16);
+        /* An alias can repeat a long text that names few. */
+        reader->mentions +=
+            nf_max(nodes->count - before, nf_divide_up(item->data.scalar.length, NF_TOPO_NAME_MAX));
         if (reader->mentions > MENTIONS_MAX)
             return fail(reader, item, "links and jobs name more than %d nodes", MENTIONS_MAX);
     }

@@ -220,6 +220,15 @@ def test_no_limit_of_an_aggregator_is_lost(tmp_path):
         assert done.returncode == 1 and "agg has no value" in done.stderr
 
 
+@pytest.mark.heavy
+def test_a_long_name_counts_as_one_node(tmp_path):
+    name = "n" * 240
+    links = "".join(f"  - {{a: {name}{i}, b: {name}s}}\n" for i in range(40000))
+    nodes = f'  "{name}[0-39999]": {{}}\n  {name}s: {{role: switch}}\n'
+    (tmp_path / "long").write_text(f"version: 1\nnodes:\n{nodes}links:\n{links}")
+    assert json.loads(succeed("topo", tmp_path / "long", "--json"))["links"] == 40000
+
+
 def test_the_simulator_has_the_links_delay():
     for delay, least in (("0", 0), ("10ms", 0.02)):
         words = [f"star:hosts=2,rate=1G,delay={delay}", "-b", "1K", "--json"]
