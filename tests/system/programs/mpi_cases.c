@@ -530,18 +530,6 @@ static void until_finalize(void)
     MPI_Iallreduce(MPI_IN_PLACE, &last_sum, 1, MPI_INT, MPI_SUM, WORLD, &last_request);
 }
 
-/* NOLINTEND(clang-analyzer-optin.mpi.MPI-Checker) */
-
-/* ---- Errors ---- */
-
-static int handled;
-
-static void count_error(MPI_Comm *comm, int *code, ...)
-{
-    (void)code;
-    handled += *comm != WORLD;
-}
-
 /* The array is compacted between the calls, so that the handles move. */
 static void each_fails(MPI_Comm comm, int code)
 {
@@ -552,6 +540,18 @@ static void each_fails(MPI_Comm comm, int code)
         MPI_Iallreduce(MPI_IN_PLACE, &values[i], 1, MPI_INT, MPI_SUM, comm, &requests[i]);
     for (int left = 3, index = 0; left > 0; requests[index] = requests[--left])
         require(MPI_Waitany(left, requests, &index, MPI_STATUS_IGNORE) == code);
+}
+
+/* NOLINTEND(clang-analyzer-optin.mpi.MPI-Checker) */
+
+/* ---- Errors ---- */
+
+static int handled;
+
+static void count_error(MPI_Comm *comm, int *code, ...)
+{
+    (void)code;
+    handled += *comm != WORLD;
 }
 
 static void errors(void)
