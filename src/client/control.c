@@ -186,9 +186,9 @@ static void take_message(struct nf_control *control, const json_t *message)
     else if (nf_message_is(message, "leave"))
         nf_control_leave(control, (uint32_t)nf_message_count(message, "rank"),
                          nf_message_count(message, "operations"));
-    else if (nf_message_is(message, "confirm"))
+    else if (nf_message_is(message, "confirm") && control->leaving)
         nf_control_confirm(control);
-    else if (nf_message_is(message, "close"))
+    else if (nf_message_is(message, "close") && control->leaving)
         close_job(control);
 }
 

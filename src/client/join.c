@@ -220,7 +220,9 @@ static bool agree(netfold_comm *comm, struct nf_error *error)
     if (comm->rank == NF_LEADER)
         return nf_leader_start(comm, error);
     for (bool alive = true; alive && !comm->running_free; nf_steps_take(comm))
-        alive = nf_progress_pause(comm, NF_NEVER, error);
+        alive = comm->control.closed
+                    ? nf_fail(error, NETFOLD_ERR_PEER, "the job ended before it had begun")
+                    : nf_progress_pause(comm, NF_NEVER, error);
     return comm->running_free;
 }
 

@@ -83,7 +83,8 @@ def refusals(star):
         done = star.on("switch", f"setpriv --bounding-set -sys_admin,-{lacking} {daemon}")
         assert done.returncode == 1 and f"not allowed without CAP_{named};" in done.stderr, done
     least = "setpriv --bounding-set -all,+net_admin,+bpf,+perfmon"
-    assert "attached" in star.on("switch", f"timeout -s INT 3 {least} {daemon}").stderr
+    modest = star.spawn([*least.split(), *daemon.split()])
+    assert any(b"attached" in line for line in modest.stderr)
 
 
 if __name__ == "__main__":
