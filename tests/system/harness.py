@@ -294,8 +294,9 @@ class Cluster:
     def close(self):
         running = [each.process for each in self.daemons if each.process.poll() is None]
         for process in self.processes:
+            # A test may have stopped it. Sent later, this could undo LeakSanitizer's own stop.
+            process.send_signal(signal.SIGCONT)
             process.send_signal(signal.SIGINT if process in running else signal.SIGKILL)
-            process.send_signal(signal.SIGCONT)  # a test may have stopped it
         for process in self.processes:
             process.wait(timeout=PATIENCE)
             for pipe in filter(None, (process.stdin, process.stdout, process.stderr)):
