@@ -44,13 +44,13 @@ static bool open_table(struct nf_items *items)
     struct nf_error *error = &items->tool->error;
 
     items->csv = (struct nf_csv){&items->reader, source->separator};
-    if (nf_csv_start(&items->csv, NULL, NULL, error) == NF_READ_FAILED)
+    if (!nf_csv_start(&items->csv, error))
         return false;
     bool numbered = find_by_number(items, source->column, &items->columns[KEY]) &&
                     (!source->sum || find_by_number(items, source->sum, &items->columns[VALUE]));
     if (numbered)
-        return !source->header || nf_csv_skip(&items->csv, error) != NF_READ_FAILED;
-    return nf_csv_start(&items->csv, find_columns, items, error) != NF_READ_FAILED;
+        return !source->header || nf_csv_any_row(&items->csv, error) != NF_READ_FAILED;
+    return nf_csv_header(&items->csv, find_columns, items, error) != NF_READ_FAILED;
 }
 
 /* pandas writes 12 as 12.0 in a column that has a gap. */

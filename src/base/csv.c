@@ -108,7 +108,7 @@ static bool split(struct nf_csv *csv, struct nf_chars line, struct nf_error *err
     }
 }
 
-static enum nf_read read_row(struct nf_csv *csv, struct nf_error *error)
+enum nf_read nf_csv_any_row(struct nf_csv *csv, struct nf_error *error)
 {
     if (!csv->text)
         csv->text = NF_NEW(&csv->arena, char, csv->reader->limit + 1);
@@ -125,14 +125,9 @@ static enum nf_read read_row(struct nf_csv *csv, struct nf_error *error)
     return NF_READ_ONE;
 }
 
-enum nf_read nf_csv_skip(struct nf_csv *csv, struct nf_error *error)
-{
-    return read_row(csv, error);
-}
-
 enum nf_read nf_csv_next(struct nf_csv *csv, struct nf_error *error)
 {
-    enum nf_read read = read_row(csv, error);
+    enum nf_read read = nf_csv_any_row(csv, error);
 
     if (read != NF_READ_ONE || (csv->cells.count >= csv->width && csv->filled <= csv->width))
         return read;
@@ -173,7 +168,7 @@ static struct shape survey(const struct nf_reader *reader, char separator)
 
     copy.at = nf_arena_copy(&csv.arena, reader->at, size + 1, 1);
     copy.end = copy.at + size;
-    for (; count < ROWS_SURVEYED && read_row(&csv, &ignored) == NF_READ_ONE; count++) {
+    for (; count < ROWS_SURVEYED && nf_csv_any_row(&csv, &ignored) == NF_READ_ONE; count++) {
         struct shape *row = &rows[count];
 
         *row = (struct shape){csv.cells.count, 1, csv.filled};
@@ -213,24 +208,30 @@ static struct shape find_shape(struct nf_csv *csv)
     return best;
 }
 
-/* A title is narrower than the table, or has a blank line after it. */
-enum nf_read nf_csv_start(struct nf_csv *csv, nf_header_fn *is_header, void *context,
-                          struct nf_error *error)
+bool nf_csv_start(struct nf_csv *csv, struct nf_error *error)
 {
     struct nf_reader *reader = csv->reader;
 
     /* The survey must see a row of any size. */
     while (!reader->ended && (size_t)(reader->end - reader->at) <= reader->limit) {
         if (!nf_reader_more(reader, error))
-            return NF_READ_FAILED;
+            return false;
     }
     struct shape shape = find_shape(csv);
+    csv->width = shape.width;
+    csv->usual_filled = shape.filled;
+    return true;
+}
+
+/* A title is narrower than the table, or has a blank line after it. */
+enum nf_read nf_csv_header(struct nf_csv *csv, nf_header_fn *is_header, void *context,
+                           struct nf_error *error)
+{
     struct nf_error fault = {0};
     struct nf_error later;
 
-    csv->width = shape.width;
-    for (uint64_t row = 0, stop = 0; is_header; row++) {
-        enum nf_read read = read_row(csv, error);
+    for (uint64_t row = 0, stop = 0;; row++) {
+        enum nf_read read = nf_csv_any_row(csv, error);
 
         if (read == NF_READ_FAILED || (read == NF_READ_END && fault.status == NETFOLD_OK))
             return read;
@@ -238,15 +239,14 @@ enum nf_read nf_csv_start(struct nf_csv *csv, nf_header_fn *is_header, void *con
             *error = fault;
             return NF_READ_FAILED;
         }
-        if (csv->filled < shape.filled)
+        if (csv->filled < csv->usual_filled)
             continue;
         if (is_header(context, fault.status == NETFOLD_OK ? &fault : &later)) {
-            csv->width = (uint32_t)nf_max(csv->filled, nf_min(csv->cells.count, shape.width));
-            break;
+            csv->width = (uint32_t)nf_max(csv->filled, nf_min(csv->cells.count, csv->width));
+            return NF_READ_ONE;
         }
-        stop = reader->line + 1;
+        stop = csv->reader->line + 1;
     }
-    return NF_READ_ONE;
 }
 
 /* ---- Names ---- */

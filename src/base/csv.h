@@ -16,21 +16,25 @@ struct nf_csv {
     uint64_t line;   /* on which the row starts */
     uint32_t filled; /* its cells, up to the last that has text */
     uint32_t width;  /* the cells that a row must have */
+    uint32_t usual_filled;
     char *text;
 };
 
 /* Looks at the current row. If that is not the header, it says why in the error. */
 typedef bool nf_header_fn(void *context, struct nf_error *error);
 
-/* Works out the table's shape from its first rows. With `is_header`, it reads up to the header,
- * past any titles. An empty file ends here. */
-enum nf_read nf_csv_start(struct nf_csv *csv, nf_header_fn *is_header, void *context,
-                          struct nf_error *error);
+/* Works out the table's shape from its first rows, and takes none of them. */
+bool nf_csv_start(struct nf_csv *csv, struct nf_error *error);
 
+/* Reads up to the header, past any titles. An empty file ends here. */
+enum nf_read nf_csv_header(struct nf_csv *csv, nf_header_fn *is_header, void *context,
+                           struct nf_error *error);
+
+/* The next row, which must have the table's width. */
 enum nf_read nf_csv_next(struct nf_csv *csv, struct nf_error *error);
 
-/* Passes over a row of any width. */
-enum nf_read nf_csv_skip(struct nf_csv *csv, struct nf_error *error);
+/* The next row, of any width. */
+enum nf_read nf_csv_any_row(struct nf_csv *csv, struct nf_error *error);
 
 /* Finds the column, from 0, in which this row has the name: exactly, or else in another letter case
  * or with other spaces and punctuation. Returns how many there are. */

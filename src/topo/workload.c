@@ -89,7 +89,9 @@ static bool read_rows(struct loader *loader)
     struct nf_csv *csv = &loader->csv;
 
     csv->reader->limit = ROW_SIZE_MAX;
-    enum nf_read read = nf_csv_start(csv, find_columns, loader, loader->error);
+    if (!nf_csv_start(csv, loader->error))
+        return false;
+    enum nf_read read = nf_csv_header(csv, find_columns, loader, loader->error);
     loader->blank.decimal = csv->separator == ',' ? '.' : 0;
     while (read == NF_READ_ONE && (read = nf_csv_next(csv, loader->error)) == NF_READ_ONE) {
         struct nf_entry entry = loader->blank;
