@@ -142,7 +142,7 @@ static bool run_job(struct nf_topology *topology, struct nf_launch *launch,
               (launch->controlled ? brief_controller(topology, launch, wishes)
                                   : !needs_plan(topology, job, wishes) ||
                                         provide_plan(topology, &lab, index, wishes, error)) &&
-              nf_lab_build(&lab, error) && nf_cli_launch(launch, error);
+              nf_lab_build(&lab, error) && nf_cli_launch(&nf_command_lab, launch, error);
     launch->lab = NULL;
     nf_arena_free(&lab.arena);
     return ok;
@@ -180,7 +180,7 @@ static int run(int argc, char **argv)
         return nf_cli_misuse(&nf_command_lab,
                              "--controller makes its own plans, so it takes no --plan or --algo");
     struct nf_topology *topology =
-        nf_network_load(&nf_command_lab, arguments.operands[0], &wishes.flags);
+        nf_network_read(&nf_command_lab, arguments.operands[0], &wishes.flags);
     launch.command = arguments.command;
     bool ok = run_job(topology, &launch, &wishes, &error);
     nf_topology_destroy(topology);

@@ -55,7 +55,7 @@ void nf_network_check_flags(const struct nf_command *command, const struct nf_ne
 }
 
 /* What is wrong with a generator is wrong usage. What is wrong in a file is a failure. */
-struct nf_topology *nf_network_load(const struct nf_command *command, const char *source,
+struct nf_topology *nf_network_read(const struct nf_command *command, const char *source,
                                     const struct nf_network_flags *flags)
 {
     struct nf_topo_options options = flags->topology;
@@ -74,6 +74,16 @@ void nf_network_assume_rates(struct nf_topology *topology)
     struct nf_error ignored;
 
     nf_topo_assume_rate(topology, ASSUMED_RATE, &ignored);
+}
+
+struct nf_topology *nf_network_load(const struct nf_command *command, const char *source,
+                                    const struct nf_network_flags *flags)
+{
+    struct nf_topology *topology = nf_network_read(command, source, flags);
+
+    if (topology->generated)
+        nf_network_assume_rates(topology);
+    return topology;
 }
 
 bool nf_network_wire(struct nf_topology *topology, const struct nf_network_flags *flags,
@@ -98,8 +108,6 @@ bool nf_network_wire(struct nf_topology *topology, const struct nf_network_flags
 struct nf_planner *nf_network_planner(struct nf_topology *topology,
                                       const struct nf_network_flags *flags, struct nf_error *error)
 {
-    if (topology->generated)
-        nf_network_assume_rates(topology);
     return nf_network_wire(topology, flags, error)
                ? nf_planner_create(topology, flags->planner, error)
                : NULL;

@@ -62,18 +62,22 @@ struct nf_network_flags {
 /* These exit on failure. `several` allows more than one --algo. */
 void nf_network_check_flags(const struct nf_command *command, const struct nf_network_flags *flags,
                             bool several);
-struct nf_topology *nf_network_load(const struct nf_command *command, const char *source,
+struct nf_topology *nf_network_read(const struct nf_command *command, const char *source,
                                     const struct nf_network_flags *flags);
 
-/* A generator without rates gets 100 Gbit/s. */
+/* Links without a rate get 100 Gbit/s. */
 void nf_network_assume_rates(struct nf_topology *topology);
+
+/* Reads it, and assumes a generator's rates. A file must state its own. */
+struct nf_topology *nf_network_load(const struct nf_command *command, const char *source,
+                                    const struct nf_network_flags *flags);
 
 /* Where it has optical ports: sets the circuits of the plan file that the flags name, or else
  * chooses them. */
 bool nf_network_wire(struct nf_topology *topology, const struct nf_network_flags *flags,
                      struct nf_error *error);
 
-/* A planner for the topology, once it has its rates and circuits. */
+/* A planner for the topology, once it has its circuits. */
 struct nf_planner *nf_network_planner(struct nf_topology *topology,
                                       const struct nf_network_flags *flags, struct nf_error *error);
 

@@ -52,8 +52,6 @@ static int apply(int argc, char **argv)
         return nf_cli_misuse(&apply_command, "--json and --dry-run do not go together");
     struct nf_ocs_config config = nf_ocs_configure(&apply_command, &ocs);
     struct nf_topology *topology = nf_network_load(&apply_command, arguments.operands[0], &flags);
-    if (topology->generated)
-        nf_network_assume_rates(topology);
     bool ok =
         (nf_topo_is_optical(topology) ||
          nf_topo_fail(topology, 0, &error, "it has no two nodes with optical ports")) &&

@@ -64,8 +64,6 @@ static bool begin(const struct nf_command *command, struct request *request, cha
     wishes->workload.spread = spread;
     request->topology = nf_network_load(command, operands[0], &wishes->network);
     request->results = json_array();
-    if (request->topology->generated)
-        nf_network_assume_rates(request->topology);
     if (wishes->reconfigure)
         request->topology->reconfigure = delay;
     return nf_workload_load(&request->workload, request->topology, operands[1], &wishes->workload,

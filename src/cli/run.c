@@ -4,8 +4,11 @@
 
 #include <stdlib.h>
 
-bool nf_cli_launch(struct nf_launch *launch, struct nf_error *error)
+bool nf_cli_launch(const struct nf_command *command, struct nf_launch *launch,
+                   struct nf_error *error)
 {
+    if (launch->aggregators == 0 && launch->agg.serving.models[0])
+        exit(nf_cli_misuse(command, "--model needs an aggregator"));
     if (launch->agg.plugins && !nf_variable("NETFOLD_PLUGINS"))
         setenv("NETFOLD_PLUGINS", launch->agg.plugins, 1);
     return nf_settings_read_udp(&launch->agg.udp, error) && nf_launch(launch, error);
@@ -30,14 +33,13 @@ static int run(int argc, char **argv)
     nf_cli_settle_serving(&nf_command_run, launch.engine, &launch.agg.serving);
     if (ranks == 0)
         return nf_cli_misuse(&nf_command_run, "-n is missing");
-    if (aggregators == 0 && launch.agg.serving.models[0])
-        return nf_cli_misuse(&nf_command_run, "--model needs an aggregator");
     launch.command = arguments.command;
     launch.ranks = launch.per_host = (uint32_t)ranks;
     launch.aggregators = (uint32_t)aggregators;
     nf_ip_from_v4(launch.master.ip, (struct in_addr){htonl(INADDR_LOOPBACK)});
     launch.agg.daemon.listen = launch.master;
-    return nf_cli_launch(&launch, &error) ? NF_EXIT_OK : nf_cli_fail(error.message);
+    return nf_cli_launch(&nf_command_run, &launch, &error) ? NF_EXIT_OK
+                                                           : nf_cli_fail(error.message);
 }
 
 const struct nf_command nf_command_run = {

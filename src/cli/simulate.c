@@ -131,8 +131,6 @@ int nf_simulate(const char *source, const struct nf_simulation *simulation)
     struct nf_audit *audit = NULL;
     struct nf_error error;
 
-    if (topology->generated)
-        nf_network_assume_rates(topology);
     uint32_t job = nf_network_job(topology, flags, &error);
     bool ok = job != NF_NONE && nf_topo_check_rates(topology, &error) &&
               nf_network_wire(topology, flags, &error) && nf_topo_check_paths(topology, &error) &&

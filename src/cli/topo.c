@@ -99,7 +99,7 @@ static int run(int argc, char **argv)
     nf_network_check_flags(&nf_command_topo, &flags, false);
     if (json && yaml)
         return nf_cli_misuse(&nf_command_topo, "--json and --yaml do not go together");
-    struct nf_topology *topology = nf_network_load(&nf_command_topo, arguments.operands[0], &flags);
+    struct nf_topology *topology = nf_network_read(&nf_command_topo, arguments.operands[0], &flags);
     struct summary summary = sum_up(topology);
     if (yaml)
         nf_write_yaml(topology, stdout);

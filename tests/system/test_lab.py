@@ -216,3 +216,9 @@ def test_it_needs_no_root():
     if "forbids the lab's namespaces" in done.stderr:
         pytest.skip(done.stderr.strip())
     assert done.returncode == 0 and "Offloaded            : 100.0%" in done.stdout, done.stderr
+
+
+@pytest.mark.parametrize("network", ["star:hosts=2,agg=none", "star:hosts=2 --aggs 0"])
+def test_a_model_needs_an_aggregator(network):
+    done = netfold("lab", *network.split(), "--model", "a=b", "true")
+    assert done.returncode == 2 and "--model needs an aggregator" in done.stderr
