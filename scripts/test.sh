@@ -3,7 +3,6 @@
 # longest tests run too, and so do the threaded parts under TSan.
 set -euo pipefail
 cd "$(dirname "$0")/.."
-trap wait EXIT
 unset PYTHONDONTWRITEBYTECODE # each worker would compile NumPy and ONNX again
 
 # Usage: compile PRESET FOLDER

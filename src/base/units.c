@@ -187,10 +187,11 @@ bool nf_parse_duration(const char *what, const char *text, nf_time *time, struct
 
 bool nf_parse_delay(const char *what, const char *text, nf_time *time, struct nf_error *error)
 {
-    double value = 0;
+    struct quantity quantity = {0};
+    double factor = split(text, &quantity) ? factor_of(time_units, quantity.unit) : 0;
+    double value = quantity.number * factor;
 
-    if (!scale(text, time_units, &value) || value > 1e12 ||
-        (value > 0 && !scale(text, time_units + 1, &value)))
+    if (factor == 0 || value > 1e12 || (value > 0 && !quantity.unit[0]))
         return nf_fail(error, NETFOLD_ERR_INVALID,
                        "%s: '%.64s' is not a time up to 1000s with its unit, such as 25ms", what,
                        text);

@@ -50,7 +50,7 @@ static void disown_all(void)
     for (; list; list = list->next) {
         list->inherited = true;
         nf_hub_disown(list->hub);
-        list->machine.memory = NULL; /* a child does not get that mapping */
+        nf_machine_disown(&list->machine);
         nf_comm_close_data(list);
     }
     pthread_mutex_unlock(&list_lock);

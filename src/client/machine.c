@@ -202,6 +202,11 @@ void nf_machine_flush(struct nf_machine *machine)
     }
 }
 
+void nf_machine_disown(struct nf_machine *machine)
+{
+    machine->memory = NULL;
+}
+
 void nf_machine_close(struct nf_machine *machine)
 {
     unmap(machine);

@@ -36,6 +36,9 @@ void nf_machine_read(struct nf_machine *machine, uint64_t token, struct nf_recei
 /* Wakes the ranks that have been sent something. */
 void nf_machine_flush(struct nf_machine *machine);
 
+/* In a forked child, which does not get the mapping. */
+void nf_machine_disown(struct nf_machine *machine);
+
 void nf_machine_close(struct nf_machine *machine);
 
 #endif

@@ -1,9 +1,9 @@
+#include "base/memory.h"
 #include "base/numbers.h"
 #include "proto/fragment.h"
 #include "proto/rules.h"
 #include "reduce/pairwise.h"
 
-#include "base/memory.h"
 #include <stdlib.h>
 #include <string.h>
 

@@ -1,8 +1,8 @@
+#include "base/memory.h"
 #include "proto/mismatch.h"
 #include "proto/rank_parts.h"
 #include "proto/sparse.h"
 
-#include "base/memory.h"
 #include <stdlib.h>
 
 /* At most this many eighths of a grant are in flight. The rest lets new blocks flow while a loss is

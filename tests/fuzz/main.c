@@ -1,4 +1,5 @@
-/* FUZZ=TARGET fuzzer FILE... With libFuzzer, that has main(). Without, each file is run once. */
+/* FUZZ=TARGET fuzzer FILE... With libFuzzer, that has main(). Without, each file is run once.
+ * It leaves scratch files in the working folder. */
 #include "fuzz.h"
 
 #include "base/file.h"
