@@ -65,10 +65,12 @@ class Mpi:
         return f"{folder}/{program}" if folder else f"{program}.{self.name}"
 
     def build(self, source, *flags, name=None):
+        """The source is a file, or a folder of C files."""
         program = self.folder / (name or source.split(".")[0])
-        compiler = "mpicc" if source.endswith(".c") else "mpifort"
+        compiler = "mpifort" if source.endswith(".F90") else "mpicc"
+        files = sorted((PROGRAMS / source).glob("*.c")) or [PROGRAMS / source]
         if not program.exists():
-            command = [self.tool(compiler), PROGRAMS / source, "-o", program, *flags]
+            command = [self.tool(compiler), *files, "-o", program, *flags]
             built = execute(command, cwd=self.folder, HOME=self.folder)  # Open MPI 5 needs one
             assert built.returncode == 0, built.stderr
         return program

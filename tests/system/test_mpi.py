@@ -31,7 +31,7 @@ def mpi(request):
 
 
 def cases(mpi, names):
-    return [*preload(), mpi.build("mpi_cases.c"), *names.split()]
+    return [*preload(), mpi.build("mpi_cases"), *names.split()]
 
 
 def passed(done):
@@ -116,7 +116,7 @@ def test_ranks_agree_when_timing_decides(mpi):
 
 def test_gpu_memory_on_one_rank_sends_all_to_mpi(openmpi):
     driver = openmpi.build("device_mpi.c", "-shared", "-fPIC", "-D_GNU_SOURCE", name="libcuda.so.1")
-    command = [*preload(driver), openmpi.build("mpi_cases.c"), "device", "requests"]
+    command = [*preload(driver), openmpi.build("mpi_cases"), "device", "requests"]
     log = passed(openmpi.run(command, **REQUIRE))
     assert "MPI_Allreduce: 1 calls offloaded, 4 bytes; left to MPI: 1 (GPU memory)" in log
     assert "MPI_Iallreduce: 0 calls offloaded, 0 bytes; left to MPI: 9 (GPU memory)" in log
@@ -141,7 +141,7 @@ def test_fortran(mpi, binding):
 
 
 @pytest.mark.heavy
-@pytest.mark.parametrize("source", ["mpi_cases.c", "mpi_fortran.F90"])
+@pytest.mark.parametrize("source", ["mpi_cases", "mpi_fortran.F90"])
 def test_linking_in_place_of_preloading(mpi, source):
     flags = ["-DBINDING=90", "-Wl,--no-as-needed", SHIM, f"-Wl,-rpath,{SHIM.parent}"]
     program = mpi.build(source, *flags, name=f"linked-{source}")
@@ -210,7 +210,7 @@ def test_a_loaded_stand_in_does_not_hide_a_plugins_mpi(openmpi, tmp_path):
 
 def test_under_another_mpi_it_says_so(openmpi, tmp_path):
     shutil.copytree(BUILD / "lib", tmp_path / "lib", ignore=shutil.ignore_patterns("openmpi-*"))
-    command = [*preload(shim=tmp_path / "lib" / SHIM.name), openmpi.build("mpi_cases.c")]
+    command = [*preload(shim=tmp_path / "lib" / SHIM.name), openmpi.build("mpi_cases")]
     assert "was not built for this MPI" in passed(openmpi.run([*command, "collectives"]))
     done = openmpi.run(command, **REQUIRE)
     assert done.returncode != 0 and "because NETFOLD_REQUIRE is on" in done.stderr

@@ -148,7 +148,7 @@ def test_the_debian_package_and_its_hardened_services(deb_root, tmp_path):
 
     mpi = Mpi("openmpi", tmp_path)
     shim = preload(shim=next(deb_root.glob("usr/lib*/libnetfold-mpi.so")))
-    done = mpi.run([*shim, mpi.build("mpi_cases.c"), "sums"], NETFOLD_REQUIRE=1)
+    done = mpi.run([*shim, mpi.build("mpi_cases"), "sums"], NETFOLD_REQUIRE=1)
     assert offloaded(done.stderr) == {"Allreduce": 3}
 
     for daemon in ("agg", "controller"):

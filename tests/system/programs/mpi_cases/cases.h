@@ -1,0 +1,45 @@
+#ifndef NF_TESTS_MPI_CASES_H
+#define NF_TESTS_MPI_CASES_H
+
+#include <mpi.h>
+#include <stdbool.h>
+
+#define WORLD MPI_COMM_WORLD
+#define COUNT 3000
+#define RANKS_MAX 8
+#define LARGE (1 << 20) /* bytes; past every eager limit */
+
+#define require(condition) check(condition, #condition, __FILE__, __LINE__)
+
+struct mpi_case {
+    const char *name;
+    void (*run)(void);
+};
+
+/* Each ends with one that has no name. */
+extern const struct mpi_case value_cases[];
+extern const struct mpi_case request_cases[];
+extern const struct mpi_case resource_cases[];
+
+extern int rank;
+extern int size;
+
+void check(bool holds, const char *condition, const char *file, int line);
+
+/* The six blocking collectives, once each. */
+void each_once(MPI_Comm comm, bool in_place);
+
+/* Waits for a sum among other requests, in each of MPI's ways. */
+void requests(void);
+
+static inline int triangle(int ranks)
+{
+    return ranks * (ranks + 1) / 2;
+}
+
+static inline void fold(void *value, MPI_Datatype type, MPI_Op op)
+{
+    MPI_Allreduce(MPI_IN_PLACE, value, 1, type, op, WORLD);
+}
+
+#endif

@@ -1,0 +1,121 @@
+/* Threads, descriptors, processes and memory. */
+#include "../../../entries.h"
+#include "cases.h"
+
+#include <limits.h>
+#include <pthread.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+static void *work_alone(void *comm)
+{
+    for (int i = 0; i < 5; i++)
+        each_once(*(MPI_Comm *)comm, i % 2);
+    return NULL;
+}
+
+static void threads(void)
+{
+    MPI_Comm copies[2];
+    pthread_t workers[2];
+    int level = 0;
+
+    MPI_Query_thread(&level);
+    require(level == MPI_THREAD_MULTIPLE);
+    for (int i = 0; i < 2; i++) {
+        MPI_Comm_dup(WORLD, &copies[i]);
+        pthread_create(&workers[i], NULL, work_alone, &copies[i]);
+    }
+    requests();
+    for (int i = 0; i < 2; i++) {
+        pthread_join(workers[i], NULL);
+        MPI_Comm_free(&copies[i]);
+    }
+}
+
+static void churn(void)
+{
+    int descriptors = 0;
+    int tasks = 0;
+
+    for (int i = 0; i < 100; i++) {
+        int value = 1;
+        MPI_Comm copy;
+
+        if (i == 10) {
+            descriptors = count_entries("/proc/self/fd");
+            tasks = count_entries("/proc/self/task");
+        }
+        MPI_Comm_dup(WORLD, &copy);
+        MPI_Allreduce(MPI_IN_PLACE, &value, 1, MPI_INT, MPI_SUM, copy);
+        require(value == size);
+        MPI_Comm_free(&copy);
+    }
+    /* MPI opens connections late, and the last thread may still be on its way out. */
+    require(count_entries("/proc/self/fd") <= descriptors + size);
+    require(count_entries("/proc/self/task") <= tasks + 1);
+}
+
+/* More busy communicators than the test allows descriptors for. */
+static void many_at_once(void)
+{
+    MPI_Comm copies[12];
+
+    for (int i = 0; i < 12; i++) {
+        MPI_Comm_dup(WORLD, &copies[i]);
+        for (int j = 0; j < 300; j++)
+            MPI_Barrier(copies[i]);
+    }
+    for (int i = 0; i < 12; i++)
+        MPI_Comm_free(&copies[i]);
+}
+
+/* The job's own ranks and one that it starts, which has no shim. */
+static void spawns(void)
+{
+    char path[PATH_MAX] = "";
+    char *arguments[] = {"-u", "LD_PRELOAD", path, "spawns", NULL};
+    MPI_Comm between;
+    MPI_Comm merged;
+
+    MPI_Comm_get_parent(&between);
+    bool child = between != MPI_COMM_NULL;
+    require(readlink("/proc/self/exe", path, sizeof path - 1) > 0);
+    if (!child)
+        MPI_Comm_spawn("env", arguments, 1, MPI_INFO_NULL, 0, WORLD, &between, MPI_ERRCODES_IGNORE);
+    MPI_Intercomm_merge(between, child, &merged);
+    each_once(merged, false);
+    MPI_Comm_free(&merged);
+    MPI_Comm_disconnect(&between);
+}
+
+/* For device_mpi.c, whose MPI_Allreduce() takes memory that the processor cannot read. */
+static void device(void)
+{
+    int *vector = mmap(NULL, LARGE, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+
+    vector[0] = 1;
+    if (rank == 1)
+        mprotect(vector, LARGE, PROT_NONE);
+    fold(vector, MPI_INT, MPI_SUM);
+    fold(vector, MPI_INT, MPI_SUM);
+    require(vector[0] == size * size);
+}
+
+static void sums(void)
+{
+    static float vector[LARGE];
+
+    for (int i = 0; i < 3; i++)
+        MPI_Allreduce(MPI_IN_PLACE, vector, LARGE, MPI_FLOAT, MPI_SUM, WORLD);
+}
+
+const struct mpi_case resource_cases[] = {
+    {"threads", threads},
+    {"churn", churn},
+    {"many_at_once", many_at_once},
+    {"spawns", spawns},
+    {"device", device},
+    {"sums", sums},
+    {0},
+};
