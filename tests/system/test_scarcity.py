@@ -6,20 +6,26 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from harness import PROGRAMS, execute, values
+from mpi_harness import Mpi, preload
 
 pytestmark = pytest.mark.heavy
 SCRIPT = "sum=5000 sparse=1 burst=3 leave"
 SETTINGS = {"NETFOLD_TIMEOUT": 2, "NETFOLD_JOIN_TIMEOUT": 2}
 
 
-@pytest.mark.parametrize("stride", [37, pytest.param(1, marks=pytest.mark.long)])
-@pytest.mark.parametrize("shared_memory", ["off", "on"])
-def test_each_allocation_may_fail(cluster, tmp_path, shared_memory, stride):
-    scarce = tmp_path / "scarce.so"
+@pytest.fixture
+def scarce(tmp_path):
+    library = tmp_path / "scarce.so"
     built = execute(
-        ["cc", "-shared", "-fPIC", "-D_GNU_SOURCE", PROGRAMS / "scarce.c", "-o", scarce]
+        ["cc", "-shared", "-fPIC", "-D_GNU_SOURCE", PROGRAMS / "scarce.c", "-o", library]
     )
     assert built.returncode == 0, built.stderr
+    return library
+
+
+@pytest.mark.parametrize("stride", [37, pytest.param(1, marks=pytest.mark.long)])
+@pytest.mark.parametrize("shared_memory", ["off", "on"])
+def test_each_allocation_may_fail(cluster, scarce, shared_memory, stride):
     aggregator = cluster.aggregator()
 
     def run(rank, number):
@@ -34,3 +40,15 @@ def test_each_allocation_may_fail(cluster, tmp_path, shared_memory, stride):
     assert [each for each in outcomes if each.status is None or each.status < 0] == []
     assert sum("denied to" in each.log for each in outcomes) > 0.8 * len(cases)
     assert any("out of memory" in each.output for each in outcomes)
+
+
+@pytest.mark.forks
+def test_an_mpi_program_goes_on_if_a_rank_has_no_memory_to_join(scarce, tmp_path):
+    """The first allocations are those before the ranks swap their cards."""
+    mpi = Mpi("openmpi", tmp_path)
+    program = [mpi.build("mpi_cases"), "collectives"]
+    for number in range(1, 5):
+        starved = [*preload(scarce), f"FAIL={number}", *program]
+        done = mpi.run([*preload(), *program, ":", "-n", 1, *starved], ranks=2, **SETTINGS)
+        assert done.returncode == 0 and done.stdout.endswith("ok\n"), done.stdout + done.stderr
+        assert "denied to" in done.stderr

@@ -262,6 +262,20 @@ def test_answers_wait_for_room(cluster):
     assert int(status.split("VmHWM:")[1].split()[0]) < 600 << 10
 
 
+@pytest.mark.heavy
+def test_the_largest_queries_leave_room_for_answers(cluster):
+    """Only the last one's header takes them over the server's 256 MiB."""
+    aggregator = serve(cluster, build([node("ReduceMax", "x", "y")], ["n", 64]))
+    flags = ["--via", aggregator.address, "--name", "m", "--timeout", 30]
+    full, less = cluster.folder / "full.npy", cluster.folder / "less.npy"
+    np.save(full, np.zeros((1 << 18, 64), np.float32))
+    np.save(less, np.zeros(((1 << 18) - 1, 64), np.float32))
+    clients = [
+        cluster.spawn([NETFOLD, "infer", *flags, x, "/dev/null"]) for x in (less, full, full, full)
+    ]
+    assert not any(client.wait() for client in clients)
+
+
 def test_a_silent_upstream_and_a_loop_are_named(cluster):
     server = cluster.aggregator()
     server.kill()
