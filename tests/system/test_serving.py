@@ -13,7 +13,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from harness import BUILD, NETFOLD, ROOT, eventually, execute, netfold, succeed
+from harness import BUILD, NETFOLD, PATIENCE, ROOT, eventually, execute, netfold, succeed
 from models import attempt, build, infer, mlp, node, normal, save
 from tools import passed, refused
 
@@ -257,7 +257,7 @@ def test_answers_wait_for_room(cluster):
     np.save(cluster.folder / "x.npy", normal(1, 1, 65536))
     flags = ["--via", aggregator.address, "--name", "m", "--timeout", 120]
     command = [NETFOLD, "infer", *flags, cluster.folder / "x.npy", "/dev/null"]
-    assert not any(client.wait() for client in [cluster.spawn(command) for _ in range(20)])
+    assert not any(client.wait(PATIENCE) for client in [cluster.spawn(command) for _ in range(20)])
     status = Path(f"/proc/{aggregator.process.pid}/status").read_text()
     assert int(status.split("VmHWM:")[1].split()[0]) < 600 << 10
 
@@ -273,7 +273,7 @@ def test_the_largest_queries_leave_room_for_answers(cluster):
     clients = [
         cluster.spawn([NETFOLD, "infer", *flags, x, "/dev/null"]) for x in (less, full, full, full)
     ]
-    assert not any(client.wait() for client in clients)
+    assert not any(client.wait(PATIENCE) for client in clients)
 
 
 def test_a_silent_upstream_and_a_loop_are_named(cluster):
