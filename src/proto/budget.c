@@ -2,8 +2,11 @@
 
 #define INITIAL 32      /* blocks */
 #define FLOOR_A_LANE 4  /* blocks */
-#define GROWTH 2        /* blocks a round trip, above the threshold */
 #define KEPT_PERCENT 70 /* the deepest cut, as in CUBIC */
+/* Above the threshold, the budget grows by so many hundredths of a block in a round trip. */
+#define GROWTH_MAX 200
+#define GROWTH_MIN 25
+#define BLOCK_TIME (12 * NF_MILLISECOND) /* between those bounds, one block in this time */
 /* No queue is expected to overflow with fewer of this rank's blocks in it. */
 #define HARMLESS_BACKLOG 32
 /* Losing more than one budget in this many is congestion, whatever the delay: policers and full
@@ -14,6 +17,24 @@
 static uint32_t weight_of(const struct nf_budget *budget)
 {
     return budget->weight > 0 ? budget->weight : NF_WEIGHT_FULL;
+}
+
+/* By Little's law, so many of the blocks in flight stand in a queue, beyond the harmless ones. */
+static uint64_t excess_of(const struct nf_budget *budget, nf_time rtt, nf_time least)
+{
+    uint64_t backlog = rtt > least ? budget->blocks * (rtt - least) / rtt : 0;
+    uint64_t harmless = HARMLESS_BACKLOG * weight_of(budget) / NF_WEIGHT_FULL;
+
+    return backlog > harmless ? backlog - harmless : 0;
+}
+
+/* With a backlog, growing only takes from other flows, and in a short queue CUBIC grows by half a
+ * block a round trip. Jobs with weights stay quick, or their shares would settle too slowly. */
+static uint32_t growth_at(const struct nf_budget *budget, nf_time rtt, nf_time least)
+{
+    if (budget->weight > 0 || excess_of(budget, rtt, least) == 0)
+        return GROWTH_MAX;
+    return (uint32_t)nf_min(nf_max(100 * rtt / BLOCK_TIME, GROWTH_MIN), GROWTH_MAX);
 }
 
 void nf_budget_init(struct nf_budget *budget, uint32_t lanes, uint32_t ceiling,
@@ -27,6 +48,7 @@ void nf_budget_init(struct nf_budget *budget, uint32_t lanes, uint32_t ceiling,
         .ceiling = ceiling,
         .threshold = ceiling,
         .fair = ceiling,
+        .growth = GROWTH_MAX,
         .counters = counters,
     };
 }
@@ -40,6 +62,7 @@ void nf_budget_delayed(struct nf_budget *budget, nf_time rtt, nf_time least)
         budget->weight > 0 && rtt > least ? backlog * rtt / (rtt - least) : budget->ceiling;
 
     budget->fair = (uint32_t)nf_min(nf_max(fair, budget->floor), budget->ceiling);
+    budget->growth = growth_at(budget, rtt, least);
 }
 
 void nf_budget_restart(struct nf_budget *budget)
@@ -54,8 +77,9 @@ void nf_budget_delivered(struct nf_budget *budget, bool limited)
     if (!limited || budget->blocks >= budget->fair)
         return;
     /* Where loss sets the rates, they go with the square root of the growth. */
-    budget->earned += (uint32_t)nf_divide_up(
-        (uint64_t)GROWTH * weight_of(budget) * weight_of(budget), NF_WEIGHT_FULL);
+    budget->earned +=
+        (uint32_t)nf_divide_up((uint64_t)budget->growth * weight_of(budget) * weight_of(budget),
+                               (uint64_t)100 * NF_WEIGHT_FULL);
     if (budget->blocks < budget->threshold || budget->earned >= budget->blocks * NF_WEIGHT_FULL) {
         budget->earned = 0;
         budget->blocks++;
@@ -89,10 +113,8 @@ void nf_budget_lost(struct nf_budget *budget, nf_time sent_at, nf_time rtt, nf_t
         cut(budget, budget->blocks, now);
         return;
     }
-    /* By Little's law, this many of the blocks in flight stand in a queue. Giving them up costs no
-     * throughput, so a loss that was only bad luck does no harm. */
-    uint64_t backlog = rtt > least ? budget->blocks * (rtt - least) / rtt : 0;
-    uint64_t harmless = HARMLESS_BACKLOG * weight_of(budget) / NF_WEIGHT_FULL;
-    if (backlog > harmless)
-        cut(budget, backlog - harmless, now);
+    /* Giving up queued blocks costs no throughput, so a loss by bad luck does no harm. */
+    uint64_t excess = excess_of(budget, rtt, least);
+    if (excess > 0)
+        cut(budget, excess, now);
 }

@@ -19,6 +19,7 @@ struct nf_budget {
     uint32_t lost;
     uint32_t weight; /* of NF_WEIGHT_FULL, where a controller shares out the links; or 0 */
     uint32_t fair;   /* the most blocks in flight that the weight allows */
+    uint32_t growth; /* hundredths of a block a round trip, above the threshold */
     nf_time cut_at;  /* news about blocks sent before this has been acted on */
     struct nf_counters *counters;
 };

@@ -88,6 +88,31 @@ TEST(a_weight_limits_only_the_blocks_in_queues)
     assert_int_equal(light.fair, CEILING);
 }
 
+/* The blocks gained in eight round trips after a cut. */
+static uint32_t regained(uint32_t weight, nf_time rtt)
+{
+    struct nf_budget budget = grown();
+
+    budget.weight = weight;
+    nf_budget_marked(&budget, 1, 2);
+    nf_budget_delayed(&budget, rtt, RTT);
+    uint32_t before = budget.blocks;
+    for (int trip = 0; trip < 8; trip++) {
+        for (uint32_t left = budget.blocks; left > 0; left--)
+            nf_budget_delivered(&budget, true);
+    }
+    return budget.blocks - before;
+}
+
+TEST(grows_slowly_in_a_short_queue_unless_it_has_a_weight)
+{
+    assert_in_range(regained(0, RTT), 15, 16);
+    assert_in_range(regained(0, 2 * RTT), 1, 2);
+    assert_in_range(regained(0, 12 * RTT), 7, 8);
+    assert_in_range(regained(0, 100 * RTT), 15, 16);
+    assert_in_range(regained(NF_WEIGHT_FULL, 2 * RTT), 15, 16);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -96,6 +121,7 @@ int main(void)
         cmocka_unit_test(backs_off_once_a_round_trip_on_loss_with_delay),
         cmocka_unit_test(backs_off_from_a_policer),
         cmocka_unit_test(a_weight_limits_only_the_blocks_in_queues),
+        cmocka_unit_test(grows_slowly_in_a_short_queue_unless_it_has_a_weight),
         cmocka_unit_test(backs_off_on_ecn_down_to_a_floor),
     };
 
