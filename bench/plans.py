@@ -1,7 +1,6 @@
 """The planner, and its plans in the lab and the simulator. Each study returns its Markdown."""
 
 import json
-import os
 import statistics
 import subprocess
 import time
@@ -105,13 +104,12 @@ def inart() -> str:
 
 
 def cost(*words: str) -> tuple[float, float]:
-    """A command's seconds, and its peak MiB."""
+    """A command's seconds, and its peak MiB. A child of this process would inherit its peak."""
     start = time.monotonic()
-    with subprocess.Popen([NETFOLD, *words], stdout=subprocess.DEVNULL) as process:
-        _, status, usage = os.wait4(process.pid, 0)
-    if status != 0:
-        raise RuntimeError(f"netfold {' '.join(words)} failed")
-    return time.monotonic() - start, usage.ru_maxrss / 1024
+    done = subprocess.run(
+        ["/usr/bin/time", "-f", "%M", NETFOLD, *words], capture_output=True, text=True, check=True
+    )
+    return time.monotonic() - start, int(done.stderr.split()[-1]) / 1024
 
 
 def median_cost(*words: str) -> tuple[float, float]:
