@@ -106,9 +106,12 @@ def inart() -> str:
 def cost(*words: str) -> tuple[float, float]:
     """A command's seconds, and its peak MiB. A child of this process would inherit its peak."""
     start = time.monotonic()
+    command = ["/usr/bin/time", "-f", "%M", str(NETFOLD), *words]
     done = subprocess.run(
-        ["/usr/bin/time", "-f", "%M", NETFOLD, *words], capture_output=True, text=True, check=True
+        command, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True, check=False
     )
+    if done.returncode != 0:
+        raise RuntimeError(f"netfold {' '.join(words)} failed: {done.stderr}")
     return time.monotonic() - start, int(done.stderr.split()[-1]) / 1024
 
 
