@@ -82,8 +82,8 @@ static int run(int argc, char **argv)
         nf_settings_read_udp(&config.udp, &error) ? nf_agg_create(&config, &error) : NULL;
     if (!agg)
         return nf_cli_fail(error.message);
-    nf_daemon_announce(&nf_command_agg, &config.daemon);
     nf_agg_announce(agg);
+    nf_daemon_announce(&nf_command_agg, &config.daemon);
     nf_agg_run(agg);
     nf_agg_destroy(agg);
     return NF_EXIT_OK;

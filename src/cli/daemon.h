@@ -31,7 +31,7 @@ void nf_daemon_configure(const struct nf_command *command, struct nf_daemon_flag
 struct nf_address nf_daemon_read_address(const struct nf_command *command, const char *flag,
                                          const char *text, uint16_t port);
 
-/* Logs where it listens. */
+/* Logs where it listens. Scripts wait for this line, so it is the last of a start. */
 void nf_daemon_announce(const struct nf_command *command, const struct nf_daemon_config *config);
 
 #endif

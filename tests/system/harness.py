@@ -162,10 +162,12 @@ class Daemon:
         self.address = self.events("listening")[0]["address"]
         self.port = int(self.address.rsplit(":", 1)[1])
 
-    def events(self, message):
+    def entries(self):
         lines = self.log.read_text().split("\n")[:-1]
-        entries = (json.loads(line) for line in lines if line.startswith("{"))
-        return [entry for entry in entries if entry["msg"] == message]
+        return [json.loads(line) for line in lines if line.startswith("{")]
+
+    def events(self, message):
+        return [entry for entry in self.entries() if entry["msg"] == message]
 
     def get(self, path, **headers):
         connection = http.client.HTTPConnection(self.http, timeout=PATIENCE)

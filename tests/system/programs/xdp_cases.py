@@ -32,7 +32,8 @@ class Star(Cluster):
 
 def failover(star):
     first = star.router()
-    assert [event["xdp"] for event in first.events("attached")] == ["native"] * 3
+    start = [(entry["msg"], entry.get("xdp")) for entry in first.entries()]
+    assert start == [("attached", "native")] * 3 + [("listening", None)], start
     job = star.busy(3, [first], each=HOSTS, NETFOLD_WIRE="fixed32")
     eventually(lambda: first.metrics()[IN_KERNEL] > 2_000_000)
     assert sorted(star.programs()) == PORTS.split(",")
