@@ -52,8 +52,10 @@ def another_program(star):
     done = star.on("switch", f"{NETFOLD} agg --listen {SWITCH}:0 --xdp {PORTS}")
     assert done.returncode == 1 and "h2 has another XDP program, which stays" in done.stderr
     assert star.programs() == before
-    star.job(3, "type=4 sum=300000", [first], each=HOSTS).succeed()
-    assert 0 < first.metrics()[IN_KERNEL] <= 1_200_000  # only h2's, and never a block's last
+    job = star.busy(3, [first], each=HOSTS, NETFOLD_WIRE="fixed32")
+    eventually(lambda: first.metrics()[IN_KERNEL] > 1_000_000)  # when h2 is not a block's last
+    job.finish()
+    assert first.metrics()[IN_KERNEL] <= first.folded() / 3
 
 
 def checksums(star):
