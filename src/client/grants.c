@@ -2,8 +2,25 @@
 
 #include "base/log.h"
 #include "client/absences.h"
+#include "client/leader.h"
 
 #define PATIENCE NF_SECOND /* once the job runs, since it stands still meanwhile */
+
+/* After a cut, UDP gets through seconds before a TCP connection that is backing off. */
+bool nf_grants_call_roll(netfold_comm *comm, struct nf_roster *roster)
+{
+    nf_time deadline = nf_comm_now(comm) + PATIENCE;
+
+    for (struct nf_member *member = roster->members; member; member = member->next) {
+        if (member->drafted)
+            nf_roster_ask(member, json_pack("{ss s[]}", "type", "greet", "lanes"));
+    }
+    for (struct nf_member *member = roster->members; member; member = member->next) {
+        if (member->drafted)
+            nf_roster_await(comm, roster, member, "echoes", deadline, nf_leader_is_overtaken);
+    }
+    return !nf_leader_is_overtaken(comm);
+}
 
 static json_t *describe_nodes(const struct nf_plan *plan, uint32_t host)
 {

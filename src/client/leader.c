@@ -173,7 +173,9 @@ static void replan(netfold_comm *comm)
     struct nf_leader *leader = comm->leader;
     struct nf_error error;
 
-    if (!try_draft(comm) || (comm->core && !reach_pause(comm)))
+    if (!try_draft(comm))
+        return;
+    if (comm->core && !(nf_grants_call_roll(comm, &leader->roster) && reach_pause(comm)))
         return;
     if (comm->core && leader->roster.spoilt) {
         announce_start(comm);

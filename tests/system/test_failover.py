@@ -108,6 +108,17 @@ def test_one_rank_is_cut_off_from_a_tree_of_aggregators():
     assert min(values("failovers", output)) >= 1
 
 
+@pytest.mark.forks
+@pytest.mark.usefixtures("lab")
+def test_an_aggregator_is_not_taken_back_while_only_udp_reaches_it():
+    """As after a cut, when TCP is still backing off."""
+    cuts = [f"0:system={firewall('tcp dport 7411 drop', 'output')}"]
+    cuts += [f"1:system={firewall('udp dport 7411 drop', 'output')}"]
+    mended = ["1:system=nft flush ruleset", "sleep=2", "sum=1000", "counter=failovers"]
+    output = succeed("lab", "star:hosts=2", ACTOR, "sum=1000", *cuts, "sum=300000", *mended)
+    assert values("failovers", output) == [1, 1]
+
+
 @pytest.mark.parametrize(("size", "victims"), [(3, [2]), (3, [0]), (5, [0, 1]), (2, [1])], ids=str)
 def test_the_survivors_shrink_and_go_on(cluster, size, victims):
     aggregator = cluster.aggregator()
