@@ -168,6 +168,20 @@ static bool reach_pause(netfold_comm *comm)
                 has_lost_lanes);
 }
 
+static bool is_told_to_hold(const netfold_comm *comm)
+{
+    return comm->leader->directions.hold_until > 0 && !comm->control.leaving;
+}
+
+/* Ends the pause for a new plan, unless the controller wants the job to stay so. */
+static void resume(netfold_comm *comm)
+{
+    if (comm->running_free && is_told_to_hold(comm))
+        comm->leader->held = true;
+    else
+        announce_start(comm);
+}
+
 static void replan(netfold_comm *comm)
 {
     struct nf_leader *leader = comm->leader;
@@ -178,14 +192,14 @@ static void replan(netfold_comm *comm)
     if (comm->core && !(nf_grants_call_roll(comm, &leader->roster) && reach_pause(comm)))
         return;
     if (comm->core && leader->roster.spoilt) {
-        announce_start(comm);
+        resume(comm);
         return;
     }
     json_t *step = nf_grants_obtain(comm, &leader->roster, &error);
     if (!step)
         nf_control_fail(&comm->control, &error);
     else if (play(comm, step, NULL))
-        announce_start(comm);
+        resume(comm);
     leader->outdated = false;
     leader->directions.applied = leader->revision;
 }
@@ -224,7 +238,7 @@ static bool make_way(netfold_comm *comm)
 {
     struct nf_leader *leader = comm->leader;
     struct nf_directions *directions = &leader->directions;
-    bool holds = directions->hold_until > 0 && !comm->control.leaving;
+    bool holds = is_told_to_hold(comm);
     bool moving = leader->outdated && !comm->control.leaving;
     uint64_t clearing = directions->clearing;
 

@@ -127,6 +127,29 @@ def test_a_topology_that_does_not_suit_the_switch_is_not_reloaded(cluster):
     assert "optical ports" in controller.events("not reloaded")[0]["why"]
 
 
+def test_a_job_that_holds_starts_no_operation_on_a_new_plan(cluster):
+    """The test takes the controller's place."""
+    controller, aggregator = cluster.controller(), cluster.aggregator()
+    job = cluster.busy(2, controller)
+    controller.kill()
+    server = cluster.openssl("s_server", "-nocert", "-accept", controller.address)
+    reports = (json.loads(line) for line in server.stdout if b'"report"' in line)
+
+    def tell(**message):
+        server.stdin.write(json.dumps(message).encode() + b"\n")
+
+    assert b'{"netfold":1}\n' in server.stdout
+    tell(netfold=1)
+    tell(type="clear", number=1, hold=True)
+    held = next(each for each in reports if each["cleared"] == 1)
+    tell(type="assign", aggregators=[aggregator.address])
+    next(each for each in reports if each["replans"] > held["replans"])
+    assert next(reports)["operations"] == held["operations"]
+    tell(type="clear", number=2, hold=False)
+    aggregator.await_folding()
+    job.finish()
+
+
 def test_a_dry_run_prints_its_commands(cluster):
     controller = start(cluster, "--dry-run")
     job = busy_on(cluster, controller, "1234")
