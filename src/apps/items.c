@@ -53,14 +53,11 @@ static bool open_table(struct nf_items *items)
     return nf_csv_header(&items->csv, find_columns, items, error) != NF_READ_FAILED;
 }
 
-/* pandas writes 12 as 12.0 in a column that has a gap. */
 static bool read_value(struct nf_items *items, struct nf_chars cell, int64_t *value)
 {
     struct nf_error *error = &items->tool->error;
 
-    if (cell.size > 2 && strcmp(cell.bytes + cell.size - 2, ".0") == 0)
-        cell.bytes[cell.size - 2] = '\0';
-    return nf_parse_count(items->source->sum, cell.bytes, 0, INT64_MAX, (uint64_t *)value, error) ||
+    return nf_parse_whole(items->source->sum, cell.bytes, value, error) ||
            nf_fail_at(error, items->reader.path, items->csv.line, "column %s", error->message);
 }
 

@@ -10,6 +10,7 @@
 #include <string.h>
 
 #define TEXT_MAX 64
+#define DIGITS "0123456789"
 
 struct unit {
     const char *name;
@@ -38,7 +39,7 @@ static const char *apply_exponent(const char *text, double *number)
     if (tolower((unsigned char)*text) != 'e')
         return text;
     const char *digits = text + 1 + (text[1] == '-' || text[1] == '+');
-    size_t count = strspn(digits, "0123456789");
+    size_t count = strspn(digits, DIGITS);
     double power = 1;
 
     if (count == 0 || count > 2)
@@ -113,6 +114,36 @@ bool nf_parse_count(const char *what, const char *text, uint64_t low, uint64_t h
     return nf_fail(error, NETFOLD_ERR_INVALID,
                    "%s: '%.64s' is not a whole number from %" PRIu64 " to %" PRIu64, what, text,
                    low, high);
+}
+
+/* Moves the point by the exponent. Fails if a fraction is left. */
+static bool spell_out(const char *text, char digits[TEXT_MAX])
+{
+    static const char zeros[] = "000000000000000000";
+    int whole = (int)strspn(text, DIGITS);
+    const char *fraction = text + whole + (text[whole] == '.');
+    const char *rest = fraction + strspn(fraction, DIGITS);
+    struct nf_error ignored;
+    uint64_t shift = 0;
+
+    if (tolower((unsigned char)*rest) == 'e'
+            ? !nf_parse_count("", rest + 1 + (rest[1] == '+'), 0, strlen(zeros), &shift, &ignored)
+            : *rest != '\0')
+        return false;
+    int moved = (int)nf_min(shift, (uint64_t)(rest - fraction));
+    return whole > 0 && fraction + moved + strspn(fraction + moved, "0") == rest &&
+           snprintf(digits, TEXT_MAX, "%.*s%.*s%.*s", whole, text, moved, fraction,
+                    (int)shift - moved, zeros) < TEXT_MAX;
+}
+
+bool nf_parse_whole(const char *what, const char *text, int64_t *value, struct nf_error *error)
+{
+    char trimmed[TEXT_MAX];
+    char digits[TEXT_MAX];
+    bool respelt =
+        strpbrk(text, ".eE") && copy_trimmed(text, trimmed) && spell_out(trimmed, digits);
+
+    return nf_parse_count(what, respelt ? digits : text, 0, INT64_MAX, (uint64_t *)value, error);
 }
 
 bool nf_parse_size(const char *what, const char *text, uint64_t low, uint64_t high, uint64_t *bytes,

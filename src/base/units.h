@@ -10,6 +10,9 @@
 bool nf_parse_count(const char *what, const char *text, uint64_t low, uint64_t high,
                     uint64_t *value, struct nf_error *error);
 
+/* A count as tables have it, read exactly: "12", pandas' "12.0" or R's "1.2e+07". */
+bool nf_parse_whole(const char *what, const char *text, int64_t *value, struct nf_error *error);
+
 /* Bytes from `low` to `high`: "64", "64K", "1.5 MiB", "2MB". K, M and G alone are powers of 1024,
  * as in nccl-tests; kB, MB and GB are powers of 1000. */
 bool nf_parse_size(const char *what, const char *text, uint64_t low, uint64_t high, uint64_t *bytes,

@@ -7,6 +7,7 @@ import os
 import random
 import socket
 import struct
+from decimal import Decimal
 
 import pytest
 
@@ -134,6 +135,20 @@ def test_tables(tmp_path, text, flags):
 )
 def test_bad_files(tmp_path, contents, flags, cause):
     refused(count(tmp_path, contents, *flags.split()), cause)
+
+
+def test_whole_numbers_are_read_exactly_however_they_are_written(tmp_path):
+    wholes = ["12", "12.00", "3E+00", "1e+05", "1.2e7", "3.000000000000000000e+01", "0.0"]
+    wholes += ["9.007199254740993e+15"]  # which a double cannot hold
+    rows = "".join(f"{text},{text}\n" for text in wholes) + "0.0,1\n"
+    expected = {text: int(Decimal(text)) for text in wholes} | {"0.0": 1}
+    assert counts(count(tmp_path, rows.encode(), "-c", "1", "--sum", "2")) == expected
+
+
+@pytest.mark.parametrize("text", ["1.25e1", "1e-1", "1e19", "9.3e18", "1e", "e1", ".", "1.0.0"])
+def test_other_numbers_are_not_summed(tmp_path, text):
+    done = count(tmp_path, f"a,{text}\n".encode(), "-c", "1", "--sum", "2")
+    refused(done, "is not a whole number")
 
 
 def test_keys_stay_text(tmp_path):
