@@ -138,11 +138,12 @@ static bool run_job(struct nf_topology *topology, struct nf_launch *launch,
     unsetenv("NETFOLD_PLAN");
     bool ok = prepare_circuits(topology, launch, wishes, error) &&
               nf_lab_lay_out(&lab, topology, launch->switched, error) &&
-              cast(launch, &lab, job, wishes, error) && nf_sandbox_enter(error) &&
+              cast(launch, &lab, job, wishes, error) &&
+              nf_cli_settle_launch(&nf_command_lab, launch, error) && nf_sandbox_enter(error) &&
               (launch->controlled ? brief_controller(topology, launch, wishes)
                                   : !needs_plan(topology, job, wishes) ||
                                         provide_plan(topology, &lab, index, wishes, error)) &&
-              nf_lab_build(&lab, error) && nf_cli_launch(&nf_command_lab, launch, error);
+              nf_lab_build(&lab, error) && nf_launch(launch, error);
     launch->lab = NULL;
     nf_arena_free(&lab.arena);
     return ok;

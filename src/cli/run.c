@@ -4,14 +4,14 @@
 
 #include <stdlib.h>
 
-bool nf_cli_launch(const struct nf_command *command, struct nf_launch *launch,
-                   struct nf_error *error)
+bool nf_cli_settle_launch(const struct nf_command *command, struct nf_launch *launch,
+                          struct nf_error *error)
 {
     if (launch->aggregators == 0 && launch->agg.serving.models[0])
         exit(nf_cli_misuse(command, "--model needs an aggregator"));
     if (launch->agg.plugins && !nf_variable("NETFOLD_PLUGINS"))
         setenv("NETFOLD_PLUGINS", launch->agg.plugins, 1);
-    return nf_settings_read_udp(&launch->agg.udp, error) && nf_launch(launch, error);
+    return nf_settings_read_udp(&launch->agg.udp, error);
 }
 
 static int run(int argc, char **argv)
@@ -38,8 +38,8 @@ static int run(int argc, char **argv)
     launch.aggregators = (uint32_t)aggregators;
     nf_ip_from_v4(launch.master.ip, (struct in_addr){htonl(INADDR_LOOPBACK)});
     launch.agg.daemon.listen = launch.master;
-    return nf_cli_launch(&nf_command_run, &launch, &error) ? NF_EXIT_OK
-                                                           : nf_cli_fail(error.message);
+    bool ok = nf_cli_settle_launch(&nf_command_run, &launch, &error) && nf_launch(&launch, &error);
+    return ok ? NF_EXIT_OK : nf_cli_fail(error.message);
 }
 
 const struct nf_command nf_command_run = {

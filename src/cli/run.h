@@ -17,8 +17,8 @@
     NF_SERVING_OPTIONS((launch).agg.serving, (launch).engine)
 // clang-format on
 
-/* Exits if the flags do not fit what is to be started. */
-bool nf_cli_launch(const struct nf_command *command, struct nf_launch *launch,
-                   struct nf_error *error);
+/* Adds what the environment says. Exits if the flags do not fit what is to be started. */
+bool nf_cli_settle_launch(const struct nf_command *command, struct nf_launch *launch,
+                          struct nf_error *error);
 
 #endif

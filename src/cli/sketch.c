@@ -153,14 +153,51 @@ static json_t *summarise(struct nf_sketch *sketch, struct showing showing)
 
 /* ---- Building ---- */
 
+enum {
+    COUNT_MIN,
+    HLL,
+    BLOOM,
+    KINDS
+};
+
 static const char *kind_name(unsigned kind)
 {
     return (const char *[]){"count-min", "hll", "bloom"}[kind];
 }
 
+static const struct nf_sketch_wishes usual_wishes = {.error = 1e-4,
+                                                     .confidence = 0.999,
+                                                     .precision = 14,
+                                                     .capacity = NF_MILLION,
+                                                     .false_positives = 0.01};
+
+static bool check_options_apply(const struct nf_sketch_wishes *wishes, const bool *wanted,
+                                struct nf_error *error)
+{
+    const struct {
+        const char *name;
+        bool changed;
+        unsigned kind;
+    } options[] = {
+        {"--error", wishes->error != usual_wishes.error, COUNT_MIN},
+        {"--confidence", wishes->confidence != usual_wishes.confidence, COUNT_MIN},
+        {"--heavy", wishes->heavy != usual_wishes.heavy, COUNT_MIN},
+        {"--precision", wishes->precision != usual_wishes.precision, HLL},
+        {"--capacity", wishes->capacity != usual_wishes.capacity, BLOOM},
+        {"--false-positives", wishes->false_positives != usual_wishes.false_positives, BLOOM},
+    };
+
+    for (size_t i = 0; i < NF_LENGTH(options); i++) {
+        if (options[i].changed && !wanted[options[i].kind])
+            return nf_fail(error, NETFOLD_ERR_INVALID, "%s is for %s, which --kinds leaves out",
+                           options[i].name, kind_name(options[i].kind));
+    }
+    return true;
+}
+
 static bool choose_kinds(struct nf_sketch_wishes *wishes, const char *list, struct nf_error *error)
 {
-    bool wanted[3] = {!list, !list, !list};
+    bool wanted[KINDS] = {!list, !list, !list};
     struct nf_word word;
 
     if (wishes->error == 0 || wishes->confidence == 0 || wishes->false_positives == 0)
@@ -173,20 +210,18 @@ static bool choose_kinds(struct nf_sketch_wishes *wishes, const char *list, stru
             return false;
         wanted[kind] = true;
     }
-    wishes->error = wanted[0] ? wishes->error : 0;
-    wishes->precision = wanted[1] ? wishes->precision : 0;
-    wishes->capacity = wanted[2] ? wishes->capacity : 0;
+    if (!check_options_apply(wishes, wanted, error))
+        return false;
+    wishes->error = wanted[COUNT_MIN] ? wishes->error : 0;
+    wishes->precision = wanted[HLL] ? wishes->precision : 0;
+    wishes->capacity = wanted[BLOOM] ? wishes->capacity : 0;
     return true;
 }
 
 static int build(int argc, char **argv)
 {
     struct nf_arguments arguments = {.wanted = 1, .takes_more = true};
-    struct nf_sketch_wishes wishes = {.error = 1e-4,
-                                      .confidence = 0.999,
-                                      .precision = 14,
-                                      .capacity = NF_MILLION,
-                                      .false_positives = 0.01};
+    struct nf_sketch_wishes wishes = usual_wishes;
     struct showing showing = {20};
     struct nf_item_flags flags = {0};
     struct nf_tool tool = {0};

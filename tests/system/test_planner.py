@@ -244,6 +244,11 @@ def test_the_simulator_meets_the_plan(words):
     assert report["link_bytes"] > 2 * report["ranks"] * report["bytes"] and report["dropped"] == 0
 
 
+def test_the_simulator_says_that_it_caps_no_flow():
+    done = netfold("sim", "star:hosts=2,rate=1G,flow=100M", "-b", "64K")
+    assert done.returncode == 0 and "flow= has no effect" in done.stderr
+
+
 @pytest.mark.parametrize(("spares", "form"), [(0, 1), (1, 2 / 3), (2, 11 / 15), (6, 1)])
 @pytest.mark.heavy
 def test_the_measured_split_meets_the_closed_form(spares, form):
