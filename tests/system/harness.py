@@ -87,6 +87,12 @@ def firewall(rule, hook="input"):
     return f"nft '{chain}; add rule inet t {hook} {rule}'"
 
 
+def freeze(process):
+    """Its threads may run on for a while after the signal, so this waits for them all."""
+    process.send_signal(signal.SIGSTOP)
+    os.waitid(os.P_PID, process.pid, os.WSTOPPED | os.WEXITED | os.WNOWAIT)
+
+
 def eventually(condition):
     deadline = time.monotonic() + PATIENCE / 3
     while not condition():
@@ -120,7 +126,7 @@ class Job:
 
     def suspend(self, seconds):
         for rank in self.ranks:
-            rank.send_signal(signal.SIGSTOP)
+            freeze(rank)
         time.sleep(seconds)
         for rank in self.ranks:
             rank.send_signal(signal.SIGCONT)

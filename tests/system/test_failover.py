@@ -4,7 +4,7 @@ import signal
 
 import pytest
 
-from harness import ACTOR, PEER, eventually, firewall, succeed, values
+from harness import ACTOR, PEER, eventually, firewall, freeze, succeed, values
 
 
 @pytest.mark.parametrize(
@@ -46,7 +46,7 @@ def test_a_job_ends_without_its_aggregator(cluster):
 def test_a_frozen_aggregator_is_left_and_taken_back(cluster):
     aggregator = cluster.aggregator()
     job = cluster.busy(3, [aggregator])
-    aggregator.process.send_signal(signal.SIGSTOP)
+    freeze(aggregator.process)
     assert b"running without aggregator" in job.ranks[0].stderr.readline()
     aggregator.process.send_signal(signal.SIGCONT)
     assert b"is back" in job.ranks[0].stderr.readline()
@@ -80,7 +80,7 @@ def test_draining_shows_and_has_an_end(cluster):
     aggregator = cluster.aggregator("--drain-time", "10min")
     job = cluster.busy(2, [aggregator])
     assert aggregator.get("/healthz") == (200, "ok\n")
-    job.ranks[0].send_signal(signal.SIGSTOP)
+    freeze(job.ranks[0])
     aggregator.process.terminate()
     eventually(lambda: aggregator.get("/healthz") == (503, "draining\n"))
     aggregator.process.terminate()
@@ -149,9 +149,9 @@ def test_a_survivor_that_never_shrinks_is_named(cluster):
 
 
 def test_a_second_frozen_rank_starts_no_job_of_its_own(cluster):
-    freeze = f"raise={signal.SIGSTOP:d}"
+    stop = f"raise={signal.SIGSTOP:d}"
     job = cluster.job(
-        4, f"sum=10 1:{freeze} 2:{freeze} survive sum=10", [cluster.aggregator()], NETFOLD_TIMEOUT=3
+        4, f"sum=10 1:{stop} 2:{stop} survive sum=10", [cluster.aggregator()], NETFOLD_TIMEOUT=3
     )
     job.expect(0, "rank . of 2", [0, 3])
     for rank in (2, 1):

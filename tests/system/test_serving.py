@@ -13,7 +13,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from harness import BUILD, NETFOLD, PATIENCE, ROOT, eventually, execute, netfold, succeed
+from harness import BUILD, NETFOLD, PATIENCE, ROOT, eventually, execute, freeze, netfold, succeed
 from models import attempt, build, infer, mlp, node, normal, save
 from tools import passed, refused
 
@@ -155,7 +155,7 @@ def test_queries_are_batched_and_never_mixed(cluster):
     nodes = [node("MatMul", "xw", "p"), node("ReduceMean", "pa", "m"), node("Add", "pm", "y")]
     model = build(nodes, ("n", 64), {"w": normal(64, 64), "a": [0]})
     aggregator = serve(cluster, model)
-    aggregator.process.send_signal(signal.SIGSTOP)
+    freeze(aggregator.process)
     inputs = [normal(20, 64, seed=seed) for seed in range(4)]
     crowd = Crowd(cluster, aggregator, inputs)
     clients = ["ss", "-Hun", f"dport = :{aggregator.port}"]
@@ -213,7 +213,7 @@ def test_an_overloaded_node_passes_queries_on(cluster, upstream_lives):
     server = serve(cluster, slow_model())
     first = serve(cluster, slow_model(), "--upstream", server.address, "--backlog", "1ms")
     if not upstream_lives:
-        server.process.send_signal(signal.SIGSTOP)
+        freeze(server.process)
     x = normal(8, 4)
     answers = overload(cluster, first, x)
     assert (first.metrics()[QUERIES] == len(answers) * len(x)) != upstream_lives

@@ -9,7 +9,7 @@ from contextlib import ExitStack
 
 import pytest
 
-from harness import ACTOR, INVALID, KEY, eventually, netfold, succeed, values
+from harness import ACTOR, INVALID, KEY, eventually, freeze, netfold, succeed, values
 
 ID = "0102030405060708"
 AT_RANK_0 = {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": 19610}
@@ -133,7 +133,7 @@ def test_a_quota_holds_across_a_restart(cluster):
     own = {"NETFOLD_KEY_FILE": cluster.tenant("ann")}
     cluster.job(2, "sum=9 pause", controller, **own).await_pause()
     controller.kill()
-    first.process.send_signal(signal.SIGSTOP)
+    freeze(first.process)
     again = cluster.controller("--tenants", policy, listen=controller.address)
     cluster.aggregator(controller=again)
     second = cluster.job(2, "sum=9 counter=offloaded_bytes", again, **own)
