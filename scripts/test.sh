@@ -26,7 +26,6 @@ check() {
 
 if [[ ${FULL-} ]]; then
     optimised='' sanitised_units=.
-    export PYTEST_TIMEOUT=3600
 else
     optimised='heavy and not long' sanitised_units='test_([^sx]|stream)'
 fi
