@@ -19,6 +19,8 @@ from tools import passed, refused
 
 SMALL, X = mlp(784, 30, 10), normal(1, 784)
 QUERIES = 'netfold_model_queries_total{model="m"}'
+# The thread that answers has a low priority, so on a busy machine it gets little time.
+UNHURRIED = ["--timeout", PATIENCE - 10]
 PYTHON = {"PYTHONPATH": ROOT / "python", "LD_LIBRARY_PATH": BUILD / "lib"}
 
 
@@ -34,7 +36,7 @@ def query(cluster, via, x, *flags, name="m", **variables):
 
 def answered(cluster, via, x, *flags, **more):
     """Returns the answer and the report."""
-    done, y = query(cluster, via, x, "--timeout", 60, *flags, **more)
+    done, y = query(cluster, via, x, *UNHURRIED, *flags, **more)
     return y, json.loads(passed(done))
 
 
@@ -46,7 +48,7 @@ class Crowd:
         self.clients = []
         for path, x in zip(self.paths, inputs, strict=True):
             np.save(path, x)
-            flags = ["--via", via.address, "--name", "m", "--batch", 1, "--timeout", 60]
+            flags = ["--via", via.address, "--name", "m", "--batch", 1, *UNHURRIED]
             self.clients.append(cluster.spawn([NETFOLD, "infer", *flags, path, path]))
 
     def answers(self):
@@ -241,7 +243,7 @@ def test_a_long_layer_leaves_the_node_in_reach(cluster):
     )
     np.save(cluster.folder / "long.npy", normal(1, 1, 10_000_000))  # minutes of one product
     flags = ["--via", first.address, "--name", "long", cluster.folder / "long.npy", "/dev/null"]
-    client = cluster.spawn([NETFOLD, "infer", "--timeout", 120, *flags])
+    client = cluster.spawn([NETFOLD, "infer", *UNHURRIED, *flags])
     eventually(lambda: first.metrics()["process_cpu_seconds_total"] > 1.5)
     passed(query(cluster, first, X, "--timeout", 10)[0])
     assert client.poll() is None
@@ -255,7 +257,7 @@ def test_answers_wait_for_room(cluster):
     nodes = [node("Expand", "xs", "y")]
     aggregator = serve(cluster, build(nodes, [1, 1, 65536], {"s": [1, 240, 65536]}))
     np.save(cluster.folder / "x.npy", normal(1, 1, 65536))
-    flags = ["--via", aggregator.address, "--name", "m", "--timeout", 120]
+    flags = ["--via", aggregator.address, "--name", "m", *UNHURRIED]
     command = [NETFOLD, "infer", *flags, cluster.folder / "x.npy", "/dev/null"]
     assert not any(client.wait(PATIENCE) for client in [cluster.spawn(command) for _ in range(20)])
     status = Path(f"/proc/{aggregator.process.pid}/status").read_text()
@@ -266,14 +268,15 @@ def test_answers_wait_for_room(cluster):
 def test_the_largest_queries_leave_room_for_answers(cluster):
     """Only the last one's header takes them over the server's 256 MiB."""
     aggregator = serve(cluster, build([node("ReduceMax", "x", "y")], ["n", 64]))
-    flags = ["--via", aggregator.address, "--name", "m", "--timeout", 30]
+    flags = ["--via", aggregator.address, "--name", "m", *UNHURRIED]
     full, less = cluster.folder / "full.npy", cluster.folder / "less.npy"
     np.save(full, np.zeros((1 << 18, 64), np.float32))
     np.save(less, np.zeros(((1 << 18) - 1, 64), np.float32))
     clients = [
         cluster.spawn([NETFOLD, "infer", *flags, x, "/dev/null"]) for x in (less, full, full, full)
     ]
-    assert not any(client.wait(PATIENCE) for client in clients)
+    for client in clients:
+        assert client.wait(PATIENCE) == 0, client.stderr.read()
 
 
 def test_a_silent_upstream_and_a_loop_are_named(cluster):
@@ -284,7 +287,7 @@ def test_a_silent_upstream_and_a_loop_are_named(cluster):
         query(cluster, first, X, "--timeout", 2)[0], f"{server.address}, its upstream, is silent"
     )
     cluster.aggregator("--upstream", first.address, listen=server.address)
-    refused(query(cluster, first, X, "--timeout", 60)[0], "do the upstreams form a loop?")
+    refused(query(cluster, first, X, *UNHURRIED)[0], "do the upstreams form a loop?")
 
 
 def test_a_client_outlives_a_restart(cluster):
@@ -334,7 +337,7 @@ def test_the_labs_switch_answers_over_links_that_take_time(lab, tmp_path, condit
     x = normal(20, 784)
     want = infer(tmp_path, SMALL, x)
     files = [tmp_path / "in.npy", tmp_path / "served.npy"]
-    client = [NETFOLD, "infer", "--name", "m", "--batch", 1, "--json", "--timeout", 60, *files]
+    client = [NETFOLD, "infer", "--name", "m", "--batch", 1, "--json", *UNHURRIED, *files]
     served = ["--model", f"m={tmp_path / 'model.onnx'}", "--once"]
     report = json.loads(succeed("lab", f"star:hosts=2,{conditions}", *served, *client))
     assert (np.load(files[1]) == want).all() and report["measured"]["median_seconds"] >= 20 * 0.01
