@@ -116,7 +116,8 @@ struct nf_lane {
 
 /* How far the lanes may go. */
 struct nf_pace {
-    uint64_t last; /* the ordinal of the last operation that may send */
+    uint64_t last;                     /* the ordinal of the last operation that may send */
+    const struct nf_operation *oldest; /* that is running on this rank */
     /* An operation whose lanes keep in step, or NULL, and how far the slowest has come with it. */
     const struct nf_operation *operation;
     double fraction;

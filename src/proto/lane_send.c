@@ -250,13 +250,21 @@ static bool is_ahead(const struct nf_lane *lane, struct nf_pace pace, uint32_t b
            (double)lane->sent > pace.fraction * (double)(lane->sent + lane->unsent) + batch / 2.0;
 }
 
+/* A barrier waits for the rank's earlier operations to end. So when it ends anywhere, every rank
+ * holds all earlier results. */
+static bool may_send(const struct nf_operation *operation, struct nf_pace pace)
+{
+    return operation->ordinal <= pace.last &&
+           (operation->collective != NF_BARRIER || operation == pace.oldest);
+}
+
 bool nf_lane_send(struct nf_lane *lane, struct nf_pace pace, nf_time now)
 {
     lane->limited = false;
     if (lane->fenced || (lane->unsent == 0 && lane->wanted == 0 && lane->replay_left == 0))
         return false;
     bool may_go_on = lane->replay_left == 0 && lane->unsent > 0 &&
-                     lane->operation->ordinal <= pace.last &&
+                     may_send(lane->operation, pace) &&
                      settle_layout(lane, layout_of(lane->operation));
     uint32_t limit = flight_limit(lane);
     uint32_t batch = batch_size(lane, limit);

@@ -255,6 +255,7 @@ static bool end_finished(struct nf_rank *rank)
         if (nf_operation_is_staged(operation) && next_stage(rank, operation))
             break;
         rank->oldest = operation->next;
+        released |= rank->oldest && rank->oldest->collective == NF_BARRIER;
         rank->counters.operations++;
         operation->state =
             operation->sparse && operation->sparse->error.status ? NF_REFUSED : NF_SUCCEEDED;
@@ -279,20 +280,20 @@ static void check_patience(struct nf_rank *rank, uint32_t index, nf_time now)
 
 static struct nf_pace find_pace(const struct nf_rank *rank)
 {
-    struct nf_pace pace = {rank->last};
+    struct nf_pace pace = {rank->last, rank->oldest};
 
     for (const struct nf_lane *lane = rank->lanes; lane < rank->lanes + rank->plan.lane_count;
          lane++) {
         if (lane->unsent == 0)
             continue;
-        struct nf_pace own = {rank->last, lane->operation,
+        struct nf_pace own = {rank->last, rank->oldest, lane->operation,
                               (double)lane->sent / (double)(lane->sent + lane->unsent)};
         if (!pace.operation || own.operation->number < pace.operation->number ||
             (own.operation == pace.operation && own.fraction < pace.fraction))
             pace = own;
     }
     bool binds = pace.operation && pace.operation->set->in_step && !pace.operation->sparse;
-    return binds ? pace : (struct nf_pace){rank->last};
+    return binds ? pace : (struct nf_pace){rank->last, rank->oldest};
 }
 
 /* Returns whether another turn may send more. */

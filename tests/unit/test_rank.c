@@ -139,6 +139,23 @@ TEST(refuses_the_result_of_another_operation)
     assert_int_equal(vector[0], 1);
 }
 
+TEST(a_barrier_waits_for_the_last_result_of_earlier_operations)
+{
+    struct nf_operation barrier = {.type = NETFOLD_UINT8, .collective = NF_BARRIER};
+
+    nf_operation_lay_out(&barrier, &plan, 0);
+    nf_rank_start(rank, &barrier);
+    for (uint32_t sequence = 0; sequence < BLOCKS; sequence++) {
+        for (unsigned i = 0; i < out.count; i++)
+            assert_int_equal(out.packets[i].header.collective, NF_ALLREDUCE);
+        out.count = 0;
+        assert_int_equal(give(NF_RESULT, sequence, operation.signature), NF_ACCEPTED);
+        nf_rank_step(rank, now);
+    }
+    assert_int_equal(operation.state, NF_SUCCEEDED);
+    assert_int_equal(expect_sent(&out, 1, NF_CONTRIBUTION)->header.collective, NF_BARRIER);
+}
+
 #define RANK_TEST(test) cmocka_unit_test_setup_teardown(test, start, stop)
 
 int main(void)
@@ -149,6 +166,7 @@ int main(void)
         RANK_TEST(waits_for_ever_while_the_parent_says_pending),
         RANK_TEST(gives_up_on_silence_and_leaves_the_buffer_alone),
         RANK_TEST(refuses_the_result_of_another_operation),
+        RANK_TEST(a_barrier_waits_for_the_last_result_of_earlier_operations),
     };
 
     return cmocka_run_group_tests(tests, NULL, NULL);
