@@ -43,8 +43,7 @@ static struct nf_tree_wishes find_wishes(netfold_comm *comm, const json_t *step,
 {
     struct nf_tree_wishes wishes = {
         missing,
-        .measures = json_is_true(json_object_get(step, "measures")) && comm->machine_count > 1 &&
-                    comm->settings.modes.reproducible != NF_REPRODUCIBLE_ORDERED,
+        .measures = json_is_true(json_object_get(step, "measures")) && comm->machine_count > 1,
         .flows = (uint32_t)nf_max(comm->settings.flows, 1),
     };
 

@@ -286,8 +286,6 @@ static bool add_usual_trees(struct nf_plan *plan, const struct nf_tree_wishes *w
          !add_trees((struct builder){plan, NF_EXTRA, room - plan->lane_count}, NULL, 1, error)))
         return false;
     nf_plan_add_sets(plan, NF_LEAD_LANE, NF_USUAL)->measured = measures;
-    if (measures)
-        add_set(plan, NF_USUAL); /* for ordered sums */
     return true;
 }
 

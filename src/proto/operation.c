@@ -59,7 +59,7 @@ static uint32_t signature_of(const struct nf_operation *operation, uint64_t numb
 static void pick_set(struct nf_operation *operation, const struct nf_plan *plan, uint64_t bytes)
 {
     for (const struct nf_plan_set *set = plan->sets; set < plan->sets + plan->set_count; set++) {
-        if (set->spare != operation->spare || (set->measured && operation->ordered) ||
+        if (set->spare != operation->spare ||
             (set->segmented && nf_operation_segments(operation, plan->ranks) == 1))
             continue;
         operation->set = set;

@@ -176,7 +176,7 @@ uint32_t nf_plan_stand_in(const struct nf_plan *plan, uint32_t lane, uint32_t ra
 {
     uint32_t parent = NF_ROOT;
 
-    if (plan->modes.reproducible == NF_REPRODUCIBLE_ORDERED && plan->ranks <= NF_CHILDREN_MAX)
+    if (plan->modes.reproducible != NF_REPRODUCIBLE_OFF && plan->ranks <= NF_CHILDREN_MAX)
         return rank == lane % plan->ranks ? NF_ROOT : lane % plan->ranks;
     for (uint32_t first = 0, last = plan->ranks - 1;;) {
         uint32_t middle = (first + last + lane % 2) / 2;

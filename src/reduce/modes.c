@@ -5,7 +5,8 @@
 
 const char *nf_reproducible_name(unsigned mode)
 {
-    static const char *const names[NF_REPRODUCIBLE_COUNT] = {"off", "ordered", "invariant"};
+    static const char *const names[NF_REPRODUCIBLE_COUNT] = {"default", "off", "ordered",
+                                                             "invariant"};
 
     return mode < NF_REPRODUCIBLE_COUNT ? names[mode] : "unknown";
 }

@@ -5,9 +5,10 @@
 #include "base/error.h"
 
 enum nf_reproducible {
-    NF_REPRODUCIBLE_OFF,
-    NF_REPRODUCIBLE_ORDERED,
-    NF_REPRODUCIBLE_INVARIANT,
+    NF_REPRODUCIBLE_DEFAULT,   /* floats are folded in the order of the ranks */
+    NF_REPRODUCIBLE_OFF,       /* in the order of arrival */
+    NF_REPRODUCIBLE_ORDERED,   /* as by default, and a controller does not move the job's trees */
+    NF_REPRODUCIBLE_INVARIANT, /* sums do not depend on any order */
     NF_REPRODUCIBLE_COUNT
 };
 

@@ -83,7 +83,7 @@ bool nf_hashes_count(enum nf_reproducible mode, uint64_t first, uint64_t seeds,
 
 bool nf_hashes_hold(enum nf_reproducible mode, const struct nf_hash_counts *counts)
 {
-    if (mode != NF_REPRODUCIBLE_ORDERED)
+    if (mode == NF_REPRODUCIBLE_OFF || mode == NF_REPRODUCIBLE_INVARIANT)
         return (counts->of_all == 1) == (mode == NF_REPRODUCIBLE_INVARIANT);
     for (unsigned plan = 0; plan < NF_HASH_PLANS; plan++) {
         if (counts->of_plan[plan] != 1)

@@ -142,7 +142,7 @@ static void vary_fold(struct nf_operation *shape, const struct nf_scenario *scen
         shape->type = (netfold_type)nf_draw_below(random, NF_TYPE_COUNT);
         shape->op = (netfold_op)nf_draw_below(random, NF_OP_COUNT);
     }
-    if ((scenario->modes.reproducible || scenario->modes.wire) && nf_draw_chance(random, 0.6)) {
+    if (nf_draw_chance(random, scenario->modes.reproducible || scenario->modes.wire ? 0.6 : 0.3)) {
         shape->type = (netfold_type)(NETFOLD_FLOAT16 + nf_draw_below(random, 6));
         shape->type = nf_draw_chance(random, 0.5) ? NETFOLD_FLOAT32 : shape->type;
         shape->op = nf_draw_chance(random, 0.7) ? NETFOLD_SUM : NETFOLD_AVG;

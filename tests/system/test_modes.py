@@ -9,6 +9,7 @@ from harness import ACTOR, INVALID, MISMATCH, NETFOLD, SYSTEM, firewall, succeed
 
 MODES = {
     "default": {},
+    "off": {"NETFOLD_REPRODUCIBLE": "off"},
     "ordered": {"NETFOLD_REPRODUCIBLE": "ordered"},
     "invariant": {"NETFOLD_REPRODUCIBLE": " Invariant\r"},
     "bf16": {"NETFOLD_WIRE": "BF16", "NETFOLD_REPRODUCIBLE": "ordered"},
@@ -65,7 +66,8 @@ def test_invariant_refuses_a_lossy_wire(cluster):
 def test_the_aggregator_folds_sparse_pairs(cluster):
     def bench(density):
         aggregator = cluster.aggregator()
-        command = f"NETFOLD_AGG={aggregator.address} exec $0 bench allreduce --json"
+        settings = f"NETFOLD_AGG={aggregator.address} NETFOLD_REPRODUCIBLE=off"
+        command = f"{settings} exec $0 bench allreduce --json"
         flags = f"-b 4M -e 4M -n 1 -w 0 --density {density}"
         rank = ["sh", "-c", f"{command} {flags}", NETFOLD]
         output = succeed("run", "-n", 4, "--aggs", 0, *rank, NETFOLD_KEY_FILE=cluster.key)

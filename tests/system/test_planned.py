@@ -115,7 +115,7 @@ def test_settings_that_cannot_work(cluster, tiers):
     cluster.job(1, "join", listed, NETFOLD_SPLIT="even").expect(INVALID, "not one of: auto equal")
 
 
-@pytest.mark.parametrize("mode", ["off", "ordered", "invariant"])
+@pytest.mark.parametrize("mode", ["default", "off", "ordered", "invariant"])
 @pytest.mark.single_threaded
 def test_measuring_changes_no_result(cluster, mode):
     aggregators = [cluster.aggregator(), cluster.aggregator()]
@@ -124,8 +124,7 @@ def test_measuring_changes_no_result(cluster, mode):
         cluster.job(3, script, aggregators, NETFOLD_SPLIT=how, NETFOLD_REPRODUCIBLE=mode).succeed()
         for how in ("auto", "equal")
     )
-    all_offloaded = values("offloaded_bytes", measured) == values("contributed_bytes", measured)
-    assert all_offloaded == (mode == "ordered")
+    assert values("offloaded_bytes", measured) != values("contributed_bytes", measured)
     assert mode == "off" or values("hash", measured) == values("hash", equal)
 
 
