@@ -65,6 +65,10 @@ bool nf_dataplane_install(struct nf_dataplane *dataplane, struct nf_job *job,
 
         if (!config.root && !way->open)
             return nf_fail(error, NETFOLD_ERR_INVALID, "the plan is malformed");
+        if (!config.root && !way->validated)
+            return nf_fail(error, NETFOLD_ERR_NETWORK,
+                           "the parent at %s has not shown that it takes part in the job",
+                           nf_address_format(&way->route.remote).text);
         config.parent = way->route;
         struct nf_node *node =
             nf_worker_make_node(&dataplane->workers[thread], &job->region, &config);

@@ -32,7 +32,8 @@ bool nf_dataplane_add(struct nf_dataplane *dataplane, struct nf_job *job, struct
 bool nf_dataplane_greet(struct nf_dataplane *dataplane, struct nf_job *job,
                         struct nf_greeting *greeting, struct nf_error *error);
 
-/* Replaces the job's nodes. One that is no root gets the parent that its lane has greeted. */
+/* Replaces the job's nodes. One that is no root gets the parent that its lane has greeted, which
+ * must have echoed the challenge. */
 bool nf_dataplane_install(struct nf_dataplane *dataplane, struct nf_job *job,
                           const struct nf_node_config *configs, uint32_t count,
                           struct nf_error *error);

@@ -1,7 +1,9 @@
 #include "agg/worker.h"
 
 #include "base/thread.h"
+#include "net/key.h"
 
+#include <openssl/crypto.h>
 #include <stdatomic.h>
 #include <string.h>
 
@@ -28,6 +30,28 @@ static bool ends_a_sum(const struct nf_packet *packet, const struct nf_node *nod
            (header->collective == NF_ALLREDUCE || header->collective == NF_BARRIER);
 }
 
+/* The source counts too: any member of a multicast group could echo for the whole group. */
+static bool answers_challenge(const struct nf_way_up *way, const struct nf_packet *echo,
+                              const struct nf_address *source)
+{
+    const struct nf_address *parent = &way->route.remote;
+
+    return source->port == parent->port && memcmp(source->ip, parent->ip, sizeof source->ip) == 0 &&
+           CRYPTO_memcmp(echo->payload, way->challenge, sizeof way->challenge) == 0;
+}
+
+static enum nf_verdict take_echo(struct nf_way_up *way, const struct nf_packet *echo,
+                                 const struct nf_route *from)
+{
+    if (echo->length == sizeof way->challenge && answers_challenge(way, echo, &from->remote))
+        way->validated = true;
+    else if (echo->length >= NF_BLOCK_MIN && way->validated)
+        nf_echoes_add(&way->echoes, echo);
+    else
+        return NF_MALFORMED;
+    return NF_ACCEPTED;
+}
+
 static enum nf_verdict receive(struct nf_receiver *receiver, const struct nf_packet *packet,
                                const struct nf_route *from)
 {
@@ -37,15 +61,17 @@ static enum nf_verdict receive(struct nf_receiver *receiver, const struct nf_pac
 
     if (!seat)
         return NF_UNKNOWN_JOB;
-    if (header->kind == NF_HELLO)
-        return nf_echo(nf_outbox_sink(worker->transport.outbox), packet, from);
     if (header->lane >= NF_LANES_MAX)
         return NF_MALFORMED;
-    if (header->kind == NF_ECHO && seat->ways[header->lane].open &&
-        seat->ways[header->lane].epoch == header->epoch) {
-        nf_echoes_add(&seat->ways[header->lane].echoes, packet);
-        return NF_ACCEPTED;
-    }
+    struct nf_way_up *way = &seat->ways[header->lane];
+    /* A service that reflects datagrams returns the challenge as a hello. It would return an echo
+     * of that too, and so pass for a parent. */
+    if (header->kind == NF_HELLO && way->open && from->socket == way->route.socket)
+        return NF_MALFORMED;
+    if (header->kind == NF_HELLO)
+        return nf_echo(nf_outbox_sink(worker->transport.outbox), packet, from);
+    if (header->kind == NF_ECHO && way->open && way->epoch == header->epoch)
+        return take_echo(way, packet, from);
     struct nf_node *node = seat->nodes[header->lane];
     if (!node)
         return NF_STALE;
@@ -189,12 +215,37 @@ struct visit {
     struct nf_address local;
     struct nf_udp_options options;
     struct nf_error *error;
+    bool ok;
 };
+
+/* Points the way at the greeting's parent, with a new challenge. A node of the running plan has its
+ * own copy of the route, and goes on using the socket. */
+static bool aim_way(struct nf_worker *worker, struct nf_way_up *way, const struct visit *visit)
+{
+    uint32_t socket = way->route.socket;
+    uint8_t challenge[NF_CHALLENGE_SIZE];
+
+    if (!nf_random_bytes(challenge, sizeof challenge, visit->error))
+        return false;
+    if (!way->open) {
+        const struct nf_udp *udp =
+            nf_transport_add(&worker->transport, NF_UDP, visit->local, (struct nf_ports){0},
+                             visit->options, visit->error);
+
+        if (!udp)
+            return false;
+        socket = (uint32_t)(udp - worker->transport.sockets);
+    }
+    *way = (struct nf_way_up){
+        true, visit->greeting->epoch, {visit->greeting->parent, .socket = socket}};
+    memcpy(way->challenge, challenge, sizeof challenge);
+    return true;
+}
 
 static void greet(struct nf_worker *worker, void *argument)
 {
     static const char zeros[NF_BLOCK_MAX];
-    const struct visit *visit = argument;
+    struct visit *visit = argument;
     struct nf_greeting *greeting = visit->greeting;
     struct nf_way_up *way = &visit->seat->ways[greeting->lane];
     struct nf_sink *sink = nf_outbox_sink(worker->transport.outbox);
@@ -202,22 +253,14 @@ static void greet(struct nf_worker *worker, void *argument)
         visit->seat->token,     .epoch = greeting->epoch,       .lane = greeting->lane,
         .flow = greeting->flow, .version = NF_PROTOCOL_VERSION, .kind = NF_HELLO};
 
-    if (!way->open) {
-        const struct nf_udp *udp =
-            nf_transport_add(&worker->transport, NF_UDP, visit->local, (struct nf_ports){0},
-                             visit->options, visit->error);
-
-        if (!udp)
-            return;
-        *way =
-            (struct nf_way_up){true, .route.socket = (uint32_t)(udp - worker->transport.sockets)};
-    }
-    /* A node of the running plan has its own copy of the route. */
-    if (way->epoch != greeting->epoch)
-        *way = (struct nf_way_up){
-            true, greeting->epoch, {greeting->parent, .socket = way->route.socket}};
+    visit->ok = (way->open && way->epoch == greeting->epoch) || aim_way(worker, way, visit);
+    if (!visit->ok)
+        return;
     greeting->echoes = way->echoes;
-    for (size_t i = 0; i < NF_HELLO_SIZES_MAX && greeting->sizes[i] > 0; i++)
+    if (!way->validated)
+        sink->send(sink, &(struct nf_send){&way->route, &hello, way->challenge,
+                                           sizeof way->challenge, 1, false});
+    for (size_t i = 0; way->validated && i < NF_HELLO_SIZES_MAX && greeting->sizes[i] > 0; i++)
         sink->send(sink,
                    &(struct nf_send){&way->route, &hello, zeros, greeting->sizes[i], 1, false});
     nf_outbox_flush(worker->transport.outbox);
@@ -226,8 +269,10 @@ static void greet(struct nf_worker *worker, void *argument)
 bool nf_worker_greet(struct nf_worker *worker, struct nf_seat *seat, struct nf_greeting *greeting,
                      struct nf_address local, struct nf_udp_options options, struct nf_error *error)
 {
-    on_its_thread(worker, greet, &(struct visit){seat, greeting, local, options, error});
-    return seat->ways[greeting->lane].open;
+    struct visit visit = {seat, greeting, local, options, error};
+
+    on_its_thread(worker, greet, &visit);
+    return visit.ok;
 }
 
 struct nf_node *nf_worker_make_node(struct nf_worker *worker, struct nf_xdp_region *region,

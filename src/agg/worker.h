@@ -12,17 +12,23 @@
 #define NF_WORKER_BUCKETS 1024
 
 #define NF_HELLO_SIZES_MAX 8
+#define NF_CHALLENGE_SIZE 16 /* less than any block, so its echo says nothing about the MTU */
 
 /* The way from an inner node to its parent. Each has a socket of its own: the parent's filter sees
- * only the first packet of a batch, so no two lanes may share both their ports. */
+ * only the first packet of a batch, so no two lanes may share both their ports.
+ *
+ * The job's leader may name any address as the parent. So, as in QUIC's path validation, that
+ * address gets only a random challenge until it has echoed it. */
 struct nf_way_up {
     bool open;
     uint16_t epoch; /* of the last greeting */
     struct nf_route route;
     struct nf_echoes echoes;
+    uint8_t challenge[NF_CHALLENGE_SIZE];
+    _Atomic bool validated; /* The fold thread sets it, and the control thread reads it. */
 };
 
-/* Hellos of these sizes, to a lane's parent. */
+/* Hellos of these sizes to a lane's parent, or the challenge if the parent is not yet validated. */
 struct nf_greeting {
     uint16_t epoch;
     uint8_t lane;

@@ -1,0 +1,109 @@
+"""A job names its aggregators' parents. One gets data only once it has echoed a challenge."""
+
+import json
+import socket
+import struct
+
+import pytest
+
+from harness import PATIENCE, eventually
+
+TOKEN = bytes(range(1, 9))
+HEADER_SIZE, KIND = 32, 29
+CONTRIBUTION, HELLO, ECHO = 1, 6, 7
+
+
+@pytest.fixture
+def sockets():
+    with socket.socket(type=socket.SOCK_DGRAM) as one, socket.socket(type=socket.SOCK_DGRAM) as two:
+        for each in (one, two):
+            each.bind(("127.0.0.1", 0))
+            each.settimeout(PATIENCE)
+        yield one, two
+
+
+class Leader:
+    """It holds a lease, and makes the aggregator an inner node with one child."""
+
+    def __init__(self, cluster):
+        self.aggregator = cluster.aggregator()
+        self.channel = cluster.speak(self.aggregator)
+        lease = {"token": TOKEN.hex(), "job": TOKEN.hex(), "asked": self.aggregator.address}
+        assert self.ask("open", **lease)["type"] == "opened"
+
+    def ask(self, kind, **fields):
+        self.channel.stdin.write(json.dumps({"type": kind} | fields).encode() + b"\n")
+        return json.loads(self.channel.stdout.readline())
+
+    def greet(self, parent, epoch=1):
+        """Returns the first datagram that reaches the parent, and its source."""
+        address = f"127.0.0.1:{parent.getsockname()[1]}"
+        lane = {"lane": 0, "flow": 0, "parent": address, "sizes": [8000, 4000]}
+        assert self.ask("greet", epoch=epoch, lanes=[lane])["type"] == "echoes"
+        return parent.recvfrom(9000)
+
+    def plan(self, epoch=1):
+        node = {"lane": 0, "flow": 0, "children": 1, "window": 4, "place": 0}
+        return self.ask("plan", host=1, epoch=epoch, first_sequence=0, block=64, nodes=[node])
+
+    def deliver(self, sender, datagram, address):
+        """Returns once the aggregator has dealt with it."""
+
+        def counted():
+            metrics = self.aggregator.metrics().items()
+            return sum(value for name, value in metrics if name.startswith("netfold_packets_"))
+
+        before = counted()
+        sender.sendto(datagram, address)
+        eventually(lambda: counted() > before)
+
+
+def echo(hello):
+    return hello[:KIND] + bytes([ECHO]) + hello[KIND + 1 :]
+
+
+def has_nothing(receiver):
+    receiver.setblocking(False)
+    try:
+        return not receiver.recv(9000)
+    except BlockingIOError:
+        return True
+
+
+def test_a_parent_that_echoes_the_challenge_gets_the_data(cluster, sockets):
+    parent, child = sockets
+    leader = Leader(cluster)
+    challenge, source = leader.greet(parent)
+    leader.deliver(parent, echo(challenge), source)
+    assert len(leader.greet(parent)[0]) == HEADER_SIZE + 8000
+    assert len(parent.recv(9000)) == HEADER_SIZE + 4000
+    assert leader.plan()["type"] == "grant"
+    fields = struct.pack("<IIHBBHBBHHBBBB", 0, 0, 1, 1, 0, 1, 0, 0, 0, 0, 1, CONTRIBUTION, 0, 1)
+    child.sendto(TOKEN + fields + b"the data", ("127.0.0.1", leader.aggregator.port))
+    assert parent.recv(9000)[HEADER_SIZE:] == b"the data"
+
+
+@pytest.mark.parametrize("answer", ["none", "guessed", "from elsewhere", "reflected"])
+def test_any_other_address_gets_one_small_challenge(cluster, sockets, answer):
+    parent, other = sockets
+    leader = Leader(cluster)
+    challenge, source = leader.greet(parent)
+    assert len(challenge) == 48 and challenge[KIND] == HELLO
+    if answer == "guessed":
+        leader.deliver(parent, echo(challenge[:HEADER_SIZE] + bytes(16)), source)
+    elif answer == "from elsewhere":
+        leader.deliver(other, echo(challenge), source)
+    elif answer == "reflected":
+        leader.deliver(parent, challenge, source)
+    assert "has not shown that it takes part" in leader.plan()["message"]
+    assert has_nothing(parent)
+
+
+def test_a_new_parent_is_challenged_anew(cluster, sockets):
+    first, second = sockets
+    leader = Leader(cluster)
+    old, source = leader.greet(first)
+    leader.deliver(first, echo(old), source)
+    new = leader.greet(second, epoch=3)[0]
+    assert len(new) == 48 and new[HEADER_SIZE:] != old[HEADER_SIZE:]
+    assert "has not shown that it takes part" in leader.plan(epoch=3)["message"]
