@@ -126,6 +126,13 @@ netfold_status netfold_comm_counter(netfold_comm *comm, const char *name, uint64
 netfold_status netfold_comm_operator(netfold_comm *comm, const char *name, netfold_type type,
                                      size_t size, netfold_op *op);
 
+/* Has the ranks compare `shape` along with the arguments of the next operation that this rank
+ * starts, at no cost. It is a hash of what a count does not tell, such as an array's dimensions.
+ * Every operation uses it up, and 0 means none. Ranks that differ get NETFOLD_ERR_MISMATCH. A
+ * task's source may call it too: then the senders that did so for the same elements are compared.
+ */
+netfold_status netfold_comm_set_shape(netfold_comm *comm, uint64_t shape);
+
 /* The collectives.
  *
  * Buffers are either in place or disjoint. They need no alignment, and may be NULL where they hold

@@ -19,6 +19,9 @@ netfold_status nf_api_run(netfold_comm *comm, struct nf_operation operation);
 netfold_status nf_api_start(netfold_comm *comm, struct nf_operation operation,
                             netfold_request **request);
 
+/* With the lock. Returns what netfold_comm_set_shape() last set, or 0, and clears it. */
+uint64_t nf_api_take_shape(netfold_comm *comm);
+
 /* Refuses a call for its arguments. It still counts as a call. */
 netfold_status nf_api_refuse(netfold_comm *comm, const struct nf_error *error);
 

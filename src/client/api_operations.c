@@ -11,9 +11,26 @@
 
 /* ---- Starting ---- */
 
+netfold_status netfold_comm_set_shape(netfold_comm *comm, uint64_t shape)
+{
+    if (!nf_api_lock(comm))
+        return NETFOLD_ERR_INVALID;
+    comm->next_shape = shape;
+    return nf_api_unlock(comm, NETFOLD_OK);
+}
+
+uint64_t nf_api_take_shape(netfold_comm *comm)
+{
+    uint64_t shape = comm->next_shape;
+
+    comm->next_shape = 0;
+    return shape;
+}
+
 /* With the lock, which it releases. */
 static netfold_status refuse(netfold_comm *comm, netfold_status status)
 {
+    comm->next_shape = 0;
     nf_rank_skip(comm->core);
     return nf_api_unlock(comm, status);
 }
@@ -39,6 +56,7 @@ netfold_status nf_api_run(netfold_comm *comm, struct nf_operation operation)
         return NETFOLD_ERR_INVALID;
     if (!nf_arguments_check(comm, &operation, &error))
         return refuse(comm, nf_api_fail(&error));
+    operation.salt += nf_api_take_shape(comm);
     nf_plugins_announce(comm, operation.op);
     nf_progress_run(comm, &operation);
     return nf_api_unlock(comm, outcome(comm, &operation));
@@ -71,6 +89,7 @@ static netfold_status launch(netfold_comm *comm, netfold_request *made,
     if (made->next)
         made->next->previous = made;
     *request = comm->requests = made;
+    made->operation.salt += nf_api_take_shape(comm);
     nf_plugins_announce(comm, made->operation.op);
     nf_progress_start(comm, &made->operation);
     return nf_api_unlock(comm, NETFOLD_OK);

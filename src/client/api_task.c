@@ -16,11 +16,19 @@
 /* Measuring the split takes a few tenths of a second, which a shorter task would not win back. */
 #define MEASURE_AFTER (2 * NF_SECOND)
 
+#define CLAIM_LIMIT (INT64_MAX / NF_RANKS_MAX)
+
+/* A maximum over the ranks finds the extremes of a value, and a rank that holds each. */
+struct extremes {
+    int64_t greatest; /* the value, times NF_RANKS_MAX, plus the rank; or INT64_MIN for no value */
+    int64_t least;    /* the same, negated */
+};
+
 /* The ranks take the maximum of each. */
 struct claims {
-    int64_t longest;  /* a sender's count, times NF_RANKS_MAX, plus its rank */
-    int64_t shortest; /* the same, negated */
-    int64_t age;      /* of the task */
+    struct extremes count; /* of the senders */
+    struct extremes shape; /* of those whose source has set one */
+    int64_t age;           /* of the task */
 };
 
 struct piece {
@@ -97,6 +105,13 @@ static netfold_status await(struct piece *piece)
     return netfold_wait(request);
 }
 
+static struct extremes claim(const struct task *task, bool has_value, uint64_t value)
+{
+    int64_t packed = (int64_t)(value % CLAIM_LIMIT * NF_RANKS_MAX + task->comm->rank);
+
+    return has_value ? (struct extremes){packed, -packed} : (struct extremes){INT64_MIN, INT64_MIN};
+}
+
 static netfold_status fill(struct task *task, struct piece *piece)
 {
     uint64_t filled = 0;
@@ -109,9 +124,12 @@ static netfold_status fill(struct task *task, struct piece *piece)
             count > piece->room - filled)
             return blame(task, "source");
     }
-    int64_t claim = (int64_t)(filled * NF_RANKS_MAX + task->comm->rank);
+    if (!nf_api_lock(task->comm))
+        return NETFOLD_ERR_INVALID;
+    uint64_t shape = nf_api_take_shape(task->comm);
+    nf_api_unlock(task->comm, NETFOLD_OK);
     piece->claims =
-        (struct claims){task->source ? claim : INT64_MIN, task->source ? -claim : INT64_MIN,
+        (struct claims){claim(task, task->source != NULL, filled), claim(task, shape != 0, shape),
                         (int64_t)(nf_now() - task->began)};
     return start(task, piece,
                  (struct nf_operation){&piece->claims, &piece->claims,
@@ -119,14 +137,28 @@ static netfold_status fill(struct task *task, struct piece *piece)
                                        NETFOLD_MAX});
 }
 
+static netfold_status compare_shapes(const struct task *task, struct extremes shape)
+{
+    if (shape.greatest == INT64_MIN || shape.greatest / NF_RANKS_MAX == -shape.least / NF_RANKS_MAX)
+        return NETFOLD_OK;
+    uint64_t one = (uint64_t)shape.greatest % NF_RANKS_MAX;
+    uint64_t other = (uint64_t)-shape.least % NF_RANKS_MAX;
+    return nf_api_give_up(task->comm, NETFOLD_ERR_MISMATCH,
+                          "rank %" PRIu64 " and rank %" PRIu64
+                          " disagree on the shape of their streams",
+                          nf_min(one, other), nf_max(one, other));
+}
+
 static netfold_status agree(struct task *task, struct piece *piece)
 {
     netfold_status status = await(piece);
 
+    if (status == NETFOLD_OK)
+        status = compare_shapes(task, piece->claims.shape);
     if (status != NETFOLD_OK)
         return status;
-    uint64_t longest = (uint64_t)piece->claims.longest;
-    uint64_t shortest = (uint64_t)-piece->claims.shortest;
+    uint64_t longest = (uint64_t)piece->claims.count.greatest;
+    uint64_t shortest = (uint64_t)-piece->claims.count.least;
     piece->count = shortest / NF_RANKS_MAX;
     task->done += piece->count;
     if (piece->count == longest / NF_RANKS_MAX)

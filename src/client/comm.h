@@ -59,6 +59,7 @@ struct netfold_comm {
     uint64_t finish_at;
     uint64_t reported; /* silent lanes that the leader has been told of */
     netfold_request *requests;
+    uint64_t next_shape;     /* from netfold_comm_set_shape(), for the next operation; or 0 */
     uint64_t started;        /* operations */
     uint64_t started_at_nap; /* as the progress thread last saw it */
 

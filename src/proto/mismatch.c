@@ -4,7 +4,7 @@
 
 #include <inttypes.h>
 
-#define OR_REFUSED ", or one had an earlier call refused"
+#define OR_REFUSED ", or one had this or an earlier call refused"
 
 /* Where floats are recoded, a header's type and operator are not the caller's. */
 static bool may_be_recoded(const struct nf_plan *plan)
@@ -41,6 +41,8 @@ static void name_arguments(const struct nf_operation *operation, const struct nf
         nf_error_set(error, NETFOLD_ERR_MISMATCH,
                      "the count (rank %u passed %" PRIu64 ")" OR_REFUSED, own_rank,
                      operation->count);
+    if (!sparse && operation->salt != 0)
+        nf_error_set(error, NETFOLD_ERR_MISMATCH, "the shape or %s", error->message);
 }
 
 void nf_mismatch_explain(const struct nf_operation *operation, const struct nf_plan *plan,
@@ -54,7 +56,7 @@ void nf_mismatch_explain(const struct nf_operation *operation, const struct nf_p
     uint32_t rank_b = nf_plan_rank_below(plan, operation->mismatch_lane, record->host, b->child);
 
     if (record->collectives[0] != record->collectives[1])
-        nf_error_set(error, NETFOLD_ERR_MISMATCH, "the collective: %s and %s",
+        nf_error_set(error, NETFOLD_ERR_MISMATCH, "the collective: %s and %s" OR_REFUSED,
                      nf_collective_name(record->collectives[swap]),
                      nf_collective_name(record->collectives[!swap]));
     else if (a->type != b->type && !may_be_recoded(plan))

@@ -156,12 +156,29 @@ static netfold_status differ_in_root(struct rank *rank, netfold_comm *comm)
     return netfold_broadcast(comm, rank->vectors, sizeof rank->vectors, rank->number == 2);
 }
 
+static netfold_status differ_in_shape(struct rank *rank, netfold_comm *comm)
+{
+    uint64_t own = 1 + (rank->number == 2);
+
+    /* A refused call uses the shape up, and so does one that runs. */
+    require(!netfold_comm_set_shape(comm, own));
+    require(netfold_broadcast(comm, NULL, 0, RANKS) == NETFOLD_ERR_INVALID);
+    require(!netfold_barrier(comm));
+    require(!netfold_comm_set_shape(comm, 7) && !netfold_barrier(comm));
+    require(rank->number == 0 || !netfold_comm_set_shape(comm, 0));
+    require(!netfold_barrier(comm));
+    require(!netfold_comm_set_shape(comm, own));
+    return netfold_broadcast(comm, rank->vectors, sizeof rank->vectors, 0);
+}
+
 TEST(ranks_that_disagree_all_hear_of_it)
 {
     run_job(differ_in_collective, RANKS - 1);
     expect_all(NETFOLD_ERR_MISMATCH, "disagree on the collective");
     run_job(differ_in_root, RANKS - 1);
     expect_all(NETFOLD_ERR_MISMATCH, "the count or the root");
+    run_job(differ_in_shape, RANKS - 1);
+    expect_all(NETFOLD_ERR_MISMATCH, "rank 2 disagree on the shape or");
 }
 
 static netfold_status make_bad_calls(struct rank *rank, netfold_comm *comm)
