@@ -40,11 +40,13 @@ static void put_kernel(struct evbuffer *page, const struct nf_xdp *xdp)
               counts.folded_bytes);
 }
 
-static bool write_metrics(struct evbuffer *page, void *context)
+/* These are totals and the operator's models. They name no job or tenant, so they are public. */
+static bool write_metrics(struct evbuffer *page, void *context, const char *tenant)
 {
     const struct nf_admission *admission = context;
     struct nf_worker_counts counts = nf_dataplane_total(admission->dataplane);
 
+    (void)tenant;
     put_threads(page, admission->dataplane);
     nf_metric(page, "netfold_jobs", "Jobs being served", admission->jobs);
     nf_metric(page, "netfold_jobs_admitted_total", "Jobs admitted", admission->admitted);
@@ -64,17 +66,18 @@ static bool write_metrics(struct evbuffer *page, void *context)
 }
 
 /* The count has to pass through every fold thread. */
-static bool write_health(struct evbuffer *page, void *context)
+static bool write_health(struct evbuffer *page, void *context, const char *tenant)
 {
     const struct nf_admission *admission = context;
 
+    (void)tenant;
     nf_dataplane_total(admission->dataplane);
     evbuffer_add_printf(page, admission->draining ? "draining\n" : "ok\n");
     return !admission->draining;
 }
 
 const struct nf_web_route nf_agg_routes[] = {
-    {"/metrics", NF_WEB_METRICS, write_metrics},
-    {"/healthz", NF_WEB_TEXT, write_health},
+    {"/metrics", NF_WEB_METRICS, write_metrics, .is_public = true},
+    {"/healthz", NF_WEB_TEXT, write_health, .is_public = true},
     {0},
 };

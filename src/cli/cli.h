@@ -40,6 +40,7 @@ extern const struct nf_command nf_command_run;
 extern const struct nf_command nf_command_sim;
 extern const struct nf_command nf_command_sketch;
 extern const struct nf_command nf_command_status;
+extern const struct nf_command nf_command_token;
 extern const struct nf_command nf_command_topo;
 
 /* Exactly one of the pointers is set. A count or a size lies from `low` to `high`. */

@@ -119,8 +119,9 @@ static void signalled(struct nf_daemon *daemon, int signal)
 static bool set_up(struct nf_controller *controller, struct nf_controller_config *config,
                    struct nf_error *error)
 {
-    controller->daemon =
-        (struct nf_daemon){welcome, tick, signalled, {nf_controller_routes, controller}};
+    controller->daemon = (struct nf_daemon){
+        welcome, tick, signalled, {nf_controller_routes, controller, nf_controller_authorize}};
+    config->daemon.ring.tenants = true;
     controller->config = *config;
     controller->started_at = nf_now();
     if (!read_files(controller, error) || (controller->map.topology && !nf_planner_load(error)) ||
@@ -128,7 +129,6 @@ static bool set_up(struct nf_controller *controller, struct nf_controller_config
         return false;
     struct nf_listener *listener =
         nf_hub_listen(controller->daemon.hub, &config->daemon.listen, error);
-    config->daemon.ring.tenants = true;
     if (listener)
         nf_listener_serve(listener, &config->daemon.ring, &controller->daemon.reception);
     return listener != NULL;

@@ -1,6 +1,7 @@
 #include "control/routes.h"
 
 #include "control/view.h"
+#include "daemon/token.h"
 
 /* A metric with a sample for each entry of a list in the state. */
 struct series {
@@ -58,16 +59,8 @@ static void put_series(struct evbuffer *page, const struct series *series, const
     }
 }
 
-static bool write_metrics(struct evbuffer *page, void *context)
+static void put_totals(struct evbuffer *page, const struct nf_controller *controller)
 {
-    struct nf_controller *controller = context;
-    json_t *state = nf_view_state(controller, "", false);
-    const json_t *jobs = json_object_get(state, "jobs");
-    const json_t *aggregators = json_object_get(state, "aggregators");
-
-    nf_metric(page, "netfold_controller_aggregators", "Aggregators that are registered",
-              json_array_size(aggregators));
-    nf_metric(page, "netfold_controller_jobs", "Jobs that are running", json_array_size(jobs));
     nf_metric(page, "netfold_controller_jobs_admitted_total", "Jobs admitted",
               controller->admitted);
     nf_metric(page, "netfold_controller_refused_total", "Requests turned away",
@@ -81,12 +74,26 @@ static bool write_metrics(struct evbuffer *page, void *context)
     nf_metric(page, "netfold_controller_switch_failures_total",
               "Times that the circuit switch failed to answer or to comply",
               controller->switching.failures);
+    nf_metrics_of_process(page);
+}
+
+static bool write_metrics(struct evbuffer *page, void *controller, const char *tenant)
+{
+    json_t *state = nf_view_state(controller, tenant, false);
+    const json_t *jobs = json_object_get(state, "jobs");
+    const json_t *aggregators = json_object_get(state, "aggregators");
+
+    nf_metric(page, "netfold_controller_aggregators", "Aggregators that are registered",
+              json_array_size(aggregators));
+    nf_metric(page, "netfold_controller_jobs", "Jobs that are running", json_array_size(jobs));
     put_series(page, of_jobs, jobs,
                (const char *[]){"id", "id", "name", "name", "tenant", "tenant", NULL});
-    put_series(page, of_aggregators, aggregators, (const char *[]){"address", "address", NULL});
     put_series(page, of_tenants, json_object_get(state, "tenants"),
                (const char *[]){"tenant", "name", NULL});
-    nf_metrics_of_process(page);
+    if (!tenant[0]) {
+        put_series(page, of_aggregators, aggregators, (const char *[]){"address", "address", NULL});
+        put_totals(page, controller);
+    }
     json_decref(state);
     return state != NULL;
 }
@@ -96,30 +103,32 @@ static int append(const char *bytes, size_t size, void *page)
     return evbuffer_add(page, bytes, size);
 }
 
-static bool write_state(struct evbuffer *page, void *controller)
+static bool write_state(struct evbuffer *page, void *controller, const char *tenant)
 {
-    json_t *state = nf_view_state(controller, "", true);
+    json_t *state = nf_view_state(controller, tenant, !tenant[0]);
     bool ok = json_dump_callback(state, append, page, JSON_COMPACT | JSON_REAL_PRECISION(6)) == 0;
 
     json_decref(state);
     return ok;
 }
 
-static bool write_health(struct evbuffer *page, void *controller)
+static bool write_health(struct evbuffer *page, void *controller, const char *tenant)
 {
+    (void)tenant;
     (void)controller;
     return evbuffer_add_printf(page, "ok\n") > 0;
 }
 
 /* The assembler puts a file of src/control/page into the program. */
-#define EMBED(name, file)                                                               \
-    __asm__(".pushsection .rodata\n" #name "_text:\n.incbin \"" NF_PAGE_FOLDER "/" file \
-            "\"\n.byte 0\n.popsection");                                                \
-    extern const char name##_text[] __attribute__((visibility("hidden")));              \
-    static bool write_##name(struct evbuffer *page, void *controller)                   \
-    {                                                                                   \
-        (void)controller;                                                               \
-        return evbuffer_add_printf(page, "%s", name##_text) > 0;                        \
+#define EMBED(name, file)                                                                 \
+    __asm__(".pushsection .rodata\n" #name "_text:\n.incbin \"" NF_PAGE_FOLDER "/" file   \
+            "\"\n.byte 0\n.popsection");                                                  \
+    extern const char name##_text[] __attribute__((visibility("hidden")));                \
+    static bool write_##name(struct evbuffer *page, void *controller, const char *tenant) \
+    {                                                                                     \
+        (void)controller;                                                                 \
+        (void)tenant;                                                                     \
+        return evbuffer_add_printf(page, "%s", name##_text) > 0;                          \
     }
 
 EMBED(html, "index.html")
@@ -132,6 +141,21 @@ const struct nf_web_route nf_controller_routes[] = {
     {"/page.js", "text/javascript; charset=utf-8", write_script},
     {"/state.json", "application/json", write_state},
     {"/metrics", NF_WEB_METRICS, write_metrics},
-    {"/healthz", NF_WEB_TEXT, write_health},
+    {"/healthz", NF_WEB_TEXT, write_health, .is_public = true},
     {0},
 };
+
+/* A controller without a key has no tenants, and gives its status to anyone who asks. */
+bool nf_controller_authorize(void *context, const char *authorization,
+                             struct nf_tenant_name *tenant, struct nf_error *error)
+{
+    const struct nf_controller *controller = context;
+    const struct nf_keyring *ring = &controller->config.daemon.ring;
+    char key[NF_KEY_NAME_MAX + 1] = "";
+
+    if (ring->keys[0].name[0] && !nf_token_check(ring, authorization, key))
+        return nf_fail(error, NETFOLD_ERR_KEY,
+                       "give the output of 'netfold token' as the password, or as a bearer token");
+    *tenant = nf_key_tenant(key);
+    return nf_policy_allows(&controller->policy, key, error);
+}

@@ -7,4 +7,8 @@
 /* Their context is the controller. */
 extern const struct nf_web_route nf_controller_routes[];
 
+/* Accepts the token of any key that the control port accepts. */
+bool nf_controller_authorize(void *context, const char *authorization,
+                             struct nf_tenant_name *tenant, struct nf_error *error);
+
 #endif

@@ -9,6 +9,7 @@
 
 #define REQUEST_MAX 8192 /* bytes */
 #define IDLE_SECONDS 10
+#define STATUS_UNAUTHORIZED 401
 #define POLICY                                                                                     \
     "default-src 'none'; script-src 'self'; style-src 'self'; connect-src 'self'; img-src data:; " \
     "frame-ancestors 'none'"
@@ -23,25 +24,42 @@ static bool is_meant_for_us(const struct nf_web *web, struct evhttp_request *req
            nf_address_parse(host, &address);
 }
 
+static void reply(struct evhttp_request *request, int status, const char *type)
+{
+    struct evkeyvalq *headers = evhttp_request_get_output_headers(request);
+
+    evhttp_add_header(headers, "Content-Type", type);
+    evhttp_add_header(headers, "Content-Security-Policy", POLICY);
+    evhttp_add_header(headers, "X-Content-Type-Options", "nosniff");
+    evhttp_add_header(headers, "Cache-Control", "no-store");
+    if (status == STATUS_UNAUTHORIZED)
+        evhttp_add_header(headers, "WWW-Authenticate", "Basic realm=\"netfold\"");
+    evhttp_send_reply(request, status, NULL, NULL);
+}
+
 static void answer(struct evhttp_request *request, void *argument)
 {
     const struct nf_web *web = argument;
     const char *path = evhttp_uri_get_path(evhttp_request_get_evhttp_uri(request));
+    const char *authorization =
+        evhttp_find_header(evhttp_request_get_input_headers(request), "Authorization");
     const struct nf_web_route *route = web->routes;
-    struct evkeyvalq *headers = evhttp_request_get_output_headers(request);
+    struct evbuffer *page = evhttp_request_get_output_buffer(request);
+    struct nf_tenant_name tenant = {""};
+    struct nf_error error;
 
     while (route->path && (!path || strcmp(route->path, path) != 0))
         route++;
     if (!is_meant_for_us(web, request) || !route->path) {
         evhttp_send_error(request, route->path ? HTTP_BADREQUEST : HTTP_NOTFOUND, NULL);
-        return;
+    } else if (!route->is_public && !web->authorize(web->context, authorization, &tenant, &error)) {
+        evbuffer_add_printf(page, "%s\n", error.message);
+        reply(request, STATUS_UNAUTHORIZED, NF_WEB_TEXT);
+    } else {
+        bool available = route->write(page, web->context, tenant.text);
+
+        reply(request, available ? HTTP_OK : HTTP_SERVUNAVAIL, route->type);
     }
-    bool available = route->write(evhttp_request_get_output_buffer(request), web->context);
-    evhttp_add_header(headers, "Content-Type", route->type);
-    evhttp_add_header(headers, "Content-Security-Policy", POLICY);
-    evhttp_add_header(headers, "X-Content-Type-Options", "nosniff");
-    evhttp_add_header(headers, "Cache-Control", "no-store");
-    evhttp_send_reply(request, available ? HTTP_OK : HTTP_SERVUNAVAIL, NULL, NULL);
 }
 
 static void resume(evutil_socket_t fd, short what, void *listener)

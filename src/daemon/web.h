@@ -3,6 +3,7 @@
 #define NF_DAEMON_WEB_H
 
 #include "net/address.h"
+#include "net/key.h"
 
 #include <event2/buffer.h>
 #include <event2/event.h>
@@ -14,14 +15,20 @@
 struct nf_web_route {
     const char *path;
     const char *type;
-    /* Returns false to say that the service is unavailable. */
-    bool (*write)(struct evbuffer *page, void *context);
+    /* Shows only what the tenant may see, unless that is empty. Returns false to say that the
+     * service is unavailable. */
+    bool (*write)(struct evbuffer *page, void *context, const char *tenant);
+    bool is_public; /* Any other route is only for clients that `authorize` accepts. */
 };
 
-/* The owner sets the first two fields. `routes` ends with one that has no path. */
+/* The owner sets the first three fields. `routes` ends with one that has no path. */
 struct nf_web {
     const struct nf_web_route *routes;
     void *context;
+    /* Takes the value of the Authorization header, or NULL, and says whose view the client gets.
+     * It may be NULL if all routes are public. */
+    bool (*authorize)(void *context, const char *authorization, struct nf_tenant_name *tenant,
+                      struct nf_error *error);
     struct evhttp *http;
     bool on_loopback;
 };

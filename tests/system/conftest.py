@@ -2,12 +2,13 @@ import socket
 
 import pytest
 
-from harness import Cluster, netfold
+from harness import netfold
+from tokens import ClusterWithTokens
 
 
 @pytest.fixture
 def cluster(tmp_path):
-    cluster = Cluster(tmp_path)
+    cluster = ClusterWithTokens(tmp_path)
     yield cluster
     cluster.close()
 

@@ -5,7 +5,7 @@ import signal
 
 import pytest
 
-from harness import ACTOR, SYSTEM, eventually, netfold, succeed, values
+from harness import ACTOR, NETFOLD, SYSTEM, eventually, netfold, succeed, values
 
 RACKS = """version: 1
 nodes:
@@ -169,7 +169,9 @@ def test_a_new_controller_does_not_move_an_ordered_job(cluster):
 @pytest.mark.forks
 @pytest.mark.usefixtures("lab")
 def test_in_the_lab_nodes_are_matched_by_address_and_links_are_measured():
-    page = "import urllib.request as u; print(u.urlopen('http://198.18.0.1:9410/state.json').read().decode())"
+    headers = f"{{'Authorization': 'Bearer $({NETFOLD} token)'}}"
+    request = f"u.Request('http://198.18.0.1:9410/state.json', None, {headers})"
+    page = f"import urllib.request as u; print(u.urlopen({request}).read().decode())"
     script = ["sleep=1.5", "sum=100000", "counter=offloaded_bytes", f'0:system=python3 -c "{page}"']
     shape = "leafspine:leaves=2,spines=1,hosts=2,rate=1G"
     output = succeed("lab", shape, "--controller", ACTOR, *script, "sum=1", NETFOLD_REQUIRE=1)

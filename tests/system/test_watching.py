@@ -3,10 +3,12 @@
 import json
 import re
 import shutil
+from urllib.parse import quote
 
 import pytest
 
 from harness import NETFOLD, eventually, execute, firewall, netfold, succeed
+from tokens import token_of
 
 NAME = '<img src=x onerror="document.title=1">\n\\ \x1b[2J é'
 
@@ -55,6 +57,31 @@ def test_the_page_is_read_only_and_for_this_host(cluster):
     )
 
 
+def browse(cluster, controller, key):
+    """No name resolves, so nothing can leave this host."""
+    flags = ["--headless", "--no-sandbox", "--no-proxy-server", "--disable-background-networking"]
+    flags += ["--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1", "--enable-logging=stderr"]
+    flags += [f"--user-data-dir={cluster.folder / 'profile'}", "--virtual-time-budget=2500"]
+    address = f"http://anyone:{quote(token_of(key), safe='')}@{controller.http}/"
+    done = execute(["chromium", *flags, "--dump-dom", address], HOME=cluster.folder)
+    assert "CONSOLE" not in done.stderr, done.stderr
+    return done.stdout
+
+
+@pytest.mark.heavy
+@pytest.mark.skipif(not shutil.which("chromium"), reason="Chromium is not installed")
+def test_a_tenants_page_in_chromium(cluster):
+    controller = cluster.controller("star:hosts=2,rate=1G")
+    cluster.aggregator(controller=controller, NETFOLD_NODE="switch")
+    keys = {name: cluster.tenant(name) for name in ("ann", "bob")}
+    for name, key in keys.items():
+        variables = {"NETFOLD_KEY_FILE": key, "NETFOLD_JOB": f"job-of-{name}"}
+        cluster.job(2, "sum=1 pause", controller, **variables).await_pause()
+    page = browse(cluster, controller, keys["ann"])
+    assert "1 job, 1 aggregator" in page and "job-of-ann" in page and "bob" not in page
+    assert "undefined" not in page and "NaN" not in page
+
+
 @pytest.mark.heavy
 @pytest.mark.skipif(not shutil.which("chromium"), reason="Chromium is not installed")
 def test_the_page_in_chromium(cluster):
@@ -67,15 +94,8 @@ def test_the_page_in_chromium(cluster):
     )
     job.await_pause()
     eventually(lambda: controller.state()["jobs"][0]["counters"].get("offloaded_bytes"))
-    # No name resolves, so nothing can leave this host.
-    flags = ["--headless", "--no-sandbox", "--no-proxy-server", "--disable-background-networking"]
-    flags += ["--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1", "--enable-logging=stderr"]
-    flags += [f"--user-data-dir={cluster.folder / 'profile'}", "--virtual-time-budget=2500"]
-    done = execute(
-        ["chromium", *flags, "--dump-dom", f"http://{controller.http}/"], HOME=cluster.folder
-    )
-    page = done.stdout
-    assert "1 job, 2 aggregators" in page and "CONSOLE" not in done.stderr, done.stderr
+    page = browse(cluster, controller, cluster.key)
+    assert "1 job, 2 aggregators" in page
     assert "<title>netfold</title>" in page and "<img" not in page and "&lt;img src=x" in page
     assert "100.0%" in page and "1 Gbit/s" in page
     drawn = {

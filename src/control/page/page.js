@@ -5,6 +5,7 @@ const INTERVAL_MS = 1000;
 const LINKS_LISTED = 12;
 const NODES_DRAWN = 2000;
 const LABELS_IN_ROW = 24;
+const UNAUTHORIZED = 401;
 
 const chosen = { job: null, tree: 0 };
 let state = null;
@@ -70,7 +71,7 @@ function showTables(job) {
     ["Address", (row) => row.address],
     ["Node", (row) => row.node ?? "–"],
     ["State", (row) => row.state],
-    ["Regions", (row) => quota(row.regions_taken, row.regions, String), true],
+    ["Regions", (row) => ("regions" in row ? quota(row.regions_taken, row.regions, String) : "–"), true],
     ["Folding", (row) => rate(row.folded_bps), true],
     ["Lost and resent", (row) => percent(row.resent_bytes, row.folded_bytes), true],
   ]);
@@ -145,6 +146,7 @@ function drawNode(node, { x, y, labelled }, tree) {
 }
 
 function describeMap(job, drawn) {
+  if (!("topology" in state)) return "Only the operator's token shows the network.";
   const stars = job && !job.trees.length && job.aggregators.length;
   if (stars) return `${job.name} has no plan: it splits its data over ${job.aggregators.join(", ")} by measuring.`;
   if (!state.topology) return "The controller has no topology.";
@@ -183,15 +185,20 @@ function show() {
 }
 
 async function refresh() {
-  const answer = await fetch("state.json", { signal: AbortSignal.timeout(10 * INTERVAL_MS) })
-    .then((response) => response.json())
-    .catch(() => null);
+  // The page's own address may hold the password, and fetch() refuses such an address.
+  const address = new URL("state.json", location.origin + location.pathname);
+  const response = await fetch(address, { signal: AbortSignal.timeout(10 * INTERVAL_MS) }).catch(() => null);
+  const answer = await response?.json().catch(() => null);
+  const refused = response?.status === UNAUTHORIZED;
 
-  setTimeout(refresh, INTERVAL_MS);
+  // Each further try would have the browser ask for the password again.
+  if (!refused) setTimeout(refresh, INTERVAL_MS);
   document.body.classList.toggle("stale", !answer);
   if (answer) {
     state = answer;
     show();
+  } else if (refused) {
+    byId("summary").textContent = "The controller no longer accepts this token. Reload the page to give another.";
   } else {
     byId("summary").textContent = "The controller does not answer. Running jobs go on without it.";
   }
