@@ -96,10 +96,11 @@ enum nf_switching_stage {
 struct nf_switching {
     enum nf_switching_stage stage;
     struct nf_errand errand;
-    json_t *lit;    /* as last read back; NULL before that */
-    json_t *wanted; /* during a change */
-    json_t *leads;  /* of a dry run */
-    bool due;       /* jobs have come or gone */
+    json_t *lit;      /* as last read back; NULL before that */
+    json_t *reserved; /* the node of each port that someone else has connected; or NULL */
+    json_t *wanted;   /* during a change */
+    json_t *leads;    /* of a dry run */
+    bool due;         /* jobs have come or gone */
     nf_time look_at;
     nf_time deadline;   /* of the clearing */
     nf_time allowed_at; /* for the next change, after one has failed */

@@ -164,6 +164,15 @@ static void await_plans(struct nf_controller *controller, enum nf_switching_stag
 
 /* ---- Driving the switch ---- */
 
+static json_t *describe_numbers(const nf_numbers *numbers)
+{
+    json_t *list = json_array();
+
+    for (uint32_t i = 0; i < numbers->count; i++)
+        json_array_append_new(list, json_integer(numbers->at[i]));
+    return list;
+}
+
 static json_t *drive(struct nf_controller *controller)
 {
     const struct nf_switching *switching = &controller->switching;
@@ -175,10 +184,11 @@ static json_t *drive(struct nf_controller *controller)
     bool ok = nf_ocs_apply(&controller->config.ocs, topology, switching->wanted ? &wanted : NULL,
                            &state, &topology->arena, &error);
 
-    return json_pack("{so* so* so*}", "lit",
+    return json_pack("{so* so* so* so*}", "lit",
                      state.known || switching->lit ? nf_circuits_describe(topology, &state.lit)
                                                    : NULL,
-                     "leads", state.leads, "why", ok ? NULL : nf_json_text(error.message));
+                     "reserved", state.known ? describe_numbers(&state.reserved) : NULL, "leads",
+                     state.leads, "why", ok ? NULL : nf_json_text(error.message));
 }
 
 static void note_failure(struct nf_switching *switching, const char *why, nf_time now)
@@ -189,6 +199,18 @@ static void note_failure(struct nf_switching *switching, const char *why, nf_tim
     switching->look_at = now + nf_min(switching->pause, LOOK_INTERVAL);
     switching->due = true;
     nf_journal(NF_WARNING, "switch failed", "{so}", "why", nf_json_text(why));
+}
+
+/* Other circuits may be better once a port is reserved or comes free. */
+static void take_reserved(struct nf_switching *switching, json_t *reserved)
+{
+    if (!reserved || json_equal(reserved, switching->reserved))
+        return;
+    if (json_array_size(reserved) > 0)
+        nf_journal(NF_WARNING, "ports connected outside the topology", "{si}", "ports",
+                   (int)json_array_size(reserved));
+    nf_json_put(&switching->reserved, json_incref(reserved));
+    switching->due = true;
 }
 
 /* Without a result, only those that were to stay are known to be there. */
@@ -211,6 +233,7 @@ static void take_state(struct nf_controller *controller, const json_t *result)
         nf_journal(NF_INFO, "circuits", "{si}", "lit", (int)circuits.count);
     switching->due |= !switching->wanted && !json_equal(lit, switching->lit);
     nf_json_put(&switching->lit, lit);
+    take_reserved(switching, json_object_get(result, "reserved"));
     nf_json_put(&switching->leads, json_incref(json_object_get(result, "leads")));
     rewire(controller, &circuits);
     if (switching->wanted) {
@@ -234,8 +257,12 @@ static json_t *choose(struct nf_controller *controller)
 {
     struct nf_topology *topology = controller->map.topology;
     struct nf_error error;
+    const json_t *reserved = controller->switching.reserved;
     nf_circuits circuits;
 
+    /* This runs in a child, so the controller's own topology keeps its ports. */
+    for (size_t i = 0; i < json_array_size(reserved); i++)
+        topology->nodes.at[json_integer_value(json_array_get(reserved, i))].optical_ports--;
     topology->jobs.count = 0;
     for (const struct nf_admitted *job = controller->jobs; job; job = job->next) {
         if (job->workers)
@@ -343,6 +370,7 @@ void nf_switching_reset(struct nf_controller *controller)
     nf_errand_cancel(&switching->errand);
     release_jobs(controller);
     nf_json_put(&switching->lit, NULL);
+    nf_json_put(&switching->reserved, NULL);
     nf_json_put(&switching->wanted, NULL);
     switching->stage = NF_STEADY;
     switching->look_at = switching->allowed_at = 0;

@@ -17,6 +17,8 @@ struct call {
     int fd;
     char *answer;
     struct nf_crossbar crossbar;
+    /* For each of the topology's ports: a port outside it that it is connected to, or 0. */
+    uint32_t *outsiders;
 };
 
 #define fail(call, ...) nf_fail((call)->error, NETFOLD_ERR_NETWORK, __VA_ARGS__)
@@ -97,6 +99,23 @@ static bool read_size(struct call *call)
                             call->arena, call->error);
 }
 
+/* A connection in one direction is enough to reserve a port, since a circuit needs both. */
+static void find_outsiders(struct call *call)
+{
+    const struct nf_crossbar *crossbar = &call->crossbar;
+
+    call->outsiders =
+        NF_NEW(call->arena, uint32_t, nf_max(crossbar->inputs, crossbar->outputs) + 1);
+    for (uint32_t port = 1; port <= crossbar->inputs; port++) {
+        uint32_t other = crossbar->leads[port];
+
+        if (other != 0 && crossbar->owners[port] != NF_NONE && crossbar->owners[other] == NF_NONE)
+            call->outsiders[port] = other;
+        if (other != 0 && crossbar->owners[port] == NF_NONE && crossbar->owners[other] != NF_NONE)
+            call->outsiders[other] = port;
+    }
+}
+
 static bool read_state(struct call *call)
 {
     struct nf_crossbar *crossbar = &call->crossbar;
@@ -113,6 +132,7 @@ static bool read_state(struct call *call)
         if (sound)
             crossbar->leads[all.inputs.at[i]] = all.outputs.at[i] - crossbar->inputs;
     }
+    find_outsiders(call);
     return sound || fail(call, "it gives its connections as '%.60s'", call->answer);
 }
 
@@ -147,12 +167,46 @@ static uint32_t free_port_of(const struct call *call, const struct change *chang
 {
     uint32_t port = 1;
 
-    while (call->crossbar.owners[port] != node || change->leads[port] != 0)
+    while (call->crossbar.owners[port] != node || change->leads[port] != 0 ||
+           call->outsiders[port] != 0)
         port++;
     return port;
 }
 
-/* Whatever else is connected to one of the topology's ports goes too. */
+static nf_numbers list_reserved(const struct call *call)
+{
+    nf_numbers nodes = {0};
+
+    for (uint32_t port = 1; port <= call->crossbar.inputs; port++) {
+        if (call->outsiders[port] != 0)
+            NF_PUSH(call->arena, nodes, call->crossbar.owners[port]);
+    }
+    return nodes;
+}
+
+/* Fails if a node has too few ports for its circuits beside those that are reserved. */
+static bool check_ports(const struct call *call, const nf_circuits *wanted)
+{
+    const struct nf_topology *topology = call->topology;
+    uint32_t *taken = NF_NEW(call->arena, uint32_t, topology->nodes.count);
+
+    for (uint32_t i = 0; i < wanted->count; i++) {
+        taken[wanted->at[i].ends[0]]++;
+        taken[wanted->at[i].ends[1]]++;
+    }
+    for (uint32_t port = 1; port <= call->crossbar.inputs; port++) {
+        uint32_t node = call->crossbar.owners[port];
+
+        if (call->outsiders[port] != 0 && ++taken[node] > topology->nodes.at[node].optical_ports)
+            return nf_fail(call->error, NETFOLD_ERR_INVALID,
+                           "'%s' needs its port %u, which is connected to port %u outside the "
+                           "topology: remove that connection, or correct the node's optical ports",
+                           nf_topo_name(topology, node), port, call->outsiders[port]);
+    }
+    return true;
+}
+
+/* Any other connection between two of the topology's ports goes. */
 static struct change plan_change(const struct call *call, const nf_circuits *wanted)
 {
     const struct nf_crossbar *crossbar = &call->crossbar;
@@ -172,8 +226,8 @@ static struct change plan_change(const struct call *call, const nf_circuits *wan
             change.leads[port] = other;
             change.leads[other] = port;
         }
-        if (other != 0 && change.leads[port] == 0 &&
-            (owners[port] != NF_NONE || owners[other] != NF_NONE))
+        if (other != 0 && change.leads[port] == 0 && owners[port] != NF_NONE &&
+            owners[other] != NF_NONE)
             note(call, &change.removed, port, other);
     }
     for (const struct nf_circuit *circuit = wanted->at; circuit < wanted->at + wanted->count;
@@ -222,6 +276,7 @@ static bool pretend(struct call *call, const nf_circuits *wanted, struct nf_ocs_
          json_array_size(state->leads) == crossbar->inputs && port <= crossbar->inputs; port++)
         crossbar->leads[port] =
             (uint32_t)json_integer_value(json_array_get(state->leads, port - 1));
+    find_outsiders(call);
     if (wanted) {
         struct change change = plan_change(call, wanted);
 
@@ -253,10 +308,14 @@ static bool carry_out(struct call *call, const struct change *change)
 static bool drive(struct call *call, const nf_circuits *wanted, struct nf_ocs_state *state)
 {
     state->known = look(call);
-    if (state->known)
-        state->lit = nf_crossbar_circuits(&call->crossbar, call->arena);
-    if (!state->known || !wanted)
-        return state->known;
+    if (!state->known)
+        return false;
+    state->lit = nf_crossbar_circuits(&call->crossbar, call->arena);
+    state->reserved = list_reserved(call);
+    if (!wanted)
+        return true;
+    if (!check_ports(call, wanted))
+        return false;
 
     struct change change = plan_change(call, wanted);
     bool done = carry_out(call, &change);

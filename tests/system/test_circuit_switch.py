@@ -51,6 +51,17 @@ def test_it_changes_only_what_it_must(switch):
     assert apply(switch).returncode == 0 and len(switch.changes) == 2
 
 
+OUTSIDE = [{1: 31, 15: 17}, {1: 31}, {15: 17}]  # Port 1 is tor1's, and port 15 is nobody's.
+
+
+@pytest.mark.parametrize("theirs", OUTSIDE)
+def test_a_port_that_leads_outside_the_topology_is_not_taken(switch, theirs):
+    switch.connections = dict(theirs)
+    done = apply(switch)
+    assert not switch.changes and done.returncode == 1
+    assert "'tor1' needs its port 1, which is connected to port 15" in done.stderr
+
+
 def test_no_switch_is_contacted_unless_it_is_meant(switch):
     output = succeed("optics", "apply", RACKS, "--dry-run", "--ocs", switch.address)
     assert output.startswith(":oxc:swit:conn:add (@") and not switch.changes
@@ -104,6 +115,26 @@ def test_the_controller_plans_on_what_it_reads_back(cluster, switch):
     assert listed(controller.state()) == circuits_of(switch) == 2 * [("tor1", "tor2")]
     assert controller.metrics()["netfold_controller_switch_failures_total"] >= 1
     assert job.finish()["offloaded_bytes"] > 0
+
+
+@pytest.mark.parametrize("theirs", OUTSIDE)
+def test_the_controller_uses_the_ports_that_others_leave(cluster, switch, theirs):
+    switch.connections = dict(theirs)
+    controller = start(cluster, "--ocs", switch.address)
+    job = busy_on(cluster, controller, "1234")
+    eventually(lambda: controller.state()["jobs"][0].get("planned_bps"))
+    assert theirs.items() <= switch.connections.items()
+    assert switch.connections[2] == 19 and ("tor1", "tor2") in circuits_of(switch)
+    assert controller.events("ports connected outside the topology")[0]["ports"] == 1
+    assert not controller.events("switch failed")
+    job.finish()
+
+
+def test_a_rack_whose_ports_all_lead_outside_gets_no_circuit(cluster, switch):
+    switch.connections = {1: 31, 2: 32}
+    controller = start(cluster, "--ocs", switch.address)
+    busy_on(cluster, controller, "1234").finish()
+    assert not switch.changes and not controller.events("switch failed")
 
 
 def test_a_switch_that_has_not_answered_is_not_taken_to_be_empty(cluster, switch):
