@@ -6,6 +6,7 @@
 #include "infer/layer.h"
 
 #define NF_MODEL_MEMORY_MAX (4096 * NF_MIB) /* for its constants, and again for a batch */
+#define NF_MODEL_DIGEST_SIZE 32
 
 struct nf_value {
     const char *name;
@@ -33,6 +34,7 @@ struct nf_model {
     nf_numbers outputs;
     uint32_t places;
     uint64_t memory;
+    uint8_t digest[NF_MODEL_DIGEST_SIZE]; /* SHA-256 of its file, followed by its external data */
 };
 
 /* Reads an ONNX file. Errors name it. Free the model even if this fails. */

@@ -3,6 +3,7 @@
 #include <inttypes.h>
 #include <jansson.h>
 #include <onnx.pb-c.h>
+#include <openssl/evp.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -18,6 +19,7 @@ struct reader {
     json_t *names; /* each value's number */
     int64_t opset;
     struct nf_error *error;
+    EVP_MD_CTX *digest;
 };
 
 #define refuse(reader, ...) nf_fail((reader)->error, NETFOLD_ERR_INVALID, __VA_ARGS__)
@@ -62,6 +64,20 @@ static bool define(struct reader *reader, uint32_t index)
     return value->defined = true;
 }
 
+static bool check_digest(struct reader *reader, bool ok)
+{
+    return ok || nf_fail(reader->error, NETFOLD_ERR_SYSTEM, "OpenSSL cannot compute SHA-256");
+}
+
+static bool read_tensor(struct reader *reader, struct nf_tensor *tensor,
+                        const Onnx__TensorProto *given)
+{
+    return nf_onnx_tensor(tensor, given, reader->path, reader->error) &&
+           (given->data_location != ONNX__TENSOR_PROTO__DATA_LOCATION__EXTERNAL ||
+            check_digest(reader,
+                         EVP_DigestUpdate(reader->digest, tensor->data, nf_tensor_bytes(tensor))));
+}
+
 static bool read_initializer(struct reader *reader, const Onnx__TensorProto *given)
 {
     uint32_t index = value_named(reader, given->name);
@@ -69,8 +85,7 @@ static bool read_initializer(struct reader *reader, const Onnx__TensorProto *giv
 
     value->constant = true;
     return define(reader, index) &&
-           (nf_onnx_tensor(&value->tensor, given, reader->path, reader->error) ||
-            blame(reader, "tensor", given->name)) &&
+           (read_tensor(reader, &value->tensor, given) || blame(reader, "tensor", given->name)) &&
            nf_model_hold(reader->model, &value->tensor, reader->error);
 }
 
@@ -145,9 +160,8 @@ static bool read_attribute(struct reader *reader, const Onnx__AttributeProto *gi
         return true;
     case ONNX__ATTRIBUTE_PROTO__ATTRIBUTE_TYPE__TENSOR:
         attribute->form = given->t ? 't' : '?';
-        return !given->t ||
-               (nf_onnx_tensor(&attribute->value, given->t, reader->path, reader->error) &&
-                nf_model_hold(reader->model, &attribute->value, reader->error));
+        return !given->t || (read_tensor(reader, &attribute->value, given->t) &&
+                             nf_model_hold(reader->model, &attribute->value, reader->error));
     default:
         return true;
     }
@@ -286,11 +300,16 @@ bool nf_onnx_read(struct nf_model *model, const struct nf_file *file, struct nf_
     uint8_t *bytes = malloc(file->size + 1);
     bool ok = bytes ? nf_file_read(file, bytes, file->size, 0, error) : nf_fail_memory(error);
     Onnx__ModelProto *given = ok ? onnx__model_proto__unpack(&allocator, file->size, bytes) : NULL;
-    struct reader reader = {model, file->path, nf_need(json_object()), .error = error};
+    struct reader reader = {model, file->path, nf_need(json_object()), .error = error,
+                            nf_need(EVP_MD_CTX_new())};
 
+    ok = ok && check_digest(&reader, EVP_DigestInit(reader.digest, EVP_sha256()) &&
+                                         EVP_DigestUpdate(reader.digest, bytes, file->size));
     free(bytes);
     ok = ok && (guard.tripped ? refuse(&reader, "it is nested too deeply, or has too many parts")
                               : read_model(&reader, given));
+    ok = ok && check_digest(&reader, EVP_DigestFinal(reader.digest, model->digest, NULL));
+    EVP_MD_CTX_free(reader.digest);
     onnx__model_proto__free_unpacked(given, &allocator);
     json_decref(reader.names);
     return ok;

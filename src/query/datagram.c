@@ -1,12 +1,16 @@
 #include "query/datagram.h"
 
+#include <inttypes.h>
 #include <openssl/core_names.h>
 #include <openssl/evp.h>
+#include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 
 #define PURPOSE "netfold queries"
 #define SIPHASH_KEY_SIZE 16
 #define NAME_LETTERS "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789._-/:"
+#define FINGERPRINT_MARK '#' /* no name has it */
 
 bool nf_seal_open(struct nf_seal *seal, const struct nf_key *key, struct nf_error *error)
 {
@@ -98,4 +102,15 @@ bool nf_model_name_check(const char *name, struct nf_error *error)
                error, NETFOLD_ERR_INVALID,
                "'%.70s' is no model's name, which has 1 to %d letters, digits or any of . _ - / :",
                name, NF_MODEL_NAME_SIZE - 1);
+}
+
+void nf_fingerprint_write(char name[NF_MODEL_NAME_SIZE], uint64_t fingerprint)
+{
+    memset(name, 0, NF_MODEL_NAME_SIZE);
+    snprintf(name, NF_MODEL_NAME_SIZE, "%c%016" PRIx64, FINGERPRINT_MARK, fingerprint);
+}
+
+uint64_t nf_fingerprint_read(const char *name)
+{
+    return name[0] == FINGERPRINT_MARK ? strtoull(name + 1, NULL, 16) : 0;
 }

@@ -63,4 +63,9 @@ void nf_datagram_send(const struct nf_post *post, const struct nf_datagram *data
 
 bool nf_model_name_check(const char *name, struct nf_error *error);
 
+/* A node that has a model and passes a query on asks for that very model, by a fingerprint in place
+ * of the name. No fingerprint is 0, and reading an ordinary name gives 0. */
+void nf_fingerprint_write(char name[NF_MODEL_NAME_SIZE], uint64_t fingerprint);
+uint64_t nf_fingerprint_read(const char *name);
+
 #endif

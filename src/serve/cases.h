@@ -24,6 +24,7 @@ struct nf_case {
     struct nf_post client;
     uint8_t hops;
     struct nf_served *served;
+    uint64_t fingerprint;    /* of the only model that may answer; 0 for any of that name */
     struct nf_parcel parcel; /* the query, and then its answer */
     uint32_t serial;         /* 0 until it is answered */
     struct nf_tensor input;

@@ -68,7 +68,7 @@ static void submit(struct nf_desk *desk, struct nf_case *one, nf_time now)
     one->query = (struct nf_query){&one->input, &one->output};
     if (nf_parcel_unpack(&one->parcel, &input, &one->query.error)) {
         one->input = nf_tensor_import(&input);
-        if (nf_served_submit(one->served, &one->query)) {
+        if (nf_served_submit(one->served, one->fingerprint, &one->query)) {
             desk->queued++;
             nf_cases_touch(&desk->cases, one, NF_CASE_QUEUED, now);
             return;
@@ -114,9 +114,12 @@ static void send_upstream(struct nf_desk *desk, struct nf_datagram datagram, uin
 static void pass_on(struct nf_desk *desk, struct nf_case *one, const struct nf_datagram *datagram,
                     nf_time now)
 {
+    struct nf_datagram copy = *datagram;
     struct nf_error excuse;
 
-    send_upstream(desk, *datagram, one->upstream_id, now);
+    if (one->fingerprint != 0 && copy.label.kind == NF_QUERY)
+        nf_fingerprint_write(copy.name, one->fingerprint);
+    send_upstream(desk, copy, one->upstream_id, now);
     nf_cases_touch(&desk->cases, one, one->urgency, now);
     if (datagram->label.kind != NF_POLL || !upstream_is_silent(desk, now))
         return;
@@ -139,7 +142,8 @@ static bool turns_down(const struct nf_datagram *reply)
             (reply->label.kind == NF_ANSWER && reply->label.piece == 0 && *status != NETFOLD_OK));
 }
 
-/* So is one that upstream gives an error or an excuse: it may lack the model, or be cut off. */
+/* So is one that upstream gives an error or an excuse: it may lack this very model, or be cut off.
+ */
 void nf_desk_from_upstream(struct nf_desk *desk, const struct nf_datagram *datagram, nf_time now)
 {
     struct nf_case *one = &desk->cases.all[datagram->label.id % NF_CASES_MAX];
@@ -212,8 +216,12 @@ static struct nf_case *admit(struct nf_desk *desk, const struct nf_datagram *fir
         return NULL;
     }
     one->served = served;
+    one->fingerprint = nf_fingerprint_read(first->name);
     one->hops = label->hops;
     if (passes) {
+        /* Upstream may hold another model of that name. */
+        if (served && one->fingerprint == 0)
+            one->fingerprint = served->fingerprint;
         desk->queries_passed++;
         one->upstream_id =
             (nf_random(&desk->random) | 1) * NF_CASES_MAX + (uint64_t)(one - desk->cases.all);

@@ -4,6 +4,8 @@
 #include "daemon/journal.h"
 #include "net/message.h"
 
+#include <inttypes.h>
+#include <openssl/evp.h>
 #include <stdatomic.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -11,6 +13,7 @@
 
 struct nf_edition {
     struct nf_model model;
+    uint64_t fingerprint;
     struct nf_engine *engine;
     struct nf_engine_counts reported;
     struct nf_edition *older;
@@ -75,12 +78,40 @@ static bool prepare(struct nf_edition *edition, const struct nf_serving *config,
     return edition->engine ? try_out(edition, error) : nf_fail_memory(error);
 }
 
-static struct nf_edition *load(const struct nf_shelf *shelf, const char *path,
+/* Covers the model, its name, and those of the engine's settings that shape an answer. */
+static bool take_fingerprint(struct nf_edition *edition, const char *name,
+                             const struct nf_serving *config, struct nf_error *error)
+{
+    const struct nf_photonic *optics = &config->photonic;
+    uint8_t digest[EVP_MAX_MD_SIZE];
+    struct {
+        uint8_t model[NF_MODEL_DIGEST_SIZE];
+        char name[NF_MODEL_NAME_SIZE];
+        char engine[256];
+    } identity = {0};
+
+    memcpy(identity.model, edition->model.digest, sizeof identity.model);
+    snprintf(identity.name, sizeof identity.name, "%s", name);
+    if (config->is_photonic)
+        snprintf(identity.engine, sizeof identity.engine,
+                 "%" PRIu64 " %" PRIu64 " %" PRIu64 " %d %a %a %a %" PRIu64, optics->dac_bits,
+                 optics->adc_bits, optics->table_bits, optics->calibrated, optics->photons,
+                 optics->capacitance, optics->temperature, optics->seed);
+    if (!EVP_Digest(&identity, sizeof identity, digest, NULL, EVP_sha256(), NULL))
+        return nf_fail(error, NETFOLD_ERR_SYSTEM, "OpenSSL cannot compute SHA-256");
+    memcpy(&edition->fingerprint, digest, sizeof edition->fingerprint);
+    edition->fingerprint |= 1; /* 0 stands for none */
+    return true;
+}
+
+static struct nf_edition *load(const struct nf_shelf *shelf, const struct nf_served *served,
                                struct nf_error *error)
 {
+    const char *path = served->path;
     struct nf_edition *edition = calloc(1, sizeof *edition);
 
     if ((edition || nf_fail_memory(error)) && nf_model_load(&edition->model, path, error) &&
+        take_fingerprint(edition, served->name, shelf->config, error) &&
         (prepare(edition, shelf->config, error) ||
          nf_fail(error, error->status, "%s: %s", path, error->message))) {
         nf_engine_heed(edition->engine, shelf->bystander);
@@ -93,9 +124,10 @@ static struct nf_edition *load(const struct nf_shelf *shelf, const char *path,
 static void reload(const struct nf_shelf *shelf, struct nf_served *served)
 {
     struct nf_error error;
-    struct nf_edition *edition = load(shelf, served->path, &error);
+    struct nf_edition *edition = load(shelf, served, &error);
 
     if (edition) {
+        served->fingerprint = edition->fingerprint;
         discard(atomic_exchange(&served->fresh, edition));
         served->reloads++;
         nf_journal(NF_INFO, "model reloaded", "{ss}", "model", served->name);
@@ -154,9 +186,12 @@ static bool add_model(struct nf_shelf *shelf, const char *given, struct nf_error
 
     snprintf(served->name, sizeof served->name, "%.*s", (int)length, given);
     served->path = given + length + 1;
-    served->editions = load(shelf, served->path, error);
-    shelf->count += served->editions != NULL;
-    return served->editions != NULL;
+    served->editions = load(shelf, served, error);
+    if (!served->editions)
+        return false;
+    served->fingerprint = served->editions->fingerprint;
+    shelf->count++;
+    return true;
 }
 
 bool nf_shelf_open(struct nf_shelf *shelf, const struct nf_serving *config, struct nf_error *error)
@@ -188,8 +223,10 @@ void nf_shelf_close(struct nf_shelf *shelf)
 
 struct nf_served *nf_shelf_find(struct nf_shelf *shelf, const char *name)
 {
+    uint64_t fingerprint = nf_fingerprint_read(name);
+
     for (uint32_t i = 0; i < shelf->count; i++) {
-        if (strcmp(shelf->models[i].name, name) == 0)
+        if (shelf->models[i].fingerprint == fingerprint || strcmp(shelf->models[i].name, name) == 0)
             return &shelf->models[i];
     }
     return NULL;
@@ -215,7 +252,7 @@ static struct nf_edition *oldest_of(struct nf_served *served)
     return oldest;
 }
 
-bool nf_served_submit(struct nf_served *served, struct nf_query *query)
+bool nf_served_submit(struct nf_served *served, uint64_t fingerprint, struct nf_query *query)
 {
     struct nf_edition *fresh = served->fresh ? atomic_exchange(&served->fresh, NULL) : NULL;
 
@@ -223,6 +260,9 @@ bool nf_served_submit(struct nf_served *served, struct nf_query *query)
         fresh->older = served->editions;
         served->editions = fresh;
     }
+    if (fingerprint != 0 && fingerprint != served->editions->fingerprint)
+        return nf_fail(&query->error, NETFOLD_ERR_INVALID, "the model '%s' has been replaced",
+                       served->name);
     return nf_engine_submit(served->editions->engine, query);
 }
 

@@ -18,6 +18,7 @@ struct nf_served {
     struct nf_edition *editions; /* the newest first; older ones are finishing their queries */
     _Atomic(struct nf_edition *) fresh;
     /* Any thread may read these. */
+    _Atomic uint64_t fingerprint; /* of the edition that was loaded last */
     _Atomic uint64_t queries;
     _Atomic uint64_t batches;
     _Atomic uint64_t reloads;
@@ -53,11 +54,12 @@ void nf_shelf_reload(struct nf_shelf *shelf);
 
 /* The rest is for the thread that serves. */
 
-/* NULL if it has none of that name. */
+/* NULL if it has none of that name, or with the fingerprint that stands in its place. */
 struct nf_served *nf_shelf_find(struct nf_shelf *shelf, const char *name);
 
-/* As an engine's, for a query with one input and one output. Models take turns at their steps. */
-bool nf_served_submit(struct nf_served *served, struct nf_query *query);
+/* As an engine's, for a query with one input and one output. Models take turns at their steps.
+ * Unless the fingerprint is 0, a model that has another one refuses the query. */
+bool nf_served_submit(struct nf_served *served, uint64_t fingerprint, struct nf_query *query);
 struct nf_query *nf_shelf_step(struct nf_shelf *shelf);
 bool nf_shelf_has_ended(const struct nf_shelf *shelf);
 

@@ -6,19 +6,33 @@ import random
 import select
 import signal
 import socket
+import struct
 import sys
 import threading
 from pathlib import Path
 
 import numpy as np
+import onnx
 import pytest
 
-from harness import BUILD, NETFOLD, PATIENCE, ROOT, eventually, execute, freeze, netfold, succeed
+from harness import (
+    BUILD,
+    INVALID,
+    NETFOLD,
+    PATIENCE,
+    ROOT,
+    eventually,
+    execute,
+    freeze,
+    netfold,
+    succeed,
+)
 from models import attempt, build, infer, mlp, node, normal, save
 from tools import passed, refused
 
 SMALL, X = mlp(784, 30, 10), normal(1, 784)
 QUERIES = 'netfold_model_queries_total{model="m"}'
+HEADER_SIZE, QUERY_KIND = 32, 8
 # The thread that answers has a low priority, so on a busy machine it gets little time.
 UNHURRIED = ["--timeout", PATIENCE - 10]
 PYTHON = {"PYTHONPATH": ROOT / "python", "LD_LIBRARY_PATH": BUILD / "lib"}
@@ -193,12 +207,14 @@ def test_a_reload_drops_no_query_and_a_bad_file_changes_nothing(cluster):
     assert (answered(cluster, aggregator, np.zeros((1, 4)))[0] == 6).all()
 
 
-def slow_model():
+def slow_model(width=4, offset=0):
     """Each of its layers takes milliseconds."""
     names = ["e", *"abcdfghi", "t"]
     nodes = [node("Sigmoid", a, b) for a, b in zip(names, names[1:], strict=False)]
     nodes = [node("Expand", "xs", "e"), *nodes, node("ReduceMax", "tz", "m")]
-    return build([*nodes, node("Sub", "xm", "y")], weights={"s": [50000, 4], "z": [0]})
+    nodes += [node("Sub", "xm", "u"), node("Add", "uo", "y")]
+    weights = {"s": [200_000 // width, width], "z": [0], "o": np.full(width, offset, np.float32)}
+    return build(nodes, (1, width), weights)
 
 
 def overload(cluster, first, x):
@@ -229,6 +245,64 @@ def test_queries_that_upstream_turns_down_are_taken_back(cluster, cut_off, close
     first = serve(cluster, slow_model(), "--upstream", lacking.address, "--backlog", "1ms")
     answers = overload(cluster, first, normal(6, 4))
     assert first.metrics()[QUERIES] == len(answers) * 6
+
+
+def serve_from(cluster, folder, model, *flags):
+    """Its larger tensors lie in a file of their own, beside the model's."""
+    path = cluster.folder / folder / "m.onnx"
+    path.parent.mkdir()
+    onnx.save(model, path, save_as_external_data=True, location="data", size_threshold=1000)
+    return cluster.aggregator("--model", f"m={path}", *flags)
+
+
+@pytest.mark.parametrize("difference", ["file", "external data", "engine"])
+def test_another_model_of_that_name_never_answers(cluster, difference):
+    width = 400 if difference == "external data" else 4
+    other = slow_model(width, offset=difference != "engine")
+    server = serve_from(cluster, "far", other, *["--engine", "photonic"] * (difference == "engine"))
+    flags = ["--upstream", server.address, "--backlog", "1ms"]
+    first = serve_from(cluster, "near", slow_model(width), *flags)
+    x = normal(6, width)
+    want = infer(cluster.folder, slow_model(width), x, "--batch", 1)
+    assert all((y == want).all() for y in overload(cluster, first, x))
+    assert server.metrics()[QUERIES] == 0
+
+
+def test_the_same_model_answers_from_beyond_another(cluster):
+    server = serve(cluster, slow_model())
+    middle = serve(cluster, slow_model(offset=1), "--upstream", server.address)
+    first = serve(cluster, slow_model(), "--upstream", middle.address, "--backlog", "1ms")
+    overload(cluster, first, normal(6, 4))
+    eventually(lambda: server.metrics()[QUERIES] > 0)
+    assert middle.metrics()[QUERIES] == 0
+
+
+def test_a_model_that_is_replaced_during_a_query_does_not_answer_it(cluster):
+    """The test holds back the two pieces of a query that was passed on, and reloads in between."""
+    server = serve(cluster, slow_model(400))
+    pieces = {}
+
+    def hold_back(datagram, _):
+        query_id, piece, kind = struct.unpack_from("<8xQ4xI5xB", datagram)
+        if kind == QUERY_KIND:
+            pieces.setdefault(query_id, {})[piece] = datagram
+        return []
+
+    with relay(server, hold_back) as via:
+        first = serve(cluster, slow_model(400), "--upstream", via, "--backlog", "1ms")
+        overload(cluster, first, normal(3, 400))
+    held = next(each for each in pieces.values() if len(each) == 2)
+    with socket.socket(type=socket.SOCK_DGRAM) as sender:
+        sender.settimeout(PATIENCE)
+        sender.connect(("127.0.0.1", server.port))
+        sender.send(held[1])
+        sender.recv(2048)  # It asks for the other piece.
+        save(cluster.folder / "served.onnx", slow_model(400, offset=1))
+        server.process.send_signal(signal.SIGHUP)
+        eventually(lambda: server.events("model reloaded"))
+        sender.send(held[0])
+        assert sender.recv(2048)[HEADER_SIZE] == INVALID
+    assert server.metrics()[QUERIES] == 0
 
 
 @pytest.mark.heavy
