@@ -12,7 +12,9 @@ from numpy.typing import ArrayLike, DTypeLike, NDArray
 
 from netfold._errors import Error
 from netfold._job import Exchange, Job, Operation
-from netfold._library import SinkFunction, fold_arguments, is_built_in, to_int
+from netfold._library import SinkFunction, fold_arguments, is_built_in, is_library_type, to_int
+from netfold._masks import refuse_masks
+from netfold._shapes import Shape, describe
 from netfold._sparse import SparseResult
 from netfold._tasks import Call, Pairs, sink_of, source_of
 
@@ -23,6 +25,7 @@ Result = TypeVar("Result")
 
 def _plain(values: ArrayLike) -> Array:
     """The values in C order and the machine's byte order. It copies only if it must."""
+    refuse_masks(values)
     array = np.asarray(values)
     if array.dtype.hasobject:
         raise Error("an array of Python objects cannot be sent")
@@ -40,6 +43,8 @@ def _room(out: Array | None, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Ar
     """Where the library writes a result: `out` itself, if its layout allows."""
     if out is None:
         return np.empty(shape, dtype)
+    if isinstance(out, np.ma.MaskedArray):
+        raise Error("netfold would ignore the mask of the output: pass a plain array")
     if not isinstance(out, np.ndarray) or not out.flags.writeable:
         raise Error("the output must be a writable NumPy array")
     if out.shape != shape or out.dtype.newbyteorder("=") != dtype:
@@ -58,7 +63,37 @@ def _type_name(dtype: np.dtype[Any], op: Op) -> str:
     return "_".join(kind.name for _, kind in fields)
 
 
+@functools.lru_cache(maxsize=256)
+def _layout(dtype: np.dtype[Any]) -> str:
+    """The same for equal dtypes, which str() is not for records."""
+    if dtype.subdtype:
+        return f"{_layout(dtype.base)}{list(dtype.shape)}"
+    if not dtype.names or not dtype.fields:
+        return str(dtype)
+    fields = (f"{name}: {_layout(dtype[name])} at {dtype.fields[name][1]}" for name in dtype.names)
+    return f"records ({', '.join(fields)}) of {dtype.itemsize} bytes"
+
+
+def _elements(dtype: np.dtype[Any], op: Op) -> str:
+    return _type_name(dtype, op) if op in ("minloc", "maxloc") else _layout(dtype)
+
+
+# A rank in C sets no shape. So where the library's count and type say it all, neither does this.
+
+
+def _folded_shape(array: Array, op: Op) -> Shape:
+    elements = _elements(array.dtype, op)
+    is_plain = array.ndim == 1 and is_library_type(elements)
+    return describe(elements, array.shape, compared=not is_plain)
+
+
+def _copied_shape(array: Array) -> Shape:
+    is_plain = array.ndim == 1 and array.dtype == np.uint8
+    return describe(_layout(array.dtype), array.shape, compared=not is_plain)
+
+
 def _plain_indices(indices: ArrayLike) -> Array:
+    refuse_masks(indices)
     array = np.asarray(indices)
     if array.ndim != 1 or (array.size and array.dtype.kind not in "iu"):
         raise Error(f"the indices are {array.dtype} of shape {array.shape}, not a list of integers")
@@ -169,10 +204,16 @@ class Communicator:
         self.close()
 
     def _start(
-        self, collective: str, source: Array, room: Array, out: Array | None, *arguments: int
+        self,
+        collective: str,
+        source: Array,
+        room: Array,
+        out: Array | None,
+        shape: Shape,
+        *rest: int,
     ) -> Request[Array]:
-        pointers = source.ctypes.data, room.ctypes.data
-        operation = self._job.start(collective, *pointers, *arguments, buffers=(source, room))
+        arguments = source.ctypes.data, room.ctypes.data, *rest
+        operation = self._job.start(collective, *arguments, buffers=(source, room), shape=shape)
         return Request(self, operation, _delivery(room, out))
 
     def _fold(self, array: Array, op: Op) -> tuple[int, int, int]:
@@ -187,7 +228,7 @@ class Communicator:
             source = _plain(array)
             fold = self._fold(source, op)
             room = _room(out, source.shape, source.dtype)
-        return self._start("allreduce", source, room, out, *fold)
+        return self._start("allreduce", source, room, out, _folded_shape(source, op), *fold)
 
     def allreduce(self, array: ArrayLike, op: Op = "sum", *, out: Array | None = None) -> Array:
         """Folds every rank's array, element by element. Every rank gets the same bits."""
@@ -210,7 +251,9 @@ class Communicator:
             return np.frombuffer(result.indices(), np.int64), sums
 
         pointers = places.ctypes.data, rows.ctypes.data
-        return Request(self, result.start(self._job, *pointers, len(rows), (places, rows)), deliver)
+        shape = describe(f"{dtype} rows", row_shape, compared=len(row_shape) > 1)
+        operation = result.start(self._job, *pointers, len(rows), (places, rows), shape)
+        return Request(self, operation, deliver)
 
     def sparse_allreduce(
         self, indices: ArrayLike, values: ArrayLike, length: int, op: Op = "sum"
@@ -229,9 +272,12 @@ class Communicator:
             source = _plain(array)
             fold = *self._fold(source, op), to_int("root", root)
             room = _room(out, source.shape, source.dtype) if root == self.rank else None
+        shape = _folded_shape(source, op)
         if room is not None:
-            return self._start("reduce", source, room, out, *fold)
-        operation = self._job.start("reduce", source.ctypes.data, 0, *fold, buffers=source)
+            return self._start("reduce", source, room, out, shape, *fold)
+        operation = self._job.start(
+            "reduce", source.ctypes.data, 0, *fold, buffers=source, shape=shape
+        )
         return Request(self, operation, lambda: None)
 
     def reduce(
@@ -249,7 +295,9 @@ class Communicator:
                 raise Error(f"the shape {source.shape} does not start with the size, {self.size}")
             room = _room(out, source.shape[1:], source.dtype)
             fold = self._fold(room, op)
-        return self._start("reduce_scatter", source, room, out, *fold)
+        shape = _folded_shape(room, op)
+        shape = shape._replace(text=f"rows of {shape.text}")
+        return self._start("reduce_scatter", source, room, out, shape, *fold)
 
     def reduce_scatter(
         self, array: ArrayLike, op: Op = "sum", *, out: Array | None = None
@@ -261,7 +309,7 @@ class Communicator:
         with self._job.checking():
             source = _plain(array)
             room = _room(out, (self.size, *source.shape), source.dtype)
-        return self._start("allgather", source, room, out, source.nbytes)
+        return self._start("allgather", source, room, out, _copied_shape(source), source.nbytes)
 
     def allgather(self, array: ArrayLike, *, out: Array | None = None) -> Array:
         """Stacks every rank's array, along a new first axis."""
@@ -272,7 +320,10 @@ class Communicator:
             room = _plain(array)
             if to_int("root", root) != self.rank:
                 room = _room(array, room.shape, room.dtype)
-        operation = self._job.start("broadcast", room.ctypes.data, room.nbytes, root, buffers=room)
+        arguments = room.ctypes.data, room.nbytes, root
+        operation = self._job.start(
+            "broadcast", *arguments, buffers=room, shape=_copied_shape(room)
+        )
         return Request(self, operation, _delivery(array if root == self.rank else room, array))
 
     def broadcast(self, array: Array, root: int = 0) -> Array:
@@ -302,9 +353,10 @@ class Communicator:
         with self._job.checking():
             plain = _plain(np.empty(0, dtype))
             fold = self._fold(plain, op)[1:]
+            shape = Shape(_elements(plain.dtype, op), _folded_shape(plain, op).hash)
             whole = [source] if isinstance(source, np.ndarray) else source
             arrays = None if whole is None else (_plain_as(one, plain.dtype) for one in whole)
-        call = Call(self._job)
+        call = Call(self._job, shape)
         sends = None if arrays is None else source_of(call, arrays, plain.itemsize)
         takes = None if sink is None else sink_of(call, sink, plain.dtype)
         call.run("task", *fold, sends, takes, None)

@@ -18,11 +18,15 @@ from typing import Protocol
 
 from netfold._errors import Error, Status
 from netfold._library import OPS, ExchangeFunction, check, error_of, library, plugin_type, to_int
+from netfold._shapes import Shape
 
 Exchange = Callable[[bytes], Sequence[bytes]]
 
 _SLICE = 0.1  # seconds in the library, between looks at signals
 _LONGEST_SLICE = 1.0  # more than this, and the process was suspended: that is no peer's fault
+
+# The barrier that takes the place of a refused call matches only another of its kind.
+_REFUSED = Shape("a refused call", 1)
 
 _open_jobs: set["Job"] = set()
 
@@ -45,10 +49,11 @@ class Running(Protocol):
 class Operation:
     """It keeps its buffers alive for as long as the library may touch them."""
 
-    def __init__(self, job: "Job", buffers: object) -> None:
+    def __init__(self, job: "Job", buffers: object, shape: Shape | None) -> None:
         self.request = ctypes.c_void_p()
         self._job = job
         self._buffers = buffers
+        self._shape = shape
         self._lock = threading.RLock()
         self._done = ctypes.c_int()
         self._succeeded = False
@@ -64,7 +69,7 @@ class Operation:
                 if status == 0 and not self._done:
                     return False
                 if self.request:
-                    self._error = self._error or (error_of(status) if status != 0 else None)
+                    self._error = self._error or self._job.error(status, self._shape)
                     self._succeeded = not self._error
                     self.request.value = None
         finally:
@@ -90,6 +95,8 @@ class Job:
         self.address: str = library.netfold_comm_address(handle).decode()
         self.running: set[Running] = set()
         self._sweep_at = 0
+        self._stand_ins: list[Operation] = []  # for refused calls; close() does not wait for them
+        self._borrower: Running | None = None
         self._handle = handle
         self._lock = threading.RLock()
         self._pid = os.getpid()
@@ -161,13 +168,30 @@ class Job:
         elif not self.running:
             self._sweep_at = 0
 
-    def start(self, collective: str, *arguments: int, buffers: object = None) -> Operation:
-        operation = Operation(self, buffers)
+    def _handle_for_call(self) -> ctypes.c_void_p:
+        """A call in the middle of a task would pair off with one of the task's operations."""
+        if self._borrower in self.running:
+            raise Error("the communicator is in the middle of a task, and can start nothing else")
+        return self._open_handle()
+
+    def error(self, status: int, shape: Shape | None) -> Error | None:
+        """For a call that has just ended on this thread. The library has only a shape's hash."""
+        if status == Status.MISMATCH and shape:
+            message = f"{error_of(status)}; in this call, rank {self.rank} passed {shape.text}"
+            return Error(message, Status.MISMATCH)
+        return error_of(status) if status != 0 else None
+
+    def start(
+        self, collective: str, *arguments: int, buffers: object = None, shape: Shape | None = None
+    ) -> Operation:
+        operation = Operation(self, buffers, shape)
         function = getattr(library, f"netfold_i{collective}")
         with self._held():
-            handle = self._open_handle()
+            handle = self._handle_for_call()
             self._sweep()
             self.running.add(operation)
+            if shape and shape.hash:
+                library.netfold_comm_set_shape(handle, shape.hash)
             status = function(handle, *arguments, ctypes.byref(operation.request))
         if status != 0:
             self.running.discard(operation)
@@ -178,19 +202,26 @@ class Job:
     def lending(self, borrower: Running) -> Iterator[ctypes.c_void_p]:
         """Gives the handle to something that close() is to wait for."""
         with self._held():
+            handle = self._handle_for_call()
+            self._borrower = borrower
             self.running.add(borrower)
-            yield self._open_handle()
+            yield handle
 
     @contextlib.contextmanager
     def checking(self) -> Iterator[None]:
-        """Around the checks before a start. As in the library, a refused call still counts, so that
-        the next cannot pair off with the call that other ranks made in its place."""
+        """Around the checks before a start. A barrier takes the place of a refused call, so the job
+        goes on if every rank refused it, and otherwise fails on all of them at once."""
         try:
             yield
         except BaseException:
-            with self._held():
-                library.netfold_ibarrier(self._handle, None)
+            with self._held(), contextlib.suppress(Error):
+                self._stand_in()
             raise
+
+    def _stand_in(self) -> None:
+        operation = self.start("barrier", shape=_REFUSED)
+        self.running.discard(operation)
+        self._stand_ins = [each for each in [*self._stand_ins, operation] if not each.advance(0)]
 
     def finish(self, operation: Operation, timeout: float | None = None) -> None:
         """Waits. However it ends, the buffers are the caller's again."""

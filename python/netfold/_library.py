@@ -37,6 +37,7 @@ _SIGNATURES: dict[str, list[type]] = {
     "comm_host": [c_void_p, c_int],
     "comm_address": [c_void_p],
     "comm_counter": [c_void_p, c_char_p, c_void_p],
+    "comm_set_shape": [c_void_p, c_uint64],
     "comm_operator": [c_void_p, c_char_p, c_int, c_size_t, c_void_p],
     "iallreduce": [*_FOLD, c_void_p],
     "ireduce": [*_FOLD, c_int, c_void_p],
@@ -90,6 +91,10 @@ def to_int(name: str, value: int) -> int:
 
 def is_built_in(op: str) -> bool:
     return op in _OP_NUMBERS
+
+
+def is_library_type(dtype: str) -> bool:
+    return dtype in _TYPE_NUMBERS
 
 
 def plugin_type(dtype: str, op: str) -> int:

@@ -13,6 +13,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from netfold._errors import Error
 from netfold._library import TYPES, check, library
+from netfold._masks import refuse_masks
 
 _AXES_MAX = 8
 _TYPES = TYPES.split()[: TYPES.split().index("float64") + 1]
@@ -68,6 +69,7 @@ class Model:
         return self._lock
 
     def __call__(self, array: ArrayLike) -> NDArray[Any]:
+        refuse_masks(array)
         given = np.asarray(array)
         given = np.asarray(given, given.dtype.newbyteorder("="), order="C")
         if given.dtype not in _NUMBERS or given.ndim > _AXES_MAX:

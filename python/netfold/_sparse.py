@@ -7,6 +7,7 @@ from typing import Any
 from netfold._errors import Error
 from netfold._job import Job, Operation
 from netfold._library import fold_arguments, library
+from netfold._shapes import Shape
 
 
 class _Fields(ctypes.Structure):
@@ -34,9 +35,11 @@ class SparseResult:
             self, library.netfold_sparse_free, ctypes.byref(self._fields)
         ).atexit = False
 
-    def start(self, job: Job, indices: int, values: int, count: int, buffers: object) -> Operation:
+    def start(
+        self, job: Job, indices: int, values: int, count: int, buffers: object, shape: Shape
+    ) -> Operation:
         arguments = indices, values, count, *self._arguments, ctypes.addressof(self._fields)
-        return job.start("sparse_allreduce", *arguments, buffers=(buffers, self))
+        return job.start("sparse_allreduce", *arguments, buffers=(buffers, self), shape=shape)
 
     @property
     def count(self) -> int:

@@ -17,14 +17,18 @@ from numpy.typing import NDArray
 
 from netfold._errors import Error
 from netfold._job import Job
-from netfold._library import SinkFunction, SourceFunction, error_of, library
+from netfold._library import SinkFunction, SourceFunction, library
+from netfold._masks import refuse_masks
+from netfold._shapes import Shape, describe
 
 Array = NDArray[Any]
 
 
 class Call:
-    def __init__(self, job: Job) -> None:
+    def __init__(self, job: Job, shape: Shape | None = None) -> None:
         self._job = job
+        self._shape = shape
+        self._handle = ctypes.c_void_p()
         self._questions: queue.SimpleQueue[Callable[[], Any] | None] = queue.SimpleQueue()
         self._answers: queue.SimpleQueue[Any] = queue.SimpleQueue()
         self._thread: threading.Thread | None = None
@@ -38,6 +42,11 @@ class Call:
         if answer is self:
             raise Error("the call was given up")
         return answer
+
+    def compare(self, shape: Shape) -> None:
+        """On the thread that makes the call: has the library compare the shape next."""
+        self._shape = shape
+        library.netfold_comm_set_shape(self._handle, shape.hash)
 
     def guard(self, callback: Callable[..., None]) -> Callable[..., int]:
         def call(_context: int, *arguments: Any) -> int:
@@ -58,13 +67,15 @@ class Call:
 
     def run(self, name: str, *arguments: Any) -> None:
         def call() -> None:
-            status = getattr(library, f"netfold_{name}")(handle, *arguments)
-            self._error = error_of(status) if status != 0 else None
+            if self._shape:
+                self.compare(self._shape)
+            status = getattr(library, f"netfold_{name}")(self._handle, *arguments)
+            self._error = self._job.error(status, self._shape)
             self._questions.put(None)
 
         self._thread = threading.Thread(target=call, name=f"netfold-{name}", daemon=True)
         try:
-            with self._job.lending(self) as handle:
+            with self._job.lending(self) as self._handle:
                 self._thread.start()
             for question in iter(self._questions.get, None):
                 self._answers.put(question())
@@ -79,13 +90,18 @@ class Call:
 
 
 def source_of(call: Call, arrays: Iterator[Array], itemsize: int) -> Any:
-    """The arrays are contiguous."""
+    """The arrays are contiguous. Senders may cut them anywhere, but if the first has rows, their
+    shape must be that of every other sender whose first array has rows."""
     rest: Array | None = np.empty(0, np.uint8)
+    is_first = True
 
     def fill(address: int, count: Any) -> None:
-        nonlocal rest
+        nonlocal rest, is_first
         while rest is not None and rest.size == 0:
             array = call.ask(lambda: next(arrays, None))
+            if is_first and array is not None and array.ndim > 1:
+                call.compare(describe("rows", array.shape[1:]))
+            is_first = False
             rest = None if array is None else array.reshape(-1).view(np.uint8)
         size = 0 if rest is None else min(rest.size, count[0] * itemsize)
         if rest is not None:
@@ -122,6 +138,7 @@ class Pairs:
         self.array["key"] = (
             self._keys.ctypes.data + self.array["size"].cumsum() - self.array["size"]
         )
+        refuse_masks([value for _, value in listed])
         convert = operator.index if dtype.kind == "i" else float
         try:
             self.array["value"] = np.array([convert(value) for _, value in listed], dtype)

@@ -11,6 +11,7 @@ from torch.distributed import ReduceOp
 from netfold._errors import Error
 from netfold._job import Job, Operation
 from netfold._library import fold_arguments
+from netfold._shapes import describe
 from netfold._sparse import SparseResult
 from netfold.torch._sparse import flat_indices, replace_entries
 
@@ -137,7 +138,10 @@ class Batch:
             result = SparseResult(length, width, _type_name(tensor), size, _op_name(op))
             indices, values = self._read(flat_indices(tensor)), self._read(tensor._values(), op)
         pointers = indices.data_ptr(), values.data_ptr()
-        self._operations.append(result.start(self._job, *pointers, len(indices), (indices, values)))
+        # Gloo compares the shapes of sparse tensors. Dense ones it takes as flat, and so must this.
+        shape = describe(f"a tensor with sparse_dim {split}", tuple(tensor.shape))
+        operation = result.start(self._job, *pointers, len(indices), (indices, values), shape)
+        self._operations.append(operation)
         self._deliveries.append((tensor, lambda: replace_entries(tensor, result)))
 
     def reduce(self, output: Tensor, input: Tensor, op: ReduceOp, root: int) -> None:

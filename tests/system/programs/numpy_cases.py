@@ -13,6 +13,7 @@ import numpy as np
 import pytest
 
 import netfold
+from netfold._library import fold_arguments
 
 
 def share(rank, shape, dtype):
@@ -201,6 +202,84 @@ def refusals(comm):
         part.barrier()
 
 
+def shapes(comm):
+    parts = []  # a job that has just failed takes a second to close
+
+    def disagree(call, usual, odd, own_text):
+        array = odd if comm.rank == 2 else usual
+        parts.append(comm.split(0))
+        with pytest.raises(netfold.Error, match="and rank 2 disagree on") as caught:
+            call(parts[-1], array)
+        assert caught.value.status == netfold.Status.MISMATCH
+        assert f"rank {comm.rank} passed" in str(caught.value), caught.value
+        assert own_text(array) in str(caught.value), caught.value
+
+    copies = [lambda part, array: part.allgather(array), lambda part, array: part.broadcast(array)]
+    for call in [
+        *copies,
+        lambda part, array: part.allreduce(array),
+        lambda part, array: part.iallreduce(array, out=array).wait(),
+        lambda part, array: part.reduce(array, root=1),
+        lambda part, array: part.reduce_scatter([array] * part.size),
+        lambda part, array: part.sparse_allreduce([0], [array], 5),
+    ]:
+        for odd in [(3, 2), (6,)]:
+            disagree(call, np.ones((2, 3)), np.ones(odd), lambda array: str(array.shape))
+    for call in copies:
+        disagree(call, np.ones(6, "f4"), np.ones(6, "i4"), lambda array: array.dtype.name)
+
+    def stream(part, array, op="sum"):
+        part.task(array.dtype, op, source=array, sink=print)
+
+    moments = [("count", "f8"), ("mean", "f8"), ("variance", "f8")]
+    records = np.ones(6, moments), np.ones(6, moments[::-1])
+    for call in [lambda *given: stream(*given, "meanvar"), lambda c, a: c.allreduce(a, "meanvar")]:
+        disagree(call, *records, lambda array: f"({array.dtype.names[0]}: float64 at 0")
+    disagree(stream, np.ones((2, 3)), np.ones((3, 2)), lambda array: str(array.shape[1:]))
+
+    # A sender may cut its rows anywhere, or pass them flat. Equal dtypes may be spelled apart.
+    pieces, rows = [], np.ones((4, 3))
+    comm.task("f8", source=[rows, np.split(rows, [1]), rows.ravel()][comm.rank], sink=pieces.append)
+    same(np.concatenate(pieces), np.full(12, 3.0))
+    comm.allgather(np.ones(2, np.dtype(moments, align=comm.rank == 2)))
+
+    # Rank 2 calls as a program in C does.
+    flat = np.ones(6)
+    if comm.rank == 2:
+        fold = fold_arguments(6, "float64", "sum")
+        comm._job.start("allreduce", flat.ctypes.data, flat.ctypes.data, *fold).wait()
+    else:
+        comm.allreduce(flat, out=flat)
+    same(flat, np.full(6, 3.0))
+
+
+def masks(comm):
+    masked = np.ma.array([1, 2, 3], mask=[0, 1, 0])
+    for call in [
+        lambda: comm.allreduce(masked),
+        lambda: comm.iallreduce([[masked], [masked]]),
+        lambda: comm.allreduce([1, 2, 3], out=masked),
+        lambda: comm.reduce(masked),
+        lambda: comm.reduce_scatter(masked),
+        lambda: comm.allgather(masked),
+        lambda: comm.broadcast(masked),
+        lambda: comm.sparse_allreduce([0, 1, 2], masked, 5),
+        lambda: comm.sparse_allreduce(masked, [0, 1, 2], 5),
+        lambda: comm.reduce_by_key({"key": masked[1]}, dtype=float),
+        lambda: comm.split(0).task(masked.dtype, source=masked, sink=print),
+        lambda: netfold.Model("any", "127.0.0.1:1")(masked),
+    ]:
+        with pytest.raises(netfold.Error, match="mask"):
+            call()
+    same(comm.allreduce(masked.filled(0)), np.array([3, 0, 9]))
+
+    # The others hear of it though rank 1 neither makes another call nor leaves.
+    with comm.split(0) as part:
+        with pytest.raises(netfold.Error, match="mask" if comm.rank == 1 else "rank 1 .* refused"):
+            part.iallreduce(masked if comm.rank == 1 else masked.data).wait(30)
+        comm.barrier()
+
+
 def exchange(comm):
     def allgather(card):
         return [row.tobytes() for row in comm.allgather(np.frombuffer(card, "u1"))]
@@ -274,6 +353,10 @@ def tasks(comm):
     side = comm.split(0)
     with pytest.raises(OSError if comm.rank == 1 else netfold.Error, match="the disk is gone"):
         side.task("f8", source=broken() if comm.rank == 1 else None, sink=print)
+
+    side = comm.split(0)
+    with pytest.raises(netfold.Error, match="in the middle of a task"):
+        side.task("f8", source=np.ones(9), sink=side.allreduce)
 
     side = comm.split(0)
     if comm.rank == 0:
