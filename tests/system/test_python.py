@@ -49,6 +49,7 @@ def free_port():
         "operators sparse",
         "requests gil",
         "tasks keys",
+        "shapes masks",
         "refusals exchange shrinks",
         "forks collected closed_by_a_signal",
         "interrupt",
@@ -119,6 +120,11 @@ def test_restarts_on_a_store_with_stale_keys_while_old_ranks_linger():
     assert done.stdout.endswith("ok\n"), done.stderr
 
 
+def test_a_worker_from_before_a_restart_meets_none_of_its_replacements(tmp_path):
+    done = execute([sys.executable, PROGRAMS / "torch_replaced.py", tmp_path], **PYTHON)
+    assert done.stdout.endswith("ok\n"), done.stderr
+
+
 @pytest.mark.long
 def test_torchrun_restarts_a_job_on_the_same_store(tmp_path):
     flags = ["--nproc-per-node", 2, "--max-restarts", 1, "--master-port", free_port()]
@@ -143,9 +149,9 @@ def test_torchrun_grows_an_elastic_job(cluster):
 @pytest.mark.parametrize("uneven", [False, True])
 def test_the_hook_sends_one_copy_from_each_host(uneven):
     rank = ["sh", "-c", '[ $RANK = 3 ] || WORLD_SIZE=3 exec "$@"', "sh"] if uneven else []
-    output = succeed(
-        "lab", "star:hosts=2", "--per-host", 2, *rank, *TORCH, "gloo", "hook", **IN_LAB
-    )
+    ranks = [*rank, *TORCH, "gloo", "hook", "hook_order", "hook_in_a_group"]
+    required = {"NETFOLD_REQUIRE": int(uneven)}
+    output = succeed("lab", "star:hosts=2", "--per-host", 2, *ranks, **IN_LAB, **required)
     parameters = 302 * 299 + 300 * 5
     assert output.count("ok") == 4 - uneven
     assert sum(values("crossed", output)) == 2 * 4 * 4 * parameters  # hosts, steps, bytes

@@ -15,6 +15,7 @@ from netfold._job import Job
 from netfold.torch._batch import Batch, apart, check_sizes, overwrite
 from netfold.torch._gloo import Gloo
 from netfold.torch._meeting import Meeting
+from netfold.torch._patches import patch_pytorch
 from netfold.torch._work import Outcome, Work, Worker
 
 NAME = "netfold"
@@ -48,14 +49,17 @@ class Backend(c10d.Backend):
             raise Error(f"PyTorch {version} is too old for backends in Python: use 2.16") from error
         self._timeout = timeout.total_seconds()
         self._calls = 0
-        meeting = Meeting(store, rank, size, self._timeout)
+        world = _backend_of(dist.group.WORLD) if dist.group.WORLD else None
+        meeting = Meeting(store, rank, size, self._timeout, world.attempt if world else "")
         self.job = Job.from_exchange(rank, size, meeting.exchange)
+        self.attempt: str = meeting.attempt
         try:
             meeting.clear()
             self._gloo = Gloo(self.job, c10d.PrefixStore(meeting.attempt, store), timeout)
         except BaseException:
             self.job.close()
             raise
+        patch_pytorch()
         self._worker = Worker(self.job)
         _backends.add(self)
 
@@ -239,11 +243,16 @@ def register() -> None:
         dist.Backend.register_backend(NAME, Backend, devices=["cpu", "cuda"])
 
 
+def _backend_of(group: dist.ProcessGroup) -> Backend | None:
+    backends = (group._get_backend(device) for device in group._device_types)
+    # Each has a wrapper under TORCH_DISTRIBUTED_DEBUG=DETAIL.
+    unwrapped = (getattr(backend, "wrapped_pg", backend) for backend in backends)
+    return next((backend for backend in unwrapped if isinstance(backend, Backend)), None)
+
+
 def counter(name: str, group: dist.ProcessGroup | None = None) -> int:
     """One of this rank's counters in a process group, such as "offloaded_bytes"."""
-    group = group or dist.distributed_c10d._get_default_group()
-    backend = group._get_backend(torch.device("cpu"))
-    backend = getattr(backend, "wrapped_pg", backend)  # under TORCH_DISTRIBUTED_DEBUG=DETAIL
-    if not isinstance(backend, Backend):
+    backend = _backend_of(group or dist.distributed_c10d._get_default_group())
+    if backend is None:
         raise Error("the process group's backend is not netfold")
     return backend.job.counter(name)

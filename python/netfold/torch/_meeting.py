@@ -3,11 +3,16 @@
 After an elastic restart the store may still hold an earlier attempt's keys, under the same names.
 So rank 0 names each attempt at random, and a rank trusts only a table that holds its own card,
 which is random too.
+
+A worker from before the restart may also be alive, and must not meet the new ones. Each torchrun
+counts only the restarts that its own workers caused, so counts compare only within one node.
 """
 
+import os
 import secrets
 import time
 from collections.abc import Callable
+from pathlib import Path
 
 from torch._C._distributed_c10d import Store
 
@@ -18,19 +23,36 @@ _FIRST_PAUSE = 0.0005
 _LAST_PAUSE = 0.05
 
 
+def _common_restart_count() -> str:
+    """Empty, unless every worker has the same."""
+    is_one_node = os.environ.get("GROUP_WORLD_SIZE", "1") == "1"
+    return os.environ.get("TORCHELASTIC_RESTART_COUNT", "") if is_one_node else ""
+
+
+def _refuse_if_replaced() -> None:
+    """torchrun makes the directory attempt_N before it starts the workers of its Nth restart."""
+    count = os.environ.get("TORCHELASTIC_RESTART_COUNT", "")
+    own = Path(os.environ.get("TORCHELASTIC_ERROR_FILE", "")).parent.parent
+    if own.name == f"attempt_{count}" and own.with_name(f"attempt_{int(count) + 1}").exists():
+        cause = f"this worker has TORCHELASTIC_RESTART_COUNT={count}, and torchrun has replaced it"
+        raise Error(cause, Status.PEER)
+
+
 class Meeting:
-    def __init__(self, store: Store, rank: int, size: int, timeout: float) -> None:
+    def __init__(self, store: Store, rank: int, size: int, timeout: float, world: str = "") -> None:
+        """`world` is the default group's attempt: a later group is for its ranks alone."""
         self.attempt = ""  # the same on all ranks, once they have met
         self._store = store
         self._rank = rank
         self._size = size
         self._timeout = timeout
-        self._latest = f"netfold/{size}"
+        self._latest = f"netfold/latest/{size}/{world or _common_restart_count()}"
 
     def _await(self, condition: Callable[[], bool], whom: Callable[[], str]) -> None:
         """The store's own wait could not be interrupted, nor watch two keys."""
         pause = _FIRST_PAUSE
         for seconds in slices(self._timeout):
+            _refuse_if_replaced()
             if condition():
                 return
             time.sleep(min(pause, seconds))
@@ -76,6 +98,7 @@ class Meeting:
         return table
 
     def exchange(self, card: bytes) -> list[bytes]:
+        _refuse_if_replaced()
         table = self._lead(card) if self._rank == 0 else self._follow(card)
         return [table[start : start + len(card)] for start in range(0, len(table), len(card))]
 

@@ -22,6 +22,14 @@ Value = TypeVar("Value")
 _EXIT_PATIENCE = 5  # seconds, for a task that waits in something other than the job
 
 
+class _ThisThread(threading.local):
+    worker: "Worker | None" = None  # that runs on it
+    polled: Outcome | None = None  # of the last Work whose is_completed() it called
+
+
+this_thread = _ThisThread()
+
+
 def settle(task: Callable[[], None], outcome: Outcome) -> None:
     try:
         task()
@@ -46,13 +54,18 @@ class Worker:
         atexit.register(self._at_exit)
 
     def _serve(self) -> None:
+        this_thread.worker = self
         while item := self._tasks.get():
             settle(*item)
             del item  # it holds tensors
 
-    def reach(self, outcome: Outcome) -> None:
+    def reach(self, is_done: Callable[[], bool]) -> None:
         """A callback that waits for a later task is on this thread, so it has to run the task."""
-        while self.is_current and not outcome.done() and (item := self._tasks.get()):
+        while self.is_current and not is_done() and not self._tasks.empty():
+            item = self._tasks.get()
+            if not item:
+                self._tasks.put(None)  # the end is for _serve() to see
+                return
             settle(*item)
 
     @property
@@ -118,7 +131,7 @@ class Work(torch.distributed.Work):
         """A timeout of zero is PyTorch's way to say none. After one, the operation runs on."""
         limit = timeout.total_seconds() if timeout and timeout > timedelta(0) else None
         if self._worker:
-            self._worker.reach(self._outcome)
+            self._worker.reach(self._outcome.done)
         for seconds in slices(limit):
             if self._outcome.done() or concurrent.futures.wait([self._outcome], seconds).done:
                 self._outcome.result()
@@ -128,6 +141,7 @@ class Work(torch.distributed.Work):
         raise Error(f"the wait timed out after {limit:g} s", Status.PEER)
 
     def is_completed(self) -> bool:
+        this_thread.polled = self._outcome
         return self._future.done() if self._future else self._outcome.done()
 
     def result(self) -> list[Tensor]:

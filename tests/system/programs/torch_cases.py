@@ -119,11 +119,13 @@ def asynchronous():
     # The others start late, so that the callback is in place before the first sum ends.
     if rank > 0:
         dist.recv(torch.empty(1), 0)
-    first, second = (dist.all_reduce(torch.ones(1), async_op=True) for _ in range(2))
-    future, waited = second.get_future(), first.get_future().then(lambda _: second.wait())
+    first, second, third = (dist.all_reduce(torch.ones(1), async_op=True) for _ in range(3))
+    future, derived = second.get_future(), third.get_future().then(lambda _: True)
+    waited = first.get_future().then(lambda _: second.wait() and derived.wait())
     for other in range(1, size) if rank == 0 else []:
         dist.send(torch.empty(1), other)
     assert second.wait() and future.done() and waited.wait()
+    assert second.is_success() and second.exception() is None
 
     with dist._coalescing_manager(async_ops=True) as manager:
         for tensor in tensors:
@@ -212,6 +214,12 @@ def sparse():
     outside = torch.sparse_coo_tensor([[0], [2 * rank]], [1.0], (9, 4), check_invariants=False)
     with pytest.raises(netfold.Error, match="rank 2 passed the index -1, which is out of range"):
         folded(outside)
+
+    # As on Gloo, the shapes of dense tensors may differ, and those of sparse ones may not.
+    ones = torch.ones((3, 2) if rank == 2 else (2, 3))
+    same(folded(ones.clone()), ones * size)
+    with pytest.raises(netfold.Error, match=rf"rank 2 disagree .* shape \({len(ones)}, "):
+        folded(ones.to_sparse(), group=dist.new_group())
 
 
 def embeds_like_one_process(wrap):
@@ -319,6 +327,93 @@ def hook():
     embeds_like_one_process(wrap)
 
 
+class SumInBackward(torch.autograd.Function):
+    """It communicates as SyncBatchNorm does, which runs only on GPUs."""
+
+    @staticmethod
+    def forward(context, values, before):
+        context.before = before
+        return values.clone()
+
+    @staticmethod
+    def backward(context, gradient):
+        context.before()
+        folded(torch.ones(1))
+        return gradient, None
+
+
+class Synchronised(nn.Module):
+    def __init__(self, before):
+        super().__init__()
+        self.layers = nn.ModuleList(nn.Linear(200, 200) for _ in range(4))
+        self.unused = nn.Linear(200, 200)
+        self.before = before
+
+    def forward(self, values):
+        for layer in self.layers:
+            values = SumInBackward.apply(layer(values), self.before)
+        return values
+
+
+def hook_order():
+    """NCCL needs one order of all collectives on every rank, which only one thread can give."""
+    state, issued, futures, overlapped = netfold.torch.HookState(), [], [], []
+
+    def recording(name):
+        def call(*arguments, **keywords):
+            issued.append((name, threading.current_thread().name))
+            return original(*arguments, **keywords)
+
+        original = getattr(dist.ProcessGroup, name)
+        return call
+
+    def hook(state, bucket):
+        futures.append(netfold.torch.allreduce_hook(state, bucket))
+        return futures[-1]
+
+    def await_buckets():  # which hangs if they need a later call of the hook to finish
+        overlapped.extend(torch.futures.wait_all(futures) if futures else [])
+
+    for options, before in [
+        ({"find_unused_parameters": True}, lambda: None),
+        ({"find_unused_parameters": True, "skip_all_reduce_unused_params": True}, await_buckets),
+        ({"static_graph": True}, lambda: None),
+    ]:
+        torch.manual_seed(0)
+        inputs, alone = torch.randn(size, 200), Synchronised(before)
+        parallel = DistributedDataParallel(copy.deepcopy(alone), bucket_cap_mb=0.1, **options)
+        parallel.register_comm_hook(state, hook)
+        with pytest.MonkeyPatch.context() as patch:
+            for name in ("reduce", "broadcast", "allreduce"):
+                patch.setattr(dist.ProcessGroup, name, recording(name))
+            for _ in range(3):
+                futures.clear()
+                parallel.zero_grad()
+                parallel(inputs[rank]).square().mean().backward()
+        alone(inputs).square().mean().backward()
+        for ours, expected in zip(parallel.module.layers, alone.layers, strict=True):
+            same(ours.weight.grad, expected.weight.grad)
+
+    assert {thread for _, thread in issued} == {"MainThread"} and overlapped
+    dist.all_gather_object(orders := [None] * size, (state._world.hosts[rank], issued))
+    assert all(order == issued for host, order in orders if host == state._world.hosts[rank])
+    assert not state._within or state._within.counter("offloaded_bytes") == 0
+    state.close()
+
+
+def hook_in_a_group():
+    """The last rank has no part in the hooks, and must still meet the others in later groups."""
+    group = dist.new_group(list(range(size - 1)))
+    states = [netfold.torch.HookState(group) for _ in range(2 * (rank < size - 1))]
+    assert folded(torch.ones(1), group=dist.new_group(timeout=timedelta(seconds=30))) == size
+    for state in states:
+        model = DistributedDataParallel(nn.Linear(9, 1), process_group=group)
+        model.register_comm_hook(state, netfold.torch.allreduce_hook)
+        model(torch.ones(9) * rank).sum().backward()
+        same(model.module.weight.grad, torch.full((1, 9), (size - 2) / 2))
+        state.close()
+
+
 def loader():
     pending = dist.all_reduce(ones := torch.ones(1000000), async_op=True)
     for batch in torch.utils.data.DataLoader(range(4), 2, num_workers=2):
@@ -335,6 +430,7 @@ def timeouts():
             work.wait(timedelta(milliseconds=10))
         with pytest.raises(RuntimeError, match="an operation timed out after 1 s"):
             work.get_future().wait()
+        assert not work.is_success() and "timed out" in str(work.exception())
     dist.barrier()
     with pytest.raises(netfold.Error, match="rank 0 gave up: an operation timed out"):
         folded(torch.ones(9), group=impatient)
