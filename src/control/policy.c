@@ -2,7 +2,6 @@
 
 #include "base/text.h"
 #include "base/units.h"
-#include "daemon/journal.h"
 
 #include <ctype.h>
 #include <stdlib.h>
@@ -46,6 +45,7 @@ bool nf_policy_allows(const struct nf_policy *policy, const char *key, struct nf
 
     for (uint32_t i = 0; tenant.text[0] && i < policy->revoked.count; i++) {
         if (strcasecmp(policy->revoked.at[i], key) == 0 ||
+            strcasecmp(policy->revoked.at[i], strrchr(key, '/') + 1) == 0 ||
             strcasecmp(policy->revoked.at[i], tenant.text) == 0)
             return nf_fail(error, NETFOLD_ERR_KEY, "the key %s is revoked", key);
     }
@@ -105,8 +105,9 @@ static bool read_revoked(struct nf_policy *policy, const char *name, char **rest
             return invalid(
                 error, "'%.128s' is neither a tenant nor a key's whole name, CLUSTER/TENANT/SERIAL",
                 name);
-        if (nf_key_looks_partial(name))
-            nf_journal(NF_WARNING, "revocation names a tenant, not a key", "{ss}", "name", name);
+        if (nf_key_looks_generated(name))
+            return invalid(error, "'%s' is a cluster key, which cannot be revoked: rotate it",
+                           name);
         NF_PUSH(&policy->arena, policy->revoked, nf_arena_print(&policy->arena, "%s", name));
     }
     return true;

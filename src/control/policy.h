@@ -19,7 +19,7 @@ struct nf_quota {
 struct nf_policy {
     struct nf_arena arena;
     NF_LIST(struct nf_quota) quotas; /* sorted by tenant */
-    NF_LIST(const char *) revoked;   /* names of keys and of tenants */
+    NF_LIST(const char *) revoked;   /* names and serials of keys, and names of tenants */
 };
 
 /* Free its arena even if this fails. */

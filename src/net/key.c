@@ -101,11 +101,11 @@ static bool is_serial(const char *text)
     return strlen(text) == SERIAL_DIGITS && strspn(text, "0123456789abcdefABCDEF") == SERIAL_DIGITS;
 }
 
-bool nf_key_looks_partial(const char *name)
+bool nf_key_looks_generated(const char *name)
 {
     size_t prefix = strlen(CLUSTER_PREFIX);
 
-    return is_serial(name + (strncmp(name, CLUSTER_PREFIX, prefix) == 0 ? prefix : 0));
+    return strncasecmp(name, CLUSTER_PREFIX, prefix) == 0 && is_serial(name + prefix);
 }
 
 bool nf_key_looks_issued(const char *name)

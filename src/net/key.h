@@ -42,8 +42,8 @@ bool nf_key_is_tenants(const char *name);
 /* Whether nf_key_issue() could have given that name. */
 bool nf_key_looks_issued(const char *name);
 
-/* Whether it is like a serial alone, or like a cluster key's name. */
-bool nf_key_looks_partial(const char *name);
+/* Whether nf_key_generate() could have given that name. */
+bool nf_key_looks_generated(const char *name);
 
 /* Empty for an operator's key. */
 struct nf_tenant_name nf_key_tenant(const char *name);

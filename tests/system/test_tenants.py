@@ -122,10 +122,12 @@ def test_a_tenant_runs_local_ranks_with_their_own_key(cluster):
     assert values("offloaded_bytes", output) == [36, 36]
 
 
-def test_a_part_of_a_keys_name_draws_a_warning(cluster):
-    controller = governed(cluster, "revoke 63a7443b cluster-5c1f09e2 interns", aggregators=0)[1]
-    warnings = controller.events("revocation names a tenant, not a key")
-    assert [each["name"] for each in warnings] == ["63a7443b", "cluster-5c1f09e2"]
+def test_a_serial_alone_revokes_its_key(cluster):
+    lost, fresh = cluster.tenant("ann"), cluster.tenant("ann")
+    serial = re.search("/ann/(.*)", lost.read_text())[1]
+    controller = governed(cluster, f"revoke {serial}", aggregators=0)[1]
+    assert "is revoked" in netfold("status", **cluster.towards(controller, lost)).stderr
+    assert status(cluster, controller, fresh)["jobs"] == []
 
 
 def test_a_quota_holds_across_a_restart(cluster):
@@ -242,6 +244,7 @@ def test_the_tenants_file_as_people_save_it(cluster, saved):
         ("version 1\nrevoke a/0123abcd", "line 2: 'a/0123abcd' is neither"),
         ("version 1\nrevoke cluster/a", "line 2: 'cluster/a' is neither"),
         ("version 1\nrevoke cluster/a/0123abc", "line 2: 'cluster/a/0123abc' is neither"),
+        ("version 1\nrevoke cluster-5c1f09e2", "line 2: 'cluster-5c1f09e2' is a cluster key"),
         ("version 1\ntenant a memory=1,5G", "line 2: '5G' is not one of"),
         ("version 1\nrevoke", "line 2: a line is"),
     ],
