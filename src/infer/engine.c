@@ -1,5 +1,6 @@
 #include "infer/engine.h"
 
+#include <math.h>
 #include <stdlib.h>
 
 #define BATCH_MAX NF_ROWS_MAX
@@ -36,19 +37,22 @@ static bool has_failed(const struct nf_query *query)
 
 /* ---- Queries ---- */
 
-/* Floats go for floats, and integers for integers, if each value stays what it is. */
-static bool check_type(const struct nf_input *input, const struct nf_tensor *given)
+/* A float may be rounded, but not to infinity. An integer must stay what it is. */
+static bool check_values(const struct nf_input *input, const char *name,
+                         const struct nf_tensor *given, struct nf_error *error)
 {
     uint64_t space = 0;
     struct nf_tensor one = {&space, 0, input->type};
 
-    if (nf_type_is_float(input->type) != nf_type_is_float(given->type))
-        return false;
-    for (int64_t i = 0;
-         given->type != input->type && !nf_type_is_float(given->type) && i < given->count; i++) {
-        nf_tensor_set(&one, 0, nf_tensor_get(given, i));
-        if (nf_tensor_get(&one, 0) != nf_tensor_get(given, i))
-            return false;
+    for (int64_t i = 0; given->type != input->type && i < given->count; i++) {
+        long double value = nf_tensor_get(given, i);
+
+        nf_tensor_set(&one, 0, value);
+        long double converted = nf_tensor_get(&one, 0);
+        if (nf_type_is_float(given->type) ? isinf(converted) && !isinf(value) : converted != value)
+            return nf_fail(error, NETFOLD_ERR_INVALID,
+                           "the input '%.64s' is %s, and cannot take %s with the value %.10Lg",
+                           name, nf_element_name(input->type), nf_element_name(given->type), value);
     }
     return true;
 }
@@ -79,6 +83,7 @@ static int64_t rows_of(const struct nf_tensor *tensor)
 static bool check_input(const struct nf_model *model, struct nf_query *query, uint32_t index)
 {
     const struct nf_input *input = &model->inputs.at[index];
+    const char *name = model->values.at[input->value].name;
     const struct nf_tensor *given = &query->inputs[index];
     struct nf_dims piece = given->shape;
     struct nf_dims last = given->shape;
@@ -89,12 +94,14 @@ static bool check_input(const struct nf_model *model, struct nf_query *query, ui
         piece.lengths[0] = query->rows;
         last.lengths[0] -= (query->pieces - 1) * query->rows;
     }
-    return (check_type(input, given) && check_shape(input, piece) && check_shape(input, last)) ||
-           nf_fail(&query->error, NETFOLD_ERR_INVALID,
-                   "the input '%.64s' is %s of shape %s, and cannot take %s of shape %s",
-                   model->values.at[input->value].name, nf_element_name(input->type),
-                   input->shaped ? nf_dims_format(&input->shape).text : "any",
-                   nf_element_name(given->type), nf_dims_format(&given->shape).text);
+    if (nf_type_is_float(input->type) != nf_type_is_float(given->type) ||
+        !check_shape(input, piece) || !check_shape(input, last))
+        return nf_fail(&query->error, NETFOLD_ERR_INVALID,
+                       "the input '%.64s' is %s of shape %s, and cannot take %s of shape %s", name,
+                       nf_element_name(input->type),
+                       input->shaped ? nf_dims_format(&input->shape).text : "any",
+                       nf_element_name(given->type), nf_dims_format(&given->shape).text);
+    return check_values(input, name, given, &query->error);
 }
 
 bool nf_engine_submit(struct nf_engine *engine, struct nf_query *query)

@@ -138,6 +138,17 @@ def test_arrays_read_as_people_save_them(tmp_path):
     refused(done, "in.csv is no .npy file")
 
 
+def test_a_value_that_does_not_fit_the_input_is_refused(tmp_path):
+    def negation(kind):
+        return build([node("Neg", "x", "y")], [2], kind=kind)
+
+    halves, singles = negation(onnx.TensorProto.FLOAT16), negation(onnx.TensorProto.FLOAT)
+    refuse(tmp_path, halves, "float32 with the value 70000", np.float32([1, 70000]))
+    refuse(tmp_path, singles, "float64 with the value -1e+39", np.float64([-1e39, 1]))
+    refuse(tmp_path, negation(onnx.TensorProto.INT8), "with the value 200", np.int64([1, 200]))
+    assert infer(tmp_path, halves, np.float32([65504, np.inf])).tolist() == [-65504, -np.inf]
+
+
 def test_rows_have_the_same_bits_in_any_batch(tmp_path):
     x = np.maximum(normal(101, 1500), 0)
     want = infer(tmp_path, mlp(1500, 70, 10), x)
