@@ -6,24 +6,22 @@
 
 #include <stdint.h>
 
-/* Those that end in _c are MPI 4's twins with large counts. A rank may call one where another rank
- * calls the other. */
 #define NF_MPI_CALLS(X)          \
     X(Init, 2)                   \
     X(Init_thread, 4)            \
     X(Allreduce, 6)              \
-    X(Allreduce_c, 6)            \
     X(Iallreduce, 7)             \
-    X(Iallreduce_c, 7)           \
     X(Reduce, 7)                 \
-    X(Reduce_c, 7)               \
     X(Reduce_scatter_block, 6)   \
-    X(Reduce_scatter_block_c, 6) \
     X(Bcast, 5)                  \
-    X(Bcast_c, 5)                \
     X(Allgather, 7)              \
-    X(Allgather_c, 7)            \
     X(Barrier, 1)                \
+    X(Op_free, 1)                \
+    X(Send, 6)                   \
+    X(Ssend, 6)                  \
+    X(Recv, 7)                   \
+    X(Sendrecv, 12)              \
+    X(Probe, 4)                  \
     X(Wait, 2)                   \
     X(Waitall, 3)                \
     X(Waitany, 4)                \
@@ -32,14 +30,20 @@
     X(Testall, 4)                \
     X(Testany, 5)                \
     X(Testsome, 5)               \
-    X(Request_get_status, 3)
-
-/* MPI 4.1's, which the MPI that an adapter meets may have though the one it was built for has not.
- * The adapter takes only those that it has. */
-#define NF_MPI_NEWER_CALLS(X)    \
+    X(Request_get_status, 3)     \
     X(Request_get_status_all, 4) \
     X(Request_get_status_any, 5) \
     X(Request_get_status_some, 5)
+
+/* These also have a form with large counts in MPI 4, whose name ends in _c. A rank may call one
+ * form where another rank calls the other. The third column names the arguments that are counts. */
+#define NF_MPI_LARGE_COUNT_CALLS(X) \
+    X(Allreduce, 6, a3)             \
+    X(Iallreduce, 7, a3)            \
+    X(Reduce, 7, a3)                \
+    X(Reduce_scatter_block, 6, a3)  \
+    X(Bcast, 5, a2)                 \
+    X(Allgather, 7, a2 | a5)
 
 /* The first argument of each is the parent, and the last the place for a new intracommunicator. */
 #define NF_MPI_CONSTRUCTORS(X)        \

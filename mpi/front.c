@@ -10,6 +10,7 @@
 #include "loader.h"
 
 #include <dlfcn.h>
+#include <limits.h>
 #include <pthread.h>
 #include <string.h>
 
@@ -25,11 +26,13 @@
 #define WORDS_8(T) WORDS_7(T), T a8
 #define WORDS_9(T) WORDS_8(T), T a9
 #define WORDS_10(T) WORDS_9(T), T a10
+#define WORDS_12(T) WORDS_10(T), T a11, T a12
 
 struct table {
 #define X(name, count) int (*name)(WORDS_##count(uintptr_t));
+#define LARGE(name, count, counts) X(name##_c, count)
     NF_MPI_CALLS(X)
-    NF_MPI_NEWER_CALLS(X)
+    NF_MPI_LARGE_COUNT_CALLS(LARGE)
     NF_MPI_CONSTRUCTORS(X)
 #undef X
 };
@@ -59,7 +62,7 @@ static void fill_table(void)
 
 #define X(name, count) table.name = nf_mpi_find_call(library, "PMPI_" #name);
     NF_MPI_CALLS(X)
-    NF_MPI_NEWER_CALLS(X)
+    NF_MPI_LARGE_COUNT_CALLS(LARGE)
     NF_MPI_CONSTRUCTORS(X)
 #undef X
     if (!dlsym(library, "PMPI_Init"))
@@ -87,19 +90,25 @@ static int constructed(const char *name, int result, uintptr_t parent, uintptr_t
 }
 /* NOLINTEND(performance-no-int-to-ptr) */
 
-#define DEFINE(name, count, outcome)                  \
-    int PMPI_##name(WORDS_##count(uintptr_t));        \
-    int PMPI_##name(WORDS_##count(uintptr_t))         \
-    {                                                 \
-        pthread_once(&once, fill_table);              \
-        return table.name ? outcome : missing(#name); \
-    }                                                 \
+#define DEFINE(name, count, possible, outcome)          \
+    int PMPI_##name(WORDS_##count(uintptr_t));          \
+    int PMPI_##name(WORDS_##count(uintptr_t))           \
+    {                                                   \
+        pthread_once(&once, fill_table);                \
+        return (possible) ? (outcome) : missing(#name); \
+    }                                                   \
     int MPI_##name(WORDS_##count(uintptr_t)) __attribute__((alias("PMPI_" #name)));
 
-#define CALL(name, count) DEFINE(name, count, table.name(WORDS_##count()))
+#define CALL(name, count) DEFINE(name, count, table.name, table.name(WORDS_##count()))
 #define CONSTRUCTOR(name, count) \
-    DEFINE(name, count, constructed(#name, table.name(WORDS_##count()), a1, a##count))
+    DEFINE(name, count, table.name, constructed(#name, table.name(WORDS_##count()), a1, a##count))
+
+/* A portable program, such as mpi4py, uses every call that it finds. So these must work on an MPI
+ * that lacks them, even without an adapter. */
+#define LARGE_COUNT_CALL(name, count, counts)                                      \
+    DEFINE(name##_c, count, table.name##_c || (table.name && (counts) <= INT_MAX), \
+           (table.name##_c ? table.name##_c : table.name)(WORDS_##count()))
 
 NF_MPI_CALLS(CALL)
-NF_MPI_NEWER_CALLS(CALL)
+NF_MPI_LARGE_COUNT_CALLS(LARGE_COUNT_CALL)
 NF_MPI_CONSTRUCTORS(CONSTRUCTOR)

@@ -1,99 +1,214 @@
+/* A call that netfold carries lies between two small allreduces of MPI's. In the first, a rank
+ * waits for the late ones as it would without the shim, so MPI serves their one-sided calls
+ * meanwhile. In the second, the ranks agree on whether all have the result. Until then each keeps
+ * its input, so that MPI can do the call again. */
+#include "device.h"
 #include "group.h"
 #include "layout.h"
 #include "reduce/types.h"
-#include "requests.h"
 #include "world.h"
 
 #include <stdlib.h>
 #include <string.h>
 
-/* Takes what a call that starts an operation returned, and sees the operation through. */
-static int finish(netfold_status status, netfold_request *const *request)
+/* An allreduce in place goes in pieces, two at a time, which bounds the room for its results. The
+ * last is short, because nothing is on the network while it is copied. */
+#define PIECE_BYTES (8 * NF_MIB)
+#define LAST_PIECE_BYTES (512 * NF_KIB)
+#define PIECES_IN_FLIGHT 2
+
+/* What each rank says before the call. They learn the largest of each. */
+struct opening {
+    int64_t size;
+    int64_t negated_size;
+    int64_t in_place;
+    int64_t device_memory;
+    int64_t one_buffer;
+};
+
+struct piece {
+    uint64_t first; /* bytes */
+    uint64_t size;
+    char *room; /* for its result, or NULL if that goes straight to the program's buffer */
+    netfold_request *request;
+    netfold_status status;
+};
+
+/* MPI alone knows what it makes of an allgather with one buffer for both sides. */
+static bool gathers_in_one_buffer(const struct nf_call *call, const struct nf_group *group)
 {
-    if (status == NETFOLD_OK)
-        status = nf_world_wait(*request);
-    return status == NETFOLD_OK ? MPI_SUCCESS : nf_world_error(netfold_last_error());
+    uintptr_t offset = (uintptr_t)call->send - (uintptr_t)call->receive;
+
+    return call->kind == NF_CALL_ALLGATHER && call->send != MPI_IN_PLACE &&
+           offset < nf_group_vector_size(group, call);
 }
 
-/* The standard forbids one buffer for both sides, here and in an allgather, but Open MPI takes it.
- */
-static int fold(const struct nf_call *call, struct nf_group *group)
+static enum nf_route_taken open_call(const struct nf_call *call, const struct nf_group *group,
+                                     bool *in_place)
 {
-    bool in_place = call->send == MPI_IN_PLACE || call->send == call->receive;
-    const void *input = in_place ? call->receive : call->send;
-    uint64_t count = (uint64_t)call->count;
-    netfold_request *request = NULL;
+    struct opening all = {(int64_t)call->size, -(int64_t)call->size, nf_call_is_in_place(call),
+                          nf_device_memory_in(call, group), gathers_in_one_buffer(call, group)};
 
-    if (call->kind == NF_CALL_REDUCE)
-        return finish(netfold_ireduce(group->netfold, input, call->receive, count, call->element,
-                                      call->fold, call->root, &request),
-                      &request);
-    if (call->kind == NF_CALL_REDUCE_SCATTER) {
-        /* In place, netfold leaves a rank's segment where it lies, and MPI wants it in front. */
-        void *output = in_place && call->size > 0
-                           ? (char *)call->receive + (size_t)group->rank * call->size
-                           : call->receive;
-        int result = finish(netfold_ireduce_scatter(group->netfold, input, output, count,
-                                                    call->element, call->fold, &request),
-                            &request);
-
-        if (result == MPI_SUCCESS && output != call->receive)
-            memcpy(call->receive, output, call->size);
-        return result;
-    }
-    netfold_status status = netfold_iallreduce(group->netfold, input, call->receive, count,
-                                               call->element, call->fold, &request);
-    if (call->kind == NF_CALL_IALLREDUCE && status == NETFOLD_OK)
-        return nf_requests_add(group, request, call->request);
-    return finish(status, &request);
+    nf_real.Allreduce(MPI_IN_PLACE, &all, sizeof all / sizeof all.size, MPI_INT64_T, MPI_MAX,
+                      group->comm);
+    *in_place = all.in_place;
+    if (all.size != -all.negated_size || all.one_buffer)
+        return NF_BAD_ARGUMENT;
+    return all.device_memory ? NF_DEVICE_MEMORY : NF_OFFLOADED;
 }
 
+/* If the fault is this rank's alone, the others must not wait for it. */
+static bool check(const struct nf_group *group, bool ok, const char *reason)
+{
+    if (!ok)
+        netfold_comm_abort(group->netfold, reason);
+    return ok;
+}
+
+static bool await(const struct nf_group *group, netfold_status started, netfold_request *request)
+{
+    bool ok = started == NETFOLD_OK && nf_world_wait(request) == NETFOLD_OK;
+
+    return check(group, ok, netfold_last_error());
+}
+
+static bool all_succeeded(const struct nf_group *group, int succeeded)
+{
+    nf_real.Allreduce(MPI_IN_PLACE, &succeeded, 1, MPI_INT, MPI_LAND, group->comm);
+    return succeeded;
+}
+
+/* ---- Calls that fold ---- */
+
+/* The program may keep something else in an item's padding, or end its buffer before it. */
 static void copy_items(char *to, const char *from, uint64_t size, const struct nf_call *call)
 {
-    uint64_t extent = nf_type_size(call->element);
+    uint64_t extent = call->padding > 0 ? nf_type_size(call->element) : size;
 
     for (uint64_t at = 0; at < size; at += extent)
         memcpy(to + at, from + at, extent - call->padding);
 }
 
-/* The program may keep something else in an item's padding, or end its buffer before it. */
-static int fold_padded(const struct nf_call *call, struct nf_group *group)
+static uint64_t item_size(const struct nf_call *call)
 {
-    uint64_t size = nf_group_vector_size(group, call);
-    char *room = calloc(size + 1, 1);
-    struct nf_call staged = *call;
-
-    if (!room)
-        return MPI_ERR_NO_MEM;
-    copy_items(room, call->send == MPI_IN_PLACE ? call->receive : call->send, size, call);
-    staged.send = MPI_IN_PLACE;
-    staged.receive = room;
-    int result = fold(&staged, group);
-    if (result == MPI_SUCCESS && nf_group_receives(group, call))
-        copy_items(call->receive, room, call->size, call);
-    free(room);
-    return result;
+    return call->count > 0 ? call->size / (uint64_t)call->count : 1;
 }
 
+static uint64_t piece_size(const struct nf_call *call, uint64_t first, bool in_pieces)
+{
+    uint64_t left = call->size - first;
+
+    if (!in_pieces || left <= 2 * LAST_PIECE_BYTES)
+        return left;
+    return nf_min(left - LAST_PIECE_BYTES, PIECE_BYTES) / item_size(call) * item_size(call);
+}
+
+static void start_piece(struct piece *piece, const struct nf_call *call,
+                        const struct nf_group *group, const char *input)
+{
+    uint64_t count = piece->size / item_size(call);
+    void *output = piece->room ? piece->room : call->receive;
+
+    if (piece->first > 0) {
+        input += piece->first;
+        output = piece->room ? output : (char *)output + piece->first;
+    }
+    if (call->kind == NF_CALL_REDUCE)
+        piece->status = netfold_ireduce(group->netfold, input, output, count, call->element,
+                                        call->fold, call->root, &piece->request);
+    else if (call->kind == NF_CALL_REDUCE_SCATTER)
+        piece->status = netfold_ireduce_scatter(group->netfold, input, output, count, call->element,
+                                                call->fold, &piece->request);
+    else
+        piece->status = netfold_iallreduce(group->netfold, input, output, count, call->element,
+                                           call->fold, &piece->request);
+    check(group, piece->status == NETFOLD_OK, netfold_last_error());
+}
+
+/* Returns how many bytes of the result every rank has, and the program has got. */
+static uint64_t run_pieces(const struct nf_call *call, const struct nf_group *group,
+                           const char *input, struct piece *pieces, bool in_pieces, bool *ok)
+{
+    uint64_t started = 0; /* bytes */
+    uint64_t done = 0;
+
+    for (unsigned oldest = 0, next = 0; *ok && (oldest == 0 || done < call->size); oldest++) {
+        for (; next < oldest + PIECES_IN_FLIGHT && (next == 0 || started < call->size); next++) {
+            struct piece *piece = &pieces[next % PIECES_IN_FLIGHT];
+
+            piece->first = started;
+            piece->size = piece_size(call, started, in_pieces);
+            started += piece->size;
+            start_piece(piece, call, group, input);
+        }
+        const struct piece *piece = &pieces[oldest % PIECES_IN_FLIGHT];
+        *ok = all_succeeded(group, await(group, piece->status, piece->request));
+        if (*ok && piece->room)
+            copy_items((char *)call->receive + done, piece->room, piece->size, call);
+        done += *ok ? piece->size : 0;
+    }
+    return done;
+}
+
+static void skip(struct nf_call *call, uint64_t bytes)
+{
+    call->count -= (MPI_Count)(bytes / item_size(call));
+    call->size -= bytes;
+    call->receive = (char *)call->receive + bytes;
+    if (call->send != MPI_IN_PLACE)
+        call->send = (const char *)call->send + bytes;
+}
+
+static bool fold(struct nf_call *call, const struct nf_group *group, bool any_in_place)
+{
+    bool in_pieces = call->kind == NF_CALL_ALLREDUCE && any_in_place;
+    bool staged = nf_group_receives(group, call) && (call->padding || nf_call_is_in_place(call));
+    uint64_t vector_size = nf_group_vector_size(group, call);
+    char *padded = call->padding > 0 ? calloc(vector_size + 1, 1) : NULL;
+    struct piece pieces[PIECES_IN_FLIGHT] = {0};
+    bool ok = padded || call->padding == 0;
+    uint64_t done = 0;
+
+    if (padded)
+        copy_items(padded, nf_call_input(call), vector_size, call);
+    for (int i = 0; staged && i < (in_pieces ? PIECES_IN_FLIGHT : 1); i++) {
+        pieces[i].room = malloc((in_pieces ? nf_min(call->size, PIECE_BYTES) : call->size) + 1);
+        ok &= pieces[i].room != NULL;
+    }
+    if (check(group, ok, "out of memory"))
+        done =
+            run_pieces(call, group, padded ? padded : nf_call_input(call), pieces, in_pieces, &ok);
+    else
+        all_succeeded(group, false);
+    if (!check(group, ok, "another rank failed") && done > 0)
+        skip(call, done);
+    for (int i = 0; i < PIECES_IN_FLIGHT; i++)
+        free(pieces[i].room);
+    free(padded);
+    return ok;
+}
+
+/* ---- Calls that copy ---- */
+
 /* `bytes` is the buffer itself, or room for it packed. */
-static int broadcast(const struct nf_call *call, const struct nf_group *group, void *bytes)
+static bool broadcast(const struct nf_call *call, const struct nf_group *group, void *bytes)
 {
     bool packed = bytes != call->receive;
     netfold_request *request = NULL;
-    int result = MPI_SUCCESS;
 
-    if (packed && group->rank == call->root)
-        result = nf_layout_pack(call->receive, 0, call->count, call->type, bytes, call->size);
-    if (result == MPI_SUCCESS)
-        result = finish(netfold_ibroadcast(group->netfold, bytes, call->size, call->root, &request),
-                        &request);
-    if (result == MPI_SUCCESS && packed && group->rank != call->root)
-        result = nf_layout_unpack(call->receive, 0, call->count, call->type, bytes, call->size);
-    return result;
+    if (packed && group->rank == call->root &&
+        nf_layout_pack(call->receive, 0, call->count, call->type, bytes, call->size) != MPI_SUCCESS)
+        return false;
+    netfold_status status =
+        netfold_ibroadcast(group->netfold, bytes, call->size, call->root, &request);
+    return await(group, status, request) &&
+           (!packed || group->rank == call->root ||
+            nf_layout_unpack(call->receive, 0, call->count, call->type, bytes, call->size) ==
+                MPI_SUCCESS);
 }
 
 /* `bytes` is the receiving buffer itself, or room for it packed. */
-static int allgather(const struct nf_call *call, const struct nf_group *group, char *bytes)
+static bool allgather(const struct nf_call *call, const struct nf_group *group, char *bytes)
 {
     bool packed = bytes != call->receive;
     char *own = call->size > 0 && bytes ? bytes + (size_t)group->rank * call->size : bytes;
@@ -105,46 +220,54 @@ static int allgather(const struct nf_call *call, const struct nf_group *group, c
         result = nf_layout_pack(call->receive, group->rank * call->count, call->count, call->type,
                                 own, call->size);
     else if (call->send != MPI_IN_PLACE && (call->size == 0 || nf_layout_is_plain(call->send_type)))
-        input = call->send == bytes && own != bytes ? memcpy(own, bytes, call->size) : call->send;
+        input = call->send;
     else if (call->send != MPI_IN_PLACE)
         result = nf_layout_pack(call->send, 0, call->send_count, call->send_type, own, call->size);
-    if (result == MPI_SUCCESS)
-        result = finish(netfold_iallgather(group->netfold, input, bytes, call->size, &request),
-                        &request);
+    if (result != MPI_SUCCESS)
+        return false;
+    netfold_status status = netfold_iallgather(group->netfold, input, bytes, call->size, &request);
+    if (!await(group, status, request))
+        return false;
     for (int rank = 0; result == MPI_SUCCESS && packed && rank < group->size; rank++)
         result = nf_layout_unpack(call->receive, rank * call->count, call->count, call->type,
                                   bytes + (size_t)rank * call->size, call->size);
-    return result;
+    return result == MPI_SUCCESS;
 }
 
-static int copy(const struct nf_call *call, const struct nf_group *group)
+static bool copy(const struct nf_call *call, const struct nf_group *group)
 {
     bool packed = call->size > 0 && !nf_layout_is_plain(call->type);
     void *room = packed ? malloc(nf_group_vector_size(group, call)) : NULL;
     void *bytes = packed ? room : call->receive;
 
-    if (packed && !room)
-        return MPI_ERR_NO_MEM;
-    int result =
+    if (!check(group, room || !packed, "out of memory"))
+        return false;
+    bool ok =
         call->kind == NF_CALL_BCAST ? broadcast(call, group, bytes) : allgather(call, group, bytes);
     free(room);
-    return result;
+    return check(group, ok, "MPI refused a datatype");
 }
 
-int nf_call_by_netfold(const struct nf_call *call, struct nf_group *group)
+static bool barrier(const struct nf_group *group)
 {
     netfold_request *request = NULL;
-    int result = MPI_SUCCESS;
+    netfold_status status = netfold_ibarrier(group->netfold, &request);
 
-    if (call->kind == NF_CALL_BARRIER)
-        result = finish(netfold_ibarrier(group->netfold, &request), &request);
-    else if (nf_call_folds(call))
-        result = call->padding > 0 ? fold_padded(call, group) : fold(call, group);
-    else
-        result = copy(call, group);
-    if (result == MPI_SUCCESS)
-        return result;
-    /* If the fault is this rank's alone, the others must not wait for it. */
-    netfold_comm_abort(group->netfold, "an MPI call failed there");
-    return nf_world_raise(call->comm, result);
+    return await(group, status, request);
+}
+
+enum nf_route_taken nf_call_by_netfold(struct nf_call *call, struct nf_group *group)
+{
+    bool in_place = false;
+    enum nf_route_taken taken = open_call(call, group, &in_place);
+
+    if (taken != NF_OFFLOADED)
+        return taken;
+    if (nf_call_folds(call)
+            ? fold(call, group, in_place)
+            : all_succeeded(group,
+                            call->kind == NF_CALL_BARRIER ? barrier(group) : copy(call, group)))
+        return NF_OFFLOADED;
+    nf_group_lose(group);
+    return NF_NETFOLD_FAILED;
 }

@@ -1,10 +1,12 @@
-/* One collective call of the program, and the two ways to carry it out. */
+/* One collective call of the program, and the three ways to carry it out. */
 #ifndef NF_MPI_CALL_H
 #define NF_MPI_CALL_H
 
+#include "base/numbers.h"
 #include "real.h"
 
-#include <stdint.h>
+/* An MPI may send this much without waiting for the receiver, so that a rank runs ahead. */
+#define NF_EAGER_BYTES_MAX (256 * NF_KIB)
 
 enum nf_call_kind {
     NF_CALL_ALLREDUCE,
@@ -31,6 +33,9 @@ enum nf_call_kind {
     X(NF_BAD_ARGUMENT, "bad argument")                          \
     X(NF_DEVICE_MEMORY, "GPU memory")                           \
     X(NF_LITTLE_USED, "communicator little used or not joined") \
+    X(NF_NEEDS_NO_WAIT, "ranks need not wait for each other")   \
+    X(NF_OWN_ORDER, "MPI keeps its own order")                  \
+    X(NF_NETFOLD_FAILED, "netfold could not carry it")          \
     X(NF_MPI_FASTER, "MPI is faster")
 
 enum nf_route_taken {
@@ -56,7 +61,7 @@ struct nf_call {
     /* The same in netfold's terms. */
     uint64_t size;        /* the bytes of `count` items */
     netfold_type element; /* these three: of a call that folds */
-    netfold_op fold;
+    netfold_op fold;      /* NETFOLD_FIRST_PLUGIN_OP until nf_call_find_plugin() has found it */
     uint64_t padding; /* bytes at the end of each element that MPI leaves alone; in `size` too */
 };
 
@@ -65,13 +70,37 @@ static inline bool nf_call_folds(const struct nf_call *call)
     return call->kind < NF_CALL_BCAST;
 }
 
+static inline bool nf_call_uses_plugin(const struct nf_call *call)
+{
+    return nf_call_folds(call) && call->fold >= NETFOLD_FIRST_PLUGIN_OP;
+}
+
+/* Of a call that folds. The standard forbids one buffer for both sides, but an MPI may take it. */
+static inline const void *nf_call_input(const struct nf_call *call)
+{
+    return call->send == MPI_IN_PLACE ? call->receive : call->send;
+}
+
+static inline bool nf_call_is_in_place(const struct nf_call *call)
+{
+    return nf_call_input(call) == call->receive;
+}
+
 struct nf_group;
 
 /* Fills in netfold's terms, or says why there are none. */
 enum nf_route_taken nf_call_translate(struct nf_call *call, const struct nf_group *group);
 
-/* Both return an MPI error code, after the communicator's handler has had it. */
+/* For a call that uses a plugin, on a group that has joined. */
+bool nf_call_find_plugin(struct nf_call *call, const struct nf_group *group);
+
+/* Both return an MPI error code, after the communicator's handler has had it. The second is for
+ * blocking calls that fold real or complex numbers in host memory. */
 int nf_call_by_mpi(const struct nf_call *call);
-int nf_call_by_netfold(const struct nf_call *call, struct nf_group *group);
+int nf_call_by_ordered(const struct nf_call *call, struct nf_group *group);
+
+/* For blocking calls. Every rank gets the same answer: NF_OFFLOADED, or why the call must go
+ * another way. It has then been cut down to the part that is left to do, whose input is intact. */
+enum nf_route_taken nf_call_by_netfold(struct nf_call *call, struct nf_group *group);
 
 #endif

@@ -1,180 +1,60 @@
 #include "choice.h"
 
-#include "base/clock.h"
 #include "base/log.h"
-#include "device.h"
 #include "reduce/types.h"
 #include "stats.h"
+#include "timing.h"
 #include "world.h"
 
-#include <stdlib.h>
+#define TRAFFIC_OF_A_CALL (64 * NF_KIB) /* at least */
 
-/* Size class c holds the vectors of up to 16 * 4^c bytes, and is timed at half of that. The last
- * also holds all larger ones. */
-#define CLASSES 11
-#define FIRST_LARGE_CLASS 7               /* from here on, the smaller class is timed first */
-#define SLOW_CALL (5 * NF_MILLISECOND)    /* for the winner, and */
-#define SLOWER_CALL (25 * NF_MILLISECOND) /* for the loser */
+/* ---- The bits of a result ---- */
 
-#define WARM_UP_SIZE (256 * NF_KIB)
-#define WARM_UP_CALLS 16
-#define WARM_UP_TIME (500 * NF_MILLISECOND)
-
-#define ROUNDS 3
-#define ROUND_TIME (2 * NF_MILLISECOND)
-#define REPEATS_MAX 16
-#define MARGIN_PERCENT 97 /* of MPI's time, which netfold must stay below */
-
-/* Joining and timing cost as much as sending some megabytes. A communicator earns them with this
- * many bytes in its earlier calls, where a call counts as at least a small vector. */
-#define TRAFFIC_TO_JOIN (16 * NF_MIB)
-#define TRAFFIC_OF_A_CALL (64 * NF_KIB)
-
-static uint64_t class_end(unsigned size_class)
+static bool folds_floats(const struct nf_call *call)
 {
-    return UINT64_C(16) << 2 * size_class;
+    return nf_call_folds(call) && nf_type_is_float(call->element) && !nf_call_uses_plugin(call);
 }
 
-static unsigned class_of(uint64_t size)
+static bool depends_on_order(const struct nf_call *call)
 {
-    unsigned size_class = 0;
-
-    while (size_class < CLASSES - 1 && size > class_end(size_class))
-        size_class++;
-    return size_class;
-}
-
-static int64_t most_of(int64_t value, const struct nf_group *group)
-{
-    nf_real.Allreduce(MPI_IN_PLACE, &value, 1, MPI_INT64_T, MPI_MAX, group->comm);
-    return value;
-}
-
-/* The time of one call, on the slowest rank. Finding that also lines the ranks up for the next. */
-static nf_time time_calls(const struct nf_call *call, struct nf_group *group, bool by_netfold,
-                          uint64_t repeats)
-{
-    nf_time start = nf_now();
-
-    for (uint64_t i = 0; i < repeats; i++) {
-        if (by_netfold && !nf_device_memory_in(call, group))
-            nf_call_by_netfold(call, group);
-        else
-            nf_call_by_mpi(call);
-    }
-    return (nf_time)most_of((int64_t)((nf_now() - start) / repeats), group);
-}
-
-/* After a first call of each, the two take turns, and the best round of each counts. */
-static void race(const struct nf_call *call, struct nf_group *group, nf_time best[2])
-{
-    nf_time first = time_calls(call, group, false, 1);
-    first = nf_min(first, time_calls(call, group, true, 1));
-    uint64_t repeats = 1 + nf_min(ROUND_TIME / (first + 1), REPEATS_MAX - 1);
-
-    for (int i = 0; i < 2 * ROUNDS; i++)
-        best[i % 2] = nf_min(best[i % 2], time_calls(call, group, i % 2, repeats));
-}
-
-/* Makes up a call on a vector of that size, and returns its memory. If any rank has none, all get
- * NULL. */
-static double *make_up(struct nf_call *call, struct nf_group *group, enum nf_call_kind kind,
-                       uint64_t size)
-{
-    *call = (struct nf_call){.kind = kind,
-                             .type = MPI_DOUBLE,
-                             .op = MPI_SUM,
-                             .comm = group->comm,
-                             .send_type = MPI_DOUBLE};
-    uint64_t segments = nf_group_segments(group, call);
-
-    if (kind != NF_CALL_BARRIER)
-        call->count = (MPI_Count)nf_divide_up(size, sizeof(double) * segments);
-    size_t length = (size_t)call->count * segments + 1;
-    double *scratch = calloc(2 * length, sizeof *scratch);
-    if (most_of(!scratch, group) || !scratch) {
-        free(scratch);
-        return NULL;
-    }
-    call->send = scratch;
-    call->receive = scratch + length;
-    call->send_count = call->count;
-    nf_call_translate(call, group);
-    return scratch;
-}
-
-/* Blocks take the slots in turn, so the first megabytes pay for each slot's pages. Timed on those,
- * netfold would lose classes that it wins ever after. */
-static void warm_up(struct nf_group *group)
-{
-    struct nf_call call;
-    double *scratch = make_up(&call, group, NF_CALL_ALLREDUCE, WARM_UP_SIZE);
-    nf_time spent = 0;
-
-    for (int i = 0; scratch && i < WARM_UP_CALLS && spent < WARM_UP_TIME; i++)
-        spent += time_calls(&call, group, true, 1);
-    free(scratch);
-    group->warm = true;
-}
-
-static void measure(struct nf_group *group, enum nf_call_kind kind, unsigned size_class)
-{
-    struct nf_call call;
-    nf_time best[2] = {NF_NEVER, NF_NEVER}; /* of MPI and of netfold */
-
-    if (!group->warm)
-        warm_up(group);
-    double *scratch = make_up(&call, group, kind, class_end(size_class) / 2);
-    if (scratch)
-        race(&call, group, best);
-    free(scratch);
-
-    struct nf_timings *timings = &group->timings[kind];
-    timings->faster &= ~(1U << size_class);
-    timings->faster |= (uint32_t)(best[1] < best[0] / 100 * MARGIN_PERCENT) << size_class;
-    if (nf_min(best[0], best[1]) > SLOW_CALL || nf_max(best[0], best[1]) > SLOWER_CALL)
-        timings->slow |= 1U << size_class;
-}
-
-/* Once a call is slow, bandwidth decides, and larger classes go the same way untimed. */
-static void learn(struct nf_group *group, enum nf_call_kind kind, unsigned wanted)
-{
-    struct nf_timings *timings = &group->timings[kind];
-
-    for (unsigned size_class = (unsigned)nf_min(wanted, FIRST_LARGE_CLASS); size_class <= wanted;
-         size_class++) {
-        uint32_t bit = 1U << size_class;
-
-        if (timings->known & bit)
-            continue;
-        timings->known |= bit;
-        if (size_class > FIRST_LARGE_CLASS && timings->slow & bit >> 1) {
-            timings->slow |= bit;
-            timings->faster = (timings->faster & ~bit) | (timings->faster << 1 & bit);
-        } else {
-            measure(group, kind, size_class);
-        }
-    }
-}
-
-uint32_t nf_choice_survey(struct nf_group *group)
-{
-    group->traffic = TRAFFIC_TO_JOIN;
-    for (unsigned size_class = 0; size_class < CLASSES; size_class++)
-        learn(group, NF_CALL_ALLREDUCE, size_class);
-    return group->timings[NF_CALL_ALLREDUCE].faster;
+    return folds_floats(call) || nf_call_uses_plugin(call) ||
+           (nf_call_folds(call) &&
+            (call->element == NETFOLD_FLOAT32_INT32 || call->element == NETFOLD_FLOAT64_INT32));
 }
 
 /* A mode promises something of these results, so MPI's speed is no reason to leave them to it. */
 static bool is_under_mode(const struct nf_call *call)
 {
-    return nf_world.has_mode && nf_call_folds(call) &&
-           (nf_type_is_float(call->element) || call->fold >= NETFOLD_FIRST_PLUGIN_OP);
+    return nf_world.has_mode && (folds_floats(call) || nf_call_uses_plugin(call));
 }
 
-bool nf_choice_insists(const struct nf_call *call)
+bool nf_choice_is_pinned(const struct nf_call *call)
 {
-    return nf_world.require || is_under_mode(call);
+    return nf_world.pins_bits && is_under_mode(call);
+}
+
+/* Point-to-point messages move only while the adapter is in a call, and only host memory can be
+ * folded here. */
+static bool can_keep_order(const struct nf_call *call)
+{
+    return nf_world.keeps_order && folds_floats(call) && call->kind != NF_CALL_IALLREDUCE &&
+           !nf_world.gpus;
+}
+
+/* Whether MPI would let some rank return before the others have made the call. A broadcast's size
+ * is no guide, because Open MPI lets its ranks give different ones. */
+static bool needs_no_wait(const struct nf_call *call)
+{
+    return call->kind == NF_CALL_BCAST || (call->size == 0 && call->kind != NF_CALL_BARRIER) ||
+           (call->kind == NF_CALL_REDUCE && call->size <= NF_EAGER_BYTES_MAX);
+}
+
+/* Ranks that run ahead can leave messages of two communicators on their way together. */
+bool nf_choice_keeps_order(const struct nf_group *group, const struct nf_call *call,
+                           enum nf_route_taken taken)
+{
+    return can_keep_order(call) && taken != NF_BAD_ARGUMENT && taken != NF_DEVICE_MEMORY &&
+           call->size > 0 && (group->early || !needs_no_wait(call));
 }
 
 void nf_choice_warn(const struct nf_group *group, const struct nf_call *call,
@@ -190,6 +70,8 @@ void nf_choice_warn(const struct nf_group *group, const struct nf_call *call,
             nf_route_name(taken));
 }
 
+/* ---- Joining ---- */
+
 int nf_choice_join(struct nf_group *group, bool insists)
 {
     static atomic_flag warned = ATOMIC_FLAG_INIT;
@@ -199,36 +81,89 @@ int nf_choice_join(struct nf_group *group, bool insists)
         return MPI_SUCCESS;
     if (insists)
         return nf_world_raise(group->comm, nf_world_error(error.message));
-    if (!atomic_flag_test_and_set(&warned) && group->rank == 0)
+    if (group->rank == 0 && !atomic_flag_test_and_set(&warned))
         nf_log("warning: leaving the collectives to MPI: %s", error.message);
-    if (!nf_world.has_mode) /* under one, a later sum of floats must still insist */
-        group->refusal = NF_NOT_JOINED;
+    group->cannot_join = true;
     return MPI_SUCCESS;
 }
 
-bool nf_choice_wants_to_join(struct nf_group *group, const struct nf_call *call)
+/* A job that has started goes on without netfold, unless that would break a promise about bits. */
+static int join_if_due(struct nf_group *group, const struct nf_call *call, bool insists)
 {
-    bool earned = group->traffic - group->refused_at >= TRAFFIC_TO_JOIN;
-
-    group->traffic += nf_max(nf_group_vector_size(group, call), TRAFFIC_OF_A_CALL);
-    if (group->netfold || call->kind == NF_CALL_IALLREDUCE || !(earned || nf_choice_insists(call)))
-        return false;
-    group->refused_at = group->traffic;
-    return nf_choice_insists(call) || nf_group_has_room(group);
+    if (group->losses == 0 ? insists : nf_choice_is_pinned(call))
+        return nf_choice_join(group, true);
+    if (group->cannot_join || group->traffic < group->join_at)
+        return MPI_SUCCESS;
+    group->join_at = group->traffic + NF_TRAFFIC_TO_JOIN;
+    nf_group_order(group);
+    bool gains = insists || (!group->on_one_host && nf_group_has_room(group));
+    return gains ? nf_choice_join(group, false) : MPI_SUCCESS;
 }
 
-enum nf_route_taken nf_choice_make(struct nf_group *group, const struct nf_call *call)
-{
-    bool blocking = call->kind != NF_CALL_IALLREDUCE;
-    enum nf_call_kind kind = blocking ? call->kind : NF_CALL_ALLREDUCE;
-    unsigned size_class = class_of(nf_group_vector_size(group, call));
-    bool busy = group->traffic > TRAFFIC_TO_JOIN;
+/* ---- The choice ---- */
 
-    if (blocking && busy && !nf_choice_insists(call))
-        learn(group, kind, size_class);
-    if (!nf_choice_insists(call) && !(group->timings[kind].faster >> size_class & 1))
-        return busy || kind == NF_CALL_ALLREDUCE ? NF_MPI_FASTER : NF_LITTLE_USED;
+static enum nf_route_taken why_not_joined(const struct nf_group *group)
+{
+    if (group->losses > 0)
+        return NF_NETFOLD_FAILED;
+    return group->cannot_join ? NF_NOT_JOINED : NF_LITTLE_USED;
+}
+
+/* MPI's own call gives other bits than netfold, so the choice must not follow a close race, nor
+ * change when the group joins. */
+static enum nf_route_taken choose_by_size(struct nf_group *group, const struct nf_call *call)
+{
+    if (nf_group_vector_size(group, call) <= NF_EAGER_BYTES_MAX || nf_world.mpi_far_faster)
+        return NF_OWN_ORDER;
+    if (!group->netfold) {
+        group->missed_a_call |= group->losses == 0;
+        return why_not_joined(group);
+    }
+    return group->missed_a_call ? NF_OWN_ORDER : NF_OFFLOADED;
+}
+
+static enum nf_route_taken choose_by_time(struct nf_group *group, const struct nf_call *call)
+{
+    bool busy = group->traffic > NF_TRAFFIC_TO_JOIN;
+
+    if (group->netfold && busy && call->kind != NF_CALL_IALLREDUCE)
+        nf_timing_learn(group, call);
+    if (!group->netfold)
+        return why_not_joined(group);
+    if (nf_timing_favours_netfold(group, call))
+        return NF_OFFLOADED;
+    return busy || call->kind <= NF_CALL_IALLREDUCE ? NF_MPI_FASTER : NF_LITTLE_USED;
+}
+
+static enum nf_route_taken choose(struct nf_group *group, struct nf_call *call, bool insists)
+{
+    if (insists)
+        return group->netfold ? NF_OFFLOADED : why_not_joined(group);
+    if (nf_world.keeps_order && depends_on_order(call) && !can_keep_order(call))
+        return choose_by_size(group, call);
+    return choose_by_time(group, call);
+}
+
+int nf_choice_make(struct nf_group *group, struct nf_call *call, enum nf_route_taken *taken)
+{
+    uint64_t vector_size = nf_group_vector_size(group, call);
+    bool insists = nf_world.require || is_under_mode(call);
+    bool blocking = call->kind != NF_CALL_IALLREDUCE;
+
+    if (!insists &&
+        (needs_no_wait(call) || vector_size <= NF_LATENCY_BYTES || group->on_one_host)) {
+        *taken = needs_no_wait(call) ? NF_NEEDS_NO_WAIT : NF_MPI_FASTER;
+        return MPI_SUCCESS;
+    }
+    int result = group->netfold || !blocking ? MPI_SUCCESS : join_if_due(group, call, insists);
+    if (result != MPI_SUCCESS)
+        return result;
+    group->traffic += nf_max(vector_size, TRAFFIC_OF_A_CALL);
+    *taken = choose(group, call, insists);
     /* Only by waiting for them can a rank learn what memory the others pass. */
-    return (blocking ? nf_device_memory_in(call, group) : group->gpus) ? NF_DEVICE_MEMORY
-                                                                       : NF_OFFLOADED;
+    if (*taken == NF_OFFLOADED && !blocking && nf_world.gpus)
+        *taken = NF_DEVICE_MEMORY;
+    if (*taken == NF_OFFLOADED && nf_call_uses_plugin(call) && !nf_call_find_plugin(call, group))
+        *taken = NF_NO_PLUGIN;
+    return MPI_SUCCESS;
 }

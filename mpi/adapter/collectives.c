@@ -1,29 +1,49 @@
 /* The collectives, as the program calls them. */
 #include "choice.h"
+#include "requests.h"
 #include "stats.h"
 #include "world.h"
+
+/* Gives netfold a blocking call if it is chosen, and leaves in `call` what MPI still has to do.
+ * Returns an MPI error code. */
+static int try_netfold(struct nf_call *call, struct nf_group *group, enum nf_route_taken *taken)
+{
+    int result = nf_choice_make(group, call, taken);
+
+    if (result == MPI_SUCCESS && *taken == NF_OFFLOADED && call->kind != NF_CALL_IALLREDUCE)
+        *taken = nf_call_by_netfold(call, group);
+    return result;
+}
+
+static int route_supported(struct nf_call *call, struct nf_group *group)
+{
+    enum nf_route_taken taken = NF_OFFLOADED;
+    int result = try_netfold(call, group, &taken);
+
+    if (result == MPI_SUCCESS && taken == NF_NETFOLD_FAILED && nf_choice_is_pinned(call))
+        result = try_netfold(call, group, &taken); /* after joining again */
+    if (result != MPI_SUCCESS)
+        return result;
+    nf_choice_warn(group, call, taken);
+    nf_stats_count(call, taken);
+    if (taken == NF_OFFLOADED)
+        return call->kind == NF_CALL_IALLREDUCE ? nf_requests_start(call, group) : MPI_SUCCESS;
+    return nf_choice_keeps_order(group, call, taken) ? nf_call_by_ordered(call, group)
+                                                     : nf_call_by_mpi(call);
+}
 
 static int route(struct nf_call *call)
 {
     struct nf_group *group = NULL;
     enum nf_route_taken taken = nf_world.active ? nf_group_of(call->comm, &group) : NF_NOT_JOINED;
 
+    nf_requests_advance();
     if (taken == NF_OFFLOADED)
         taken = nf_call_translate(call, group);
-    bool supported = taken == NF_OFFLOADED;
-    if (supported && nf_choice_wants_to_join(group, call)) {
-        int result = nf_choice_join(group, nf_choice_insists(call));
-
-        if (result != MPI_SUCCESS)
-            return result;
-        taken = group->refusal;
-    }
     if (taken == NF_OFFLOADED)
-        taken = group->netfold ? nf_choice_make(group, call) : NF_LITTLE_USED;
-    if (supported)
-        nf_choice_warn(group, call, taken);
+        return route_supported(call, group);
     nf_stats_count(call, taken);
-    return taken == NF_OFFLOADED ? nf_call_by_netfold(call, group) : nf_call_by_mpi(call);
+    return nf_call_by_mpi(call);
 }
 
 int nf_Barrier(MPI_Comm comm)

@@ -40,14 +40,11 @@ static bool is_unreadable(const void *buffer, MPI_Datatype type)
 
 bool nf_device_memory_in(const struct nf_call *call, const struct nf_group *group)
 {
-    if (!group->gpus || call->size == 0)
-        return false;
     bool sends = call->kind != NF_CALL_BCAST && call->send != MPI_IN_PLACE;
-    bool receives = nf_group_receives(group, call);
     MPI_Datatype send_type = call->kind == NF_CALL_ALLGATHER ? call->send_type : call->type;
-    int found = (sends && is_unreadable(call->send, send_type)) ||
-                (receives && is_unreadable(call->receive, call->type));
 
-    nf_real.Allreduce(MPI_IN_PLACE, &found, 1, MPI_INT, MPI_LOR, call->comm);
-    return found;
+    if (call->size == 0)
+        return false;
+    return (sends && is_unreadable(call->send, send_type)) ||
+           (nf_group_receives(group, call) && is_unreadable(call->receive, call->type));
 }

@@ -7,8 +7,7 @@
 /* An MPI that takes GPU pointers has loaded the driver by the end of MPI_Init(). */
 bool nf_device_driver_loaded(void);
 
-/* Whether any rank passes memory that its processor cannot read. Collective where
- * GPUs are about. */
+/* Whether this rank passes memory that its processor cannot read. */
 bool nf_device_memory_in(const struct nf_call *call, const struct nf_group *group);
 
 #endif

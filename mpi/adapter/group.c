@@ -1,7 +1,8 @@
 #include "group.h"
 
-#include "device.h"
+#include "base/log.h"
 #include "meet.h"
+#include "requests.h"
 #include "world.h"
 
 #include <pthread.h>
@@ -10,10 +11,12 @@
 
 #define JOINED_MAX 32
 #define DESCRIPTORS_FOR_ONE 128 /* four times what a communicator takes, at most */
+#define BACKOFFS_MAX 16
 
 static int key = MPI_KEYVAL_INVALID;
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static struct nf_group *joined;
+static struct nf_group *world_group; /* spares most calls the search for an attribute */
 
 static void leave(struct nf_group *group)
 {
@@ -39,52 +42,33 @@ void nf_group_release(struct nf_group *group)
         return;
     if (group->netfold)
         leave(group);
-    if (group->handler != MPI_ERRHANDLER_NULL)
-        PMPI_Errhandler_free(&group->handler);
+    if (group->copy != MPI_COMM_NULL)
+        PMPI_Comm_free(&group->copy);
+    nf_order_destroy(group->order);
     free(group);
-}
-
-/* A handler can be called only through a communicator, so a freed one gets a stand-in. */
-int nf_group_raise(const struct nf_group *group, int code)
-{
-    static pthread_mutex_t copying = PTHREAD_MUTEX_INITIALIZER;
-    MPI_Comm comm = group->comm;
-
-    if (comm != MPI_COMM_NULL)
-        return nf_world_raise(comm, code);
-    pthread_mutex_lock(&copying);
-    int copied = PMPI_Comm_dup(nf_world.self, &comm);
-    pthread_mutex_unlock(&copying);
-    if (copied != MPI_SUCCESS)
-        return nf_world_raise(MPI_COMM_WORLD, code);
-    PMPI_Comm_set_errhandler(comm, group->handler);
-    nf_world_raise(comm, code);
-    PMPI_Comm_free(&comm);
-    return code;
 }
 
 static int forget(MPI_Comm comm, int keyval, void *attribute, void *extra)
 {
-    struct nf_group *group = attribute;
-
+    (void)comm;
     (void)keyval;
     (void)extra;
-    if (group->holders > 1)
-        PMPI_Comm_get_errhandler(comm, &group->handler);
-    group->comm = MPI_COMM_NULL;
-    nf_group_release(group);
+    nf_group_release(attribute);
     return MPI_SUCCESS;
 }
 
 void nf_groups_open(void)
 {
     PMPI_Comm_create_keyval(MPI_COMM_NULL_COPY_FN, forget, &key, NULL);
+    nf_group_of(MPI_COMM_WORLD, &world_group);
 }
 
 void nf_groups_close(void)
 {
     while (joined)
         leave(joined);
+    world_group = NULL;
+    PMPI_Comm_delete_attr(MPI_COMM_WORLD, key);
     PMPI_Comm_free_keyval(&key);
 }
 
@@ -133,7 +117,8 @@ static struct nf_group *add_group(MPI_Comm comm)
         return NULL;
     }
     group->comm = comm;
-    group->handler = MPI_ERRHANDLER_NULL;
+    group->copy = MPI_COMM_NULL;
+    group->join_at = NF_TRAFFIC_TO_JOIN;
     group->holders = 1;
     PMPI_Comm_rank(comm, &group->rank);
     PMPI_Comm_size(comm, &group->size);
@@ -150,31 +135,74 @@ enum nf_route_taken nf_group_of(MPI_Comm comm, struct nf_group **group)
 {
     int found = 0;
 
-    if (comm == MPI_COMM_NULL || PMPI_Comm_get_attr(comm, key, group, &found) != MPI_SUCCESS)
+    if (comm == MPI_COMM_WORLD && world_group)
+        *group = world_group;
+    else if (comm == MPI_COMM_NULL || PMPI_Comm_get_attr(comm, key, group, &found) != MPI_SUCCESS)
         return NF_BAD_ARGUMENT;
-    if (!found)
+    else if (!found)
         *group = add_group(comm);
     return *group ? (*group)->refusal : NF_NOT_JOINED;
+}
+
+/* Without threads, a rank is in one synchronising call at a time, so those can share a tag. */
+const struct nf_order *nf_group_order(struct nf_group *group)
+{
+    if (!group->order) {
+        group->order = nf_order_create(group->comm, nf_world.threads || group->early);
+        group->on_one_host = group->order && group->order->hosts == 1;
+    }
+    return group->order;
+}
+
+void nf_group_make_early(struct nf_group *group)
+{
+    group->early = true;
+    nf_group_order(group);
+}
+
+/* MPI_Comm_dup() would call the program's functions for copying attributes. */
+static void make_copy(struct nf_group *group)
+{
+    nf_real.Comm_split(group->comm, 0, 0, &group->copy);
+    PMPI_Comm_set_errhandler(group->copy, MPI_ERRORS_RETURN);
 }
 
 bool nf_group_join(struct nf_group *group, struct nf_error *error)
 {
     netfold_comm *netfold = nf_meet(group->comm, group->rank, group->size, error);
-    uint32_t all[] = {netfold != NULL, !nf_device_driver_loaded(), nf_world.faster_sizes};
+    int all_joined = netfold != NULL;
 
-    nf_real.Allreduce(MPI_IN_PLACE, all, 3, MPI_UINT32_T, MPI_BAND, group->comm);
-    if (!all[0]) {
+    nf_real.Allreduce(MPI_IN_PLACE, &all_joined, 1, MPI_INT, MPI_LAND, group->comm);
+    if (!all_joined) {
         if (netfold)
             nf_error_set(error, NETFOLD_ERR_PEER, "another rank could not join");
         netfold_comm_destroy(netfold);
         return false;
     }
+    if (group->losses == 0) {
+        make_copy(group);
+        group->timings[NF_CALL_ALLREDUCE].faster = nf_world.faster_sizes; /* until it is timed */
+    }
     group->netfold = netfold;
-    group->gpus = !all[1];
-    group->timings[NF_CALL_ALLREDUCE].faster = all[2]; /* until it has timings of its own */
     pthread_mutex_lock(&lock);
     group->next = joined;
     joined = group;
     pthread_mutex_unlock(&lock);
     return true;
+}
+
+/* The first loss may have been a pause, so the group joins again at once. Each further one costs
+ * the program a timeout, so the tries get rarer. */
+void nf_group_lose(struct nf_group *group)
+{
+    netfold_comm_abort(group->netfold, "another rank failed");
+    netfold_barrier(group->netfold); /* fails, with the first error that this rank heard of */
+    if (group->rank == 0)
+        nf_log("warning: MPI takes over from netfold: %s", netfold_last_error());
+    nf_requests_detach(group);
+    leave(group);
+    group->join_at = group->traffic;
+    if (group->losses > 0)
+        group->join_at += NF_TRAFFIC_TO_JOIN << 2 * nf_min(group->losses, BACKOFFS_MAX);
+    group->losses++;
 }

@@ -1,13 +1,18 @@
 /* What the adapter keeps for one intracommunicator, as an attribute of it. MPI allows one
- * collective call on a communicator at a time, so only `holders` and `comm` are shared between
- * threads. */
+ * collective call on a communicator at a time, so only `holders` and what requests.c uses are
+ * shared between threads. */
 #ifndef NF_MPI_GROUP_H
 #define NF_MPI_GROUP_H
 
 #include "base/error.h"
 #include "call.h"
+#include "order.h"
 
 #include <stdatomic.h>
+
+/* Joining and timing cost as much as sending some megabytes. A communicator earns them with this
+ * many bytes in its earlier calls. */
+#define NF_TRAFFIC_TO_JOIN (16 * NF_MIB)
 
 /* A bit for each size class of one kind of call. */
 struct nf_timings {
@@ -17,17 +22,30 @@ struct nf_timings {
 };
 
 struct nf_group {
-    _Atomic(MPI_Comm) comm; /* MPI_COMM_NULL once the program has freed it, */
-    MPI_Errhandler handler; /* and then its error handler, if requests outlive it */
+    MPI_Comm comm; /* valid only in the program's calls on it */
     int rank;
     int size;
-    enum nf_route_taken refusal; /* why netfold never takes its calls, else NF_OFFLOADED */
-    netfold_comm *netfold;       /* NULL until it has joined */
-    bool warm;                   /* netfold has carried enough to be timed */
-    bool gpus;                   /* some rank may pass GPU memory */
-    uint64_t traffic;            /* a measure of its calls so far */
-    uint64_t refused_at;         /* `traffic` when there last was no room to join */
+    enum nf_route_taken refusal; /* why the adapter never takes its calls, else NF_OFFLOADED */
+    struct nf_order *order;      /* NULL until a call needs it */
+    bool early;                  /* its order, with tags of its own, dates from before its calls */
+    bool on_one_host; /* false until it has its order. MPI's shared memory is the faster there */
+
+    netfold_comm *netfold; /* NULL unless it has joined */
+    bool cannot_join;
+    bool missed_a_call; /* one that goes by size alone, for want of having joined */
+    unsigned losses;    /* times that netfold has failed, and the group has left it */
+    uint64_t traffic;   /* a measure of its calls so far */
+    uint64_t join_at;   /* the traffic at which it next tries to join */
+
+    bool warm;           /* netfold has carried enough to be timed */
+    bool mpi_far_faster; /* in the class that was timed last */
     struct nf_timings timings[NF_CALL_KINDS];
+
+    /* For non-blocking calls, under the lock of requests.c. */
+    MPI_Comm copy;    /* the adapter's own, once the group has joined */
+    uint64_t started; /* calls */
+    uint64_t settled; /* the first so many are known to need MPI, or not to */
+
     atomic_uint holders;   /* the communicator, and each request */
     struct nf_group *next; /* among those that have joined */
 };
@@ -37,8 +55,14 @@ void nf_groups_open(void);
 /* All leave their jobs. */
 void nf_groups_close(void);
 
-/* Sets `*group` if netfold may take the communicator's calls, and otherwise says why not. */
+/* Sets `*group` if the adapter may take the communicator's calls, and otherwise says why not. */
 enum nf_route_taken nf_group_of(MPI_Comm comm, struct nf_group **group);
+
+/* NULL without memory. It is collective, unless the group is early or has been asked before. */
+const struct nf_order *nf_group_order(struct nf_group *group);
+
+/* Collective, and for a group that has had no call yet. */
+void nf_group_make_early(struct nf_group *group);
 
 /* Collective: whether every rank can spare the descriptors and memory for one more to join. */
 bool nf_group_has_room(const struct nf_group *group);
@@ -46,11 +70,11 @@ bool nf_group_has_room(const struct nf_group *group);
 /* Collective. It has the same outcome on every rank. */
 bool nf_group_join(struct nf_group *group, struct nf_error *error);
 
+/* Every rank leaves a job that has failed, in the same call. The group may join again later. */
+void nf_group_lose(struct nf_group *group);
+
 void nf_group_hold(struct nf_group *group);
 void nf_group_release(struct nf_group *group);
-
-/* Calls the communicator's error handler, even if the program has freed it. Returns the code. */
-int nf_group_raise(const struct nf_group *group, int code);
 
 /* How many times `count` items the call's whole vector holds. */
 static inline uint64_t nf_group_segments(const struct nf_group *group, const struct nf_call *call)

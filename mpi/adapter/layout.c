@@ -50,8 +50,8 @@ static int convert(const void *from, MPI_Count from_count, MPI_Datatype from_typ
     static atomic_uint messages;
     int tag = (int)(messages++ % TAGS); /* other threads may be converting too */
 
-    return PMPI_Sendrecv(from, (int)from_count, from_type, 0, tag, to, (int)to_count, to_type, 0,
-                         tag, nf_world.self, MPI_STATUS_IGNORE);
+    return nf_real.Sendrecv(from, (int)from_count, from_type, 0, tag, to, (int)to_count, to_type, 0,
+                            tag, nf_world.self, MPI_STATUS_IGNORE);
 }
 
 int nf_layout_pack(const void *buffer, MPI_Count skipped, MPI_Count count, MPI_Datatype type,

@@ -1,8 +1,12 @@
 /* The adapter's start and end. */
 #include "base/variables.h"
 #include "choice.h"
+#include "device.h"
+#include "presence.h"
 #include "reduce/modes.h"
+#include "requests.h"
 #include "stats.h"
+#include "timing.h"
 #include "world.h"
 
 #include <stdlib.h>
@@ -31,7 +35,10 @@ static void adopt(uintptr_t parent, void *place)
         children++;
     if (!(early || eager) || nf_group_of(*(MPI_Comm *)place, &group) != NF_OFFLOADED)
         return;
-    if ((eager || group->size * EARLY_PARTS >= nf_world.size) && nf_group_has_room(group))
+    if (!eager && group->size * EARLY_PARTS < nf_world.size)
+        return;
+    nf_group_make_early(group);
+    if ((eager || !group->on_one_host) && nf_group_has_room(group))
         nf_group_join(group, &ignored);
 }
 
@@ -41,10 +48,7 @@ nf_mpi_adopt_fn *netfold_mpi_attach(const void *real, void *taken)
 
     nf_real = *(const struct nf_mpi_table *)real;
 #define X(name, count) table->name = nf_##name;
-    NF_MPI_CALLS(X)
-#undef X
-#define X(name, count) table->name = nf_real.name ? nf_##name : NULL;
-    NF_MPI_NEWER_CALLS(X)
+    NF_MPI_ADAPTED_CALLS
 #undef X
     return adopt;
 }
@@ -59,55 +63,89 @@ static void stand_aside(void)
 /* MPI_Finalize() first deletes the attributes of MPI_COMM_SELF, and the oldest last. */
 static int stop(MPI_Comm comm, int key, void *attribute, void *extra)
 {
-    int rank = 0;
-
     (void)comm;
     (void)key;
     (void)attribute;
     (void)extra;
-    PMPI_Comm_rank(MPI_COMM_WORLD, &rank);
-    if (rank == 0 && nf_switch_is_on("NETFOLD_STATS"))
+    if (nf_world.stats)
         nf_stats_print();
     stand_aside();
+    nf_requests_close();
     nf_groups_close();
+    free(nf_world.hosts);
     PMPI_Comm_free(&nf_world.self);
-    return PMPI_Comm_free(&nf_world.quiet);
+    return PMPI_Comm_free(&nf_world.all);
 }
 
-static bool has_mode(void)
+/* A bad value counts as a mode, so that joining reports it as an error. */
+static void agree_on_settings(void)
 {
     struct nf_modes modes;
     struct nf_error ignored;
+    int level = MPI_THREAD_SINGLE;
+    bool valid = nf_modes_read(&modes, &ignored);
+    bool pins_bits = !valid || modes.reproducible == NF_REPRODUCIBLE_ORDERED ||
+                     modes.reproducible == NF_REPRODUCIBLE_INVARIANT;
 
-    return !nf_modes_read(&modes, &ignored) || modes.reproducible || modes.wire;
+    PMPI_Query_thread(&level);
+    const struct {
+        bool *setting;
+        bool own;
+    } settings[] = {
+        {&nf_world.require, nf_switch_is_on("NETFOLD_REQUIRE")},
+        {&nf_world.keeps_order, !valid || modes.reproducible != NF_REPRODUCIBLE_OFF},
+        {&nf_world.pins_bits, pins_bits},
+        {&nf_world.has_mode, pins_bits || modes.wire != NF_WIRE_NATIVE},
+        {&nf_world.has_plugins, nf_variable("NETFOLD_PLUGINS") != NULL},
+        {&nf_world.gpus, nf_device_driver_loaded()},
+        {&nf_world.threads, level == MPI_THREAD_MULTIPLE},
+    };
+    unsigned bits = 0;
+
+    for (size_t i = 0; i < NF_LENGTH(settings); i++)
+        bits |= (unsigned)settings[i].own << i;
+    nf_real.Allreduce(MPI_IN_PLACE, &bits, 1, MPI_UNSIGNED, MPI_BOR, MPI_COMM_WORLD);
+    for (size_t i = 0; i < NF_LENGTH(settings); i++)
+        *settings[i].setting = bits >> i & 1;
+}
+
+static int activate(struct nf_group *world)
+{
+    nf_world.size = world->size;
+    nf_world.hosts = calloc((size_t)world->size, sizeof *nf_world.hosts);
+    if (!nf_world.hosts)
+        return nf_world_raise(MPI_COMM_WORLD, MPI_ERR_NO_MEM);
+    for (int rank = 0; rank < world->size; rank++)
+        nf_world.hosts[rank] = netfold_comm_host(world->netfold, rank);
+    nf_group_make_early(world);
+    if (!nf_world.require && !world->on_one_host)
+        nf_timing_survey(world);
+    nf_world.active = true;
+    atexit(stand_aside);
+    return MPI_SUCCESS;
 }
 
 static int start(void)
 {
     struct nf_group *world = NULL;
-    int wishes[] = {nf_switch_is_on("NETFOLD_REQUIRE"), has_mode(),
-                    nf_variable("NETFOLD_PLUGINS") != NULL};
     int key = 0;
 
+    nf_world.all = nf_presence_check();
+    PMPI_Comm_set_errhandler(nf_world.all, MPI_ERRORS_RETURN);
+    nf_real.Comm_dup(MPI_COMM_SELF, &nf_world.self);
+    PMPI_Comm_set_errhandler(nf_world.self, MPI_ERRORS_RETURN);
     PMPI_Comm_create_keyval(MPI_COMM_NULL_COPY_FN, stop, &key, NULL);
     PMPI_Comm_set_attr(MPI_COMM_SELF, key, NULL);
     PMPI_Comm_free_keyval(&key);
-    PMPI_Comm_dup(MPI_COMM_WORLD, &nf_world.quiet);
-    PMPI_Comm_dup(MPI_COMM_SELF, &nf_world.self);
-    PMPI_Comm_set_errhandler(nf_world.self, MPI_ERRORS_RETURN);
+    agree_on_settings();
     nf_groups_open();
-    nf_real.Allreduce(MPI_IN_PLACE, wishes, 3, MPI_INT, MPI_LOR, MPI_COMM_WORLD);
-    nf_world.require = wishes[0];
-    nf_world.has_mode = wishes[1];
-    if (nf_group_of(MPI_COMM_WORLD, &world) != NF_OFFLOADED)
+    enum nf_route_taken taken = nf_group_of(MPI_COMM_WORLD, &world);
+    nf_world.stats = world && world->rank == 0 && nf_switch_is_on("NETFOLD_STATS");
+    if (!world || taken != NF_OFFLOADED)
         return MPI_SUCCESS;
-    nf_world.size = world->size;
-    int result = nf_choice_join(world, wishes[0] || wishes[1] || wishes[2]);
-    if (world->netfold && !nf_world.require)
-        nf_world.faster_sizes = nf_choice_survey(world);
-    nf_world.active = world->netfold != NULL;
-    atexit(stand_aside);
-    return result;
+    int result =
+        nf_choice_join(world, nf_world.require || nf_world.has_mode || nf_world.has_plugins);
+    return world->netfold ? activate(world) : result;
 }
 
 int nf_Init(int *argc, char ***argv)

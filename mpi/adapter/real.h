@@ -9,7 +9,8 @@
 #include <netfold/netfold.h>
 #include <stdbool.h>
 
-/* Programs that look for these at run time find the front's, so they must work under MPI 3 too. */
+/* Programs that look for newer calls at run time find the front's, so the adapter provides them on
+ * any MPI. Their entries in nf_real are NULL where MPI lacks them. */
 #if MPI_VERSION < 4
 int PMPI_Allreduce_c(const void *, void *, MPI_Count, MPI_Datatype, MPI_Op, MPI_Comm);
 int PMPI_Iallreduce_c(const void *, void *, MPI_Count, MPI_Datatype, MPI_Op, MPI_Comm,
@@ -20,22 +21,26 @@ int PMPI_Reduce_scatter_block_c(const void *, void *, MPI_Count, MPI_Datatype, M
 int PMPI_Allgather_c(const void *, MPI_Count, MPI_Datatype, void *, MPI_Count, MPI_Datatype,
                      MPI_Comm);
 #endif
+#if MPI_VERSION * 10 + MPI_SUBVERSION < 41
+int PMPI_Request_get_status_all(int, const MPI_Request[], int *, MPI_Status *);
+int PMPI_Request_get_status_any(int, const MPI_Request[], int *, int *, MPI_Status *);
+int PMPI_Request_get_status_some(int, const MPI_Request[], int *, int[], MPI_Status *);
+#endif
+
+#define NF_MPI_ADAPTED_CALLS NF_MPI_CALLS(X) NF_MPI_LARGE_COUNT_CALLS(NF_MPI_LARGE)
+#define NF_MPI_LARGE(name, count, counts) X(name##_c, count)
 
 /* What the adapter does in their place. */
 #define X(name, count) __typeof__(PMPI_##name) nf_##name;
-NF_MPI_CALLS(X)
+NF_MPI_ADAPTED_CALLS
 #undef X
-int nf_Request_get_status_all(int count, const MPI_Request handles[], int *flag,
-                              MPI_Status statuses[]);
-int nf_Request_get_status_any(int count, const MPI_Request handles[], int *index, int *flag,
-                              MPI_Status *status);
-int nf_Request_get_status_some(int count, const MPI_Request handles[], int *filled, int indices[],
-                               MPI_Status statuses[]);
 
 struct nf_mpi_table {
 #define X(name, count) __typeof__(nf_##name) *name;
-    NF_MPI_CALLS(X)
-    NF_MPI_NEWER_CALLS(X)
+    NF_MPI_ADAPTED_CALLS
+#undef X
+#define X(name, count) __typeof__(PMPI_##name) *name;
+    NF_MPI_CONSTRUCTORS(X)
 #undef X
 };
 

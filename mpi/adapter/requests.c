@@ -1,39 +1,69 @@
+/* A request may complete only when no other rank can need this one's input again. Usually a netfold
+ * barrier behind the allreduce shows that, and it advances in the background: it ends once every
+ * rank has the result.
+ *
+ * netfold may fail instead, and not for all ranks at the same point. So each rank also votes, in a
+ * non-blocking allreduce of MPI's, on whether it has the result. Only ranks whose barrier has
+ * failed depend on the outcome. If it is no, then no barrier has ended, and MPI does the call
+ * again. */
 #include "requests.h"
 
+#include "base/log.h"
 #include "world.h"
 
 #include <pthread.h>
+#include <sched.h>
 #include <stdlib.h>
+#include <string.h>
 
-/* Only the thread that holds the handle uses a record. It goes when its operation has succeeded, or
- * its failure has been told. */
+enum stage {
+    RUNNING,   /* in netfold */
+    VOTING,    /* the outcome on the other ranks is unknown */
+    REPEATING, /* in MPI */
+    COMPLETE,  /* the vote and the barrier may still be running */
+};
+
+struct operation {
+    netfold_request *request; /* NULL once it has ended */
+    bool succeeded;
+};
+
 struct record {
-    MPI_Request handle;
+    struct nf_call call; /* its input is `backup`, if there is one */
     struct nf_group *group;
-    netfold_request *request; /* NULL once it has failed */
-    int failure;
-    const MPI_Request *place; /* of a failed one's handle, during a call; under the lock */
+    uint64_t number; /* among the group's, from 0 */
+    enum stage stage;
+    void *backup; /* of the input of a call in place */
+    MPI_Request handle;
+    int *error; /* for the program. It belongs to the handle */
+    struct operation allreduce;
+    struct operation barrier;
+    int all_have_result;
+    MPI_Request vote;
+    MPI_Request repeat;
     struct record *next;
 };
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
-static struct record *records;
+static struct record *records; /* the oldest first */
+static struct record **records_end = &records;
 static atomic_uint record_count;
-static atomic_uint failure_count;
 
-/* MPI would give an error from here to the wrong communicator's handler. */
-static int describe(void *unused, MPI_Status *status)
+/* ---- The handle ---- */
+
+static int describe(void *error, MPI_Status *status)
 {
-    (void)unused;
     status->MPI_SOURCE = MPI_ANY_SOURCE;
     status->MPI_TAG = MPI_ANY_TAG;
+    status->MPI_ERROR = *(int *)error;
     PMPI_Status_set_cancelled(status, 0);
-    return PMPI_Status_set_elements(status, MPI_BYTE, 0);
+    PMPI_Status_set_elements(status, MPI_BYTE, 0);
+    return *(int *)error;
 }
 
-static int release_nothing(void *unused)
+static int release(void *error)
 {
-    (void)unused;
+    free(error);
     return MPI_SUCCESS;
 }
 
@@ -44,119 +74,207 @@ static int refuse_to_cancel(void *unused, int complete)
     return MPI_ERR_REQUEST;
 }
 
-int nf_requests_add(struct nf_group *group, netfold_request *request, MPI_Request *handle)
+static void complete(struct record *record, int error)
 {
-    struct record *record = malloc(sizeof *record);
-    int result =
-        record ? PMPI_Grequest_start(describe, release_nothing, refuse_to_cancel, NULL, handle)
-               : MPI_ERR_NO_MEM;
+    *record->error = error;
+    PMPI_Grequest_complete(record->handle);
+    free(record->backup);
+    record->backup = NULL;
+    record->stage = COMPLETE;
+}
 
-    if (result != MPI_SUCCESS) {
-        free(record);
-        return result;
+/* ---- Stages ---- */
+
+static bool has_ended(struct operation *operation)
+{
+    int done = 0;
+
+    if (operation->request) {
+        netfold_status status = netfold_test(operation->request, &done);
+
+        operation->succeeded = done && status == NETFOLD_OK;
+        operation->request = done || status != NETFOLD_OK ? NULL : operation->request;
     }
-    nf_group_hold(group);
-    pthread_mutex_lock(&lock);
-    *record =
-        (struct record){.handle = *handle, .group = group, .request = request, .next = records};
-    records = record;
-    record_count++;
-    pthread_mutex_unlock(&lock);
-    return MPI_SUCCESS;
+    return !operation->request;
 }
 
-static struct record *find(const MPI_Request *place)
+static bool mpi_has_ended(MPI_Request *request, int *error)
 {
-    pthread_mutex_lock(&lock);
-    struct record *record = records;
-    /* A failed one with a place is inside a call, and MPI may have given its handle out again. */
-    while (record && (record->handle != *place || (!record->request && record->place)))
-        record = record->next;
-    if (record)
-        record->place = place;
-    pthread_mutex_unlock(&lock);
-    return record;
+    int done = 0;
+
+    *error = nf_real.Test(request, &done, MPI_STATUS_IGNORE);
+    return done || *error != MPI_SUCCESS;
 }
 
-static void drop(struct record *record)
+static void repeat(struct record *record)
 {
-    pthread_mutex_lock(&lock);
-    struct record **link = &records;
-    while (*link != record)
-        link = &(*link)->next;
+    static atomic_flag warned = ATOMIC_FLAG_INIT;
+    struct nf_call call = record->call;
+
+    if (record->group->rank == 0 && !atomic_flag_test_and_set(&warned))
+        nf_log("warning: MPI takes over an MPI_Iallreduce that netfold could not finish");
+    call.comm = record->group->copy;
+    call.request = &record->repeat;
+    record->stage = REPEATING;
+    int error = nf_call_by_mpi(&call);
+    if (error != MPI_SUCCESS)
+        complete(record, error);
+}
+
+/* A rank that lacks the result knows the vote's outcome already. */
+static void settle(struct record *record)
+{
+    int error = MPI_SUCCESS;
+    bool confirmed = has_ended(&record->barrier) && record->barrier.succeeded;
+
+    if (record->allreduce.succeeded && !confirmed && !mpi_has_ended(&record->vote, &error))
+        return;
+    record->group->settled++;
+    if (record->allreduce.succeeded && (confirmed || record->all_have_result))
+        complete(record, error);
+    else
+        repeat(record);
+}
+
+/* All ranks must start their votes and repeats in one order, so a record waits for those before. */
+static void advance(struct record *record)
+{
+    const struct nf_group *group = record->group;
+    int error = MPI_SUCCESS;
+
+    if (record->stage == RUNNING && record->number == group->settled &&
+        has_ended(&record->allreduce)) {
+        record->all_have_result = record->allreduce.succeeded;
+        nf_real.Iallreduce(MPI_IN_PLACE, &record->all_have_result, 1, MPI_INT, MPI_LAND,
+                           group->copy, &record->vote);
+        record->stage = VOTING;
+    }
+    if (record->stage == VOTING)
+        settle(record);
+    if (record->stage == REPEATING && mpi_has_ended(&record->repeat, &error))
+        complete(record, error);
+}
+
+static bool is_spent(struct record *record)
+{
+    int ignored = MPI_SUCCESS;
+
+    return record->stage == COMPLETE && mpi_has_ended(&record->vote, &ignored) &&
+           has_ended(&record->barrier);
+}
+
+static void drop(struct record **link)
+{
+    struct record *record = *link;
+
     *link = record->next;
+    records_end = *link ? records_end : link;
     record_count--;
-    pthread_mutex_unlock(&lock);
-
+    if (nf_call_uses_plugin(&record->call))
+        PMPI_Type_free(&record->call.type);
     nf_group_release(record->group);
     free(record);
 }
 
-/* Returns whether it has ended. */
-static bool advance(struct record *record, bool block)
+bool nf_requests_advance(void)
 {
-    int done = block;
-    netfold_status status =
-        block ? nf_world_wait(record->request) : netfold_test(record->request, &done);
+    bool incomplete = false;
 
-    if (!done)
+    if (record_count == 0)
         return false;
-    PMPI_Grequest_complete(record->handle);
-    if (status == NETFOLD_OK) {
-        drop(record);
-        return true;
+    if (pthread_mutex_trylock(&lock) != 0)
+        return true; /* another thread is at it, or MPI has called the adapter from within */
+    for (struct record **link = &records; *link;) {
+        advance(*link);
+        incomplete |= (*link)->stage != COMPLETE;
+        if (is_spent(*link))
+            drop(link);
+        else
+            link = &(*link)->next;
     }
-    int failure = nf_world_error(netfold_last_error());
-    pthread_mutex_lock(&lock);
-    record->request = NULL;
-    record->failure = failure;
-    failure_count++;
     pthread_mutex_unlock(&lock);
-    return true;
+    return incomplete;
 }
 
-bool nf_requests_settle(int count, const MPI_Request handles[], bool block)
+/* ---- Starting and ending ---- */
+
+/* If this rank cannot start, netfold fails on all, so that all come to the vote. */
+static void start_in_netfold(struct record *record)
 {
-    bool running = false;
+    struct nf_call *call = &record->call;
+    netfold_comm *netfold = record->group->netfold;
 
-    for (int i = 0; handles && i < count && record_count > 0; i++) {
-        struct record *record = find(&handles[i]);
-
-        if (record && record->request)
-            running |= !advance(record, block);
+    if (nf_call_is_in_place(call) && call->size > 0) {
+        record->backup = malloc(call->size);
+        if (!record->backup) {
+            netfold_comm_abort(netfold, "out of memory");
+            return;
+        }
+        call->send = memcpy(record->backup, call->receive, call->size);
     }
-    return running;
+    if (netfold_iallreduce(netfold, nf_call_input(call), call->receive, (uint64_t)call->count,
+                           call->element, call->fold, &record->allreduce.request) != NETFOLD_OK ||
+        netfold_ibarrier(netfold, &record->barrier.request) != NETFOLD_OK)
+        netfold_comm_abort(netfold, netfold_last_error());
 }
 
-int nf_requests_take_failure(int count, const MPI_Request handles[], int *index)
+int nf_requests_start(const struct nf_call *call, struct nf_group *group)
 {
-    struct record *released = NULL;
+    struct record *record = malloc(sizeof *record);
+    int *error = calloc(1, sizeof *error);
+    int result = record && error ? PMPI_Grequest_start(describe, release, refuse_to_cancel, error,
+                                                       call->request)
+                                 : MPI_ERR_NO_MEM;
 
-    if (failure_count == 0)
-        return MPI_SUCCESS;
+    if (result != MPI_SUCCESS) {
+        free(record);
+        free(error);
+        return nf_world_raise(call->comm, result);
+    }
+    *record = (struct record){*call,
+                              group,
+                              .handle = *call->request,
+                              .error = error,
+                              .vote = MPI_REQUEST_NULL,
+                              .repeat = MPI_REQUEST_NULL};
+    if (nf_call_uses_plugin(call)) /* the program may free its datatype at once */
+        PMPI_Type_dup(call->type, &record->call.type);
+    start_in_netfold(record);
+    nf_group_hold(group);
+    pthread_mutex_lock(&lock);
+    record->number = group->started++;
+    *records_end = record;
+    records_end = &record->next;
+    record_count++;
+    pthread_mutex_unlock(&lock);
+    nf_requests_advance();
+    return MPI_SUCCESS;
+}
+
+void nf_requests_detach(const struct nf_group *group)
+{
     pthread_mutex_lock(&lock);
     for (struct record *record = records; record; record = record->next) {
-        size_t at = ((uintptr_t)record->place - (uintptr_t)handles) / sizeof(MPI_Request);
-
-        if (record->request || at >= (size_t)count)
-            continue;
-        if (handles[at] != MPI_REQUEST_NULL) {
-            record->place = NULL; /* the program may move the handle before its next call */
-        } else {
-            released = record;
-            *index = (int)at;
-        }
+        while (record->group == group &&
+               !(has_ended(&record->allreduce) && has_ended(&record->barrier)))
+            sched_yield();
     }
     pthread_mutex_unlock(&lock);
-    if (!released)
-        return MPI_SUCCESS;
+}
 
-    int failure = released->failure;
-    struct nf_group *group = released->group;
-    nf_group_hold(group);
-    failure_count--;
-    drop(released);
-    nf_group_raise(group, failure);
-    nf_group_release(group);
-    return failure;
+static bool any_complete(void)
+{
+    const struct record *record = records;
+
+    while (record && record->stage != COMPLETE)
+        record = record->next;
+    return record != NULL;
+}
+
+/* A request that the program never waited for is abandoned, as MPI would abandon its own. */
+void nf_requests_close(void)
+{
+    for (nf_requests_advance(); any_complete(); nf_requests_advance())
+        sched_yield();
+    record_count = 0;
 }

@@ -1,20 +1,22 @@
-/* A netfold request is a generalised request to MPI, so it can stand among MPI's own. The calls
- * that wait and test complete it first, on the program's thread: MPI may not allow another. */
+/* An offloaded MPI_Iallreduce() is a generalised request to MPI, so it can stand among MPI's own.
+ * The adapter's calls complete it, on the program's thread: MPI may not allow another. */
 #ifndef NF_MPI_REQUESTS_H
 #define NF_MPI_REQUESTS_H
 
 #include "group.h"
 
-/* Gives the program a handle for a running operation. Returns an MPI error code. */
-int nf_requests_add(struct nf_group *group, netfold_request *request, MPI_Request *handle);
+/* Starts the call, and gives the program its handle. Returns an MPI error code, after the
+ * communicator's handler has had it. */
+int nf_requests_start(const struct nf_call *call, struct nf_group *group);
 
-/* Completes those of the handles that are netfold's and have ended, or waits for them all with
- * `block`. Returns whether any is still running. */
-bool nf_requests_settle(int count, const MPI_Request handles[], bool block);
+/* Does what is due for every request, without waiting. Returns whether any is still incomplete. */
+bool nf_requests_advance(void);
 
-/* After MPI has had the settled handles: the code of one that MPI has released,
- * and whose operation failed, or else MPI_SUCCESS. It calls the error handler, and
- * sets `*index`. Call it until none is left. */
-int nf_requests_take_failure(int count, const MPI_Request handles[], int *index);
+/* Before the group leaves a job that has failed: takes the outcomes of its requests from netfold.
+ */
+void nf_requests_detach(const struct nf_group *group);
+
+/* In MPI_Finalize(): waits for what the completed requests have left running. */
+void nf_requests_close(void);
 
 #endif

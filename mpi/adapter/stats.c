@@ -1,6 +1,7 @@
 #include "stats.h"
 
 #include "base/log.h"
+#include "world.h"
 
 #include <inttypes.h>
 #include <stdatomic.h>
@@ -22,6 +23,8 @@ const char *nf_route_name(enum nf_route_taken taken)
 
 void nf_stats_count(const struct nf_call *call, enum nf_route_taken taken)
 {
+    if (!nf_world.stats)
+        return;
     calls[call->kind][taken]++;
     if (taken == NF_OFFLOADED)
         offloaded_bytes[call->kind] += call->size;

@@ -3,11 +3,15 @@
 #include "base/units.h"
 #include "group.h"
 #include "reduce/types.h"
+#include "world.h"
 
 #include <limits.h>
+#include <pthread.h>
+#include <stdio.h>
 #include <string.h>
 
 #define PLUGIN_PREFIX "netfold:"
+#define HANDLE_TEXT_SIZE 16
 
 /* MPI's groups of basic types, as far as netfold can fold them. */
 enum family {
@@ -145,6 +149,25 @@ static enum nf_route_taken translate_located(struct nf_call *call, uint64_t item
     return NF_OTHER_TYPE;
 }
 
+static bool is_users(MPI_Op op)
+{
+    for (size_t i = 0; i < NF_LENGTH(operators); i++) {
+        if (operators[i].op == op)
+            return false;
+    }
+    return op != MPI_MINLOC && op != MPI_MAXLOC && op != MPI_OP_NULL && op != MPI_REPLACE &&
+           op != MPI_NO_OP;
+}
+
+static int fortran_handle(MPI_Op op)
+{
+#ifdef MPI_ABI_VERSION
+    return PMPI_Op_toint(op);
+#else
+    return PMPI_Op_c2f(op);
+#endif
+}
+
 static bool has_gaps(MPI_Datatype type, uint64_t item_size)
 {
     MPI_Count lower[2] = {0};
@@ -155,33 +178,66 @@ static bool has_gaps(MPI_Datatype type, uint64_t item_size)
     return lower[0] || lower[1] || (uint64_t)extent[0] != item_size || extent[1] != extent[0];
 }
 
-/* The program's own function cannot travel. But a datatype named "netfold:OPERATOR[:TYPE]" says
- * that a plugin does the same. An operator has one number in all the process's communicators. */
-static enum nf_route_taken translate_custom(struct nf_call *call, uint64_t item_size)
+/* The program's own function cannot travel. But a datatype named "netfold:OPERATOR[:TYPE]@HANDLE"
+ * says that a plugin does the same as the user operator with that Fortran handle. Leaves the
+ * operator's name in `name`, after the prefix. */
+static enum nf_route_taken read_type_name(struct nf_call *call, char name[MPI_MAX_OBJECT_NAME])
 {
-    char name[MPI_MAX_OBJECT_NAME] = "";
-    char *operator_name = name + strlen(PLUGIN_PREFIX);
+    char handle[HANDLE_TEXT_SIZE];
     unsigned element = NETFOLD_CUSTOM;
-    struct nf_group *world = NULL;
     struct nf_error ignored;
     int length = 0;
 
     PMPI_Type_get_name(call->type, name, &length);
     if (strncmp(name, PLUGIN_PREFIX, strlen(PLUGIN_PREFIX)) != 0)
         return NF_OTHER_OPERATOR;
-    char *type_name = strchr(operator_name, ':');
+    char *suffix = strchr(name, '@');
+    snprintf(handle, sizeof handle, "@%d", fortran_handle(call->op));
+    if (!suffix || strcmp(suffix, handle) != 0)
+        return NF_OTHER_OPERATOR;
+    *suffix = '\0';
+    char *type_name = strchr(name + strlen(PLUGIN_PREFIX), ':');
     if (type_name)
         *type_name++ = '\0';
-    if (has_gaps(call->type, item_size) ||
-        (type_name &&
-         !nf_parse_choice("", type_name, nf_type_name, NF_TYPE_COUNT, &element, &ignored)))
+    if (type_name &&
+        !nf_parse_choice("", type_name, nf_type_name, NF_TYPE_COUNT, &element, &ignored))
         return NF_OTHER_TYPE;
     call->element = (netfold_type)element;
-    return nf_group_of(MPI_COMM_WORLD, &world) == NF_OFFLOADED &&
-                   netfold_comm_operator(world->netfold, operator_name, call->element, item_size,
-                                         &call->fold) == NETFOLD_OK
-               ? NF_OFFLOADED
-               : NF_NO_PLUGIN;
+    return NF_OFFLOADED;
+}
+
+static enum nf_route_taken translate_custom(struct nf_call *call, uint64_t item_size)
+{
+    char name[MPI_MAX_OBJECT_NAME] = "";
+    enum nf_route_taken taken = read_type_name(call, name);
+
+    call->fold = NETFOLD_FIRST_PLUGIN_OP;
+    if (taken != NF_OFFLOADED)
+        return taken;
+    if (has_gaps(call->type, item_size))
+        return NF_OTHER_TYPE;
+    return nf_world.has_plugins ? NF_OFFLOADED : NF_NO_PLUGIN;
+}
+
+bool nf_call_find_plugin(struct nf_call *call, const struct nf_group *group)
+{
+    char name[MPI_MAX_OBJECT_NAME] = "";
+    MPI_Count item_size = 0;
+
+    PMPI_Type_size_x(call->type, &item_size);
+    return read_type_name(call, name) == NF_OFFLOADED &&
+           netfold_comm_operator(group->netfold, name + strlen(PLUGIN_PREFIX), call->element,
+                                 (size_t)item_size, &call->fold) == NETFOLD_OK;
+}
+
+/* MPI would give a freed operator's handle to the next one, which a datatype may still name. So
+ * where there are plugins, a user operator lives until MPI_Finalize(). */
+int nf_Op_free(MPI_Op *op)
+{
+    if (!nf_world.has_plugins || !op || !is_users(*op))
+        return nf_real.Op_free(op);
+    *op = MPI_OP_NULL;
+    return MPI_SUCCESS;
 }
 
 static enum nf_route_taken translate_fold(struct nf_call *call, uint64_t item_size)
@@ -198,9 +254,39 @@ static enum nf_route_taken translate_fold(struct nf_call *call, uint64_t item_si
     }
     if (call->op == MPI_MINLOC || call->op == MPI_MAXLOC)
         return translate_located(call, item_size);
-    if (call->op == MPI_OP_NULL || call->op == MPI_REPLACE || call->op == MPI_NO_OP)
-        return NF_OTHER_OPERATOR;
-    return translate_custom(call, item_size);
+    return is_users(call->op) ? translate_custom(call, item_size) : NF_OTHER_OPERATOR;
+}
+
+/* MPIs differ in when they take one buffer for both sides. This asks by making the call among one
+ * rank, where it changes nothing. Open MPI gives this error to MPI_COMM_WORLD's handler. */
+static bool mpi_takes_one_buffer(const struct nf_call *call)
+{
+    static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+    MPI_Request request = MPI_REQUEST_NULL;
+    MPI_Errhandler handler;
+    struct nf_call alone = *call;
+
+    alone.comm = nf_world.self;
+    alone.root = 0;
+    alone.request = &request;
+    pthread_mutex_lock(&lock);
+    PMPI_Comm_get_errhandler(MPI_COMM_WORLD, &handler);
+    PMPI_Comm_set_errhandler(MPI_COMM_WORLD, MPI_ERRORS_RETURN);
+    bool taken = nf_call_by_mpi(&alone) == MPI_SUCCESS;
+    nf_real.Wait(&request, MPI_STATUS_IGNORE);
+    PMPI_Comm_set_errhandler(MPI_COMM_WORLD, handler);
+    PMPI_Errhandler_free(&handler);
+    pthread_mutex_unlock(&lock);
+    return taken;
+}
+
+static bool has_good_buffers(const struct nf_call *call, bool receives)
+{
+    if (call->size == 0)
+        return true;
+    if (!call->send || (receives && !call->receive))
+        return false;
+    return !receives || call->send != call->receive || mpi_takes_one_buffer(call);
 }
 
 static bool find_size(MPI_Count count, MPI_Datatype type, uint64_t *item_size, uint64_t *size)
@@ -224,8 +310,11 @@ enum nf_route_taken nf_call_translate(struct nf_call *call, const struct nf_grou
         call->root >= group->size || (receives ? call->receive : call->send) == MPI_IN_PLACE ||
         (call->kind == NF_CALL_IALLREDUCE && !call->request))
         return NF_BAD_ARGUMENT;
-    if (nf_call_folds(call))
-        return translate_fold(call, item_size);
+    if (nf_call_folds(call)) {
+        enum nf_route_taken taken = translate_fold(call, item_size);
+
+        return taken != NF_OFFLOADED || has_good_buffers(call, receives) ? taken : NF_BAD_ARGUMENT;
+    }
     if (call->kind == NF_CALL_ALLGATHER && call->send != MPI_IN_PLACE &&
         !(find_size(call->send_count, call->send_type, &item_size, &sent) && sent == call->size))
         return NF_BAD_ARGUMENT;

@@ -16,7 +16,7 @@ void nf_world_poke(void)
 {
     int found = 0;
 
-    PMPI_Iprobe(MPI_ANY_SOURCE, MPI_ANY_TAG, nf_world.quiet, &found, MPI_STATUS_IGNORE);
+    PMPI_Iprobe(MPI_ANY_SOURCE, NF_UNUSED_TAG, nf_world.all, &found, MPI_STATUS_IGNORE);
 }
 
 /* The interval runs on from one wait to the next, or a loop of quick ones would starve MPI. */
@@ -35,7 +35,8 @@ netfold_status nf_world_wait(netfold_request *request)
     return status;
 }
 
-/* MPI has few codes to give, and a failed communicator gives the same error again and again. */
+/* MPI has few codes to give, and a communicator that cannot join gives the same error at each call.
+ */
 int nf_world_error(const char *message)
 {
     static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
@@ -61,6 +62,7 @@ int nf_world_error(const char *message)
 
 int nf_world_raise(MPI_Comm comm, int code)
 {
-    PMPI_Comm_call_errhandler(comm, code);
+    if (code != MPI_SUCCESS)
+        PMPI_Comm_call_errhandler(comm, code);
     return code;
 }

@@ -8,15 +8,32 @@
 
 struct nf_world {
     bool active; /* MPI_COMM_WORLD has joined. Otherwise every call goes to MPI */
+    bool stats;  /* this rank is to print them */
     int size;
-    bool require;          /* these two: if any rank says so. NETFOLD_REQUIRE */
-    bool has_mode;         /* NETFOLD_REPRODUCIBLE or NETFOLD_WIRE */
-    MPI_Comm quiet;        /* a copy of MPI_COMM_WORLD, on which no message ever comes */
-    MPI_Comm self;         /* the adapter's own copy of MPI_COMM_SELF */
-    uint32_t faster_sizes; /* MPI_COMM_WORLD's size classes in which netfold's allreduce wins */
+    int *hosts; /* of each rank, as netfold numbers them */
+
+    /* Each of these is true if it is so on any rank. */
+    bool require;     /* NETFOLD_REQUIRE is on */
+    bool keeps_order; /* NETFOLD_REPRODUCIBLE is not "off" */
+    bool pins_bits;   /* it is "ordered" or "invariant", which only netfold can provide */
+    bool has_mode;    /* that, or NETFOLD_WIRE is set */
+    bool has_plugins; /* NETFOLD_PLUGINS is set */
+    bool gpus;        /* a GPU's driver is loaded */
+    bool threads;     /* MPI_THREAD_MULTIPLE */
+
+    /* The adapter's own copies of MPI_COMM_WORLD and MPI_COMM_SELF, which return their errors. */
+    MPI_Comm all;
+    MPI_Comm self;
+
+    /* From timing MPI_COMM_WORLD's allreduce. */
+    uint32_t faster_sizes; /* the size classes in which netfold wins */
+    bool mpi_far_faster;   /* at the largest size, as it is on a fabric that netfold cannot use */
 };
 
 extern struct nf_world nf_world;
+
+/* No message on nf_world.all has this tag. Every MPI allows the tags up to it. */
+#define NF_UNUSED_TAG 32767
 
 /* Lets MPI move its own messages. */
 void nf_world_poke(void);
@@ -27,7 +44,7 @@ netfold_status nf_world_wait(netfold_request *request);
 /* Prints the message, and returns an MPI error code whose string it is. */
 int nf_world_error(const char *message);
 
-/* Calls the communicator's error handler, and returns the code. */
+/* Calls the communicator's error handler, unless the code is MPI_SUCCESS. Returns the code. */
 int nf_world_raise(MPI_Comm comm, int code);
 
 #endif

@@ -3,6 +3,7 @@ import socket
 import pytest
 
 from harness import netfold
+from mpi_harness import Mpi
 from tokens import ClusterWithTokens
 
 
@@ -27,3 +28,18 @@ def lab():
     if "forbids the lab's namespaces" in probe.stderr:
         pytest.skip(probe.stderr.strip())
     assert probe.returncode == 0, probe.stderr
+
+
+@pytest.fixture(scope="session")
+def openmpi(tmp_path_factory):
+    return Mpi("openmpi", tmp_path_factory.mktemp("openmpi"))
+
+
+@pytest.fixture(scope="session")
+def mpich(tmp_path_factory):
+    return Mpi("mpich", tmp_path_factory.mktemp("mpich"))
+
+
+@pytest.fixture(params=["openmpi", pytest.param("mpich", marks=pytest.mark.heavy)])
+def mpi(request):
+    return request.getfixturevalue(request.param)

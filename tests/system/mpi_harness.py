@@ -11,6 +11,7 @@ import pytest
 from harness import BUILD, PROGRAMS, ROOT, execute
 
 SHIM = BUILD / "lib" / "libnetfold-mpi.so"
+REQUIRE = {"NETFOLD_REQUIRE": 1}
 
 OPEN_MPI_SETTINGS = {
     "OMPI_ALLOW_RUN_AS_ROOT": 1,
@@ -50,6 +51,15 @@ def offloaded(log):
     return {name: int(count) for name, count in re.findall(r"MPI_(\w+): (\d+) calls offl", log)}
 
 
+def cases(mpi, names):
+    return [*preload(), mpi.build("mpi_cases"), *names.split()]
+
+
+def passed(done):
+    assert done.returncode == 0 and done.stdout.endswith("ok\n"), done.stdout + done.stderr
+    return done.stderr
+
+
 @dataclass
 class Mpi:
     name: str  # Debian's suffix for its programs
@@ -70,7 +80,7 @@ class Mpi:
         compiler = "mpifort" if source.endswith(".F90") else "mpicc"
         files = sorted((PROGRAMS / source).glob("*.c")) or [PROGRAMS / source]
         if not program.exists():
-            command = [self.tool(compiler), *files, "-o", program, *flags]
+            command = [self.tool(compiler), "-D_GNU_SOURCE", *files, "-o", program, *flags]
             built = execute(command, cwd=self.folder, HOME=self.folder)  # Open MPI 5 needs one
             assert built.returncode == 0, built.stderr
         return program
@@ -83,9 +93,9 @@ class Mpi:
         settings = OPEN_MPI_SETTINGS | ON_LOOPBACK | {"NETFOLD_STATS": 1} | variables
         return execute([*launcher, *command], cwd=cwd, HOME=self.folder, **settings)
 
-    def run_in_lab(self, topology, script, command, **variables):
-        """One rank on each of three hosts, after a shell script on the first."""
-        launcher = [self.tool("mpirun"), "--host", "h1,h2,h3"]
+    def run_in_lab(self, topology, script, command, slots="h1,h2,h3", **variables):
+        """On three hosts, which take the ranks in turn, after a shell script on the first."""
+        launcher = [self.tool("mpirun"), "--host", slots, "--map-by", "node"]
         lab = [BUILD / "bin" / "netfold", "lab", f"star:hosts=3{topology}", "--once"]
         settings = OPEN_MPI_SETTINGS | IN_LAB | {"NETFOLD_STATS": 1} | variables
         shell = ["sh", "-ec", f'{script}; exec "$@"', "sh"]

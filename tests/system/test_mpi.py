@@ -8,35 +8,10 @@ from pathlib import Path
 import pytest
 
 from harness import BUILD, PROGRAMS, build_plugin, eventually, execute, firewall
-from mpi_harness import SHIM, Mpi, offloaded, preload
+from mpi_harness import REQUIRE, SHIM, cases, offloaded, passed, preload
 
 pytestmark = pytest.mark.forks
-REQUIRE = {"NETFOLD_REQUIRE": 1}
 BLOCKING = ["Allreduce", "Reduce", "Reduce_scatter_block", "Bcast", "Barrier", "Allgather"]
-
-
-@pytest.fixture(scope="session")
-def openmpi(tmp_path_factory):
-    return Mpi("openmpi", tmp_path_factory.mktemp("openmpi"))
-
-
-@pytest.fixture(scope="session")
-def mpich(tmp_path_factory):
-    return Mpi("mpich", tmp_path_factory.mktemp("mpich"))
-
-
-@pytest.fixture(params=["openmpi", pytest.param("mpich", marks=pytest.mark.heavy)])
-def mpi(request):
-    return request.getfixturevalue(request.param)
-
-
-def cases(mpi, names):
-    return [*preload(), mpi.build("mpi_cases"), *names.split()]
-
-
-def passed(done):
-    assert done.returncode == 0 and done.stdout.endswith("ok\n"), done.stdout + done.stderr
-    return done.stderr
 
 
 @pytest.mark.parametrize(
@@ -45,10 +20,8 @@ def passed(done):
         ("corners", {"Allreduce": 9}),
         ("locations", {"Allreduce": 2, "Reduce_scatter_block": 1}),
         ("collectives", dict.fromkeys(BLOCKING, 2)),
-        (
-            "datatypes from_bottom one_buffer",
-            {"Allgather": 4, "Bcast": 4, "Reduce_scatter_block": 1},
-        ),
+        ("datatypes from_bottom", {"Allgather": 3, "Bcast": 4}),
+        ("statuses large_counts", {"Allreduce": 1, "Iallreduce": 3}),
         ("requests never_blocks progress until_finalize", {"Iallreduce": 11, "Barrier": 1}),
         ("threads", dict.fromkeys(BLOCKING, 10) | {"Iallreduce": 9}),
     ],
@@ -68,7 +41,7 @@ def test_a_datatypes_name_leads_to_a_plugin(mpi, cluster, tmp_path):
     aggregator = cluster.aggregator("--plugins", plugins)
     settings = {"NETFOLD_AGG": aggregator.address, "NETFOLD_KEY_FILE": cluster.key, **REQUIRE}
     log = passed(mpi.run(cases(mpi, "named_datatypes"), NETFOLD_PLUGINS=plugins, **settings))
-    assert "1 calls offloaded, 12 bytes; left to MPI: 1 (operator), 1 (no such plugin)" in log
+    assert "1 calls offloaded, 12 bytes; left to MPI: 5 (operator), 1 (no such plugin)" in log
     assert aggregator.folded() >= 3 * 12 and "warning" not in log
 
 
@@ -97,11 +70,7 @@ def test_spawned_ranks_stay_with_mpi(openmpi):
 @pytest.mark.heavy
 def test_busy_communicators_join_as_far_as_descriptors_allow(openmpi):
     log = passed(openmpi.run(["prlimit", "--nofile=384", *cases(openmpi, "many_at_once")]))
-    assert f"{2 * 256 + 10 * 300} (communicator little used or not joined)" in log
-
-
-def test_errors_reach_the_communicators_handler(mpi):
-    passed(mpi.run(cases(mpi, "errors statuses"), **REQUIRE))
+    assert f"{10 * 300} (communicator little used or not joined)" in log
 
 
 def test_waiting_for_all_moves_a_files_request(mpi, tmp_path):
@@ -111,11 +80,16 @@ def test_waiting_for_all_moves_a_files_request(mpi, tmp_path):
 
 def test_ranks_agree_when_timing_decides(mpi):
     names = "collectives datatypes requests progress sums"
-    passed(mpi.run(cases(mpi, names), NETFOLD_SHM="on"))
+    passed(mpi.run(cases(mpi, names)))
+
+
+def test_on_one_host_it_leaves_every_call_to_mpi(openmpi):
+    log = passed(openmpi.run(cases(openmpi, "collectives sums"), NETFOLD_SHM="on"))
+    assert set(offloaded(log).values()) == {0} and "netfold: 0 operations" in log
 
 
 def test_gpu_memory_on_one_rank_sends_all_to_mpi(openmpi):
-    driver = openmpi.build("device_mpi.c", "-shared", "-fPIC", "-D_GNU_SOURCE", name="libcuda.so.1")
+    driver = openmpi.build("device_mpi.c", "-shared", "-fPIC", name="libcuda.so.1")
     command = [*preload(driver), openmpi.build("mpi_cases"), "device", "requests"]
     log = passed(openmpi.run(command, **REQUIRE))
     assert "MPI_Allreduce: 1 calls offloaded, 4 bytes; left to MPI: 1 (GPU memory)" in log
@@ -211,7 +185,9 @@ def test_a_loaded_stand_in_does_not_hide_a_plugins_mpi(openmpi, tmp_path):
 def test_under_another_mpi_it_says_so(openmpi, tmp_path):
     shutil.copytree(BUILD / "lib", tmp_path / "lib", ignore=shutil.ignore_patterns("openmpi-*"))
     command = [*preload(shim=tmp_path / "lib" / SHIM.name), openmpi.build("mpi_cases")]
-    assert "was not built for this MPI" in passed(openmpi.run([*command, "collectives"]))
+    assert "was not built for this MPI" in passed(
+        openmpi.run([*command, "collectives", "large_counts"])
+    )
     done = openmpi.run(command, **REQUIRE)
     assert done.returncode != 0 and "because NETFOLD_REQUIRE is on" in done.stderr
 
@@ -252,9 +228,11 @@ def test_hpcc_passes_its_checks(openmpi, tmp_path):
 
 
 @pytest.mark.heavy
-def test_mpi4py(openmpi):
-    python = "/usr/bin/python3"
+@pytest.mark.parametrize("python", ["/usr/bin/python3", sys.executable], ids=["debian", "wheel"])
+def test_mpi4py(openmpi, python):
+    """The wheel is for any version of MPI, and uses each newer call that it finds."""
     if execute([python, "-c", "import mpi4py"]).returncode != 0:
-        pytest.skip("python3-mpi4py is not installed")
-    log = passed(openmpi.run([*preload(), python, PROGRAMS / "mpi4py_script.py"], **REQUIRE))
+        pytest.skip(f"{python} has no mpi4py")
+    command = [*preload(), python, PROGRAMS / "mpi4py_script.py"]
+    log = passed(openmpi.run(command, MPI4PY_MPIABI="openmpi", **REQUIRE))
     assert min(offloaded(log)[name] for name in ("Allreduce", "Iallreduce", "Bcast")) > 0

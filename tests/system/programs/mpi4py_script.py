@@ -13,6 +13,12 @@ numbers = array("q", [world.rank, -world.rank])
 world.Iallreduce(MPI.IN_PLACE, numbers, MPI.MAX).Wait()
 assert list(numbers) == [world.size - 1, 0]
 
+if hasattr(MPI.Request, "Get_status_all"):  # from mpi4py 4 on
+    request = world.Iallreduce(MPI.IN_PLACE, numbers, MPI.MIN)
+    while not MPI.Request.Get_status_all([request]):
+        continue
+    request.Wait()
+
 assert world.bcast({"from": world.rank}, root=1) == {"from": 1}
 assert world.allgather(str(world.rank)) == [str(rank) for rank in range(world.size)]
 assert world.allreduce(world.rank) == total

@@ -6,7 +6,7 @@
 
 #define WORLD MPI_COMM_WORLD
 #define COUNT 3000
-#define RANKS_MAX 8
+#define RANKS_MAX 12
 #define LARGE (1 << 20) /* bytes; past every eager limit */
 
 #define require(condition) check(condition, #condition, __FILE__, __LINE__)
@@ -20,6 +20,9 @@ struct mpi_case {
 extern const struct mpi_case value_cases[];
 extern const struct mpi_case request_cases[];
 extern const struct mpi_case resource_cases[];
+extern const struct mpi_case bit_cases[];
+extern const struct mpi_case plain_cases[];
+extern const struct mpi_case fault_cases[];
 
 extern int rank;
 extern int size;
@@ -29,12 +32,24 @@ void check(bool holds, const char *condition, const char *file, int line);
 /* The six blocking collectives, once each. */
 void each_once(MPI_Comm comm, bool in_place);
 
+/* Sums `count` floats in place or not, in each collective that folds, and checks every bit against
+ * netfold's order. The variable HOSTS has a letter for each rank's host, or each has its own. */
+void sum_in_order(MPI_Comm comm, int count, bool in_place);
+
 /* Waits for a sum among other requests, in each of MPI's ways. */
 void requests(void);
 
 static inline int triangle(int ranks)
 {
     return ranks * (ranks + 1) / 2;
+}
+
+/* Large enough for the shim to consider it. */
+static inline void sum_integers(MPI_Comm comm)
+{
+    int vector[COUNT] = {0};
+
+    MPI_Allreduce(MPI_IN_PLACE, vector, COUNT, MPI_INT, MPI_SUM, comm);
 }
 
 static inline void fold(void *value, MPI_Datatype type, MPI_Op op)

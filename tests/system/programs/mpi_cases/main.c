@@ -20,7 +20,8 @@ void check(bool holds, const char *condition, const char *file, int line)
 
 static void run_case(const char *name)
 {
-    const struct mpi_case *const families[] = {value_cases, request_cases, resource_cases, NULL};
+    const struct mpi_case *const families[] = {
+        value_cases, request_cases, resource_cases, bit_cases, plain_cases, fault_cases, NULL};
 
     for (const struct mpi_case *const *family = families; *family; family++) {
         for (const struct mpi_case *each = *family; each->name; each++) {

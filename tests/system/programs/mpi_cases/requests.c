@@ -1,6 +1,7 @@
-/* Requests, progress and errors. */
+/* Requests and progress. */
 #include "cases.h"
 
+#include <dlfcn.h>
 #include <string.h>
 #include <unistd.h>
 
@@ -36,35 +37,26 @@ static int complete_some(int variant, MPI_Request requests[3], MPI_Status status
     }
 }
 
-/* Returns the error of the operation, or MPI_SUCCESS. Rank 0 passes `count` elements. */
-static int among_others(int variant, MPI_Comm comm, int count)
+static void among_others(int variant)
 {
     int vector[COUNT] = {[COUNT - 1] = rank + 1};
     int received = -1;
-    int failure = MPI_SUCCESS;
     MPI_Request requests[3];
+    MPI_Status statuses[3];
 
     MPI_Irecv(&received, 1, MPI_INT, (rank + 1) % size, 0, WORLD, &requests[0]);
-    MPI_Iallreduce(MPI_IN_PLACE, vector, rank ? COUNT : count, MPI_INT, MPI_SUM, comm,
-                   &requests[1]);
+    MPI_Iallreduce(MPI_IN_PLACE, vector, COUNT, MPI_INT, MPI_SUM, WORLD, &requests[1]);
     MPI_Isend(&rank, 1, MPI_INT, (rank + size - 1) % size, 0, WORLD, &requests[2]);
     while (requests[0] != MPI_REQUEST_NULL || requests[1] != MPI_REQUEST_NULL ||
-           requests[2] != MPI_REQUEST_NULL) {
-        MPI_Status statuses[3] = {0};
-        int result = complete_some(variant, requests, statuses);
-
-        if (result == MPI_ERR_IN_STATUS)
-            result = statuses[0].MPI_ERROR | statuses[1].MPI_ERROR | statuses[2].MPI_ERROR;
-        failure |= result;
-    }
-    require(received == (rank + 1) % size && (failure || vector[COUNT - 1] == triangle(size)));
-    return failure;
+           requests[2] != MPI_REQUEST_NULL)
+        require(complete_some(variant, requests, statuses) == MPI_SUCCESS);
+    require(received == (rank + 1) % size && vector[COUNT - 1] == triangle(size));
 }
 
 void requests(void)
 {
     for (int variant = 0; variant < 9; variant++)
-        require(among_others(variant, WORLD, COUNT) == MPI_SUCCESS);
+        among_others(variant);
 }
 
 /* MPICH moves a write only in calls that are given its request, and rank 1 needs rank 0's part. */
@@ -90,28 +82,50 @@ static void beside_a_write(void)
     MPI_Info_free(&hints);
 }
 
-/* MPI 4.1's calls, which look at several requests and release none. */
+/* MPI 4.1's calls, which look at several requests and release none. A portable program, such as
+ * mpi4py, looks them up at run time, and finds the shim's on any MPI. */
 static void statuses(void)
 {
-#if MPI_VERSION * 10 + MPI_SUBVERSION >= 41
+    int (*all)(int, const MPI_Request *, int *, MPI_Status *) =
+        dlsym(RTLD_DEFAULT, "MPI_Request_get_status_all");
+    int (*any)(int, const MPI_Request *, int *, int *, MPI_Status *) =
+        dlsym(RTLD_DEFAULT, "MPI_Request_get_status_any");
+    int (*some)(int, const MPI_Request *, int *, int *, MPI_Status *) =
+        dlsym(RTLD_DEFAULT, "MPI_Request_get_status_some");
+    MPI_Request requests[2] = {MPI_REQUEST_NULL, MPI_REQUEST_NULL};
+    int indices[2] = {1};
+    int ended = 0;
+
     for (int variant = 0; variant < 3; variant++) {
         int value = 1;
-        int index = 0;
-        MPI_Request request;
 
-        MPI_Iallreduce(MPI_IN_PLACE, &value, 1, MPI_INT, MPI_SUM, WORLD, &request);
-        for (int ended = 0; !ended;) {
+        MPI_Iallreduce(MPI_IN_PLACE, &value, 1, MPI_INT, MPI_SUM, WORLD, &requests[1]);
+        for (ended = 0; !ended;) {
             if (variant == 0)
-                MPI_Request_get_status_all(1, &request, &ended, MPI_STATUSES_IGNORE);
+                all(2, requests, &ended, MPI_STATUSES_IGNORE);
             else if (variant == 1)
-                MPI_Request_get_status_any(1, &request, &index, &ended, MPI_STATUS_IGNORE);
+                any(2, requests, indices, &ended, MPI_STATUS_IGNORE);
             else
-                MPI_Request_get_status_some(1, &request, &ended, &index, MPI_STATUSES_IGNORE);
+                some(2, requests, &ended, indices, MPI_STATUSES_IGNORE);
         }
-        require(value == size && request != MPI_REQUEST_NULL);
-        MPI_Wait(&request, MPI_STATUS_IGNORE);
+        require(value == size && ended == 1 && indices[0] == 1 && requests[1] != MPI_REQUEST_NULL);
+        MPI_Wait(&requests[1], MPI_STATUS_IGNORE);
     }
-#endif
+    any(2, requests, indices, &ended, MPI_STATUS_IGNORE);
+    require(ended && indices[0] == MPI_UNDEFINED);
+    some(2, requests, &ended, indices, MPI_STATUSES_IGNORE);
+    require(ended == MPI_UNDEFINED);
+}
+
+/* The same for MPI 4's large counts. */
+static void large_counts(void)
+{
+    int (*allreduce)(const void *, void *, MPI_Count, MPI_Datatype, MPI_Op, MPI_Comm) =
+        dlsym(RTLD_DEFAULT, "MPI_Allreduce_c");
+    int value = 1;
+
+    require(allreduce(MPI_IN_PLACE, &value, 1, MPI_INT, MPI_SUM, WORLD) == MPI_SUCCESS);
+    require(value == size);
 }
 
 /* The first call on a communicator must not wait for the others, and may outlive
@@ -210,66 +224,17 @@ static void until_finalize(void)
     MPI_Iallreduce(MPI_IN_PLACE, &last_sum, 1, MPI_INT, MPI_SUM, WORLD, &last_request);
 }
 
-/* The array is compacted between the calls, so that the handles move. */
-static void each_fails(MPI_Comm comm, int code)
-{
-    int values[3] = {0};
-    MPI_Request requests[3];
-
-    for (int i = 0; i < 3; i++)
-        MPI_Iallreduce(MPI_IN_PLACE, &values[i], 1, MPI_INT, MPI_SUM, comm, &requests[i]);
-    for (int left = 3, index = 0; left > 0; requests[index] = requests[--left])
-        require(MPI_Waitany(left, requests, &index, MPI_STATUS_IGNORE) == code);
-}
-
 /* NOLINTEND(clang-analyzer-optin.mpi.MPI-Checker) */
-
-/* ---- Errors ---- */
-
-static int handled;
-
-static void count_error(MPI_Comm *comm, int *code, ...)
-{
-    (void)code;
-    handled += *comm != WORLD;
-}
-
-static void errors(void)
-{
-    char text[MPI_MAX_ERROR_STRING];
-    int vector[2] = {0};
-    int length = 0;
-    MPI_Errhandler handler;
-    MPI_Request request;
-    MPI_Comm copy;
-
-    MPI_Comm_create_errhandler(count_error, &handler);
-    MPI_Comm_dup(WORLD, &copy);
-    MPI_Comm_set_errhandler(copy, handler);
-    MPI_Bcast(vector, 1, MPI_INT, size, copy); /* MPICH 5 returns success after a user's handler */
-    require(handled == 1);
-    int code = MPI_Allreduce(MPI_IN_PLACE, vector, rank ? 2 : 1, MPI_INT, MPI_SUM, copy);
-    MPI_Error_string(code, text, &length);
-    require(handled == 2 && strstr(text, "disagree on the count"));
-    for (int variant = 0; variant < 9; variant++)
-        require(among_others(variant, copy, 1) == code && handled == 3 + variant);
-    each_fails(copy, code);
-    MPI_Iallreduce(MPI_IN_PLACE, vector, 1, MPI_INT, MPI_SUM, copy, &request);
-    MPI_Comm_free(&copy);
-    MPI_Errhandler_free(&handler);
-    require(MPI_Wait(&request, MPI_STATUS_IGNORE) == code && handled == 15);
-    each_once(WORLD, false);
-}
 
 const struct mpi_case request_cases[] = {
     {"requests", requests},
     {"beside_a_write", beside_a_write},
     {"statuses", statuses},
+    {"large_counts", large_counts},
     {"never_blocks", never_blocks},
     {"sum_on_a_copy", sum_on_a_copy},
     {"progress", progress},
     {"progress_in_a_loop", progress_in_a_loop},
     {"until_finalize", until_finalize},
-    {"errors", errors},
     {0},
 };

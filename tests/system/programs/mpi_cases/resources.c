@@ -4,13 +4,17 @@
 
 #include <limits.h>
 #include <pthread.h>
+#include <stdlib.h>
 #include <sys/mman.h>
 #include <unistd.h>
 
 static void *work_alone(void *comm)
 {
-    for (int i = 0; i < 5; i++)
+    for (int i = 0; i < 5; i++) {
         each_once(*(MPI_Comm *)comm, i % 2);
+        if (getenv("HOSTS"))
+            sum_in_order(*(MPI_Comm *)comm, 1 + 1000 * i, i % 2);
+    }
     return NULL;
 }
 
@@ -64,7 +68,7 @@ static void many_at_once(void)
     for (int i = 0; i < 12; i++) {
         MPI_Comm_dup(WORLD, &copies[i]);
         for (int j = 0; j < 300; j++)
-            MPI_Barrier(copies[i]);
+            sum_integers(copies[i]);
     }
     for (int i = 0; i < 12; i++)
         MPI_Comm_free(&copies[i]);

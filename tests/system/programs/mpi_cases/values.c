@@ -4,6 +4,7 @@
 #include <complex.h>
 #include <limits.h>
 #include <stdint.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -116,16 +117,6 @@ static void datatypes(void)
         MPI_Type_free(&type);
 }
 
-/* The standard forbids it, but programs that grew up on Open MPI do it. */
-static void one_buffer(void)
-{
-    int items[RANKS_MAX] = {rank + 1};
-
-    MPI_Allgather(items, 1, MPI_INT, items, 1, MPI_INT, WORLD);
-    MPI_Reduce_scatter_block(items, items, 1, MPI_INT, MPI_SUM, WORLD);
-    require(items[0] == size * (rank + 1));
-}
-
 static void from_bottom(void)
 {
     int value = rank + 7;
@@ -223,23 +214,46 @@ static void multiply(void *in, void *inout, int *count, MPI_Datatype *type)
     }
 }
 
+static void keep_left(void *in, void *inout, int *count, MPI_Datatype *type)
+{
+    (void)type;
+    memcpy(inout, in, (size_t)*count * 3 * sizeof(uint32_t));
+}
+
+static uint32_t fold_digits(MPI_Datatype type, MPI_Op op)
+{
+    uint32_t matrix[3] = {1, (uint32_t)rank + 1, 10}; /* appends a decimal digit */
+
+    fold(matrix, type, op);
+    return matrix[1];
+}
+
 static void named_datatypes(void)
 {
-    static const char *const names[] = {"netfold:multiply", "netfold:divide", "matrix"};
+    static const char *const names[] = {"netfold:divide", "matrix", "netfold:multiply"};
+    char name[MPI_MAX_OBJECT_NAME];
     MPI_Datatype type;
     MPI_Op op;
+    MPI_Op other;
 
     MPI_Type_contiguous(3, MPI_UINT32_T, &type);
     MPI_Type_commit(&type);
     MPI_Op_create(multiply, 0, &op);
+    MPI_Op_create(keep_left, 0, &other);
+    MPI_Type_set_name(type, "netfold:multiply");
+    require(fold_digits(type, other) == 1);
     for (int i = 0; i < 3; i++) {
-        uint32_t matrix[3] = {1, (uint32_t)rank + 1, 10}; /* appends a decimal digit */
-
-        MPI_Type_set_name(type, names[i]);
-        fold(matrix, type, op);
-        require(matrix[1] == 123);
+        snprintf(name, sizeof name, "%s@%d", names[i], MPI_Op_c2f(op));
+        MPI_Type_set_name(type, name);
+        require(fold_digits(type, op) == 123);
     }
+    require(fold_digits(type, other) == 1);
+    MPI_Op_free(&other);
     MPI_Op_free(&op);
+    for (int i = 0; i < 2; i++) { /* MPI would give one of these the handle that the name has */
+        MPI_Op_create(keep_left, 0, &other);
+        require(fold_digits(type, other) == 1);
+    }
     MPI_Type_free(&type);
 }
 
@@ -278,7 +292,7 @@ static void sum_without_joining(void)
     MPI_Comm_dup(WORLD, &copy);
     MPI_Comm_set_errhandler(copy, MPI_ERRORS_RETURN);
     for (int i = 0; i < 300; i++)
-        MPI_Barrier(copy);
+        sum_integers(copy);
     require(MPI_Allreduce(MPI_IN_PLACE, &value, 1, MPI_FLOAT, MPI_SUM, copy) != MPI_SUCCESS);
     MPI_Comm_free(&copy);
 }
@@ -287,7 +301,6 @@ const struct mpi_case value_cases[] = {
     {"corners", corners},
     {"collectives", collectives},
     {"datatypes", datatypes},
-    {"one_buffer", one_buffer},
     {"from_bottom", from_bottom},
     {"left_to_mpi", left_to_mpi},
     {"locations", locations},

@@ -1,0 +1,85 @@
+/* Carries out a call that folds floats over MPI's messages, in netfold's order. */
+#include "base/numbers.h"
+#include "group.h"
+#include "ordered.h"
+#include "world.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+/* Up to this size, the number of steps costs more than the bytes do. */
+#define SMALL_BYTES (8 * NF_KIB)
+/* A larger vector goes in pieces, so that the parts stay in the cache. */
+#define PIECE_BYTES (4 * NF_MIB)
+#define PIECE_BYTES_FOR_A_RANK (32 * NF_KIB)
+
+static void reduce(struct nf_ordered *fold, int root, bool small)
+{
+    bool needs_room = !small && fold->order->position != root;
+    char *room = needs_room ? malloc(nf_ordered_bytes(fold)) : NULL;
+
+    if (needs_room)
+        fold->output = room;
+    if (small)
+        nf_ordered_reduce_small(fold, root);
+    else if (fold->output)
+        nf_ordered_reduce_large(fold, root);
+    else
+        nf_ordered_check(fold, MPI_ERR_NO_MEM);
+    free(room);
+}
+
+/* An allreduce takes fewer messages than each rank's sending to every other. */
+static void reduce_scatter_small(struct nf_ordered *fold, const struct nf_group *group)
+{
+    char total[SMALL_BYTES];
+    struct nf_ordered whole = *fold;
+
+    whole.count *= (size_t)group->size;
+    whole.output = total;
+    nf_ordered_allreduce_small(&whole);
+    nf_ordered_check(fold, whole.error);
+    memcpy(fold->output, total + (size_t)group->rank * nf_ordered_bytes(fold),
+           nf_ordered_bytes(fold));
+}
+
+static void fold_piece(struct nf_ordered *fold, const struct nf_call *call,
+                       const struct nf_group *group)
+{
+    bool small = nf_group_vector_size(group, call) <= SMALL_BYTES;
+
+    if (call->kind == NF_CALL_REDUCE)
+        reduce(fold, fold->order->positions[call->root], call->size <= NF_EAGER_BYTES_MAX);
+    else if (call->kind == NF_CALL_REDUCE_SCATTER && small)
+        reduce_scatter_small(fold, group);
+    else if (call->kind == NF_CALL_REDUCE_SCATTER)
+        nf_ordered_reduce_scatter(fold, call->size);
+    else if (small)
+        nf_ordered_allreduce_small(fold);
+    else
+        nf_ordered_allreduce_large(fold);
+}
+
+int nf_call_by_ordered(const struct nf_call *call, struct nf_group *group)
+{
+    unsigned part = nf_type_part(call->element);
+    size_t piece = nf_max(PIECE_BYTES, PIECE_BYTES_FOR_A_RANK * (size_t)group->size);
+    struct nf_ordered fold = {
+        .order = nf_group_order(group),
+        .combine = nf_kernels_fastest()->of[part].fold[call->fold],
+        .commutes = call->fold == NETFOLD_SUM || call->fold == NETFOLD_PROD,
+        .element = nf_type_size(part),
+    };
+
+    if (!fold.order)
+        return nf_world_raise(call->comm, MPI_ERR_NO_MEM);
+    if (call->kind == NF_CALL_REDUCE_SCATTER)
+        piece /= (size_t)group->size;
+    for (size_t done = 0; done < call->size && !fold.error; done += nf_ordered_bytes(&fold)) {
+        fold.count = nf_min(piece, call->size - done) / fold.element;
+        fold.input = (const char *)nf_call_input(call) + done;
+        fold.output = nf_group_receives(group, call) ? (char *)call->receive + done : NULL;
+        fold_piece(&fold, call, group);
+    }
+    return nf_world_raise(call->comm, fold.error);
+}

@@ -1,0 +1,50 @@
+/* The order in which netfold folds a communicator's floats: each host's ranks in a pairwise tree,
+ * and then the hosts in another. The adapter follows it over MPI's point-to-point messages, so that
+ * a result has the same bits whichever of the two carries it.
+ *
+ * A rank's position is its place in that order: by host, and then by rank. */
+#ifndef NF_MPI_ORDER_H
+#define NF_MPI_ORDER_H
+
+#include "real.h"
+
+#define NF_ORDER_RADIX_MAX 9  /* children of a node */
+#define NF_ORDER_STEPS_MAX 32 /* nodes between a rank and the root */
+
+/* Where to send a rank's messages, on nf_world.all. */
+struct nf_peer {
+    int rank;
+    int tag; /* keeps this communicator's messages from those of others */
+};
+
+/* A node of the tree above this rank, for a large vector. The ranks below a node own equal parts of
+ * its total: the first in a list of owners has the first part, and so on. */
+struct nf_order_step {
+    int children;
+    int starts[NF_ORDER_RADIX_MAX + 1]; /* of each child's list in `before`, and their end */
+    int own_child;
+    int *before;    /* positions: the owners of each child's total */
+    int *after;     /* and those of the node's total */
+    int own_before; /* this rank's places in its child's list, and in the node's */
+    int own_after;
+};
+
+struct nf_order {
+    int size;
+    int position;          /* this rank's */
+    int *positions;        /* of each rank */
+    struct nf_peer *peers; /* at each position */
+    int hosts;
+    int host;                /* this rank's */
+    int *host_starts;        /* the first position of each host, and their end */
+    struct nf_peer *leaders; /* the first rank of each host */
+    int step_count;
+    struct nf_order_step steps[NF_ORDER_STEPS_MAX];
+};
+
+/* Returns NULL without memory. With `own_tags` it is collective, and the messages of this
+ * communicator may then be on their way together with those of others. */
+struct nf_order *nf_order_create(MPI_Comm comm, bool own_tags);
+void nf_order_destroy(struct nf_order *order);
+
+#endif

@@ -1,0 +1,42 @@
+/* Folds floats over MPI's point-to-point messages, in the order that order.h describes.
+ * ordered_small.c takes the fewest steps, and ordered_large.c sends the fewest bytes. */
+#ifndef NF_MPI_ORDERED_H
+#define NF_MPI_ORDERED_H
+
+#include "order.h"
+#include "reduce/kernels.h"
+
+/* One fold of a vector that is small enough for each message's bytes to fit an int. */
+struct nf_ordered {
+    const struct nf_order *order;
+    nf_combine_fn combine;
+    bool commutes;     /* swapping two operands changes no bit */
+    size_t element;    /* bytes */
+    size_t count;      /* elements */
+    const char *input; /* it may be the output */
+    char *output;
+    int error; /* the first that MPI returned */
+};
+
+static inline size_t nf_ordered_bytes(const struct nf_ordered *fold)
+{
+    return fold->count * fold->element;
+}
+
+static inline void nf_ordered_check(struct nf_ordered *fold, int result)
+{
+    fold->error = fold->error == MPI_SUCCESS ? result : fold->error;
+}
+
+/* `root` is a position. The other ranks' output is not used, and they do not wait for the root. */
+void nf_ordered_reduce_small(struct nf_ordered *fold, int root);
+void nf_ordered_allreduce_small(struct nf_ordered *fold);
+
+/* Here every rank needs an output, as room to work in. */
+void nf_ordered_reduce_large(struct nf_ordered *fold, int root);
+void nf_ordered_allreduce_large(struct nf_ordered *fold);
+
+/* The input has `count` elements for each rank, `stride` bytes apart. */
+void nf_ordered_reduce_scatter(struct nf_ordered *fold, size_t stride);
+
+#endif

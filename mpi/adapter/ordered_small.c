@@ -1,0 +1,186 @@
+/* Small vectors travel whole: up a binomial tree within each host, by recursive doubling between
+ * the hosts, and down again. */
+#include "base/numbers.h"
+#include "ordered.h"
+#include "world.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#define BUFFERS 4
+#define STACK_BYTES 1024 /* for each of them; larger ones come from the heap */
+
+/* Ranks whose vectors are folded in one pairwise tree. */
+struct row {
+    const struct nf_peer *members;
+    int count;
+    int own;
+};
+
+struct work {
+    struct nf_ordered *fold;
+    size_t bytes;
+    char *total; /* each has room for two vectors */
+    char *other;
+    char *heap;
+    _Alignas(NF_CACHE_LINE) char stack[BUFFERS * STACK_BYTES];
+};
+
+static bool begin(struct work *work, struct nf_ordered *fold)
+{
+    work->fold = fold;
+    work->bytes = nf_ordered_bytes(fold);
+    work->heap = work->bytes > STACK_BYTES ? malloc(BUFFERS * work->bytes) : NULL;
+    work->total = work->bytes > STACK_BYTES ? work->heap : work->stack;
+    if (!work->total) {
+        nf_ordered_check(fold, MPI_ERR_NO_MEM);
+        return false;
+    }
+    work->other = work->total + 2 * work->bytes;
+    memcpy(work->total, fold->input, work->bytes);
+    return true;
+}
+
+static int own_tag(const struct work *work)
+{
+    return work->fold->order->peers[work->fold->order->position].tag;
+}
+
+static void send_to(struct work *work, struct nf_peer peer, const char *vector)
+{
+    nf_ordered_check(work->fold, nf_real.Send(vector, (int)work->bytes, MPI_BYTE, peer.rank,
+                                              peer.tag, nf_world.all));
+}
+
+static void receive_from(struct work *work, struct nf_peer peer, char *vector)
+{
+    nf_ordered_check(work->fold, nf_real.Recv(vector, (int)work->bytes, MPI_BYTE, peer.rank,
+                                              own_tag(work), nf_world.all, MPI_STATUS_IGNORE));
+}
+
+static void combine(const struct work *work, char *left, const char *right)
+{
+    work->fold->combine(left, right, work->fold->count);
+}
+
+/* The row's first member gets the total. */
+static void reduce(struct work *work, struct row row)
+{
+    for (int distance = 1; distance < row.count; distance *= 2) {
+        if (row.own & distance) {
+            send_to(work, row.members[row.own - distance], work->total);
+            return;
+        }
+        if (row.own + distance < row.count) {
+            receive_from(work, row.members[row.own + distance], work->other);
+            combine(work, work->total, work->other);
+        }
+    }
+}
+
+static void broadcast(struct work *work, struct row row)
+{
+    int span = row.own ? row.own & -row.own : 2 * (int)nf_power_below((uint64_t)row.count);
+
+    if (row.own > 0)
+        receive_from(work, row.members[row.own - span], work->total);
+    for (int distance = span / 2; distance > 0; distance /= 2) {
+        if (row.own + distance < row.count)
+            send_to(work, row.members[row.own + distance], work->total);
+    }
+}
+
+/* One step of recursive doubling. A run of members has a second vector if it starts before
+ * `guests`. Both partners put the lower one's on the left, so that they get the same bits. */
+static void exchange(struct work *work, struct row row, int distance, int guests)
+{
+    int partner = row.own ^ distance;
+    int sent = 1 + ((row.own & -distance) < guests);
+    int received = 1 + ((partner & -distance) < guests);
+    struct nf_peer peer = row.members[partner];
+    char *lower = partner < row.own ? work->other : work->total;
+    char *upper = partner < row.own ? work->total : work->other;
+
+    nf_ordered_check(work->fold,
+                     nf_real.Sendrecv(work->total, sent * (int)work->bytes, MPI_BYTE, peer.rank,
+                                      peer.tag, work->other, received * (int)work->bytes, MPI_BYTE,
+                                      peer.rank, own_tag(work), nf_world.all, MPI_STATUS_IGNORE));
+    combine(work, lower, upper);
+    if (sent + received == 4)
+        combine(work, lower + work->bytes, upper + work->bytes);
+    work->total = lower;
+    work->other = upper;
+}
+
+/* Members past the largest power of two are guests of the first ones. In the pairwise tree they are
+ * a subtree of their own, so their total travels as a second vector, and is folded in last. */
+static void allreduce(struct work *work, struct row row)
+{
+    int core = (int)nf_power_below((uint64_t)row.count);
+    int guests = row.count - core;
+
+    if (row.own >= core) {
+        send_to(work, row.members[row.own - core], work->total);
+        receive_from(work, row.members[row.own - core], work->total);
+        return;
+    }
+    if (row.own < guests)
+        receive_from(work, row.members[row.own + core], work->total + work->bytes);
+    for (int distance = 1; distance < core; distance *= 2)
+        exchange(work, row, distance, guests);
+    if (guests > 0)
+        combine(work, work->total, work->total + work->bytes);
+    if (row.own < guests)
+        send_to(work, row.members[row.own + core], work->total);
+}
+
+static struct row own_host(const struct nf_order *order)
+{
+    int first = order->host_starts[order->host];
+
+    return (struct row){order->peers + first, order->host_starts[order->host + 1] - first,
+                        order->position - first};
+}
+
+static struct row all_hosts(const struct nf_order *order)
+{
+    return (struct row){order->leaders, order->hosts, order->host};
+}
+
+void nf_ordered_reduce_small(struct nf_ordered *fold, int root)
+{
+    const struct nf_order *order = fold->order;
+    struct work work;
+
+    if (!begin(&work, fold))
+        return;
+    reduce(&work, own_host(order));
+    if (own_host(order).own == 0)
+        reduce(&work, all_hosts(order));
+    if (root != 0 && order->position == 0)
+        send_to(&work, order->peers[root], work.total);
+    if (root != 0 && order->position == root)
+        receive_from(&work, order->peers[0], work.total);
+    if (order->position == root)
+        memcpy(fold->output, work.total, work.bytes);
+    free(work.heap);
+}
+
+void nf_ordered_allreduce_small(struct nf_ordered *fold)
+{
+    struct row host = own_host(fold->order);
+    struct work work;
+
+    if (!begin(&work, fold))
+        return;
+    if (fold->order->hosts == 1) {
+        allreduce(&work, host);
+    } else {
+        reduce(&work, host);
+        if (host.own == 0)
+            allreduce(&work, all_hosts(fold->order));
+        broadcast(&work, host);
+    }
+    memcpy(fold->output, work.total, work.bytes);
+    free(work.heap);
+}

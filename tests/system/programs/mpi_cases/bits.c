@@ -1,0 +1,140 @@
+/* The bits of float sums, against a plain statement of netfold's order. */
+#include "cases.h"
+
+#include <math.h>
+#include <stdint.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+/* Of mixed signs and sizes, so that another order gives other bits. */
+static float value_of(int world_rank, size_t index)
+{
+    uint64_t bits = (index * RANKS_MAX + (size_t)world_rank + 1) * UINT64_C(0x9e3779b97f4a7c15);
+
+    bits = (bits ^ bits >> 29) * UINT64_C(0xbf58476d1ce4e5b9);
+    return (float)(int32_t)(bits >> 32) / (float)(1 << (bits >> 20 & 7));
+}
+
+static float pairwise(float *values, int count)
+{
+    for (int distance = 1; distance < count; distance *= 2) {
+        for (int left = 0; left + distance < count; left += 2 * distance)
+            values[left] += values[left + distance];
+    }
+    return values[0];
+}
+
+struct members {
+    int count;
+    int world_ranks[RANKS_MAX];
+    int hosts[RANKS_MAX];
+};
+
+static float expected(const struct members *members, size_t index)
+{
+    float totals[RANKS_MAX] = {0};
+    bool taken[RANKS_MAX] = {0};
+    int hosts = 0;
+
+    for (int first = 0; first < members->count; first++) {
+        float own[RANKS_MAX];
+        int count = 0;
+
+        for (int i = first; i < members->count; i++) {
+            if (!taken[i] && members->hosts[i] == members->hosts[first]) {
+                own[count++] = value_of(members->world_ranks[i], index);
+                taken[i] = true;
+            }
+        }
+        if (count > 0)
+            totals[hosts++] = pairwise(own, count);
+    }
+    return pairwise(totals, hosts);
+}
+
+static struct members members_of(MPI_Comm comm)
+{
+    const char *hosts = getenv("HOSTS");
+    struct members members = {0};
+
+    MPI_Comm_size(comm, &members.count);
+    MPI_Gather(&rank, 1, MPI_INT, members.world_ranks, 1, MPI_INT, 0, comm);
+    MPI_Bcast(members.world_ranks, members.count, MPI_INT, 0, comm);
+    for (int i = 0; i < members.count; i++)
+        members.hosts[i] = hosts ? hosts[members.world_ranks[i]] : i;
+    return members;
+}
+
+static bool same(const float *a, const float *b, int count)
+{
+    return memcmp((const char *)a, (const char *)b, (size_t)count * sizeof *a) == 0;
+}
+
+void sum_in_order(MPI_Comm comm, int count, bool in_place)
+{
+    struct members members = members_of(comm);
+    size_t bytes = (size_t)count * sizeof(float);
+    float *input = malloc(3 * bytes);
+    float *output = input + count;
+    float *sums = output + count;
+    const void *send = in_place ? MPI_IN_PLACE : input;
+    int segment = count / members.count;
+    int root = in_place ? 0 : members.count - 1; /* MPICH 4.0 crashes in place with another root */
+    int me = 0;
+
+    MPI_Comm_rank(comm, &me);
+    for (size_t i = 0; i < (size_t)count; i++) {
+        input[i] = value_of(rank, i);
+        sums[i] = expected(&members, i);
+    }
+    MPI_Allreduce(send, memcpy(output, input, bytes), count, MPI_FLOAT, MPI_SUM, comm);
+    require(same(output, sums, count));
+    MPI_Reduce(me == root ? send : input, me == root ? memcpy(output, input, bytes) : NULL, count,
+               MPI_FLOAT, MPI_SUM, root, comm);
+    require(me != root || same(output, sums, count));
+    MPI_Reduce_scatter_block(send, memcpy(output, input, bytes), segment, MPI_FLOAT, MPI_SUM, comm);
+    require(same(output, sums + (size_t)me * (size_t)segment, segment));
+    require(same(output + segment, input + segment, count - segment));
+    free(input);
+}
+
+/* Sizes on both sides of each change of algorithm. */
+static void bits(void)
+{
+    static const int counts[] = {2, 100, 2048, 2051, 70001};
+    MPI_Comm reversed;
+
+    MPI_Comm_split(WORLD, 0, -rank, &reversed);
+    for (size_t i = 0; i < 2 * sizeof counts / sizeof *counts; i++)
+        sum_in_order(i % 3 ? WORLD : reversed, counts[i / 2], i % 2);
+    MPI_Comm_free(&reversed);
+}
+
+static void bits_in_pieces(void)
+{
+    sum_in_order(WORLD, 4500001, true);
+}
+
+/* The order decides which zero wins. The ranks print it, for a comparison between runs. */
+static void zeros(void)
+{
+    static float vector[COUNT];
+    uint32_t hash = 0;
+
+    for (int count = 1; count <= COUNT; count += COUNT - 1) {
+        for (int i = 0; i < count; i++)
+            vector[i] = value_of(rank, (size_t)i) * 0;
+        MPI_Allreduce(MPI_IN_PLACE, vector, count, MPI_FLOAT, MPI_MAX, WORLD);
+        for (int i = 0; i < count; i++)
+            hash = 31 * hash + (signbit(vector[i]) != 0);
+    }
+    fprintf(stderr, "zeros %08x\n", hash);
+}
+
+const struct mpi_case bit_cases[] = {
+    {"bits", bits},
+    {"bits_in_pieces", bits_in_pieces},
+    {"zeros", zeros},
+    {0},
+};

@@ -1,0 +1,51 @@
+"""Under the shim, a float result has the same bits whether netfold or MPI carries it."""
+
+import re
+
+import pytest
+
+from mpi_harness import REQUIRE, cases, offloaded, passed
+
+pytestmark = pytest.mark.forks
+FOLDS = ["Allreduce", "Reduce", "Reduce_scatter_block"]
+ON_ONE_HOST = {"NETFOLD_SHM": "on", "HOSTS": "a" * 12}  # where MPI carries every call
+
+
+@pytest.mark.parametrize(
+    "ranks", [2, 3, *(pytest.param(n, marks=pytest.mark.heavy) for n in (7, 11))]
+)
+def test_mpi_carries_sums_in_netfolds_order(openmpi, ranks):
+    log = passed(openmpi.run(cases(openmpi, "bits"), ranks, **ON_ONE_HOST))
+    assert [offloaded(log)[name] for name in FOLDS] == [0, 0, 0]
+
+
+@pytest.mark.heavy
+@pytest.mark.parametrize("settings", [ON_ONE_HOST, REQUIRE], ids=["by_mpi", "by_netfold"])
+def test_a_vector_in_pieces(mpi, settings):
+    log = passed(mpi.run(cases(mpi, "bits_in_pieces"), **settings))
+    assert offloaded(log)["Allreduce"] == (settings is REQUIRE)
+
+
+@pytest.mark.heavy
+@pytest.mark.usefixtures("lab")
+@pytest.mark.parametrize(("slots", "hosts"), [("h1:3,h2:1,h3:2", "abcaca"), ("h1:2,h2:2", "abab")])
+def test_both_carriers_agree_where_hosts_have_several_ranks(openmpi, slots, hosts):
+    def run(topology, **settings):
+        command = cases(openmpi, "bits zeros")
+        settings |= {"NETFOLD_SHM": "on", "HOSTS": hosts}
+        return passed(openmpi.run_in_lab(topology, "true", command, slots, **settings))
+
+    by_mpi, by_netfold = run(",rate=2Gbit,flow=2Mbit"), run("", **REQUIRE)
+    assert offloaded(by_mpi)["Allreduce"] < offloaded(by_netfold)["Allreduce"] == 12
+    zeros = re.findall(r"zeros (\w+)", by_mpi + by_netfold)
+    assert len(zeros) == 2 * len(hosts) and len(set(zeros)) == 1
+
+
+def test_threads_fold_on_two_communicators_at_once(openmpi):
+    passed(openmpi.run(cases(openmpi, "threads"), **ON_ONE_HOST))
+
+
+def test_off_leaves_the_order_to_mpi(openmpi):
+    """So the check of the order can fail."""
+    done = openmpi.run(cases(openmpi, "bits"), 5, NETFOLD_REPRODUCIBLE="off", **ON_ONE_HOST)
+    assert done.returncode != 0 and "same(output, sums" in done.stderr
