@@ -28,20 +28,20 @@ class Mpi:
         text = subprocess.check_output([self.launcher, "--version"], text=True)
         return f"{self.family} {re.findall(r'[0-9]+[.][0-9.]+', text)[0]}"
 
-    @property
-    def program(self) -> Path:
-        return BUILD / "bin" / f"allreduce-{self.name.lower().replace(' ', '-')}"
+    def program(self, name: str = "allreduce") -> Path:
+        return BUILD / "bin" / f"{name}-{self.name.lower().replace(' ', '-')}"
 
     def build(self) -> None:
         compiler = ["env", "OMPI_CC=gcc", "MPICH_CC=gcc", str(self.compiler), "-O2"]
         libraries = f"-Wl,-rpath,{self.compiler.parents[1] / 'lib'}"
-        source = str(HERE / "mpi_allreduce.c")
-        subprocess.run([*compiler, source, libraries, "-o", str(self.program)], check=True)
+        for name in ("allreduce", "beside"):
+            source = ["-D_GNU_SOURCE", str(HERE / f"mpi_{name}.c")]
+            subprocess.run([*compiler, *source, libraries, "-o", self.program(name)], check=True)
 
-    def launch(self, hosts: int) -> list[str]:
-        names = ",".join(f"h{number + 1}" for number in range(hosts))
+    def launch(self, hosts: int, per_host: int = 1) -> list[str]:
+        names = ",".join(f"h{number + 1}:{per_host}" for number in range(hosts))
         launcher = ["env", f"LD_PRELOAD={BUILD}/lib/libone_session.so", str(self.launcher)]
-        return [*launcher, *self.flags, names, "-n", str(hosts)]
+        return [*launcher, *self.flags, names, "-n", str(hosts * per_host)]
 
 
 def open_mpi(compiler: Path, launcher: Path, starting: Variables) -> Mpi:

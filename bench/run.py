@@ -20,6 +20,7 @@ import plans
 import readers
 import report
 import service
+import shim
 import studies
 import tools
 import xdp
@@ -34,6 +35,7 @@ UNSHAPED_ROUNDS = 9  # the processors are the limit there, and they are noisier 
 FINALISTS = 2  # of each MPI's algorithms, those that run in every round
 PARTS = {
     "dense": studies.STUDIES,
+    "shim": shim.STUDIES,
     "flexible": flexible.STUDIES,
     "plans": plans.STUDIES,
     "service": service.STUDIES,

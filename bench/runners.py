@@ -94,7 +94,7 @@ def time_mpi(
     time_limit: float = TIME_LIMIT,
 ) -> list[float]:
     numbers = map(str, (warm_ups, workload.samples, workload.repeats, *sizes))
-    program = ["env", f"LD_PRELOAD={SHIM if shim else ''}", str(mpi.program), *numbers]
+    program = ["env", f"LD_PRELOAD={SHIM if shim else ''}", str(mpi.program()), *numbers]
     arguments = ["--aggs", str(int(shim)), "--once", *mpi.launch(workload.hosts), *program]
     variables = mpi.variables | mpi.algorithms[algorithm]
     return list(in_lab(workload, arguments, variables, time_limit)["seconds"])

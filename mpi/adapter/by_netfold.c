@@ -91,7 +91,7 @@ static void copy_items(char *to, const char *from, uint64_t size, const struct n
 
 static uint64_t item_size(const struct nf_call *call)
 {
-    return call->count > 0 ? call->size / (uint64_t)call->count : 1;
+    return nf_max(call->size / nf_max((uint64_t)call->count, 1), 1);
 }
 
 static uint64_t piece_size(const struct nf_call *call, uint64_t first, bool in_pieces)

@@ -207,21 +207,21 @@ struct nf_order *nf_order_create(MPI_Comm comm, bool own_tags)
         return NULL;
     PMPI_Comm_size(comm, &order->size);
     size_t length = (size_t)order->size + 1;
-    struct builder builder = {order, calloc(length, sizeof *builder.entries),
-                              calloc(length, sizeof(int)), calloc(length, sizeof(int))};
+    struct entry *entries = calloc(length, sizeof *entries);
+    int *numbers = calloc(2 * length, sizeof *numbers);
+    struct builder builder = {order, entries, numbers, numbers ? numbers + length : NULL};
     order->positions = calloc(length, sizeof *order->positions);
     order->peers = calloc(length, sizeof *order->peers);
     order->host_starts = calloc(length, sizeof *order->host_starts);
     order->leaders = calloc(length, sizeof *order->leaders);
-    builder.ok = builder.entries && builder.owners && builder.starts && order->positions &&
-                 order->peers && order->host_starts && order->leaders;
+    builder.ok = entries && numbers && order->positions && order->peers && order->host_starts &&
+                 order->leaders;
     if (builder.ok) {
         place_ranks(&builder, comm, own_tags);
         add_trees(&builder);
     }
-    free(builder.entries);
-    free(builder.owners);
-    free(builder.starts);
+    free(entries);
+    free(numbers);
     if (builder.ok)
         return order;
     nf_order_destroy(order);

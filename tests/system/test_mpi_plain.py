@@ -27,7 +27,8 @@ def test_bad_arguments_get_mpis_own_answer(mpi, settings):
     plain = mpi.run([mpi.build("mpi_cases"), "bad_arguments"])
     shimmed = mpi.run(cases(mpi, "bad_arguments"), **settings)
     passed(shimmed)
-    assert shimmed.stdout == plain.stdout and re.search(r"allreduce: class \d+, 1 errors", plain.stdout)
+    assert shimmed.stdout == plain.stdout
+    assert re.search(r"allreduce: class \d+, 1 errors", plain.stdout)
 
 
 def test_a_rank_that_waits_for_the_others_waits_in_mpi(openmpi):
