@@ -7,6 +7,7 @@ import tempfile
 import time
 import urllib.request
 from collections.abc import Callable, Sequence
+from functools import cache
 from itertools import count, pairwise
 from pathlib import Path
 from typing import Any
@@ -34,8 +35,14 @@ def await_true(condition: Callable[[], object], interval: float = 0.01) -> None:
         time.sleep(interval)
 
 
+@cache
+def token() -> str:
+    return subprocess.check_output([NETFOLD, "token"], text=True).strip()
+
+
 def fetch(url: str) -> str:
-    with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(url) as response:
+    request = urllib.request.Request(url, headers={"Authorization": f"Bearer {token()}"})
+    with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(request) as response:
         return str(response.read().decode())
 
 

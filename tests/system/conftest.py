@@ -2,14 +2,13 @@ import socket
 
 import pytest
 
-from harness import netfold
+from harness import Cluster, netfold
 from mpi_harness import Mpi
-from tokens import ClusterWithTokens
 
 
 @pytest.fixture
 def cluster(tmp_path):
-    cluster = ClusterWithTokens(tmp_path)
+    cluster = Cluster(tmp_path)
     yield cluster
     cluster.close()
 

@@ -68,6 +68,10 @@ def succeed(*arguments, **variables):
     return done.stdout
 
 
+def token_of(key):
+    return succeed("token", NETFOLD_KEY_FILE=key).strip()
+
+
 def build_plugin(folder, *definitions, name="test.so"):
     """Returns the folder."""
     folder.mkdir(exist_ok=True)
@@ -162,6 +166,7 @@ class Daemon:
     def __init__(self, process, log):
         self.process = process
         self.log = log
+        self.credentials = {}  # HTTP headers
         eventually(lambda: self.events("listening") or process.poll() is not None)
         assert self.events("listening"), log.read_text()
         self.http = self.events("listening")[0]["http"]
@@ -177,7 +182,7 @@ class Daemon:
 
     def get(self, path, **headers):
         connection = http.client.HTTPConnection(self.http, timeout=PATIENCE)
-        connection.request("GET", path, headers=headers)
+        connection.request("GET", path, headers=self.credentials | headers)
         response = connection.getresponse()
         answer = response.status, response.read().decode()
         connection.close()
@@ -249,7 +254,10 @@ class Cluster:
         return aggregator
 
     def controller(self, *flags, **more):
-        return self.daemon("controller", *flags, **more)
+        controller = self.daemon("controller", *flags, **more)
+        if key := more.get("NETFOLD_KEY_FILE", self.key):
+            controller.credentials = {"Authorization": f"Bearer {token_of(key)}"}
+        return controller
 
     def busy(self, size, aggregators, step="busy", **variables):
         """A job that sums until it is stopped, and then prints its counters."""

@@ -8,8 +8,7 @@ import signal
 
 import pytest
 
-from harness import PATIENCE, eventually, netfold, succeed
-from tokens import token_of
+from harness import PATIENCE, eventually, netfold, succeed, token_of
 
 pytestmark = pytest.mark.single_threaded
 

@@ -7,8 +7,7 @@ from urllib.parse import quote
 
 import pytest
 
-from harness import NETFOLD, eventually, execute, firewall, netfold, succeed
-from tokens import token_of
+from harness import NETFOLD, eventually, execute, firewall, netfold, succeed, token_of
 
 NAME = '<img src=x onerror="document.title=1">\n\\ \x1b[2J é'
 
