@@ -35,6 +35,9 @@ IN_LAB = {
     "OMPI_MCA_plm_rsh_no_tree_spawn": 1,
     "OMPI_MCA_orte_tmpdir_base": "/run",
     "OMPI_MCA_rtc": "^hwloc",
+    "PRTE_MCA_plm_ssh_agent": ROOT / "bench" / "lab-rsh.sh",  # Open MPI 5's names
+    "PRTE_MCA_plm_ssh_no_tree_spawn": 1,
+    "PRTE_MCA_prte_tmpdir_base": "/run",
 }
 
 

@@ -8,7 +8,7 @@ from mpi_harness import REQUIRE, cases, offloaded, passed
 
 pytestmark = pytest.mark.forks
 FOLDS = ["Allreduce", "Reduce", "Reduce_scatter_block"]
-ON_ONE_HOST = {"NETFOLD_SHM": "on", "HOSTS": "a" * 12}  # where MPI carries every call
+ON_ONE_HOST = {"NETFOLD_SHM": "on"}  # where MPI carries every call
 
 
 @pytest.mark.parametrize(
@@ -28,17 +28,17 @@ def test_a_vector_in_pieces(mpi, settings):
 
 @pytest.mark.heavy
 @pytest.mark.usefixtures("lab")
-@pytest.mark.parametrize(("slots", "hosts"), [("h1:3,h2:1,h3:2", "abcaca"), ("h1:2,h2:2", "abab")])
-def test_both_carriers_agree_where_hosts_have_several_ranks(openmpi, slots, hosts):
+@pytest.mark.parametrize(("slots", "ranks"), [("h1:3,h2:1,h3:2", 6), ("h1:2,h2:2", 4)])
+def test_both_carriers_agree_where_hosts_have_several_ranks(openmpi, slots, ranks):
     def run(topology, **settings):
         command = cases(openmpi, "bits zeros")
-        settings |= {"NETFOLD_SHM": "on", "HOSTS": hosts}
+        settings |= {"NETFOLD_SHM": "on"}
         return passed(openmpi.run_in_lab(topology, "true", command, slots, **settings))
 
     by_mpi, by_netfold = run(",rate=2Gbit,flow=2Mbit"), run("", **REQUIRE)
     assert offloaded(by_mpi)["Allreduce"] < offloaded(by_netfold)["Allreduce"] == 12
     zeros = re.findall(r"zeros (\w+)", by_mpi + by_netfold)
-    assert len(zeros) == 2 * len(hosts) and len(set(zeros)) == 1
+    assert len(zeros) == 2 * ranks and len(set(zeros)) == 1
 
 
 def test_threads_fold_on_two_communicators_at_once(openmpi):

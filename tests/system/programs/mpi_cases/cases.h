@@ -33,8 +33,11 @@ void check(bool holds, const char *condition, const char *file, int line);
 void each_once(MPI_Comm comm, bool in_place);
 
 /* Sums `count` floats in place or not, in each collective that folds, and checks every bit against
- * netfold's order. The variable HOSTS has a letter for each rank's host, or each has its own. */
+ * netfold's order. */
 void sum_in_order(MPI_Comm comm, int count, bool in_place);
+
+/* To netfold, each rank is otherwise a host of its own. */
+bool ranks_share_hosts(void);
 
 /* Waits for a sum among other requests, in each of MPI's ways. */
 void requests(void);

@@ -4,7 +4,6 @@
 
 #include <limits.h>
 #include <pthread.h>
-#include <stdlib.h>
 #include <sys/mman.h>
 #include <unistd.h>
 
@@ -12,7 +11,7 @@ static void *work_alone(void *comm)
 {
     for (int i = 0; i < 5; i++) {
         each_once(*(MPI_Comm *)comm, i % 2);
-        if (getenv("HOSTS"))
+        if (ranks_share_hosts())
             sum_in_order(*(MPI_Comm *)comm, 1 + 1000 * i, i % 2);
     }
     return NULL;
