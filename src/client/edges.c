@@ -69,7 +69,7 @@ static void send_hello(netfold_comm *comm, uint32_t lane, const struct nf_route 
         .epoch = plan->epoch,
         .lane = (uint8_t)lane,
         .flow = (uint8_t)plan->lanes[lane].flow,
-        .child = (uint16_t)nf_plan_place(plan, lane, comm->edges->of[lane].parent, comm->rank),
+        .child = nf_plan_place(plan, lane, comm->edges->of[lane].parent, comm->rank),
         .version = NF_PROTOCOL_VERSION,
         .kind = NF_HELLO,
     };

@@ -121,11 +121,16 @@ static bool fence(struct step *step)
     return true;
 }
 
+static struct nf_uplink find_uplink(void *context, uint32_t lane, uint32_t parent)
+{
+    const netfold_comm *comm = context;
+
+    return nf_draft_uplink(comm, &comm->running.plan, lane, comm->rank, parent);
+}
+
 static bool replay(struct step *step)
 {
     netfold_comm *comm = step->comm;
-    const struct nf_plan *plan = &comm->running.plan;
-    struct nf_uplink uplinks[NF_LANES_MAX];
     uint64_t lanes = 0;
 
     if (!read_lanes(step, &lanes))
@@ -133,12 +138,9 @@ static bool replay(struct step *step)
     if (!nf_message_bytes(step->body, "holdings", step->offer.bits, step->offer.size))
         return nf_fail_message(&step->error);
     step->offer.size = 0;
-    for (uint32_t lane = 0; lane < plan->lane_count; lane++)
-        uplinks[lane] =
-            nf_draft_uplink(comm, plan, lane, comm->rank, nf_plan_stand_in(plan, lane, comm->rank));
     nf_rank_hold(comm->core, UINT64_MAX);
     comm->running.unaided = "an aggregator was lost";
-    return nf_rank_replay(comm->core, lanes, step->offer.bits, uplinks) ||
+    return nf_rank_replay(comm->core, lanes, step->offer.bits, find_uplink, comm) ||
            nf_fail_memory(&step->error);
 }
 

@@ -216,8 +216,9 @@ static bool add_lanes(struct deployment *deployment, uint32_t *origins)
         if (!lane)
             return false;
         lane->flow = i % NF_FLOWS_MAX;
+        lane->turn = i;
         origins[i] = picked[i / flows];
-        pick_gateways(deployment, i);
+        pick_gateways(deployment, lane->turn);
         choose_parents(deployment, tree, i);
         hang_all(deployment, lane->parents);
     }

@@ -1,5 +1,6 @@
 /* The plans that need no topology: a star at each aggregator, or else a tree at each machine.
- * A machine's ranks hang under one of them, its gateway, so that its link carries one copy. */
+ * A machine's ranks hang under one of them, its gateway, so that its link carries one copy.
+ * All these trees fold in the one order of proto/order.h. */
 #ifndef NF_PLAN_TREES_H
 #define NF_PLAN_TREES_H
 

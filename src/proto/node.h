@@ -16,13 +16,17 @@ struct nf_node_config {
     uint16_t epoch;
     uint8_t lane;
     uint8_t flow;
-    uint32_t host;     /* this node's number in the plan */
+    uint32_t host;     /* the number in the plan of the host that runs it */
+    uint32_t level;    /* among that host's nodes in this lane */
     uint32_t children; /* 1 to NF_CHILDREN_MAX */
     uint32_t window;   /* the grant W, in blocks: a power of two */
     uint32_t block;    /* the most payload in a packet, in bytes */
     uint32_t first_sequence;
     bool root;
-    uint16_t child;                   /* below the root: this node's place under its parent */
+    /* It is the root's only child, and finishes the fold itself. A 16-bit average is then rounded
+     * as often as where this node is the root. */
+    bool finishes;
+    uint16_t child;                   /* below the root: the `child` of its headers */
     struct nf_route parent;           /* below the root */
     const struct nf_catalog *catalog; /* the job's, or NULL; the node keeps it */
     /* NULL, or where the node is to lie, on a cache line's edge, for another engine to work on too.

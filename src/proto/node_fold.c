@@ -96,6 +96,7 @@ static void absorb(struct nf_node *node, struct nf_slot *slot, struct nf_fold *f
     } else if (!nf_slot_agrees(slot, first, header, packet->length)) {
         struct nf_mismatch record = {
             .host = node->config.host,
+            .level = (uint16_t)node->config.level,
             .claims = {claim_of(first, slot->first_child), claim_of(header, header->child)},
             .collectives = {first->collective, header->collective},
         };
@@ -115,7 +116,8 @@ static void complete(struct nf_node *node, struct nf_slot *slot)
 
     if (choose(&fold, node, header, slot->length) && fold.count > 0) {
         aim(&fold, node, slot);
-        nf_fold_finish(&fold, slot->weight, node->config.root);
+        nf_fold_finish(&fold, slot->weight, node->config.root || node->config.finishes);
+        slot->weight = node->config.finishes ? 1 : slot->weight;
     }
     nf_slot_complete(node, slot, false);
 }

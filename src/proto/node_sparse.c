@@ -104,7 +104,13 @@ static void complete(struct nf_node *node, struct nf_slot *head, const struct nf
         *nf_slot_packet(node, slot) = header;
         memcpy(nf_slot_packet(node, slot) + 1, &fragment, sizeof fragment);
         slot->length = (uint16_t)(sizeof fragment + lengths[fragment.index]);
-        nf_slot_complete(node, slot, fragment.index >= fragment.count);
+    }
+    /* A parent in this process answers as soon as it has the last fragment that is sent, so by then
+     * the empty ones must be waiting too. A root makes its results in their order. */
+    for (uint32_t i = 0; i < table.slots; i++) {
+        uint32_t index = node->config.root ? i : (fragment.count + i) % table.slots;
+
+        nf_slot_complete(node, nf_slot_of(node, head->sequence + index), index >= fragment.count);
     }
 }
 

@@ -1,6 +1,7 @@
 #include "proto/operation.h"
 
 #include "proto/cargo.h"
+#include "proto/sparse.h"
 
 #include <string.h>
 
@@ -19,6 +20,17 @@ uint32_t nf_operation_element_size(const struct nf_operation *operation, const s
     const struct nf_operator *plugin = nf_catalog_get(plan->catalog, operation->op);
 
     return plugin ? plugin->size : nf_type_size(operation->type);
+}
+
+bool nf_operation_rounds_on_edges(const struct nf_operation *operation, const struct nf_plan *plan)
+{
+    const struct nf_sparse *sparse = operation->sparse;
+    unsigned type = sparse ? sparse->rows.type : operation->type;
+    const struct nf_codec *codec =
+        nf_codec_choose(plan->modes, type, sparse ? sparse->op : operation->op);
+
+    return plan->modes.reproducible != NF_REPRODUCIBLE_OFF &&
+           nf_type_is_half(codec ? codec->type : type);
 }
 
 void nf_operation_lay_out(struct nf_operation *operation, const struct nf_plan *plan, uint32_t rank)

@@ -104,6 +104,9 @@ uint32_t nf_operation_segments(const struct nf_operation *operation, uint32_t ra
 uint32_t nf_operation_element_size(const struct nf_operation *operation,
                                    const struct nf_plan *plan);
 
+/* Whether it is folded in order as 16-bit floats, so that one more edge would change its bits. */
+bool nf_operation_rounds_on_edges(const struct nf_operation *operation, const struct nf_plan *plan);
+
 /* Sets the sizes and the spans. */
 void nf_operation_lay_out(struct nf_operation *operation, const struct nf_plan *plan,
                           uint32_t rank);

@@ -4,16 +4,26 @@
 
 #include <stdlib.h>
 
-struct nf_plan_lane *nf_plan_add_lane(struct nf_plan *plan)
+bool nf_plan_empty_tree(const struct nf_plan *plan, struct nf_plan_lane *lane)
 {
-    if (plan->lane_count == NF_LANES_MAX)
-        return NULL;
-    uint32_t *parents = malloc(plan->hosts * sizeof *parents);
+    uint32_t *parents = calloc(plan->hosts, sizeof *lane->parents + sizeof *lane->levels);
+
     if (!parents)
-        return NULL;
+        return false;
     for (uint32_t host = 0; host < plan->hosts; host++)
         parents[host] = NF_ABSENT;
-    plan->lanes[plan->lane_count] = (struct nf_plan_lane){.parents = parents};
+    lane->parents = parents;
+    lane->levels = (uint8_t *)(parents + plan->hosts);
+    return true;
+}
+
+struct nf_plan_lane *nf_plan_add_lane(struct nf_plan *plan)
+{
+    struct nf_plan_lane lane = {0};
+
+    if (plan->lane_count == NF_LANES_MAX || !nf_plan_empty_tree(plan, &lane))
+        return NULL;
+    plan->lanes[plan->lane_count] = lane;
     return &plan->lanes[plan->lane_count++];
 }
 
@@ -33,40 +43,48 @@ static uint32_t count_under(const struct nf_plan *plan, const uint32_t *parents,
     return count;
 }
 
-/* For each host, how many others have it as their parent. For free(), or NULL. */
+/* For each host, how many others send to its lowest node. For free(), or NULL. */
 static uint32_t *count_all_under(const struct nf_plan *plan, uint32_t lane)
 {
     const uint32_t *parents = plan->lanes[lane].parents;
     uint32_t *below = calloc(plan->hosts, sizeof *below);
 
     for (uint32_t host = 0; below && host < plan->hosts; host++) {
-        if (parents[host] < plan->hosts)
+        if (parents[host] < plan->hosts && plan->lanes[lane].levels[host] == 0)
             below[parents[host]]++;
     }
     return below;
 }
 
+uint32_t nf_plan_height(const struct nf_plan *plan, uint32_t lane, uint32_t host)
+{
+    const struct nf_plan_lane *tree = &plan->lanes[lane];
+    uint64_t height = tree->parents[host] == NF_ROOT;
+
+    for (uint32_t child = 0; child < plan->hosts; child++) {
+        if (tree->parents[child] == host)
+            height = nf_max(height, tree->levels[child] + 1U);
+    }
+    return (uint32_t)height;
+}
+
 uint32_t nf_plan_children(const struct nf_plan *plan, uint32_t lane, uint32_t host)
 {
-    const uint32_t *parents = plan->lanes[lane].parents;
-    uint32_t others = count_under(plan, parents, host);
-    bool folds_own_data = host < plan->ranks && (others > 0 || parents[host] == NF_ROOT);
-
-    return others + folds_own_data;
+    return count_under(plan, plan->lanes[lane].parents, host) +
+           (host < plan->ranks ? nf_plan_height(plan, lane, host) : 0);
 }
 
 uint32_t nf_plan_fan_in(const struct nf_plan *plan, uint32_t lane)
 {
-    uint32_t *below = count_all_under(plan, lane);
-    uint64_t most = below ? 1 : NF_CHILDREN_MAX;
+    uint64_t most = 1;
 
-    for (uint32_t host = 0; below && host < plan->hosts; host++)
-        most = nf_max(most, below[host] + (host < plan->ranks));
-    free(below);
-    return (uint32_t)most;
+    for (uint32_t host = 0; host < plan->hosts; host++)
+        most = nf_max(most, nf_plan_children(plan, lane, host));
+    return (uint32_t)nf_min(most, NF_CHILDREN_MAX);
 }
 
-/* A node's children in their places. A rank's own data is listed as the rank itself. */
+/* A node's children in their places. What a rank passes to a node of its own, which is its data or
+ * the total of the level below, is listed as the rank itself. */
 struct family {
     uint32_t count;
     uint32_t hosts[NF_CHILDREN_MAX];
@@ -82,17 +100,21 @@ static uint32_t place_in(const struct family *family, uint32_t child)
     return place;
 }
 
-static struct family family_of(const struct nf_plan *plan, uint32_t lane, uint32_t host)
+static struct family family_of(const struct nf_plan *plan, uint32_t lane, uint32_t host,
+                               uint32_t level)
 {
-    const uint32_t *parents = plan->lanes[lane].parents;
+    const struct nf_plan_lane *tree = &plan->lanes[lane];
     struct family family = {0};
 
     for (uint32_t rank = 0; rank < plan->ranks && family.count < NF_CHILDREN_MAX; rank++) {
         uint32_t child = rank;
 
-        while (child != host && child < plan->hosts && parents[child] != host)
-            child = parents[child];
-        if (child < plan->hosts && place_in(&family, child) == family.count) {
+        while (child != host && child < plan->hosts && tree->parents[child] != host)
+            child = tree->parents[child];
+        if (child >= plan->hosts || (child != host && tree->levels[child] > level))
+            continue;
+        child = tree->levels[child] < level ? host : child;
+        if (place_in(&family, child) == family.count) {
             family.hosts[family.count] = child;
             family.lowest[family.count++] = rank;
         }
@@ -100,17 +122,24 @@ static struct family family_of(const struct nf_plan *plan, uint32_t lane, uint32
     return family;
 }
 
-uint32_t nf_plan_place(const struct nf_plan *plan, uint32_t lane, uint32_t parent, uint32_t child)
+static uint16_t place_at(const struct nf_plan *plan, uint32_t lane, uint32_t parent, uint32_t level,
+                         uint32_t child)
 {
-    struct family family = family_of(plan, lane, parent);
+    struct family family = family_of(plan, lane, parent, level);
 
-    return place_in(&family, child);
+    return (uint16_t)(level << NF_LEVEL_SHIFT | place_in(&family, child));
+}
+
+uint16_t nf_plan_place(const struct nf_plan *plan, uint32_t lane, uint32_t parent, uint32_t child)
+{
+    return place_at(plan, lane, parent, child == parent ? 0 : plan->lanes[lane].levels[child],
+                    child);
 }
 
 uint32_t nf_plan_rank_below(const struct nf_plan *plan, uint32_t lane, uint32_t host,
-                            uint32_t child)
+                            uint32_t level, uint32_t child)
 {
-    struct family family = family_of(plan, lane, host);
+    struct family family = family_of(plan, lane, host, level);
 
     return child < family.count ? family.lowest[child] : NF_ABSENT;
 }
@@ -170,44 +199,34 @@ uint64_t nf_plan_kin(const struct nf_plan *plan, uint64_t lanes)
     return kin;
 }
 
-/* A binary tree, which loads no link with more than three copies. Ordered sums take a star, which
- * is slow but folds as an aggregator's star does. */
-uint32_t nf_plan_stand_in(const struct nf_plan *plan, uint32_t lane, uint32_t rank)
+struct nf_node_config nf_plan_node(const struct nf_plan *plan, uint32_t lane, uint32_t host,
+                                   uint32_t level)
 {
-    uint32_t parent = NF_ROOT;
-
-    if (plan->modes.reproducible != NF_REPRODUCIBLE_OFF && plan->ranks <= NF_CHILDREN_MAX)
-        return rank == lane % plan->ranks ? NF_ROOT : lane % plan->ranks;
-    for (uint32_t first = 0, last = plan->ranks - 1;;) {
-        uint32_t middle = (first + last + lane % 2) / 2;
-
-        if (middle == rank)
-            return parent;
-        parent = middle;
-        first = rank > middle ? middle + 1 : first;
-        last = rank < middle ? middle - 1 : last;
-    }
-}
-
-struct nf_node_config nf_plan_node(const struct nf_plan *plan, uint32_t lane, uint32_t host)
-{
-    uint32_t parent = plan->lanes[lane].parents[host];
-    bool root = parent == NF_ROOT;
-
-    return (struct nf_node_config){
+    const uint32_t *parents = plan->lanes[lane].parents;
+    uint32_t parent = parents[host];
+    struct nf_node_config config = {
         .token = plan->token,
         .epoch = plan->epoch,
         .lane = (uint8_t)lane,
         .flow = (uint8_t)plan->lanes[lane].flow,
         .host = host,
-        .children = nf_plan_children(plan, lane, host),
+        .level = level,
+        .children = family_of(plan, lane, host, level).count,
         .window = plan->lanes[lane].window,
         .block = plan->block,
         .first_sequence = plan->first_sequence,
-        .root = root,
-        .child = root ? 0 : (uint16_t)nf_plan_place(plan, lane, parent, host),
         .catalog = plan->catalog,
     };
+
+    if (level + 1 < nf_plan_height(plan, lane, host)) {
+        config.child = place_at(plan, lane, host, level + 1, host);
+    } else if (parent == NF_ROOT) {
+        config.root = true;
+    } else {
+        config.child = nf_plan_place(plan, lane, parent, host);
+        config.finishes = parents[parent] == NF_ROOT && nf_plan_children(plan, lane, parent) == 1;
+    }
+    return config;
 }
 
 static bool reaches_root(const struct nf_plan *plan, const uint32_t *parents, uint32_t host)

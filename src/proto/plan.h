@@ -2,7 +2,10 @@
  *
  * Hosts are numbered with the ranks first, then the aggregators. Every rank is in every tree.
  * A rank with children is an inner node as well, and its own data is one of that node's children.
- * A node's children are in the order of the lowest rank below each. */
+ * It may run a chain of nodes, numbered by level from 0, in which each is a child of the next. Only
+ * the last has a parent elsewhere. A node's children are in the order of the lowest rank below
+ * each.
+ */
 #ifndef NF_PROTO_PLAN_H
 #define NF_PROTO_PLAN_H
 
@@ -23,7 +26,9 @@ enum nf_lane_kind {
 };
 
 struct nf_plan_lane {
-    uint32_t *parents; /* of each host */
+    uint32_t *parents; /* of each host; for free(), which frees `levels` too */
+    uint8_t *levels;   /* for each host: which of its parent's nodes it sends to */
+    uint32_t turn;     /* picks the ranks that fold within each machine */
     uint32_t flow;     /* tells apart the lanes of one tree: each has its own ports */
     uint32_t window;   /* the grant W, in blocks: a power of two */
     uint32_t credit;   /* blocks in flight from one child that the sockets on the way can hold */
@@ -76,6 +81,9 @@ static inline bool nf_plan_is_local(const struct nf_plan *plan, uint32_t a, uint
            nf_plan_machine(plan, a) == nf_plan_machine(plan, b);
 }
 
+/* Gives a lane new arrays, in which every host is absent. False without memory. */
+bool nf_plan_empty_tree(const struct nf_plan *plan, struct nf_plan_lane *lane);
+
 /* Adds a lane in which every host is absent. Returns NULL without memory or room. */
 struct nf_plan_lane *nf_plan_add_lane(struct nf_plan *plan);
 void nf_plan_free(struct nf_plan *plan);
@@ -83,22 +91,25 @@ void nf_plan_free(struct nf_plan *plan);
 /* Whether the core can run the plan. */
 bool nf_plan_check(const struct nf_plan *plan, struct nf_error *error);
 
-/* The children of a host's node. 0 if the host is a leaf or absent. */
+/* The nodes that a host runs. 0 if the host is a leaf or absent. */
+uint32_t nf_plan_height(const struct nf_plan *plan, uint32_t lane, uint32_t host);
+
+/* The children of those nodes together. */
 uint32_t nf_plan_children(const struct nf_plan *plan, uint32_t lane, uint32_t host);
 
 /* The most children of any node in the lane. Without memory, the most that there can be. */
 uint32_t nf_plan_fan_in(const struct nf_plan *plan, uint32_t lane);
 
-/* The place of `child` under `parent`. Where they are the same, that of the rank's own data. */
-uint32_t nf_plan_place(const struct nf_plan *plan, uint32_t lane, uint32_t parent, uint32_t child);
+/* The `child` of the headers that `child` sends to `parent`. Where they are the same, that of the
+ * rank's own data. */
+uint16_t nf_plan_place(const struct nf_plan *plan, uint32_t lane, uint32_t parent, uint32_t child);
 
-/* Whether the ranks below each node are consecutive, so that ordered folds keep the ranks' order.
- * False without memory too. */
+/* Whether the ranks below each host are consecutive. False without memory too. */
 bool nf_plan_keeps_order(const struct nf_plan *plan, uint32_t lane);
 
-/* A rank whose data reaches `host` through the given child, or NF_ABSENT. */
+/* A rank whose data reaches a node through the given child, or NF_ABSENT. */
 uint32_t nf_plan_rank_below(const struct nf_plan *plan, uint32_t lane, uint32_t host,
-                            uint32_t child);
+                            uint32_t level, uint32_t child);
 
 uint32_t nf_plan_root(const struct nf_plan *plan, uint32_t lane);
 bool nf_plan_has_aggregator(const struct nf_plan *plan, uint32_t lane);
@@ -109,11 +120,9 @@ uint64_t nf_plan_lanes_of(const struct nf_plan *plan, uint32_t host);
 /* Those lanes, and all that share an aggregator with one of them. */
 uint64_t nf_plan_kin(const struct nf_plan *plan, uint64_t lanes);
 
-/* A rank's parent in the tree that stands in for a lane which has lost an aggregator. It has only
- * ranks, in their order. */
-uint32_t nf_plan_stand_in(const struct nf_plan *plan, uint32_t lane, uint32_t rank);
-
-/* Describes a host's node, apart from the route to its parent. */
-struct nf_node_config nf_plan_node(const struct nf_plan *plan, uint32_t lane, uint32_t host);
+/* Describes one of a host's nodes, apart from the route to its parent. An aggregator has only
+ * level 0. */
+struct nf_node_config nf_plan_node(const struct nf_plan *plan, uint32_t lane, uint32_t host,
+                                   uint32_t level);
 
 #endif

@@ -12,7 +12,39 @@
 #define PROBES_IN_PATIENCE 30
 #define SILENCE (3 * NF_SECOND) /* of a lane with an aggregator, or half the patience */
 
-static const struct nf_route self = {.socket = NF_SOCKET_SELF};
+/* Within this process, a route's port names one step of a lane's chain: 0 is the lane itself, and
+ * the node at each level comes next. */
+static struct nf_route own_route(uint32_t step)
+{
+    return (struct nf_route){.remote.port = (uint16_t)step, .socket = NF_SOCKET_SELF};
+}
+
+static bool goes_up(const struct nf_header *header)
+{
+    return header->kind == NF_CONTRIBUTION || header->kind == NF_PROBE;
+}
+
+/* The header names the node, which itself knows only its children's places. */
+static enum nf_verdict pass_up(struct nf_rank *rank, struct nf_packet packet,
+                               const struct nf_route *from)
+{
+    const struct nf_chain *chain = &rank->chains[packet.header.lane];
+    uint32_t level = packet.header.child >> NF_LEVEL_SHIFT;
+
+    if (level >= chain->height)
+        return NF_MALFORMED;
+    packet.header.child &= (1U << NF_LEVEL_SHIFT) - 1;
+    return nf_node_receive(chain->nodes[level], &packet, from);
+}
+
+static enum nf_verdict pass_down(struct nf_rank *rank, const struct nf_packet *packet,
+                                 uint32_t step, const struct nf_route *from)
+{
+    uint32_t lane = packet->header.lane;
+
+    return step > 0 ? nf_node_receive(rank->chains[lane].nodes[step - 1], packet, from)
+                    : nf_lane_receive(&rank->lanes[lane], packet, rank->now);
+}
 
 static void route_packet(struct nf_sink *sink, const struct nf_send *send)
 {
@@ -23,41 +55,64 @@ static void route_packet(struct nf_sink *sink, const struct nf_send *send)
         return;
     }
     struct nf_packet packet = {*send->header, send->payload, send->length};
-    if (packet.header.kind == NF_CONTRIBUTION || packet.header.kind == NF_PROBE)
-        nf_node_receive(rank->nodes[packet.header.lane], &packet, &self);
+    uint32_t step = send->route->remote.port;
+    struct nf_route from = own_route(goes_up(&packet.header) ? step - 1 : step + 1);
+    if (goes_up(&packet.header))
+        pass_up(rank, packet, &from);
     else
-        nf_lane_receive(&rank->lanes[packet.header.lane], &packet, rank->now);
+        pass_down(rank, &packet, step, &from);
 }
 
-bool nf_rank_attach(struct nf_rank *rank, uint32_t index, uint16_t epoch,
-                    const struct nf_uplink *uplink)
+static void destroy_chain(struct nf_chain *chain)
+{
+    while (chain->height > 0)
+        nf_node_destroy(chain->nodes[--chain->height]);
+}
+
+static bool create_chain(struct nf_rank *rank, uint32_t index, uint32_t height)
+{
+    struct nf_chain *chain = &rank->chains[index];
+
+    destroy_chain(chain);
+    for (uint32_t level = 0; level < height; level++) {
+        struct nf_node_config node = nf_plan_node(&rank->plan, index, rank->rank, level);
+
+        node.epoch = rank->lanes[index].header.epoch;
+        node.first_sequence = rank->lanes[index].base;
+        node.parent = level + 1 < height ? own_route(level + 2) : rank->uplinks[index].route;
+        chain->nodes[level] = nf_node_create(&node, &rank->switchboard, &rank->counters);
+        if (!chain->nodes[level]) {
+            destroy_chain(chain);
+            return false;
+        }
+        chain->height++;
+    }
+    return true;
+}
+
+bool nf_rank_attach(struct nf_rank *rank, uint32_t index, uint16_t epoch)
 {
     const struct nf_plan *plan = &rank->plan;
     struct nf_lane *lane = &rank->lanes[index];
-    struct nf_node_config node = nf_plan_node(plan, index, rank->rank);
-    bool inner = node.children > 0;
+    uint32_t height = nf_plan_height(plan, index, rank->rank);
+    uint32_t parent = height > 0 ? rank->rank : plan->lanes[index].parents[rank->rank];
 
-    lane->parent = inner ? self : uplink->route;
+    lane->parent = height > 0 ? own_route(1) : rank->uplinks[index].route;
     lane->header = (struct nf_header){
         .token = plan->token,
         .epoch = epoch,
-        .lane = node.lane,
-        .flow = node.flow,
-        .child = inner ? (uint16_t)nf_plan_place(plan, index, rank->rank, rank->rank) : node.child,
+        .lane = (uint8_t)index,
+        .flow = (uint8_t)plan->lanes[index].flow,
+        .child = nf_plan_place(plan, index, parent, rank->rank),
         .version = NF_PROTOCOL_VERSION,
     };
     lane->fan_in = nf_plan_fan_in(plan, index);
     lane->offloaded = nf_plan_has_aggregator(plan, index);
-    lane->rtt = nf_rtt_start(uplink->rtt);
-    node.epoch = epoch;
-    node.first_sequence = lane->base;
-    node.parent = uplink->route;
-    nf_node_destroy(rank->nodes[index]);
-    rank->nodes[index] = inner ? nf_node_create(&node, &rank->switchboard, &rank->counters) : NULL;
-    return !inner || rank->nodes[index];
+    lane->rtt = nf_rtt_start(rank->uplinks[index].rtt);
+    return create_chain(rank, index, height);
 }
 
-static bool add_lane(struct nf_rank *rank, uint32_t index, const struct nf_uplink *uplink)
+static bool add_lane(struct nf_rank *rank, uint32_t index)
 {
     const struct nf_plan *plan = &rank->plan;
     struct nf_lane *lane = &rank->lanes[index];
@@ -86,8 +141,7 @@ static bool add_lane(struct nf_rank *rank, uint32_t index, const struct nf_uplin
         .kept = offloaded ? malloc((size_t)window * plan->block) : NULL,
     };
     return lane->blocks && (!scaled || lane->scales) &&
-           (!offloaded || (lane->memos && lane->kept)) &&
-           nf_rank_attach(rank, index, plan->epoch, uplink);
+           (!offloaded || (lane->memos && lane->kept)) && nf_rank_attach(rank, index, plan->epoch);
 }
 
 struct nf_rank *nf_rank_create(const struct nf_rank_config *config)
@@ -109,7 +163,8 @@ struct nf_rank *nf_rank_create(const struct nf_rank_config *config)
     rank->silent_host = NF_ABSENT;
     rank->last = UINT64_MAX;
     for (uint32_t i = 0; i < plan->lane_count; i++) {
-        if (!add_lane(rank, i, &config->uplinks[i])) {
+        rank->uplinks[i] = config->uplinks[i];
+        if (!add_lane(rank, i)) {
             nf_rank_destroy(rank);
             return NULL;
         }
@@ -130,7 +185,7 @@ void nf_rank_destroy(struct nf_rank *rank)
         free(rank->lanes[i].memos);
         nf_free_large(rank->lanes[i].kept);
         free(rank->lanes[i].replay);
-        nf_node_destroy(rank->nodes[i]);
+        destroy_chain(&rank->chains[i]);
         if (rank->stand_ins >> i & 1)
             free(rank->plan.lanes[i].parents);
     }
@@ -150,6 +205,8 @@ void nf_rank_start(struct nf_rank *rank, struct nf_operation *operation)
 {
     operation->number = ++rank->calls;
     operation->ordinal = ++rank->started;
+    if (rank->first_rounded == 0 && nf_operation_rounds_on_edges(operation, &rank->plan))
+        rank->first_rounded = operation->ordinal;
     operation->state = nf_rank_error(rank) ? NF_FAILED : NF_RUNNING;
     if (operation->state == NF_RUNNING)
         nf_rank_queue(rank, operation);
@@ -190,9 +247,8 @@ enum nf_verdict nf_rank_receive(struct nf_rank *rank, const struct nf_packet *pa
         return NF_STALE;
     rank->now = now;
     rank->counters.received_bytes += packet->length;
-    if (rank->nodes[lane])
-        return nf_node_receive(rank->nodes[lane], packet, from);
-    return nf_lane_receive(&rank->lanes[lane], packet, now);
+    return goes_up(&packet->header) ? pass_up(rank, *packet, from)
+                                    : pass_down(rank, packet, rank->chains[lane].height, from);
 }
 
 void nf_rank_fail(struct nf_rank *rank, const struct nf_error *error)
@@ -280,20 +336,23 @@ static void check_patience(struct nf_rank *rank, uint32_t index, nf_time now)
 
 static struct nf_pace find_pace(const struct nf_rank *rank)
 {
-    struct nf_pace pace = {rank->last, rank->oldest};
+    uint64_t last = rank->binary_lanes && rank->first_rounded > 0
+                        ? nf_min(rank->last, rank->first_rounded - 1)
+                        : rank->last;
+    struct nf_pace pace = {last, rank->oldest};
 
     for (const struct nf_lane *lane = rank->lanes; lane < rank->lanes + rank->plan.lane_count;
          lane++) {
         if (lane->unsent == 0)
             continue;
-        struct nf_pace own = {rank->last, rank->oldest, lane->operation,
+        struct nf_pace own = {last, rank->oldest, lane->operation,
                               (double)lane->sent / (double)(lane->sent + lane->unsent)};
         if (!pace.operation || own.operation->number < pace.operation->number ||
             (own.operation == pace.operation && own.fraction < pace.fraction))
             pace = own;
     }
     bool binds = pace.operation && pace.operation->set->in_step && !pace.operation->sparse;
-    return binds ? pace : (struct nf_pace){rank->last, rank->oldest};
+    return binds ? pace : (struct nf_pace){last, rank->oldest};
 }
 
 /* Returns whether another turn may send more. */

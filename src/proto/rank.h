@@ -70,10 +70,13 @@ size_t nf_rank_holdings_size(const struct nf_rank *rank, uint64_t lanes);
 /* Stops the lanes, and sets bits in `holdings` for what this rank has of their results. */
 void nf_rank_fence(struct nf_rank *rank, uint64_t lanes, uint8_t *holdings);
 
-/* Given the OR of all ranks' holdings, goes on with the lanes on their stand-in trees. `uplinks`
- * has an entry for each lane of the plan. False without memory. */
+/* Finds the way to a rank that is now this one's parent on a lane. */
+typedef struct nf_uplink (*nf_uplink_fn)(void *context, uint32_t lane, uint32_t parent);
+
+/* Given the OR of all ranks' holdings, goes on with the lanes on their stand-in trees. A new plan
+ * must follow, since later operations may wait for it. False without memory. */
 bool nf_rank_replay(struct nf_rank *rank, uint64_t lanes, const uint8_t *holdings,
-                    const struct nf_uplink *uplinks);
+                    nf_uplink_fn find_uplink, void *context);
 
 /* ---- A new plan, between two operations. These count operations without refused calls. ---- */
 

@@ -1,13 +1,16 @@
+#include "proto/order.h"
 #include "proto/rank_parts.h"
-
-#include <stdlib.h>
 
 void nf_rank_set_weight(struct nf_rank *rank, uint32_t weight)
 {
     rank->budget.weight = weight;
 }
 
-/* ---- Failover ---- */
+/* ---- Failover ----
+ *
+ * A stand-in folds in the job's order. It is binary, which is far quicker than a star at one rank,
+ * unless some rank has started an operation that rounds on the edges. The first byte of the
+ * holdings says so, and the lanes' bitmaps follow it. */
 
 uint64_t nf_rank_offloaded_lanes(const struct nf_rank *rank)
 {
@@ -25,7 +28,7 @@ uint64_t nf_rank_silent_lanes(const struct nf_rank *rank)
 
 size_t nf_rank_holdings_size(const struct nf_rank *rank, uint64_t lanes)
 {
-    size_t size = 0;
+    size_t size = 1;
 
     for (; lanes; lanes &= lanes - 1)
         size += nf_lane_holdings_size(rank->lanes[__builtin_ctzll(lanes)].window);
@@ -36,6 +39,8 @@ size_t nf_rank_holdings_size(const struct nf_rank *rank, uint64_t lanes)
 void nf_rank_fence(struct nf_rank *rank, uint64_t lanes, uint8_t *holdings)
 {
     rank->silent_lanes &= ~lanes;
+    rank->binary_lanes |= rank->first_rounded == 0 ? lanes : 0;
+    *holdings++ |= rank->first_rounded > 0;
     for (; lanes && !nf_rank_error(rank); lanes &= lanes - 1) {
         struct nf_lane *lane = &rank->lanes[__builtin_ctzll(lanes)];
 
@@ -44,29 +49,39 @@ void nf_rank_fence(struct nf_rank *rank, uint64_t lanes, uint8_t *holdings)
     }
 }
 
-static bool take_stand_in(struct nf_rank *rank, uint32_t lane)
+static bool take_stand_in(struct nf_rank *rank, uint32_t index, bool binary)
 {
-    struct nf_plan *plan = &rank->plan;
-    uint32_t *parents = malloc(plan->hosts * sizeof *parents);
+    struct nf_plan_lane *lane = &rank->plan.lanes[index];
+    struct nf_order order;
+    bool ok = nf_order_init(&order, &rank->plan, false) && nf_plan_empty_tree(&rank->plan, lane);
 
-    if (!parents)
-        return false;
-    for (uint32_t host = 0; host < plan->hosts; host++)
-        parents[host] = host < plan->ranks ? nf_plan_stand_in(plan, lane, host) : NF_ABSENT;
-    plan->lanes[lane].parents = parents;
-    rank->stand_ins |= UINT64_C(1) << lane;
-    return true;
+    if (ok) {
+        nf_order_build_tree(&order, lane,
+                            (struct nf_tree_shape){NF_ABSENT, index % order.machines, binary});
+        rank->stand_ins |= UINT64_C(1) << index;
+    }
+    nf_order_free(&order);
+    return ok;
 }
 
+/* An edge that the stand-in shares with the lost tree keeps its route, which may be a ring. */
 bool nf_rank_replay(struct nf_rank *rank, uint64_t lanes, const uint8_t *holdings,
-                    const struct nf_uplink *uplinks)
+                    nf_uplink_fn find_uplink, void *context)
 {
+    bool binary = *holdings++ == 0;
+
     rank->counters.failovers++;
+    rank->binary_lanes &= binary ? UINT64_MAX : ~lanes;
     for (; lanes && !nf_rank_error(rank); lanes &= lanes - 1) {
         uint32_t index = (uint32_t)__builtin_ctzll(lanes);
+        uint32_t old_parent = rank->plan.lanes[index].parents[rank->rank];
 
-        if (!take_stand_in(rank, index) || !nf_lane_rewind(&rank->lanes[index], holdings) ||
-            !nf_rank_attach(rank, index, (uint16_t)(rank->plan.epoch + 1), &uplinks[index]))
+        if (!take_stand_in(rank, index, binary) || !nf_lane_rewind(&rank->lanes[index], holdings))
+            return false;
+        uint32_t parent = rank->plan.lanes[index].parents[rank->rank];
+        if (parent != old_parent)
+            rank->uplinks[index] = find_uplink(context, index, parent);
+        if (!nf_rank_attach(rank, index, (uint16_t)(rank->plan.epoch + 1)))
             return false;
         holdings += nf_lane_holdings_size(rank->lanes[index].window);
     }
@@ -98,6 +113,7 @@ void nf_rank_succeed(struct nf_rank *rank, struct nf_rank *old)
     rank->calls = old->calls;
     rank->started = old->started;
     rank->last = old->last;
+    rank->first_rounded = old->first_rounded;
     rank->error = old->error;
     rank->budget.weight = old->budget.weight;
     for (struct nf_operation *operation = old->oldest, *next = NULL; operation; operation = next) {

@@ -25,13 +25,20 @@ struct nf_rank {
     struct nf_error error;
     uint32_t silent_host;
     uint64_t silent_lanes;
-    struct nf_node *nodes[NF_LANES_MAX]; /* NULL where the rank is a leaf */
+    /* The ordinal of the first operation whose bits depend on where the edges are, or 0. It and all
+     * after it wait for a new plan while `binary_lanes` is not 0. */
+    uint64_t first_rounded;
+    uint64_t binary_lanes; /* that have a binary stand-in, or are fenced and may get one */
+    struct nf_uplink uplinks[NF_LANES_MAX];
+    struct nf_chain {
+        uint32_t height; /* 0 where the rank is a leaf */
+        struct nf_node *nodes[NF_LEVELS_MAX];
+    } chains[NF_LANES_MAX];
     struct nf_lane lanes[];
 };
 
-/* Sets a lane on the tree that the rank's plan has for it. False without memory. */
-bool nf_rank_attach(struct nf_rank *rank, uint32_t index, uint16_t epoch,
-                    const struct nf_uplink *uplink);
+/* Sets a lane on the tree and the uplink that the rank has for it. False without memory. */
+bool nf_rank_attach(struct nf_rank *rank, uint32_t index, uint16_t epoch);
 
 /* Queues an operation that has its numbers. */
 void nf_rank_queue(struct nf_rank *rank, struct nf_operation *operation);

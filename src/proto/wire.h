@@ -19,6 +19,8 @@
 #define NF_FLOWS_MAX 16    /* lanes for one tree, and UDP ports at one rank */
 #define NF_CHILDREN_MAX 64 /* a slot's bitmap is one word */
 #define NF_WINDOW_MAX 65536
+#define NF_LEVELS_MAX 20 /* nodes of one lane in a rank: enough for a binary tree of any job */
+#define NF_LEVEL_SHIFT 8 /* in a header's `child` */
 
 #define NF_BLOCK_ALIGN 16 /* a block's bytes are a multiple of this */
 #define NF_BLOCK_MIN 32
@@ -94,7 +96,7 @@ struct nf_header {
     uint16_t epoch;
     uint8_t lane;
     uint8_t flow;   /* tells apart the lanes of one tree, and picks an aggregator's thread */
-    uint16_t child; /* up: the sender's place under its parent */
+    uint16_t child; /* up: the sender's place under its parent node, and that node's level */
     uint16_t op;
     uint8_t version;
     uint8_t kind;
@@ -107,7 +109,7 @@ _Static_assert(sizeof(struct nf_header) == NF_HEADER_SIZE, "the header has no pa
 
 /* The first two contributions that a node found to disagree. */
 struct nf_mismatch {
-    uint32_t host; /* the node */
+    uint32_t host; /* that runs the node */
     struct nf_claim {
         uint32_t signature;
         uint16_t op;
@@ -115,7 +117,7 @@ struct nf_mismatch {
         uint8_t child;
     } claims[2];
     uint8_t collectives[2];
-    uint16_t reserved;
+    uint16_t level; /* of the node in its host */
 };
 
 _Static_assert(sizeof(struct nf_mismatch) == 24, "the record has no padding");

@@ -12,6 +12,8 @@ static const struct {
     {"one aggregator", {.aggregators = 1, .flows = 1, .block = 256, .window = 16}},
     {"three aggregators, two lanes each",
      {.aggregators = 3, .flows = 2, .block = 1440, .window = 4}},
+    {"two aggregators that crash",
+     {.aggregators = 2, .flows = 1, .measures = true, .block = 720, .window = 8, .upsets = 6}},
     {"no aggregator", {.flows = 1, .block = 160, .window = 8}},
     {"four hosts, one aggregator",
      {.aggregators = 1, .flows = 1, .machines = 4, .block = 400, .window = 32}},
@@ -36,8 +38,9 @@ static struct nf_scenario scenario_of(unsigned plan, enum nf_reproducible mode, 
     scenario.links = (struct nf_sim_links){
         .delay = 20 * NF_MICROSECOND, .loss = 0.05, .duplication = 0.02, .reordering = 0.3};
     scenario.operations = scenario.depth = 1;
-    scenario.bytes = 6000;
+    scenario.bytes = 18000; /* enough for every lane to get a stripe */
     scenario.uniform = scenario.inexact = true;
+    scenario.type = NETFOLD_FLOAT32;
     return scenario;
 }
 

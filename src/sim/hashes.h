@@ -4,7 +4,7 @@
 
 #include "sim/sim.h"
 
-#define NF_HASH_PLANS 6
+#define NF_HASH_PLANS 7
 
 /* How many different results there were. */
 struct nf_hash_counts {
@@ -18,7 +18,7 @@ const char *nf_hash_plan_name(unsigned plan);
 bool nf_hashes_count(enum nf_reproducible mode, uint64_t first, uint64_t seeds,
                      struct nf_hash_counts *counts, struct nf_error *error);
 
-/* Whether the counts are what the mode promises. With none, they must show that the order matters.
+/* Whether the counts are what the mode promises. With `off`, they must show that the order matters.
  */
 bool nf_hashes_hold(enum nf_reproducible mode, const struct nf_hash_counts *counts);
 

@@ -89,8 +89,11 @@ static void wake_by(struct nf_sim_host *host, nf_time at)
                    (struct nf_event){.at = at, .kind = NF_EVENT_WAKE, .host = host->number});
 }
 
-static struct nf_uplink uplink_to(const struct nf_sim_world *world, uint32_t parent)
+static struct nf_uplink uplink_to(void *context, uint32_t lane, uint32_t parent)
 {
+    const struct nf_sim_world *world = context;
+
+    (void)lane;
     return (struct nf_uplink){{.socket = parent}, 2 * world->scenario->links.delay + WAKE_LATENCY};
 }
 
@@ -101,7 +104,8 @@ static bool become_rank(struct nf_sim_host *host)
         .plan = &world->plan, .rank = host->number, .sink = &host->sink, .patience = PATIENCE};
 
     for (uint32_t lane = 0; lane < world->plan.lane_count; lane++)
-        config.uplinks[lane] = uplink_to(world, world->plan.lanes[lane].parents[host->number]);
+        config.uplinks[lane] =
+            uplink_to(host->world, lane, world->plan.lanes[lane].parents[host->number]);
     struct nf_rank *rank = nf_rank_create(&config);
     if (rank && host->rank)
         nf_rank_succeed(rank, host->rank);
@@ -111,12 +115,7 @@ static bool become_rank(struct nf_sim_host *host)
 
 bool nf_sim_host_replay(struct nf_sim_host *host, uint64_t lanes, const uint8_t *holdings)
 {
-    const struct nf_plan *plan = &host->world->plan;
-    struct nf_uplink uplinks[NF_LANES_MAX];
-
-    for (uint32_t lane = 0; lane < plan->lane_count; lane++)
-        uplinks[lane] = uplink_to(host->world, nf_plan_stand_in(plan, lane, host->number));
-    return nf_rank_replay(host->rank, lanes, holdings, uplinks);
+    return nf_rank_replay(host->rank, lanes, holdings, uplink_to, host->world);
 }
 
 /* What it had yet to send is lost with it. */
@@ -147,7 +146,7 @@ static bool become_aggregator(struct nf_sim_host *host)
     for (uint32_t lane = 0; lane < plan->lane_count; lane++) {
         if (plan->lanes[lane].parents[host->number] == NF_ABSENT)
             continue;
-        struct nf_node_config config = nf_plan_node(plan, lane, host->number);
+        struct nf_node_config config = nf_plan_node(plan, lane, host->number, 0);
         config.catalog = plan->catalog ? &nf_sim_aggregators_catalog : NULL;
         config.parent.socket = plan->lanes[lane].parents[host->number];
         host->nodes[lane] = nf_node_create(&config, &host->sink, &host->counters);

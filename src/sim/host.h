@@ -9,6 +9,7 @@
 /* What the hosts of one simulation share. */
 struct nf_sim_world {
     const struct nf_scenario *scenario;
+    uint32_t *machines; /* of each rank */
     struct nf_plan plan;
     struct nf_sim_call *calls;
     struct nf_events events;

@@ -47,7 +47,7 @@ static void fence(struct nf_sim_leader *leader, nf_time now)
     free(leader->holdings);
     leader->holdings = calloc(nf_rank_holdings_size(core_of(leader, 0), leader->fenced), 1);
     leader->world->events.out_of_memory |= !leader->holdings;
-    leader->wants_plan |= nf_draw_chance(&leader->random, 0.8);
+    leader->wants_plan = true;
     leader->tally.failovers++;
     announce(leader, NF_SIM_FENCE, now);
 }
@@ -63,7 +63,7 @@ static void draw_plan(struct nf_sim_leader *leader)
     scenario.window = 1U << nf_draw_below(&leader->random, 8);
     nf_plan_free(&leader->old_plan);
     leader->old_plan = world->plan;
-    if (!nf_scenario_plan(&scenario, &world->plan, &world->failure))
+    if (!nf_scenario_plan(&scenario, world->machines, &world->plan, &world->failure))
         return;
     world->plan.epoch = (uint16_t)(leader->old_plan.epoch + 2);
     for (uint32_t host = world->plan.ranks; host < world->plan.hosts; host++)
@@ -78,6 +78,12 @@ static bool all_finished(struct nf_sim_leader *leader)
            nf_rank_counters(core_of(leader, leader->finished))->operations >= leader->last)
         leader->finished++;
     return leader->finished == leader->world->plan.ranks;
+}
+
+/* The job runs on meanwhile, so now and then whole operations run on stand-ins. */
+static nf_time draw_draft_time(struct nf_sim_leader *leader)
+{
+    return nf_draw_chance(&leader->random, 0.2) ? 1000 * leader->world->scenario->links.delay : 0;
 }
 
 /* Every rank has taken the step. */
@@ -99,7 +105,7 @@ static void go_on(struct nf_sim_leader *leader, nf_time now)
         announce(leader, leader->step + 1, now);
     } else if (leader->wants_plan) {
         leader->last = 0;
-        announce(leader, NF_SIM_HOLD, now);
+        announce(leader, NF_SIM_HOLD, now + draw_draft_time(leader));
     } else {
         leader->step = NF_SIM_IDLE;
     }

@@ -63,6 +63,7 @@ struct nf_scenario nf_scenario_draw(uint64_t seed)
         scenario.modes.wire = (uint8_t)nf_draw_below(random, NF_WIRE_COUNT);
     scenario.measures = nf_draw_chance(random, 0.5);
     scenario.upsets = nf_draw_chance(random, 0.7) ? 1 + (uint32_t)nf_draw_below(random, 8) : 0;
+    scenario.consecutive = nf_draw_chance(random, 0.4);
     return scenario;
 }
 
@@ -129,35 +130,39 @@ static bool draw_trees(const struct nf_scenario *scenario, struct nf_plan *plan)
            nf_plan_add_spare_trees(plan, lacking_in(scenario), &ignored);
 }
 
-/* Machines get uneven numbers of ranks, in no order. */
 static bool make_standard_trees(const struct nf_scenario *scenario, struct nf_plan *plan)
 {
-    uint64_t random = nf_mix(scenario->plan_seed + 1);
-    uint32_t *machines = calloc(plan->ranks, sizeof *machines);
-    struct nf_error ignored;
-
-    for (uint32_t rank = 0, count = 0; machines && rank < plan->ranks; rank++) {
-        uint64_t drawn = scenario->machines ? nf_draw_below(&random, scenario->machines) : rank;
-
-        machines[rank] = drawn < count ? (uint32_t)drawn : count++;
-    }
-    plan->machines = machines;
     struct nf_tree_wishes wishes = {NULL, scenario->measures, scenario->flows,
                                     lacking_in(scenario)};
-    bool ok = machines && nf_plan_make_trees(plan, &wishes, &ignored);
-    plan->machines = NULL;
-    free(machines);
-    return ok;
+    struct nf_error ignored;
+
+    return nf_plan_make_trees(plan, &wishes, &ignored);
 }
 
-bool nf_scenario_plan(const struct nf_scenario *scenario, struct nf_plan *plan,
-                      struct nf_error *error)
+uint32_t *nf_scenario_machines(const struct nf_scenario *scenario)
+{
+    uint64_t random = nf_mix(scenario->plan_seed + 2);
+    uint32_t *machines = calloc(scenario->ranks, sizeof *machines);
+
+    for (uint32_t rank = 0, count = 0; machines && rank < scenario->ranks; rank++) {
+        uint64_t drawn = scenario->machines ? nf_draw_below(&random, scenario->machines) : rank;
+
+        if (scenario->machines && scenario->consecutive && rank > 0)
+            drawn = count - (nf_draw_below(&random, scenario->ranks) >= scenario->machines - 1);
+        machines[rank] = drawn < count ? (uint32_t)drawn : count++;
+    }
+    return machines;
+}
+
+bool nf_scenario_plan(const struct nf_scenario *scenario, const uint32_t *machines,
+                      struct nf_plan *plan, struct nf_error *error)
 {
     *plan = (struct nf_plan){
         .token = nf_mix(scenario->seed),
         .epoch = 1,
         .ranks = scenario->ranks,
         .hosts = scenario->ranks + scenario->aggregators,
+        .machines = machines,
         .block = scenario->block,
         .first_sequence = scenario->first_sequence,
         .modes = scenario->modes,

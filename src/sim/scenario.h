@@ -23,7 +23,8 @@ struct nf_scenario {
     uint32_t ranks;
     uint32_t aggregators;
     uint32_t flows;
-    uint32_t machines; /* for the standard plan to group the ranks by; 0 gives each its own */
+    uint32_t machines; /* that the ranks are spread over, unevenly; 0 gives each its own */
+    bool consecutive;  /* each machine's ranks are */
     bool measures;     /* the standard plan measures its split */
     bool random_trees; /* of any depth and with uneven shares, in place of the standard plan */
     uint32_t block;
@@ -38,8 +39,9 @@ struct nf_scenario {
     uint64_t bytes; /* the largest operation */
     bool uniform;   /* every operation is `collective`, of that size: a uint64 sum, or a copy */
     enum nf_collective collective;
-    bool
-        inexact; /* in place of that, a float32 sum that rounds, with the same inputs on any seed */
+    bool inexact; /* in place of that, this sum of floats, with the same inputs on any seed */
+    netfold_type type;
+    netfold_op op;
     bool mismatch; /* one rank gets the last operation wrong */
     /* The chance, for each operation, that a rank starts it late, and again that one freezes. */
     double stalls;
@@ -53,8 +55,12 @@ struct nf_scenario {
 /* Draws everything from the seed. */
 struct nf_scenario nf_scenario_draw(uint64_t seed);
 
-bool nf_scenario_plan(const struct nf_scenario *scenario, struct nf_plan *plan,
-                      struct nf_error *error);
+/* Each rank's machine, for free(). NULL without memory. */
+uint32_t *nf_scenario_machines(const struct nf_scenario *scenario);
+
+/* The plan borrows `machines`. */
+bool nf_scenario_plan(const struct nf_scenario *scenario, const uint32_t *machines,
+                      struct nf_plan *plan, struct nf_error *error);
 
 static inline bool nf_draw_chance(uint64_t *random, double chance)
 {

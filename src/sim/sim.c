@@ -21,7 +21,10 @@ static bool set_up(struct sim *sim, const struct nf_scenario *scenario, struct n
 
     world->scenario = scenario;
     world->random = nf_mix(scenario->seed + 2);
-    if (!nf_scenario_plan(scenario, &world->plan, error))
+    world->machines = nf_scenario_machines(scenario);
+    if (!world->machines)
+        return nf_fail_memory(error);
+    if (!nf_scenario_plan(scenario, world->machines, &world->plan, error))
         return false;
     world->network = (struct nf_sim_network){
         .links = scenario->links,
@@ -65,6 +68,7 @@ static void tear_down(struct sim *sim)
     nf_events_free(&world->events);
     nf_sim_leader_release(&sim->leader);
     nf_plan_free(&world->plan);
+    free(world->machines);
 }
 
 /* A block crosses about one edge for each host, up and down. */
@@ -160,7 +164,8 @@ static uint64_t hash_of(const struct nf_sim_call *call)
 {
     uint64_t hash = 0;
 
-    for (uint64_t i = 0; call->inexact && i < call->shape.count * sizeof(float); i++)
+    for (uint64_t i = 0; call->inexact && i < call->shape.count * nf_type_size(call->shape.type);
+         i++)
         hash = nf_mix(hash + (uint8_t)call->expected[i]);
     return hash;
 }

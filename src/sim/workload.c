@@ -1,6 +1,7 @@
 #include "sim/workload.h"
 
 #include "reduce/sample.h"
+#include "sim/inexact.h"
 #include "sim/operators.h"
 
 #include <stdlib.h>
@@ -56,28 +57,29 @@ static struct nf_sample sample_of(const struct nf_sim_call *call, const struct n
                               .coarse = nf_sample_is_coarse(plan->modes, shape->type, shape->op)};
 }
 
-/* Floats of either sign, with full significands, over twelve powers of two. */
-static void write_inexact(uint32_t rank, char *vector, uint64_t count)
-{
-    for (uint64_t i = 0; i < count; i++) {
-        uint64_t bits = nf_mix(((uint64_t)rank << 40) + i + 1);
-
-        nf_sample_store(NETFOLD_FLOAT32, vector, i,
-                        (double)(int32_t)bits / (double)(1U << (bits >> 32) % 12));
-    }
-}
-
 static void write_input(const struct nf_sim_call *call, const struct nf_plan *plan, uint32_t rank,
                         char *vector)
 {
     struct nf_sample sample = sample_of(call, plan);
 
     if (call->inexact)
-        write_inexact(rank, vector, sample.count);
+        nf_inexact_input(sample.type, rank, vector, sample.count);
     else if (sample.type == NETFOLD_CUSTOM)
         nf_sim_operator_input(call->salt, rank, vector, sample.count);
     else
         nf_sample_input(&sample, sample.ranks > 1 ? rank % sample.ranks : 0, vector);
+}
+
+static bool work_out_inexact(struct nf_sim_call *call, const struct nf_plan *plan)
+{
+    bool *senders = calloc(plan->ranks, sizeof *senders);
+
+    for (uint32_t rank = 0; senders && rank < plan->ranks; rank++)
+        senders[rank] = sends(call, rank);
+    call->settled = senders && nf_inexact_result(&call->shape, plan, senders, call->expected,
+                                                 sample_of(call, plan).count);
+    free(senders);
+    return call->settled;
 }
 
 static bool work_out_dense(struct nf_sim_call *call, const struct nf_plan *plan, uint64_t size)
@@ -132,6 +134,21 @@ static bool prepare_sparse(struct nf_sim_part *part, const struct nf_sim_call *c
 }
 
 /* ---- Either ---- */
+
+/* Whether the bits of a sum are those of sim/inexact.h, whatever happens to the job. */
+static bool follows_rank_order(const struct nf_scenario *scenario)
+{
+    unsigned mode = scenario->modes.reproducible;
+
+    return !scenario->random_trees && !scenario->site && scenario->modes.wire != NF_WIRE_FIXED32 &&
+           (mode == NF_REPRODUCIBLE_DEFAULT || mode == NF_REPRODUCIBLE_ORDERED);
+}
+
+static bool can_be_inexact(const struct nf_operation *shape)
+{
+    return (shape->type == NETFOLD_FLOAT32 || nf_type_is_half(shape->type)) &&
+           nf_op_sums(shape->op);
+}
 
 static void vary_fold(struct nf_operation *shape, const struct nf_scenario *scenario,
                       uint64_t *random)
@@ -193,8 +210,8 @@ bool nf_sim_call_draw(struct nf_sim_call *call, const struct nf_scenario *scenar
     struct nf_operation *shape = &call->shape;
 
     *call = (struct nf_sim_call){
-        .shape = {.type = scenario->inexact ? NETFOLD_FLOAT32 : NETFOLD_UINT64,
-                  .op = NETFOLD_SUM,
+        .shape = {.type = scenario->inexact ? scenario->type : NETFOLD_UINT64,
+                  .op = scenario->inexact ? scenario->op : NETFOLD_SUM,
                   .collective = scenario->collective},
         .salt = nf_random(&random),
         .inexact = scenario->inexact,
@@ -207,7 +224,10 @@ bool nf_sim_call_draw(struct nf_sim_call *call, const struct nf_scenario *scenar
         shape->type = NETFOLD_UINT8;
         shape->op = NETFOLD_BOR;
     }
-    return work_out_dense(call, plan, size);
+    if (!scenario->uniform)
+        call->inexact = follows_rank_order(scenario) && can_be_inexact(shape);
+    return work_out_dense(call, plan, size) &&
+           (!call->inexact || !follows_rank_order(scenario) || work_out_inexact(call, plan));
 }
 
 void nf_sim_call_release(struct nf_sim_call *call)

@@ -10,7 +10,7 @@ struct nf_sim_call {
     struct nf_operation shape; /* what all ranks pass, without the buffers */
     uint64_t salt;
     bool inexact;
-    char *expected; /* the whole vector; if it is inexact, as the first rank to finish has it */
+    char *expected; /* the whole vector; if its bits are free, as the first rank to end has it */
     bool settled;   /* `expected` is filled in */
 
     /* If the collective is sparse. */

@@ -103,7 +103,7 @@ TEST(a_whole_cast_gets_the_trees_and_shares_as_they_are)
     nf_plan_fit_memory(&plan, 8, NF_MIB);
     size_t memory = 0;
     for (uint32_t lane = 0; lane < 3; lane++) {
-        struct nf_node_config node = nf_plan_node(&plan, lane, 8);
+        struct nf_node_config node = nf_plan_node(&plan, lane, 8, 0);
 
         memory += nf_node_memory(&node);
     }

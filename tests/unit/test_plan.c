@@ -29,8 +29,8 @@ static double busiest_link(const struct nf_plan *plan)
         uint64_t edges = 0;
 
         for (uint32_t lane = 0; lane < plan->lane_count; lane++)
-            edges += nf_max(nf_plan_children(plan, lane, rank), 1) -
-                     (plan->lanes[lane].parents[rank] == NF_ROOT);
+            edges += nf_plan_children(plan, lane, rank) - nf_plan_height(plan, lane, rank) +
+                     (plan->lanes[lane].parents[rank] != NF_ROOT);
         most = nf_max(most, edges);
     }
     return (double)most / plan->lane_count;
@@ -136,8 +136,8 @@ TEST(operators_that_do_not_commute_always_get_trees_in_rank_order)
         assert_int_equal(plan.lanes[plan.lane_count - 1].kind == NF_SPARE,
                          plan.spare_operators != 0);
         for (uint32_t lane = 0; lane < plan.lane_count; lane++) {
-            assert_int_equal(nf_plan_keeps_order(&plan, lane),
-                             plan.lanes[lane].kind == NF_SPARE || !dealt);
+            assert_true(nf_plan_keeps_order(&plan, lane) ||
+                        (plan.lanes[lane].kind != NF_SPARE && dealt));
             assert_false(plan.lanes[lane].kind == NF_SPARE && nf_plan_has_aggregator(&plan, lane));
         }
         nf_plan_free(&plan);

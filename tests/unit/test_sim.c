@@ -76,12 +76,45 @@ TEST(reproducible_sums_keep_their_bits)
     assert_false(nf_hashes_hold(NF_REPRODUCIBLE_INVARIANT, &counts[NF_REPRODUCIBLE_ORDERED]));
 }
 
+/* The simulator compares each of these sums with its plain reference. */
+TEST(sums_follow_rank_order_on_any_hosts_through_loss_and_failovers)
+{
+    static const struct {
+        uint32_t ranks;
+        uint32_t machines;
+        bool consecutive;
+    } jobs[] = {{7, 0}, {5, 1}, {13, 3}, {14, 4, true}, {40, 2}, {70, 1}, {67, 0}, {131, 110}};
+    static const netfold_type types[] = {NETFOLD_FLOAT32, NETFOLD_FLOAT16, NETFOLD_BFLOAT16};
+    uint64_t failovers[NF_LENGTH(jobs)] = {0};
+
+    for (uint32_t i = 0; i < 6 * NF_LENGTH(jobs); i++) {
+        struct nf_scenario scenario = star();
+
+        scenario.seed = i;
+        scenario.ranks = jobs[i / 6].ranks;
+        scenario.machines = jobs[i / 6].machines;
+        scenario.consecutive = jobs[i / 6].consecutive;
+        scenario.aggregators = i % 6 < 2 ? 0 : 1 + i % 2;
+        scenario.measures = i % 4 == 1;
+        scenario.window = 8;
+        scenario.bytes = 17 * NF_KIB;
+        scenario.links.loss = 0.03;
+        scenario.upsets = 6;
+        scenario.inexact = true;
+        scenario.type = types[i % 2 == i / 2 % 2 ? 0 : 1 + i / 6 % 2];
+        scenario.op = i % 3 ? NETFOLD_AVG : NETFOLD_SUM;
+        failovers[i / 6] += run(&scenario).upsets.failovers;
+    }
+    for (size_t i = 0; i < NF_LENGTH(jobs); i++)
+        assert_true(failovers[i] > 0);
+}
+
 TEST(each_mode_keeps_the_link_full)
 {
     static const struct {
         struct nf_modes modes;
         double copies;
-    } cases[] = {{{.reproducible = NF_REPRODUCIBLE_ORDERED}, 1},
+    } cases[] = {{{.reproducible = NF_REPRODUCIBLE_DEFAULT}, 1},
                  {{.reproducible = NF_REPRODUCIBLE_INVARIANT}, 2},
                  {{.wire = NF_WIRE_BF16}, 0.5},
                  {{.wire = NF_WIRE_FIXED32}, 1}};
@@ -90,6 +123,7 @@ TEST(each_mode_keeps_the_link_full)
         struct nf_scenario scenario = star();
 
         scenario.inexact = true;
+        scenario.type = NETFOLD_FLOAT32;
         scenario.operations = 1;
         scenario.modes = cases[i].modes;
         assert_in_range(100 * efficiency(&scenario, run(&scenario)) * cases[i].copies, 93, 95);
@@ -211,6 +245,7 @@ int main(void)
         cmocka_unit_test(random_seeds_pass),
         cmocka_unit_test(reduce_scatter_and_allgather_keep_up_with_a_ring),
         cmocka_unit_test(reproducible_sums_keep_their_bits),
+        cmocka_unit_test(sums_follow_rank_order_on_any_hosts_through_loss_and_failovers),
         cmocka_unit_test(each_mode_keeps_the_link_full),
         cmocka_unit_test(a_seed_replays_exactly),
         cmocka_unit_test(reports_a_network_that_carries_nothing),
