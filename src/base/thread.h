@@ -5,7 +5,8 @@
 
 #include <pthread.h>
 
-/* Starts a named thread that takes none of the program's signals. */
+/* Starts a named thread that takes none of the program's signals, and has the default
+ * floating-point mode. */
 bool nf_thread_start(pthread_t *thread, const char *name, void *(*run)(void *), void *argument,
                      struct nf_error *error);
 

@@ -1,6 +1,7 @@
 #include "client/progress.h"
 
 #include "base/clock.h"
+#include "base/floats.h"
 #include "base/thread.h"
 #include "client/edges.h"
 #include "client/leader.h"
@@ -122,12 +123,15 @@ const struct nf_error *nf_progress_error(const netfold_comm *comm)
 /* Reads the ready sockets, steps the core, and sends what comes of both. */
 static void turn_data(netfold_comm *comm, uint64_t ready)
 {
+    uint64_t float_mode = nf_float_mode_swap(NF_FLOAT_MODE_DEFAULT);
+
     nf_comm_now(comm);
     nf_transport_read(&comm->transport, ready, &comm->receiver);
     if (ready >> NF_BELL_SLOT & 1)
         nf_machine_read(&comm->machine, comm->blank.token, &comm->receiver);
     if (comm->core)
         comm->core_deadline = nf_rank_step(comm->core, comm->now);
+    nf_float_mode_swap(float_mode);
     nf_outbox_flush(comm->transport.outbox);
     nf_machine_flush(&comm->machine);
     if (comm->core)

@@ -1,7 +1,10 @@
 /* Every collective through the public API, with threads as ranks, in shared memory and over UDP. */
+#include "base/floats.h"
 #include "base/numbers.h"
 #include "threads.h"
 
+#include <fenv.h>
+#include <float.h>
 #include <math.h>
 #include <stdbool.h>
 
@@ -229,6 +232,42 @@ TEST(a_wait_can_time_out_and_an_abort_reaches_everyone)
     expect_all(NETFOLD_ERR_ABORTED, "rank 0 gave up: enough");
 }
 
+/* Even elements round, and odd ones are subnormal. Each rank folds a part of them. */
+static netfold_status sum_in_another_float_mode(struct rank *rank, netfold_comm *comm)
+{
+    static const float inputs[2][RANKS] = {{1, 0x1p-30F, 0}, {FLT_TRUE_MIN, FLT_TRUE_MIN, 0}};
+    static const float sums[2] = {1, 2 * FLT_TRUE_MIN};
+    int32_t *vector = rank->vectors[0];
+
+    for (int i = 0; i < COUNT; i++)
+        memcpy(&vector[i], &inputs[i % 2][rank->number], sizeof(float));
+    fesetround(FE_UPWARD);
+#if defined(__x86_64__)
+    _MM_SET_FLUSH_ZERO_MODE(_MM_FLUSH_ZERO_ON);
+#endif
+    uint64_t mode = nf_float_mode();
+    require(netfold_allreduce(comm, vector, vector, COUNT, NETFOLD_FLOAT32, NETFOLD_SUM) ==
+            NETFOLD_OK);
+    require(nf_float_mode() == mode);
+    for (int i = 0; i < COUNT; i++) {
+        int32_t bits = 0;
+
+        memcpy(&bits, &sums[i % 2], sizeof bits);
+        require(vector[i] == bits);
+    }
+    return netfold_barrier(comm);
+}
+
+TEST(the_callers_floating_point_mode_changes_no_bit)
+{
+    run_job(sum_in_another_float_mode, RANKS - 1);
+    expect_all(NETFOLD_OK, "");
+    fesetround(FE_UPWARD); /* which the ranks' threads inherit */
+    run_job(sum_in_another_float_mode, RANKS - 1);
+    fesetround(FE_TONEAREST);
+    expect_all(NETFOLD_OK, "");
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -237,6 +276,7 @@ int main(void)
         cmocka_unit_test(ranks_that_disagree_all_hear_of_it),
         cmocka_unit_test(bad_roots_and_buffers_are_refused),
         cmocka_unit_test(a_wait_can_time_out_and_an_abort_reaches_everyone),
+        cmocka_unit_test(the_callers_floating_point_mode_changes_no_bit),
     };
 
     prepare_threads();
