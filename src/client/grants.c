@@ -76,8 +76,9 @@ static json_t *describe_limits(const struct nf_plan *plan)
     json_t *lanes = json_array();
 
     for (uint32_t i = 0; i < plan->lane_count; i++)
-        json_array_append_new(lanes, json_pack("{si si}", "window", (int)plan->lanes[i].window,
-                                               "credit", (int)plan->lanes[i].credit));
+        json_array_append_new(lanes, json_pack("{si si si}", "window", (int)plan->lanes[i].window,
+                                               "credit", (int)plan->lanes[i].credit, "pool",
+                                               (int)plan->lanes[i].pool));
     return json_pack("{ss si so}", "type", "build", "block", (int)plan->block, "lanes", lanes);
 }
 

@@ -53,7 +53,8 @@ static bool read_limits(struct nf_plan *plan, const json_t *limits, struct nf_er
         const json_t *lane = json_array_get(json_object_get(limits, "lanes"), i);
 
         if (!nf_message_number(lane, "window", 0, UINT32_MAX, &plan->lanes[i].window) ||
-            !nf_message_number(lane, "credit", 0, UINT32_MAX, &plan->lanes[i].credit))
+            !nf_message_number(lane, "credit", 0, UINT32_MAX, &plan->lanes[i].credit) ||
+            !nf_message_number(lane, "pool", 0, UINT32_MAX, &plan->lanes[i].pool))
             return nf_fail_message(error);
     }
     return nf_plan_check(plan, error);

@@ -10,6 +10,8 @@
 #define WINDOW_BYTES (6 * NF_MIB)
 #define WINDOW_BLOCKS 4096
 #define THIN_WINDOW 16 /* for a lane with the smallest share */
+/* Workspaces for each block in flight: two for 16-bit floats, and one while a loss is repaired. */
+#define POOL_FOR_CREDIT 3
 
 uint32_t nf_plan_port_count(uint32_t ranks, uint32_t flows)
 {
@@ -76,6 +78,8 @@ static bool limit_lanes(struct nf_plan *plan, enum nf_lane_kind kind, uint32_t p
         plan->lanes[lane].window = (uint32_t)nf_power_below(
             nf_max(blocks * share_of(plan, lane) / total, nf_min(THIN_WINDOW, blocks / lanes)));
         plan->lanes[lane].credit = (uint32_t)nf_max(capacity / sharing, 1);
+        plan->lanes[lane].pool = (uint32_t)nf_min(
+            plan->lanes[lane].window, POOL_FOR_CREDIT * (uint64_t)plan->lanes[lane].credit);
     }
     return sharing > 0;
 }
@@ -91,7 +95,37 @@ bool nf_plan_set_limits(struct nf_plan *plan, uint32_t ports, uint32_t capacity,
     return true;
 }
 
+static uint64_t memory_of(const struct nf_node_config *nodes, uint32_t count)
+{
+    uint64_t total = 0;
+
+    for (uint32_t i = 0; i < count; i++)
+        total += nf_node_memory(&nodes[i]);
+    return total;
+}
+
 /* Each time, it halves the windows that are widest for their shares. */
+static void fit_windows(const struct nf_plan *plan, struct nf_node_config *nodes, uint32_t count,
+                        uint64_t memory)
+{
+    while (memory_of(nodes, count) > memory) {
+        uint64_t widths[NF_LANES_MAX];
+        uint64_t widest = 0;
+
+        for (uint32_t i = 0; i < count; i++) {
+            uint64_t window = nodes[i].window;
+
+            widths[i] =
+                window > THIN_WINDOW ? (window << 32) / share_of(plan, nodes[i].lane) : window;
+            widest = nf_max(widest, widths[i]);
+        }
+        if (widest <= 1)
+            return;
+        for (uint32_t i = 0; i < count; i++)
+            nodes[i].window /= widths[i] == widest ? 2 : 1;
+    }
+}
+
 void nf_plan_fit_memory(struct nf_plan *plan, uint32_t host, uint64_t memory)
 {
     struct nf_node_config nodes[NF_LANES_MAX];
@@ -101,24 +135,14 @@ void nf_plan_fit_memory(struct nf_plan *plan, uint32_t host, uint64_t memory)
         if (plan->lanes[lane].parents[host] != NF_ABSENT)
             nodes[count++] = (struct nf_node_config){.lane = (uint8_t)lane,
                                                      .children = nf_plan_children(plan, lane, host),
+                                                     .window = plan->lanes[lane].window,
                                                      .block = plan->block};
     }
-    for (;;) {
-        uint64_t widths[NF_LANES_MAX];
-        uint64_t widest = 0;
-        uint64_t total = 0;
+    fit_windows(plan, nodes, count, memory);
+    for (const struct nf_node_config *node = nodes; node < nodes + count; node++) {
+        struct nf_plan_lane *lane = &plan->lanes[node->lane];
 
-        for (uint32_t i = 0; i < count; i++) {
-            uint64_t window = nodes[i].window = plan->lanes[nodes[i].lane].window;
-
-            widths[i] =
-                window > THIN_WINDOW ? (window << 32) / share_of(plan, nodes[i].lane) : window;
-            widest = nf_max(widest, widths[i]);
-            total += nf_node_memory(&nodes[i]);
-        }
-        if (total <= memory || widest <= 1)
-            return;
-        for (uint32_t i = 0; i < count; i++)
-            plan->lanes[nodes[i].lane].window /= widths[i] == widest ? 2 : 1;
+        lane->window = node->window;
+        lane->pool = (uint32_t)nf_min(lane->pool, nf_node_pool(node));
     }
 }

@@ -12,12 +12,13 @@ uint32_t nf_plan_port_count(uint32_t ranks, uint32_t flows);
 uint32_t nf_plan_port(const struct nf_plan *plan, uint32_t lane, uint32_t neighbour,
                       uint32_t ports);
 
-/* Sets every lane's window and credit, given the block size and the packets that a rank's socket
- * holds. Aggregators may lower them further. */
+/* Sets every lane's window, credit and pool, given the block size and the packets that a rank's
+ * socket holds. Aggregators may lower them further. */
 bool nf_plan_set_limits(struct nf_plan *plan, uint32_t ports, uint32_t capacity,
                         struct nf_error *error);
 
-/* Narrows the windows until an aggregator's nodes fit in so many bytes, if they can. */
+/* Narrows the windows and the pools until an aggregator's nodes fit in so many bytes, if they can.
+ */
 void nf_plan_fit_memory(struct nf_plan *plan, uint32_t host, uint64_t memory);
 
 #endif

@@ -44,11 +44,13 @@ struct nf_memo {
     bool is_result;
 };
 
-/* How nodes lay out their workspace for an operation's blocks. */
+/* What a block takes of a node's workspace while it is being folded. */
 enum nf_layout {
+    NF_NO_WORKSPACE,
     NF_BY_SLOT,
-    NF_IN_PAIRS,
-    NF_IN_PAIRS_OF_HALVES
+    NF_ONE_FROM_POOL,
+    NF_TWO_FROM_POOL,
+    NF_LAYOUT_COUNT
 };
 
 struct nf_lane {
@@ -62,7 +64,7 @@ struct nf_lane {
     char *scales;            /* 2W blocks by their sequence, in a job whose codec has scales */
     uint32_t window;
     uint32_t ceiling;      /* the most blocks in flight, whatever the budget */
-    uint32_t fan_in;       /* the most children of a node in the tree */
+    uint32_t pool;         /* the workspaces for ordered blocks that every node in the tree has */
     bool offloaded;        /* the tree has an aggregator */
     nf_time timer_ceiling; /* the longest wait between probes */
     nf_time silence;       /* after which an aggregator counts as lost */
@@ -74,10 +76,8 @@ struct nf_lane {
     uint64_t piece_at;              /* and `sent` when it became so */
     uint64_t sent;                  /* slots taken for it so far */
     uint64_t unsent;                /* and still to take */
-    uint32_t reach;                 /* the window, as far as the nodes' workspace allows it */
     uint32_t share;                 /* of the budget, out of total_share */
     uint32_t total_share;
-    uint8_t layout; /* of the workspace, for the blocks in the window */
     bool limited;   /* the budget held a block back */
     uint64_t begun; /* the ordinal of the latest operation that has sent here */
 
@@ -87,7 +87,8 @@ struct nf_lane {
     uint32_t next;
     uint32_t flying;
     uint32_t wanted;
-    uint32_t last_sent; /* the block of the latest contribution */
+    uint32_t unfinished[NF_LAYOUT_COUNT]; /* blocks without a result */
+    uint32_t last_sent;                   /* the block of the latest contribution */
 
     /* Evidence of loss. Paths keep order, so an answer vouches for all that was sent earlier. */
     uint64_t order;     /* counts contributions and probes */
@@ -154,7 +155,9 @@ static inline void nf_lane_move(struct nf_lane *lane, struct nf_block *block,
 {
     lane->flying -= block->state == NF_BLOCK_FLYING;
     lane->wanted -= block->state == NF_BLOCK_WANTED;
+    lane->unfinished[block->layout] -= block->state != NF_BLOCK_DONE;
     block->state = (uint8_t)state;
+    lane->unfinished[block->layout] += state != NF_BLOCK_DONE;
     lane->flying += state == NF_BLOCK_FLYING;
     lane->wanted += state == NF_BLOCK_WANTED;
 }

@@ -155,6 +155,7 @@ bool nf_lane_rewind(struct nf_lane *lane, const uint8_t *holdings)
     lane->replay_left = count;
     lane->replay_first = lane->base = lane->next = lane->last_sent = first;
     lane->flying = lane->wanted = lane->stamp = lane->silences = lane->doubts = 0;
+    memset(lane->unfinished, 0, sizeof lane->unfinished);
     lane->scan_at = NF_NEVER;
     lane->fenced = false;
     return true;

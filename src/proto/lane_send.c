@@ -13,11 +13,11 @@
 static enum nf_layout layout_of(const struct nf_operation *operation)
 {
     unsigned type = operation->codec ? operation->codec->type : operation->type;
+    bool widens = nf_type_is_half(type) && operation->op < NF_OP_COUNT;
 
-    if (!operation->ordered)
-        return NF_BY_SLOT;
-    return nf_type_is_half(type) && operation->op < NF_OP_COUNT ? NF_IN_PAIRS_OF_HALVES
-                                                                : NF_IN_PAIRS;
+    if (operation->ordered)
+        return widens ? NF_TWO_FROM_POOL : NF_ONE_FROM_POOL;
+    return widens || operation->cargo == &nf_cargo_sparse ? NF_BY_SLOT : NF_NO_WORKSPACE;
 }
 
 void nf_lane_begin(struct nf_lane *lane, struct nf_operation *operation)
@@ -34,16 +34,26 @@ void nf_lane_begin(struct nf_lane *lane, struct nf_operation *operation)
     }
 }
 
-/* Blocks of two layouts would overlap, so the window empties between them. */
-static bool settle_layout(struct nf_lane *lane, enum nf_layout layout)
+/* How many blocks of a layout fit into so many of the pool's workspaces. */
+static uint32_t blocks_in(const struct nf_lane *lane, uint32_t workspaces, enum nf_layout layout)
 {
-    if (!nf_lane_idle(lane))
-        return layout == lane->layout;
-    lane->layout = (uint8_t)layout;
-    lane->reach = layout == NF_BY_SLOT
-                      ? lane->window
-                      : nf_node_reach(lane->window, lane->fan_in, layout == NF_IN_PAIRS_OF_HALVES);
-    return true;
+    return layout == NF_TWO_FROM_POOL   ? workspaces / 2
+           : layout == NF_ONE_FROM_POOL ? workspaces
+                                        : lane->window;
+}
+
+/* How many more blocks the window and the nodes' workspace have room for. All the blocks that a
+ * node is folding are unfinished at the rank that is furthest ahead, so each rank need only count
+ * its own. The pool and the slots' parts are the same memory, so they are not used together. */
+static uint32_t room_for(const struct nf_lane *lane, enum nf_layout layout)
+{
+    uint32_t taken = lane->unfinished[NF_ONE_FROM_POOL] + 2 * lane->unfinished[NF_TWO_FROM_POOL];
+
+    if (layout == NF_BY_SLOT ? taken > 0
+                             : layout != NF_NO_WORKSPACE && lane->unfinished[NF_BY_SLOT] > 0)
+        return 0;
+    return (uint32_t)nf_min(blocks_in(lane, lane->pool - taken, layout),
+                            lane->window - (lane->next - nf_lane_floor(lane)));
 }
 
 /* The lane's part of the budget. It is never 0: if lanes competed for the budget, two ranks could
@@ -51,8 +61,10 @@ static bool settle_layout(struct nf_lane *lane, enum nf_layout layout)
 static uint32_t flight_limit(const struct nf_lane *lane)
 {
     uint64_t part = (uint64_t)nf_budget_allowed(lane->budget) * lane->share / lane->total_share;
+    enum nf_layout layout = lane->operation ? layout_of(lane->operation) : NF_NO_WORKSPACE;
 
-    return (uint32_t)nf_max(nf_min(part, nf_min(lane->ceiling, lane->reach - lane->reach / 4)), 1);
+    return (uint32_t)nf_max(
+        nf_min(part, nf_min(lane->ceiling, blocks_in(lane, lane->pool, layout))), 1);
 }
 
 /* Only halvings of the largest batch are used, and batches start at multiples of their size. So
@@ -162,7 +174,7 @@ static uint32_t burst_size(struct nf_lane *lane, const struct nf_load *load, uin
 {
     bool whole = lane->operation->cargo == &nf_cargo_sparse;
     uint64_t burst = whole ? load->slots : nf_min(batch - lane->next % batch, lane->unsent);
-    uint32_t granted = lane->reach - (lane->next - nf_lane_floor(lane));
+    uint32_t granted = room_for(lane, layout_of(lane->operation));
 
     if (whole)
         limit = (uint32_t)nf_max(limit, sparse_floor(lane, burst));
@@ -193,7 +205,7 @@ static void send_new(struct nf_lane *lane, struct nf_load load, uint32_t batch, 
             .state = NF_BLOCK_DONE, /* in none of the lane's counts, until it takes off */
             .lead = lane->header.lane == NF_LEAD_LANE && lane->sent == 0,
             .early = lane->unsent > lane->window,
-            .layout = lane->layout,
+            .layout = (uint8_t)layout_of(lane->operation),
         };
         take_off(lane, block, now);
     }
@@ -226,8 +238,7 @@ static bool send_replay(struct nf_lane *lane, uint32_t limit, uint32_t batch, nf
     uint32_t first = lane->next;
 
     lane->limited = lane->flying > 0 && lane->flying + slots > limit;
-    if (lane->limited || !settle_layout(lane, old->layout) ||
-        first + slots - nf_lane_floor(lane) > lane->reach)
+    if (lane->limited || slots > room_for(lane, old->layout))
         return false;
     wake(lane, now);
     for (uint32_t i = 0; i < slots; i++, lane->replay_left--) {
@@ -263,9 +274,7 @@ bool nf_lane_send(struct nf_lane *lane, struct nf_pace pace, nf_time now)
     lane->limited = false;
     if (lane->fenced || (lane->unsent == 0 && lane->wanted == 0 && lane->replay_left == 0))
         return false;
-    bool may_go_on = lane->replay_left == 0 && lane->unsent > 0 &&
-                     may_send(lane->operation, pace) &&
-                     settle_layout(lane, layout_of(lane->operation));
+    bool may_go_on = lane->replay_left == 0 && lane->unsent > 0 && may_send(lane->operation, pace);
     uint32_t limit = flight_limit(lane);
     uint32_t batch = batch_size(lane, limit);
 

@@ -22,30 +22,36 @@ static size_t packets_size(const struct nf_node_config *config)
     return in_cache_lines(2 * (size_t)config->window * (NF_HEADER_SIZE + config->block));
 }
 
-/* The last sparse block may overhang. However small the window, one ordered block fits. */
+/* The last sparse block may overhang. */
+static size_t unordered_blocks(const struct nf_node_config *config)
+{
+    return 2 * ((size_t)config->window + nf_fragments_in(config->window) - 1);
+}
+
+uint32_t nf_node_pool(const struct nf_node_config *config)
+{
+    uint64_t spare = unordered_blocks(config) / nf_pairwise_buffers(config->children);
+
+    return (uint32_t)nf_max(
+        nf_max(config->pool, nf_min(spare, nf_min(config->window, NF_POOL_MAX))), NF_POOL_MIN);
+}
+
+static size_t stack_size(const struct nf_node_config *config)
+{
+    return in_cache_lines(nf_node_pool(config) * sizeof(uint16_t));
+}
+
 static size_t workspace_size(const struct nf_node_config *config)
 {
-    size_t parts = config->window + nf_fragments_in(config->window) - 1;
+    size_t ordered = (size_t)nf_node_pool(config) * nf_pairwise_buffers(config->children);
 
-    return in_cache_lines(nf_max(2 * parts, nf_pairwise_blocks(config->children, true)) *
-                          config->block);
+    return in_cache_lines(nf_max(unordered_blocks(config), ordered) * config->block);
 }
 
 size_t nf_node_memory(const struct nf_node_config *config)
 {
     return in_cache_lines(sizeof(struct nf_node)) + slots_size(config) + packets_size(config) +
-           workspace_size(config);
-}
-
-uint32_t nf_node_reach(uint32_t window, uint32_t children, bool halves)
-{
-    uint32_t blocks = nf_pairwise_blocks(children, halves);
-
-    while (window > 1 && blocks > 2) {
-        window /= 2;
-        blocks = (blocks + 1) / 2;
-    }
-    return window;
+           stack_size(config) + workspace_size(config);
 }
 
 struct nf_node *nf_node_create(const struct nf_node_config *config, struct nf_sink *sink,
@@ -64,7 +70,10 @@ struct nf_node *nf_node_create(const struct nf_node_config *config, struct nf_si
     node->everyone = UINT64_MAX >> (NF_CHILDREN_MAX - config->children);
     node->slots = (void *)((char *)node + in_cache_lines(sizeof *node));
     node->packets = (char *)node->slots + slots_size(config);
-    node->workspace = node->packets + packets_size(config);
+    node->free_workspaces = (void *)(node->packets + packets_size(config));
+    node->workspace = (char *)node->free_workspaces + stack_size(config);
+    for (uint32_t i = nf_node_pool(config); i-- > 0;)
+        node->free_workspaces[node->free_count++] = (uint16_t)i;
     for (uint32_t i = 0; i < 2 * config->window; i++) {
         uint32_t sequence = config->first_sequence + i;
 

@@ -10,6 +10,8 @@
 #include "reduce/catalog.h"
 
 #define NF_JOB_MEMORY_DEFAULT (8U << 20) /* for one job's nodes at an aggregator */
+#define NF_POOL_MIN 2                    /* workspaces: enough for one block of any type */
+#define NF_POOL_MAX UINT16_MAX
 
 struct nf_node_config {
     uint64_t token;
@@ -21,6 +23,7 @@ struct nf_node_config {
     uint32_t children; /* 1 to NF_CHILDREN_MAX */
     uint32_t window;   /* the grant W, in blocks: a power of two */
     uint32_t block;    /* the most payload in a packet, in bytes */
+    uint32_t pool;     /* the least number of workspaces for ordered blocks */
     uint32_t first_sequence;
     bool root;
     /* It is the root's only child, and finishes the fold itself. A 16-bit average is then rounded
@@ -39,9 +42,10 @@ struct nf_node;
 /* The bytes that a node takes, whatever passes through it. */
 size_t nf_node_memory(const struct nf_node_config *config);
 
-/* A node has two blocks of workspace for each of W slots. An ordered block needs more, so only so
- * many of them may be within a rank's window at once: a power of two. */
-uint32_t nf_node_reach(uint32_t window, uint32_t children, bool halves);
+/* An ordered block takes a workspace from the node's pool while it is being folded, and a block of
+ * 16-bit floats takes two. Each has a buffer for every pair of children. This is how many the node
+ * has: what the configuration asks for, or more if that takes no more memory. */
+uint32_t nf_node_pool(const struct nf_node_config *config);
 
 /* Returns NULL without memory. The node keeps both pointers. */
 struct nf_node *nf_node_create(const struct nf_node_config *config, struct nf_sink *sink,

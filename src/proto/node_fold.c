@@ -1,3 +1,4 @@
+#include "base/numbers.h"
 #include "proto/rules.h"
 #include "reduce/pairwise.h"
 
@@ -10,27 +11,78 @@ static struct nf_claim claim_of(const struct nf_header *header, unsigned child)
     return (struct nf_claim){header->signature, header->op, header->type, (uint8_t)child};
 }
 
+/* ---- Ordered blocks ---- */
+
+/* The totals of 16-bit floats are float32, so each half of such a block takes a workspace. */
+static uint32_t workspaces_for(const struct nf_fold *fold)
+{
+    return fold->kernels->widen ? 2 : 1;
+}
+
+static void take_workspaces(struct nf_node *node, struct nf_slot *slot, const struct nf_fold *fold)
+{
+    while (slot->workspace_count < workspaces_for(fold))
+        slot->workspaces[slot->workspace_count++] = node->free_workspaces[--node->free_count];
+}
+
+static void free_workspaces(struct nf_node *node, struct nf_slot *slot)
+{
+    while (slot->workspace_count > 0)
+        node->free_workspaces[node->free_count++] = slot->workspaces[--slot->workspace_count];
+}
+
+/* Where the elements of one of a slot's workspaces start in the payload, in bytes. */
+static uint32_t part_offset(const struct nf_node *node, const struct nf_slot *slot, uint32_t index)
+{
+    return (uint32_t)nf_min(index * node->config.block / slot->workspace_count, slot->length);
+}
+
+/* Points the fold at those elements and their buffers. */
+static void aim_at_part(struct nf_fold *fold, const struct nf_node *node,
+                        const struct nf_slot *slot, uint32_t index)
+{
+    size_t size = (size_t)nf_pairwise_buffers(node->config.children) * node->config.block;
+    uint32_t offset = part_offset(node, slot, index);
+
+    if (slot->workspace_count > 1)
+        fold->count = (part_offset(node, slot, index + 1) - offset) / fold->size;
+    fold->value = (char *)(nf_slot_packet(node, slot) + 1) + offset;
+    fold->wide = (void *)(node->workspace + slot->workspaces[index] * size);
+}
+
+/* For a child that the slot has not counted yet. `payload` is NULL for a bare header, which
+ * may be all that its neighbours' totals wait for. */
+static void fold_in_order(const struct nf_node *node, const struct nf_slot *slot,
+                          struct nf_fold *fold, const struct nf_header *header, const char *payload)
+{
+    struct nf_pairwise tree = {fold, node->config.block, node->config.children, slot->seen,
+                               slot->giving & slot->seen};
+
+    for (uint32_t i = 0; i < slot->workspace_count; i++) {
+        aim_at_part(fold, node, slot, i);
+        nf_pairwise_add(&tree, header->child, payload ? payload + part_offset(node, slot, i) : NULL,
+                        header->weight);
+    }
+}
+
+/* ---- Any dense block ---- */
+
 /* From here on the slot only counts its children, and the record is its result. */
 static void store_mismatch(struct nf_node *node, struct nf_slot *slot, const void *record)
 {
     struct nf_header *header = nf_slot_packet(node, slot);
 
+    free_workspaces(node, slot);
     header->flags |= NF_MISMATCH;
     slot->length = sizeof(struct nf_mismatch);
     memcpy(header + 1, record, slot->length);
 }
 
-/* Points the fold at the slot's buffers. */
+/* Points the fold at the buffers of a slot that is not folded in order. */
 static void aim(struct nf_fold *fold, const struct nf_node *node, const struct nf_slot *slot)
 {
-    const struct nf_node_config *config = &node->config;
-    struct nf_header *header = nf_slot_packet(node, slot);
-    uint32_t reach = header->flags & NF_ORDERED
-                         ? nf_node_reach(config->window, config->children, fold->kernels->widen)
-                         : config->window;
-
-    fold->value = header + 1;
-    fold->wide = nf_node_workspace(node, slot->sequence, reach);
+    fold->value = nf_slot_packet(node, slot) + 1;
+    fold->wide = nf_node_workspace(node, slot->sequence);
 }
 
 /* A bare header needs no fold, so it may name an operator that this node lacks. */
@@ -45,41 +97,30 @@ static bool choose(struct nf_fold *fold, const struct nf_node *node, const struc
     return length % fold->size == 0;
 }
 
-static struct nf_pairwise tree_of(const struct nf_node *node, const struct nf_slot *slot,
-                                  const struct nf_fold *fold)
-{
-    return (struct nf_pairwise){fold, node->config.block, node->config.children, slot->seen,
-                                slot->giving};
-}
-
 static void fold_payload(struct nf_node *node, struct nf_slot *slot, struct nf_fold *fold,
                          const struct nf_packet *packet)
 {
     const struct nf_header *header = &packet->header;
-    struct nf_pairwise tree = tree_of(node, slot, fold);
+    bool is_first = slot->giving == 0;
 
     nf_slot_give(slot, header, packet->length);
     node->counters->folded_bytes += packet->length;
+    if (header->flags & NF_ORDERED) {
+        take_workspaces(node, slot, fold);
+        fold_in_order(node, slot, fold, header, packet->payload);
+        return;
+    }
     aim(fold, node, slot);
-    if (header->flags & NF_ORDERED)
-        nf_pairwise_add(&tree, header->child, packet->payload, header->weight);
-    else if (!tree.given)
-        nf_fold_first(fold, packet->payload, header->weight);
-    else
-        nf_fold_next(fold, packet->payload, header->weight);
+    (is_first ? nf_fold_first : nf_fold_next)(fold, packet->payload, header->weight);
 }
 
-/* In a pairwise tree, a bare header may be all that its neighbours' totals wait for. */
 static void fold_nothing(const struct nf_node *node, const struct nf_slot *slot,
                          const struct nf_header *header)
 {
     struct nf_fold fold = {0};
-    struct nf_pairwise tree = tree_of(node, slot, &fold);
 
-    if (header->flags & NF_ORDERED && choose(&fold, node, header, slot->length) && fold.count > 0) {
-        aim(&fold, node, slot);
-        nf_pairwise_add(&tree, header->child, NULL, 0);
-    }
+    if (slot->workspace_count > 0 && choose(&fold, node, header, slot->length) && fold.count > 0)
+        fold_in_order(node, slot, &fold, header, NULL);
 }
 
 static void absorb(struct nf_node *node, struct nf_slot *slot, struct nf_fold *fold,
@@ -109,17 +150,41 @@ static void absorb(struct nf_node *node, struct nf_slot *slot, struct nf_fold *f
     }
 }
 
+static void finish_fold(const struct nf_node *node, struct nf_slot *slot, struct nf_fold *fold)
+{
+    bool is_last = node->config.root || node->config.finishes;
+
+    for (uint32_t i = 0; i < slot->workspace_count; i++) {
+        aim_at_part(fold, node, slot, i);
+        nf_fold_finish(fold, slot->weight, is_last);
+    }
+    if (slot->workspace_count == 0) {
+        aim(fold, node, slot);
+        nf_fold_finish(fold, slot->weight, is_last);
+    }
+    slot->weight = node->config.finishes ? 1 : slot->weight;
+}
+
 static void complete(struct nf_node *node, struct nf_slot *slot)
 {
-    const struct nf_header *header = nf_slot_packet(node, slot);
     struct nf_fold fold = {0};
 
-    if (choose(&fold, node, header, slot->length) && fold.count > 0) {
-        aim(&fold, node, slot);
-        nf_fold_finish(&fold, slot->weight, node->config.root || node->config.finishes);
-        slot->weight = node->config.finishes ? 1 : slot->weight;
-    }
+    if (choose(&fold, node, nf_slot_packet(node, slot), slot->length) && fold.count > 0)
+        finish_fold(node, slot, &fold);
+    free_workspaces(node, slot);
     nf_slot_complete(node, slot, false);
+}
+
+/* Ranks keep within the pool, unless they disagree on the operation. */
+static bool lacks_workspace(const struct nf_node *node, const struct nf_slot *slot,
+                            const struct nf_header *header, const struct nf_fold *fold)
+{
+    const struct nf_header *first = nf_slot_packet(node, slot);
+
+    return header->flags & NF_ORDERED && fold->count > 0 &&
+           node->free_count + slot->workspace_count < workspaces_for(fold) &&
+           (!slot->seen ||
+            (!(first->flags & NF_MISMATCH) && nf_slot_agrees(slot, first, header, 0)));
 }
 
 enum nf_verdict nf_node_fold(struct nf_node *node, struct nf_slot *slot,
@@ -137,6 +202,8 @@ enum nf_verdict nf_node_fold(struct nf_node *node, struct nf_slot *slot,
         return NF_MALFORMED;
     if (slot->seen >> header->child & 1)
         return NF_DUPLICATE;
+    if (lacks_workspace(node, slot, header, &fold))
+        return NF_STALE;
     nf_node_note_child(node, header, from);
     absorb(node, slot, &fold, packet);
     nf_slot_count(slot, header);

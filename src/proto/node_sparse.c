@@ -26,7 +26,7 @@ static struct nf_table table_of(const struct nf_node *node, const struct nf_slot
         .block = node->config.block,
         .type = nf_slot_packet(node, head)->type,
         .kernels = node->kernels,
-        .memory = nf_node_workspace(node, head->sequence, node->config.window),
+        .memory = nf_node_workspace(node, head->sequence),
         .counts = &progress_of(node, head)->counts,
     };
 }

@@ -86,12 +86,14 @@ static void choose_cargo(struct nf_operation *operation, const struct nf_plan *p
 {
     const struct nf_operator *plugin = nf_catalog_get(plan->catalog, operation->op);
     const struct nf_codec *codec = nf_codec_choose(plan->modes, operation->type, operation->op);
-    bool rounds = plugin || nf_type_is_float(operation->type);
+    /* Of two located values with one index, such as 0 and -0, the first stays. */
+    bool order_matters =
+        plugin || nf_type_is_float(operation->type) || nf_type_is_located(operation->type);
 
     operation->codec = operation->bytes > 0 ? codec : NULL;
     operation->cargo = operation->codec ? &nf_cargo_coded : &nf_cargo_plain;
     operation->ordered = (plugin && !plugin->commutative) ||
-                         (rounds && plan->modes.reproducible != NF_REPRODUCIBLE_OFF);
+                         (order_matters && plan->modes.reproducible != NF_REPRODUCIBLE_OFF);
     operation->spare = plugin && plan->spare_operators >> (plugin - plan->catalog->operators) & 1;
     operation->stride = plan->block / operation->size * operation->size;
     if (operation->codec) {

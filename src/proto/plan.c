@@ -74,15 +74,6 @@ uint32_t nf_plan_children(const struct nf_plan *plan, uint32_t lane, uint32_t ho
            (host < plan->ranks ? nf_plan_height(plan, lane, host) : 0);
 }
 
-uint32_t nf_plan_fan_in(const struct nf_plan *plan, uint32_t lane)
-{
-    uint64_t most = 1;
-
-    for (uint32_t host = 0; host < plan->hosts; host++)
-        most = nf_max(most, nf_plan_children(plan, lane, host));
-    return (uint32_t)nf_min(most, NF_CHILDREN_MAX);
-}
-
 /* A node's children in their places. What a rank passes to a node of its own, which is its data or
  * the total of the level below, is listed as the rank itself. */
 struct family {
@@ -214,6 +205,7 @@ struct nf_node_config nf_plan_node(const struct nf_plan *plan, uint32_t lane, ui
         .children = family_of(plan, lane, host, level).count,
         .window = plan->lanes[lane].window,
         .block = plan->block,
+        .pool = plan->lanes[lane].pool,
         .first_sequence = plan->first_sequence,
         .catalog = plan->catalog,
     };
@@ -263,9 +255,11 @@ static bool check_lane(const struct nf_plan *plan, uint32_t index, struct nf_err
 {
     const struct nf_plan_lane *lane = &plan->lanes[index];
 
-    if (__builtin_popcount(lane->window) != 1 || lane->window > NF_WINDOW_MAX || lane->credit == 0)
-        return nf_fail(error, NETFOLD_ERR_INVALID, "lane %u has a window of %u and a credit of %u",
-                       index, lane->window, lane->credit);
+    if (__builtin_popcount(lane->window) != 1 || lane->window > NF_WINDOW_MAX ||
+        lane->credit == 0 || lane->pool > NF_POOL_MAX)
+        return nf_fail(error, NETFOLD_ERR_INVALID,
+                       "lane %u has a window of %u, a credit of %u and a pool of %u", index,
+                       lane->window, lane->credit, lane->pool);
     uint32_t *below = count_all_under(plan, index);
     if (!below)
         return nf_fail_memory(error);

@@ -32,6 +32,7 @@ struct nf_plan_lane {
     uint32_t flow;     /* tells apart the lanes of one tree: each has its own ports */
     uint32_t window;   /* the grant W, in blocks: a power of two */
     uint32_t credit;   /* blocks in flight from one child that the sockets on the way can hold */
+    uint32_t pool;     /* the workspaces for ordered blocks that each of its nodes has, at least */
     enum nf_lane_kind kind;
 };
 
@@ -96,9 +97,6 @@ uint32_t nf_plan_height(const struct nf_plan *plan, uint32_t lane, uint32_t host
 
 /* The children of those nodes together. */
 uint32_t nf_plan_children(const struct nf_plan *plan, uint32_t lane, uint32_t host);
-
-/* The most children of any node in the lane. Without memory, the most that there can be. */
-uint32_t nf_plan_fan_in(const struct nf_plan *plan, uint32_t lane);
 
 /* The `child` of the headers that `child` sends to `parent`. Where they are the same, that of the
  * rank's own data. */

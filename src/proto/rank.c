@@ -106,7 +106,6 @@ bool nf_rank_attach(struct nf_rank *rank, uint32_t index, uint16_t epoch)
         .child = nf_plan_place(plan, index, parent, rank->rank),
         .version = NF_PROTOCOL_VERSION,
     };
-    lane->fan_in = nf_plan_fan_in(plan, index);
     lane->offloaded = nf_plan_has_aggregator(plan, index);
     lane->rtt = nf_rtt_start(rank->uplinks[index].rtt);
     return create_chain(rank, index, height);
@@ -130,7 +129,7 @@ static bool add_lane(struct nf_rank *rank, uint32_t index)
         .window = window,
         .ceiling = (uint32_t)nf_min(ceiling, plan->lanes[index].credit),
         .scales = scaled ? calloc(2 * (size_t)window, plan->block) : NULL,
-        .reach = window,
+        .pool = (uint32_t)nf_max(plan->lanes[index].pool, NF_POOL_MIN),
         .timer_ceiling = nf_min(NF_SECOND, rank->patience / PROBES_IN_PATIENCE),
         .silence = nf_min(SILENCE, rank->patience / 2),
         .blocks = calloc(window, sizeof(struct nf_block)),
@@ -334,11 +333,18 @@ static void check_patience(struct nf_rank *rank, uint32_t index, nf_time now)
     nf_rank_fail(rank, &error);
 }
 
+/* A hold only reaches an operation that waits for a new plan if another rank has begun a different
+ * one in its place. That must go ahead, for the mismatch to be found. */
+static uint64_t last_to_send(const struct nf_rank *rank)
+{
+    bool waits = rank->binary_lanes && rank->first_rounded > 0 && rank->last == UINT64_MAX;
+
+    return waits ? rank->first_rounded - 1 : rank->last;
+}
+
 static struct nf_pace find_pace(const struct nf_rank *rank)
 {
-    uint64_t last = rank->binary_lanes && rank->first_rounded > 0
-                        ? nf_min(rank->last, rank->first_rounded - 1)
-                        : rank->last;
+    uint64_t last = last_to_send(rank);
     struct nf_pace pace = {last, rank->oldest};
 
     for (const struct nf_lane *lane = rank->lanes; lane < rank->lanes + rank->plan.lane_count;

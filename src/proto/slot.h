@@ -16,11 +16,13 @@ struct nf_slot {
     uint64_t wanting; /* those of them that want the result's payload */
     uint64_t giving;  /* and those that gave one */
     uint32_t sequence;
-    uint32_t stamp;    /* finished: the node's stamp when the result left */
-    uint32_t attempt;  /* sent up: the last probe passed up */
-    uint32_t repaired; /* sent up: `attempt` when the partial result was last sent again */
-    uint32_t weight;   /* ranks folded so far */
-    uint16_t length;   /* payload bytes */
+    uint32_t stamp;         /* finished: the node's stamp when the result left */
+    uint32_t attempt;       /* sent up: the last probe passed up */
+    uint32_t repaired;      /* sent up: `attempt` when the partial result was last sent again */
+    uint32_t weight;        /* ranks folded so far */
+    uint16_t length;        /* payload bytes */
+    uint16_t workspaces[2]; /* folding in order: those that it has from the pool */
+    uint8_t workspace_count;
     uint8_t state;
     uint8_t first_child;
     uint8_t unanswered; /* sent up: probes passed up since the parent last said "pending" */
@@ -46,9 +48,14 @@ struct nf_node {
     struct nf_slot *slots;
     /* Each slot's header and payload, end to end, so that a run of results is one buffer. */
     char *packets;
-    /* For totals that are not in the packet's form. W parts are enough: s + W cannot arrive while s
-     * is being folded. */
+    /* For totals that are not in the packet's form. Ordered blocks use it as a pool. Others have a
+     * part for each of W slots, which is enough: s + W cannot arrive while s is being folded. Ranks
+     * never have both kinds unfinished at once. */
     char *workspace;
+    /* A stack. The workspace that was freed last is taken first, so that few pages are touched, and
+     * those are in the cache. */
+    uint16_t *free_workspaces;
+    uint32_t free_count;
     struct nf_child children[NF_CHILDREN_MAX];
 };
 
@@ -74,13 +81,11 @@ static inline struct nf_header *nf_slot_packet(const struct nf_node *node,
     return (void *)(node->packets + index * (NF_HEADER_SIZE + node->config.block));
 }
 
-/* The workspace of a block, where at most `reach` blocks are being folded. */
-static inline void *nf_node_workspace(const struct nf_node *node, uint32_t sequence, uint32_t reach)
+/* The two blocks of workspace of a slot that is not folded in order. */
+static inline void *nf_node_workspace(const struct nf_node *node, uint32_t sequence)
 {
-    size_t part = (size_t)(sequence & (reach - 1)) << __builtin_ctz(node->config.window) >>
-                  __builtin_ctz(reach);
-
-    return node->workspace + part * 2 * node->config.block;
+    return node->workspace +
+           (size_t)(sequence & (node->config.window - 1)) * 2 * node->config.block;
 }
 
 static inline void nf_node_note_child(struct nf_node *node, const struct nf_header *contribution,

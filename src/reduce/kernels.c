@@ -16,16 +16,21 @@
 #define SET_NAME "portable"
 #endif
 
-/* Defines a fold in which `expression` combines `a` and `b`. */
-#define FOLD(name, type, expression)                                                 \
+/* Defines a fold in which `expression` combines `a`, from `left`, and `b`, from `right`. */
+#define FOLD_FROM(name, type, left, right, expression)                               \
     static void name(void *restrict total, const void *restrict input, size_t count) \
     {                                                                                \
         for (size_t i = 0; i < count; i++) {                                         \
-            type a = ((type *)total)[i];                                             \
-            type b = ((const type *)input)[i];                                       \
+            type a = ((const type *)(left))[i];                                      \
+            type b = ((const type *)(right))[i];                                     \
             ((type *)total)[i] = (type)(expression);                                 \
         }                                                                            \
     }
+
+#define FOLD(name, type, expression) FOLD_FROM(name, type, total, input, expression)
+#define FOLD_BOTH_WAYS(name, type, expression) \
+    FOLD(name, type, expression)               \
+    FOLD_FROM(left_##name, type, input, total, expression)
 
 /* The kernels of one integer width. All but min, max and division work on unsigned values, which
  * wrap and give signed types the same bits. `1U *` keeps 16-bit products out of signed int. */
@@ -47,12 +52,14 @@
             ((u *)total)[i] = ((u *)total)[i] != 0;     \
     }
 
-/* A NaN in `a` stays because no comparison with it holds. */
-#define FLOAT_KERNELS(f)                           \
-    FOLD(sum_##f, f, a + b)                        \
-    FOLD(prod_##f, f, (a * b))                     \
-    FOLD(min_##f, f, ((b < a) | (b != b)) ? b : a) \
-    FOLD(max_##f, f, ((b > a) | (b != b)) ? b : a)
+/* Of two NaNs, a processor returns the one that the compiler happens to put first. So a sum or a
+ * product never sees two. In min and max, a NaN in `a` stays because no comparison with it holds.
+ */
+#define FLOAT_KERNELS(f)                                     \
+    FOLD_BOTH_WAYS(sum_##f, f, a + (a != a ? 0 : b))         \
+    FOLD_BOTH_WAYS(prod_##f, f, (a * (a != a ? 0 : b)))      \
+    FOLD_BOTH_WAYS(min_##f, f, ((b < a) | (b != b)) ? b : a) \
+    FOLD_BOTH_WAYS(max_##f, f, ((b > a) | (b != b)) ? b : a)
 
 /* Divides in `arithmetic`, which holds any divisor. */
 #define DIVIDE(type, arithmetic)                                                   \
@@ -248,7 +255,10 @@ static void from_fixed(void *restrict floats, const void *restrict fixed, size_t
     .fold = {sum_##u, prod_##u, sum_##u,  min_##t, max_##t, band_##u, \
              bor_##u, bxor_##u, land_##u, bor_##u, lxor_##u},         \
     .divide = divide_##t, .to_truth = to_truth_##u
-#define FLOAT_ROW(f) .fold = {sum_##f, prod_##f, sum_##f, min_##f, max_##f}, .divide = divide_##f
+#define FLOAT_ROW(f)                                                                             \
+    .fold = {sum_##f, prod_##f, sum_##f, min_##f, max_##f},                                      \
+    .fold_on_the_left = {left_sum_##f, left_prod_##f, left_sum_##f, left_min_##f, left_max_##f}, \
+    .divide = divide_##f
 #define LOCATED_ROW(pair) .fold = {[NETFOLD_MINLOC] = minloc_##pair, maxloc_##pair}
 
 const struct nf_kernels NF_KERNELS = {

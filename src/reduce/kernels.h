@@ -9,6 +9,8 @@ typedef void (*nf_combine_fn)(void *restrict total, const void *restrict input, 
 struct nf_type_kernels {
     /* total[i] = total[i] op input[i]. For the 16-bit floats, both hold float32. */
     nf_combine_fn fold[NF_OP_COUNT];
+    /* Floats only: total[i] = input[i] op total[i]. */
+    nf_combine_fn fold_on_the_left[NF_OP_COUNT];
     void (*divide)(void *total, size_t count, unsigned divisor);
     /* Integers only: makes each element 0 or 1. */
     void (*to_truth)(void *total, size_t count);

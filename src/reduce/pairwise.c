@@ -10,7 +10,7 @@ static void *buffer_of(const struct nf_pairwise *tree, uint32_t child)
     size_t pair = child / 2;
 
     if (tree->fold->kernels->widen)
-        return buffers + pair * 2 * tree->block;
+        return buffers + pair * tree->block;
     return pair == 0 ? tree->fold->value : buffers + (pair - 1) * tree->block;
 }
 
@@ -27,16 +27,19 @@ static size_t total_size(const struct nf_fold *fold)
     return fold->count * (fold->kernels->widen ? sizeof(float) : fold->size);
 }
 
-/* The right sibling came first, and has the buffer. */
-static void add_on_the_left(const struct nf_pairwise *tree, void *buffer, const void *input,
-                            unsigned weight)
+/* The right sibling came first, and has the buffer. Only the floats have kernels for that. */
+static void add_on_the_left(struct nf_fold pair, const void *input, unsigned weight)
 {
-    _Alignas(NF_CACHE_LINE) char left[2 * NF_PAIRWISE_BYTES_MAX];
-    struct nf_fold fold = fold_into(tree, left);
+    _Alignas(NF_CACHE_LINE) char left[NF_PAIRWISE_BYTES_MAX];
 
-    nf_fold_first(&fold, input, weight);
-    fold.combine(left, buffer, fold.count);
-    memcpy(buffer, left, total_size(&fold));
+    if (pair.op < NF_OP_COUNT && pair.kernels->fold_on_the_left[pair.op]) {
+        pair.combine = pair.kernels->fold_on_the_left[pair.op];
+        nf_fold_next(&pair, input, weight);
+        return;
+    }
+    memcpy(left, input, total_size(&pair));
+    pair.combine(left, pair.value, pair.count);
+    memcpy(pair.value, left, total_size(&pair));
 }
 
 /* The bits of the `width` children from `first` on, as far as there are any. */
@@ -57,7 +60,7 @@ static void add_to_pair(const struct nf_pairwise *tree, uint32_t child, const vo
     else if (child % 2)
         nf_fold_next(&pair, input, weight);
     else
-        add_on_the_left(tree, pair.value, input, weight);
+        add_on_the_left(pair, input, weight);
 }
 
 void nf_pairwise_add(const struct nf_pairwise *tree, uint32_t child, const void *input,

@@ -12,18 +12,16 @@
 
 struct nf_pairwise {
     const struct nf_fold *fold; /* its `wide` is the start of the buffers */
-    uint32_t block;             /* the most bytes in a contribution */
+    uint32_t block;             /* the bytes of a buffer, which must hold the elements as totals */
     uint32_t children;
     uint64_t arrived; /* a bit for each child that has been added */
     uint64_t given;   /* those of them that had an input */
 };
 
-/* The blocks that the buffers take. But for the 16-bit floats, the first buffer is `value`. */
-static inline uint32_t nf_pairwise_blocks(uint32_t children, bool halves)
+/* The first of them is `value`, except for the 16-bit floats. */
+static inline uint32_t nf_pairwise_buffers(uint32_t children)
 {
-    uint32_t pairs = (children + 1) / 2;
-
-    return halves ? 2 * pairs : pairs - 1;
+    return (children + 1) / 2;
 }
 
 /* `input` is NULL for a child that has none. After the last child, the fold is ready for

@@ -64,6 +64,7 @@ struct nf_scenario nf_scenario_draw(uint64_t seed)
     scenario.measures = nf_draw_chance(random, 0.5);
     scenario.upsets = nf_draw_chance(random, 0.7) ? 1 + (uint32_t)nf_draw_below(random, 8) : 0;
     scenario.consecutive = nf_draw_chance(random, 0.4);
+    scenario.pool = nf_draw_chance(random, 0.5) ? 1 + (uint32_t)nf_draw_below(random, 12) : 0;
     return scenario;
 }
 
@@ -172,7 +173,9 @@ bool nf_scenario_plan(const struct nf_scenario *scenario, const uint32_t *machin
         return nf_sim_site_plan(scenario, plan, error) && nf_plan_check(plan, error);
     if (!(scenario->random_trees ? draw_trees : make_standard_trees)(scenario, plan))
         return nf_fail_memory(error);
-    for (uint32_t i = 0; i < plan->lane_count; i++)
+    for (uint32_t i = 0; i < plan->lane_count; i++) {
         plan->lanes[i].window = plan->lanes[i].credit = scenario->window;
+        plan->lanes[i].pool = scenario->pool > 0 ? scenario->pool : scenario->window;
+    }
     return nf_plan_check(plan, error);
 }

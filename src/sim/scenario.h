@@ -29,6 +29,7 @@ struct nf_scenario {
     bool random_trees; /* of any depth and with uneven shares, in place of the standard plan */
     uint32_t block;
     uint32_t window;
+    uint32_t pool; /* of workspaces; 0 is as many as the window */
     uint32_t first_sequence;
     struct nf_modes modes;
     bool plugins; /* the job has the operators of sim/operators.h */

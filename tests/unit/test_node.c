@@ -112,6 +112,55 @@ TEST(a_bare_header_takes_part_without_data)
     assert_int_equal(expect_sent(&out, 3, NF_RESULT)->payload[0], 42);
 }
 
+static enum nf_verdict contribute_in_order(uint32_t sequence, uint16_t child, netfold_type type,
+                                           netfold_op op, uint32_t bits)
+{
+    struct nf_header header = header_of(NF_CONTRIBUTION, sequence, child);
+
+    header.weight = 1;
+    header.flags = NF_ORDERED;
+    header.type = (uint8_t)type;
+    header.op = (uint16_t)op;
+    return give(header, (uint32_t[]){bits, bits, bits, bits, bits, bits, bits, bits}, TEST_BLOCK);
+}
+
+/* Of two NaNs, or of two zeros, the lower child's stays. */
+TEST(the_lower_child_is_the_left_operand_even_if_it_comes_last)
+{
+    static const struct {
+        netfold_op op;
+        uint32_t bits[2];
+    } cases[] = {{NETFOLD_SUM, {0x7fc00001, 0xffc00002}},
+                 {NETFOLD_PROD, {0x7fc00001, 0xffc00002}},
+                 {NETFOLD_MIN, {0, 0x80000000}},
+                 {NETFOLD_MAX, {0x80000000, 0}}};
+
+    for (size_t i = 0; i < 2 * NF_LENGTH(cases); i++) {
+        make_node(2, true);
+        for (uint16_t child = i % 2, left = 2; left > 0; child ^= 1, left--)
+            contribute_in_order(FIRST, child, NETFOLD_FLOAT32, cases[i / 2].op,
+                                cases[i / 2].bits[child]);
+        assert_int_equal((uint32_t)expect_sent(&out, 2, NF_RESULT)->payload[0],
+                         cases[i / 2].bits[0]);
+    }
+}
+
+/* The pool has two workspaces, and a block of 16-bit floats takes both. */
+TEST(an_ordered_block_waits_until_the_pool_has_room)
+{
+    const uint32_t ones = 0x3c003c00;
+
+    make_node(2, true);
+    assert_int_equal(contribute_in_order(FIRST, 1, NETFOLD_FLOAT16, NETFOLD_SUM, ones),
+                     NF_ACCEPTED);
+    assert_int_equal(contribute_in_order(FIRST + 1, 0, NETFOLD_FLOAT32, NETFOLD_SUM, 0), NF_STALE);
+    contribute_in_order(FIRST, 0, NETFOLD_FLOAT16, NETFOLD_SUM, ones);
+    const int32_t *twos = expect_sent(&out, 2, NF_RESULT)->payload;
+    assert_true(twos[0] == 0x40004000 && twos[TEST_BLOCK / 4 - 1] == 0x40004000);
+    assert_int_equal(contribute_in_order(FIRST + 1, 0, NETFOLD_FLOAT32, NETFOLD_SUM, 0),
+                     NF_ACCEPTED);
+}
+
 TEST(answers_probes_by_what_is_missing)
 {
     make_node(2, true);
@@ -274,6 +323,8 @@ int main(void)
         cmocka_unit_test(waits_for_all_64_children),
         cmocka_unit_test(reuses_a_slot_only_when_it_is_finished),
         cmocka_unit_test(a_bare_header_takes_part_without_data),
+        cmocka_unit_test(the_lower_child_is_the_left_operand_even_if_it_comes_last),
+        cmocka_unit_test(an_ordered_block_waits_until_the_pool_has_room),
         cmocka_unit_test(answers_probes_by_what_is_missing),
         cmocka_unit_test(passes_up_one_probe_of_each_attempt),
         cmocka_unit_test(tells_its_children_when_the_parent_is_silent),

@@ -345,7 +345,7 @@ TEST(the_pairwise_tree_is_the_same_in_any_order_of_arrival)
                                    NETFOLD_FIRST_PLUGIN_OP));
         fold.count = 1;
         fold.value = value;
-        fold.wide = test_malloc(nf_pairwise_blocks(children, false) * sizeof value);
+        fold.wide = test_malloc(nf_pairwise_buffers(children) * sizeof value);
         while ((uint32_t)__builtin_popcountll(tree.arrived) < children) {
             uint64_t child = nf_random(&seed) % children;
 

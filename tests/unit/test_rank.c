@@ -156,6 +156,36 @@ TEST(a_barrier_waits_for_the_last_result_of_earlier_operations)
     assert_int_equal(expect_sent(&out, 1, NF_CONTRIBUTION)->header.collective, NF_BARRIER);
 }
 
+static struct nf_uplink no_uplink(void *context, uint32_t lane, uint32_t parent)
+{
+    (void)context;
+    (void)lane;
+    (void)parent;
+    return (struct nf_uplink){0};
+}
+
+/* A binary stand-in would round it on more edges than the aggregator's star did. */
+TEST(a_first_sum_of_halves_waits_for_the_plan_after_a_failover)
+{
+    uint16_t half = 0;
+    struct nf_operation halves = {&half, &half, 1, NETFOLD_FLOAT16, NETFOLD_SUM};
+    uint8_t holdings[WINDOW] = {0};
+
+    assert_true(nf_rank_holdings_size(rank, 1) <= sizeof holdings);
+    nf_rank_fence(rank, 1, holdings);
+    assert_true(nf_rank_replay(rank, 1, holdings, no_uplink, NULL));
+    nf_operation_lay_out(&halves, &plan, 0);
+    nf_rank_start(rank, &halves);
+    nf_rank_step(rank, now);
+    assert_true(operation.state == NF_SUCCEEDED && halves.state == NF_RUNNING);
+    assert_int_equal(nf_rank_begun(rank), 1);
+
+    /* This hold shows that another rank has begun something else, which only sending can find. */
+    nf_rank_hold(rank, 2);
+    nf_rank_step(rank, now);
+    assert_int_equal(halves.state, NF_SUCCEEDED);
+}
+
 #define RANK_TEST(test) cmocka_unit_test_setup_teardown(test, start, stop)
 
 int main(void)
@@ -166,6 +196,7 @@ int main(void)
         RANK_TEST(waits_for_ever_while_the_parent_says_pending),
         RANK_TEST(gives_up_on_silence_and_leaves_the_buffer_alone),
         RANK_TEST(refuses_the_result_of_another_operation),
+        RANK_TEST(a_first_sum_of_halves_waits_for_the_plan_after_a_failover),
         RANK_TEST(a_barrier_waits_for_the_last_result_of_earlier_operations),
     };
 

@@ -130,6 +130,41 @@ TEST(each_mode_keeps_the_link_full)
     }
 }
 
+/* The round trip is so long that the window alone sets the time. */
+TEST(ordered_sums_fill_the_window_at_64_children)
+{
+    struct nf_scenario scenario = star();
+
+    scenario.ranks = NF_CHILDREN_MAX;
+    scenario.block = 64;
+    scenario.window = 64;
+    scenario.links = (struct nf_sim_links){.delay = NF_MILLISECOND};
+    scenario.operations = 1;
+    scenario.bytes = 16 * NF_KIB;
+    nf_time integers = run(&scenario).time;
+    scenario.inexact = true;
+    for (scenario.type = NETFOLD_BFLOAT16; scenario.type <= NETFOLD_FLOAT32; scenario.type++)
+        assert_true(run(&scenario).time < integers * 102 / 100);
+}
+
+/* 16-bit floats need a star, but other sums spread the lost aggregator's work over the ranks. */
+TEST(a_stand_in_for_float32_is_quicker_than_a_star)
+{
+    struct nf_scenario scenario = star();
+
+    scenario.ranks = 32;
+    scenario.window = 64;
+    scenario.operations = 1;
+    scenario.bytes = 512 * NF_KIB;
+    scenario.upsets = 3;
+    scenario.inexact = true;
+    scenario.type = NETFOLD_FLOAT32;
+    struct nf_sim_report binary = run(&scenario);
+    scenario.type = NETFOLD_BFLOAT16;
+    nf_time on_a_star = run(&scenario).time;
+    assert_true(binary.upsets.failovers > 0 && 3 * binary.time < on_a_star);
+}
+
 TEST(a_seed_replays_exactly)
 {
     struct nf_scenario scenario = star();
@@ -247,6 +282,8 @@ int main(void)
         cmocka_unit_test(reproducible_sums_keep_their_bits),
         cmocka_unit_test(sums_follow_rank_order_on_any_hosts_through_loss_and_failovers),
         cmocka_unit_test(each_mode_keeps_the_link_full),
+        cmocka_unit_test(ordered_sums_fill_the_window_at_64_children),
+        cmocka_unit_test(a_stand_in_for_float32_is_quicker_than_a_star),
         cmocka_unit_test(a_seed_replays_exactly),
         cmocka_unit_test(reports_a_network_that_carries_nothing),
         cmocka_unit_test(a_long_queue_draws_no_copies),
