@@ -1,4 +1,5 @@
 /* Carries out a call that folds floats over MPI's messages, in netfold's order. */
+#include "base/floats.h"
 #include "base/numbers.h"
 #include "group.h"
 #include "ordered.h"
@@ -15,7 +16,7 @@
 
 static void reduce(struct nf_ordered *fold, int root, bool small)
 {
-    bool needs_room = !small && fold->order->position != root;
+    bool needs_room = !small && fold->tree->position != root;
     char *room = needs_room ? malloc(nf_ordered_bytes(fold)) : NULL;
 
     if (needs_room)
@@ -49,7 +50,7 @@ static void fold_piece(struct nf_ordered *fold, const struct nf_call *call,
     bool small = nf_group_vector_size(group, call) <= SMALL_BYTES;
 
     if (call->kind == NF_CALL_REDUCE)
-        reduce(fold, fold->order->positions[call->root], call->size <= NF_EAGER_BYTES_MAX);
+        reduce(fold, fold->tree->positions[call->root], call->size <= NF_EAGER_BYTES_MAX);
     else if (call->kind == NF_CALL_REDUCE_SCATTER && small)
         reduce_scatter_small(fold, group);
     else if (call->kind == NF_CALL_REDUCE_SCATTER)
@@ -65,21 +66,23 @@ int nf_call_by_ordered(const struct nf_call *call, struct nf_group *group)
     unsigned part = nf_type_part(call->element);
     size_t piece = nf_max(PIECE_BYTES, PIECE_BYTES_FOR_A_RANK * (size_t)group->size);
     struct nf_ordered fold = {
-        .order = nf_group_order(group),
+        .tree = nf_group_tree(group),
         .combine = nf_kernels_fastest()->of[part].fold[call->fold],
         .commutes = call->fold == NETFOLD_SUM || call->fold == NETFOLD_PROD,
         .element = nf_type_size(part),
     };
 
-    if (!fold.order)
+    if (!fold.tree)
         return nf_world_raise(call->comm, MPI_ERR_NO_MEM);
     if (call->kind == NF_CALL_REDUCE_SCATTER)
         piece /= (size_t)group->size;
+    uint64_t mode = nf_float_mode_swap(NF_FLOAT_MODE_DEFAULT);
     for (size_t done = 0; done < call->size && !fold.error; done += nf_ordered_bytes(&fold)) {
         fold.count = nf_min(piece, call->size - done) / fold.element;
         fold.input = (const char *)nf_call_input(call) + done;
         fold.output = nf_group_receives(group, call) ? (char *)call->receive + done : NULL;
         fold_piece(&fold, call, group);
     }
+    nf_float_mode_swap(mode);
     return nf_world_raise(call->comm, fold.error);
 }

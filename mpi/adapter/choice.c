@@ -95,7 +95,7 @@ static int join_if_due(struct nf_group *group, const struct nf_call *call, bool 
     if (group->cannot_join || group->traffic < group->join_at)
         return MPI_SUCCESS;
     group->join_at = group->traffic + NF_TRAFFIC_TO_JOIN;
-    nf_group_order(group);
+    nf_group_tree(group);
     bool gains = insists || (!group->on_one_host && nf_group_has_room(group));
     return gains ? nf_choice_join(group, false) : MPI_SUCCESS;
 }

@@ -44,7 +44,7 @@ void nf_group_release(struct nf_group *group)
         leave(group);
     if (group->copy != MPI_COMM_NULL)
         PMPI_Comm_free(&group->copy);
-    nf_order_destroy(group->order);
+    nf_fold_tree_destroy(group->tree);
     free(group);
 }
 
@@ -145,19 +145,19 @@ enum nf_route_taken nf_group_of(MPI_Comm comm, struct nf_group **group)
 }
 
 /* Without threads, a rank is in one synchronising call at a time, so those can share a tag. */
-const struct nf_order *nf_group_order(struct nf_group *group)
+const struct nf_fold_tree *nf_group_tree(struct nf_group *group)
 {
-    if (!group->order) {
-        group->order = nf_order_create(group->comm, nf_world.threads || group->early);
-        group->on_one_host = group->order && group->order->hosts == 1;
+    if (!group->tree) {
+        group->tree = nf_fold_tree_create(group->comm, nf_world.threads || group->early);
+        group->on_one_host = group->tree && group->tree->hosts == 1;
     }
-    return group->order;
+    return group->tree;
 }
 
 void nf_group_make_early(struct nf_group *group)
 {
     group->early = true;
-    nf_group_order(group);
+    nf_group_tree(group);
 }
 
 /* MPI_Comm_dup() would call the program's functions for copying attributes. */

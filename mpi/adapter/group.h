@@ -6,7 +6,7 @@
 
 #include "base/error.h"
 #include "call.h"
-#include "order.h"
+#include "fold_tree.h"
 
 #include <stdatomic.h>
 
@@ -26,9 +26,9 @@ struct nf_group {
     int rank;
     int size;
     enum nf_route_taken refusal; /* why the adapter never takes its calls, else NF_OFFLOADED */
-    struct nf_order *order;      /* NULL until a call needs it */
-    bool early;                  /* its order, with tags of its own, dates from before its calls */
-    bool on_one_host; /* false until it has its order. MPI's shared memory is the faster there */
+    struct nf_fold_tree *tree;   /* NULL until a call needs it */
+    bool early;                  /* its tree, with tags of its own, dates from before its calls */
+    bool on_one_host; /* false until it has its tree. MPI's shared memory is the faster there */
 
     netfold_comm *netfold; /* NULL unless it has joined */
     bool cannot_join;
@@ -59,7 +59,7 @@ void nf_groups_close(void);
 enum nf_route_taken nf_group_of(MPI_Comm comm, struct nf_group **group);
 
 /* NULL without memory. It is collective, unless the group is early or has been asked before. */
-const struct nf_order *nf_group_order(struct nf_group *group);
+const struct nf_fold_tree *nf_group_tree(struct nf_group *group);
 
 /* Collective, and for a group that has had no call yet. */
 void nf_group_make_early(struct nf_group *group);

@@ -1,14 +1,14 @@
-/* Folds floats over MPI's point-to-point messages, in the order that order.h describes.
+/* Folds floats over MPI's point-to-point messages, in the order that fold_tree.h describes.
  * ordered_small.c takes the fewest steps, and ordered_large.c sends the fewest bytes. */
 #ifndef NF_MPI_ORDERED_H
 #define NF_MPI_ORDERED_H
 
-#include "order.h"
+#include "fold_tree.h"
 #include "reduce/kernels.h"
 
 /* One fold of a vector that is small enough for each message's bytes to fit an int. */
 struct nf_ordered {
-    const struct nf_order *order;
+    const struct nf_fold_tree *tree;
     nf_combine_fn combine;
     bool commutes;     /* swapping two operands changes no bit */
     size_t element;    /* bytes */

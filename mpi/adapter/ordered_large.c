@@ -29,7 +29,7 @@ struct batch {
 /* A step has at most a message from and to each rank. */
 static bool open_batch(struct batch *batch, struct nf_ordered *fold)
 {
-    *batch = (struct batch){fold, malloc(2 * (size_t)fold->order->size * sizeof(MPI_Request))};
+    *batch = (struct batch){fold, malloc(2 * (size_t)fold->tree->size * sizeof(MPI_Request))};
     if (!batch->requests)
         nf_ordered_check(fold, MPI_ERR_NO_MEM);
     return batch->requests != NULL;
@@ -37,7 +37,7 @@ static bool open_batch(struct batch *batch, struct nf_ordered *fold)
 
 static void post_send(struct batch *batch, int position, const char *bytes, size_t size)
 {
-    struct nf_peer peer = batch->fold->order->peers[position];
+    struct nf_peer peer = batch->fold->tree->peers[position];
     int result = PMPI_Isend(bytes, (int)size, MPI_BYTE, peer.rank, peer.tag, nf_world.all,
                             &batch->requests[batch->count]);
 
@@ -47,10 +47,10 @@ static void post_send(struct batch *batch, int position, const char *bytes, size
 
 static void post_receive(struct batch *batch, int position, char *bytes, size_t size)
 {
-    const struct nf_order *order = batch->fold->order;
+    const struct nf_fold_tree *tree = batch->fold->tree;
     int result =
-        PMPI_Irecv(bytes, (int)size, MPI_BYTE, order->peers[position].rank,
-                   order->peers[order->position].tag, nf_world.all, &batch->requests[batch->count]);
+        PMPI_Irecv(bytes, (int)size, MPI_BYTE, tree->peers[position].rank,
+                   tree->peers[tree->position].tag, nf_world.all, &batch->requests[batch->count]);
 
     batch->count += result == MPI_SUCCESS;
     nf_ordered_check(batch->fold, result);
@@ -85,13 +85,13 @@ static struct range part_of(const struct nf_ordered *fold, struct owners owners,
                           fold->count * ((size_t)place + 1) / count * fold->element};
 }
 
-static struct owners child_owners(const struct nf_order_step *step, int child)
+static struct owners child_owners(const struct nf_fold_step *step, int child)
 {
     return (struct owners){step->before + step->starts[child],
                            step->starts[child + 1] - step->starts[child]};
 }
 
-static struct owners node_owners(const struct nf_order_step *step)
+static struct owners node_owners(const struct nf_fold_step *step)
 {
     return (struct owners){step->after, step->starts[step->children]};
 }
@@ -108,7 +108,7 @@ static void post_parts(struct batch *batch, struct owners owners, struct range r
         struct range part = overlap(part_of(fold, owners, place), range);
         int position = owners.positions[place];
 
-        if (size_of(part) == 0 || position == fold->order->position)
+        if (size_of(part) == 0 || position == fold->tree->position)
             continue;
         if (from)
             post_send(batch, position, from + (part.first - range.first), size_of(part));
@@ -139,7 +139,7 @@ static void fold_pairwise(const struct nf_ordered *fold, char **operands, int co
 
 /* The usual first step, out of place. The other child's part goes straight into the output, and
  * this rank's input is folded into that, which spares a copy. */
-static void swap_halves(struct batch *batch, const struct nf_order_step *step, struct range before,
+static void swap_halves(struct batch *batch, const struct nf_fold_step *step, struct range before,
                         struct range after)
 {
     struct nf_ordered *fold = batch->fold;
@@ -153,14 +153,14 @@ static void swap_halves(struct batch *batch, const struct nf_order_step *step, s
 }
 
 /* `source` has this rank's part of its child's total. The output gets its part of the node's. */
-static void step_up(struct batch *batch, const struct nf_order_step *step, const char *source)
+static void step_up(struct batch *batch, const struct nf_fold_step *step, const char *source)
 {
     struct nf_ordered *fold = batch->fold;
     struct range before = part_of(fold, child_owners(step, step->own_child), step->own_before);
     struct range after = part_of(fold, node_owners(step), step->own_after);
     struct range kept = overlap(before, after);
     char *total = fold->output + after.first;
-    char *operands[NF_ORDER_RADIX_MAX] = {0};
+    char *operands[NF_FOLD_RADIX_MAX] = {0};
 
     if (source != fold->output && step->children == 2 && fold->commutes) {
         swap_halves(batch, step, before, after);
@@ -187,7 +187,7 @@ static void step_up(struct batch *batch, const struct nf_order_step *step, const
     free(room);
 }
 
-static void step_down(struct batch *batch, const struct nf_order_step *step)
+static void step_down(struct batch *batch, const struct nf_fold_step *step)
 {
     struct nf_ordered *fold = batch->fold;
     struct range before = part_of(fold, child_owners(step, step->own_child), step->own_before);
@@ -203,8 +203,8 @@ static void go_up(struct batch *batch)
 {
     const struct nf_ordered *fold = batch->fold;
 
-    for (int i = 0; i < fold->order->step_count; i++)
-        step_up(batch, &fold->order->steps[i], i == 0 ? fold->input : fold->output);
+    for (int i = 0; i < fold->tree->step_count; i++)
+        step_up(batch, &fold->tree->steps[i], i == 0 ? fold->input : fold->output);
 }
 
 void nf_ordered_allreduce_large(struct nf_ordered *fold)
@@ -214,21 +214,21 @@ void nf_ordered_allreduce_large(struct nf_ordered *fold)
     if (!open_batch(&batch, fold))
         return;
     go_up(&batch);
-    for (int i = fold->order->step_count - 1; i >= 0; i--)
-        step_down(&batch, &fold->order->steps[i]);
+    for (int i = fold->tree->step_count - 1; i >= 0; i--)
+        step_down(&batch, &fold->tree->steps[i]);
     free(batch.requests);
 }
 
 void nf_ordered_reduce_large(struct nf_ordered *fold, int root)
 {
-    const struct nf_order_step *top = &fold->order->steps[fold->order->step_count - 1];
+    const struct nf_fold_step *top = &fold->tree->steps[fold->tree->step_count - 1];
     struct range own = part_of(fold, node_owners(top), top->own_after);
     struct batch batch;
 
     if (!open_batch(&batch, fold))
         return;
     go_up(&batch);
-    if (fold->order->position == root)
+    if (fold->tree->position == root)
         post_parts(&batch, node_owners(top), (struct range){0, nf_ordered_bytes(fold)}, NULL,
                    fold->output);
     else
@@ -244,47 +244,46 @@ void nf_ordered_reduce_large(struct nf_ordered *fold, int root)
 static void swap_segments(struct batch *batch, char **operands, size_t stride)
 {
     const struct nf_ordered *fold = batch->fold;
-    const struct nf_order *order = fold->order;
+    const struct nf_fold_tree *tree = fold->tree;
     size_t bytes = nf_ordered_bytes(fold);
 
-    for (int position = 0; position < order->size; position++) {
-        if (position != order->position)
+    for (int position = 0; position < tree->size; position++) {
+        if (position != tree->position)
             post_receive(batch, position, operands[position], bytes);
     }
-    for (int i = 0; i < order->size; i++) {
-        int rank = (order->position + i) % order->size;
+    for (int i = 0; i < tree->size; i++) {
+        int rank = (tree->position + i) % tree->size;
         const char *segment = fold->input + (size_t)rank * stride;
 
-        if (order->positions[rank] == order->position)
-            memcpy(operands[order->position], segment, bytes);
+        if (tree->positions[rank] == tree->position)
+            memcpy(operands[tree->position], segment, bytes);
         else
-            post_send(batch, order->positions[rank], segment, bytes);
+            post_send(batch, tree->positions[rank], segment, bytes);
     }
     finish(batch);
 }
 
 void nf_ordered_reduce_scatter(struct nf_ordered *fold, size_t stride)
 {
-    const struct nf_order *order = fold->order;
+    const struct nf_fold_tree *tree = fold->tree;
     size_t bytes = nf_ordered_bytes(fold);
-    char *room = malloc((size_t)order->size * bytes);
-    char **operands = calloc((size_t)order->size, sizeof *operands);
+    char *room = malloc((size_t)tree->size * bytes);
+    char **operands = calloc((size_t)tree->size, sizeof *operands);
     struct batch batch;
 
     if (!room || !operands) {
         nf_ordered_check(fold, MPI_ERR_NO_MEM);
     } else if (open_batch(&batch, fold)) {
-        for (int position = 0; position < order->size; position++)
+        for (int position = 0; position < tree->size; position++)
             operands[position] = room + (size_t)position * bytes;
         swap_segments(&batch, operands, stride);
-        for (int host = 0; host < order->hosts; host++) {
-            int first = order->host_starts[host];
+        for (int host = 0; host < tree->hosts; host++) {
+            int first = tree->host_starts[host];
 
-            fold_pairwise(fold, operands + first, order->host_starts[host + 1] - first, bytes,
-                          NULL);
+            fold_pairwise(fold, operands + first, tree->host_starts[host + 1] - first, bytes, NULL);
             operands[host] = operands[first];
         }
-        fold_pairwise(fold, operands, order->hosts, bytes, NULL);
+        fold_pairwise(fold, operands, tree->hosts, bytes, NULL);
         memcpy(fold->output, room, bytes);
         free(batch.requests);
     }

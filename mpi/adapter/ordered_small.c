@@ -43,7 +43,7 @@ static bool begin(struct work *work, struct nf_ordered *fold)
 
 static int own_tag(const struct work *work)
 {
-    return work->fold->order->peers[work->fold->order->position].tag;
+    return work->fold->tree->peers[work->fold->tree->position].tag;
 }
 
 static void send_to(struct work *work, struct nf_peer peer, const char *vector)
@@ -134,51 +134,51 @@ static void allreduce(struct work *work, struct row row)
         send_to(work, row.members[row.own + core], work->total);
 }
 
-static struct row own_host(const struct nf_order *order)
+static struct row own_host(const struct nf_fold_tree *tree)
 {
-    int first = order->host_starts[order->host];
+    int first = tree->host_starts[tree->host];
 
-    return (struct row){order->peers + first, order->host_starts[order->host + 1] - first,
-                        order->position - first};
+    return (struct row){tree->peers + first, tree->host_starts[tree->host + 1] - first,
+                        tree->position - first};
 }
 
-static struct row all_hosts(const struct nf_order *order)
+static struct row all_hosts(const struct nf_fold_tree *tree)
 {
-    return (struct row){order->leaders, order->hosts, order->host};
+    return (struct row){tree->leaders, tree->hosts, tree->host};
 }
 
 void nf_ordered_reduce_small(struct nf_ordered *fold, int root)
 {
-    const struct nf_order *order = fold->order;
+    const struct nf_fold_tree *tree = fold->tree;
     struct work work;
 
     if (!begin(&work, fold))
         return;
-    reduce(&work, own_host(order));
-    if (own_host(order).own == 0)
-        reduce(&work, all_hosts(order));
-    if (root != 0 && order->position == 0)
-        send_to(&work, order->peers[root], work.total);
-    if (root != 0 && order->position == root)
-        receive_from(&work, order->peers[0], work.total);
-    if (order->position == root)
+    reduce(&work, own_host(tree));
+    if (own_host(tree).own == 0)
+        reduce(&work, all_hosts(tree));
+    if (root != 0 && tree->position == 0)
+        send_to(&work, tree->peers[root], work.total);
+    if (root != 0 && tree->position == root)
+        receive_from(&work, tree->peers[0], work.total);
+    if (tree->position == root)
         memcpy(fold->output, work.total, work.bytes);
     free(work.heap);
 }
 
 void nf_ordered_allreduce_small(struct nf_ordered *fold)
 {
-    struct row host = own_host(fold->order);
+    struct row host = own_host(fold->tree);
     struct work work;
 
     if (!begin(&work, fold))
         return;
-    if (fold->order->hosts == 1) {
+    if (fold->tree->hosts == 1) {
         allreduce(&work, host);
     } else {
         reduce(&work, host);
         if (host.own == 0)
-            allreduce(&work, all_hosts(fold->order));
+            allreduce(&work, all_hosts(fold->tree));
         broadcast(&work, host);
     }
     memcpy(fold->output, work.total, work.bytes);

@@ -83,7 +83,7 @@ class Mpi:
         compiler = "mpifort" if source.endswith(".F90") else "mpicc"
         files = sorted((PROGRAMS / source).glob("*.c")) or [PROGRAMS / source]
         if not program.exists():
-            command = [self.tool(compiler), "-D_GNU_SOURCE", *files, "-o", program, *flags]
+            command = [self.tool(compiler), "-D_GNU_SOURCE", *files, "-o", program, *flags, "-lm"]
             built = execute(command, cwd=self.folder, HOME=self.folder)  # Open MPI 5 needs one
             assert built.returncode == 0, built.stderr
         return program

@@ -1,6 +1,7 @@
 /* The bits of float sums, against a plain statement of netfold's order. */
 #include "cases.h"
 
+#include <fenv.h>
 #include <math.h>
 #include <stdint.h>
 #include <stdio.h>
@@ -131,6 +132,18 @@ static void bits_in_pieces(void)
     sum_in_order(WORLD, 4500001, true);
 }
 
+/* The program's rounding mode does not reach the sum, since it would not reach an aggregator. */
+static void rounds_upward(void)
+{
+    volatile float value = rank == 0 ? 1 : 0x1p-30F;
+    float sum = value;
+
+    fesetround(FE_UPWARD);
+    fold(&sum, MPI_FLOAT, MPI_SUM);
+    require(sum == 1 && value + 0x1p-60F > value);
+    fesetround(FE_TONEAREST);
+}
+
 /* The order decides which zero wins. The ranks print it, for a comparison between runs. */
 static void zeros(void)
 {
@@ -150,6 +163,7 @@ static void zeros(void)
 const struct mpi_case bit_cases[] = {
     {"bits", bits},
     {"bits_in_pieces", bits_in_pieces},
+    {"rounds_upward", rounds_upward},
     {"zeros", zeros},
     {0},
 };

@@ -3,13 +3,13 @@
  * a result has the same bits whichever of the two carries it.
  *
  * A rank's position is its place in that order: by host, and then by rank. */
-#ifndef NF_MPI_ORDER_H
-#define NF_MPI_ORDER_H
+#ifndef NF_MPI_FOLD_TREE_H
+#define NF_MPI_FOLD_TREE_H
 
 #include "real.h"
 
-#define NF_ORDER_RADIX_MAX 9  /* children of a node */
-#define NF_ORDER_STEPS_MAX 32 /* nodes between a rank and the root */
+#define NF_FOLD_RADIX_MAX 9  /* children of a node */
+#define NF_FOLD_STEPS_MAX 32 /* nodes between a rank and the root */
 
 /* Where to send a rank's messages, on nf_world.all. */
 struct nf_peer {
@@ -19,9 +19,9 @@ struct nf_peer {
 
 /* A node of the tree above this rank, for a large vector. The ranks below a node own equal parts of
  * its total: the first in a list of owners has the first part, and so on. */
-struct nf_order_step {
+struct nf_fold_step {
     int children;
-    int starts[NF_ORDER_RADIX_MAX + 1]; /* of each child's list in `before`, and their end */
+    int starts[NF_FOLD_RADIX_MAX + 1]; /* of each child's list in `before`, and their end */
     int own_child;
     int *before;    /* positions: the owners of each child's total */
     int *after;     /* and those of the node's total */
@@ -29,7 +29,7 @@ struct nf_order_step {
     int own_after;
 };
 
-struct nf_order {
+struct nf_fold_tree {
     int size;
     int position;          /* this rank's */
     int *positions;        /* of each rank */
@@ -39,12 +39,12 @@ struct nf_order {
     int *host_starts;        /* the first position of each host, and their end */
     struct nf_peer *leaders; /* the first rank of each host */
     int step_count;
-    struct nf_order_step steps[NF_ORDER_STEPS_MAX];
+    struct nf_fold_step steps[NF_FOLD_STEPS_MAX];
 };
 
 /* Returns NULL without memory. With `own_tags` it is collective, and the messages of this
  * communicator may then be on their way together with those of others. */
-struct nf_order *nf_order_create(MPI_Comm comm, bool own_tags);
-void nf_order_destroy(struct nf_order *order);
+struct nf_fold_tree *nf_fold_tree_create(MPI_Comm comm, bool own_tags);
+void nf_fold_tree_destroy(struct nf_fold_tree *tree);
 
 #endif

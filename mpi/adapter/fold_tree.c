@@ -1,4 +1,4 @@
-#include "order.h"
+#include "fold_tree.h"
 
 #include "base/numbers.h"
 #include "world.h"
@@ -16,7 +16,7 @@ struct entry {
 };
 
 struct builder {
-    struct nf_order *order;
+    struct nf_fold_tree *tree;
     struct entry *entries;
     int *owners; /* for each subtree so far, its list of owners, from its first position on */
     int *starts;
@@ -78,33 +78,33 @@ static void sort_by_host(struct entry *entries, const int *world_ranks, int size
 
 static void place_ranks(const struct builder *builder, MPI_Comm comm, bool own_tags)
 {
-    struct nf_order *order = builder->order;
+    struct nf_fold_tree *tree = builder->tree;
     const struct entry *entries = builder->entries;
     int *world_ranks = builder->owners;
     int *tags = builder->starts;
     int rank = 0;
 
     PMPI_Comm_rank(comm, &rank);
-    find_world_ranks(comm, order->size, order->positions, world_ranks);
-    sort_by_host(builder->entries, world_ranks, order->size);
+    find_world_ranks(comm, tree->size, tree->positions, world_ranks);
+    sort_by_host(builder->entries, world_ranks, tree->size);
     if (own_tags) {
         tags[rank] = take_tag();
         nf_real.Allgather(MPI_IN_PLACE, 1, MPI_INT, tags, 1, MPI_INT, comm);
     }
-    for (int position = 0; position < order->size; position++) {
+    for (int position = 0; position < tree->size; position++) {
         int member = entries[position].value;
 
-        order->positions[member] = position;
-        order->peers[position] = (struct nf_peer){world_ranks[member], tags[member]};
+        tree->positions[member] = position;
+        tree->peers[position] = (struct nf_peer){world_ranks[member], tags[member]};
         if (position == 0 || entries[position].key != entries[position - 1].key) {
-            order->leaders[order->hosts] = order->peers[position];
-            order->host_starts[order->hosts++] = position;
+            tree->leaders[tree->hosts] = tree->peers[position];
+            tree->host_starts[tree->hosts++] = position;
         }
         if (member == rank)
-            order->host = order->hosts - 1;
+            tree->host = tree->hosts - 1;
     }
-    order->host_starts[order->hosts] = order->size;
-    order->position = order->positions[rank];
+    tree->host_starts[tree->hosts] = tree->size;
+    tree->position = tree->positions[rank];
 }
 
 /* ---- Steps ---- */
@@ -121,15 +121,15 @@ static int place_in(const int *list, int position)
 /* Before the builder's owners become those of the node. */
 static void add_step(struct builder *builder, const int *starts, int children)
 {
-    struct nf_order *order = builder->order;
-    struct nf_order_step *step = &order->steps[order->step_count];
+    struct nf_fold_tree *tree = builder->tree;
+    struct nf_fold_step *step = &tree->steps[tree->step_count];
     int size = starts[children] - starts[0];
 
     step->before = calloc(2 * (size_t)size, sizeof *step->before);
     builder->ok &= step->before != NULL;
     if (!step->before)
         return;
-    order->step_count++;
+    tree->step_count++;
     step->after = step->before + size;
     step->children = children;
     for (int i = 0; i < size; i++) {
@@ -138,11 +138,11 @@ static void add_step(struct builder *builder, const int *starts, int children)
     }
     for (int child = 0; child <= children; child++) {
         step->starts[child] = starts[child] - starts[0];
-        if (starts[child] <= order->position)
+        if (starts[child] <= tree->position)
             step->own_child = child;
     }
-    step->own_before = place_in(step->before + step->starts[step->own_child], order->position);
-    step->own_after = place_in(step->after, order->position);
+    step->own_before = place_in(step->before + step->starts[step->own_child], tree->position);
+    step->own_after = place_in(step->after, tree->position);
 }
 
 /* The node's owners are in the order of their parts' middles, so that a rank's new part lies within
@@ -159,7 +159,7 @@ static void add_node(struct builder *builder, const int *starts, int children)
                                builder->owners[i]};
     }
     qsort(builder->entries + first, (size_t)(end - first), sizeof *builder->entries, by_key);
-    if (children > 1 && first <= builder->order->position && builder->order->position < end)
+    if (children > 1 && first <= builder->tree->position && builder->tree->position < end)
         add_step(builder, starts, children);
     for (int i = first; i < end; i++)
         builder->owners[i] = builder->entries[i].value;
@@ -170,7 +170,7 @@ static void add_node(struct builder *builder, const int *starts, int children)
 static void add_tree(struct builder *builder, int *starts, int count)
 {
     while (count > 1) {
-        int radix = count % 2 && count <= NF_ORDER_RADIX_MAX ? count : 2;
+        int radix = count % 2 && count <= NF_FOLD_RADIX_MAX ? count : 2;
         int nodes = 0;
 
         for (int i = 0; i < count; i += radix) {
@@ -184,38 +184,38 @@ static void add_tree(struct builder *builder, int *starts, int count)
 
 static void add_trees(struct builder *builder)
 {
-    const struct nf_order *order = builder->order;
+    const struct nf_fold_tree *tree = builder->tree;
 
-    for (int position = 0; position < order->size; position++)
+    for (int position = 0; position < tree->size; position++)
         builder->owners[position] = position;
-    for (int host = 0; host < order->hosts; host++) {
-        int ranks = order->host_starts[host + 1] - order->host_starts[host];
+    for (int host = 0; host < tree->hosts; host++) {
+        int ranks = tree->host_starts[host + 1] - tree->host_starts[host];
 
         for (int i = 0; i <= ranks; i++)
-            builder->starts[i] = order->host_starts[host] + i;
+            builder->starts[i] = tree->host_starts[host] + i;
         add_tree(builder, builder->starts, ranks);
     }
-    memcpy(builder->starts, order->host_starts, ((size_t)order->hosts + 1) * sizeof(int));
-    add_tree(builder, builder->starts, order->hosts);
+    memcpy(builder->starts, tree->host_starts, ((size_t)tree->hosts + 1) * sizeof(int));
+    add_tree(builder, builder->starts, tree->hosts);
 }
 
-struct nf_order *nf_order_create(MPI_Comm comm, bool own_tags)
+struct nf_fold_tree *nf_fold_tree_create(MPI_Comm comm, bool own_tags)
 {
-    struct nf_order *order = calloc(1, sizeof *order);
+    struct nf_fold_tree *tree = calloc(1, sizeof *tree);
 
-    if (!order)
+    if (!tree)
         return NULL;
-    PMPI_Comm_size(comm, &order->size);
-    size_t length = (size_t)order->size + 1;
+    PMPI_Comm_size(comm, &tree->size);
+    size_t length = (size_t)tree->size + 1;
     struct entry *entries = calloc(length, sizeof *entries);
     int *numbers = calloc(2 * length, sizeof *numbers);
-    struct builder builder = {order, entries, numbers, numbers ? numbers + length : NULL};
-    order->positions = calloc(length, sizeof *order->positions);
-    order->peers = calloc(length, sizeof *order->peers);
-    order->host_starts = calloc(length, sizeof *order->host_starts);
-    order->leaders = calloc(length, sizeof *order->leaders);
-    builder.ok = entries && numbers && order->positions && order->peers && order->host_starts &&
-                 order->leaders;
+    struct builder builder = {tree, entries, numbers, numbers ? numbers + length : NULL};
+    tree->positions = calloc(length, sizeof *tree->positions);
+    tree->peers = calloc(length, sizeof *tree->peers);
+    tree->host_starts = calloc(length, sizeof *tree->host_starts);
+    tree->leaders = calloc(length, sizeof *tree->leaders);
+    builder.ok =
+        entries && numbers && tree->positions && tree->peers && tree->host_starts && tree->leaders;
     if (builder.ok) {
         place_ranks(&builder, comm, own_tags);
         add_trees(&builder);
@@ -223,22 +223,22 @@ struct nf_order *nf_order_create(MPI_Comm comm, bool own_tags)
     free(entries);
     free(numbers);
     if (builder.ok)
-        return order;
-    nf_order_destroy(order);
+        return tree;
+    nf_fold_tree_destroy(tree);
     return NULL;
 }
 
-void nf_order_destroy(struct nf_order *order)
+void nf_fold_tree_destroy(struct nf_fold_tree *tree)
 {
-    if (!order)
+    if (!tree)
         return;
-    if (order->peers)
-        tags_taken[order->peers[order->position].tag] = false;
-    for (int i = 0; i < order->step_count; i++)
-        free(order->steps[i].before);
-    free(order->positions);
-    free(order->peers);
-    free(order->host_starts);
-    free(order->leaders);
-    free(order);
+    if (tree->peers)
+        tags_taken[tree->peers[tree->position].tag] = false;
+    for (int i = 0; i < tree->step_count; i++)
+        free(tree->steps[i].before);
+    free(tree->positions);
+    free(tree->peers);
+    free(tree->host_starts);
+    free(tree->leaders);
+    free(tree);
 }
