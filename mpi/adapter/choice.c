@@ -109,7 +109,7 @@ static enum nf_route_taken why_not_joined(const struct nf_group *group)
     return group->cannot_join ? NF_NOT_JOINED : NF_LITTLE_USED;
 }
 
-/* MPI's own call gives other bits than netfold, so the choice must not follow a close race, nor
+/* Here MPI gives other bits than netfold, so the choice must not follow a close race, nor
  * change when the group joins. */
 static enum nf_route_taken choose_by_size(struct nf_group *group, const struct nf_call *call)
 {
@@ -139,7 +139,8 @@ static enum nf_route_taken choose(struct nf_group *group, struct nf_call *call, 
 {
     if (insists)
         return group->netfold ? NF_OFFLOADED : why_not_joined(group);
-    if (nf_world.keeps_order && depends_on_order(call) && !can_keep_order(call))
+    if (nf_world.keeps_order && depends_on_order(call) &&
+        (!can_keep_order(call) || nf_world.has_plan))
         return choose_by_size(group, call);
     return choose_by_time(group, call);
 }

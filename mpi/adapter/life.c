@@ -97,6 +97,7 @@ static void agree_on_settings(void)
         {&nf_world.pins_bits, pins_bits},
         {&nf_world.has_mode, pins_bits || modes.wire != NF_WIRE_NATIVE},
         {&nf_world.has_plugins, nf_variable("NETFOLD_PLUGINS") != NULL},
+        {&nf_world.has_plan, nf_variable("NETFOLD_PLAN") != NULL},
         {&nf_world.gpus, nf_device_driver_loaded()},
         {&nf_world.threads, level == MPI_THREAD_MULTIPLE},
     };

@@ -18,6 +18,7 @@ struct nf_world {
     bool pins_bits;   /* it is "ordered" or "invariant", which only netfold can provide */
     bool has_mode;    /* that, or NETFOLD_WIRE is set */
     bool has_plugins; /* NETFOLD_PLUGINS is set */
+    bool has_plan;    /* NETFOLD_PLAN is set, whose trees have an order of their own */
     bool gpus;        /* a GPU's driver is loaded */
     bool threads;     /* MPI_THREAD_MULTIPLE */
 

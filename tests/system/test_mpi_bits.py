@@ -49,3 +49,10 @@ def test_off_leaves_the_order_to_mpi(openmpi):
     """So the check of the order can fail."""
     done = openmpi.run(cases(openmpi, "bits"), 5, NETFOLD_REPRODUCIBLE="off", **ON_ONE_HOST)
     assert done.returncode != 0 and "same(output, sums" in done.stderr
+
+
+@pytest.mark.heavy
+@pytest.mark.usefixtures("lab")
+def test_size_chooses_for_a_sum_that_mpi_cannot_fold_in_order(openmpi):
+    log = passed(openmpi.run_in_lab(",rate=200Mbit", "true", cases(openmpi, "float_requests")))
+    assert f"Iallreduce: 1 calls offloaded, {2**20} bytes; left to MPI: 1 (MPI keeps its own" in log

@@ -132,6 +132,21 @@ static void bits_in_pieces(void)
     sum_in_order(WORLD, 4500001, true);
 }
 
+/* Both are large enough for netfold to be the faster on slow links. */
+static void float_requests(void)
+{
+    static float vector[LARGE / sizeof(float)];
+
+    for (int count = LARGE / 16; count <= LARGE / 4; count *= 4) {
+        MPI_Request request;
+
+        vector[count - 1] = 1;
+        MPI_Iallreduce(MPI_IN_PLACE, vector, count, MPI_FLOAT, MPI_SUM, WORLD, &request);
+        MPI_Wait(&request, MPI_STATUS_IGNORE);
+        require(vector[count - 1] == (float)size);
+    }
+}
+
 /* The program's rounding mode does not reach the sum, since it would not reach an aggregator. */
 static void rounds_upward(void)
 {
@@ -163,6 +178,7 @@ static void zeros(void)
 const struct mpi_case bit_cases[] = {
     {"bits", bits},
     {"bits_in_pieces", bits_in_pieces},
+    {"float_requests", float_requests},
     {"rounds_upward", rounds_upward},
     {"zeros", zeros},
     {0},
