@@ -18,7 +18,7 @@
 
 struct join {
     netfold_comm *comm;
-    const char *job;
+    const struct nf_identity *identity;
     struct nf_exchange exchange;
     struct nf_rendezvous rendezvous;
     struct nf_listener *listener; /* for the control tree */
@@ -106,7 +106,8 @@ static bool prepare(struct join *join, struct nf_error *error)
         return false;
     if (!join->exchange.function && comm->size == 1 && !nf_settings_daemon(&comm->settings, 0))
         join->exchange.function = exchange_with_self;
-    if (!join->exchange.function && !nf_rendezvous_find(&join->rendezvous, &comm->settings, error))
+    if (!join->exchange.function &&
+        !nf_rendezvous_find(&join->rendezvous, join->identity, &comm->settings, error))
         return false;
     comm->hub = nf_hub_create(comm->settings.ports, error);
     if (!comm->hub || !nf_progress_prepare(comm, error))
@@ -150,7 +151,7 @@ static bool swap_cards(struct join *join, struct nf_error *error)
     netfold_comm *comm = join->comm;
 
     if (!join->exchange.function)
-        return nf_rendezvous_exchange(&join->rendezvous, comm, join->job, &join->card, error);
+        return nf_rendezvous_exchange(&join->rendezvous, comm, &join->card, error);
     int failure = join->exchange.function(join->exchange.context, &join->card, comm->cards,
                                           sizeof join->card);
     return failure == 0 ||
@@ -273,7 +274,7 @@ netfold_comm *nf_join(const struct nf_identity *identity, struct nf_exchange exc
     name_job(comm);
     struct join join = {
         .comm = comm,
-        .job = identity->job,
+        .identity = identity,
         .exchange = exchange,
         .card = nf_card_blank(comm->rank, comm->size),
     };

@@ -1,8 +1,8 @@
 #include "client/rendezvous.h"
 
 #include "base/clock.h"
-#include "base/log.h"
 #include "base/units.h"
+#include "client/job_name.h"
 #include "client/progress.h"
 #include "client/request.h"
 
@@ -87,14 +87,34 @@ static const struct nf_endpoint *meeting_daemon(const struct nf_settings *settin
                                                                                      : NULL;
 }
 
-bool nf_rendezvous_find(struct nf_rendezvous *rendezvous, struct nf_settings *settings,
-                        struct nf_error *error)
+bool nf_rendezvous_find(struct nf_rendezvous *rendezvous, const struct nf_identity *identity,
+                        struct nf_settings *settings, struct nf_error *error)
 {
+    rendezvous->identity = identity;
     if (find_master(&rendezvous->master, &settings->ports, error) || meeting_daemon(settings, 0))
-        return true;
+        return nf_job_name_check(identity, error);
     if (nf_key_is_tenants(settings->key.name) && !nf_variable("MASTER_ADDR"))
         nf_error_set(error, NETFOLD_ERR_INVALID, NF_TENANTS_MEET);
     return false;
+}
+
+/* Without a key, anyone who reaches rank 0 could join. The other ranks check this too, so that none
+ * waits for a rank 0 that will not listen. */
+static bool keep_to_loopback(struct nf_endpoint *master, struct nf_error *error)
+{
+    unsigned kept = 0;
+
+    for (unsigned i = 0; i < master->count; i++) {
+        if (nf_address_is_loopback(&master->addresses[i]))
+            master->addresses[kept++] = master->addresses[i];
+    }
+    master->count = kept;
+    return kept > 0 ||
+           nf_fail(
+               error, NETFOLD_ERR_INVALID,
+               "without a key, ranks meet at rank 0 on loopback only, and MASTER_ADDR is %.64s: "
+               "set NETFOLD_KEY_FILE (see 'netfold keygen'), or NETFOLD_INSECURE=1",
+               nf_variable("MASTER_ADDR"));
 }
 
 static bool reach_master(struct nf_rendezvous *rendezvous, netfold_comm *comm,
@@ -103,6 +123,9 @@ static bool reach_master(struct nf_rendezvous *rendezvous, netfold_comm *comm,
     struct nf_link *link = &rendezvous->link;
     struct nf_error ignored;
 
+    if (!comm->settings.key.name[0] && !comm->settings.insecure &&
+        !keep_to_loopback(&rendezvous->master, error))
+        return false;
     rendezvous->at_leader = true;
     snprintf(link->name, sizeof link->name, "rank 0 at %s", rendezvous->master.name);
     if (comm->rank != NF_LEADER || host_meeting(rendezvous, comm, error))
@@ -135,19 +158,24 @@ bool nf_rendezvous_reach(struct nf_rendezvous *rendezvous, netfold_comm *comm,
     return reach_master(rendezvous, comm, address, error);
 }
 
-static bool exchange_once(struct nf_rendezvous *rendezvous, netfold_comm *comm, const char *job,
+static bool exchange_once(struct nf_rendezvous *rendezvous, netfold_comm *comm,
                           const struct nf_card *card, struct nf_error *error)
 {
     const struct nf_settings *settings = &comm->settings;
-    bool nameless = job[strspn(job, "/")] == '\0';
-    json_t *request = nf_meeting_request(job, comm->rank, comm->size, card, settings->join_timeout,
-                                         nf_now() - process_started_at);
+    struct nf_meeting_request request = {
+        .attempt = nf_attempt_read(),
+        .rank = comm->rank,
+        .size = comm->size,
+        .patience = settings->join_timeout,
+        .age = nf_now() - process_started_at,
+    };
 
-    if (nameless && !rendezvous->at_leader && comm->rank == NF_LEADER && comm->size > 1)
-        nf_log_or_drop(
-            "warning: set NETFOLD_JOB, or this job may mix with one that starts beside it");
+    memcpy(request.card, card, sizeof *card);
+    if (!nf_job_name_read(&request.name, rendezvous->identity, &rendezvous->master,
+                          rendezvous->at_leader, error))
+        return false;
     /* The meeting point's own timeout comes first, and says more. */
-    json_t *reply = nf_request(comm, &rendezvous->link, request, "cards",
+    json_t *reply = nf_request(comm, &rendezvous->link, nf_meeting_encode(&request), "cards",
                                settings->join_timeout + settings->timeout, error);
     bool ok =
         reply && (nf_message_attachment(reply, comm->cards, comm->size * sizeof *comm->cards) ||
@@ -158,12 +186,12 @@ static bool exchange_once(struct nf_rendezvous *rendezvous, netfold_comm *comm, 
     return ok;
 }
 
-bool nf_rendezvous_exchange(struct nf_rendezvous *rendezvous, netfold_comm *comm, const char *job,
+bool nf_rendezvous_exchange(struct nf_rendezvous *rendezvous, netfold_comm *comm,
                             const struct nf_card *card, struct nf_error *error)
 {
     struct nf_address unused;
 
-    for (int tries = 1; !exchange_once(rendezvous, comm, job, card, error); tries++) {
+    for (int tries = 1; !exchange_once(rendezvous, comm, card, error); tries++) {
         if (!rendezvous->died || tries == MEETINGS_MAX ||
             !nf_rendezvous_reach(rendezvous, comm, &unused, error))
             return false;
@@ -180,6 +208,6 @@ void nf_rendezvous_close(struct nf_rendezvous *rendezvous, netfold_comm *comm)
            nf_progress_pause(comm, NF_NEVER, &ignored))
         continue;
     nf_listener_close(rendezvous->listener);
-    nf_meeting_clear(&rendezvous->meeting);
+    nf_meeting_turn_away(&rendezvous->meeting);
     comm->meeting = NULL;
 }

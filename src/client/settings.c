@@ -189,6 +189,7 @@ bool nf_settings_read(struct nf_settings *settings, struct nf_error *error)
     settings->join_timeout = TIMEOUTS_TO_JOIN * settings->timeout;
     return read_duration("NETFOLD_JOIN_TIMEOUT", &settings->join_timeout, error) &&
            nf_switch_read("NETFOLD_REQUIRE", &settings->require, error) &&
+           nf_switch_read("NETFOLD_INSECURE", &settings->insecure, error) &&
            nf_switch_read("NETFOLD_STATS", &settings->stats, error) &&
            nf_switch_read("NETFOLD_SHM", &settings->shared_memory, error) &&
            read_split(&settings->measures, error) && read_flows(&settings->flows, error) &&

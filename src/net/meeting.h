@@ -3,12 +3,36 @@
 #ifndef NF_NET_MEETING_H
 #define NF_NET_MEETING_H
 
+#include "net/attempt.h"
 #include "net/hub.h"
 
 #define NF_TENANTS_MEET "a tenant's ranks meet at NETFOLD_CONTROLLER, or at MASTER_ADDR"
 #define NF_CARD_SIZE 128
 #define NF_JOB_NAME_MAX 1024
 #define NF_JOB_LABEL_MAX 128 /* of the name that people see */
+#define NF_JOB_PLACE_MAX 192
+
+/* What tells a job from others of its tenant and size. All of it is printable ASCII. */
+struct nf_job_name {
+    char ids[NF_JOB_NAME_MAX + 1]; /* Words such as "SLURM_JOB_ID=7". Its ranks have the same. */
+    /* The rank's host if MASTER_ADDR is a loopback address there, or else empty. Ranks that give
+     * one must give the same. Others may know that host by the same name and another address. */
+    char host[NF_JOB_PLACE_MAX + 1];
+    /* Where rank 0 is said to be, or empty. Ranks that agree on this and not on their ids are
+     * probably one job, and are told so soon. */
+    char master[NF_JOB_PLACE_MAX + 1];
+};
+
+/* What a rank sends. */
+struct nf_meeting_request {
+    struct nf_job_name name;
+    struct nf_attempt attempt;
+    uint32_t rank;
+    uint32_t size;
+    nf_time patience; /* How long it waits for the others. */
+    nf_time age;      /* How long its process has run. */
+    uint8_t card[NF_CARD_SIZE];
+};
 
 struct nf_room;
 
@@ -23,13 +47,14 @@ struct nf_meeting {
 /* Frees the rooms, and closes their channels. */
 void nf_meeting_clear(struct nf_meeting *meeting);
 
-/* What a rank sends. It waits `patience` for the others, and its process has run for `age`. */
-json_t *nf_meeting_request(const char *job, uint32_t rank, uint32_t size, const void *card,
-                           nf_time patience, nf_time age);
+/* Tells the ranks that still wait that this meeting point has served another job. */
+void nf_meeting_turn_away(struct nf_meeting *meeting);
+
+json_t *nf_meeting_encode(const struct nf_meeting_request *request);
 
 /* Takes over a channel whose first message is such a request. */
 void nf_meeting_admit(struct nf_meeting *meeting, struct nf_channel *channel,
-                      const json_t *request);
+                      const json_t *message);
 
 /* Notes why a channel ended before its first message. */
 void nf_meeting_note_refusal(struct nf_meeting *meeting, const struct nf_channel *channel,

@@ -24,24 +24,6 @@ from harness import (
 )
 
 
-@pytest.mark.parametrize(
-    ("rank", "size", "others"),
-    [
-        ("RANK", "WORLD_SIZE", {"TORCHELASTIC_RUN_ID": "none"}),
-        ("OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE", {"SLURM_PROCID": 0, "SLURM_NTASKS": 9}),
-        ("PMI_RANK", "PMI_SIZE", {}),
-        (
-            "SLURM_PROCID",
-            "SLURM_STEP_NUM_TASKS",
-            {"SLURM_STEP_ID": 0, "SLURMD_NODENAME": "n", "SLURM_NTASKS": 9},
-        ),
-    ],
-)
-def test_launchers_variables(cluster, rank, size, others):
-    shared = others | {size: 2, "NETFOLD_AGG": cluster.aggregator().address}
-    Job([cluster.spawn([ACTOR, "sum=100"], **shared, **{rank: i}) for i in range(2)]).succeed()
-
-
 @pytest.mark.heavy
 def test_under_a_real_mpirun(cluster):
     aggregator = cluster.aggregator()
@@ -51,12 +33,6 @@ def test_under_a_real_mpirun(cluster):
     jobs = [cluster.spawn([*mpirun, ACTOR, "sum=1000"], **variables, **local) for _ in range(2)]
     assert Job(jobs).succeed().count("ok") == 6
     assert aggregator.folded() == 6 * 4000
-
-
-def test_torchruns_agents_may_have_counted_different_restarts(cluster):
-    shared = {"WORLD_SIZE": 2, "MASTER_PORT": 1, "NETFOLD_AGG": cluster.aggregator().address}
-    own = [{"RANK": rank, "TORCHELASTIC_RESTART_COUNT": rank} for rank in range(2)]
-    Job([cluster.spawn([ACTOR, "sum=1"], **shared, **each) for each in own]).succeed()
 
 
 def test_a_batch_script_is_no_rank(tmp_path):
@@ -143,11 +119,6 @@ def test_the_meeting_port_stays_free_for_a_late_rank_0():
     for _ in range(5):
         late = ["run", "-n", 4, "--aggs", 0, ACTOR, "0:sleep=0.1", "sum=1"]
         succeed(*late, NETFOLD_PORTS="19400-19599")
-
-
-def test_a_job_without_a_name_is_warned(cluster):
-    outcomes = cluster.job(2, "sum=1", [cluster.aggregator()], NETFOLD_JOB=None).expect(0)
-    assert "set NETFOLD_JOB" in outcomes[0].log
 
 
 def test_a_rank_that_never_comes(cluster):

@@ -176,7 +176,7 @@ def test_a_kill_leaves_nothing(cluster, tmp_path):
     with (folder / "in").open("wb") as file:
         file.truncate(1 << 30)
     command = [NETFOLD, "reduce", "--op", "bor", folder / "in", folder / "out"]
-    job = {"NETFOLD_AGG": aggregator.address, "NETFOLD_SIZE": 2}
+    job = {"NETFOLD_AGG": aggregator.address, "NETFOLD_SIZE": 2, "NETFOLD_JOB": "j"}
     writer, other = (cluster.spawn(command, NETFOLD_RANK=rank, **job) for rank in range(2))
     aggregator.await_folding()
     writer.kill()

@@ -1,0 +1,19 @@
+/* How a rank tells the meeting point which job it belongs to. docs/running.md lists the ids. */
+#ifndef NF_CLIENT_JOB_NAME_H
+#define NF_CLIENT_JOB_NAME_H
+
+#include "client/launcher.h"
+#include "net/meeting.h"
+
+/* Fails unless the name will tell this job from any other at a daemon. */
+bool nf_job_name_check(const struct nf_identity *identity, struct nf_error *error);
+
+/* `master` is rank 0's own meeting point, which has no addresses if there is none. `at_master` says
+ * that the ranks meet there, and not at a daemon. */
+bool nf_job_name_read(struct nf_job_name *name, const struct nf_identity *identity,
+                      const struct nf_endpoint *master, bool at_master, struct nf_error *error);
+
+/* Which of torchrun's attempts this process belongs to. */
+struct nf_attempt nf_attempt_read(void);
+
+#endif
