@@ -94,8 +94,9 @@ netfold_status netfold_comm_create_with(int rank, int size, netfold_exchange_fn 
 netfold_status netfold_comm_split(netfold_comm *comm, int color, int key, netfold_comm **part);
 
 /* After a rank has died: makes a communicator of the ranks that still answer, in their old order.
- * Each of them must call it. It fails `comm`, if nothing else has; destroy that afterwards. If the
- * network is split, each side gets a communicator: check its size before going on. */
+ * Each of them must call it. It fails `comm`, if nothing else has; destroy that afterwards. They
+ * must be a majority of the ranks that are not known to have ended, or half of them with the lowest
+ * rank. Otherwise it gives NETFOLD_ERR_PEER, so only one side of a split network goes on. */
 netfold_status netfold_comm_shrink(netfold_comm *comm, netfold_comm **survivors);
 
 /* Fails the communicator's running and later operations on every rank, with `reason` in the

@@ -1,6 +1,10 @@
 /* The survivors of a failed job make a new one. Each goes to the lowest rank that still answers.
  * That one, the host, waits until every higher rank has either come or stopped answering, tells
- * them who they are, and passes their cards on. The failed job's thread keeps its hub turning. */
+ * them who they are, and passes their cards on. The failed job's thread keeps its hub turning.
+ *
+ * They go on only as a majority of the ranks that have not ended, so two sides of a split network
+ * cannot both. A rank has ended if its host says that nothing listens on its control port. The new
+ * job takes that port over, so a rank that has gone on never seems to have ended. */
 #include "base/clock.h"
 #include "client/api.h"
 #include "client/progress.h"
@@ -39,6 +43,13 @@ static bool glance(struct shrink *shrink)
 {
     nf_progress_await_change(shrink->old, nf_now() + GLANCE);
     return nf_now() < shrink->deadline;
+}
+
+/* The dial has a timeout of its own. */
+static void await_dial(struct shrink *shrink, const struct nf_link *link)
+{
+    while (link->channel && !nf_link_ready(link))
+        glance(shrink);
 }
 
 static json_t *await(struct shrink *shrink, struct nf_link *link, const char *answer)
@@ -85,8 +96,7 @@ static uint32_t probe(struct shrink *shrink, struct nf_link *links, uint32_t *ne
     }
     uint32_t awaited = NF_NO_RANK;
     for (uint32_t i = 0; i < count; i++) {
-        while (links[i].channel && !nf_link_ready(&links[i]))
-            glance(shrink);
+        await_dial(shrink, &links[i]);
         if (nf_link_ready(&links[i]))
             awaited = (uint32_t)nf_min(awaited, ranks[i]);
         else if (!has_come(comm, ranks[i]))
@@ -121,11 +131,74 @@ static bool count_survivors(struct shrink *shrink, struct nf_link *links)
     }
 }
 
+/* Dials some of the ranks that are no members, from `*next` on, and marks those that have ended. */
+static void probe_absent(struct shrink *shrink, struct nf_link *links, uint32_t *next,
+                         uint8_t *ended)
+{
+    uint32_t ranks[PROBES];
+    uint32_t count = 0;
+
+    for (; *next < shrink->old->size && count < PROBES; ++*next) {
+        if (!nf_bits_get(shrink->members, *next)) {
+            ranks[count] = *next;
+            dial(shrink->old, &links[count++], *next);
+        }
+    }
+    for (uint32_t i = 0; i < count; i++) {
+        await_dial(shrink, &links[i]);
+        if (nf_link_was_refused(&links[i]))
+            nf_bits_set(ended, ranks[i]);
+        nf_link_close(&links[i]);
+    }
+}
+
+/* The host is the lowest member. A tie goes to the side with the lowest rank that has not ended. */
+static bool check_majority(struct shrink *shrink, const uint8_t *ended)
+{
+    const netfold_comm *comm = shrink->old;
+    uint32_t members = 0;
+    uint32_t absent = 0;
+    uint32_t first_absent = NF_NO_RANK;
+
+    for (uint32_t rank = 0; rank < comm->size; rank++) {
+        if (nf_bits_get(shrink->members, rank))
+            members++;
+        else if (!nf_bits_get(ended, rank) && absent++ == 0)
+            first_absent = rank;
+    }
+    if (members > absent || (members == absent && comm->rank < first_absent))
+        return true;
+    return nf_fail(&shrink->error, NETFOLD_ERR_PEER,
+                   "these survivors have no majority: they are %u of the %u ranks that are not "
+                   "known to have ended, and those with rank %u may go on without them",
+                   members, members + absent, first_absent);
+}
+
+/* The absent ranks are dialled only if that can matter, since a silent one costs a timeout. */
+static bool have_majority(struct shrink *shrink, struct nf_link *links, uint8_t *ended)
+{
+    const struct nf_control *control = &shrink->old->control;
+
+    if (check_majority(shrink, ended))
+        return true;
+    for (uint32_t next = 0; next < control->size;)
+        probe_absent(shrink, links, &next, ended);
+    /* A rank that was silent and has ended since may have been beyond a split that has healed. Its
+     * side may have gone on and finished meanwhile, so the others' ends prove nothing. */
+    if (control->dead_by_silence && control->dead < control->size &&
+        nf_bits_get(ended, control->dead))
+        memset(ended, 0, nf_bits_size(control->size));
+    return check_majority(shrink, ended);
+}
+
 static bool be_host(struct shrink *shrink)
 {
     struct nf_link *links = calloc(PROBES, sizeof *links);
-    bool ok = links ? count_survivors(shrink, links) : nf_fail_memory(&shrink->error);
+    uint8_t *ended = calloc(nf_bits_size(shrink->old->size), 1);
+    bool ok = ((links && ended) || nf_fail_memory(&shrink->error)) &&
+              count_survivors(shrink, links) && have_majority(shrink, links, ended);
 
+    free(ended);
     free(links);
     tell_guests(shrink, ok ? nf_message_attaching("survivors", shrink->members,
                                                   nf_bits_size(shrink->old->size))
@@ -174,6 +247,9 @@ static bool find_survivors(struct shrink *shrink)
 {
     netfold_comm *comm = shrink->old;
 
+    if (!comm->control.listener)
+        return nf_fail(&shrink->error, NETFOLD_ERR_INVALID,
+                       "the communicator has been shrunk already");
     if (comm->control.dead == comm->rank)
         return nf_fail(&shrink->error, NETFOLD_ERR_PEER,
                        "the other ranks go on without this one: %s", comm->control.error.message);
@@ -231,10 +307,17 @@ static netfold_status regroup(struct shrink *shrink, netfold_comm **survivors)
     }
     shrink->size = identity.size;
     shrink->deadline = nf_now() + comm->settings.join_timeout;
+    nf_listener_pause(comm->control.listener);
     pthread_mutex_unlock(&comm->lock);
     netfold_status status = nf_api_create(
-        &identity, (struct nf_exchange){exchange, shrink, &comm->landmark}, survivors);
+        &identity, (struct nf_exchange){exchange, shrink, &comm->landmark, comm}, survivors);
     pthread_mutex_lock(&comm->lock);
+    if (status == NETFOLD_OK) {
+        nf_listener_close(comm->control.listener);
+        comm->control.listener = NULL;
+    } else {
+        nf_listener_resume(comm->control.listener);
+    }
     return shrink->size > 0 ? status : nf_api_fail(&shrink->error);
 }
 

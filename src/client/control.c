@@ -29,22 +29,25 @@ static void tell(struct nf_control *control, uint32_t count, json_t *message)
 
 /* ---- News that floods the tree, so that it needs no particular rank alive ---- */
 
-static void spread_error(struct nf_control *control, uint32_t dead, const struct nf_error *error)
+static void spread_error(struct nf_control *control, uint32_t dead, bool by_silence,
+                         const struct nf_error *error)
 {
     if (nf_control_failed(control))
         return;
     control->error = *error;
     control->dead = dead;
+    control->dead_by_silence = by_silence;
     if (control->closed)
         return;
     json_t *message = nf_message_from_error(error);
     json_object_set_new(message, "dead", nf_json_count(dead));
+    json_object_set_new(message, "by_silence", json_boolean(by_silence));
     tell(control, control->neighbour_count, message);
 }
 
 void nf_control_fail(struct nf_control *control, const struct nf_error *error)
 {
-    spread_error(control, NF_NO_RANK, error);
+    spread_error(control, NF_NO_RANK, false, error);
 }
 
 void nf_control_fail_memory(struct nf_control *control)
@@ -175,7 +178,8 @@ static void take_message(struct nf_control *control, const json_t *message)
     uint64_t lanes = 0;
 
     if (nf_message_to_error(message, &error))
-        spread_error(control, (uint32_t)nf_message_count(message, "dead"), &error);
+        spread_error(control, (uint32_t)nf_message_count(message, "dead"),
+                     json_is_true(json_object_get(message, "by_silence")), &error);
     else if (nf_message_is(message, "offer"))
         take_offer(control, message);
     else if (nf_message_is(message, "announce"))
@@ -214,7 +218,8 @@ static nf_time check_alive(struct nf_control *control, uint32_t index, bool beat
         nf_error_set(&error, NETFOLD_ERR_NETWORK,
                      "%s never connected to rank %u: it is dead, or TCP between them is blocked",
                      link->name, control->rank);
-    spread_error(control, rank, &error);
+    /* Across a split that has just healed, a connection ends after a long silence. */
+    spread_error(control, rank, now >= deadline - control->timeout / 2, &error);
     return NF_NEVER;
 }
 
@@ -288,6 +293,7 @@ static struct nf_link *add_neighbour(struct nf_control *control, uint32_t rank, 
 void nf_control_start(struct nf_control *control, struct nf_hub *hub, struct nf_listener *listener,
                       struct nf_address parent, nf_time now)
 {
+    control->listener = listener;
     control->reception = (struct nf_handler){welcome, ignore_stranger};
     while (control->children < NF_CONTROL_FAN_OUT &&
            first_child(control) + control->children < control->size)

@@ -17,8 +17,9 @@ struct nf_offer {
 };
 
 struct nf_control {
-    struct nf_handler reception; /* owns a channel until its peer names itself */
-    struct nf_key key;           /* the job's */
+    struct nf_handler reception;  /* owns a channel until its peer names itself */
+    struct nf_listener *listener; /* NULL once the job has been shrunk. */
+    struct nf_key key;            /* the job's */
     uint32_t rank;
     uint32_t size;
     nf_time timeout;
@@ -42,6 +43,7 @@ struct nf_control {
 
     struct nf_error error; /* the first that this rank heard of */
     uint32_t dead;         /* the rank that it is about, or NF_NO_RANK */
+    bool dead_by_silence;  /* That rank may only be frozen or cut off. */
     bool leaving;          /* a rank leaves after `last_operation` operations */
     uint32_t leaver;
     uint64_t last_operation;

@@ -78,6 +78,20 @@ static bool find_own_address(const netfold_comm *comm, struct nf_address *own,
     return nf_interface_address(interface, landmark, own, error);
 }
 
+static bool open_listener(struct join *join, struct nf_address local, struct nf_error *error)
+{
+    const netfold_comm *shrunk = join->exchange.shrunk;
+
+    if (shrunk) {
+        join->listener = nf_hub_share_listener(join->comm->hub, shrunk->control.listener, error);
+        local.port = shrunk->cards[shrunk->rank].control_port;
+    } else {
+        join->listener = nf_hub_listen(join->comm->hub, &local, error);
+    }
+    join->card.control_port = local.port;
+    return join->listener != NULL;
+}
+
 /* Sockets take every address, so that each peer is reached by its own route. They keep to one if
  * the user chose it, or if the job has no key and meets on loopback. */
 static bool open_sockets(struct join *join, struct nf_address own, struct nf_error *error)
@@ -93,9 +107,7 @@ static bool open_sockets(struct join *join, struct nf_address own, struct nf_err
             return false;
         join->card.ports[i] = comm->transport.sockets[i].port;
     }
-    join->listener = nf_hub_listen(comm->hub, &local, error);
-    join->card.control_port = local.port;
-    return join->listener != NULL;
+    return open_listener(join, local, error);
 }
 
 static bool prepare(struct join *join, struct nf_error *error)

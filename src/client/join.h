@@ -10,6 +10,7 @@ struct nf_exchange {
     netfold_exchange_fn function;
     void *context;
     const struct nf_address *landmark; /* in a sub-communicator: its parent's */
+    const netfold_comm *shrunk; /* The failed job whose control port it takes over, or NULL. */
 };
 
 /* Returns a communicator whose progress thread runs, or NULL. */

@@ -4,6 +4,7 @@
 #include "net/stream.h"
 
 #include <errno.h>
+#include <fcntl.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/epoll.h>
@@ -231,35 +232,58 @@ const char *nf_channel_key(const struct nf_channel *channel)
 
 /* ---- Listeners ---- */
 
-struct nf_listener *nf_hub_listen(struct nf_hub *hub, struct nf_address *address,
-                                  struct nf_error *error)
+/* Takes the socket, or passes on the failure to open it. */
+static struct nf_listener *add_listener(struct nf_hub *hub, int fd, struct nf_error *error)
 {
+    if (fd < 0)
+        return NULL;
     struct nf_listener *listener = calloc(1, sizeof *listener);
-
     if (!listener) {
+        nf_close(&fd);
         (void)nf_fail_memory(error);
         return NULL;
     }
     enlist(hub, &listener->member, NULL, NF_NEVER);
     listener->member.is_listener = true;
-    listener->fd = nf_socket_open(NF_TCP_LISTEN, address, hub->ports, error);
-    if (listener->fd >= 0 &&
-        (watch(&listener->member, EPOLL_CTL_ADD, listener->fd, 0) || nf_fail_memory(error)))
+    listener->fd = fd;
+    if (watch(&listener->member, EPOLL_CTL_ADD, fd, 0) || nf_fail_memory(error))
         return listener;
     nf_listener_close(listener);
     return NULL;
 }
 
-static void resume(struct nf_listener *listener)
+struct nf_listener *nf_hub_listen(struct nf_hub *hub, struct nf_address *address,
+                                  struct nf_error *error)
+{
+    return add_listener(hub, nf_socket_open(NF_TCP_LISTEN, address, hub->ports, error), error);
+}
+
+struct nf_listener *nf_hub_share_listener(struct nf_hub *hub, const struct nf_listener *original,
+                                          struct nf_error *error)
+{
+    int fd = fcntl(original->fd, F_DUPFD_CLOEXEC, 0);
+
+    if (fd < 0)
+        nf_error_set(error, NETFOLD_ERR_SYSTEM, "cannot share a listener: %s", strerror(errno));
+    return add_listener(hub, fd, error);
+}
+
+void nf_listener_resume(struct nf_listener *listener)
 {
     listener->member.deadline = NF_NEVER;
     watch(&listener->member, EPOLL_CTL_MOD, listener->fd, EPOLLIN);
 }
 
+void nf_listener_pause(struct nf_listener *listener)
+{
+    listener->member.deadline = NF_NEVER;
+    watch(&listener->member, EPOLL_CTL_MOD, listener->fd, 0);
+}
+
 static void rest(struct nf_listener *listener)
 {
+    nf_listener_pause(listener);
     listener->member.deadline = nf_now() + ACCEPT_PAUSE;
-    watch(&listener->member, EPOLL_CTL_MOD, listener->fd, 0);
 }
 
 void nf_listener_serve(struct nf_listener *listener, const struct nf_keyring *ring,
@@ -267,7 +291,7 @@ void nf_listener_serve(struct nf_listener *listener, const struct nf_keyring *ri
 {
     listener->ring = *ring;
     listener->member.handler = handler;
-    resume(listener);
+    nf_listener_resume(listener);
 }
 
 /* Ends the oldest connections that have shown no key, so that they cannot keep others out. */
@@ -332,7 +356,7 @@ static void attend(struct member *member, nf_time now)
     struct nf_error why;
 
     if (!channel) {
-        resume(listener_of(member));
+        nf_listener_resume(listener_of(member));
     } else if (member->deadline <= now) {
         nf_error_set(&why, NETFOLD_ERR_NETWORK, "it does not answer");
         end_channel(channel, &why);

@@ -42,6 +42,14 @@ nf_time nf_hub_deadline(const struct nf_hub *hub);
 struct nf_listener *nf_hub_listen(struct nf_hub *hub, struct nf_address *address,
                                   struct nf_error *error);
 
+/* Another listener on the same socket, for another hub. The port stays open until both close. */
+struct nf_listener *nf_hub_share_listener(struct nf_hub *hub, const struct nf_listener *original,
+                                          struct nf_error *error);
+
+/* Leaves connections in the kernel until nf_listener_resume(). */
+void nf_listener_pause(struct nf_listener *listener);
+void nf_listener_resume(struct nf_listener *listener);
+
 /* Accepted channels go to `handler`. One that no handler adopts is dropped after a while, and
  * sooner if it has not shown a key and descriptors run out. */
 void nf_listener_serve(struct nf_listener *listener, const struct nf_keyring *ring,

@@ -1,5 +1,8 @@
 #include "net/link.h"
 
+#include <errno.h>
+#include <string.h>
+
 static void keep_message(struct nf_handler *handler, struct nf_channel *channel, json_t *message)
 {
     struct nf_link *link = NF_CONTAINER(handler, struct nf_link, handler);
@@ -65,6 +68,12 @@ json_t *nf_link_take(struct nf_link *link)
 
     json_array_remove(link->inbox, 0);
     return message;
+}
+
+bool nf_link_was_refused(const struct nf_link *link)
+{
+    return link->ended.status == NETFOLD_ERR_NETWORK &&
+           strcmp(link->ended.message, strerror(ECONNREFUSED)) == 0;
 }
 
 nf_time nf_link_pulse(struct nf_link *link, bool beat, nf_time now)

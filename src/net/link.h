@@ -33,6 +33,9 @@ json_t *nf_link_take(struct nf_link *link);
 /* Sends the heartbeat if `beat`, and returns since when the other side has been silent. */
 nf_time nf_link_pulse(struct nf_link *link, bool beat, nf_time now);
 
+/* Whether the peer's host answered the dial by saying that nothing listens there. */
+bool nf_link_was_refused(const struct nf_link *link);
+
 /* How long to try a way that may be closed, given how long a peer may be silent. */
 static inline nf_time nf_patience(nf_time timeout)
 {

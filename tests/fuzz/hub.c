@@ -120,6 +120,20 @@ void nf_listener_serve(struct nf_listener *listener, const struct nf_keyring *ri
     reception = handler;
 }
 
+struct nf_listener *nf_hub_share_listener(struct nf_hub *hub, const struct nf_listener *original,
+                                          struct nf_error *error)
+{
+    return (struct nf_listener *)hub;
+}
+
+void nf_listener_pause(struct nf_listener *listener)
+{
+}
+
+void nf_listener_resume(struct nf_listener *listener)
+{
+}
+
 void nf_listener_close(struct nf_listener *listener)
 {
 }

@@ -4,7 +4,7 @@ import signal
 
 import pytest
 
-from harness import ACTOR, PEER, eventually, firewall, freeze, succeed, values
+from harness import ACTOR, PEER, eventually, firewall, freeze, netfold, succeed, values
 
 
 @pytest.mark.parametrize(
@@ -119,7 +119,9 @@ def test_an_aggregator_is_not_taken_back_while_only_udp_reaches_it():
     assert values("failovers", output) == [1, 1]
 
 
-@pytest.mark.parametrize(("size", "victims"), [(3, [2]), (3, [0]), (5, [0, 1]), (2, [1])], ids=str)
+@pytest.mark.parametrize(
+    ("size", "victims"), [(3, [2]), (3, [0]), (5, [0, 1]), (5, [0, 1, 2, 4]), (2, [1])], ids=str
+)
 def test_the_survivors_shrink_and_go_on(cluster, size, victims):
     aggregator = cluster.aggregator()
     job = cluster.job(size, "sum=10 pause survive sum=1000 counter=offloaded_bytes", [aggregator])
@@ -157,3 +159,56 @@ def test_a_second_frozen_rank_starts_no_job_of_its_own(cluster):
     for rank in (2, 1):
         job.ranks[rank].send_signal(signal.SIGCONT)
     job.expect(PEER, "(gone|go) on without", [1, 2])
+
+
+def test_a_tie_goes_to_the_lowest_rank(cluster):
+    def freeze_one(frozen):
+        script = f"sum=10 {frozen}:raise={signal.SIGSTOP:d} survive sum=10"
+        return cluster.job(2, script, [aggregator], NETFOLD_TIMEOUT=2)
+
+    aggregator = cluster.aggregator()
+    lower, higher = freeze_one(1), freeze_one(0)
+    lower.expect(0, "rank 0 of 1", [0])
+    higher.expect(PEER, "no majority: they are 1 of the 2 ranks .* with rank 0", [1])
+
+
+@pytest.mark.forks
+@pytest.mark.usefixtures("lab")
+@pytest.mark.parametrize(
+    ("cut_off", "going_on"), [([0], 3), ([2, 3], 2)], ids=["rank 0 alone", "halves"]
+)
+def test_only_one_side_of_a_split_goes_on(cut_off, going_on):
+    sides = [cut_off, [rank for rank in range(4) if rank not in cut_off]]
+    cuts = [
+        f"{rank}:system={firewall(f'ip saddr h{other + 1} meta l4proto tcp drop')}"
+        for side, others in (sides, sides[::-1])
+        for rank in side
+        for other in others
+    ]
+    script = [ACTOR, "sum=1", *cuts, "survive", "sum=10"]
+    output = netfold("lab", "star:hosts=4", *script, NETFOLD_TIMEOUT=1).stdout
+    assert output.count(f" of {going_on}\n") == output.count("ok\n") == going_on, output
+
+
+@pytest.mark.forks
+@pytest.mark.usefixtures("lab")
+@pytest.mark.parametrize("others", ["still run", "have finished"])
+def test_a_rank_that_was_cut_off_does_not_go_on_after_the_split_heals(tmp_path, others):
+    """Rank 0 shrinks last, when the others' old job is gone."""
+
+    def wait_for(*names):
+        files = " -a ".join(f"-e {tmp_path / name}" for name in names)
+        return f"system=until [ {files} ]; do sleep 0.02; done"
+
+    cut = [f"0:system={firewall('meta l4proto tcp drop', hook)}" for hook in ("input", "output")]
+    heal = [f"0:{wait_for('1', '2')}", "0:system=nft flush ruleset"]
+    if others == "still run":  # A death fails the job, so that only their ports show them alive.
+        death = [f"3:raise={signal.SIGKILL:d}", wait_for("3")]
+        hosts, before = 4, [*death, *cut, f"0:system=touch {tmp_path}/cut", wait_for("cut")]
+        after = [f"system=touch {tmp_path}/$RANK", wait_for("0")]
+    else:
+        hosts, before, after = 3, cut, []
+    wrapper = ["sh", "-c", f'"$@"; touch {tmp_path}/$RANK', "sh", ACTOR]
+    script = ["sum=1", *before, *heal, "survive", *after]
+    output = succeed("lab", f"star:hosts={hosts}", *wrapper, *script, NETFOLD_TIMEOUT=2)
+    assert output.count(" of 2\n") == 2 and output.count("ok\n") == 2, output
