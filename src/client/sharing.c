@@ -1,7 +1,7 @@
 #include "client/sharing.h"
 
-#include "base/text.h"
 #include "client/progress.h"
+#include "net/host_id.h"
 
 #include <errno.h>
 #include <stdio.h>
@@ -9,7 +9,6 @@
 #include <string.h>
 #include <sys/mman.h>
 #include <sys/resource.h>
-#include <sys/stat.h>
 #include <unistd.h>
 
 #define ADVICE "; NETFOLD_SHM=off does without"
@@ -19,22 +18,16 @@
 static bool identify(struct nf_card *card, const struct nf_key *key)
 {
     struct nf_error ignored;
-    struct stat network;
-    char *boot = nf_text_load("/proc/sys/kernel/random/boot_id", NF_KIB, &ignored);
+    struct nf_host_id host = nf_host_id();
     struct nf_address address = nf_card_address(card, 0);
     char text[256];
     uint8_t hash[NF_SECRET_SIZE];
-    bool known = boot && stat("/proc/thread-self/ns/net", &network) == 0;
 
-    if (known) {
-        snprintf(text, sizeof text, "%.64s %ju %s", boot, (uintmax_t)network.st_ino,
-                 nf_address_format(&address).text);
-        known = nf_key_derive(key, text, strlen(text), hash, &ignored);
-    }
-    if (known)
-        memcpy(card->machine, hash, sizeof card->machine);
-    free(boot);
-    return known;
+    snprintf(text, sizeof text, "%s %s", host.text, nf_address_format(&address).text);
+    if (!host.exact || !nf_key_derive(key, text, strlen(text), hash, &ignored))
+        return false;
+    memcpy(card->machine, hash, sizeof card->machine);
+    return true;
 }
 
 bool nf_sharing_offer(netfold_comm *comm, struct nf_card *card, struct nf_error *error)

@@ -69,7 +69,7 @@ def test_error_bounds(wire):
 def test_ctrl_c_interrupts_the_wait_for_other_ranks(cluster):
     aggregator = cluster.aggregator()
     identity = {"NETFOLD_RANK": 1, "NETFOLD_SIZE": 2, "NETFOLD_AGG": aggregator.address}
-    rank = cluster.spawn(NUMPY, **identity, **PYTHON, NETFOLD_TIMEOUT=1000)
+    rank = cluster.spawn(NUMPY, **identity, NETFOLD_JOB="j", **PYTHON, NETFOLD_TIMEOUT=1000)
     fds = Path(f"/proc/{rank.pid}/fd")
     eventually(lambda: len(list(fds.iterdir())) > 9)
     rank.send_signal(signal.SIGINT)
