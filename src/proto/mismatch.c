@@ -6,10 +6,11 @@
 
 #define OR_REFUSED ", or one had this or an earlier call refused"
 
-/* Where floats are recoded, a header's type and operator are not the caller's. */
-static bool may_be_recoded(const struct nf_plan *plan)
+/* Where values are recoded, a header's type and operator are not the caller's. */
+static bool may_be_recoded(const struct nf_mismatch *record, const struct nf_plan *plan)
 {
-    return nf_codec_choose(plan->modes, NETFOLD_FLOAT32, NETFOLD_SUM) != NULL;
+    return record->claims[0].op == NF_OP_LONG_SUM || record->claims[1].op == NF_OP_LONG_SUM ||
+           nf_codec_choose(plan->modes, NETFOLD_FLOAT32, NETFOLD_SUM) != NULL;
 }
 
 /* The signature has the rest, as a hash. So a rank can only say what it passed itself. */
@@ -24,7 +25,7 @@ static void name_arguments(const struct nf_operation *operation, const struct nf
                      ", %s and %s)" OR_REFUSED,
                      own_rank, sparse->length, sparse->rows.width, nf_type_name(sparse->rows.type),
                      nf_op_name(sparse->op));
-    else if (may_be_recoded(plan))
+    else if (may_be_recoded(&operation->mismatch, plan))
         nf_error_set(error, NETFOLD_ERR_MISMATCH,
                      "the count, type, operator or root (rank %u passed %" PRIu64
                      ", %s, %s and %u)" OR_REFUSED,
@@ -61,10 +62,10 @@ void nf_mismatch_explain(const struct nf_operation *operation, const struct nf_p
         nf_error_set(error, NETFOLD_ERR_MISMATCH, "the collective: %s and %s" OR_REFUSED,
                      nf_collective_name(record->collectives[swap]),
                      nf_collective_name(record->collectives[!swap]));
-    else if (a->type != b->type && !may_be_recoded(plan))
+    else if (a->type != b->type && !may_be_recoded(record, plan))
         nf_error_set(error, NETFOLD_ERR_MISMATCH, "the type: %s and %s", nf_type_name(a->type),
                      nf_type_name(b->type));
-    else if (a->op != b->op && !may_be_recoded(plan))
+    else if (a->op != b->op && !may_be_recoded(record, plan))
         nf_error_set(error, NETFOLD_ERR_MISMATCH, "the operator: %s and %s",
                      nf_catalog_name(plan->catalog, a->op), nf_catalog_name(plan->catalog, b->op));
     else

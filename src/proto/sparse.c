@@ -40,12 +40,12 @@ static bool survey(struct nf_operation *operation)
     return true;
 }
 
-static bool travels_in_pairs(const struct nf_rows *rows, struct nf_modes modes)
+static bool travels_in_pairs(const struct nf_rows *rows, netfold_op op, struct nf_modes modes)
 {
     bool rounds = nf_type_is_float(rows->type) && modes.reproducible != NF_REPRODUCIBLE_OFF;
 
     return rows->width == 1 && nf_fragment_carries(rows->type) && !rounds &&
-           !nf_codec_choose(modes, rows->type, NETFOLD_SUM);
+           !nf_codec_choose(modes, rows->type, op);
 }
 
 /* A lane has room for two blocks. It sends a few even over the budget, so many lanes get smaller
@@ -79,7 +79,8 @@ bool nf_sparse_begin(struct nf_operation *operation, struct nf_sparse *sparse,
     sparse->rows.values = rows->values ? rows->values : ""; /* where the rows are empty */
     sparse->pieces = (struct nf_pieces){
         .block = plan->block,
-        .value_size = travels_in_pairs(rows, plan->modes) ? nf_type_size(rows->type) : 0,
+        .value_size =
+            travels_in_pairs(rows, sparse->op, plan->modes) ? nf_type_size(rows->type) : 0,
     };
     if (!nf_rows_coalesce(&sparse->rows) ||
         !nf_pieces_start(&sparse->pieces, rows, sparse->length) || !survey(operation))

@@ -2,6 +2,7 @@
 
 #include "reduce/invariant.h"
 #include "reduce/kernels.h"
+#include "reduce/mean.h"
 
 #include <string.h>
 
@@ -86,6 +87,8 @@ static const struct nf_codec fixed32 = {
 
 const struct nf_codec *nf_codec_choose(struct nf_modes modes, unsigned type, unsigned op)
 {
+    if (nf_is_integer_average(type, op))
+        return nf_mean_codec(type);
     if (!nf_type_is_float(type) || !nf_op_sums(op))
         return NULL;
     if (modes.reproducible == NF_REPRODUCIBLE_INVARIANT)

@@ -1,4 +1,4 @@
-/* The other forms in which ranks send floats to be summed. Nodes know nothing of them: they see a
+/* The other forms in which ranks send values to be summed. Nodes know nothing of them: they see a
  * maximum of scales, and then a sum. docs/precision.md has the formats and their error bounds. */
 #ifndef NF_REDUCE_CODEC_H
 #define NF_REDUCE_CODEC_H

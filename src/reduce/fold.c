@@ -13,7 +13,7 @@ static const struct nf_type_kernels no_kernels;
 bool nf_fold_choose(struct nf_fold *fold, const struct nf_kernels *kernels,
                     const struct nf_catalog *catalog, unsigned type, unsigned op)
 {
-    if (nf_op_applies(op, type)) {
+    if (nf_op_applies(op, type) && !nf_is_integer_average(type, op)) {
         const struct nf_type_kernels *own = &kernels->of[nf_type_part(type)];
 
         *fold = (struct nf_fold){own, own->fold[op], op, nf_type_size(nf_type_part(type))};

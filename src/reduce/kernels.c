@@ -61,12 +61,11 @@
     FOLD_BOTH_WAYS(min_##f, f, ((b < a) | (b != b)) ? b : a) \
     FOLD_BOTH_WAYS(max_##f, f, ((b > a) | (b != b)) ? b : a)
 
-/* Divides in `arithmetic`, which holds any divisor. */
-#define DIVIDE(type, arithmetic)                                                   \
-    static void divide_##type(void *total, size_t count, unsigned divisor)         \
-    {                                                                              \
-        for (size_t i = 0; i < count; i++)                                         \
-            ((type *)total)[i] = (type)(((type *)total)[i] / (arithmetic)divisor); \
+#define DIVIDE(type)                                                       \
+    static void divide_##type(void *total, size_t count, unsigned divisor) \
+    {                                                                      \
+        for (size_t i = 0; i < count; i++)                                 \
+            ((type *)total)[i] /= (type)divisor;                           \
     }
 
 /* Defines a fold that keeps the pair whose value is `ahead`. For integers, v != v never holds. */
@@ -105,16 +104,8 @@ INTEGER_KERNELS(i32, u32)
 INTEGER_KERNELS(i64, u64)
 FLOAT_KERNELS(f32)
 FLOAT_KERNELS(f64)
-DIVIDE(i8, int32_t)
-DIVIDE(u8, uint32_t)
-DIVIDE(i16, int32_t)
-DIVIDE(u16, uint32_t)
-DIVIDE(i32, int32_t)
-DIVIDE(u32, uint32_t)
-DIVIDE(i64, int64_t)
-DIVIDE(u64, uint64_t)
-DIVIDE(f32, float)
-DIVIDE(f64, double)
+DIVIDE(f32)
+DIVIDE(f64)
 
 /* Compilers do not vectorise float16 conversions, so these two name the instructions. */
 #if defined(__F16C__)
@@ -249,12 +240,12 @@ static void from_fixed(void *restrict floats, const void *restrict fixed, size_t
         ((f32 *)floats)[i] = (float)(((const i32 *)fixed)[i] * factor);
 }
 
-/* The folds are in the order of netfold_op. An average is a sum until the root divides it, and a
- * logical or is a bitwise one until the root makes it 0 or 1. */
+/* The folds are in the order of netfold_op. A float average is a sum until the root divides it, and
+ * a logical or is a bitwise one until the root makes it 0 or 1. */
 #define INTEGER_ROW(t, u)                                             \
-    .fold = {sum_##u, prod_##u, sum_##u,  min_##t, max_##t, band_##u, \
+    .fold = {sum_##u, prod_##u, NULL,     min_##t, max_##t, band_##u, \
              bor_##u, bxor_##u, land_##u, bor_##u, lxor_##u},         \
-    .divide = divide_##t, .to_truth = to_truth_##u
+    .to_truth = to_truth_##u
 #define FLOAT_ROW(f)                                                                             \
     .fold = {sum_##f, prod_##f, sum_##f, min_##f, max_##f},                                      \
     .fold_on_the_left = {left_sum_##f, left_prod_##f, left_sum_##f, left_min_##f, left_max_##f}, \

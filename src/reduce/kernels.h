@@ -11,6 +11,7 @@ struct nf_type_kernels {
     nf_combine_fn fold[NF_OP_COUNT];
     /* Floats only: total[i] = input[i] op total[i]. */
     nf_combine_fn fold_on_the_left[NF_OP_COUNT];
+    /* Floats only. */
     void (*divide)(void *total, size_t count, unsigned divisor);
     /* Integers only: makes each element 0 or 1. */
     void (*to_truth)(void *total, size_t count);

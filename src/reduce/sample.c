@@ -69,19 +69,31 @@ static uint64_t combine_integers(const struct nf_sample *sample, uint64_t a, uin
     }
 }
 
+static uint64_t integer_average(const struct nf_sample *sample, uint64_t index)
+{
+    __extension__ __int128 total = 0;
+
+    for (uint32_t rank = 0; rank < sample->ranks; rank++) {
+        uint64_t value = integer_input(sample, rank, index);
+
+        if (is_signed(sample->type))
+            total += (int64_t)value;
+        else
+            total += value;
+    }
+    return (uint64_t)(total / sample->ranks);
+}
+
 static uint64_t integer_result(const struct nf_sample *sample, uint64_t index)
 {
     uint64_t total = integer_input(sample, 0, index);
 
+    if (sample->op == NETFOLD_AVG)
+        return integer_average(sample, index);
     for (uint32_t rank = 1; rank < sample->ranks; rank++)
         total = combine_integers(sample, total, integer_input(sample, rank, index));
     total = wrap(sample->type, total);
-    if (sample->op >= NETFOLD_LAND)
-        return total != 0;
-    if (sample->op != NETFOLD_AVG)
-        return total;
-    return is_signed(sample->type) ? (uint64_t)((int64_t)total / sample->ranks)
-                                   : total / sample->ranks;
+    return sample->op >= NETFOLD_LAND ? total != 0 : total;
 }
 
 /* ---- Floats ---- */

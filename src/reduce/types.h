@@ -58,6 +58,12 @@ static inline bool nf_op_sums(unsigned op)
     return op == NETFOLD_SUM || op == NETFOLD_AVG;
 }
 
+/* Nodes never see one: the ranks send it as a long sum. */
+static inline bool nf_is_integer_average(unsigned type, unsigned op)
+{
+    return type <= NETFOLD_UINT64 && op == NETFOLD_AVG;
+}
+
 /* Whether both are built in, and the operator applies to the type. */
 static inline bool nf_op_applies(unsigned op, unsigned type)
 {

@@ -4,6 +4,7 @@
 #include "proto/wire.h"
 #include "reduce/codec.h"
 #include "reduce/pairwise.h"
+#include "reduce/sample.h"
 #include "test.h"
 
 #include <fenv.h>
@@ -358,6 +359,37 @@ TEST(the_pairwise_tree_is_the_same_in_any_order_of_arrival)
     }
 }
 
+static void integer_averages_never_overflow(void **state)
+{
+    static const uint32_t sizes[] = {1, 2, 7, NF_RANKS_MAX};
+
+    (void)state;
+    for (unsigned i = 0; i < (NETFOLD_UINT64 + 1) * NF_LENGTH(sizes); i++) {
+        struct nf_sample sample = {.type = i / NF_LENGTH(sizes),
+                                   .op = NETFOLD_AVG,
+                                   .count = 11,
+                                   .ranks = sizes[i % NF_LENGTH(sizes)],
+                                   .salt = i};
+        const struct nf_codec *codec =
+            nf_codec_choose((struct nf_modes){0}, sample.type, sample.op);
+        struct nf_coding coding = {NULL, sample.count, sample.ranks, true};
+        char vector[8 * COUNT];
+        char expected[8 * COUNT];
+        char packet[16 * COUNT];
+        char total[16 * COUNT];
+        struct nf_fold sum = fold_of(codec->type, codec->op, total, sample.count * codec->size);
+
+        for (uint32_t rank = 0; rank < sample.ranks; rank++) {
+            nf_sample_input(&sample, rank, vector);
+            codec->encode(packet, vector, &coding);
+            (rank == 0 ? nf_fold_first : nf_fold_next)(&sum, packet, 1);
+        }
+        codec->decode(vector, total, &coding);
+        nf_sample_result(&sample, expected);
+        assert_memory_equal(vector, expected, sample.count * nf_type_size(sample.type));
+    }
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -366,6 +398,7 @@ int main(void)
         cmocka_unit_test(invariant_handles_the_edges),
         cmocka_unit_test(the_largest_job_cannot_overflow_a_field),
         cmocka_unit_test(invariant_ignores_the_rounding_mode),
+        cmocka_unit_test(integer_averages_never_overflow),
         cmocka_unit_test(fixed32_keeps_its_bound),
         cmocka_unit_test(bf16_keeps_its_bound),
         cmocka_unit_test(the_pairwise_tree_is_the_same_in_any_order_of_arrival),

@@ -35,6 +35,11 @@ def values(comm):
             stack = everyones(comm, shape, dtype)
             for op, fold in folds.items():
                 same(comm.allreduce(stack[comm.rank], op), fold.reduce(stack, dtype=dtype))
+    for kind in (np.int8, np.uint32, np.int64):
+        extremes = np.array([np.iinfo(kind).max, np.iinfo(kind).min], kind)
+        same(comm.allreduce(extremes, "avg"), extremes)
+        same(comm.sparse_allreduce([3, 5], extremes, 9, "avg")[1], extremes)
+    same(comm.allreduce([-comm.size - (comm.rank == 0)], "avg"), np.array([-comm.size]))
     same(comm.allreduce([1j * comm.rank], "avg"), np.array([0.5j * (comm.size - 1)]))
 
     stack = everyones(comm, (comm.size, 70, 1000), "f4")
