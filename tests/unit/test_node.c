@@ -290,7 +290,7 @@ TEST(survives_random_packets)
                                             FIRST + (uint32_t)(nf_random(&random) % 9),
                                             (uint16_t)(nf_random(&random) % 3));
         header.stamp = (uint32_t)words[2];
-        header.op = (uint16_t)(words[4] % 3);
+        header.op = (uint16_t)(words[4] % 5);
         header.type = (uint8_t)(words[5] % 13);
         header.flags = (uint8_t)words[6];
         header.version = NF_PROTOCOL_VERSION;
