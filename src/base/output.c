@@ -41,7 +41,17 @@ static const char *follow_links(struct nf_arena *arena, const char *path)
     return path;
 }
 
-/* A file that takes another's place keeps that one's permissions. */
+/* Where it cannot have the old group, its own group gets no more than everyone else. */
+static void copy_permissions(int fd, const struct stat *old)
+{
+    mode_t mode = old->st_mode & ACCESSPERMS;
+
+    if (fchown(fd, (uid_t)-1, old->st_gid) != 0)
+        mode &= (mode_t)~S_IRWXG | (mode & S_IRWXO) << 3;
+    fchmod(fd, mode);
+}
+
+/* A file that takes another's place keeps that one's group and permissions. */
 static int open_unseen(struct nf_output *output, const struct stat *old)
 {
     output->target = follow_links(&output->arena, output->file.path);
@@ -54,7 +64,7 @@ static int open_unseen(struct nf_output *output, const struct stat *old)
         output->hidden = fd >= 0 ? name : NULL;
     }
     if (fd >= 0 && old)
-        fchmod(fd, old->st_mode & ACCESSPERMS);
+        copy_permissions(fd, old);
     return fd;
 }
 

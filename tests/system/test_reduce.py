@@ -1,5 +1,7 @@
 """netfold reduce."""
 
+import os
+
 import numpy as np
 import pytest
 
@@ -114,6 +116,15 @@ def test_raw_files(tmp_path, size, flags):
     passed(ranks(2, "reduce", *flags.split(), tmp_path / "{rank}", tmp_path / "0"))
     assert (tmp_path / "0").read_bytes() == (arrays[0] ^ arrays[1]).tobytes()
     assert (tmp_path / "0").stat().st_mode & 0o777 == 0o640 and names(tmp_path) == ["0", "1"]
+
+
+@pytest.mark.skipif(os.geteuid() != 0, reason="only root can give a file to any group")
+def test_a_replaced_file_keeps_its_group(tmp_path):
+    """Otherwise its permissions would open it to another group."""
+    (path := tmp_path / "shared").write_bytes(b"ab")
+    os.chown(path, -1, 4321)
+    passed(ranks(1, "reduce", "-o", "bxor", path, path))
+    assert path.stat().st_gid == 4321
 
 
 @pytest.mark.parametrize(
