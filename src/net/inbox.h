@@ -18,7 +18,10 @@ static inline void nf_receive_datagram(struct nf_receiver *receiver, const void 
     enum nf_verdict verdict = nf_packet_parse(&packet, datagram, size);
 
     if (verdict == NF_ACCEPTED) {
-        packet.header.flags |= flags;
+        /* A needless store would stall the node's wider loads until the last fold has been written.
+         */
+        if (flags)
+            packet.header.flags |= flags;
         verdict = receiver->receive(receiver, &packet, from);
     }
     receiver->verdicts[verdict]++;

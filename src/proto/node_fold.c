@@ -204,6 +204,8 @@ enum nf_verdict nf_node_fold(struct nf_node *node, struct nf_slot *slot,
         return NF_DUPLICATE;
     if (lacks_workspace(node, slot, header, &fold))
         return NF_STALE;
+    /* A child's blocks come in runs, and each must be compared with its slot's header. */
+    __builtin_prefetch(nf_slot_packet(node, nf_slot_of(node, header->sequence + 2)));
     nf_node_note_child(node, header, from);
     absorb(node, slot, &fold, packet);
     nf_slot_count(slot, header);

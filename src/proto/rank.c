@@ -25,16 +25,19 @@ static bool goes_up(const struct nf_header *header)
 }
 
 /* The header names the node, which itself knows only its children's places. */
-static enum nf_verdict pass_up(struct nf_rank *rank, struct nf_packet packet,
+static enum nf_verdict pass_up(struct nf_rank *rank, const struct nf_packet *packet,
                                const struct nf_route *from)
 {
-    const struct nf_chain *chain = &rank->chains[packet.header.lane];
-    uint32_t level = packet.header.child >> NF_LEVEL_SHIFT;
+    const struct nf_chain *chain = &rank->chains[packet->header.lane];
+    uint32_t level = packet->header.child >> NF_LEVEL_SHIFT;
 
     if (level >= chain->height)
         return NF_MALFORMED;
-    packet.header.child &= (1U << NF_LEVEL_SHIFT) - 1;
-    return nf_node_receive(chain->nodes[level], &packet, from);
+    if (level == 0)
+        return nf_node_receive(chain->nodes[0], packet, from);
+    struct nf_packet placed = *packet;
+    placed.header.child &= (1U << NF_LEVEL_SHIFT) - 1;
+    return nf_node_receive(chain->nodes[level], &placed, from);
 }
 
 static enum nf_verdict pass_down(struct nf_rank *rank, const struct nf_packet *packet,
@@ -58,7 +61,7 @@ static void route_packet(struct nf_sink *sink, const struct nf_send *send)
     uint32_t step = send->route->remote.port;
     struct nf_route from = own_route(goes_up(&packet.header) ? step - 1 : step + 1);
     if (goes_up(&packet.header))
-        pass_up(rank, packet, &from);
+        pass_up(rank, &packet, &from);
     else
         pass_down(rank, &packet, step, &from);
 }
@@ -246,7 +249,7 @@ enum nf_verdict nf_rank_receive(struct nf_rank *rank, const struct nf_packet *pa
         return NF_STALE;
     rank->now = now;
     rank->counters.received_bytes += packet->length;
-    return goes_up(&packet->header) ? pass_up(rank, *packet, from)
+    return goes_up(&packet->header) ? pass_up(rank, packet, from)
                                     : pass_down(rank, packet, rank->chains[lane].height, from);
 }
 
