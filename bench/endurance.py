@@ -4,7 +4,8 @@ from collections import defaultdict
 from collections.abc import Callable
 
 from report import table
-from service import describe_footprint, play
+from runners import play
+from service import describe_footprint
 
 SOAK_MINUTES = 30
 LASTING = {

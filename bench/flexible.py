@@ -9,17 +9,19 @@ from functools import partial
 from typing import TypeVar
 
 from calm import calmly
-from cases import MIB, Workload, first_case
+from cases import MIB, OFFLOAD_ALL, Workload, first_case, unshaped
 from folders import BUILD, HERE
 from report import DOCS, milliseconds, save, start_figure, table
-from runners import NETFOLD, TORCH_VARIABLES, in_lab
+from runners import NETFOLD, TORCH_VARIABLES, in_lab, play
 
 Key = TypeVar("Key", bound=Hashable)
 
 ROUNDS = 3
+CLOSE_ROUNDS = 9  # where a few percent matter
+SUMS = 200
 MODES = {
     "default": {},
-    "ordered": {"NETFOLD_REPRODUCIBLE": "ordered"},
+    "off": {"NETFOLD_REPRODUCIBLE": "off"},
     "invariant": {"NETFOLD_REPRODUCIBLE": "invariant"},
     "bf16": {"NETFOLD_WIRE": "bf16"},
     "fixed32": {"NETFOLD_WIRE": "fixed32"},
@@ -29,8 +31,10 @@ PERCENTS = [0.01, 0.1, 1, 3, 10, 30, 50, 70, 90, 100]
 TORCH_PERCENTS = PERCENTS[:5]  # beyond, eight ranks of Gloo need too much memory
 
 
-def in_turns(contenders: Mapping[Key, Callable[[], float]]) -> dict[Key, float]:
-    rounds = [{key: calmly(run) for key, run in contenders.items()} for _ in range(ROUNDS)]
+def in_turns(
+    contenders: Mapping[Key, Callable[[], float]], turns: int = ROUNDS
+) -> dict[Key, float]:
+    rounds = [{key: calmly(run) for key, run in contenders.items()} for _ in range(turns)]
     return {key: statistics.median(each[key] for each in rounds) for key in contenders}
 
 
@@ -61,6 +65,51 @@ def modes() -> str:
     rows = [[name, *(cell(load, name) for load in loads)] for name in MODES]
     title = "**The modes for floats**, on 8 hosts and 32 MiB, in ms and over the default's time:"
     return f"{title}\n\n{table(['Mode', '500 Mbit/s', '… 1% loss each way', 'Unshaped'], rows)}"
+
+
+def hashes() -> str:
+    cases = {
+        "No aggregator": ("", 0, 0),
+        "One aggregator": ("", 1, 0),
+        "Two": ("", 2, 0),
+        "One, with 1% loss each way": (",loss=1%", 1, 0),
+        "One, which is killed and restarted": ("", 1, 4),
+        "Two, of which one is": ("", 2, 4),
+    }
+    seen: dict[str, set[int]] = {"default": set(), "off": set()}
+    rows = []
+    for title, (extra, aggregators, kills) in cases.items():
+        scene = first_case(extra).topology, "--aggs 0", "same_bits", aggregators, SUMS, kills
+        saw = {mode: play(*scene, **MODES[mode]) for mode in seen}
+        for mode, found in seen.items():
+            found.update(saw[mode]["hashes"])
+        counts = [str(len(saw[mode]["hashes"])) for mode in seen]
+        rows.append([title, str(saw["default"]["failovers"]), *counts])
+    rows.append(["All together", "", *(str(len(found)) for found in seen.values())])
+    title = f"**Different results** of {SUMS} equal float32 sums of 1 MiB, on 8 hosts:"
+    return f"{title}\n\n{table(['The job has', 'Failovers', 'default', 'off'], rows)}"
+
+
+def order() -> str:
+    cases: dict[str, tuple[Workload, dict[str, str]]] = {
+        "8 hosts, 500 Mbit/s, 32 MiB": (first_case(), {}),
+        "32 hosts, 100 Mbit/s, 8 MiB": (Workload(32, 8 * MIB, 100), {}),
+        "64 hosts, 50 Mbit/s, 4 MiB": (Workload(64, 4 * MIB, 50), {}),
+        "8 hosts, unshaped, 32 MiB": (unshaped(), {}),
+        "… all through the aggregator": (unshaped(), OFFLOAD_ALL),
+        "64 hosts, unshaped, 4 MiB": (Workload(64, 4 * MIB, samples=5), {}),
+    }
+    rows = []
+    for title, (load, variables) in cases.items():
+        contenders = {
+            mode: partial(time_bench, load, variables | MODES[mode]) for mode in ("default", "off")
+        }
+        times = in_turns(contenders, ROUNDS if load.mbits else CLOSE_ROUNDS)
+        ours = times["default"]
+        link = f"{8 * load.size / ours / (load.mbits * 1e6):.1%}" if load.mbits else ""
+        rows.append([title, *map(milliseconds, times.values()), f"{times['off'] / ours:.1%}", link])
+    headings = ["Case", "default, ms", "off, ms", "Of the speed of off", "Of the link"]
+    return f"**Rank order** against the order of arrival:\n\n{table(headings, rows)}"
 
 
 def plot_sparse(times: dict[tuple[str, float], float]) -> None:
@@ -124,4 +173,10 @@ def threads() -> str:
     return f"{title}\n\n{table(['Way', 'One thread', 'Two', 'Gain'], rows)}"
 
 
-STUDIES: dict[str, Callable[[], str]] = {"modes": modes, "sparse": sparse, "threads": threads}
+STUDIES: dict[str, Callable[[], str]] = {
+    "modes": modes,
+    "hashes": hashes,
+    "order": order,
+    "sparse": sparse,
+    "threads": threads,
+}

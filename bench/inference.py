@@ -21,8 +21,7 @@ from calm import calmly
 from folders import BUILD, HERE
 from queries import CLASSES, CLIENTS, MODEL, NAME, bind, time_calls
 from report import DOCS, save, start_figure, table
-from runners import NETFOLD, TORCH_VARIABLES
-from service import play
+from runners import NETFOLD, TORCH_VARIABLES, play
 
 FOLDER = BUILD / "inference"
 ROUNDS = 5

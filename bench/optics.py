@@ -16,8 +16,8 @@ from calm import calmly
 from flexible import ROUNDS
 from plans import ask
 from report import DOCS, save, start_figure, table
+from runners import play
 from scenes import BITS, COMPUTE, TRAININGS
-from service import play
 
 SMALL_CASES = 50
 MILP_TRIES = ["8s", "16s --slot 50ms", "60s --slot 100ms"]  # until it finds a schedule

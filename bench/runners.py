@@ -45,6 +45,13 @@ def run_lab(
     return report
 
 
+def play(
+    topology: str, flags: str, *scene: object, script: str = "scenes.py", **variables: str
+) -> Any:
+    command = ["--once", *flags.split(), sys.executable, str(HERE / script), *map(str, scene)]
+    return run_lab(topology, command, variables, time_limit=3600)["saw"]
+
+
 def in_lab(
     workload: Workload,
     arguments: list[str],

@@ -84,6 +84,26 @@ def upset(how: int, times: int) -> dict[str, Any]:
     }
 
 
+def same_bits(count: int, sums: int, kills: int) -> dict[str, Any]:
+    """Repeats a sum that rounds, with `count` aggregators. The first is killed and restarted."""
+    addresses = [SWITCH, f"{SWITCH}:{PORT}"][:count]
+    aggregators = [start_aggregator(address) for address in addresses]
+    await_true(lambda: count == 0 or metric(SWITCH, 9411, "process_resident_memory_bytes"))
+    script = f"inexact={ELEMENTS // 8} " * sums + "counter=failovers"
+    job = Job([f"h{number + 1}" for number in range(8)], script, NETFOLD_AGG=",".join(addresses))
+    for kill in range(1, kills + 1):
+        due = sums * kill // (kills + 1)
+        await_true(lambda due=due: job.check() and len(job.values("hash")) >= due)  # type: ignore[misc]
+        aggregators[0].kill()
+        aggregators[0].wait()
+        aggregators[0] = start_aggregator()
+    job.finish()
+    for aggregator in aggregators:
+        aggregator.terminate()
+    hashes = {value for rank in range(len(job.ranks)) for value in job.values("hash", rank)}
+    return {"hashes": sorted(hashes), "failovers": job.values("failovers")[0]}
+
+
 def death(timeout: int, times: int) -> list[float]:
     """Kills a rank, or with a timeout freezes it. Each figure is for the last rank to hear."""
     hosts = [f"h{number + 1}" for number in range(20)]
@@ -279,7 +299,7 @@ def trainings() -> dict[str, Any]:
     }
 
 
-SCENES: list[Callable[..., Any]] = [upset, death, share, send_stream, beside_tcp, flood]
+SCENES: list[Callable[..., Any]] = [upset, same_bits, death, share, send_stream, beside_tcp, flood]
 SCENES += [loaded_spine, many, churn, large, trainings]
 
 if __name__ == "__main__":

@@ -2,7 +2,6 @@
 
 import os
 import statistics
-import sys
 import tempfile
 from collections.abc import Callable
 from functools import partial
@@ -12,10 +11,9 @@ from typing import Any
 from calm import calmly
 from cases import MIB
 from flexible import ROUNDS
-from folders import HERE
 from plans import ask
 from report import table
-from runners import run_lab
+from runners import play
 from scenes import BITS
 
 LINK = 500e6
@@ -35,13 +33,6 @@ links:
 FLOOD = 160  # Mbit/s
 RECOVERED = 0.85
 TIMEOUT = 5
-
-
-def play(
-    topology: str, flags: str, *scene: object, script: str = "scenes.py", **variables: str
-) -> Any:
-    command = ["--once", *flags.split(), sys.executable, str(HERE / script), *map(str, scene)]
-    return run_lab(topology, command, variables, time_limit=3600)["saw"]
 
 
 def spread(seconds: list[float]) -> list[str]:

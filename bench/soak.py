@@ -34,7 +34,7 @@ SOURCES: list[dict[str, str]] = [
 MODES: list[dict[str, str]] = [
     {},
     {"NETFOLD_LANES": "3"},
-    {"NETFOLD_REPRODUCIBLE": "ordered"},
+    {"NETFOLD_REPRODUCIBLE": "off"},
     {"NETFOLD_REPRODUCIBLE": "invariant"},
     {"NETFOLD_WIRE": "bf16"},
     {"NETFOLD_WIRE": "fixed32"},

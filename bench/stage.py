@@ -66,8 +66,10 @@ def footprint(pid: int) -> list[int]:
     return [pages * os.sysconf("SC_PAGESIZE"), len(list((process / "fd").iterdir()))]
 
 
-def start_aggregator() -> subprocess.Popen[bytes]:
-    command = on("switch", NETFOLD, "agg", "--listen", SWITCH, "--http", SWITCH)
+def start_aggregator(address: str = SWITCH) -> subprocess.Popen[bytes]:
+    """Only the one at the default port serves metrics."""
+    metrics = ["--http", SWITCH] if address == SWITCH else []
+    command = on("switch", NETFOLD, "agg", "--listen", address, *metrics)
     return subprocess.Popen(command, stderr=subprocess.DEVNULL)
 
 

@@ -13,8 +13,7 @@ from typing import Any
 from folders import HERE
 from report import table
 from router import HOSTS, ROUTER, SUMS
-from runners import TORCH_VARIABLES, run_lab
-from service import play
+from runners import TORCH_VARIABLES, play, run_lab
 
 ROUNDS = 5
 ENGINES = {"daemon": [], "kernel": ["--xdp"]}
