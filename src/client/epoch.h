@@ -11,6 +11,7 @@ struct nf_epoch {
     json_t *aggregators; /* as the leader has described them */
     struct nf_uplink uplinks[NF_LANES_MAX];
     uint32_t lacked_by[NF_OPERATORS_MAX]; /* for each operator: an aggregator without it, or 0 */
+    bool planned;                         /* the trees are a planner's */
     const char *unaided;                  /* why ranks fold, where they do */
 };
 

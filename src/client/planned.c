@@ -129,6 +129,7 @@ static bool deploy(netfold_comm *comm, const struct nf_stored_job *job, const js
     bool follows = nodes && strangers < comm->size;
     bool ok = follows ? nf_plan_deploy(&draft->plan, job, nodes, wishes, NULL, error)
                       : nf_plan_make_trees(&draft->plan, wishes, error);
+    draft->planned = follows;
     if (follows)
         draft->unaided = "as the plan has it";
     else if (ok && wishes->measures && nf_plan_has_aggregator(&draft->plan, NF_LEAD_LANE))

@@ -141,7 +141,8 @@ static void lose(netfold_comm *comm, struct nf_roster *roster, struct nf_member 
 {
     const struct nf_error *why = &member->tether.why;
     const char *name = member->tether.link.name;
-    bool ordered = comm->blank.modes.reproducible == NF_REPRODUCIBLE_ORDERED;
+    bool pinned = comm->blank.modes.reproducible == NF_REPRODUCIBLE_ORDERED &&
+                  (comm->running.planned || comm->settings.planned.plan);
 
     comm->control.lost |= member->lanes;
     roster->spoilt |= member->drafted;
@@ -154,8 +155,8 @@ static void lose(netfold_comm *comm, struct nf_roster *roster, struct nf_member 
             nf_control_fail(&comm->control, &roster->refusal);
     } else if (nf_absence_note(name, why->status != NETFOLD_ERR_SYSTEM)) {
         nf_log_or_drop("warning: running without %s: %s%s", name, why->message,
-                       ordered ? ". That changes the plan, and can change the bits of ordered sums"
-                               : "");
+                       pinned ? ". That changes the plan, and can change the bits of ordered sums"
+                              : "");
     }
 }
 

@@ -32,6 +32,18 @@ def test_a_killed_aggregator_is_left_and_taken_back(cluster, aggregators, variab
     assert result["log"].count(f"aggregator {victim.address} is back") == 2
 
 
+@pytest.mark.parametrize("wire", ["native", "bf16"])
+def test_sums_keep_their_bits_through_a_failover(cluster, wire):
+    """Ranks 0, 2, 3 and 5 share a host, and the others each have their own."""
+    aggregator = cluster.aggregator()
+    hosts = [{"NETFOLD_SHM": "off" if rank in (1, 4) else "on"} for rank in range(6)]
+    job = cluster.busy(6, [aggregator], step="steady", each=hosts, NETFOLD_WIRE=wire)
+    aggregator.await_folding()
+    aggregator.kill()
+    cluster.aggregator(listen=aggregator.address).await_folding()
+    assert job.finish()["failovers"] == 1
+
+
 def test_a_job_ends_without_its_aggregator(cluster):
     aggregator = cluster.aggregator()
     script = "sum=1000 pause every=3000 sparse=3 counter=offloaded_bytes"

@@ -30,7 +30,7 @@ def test_the_aggregator_folds_each_mode(cluster, mode, copies):
 
 @pytest.mark.forks
 @pytest.mark.single_threaded
-def test_invariant_sums_have_the_same_bits_on_any_plan(lab):
+def test_invariant_sums_have_the_same_bits_on_any_hosts(lab):
     def hashes(mode):
         plans = [
             ["star:hosts=6"],
@@ -43,7 +43,7 @@ def test_invariant_sums_have_the_same_bits_on_any_plan(lab):
 
     invariant, ordered = hashes("invariant"), hashes("ordered")
     assert invariant[0] == invariant[1] == invariant[2] and len(invariant[0]) == 1
-    assert ordered[0] == ordered[1] != ordered[2]  # the first two have the same tree
+    assert ordered[0] == ordered[1] != ordered[2]  # the first two have the same hosts
 
 
 @pytest.mark.parametrize(("mode", "variable"), [("ordered", "REPRODUCIBLE"), ("fixed32", "WIRE")])
@@ -117,6 +117,15 @@ def test_little_memory_gives_fewer_threads_or_a_clear_error(cluster):
     assert "too little for 4 lanes" in outcomes[0].log
 
 
-def test_ordered_says_when_the_plan_is_not_the_configured_one(cluster, closed_address):
-    job = cluster.job(2, "sum=9", [closed_address, cluster.aggregator()], **MODES["ordered"])
-    assert "can change the bits of ordered sums" in job.expect(0, "ok")[0].log
+@pytest.mark.forks
+@pytest.mark.single_threaded
+def test_sums_keep_their_bits_with_any_aggregators_and_lanes(lab):
+    def hashes(*flags, **settings):
+        script = ["inexact=300000", "repeat=3"]
+        command = ["lab", "star:hosts=3", "--per-host", 3, *flags, ACTOR, *script]
+        return set(values("hash", succeed(*command, NETFOLD_SHM="on", **settings)))
+
+    alone = hashes("--aggs", 0)
+    assert len(alone) == 1
+    assert alone == hashes("--aggs", 1, NETFOLD_SPLIT="auto")
+    assert alone == hashes("--aggs", 2, "--threads", 2, NETFOLD_SPLIT="equal")

@@ -71,6 +71,17 @@ def test_every_kind_of_operation_crosses_inner_aggregators(cluster, tiers):
     start(cluster, tiers[0], "abc", f"{SCRIPT} every=901").succeed()
 
 
+def test_ordered_warns_only_when_a_planners_trees_change(cluster, closed_address):
+    top = cluster.aggregator()
+    parents = {"a": "low", "b": "low", "low": "top"}
+    path = write_plan(cluster, list("ab"), parents, {"top": top, "low": closed_address})
+    planned = start(cluster, path, "ab", "sum=9", NETFOLD_REPRODUCIBLE="ordered")
+    assert "can change the bits of ordered sums" in planned.expect(0, "ok")[0].log
+    plain = cluster.job(2, "sum=9", [closed_address, top], NETFOLD_REPRODUCIBLE="ordered")
+    log = plain.expect(0, "ok")[0].log
+    assert "running without aggregator" in log and "bits" not in log
+
+
 def test_children_of_a_missing_aggregator_move_up(cluster, closed_address):
     top = cluster.aggregator()
     parents = {"a": "top", "b": "low", "c": "low", "low": "top"}
@@ -115,13 +126,23 @@ def test_settings_that_cannot_work(cluster, tiers):
     cluster.job(1, "join", listed, NETFOLD_SPLIT="even").expect(INVALID, "not one of: auto equal")
 
 
-@pytest.mark.parametrize("mode", ["default", "off", "ordered", "invariant"])
+@pytest.mark.parametrize(
+    ("mode", "wire"),
+    [
+        ("off", "native"),
+        ("invariant", "native"),
+        ("ordered", "native"),
+        ("default", "bf16"),
+        ("default", "fixed32"),
+    ],
+)
 @pytest.mark.single_threaded
-def test_measuring_changes_no_result(cluster, mode):
+def test_measuring_changes_no_result(cluster, mode, wire):
+    modes = {"NETFOLD_REPRODUCIBLE": mode, "NETFOLD_WIRE": wire}
     aggregators = [cluster.aggregator(), cluster.aggregator()]
     script = "inexact=3000000 burst=12 sparse=2 counter=offloaded_bytes counter=contributed_bytes"
     measured, equal = (
-        cluster.job(3, script, aggregators, NETFOLD_SPLIT=how, NETFOLD_REPRODUCIBLE=mode).succeed()
+        cluster.job(3, script, aggregators, NETFOLD_SPLIT=how, **modes).succeed()
         for how in ("auto", "equal")
     )
     assert values("offloaded_bytes", measured) != values("contributed_bytes", measured)
