@@ -99,7 +99,7 @@ static void fold_machine(struct nf_order *order, struct nf_plan_lane *lane, uint
 static uint32_t pick_runner(const struct nf_order *order, const uint32_t *heads, uint32_t count,
                             struct nf_tree_shape shape)
 {
-    uint32_t best = heads[shape.machine % count];
+    uint32_t best = heads[shape.machine % nf_max(count, 1)];
 
     for (uint32_t i = 0; i < count; i++) {
         uint32_t machine = order->machine_of[heads[i]];
