@@ -278,7 +278,7 @@ TEST(survives_random_packets)
     uint64_t random = 1;
     unsigned accepted = 0;
 
-    for (int i = 0; i < 200000; i++) {
+    for (int i = 0; i < 250000; i++) {
         uint64_t words[(NF_HEADER_SIZE + TEST_BLOCK) / 8 + 1];
         struct nf_packet packet;
 
