@@ -30,28 +30,49 @@ static size_t unordered_blocks(const struct nf_node_config *config)
 
 uint32_t nf_node_pool(const struct nf_node_config *config)
 {
-    uint64_t spare = unordered_blocks(config) / nf_pairwise_buffers(config->children);
+    uint64_t spare = unordered_blocks(config) / nf_pairwise_pairs(config->children);
 
     return (uint32_t)nf_max(
         nf_max(config->pool, nf_min(spare, nf_min(config->window, NF_POOL_MAX))), NF_POOL_MIN);
 }
 
-static size_t stack_size(const struct nf_node_config *config)
+static uint32_t buffer_count(const struct nf_node_config *config)
 {
-    return in_cache_lines(nf_node_pool(config) * sizeof(uint16_t));
+    return nf_node_pool(config) * nf_pairwise_pairs(config->children);
+}
+
+/* The rows, and the stacks of free workspaces and free buffers. */
+static size_t pool_size(const struct nf_node_config *config)
+{
+    return in_cache_lines((nf_node_pool(config) + 2 * (size_t)buffer_count(config)) *
+                          sizeof(uint32_t));
 }
 
 static size_t workspace_size(const struct nf_node_config *config)
 {
-    size_t ordered = (size_t)nf_node_pool(config) * nf_pairwise_buffers(config->children);
-
-    return in_cache_lines(nf_max(unordered_blocks(config), ordered) * config->block);
+    return in_cache_lines(nf_max(unordered_blocks(config), buffer_count(config)) * config->block);
 }
 
 size_t nf_node_memory(const struct nf_node_config *config)
 {
     return in_cache_lines(sizeof(struct nf_node)) + slots_size(config) + packets_size(config) +
-           stack_size(config) + workspace_size(config);
+           pool_size(config) + workspace_size(config);
+}
+
+static void fill_pool(struct nf_node *node, void *memory)
+{
+    uint32_t count = buffer_count(&node->config);
+
+    node->held = memory;
+    node->buffers =
+        (struct nf_buffers){node->workspace, node->held + count, count, node->config.block};
+    node->free_workspaces = node->buffers.stack + count;
+    for (uint32_t i = 0; i < count; i++) {
+        node->held[i] = NF_NO_BUFFER;
+        node->buffers.stack[i] = count - 1 - i;
+    }
+    for (uint32_t i = nf_node_pool(&node->config); i-- > 0;)
+        node->free_workspaces[node->free_count++] = i;
 }
 
 struct nf_node *nf_node_create(const struct nf_node_config *config, struct nf_sink *sink,
@@ -70,10 +91,8 @@ struct nf_node *nf_node_create(const struct nf_node_config *config, struct nf_si
     node->everyone = UINT64_MAX >> (NF_CHILDREN_MAX - config->children);
     node->slots = (void *)((char *)node + in_cache_lines(sizeof *node));
     node->packets = (char *)node->slots + slots_size(config);
-    node->free_workspaces = (void *)(node->packets + packets_size(config));
-    node->workspace = (char *)node->free_workspaces + stack_size(config);
-    for (uint32_t i = nf_node_pool(config); i-- > 0;)
-        node->free_workspaces[node->free_count++] = (uint16_t)i;
+    node->workspace = node->packets + packets_size(config) + pool_size(config);
+    fill_pool(node, node->packets + packets_size(config));
     for (uint32_t i = 0; i < 2 * config->window; i++) {
         uint32_t sequence = config->first_sequence + i;
 

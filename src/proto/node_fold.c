@@ -22,43 +22,55 @@ static uint32_t workspaces_for(const struct nf_fold *fold)
 static void take_workspaces(struct nf_node *node, struct nf_slot *slot, const struct nf_fold *fold)
 {
     while (slot->workspace_count < workspaces_for(fold))
-        slot->workspaces[slot->workspace_count++] = node->free_workspaces[--node->free_count];
+        slot->workspaces[slot->workspace_count++] =
+            (uint16_t)node->free_workspaces[--node->free_count];
+}
+
+/* For a child that the slot has not counted yet. */
+static struct nf_pairwise tree_of(struct nf_node *node, const struct nf_slot *slot,
+                                  const struct nf_fold *fold, uint32_t index)
+{
+    size_t row = (size_t)slot->workspaces[index] * nf_pairwise_pairs(node->config.children);
+
+    return (struct nf_pairwise){
+        fold,       &node->buffers,           node->held + row, node->config.children,
+        slot->seen, slot->giving & slot->seen};
 }
 
 static void free_workspaces(struct nf_node *node, struct nf_slot *slot)
 {
-    while (slot->workspace_count > 0)
-        node->free_workspaces[node->free_count++] = slot->workspaces[--slot->workspace_count];
+    while (slot->workspace_count > 0) {
+        struct nf_pairwise tree = tree_of(node, slot, NULL, --slot->workspace_count);
+
+        nf_pairwise_release(&tree);
+        node->free_workspaces[node->free_count++] = slot->workspaces[slot->workspace_count];
+    }
 }
 
-/* Where the elements of one of a slot's workspaces start in the payload, in bytes. */
+/* Where the elements of a slot's first or second workspace start in the payload, in bytes. */
 static uint32_t part_offset(const struct nf_node *node, const struct nf_slot *slot, uint32_t index)
 {
-    return (uint32_t)nf_min(index * node->config.block / slot->workspace_count, slot->length);
+    return (uint32_t)nf_min(index * node->config.block / 2, slot->length);
 }
 
-/* Points the fold at those elements and their buffers. */
+/* Points the fold at those elements. */
 static void aim_at_part(struct nf_fold *fold, const struct nf_node *node,
                         const struct nf_slot *slot, uint32_t index)
 {
-    size_t size = (size_t)nf_pairwise_buffers(node->config.children) * node->config.block;
     uint32_t offset = part_offset(node, slot, index);
 
     if (slot->workspace_count > 1)
-        fold->count = (part_offset(node, slot, index + 1) - offset) / fold->size;
+        fold->count = (part_offset(node, slot, index + 1) - offset) / sizeof(uint16_t);
     fold->value = (char *)(nf_slot_packet(node, slot) + 1) + offset;
-    fold->wide = (void *)(node->workspace + slot->workspaces[index] * size);
 }
 
-/* For a child that the slot has not counted yet. `payload` is NULL for a bare header, which
- * may be all that its neighbours' totals wait for. */
-static void fold_in_order(const struct nf_node *node, const struct nf_slot *slot,
-                          struct nf_fold *fold, const struct nf_header *header, const char *payload)
+/* `payload` is NULL for a bare header, which may be all that its neighbours' totals wait for. */
+static void fold_in_order(struct nf_node *node, const struct nf_slot *slot, struct nf_fold *fold,
+                          const struct nf_header *header, const char *payload)
 {
-    struct nf_pairwise tree = {fold, node->config.block, node->config.children, slot->seen,
-                               slot->giving & slot->seen};
-
     for (uint32_t i = 0; i < slot->workspace_count; i++) {
+        struct nf_pairwise tree = tree_of(node, slot, fold, i);
+
         aim_at_part(fold, node, slot, i);
         nf_pairwise_add(&tree, header->child, payload ? payload + part_offset(node, slot, i) : NULL,
                         header->weight);
@@ -114,7 +126,7 @@ static void fold_payload(struct nf_node *node, struct nf_slot *slot, struct nf_f
     (is_first ? nf_fold_first : nf_fold_next)(fold, packet->payload, header->weight);
 }
 
-static void fold_nothing(const struct nf_node *node, const struct nf_slot *slot,
+static void fold_nothing(struct nf_node *node, const struct nf_slot *slot,
                          const struct nf_header *header)
 {
     struct nf_fold fold = {0};
@@ -134,7 +146,7 @@ static void absorb(struct nf_node *node, struct nf_slot *slot, struct nf_fold *f
         return;
     if (header->flags & NF_MISMATCH) {
         store_mismatch(node, slot, packet->payload);
-    } else if (!nf_slot_agrees(slot, first, header, packet->length)) {
+    } else if (slot->seen && !nf_slot_agrees(slot, first, header, packet->length)) {
         struct nf_mismatch record = {
             .host = node->config.host,
             .level = (uint16_t)node->config.level,
@@ -150,12 +162,15 @@ static void absorb(struct nf_node *node, struct nf_slot *slot, struct nf_fold *f
     }
 }
 
-static void finish_fold(const struct nf_node *node, struct nf_slot *slot, struct nf_fold *fold)
+static void finish_fold(struct nf_node *node, struct nf_slot *slot, struct nf_fold *fold)
 {
     bool is_last = node->config.root || node->config.finishes;
 
     for (uint32_t i = 0; i < slot->workspace_count; i++) {
+        struct nf_pairwise tree = tree_of(node, slot, fold, i);
+
         aim_at_part(fold, node, slot, i);
+        fold->wide = nf_pairwise_total(&tree, 0);
         nf_fold_finish(fold, slot->weight, is_last);
     }
     if (slot->workspace_count == 0) {

@@ -28,7 +28,9 @@ static inline void nf_slot_announce(struct nf_slot *slot, struct nf_header *stor
         stored->flags &= NF_ORDERED;
         slot->first_child = (uint8_t)header->child;
     }
-    stored->flags |= header->flags & (NF_CONGESTED | NF_REPAIRED);
+    /* A needless store would stall the comparison that follows until the last fold is written. */
+    if (header->flags & (NF_CONGESTED | NF_REPAIRED))
+        stored->flags |= header->flags & (NF_CONGESTED | NF_REPAIRED);
 }
 
 static inline void nf_slot_give(struct nf_slot *slot, const struct nf_header *header,

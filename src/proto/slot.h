@@ -4,6 +4,7 @@
 #define NF_PROTO_SLOT_H
 
 #include "proto/node.h"
+#include "reduce/pairwise.h"
 
 enum nf_slot_state {
     NF_FOLDING,  /* waits for children */
@@ -52,9 +53,11 @@ struct nf_node {
      * part for each of W slots, which is enough: s + W cannot arrive while s is being folded. Ranks
      * never have both kinds unfinished at once. */
     char *workspace;
-    /* A stack. The workspace that was freed last is taken first, so that few pages are touched, and
-     * those are in the cache. */
-    uint16_t *free_workspaces;
+    /* The pool. Each of its workspaces is a row of `held`, with a place for each pair of children,
+     * and so the right to that many of the buffers. */
+    struct nf_buffers buffers;
+    uint32_t *held;
+    uint32_t *free_workspaces; /* a stack */
     uint32_t free_count;
     struct nf_child children[NF_CHILDREN_MAX];
 };

@@ -38,16 +38,16 @@ static unsigned travel_divisor(const struct nf_fold *fold, unsigned weight)
     return (unsigned)(2 * nf_power_below(weight - 1));
 }
 
-void nf_fold_first(const struct nf_fold *fold, const void *input, unsigned weight)
+void nf_fold_start(const struct nf_fold *fold, void *total, const void *input, unsigned weight)
 {
     if (fold->kernels->widen)
-        fold->kernels->widen(fold->wide, input, fold->count, (float)travel_divisor(fold, weight));
+        fold->kernels->widen(total, input, fold->count, (float)travel_divisor(fold, weight));
     else
-        memcpy(fold->value, input, fold->count * fold->size);
+        memcpy(total, input, fold->count * fold->size);
 }
 
 /* A packet in a batch, or a caller's vector, may lie anywhere. Plugins are promised better. */
-static void combine_aligned(const struct nf_fold *fold, const char *input)
+static void combine_aligned(const struct nf_fold *fold, char *total, const char *input)
 {
     size_t step = (size_t)(PLUGIN_CHUNK / fold->size / PLUGIN_ALIGN) * PLUGIN_ALIGN;
 
@@ -56,20 +56,21 @@ static void combine_aligned(const struct nf_fold *fold, const char *input)
         size_t count = nf_min(step, fold->count - done);
 
         memcpy(aligned, input + done * fold->size, count * fold->size);
-        fold->combine((char *)fold->value + done * fold->size, aligned, count);
+        fold->combine(total + done * fold->size, aligned, count);
     }
 }
 
-void nf_fold_next(const struct nf_fold *fold, const void *input, unsigned weight)
+void nf_fold_add(const struct nf_fold *fold, nf_combine_fn combine, void *total, const void *input,
+                 unsigned weight)
 {
     const struct nf_type_kernels *kernels = fold->kernels;
 
     if (fold->op >= NETFOLD_FIRST_PLUGIN_OP && (uintptr_t)input % PLUGIN_ALIGN != 0) {
-        combine_aligned(fold, input);
+        combine_aligned(fold, total, input);
         return;
     }
     if (!kernels->widen) {
-        fold->combine(fold->value, input, fold->count);
+        combine(total, input, fold->count);
         return;
     }
     float factor = (float)travel_divisor(fold, weight);
@@ -78,7 +79,7 @@ void nf_fold_next(const struct nf_fold *fold, const void *input, unsigned weight
         size_t count = nf_min(CHUNK, fold->count - done);
 
         kernels->widen(widened, (const char *)input + 2 * done, count, factor);
-        fold->combine(fold->wide + done, widened, count);
+        combine((float *)total + done, widened, count);
     }
 }
 

@@ -23,8 +23,25 @@ struct nf_fold {
 bool nf_fold_choose(struct nf_fold *fold, const struct nf_kernels *kernels,
                     const struct nf_catalog *catalog, unsigned type, unsigned op);
 
-void nf_fold_first(const struct nf_fold *fold, const void *input, unsigned weight);
-void nf_fold_next(const struct nf_fold *fold, const void *input, unsigned weight);
+/* These two work on any running total: of float32 for the 16-bit floats, and else of the type. */
+void nf_fold_start(const struct nf_fold *fold, void *total, const void *input, unsigned weight);
+void nf_fold_add(const struct nf_fold *fold, nf_combine_fn combine, void *total, const void *input,
+                 unsigned weight);
+
+static inline void *nf_fold_total(const struct nf_fold *fold)
+{
+    return fold->kernels->widen ? fold->wide : fold->value;
+}
+
+static inline void nf_fold_first(const struct nf_fold *fold, const void *input, unsigned weight)
+{
+    nf_fold_start(fold, nf_fold_total(fold), input, weight);
+}
+
+static inline void nf_fold_next(const struct nf_fold *fold, const void *input, unsigned weight)
+{
+    nf_fold_add(fold, fold->combine, nf_fold_total(fold), input, weight);
+}
 
 /* Leaves in `value` the result, at the root, or else the contribution for the parent. */
 void nf_fold_finish(const struct nf_fold *fold, unsigned total_weight, bool root);

@@ -4,22 +4,37 @@
 
 #include <string.h>
 
-static void *buffer_of(const struct nf_pairwise *tree, uint32_t child)
+static bool uses_value(const struct nf_pairwise *tree, uint32_t pair)
 {
-    char *buffers = (char *)tree->fold->wide;
-    size_t pair = child / 2;
-
-    if (tree->fold->kernels->widen)
-        return buffers + pair * tree->block;
-    return pair == 0 ? tree->fold->value : buffers + (pair - 1) * tree->block;
+    return pair == 0 && !tree->fold->kernels->widen;
 }
 
-static struct nf_fold fold_into(const struct nf_pairwise *tree, void *buffer)
+void *nf_pairwise_total(const struct nf_pairwise *tree, uint32_t pair)
 {
-    struct nf_fold fold = *tree->fold;
+    if (uses_value(tree, pair))
+        return tree->fold->value;
+    return tree->buffers->memory + (size_t)tree->held[pair] * tree->buffers->size;
+}
 
-    fold.value = fold.wide = buffer;
-    return fold;
+static void *take_buffer(const struct nf_pairwise *tree, uint32_t pair)
+{
+    if (!uses_value(tree, pair))
+        tree->held[pair] = tree->buffers->stack[--tree->buffers->free_count];
+    return nf_pairwise_total(tree, pair);
+}
+
+static void free_buffer(const struct nf_pairwise *tree, uint32_t pair)
+{
+    tree->buffers->stack[tree->buffers->free_count++] = tree->held[pair];
+    tree->held[pair] = NF_NO_BUFFER;
+}
+
+void nf_pairwise_release(const struct nf_pairwise *tree)
+{
+    for (uint32_t pair = 0; pair < nf_pairwise_pairs(tree->children); pair++) {
+        if (tree->held[pair] != NF_NO_BUFFER)
+            free_buffer(tree, pair);
+    }
 }
 
 static size_t total_size(const struct nf_fold *fold)
@@ -28,18 +43,18 @@ static size_t total_size(const struct nf_fold *fold)
 }
 
 /* The right sibling came first, and has the buffer. Only the floats have kernels for that. */
-static void add_on_the_left(struct nf_fold pair, const void *input, unsigned weight)
+static void add_on_the_left(const struct nf_fold *fold, void *buffer, const void *input,
+                            unsigned weight)
 {
-    _Alignas(NF_CACHE_LINE) char left[NF_PAIRWISE_BYTES_MAX];
-
-    if (pair.op < NF_OP_COUNT && pair.kernels->fold_on_the_left[pair.op]) {
-        pair.combine = pair.kernels->fold_on_the_left[pair.op];
-        nf_fold_next(&pair, input, weight);
+    if (fold->op < NF_OP_COUNT && fold->kernels->fold_on_the_left[fold->op]) {
+        nf_fold_add(fold, fold->kernels->fold_on_the_left[fold->op], buffer, input, weight);
         return;
     }
-    memcpy(left, input, total_size(&pair));
-    pair.combine(left, pair.value, pair.count);
-    memcpy(pair.value, left, total_size(&pair));
+    _Alignas(NF_CACHE_LINE) char left[NF_PAIRWISE_BYTES_MAX];
+
+    memcpy(left, input, total_size(fold));
+    fold->combine(left, buffer, fold->count);
+    memcpy(buffer, left, total_size(fold));
 }
 
 /* The bits of the `width` children from `first` on, as far as there are any. */
@@ -53,14 +68,14 @@ static uint64_t members(const struct nf_pairwise *tree, uint32_t first, uint32_t
 static void add_to_pair(const struct nf_pairwise *tree, uint32_t child, const void *input,
                         unsigned weight)
 {
-    struct nf_fold pair = fold_into(tree, buffer_of(tree, child));
+    const struct nf_fold *fold = tree->fold;
 
     if (!(tree->given >> (child ^ 1) & 1))
-        nf_fold_first(&pair, input, weight);
+        nf_fold_start(fold, take_buffer(tree, child / 2), input, weight);
     else if (child % 2)
-        nf_fold_next(&pair, input, weight);
+        nf_fold_add(fold, fold->combine, nf_pairwise_total(tree, child / 2), input, weight);
     else
-        add_on_the_left(pair, input, weight);
+        add_on_the_left(fold, nf_pairwise_total(tree, child / 2), input, weight);
 }
 
 void nf_pairwise_add(const struct nf_pairwise *tree, uint32_t child, const void *input,
@@ -78,10 +93,11 @@ void nf_pairwise_add(const struct nf_pairwise *tree, uint32_t child, const void 
             return;
         if (!(members(tree, left + half, half) & given))
             continue;
-        void *total = buffer_of(tree, left);
+        const void *right = nf_pairwise_total(tree, (left + half) / 2);
         if (members(tree, left, half) & given)
-            tree->fold->combine(total, buffer_of(tree, left + half), tree->fold->count);
+            tree->fold->combine(nf_pairwise_total(tree, left / 2), right, tree->fold->count);
         else
-            memcpy(total, buffer_of(tree, left + half), total_size(tree->fold));
+            memcpy(take_buffer(tree, left / 2), right, total_size(tree->fold));
+        free_buffer(tree, (left + half) / 2);
     }
 }

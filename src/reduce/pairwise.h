@@ -1,7 +1,7 @@
 /* Folds a node's children in a fixed tree, whatever the order in which they arrive: 0 with 1, 2
  * with 3, then those two, and so on. The lower child is always the left operand.
  *
- * The second of two siblings to arrive folds the pair. So each pair needs one buffer, and a
+ * The second of two siblings to arrive folds the pair. So each pair needs at most one buffer, and a
  * subtree's total lies in that of its first pair. */
 #ifndef NF_REDUCE_PAIRWISE_H
 #define NF_REDUCE_PAIRWISE_H
@@ -10,22 +10,39 @@
 
 #define NF_PAIRWISE_BYTES_MAX 9000 /* of a contribution */
 
+#define NF_NO_BUFFER UINT32_MAX
+
+/* The buffers that a node's trees share. The one that was freed last is taken first, so that few
+ * pages are touched, and those are in the cache. */
+struct nf_buffers {
+    char *memory;
+    uint32_t *stack; /* the numbers of the free ones */
+    uint32_t free_count;
+    uint32_t size; /* of each, in bytes: enough for the elements as totals */
+};
+
 struct nf_pairwise {
-    const struct nf_fold *fold; /* its `wide` is the start of the buffers */
-    uint32_t block;             /* the bytes of a buffer, which must hold the elements as totals */
+    const struct nf_fold *fold;
+    struct nf_buffers *buffers; /* with one to spare for each pair */
+    uint32_t *held;             /* for each pair: its buffer, or NF_NO_BUFFER */
     uint32_t children;
     uint64_t arrived; /* a bit for each child that has been added */
     uint64_t given;   /* those of them that had an input */
 };
 
-/* The first of them is `value`, except for the 16-bit floats. */
-static inline uint32_t nf_pairwise_buffers(uint32_t children)
+static inline uint32_t nf_pairwise_pairs(uint32_t children)
 {
     return (children + 1) / 2;
 }
 
-/* `input` is NULL for a child that has none. After the last child, the fold is ready for
- * nf_fold_finish(). */
+/* Where a pair's total lies. The first pair's is the fold's `value`, except for 16-bit floats. */
+void *nf_pairwise_total(const struct nf_pairwise *tree, uint32_t pair);
+
+/* Gives back the buffers that the tree still holds. It needs no fold. */
+void nf_pairwise_release(const struct nf_pairwise *tree);
+
+/* `input` is NULL for a child that has none. After the last child, the first pair has the total
+ * of all. */
 void nf_pairwise_add(const struct nf_pairwise *tree, uint32_t child, const void *input,
                      unsigned weight);
 

@@ -340,13 +340,18 @@ TEST(the_pairwise_tree_is_the_same_in_any_order_of_arrival)
         uint32_t children = 1 + round % NF_CHILDREN_MAX;
         _Alignas(16) uint64_t value[2] = {0};
         struct nf_fold fold;
-        struct nf_pairwise tree = {&fold, sizeof value, children};
+        _Alignas(16) char memory[NF_CHILDREN_MAX / 2 * sizeof value];
+        uint32_t stack[NF_CHILDREN_MAX / 2];
+        uint32_t held[NF_CHILDREN_MAX / 2];
+        struct nf_buffers buffers = {memory, stack, nf_pairwise_pairs(children), sizeof value};
+        struct nf_pairwise tree = {&fold, &buffers, held, children};
 
         assert_true(nf_fold_choose(&fold, nf_kernels_fastest(), &catalog, NETFOLD_UINT64,
                                    NETFOLD_FIRST_PLUGIN_OP));
         fold.count = 1;
         fold.value = value;
-        fold.wide = test_malloc(nf_pairwise_buffers(children) * sizeof value);
+        for (uint32_t i = 0; i < buffers.free_count; i++)
+            stack[i] = i;
         while ((uint32_t)__builtin_popcountll(tree.arrived) < children) {
             uint64_t child = nf_random(&seed) % children;
 
@@ -355,7 +360,7 @@ TEST(the_pairwise_tree_is_the_same_in_any_order_of_arrival)
             tree.given = tree.arrived |= UINT64_C(1) << child;
         }
         assert_int_equal(value[0], knot_in_pairs(children));
-        test_free(fold.wide);
+        assert_int_equal(buffers.free_count, nf_pairwise_pairs(children));
     }
 }
 
