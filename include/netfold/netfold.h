@@ -179,6 +179,7 @@ netfold_status netfold_broadcast(netfold_comm *comm, void *buffer, uint64_t size
 netfold_status netfold_ibroadcast(netfold_comm *comm, void *buffer, uint64_t size, int root,
                                   netfold_request **request);
 
+/* It ends once every rank has begun it, and has ended all its earlier operations. */
 netfold_status netfold_barrier(netfold_comm *comm);
 netfold_status netfold_ibarrier(netfold_comm *comm, netfold_request **request);
 
