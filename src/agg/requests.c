@@ -28,6 +28,7 @@ static uint32_t read_nodes(const struct nf_job *job, const json_t *plan,
             !nf_message_number(node, "window", 1, NF_WINDOW_MAX, &config.window) ||
             config.window != nf_power_below(config.window))
             return 0;
+        config.pool = (uint32_t)nf_min(nf_message_count(node, "pool"), NF_POOL_MAX);
         config.root = !nf_message_number(node, "place", 0, NF_CHILDREN_MAX - 1, &place);
         config.child = (uint16_t)place;
         config.lane = (uint8_t)lane;

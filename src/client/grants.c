@@ -30,9 +30,10 @@ static json_t *describe_nodes(const struct nf_plan *plan, uint32_t host)
         if (plan->lanes[lane].parents[host] == NF_ABSENT)
             continue;
         struct nf_node_config config = nf_plan_node(plan, lane, host, 0);
-        json_t *node = json_pack("{si si si si so*}", "lane", (int)lane, "flow", (int)config.flow,
-                                 "children", (int)config.children, "window", (int)config.window,
-                                 "place", config.root ? NULL : json_integer(config.child));
+        json_t *node =
+            json_pack("{si si si si si so*}", "lane", (int)lane, "flow", (int)config.flow,
+                      "children", (int)config.children, "window", (int)config.window, "pool",
+                      (int)config.pool, "place", config.root ? NULL : json_integer(config.child));
         if (json_array_append_new(nodes, node) != 0) {
             json_decref(nodes);
             return NULL;

@@ -12,6 +12,7 @@
 #define THIN_WINDOW 16 /* for a lane with the smallest share */
 /* Workspaces for each block in flight: two for 16-bit floats, and one while a loss is repaired. */
 #define POOL_FOR_CREDIT 3
+#define POOL_STEPS 128 /* a pool that is too large shrinks by one part in so many at a time */
 
 uint32_t nf_plan_port_count(uint32_t ranks, uint32_t flows)
 {
@@ -126,6 +127,21 @@ static void fit_windows(const struct nf_plan *plan, struct nf_node_config *nodes
     }
 }
 
+/* The pools get what the windows leave. */
+static void fit_pools(const struct nf_plan *plan, struct nf_node_config *nodes, uint32_t count,
+                      uint64_t memory)
+{
+    for (uint32_t i = 0; i < count; i++)
+        nodes[i].pool = (uint32_t)nf_min(plan->lanes[nodes[i].lane].pool, nodes[i].window);
+    for (bool any = true; any && memory_of(nodes, count) > memory;) {
+        any = false;
+        for (uint32_t i = 0; i < count; i++) {
+            nodes[i].pool -= (uint32_t)nf_divide_up(nodes[i].pool, POOL_STEPS);
+            any |= nodes[i].pool > 0;
+        }
+    }
+}
+
 void nf_plan_fit_memory(struct nf_plan *plan, uint32_t host, uint64_t memory)
 {
     struct nf_node_config nodes[NF_LANES_MAX];
@@ -139,6 +155,7 @@ void nf_plan_fit_memory(struct nf_plan *plan, uint32_t host, uint64_t memory)
                                                      .block = plan->block};
     }
     fit_windows(plan, nodes, count, memory);
+    fit_pools(plan, nodes, count, memory);
     for (const struct nf_node_config *node = nodes; node < nodes + count; node++) {
         struct nf_plan_lane *lane = &plan->lanes[node->lane];
 

@@ -155,6 +155,24 @@ TEST(credits_share_out_a_socket)
     nf_plan_free(&ranks);
 }
 
+/* An aggregator's sockets hold 3,640 packets, which its children share. A block of 16-bit floats
+ * takes two workspaces. */
+TEST(the_default_region_folds_in_order_all_that_can_be_in_flight)
+{
+    const uint32_t packets = 3640;
+
+    for (uint32_t ranks = 2; ranks <= NF_CHILDREN_MAX; ranks += 2) {
+        struct nf_plan plan = make(ranks, 1, 1);
+
+        assert_true(nf_plan_set_limits(&plan, 1, packets, &error));
+        nf_plan_fit_memory(&plan, ranks, NF_JOB_MEMORY_DEFAULT);
+        struct nf_node_config node = nf_plan_node(&plan, 0, ranks, 0);
+        assert_true(node.window == 1024 && nf_node_memory(&node) <= NF_JOB_MEMORY_DEFAULT);
+        assert_true(node.pool / 2 >= nf_min(node.window * 3 / 8, packets / ranks) * 98 / 100);
+        nf_plan_free(&plan);
+    }
+}
+
 TEST(stripes_cover_every_block_once)
 {
     static const uint64_t counts[] = {
@@ -204,6 +222,7 @@ int main(void)
         cmocka_unit_test(a_machine_sends_no_more_than_one_rank_would),
         cmocka_unit_test(operators_that_do_not_commute_always_get_trees_in_rank_order),
         cmocka_unit_test(credits_share_out_a_socket),
+        cmocka_unit_test(the_default_region_folds_in_order_all_that_can_be_in_flight),
         cmocka_unit_test(stripes_cover_every_block_once),
         cmocka_unit_test(refuses_broken_plans),
     };
