@@ -13,7 +13,7 @@ from numpy.typing import ArrayLike, DTypeLike, NDArray
 from netfold._errors import Error
 from netfold._job import Exchange, Job, Operation
 from netfold._library import SinkFunction, fold_arguments, is_built_in, is_library_type, to_int
-from netfold._masks import refuse_masks
+from netfold._masks import as_unmasked
 from netfold._shapes import Shape, describe
 from netfold._sparse import SparseResult
 from netfold._tasks import Call, Pairs, sink_of, source_of
@@ -25,8 +25,7 @@ Result = TypeVar("Result")
 
 def _plain(values: ArrayLike) -> Array:
     """The values in C order and the machine's byte order. It copies only if it must."""
-    refuse_masks(values)
-    array = np.asarray(values)
+    array = as_unmasked(values)
     if array.dtype.hasobject:
         raise Error("an array of Python objects cannot be sent")
     return np.asarray(array, array.dtype.newbyteorder("="), order="C")
@@ -88,13 +87,12 @@ def _folded_shape(array: Array, op: Op) -> Shape:
 
 
 def _copied_shape(array: Array) -> Shape:
-    is_plain = array.ndim == 1 and array.dtype == np.uint8
-    return describe(_layout(array.dtype), array.shape, compared=not is_plain)
+    """A copy interprets nothing, so only the byte counts must agree."""
+    return describe(_layout(array.dtype), array.shape, compared=False)
 
 
 def _plain_indices(indices: ArrayLike) -> Array:
-    refuse_masks(indices)
-    array = np.asarray(indices)
+    array = as_unmasked(indices)
     if array.ndim != 1 or (array.size and array.dtype.kind not in "iu"):
         raise Error(f"the indices are {array.dtype} of shape {array.shape}, not a list of integers")
     return np.require(array, np.uint64 if array.dtype == np.uint64 else np.int64, ["C", "A"])

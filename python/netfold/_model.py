@@ -13,7 +13,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from netfold._errors import Error
 from netfold._library import TYPES, check, library
-from netfold._masks import refuse_masks
+from netfold._masks import as_unmasked
 
 _AXES_MAX = 8
 _TYPES = TYPES.split()[: TYPES.split().index("float64") + 1]
@@ -69,8 +69,7 @@ class Model:
         return self._lock
 
     def __call__(self, array: ArrayLike) -> NDArray[Any]:
-        refuse_masks(array)
-        given = np.asarray(array)
+        given = as_unmasked(array)
         given = np.asarray(given, given.dtype.newbyteorder("="), order="C")
         if given.dtype not in _NUMBERS or given.ndim > _AXES_MAX:
             raise Error(f"a query cannot hold {given.dtype} along {given.ndim} axes")

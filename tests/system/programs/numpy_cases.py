@@ -1,5 +1,6 @@
 """Ranks that use the NumPy API: numpy_cases.py CASE..."""
 
+import collections
 import gc
 import math
 import os
@@ -219,9 +220,7 @@ def shapes(comm):
         assert f"rank {comm.rank} passed" in str(caught.value), caught.value
         assert own_text(array) in str(caught.value), caught.value
 
-    copies = [lambda part, array: part.allgather(array), lambda part, array: part.broadcast(array)]
     for call in [
-        *copies,
         lambda part, array: part.allreduce(array),
         lambda part, array: part.iallreduce(array, out=array).wait(),
         lambda part, array: part.reduce(array, root=1),
@@ -230,8 +229,12 @@ def shapes(comm):
     ]:
         for odd in [(3, 2), (6,)]:
             disagree(call, np.ones((2, 3)), np.ones(odd), lambda array: str(array.shape))
-    for call in copies:
-        disagree(call, np.ones(6, "f4"), np.ones(6, "i4"), lambda array: array.dtype.name)
+
+    # Copies compare only the byte counts.
+    grid = np.arange(6, dtype="f4").reshape(2, 3)
+    own = [grid, grid.ravel(), grid.ravel().view("u1")][comm.rank]
+    assert comm.allgather(own).tobytes() == grid.tobytes() * 3
+    assert comm.broadcast(np.zeros_like(own) if comm.rank else own).tobytes() == grid.tobytes()
 
     def stream(part, array, op="sum"):
         part.task(array.dtype, op, source=array, sink=print)
@@ -246,7 +249,7 @@ def shapes(comm):
     pieces, rows = [], np.ones((4, 3))
     comm.task("f8", source=[rows, np.split(rows, [1]), rows.ravel()][comm.rank], sink=pieces.append)
     same(np.concatenate(pieces), np.full(12, 3.0))
-    comm.allgather(np.ones(2, np.dtype(moments, align=comm.rank == 2)))
+    comm.allreduce(np.ones(2, np.dtype(moments, align=comm.rank == 2)), "meanvar")
 
     # Rank 2 calls as a program in C does.
     flat = np.ones(6)
@@ -260,7 +263,16 @@ def shapes(comm):
 
 def masks(comm):
     masked = np.ma.array([1, 2, 3], mask=[0, 1, 0])
+
+    class Wrapper:
+        def __array__(self, dtype=None, copy=None):
+            return masked
+
     for call in [
+        lambda: comm.allreduce(collections.deque([masked])),
+        lambda: comm.allreduce([collections.UserList([masked])]),
+        lambda: comm.allreduce(Wrapper()),
+        lambda: comm.allreduce([Wrapper()]),
         lambda: comm.allreduce(masked),
         lambda: comm.iallreduce([[masked], [masked]]),
         lambda: comm.allreduce([1, 2, 3], out=masked),
