@@ -85,9 +85,14 @@ netfold_status netfold_comm_create(netfold_comm **comm);
 typedef int (*netfold_exchange_fn)(void *context, const void *mine, void *all, size_t size);
 
 /* Joins a job whose ranks can already talk, through one call of `exchange` on this thread.
- * It is not called if the arguments are bad, or if there is no memory for `all`. */
+ * It is not called if the arguments are bad, if there is no memory for `all`, or if
+ * netfold_attempt_check() fails. */
 netfold_status netfold_comm_create_with(int rank, int size, netfold_exchange_fn exchange,
                                         void *context, netfold_comm **comm);
+
+/* Fails with NETFOLD_ERR_MISMATCH in a process that torchrun's last restart has left behind. Both
+ * ways to join check this. An exchange function that waits should call it meanwhile. */
+netfold_status netfold_attempt_check(void);
 
 /* Makes a communicator of the ranks that pass the same `color`, ordered by `key` and then by their
  * rank in `comm`. Every rank must call it. One whose color is negative gets NULL. */

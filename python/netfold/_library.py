@@ -33,6 +33,7 @@ _SIGNATURES: dict[str, list[type]] = {
     "comm_abort": [c_void_p, c_char_p],
     "comm_destroy": [c_void_p],
     "comm_rank": [c_void_p],
+    "attempt_check": [],
     "comm_size": [c_void_p],
     "comm_host": [c_void_p, c_int],
     "comm_address": [c_void_p],

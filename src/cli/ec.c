@@ -23,6 +23,9 @@ static bool start_locally(struct nf_shards *shards, char **operands, size_t fold
             continue;
         if (!nf_identity_read(&identity, &tool->error))
             return false;
+        tool->error = identity.conflict;
+        if (tool->error.status != NETFOLD_OK)
+            return false;
         tool->rank = (int)identity.rank;
     }
     shards->folder = nf_tool_path(tool, operands[folder]);

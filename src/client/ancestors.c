@@ -2,6 +2,7 @@
 
 #include "base/variables.h"
 
+#include <limits.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -88,7 +89,27 @@ struct nf_origin nf_ancestors_origin(const char *const *variables)
         origin = pid;
         generations++;
     }
-    return (struct nf_origin){generations, age_of(origin)};
+    pid_t parent = parent_of(origin);
+    return (struct nf_origin){generations, age_of(origin), parent, age_of(parent)};
+}
+
+bool nf_process_mentions(pid_t pid, const char *text)
+{
+    char link[64];
+    char program[PATH_MAX] = "";
+    FILE *file = open_entry(pid, "cmdline");
+    char *word = NULL;
+    size_t capacity = 0;
+
+    if (!file)
+        return false;
+    snprintf(link, sizeof link, "/proc/%d/exe", pid);
+    bool found = readlink(link, program, sizeof program - 1) > 0 && strstr(program, text);
+    while (!found && getdelim(&word, &capacity, '\0', file) > 0)
+        found = strstr(word, text) != NULL;
+    free(word);
+    fclose(file);
+    return found;
 }
 
 static bool read_argument(pid_t pid, const char *option, char *value, size_t size)

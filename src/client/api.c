@@ -3,6 +3,7 @@
 
 #include "client/lifetime.h"
 #include "client/progress.h"
+#include "client/torchrun.h"
 
 #include <stdarg.h>
 #include <stdio.h>
@@ -61,6 +62,22 @@ netfold_status nf_api_create(const struct nf_identity *identity, struct nf_excha
     return NETFOLD_OK;
 }
 
+netfold_status netfold_attempt_check(void)
+{
+    struct nf_error error;
+
+    return nf_attempt_check(&error) ? NETFOLD_OK : nf_api_fail(&error);
+}
+
+/* A process from before a restart stays away, since even its failure would end the new job. */
+static netfold_status create_job(const struct nf_identity *identity, struct nf_exchange exchange,
+                                 netfold_comm **comm)
+{
+    netfold_status status = identity->size > 1 ? netfold_attempt_check() : NETFOLD_OK;
+
+    return status == NETFOLD_OK ? nf_api_create(identity, exchange, comm) : status;
+}
+
 netfold_status netfold_comm_create(netfold_comm **comm)
 {
     struct nf_identity identity;
@@ -71,7 +88,7 @@ netfold_status netfold_comm_create(netfold_comm **comm)
     *comm = NULL;
     if (!nf_identity_read(&identity, &error))
         return nf_api_fail(&error);
-    return nf_api_create(&identity, (struct nf_exchange){0}, comm);
+    return create_job(&identity, (struct nf_exchange){0}, comm);
 }
 
 netfold_status netfold_comm_create_with(int rank, int size, netfold_exchange_fn exchange,
@@ -89,7 +106,7 @@ netfold_status netfold_comm_create_with(int rank, int size, netfold_exchange_fn 
         return NETFOLD_ERR_INVALID;
     }
     struct nf_identity identity = {.rank = (uint32_t)rank, .size = (uint32_t)size};
-    return nf_api_create(&identity, (struct nf_exchange){exchange, context}, comm);
+    return create_job(&identity, (struct nf_exchange){exchange, context}, comm);
 }
 
 netfold_status nf_api_give_up(netfold_comm *comm, netfold_status status, const char *format, ...)

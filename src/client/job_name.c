@@ -13,6 +13,10 @@
 #define VALUE_MAX 48   /* A longer value is hashed, so that all the ids fit into one name. */
 #define DIGEST_SIZE 16 /* bytes */
 #define IDS_MAX 16
+/* How long a job that may share its name waits for duplicates of its ranks. One that has not even
+ * chosen a port is the likelier to have a twin. */
+#define HOLD_WITH_PORT (250 * NF_MILLISECOND)
+#define HOLD_WITHOUT_PORT NF_SECOND
 
 /* The ids that a launcher makes for each launch. */
 static const struct launch_id {
@@ -38,6 +42,7 @@ struct ids {
     size_t count;
     char mpiexec[288]; /* The address at which MPICH's mpiexec listens. */
     bool unique;       /* They tell the job from any other. */
+    bool assumed;      /* That rests on the script that set the ranks, and on no launcher. */
     bool by_master;    /* MASTER_ADDR and MASTER_PORT have a part in that. */
 };
 
@@ -94,30 +99,40 @@ static bool add_outer_ids(struct ids *ids, const struct nf_identity *identity)
 {
     const char *run = nf_variable("TORCHELASTIC_RUN_ID");
     bool under_torchrun = identity->launcher == NF_LAUNCHER_TORCHRUN;
-    bool by_hand = identity->launcher < NF_LAUNCHER_TORCHRUN;
+    bool by_hand = nf_launcher_is_by_hand(identity->launcher);
 
     if (has_random_id() && !under_torchrun)
         return false;
     add(ids, "SLURM_CLUSTER_NAME");
-    bool allocated = add(ids, "SLURM_JOB_ID");
+    bool in_slurm_job = add(ids, "SLURM_JOB_ID");
     bool has_run = run && strcmp(run, "none") != 0 && add(ids, "TORCHELASTIC_RUN_ID");
     /* A batch script may start several jobs by hand, or run mpiexec several times at once. */
-    return (has_run && under_torchrun) || (allocated && !by_hand && !is_under_hydra());
+    return (has_run && under_torchrun) || (in_slurm_job && !by_hand && !is_under_hydra());
+}
+
+/* A script may divide one launch into several jobs, or start a job in each of its processes. */
+static bool fills_launch(const struct nf_identity *identity)
+{
+    if (nf_launcher_is_by_hand(identity->launcher))
+        return identity->launched == identity->size && identity->launched_rank == identity->rank;
+    return identity->launched <= identity->size;
 }
 
 static void collect(struct ids *ids, const struct nf_identity *identity, bool at_master)
 {
     bool named = add(ids, "NETFOLD_JOB");
-    bool allocated = add_outer_ids(ids, identity);
+    bool outer_ids_suffice = add_outer_ids(ids, identity);
     /* In a loop over `srun -n 1 torchrun`, each host's ranks are in a launch of their own. */
     bool started_singly = identity->launched == 1 && identity->size > 1;
     bool launched = !started_singly && add_launch_ids(ids);
-    /* A script may divide one launch into several jobs. */
-    bool fills_launch = launched && identity->launched <= identity->size;
+    bool by_launch = launched && fills_launch(identity);
+    bool by_launcher = identity->launcher == NF_LAUNCHER_TORCHRUN || /* It holds MASTER_PORT. */
+                       (by_launch && !nf_launcher_is_by_hand(identity->launcher));
 
     /* A launcher with ids of its own does not set MASTER_ADDR: it is only inherited there. */
-    ids->by_master = !launched || identity->launcher <= NF_LAUNCHER_TORCHRUN;
-    ids->unique = named || allocated || fills_launch || nf_variable("MASTER_ADDR");
+    ids->by_master = !launched || !nf_launcher_is_cluster_wide(identity->launcher);
+    ids->unique = named || outer_ids_suffice || by_launch || nf_variable("MASTER_ADDR");
+    ids->assumed = !named && !outer_ids_suffice && !by_launcher && identity->size > 1;
     if (!ids->by_master || at_master)
         return;
     add(ids, "MASTER_PORT");
@@ -197,6 +212,7 @@ static bool describe_master(struct nf_job_name *name, const struct nf_endpoint *
 bool nf_job_name_read(struct nf_job_name *name, const struct nf_identity *identity,
                       const struct nf_endpoint *master, bool at_master, struct nf_error *error)
 {
+    const char *given = nf_variable("NETFOLD_JOB");
     struct ids ids = {0};
 
     *name = (struct nf_job_name){0};
@@ -207,23 +223,13 @@ bool nf_job_name_read(struct nf_job_name *name, const struct nf_identity *identi
     }
     if (at_master)
         snprintf(name->master, sizeof name->master, "here");
-    return at_master || !ids.by_master || master->count == 0 ||
-           describe_master(name, master, error);
-}
-
-struct nf_attempt nf_attempt_read(void)
-{
-    static const char *const worker_variables[] = {"TORCHELASTIC_RESTART_COUNT",
-                                                   "TORCHELASTIC_RUN_ID", NULL};
-    const char *restarts = nf_variable("TORCHELASTIC_RESTART_COUNT");
-    const char *agent = nf_variable("GROUP_RANK");
-
-    if (!restarts)
-        return (struct nf_attempt){0};
-    return (struct nf_attempt){
-        .known = true,
-        .restarts = (uint32_t)strtoul(restarts, NULL, 10),
-        .agent = agent ? (uint32_t)strtoul(agent, NULL, 10) : NF_NO_AGENT,
-        .age = nf_ancestors_origin(worker_variables).age,
-    };
+    if (ids.assumed)
+        name->hold = nf_variable("MASTER_PORT") ? HOLD_WITH_PORT : HOLD_WITHOUT_PORT;
+    if (at_master)
+        return true;
+    if (ids.by_master && master->count > 0)
+        return describe_master(name, master, error);
+    /* Ranks that a script starts through ssh lack the ids of the launchers around the script. */
+    return !given || !nf_launcher_is_by_hand(identity->launcher) ||
+           append(name->master, sizeof name->master, (struct id){"NETFOLD_JOB", given}, error);
 }

@@ -13,7 +13,4 @@ bool nf_job_name_check(const struct nf_identity *identity, struct nf_error *erro
 bool nf_job_name_read(struct nf_job_name *name, const struct nf_identity *identity,
                       const struct nf_endpoint *master, bool at_master, struct nf_error *error);
 
-/* Which of torchrun's attempts this process belongs to. */
-struct nf_attempt nf_attempt_read(void);
-
 #endif

@@ -8,6 +8,7 @@
 #include "client/request.h"
 #include "client/sharing.h"
 #include "client/steps.h"
+#include "client/torchrun.h"
 
 #include <errno.h>
 #include <stdio.h>
@@ -114,6 +115,7 @@ static bool prepare(struct join *join, struct nf_error *error)
 {
     netfold_comm *comm = join->comm;
 
+    join->rendezvous.refusal = join->identity->conflict;
     if (!nf_settings_read(&comm->settings, error))
         return false;
     if (!join->exchange.function && comm->size == 1 && !nf_settings_daemon(&comm->settings, 0))
@@ -176,7 +178,8 @@ static bool meet(struct join *join, bool ready, struct nf_error *error)
     struct nf_error ignored;
 
     if (ready && prepare(join, error) && write_card(join, error))
-        return swap_cards(join, error) && nf_cards_check(comm->cards, &join->card, error);
+        return swap_cards(join, error) && (comm->size == 1 || nf_attempt_check(error)) &&
+               nf_cards_check(comm->cards, &join->card, error);
     /* The others are inside a collective call, which has no timeout of ours. */
     nf_card_set_failure(&join->card, error);
     if (join->exchange.function)
@@ -259,6 +262,8 @@ static bool form_job(struct join *join, bool ready, struct nf_error *error)
     bool met = meet(join, ready, error);
 
     nf_rendezvous_close(&join->rendezvous, comm);
+    if (join->rendezvous.refusal.status != NETFOLD_OK)
+        *error = join->rendezvous.refusal;
     if (!met || !start_control(join, error))
         return false;
     bool ok =

@@ -84,7 +84,7 @@ static struct claim read_claim(const struct launcher *launcher)
 static bool is_repeated(const struct claims *claims, const struct claim *claim)
 {
     for (const struct claim *other = claims->at; other < claims->at + claims->count; other++) {
-        if (claim->size == 0 && other->launcher->kind > NF_LAUNCHER_TORCHRUN &&
+        if (claim->size == 0 && nf_launcher_is_cluster_wide(other->launcher->kind) &&
             other->rank == claim->rank && other->generations == claim->generations)
             return true;
     }
@@ -132,7 +132,12 @@ static bool may_run_alone(const struct claim *claim, const struct claim *other)
     if (other->launcher->kind == NF_LAUNCHER_KUBERNETES)
         return true;
     return claim->generations < other->generations &&
-           (kind == NF_LAUNCHER_OWN || other->launcher->kind > NF_LAUNCHER_BY_HAND);
+           (kind == NF_LAUNCHER_OWN || !nf_launcher_is_by_hand(other->launcher->kind));
+}
+
+static bool usually_runs_inside(enum nf_launcher_kind inner, enum nf_launcher_kind outer)
+{
+    return inner < outer; /* The kinds are declared in this order. */
 }
 
 /* Where the ancestors show nothing, the usual nesting is assumed. If that is wrong, several
@@ -151,7 +156,7 @@ static bool overrides(const struct claim *claim, const struct claim *other)
     if (kind == NF_LAUNCHER_BY_HAND)
         return other_kind == NF_LAUNCHER_KUBERNETES ||
                (other_kind == NF_LAUNCHER_SLURM && other->size == 1);
-    return kind < other_kind;
+    return usually_runs_inside(kind, other_kind);
 }
 
 /* A claim that contradicts this one, or NULL. */
@@ -226,15 +231,27 @@ static bool read_size(const struct launcher *launcher, uint64_t *size, struct nf
                    given, launcher->size, size_text(launcher));
 }
 
-static uint64_t count_launched(const struct claims *claims, const struct claim *chosen)
+/* The claim of the innermost MPI launcher or scheduler, or an empty one. */
+static struct claim find_launch(const struct claims *claims, const struct claim *chosen)
 {
-    if (chosen->launcher->kind > NF_LAUNCHER_TORCHRUN)
-        return chosen->size;
+    if (nf_launcher_is_cluster_wide(chosen->launcher->kind))
+        return *chosen;
     for (const struct claim *claim = claims->at; claim < claims->at + claims->count; claim++) {
-        if (claim->launcher->kind > NF_LAUNCHER_TORCHRUN)
-            return claim->size;
+        if (nf_launcher_is_cluster_wide(claim->launcher->kind))
+            return *claim;
     }
-    return 0;
+    return (struct claim){0};
+}
+
+/* An inherited rank matches one process of a launch of the same size, which sees no conflict. */
+static bool matches_elsewhere(const struct claims *claims)
+{
+    const struct claim *first = claims->at;
+
+    if (claims->count == 0 || !nf_launcher_is_by_hand(first->launcher->kind))
+        return false;
+    struct claim launch = find_launch(claims, first);
+    return first->size > 1 && launch.size == first->size && launch.rank != first->rank;
 }
 
 bool nf_identity_read(struct nf_identity *identity, struct nf_error *error)
@@ -248,12 +265,24 @@ bool nf_identity_read(struct nf_identity *identity, struct nf_error *error)
         return nf_fail(error, NETFOLD_ERR_INVALID,
                        "set both NETFOLD_RANK and NETFOLD_SIZE, or neither");
     const struct claim *chosen = choose(&claims, error);
+    struct nf_error conflict = {0};
+    if (!chosen && matches_elsewhere(&claims)) {
+        chosen = claims.at;
+        conflict = *error;
+    }
     if (!chosen || !read_size(chosen->launcher, &size, error) ||
         !nf_parse_count(chosen->launcher->rank, nf_variable(chosen->launcher->rank), 0, size - 1,
                         &rank, error))
         return false;
-    *identity = (struct nf_identity){(uint32_t)rank, (uint32_t)size, chosen->launcher->kind,
-                                     count_launched(&claims, chosen)};
+    struct claim launch = find_launch(&claims, chosen);
+    *identity = (struct nf_identity){
+        .rank = (uint32_t)rank,
+        .size = (uint32_t)size,
+        .launcher = chosen->launcher->kind,
+        .launched = launch.size,
+        .launched_rank = launch.rank,
+        .conflict = conflict,
+    };
     return true;
 }
 

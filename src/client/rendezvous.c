@@ -5,14 +5,19 @@
 #include "client/job_name.h"
 #include "client/progress.h"
 #include "client/request.h"
+#include "client/torchrun.h"
+#include "net/call.h"
 
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 
 #define MASTER_PORT_DEFAULT 29500 /* as in torchrun */
 /* A daemon that starts together with the job gets this long to listen. */
 #define DAEMON_PERSISTENCE (2 * NF_SECOND)
+#define SET_A_KEY "set NETFOLD_KEY_FILE (see 'netfold keygen'), or NETFOLD_INSECURE=1"
 #define MEETINGS_MAX 3 /* where meeting points die while the job gathers */
+#define ATTEMPT_CHECK_INTERVAL (50 * NF_MILLISECOND)
 
 static nf_time process_started_at;
 
@@ -87,21 +92,47 @@ static const struct nf_endpoint *meeting_daemon(const struct nf_settings *settin
                                                                                      : NULL;
 }
 
+/* Among ranks that were set by hand, those that happen to match their launcher's see no fault. */
+static bool check_name(struct nf_rendezvous *rendezvous, struct nf_error *error)
+{
+    const struct nf_identity *identity = rendezvous->identity;
+
+    if (rendezvous->refusal.status != NETFOLD_OK || nf_job_name_check(identity, error))
+        return true;
+    rendezvous->refusal = *error;
+    return nf_launcher_is_by_hand(identity->launcher) && identity->launched == identity->size &&
+           identity->launched_rank != identity->rank;
+}
+
 bool nf_rendezvous_find(struct nf_rendezvous *rendezvous, const struct nf_identity *identity,
                         struct nf_settings *settings, struct nf_error *error)
 {
     rendezvous->identity = identity;
     if (find_master(&rendezvous->master, &settings->ports, error) || meeting_daemon(settings, 0))
-        return nf_job_name_check(identity, error);
+        return check_name(rendezvous, error);
     if (nf_key_is_tenants(settings->key.name) && !nf_variable("MASTER_ADDR"))
         nf_error_set(error, NETFOLD_ERR_INVALID, NF_TENANTS_MEET);
     return false;
 }
 
+static bool is_keyless(const struct nf_settings *settings)
+{
+    return !settings->key.name[0] && !settings->insecure;
+}
+
+static bool is_on_one_host(const struct nf_identity *identity)
+{
+    const char *local = nf_variable("LOCAL_WORLD_SIZE");
+
+    return local && !nf_launcher_is_cluster_wide(identity->launcher) &&
+           strtoull(local, NULL, 10) == identity->size;
+}
+
 /* Without a key, anyone who reaches rank 0 could join. The other ranks check this too, so that none
  * waits for a rank 0 that will not listen. */
-static bool keep_to_loopback(struct nf_endpoint *master, struct nf_error *error)
+static bool keep_to_loopback(struct nf_rendezvous *rendezvous, struct nf_error *error)
 {
+    struct nf_endpoint *master = &rendezvous->master;
     unsigned kept = 0;
 
     for (unsigned i = 0; i < master->count; i++) {
@@ -109,28 +140,28 @@ static bool keep_to_loopback(struct nf_endpoint *master, struct nf_error *error)
             master->addresses[kept++] = master->addresses[i];
     }
     master->count = kept;
-    return kept > 0 ||
-           nf_fail(
-               error, NETFOLD_ERR_INVALID,
-               "without a key, ranks meet at rank 0 on loopback only, and MASTER_ADDR is %.64s: "
-               "set NETFOLD_KEY_FILE (see 'netfold keygen'), or NETFOLD_INSECURE=1",
-               nf_variable("MASTER_ADDR"));
+    if (kept == 0 && is_on_one_host(rendezvous->identity))
+        return nf_endpoint_parse("", "127.0.0.1", master->addresses->port, master, error);
+    return kept > 0 || nf_fail(error, NETFOLD_ERR_INVALID,
+                               "without a key, ranks meet at rank 0 on loopback only, and "
+                               "MASTER_ADDR is %.64s: " SET_A_KEY,
+                               nf_variable("MASTER_ADDR"));
 }
 
 static bool reach_master(struct nf_rendezvous *rendezvous, netfold_comm *comm,
                          struct nf_address *address, struct nf_error *error)
 {
     struct nf_link *link = &rendezvous->link;
+    bool refuses = rendezvous->refusal.status != NETFOLD_OK;
+    nf_time persistence = refuses ? DAEMON_PERSISTENCE : comm->settings.join_timeout;
     struct nf_error ignored;
 
-    if (!comm->settings.key.name[0] && !comm->settings.insecure &&
-        !keep_to_loopback(&rendezvous->master, error))
+    if (is_keyless(&comm->settings) && !keep_to_loopback(rendezvous, error))
         return false;
     rendezvous->at_leader = true;
     snprintf(link->name, sizeof link->name, "rank 0 at %s", rendezvous->master.name);
     if (comm->rank != NF_LEADER || host_meeting(rendezvous, comm, error))
-        return nf_reach(comm, link, &rendezvous->master, comm->settings.join_timeout, address,
-                        error);
+        return nf_reach(comm, link, &rendezvous->master, persistence, address, error);
     /* If another rank 0 has the port, meeting it there tells every rank. */
     return nf_reach(comm, link, &rendezvous->master, 0, address, &ignored);
 }
@@ -142,11 +173,12 @@ bool nf_rendezvous_reach(struct nf_rendezvous *rendezvous, netfold_comm *comm,
     const struct nf_settings *settings = &comm->settings;
     struct nf_link *link = &rendezvous->link;
     const struct nf_endpoint *daemon = NULL;
+    bool waits = rendezvous->refusal.status == NETFOLD_OK;
 
     for (uint32_t i = 0; (daemon = meeting_daemon(settings, i)); i++) {
         snprintf(link->name, sizeof link->name, "%s %s",
                  daemon == &settings->controller ? "controller" : "aggregator", daemon->name);
-        if (nf_reach(comm, link, daemon, i == 0 ? DAEMON_PERSISTENCE : 0, address, error))
+        if (nf_reach(comm, link, daemon, i == 0 && waits ? DAEMON_PERSISTENCE : 0, address, error))
             return true;
         if ((error->status != NETFOLD_ERR_NETWORK && error->status != NETFOLD_ERR_PEER) ||
             settings->require)
@@ -156,6 +188,45 @@ bool nf_rendezvous_reach(struct nf_rendezvous *rendezvous, netfold_comm *comm,
         return nf_fail(error, error->status, "%s; without MASTER_ADDR the ranks cannot meet",
                        error->message);
     return reach_master(rendezvous, comm, address, error);
+}
+
+/* A torchrun worker whose attempt ends meanwhile leaves its seat to its replacement. */
+static json_t *request_cards(struct nf_link *link, netfold_comm *comm,
+                             const struct nf_meeting_request *request, struct nf_error *error)
+{
+    /* The meeting point's own timeout comes first, and says more. */
+    nf_time deadline = nf_comm_now(comm) + request->patience + comm->settings.timeout;
+    bool may_end = request->attempt.known && request->size > 1;
+    nf_time check_at = may_end ? comm->now + ATTEMPT_CHECK_INTERVAL : NF_NEVER;
+    json_t *reply = NULL;
+
+    if (may_end && !nf_attempt_check(error))
+        return NULL;
+    nf_link_send(link, nf_meeting_encode(request));
+    while (!(reply = nf_link_take(link)) && !nf_link_ended(link) && comm->now < deadline) {
+        if (comm->now >= check_at) {
+            if (!nf_attempt_check(error)) {
+                nf_link_send(link, nf_meeting_withdrawal());
+                return NULL;
+            }
+            check_at = comm->now + ATTEMPT_CHECK_INTERVAL;
+        }
+        if (!nf_progress_pause(comm, nf_min(deadline, check_at), error))
+            return NULL;
+    }
+    return nf_call_conclude(link, reply, "cards", error);
+}
+
+/* Debian gives a host's own name a loopback address, so rank 0 alone may see no fault. */
+static void explain_absence(const struct nf_rendezvous *rendezvous, const netfold_comm *comm,
+                            struct nf_error *error)
+{
+    if (rendezvous->listener && error->status == NETFOLD_ERR_PEER && is_keyless(&comm->settings) &&
+        !is_on_one_host(rendezvous->identity))
+        nf_error_set(
+            error, error->status,
+            "%.250s; without a key, rank 0 listens on loopback only: for other hosts, " SET_A_KEY,
+            error->message);
 }
 
 static bool exchange_once(struct nf_rendezvous *rendezvous, netfold_comm *comm,
@@ -168,15 +239,16 @@ static bool exchange_once(struct nf_rendezvous *rendezvous, netfold_comm *comm,
         .size = comm->size,
         .patience = settings->join_timeout,
         .age = nf_now() - process_started_at,
+        .refusal = rendezvous->refusal,
     };
 
     memcpy(request.card, card, sizeof *card);
     if (!nf_job_name_read(&request.name, rendezvous->identity, &rendezvous->master,
                           rendezvous->at_leader, error))
         return false;
-    /* The meeting point's own timeout comes first, and says more. */
-    json_t *reply = nf_request(comm, &rendezvous->link, nf_meeting_encode(&request), "cards",
-                               settings->join_timeout + settings->timeout, error);
+    json_t *reply = request_cards(&rendezvous->link, comm, &request, error);
+    if (!reply)
+        explain_absence(rendezvous, comm, error);
     bool ok =
         reply && (nf_message_attachment(reply, comm->cards, comm->size * sizeof *comm->cards) ||
                   nf_fail_message(error));

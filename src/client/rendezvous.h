@@ -13,6 +13,8 @@ struct nf_rendezvous {
     struct nf_listener *listener;
     struct nf_endpoint master; /* without addresses if there is none */
     const struct nf_identity *identity;
+    /* If set, this rank goes to the meeting point only to fail the others with this error. */
+    struct nf_error refusal;
     bool at_leader;
     bool died; /* the last meeting ended without a word */
     struct nf_link link;

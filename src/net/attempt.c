@@ -1,5 +1,7 @@
 #include "net/attempt.h"
 
+#include <math.h>
+
 /* The most by which the starts of one attempt's workers are taken to differ. */
 #define START_SPREAD (2 * NF_SECOND)
 
@@ -28,15 +30,18 @@ bool nf_arrival_outdates(const struct nf_arrival *worker, const struct nf_arriva
             (ours->agent == theirs->agent && ours->agent != NF_NO_AGENT));
 }
 
-/* Where the counts differ, a worker with a lower one may be from a very short attempt. Its
- * replacement then starts within the spread. */
+/* Where the counts or the starts differ, one worker may be from an earlier attempt. Its replacement
+ * then starts within the spread. */
 nf_time nf_arrivals_settled_at(const struct nf_arrival *workers, uint32_t count)
 {
     nf_time settled_at = 0;
     bool mixed = false;
 
     for (const struct nf_arrival *worker = workers; worker < workers + count; worker++) {
+        double lag = nf_arrival_lag_seconds(worker, workers);
+
         mixed |= worker->attempt.restarts != workers->attempt.restarts;
+        mixed |= worker->attempt.known && fabs(lag) > nf_seconds(START_SPREAD);
         if (worker->attempt.age < START_SPREAD)
             settled_at =
                 nf_max(settled_at, worker->arrived_at + START_SPREAD - worker->attempt.age);

@@ -33,6 +33,7 @@ struct nf_room {
     struct nf_error hint;    /* Where the missing ranks may be, once that has been seen. */
     struct nf_error failure; /* once set, what each further rank is told */
     nf_time failed_at;
+    nf_time hold; /* The longest that any of its ranks asked for. */
     uint8_t *cards;
     struct nf_arrival *workers; /* For each seat. */
     struct nf_channel *seats[];
@@ -51,11 +52,37 @@ static void remove_room(struct nf_room *room, json_t *message)
     free(room);
 }
 
-static void ignore_message(struct nf_handler *handler, struct nf_channel *channel, json_t *message)
+static uint32_t rank_of(const struct nf_room *room, const struct nf_channel *channel)
 {
-    (void)handler;
-    (void)channel;
-    (void)message;
+    uint32_t rank = 0;
+
+    while (room->seats[rank] != channel)
+        rank++;
+    return rank;
+}
+
+/* Frees a seat of an earlier attempt, for the worker's replacement. */
+static void vacate(struct nf_room *room, uint32_t rank)
+{
+    room->seats[rank] = NULL;
+    room->arrived--;
+    room->check_at = NF_NEVER;
+}
+
+static void seat_spoke(struct nf_handler *handler, struct nf_channel *channel, json_t *message)
+{
+    struct nf_room *room = NF_CONTAINER(handler, struct nf_room, handler);
+    struct nf_error error;
+
+    if (!nf_message_is(message, "withdraw"))
+        return;
+    vacate(room, rank_of(room, channel));
+    room->deadline += nf_now() - room->opened_at; /* The new attempt's wait starts now. */
+    room->opened_at = nf_now();
+    nf_error_set(&error, NETFOLD_ERR_PEER, "this rank has withdrawn");
+    nf_channel_refuse(channel, &error);
+    if (room->arrived == 0)
+        remove_room(room, NULL);
 }
 
 static void seat_lost(struct nf_handler *handler, struct nf_channel *channel,
@@ -63,10 +90,8 @@ static void seat_lost(struct nf_handler *handler, struct nf_channel *channel,
 {
     struct nf_room *room = NF_CONTAINER(handler, struct nf_room, handler);
     struct nf_error error;
-    uint32_t rank = 0;
+    uint32_t rank = rank_of(room, channel);
 
-    while (room->seats[rank] != channel)
-        rank++;
     room->seats[rank] = NULL;
     nf_error_set(&error, NETFOLD_ERR_PEER, "rank %u died while the job was gathering: %s", rank,
                  why->message);
@@ -95,7 +120,7 @@ static struct nf_room *open_room(struct nf_meeting *meeting, struct nf_tenant_na
         free(workers);
         return NULL;
     }
-    room->handler = (struct nf_handler){ignore_message, seat_lost};
+    room->handler = (struct nf_handler){seat_spoke, seat_lost};
     room->meeting = meeting;
     room->next = meeting->rooms;
     room->tenant = tenant;
@@ -124,6 +149,14 @@ static struct nf_room *room_for(struct nf_meeting *meeting, struct nf_tenant_nam
     return seats > SEATS_MAX ? NULL : open_room(meeting, tenant, request);
 }
 
+static void fail(struct nf_room *room)
+{
+    nf_channels_dismiss(room->seats, room->size, nf_message_from_error(&room->failure));
+    room->failed_at = nf_now();
+    room->deadline = room->failed_at + FAILURE_KEPT;
+    room->check_at = NF_NEVER;
+}
+
 static void fail_on_duplicate(struct nf_room *room, uint32_t rank, const struct nf_channel *second)
 {
     nf_error_set(&room->failure, NETFOLD_ERR_MISMATCH,
@@ -131,10 +164,15 @@ static void fail_on_duplicate(struct nf_room *room, uint32_t rank, const struct 
                  "started together, give each job its own NETFOLD_JOB",
                  rank, nf_address_format(nf_channel_peer(room->seats[rank])).text,
                  nf_address_format(nf_channel_peer(second)).text);
-    nf_channels_dismiss(room->seats, room->size, nf_message_from_error(&room->failure));
-    room->failed_at = nf_now();
-    room->deadline = room->failed_at + FAILURE_KEPT;
-    room->check_at = NF_NEVER;
+    fail(room);
+}
+
+static void fail_on_refusal(struct nf_room *room, const struct nf_error *refusal,
+                            const struct nf_channel *channel)
+{
+    nf_error_set(&room->failure, refusal->status, "a process at %s cannot join: %s",
+                 nf_address_format(nf_channel_peer(channel)).text, refusal->message);
+    fail(room);
 }
 
 static void refuse_outdated(struct nf_channel *channel, const struct nf_arrival *worker,
@@ -164,8 +202,7 @@ static bool keep_latest_attempt(struct nf_room *room, struct nf_channel *channel
     for (uint32_t rank = 0; rank < room->size; rank++) {
         if (room->seats[rank] && nf_arrival_outdates(newcomer, &room->workers[rank], patience)) {
             refuse_outdated(room->seats[rank], &room->workers[rank], newcomer);
-            room->seats[rank] = NULL;
-            room->arrived--;
+            vacate(room, rank);
             room->deadline = NF_NEVER; /* The new attempt's wait starts now. */
         }
     }
@@ -187,6 +224,8 @@ static void seat(struct nf_room *room, struct nf_channel *channel,
 
     if (worker.attempt.known && !keep_latest_attempt(room, channel, &worker, request->patience))
         return;
+    if (request->refusal.status != NETFOLD_OK && !room->failed_at)
+        fail_on_refusal(room, &request->refusal, channel);
     if (room->seats[rank])
         fail_on_duplicate(room, rank, channel);
     room->arrived++;
@@ -198,14 +237,14 @@ static void seat(struct nf_room *room, struct nf_channel *channel,
     room->workers[rank] = worker;
     room->deadline = nf_min(room->deadline, now + nf_min(request->patience, PATIENCE_MAX));
     room->check_at = now + DISAGREEMENT_KEPT;
+    room->hold = nf_max(room->hold, request->name.hold);
     if (request->name.host[0])
         room->name = request->name;
     memcpy(room->cards + (size_t)rank * NF_CARD_SIZE, request->card, NF_CARD_SIZE);
     nf_channel_adopt(channel, &room->handler);
     if (room->arrived < room->size)
         return;
-    room->deadline = NF_NEVER;
-    room->check_at = nf_arrivals_settled_at(room->workers, room->size);
+    room->check_at = nf_max(nf_arrivals_settled_at(room->workers, room->size), now + room->hold);
     if (room->check_at <= now)
         hand_out_cards(room);
 }
@@ -242,12 +281,19 @@ json_t *nf_meeting_encode(const struct nf_meeting_request *request)
 {
     const struct nf_job_name *name = &request->name;
 
-    return json_pack("{ss ss ss ss so si si so sI sI}", "type", "meet", "job", name->ids, "host",
-                     name->host, "master", name->master, "attempt",
+    return json_pack("{ss ss ss ss so si si so sI sI sI so*}", "type", "meet", "job", name->ids,
+                     "host", name->host, "master", name->master, "attempt",
                      request->attempt.known ? encode_attempt(&request->attempt) : json_null(),
                      "rank", (int)request->rank, "size", (int)request->size, "card",
                      nf_json_bytes(request->card, NF_CARD_SIZE), "patience_ms",
-                     milliseconds(request->patience), "age_ms", milliseconds(request->age));
+                     milliseconds(request->patience), "age_ms", milliseconds(request->age),
+                     "hold_ms", milliseconds(name->hold), "refusal",
+                     json_string(request->refusal.message));
+}
+
+json_t *nf_meeting_withdrawal(void)
+{
+    return json_pack("{ss}", "type", "withdraw");
 }
 
 static bool decode_text(const json_t *message, const char *key, char *text, size_t size)
@@ -276,7 +322,10 @@ static bool decode_attempt(const json_t *fields, struct nf_attempt *attempt)
 static bool decode(const json_t *message, struct nf_meeting_request *request)
 {
     struct nf_job_name *name = &request->name;
+    const char *refusal = nf_message_text(message, "refusal");
 
+    nf_error_set(&request->refusal, refusal[0] ? NETFOLD_ERR_INVALID : NETFOLD_OK, "%s", refusal);
+    name->hold = nf_min(nf_message_count(message, "hold_ms") * NF_MILLISECOND, FAILURE_KEPT);
     return nf_message_is(message, "meet") &&
            decode_text(message, "job", name->ids, sizeof name->ids) &&
            decode_text(message, "host", name->host, sizeof name->host) &&
@@ -355,25 +404,42 @@ static bool are_neighbours(const struct nf_room *room, const struct nf_room *oth
     return other != room && strcmp(other->tenant.text, room->tenant.text) == 0;
 }
 
-/* Cuts both names down to the first word in which they differ, or NULL past the last. */
-static void find_difference(char **ours, char **theirs)
+static bool has_word(const char *ids, const char *word)
 {
-    char *our_rest = *ours;
-    char *their_rest = *theirs;
+    size_t length = strlen(word);
 
-    do {
-        *ours = strsep(&our_rest, " ");
-        *theirs = strsep(&their_rest, " ");
-    } while (*ours && *theirs && strcmp(*ours, *theirs) == 0);
+    for (const char *at = strstr(ids, word); at && length > 0; at = strstr(at + 1, word)) {
+        if ((at == ids || at[-1] == ' ') && (at[length] == ' ' || at[length] == '\0'))
+            return true;
+    }
+    return false;
+}
+
+/* The first word of `ids` that `other` has, or lacks, or else NULL. It cuts `ids` into words. */
+static const char *first_word(char *ids, const char *other, bool shared)
+{
+    const char *word = NULL;
+
+    while ((word = strsep(&ids, " ")) && (!word[0] || has_word(other, word) != shared))
+        continue;
+    return word;
+}
+
+/* Jobs with nothing in common say nothing about each other's missing ranks. */
+static bool are_related(const struct nf_room *room, const struct nf_room *other)
+{
+    struct nf_job_name name = room->name;
+
+    return (name.master[0] && strcmp(name.master, other->name.master) == 0) ||
+           first_word(name.ids, other->name.ids, true);
 }
 
 static void leave_hint(struct nf_room *room, const struct nf_room *other)
 {
     struct nf_job_name names[] = {room->name, other->name};
-    char *ours = names[0].ids;
-    char *theirs = names[1].ids;
+    const char *ours = first_word(names[0].ids, other->name.ids, false);
+    const char *theirs = first_word(names[1].ids, room->name.ids, false);
 
-    find_difference(&ours, &theirs);
     if (other->size != room->size)
         nf_error_set(&room->hint, NETFOLD_ERR_PEER,
                      "other ranks of this job's name gave its size as %u", other->size);
@@ -381,12 +447,17 @@ static void leave_hint(struct nf_room *room, const struct nf_room *other)
         nf_error_set(&room->hint, NETFOLD_ERR_MISMATCH,
                      "other ranks wait on another host, and MASTER_ADDR is a loopback address. If "
                      "they belong to this job, set NETFOLD_JOB");
+    else if (!ours || !theirs)
+        nf_error_set(&room->hint, NETFOLD_ERR_MISMATCH,
+                     "other ranks wait %s '%.88s', which this one %s. If they belong to this job, "
+                     "give that variable to all ranks or to none",
+                     ours ? "without" : "with", ours ? ours : theirs, ours ? "has" : "lacks");
     else
         nf_error_set(&room->hint, NETFOLD_ERR_MISMATCH,
                      "other ranks wait with '%.88s' where this one has '%.88s'. If they belong to "
                      "this job, give all ranks the same ids, or unset those that differ; if not, "
                      "give each job its own MASTER_PORT",
-                     theirs ? theirs : "", ours ? ours : "");
+                     theirs, ours);
 }
 
 /* A room of the same name and another size, or of the same size and another name, may hold the
@@ -396,7 +467,8 @@ static void find_missing(struct nf_room *room)
     for (struct nf_room *other = room->meeting->rooms; other; other = other->next) {
         bool namesake = other->size != room->size && strcmp(other->name.ids, room->name.ids) == 0;
 
-        if (are_neighbours(room, other) && (namesake || complements(room, other))) {
+        if (are_neighbours(room, other) &&
+            (namesake || (complements(room, other) && are_related(room, other)))) {
             leave_hint(room, other);
             leave_hint(other, room);
         }
@@ -449,6 +521,12 @@ static void expire(struct nf_room *room, nf_time now)
     remove_room(room, nf_message_from_error(&error));
 }
 
+/* A full room waits for nobody, unless a rank withdraws. */
+static nf_time deadline_of(const struct nf_room *room)
+{
+    return room->arrived == room->size && !room->failed_at ? NF_NEVER : room->deadline;
+}
+
 nf_time nf_meeting_tick(struct nf_meeting *meeting)
 {
     nf_time now = nf_now();
@@ -462,12 +540,12 @@ nf_time nf_meeting_tick(struct nf_meeting *meeting)
         next = room->next;
         if (room->deadline <= now && room->failed_at)
             remove_room(room, NULL);
-        else if (room->deadline <= now)
+        else if (deadline_of(room) <= now)
             expire(room, now);
         else if (room->check_at <= now)
             hand_out_cards(room);
         else
-            deadline = nf_min(deadline, nf_min(room->deadline, room->check_at));
+            deadline = nf_min(deadline, nf_min(deadline_of(room), room->check_at));
     }
     return deadline;
 }

@@ -18,9 +18,12 @@ struct nf_job_name {
     /* The rank's host if MASTER_ADDR is a loopback address there, or else empty. Ranks that give
      * one must give the same. Others may know that host by the same name and another address. */
     char host[NF_JOB_PLACE_MAX + 1];
-    /* Where rank 0 is said to be, or empty. Ranks that agree on this and not on their ids are
-     * probably one job, and are told so soon. */
+    /* Where rank 0 is said to be, and the user's name for the job, or empty. Ranks that agree on
+     * this and not on their ids are probably one job, and are told so soon. */
     char master[NF_JOB_PLACE_MAX + 1];
+    /* If another job may have this name: how long to wait for a duplicate once all ranks are here.
+     */
+    nf_time hold;
 };
 
 /* What a rank sends. */
@@ -29,8 +32,9 @@ struct nf_meeting_request {
     struct nf_attempt attempt;
     uint32_t rank;
     uint32_t size;
-    nf_time patience; /* How long it waits for the others. */
-    nf_time age;      /* How long its process has run. */
+    nf_time patience;        /* How long it waits for the others. */
+    nf_time age;             /* How long its process has run. */
+    struct nf_error refusal; /* If set, the rank cannot join, and the job fails with this. */
     uint8_t card[NF_CARD_SIZE];
 };
 
@@ -51,6 +55,9 @@ void nf_meeting_clear(struct nf_meeting *meeting);
 void nf_meeting_turn_away(struct nf_meeting *meeting);
 
 json_t *nf_meeting_encode(const struct nf_meeting_request *request);
+
+/* Follows a request, to free the seat without failing the job. */
+json_t *nf_meeting_withdrawal(void);
 
 /* Takes over a channel whose first message is such a request. */
 void nf_meeting_admit(struct nf_meeting *meeting, struct nf_channel *channel,

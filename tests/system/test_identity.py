@@ -2,6 +2,7 @@
 
 import os
 import shlex
+import signal
 import sys
 import time
 
@@ -101,6 +102,8 @@ def test_launchers_and_their_usual_nestings(cluster, count, variables):
         (f"{BY_HAND} TORCHELASTIC_RUN_ID=none MASTER_PORT=29500", "set NETFOLD_JOB"),
         (f"NETFOLD_RANK=0 NETFOLD_SIZE=2 {BATCH}", "set NETFOLD_JOB"),
         (f"NETFOLD_RANK=0 NETFOLD_SIZE=2 {step(2, 4)}", "set NETFOLD_JOB"),
+        (f"NETFOLD_RANK=0 NETFOLD_SIZE=2 {step(1, 2)}", "set NETFOLD_JOB"),
+        (f"NETFOLD_RANK=0 NETFOLD_SIZE=4 {step(0, 2)}", "set NETFOLD_JOB"),
     ],
 )
 def test_a_tool_never_runs_alone_by_mistake(closed_address, variables, cause):
@@ -263,6 +266,51 @@ def test_one_job_with_two_ids_fails_before_the_timeout(meeting):
     Job(at_daemon + at_rank_0).expect(PEER, f"other ranks wait with {ids} where this one has {ids}")
 
 
+def test_ranks_of_one_name_are_told_which_id_only_some_have(meeting):
+    shared = {"NETFOLD_JOB": "j", "NETFOLD_TIMEOUT": 1000}
+    ranks = [meeting.start(f"{BY_HAND} SLURM_JOB_ID=9", 0, **shared)]
+    ranks.append(meeting.start(BY_HAND, 1, **shared))
+    Job(ranks).expect(PEER, "'SLURM_JOB_ID=9', which this one (has|lacks)")
+
+
+def test_an_unrelated_job_is_not_blamed(meeting):
+    meeting.waiting(BY_HAND, 1, NETFOLD_JOB="other")
+    own = meeting.start(BY_HAND, 0, NETFOLD_JOB="j", NETFOLD_JOIN_TIMEOUT=0.2)
+    output = Job([own]).outcome(0).output
+    assert "did not arrive" in output and "other" not in output
+
+
+@pytest.mark.parametrize(
+    ("inherited", "cause"),
+    [(BY_HAND, "launchers disagree"), ("NETFOLD_RANK=0 NETFOLD_SIZE=2", "no unique id")],
+)
+def test_a_refusal_reaches_the_rank_that_matches_its_launcher(meeting, inherited, cause):
+    ranks = [meeting.start(f"{inherited} {step(task, 2)}", 0) for task in range(2)]
+    Job(ranks).expect(INVALID, cause)
+
+
+@pytest.mark.parametrize("shared", ["MASTER_ADDR=localhost", step("{r}", 2)])
+def test_twin_jobs_fail_though_they_arrive_crosswise(meeting, shared):
+    """If they mixed, the first two would succeed. The stopped aggregator takes all four at once."""
+    meeting.aggregator.process.send_signal(signal.SIGSTOP)
+    ranks = [meeting.waiting(f"{BY_HAND} {shared}", rank) for rank in [0, 1, 1, 0]]
+    meeting.aggregator.process.send_signal(signal.SIGCONT)
+    Job(ranks).expect(MISMATCH, "two processes claim rank")
+
+
+def test_without_a_key_the_ranks_of_one_host_meet_on_loopback(cluster):
+    shared = f"{TORCHRUN} MASTER_ADDR=198.18.0.1 MASTER_PORT=19634 LOCAL_WORLD_SIZE=2"
+    command = ["env", "-u", "NETFOLD_KEY_FILE", ACTOR, "sum=1"]
+    Job([cluster.spawn(command, **parse(shared, rank)) for rank in range(2)]).succeed()
+
+
+def test_a_keyless_rank_0_says_why_nobody_may_have_come(cluster):
+    variables = parse(f"{BY_HAND} MASTER_ADDR=127.0.1.1 MASTER_PORT=19636", 0)
+    command = ["env", "-u", "NETFOLD_KEY_FILE", ACTOR, "sum=1"]
+    rank = cluster.spawn(command, NETFOLD_JOIN_TIMEOUT=0.2, **variables)
+    Job([rank]).expect(PEER, "NETFOLD_KEY_FILE.*NETFOLD_INSECURE=1")
+
+
 @pytest.mark.forks
 @pytest.mark.usefixtures("lab")
 def test_without_a_key_rank_0_keeps_to_loopback():
@@ -273,7 +321,7 @@ def test_without_a_key_rank_0_keeps_to_loopback():
 
 # ---- torchrun's restarts ----
 
-OUTDATED = "rank 1 is from before torchrun restarted the job"
+OUTDATED = "is from before torchrun restarted the job"
 
 
 def worker(restarts, agent):
@@ -304,6 +352,46 @@ def test_a_replacement_takes_the_seat_of_its_predecessor(meeting):
     replacement = meeting.start(worker(1, 1), 1)
     old.expect(MISMATCH, OUTDATED)
     Job([replacement, meeting.start(worker(1, 0), 0)]).succeed()
+
+
+def test_an_older_worker_with_the_same_count_waits_to_be_replaced(meeting):
+    old = Job([meeting.waiting(worker(0, 1), 1, "sum=2")])
+    time.sleep(2.2)
+    first = meeting.waiting(worker(0, 0), 0)
+    Job([first, meeting.start(worker(1, 1), 1)]).succeed()
+    old.expect(MISMATCH, OUTDATED)
+
+
+def begin_attempt(run, restarts):
+    """Does what torchrun's agent does, and returns the worker's variables."""
+    directory = run / f"attempt_{restarts}"
+    if directory.exists():
+        directory.rmdir()
+    directory.mkdir(parents=True)
+    return f"{worker(restarts, 1)} TORCHELASTIC_ERROR_FILE={directory}/0/error.json"
+
+
+@pytest.mark.parametrize("restarts", [0, 1], ids=["not counted", "counted"])
+def test_a_waiting_worker_sees_that_it_is_replaced(meeting, tmp_path, restarts):
+    old = Job([meeting.waiting(begin_attempt(tmp_path / "run", 0), 1, "sum=2")])
+    time.sleep(0.2)  # Closer dates count as equal.
+    variables = begin_attempt(tmp_path / "run", restarts)
+    old.expect(MISMATCH, "torchrun has replaced it")
+    Job([meeting.start(worker(0, 0), 0), meeting.start(variables, 1)]).succeed()
+
+
+def test_a_worker_that_is_not_below_the_agent_is_refused(cluster, closed_address):
+    """The shell stands for the process that adopts orphans: it is older than the attempt."""
+    script = 'sleep 0.2; mkdir attempt_0; env $OWN "$PROGRAM" sum=1; exit'
+    own = f"{worker(0, 1).format(r=1)} TORCHELASTIC_ERROR_FILE=./attempt_0/0/error.json"
+    variables = {
+        "OWN": own,
+        "PROGRAM": ACTOR,
+        "AT": cluster.folder,
+        "NETFOLD_AGG": closed_address,
+    }
+    shell = cluster.spawn(["sh", "-c", f'cd "$AT"; {script}'], **variables)
+    Job([shell]).expect(MISMATCH, "it has ended")
 
 
 @pytest.mark.heavy

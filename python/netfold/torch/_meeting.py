@@ -12,12 +12,12 @@ import os
 import secrets
 import time
 from collections.abc import Callable
-from pathlib import Path
 
 from torch._C._distributed_c10d import Store
 
 from netfold._errors import Error, Status
 from netfold._job import slices
+from netfold._library import check, library
 
 _FIRST_PAUSE = 0.0005
 _LAST_PAUSE = 0.05
@@ -27,15 +27,6 @@ def _common_restart_count() -> str:
     """Empty, unless every worker has the same."""
     is_one_node = os.environ.get("GROUP_WORLD_SIZE", "1") == "1"
     return os.environ.get("TORCHELASTIC_RESTART_COUNT", "") if is_one_node else ""
-
-
-def _refuse_if_replaced() -> None:
-    """torchrun makes the directory attempt_N before it starts the workers of its Nth restart."""
-    count = os.environ.get("TORCHELASTIC_RESTART_COUNT", "")
-    own = Path(os.environ.get("TORCHELASTIC_ERROR_FILE", "")).parent.parent
-    if own.name == f"attempt_{count}" and own.with_name(f"attempt_{int(count) + 1}").exists():
-        cause = f"this worker has TORCHELASTIC_RESTART_COUNT={count}, and torchrun has replaced it"
-        raise Error(cause, Status.PEER)
 
 
 class Meeting:
@@ -52,7 +43,7 @@ class Meeting:
         """The store's own wait could not be interrupted, nor watch two keys."""
         pause = _FIRST_PAUSE
         for seconds in slices(self._timeout):
-            _refuse_if_replaced()
+            check(library.netfold_attempt_check())
             if condition():
                 return
             time.sleep(min(pause, seconds))
@@ -98,7 +89,6 @@ class Meeting:
         return table
 
     def exchange(self, card: bytes) -> list[bytes]:
-        _refuse_if_replaced()
         table = self._lead(card) if self._rank == 0 else self._follow(card)
         return [table[start : start + len(card)] for start in range(0, len(table), len(card))]
 
