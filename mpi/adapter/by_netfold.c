@@ -2,10 +2,12 @@
  * waits for the late ones as it would without the shim, so MPI serves their one-sided calls
  * meanwhile. In the second, the ranks agree on whether all have the result. Until then each keeps
  * its input, so that MPI can do the call again. */
+#include "base/numbers.h"
 #include "device.h"
 #include "group.h"
 #include "layout.h"
 #include "reduce/types.h"
+#include "requests.h"
 #include "world.h"
 
 #include <stdlib.h>
@@ -259,8 +261,9 @@ static bool barrier(const struct nf_group *group)
 enum nf_route_taken nf_call_by_netfold(struct nf_call *call, struct nf_group *group)
 {
     bool in_place = false;
-    enum nf_route_taken taken = open_call(call, group, &in_place);
 
+    nf_requests_finish(group);
+    enum nf_route_taken taken = open_call(call, group, &in_place);
     if (taken != NF_OFFLOADED)
         return taken;
     if (nf_call_folds(call)

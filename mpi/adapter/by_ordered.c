@@ -1,11 +1,11 @@
 /* Carries out a call that folds floats over MPI's messages, in netfold's order. */
 #include "base/floats.h"
 #include "base/numbers.h"
+#include "device.h"
 #include "group.h"
 #include "ordered.h"
 #include "world.h"
 
-#include <stdlib.h>
 #include <string.h>
 
 /* Up to this size, the number of steps costs more than the bytes do. */
@@ -13,22 +13,6 @@
 /* A larger vector goes in pieces, so that the parts stay in the cache. */
 #define PIECE_BYTES (4 * NF_MIB)
 #define PIECE_BYTES_FOR_A_RANK (32 * NF_KIB)
-
-static void reduce(struct nf_ordered *fold, int root, bool small)
-{
-    bool needs_room = !small && fold->tree->position != root;
-    char *room = needs_room ? malloc(nf_ordered_bytes(fold)) : NULL;
-
-    if (needs_room)
-        fold->output = room;
-    if (small)
-        nf_ordered_reduce_small(fold, root);
-    else if (fold->output)
-        nf_ordered_reduce_large(fold, root);
-    else
-        nf_ordered_check(fold, MPI_ERR_NO_MEM);
-    free(room);
-}
 
 /* An allreduce takes fewer messages than each rank's sending to every other. */
 static void reduce_scatter_small(struct nf_ordered *fold, const struct nf_group *group)
@@ -49,9 +33,7 @@ static void fold_piece(struct nf_ordered *fold, const struct nf_call *call,
 {
     bool small = nf_group_vector_size(group, call) <= SMALL_BYTES;
 
-    if (call->kind == NF_CALL_REDUCE)
-        reduce(fold, fold->tree->positions[call->root], call->size <= NF_EAGER_BYTES_MAX);
-    else if (call->kind == NF_CALL_REDUCE_SCATTER && small)
+    if (call->kind == NF_CALL_REDUCE_SCATTER && small)
         reduce_scatter_small(fold, group);
     else if (call->kind == NF_CALL_REDUCE_SCATTER)
         nf_ordered_reduce_scatter(fold, call->size);
@@ -61,17 +43,28 @@ static void fold_piece(struct nf_ordered *fold, const struct nf_call *call,
         nf_ordered_allreduce_large(fold);
 }
 
+static bool any_has_device_memory(const struct nf_call *call, const struct nf_group *group)
+{
+    int found = nf_device_memory_in(call, group);
+
+    nf_real.Allreduce(MPI_IN_PLACE, &found, 1, MPI_INT, MPI_LOR, call->comm);
+    return found;
+}
+
 int nf_call_by_ordered(const struct nf_call *call, struct nf_group *group)
 {
     unsigned part = nf_type_part(call->element);
+    const struct nf_type_kernels *kernels = &nf_kernels_fastest()->of[part];
     size_t piece = nf_max(PIECE_BYTES, PIECE_BYTES_FOR_A_RANK * (size_t)group->size);
     struct nf_ordered fold = {
         .tree = nf_group_tree(group),
-        .combine = nf_kernels_fastest()->of[part].fold[call->fold],
-        .commutes = call->fold == NETFOLD_SUM || call->fold == NETFOLD_PROD,
+        .combine = kernels->fold[call->fold],
+        .combine_on_the_left = kernels->fold_on_the_left[call->fold],
         .element = nf_type_size(part),
     };
 
+    if (nf_world.gpus && any_has_device_memory(call, group))
+        return nf_call_by_mpi(call);
     if (!fold.tree)
         return nf_world_raise(call->comm, MPI_ERR_NO_MEM);
     if (call->kind == NF_CALL_REDUCE_SCATTER)
@@ -80,7 +73,7 @@ int nf_call_by_ordered(const struct nf_call *call, struct nf_group *group)
     for (size_t done = 0; done < call->size && !fold.error; done += nf_ordered_bytes(&fold)) {
         fold.count = nf_min(piece, call->size - done) / fold.element;
         fold.input = (const char *)nf_call_input(call) + done;
-        fold.output = nf_group_receives(group, call) ? (char *)call->receive + done : NULL;
+        fold.output = (char *)call->receive + done;
         fold_piece(&fold, call, group);
     }
     nf_float_mode_swap(mode);

@@ -2,11 +2,9 @@
 #ifndef NF_MPI_CALL_H
 #define NF_MPI_CALL_H
 
-#include "base/numbers.h"
 #include "real.h"
 
-/* An MPI may send this much without waiting for the receiver, so that a rank runs ahead. */
-#define NF_EAGER_BYTES_MAX (256 * NF_KIB)
+#include <stdint.h>
 
 enum nf_call_kind {
     NF_CALL_ALLREDUCE,
@@ -34,7 +32,7 @@ enum nf_call_kind {
     X(NF_DEVICE_MEMORY, "GPU memory")                           \
     X(NF_LITTLE_USED, "communicator little used or not joined") \
     X(NF_NEEDS_NO_WAIT, "ranks need not wait for each other")   \
-    X(NF_OWN_ORDER, "MPI keeps its own order")                  \
+    X(NF_SAME_BITS, "to keep the same bits")                    \
     X(NF_NETFOLD_FAILED, "netfold could not carry it")          \
     X(NF_MPI_FASTER, "MPI is faster")
 
@@ -95,7 +93,7 @@ enum nf_route_taken nf_call_translate(struct nf_call *call, const struct nf_grou
 bool nf_call_find_plugin(struct nf_call *call, const struct nf_group *group);
 
 /* Both return an MPI error code, after the communicator's handler has had it. The second is for
- * blocking calls that fold real or complex numbers in host memory. */
+ * a blocking allreduce or reduce-scatter of real or complex numbers. */
 int nf_call_by_mpi(const struct nf_call *call);
 int nf_call_by_ordered(const struct nf_call *call, struct nf_group *group);
 

@@ -7,6 +7,15 @@
 #include "world.h"
 
 #define TRAFFIC_OF_A_CALL (64 * NF_KIB) /* at least */
+/* Where timing may not choose, calls above this size are offloaded. */
+#define LARGE_BYTES (256 * NF_KIB)
+
+/* When a call is offloaded. */
+enum rule {
+    ALWAYS,  /* the user has asked for it */
+    BY_SIZE, /* it is large */
+    BY_TIME, /* netfold has been timed, and is the faster */
+};
 
 /* ---- The bits of a result ---- */
 
@@ -15,11 +24,11 @@ static bool folds_floats(const struct nf_call *call)
     return nf_call_folds(call) && nf_type_is_float(call->element) && !nf_call_uses_plugin(call);
 }
 
-static bool depends_on_order(const struct nf_call *call)
+/* A NaN, or the sign of a zero, can make the order matter for these. */
+static bool locates_floats(const struct nf_call *call)
 {
-    return folds_floats(call) || nf_call_uses_plugin(call) ||
-           (nf_call_folds(call) &&
-            (call->element == NETFOLD_FLOAT32_INT32 || call->element == NETFOLD_FLOAT64_INT32));
+    return nf_call_folds(call) &&
+           (call->element == NETFOLD_FLOAT32_INT32 || call->element == NETFOLD_FLOAT64_INT32);
 }
 
 /* A mode promises something of these results, so MPI's speed is no reason to leave them to it. */
@@ -33,28 +42,26 @@ bool nf_choice_is_pinned(const struct nf_call *call)
     return nf_world.pins_bits && is_under_mode(call);
 }
 
-/* Point-to-point messages move only while the adapter is in a call, and only host memory can be
- * folded here. */
-static bool can_keep_order(const struct nf_call *call)
-{
-    return nf_world.keeps_order && folds_floats(call) && call->kind != NF_CALL_IALLREDUCE &&
-           !nf_world.gpus;
-}
-
-/* Whether MPI would let some rank return before the others have made the call. A broadcast's size
- * is no guide, because Open MPI lets its ranks give different ones. */
+/* Whether MPI lets a rank return before the others have made the call. A program may count on that,
+ * and the adapter cannot hand such a call back to MPI without the ranks' waiting for each other. */
 static bool needs_no_wait(const struct nf_call *call)
 {
-    return call->kind == NF_CALL_BCAST || (call->size == 0 && call->kind != NF_CALL_BARRIER) ||
-           (call->kind == NF_CALL_REDUCE && call->size <= NF_EAGER_BYTES_MAX);
+    return call->kind == NF_CALL_BCAST || call->kind == NF_CALL_REDUCE ||
+           call->kind == NF_CALL_IALLREDUCE || (call->size == 0 && call->kind != NF_CALL_BARRIER);
 }
 
-/* Ranks that run ahead can leave messages of two communicators on their way together. */
+/* With GPUs about, the ranks must first ask each other about their memory, which would double the
+ * time of a small call. */
+static bool can_keep_order(const struct nf_group *group, const struct nf_call *call)
+{
+    return nf_world.keeps_order && folds_floats(call) && !needs_no_wait(call) &&
+           (!nf_world.gpus || nf_group_vector_size(group, call) > LARGE_BYTES);
+}
+
 bool nf_choice_keeps_order(const struct nf_group *group, const struct nf_call *call,
                            enum nf_route_taken taken)
 {
-    return can_keep_order(call) && taken != NF_BAD_ARGUMENT && taken != NF_DEVICE_MEMORY &&
-           call->size > 0 && (group->early || !needs_no_wait(call));
+    return can_keep_order(group, call) && taken != NF_BAD_ARGUMENT && taken != NF_DEVICE_MEMORY;
 }
 
 void nf_choice_warn(const struct nf_group *group, const struct nf_call *call,
@@ -72,14 +79,14 @@ void nf_choice_warn(const struct nf_group *group, const struct nf_call *call,
 
 /* ---- Joining ---- */
 
-int nf_choice_join(struct nf_group *group, bool insists)
+int nf_choice_join(struct nf_group *group, bool required)
 {
     static atomic_flag warned = ATOMIC_FLAG_INIT;
     struct nf_error error;
 
     if (nf_group_join(group, &error))
         return MPI_SUCCESS;
-    if (insists)
+    if (required)
         return nf_world_raise(group->comm, nf_world_error(error.message));
     if (group->rank == 0 && !atomic_flag_test_and_set(&warned))
         nf_log("warning: leaving the collectives to MPI: %s", error.message);
@@ -88,19 +95,51 @@ int nf_choice_join(struct nf_group *group, bool insists)
 }
 
 /* A job that has started goes on without netfold, unless that would break a promise about bits. */
-static int join_if_due(struct nf_group *group, const struct nf_call *call, bool insists)
+static int join_if_due(struct nf_group *group, const struct nf_call *call, enum rule rule)
 {
-    if (group->losses == 0 ? insists : nf_choice_is_pinned(call))
+    bool first_time = group->losses == 0;
+
+    if (first_time ? rule == ALWAYS : nf_choice_is_pinned(call))
         return nf_choice_join(group, true);
-    if (group->cannot_join || group->traffic < group->join_at)
+    if (group->cannot_join || (group->traffic < group->join_at && !(first_time && rule == BY_SIZE)))
         return MPI_SUCCESS;
     group->join_at = group->traffic + NF_TRAFFIC_TO_JOIN;
     nf_group_tree(group);
-    bool gains = insists || (!group->on_one_host && nf_group_has_room(group));
-    return gains ? nf_choice_join(group, false) : MPI_SUCCESS;
+    if (rule != ALWAYS && (group->on_one_host || !nf_group_has_room(group)))
+        return MPI_SUCCESS;
+    return nf_choice_join(group, false);
 }
 
 /* ---- The choice ---- */
+
+/* Whether netfold would give other bits than MPI, so that timing may not choose between them. */
+static bool differs_in_bits(const struct nf_group *group, const struct nf_call *call)
+{
+    if (!nf_world.keeps_order)
+        return false;
+    if (folds_floats(call))
+        return nf_world.has_plan || !can_keep_order(group, call);
+    return nf_call_uses_plugin(call) || locates_floats(call);
+}
+
+/* Returns NF_OFFLOADED for a call that netfold may take under `*rule`. */
+static enum nf_route_taken find_rule(const struct nf_group *group, const struct nf_call *call,
+                                     enum rule *rule)
+{
+    uint64_t vector_size = nf_group_vector_size(group, call);
+
+    *rule = ALWAYS;
+    if (nf_world.require || is_under_mode(call))
+        return NF_OFFLOADED;
+    if (needs_no_wait(call))
+        return NF_NEEDS_NO_WAIT;
+    if (vector_size <= NF_LATENCY_BYTES || group->on_one_host)
+        return NF_MPI_FASTER;
+    *rule = differs_in_bits(group, call) ? BY_SIZE : BY_TIME;
+    if (*rule == BY_SIZE && (vector_size <= LARGE_BYTES || locates_floats(call)))
+        return NF_SAME_BITS;
+    return NF_OFFLOADED;
+}
 
 static enum nf_route_taken why_not_joined(const struct nf_group *group)
 {
@@ -109,62 +148,34 @@ static enum nf_route_taken why_not_joined(const struct nf_group *group)
     return group->cannot_join ? NF_NOT_JOINED : NF_LITTLE_USED;
 }
 
-/* Here MPI gives other bits than netfold, so the choice must not follow a close race, nor
- * change when the group joins. */
-static enum nf_route_taken choose_by_size(struct nf_group *group, const struct nf_call *call)
-{
-    if (nf_group_vector_size(group, call) <= NF_EAGER_BYTES_MAX || nf_world.mpi_far_faster)
-        return NF_OWN_ORDER;
-    if (!group->netfold) {
-        group->missed_a_call |= group->losses == 0;
-        return why_not_joined(group);
-    }
-    return group->missed_a_call ? NF_OWN_ORDER : NF_OFFLOADED;
-}
-
-static enum nf_route_taken choose_by_time(struct nf_group *group, const struct nf_call *call)
+static enum nf_route_taken choose(struct nf_group *group, struct nf_call *call, enum rule rule)
 {
     bool busy = group->traffic > NF_TRAFFIC_TO_JOIN;
 
-    if (group->netfold && busy && call->kind != NF_CALL_IALLREDUCE)
+    if (group->netfold && rule == BY_TIME && busy)
         nf_timing_learn(group, call);
     if (!group->netfold)
         return why_not_joined(group);
-    if (nf_timing_favours_netfold(group, call))
-        return NF_OFFLOADED;
-    return busy || call->kind <= NF_CALL_IALLREDUCE ? NF_MPI_FASTER : NF_LITTLE_USED;
-}
-
-static enum nf_route_taken choose(struct nf_group *group, struct nf_call *call, bool insists)
-{
-    if (insists)
-        return group->netfold ? NF_OFFLOADED : why_not_joined(group);
-    if (nf_world.keeps_order && depends_on_order(call) &&
-        (!can_keep_order(call) || nf_world.has_plan))
-        return choose_by_size(group, call);
-    return choose_by_time(group, call);
+    if (rule == BY_TIME && !nf_timing_favours_netfold(group, call))
+        return busy || call->kind == NF_CALL_ALLREDUCE ? NF_MPI_FASTER : NF_LITTLE_USED;
+    /* Only by waiting for them can a rank learn what memory the others pass. */
+    if (call->kind == NF_CALL_IALLREDUCE && nf_world.gpus)
+        return NF_DEVICE_MEMORY;
+    return nf_call_uses_plugin(call) && !nf_call_find_plugin(call, group) ? NF_NO_PLUGIN
+                                                                          : NF_OFFLOADED;
 }
 
 int nf_choice_make(struct nf_group *group, struct nf_call *call, enum nf_route_taken *taken)
 {
-    uint64_t vector_size = nf_group_vector_size(group, call);
-    bool insists = nf_world.require || is_under_mode(call);
-    bool blocking = call->kind != NF_CALL_IALLREDUCE;
+    enum rule rule = ALWAYS;
+    int result = MPI_SUCCESS;
 
-    if (!insists &&
-        (needs_no_wait(call) || vector_size <= NF_LATENCY_BYTES || group->on_one_host)) {
-        *taken = needs_no_wait(call) ? NF_NEEDS_NO_WAIT : NF_MPI_FASTER;
-        return MPI_SUCCESS;
-    }
-    int result = group->netfold || !blocking ? MPI_SUCCESS : join_if_due(group, call, insists);
-    if (result != MPI_SUCCESS)
+    *taken = find_rule(group, call, &rule);
+    if (*taken != NF_OFFLOADED)
         return result;
-    group->traffic += nf_max(vector_size, TRAFFIC_OF_A_CALL);
-    *taken = choose(group, call, insists);
-    /* Only by waiting for them can a rank learn what memory the others pass. */
-    if (*taken == NF_OFFLOADED && !blocking && nf_world.gpus)
-        *taken = NF_DEVICE_MEMORY;
-    if (*taken == NF_OFFLOADED && nf_call_uses_plugin(call) && !nf_call_find_plugin(call, group))
-        *taken = NF_NO_PLUGIN;
-    return MPI_SUCCESS;
+    if (!group->netfold && call->kind != NF_CALL_IALLREDUCE)
+        result = join_if_due(group, call, rule);
+    group->traffic += nf_max(nf_group_vector_size(group, call), TRAFFIC_OF_A_CALL);
+    *taken = choose(group, call, rule);
+    return result;
 }

@@ -20,8 +20,8 @@ bool nf_choice_keeps_order(const struct nf_group *group, const struct nf_call *c
 void nf_choice_warn(const struct nf_group *group, const struct nf_call *call,
                     enum nf_route_taken taken);
 
-/* If the group cannot join, it warns and leaves its calls to MPI. If the caller insists, it raises
+/* If the group cannot join, it warns and leaves its calls to MPI. If joining is required, it raises
  * an error instead, and returns the code. */
-int nf_choice_join(struct nf_group *group, bool insists);
+int nf_choice_join(struct nf_group *group, bool required);
 
 #endif

@@ -43,7 +43,7 @@ struct nf_fold_tree {
 };
 
 /* Returns NULL without memory. With `own_tags` it is collective, and the messages of this
- * communicator may then be on their way together with those of others. */
+ * communicator are then kept from those that other threads send on others. */
 struct nf_fold_tree *nf_fold_tree_create(MPI_Comm comm, bool own_tags);
 void nf_fold_tree_destroy(struct nf_fold_tree *tree);
 

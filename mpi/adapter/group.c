@@ -148,16 +148,10 @@ enum nf_route_taken nf_group_of(MPI_Comm comm, struct nf_group **group)
 const struct nf_fold_tree *nf_group_tree(struct nf_group *group)
 {
     if (!group->tree) {
-        group->tree = nf_fold_tree_create(group->comm, nf_world.threads || group->early);
+        group->tree = nf_fold_tree_create(group->comm, nf_world.threads);
         group->on_one_host = group->tree && group->tree->hosts == 1;
     }
     return group->tree;
-}
-
-void nf_group_make_early(struct nf_group *group)
-{
-    group->early = true;
-    nf_group_tree(group);
 }
 
 /* MPI_Comm_dup() would call the program's functions for copying attributes. */

@@ -5,6 +5,7 @@
 #define NF_MPI_GROUP_H
 
 #include "base/error.h"
+#include "base/numbers.h"
 #include "call.h"
 #include "fold_tree.h"
 
@@ -27,18 +28,15 @@ struct nf_group {
     int size;
     enum nf_route_taken refusal; /* why the adapter never takes its calls, else NF_OFFLOADED */
     struct nf_fold_tree *tree;   /* NULL until a call needs it */
-    bool early;                  /* its tree, with tags of its own, dates from before its calls */
-    bool on_one_host; /* false until it has its tree. MPI's shared memory is the faster there */
+    bool on_one_host;            /* all its ranks share a host. It is set with the tree */
 
     netfold_comm *netfold; /* NULL unless it has joined */
     bool cannot_join;
-    bool missed_a_call; /* one that goes by size alone, for want of having joined */
-    unsigned losses;    /* times that netfold has failed, and the group has left it */
-    uint64_t traffic;   /* a measure of its calls so far */
-    uint64_t join_at;   /* the traffic at which it next tries to join */
+    unsigned losses;  /* times that netfold has failed, and the group has left it */
+    uint64_t traffic; /* a measure of its calls so far */
+    uint64_t join_at; /* the traffic at which it next tries to join */
 
-    bool warm;           /* netfold has carried enough to be timed */
-    bool mpi_far_faster; /* in the class that was timed last */
+    bool warm; /* netfold has carried enough to be timed */
     struct nf_timings timings[NF_CALL_KINDS];
 
     /* For non-blocking calls, under the lock of requests.c. */
@@ -58,11 +56,8 @@ void nf_groups_close(void);
 /* Sets `*group` if the adapter may take the communicator's calls, and otherwise says why not. */
 enum nf_route_taken nf_group_of(MPI_Comm comm, struct nf_group **group);
 
-/* NULL without memory. It is collective, unless the group is early or has been asked before. */
+/* NULL without memory. The first call is collective. */
 const struct nf_fold_tree *nf_group_tree(struct nf_group *group);
-
-/* Collective, and for a group that has had no call yet. */
-void nf_group_make_early(struct nf_group *group);
 
 /* Collective: whether every rank can spare the descriptors and memory for one more to join. */
 bool nf_group_has_room(const struct nf_group *group);

@@ -11,15 +11,17 @@
 
 #include <stdlib.h>
 
-#define EARLY_CHILDREN 4 /* the first of MPI_COMM_WORLD's, */
-#define EARLY_PARTS 4    /* if they have at least this fraction of its ranks */
+/* This many of MPI_COMM_WORLD's children join as they are made, unless they are small. */
+#define EARLY_CHILDREN 4
+#define EARLY_PARTS 4 /* A child with less than 1/4 of the ranks is small. */
 
 struct nf_mpi_table nf_real;
 
 nf_mpi_attach_fn netfold_mpi_attach;
 
-/* A non-blocking call cannot wait for the other ranks to join, so some communicators join as they
- * are made. Calls on MPI_COMM_WORLD come in one order, so all ranks count its children alike. */
+/* Some communicators join as they are made: those that programs use in place of MPI_COMM_WORLD, and
+ * all where non-blocking calls are offloaded, since such a call cannot wait for the others to join.
+ * Calls on MPI_COMM_WORLD come in one order, so all ranks count its children alike. */
 static void adopt(uintptr_t parent, void *place)
 {
     static unsigned children;
@@ -37,7 +39,7 @@ static void adopt(uintptr_t parent, void *place)
         return;
     if (!eager && group->size * EARLY_PARTS < nf_world.size)
         return;
-    nf_group_make_early(group);
+    nf_group_tree(group);
     if ((eager || !group->on_one_host) && nf_group_has_room(group))
         nf_group_join(group, &ignored);
 }
@@ -55,7 +57,7 @@ nf_mpi_adopt_fn *netfold_mpi_attach(const void *real, void *taken)
 
 /* libnetfold leaves its jobs at exit, before any handler or destructor that is older than
  * MPI_Init(). */
-static void stand_aside(void)
+static void deactivate(void)
 {
     nf_world.active = false;
 }
@@ -69,7 +71,7 @@ static int stop(MPI_Comm comm, int key, void *attribute, void *extra)
     (void)extra;
     if (nf_world.stats)
         nf_stats_print();
-    stand_aside();
+    deactivate();
     nf_requests_close();
     nf_groups_close();
     free(nf_world.hosts);
@@ -118,11 +120,11 @@ static int activate(struct nf_group *world)
         return nf_world_raise(MPI_COMM_WORLD, MPI_ERR_NO_MEM);
     for (int rank = 0; rank < world->size; rank++)
         nf_world.hosts[rank] = netfold_comm_host(world->netfold, rank);
-    nf_group_make_early(world);
+    nf_group_tree(world);
     if (!nf_world.require && !world->on_one_host)
         nf_timing_survey(world);
     nf_world.active = true;
-    atexit(stand_aside);
+    atexit(deactivate);
     return MPI_SUCCESS;
 }
 

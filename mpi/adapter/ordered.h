@@ -9,11 +9,11 @@
 /* One fold of a vector that is small enough for each message's bytes to fit an int. */
 struct nf_ordered {
     const struct nf_fold_tree *tree;
-    nf_combine_fn combine;
-    bool commutes;     /* swapping two operands changes no bit */
-    size_t element;    /* bytes */
-    size_t count;      /* elements */
-    const char *input; /* it may be the output */
+    nf_combine_fn combine;             /* folds its second operand into the first */
+    nf_combine_fn combine_on_the_left; /* the same, with the second as the left operand */
+    size_t element;                    /* bytes */
+    size_t count;                      /* elements */
+    const char *input;                 /* it may be the output */
     char *output;
     int error; /* the first that MPI returned */
 };
@@ -28,12 +28,7 @@ static inline void nf_ordered_check(struct nf_ordered *fold, int result)
     fold->error = fold->error == MPI_SUCCESS ? result : fold->error;
 }
 
-/* `root` is a position. The other ranks' output is not used, and they do not wait for the root. */
-void nf_ordered_reduce_small(struct nf_ordered *fold, int root);
 void nf_ordered_allreduce_small(struct nf_ordered *fold);
-
-/* Here every rank needs an output, as room to work in. */
-void nf_ordered_reduce_large(struct nf_ordered *fold, int root);
 void nf_ordered_allreduce_large(struct nf_ordered *fold);
 
 /* The input has `count` elements for each rank, `stride` bytes apart. */

@@ -117,20 +117,19 @@ static void post_parts(struct batch *batch, struct owners owners, struct range r
     }
 }
 
-/* Folds operands in the pairwise tree, and leaves the total in the first pointer. Where the order
- * of two makes no difference, it folds into `preferred`, which spares the caller a copy. */
+/* Folds operands in the pairwise tree, and leaves the total in the first pointer. If `preferred` is
+ * among them, the total ends up there. */
 static void fold_pairwise(const struct nf_ordered *fold, char **operands, int count, size_t bytes,
                           const char *preferred)
 {
     for (int distance = 1; distance < count; distance *= 2) {
         for (char **left = operands; left + distance < operands + count; left += 2L * distance) {
-            char *right = left[distance];
-
-            if (fold->commutes && right == preferred) {
-                right = *left;
+            if (left[distance] == preferred) {
+                fold->combine_on_the_left(left[distance], *left, bytes / fold->element);
                 *left = left[distance];
+            } else {
+                fold->combine(*left, left[distance], bytes / fold->element);
             }
-            fold->combine(*left, right, bytes / fold->element);
         }
     }
 }
@@ -143,13 +142,13 @@ static void swap_halves(struct batch *batch, const struct nf_fold_step *step, st
                         struct range after)
 {
     struct nf_ordered *fold = batch->fold;
+    nf_combine_fn combine = step->own_child == 0 ? fold->combine_on_the_left : fold->combine;
 
     post_parts(batch, child_owners(step, !step->own_child), after, NULL,
                fold->output + after.first);
     post_parts(batch, node_owners(step), before, fold->input + before.first, NULL);
     finish(batch);
-    fold->combine(fold->output + after.first, fold->input + after.first,
-                  size_of(after) / fold->element);
+    combine(fold->output + after.first, fold->input + after.first, size_of(after) / fold->element);
 }
 
 /* `source` has this rank's part of its child's total. The output gets its part of the node's. */
@@ -162,7 +161,7 @@ static void step_up(struct batch *batch, const struct nf_fold_step *step, const 
     char *total = fold->output + after.first;
     char *operands[NF_FOLD_RADIX_MAX] = {0};
 
-    if (source != fold->output && step->children == 2 && fold->commutes) {
+    if (source != fold->output && step->children == 2) {
         swap_halves(batch, step, before, after);
         return;
     }
@@ -182,8 +181,6 @@ static void step_up(struct batch *batch, const struct nf_fold_step *step, const 
         memcpy(fold->output + kept.first, source + kept.first, size_of(kept));
     finish(batch);
     fold_pairwise(fold, operands, step->children, size_of(after), total);
-    if (operands[0] && operands[0] != total)
-        memcpy(total, operands[0], size_of(after));
     free(room);
 }
 
@@ -199,41 +196,16 @@ static void step_down(struct batch *batch, const struct nf_fold_step *step)
     finish(batch);
 }
 
-static void go_up(struct batch *batch)
-{
-    const struct nf_ordered *fold = batch->fold;
-
-    for (int i = 0; i < fold->tree->step_count; i++)
-        step_up(batch, &fold->tree->steps[i], i == 0 ? fold->input : fold->output);
-}
-
 void nf_ordered_allreduce_large(struct nf_ordered *fold)
 {
     struct batch batch;
 
     if (!open_batch(&batch, fold))
         return;
-    go_up(&batch);
+    for (int i = 0; i < fold->tree->step_count; i++)
+        step_up(&batch, &fold->tree->steps[i], i == 0 ? fold->input : fold->output);
     for (int i = fold->tree->step_count - 1; i >= 0; i--)
         step_down(&batch, &fold->tree->steps[i]);
-    free(batch.requests);
-}
-
-void nf_ordered_reduce_large(struct nf_ordered *fold, int root)
-{
-    const struct nf_fold_step *top = &fold->tree->steps[fold->tree->step_count - 1];
-    struct range own = part_of(fold, node_owners(top), top->own_after);
-    struct batch batch;
-
-    if (!open_batch(&batch, fold))
-        return;
-    go_up(&batch);
-    if (fold->tree->position == root)
-        post_parts(&batch, node_owners(top), (struct range){0, nf_ordered_bytes(fold)}, NULL,
-                   fold->output);
-    else
-        post_parts(&batch, (struct owners){&root, 1}, own, fold->output + own.first, NULL);
-    finish(&batch);
     free(batch.requests);
 }
 

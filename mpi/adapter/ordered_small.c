@@ -91,12 +91,12 @@ static void broadcast(struct work *work, struct row row)
 }
 
 /* One step of recursive doubling. A run of members has a second vector if it starts before
- * `guests`. Both partners put the lower one's on the left, so that they get the same bits. */
-static void exchange(struct work *work, struct row row, int distance, int guests)
+ * `extra`. Both partners put the lower one's on the left, so that they get the same bits. */
+static void exchange(struct work *work, struct row row, int distance, int extra)
 {
     int partner = row.own ^ distance;
-    int sent = 1 + ((row.own & -distance) < guests);
-    int received = 1 + ((partner & -distance) < guests);
+    int sent = 1 + ((row.own & -distance) < extra);
+    int received = 1 + ((partner & -distance) < extra);
     struct nf_peer peer = row.members[partner];
     char *lower = partner < row.own ? work->other : work->total;
     char *upper = partner < row.own ? work->total : work->other;
@@ -112,25 +112,26 @@ static void exchange(struct work *work, struct row row, int distance, int guests
     work->other = upper;
 }
 
-/* Members past the largest power of two are guests of the first ones. In the pairwise tree they are
- * a subtree of their own, so their total travels as a second vector, and is folded in last. */
+/* Members past the largest power of two are extra, and send to the first ones. In the pairwise tree
+ * they are a subtree of their own, so their total travels as a second vector, and is folded in
+ * last. */
 static void allreduce(struct work *work, struct row row)
 {
     int core = (int)nf_power_below((uint64_t)row.count);
-    int guests = row.count - core;
+    int extra = row.count - core;
 
     if (row.own >= core) {
         send_to(work, row.members[row.own - core], work->total);
         receive_from(work, row.members[row.own - core], work->total);
         return;
     }
-    if (row.own < guests)
+    if (row.own < extra)
         receive_from(work, row.members[row.own + core], work->total + work->bytes);
     for (int distance = 1; distance < core; distance *= 2)
-        exchange(work, row, distance, guests);
-    if (guests > 0)
+        exchange(work, row, distance, extra);
+    if (extra > 0)
         combine(work, work->total, work->total + work->bytes);
-    if (row.own < guests)
+    if (row.own < extra)
         send_to(work, row.members[row.own + core], work->total);
 }
 
@@ -145,25 +146,6 @@ static struct row own_host(const struct nf_fold_tree *tree)
 static struct row all_hosts(const struct nf_fold_tree *tree)
 {
     return (struct row){tree->leaders, tree->hosts, tree->host};
-}
-
-void nf_ordered_reduce_small(struct nf_ordered *fold, int root)
-{
-    const struct nf_fold_tree *tree = fold->tree;
-    struct work work;
-
-    if (!begin(&work, fold))
-        return;
-    reduce(&work, own_host(tree));
-    if (own_host(tree).own == 0)
-        reduce(&work, all_hosts(tree));
-    if (root != 0 && tree->position == 0)
-        send_to(&work, tree->peers[root], work.total);
-    if (root != 0 && tree->position == root)
-        receive_from(&work, tree->peers[0], work.total);
-    if (tree->position == root)
-        memcpy(fold->output, work.total, work.bytes);
-    free(work.heap);
 }
 
 void nf_ordered_allreduce_small(struct nf_ordered *fold)

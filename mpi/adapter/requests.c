@@ -155,7 +155,7 @@ static void advance(struct record *record)
         complete(record, error);
 }
 
-static bool is_spent(struct record *record)
+static bool has_nothing_running(struct record *record)
 {
     int ignored = MPI_SUCCESS;
 
@@ -187,7 +187,7 @@ bool nf_requests_advance(void)
     for (struct record **link = &records; *link;) {
         advance(*link);
         incomplete |= (*link)->stage != COMPLETE;
-        if (is_spent(*link))
+        if (has_nothing_running(*link))
             drop(link);
         else
             link = &(*link)->next;
@@ -262,19 +262,29 @@ void nf_requests_detach(const struct nf_group *group)
     pthread_mutex_unlock(&lock);
 }
 
-static bool any_complete(void)
+/* Whether a record of the group, or with NULL of any, is complete or is not. */
+static bool any_record(const struct nf_group *group, bool complete)
 {
+    pthread_mutex_lock(&lock);
     const struct record *record = records;
-
-    while (record && record->stage != COMPLETE)
+    while (record && ((group && record->group != group) || (record->stage == COMPLETE) != complete))
         record = record->next;
+    pthread_mutex_unlock(&lock);
     return record != NULL;
+}
+
+void nf_requests_finish(const struct nf_group *group)
+{
+    while (nf_requests_advance() && any_record(group, false)) {
+        nf_world_poke();
+        sched_yield();
+    }
 }
 
 /* A request that the program never waited for is abandoned, as MPI would abandon its own. */
 void nf_requests_close(void)
 {
-    for (nf_requests_advance(); any_complete(); nf_requests_advance())
+    for (nf_requests_advance(); any_record(NULL, true); nf_requests_advance())
         sched_yield();
     record_count = 0;
 }

@@ -12,6 +12,10 @@ int nf_requests_start(const struct nf_call *call, struct nf_group *group);
 /* Does what is due for every request, without waiting. Returns whether any is still incomplete. */
 bool nf_requests_advance(void);
 
+/* Before a blocking call in netfold, which could not end sooner anyway: completes the group's
+ * requests, so that no rank waits for this one's vote meanwhile. */
+void nf_requests_finish(const struct nf_group *group);
+
 /* Before the group leaves a job that has failed: takes the outcomes of its requests from netfold.
  */
 void nf_requests_detach(const struct nf_group *group);

@@ -21,7 +21,6 @@
 #define ROUND_TIME (2 * NF_MILLISECOND)
 #define REPEATS_MAX 16
 #define MARGIN_PERCENT 97 /* of MPI's time, which netfold must stay below */
-#define FAR_FASTER 3      /* times */
 
 static uint64_t class_end(unsigned size_class)
 {
@@ -75,8 +74,8 @@ static void race(const struct nf_call *call, struct nf_group *group, nf_time bes
 
 /* Makes up a call on a vector of that size, and returns its memory. If any rank has none, all get
  * NULL. */
-static double *make_up(struct nf_call *call, struct nf_group *group, enum nf_call_kind kind,
-                       uint64_t size)
+static double *make_scratch_call(struct nf_call *call, struct nf_group *group,
+                                 enum nf_call_kind kind, uint64_t size)
 {
     *call = (struct nf_call){.kind = kind,
                              .type = MPI_DOUBLE,
@@ -104,7 +103,7 @@ static double *make_up(struct nf_call *call, struct nf_group *group, enum nf_cal
 static void warm_up(struct nf_group *group)
 {
     struct nf_call call;
-    double *scratch = make_up(&call, group, NF_CALL_ALLREDUCE, WARM_UP_SIZE);
+    double *scratch = make_scratch_call(&call, group, NF_CALL_ALLREDUCE, WARM_UP_SIZE);
     nf_time spent = 0;
 
     for (int i = 0; scratch && i < WARM_UP_CALLS && spent < WARM_UP_TIME; i++)
@@ -120,7 +119,7 @@ static void measure(struct nf_group *group, enum nf_call_kind kind, unsigned siz
 
     if (!group->warm)
         warm_up(group);
-    double *scratch = make_up(&call, group, kind, class_end(size_class) / 2);
+    double *scratch = make_scratch_call(&call, group, kind, class_end(size_class) / 2);
     if (scratch)
         race(&call, group, best);
     free(scratch);
@@ -132,7 +131,6 @@ static void measure(struct nf_group *group, enum nf_call_kind kind, unsigned siz
         timings->slow |= 1U << size_class;
     if (!group->netfold) /* it failed meanwhile, so the times mean nothing */
         timings->known &= ~(1U << size_class);
-    group->mpi_far_faster = best[0] < best[1] / FAR_FASTER;
 }
 
 /* Once a call is slow, bandwidth decides, and larger classes go the same way untimed. */
@@ -162,7 +160,6 @@ void nf_timing_survey(struct nf_group *world)
     for (unsigned size_class = FIRST_CLASS; size_class < CLASSES; size_class++)
         learn(world, NF_CALL_ALLREDUCE, size_class);
     nf_world.faster_sizes = world->timings[NF_CALL_ALLREDUCE].faster;
-    nf_world.mpi_far_faster = world->mpi_far_faster;
 }
 
 void nf_timing_learn(struct nf_group *group, const struct nf_call *call)
@@ -172,7 +169,5 @@ void nf_timing_learn(struct nf_group *group, const struct nf_call *call)
 
 bool nf_timing_favours_netfold(const struct nf_group *group, const struct nf_call *call)
 {
-    enum nf_call_kind kind = call->kind == NF_CALL_IALLREDUCE ? NF_CALL_ALLREDUCE : call->kind;
-
-    return group->timings[kind].faster >> class_of(nf_group_vector_size(group, call)) & 1;
+    return group->timings[call->kind].faster >> class_of(nf_group_vector_size(group, call)) & 1;
 }

@@ -13,7 +13,6 @@ void nf_timing_survey(struct nf_group *world);
 /* Collective: times calls of this kind and size, unless the group has before. */
 void nf_timing_learn(struct nf_group *group, const struct nf_call *call);
 
-/* A non-blocking allreduce follows the blocking one. */
 bool nf_timing_favours_netfold(const struct nf_group *group, const struct nf_call *call);
 
 #endif

@@ -26,9 +26,7 @@ struct nf_world {
     MPI_Comm all;
     MPI_Comm self;
 
-    /* From timing MPI_COMM_WORLD's allreduce. */
-    uint32_t faster_sizes; /* the size classes in which netfold wins */
-    bool mpi_far_faster;   /* at the largest size, as it is on a fabric that netfold cannot use */
+    uint32_t faster_sizes; /* the size classes in which netfold wins on MPI_COMM_WORLD */
 };
 
 extern struct nf_world nf_world;

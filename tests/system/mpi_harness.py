@@ -96,10 +96,10 @@ class Mpi:
         settings = OPEN_MPI_SETTINGS | ON_LOOPBACK | {"NETFOLD_STATS": 1} | variables
         return execute([*launcher, *command], cwd=cwd, HOME=self.folder, **settings)
 
-    def run_in_lab(self, topology, script, command, slots="h1,h2,h3", **variables):
+    def run_in_lab(self, topology, script, command, slots="h1,h2,h3", lab=(), **variables):
         """On three hosts, which take the ranks in turn, after a shell script on the first."""
         launcher = [self.tool("mpirun"), "--host", slots, "--map-by", "node"]
-        lab = [BUILD / "bin" / "netfold", "lab", f"star:hosts=3{topology}", "--once"]
+        lab = [BUILD / "bin" / "netfold", "lab", f"star:hosts=3{topology}", *lab, "--once"]
         settings = OPEN_MPI_SETTINGS | IN_LAB | {"NETFOLD_STATS": 1} | variables
         shell = ["sh", "-ec", f'{script}; exec "$@"', "sh"]
         return execute([*lab, *shell, *launcher, *command], HOME=self.folder, **settings)

@@ -156,7 +156,7 @@ def test_timing_finds_that_netfold_is_faster_where_tcp_is_throttled(openmpi):
         "tc filter add dev eth0 parent 1: protocol ip u32 match ip protocol 6 0xff flowid 1:1"
     )
     log = passed(openmpi.run_in_lab("", throttle, cases(openmpi, "sums sum_on_a_copy")))
-    assert offloaded(log) == {"Allreduce": 3, "Iallreduce": 1}
+    assert offloaded(log) == {"Allreduce": 4}
 
 
 def test_it_does_nothing_to_other_programs():

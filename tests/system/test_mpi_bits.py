@@ -7,7 +7,7 @@ import pytest
 from mpi_harness import REQUIRE, cases, offloaded, passed
 
 pytestmark = pytest.mark.forks
-FOLDS = ["Allreduce", "Reduce", "Reduce_scatter_block"]
+FOLDS = ["Allreduce", "Reduce_scatter_block"]
 ON_ONE_HOST = {"NETFOLD_SHM": "on"}  # where MPI carries every call
 
 
@@ -16,7 +16,7 @@ ON_ONE_HOST = {"NETFOLD_SHM": "on"}  # where MPI carries every call
 )
 def test_mpi_carries_sums_in_netfolds_order(openmpi, ranks):
     log = passed(openmpi.run(cases(openmpi, "bits rounds_upward"), ranks, **ON_ONE_HOST))
-    assert [offloaded(log)[name] for name in FOLDS] == [0, 0, 0]
+    assert [offloaded(log)[name] for name in FOLDS] == [0, 0]
 
 
 @pytest.mark.heavy
@@ -31,14 +31,14 @@ def test_a_vector_in_pieces(mpi, settings):
 @pytest.mark.parametrize(("slots", "ranks"), [("h1:3,h2:1,h3:2", 6), ("h1:2,h2:2", 4)])
 def test_both_carriers_agree_where_hosts_have_several_ranks(openmpi, slots, ranks):
     def run(topology, **settings):
-        command = cases(openmpi, "bits zeros")
+        command = cases(openmpi, "bits signs")
         settings |= {"NETFOLD_SHM": "on"}
         return passed(openmpi.run_in_lab(topology, "true", command, slots, **settings))
 
     by_mpi, by_netfold = run(",rate=2Gbit,flow=2Mbit"), run("", **REQUIRE)
-    assert offloaded(by_mpi)["Allreduce"] < offloaded(by_netfold)["Allreduce"] == 12
-    zeros = re.findall(r"zeros (\w+)", by_mpi + by_netfold)
-    assert len(zeros) == 2 * ranks and len(set(zeros)) == 1
+    assert offloaded(by_mpi)["Allreduce"] < offloaded(by_netfold)["Allreduce"] == 14
+    signs = re.findall(r"signs (\w+)", by_mpi + by_netfold)
+    assert len(signs) == 2 * ranks and len(set(signs)) == 1
 
 
 def test_threads_fold_on_two_communicators_at_once(openmpi):
@@ -53,6 +53,7 @@ def test_off_leaves_the_order_to_mpi(openmpi):
 
 @pytest.mark.heavy
 @pytest.mark.usefixtures("lab")
-def test_size_chooses_for_a_sum_that_mpi_cannot_fold_in_order(openmpi):
-    log = passed(openmpi.run_in_lab(",rate=200Mbit", "true", cases(openmpi, "float_requests")))
-    assert f"Iallreduce: 1 calls offloaded, {2**20} bytes; left to MPI: 1 (MPI keeps its own" in log
+def test_under_a_plan_size_chooses(openmpi):
+    command = cases(openmpi, "small_sums sums")
+    log = passed(openmpi.run_in_lab(",rate=500Mbit", "true", command, lab=["--algo", "best"]))
+    assert offloaded(log)["Allreduce"] == 3 and "left to MPI: 1 (to keep the same bits)" in log

@@ -14,12 +14,12 @@ TAKES_OVER = "warning: MPI takes over"
 
 
 def test_a_rank_may_run_ahead(mpi):
-    log = passed(mpi.run(cases(mpi, "runs_ahead")))
+    log = passed(mpi.run(cases(mpi, "broadcast_runs_ahead")))
     assert "MPI_Bcast: 0 calls offloaded, 0 bytes; left to MPI: 1 (ranks need not wait" in log
 
 
-def test_a_broadcast_may_be_shorter_than_its_buffers(openmpi):
-    passed(openmpi.run(cases(openmpi, "shorter_broadcast"), ranks=2))
+def test_what_open_mpi_allows_beyond_the_standard(openmpi):
+    passed(openmpi.run(cases(openmpi, "shorter_broadcast reduce_runs_ahead"), ranks=2))
 
 
 @pytest.mark.parametrize("settings", [{}, REQUIRE], ids=["default", "require"])
@@ -74,7 +74,7 @@ def test_a_rank_without_an_adapter_is_named(openmpi, tmp_path):
 def test_after_a_pause_mpi_takes_one_call_and_netfold_the_next(mpi):
     log = passed(mpi.run(cases(mpi, "freeze small_sums small_sums"), **IMPATIENT))
     assert log.count(TAKES_OVER) == 1 and "1 (netfold could not carry it)" in log
-    assert offloaded(log)["Allreduce"] == offloaded(log)["Reduce"] == 2
+    assert offloaded(log)["Allreduce"] == 2
 
 
 @pytest.mark.heavy
@@ -84,8 +84,9 @@ def test_invariant_bits_outlast_a_pause(openmpi):
     assert TAKES_OVER in log and offloaded(log) == {"Allreduce": 1}
 
 
-def test_requests_outlast_a_pause(mpi):
-    log = passed(mpi.run(cases(mpi, "requests_across_a_pause requests collectives"), **IMPATIENT))
+@pytest.mark.parametrize("name", ["requests_across_a_pause", "barrier_across_a_pause"])
+def test_requests_outlast_a_pause(mpi, name):
+    log = passed(mpi.run(cases(mpi, f"{name} requests collectives"), **IMPATIENT))
     assert f"{TAKES_OVER} an MPI_Iallreduce" in log
 
 

@@ -96,7 +96,6 @@ void sum_in_order(MPI_Comm comm, int count, bool in_place)
     float *sums = output + count;
     const void *send = in_place ? MPI_IN_PLACE : input;
     int segment = count / members.count;
-    int root = in_place ? 0 : members.count - 1; /* MPICH 4.0 crashes in place with another root */
     int me = 0;
 
     MPI_Comm_rank(comm, &me);
@@ -106,9 +105,6 @@ void sum_in_order(MPI_Comm comm, int count, bool in_place)
     }
     MPI_Allreduce(send, memcpy(output, input, bytes), count, MPI_FLOAT, MPI_SUM, comm);
     require(same(output, sums, count));
-    MPI_Reduce(me == root ? send : input, me == root ? memcpy(output, input, bytes) : NULL, count,
-               MPI_FLOAT, MPI_SUM, root, comm);
-    require(me != root || same(output, sums, count));
     MPI_Reduce_scatter_block(send, memcpy(output, input, bytes), segment, MPI_FLOAT, MPI_SUM, comm);
     require(same(output, sums + (size_t)me * (size_t)segment, segment));
     require(same(output + segment, input + segment, count - segment));
@@ -132,21 +128,6 @@ static void bits_in_pieces(void)
     sum_in_order(WORLD, 4500001, true);
 }
 
-/* Both are large enough for netfold to be the faster on slow links. */
-static void float_requests(void)
-{
-    static float vector[LARGE / sizeof(float)];
-
-    for (int count = LARGE / 16; count <= LARGE / 4; count *= 4) {
-        MPI_Request request;
-
-        vector[count - 1] = 1;
-        MPI_Iallreduce(MPI_IN_PLACE, vector, count, MPI_FLOAT, MPI_SUM, WORLD, &request);
-        MPI_Wait(&request, MPI_STATUS_IGNORE);
-        require(vector[count - 1] == (float)size);
-    }
-}
-
 /* The program's rounding mode does not reach the sum, since it would not reach an aggregator. */
 static void rounds_upward(void)
 {
@@ -159,27 +140,29 @@ static void rounds_upward(void)
     fesetround(FE_TONEAREST);
 }
 
-/* The order decides which zero wins. The ranks print it, for a comparison between runs. */
-static void zeros(void)
+/* The order decides which zero wins a maximum, and which NaN a sum. The ranks print a hash of their
+ * signs, for a comparison between runs. */
+static void signs(void)
 {
     static float vector[COUNT];
     uint32_t hash = 0;
 
-    for (int count = 1; count <= COUNT; count += COUNT - 1) {
+    for (int round = 0; round < 4; round++) {
+        int count = round % 2 ? COUNT : 100;
+
         for (int i = 0; i < count; i++)
-            vector[i] = value_of(rank, (size_t)i) * 0;
-        MPI_Allreduce(MPI_IN_PLACE, vector, count, MPI_FLOAT, MPI_MAX, WORLD);
+            vector[i] = copysignf(round < 2 ? 0 : NAN, value_of(rank, (size_t)i));
+        MPI_Allreduce(MPI_IN_PLACE, vector, count, MPI_FLOAT, round < 2 ? MPI_MAX : MPI_SUM, WORLD);
         for (int i = 0; i < count; i++)
             hash = 31 * hash + (signbit(vector[i]) != 0);
     }
-    fprintf(stderr, "zeros %08x\n", hash);
+    fprintf(stderr, "signs %08x\n", hash);
 }
 
 const struct mpi_case bit_cases[] = {
     {"bits", bits},
     {"bits_in_pieces", bits_in_pieces},
-    {"float_requests", float_requests},
     {"rounds_upward", rounds_upward},
-    {"zeros", zeros},
+    {"signs", signs},
     {0},
 };

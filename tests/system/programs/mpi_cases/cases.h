@@ -32,8 +32,8 @@ void check(bool holds, const char *condition, const char *file, int line);
 /* The six blocking collectives, once each. */
 void each_once(MPI_Comm comm, bool in_place);
 
-/* Sums `count` floats in place or not, in each collective that folds, and checks every bit against
- * netfold's order. */
+/* Sums `count` floats in place or not, by allreduce and reduce-scatter, and checks every bit
+ * against netfold's order. */
 void sum_in_order(MPI_Comm comm, int count, bool in_place);
 
 /* To netfold, each rank is otherwise a host of its own. */

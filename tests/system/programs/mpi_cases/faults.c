@@ -62,6 +62,22 @@ static void sums_across(void (*event)(void))
         require(vectors[i][COUNT - 1] == (i + 1) * triangle(size));
 }
 
+/* The last rank waits for its sum before the barrier, and the others after it. */
+static void barrier_across_a_pause(void)
+{
+    static int vector[LARGE];
+    MPI_Request request;
+
+    vector[0] = 1;
+    freeze();
+    MPI_Iallreduce(MPI_IN_PLACE, vector, LARGE, MPI_INT, MPI_SUM, WORLD, &request);
+    if (rank == size - 1)
+        MPI_Wait(&request, MPI_STATUS_IGNORE);
+    MPI_Barrier(WORLD);
+    MPI_Wait(&request, MPI_STATUS_IGNORE);
+    require(vector[0] == size);
+}
+
 /* NOLINTEND(clang-analyzer-optin.mpi.MPI-Checker) */
 
 static void requests_across_a_pause(void)
@@ -87,6 +103,7 @@ const struct mpi_case fault_cases[] = {
     {"fault", fault},
     {"small_sums", small_sums},
     {"requests_across_a_pause", requests_across_a_pause},
+    {"barrier_across_a_pause", barrier_across_a_pause},
     {"sums_and_halos", sums_and_halos},
     {0},
 };

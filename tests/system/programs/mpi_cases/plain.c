@@ -4,29 +4,43 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-/* The last rank makes its calls only after the first has returned from its own. */
-static void runs_ahead(void)
+/* The last rank makes the call only after the first has returned from it. */
+static void run_ahead(void (*call)(float *vector))
 {
-    static float vector[COUNT];
-    static float sums[COUNT];
-    int last = size - 1;
+    static float vector[2 * COUNT];
 
     for (int i = 0; i < 300; i++) /* enough for the communicator to be timed */
         sum_integers(WORLD);
-    if (rank == last)
+    if (rank == size - 1)
         MPI_Recv(NULL, 0, MPI_INT, 0, 0, WORLD, MPI_STATUS_IGNORE);
     vector[0] = (float)rank + 1;
-    MPI_Bcast(vector, 500, MPI_FLOAT, 0, WORLD);
+    call(vector);
     if (rank == 0)
-        MPI_Send(NULL, 0, MPI_INT, last, 0, WORLD);
+        MPI_Send(NULL, 0, MPI_INT, size - 1, 0, WORLD);
+}
 
-    if (rank == 0)
-        MPI_Recv(NULL, 0, MPI_INT, last, 0, WORLD, MPI_STATUS_IGNORE);
-    MPI_Reduce(vector, sums, 500, MPI_FLOAT, MPI_SUM, 0, WORLD);
-    MPI_Allreduce(vector, sums, 0, MPI_FLOAT, MPI_SUM, WORLD);
-    if (rank == last)
-        MPI_Send(NULL, 0, MPI_INT, 0, 0, WORLD);
-    require(rank > 0 || sums[0] == (float)size);
+static void broadcast(float *vector)
+{
+    MPI_Bcast(vector, 500, MPI_FLOAT, 0, WORLD);
+    require(vector[0] == 1);
+}
+
+static void reduce(float *vector)
+{
+    MPI_Allreduce(vector, vector + COUNT, 0, MPI_FLOAT, MPI_SUM, WORLD);
+    MPI_Reduce(vector, vector + COUNT, 500, MPI_FLOAT, MPI_SUM, size - 1, WORLD);
+    require(rank < size - 1 || vector[COUNT] == (float)triangle(size));
+}
+
+static void broadcast_runs_ahead(void)
+{
+    run_ahead(broadcast);
+}
+
+/* MPICH's own would wait here. */
+static void reduce_runs_ahead(void)
+{
+    run_ahead(reduce);
 }
 
 /* Open MPI delivers it. */
@@ -115,7 +129,8 @@ static void prints_a_sum(void)
 }
 
 const struct mpi_case plain_cases[] = {
-    {"runs_ahead", runs_ahead},
+    {"broadcast_runs_ahead", broadcast_runs_ahead},
+    {"reduce_runs_ahead", reduce_runs_ahead},
     {"shorter_broadcast", shorter_broadcast},
     {"bad_arguments", bad_arguments},
     {"comes_late", comes_late},

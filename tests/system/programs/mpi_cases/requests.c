@@ -152,7 +152,6 @@ static void sum_on_a_copy(void)
 {
     static int vector[LARGE];
     MPI_Comm copy;
-    MPI_Request request;
 
     vector[0] = 1;
     for (int i = 0; i < 3; i++) {
@@ -160,8 +159,7 @@ static void sum_on_a_copy(void)
         MPI_Comm_free(&copy);
     }
     MPI_Comm_dup(WORLD, &copy);
-    MPI_Iallreduce(MPI_IN_PLACE, vector, LARGE, MPI_INT, MPI_SUM, copy, &request);
-    MPI_Wait(&request, MPI_STATUS_IGNORE);
+    MPI_Allreduce(MPI_IN_PLACE, vector, LARGE, MPI_INT, MPI_SUM, copy);
     require(vector[0] == size);
     MPI_Comm_free(&copy);
 }
