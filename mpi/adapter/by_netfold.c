@@ -13,10 +13,10 @@
 #include <stdlib.h>
 #include <string.h>
 
-/* An allreduce in place goes in pieces, two at a time, which bounds the room for its results. The
- * last is short, because nothing is on the network while it is copied. */
+/* An allreduce in place goes in pieces, two at a time, which bounds the copies of its input. The
+ * first is short, because nothing is on the network while it is copied. */
 #define PIECE_BYTES (8 * NF_MIB)
-#define LAST_PIECE_BYTES (512 * NF_KIB)
+#define FIRST_PIECE_BYTES (512 * NF_KIB)
 #define PIECES_IN_FLIGHT 2
 
 /* What each rank says before the call. They learn the largest of each. */
@@ -31,7 +31,7 @@ struct opening {
 struct piece {
     uint64_t first; /* bytes */
     uint64_t size;
-    char *room; /* for its result, or NULL if that goes straight to the program's buffer */
+    char *backup; /* of its input; NULL on a rank that is not in place */
     netfold_request *request;
     netfold_status status;
 };
@@ -91,102 +91,119 @@ static void copy_items(char *to, const char *from, uint64_t size, const struct n
         memcpy(to + at, from + at, extent - call->padding);
 }
 
-static uint64_t item_size(const struct nf_call *call)
+static netfold_status start_fold(const struct nf_call *call, const struct nf_group *group,
+                                 const void *input, void *output, uint64_t count,
+                                 netfold_request **request)
 {
-    return nf_max(call->size / nf_max((uint64_t)call->count, 1), 1);
+    if (call->kind == NF_CALL_REDUCE)
+        return netfold_ireduce(group->netfold, input, output, count, call->element, call->fold,
+                               call->root, request);
+    if (call->kind == NF_CALL_REDUCE_SCATTER)
+        return netfold_ireduce_scatter(group->netfold, input, output, count, call->element,
+                                       call->fold, request);
+    return netfold_iallreduce(group->netfold, input, output, count, call->element, call->fold,
+                              request);
 }
 
-static uint64_t piece_size(const struct nf_call *call, uint64_t first, bool in_pieces)
+/* Where the result would replace the input, it waits elsewhere until every rank has it. */
+static bool fold(const struct nf_call *call, const struct nf_group *group)
 {
-    uint64_t left = call->size - first;
+    bool staged = nf_group_receives(group, call) && (call->padding || nf_call_is_in_place(call));
+    uint64_t vector_size = nf_group_vector_size(group, call);
+    char *input = call->padding > 0 ? calloc(vector_size + 1, 1) : NULL;
+    char *output = staged ? malloc(call->size + 1) : NULL;
+    netfold_request *request = NULL;
+    bool ok = check(group, (input || call->padding == 0) && (output || !staged), "out of memory");
 
-    if (!in_pieces || left <= 2 * LAST_PIECE_BYTES)
-        return left;
-    return nf_min(left - LAST_PIECE_BYTES, PIECE_BYTES) / item_size(call) * item_size(call);
+    if (input)
+        copy_items(input, nf_call_input(call), vector_size, call);
+    if (ok) {
+        netfold_status status =
+            start_fold(call, group, input ? input : nf_call_input(call),
+                       output ? output : call->receive, (uint64_t)call->count, &request);
+
+        ok = await(group, status, request);
+    }
+    ok = all_succeeded(group, ok);
+    if (ok && output)
+        copy_items(call->receive, output, call->size, call);
+    free(input);
+    free(output);
+    return ok;
 }
+
+/* ---- A large allreduce in place ---- */
 
 static void start_piece(struct piece *piece, const struct nf_call *call,
-                        const struct nf_group *group, const char *input)
+                        const struct nf_group *group, uint64_t first)
 {
-    uint64_t count = piece->size / item_size(call);
-    void *output = piece->room ? piece->room : call->receive;
+    uint64_t item_size = call->size / (uint64_t)call->count;
+    uint64_t count =
+        nf_min(call->size - first, first == 0 ? FIRST_PIECE_BYTES : PIECE_BYTES) / item_size;
+    const char *input = (const char *)nf_call_input(call) + first;
 
-    if (piece->first > 0) {
-        input += piece->first;
-        output = piece->room ? output : (char *)output + piece->first;
-    }
-    if (call->kind == NF_CALL_REDUCE)
-        piece->status = netfold_ireduce(group->netfold, input, output, count, call->element,
-                                        call->fold, call->root, &piece->request);
-    else if (call->kind == NF_CALL_REDUCE_SCATTER)
-        piece->status = netfold_ireduce_scatter(group->netfold, input, output, count, call->element,
-                                                call->fold, &piece->request);
-    else
-        piece->status = netfold_iallreduce(group->netfold, input, output, count, call->element,
-                                           call->fold, &piece->request);
+    piece->first = first;
+    piece->size = count * item_size;
+    if (piece->backup)
+        input = memcpy(piece->backup, input, piece->size);
+    piece->status =
+        start_fold(call, group, input, (char *)call->receive + first, count, &piece->request);
     check(group, piece->status == NETFOLD_OK, netfold_last_error());
 }
 
-/* Returns how many bytes of the result every rank has, and the program has got. */
-static uint64_t run_pieces(const struct nf_call *call, const struct nf_group *group,
-                           const char *input, struct piece *pieces, bool in_pieces, bool *ok)
+/* Returns the bytes of the result that every rank has. Only unfinished pieces keep a size. */
+static uint64_t run_pieces(struct piece *pieces, const struct nf_call *call,
+                           const struct nf_group *group)
 {
-    uint64_t started = 0; /* bytes */
+    uint64_t started = 0;
     uint64_t done = 0;
 
-    for (unsigned oldest = 0, next = 0; *ok && (oldest == 0 || done < call->size); oldest++) {
-        for (; next < oldest + PIECES_IN_FLIGHT && (next == 0 || started < call->size); next++) {
-            struct piece *piece = &pieces[next % PIECES_IN_FLIGHT];
+    for (unsigned oldest = 0, next = 0; done < call->size; oldest++) {
+        struct piece *piece = &pieces[oldest % PIECES_IN_FLIGHT];
 
-            piece->first = started;
-            piece->size = piece_size(call, started, in_pieces);
-            started += piece->size;
-            start_piece(piece, call, group, input);
+        for (; next < oldest + PIECES_IN_FLIGHT && started < call->size; next++) {
+            start_piece(&pieces[next % PIECES_IN_FLIGHT], call, group, started);
+            started += pieces[next % PIECES_IN_FLIGHT].size;
         }
-        const struct piece *piece = &pieces[oldest % PIECES_IN_FLIGHT];
-        *ok = all_succeeded(group, await(group, piece->status, piece->request));
-        if (*ok && piece->room)
-            copy_items((char *)call->receive + done, piece->room, piece->size, call);
-        done += *ok ? piece->size : 0;
+        if (!all_succeeded(group, await(group, piece->status, piece->request)))
+            break;
+        done += piece->size;
+        piece->size = 0;
     }
     return done;
 }
 
 static void skip(struct nf_call *call, uint64_t bytes)
 {
-    call->count -= (MPI_Count)(bytes / item_size(call));
+    call->count -= (MPI_Count)(bytes / (call->size / (uint64_t)call->count));
     call->size -= bytes;
     call->receive = (char *)call->receive + bytes;
     if (call->send != MPI_IN_PLACE)
         call->send = (const char *)call->send + bytes;
 }
 
-static bool fold(struct nf_call *call, const struct nf_group *group, bool any_in_place)
+static bool allreduce_in_pieces(struct nf_call *call, const struct nf_group *group)
 {
-    bool in_pieces = call->kind == NF_CALL_ALLREDUCE && any_in_place;
-    bool staged = nf_group_receives(group, call) && (call->padding || nf_call_is_in_place(call));
-    uint64_t vector_size = nf_group_vector_size(group, call);
-    char *padded = call->padding > 0 ? calloc(vector_size + 1, 1) : NULL;
     struct piece pieces[PIECES_IN_FLIGHT] = {0};
-    bool ok = padded || call->padding == 0;
+    bool has_room = true;
     uint64_t done = 0;
 
-    if (padded)
-        copy_items(padded, nf_call_input(call), vector_size, call);
-    for (int i = 0; staged && i < (in_pieces ? PIECES_IN_FLIGHT : 1); i++) {
-        pieces[i].room = malloc((in_pieces ? nf_min(call->size, PIECE_BYTES) : call->size) + 1);
-        ok &= pieces[i].room != NULL;
+    for (int i = 0; nf_call_is_in_place(call) && i < PIECES_IN_FLIGHT; i++) {
+        pieces[i].backup = malloc(nf_min(call->size, PIECE_BYTES));
+        has_room &= pieces[i].backup != NULL;
     }
-    if (check(group, ok, "out of memory"))
-        done =
-            run_pieces(call, group, padded ? padded : nf_call_input(call), pieces, in_pieces, &ok);
+    if (check(group, has_room, "out of memory"))
+        done = run_pieces(pieces, call, group);
     else
         all_succeeded(group, false);
-    if (!check(group, ok, "another rank failed") && done > 0)
+    bool ok = check(group, done == call->size, "another rank failed");
+    for (int i = 0; i < PIECES_IN_FLIGHT; i++) {
+        if (pieces[i].backup)
+            memcpy((char *)call->receive + pieces[i].first, pieces[i].backup, pieces[i].size);
+        free(pieces[i].backup);
+    }
+    if (!ok)
         skip(call, done);
-    for (int i = 0; i < PIECES_IN_FLIGHT; i++)
-        free(pieces[i].room);
-    free(padded);
     return ok;
 }
 
@@ -258,19 +275,25 @@ static bool barrier(const struct nf_group *group)
     return await(group, status, request);
 }
 
+/* Returns whether it succeeded on every rank. */
+static bool carry(struct nf_call *call, const struct nf_group *group, bool any_in_place)
+{
+    if (call->kind == NF_CALL_ALLREDUCE && any_in_place && call->padding == 0 &&
+        call->size > 2 * FIRST_PIECE_BYTES)
+        return allreduce_in_pieces(call, group);
+    if (nf_call_folds(call))
+        return fold(call, group);
+    return all_succeeded(group, call->kind == NF_CALL_BARRIER ? barrier(group) : copy(call, group));
+}
+
 enum nf_route_taken nf_call_by_netfold(struct nf_call *call, struct nf_group *group)
 {
-    bool in_place = false;
+    bool any_in_place = false;
 
     nf_requests_finish(group);
-    enum nf_route_taken taken = open_call(call, group, &in_place);
-    if (taken != NF_OFFLOADED)
+    enum nf_route_taken taken = open_call(call, group, &any_in_place);
+    if (taken != NF_OFFLOADED || carry(call, group, any_in_place))
         return taken;
-    if (nf_call_folds(call)
-            ? fold(call, group, in_place)
-            : all_succeeded(group,
-                            call->kind == NF_CALL_BARRIER ? barrier(group) : copy(call, group)))
-        return NF_OFFLOADED;
     nf_group_lose(group);
     return NF_NETFOLD_FAILED;
 }

@@ -8,16 +8,14 @@
 
 #include <string.h>
 
-/* Up to this size, the number of steps costs more than the bytes do. */
-#define SMALL_BYTES (8 * NF_KIB)
-/* A larger vector goes in pieces, so that the parts stay in the cache. */
+/* A large vector goes in pieces, so that the parts stay in the cache. */
 #define PIECE_BYTES (4 * NF_MIB)
 #define PIECE_BYTES_FOR_A_RANK (32 * NF_KIB)
 
 /* An allreduce takes fewer messages than each rank's sending to every other. */
 static void reduce_scatter_small(struct nf_ordered *fold, const struct nf_group *group)
 {
-    char total[SMALL_BYTES];
+    char total[NF_DOUBLING_BYTES_MAX];
     struct nf_ordered whole = *fold;
 
     whole.count *= (size_t)group->size;
@@ -31,7 +29,8 @@ static void reduce_scatter_small(struct nf_ordered *fold, const struct nf_group 
 static void fold_piece(struct nf_ordered *fold, const struct nf_call *call,
                        const struct nf_group *group)
 {
-    bool small = nf_group_vector_size(group, call) <= SMALL_BYTES;
+    uint64_t size = nf_group_vector_size(group, call);
+    bool small = size <= NF_DOUBLING_BYTES_MAX && !(nf_world.halving_sizes & nf_power_above(size));
 
     if (call->kind == NF_CALL_REDUCE_SCATTER && small)
         reduce_scatter_small(fold, group);

@@ -121,7 +121,7 @@ static int activate(struct nf_group *world)
     for (int rank = 0; rank < world->size; rank++)
         nf_world.hosts[rank] = netfold_comm_host(world->netfold, rank);
     nf_group_tree(world);
-    if (!nf_world.require && !world->on_one_host)
+    if (!nf_world.require)
         nf_timing_survey(world);
     nf_world.active = true;
     atexit(deactivate);

@@ -3,8 +3,13 @@
 #ifndef NF_MPI_ORDERED_H
 #define NF_MPI_ORDERED_H
 
+#include "base/numbers.h"
 #include "fold_tree.h"
 #include "reduce/kernels.h"
+
+/* Between these sizes, timing chooses between the two. That changes no bit. */
+#define NF_HALVING_BYTES_MIN NF_KIB
+#define NF_DOUBLING_BYTES_MAX (32 * NF_KIB)
 
 /* One fold of a vector that is small enough for each message's bytes to fit an int. */
 struct nf_ordered {

@@ -1,6 +1,7 @@
 #include "timing.h"
 
 #include "base/clock.h"
+#include "ordered.h"
 #include "world.h"
 
 #include <stdlib.h>
@@ -42,34 +43,61 @@ static int64_t most_of(int64_t value, const struct nf_group *group)
     return value;
 }
 
+/* ---- Ways to carry a call ---- */
+
+typedef void way_fn(const struct nf_call *call, struct nf_group *group);
+
+static void by_mpi(const struct nf_call *call, struct nf_group *group)
+{
+    if (nf_world.keeps_order && nf_call_folds(call))
+        nf_call_by_ordered(call, group);
+    else
+        nf_call_by_mpi(call);
+}
+
+static void by_netfold(const struct nf_call *call, struct nf_group *group)
+{
+    struct nf_call copy = *call;
+
+    if (group->netfold)
+        nf_call_by_netfold(&copy, group);
+}
+
+static void by_doubling(const struct nf_call *call, struct nf_group *group)
+{
+    nf_world.halving_sizes &= ~call->size;
+    nf_call_by_ordered(call, group);
+}
+
+static void by_halving(const struct nf_call *call, struct nf_group *group)
+{
+    nf_world.halving_sizes |= call->size;
+    nf_call_by_ordered(call, group);
+}
+
+/* ---- Timing ---- */
+
 /* The time of one call, on the slowest rank. Finding that also lines the ranks up for the next. */
-static nf_time time_calls(const struct nf_call *call, struct nf_group *group, bool by_netfold,
+static nf_time time_calls(const struct nf_call *call, struct nf_group *group, way_fn *way,
                           uint64_t repeats)
 {
     nf_time start = nf_now();
 
-    for (uint64_t i = 0; i < repeats; i++) {
-        struct nf_call copy = *call;
-
-        if (by_netfold && group->netfold)
-            nf_call_by_netfold(&copy, group);
-        else if (nf_world.keeps_order && nf_call_folds(call))
-            nf_call_by_ordered(call, group);
-        else
-            nf_call_by_mpi(call);
-    }
+    for (uint64_t i = 0; i < repeats; i++)
+        way(call, group);
     return (nf_time)most_of((int64_t)((nf_now() - start) / repeats), group);
 }
 
 /* After a first call of each, the two take turns, and the best round of each counts. */
-static void race(const struct nf_call *call, struct nf_group *group, nf_time best[2])
+static void race(const struct nf_call *call, struct nf_group *group, way_fn *const ways[2],
+                 nf_time best[2])
 {
-    nf_time first = time_calls(call, group, false, 1);
-    first = nf_min(first, time_calls(call, group, true, 1));
+    nf_time first = time_calls(call, group, ways[0], 1);
+    first = nf_min(first, time_calls(call, group, ways[1], 1));
     uint64_t repeats = 1 + nf_min(ROUND_TIME / (first + 1), REPEATS_MAX - 1);
 
     for (int i = 0; i < 2 * ROUNDS; i++)
-        best[i % 2] = nf_min(best[i % 2], time_calls(call, group, i % 2, repeats));
+        best[i % 2] = nf_min(best[i % 2], time_calls(call, group, ways[i % 2], repeats));
 }
 
 /* Makes up a call on a vector of that size, and returns its memory. If any rank has none, all get
@@ -107,7 +135,7 @@ static void warm_up(struct nf_group *group)
     nf_time spent = 0;
 
     for (int i = 0; scratch && i < WARM_UP_CALLS && spent < WARM_UP_TIME; i++)
-        spent += time_calls(&call, group, true, 1);
+        spent += time_calls(&call, group, by_netfold, 1);
     free(scratch);
     group->warm = true;
 }
@@ -121,7 +149,7 @@ static void measure(struct nf_group *group, enum nf_call_kind kind, unsigned siz
         warm_up(group);
     double *scratch = make_scratch_call(&call, group, kind, class_end(size_class) / 2);
     if (scratch)
-        race(&call, group, best);
+        race(&call, group, (way_fn *[]){by_mpi, by_netfold}, best);
     free(scratch);
 
     struct nf_timings *timings = &group->timings[kind];
@@ -154,8 +182,26 @@ static void learn(struct nf_group *group, enum nf_call_kind kind, unsigned wante
     }
 }
 
+static void choose_ordered_algorithms(struct nf_group *world)
+{
+    for (uint64_t size = NF_HALVING_BYTES_MIN; size <= NF_DOUBLING_BYTES_MAX; size *= 2) {
+        struct nf_call call;
+        nf_time best[2] = {NF_NEVER, NF_NEVER};
+        double *scratch = make_scratch_call(&call, world, NF_CALL_ALLREDUCE, size);
+
+        if (scratch)
+            race(&call, world, (way_fn *[]){by_doubling, by_halving}, best);
+        free(scratch);
+        nf_world.halving_sizes = (nf_world.halving_sizes & ~size) | (best[1] < best[0] ? size : 0);
+    }
+}
+
 void nf_timing_survey(struct nf_group *world)
 {
+    if (nf_world.keeps_order)
+        choose_ordered_algorithms(world);
+    if (world->on_one_host)
+        return;
     world->traffic = NF_TRAFFIC_TO_JOIN;
     for (unsigned size_class = FIRST_CLASS; size_class < CLASSES; size_class++)
         learn(world, NF_CALL_ALLREDUCE, size_class);

@@ -26,6 +26,9 @@ struct nf_world {
     MPI_Comm all;
     MPI_Comm self;
 
+    /* Bit i is set if recursive halving beats recursive doubling on MPI_COMM_WORLD at 2^i bytes. It
+     * stands for the sizes down to half of that. */
+    uint64_t halving_sizes;
     uint32_t faster_sizes; /* the size classes in which netfold wins on MPI_COMM_WORLD */
 };
 

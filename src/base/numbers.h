@@ -76,6 +76,12 @@ static inline uint64_t nf_power_below(uint64_t value)
     return UINT64_C(1) << (63 - __builtin_clzll(value));
 }
 
+/* The least power of two that is at least `value`, which must not be 0. */
+static inline uint64_t nf_power_above(uint64_t value)
+{
+    return nf_power_below(2 * value - 1);
+}
+
 /* The baseline of x86-64 has no instruction for it, and the builtin would be a call. */
 static inline uint64_t nf_count_bits(uint64_t word)
 {
