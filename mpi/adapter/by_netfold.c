@@ -182,17 +182,18 @@ static void skip(struct nf_call *call, uint64_t bytes)
         call->send = (const char *)call->send + bytes;
 }
 
-static bool allreduce_in_pieces(struct nf_call *call, const struct nf_group *group)
+/* The group keeps the backups' memory, since touching new pages would hold up the first pieces. */
+static bool allreduce_in_pieces(struct nf_call *call, struct nf_group *group)
 {
     struct piece pieces[PIECES_IN_FLIGHT] = {0};
-    bool has_room = true;
+    bool in_place = nf_call_is_in_place(call);
     uint64_t done = 0;
 
-    for (int i = 0; nf_call_is_in_place(call) && i < PIECES_IN_FLIGHT; i++) {
-        pieces[i].backup = malloc(nf_min(call->size, PIECE_BYTES));
-        has_room &= pieces[i].backup != NULL;
-    }
-    if (check(group, has_room, "out of memory"))
+    if (in_place && !group->backups)
+        group->backups = malloc(PIECES_IN_FLIGHT * PIECE_BYTES);
+    for (size_t i = 0; in_place && group->backups && i < PIECES_IN_FLIGHT; i++)
+        pieces[i].backup = group->backups + i * PIECE_BYTES;
+    if (check(group, !in_place || group->backups, "out of memory"))
         done = run_pieces(pieces, call, group);
     else
         all_succeeded(group, false);
@@ -200,7 +201,6 @@ static bool allreduce_in_pieces(struct nf_call *call, const struct nf_group *gro
     for (int i = 0; i < PIECES_IN_FLIGHT; i++) {
         if (pieces[i].backup)
             memcpy((char *)call->receive + pieces[i].first, pieces[i].backup, pieces[i].size);
-        free(pieces[i].backup);
     }
     if (!ok)
         skip(call, done);
@@ -276,7 +276,7 @@ static bool barrier(const struct nf_group *group)
 }
 
 /* Returns whether it succeeded on every rank. */
-static bool carry(struct nf_call *call, const struct nf_group *group, bool any_in_place)
+static bool carry(struct nf_call *call, struct nf_group *group, bool any_in_place)
 {
     if (call->kind == NF_CALL_ALLREDUCE && any_in_place && call->padding == 0 &&
         call->size > 2 * FIRST_PIECE_BYTES)

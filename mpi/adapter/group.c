@@ -45,6 +45,7 @@ void nf_group_release(struct nf_group *group)
     if (group->copy != MPI_COMM_NULL)
         PMPI_Comm_free(&group->copy);
     nf_fold_tree_destroy(group->tree);
+    free(group->backups);
     free(group);
 }
 

@@ -31,6 +31,7 @@ struct nf_group {
     bool on_one_host;            /* all its ranks share a host. It is set with the tree */
 
     netfold_comm *netfold; /* NULL unless it has joined */
+    char *backups; /* for the input of a large allreduce in place; NULL until there is one */
     bool cannot_join;
     unsigned losses;  /* times that netfold has failed, and the group has left it */
     uint64_t traffic; /* a measure of its calls so far */
