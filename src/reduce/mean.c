@@ -39,12 +39,7 @@ static inline void decode(char *values, const char *wire, const struct nf_coding
     }
 }
 
-#define INTEGER_TYPES(X)                                                                           \
-    X(INT8, 1, true)                                                                               \
-    X(UINT8, 1, false) X(INT16, 2, true) X(UINT16, 2, false) X(INT32, 4, true) X(UINT32, 4, false) \
-        X(INT64, 8, true) X(UINT64, 8, false)
-
-#define X(name, size, is_signed)                                                              \
+#define DEFINE_CODEC(name, size, is_signed)                                                   \
     static void encode_##name(void *wire, const void *values, const struct nf_coding *coding) \
     {                                                                                         \
         encode(wire, values, coding->count, size, is_signed);                                 \
@@ -52,19 +47,22 @@ static inline void decode(char *values, const char *wire, const struct nf_coding
     static void decode_##name(void *values, const void *wire, const struct nf_coding *coding) \
     {                                                                                         \
         decode(values, wire, coding, size, is_signed);                                        \
-    }
-INTEGER_TYPES(X)
-#undef X
+    }                                                                                         \
+    static const struct nf_codec name = {(size) + HEADROOM, NETFOLD_UINT8, NF_OP_LONG_SUM,    \
+                                         .encode = encode_##name, .decode = decode_##name}
+
+DEFINE_CODEC(i8, 1, true);
+DEFINE_CODEC(u8, 1, false);
+DEFINE_CODEC(i16, 2, true);
+DEFINE_CODEC(u16, 2, false);
+DEFINE_CODEC(i32, 4, true);
+DEFINE_CODEC(u32, 4, false);
+DEFINE_CODEC(i64, 8, true);
+DEFINE_CODEC(u64, 8, false);
 
 const struct nf_codec *nf_mean_codec(unsigned type)
 {
-    static const struct nf_codec codecs[] = {
-#define X(name, bytes, is_signed)                                          \
-    [NETFOLD_##name] = {(bytes) + HEADROOM, NETFOLD_UINT8, NF_OP_LONG_SUM, \
-                        .encode = encode_##name, .decode = decode_##name},
-        INTEGER_TYPES(X)
-#undef X
-    };
+    static const struct nf_codec *const codecs[] = {&i8, &u8, &i16, &u16, &i32, &u32, &i64, &u64};
 
-    return &codecs[type];
+    return codecs[type];
 }
