@@ -81,7 +81,7 @@ static uint64_t integer_average(const struct nf_sample *sample, uint64_t index)
         else
             total += value;
     }
-    return (uint64_t)(total / sample->ranks);
+    return (uint64_t)(total / nf_max(sample->ranks, 1));
 }
 
 static uint64_t integer_result(const struct nf_sample *sample, uint64_t index)
