@@ -5,6 +5,7 @@
 #include "client/progress.h"
 #include "client/torchrun.h"
 
+#include <openssl/crypto.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <string.h>
@@ -56,6 +57,9 @@ netfold_status nf_api_create(const struct nf_identity *identity, struct nf_excha
     struct nf_error error;
 
     *comm = nf_join(identity, exchange, &error);
+    /* OpenSSL would otherwise free this thread's state as the thread ends, under a global lock. A
+     * child that was forked in that moment would wait for the lock when it exits. */
+    OPENSSL_thread_stop();
     if (!*comm)
         return nf_api_fail(&error);
     nf_lifetime_begin(*comm);
