@@ -90,6 +90,7 @@ static void compare(timer_fn *timer, int samples, int count)
             MPI_Barrier(MPI_COMM_WORLD);
             times[side][i < 0 ? 0 : i] = timer(contenders[side], input, input + count, count);
         }
+        MPI_Barrier(MPI_COMM_WORLD); /* hashing must not take a core from ranks that are timed */
         if (rank == 0)
             printf("%s\"%llx\"", i < 0 ? "{\"hashes\": [" : ", ",
                    (unsigned long long)hash_of(input + count, count));

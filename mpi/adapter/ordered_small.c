@@ -7,6 +7,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#define RUN_MAX 4 /* members */
 #define BUFFERS 4
 #define STACK_BYTES 1024 /* for each of them; larger ones come from the heap */
 
@@ -90,21 +91,19 @@ static void broadcast(struct work *work, struct row row)
     }
 }
 
-/* One step of recursive doubling. A run of members has a second vector if it starts before
- * `extra`. Both partners put the lower one's on the left, so that they get the same bits. */
-static void exchange(struct work *work, struct row row, int distance, int extra)
+/* One step of recursive doubling, with `sent` and `received` vectors. Both partners put the lower
+ * one's on the left, so that they get the same bits. */
+static void exchange(struct work *work, struct nf_peer partner, bool partner_is_lower, int sent,
+                     int received)
 {
-    int partner = row.own ^ distance;
-    int sent = 1 + ((row.own & -distance) < extra);
-    int received = 1 + ((partner & -distance) < extra);
-    struct nf_peer peer = row.members[partner];
-    char *lower = partner < row.own ? work->other : work->total;
-    char *upper = partner < row.own ? work->total : work->other;
+    char *lower = partner_is_lower ? work->other : work->total;
+    char *upper = partner_is_lower ? work->total : work->other;
 
     nf_ordered_check(work->fold,
-                     nf_real.Sendrecv(work->total, sent * (int)work->bytes, MPI_BYTE, peer.rank,
-                                      peer.tag, work->other, received * (int)work->bytes, MPI_BYTE,
-                                      peer.rank, own_tag(work), nf_world.all, MPI_STATUS_IGNORE));
+                     nf_real.Sendrecv(work->total, sent * (int)work->bytes, MPI_BYTE, partner.rank,
+                                      partner.tag, work->other, received * (int)work->bytes,
+                                      MPI_BYTE, partner.rank, own_tag(work), nf_world.all,
+                                      MPI_STATUS_IGNORE));
     combine(work, lower, upper);
     if (sent + received == 4)
         combine(work, lower + work->bytes, upper + work->bytes);
@@ -112,10 +111,45 @@ static void exchange(struct work *work, struct row row, int distance, int extra)
     work->other = upper;
 }
 
+/* The row is cut into runs of `span` members, and the last member of each stands for it. */
+static struct nf_peer last_of_run(struct row row, int span, int run)
+{
+    int end = (run + 1) * span;
+
+    return row.members[(end < row.count ? end : row.count) - 1];
+}
+
+/* Folds the lowest levels of the pairwise tree first, up to runs of `top` members. The number of
+ * those runs is a power of two, and they go on by recursive doubling. */
+static void allreduce_in_runs(struct work *work, struct row row, int top)
+{
+    int span = 1;
+
+    for (; span < top; span *= 2) {
+        int run = row.own / span;
+
+        if (run % 2) {
+            receive_from(work, last_of_run(row, span, run - 1), work->other);
+            work->fold->combine_on_the_left(work->total, work->other, work->fold->count);
+        } else if ((run + 1) * span < row.count) {
+            send_to(work, last_of_run(row, span, run + 1), work->total);
+            receive_from(work, last_of_run(row, span, run + 1), work->total);
+            break;
+        }
+    }
+    for (int distance = 1; span == top && distance * top < row.count; distance *= 2)
+        exchange(work, last_of_run(row, top, row.own / top ^ distance), row.own / top & distance, 1,
+                 1);
+    for (span /= 2; span > 0; span /= 2) {
+        if (row.own / span % 2)
+            send_to(work, last_of_run(row, span, row.own / span - 1), work->total);
+    }
+}
+
 /* Members past the largest power of two are extra, and send to the first ones. In the pairwise tree
  * they are a subtree of their own, so their total travels as a second vector, and is folded in
- * last. */
-static void allreduce(struct work *work, struct row row)
+ * last. A run of members has that vector if it starts below the number of extra ones. */
+static void allreduce_with_extra(struct work *work, struct row row)
 {
     int core = (int)nf_power_below((uint64_t)row.count);
     int extra = row.count - core;
@@ -127,12 +161,29 @@ static void allreduce(struct work *work, struct row row)
     }
     if (row.own < extra)
         receive_from(work, row.members[row.own + core], work->total + work->bytes);
-    for (int distance = 1; distance < core; distance *= 2)
-        exchange(work, row, distance, extra);
-    if (extra > 0)
-        combine(work, work->total, work->total + work->bytes);
+    for (int distance = 1; distance < core; distance *= 2) {
+        int partner = row.own ^ distance;
+
+        exchange(work, row.members[partner], partner < row.own, 1 + ((row.own & -distance) < extra),
+                 1 + ((partner & -distance) < extra));
+    }
+    combine(work, work->total, work->total + work->bytes);
     if (row.own < extra)
         send_to(work, row.members[row.own + core], work->total);
+}
+
+/* Each level of runs adds a step, so beyond a few it is quicker to send a second vector. */
+static void allreduce(struct work *work, struct row row)
+{
+    for (int top = 1; top <= RUN_MAX; top *= 2) {
+        uint64_t runs = nf_divide_up((uint64_t)row.count, (uint64_t)top);
+
+        if (runs == nf_power_below(runs)) {
+            allreduce_in_runs(work, row, top);
+            return;
+        }
+    }
+    allreduce_with_extra(work, row);
 }
 
 static struct row own_host(const struct nf_fold_tree *tree)

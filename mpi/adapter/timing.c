@@ -19,8 +19,8 @@
 #define WARM_UP_TIME (500 * NF_MILLISECOND)
 
 #define ROUNDS 3
-#define ROUND_TIME (2 * NF_MILLISECOND)
-#define REPEATS_MAX 16
+#define ROUND_TIME (3 * NF_MILLISECOND)
+#define REPEATS_MAX 64    /* enough to outlast the burst that a shaped link allows */
 #define MARGIN_PERCENT 97 /* of MPI's time, which netfold must stay below */
 
 static uint64_t class_end(unsigned size_class)
@@ -88,14 +88,15 @@ static nf_time time_calls(const struct nf_call *call, struct nf_group *group, wa
     return (nf_time)most_of((int64_t)((nf_now() - start) / repeats), group);
 }
 
-/* After a first call of each, the two take turns, and the best round of each counts. */
+/* After two first calls of each, the two take turns, and the best round of each counts. */
 static void race(const struct nf_call *call, struct nf_group *group, way_fn *const ways[2],
                  nf_time best[2])
 {
-    nf_time first = time_calls(call, group, ways[0], 1);
-    first = nf_min(first, time_calls(call, group, ways[1], 1));
-    uint64_t repeats = 1 + nf_min(ROUND_TIME / (first + 1), REPEATS_MAX - 1);
+    nf_time first = NF_NEVER;
 
+    for (int i = 0; i < 4; i++)
+        first = nf_min(first, time_calls(call, group, ways[i % 2], 1));
+    uint64_t repeats = 1 + nf_min(ROUND_TIME / (first + 1), REPEATS_MAX - 1);
     for (int i = 0; i < 2 * ROUNDS; i++)
         best[i % 2] = nf_min(best[i % 2], time_calls(call, group, ways[i % 2], repeats));
 }

@@ -12,7 +12,7 @@ ON_ONE_HOST = {"NETFOLD_SHM": "on"}  # where MPI carries every call
 
 
 @pytest.mark.parametrize(
-    "ranks", [2, 3, *(pytest.param(n, marks=pytest.mark.heavy) for n in (7, 11))]
+    "ranks", [2, 3, *(pytest.param(n, marks=pytest.mark.heavy) for n in (5, 6, 7, 11))]
 )
 def test_mpi_carries_sums_in_netfolds_order(openmpi, ranks):
     log = passed(openmpi.run(cases(openmpi, "bits rounds_upward"), ranks, **ON_ONE_HOST))
