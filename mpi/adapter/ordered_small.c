@@ -7,7 +7,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#define TINY_BYTES 128
+#define RUN_MAX 4 /* members */
 #define BUFFERS 4
 #define STACK_BYTES 1024 /* for each of them; larger ones come from the heap */
 
@@ -172,12 +172,10 @@ static void allreduce_with_extra(struct work *work, struct row row)
         send_to(work, row.members[row.own + core], work->total);
 }
 
-/* The second level of runs adds a step, which is worth it only where a second vector costs more. */
+/* Each level of runs adds a step, so beyond a few it is quicker to send a second vector. */
 static void allreduce(struct work *work, struct row row)
 {
-    int longest_run = work->bytes > TINY_BYTES ? 4 : 2;
-
-    for (int top = 1; top <= longest_run; top *= 2) {
+    for (int top = 1; top <= RUN_MAX; top *= 2) {
         uint64_t runs = nf_divide_up((uint64_t)row.count, (uint64_t)top);
 
         if (runs == nf_power_below(runs)) {

@@ -22,8 +22,6 @@
 #define ROUND_TIME (3 * NF_MILLISECOND)
 #define REPEATS_MAX 64    /* enough to outlast the burst that a shaped link allows */
 #define MARGIN_PERCENT 97 /* of MPI's time, which netfold must stay below */
-/* The same for doubling against halving. It sends more bytes, which a brief test undercharges. */
-#define DOUBLING_PERCENT 80
 
 static uint64_t class_end(unsigned size_class)
 {
@@ -195,8 +193,7 @@ static void choose_ordered_algorithms(struct nf_group *world)
         if (scratch)
             race(&call, world, (way_fn *[]){by_doubling, by_halving}, best);
         free(scratch);
-        bool halves = best[0] > best[1] / 100 * DOUBLING_PERCENT;
-        nf_world.halving_sizes = (nf_world.halving_sizes & ~size) | (halves ? size : 0);
+        nf_world.halving_sizes = (nf_world.halving_sizes & ~size) | (best[1] < best[0] ? size : 0);
     }
 }
 
