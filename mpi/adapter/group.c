@@ -174,10 +174,10 @@ bool nf_group_join(struct nf_group *group, struct nf_error *error)
         netfold_comm_destroy(netfold);
         return false;
     }
-    if (group->losses == 0) {
-        make_copy(group);
+    if (group->losses == 0)
         group->timings[NF_CALL_ALLREDUCE].faster = nf_world.faster_sizes; /* until it is timed */
-    }
+    if (group->copy == MPI_COMM_NULL && (nf_world.require || nf_world.has_mode))
+        make_copy(group); /* only these settings offload non-blocking calls */
     group->netfold = netfold;
     pthread_mutex_lock(&lock);
     group->next = joined;

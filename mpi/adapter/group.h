@@ -41,7 +41,7 @@ struct nf_group {
     struct nf_timings timings[NF_CALL_KINDS];
 
     /* For non-blocking calls, under the lock of requests.c. */
-    MPI_Comm copy;    /* the adapter's own, once the group has joined */
+    MPI_Comm copy;    /* the adapter's own, where such calls are offloaded */
     uint64_t started; /* calls */
     uint64_t settled; /* the first so many are known to need MPI, or not to */
 
