@@ -30,6 +30,7 @@ extern const struct nf_command nf_command_controller;
 extern const struct nf_command nf_command_count;
 extern const struct nf_command nf_command_doctor;
 extern const struct nf_command nf_command_ec;
+extern const struct nf_command nf_command_exec;
 extern const struct nf_command nf_command_infer;
 extern const struct nf_command nf_command_keygen;
 extern const struct nf_command nf_command_lab;

@@ -6,25 +6,11 @@
 #include <string.h>
 
 static const struct nf_command *const commands[] = {
-    &nf_command_agg,
-    &nf_command_controller,
-    &nf_command_status,
-    &nf_command_doctor,
-    &nf_command_keygen,
-    &nf_command_token,
-    &nf_command_run,
-    &nf_command_lab,
-    &nf_command_bench,
-    &nf_command_topo,
-    &nf_command_plan,
-    &nf_command_sim,
-    &nf_command_optics,
-    &nf_command_reduce,
-    &nf_command_ec,
-    &nf_command_sketch,
-    &nf_command_count,
-    &nf_command_infer,
-    NULL,
+    &nf_command_agg,    &nf_command_controller, &nf_command_status, &nf_command_doctor,
+    &nf_command_keygen, &nf_command_token,      &nf_command_exec,   &nf_command_run,
+    &nf_command_lab,    &nf_command_bench,      &nf_command_topo,   &nf_command_plan,
+    &nf_command_sim,    &nf_command_optics,     &nf_command_reduce, &nf_command_ec,
+    &nf_command_sketch, &nf_command_count,      &nf_command_infer,  NULL,
 };
 
 static const struct nf_command program = {

@@ -60,8 +60,9 @@ pid_t nf_child_fork(struct nf_error *error)
 void nf_child_exec(char *const *command)
 {
     execvp(command[0], command);
-    nf_log("cannot run %s: %s", command[0], strerror(errno));
-    _exit(127);
+    int reason = errno;
+    nf_log("cannot run %s: %s", command[0], strerror(reason));
+    _exit(reason == ENOENT ? 127 : 126);
 }
 
 struct nf_child_event nf_children_wait(nf_time deadline)

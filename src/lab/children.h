@@ -10,7 +10,8 @@
 /* Like fork(). From the first call on, the parent gets signals only from nf_children_wait(). */
 pid_t nf_child_fork(struct nf_error *error);
 
-/* In a child: runs the command, or says why not and exits. */
+/* Becomes the command, or says why not and exits as a shell does: with 127 if there is no such
+ * command, and otherwise with 126. */
 _Noreturn void nf_child_exec(char *const *command);
 
 struct nf_child_event {
