@@ -269,6 +269,26 @@ static bool start_daemons(struct nf_launch *launch, struct family *family, struc
     return true;
 }
 
+/* What torchrun tells a worker. NODE_RANK is Lightning's name for GROUP_RANK. */
+static void export_as_torchrun(const struct nf_launch *launch, uint32_t rank)
+{
+    export("RANK", "%u", rank);
+    export("WORLD_SIZE", "%u", launch->ranks);
+    export("LOCAL_RANK", "%u", rank % launch->per_host);
+    export("LOCAL_WORLD_SIZE", "%u", launch->per_host);
+    export("GROUP_RANK", "%u", rank / launch->per_host);
+    export("NODE_RANK", "%u", rank / launch->per_host);
+    export("GROUP_WORLD_SIZE", "%u", launch->ranks / launch->per_host);
+    export("ROLE_NAME", "default");
+    export("ROLE_RANK", "%u", rank);
+    export("ROLE_WORLD_SIZE", "%u", launch->ranks);
+    /* No agent serves PyTorch's store here, so rank 0 must, also inside a worker of torchrun. */
+    export("TORCHELASTIC_USE_AGENT_STORE", "False");
+    setenv("TORCH_NCCL_ASYNC_ERROR_HANDLING", "1", 0);
+    if (launch->ranks > 1) /* All ranks share this machine's cores, in the lab too. */
+        setenv("OMP_NUM_THREADS", "1", 0);
+}
+
 _Noreturn static void be_rank(const struct nf_launch *launch, uint32_t rank)
 {
     struct nf_error error;
@@ -283,9 +303,7 @@ _Noreturn static void be_rank(const struct nf_launch *launch, uint32_t rank)
     if (!launch->once) {
         export("NETFOLD_RANK", "%u", rank);
         export("NETFOLD_SIZE", "%u", launch->ranks);
-        export("RANK", "%u", rank);
-        export("LOCAL_RANK", "%u", rank % launch->per_host);
-        export("WORLD_SIZE", "%u", launch->ranks);
+        export_as_torchrun(launch, rank);
     }
     nf_child_exec(launch->command);
 }

@@ -77,6 +77,13 @@ def test_run_passes_words_as_they_are():
     assert succeed("run", "-n", 1, "echo", "-h", "$HOME; a  b") == "-h $HOME; a  b\n"
 
 
+def test_run_gives_each_of_several_ranks_one_thread_unless_told_otherwise():
+    show = ["sh", "-c", "echo ${OMP_NUM_THREADS-unset}"]
+    assert succeed("run", "-n", 1, *show) == "unset\n"
+    assert succeed("run", "-n", 2, *show) == "1\n1\n"
+    assert succeed("run", "-n", 2, *show, OMP_NUM_THREADS=3) == "3\n3\n"
+
+
 def test_run_ends_the_others_when_a_rank_fails():
     done = netfold("run", "-n", 3, "sh", "-c", '[ "$NETFOLD_RANK" = 1 ] && exit 7; exec sleep 999')
     assert done.returncode == 1 and "rank 1 exited with status 7" in done.stderr
