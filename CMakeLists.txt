@@ -32,6 +32,7 @@ pkg_check_modules(JANSSON REQUIRED IMPORTED_TARGET jansson)
 pkg_check_modules(LIBEVENT REQUIRED IMPORTED_TARGET libevent)
 
 add_subdirectory(src)
+add_subdirectory(python)
 add_subdirectory(python/startup)
 
 # A wheel holds the library inside the package, and the program as a command.

@@ -108,6 +108,9 @@ netfold_status netfold_comm_shrink(netfold_comm *comm, netfold_comm **survivors)
  * message. On return, no operation of this rank touches its buffers. Any thread may call it. */
 void netfold_comm_abort(netfold_comm *comm, const char *reason);
 
+/* Returns the error with which the communicator has failed, or NETFOLD_OK. It waits for nothing. */
+netfold_status netfold_comm_check(netfold_comm *comm);
+
 /* Leaves the job, once the other ranks hold every result that this rank holds. Frees the
  * communicator and its requests; operations still in flight may fail on every rank. No other thread
  * may be using it. NULL is allowed. exit() leaves the job in the same way. */

@@ -318,7 +318,7 @@ class Communicator:
             room = _plain(array)
             if to_int("root", root) != self.rank:
                 room = _room(array, room.shape, room.dtype)
-        arguments = room.ctypes.data, room.nbytes, root
+        arguments = 0, room.ctypes.data, room.nbytes, 0, 0, root
         operation = self._job.start(
             "broadcast", *arguments, buffers=room, shape=_copied_shape(room)
         )

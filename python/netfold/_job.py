@@ -14,10 +14,11 @@ import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future
-from typing import Protocol
+from typing import Any, Protocol
 
 from netfold._errors import Error, Status
 from netfold._library import OPS, ExchangeFunction, check, error_of, library, plugin_type, to_int
+from netfold._native import Request
 from netfold._shapes import Shape
 
 Exchange = Callable[[bytes], Sequence[bytes]]
@@ -43,48 +44,31 @@ def slices(timeout: float | None) -> Iterator[float]:
 
 
 class Running(Protocol):
-    def advance(self, seconds: float) -> bool: ...
+    def advance(self, seconds: float, /) -> bool: ...
 
 
-class Operation:
+class Operation(Request):
     """It keeps its buffers alive for as long as the library may touch them."""
 
+    __slots__ = ("_buffers", "_job", "_shape")
+
     def __init__(self, job: "Job", buffers: object, shape: Shape | None) -> None:
-        self.request = ctypes.c_void_p()
         self._job = job
         self._buffers = buffers
         self._shape = shape
-        self._lock = threading.RLock()
-        self._done = ctypes.c_int()
-        self._succeeded = False
-        self._error: Error | None = None
 
-    def advance(self, seconds: float) -> bool:
-        """Returns whether it has ended, well or not."""
-        if not self._lock.acquire(blocking=seconds > 0):
-            return False  # another thread is waiting for it
-        try:
-            if self.request and not self._done:
-                status = library.netfold_wait_for(self.request, seconds, ctypes.byref(self._done))
-                if status == 0 and not self._done:
-                    return False
-                if self.request:
-                    self._error = self._error or self._job.error(status, self._shape)
-                    self._succeeded = not self._error
-                    self.request.value = None
-        finally:
-            self._lock.release()
+    def check(self) -> None:
+        """Once it has ended: raises its error."""
         self._job.running.discard(self)
-        return True
+        if self.status != 0:
+            raise self._job.error(Status(self.status), self.message, self._shape)
 
     def wait(self, timeout: float | None = None) -> bool:
         """Returns False if the time runs out. Raises the operation's error."""
-        for seconds in slices(timeout):
-            if self.advance(seconds):
-                if not self._succeeded:
-                    raise self._error or Error("the operation was interrupted", Status.ABORTED)
-                return True
-        return False
+        if not any(map(self.advance, slices(timeout))):
+            return False
+        self.check()
+        return True
 
 
 class Job:
@@ -161,12 +145,8 @@ class Job:
 
     def _sweep(self) -> None:
         """Lets go of ended operations that nobody has waited for, whenever their number doubles."""
-        if len(self.running) > self._sweep_at:
-            for operation in list(self.running):
-                operation.advance(0)
-            self._sweep_at = 2 * len(self.running)
-        elif not self.running:
-            self._sweep_at = 0
+        self.running -= {operation for operation in list(self.running) if operation.advance(0)}
+        self._sweep_at = 2 * len(self.running)
 
     def _handle_for_call(self) -> ctypes.c_void_p:
         """A call in the middle of a task would pair off with one of the task's operations."""
@@ -174,29 +154,36 @@ class Job:
             raise Error("the communicator is in the middle of a task, and can start nothing else")
         return self._open_handle()
 
-    def error(self, status: int, shape: Shape | None) -> Error | None:
-        """For a call that has just ended on this thread. The library has only a shape's hash."""
+    def error(self, status: Status, message: bytes, shape: Shape | None) -> Error:
+        """The library has only a shape's hash, so this adds its text."""
+        text = message.decode(errors="replace")
         if status == Status.MISMATCH and shape:
-            message = f"{error_of(status)}; in this call, rank {self.rank} passed {shape.text}"
-            return Error(message, Status.MISMATCH)
-        return error_of(status) if status != 0 else None
+            text += f"; in this call, rank {self.rank} passed {shape.text}"
+        return Error(text, status)
 
-    def start(
-        self, collective: str, *arguments: int, buffers: object = None, shape: Shape | None = None
+    def _launch(
+        self, start: Callable[..., bool], arguments: Any, buffers: object, shape: Shape | None
     ) -> Operation:
         operation = Operation(self, buffers, shape)
-        function = getattr(library, f"netfold_i{collective}")
         with self._held():
-            handle = self._handle_for_call()
-            self._sweep()
+            if not self.running:
+                self._sweep_at = 0
+            elif len(self.running) > self._sweep_at:
+                self._sweep()
+            handle = ctypes.addressof(self._handle_for_call())
             self.running.add(operation)
-            if shape and shape.hash:
-                library.netfold_comm_set_shape(handle, shape.hash)
-            status = function(handle, *arguments, ctypes.byref(operation.request))
-        if status != 0:
-            self.running.discard(operation)
-            raise error_of(status)
+            if not start(operation, handle, shape.hash if shape else 0, *arguments):
+                operation.check()
         return operation
+
+    def start(
+        self, *arguments: str | int, buffers: object = None, shape: Shape | None = None
+    ) -> Operation:
+        """Takes the collective's name and its arguments, as Request.start() does."""
+        return self._launch(Request.start, arguments, buffers, shape)
+
+    def start_sparse(self, *arguments: int, buffers: object, shape: Shape) -> Operation:
+        return self._launch(Request.start_sparse, arguments, buffers, shape)
 
     @contextlib.contextmanager
     def lending(self, borrower: Running) -> Iterator[ctypes.c_void_p]:
@@ -214,27 +201,27 @@ class Job:
         try:
             yield
         except BaseException:
-            with self._held(), contextlib.suppress(Error):
-                self._stand_in()
+            self.refuse()
             raise
 
-    def _stand_in(self) -> None:
-        operation = self.start("barrier", shape=_REFUSED)
-        self.running.discard(operation)
-        self._stand_ins = [each for each in [*self._stand_ins, operation] if not each.advance(0)]
+    def refuse(self) -> None:
+        with self._held(), contextlib.suppress(Error):
+            started = [*self._stand_ins, self.start("barrier", shape=_REFUSED)]
+            self.running.discard(started[-1])
+            self._stand_ins = [each for each in started if not each.advance(0)]
 
     def finish(self, operation: Operation, timeout: float | None = None) -> None:
         """Waits. However it ends, the buffers are the caller's again."""
         try:
-            ended = operation.wait(timeout)
-        except Error:
-            raise
+            # The first slice stands apart because most operations end within it.
+            ended = operation.advance(_SLICE) or any(map(operation.advance, slices(timeout)))
         except BaseException as interruption:
             self.abort(type(interruption).__name__)
             raise
         if not ended:
             self.abort(f"an operation timed out after {timeout:g} s")
-            operation.wait()
+            operation.advance(math.inf)
+        operation.check()
 
     def split(self, color: int, key: int) -> "Job | None":
         with self.checking():
@@ -268,6 +255,11 @@ class Job:
             raise Error(f"{error_of(status)}; built in are {OPS}")
         return number, op.value
 
+    def check(self) -> None:
+        """Raises the error with which the job has failed, if any."""
+        with self._held():
+            check(library.netfold_comm_check(self._open_handle()))
+
     def abort(self, reason: str) -> None:
         with self._held():
             library.netfold_comm_abort(self._handle, reason.encode(errors="replace"))
@@ -280,6 +272,7 @@ class Job:
                 if not operation.advance(0):
                     self.abort("it closed the communicator in the middle of an operation")
                 operation.advance(math.inf)
+            self.running.clear()
             handle, self._handle.value = self._handle.value, None
             library.netfold_comm_destroy(handle)
         _open_jobs.discard(self)

@@ -1,8 +1,12 @@
 """libnetfold, through ctypes, which releases the GIL around every call."""
 
 import ctypes
+import importlib.util
+import os
+import sys
 from ctypes import c_char_p, c_double, c_int, c_size_t, c_uint64, c_void_p
 from pathlib import Path
+from typing import Any
 
 from netfold._errors import Error, Status
 
@@ -24,13 +28,13 @@ ExchangeFunction = ctypes.CFUNCTYPE(c_int, c_void_p, c_void_p, c_void_p, c_size_
 SourceFunction = ctypes.CFUNCTYPE(c_int, c_void_p, c_void_p, ctypes.POINTER(c_uint64))
 SinkFunction = ctypes.CFUNCTYPE(c_int, c_void_p, c_void_p, c_uint64)
 
-_FOLD = [c_void_p, c_void_p, c_void_p, c_uint64, c_int, c_int]
 _SIGNATURES: dict[str, list[type]] = {
     "comm_create": [c_void_p],
     "comm_create_with": [c_int, c_int, ExchangeFunction, c_void_p, c_void_p],
     "comm_split": [c_void_p, c_int, c_int, c_void_p],
     "comm_shrink": [c_void_p, c_void_p],
     "comm_abort": [c_void_p, c_char_p],
+    "comm_check": [c_void_p],
     "comm_destroy": [c_void_p],
     "comm_rank": [c_void_p],
     "attempt_check": [],
@@ -40,17 +44,9 @@ _SIGNATURES: dict[str, list[type]] = {
     "comm_counter": [c_void_p, c_char_p, c_void_p],
     "comm_set_shape": [c_void_p, c_uint64],
     "comm_operator": [c_void_p, c_char_p, c_int, c_size_t, c_void_p],
-    "iallreduce": [*_FOLD, c_void_p],
-    "ireduce": [*_FOLD, c_int, c_void_p],
-    "ireduce_scatter": [*_FOLD, c_void_p],
-    "iallgather": [c_void_p, c_void_p, c_void_p, c_uint64, c_void_p],
-    "ibroadcast": [c_void_p, c_void_p, c_uint64, c_int, c_void_p],
-    "ibarrier": [c_void_p, c_void_p],
-    "isparse_allreduce": [*[c_void_p] * 3, *[c_uint64] * 3, c_int, c_int, c_void_p, c_void_p],
     "sparse_free": [c_void_p],
     "task": [c_void_p, c_int, c_int, c_void_p, c_void_p, c_void_p],
     "reduce_by_key": [c_void_p, c_void_p, c_uint64, c_int, c_int, c_int, c_void_p, c_void_p],
-    "wait_for": [c_void_p, c_double, c_void_p],
     "model_open": [c_char_p, c_char_p, c_double, c_void_p],
     "model_query": [c_void_p, c_void_p, c_void_p],
     "model_counter": [c_void_p, c_char_p, c_void_p],
@@ -70,7 +66,19 @@ def _load() -> ctypes.CDLL:
     return loaded
 
 
+def _load_extension() -> None:
+    """It lies beside the library, which in a build tree is outside the package."""
+    found = (c_char_p * 4)()  # a Dl_info, which begins with the file's name
+    ctypes.CDLL(None).dladdr(library.netfold_version, found)
+    path = Path(os.fsdecode(found[0])).with_name("netfold") / "_native.abi3.so"
+    if not path.exists():
+        raise ImportError(f"{path} is missing: netfold was built without Python's headers")
+    spec: Any = importlib.util.spec_from_file_location("netfold._native", path)
+    sys.modules[spec.name] = importlib.util.module_from_spec(spec)
+
+
 library = _load()
+_load_extension()
 
 
 def error_of(status: int) -> Error:

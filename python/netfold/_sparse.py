@@ -39,7 +39,7 @@ class SparseResult:
         self, job: Job, indices: int, values: int, count: int, buffers: object, shape: Shape
     ) -> Operation:
         arguments = indices, values, count, *self._arguments, ctypes.addressof(self._fields)
-        return job.start("sparse_allreduce", *arguments, buffers=(buffers, self), shape=shape)
+        return job.start_sparse(*arguments, buffers=(buffers, self), shape=shape)
 
     @property
     def count(self) -> int:

@@ -15,7 +15,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from netfold._errors import Error
+from netfold._errors import Error, Status
 from netfold._job import Job
 from netfold._library import SinkFunction, SourceFunction, library
 from netfold._masks import refuse_masks
@@ -70,7 +70,9 @@ class Call:
             if self._shape:
                 self.compare(self._shape)
             status = getattr(library, f"netfold_{name}")(self._handle, *arguments)
-            self._error = self._job.error(status, self._shape)
+            if status != 0:
+                message = library.netfold_last_error()
+                self._error = self._job.error(Status(status), message, self._shape)
             self._questions.put(None)
 
         self._thread = threading.Thread(target=call, name=f"netfold-{name}", daemon=True)

@@ -138,6 +138,14 @@ void netfold_comm_abort(netfold_comm *comm, const char *reason)
     last_error = before;
 }
 
+netfold_status netfold_comm_check(netfold_comm *comm)
+{
+    if (!nf_api_lock(comm))
+        return NETFOLD_ERR_INVALID;
+    bool failed = nf_control_failed(&comm->control);
+    return nf_api_unlock(comm, failed ? nf_api_fail(nf_progress_error(comm)) : NETFOLD_OK);
+}
+
 void netfold_comm_destroy(netfold_comm *comm)
 {
     if (comm)

@@ -161,7 +161,7 @@ class Batch:
     def broadcast(self, tensor: Tensor, root: int) -> None:
         with self._job.checking():
             buffer = self._read(tensor) if root == self._job.rank else self._write(tensor)
-        self._start("broadcast", (buffer,), tensor.nbytes, root)
+        self._start("broadcast", (buffer, buffer), tensor.nbytes, 0, 0, root)
 
     def barrier(self) -> None:
         self._start("barrier", ())
