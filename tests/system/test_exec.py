@@ -10,17 +10,16 @@ from pathlib import Path
 import pytest
 
 from harness import BUILD, NETFOLD, PROGRAMS, execute, netfold, succeed
-from mpi_harness import REQUIRE, SHIM, offloaded, passed
+from mpi_harness import ON_LOOPBACK, OPEN_MPI_SETTINGS, REQUIRE, SHIM, offloaded, passed
 
 pytestmark = pytest.mark.heavy
 
 EXEC = [NETFOLD, "exec", "--"]
 HOOK = BUILD / "lib" / "netfold" / "startup"
-GLOO_SCRIPT = [sys.executable, PROGRAMS / "gloo_script.py"]
+GLOO_SCRIPT = [sys.executable, PROGRAMS / "unedited" / "all_reduce.py"]
 GLOO_SCRIPT_BYTES = 400_000
 TORCHRUN = [sys.executable, "-m", "torch.distributed.run", "--standalone"]
 TORCHRUN += ["--local-addr", "127.0.0.1", "--nproc-per-node", 2]
-ON_LOOPBACK = {"NETFOLD_IFACE": "lo", "GLOO_SOCKET_IFNAME": "lo"}
 
 
 def outcome(done):
@@ -187,9 +186,22 @@ def test_if_netfold_cannot_load_only_making_a_group_fails(tmp_path):
 # ---- MPI ----
 
 
-def test_mpi_with_exec_on_either_side(mpi):
+def test_exec_behind_mpirun(mpi):
     program = [mpi.build("mpi_cases"), "sums"]
     assert offloaded(passed(mpi.run([*EXEC, *program], **REQUIRE))) == {"Allreduce": 3}
+
+
+def test_exec_in_front_of_mpirun_on_one_host(mpi):
+    launch = [NETFOLD, "run", "-n", 1, *EXEC, mpi.tool("mpirun"), "-n", 2]
+    settings = OPEN_MPI_SETTINGS | ON_LOOPBACK | REQUIRE | {"NETFOLD_STATS": 1}
+    done = execute([*launch, mpi.build("mpi_cases"), "sums"], HOME=mpi.folder, **settings)
+    assert offloaded(passed(done)) == {"Allreduce": 3}
+
+
+def test_mpi4py_finds_its_mpi_behind_the_shim(openmpi):
+    """Its wheel probes for an MPI's symbols."""
+    done = openmpi.run([*EXEC, sys.executable, PROGRAMS / "mpi4py_script.py"], **REQUIRE)
+    assert offloaded(passed(done))["Allreduce"] > 0
 
 
 def test_a_prefix_with_a_space_or_a_colon(openmpi, tmp_path):

@@ -21,7 +21,7 @@ SLOW_PAGES = ["running.md"]
 
 # A command is run if it starts in the first way, and needs no daemon, root or reader's program.
 RUNNABLE = r"(build/bin/|(srun|mpirun) (-\w \w+ )*)?netfold |cc |mkdir "
-ELSEWHERE = r"netfold (agg|controller|status|doctor)|--(via|ocs|xdp|tenant) |\./program|python|bash"
+ELSEWHERE = r"netfold (agg|controller|status|doctor)|--(via|ocs|xdp|tenant) |\./program|\.py\b|bash"
 
 # How a command comes to be quick, on one machine.
 ADAPTATIONS = {
