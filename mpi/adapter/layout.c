@@ -6,17 +6,22 @@
 
 #define TAGS 32768 /* that every MPI has */
 
+/* MPI 4's call. It is weak because one binary interface spans MPI 3 and MPI 4, so the program's MPI
+ * may be older or newer than the header. */
+__attribute__((weak)) int PMPI_Type_get_envelope_c(MPI_Datatype, MPI_Count *, MPI_Count *,
+                                                   MPI_Count *, MPI_Count *, int *);
+
 static int combiner_of(MPI_Datatype type)
 {
     int combiner = MPI_COMBINER_STRUCT;
-
-#if MPI_VERSION >= 4 /* the older call refuses a type that was made with large counts */
-    MPI_Count counts[4];
-    PMPI_Type_get_envelope_c(type, &counts[0], &counts[1], &counts[2], &counts[3], &combiner);
-#else
+    MPI_Count large[4];
     int counts[3];
-    PMPI_Type_get_envelope(type, &counts[0], &counts[1], &counts[2], &combiner);
-#endif
+
+    /* The older call refuses a type that was made with large counts. */
+    if (PMPI_Type_get_envelope_c)
+        PMPI_Type_get_envelope_c(type, &large[0], &large[1], &large[2], &large[3], &combiner);
+    else
+        PMPI_Type_get_envelope(type, &counts[0], &counts[1], &counts[2], &combiner);
     return combiner;
 }
 
