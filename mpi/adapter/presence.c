@@ -10,7 +10,6 @@
 #include "base/units.h"
 #include "base/variables.h"
 
-#include <semaphore.h>
 #include <time.h>
 
 /* The ranks leave MPI_Init() together, so a neighbour with the shim is never this late. */
@@ -32,27 +31,38 @@ int ompi_comm_create_group(MPI_Comm comm, MPI_Group group, int tag, MPI_Comm *ma
 #endif
 
 struct watchdog {
-    sem_t met;
+    pthread_mutex_t lock;
+    pthread_cond_t changed;
+    bool met;
     nf_time timeout;
     int rank;
     int neighbour;
 };
 
 /* It counts ticks, so that time in which the whole job was suspended does not count. */
-static void *watch(void *argument)
+static bool wait_for_neighbour(struct watchdog *watchdog)
 {
-    struct watchdog *watchdog = argument;
-
-    for (nf_time waited = 0; waited < watchdog->timeout; waited += TICK) {
+    pthread_mutex_lock(&watchdog->lock);
+    for (nf_time waited = 0; !watchdog->met && waited < watchdog->timeout; waited += TICK) {
         struct timespec deadline;
 
         clock_gettime(CLOCK_MONOTONIC, &deadline);
         nf_time nanoseconds = (nf_time)deadline.tv_nsec + TICK;
         deadline.tv_sec += (time_t)(nanoseconds / NF_SECOND);
         deadline.tv_nsec = (long)(nanoseconds % NF_SECOND);
-        if (sem_clockwait(&watchdog->met, CLOCK_MONOTONIC, &deadline) == 0)
-            return NULL;
+        pthread_cond_timedwait(&watchdog->changed, &watchdog->lock, &deadline);
     }
+    bool met = watchdog->met;
+    pthread_mutex_unlock(&watchdog->lock);
+    return met;
+}
+
+static void *watch(void *argument)
+{
+    struct watchdog *watchdog = argument;
+
+    if (wait_for_neighbour(watchdog))
+        return NULL;
     nf_log("rank %d runs without libnetfold-mpi.so, or without its adapter for this MPI: rank %d "
            "has waited for it for %.3g s. Install netfold on its host and set LD_PRELOAD for every "
            "rank, or for none",
@@ -77,18 +87,28 @@ static MPI_Comm connect_ranks(int first, int last, int tag)
 
 static void meet_neighbour(int rank, int neighbour, int tag, nf_time timeout)
 {
-    struct watchdog watchdog = {.timeout = timeout, .rank = rank, .neighbour = neighbour};
+    struct watchdog watchdog = {.lock = PTHREAD_MUTEX_INITIALIZER,
+                                .timeout = timeout,
+                                .rank = rank,
+                                .neighbour = neighbour};
     int first = rank < neighbour ? rank : neighbour;
     struct nf_error ignored;
+    pthread_condattr_t monotonic;
     pthread_t thread;
 
-    sem_init(&watchdog.met, 0, 0);
+    pthread_condattr_init(&monotonic);
+    pthread_condattr_setclock(&monotonic, CLOCK_MONOTONIC);
+    pthread_cond_init(&watchdog.changed, &monotonic);
+    pthread_condattr_destroy(&monotonic);
     bool watched = nf_thread_start(&thread, "netfold-watch", watch, &watchdog, &ignored);
     MPI_Comm pair = connect_ranks(first, first + 1, tag);
-    sem_post(&watchdog.met);
+    pthread_mutex_lock(&watchdog.lock);
+    watchdog.met = true;
+    pthread_cond_signal(&watchdog.changed);
+    pthread_mutex_unlock(&watchdog.lock);
     if (watched)
         pthread_join(thread, NULL);
-    sem_destroy(&watchdog.met);
+    pthread_cond_destroy(&watchdog.changed);
     PMPI_Comm_free(&pair);
 }
 

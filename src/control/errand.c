@@ -2,9 +2,11 @@
 
 #include "control/state.h"
 
+#include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>
 #include <signal.h>
+#include <stdlib.h>
 #include <sys/prctl.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -46,7 +48,23 @@ static void take_output(evutil_socket_t fd, short what, void *argument)
     nf_daemon_turn(&errand->controller->daemon);
 }
 
-/* Its copies of the sockets would keep closed connections open. */
+/* The child's copies of the sockets would keep closed connections open. close_range() would need
+ * Linux 5.9 and glibc 2.34. */
+static void close_inherited(int output)
+{
+    DIR *folder = opendir("/proc/self/fd");
+
+    if (!folder)
+        return;
+    for (const struct dirent *entry; (entry = readdir(folder));) {
+        int fd = (int)strtol(entry->d_name, NULL, 10);
+
+        if (fd > STDERR_FILENO && fd != output && fd != dirfd(folder))
+            close(fd);
+    }
+    closedir(folder);
+}
+
 _Noreturn static void be_child(const struct nf_errand *errand, int output)
 {
     static const int signals[] = {SIGINT, SIGTERM, SIGHUP};
@@ -56,8 +74,7 @@ _Noreturn static void be_child(const struct nf_errand *errand, int output)
     prctl(PR_SET_PDEATHSIG, SIGKILL);
     prctl(PR_SET_NAME, errand->name);
     alarm(TIME_LIMIT);
-    close_range(STDERR_FILENO + 1, (unsigned)output - 1, 0);
-    close_range((unsigned)output + 1, ~0U, 0);
+    close_inherited(output);
     FILE *file = fdopen(output, "w");
     _exit(!file || json_dumpf(errand->work(errand->controller), file, JSON_COMPACT) != 0 ||
           fflush(file) != 0);

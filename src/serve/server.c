@@ -107,7 +107,7 @@ static void *serve(void *argument)
 {
     struct nf_server *server = argument;
 
-    setpriority(PRIO_PROCESS, (id_t)gettid(), getpriority(PRIO_PROCESS, 0) + NICENESS);
+    setpriority(PRIO_PROCESS, 0, getpriority(PRIO_PROCESS, 0) + NICENESS); /* of this thread */
     for (bool busy = false; !server->stops;) {
         read_sockets(server, busy);
         busy = work_for_a_slice(server);
