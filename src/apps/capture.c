@@ -36,6 +36,8 @@ static struct {
     FUNCTIONS(NF_LIBRARY_FIELD)
 } library;
 
+static const struct nf_packages packages = {.debian = "libpcap0.8", .rhel = "libpcap"};
+
 /* The reader has the first bytes, and a pipe cannot be rewound. So libpcap reads through it. */
 static ssize_t pass_on(void *cookie, char *bytes, size_t size)
 {
@@ -78,7 +80,7 @@ bool nf_capture_open(struct nf_capture *capture, struct nf_reader *reader, struc
     static const char *const names[] = {FUNCTIONS(NF_LIBRARY_NAME) NULL};
     char fault[PCAP_ERRBUF_SIZE];
 
-    if (!nf_library_load(NF_PCAP_LIBRARY, names, &library, error))
+    if (!nf_library_load(NF_PCAP_LIBRARY, packages, names, &library, error))
         return false;
     FILE *stream = fopencookie(reader, "r", (cookie_io_functions_t){.read = pass_on});
     if (!stream)

@@ -3,8 +3,8 @@
 #include <dlfcn.h>
 #include <string.h>
 
-bool nf_library_load(const char *file, const char *const *names, void *functions,
-                     struct nf_error *error)
+bool nf_library_load(const char *file, struct nf_packages packages, const char *const *names,
+                     void *functions, struct nf_error *error)
 {
     void *library = dlopen(file, RTLD_NOW | RTLD_LOCAL);
 
@@ -12,7 +12,9 @@ bool nf_library_load(const char *file, const char *const *names, void *functions
         void *function = library ? dlsym(library, names[i]) : NULL;
 
         if (!function)
-            return nf_fail(error, NETFOLD_ERR_SYSTEM, "this needs %s: %s", file, dlerror());
+            return nf_fail(error, NETFOLD_ERR_SYSTEM,
+                           "this needs the package %s (Debian, Ubuntu) or %s (RHEL, Fedora): %s",
+                           packages.debian, packages.rhel, dlerror());
         memcpy((char *)functions + i * sizeof function, &function, sizeof function);
     }
     return true;

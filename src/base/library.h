@@ -9,8 +9,14 @@
 #define NF_LIBRARY_FIELD(name) __typeof__(name) *name;
 #define NF_LIBRARY_NAME(name) #name,
 
+/* The packages that provide a library. An error names them. */
+struct nf_packages {
+    const char *debian;
+    const char *rhel;
+};
+
 /* Fills such a struct. `names` ends with NULL. */
-bool nf_library_load(const char *file, const char *const *names, void *functions,
-                     struct nf_error *error);
+bool nf_library_load(const char *file, struct nf_packages packages, const char *const *names,
+                     void *functions, struct nf_error *error);
 
 #endif

@@ -62,6 +62,8 @@ static struct {
     FUNCTIONS(NF_LIBRARY_FIELD)
 } cbc;
 
+static const struct nf_packages packages = {.debian = "coinor-libcbc3", .rhel = "coin-or-Cbc"};
+
 static void load(struct nf_mip *mip, Cbc_Model *model)
 {
     struct nf_arena *arena = &mip->arena;
@@ -100,8 +102,8 @@ static void load(struct nf_mip *mip, Cbc_Model *model)
 
 bool nf_mip_solve(struct nf_mip *mip, nf_time time_limit, struct nf_error *error)
 {
-    if (!nf_library_load(NF_CBC_LIBRARY, (const char *[]){FUNCTIONS(NF_LIBRARY_NAME) NULL}, &cbc,
-                         error))
+    if (!nf_library_load(NF_CBC_LIBRARY, packages,
+                         (const char *[]){FUNCTIONS(NF_LIBRARY_NAME) NULL}, &cbc, error))
         return false;
     nf_time deadline = nf_now() + time_limit;
     Cbc_Model *model = cbc.Cbc_newModel();

@@ -19,6 +19,8 @@ static struct {
     FUNCTIONS(NF_LIBRARY_FIELD)
 } clp;
 
+static const struct nf_packages packages = {.debian = "coinor-libclp1", .rhel = "coin-or-Clp"};
+
 typedef NF_LIST(double) doubles;
 
 /* Clp copies its matrix at each addition, so rows or columns wait here, and go in together. */
@@ -44,8 +46,8 @@ struct nf_lp {
 
 bool nf_lp_load(struct nf_error *error)
 {
-    return nf_library_load(NF_CLP_LIBRARY, (const char *[]){FUNCTIONS(NF_LIBRARY_NAME) NULL}, &clp,
-                           error);
+    return nf_library_load(NF_CLP_LIBRARY, packages,
+                           (const char *[]){FUNCTIONS(NF_LIBRARY_NAME) NULL}, &clp, error);
 }
 
 struct nf_lp *nf_lp_create(void)

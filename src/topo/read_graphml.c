@@ -16,6 +16,8 @@ static struct {
     FUNCTIONS(NF_LIBRARY_FIELD)
 } xml;
 
+static const struct nf_packages packages = {.debian = "libxml2", .rhel = "libxml2"};
+
 struct reader {
     struct nf_topology *topology;
     struct nf_error *error;
@@ -226,8 +228,8 @@ static bool look_over(const struct nf_topology *topology, const char *text, stru
 bool nf_read_graphml(struct nf_topology *topology, char *text, struct nf_error *error)
 {
     if (!look_over(topology, text, error) ||
-        !nf_library_load(NF_XML_LIBRARY, (const char *[]){FUNCTIONS(NF_LIBRARY_NAME) NULL}, &xml,
-                         error))
+        !nf_library_load(NF_XML_LIBRARY, packages,
+                         (const char *[]){FUNCTIONS(NF_LIBRARY_NAME) NULL}, &xml, error))
         return false;
     erase_declaration(text);
     xmlDoc *document = xml.xmlReadMemory(text, (int)strlen(text), NULL, "UTF-8",

@@ -38,6 +38,8 @@ static struct {
     FUNCTIONS(NF_LIBRARY_FIELD)
 } libbpf;
 
+static const struct nf_packages packages = {.debian = "libbpf1", .rhel = "libbpf"};
+
 __asm__(".pushsection .rodata\n.balign 8\nprogram_start:\n.incbin \"" NF_XDP_PROGRAM
         "\"\nprogram_end:\n.popsection");
 extern const char program_start[] __attribute__((visibility("hidden")));
@@ -116,7 +118,7 @@ static bool load_program(struct nf_xdp *xdp, uint64_t jobs, struct nf_error *err
     static const char *const names[] = {FUNCTIONS(NF_LIBRARY_NAME) NULL};
     uint32_t last_offset = xdp->region_size - NF_XDP_SLACK;
 
-    if (!nf_library_load(NF_BPF_LIBRARY, names, &libbpf, error))
+    if (!nf_library_load(NF_BPF_LIBRARY, packages, names, &libbpf, error))
         return false;
     libbpf.libbpf_set_print(NULL);
     xdp->object = libbpf.bpf_object__open_mem(
