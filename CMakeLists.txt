@@ -4,6 +4,7 @@ project(netfold VERSION 0.1.0 LANGUAGES C
 
 option(NETFOLD_TESTS "Build the tests, which need cmocka" OFF)
 option(NETFOLD_WERROR "Treat warnings as errors" OFF)
+option(NETFOLD_PORTABLE "Build the portable wheel, as scripts/wheel.sh does" OFF)
 set(NETFOLD_SANITIZE "" CACHE STRING "What to pass to -fsanitize=")
 
 if(NOT CMAKE_BUILD_TYPE)
@@ -25,6 +26,15 @@ if(NETFOLD_SANITIZE)
   add_link_options(-fsanitize=${NETFOLD_SANITIZE})
 endif()
 
+# A wheel's files find each other by RPATH, which unlike RUNPATH goes before LD_LIBRARY_PATH.
+if(SKBUILD)
+  add_link_options(-Wl,--disable-new-dtags)
+endif()
+# A shared OpenSSL in a wheel could be bound to the symbols of another that the process has loaded.
+if(NETFOLD_PORTABLE)
+  set(OPENSSL_USE_STATIC_LIBS ON)
+endif()
+
 find_package(Threads REQUIRED)
 find_package(OpenSSL 3 REQUIRED)
 find_package(PkgConfig REQUIRED)
@@ -34,13 +44,6 @@ pkg_check_modules(LIBEVENT REQUIRED IMPORTED_TARGET libevent)
 add_subdirectory(src)
 add_subdirectory(python)
 add_subdirectory(python/startup)
-
-# A wheel holds the library inside the package, and the program as a command.
-if(SKBUILD)
-  install(FILES $<TARGET_FILE:netfold> DESTINATION netfold RENAME libnetfold.so.0)
-  install(TARGETS netfold-program DESTINATION ${SKBUILD_SCRIPTS_DIR})
-  return()
-endif()
 
 foreach(name logsumexp meanvar)
   add_library(${name} MODULE examples/plugins/${name}.c)
@@ -52,6 +55,10 @@ foreach(name logsumexp meanvar)
 endforeach()
 
 add_subdirectory(mpi)
+add_subdirectory(packaging/wheel)
+if(SKBUILD)
+  return()
+endif()
 add_subdirectory(packaging)
 
 add_executable(example-allreduce examples/allreduce.c)

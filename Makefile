@@ -2,7 +2,7 @@
 JOBS ?= $(shell nproc)
 MAKEFLAGS += --no-print-directory
 
-.PHONY: all demo deb test lint format coverage fuzz bench clean
+.PHONY: all demo deb wheel test lint format coverage fuzz bench clean
 
 all:
 	@scripts/setup.sh build
@@ -16,6 +16,9 @@ demo: all
 deb: all
 	@scripts/setup.sh deb
 	cd build && cpack
+
+wheel:
+	@scripts/wheel.sh
 
 test:
 	@scripts/setup.sh build lab deb test

@@ -21,7 +21,7 @@ for purpose in "$@"; do
     test)
         debian+=(libcmocka-dev openssl binutils clang-format clang-tidy shellcheck)
         debian+=(openmpi-bin libopenmpi-dev mpich libmpich-dev gfortran groff-base git)
-        debian+=(chromium ethtool abigail-tools)
+        debian+=(chromium ethtool abigail-tools bubblewrap)
         debian+=(systemd) # for systemd-analyze alone
         debian+=(lammps lammps-examples hpcc python3-mpi4py dataset-fashion-mnist libonnx-testdata)
         debian+=(python3-venv)

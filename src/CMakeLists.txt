@@ -73,6 +73,10 @@ netfold_layer(cli USES nf_apps nf_lab nf_sim)
 target_include_directories(nf_base PUBLIC . ${PROJECT_SOURCE_DIR}/include)
 target_compile_definitions(nf_client PRIVATE NF_VERSION="${PROJECT_VERSION}")
 
+# Linux's numbers for socket options that RHEL 8's headers lack.
+target_compile_definitions(nf_net PRIVATE UDP_SEGMENT=103 UDP_GRO=104)
+target_compile_definitions(nf_lab PRIVATE PACKET_IGNORE_OUTGOING=23)
+
 # These include files by assembly, which link-time optimisation would lose.
 set_source_files_properties(control/routes.c xdp/loader.c PROPERTIES COMPILE_OPTIONS -fno-lto)
 
@@ -81,14 +85,28 @@ set_source_files_properties(control/routes.c PROPERTIES OBJECT_DEPENDS "${page}"
                             NF_PAGE_FOLDER="${CMAKE_CURRENT_SOURCE_DIR}/control/page")
 
 # The large ones are loaded on first use, so a layer gets only their headers and their files' names.
+#
+# auditwheel copies into a wheel only what is linked. So the portable wheel loads a BUNDLED library
+# through an empty module that links it.
 function(netfold_loads layer name library)
+  cmake_parse_arguments(IS "BUNDLED" "" "" ${ARGN})
   if(NOT ${name}_FOUND)
     return()
   endif()
   find_library(${name}_FILE ${library} HINTS ${${name}_LIBRARY_DIRS} REQUIRED)
-  execute_process(COMMAND ${CMAKE_OBJDUMP} -p ${${name}_FILE} OUTPUT_VARIABLE headers)
-  string(REGEX MATCH "SONAME +([^\n]+)" soname "${headers}")
-  target_compile_definitions(${layer} PRIVATE NF_${name}_LIBRARY="${CMAKE_MATCH_1}")
+  if(NETFOLD_PORTABLE AND IS_BUNDLED)
+    file(CONFIGURE OUTPUT empty.c CONTENT "")
+    add_library(load-${library} MODULE ${CMAKE_CURRENT_BINARY_DIR}/empty.c)
+    target_link_libraries(load-${library} PRIVATE -Wl,--no-as-needed ${${name}_FILE})
+    set_target_properties(load-${library} PROPERTIES PREFIX "")
+    install(TARGETS load-${library} DESTINATION lib/netfold)
+    set(file "$ORIGIN/../lib/netfold/load-${library}.so")
+  else()
+    execute_process(COMMAND ${CMAKE_OBJDUMP} -p ${${name}_FILE} OUTPUT_VARIABLE headers)
+    string(REGEX MATCH "SONAME +([^\n]+)" soname "${headers}")
+    set(file ${CMAKE_MATCH_1})
+  endif()
+  target_compile_definitions(${layer} PRIVATE NF_${name}_LIBRARY="${file}")
   target_include_directories(${layer} SYSTEM PRIVATE ${${name}_INCLUDE_DIRS})
 endfunction()
 
@@ -104,9 +122,9 @@ netfold_links(nf_apps XXHASH)
 netfold_links(nf_apps ISAL)
 netfold_links(nf_infer PROTOBUF)
 netfold_loads(nf_topo XML xml2)
-netfold_loads(nf_planner CLP Clp)
+netfold_loads(nf_planner CLP Clp BUNDLED)
 netfold_loads(nf_optics CBC CbcSolver)
-netfold_loads(nf_apps PCAP pcap)
+netfold_loads(nf_apps PCAP pcap BUNDLED)
 netfold_loads(nf_xdp BPF bpf)
 
 if(BPF_FOUND)

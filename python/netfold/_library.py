@@ -11,7 +11,7 @@ from typing import Any
 from netfold._errors import Error, Status
 
 _NAME = "libnetfold.so.0"
-_BUNDLED = Path(__file__).with_name(_NAME)
+_BUNDLED = Path(__file__).parent / "lib" / _NAME
 
 # The values of netfold_type and netfold_op.
 TYPES = """int8 uint8 int16 uint16 int32 uint32 int64 uint64 float16 bfloat16 float32 float64
@@ -59,6 +59,12 @@ def _load() -> ctypes.CDLL:
         loaded = ctypes.CDLL(str(_BUNDLED) if _BUNDLED.exists() else _NAME)
     except OSError as error:
         raise ImportError(f"netfold cannot load its library: {error}") from error
+    # Whatever links the library gets the copy that was loaded first.
+    if ctypes.CDLL(_NAME)._handle != loaded._handle:
+        raise ImportError(
+            f"this process has loaded another copy of {_BUNDLED}, perhaps for another "
+            "installation's MPI shim. Run the program under `netfold exec` instead"
+        )
     for name, arguments in _SIGNATURES.items():
         getattr(loaded, f"netfold_{name}").argtypes = arguments
     for name in ("version", "last_error", "comm_address"):

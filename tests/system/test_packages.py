@@ -1,15 +1,15 @@
-"""The three packages, each used from outside the checkout."""
+"""What is built with this machine's libraries, each used from outside the checkout."""
 
-import os
 import re
 import shutil
+import subprocess
 import sys
 import sysconfig
 
 import pytest
 
 from harness import BUILD, ROOT, execute
-from mpi_harness import Mpi, offloaded, preload
+from mpi_harness import Mpi, offloaded, passed, preload
 
 pytestmark = pytest.mark.heavy
 
@@ -97,20 +97,18 @@ def test_the_manual_covers_every_function_and_command(prefix):
 
 
 @pytest.mark.long
-def test_a_wheel_from_a_git_url(tmp_path):
+def test_pip_installs_from_a_git_url(openmpi, tmp_path):
     """The repository holds the working tree's files, committed or not."""
     git = ["git", "--git-dir", tmp_path / "netfold.git", "-c", "user.name=t", "-c", "user.email=t"]
     output(*git, "init", "--bare")
     output(*git, "--work-tree", ROOT, "add", "--all")
     output(*git, "--work-tree", ROOT, "commit", "--message", "All")
     url = f"git+{(tmp_path / 'netfold.git').as_uri()}"
-    pip = [sys.executable, "-m", "pip", "--disable-pip-version-check"]
-    jobs = {"CMAKE_BUILD_PARALLEL_LEVEL": os.cpu_count(), "SKBUILD_CMAKE_BUILD_TYPE": "None"}
-    output(*pip, "wheel", "--no-deps", "--no-build-isolation", "-w", tmp_path, url, **jobs)
     output(sys.executable, "-m", "venv", "--without-pip", tmp_path / "venv")
     programs = tmp_path / "venv" / "bin"
-    wheel = next(tmp_path.glob("netfold-*-py3-none-*.whl"))
-    output(*pip, "--python", programs / "python", "install", "--no-index", "--no-deps", wheel)
+    pip = [sys.executable, "-m", "pip", "--python", programs / "python"]
+    unoptimised = "--config-settings=cmake.build-type=None"
+    subprocess.run([*pip, "install", "--no-deps", unoptimised, url], check=True)
 
     settings = {"PYTHONPATH": sysconfig.get_path("purelib"), "GLOO_SOCKET_IFNAME": "lo"}
     netfold = programs / "netfold"
@@ -128,6 +126,10 @@ def test_a_wheel_from_a_git_url(tmp_path):
     )
     ranks = [netfold, "run", "-n", 2, programs / "python", "-c", script]
     assert output(*ranks, cwd=tmp_path, **settings) == "2 4\n" * 2
+
+    program = ["env", "LD_DEBUG=libs", netfold, "exec", openmpi.build("mpi_cases"), "sums"]
+    log = passed(openmpi.run(program, LD_LIBRARY_PATH=BUILD / "lib", NETFOLD_REQUIRE=1))
+    assert offloaded(log) == {"Allreduce": 3} and f"calling init: {BUILD}" not in log
 
 
 @pytest.fixture(scope="module")
