@@ -187,7 +187,7 @@ def test_numpy_and_pytorch(old_system, tmp_path):
 
 def test_a_gloo_script_under_exec(old_system, tmp_path):
     """Its Python has not installed netfold."""
-    script = [old_system.folder / "python/bin/python", PROGRAMS / "gloo_script.py", "gloo"]
+    script = [old_system.folder / "python/bin/python", PROGRAMS / "unedited/all_reduce.py", "gloo"]
     command = ["netfold", "run", "-n", 2, "netfold", "exec", *script]
     done = old_system.execute(command, tmp_path, PYTHONPATH=PACKAGES, NETFOLD_STATS=1)
     assert (done.returncode, done.stdout) == (0, "gloo\n" * 2), done.stderr
