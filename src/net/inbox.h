@@ -1,4 +1,4 @@
-/* Reads many datagrams in one call, and takes GRO batches apart. */
+/* Reads many datagrams in one call, and takes GRO batches and runs of bare headers apart. */
 #ifndef NF_NET_INBOX_H
 #define NF_NET_INBOX_H
 

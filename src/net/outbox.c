@@ -19,8 +19,10 @@ struct batch {
     uint32_t packets;
     uint32_t room; /* packets that may still join */
     uint32_t parts;
-    struct batch *next; /* for the same route */
-    bool follows;       /* it is another's `next` */
+    struct nf_header *last_bare; /* the copy of its last packet, if that is a bare header */
+    uint32_t merged;             /* bare headers that have joined runs, and are not in `packets` */
+    struct batch *next;          /* for the same route */
+    bool follows;                /* it is another's `next` */
     union nf_sockaddr name;
     _Alignas(struct cmsghdr) char control[CONTROL_SIZE];
     struct iovec part[2 * NF_BATCH_PACKETS_MAX];
@@ -36,7 +38,7 @@ struct nf_outbox {
     uint8_t recent[RECENT_SIZE];
     struct mmsghdr messages[BATCHES_MAX];
     struct batch batches[BATCHES_MAX];
-    char copies[COPIES_SIZE];
+    _Alignas(struct nf_header) char copies[COPIES_SIZE];
 };
 
 static void add_control(struct msghdr *message, int level, int type, const void *data, size_t size)
@@ -166,10 +168,11 @@ static struct batch *last_batch(struct nf_outbox *outbox, const struct nf_route 
     return NULL;
 }
 
-static struct batch *batch_for(struct nf_outbox *outbox, const struct nf_send *send, uint32_t size)
+/* Returns `batch`, which is the route's last or NULL, if the packet fits in it, or else a new one.
+ */
+static struct batch *batch_for(struct nf_outbox *outbox, struct batch *batch,
+                               const struct nf_send *send, uint32_t size)
 {
-    struct batch *batch = last_batch(outbox, send->route);
-
     /* A bare header is not worth ending a batch of blocks for: it starts one for its like. */
     if (batch && batch->room > 0 && size <= batch->packet_size &&
         (send->length > 0 || size == batch->packet_size))
@@ -185,7 +188,7 @@ static struct batch *batch_for(struct nf_outbox *outbox, const struct nf_send *s
         before->next = batch;
     batch->route = *send->route;
     batch->packet_size = size;
-    batch->packets = batch->parts = 0;
+    batch->packets = batch->parts = batch->merged = 0;
     batch->room = (uint32_t)nf_min(NF_BATCH_BYTES_MAX / size, NF_BATCH_PACKETS_MAX);
     batch->room = (uint32_t)nf_min(batch->room, send->batch);
     if (batch->room == 0 || !outbox->sockets[send->route->socket].gso)
@@ -203,10 +206,29 @@ static void append(struct batch *batch, const void *bytes, size_t size)
         batch->part[batch->parts++] = (struct iovec){(void *)bytes, size};
 }
 
-static const void *copy(struct nf_outbox *outbox, const void *bytes, size_t size)
+static void *copy(struct nf_outbox *outbox, const void *bytes, size_t size)
 {
     outbox->copied += size;
     return memcpy(outbox->copies + outbox->copied - size, bytes, size);
+}
+
+/* It is aligned, so that it can be made a run where it lies. */
+static struct nf_header *copy_bare(struct nf_outbox *outbox, const struct nf_header *header)
+{
+    outbox->copied =
+        nf_divide_up(outbox->copied, _Alignof(struct nf_header)) * _Alignof(struct nf_header);
+    return copy(outbox, header, sizeof *header);
+}
+
+/* With its framing, a bare header would take 5% of what a block takes of the link. */
+static bool join_run(struct batch *batch, const struct nf_send *send)
+{
+    if (send->length > 0 || !batch || !batch->last_bare ||
+        batch->packets + batch->merged >= send->batch ||
+        !nf_run_extend(batch->last_bare, send->header))
+        return false;
+    batch->merged++;
+    return true;
 }
 
 static void queue(struct nf_sink *sink, const struct nf_send *send)
@@ -216,14 +238,20 @@ static void queue(struct nf_sink *sink, const struct nf_send *send)
 
     if (outbox->copied + size > COPIES_SIZE)
         nf_outbox_flush(outbox);
-    struct batch *batch = batch_for(outbox, send, size);
-    if (send->lasting && send->payload == send->header + 1) {
+    struct batch *batch = last_batch(outbox, send->route);
+    if (join_run(batch, send))
+        return;
+    batch = batch_for(outbox, batch, send, size);
+    batch->last_bare = NULL;
+    if (send->length == 0) {
+        batch->last_bare = copy_bare(outbox, send->header);
+        append(batch, batch->last_bare, size);
+    } else if (send->lasting && send->payload == send->header + 1) {
         append(batch, send->header, size);
     } else {
         append(batch, copy(outbox, send->header, NF_HEADER_SIZE), NF_HEADER_SIZE);
-        if (send->length > 0)
-            append(batch, send->lasting ? send->payload : copy(outbox, send->payload, send->length),
-                   send->length);
+        append(batch, send->lasting ? send->payload : copy(outbox, send->payload, send->length),
+               send->length);
     }
     batch->packets++;
     batch->room = size < batch->packet_size ? 0 : batch->room - 1;

@@ -47,6 +47,9 @@ enum nf_kind {
     NF_MISSING = 10, /* to the client: these pieces of the query have not come */
     NF_ANSWER = 11,  /* to the client: a piece of the answer */
     NF_WAIT = 12,    /* to the client: it is being worked on, or else why not */
+    /* Runs of bare headers. The kind is one of these plus the number of headers after the first. */
+    NF_CONTRIBUTION_RUN = 64,
+    NF_RESULT_RUN = 128,
 };
 
 /* Nodes only compare it. To them, every collective is a fold with some bare headers. */
@@ -142,6 +145,19 @@ enum nf_verdict {
 
 /* The packet points into `datagram`. */
 enum nf_verdict nf_packet_parse(struct nf_packet *packet, const void *datagram, size_t size);
+
+/* A run is one header that stands for the bare contributions or bare results of consecutive blocks.
+ * Only sockets carry runs: a node or a lane sees each member by itself. */
+#define NF_RUN_MAX 64
+
+/* How many packets a bare header stands for. 1 if it is not a run. */
+uint32_t nf_run_length(const struct nf_header *run);
+
+/* The header of one of those packets. */
+struct nf_header nf_run_member(const struct nf_header *run, uint32_t index);
+
+/* Makes `run` stand for the bare header `next` too, if that is what follows its last member. */
+bool nf_run_extend(struct nf_header *run, const struct nf_header *next);
 
 const char *nf_verdict_name(enum nf_verdict verdict);
 

@@ -70,16 +70,20 @@ static void queue(struct nf_transport *from, const struct nf_route *route, uint3
     }
 }
 
+static uint64_t await_packets(struct nf_transport *transport)
+{
+    uint64_t ready = nf_poller_wait(&transport->poller, nf_now() + 30 * NF_SECOND);
+
+    assert_int_not_equal(ready, 0);
+    return ready;
+}
+
 static struct collector receive_all(struct nf_transport *to)
 {
     struct collector collector = {.receiver.receive = collect};
 
-    while (collector.count < PACKETS) {
-        uint64_t ready = nf_poller_wait(&to->poller, nf_now() + 30 * NF_SECOND);
-
-        assert_int_not_equal(ready, 0);
-        nf_transport_read(to, ready, &collector.receiver);
-    }
+    while (collector.count < PACKETS)
+        nf_transport_read(to, await_packets(to), &collector.receiver);
     return collector;
 }
 
@@ -140,11 +144,80 @@ TEST(sends_each_routes_batches_together_on_request)
     nf_transport_close(&server);
 }
 
+#define BARE_HEADERS 200
+
+/* Contributions and then results, each with a gap, a change of flags and a wrap of the sequence. */
+static struct nf_header bare_header(uint32_t index)
+{
+    uint32_t place = index % (BARE_HEADERS / 2);
+    bool is_result = index >= BARE_HEADERS / 2;
+
+    return (struct nf_header){
+        .sequence = UINT32_MAX - 5 + place + (place >= 80),
+        .stamp = is_result ? place : 1,
+        .version = NF_PROTOCOL_VERSION,
+        .kind = is_result ? NF_RESULT : NF_CONTRIBUTION,
+        .flags = place >= 90 ? NF_REPAIRED : 0,
+    };
+}
+
+static enum nf_verdict collect_bare(struct nf_receiver *receiver, const struct nf_packet *packet,
+                                    const struct nf_route *from)
+{
+    struct collector *collector = NF_CONTAINER(receiver, struct collector, receiver);
+    struct nf_header expected = bare_header(collector->count++);
+
+    (void)from;
+    assert_memory_equal(&packet->header, &expected, sizeof expected);
+    assert_int_equal(packet->length, 0);
+    return NF_ACCEPTED;
+}
+
+static void send_bare_headers(struct nf_transport *from, const struct nf_route *route)
+{
+    struct nf_sink *sink = nf_outbox_sink(from->outbox);
+
+    for (uint32_t i = 0; i < BARE_HEADERS; i++) {
+        struct nf_header header = bare_header(i);
+
+        sink->send(sink, &(struct nf_send){route, &header, .batch = NF_BATCH_PACKETS_MAX});
+    }
+    nf_outbox_flush(from->outbox);
+}
+
+TEST(bare_headers_travel_in_runs_and_arrive_one_by_one)
+{
+    static const uint32_t lengths[] = {NF_RUN_MAX, 80 - NF_RUN_MAX, 10, 10};
+    struct nf_transport client;
+    struct nf_transport server;
+    struct nf_route route = {.remote = address_of("127.0.0.1")};
+    struct collector collector = {.receiver.receive = collect_bare};
+
+    open_at(&client, "127.0.0.1", false);
+    open_at(&server, "127.0.0.1", false);
+    route.remote.port = server.sockets[0].port;
+    send_bare_headers(&client, &route);
+    for (size_t i = 0; i < 2 * NF_LENGTH(lengths); i++) {
+        struct nf_header run;
+
+        await_packets(&server);
+        assert_int_equal(recv(server.sockets[0].fd, &run, sizeof run, MSG_TRUNC), sizeof run);
+        assert_int_equal(nf_run_length(&run), lengths[i % NF_LENGTH(lengths)]);
+    }
+    send_bare_headers(&client, &route);
+    while (collector.count < BARE_HEADERS)
+        nf_transport_read(&server, await_packets(&server), &collector.receiver);
+    assert_int_equal(collector.count, BARE_HEADERS);
+    nf_transport_close(&client);
+    nf_transport_close(&server);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(keeps_packets_and_their_order_with_and_without_batching),
         cmocka_unit_test(sends_each_routes_batches_together_on_request),
+        cmocka_unit_test(bare_headers_travel_in_runs_and_arrive_one_by_one),
     };
 
     return cmocka_run_group_tests(tests, NULL, NULL);
