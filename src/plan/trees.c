@@ -102,6 +102,16 @@ static struct nf_plan_set *add_set(struct nf_plan *plan, enum nf_lane_kind kind)
     return set;
 }
 
+/* Those for which an aggregator takes nothing off the busiest link, as bits. Between two machines,
+ * it would only add a hop to a broadcast or a reduce. */
+static uint32_t unaided_collectives(const struct nf_plan *plan)
+{
+    uint32_t segmented = 1U << NF_REDUCE_SCATTER | 1U << NF_ALLGATHER;
+    uint32_t rooted = 1U << NF_BROADCAST | 1U << NF_REDUCE;
+
+    return nf_plan_machine_count(plan) == 2 ? segmented | rooted : segmented;
+}
+
 /* Where the ranks have trees of their own, those take what aggregators cannot speed up. */
 struct nf_plan_set *nf_plan_add_sets(struct nf_plan *plan, uint32_t first, enum nf_lane_kind kind)
 {
@@ -110,7 +120,7 @@ struct nf_plan_set *nf_plan_add_sets(struct nf_plan *plan, uint32_t first, enum 
     *small = (struct nf_plan_set){.bytes_max = SMALL_BYTES, .spare = kind == NF_SPARE};
     small->shares[first] = 1;
     if (plan->lanes[plan->lane_count - 1].kind == NF_EXTRA)
-        add_set(plan, NF_EXTRA)->segmented = true;
+        add_set(plan, NF_EXTRA)->excluded = ~unaided_collectives(plan);
     return add_set(plan, kind);
 }
 

@@ -40,14 +40,16 @@ static void remember_input(const struct nf_lane *lane, const struct nf_block *bl
 }
 
 /* An early block's memo gives way to another before the caller has its buffers back. So most of a
- * large operation is never copied. */
+ * large operation is never copied. An operation that only copies can always be folded again, so
+ * the ranks that take a block of it keep nothing. */
 void nf_lane_remember(struct nf_lane *lane, uint32_t sequence, const struct nf_packet *result)
 {
     const struct nf_block *block = nf_lane_block(lane, sequence);
     const struct nf_operation *operation = block->operation;
     struct nf_memo *memo = memo_of(lane, sequence);
 
-    if (result && (result->length == 0 || result->header.flags & NF_MISMATCH)) {
+    if (result && (result->length == 0 || result->header.flags & NF_MISMATCH ||
+                   nf_operation_copies(operation))) {
         remember_input(lane, block, sequence);
         return;
     }

@@ -71,8 +71,7 @@ static uint32_t signature_of(const struct nf_operation *operation, uint64_t numb
 static void pick_set(struct nf_operation *operation, const struct nf_plan *plan, uint64_t bytes)
 {
     for (const struct nf_plan_set *set = plan->sets; set < plan->sets + plan->set_count; set++) {
-        if (set->spare != operation->spare ||
-            (set->segmented && nf_operation_segments(operation, plan->ranks) == 1))
+        if (set->spare != operation->spare || set->excluded >> operation->collective & 1)
             continue;
         operation->set = set;
         if (bytes <= set->bytes_max)
@@ -103,6 +102,21 @@ static void choose_cargo(struct nf_operation *operation, const struct nf_plan *p
     }
 }
 
+/* Where each rank has a tree, stripes of whole segments put each segment on its own rank's tree. A
+ * block that spanned two would cross one more link. On one lane, short blocks would only break up
+ * the batches, and a codec must see the same blocks as in an allreduce. */
+static void count_blocks(struct nf_operation *operation, const struct nf_plan *plan)
+{
+    uint32_t segments = nf_operation_segments(operation, plan->ranks);
+    bool aligns = segments > 1 && operation->segment >= operation->stride && !operation->codec &&
+                  operation->set->shares[NF_LEAD_LANE] < operation->total_share;
+
+    operation->segment_blocks = aligns ? nf_divide_up(operation->segment, operation->stride) : 0;
+    uint64_t blocks = aligns ? segments * operation->segment_blocks
+                             : nf_divide_up(operation->bytes, operation->stride);
+    operation->blocks = nf_max(blocks + operation->spare, 1);
+}
+
 void nf_operation_prepare(struct nf_operation *operation, const struct nf_plan *plan,
                           uint64_t number)
 {
@@ -110,8 +124,7 @@ void nf_operation_prepare(struct nf_operation *operation, const struct nf_plan *
     pick_set(operation, plan, operation->bytes);
     operation->signature = signature_of(operation, number) + plan->revision;
     operation->number = number;
-    operation->blocks =
-        nf_max(nf_divide_up(operation->bytes, operation->stride) + operation->spare, 1);
+    count_blocks(operation, plan);
     operation->missing = operation->blocks;
     operation->led = false;
     operation->mismatched = false;
@@ -179,8 +192,15 @@ struct nf_span nf_operation_block(const struct nf_operation *operation, struct n
 
     if (operation->spare && number == 0)
         return (struct nf_span){0};
-    uint64_t first = (number - operation->spare) * operation->stride;
-    return (struct nf_span){first, nf_min(first + operation->stride, operation->bytes)};
+    number -= operation->spare;
+    struct nf_span within = {0, operation->bytes};
+    if (operation->segment_blocks > 0) {
+        within.first = number / operation->segment_blocks * operation->segment;
+        within.end = within.first + operation->segment;
+        number %= operation->segment_blocks;
+    }
+    uint64_t first = within.first + number * operation->stride;
+    return (struct nf_span){first, nf_min(first + operation->stride, within.end)};
 }
 
 /* The caller's vector is rarely in the cache, so fetch the place of the block after next. */

@@ -58,10 +58,12 @@ struct nf_operation {
     uint32_t stride; /* the bytes of the vector in a full block */
     uint32_t total_share;
     uint32_t signature;
-    uint64_t number;      /* of the call on this rank, from 1 */
-    uint64_t ordinal;     /* the same without the calls that were refused */
-    uint64_t bytes;       /* of the whole vector */
-    uint64_t segment;     /* the bytes of `count` elements */
+    uint64_t number;  /* of the call on this rank, from 1 */
+    uint64_t ordinal; /* the same without the calls that were refused */
+    uint64_t bytes;   /* of the whole vector */
+    uint64_t segment; /* the bytes of `count` elements */
+    /* The blocks of each segment, if every segment starts a new block. Otherwise 0. */
+    uint64_t segment_blocks;
     struct nf_span gives; /* bytes of the vector */
     struct nf_span takes;
     uint64_t blocks;  /* at least 1 */

@@ -4,6 +4,15 @@
 
 #include <stdlib.h>
 
+uint32_t nf_plan_machine_count(const struct nf_plan *plan)
+{
+    uint64_t count = 0;
+
+    for (uint32_t rank = 0; rank < plan->ranks; rank++)
+        count = nf_max(count, nf_plan_machine(plan, rank) + 1);
+    return (uint32_t)count;
+}
+
 bool nf_plan_empty_tree(const struct nf_plan *plan, struct nf_plan_lane *lane)
 {
     uint32_t *parents = calloc(plan->hosts, sizeof *lane->parents + sizeof *lane->levels);

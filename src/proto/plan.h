@@ -39,11 +39,11 @@ struct nf_plan_lane {
 /* The lanes that some operations use, with their weights. */
 struct nf_plan_set {
     uint64_t
-        bytes_max; /* an operation picks the first set of its kind that holds it, or the last */
+        bytes_max;     /* an operation picks the first set of its kind that holds it, or the last */
+    uint32_t excluded; /* a bit for each collective that passes it over */
     bool spare;
-    bool segmented; /* only for reduce-scatter and allgather */
-    bool in_step;   /* no lane gets ahead of the others, so that links are shared as planned */
-    bool measured;  /* the ranks change the shares: see proto/split.h */
+    bool in_step;  /* no lane gets ahead of the others, so that links are shared as planned */
+    bool measured; /* the ranks change the shares: see proto/split.h */
     /* If not 0, the bytes a second that operations should reach. The lanes then take turns, with
      * batches as small as that rate can afford. */
     uint64_t paced;
@@ -81,6 +81,8 @@ static inline bool nf_plan_is_local(const struct nf_plan *plan, uint32_t a, uint
     return a < plan->ranks && b < plan->ranks &&
            nf_plan_machine(plan, a) == nf_plan_machine(plan, b);
 }
+
+uint32_t nf_plan_machine_count(const struct nf_plan *plan);
 
 /* Gives a lane new arrays, in which every host is absent. False without memory. */
 bool nf_plan_empty_tree(const struct nf_plan *plan, struct nf_plan_lane *lane);

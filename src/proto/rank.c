@@ -377,7 +377,9 @@ static bool take_turn(struct nf_lane *lane, struct nf_pace pace, nf_time now)
     return sent && pace.operation;
 }
 
-/* Each rank starts at another lane, so that they do not all burst at one root. */
+/* Each rank starts at another lane, so that they do not all burst at one root. Lanes whose root is
+ * this rank come last: they can release a window of results at once, and in the link's queue those
+ * would delay the contributions that all other roots wait for. */
 static void send_in_turns(struct nf_rank *rank, nf_time now)
 {
     uint32_t lanes = rank->plan.lane_count;
@@ -386,8 +388,13 @@ static void send_in_turns(struct nf_rank *rank, nf_time now)
         struct nf_pace pace = find_pace(rank);
 
         again = false;
-        for (uint32_t i = 0; i < lanes; i++)
-            again |= take_turn(&rank->lanes[(rank->rank + i) % lanes], pace, now);
+        for (uint32_t i = 0; i < 2 * lanes; i++) {
+            uint32_t lane = (rank->rank + i) % lanes;
+            bool is_root = rank->plan.lanes[lane].parents[rank->rank] == NF_ROOT;
+
+            if (is_root == (i >= lanes))
+                again |= take_turn(&rank->lanes[lane], pace, now);
+        }
     }
 }
 

@@ -51,8 +51,7 @@ void nf_split_init(struct nf_split *split, struct nf_plan *plan)
     *split = (struct nf_split){plan};
     for (uint32_t i = 0; i < plan->set_count; i++)
         split->set = plan->sets[i].measured ? &plan->sets[i] : split->set;
-    for (uint32_t rank = 0; split->set && rank < plan->ranks; rank++)
-        split->machines = (uint32_t)nf_max(split->machines, nf_plan_machine(plan, rank) + 1);
+    split->machines = nf_plan_machine_count(plan);
     for (uint32_t lane = 0; split->set && lane < plan->lane_count; lane++) {
         split->roots[lane] = nf_plan_root(plan, lane);
         split->several |=

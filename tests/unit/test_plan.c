@@ -197,6 +197,63 @@ TEST(stripes_cover_every_block_once)
     nf_plan_free(&plan);
 }
 
+static struct nf_plan make_measured(uint32_t ranks)
+{
+    struct nf_plan plan = {.ranks = ranks, .hosts = ranks + 1, .block = 1440};
+
+    assert_true(
+        nf_plan_make_trees(&plan, &(struct nf_tree_wishes){.measures = true, .flows = 1}, &error));
+    return plan;
+}
+
+static struct nf_operation prepared(const struct nf_plan *plan, enum nf_collective collective,
+                                    uint64_t count)
+{
+    struct nf_operation operation = {
+        .count = count, .type = NETFOLD_UINT8, .op = NETFOLD_BOR, .collective = collective};
+
+    nf_operation_lay_out(&operation, plan, 0);
+    nf_operation_prepare(&operation, plan, 1);
+    return operation;
+}
+
+TEST(each_segment_travels_on_its_own_ranks_tree)
+{
+    static const uint64_t counts[] = {8193, 14400, 14401, 1000000};
+
+    for (uint32_t i = 0; i < 8 * NF_LENGTH(counts); i++) {
+        struct nf_plan plan = make(2 + i % 8, 0, 1);
+        struct nf_operation operation = prepared(&plan, NF_ALLGATHER, counts[i / 8]);
+
+        for (uint32_t lane = 0; lane < plan.lane_count; lane++) {
+            struct nf_span stripe = nf_operation_stripe(&operation, lane);
+            uint64_t end = nf_plan_root(&plan, lane) * operation.segment;
+
+            for (uint64_t sent = 0; sent < nf_span_size(stripe); sent++) {
+                assert_int_equal(nf_operation_block(&operation, stripe, sent).first, end);
+                end = nf_operation_block(&operation, stripe, sent).end;
+            }
+            assert_int_equal(end, (nf_plan_root(&plan, lane) + 1) * operation.segment);
+        }
+        nf_plan_free(&plan);
+    }
+}
+
+TEST(collectives_skip_an_aggregator_that_cannot_help_them)
+{
+    for (uint32_t ranks = 2; ranks <= 3; ranks++) {
+        struct nf_plan plan = make_measured(ranks);
+
+        assert_true(nf_plan_has_aggregator(&plan, 0) && !nf_plan_has_aggregator(&plan, 1));
+        assert_int_equal(prepared(&plan, NF_ALLREDUCE, NF_MIB).set->shares[0], 1);
+        assert_int_equal(prepared(&plan, NF_ALLGATHER, NF_MIB).set->shares[0], 0);
+        assert_int_equal(prepared(&plan, NF_REDUCE_SCATTER, NF_MIB).set->shares[0], 0);
+        assert_int_equal(prepared(&plan, NF_BROADCAST, NF_MIB).set->shares[0], ranks > 2);
+        assert_int_equal(prepared(&plan, NF_REDUCE, NF_MIB).set->shares[0], ranks > 2);
+        nf_plan_free(&plan);
+    }
+}
+
 TEST(refuses_broken_plans)
 {
     struct nf_plan plan = make(4, 1, 1);
@@ -224,6 +281,8 @@ int main(void)
         cmocka_unit_test(credits_share_out_a_socket),
         cmocka_unit_test(the_default_region_folds_in_order_all_that_can_be_in_flight),
         cmocka_unit_test(stripes_cover_every_block_once),
+        cmocka_unit_test(each_segment_travels_on_its_own_ranks_tree),
+        cmocka_unit_test(collectives_skip_an_aggregator_that_cannot_help_them),
         cmocka_unit_test(refuses_broken_plans),
     };
 

@@ -186,6 +186,41 @@ TEST(a_first_sum_of_halves_waits_for_the_plan_after_a_failover)
     assert_int_equal(halves.state, NF_SUCCEEDED);
 }
 
+/* Rank 1 of 3 starts an allgather last, so its own contributions complete its root's slots. */
+TEST(a_root_sends_to_the_other_roots_before_its_own_results)
+{
+    struct nf_plan trees = {.epoch = 1, .ranks = 3, .hosts = 3, .block = TEST_BLOCK};
+    struct nf_operation gather = {vector,        vector,      TEST_BLOCK,
+                                  NETFOLD_UINT8, NETFOLD_BOR, NF_ALLGATHER};
+    struct nf_error error;
+
+    assert_true(nf_plan_make_trees(&trees, &(struct nf_tree_wishes){.flows = 1}, &error));
+    trees.sets[0].bytes_max = 0;
+    for (uint32_t lane = 0; lane < trees.lane_count; lane++)
+        trees.lanes[lane].window = trees.lanes[lane].credit = WINDOW;
+    struct nf_rank *late = nf_rank_create(&(struct nf_rank_config){&trees, 1, &out.sink, PATIENCE});
+    nf_operation_lay_out(&gather, &trees, 1);
+    nf_rank_start(late, &gather);
+    for (uint16_t child = 0; child < 3; child += 2) {
+        struct nf_packet bare = {{.signature = gather.signature,
+                                  .collective = NF_ALLGATHER,
+                                  .epoch = 1,
+                                  .lane = 1,
+                                  .child = child,
+                                  .op = NETFOLD_BOR,
+                                  .kind = NF_CONTRIBUTION,
+                                  .type = NETFOLD_UINT8}};
+
+        assert_int_equal(nf_rank_receive(late, &bare, &(struct nf_route){0}, now), NF_ACCEPTED);
+    }
+    nf_rank_step(late, now);
+    assert_int_equal(out.count, 4);
+    for (unsigned i = 0; i < out.count; i++)
+        assert_int_equal(out.packets[i].header.kind, i < 2 ? NF_CONTRIBUTION : NF_RESULT);
+    nf_rank_destroy(late);
+    nf_plan_free(&trees);
+}
+
 #define RANK_TEST(test) cmocka_unit_test_setup_teardown(test, start, stop)
 
 int main(void)
@@ -198,6 +233,7 @@ int main(void)
         RANK_TEST(refuses_the_result_of_another_operation),
         RANK_TEST(a_first_sum_of_halves_waits_for_the_plan_after_a_failover),
         RANK_TEST(a_barrier_waits_for_the_last_result_of_earlier_operations),
+        RANK_TEST(a_root_sends_to_the_other_roots_before_its_own_results),
     };
 
     return cmocka_run_group_tests(tests, NULL, NULL);
