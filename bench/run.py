@@ -12,6 +12,7 @@ from collections import defaultdict
 from dataclasses import replace
 from functools import partial
 
+import collectives
 import endurance
 import flexible
 import inference
@@ -35,6 +36,7 @@ UNSHAPED_ROUNDS = 9  # the processors are the limit there, and they are noisier 
 FINALISTS = 2  # of each MPI's algorithms, those that run in every round
 PARTS = {
     "dense": studies.STUDIES,
+    "collectives": collectives.STUDIES,
     "shim": shim.STUDIES,
     "flexible": flexible.STUDIES,
     "plans": plans.STUDIES,
