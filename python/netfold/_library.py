@@ -76,7 +76,7 @@ def _load_extension() -> None:
     """It lies beside the library, which in a build tree is outside the package."""
     found = (c_char_p * 4)()  # a Dl_info, which begins with the file's name
     ctypes.CDLL(None).dladdr(library.netfold_version, found)
-    path = Path(os.fsdecode(found[0])).with_name("netfold") / "_native.abi3.so"
+    path = Path(os.fsdecode(found[0] or b"")).with_name("netfold") / "_native.abi3.so"
     if not path.exists():
         raise ImportError(f"{path} is missing: netfold was built without Python's headers")
     spec: Any = importlib.util.spec_from_file_location("netfold._native", path)
