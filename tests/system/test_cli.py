@@ -2,6 +2,7 @@
 
 import json
 import re
+import signal
 import subprocess
 from pathlib import Path
 
@@ -107,6 +108,33 @@ def test_run_takes_its_processes_with_it(cluster, how):
 
 
 @pytest.mark.heavy
+@pytest.mark.single_threaded
+def test_exec_passes_on_words_and_the_exit_status():
+    done = netfold("exec", "sh", "-c", 'echo "$@"; exit 7', "sh", "--help", "$x y")
+    assert (done.returncode, done.stdout, done.stderr) == (7, "--help $x y\n", "")
+
+
+@pytest.mark.single_threaded
+def test_signals_reach_the_command_of_exec(cluster):
+    process = cluster.spawn([NETFOLD, "exec", "--", "sh", "-c", "echo $$; read line"])
+    assert int(process.stdout.readline()) == process.pid
+    process.terminate()
+    assert process.wait() == -signal.SIGTERM
+
+
+@pytest.mark.parametrize(
+    ("command", "status", "cause"),
+    [
+        (["absent"], 127, "cannot run absent: No such file or directory"),
+        (["/dev/null"], 126, "cannot run /dev/null: Permission denied"),
+        ([], 2, "the command to run is missing"),
+    ],
+)
+def test_exec_of_a_command_that_cannot_run(command, status, cause):
+    done = netfold("exec", "--", *command)
+    assert done.returncode == status and cause in done.stderr
+
+
 def test_the_tools_reports_have_a_version(tmp_path):
     succeed("ec", "encode", __file__, tmp_path / "shards")
     for words in [

@@ -1,9 +1,8 @@
-"""netfold exec. test_frameworks.py has the libraries that are built on PyTorch."""
+"""What netfold exec switches in. test_cli.py has its exit status, and test_frameworks.py the
+libraries that are built on PyTorch."""
 
-import os
 import re
 import shutil
-import signal
 import sys
 from pathlib import Path
 
@@ -45,30 +44,6 @@ def installed(tmp_path_factory):
 
 
 # ---- Any program ----
-
-
-def test_the_exit_status_is_the_commands():
-    assert outcome(netfold("exec", "sh", "-c", 'echo "$@"; exit 7', "sh", "--help", "$x y")) == (
-        7,
-        "--help $x y\n",
-        "",
-    )
-
-
-def test_signals_reach_the_command(cluster):
-    process = cluster.spawn([*EXEC, "sh", "-c", "echo $$; read line"])
-    assert int(process.stdout.readline()) == process.pid
-    process.terminate()
-    assert process.wait() == -signal.SIGTERM
-
-
-def test_a_command_that_cannot_run():
-    missing = "netfold: cannot run no-such-command: No such file or directory\n"
-    assert outcome(netfold("exec", "--", "no-such-command")) == (127, "", missing)
-    forbidden = f"netfold: cannot run {os.devnull}: Permission denied\n"
-    assert outcome(netfold("exec", "--", os.devnull)) == (126, "", forbidden)
-    done = netfold("exec", "--")
-    assert done.returncode == 2 and "the command to run is missing" in done.stderr
 
 
 def test_the_users_lists_keep_their_order():
