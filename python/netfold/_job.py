@@ -24,7 +24,7 @@ from netfold._shapes import Shape
 Exchange = Callable[[bytes], Sequence[bytes]]
 
 _SLICE = 0.1  # seconds in the library, between looks at signals
-_LONGEST_SLICE = 1.0  # more than this, and the process was suspended: that is no peer's fault
+LONGEST_SLICE = 1.0  # more than this, and the process was suspended: that is no peer's fault
 
 # The barrier that takes the place of a refused call matches only another of its kind.
 _REFUSED = Shape("a refused call", 1)
@@ -38,7 +38,7 @@ def slices(timeout: float | None) -> Iterator[float]:
     while True:
         start = time.monotonic()
         yield min(left, _SLICE)
-        left -= min(time.monotonic() - start, _LONGEST_SLICE)
+        left -= min(time.monotonic() - start, LONGEST_SLICE)
         if left <= 0:
             return
 

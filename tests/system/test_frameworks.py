@@ -14,7 +14,7 @@ import pytest
 
 from harness import BASE_ENVIRONMENT, NETFOLD, PROGRAMS, execute
 from mpi_harness import ON_LOOPBACK, OPEN_MPI_SETTINGS
-from test_python import free_port
+from test_torch import free_port
 
 pytestmark = pytest.mark.heavy
 

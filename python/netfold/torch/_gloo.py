@@ -1,114 +1,134 @@
-"""What the backend leaves to Gloo."""
+"""The calls that the backend leaves to Gloo, on tensors of any layout."""
 
-import os
 from collections.abc import Callable
 from datetime import timedelta
-from functools import partial
 from typing import Any
 
-import torch
-import torch._C._distributed_c10d as c10d
 from torch import Tensor
-from torch.utils._pytree import tree_leaves, tree_map
 
 from netfold._errors import Error
-from netfold._job import Job
-from netfold.torch._batch import is_plain, overwrite, twin
-from netfold.torch._work import Outcome, Work, settle
+from netfold.torch._call import Call, Footprint, conflict
+from netfold.torch._gloo_connection import GlooConnection
+from netfold.torch._pipeline import Pipeline
+from netfold.torch._steps import LocalCopy, Step
+from netfold.torch._tensors import host_buffer, is_plain, overwrite, spans
+from netfold.torch._work import CallWork, Foreign, Work
 
 # Dropping a group waits for its collectives, which after an abort may never end.
 _abandoned: list[Any] = []
 
 
-def _connect(job: Job, store: c10d.Store, timeout: timedelta) -> Any:
-    """Left to itself, Gloo takes the address of the host's name, which on Debian is loopback."""
-    group: Any = c10d.ProcessGroupGloo
-    if os.environ.get("GLOO_SOCKET_IFNAME"):
-        return group(store, job.rank, job.size, timeout=timeout)
-    options = group._Options()
-    options._devices = [group.create_device(hostname=job.address)]
-    options._timeout = timeout
-    return group(store, job.rank, job.size, options)
-
-
-class _Receipt(c10d.Work):
-    """A message for tensors that Gloo cannot write to."""
+class _Receipt(Work):
+    """A message for tensors that Gloo cannot write to. Like Gloo's own, it ends only in wait()."""
 
     def __init__(self, receive: Callable[[list[Tensor]], Any], tensors: list[Tensor]) -> None:
         super().__init__()
-        self._copies = [(tensor, twin(tensor)) for tensor in tensors]
-        self._work = receive([room for _, room in self._copies])
+        self._tensors = tensors
+        self._buffers = [host_buffer(tensor) for tensor in tensors]
+        self._work = receive(self._buffers)
 
-    def wait(self, timeout: timedelta = timedelta(0)) -> bool:
-        if self._copies and not self._work.wait(timeout):
-            return False
-        while self._copies:
-            overwrite(*self._copies.pop())
+    def wait(self, timeout: timedelta | None = None) -> bool:
+        if self._buffers:
+            if not self._work.wait(timeout or timedelta(0)):
+                return False
+            overwrite(self._tensors, self._buffers)
+            self._buffers = []
         return True
 
-    def is_completed(self) -> bool:
-        return not self._copies
+    def has_ended(self) -> bool:
+        return not self._buffers
 
     def source_rank(self) -> int:
         return int(self._work._source_rank())
 
-
-def _contiguous(tensor: Tensor) -> Tensor:
-    return tensor if tensor.is_contiguous() else tensor.detach().contiguous()
+    _source_rank = source_rank
 
 
-def _then_copy(work: c10d.Work, rooms: list[Tensor], tensors: list[Tensor]) -> c10d.Work:
-    outcome = Outcome()
+def _leaves(nested: Any) -> list[Tensor]:
+    if isinstance(nested, Tensor):
+        return [nested]
+    return [tensor for item in nested for tensor in _leaves(item)]
 
-    def deliver(ended: "torch.futures.Future[Any]") -> None:
-        ended.wait()
-        for tensor, room in zip(tensors, rooms, strict=True):
-            overwrite(tensor, room)
-            if tensor.is_cuda:
-                torch.cuda.current_stream(tensor.device).synchronize()
 
-    work.get_future().add_done_callback(lambda ended: settle(partial(deliver, ended), outcome))
-    return Work(outcome, tensors)
+def _contiguous(nested: Any) -> Any:
+    if isinstance(nested, Tensor):
+        return nested if nested.is_contiguous() else nested.detach().contiguous()
+    return [_contiguous(item) for item in nested]
 
 
 class Gloo:
-    def __init__(self, job: Job, store: c10d.Store, timeout: timedelta) -> None:
-        self._group = _connect(job, store, timeout)
-        self._running: list[c10d.Work] = []
+    def __init__(self, pipeline: Pipeline, connection: GlooConnection, timeout: timedelta) -> None:
+        self.running: list[tuple[Any, list[Tensor], list[Tensor]]] = []  # With outputs and inputs.
+        self._pipeline = pipeline
+        self._connection: GlooConnection | None = connection
+        self._timeout = timeout
+        self._group: Any = None
 
     @property
     def group(self) -> Any:
         if self._group is None:
-            raise Error("the communicator is closed")
+            if not self._connection:
+                raise Error("the communicator is closed")
+            self._group = self._connection.group()
+            self.set_timeout(self._timeout)
         return self._group
 
-    def abandon(self) -> None:
-        if self.running():
+    def set_timeout(self, timeout: timedelta) -> None:
+        self._timeout = timeout
+        if self._group:
+            setter = getattr(self._group, "set_timeout", None) or self._group._set_default_timeout
+            setter(timeout)
+
+    def close(self, *, orderly: bool) -> None:
+        if not orderly and self.conflicts(None):
             _abandoned.append(self._group)
+        if self._connection:
+            self._connection.close(orderly=orderly)
+        self._connection = self._group = None
+        self.running = []
 
-    def close(self) -> None:
-        self._group = None
-        self._running = []
+    def conflicts(self, footprint: Footprint | None) -> list[Any]:
+        """The unfinished collectives that share memory with a call, or all of them."""
+        self.running = [entry for entry in self.running if not entry[0].is_completed()]
+        return [
+            work
+            for work, outputs, inputs in self.running
+            if not footprint or conflict(footprint, (spans(outputs), spans(inputs)))
+        ]
 
-    def running(self) -> list[c10d.Work]:
-        """The collectives that a barrier has to wait for."""
-        return [work for work in self._running if not work.is_completed()]
+    def await_users(self, outputs: list[Tensor], inputs: list[Tensor]) -> None:
+        """Waits for the earlier calls that share memory with one that is not in the pipeline."""
+        if self.running or self._pipeline.unfinished:
+            footprint = spans(outputs), spans(inputs)
+            for work in self.conflicts(footprint):
+                work.wait()
+            if call := self._pipeline.last_conflict(footprint):
+                CallWork(self._pipeline, call, []).wait()
 
     def collective(self, start: Callable[..., Any], outputs: Any, inputs: Any, *rest: Any) -> Any:
         """Gloo refuses some tensors that are not contiguous, and in scatter() ignores strides."""
-        rooms, sources = tree_map(_contiguous, (outputs, inputs))
-        work = start(rooms, sources, *rest)
-        if not all(tensor.is_contiguous() for tensor in tree_leaves(outputs)):
-            work = _then_copy(work, tree_leaves(rooms), tree_leaves(outputs))
-        self._running = [*self.running(), work]
-        return work
+        written, read = _leaves(outputs), _leaves(inputs)
+        self.await_users(written, read)
+        if not all(map(Tensor.is_contiguous, written + read)):
+            outputs, inputs = _contiguous(outputs), _contiguous(inputs)
+        work = start(outputs, inputs, *rest)
+        self.running.append((work, written, read))
+        if all(map(Tensor.is_contiguous, written)):
+            return work
+        copies: list[Step] = list(map(LocalCopy, written, _leaves(outputs)))
+        call = Call(copies, self._timeout.total_seconds(), after=[Foreign(work)])
+        self._pipeline.prepare(call)
+        self._pipeline.submit(call)
+        return CallWork(self._pipeline, call, written)
 
     def send(self, tensors: list[Tensor], *arguments: int) -> Any:
-        plain = [each if is_plain(each) else twin(each).copy_(each.detach()) for each in tensors]
+        self.await_users([], tensors)
+        plain = [each if is_plain(each) else host_buffer(each).copy_(each.data) for each in tensors]
         return self.group.send(plain, *arguments)
 
     def receive(self, method: str, tensors: list[Tensor], *arguments: int) -> Any:
-        def start(rooms: list[Tensor]) -> Any:
-            return getattr(self.group, method)(rooms, *arguments)
+        def start(buffers: list[Tensor]) -> Any:
+            return getattr(self.group, method)(buffers, *arguments)
 
+        self.await_users(tensors, [])
         return start(tensors) if all(map(is_plain, tensors)) else _Receipt(start, tensors)

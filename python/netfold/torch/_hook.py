@@ -2,13 +2,13 @@
 
 NCCL deadlocks unless all ranks issue its collectives in one order, over all their groups. So the
 hook issues them only on the thread that calls it, where DDP would issue its own allreduce. All that
-has to wait for another rank runs on the worker's thread, and on netfold.
+has to wait for another rank runs in pipelines, and on netfold.
 """
 
+import atexit
 import contextlib
 import os
 import secrets
-from collections.abc import Iterator
 from datetime import timedelta
 from functools import partial
 from typing import Any, cast
@@ -18,9 +18,15 @@ import torch.distributed as dist
 from torch import Tensor
 from torch._C._distributed_c10d import GradBucket
 
-from netfold._job import Job
-from netfold.torch._batch import Batch, side_stream
-from netfold.torch._work import Outcome, Worker, torch_future
+from netfold._job import Job, Running
+from netfold.torch._call import Call
+from netfold.torch._collectives import has_failed
+from netfold.torch._pipeline import Pipeline
+from netfold.torch._plans import summing
+from netfold.torch._steps import Step, broadcast
+from netfold.torch._work import Foreign, future_of
+
+_SUM = dist.ReduceOp(dist.ReduceOp.SUM)
 
 
 def _gather(group: dist.ProcessGroup, own: Any) -> list[Any]:
@@ -66,94 +72,102 @@ class HookState:
         self, group: dist.ProcessGroup | None = None, timeout: timedelta = timedelta(minutes=30)
     ) -> None:
         group = group or dist.distributed_c10d._get_default_group()
-        ranks = dist.get_process_group_ranks(group)
         self._timeout = timeout.total_seconds()
         self._host_group: Any = None
-        with contextlib.ExitStack() as opened:
-            # This job is for sparse gradients, which NCCL cannot reduce within a host.
-            world = Job.from_exchange(dist.get_rank(group), len(ranks), partial(_gather, group))
-            opened.callback(world.close)
-            hosts: list[list[int]] = [[] for _ in set(world.hosts)]
-            for rank, host in zip(ranks, world.hosts, strict=True):
-                hosts[host].append(rank)
-            neighbours = hosts[world.hosts[world.rank]]
-            # A bucket has as many parts as the emptiest host has ranks. Each crosses on its own.
-            self._carriers = neighbours[: min(map(len, hosts))]
-            self._part = neighbours.index(dist.get_rank())
-            self._world = world
-            self._across = cast(Job, world.split(self._part, world.rank))
-            opened.callback(self._across.close)
-            number = _gather(group, secrets.randbits(128))[0]
-            self._within = _split_by_host(world)
-            if self._within:
-                opened.callback(self._within.close)
-                backend = dist.get_backend(group)
-                self._host_group = _new_private_group(neighbours, backend, timeout, number)
-                opened.callback(self._destroy_host_group)
-                _gather(self._host_group, None)  # NCCL connects now, and not inside backward()
-            self._worker = Worker(self._across)
-            opened.callback(self._worker.close)
-            self._opened = opened.pop_all()
+        self._pid = os.getpid()
+        self._pipelines: list[Pipeline] = []
+        try:
+            self._join(group, timeout)
+        except BaseException:
+            self._close(orderly=False)
+            raise
+        atexit.register(self._at_exit)
+
+    def _open(self, job: Job) -> Pipeline:
+        self._pipelines.append(Pipeline(job))
+        return self._pipelines[-1]
+
+    def _join(self, group: dist.ProcessGroup, timeout: timedelta) -> None:
+        ranks = dist.get_process_group_ranks(group)
+        world = Job.from_exchange(dist.get_rank(group), len(ranks), partial(_gather, group))
+        self._world = self._open(world)  # For sparse gradients, which NCCL cannot reduce.
+        hosts: list[list[int]] = [[] for _ in set(world.hosts)]
+        for rank, host in zip(ranks, world.hosts, strict=True):
+            hosts[host].append(rank)
+        neighbours = hosts[world.hosts[world.rank]]
+        # A bucket has as many parts as the emptiest host has ranks. Each crosses on its own.
+        self._carriers = neighbours[: min(map(len, hosts))]
+        self._part = neighbours.index(dist.get_rank())
+        self._across = self._open(cast(Job, world.split(self._part, world.rank)))
+        number = _gather(group, secrets.randbits(128))[0]
+        within = _split_by_host(world)
+        self._within = self._open(within) if within else None
+        if within:
+            backend = dist.get_backend(group)
+            self._host_group = _new_private_group(neighbours, backend, timeout, number)
+            _gather(self._host_group, None)  # NCCL connects now, and not inside backward().
 
     def counter(self, name: str) -> int:
         """One of this rank's counters for dense buckets, such as "offloaded_bytes"."""
-        return self._across.counter(name)
+        return self._across.job.counter(name)
 
     def close(self) -> None:
         """Leaves the job. So does the program's end."""
-        self._opened.close()
+        atexit.unregister(self._at_exit)
+        self._close(orderly=True)
 
-    def _destroy_host_group(self) -> None:
-        with contextlib.suppress(ValueError):  # it has gone with the default group
-            dist.destroy_process_group(self._host_group)
+    def _at_exit(self) -> None:
+        self._host_group = None  # PyTorch ends it.
+        self._close(orderly=not has_failed())
 
-    @contextlib.contextmanager
-    def _failing_together(self) -> Iterator[None]:
-        try:
-            yield
-        except Exception as error:
-            for job in filter(None, (self._across, self._within, self._world)):
-                job.abort(str(error))
-            raise
+    def _close(self, *, orderly: bool) -> None:
+        if os.getpid() != self._pid:
+            return
+        for pipeline in self._pipelines if orderly else []:
+            pipeline.drain()
+        if self._host_group:
+            with contextlib.suppress(ValueError):  # It has gone with the default group.
+                dist.destroy_process_group(self._host_group)
+        while self._pipelines:
+            self._pipelines.pop().close()
 
-    def _start(self, gradients: Tensor) -> Outcome:
-        """On the caller's thread. It waits for no other rank."""
-        with self._failing_together(), torch.no_grad():
-            gradients.div_(self._world.size)
-            parts = () if gradients.is_sparse else gradients.tensor_split(len(self._carriers))
-            awaited: list[Any] = []
-            if gradients.is_cuda:
-                awaited.append(torch.cuda.current_stream(gradients.device).record_event())
-            if self._host_group:
-                for part, carrier in zip(parts, self._carriers, strict=False):
-                    awaited.append(
-                        dist.reduce(part, carrier, group=self._host_group, async_op=True)
-                    )
-            return self._worker.submit(partial(self._finish, gradients, parts, awaited))
+    def _abort(self, error: BaseException | None) -> None:
+        for pipeline in list(self._pipelines) if error else []:
+            pipeline.job.abort(str(error))
 
-    def _finish(self, gradients: Tensor, parts: tuple[Tensor, ...], awaited: list[Any]) -> None:
-        """On the worker's thread."""
-        with self._failing_together(), torch.no_grad(), side_stream(gradients):
-            for step in awaited:
-                step.wait()
-            if gradients.is_sparse:
-                self._sum(self._world, gradients)
-                return
-            if self._part < len(parts):
-                self._sum(self._across, parts[self._part])
-            if self._within:
-                batch = Batch(self._within)
-                for root, part in enumerate(parts):
-                    batch.broadcast(part, root)
-                batch.finish(self._timeout)
+    def _submit(self, pipeline: Pipeline, steps: list[Step], after: list[Running]) -> Call:
+        call = Call(steps, self._timeout, after)
+        pipeline.prepare(call)
+        pipeline.submit(call)
+        call.on_end(lambda ended: self._abort(ended.error))
+        return call
 
-    def _sum(self, job: Job, tensor: Tensor) -> None:
-        batch = Batch(job)
-        batch.allreduce(tensor, dist.ReduceOp(dist.ReduceOp.SUM))
-        batch.finish(self._timeout)
+    def _start(self, gradients: Tensor) -> tuple[Pipeline, Call]:
+        """Waits for no other rank. Each stage takes the next bucket as soon as it is free."""
+        gradients.div_(self._world.job.size)
+        if gradients.is_sparse:
+            return self._world, self._submit(self._world, [summing(gradients, _SUM)], [])
+        parts = gradients.tensor_split(len(self._carriers))
+        after: list[Running] = []
+        for part, carrier in zip(parts, self._carriers, strict=True) if self._host_group else []:
+            after.append(Foreign(dist.reduce(part, carrier, group=self._host_group, async_op=True)))
+        if self._part < len(parts):
+            crossing = self._submit(self._across, [summing(parts[self._part], _SUM)], after)
+            if not self._within:
+                return self._across, crossing
+            after = [crossing]
+        within = cast(Pipeline, self._within)
+        steps = [broadcast(within.job, part, root) for root, part in enumerate(parts)]
+        return within, self._submit(within, steps, after)
 
 
 def allreduce_hook(state: HookState, bucket: GradBucket) -> torch.futures.Future[Tensor]:
     """Averages gradients: `model.register_comm_hook(HookState(), allreduce_hook)`."""
     gradients = bucket.buffer()
-    return torch_future(state._start(gradients), gradients, [gradients])
+    try:
+        with torch.no_grad():
+            pipeline, call = state._start(gradients)
+    except Exception as error:
+        state._abort(error)
+        raise
+    return cast(torch.futures.Future[Tensor], future_of(pipeline, call, gradients, [gradients]))

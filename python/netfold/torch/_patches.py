@@ -1,46 +1,58 @@
-"""Three methods that PyTorch lets no backend in Python override.
+"""Where PyTorch takes for granted that a backend is written in C++.
 
-For the work of other backends, and on other threads than netfold's, they do what they did before.
+For other backends, what is patched does what it did before.
 """
 
 import functools
+from collections.abc import Callable
 from typing import Any
 
-import torch
 import torch.distributed as dist
 
-from netfold.torch._work import this_thread
-
-_is_success = dist.Work.is_success
-_exception = dist.Work.exception
-_future_wait = torch._C.Future.wait
-
-
-def _error_of(work: dist.Work) -> BaseException | None:
-    """The program holds an opaque wrapper of netfold's Work, which passes is_completed() on."""
-    this_thread.polled = None
-    work.is_completed()
-    outcome, this_thread.polled = this_thread.polled, None
-    return outcome.exception() if outcome and outcome.done() else None
-
-
-def is_success(self: dist.Work) -> bool:
-    return _is_success(self) and _error_of(self) is None
-
-
-def exception(self: dist.Work) -> Any:
-    return _exception(self) or _error_of(self)
-
-
-def wait(self: "torch._C.Future[Any]") -> Any:
-    """In a callback, the future may need a task that is queued for this very thread."""
-    if this_thread.worker:
-        this_thread.worker.reach(self.done)
-    return _future_wait(self)
+from netfold.torch._work import Work, handover
 
 
 @functools.cache
-def patch_pytorch() -> None:
-    dist.Work.is_success = is_success  # type: ignore[method-assign]
-    dist.Work.exception = exception  # type: ignore[method-assign]
-    torch._C.Future.wait = wait  # type: ignore[method-assign]
+def divert(function: str, kind: type, method: str) -> None:
+    """Has a function call a method of its first argument instead, if that is of the kind."""
+    plain: Any = getattr(dist.distributed_c10d, function, None)
+
+    def call(first: Any, *rest: Any) -> Any:
+        return getattr(first, method)(*rest) if isinstance(first, kind) else plain(first, *rest)
+
+    if plain:
+        setattr(dist.distributed_c10d, function, call)
+
+
+def _ask(method: Callable[[], Any]) -> tuple[Any, Work | None, Any]:
+    """Its answer, and the Work and the future of netfold's that it has reached, if any."""
+    handover.is_wanted = True
+    try:
+        return method(), handover.work, handover.future
+    finally:
+        handover.is_wanted, handover.work, handover.future = False, None, None
+
+
+def _passed_on(name: str) -> Callable[[dist.Work], Any]:
+    plain = getattr(dist.Work, name)
+
+    def call(wrapper: dist.Work) -> Any:
+        _, own, _ = _ask(wrapper.is_completed)
+        return getattr(own, name)() if own else plain(wrapper)
+
+    return call
+
+
+@functools.cache
+def patch_work() -> None:
+    """The program holds C++'s wrapper of netfold's Work, which does not pass everything on."""
+    work: Any = dist.Work
+    plain_get_future = work.get_future
+
+    def get_future(wrapper: dist.Work) -> Any:
+        """It must be the very object that _context.py tracks."""
+        plain, _, own = _ask(functools.partial(plain_get_future, wrapper))
+        return own or plain
+
+    work.is_success, work.exception = _passed_on("is_success"), _passed_on("exception")
+    work.get_future = get_future

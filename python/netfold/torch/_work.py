@@ -1,152 +1,182 @@
-"""Work that ends in the background, and the two shapes in which PyTorch wants it."""
+"""A call in the shapes that PyTorch wants: a Work, a future, and a span in the profiler."""
 
-import atexit
-import concurrent.futures
-import os
-import queue
-import sys
 import threading
 from collections.abc import Callable, Sequence
 from datetime import timedelta
 from typing import Any, TypeVar
 
 import torch
+import torch._C._distributed_c10d as c10d
 from torch import Tensor
 
 from netfold._errors import Error, Status
-from netfold._job import Job, slices
+from netfold.torch._call import Call
+from netfold.torch._context import track, watch_callbacks
+from netfold.torch._pipeline import Pipeline
 
-Outcome = concurrent.futures.Future[None]
 Value = TypeVar("Value")
 
-_EXIT_PATIENCE = 5  # seconds, for a task that waits in something other than the job
+ENDED = Call([], 0)
+ENDED.has_ended = True
 
 
-class _ThisThread(threading.local):
-    worker: "Worker | None" = None  # that runs on it
-    polled: Outcome | None = None  # of the last Work whose is_completed() it called
+class _Handover(threading.local):
+    """Where C++ wraps a Work in one of its own, these tell _patches.py what lies within."""
+
+    work: "Work | None" = None  # The last one whose is_completed() this thread called.
+    future: Any = None  # The last one that get_future() gave it.
+    is_wanted = False
 
 
-this_thread = _ThisThread()
+handover = _Handover()
 
 
-def settle(task: Callable[[], None], outcome: Outcome) -> None:
-    try:
-        task()
-    except Exception as error:
-        outcome.set_exception(error)
-    else:
-        outcome.set_result(None)
-
-
-class Worker:
-    """A thread that runs a job's tasks in order. ThreadPoolExecutor would hold up the program's
-    exit until they end, which after an error on another thread may be never."""
-
-    def __init__(self, job: Job) -> None:
-        self._job = job
-        self._tasks: queue.SimpleQueue[tuple[Callable[[], None], Outcome] | None] = (
-            queue.SimpleQueue()
-        )
-        self._thread = threading.Thread(target=self._serve, name="netfold-work", daemon=True)
-        self._pid = os.getpid()
-        self._thread.start()
-        atexit.register(self._at_exit)
-
-    def _serve(self) -> None:
-        this_thread.worker = self
-        while item := self._tasks.get():
-            settle(*item)
-            del item  # it holds tensors
-
-    def reach(self, is_done: Callable[[], bool]) -> None:
-        """A callback that waits for a later task is on this thread, so it has to run the task."""
-        while self.is_current and not is_done() and not self._tasks.empty():
-            item = self._tasks.get()
-            if not item:
-                self._tasks.put(None)  # the end is for _serve() to see
-                return
-            settle(*item)
-
-    @property
-    def is_current(self) -> bool:
-        """A future's callbacks run on the worker, and may start more work and wait for it."""
-        return threading.current_thread() is self._thread
-
-    def submit(self, task: Callable[[], None]) -> Outcome:
-        if not self._thread.is_alive():
-            raise Error("the communicator is closed")
-        outcome = Outcome()
-        self._tasks.put((task, outcome))
-        return outcome
-
-    def close(self) -> None:
-        """Lets the tasks end, and then leaves the job."""
-        if os.getpid() == self._pid:
-            self._tasks.put(None)
-            if not self.is_current:
-                self._thread.join()
-            self._job.close()
-            atexit.unregister(self._at_exit)
-
-    def _at_exit(self) -> None:
-        """Other ranks may need this one's last operations, unless the program has failed."""
-        if os.getpid() == self._pid:
-            self._tasks.put(None)
-            if not hasattr(sys, "last_value"):
-                self._thread.join()
-            self._job.close()
-            self._thread.join(_EXIT_PATIENCE)
-
-
-def torch_future(
-    outcome: Outcome, value: Value, tensors: Sequence[Tensor]
-) -> "torch.futures.Future[Value]":
-    devices = list({tensor.device for tensor in tensors if tensor.is_cuda})
+def future_of(
+    pipeline: Pipeline | None, call: Call, value: Value, tensors: Sequence[Tensor]
+) -> Any:
+    devices = list({tensor.device for tensor in tensors if tensor.device.type == "cuda"})
     inner: torch.futures.Future[Value] = torch.futures.Future(devices=[*devices])
-
-    def pass_on(ended: Outcome) -> None:  # naming `outcome` would hold the tensors in a cycle
-        error: Any = ended.exception()
-        inner.set_exception(error) if error else inner.set_result(value)
-
     # To C++, set_exception() looks like a result. An exception in a callback is a true error.
     outer = inner.then(lambda ended: ended.wait())
-    outcome.add_done_callback(pass_on)
+
+    def complete() -> None:
+        error: Any = call.error
+        inner.set_exception(error) if error else inner.set_result(value)
+
+    def complete_on_own_thread() -> None:
+        call.device.adopt_thread()
+        complete()
+
+    if pipeline and not call.has_ended:
+        call.on_end(lambda _: pipeline.notify(complete_on_own_thread))
+        pipeline.hurry()
+    else:
+        complete()
+    watch_callbacks()
+    track(outer)
     return outer
 
 
-class Work(torch.distributed.Work):
+def _signal_of(call: Call, value: Callable[[], Value]) -> "torch.futures.Future[Value]":
+    """A future for PyTorch's own tools, whose callbacks do not block."""
+    future: torch.futures.Future[Value] = torch.futures.Future()
+    call.on_end(lambda _: future.set_result(value()))
+    return future
+
+
+def profile(name: str, call: Call) -> None:
+    """The span lasts until the call ends, on whichever thread."""
+    with torch.profiler.record_function(f"netfold:{name}") as span:
+        span._call_end_callbacks_on_future(_signal_of(call, lambda: None))
+
+
+class Work(c10d.Work):
+    """What netfold's kinds of work have in common. Until one has ended, it is no success."""
+
+    def has_ended(self) -> bool:
+        raise NotImplementedError
+
+    def is_completed(self) -> bool:
+        if handover.is_wanted:
+            handover.work = self
+        return self.has_ended()
+
+    def is_success(self) -> bool:
+        return self.has_ended() and self.exception() is None
+
+    def exception(self) -> Any:
+        return None
+
+    def synchronize(self) -> None:
+        self.wait()
+
+
+class CallWork(Work):
     """Its future is complete by the time that it says it has ended."""
 
-    def __init__(
-        self, outcome: Outcome, tensors: list[Tensor], worker: Worker | None = None
-    ) -> None:
-        super().__init__()
-        self._outcome = outcome
-        self._tensors = tensors
-        self._worker = worker
-        self._future: torch.futures.Future[list[Tensor]] | None = None
+    _future: Any = None
+    _outcome: Any = None
+
+    def __init__(self, pipeline: Pipeline | None, call: Call, tensors: list[Tensor]) -> None:
+        """A call that has ended needs no pipeline."""
+        c10d.Work.__init__(self)
+        self._pipeline, self._call, self._tensors = pipeline, call, tensors
 
     def wait(self, timeout: timedelta | None = None) -> bool:
         """A timeout of zero is PyTorch's way to say none. After one, the operation runs on."""
-        limit = timeout.total_seconds() if timeout and timeout > timedelta(0) else None
-        if self._worker:
-            self._worker.reach(self._outcome.done)
-        for seconds in slices(limit):
-            if self._outcome.done() or concurrent.futures.wait([self._outcome], seconds).done:
-                self._outcome.result()
-                if self._future:
-                    self._future.wait()
-                return True
-        raise Error(f"the wait timed out after {limit:g} s", Status.PEER)
+        call = self._call
+        if self._pipeline and not call.has_ended:
+            limit = timeout.total_seconds() if timeout and timeout > timedelta(0) else None
+            if not self._pipeline.wait(call, limit):
+                raise Error(f"the wait timed out after {limit:g} s", Status.PEER)
+        if call.error:
+            raise call.error
+        if self._future:
+            self._future.wait()
+        return True
 
-    def is_completed(self) -> bool:
-        this_thread.polled = self._outcome
-        return self._future.done() if self._future else self._outcome.done()
+    def block_current_stream(self) -> None:
+        self.wait()
+
+    def has_ended(self) -> bool:
+        if self._future:
+            return bool(self._future.done())
+        return not self._pipeline or self._pipeline.advance(self._call, 0)
+
+    def exception(self) -> Any:
+        return self._call.error if self.has_ended() else None
 
     def result(self) -> list[Tensor]:
         return self._tensors
 
-    def get_future(self) -> "torch.futures.Future[list[Tensor]]":
-        self._future = self._future or torch_future(self._outcome, self._tensors, self._tensors)
+    def get_future(self) -> Any:
+        if not self._future:
+            self._future = future_of(self._pipeline, self._call, self._tensors, self._tensors)
+        if handover.is_wanted:
+            handover.future = self._future
         return self._future
+
+    def get_future_result(self) -> Any:
+        """The flight recorder learns from this that the call has ended."""
+        if not self._outcome:
+            call, results = self._call, c10d.WorkResult
+            self._outcome = _signal_of(
+                call, lambda: (results.COMM_ERROR if call.error else results.SUCCESS).value
+            )
+        return self._outcome
+
+
+class JointWork(Work):
+    """The calls that a coalescing manager has gathered."""
+
+    def __init__(self, works: list[Any]) -> None:
+        super().__init__()
+        self._works = works
+
+    def wait(self, timeout: timedelta | None = None) -> bool:
+        return all(work.wait(timeout or timedelta(0)) for work in self._works)
+
+    def has_ended(self) -> bool:
+        return all(work.is_completed() for work in self._works)
+
+    def exception(self) -> Any:
+        try:
+            return None if not self.has_ended() or self.wait() else Error("it was aborted")
+        except RuntimeError as error:
+            return error
+
+    def get_future(self) -> Any:
+        def results(ended: Any) -> list[Tensor]:
+            return [tensor for future in ended.wait() for tensor in future.wait()]
+
+        return torch.futures.collect_all([work.get_future() for work in self._works]).then(results)
+
+
+class Foreign:
+    """Another backend's work, for a call that must come after it."""
+
+    def __init__(self, work: Any) -> None:
+        self._work = work
+
+    def advance(self, seconds: float, /) -> bool:
+        return bool(self._work.is_completed() and self._work.wait())

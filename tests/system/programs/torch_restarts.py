@@ -6,14 +6,14 @@ from datetime import timedelta
 import torch
 import torch.distributed as dist
 
-from netfold.torch._backend import Backend
+from netfold.torch._collectives import Collectives
 from netfold.torch._meeting import Meeting
 
 store = dist.HashStore()
 
 
 def join(rank, size):
-    backend = Backend(store, rank, size, timedelta(seconds=60))
+    backend = Collectives(store, rank, size, timedelta(seconds=60))
     backend.allreduce([ones := torch.ones(9)], dist.AllreduceOptions()).wait()
     assert ones[0] == size
     return backend
