@@ -1,4 +1,5 @@
 /* The adapter's start and end. */
+#include "base/log.h"
 #include "base/variables.h"
 #include "choice.h"
 #include "device.h"
@@ -125,6 +126,8 @@ static int activate(struct nf_group *world)
         nf_timing_survey(world);
     nf_world.active = true;
     atexit(deactivate);
+    if (world->rank == 0 && nf_switch_is_on("NETFOLD_EXEC"))
+        nf_log("switched in for MPI's collectives, on %d ranks", world->size);
     return MPI_SUCCESS;
 }
 

@@ -64,8 +64,8 @@ static void *watch(void *argument)
     if (wait_for_neighbour(watchdog))
         return NULL;
     nf_log("rank %d runs without libnetfold-mpi.so, or without its adapter for this MPI: rank %d "
-           "has waited for it for %.3g s. Install netfold on its host and set LD_PRELOAD for every "
-           "rank, or for none",
+           "has waited for it for %.3g s. Install netfold on its host, and put netfold exec behind "
+           "mpirun, or set LD_PRELOAD for every rank",
            watchdog->neighbour, watchdog->rank, nf_seconds(watchdog->timeout));
     PMPI_Abort(MPI_COMM_WORLD, 1);
     return NULL;

@@ -117,6 +117,7 @@ static bool switch_in(struct nf_arena *arena, struct nf_error *error)
                        libraries);
     switch_in_for_mpi(arena, libraries);
     switch_in_for_python(arena, libraries);
+    setenv("NETFOLD_EXEC", "1", 1); /* The shim then says that it is there. */
     return true;
 }
 

@@ -8,8 +8,8 @@ from pathlib import Path
 
 import pytest
 
-from harness import BUILD, NETFOLD, PROGRAMS, execute, netfold, succeed
-from mpi_harness import ON_LOOPBACK, OPEN_MPI_SETTINGS, REQUIRE, SHIM, offloaded, passed
+from harness import BASE_ENVIRONMENT, BUILD, NETFOLD, PROGRAMS, ROOT, execute, netfold, succeed
+from mpi_harness import IN_LAB, ON_LOOPBACK, OPEN_MPI_SETTINGS, REQUIRE, SHIM, offloaded, passed
 
 pytestmark = pytest.mark.heavy
 
@@ -163,7 +163,35 @@ def test_if_netfold_cannot_load_only_making_a_group_fails(tmp_path):
 
 def test_exec_behind_mpirun(mpi):
     program = [mpi.build("mpi_cases"), "sums"]
-    assert offloaded(passed(mpi.run([*EXEC, *program], **REQUIRE))) == {"Allreduce": 3}
+    log = passed(mpi.run([*EXEC, *program], **REQUIRE))
+    assert offloaded(log) == {"Allreduce": 3}
+    assert log.count("netfold: switched in for MPI's collectives, on 3 ranks\n") == 1
+
+
+def test_a_process_that_starts_mpi_alone_says_nothing(openmpi):
+    """As each of Lightning's ranks does, to look for a launcher."""
+    script = [sys.executable, "-c", "from mpi4py import MPI"]
+    done = execute([*EXEC, *script], HOME=openmpi.folder, **OPEN_MPI_SETTINGS | ON_LOOPBACK)
+    assert outcome(done) == (0, "", "")
+
+
+@pytest.mark.usefixtures("lab")
+def test_the_readmes_mpi_line_as_typed(openmpi, tmp_path):
+    """In a checkout after `make`, on three hosts, of which two inherit no variable of exec's."""
+    line = re.search(r"^\| MPI \| `(.*?)`", (ROOT / "README.md").read_text(), re.MULTILINE)[1]
+    (tmp_path / "build").symlink_to(BUILD)
+    (tmp_path / "mpirun").symlink_to(shutil.which(openmpi.tool("mpirun")))
+    (tmp_path / "hosts").write_text("h1 slots=1\nh2 slots=1\nh3 slots=1\n")
+    (tmp_path / "program").write_text(f"#!/bin/sh\nexec {openmpi.build('mpi_cases')} sums\n")
+    (tmp_path / "program").chmod(0o755)
+    settings = OPEN_MPI_SETTINGS | IN_LAB | REQUIRE | {"NETFOLD_STATS": 1, "HOME": tmp_path}
+    settings["PATH"] = f"{tmp_path}:{BASE_ENVIRONMENT['PATH']}"
+    for name in ("OMPI_MCA_orte_default_hostfile", "PRTE_MCA_prte_default_hostfile"):
+        settings[name] = tmp_path / "hosts"
+    lab = [NETFOLD, "lab", "star:hosts=3", "--once"]
+    log = passed(execute([*lab, "sh", "-c", line], tmp_path, **settings))
+    assert offloaded(log) == {"Allreduce": 3}
+    assert re.search(r" [1-9]\d* bytes offloaded, 0 folded by the ranks.* on 3 hosts", log)
 
 
 def test_exec_in_front_of_mpirun_on_one_host(mpi):
