@@ -5,6 +5,7 @@
 #include "base/units.h"
 #include "base/variables.h"
 #include "client/ancestors.h"
+#include "net/attempt.h"
 #include "proto/wire.h"
 
 #include <stdio.h>
@@ -61,10 +62,17 @@ static bool is_batch_script(const struct launcher *launcher)
            !nf_variable("SLURM_STEP_ID") && !nf_variable("SLURM_STEP_NUM_TASKS");
 }
 
+/* netfold's own launcher sets torchrun's mark too, and is no torchrun. */
+static bool has_mark(const struct launcher *launcher)
+{
+    const char *mark = launcher->mark ? nf_variable(launcher->mark) : "";
+
+    return mark && strcmp(mark, NF_OWN_RUN_ID) != 0;
+}
+
 static bool applies(const struct launcher *launcher)
 {
-    return nf_variable(launcher->rank) && (!launcher->mark || nf_variable(launcher->mark)) &&
-           !is_batch_script(launcher);
+    return nf_variable(launcher->rank) && has_mark(launcher) && !is_batch_script(launcher);
 }
 
 static struct claim read_claim(const struct launcher *launcher)

@@ -6,6 +6,7 @@
 #include "lab/children.h"
 #include "lab/emulator.h"
 #include "lab/network.h"
+#include "net/attempt.h"
 #include "xdp/xdp.h"
 
 #include <errno.h>
@@ -269,7 +270,8 @@ static bool start_daemons(struct nf_launch *launch, struct family *family, struc
     return true;
 }
 
-/* What torchrun tells a worker. NODE_RANK is Lightning's name for GROUP_RANK. */
+/* What torchrun tells a worker. NODE_RANK is Lightning's name for GROUP_RANK. The count of
+ * restarts is left out: the meeting point would take a late rank for a restarted one. */
 static void export_as_torchrun(const struct nf_launch *launch, uint32_t rank)
 {
     export("RANK", "%u", rank);
@@ -282,6 +284,7 @@ static void export_as_torchrun(const struct nf_launch *launch, uint32_t rank)
     export("ROLE_NAME", "default");
     export("ROLE_RANK", "%u", rank);
     export("ROLE_WORLD_SIZE", "%u", launch->ranks);
+    export("TORCHELASTIC_RUN_ID", NF_OWN_RUN_ID);
     /* No agent serves PyTorch's store here, so rank 0 must, also inside a worker of torchrun. */
     export("TORCHELASTIC_USE_AGENT_STORE", "False");
     setenv("TORCH_NCCL_ASYNC_ERROR_HANDLING", "1", 0);

@@ -9,6 +9,8 @@
 #include <stdbool.h>
 
 #define NF_NO_AGENT UINT32_MAX
+/* The TORCHELASTIC_RUN_ID of `netfold run` and `lab`, which frameworks take for torchrun's. */
+#define NF_OWN_RUN_ID "netfold-run"
 
 struct nf_attempt {
     bool known;        /* False in a rank that torchrun did not start. */

@@ -166,6 +166,12 @@ def test_real_launchers_inside_others(cluster, count, variables, launch):
     assert keys(process) == ["apple", "pear"]
 
 
+def test_run_wins_over_ranks_that_a_script_sets_inside_it(count):
+    renumbered = inside("RANK=$((1 - RANK))")
+    tagged = ["sh", "-c", '"$@" | sed "s/^/$NETFOLD_RANK /"', "sh"]
+    assert succeed("run", "-n", 2, *renumbered, *tagged, *count).split()[::3] == ["0", "0"]
+
+
 # ---- Which ranks meet ----
 
 

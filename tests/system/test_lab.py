@@ -174,10 +174,11 @@ def test_hosts_have_names_and_no_route_out():
 def test_ranks_get_torchruns_variables():
     own = "$RANK $ROLE_RANK $LOCAL_RANK $GROUP_RANK $NODE_RANK $(hostname)"
     shared = "$WORLD_SIZE $ROLE_WORLD_SIZE $LOCAL_WORLD_SIZE $GROUP_WORLD_SIZE $ROLE_NAME"
-    show = ["sh", "-c", f"echo {own} {shared} $TORCHELASTIC_USE_AGENT_STORE"]
+    show = ["sh", "-c", f"echo {own} {shared} $TORCHELASTIC_RUN_ID $TORCHELASTIC_USE_AGENT_STORE"]
     output = succeed("lab", "star:hosts=3", "--per-host", 2, *show, TORCHELASTIC_USE_AGENT_STORE=1)
     assert sorted(output.splitlines()) == [
-        f"{r} {r} {r % 2} {r // 2} {r // 2} h{r // 2 + 1} 6 6 2 3 default False" for r in range(6)
+        f"{r} {r} {r % 2} {r // 2} {r // 2} h{r // 2 + 1} 6 6 2 3 default netfold-run False"
+        for r in range(6)
     ]
 
 
