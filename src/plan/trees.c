@@ -92,6 +92,24 @@ static bool add_aggregator_trees(struct builder *builder, const struct nf_tree_w
     return true;
 }
 
+/* The trees of one machine follow each other. */
+static bool can_forward(const struct nf_plan *plan, enum nf_lane_kind kind)
+{
+    uint32_t machines = 0;
+    uint32_t previous = NF_ABSENT;
+
+    for (uint32_t lane = 0; lane < plan->lane_count; lane++) {
+        if (plan->lanes[lane].kind != kind)
+            continue;
+        if (nf_plan_has_aggregator(plan, lane))
+            return false;
+        uint32_t root = nf_plan_root(plan, lane);
+        machines += !nf_plan_is_local(plan, root, previous);
+        previous = root;
+    }
+    return machines >= 3;
+}
+
 static struct nf_plan_set *add_set(struct nf_plan *plan, enum nf_lane_kind kind)
 {
     struct nf_plan_set *set = &plan->sets[plan->set_count++];
@@ -119,8 +137,12 @@ struct nf_plan_set *nf_plan_add_sets(struct nf_plan *plan, uint32_t first, enum 
 
     *small = (struct nf_plan_set){.bytes_max = SMALL_BYTES, .spare = kind == NF_SPARE};
     small->shares[first] = 1;
-    if (plan->lanes[plan->lane_count - 1].kind == NF_EXTRA)
-        add_set(plan, NF_EXTRA)->excluded = ~unaided_collectives(plan);
+    if (plan->lanes[plan->lane_count - 1].kind == NF_EXTRA) {
+        struct nf_plan_set *unaided = add_set(plan, NF_EXTRA);
+
+        unaided->excluded = ~unaided_collectives(plan);
+        unaided->forwards = can_forward(plan, NF_EXTRA);
+    }
     return add_set(plan, kind);
 }
 
@@ -189,7 +211,9 @@ static bool add_usual_trees(struct nf_plan *plan, const struct nf_tree_wishes *w
         (measures &&
          !add_trees((struct builder){plan, NF_EXTRA, room - plan->lane_count}, NULL, 1, error)))
         return false;
-    nf_plan_add_sets(plan, NF_LEAD_LANE, NF_USUAL)->measured = measures;
+    struct nf_plan_set *set = nf_plan_add_sets(plan, NF_LEAD_LANE, NF_USUAL);
+    set->measured = measures;
+    set->forwards = can_forward(plan, NF_USUAL);
     return true;
 }
 

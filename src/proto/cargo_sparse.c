@@ -11,7 +11,7 @@ static uint64_t next_of_lane(const struct nf_lane *lane, uint64_t piece)
 {
     const struct nf_operation *operation = lane->operation;
     uint64_t before = nf_operation_share_before(operation, lane->header.lane);
-    uint64_t share = operation->set->shares[lane->header.lane];
+    uint64_t share = nf_operation_share(operation, lane->header.lane);
 
     while (piece < operation->sparse->pieces.count &&
            ((uint64_t)(uint32_t)(piece * GOLDEN) * operation->total_share >> 32) - before >= share)

@@ -26,7 +26,7 @@ void nf_lane_begin(struct nf_lane *lane, struct nf_operation *operation)
         lane->sent = 0;
         lane->unsent = operation->cargo->begin(lane);
         if (lane->unsent > 0) {
-            lane->share = operation->set->shares[lane->header.lane];
+            lane->share = nf_operation_share(operation, lane->header.lane);
             lane->total_share = operation->total_share;
         }
         if (lane->unsent > 0 || nf_operation_is_staged(operation))

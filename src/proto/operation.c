@@ -68,6 +68,24 @@ static uint32_t signature_of(const struct nf_operation *operation, uint64_t numb
            operation->root * UINT32_C(0x9e3779b1);
 }
 
+/* A tree with its root beside a broadcast's source would send a copy to every other machine over
+ * the source's link. On the other trees that link carries one copy, and each root forwards its
+ * part.
+ */
+static uint64_t lanes_to_skip(const struct nf_operation *operation, const struct nf_plan *plan)
+{
+    uint64_t lanes = 0;
+
+    if (operation->collective != NF_BROADCAST || !operation->set->forwards)
+        return 0;
+    for (uint32_t lane = 0; lane < plan->lane_count; lane++) {
+        if (operation->set->shares[lane] > 0 &&
+            nf_plan_is_local(plan, nf_plan_root(plan, lane), operation->root))
+            lanes |= UINT64_C(1) << lane;
+    }
+    return lanes;
+}
+
 static void pick_set(struct nf_operation *operation, const struct nf_plan *plan, uint64_t bytes)
 {
     for (const struct nf_plan_set *set = plan->sets; set < plan->sets + plan->set_count; set++) {
@@ -77,6 +95,7 @@ static void pick_set(struct nf_operation *operation, const struct nf_plan *plan,
         if (bytes <= set->bytes_max)
             break;
     }
+    operation->skipped = lanes_to_skip(operation, plan);
     operation->total_share = (uint32_t)nf_operation_share_before(operation, plan->lane_count);
 }
 
@@ -109,7 +128,7 @@ static void count_blocks(struct nf_operation *operation, const struct nf_plan *p
 {
     uint32_t segments = nf_operation_segments(operation, plan->ranks);
     bool aligns = segments > 1 && operation->segment >= operation->stride && !operation->codec &&
-                  operation->set->shares[NF_LEAD_LANE] < operation->total_share;
+                  nf_operation_share(operation, NF_LEAD_LANE) < operation->total_share;
 
     operation->segment_blocks = aligns ? nf_divide_up(operation->segment, operation->stride) : 0;
     uint64_t blocks = aligns ? segments * operation->segment_blocks
@@ -145,7 +164,7 @@ uint64_t nf_operation_share_before(const struct nf_operation *operation, uint32_
     uint64_t before = 0;
 
     for (uint32_t earlier = 0; earlier < lane; earlier++)
-        before += operation->set->shares[earlier];
+        before += nf_operation_share(operation, earlier);
     return before;
 }
 
@@ -164,7 +183,7 @@ struct nf_span nf_operation_stripe(const struct nf_operation *operation, uint32_
 
     return (struct nf_span){
         .first = lane == NF_LEAD_LANE ? 0 : boundary(operation, before),
-        .end = boundary(operation, before + operation->set->shares[lane]),
+        .end = boundary(operation, before + nf_operation_share(operation, lane)),
     };
 }
 

@@ -49,6 +49,7 @@ struct nf_operation {
     enum nf_operation_state state;
     struct nf_operation *next; /* the one started after it */
     const struct nf_plan_set *set;
+    uint64_t skipped; /* a bit for each lane that has no share of it, whatever the set says */
     const struct nf_cargo *cargo;
     const struct nf_codec *codec; /* or NULL */
     bool on_trial;                /* it runs in stages, to measure the split */
@@ -120,6 +121,11 @@ void nf_operation_prepare(struct nf_operation *operation, const struct nf_plan *
 /* Makes a prepared operation one of so many slots for fragments, without a lead block. */
 void nf_operation_carry_fragments(struct nf_operation *operation, const struct nf_plan *plan,
                                   uint64_t slots);
+
+static inline uint32_t nf_operation_share(const struct nf_operation *operation, uint32_t lane)
+{
+    return operation->skipped >> lane & 1 ? 0 : operation->set->shares[lane];
+}
 
 /* The share of the lanes before this one. */
 uint64_t nf_operation_share_before(const struct nf_operation *operation, uint32_t lane);

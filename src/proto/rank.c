@@ -364,13 +364,14 @@ static struct nf_pace find_pace(const struct nf_rank *rank)
     return binds ? pace : (struct nf_pace){last, rank->oldest};
 }
 
-/* Returns whether another turn may send more. */
+/* Returns whether another turn may send more. The lanes of a forwarded broadcast take turns too, so
+ * that no root waits for its part until all the others have theirs. */
 static bool take_turn(struct nf_lane *lane, struct nf_pace pace, nf_time now)
 {
     bool sent = false;
 
     while (nf_lane_send(lane, pace, now)) {
-        if (lane->operation && lane->operation->set->paced)
+        if (lane->operation && (lane->operation->set->paced || lane->operation->skipped))
             return true;
         sent = true;
     }

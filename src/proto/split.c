@@ -49,8 +49,10 @@ static void restart(struct nf_split *split, enum nf_collective collective)
 void nf_split_init(struct nf_split *split, struct nf_plan *plan)
 {
     *split = (struct nf_split){plan};
-    for (uint32_t i = 0; i < plan->set_count; i++)
-        split->set = plan->sets[i].measured ? &plan->sets[i] : split->set;
+    for (struct nf_plan_set *set = plan->sets; set < plan->sets + plan->set_count; set++) {
+        split->set = set->measured ? set : split->set;
+        split->forwarding = set->forwards ? set : split->forwarding;
+    }
     split->machines = nf_plan_machine_count(plan);
     for (uint32_t lane = 0; split->set && lane < plan->lane_count; lane++) {
         split->roots[lane] = nf_plan_root(plan, lane);
@@ -109,6 +111,18 @@ static enum nf_split_phase winner(const struct nf_split *split)
     return best;
 }
 
+/* The ranks forward a broadcast at the link's whole rate, though it takes them longer to start. So
+ * aggregators keep broadcasts only if they fill the links too. */
+static void place_broadcasts(struct nf_split *split)
+{
+    if (!split->forwarding || split->phase != NF_SETTLED)
+        return;
+    if (room_for_ranks(split, LINK_FILLED) == 0)
+        split->forwarding->excluded |= 1U << NF_BROADCAST;
+    else
+        split->forwarding->excluded &= ~(1U << NF_BROADCAST);
+}
+
 void nf_split_apply(struct nf_split *split)
 {
     struct nf_plan *plan = split->plan;
@@ -134,6 +148,7 @@ void nf_split_apply(struct nf_split *split)
         split->set->shares[lane] = (uint16_t)share;
         plan->revision = (uint32_t)nf_mix(plan->revision + share + 1);
     }
+    place_broadcasts(split);
     split->set->in_step = phase == NF_MIX;
     bool paced = phase == NF_AGGREGATORS_ALONE ? split->several
                                                : split->phase != NF_SETTLED || phase == NF_MIX;

@@ -19,7 +19,8 @@ enum nf_split_phase {
 
 struct nf_split {
     struct nf_plan *plan;
-    struct nf_plan_set *set; /* NULL if the shares are fixed */
+    struct nf_plan_set *set;        /* NULL if the shares are fixed */
+    struct nf_plan_set *forwarding; /* the ranks' trees beside it, if they can forward; or NULL */
     uint32_t machines;
     uint32_t roots[NF_LANES_MAX];
     bool several; /* aggregators */

@@ -1,7 +1,7 @@
 #include "base/numbers.h"
 #include "plan/limits.h"
 #include "plan/trees.h"
-#include "proto/operation.h"
+#include "proto/split.h"
 #include "test.h"
 
 #define CAPACITY 144 /* packets in a stock socket */
@@ -254,6 +254,38 @@ TEST(collectives_skip_an_aggregator_that_cannot_help_them)
     }
 }
 
+/* An allreduce of 4 ranks runs at 2/3 of a link on their own trees. Rates are in bytes a ms. */
+static void measure_split(struct nf_plan *plan, uint64_t link, uint64_t aggregator)
+{
+    struct nf_operation sum = prepared(plan, NF_ALLREDUCE, 100 * NF_MIB);
+    struct nf_split split;
+
+    nf_split_init(&split, plan);
+    assert_true(nf_split_wants(&split, &sum));
+    while (split.phase != NF_SETTLED) {
+        uint64_t rate = split.phase == NF_AGGREGATORS_ALONE ? aggregator : link * 2 / 3;
+        nf_time times[NF_LANES_MAX] = {split.slice * NF_MILLISECOND / rate};
+
+        nf_split_record(&split, split.slice, times);
+    }
+}
+
+TEST(a_broadcast_leaves_an_aggregator_that_does_not_fill_the_links)
+{
+    struct nf_plan plan = make_measured(4);
+
+    measure_split(&plan, 100000, 70000);
+    assert_int_equal(prepared(&plan, NF_ALLREDUCE, NF_MIB).set->measured, true);
+    struct nf_operation broadcast = prepared(&plan, NF_BROADCAST, NF_MIB);
+    for (uint32_t lane = 0; lane < plan.lane_count; lane++)
+        assert_int_equal(nf_operation_share(&broadcast, lane), lane > 1);
+
+    measure_split(&plan, 100000, 100000);
+    broadcast = prepared(&plan, NF_BROADCAST, NF_MIB);
+    assert_int_equal(nf_operation_share(&broadcast, 0), broadcast.total_share);
+    nf_plan_free(&plan);
+}
+
 TEST(refuses_broken_plans)
 {
     struct nf_plan plan = make(4, 1, 1);
@@ -283,6 +315,7 @@ int main(void)
         cmocka_unit_test(stripes_cover_every_block_once),
         cmocka_unit_test(each_segment_travels_on_its_own_ranks_tree),
         cmocka_unit_test(collectives_skip_an_aggregator_that_cannot_help_them),
+        cmocka_unit_test(a_broadcast_leaves_an_aggregator_that_does_not_fill_the_links),
         cmocka_unit_test(refuses_broken_plans),
     };
 
