@@ -120,6 +120,7 @@ def sum_with_pytorch(cluster, *command):
     done = execute(command, **variables, **ON_LOOPBACK)
     assert done.returncode == 0, done.stderr
     assert aggregator.folded() >= 2 * GLOO_SCRIPT_BYTES
+    assert done.stderr.count("netfold: ") == 1 and "in place of Gloo" in done.stderr
     return done
 
 
