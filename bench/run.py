@@ -24,6 +24,7 @@ import service
 import shim
 import studies
 import tools
+import unedited
 import xdp
 from calm import calmly
 from cases import CASES, Case, Workload
@@ -38,6 +39,7 @@ PARTS = {
     "dense": studies.STUDIES,
     "collectives": collectives.STUDIES,
     "shim": shim.STUDIES,
+    "unedited": unedited.STUDIES,
     "flexible": flexible.STUDIES,
     "plans": plans.STUDIES,
     "service": service.STUDIES,
