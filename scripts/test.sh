@@ -33,6 +33,7 @@ fi
 fixed=()
 compile test build
 check test build . "$optimised"
+scripts/pytorch.sh 2.6 # The oldest release. The newest is in .venv.
 
 # GCC 12's sanitizers crash at start where the kernel randomises many bits of an address.
 if setarch -R true 2>/dev/null; then

@@ -14,7 +14,9 @@ endforeach()
 set(package ${PROJECT_SOURCE_DIR}/python/netfold)
 file(MAKE_DIRECTORY ${CMAKE_LIBRARY_OUTPUT_DIRECTORY}/netfold/python)
 file(CREATE_LINK ${package} ${CMAKE_LIBRARY_OUTPUT_DIRECTORY}/netfold/python/netfold SYMBOLIC)
-if(NOT SKBUILD) # In a wheel, the prefix lies inside the package.
+if(SKBUILD) # In a wheel, the prefix lies inside the package.
+  install(FILES netfold.pth _netfold_import_hook.py DESTINATION ${SKBUILD_PLATLIB_DIR})
+else()
   install(DIRECTORY ${package} DESTINATION ${CMAKE_INSTALL_LIBDIR}/netfold/python
           PATTERN __pycache__ EXCLUDE)
 endif()

@@ -1,4 +1,7 @@
-"""Under `netfold exec`: provides the netfold package, and puts it in Gloo's place in PyTorch.
+"""Brings netfold to PyTorch programs that do not import it.
+
+Under `netfold exec`, it provides the netfold package, and puts it in Gloo's place. Where pip has
+installed the package, netfold.pth has it offer the backend by name.
 
 Every Python from 3.6 on loads this as it starts. So it imports nothing more until it is needed.
 """
@@ -7,7 +10,7 @@ import sys
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Sequence
+    from collections.abc import Callable, Sequence
     from importlib.machinery import ModuleSpec
     from types import ModuleType
     from typing import Any
@@ -42,14 +45,27 @@ def _refuse_groups(cause: Exception) -> None:
 
 
 def _replace_gloo() -> None:
-    if _C10D not in sys.modules:
-        return  # This PyTorch was built without torch.distributed.
     try:
         from netfold.torch._replace import replace_gloo
 
         replace_gloo()
     except Exception as error:
         _refuse_groups(error)
+
+
+def _create_group(*arguments: "Any") -> "Any":
+    from netfold.torch._registry import create
+
+    return create(*arguments)
+
+
+def _register_name() -> None:
+    """Nothing of netfold's is loaded until a program asks for it."""
+    backends = vars(sys.modules[_C10D])["Backend"]
+    if not hasattr(backends, "NETFOLD"):
+        # Releases that know no devices get as far as the error that names the supported ones.
+        devices = {"devices": ["cpu", "cuda"]} if hasattr(backends, "backend_capability") else {}
+        backends.register_backend("netfold", _create_group, **devices)
 
 
 class _NotifyingLoader:
@@ -72,14 +88,15 @@ class _Finder:
     """`import torch` imports torch.distributed halfway, so this waits for the whole of torch."""
 
     def __init__(self) -> None:
-        self._waiting = True
+        self.provides_package = False
+        self.action: Callable[[], None] | None = None  # For when PyTorch has been imported.
 
     def find_spec(
         self, name: str, path: "Sequence[str] | None" = None, target: "ModuleType | None" = None
     ) -> "ModuleSpec | None":
-        if name == "netfold":
+        if name == "netfold" and self.provides_package:
             return _find_package()
-        if not self._waiting or name not in ("torch", "netfold.torch"):
+        if not self.action or name not in ("torch", "netfold.torch"):
             return None
         for finder in sys.meta_path[sys.meta_path.index(self) + 1 :]:
             spec: Any = hasattr(finder, "find_spec") and finder.find_spec(name, path, target)
@@ -90,13 +107,29 @@ class _Finder:
 
     def imported(self, name: str) -> None:
         """If it is netfold.torch that imports torch, that must finish first."""
-        if self._waiting and (name == "netfold.torch" or "netfold.torch" not in sys.modules):
-            self._waiting = False
-            _replace_gloo()
+        if self.action and (name == "netfold.torch" or "netfold.torch" not in sys.modules):
+            action, self.action = self.action, None
+            if _C10D in sys.modules:  # PyTorch can be built without torch.distributed.
+                action()
+
+    def await_torch(self, action: "Callable[[], None]") -> None:
+        self.action = action
+        if self not in sys.meta_path:
+            sys.meta_path.insert(0, self)
+        if "torch" in sys.modules:  # A .pth file has imported it.
+            self.imported("torch")
+
+
+_finder = _Finder()
+
+
+def offer_backend() -> None:
+    """For netfold.pth. It runs before install(), or again if a program adds its folder anew."""
+    if not _finder.provides_package:
+        _finder.await_torch(_register_name)
 
 
 def install() -> None:
-    finder = _Finder()
-    sys.meta_path.insert(0, finder)
-    if "torch" in sys.modules:  # A .pth file has imported it.
-        finder.imported("torch")
+    """For `netfold exec`."""
+    _finder.provides_package = True
+    _finder.await_torch(_replace_gloo)

@@ -152,11 +152,11 @@ def test_a_script_that_imports_netfold_first():
 
 
 def test_if_netfold_cannot_load_only_making_a_group_fails(tmp_path):
-    (tmp_path / "numpy.py").write_text("raise ModuleNotFoundError('No module named numpy')")
+    (tmp_path / "sitecustomize.py").write_text("import sys; sys.modules['netfold._job'] = None")
     script = "import torch; print(int(torch.ones(3).sum())); torch.distributed.init_process_group()"
     done = netfold("run", "-n", 1, *EXEC, sys.executable, "-c", script, PYTHONPATH=tmp_path)
     assert (done.returncode, done.stdout) == (1, "3\n")
-    assert "cannot put netfold in Gloo's place: No module named numpy" in done.stderr
+    assert "cannot put netfold in Gloo's place: import of netfold._job halted" in done.stderr
 
 
 # ---- MPI ----

@@ -7,6 +7,7 @@ import re
 import socket
 import sys
 import warnings
+from importlib import metadata
 from pathlib import Path
 
 import pytest
@@ -95,11 +96,45 @@ def test_one_rank():
     run(cases(by_gloo="alone"), 1)
 
 
+# As where pip has installed the package.
+WITH_PTH_FILE = f"import site; site.addsitedir({str(ROOT / 'python' / 'startup')!r});"
+
+
+def test_a_script_needs_neither_an_import_nor_numpy():
+    script = WITH_PTH_FILE + (
+        "import sys; sys.modules['numpy'] = None; import torch;"
+        "assert 'netfold' not in sys.modules;"
+        "torch.distributed.init_process_group('netfold');"
+        "torch.distributed.all_reduce(torch.ones(1));"
+        "print(sys.modules['netfold.torch'].counter('offloaded_bytes'))"
+    )
+    assert succeed("run", "-n", 2, sys.executable, "-c", script, **PYTHON).count("4") == 2
+
+
 @pytest.mark.parametrize("version", ["2.5.1+cu124", "2.17.0a0", "3.6.0"])
-def test_an_unsupported_pytorch_is_named(tmp_path, version):
-    (tmp_path / "torch.py").write_text(f"__version__ = {version!r}")
-    done = execute([sys.executable, "-c", "import netfold.torch"], tmp_path, **PYTHON)
+@pytest.mark.parametrize("script", ["import netfold.torch", "import torch; torch.create()"])
+def test_an_unsupported_pytorch_is_named(tmp_path, version, script):
+    (tmp_path / "torch.py").write_text(
+        f"import sys; __version__ = {version!r}\n"
+        "sys.modules['torch.distributed.distributed_c10d'] = sys.modules['torch']\n"
+        "class Backend: register_backend = lambda name, create: globals().update(create=create)\n"
+    )
+    done = execute([sys.executable, "-c", WITH_PTH_FILE + script], tmp_path, **PYTHON)
     assert f"netfold supports PyTorch 2.6 to 2.16, and this is {version}" in done.stderr
+
+
+def test_a_mix_of_backends():
+    script = (
+        "import torch, netfold.torch, torch.distributed as dist;"
+        "dist.init_process_group('cpu:netfold,cuda:gloo');"
+        "dist.all_reduce(torch.ones(1));"
+        "print(netfold.torch.counter('offloaded_bytes'))"
+    )
+    done = netfold("run", "-n", 2, sys.executable, "-c", script, **PYTHON, GLOO_SOCKET_IFNAME="lo")
+    if metadata.version("torch").startswith("2.16"):
+        assert done.stdout.count("4") == 2, done.stderr
+    else:
+        assert '"cpu:netfold,cuda:gloo" needs PyTorch 2.16' in done.stderr
 
 
 @pytest.mark.long

@@ -173,7 +173,8 @@ def test_a_missing_library_is_named_with_its_package(old_system, tmp_path):
 def test_numpy_and_pytorch(old_system, tmp_path):
     script = (
         "import torch, numpy, os, importlib.metadata as m, importlib.resources as r;"
-        "torch.distributed.init_process_group('netfold');"  # by the entry point, with no import
+        "assert 'netfold' in torch.distributed.Backend.backend_list;"  # by netfold.pth
+        "torch.distributed.init_process_group('netfold');"
         "torch.distributed.all_reduce(ones := torch.ones(1));"
         "import netfold;"
         "assert netfold.__version__ == m.version('netfold');"

@@ -73,6 +73,7 @@ class Group(Collectives, c10d.ProcessGroup):
         c10d.ProcessGroup.__init__(self, rank, size)
         Collectives.__init__(self, store, rank, size, timeout)
         divert("_shutdown_backend", Group, "shutdown")  # Only 2.6 has that function.
+        divert("_maybe_attach_flight_recorder", Group, "stay_unrecorded")  # Only 2.15 has this.
         divert("_create_shrunk_process_group", Group, "as_shrunk_group")
 
     def getBackendName(self) -> str:
@@ -123,6 +124,9 @@ class Group(Collectives, c10d.ProcessGroup):
         if group:
             group._name, group._description = name, group_desc or f"{self._description}:split"
         return group
+
+    def stay_unrecorded(self, *_: Any) -> None:
+        """The flight recorder hooks into the dispatcher, which this group's calls never reach."""
 
     def as_shrunk_group(self, ranks: list[int], metadata: Any, is_default: bool) -> "Group":
         self._name, self._description = metadata["new_group_name"], "shrunk"
