@@ -92,8 +92,8 @@ static bool add_aggregator_trees(struct builder *builder, const struct nf_tree_w
     return true;
 }
 
-/* The trees of one machine follow each other. */
-static bool can_forward(const struct nf_plan *plan, enum nf_lane_kind kind)
+/* The trees of one machine follow each other. Two machines have nobody to forward to. */
+static uint32_t count_forwarders(const struct nf_plan *plan, enum nf_lane_kind kind)
 {
     uint32_t machines = 0;
     uint32_t previous = NF_ABSENT;
@@ -102,12 +102,12 @@ static bool can_forward(const struct nf_plan *plan, enum nf_lane_kind kind)
         if (plan->lanes[lane].kind != kind)
             continue;
         if (nf_plan_has_aggregator(plan, lane))
-            return false;
+            return 0;
         uint32_t root = nf_plan_root(plan, lane);
         machines += !nf_plan_is_local(plan, root, previous);
         previous = root;
     }
-    return machines >= 3;
+    return machines > 2 ? machines : 0;
 }
 
 static struct nf_plan_set *add_set(struct nf_plan *plan, enum nf_lane_kind kind)
@@ -141,7 +141,7 @@ struct nf_plan_set *nf_plan_add_sets(struct nf_plan *plan, uint32_t first, enum 
         struct nf_plan_set *unaided = add_set(plan, NF_EXTRA);
 
         unaided->excluded = ~unaided_collectives(plan);
-        unaided->forwards = can_forward(plan, NF_EXTRA);
+        unaided->forwarders = count_forwarders(plan, NF_EXTRA);
     }
     return add_set(plan, kind);
 }
@@ -213,7 +213,7 @@ static bool add_usual_trees(struct nf_plan *plan, const struct nf_tree_wishes *w
         return false;
     struct nf_plan_set *set = nf_plan_add_sets(plan, NF_LEAD_LANE, NF_USUAL);
     set->measured = measures;
-    set->forwards = can_forward(plan, NF_USUAL);
+    set->forwarders = count_forwarders(plan, NF_USUAL);
     return true;
 }
 

@@ -6,6 +6,8 @@
 #include <string.h>
 
 #define TURN_BLOCKS 64 /* of one segment, before the next has its turn: a whole batch */
+#define FORWARDED_STRIPE \
+    (128 * NF_KIB) /* of a broadcast, for one more tree to be worth its packets */
 
 uint32_t nf_operation_segments(const struct nf_operation *operation, uint32_t ranks)
 {
@@ -71,19 +73,33 @@ static uint32_t signature_of(const struct nf_operation *operation, uint64_t numb
 /* A tree with its root beside a broadcast's source would send a copy to every other machine over
  * the source's link. On the other trees that link carries one copy, and each root forwards its
  * part.
- */
+ *
+ * Every tree costs packets on all its edges, so a short broadcast takes fewer, one at a machine.
+ * With half the machines, a link still carries less than in an allreduce. */
 static uint64_t lanes_to_skip(const struct nf_operation *operation, const struct nf_plan *plan)
 {
-    uint64_t lanes = 0;
+    const struct nf_plan_set *set = operation->set;
+    uint64_t wanted = nf_max(operation->bytes / FORWARDED_STRIPE, set->forwarders / 2);
+    bool takes_all = wanted >= set->forwarders;
+    uint32_t previous = NF_ABSENT; /* the root of the last lane that it takes */
+    uint64_t skipped = 0;
 
-    if (operation->collective != NF_BROADCAST || !operation->set->forwards)
+    if (operation->collective != NF_BROADCAST || set->forwarders == 0)
         return 0;
     for (uint32_t lane = 0; lane < plan->lane_count; lane++) {
-        if (operation->set->shares[lane] > 0 &&
-            nf_plan_is_local(plan, nf_plan_root(plan, lane), operation->root))
-            lanes |= UINT64_C(1) << lane;
+        if (set->shares[lane] == 0)
+            continue;
+        uint32_t root = nf_plan_root(plan, lane);
+
+        if (nf_plan_is_local(plan, root, operation->root) ||
+            (!takes_all && (wanted == 0 || nf_plan_is_local(plan, root, previous)))) {
+            skipped |= UINT64_C(1) << lane;
+        } else {
+            previous = root;
+            wanted--;
+        }
     }
-    return lanes;
+    return skipped;
 }
 
 static void pick_set(struct nf_operation *operation, const struct nf_plan *plan, uint64_t bytes)

@@ -41,9 +41,11 @@ struct nf_plan_set {
     uint64_t
         bytes_max;     /* an operation picks the first set of its kind that holds it, or the last */
     uint32_t excluded; /* a bit for each collective that passes it over */
+    /* If its trees are the ranks' own and can forward a broadcast, the machines that run their
+     * roots. Otherwise 0. */
+    uint32_t forwarders;
     bool spare;
     bool in_step;  /* no lane gets ahead of the others, so that links are shared as planned */
-    bool forwards; /* its trees are the ranks' own, with roots on at least three machines */
     bool measured; /* the ranks change the shares: see proto/split.h */
     /* If not 0, the bytes a second that operations should reach. The lanes then take turns, with
      * batches as small as that rate can afford. */

@@ -51,7 +51,7 @@ void nf_split_init(struct nf_split *split, struct nf_plan *plan)
     *split = (struct nf_split){plan};
     for (struct nf_plan_set *set = plan->sets; set < plan->sets + plan->set_count; set++) {
         split->set = set->measured ? set : split->set;
-        split->forwarding = set->forwards ? set : split->forwarding;
+        split->forwarding = set->forwarders > 0 ? set : split->forwarding;
     }
     split->machines = nf_plan_machine_count(plan);
     for (uint32_t lane = 0; split->set && lane < plan->lane_count; lane++) {

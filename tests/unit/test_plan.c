@@ -254,6 +254,23 @@ TEST(collectives_skip_an_aggregator_that_cannot_help_them)
     }
 }
 
+TEST(a_broadcast_takes_more_trees_as_it_grows_but_none_at_its_source)
+{
+    static const uint32_t machines[] = {0, 0, 1, 1, 2, 2, 3, 3, 4, 4, 5, 5};
+    static const uint64_t sizes[] = {20 * NF_KIB, 512 * NF_KIB, NF_MIB};
+    static const uint64_t lanes[] = {0x054, 0x154, 0xffc}; /* each machine has two */
+    struct nf_plan plan = {.ranks = 12, .hosts = 12, .machines = machines, .block = 1440};
+
+    assert_true(nf_plan_make_trees(&plan, &(struct nf_tree_wishes){.flows = 1}, &error));
+    for (size_t i = 0; i < NF_LENGTH(sizes); i++) {
+        struct nf_operation broadcast = prepared(&plan, NF_BROADCAST, sizes[i]);
+
+        for (uint32_t lane = 0; lane < plan.lane_count; lane++)
+            assert_int_equal(nf_operation_share(&broadcast, lane), lanes[i] >> lane & 1);
+    }
+    nf_plan_free(&plan);
+}
+
 /* An allreduce of 4 ranks runs at 2/3 of a link on their own trees. Rates are in bytes a ms. */
 static void measure_split(struct nf_plan *plan, uint64_t link, uint64_t aggregator)
 {
@@ -315,6 +332,7 @@ int main(void)
         cmocka_unit_test(stripes_cover_every_block_once),
         cmocka_unit_test(each_segment_travels_on_its_own_ranks_tree),
         cmocka_unit_test(collectives_skip_an_aggregator_that_cannot_help_them),
+        cmocka_unit_test(a_broadcast_takes_more_trees_as_it_grows_but_none_at_its_source),
         cmocka_unit_test(a_broadcast_leaves_an_aggregator_that_does_not_fill_the_links),
         cmocka_unit_test(refuses_broken_plans),
     };
