@@ -47,7 +47,7 @@ def future_of(
         call.device.adopt_thread()
         complete()
 
-    if pipeline and not call.has_ended:
+    if pipeline and not pipeline.advance(call, 0):
         call.on_end(lambda _: pipeline.notify(complete_on_own_thread))
         pipeline.hurry()
     else:
