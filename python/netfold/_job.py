@@ -24,6 +24,7 @@ from netfold._shapes import Shape
 Exchange = Callable[[bytes], Sequence[bytes]]
 
 _SLICE = 0.1  # seconds in the library, between looks at signals
+_CHECK_PATIENCE = 0.01
 LONGEST_SLICE = 1.0  # more than this, and the process was suspended: that is no peer's fault
 
 # The barrier that takes the place of a refused call matches only another of its kind.
@@ -256,9 +257,15 @@ class Job:
         return number, op.value
 
     def check(self) -> None:
-        """Raises the error with which the job has failed, if any."""
-        with self._held():
-            check(library.netfold_comm_check(self._open_handle()))
+        """Raises the error with which the job has failed, unless another thread is using it.
+
+        That thread may be in a signal handler that waits for this one.
+        """
+        if self._lock.acquire(timeout=_CHECK_PATIENCE):
+            try:
+                check(library.netfold_comm_check(self._open_handle()))
+            finally:
+                self._lock.release()
 
     def abort(self, reason: str) -> None:
         with self._held():

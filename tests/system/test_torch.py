@@ -66,10 +66,10 @@ def test_the_backend_under_torchrun():
         collectives="values strides overlaps sparse short_forms functional",
         ordering="asynchronous dependencies many_in_flight coalescing",
         callbacks="later_futures work_that_is_yet_to_come calls_in_callbacks power_sgd",
-        groups="groups splits loader",
+        groups="groups splits loader destroyed_in_the_middle_of_a_start",
         failures="failure_in_backward interrupt pollers refused_on_one_rank timeouts",
     )
-    names += cases(groups="unawaited")
+    names += cases(callbacks="of_several_groups builtin_hook", groups="unawaited")
     launch = [*TORCHRUN, "--nproc-per-node", 3, "--no-python", *TORCH, "netfold", *names]
     check(netfold("run", "-n", 1, *launch, PET_MASTER_PORT=free_port(), **PYTHON), 3)
 
@@ -86,6 +86,11 @@ def test_training_tools_and_simulated_gpus():
 
 def test_two_ranks_first_need_gloo_after_rank_0_has_left():
     assert "TCPStore" not in run(cases(by_gloo="leaves_early"), 4).stderr
+
+
+def test_two_forked_ranks_first_need_gloo_after_the_third_has_ended(tmp_path):
+    done = execute([sys.executable, PROGRAMS / "torch_forked.py", tmp_path / "store"], **PYTHON)
+    assert done.stdout == "ok\n", done.stderr
 
 
 def test_shrink_group_after_a_rank_has_died():

@@ -4,6 +4,8 @@ _backend.py and _group.py fit this class to the two interfaces that releases off
 """
 
 import atexit
+import functools
+import multiprocessing.util
 import os
 import sys
 from collections.abc import Callable
@@ -19,6 +21,7 @@ from netfold._errors import Error
 from netfold.torch import _plans as plans
 from netfold.torch._channel import Channel, Planner
 from netfold.torch._context import context
+from netfold.torch._patches import patch_builtin_hooks
 from netfold.torch._steps import check_sizes
 from netfold.torch._work import JointWork
 
@@ -48,11 +51,15 @@ class Collectives:
         self._main: Channel = Channel(store, rank, size, timeout, world._main if world else None)
         self._channels = {"": self._main}  # By purpose, as _context.py tells them apart.
         _open[self] = None
+        _close_with_child(self._pid)
+        patch_builtin_hooks(_find)
 
     def _channel(self) -> Channel:
+        """Another group's callback shares the program's, since its ranks may differ from these."""
+        purpose = context.purpose
         if callback := context.callback:
             callback.await_turn(self._seconds)
-        purpose = "callbacks" if callback else context.purpose
+            purpose = "callbacks" if callback.origin is self._main.pipeline else purpose
         if purpose not in self._channels:
             job, store = self._main.job, c10d.PrefixStore(purpose, self._store)
             job.check()
@@ -194,11 +201,11 @@ class Collectives:
 
     # ---- On Gloo. A message has a tag, and needs no channel for its thread ----
 
-    def send(self, tensors: list[Tensor], dstRank: int, tag: int) -> Any:
-        return self._issued(self._main.gloo.send(tensors, dstRank, tag))
+    def send(self, tensors: list[Tensor], rank: int, tag: int) -> Any:
+        return self._issued(self._main.gloo.send(tensors, rank, tag))
 
-    def recv(self, tensors: list[Tensor], srcRank: int, tag: int) -> Any:
-        return self._issued(self._main.gloo.receive("recv", tensors, srcRank, tag))
+    def recv(self, tensors: list[Tensor], rank: int, tag: int) -> Any:
+        return self._issued(self._main.gloo.receive("recv", tensors, rank, tag))
 
     def recv_anysource(self, tensors: list[Tensor], tag: int) -> Any:
         return self._issued(self._main.gloo.receive("recv_anysource", tensors, tag))
@@ -243,10 +250,17 @@ def counter(name: str, group: dist.ProcessGroup | None = None) -> int:
 
 def has_failed() -> bool:
     """At the program's exit: whether an exception has ended it."""
-    return hasattr(sys, "last_value")
+    return hasattr(sys, "last_value") or isinstance(sys.exc_info()[1], Exception)
 
 
 @atexit.register
 def _close_all() -> None:
     for collectives in reversed(list(_open)):
         collectives._close(orderly=not has_failed())
+
+
+@functools.cache
+def _close_with_child(pid: int) -> None:
+    """A process that multiprocessing has forked runs no exit handlers, but it does run these."""
+    if multiprocessing.parent_process():
+        multiprocessing.util.Finalize(None, _close_all, exitpriority=0)

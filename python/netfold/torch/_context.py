@@ -3,8 +3,8 @@
 A program's own calls do. But a checkpoint that is saved in the background, and a future's callback
 such as PowerSGD's, make their calls at no fixed moment. Each kind has a communicator of its own.
 
-Callbacks then need an order among themselves. It is the one in which they were attached, which is
-the one in which they run on NCCL.
+A group's callbacks then need an order among themselves. It is the one in which they were attached,
+which is the one in which they run on NCCL.
 """
 
 import functools
@@ -27,8 +27,9 @@ _numbers = itertools.count()
 _changed = threading.Condition()
 _unfinished: set["_Callback"] = set()
 
-# netfold's futures, and those that then() has made of them, each with the place of its callback.
-_places: "weakref.WeakKeyDictionary[Any, Place]" = weakref.WeakKeyDictionary()
+# netfold's futures, and those that then() has made of them. Each has the pipeline that it stems
+# from, and the place of the callback that completes it.
+_tracked: "weakref.WeakKeyDictionary[Any, tuple[object, Place]]" = weakref.WeakKeyDictionary()
 
 
 def _is_saving_a_checkpoint() -> bool:
@@ -52,8 +53,9 @@ context = _Context()
 
 
 class _Callback:
-    def __init__(self, function: Callable[[Any], Any]) -> None:
+    def __init__(self, function: Callable[[Any], Any], origin: object) -> None:
         self._function = function
+        self.origin = origin
         with _changed:
             self.place: Place = (next(_numbers),)
             _unfinished.add(self)
@@ -70,34 +72,36 @@ class _Callback:
 
     def await_turn(self, timeout: float) -> None:
         def is_first() -> bool:
-            return all(self.place <= other.place for other in _unfinished)
+            return all(
+                self.place <= each.place for each in _unfinished if each.origin is self.origin
+            )
 
         with _changed:
             if not any(_changed.wait_for(is_first, seconds) for seconds in slices(timeout)):
                 reason = "an earlier callback has not ended, so this one cannot make its call"
                 raise Error(f"after {timeout:g} s, {reason}", Status.PEER)
 
-    def follow(self, place: Place) -> None:
+    def follow(self, origin: object, place: Place) -> None:
         """It is about to wait for the callback in that place, which must then come first."""
         with _changed:
-            if place > self.place:
+            if origin is self.origin and place > self.place:
                 self.place = (*place, *self.place)
                 _changed.notify_all()
 
 
-def track(future: Any) -> None:
-    _places[future] = ()
+def track(future: Any, origin: object) -> None:
+    _tracked[future] = origin, ()
 
 
 def _attaching(attach: Callable[..., Any]) -> Callable[..., Any]:
     def call(future: Any, function: Callable[[Any], Any]) -> Any:
-        if future not in _places or (context.callback and future.done()):
+        if future not in _tracked or (context.callback and future.done()):
             return attach(future, function)
-        callback = _Callback(function)
-        place = callback.place
+        callback = _Callback(function, _tracked[future][0])
+        entry = callback.origin, callback.place
         derived = attach(future, callback)
         if derived is not None:
-            _places[derived] = place
+            _tracked[derived] = entry
         return derived
 
     return call
@@ -110,8 +114,8 @@ def watch_callbacks() -> None:
     plain_wait = futures.wait
 
     def wait(future: Any) -> Any:
-        if context.callback:
-            context.callback.follow(_places.get(future, ()))
+        if context.callback and future in _tracked:
+            context.callback.follow(*_tracked[future])
         return plain_wait(future)
 
     futures.then = _attaching(futures.then)

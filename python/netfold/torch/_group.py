@@ -13,11 +13,13 @@ import torch._C._distributed_c10d as c10d
 from torch import Tensor
 from torch.distributed import distributed_c10d
 
+from netfold._errors import Error
 from netfold.torch._collectives import NAME, Collectives
 from netfold.torch._patches import divert
 from netfold.torch._version import VERSION
 from netfold.torch._work import Work
 
+_TRACING = torch._C._TorchDispatchModeKey.PROXY
 _OPTIONS = {int: "rootRank", timedelta: "timeout"}  # Any other argument is the operator.
 
 
@@ -30,11 +32,33 @@ def _nested(value: Any, depth: int | None) -> Any:
     return _nested([value], depth) if is_short else value
 
 
+def _as_dispatched(value: Any) -> Any:
+    """The tensors that PyTorch's dispatcher would pass on, which a group in Python goes around."""
+    if type(value) is list:
+        return list(map(_as_dispatched, value))
+    if not isinstance(value, Tensor) or type(value).__torch_dispatch__ is Tensor.__torch_dispatch__:
+        return value
+    if hasattr(value, "trigger_wait"):  # It is the result of a functional collective.
+        return value.trigger_wait()
+    raise Error(f"before PyTorch 2.16, netfold's calls do not take a {type(value).__name__}")
+
+
+def _checked(method: Callable[..., Any]) -> Any:
+    def call(self: "Group", *arguments: Any) -> Any:
+        if torch._C._get_dispatch_mode(_TRACING):  # The trace would lack the call.
+            raise Error("before PyTorch 2.16, make_fx can trace only functional collectives")
+        return method(self, *map(_as_dispatched, arguments))
+
+    return call
+
+
 def _overloaded(method: Callable[..., Any], options: Any, *depths: int | None) -> Any:
     """Lets it take the short forms too, such as `broadcast(tensor, root)`.
 
     It takes an argument for each of `depths`, and then the options.
     """
+
+    checked = _checked(method)
 
     def expand(arguments: tuple[Any, ...], keywords: dict[str, Any]) -> list[Any]:
         def order(name: str) -> tuple[bool, ...]:
@@ -52,7 +76,7 @@ def _overloaded(method: Callable[..., Any], options: Any, *depths: int | None) -
 
     def call(self: "Group", *arguments: Any, **keywords: Any) -> Any:
         is_full = len(arguments) > len(depths) and type(arguments[-1]) is options
-        work = method(self, *(arguments if is_full else expand(arguments, keywords)))
+        work = checked(self, *(arguments if is_full else expand(arguments, keywords)))
         return work if VERSION > (2, 6) else _for_any_caller(work)
 
     return call
@@ -150,6 +174,9 @@ class Group(Collectives, c10d.ProcessGroup):
     gather = _overloaded(Collectives.gather, c10d.GatherOptions, 2, 1)
     scatter = _overloaded(Collectives.scatter, c10d.ScatterOptions, 1, 2)
     alltoall = _overloaded(Collectives.alltoall, c10d.AllToAllOptions, 1, 1)
+
+    send, recv = _checked(Collectives.send), _checked(Collectives.recv)
+    recv_anysource = _checked(Collectives.recv_anysource)
 
     # Releases before 2.13 know these by their second names.
     all_gather_single = _allgather_base = _overloaded(

@@ -7,6 +7,7 @@ import functools
 from collections.abc import Callable
 from typing import Any
 
+import torch
 import torch.distributed as dist
 
 from netfold.torch._work import Work, handover
@@ -56,3 +57,20 @@ def patch_work() -> None:
 
     work.is_success, work.exception = _passed_on("is_success"), _passed_on("exception")
     work.get_future = get_future
+
+
+@functools.cache
+def patch_builtin_hooks(is_netfold: Callable[[dist.ProcessGroup], object]) -> None:
+    """DDP's float16 hook in C++ cannot read a future from Python, so Python's own stands in."""
+    ddp: Any = torch.nn.parallel.DistributedDataParallel
+    plain = ddp._register_builtin_comm_hook
+
+    def register(model: Any, kind: Any) -> None:
+        if kind.name == "FP16_COMPRESS" and is_netfold(model.process_group):
+            from torch.distributed.algorithms.ddp_comm_hooks import default_hooks
+
+            model.register_comm_hook(model.process_group, default_hooks.fp16_compress_hook)
+        else:
+            plain(model, kind)
+
+    ddp._register_builtin_comm_hook = register

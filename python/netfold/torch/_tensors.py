@@ -16,8 +16,7 @@ def is_flat(tensor: Tensor) -> bool:
     """Whether its memory is just its values, in order."""
     if tensor.layout is not torch.strided or tensor.is_meta:
         raise Error(f"netfold cannot send a {tensor.layout} tensor on {tensor.device}")
-    is_wrapper = type(tensor).__torch_dispatch__ is not Tensor.__torch_dispatch__
-    return tensor.is_contiguous() and not (is_wrapper or tensor.is_conj() or tensor.is_neg())
+    return tensor.is_contiguous() and not (tensor.is_conj() or tensor.is_neg())
 
 
 def is_plain(tensor: Tensor) -> bool:

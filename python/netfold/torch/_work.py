@@ -53,7 +53,7 @@ def future_of(
     else:
         complete()
     watch_callbacks()
-    track(outer)
+    track(outer, pipeline)
     return outer
 
 

@@ -78,3 +78,24 @@ def power_sgd():
 
     # The first layer's gradient has rank 1, so compression loses nothing of it.
     same(gradients(bucket_cap_mb=0.01), gradients(), atol=1e-5, rtol=1e-3)
+
+
+def of_several_groups():
+    """One group's callback does not wait for another's, whose ranks come only afterwards."""
+    first, second = dist.new_group(), dist.new_group()
+
+    def start(group):
+        return dist.all_reduce(torch.ones(1), group=group, async_op=True).get_future()
+
+    early = start(first).then(lambda _: True) if rank == 0 else None
+    assert start(second).then(lambda _: start(second).wait()[0]).wait() == size
+    assert (early or start(first)).wait()
+
+
+def builtin_hook():
+    model = DistributedDataParallel(nn.Linear(4, 1, bias=False))
+    model._register_builtin_comm_hook(dist.BuiltinCommHookType.FP16_COMPRESS)
+    model(torch.full((4,), rank + 1 / 3)).sum().backward()
+    gradient = model.module.weight.grad
+    same(gradient, torch.full((1, 4), (size - 1) / 2 + 1 / 3), atol=0.01, rtol=0)
+    assert torch.equal(gradient, gradient.half().float())

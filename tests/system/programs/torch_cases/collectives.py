@@ -7,8 +7,10 @@ import torch.distributed._functional_collectives as calls
 from common import all_gather_single, everyones, folded, rank, reduce_scatter_single, same, size
 from torch import nn
 from torch.distributed import ReduceOp
+from torch.fx.experimental.proxy_tensor import make_fx
 
 import netfold.torch
+from netfold.torch._version import VERSION
 
 
 def values():
@@ -148,3 +150,10 @@ def functional():
     same(ops.wait_tensor(row)[0], stack.sum(0)[rank])
     same(calls.all_to_all_single(stack[rank], None, None, group) + 0, stack[:, rank])
     same(calls.broadcast(stack[rank], 1, group) + 0, stack[1])
+    same(folded(calls.all_reduce(stack[rank], "sum", group)) + 0, stack.sum(0) * size)
+
+    if VERSION >= (2, 16):
+        assert "c10d.allreduce_" in make_fx(lambda own: folded(own))(torch.ones(1)).code
+    else:
+        with pytest.raises(netfold.Error, match="make_fx can trace only functional collectives"):
+            make_fx(lambda own: folded(own))(torch.ones(1))

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 import torch
 import torch.distributed as dist
-from common import all_gather_single, folded, rank, same, since, size
+from common import all_gather_single, folded, rank, same, since, size, threads
 
 import netfold.torch
 
@@ -68,6 +68,15 @@ def unawaited():
     time.sleep(1 if rank == 0 else 0)
     work = dist.reduce(torch.ones(2), 0, async_op=True)
     assert rank > 0 or (work.wait() and work.result()[0].tolist() == [size] * 2)
+
+
+def destroyed_in_the_middle_of_a_start():
+    """As by a signal handler, which runs on the thread that holds the job's lock."""
+    group = dist.new_group()
+    before = threads("netfold-gloo")
+    with group._get_backend(torch.device("cpu"))._main.job._lock:
+        dist.destroy_process_group(group)
+        assert threads("netfold-gloo") < before
 
 
 def shrinks():
