@@ -4,6 +4,7 @@ Each trains once on Gloo and once under netfold exec, with the interpreter that 
 """
 
 import json
+import os
 import re
 import shlex
 import sys
@@ -39,12 +40,13 @@ def train(folder, command, script, **variables):
     name, *flags = script.split()
     report = folder / "report.json"
     report.unlink(missing_ok=True)
+    run_folder = folder.parents[1] if "PYTEST_XDIST_WORKER" in os.environ else folder.parent
     settings = {
         "PATH": f"{Path(sys.executable).parent}:{BASE_ENVIRONMENT['PATH']}",
         "HOME": folder,
         "HF_HUB_OFFLINE": 1,
         "OMP_NUM_THREADS": 1,
-        "TORCH_EXTENSIONS_DIR": folder.parent / "extensions",  # DeepSpeed compiles one, slowly.
+        "TORCH_EXTENSIONS_DIR": run_folder / "extensions",  # DeepSpeed compiles one, slowly.
     }
     path = PROGRAMS / "unedited" / f"with_{name}.py"
     done = execute([*command, path, report, *flags], folder, **settings, **variables)
