@@ -25,7 +25,7 @@ static bool can_serve(const struct nf_member *member)
  * there to be tried out. */
 static bool is_needless(const netfold_comm *comm, const struct nf_endpoint *endpoint)
 {
-    return comm->machine_count == 1 && comm->size > 1 && !comm->settings.require &&
+    return comm->machine_count == 1 && !comm->settings.require &&
            !nf_address_is_loopback(&endpoint->addresses[0]);
 }
 

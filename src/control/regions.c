@@ -74,7 +74,7 @@ bool nf_regions_grant(struct nf_allowance *allowance, const struct nf_registered
     if (json_object_get(aggregator->holders, job->id))
         return true;
     nf_address_parse(aggregator->address.text, &address);
-    if (job->hosts == 1 && job->size > 1 && !job->require && !nf_address_is_loopback(&address))
+    if (job->hosts == 1 && !job->require && !nf_address_is_loopback(&address))
         allowance->why = "its ranks share one host";
     else if (allowance->memory < aggregator->job_memory)
         allowance->why = "its tenant's quota is used up";

@@ -59,8 +59,9 @@ def test_loss_between_hosts_is_repaired(aggregators):
 
 @IN_LAB
 @pytest.mark.forks
-def test_a_job_on_one_host_stays_there():
-    lab = ["lab", "star:hosts=1", "--per-host", 3, ACTOR, "sum=1000"]
+@pytest.mark.parametrize("ranks", [1, 3])
+def test_a_job_on_one_host_stays_there(ranks):
+    lab = ["lab", "star:hosts=1", "--per-host", ranks, ACTOR, "sum=1000"]
     assert "(the ranks share one host)" in netfold(*lab, NETFOLD_STATS=1, **SHARED).stderr
     required = netfold(*lab, NETFOLD_STATS=1, NETFOLD_REQUIRE=1, **SHARED)
     assert "4000 bytes offloaded" in required.stderr
