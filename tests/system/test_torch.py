@@ -65,11 +65,11 @@ def test_the_backend_under_torchrun():
         by_gloo="connects_late delegated",
         collectives="values strides overlaps sparse short_forms functional",
         ordering="asynchronous dependencies many_in_flight coalescing",
-        callbacks="later_futures work_that_is_yet_to_come calls_in_callbacks power_sgd",
+        callbacks="later_futures work_that_is_yet_to_come calls_in_callbacks of_several_groups",
         groups="groups splits loader destroyed_in_the_middle_of_a_start",
         failures="failure_in_backward interrupt pollers refused_on_one_rank timeouts",
     )
-    names += cases(callbacks="of_several_groups builtin_hook", groups="unawaited")
+    names += cases(groups="unawaited")
     launch = [*TORCHRUN, "--nproc-per-node", 3, "--no-python", *TORCH, "netfold", *names]
     check(netfold("run", "-n", 1, *launch, PET_MASTER_PORT=free_port(), **PYTHON), 3)
 
@@ -77,6 +77,7 @@ def test_the_backend_under_torchrun():
 def test_training_tools_and_simulated_gpus():
     names = cases(
         training="ddp embeddings fsdp same_loss_as_on_gloo saves_in_the_background",
+        callbacks="power_sgd builtin_hook",
         tools="profiler flight_recorder ddp_log",
         simulated_gpu="checks overlaps_in_bounded_memory fails_clearly",
         groups="shrinks_a_live_group",

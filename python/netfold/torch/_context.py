@@ -82,7 +82,10 @@ class _Callback:
                 raise Error(f"after {timeout:g} s, {reason}", Status.PEER)
 
     def follow(self, origin: object, place: Place) -> None:
-        """It is about to wait for the callback in that place, which must then come first."""
+        """It is about to wait for the callback in that place, which must then come first.
+
+        Its new place sorts right after that one, and before the next that was attached.
+        """
         with _changed:
             if origin is self.origin and place > self.place:
                 self.place = (*place, *self.place)

@@ -71,7 +71,7 @@ class Gpu(Device):
 
     def __init__(self, device: torch.device) -> None:
         self._device = device
-        # The program's own streams come from the pool of normal priority, which goes round.
+        # PyTorch's pools of streams go round, and that of high priority has fewer other users.
         self._downloads = torch.cuda.Stream(device, priority=-1)
         self._uploads = torch.cuda.Stream(device, priority=-1)
 

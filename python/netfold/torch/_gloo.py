@@ -1,5 +1,6 @@
 """The calls that the backend leaves to Gloo, on tensors of any layout."""
 
+import contextlib
 from collections.abc import Callable
 from datetime import timedelta
 from typing import Any
@@ -89,12 +90,24 @@ class Gloo:
 
     def conflicts(self, footprint: Footprint | None) -> list[Any]:
         """The unfinished collectives that share memory with a call, or all of them."""
-        self.running = [entry for entry in self.running if not entry[0].is_completed()]
+        entries, self.running = self.running, []
+        for work, outputs, inputs in entries:
+            if not work.is_completed():
+                self.running.append((work, outputs, inputs))
+            elif outputs and outputs[0].is_cuda:
+                self._follow_upload(work, outputs)
         return [
             work
             for work, outputs, inputs in self.running
             if not footprint or conflict(footprint, (spans(outputs), spans(inputs)))
         ]
+
+    def _follow_upload(self, work: Any, outputs: list[Tensor]) -> None:
+        """Gloo's work has ended once its upload is queued. wait() makes a stream follow that."""
+        with contextlib.suppress(RuntimeError):  # The program hears of it from its own wait().
+            work.wait()
+            with self._pipeline.devices.of(outputs).downloading():
+                work.wait()
 
     def await_users(self, outputs: list[Tensor], inputs: list[Tensor]) -> None:
         """Waits for the earlier calls that share memory with one that is not in the pipeline."""

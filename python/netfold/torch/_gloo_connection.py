@@ -6,6 +6,7 @@ before a rank leaves two others behind, or before the rank that may hold the sto
 """
 
 import contextlib
+import math
 import os
 import threading
 import time
@@ -55,6 +56,9 @@ def _new_group(job: Job, store: c10d.Store, timeout: timedelta) -> Any:
 
 
 class GlooConnection:
+    # A process that has just left one group ahead of the others gives them no grace in the next.
+    _left_alone_at = -math.inf
+
     def __init__(
         self, job: Job, store: c10d.Store, name: str, timeout: timedelta, world: World
     ) -> None:
@@ -126,7 +130,7 @@ class GlooConnection:
     def _await(self, condition: Callable[[], bool], timeout: float | None = None) -> bool:
         """Raises once the job has failed, or this rank has given up."""
         pause, longest = _FIRST_PAUSE, max(_LAST_PAUSE, _PAUSE_FOR_EACH_RANK * self._job.size)
-        deadline = time.monotonic() + (timeout or float("inf"))
+        deadline = time.monotonic() + (timeout or math.inf)
         while time.monotonic() < deadline:
             self._job.check()
             if self._is_closed:
@@ -150,13 +154,19 @@ class GlooConnection:
         if not is_due():
             if store.add("leaving", 1) >= self._job.size - 1:
                 self._proposal = _NEVER
-            self._await(is_due, _GRACE)
+            is_hurried = time.monotonic() < GlooConnection._left_alone_at + _PATIENCE
+            if not is_hurried and not self._await(is_due, _GRACE):
+                GlooConnection._left_alone_at = time.monotonic()
         return store.compare_set("decision", "", self._proposal or _CONNECT).decode()
 
     def _connect(self, store: c10d.Store) -> Any:
-        """Gloo would wait out its timeout for a dead rank. So all first say that they are here."""
-        store.add("present", 1)
+        self._meet(store, "present")  # Gloo would wait out its timeout for a dead rank.
+        group = _new_group(self._job, store, self._timeout)
+        self._meet(store, "connected")  # A rank that left now would break the others' connecting.
+        return group
+
+    def _meet(self, store: c10d.Store, key: str) -> None:
+        store.add(key, 1)
         seconds = self._timeout.total_seconds()
-        if not self._await(lambda: store.add("present", 0) == self._job.size, seconds):
+        if not self._await(lambda: store.add(key, 0) == self._job.size, seconds):
             raise Error(f"some rank has not connected to Gloo after {seconds:g} s", Status.PEER)
-        return _new_group(self._job, store, self._timeout)

@@ -45,7 +45,7 @@ class Pipeline:
         self.job = job
         self.unfinished: collections.deque[Call] = collections.deque()
         self._notifier = Notifier()
-        self._devices = Devices()
+        self.devices = Devices()
         self._device: Device = HOST  # The last GPU that a call used, if any.
         self._unstarted: collections.deque[Call] = collections.deque()  # Some operation has not.
         self._waiting: collections.deque[Call] = collections.deque()  # Some piece has not begun.
@@ -74,7 +74,7 @@ class Pipeline:
         """On the caller's thread, before submit(). It may refuse the call."""
         if not call.is_direct:
             tensors = [tensor for step in call.steps for tensor in step.inputs + step.outputs]
-            call.device = self._devices.of(tensors)
+            call.device = self.devices.of(tensors)
             call.ready = call.device.mark()
 
     def submit(self, call: Call, *, will_wait: bool = False) -> None:

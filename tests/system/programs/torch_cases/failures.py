@@ -19,6 +19,7 @@ import netfold.torch
 
 
 def timeouts():
+    """PyTorch's names for later groups then differ between the ranks, so none may follow."""
     impatient = dist.new_group()
     impatient.set_timeout(timedelta(seconds=1))
     if rank == 0:
