@@ -19,6 +19,7 @@ import torch._C._distributed_c10d as c10d
 
 from netfold._errors import Error, Status
 from netfold._job import Job
+from netfold.torch._store import PollingStore, background_client
 
 _NEVER, _CONNECT = "never", "connect"  # What the ranks can decide.
 
@@ -34,14 +35,6 @@ class World(NamedTuple):
 
     name: str
     holds_store: bool  # Whether the store may end once this rank has left this very group.
-
-
-def _own_client(store: Any) -> Any:
-    """While the program waits in a TCPStore, no other thread can use that client."""
-    timeout = store.timeout
-    if isinstance(store, c10d.TCPStore):
-        return c10d.TCPStore(store.host, store.port, timeout=timeout, wait_for_workers=False)
-    return store
 
 
 def _new_group(job: Job, store: c10d.Store, timeout: timedelta) -> Any:
@@ -64,8 +57,9 @@ class GlooConnection:
     ) -> None:
         """`name` is unique to the group."""
         self._job, self._name, self._timeout, self._world = job, name, timeout, world
-        self._store = getattr(store, "_underlying_non_prefix_store", store)
+        self._store: Any = getattr(store, "_underlying_non_prefix_store", store)
         self._undecided_key, self._closing_key = f"{world.name}/undecided", f"{world.name}/closing"
+        self._gloos_store: Any = None
         self._group: Future[Any] = Future()
         self._proposal: str | None = None
         self._is_leaving = self._is_closed = False
@@ -94,7 +88,7 @@ class GlooConnection:
         if self._world.holds_store:
             with contextlib.suppress(RuntimeError):  # The job or the store has failed.
                 self._outlast_others(_CONNECT if orderly else _NEVER)
-        del self._store
+        self._store = self._gloos_store = None
 
     def _outlast_others(self, decision: str) -> None:
         """Waits until no rank's thread needs the store, for any group."""
@@ -115,7 +109,7 @@ class GlooConnection:
 
     def _serve(self) -> None:
         try:
-            root = _own_client(self._store)
+            root = background_client(self._store)
             store = c10d.PrefixStore(f"{self._name}/gloo", root)
             group = self._connect(store) if self._decide(root, store) == _CONNECT else None
             root.add(self._undecided_key, -1)
@@ -160,13 +154,13 @@ class GlooConnection:
         return store.compare_set("decision", "", self._proposal or _CONNECT).decode()
 
     def _connect(self, store: c10d.Store) -> Any:
-        self._meet(store, "present")  # Gloo would wait out its timeout for a dead rank.
-        group = _new_group(self._job, store, self._timeout)
-        self._meet(store, "connected")  # A rank that left now would break the others' connecting.
+        self._gloos_store = PollingStore(store, self._await_others)  # C++ holds only its own half.
+        group = _new_group(self._job, self._gloos_store, self._timeout)
+        store.add("connected", 1)  # A rank that left now would break the others' connecting.
+        self._await_others(lambda: store.add("connected", 0) == self._job.size)
         return group
 
-    def _meet(self, store: c10d.Store, key: str) -> None:
-        store.add(key, 1)
+    def _await_others(self, condition: Callable[[], bool]) -> None:
         seconds = self._timeout.total_seconds()
-        if not self._await(lambda: store.add(key, 0) == self._job.size, seconds):
+        if not self._await(condition, seconds):
             raise Error(f"some rank has not connected to Gloo after {seconds:g} s", Status.PEER)
