@@ -12,6 +12,7 @@ from netfold._errors import Error
 from netfold._job import Job, Operation, Running
 from netfold._library import fold_arguments
 from netfold._shapes import describe
+from netfold.torch._buffers import flat_buffer
 from netfold.torch._devices import HOST, Device, Mark
 from netfold.torch._tensors import is_flat, is_plain, overlap, overwrite, spans
 
@@ -128,7 +129,7 @@ class Step:
         if len(self.inputs) == 1 and is_flat(first) and not self._overlaps():
             flat = first
         else:
-            flat = first.new_empty(len(self.inputs) * first.numel())
+            flat = flat_buffer(first, len(self.inputs) * first.numel())
             overwrite(_rows(flat, self.inputs), self.inputs)
         if self.factor is not None:
             flat = (flat * self.factor).to(flat.dtype)
@@ -142,7 +143,7 @@ class Step:
             return self._as_rows(first)
         if source is not None and self.inputs is self.outputs:
             return source  # It is a copy too.
-        return self._as_rows(first.new_empty(len(self.outputs) * first.numel()))
+        return self._as_rows(flat_buffer(first, len(self.outputs) * first.numel()))
 
     def _piece(
         self,
