@@ -57,13 +57,13 @@ class Channel:
         try:
             steps = plan(self, *arguments)
             is_alone = not (pipeline.unfinished or self.gloo.running or _profiler_enabled())
-            is_simple = is_alone and not is_async and len(steps) == 1 and steps[0].is_direct
+            is_simple = is_alone and not is_async and len(steps) == 1 and steps[0].is_on_host()
             call = None if is_simple else self._prepare(steps, timeout)
         except BaseException:
             pipeline.refuse()
             raise
         if not call:
-            self.job.finish(steps[0].start(self.job), timeout)
+            steps[0].run(self.job, timeout)
             return _SUCCESS
         pipeline.submit(call, will_wait=is_awaited)
         if _profiler_enabled():

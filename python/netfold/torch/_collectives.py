@@ -223,11 +223,11 @@ class Collectives:
         if is_root:
             check_sizes(output, input, job.size)
 
-        def start(whole: Tensor, own: Tensor) -> Any:
+        def start(whole: Tensor, own: Tensor, opts: Any) -> Any:
             rows = [list(whole.data.view(job.size, *own.shape))] if is_root else []
             return gloo.group.gather(rows, [own], opts)
 
-        return self._issued(gloo.collective(start, output, input))
+        return self._issued(gloo.collective(start, output, input, opts))
 
     def wait_for_everyone(self, timeout: timedelta, wait_all_ranks: bool) -> None:
         self._channel().gloo.group.monitored_barrier(timeout, wait_all_ranks)

@@ -2,7 +2,6 @@
 
 import contextlib
 import functools
-import sys
 from collections.abc import Iterable, Iterator
 from typing import Any
 
@@ -30,8 +29,6 @@ class Mark:
 
 class Device:
     """The host."""
-
-    piece_bytes = sys.maxsize
 
     def adopt_thread(self) -> None:
         """Makes this the device of one of netfold's own threads."""

@@ -1,6 +1,7 @@
 """The calls that the backend leaves to Gloo, on tensors of any layout."""
 
 import contextlib
+import itertools
 from collections.abc import Callable
 from datetime import timedelta
 from typing import Any
@@ -46,9 +47,10 @@ class _Receipt(Work):
 
 
 def _leaves(nested: Any) -> list[Tensor]:
-    if isinstance(nested, Tensor):
+    """A tensor, a list of them, or a list of such lists."""
+    if type(nested) is not list:
         return [nested]
-    return [tensor for item in nested for tensor in _leaves(item)]
+    return list(itertools.chain(*nested)) if nested and type(nested[0]) is list else nested
 
 
 def _contiguous(nested: Any) -> Any:
@@ -119,14 +121,19 @@ class Gloo:
                 CallWork(self._pipeline, call, []).wait()
 
     def collective(self, start: Callable[..., Any], outputs: Any, inputs: Any, *rest: Any) -> Any:
-        """Gloo refuses some tensors that are not contiguous, and in scatter() ignores strides."""
+        """Gloo refuses some tensors that are not contiguous, and in scatter() ignores strides.
+
+        The last argument is the options.
+        """
         written, read = _leaves(outputs), _leaves(inputs)
         self.await_users(written, read)
-        if not all(map(Tensor.is_contiguous, written + read)):
+        is_contiguous = all(map(Tensor.is_contiguous, written + read))
+        if not is_contiguous:
             outputs, inputs = _contiguous(outputs), _contiguous(inputs)
         work = start(outputs, inputs, *rest)
-        self.running.append((work, written, read))
-        if all(map(Tensor.is_contiguous, written)):
+        if getattr(rest[-1], "asyncOp", True):
+            self.running.append((work, written, read))
+        if is_contiguous or all(map(Tensor.is_contiguous, written)):
             return work
         copies: list[Step] = list(map(LocalCopy, written, _leaves(outputs)))
         call = Call(copies, self._timeout.total_seconds(), after=[Foreign(work)])

@@ -13,7 +13,7 @@ from netfold._job import Job, Operation, Running
 from netfold._library import fold_arguments
 from netfold._shapes import describe
 from netfold.torch._buffers import flat_buffer
-from netfold.torch._devices import HOST, Device, Mark
+from netfold.torch._devices import HOST, Device, Gpu, Mark
 from netfold.torch._tensors import is_flat, is_plain, overlap, overwrite, spans
 
 # A piece yields what to wait for, three times: the download of its input, its operation, and the
@@ -95,6 +95,24 @@ class Step:
         arguments = source, target, self.count * scale, dtype, op, root
         return job.start(self.collective, *arguments, buffers=self)
 
+    def is_on_host(self) -> bool:
+        return self.is_direct or all(tensor.is_cpu for tensor in self.inputs + self.outputs)
+
+    def run(self, job: Job, timeout: float) -> None:
+        """Takes a step on the host from start to end, without a pipeline."""
+        if self.is_direct:
+            return job.finish(self.start(job), timeout)
+        try:
+            for piece in self.pieces(job, HOST, None):
+                for awaited in piece:
+                    if isinstance(awaited, Operation):
+                        job.finish(awaited, timeout)
+        except Error:
+            raise
+        except BaseException as error:  # The other ranks may be waiting for this one.
+            job.abort(type(error).__name__)
+            raise
+
     def directly(self, job: Job) -> Piece:
         yield None
         yield (operation := self.start(job))
@@ -111,6 +129,9 @@ class Step:
         with device.uploading(self.outputs):
             is_copy = len(self.outputs) > 1 or not all(map(is_flat, self.outputs))
             target = self._target(source if device is HOST else None, is_copy)
+        if not isinstance(device, Gpu):
+            yield self._piece(job, device, source, target, target if is_copy else None)
+            return
         column = max(v.nbytes // max(self.count, 1) for v in (source, target) if v is not None)
         width = max(device.piece_bytes // max(column, 1), 1)
         starts = range(0, max(self.count, 1), width)
