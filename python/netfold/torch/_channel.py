@@ -15,11 +15,13 @@ from netfold.torch._gloo_connection import GlooConnection, World
 from netfold.torch._meeting import Meeting
 from netfold.torch._pipeline import Pipeline
 from netfold.torch._steps import Step
+from netfold.torch._version import VERSION
 from netfold.torch._work import ENDED, CallWork, Foreign, profile
 
 Planner = Callable[..., list[Step]]
 
-_SUCCESS = CallWork(None, ENDED, [])
+# The work of every blocking call. One that is written in C++ spares three calls into Python.
+SUCCESS: Any = c10d.FakeWork() if VERSION >= (2, 16) else CallWork(None, ENDED, [])
 
 
 class Channel:
@@ -42,6 +44,10 @@ class Channel:
         self.pipeline = Pipeline(self.job)
         self.gloo = Gloo(self.pipeline, connection, timeout)
 
+    def is_idle(self) -> bool:
+        """Whether a blocking call may go around the pipeline."""
+        return not (self.pipeline.unfinished or self.gloo.running or _profiler_enabled())
+
     def call(
         self,
         name: str,
@@ -51,26 +57,27 @@ class Channel:
         timeout: float,
         is_async: bool,
         is_awaited: bool,
-    ) -> CallWork:
+    ) -> Any:
         """Runs the steps that `plan` gives. It returns after their end if the call `is_awaited`."""
         pipeline = self.pipeline
         try:
             steps = plan(self, *arguments)
-            is_alone = not (pipeline.unfinished or self.gloo.running or _profiler_enabled())
-            is_simple = is_alone and not is_async and len(steps) == 1 and steps[0].is_on_host()
+            is_simple = (
+                not is_async and self.is_idle() and len(steps) == 1 and steps[0].is_on_host()
+            )
             call = None if is_simple else self._prepare(steps, timeout)
         except BaseException:
             pipeline.refuse()
             raise
         if not call:
             steps[0].run(self.job, timeout)
-            return _SUCCESS
+            return SUCCESS
         pipeline.submit(call, will_wait=is_awaited)
         if _profiler_enabled():
             profile(name, call)
         if is_awaited:
             pipeline.finish(call)
-        return CallWork(pipeline, call, results) if is_async else _SUCCESS
+        return CallWork(pipeline, call, results) if is_async else SUCCESS
 
     def _prepare(self, steps: list[Step], timeout: float) -> Call:
         call = Call(steps, timeout)

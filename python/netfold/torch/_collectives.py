@@ -19,10 +19,10 @@ from torch import Tensor
 
 from netfold._errors import Error
 from netfold.torch import _plans as plans
-from netfold.torch._channel import Channel, Planner
+from netfold.torch._channel import SUCCESS, Channel, Planner
 from netfold.torch._context import context
 from netfold.torch._patches import patch_builtin_hooks
-from netfold.torch._steps import check_sizes
+from netfold.torch._steps import check_sizes, plain_sum
 from netfold.torch._work import JointWork
 
 NAME = "netfold"
@@ -134,12 +134,15 @@ class Collectives:
     def _call(self, name: str, opts: Any, results: list[Tensor], plan: Planner, *rest: Any) -> Any:
         """A callback's calls end before they return, so that it keeps its place in the order."""
         self._calls += 1
-        timeout = opts.timeout.total_seconds()
         is_async = getattr(opts, "asyncOp", True)  # Before 2.8, most options do not say.
         is_awaited = not is_async or context.callback is not None
-        timeout = timeout if timeout > 0 else self._seconds
+        timeout = self._timeout_of(opts)
         work = self._channel().call(name, plan, rest, results, timeout, is_async, is_awaited)
         return self._issued(work)
+
+    def _timeout_of(self, opts: Any) -> float:
+        own: float = opts.timeout.total_seconds()
+        return own if own > 0 else self._seconds
 
     def _issued(self, work: Any) -> Any:
         if self._coalesced is not None:
@@ -154,7 +157,16 @@ class Collectives:
         return JointWork(works or [])
 
     def allreduce(self, tensors: list[Tensor], opts: Any) -> Any:
-        return self._call("all_reduce", opts, tensors, plans.allreduce, tensors, opts.reduceOp)
+        """The most common call of all, a blocking sum of a plain tensor, needs no plan."""
+        op, channel = opts.reduceOp, self._main
+        if not (getattr(opts, "asyncOp", True) or context.callback or context.purpose):
+            arguments = channel.is_idle() and plain_sum(tensors, op)
+            if arguments:
+                self._calls += 1
+                operation = channel.job.start(*arguments, buffers=tensors)
+                channel.job.finish(operation, self._timeout_of(opts))
+                return SUCCESS
+        return self._call("all_reduce", opts, tensors, plans.allreduce, tensors, op)
 
     allreduce_sparse = allreduce
 

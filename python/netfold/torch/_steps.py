@@ -42,6 +42,20 @@ def _folding(dtype: torch.dtype, kind: Any) -> tuple[int, int, int, bool]:
     return *fold_arguments(1, type_name(dtype), op_name(kind)), kind.name == "PREMUL_SUM"
 
 
+_SUM = ReduceOp.SUM.value
+_PLAIN_SUMS = {
+    dtype: _folding(dtype, ReduceOp.SUM)[1:3]
+    for dtype in (
+        torch.float32,
+        torch.float64,
+        torch.bfloat16,
+        torch.float16,
+        torch.int32,
+        torch.int64,
+    )
+}
+
+
 def _rows(flat: Tensor, tensors: list[Tensor]) -> list[Tensor]:
     """Its parts, in the shapes of the tensors."""
     shape = tensors[0].shape
@@ -243,6 +257,18 @@ def fold(
     factor = factor_of(op) if is_scaled else None
     arguments = scale, dtype, number, root
     return Step(collective, outputs, inputs, row.numel(), arguments, factor, own_row)
+
+
+def plain_sum(tensors: list[Tensor], op: ReduceOp) -> tuple[Any, ...] | None:
+    """The arguments of Job.start(), if this is a sum of one plain tensor."""
+    if len(tensors) != 1 or op.op.value != _SUM:
+        return None
+    tensor = tensors[0]
+    arguments = _PLAIN_SUMS.get(tensor.dtype)
+    if not (arguments and tensor.is_cpu and tensor.layout is torch.strided and is_flat(tensor)):
+        return None
+    address = tensor.data_ptr()
+    return "allreduce", address, address, tensor.numel(), *arguments
 
 
 def copy(
