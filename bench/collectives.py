@@ -109,12 +109,18 @@ def time_from_c(layout: Layout) -> float:
     return float(report["results"][0]["in_place"]["time_us"] / 1e6)
 
 
+def time_from_pytorch(layout: Layout, backend: str) -> float:
+    """In a run of its own, with the same samples as from C."""
+    program = [sys.executable, str(HERE / "torch_allreduce.py"), backend, "8", "5", "41", "200"]
+    report = in_lab(Workload(layout.hosts, 0), [*layout.flags, *program], TORCH_VARIABLES)
+    return float(report["seconds"])
+
+
 def latency_cells(layout: Layout) -> list[str]:
-    rounds = []
-    for _ in range(LATENCY_ROUNDS):
-        samples = run(layout, {"all_reduce": [8]}, seconds=1)["all_reduce:8"]
-        netfold, gloo = (statistics.median(samples[name]) for name in ("netfold", "gloo"))
-        rounds.append((time_from_c(layout), netfold, gloo))
+    rounds = [
+        (time_from_c(layout), *(time_from_pytorch(layout, name) for name in ("netfold", "gloo")))
+        for _ in range(LATENCY_ROUNDS)
+    ]
     medians = (statistics.median(column) for column in zip(*rounds, strict=True))
     return [str(layout.per_host), *(f"{seconds * 1e6:.1f}" for seconds in medians)]
 
