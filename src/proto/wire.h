@@ -11,7 +11,7 @@
 #endif
 
 /* One number for the packets, the cards and the control messages. */
-#define NF_PROTOCOL_VERSION 1
+#define NF_PROTOCOL_VERSION 2
 
 #define NF_RANKS_MAX 16384
 #define NF_AGGREGATORS_MAX 1024

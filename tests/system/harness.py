@@ -273,11 +273,11 @@ class Cluster:
     def speak(self, daemon, *messages, key=None):
         """A peer of the test's own, which sends these lines."""
         client = self.openssl("s_client", "-quiet", "-connect", daemon.address, key=key)
-        for message in ({"netfold": 1}, *messages):
+        for message in ({"netfold": 2}, *messages):
             client.stdin.write(
                 message if isinstance(message, bytes) else json.dumps(message).encode() + b"\n"
             )
-        assert client.stdout.readline() == b'{"netfold":1}\n'
+        assert client.stdout.readline() == b'{"netfold":2}\n'
         return client
 
     def openssl(self, role, *flags, key=None):

@@ -153,16 +153,16 @@ def accepting(server):
 def test_an_aggregator_of_another_version(cluster):
     server = cluster.openssl("s_server", "-nocert", "-accept", "127.0.0.1:0")
     job = cluster.job(1, "sum=1", [accepting(server)])
-    assert b'{"netfold":1}\n' in server.stdout
-    server.stdin.write(b'{"netfold":2}\n')
-    job.expect(VERSION, "it speaks protocol version 2, and this side version 1")
+    assert b'{"netfold":2}\n' in server.stdout
+    server.stdin.write(b'{"netfold":1}\n')
+    job.expect(VERSION, "it speaks protocol version 1, and this side version 2")
 
 
 def test_a_rank_of_another_version_is_told_ours(cluster):
     aggregator = cluster.aggregator()
     client = cluster.openssl("s_client", "-quiet", "-connect", aggregator.address)
-    client.stdin.write(b'{"netfold":2}\n')
-    assert client.stdout.read() == b'{"netfold":1}\n'
+    client.stdin.write(b'{"netfold":1}\n')
+    assert client.stdout.read() == b'{"netfold":2}\n'
     eventually(lambda: "another protocol version" in str(aggregator.events("peer refused")))
 
 
@@ -182,7 +182,7 @@ def test_a_rank_of_another_version_is_told_ours(cluster):
 def test_a_malformed_control_message_ends_only_its_connection(cluster, line):
     aggregator = cluster.aggregator()
     client = cluster.openssl("s_client", "-quiet", "-connect", aggregator.address)
-    client.stdin.write(b'{"netfold":1}\n' + line)
+    client.stdin.write(b'{"netfold":2}\n' + line)
     client.wait(timeout=15)
     cluster.job(2, "sum=1", [aggregator]).succeed()
     eventually(lambda: aggregator.metrics()["netfold_jobs"] == 0)

@@ -78,7 +78,7 @@ def test_a_parent_that_echoes_the_challenge_gets_the_data(cluster, sockets):
     assert len(leader.greet(parent)[0]) == HEADER_SIZE + 8000
     assert len(parent.recv(9000)) == HEADER_SIZE + 4000
     assert leader.plan()["type"] == "grant"
-    fields = struct.pack("<IIHBBHBBHHBBBB", 0, 0, 1, 1, 0, 1, 0, 0, 0, 0, 1, CONTRIBUTION, 0, 1)
+    fields = struct.pack("<IIHBBHBBHHBBBB", 0, 0, 1, 1, 0, 1, 0, 0, 0, 0, 2, CONTRIBUTION, 0, 1)
     child.sendto(TOKEN + fields + b"the data", ("127.0.0.1", leader.aggregator.port))
     assert parent.recv(9000)[HEADER_SIZE:] == b"the data"
 

@@ -80,7 +80,7 @@ TEST(every_rank_hears_of_a_duplicate_or_another_version)
     version_step = 1;
     run_job(NULL, RANKS - 1);
     version_step = 0;
-    expect_all(NETFOLD_ERR_VERSION, "rank 2 speaks protocol version 2");
+    expect_all(NETFOLD_ERR_VERSION, "rank 2 speaks protocol version 3");
 }
 
 TEST(communicators_leave_no_descriptor_behind)
