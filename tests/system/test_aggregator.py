@@ -42,9 +42,9 @@ def test_garbage_is_counted_and_disturbs_no_job(cluster):
         for sent in range(1, 101):
             for datagram in (
                 draw.randbytes(sent % 32),
-                header(2) + draw.randbytes(sent),
                 header(1) + draw.randbytes(sent),
-                header(1) + bytes(9000),
+                header(2) + draw.randbytes(sent),
+                header(2) + bytes(9000),
             ):
                 sender.sendto(datagram, ("127.0.0.1", aggregator.port))
             eventually(lambda sent=sent: dropped(aggregator.metrics(), "malformed") >= sent)

@@ -305,7 +305,7 @@ TEST(survives_random_packets)
 TEST(the_header_layout_is_fixed)
 {
     static const uint8_t bytes[NF_HEADER_SIZE] = {1, 0, 0, 0, 0, 0, 0, 0, 2, 0, 0, 0, 3, 0,  0, 0,
-                                                  4, 0, 5, 0, 6, 0, 7, 0, 8, 0, 9, 0, 1, 10, 2, 11};
+                                                  4, 0, 5, 0, 6, 0, 7, 0, 8, 0, 9, 0, 2, 10, 2, 11};
     struct nf_packet packet;
     const struct nf_header *h = &packet.header;
 
