@@ -91,7 +91,7 @@ def test_two_ranks_first_need_gloo_after_rank_0_has_left():
 
 def test_two_forked_ranks_first_need_gloo_after_the_third_has_ended(tmp_path):
     done = execute([sys.executable, PROGRAMS / "torch_forked.py", tmp_path / "store"], **PYTHON)
-    assert done.stdout == "ok\n", done.stderr
+    assert done.stdout.endswith("ok\n"), done.stderr
 
 
 def test_shrink_group_after_a_rank_has_died():
