@@ -4,6 +4,8 @@ import collections
 from collections.abc import Callable, Iterator, Sequence
 from typing import TypeVar
 
+from torch.futures import Future
+
 from netfold._job import Running
 from netfold.torch._devices import HOST, Device, Mark
 from netfold.torch._steps import Piece, Step
@@ -33,6 +35,7 @@ class Call:
     pieces: Iterator[Piece] | None = None  # Those that have not begun, once the first may.
     error: BaseException | None = None
     has_ended = False
+    span: "Future[None] | None" = None  # The profiler's, which ends when this is completed.
     _footprint: Footprint | None = None
 
     def __init__(self, steps: list[Step], timeout: float, after: Sequence[Running] = ()) -> None:

@@ -72,9 +72,9 @@ class Channel:
         if not call:
             steps[0].run(self.job, timeout)
             return SUCCESS
-        pipeline.submit(call, will_wait=is_awaited)
         if _profiler_enabled():
             profile(name, call)
+        pipeline.submit(call, will_wait=is_awaited)
         if is_awaited:
             pipeline.finish(call)
         return CallWork(pipeline, call, results) if is_async else SUCCESS

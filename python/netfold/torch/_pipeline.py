@@ -298,6 +298,8 @@ class Pipeline:
 
     def _end(self, call: Call) -> None:
         call.steps, call.pieces, call.after = [], None, ()
+        if call.span:  # A program may stop the profiler as soon as it sees the end.
+            call.span.set_result(None)
         call.has_ended = True
         self.unfinished.remove(call)
         self._ended.append(call)

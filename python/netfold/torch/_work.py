@@ -1,7 +1,7 @@
 """A call in the shapes that PyTorch wants: a Work, a future, and a span in the profiler."""
 
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from datetime import timedelta
 from typing import Any, TypeVar
 
@@ -57,17 +57,11 @@ def future_of(
     return outer
 
 
-def _signal_of(call: Call, value: Callable[[], Value]) -> "torch.futures.Future[Value]":
-    """A future for PyTorch's own tools, whose callbacks do not block."""
-    future: torch.futures.Future[Value] = torch.futures.Future()
-    call.on_end(lambda _: future.set_result(value()))
-    return future
-
-
 def profile(name: str, call: Call) -> None:
     """The span lasts until the call ends, on whichever thread."""
+    call.span = torch.futures.Future()
     with torch.profiler.record_function(f"netfold:{name}") as span:
-        span._call_end_callbacks_on_future(_signal_of(call, lambda: None))
+        span._call_end_callbacks_on_future(call.span)
 
 
 class Work(c10d.Work):
@@ -139,10 +133,10 @@ class CallWork(Work):
     def get_future_result(self) -> Any:
         """The flight recorder learns from this that the call has ended."""
         if not self._outcome:
-            call, results = self._call, c10d.WorkResult
-            self._outcome = _signal_of(
-                call, lambda: (results.COMM_ERROR if call.error else results.SUCCESS).value
-            )
+            outcome: torch.futures.Future[int] = torch.futures.Future()
+            failure, success = c10d.WorkResult.COMM_ERROR.value, c10d.WorkResult.SUCCESS.value
+            self._call.on_end(lambda call: outcome.set_result(failure if call.error else success))
+            self._outcome = outcome
         return self._outcome
 
 

@@ -12,12 +12,12 @@ from torch.nn.parallel import DistributedDataParallel
 def profiler():
     """An asynchronous call's span lasts until it ends, which is after the marked stretch."""
     with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CPU]) as profile:
+        dist.broadcast(torch.ones(1), 0)
         with in_turn("profiled"):
             work = dist.all_reduce(torch.ones(64), async_op=True)
             with torch.profiler.record_function("meanwhile"):
                 pass
         work.wait()
-        dist.broadcast(torch.ones(1), 0)
     spans = {event.name: event.time_range for event in profile.events()}
     summing, meanwhile = spans["netfold:all_reduce"], spans["meanwhile"]
     assert "netfold:broadcast" in spans
