@@ -170,7 +170,7 @@ def test_a_job_that_holds_starts_no_operation_on_a_new_plan(cluster):
         server.stdin.write(json.dumps(message).encode() + b"\n")
 
     assert b'{"netfold":2}\n' in server.stdout
-    tell(netfold=1)
+    tell(netfold=2)
     tell(type="clear", number=1, hold=True)
     held = next(each for each in reports if each["cleared"] == 1)
     tell(type="assign", aggregators=[aggregator.address])
