@@ -55,6 +55,7 @@ foreach(name logsumexp meanvar)
 endforeach()
 
 add_subdirectory(mpi)
+add_subdirectory(nccl)
 add_subdirectory(packaging/wheel)
 if(SKBUILD)
   return()

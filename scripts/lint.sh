@@ -3,7 +3,7 @@
 set -euo pipefail
 cd "$(dirname "$0")/.."
 
-mapfile -t c_files < <(find include src mpi python packaging tests examples bench -name '*.[ch]' | sort)
+mapfile -t c_files < <(find include src mpi nccl python packaging tests examples bench -name '*.[ch]' | sort)
 
 if [[ ${1-} == --format ]]; then
     clang-format -i "${c_files[@]}"

@@ -16,6 +16,7 @@ extern "C" {
 
 typedef struct netfold_comm netfold_comm;
 typedef struct netfold_request netfold_request;
+typedef struct netfold_listener netfold_listener;
 
 typedef enum netfold_status {
     NETFOLD_OK = 0,
@@ -90,8 +91,57 @@ typedef int (*netfold_exchange_fn)(void *context, const void *mine, void *all, s
 netfold_status netfold_comm_create_with(int rank, int size, netfold_exchange_fn exchange,
                                         void *context, netfold_comm **comm);
 
-/* Fails with NETFOLD_ERR_MISMATCH in a process that torchrun's last restart has left behind. Both
- * ways to join check this. An exchange function that waits should call it meanwhile. */
+typedef enum netfold_switch {
+    NETFOLD_UNSET = 0,
+    NETFOLD_OFF = 1,
+    NETFOLD_ON = 2
+} netfold_switch;
+
+/* Settings for one communicator. A field that is not zero takes the place of its variable, and has
+ * the same form. Start from NETFOLD_OPTIONS_INIT: later releases add fields at the end. */
+typedef struct netfold_options {
+    size_t size;                  /* of this struct, as the caller was compiled */
+    const char *aggregators;      /* NETFOLD_AGG */
+    const char *controller;       /* NETFOLD_CONTROLLER */
+    const char *key_file;         /* NETFOLD_KEY_FILE */
+    const char *interface;        /* NETFOLD_IFACE */
+    const char *reproducible;     /* NETFOLD_REPRODUCIBLE */
+    const char *wire;             /* NETFOLD_WIRE */
+    double timeout;               /* NETFOLD_TIMEOUT, in seconds */
+    netfold_switch require;       /* NETFOLD_REQUIRE */
+    netfold_switch shared_memory; /* NETFOLD_SHM */
+} netfold_options;
+
+#define NETFOLD_OPTIONS_INIT                                                           \
+    {                                                                                  \
+        sizeof(netfold_options), NULL, NULL, NULL, NULL, NULL, NULL, 0, NETFOLD_UNSET, \
+            NETFOLD_UNSET                                                              \
+    }
+
+/* netfold_comm_create_with(), with options, which may be NULL. If `exchange` is NULL, it is
+ * netfold_comm_create(), and ignores `rank` and `size`. */
+netfold_status netfold_comm_create_from(const netfold_options *options, int rank, int size,
+                                        netfold_exchange_fn exchange, void *context,
+                                        netfold_comm **comm);
+
+#define NETFOLD_HANDLE_SIZE 128
+
+/* The first of two steps to join a job, for a caller that does not yet know its rank or the size.
+ * Opens this rank's sockets, and writes NETFOLD_HANDLE_SIZE bytes for every rank to get. `options`
+ * may be NULL. A bad setting goes into the handle, so that every rank's second step reports it. */
+netfold_status netfold_listen(const netfold_options *options, void *handle,
+                              netfold_listener **listener);
+
+/* The second step. `handles` points to each rank's, in the order of the ranks. Every rank must call
+ * it. It uses up the listener, which must still be closed. */
+netfold_status netfold_comm_connect(netfold_listener *listener, int rank, int size,
+                                    const void *const *handles, netfold_comm **comm);
+
+/* NULL is allowed. */
+void netfold_listener_close(netfold_listener *listener);
+
+/* Fails with NETFOLD_ERR_MISMATCH in a process that torchrun's last restart has left behind. Every
+ * way to join checks this. An exchange function that waits should call it meanwhile. */
 netfold_status netfold_attempt_check(void);
 
 /* Makes a communicator of the ranks that pass the same `color`, ordered by `key` and then by their
@@ -107,6 +157,11 @@ netfold_status netfold_comm_shrink(netfold_comm *comm, netfold_comm **survivors)
 /* Fails the communicator's running and later operations on every rank, with `reason` in the
  * message. On return, no operation of this rank touches its buffers. Any thread may call it. */
 void netfold_comm_abort(netfold_comm *comm, const char *reason);
+
+/* Takes memory back: on return, no request of this rank touches it. If one still needed it, this
+ * aborts the communicator and returns its error. The requests must still be ended, or destroyed
+ * with it. Any thread may call it. */
+netfold_status netfold_comm_reclaim(netfold_comm *comm, const void *memory, size_t size);
 
 /* Returns the error with which the communicator has failed, or NETFOLD_OK. It waits for nothing. */
 netfold_status netfold_comm_check(netfold_comm *comm);

@@ -1,0 +1,11 @@
+# libnccl-net-netfold.so, which needs neither CUDA nor NCCL. NCCL unloads a plugin with its last
+# communicator, so it is marked to stay: it keeps its devices, and may have threads.
+include(GNUInstallDirs)
+
+file(GLOB sources CONFIGURE_DEPENDS *.c)
+add_library(nccl-net-netfold MODULE ${sources})
+target_link_libraries(nccl-net-netfold PRIVATE netfold nf_base)
+target_link_options(nccl-net-netfold PRIVATE -Wl,-z,nodelete
+                    -Wl,--version-script=${CMAKE_CURRENT_SOURCE_DIR}/plugin.map)
+set_target_properties(nccl-net-netfold PROPERTIES INSTALL_RPATH $ORIGIN)
+install(TARGETS nccl-net-netfold DESTINATION ${CMAKE_INSTALL_LIBDIR})

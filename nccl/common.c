@@ -1,0 +1,58 @@
+#include "common.h"
+
+#include "devices.h"
+#include "log.h"
+#include "net.h"
+
+#define CONNECTIONS_MAX 65536
+
+nccl_result nf_nccl_init(nccl_logger logger)
+{
+    nf_nccl_set_logger(logger);
+    return nf_devices_init();
+}
+
+nccl_result nf_nccl_properties(int device, struct nccl_properties_v8 *properties)
+{
+    const struct nf_device *found = nf_device(device);
+
+    if (!found)
+        return NCCL_INVALID_ARGUMENT;
+    *properties = (struct nccl_properties_v8){
+        .name = found->name,
+        .pci_path = found->pci_path,
+        .guid = (uint64_t)device,
+        .pointer_kinds = NCCL_HOST_MEMORY,
+        .speed = found->speed,
+        .connections_max = CONNECTIONS_MAX,
+        .grouped_receives_max = 1,
+    };
+    return NCCL_SUCCESS;
+}
+
+nccl_result nf_nccl_accept(void *listener, void **receiver, void **offload)
+{
+    (void)offload;
+    return nf_net_accept(listener, receiver);
+}
+
+/* Host memory needs no flush, and a NULL request says so. */
+nccl_result nf_nccl_flush_net(void *receiver, int count, void **data, int *sizes, void **regions,
+                              void **request)
+{
+    (void)receiver, (void)count, (void)data, (void)sizes, (void)regions;
+    *request = NULL;
+    return NCCL_SUCCESS;
+}
+
+nccl_result nf_nccl_flush_collnet(void *group, void *data, int size, void *region, void **request)
+{
+    (void)group, (void)data, (void)size, (void)region;
+    *request = NULL;
+    return NCCL_SUCCESS;
+}
+
+nccl_result nf_nccl_refuse_grouping(int count)
+{
+    return nf_nccl_warn(NCCL_INVALID_ARGUMENT, "a call takes one buffer, not %d", count);
+}

@@ -1,0 +1,44 @@
+#include "log.h"
+
+#include <stdarg.h>
+#include <stdatomic.h>
+#include <stdio.h>
+
+#define LINE_SIZE 640
+
+static _Atomic(nccl_logger) current;
+
+void nf_nccl_set_logger(nccl_logger logger)
+{
+    current = logger;
+}
+
+static void NF_PRINTF(3, 0)
+    write_line(int level, unsigned long subsystems, const char *format, va_list arguments)
+{
+    nccl_logger logger = current;
+    char text[LINE_SIZE];
+
+    vsnprintf(text, sizeof text, format, arguments);
+    if (logger)
+        logger(level, subsystems, "libnccl-net-netfold.so", 0, "netfold: %s", text);
+}
+
+void nf_nccl_inform(const char *format, ...)
+{
+    va_list arguments;
+
+    va_start(arguments, format);
+    write_line(NCCL_LOG_INFO, NCCL_SUBSYSTEM_INIT | NCCL_SUBSYSTEM_NET, format, arguments);
+    va_end(arguments);
+}
+
+nccl_result nf_nccl_warn(nccl_result result, const char *format, ...)
+{
+    va_list arguments;
+
+    va_start(arguments, format);
+    write_line(NCCL_LOG_WARN, NCCL_SUBSYSTEM_ALL, format, arguments);
+    va_end(arguments);
+    return result;
+}
