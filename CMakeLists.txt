@@ -84,6 +84,7 @@ set_target_properties(actor PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY
 
 add_custom_target(bench-programs)
 add_dependencies(bench-programs actor fold_threads one_session read_file repair_peers)
+add_subdirectory(tests/system/programs/nccl)
 
 if(NETFOLD_TESTS)
   set_target_properties(actor PROPERTIES EXCLUDE_FROM_ALL OFF)
