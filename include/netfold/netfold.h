@@ -98,7 +98,9 @@ typedef enum netfold_switch {
 } netfold_switch;
 
 /* Settings for one communicator. A field that is not zero takes the place of its variable, and has
- * the same form. Start from NETFOLD_OPTIONS_INIT: later releases add fields at the end. */
+ * the same form; empty text
+ * unsets it. Sub-communicators inherit them. Start from NETFOLD_OPTIONS_INIT: later releases add
+ * fields at the end. */
 typedef struct netfold_options {
     size_t size;                  /* of this struct, as the caller was compiled */
     const char *aggregators;      /* NETFOLD_AGG */

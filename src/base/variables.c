@@ -4,11 +4,16 @@
 
 #include <stdlib.h>
 
-const char *nf_variable(const char *name)
+const char *nf_variable_unless(const char *given, const char *name)
 {
-    const char *value = getenv(name);
+    const char *value = given ? given : getenv(name);
 
     return value && *value ? value : NULL;
+}
+
+const char *nf_variable(const char *name)
+{
+    return nf_variable_unless(NULL, name);
 }
 
 bool nf_switch_read(const char *name, bool *value, struct nf_error *error)

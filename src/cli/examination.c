@@ -243,7 +243,8 @@ json_t *nf_examine(void)
 
     exam.findings = json_array();
     exam.interfaces = json_object();
-    if (nf_transport_open(&exam.transport, &error) && nf_settings_read(&exam.settings, &error) &&
+    if (nf_transport_open(&exam.transport, &error) &&
+        nf_settings_read(&exam.settings, NULL, &error) &&
         nf_transport_add(&exam.transport, NF_UDP, (struct nf_address){0}, exam.settings.ports,
                          exam.settings.udp, &error))
         exam.hub = nf_hub_create(exam.settings.ports, &error);

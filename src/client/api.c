@@ -1,11 +1,10 @@
 /* The public functions about communicators, and the last error. */
 #include "client/api.h"
 
+#include "client/arguments.h"
 #include "client/lifetime.h"
 #include "client/progress.h"
-#include "client/torchrun.h"
 
-#include <openssl/crypto.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <string.h>
@@ -51,68 +50,6 @@ const char *netfold_last_error(void)
     return last_error.message;
 }
 
-netfold_status nf_api_create(const struct nf_identity *identity, struct nf_exchange exchange,
-                             netfold_comm **comm)
-{
-    struct nf_error error;
-
-    *comm = nf_join(identity, exchange, &error);
-    /* OpenSSL would otherwise free this thread's state as the thread ends, under a global lock. A
-     * child that was forked in that moment would wait for the lock when it exits. */
-    OPENSSL_thread_stop();
-    if (!*comm)
-        return nf_api_fail(&error);
-    nf_lifetime_begin(*comm);
-    return NETFOLD_OK;
-}
-
-netfold_status netfold_attempt_check(void)
-{
-    struct nf_error error;
-
-    return nf_attempt_check(&error) ? NETFOLD_OK : nf_api_fail(&error);
-}
-
-/* A process from before a restart stays away, since even its failure would end the new job. */
-static netfold_status create_job(const struct nf_identity *identity, struct nf_exchange exchange,
-                                 netfold_comm **comm)
-{
-    netfold_status status = identity->size > 1 ? netfold_attempt_check() : NETFOLD_OK;
-
-    return status == NETFOLD_OK ? nf_api_create(identity, exchange, comm) : status;
-}
-
-netfold_status netfold_comm_create(netfold_comm **comm)
-{
-    struct nf_identity identity;
-    struct nf_error error;
-
-    if (!comm)
-        return nf_api_refuse_null("the place for the communicator");
-    *comm = NULL;
-    if (!nf_identity_read(&identity, &error))
-        return nf_api_fail(&error);
-    return create_job(&identity, (struct nf_exchange){0}, comm);
-}
-
-netfold_status netfold_comm_create_with(int rank, int size, netfold_exchange_fn exchange,
-                                        void *context, netfold_comm **comm)
-{
-    if (!comm)
-        return nf_api_refuse_null("the place for the communicator");
-    *comm = NULL;
-    if (!exchange)
-        return nf_api_refuse_null("the exchange function");
-    if (size < 1 || size > NF_RANKS_MAX || rank < 0 || rank >= size) {
-        nf_error_set(&last_error, NETFOLD_ERR_INVALID,
-                     "there is no rank %d in a job of size %d; sizes go from 1 to %d", rank, size,
-                     NF_RANKS_MAX);
-        return NETFOLD_ERR_INVALID;
-    }
-    struct nf_identity identity = {.rank = (uint32_t)rank, .size = (uint32_t)size};
-    return create_job(&identity, (struct nf_exchange){exchange, context}, comm);
-}
-
 netfold_status nf_api_give_up(netfold_comm *comm, netfold_status status, const char *format, ...)
 {
     struct nf_error error;
@@ -136,6 +73,23 @@ void netfold_comm_abort(netfold_comm *comm, const char *reason)
     nf_api_give_up(comm, NETFOLD_ERR_ABORTED, "rank %d gave up: %s", netfold_comm_rank(comm),
                    reason ? reason : "it does not say why");
     last_error = before;
+}
+
+netfold_status netfold_comm_reclaim(netfold_comm *comm, const void *memory, size_t size)
+{
+    bool is_needed = false;
+
+    if (!nf_api_lock(comm))
+        return NETFOLD_ERR_INVALID;
+    for (const netfold_request *request = comm->requests; request; request = request->next)
+        is_needed |=
+            request->operation.state == NF_RUNNING && nf_arguments_touch(request, memory, size);
+    nf_api_unlock(comm, NETFOLD_OK);
+    if (!is_needed)
+        return NETFOLD_OK;
+    return nf_api_give_up(comm, NETFOLD_ERR_ABORTED,
+                          "rank %u took back the memory of an operation that had not ended",
+                          comm->rank);
 }
 
 netfold_status netfold_comm_check(netfold_comm *comm)

@@ -310,7 +310,9 @@ static netfold_status regroup(struct shrink *shrink, netfold_comm **survivors)
     nf_listener_pause(comm->control.listener);
     pthread_mutex_unlock(&comm->lock);
     netfold_status status = nf_api_create(
-        &identity, (struct nf_exchange){exchange, shrink, &comm->landmark, comm}, survivors);
+        &identity,
+        (struct nf_exchange){exchange, shrink, &comm->landmark, comm, &comm->settings.options},
+        survivors);
     pthread_mutex_lock(&comm->lock);
     if (status == NETFOLD_OK) {
         nf_listener_close(comm->control.listener);

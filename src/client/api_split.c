@@ -65,7 +65,9 @@ static netfold_status take_part(struct split *split, struct wish wish, netfold_c
     if (wish.color >= 0) {
         struct nf_identity identity = pick_members(split, wish.color);
 
-        status = nf_api_create(&identity, (struct nf_exchange){exchange, split, &parent->landmark},
+        status = nf_api_create(&identity,
+                               (struct nf_exchange){exchange, split, &parent->landmark,
+                                                    .options = &parent->settings.options},
                                part);
     }
     /* The other ranks wait for a card from this one, whatever became of it. */

@@ -93,3 +93,17 @@ bool nf_arguments_check_sparse(const struct nf_sparse *sparse, struct nf_error *
         return nf_fail(error, NETFOLD_ERR_INVALID, "the input lies in the result's memory");
     return true;
 }
+
+bool nf_arguments_touch(const netfold_request *request, const void *memory, uint64_t size)
+{
+    const struct nf_operation *operation = &request->operation;
+    const struct nf_rows *rows = &request->sparse.rows;
+    const netfold_sparse *result = request->sparse.result;
+
+    if (!result)
+        return overlap(memory, size, operation->input, nf_span_size(operation->gives)) ||
+               overlap(memory, size, operation->output, nf_span_size(operation->takes));
+    return overlap(memory, size, rows->indices, rows->count * sizeof *rows->indices) ||
+           overlap(memory, size, rows->values, rows->count * nf_rows_size(rows)) ||
+           overlap(memory, size, result, sizeof *result) || lies_in(result, memory, size);
+}

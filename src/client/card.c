@@ -3,10 +3,9 @@
 #include <stdio.h>
 #include <string.h>
 
-struct nf_card nf_card_blank(uint32_t rank, uint32_t size)
+struct nf_card nf_card_blank(void)
 {
-    return (struct nf_card){
-        .magic = {'n', 'f', 'l', 'd'}, .version = NF_PROTOCOL_VERSION, .rank = rank, .size = size};
+    return (struct nf_card){.magic = {'n', 'f', 'l', 'd'}, .version = NF_PROTOCOL_VERSION};
 }
 
 bool nf_card_sign(struct nf_card *card, const struct nf_key *key, struct nf_error *error)

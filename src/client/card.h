@@ -47,8 +47,8 @@ struct nf_card {
 
 _Static_assert(sizeof(struct nf_card) == NF_CARD_SIZE, "a card has a fixed size");
 
-/* A card with only the fields before the union. */
-struct nf_card nf_card_blank(uint32_t rank, uint32_t size);
+/* A card with only the magic and the version. */
+struct nf_card nf_card_blank(void);
 
 /* Fills in the nonce and the key check. */
 bool nf_card_sign(struct nf_card *card, const struct nf_key *key, struct nf_error *error);

@@ -26,6 +26,12 @@ struct join {
     struct nf_card card;
 };
 
+struct netfold_listener {
+    struct join join; /* Its communicator is NULL once it has been used. */
+    struct nf_error error;
+    const void *const *cards; /* Each rank's, in the second step. */
+};
+
 /* A single rank without an aggregator has nobody to meet. */
 static int exchange_with_self(void *context, const void *mine, void *all, size_t size)
 {
@@ -116,7 +122,7 @@ static bool prepare(struct join *join, struct nf_error *error)
     netfold_comm *comm = join->comm;
 
     join->rendezvous.refusal = join->identity->conflict;
-    if (!nf_settings_read(&comm->settings, error))
+    if (!nf_settings_read(&comm->settings, join->exchange.options, error))
         return false;
     if (!join->exchange.function && comm->size == 1 && !nf_settings_daemon(&comm->settings, 0))
         join->exchange.function = exchange_with_self;
@@ -172,16 +178,29 @@ static bool swap_cards(struct join *join, struct nf_error *error)
            nf_fail(error, NETFOLD_ERR_PEER, "the exchange function returned %d", failure);
 }
 
-static bool meet(struct join *join, bool ready, struct nf_error *error)
+/* A rank that cannot start still has a card, which says why. */
+static bool open_up(struct join *join, struct nf_error *error)
+{
+    netfold_comm *comm = join->comm;
+    bool ok = nf_comm_init(comm, error);
+
+    pthread_mutex_lock(&comm->lock);
+    ok = ok && prepare(join, error) && write_card(join, error);
+    pthread_mutex_unlock(&comm->lock);
+    if (!ok)
+        nf_card_set_failure(&join->card, error);
+    return ok;
+}
+
+static bool meet(struct join *join, bool is_open, struct nf_error *error)
 {
     netfold_comm *comm = join->comm;
     struct nf_error ignored;
 
-    if (ready && prepare(join, error) && write_card(join, error))
+    if (is_open)
         return swap_cards(join, error) && (comm->size == 1 || nf_attempt_check(error)) &&
                nf_cards_check(comm->cards, &join->card, error);
     /* The others are inside a collective call, which has no timeout of ours. */
-    nf_card_set_failure(&join->card, error);
     if (join->exchange.function)
         swap_cards(join, &ignored);
     return false;
@@ -256,10 +275,10 @@ static void name_job(netfold_comm *comm)
     snprintf(comm->name, sizeof comm->name, "%s", name ? name : program_invocation_short_name);
 }
 
-static bool form_job(struct join *join, bool ready, struct nf_error *error)
+static bool form_job(struct join *join, bool is_open, struct nf_error *error)
 {
     netfold_comm *comm = join->comm;
-    bool met = meet(join, ready, error);
+    bool met = meet(join, is_open, error);
 
     nf_rendezvous_close(&join->rendezvous, comm);
     if (join->rendezvous.refusal.status != NETFOLD_OK)
@@ -273,35 +292,106 @@ static bool form_job(struct join *join, bool ready, struct nf_error *error)
     return ok;
 }
 
-netfold_comm *nf_join(const struct nf_identity *identity, struct nf_exchange exchange,
-                      struct nf_error *error)
+/* Returns the communicator, or frees it. */
+static netfold_comm *finish(struct join *join, bool is_open, struct nf_error *error)
 {
-    netfold_comm *comm = calloc(1, sizeof *comm);
-    struct nf_card *cards = calloc(identity->size, sizeof *cards);
+    netfold_comm *comm = join->comm;
 
-    if (!comm || !cards) {
-        (void)nf_fail_memory(error);
-        free(comm);
-        free(cards);
-        return NULL;
-    }
-    comm->rank = identity->rank;
-    comm->size = identity->size;
-    comm->cards = cards;
     name_job(comm);
-    struct join join = {
-        .comm = comm,
-        .identity = identity,
-        .exchange = exchange,
-        .card = nf_card_blank(comm->rank, comm->size),
-    };
-    bool ready = nf_comm_init(comm, error);
-
     pthread_mutex_lock(&comm->lock);
-    bool ok = form_job(&join, ready, error);
+    bool ok = form_job(join, is_open, error);
     pthread_mutex_unlock(&comm->lock);
+    join->comm = NULL;
     if (ok)
         return comm;
     nf_comm_free(comm);
     return NULL;
+}
+
+static bool identify(struct join *join, const struct nf_identity *identity, struct nf_error *error)
+{
+    netfold_comm *comm = join->comm;
+
+    join->identity = identity;
+    comm->rank = join->card.rank = identity->rank;
+    comm->size = join->card.size = identity->size;
+    comm->cards = calloc(identity->size, sizeof *comm->cards);
+    return comm->cards || nf_fail_memory(error);
+}
+
+netfold_comm *nf_join(const struct nf_identity *identity, struct nf_exchange exchange,
+                      struct nf_error *error)
+{
+    struct join join = {calloc(1, sizeof *join.comm), .exchange = exchange,
+                        .card = nf_card_blank()};
+
+    if ((join.comm || nf_fail_memory(error)) && identify(&join, identity, error))
+        return finish(&join, open_up(&join, error), error);
+    free(join.comm);
+    return NULL;
+}
+
+/* ---- In two steps ---- */
+
+/* These cards were written before their ranks and the size were known. */
+static int take_cards(void *context, const void *mine, void *all, size_t size)
+{
+    const netfold_listener *listener = context;
+    const struct nf_card *own = mine;
+    struct nf_card *cards = all;
+
+    for (uint32_t rank = 0; rank < own->size; rank++) {
+        memcpy(&cards[rank], listener->cards[rank], size);
+        cards[rank].rank = rank;
+        cards[rank].size = own->size;
+    }
+    return 0;
+}
+
+netfold_listener *nf_join_listen(const netfold_options *options, struct nf_card *card,
+                                 struct nf_error *error)
+{
+    static const struct nf_identity unknown;
+    netfold_listener *listener = calloc(1, sizeof *listener);
+    netfold_comm *comm = calloc(1, sizeof *comm);
+
+    if (!listener || !comm) {
+        (void)nf_fail_memory(error);
+        free(listener);
+        free(comm);
+        return NULL;
+    }
+    comm->size = NF_RANKS_MAX; /* So it opens as many ports as a job of any size needs. */
+    listener->join = (struct join){
+        .comm = comm,
+        .identity = &unknown,
+        .exchange = {take_cards, listener, .options = options},
+        .card = nf_card_blank(),
+    };
+    open_up(&listener->join, &listener->error);
+    *card = listener->join.card;
+    return listener;
+}
+
+netfold_comm *nf_join_connect(netfold_listener *listener, const struct nf_identity *identity,
+                              const void *const *cards, struct nf_error *error)
+{
+    struct join *join = &listener->join;
+
+    if (!join->comm) {
+        nf_error_set(error, NETFOLD_ERR_INVALID, "the listener has been used before");
+        return NULL;
+    }
+    if (!identify(join, identity, error))
+        return NULL;
+    listener->cards = cards;
+    *error = listener->error;
+    return finish(join, join->card.status == NETFOLD_OK, error);
+}
+
+void nf_join_close(netfold_listener *listener)
+{
+    if (listener && listener->join.comm)
+        nf_comm_free(listener->join.comm);
+    free(listener);
 }

@@ -79,7 +79,8 @@ static bool take_planned_aggregators(struct nf_settings *settings, struct nf_err
 
 static bool read_daemons(struct nf_settings *settings, struct nf_error *error)
 {
-    const char *controller = nf_variable("NETFOLD_CONTROLLER");
+    const char *controller = nf_variable_unless(settings->options.controller, "NETFOLD_CONTROLLER");
+    const char *aggregators = nf_variable_unless(settings->options.aggregators, "NETFOLD_AGG");
     const char *weight = nf_variable("NETFOLD_WEIGHT");
     const char *plan = nf_variable("NETFOLD_PLAN");
 
@@ -93,10 +94,12 @@ static bool read_daemons(struct nf_settings *settings, struct nf_error *error)
         return false;
     if (settings->planned.nodes > settings->planned.workers)
         return take_planned_aggregators(settings, error);
-    if (nf_variable("NETFOLD_AGG"))
-        return list_aggregators(settings, nf_variable("NETFOLD_AGG"), error);
+    if (aggregators)
+        return list_aggregators(settings, aggregators, error);
     return !settings->require || plan || controller ||
-           nf_fail(error, NETFOLD_ERR_INVALID, "NETFOLD_REQUIRE is on, and NETFOLD_AGG is empty");
+           nf_fail(error, NETFOLD_ERR_INVALID, "%s, and NETFOLD_AGG is empty",
+                   settings->options.require ? "an aggregator is required"
+                                             : "NETFOLD_REQUIRE is on");
 }
 
 const struct nf_endpoint *nf_settings_daemon(const struct nf_settings *settings, uint32_t index)
@@ -151,11 +154,11 @@ static bool read_flows(uint32_t *flows, struct nf_error *error)
     return true;
 }
 
-static bool read_interface(const char **name, struct nf_error *error)
+static bool read_interface(const char *given, const char **name, struct nf_error *error)
 {
     struct nf_address address;
 
-    *name = nf_variable("NETFOLD_IFACE");
+    *name = nf_variable_unless(given, "NETFOLD_IFACE");
     return !*name || nf_interface_address(*name, NULL, &address, error) ||
            nf_fail(error, error->status, "NETFOLD_IFACE: %s", error->message);
 }
@@ -180,26 +183,48 @@ bool nf_settings_read_udp(struct nf_udp_options *options, struct nf_error *error
     return nf_switch_read("NETFOLD_GSO", &options->batching, error);
 }
 
-bool nf_settings_read(struct nf_settings *settings, struct nf_error *error)
+static bool read_timeouts(struct nf_settings *settings, struct nf_error *error)
 {
-    *settings = (struct nf_settings){.timeout = TIMEOUT_DEFAULT, .shared_memory = true};
-    if (!nf_modes_read(&settings->modes, error) || !read_interface(&settings->interface, error) ||
-        !read_duration("NETFOLD_TIMEOUT", &settings->timeout, error))
+    if (settings->options.timeout > 0)
+        settings->timeout = (nf_time)(settings->options.timeout * (double)NF_SECOND);
+    else if (!read_duration("NETFOLD_TIMEOUT", &settings->timeout, error))
         return false;
     settings->join_timeout = TIMEOUTS_TO_JOIN * settings->timeout;
-    return read_duration("NETFOLD_JOIN_TIMEOUT", &settings->join_timeout, error) &&
-           nf_switch_read("NETFOLD_REQUIRE", &settings->require, error) &&
+    return read_duration("NETFOLD_JOIN_TIMEOUT", &settings->join_timeout, error);
+}
+
+static bool read_switch(netfold_switch given, const char *name, bool *value, struct nf_error *error)
+{
+    if (given == NETFOLD_UNSET)
+        return nf_switch_read(name, value, error);
+    *value = given == NETFOLD_ON;
+    return true;
+}
+
+bool nf_settings_read(struct nf_settings *settings, const netfold_options *options,
+                      struct nf_error *error)
+{
+    const netfold_options *given = &settings->options;
+
+    *settings = (struct nf_settings){.timeout = TIMEOUT_DEFAULT, .shared_memory = true};
+    return nf_options_copy(&settings->options, options, error) &&
+           nf_modes_choose(&settings->modes, given->reproducible, given->wire, error) &&
+           read_interface(given->interface, &settings->interface, error) &&
+           read_timeouts(settings, error) &&
+           read_switch(given->require, "NETFOLD_REQUIRE", &settings->require, error) &&
            nf_switch_read("NETFOLD_INSECURE", &settings->insecure, error) &&
            nf_switch_read("NETFOLD_STATS", &settings->stats, error) &&
-           nf_switch_read("NETFOLD_SHM", &settings->shared_memory, error) &&
+           read_switch(given->shared_memory, "NETFOLD_SHM", &settings->shared_memory, error) &&
            read_split(&settings->measures, error) && read_flows(&settings->flows, error) &&
            read_ports(&settings->ports, error) && nf_settings_read_udp(&settings->udp, error) &&
-           nf_key_load(&settings->key, nf_variable("NETFOLD_KEY_FILE"), error) &&
+           nf_key_load(&settings->key, nf_variable_unless(given->key_file, "NETFOLD_KEY_FILE"),
+                       error) &&
            read_plugins(&settings->catalog, error) && read_daemons(settings, error);
 }
 
 void nf_settings_free(struct nf_settings *settings)
 {
+    nf_options_free(&settings->options);
     free(settings->aggregators);
     nf_stored_free(&settings->planned);
     OPENSSL_cleanse(settings, sizeof *settings);

@@ -1,9 +1,10 @@
-/* What the environment asks of a rank. docs/running.md lists the variables. */
+/* What the environment and the options ask of a rank. docs/running.md lists the variables. */
 #ifndef NF_CLIENT_SETTINGS_H
 #define NF_CLIENT_SETTINGS_H
 
 #include "base/numbers.h"
 #include "base/variables.h"
+#include "client/options.h"
 #include "net/key.h"
 #include "net/udp.h"
 #include "plan/stored.h"
@@ -13,6 +14,7 @@
 #define NF_LIST_SEPARATORS ",; \t\r\n"
 
 struct nf_settings {
+    netfold_options options; /* The caller's, which take the place of their variables. */
     struct nf_key key;
     struct nf_endpoint controller;   /* without a name if there is none */
     double weight;                   /* 0 leaves it to the controller */
@@ -34,8 +36,9 @@ struct nf_settings {
     bool stats;
 };
 
-/* Free the settings even if this fails. */
-bool nf_settings_read(struct nf_settings *settings, struct nf_error *error);
+/* `options` may be NULL. Free the settings even if this fails. */
+bool nf_settings_read(struct nf_settings *settings, const netfold_options *options,
+                      struct nf_error *error);
 void nf_settings_free(struct nf_settings *settings);
 
 /* The controller, then the aggregators. NULL past the last. */

@@ -18,13 +18,13 @@ const char *nf_wire_name(unsigned mode)
     return mode < NF_WIRE_COUNT ? names[mode] : "unknown";
 }
 
-static bool read_mode(const char *name, const char *(*name_of)(unsigned), unsigned count,
-                      uint8_t *mode, struct nf_error *error)
+static bool read_mode(const char *given, const char *name, const char *(*name_of)(unsigned),
+                      unsigned count, uint8_t *mode, struct nf_error *error)
 {
+    const char *text = nf_variable_unless(given, name);
     unsigned value = 0;
 
-    if (nf_variable(name) &&
-        !nf_parse_choice(name, nf_variable(name), name_of, count, &value, error))
+    if (text && !nf_parse_choice(name, text, name_of, count, &value, error))
         return false;
     *mode = (uint8_t)value;
     return true;
@@ -32,9 +32,15 @@ static bool read_mode(const char *name, const char *(*name_of)(unsigned), unsign
 
 bool nf_modes_read(struct nf_modes *modes, struct nf_error *error)
 {
-    if (!read_mode("NETFOLD_REPRODUCIBLE", nf_reproducible_name, NF_REPRODUCIBLE_COUNT,
-                   &modes->reproducible, error) ||
-        !read_mode("NETFOLD_WIRE", nf_wire_name, NF_WIRE_COUNT, &modes->wire, error))
+    return nf_modes_choose(modes, NULL, NULL, error);
+}
+
+bool nf_modes_choose(struct nf_modes *modes, const char *reproducible, const char *wire,
+                     struct nf_error *error)
+{
+    if (!read_mode(reproducible, "NETFOLD_REPRODUCIBLE", nf_reproducible_name,
+                   NF_REPRODUCIBLE_COUNT, &modes->reproducible, error) ||
+        !read_mode(wire, "NETFOLD_WIRE", nf_wire_name, NF_WIRE_COUNT, &modes->wire, error))
         return false;
     return modes->reproducible != NF_REPRODUCIBLE_INVARIANT || modes->wire == NF_WIRE_NATIVE ||
            nf_fail(error, NETFOLD_ERR_INVALID,

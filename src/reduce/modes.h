@@ -31,4 +31,8 @@ const char *nf_wire_name(unsigned mode);
 /* From NETFOLD_REPRODUCIBLE and NETFOLD_WIRE. */
 bool nf_modes_read(struct nf_modes *modes, struct nf_error *error);
 
+/* The same, but each name that is not NULL takes the place of its variable. */
+bool nf_modes_choose(struct nf_modes *modes, const char *reproducible, const char *wire,
+                     struct nf_error *error);
+
 #endif

@@ -56,7 +56,7 @@ static void *be_rank(void *argument)
     return NULL;
 }
 
-static void run_job(netfold_status (*body)(struct rank *, netfold_comm *), int last_claims)
+static inline void run_job(netfold_status (*body)(struct rank *, netfold_comm *), int last_claims)
 {
     pthread_t threads[RANKS];
 
