@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
-# Runs every check and timing of the CUDA path. It needs a build, and a Python whose PyTorch sees a
-# GPU: python3, or that in PYTHON. It downloads nothing. Ranks share the last GPU.
+# Runs every check and timing of the CUDA path and the NCCL plugin. It needs a build, and a Python
+# whose PyTorch sees a GPU: python3, or that in PYTHON. It downloads nothing. Ranks share one GPU.
 set -euo pipefail
 cd "$(dirname "$0")/.."
 
@@ -16,8 +16,20 @@ echo "== Checks"
 NETFOLD_IFACE=lo $netfold run -n 3 -- "${cases[@]}" \
     real_gpu.{checks,futures_sparse_and_gloo,training,no_other_context}
 
+logs=$(mktemp -d)
+echo "== The NCCL plugin, with NCCL's logs in $logs"
+nccl=("$netfold" exec -- "$python" tests/system/programs/torch_nccl.py)
+for hosts in 2 4; do
+    mkdir "$logs/$hosts"
+    NCCL_SOCKET_IFNAME=lo NETFOLD_STATS=1 $netfold run -n $hosts -- "${nccl[@]}" "$logs/$hosts"
+done
+
 echo "== Timings on loopback"
 NETFOLD_IFACE=lo $netfold run -n 2 -- "${cases[@]}" real_gpu.timings
 
 echo "== Timings on emulated links of 5 Gbit/s, where the ratio for 64 MiB should be at most 1.10"
 $netfold lab star:hosts=2,rate=5Gbit -- "${cases[@]}" real_gpu.timings
+
+echo "== The NCCL plugin beside NCCL's ring, on emulated links of 500 Mbit/s"
+mkdir "$logs/shaped"
+$netfold lab star:hosts=4,rate=500Mbit -- "${nccl[@]}" "$logs/shaped"

@@ -36,9 +36,12 @@ def _find_package() -> "ModuleSpec | None":
 
 
 def _refuse_groups(cause: Exception) -> None:
-    """A program that makes no process group does not need netfold, so the error waits for one."""
+    """A program that makes no group, or only NCCL's, does not need the package."""
+    make_group = vars(sys.modules[_C10D]).get("_new_process_group_helper")
 
-    def refuse(*arguments: object, **keywords: object) -> None:
+    def refuse(*arguments: object, **keywords: object) -> object:
+        if make_group and "nccl" in [each for each in arguments if isinstance(each, str)]:
+            return make_group(*arguments, **keywords)
         raise RuntimeError(f"netfold exec cannot put netfold in Gloo's place: {cause}") from cause
 
     vars(sys.modules[_C10D])["_new_process_group_helper"] = refuse

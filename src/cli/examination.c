@@ -1,12 +1,14 @@
 #include "cli/examination.h"
 
 #include "base/units.h"
+#include "cli/prefix.h"
 #include "cli/status.h"
 #include "client/settings.h"
 #include "net/call.h"
 #include "net/interface.h"
 #include "net/sounding.h"
 
+#include <dlfcn.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -70,6 +72,32 @@ static void check_key(struct examination *exam)
              exam->settings.key.name);
     else
         find(exam, "key", OK, "the key is %s", exam->settings.key.name);
+}
+
+static void check_nccl(struct examination *exam)
+{
+    const char *other = nf_other_nccl_plugin();
+    const char *enabled = nf_variable("NCCL_COLLNET_ENABLE");
+    struct nf_arena arena = {0};
+    struct nf_error error;
+    char libraries[PATH_MAX];
+
+    if (other)
+        find(exam, "nccl", WARNING,
+             "NCCL has the plugin %s, so 'netfold exec' leaves it alone\nto use netfold's "
+             "instead, set NCCL_NET_PLUGIN=netfold",
+             other);
+    else if (!nf_prefix_libraries(&arena, libraries, &error))
+        find(exam, "nccl", WARNING, "the NCCL plugin was not found\n%s", error.message);
+    else if (!dlopen(nf_arena_print(&arena, "%s/" NF_NCCL_PLUGIN, libraries), RTLD_NOW))
+        find(exam, "nccl", WARNING, "the NCCL plugin does not load: %s\ninstall netfold again",
+             dlerror());
+    else if (enabled && strcmp(enabled, "0") == 0)
+        find(exam, "nccl", WARNING, "NCCL will not sum through netfold\nunset NCCL_COLLNET_ENABLE");
+    else
+        find(exam, "nccl", OK, "the NCCL plugin in %s loads, and 'netfold exec' switches it in",
+             libraries);
+    nf_arena_free(&arena);
 }
 
 static void check_buffer(struct examination *exam, const char *whose, uint64_t buffer)
@@ -226,6 +254,7 @@ static void check_all(struct examination *exam)
     check_key(exam);
     check_buffer(exam, "this host", exam->transport.sockets[0].buffer);
     check_batching(exam);
+    check_nccl(exam);
     if (settings->controller.name[0])
         check_controller(exam);
     for (uint32_t i = 0; i < settings->aggregator_count; i++)

@@ -2,39 +2,12 @@
 #include "base/arena.h"
 #include "base/variables.h"
 #include "cli/cli.h"
+#include "cli/prefix.h"
 #include "lab/children.h"
 
-#include <errno.h>
 #include <limits.h>
 #include <stdlib.h>
 #include <string.h>
-#include <unistd.h>
-
-#define SHIM "libnetfold-mpi.so"
-#define PYTHON_HOOK "netfold/startup"
-
-/* Finds the library folder of the prefix that this program is in. The build tree's is always lib,
- * while an installed one may be lib64 or a multiarch folder. */
-static bool find_libraries(struct nf_arena *arena, char folder[PATH_MAX], struct nf_error *error)
-{
-    static const char *const candidates[] = {NF_LIBDIR_FROM_BINDIR, "../lib"};
-    char programs[PATH_MAX];
-
-    if (!realpath("/proc/self/exe", programs))
-        return nf_fail(error, NETFOLD_ERR_SYSTEM, "cannot read /proc/self/exe: %s",
-                       strerror(errno));
-    *strrchr(programs, '/') = '\0';
-    for (size_t i = 0; i < NF_LENGTH(candidates); i++) {
-        if (realpath(nf_arena_print(arena, "%s/%s", programs, candidates[i]), folder) &&
-            access(nf_arena_print(arena, "%s/" SHIM, folder), R_OK) == 0 &&
-            access(nf_arena_print(arena, "%s/" PYTHON_HOOK, folder), R_OK) == 0)
-            return true;
-    }
-    return nf_fail(error, NETFOLD_ERR_SYSTEM,
-                   "exec needs " SHIM " and " PYTHON_HOOK " in %s/" NF_LIBDIR_FROM_BINDIR
-                   ": link to the netfold program instead of copying it",
-                   programs);
-}
 
 /* ---- Variables that are lists ---- */
 
@@ -82,15 +55,15 @@ static void add_to_list(struct nf_arena *arena, struct list_entry entry)
 /* The shim comes last, because a profiler or a sanitizer must stand in front of it. */
 static void switch_in_for_mpi(struct nf_arena *arena, const char *libraries)
 {
-    const char *shim = nf_arena_print(arena, "%s/" SHIM, libraries);
+    const char *shim = nf_arena_print(arena, "%s/" NF_SHIM, libraries);
     const char *any_order = "verify_asan_link_order=0";
 
     /* LD_PRELOAD cannot hold a path with a space, but the search path can. */
     if (strchr(libraries, ' ')) {
         add_to_list(arena, (struct list_entry){"LD_LIBRARY_PATH", ":", libraries, libraries});
-        shim = SHIM;
+        shim = NF_SHIM;
     }
-    add_to_list(arena, (struct list_entry){"LD_PRELOAD", ": ", shim, SHIM});
+    add_to_list(arena, (struct list_entry){"LD_PRELOAD", ": ", shim, NF_SHIM});
     /* A program built with AddressSanitizer would refuse to start behind any preloaded library. */
     add_to_list(arena,
                 (struct list_entry){"ASAN_OPTIONS", ":", any_order, any_order, .first = true});
@@ -99,16 +72,26 @@ static void switch_in_for_mpi(struct nf_arena *arena, const char *libraries)
 /* Python imports the first sitecustomize on its path. Ours runs the next one too. */
 static void switch_in_for_python(struct nf_arena *arena, const char *libraries)
 {
-    const char *hook = nf_arena_print(arena, "%s/" PYTHON_HOOK, libraries);
+    const char *hook = nf_arena_print(arena, "%s/" NF_PYTHON_HOOK, libraries);
 
-    add_to_list(arena, (struct list_entry){"PYTHONPATH", ":", hook, PYTHON_HOOK, .first = true});
+    add_to_list(arena, (struct list_entry){"PYTHONPATH", ":", hook, NF_PYTHON_HOOK, .first = true});
+}
+
+/* CollNet stays as it is beside another plugin, whose own it would switch on. */
+static void switch_in_for_nccl(struct nf_arena *arena, const char *libraries)
+{
+    if (nf_other_nccl_plugin())
+        return;
+    setenv("NCCL_NET_PLUGIN", nf_arena_print(arena, "%s/" NF_NCCL_PLUGIN, libraries), 1);
+    if (!nf_variable("NCCL_COLLNET_ENABLE"))
+        setenv("NCCL_COLLNET_ENABLE", "1", 1);
 }
 
 static bool switch_in(struct nf_arena *arena, struct nf_error *error)
 {
     char libraries[PATH_MAX];
 
-    if (!find_libraries(arena, libraries, error))
+    if (!nf_prefix_libraries(arena, libraries, error))
         return false;
     if (strpbrk(libraries, ":;"))
         return nf_fail(error, NETFOLD_ERR_INVALID,
@@ -117,6 +100,7 @@ static bool switch_in(struct nf_arena *arena, struct nf_error *error)
                        libraries);
     switch_in_for_mpi(arena, libraries);
     switch_in_for_python(arena, libraries);
+    switch_in_for_nccl(arena, libraries);
     setenv("NETFOLD_EXEC", "1", 1); /* The shim then says that it is there. */
     return true;
 }
@@ -138,10 +122,10 @@ static int run(int argc, char **argv)
 
 const struct nf_command nf_command_exec = {
     .name = "exec",
-    .summary = "run an unchanged MPI or PyTorch program on netfold",
+    .summary = "run an unchanged MPI, PyTorch or NCCL program on netfold",
     .usage = "-- COMMAND...",
-    .about = "Becomes COMMAND, with netfold switched in for MPI's collectives and for PyTorch's "
-             "Gloo,\nin it and in the processes that it starts. Other programs run as they would "
+    .about = "Becomes COMMAND, with netfold switched in for MPI's collectives, PyTorch's Gloo and "
+             "NCCL,\nin it and in the processes that it starts. Other programs run as they would "
              "without it.\nIt starts no ranks and no aggregator: use it with your launcher, and "
              "set NETFOLD_AGG.",
     .example = "netfold exec -- torchrun --nproc-per-node 2 train.py",

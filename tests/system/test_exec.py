@@ -1,6 +1,7 @@
 """What netfold exec switches in. test_cli.py has its exit status, and test_frameworks.py the
 libraries that are built on PyTorch."""
 
+import json
 import re
 import shutil
 import sys
@@ -51,6 +52,26 @@ def test_the_users_lists_keep_their_order():
     found = variables_under(*EXEC, **given)
     assert found["LD_PRELOAD"] == f"libm.so.6:libc.so.6:{SHIM}"
     assert found["PYTHONPATH"] == f"{HOOK}:b::/not-netfold/startup"
+
+
+def test_nccls_variables_are_set_unless_the_user_has_chosen(tmp_path):
+    def nccls(**given):
+        found = variables_under(*EXEC, **given)
+        return found.get("NCCL_NET_PLUGIN"), found.get("NCCL_COLLNET_ENABLE")
+
+    def advice(**given):
+        checks = json.loads(netfold("doctor", "--json", **given).stdout)["checks"]
+        return next(check.get("advice") for check in checks if check["check"] == "nccl")
+
+    plugin = str(SHIM.with_name("libnccl-net-netfold.so"))
+    assert nccls() == nccls(NCCL_NET_PLUGIN="netfold") == (plugin, "1")
+    assert nccls(NCCL_COLLNET_ENABLE=0) == (plugin, "0")
+    assert nccls(NCCL_NET_PLUGIN="none") == ("none", None)
+    (tmp_path / "libnccl-net.so").symlink_to(SHIM.with_name("libnetfold.so"))
+    assert nccls(LD_LIBRARY_PATH=tmp_path) == (None, None)
+
+    assert advice() is None and advice(NCCL_COLLNET_ENABLE=0) == "unset NCCL_COLLNET_ENABLE"
+    assert "NCCL_NET_PLUGIN=netfold" in advice(LD_LIBRARY_PATH=tmp_path)
 
 
 def test_the_innermost_exec_counts(installed):

@@ -153,6 +153,9 @@ def test_the_debian_package_and_its_hardened_services(deb_root, tmp_path):
     done = mpi.run([*shim, mpi.build("mpi_cases"), "sums"], NETFOLD_REQUIRE=1)
     assert offloaded(done.stderr) == {"Allreduce": 3}
 
+    doctor = output(deb_root / "usr" / "bin" / "netfold", "doctor")
+    assert f"the NCCL plugin in {deb_root}/usr/lib" in doctor
+
     for daemon in ("agg", "controller"):
         unit = deb_root / f"usr/lib/systemd/system/netfold-{daemon}.service"
         done = execute(["systemd-analyze", "security", "--offline=true", "--threshold=15", unit])

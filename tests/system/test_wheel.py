@@ -147,7 +147,8 @@ def test_a_job_with_a_key(old_system, tmp_path):
     inside = {"cwd": tmp_path, "NETFOLD_KEY_FILE": "key"}
     run = ["netfold", "run", "-n"]
     assert OFFLOADED in old_system.output(*run, 2, "netfold", *BENCH, **inside)
-    assert "aggregator" in old_system.output(*run, 1, "netfold", "doctor", **inside)
+    doctor = old_system.output(*run, 1, "netfold", "doctor", **inside)
+    assert "aggregator" in doctor and "site-packages/netfold/lib loads" in doctor
 
 
 def test_the_commands_that_use_bundled_libraries(old_system, tmp_path):

@@ -1,0 +1,20 @@
+/* The files that `netfold exec` switches in, which lie in the prefix of this program. */
+#ifndef NF_CLI_PREFIX_H
+#define NF_CLI_PREFIX_H
+
+#include "base/arena.h"
+#include "base/error.h"
+
+#include <limits.h>
+
+/* In the library folder. */
+#define NF_SHIM "libnetfold-mpi.so"
+#define NF_PYTHON_HOOK "netfold/startup"
+#define NF_NCCL_PLUGIN "libnccl-net-netfold.so"
+
+bool nf_prefix_libraries(struct nf_arena *arena, char folder[PATH_MAX], struct nf_error *error);
+
+/* The plugin that the user or the system has given NCCL, unless it is netfold's. Otherwise NULL. */
+const char *nf_other_nccl_plugin(void);
+
+#endif
