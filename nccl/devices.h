@@ -11,6 +11,7 @@ struct nf_device {
     char name[IF_NAMESIZE];
     const char *pci_path; /* NULL for a virtual interface. */
     int speed;            /* In Mbit/s. */
+    unsigned vendor;      /* Its PCI ID, or 0. */
     struct sockaddr_storage address;
 };
 

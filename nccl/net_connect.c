@@ -1,0 +1,339 @@
+/* Making a connection. The sender opens all its sockets at once, and begins each with a hello that
+ * has the listener's token. It waits for no answer, so neither end depends on the other's calls. */
+#include "base/clock.h"
+#include "log.h"
+#include "net.h"
+#include "net/socket.h"
+#include "net_connection.h"
+
+#include <errno.h>
+#include <openssl/crypto.h>
+#include <pthread.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/random.h>
+
+#define MAGIC 0x6e666e31 /* Changes with the format of handles, hellos or headers. */
+#define TOKEN_SIZE 16
+#define SOCKETS_MAX (1 + NF_NET_STREAMS_MAX)
+#define CANDIDATES_MAX (2 * SOCKETS_MAX)
+#define ABANDONED_AFTER (600 * NF_SECOND)
+
+struct handle {
+    uint32_t magic;
+    uint8_t token[TOKEN_SIZE];
+    struct nf_net_settings settings;
+    struct nf_address address;
+};
+
+_Static_assert(sizeof(struct handle) <= NCCL_HANDLE_SIZE, "NCCL has room for the handle");
+
+struct hello {
+    uint8_t token[TOKEN_SIZE];
+    uint8_t index; /* Of the socket, in its connection. */
+};
+
+/* A socket whose hello is on its way. */
+struct handshake {
+    struct nf_tcp tcp;
+    struct hello hello;
+    size_t moved;
+};
+
+/* Returns as nf_tcp_transfer(). */
+static int move_hello(struct handshake *handshake)
+{
+    size_t size = sizeof handshake->hello;
+    struct iovec rest = {(char *)&handshake->hello + handshake->moved, size - handshake->moved};
+    int status = nf_tcp_transfer(&handshake->tcp, &rest, 1);
+
+    handshake->moved = size - rest.iov_len;
+    return status;
+}
+
+/* ---- The receiver's end ---- */
+
+struct listener {
+    int fd;
+    struct handle handle;
+    struct nf_tcp sockets[SOCKETS_MAX]; /* Those that have shown the token. */
+    unsigned socket_count;
+    struct handshake candidates[CANDIDATES_MAX]; /* The others, oldest first. */
+    unsigned candidate_count;
+};
+
+static bool open_listener(struct listener *listener, const struct nf_device *device,
+                          struct nf_error *error)
+{
+    struct handle *handle = &listener->handle;
+
+    handle->magic = MAGIC;
+    handle->address = nf_address_from_sockaddr((const struct sockaddr *)&device->address);
+    if (!nf_net_settings_read(device, &handle->settings, error))
+        return false;
+    if (getrandom(handle->token, TOKEN_SIZE, 0) != TOKEN_SIZE)
+        return nf_fail(error, NETFOLD_ERR_SYSTEM, "cannot make a token: %s", strerror(errno));
+    listener->fd = nf_socket_open(NF_TCP_LISTEN, &handle->address, (struct nf_ports){0}, error);
+    if (listener->fd < 0)
+        return false;
+    nf_tcp_configure(listener->fd, handle->settings.timeout);
+    for (unsigned i = 0; i < SOCKETS_MAX; i++)
+        listener->sockets[i].fd = -1;
+    return true;
+}
+
+nccl_result nf_net_listen(int device, void *handle, void **listener)
+{
+    const struct nf_device *found = nf_device(device);
+    struct nf_error error;
+
+    *listener = NULL;
+    if (!found)
+        return NCCL_INVALID_ARGUMENT;
+    struct listener *self = calloc(1, sizeof *self);
+    if (self ? !open_listener(self, found, &error) : !nf_fail_memory(&error)) {
+        free(self);
+        return nf_nccl_warn(error.status == NETFOLD_ERR_INVALID ? NCCL_INVALID_USAGE
+                                                                : NCCL_SYSTEM_ERROR,
+                            "%s", error.message);
+    }
+    memset(handle, 0, NCCL_HANDLE_SIZE);
+    memcpy(handle, &self->handle, sizeof self->handle);
+    *listener = self;
+    return NCCL_SUCCESS;
+}
+
+/* Admits or closes the socket once its hello is there. Returns false until then. */
+static bool decide(struct listener *listener, struct handshake *candidate)
+{
+    const struct hello *hello = &candidate->hello;
+    int status = move_hello(candidate);
+
+    if (status == EAGAIN)
+        return false;
+    if (status == 0 && CRYPTO_memcmp(hello->token, listener->handle.token, TOKEN_SIZE) == 0 &&
+        hello->index <= listener->handle.settings.streams &&
+        listener->sockets[hello->index].fd < 0) {
+        listener->sockets[hello->index] = candidate->tcp;
+        listener->socket_count++;
+    } else {
+        nf_tcp_close(&candidate->tcp);
+    }
+    return true;
+}
+
+static void review_candidates(struct listener *listener)
+{
+    unsigned kept = 0;
+
+    for (unsigned i = 0; i < listener->candidate_count; i++)
+        if (!decide(listener, &listener->candidates[i]))
+            listener->candidates[kept++] = listener->candidates[i];
+    listener->candidate_count = kept;
+}
+
+/* Silent strangers cannot keep the sender out, because the oldest makes room. */
+static void add_candidate(struct listener *listener, int fd)
+{
+    struct handshake candidate = {{fd}};
+
+    if (decide(listener, &candidate))
+        return;
+    if (listener->candidate_count == CANDIDATES_MAX) {
+        nf_tcp_close(&listener->candidates[0].tcp);
+        memmove(listener->candidates, listener->candidates + 1,
+                --listener->candidate_count * sizeof candidate);
+    }
+    listener->candidates[listener->candidate_count++] = candidate;
+}
+
+/* Other errors of accept() are those of one incoming connection, which may be a stranger's. */
+static bool is_exhaustion(int failure)
+{
+    return failure == EMFILE || failure == ENFILE || failure == ENOBUFS || failure == ENOMEM;
+}
+
+static struct nf_address peer_of(int fd)
+{
+    union nf_sockaddr name = {.v4 = {AF_INET}};
+    socklen_t size = sizeof name;
+
+    getpeername(fd, &name.any, &size);
+    return nf_address_from_sockaddr(&name.any);
+}
+
+nccl_result nf_net_accept(void *listener, void **receiver)
+{
+    struct listener *self = listener;
+    const struct nf_net_settings *settings = &self->handle.settings;
+
+    *receiver = NULL;
+    review_candidates(self);
+    for (unsigned i = 0; i < CANDIDATES_MAX && self->socket_count <= settings->streams; i++) {
+        int fd = accept4(self->fd, NULL, NULL, SOCK_NONBLOCK | SOCK_CLOEXEC);
+
+        if (fd < 0 && is_exhaustion(errno))
+            return nf_nccl_warn(NCCL_SYSTEM_ERROR, "cannot accept a connection: %s",
+                                strerror(errno));
+        if (fd < 0)
+            break;
+        add_candidate(self, fd);
+    }
+    if (self->socket_count <= settings->streams)
+        return NCCL_SUCCESS;
+    struct nf_address peer = peer_of(self->sockets[0].fd);
+    self->socket_count = 0;
+    return nf_connection_open(self->sockets, settings, &peer, receiver);
+}
+
+nccl_result nf_net_close_listener(void *listener)
+{
+    struct listener *self = listener;
+
+    if (!self)
+        return NCCL_SUCCESS;
+    for (unsigned i = 0; i < SOCKETS_MAX; i++)
+        nf_tcp_close(&self->sockets[i]);
+    for (unsigned i = 0; i < self->candidate_count; i++)
+        nf_tcp_close(&self->candidates[i].tcp);
+    nf_close(&self->fd);
+    free(self);
+    return NCCL_SUCCESS;
+}
+
+/* ---- The sender's end ---- */
+
+struct attempt {
+    struct attempt *next;
+    struct handle handle;
+    nf_time last_call;
+    unsigned count;
+    struct handshake handshakes[SOCKETS_MAX];
+};
+
+/* The attempts that wait for their next call. NCCL never says that it gives one up. */
+static struct attempt *waiting;
+static pthread_mutex_t waiting_lock = PTHREAD_MUTEX_INITIALIZER;
+
+static void free_attempt(struct attempt *attempt)
+{
+    for (unsigned i = 0; i < attempt->count; i++)
+        nf_tcp_close(&attempt->handshakes[i].tcp);
+    free(attempt);
+}
+
+static void suspend(struct attempt *attempt)
+{
+    pthread_mutex_lock(&waiting_lock);
+    attempt->last_call = nf_now();
+    attempt->next = waiting;
+    waiting = attempt;
+    pthread_mutex_unlock(&waiting_lock);
+}
+
+/* Returns NULL on the first call for a handle. It also frees abandoned attempts. */
+static struct attempt *resume(const struct handle *handle)
+{
+    struct attempt *found = NULL;
+
+    pthread_mutex_lock(&waiting_lock);
+    nf_time now = nf_now();
+    for (struct attempt **link = &waiting; *link && !found;) {
+        struct attempt *attempt = *link;
+
+        if (memcmp(attempt->handle.token, handle->token, TOKEN_SIZE) == 0) {
+            *link = attempt->next;
+            found = attempt;
+        } else if (now - attempt->last_call > ABANDONED_AFTER) {
+            *link = attempt->next;
+            free_attempt(attempt);
+        } else {
+            link = &attempt->next;
+        }
+    }
+    pthread_mutex_unlock(&waiting_lock);
+    return found;
+}
+
+static bool open_sockets(struct attempt *attempt, struct nf_error *error)
+{
+    struct handle *handle = &attempt->handle;
+
+    for (; attempt->count <= handle->settings.streams; attempt->count++) {
+        struct handshake *handshake = &attempt->handshakes[attempt->count];
+        int fd = nf_socket_open(NF_TCP_CONNECT, &handle->address, (struct nf_ports){0}, error);
+
+        if (fd < 0)
+            return false;
+        nf_tcp_configure(fd, handle->settings.timeout);
+        nf_tcp_limit_retries(fd, handle->settings.timeout);
+        *handshake = (struct handshake){{fd, .sends = true}, {.index = (uint8_t)attempt->count}};
+        memcpy(handshake->hello.token, handle->token, TOKEN_SIZE);
+    }
+    return true;
+}
+
+/* A socket that is still connecting takes no bytes, and one that has failed gives the cause. */
+static int send_hellos(struct attempt *attempt)
+{
+    int outcome = 0;
+
+    for (unsigned i = 0; i < attempt->count; i++) {
+        int status = move_hello(&attempt->handshakes[i]);
+
+        if (status == EAGAIN)
+            outcome = EAGAIN;
+        else if (status)
+            return status;
+    }
+    return outcome;
+}
+
+static nccl_result finish(struct attempt *attempt, void **sender)
+{
+    struct handle handle = attempt->handle;
+    struct nf_tcp sockets[SOCKETS_MAX];
+
+    for (unsigned i = 0; i < attempt->count; i++) {
+        sockets[i] = attempt->handshakes[i].tcp;
+        nf_tcp_limit_retries(sockets[i].fd, 0);
+    }
+    free(attempt);
+    return nf_connection_open(sockets, &handle.settings, &handle.address, sender);
+}
+
+static nccl_result give_up(struct attempt *attempt, nccl_result result, const char *cause)
+{
+    nf_nccl_warn(result, "cannot connect to %s: %s",
+                 nf_address_format(&attempt->handle.address).text, cause);
+    free_attempt(attempt);
+    return result;
+}
+
+nccl_result nf_net_connect(int device, void *handle, void **sender)
+{
+    struct handle remote;
+    struct nf_error error;
+
+    (void)device; /* The route decides, as in NCCL's own net. */
+    *sender = NULL;
+    memcpy(&remote, handle, sizeof remote);
+    if (remote.magic != MAGIC || !nf_net_settings_are_valid(&remote.settings))
+        return nf_nccl_warn(NCCL_INVALID_USAGE,
+                            "another rank uses a different net, or another version of netfold");
+    struct attempt *attempt = resume(&remote);
+    if (!attempt) {
+        attempt = calloc(1, sizeof *attempt);
+        if (!attempt)
+            return nf_nccl_warn(NCCL_SYSTEM_ERROR, "out of memory");
+        attempt->handle = remote;
+        if (!open_sockets(attempt, &error))
+            return give_up(attempt, NCCL_SYSTEM_ERROR, error.message);
+    }
+    int status = send_hellos(attempt);
+    if (status == EAGAIN) {
+        suspend(attempt);
+        return NCCL_SUCCESS;
+    }
+    return status ? give_up(attempt, NCCL_REMOTE_ERROR, strerror(status)) : finish(attempt, sender);
+}

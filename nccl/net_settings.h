@@ -1,0 +1,23 @@
+/* The settings of a connection of the net. The listener reads them, and they hold for both ends. */
+#ifndef NF_NCCL_NET_SETTINGS_H
+#define NF_NCCL_NET_SETTINGS_H
+
+#include "base/error.h"
+#include "devices.h"
+
+#define NF_NET_THREADS_MAX 16
+#define NF_NET_STREAMS_MAX 64
+
+struct nf_net_settings {
+    uint32_t threads; /* With 0, the caller's thread moves every message. */
+    uint32_t streams; /* The sockets that those threads serve, in all. */
+    uint32_t timeout; /* A host that is silent for this many seconds is dead. */
+};
+
+bool nf_net_settings_read(const struct nf_device *device, struct nf_net_settings *settings,
+                          struct nf_error *error);
+
+/* For those that a peer sent. */
+bool nf_net_settings_are_valid(const struct nf_net_settings *settings);
+
+#endif

@@ -1,0 +1,221 @@
+#include "net_stream.h"
+
+#include "base/thread.h"
+#include "net/socket.h"
+#include "net_settings.h"
+
+#include <errno.h>
+#include <sched.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/epoll.h>
+
+#define EVENTS_MAX 64
+
+struct chunk {
+    struct iovec rest;
+    struct nf_completion *completion;
+};
+
+struct nf_stream {
+    struct worker *worker;
+    /* The worker holds it while it moves bytes. Only closing takes it too, so no other call waits
+     * for a copy. */
+    pthread_mutex_t lock;
+    atomic_bool closing;
+    struct nf_tcp tcp;
+    int failure;        /* The socket's first errno, which fails every later chunk. */
+    atomic_uint pushed; /* Chunks so far, counted by the caller. */
+    atomic_uint popped; /* Chunks so far, counted by the worker. */
+    struct chunk chunks[NCCL_REQUESTS_MAX];
+    struct nf_stream *next_closed;
+};
+
+struct worker {
+    bool running;
+    int epoll;
+    /* The worker frees these between waits, because its last events may still point to them. */
+    _Atomic(struct nf_stream *) closed;
+};
+
+/* Workers start when they are first needed, and last as long as the process. */
+static struct {
+    pthread_mutex_t lock;
+    unsigned size;
+    unsigned next;
+    struct worker workers[NF_NET_THREADS_MAX];
+} pool = {PTHREAD_MUTEX_INITIALIZER};
+
+/* Wakes the worker once, when the socket is ready. */
+static void arm(struct nf_stream *stream)
+{
+    struct epoll_event event = {(stream->tcp.sends ? EPOLLOUT : EPOLLIN) | EPOLLONESHOT, {stream}};
+
+    epoll_ctl(stream->worker->epoll, EPOLL_CTL_MOD, stream->tcp.fd, &event);
+}
+
+/* ---- In a worker ---- */
+
+/* Returns whether the oldest chunk has ended. */
+static bool move_chunk(struct nf_stream *stream)
+{
+    struct chunk *chunk = &stream->chunks[stream->popped % NCCL_REQUESTS_MAX];
+    struct nf_completion *completion = chunk->completion;
+    int status = stream->failure ? stream->failure : nf_tcp_transfer(&stream->tcp, &chunk->rest, 1);
+
+    if (status == EAGAIN)
+        return false;
+    stream->failure = status;
+    stream->popped++;
+    if (status)
+        completion->failure = status;
+    else
+        completion->pending--;
+    return true;
+}
+
+/* Chunks that are pushed meanwhile wait for the next turn, so that no stream starves the others. */
+static void serve(struct nf_stream *stream)
+{
+    pthread_mutex_lock(&stream->lock);
+    unsigned end = stream->pushed;
+    while (!stream->closing && stream->popped != end && move_chunk(stream))
+        continue;
+    if (!stream->closing && stream->popped != stream->pushed)
+        arm(stream);
+    pthread_mutex_unlock(&stream->lock);
+}
+
+static void free_streams(struct nf_stream *stream)
+{
+    while (stream) {
+        struct nf_stream *next = stream->next_closed;
+
+        pthread_mutex_destroy(&stream->lock);
+        free(stream);
+        stream = next;
+    }
+}
+
+static void *work(void *argument)
+{
+    struct worker *worker = argument;
+    struct epoll_event events[EVENTS_MAX];
+
+    for (;;) {
+        int count = epoll_wait(worker->epoll, events, EVENTS_MAX, -1);
+
+        if (count < 0 && errno != EINTR)
+            return NULL;
+        for (int i = 0; i < count; i++)
+            serve(events[i].data.ptr);
+        free_streams(atomic_exchange(&worker->closed, NULL));
+    }
+}
+
+/* ---- The pool ---- */
+
+static unsigned count_cores(void)
+{
+    cpu_set_t cores;
+
+    return sched_getaffinity(0, sizeof cores, &cores) == 0 ? (unsigned)CPU_COUNT(&cores)
+                                                           : NF_NET_THREADS_MAX;
+}
+
+unsigned nf_workers_choose(unsigned count)
+{
+    pthread_mutex_lock(&pool.lock);
+    pool.size =
+        (unsigned)nf_min(nf_max(pool.size, nf_max(count, count_cores())), NF_NET_THREADS_MAX);
+    unsigned first = pool.next;
+    pool.next = (first + count) % pool.size;
+    pthread_mutex_unlock(&pool.lock);
+    return first;
+}
+
+static bool fail_to_watch(struct nf_error *error)
+{
+    return nf_fail(error, NETFOLD_ERR_SYSTEM, "cannot watch a socket: %s", strerror(errno));
+}
+
+static bool start(struct worker *worker, struct nf_error *error)
+{
+    pthread_t thread;
+
+    worker->epoll = epoll_create1(EPOLL_CLOEXEC);
+    if (worker->epoll < 0)
+        return fail_to_watch(error);
+    if (!nf_thread_start(&thread, "netfold-net", work, worker, error)) {
+        nf_close(&worker->epoll);
+        return false;
+    }
+    pthread_detach(thread);
+    worker->running = true;
+    return true;
+}
+
+static struct worker *running_worker(unsigned number, struct nf_error *error)
+{
+    pthread_mutex_lock(&pool.lock);
+    struct worker *worker = &pool.workers[number % pool.size];
+    bool running = worker->running || start(worker, error);
+    pthread_mutex_unlock(&pool.lock);
+    return running ? worker : NULL;
+}
+
+/* ---- In the caller ---- */
+
+struct nf_stream *nf_stream_open(struct nf_tcp *tcp, unsigned worker, struct nf_error *error)
+{
+    struct worker *owner = running_worker(worker, error);
+    struct nf_stream *stream = owner ? malloc(sizeof *stream) : NULL;
+    struct epoll_event event = {EPOLLONESHOT, {stream}};
+
+    if (!stream) {
+        if (owner)
+            (void)nf_fail_memory(error);
+        return NULL;
+    }
+    *stream = (struct nf_stream){owner, PTHREAD_MUTEX_INITIALIZER, .tcp = *tcp};
+    if (epoll_ctl(owner->epoll, EPOLL_CTL_ADD, tcp->fd, &event) != 0) {
+        fail_to_watch(error);
+        free_streams(stream);
+        return NULL;
+    }
+    tcp->fd = -1;
+    return stream;
+}
+
+/* Each side changes its own count before it reads the other's. So a worker that runs out of chunks
+ * either sees this one, or is seen to be idle. */
+void nf_stream_push(struct nf_stream *stream, struct iovec chunk, struct nf_completion *completion)
+{
+    unsigned number = stream->pushed;
+
+    stream->chunks[number % NCCL_REQUESTS_MAX] = (struct chunk){chunk, completion};
+    stream->pushed = number + 1;
+    if (stream->popped == number)
+        arm(stream);
+}
+
+int nf_stream_check(struct nf_stream *stream, nf_time now, uint32_t timeout)
+{
+    return nf_tcp_check(&stream->tcp, now, timeout);
+}
+
+void nf_stream_close(struct nf_stream *stream)
+{
+    if (!stream)
+        return;
+    struct worker *worker = stream->worker;
+    stream->closing = true;
+    pthread_mutex_lock(&stream->lock);
+    epoll_ctl(worker->epoll, EPOLL_CTL_DEL, stream->tcp.fd, NULL);
+    nf_tcp_close(&stream->tcp);
+    pthread_mutex_unlock(&stream->lock);
+
+    stream->next_closed = worker->closed;
+    while (!atomic_compare_exchange_weak(&worker->closed, &stream->next_closed, stream))
+        continue;
+}
