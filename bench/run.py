@@ -16,6 +16,7 @@ import collectives
 import endurance
 import flexible
 import inference
+import nccl
 import optics
 import plans
 import readers
@@ -38,6 +39,7 @@ FINALISTS = 2  # of each MPI's algorithms, those that run in every round
 PARTS = {
     "dense": studies.STUDIES,
     "collectives": collectives.STUDIES,
+    "nccl": nccl.STUDIES,
     "shim": shim.STUDIES,
     "unedited": unedited.STUDIES,
     "flexible": flexible.STUDIES,

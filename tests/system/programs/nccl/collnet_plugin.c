@@ -17,23 +17,21 @@ static bool is_same(const char *one, const char *other)
     return one && other ? strcmp(one, other) == 0 : one == other;
 }
 
-/* The two versions have these members under the same names, in different types. */
-#define CHECK_DEVICES(net, collnet, properties)                                    \
-    do {                                                                           \
-        int count = 0;                                                             \
-        int net_count = 0;                                                         \
-        CALL((net)->devices(&net_count));                                          \
-        CALL((collnet)->devices(&count));                                          \
-        EXPECT(count > 0 && count == net_count);                                   \
-        for (int device = 0; device < count; device++) {                           \
-            struct properties own, twin;                                           \
-            CALL((net)->get_properties(device, &twin));                            \
-            CALL((collnet)->get_properties(device, &own));                         \
-            EXPECT(own.name &&is_same(own.name, twin.name));                       \
-            EXPECT(is_same(own.pci_path, twin.pci_path) && own.guid == twin.guid); \
-            EXPECT(own.pointer_kinds == NCCL_HOST_MEMORY && own.speed > 0);        \
-        }                                                                          \
-    } while (0)
+static int count_devices(nccl_result (*of_net)(int *), nccl_result (*of_collnet)(int *))
+{
+    int count = 0;
+    int net_count = 0;
+
+    CALL(of_net(&net_count));
+    CALL(of_collnet(&count));
+    EXPECT(count > 0 && count == net_count);
+    return count;
+}
+
+/* The two versions have the members that these use under the same names, in different types. */
+#define ARE_TWINS(own, twin)                                                                       \
+    ((own).name && is_same((own).name, (twin).name) && is_same((own).pci_path, (twin).pci_path) && \
+     (own).guid == (twin).guid && (own).pointer_kinds == NCCL_HOST_MEMORY && (own).speed > 0)
 
 #define SHARED_CALLS(collnet)                                                 \
     .connect = (collnet)->connect, .close_listen = (collnet)->close_listen,   \
@@ -82,22 +80,34 @@ static struct collnet open_v8(void)
     v8 = load_symbol("ncclCollNetPlugin_v8");
     CALL(net->init(log_line));
     CALL(v8->init(log_line));
-    CHECK_DEVICES(net, v8, nccl_properties_v8);
+    for (int device = count_devices(net->devices, v8->devices); device-- > 0;) {
+        struct nccl_properties_v8 own;
+        struct nccl_properties_v8 twin;
+
+        CALL(net->get_properties(device, &twin));
+        CALL(v8->get_properties(device, &own));
+        EXPECT(ARE_TWINS(own, twin));
+    }
     return (struct collnet){.listen = v8->listen, .start = start_v8, SHARED_CALLS(v8)};
 }
 
 static struct collnet open_v11(void)
 {
     int traffic_class = -1; /* NCCL's whole configuration for a net. */
-    struct nccl_properties_v11 first;
 
     net_v11 = load_symbol("ncclNetPlugin_v11");
     v11 = load_symbol("ncclCollNetPlugin_v11");
     CALL(net_v11->init(&net_context, COMMUNICATOR, &traffic_class, log_line, NULL));
     CALL(v11->init(&collnet_context, COMMUNICATOR, log_line));
-    CHECK_DEVICES(net_v11, v11, nccl_properties_v11);
-    CALL(v11->get_properties(0, &first));
-    EXPECT(first.collective_size_max > 0 && first.collective_size_max <= COLLECTIVE_SIZE_MAX);
+    for (int device = count_devices(net_v11->devices, v11->devices); device-- > 0;) {
+        struct nccl_properties_v11 own;
+        struct nccl_properties_v11 twin;
+
+        CALL(net_v11->get_properties(device, &twin));
+        CALL(v11->get_properties(device, &own));
+        EXPECT(ARE_TWINS(own, twin));
+        EXPECT(own.collective_size_max > 0 && own.collective_size_max <= COLLECTIVE_SIZE_MAX);
+    }
     return (struct collnet){.listen = listen_v11, .start = start_v11, SHARED_CALLS(v11)};
 }
 
