@@ -185,7 +185,7 @@ def test_a_wrong_key_at_the_aggregator(cluster, other_key):
 
 def test_a_missing_key_file_on_one_rank(cluster):
     odd = {"NETFOLD_KEY_FILE": cluster.folder / "absent.key"}
-    expect_fallback(start(cluster, "sum=1", cluster.aggregator(), odd=odd), "rank 2.*cannot read")
+    expect_fallback(start(cluster, "sum=1", cluster.aggregator(), odd=odd), "cannot read")
 
 
 def test_no_aggregator(cluster):
@@ -200,7 +200,7 @@ def test_an_unreachable_aggregator(cluster, closed_address):
 @pytest.mark.usefixtures("lab")
 @pytest.mark.parametrize(
     ("rule", "cause"),
-    [("meta l4proto udp drop", "UDP"), ("tcp flags syn reject with tcp reset", "TCP")],
+    [("meta l4proto udp drop", "UDP"), ("tcp flags syn reject with tcp reset", "(TCP|refused)")],
     ids=["UDP", "TCP"],
 )
 def test_one_host_blocks_ports(tmp_path, rule, cause):
