@@ -1,13 +1,16 @@
 """The NCCL plugin's CollNet and tuner, under programs that stand in for NCCL."""
 
+import os
 import re
 import tempfile
+from pathlib import Path
 
 import pytest
 
 from harness import BUILD, NETFOLD, Job, execute, firewall, succeed, values
 
-COLLNET = BUILD / "tests" / "nccl-collnet"
+# The ranks may come from another build than the daemons, so ThreadSanitizer's need not be whole.
+COLLNET = Path(os.environ.get("NETFOLD_RANKS_BUILD", BUILD)).resolve() / "tests" / "nccl-collnet"
 TUNER = BUILD / "tests" / "nccl-tuner"
 LOOPBACK = {"NCCL_SOCKET_IFNAME": "lo"}
 KIB = 1024
@@ -86,19 +89,26 @@ def test_calls_return_while_a_peer_has_not_called(cluster, version):
 
 
 @VERSIONS
-@pytest.mark.parametrize(
-    "script",
-    ["sum=20", "sum=8 drain 0:sum=8 1:sum=8 meet=1", "reduce_scatter=800000 allgather=800000"],
-    ids=["flowing", "stalled", "windows"],
-)
+@pytest.mark.parametrize("script", ["sum=20", "reduce_scatter=800000 allgather=800000"])
 def test_teardown_in_the_middle_of_operations(cluster, version, script):
     """The buffer is freed under up to 8 calls. A rank that is behind learns of it from test()."""
     aggregator = cluster.aggregator()
-    job = start(cluster, script, aggregator, version)
+    job = start(cluster, f"linger {script}", aggregator, version)
     outcomes = [job.outcome(rank) for rank in range(RANKS)]
     assert {0} <= {outcome.status for outcome in outcomes} <= {0, REMOTE_ERROR}, outcomes
     assert all(values("checked", outcome.log) for outcome in outcomes), outcomes
     assert aggregator.folded() > 0
+
+
+@VERSIONS
+def test_teardown_before_a_peer_makes_the_same_calls(cluster, version):
+    """If those calls went through, their results would land in the freed buffers."""
+    script = "linger sum=8 drain 0:sum=8 1:sum=8 meet=1"
+    script += " 2:await_free=0 2:await_free=1 2:sum=8 2:drain"
+    job = start(cluster, script, cluster.aggregator(), version)
+    job.expect(0, indices=[0, 1])
+    (late,) = job.expect(REMOTE_ERROR, indices=[2])
+    assert len(warnings(late.log)) == 1 and values("checked", late.log) == [8], late
 
 
 def test_a_rank_that_leaves_early_is_an_error_on_the_others(cluster):

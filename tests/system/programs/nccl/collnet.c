@@ -20,6 +20,7 @@
 #define TYPE_COUNT 12 /* NCCL's last two are 8-bit floats. */
 
 static struct proxy proxy;
+static bool lingers;
 static size_t call_size = (size_t)512 * 1024;
 
 static void set_size(size_t size)
@@ -147,6 +148,20 @@ static void meet(size_t number)
         fetch(proxy.folder, name, rank, &sign, 1);
 }
 
+/* The group will stay open, without its buffer, until every rank has freed its own. */
+static void linger(size_t unused)
+{
+    (void)unused;
+    lingers = true;
+}
+
+static void await_free(size_t rank)
+{
+    char sign;
+
+    fetch(proxy.folder, "freed", (int)rank, &sign, 1);
+}
+
 /* Waits for a line of standard input. */
 static void pause_for_line(size_t unused)
 {
@@ -184,6 +199,8 @@ static const struct {
     {"pause", pause_for_line},
     {"kill", kill_process},
     {"die", die},
+    {"linger", linger},
+    {"await_free", await_free},
 };
 
 static void run_command(char *word)
@@ -222,7 +239,13 @@ static void run_thread(void *(*run)(void *), char **words)
 static void *serve(void *words)
 {
     proxy_connect(&proxy);
+    if (proxy.error)
+        return NULL;
     run_thread(progress, words);
+    proxy_free_buffer(&proxy);
+    publish(proxy.folder, "freed", proxy.rank, "", 1);
+    for (size_t rank = 0; lingers && rank < (size_t)proxy.ranks; rank++)
+        await_free(rank);
     proxy_close(&proxy);
     return NULL;
 }

@@ -50,13 +50,15 @@ void proxy_connect(struct proxy *proxy)
 }
 
 /* NCCL frees the buffer as soon as its first registration has ended. */
-void proxy_close(struct proxy *proxy)
+void proxy_free_buffer(struct proxy *proxy)
 {
-    if (!proxy->group)
-        return;
     CALL(proxy->collnet.dereg_mr(proxy->group, proxy->regions[0]));
     memset(proxy->buffer, 0x55, BUFFER_SIZE); /* ThreadSanitizer misses races with a large free. */
     free(proxy->buffer);
+}
+
+void proxy_close(struct proxy *proxy)
+{
     for (size_t i = 1; i < NF_LENGTH(proxy->regions); i++)
         CALL(proxy->collnet.dereg_mr(proxy->group, proxy->regions[i]));
     CALL(proxy->collnet.close_coll(proxy->group));

@@ -29,8 +29,9 @@ struct proxy {
     nccl_result error; /* After the first, no collective is started or tested. */
 };
 
-/* These two are for the service thread. Closing does not wait for outstanding calls. */
+/* These three are for the service thread. None waits for outstanding calls. */
 void proxy_connect(struct proxy *proxy);
+void proxy_free_buffer(struct proxy *proxy);
 void proxy_close(struct proxy *proxy);
 
 /* Starts a call in the next slot, once the oldest has left it and has been checked. Of `call`, it
