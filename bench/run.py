@@ -17,6 +17,7 @@ import endurance
 import flexible
 import inference
 import nccl
+import nccl_net
 import optics
 import plans
 import readers
@@ -39,7 +40,7 @@ FINALISTS = 2  # of each MPI's algorithms, those that run in every round
 PARTS = {
     "dense": studies.STUDIES,
     "collectives": collectives.STUDIES,
-    "nccl": nccl.STUDIES,
+    "nccl": nccl.STUDIES | nccl_net.STUDIES,
     "shim": shim.STUDIES,
     "unedited": unedited.STUDIES,
     "flexible": flexible.STUDIES,
