@@ -15,7 +15,7 @@ TUNER = BUILD / "tests" / "nccl-tuner"
 LOOPBACK = {"NCCL_SOCKET_IFNAME": "lo"}
 KIB = 1024
 RANKS = 3
-REMOTE_ERROR = 6  # of ncclResult_t
+SYSTEM_ERROR, REMOTE_ERROR = 2, 6  # values of ncclResult_t
 VERSIONS = pytest.mark.parametrize("version", [8, 11])
 
 
@@ -95,7 +95,8 @@ def test_teardown_in_the_middle_of_operations(cluster, version, script):
     aggregator = cluster.aggregator()
     job = start(cluster, f"linger {script}", aggregator, version)
     outcomes = [job.outcome(rank) for rank in range(RANKS)]
-    assert {0} <= {outcome.status for outcome in outcomes} <= {0, REMOTE_ERROR}, outcomes
+    statuses = {outcome.status for outcome in outcomes}
+    assert {0} <= statuses <= {0, SYSTEM_ERROR, REMOTE_ERROR}, outcomes
     assert all(values("checked", outcome.log) for outcome in outcomes), outcomes
     assert aggregator.folded() > 0
 
@@ -107,8 +108,9 @@ def test_teardown_before_a_peer_makes_the_same_calls(cluster, version):
     script += " 2:await_free=0 2:await_free=1 2:sum=8 2:drain"
     job = start(cluster, script, cluster.aggregator(), version)
     job.expect(0, indices=[0, 1])
-    (late,) = job.expect(REMOTE_ERROR, indices=[2])
-    assert len(warnings(late.log)) == 1 and values("checked", late.log) == [8], late
+    (late,) = job.expect(SYSTEM_ERROR, indices=[2])
+    (warning,) = warnings(late.log)
+    assert "took back the memory" in warning and values("checked", late.log) == [8], late
 
 
 def test_a_rank_that_leaves_early_is_an_error_on_the_others(cluster):
