@@ -106,6 +106,10 @@ struct nf_lane {
     unsigned silences;  /* timeouts since the last result */
     unsigned doubts;    /* and since `healthy_at` */
 
+    /* For measuring the split. */
+    nf_time busy_since; /* When the window last ceased to be empty. */
+    nf_time busy_time;  /* How long it has held blocks, until it was last empty. */
+
     /* For the loss of an aggregator. */
     struct nf_memo *memos;   /* of the last W blocks, by their sequence; NULL in a tree of ranks */
     char *kept;              /* their payloads */

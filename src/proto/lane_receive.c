@@ -114,6 +114,8 @@ static enum nf_verdict take_result(struct nf_lane *lane, struct nf_block *block,
     }
     while (!nf_lane_idle(lane) && nf_lane_block(lane, lane->base)->state == NF_BLOCK_DONE)
         lane->base++;
+    if (nf_lane_idle(lane))
+        lane->busy_time += now - lane->busy_since;
     return NF_ACCEPTED;
 }
 

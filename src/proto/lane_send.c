@@ -187,7 +187,7 @@ static uint32_t burst_size(struct nf_lane *lane, const struct nf_load *load, uin
 static void wake(struct nf_lane *lane, nf_time now)
 {
     if (nf_lane_idle(lane))
-        lane->quiet_since = lane->healthy_at = now;
+        lane->busy_since = lane->quiet_since = lane->healthy_at = now;
 }
 
 static void send_new(struct nf_lane *lane, struct nf_load load, uint32_t batch, nf_time now)

@@ -267,11 +267,13 @@ void nf_rank_fail(struct nf_rank *rank, const struct nf_error *error)
 
 static bool advance_trial(struct nf_rank *rank, struct nf_operation *operation)
 {
-    nf_time finished[NF_LANES_MAX];
+    struct nf_lane_times times[NF_LANES_MAX];
 
-    for (uint32_t i = 0; i < rank->plan.lane_count; i++)
-        finished[i] = rank->lanes[i].quiet_since;
-    if (nf_trial_advance(&rank->trial, finished, rank->rank, rank->now))
+    for (uint32_t i = 0; i < rank->plan.lane_count; i++) {
+        times[i] = (struct nf_lane_times){rank->lanes[i].quiet_since, rank->lanes[i].busy_time};
+        rank->lanes[i].busy_time = 0;
+    }
+    if (nf_trial_advance(&rank->trial, times, rank->rank, rank->now))
         return true;
     admit(rank, operation->next);
     return false;

@@ -7,6 +7,7 @@
 #define SLICE_MIN (64 * NF_KIB)
 #define SLICE_MAX (64 * NF_MIB)
 #define SLICES_IN_OPERATION 10
+#define SMALL_SLICE NF_MIB /* Below this size, a brief slice is not to be trusted. */
 /* Long enough to outlast bursts and scheduling. */
 #define SLICE_TIME (30 * NF_MILLISECOND)
 #define GLIMPSE_TIME (6 * NF_MILLISECOND) /* enough to see that the ranks have nothing to add */
@@ -33,9 +34,10 @@ static void enter(struct nf_split *split, enum nf_split_phase phase)
     split->slices = 0;
 }
 
-static void restart(struct nf_split *split, enum nf_collective collective)
+static void restart(struct nf_split *split, enum nf_collective collective, enum nf_slicing slicing)
 {
     enter(split, NF_AGGREGATORS_ALONE);
+    split->slicing = slicing;
     split->slice = FIRST_SLICE;
     memset(split->rates, 0, sizeof split->rates);
     split->collective = collective;
@@ -59,26 +61,61 @@ void nf_split_init(struct nf_split *split, struct nf_plan *plan)
         split->several |=
             plan->lanes[lane].kind == NF_USUAL && split->roots[lane] != split->roots[0];
     }
-    restart(split, NF_BARRIER);
+    restart(split, NF_BARRIER, NF_PARTS);
 }
 
 /* Reduce, broadcast and tasks stand in until the first large allreduce. */
-bool nf_split_wants(struct nf_split *split, const struct nf_operation *operation)
+static bool takes_over(const struct nf_split *split, enum nf_collective collective)
+{
+    return split->collective == NF_BARRIER ||
+           (collective == NF_ALLREDUCE && split->collective != NF_ALLREDUCE);
+}
+
+static bool is_measured(const struct nf_split *split, const struct nf_operation *operation)
 {
     enum nf_collective collective = operation->collective;
 
     if (operation->set != split->set || operation->sparse ||
         (collective > NF_BROADCAST && !operation->role.may_measure))
         return false;
-    bool takes_over = split->collective == NF_BARRIER ||
-                      (collective == NF_ALLREDUCE && split->collective != NF_ALLREDUCE);
-    if (!takes_over && collective != split->collective)
+    return collective == split->collective || takes_over(split, collective);
+}
+
+/* Whether an operation that is not measured would spoil the time of the series around it. */
+static bool spoils_series(const struct nf_split *split, const struct nf_operation *operation)
+{
+    return split->slicing == NF_SERIES && split->phase != NF_SETTLED &&
+           (operation->sparse || operation->bytes > split->plan->sets[0].bytes_max);
+}
+
+static bool is_small(const struct nf_split *split)
+{
+    return split->slice_max < SMALL_SLICE;
+}
+
+/* A series is not bound by the size of its operations. */
+static void lift_limit(struct nf_split *split)
+{
+    if (split->slicing == NF_SERIES && is_small(split))
+        split->slice_max = SLICE_MAX;
+}
+
+bool nf_split_wants(struct nf_split *split, const struct nf_operation *operation)
+{
+    enum nf_collective collective = operation->collective;
+
+    if (!is_measured(split, operation)) {
+        if (spoils_series(split, operation))
+            restart(split, split->collective, NF_PARTS_ONLY);
         return false;
+    }
     uint64_t slices = collective == NF_TASK ? 1 : SLICES_IN_OPERATION; /* it is but a piece */
     split->slice_max = nf_min(nf_max(operation->bytes / slices, SLICE_MIN), SLICE_MAX);
     bool outgrown = split->short_of > 0 && split->slice_max >= MUCH_LARGER * split->short_of;
-    if (takes_over || outgrown || (split->phase == NF_SETTLED && split->trusted == 0))
-        restart(split, collective);
+    if (takes_over(split, collective) || outgrown ||
+        (split->phase == NF_SETTLED && split->trusted == 0))
+        restart(split, collective, NF_PARTS);
+    lift_limit(split);
     split->slice = nf_min(split->slice, split->slice_max);
     split->trusted -= nf_min(split->trusted, operation->bytes);
     return split->phase != NF_SETTLED;
@@ -247,7 +284,7 @@ static void end_phase(struct nf_split *split, nf_time time, bool cut_short)
 {
     bool both_timed = split->rates[NF_RANKS_ALONE] > 0;
 
-    split->unsure |= time < GLIMPSE_TIME && split->last_bytes < NF_MIB;
+    split->unsure |= time < GLIMPSE_TIME && split->last_bytes < SMALL_SLICE;
     if (cut_short && time < SLICE_TIME)
         split->short_of = nf_max(split->short_of, split->slice_max);
     if (!both_timed) {
@@ -265,7 +302,7 @@ static void end_phase(struct nf_split *split, nf_time time, bool cut_short)
     split->trusted = TRUSTED_SECONDS * split->rates[winner(split)];
 }
 
-void nf_split_record(struct nf_split *split, uint64_t bytes, const nf_time *times)
+static void take_slice(struct nf_split *split, uint64_t bytes, const nf_time *times)
 {
     nf_time time = NF_MICROSECOND;
 
@@ -285,5 +322,22 @@ void nf_split_record(struct nf_split *split, uint64_t bytes, const nf_time *time
         end_phase(split, time, cut_short);
     else if (!is_last && !(in_doubt && split->slices > 1))
         resize(split, time);
+}
+
+/* One stall can decide between the parts of small operations. Series are long enough to trust, but
+ * cost more, so they only check a result that would take work from the aggregators. */
+static bool needs_check(const struct nf_split *split)
+{
+    return split->phase == NF_SETTLED && winner(split) != NF_AGGREGATORS_ALONE &&
+           split->slicing == NF_PARTS && is_small(split) && split->collective == NF_ALLREDUCE;
+}
+
+void nf_split_record(struct nf_split *split, uint64_t bytes, const nf_time *times, bool overlaps)
+{
+    take_slice(split, bytes, times);
+    if (overlaps && needs_check(split)) {
+        restart(split, split->collective, NF_SERIES);
+        lift_limit(split);
+    }
     nf_split_apply(split);
 }

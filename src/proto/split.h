@@ -17,6 +17,13 @@ enum nf_split_phase {
     NF_SETTLED
 };
 
+/* A slice of one small operation is so brief that it times the scheduler and the links' bursts. */
+enum nf_slicing {
+    NF_PARTS,      /* Each slice is a part of one operation. */
+    NF_SERIES,     /* A slice may be a series of small operations that overlap. */
+    NF_PARTS_ONLY, /* Other collectives come between them, and would count in a series' time. */
+};
+
 struct nf_split {
     struct nf_plan *plan;
     struct nf_plan_set *set;        /* NULL if the shares are fixed */
@@ -26,6 +33,7 @@ struct nf_split {
     bool several; /* aggregators */
 
     enum nf_split_phase phase;
+    enum nf_slicing slicing;
     uint32_t slices;     /* timed in this phase */
     uint64_t slice;      /* the bytes wanted for the next */
     uint64_t slice_max;  /* so that all phases fit in the operation */
@@ -51,7 +59,8 @@ bool nf_split_wants(struct nf_split *split, const struct nf_operation *operation
 /* Sets the shares for the phase. No lane may be in an operation. */
 void nf_split_apply(struct nf_split *split);
 
-/* `times` has each lane's for a slice, from the rank that waited longest. */
-void nf_split_record(struct nf_split *split, uint64_t bytes, const nf_time *times);
+/* `times` has each lane's for a slice. `overlaps` says that some rank had started a further
+ * operation by its end. */
+void nf_split_record(struct nf_split *split, uint64_t bytes, const nf_time *times, bool overlaps);
 
 #endif

@@ -1,5 +1,7 @@
 #include "proto/trial.h"
 
+#include <stddef.h>
+
 static void set_arguments(struct nf_trial *trial, const struct nf_operation *from, uint32_t rank)
 {
     struct nf_operation *operation = trial->operation;
@@ -20,17 +22,33 @@ static void start_stage(struct nf_trial *trial, const struct nf_operation *stage
 }
 
 /* The signature stays the whole operation's, which ranks that run it in one piece also have. */
+static void start_opening(struct nf_trial *trial, uint32_t rank)
+{
+    struct nf_operation empty = trial->whole;
+
+    trial->stage = NF_OPENING;
+    trial->done = trial->series = 0;
+    empty.count = 0;
+    start_stage(trial, &empty, rank);
+    trial->operation->signature = trial->whole.signature;
+}
+
 void nf_trial_consider(struct nf_trial *trial, struct nf_operation *operation, uint32_t rank)
 {
     if (!nf_split_wants(&trial->split, operation))
         return;
-    struct nf_operation empty = trial->whole = *operation;
+    bool in_series = trial->split.slicing == NF_SERIES && operation->bytes <= trial->split.slice;
+    trial->series += operation->bytes;
+    if (in_series && trial->series < trial->split.slice)
+        return;
+    trial->whole = *operation;
     trial->operation = operation;
-    trial->stage = NF_OPENING;
-    trial->done = 0;
-    empty.count = 0;
-    start_stage(trial, &empty, rank);
-    operation->signature = trial->whole.signature;
+    if (in_series) {
+        trial->stage = NF_TIMING;
+        trial->done = operation->count;
+    } else {
+        start_opening(trial, rank);
+    }
     operation->on_trial = true;
 }
 
@@ -55,30 +73,51 @@ static void start_slice(struct nf_trial *trial, uint32_t rank, nf_time now)
     start_stage(trial, &slice, rank);
 }
 
-static void share_times(struct nf_trial *trial, const nf_time *finished, uint32_t rank)
+static void share_times(struct nf_trial *trial, const struct nf_lane_times *times, uint32_t rank)
 {
     uint32_t lanes = trial->split.plan->lane_count;
+    struct nf_trial_report *report = &trial->report;
+    nf_time longest = 0;
 
-    for (uint32_t lane = 0; lane < lanes; lane++)
-        trial->times[lane] = nf_max(finished[lane], trial->started_at) - trial->started_at;
+    for (uint32_t lane = 0; lane < lanes; lane++) {
+        nf_time elapsed = nf_max(times[lane].finished, trial->started_at) - trial->started_at;
+
+        report->times[lane] = trial->series > 0 ? times[lane].busy : elapsed;
+        longest = nf_max(longest, report->times[lane]);
+    }
+    report->overlaps = trial->operation->next != NULL;
+    report->longest_complement = ~longest;
     trial->stage = NF_SHARING;
-    start_stage(
-        trial,
-        &(struct nf_operation){trial->times, trial->times, lanes, NETFOLD_UINT64, NETFOLD_MAX},
-        rank);
+    uint64_t count = offsetof(struct nf_trial_report, times) / sizeof(uint64_t) + lanes;
+    start_stage(trial, &(struct nf_operation){report, report, count, NETFOLD_UINT64, NETFOLD_MAX},
+                rank);
 }
 
-bool nf_trial_advance(struct nf_trial *trial, const nf_time *finished, uint32_t rank, nf_time now)
+/* The ranks begin a part of an operation together. A series includes waits for ranks that call
+ * late, so it takes no longer than it did at the rank that waited least. */
+static void record_times(struct nf_trial *trial)
+{
+    struct nf_trial_report *report = &trial->report;
+    uint64_t part = trial->slice * (trial->whole.bytes / trial->whole.count);
+
+    for (uint32_t lane = 0; trial->series > 0 && lane < trial->split.plan->lane_count; lane++)
+        report->times[lane] = nf_min(report->times[lane], ~report->longest_complement);
+    nf_split_record(&trial->split, trial->series > 0 ? trial->series : part, report->times,
+                    report->overlaps > 0);
+    trial->series = 0;
+}
+
+bool nf_trial_advance(struct nf_trial *trial, const struct nf_lane_times *times, uint32_t rank,
+                      nf_time now)
 {
     if (trial->stage == NF_TIMING) {
-        share_times(trial, finished, rank);
+        share_times(trial, times, rank);
         return true;
     }
     if (trial->stage == NF_OPENING)
         nf_split_apply(&trial->split);
     if (trial->stage == NF_SHARING)
-        nf_split_record(&trial->split, trial->slice * (trial->whole.bytes / trial->whole.count),
-                        trial->times);
+        record_times(trial);
     if (trial->done == trial->whole.count) {
         nf_trial_end(trial, rank);
         return false;

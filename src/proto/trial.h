@@ -2,11 +2,21 @@
  * measuring sends nothing twice.
  *
  * The first stage is empty: it finds a mismatch, and starts all ranks together. After each slice, a
- * small allreduce gives every rank the same times. */
+ * small allreduce gives every rank the same times.
+ *
+ * Where small operations run back to back, a slice may be a series of whole ones. They overlap as
+ * usual, and only the last is on trial. */
 #ifndef NF_PROTO_TRIAL_H
 #define NF_PROTO_TRIAL_H
 
 #include "proto/split.h"
+
+/* What a rank tells the others after a slice. They all get the maximum of each field. */
+struct nf_trial_report {
+    uint64_t overlaps;          /* 1 if a further operation has been started, or 0. */
+    nf_time longest_complement; /* The longest of `times`, inverted so that the least one wins. */
+    nf_time times[NF_LANES_MAX];
+};
 
 struct nf_trial {
     struct nf_split split;
@@ -18,18 +28,25 @@ struct nf_trial {
         NF_SHARING,
         NF_FINISHING
     } stage;
-    uint64_t done;  /* elements, with the current slice */
-    uint64_t slice; /* elements */
+    uint64_t done;   /* elements, with the current slice */
+    uint64_t slice;  /* elements */
+    uint64_t series; /* Bytes in the current series of whole operations, or 0. */
     nf_time started_at;
-    nf_time times[NF_LANES_MAX];
+    struct nf_trial_report report;
+};
+
+struct nf_lane_times {
+    nf_time finished; /* When the lane had its last result. */
+    nf_time busy;     /* How long it has had blocks in flight since the stage before ended. */
 };
 
 /* If the split wants a prepared operation timed, this turns it into its first stage. */
 void nf_trial_consider(struct nf_trial *trial, struct nf_operation *operation, uint32_t rank);
 
-/* After a stage, given when each lane had its last result. Returns false once the operation is
- * complete, and as it was started. */
-bool nf_trial_advance(struct nf_trial *trial, const nf_time *finished, uint32_t rank, nf_time now);
+/* After a stage, given each lane's times. Returns false once the operation is complete, and as it
+ * was started. */
+bool nf_trial_advance(struct nf_trial *trial, const struct nf_lane_times *times, uint32_t rank,
+                      nf_time now);
 
 /* Gives the operation its arguments back. */
 void nf_trial_end(struct nf_trial *trial, uint32_t rank);

@@ -283,7 +283,7 @@ static void measure_split(struct nf_plan *plan, uint64_t link, uint64_t aggregat
         uint64_t rate = split.phase == NF_AGGREGATORS_ALONE ? aggregator : link * 2 / 3;
         nf_time times[NF_LANES_MAX] = {split.slice * NF_MILLISECOND / rate};
 
-        nf_split_record(&split, split.slice, times);
+        nf_split_record(&split, split.slice, times, false);
     }
 }
 
@@ -300,6 +300,51 @@ TEST(a_broadcast_leaves_an_aggregator_that_does_not_fill_the_links)
     measure_split(&plan, 100000, 100000);
     broadcast = prepared(&plan, NF_BROADCAST, NF_MIB);
     assert_int_equal(nf_operation_share(&broadcast, 0), broadcast.total_share);
+    nf_plan_free(&plan);
+}
+
+/* Times sums of 64 KiB, until the split settles or asks for more than one of them at a time. */
+static void measure_parts(struct nf_split *split, nf_time on_aggregators, bool overlaps)
+{
+    struct nf_operation sum = prepared(split->plan, NF_ALLREDUCE, 64 * NF_KIB);
+
+    while (nf_split_wants(split, &sum) && split->slice == sum.bytes) {
+        bool offloads = split->phase == NF_AGGREGATORS_ALONE;
+        nf_time times[NF_LANES_MAX] = {offloads ? on_aggregators : 2 * NF_MILLISECOND};
+
+        nf_split_record(split, split->slice, times, overlaps);
+    }
+}
+
+TEST(series_check_only_overlapping_sums_that_would_leave_the_aggregators)
+{
+    for (unsigned i = 0; i < 4; i++) {
+        struct nf_plan plan = make_measured(4);
+        bool is_slow = i & 1;
+        bool overlaps = i & 2;
+        struct nf_split split;
+
+        nf_split_init(&split, &plan);
+        measure_parts(&split, (is_slow ? 8 : 1) * NF_MILLISECOND, overlaps);
+        assert_int_equal(split.phase != NF_SETTLED, is_slow && overlaps);
+        nf_plan_free(&plan);
+    }
+}
+
+TEST(only_a_large_collective_ends_a_series)
+{
+    struct nf_plan plan = make_measured(4);
+    struct nf_operation tiny = prepared(&plan, NF_ALLREDUCE, 8);
+    struct nf_operation gather = prepared(&plan, NF_ALLGATHER, NF_MIB);
+    struct nf_split split;
+
+    nf_split_init(&split, &plan);
+    measure_parts(&split, 8 * NF_MILLISECOND, true);
+    assert_false(nf_split_wants(&split, &tiny));
+    assert_int_equal(split.slicing, NF_SERIES);
+    assert_false(nf_split_wants(&split, &gather));
+    measure_parts(&split, 8 * NF_MILLISECOND, true);
+    assert_int_equal(split.phase, NF_SETTLED);
     nf_plan_free(&plan);
 }
 
@@ -334,6 +379,8 @@ int main(void)
         cmocka_unit_test(collectives_skip_an_aggregator_that_cannot_help_them),
         cmocka_unit_test(a_broadcast_takes_more_trees_as_it_grows_but_none_at_its_source),
         cmocka_unit_test(a_broadcast_leaves_an_aggregator_that_does_not_fill_the_links),
+        cmocka_unit_test(series_check_only_overlapping_sums_that_would_leave_the_aggregators),
+        cmocka_unit_test(only_a_large_collective_ends_a_series),
         cmocka_unit_test(refuses_broken_plans),
     };
 

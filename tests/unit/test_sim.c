@@ -5,6 +5,7 @@
 #include <inttypes.h>
 
 #define SEEDS 40
+#define SERIES_SEEDS 12
 
 static struct nf_sim_report run(const struct nf_scenario *scenario)
 {
@@ -288,6 +289,74 @@ TEST(ranks_alone_broadcast_at_the_links_rate)
     }
 }
 
+/* Four ranks keep 8 sums outstanding, and measure their split. */
+static struct nf_scenario back_to_back(uint64_t bytes, uint64_t total)
+{
+    struct nf_scenario scenario = star();
+
+    scenario.ranks = 4;
+    scenario.measures = true;
+    scenario.depth = 8;
+    scenario.bytes = bytes;
+    scenario.operations = (uint32_t)(total / bytes);
+    return scenario;
+}
+
+/* The longer run repeats the shorter one, in which the split settles, and then goes on. */
+TEST(back_to_back_sums_leave_no_gap)
+{
+    static const uint64_t sizes[] = {32 * NF_KIB, 100000, 512 * NF_KIB};
+
+    for (size_t i = 0; i < NF_LENGTH(sizes); i++) {
+        struct nf_scenario scenario = back_to_back(sizes[i], 2 * NF_MIB);
+        nf_time settled = run(&scenario).time;
+
+        scenario.operations += 8;
+        struct nf_sim_report rest = {.time = run(&scenario).time - settled};
+        scenario.operations = 8;
+        assert_in_range(1000 * efficiency(&scenario, rest), 945, 951);
+    }
+}
+
+/* Each stall is longer than a part of such a sum takes. Measuring gives the ranks up to 3 MiB. */
+TEST(stalls_do_not_drive_back_to_back_sums_from_a_fast_aggregator)
+{
+    for (uint64_t seed = 1; seed <= 4; seed++) {
+        struct nf_scenario scenario =
+            back_to_back(seed % 2 ? 64 * NF_KIB : 512 * NF_KIB, 12 * NF_MIB);
+
+        scenario.seed = seed;
+        scenario.stalls = 4;
+        scenario.stall = 3 * NF_MILLISECOND;
+        struct nf_counters counters = run(&scenario).counters;
+        assert_in_range(100 * counters.offloaded_bytes / counters.contributed_bytes, 75, 99);
+    }
+}
+
+/* Drawn seeds have too few operations for a series. Here stalls mislead the first measurement, so
+ * that series follow. Odd seeds mix all collectives. */
+TEST(series_are_right_through_loss_failovers_and_mismatches)
+{
+    uint64_t failovers = 0;
+
+    for (uint32_t seed = 1; seed <= SERIES_SEEDS; seed++) {
+        struct nf_scenario scenario = back_to_back((20 + seed % 7 * 20) * NF_KIB, 3 * NF_MIB);
+
+        scenario.seed = seed;
+        scenario.ranks = 2 + seed % 3;
+        scenario.aggregators = 1 + seed / 2 % 2;
+        scenario.uniform = seed % 2 == 0;
+        scenario.mismatch = seed % 5 == 0;
+        scenario.upsets = seed % 3 * 3;
+        scenario.window = 64;
+        scenario.stalls = 2;
+        scenario.stall = 10 * NF_MILLISECOND;
+        scenario.links.loss = 0.02;
+        failovers += run(&scenario).upsets.failovers;
+    }
+    assert_true(failovers > 0);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -307,6 +376,9 @@ int main(void)
         cmocka_unit_test(ranks_alone_match_a_ring),
         cmocka_unit_test(ranks_alone_broadcast_at_the_links_rate),
         cmocka_unit_test(a_late_rank_is_neither_loss_nor_congestion),
+        cmocka_unit_test(back_to_back_sums_leave_no_gap),
+        cmocka_unit_test(stalls_do_not_drive_back_to_back_sums_from_a_fast_aggregator),
+        cmocka_unit_test(series_are_right_through_loss_failovers_and_mismatches),
     };
 
     return cmocka_run_group_tests(tests, NULL, NULL);
