@@ -15,8 +15,7 @@ PROGRAM = str(BUILD / "tests" / "nccl-net")
 MESSAGE_BYTES = 512 * 1024
 SECONDS = 1
 ROUNDS = 5
-DEFAULT_THREADS = 2
-CASES = [(500, DEFAULT_THREADS), (0, 0), (0, DEFAULT_THREADS), (0, 4)]  # Mbit/s and threads
+CASES = [(500, 0), (500, 2), (0, 0), (0, 2), (0, 4)]  # Mbit/s and threads
 
 # Rank 1 serves. It writes its address to the file $1 once it listens.
 IPERF = """
@@ -57,7 +56,7 @@ def throughput_cells(mbits: int, threads: int) -> list[str]:
     net, iperf = (statistics.median(column) for column in zip(*rounds, strict=True))
     return [
         f"{mbits} Mbit/s" if mbits else "Unshaped",
-        f"{threads}{' (default)' * (threads == DEFAULT_THREADS)}",
+        str(threads),
         str(streams),
         f"{net:,.0f}",
         f"{iperf:,.0f}",
@@ -71,6 +70,7 @@ def beside_iperf() -> str:
     rows = [throughput_cells(*case) for case in CASES]
     return (
         "**The plugin's net between two hosts**, with 8 messages of 512 KiB outstanding. "
+        "The default is 2 threads, or none on fewer than 4 cores. "
         f"Each figure is the median of {ROUNDS} rounds.\n\n"
         f"{table(['Link', 'Threads', 'Streams', *rates], rows)}"
     )

@@ -246,10 +246,20 @@ static int check_receiver(struct connection *connection)
     return status;
 }
 
+/* The caller would otherwise spin, perhaps on the very core that a worker waits for. */
+static void help_workers(struct connection *connection, const struct request *request)
+{
+    unsigned streams = connection->closed ? 0 : connection->settings.streams;
+
+    for (unsigned i = 0; i < streams && request->completion.pending > 0; i++)
+        nf_stream_help(connection->streams[i]);
+}
+
 /* Returns 0 once it is done, EAGAIN until then, or another errno. */
 static int advance(struct connection *connection, struct request *request)
 {
     serve_control(connection);
+    help_workers(connection, request);
     if (request->completion.pending == 0)
         return 0;
     int failure = request->completion.failure;

@@ -3,6 +3,9 @@
 #include "base/units.h"
 #include "base/variables.h"
 
+#include <sched.h>
+
+#define CORES_FOR_WORKERS 4
 #define VENDOR_AMAZON 0x1d0f
 #define VENDOR_GOOGLE 0x1ae0
 
@@ -10,6 +13,23 @@
 #define TIMEOUT_DEFAULT 30
 #define TIMEOUT_MIN 3
 #define TIMEOUT_MAX 86400
+
+unsigned nf_net_cores(void)
+{
+    cpu_set_t cores;
+
+    return sched_getaffinity(0, sizeof cores, &cores) == 0 ? (unsigned)CPU_COUNT(&cores)
+                                                           : NF_NET_THREADS_MAX;
+}
+
+/* Two clouds cap each flow, and get as many threads and sockets as NCCL gives them. Elsewhere
+ * workers need spare cores, since NCCL's proxy and the program's own thread both spin. */
+static unsigned default_threads(const struct nf_device *device)
+{
+    if (device->vendor == VENDOR_GOOGLE)
+        return 4;
+    return device->vendor == VENDOR_AMAZON || nf_net_cores() >= CORES_FOR_WORKERS ? 2 : 0;
+}
 
 static bool read_count(const char *name, uint64_t *count, struct nf_error *error)
 {
@@ -21,8 +41,7 @@ static bool read_count(const char *name, uint64_t *count, struct nf_error *error
 bool nf_net_settings_read(const struct nf_device *device, struct nf_net_settings *settings,
                           struct nf_error *error)
 {
-    /* These clouds cap each flow, so NCCL opens as many there. */
-    uint64_t threads = device->vendor == VENDOR_GOOGLE ? 4 : 2;
+    uint64_t threads = default_threads(device);
     uint64_t per_thread = device->vendor == VENDOR_AMAZON ? 8 : 1;
     const char *text = nf_variable("NETFOLD_TIMEOUT");
     nf_time timeout = TIMEOUT_DEFAULT * NF_SECOND;

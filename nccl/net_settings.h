@@ -14,6 +14,9 @@ struct nf_net_settings {
     uint32_t timeout; /* A host that is silent for this many seconds is dead. */
 };
 
+/* How many the calling thread may run on. Workers that it starts inherit them. */
+unsigned nf_net_cores(void);
+
 bool nf_net_settings_read(const struct nf_device *device, struct nf_net_settings *settings,
                           struct nf_error *error);
 

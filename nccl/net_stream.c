@@ -5,7 +5,6 @@
 #include "net_settings.h"
 
 #include <errno.h>
-#include <sched.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/epoll.h>
@@ -19,14 +18,13 @@ struct chunk {
 
 struct nf_stream {
     struct worker *worker;
-    /* The worker holds it while it moves bytes. Only closing takes it too, so no other call waits
-     * for a copy. */
+    /* Held while bytes move. Of the caller's calls, only closing waits for it. */
     pthread_mutex_t lock;
     atomic_bool closing;
     struct nf_tcp tcp;
     int failure;        /* The socket's first errno, which fails every later chunk. */
-    atomic_uint pushed; /* Chunks so far, counted by the caller. */
-    atomic_uint popped; /* Chunks so far, counted by the worker. */
+    atomic_uint pushed; /* Chunks so far. */
+    atomic_uint popped; /* Those of them that have ended. */
     struct chunk chunks[NCCL_REQUESTS_MAX];
     struct nf_stream *next_closed;
 };
@@ -54,8 +52,6 @@ static void arm(struct nf_stream *stream)
     epoll_ctl(stream->worker->epoll, EPOLL_CTL_MOD, stream->tcp.fd, &event);
 }
 
-/* ---- In a worker ---- */
-
 /* Returns whether the oldest chunk has ended. */
 static bool move_chunk(struct nf_stream *stream)
 {
@@ -75,12 +71,20 @@ static bool move_chunk(struct nf_stream *stream)
 }
 
 /* Chunks that are pushed meanwhile wait for the next turn, so that no stream starves the others. */
+static void move_chunks(struct nf_stream *stream)
+{
+    unsigned end = stream->pushed;
+
+    while (!stream->closing && stream->popped != end && move_chunk(stream))
+        continue;
+}
+
+/* ---- In a worker ---- */
+
 static void serve(struct nf_stream *stream)
 {
     pthread_mutex_lock(&stream->lock);
-    unsigned end = stream->pushed;
-    while (!stream->closing && stream->popped != end && move_chunk(stream))
-        continue;
+    move_chunks(stream);
     if (!stream->closing && stream->popped != stream->pushed)
         arm(stream);
     pthread_mutex_unlock(&stream->lock);
@@ -115,19 +119,11 @@ static void *work(void *argument)
 
 /* ---- The pool ---- */
 
-static unsigned count_cores(void)
-{
-    cpu_set_t cores;
-
-    return sched_getaffinity(0, sizeof cores, &cores) == 0 ? (unsigned)CPU_COUNT(&cores)
-                                                           : NF_NET_THREADS_MAX;
-}
-
 unsigned nf_workers_choose(unsigned count)
 {
     pthread_mutex_lock(&pool.lock);
     pool.size =
-        (unsigned)nf_min(nf_max(pool.size, nf_max(count, count_cores())), NF_NET_THREADS_MAX);
+        (unsigned)nf_min(nf_max(pool.size, nf_max(count, nf_net_cores())), NF_NET_THREADS_MAX);
     unsigned first = pool.next;
     pool.next = (first + count) % pool.size;
     pthread_mutex_unlock(&pool.lock);
@@ -197,6 +193,14 @@ void nf_stream_push(struct nf_stream *stream, struct iovec chunk, struct nf_comp
     stream->pushed = number + 1;
     if (stream->popped == number)
         arm(stream);
+}
+
+void nf_stream_help(struct nf_stream *stream)
+{
+    if (stream->popped != stream->pushed && pthread_mutex_trylock(&stream->lock) == 0) {
+        move_chunks(stream);
+        pthread_mutex_unlock(&stream->lock);
+    }
 }
 
 int nf_stream_check(struct nf_stream *stream, nf_time now, uint32_t timeout)

@@ -26,6 +26,9 @@ struct nf_stream *nf_stream_open(struct nf_tcp *tcp, unsigned worker, struct nf_
 /* Chunks move in order. At most NCCL_REQUESTS_MAX may be pending. */
 void nf_stream_push(struct nf_stream *stream, struct iovec chunk, struct nf_completion *completion);
 
+/* Moves what it can on the caller's thread, unless the worker is doing so. */
+void nf_stream_help(struct nf_stream *stream);
+
 /* As nf_tcp_check(). */
 int nf_stream_check(struct nf_stream *stream, nf_time now, uint32_t timeout);
 

@@ -1,6 +1,7 @@
 """The NCCL plugin's net, driven as NCCL's proxy drives it, and its choice of interfaces."""
 
 import json
+import os
 import re
 import signal
 
@@ -9,7 +10,7 @@ import pytest
 from harness import BUILD, PATIENCE, check_sanitizers, execute, netfold, succeed, values
 
 PROGRAM = BUILD / "tests" / "nccl-net"
-LOOPBACK = {"NCCL_SOCKET_IFNAME": "=lo", "NCCL_NET": "netfold"}
+LOOPBACK = {"NCCL_SOCKET_IFNAME": "=lo", "NCCL_NET": "netfold", "NCCL_SOCKET_NTHREADS": 2}
 DECLINED = "exited with status 3"
 REMOTE_ERROR = 6
 FOREVER = 1000 * PATIENCE  # in milliseconds
@@ -29,15 +30,20 @@ def warnings(done):
 
 @pytest.mark.parametrize(
     ("version", "threads", "per_thread", "sockets"),
-    [(8, None, None, 3), (11, None, None, 3), (11, 0, None, 1), (8, 3, 2, 7), (11, 99, 99, 65)],
+    [(8, 2, None, 3), (11, 2, None, 3), (11, 0, None, 1), (8, 3, 2, 7), (11, 99, 99, 65)],
 )
 def test_messages_arrive_whole_and_in_order(version, threads, per_thread, sockets):
     done = run("messages", version, NCCL_SOCKET_NTHREADS=threads, NCCL_NSOCKS_PERTHREAD=per_thread)
     assert values("sockets", done.stdout) == [sockets] and not warnings(done)
 
 
+def test_threads_are_the_default_only_with_spare_cores():
+    done = run("messages", NCCL_SOCKET_NTHREADS=None)
+    assert values("sockets", done.stdout) == [3 if len(os.sched_getaffinity(0)) >= 4 else 1]
+
+
 def test_a_bad_setting_is_named():
-    done = execute([PROGRAM, 11, "messages"], NCCL_SOCKET_NTHREADS="many", **LOOPBACK)
+    done = execute([PROGRAM, 11, "messages"], **LOOPBACK | {"NCCL_SOCKET_NTHREADS": "many"})
     assert done.returncode == 1 and "NCCL_SOCKET_NTHREADS" in warnings(done)[0]
 
 
@@ -92,7 +98,9 @@ class TestBetweenHosts:
     def stream(folder, milliseconds, *action, keys=""):
         command = [PROGRAM, 11, "stream", folder, 2**19, milliseconds, *action]
         lab = ["lab", f"star:hosts=2{keys}", "--aggs", 0]
-        return succeed(*lab, *command, NETFOLD_TIMEOUT=3, NCCL_NET="netfold")
+        return succeed(
+            *lab, *command, NETFOLD_TIMEOUT=3, NCCL_NET="netfold", NCCL_SOCKET_NTHREADS=2
+        )
 
     def test_ipv6(self, tmp_path):
         assert json.loads(self.stream(tmp_path, 50, keys=",ipv6=on"))["mbits"] > 0
