@@ -4,7 +4,7 @@ include(GNUInstallDirs)
 
 file(GLOB sources CONFIGURE_DEPENDS *.c)
 add_library(nccl-net-netfold MODULE ${sources})
-target_link_libraries(nccl-net-netfold PRIVATE netfold nf_base)
+target_link_libraries(nccl-net-netfold PRIVATE netfold nf_net)
 target_link_options(nccl-net-netfold PRIVATE -Wl,-z,nodelete
                     -Wl,--version-script=${CMAKE_CURRENT_SOURCE_DIR}/plugin.map)
 set_target_properties(nccl-net-netfold PROPERTIES INSTALL_RPATH $ORIGIN)

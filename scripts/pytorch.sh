@@ -15,7 +15,7 @@ for release in "$@"; do
     grep -E '^(pytest|numpy|transformers|accelerate)' tests/requirements.txt |
         .venv/bin/uv pip install --quiet --no-cache --python "$environment/bin/python" \
             "torch==$release.*" -r -
-    "$environment/bin/pytest" -n 2 tests/system/test_torch.py tests/system/test_frameworks.py \
-        -k 'test_torch or trainer' -m "$([[ ${FULL-} ]] || echo 'not long')" || failed+=("$release")
+    "$environment/bin/pytest" -n 2 tests/system/test_{torch,frameworks,nccl_abi}.py \
+        -k 'test_torch or trainer or installed_nccl' -m "$([[ ${FULL-} ]] || echo 'not long')" || failed+=("$release")
 done
 ((${#failed[@]} == 0)) || { echo "Failed with PyTorch ${failed[*]}" >&2 && exit 1; }

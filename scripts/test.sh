@@ -44,4 +44,10 @@ check asan build/asan "$sanitised_units" 'not heavy'
 if [[ ${FULL-} ]]; then
     compile tsan build/tsan
     check tsan build/tsan 'api|collectives|transport' 'not (heavy or forks or single_threaded)'
+else
+    echo "== Testing the NCCL plugin's threads"
+    cmake --preset tsan >/dev/null
+    nice -n 19 cmake --build build/tsan -j "${JOBS:-2}" -t nccl-collnet >/dev/null
+    NETFOLD_RANKS_BUILD=build/tsan "${fixed[@]}" .venv/bin/pytest -n 4 tests/system/test_nccl.py \
+        -k 'teardown or killed'
 fi
