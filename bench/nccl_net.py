@@ -65,6 +65,10 @@ def throughput_cells(mbits: int, threads: int) -> list[str]:
     ]
 
 
+def latency_us(threads: int) -> float:
+    return float(statistics.median(run_net("ping", 8, 0, threads)["one_way_us"] for _ in range(3)))
+
+
 def beside_iperf() -> str:
     rates = ["The net, Mbit/s", "iperf3, Mbit/s", "Of iperf3", "Of the link"]
     rows = [throughput_cells(*case) for case in CASES]
@@ -72,7 +76,9 @@ def beside_iperf() -> str:
         "**The plugin's net between two hosts**, with 8 messages of 512 KiB outstanding. "
         "The default is 2 threads, or none on fewer than 4 cores. "
         f"Each figure is the median of {ROUNDS} rounds.\n\n"
-        f"{table(['Link', 'Threads', 'Streams', *rates], rows)}"
+        f"{table(['Link', 'Threads', 'Streams', *rates], rows)}\n\n"
+        f"A message of 8 bytes takes {latency_us(0):.1f} µs one way without threads, "
+        f"and {latency_us(2):.1f} µs with 2."
     )
 
 

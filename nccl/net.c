@@ -1,6 +1,6 @@
 /* Messages on a connection. Each has a header on the control socket, which the caller's thread
  * serves. A small message follows its header there, and so waits for no other thread. A large one
- * is striped over the streams, in chunks that both ends derive from its size. */
+ * is striped over the streams, in as many chunks as its header says. */
 #include "net.h"
 
 #include "base/clock.h"
@@ -14,8 +14,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#define STRIPED 0x80000000U /* In a header, whose other bits are the size. */
-#define CHUNK_MIN (64 * NF_KIB)
+#define CHUNK_SIZE (64 * NF_KIB) /* No message has more chunks than it needs of this size. */
 #define INLINE_MAX (32 * NF_KIB)
 #define LONE_INLINE_MAX (128 * NF_KIB) /* With nothing else in flight, latency matters most. */
 #define CHECK_INTERVAL (NF_SECOND / 2)
@@ -25,11 +24,17 @@ enum {
     PAYLOAD
 };
 
+/* In network byte order. */
+struct header {
+    uint32_t size;
+    uint32_t chunks; /* With 0, the payload follows on the control socket. */
+};
+
 struct request {
     struct connection *connection; /* NULL while the request is free. */
     char *data;
-    size_t size;     /* The buffer's, and the message's once its header has arrived. */
-    uint32_t header; /* In network byte order. */
+    size_t size; /* The buffer's, and the message's once its header has arrived. */
+    struct header header;
     bool has_header;
     struct iovec rest[2];            /* What the control socket has yet to move. */
     struct nf_completion completion; /* The part on the control socket counts as one chunk. */
@@ -118,10 +123,9 @@ nccl_result nf_connection_open(struct nf_tcp *sockets, const struct nf_net_setti
 
 /* ---- Moving messages ---- */
 
-static void stripe(struct connection *connection, struct request *request)
+static void stripe(struct connection *connection, struct request *request, size_t chunks)
 {
     unsigned streams = connection->settings.streams;
-    size_t chunks = nf_max(nf_min(request->size / CHUNK_MIN, streams), 1);
 
     request->completion.pending += (unsigned)chunks;
     for (size_t i = 0, start = 0; i < chunks; i++) {
@@ -137,17 +141,17 @@ static void stripe(struct connection *connection, struct request *request)
 /* Directs the payload as the header says. Returns 0 or an errno. */
 static int apply_header(struct connection *connection, struct request *request)
 {
-    uint32_t header = ntohl(request->header);
-    size_t size = header & ~STRIPED;
+    size_t size = ntohl(request->header.size);
+    size_t chunks = ntohl(request->header.chunks);
 
     if (size > request->size)
         return EMSGSIZE;
-    if ((header & STRIPED) && (connection->settings.streams == 0 || size == 0))
+    if (chunks > connection->settings.streams)
         return EPROTO;
     request->size = size;
     request->has_header = true;
-    if (header & STRIPED)
-        stripe(connection, request);
+    if (chunks > 0)
+        stripe(connection, request, chunks);
     else
         request->rest[PAYLOAD] = (struct iovec){request->data, size};
     return 0;
@@ -182,12 +186,14 @@ static void serve_control(struct connection *connection)
     }
 }
 
-static uint32_t make_header(const struct connection *connection, size_t size)
+/* The messages in flight share the streams, because fewer and larger chunks cost less. */
+static uint32_t count_chunks(const struct connection *connection, size_t size)
 {
-    size_t inline_max = connection->outstanding == 0 ? LONE_INLINE_MAX : INLINE_MAX;
-    bool striped = connection->settings.streams > 0 && size > inline_max;
+    uint64_t share = nf_divide_up(connection->settings.streams, connection->outstanding + 1);
 
-    return htonl((uint32_t)size | (striped ? STRIPED : 0));
+    if (size <= (connection->outstanding == 0 ? LONE_INLINE_MAX : INLINE_MAX))
+        return 0;
+    return (uint32_t)nf_min(nf_divide_up(size, CHUNK_SIZE), share);
 }
 
 /* Returns NULL if there is no room. On a closed connection, the request fails when it is tested. */
@@ -201,7 +207,8 @@ static struct request *post(struct connection *connection, void *data, size_t si
         *request = (struct request){connection, data, size, .completion = {.pending = 1}};
         request->rest[HEADER] = (struct iovec){&request->header, sizeof request->header};
         if (connection->control.sends && !connection->closed) {
-            request->header = make_header(connection, size);
+            request->header =
+                (struct header){htonl((uint32_t)size), htonl(count_chunks(connection, size))};
             apply_header(connection, request);
         }
         connection->posted++;
@@ -283,7 +290,7 @@ static nccl_result report(const struct request *request, int failure)
         return nf_nccl_warn(NCCL_INVALID_USAGE,
                             "%s sent %u bytes to a buffer of %zu; do all ranks make the same "
                             "calls, with the same settings?",
-                            peer.text, ntohl(request->header) & ~STRIPED, request->size);
+                            peer.text, ntohl(request->header.size), request->size);
     return nf_nccl_warn(NCCL_REMOTE_ERROR, "cannot %s %s: %s",
                         connection->control.sends ? "send to" : "receive from", peer.text,
                         failure == EPIPE ? "it closed the connection" : strerror(failure));
