@@ -7,8 +7,9 @@
 #include <stdint.h>
 
 #define NCCL_HANDLE_SIZE 128
-#define NCCL_REQUESTS_MAX 32 /* Outstanding on one connection of the net. */
-#define NCCL_HOST_MEMORY 1   /* A kind of pointer. */
+#define NCCL_COLLNET_HANDLE_SIZE 120 /* Older releases pass no more of it on. */
+#define NCCL_REQUESTS_MAX 32         /* Outstanding on one connection of the net. */
+#define NCCL_HOST_MEMORY 1           /* A kind of pointer. */
 
 typedef enum nccl_result {
     NCCL_SUCCESS = 0,

@@ -13,7 +13,7 @@
 /* NCCL has up to 8 outstanding for each 8 of its channels, of which it has up to 64. */
 #define REQUESTS_MAX 64
 
-_Static_assert(NETFOLD_HANDLE_SIZE <= NCCL_HANDLE_SIZE, "NCCL carries netfold's handle");
+_Static_assert(NETFOLD_HANDLE_SIZE <= NCCL_COLLNET_HANDLE_SIZE, "NCCL carries netfold's handle");
 
 struct request {
     netfold_request **operations; /* Room for one for each rank. */

@@ -7,6 +7,7 @@
 #include "log.h"
 #include "net_connection.h"
 #include "net_stream.h"
+#include "net_stripes.h"
 
 #include <errno.h>
 #include <limits.h>
@@ -129,7 +130,7 @@ static void stripe(struct connection *connection, struct request *request, size_
 
     request->completion.pending += (unsigned)chunks;
     for (size_t i = 0, start = 0; i < chunks; i++) {
-        size_t size = (request->size - start) / (chunks - i);
+        size_t size = nf_stripe_size(request->size - start, chunks - i);
 
         nf_stream_push(connection->streams[connection->next_stream],
                        (struct iovec){request->data + start, size}, &request->completion);

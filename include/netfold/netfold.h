@@ -126,7 +126,7 @@ netfold_status netfold_comm_create_from(const netfold_options *options, int rank
                                         netfold_exchange_fn exchange, void *context,
                                         netfold_comm **comm);
 
-#define NETFOLD_HANDLE_SIZE 128
+#define NETFOLD_HANDLE_SIZE 120
 
 /* The first of two steps to join a job, for a caller that does not yet know its rank or the size.
  * Opens this rank's sockets, and writes NETFOLD_HANDLE_SIZE bytes for every rank to get. `options`

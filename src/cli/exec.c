@@ -83,8 +83,9 @@ static void switch_in_for_nccl(struct nf_arena *arena, const char *libraries)
     if (nf_other_nccl_plugin())
         return;
     setenv("NCCL_NET_PLUGIN", nf_arena_print(arena, "%s/" NF_NCCL_PLUGIN, libraries), 1);
-    if (!nf_variable("NCCL_COLLNET_ENABLE"))
-        setenv("NCCL_COLLNET_ENABLE", "1", 1);
+    setenv("NCCL_COLLNET_ENABLE", "1", !nf_variable("NCCL_COLLNET_ENABLE"));
+    /* NCCL 2.28 and 2.29 would forget the plugin with their last communicator. */
+    setenv("NCCL_NET_PLUGIN_REF_COUNT", "1", !nf_variable("NCCL_NET_PLUGIN_REF_COUNT"));
 }
 
 static bool switch_in(struct nf_arena *arena, struct nf_error *error)

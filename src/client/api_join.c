@@ -4,9 +4,6 @@
 #include "client/torchrun.h"
 
 #include <openssl/crypto.h>
-#include <string.h>
-
-_Static_assert(sizeof(struct nf_card) == NETFOLD_HANDLE_SIZE, "a handle is a card");
 
 /* Hands out the outcome of joining. */
 static netfold_status conclude(netfold_comm *joined, const struct nf_error *error,
@@ -97,7 +94,7 @@ netfold_status netfold_listen(const netfold_options *options, void *handle,
     OPENSSL_thread_stop();
     if (!*listener)
         return nf_api_fail(&error);
-    memcpy(handle, &card, sizeof card);
+    nf_card_to_handle(&card, handle);
     return NETFOLD_OK;
 }
 

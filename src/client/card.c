@@ -8,6 +8,26 @@ struct nf_card nf_card_blank(void)
     return (struct nf_card){.magic = {'n', 'f', 'l', 'd'}, .version = NF_PROTOCOL_VERSION};
 }
 
+#define HEAD_SIZE offsetof(struct nf_card, rank)
+#define TAIL_SIZE (sizeof(struct nf_card) - offsetof(struct nf_card, status))
+
+_Static_assert(HEAD_SIZE + TAIL_SIZE == NETFOLD_HANDLE_SIZE, "a handle has the rest of a card");
+
+void nf_card_to_handle(const struct nf_card *card, void *handle)
+{
+    memcpy(handle, card, HEAD_SIZE);
+    memcpy((char *)handle + HEAD_SIZE, (const char *)(card + 1) - TAIL_SIZE, TAIL_SIZE);
+}
+
+struct nf_card nf_card_from_handle(const void *handle, uint32_t rank, uint32_t size)
+{
+    struct nf_card card = {.rank = rank, .size = size};
+
+    memcpy(&card, handle, HEAD_SIZE);
+    memcpy((char *)(&card + 1) - TAIL_SIZE, (const char *)handle + HEAD_SIZE, TAIL_SIZE);
+    return card;
+}
+
 bool nf_card_sign(struct nf_card *card, const struct nf_key *key, struct nf_error *error)
 {
     static const char label[] = "netfold card";

@@ -50,6 +50,10 @@ _Static_assert(sizeof(struct nf_card) == NF_CARD_SIZE, "a card has a fixed size"
 /* A card with only the magic and the version. */
 struct nf_card nf_card_blank(void);
 
+/* A handle is a card without the rank and the size, which are not known when it is made. */
+void nf_card_to_handle(const struct nf_card *card, void *handle);
+struct nf_card nf_card_from_handle(const void *handle, uint32_t rank, uint32_t size);
+
 /* Fills in the nonce and the key check. */
 bool nf_card_sign(struct nf_card *card, const struct nf_key *key, struct nf_error *error);
 

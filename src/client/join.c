@@ -29,7 +29,7 @@ struct join {
 struct netfold_listener {
     struct join join; /* Its communicator is NULL once it has been used. */
     struct nf_error error;
-    const void *const *cards; /* Each rank's, in the second step. */
+    const void *const *handles; /* Each rank's, in the second step. */
 };
 
 /* A single rank without an aggregator has nobody to meet. */
@@ -333,18 +333,15 @@ netfold_comm *nf_join(const struct nf_identity *identity, struct nf_exchange exc
 
 /* ---- In two steps ---- */
 
-/* These cards were written before their ranks and the size were known. */
 static int take_cards(void *context, const void *mine, void *all, size_t size)
 {
     const netfold_listener *listener = context;
     const struct nf_card *own = mine;
     struct nf_card *cards = all;
 
-    for (uint32_t rank = 0; rank < own->size; rank++) {
-        memcpy(&cards[rank], listener->cards[rank], size);
-        cards[rank].rank = rank;
-        cards[rank].size = own->size;
-    }
+    (void)size;
+    for (uint32_t rank = 0; rank < own->size; rank++)
+        cards[rank] = nf_card_from_handle(listener->handles[rank], rank, own->size);
     return 0;
 }
 
@@ -374,7 +371,7 @@ netfold_listener *nf_join_listen(const netfold_options *options, struct nf_card 
 }
 
 netfold_comm *nf_join_connect(netfold_listener *listener, const struct nf_identity *identity,
-                              const void *const *cards, struct nf_error *error)
+                              const void *const *handles, struct nf_error *error)
 {
     struct join *join = &listener->join;
 
@@ -384,7 +381,7 @@ netfold_comm *nf_join_connect(netfold_listener *listener, const struct nf_identi
     }
     if (!identify(join, identity, error))
         return NULL;
-    listener->cards = cards;
+    listener->handles = handles;
     *error = listener->error;
     return finish(join, join->card.status == NETFOLD_OK, error);
 }

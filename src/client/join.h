@@ -23,7 +23,7 @@ netfold_comm *nf_join(const struct nf_identity *identity, struct nf_exchange exc
 netfold_listener *nf_join_listen(const netfold_options *options, struct nf_card *card,
                                  struct nf_error *error);
 netfold_comm *nf_join_connect(netfold_listener *listener, const struct nf_identity *identity,
-                              const void *const *cards, struct nf_error *error);
+                              const void *const *handles, struct nf_error *error);
 void nf_join_close(netfold_listener *listener);
 
 #endif

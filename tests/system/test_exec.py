@@ -65,6 +65,7 @@ def test_nccls_variables_are_set_unless_the_user_has_chosen(tmp_path):
 
     plugin = str(SHIM.with_name("libnccl-net-netfold.so"))
     assert nccls() == nccls(NCCL_NET_PLUGIN="netfold") == (plugin, "1")
+    assert variables_under(*EXEC)["NCCL_NET_PLUGIN_REF_COUNT"] == "1"
     assert nccls(NCCL_COLLNET_ENABLE=0) == (plugin, "0")
     assert nccls(NCCL_NET_PLUGIN="none") == ("none", None)
     (tmp_path / "libnccl-net.so").symlink_to(SHIM.with_name("libnetfold.so"))

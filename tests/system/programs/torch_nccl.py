@@ -67,10 +67,12 @@ def compare():
     )
     # Between two hosts the tuner leaves the choice to NCCL, so there it is forced.
     size = int(os.environ["WORLD_SIZE"])
+    if size == 2 and torch.cuda.nccl.version() < (2, 24):
+        return print("skipped: two hosts need NCCL 2.24, to name an algorithm for one collective")
     forced = {"NCCL_ALGO": "allreduce:collnetchain"} if size == 2 else {}
     results, collnet, log = run("collnet", **forced)
     assert "netfold: CollNet has joined" in log, log
-    assert rank > 0 or re.search(r"Algo (COLLNET_?CHAIN|3) ", log, re.IGNORECASE), log
+    assert rank > 0 or re.search(r"Algo (COLLNET_?(CHAIN|DIRECT)|2|3) ", log, re.IGNORECASE), log
     torch.testing.assert_close(results, expected, rtol=0, atol=0)
     if rank == 0:
         times = f"{collnet * 1e3:.1f} ms with CollNet, {ring * 1e3:.1f} ms on NCCL's ring"
