@@ -9,6 +9,7 @@
 
 #define BUFFER_SIZE (SLOT_SIZE * 2 * STEPS)
 #define RANKS_MAX 16
+#define CARRIED_SIZE 120  /* NCCL 2.21 delivers only so much of a handle. */
 #define PATTERN_STRIDE 61 /* In elements for each call, so that a stale result does not match. */
 
 /* It follows each output, and must survive the call. */
@@ -24,19 +25,23 @@ static bool succeeded(struct proxy *proxy, nccl_result result, const char *name)
 
 void proxy_connect(struct proxy *proxy)
 {
-    char handles[RANKS_MAX][NCCL_HANDLE_SIZE] = {0};
-    void *pointers[RANKS_MAX];
+    char own[NCCL_HANDLE_SIZE] = {0};
+    void *handles[RANKS_MAX];
     void *listener = NULL;
+    int ranks = proxy->ranks;
 
-    EXPECT(proxy->ranks <= RANKS_MAX);
-    CALL(proxy->collnet.listen(0, handles[0], &listener));
-    publish(proxy->folder, "handle", proxy->rank, handles[0], NCCL_HANDLE_SIZE);
-    for (int rank = 0; rank < proxy->ranks; rank++) {
-        fetch(proxy->folder, "handle", rank, handles[rank], NCCL_HANDLE_SIZE);
-        pointers[rank] = handles[rank];
+    EXPECT(ranks <= RANKS_MAX);
+    CALL(proxy->collnet.listen(0, own, &listener));
+    publish(proxy->folder, "handle", proxy->rank, own, CARRIED_SIZE);
+    for (int rank = 0; rank < ranks; rank++) {
+        handles[rank] = malloc(CARRIED_SIZE);
+        EXPECT(handles[rank]);
+        fetch(proxy->folder, "handle", rank, handles[rank], CARRIED_SIZE);
     }
     nccl_result result =
-        proxy->collnet.connect(pointers, proxy->ranks, proxy->rank, listener, &proxy->group);
+        proxy->collnet.connect(handles, ranks, proxy->rank, listener, &proxy->group);
+    for (int rank = 0; rank < ranks; rank++)
+        free(handles[rank]);
     /* NCCL goes by the group, and never closes the listener after a failure. */
     EXPECT((result == NCCL_SUCCESS) == (proxy->group != NULL));
     if (!succeeded(proxy, result, "connect"))
