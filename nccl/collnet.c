@@ -6,9 +6,11 @@
 #include "log.h"
 
 #include <netfold/netfold.h>
+#include <pthread.h>
 #include <stdlib.h>
 #include <string.h>
 #include <strings.h>
+#include <sys/queue.h>
 
 /* NCCL has up to 8 outstanding for each 8 of its channels, of which it has up to 64. */
 #define REQUESTS_MAX 64
@@ -31,9 +33,14 @@ struct group {
 };
 
 struct region {
+    LIST_ENTRY(region) link;
+    netfold_comm *comm; /* NULL once the memory has been taken back from it. */
     const void *data;
     size_t size;
 };
+
+static LIST_HEAD(, region) regions = LIST_HEAD_INITIALIZER(regions);
+static pthread_mutex_t regions_lock = PTHREAD_MUTEX_INITIALIZER;
 
 static const struct {
     netfold_type type;
@@ -144,8 +151,13 @@ nccl_result nf_collnet_close(void *group)
 {
     struct group *closing = group;
 
-    if (closing)
-        netfold_comm_destroy(closing->comm);
+    if (!closing)
+        return NCCL_SUCCESS;
+    pthread_mutex_lock(&regions_lock);
+    for (struct region *each = LIST_FIRST(&regions); each; each = LIST_NEXT(each, link))
+        each->comm = each->comm == closing->comm ? NULL : each->comm;
+    pthread_mutex_unlock(&regions_lock);
+    netfold_comm_destroy(closing->comm);
     free(closing);
     return NCCL_SUCCESS;
 }
@@ -154,25 +166,41 @@ nccl_result nf_collnet_close(void *group)
 
 nccl_result nf_collnet_register(void *group, void *data, size_t size, int kind, void **region)
 {
-    (void)group;
+    const struct group *owner = group;
+
     if (kind != NCCL_HOST_MEMORY)
         return nf_nccl_warn(NCCL_INVALID_ARGUMENT, "CollNet takes only host memory");
     struct region *made = malloc(sizeof *made);
     if (!made)
         return nf_nccl_warn(NCCL_SYSTEM_ERROR, "out of memory");
-    *made = (struct region){data, size};
+    *made = (struct region){.comm = owner->comm, .data = data, .size = size};
+    pthread_mutex_lock(&regions_lock);
+    LIST_INSERT_HEAD(&regions, made, link);
+    pthread_mutex_unlock(&regions_lock);
     *region = made;
     return NCCL_SUCCESS;
 }
 
-/* NCCL cancels nothing, and frees the memory before it closes the group. */
+/* NCCL cancels nothing, and frees the memory before it closes the group. It registers the same
+ * memory many times, also with a rank's groups on other interfaces, and frees it after the first
+ * registration has ended. By the later ones, the address may be another communicator's. */
 nccl_result nf_collnet_deregister(void *group, void *region)
 {
-    const struct group *owner = group;
     struct region *ending = region;
 
-    if (ending)
-        netfold_comm_reclaim(owner->comm, ending->data, ending->size);
+    (void)group;
+    if (!ending)
+        return NCCL_SUCCESS;
+    pthread_mutex_lock(&regions_lock);
+    bool is_first = ending->comm != NULL;
+    for (struct region *each = LIST_FIRST(&regions); each; each = LIST_NEXT(each, link)) {
+        if (is_first && each->comm && each->data == ending->data) {
+            netfold_comm_reclaim(each->comm, each->data, each->size);
+            each->comm = NULL;
+        }
+    }
+    LIST_REMOVE(ending, link);
+    pthread_mutex_unlock(&regions_lock);
     free(ending);
     return NCCL_SUCCESS;
 }
