@@ -29,7 +29,7 @@ shellcheck .ci/run scripts/*.sh bench/*.sh packaging/debian/p*
 tidy() { clang-tidy --quiet "$@" 2> >(grep -v ' generated\.$' >&2); }
 export -f tidy
 cmake --preset test >/dev/null
-mpi_sources='^(bench|mpi/adapter|tests/system/programs)/'
+mpi_sources='^(bench/|mpi/adapter/|tests/system/programs/(mpi_cases/|[^/]*$))'
 read -ra mpi_flags < <(pkg-config --cflags ompi-c | sed 's/-I/-isystem /g')
 export FLAGS="${mpi_flags[*]} -D_GNU_SOURCE -Impi -Isrc -Iinclude"
 # shellcheck disable=SC2016 # the inner shell expands them
