@@ -48,6 +48,8 @@ class Report:
         self.times.append(time.perf_counter())
 
     def write(self, path):
+        # In PyTorch 2.6, freeing a Gloo group just after its last call can deadlock on the GIL.
+        self.group = torch.distributed.group.WORLD
         if torch.distributed.get_rank() == 0:
             report = {
                 "gradient_bytes": self.gradient_bytes,
