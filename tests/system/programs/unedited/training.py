@@ -48,8 +48,9 @@ class Report:
         self.times.append(time.perf_counter())
 
     def write(self, path):
-        # In PyTorch 2.6, freeing a Gloo group just after its last call can deadlock on the GIL.
-        self.group = torch.distributed.group.WORLD
+        # Gloo's threads need the GIL to free the last call's tensors. If the group or the
+        # interpreter ends first, PyTorch deadlocks or aborts.
+        time.sleep(0.5)
         if torch.distributed.get_rank() == 0:
             report = {
                 "gradient_bytes": self.gradient_bytes,
