@@ -247,6 +247,8 @@ def test_two_runs_of_mpichs_mpiexec(cluster):
         go = cluster.folder / "go"
         wait = f"[ $PMI_RANK != {late} ] || until [ -e {go} ]; do sleep 0.02; done"
         command = [*MPICH.split(), "-n", 2, "sh", "-c", f"{wait}; {ACTOR} sum={late + 1}"]
+        # mpiexec fails if its input ends just after its ranks have.
+        command = ["sh", "-c", 'exec "$@" </dev/null', "sh", *command]
         return cluster.spawn(command, NETFOLD_AGG=aggregator.address, **parse(BATCH, 0))
 
     jobs = Job([start(0), start(1)])
