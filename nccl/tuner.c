@@ -4,10 +4,9 @@
  */
 #include "abi.h"
 #include "base/variables.h"
+#include "common.h"
 
 #include <stdint.h>
-
-#define NAME "netfold"
 
 /* Between two hosts, NCCL's tree already sends each byte once. */
 #define HOSTS_MIN 3
@@ -73,5 +72,5 @@ static nccl_result name_algorithm(void *context, int collective, size_t size, in
     return NCCL_SUCCESS;
 }
 
-const struct nccl_tuner_v2 ncclTunerPlugin_v2 = {NAME, init, name_algorithm, destroy};
-const struct nccl_tuner_v3 ncclTunerPlugin_v3 = {NAME, init, lower_cost, destroy};
+const struct nccl_tuner_v2 ncclTunerPlugin_v2 = {NF_NCCL_NAME, init, name_algorithm, destroy};
+const struct nccl_tuner_v3 ncclTunerPlugin_v3 = {NF_NCCL_NAME, init, lower_cost, destroy};

@@ -11,10 +11,6 @@ from torch import Tensor
 from netfold._errors import Error
 from netfold.torch._tensors import host_buffer, overwrite
 
-# The first piece's download and the last one's upload overlap with nothing, so pieces are small.
-# But each costs an operation and a few calls into CUDA.
-PIECE_BYTES = 4 << 20
-
 
 class Mark:
     """A point in a stream. It is polled, since a blocking wait could not time out."""
@@ -64,7 +60,9 @@ class Gpu(Device):
     Its methods only queue copies. A mark tells when they are over.
     """
 
-    piece_bytes = PIECE_BYTES
+    # The first piece's download and the last one's upload overlap with nothing, so pieces are
+    # small. But each costs an operation and a few calls into CUDA.
+    piece_bytes = 4 << 20
 
     def __init__(self, device: torch.device) -> None:
         self._device = device
