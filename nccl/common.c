@@ -1,6 +1,7 @@
 #include "common.h"
 
 #include "devices.h"
+#include "hosts.h"
 #include "log.h"
 #include "net.h"
 
@@ -10,6 +11,18 @@ nccl_result nf_nccl_init(nccl_logger logger)
 {
     nf_nccl_set_logger(logger);
     return nf_devices_init();
+}
+
+/* NCCL's set-up of CollNet assumes equal hosts, and can hang on others before it calls the plugin.
+ * If CollNet fails to start on one rank, NCCL leaves it out on all. */
+nccl_result nf_nccl_init_collnet(nccl_logger logger)
+{
+    nccl_result result = nf_nccl_init(logger);
+    struct nf_error error;
+
+    if (result == NCCL_SUCCESS && !nf_hosts_are_equal(&error))
+        return nf_nccl_warn(NCCL_INVALID_USAGE, "NCCL goes on without CollNet: %s", error.message);
+    return result;
 }
 
 nccl_result nf_nccl_properties(int device, struct nccl_properties_v8 *properties)

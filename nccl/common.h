@@ -7,6 +7,7 @@
 #define NF_NCCL_NAME "netfold"
 
 nccl_result nf_nccl_init(nccl_logger logger);
+nccl_result nf_nccl_init_collnet(nccl_logger logger);
 
 /* NCCL pairs the devices of the net and of CollNet by these, so both give the same. */
 nccl_result nf_nccl_properties(int device, struct nccl_properties_v8 *properties);

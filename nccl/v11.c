@@ -12,14 +12,15 @@ static nccl_result init_collnet(void **context, uint64_t communicator, nccl_logg
 {
     (void)communicator;
     *context = NULL;
-    return nf_nccl_init(logger);
+    return nf_nccl_init_collnet(logger);
 }
 
 static nccl_result init_net(void **context, uint64_t communicator, void *config, nccl_logger logger,
                             void (*profiler)(void))
 {
-    (void)config, (void)profiler;
-    return init_collnet(context, communicator, logger);
+    (void)communicator, (void)config, (void)profiler;
+    *context = NULL;
+    return nf_nccl_init(logger);
 }
 
 static nccl_result finalize(void *context)

@@ -76,7 +76,7 @@ const struct nccl_net_v8 ncclNetPlugin_v8 = {
 
 const struct nccl_collnet_v8 ncclCollNetPlugin_v8 = {
     .name = NF_NCCL_NAME,
-    .init = nf_nccl_init,
+    .init = nf_nccl_init_collnet,
     .devices = nf_devices_count,
     .get_properties = nf_nccl_properties,
     .listen = nf_collnet_listen,

@@ -208,6 +208,36 @@ def test_an_unreachable_aggregator(cluster, closed_address):
     expect_fallback(start(cluster, "sum=1", closed_address), f"{closed_address}.*refused")
 
 
+def variables_in(text):
+    return dict(word.split("=") for word in text.split())
+
+
+@VERSIONS
+@pytest.mark.parametrize(
+    "layout",
+    [
+        "WORLD_SIZE=8 LOCAL_WORLD_SIZE=2 GROUP_WORLD_SIZE=3",
+        "OMPI_COMM_WORLD_SIZE=8 OMPI_COMM_WORLD_LOCAL_SIZE=4 OMPI_MCA_orte_num_nodes=3",
+        "PMI_SIZE=7 MPI_LOCALNRANKS=3",
+        "SLURM_STEP_TASKS_PER_NODE=2(x2),4",
+    ],
+    ids=["torchrun", "Open MPI", "MPICH", "Slurm"],
+)
+def test_unequal_hosts_keep_collnet_out(tmp_path, version, layout):
+    place = {"NETFOLD_RANK": 0, "NETFOLD_SIZE": RANKS}
+    done = execute([COLLNET, version, tmp_path], **LOOPBACK, **place, **variables_in(layout))
+    assert done.returncode != 0 and f"(v{version}->init(" in done.stderr, done
+    (warning,) = warnings(done.stderr)
+    assert "without CollNet: the hosts run unequal numbers of ranks" in warning
+
+
+def test_equal_hosts_get_collnet(cluster):
+    layout = "WORLD_SIZE=12 LOCAL_WORLD_SIZE=4 GROUP_WORLD_SIZE=3 SLURM_STEP_TASKS_PER_NODE=1(x3)"
+    aggregator = cluster.aggregator()
+    finish(start(cluster, "sum=1 drain", aggregator, **variables_in(layout)), 1)
+    assert aggregator.folded() > 0
+
+
 @pytest.mark.forks
 @pytest.mark.usefixtures("lab")
 @pytest.mark.parametrize(
