@@ -25,6 +25,11 @@ nccl_result nf_nccl_init_collnet(nccl_logger logger)
     return result;
 }
 
+const char *netfold_nccl_obstacle(void)
+{
+    return nf_nccl_init_collnet(NULL) == NCCL_SUCCESS ? NULL : nf_nccl_last_warning();
+}
+
 nccl_result nf_nccl_properties(int device, struct nccl_properties_v8 *properties)
 {
     const struct nf_device *found = nf_device(device);

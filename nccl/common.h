@@ -9,6 +9,9 @@
 nccl_result nf_nccl_init(nccl_logger logger);
 nccl_result nf_nccl_init_collnet(nccl_logger logger);
 
+/* For `netfold doctor`: the warning with which CollNet would stay out on this host, or NULL. */
+const char *netfold_nccl_obstacle(void);
+
 /* NCCL pairs the devices of the net and of CollNet by these, so both give the same. */
 nccl_result nf_nccl_properties(int device, struct nccl_properties_v8 *properties);
 

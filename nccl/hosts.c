@@ -13,6 +13,7 @@ static const struct launcher {
     const char *hosts; /* NULL where the launcher has none. */
 } launchers[] = {
     {"WORLD_SIZE", "LOCAL_WORLD_SIZE", "GROUP_WORLD_SIZE"},
+    {"WORLD_SIZE", "LOCAL_SIZE", "CROSS_SIZE"}, /* DeepSpeed */
     {"OMPI_COMM_WORLD_SIZE", "OMPI_COMM_WORLD_LOCAL_SIZE", "OMPI_MCA_orte_num_nodes"},
     {"OMPI_COMM_WORLD_SIZE", "OMPI_COMM_WORLD_LOCAL_SIZE", "OMPI_MCA_num_nodes"},
     {"PMI_SIZE", "MPI_LOCALNRANKS", NULL},

@@ -7,6 +7,7 @@
 #define LINE_SIZE 640
 
 static _Atomic(nccl_logger) current;
+static _Thread_local char last_warning[LINE_SIZE];
 
 void nf_nccl_set_logger(nccl_logger logger)
 {
@@ -17,9 +18,10 @@ static void NF_PRINTF(3, 0)
     write_line(int level, unsigned long subsystems, const char *format, va_list arguments)
 {
     nccl_logger logger = current;
-    char text[LINE_SIZE];
+    char line[LINE_SIZE];
+    char *text = level == NCCL_LOG_WARN ? last_warning : line;
 
-    vsnprintf(text, sizeof text, format, arguments);
+    vsnprintf(text, LINE_SIZE, format, arguments);
     if (logger)
         logger(level, subsystems, "libnccl-net-netfold.so", 0, "netfold: %s", text);
 }
@@ -41,4 +43,9 @@ nccl_result nf_nccl_warn(nccl_result result, const char *format, ...)
     write_line(NCCL_LOG_WARN, NCCL_SUBSYSTEM_ALL, format, arguments);
     va_end(arguments);
     return result;
+}
+
+const char *nf_nccl_last_warning(void)
+{
+    return last_warning;
 }

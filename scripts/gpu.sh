@@ -21,7 +21,7 @@ echo "== The NCCL plugin, with NCCL's logs in $logs"
 nccl=("$netfold" exec -- "$python" tests/system/programs/torch_nccl.py)
 for hosts in 2 4; do
     mkdir "$logs/$hosts"
-    NCCL_SOCKET_IFNAME=lo NETFOLD_STATS=1 $netfold run -n $hosts -- "${nccl[@]}" "$logs/$hosts"
+    NCCL_SOCKET_IFNAME=lo NETFOLD_SHM=off $netfold run -n $hosts -- "${nccl[@]}" "$logs/$hosts"
 done
 
 echo "== Timings on loopback"

@@ -1,6 +1,7 @@
 #include "cli/examination.h"
 
 #include "base/units.h"
+#include "cli/nccl_settings.h"
 #include "cli/prefix.h"
 #include "cli/status.h"
 #include "client/settings.h"
@@ -74,11 +75,26 @@ static void check_key(struct examination *exam)
         find(exam, "key", OK, "the key is %s", exam->settings.key.name);
 }
 
+static void check_nccl_plugin(struct examination *exam, struct nf_arena *arena, const char *folder)
+{
+    void *plugin = dlopen(nf_arena_print(arena, "%s/" NF_NCCL_PLUGIN, folder), RTLD_NOW);
+    const char *(*find_obstacle)(void) = plugin ? dlsym(plugin, "netfold_nccl_obstacle") : NULL;
+
+    if (!find_obstacle)
+        find(exam, "nccl", WARNING, "the NCCL plugin does not load: %s\ninstall netfold again",
+             dlerror());
+    else if (find_obstacle())
+        find(exam, "nccl", WARNING, "the NCCL plugin in %s stays out\n%s", folder, find_obstacle());
+    else
+        find(exam, "nccl", OK, "the NCCL plugin in %s loads, and 'netfold exec' switches it in",
+             folder);
+}
+
 static void check_nccl(struct examination *exam)
 {
-    const char *other = nf_other_nccl_plugin();
-    const char *enabled = nf_variable("NCCL_COLLNET_ENABLE");
     struct nf_arena arena = {0};
+    const char *other = nf_other_nccl_plugin(&arena);
+    const char *enabled = nf_nccl_setting(&arena, "NCCL_COLLNET_ENABLE");
     struct nf_error error;
     char libraries[PATH_MAX];
 
@@ -89,14 +105,10 @@ static void check_nccl(struct examination *exam)
              other);
     else if (!nf_prefix_libraries(&arena, libraries, &error))
         find(exam, "nccl", WARNING, "the NCCL plugin was not found\n%s", error.message);
-    else if (!dlopen(nf_arena_print(&arena, "%s/" NF_NCCL_PLUGIN, libraries), RTLD_NOW))
-        find(exam, "nccl", WARNING, "the NCCL plugin does not load: %s\ninstall netfold again",
-             dlerror());
     else if (enabled && strcmp(enabled, "0") == 0)
         find(exam, "nccl", WARNING, "NCCL will not sum through netfold\nunset NCCL_COLLNET_ENABLE");
     else
-        find(exam, "nccl", OK, "the NCCL plugin in %s loads, and 'netfold exec' switches it in",
-             libraries);
+        check_nccl_plugin(exam, &arena, libraries);
     nf_arena_free(&arena);
 }
 

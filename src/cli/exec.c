@@ -2,6 +2,7 @@
 #include "base/arena.h"
 #include "base/variables.h"
 #include "cli/cli.h"
+#include "cli/nccl_settings.h"
 #include "cli/prefix.h"
 #include "lab/children.h"
 
@@ -77,15 +78,21 @@ static void switch_in_for_python(struct nf_arena *arena, const char *libraries)
     add_to_list(arena, (struct list_entry){"PYTHONPATH", ":", hook, NF_PYTHON_HOOK, .first = true});
 }
 
+static void turn_on_unless_set(struct nf_arena *arena, const char *name)
+{
+    if (!nf_nccl_setting(arena, name))
+        setenv(name, "1", 1);
+}
+
 /* CollNet stays as it is beside another plugin, whose own it would switch on. */
 static void switch_in_for_nccl(struct nf_arena *arena, const char *libraries)
 {
-    if (nf_other_nccl_plugin())
+    if (nf_other_nccl_plugin(arena))
         return;
     setenv("NCCL_NET_PLUGIN", nf_arena_print(arena, "%s/" NF_NCCL_PLUGIN, libraries), 1);
-    setenv("NCCL_COLLNET_ENABLE", "1", !nf_variable("NCCL_COLLNET_ENABLE"));
+    turn_on_unless_set(arena, "NCCL_COLLNET_ENABLE");
     /* NCCL 2.28 and 2.29 would forget the plugin with their last communicator. */
-    setenv("NCCL_NET_PLUGIN_REF_COUNT", "1", !nf_variable("NCCL_NET_PLUGIN_REF_COUNT"));
+    turn_on_unless_set(arena, "NCCL_NET_PLUGIN_REF_COUNT");
 }
 
 static bool switch_in(struct nf_arena *arena, struct nf_error *error)

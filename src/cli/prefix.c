@@ -1,15 +1,11 @@
 #include "cli/prefix.h"
 
 #include "base/numbers.h"
-#include "base/variables.h"
 
-#include <dlfcn.h>
 #include <errno.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
-
-#define NCCL_DEFAULT_PLUGIN "libnccl-net.so"
 
 /* The build tree's is always lib, while an installed one may be lib64 or a multiarch folder. */
 bool nf_prefix_libraries(struct nf_arena *arena, char folder[PATH_MAX], struct nf_error *error)
@@ -31,16 +27,4 @@ bool nf_prefix_libraries(struct nf_arena *arena, char folder[PATH_MAX], struct n
                    "exec needs " NF_SHIM " and " NF_PYTHON_HOOK " in %s/" NF_LIBDIR_FROM_BINDIR
                    ": link to the netfold program instead of copying it",
                    programs);
-}
-
-/* Clouds install a plugin for their own fast network under the name that NCCL tries by default. */
-const char *nf_other_nccl_plugin(void)
-{
-    const char *named = nf_variable("NCCL_NET_PLUGIN");
-
-    if (!named)
-        return dlopen(NCCL_DEFAULT_PLUGIN, RTLD_LAZY) ? NCCL_DEFAULT_PLUGIN : NULL;
-    const char *file = strrchr(named, '/') ? strrchr(named, '/') + 1 : named;
-    bool is_own = strcmp(named, "netfold") == 0 || strcmp(file, NF_NCCL_PLUGIN) == 0;
-    return is_own && !strchr(named, ',') ? NULL : named;
 }

@@ -14,7 +14,4 @@
 
 bool nf_prefix_libraries(struct nf_arena *arena, char folder[PATH_MAX], struct nf_error *error);
 
-/* The plugin that the user or the system has given NCCL, unless it is netfold's. Otherwise NULL. */
-const char *nf_other_nccl_plugin(void);
-
 #endif

@@ -71,7 +71,14 @@ def test_nccls_variables_are_set_unless_the_user_has_chosen(tmp_path):
     (tmp_path / "libnccl-net.so").symlink_to(SHIM.with_name("libnetfold.so"))
     assert nccls(LD_LIBRARY_PATH=tmp_path) == (None, None)
 
-    assert advice() is None and advice(NCCL_COLLNET_ENABLE=0) == "unset NCCL_COLLNET_ENABLE"
+    (tmp_path / ".nccl.conf").write_text("# Ours\r\nNCCL_COLLNET_ENABLE=0\r\n")
+    (tmp_path / "other.conf").write_text("NCCL_NET_PLUGIN=ofi\n")
+    assert nccls(HOME=tmp_path) == (plugin, None)
+    assert nccls(HOME=tmp_path, NCCL_CONF_FILE=tmp_path / "other.conf") == (None, None)
+
+    assert advice(NCCL_SOCKET_IFNAME="lo", NCCL_NET="netfold") is None
+    assert advice(HOME=tmp_path) == "unset NCCL_COLLNET_ENABLE"
+    assert "no interface" in advice(NCCL_SOCKET_IFNAME="absent", NCCL_NET="netfold")
     assert "NCCL_NET_PLUGIN=netfold" in advice(LD_LIBRARY_PATH=tmp_path)
 
 

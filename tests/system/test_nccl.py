@@ -218,10 +218,12 @@ def variables_in(text):
     [
         "WORLD_SIZE=8 LOCAL_WORLD_SIZE=2 GROUP_WORLD_SIZE=3",
         "OMPI_COMM_WORLD_SIZE=8 OMPI_COMM_WORLD_LOCAL_SIZE=4 OMPI_MCA_orte_num_nodes=3",
+        "OMPI_COMM_WORLD_SIZE=8 OMPI_COMM_WORLD_LOCAL_SIZE=4 OMPI_MCA_num_nodes=3",
+        "WORLD_SIZE=8 LOCAL_SIZE=4 CROSS_SIZE=3",
         "PMI_SIZE=7 MPI_LOCALNRANKS=3",
         "SLURM_STEP_TASKS_PER_NODE=2(x2),4",
     ],
-    ids=["torchrun", "Open MPI", "MPICH", "Slurm"],
+    ids=["torchrun", "Open MPI 4", "Open MPI 5", "DeepSpeed", "MPICH", "Slurm"],
 )
 def test_unequal_hosts_keep_collnet_out(tmp_path, version, layout):
     place = {"NETFOLD_RANK": 0, "NETFOLD_SIZE": RANKS}

@@ -118,6 +118,7 @@ def test_the_library_exports_only_what_nccl_looks_for():
         *(f"nccl{kind}Plugin_v{version}" for kind in ("CollNet", "Net") for version in (11, 8)),
         "ncclTunerPlugin_v2",
         "ncclTunerPlugin_v3",
+        "netfold_nccl_obstacle",
     ]
 
 

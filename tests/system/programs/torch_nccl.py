@@ -56,9 +56,11 @@ def run(name, **variables):
     log = folder / f"{name}.{rank}.log"
     variables |= {"NCCL_HOSTID": f"host{rank}", "NCCL_P2P_DISABLE": "1", "NCCL_SHM_DISABLE": "1"}
     variables |= {"NCCL_DEBUG": "INFO", "NCCL_DEBUG_SUBSYS": "INIT,NET,TUNING,COLL"}
-    environment = os.environ | variables | {"NCCL_DEBUG_FILE": str(log)}
-    subprocess.run([sys.executable, *sys.argv, name], env=environment, check=True, timeout=240)
-    return *torch.load(folder / f"{name}.{rank}.results"), log.read_text()
+    environment = os.environ | variables | {"NCCL_DEBUG_FILE": str(log), "NETFOLD_STATS": "1"}
+    command = [sys.executable, *sys.argv, name]
+    done = subprocess.run(command, env=environment, stderr=subprocess.PIPE, text=True, timeout=240)
+    assert done.returncode == 0, done.stderr
+    return *torch.load(folder / f"{name}.{rank}.results"), log.read_text() + done.stderr
 
 
 def compare():
@@ -72,7 +74,8 @@ def compare():
     forced = {"NCCL_ALGO": "allreduce:collnetchain"} if size == 2 else {}
     results, collnet, log = run("collnet", **forced)
     assert "netfold: CollNet has joined" in log, log
-    assert rank > 0 or re.search(r"Algo (COLLNET_?(CHAIN|DIRECT)|2|3) ", log, re.IGNORECASE), log
+    # NCCL 2.21 does not log an algorithm that a tuner has named, so netfold's own count is proof.
+    assert rank > 0 or re.search(r"[1-9]\d{6,} bytes offloaded", log), log
     torch.testing.assert_close(results, expected, rtol=0, atol=0)
     if rank == 0:
         times = f"{collnet * 1e3:.1f} ms with CollNet, {ring * 1e3:.1f} ms on NCCL's ring"
