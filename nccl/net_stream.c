@@ -10,6 +10,7 @@
 #include <sys/epoll.h>
 
 #define EVENTS_MAX 64
+#define LOW_WATER_MAX (512 * NF_KIB) /* The kernel grows the receive buffer to hold the mark. */
 
 struct chunk {
     struct iovec rest;
@@ -23,6 +24,7 @@ struct nf_stream {
     atomic_bool closing;
     struct nf_tcp tcp;
     int failure;        /* The socket's first errno, which fails every later chunk. */
+    int low_water;      /* The socket's SO_RCVLOWAT in bytes, or 0 before it is first set. */
     atomic_uint pushed; /* Chunks so far. */
     atomic_uint popped; /* Those of them that have ended. */
     struct chunk chunks[NCCL_REQUESTS_MAX];
@@ -70,6 +72,20 @@ static bool move_chunk(struct nf_stream *stream)
     return true;
 }
 
+/* Has a receiving worker sleep until the rest of the oldest chunk is there, instead of waking for
+ * every packet. The mark never exceeds what is still to come, and errors wake it regardless. */
+static void update_low_water(struct nf_stream *stream)
+{
+    unsigned oldest = stream->popped;
+    size_t rest =
+        oldest == stream->pushed ? 1 : stream->chunks[oldest % NCCL_REQUESTS_MAX].rest.iov_len;
+    int mark = (int)nf_min(rest, LOW_WATER_MAX);
+
+    if (mark != stream->low_water)
+        nf_socket_set(stream->tcp.fd, SOL_SOCKET, SO_RCVLOWAT, mark);
+    stream->low_water = mark;
+}
+
 /* Chunks that are pushed meanwhile wait for the next turn, so that no stream starves the others. */
 static void move_chunks(struct nf_stream *stream)
 {
@@ -77,6 +93,8 @@ static void move_chunks(struct nf_stream *stream)
 
     while (!stream->closing && stream->popped != end && move_chunk(stream))
         continue;
+    if (!stream->closing && !stream->tcp.sends)
+        update_low_water(stream);
 }
 
 /* ---- In a worker ---- */
@@ -122,8 +140,7 @@ static void *work(void *argument)
 unsigned nf_workers_choose(unsigned count)
 {
     pthread_mutex_lock(&pool.lock);
-    pool.size =
-        (unsigned)nf_min(nf_max(pool.size, nf_max(count, nf_net_cores())), NF_NET_THREADS_MAX);
+    pool.size = (unsigned)nf_min(nf_max(pool.size, nf_net_cores()), NF_NET_THREADS_MAX);
     unsigned first = pool.next;
     pool.next = (first + count) % pool.size;
     pthread_mutex_unlock(&pool.lock);

@@ -16,8 +16,8 @@ struct nf_completion {
 
 struct nf_stream;
 
-/* Reserves `count` different workers for a connection. They have the returned number and those
- * after it. */
+/* Reserves `count` workers for a connection. They have the returned number and those after it.
+ * There are no more workers than cores, so several numbers may stand for the same one. */
 unsigned nf_workers_choose(unsigned count);
 
 /* Takes the socket over, unless it fails and returns NULL. */

@@ -75,7 +75,9 @@ def test_bad_handles_are_errors():
 
 
 def test_hundreds_of_connections_share_few_threads():
-    assert 3 <= values("threads", run("many").stdout)[0] <= 18  # with main's and a sanitizer's
+    workers = min(len(os.sched_getaffinity(0)), 16)
+    (threads,) = values("threads", run("many", NCCL_SOCKET_NTHREADS=4).stdout)
+    assert threads - workers in (1, 2)  # main's, and perhaps a sanitizer's
 
 
 @pytest.mark.forks
