@@ -60,6 +60,11 @@ struct listener {
     unsigned socket_count;
     struct handshake candidates[CANDIDATES_MAX]; /* The others, oldest first. */
     unsigned candidate_count;
+    struct nf_address peer; /* The sender's, once a socket has shown the token. */
+    nf_time accept_timeout; /* Counted from `first_call`. With 0, there is no limit. */
+    nf_time first_call;     /* When accept first had to wait, or 0. */
+    nf_time sender_lost;    /* When one of `sockets` was first seen to have ended, or 0. */
+    bool warned;            /* The log has said that the sender is late. */
 };
 
 static bool open_listener(struct listener *listener, const struct nf_device *device,
@@ -69,7 +74,8 @@ static bool open_listener(struct listener *listener, const struct nf_device *dev
 
     handle->magic = MAGIC;
     handle->address = nf_address_from_sockaddr((const struct sockaddr *)&device->address);
-    if (!nf_net_settings_read(device, &handle->settings, error))
+    if (!nf_net_settings_read(device, &handle->settings, error) ||
+        !nf_net_accept_timeout_read(&listener->accept_timeout, error))
         return false;
     if (getrandom(handle->token, TOKEN_SIZE, 0) != TOKEN_SIZE)
         return nf_fail(error, NETFOLD_ERR_SYSTEM, "cannot make a token: %s", strerror(errno));
@@ -103,6 +109,15 @@ nccl_result nf_net_listen(int device, void *handle, void **listener)
     return NCCL_SUCCESS;
 }
 
+static struct nf_address peer_of(int fd)
+{
+    union nf_sockaddr name = {.v4 = {AF_INET}};
+    socklen_t size = sizeof name;
+
+    getpeername(fd, &name.any, &size);
+    return nf_address_from_sockaddr(&name.any);
+}
+
 /* Admits or closes the socket once its hello is there. Returns false until then. */
 static bool decide(struct listener *listener, struct handshake *candidate)
 {
@@ -115,7 +130,8 @@ static bool decide(struct listener *listener, struct handshake *candidate)
         hello->index <= listener->handle.settings.streams &&
         listener->sockets[hello->index].fd < 0) {
         listener->sockets[hello->index] = candidate->tcp;
-        listener->socket_count++;
+        if (listener->socket_count++ == 0)
+            listener->peer = peer_of(candidate->tcp.fd);
     } else {
         nf_tcp_close(&candidate->tcp);
     }
@@ -153,13 +169,60 @@ static bool is_exhaustion(int failure)
     return failure == EMFILE || failure == ENFILE || failure == ENOBUFS || failure == ENOMEM;
 }
 
-static struct nf_address peer_of(int fd)
+static bool has_lost_sender(const struct listener *listener)
 {
-    union nf_sockaddr name = {.v4 = {AF_INET}};
-    socklen_t size = sizeof name;
+    for (unsigned i = 0; i <= listener->handle.settings.streams; i++)
+        if (listener->sockets[i].fd >= 0 && nf_tcp_has_ended(&listener->sockets[i]))
+            return true;
+    return false;
+}
 
-    getpeername(fd, &name.any, &size);
-    return nf_address_from_sockaddr(&name.any);
+/* A sender may close as soon as it has connected, while some hellos are still on their way. So
+ * they get one more timeout to arrive. */
+static nccl_result check_partial_connection(struct listener *listener, nf_time now)
+{
+    const struct nf_net_settings *settings = &listener->handle.settings;
+
+    if (!listener->sender_lost && has_lost_sender(listener))
+        listener->sender_lost = now;
+    if (!listener->sender_lost || now - listener->sender_lost < settings->timeout * NF_SECOND)
+        return NCCL_SUCCESS;
+    return nf_nccl_warn(
+        NCCL_REMOTE_ERROR,
+        "cannot accept from %s: it died or gave up after connecting %u of %u sockets",
+        nf_address_format(&listener->peer).text, listener->socket_count, settings->streams + 1);
+}
+
+/* Until its first hello the sender is unknown, so a dead one looks like a late one. No deadline is
+ * safe as a default: NCCL has a rank exchange handles with many peers before it connects to any,
+ * so a live sender can be held up by a third rank for as long as that one likes. */
+static nccl_result check_absent_sender(struct listener *listener, nf_time now)
+{
+    const struct handle *handle = &listener->handle;
+    nf_time waited = now - listener->first_call;
+
+    if (listener->accept_timeout && waited >= listener->accept_timeout)
+        return nf_nccl_warn(NCCL_REMOTE_ERROR,
+                            "no rank connected to %s within NETFOLD_ACCEPT_TIMEOUT: the sender "
+                            "is dead, cannot reach this port, or waits for another rank",
+                            nf_address_format(&handle->address).text);
+    if (listener->warned || waited < handle->settings.timeout * NF_SECOND)
+        return NCCL_SUCCESS;
+    listener->warned = true;
+    return nf_nccl_warn(NCCL_SUCCESS,
+                        "no rank has connected to %s for %u s: the sender is dead or late; "
+                        "NETFOLD_ACCEPT_TIMEOUT limits this wait",
+                        nf_address_format(&handle->address).text, handle->settings.timeout);
+}
+
+static nccl_result check_sender(struct listener *listener)
+{
+    nf_time now = nf_now();
+
+    if (!listener->first_call)
+        listener->first_call = now;
+    return listener->socket_count > 0 ? check_partial_connection(listener, now)
+                                      : check_absent_sender(listener, now);
 }
 
 nccl_result nf_net_accept(void *listener, void **receiver)
@@ -180,10 +243,9 @@ nccl_result nf_net_accept(void *listener, void **receiver)
         add_candidate(self, fd);
     }
     if (self->socket_count <= settings->streams)
-        return NCCL_SUCCESS;
-    struct nf_address peer = peer_of(self->sockets[0].fd);
+        return check_sender(self);
     self->socket_count = 0;
-    return nf_connection_open(self->sockets, settings, &peer, receiver);
+    return nf_connection_open(self->sockets, settings, &self->peer, receiver);
 }
 
 nccl_result nf_net_close_listener(void *listener)

@@ -61,6 +61,14 @@ bool nf_net_settings_read(const struct nf_device *device, struct nf_net_settings
     return true;
 }
 
+bool nf_net_accept_timeout_read(nf_time *timeout, struct nf_error *error)
+{
+    const char *text = nf_variable("NETFOLD_ACCEPT_TIMEOUT");
+
+    *timeout = 0;
+    return !text || nf_parse_duration("NETFOLD_ACCEPT_TIMEOUT", text, timeout, error);
+}
+
 bool nf_net_settings_are_valid(const struct nf_net_settings *settings)
 {
     return settings->threads <= NF_NET_THREADS_MAX && settings->streams <= NF_NET_STREAMS_MAX &&

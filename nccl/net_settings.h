@@ -3,6 +3,7 @@
 #define NF_NCCL_NET_SETTINGS_H
 
 #include "base/error.h"
+#include "base/numbers.h"
 #include "devices.h"
 
 #define NF_NET_THREADS_MAX 16
@@ -19,6 +20,9 @@ unsigned nf_net_cores(void);
 
 bool nf_net_settings_read(const struct nf_device *device, struct nf_net_settings *settings,
                           struct nf_error *error);
+
+/* How long a listener waits for its sender. It gives 0, for no limit, unless the user set one. */
+bool nf_net_accept_timeout_read(nf_time *timeout, struct nf_error *error);
 
 /* For those that a peer sent. */
 bool nf_net_settings_are_valid(const struct nf_net_settings *settings);

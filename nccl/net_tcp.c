@@ -4,6 +4,7 @@
 
 #include <errno.h>
 #include <linux/tcp.h> /* The C library's tcp_info lacks the counts of segments. */
+#include <poll.h>
 
 #define PROBES 5
 #define STATE_CLOSE_WAIT 8 /* The peer has closed its end. */
@@ -71,6 +72,13 @@ int nf_tcp_check(struct nf_tcp *tcp, nf_time now, uint32_t timeout)
         tcp->heard = now;
     }
     return now - tcp->heard >= timeout * NF_SECOND ? ETIMEDOUT : 0;
+}
+
+bool nf_tcp_has_ended(const struct nf_tcp *tcp)
+{
+    struct pollfd watched = {tcp->fd, POLLRDHUP};
+
+    return poll(&watched, 1, 0) > 0;
 }
 
 /* Without shutdown(), a forked child's copy of the descriptor would keep the connection open. */

@@ -30,6 +30,9 @@ int nf_tcp_transfer(const struct nf_tcp *tcp, struct iovec *parts, size_t count)
  * then. Returns 0 or an errno. */
 int nf_tcp_check(struct nf_tcp *tcp, nf_time now, uint32_t timeout);
 
+/* Whether the peer has closed its end or keepalive has given up, even if bytes are left to read. */
+bool nf_tcp_has_ended(const struct nf_tcp *tcp);
+
 /* What was sent is still delivered. It may be closed already. */
 void nf_tcp_close(struct nf_tcp *tcp);
 

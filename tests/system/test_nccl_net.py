@@ -42,9 +42,10 @@ def test_threads_are_the_default_only_with_spare_cores():
     assert values("sockets", done.stdout) == [3 if len(os.sched_getaffinity(0)) >= 4 else 1]
 
 
-def test_a_bad_setting_is_named():
-    done = execute([PROGRAM, 11, "messages"], **LOOPBACK | {"NCCL_SOCKET_NTHREADS": "many"})
-    assert done.returncode == 1 and "NCCL_SOCKET_NTHREADS" in warnings(done)[0]
+@pytest.mark.parametrize("name", ["NCCL_SOCKET_NTHREADS", "NETFOLD_ACCEPT_TIMEOUT"])
+def test_a_bad_setting_is_named(name):
+    done = execute([PROGRAM, 11, "messages"], **LOOPBACK | {name: "many"})
+    assert done.returncode == 1 and name in warnings(done)[0]
 
 
 @VERSIONS
@@ -66,6 +67,29 @@ def test_what_was_sent_before_closing_arrives():
 
 def test_strangers_neither_fail_nor_stall_accept():
     assert not warnings(run("strangers"))
+
+
+@VERSIONS
+def test_a_sender_that_never_connects_is_an_error_under_a_limit(version):
+    (line,) = warnings(run("absent-sender", version, NETFOLD_ACCEPT_TIMEOUT="50ms"))
+    assert re.match(r"no rank connected to 127\.0\.0\.1:\d+ within NETFOLD_ACCEPT_TIMEOUT", line)
+
+
+@pytest.mark.heavy
+def test_a_late_sender_is_logged_once_and_accepted():
+    (line,) = warnings(run("late-sender", NETFOLD_TIMEOUT=3))
+    assert "for 3 s: the sender is dead or late" in line
+
+
+@pytest.mark.heavy
+def test_a_sender_that_dies_half_connected_is_an_error():
+    (line,) = warnings(run("half-connected", NETFOLD_TIMEOUT=3))
+    assert re.fullmatch(r"cannot accept from 127\.0\.0\.1:\d+: it died .* 1 of 3 sockets", line)
+
+
+@pytest.mark.heavy
+def test_a_live_sender_may_pause_between_its_sockets():
+    assert not warnings(run("slow-sender", NETFOLD_TIMEOUT=3))
 
 
 def test_bad_handles_are_errors():

@@ -2,6 +2,7 @@
  * and others move the messages. */
 #include "net_cases.h"
 
+#include "base/clock.h"
 #include "base/numbers.h"
 #include "net_plugin.h"
 
@@ -24,6 +25,9 @@
 #define DESCRIPTORS_MAX 4096
 #define STRANGERS 300
 #define MANY 200
+#define TOKEN_OFFSET 4 /* In a handle. */
+#define TOKEN_SIZE 16
+#define LATENESS (4 * NF_SECOND) /* More than the shortest NETFOLD_TIMEOUT. */
 
 struct pair {
     struct end sender;
@@ -279,6 +283,81 @@ static void strangers(void)
         close(fds[i]);
 }
 
+/* Connects one of a sender's sockets, since the plugin cannot be stopped between two of them. */
+static int connect_socket(const char *handle, char index)
+{
+    char hello[TOKEN_SIZE + 1];
+    int fd = connect_stranger();
+
+    memcpy(hello, handle + TOKEN_OFFSET, TOKEN_SIZE);
+    hello[TOKEN_SIZE] = index;
+    EXPECT(write(fd, hello, sizeof hello) == sizeof hello);
+    return fd;
+}
+
+static void expect_accept_to_fail(void *listener)
+{
+    void *receiver = NULL;
+    nccl_result result = NCCL_SUCCESS;
+
+    while ((result = net_try_accept(listener, &receiver)) == NCCL_SUCCESS && !receiver)
+        usleep(1000);
+    EXPECT(result == NCCL_REMOTE_ERROR && !receiver);
+    net_close_listener(listener);
+}
+
+static void expect_accept_to_wait(void *listener)
+{
+    EXPECT(!net_accept(listener));
+    for (nf_time start = nf_now(); nf_now() - start < LATENESS; usleep(1000))
+        EXPECT(!net_accept(listener));
+    EXPECT(!net_accept(listener));
+}
+
+static void absent_sender(void)
+{
+    char handle[NCCL_HANDLE_SIZE];
+
+    expect_accept_to_fail(net_listen(handle));
+}
+
+static void late_sender(void)
+{
+    char handle[NCCL_HANDLE_SIZE];
+    void *listener = net_listen(handle);
+
+    expect_accept_to_wait(listener);
+    struct end sender = open_sender(handle, NF_MIB);
+    struct pair pair = {sender, open_receiver(listener, NF_MIB)};
+    exchange(&pair, NF_MIB);
+    close_pair(&pair);
+}
+
+static void half_connected(void)
+{
+    char handle[NCCL_HANDLE_SIZE];
+    void *listener = net_listen(handle);
+
+    close(connect_socket(handle, 1));
+    expect_accept_to_fail(listener);
+}
+
+/* It pauses after the first of its three sockets, and closes that before the others arrive. */
+static void slow_sender(void)
+{
+    char handle[NCCL_HANDLE_SIZE];
+    void *listener = net_listen(handle);
+    int first = connect_socket(handle, 0);
+
+    expect_accept_to_wait(listener);
+    close(first);
+    EXPECT(!net_accept(listener));
+    close(connect_socket(handle, 1));
+    close(connect_socket(handle, 2));
+    struct end receiver = open_receiver(listener, 1);
+    close_end(&receiver);
+}
+
 static void bad_handles(void)
 {
     char handle[NCCL_HANDLE_SIZE] = {0};
@@ -316,9 +395,17 @@ bool run_in_one_process(const char *name)
         const char *name;
         void (*run)(void);
     } cases[] = {
-        {"messages", messages}, {"too-long", too_long},   {"early-close", early_close},
-        {"teardown", teardown}, {"strangers", strangers}, {"bad-handles", bad_handles},
+        {"messages", messages},
+        {"too-long", too_long},
+        {"early-close", early_close},
+        {"teardown", teardown},
+        {"strangers", strangers},
+        {"bad-handles", bad_handles},
         {"many", many},
+        {"absent-sender", absent_sender},
+        {"late-sender", late_sender},
+        {"half-connected", half_connected},
+        {"slow-sender", slow_sender},
     };
 
     for (size_t i = 0; i < NF_LENGTH(cases); i++) {

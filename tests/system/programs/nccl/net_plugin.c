@@ -55,12 +55,18 @@ nccl_result net_connect(void *handle, void **sender)
               : v11->connect(context, 0, handle, sender, &offload);
 }
 
+nccl_result net_try_accept(void *listener, void **receiver)
+{
+    void *offload = NULL;
+
+    return EITHER(accept)(listener, receiver, &offload);
+}
+
 void *net_accept(void *listener)
 {
     void *receiver = NULL;
-    void *offload = NULL;
 
-    CALL(EITHER(accept)(listener, &receiver, &offload));
+    CALL(net_try_accept(listener, &receiver));
     return receiver;
 }
 

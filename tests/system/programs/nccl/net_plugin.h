@@ -20,6 +20,7 @@ nccl_result net_load(int version);
 void net_print_devices(void);
 void *net_listen(void *handle);
 nccl_result net_connect(void *handle, void **sender);
+nccl_result net_try_accept(void *listener, void **receiver);
 void *net_accept(void *listener); /* Gives NULL until the sender is there. */
 void net_close_listener(void *listener);
 void *net_register(const struct end *end, void *data, size_t size);
