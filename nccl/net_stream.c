@@ -5,12 +5,17 @@
 #include "net_settings.h"
 
 #include <errno.h>
+#include <netinet/tcp.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/epoll.h>
 
 #define EVENTS_MAX 64
 #define LOW_WATER_MAX (512 * NF_KIB) /* The kernel grows the receive buffer to hold the mark. */
+
+/* A stream takes no more bytes while this many are unsent, so that they leave soon after they are
+ * copied. Unlike a small send buffer, this does not limit the bytes in flight on a long path. */
+#define UNSENT_MAX (256 * NF_KIB)
 
 struct chunk {
     struct iovec rest;
@@ -196,6 +201,8 @@ struct nf_stream *nf_stream_open(struct nf_tcp *tcp, unsigned worker, struct nf_
         free_streams(stream);
         return NULL;
     }
+    if (tcp->sends)
+        nf_socket_set(tcp->fd, IPPROTO_TCP, TCP_NOTSENT_LOWAT, (int)UNSENT_MAX);
     tcp->fd = -1;
     return stream;
 }
