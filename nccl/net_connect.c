@@ -61,7 +61,7 @@ struct listener {
     struct handshake candidates[CANDIDATES_MAX]; /* The others, oldest first. */
     unsigned candidate_count;
     struct nf_address peer; /* The sender's, once a socket has shown the token. */
-    nf_time accept_timeout; /* Counted from `first_call`. With 0, there is no limit. */
+    nf_time accept_timeout; /* Counted from `first_call`. */
     nf_time first_call;     /* When accept first had to wait, or 0. */
     nf_time sender_lost;    /* When one of `sockets` was first seen to have ended, or 0. */
     bool warned;            /* The log has said that the sender is late. */
@@ -193,15 +193,15 @@ static nccl_result check_partial_connection(struct listener *listener, nf_time n
         nf_address_format(&listener->peer).text, listener->socket_count, settings->streams + 1);
 }
 
-/* Until its first hello the sender is unknown, so a dead one looks like a late one. No deadline is
- * safe as a default: NCCL has a rank exchange handles with many peers before it connects to any,
- * so a live sender can be held up by a third rank for as long as that one likes. */
+/* Until its first hello the sender is unknown, so a dead one looks like a late one. The deadline is
+ * long, because NCCL has a rank exchange handles with many peers before it connects to any,
+ * so a live sender can be held up by a third rank. */
 static nccl_result check_absent_sender(struct listener *listener, nf_time now)
 {
     const struct handle *handle = &listener->handle;
     nf_time waited = now - listener->first_call;
 
-    if (listener->accept_timeout && waited >= listener->accept_timeout)
+    if (waited >= listener->accept_timeout)
         return nf_nccl_warn(NCCL_REMOTE_ERROR,
                             "no rank connected to %s within NETFOLD_ACCEPT_TIMEOUT: the sender "
                             "is dead, cannot reach this port, or waits for another rank",

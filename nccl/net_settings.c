@@ -5,6 +5,7 @@
 
 #include <sched.h>
 
+#define ACCEPT_TIMEOUT_DEFAULT (1800 * NF_SECOND) /* Three times PyTorch's limit for NCCL. */
 #define CORES_FOR_WORKERS 4
 #define VENDOR_AMAZON 0x1d0f
 #define VENDOR_GOOGLE 0x1ae0
@@ -65,7 +66,7 @@ bool nf_net_accept_timeout_read(nf_time *timeout, struct nf_error *error)
 {
     const char *text = nf_variable("NETFOLD_ACCEPT_TIMEOUT");
 
-    *timeout = 0;
+    *timeout = ACCEPT_TIMEOUT_DEFAULT;
     return !text || nf_parse_duration("NETFOLD_ACCEPT_TIMEOUT", text, timeout, error);
 }
 

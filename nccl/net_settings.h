@@ -21,7 +21,7 @@ unsigned nf_net_cores(void);
 bool nf_net_settings_read(const struct nf_device *device, struct nf_net_settings *settings,
                           struct nf_error *error);
 
-/* How long a listener waits for its sender. It gives 0, for no limit, unless the user set one. */
+/* How long a listener waits for its sender. */
 bool nf_net_accept_timeout_read(nf_time *timeout, struct nf_error *error);
 
 /* For those that a peer sent. */

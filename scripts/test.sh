@@ -47,7 +47,7 @@ if [[ ${FULL-} ]]; then
 else
     echo "== Testing the NCCL plugin's threads"
     cmake --preset tsan >/dev/null
-    nice -n 19 cmake --build build/tsan -j "${JOBS:-2}" -t nccl-collnet >/dev/null
-    NETFOLD_RANKS_BUILD=build/tsan "${fixed[@]}" .venv/bin/pytest -n 4 tests/system/test_nccl.py \
-        -k 'teardown or killed'
+    nice -n 19 cmake --build build/tsan -j "${JOBS:-2}" -t nccl-collnet nccl-net >/dev/null
+    NETFOLD_RANKS_BUILD=build/tsan "${fixed[@]}" .venv/bin/pytest -n 4 \
+        tests/system/test_nccl{,_net}.py -k 'teardown or killed or deregistered'
 fi

@@ -13,6 +13,8 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[2]
 BUILD = Path(os.environ.get("NETFOLD_BUILD", ROOT / "build")).resolve()
+# Ranks may come from another build than the daemons, so ThreadSanitizer's need not be whole.
+RANKS_BUILD = Path(os.environ.get("NETFOLD_RANKS_BUILD", BUILD)).resolve()
 NETFOLD = str(BUILD / "bin" / "netfold")
 ACTOR = str(BUILD / "tests" / "actor")
 PROGRAMS = ROOT / "tests" / "system" / "programs"

@@ -1,16 +1,13 @@
 """The NCCL plugin's CollNet and tuner, under programs that stand in for NCCL."""
 
-import os
 import re
 import tempfile
-from pathlib import Path
 
 import pytest
 
-from harness import BUILD, NETFOLD, Job, execute, firewall, succeed, values
+from harness import BUILD, NETFOLD, RANKS_BUILD, Job, execute, firewall, succeed, values
 
-# The ranks may come from another build than the daemons, so ThreadSanitizer's need not be whole.
-COLLNET = Path(os.environ.get("NETFOLD_RANKS_BUILD", BUILD)).resolve() / "tests" / "nccl-collnet"
+COLLNET = RANKS_BUILD / "tests" / "nccl-collnet"
 TUNER = BUILD / "tests" / "nccl-tuner"
 LOOPBACK = {"NCCL_SOCKET_IFNAME": "lo"}
 KIB = 1024

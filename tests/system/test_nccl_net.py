@@ -7,9 +7,9 @@ import signal
 
 import pytest
 
-from harness import BUILD, PATIENCE, check_sanitizers, execute, netfold, succeed, values
+from harness import PATIENCE, RANKS_BUILD, check_sanitizers, execute, netfold, succeed, values
 
-PROGRAM = BUILD / "tests" / "nccl-net"
+PROGRAM = RANKS_BUILD / "tests" / "nccl-net"
 LOOPBACK = {"NCCL_SOCKET_IFNAME": "=lo", "NCCL_NET": "netfold", "NCCL_SOCKET_NTHREADS": 2}
 DECLINED = "exited with status 3"
 REMOTE_ERROR = 6
