@@ -2,16 +2,16 @@
  *
  * It prints the CPU seconds that the reader took, and the bytes by which it raised the process's
  * peak memory. Jobs need their topology, and a schedule its jobs too. */
-#include "apps/items.h"
-#include "apps/manifest.h"
-#include "apps/sketch_file.h"
 #include "base/process.h"
-#include "check/schedule.h"
 #include "cli/tensors.h"
-#include "control/policy.h"
-#include "infer/model.h"
+#include "controller/policy.h"
+#include "inference/model/model.h"
 #include "plan/stored.h"
-#include "topo/load.h"
+#include "planning/check/schedule.h"
+#include "planning/topo/load.h"
+#include "tools/apps/items.h"
+#include "tools/apps/manifest.h"
+#include "tools/apps/sketch_file.h"
 
 #include <inttypes.h>
 #include <stdio.h>

@@ -2,8 +2,9 @@
 # communicator, so it is marked to stay: it keeps its devices, and may have threads.
 include(GNUInstallDirs)
 
-file(GLOB sources CONFIGURE_DEPENDS *.c)
-add_library(nccl-net-netfold MODULE ${sources})
+add_library(nccl-net-netfold MODULE
+  collnet.c common.c devices.c hosts.c log.c net.c net_connect.c net_settings.c net_stream.c
+  net_tcp.c tuner.c v11.c v8.c)
 target_link_libraries(nccl-net-netfold PRIVATE netfold nf_net)
 target_link_options(nccl-net-netfold PRIVATE -Wl,-z,nodelete
                     -Wl,--version-script=${CMAKE_CURRENT_SOURCE_DIR}/plugin.map)

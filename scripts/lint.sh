@@ -34,12 +34,12 @@ read -ra mpi_flags < <(pkg-config --cflags ompi-c | sed 's/-I/-isystem /g')
 export FLAGS="${mpi_flags[*]} -D_GNU_SOURCE -Impi -Isrc -Iinclude"
 # shellcheck disable=SC2016 # the inner shell expands them
 {
-    printf '%s\n' "${c_files[@]}" | grep '\.c$' | grep -Ev "$mpi_sources|^src/xdp/bpf/" |
+    printf '%s\n' "${c_files[@]}" | grep '\.c$' | grep -Ev "$mpi_sources|^src/agg/xdp/bpf/" |
         xargs -n 4 -P "$(nproc)" bash -c 'tidy -p build "$@"' tidy
     printf '%s\n' "${c_files[@]}" | grep '\.c$' | grep -E "$mpi_sources" |
         xargs -n 4 -P "$(nproc)" bash -c 'tidy "$@" -- $FLAGS' tidy
 }
-tidy src/xdp/bpf/program.c -- @src/xdp/bpf/compile_flags.txt -Isrc -Iinclude \
+tidy src/agg/xdp/bpf/program.c -- @src/agg/xdp/bpf/compile_flags.txt -Isrc -Iinclude \
     -idirafter "/usr/include/$(gcc -print-multiarch)"
 
 wait "$python"

@@ -2,7 +2,7 @@
 
 #include "agg/requests.h"
 #include "base/clock.h"
-#include "net/operators.h"
+#include "channel/operators.h"
 
 #include <stdio.h>
 #include <stdlib.h>

@@ -5,8 +5,8 @@
 
 #include "agg/aggregator.h"
 #include "agg/dataplane.h"
-#include "net/link.h"
-#include "serve/server.h"
+#include "channel/link.h"
+#include "inference/server/server.h"
 
 struct nf_lease;
 

@@ -4,9 +4,9 @@
 #define NF_AGG_AGGREGATOR_H
 
 #include "daemon/daemon.h"
-#include "net/udp.h"
+#include "inference/server/config.h"
 #include "proto/node.h"
-#include "serve/config.h"
+#include "transport/udp.h"
 
 #define NF_HTTP_PORT 9411
 #define NF_AGG_CONFIG_DEFAULT                                                       \

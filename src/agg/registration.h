@@ -4,7 +4,7 @@
 #define NF_AGG_REGISTRATION_H
 
 #include "agg/admission.h"
-#include "net/tether.h"
+#include "channel/tether.h"
 
 enum nf_standing {
     NF_UNTRIED,

@@ -4,7 +4,7 @@
 #define NF_AGG_REQUESTS_H
 
 #include "agg/dataplane.h"
-#include "net/message.h"
+#include "channel/message.h"
 
 /* Replaces the job's nodes, if the new ones fit in `memory`. */
 json_t *nf_request_plan(struct nf_dataplane *dataplane, struct nf_job *job, uint64_t memory,

@@ -1,7 +1,7 @@
 #include "agg/worker.h"
 
 #include "base/thread.h"
-#include "net/key.h"
+#include "channel/key.h"
 
 #include <openssl/crypto.h>
 #include <stdatomic.h>

@@ -3,8 +3,8 @@
 #ifndef NF_AGG_WORKER_H
 #define NF_AGG_WORKER_H
 
-#include "net/transport.h"
-#include "xdp/lane.h"
+#include "agg/xdp/lane.h"
+#include "transport/transport.h"
 
 #include <pthread.h>
 #include <semaphore.h>

@@ -2,8 +2,8 @@
 
 #include "base/clock.h"
 #include "base/log.h"
-#include "base/meter.h"
 #include "base/units.h"
+#include "util/meter.h"
 
 #include <inttypes.h>
 #include <string.h>

@@ -1,4 +1,4 @@
-#include "control/controller.h"
+#include "controller/controller.h"
 #include "cli/daemon.h"
 #include "cli/network.h"
 #include "cli/optics.h"

@@ -1,6 +1,6 @@
-#include "apps/count.h"
-#include "base/output.h"
+#include "tools/apps/count.h"
 #include "cli/keys.h"
+#include "util/output.h"
 
 #include <inttypes.h>
 #include <signal.h>

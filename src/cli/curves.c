@@ -1,6 +1,6 @@
 #include "cli/curves.h"
 
-#include "base/svg.h"
+#include "util/svg.h"
 
 #include <inttypes.h>
 #include <math.h>

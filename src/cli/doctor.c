@@ -1,6 +1,6 @@
+#include "channel/message.h"
 #include "cli/cli.h"
 #include "cli/examination.h"
-#include "net/message.h"
 
 #include <stdio.h>
 #include <string.h>

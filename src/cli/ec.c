@@ -1,7 +1,7 @@
-#include "apps/erasure.h"
 #include "base/units.h"
 #include "cli/tool.h"
 #include "client/launcher.h"
+#include "tools/apps/erasure.h"
 
 #include <stdio.h>
 #include <string.h>

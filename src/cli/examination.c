@@ -1,13 +1,13 @@
 #include "cli/examination.h"
 
 #include "base/units.h"
+#include "channel/call.h"
 #include "cli/nccl_settings.h"
 #include "cli/prefix.h"
 #include "cli/status.h"
 #include "client/settings.h"
-#include "net/call.h"
 #include "net/interface.h"
-#include "net/sounding.h"
+#include "transport/sounding.h"
 
 #include <dlfcn.h>
 #include <stdarg.h>
@@ -251,9 +251,10 @@ static void check_controller(struct examination *exam)
     else
         find(exam, "reach", OK, "controller %s answers, and takes the key", controller->name);
     for (size_t i = 0; i < json_array_size(aggregators); i++) {
-        struct nf_endpoint endpoint = nf_endpoint_seen_by(
-            nf_message_text(json_array_get(aggregators, i), "address"), &address);
+        struct nf_address listed = {0};
 
+        nf_message_address(json_array_get(aggregators, i), "address", &listed);
+        struct nf_endpoint endpoint = nf_endpoint_seen_by(listed, &address);
         check_aggregator(exam, &endpoint);
     }
     json_decref(state);

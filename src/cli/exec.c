@@ -1,10 +1,10 @@
 /* netfold exec: sets the environment that switches netfold in, and becomes the command. */
-#include "base/arena.h"
 #include "base/variables.h"
 #include "cli/cli.h"
 #include "cli/nccl_settings.h"
 #include "cli/prefix.h"
-#include "lab/children.h"
+#include "tools/lab/children.h"
+#include "util/arena.h"
 
 #include <limits.h>
 #include <stdlib.h>

@@ -2,11 +2,11 @@
 
 #include "base/clock.h"
 #include "base/log.h"
-#include "base/meter.h"
 #include "base/units.h"
 #include "base/variables.h"
 #include "cli/tensors.h"
-#include "query/datagram.h"
+#include "inference/query/datagram.h"
+#include "util/meter.h"
 
 #include <stdlib.h>
 #include <string.h>

@@ -3,7 +3,7 @@
 #define NF_CLI_INFER_H
 
 #include "cli/serving.h"
-#include "infer/engine.h"
+#include "inference/model/engine.h"
 
 extern const struct nf_command nf_command_infer_sweep;
 

@@ -1,6 +1,6 @@
 #include "base/variables.h"
+#include "channel/key.h"
 #include "cli/cli.h"
-#include "net/key.h"
 
 #include <errno.h>
 #include <fcntl.h>

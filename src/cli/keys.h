@@ -2,8 +2,8 @@
 #ifndef NF_CLI_KEYS_H
 #define NF_CLI_KEYS_H
 
-#include "apps/items.h"
 #include "cli/tool.h"
+#include "tools/apps/items.h"
 
 struct nf_item_flags {
     struct nf_item_source source;

@@ -1,8 +1,8 @@
 #include "base/log.h"
 #include "cli/network.h"
 #include "cli/run.h"
-#include "lab/network.h"
-#include "lab/sandbox.h"
+#include "tools/lab/network.h"
+#include "tools/lab/sandbox.h"
 
 #include <stdlib.h>
 #include <string.h>

@@ -2,7 +2,7 @@
 #ifndef NF_CLI_NCCL_SETTINGS_H
 #define NF_CLI_NCCL_SETTINGS_H
 
-#include "base/arena.h"
+#include "util/arena.h"
 
 /* A variable's value as NCCL finds it, in the environment or its configuration files, or NULL. */
 const char *nf_nccl_setting(struct nf_arena *arena, const char *name);

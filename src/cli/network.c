@@ -1,7 +1,7 @@
 #include "cli/network.h"
 
 #include "base/units.h"
-#include "optics/joint.h"
+#include "planning/optics/joint.h"
 
 #include <stdlib.h>
 #include <string.h>

@@ -3,8 +3,8 @@
 #define NF_CLI_NETWORK_H
 
 #include "cli/cli.h"
-#include "planner/planner.h"
-#include "topo/load.h"
+#include "planning/planner/planner.h"
+#include "planning/topo/load.h"
 
 #define NF_ALGORITHMS_MAX 16
 

@@ -3,7 +3,7 @@
 #define NF_CLI_OPTICS_H
 
 #include "cli/cli.h"
-#include "optics/driver.h"
+#include "planning/optics/driver.h"
 
 extern const struct nf_command nf_command_optics_schedule;
 extern const struct nf_command nf_command_optics_check;

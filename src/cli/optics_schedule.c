@@ -1,10 +1,10 @@
 #include "base/clock.h"
-#include "base/output.h"
 #include "base/units.h"
-#include "check/gantt.h"
 #include "cli/network.h"
 #include "cli/optics.h"
-#include "optics/policies.h"
+#include "planning/draw/gantt.h"
+#include "planning/optics/policies.h"
+#include "util/output.h"
 
 #include <stdlib.h>
 #include <string.h>

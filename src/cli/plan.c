@@ -1,8 +1,8 @@
-#include "base/output.h"
 #include "base/units.h"
-#include "check/drawing.h"
 #include "cli/compare.h"
-#include "topo/circuits.h"
+#include "planning/draw/drawing.h"
+#include "planning/topo/circuits.h"
+#include "util/output.h"
 
 #include <stdlib.h>
 #include <string.h>

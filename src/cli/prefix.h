@@ -2,8 +2,8 @@
 #ifndef NF_CLI_PREFIX_H
 #define NF_CLI_PREFIX_H
 
-#include "base/arena.h"
 #include "base/error.h"
+#include "util/arena.h"
 
 #include <limits.h>
 

@@ -1,4 +1,4 @@
-#include "apps/reduce.h"
+#include "tools/apps/reduce.h"
 #include "base/units.h"
 #include "base/variables.h"
 #include "cli/tool.h"

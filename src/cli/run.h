@@ -4,7 +4,7 @@
 
 #include "agg/dataplane.h"
 #include "cli/serving.h"
-#include "lab/launch.h"
+#include "tools/lab/launch.h"
 
 // clang-format off
 #define NF_LAUNCH_OPTIONS(launch)                                                                  \

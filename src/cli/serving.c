@@ -1,6 +1,6 @@
 #include "cli/serving.h"
 
-#include "serve/shelf.h"
+#include "inference/server/shelf.h"
 
 #include <stdlib.h>
 

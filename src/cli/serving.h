@@ -3,7 +3,7 @@
 #define NF_CLI_SERVING_H
 
 #include "cli/cli.h"
-#include "serve/config.h"
+#include "inference/server/config.h"
 
 // clang-format off
 #define NF_ENGINE_OPTION(engine)                                                                   \

@@ -1,9 +1,9 @@
-#include "sim/sim.h"
+#include "tools/sim/sim.h"
 #include "base/clock.h"
 #include "base/log.h"
-#include "base/meter.h"
 #include "cli/simulate.h"
-#include "sim/hashes.h"
+#include "tools/sim/hashes.h"
+#include "util/meter.h"
 
 #include <inttypes.h>
 #include <stdio.h>

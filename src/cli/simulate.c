@@ -2,10 +2,10 @@
 
 #include "base/clock.h"
 #include "base/log.h"
-#include "base/meter.h"
 #include "base/units.h"
-#include "sim/sim.h"
-#include "sim/site.h"
+#include "tools/sim/sim.h"
+#include "tools/sim/site.h"
+#include "util/meter.h"
 
 #include <inttypes.h>
 #include <unistd.h>

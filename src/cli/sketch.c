@@ -1,8 +1,8 @@
-#include "apps/sketch_build.h"
-#include "apps/sketch_file.h"
 #include "base/pairs.h"
 #include "base/units.h"
 #include "cli/keys.h"
+#include "tools/apps/sketch_build.h"
+#include "tools/apps/sketch_file.h"
 
 #include <inttypes.h>
 #include <math.h>

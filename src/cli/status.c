@@ -2,8 +2,8 @@
 
 #include "base/units.h"
 #include "base/variables.h"
+#include "channel/call.h"
 #include "cli/cli.h"
-#include "net/call.h"
 
 #include <inttypes.h>
 #include <stdio.h>

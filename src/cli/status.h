@@ -2,7 +2,7 @@
 #ifndef NF_CLI_STATUS_H
 #define NF_CLI_STATUS_H
 
-#include "net/hub.h"
+#include "channel/hub.h"
 
 #define NF_CLI_PATIENCE (5 * NF_SECOND) /* with a daemon */
 

@@ -1,6 +1,6 @@
 #include "cli/tensors.h"
 
-#include "apps/transpose.h"
+#include "tools/apps/transpose.h"
 
 #include <string.h>
 

@@ -2,8 +2,8 @@
 #ifndef NF_CLI_TENSORS_H
 #define NF_CLI_TENSORS_H
 
-#include "base/output.h"
-#include "infer/tensor.h"
+#include "inference/model/tensor.h"
+#include "util/output.h"
 
 bool nf_tensor_load(struct nf_tensor *tensor, const char *path, struct nf_error *error);
 

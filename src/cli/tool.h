@@ -1,9 +1,9 @@
-/* What the commands that run the tools of src/apps share. */
+/* What the commands that run the tools of src/tools/apps share. */
 #ifndef NF_CLI_TOOL_H
 #define NF_CLI_TOOL_H
 
-#include "apps/tool.h"
 #include "cli/cli.h"
+#include "tools/apps/tool.h"
 
 /* Without a launcher the process works alone, unless one of the paths asks for its rank. */
 bool nf_cli_join(struct nf_tool *tool, char *const *paths);

@@ -1,6 +1,6 @@
 #include "base/units.h"
 #include "cli/network.h"
-#include "topo/formats.h"
+#include "planning/topo/formats.h"
 
 #include <inttypes.h>
 

@@ -2,9 +2,9 @@
 #include "base/clock.h"
 #include "base/keywords.h"
 #include "client/api.h"
-#include "net/inbox.h"
-#include "net/outbox.h"
-#include "query/asker.h"
+#include "inference/query/asker.h"
+#include "transport/inbox.h"
+#include "transport/outbox.h"
 
 #include <errno.h>
 #include <poll.h>

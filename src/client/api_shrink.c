@@ -6,9 +6,9 @@
  * cannot both. A rank has ended if its host says that nothing listens on its control port. The new
  * job takes that port over, so a rank that has gone on never seems to have ended. */
 #include "base/clock.h"
+#include "channel/call.h"
 #include "client/api.h"
 #include "client/progress.h"
-#include "net/call.h"
 
 #include <stdio.h>
 #include <stdlib.h>

@@ -2,9 +2,9 @@
 #ifndef NF_CLIENT_CARD_H
 #define NF_CLIENT_CARD_H
 
-#include "net/bell.h"
-#include "net/meeting.h"
+#include "channel/meeting.h"
 #include "plan/limits.h"
+#include "transport/bell.h"
 
 #define NF_CARD_NO_NODE UINT16_MAX
 

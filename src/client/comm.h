@@ -7,9 +7,9 @@
 #include "client/epoch.h"
 #include "client/machine.h"
 #include "client/settings.h"
-#include "net/transport.h"
 #include "proto/rank.h"
 #include "proto/sparse.h"
+#include "transport/transport.h"
 
 #include <pthread.h>
 

@@ -3,7 +3,7 @@
 #ifndef NF_CLIENT_CONTROL_H
 #define NF_CLIENT_CONTROL_H
 
-#include "net/link.h"
+#include "channel/link.h"
 
 #define NF_LEADER 0
 #define NF_NO_RANK UINT32_MAX

@@ -3,8 +3,8 @@
 #ifndef NF_CLIENT_DIRECTIONS_H
 #define NF_CLIENT_DIRECTIONS_H
 
+#include "channel/tether.h"
 #include "client/comm.h"
-#include "net/tether.h"
 
 struct nf_directions {
     struct nf_tether tether;

@@ -2,7 +2,7 @@
 #ifndef NF_CLIENT_EPOCH_H
 #define NF_CLIENT_EPOCH_H
 
-#include "net/message.h"
+#include "channel/message.h"
 #include "proto/rank.h"
 
 /* Zero is none. */

@@ -4,8 +4,8 @@
 
 #include "base/units.h"
 #include "base/variables.h"
+#include "channel/attempt.h"
 #include "client/ancestors.h"
-#include "net/attempt.h"
 #include "proto/wire.h"
 
 #include <stdio.h>

@@ -1,11 +1,11 @@
 #include "client/leader.h"
 
+#include "channel/operators.h"
 #include "client/directions.h"
 #include "client/draft.h"
 #include "client/grants.h"
 #include "client/progress.h"
 #include "client/steps.h"
-#include "net/operators.h"
 
 #include <stdlib.h>
 
@@ -212,8 +212,12 @@ static bool follow_assignment(netfold_comm *comm)
     uint32_t count = (uint32_t)nf_min(json_array_size(list), NF_AGGREGATORS_MAX);
     struct nf_endpoint *endpoints = calloc(count + 1, sizeof *endpoints);
 
-    for (uint32_t i = 0; endpoints && i < count; i++)
-        endpoints[i] = nf_endpoint_seen_by(json_string_value(json_array_get(list, i)), controller);
+    for (uint32_t i = 0; endpoints && i < count; i++) {
+        struct nf_address address = {0};
+
+        nf_address_parse(json_string_value(json_array_get(list, i)), &address);
+        endpoints[i] = nf_endpoint_seen_by(address, controller);
+    }
     json_decref(leader->assignment);
     leader->assignment = json_incref(leader->directions.assignment);
     leader->revision = leader->directions.revision;

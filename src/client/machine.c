@@ -3,7 +3,7 @@
  * memory. */
 #include "client/machine.h"
 
-#include "net/ring.h"
+#include "transport/ring.h"
 
 #include <errno.h>
 #include <stdatomic.h>

@@ -3,8 +3,8 @@
 #define NF_CLIENT_MACHINE_H
 
 #include "client/card.h"
-#include "net/transport.h"
 #include "proto/rank.h"
+#include "transport/transport.h"
 
 #define NF_BELL_SLOT NF_SOCKET_SLOTS /* in the transport's poller */
 

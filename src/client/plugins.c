@@ -1,7 +1,7 @@
 #include "client/plugins.h"
 
 #include "base/log.h"
-#include "net/operators.h"
+#include "channel/operators.h"
 
 #include <stdatomic.h>
 

@@ -2,11 +2,11 @@
 
 #include "base/clock.h"
 #include "base/units.h"
+#include "channel/call.h"
 #include "client/job_name.h"
 #include "client/progress.h"
 #include "client/request.h"
 #include "client/torchrun.h"
-#include "net/call.h"
 
 #include <stdio.h>
 #include <stdlib.h>

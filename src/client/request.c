@@ -1,7 +1,7 @@
 #include "client/request.h"
 
+#include "channel/call.h"
 #include "client/progress.h"
-#include "net/call.h"
 
 #define PATIENCE_A_RANK (10 * NF_MILLISECOND) /* a meeting point shakes one hand at a time */
 #define FIRST_RETRY (2 * NF_MILLISECOND)

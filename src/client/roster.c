@@ -1,9 +1,9 @@
 #include "client/roster.h"
 
 #include "base/log.h"
+#include "channel/operators.h"
 #include "client/absences.h"
 #include "client/progress.h"
-#include "net/operators.h"
 
 #include <stdio.h>
 #include <stdlib.h>

@@ -3,8 +3,8 @@
 #ifndef NF_CLIENT_ROSTER_H
 #define NF_CLIENT_ROSTER_H
 
+#include "channel/tether.h"
 #include "client/comm.h"
-#include "net/tether.h"
 
 struct nf_member {
     struct nf_tether tether;

@@ -4,12 +4,12 @@
 
 #include "base/numbers.h"
 #include "base/variables.h"
+#include "channel/key.h"
 #include "client/options.h"
-#include "net/key.h"
-#include "net/udp.h"
 #include "plan/stored.h"
 #include "reduce/catalog.h"
 #include "reduce/codec.h"
+#include "transport/udp.h"
 
 #define NF_LIST_SEPARATORS ",; \t\r\n"
 

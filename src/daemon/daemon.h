@@ -3,8 +3,8 @@
 #ifndef NF_DAEMON_DAEMON_H
 #define NF_DAEMON_DAEMON_H
 
+#include "channel/meeting.h"
 #include "daemon/web.h"
-#include "net/meeting.h"
 
 struct nf_daemon_config {
     struct nf_address listen;

@@ -3,7 +3,7 @@
 #ifndef NF_DAEMON_TOKEN_H
 #define NF_DAEMON_TOKEN_H
 
-#include "net/key.h"
+#include "channel/key.h"
 
 struct nf_token {
     char text[NF_KEY_NAME_MAX + 1 + 2 * NF_SECRET_SIZE + 1];

@@ -2,8 +2,8 @@
 #ifndef NF_DAEMON_WEB_H
 #define NF_DAEMON_WEB_H
 
+#include "channel/key.h"
 #include "net/address.h"
-#include "net/key.h"
 
 #include <event2/buffer.h>
 #include <event2/event.h>

@@ -6,7 +6,6 @@
 #include "base/variables.h"
 
 #include <arpa/inet.h>
-#include <ctype.h>
 #include <errno.h>
 #include <ifaddrs.h>
 #include <limits.h>
@@ -17,35 +16,6 @@
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
-
-#define V4_OFFSET 12
-
-static const uint8_t v4_prefix[V4_OFFSET] = {[10] = 0xff, [11] = 0xff};
-
-bool nf_address_is_v4(const struct nf_address *address)
-{
-    return memcmp(address->ip, v4_prefix, V4_OFFSET) == 0;
-}
-
-bool nf_address_is_loopback(const struct nf_address *address)
-{
-    if (nf_address_is_v4(address))
-        return address->ip[V4_OFFSET] == IN_LOOPBACKNET;
-    return memcmp(address->ip, &in6addr_loopback, sizeof address->ip) == 0;
-}
-
-bool nf_address_is_any(const struct nf_address *address)
-{
-    size_t start = nf_address_is_v4(address) ? V4_OFFSET : 0;
-
-    return memcmp(address->ip + start, &in6addr_any, sizeof address->ip - start) == 0;
-}
-
-void nf_ip_from_v4(uint8_t ip[16], struct in_addr v4)
-{
-    memcpy(ip, v4_prefix, V4_OFFSET);
-    memcpy(ip + V4_OFFSET, &v4, sizeof v4);
-}
 
 struct nf_address nf_address_from_sockaddr(const struct sockaddr *sockaddr)
 {
@@ -73,7 +43,7 @@ socklen_t nf_address_to_sockaddr(const struct nf_address *address, int family,
     if (family == AF_INET && (nf_address_is_v4(address) || nf_address_is_any(address))) {
         sockaddr->v4 =
             (struct sockaddr_in){.sin_family = AF_INET, .sin_port = htons(address->port)};
-        memcpy(&sockaddr->v4.sin_addr, address->ip + V4_OFFSET, sizeof sockaddr->v4.sin_addr);
+        memcpy(&sockaddr->v4.sin_addr, address->ip + NF_V4_OFFSET, sizeof sockaddr->v4.sin_addr);
         return sizeof sockaddr->v4;
     }
     sockaddr->v6 = (struct sockaddr_in6){
@@ -83,71 +53,6 @@ socklen_t nf_address_to_sockaddr(const struct nf_address *address, int family,
     };
     memcpy(&sockaddr->v6.sin6_addr, address->ip, sizeof address->ip);
     return sizeof sockaddr->v6;
-}
-
-struct nf_address_text nf_address_format(const struct nf_address *address)
-{
-    struct nf_address_text out;
-    char ip[INET6_ADDRSTRLEN];
-    bool v4 = nf_address_is_v4(address);
-
-    inet_ntop(v4 ? AF_INET : AF_INET6, address->ip + (v4 ? V4_OFFSET : 0), ip, sizeof ip);
-    if (address->port == 0)
-        snprintf(out.text, sizeof out.text, "%s", ip);
-    else
-        snprintf(out.text, sizeof out.text, v4 ? "%s:%u" : "[%s]:%u", ip, address->port);
-    return out;
-}
-
-/* Splits `text` in place. `port` is NULL if there is none. */
-static bool split_endpoint(char *text, const char **host, const char **port)
-{
-    char *colon = strrchr(text, ':');
-
-    *host = text;
-    *port = NULL;
-    if (text[0] == '[') {
-        char *close = strchr(text, ']');
-
-        if (!close || (close[1] != '\0' && close[1] != ':'))
-            return false;
-        *host = text + 1;
-        *port = close[1] ? close + 2 : NULL;
-        *close = '\0';
-    } else if (colon && colon == strchr(text, ':')) {
-        *colon = '\0';
-        *port = colon + 1;
-    }
-    return (**host || *port) && !strpbrk(*host, " \t/");
-}
-
-bool nf_address_parse(const char *text, struct nf_address *address)
-{
-    struct nf_address_text copy;
-    struct nf_error ignored;
-    struct in_addr v4;
-    const char *host = NULL;
-    const char *port_text = NULL;
-    uint64_t port = 0;
-
-    if (!text || snprintf(copy.text, sizeof copy.text, "%s", text) >= (int)sizeof copy.text ||
-        !split_endpoint(copy.text, &host, &port_text) ||
-        (port_text && !nf_parse_count("", port_text, 0, UINT16_MAX, &port, &ignored)))
-        return false;
-    *address = (struct nf_address){.port = (uint16_t)port};
-    if (inet_pton(AF_INET, host, &v4) != 1)
-        return inet_pton(AF_INET6, host, address->ip) == 1;
-    nf_ip_from_v4(address->ip, v4);
-    return true;
-}
-
-uint32_t nf_host_hash(const char *name)
-{
-    uint64_t hash = 0;
-
-    for (; *name; name++)
-        hash = nf_mix(hash + (uint64_t)tolower((unsigned char)*name));
-    return (uint32_t)hash | (hash << 32 == 0);
 }
 
 static bool resolve(const char *host, uint16_t port, struct nf_endpoint *endpoint,
@@ -177,7 +82,7 @@ bool nf_endpoint_parse(const char *what, const char *text, uint16_t default_port
 
     endpoint->count = 0;
     if (snprintf(copy, sizeof copy, "%s", text) >= (int)sizeof copy ||
-        !split_endpoint(nf_trim(copy), &host, &port_text))
+        !nf_endpoint_split(nf_trim(copy), &host, &port_text))
         return nf_fail(error, NETFOLD_ERR_INVALID, "%s: '%.64s' is not HOST:PORT", what, text);
     if (!port_text && *host && !host[strspn(host, "0123456789")]) /* would pass for an address */
         return nf_fail(error, NETFOLD_ERR_INVALID, "%s: '%.64s' has no host; write HOST:%.64s",
@@ -281,15 +186,4 @@ uint32_t nf_own_host_hash(void)
     gethostname(hostname, sizeof hostname - 1);
     hostname[strcspn(hostname, ".")] = '\0';
     return nf_host_hash(nf_variable("NETFOLD_NODE") ? nf_variable("NETFOLD_NODE") : hostname);
-}
-
-struct nf_endpoint nf_endpoint_seen_by(const char *text, const struct nf_address *teller)
-{
-    struct nf_endpoint endpoint = {0};
-
-    endpoint.count = nf_address_parse(text, endpoint.addresses);
-    if (nf_address_is_loopback(endpoint.addresses) && !nf_address_is_loopback(teller))
-        memcpy(endpoint.addresses->ip, teller->ip, sizeof teller->ip);
-    snprintf(endpoint.name, sizeof endpoint.name, "%s", nf_address_format(endpoint.addresses).text);
-    return endpoint;
 }

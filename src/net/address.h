@@ -1,4 +1,4 @@
-/* IP addresses: reading, resolving and printing them, and asking the kernel about routes. */
+/* What the resolver and the kernel know of addresses. */
 #ifndef NF_NET_ADDRESS_H
 #define NF_NET_ADDRESS_H
 
@@ -9,23 +9,11 @@
 
 #define NF_DEFAULT_PORT 7411
 #define NF_CONTROLLER_PORT 7410
-#define NF_ADDRESSES_MAX 64
 
 union nf_sockaddr {
     struct sockaddr any;
     struct sockaddr_in v4;
     struct sockaddr_in6 v6;
-};
-
-/* A host and port as a user wrote them, and the addresses that they stand for. */
-struct nf_endpoint {
-    char name[272];
-    unsigned count;
-    struct nf_address addresses[NF_ADDRESSES_MAX];
-};
-
-struct nf_address_text {
-    char text[64];
 };
 
 /* Reads "host", "host:port", "[v6]:port", a bare IPv6 address, or ":port" for every address. A name
@@ -37,27 +25,9 @@ bool nf_endpoint_parse(const char *what, const char *text, uint16_t default_port
  * that IPv4 and that IPv6 address. False past the last; a name without addresses still has one. */
 bool nf_endpoint_host(const struct nf_endpoint *all, unsigned index, struct nf_endpoint *host);
 
-/* An address in numbers, as a daemon at `teller` has given it: its loopback is that daemon's host.
- * Anything else gives an endpoint without addresses. */
-struct nf_endpoint nf_endpoint_seen_by(const char *text, const struct nf_address *teller);
-
-/* Reads what nf_address_format() writes. NULL is allowed. */
-bool nf_address_parse(const char *text, struct nf_address *address);
-
-/* The same for a host's name in any letter case. Never 0. */
-uint32_t nf_host_hash(const char *name);
-
-/* That of NETFOLD_NODE, or else of this host's name without its domain. */
+/* The hash of NETFOLD_NODE, or else of this host's name without its domain. */
 uint32_t nf_own_host_hash(void);
 
-/* "192.0.2.1:7411" or "[2001:db8::1]:7411"; without the port if that is 0. */
-struct nf_address_text nf_address_format(const struct nf_address *address);
-
-bool nf_address_is_v4(const struct nf_address *address);
-bool nf_address_is_loopback(const struct nf_address *address);
-bool nf_address_is_any(const struct nf_address *address);
-
-void nf_ip_from_v4(uint8_t ip[16], struct in_addr v4);
 struct nf_address nf_address_from_sockaddr(const struct sockaddr *sockaddr);
 
 /* For a socket of the given family. Returns the length. */

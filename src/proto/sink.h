@@ -2,15 +2,8 @@
 #ifndef NF_PROTO_SINK_H
 #define NF_PROTO_SINK_H
 
+#include "base/address.h"
 #include "proto/wire.h"
-
-/* An IP address and port. IPv4 is held IPv4-mapped. */
-struct nf_address {
-    uint8_t ip[16];
-    uint32_t scope; /* the interface of a link-local address */
-    uint16_t port;
-    uint16_t zero; /* in place of padding, so that addresses compare with memcmp() */
-};
 
 /* The way to a neighbour. The core only stores routes and hands them back. */
 struct nf_route {

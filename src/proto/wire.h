@@ -41,7 +41,7 @@ enum nf_kind {
     NF_PENDING = 5,      /* down: nothing of yours is missing */
     NF_HELLO = 6,        /* tests an edge with a packet of some size */
     NF_ECHO = 7,         /* the same packet, sent back */
-    /* Of queries to models. Their header is query/datagram.h's. */
+    /* Of queries to models. Their header is inference/query/datagram.h's. */
     NF_QUERY = 8,    /* to the server: a piece of a query */
     NF_POLL = 9,     /* to the server: these pieces of the answer, please */
     NF_MISSING = 10, /* to the client: these pieces of the query have not come */

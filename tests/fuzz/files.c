@@ -1,19 +1,19 @@
 /* The readers of files. The input lies in the working folder. */
 #include "fuzz.h"
 
-#include "apps/items.h"
-#include "apps/manifest.h"
-#include "apps/sketch_file.h"
-#include "check/check.h"
-#include "check/schedule.h"
+#include "channel/key.h"
 #include "cli/tensors.h"
-#include "control/policy.h"
-#include "infer/engine.h"
-#include "net/key.h"
+#include "controller/policy.h"
+#include "inference/model/engine.h"
 #include "net/socket.h"
-#include "optics/driver.h"
-#include "topo/formats.h"
-#include "topo/load.h"
+#include "planning/check/check.h"
+#include "planning/check/schedule.h"
+#include "planning/optics/driver.h"
+#include "planning/topo/formats.h"
+#include "planning/topo/load.h"
+#include "tools/apps/items.h"
+#include "tools/apps/manifest.h"
+#include "tools/apps/sketch_file.h"
 
 #include <fcntl.h>
 #include <pthread.h>

@@ -3,8 +3,8 @@
 #ifndef NF_TESTS_FUZZ_HUB_H
 #define NF_TESTS_FUZZ_HUB_H
 
+#include "channel/hub.h"
 #include "fuzz.h"
-#include "net/hub.h"
 
 void say_line(struct input *input);
 struct nf_handler *hub_reception(void);

@@ -2,9 +2,9 @@
 #include "hub.h"
 
 #include "agg/aggregator.h"
+#include "channel/stream.h"
 #include "client/card.h"
-#include "control/controller.h"
-#include "net/stream.h"
+#include "controller/controller.h"
 
 #include <net/if.h>
 #include <sched.h>

@@ -1,8 +1,8 @@
 /* The datagrams of queries, sealed, to a node and to a client. */
 #include "fuzz.h"
 
-#include "query/asker.h"
-#include "serve/desk.h"
+#include "inference/query/asker.h"
+#include "inference/server/desk.h"
 
 static struct nf_post sealed_post(struct nf_sink *sink)
 {

@@ -4,8 +4,8 @@
  * Every result is checked. The actor prints "ok", or "error STATUS: MESSAGE", and then exits. */
 #include "base/clock.h"
 #include "reduce/sample.h"
-#include "sim/operators.h"
-#include "sim/sparse_call.h"
+#include "tools/sim/operators.h"
+#include "tools/sim/sparse_call.h"
 
 #include <inttypes.h>
 #include <netfold/netfold.h>

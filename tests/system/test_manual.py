@@ -188,17 +188,19 @@ def test_every_command_has_an_example():
 
 
 def test_folders_include_only_those_below_them():
-    order = re.findall(r"^\| `src/(\w+)` \|", PAGES["architecture.md"], re.MULTILINE)
-    build = (ROOT / "src" / "CMakeLists.txt").read_text()
-    edges = dict(re.findall(r"^netfold_layer\((\w+) USES (.*)\)", build, re.MULTILINE))
-    assert set(order) == set(edges) == {path.parent.name for path in ROOT.glob("src/*/*.c")}
+    source = ROOT / "src"
+    order = re.findall(r"^add_subdirectory\((.*)\)", (source / "CMakeLists.txt").read_text(), re.M)
+    listed = re.findall(r"^\| `src/([\w/]+)` \|", PAGES["architecture.md"], re.M)
+    assert listed == order[::-1]
+    folders = {folder.split("/")[-1]: folder for folder in order} | {"api": "client"}
     allowed = {}
-    for name in reversed(order):
-        uses = re.findall(r"\bnf_(\w+)", edges[name])
-        assert set(uses) <= set(allowed), f"{name} uses a folder above it"
-        allowed[name] = {name}.union(*(allowed[each] for each in uses))
-    allowed["apps"] = {"apps", "base"}  # and the public header
-    for name in order:
-        for path in (ROOT / "src" / name).rglob("*.[ch]"):
-            included = re.findall(r'^#include "([^"/]+)/', path.read_text(), re.MULTILINE)
-            assert set(included) <= allowed[name], path
+    for folder in order:
+        build = (source / folder / "CMakeLists.txt").read_text()
+        uses = [folders[name] for name in re.findall(r"\bnf_(\w+)", build.partition("SOURCES")[0])]
+        assert set(uses) <= set(allowed), f"{folder} uses a folder above it"
+        allowed[folder] = {folder}.union(*(allowed[each] for each in uses))
+    allowed["tools/apps"] = {"tools/apps", "util", "base"}  # and the public header
+    allowed["agg/xdp/bpf"] = allowed["agg/xdp"] | {"agg/xdp/bpf"}
+    for path in source.rglob("*.[ch]"):
+        included = re.findall(r'^#include "([^"]+)/', path.read_text(), re.M)
+        assert set(included) <= allowed[str(path.parent.relative_to(source))], path

@@ -1,7 +1,7 @@
 /* The sparse calls of the public API, and the pairs of MINLOC and MAXLOC. */
 #include "base/numbers.h"
-#include "sim/sparse_call.h"
 #include "threads.h"
+#include "tools/sim/sparse_call.h"
 
 #include <math.h>
 

@@ -1,6 +1,6 @@
 /* Each matrix kernel that this processor runs, against plain loops. */
 #include "base/numbers.h"
-#include "infer/matrix.h"
+#include "inference/model/matrix.h"
 #include "test.h"
 
 #include <math.h>

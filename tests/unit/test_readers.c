@@ -1,7 +1,7 @@
 /* What users type and save: quantities, addresses and key files. */
 #include "base/units.h"
+#include "channel/key.h"
 #include "net/address.h"
-#include "net/key.h"
 #include "test.h"
 
 #include <openssl/err.h>

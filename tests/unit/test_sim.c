@@ -1,6 +1,6 @@
 /* The core on simulated networks. Times here are simulated, so they are the same on every run. */
-#include "sim/hashes.h"
 #include "test.h"
+#include "tools/sim/hashes.h"
 
 #include <inttypes.h>
 

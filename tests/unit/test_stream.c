@@ -1,6 +1,6 @@
 /* Control messages between two streams, over a pair of sockets. */
 #include "base/numbers.h"
-#include "net/stream.h"
+#include "channel/stream.h"
 #include "test.h"
 
 #include <sys/socket.h>

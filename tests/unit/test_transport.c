@@ -1,7 +1,7 @@
 /* The batching data path, over loopback. */
 #include "base/clock.h"
-#include "net/transport.h"
 #include "test.h"
+#include "transport/transport.h"
 
 #include <netinet/ip.h>
 

@@ -1,11 +1,11 @@
 /* The same packets go to a plain node, and over a veth pair to one that the kernel shares. All that
  * they send must be the same, down to each frame's checksums. */
+#include "agg/xdp/lane.h"
 #include "base/clock.h"
 #include "base/numbers.h"
 #include "frames.h"
 #include "net/socket.h"
 #include "reduce/types.h"
-#include "xdp/lane.h"
 
 #include <errno.h>
 #include <fcntl.h>

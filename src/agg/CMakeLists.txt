@@ -1,0 +1,3 @@
+netfold_layer(agg
+  USES nf_server nf_xdp
+  SOURCES admission.c aggregator.c dataplane.c metrics.c registration.c requests.c worker.c)

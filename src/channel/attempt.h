@@ -1,0 +1,40 @@
+/* torchrun restarts a failed job under the same name, so a meeting point must tell its attempts
+ * apart. No variable does: each host's agent counts only the restarts that its own workers caused.
+ * But the agents start one attempt's workers at the same moment, after a barrier. */
+#ifndef NF_CHANNEL_ATTEMPT_H
+#define NF_CHANNEL_ATTEMPT_H
+
+#include "base/numbers.h"
+
+#include <stdbool.h>
+
+#define NF_NO_AGENT UINT32_MAX
+/* The TORCHELASTIC_RUN_ID of `netfold run` and `lab`, which frameworks take for torchrun's. */
+#define NF_OWN_RUN_ID "netfold-run"
+
+struct nf_attempt {
+    bool known;        /* False in a rank that torchrun did not start. */
+    uint32_t restarts; /* TORCHELASTIC_RESTART_COUNT */
+    uint32_t agent;    /* GROUP_RANK, or NF_NO_AGENT. */
+    nf_time age;       /* Since the agent started the worker, which may be this rank's ancestor. */
+};
+
+/* A rank at the meeting point. */
+struct nf_arrival {
+    struct nf_attempt attempt;
+    uint32_t rank;
+    nf_time arrived_at;
+};
+
+/* How much later `worker` was started than `other`. Negative if it was earlier. */
+double nf_arrival_lag_seconds(const struct nf_arrival *worker, const struct nf_arrival *other);
+
+/* Whether `worker` shows that `other` is from an earlier attempt. `patience` is how long the ranks
+ * wait for each other. */
+bool nf_arrival_outdates(const struct nf_arrival *worker, const struct nf_arrival *other,
+                         nf_time patience);
+
+/* When these workers may be taken for one attempt. Until then, one may still be replaced. */
+nf_time nf_arrivals_settled_at(const struct nf_arrival *workers, uint32_t count);
+
+#endif

@@ -1,0 +1,23 @@
+netfold_layer(client
+  USES nf_query nf_plan
+  SOURCES absences.c ancestors.c arguments.c card.c comm.c control.c directions.c draft.c edges.c
+          epoch.c grants.c job_name.c join.c launcher.c leader.c lifetime.c machine.c options.c
+          planned.c plugins.c progress.c rendezvous.c request.c roster.c settings.c sharing.c
+          stats.c steps.c torchrun.c)
+target_compile_definitions(nf_client PUBLIC NF_VERSION="${PROJECT_VERSION}")
+
+# The public functions, for the program and the tests, and as libnetfold.so.
+add_library(netfold_api OBJECT
+  api.c api_by_key.c api_join.c api_model.c api_operations.c api_shrink.c api_split.c api_task.c)
+target_link_libraries(netfold_api PRIVATE nf_client)
+add_library(nf_api STATIC $<TARGET_OBJECTS:netfold_api>)
+target_link_libraries(nf_api PUBLIC nf_client)
+
+# It stays loaded, because it has an exit handler and threads. It does not link nf_util, whose
+# arenas abort, so a call to one fails the build.
+add_library(netfold SHARED $<TARGET_OBJECTS:netfold_api>)
+target_include_directories(netfold PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)
+target_link_libraries(netfold PRIVATE nf_client)
+target_link_options(netfold PRIVATE -Wl,-z,nodelete $<$<NOT:$<BOOL:${NETFOLD_SANITIZE}>>:-Wl,-z,defs>
+                    -Wl,--version-script=${CMAKE_CURRENT_SOURCE_DIR}/netfold.map)
+set_target_properties(netfold PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION 0)

@@ -1,0 +1,32 @@
+/* Changes the optical circuits as jobs come and go. docs/optics.md has the steps. */
+#ifndef NF_CONTROLLER_SWITCHING_H
+#define NF_CONTROLLER_SWITCHING_H
+
+#include "controller/state.h"
+
+/* Of a topology that it is about to take, which may be NULL. */
+bool nf_switching_check(const struct nf_controller *controller, const struct nf_topology *topology,
+                        struct nf_error *error);
+
+/* Whether there is a switch to drive. */
+bool nf_switching_is_on(const struct nf_controller *controller);
+
+/* Whether circuits may be about to change, so that a job which has none should wait. */
+bool nf_switching_is_busy(const struct nf_controller *controller);
+
+/* Whether a job without an assignment is to wait for that. */
+bool nf_switching_defers(const struct nf_admitted *job);
+
+/* Whether a stranded job may yet get circuits, and so keeps what it has. */
+bool nf_switching_may_join(const struct nf_admitted *job);
+
+bool nf_switching_lets_plan(const struct nf_controller *controller);
+
+/* Before and after the planner's review. */
+void nf_switching_review(struct nf_controller *controller, nf_time now);
+void nf_switching_follow_plans(struct nf_controller *controller, nf_time now);
+
+/* Drops any change that is under way, and what it knows of the switch. */
+void nf_switching_reset(struct nf_controller *controller);
+
+#endif

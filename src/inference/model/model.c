@@ -1,0 +1,206 @@
+#include "inference/model/model.h"
+
+#include "inference/model/onnx.h"
+
+#include <stdlib.h>
+
+#define PORTS_CLEARED 5 /* the most optional ports that a kind looks at */
+
+void nf_model_aim(const struct nf_model *model, const struct nf_layer *layer,
+                  struct nf_tensor *places, struct nf_pass *pass)
+{
+    pass->layer = layer;
+    for (uint32_t i = 0; i < nf_max(layer->input_count, PORTS_CLEARED); i++)
+        pass->in[i] = i < layer->input_count && layer->inputs[i] != NF_OMITTED
+                          ? nf_model_tensor(model, layer->inputs[i], places)
+                          : NULL;
+    for (uint32_t i = 0; i < nf_max(layer->output_count, PORTS_CLEARED); i++)
+        pass->out[i] = i < layer->output_count && layer->outputs[i] != NF_OMITTED
+                           ? nf_model_tensor(model, layer->outputs[i], places)
+                           : NULL;
+    pass->fixed = pass->in[1] && model->values.at[layer->inputs[1]].constant;
+}
+
+bool nf_model_hold(struct nf_model *model, const struct nf_tensor *tensor, struct nf_error *error)
+{
+    model->memory += tensor->capacity;
+    return model->memory <= NF_MODEL_MEMORY_MAX ||
+           nf_fail(error, NETFOLD_ERR_INVALID, "its constants take over 4 GiB");
+}
+
+/* ---- Constants ---- */
+
+static bool is_constant(const struct nf_model *model, const struct nf_layer *layer)
+{
+    for (uint32_t i = 0; i < layer->input_count; i++) {
+        if (layer->inputs[i] != NF_OMITTED && !model->values.at[layer->inputs[i]].constant)
+            return false;
+    }
+    return true;
+}
+
+static bool work_out(struct nf_model *model, const struct nf_layer *layer, struct nf_error *error)
+{
+    struct nf_bank bank = {0};
+    struct nf_multiplier multiplier = {.bank = &bank};
+    struct nf_pass pass = {.multiplier = &multiplier, .error = error};
+
+    for (uint32_t i = 0; i < layer->output_count; i++) {
+        if (layer->outputs[i] != NF_OMITTED)
+            model->values.at[layer->outputs[i]].constant = true;
+    }
+    nf_model_aim(model, layer, NULL, &pass);
+    bool ok = nf_pass_run(&pass);
+    nf_multiplier_flush(&multiplier);
+    for (uint32_t i = 0; ok && i < layer->output_count; i++)
+        ok = !pass.out[i] || nf_model_hold(model, pass.out[i], error);
+    nf_pass_free(&pass);
+    nf_bank_free(&bank);
+    return ok;
+}
+
+/* ---- The order ---- */
+
+struct search {
+    struct visit {
+        enum {
+            UNSEEN,
+            ON_PATH,
+            PLACED
+        } state;
+        uint32_t next; /* input */
+    } * visits;
+    uint32_t *path;
+    uint32_t depth;
+};
+
+/* One step of a search in depth, which places each layer after those that it reads. */
+static bool advance(struct nf_model *model, struct search *search, struct nf_error *error)
+{
+    uint32_t index = search->path[search->depth - 1];
+    const struct nf_layer *layer = &model->layers.at[index];
+    struct visit *visit = &search->visits[index];
+
+    visit->state = ON_PATH;
+    if (visit->next == layer->input_count) {
+        visit->state = PLACED;
+        search->depth--;
+        if (is_constant(model, layer))
+            return work_out(model, layer, error);
+        NF_PUSH(&model->arena, model->order, index);
+        return true;
+    }
+    uint32_t input = layer->inputs[visit->next++];
+    uint32_t producer = input == NF_OMITTED ? NF_OMITTED : model->values.at[input].producer;
+    if (producer == NF_OMITTED || search->visits[producer].state == PLACED)
+        return true;
+    if (search->visits[producer].state == ON_PATH)
+        return nf_fail(error, NETFOLD_ERR_INVALID, "%s is part of a cycle", layer->label);
+    search->path[search->depth++] = producer;
+    return true;
+}
+
+static bool order_layers(struct nf_model *model, struct nf_error *error)
+{
+    struct search search = {NF_NEW(&model->arena, struct visit, model->layers.count),
+                            NF_NEW(&model->arena, uint32_t, model->layers.count)};
+
+    for (const struct nf_value *value = model->values.at;
+         value < model->values.at + model->values.count; value++) {
+        if (!value->defined)
+            return nf_fail(error, NETFOLD_ERR_INVALID, "nothing makes the value '%.100s'",
+                           value->name);
+    }
+    for (uint32_t first = 0; first < model->layers.count; first++) {
+        search.path[0] = first;
+        for (search.depth = search.visits[first].state == UNSEEN; search.depth > 0;) {
+            if (!advance(model, &search, error))
+                return false;
+        }
+    }
+    return true;
+}
+
+/* ---- Places ---- */
+
+struct housing {
+    struct nf_model *model;
+    uint32_t *uses; /* that each value has left */
+    nf_numbers vacant;
+};
+
+static void count_uses(struct housing *housing, const uint32_t *values, uint32_t count)
+{
+    for (uint32_t i = 0; i < count; i++) {
+        if (values[i] != NF_OMITTED)
+            housing->uses[values[i]]++;
+    }
+}
+
+static void house(struct housing *housing, uint32_t value)
+{
+    if (value != NF_OMITTED)
+        housing->model->values.at[value].place = housing->vacant.count > 0
+                                                     ? housing->vacant.at[--housing->vacant.count]
+                                                     : housing->model->places++;
+}
+
+static void use_up(struct housing *housing, const uint32_t *values, uint32_t count)
+{
+    const struct nf_value *all = housing->model->values.at;
+
+    for (uint32_t i = 0; i < count; i++) {
+        if (values[i] != NF_OMITTED && --housing->uses[values[i]] == 0 && !all[values[i]].constant)
+            NF_PUSH(&housing->model->arena, housing->vacant, all[values[i]].place);
+    }
+}
+
+static void assign_places(struct nf_model *model)
+{
+    struct housing housing = {model, NF_NEW(&model->arena, uint32_t, model->values.count)};
+
+    count_uses(&housing, model->outputs.at, model->outputs.count);
+    for (uint32_t i = 0; i < model->order.count; i++) {
+        const struct nf_layer *layer = &model->layers.at[model->order.at[i]];
+
+        count_uses(&housing, layer->inputs, layer->input_count);
+        count_uses(&housing, layer->outputs, layer->output_count);
+    }
+    for (uint32_t i = 0; i < model->inputs.count; i++)
+        house(&housing, model->inputs.at[i].value);
+    for (uint32_t i = 0; i < model->order.count; i++) {
+        const struct nf_layer *layer = &model->layers.at[model->order.at[i]];
+
+        for (uint32_t j = 0; j < layer->output_count; j++)
+            house(&housing, layer->outputs[j]);
+        use_up(&housing, layer->inputs, layer->input_count);
+        use_up(&housing, layer->outputs, layer->output_count);
+    }
+}
+
+bool nf_model_load(struct nf_model *model, const char *path, struct nf_error *error)
+{
+    struct nf_file file = {0};
+
+    *model = (struct nf_model){0};
+    if (!nf_file_open(&file, path, error))
+        return false;
+    bool ok = nf_onnx_read(model, &file, error) && order_layers(model, error);
+    nf_file_close(&file);
+    if (!ok)
+        return nf_fail(error, error->status, "%s: %s", path, error->message);
+    assign_places(model);
+    return true;
+}
+
+void nf_model_free(struct nf_model *model)
+{
+    for (uint32_t i = 0; i < model->values.count; i++)
+        nf_tensor_free(&model->values.at[i].tensor);
+    for (uint32_t i = 0; i < model->layers.count; i++) {
+        for (uint32_t j = 0; j < model->layers.at[i].attribute_count; j++)
+            nf_tensor_free(&model->layers.at[i].attributes[j].value);
+    }
+    nf_arena_free(&model->arena);
+    *model = (struct nf_model){0};
+}

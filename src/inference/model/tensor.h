@@ -1,0 +1,83 @@
+/* Tensors: dense arrays in C's order. */
+#ifndef NF_INFERENCE_MODEL_TENSOR_H
+#define NF_INFERENCE_MODEL_TENSOR_H
+
+#include "base/error.h"
+#include "base/numbers.h"
+#include "reduce/types.h"
+
+#define NF_TENSOR_AXES NETFOLD_AXES_MAX
+#define NF_TENSOR_BYTES_MAX (1024 * NF_MIB)
+#define NF_BOOL 254 /* a type, beside those from NETFOLD_INT8 to NETFOLD_FLOAT64 */
+
+struct nf_dims {
+    uint32_t axes;
+    int64_t lengths[NF_TENSOR_AXES];
+};
+
+/* Zero is one that holds nothing. */
+struct nf_tensor {
+    void *data;
+    size_t capacity; /* the bytes that it owns; 0 if the data is somebody else's */
+    unsigned type;
+    struct nf_dims shape;
+    int64_t count;
+};
+
+/* Gives it a type and a shape, and keeps its memory if that is enough. The elements are undefined.
+ * Even an empty tensor's other axes are within the limit, so no product of lengths overflows. */
+bool nf_tensor_make(struct nf_tensor *tensor, unsigned type, struct nf_dims shape,
+                    struct nf_error *error);
+void nf_tensor_free(struct nf_tensor *tensor);
+
+/* Copies `from`, as elements of that type. */
+bool nf_tensor_cast(struct nf_tensor *to, const struct nf_tensor *from, unsigned type,
+                    struct nf_error *error);
+
+/* The slow way to an element of any type: a long double holds them all exactly. Integers are cut
+ * towards zero, and wrap. */
+long double nf_tensor_get(const struct nf_tensor *tensor, int64_t index);
+void nf_tensor_set(struct nf_tensor *tensor, int64_t index, long double value);
+
+/* An element as an index or a length. */
+int64_t nf_tensor_integer(const struct nf_tensor *tensor, int64_t index);
+
+/* Both borrow the data. A tensor to import is within the limits. */
+struct nf_tensor nf_tensor_import(const netfold_tensor *tensor);
+netfold_tensor nf_tensor_export(const struct nf_tensor *tensor);
+
+/* Borrows up to `count` rows, from `first` on. */
+struct nf_tensor nf_tensor_rows(const struct nf_tensor *tensor, int64_t first, int64_t count);
+
+/* Copies an output for `count` rows, from `first` on, into the output for all `total` of them. */
+bool nf_tensor_stack(struct nf_tensor *whole, const struct nf_tensor *piece, int64_t first,
+                     int64_t count, int64_t total, struct nf_error *error);
+
+const char *nf_element_name(unsigned type);
+
+static inline size_t nf_element_size(unsigned type)
+{
+    return type == NF_BOOL ? 1 : nf_type_size(type);
+}
+
+static inline size_t nf_tensor_bytes(const struct nf_tensor *tensor)
+{
+    return (size_t)tensor->count * nf_element_size(tensor->type);
+}
+
+static inline void *nf_tensor_at(const struct nf_tensor *tensor, int64_t index)
+{
+    return (char *)tensor->data + index * (int64_t)nf_element_size(tensor->type);
+}
+
+/* The product of the lengths from axis `first` up to `end`. */
+int64_t nf_dims_count(const struct nf_dims *shape, uint32_t first, uint32_t end);
+bool nf_dims_equal(const struct nf_dims *a, const struct nf_dims *b);
+
+/* Such as "(any, 3, 4)", where the first length is -1. */
+struct nf_dims_text {
+    char text[8 + 22 * NF_TENSOR_AXES];
+};
+struct nf_dims_text nf_dims_format(const struct nf_dims *shape);
+
+#endif

@@ -1,0 +1,3 @@
+netfold_layer(net
+  USES nf_proto
+  SOURCES address.c host_id.c interface.c poller.c socket.c)

@@ -1,0 +1,70 @@
+/* When each circuit is set, and when each job may send on which trees. docs/optics.md has the
+ * format. */
+#ifndef NF_PLANNING_CHECK_SCHEDULE_H
+#define NF_PLANNING_CHECK_SCHEDULE_H
+
+#include "planning/topo/workload.h"
+
+#include <stdio.h>
+
+#define NF_SCHEDULE_VERSION 1
+#define NF_HORIZON ((nf_time)INT64_MAX / 2) /* 146 years. No time lies beyond it */
+
+/* From `from` up to `until`. With `every`, only for `length` at the start of each such period. */
+struct nf_window {
+    nf_time from;
+    nf_time until;
+    nf_time every;
+    nf_time length;
+};
+
+struct nf_timed_circuit {
+    uint32_t ends[2]; /* racks */
+    struct nf_window when;
+};
+
+struct nf_branch {
+    uint16_t rack;
+    uint16_t parent; /* the root's is itself */
+    bool aggregates;
+};
+
+/* The root is first, and each parent comes before its children. */
+struct nf_rack_tree {
+    uint64_t rate;
+    uint32_t count;
+    struct nf_branch *branches;
+};
+
+struct nf_sending {
+    uint32_t job;
+    uint32_t count;
+    struct nf_rack_tree *trees;
+    struct nf_window when;
+};
+
+/* Zero is an empty one. */
+struct nf_schedule {
+    struct nf_arena arena;
+    NF_LIST(struct nf_timed_circuit) circuits;
+    NF_LIST(struct nf_sending) sendings;
+};
+
+static inline uint64_t nf_sending_rate(const struct nf_sending *sending)
+{
+    uint64_t rate = 0;
+
+    for (uint32_t i = 0; i < sending->count; i++)
+        rate += sending->trees[i].rate;
+    return rate;
+}
+
+/* Checks the form, and no more. Free the arena even on failure. */
+bool nf_schedule_load(struct nf_schedule *schedule, const struct nf_workload *workload,
+                      const char *path, struct nf_error *error);
+
+/* The keys "circuits" and "sends", into an object that the caller has begun. */
+void nf_schedule_write(const struct nf_schedule *schedule, const struct nf_workload *workload,
+                       FILE *to);
+
+#endif

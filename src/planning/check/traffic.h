@@ -1,0 +1,18 @@
+/* Follows traffic through the network, by the routing rules of docs/topologies.md. */
+#ifndef NF_PLANNING_CHECK_TRAFFIC_H
+#define NF_PLANNING_CHECK_TRAFFIC_H
+
+#include "planning/topo/topology.h"
+
+struct nf_demand {
+    uint32_t from;
+    uint32_t to;
+    double amount;
+};
+
+typedef NF_LIST(struct nf_demand) nf_demands;
+
+/* Adds to each arc's load, and reorders the demands. Returns how many had a choice of routes. */
+uint32_t nf_traffic_route(const struct nf_topology *topology, nf_demands *demands, double *loads);
+
+#endif

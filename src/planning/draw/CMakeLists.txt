@@ -1,0 +1,3 @@
+netfold_layer(draw
+  USES nf_check
+  SOURCES drawing.c gantt.c)

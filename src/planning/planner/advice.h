@@ -1,0 +1,13 @@
+/* Finds where one more aggregator would help most: on a switch that has none, or beside one that
+ * has a limit, which it then doubles. */
+#ifndef NF_PLANNING_PLANNER_ADVICE_H
+#define NF_PLANNING_PLANNER_ADVICE_H
+
+#include "planning/planner/planner.h"
+#include "planning/planner/problem.h"
+
+/* The topology is changed, and put back. */
+struct nf_advice nf_advise(struct nf_topology *topology, const struct nf_audit *audit,
+                           const nf_stripes *best, const struct nf_planner_options *options);
+
+#endif

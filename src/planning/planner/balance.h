@@ -1,0 +1,15 @@
+/* Makes a few trees that fit together, by growing each in turn around the load of the others. */
+#ifndef NF_PLANNING_PLANNER_BALANCE_H
+#define NF_PLANNING_PLANNER_BALANCE_H
+
+#include "planning/planner/graph.h"
+
+/* So many trees for each job, for equal rates. */
+nf_stripes nf_balance_afresh(struct nf_problem *problem, struct nf_graph *const *graphs,
+                             uint32_t trees, uint64_t *random);
+
+/* Others in place of the trees of a solution, for the same rates. */
+nf_stripes nf_balance_again(struct nf_problem *problem, struct nf_graph *const *graphs,
+                            const nf_stripes *solution, uint64_t *random);
+
+#endif

@@ -1,0 +1,158 @@
+#include "planning/planner/flatten.h"
+
+#include <string.h>
+
+#define FULLNESS_MAX 0.8 /* a move makes no new bottleneck */
+#define PASSES 4
+#define STEPS_AN_AGENT 60000U
+#define STEPS_MIN 20000000U
+
+struct flattener {
+    struct nf_problem *problem;
+    struct nf_graph *graph;
+    double *loads;
+    double *freed; /* by the edge that is being replaced */
+    uint64_t steps_max;
+    struct nf_tree *tree;
+    double rate;
+    uint32_t *children; /* of each node */
+};
+
+/* NF_NONE outside the tree, and below `avoided`. */
+static uint32_t depth_of(const struct flattener *flattener, uint32_t node, uint32_t avoided)
+{
+    const struct nf_tree *tree = flattener->tree;
+    uint32_t depth = 0;
+
+    for (; node != avoided && tree->parents[node] != NF_NONE; depth++)
+        node = tree->parents[node];
+    flattener->problem->steps += 2 + depth;
+    return node == tree->root ? depth : NF_NONE;
+}
+
+static const nf_uses *uses_of(struct flattener *flattener, uint32_t node)
+{
+    const struct nf_tree *tree = flattener->tree;
+
+    return nf_edge_uses(flattener->problem, tree->task, node, tree->parents[node],
+                        tree->paths ? &tree->paths[node] : NULL);
+}
+
+static bool fits(const struct flattener *flattener, const nf_uses *uses)
+{
+    for (const struct nf_use *use = uses->at; use < uses->at + uses->count; use++) {
+        double more = use->amount * flattener->rate - flattener->freed[use->resource];
+
+        if (more > 0 && flattener->loads[use->resource] + more >
+                            FULLNESS_MAX * flattener->problem->capacities[use->resource])
+            return false;
+    }
+    return true;
+}
+
+static uint32_t find_higher(struct flattener *flattener, uint32_t agent)
+{
+    const struct nf_graph *graph = flattener->graph;
+    const struct nf_task *task = graph->task;
+    uint32_t node = task->agents.at[agent];
+    uint32_t best = flattener->tree->parents[node];
+    uint32_t least = depth_of(flattener, best, node);
+
+    for (uint32_t edge = graph->first[agent]; least > 0 && edge < graph->first[agent + 1]; edge++) {
+        uint32_t parent = task->agents.at[graph->edges.at[edge].parent];
+        uint32_t depth = depth_of(flattener, parent, node);
+
+        if (depth < least && flattener->children[parent] < nf_task_room(task, parent) &&
+            fits(flattener, nf_edge_uses(flattener->problem, task, node, parent, NULL))) {
+            best = parent;
+            least = depth;
+        }
+    }
+    return best;
+}
+
+/* With NF_NONE, the node leaves the tree. */
+static void move(struct flattener *flattener, uint32_t node, uint32_t parent)
+{
+    struct nf_tree *tree = flattener->tree;
+
+    nf_uses_add(uses_of(flattener, node), -flattener->rate, flattener->loads);
+    flattener->children[tree->parents[node]]--;
+    tree->parents[node] = parent;
+    if (tree->paths)
+        tree->paths[node].count = 0;
+    if (parent == NF_NONE)
+        return;
+    flattener->children[parent]++;
+    nf_uses_add(uses_of(flattener, node), flattener->rate, flattener->loads);
+}
+
+static bool lift(struct flattener *flattener, uint32_t agent)
+{
+    const struct nf_tree *tree = flattener->tree;
+    uint32_t node = tree->task->agents.at[agent];
+    uint32_t old = tree->parents[node];
+
+    if (old == NF_NONE || old == tree->root)
+        return false;
+    nf_uses_add(uses_of(flattener, node), flattener->rate, flattener->freed);
+    uint32_t parent = find_higher(flattener, agent);
+    const nf_uses *uses = uses_of(flattener, node);
+    for (uint32_t i = 0; i < uses->count; i++)
+        flattener->freed[uses->at[i].resource] = 0;
+    if (parent == old)
+        return false;
+    move(flattener, node, parent);
+    for (; flattener->children[old] == 0 && !(tree->task->roles[old] & NF_WORKS); old = parent) {
+        parent = tree->parents[old];
+        move(flattener, old, NF_NONE);
+    }
+    return true;
+}
+
+static const struct nf_tree *flatten_tree(struct flattener *flattener, const struct nf_tree *old)
+{
+    struct nf_problem *problem = flattener->problem;
+    uint32_t nodes = problem->topology->nodes.count;
+    struct nf_tree *tree = flattener->tree = nf_tree_create(problem, old->task, old->root);
+    bool moved = true;
+
+    memset(flattener->children, 0, nodes * sizeof *flattener->children);
+    for (uint32_t node = 0; node < nodes; node++) {
+        tree->parents[node] = old->parents[node];
+        if (old->parents[node] != NF_NONE)
+            flattener->children[old->parents[node]]++;
+        nf_tree_set_path(problem, tree, node, old->paths ? &old->paths[node] : NULL);
+    }
+    for (int pass = 0; moved && pass < PASSES; pass++) {
+        moved = false;
+        for (uint32_t i = flattener->graph->agents;
+             i-- > 0 && problem->steps < flattener->steps_max;)
+            moved |= lift(flattener, i);
+    }
+    nf_tree_finish(problem, tree);
+    return tree;
+}
+
+void nf_flatten(struct nf_problem *problem, struct nf_graph *const *graphs, nf_stripes *solution)
+{
+    struct nf_arena arena = {0};
+    struct flattener flattener = {
+        problem,
+        .loads = NF_NEW(&arena, double, problem->resources),
+        .freed = NF_NEW(&arena, double, problem->resources),
+        .steps_max = problem->steps + STEPS_MIN,
+        .children = NF_NEW(&arena, uint32_t, problem->topology->nodes.count),
+    };
+
+    for (uint32_t i = 0; i < problem->task_count; i++)
+        flattener.steps_max += (uint64_t)STEPS_AN_AGENT * graphs[i]->agents;
+    for (uint32_t i = 0; i < solution->count; i++)
+        nf_uses_add(&solution->at[i].tree->uses, solution->at[i].rate, flattener.loads);
+    for (uint32_t i = 0; i < solution->count && problem->steps < flattener.steps_max; i++) {
+        flattener.graph = graphs[solution->at[i].tree->task->number];
+        flattener.rate = solution->at[i].rate;
+        solution->at[i].tree = flatten_tree(&flattener, solution->at[i].tree);
+    }
+    nf_arena_free(&arena);
+}

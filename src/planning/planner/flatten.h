@@ -1,0 +1,11 @@
+/* Depth costs latency, which rates do not show. This moves nodes to parents nearer the root, where
+ * the network has room to spare for it, and so also leaves out needless aggregators. */
+#ifndef NF_PLANNING_PLANNER_FLATTEN_H
+#define NF_PLANNING_PLANNER_FLATTEN_H
+
+#include "planning/planner/graph.h"
+
+/* Replaces the solution's trees. The rates stay. */
+void nf_flatten(struct nf_problem *problem, struct nf_graph *const *graphs, nf_stripes *solution);
+
+#endif

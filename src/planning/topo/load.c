@@ -1,0 +1,205 @@
+#include "planning/topo/load.h"
+
+#include "base/text.h"
+#include "base/units.h"
+#include "planning/topo/circuits.h"
+#include "planning/topo/formats.h"
+#include "planning/topo/hostlist.h"
+
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#define SPACE " \t\r\n"
+
+struct format {
+    const char *name;
+    bool (*read)(struct nf_topology *topology, char *text, struct nf_error *error);
+    const char *openings[8]; /* one of them starts a line */
+};
+
+#ifndef NF_HAS_YAML
+#define nf_read_yaml NULL
+#endif
+#ifndef NF_XML_LIBRARY
+#define nf_read_graphml NULL
+#endif
+
+static const struct format formats[] = {
+    {"YAML", nf_read_yaml, {"version:", "nodes:", "{"}},
+    {"GraphML", nf_read_graphml, {"<"}},
+    {"Slurm", nf_read_slurm, {"SwitchName", "BlockName", "BlockSizes", "Include ", "Include\t"}},
+    {"ibnetdiscover", nf_read_ibnetdiscover, {"vendid=", "Switch\t", "Switch ", "Ca\t", "Ca "}},
+};
+
+/* By the first line that tells, since people name these files in every way. */
+static const struct format *recognise(const char *text)
+{
+    for (text += strspn(text, SPACE); *text; text += strspn(text, SPACE)) {
+        for (const struct format *format = formats; format < formats + NF_LENGTH(formats);
+             format++) {
+            for (const char *const *opening = format->openings; *opening; opening++) {
+                if (strncasecmp(text, *opening, strlen(*opening)) == 0)
+                    return format;
+            }
+        }
+        text += strcspn(text, "\r\n");
+    }
+    return formats;
+}
+
+bool nf_topo_names_file(const char *source)
+{
+    return access(source, F_OK) == 0 || !(strchr(source, ':') || nf_is_generator(source));
+}
+
+void nf_topo_tidy_text(char *text)
+{
+    json_t *unicode = json_string(text);
+
+    for (char *at = text; !unicode && *at; at++)
+        *at = (char)(*at & 0x80 ? '?' : *at);
+    json_decref(unicode);
+}
+
+static bool read_file(struct nf_topology *topology, const char *path, struct nf_error *error)
+{
+    char *text = nf_text_load(path, NF_TOPO_FILE_MAX, error);
+
+    if (!text && !nf_topo_names_file(path))
+        nf_error_set(error, NETFOLD_ERR_INVALID,
+                     "'%.64s' is not a topology: no file, and none of star:, leafspine:, fattree:, "
+                     "bcube:, optical: and random:",
+                     path);
+    if (!text)
+        return false;
+    const struct format *format = recognise(text);
+    nf_topo_tidy_text(text);
+    topology->format = format->name;
+    bool ok = format->read ? format->read(topology, text, error)
+                           : nf_topo_fail(topology, 0, error, "this netfold was built without %s",
+                                          format->name);
+    free(text);
+    return ok && (topology->nodes.count > 0 || nf_topo_fail(topology, 1, error, "it has no nodes"));
+}
+
+/* ---- What the options change ---- */
+
+bool nf_topo_assume_rate(struct nf_topology *topology, uint64_t rate, struct nf_error *error)
+{
+    for (uint32_t i = 0; i < topology->links.count; i++) {
+        struct nf_topo_link *link = &topology->links.at[i];
+
+        if (link->rate == 0)
+            link->rate = rate * link->cables;
+        if (link->rate > 0 && link->load >= link->rate)
+            return nf_topo_fail(topology, link->line, error,
+                                "a load of %s leaves nothing of a link of %s",
+                                nf_spell_rate(link->load).text, nf_spell_rate(link->rate).text);
+    }
+    return true;
+}
+
+static bool is_one_of(const char *word, const char *const *words)
+{
+    struct nf_error ignored;
+    unsigned index = 0;
+
+    return nf_find_key("", word, words, &index, &ignored);
+}
+
+/* 0 for every tier, and NF_NONE if the word names none. */
+static uint32_t tier_named(const struct nf_topology *topology, const char *word)
+{
+    struct nf_error ignored;
+    uint64_t tier = 1;
+
+    if (is_one_of(word, (const char *[]){"all", "none", NULL}))
+        return 0;
+    if (is_one_of(word, (const char *[]){"spine", "spines", "core", "top", NULL})) {
+        for (uint32_t i = 0; i < topology->nodes.count; i++)
+            tier = nf_max(tier, topology->nodes.at[i].tier);
+        return (uint32_t)tier;
+    }
+    return is_one_of(word, (const char *[]){"leaf", "leaves", "edge", "tor", NULL}) ||
+                   nf_parse_count("", word, 1, NF_TOPO_NODES_MAX, &tier, &ignored)
+               ? (uint32_t)tier
+               : NF_NONE;
+}
+
+bool nf_topo_place(struct nf_topology *topology, struct nf_placement placement,
+                   struct nf_error *error)
+{
+    uint32_t tier = tier_named(topology, placement.where);
+    bool remove = strcasecmp(placement.where, "none") == 0;
+    nf_numbers chosen = {0};
+
+    if (tier == NF_NONE &&
+        !nf_hostlist_find(topology, 0, placement.where, &topology->arena, &chosen, error))
+        return nf_fail(error, error->status,
+                       "%s; aggregators go on all, none, leaf, spine, a tier's number, or nodes",
+                       error->message);
+    for (uint32_t i = 0; i < topology->nodes.count; i++) {
+        if (topology->nodes.at[i].is_switch && (tier == 0 || topology->nodes.at[i].tier == tier))
+            NF_PUSH(&topology->arena, chosen, i);
+    }
+    for (uint32_t i = 0; i < chosen.count; i++) {
+        struct nf_topo_node *node = &topology->nodes.at[chosen.at[i]];
+
+        node->aggregates = !remove;
+        if (remove || placement.rate > 0)
+            node->agg_rate = remove ? 0 : placement.rate;
+        if (remove || placement.memory > 0)
+            node->agg_memory = remove ? 0 : placement.memory;
+    }
+    return chosen.count > 0 || remove ||
+           nf_topo_fail(topology, 0, error, "there is no switch on tier '%.64s'", placement.where);
+}
+
+static void add_default_job(struct nf_topology *topology)
+{
+    struct nf_topo_job job = {.name = "allreduce", .weight = 1, .workers_fold = true};
+
+    for (uint32_t i = 0; i < topology->nodes.count; i++) {
+        if (!topology->nodes.at[i].is_switch && !topology->nodes.at[i].aggregates)
+            NF_PUSH(&topology->arena, job.workers, i);
+    }
+    topology->default_job = true;
+    if (job.workers.count > 0)
+        NF_PUSH(&topology->arena, topology->jobs, job);
+}
+
+static bool apply(struct nf_topology *topology, const struct nf_topo_options *options,
+                  struct nf_error *error)
+{
+    unsigned routing = topology->routing;
+
+    nf_topo_find_tiers(topology);
+    if (!nf_topo_assume_rate(topology, options->default_rate, error) ||
+        (options->placement.where && !nf_topo_place(topology, options->placement, error)) ||
+        (options->routing && !nf_parse_choice("--routing", options->routing, nf_routing_name,
+                                              NF_ROUTING_COUNT, &routing, error)))
+        return false;
+    topology->routing = (enum nf_routing)routing;
+    nf_topo_find_tiers(topology);
+    if (topology->jobs.count == 0)
+        add_default_job(topology);
+    /* Another program's file may hold islands, and is converted so that jobs can be added. Circuits
+     * join islands later. */
+    return topology->format != formats->name || nf_topo_is_optical(topology) ||
+           nf_topo_check_paths(topology, error);
+}
+
+struct nf_topology *nf_topology_load(const char *source, const struct nf_topo_options *options,
+                                     struct nf_error *error)
+{
+    struct nf_topology *topology = nf_topology_create(source);
+
+    topology->generated = !nf_topo_names_file(source) && nf_is_generator(source);
+    bool ok = topology->generated ? nf_generate(topology, source, options->seed, error)
+                                  : read_file(topology, source, error);
+    if (ok && apply(topology, options, error))
+        return topology;
+    nf_topology_destroy(topology);
+    return NULL;
+}

@@ -1,0 +1,254 @@
+/* GraphML, as the Internet Topology Zoo, NetworkX and yEd write it. */
+#include "base/text.h"
+#include "base/units.h"
+#include "planning/topo/formats.h"
+#include "util/library.h"
+
+#include <libxml/parser.h>
+#include <stdlib.h>
+#include <string.h>
+
+#define FUNCTIONS(X) X(xmlReadMemory) X(xmlGetLastError) X(xmlGetLineNo) X(xmlFreeDoc)
+#define ATTRIBUTES_MAX 1000 /* in one tag */
+#define RATE_MAX 1e14
+
+static struct {
+    FUNCTIONS(NF_LIBRARY_FIELD)
+} xml;
+
+static const struct nf_packages packages = {.debian = "libxml2", .rhel = "libxml2"};
+
+struct reader {
+    struct nf_topology *topology;
+    struct nf_error *error;
+    struct nf_arena arena;
+    json_t *keys;     /* the name of each, by its id */
+    json_t *defaults; /* by the key's name */
+    json_t *numbers;  /* of the nodes, by their ids */
+    bool directed;
+    NF_LIST(const xmlNode *) nodes;
+    NF_LIST(const xmlNode *) edges;
+};
+
+#define fail(reader, element, ...) \
+    nf_topo_fail((reader)->topology, line_of(element), (reader)->error, __VA_ARGS__)
+
+static uint32_t line_of(const xmlNode *element)
+{
+    return (uint32_t)xml.xmlGetLineNo(element);
+}
+
+static bool is(const xmlNode *node, const char *name)
+{
+    return node->type == XML_ELEMENT_NODE && strcasecmp((const char *)node->name, name) == 0;
+}
+
+static const char *text_in(const xmlNode *child)
+{
+    return child && (child->type == XML_TEXT_NODE || child->type == XML_CDATA_SECTION_NODE)
+               ? (const char *)child->content
+               : "";
+}
+
+static const char *attribute(const xmlNode *element, const char *name)
+{
+    for (const xmlAttr *at = element->properties; at; at = at->next) {
+        if (strcasecmp((const char *)at->name, name) == 0)
+            return text_in(at->children);
+    }
+    return "";
+}
+
+/* The element's data under the first of the names that it has, or NULL. */
+static const char *data(struct reader *reader, const xmlNode *element, const char *const *names)
+{
+    for (; *names; names++) {
+        for (const xmlNode *child = element->children; child; child = child->next) {
+            const char *name =
+                is(child, "data")
+                    ? json_string_value(json_object_get(reader->keys, attribute(child, "key")))
+                    : NULL;
+
+            if (name && strcasecmp(name, *names) == 0 && *text_in(child->children))
+                return nf_trim(nf_arena_print(&reader->arena, "%s", text_in(child->children)));
+        }
+        const char *fallback = json_string_value(json_object_get(reader->defaults, *names));
+        if (fallback)
+            return fallback;
+    }
+    return NULL;
+}
+
+#define DATA(reader, element, ...) data(reader, element, (const char *[]){__VA_ARGS__, NULL})
+
+static void read_key(struct reader *reader, const xmlNode *key)
+{
+    const char *id = attribute(key, "id");
+    const char *name = *attribute(key, "attr.name") ? attribute(key, "attr.name") : id;
+
+    json_object_set_new(reader->keys, id, json_string(name));
+    for (const xmlNode *child = key->children; child; child = child->next) {
+        if (is(child, "default") && *text_in(child->children))
+            json_object_set_new(reader->defaults, name, json_string(text_in(child->children)));
+    }
+}
+
+// NOLINTNEXTLINE(misc-no-recursion): the depth is checked
+static bool gather(struct reader *reader, const xmlNode *element, int depth)
+{
+    if (depth > NF_TOPO_DEPTH_MAX)
+        return fail(reader, element, "it is nested too deeply");
+    if (is(element, "hyperedge"))
+        return fail(reader, element, "a hyperedge is no link: make it a switch");
+    if (is(element, "key"))
+        read_key(reader, element);
+    else if (is(element, "graph"))
+        reader->directed |= strcasecmp(attribute(element, "edgedefault"), "directed") == 0;
+    else if (is(element, "node"))
+        NF_PUSH(&reader->arena, reader->nodes, element);
+    else if (is(element, "edge"))
+        NF_PUSH(&reader->arena, reader->edges, element);
+    for (const xmlNode *child = element->children; child; child = child->next) {
+        if (child->type == XML_ELEMENT_NODE && !gather(reader, child, depth + 1))
+            return false;
+    }
+    return true;
+}
+
+static bool add_node(struct reader *reader, const xmlNode *element)
+{
+    const char *id = attribute(element, "id");
+    const char *name = DATA(reader, element, "name", "label");
+    const char *role = DATA(reader, element, "role");
+    struct nf_topo_node node = {
+        .name = name ? name : id,
+        .line = line_of(element),
+        .is_switch = role && (!strcasecmp(role, "switch") || !strcasecmp(role, "router")),
+    };
+
+    if (!*id)
+        return fail(reader, element, "a node has no id");
+    if (json_object_get(reader->numbers, id))
+        return fail(reader, element, "duplicate node '%.64s'", id);
+    json_object_set_new(reader->numbers, id, json_integer(reader->topology->nodes.count));
+    return nf_topo_import_node(reader->topology, node, reader->error);
+}
+
+/* The Zoo gives bits a second, or a number and a letter. Its labels are free text. */
+static bool read_rate(struct reader *reader, const xmlNode *edge, uint64_t *rate)
+{
+    const char *raw = DATA(reader, edge, "LinkSpeedRaw", "rate_bps");
+    const char *text = DATA(reader, edge, "rate", "bandwidth", "capacity", "speed", "LinkSpeed");
+    const char *unit = DATA(reader, edge, "LinkSpeedUnits");
+    char *end = NULL;
+
+    if (raw) {
+        double value = strtod(raw, &end);
+
+        if (*end || !(value >= 0 && value <= RATE_MAX))
+            return fail(reader, edge, "'%.64s' is not a rate in bits a second", raw);
+        *rate = (uint64_t)value;
+        return true;
+    }
+    return !text ||
+           nf_parse_rate("rate", nf_arena_print(&reader->arena, "%s%s", text, unit ? unit : ""),
+                         rate, reader->error) ||
+           fail(reader, edge, "%s", reader->error->message);
+}
+
+static bool add_edge(struct reader *reader, const xmlNode *edge)
+{
+    struct nf_topology *topology = reader->topology;
+    struct nf_topo_link link = {.line = line_of(edge)};
+
+    for (int end = 0; end < 2; end++) {
+        const char *id = attribute(edge, end ? "target" : "source");
+        const json_t *number = json_object_get(reader->numbers, id);
+
+        if (!number)
+            return fail(reader, edge, "unknown node '%.64s'", id);
+        link.ends[end] = (uint32_t)json_integer_value(number);
+    }
+    uint32_t arc = nf_topo_find_arc(topology, link.ends[0], link.ends[1]);
+
+    if (!read_rate(reader, edge, &link.rate))
+        return false;
+    if (!reader->directed || arc == NF_NONE || arc % 2 == 0)
+        return link.ends[0] == link.ends[1] || nf_topo_add_cable(topology, link, reader->error);
+    /* The way back. A link has one rate, so it is the lower. */
+    struct nf_topo_link *there = &topology->links.at[arc / 2];
+    if (link.rate > 0 && (there->rate == 0 || link.rate * there->cables < there->rate))
+        there->rate = link.rate * there->cables;
+    return true;
+}
+
+static bool read_document(struct reader *reader, const xmlDoc *document)
+{
+    bool ok = true;
+
+    for (const xmlNode *root = document->children; ok && root; root = root->next) {
+        if (root->type == XML_ELEMENT_NODE)
+            ok = is(root, "graphml") ? gather(reader, root, 0)
+                                     : fail(reader, root, "this is XML, but not GraphML");
+    }
+    for (uint32_t i = 0; ok && i < reader->nodes.count; i++)
+        ok = add_node(reader, reader->nodes.at[i]);
+    for (uint32_t i = 0; ok && i < reader->edges.count; i++)
+        ok = add_edge(reader, reader->edges.at[i]);
+    return ok;
+}
+
+/* The text is UTF-8 by now, whatever its declaration says, and may start with blank lines. */
+static void erase_declaration(char *text)
+{
+    size_t blanks = strspn(text, " \t\r\n");
+    const char *end = strncmp(text + blanks, "<?", 2) == 0 ? strstr(text, "?>") : NULL;
+
+    for (char *at = text + blanks; end && at < end + 2; at++)
+        *at = ' ';
+}
+
+/* Stops at what would keep libxml2 busy for long. */
+static bool look_over(const struct nf_topology *topology, const char *text, struct nf_error *error)
+{
+    for (uint32_t line = 1, attributes = 0; *text; text++) {
+        line += *text == '\n';
+        attributes = *text == '<' ? 0 : attributes + (*text == '=');
+        if (attributes > ATTRIBUTES_MAX)
+            return nf_topo_fail(topology, line, error, "a tag has more than %d attributes",
+                                ATTRIBUTES_MAX);
+        if (*text == '<' && (!strncmp(text, "<!ENTITY", 8) || !strncmp(text, "<!ATTLIST", 9)))
+            return nf_topo_fail(
+                topology, line, error,
+                "it declares XML entities or attributes, which can expand without end");
+    }
+    return true;
+}
+
+bool nf_read_graphml(struct nf_topology *topology, char *text, struct nf_error *error)
+{
+    if (!look_over(topology, text, error) ||
+        !nf_library_load(NF_XML_LIBRARY, packages,
+                         (const char *[]){FUNCTIONS(NF_LIBRARY_NAME) NULL}, &xml, error))
+        return false;
+    erase_declaration(text);
+    xmlDoc *document = xml.xmlReadMemory(text, (int)strlen(text), NULL, "UTF-8",
+                                         XML_PARSE_NONET | XML_PARSE_NOERROR | XML_PARSE_NOWARNING |
+                                             XML_PARSE_BIG_LINES);
+    if (!document) {
+        const xmlError *why = xml.xmlGetLastError();
+        const char *message = why && why->message ? why->message : "no memory";
+
+        return nf_topo_fail(topology, why ? (uint32_t)why->line : 0, error,
+                            "this XML is cut off or malformed: %.*s", (int)strcspn(message, "\n"),
+                            message);
+    }
+    struct reader reader = {topology, error, {0}, json_object(), json_object(), json_object()};
+    bool ok = read_document(&reader, document);
+    json_decref(reader.keys);
+    json_decref(reader.defaults);
+    json_decref(reader.numbers);
+    nf_arena_free(&reader.arena);
+    xml.xmlFreeDoc(document);
+    return ok;
+}

@@ -1,0 +1,12 @@
+netfold_layer(apps
+  USES nf_api nf_util m
+  SOURCES capture.c items.c npy.c packets.c reduce.c runs.c tool.c transpose.c)
+if(XXHASH_FOUND AND ISAL_FOUND)
+  target_sources(nf_apps PRIVATE shards.c shards_coding.c shards_repair.c)
+endif()
+if(XXHASH_FOUND)
+  target_sources(nf_apps PRIVATE count.c keyset.c manifest.c sketch.c sketch_build.c sketch_file.c)
+endif()
+netfold_links(nf_apps XXHASH)
+netfold_links(nf_apps ISAL)
+netfold_loads(nf_apps PCAP pcap BUNDLED)

@@ -1,0 +1,40 @@
+/* What an erasure-coded file consists of. docs/tools.md has the format. */
+#ifndef NF_TOOLS_APPS_MANIFEST_H
+#define NF_TOOLS_APPS_MANIFEST_H
+
+#include "tools/apps/tool.h"
+
+#include <xxhash.h>
+#if defined(__x86_64__) && __has_include(<xxh_x86dispatch.h>)
+#include <xxh_x86dispatch.h> /* the same hashes, with the processor's widest vectors */
+#endif
+
+#define NF_SHARDS_MAX 255
+
+/* It has no padding, so that manifests can be compared and sent as bytes. */
+struct nf_manifest {
+    uint32_t k; /* data shards, which come first */
+    uint32_t m; /* parity shards */
+    uint64_t size;
+    XXH128_canonical_t checksums[NF_SHARDS_MAX];
+};
+
+static inline uint32_t nf_shard_count(const struct nf_manifest *manifest)
+{
+    return manifest->k + manifest->m;
+}
+
+static inline uint64_t nf_shard_size(const struct nf_manifest *manifest)
+{
+    return nf_divide_up(manifest->size, nf_max(manifest->k, 1));
+}
+
+const char *nf_manifest_path(struct nf_tool *tool, const char *folder);
+const char *nf_shard_path(struct nf_tool *tool, const char *folder, uint32_t shard);
+
+bool nf_manifest_read(struct nf_manifest *manifest, const char *path, struct nf_error *error);
+
+/* The file's text. */
+const char *nf_manifest_print(const struct nf_manifest *manifest, struct nf_arena *arena);
+
+#endif

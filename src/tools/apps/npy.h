@@ -1,0 +1,51 @@
+/* Arrays of numbers in files: NumPy's .npy, or raw elements. */
+#ifndef NF_TOOLS_APPS_NPY_H
+#define NF_TOOLS_APPS_NPY_H
+
+#include "util/arena.h"
+#include "util/file.h"
+
+#define NF_AXES_MAX 64
+#define NF_DTYPE_COUNT 15
+
+struct nf_dtype {
+    const char *name;
+    char kind; /* NumPy's letter, or 0 where it has none */
+    uint8_t size;
+    netfold_type type;
+};
+
+const struct nf_dtype *nf_dtype_at(unsigned index);
+
+/* For any type but the pairs of MINLOC and MAXLOC. */
+const struct nf_dtype *nf_dtype_of(netfold_type type);
+
+struct nf_array {
+    const struct nf_dtype *dtype;
+    bool is_npy;
+    bool swapped; /* big-endian */
+    bool fortran; /* and that is not the same as C's order */
+    uint32_t axes;
+    uint64_t shape[NF_AXES_MAX];
+    uint64_t count;
+    uint64_t offset; /* of the elements */
+};
+
+/* Reads the header, and checks the file's size. With `raw`, a file that is not named .npy has no
+ * header, and elements of that type. */
+bool nf_array_read(struct nf_array *array, const struct nf_file *file, const struct nf_dtype *raw,
+                   struct nf_error *error);
+
+/* Reads elements, and leaves them little-endian. */
+bool nf_array_load(const struct nf_array *array, const struct nf_file *file, void *elements,
+                   uint64_t first, uint64_t count, struct nf_error *error);
+
+/* Such as "(3, 4)". */
+const char *nf_array_shape(const struct nf_array *array, struct nf_arena *arena);
+
+/* The header of a little-endian .npy file. Sets the array's offset to its size. */
+const char *nf_array_header(struct nf_array *array, struct nf_arena *arena);
+
+bool nf_is_named_npy(const char *path);
+
+#endif

@@ -1,0 +1,91 @@
+/* The shards in one folder, and what is known of each. */
+#ifndef NF_TOOLS_APPS_SHARDS_H
+#define NF_TOOLS_APPS_SHARDS_H
+
+#include "tools/apps/manifest.h"
+#include "util/file.h"
+
+#define NF_SHARD_CHUNK (128 * NF_KIB) /* of each shard, at a time */
+
+enum nf_shard_state {
+    NF_SHARD_MISSING,
+    NF_SHARD_UNCHECKED, /* it has the right size */
+    NF_SHARD_GOOD,
+    NF_SHARD_SHORT,
+    NF_SHARD_LONG,
+    NF_SHARD_CORRUPT,
+    NF_SHARD_UNREADABLE,
+};
+
+static inline bool nf_shard_is_usable(unsigned state)
+{
+    return state == NF_SHARD_UNCHECKED || state == NF_SHARD_GOOD;
+}
+
+static inline bool nf_shard_is_bad(unsigned state)
+{
+    return state >= NF_SHARD_SHORT;
+}
+
+/* Such as "too short". */
+const char *nf_shard_state_name(unsigned state);
+
+struct nf_shards {
+    struct nf_tool *tool;
+    const char *folder;
+    struct nf_manifest manifest;
+    uint8_t states[NF_SHARDS_MAX];
+    struct nf_file files[NF_SHARDS_MAX];
+    XXH3_state_t *hashes[NF_SHARDS_MAX]; /* of what has been read or made of each */
+    uint8_t *chunks[NF_SHARDS_MAX];
+};
+
+/* Opens the manifest's shards, and looks at their sizes. */
+void nf_shards_open(struct nf_shards *shards);
+void nf_shards_close(struct nf_shards *shards);
+
+/* The size of the chunk at that offset. 0 at the end. */
+size_t nf_shards_chunk_size(const struct nf_shards *shards, uint64_t offset);
+
+/* A shard's checksum is taken as it streams by, from its start. */
+XXH128_canonical_t nf_shard_checksum(const struct nf_shards *shards, uint32_t shard);
+bool nf_shard_matches(const struct nf_shards *shards, uint32_t shard);
+
+/* Reads into its chunk. A failure shows in its state. */
+void nf_shard_read(struct nf_shards *shards, uint32_t shard, uint64_t offset, size_t size);
+
+/* After its last chunk has been read: sets its state, and returns whether that is good. */
+bool nf_shard_judge(struct nf_shards *shards, uint32_t shard);
+
+/* Reads it all and judges it, if its state is in doubt. */
+bool nf_shard_verify(struct nf_shards *shards, uint32_t shard);
+
+/* ---- The code ---- */
+
+struct nf_shard_list {
+    uint32_t count;
+    uint8_t at[NF_SHARDS_MAX];
+};
+
+static inline void nf_shard_list_add(struct nf_shard_list *list, uint32_t shard)
+{
+    list->at[list->count++] = (uint8_t)shard;
+}
+
+/* Any shard is a sum of any k others, each times a factor. This makes the `sources`' part of that
+ * sum, for each of the `targets`. */
+struct nf_mixer {
+    struct nf_shard_list sources;
+    struct nf_shard_list targets;
+    uint8_t *tables;
+};
+
+/* `basis` lists k shards, among them the sources. It rewinds the sources and the targets. */
+void nf_mixer_prepare(struct nf_mixer *mixer, struct nf_shards *shards,
+                      const struct nf_shard_list *basis);
+
+/* From the sources' chunks, into one buffer for each target. */
+void nf_mixer_run(const struct nf_mixer *mixer, const struct nf_shards *shards, size_t size,
+                  uint8_t **buffers);
+
+#endif

@@ -1,0 +1,89 @@
+#include "tools/apps/sketch_build.h"
+
+#include <inttypes.h>
+#include <string.h>
+
+static bool compare_shapes(const struct nf_sketch_shape *shape, struct nf_tool *tool)
+{
+    return nf_tool_agree(tool, "the sketch",
+                         nf_arena_print(&tool->arena,
+                                        "one of %u x %u counters, %u in a million heavy, precision "
+                                        "%u, %u words, %u hashes and seed %" PRIu64,
+                                        shape->depth, shape->width, shape->heavy, shape->precision,
+                                        shape->words, shape->hashes, shape->seed));
+}
+
+/* An array that is sent, and on rank 0 overwritten with the result, which trails behind. */
+struct stream {
+    char *sent;
+    char *received;
+    uint64_t left;
+    size_t size; /* of an element */
+};
+
+static int produce(void *context, void *elements, uint64_t *count)
+{
+    struct stream *stream = context;
+
+    *count = nf_min(*count, stream->left);
+    memcpy(elements, stream->sent, *count * stream->size);
+    stream->sent += *count * stream->size;
+    stream->left -= *count;
+    return 0;
+}
+
+static int consume(void *context, const void *elements, uint64_t count)
+{
+    struct stream *stream = context;
+
+    stream->received = mempcpy(stream->received, elements, count * stream->size);
+    return 0;
+}
+
+static bool fold(struct nf_tool *tool, void *array, uint64_t count, netfold_type type,
+                 netfold_op op)
+{
+    struct stream stream = {array, array, count, type == NETFOLD_UINT8 ? 1 : sizeof(uint64_t)};
+
+    return nf_tool_check(tool, netfold_task(tool->comm, type, op, produce,
+                                            tool->rank == 0 ? consume : NULL, &stream));
+}
+
+static int judge_candidates(void *context, const void *keys, uint64_t count)
+{
+    struct nf_sketch *sketch = context;
+
+    nf_sketch_keep_heavy(sketch, keys, count, sketch->shape.heavy);
+    return 0;
+}
+
+/* A key that is heavy in all the data is so on some rank. Candidates need only half as much, so
+ * even the keys that the merged counters wrongly find heavy are among them, however the data was
+ * dealt. */
+static bool merge(struct nf_sketch *sketch, struct nf_tool *tool)
+{
+    const struct nf_sketch_shape *shape = &sketch->shape;
+    const struct nf_keyset *candidates = &sketch->heavy;
+
+    nf_sketch_keep_heavy(sketch, candidates->pairs.at, candidates->pairs.count,
+                         nf_sketch_candidacy(shape));
+    return fold(tool, &sketch->total, 1, NETFOLD_UINT64, NETFOLD_SUM) &&
+           fold(tool, sketch->counters, nf_sketch_counters(shape), NETFOLD_UINT64, NETFOLD_SUM) &&
+           fold(tool, sketch->registers, nf_sketch_registers(shape), NETFOLD_UINT8, NETFOLD_MAX) &&
+           fold(tool, sketch->bits, shape->words, NETFOLD_UINT64, NETFOLD_BOR) &&
+           nf_tool_check(tool, netfold_reduce_by_key(tool->comm, candidates->pairs.at,
+                                                     candidates->pairs.count, NETFOLD_INT64,
+                                                     NETFOLD_SUM, 0, judge_candidates, sketch));
+}
+
+bool nf_sketch_build(struct nf_sketch *sketch, struct nf_items *items)
+{
+    enum nf_read read = NF_READ_FAILED;
+    netfold_pair item;
+
+    if (!compare_shapes(&sketch->shape, items->tool))
+        return false;
+    while ((read = nf_items_next(items, &item)) == NF_READ_ONE)
+        nf_sketch_add(sketch, &item);
+    return read == NF_READ_END && merge(sketch, items->tool);
+}

@@ -1,0 +1,10 @@
+#ifndef NF_TOOLS_APPS_SKETCH_BUILD_H
+#define NF_TOOLS_APPS_SKETCH_BUILD_H
+
+#include "tools/apps/items.h"
+#include "tools/apps/sketch.h"
+
+/* Adds each rank's items to its empty sketch, and merges them all into rank 0's. */
+bool nf_sketch_build(struct nf_sketch *sketch, struct nf_items *items);
+
+#endif

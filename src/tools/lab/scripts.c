@@ -1,0 +1,259 @@
+#include "tools/lab/scripts.h"
+
+#include "tools/lab/delay.h"
+
+#include <inttypes.h>
+
+#define BURST_MIN (128 * NF_KIB) /* holds a whole GSO batch */
+#define FLOW_CLASSES 256 /* new flows take them in turn, so two share a cap only this far apart */
+#define LOSS_STEPS 1000000
+
+/* Every link has two ends and nothing else, so one static neighbour stands for whoever is at the
+ * other. Dynamic ones would not do: all namespaces share one limit, which 32 hosts would fill. */
+struct family {
+    const char *network;
+    int prefix;
+    const char *neighbour;
+    const char *route_flag;
+    const char *address_flag;
+};
+
+static const struct family families[] = {
+    {"198.18.0.0", 16, "198.19.255.254", " onlink", ""},
+    {"fd6e:66::", 64, "fe80::1", "", " nodad"},
+};
+
+static const struct family *family_of(const struct nf_lab *lab)
+{
+    return &families[lab->topology->conditions.ipv6];
+}
+
+static struct nf_address_text ip_of(const struct nf_lab *lab, uint32_t node)
+{
+    struct nf_address address = nf_lab_address(lab, node);
+
+    return nf_address_format(&address);
+}
+
+static struct nf_address_text mac_of(const struct nf_lab *lab, const struct nf_lab_place *place)
+{
+    struct nf_address_text mac;
+    unsigned number = (unsigned)(place - lab->places.at);
+
+    snprintf(mac.text, sizeof mac.text, "02:6e:66:00:%02x:%02x", number >> 8, number & 0xff);
+    return mac;
+}
+
+/* ---- ip ---- */
+
+static void write_delayed_port(FILE *script, const struct nf_lab *lab,
+                               const struct nf_lab_place *place, uint32_t port)
+{
+    struct nf_wire_name wire = nf_delay_device((uint32_t)(place - lab->places.at), port);
+
+    fprintf(script, "link add name %s type veth peer name %s address %s netns %s\n", wire.text,
+            place->ports.at[port].device, mac_of(lab, place).text, place->name);
+    fprintf(script, "link set dev %s mtu %" PRIu64 " up\n", wire.text,
+            lab->topology->conditions.mtu);
+}
+
+void nf_script_wiring(FILE *script, const struct nf_lab *lab, const struct nf_lab_place *place)
+{
+    const struct nf_lab_place *end = lab->places.at + lab->places.count;
+
+    for (place = lab->places.at; place < end; place++)
+        fprintf(script, "netns add %s\n", place->name);
+    for (place = lab->places.at; place < end; place++) {
+        for (uint32_t i = 0; i < place->ports.count; i++) {
+            const struct nf_lab_port *port = &place->ports.at[i];
+            const struct nf_lab_place *peer = &lab->places.at[port->peer];
+
+            if (nf_delay_applies(lab, port))
+                write_delayed_port(script, lab, place, i);
+            else if (peer > place)
+                fprintf(script,
+                        "link add name %s address %s netns %s type veth peer name %s address %s "
+                        "netns %s\n",
+                        port->device, mac_of(lab, place).text, place->name,
+                        peer->ports.at[port->peer_port].device, mac_of(lab, peer).text, peer->name);
+        }
+    }
+}
+
+static void write_hop(FILE *script, const struct nf_lab *lab, const struct nf_lab_port *port)
+{
+    fprintf(script, " nexthop via %s dev %s%s", family_of(lab)->neighbour, port->device,
+            family_of(lab)->route_flag);
+}
+
+/* Where neither links nor circuits lead, the way is to the nearest optical node, through the slow
+ * network, and on from the optical node that is nearest to the goal. NULL if there is none. */
+static const struct nf_lab_port *find_slow_way(const struct nf_lab *lab,
+                                               const struct nf_lab_place *place, uint32_t to)
+{
+    const struct nf_topology *topology = lab->topology;
+    uint32_t start = place->node == NF_NONE ? to : place->node;
+    struct nf_arena arena = {0};
+    nf_numbers order = nf_topo_survey(topology, &start, 1, &arena).order;
+    uint32_t gate = NF_NONE;
+
+    for (uint32_t i = order.count; i-- > 0;)
+        gate = topology->nodes.at[order.at[i]].optical_ports > 0 ? order.at[i] : gate;
+    nf_arena_free(&arena);
+    if (gate == NF_NONE || place->node == NF_NONE)
+        return nf_lab_port_to(place, gate);
+    return nf_lab_port_to(
+        place, gate == place->node
+                   ? lab->management
+                   : nf_arc_to(topology, nf_routes_next(lab->routes, place->node, gate)->at[0]));
+}
+
+static void write_route(FILE *script, const struct nf_lab *lab, const struct nf_lab_place *place,
+                        uint32_t to)
+{
+    const struct nf_lab_port *only =
+        to == place->node ? &place->ports.at[place->ports.count - 1] : NULL;
+    const nf_numbers *arcs = only || place->node == NF_NONE
+                                 ? &(nf_numbers){0}
+                                 : nf_routes_next(lab->routes, place->node, to);
+    uint32_t count = arcs->count;
+
+    if (!only && count == 0 && lab->management != NF_NONE)
+        only = find_slow_way(lab, place, to);
+    if (to == place->node ? place->is_home : !only && count == 0)
+        return;
+    fprintf(script, "route replace %s", ip_of(lab, to).text);
+    if (place->is_home)
+        fprintf(script, " src %s", ip_of(lab, place->node).text);
+    if (only)
+        write_hop(script, lab, only);
+    for (uint32_t i = 0; i < count; i++)
+        write_hop(script, lab, nf_lab_port_to(place, nf_arc_to(lab->topology, arcs->at[i])));
+    fputc('\n', script);
+}
+
+static bool is_up(const struct nf_lab_port *port)
+{
+    return !port->optical || port->rate > 0;
+}
+
+/* A device that goes down forgets its neighbour. */
+static void raise_port(FILE *script, const struct nf_lab *lab, const struct nf_lab_port *port)
+{
+    const struct nf_conditions *conditions = &lab->topology->conditions;
+
+    fprintf(script, "link set dev %s mtu %" PRIu64 "%s up\n", port->device, conditions->mtu,
+            conditions->gso && !nf_delay_applies(lab, port) ? "" : " gso_max_segs 1");
+    fprintf(script, "neighbour replace %s lladdr %s dev %s nud permanent\n",
+            family_of(lab)->neighbour, mac_of(lab, &lab->places.at[port->peer]).text, port->device);
+}
+
+void nf_script_circuits(FILE *script, const struct nf_lab *lab, const struct nf_lab_place *place)
+{
+    for (const struct nf_lab_port *port = place->ports.at;
+         port < place->ports.at + place->ports.count; port++) {
+        if (port->optical && is_up(port))
+            raise_port(script, lab, port);
+    }
+    for (uint32_t to = 0; to < lab->topology->nodes.count; to++)
+        write_route(script, lab, place, to);
+    for (const struct nf_lab_port *port = place->ports.at;
+         port < place->ports.at + place->ports.count; port++) {
+        if (!is_up(port))
+            fprintf(script, "link set dev %s down\n", port->device);
+    }
+}
+
+void nf_script_routes(FILE *script, const struct nf_lab *lab, const struct nf_lab_place *place)
+{
+    const struct family *family = family_of(lab);
+
+    fputs("link set lo up\n", script);
+    for (uint32_t i = 0; i < place->ports.count; i++) {
+        if (is_up(&place->ports.at[i]))
+            raise_port(script, lab, &place->ports.at[i]);
+    }
+    if (place->is_home)
+        fprintf(script, "address add %s/%d dev %s noprefixroute%s\n", ip_of(lab, place->node).text,
+                family->prefix, place->ports.at->device, family->address_flag);
+    if (place->is_home && place->ports.count == 1) {
+        fprintf(script, "route add %s/%d", family->network, family->prefix);
+        write_hop(script, lab, place->ports.at);
+        fputc('\n', script);
+        return;
+    }
+    for (uint32_t to = 0; to < lab->topology->nodes.count; to++)
+        write_route(script, lab, place, to);
+}
+
+/* ---- tc ---- */
+
+static void shape(FILE *script, const struct nf_conditions *conditions,
+                  const struct nf_lab_port *port)
+{
+    fprintf(script,
+            "qdisc replace dev %s root handle 1: tbf rate %" PRIu64 "bit burst %" PRIu64
+            " limit %" PRIu64 "\n",
+            port->device, port->rate, nf_max(BURST_MIN, port->rate / 8 / 1000), conditions->queue);
+    if (conditions->flow_rate == 0 || port->inner)
+        return;
+    fprintf(script, "qdisc replace dev %s parent 1:1 handle 2: htb\n", port->device);
+    for (unsigned number = 1; number <= FLOW_CLASSES; number++)
+        fprintf(script,
+                "class replace dev %s parent 2: classid 2:%x htb rate %" PRIu64
+                "bit burst 64k cburst 64k quantum 65536\n",
+                port->device, number, conditions->flow_rate);
+}
+
+void nf_script_shaping(FILE *script, const struct nf_lab *lab, const struct nf_lab_place *place)
+{
+    for (uint32_t i = 0; i < place->ports.count; i++) {
+        if (place->ports.at[i].rate > 0)
+            shape(script, &lab->topology->conditions, &place->ports.at[i]);
+    }
+}
+
+/* ---- nft ---- */
+
+/* XDP sees a packet before any rule does, so there it is lost as it leaves the other end. */
+static void write_loss(FILE *script, const struct nf_lab *lab, const struct nf_lab_place *place)
+{
+    char rule[64];
+
+    snprintf(rule, sizeof rule, "numgen random mod %d <= %" PRIu64 " drop", LOSS_STEPS,
+             nf_max((uint64_t)(lab->topology->conditions.loss * LOSS_STEPS), 1) - 1);
+    if (!lab->xdp)
+        fprintf(script,
+                "table inet loss {\n chain in {\n  type filter hook prerouting priority 0\n"
+                "  iif != lo iifname != to_agg %s\n }\n}\n",
+                rule);
+    for (uint32_t i = 0; lab->xdp && i < place->ports.count; i++) {
+        if (!place->ports.at[i].inner)
+            fprintf(script,
+                    "table netdev loss {\n chain out%u {\n"
+                    "  type filter hook egress device %s priority 0\n  %s\n }\n}\n",
+                    i, place->ports.at[i].device, rule);
+    }
+}
+
+void nf_script_rules(FILE *script, const struct nf_lab *lab, const struct nf_lab_place *place)
+{
+    const struct nf_conditions *conditions = &lab->topology->conditions;
+
+    if (place->node == NF_NONE || place != &lab->places.at[place->node])
+        return;
+    if (conditions->loss > 0)
+        write_loss(script, lab, place);
+    if (conditions->flow_rate == 0)
+        return;
+    /* A packet's priority names its htb class. */
+    const char *flow = conditions->ipv6 ? "ip6 saddr . ip6 daddr . udp sport . udp dport"
+                                        : "ip saddr . ip daddr . udp sport . udp dport";
+    fprintf(script,
+            "table inet flows {\n map classes { typeof %s : meta priority; flags dynamic; }\n"
+            " chain out {\n  type filter hook postrouting priority 0\n"
+            "  meta priority set %s map @classes accept\n"
+            "  meta l4proto udp meta priority set numgen inc mod %d offset 0x20001"
+            " add @classes { %s : meta priority }\n }\n}\n",
+            flow, flow, FLOW_CLASSES, flow);
+}

@@ -1,0 +1,32 @@
+/* A job on a topology, set up as the lab would set it up. */
+#ifndef NF_TOOLS_SIM_SITE_H
+#define NF_TOOLS_SIM_SITE_H
+
+#include "planning/check/check.h"
+#include "tools/sim/network.h"
+
+struct nf_sim_site {
+    const struct nf_topology *topology;
+    const struct nf_stored_job *planned; /* NULL: the usual trees, and a measured split */
+    nf_numbers nodes;                    /* of each rank, and then of each aggregator */
+    uint32_t ranks;
+    uint32_t origins[NF_LANES_MAX]; /* the stored tree that each lane follows */
+    uint64_t *arc_bytes;            /* gets what each arc carried */
+};
+
+/* `audited` may be NULL. */
+struct nf_sim_site nf_sim_site(const struct nf_topology *topology, const struct nf_topo_job *job,
+                               const struct nf_audited_job *audited, struct nf_arena *arena);
+
+/* Allreduces of that size, one after the other. The caller may change the rest. */
+struct nf_scenario nf_sim_site_scenario(struct nf_sim_site *site, uint64_t bytes,
+                                        uint32_t operations);
+
+/* For a plan that has its hosts and block: adds the trees and their limits. */
+bool nf_sim_site_plan(const struct nf_scenario *scenario, struct nf_plan *plan,
+                      struct nf_error *error);
+
+/* Queue i is arc i. After them, each node has one for its aggregator's rate. */
+void nf_sim_site_lay(const struct nf_sim_site *site, struct nf_sim_network *network);
+
+#endif

@@ -1,0 +1,129 @@
+#include "transport/inbox.h"
+
+#include "base/numbers.h"
+
+#include <netinet/ip.h>
+#include <netinet/udp.h>
+#include <stdlib.h>
+#include <string.h>
+
+#define MESSAGES 32
+/* Fewer whole GRO batches are read at a time, so that they are folded from the cache. */
+#define BATCHES 16
+#define BATCH_SIZE 16384 /* a message at least this large counts as one */
+/* The extra line keeps the buffers out of each other's cache sets. */
+#define MESSAGE_SIZE (65536 + NF_CACHE_LINE)
+#define CONTROL_SIZE 128
+
+struct nf_inbox {
+    _Alignas(NF_CACHE_LINE) char buffers[MESSAGES][MESSAGE_SIZE];
+    struct mmsghdr messages[MESSAGES];
+    struct envelope {
+        struct iovec part;
+        union nf_sockaddr name;
+        _Alignas(struct cmsghdr) char control[CONTROL_SIZE];
+    } envelopes[MESSAGES];
+    bool in_batches; /* the last read brought one */
+};
+
+/* What the kernel says about one message. */
+struct arrival {
+    struct nf_route from;
+    size_t segment; /* the size of each datagram in it but the last */
+    bool marked;
+};
+
+static void reset(struct nf_inbox *inbox, int index)
+{
+    struct envelope *envelope = &inbox->envelopes[index];
+
+    envelope->part = (struct iovec){inbox->buffers[index], MESSAGE_SIZE};
+    inbox->messages[index].msg_hdr = (struct msghdr){
+        .msg_name = &envelope->name,
+        .msg_namelen = sizeof envelope->name,
+        .msg_iov = &envelope->part,
+        .msg_iovlen = 1,
+        .msg_control = envelope->control,
+        .msg_controllen = sizeof envelope->control,
+    };
+}
+
+struct nf_inbox *nf_inbox_create(void)
+{
+    struct nf_inbox *inbox = aligned_alloc(NF_CACHE_LINE, sizeof *inbox);
+
+    if (!inbox)
+        return NULL;
+    inbox->in_batches = true;
+    for (int i = 0; i < MESSAGES; i++)
+        reset(inbox, i);
+    return inbox;
+}
+
+static void read_control(const struct cmsghdr *control, struct arrival *arrival)
+{
+    const void *data = CMSG_DATA(control);
+    int level = control->cmsg_level;
+    int type = control->cmsg_type;
+
+    if (level == SOL_UDP && type == UDP_GRO)
+        arrival->segment = (size_t) * (const int *)data;
+    else if (level == SOL_IP && type == IP_PKTINFO)
+        nf_ip_from_v4(arrival->from.local, ((const struct in_pktinfo *)data)->ipi_spec_dst);
+    else if (level == SOL_IPV6 && type == IPV6_PKTINFO)
+        memcpy(arrival->from.local, &((const struct in6_pktinfo *)data)->ipi6_addr, 16);
+    else if ((level == SOL_IP && type == IP_TOS) || (level == SOL_IPV6 && type == IPV6_TCLASS))
+        arrival->marked = IPTOS_ECN(*(const uint8_t *)data) == IPTOS_ECN_CE;
+}
+
+static void deliver_bare(struct nf_receiver *receiver, const char *datagram, uint8_t flags,
+                         const struct nf_route *from)
+{
+    struct nf_header run;
+
+    memcpy(&run, datagram, sizeof run);
+    uint32_t length = run.version == NF_PROTOCOL_VERSION ? nf_run_length(&run) : 1;
+    for (uint32_t i = 0; i < length; i++) {
+        struct nf_header member = nf_run_member(&run, i);
+
+        nf_receive_datagram(receiver, &member, sizeof member, flags, from);
+    }
+}
+
+static void deliver(struct mmsghdr *message, uint32_t index, struct nf_receiver *receiver)
+{
+    struct msghdr *header = &message->msg_hdr;
+    const char *bytes = header->msg_iov->iov_base;
+    size_t left = message->msg_len;
+    struct arrival arrival = {
+        .from = {.remote = nf_address_from_sockaddr(header->msg_name), .socket = index},
+    };
+
+    for (struct cmsghdr *at = CMSG_FIRSTHDR(header); at; at = CMSG_NXTHDR(header, at))
+        read_control(at, &arrival);
+    do {
+        size_t size = arrival.segment > 0 ? nf_min(arrival.segment, left) : left;
+        uint8_t flags = arrival.marked ? NF_CONGESTED : 0;
+
+        if (size == NF_HEADER_SIZE)
+            deliver_bare(receiver, bytes, flags, &arrival.from);
+        else
+            nf_receive_datagram(receiver, bytes, size, flags, &arrival.from);
+        bytes += size;
+        left -= size;
+    } while (left > 0);
+}
+
+void nf_inbox_read(struct nf_inbox *inbox, const struct nf_udp *udp, uint32_t index,
+                   struct nf_receiver *receiver)
+{
+    unsigned wanted = inbox->in_batches ? BATCHES : MESSAGES;
+    int count = recvmmsg(udp->fd, inbox->messages, wanted, MSG_DONTWAIT, NULL);
+
+    inbox->in_batches = false;
+    for (int i = 0; i < count; i++) {
+        inbox->in_batches |= inbox->messages[i].msg_len >= BATCH_SIZE;
+        deliver(&inbox->messages[i], index, receiver);
+        reset(inbox, i);
+    }
+}

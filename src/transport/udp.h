@@ -1,0 +1,34 @@
+/* A UDP socket, set up for the data protocol. */
+#ifndef NF_TRANSPORT_UDP_H
+#define NF_TRANSPORT_UDP_H
+
+#include "net/socket.h"
+
+/* What a socket asks for by default. Linux caps it at net.core.rmem_max, and then doubles it. */
+#define NF_BUFFER_DEFAULT (4U << 20)
+#define NF_BUFFER_MIN (16U << 10)
+#define NF_BUFFER_MAX (1U << 29)
+
+struct nf_udp_options {
+    uint32_t buffer; /* bytes to ask for, in each direction */
+    bool batching;   /* use GSO and GRO where the kernel has them */
+};
+
+struct nf_udp {
+    int fd;
+    int family;
+    uint16_t port;
+    uint32_t buffer; /* the smaller of the two that it got, as the kernel counts */
+    bool gso;
+};
+
+bool nf_udp_open(struct nf_udp *udp, enum nf_socket_use use, struct nf_address address,
+                 struct nf_ports ports, struct nf_udp_options options, struct nf_error *error);
+
+/* How many packets with `block` bytes of payload a buffer holds, even if they come one by one. */
+uint32_t nf_udp_capacity(uint32_t buffer, uint32_t block);
+
+/* The payload that fits a packet of `mtu` bytes to `remote`. */
+uint32_t nf_udp_block(uint32_t mtu, const struct nf_address *remote);
+
+#endif

@@ -1,0 +1,3 @@
+netfold_layer(util
+  USES nf_base
+  SOURCES arena.c csv.c file.c filter.c library.c meter.c output.c svg.c)

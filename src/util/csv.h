@@ -1,0 +1,46 @@
+/* Tables as spreadsheets save them: cells between commas, semicolons, tabs or bars, and quotes as
+ * in RFC 4180. Space around a cell does not count, nor does a row without any text. */
+#ifndef NF_UTIL_CSV_H
+#define NF_UTIL_CSV_H
+
+#include "base/reader.h"
+#include "util/arena.h"
+
+/* The caller sets the reader, and the separator if it is known. */
+struct nf_csv {
+    struct nf_reader *reader;
+    char separator;
+
+    struct nf_arena arena; /* for the caller to free */
+    NF_LIST(struct nf_chars) cells;
+    uint64_t line;   /* on which the row starts */
+    uint32_t filled; /* its cells, up to the last that has text */
+    uint32_t width;  /* the cells that a row must have */
+    uint32_t usual_filled;
+    char *text;
+};
+
+/* Looks at the current row. If that is not the header, it says why in the error. */
+typedef bool nf_header_fn(void *context, struct nf_error *error);
+
+/* Works out the table's shape from its first rows, and takes none of them. */
+bool nf_csv_start(struct nf_csv *csv, struct nf_error *error);
+
+/* Reads up to the header, past any titles. An empty file ends here. */
+enum nf_read nf_csv_header(struct nf_csv *csv, nf_header_fn *is_header, void *context,
+                           struct nf_error *error);
+
+/* The next row, which must have the table's width. */
+enum nf_read nf_csv_next(struct nf_csv *csv, struct nf_error *error);
+
+/* The next row, of any width. */
+enum nf_read nf_csv_any_row(struct nf_csv *csv, struct nf_error *error);
+
+/* Finds the column, from 0, in which this row has the name: exactly, or else in another letter case
+ * or with other spaces and punctuation. Returns how many there are. */
+uint32_t nf_csv_find(const struct nf_csv *csv, const char *name, uint32_t *column);
+
+/* Sets an error that lists this row's cells. */
+void nf_csv_lacks(const struct nf_csv *csv, const char *name, struct nf_error *error);
+
+#endif

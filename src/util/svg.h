@@ -1,0 +1,13 @@
+/* What the charts share. */
+#ifndef NF_UTIL_SVG_H
+#define NF_UTIL_SVG_H
+
+#include <stdio.h>
+
+/* A white page. The caller ends it with "</svg>". */
+void nf_svg_begin(FILE *to, double width, double height);
+
+/* `anchor` is "start", "middle" or "end". The text may be a user's. */
+void nf_svg_text(FILE *to, double x, double y, const char *anchor, const char *text);
+
+#endif
