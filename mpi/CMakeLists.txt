@@ -48,7 +48,10 @@ set(candidates ${wanted})
 if(NOT wanted)
   set(candidates mpicc mpicc.openmpi mpicc.mpich)
 endif()
-file(GLOB sources CONFIGURE_DEPENDS adapter/*.c)
+set(sources by_mpi.c by_netfold.c by_ordered.c choice.c collectives.c completions.c device.c
+    fold_tree.c group.c layout.c life.c meet.c ordered_large.c ordered_small.c presence.c requests.c
+    stats.c timing.c translate.c world.c)
+list(TRANSFORM sources PREPEND adapter/)
 set(adapters "")
 foreach(mpicc ${candidates})
   netfold_inspect_mpi(${mpicc})

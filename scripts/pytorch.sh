@@ -15,7 +15,8 @@ for release in "$@"; do
     grep -E '^(pytest|numpy|transformers|accelerate)' tests/requirements.txt |
         .venv/bin/uv pip install --quiet --no-cache --python "$environment/bin/python" \
             "torch==$release.*" -r -
-    "$environment/bin/pytest" -n 2 tests/system/test_{torch,frameworks,nccl_abi}.py \
+    "$environment/bin/pytest" -n 2 tests/system/python/test_{torch,frameworks}.py \
+        tests/system/nccl/test_nccl_abi.py \
         -k 'test_torch or trainer or installed_nccl' -m "$([[ ${FULL-} ]] || echo 'not long')" || failed+=("$release")
 done
 ((${#failed[@]} == 0)) || { echo "Failed with PyTorch ${failed[*]}" >&2 && exit 1; }

@@ -49,5 +49,5 @@ else
     cmake --preset tsan >/dev/null
     nice -n 19 cmake --build build/tsan -j "${JOBS:-2}" -t nccl-collnet nccl-net >/dev/null
     NETFOLD_RANKS_BUILD=build/tsan "${fixed[@]}" .venv/bin/pytest -n 4 \
-        tests/system/test_nccl{,_net}.py -k 'teardown or killed or deregistered'
+        tests/system/nccl/test_nccl{,_net}.py -k 'teardown or killed or deregistered'
 fi

@@ -1,9 +1,31 @@
 pkg_check_modules(CMOCKA REQUIRED IMPORTED_TARGET cmocka)
 
-file(GLOB unit_tests CONFIGURE_DEPENDS unit/test_*.c)
+set(unit_tests
+  agg/test_xdp.c
+  base/test_readers.c
+  channel/test_stream.c
+  client/test_api.c
+  client/test_api_joining.c
+  client/test_api_sparse.c
+  client/test_api_tasks.c
+  client/test_collectives.c
+  inference/test_matrix.c
+  nccl/test_nccl_stripes.c
+  plan/test_deploy.c
+  plan/test_plan.c
+  proto/test_budget.c
+  proto/test_fragments.c
+  proto/test_node.c
+  proto/test_rank.c
+  reduce/test_kernels.c
+  reduce/test_precision.c
+  tools/test_sim.c
+  transport/test_transport.c
+)
 foreach(source ${unit_tests})
   cmake_path(GET source STEM name)
-  add_executable(${name} ${source})
+  add_executable(${name} unit/${source})
+  target_include_directories(${name} PRIVATE unit)
   target_link_libraries(${name} PRIVATE nf_apps nf_lab nf_sim nf_planner PkgConfig::CMOCKA m)
   set_target_properties(${name} PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
   add_test(NAME ${name} COMMAND ${name})
@@ -14,8 +36,8 @@ if(NOT XXHASH_FOUND)
   message(STATUS "Left out the fuzzer, for want of libxxhash")
   return()
 endif()
-file(GLOB fuzz_targets CONFIGURE_DEPENDS fuzz/*.c)
-add_executable(fuzzer ${fuzz_targets})
+add_executable(fuzzer fuzz/files.c fuzz/hub.c fuzz/main.c fuzz/messages.c fuzz/packets.c
+               fuzz/queries.c)
 target_link_libraries(fuzzer PRIVATE nf_cli)
 set_target_properties(fuzzer PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
 if(NETFOLD_SANITIZE MATCHES fuzzer)

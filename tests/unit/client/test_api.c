@@ -1,5 +1,5 @@
 /* The public API, with threads as ranks. */
-#include "../entries.h"
+#include "../../entries.h"
 #include "threads.h"
 
 static void *await(void *request)

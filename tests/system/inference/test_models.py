@@ -6,7 +6,7 @@ import pytest
 
 from harness import netfold
 from models import attempt, build, infer, mlp, node, normal, reference, save
-from tools import refused
+from tool_harness import refused
 
 pytestmark = pytest.mark.single_threaded
 

@@ -9,10 +9,10 @@ import numpy as np
 import pytest
 
 import models
+from captures import FRAMES, pcap
 from harness import BASE_ENVIRONMENT, BUILD, ROOT, execute, succeed
-from test_measuring import FRAMES, pcap
-from test_topologies import IBNETDISCOVER
-from tools import passed
+from tool_harness import passed
+from topology_texts import IBNETDISCOVER
 
 pytestmark = pytest.mark.heavy
 

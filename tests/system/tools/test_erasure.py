@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 from harness import netfold, succeed
-from tools import names, on_a_small_disk, passed, ranks, refused, report
+from tool_harness import names, on_a_small_disk, passed, ranks, refused, report
 
 pytestmark = pytest.mark.single_threaded
 

@@ -7,7 +7,7 @@ import shutil
 import pytest
 
 from harness import BUILD, EXAMPLE_PLUGINS, ROOT, execute, succeed
-from tools import passed
+from tool_harness import passed
 
 SAMPLES = ROOT / "tests" / "system" / "samples"
 TOPOLOGY = SAMPLES / "topology-1.yaml"

@@ -1,5 +1,5 @@
 /* How the NCCL plugin's net cuts a message. */
-#include "../../nccl/net_stripes.h"
+#include "../../../nccl/net_stripes.h"
 #include "test.h"
 
 TEST(stripes_are_even_and_split_no_line)

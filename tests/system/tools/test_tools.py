@@ -6,7 +6,7 @@ import re
 import pytest
 
 from harness import BUILD, NETFOLD, PATIENCE, execute, succeed
-from tools import passed
+from tool_harness import passed
 
 
 def test_a_repair_a_sketch_and_a_training_job_share_an_aggregator(cluster, tmp_path):

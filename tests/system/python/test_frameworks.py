@@ -12,10 +12,10 @@ from importlib.util import find_spec
 from pathlib import Path
 
 import pytest
+from test_torch import free_port
 
 from harness import BASE_ENVIRONMENT, NETFOLD, PROGRAMS, execute
 from mpi_harness import ON_LOOPBACK, OPEN_MPI_SETTINGS
-from test_torch import free_port
 
 pytestmark = pytest.mark.heavy
 

@@ -28,7 +28,7 @@ from harness import (
     succeed,
 )
 from models import attempt, build, infer, mlp, node, normal, save
-from tools import passed, refused
+from tool_harness import passed, refused
 
 SMALL, X = mlp(784, 30, 10), normal(1, 784)
 QUERIES = 'netfold_model_queries_total{model="m"}'

@@ -14,10 +14,10 @@ SETTINGS = {"NETFOLD_TIMEOUT": 2, "NETFOLD_JOIN_TIMEOUT": 2}
 
 
 @pytest.fixture
-def scarce(tmp_path):
-    library = tmp_path / "scarce.so"
+def failing_malloc(tmp_path):
+    library = tmp_path / "failing_malloc.so"
     built = execute(
-        ["cc", "-shared", "-fPIC", "-D_GNU_SOURCE", PROGRAMS / "scarce.c", "-o", library]
+        ["cc", "-shared", "-fPIC", "-D_GNU_SOURCE", PROGRAMS / "failing_malloc.c", "-o", library]
     )
     assert built.returncode == 0, built.stderr
     return library
@@ -25,11 +25,11 @@ def scarce(tmp_path):
 
 @pytest.mark.parametrize("stride", [37, pytest.param(1, marks=pytest.mark.long)])
 @pytest.mark.parametrize("shared_memory", ["off", "on"])
-def test_each_allocation_may_fail(cluster, scarce, shared_memory, stride):
+def test_each_allocation_may_fail(cluster, failing_malloc, shared_memory, stride):
     aggregator = cluster.aggregator()
 
     def run(rank, number):
-        each = [{"LD_PRELOAD": scarce, "FAIL": number} if r == rank else {} for r in (0, 1)]
+        each = [{"LD_PRELOAD": failing_malloc, "FAIL": number} if r == rank else {} for r in (0, 1)]
         job = cluster.job(2, SCRIPT, [aggregator], each=each, NETFOLD_SHM=shared_memory, **SETTINGS)
         return [job.outcome(index) for index in (0, 1)]
 
@@ -43,12 +43,12 @@ def test_each_allocation_may_fail(cluster, scarce, shared_memory, stride):
 
 
 @pytest.mark.forks
-def test_an_mpi_program_goes_on_if_a_rank_has_no_memory_to_join(scarce, tmp_path):
+def test_an_mpi_program_goes_on_if_a_rank_has_no_memory_to_join(failing_malloc, tmp_path):
     """The first allocations are those before the ranks swap their cards."""
     mpi = Mpi("openmpi", tmp_path)
     program = [mpi.build("mpi_cases"), "collectives"]
     for number in range(1, 5):
-        starved = [*preload(scarce), f"FAIL={number}", *program]
+        starved = [*preload(failing_malloc), f"FAIL={number}", *program]
         done = mpi.run([*preload(), *program, ":", "-n", 1, *starved], ranks=2, **SETTINGS)
         assert done.returncode == 0 and done.stdout.endswith("ok\n"), done.stdout + done.stderr
         assert "denied to" in done.stderr

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from harness import EXAMPLE_PLUGINS, NETFOLD, netfold
-from tools import names, on_a_small_disk, passed, ranks, refused
+from tool_harness import names, on_a_small_disk, passed, ranks, refused
 
 pytestmark = pytest.mark.single_threaded
 

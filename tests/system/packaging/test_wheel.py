@@ -15,10 +15,10 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from captures import FRAMES, pcap
 from harness import BUILD, NETFOLD, PROGRAMS, ROOT, execute
 from models import mlp, normal, reference, save
 from mpi_harness import ON_LOOPBACK, OPEN_MPI_SETTINGS, REQUIRE, offloaded, passed
-from test_measuring import FRAMES, pcap
 
 pytestmark = pytest.mark.heavy
 
