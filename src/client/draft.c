@@ -38,10 +38,10 @@ static void note_absence(netfold_comm *comm, const json_t *aggregator)
 }
 
 /* A lane reaches one thread of an aggregator, and needs a port of its own at each rank. */
-static struct nf_tree_wishes find_wishes(netfold_comm *comm, const json_t *step,
-                                         bool missing[NF_AGGREGATORS_MAX])
+static struct nf_tree_options find_wishes(netfold_comm *comm, const json_t *step,
+                                          bool missing[NF_AGGREGATORS_MAX])
 {
-    struct nf_tree_wishes wishes = {
+    struct nf_tree_options wishes = {
         missing,
         .measures = json_is_true(json_object_get(step, "measures")) && comm->machine_count > 1,
         .flows = (uint32_t)nf_max(comm->settings.flows, 1),
@@ -78,7 +78,7 @@ static bool make_trees(netfold_comm *comm, json_t *step, struct nf_error *error)
     draft->plan = comm->blank;
     draft->plan.epoch = (uint16_t)nf_message_count(step, "epoch");
     draft->plan.hosts += (uint32_t)json_array_size(draft->aggregators);
-    struct nf_tree_wishes wishes = find_wishes(comm, step, missing);
+    struct nf_tree_options wishes = find_wishes(comm, step, missing);
     return nf_planned_make_trees(comm, step, &wishes, error);
 }
 
@@ -146,7 +146,7 @@ static bool test_without_aggregators(netfold_comm *comm, struct nf_findings *fin
                            .hosts = comm->size,
                            .machines = comm->machines};
     struct nf_uplink uplinks[NF_LANES_MAX] = {0};
-    struct nf_tree_wishes wishes = {.flows = (uint32_t)nf_max(comm->settings.flows, 1)};
+    struct nf_tree_options wishes = {.flows = (uint32_t)nf_max(comm->settings.flows, 1)};
     bool ok = nf_plan_make_trees(&plan, &wishes, error) &&
               test(comm, &plan, comm->rank, uplinks, findings, error);
 

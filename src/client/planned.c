@@ -107,7 +107,7 @@ static void warn(const netfold_comm *comm, uint32_t first, uint32_t strangers)
 
 /* `given` has each rank's worker, or else the cards have. */
 static bool deploy(netfold_comm *comm, const struct nf_stored_job *job, const json_t *given,
-                   const struct nf_tree_wishes *wishes, struct nf_error *error)
+                   const struct nf_tree_options *wishes, struct nf_error *error)
 {
     struct nf_epoch *draft = &comm->draft;
     uint32_t *nodes = job->plan ? calloc(comm->size, sizeof *nodes) : NULL;
@@ -138,7 +138,7 @@ static bool deploy(netfold_comm *comm, const struct nf_stored_job *job, const js
     return ok;
 }
 
-bool nf_planned_make_trees(netfold_comm *comm, json_t *step, const struct nf_tree_wishes *wishes,
+bool nf_planned_make_trees(netfold_comm *comm, json_t *step, const struct nf_tree_options *wishes,
                            struct nf_error *error)
 {
     json_t *entry = json_object_get(step, "plan");

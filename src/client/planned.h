@@ -13,7 +13,7 @@ bool nf_planned_read(struct nf_stored_job *job, const char *path, struct nf_erro
 uint16_t nf_planned_find_node(const struct nf_stored_job *job, const struct nf_address *own);
 
 /* Gives the communicator's draft its trees: the step's or the file's, if any rank has a node. */
-bool nf_planned_make_trees(netfold_comm *comm, json_t *step, const struct nf_tree_wishes *wishes,
+bool nf_planned_make_trees(netfold_comm *comm, json_t *step, const struct nf_tree_options *wishes,
                            struct nf_error *error);
 
 #endif

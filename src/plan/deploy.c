@@ -11,7 +11,7 @@ struct deployment {
     struct nf_plan *plan;
     const struct nf_stored_job *job;
     const uint32_t *nodes;
-    const struct nf_tree_wishes *wishes;
+    const struct nf_tree_options *options;
     bool whole; /* every worker has a rank */
     /* For each group: a worker's ranks, or else a machine's that have no worker. */
     uint32_t *sizes;
@@ -60,8 +60,9 @@ static uint32_t host_of(const struct deployment *deployment, uint32_t node)
 
     if (node < deployment->job->workers)
         return deployment->gateways[node];
-    return nf_wishes_use(deployment->wishes, aggregator) ? deployment->plan->ranks + aggregator
-                                                         : NF_ABSENT;
+    return nf_tree_options_use(deployment->options, aggregator)
+               ? deployment->plan->ranks + aggregator
+               : NF_ABSENT;
 }
 
 /* Goes up from a rank's node, until it meets a host that has its parent. */
@@ -207,7 +208,7 @@ static bool add_lanes(struct deployment *deployment, uint32_t *origins)
     uint32_t room = NF_LANES_MAX - (plan->catalog && plan->catalog->count > 0 ? SPARE_LANES : 0);
     uint32_t picked[NF_LANES_MAX] = {0};
     uint32_t count = pick_trees(deployment->job, room, picked);
-    uint32_t flows = (uint32_t)nf_min(deployment->wishes->flows, room / nf_max(count, 1));
+    uint32_t flows = (uint32_t)nf_min(deployment->options->flows, room / nf_max(count, 1));
 
     for (uint32_t i = 0; i < count * flows; i++) {
         const struct nf_stored_tree *tree = &deployment->job->trees[picked[i / flows]];
@@ -232,11 +233,12 @@ static bool add_lanes(struct deployment *deployment, uint32_t *origins)
 }
 
 bool nf_plan_deploy(struct nf_plan *plan, const struct nf_stored_job *job, const uint32_t *nodes,
-                    const struct nf_tree_wishes *wishes, uint32_t *origins, struct nf_error *error)
+                    const struct nf_tree_options *options, uint32_t *origins,
+                    struct nf_error *error)
 {
     size_t groups = (size_t)job->workers + plan->ranks;
     uint32_t *numbers = calloc(2 * groups + 3 * (size_t)plan->hosts, sizeof *numbers);
-    struct deployment deployment = {plan, job, nodes, wishes, .sizes = numbers};
+    struct deployment deployment = {plan, job, nodes, options, .sizes = numbers};
     uint32_t unused[NF_LANES_MAX] = {0};
 
     if (!numbers)
@@ -247,5 +249,5 @@ bool nf_plan_deploy(struct nf_plan *plan, const struct nf_stored_job *job, const
     deployment.turns = deployment.children + plan->hosts;
     bool ok = add_lanes(&deployment, origins ? origins : unused) || nf_fail_memory(error);
     free(numbers);
-    return ok && nf_plan_add_spare_trees(plan, wishes->lacking, error);
+    return ok && nf_plan_add_spare_trees(plan, options->lacking, error);
 }

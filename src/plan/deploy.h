@@ -12,6 +12,7 @@
 /* Does what nf_plan_make_trees() does. `nodes` has each rank's worker, or NF_ABSENT. The plan's
  * aggregators are the job's. `origins`, unless NULL, gets the tree that each lane follows. */
 bool nf_plan_deploy(struct nf_plan *plan, const struct nf_stored_job *job, const uint32_t *nodes,
-                    const struct nf_tree_wishes *wishes, uint32_t *origins, struct nf_error *error);
+                    const struct nf_tree_options *options, uint32_t *origins,
+                    struct nf_error *error);
 
 #endif

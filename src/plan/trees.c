@@ -64,16 +64,16 @@ static bool add_rank_trees(struct builder *builder, uint32_t flows)
     return true;
 }
 
-static uint32_t count_usable(const struct nf_plan *plan, const struct nf_tree_wishes *wishes)
+static uint32_t count_usable(const struct nf_plan *plan, const struct nf_tree_options *options)
 {
     uint32_t count = 0;
 
-    for (uint32_t host = plan->ranks; wishes && host < plan->hosts; host++)
-        count += nf_wishes_use(wishes, host - plan->ranks);
+    for (uint32_t host = plan->ranks; options && host < plan->hosts; host++)
+        count += nf_tree_options_use(options, host - plan->ranks);
     return count;
 }
 
-static bool add_aggregator_trees(struct builder *builder, const struct nf_tree_wishes *wishes,
+static bool add_aggregator_trees(struct builder *builder, const struct nf_tree_options *options,
                                  uint32_t count, uint32_t flows)
 {
     uint32_t room = builder->lanes_max / count; /* lanes for each aggregator */
@@ -83,8 +83,8 @@ static bool add_aggregator_trees(struct builder *builder, const struct nf_tree_w
 
     flows = (uint32_t)nf_min(flows, room);
     turns = (uint32_t)nf_min(nf_min(turns, TURNS_MAX), room / flows);
-    for (uint32_t i = 0; count > 0; count -= nf_wishes_use(wishes, i++)) {
-        for (uint32_t turn = 0; nf_wishes_use(wishes, i) && turn < turns; turn++) {
+    for (uint32_t i = 0; count > 0; count -= nf_tree_options_use(options, i++)) {
+        for (uint32_t turn = 0; nf_tree_options_use(options, i) && turn < turns; turn++) {
             if (!add_tree(builder, (struct nf_tree_shape){builder->plan->ranks + i}, flows))
                 return false;
         }
@@ -146,15 +146,15 @@ struct nf_plan_set *nf_plan_add_sets(struct nf_plan *plan, uint32_t first, enum 
     return add_set(plan, kind);
 }
 
-/* Without wishes, they are trees of ranks. */
-static bool add_trees(struct builder builder, const struct nf_tree_wishes *wishes, uint32_t flows,
+/* Without options, they are trees of ranks. */
+static bool add_trees(struct builder builder, const struct nf_tree_options *options, uint32_t flows,
                       struct nf_error *error)
 {
-    uint32_t aggregators = (uint32_t)nf_min(count_usable(builder.plan, wishes), builder.lanes_max);
+    uint32_t aggregators = (uint32_t)nf_min(count_usable(builder.plan, options), builder.lanes_max);
     bool ok = nf_order_init(&builder.order, builder.plan, builder.kind == NF_SPARE);
 
     if (ok && builder.order.machines > 0 && flows > 0) {
-        ok = aggregators > 0 ? add_aggregator_trees(&builder, wishes, aggregators, flows)
+        ok = aggregators > 0 ? add_aggregator_trees(&builder, options, aggregators, flows)
                              : add_rank_trees(&builder, flows);
     }
     nf_order_free(&builder.order);
@@ -200,14 +200,14 @@ bool nf_plan_add_spare_trees(struct nf_plan *plan, uint64_t lacking, struct nf_e
 }
 
 /* Within so many lanes. The aggregators leave the ranks' own trees at least half of them. */
-static bool add_usual_trees(struct nf_plan *plan, const struct nf_tree_wishes *wishes,
+static bool add_usual_trees(struct nf_plan *plan, const struct nf_tree_options *options,
                             uint32_t room, struct nf_error *error)
 {
-    uint32_t aggregators = count_usable(plan, wishes);
-    bool measures = wishes->measures && aggregators > 0 && aggregators < room;
+    uint32_t aggregators = count_usable(plan, options);
+    bool measures = options->measures && aggregators > 0 && aggregators < room;
     uint32_t lanes = measures ? (uint32_t)nf_max(room / 2, aggregators) : room;
 
-    if (!add_trees((struct builder){plan, NF_USUAL, lanes}, wishes, wishes->flows, error) ||
+    if (!add_trees((struct builder){plan, NF_USUAL, lanes}, options, options->flows, error) ||
         (measures &&
          !add_trees((struct builder){plan, NF_EXTRA, room - plan->lane_count}, NULL, 1, error)))
         return false;
@@ -217,15 +217,15 @@ static bool add_usual_trees(struct nf_plan *plan, const struct nf_tree_wishes *w
     return true;
 }
 
-bool nf_plan_make_trees(struct nf_plan *plan, const struct nf_tree_wishes *wishes,
+bool nf_plan_make_trees(struct nf_plan *plan, const struct nf_tree_options *options,
                         struct nf_error *error)
 {
-    if (!add_usual_trees(plan, wishes, NF_LANES_MAX, error))
+    if (!add_usual_trees(plan, options, NF_LANES_MAX, error))
         return false;
-    if (plan->lane_count > NF_LANES_MAX / 2 && find_spare_operators(plan, wishes->lacking)) {
+    if (plan->lane_count > NF_LANES_MAX / 2 && find_spare_operators(plan, options->lacking)) {
         nf_plan_free(plan);
-        if (!add_usual_trees(plan, wishes, NF_LANES_MAX / 2, error))
+        if (!add_usual_trees(plan, options, NF_LANES_MAX / 2, error))
             return false;
     }
-    return nf_plan_add_spare_trees(plan, wishes->lacking, error);
+    return nf_plan_add_spare_trees(plan, options->lacking, error);
 }

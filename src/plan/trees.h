@@ -6,21 +6,21 @@
 
 #include "proto/plan.h"
 
-struct nf_tree_wishes {
+struct nf_tree_options {
     const bool *missing; /* for each aggregator; NULL if all take part */
     bool measures;       /* the ranks get trees too, and find the shares by measuring */
     uint32_t flows;      /* lanes for each tree, as far as NF_LANES_MAX allows */
     uint64_t lacking;    /* a bit for each entry of the catalog that an aggregator lacks */
 };
 
-static inline bool nf_wishes_use(const struct nf_tree_wishes *wishes, uint32_t aggregator)
+static inline bool nf_tree_options_use(const struct nf_tree_options *options, uint32_t aggregator)
 {
-    return !wishes->missing || !wishes->missing[aggregator];
+    return !options->missing || !options->missing[aggregator];
 }
 
 /* Adds the lanes and sets to a plan that has its ranks, hosts, machines and catalog. The windows,
  * credits and block size are left to the caller. */
-bool nf_plan_make_trees(struct nf_plan *plan, const struct nf_tree_wishes *wishes,
+bool nf_plan_make_trees(struct nf_plan *plan, const struct nf_tree_options *options,
                         struct nf_error *error);
 
 /* Adds a set for small operations, on lane `first`, and returns one with equal shares on the lanes

@@ -68,7 +68,7 @@ static bool make_plan(struct nf_plan *plan, struct input *input)
     plan->modes.reproducible = choice % NF_REPRODUCIBLE_COUNT;
     if (plan->modes.reproducible != NF_REPRODUCIBLE_INVARIANT)
         plan->modes.wire = choice / NF_REPRODUCIBLE_COUNT % NF_WIRE_COUNT;
-    if (!nf_plan_make_trees(plan, &(struct nf_tree_wishes){.flows = 1}, &error))
+    if (!nf_plan_make_trees(plan, &(struct nf_tree_options){.flows = 1}, &error))
         return false;
     plan->lanes[0].window = plan->lanes[0].credit = 8 * WINDOW;
     return true;

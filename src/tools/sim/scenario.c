@@ -133,8 +133,8 @@ static bool draw_trees(const struct nf_scenario *scenario, struct nf_plan *plan)
 
 static bool make_standard_trees(const struct nf_scenario *scenario, struct nf_plan *plan)
 {
-    struct nf_tree_wishes wishes = {NULL, scenario->measures, scenario->flows,
-                                    lacking_in(scenario)};
+    struct nf_tree_options wishes = {NULL, scenario->measures, scenario->flows,
+                                     lacking_in(scenario)};
     struct nf_error ignored;
 
     return nf_plan_make_trees(plan, &wishes, &ignored);

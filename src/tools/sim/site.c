@@ -55,7 +55,7 @@ bool nf_sim_site_plan(const struct nf_scenario *scenario, struct nf_plan *plan,
                       struct nf_error *error)
 {
     struct nf_sim_site *site = scenario->site;
-    struct nf_tree_wishes wishes = {.measures = scenario->measures, .flows = scenario->flows};
+    struct nf_tree_options wishes = {.measures = scenario->measures, .flows = scenario->flows};
     struct nf_arena arena = {0};
     uint32_t *workers = NF_NEW(&arena, uint32_t, plan->ranks);
 

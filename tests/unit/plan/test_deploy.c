@@ -64,14 +64,14 @@ TEST(any_cast_gets_a_plan_that_runs)
         struct nf_stored_job job = draw_job(workers, workers + aggregators, trees, &random);
         uint32_t ranks = 1 + (uint32_t)nf_draw_below(&random, round % 2 ? workers : RANKS_MAX);
         struct nf_plan plan = {.ranks = ranks, .hosts = ranks + aggregators, .block = 1440};
-        struct nf_tree_wishes wishes = {missing, .flows = 1 + (uint32_t)round % 3};
+        struct nf_tree_options options = {missing, .flows = 1 + (uint32_t)round % 3};
 
         for (uint32_t rank = 0; rank < ranks; rank++)
             nodes[rank] =
                 nf_draw_below(&random, 5) ? (uint32_t)nf_draw_below(&random, workers) : NF_ABSENT;
         for (uint32_t i = 0; i < aggregators; i++)
             missing[i] = nf_draw_below(&random, 4) == 0;
-        if (!nf_plan_deploy(&plan, &job, nodes, &wishes, NULL, &error) ||
+        if (!nf_plan_deploy(&plan, &job, nodes, &options, NULL, &error) ||
             !nf_plan_set_limits(&plan, 8, 144, &error) || !nf_plan_check(&plan, &error))
             fail_msg("round %d: %s", round, error.message);
         for (uint32_t i = 0; i < aggregators * plan.lane_count; i++)
@@ -90,7 +90,7 @@ TEST(a_whole_cast_gets_the_trees_and_shares_as_they_are)
     uint32_t origins[NF_LANES_MAX];
 
     assert_true(nf_plan_deploy(&plan, &job, (uint32_t[]){0, 1, 2, 3, 4, 5},
-                               &(struct nf_tree_wishes){.flows = 1}, origins, &error));
+                               &(struct nf_tree_options){.flows = 1}, origins, &error));
     assert_int_equal(plan.lane_count, 3);
     for (uint32_t lane = 0; lane < 3; lane++) {
         const struct nf_stored_tree *tree = &job.trees[origins[lane]];

@@ -12,7 +12,7 @@ static struct nf_plan make(uint32_t ranks, uint32_t aggregators, uint32_t flows)
 {
     struct nf_plan plan = {.ranks = ranks, .hosts = ranks + aggregators, .block = 1440};
 
-    assert_true(nf_plan_make_trees(&plan, &(struct nf_tree_wishes){.flows = flows}, &error));
+    assert_true(nf_plan_make_trees(&plan, &(struct nf_tree_options){.flows = flows}, &error));
     assert_true(nf_plan_set_limits(&plan, nf_plan_port_count(ranks, flows), CAPACITY, &error));
     if (!nf_plan_check(&plan, &error))
         fail_msg("%u ranks, %u aggregators, %u flows: %s", ranks, aggregators, flows,
@@ -102,7 +102,7 @@ TEST(a_machine_sends_no_more_than_one_rank_would)
 
         for (uint32_t rank = 0; rank < ranks; rank++)
             machines[rank] = rank % count;
-        assert_true(nf_plan_make_trees(&plan, &(struct nf_tree_wishes){.flows = 1}, &error));
+        assert_true(nf_plan_make_trees(&plan, &(struct nf_tree_options){.flows = 1}, &error));
         assert_true(nf_plan_set_limits(&plan, 8, CAPACITY, &error) && nf_plan_check(&plan, &error));
         assert_true(busiest_machine(&plan, count) == (i % 2 ? 1 : 2.0 * (count - 1) / count));
         nf_plan_free(&plan);
@@ -120,19 +120,19 @@ TEST(operators_that_do_not_commute_always_get_trees_in_rank_order)
         uint32_t per_machine = 1 + (uint32_t)(nf_random(&random) % 40);
         bool dealt = round % 2 && per_machine > 1 && ranks > 2 * per_machine + 40;
         uint32_t aggregators = round % 3 ? (round % 5 ? 1 : NF_LANES_MAX) : 0;
-        struct nf_tree_wishes wishes = {.measures = round % 7 < 4, .flows = 2};
+        struct nf_tree_options options = {.measures = round % 7 < 4, .flows = 2};
         struct nf_plan plan = {.ranks = ranks,
                                .hosts = ranks + aggregators,
                                .machines = machines,
                                .block = 1440,
                                .catalog = &catalog};
 
-        wishes.lacking = aggregators > 0 && round % 4 == 0;
+        options.lacking = aggregators > 0 && round % 4 == 0;
         for (uint32_t rank = 0; rank < ranks; rank++)
             machines[rank] = dealt ? rank % per_machine : rank / per_machine;
-        assert_true(nf_plan_make_trees(&plan, &wishes, &error));
+        assert_true(nf_plan_make_trees(&plan, &options, &error));
         assert_true(nf_plan_set_limits(&plan, 8, CAPACITY, &error) && nf_plan_check(&plan, &error));
-        assert_int_equal(plan.spare_operators, (uint64_t)dealt << 1 | wishes.lacking);
+        assert_int_equal(plan.spare_operators, (uint64_t)dealt << 1 | options.lacking);
         assert_int_equal(plan.lanes[plan.lane_count - 1].kind == NF_SPARE,
                          plan.spare_operators != 0);
         for (uint32_t lane = 0; lane < plan.lane_count; lane++) {
@@ -202,7 +202,7 @@ static struct nf_plan make_measured(uint32_t ranks)
     struct nf_plan plan = {.ranks = ranks, .hosts = ranks + 1, .block = 1440};
 
     assert_true(
-        nf_plan_make_trees(&plan, &(struct nf_tree_wishes){.measures = true, .flows = 1}, &error));
+        nf_plan_make_trees(&plan, &(struct nf_tree_options){.measures = true, .flows = 1}, &error));
     return plan;
 }
 
@@ -261,7 +261,7 @@ TEST(a_broadcast_takes_more_trees_as_it_grows_but_none_at_its_source)
     static const uint64_t lanes[] = {0x054, 0x154, 0xffc}; /* each machine has two */
     struct nf_plan plan = {.ranks = 12, .hosts = 12, .machines = machines, .block = 1440};
 
-    assert_true(nf_plan_make_trees(&plan, &(struct nf_tree_wishes){.flows = 1}, &error));
+    assert_true(nf_plan_make_trees(&plan, &(struct nf_tree_options){.flows = 1}, &error));
     for (size_t i = 0; i < NF_LENGTH(sizes); i++) {
         struct nf_operation broadcast = prepared(&plan, NF_BROADCAST, sizes[i]);
 

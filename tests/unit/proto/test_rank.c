@@ -23,7 +23,7 @@ static int start(void **state)
 
     (void)state;
     plan = (struct nf_plan){.epoch = 1, .ranks = 1, .hosts = 2, .block = TEST_BLOCK};
-    assert_true(nf_plan_make_trees(&plan, &(struct nf_tree_wishes){.flows = 1}, &error));
+    assert_true(nf_plan_make_trees(&plan, &(struct nf_tree_options){.flows = 1}, &error));
     plan.lanes[0].window = plan.lanes[0].credit = WINDOW;
     out = (struct recorder){.sink.send = record};
     rank = nf_rank_create(&(struct nf_rank_config){
@@ -194,7 +194,7 @@ TEST(a_root_sends_to_the_other_roots_before_its_own_results)
                                   NETFOLD_UINT8, NETFOLD_BOR, NF_ALLGATHER};
     struct nf_error error;
 
-    assert_true(nf_plan_make_trees(&trees, &(struct nf_tree_wishes){.flows = 1}, &error));
+    assert_true(nf_plan_make_trees(&trees, &(struct nf_tree_options){.flows = 1}, &error));
     trees.sets[0].bytes_max = 0;
     for (uint32_t lane = 0; lane < trees.lane_count; lane++)
         trees.lanes[lane].window = trees.lanes[lane].credit = WINDOW;
