@@ -21,6 +21,12 @@ void nf_error_set(struct nf_error *error, netfold_status status, const char *for
 /* Puts the file before the message, and the line if that is above 0. */
 void nf_error_locate(struct nf_error *error, const char *path, int64_t line);
 
+/* Whether an errno says that descriptors or the kernel's memory have run out. */
+bool nf_errno_is_exhaustion(int failure);
+
+/* As strerror(), but it says what to do about a want of descriptors. */
+const char *nf_errno_text(int failure);
+
 /* Sets the error and yields false, for `return nf_fail(...)`. A macro, so that static analysis
  * sees the false. */
 #define nf_fail(...) (nf_error_set(__VA_ARGS__), false)

@@ -1,4 +1,3 @@
 netfold_layer(channel
-  USES nf_net OpenSSL::SSL PkgConfig::JANSSON
-  SOURCES attempt.c call.c hub.c key.c link.c meeting.c message.c operators.c stream.c tether.c
-          tls.c)
+  USES nf_net nf_session OpenSSL::SSL
+  SOURCES connection.c dialer.c key.c loop.c mux.c rendezvous.c rpc.c tls.c)

@@ -236,3 +236,9 @@ bool nf_key_load(struct nf_key *key, const char *path, struct nf_error *error)
     free(text);
     return ok;
 }
+
+bool nf_key_equal(const struct nf_key *a, const struct nf_key *b)
+{
+    return strcmp(a->name, b->name) == 0 &&
+           CRYPTO_memcmp(a->secret, b->secret, NF_SECRET_SIZE) == 0;
+}

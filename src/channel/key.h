@@ -51,6 +51,8 @@ struct nf_tenant_name nf_key_tenant(const char *name);
 /* The key that a peer names. */
 bool nf_keyring_find(const struct nf_keyring *ring, const char *name, struct nf_key *key);
 
+bool nf_key_equal(const struct nf_key *a, const struct nf_key *b);
+
 /* Reads a key file. NULL gives the key that stands for having none. */
 bool nf_key_load(struct nf_key *key, const char *path, struct nf_error *error);
 

@@ -108,10 +108,11 @@ int nf_socket_open(enum nf_socket_use use, struct nf_address *address, struct nf
     if (fd >= 0)
         return fd;
     if (connecting)
-        nf_error_set(error, NETFOLD_ERR_NETWORK, "%s", strerror(-fd));
+        nf_error_set(error, nf_errno_is_exhaustion(-fd) ? NETFOLD_ERR_SYSTEM : NETFOLD_ERR_NETWORK,
+                     "%s", nf_errno_text(-fd));
     else
         nf_error_set(error, NETFOLD_ERR_SYSTEM, "cannot listen on %s %s: %s",
                      use == NF_TCP_LISTEN ? "TCP" : "UDP", nf_address_format(address).text,
-                     strerror(-fd));
+                     nf_errno_text(-fd));
     return -1;
 }

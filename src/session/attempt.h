@@ -1,25 +1,16 @@
-/* torchrun restarts a failed job under the same name, so a meeting point must tell its attempts
+/* torchrun restarts a failed job under the same name, so a rendezvous server must tell its attempts
  * apart. No variable does: each host's agent counts only the restarts that its own workers caused.
  * But the agents start one attempt's workers at the same moment, after a barrier. */
-#ifndef NF_CHANNEL_ATTEMPT_H
-#define NF_CHANNEL_ATTEMPT_H
+#ifndef NF_SESSION_ATTEMPT_H
+#define NF_SESSION_ATTEMPT_H
 
-#include "base/numbers.h"
-
-#include <stdbool.h>
+#include "session/messages.h"
 
 #define NF_NO_AGENT UINT32_MAX
 /* The TORCHELASTIC_RUN_ID of `netfold run` and `lab`, which frameworks take for torchrun's. */
 #define NF_OWN_RUN_ID "netfold-run"
 
-struct nf_attempt {
-    bool known;        /* False in a rank that torchrun did not start. */
-    uint32_t restarts; /* TORCHELASTIC_RESTART_COUNT */
-    uint32_t agent;    /* GROUP_RANK, or NF_NO_AGENT. */
-    nf_time age;       /* Since the agent started the worker, which may be this rank's ancestor. */
-};
-
-/* A rank at the meeting point. */
+/* A rank at the rendezvous server. */
 struct nf_arrival {
     struct nf_attempt attempt;
     uint32_t rank;

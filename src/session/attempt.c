@@ -1,4 +1,4 @@
-#include "channel/attempt.h"
+#include "session/attempt.h"
 
 #include <math.h>
 

@@ -1,0 +1,409 @@
+/* Every control message, defined once. These lists give the structs, the encoder and the decoder,
+ * the fuzzer's inputs, and the tables of docs/messages.md.
+ *
+ * NF_FIELDS_x lists the fields of `struct nf_x`. The kinds of field are:
+ *
+ *   U32(name, low, high)      uint32_t, within those limits
+ *   U64(name)                 uint64_t, up to INT64_MAX. Times are in nanoseconds
+ *   BITS(name)                uint64_t, of any value
+ *   FLAG(name)                bool
+ *   REAL(name)                double
+ *   TEXT(name, size)          char[size]
+ *   BYTES(name, size)         uint8_t[size]
+ *   ADDRESS(name)             struct nf_address
+ *   ERROR(name)               struct nf_error
+ *   BLOB(name)                struct nf_blob *, or NULL. A message has at most one
+ *   RECORD(name, x)           struct nf_x
+ *   LIST(name, x, most)       struct nf_x *, and uint32_t name_count
+ *   NUMBERS(name, most)       uint32_t *, and uint32_t name_count
+ *
+ * A field that is zero does not travel, and an unknown one is ignored. */
+#ifndef NF_SESSION_MESSAGES_H
+#define NF_SESSION_MESSAGES_H
+
+#include "base/address.h"
+#include "base/error.h"
+#include "base/numbers.h"
+#include "proto/node.h"
+#include "session/blob.h"
+
+#define NF_PEER_INFO_SIZE 128
+#define NF_JOB_IDS_SIZE 1025
+#define NF_JOB_PLACE_SIZE 193
+#define NF_JOB_LABEL_SIZE 129 /* Of the name that people see. */
+#define NF_DAEMON_NAME_SIZE 288
+#define NF_PROBE_SIZES_MAX 8
+
+/* Why a plan leaves out an aggregator that the job should have. */
+enum nf_absence {
+    NF_PRESENT,
+    NF_UNNEEDED,
+    NF_FULL,
+    NF_UNREACHABLE,
+};
+
+/* clang-format off */
+
+/* ---- Records, which are parts of messages ---- */
+
+/* Names one communicator at its process's control port. Shrinking it raises the generation. */
+#define NF_FIELDS_session_id(F) \
+    F(U32, number, 0, UINT32_MAX) \
+    F(U32, generation, 0, UINT16_MAX)
+
+/* Tells a job from the others of its tenant and size. `ids` has words such as "SLURM_JOB_ID=7".
+ * `host` is the rank's host if MASTER_ADDR is a loopback address there. `master` is where rank 0 is
+ * said to be: ranks that agree on it and not on their ids are probably one job, and are told so
+ * soon. If another job may have this name, the server waits for `hold` to see a duplicate. */
+#define NF_FIELDS_job_name(F) \
+    F(TEXT, ids, NF_JOB_IDS_SIZE) \
+    F(TEXT, host, NF_JOB_PLACE_SIZE) \
+    F(TEXT, master, NF_JOB_PLACE_SIZE) \
+    F(U64, hold)
+
+/* A torchrun worker's TORCHELASTIC_RESTART_COUNT and GROUP_RANK, and the time since it started. */
+#define NF_FIELDS_attempt(F) \
+    F(FLAG, known) \
+    F(U32, restarts, 0, UINT32_MAX) \
+    F(U32, agent, 0, UINT32_MAX) \
+    F(U64, age)
+
+/* Names a plugin's operator. Its code never travels. */
+#define NF_FIELDS_operator_name(F) \
+    F(TEXT, name, NF_OPERATOR_NAME_SIZE) \
+    F(U32, type, 0, NETFOLD_CUSTOM) \
+    F(U32, size, 1, NF_ELEMENT_MAX) \
+    F(U32, version, 0, UINT32_MAX) \
+    F(FLAG, commutative)
+
+/* An aggregator of a plan. Ranks on the leader's host use `address`, and the others `remote`. */
+#define NF_FIELDS_aggregator_info(F) \
+    F(TEXT, name, NF_DAEMON_NAME_SIZE) \
+    F(U32, absence, NF_PRESENT, NF_UNREACHABLE) \
+    F(ADDRESS, address) \
+    F(ADDRESS, remote) \
+    F(U32, threads, 0, UINT32_MAX) \
+    F(BITS, lacks)
+
+#define NF_FIELDS_lane_limits(F) \
+    F(U32, window, 1, NF_WINDOW_MAX) \
+    F(U32, credit, 0, UINT32_MAX) \
+    F(U32, pool, 0, UINT32_MAX)
+
+/* One of an aggregator's nodes. `place` is its place under its parent, unless it is the root. */
+#define NF_FIELDS_node_spec(F) \
+    F(U32, lane, 0, NF_LANES_MAX - 1) \
+    F(U32, flow, 0, UINT8_MAX) \
+    F(U32, children, 1, NF_CHILDREN_MAX) \
+    F(U32, window, 1, NF_WINDOW_MAX) \
+    F(U32, pool, 0, UINT32_MAX) \
+    F(FLAG, root) \
+    F(U32, place, 0, NF_CHILDREN_MAX - 1)
+
+/* The payload sizes of the hello packets that an aggregator is to send to its parent. */
+#define NF_FIELDS_path_probe(F) \
+    F(U32, lane, 0, NF_LANES_MAX - 1) \
+    F(U32, flow, 0, NF_FLOWS_MAX - 1) \
+    F(ADDRESS, parent) \
+    F(NUMBERS, sizes, NF_PROBE_SIZES_MAX)
+
+/* The largest payload that has come back on a path, and how often it has. */
+#define NF_FIELDS_path_result(F) \
+    F(U32, block, 0, NF_BLOCK_MAX) \
+    F(U32, count, 0, UINT32_MAX)
+
+/* `name` is a hash of the host's name, or of NETFOLD_NODE if it is `named`. */
+#define NF_FIELDS_location(F) \
+    F(ADDRESS, address) \
+    F(U32, name, 0, UINT32_MAX) \
+    F(FLAG, named)
+
+#define NF_FIELDS_assigned_aggregator(F) \
+    F(ADDRESS, address)
+
+/* ---- On any channel ---- */
+
+/* Between ranks, `received` acknowledges so many numbered messages. */
+#define NF_FIELDS_heartbeat(F) \
+    F(U64, received)
+
+/* The last message on a channel that its sender refuses. */
+#define NF_FIELDS_refusal(F) \
+    F(ERROR, error)
+
+/* ---- The rendezvous ---- */
+
+/* A rank waits for `patience`, and its process has run for `age`. With a `refusal`, it cannot
+ * join, and the job fails with that error. */
+#define NF_FIELDS_meet(F) \
+    F(RECORD, job, job_name) \
+    F(RECORD, attempt, attempt) \
+    F(U32, rank, 0, NF_RANKS_MAX - 1) \
+    F(U32, size, 1, NF_RANKS_MAX) \
+    F(U64, patience) \
+    F(U64, age) \
+    F(ERROR, refusal) \
+    F(BYTES, info, NF_PEER_INFO_SIZE)
+
+#define NF_FIELDS_peers(F) \
+    F(BLOB, table)
+
+#define NF_FIELDS_peer(F) \
+    F(BYTES, info, NF_PEER_INFO_SIZE)
+
+/* ---- Between ranks ---- */
+
+#define NF_FIELDS_join(F) \
+    F(RECORD, to, session_id) \
+    F(U32, rank, 1, NF_RANKS_MAX - 1) \
+    F(FLAG, needs_peers)
+
+/* `info` is the sender's, for a child that has missed the rendezvous server's answer. */
+#define NF_FIELDS_ping(F) \
+    F(RECORD, to, session_id) \
+    F(U32, rank, 0, NF_RANKS_MAX - 1) \
+    F(BYTES, info, NF_PEER_INFO_SIZE)
+
+#define NF_FIELDS_absent(F) \
+    F(FLAG, shrunk)
+
+/* `plan` is the job's entry of a plan file, and `nodes` has each rank's worker in it. */
+#define NF_FIELDS_draft(F) \
+    F(U32, epoch, 1, UINT16_MAX) \
+    F(U32, block, NF_BLOCK_MIN, NF_BLOCK_MAX) \
+    F(FLAG, measures) \
+    F(FLAG, all_paths) \
+    F(LIST, aggregators, aggregator_info, NF_AGGREGATORS_MAX) \
+    F(LIST, operators, operator_name, NF_OPERATORS_MAX) \
+    F(BLOB, plan) \
+    F(NUMBERS, nodes, NF_RANKS_MAX)
+
+#define NF_FIELDS_finish(F) \
+    F(U64, operations)
+
+#define NF_FIELDS_build(F) \
+    F(U32, block, NF_BLOCK_MIN, NF_BLOCK_MAX) \
+    F(LIST, lanes, lane_limits, NF_LANES_MAX)
+
+#define NF_FIELDS_weight(F) \
+    F(U32, weight, 0, UINT32_MAX)
+
+#define NF_FIELDS_fence(F) \
+    F(BITS, lanes) \
+    F(FLAG, segment)
+
+#define NF_FIELDS_replay(F) \
+    F(BITS, lanes) \
+    F(BLOB, holdings)
+
+/* A subtree's answer to a step: the least `block`, the most `operations`, the first `fault`, and
+ * the OR of the rest. A fault is `fatal` if the job cannot start with it. `disturbed` says that a
+ * control link was silent meanwhile, so that an outage may be its cause. */
+#define NF_FIELDS_answer(F) \
+    F(U64, round) \
+    F(U32, block, 0, NF_BLOCK_MAX) \
+    F(U64, operations) \
+    F(ERROR, fault) \
+    F(FLAG, fatal) \
+    F(FLAG, disturbed) \
+    F(BLOB, bits)
+
+/* Lanes on which nothing is answered, and whether some lane loses only its full-size packets. */
+#define NF_FIELDS_trouble(F) \
+    F(U32, epoch, 1, UINT16_MAX) \
+    F(BITS, silent) \
+    F(FLAG, black_hole)
+
+/* `dead` is the rank that the error is about, or UINT32_MAX. One that is dead `by_silence` may
+ * only be frozen or cut off. */
+#define NF_FIELDS_failure(F) \
+    F(ERROR, error) \
+    F(U32, dead, 0, UINT32_MAX) \
+    F(FLAG, by_silence)
+
+#define NF_FIELDS_leave(F) \
+    F(U32, rank, 0, NF_RANKS_MAX - 1) \
+    F(U64, operations)
+
+#define NF_FIELDS_survivors(F) \
+    F(BLOB, members)
+
+/* ---- Between a leader and an aggregator ---- */
+
+/* `asked` is the first address that the leader lists for the aggregator. */
+#define NF_FIELDS_open(F) \
+    F(BITS, token) \
+    F(BITS, job) \
+    F(ADDRESS, asked) \
+    F(LIST, operators, operator_name, NF_OPERATORS_MAX)
+
+#define NF_FIELDS_probe(F) \
+    F(BITS, token)
+
+/* `lacks` has a bit for each of the job's operators. `advertise` has port 0 unless it is set. */
+#define NF_FIELDS_opened(F) \
+    F(U32, threads, 1, UINT32_MAX) \
+    F(U64, memory) \
+    F(U64, buffer) \
+    F(BITS, lacks) \
+    F(ADDRESS, advertise)
+
+#define NF_FIELDS_validate(F) \
+    F(U32, epoch, 0, UINT16_MAX) \
+    F(LIST, paths, path_probe, NF_LANES_MAX)
+
+#define NF_FIELDS_validated(F) \
+    F(LIST, paths, path_result, NF_LANES_MAX)
+
+/* The nodes are in the order of their lanes. */
+#define NF_FIELDS_install(F) \
+    F(U32, host, 0, NF_RANKS_MAX + NF_AGGREGATORS_MAX) \
+    F(U32, epoch, 0, UINT16_MAX) \
+    F(U32, block, NF_BLOCK_MIN, NF_BLOCK_MAX) \
+    F(U32, first_sequence, 0, UINT32_MAX) \
+    F(LIST, nodes, node_spec, NF_LANES_MAX)
+
+#define NF_FIELDS_grant(F) \
+    F(U32, credit, 0, UINT32_MAX)
+
+/* ---- Between a leader and the controller ---- */
+
+#define NF_FIELDS_admit(F) \
+    F(BITS, job) \
+    F(TEXT, name, NF_JOB_LABEL_SIZE) \
+    F(U32, size, 1, NF_RANKS_MAX) \
+    F(U32, hosts, 1, NF_RANKS_MAX) \
+    F(REAL, weight) \
+    F(FLAG, ordered) \
+    F(FLAG, require) \
+    F(FLAG, running)
+
+/* `plan` and `nodes` are as in a draft. `why` says why the job gets no aggregator. */
+#define NF_FIELDS_assignment(F) \
+    F(LIST, aggregators, assigned_aggregator, NF_AGGREGATORS_MAX) \
+    F(BLOB, plan) \
+    F(NUMBERS, nodes, NF_RANKS_MAX) \
+    F(TEXT, why, 256)
+
+/* With `assigned`, the job has this assignment from an earlier controller. */
+#define NF_FIELDS_ranks(F) \
+    F(LIST, ranks, location, NF_RANKS_MAX) \
+    F(FLAG, assigned) \
+    F(RECORD, assignment, assignment)
+
+#define NF_FIELDS_clear(F) \
+    F(U64, number) \
+    F(FLAG, hold)
+
+/* `cleared` is the number of the last `clear` that the job has met. The counters are rank 0's. */
+#define NF_FIELDS_report(F) \
+    F(FLAG, moving) \
+    F(U32, epoch, 0, UINT16_MAX) \
+    F(U64, cleared) \
+    F(U64, operations) \
+    F(U64, contributed_bytes) \
+    F(U64, offloaded_bytes) \
+    F(U64, resent_bytes) \
+    F(U64, timeouts) \
+    F(U64, failovers) \
+    F(U64, replans)
+
+/* The JSON document that `netfold status --json` prints. */
+#define NF_FIELDS_state(F) \
+    F(BLOB, document)
+
+/* Each comes after those that it holds. */
+#define NF_RECORDS(X) \
+    X(session_id) X(job_name) X(attempt) X(operator_name) X(aggregator_info) X(lane_limits) \
+    X(node_spec) X(path_probe) X(path_result) X(location) X(assigned_aggregator) \
+    X(heartbeat) X(refusal) X(meet) X(peers) X(peer) X(join) X(ping) X(absent) X(draft) X(finish) \
+    X(build) X(weight) X(fence) X(replay) X(answer) X(trouble) X(failure) X(leave) X(survivors) \
+    X(open) X(probe) X(opened) X(validate) X(validated) X(install) X(grant) \
+    X(admit) X(assignment) X(ranks) X(clear) X(report) X(state)
+
+/* WITH(TYPE, name, record, route, meaning) is a message with a body, and BARE one without. */
+#define NF_MESSAGES(WITH, BARE) \
+    WITH(HEARTBEAT, heartbeat, heartbeat, "Any", "The sender is alive") \
+    WITH(REFUSAL, refusal, refusal, "Any", "The sender ends the channel, for this reason") \
+    BARE(CLOSE, close, "Any", "The job or the registration has ended in good order") \
+    WITH(MEET, meet, meet, "Rank to rendezvous server", "Registers a rank") \
+    BARE(WITHDRAW, withdraw, "Rank to rendezvous server", "Frees its place without failing the job") \
+    WITH(PEERS, peers, peers, "Server to rank 0, and parent to child", "The peer table") \
+    BARE(ACCEPT, accept, "Rank 0 to rendezvous server", "It holds the peer table, and that is sound") \
+    WITH(PARENT, parent, peer, "Rendezvous server to rank", "Its parent in the control tree") \
+    WITH(JOIN, join, join, "Child to parent", "Opens or resumes their link") \
+    WITH(PING, ping, ping, "Rank to rank", "Asks whether a communicator is still there") \
+    WITH(ABSENT, absent, absent, "Rank to rank", "It is not") \
+    WITH(DRAFT, draft, draft, "Down the tree", "Step: make the next plan, and validate its paths") \
+    BARE(HOLD, hold, "Down the tree", "Step: let no further operation send") \
+    WITH(FINISH, finish, finish, "Down the tree", "Step: end so many operations") \
+    WITH(BUILD, build, build, "Down the tree", "Step: switch to the next plan") \
+    WITH(START, start, weight, "Down the tree", "Step: let operations send") \
+    WITH(FENCE, fence, fence, "Down the tree", "Step: stop these lanes") \
+    WITH(REPLAY, replay, replay, "Down the tree", "Step: go on with them on stand-in trees") \
+    WITH(ANSWER, answer, answer, "Up the tree", "A subtree has taken the step") \
+    WITH(TROUBLE, trouble, trouble, "Up the tree", "Lanes do not work") \
+    WITH(FAILURE, failure, failure, "Through the tree", "The job has failed") \
+    WITH(LEAVE, leave, leave, "Through the tree", "A rank leaves after so many operations") \
+    BARE(CONFIRM, confirm, "Up the tree", "A subtree has the results of those operations") \
+    WITH(SURVIVE, survive, join, "Survivor to the lowest survivor", "It wants to shrink the job") \
+    WITH(SURVIVORS, survivors, survivors, "Lowest survivor to the others", "Who goes on") \
+    WITH(INFO, info, peer, "Survivor to the lowest survivor", "Its entry in the new peer table") \
+    WITH(OPEN, open, open, "Leader to aggregator", "Asks for a lease") \
+    WITH(PROBE, probe, probe, "Doctor to aggregator", "Asks it to echo packets for a while") \
+    WITH(OPENED, opened, opened, "Aggregator to leader", "What the lease offers") \
+    BARE(DUPLICATE, duplicate, "Aggregator to leader", "The job has a lease there by another address") \
+    BARE(DRAIN, drain, "Aggregator to leader", "Asks the job to move off") \
+    WITH(VALIDATE, validate, validate, "Leader to aggregator", "Has it send hellos to its parents") \
+    WITH(VALIDATED, validated, validated, "Aggregator to leader", "What has come back so far") \
+    WITH(INSTALL, install, install, "Leader to aggregator", "Its nodes in the next plan") \
+    WITH(GRANT, grant, grant, "Aggregator to leader", "The blocks that a child may have in flight") \
+    WITH(ADMIT, admit, admit, "Leader to controller", "Registers a job") \
+    WITH(RANKS, ranks, ranks, "Leader to controller", "Where its ranks are") \
+    WITH(ASSIGN, assign, assignment, "Controller to leader", "The job's aggregators and trees") \
+    WITH(WEIGHT, weight, weight, "Controller to leader", "The job's claim on shared links") \
+    WITH(CLEAR, clear, clear, "Controller to leader", "Circuits are about to change") \
+    WITH(REPORT, report, report, "Leader to controller", "The job's progress, twice a second") \
+    BARE(STATUS, status, "Operator to controller", "Asks for its state") \
+    WITH(STATE, state, state, "Controller to operator", "Its state")
+
+/* ---- The structs ---- */
+
+#define NF_DECLARE_U32(name, low, high) uint32_t name;
+#define NF_DECLARE_U64(name) uint64_t name;
+#define NF_DECLARE_BITS(name) uint64_t name;
+#define NF_DECLARE_FLAG(name) bool name;
+#define NF_DECLARE_REAL(name) double name;
+#define NF_DECLARE_TEXT(name, size) char name[size];
+#define NF_DECLARE_BYTES(name, size) uint8_t name[size];
+#define NF_DECLARE_ADDRESS(name) struct nf_address name;
+#define NF_DECLARE_ERROR(name) struct nf_error name;
+#define NF_DECLARE_BLOB(name) struct nf_blob *name;
+#define NF_DECLARE_RECORD(name, record) struct nf_##record name;
+#define NF_DECLARE_LIST(name, record, most) struct nf_##record *name; uint32_t name##_count;
+#define NF_DECLARE_NUMBERS(name, most) uint32_t *name; uint32_t name##_count;
+#define NF_DECLARE_FIELD(kind, ...) NF_DECLARE_##kind(__VA_ARGS__)
+#define NF_DECLARE_STRUCT(record) struct nf_##record { NF_FIELDS_##record(NF_DECLARE_FIELD) };
+
+NF_RECORDS(NF_DECLARE_STRUCT)
+
+#define NF_DECLARE_TYPE(type, ...) NF_MSG_##type,
+#define NF_DECLARE_BODY(type, name, record, ...) struct nf_##record name;
+#define NF_DECLARE_NOTHING(...)
+
+enum nf_message_type {
+    NF_MESSAGES(NF_DECLARE_TYPE, NF_DECLARE_TYPE)
+    NF_MESSAGE_TYPES
+};
+
+struct nf_message {
+    enum nf_message_type type;
+    uint64_t sequence; /* Numbers the messages of a link between ranks from 1. Otherwise 0. */
+    union {
+        NF_MESSAGES(NF_DECLARE_BODY, NF_DECLARE_NOTHING)
+    };
+};
+
+/* clang-format on */
+
+#endif
