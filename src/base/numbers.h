@@ -35,6 +35,12 @@ static inline uint64_t nf_max(uint64_t a, uint64_t b)
     return a > b ? a : b;
 }
 
+/* The next wait of an exponential back-off. */
+static inline nf_time nf_double_within(nf_time wait, nf_time least, nf_time most)
+{
+    return nf_min(nf_max(2 * wait, least), most);
+}
+
 static inline uint64_t nf_divide_up(uint64_t a, uint64_t b)
 {
     return a / b + (a % b != 0);

@@ -36,6 +36,19 @@ void nf_peer_set_failure(struct nf_peer_info *info, const struct nf_error *error
     snprintf(info->failure, sizeof info->failure, "%.107s", error->message);
 }
 
+struct nf_address nf_peer_address(const struct nf_peer_info *info, uint16_t port,
+                                  const struct nf_route_hints *hints)
+{
+    const struct nf_address *hint = hints ? &hints->of[info->hint % NF_HINTS] : NULL;
+    struct nf_address address = {.port = port};
+
+    memcpy(address.ip, info->ip, sizeof address.ip);
+    if (hint && hint->port != 0 && nf_address_is_loopback(&address) &&
+        !nf_address_is_loopback(hint))
+        memcpy(address.ip, hint->ip, sizeof address.ip);
+    return address;
+}
+
 static bool check_identity(const struct nf_peer_info *info, uint32_t place,
                            const struct nf_peer_info *own, struct nf_error *error)
 {
@@ -96,7 +109,7 @@ bool nf_peer_check(const struct nf_peer_info *info, uint32_t place, const struct
 }
 
 /* Finds the machines through a hash table, which holds each one's first rank plus one. */
-static bool number_machines(struct nf_peers *peers)
+static bool number_machines(struct nf_peer_table *peers)
 {
     uint64_t cells = nf_power_above(2 * (uint64_t)peers->size);
     uint32_t *firsts = calloc(cells, sizeof *firsts);
@@ -119,10 +132,10 @@ static bool number_machines(struct nf_peers *peers)
     return ok;
 }
 
-bool nf_peers_init(struct nf_peers *peers, struct nf_blob *table, const struct nf_peer_info *own,
-                   struct nf_error *error)
+bool nf_peer_table_init(struct nf_peer_table *peers, struct nf_blob *table,
+                        const struct nf_peer_info *own, struct nf_error *error)
 {
-    *peers = (struct nf_peers){.size = own->size, .timeout = NF_NEVER, .buffer = UINT32_MAX};
+    *peers = (struct nf_peer_table){.size = own->size, .timeout = NF_NEVER, .buffer = UINT32_MAX};
     if (nf_blob_size(table) != own->size * sizeof *own)
         return nf_fail(error, NETFOLD_ERR_INVALID, "the peer table is not one of %u ranks",
                        own->size);
@@ -142,9 +155,9 @@ bool nf_peers_init(struct nf_peers *peers, struct nf_blob *table, const struct n
     return (peers->machines && number_machines(peers)) || nf_fail_memory(error);
 }
 
-void nf_peers_free(struct nf_peers *peers)
+void nf_peer_table_free(struct nf_peer_table *peers)
 {
     nf_blob_release(peers->table);
     free(peers->machines);
-    *peers = (struct nf_peers){0};
+    *peers = (struct nf_peer_table){0};
 }

@@ -17,6 +17,19 @@ enum nf_peer_controller {
     NF_PEER_BY_NODE, /* NETFOLD_NODE names it. */
 };
 
+/* A rank's address is the one from which it reaches one of these. */
+enum nf_hint {
+    NF_HINT_DAEMON,
+    NF_HINT_MASTER,
+    NF_HINTS,
+};
+
+/* This rank's way to each. One that it lacks has port 0. */
+struct nf_route_hints {
+    struct nf_address of[NF_HINTS];
+    enum nf_hint used;
+};
+
 /* The size and the first two fields stay the same in every protocol version. */
 struct nf_peer_info {
     char magic[4];
@@ -24,7 +37,8 @@ struct nf_peer_info {
     uint32_t rank;
     uint32_t size;
     uint8_t status; /* A rank that could not start still comes, so that nobody waits for it. */
-    uint8_t spare[3];
+    uint8_t hint;   /* The enum nf_hint by whose route it chose `ip`. */
+    uint8_t spare[2];
     union {
         char failure[108];
         struct {
@@ -54,7 +68,7 @@ struct nf_peer_info {
 _Static_assert(sizeof(struct nf_peer_info) == NF_PEER_INFO_SIZE, "peer info has a fixed size");
 
 /* It does not change once it is made. */
-struct nf_peers {
+struct nf_peer_table {
     struct nf_blob *table;
     const struct nf_peer_info *of; /* Each rank's, in the table. */
     uint32_t size;
@@ -83,13 +97,17 @@ static inline struct nf_session_id nf_peer_id(const struct nf_peer_info *info)
     return (struct nf_session_id){info->number, info->generation};
 }
 
+/* A peer with a loopback address lives on the host of its hint. `hints` may be NULL. */
+struct nf_address nf_peer_address(const struct nf_peer_info *info, uint16_t port,
+                                  const struct nf_route_hints *hints);
+
 /* Whether the peer info in that place fits this rank's own. */
 bool nf_peer_check(const struct nf_peer_info *info, uint32_t place, const struct nf_peer_info *own,
                    struct nf_error *error);
 
 /* Checks every entry of the table, and shares it. Free the peers even if this fails. */
-bool nf_peers_init(struct nf_peers *peers, struct nf_blob *table, const struct nf_peer_info *own,
-                   struct nf_error *error);
-void nf_peers_free(struct nf_peers *peers);
+bool nf_peer_table_init(struct nf_peer_table *peers, struct nf_blob *table,
+                        const struct nf_peer_info *own, struct nf_error *error);
+void nf_peer_table_free(struct nf_peer_table *peers);
 
 #endif

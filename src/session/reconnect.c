@@ -2,6 +2,8 @@
 
 #define FIRST_RETRY (100 * NF_MILLISECOND)
 #define LAST_RETRY NF_SECOND
+#define FIRST_EAGER_RETRY (2 * NF_MILLISECOND)
+#define LAST_EAGER_RETRY (250 * NF_MILLISECOND)
 
 void nf_reconnect_send(struct nf_reconnect *reconnect, const struct nf_message *message)
 {
@@ -28,7 +30,9 @@ static enum nf_reconnect_outcome lose(struct nf_reconnect *reconnect, nf_time no
         return NF_RECONNECT_NOTHING;
     }
     reconnect->next = 0;
-    reconnect->backoff = nf_min(nf_max(2 * reconnect->backoff, FIRST_RETRY), LAST_RETRY);
+    reconnect->backoff =
+        reconnect->eager ? nf_double_within(reconnect->backoff, FIRST_EAGER_RETRY, LAST_EAGER_RETRY)
+                         : nf_double_within(reconnect->backoff, FIRST_RETRY, LAST_RETRY);
     reconnect->retry_at = now + reconnect->backoff;
     return NF_RECONNECT_LOST;
 }

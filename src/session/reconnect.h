@@ -4,13 +4,14 @@
 
 #include "session/io.h"
 
-/* The owner sets the first five fields, and zeroes the rest. */
+/* The owner sets the first six fields, and zeroes the rest. */
 struct nf_reconnect {
     struct nf_channel_io *io;
     struct nf_endpoint endpoint;    /* Its addresses are tried in turn. */
     nf_time timeout;                /* Of silence. */
     bool exclusive;                 /* As in struct nf_dial. */
     char name[NF_DAEMON_NAME_SIZE]; /* Such as "aggregator host:7411". */
+    bool eager;                     /* The first retries come within milliseconds. */
 
     struct nf_channel *channel; /* NULL between attempts. */
     struct nf_error why;        /* The last one ended. */
