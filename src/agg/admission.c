@@ -2,7 +2,6 @@
 
 #include "agg/requests.h"
 #include "base/clock.h"
-#include "channel/operators.h"
 
 #include <stdio.h>
 #include <stdlib.h>
@@ -10,35 +9,29 @@
 
 /* When a leader vanishes, the other ranks may still need to ask for their last results. */
 #define ORPHAN_KEPT (2 * NF_SECOND)
-#define RULING_PATIENCE (5 * NF_SECOND)
+#define AUTHORIZATION_TIMEOUT (5 * NF_SECOND)
 #define PROBE_KEPT (10 * NF_SECOND)
-#define UNSEATED_MAX 256 /* probes and waiting jobs, for one key */
+#define PENDING_MAX 256 /* Probes and waiting jobs, for one key. */
 /* A job takes a lane for each thread that it is offered. With less than this, a lane is slow. */
 #define MEMORY_FOR_A_THREAD NF_MIB
 
 enum state {
-    WAITING,
-    PROBING,
-    SEATED
+    WAITING,  /* For the controller's authorization. */
+    PROBING,  /* Hellos are echoed, but there is no region. */
+    ADMITTED, /* The job has a region. */
 };
 
 struct nf_lease {
     struct nf_handler handler;
     struct nf_admission *admission;
     struct nf_lease *next;
-    struct nf_channel *channel; /* NULL in an orphan */
+    struct nf_channel *channel; /* NULL once the leader has vanished. */
     enum state state;
     nf_time ends_at;
-    uint64_t id;             /* the job's */
-    struct nf_address asked; /* the first that the leader lists for this aggregator */
-    char key[NF_KEY_NAME_MAX + 1];
+    struct nf_leaseholder holder;
+    struct nf_address asked; /* The first address that the leader lists for this aggregator. */
     struct nf_job job;
 };
-
-static bool is_tenants(const struct nf_lease *lease)
-{
-    return nf_key_tenant(lease->key).text[0] != '\0';
-}
 
 /* The leader is told `why`, unless that is NULL. */
 static void end_lease(struct nf_lease *lease, const struct nf_error *why)
@@ -50,52 +43,51 @@ static void end_lease(struct nf_lease *lease, const struct nf_error *why)
         link = &(*link)->next;
     *link = lease->next;
     if (why && lease->channel)
-        nf_channel_send(lease->channel, nf_message_from_error(why));
+        nf_channel_send(lease->channel, NF_MESSAGE(REFUSAL, .refusal = {*why}));
     nf_channel_close(lease->channel);
     if (lease->job.seats)
         nf_dataplane_remove(admission->dataplane, &lease->job);
     admission->turned_away += why && lease->state == WAITING;
-    if (lease->state == SEATED) {
+    if (lease->state == ADMITTED) {
         admission->jobs--;
         admission->changes++;
     }
     free(lease);
 }
 
-static void take_message(struct nf_handler *handler, struct nf_channel *channel, json_t *message)
+static bool answer_request(struct nf_lease *lease, const struct nf_message *request,
+                           struct nf_error *error)
 {
-    struct nf_lease *lease = NF_CONTAINER(handler, struct nf_lease, handler);
     const struct nf_admission *admission = lease->admission;
-    struct nf_error error = {NETFOLD_ERR_SYSTEM, "out of memory"};
-    bool greeting = nf_message_is(message, "greet");
 
-    if (nf_daemon_answer_beat(channel, message))
-        return;
-    if (lease->state != SEATED || !(greeting || nf_message_is(message, "plan"))) {
-        end_lease(lease, NULL); /* "close", or something that this version does not know */
-        return;
-    }
-    json_t *answer = greeting ? nf_request_greet(admission->dataplane, &lease->job, message, &error)
-                              : nf_request_plan(admission->dataplane, &lease->job,
-                                                admission->config->job_memory, message, &error);
-    if (answer)
-        nf_channel_send(channel, answer);
-    else
-        end_lease(lease, &error);
+    if (lease->state == ADMITTED && request->type == NF_MSG_VALIDATE)
+        return nf_request_validate(admission->dataplane, &lease->job, &request->validate,
+                                   lease->channel, error);
+    if (lease->state == ADMITTED && request->type == NF_MSG_INSTALL)
+        return nf_request_install(admission->dataplane, &lease->job, admission->config->job_memory,
+                                  &request->install, lease->channel, error);
+    *error = nf_message_unexpected(request);
+    return false;
 }
 
-static void orphan(struct nf_handler *handler, struct nf_channel *channel,
-                   const struct nf_error *why)
+static void handle_event(struct nf_handler *handler, const struct nf_channel_event *event)
 {
     struct nf_lease *lease = NF_CONTAINER(handler, struct nf_lease, handler);
+    const struct nf_message *message = event->message;
+    struct nf_error error;
 
-    (void)channel;
-    (void)why;
-    lease->channel = NULL;
-    lease->ends_at = lease->state == SEATED ? nf_now() + ORPHAN_KEPT : 0;
+    if (event->kind == NF_CHANNEL_CLOSED) {
+        lease->channel = NULL;
+        lease->ends_at = lease->state == ADMITTED ? nf_now() + ORPHAN_KEPT : 0;
+    } else if (message->type == NF_MSG_CLOSE || message->type == NF_MSG_REFUSAL) {
+        end_lease(lease, NULL);
+    } else if (!nf_daemon_answer_heartbeat(lease->channel, message) &&
+               !answer_request(lease, message, &error)) {
+        end_lease(lease, &error);
+    }
 }
 
-/* ---- Letting one in ---- */
+/* ---- Admitting a job ---- */
 
 /* Returns a bit for each of the job's operators that has no function here. */
 static uint64_t supply_functions(struct nf_catalog *wanted, const struct nf_catalog *plugins)
@@ -113,7 +105,7 @@ static uint64_t supply_functions(struct nf_catalog *wanted, const struct nf_cata
     return lacking;
 }
 
-static json_t *describe_offer(struct nf_lease *lease)
+static struct nf_opened describe_offer(struct nf_lease *lease)
 {
     const struct nf_admission *admission = lease->admission;
     const struct nf_agg_config *config = admission->config;
@@ -121,49 +113,51 @@ static json_t *describe_offer(struct nf_lease *lease)
     uint64_t threads =
         nf_min(config->threads, nf_divide_up(config->job_memory, MEMORY_FOR_A_THREAD));
 
-    return json_pack("{ss si so so so so*}", "type", "opened", "threads", (int)threads, "memory",
-                     nf_json_count(config->job_memory), "buffer",
-                     nf_json_count(nf_dataplane_buffer(admission->dataplane)), "lacks",
-                     nf_json_bytes(&lacking, sizeof lacking), "advertise",
-                     nf_address_is_any(&config->advertise) ? NULL
-                                                           : nf_json_address(&config->advertise));
+    struct nf_opened offer = {(uint32_t)threads, config->job_memory,
+                              nf_dataplane_buffer(admission->dataplane), lacking};
+
+    if (!nf_address_is_any(&config->advertise))
+        offer.advertise = config->advertise;
+    return offer;
 }
 
 static bool has_room(const struct nf_admission *admission, struct nf_error *error)
 {
     if (admission->draining)
         return nf_fail(error, NETFOLD_ERR_SYSTEM, "it is draining");
-    return (admission->jobs + 1) * admission->config->job_memory <= admission->config->memory ||
+    return admission->jobs <
+               nf_min(admission->config->memory / admission->config->job_memory, NF_LEASES_MAX) ||
            nf_fail(error, NETFOLD_ERR_SYSTEM, "its memory is taken by other jobs");
 }
 
-static void let_in(struct nf_lease *lease, enum state state)
+static void admit(struct nf_lease *lease, enum state state)
 {
     struct nf_admission *admission = lease->admission;
     struct nf_error error;
 
-    if ((state == SEATED && !has_room(admission, &error)) ||
+    if ((state == ADMITTED && !has_room(admission, &error)) ||
         !nf_dataplane_add(admission->dataplane, &lease->job, &error)) {
         end_lease(lease, &error);
         return;
     }
     lease->state = state;
-    lease->ends_at = state == SEATED ? NF_NEVER : nf_now() + PROBE_KEPT;
-    if (state == SEATED) {
+    lease->ends_at = state == ADMITTED ? NF_NEVER : nf_now() + PROBE_KEPT;
+    if (state == ADMITTED) {
         admission->jobs++;
         admission->admitted++;
         admission->changes++;
     }
-    nf_channel_send(lease->channel, describe_offer(lease));
+    nf_channel_send(lease->channel, NF_MESSAGE(OPENED, .opened = describe_offer(lease)));
 }
 
 /* A leader that comes again has lost its last channel, though this side may not know yet. Returns
  * whether the job has a lease here already, by way of another of this host's addresses. */
-static bool is_twin(struct nf_lease *lease)
+static bool is_duplicate(struct nf_lease *lease)
 {
     for (struct nf_lease *other = lease->next; other; other = other->next) {
-        if (other->id != lease->id || other->state == PROBING ||
-            strcmp(nf_key_tenant(other->key).text, nf_key_tenant(lease->key).text) != 0)
+        if (other->holder.job != lease->holder.job || other->state == PROBING ||
+            strcmp(nf_key_tenant(other->holder.key).text, nf_key_tenant(lease->holder.key).text) !=
+                0)
             continue;
         if (other->channel && memcmp(&other->asked, &lease->asked, sizeof lease->asked) != 0)
             return true;
@@ -175,37 +169,40 @@ static bool is_twin(struct nf_lease *lease)
 
 static bool may_ask(const struct nf_lease *lease, struct nf_error *error)
 {
-    uint32_t unseated = 0;
+    uint32_t pending = 0;
 
     for (const struct nf_lease *other = lease->next; other; other = other->next)
-        unseated += other->state != SEATED && strcmp(other->key, lease->key) == 0;
-    return unseated < UNSEATED_MAX ||
-           nf_fail(error, NETFOLD_ERR_SYSTEM, "it has %d other requests with this key",
-                   UNSEATED_MAX);
-}
-
-static bool read_request(struct nf_lease *lease, const json_t *request, struct nf_error *error)
-{
-    return (nf_message_bytes(request, "token", &lease->job.token, sizeof lease->job.token) &&
-            (nf_message_is(request, "probe") ||
-             (nf_message_bytes(request, "job", &lease->id, sizeof lease->id) &&
-              nf_message_address(request, "asked", &lease->asked))) &&
-            nf_message_operators(request, &lease->job.catalog)) ||
-           nf_fail(error, NETFOLD_ERR_INVALID, "the request is malformed");
+        pending += other->state != ADMITTED && strcmp(other->holder.key, lease->holder.key) == 0;
+    return pending < PENDING_MAX || nf_fail(error, NETFOLD_ERR_SYSTEM,
+                                            "it has %d other requests with this key", PENDING_MAX);
 }
 
 static void ask_controller(struct nf_lease *lease)
 {
-    struct nf_link *controller = lease->admission->controller;
+    struct nf_reconnect *controller = lease->admission->controller;
 
-    lease->ends_at = nf_link_ready(controller) ? nf_now() + RULING_PATIENCE : 0;
-    nf_link_send(controller, json_pack("{ss so so}", "type", "may", "job",
-                                       nf_json_bytes(&lease->id, sizeof lease->id), "key",
-                                       nf_json_text(lease->key)));
+    lease->ends_at = controller->ready ? nf_now() + AUTHORIZATION_TIMEOUT : 0;
+    nf_reconnect_send(controller, NF_MESSAGE(AUTHORIZE, .authorize = lease->holder));
+}
+
+static void open_lease(struct nf_lease *lease, const struct nf_open *request)
+{
+    lease->job.token = request->token;
+    lease->holder.job = request->job;
+    lease->asked = request->asked;
+    nf_catalog_from_names(&lease->job.catalog, request->operators, request->operators_count);
+    if (is_duplicate(lease)) {
+        nf_channel_send(lease->channel, NF_MESSAGE(DUPLICATE));
+        end_lease(lease, NULL);
+    } else if (nf_key_is_tenants(lease->holder.key)) {
+        ask_controller(lease);
+    } else {
+        admit(lease, ADMITTED);
+    }
 }
 
 void nf_admission_open(struct nf_admission *admission, struct nf_channel *channel,
-                       const json_t *request)
+                       const struct nf_message *request)
 {
     struct nf_lease *lease = calloc(1, sizeof *lease);
     struct nf_error error;
@@ -215,50 +212,44 @@ void nf_admission_open(struct nf_admission *admission, struct nf_channel *channe
         nf_channel_refuse(channel, &error);
         return;
     }
-    *lease = (struct nf_lease){{take_message, orphan}, admission, admission->leases, channel};
+    *lease = (struct nf_lease){{handle_event}, admission, admission->leases, channel};
     admission->leases = lease;
-    snprintf(lease->key, sizeof lease->key, "%s", nf_channel_key(channel));
+    snprintf(lease->holder.key, sizeof lease->holder.key, "%s", nf_channel_key(channel));
     nf_channel_adopt(channel, &lease->handler);
-    if (!read_request(lease, request, &error) || !may_ask(lease, &error)) {
+    if (!may_ask(lease, &error)) {
         end_lease(lease, &error);
-    } else if (nf_message_is(request, "probe")) {
-        let_in(lease, PROBING);
-    } else if (is_twin(lease)) {
-        nf_channel_send(channel, json_pack("{ss}", "type", "twin"));
-        end_lease(lease, NULL);
-    } else if (is_tenants(lease)) {
-        ask_controller(lease);
+    } else if (request->type == NF_MSG_PROBE) {
+        lease->job.token = request->probe.token;
+        admit(lease, PROBING);
     } else {
-        let_in(lease, SEATED);
+        open_lease(lease, &request->open);
     }
 }
 
-void nf_admission_rule(struct nf_admission *admission, uint64_t job, const char *key,
-                       const struct nf_error *refusal)
+void nf_admission_authorize(struct nf_admission *admission, const struct nf_authorization *answer)
 {
     for (struct nf_lease *lease = admission->leases; lease; lease = lease->next) {
-        if (lease->id != job || lease->state == PROBING || strcmp(lease->key, key) != 0)
+        if (lease->holder.job != answer->holder.job || lease->state == PROBING ||
+            strcmp(lease->holder.key, answer->holder.key) != 0)
             continue;
-        if (refusal)
-            end_lease(lease, refusal);
+        if (answer->refusal.status != NETFOLD_OK)
+            end_lease(lease, &answer->refusal);
         else if (lease->state == WAITING && lease->channel)
-            let_in(lease, SEATED);
+            admit(lease, ADMITTED);
         return;
     }
 }
 
-/* ---- All of them ---- */
+/* ---- All leases ---- */
 
-json_t *nf_admission_describe(const struct nf_admission *admission)
+struct nf_leases nf_admission_describe(const struct nf_admission *admission, struct nf_arena *arena)
 {
-    json_t *leases = json_object();
+    struct nf_leases leases = {NF_NEW(arena, struct nf_leaseholder, admission->jobs), 0,
+                               admission->draining};
 
     for (const struct nf_lease *lease = admission->leases; lease; lease = lease->next) {
-        json_t *id = lease->state == SEATED ? nf_json_bytes(&lease->id, sizeof lease->id) : NULL;
-
-        if (id)
-            json_object_set_new(leases, json_string_value(id), nf_json_text(lease->key));
-        json_decref(id);
+        if (lease->state == ADMITTED)
+            leases.holders[leases.holders_count++] = lease->holder;
     }
     return leases;
 }
@@ -268,21 +259,22 @@ void nf_admission_drain(struct nf_admission *admission)
     admission->draining = true;
     admission->changes++;
     for (const struct nf_lease *lease = admission->leases; lease; lease = lease->next) {
-        if (lease->state == SEATED && lease->channel)
-            nf_channel_send(lease->channel, json_pack("{ss}", "type", "drain"));
+        if (lease->state == ADMITTED && lease->channel)
+            nf_channel_send(lease->channel, NF_MESSAGE(DRAIN));
     }
 }
 
 nf_time nf_admission_tick(struct nf_admission *admission)
 {
-    static const struct nf_error unruled = {NETFOLD_ERR_SYSTEM, "its controller does not answer"};
+    static const struct nf_error unanswered = {NETFOLD_ERR_SYSTEM,
+                                               "its controller does not answer"};
     nf_time now = nf_now();
     nf_time deadline = NF_NEVER;
 
     for (struct nf_lease *lease = admission->leases, *next = NULL; lease; lease = next) {
         next = lease->next;
         if (lease->ends_at <= now)
-            end_lease(lease, lease->state == WAITING ? &unruled : NULL);
+            end_lease(lease, lease->state == WAITING ? &unanswered : NULL);
         else
             deadline = nf_min(deadline, lease->ends_at);
     }

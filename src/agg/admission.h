@@ -1,12 +1,12 @@
 /* Admits jobs to an aggregator. A job's lease on its region of memory lasts as long as its leader's
- * control channel. A tenant's job needs the controller's word too. */
+ * control channel. A tenant's job also needs the controller's authorization. */
 #ifndef NF_AGG_ADMISSION_H
 #define NF_AGG_ADMISSION_H
 
 #include "agg/aggregator.h"
 #include "agg/dataplane.h"
-#include "channel/link.h"
 #include "inference/server/server.h"
+#include "session/reconnect.h"
 
 struct nf_lease;
 
@@ -17,27 +17,26 @@ struct nf_admission {
     struct nf_dataplane *dataplane;
     struct nf_xdp *xdp;
     struct nf_server *server;
-    struct nf_link *controller;
+    struct nf_reconnect *controller;
     struct nf_lease *leases;
-    uint64_t jobs; /* that have a region */
+    uint64_t jobs; /* Those that have a region. */
     uint64_t admitted;
     uint64_t turned_away;
-    uint64_t changes;
+    uint64_t changes; /* Grows whenever the controller needs a new report of the leases. */
     bool draining;
 };
 
-/* Takes over a channel whose first message is "open", or "probe": that gets its hellos answered
- * for a while, and no memory. */
+/* Takes over a channel whose first message is "open", or "probe". A probe gets no memory, but its
+ * hellos are echoed for a while. */
 void nf_admission_open(struct nf_admission *admission, struct nf_channel *channel,
-                       const json_t *request);
+                       const struct nf_message *request);
 
-/* Admits a tenant's job that waits. With a refusal, ends the job's lease, whether it waits or not.
- */
-void nf_admission_rule(struct nf_admission *admission, uint64_t job, const char *key,
-                       const struct nf_error *refusal);
+/* Admits a tenant's job that waits. A refusal ends the job's lease, whether it waits or not. */
+void nf_admission_authorize(struct nf_admission *admission, const struct nf_authorization *answer);
 
-/* Each region's job and the name of its key, as a JSON object. */
-json_t *nf_admission_describe(const struct nf_admission *admission);
+/* Lists the jobs that have a region, in the arena. */
+struct nf_leases nf_admission_describe(const struct nf_admission *admission,
+                                       struct nf_arena *arena);
 
 /* Asks every job to move off, and admits no more. */
 void nf_admission_drain(struct nf_admission *admission);

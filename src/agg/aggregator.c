@@ -8,7 +8,7 @@
 #include <signal.h>
 #include <stdlib.h>
 
-#define PORT_TRIES 16 /* a port that is free for TCP may be taken for UDP */
+#define PORT_TRIES 16 /* A port that is free for TCP may be taken for UDP. */
 
 struct nf_agg {
     struct nf_daemon daemon;
@@ -16,31 +16,32 @@ struct nf_agg {
     struct nf_admission admission;
     struct nf_registration registration;
     struct nf_catalog plugins;
-    nf_time drained_at; /* at the latest */
+    nf_time drain_deadline;
 };
 
 /* Only the controller knows whether a tenant's key is revoked, so tenants meet there. */
-static void welcome(struct nf_daemon *daemon, struct nf_channel *channel, json_t *message)
+static void accept_channel(struct nf_daemon *daemon, struct nf_channel *channel,
+                           const struct nf_message *message)
 {
     struct nf_agg *agg = NF_CONTAINER(daemon, struct nf_agg, daemon);
     struct nf_error error;
 
-    if (nf_message_is(message, "open") || nf_message_is(message, "probe")) {
+    if (message->type == NF_MSG_OPEN || message->type == NF_MSG_PROBE) {
         nf_admission_open(&agg->admission, channel, message);
     } else if (nf_key_is_tenants(nf_channel_key(channel))) {
         nf_error_set(&error, NETFOLD_ERR_NETWORK, NF_TENANTS_MEET);
         nf_channel_refuse(channel, &error);
     } else {
-        nf_meeting_admit(&daemon->meeting, channel, message);
+        nf_rendezvous_service_accept(&daemon->rendezvous, channel, message);
     }
 }
 
 static nf_time tick(struct nf_daemon *daemon)
 {
     struct nf_agg *agg = NF_CONTAINER(daemon, struct nf_agg, daemon);
-    nf_time deadline = nf_min(nf_admission_tick(&agg->admission), agg->drained_at);
+    nf_time deadline = nf_min(nf_admission_tick(&agg->admission), agg->drain_deadline);
 
-    if (agg->admission.draining && (agg->admission.jobs == 0 || nf_now() >= agg->drained_at))
+    if (agg->admission.draining && (agg->admission.jobs == 0 || nf_now() >= agg->drain_deadline))
         nf_daemon_stop(daemon);
     return agg->config.controller.name[0]
                ? nf_min(deadline, nf_registration_tick(&agg->registration))
@@ -61,7 +62,7 @@ static void signalled(struct nf_daemon *daemon, int signal)
         return;
     }
     nf_journal(NF_INFO, "draining", "{so}", "jobs", nf_json_count(agg->admission.jobs));
-    agg->drained_at = nf_now() + agg->config.drain_time;
+    agg->drain_deadline = nf_now() + agg->config.drain_time;
     nf_admission_drain(&agg->admission);
 }
 
@@ -71,14 +72,14 @@ static bool listen_on(struct nf_agg *agg, struct nf_agg_config *config, struct n
 {
     for (int tries = config->daemon.listen.port ? 1 : PORT_TRIES; tries > 0; tries--) {
         struct nf_address address = config->daemon.listen;
-        struct nf_listener *listener = nf_hub_listen(agg->daemon.hub, &address, error);
+        struct nf_listener *listener =
+            nf_daemon_listen(&agg->daemon, &address, &config->daemon.ring, error);
 
         if (!listener)
             return false;
         agg->admission.dataplane = nf_dataplane_start(
             address, config->udp, (uint32_t)config->threads, agg->admission.xdp, error);
         if (agg->admission.dataplane) {
-            nf_listener_serve(listener, &config->daemon.ring, &agg->daemon.reception);
             config->daemon.listen = address;
             return true;
         }
@@ -89,9 +90,10 @@ static bool listen_on(struct nf_agg *agg, struct nf_agg_config *config, struct n
 
 static bool set_up(struct nf_agg *agg, struct nf_agg_config *config, struct nf_error *error)
 {
-    agg->daemon = (struct nf_daemon){welcome, tick, signalled, {nf_agg_routes, &agg->admission}};
+    agg->daemon =
+        (struct nf_daemon){accept_channel, tick, signalled, {nf_agg_routes, &agg->admission}};
     agg->admission = (struct nf_admission){&agg->config, &agg->plugins};
-    agg->drained_at = NF_NEVER;
+    agg->drain_deadline = NF_NEVER;
     config->daemon.ring.tenants = config->controller.name[0] != '\0';
     if (config->plugins && !nf_catalog_load(&agg->plugins, config->plugins, error))
         return nf_fail(error, error->status, "--plugins: %s", error->message);
@@ -101,7 +103,7 @@ static bool set_up(struct nf_agg *agg, struct nf_agg_config *config, struct nf_e
         if (!agg->admission.xdp)
             return false;
     }
-    if (!nf_daemon_open(&agg->daemon, &config->daemon, error)) /* it catches SIGHUP */
+    if (!nf_daemon_open(&agg->daemon, &config->daemon, error)) /* From here on, SIGHUP is caught. */
         return false;
     agg->config = *config;
     agg->admission.server = nf_server_create(&agg->config.serving, &config->daemon.ring, error);
@@ -110,7 +112,7 @@ static bool set_up(struct nf_agg *agg, struct nf_agg_config *config, struct nf_e
     if (config->advertise.port == 0)
         config->advertise.port = config->daemon.listen.port;
     agg->config = *config;
-    nf_registration_start(&agg->registration, agg->daemon.hub, &agg->admission);
+    nf_registration_start(&agg->registration, agg->daemon.loop, &agg->admission);
     return nf_server_start(agg->admission.server, config->daemon.listen, config->udp, error);
 }
 
@@ -137,7 +139,7 @@ void nf_agg_announce(const struct nf_agg *agg)
 
 void nf_agg_register(struct nf_agg *agg)
 {
-    while (agg->config.controller.name[0] && agg->registration.standing == NF_UNTRIED)
+    while (agg->config.controller.name[0] && agg->registration.state == NF_UNTRIED)
         event_base_loop(agg->daemon.base, EVLOOP_ONCE);
 }
 

@@ -1,5 +1,5 @@
-/* The aggregator: fold threads, a thread for queries, and a control loop that is also a meeting
- * point. */
+/* The aggregator: fold threads, a thread for queries, and a control loop with a rendezvous
+ * server. */
 #ifndef NF_AGG_AGGREGATOR_H
 #define NF_AGG_AGGREGATOR_H
 
@@ -16,16 +16,16 @@
     }
 
 struct nf_agg_config {
-    struct nf_daemon_config daemon; /* it listens for TCP and UDP alike */
-    struct nf_address advertise;    /* all zero for none; port 0 is the one that it listens on */
-    struct nf_endpoint controller;  /* without a name for none */
+    struct nf_daemon_config daemon; /* Its address serves both TCP and UDP. */
+    struct nf_address advertise;    /* All zero for none. Port 0 means the listening port. */
+    struct nf_endpoint controller;  /* Its name is empty if there is none. */
     struct nf_udp_options udp;
     uint64_t memory;
     uint64_t job_memory;
     uint64_t threads;
     nf_time drain_time;
-    const char *plugins; /* a folder, or NULL */
-    const char *xdp;     /* interfaces, or NULL */
+    const char *plugins; /* A directory, or NULL. */
+    const char *xdp;     /* Names of interfaces, or NULL. */
     struct nf_serving serving;
 };
 

@@ -1,96 +1,83 @@
 #include "agg/requests.h"
 
-/* Returns the number of nodes, or 0. */
-static uint32_t read_nodes(const struct nf_job *job, const json_t *plan,
-                           struct nf_node_config configs[NF_LANES_MAX])
+/* Checks what the decoder's limits cannot express. Rising lanes ensure that none comes twice. */
+static bool is_well_formed(const struct nf_install *request)
 {
-    const json_t *nodes = json_object_get(plan, "nodes");
-    struct nf_node_config config = {.token = job->token, .catalog = &job->catalog};
-    uint32_t epoch = 0;
-    uint32_t count = 0;
+    for (uint32_t i = 0; i < request->nodes_count; i++) {
+        const struct nf_node_spec *node = &request->nodes[i];
 
-    if (!nf_message_number(plan, "host", 0, NF_RANKS_MAX + NF_AGGREGATORS_MAX, &config.host) ||
-        !nf_message_number(plan, "epoch", 0, UINT16_MAX, &epoch) ||
-        !nf_message_number(plan, "first_sequence", 0, UINT32_MAX, &config.first_sequence) ||
-        !nf_message_number(plan, "block", NF_BLOCK_MIN, NF_BLOCK_MAX, &config.block) ||
-        config.block % NF_BLOCK_ALIGN != 0)
-        return 0;
-    config.epoch = (uint16_t)epoch;
-    /* Lanes come in rising order, so none comes twice and all fit. */
-    for (uint32_t lane = 0; count < json_array_size(nodes); lane++) {
-        const json_t *node = json_array_get(nodes, count);
-        uint32_t flow = 0;
-        uint32_t place = 0;
-
-        if (!nf_message_number(node, "lane", lane, NF_LANES_MAX - 1, &lane) ||
-            !nf_message_number(node, "flow", 0, UINT8_MAX, &flow) ||
-            !nf_message_number(node, "children", 1, NF_CHILDREN_MAX, &config.children) ||
-            !nf_message_number(node, "window", 1, NF_WINDOW_MAX, &config.window) ||
-            config.window != nf_power_below(config.window))
-            return 0;
-        config.pool = (uint32_t)nf_min(nf_message_count(node, "pool"), NF_POOL_MAX);
-        config.root = !nf_message_number(node, "place", 0, NF_CHILDREN_MAX - 1, &place);
-        config.child = (uint16_t)place;
-        config.lane = (uint8_t)lane;
-        config.flow = (uint8_t)flow;
-        configs[count++] = config;
+        if ((i > 0 && node->lane <= node[-1].lane) || node->window != nf_power_below(node->window))
+            return false;
     }
-    return count;
+    return request->nodes_count > 0 && request->block % NF_BLOCK_ALIGN == 0;
 }
 
-json_t *nf_request_plan(struct nf_dataplane *dataplane, struct nf_job *job, uint64_t memory,
-                        const json_t *plan, struct nf_error *error)
+static struct nf_node_config configure_node(const struct nf_job *job,
+                                            const struct nf_install *request,
+                                            const struct nf_node_spec *node)
 {
-    struct nf_node_config configs[NF_LANES_MAX] = {0};
-    uint32_t count = read_nodes(job, plan, configs);
+    return (struct nf_node_config){
+        .token = job->token,
+        .catalog = &job->catalog,
+        .host = request->host,
+        .epoch = (uint16_t)request->epoch,
+        .first_sequence = request->first_sequence,
+        .block = request->block,
+        .lane = (uint8_t)node->lane,
+        .flow = (uint8_t)node->flow,
+        .children = node->children,
+        .window = node->window,
+        .pool = (uint32_t)nf_min(node->pool, NF_POOL_MAX),
+        .root = node->root,
+        .child = (uint16_t)node->place,
+    };
+}
+
+bool nf_request_install(struct nf_dataplane *dataplane, struct nf_job *job, uint64_t memory,
+                        const struct nf_install *request, struct nf_channel *channel,
+                        struct nf_error *error)
+{
+    struct nf_node_config configs[NF_LANES_MAX];
+    uint32_t count = request->nodes_count;
     uint64_t needed = 0;
 
-    for (uint32_t i = 0; i < count; i++)
+    if (!is_well_formed(request))
+        return nf_fail(error, NETFOLD_ERR_INVALID, "the plan is malformed");
+    for (uint32_t i = 0; i < count; i++) {
+        configs[i] = configure_node(job, request, &request->nodes[i]);
         needed += nf_node_memory(&configs[i]);
-    if (count == 0)
-        nf_error_set(error, NETFOLD_ERR_INVALID, "the plan is malformed");
-    else if (needed > memory)
-        nf_error_set(error, NETFOLD_ERR_SYSTEM, "its --job-memory is too little for %u lanes",
-                     count);
-    else if (nf_dataplane_install(dataplane, job, configs, count, error))
-        return json_pack("{ss si}", "type", "grant", "credit",
-                         (int)nf_dataplane_credit(dataplane, configs, count));
-    return NULL;
+    }
+    if (needed > memory)
+        return nf_fail(error, NETFOLD_ERR_SYSTEM, "its --job-memory is too little for %u lanes",
+                       count);
+    if (!nf_dataplane_install(dataplane, job, configs, count, error))
+        return false;
+    nf_channel_send(channel,
+                    NF_MESSAGE(GRANT, .grant = {nf_dataplane_credit(dataplane, configs, count)}));
+    return true;
 }
 
-static bool read_greeting(const json_t *entry, struct nf_greeting *greeting)
-{
-    const json_t *sizes = json_object_get(entry, "sizes");
-    uint32_t lane = 0;
-    uint32_t flow = 0;
-    bool ok = nf_message_number(entry, "lane", 0, NF_LANES_MAX - 1, &lane) &&
-              nf_message_number(entry, "flow", 0, NF_FLOWS_MAX - 1, &flow);
+_Static_assert(NF_PROBE_SIZES_MAX <= NF_HELLO_SIZES_MAX, "a fold thread can send every size");
 
-    greeting->lane = (uint8_t)lane;
-    greeting->flow = (uint8_t)flow;
-    for (size_t i = 0; i < nf_min(json_array_size(sizes), NF_HELLO_SIZES_MAX); i++)
-        greeting->sizes[i] =
-            (uint32_t)nf_min((uint64_t)json_integer_value(json_array_get(sizes, i)), NF_BLOCK_MAX);
-    return ok && nf_message_address(entry, "parent", &greeting->parent);
-}
-
-json_t *nf_request_greet(struct nf_dataplane *dataplane, struct nf_job *job, const json_t *request,
+bool nf_request_validate(struct nf_dataplane *dataplane, struct nf_job *job,
+                         const struct nf_validate *request, struct nf_channel *channel,
                          struct nf_error *error)
 {
-    const json_t *lanes = json_object_get(request, "lanes");
-    json_t *answers = json_array();
+    struct nf_path_result results[NF_LANES_MAX];
 
-    for (size_t i = 0; i < nf_min(json_array_size(lanes), NF_LANES_MAX); i++) {
-        struct nf_greeting greeting = {.epoch = (uint16_t)nf_message_count(request, "epoch")};
+    for (uint32_t i = 0; i < request->paths_count; i++) {
+        const struct nf_path_probe *path = &request->paths[i];
+        struct nf_greeting probe = {(uint16_t)request->epoch, (uint8_t)path->lane,
+                                    (uint8_t)path->flow, path->parent};
 
-        if (!(read_greeting(json_array_get(lanes, i), &greeting) ||
-              nf_fail(error, NETFOLD_ERR_INVALID, "the request is malformed")) ||
-            !nf_dataplane_greet(dataplane, job, &greeting, error)) {
-            json_decref(answers);
-            return NULL;
-        }
-        json_array_append_new(answers, json_pack("{si so}", "block", (int)greeting.echoes.block,
-                                                 "count", nf_json_count(greeting.echoes.count)));
+        if (path->parent.port == 0)
+            return nf_fail(error, NETFOLD_ERR_INVALID, "the request is malformed");
+        for (uint32_t j = 0; j < path->sizes_count; j++)
+            probe.sizes[j] = (uint32_t)nf_min(path->sizes[j], NF_BLOCK_MAX);
+        if (!nf_dataplane_greet(dataplane, job, &probe, error))
+            return false;
+        results[i] = (struct nf_path_result){probe.echoes.block, probe.echoes.count};
     }
-    return json_pack("{ss so}", "type", "echoes", "lanes", answers);
+    nf_channel_send(channel, NF_MESSAGE(VALIDATED, .validated = {results, request->paths_count}));
+    return true;
 }

@@ -59,7 +59,6 @@ static int apply(int argc, char **argv)
         nf_ocs_apply(&config, topology, &topology->circuits, &state, &topology->arena, &error);
     if (state.known && !config.dry_run)
         print_circuits(topology, &state.lit, json);
-    json_decref(state.leads);
     nf_topology_destroy(topology);
     return ok ? NF_EXIT_OK : nf_cli_fail(error.message);
 }

@@ -1,7 +1,7 @@
 netfold_layer(controller
   USES nf_daemon nf_optics
-  SOURCES controller.c errand.c jobs.c map.c placement.c planning.c policy.c regions.c registry.c
-          routes.c solver.c switching.c view.c)
+  SOURCES controller.c jobs.c map.c placement.c planning.c policy.c regions.c registry.c
+          routes.c solver.c subprocess.c switching.c view.c)
 
 # It includes the page by assembly, which link-time optimisation would lose.
 set(page ${CMAKE_CURRENT_SOURCE_DIR}/page)

@@ -11,10 +11,25 @@
 
 #include <signal.h>
 #include <stdlib.h>
+#include <string.h>
 
 #define REVIEW_INTERVAL (250 * NF_MILLISECOND)
 
-static void welcome(struct nf_daemon *daemon, struct nf_channel *channel, json_t *message)
+static void send_state(struct nf_controller *controller, struct nf_channel *channel)
+{
+    json_t *state = nf_view_state(controller, nf_key_tenant(nf_channel_key(channel)).text, false);
+    char *text = nf_need(json_dumps(state, JSON_COMPACT));
+    struct nf_blob *document = nf_need(nf_blob_create(text, strlen(text)));
+
+    nf_channel_send(channel, NF_MESSAGE(STATE, .state = {document}));
+    nf_channel_close(channel);
+    nf_blob_release(document);
+    free(text);
+    json_decref(state);
+}
+
+static void accept_channel(struct nf_daemon *daemon, struct nf_channel *channel,
+                           const struct nf_message *message)
 {
     struct nf_controller *controller = NF_CONTAINER(daemon, struct nf_controller, daemon);
     struct nf_error error;
@@ -22,19 +37,14 @@ static void welcome(struct nf_daemon *daemon, struct nf_channel *channel, json_t
     if (!nf_policy_allows(&controller->policy, nf_channel_key(channel), &error)) {
         controller->refused++;
         nf_channel_refuse(channel, &error);
-    } else if (nf_message_is(message, "register")) {
-        nf_registry_add(controller, channel, message);
-    } else if (nf_message_is(message, "admit")) {
-        nf_jobs_add(controller, channel, message);
-    } else if (nf_message_is(message, "status")) {
-        json_t *state =
-            nf_view_state(controller, nf_key_tenant(nf_channel_key(channel)).text, false);
-
-        json_object_set_new(state, "type", json_string("state"));
-        nf_channel_send(channel, state);
-        nf_channel_close(channel);
+    } else if (message->type == NF_MSG_ANNOUNCE) {
+        nf_registry_add(controller, channel, &message->announce);
+    } else if (message->type == NF_MSG_ADMIT) {
+        nf_jobs_add(controller, channel, &message->admit);
+    } else if (message->type == NF_MSG_STATUS) {
+        send_state(controller, channel);
     } else {
-        nf_meeting_admit(&daemon->meeting, channel, message);
+        nf_rendezvous_service_accept(&daemon->rendezvous, channel, message);
     }
 }
 
@@ -59,7 +69,7 @@ static bool read_files(struct nf_controller *controller, struct nf_error *error)
     nf_arena_free(&controller->policy.arena);
     controller->policy = policy;
     if (map.topology) {
-        nf_errand_cancel(&controller->planning.errand);
+        nf_subprocess_cancel(&controller->planning.subprocess);
         nf_switching_reset(controller);
         nf_map_close(&controller->map);
         controller->map = map;
@@ -119,19 +129,18 @@ static void signalled(struct nf_daemon *daemon, int signal)
 static bool set_up(struct nf_controller *controller, struct nf_controller_config *config,
                    struct nf_error *error)
 {
-    controller->daemon = (struct nf_daemon){
-        welcome, tick, signalled, {nf_controller_routes, controller, nf_controller_authorize}};
+    controller->daemon =
+        (struct nf_daemon){accept_channel,
+                           tick,
+                           signalled,
+                           {nf_controller_routes, controller, nf_controller_authorize}};
     config->daemon.ring.tenants = true;
     controller->config = *config;
     controller->started_at = nf_now();
-    if (!read_files(controller, error) || (controller->map.topology && !nf_planner_load(error)) ||
-        !nf_daemon_open(&controller->daemon, &config->daemon, error))
-        return false;
-    struct nf_listener *listener =
-        nf_hub_listen(controller->daemon.hub, &config->daemon.listen, error);
-    if (listener)
-        nf_listener_serve(listener, &config->daemon.ring, &controller->daemon.reception);
-    return listener != NULL;
+    return read_files(controller, error) && (!controller->map.topology || nf_planner_load(error)) &&
+           nf_daemon_open(&controller->daemon, &config->daemon, error) &&
+           nf_daemon_listen(&controller->daemon, &config->daemon.listen, &config->daemon.ring,
+                            error);
 }
 
 struct nf_controller *nf_controller_create(struct nf_controller_config *config,
@@ -156,14 +165,14 @@ void nf_controller_destroy(struct nf_controller *controller)
 {
     if (!controller)
         return;
-    nf_errand_cancel(&controller->planning.errand);
+    nf_subprocess_cancel(&controller->planning.subprocess);
     nf_switching_reset(controller);
-    json_decref(controller->switching.leads);
+    nf_arena_free(&controller->switching.arena);
     nf_jobs_clear(controller);
     nf_registry_clear(controller);
     nf_daemon_close(&controller->daemon);
     nf_map_close(&controller->map);
     nf_arena_free(&controller->policy.arena);
-    json_decref(controller->tenants);
+    nf_arena_free(&controller->regions.arena);
     free(controller);
 }

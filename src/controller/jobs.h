@@ -6,31 +6,38 @@
 
 /* Takes over a channel whose first message is "admit". */
 void nf_jobs_add(struct nf_controller *controller, struct nf_channel *channel,
-                 const json_t *request);
+                 const struct nf_admit *request);
 
-/* NULL if there is none. */
-struct nf_admitted *nf_jobs_find(const struct nf_controller *controller, const char *id);
+/* Returns NULL if there is none. */
+struct nf_admitted *nf_jobs_find(const struct nf_controller *controller, uint64_t id);
 
-/* After the files were read again. */
+/* Call it after the files have been read again. */
 void nf_jobs_refresh(struct nf_controller *controller);
 
 void nf_jobs_expire(struct nf_controller *controller, nf_time now);
 void nf_jobs_clear(struct nf_controller *controller);
 
-/* The addresses in its assignment. */
-static inline json_t *nf_job_aggregators(const struct nf_admitted *job)
+/* Its assignment, which is empty before the first. */
+const struct nf_assignment *nf_job_assignment(const struct nf_admitted *job);
+
+bool nf_assignment_has(const struct nf_assignment *assignment, const struct nf_address *address);
+
+/* Whether both have the same aggregators, in the same order. */
+bool nf_assignment_lists_same(const struct nf_assignment *a, const struct nf_assignment *b);
+
+/* Whether it has enough workers in the topology to get a plan. */
+static inline bool nf_job_has_workers(const struct nf_admitted *job)
 {
-    return json_object_get(job->assignment, "aggregators");
+    return job->workers.count > 0;
 }
 
-bool nf_job_has(const struct nf_admitted *job, const struct nf_registered *aggregator);
+/* Whether an assignment has a plan that puts the job's ranks on the workers that they have now. */
+bool nf_job_fits_plan(const struct nf_admitted *job, const struct nf_assignment *assignment);
 
-nf_numbers nf_job_workers(const struct nf_admitted *job, struct nf_arena *arena);
-
-/* Sets whether it is stranded. */
+/* Works out whether it is stranded. */
 void nf_job_find_paths(struct nf_admitted *job);
 
-/* What it has asked for, within its tenant's. */
+/* The weight that it has asked for, within its tenant's limit. */
 double nf_job_weight(const struct nf_admitted *job);
 
 #endif

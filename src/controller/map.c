@@ -1,69 +1,96 @@
 #include "controller/map.h"
 
-#include "channel/message.h"
-
 #include <math.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 
 /* A plan that gives a loaded link too much is slow as a whole, and one that gives it too little
  * loses only that little. Counters also miss framing, and the headers within batches. */
 #define CAUTION 1.04
-#define SHIFT 0.1     /* of a link's rate: less is noise */
-#define LOAD_MAX 0.98 /* the planner needs some rate on every link */
+#define SHIFT 0.1     /* A change of less than this part of a link's rate is noise. */
+#define LOAD_MAX 0.98 /* The planner needs some rate on every link. */
 
+/* Either an address without a port, or the hash of a name. The other is zero. */
 struct key {
-    char text[64];
+    struct nf_address address;
+    uint32_t name;
 };
 
-static struct key key_of_hash(uint64_t hash)
-{
+struct nf_map_entry {
     struct key key;
+    uint32_t node;
+    uint32_t order; /* Of several entries with one key, the first that was made counts. */
+};
 
-    snprintf(key.text, sizeof key.text, "%x", (unsigned)hash);
-    return key;
-}
-
-static struct nf_address_text key_of_address(struct nf_address address)
+static struct key key_of_address(struct nf_address address)
 {
     address.port = 0;
-    return nf_address_format(&address);
+    return (struct key){address};
 }
 
-static void enter(json_t *index, const char *key, uint32_t node)
-{
-    if (!json_object_get(index, key))
-        json_object_set_new(index, key, json_integer(node));
-}
-
-static void enter_short_name(struct nf_map *map, const char *name, uint32_t node)
+static struct key key_of_short_name(const char *name)
 {
     char part[NF_TOPO_NAME_MAX + 1];
 
     snprintf(part, sizeof part, "%.*s", (int)strcspn(name, "."), name);
-    enter(map->by_name, key_of_hash(nf_host_hash(part)).text, node);
+    return (struct key){.name = nf_host_hash(part)};
 }
 
-bool nf_map_open(struct nf_map *map, struct nf_topology *topology, struct nf_error *error)
+static int by_key(const void *a, const void *b)
 {
-    size_t arcs = 2 * (size_t)topology->links.count; /* with all the circuits that there could be */
+    return memcmp(a, b, sizeof(struct key));
+}
+
+static int by_key_and_order(const void *a, const void *b)
+{
+    const struct nf_map_entry *left = a;
+    const struct nf_map_entry *right = b;
+
+    return by_key(a, b) ? by_key(a, b)
+                        : (left->order > right->order) - (left->order < right->order);
+}
+
+static void enter(struct nf_map *map, struct key key, uint32_t node)
+{
+    NF_PUSH(&map->topology->arena, map->index, (struct nf_map_entry){key, node, map->index.count});
+}
+
+static void build_index(struct nf_map *map)
+{
+    const struct nf_topology *topology = map->topology;
+    uint32_t kept = 0;
 
     for (uint32_t node = 0; node < topology->nodes.count; node++)
-        arcs += nf_min(topology->nodes.at[node].optical_ports, topology->nodes.count);
-    *map = (struct nf_map){topology, json_object(), json_object(),
-                           NF_NEW(&topology->arena, struct nf_gauge, arcs)};
-    for (uint32_t node = 0; node < topology->nodes.count; node++)
-        enter(map->by_name, key_of_hash(nf_host_hash(nf_topo_name(topology, node))).text, node);
+        enter(map, (struct key){.name = nf_host_hash(nf_topo_name(topology, node))}, node);
     for (uint32_t node = 0; node < topology->nodes.count; node++) {
         const char *text = topology->nodes.at[node].address;
         struct nf_address address;
 
-        enter_short_name(map, nf_topo_name(topology, node), node);
+        enter(map, key_of_short_name(nf_topo_name(topology, node)), node);
         if (nf_address_parse(text, &address))
-            enter(map->by_address, key_of_address(address).text, node);
+            enter(map, key_of_address(address), node);
         else if (text)
-            enter_short_name(map, text, node);
+            enter(map, key_of_short_name(text), node);
     }
+    if (map->index.count > 0)
+        qsort(map->index.at, map->index.count, sizeof *map->index.at, by_key_and_order);
+    for (uint32_t i = 0; i < map->index.count; i++) {
+        if (kept == 0 || by_key(&map->index.at[kept - 1], &map->index.at[i]) != 0)
+            map->index.at[kept++] = map->index.at[i];
+    }
+    map->index.count = kept;
+}
+
+bool nf_map_open(struct nf_map *map, struct nf_topology *topology, struct nf_error *error)
+{
+    size_t arcs = 2 * (size_t)topology->links.count;
+
+    /* There are gauges for all the circuits that there could be. */
+    for (uint32_t node = 0; node < topology->nodes.count; node++)
+        arcs += nf_min(topology->nodes.at[node].optical_ports, topology->nodes.count);
+    *map = (struct nf_map){topology, .gauges = NF_NEW(&topology->arena, struct nf_gauge, arcs)};
+    build_index(map);
     return nf_topo_check_rates(topology, error) &&
            (topology->routing != NF_ROUTING_FREE ||
             nf_topo_fail(topology, 0, error,
@@ -73,22 +100,23 @@ bool nf_map_open(struct nf_map *map, struct nf_topology *topology, struct nf_err
 void nf_map_close(struct nf_map *map)
 {
     nf_topology_destroy(map->topology);
-    json_decref(map->by_address);
-    json_decref(map->by_name);
     *map = (struct nf_map){0};
 }
 
-uint32_t nf_map_find(const struct nf_map *map, const json_t *host)
+static uint32_t look_up(const struct nf_map *map, struct key key)
 {
-    const json_t *node = NULL;
-    struct nf_address address;
+    const struct nf_map_entry *entry =
+        map->index.count > 0 ? bsearch(&key, map->index.at, map->index.count, sizeof *entry, by_key)
+                             : NULL;
 
-    if (!json_is_true(json_object_get(host, "named")) &&
-        nf_message_address(host, "address", &address))
-        node = json_object_get(map->by_address, key_of_address(address).text);
-    if (!node)
-        node = json_object_get(map->by_name, key_of_hash(nf_message_count(host, "name")).text);
-    return node ? (uint32_t)json_integer_value(node) : NF_NONE;
+    return entry ? entry->node : NF_NONE;
+}
+
+uint32_t nf_map_find(const struct nf_map *map, const struct nf_location *location)
+{
+    uint32_t node = location->named ? NF_NONE : look_up(map, key_of_address(location->address));
+
+    return node == NF_NONE ? look_up(map, (struct key){.name = location->name}) : node;
 }
 
 /* Jobs and aggregators count over different moments, so one sample of a bursty job may be far off

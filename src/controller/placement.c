@@ -7,15 +7,14 @@
 #include "proto/budget.h"
 
 #include <math.h>
-#include <string.h>
 
 /* After its start, aggregators get this long to register before a running job is changed. */
 #define GRACE (3 * NF_SECOND)
 /* A job waits this long for its plan, and then starts on its own ranks meanwhile. */
-#define PLAN_PATIENCE NF_SECOND
-#define IDLE (10 * NF_SECOND) /* after which a job's weight holds no other back */
-#define AGGREGATORS_MAX 8     /* of a job without a plan */
-#define OVERHEAD 1.04         /* bytes on a link for each of payload */
+#define PLAN_TIMEOUT NF_SECOND
+#define IDLE (10 * NF_SECOND) /* After this, a job's weight no longer holds others back. */
+#define AGGREGATORS_MAX 8     /* For a job without a plan. */
+#define OVERHEAD 1.04         /* The bytes on a link for each byte of payload. */
 
 /* What a tenant holds is known only once the aggregators have registered. */
 static bool is_quota_known(const struct nf_admitted *job)
@@ -28,37 +27,39 @@ static bool is_quota_known(const struct nf_admitted *job)
 /* Whether anything may be decided for the job yet. */
 static bool is_open(const struct nf_admitted *job)
 {
-    return job->ranks && !job->claim && is_quota_known(job);
+    return job->ranks && !job->has_claim && is_quota_known(job);
 }
 
 bool nf_placement_is_planned(const struct nf_admitted *job)
 {
-    return is_open(job) && job->workers && !job->stranded && !nf_switching_defers(job);
+    return is_open(job) && nf_job_has_workers(job) && !job->stranded && !nf_switching_defers(job);
 }
 
-/* A job's word for what it had counts only where the aggregators bear it out. */
+/* A claim counts only if each of its aggregators reports a lease for the job. */
 static void check_claim(struct nf_admitted *job)
 {
-    const json_t *addresses = json_object_get(job->claim, "aggregators");
-    bool holds = json_is_array(addresses);
+    bool holds = job->claim != NULL;
 
-    for (size_t i = 0; holds && i < json_array_size(addresses); i++) {
+    job->width = job->claim ? job->claim->assign.aggregators_count : 0;
+    for (uint32_t i = 0; holds && i < job->width; i++) {
         const struct nf_registered *aggregator =
-            nf_registry_find(job->controller, json_string_value(json_array_get(addresses, i)));
+            nf_registry_find(job->controller, &job->claim->assign.aggregators[i].address);
 
-        holds = aggregator && json_is_string(json_object_get(aggregator->leases, job->id)) &&
-                strcmp(nf_message_text(aggregator->leases, job->id), job->key) == 0;
+        holds = aggregator && nf_registered_has_lease(aggregator, job->request.job, job->key);
     }
-    job->assignment = holds ? json_incref(job->claim) : NULL;
-    job->settled = holds || (job->ordered && json_is_array(addresses));
-    job->width = json_array_size(addresses);
+    job->settled = holds || (job->request.ordered && job->claim);
+    if (holds)
+        job->assignment = job->claim;
+    else
+        nf_message_free(job->claim);
+    job->claim = NULL;
+    job->has_claim = false;
     job->controller->planning.due = true;
-    nf_json_put(&job->claim, NULL);
 }
 
-/* The one with the most room that the job may have and does not have yet. */
+/* Returns the emptiest aggregator that the job may have and has not taken yet, or NULL. */
 static struct nf_registered *pick(const struct nf_controller *controller,
-                                  struct nf_allowance *allowance, const json_t *taken)
+                                  struct nf_allowance *allowance, const struct nf_assignment *taken)
 {
     struct nf_registered *best = NULL;
     double least = INFINITY;
@@ -66,10 +67,9 @@ static struct nf_registered *pick(const struct nf_controller *controller,
     for (struct nf_registered *aggregator = controller->aggregators; aggregator;
          aggregator = aggregator->next) {
         struct nf_allowance trial = *allowance;
-        double fullness =
-            (double)json_object_size(aggregator->holders) / (double)nf_max(aggregator->regions, 1);
+        double fullness = aggregator->holders.count / (double)nf_max(aggregator->regions, 1);
 
-        if (json_object_get(taken, aggregator->address.text) || fullness >= least)
+        if (nf_assignment_has(taken, &aggregator->location.address) || fullness >= least)
             continue;
         if (nf_regions_grant(&trial, aggregator)) {
             best = aggregator;
@@ -80,38 +80,31 @@ static struct nf_registered *pick(const struct nf_controller *controller,
     return best && nf_regions_grant(allowance, best) ? best : NULL;
 }
 
-/* It keeps what it has. The bits of ordered sums depend on the trees, so such a job gets no more
- * than it had at first. */
+/* The job keeps the aggregators that it has. The bits of ordered sums depend on the trees, so such
+ * a job gets no more than it had at first. */
 static void place_without_plan(struct nf_admitted *job)
 {
+    const struct nf_assignment *current = nf_job_assignment(job);
     struct nf_allowance allowance = nf_regions_allowance(job);
-    json_t *addresses = json_array();
-    json_t *taken = json_object();
-    json_t *address = NULL;
-    size_t index = 0;
+    struct nf_assigned_aggregator aggregators[NF_AGGREGATORS_MAX];
+    struct nf_assignment taken = {aggregators};
 
-    json_array_foreach (nf_job_aggregators(job), index, address) {
+    for (uint32_t i = 0; i < current->aggregators_count; i++) {
         const struct nf_registered *aggregator =
-            nf_registry_find(job->controller, json_string_value(address));
+            nf_registry_find(job->controller, &current->aggregators[i].address);
 
-        if (aggregator && !aggregator->draining) {
-            json_array_append(addresses, address);
-            json_object_set(taken, aggregator->address.text, address);
-        }
+        if (aggregator && !aggregator->draining)
+            aggregators[taken.aggregators_count++] = current->aggregators[i];
     }
-    size_t most = job->ordered && job->settled ? job->width : AGGREGATORS_MAX;
+    uint32_t most = job->request.ordered && job->settled ? job->width : AGGREGATORS_MAX;
     for (const struct nf_registered *more;
-         json_array_size(addresses) < most && (more = pick(job->controller, &allowance, taken));) {
-        json_array_append_new(addresses, json_string(more->address.text));
-        json_object_set_new(taken, more->address.text, json_true());
-    }
-    json_decref(taken);
-    job->width = job->settled ? job->width : json_array_size(addresses);
+         taken.aggregators_count < most && (more = pick(job->controller, &allowance, &taken));)
+        aggregators[taken.aggregators_count++].address = more->location.address;
+    job->width = job->settled ? job->width : taken.aggregators_count;
     /* A new reason alone is not worth a new plan at the ranks. */
-    if (json_equal(addresses, nf_job_aggregators(job)) && !json_object_get(job->assignment, "plan"))
-        json_decref(addresses);
-    else
-        nf_regions_assign(job, addresses, NULL, allowance.why);
+    if (!job->assignment || current->plan || !nf_assignment_lists_same(current, &taken))
+        nf_regions_assign(job, &(struct nf_placement){aggregators, taken.aggregators_count,
+                                                      .why = allowance.why});
     job->settled = true;
 }
 
@@ -135,8 +128,7 @@ static void share_weights(struct nf_controller *controller, nf_time now)
 
         if (weight != job->weight && now < job->active_at + IDLE) {
             job->weight = weight;
-            nf_channel_send(job->channel,
-                            json_pack("{ss si}", "type", "weight", "weight", (int)weight));
+            nf_channel_send(job->channel, NF_MESSAGE(WEIGHT, .weight = {weight}));
         }
     }
 }
@@ -148,10 +140,9 @@ static void model_traffic(struct nf_controller *controller)
     for (uint32_t arc = 0; map->topology && arc < 2 * map->topology->links.count; arc++)
         map->gauges[arc].own = 0;
     for (const struct nf_admitted *job = controller->jobs; job; job = job->next) {
-        for (size_t i = 0; i < json_array_size(job->traffic); i += 2)
-            map->gauges[json_integer_value(json_array_get(job->traffic, i))].own +=
-                OVERHEAD * job->contributed.rate *
-                json_number_value(json_array_get(job->traffic, i + 1));
+        for (uint32_t i = 0; i < job->traffic.count; i++)
+            map->gauges[job->traffic.at[i].arc].own +=
+                OVERHEAD * job->contributed.rate * job->traffic.at[i].factor;
     }
 }
 
@@ -162,7 +153,7 @@ void nf_placement_review(struct nf_controller *controller, nf_time now)
     controller->planning.due |= controller->is_new && !is_new;
     controller->is_new = is_new;
     for (struct nf_admitted *job = controller->jobs; job; job = job->next) {
-        if (job->claim && !is_new)
+        if (job->has_claim && !is_new)
             check_claim(job);
     }
     nf_regions_count(controller);
@@ -170,17 +161,18 @@ void nf_placement_review(struct nf_controller *controller, nf_time now)
     for (struct nf_admitted *job = controller->jobs; job; job = job->next) {
         if (!is_open(job))
             continue;
-        if (job->workers &&
+        if (nf_job_has_workers(job) &&
             (nf_switching_defers(job) || (job->stranded && nf_switching_may_join(job))))
             continue;
         job->displaced &= !job->stranded;
-        if (job->stranded && job->workers)
-            nf_regions_assign(job, json_array(), NULL, "no circuits join its racks");
-        else if (!job->workers || (controller->planning.broken && !job->settled))
+        if (job->stranded && nf_job_has_workers(job))
+            nf_regions_assign(job, &(struct nf_placement){.why = "no circuits join its racks"});
+        else if (!nf_job_has_workers(job) || (controller->planning.broken && !job->settled))
             place_without_plan(job);
-        else if (!job->assignment && !job->running && !job->require && !job->ordered &&
-                 now >= job->admitted_at + PLAN_PATIENCE && !nf_switching_is_busy(controller))
-            nf_regions_assign(job, json_array(), NULL, "its plan is being made");
+        else if (!job->assignment && !job->request.running && !job->request.require &&
+                 !job->request.ordered && now >= job->admitted_at + PLAN_TIMEOUT &&
+                 !nf_switching_is_busy(controller))
+            nf_regions_assign(job, &(struct nf_placement){.why = "its plan is being made"});
     }
     model_traffic(controller);
 }

@@ -18,59 +18,59 @@
 #define GAIN 1.05
 #define GAIN_TO_RESPLIT 1.25
 #define RESPLIT_INTERVAL (30 * NF_SECOND)
-#define INTERVAL NF_SECOND /* between plans that only the load calls for */
+#define INTERVAL NF_SECOND /* Between plans that only the load calls for. */
 
-static bool needs_more(const struct nf_admitted *job, const json_t *choice)
+static bool needs_more(const struct nf_admitted *job, const struct nf_candidate *candidate)
 {
-    const json_t *addresses = json_object_get(choice, "aggregators");
+    for (uint32_t i = 0; i < candidate->aggregators.count; i++) {
+        const struct nf_address *address = &candidate->aggregators.at[i].address;
 
-    for (size_t i = 0; i < json_array_size(addresses); i++) {
-        const struct nf_registered *aggregator =
-            nf_registry_find(job->controller, json_string_value(json_array_get(addresses, i)));
-
-        if (!aggregator || !nf_job_has(job, aggregator))
+        if (!nf_registry_find(job->controller, address) ||
+            !nf_assignment_has(nf_job_assignment(job), address))
             return true;
     }
     return false;
 }
 
-static void note_expectations(struct nf_admitted *job, const json_t *choice)
+static void note_expectations(struct nf_admitted *job, const struct nf_candidate *candidate)
 {
-    nf_json_put(&job->usage, json_incref(json_object_get(choice, "usage")));
-    job->planned_rate = nf_message_count(choice, "rate_bps");
+    NF_COPY_LIST(&job->arena, job->usage, candidate->usage);
+    job->planned_rate = candidate->rate;
 }
 
-/* Another job may have taken a region while the plan was being made. */
-static bool adopt(struct nf_admitted *job, const json_t *choice, const char *why)
+/* Fails if another job has taken a region while the plan was being made. */
+static bool adopt(struct nf_admitted *job, const struct nf_candidate *candidate, const char *why)
 {
     struct nf_allowance allowance = nf_regions_allowance(job);
-    json_t *addresses = json_object_get(choice, "aggregators");
 
-    for (size_t i = 0; i < json_array_size(addresses); i++) {
+    for (uint32_t i = 0; i < candidate->aggregators.count; i++) {
         const struct nf_registered *aggregator =
-            nf_registry_find(job->controller, json_string_value(json_array_get(addresses, i)));
+            nf_registry_find(job->controller, &candidate->aggregators.at[i].address);
 
         if (!aggregator || !nf_regions_grant(&allowance, aggregator))
             return false;
     }
-    nf_regions_assign(job, json_incref(addresses), json_object_get(choice, "plan"), why);
-    note_expectations(job, choice);
-    job->width = job->settled ? job->width : json_array_size(addresses);
+    nf_regions_assign(job, &(struct nf_placement){candidate->aggregators.at,
+                                                  candidate->aggregators.count, candidate->plan.at,
+                                                  candidate->trees, why});
+    note_expectations(job, candidate);
+    job->width = job->settled ? job->width : candidate->aggregators.count;
     job->settled = true;
     job->displaced = false;
     return true;
 }
 
-static bool is_worth_moving(struct nf_controller *controller, const json_t *result, nf_time now)
+static bool is_worth_moving(struct nf_controller *controller, const struct nf_solution *solution,
+                            nf_time now)
 {
-    double gain = json_number_value(json_object_get(result, "gain"));
+    double gain = solution->gain;
     bool resplits = false;
 
-    for (const struct nf_admitted *job = controller->jobs; job; job = job->next) {
-        const json_t *answer = json_object_get(json_object_get(result, "jobs"), job->id);
+    for (uint32_t i = 0; i < solution->jobs.count; i++) {
+        const struct nf_solved_job *solved = &solution->jobs.at[i];
+        const struct nf_admitted *job = nf_jobs_find(controller, solved->id);
 
-        resplits |=
-            json_object_get(answer, "kept") && needs_more(job, json_object_get(answer, "fresh"));
+        resplits |= job && nf_candidate_exists(&solved->kept) && needs_more(job, &solved->fresh);
     }
     nf_time allowed_at = controller->planning.resplit_at + RESPLIT_INTERVAL;
     if (resplits && gain >= GAIN && gain < GAIN_TO_RESPLIT && now < allowed_at) {
@@ -83,27 +83,26 @@ static bool is_worth_moving(struct nf_controller *controller, const json_t *resu
 }
 
 /* A job without aggregators takes them when they come, whatever the others would gain. */
-static void apply(struct nf_controller *controller, const json_t *result, nf_time now)
+static void apply(struct nf_controller *controller, const struct nf_solution *solution, nf_time now)
 {
-    bool moves = is_worth_moving(controller, result, now);
+    bool moves = is_worth_moving(controller, solution, now);
 
     nf_regions_count(controller);
-    for (struct nf_admitted *job = controller->jobs; job; job = job->next) {
-        const json_t *answer = json_object_get(json_object_get(result, "jobs"), job->id);
-        const json_t *fresh = json_object_get(answer, "fresh");
-        const json_t *kept = json_object_get(answer, "kept");
-        bool waited = json_array_size(nf_job_aggregators(job)) == 0 && needs_more(job, fresh);
+    for (uint32_t i = 0; i < solution->jobs.count; i++) {
+        const struct nf_solved_job *solved = &solution->jobs.at[i];
+        struct nf_admitted *job = nf_jobs_find(controller, solved->id);
 
-        if (!fresh || !nf_placement_is_planned(job))
+        if (!job || !nf_candidate_exists(&solved->fresh) || !nf_placement_is_planned(job))
             continue;
-        if (kept && (job->ordered || !(moves || waited)))
-            note_expectations(job, kept);
-        else if (!adopt(job, fresh, json_string_value(json_object_get(answer, "why"))))
+        bool waited =
+            nf_job_assignment(job)->aggregators_count == 0 && needs_more(job, &solved->fresh);
+        if (nf_candidate_exists(&solved->kept) && (job->request.ordered || !(moves || waited)))
+            note_expectations(job, &solved->kept);
+        else if (!adopt(job, &solved->fresh, solved->why))
             controller->planning.due = true;
     }
-    nf_journal(NF_INFO, "planned", "{si sO sb}", "jobs",
-               (int)json_object_size(json_object_get(result, "jobs")), "gain",
-               json_object_get(result, "gain"), "moves", moves);
+    nf_journal(NF_INFO, "planned", "{si sf sb}", "jobs", (int)solution->jobs.count, "gain",
+               solution->gain, "moves", moves);
 }
 
 static void give_up(struct nf_controller *controller, const char *why)
@@ -113,34 +112,36 @@ static void give_up(struct nf_controller *controller, const char *why)
     nf_journal(NF_WARNING, "cannot plan", "{so}", "why", nf_json_text(why));
 }
 
-static void take_plans(struct nf_controller *controller, const json_t *result)
+static void take_solution(struct nf_controller *controller, const void *result)
 {
-    struct nf_error error = {.message = "the planner died, or ran out of time"};
+    const struct nf_solution *solution = result;
 
-    if (!result || nf_message_to_error(result, &error)) {
-        give_up(controller, error.message);
+    if (!solution || solution->error.status != NETFOLD_OK) {
+        give_up(controller,
+                solution ? solution->error.message : "the planner died, or ran out of time");
         return;
     }
     controller->planning.broken = false;
     controller->planning.allowed_at = nf_now() + INTERVAL;
     controller->plans++;
-    apply(controller, result, nf_now());
+    apply(controller, solution, nf_now());
 }
 
 void nf_planning_review(struct nf_controller *controller, nf_time now)
 {
+    static const struct nf_subprocess_kind planner = {
+        "netfold-plan", sizeof(struct nf_solution), nf_solve, nf_solution_transfer, take_solution};
     struct nf_planning *planning = &controller->planning;
     bool wanted = false;
 
     planning->due |= (controller->shifted && now >= planning->allowed_at) ||
                      (planning->again_at > 0 && now >= planning->again_at);
-    if (planning->errand.child != 0 || !planning->due || !nf_switching_lets_plan(controller))
+    if (planning->subprocess.child != 0 || !planning->due || !nf_switching_lets_plan(controller))
         return;
     planning->due = controller->shifted = false;
     planning->again_at = 0;
     for (const struct nf_admitted *job = controller->jobs; job; job = job->next)
         wanted |= nf_placement_is_planned(job);
-    planning->errand = (struct nf_errand){"netfold-plan", nf_solve, take_plans};
-    if (wanted && !nf_errand_start(&planning->errand, controller))
+    if (wanted && !nf_subprocess_start(&planning->subprocess, &planner, controller))
         give_up(controller, strerror(errno));
 }

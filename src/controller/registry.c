@@ -4,16 +4,20 @@
 #include "controller/jobs.h"
 #include "daemon/journal.h"
 
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
-#define SILENCE (3 * NF_SECOND) /* six of its reports */
+#define SILENCE (3 * NF_SECOND) /* As long as six of its reports take. */
 
-struct nf_registered *nf_registry_find(const struct nf_controller *controller, const char *address)
+_Static_assert(NF_NODE_NAME_SIZE > NF_TOPO_NAME_MAX, "a message holds any node's name");
+
+struct nf_registered *nf_registry_find(const struct nf_controller *controller,
+                                       const struct nf_address *address)
 {
-    struct nf_registered *aggregator = address ? controller->aggregators : NULL;
+    struct nf_registered *aggregator = controller->aggregators;
 
-    while (aggregator && strcmp(aggregator->address.text, address) != 0)
+    while (aggregator && memcmp(&aggregator->location.address, address, sizeof *address) != 0)
         aggregator = aggregator->next;
     return aggregator;
 }
@@ -27,7 +31,7 @@ struct nf_registered *nf_registry_at(const struct nf_controller *controller, uin
     return aggregator;
 }
 
-/* What it has measured no longer holds. */
+/* Resets the gauges of the links that only this aggregator has measured. */
 static void forget_links(struct nf_registered *aggregator)
 {
     struct nf_map *map = &aggregator->controller->map;
@@ -48,81 +52,103 @@ static void remove_aggregator(struct nf_registered *aggregator, const char *why)
 
     if (why)
         nf_journal(aggregator->draining ? NF_INFO : NF_WARNING, "aggregator gone", "{ss so}",
-                   "address", aggregator->address.text, "why", nf_json_text(why));
+                   "address", nf_registered_name(aggregator).text, "why", nf_json_text(why));
     while (*link != aggregator)
         link = &(*link)->next;
     *link = aggregator->next;
     forget_links(aggregator);
     controller->changed = controller->planning.due = true;
     nf_channel_close(aggregator->channel);
-    json_decref(aggregator->host);
-    json_decref(aggregator->leases);
-    json_decref(aggregator->holders);
+    nf_message_free(aggregator->leases);
     free(aggregator);
 }
 
 /* ---- Tenants' leases ---- */
 
-static void rule(struct nf_registered *aggregator, const char *job, const char *key,
-                 const struct nf_error *refusal)
+static int by_job_and_key(const void *a, const void *b)
 {
-    nf_channel_send(aggregator->channel,
-                    json_pack("{ss ss ss so*}", "type", "ruling", "job", job, "key", key, "refusal",
-                              refusal ? nf_message_from_error(refusal) : NULL));
+    const struct nf_leaseholder *left = a;
+    const struct nf_leaseholder *right = b;
+
+    if (left->job != right->job)
+        return left->job < right->job ? -1 : 1;
+    return strcmp(left->key, right->key);
 }
 
-static void answer_request(struct nf_registered *aggregator, const json_t *request)
+static bool lists_holder(const struct nf_leases *leases, const struct nf_leaseholder *holder)
 {
-    const char *id = nf_message_text(request, "job");
-    const char *key = nf_message_text(request, "key");
-    const struct nf_admitted *job = nf_jobs_find(aggregator->controller, id);
-    struct nf_error error;
-    bool allowed = nf_policy_allows(&aggregator->controller->policy, key, &error) &&
-                   ((job && strcmp(job->key, key) == 0 && nf_job_has(job, aggregator)) ||
-                    nf_fail(&error, NETFOLD_ERR_SYSTEM,
-                            "its controller has not given it to this tenant's job"));
+    return leases->holders_count > 0 &&
+           bsearch(holder, leases->holders, leases->holders_count, sizeof *holder, by_job_and_key);
+}
 
-    rule(aggregator, id, key, allowed ? NULL : &error);
+const struct nf_leases *nf_registered_leases(const struct nf_registered *aggregator)
+{
+    static const struct nf_leases empty;
+
+    return aggregator->leases ? &aggregator->leases->leases : &empty;
+}
+
+bool nf_registered_has_lease(const struct nf_registered *aggregator, uint64_t job, const char *key)
+{
+    struct nf_leaseholder holder = {job};
+
+    snprintf(holder.key, sizeof holder.key, "%s", key);
+    return lists_holder(nf_registered_leases(aggregator), &holder);
+}
+
+static void authorize(struct nf_registered *aggregator, const struct nf_leaseholder *holder)
+{
+    const struct nf_admitted *job = nf_jobs_find(aggregator->controller, holder->job);
+    struct nf_authorization answer = {*holder};
+    bool is_assigned = job && strcmp(job->key, holder->key) == 0 &&
+                       nf_assignment_has(nf_job_assignment(job), &aggregator->location.address);
+
+    if (nf_policy_allows(&aggregator->controller->policy, holder->key, &answer.refusal) &&
+        !is_assigned)
+        nf_error_set(&answer.refusal, NETFOLD_ERR_SYSTEM,
+                     "its controller has not given it to this tenant's job");
+    nf_channel_send(aggregator->channel, NF_MESSAGE(AUTHORIZATION, .authorization = answer));
 }
 
 static void evict_revoked(struct nf_registered *aggregator)
 {
-    const char *job = NULL;
-    json_t *key = NULL;
+    const struct nf_leases *leases = nf_registered_leases(aggregator);
     struct nf_error error;
 
-    json_object_foreach (aggregator->leases, job, key) {
-        if (json_is_string(key) &&
-            !nf_policy_allows(&aggregator->controller->policy, json_string_value(key), &error))
-            rule(aggregator, job, json_string_value(key), &error);
+    for (uint32_t i = 0; i < leases->holders_count; i++) {
+        if (!nf_policy_allows(&aggregator->controller->policy, leases->holders[i].key, &error))
+            nf_channel_send(
+                aggregator->channel,
+                NF_MESSAGE(AUTHORIZATION, .authorization = {leases->holders[i], error}));
     }
 }
 
-static bool has_ended_any(json_t *before, const json_t *now)
+static bool has_ended_any(const struct nf_leases *before, const struct nf_leases *after)
 {
-    const char *job = NULL;
-    json_t *key = NULL;
-
-    json_object_foreach (before, job, key) {
-        if (!json_object_get(now, job))
+    for (uint32_t i = 0; i < before->holders_count; i++) {
+        if (!lists_holder(after, &before->holders[i]))
             return true;
     }
     return false;
 }
 
-static void take_leases(struct nf_registered *aggregator, json_t *message)
+static void take_leases(struct nf_registered *aggregator, const struct nf_message *message)
 {
-    bool draining = json_is_true(json_object_get(message, "draining"));
-    json_t *leases = json_object_get(message, "leases");
     struct nf_controller *controller = aggregator->controller;
+    struct nf_message *copy = nf_need(nf_message_copy(message));
+    struct nf_leases *leases = &copy->leases;
 
-    if (draining && !aggregator->draining)
-        nf_journal(NF_INFO, "aggregator draining", "{ss}", "address", aggregator->address.text);
-    controller->planning.due |= draining != aggregator->draining || !aggregator->leases ||
-                                has_ended_any(aggregator->leases, leases);
+    if (leases->holders_count > 0)
+        qsort(leases->holders, leases->holders_count, sizeof *leases->holders, by_job_and_key);
+    if (leases->draining && !aggregator->draining)
+        nf_journal(NF_INFO, "aggregator draining", "{ss}", "address",
+                   nf_registered_name(aggregator).text);
+    controller->planning.due |= leases->draining != aggregator->draining || !aggregator->leases ||
+                                has_ended_any(nf_registered_leases(aggregator), leases);
     controller->changed = true;
-    aggregator->draining = draining;
-    nf_json_put(&aggregator->leases, json_is_object(leases) ? json_incref(leases) : json_object());
+    aggregator->draining = leases->draining;
+    nf_message_free(aggregator->leases);
+    aggregator->leases = copy;
     evict_revoked(aggregator);
 }
 
@@ -134,99 +160,104 @@ static void ask_to_watch(struct nf_registered *aggregator)
     const struct nf_topology *topology = controller->map.topology;
     const nf_numbers *arcs =
         aggregator->node == NF_NONE ? NULL : &topology->nodes.at[aggregator->node].arcs;
-    json_t *neighbours = json_object();
+    struct nf_arena arena = {0};
+    NF_LIST(struct nf_watched_link) links = {0};
 
-    for (uint32_t i = 0; arcs && i < arcs->count; i++) {
+    for (uint32_t i = 0; arcs && i < arcs->count && links.count < NF_WATCHED_LINKS_MAX; i++) {
         uint32_t node = nf_arc_to(topology, arcs->at[i]);
         const struct nf_registered *other = nf_registry_at(controller, node);
-        const char *address = other ? other->address.text : topology->nodes.at[node].address;
+        struct nf_watched_link link = {0};
 
-        if (address && topology->links.at[arcs->at[i] / 2].circuits == 0)
-            json_object_set_new(neighbours, nf_topo_name(topology, node), json_string(address));
+        if (other)
+            link.address = other->location.address;
+        snprintf(link.neighbour, sizeof link.neighbour, "%s", nf_topo_name(topology, node));
+        if (topology->links.at[arcs->at[i] / 2].circuits == 0 &&
+            (other || nf_address_parse(topology->nodes.at[node].address, &link.address)))
+            NF_PUSH(&arena, links, link);
     }
-    nf_channel_send(aggregator->channel,
-                    json_pack("{ss so}", "type", "watch", "neighbours", neighbours));
+    nf_channel_send(aggregator->channel, NF_MESSAGE(WATCH, .watch = {links.at, links.count}));
+    nf_arena_free(&arena);
 }
 
-/* A link is measured where it is sent on, or else where it arrives. */
-static void take_traffic(struct nf_registered *aggregator, json_t *message)
+/* Each direction of a link is measured at its sender, or failing that at its receiver. */
+static void take_traffic(struct nf_registered *aggregator, const struct nf_traffic *traffic)
 {
     struct nf_controller *controller = aggregator->controller;
     struct nf_map *map = &controller->map;
-    nf_time time = nf_message_count(message, "time");
-    const char *name = NULL;
-    json_t *counts = NULL;
 
-    nf_odometer_read(&aggregator->folded, nf_message_count(message, "folded_bytes"), time);
-    aggregator->resent_bytes = nf_message_count(message, "resent_bytes");
+    nf_rate_meter_read(&aggregator->folded, traffic->folded_bytes, traffic->time);
+    aggregator->resent_bytes = traffic->resent_bytes;
     if (nf_registry_at(controller, aggregator->node) != aggregator)
         return;
-    json_object_foreach (json_object_get(message, "links"), name, counts) {
-        uint32_t neighbour = nf_topo_find(map->topology, name);
+    for (uint32_t i = 0; i < traffic->links_count; i++) {
+        const struct nf_link_bytes *link = &traffic->links[i];
+        uint32_t neighbour = nf_topo_find(map->topology, link->neighbour);
         uint32_t arc = neighbour == NF_NONE
                            ? NF_NONE
                            : nf_topo_find_arc(map->topology, aggregator->node, neighbour);
 
         if (arc == NF_NONE || map->topology->links.at[arc / 2].circuits > 0)
             continue;
-        controller->shifted |= nf_map_sample(map, arc, nf_message_count(counts, "sent"), time);
+        controller->shifted |= nf_map_sample(map, arc, link->sent, traffic->time);
         if (!nf_registry_at(controller, neighbour))
-            controller->shifted |=
-                nf_map_sample(map, arc ^ 1, nf_message_count(counts, "received"), time);
+            controller->shifted |= nf_map_sample(map, arc ^ 1, link->received, traffic->time);
     }
 }
 
 /* ---- Coming and going ---- */
 
-static void take_message(struct nf_handler *handler, struct nf_channel *channel, json_t *message)
+static void take_message(struct nf_registered *aggregator, const struct nf_message *message)
 {
-    struct nf_registered *aggregator = NF_CONTAINER(handler, struct nf_registered, handler);
-
     aggregator->heard_at = nf_now();
-    if (nf_daemon_answer_beat(channel, message))
-        return;
-    if (nf_message_is(message, "may"))
-        answer_request(aggregator, message);
-    else if (nf_message_is(message, "leases"))
+    if (message->type == NF_MSG_AUTHORIZE) {
+        authorize(aggregator, &message->authorize);
+    } else if (message->type == NF_MSG_LEASES) {
         take_leases(aggregator, message);
-    else if (nf_message_is(message, "traffic"))
-        take_traffic(aggregator, message);
-    else if (nf_message_is(message, "close"))
+    } else if (message->type == NF_MSG_TRAFFIC) {
+        take_traffic(aggregator, &message->traffic);
+    } else if (message->type == NF_MSG_CLOSE) {
         remove_aggregator(aggregator, "it has stopped");
+    } else if (message->type == NF_MSG_REFUSAL) {
+        remove_aggregator(aggregator, message->refusal.error.message);
+    } else if (!nf_daemon_answer_heartbeat(aggregator->channel, message)) {
+        struct nf_error why = nf_message_unexpected(message);
+
+        nf_channel_send(aggregator->channel, NF_MESSAGE(REFUSAL, .refusal = {why}));
+        remove_aggregator(aggregator, why.message);
+    }
 }
 
-static void lose(struct nf_handler *handler, struct nf_channel *channel, const struct nf_error *why)
+static void handle_event(struct nf_handler *handler, const struct nf_channel_event *event)
 {
     struct nf_registered *aggregator = NF_CONTAINER(handler, struct nf_registered, handler);
 
-    (void)channel;
-    aggregator->channel = NULL;
-    remove_aggregator(aggregator, why->message);
+    if (event->kind == NF_CHANNEL_CLOSED) {
+        aggregator->channel = NULL;
+        remove_aggregator(aggregator, event->why.message);
+    } else {
+        take_message(aggregator, event->message);
+    }
 }
 
 static void locate(struct nf_registered *aggregator)
 {
     const struct nf_map *map = &aggregator->controller->map;
 
-    aggregator->node = nf_map_find(map, aggregator->host);
+    aggregator->node = nf_map_find(map, &aggregator->location);
     if (map->topology &&
         (aggregator->node == NF_NONE || !map->topology->nodes.at[aggregator->node].aggregates))
         nf_journal(NF_WARNING,
                    "aggregator matches no node with agg, and serves only jobs without a plan",
-                   "{ss}", "address", aggregator->address.text);
+                   "{ss}", "address", nf_registered_name(aggregator).text);
 }
 
-static bool check_request(const struct nf_channel *channel, const json_t *request,
-                          struct nf_address *address, struct nf_error *error)
+static bool check_request(const struct nf_channel *channel, const struct nf_announce *request,
+                          struct nf_error *error)
 {
-    if (nf_key_tenant(nf_channel_key(channel)).text[0])
+    if (nf_key_is_tenants(nf_channel_key(channel)))
         return nf_fail(error, NETFOLD_ERR_KEY, "only the operator's key registers a daemon");
-    if (!nf_message_address(request, "address", address) || address->port == 0 ||
-        nf_message_count(request, "job_memory") == 0)
-        return nf_fail(error, NETFOLD_ERR_INVALID, "the request is malformed");
-    if (nf_address_is_any(address))
-        memcpy(address->ip, nf_channel_peer(channel)->ip, sizeof address->ip);
-    return true;
+    return (request->location.address.port != 0 && request->job_memory != 0) ||
+           nf_fail(error, NETFOLD_ERR_INVALID, "the request is malformed");
 }
 
 /* Its neighbours may know its address only now. */
@@ -242,30 +273,31 @@ static void start_watching(struct nf_registered *aggregator)
     }
 }
 
-void nf_registry_add(struct nf_controller *controller, struct nf_channel *channel, json_t *request)
+void nf_registry_add(struct nf_controller *controller, struct nf_channel *channel,
+                     const struct nf_announce *request)
 {
     struct nf_registered *aggregator = calloc(1, sizeof *aggregator);
-    struct nf_address address;
     struct nf_error error;
 
-    if (!(aggregator ? check_request(channel, request, &address, &error)
-                     : nf_fail_memory(&error))) {
+    if (!(aggregator ? check_request(channel, request, &error) : nf_fail_memory(&error))) {
         controller->refused++;
         nf_channel_refuse(channel, &error);
         free(aggregator);
         return;
     }
-    *aggregator = (struct nf_registered){{take_message, lose},
-                                         controller,
-                                         NULL,
-                                         channel,
-                                         nf_address_format(&address),
-                                         json_incref(request),
-                                         .job_memory = nf_message_count(request, "job_memory"),
-                                         .heard_at = nf_now()};
-    aggregator->regions = nf_message_count(request, "memory") / aggregator->job_memory;
-    json_object_set_new(request, "address", json_string(aggregator->address.text));
-    struct nf_registered *earlier = nf_registry_find(controller, aggregator->address.text);
+    *aggregator = (struct nf_registered){
+        .handler = {handle_event},
+        .controller = controller,
+        .channel = channel,
+        .location = request->location,
+        .job_memory = request->job_memory,
+        .regions = request->memory / request->job_memory,
+        .heard_at = nf_now(),
+    };
+    struct nf_address *address = &aggregator->location.address;
+    if (nf_address_is_any(address))
+        memcpy(address->ip, nf_channel_peer(channel)->ip, sizeof address->ip);
+    struct nf_registered *earlier = nf_registry_find(controller, address);
     if (earlier)
         remove_aggregator(earlier, "it has registered again");
     struct nf_registered **end = &controller->aggregators;
@@ -276,8 +308,8 @@ void nf_registry_add(struct nf_controller *controller, struct nf_channel *channe
     nf_channel_trust(channel);
     locate(aggregator);
     start_watching(aggregator);
-    nf_journal(NF_INFO, "aggregator registered", "{ss ss* so}", "address", aggregator->address.text,
-               "node",
+    nf_journal(NF_INFO, "aggregator registered", "{ss ss* so}", "address",
+               nf_registered_name(aggregator).text, "node",
                aggregator->node == NF_NONE
                    ? NULL
                    : nf_topo_name(controller->map.topology, aggregator->node),
@@ -311,7 +343,7 @@ void nf_registry_clear(struct nf_controller *controller)
     for (struct nf_registered *aggregator = controller->aggregators, *next = NULL; aggregator;
          aggregator = next) {
         next = aggregator->next;
-        nf_channel_send(aggregator->channel, json_pack("{ss}", "type", "close"));
+        nf_channel_send(aggregator->channel, NF_MESSAGE(CLOSE));
         remove_aggregator(aggregator, NULL);
     }
 }

@@ -8,8 +8,8 @@ struct series {
     const char *name;
     const char *help;
     const char *key;
-    const char *within; /* an object of the entry's that has the key, or NULL */
-    bool in_bits;       /* and Prometheus's unit is the byte */
+    const char *within; /* The entry's inner object that has the key, or NULL. */
+    bool in_bits;       /* The state counts bits, but Prometheus's unit is the byte. */
 };
 
 static const struct series of_jobs[] = {
@@ -50,7 +50,7 @@ static void put_series(struct evbuffer *page, const struct series *series, const
 
             for (size_t j = 0; labels[j]; j += 2) {
                 filled[j] = labels[j];
-                filled[j + 1] = nf_message_text(entry, labels[j + 1]);
+                filled[j + 1] = json_string_value(json_object_get(entry, labels[j + 1]));
             }
             const json_t *holder = series->within ? json_object_get(entry, series->within) : entry;
             double value = json_number_value(json_object_get(holder, series->key));

@@ -3,6 +3,8 @@
 #include "base/clock.h"
 #include "controller/jobs.h"
 #include "controller/regions.h"
+#include "controller/registry.h"
+#include "session/json.h"
 
 #include <string.h>
 
@@ -21,35 +23,60 @@ static json_t *limit(uint64_t value)
 static const char *state_of(const struct nf_admitted *job)
 {
     if (!job->assignment)
-        return job->running ? "returning" : "starting";
-    return json_array_size(nf_job_aggregators(job)) > 0 ? "offloaded" : "unaided";
+        return job->request.running ? "returning" : "starting";
+    return job->assignment->assign.aggregators_count > 0 ? "offloaded" : "unaided";
+}
+
+static json_t *describe_addresses(const struct nf_assignment *assignment)
+{
+    json_t *list = json_array();
+
+    for (uint32_t i = 0; i < assignment->aggregators_count; i++)
+        json_array_append_new(list, nf_json_address(&assignment->aggregators[i].address));
+    return list;
+}
+
+static json_t *describe_counters(const struct nf_report *report)
+{
+#define COUNTER(name) #name, nf_json_count(report->name)
+    return json_pack("{so so so so so so so so}", COUNTER(epoch), COUNTER(operations),
+                     COUNTER(contributed_bytes), COUNTER(offloaded_bytes), COUNTER(resent_bytes),
+                     COUNTER(timeouts), COUNTER(failovers), COUNTER(replans));
+#undef COUNTER
+}
+
+/* Shows only trees that the checker has accepted, which are those with a usage. */
+static json_t *describe_trees(const struct nf_admitted *job)
+{
+    const struct nf_blob *text = job->usage.count > 0 ? nf_job_assignment(job)->plan : NULL;
+    json_t *plan = text ? json_loadb((const char *)text->data, text->size, 0, NULL) : NULL;
+    json_t *trees = json_incref(json_object_get(plan, "trees"));
+
+    json_decref(plan);
+    return trees ? trees : json_array();
 }
 
 static json_t *describe_job(const struct nf_admitted *job, bool whole, nf_time now)
 {
-    const json_t *plan = json_object_get(job->assignment, "plan");
-    json_t *entry = json_pack(
-        "{ss so ss si si sf ss sO? so so so so so}", "id", job->id, "name", nf_json_text(job->name),
-        "tenant", job->tenant.text, "ranks", (int)job->size, "hosts", (int)job->hosts, "weight",
-        nf_job_weight(job), "state", state_of(job), "why", json_object_get(job->assignment, "why"),
-        "aggregators", job->assignment ? json_incref(nf_job_aggregators(job)) : json_array(),
-        "age_seconds", nf_json_count((now - job->admitted_at) / NF_SECOND), "rate_bps",
-        whole_number(job->contributed.rate), "planned_bps",
-        job->usage ? nf_json_count(job->planned_rate) : json_null(), "counters",
-        job->report ? json_incref(job->report) : json_object());
+    const struct nf_assignment *assignment = nf_job_assignment(job);
 
-    /* Only trees that the checker has seen have a usage. */
-    if (whole)
-        json_object_set_new(entry, "trees",
-                            job->usage ? json_incref(json_object_get(plan, "trees"))
-                                       : json_array());
-    return entry;
+    return json_pack(
+        "{ss so ss si si sf ss ss? so so so so so so*}", "id", job->id, "name",
+        nf_json_text(job->request.name), "tenant", job->tenant.text, "ranks",
+        (int)job->request.size, "hosts", (int)job->request.hosts, "weight", nf_job_weight(job),
+        "state", state_of(job), "why", assignment->why[0] ? assignment->why : NULL, "aggregators",
+        describe_addresses(assignment), "age_seconds",
+        nf_json_count((now - job->admitted_at) / NF_SECOND), "rate_bps",
+        whole_number(job->contributed.rate), "planned_bps",
+        job->usage.count > 0 ? nf_json_count(job->planned_rate) : json_null(), "counters",
+        job->has_reported ? describe_counters(&job->report) : json_object(), "trees",
+        whole ? describe_trees(job) : NULL);
 }
 
 static json_t *describe_aggregator(const struct nf_registered *aggregator, bool for_tenant)
 {
     const struct nf_topology *topology = aggregator->controller->map.topology;
-    json_t *entry = json_pack("{ss ss}", "address", aggregator->address.text, "state",
+    json_t *entry = json_pack("{ss ss}", "address", nf_registered_name(aggregator).text, "state",
                               aggregator->draining ? "draining" : "serving");
 
     if (!for_tenant)
@@ -58,7 +85,7 @@ static json_t *describe_aggregator(const struct nf_registered *aggregator, bool 
             json_pack("{ss? so so so so so so}", "node",
                       aggregator->node == NF_NONE ? NULL : nf_topo_name(topology, aggregator->node),
                       "regions", nf_json_count(aggregator->regions), "regions_taken",
-                      nf_json_count(json_object_size(aggregator->holders)), "region_bytes",
+                      nf_json_count(aggregator->holders.count), "region_bytes",
                       nf_json_count(aggregator->job_memory), "folded_bps",
                       whole_number(aggregator->folded.rate), "folded_bytes",
                       nf_json_count(aggregator->folded.bytes), "resent_bytes",
@@ -69,26 +96,25 @@ static json_t *describe_aggregator(const struct nf_registered *aggregator, bool 
 static json_t *describe_tenant(const struct nf_controller *controller, const char *name)
 {
     struct nf_quota quota = nf_policy_quota(&controller->policy, name);
-    const json_t *use = json_object_get(controller->tenants, name);
+    struct nf_tenant_usage usage = nf_regions_usage(controller, name);
 
     return json_pack("{ss so so so so sf}", "name", name, "memory_bytes",
-                     nf_json_count(nf_message_count(use, "memory")), "memory_quota_bytes",
-                     limit(quota.memory), "jobs",
-                     nf_json_count(json_object_size(json_object_get(use, "jobs"))), "jobs_quota",
-                     limit(quota.jobs), "weight", quota.weight);
+                     nf_json_count(usage.memory), "memory_quota_bytes", limit(quota.memory), "jobs",
+                     nf_json_count(usage.jobs.count), "jobs_quota", limit(quota.jobs), "weight",
+                     quota.weight);
 }
 
-/* Those that hold regions, or the one that asks. */
+/* Lists the tenants that hold regions, or only the one that asks. */
 static json_t *describe_tenants(const struct nf_controller *controller, const char *tenant)
 {
     json_t *list = json_array();
-    const char *name = NULL;
-    json_t *use = NULL;
 
     if (tenant[0])
         json_array_append_new(list, describe_tenant(controller, tenant));
-    json_object_foreach (controller->tenants, name, use) {
-        if (!tenant[0] && name[0])
+    for (uint32_t i = 0; !tenant[0] && i < controller->regions.tenants.count; i++) {
+        const char *name = controller->regions.tenants.at[i].name.text;
+
+        if (name[0])
             json_array_append_new(list, describe_tenant(controller, name));
     }
     return list;
@@ -128,6 +154,14 @@ static json_t *describe_topology(const struct nf_map *map)
     return json_pack("{so so}", "nodes", nodes, "links", links);
 }
 
+static json_t *describe_circuits(const struct nf_controller *controller)
+{
+    const struct nf_switching *switching = &controller->switching;
+
+    return switching->is_lit_known ? nf_circuits_describe(controller->map.topology, &switching->lit)
+                                   : NULL;
+}
+
 json_t *nf_view_state(struct nf_controller *controller, const char *tenant, bool whole)
 {
     json_t *jobs = json_array();
@@ -142,9 +176,9 @@ json_t *nf_view_state(struct nf_controller *controller, const char *tenant, bool
     for (const struct nf_registered *aggregator = controller->aggregators; aggregator;
          aggregator = aggregator->next)
         json_array_append_new(aggregators, describe_aggregator(aggregator, tenant[0]));
-    return json_pack("{si so so so so sO* so*}", "version", STATE_VERSION, "uptime_seconds",
+    return json_pack("{si so so so so so* so*}", "version", STATE_VERSION, "uptime_seconds",
                      nf_json_count((now - controller->started_at) / NF_SECOND), "aggregators",
                      aggregators, "jobs", jobs, "tenants", describe_tenants(controller, tenant),
-                     "circuits", tenant[0] ? NULL : controller->switching.lit, "topology",
+                     "circuits", tenant[0] ? NULL : describe_circuits(controller), "topology",
                      whole ? describe_topology(&controller->map) : NULL);
 }

@@ -16,41 +16,49 @@ enum {
     ON_SIGNALS
 };
 
-static void welcome(struct nf_handler *handler, struct nf_channel *channel, json_t *message)
-{
-    struct nf_daemon *daemon = NF_CONTAINER(handler, struct nf_daemon, reception);
+_Static_assert(NF_KEY_NAME_SIZE == NF_KEY_NAME_MAX + 1, "a message holds any key's name");
 
-    daemon->welcome(daemon, channel, message);
+static void accept_channel(struct nf_acceptor *acceptor, struct nf_channel *channel,
+                           const struct nf_message *message)
+{
+    struct nf_daemon *daemon = NF_CONTAINER(acceptor, struct nf_daemon, acceptor);
+
+    daemon->accept(daemon, channel, message);
 }
 
-static void note_refusal(struct nf_handler *handler, struct nf_channel *channel,
+static void note_failure(struct nf_acceptor *acceptor, const struct nf_address *peer,
                          const struct nf_error *why)
 {
-    struct nf_daemon *daemon = NF_CONTAINER(handler, struct nf_daemon, reception);
+    struct nf_daemon *daemon = NF_CONTAINER(acceptor, struct nf_daemon, acceptor);
+    struct nf_rendezvous_server *server = &daemon->rendezvous.server;
+    nf_time now = nf_now();
 
-    nf_meeting_note_refusal(&daemon->meeting, channel, why);
-    if (daemon->meeting.refused_at > daemon->logged_at + LOG_INTERVAL) {
-        daemon->logged_at = daemon->meeting.refused_at;
-        nf_journal(NF_WARNING, "peer refused", "{so}", "why",
-                   nf_json_text(daemon->meeting.refusal.message));
-    }
+    if (peer)
+        nf_rendezvous_server_note_refusal(server, peer, why, now);
+    /* The server ignores a peer that only connected and left, such as a health check. */
+    if ((peer && server->refused_at != now) || now <= daemon->logged_at + LOG_INTERVAL)
+        return;
+    daemon->logged_at = now;
+    nf_journal(NF_WARNING, "peer refused", "{so}", "why",
+               nf_json_text(peer ? server->refusal.message : why->message));
 }
 
-bool nf_daemon_answer_beat(struct nf_channel *channel, const json_t *message)
+bool nf_daemon_answer_heartbeat(struct nf_channel *channel, const struct nf_message *message)
 {
-    bool beat = nf_message_is(message, "beat");
-
-    if (beat)
-        nf_channel_send(channel, json_pack("{ss}", "type", "beat"));
-    return beat;
+    if (message->type != NF_MSG_HEARTBEAT)
+        return false;
+    nf_channel_send(channel, NF_MESSAGE(HEARTBEAT));
+    return true;
 }
 
 void nf_daemon_turn(struct nf_daemon *daemon)
 {
-    nf_hub_run(daemon->hub);
-    nf_time deadline = nf_min(nf_meeting_tick(&daemon->meeting), daemon->tick(daemon));
-    int wait = nf_poll_timeout(nf_min(deadline, nf_hub_deadline(daemon->hub)));
+    nf_loop_run(daemon->loop);
+    nf_time deadline = nf_rendezvous_server_step(&daemon->rendezvous.server, nf_now());
 
+    /* Flushing comes last, because the other two queue messages. */
+    deadline = nf_min(deadline, daemon->tick(daemon));
+    int wait = nf_poll_timeout(nf_min(deadline, nf_loop_flush(daemon->loop)));
     if (wait < 0)
         event_del(daemon->events[ON_TIMER]);
     else
@@ -75,7 +83,7 @@ static bool make_events(struct nf_daemon *daemon)
         return false;
     daemon->events[ON_TIMER] = evtimer_new(daemon->base, take_event, daemon);
     daemon->events[ON_CONTROL] =
-        event_new(daemon->base, nf_hub_fd(daemon->hub), EV_READ | EV_PERSIST, take_event, daemon);
+        event_new(daemon->base, nf_loop_fd(daemon->loop), EV_READ | EV_PERSIST, take_event, daemon);
     for (size_t i = 0; i < NF_LENGTH(signals); i++)
         daemon->events[ON_SIGNALS + i] = evsignal_new(daemon->base, signals[i], take_event, daemon);
     for (int i = 0; i < NF_DAEMON_EVENTS; i++) {
@@ -90,7 +98,7 @@ static void prepare_process(void)
 {
     struct rlimit files;
 
-    /* Every rank of a gathering job holds a connection. */
+    /* Every rank of a starting job holds a connection. */
     if (getrlimit(RLIMIT_NOFILE, &files) == 0) {
         files.rlim_cur = files.rlim_max;
         setrlimit(RLIMIT_NOFILE, &files);
@@ -104,10 +112,18 @@ bool nf_daemon_open(struct nf_daemon *daemon, struct nf_daemon_config *config,
                     struct nf_error *error)
 {
     prepare_process();
-    daemon->reception = (struct nf_handler){welcome, note_refusal};
-    daemon->hub = nf_hub_create((struct nf_ports){0}, error);
-    return daemon->hub && (make_events(daemon) || nf_fail_memory(error)) &&
+    daemon->acceptor = (struct nf_acceptor){accept_channel, note_failure};
+    nf_rendezvous_service_init(&daemon->rendezvous);
+    daemon->loop = nf_loop_create(error);
+    return daemon->loop && (make_events(daemon) || nf_fail_memory(error)) &&
            (!config->has_http || nf_web_start(&daemon->web, daemon->base, &config->http, error));
+}
+
+struct nf_listener *nf_daemon_listen(struct nf_daemon *daemon, struct nf_address *address,
+                                     const struct nf_keyring *ring, struct nf_error *error)
+{
+    return nf_loop_listen(daemon->loop, address, (struct nf_ports){0}, ring, &daemon->acceptor,
+                          error);
 }
 
 void nf_daemon_run(struct nf_daemon *daemon)
@@ -129,6 +145,6 @@ void nf_daemon_close(struct nf_daemon *daemon)
     }
     if (daemon->base)
         event_base_free(daemon->base);
-    nf_meeting_clear(&daemon->meeting);
-    nf_hub_destroy(daemon->hub);
+    nf_rendezvous_server_clear(&daemon->rendezvous.server, NULL);
+    nf_loop_destroy(daemon->loop);
 }

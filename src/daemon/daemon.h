@@ -1,9 +1,9 @@
-/* What the aggregator and the controller share: a control port that is also a meeting point, an
- * HTTP port, and the loop that serves them. */
+/* What the aggregator and the controller share: a control port with a rendezvous server, an HTTP
+ * port, and the loop that serves them. */
 #ifndef NF_DAEMON_DAEMON_H
 #define NF_DAEMON_DAEMON_H
 
-#include "channel/meeting.h"
+#include "channel/rendezvous.h"
 #include "daemon/web.h"
 
 struct nf_daemon_config {
@@ -17,20 +17,21 @@ struct nf_daemon_config {
 
 /* Embedded in its owner, who sets the three functions and the web's routes and zeroes the rest. */
 struct nf_daemon {
-    /* A channel's first message. */
-    void (*welcome)(struct nf_daemon *daemon, struct nf_channel *channel, json_t *message);
-    /* After every event. Returns the next deadline, by nf_now(). */
+    /* Gets a new channel with its first message, and must adopt it or close it. */
+    void (*accept)(struct nf_daemon *daemon, struct nf_channel *channel,
+                   const struct nf_message *message);
+    /* Runs after every event. Returns the next deadline, by nf_now(). */
     nf_time (*tick)(struct nf_daemon *daemon);
-    /* SIGINT, SIGTERM or SIGHUP. */
+    /* Gets SIGINT, SIGTERM and SIGHUP. */
     void (*signalled)(struct nf_daemon *daemon, int signal);
     struct nf_web web;
 
-    struct nf_handler reception;
-    struct nf_hub *hub;
-    struct nf_meeting meeting;
+    struct nf_acceptor acceptor;
+    struct nf_loop *loop;
+    struct nf_rendezvous_service rendezvous;
     struct event_base *base;
     struct event *events[NF_DAEMON_EVENTS];
-    nf_time logged_at;
+    nf_time logged_at; /* When a failure to accept was last logged. */
 };
 
 /* Opens all but the control port, and fills in the HTTP port. Close it even if this fails. */
@@ -38,14 +39,18 @@ bool nf_daemon_open(struct nf_daemon *daemon, struct nf_daemon_config *config,
                     struct nf_error *error);
 void nf_daemon_close(struct nf_daemon *daemon);
 
+/* Opens the control port, and fills in the port's number. */
+struct nf_listener *nf_daemon_listen(struct nf_daemon *daemon, struct nf_address *address,
+                                     const struct nf_keyring *ring, struct nf_error *error);
+
 /* Serves until nf_daemon_stop(). */
 void nf_daemon_run(struct nf_daemon *daemon);
 void nf_daemon_stop(struct nf_daemon *daemon);
 
-/* After an event that the owner has added to the base itself. */
+/* Call it after an event that the owner has added to the base itself. */
 void nf_daemon_turn(struct nf_daemon *daemon);
 
 /* Answers a heartbeat. Returns whether the message was one. */
-bool nf_daemon_answer_beat(struct nf_channel *channel, const json_t *message);
+bool nf_daemon_answer_heartbeat(struct nf_channel *channel, const struct nf_message *message);
 
 #endif

@@ -2,8 +2,7 @@
 #ifndef NF_DAEMON_JOURNAL_H
 #define NF_DAEMON_JOURNAL_H
 
-#include <jansson.h>
-#include <stdbool.h>
+#include "session/json.h"
 
 enum nf_level {
     NF_INFO,

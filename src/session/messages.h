@@ -33,6 +33,10 @@
 #define NF_JOB_LABEL_SIZE 129 /* Of the name that people see. */
 #define NF_DAEMON_NAME_SIZE 288
 #define NF_PROBE_SIZES_MAX 8
+#define NF_KEY_NAME_SIZE 129
+#define NF_NODE_NAME_SIZE 256 /* Of a node in the controller's topology. */
+#define NF_LEASES_MAX 32768
+#define NF_WATCHED_LINKS_MAX 16384
 
 /* Why a plan leaves out an aggregator that the job should have. */
 enum nf_absence {
@@ -312,6 +316,47 @@ enum nf_absence {
 #define NF_FIELDS_state(F) \
     F(BLOB, document)
 
+/* ---- Between an aggregator and the controller ---- */
+
+/* If the address in `location` is the wildcard, the controller takes that of the connection. */
+#define NF_FIELDS_announce(F) \
+    F(RECORD, location, location) \
+    F(U64, memory) \
+    F(U64, job_memory)
+
+/* A job, and the name of the key that its leader has shown. */
+#define NF_FIELDS_leaseholder(F) \
+    F(BITS, job) \
+    F(TEXT, key, NF_KEY_NAME_SIZE)
+
+#define NF_FIELDS_leases(F) \
+    F(LIST, holders, leaseholder, NF_LEASES_MAX) \
+    F(FLAG, draining)
+
+/* With a `refusal`, the job gets no lease, or loses the one that it has. */
+#define NF_FIELDS_authorization(F) \
+    F(RECORD, holder, leaseholder) \
+    F(ERROR, refusal)
+
+#define NF_FIELDS_watched_link(F) \
+    F(TEXT, neighbour, NF_NODE_NAME_SIZE) \
+    F(ADDRESS, address)
+
+#define NF_FIELDS_watch(F) \
+    F(LIST, links, watched_link, NF_WATCHED_LINKS_MAX)
+
+#define NF_FIELDS_link_bytes(F) \
+    F(TEXT, neighbour, NF_NODE_NAME_SIZE) \
+    F(U64, sent) \
+    F(U64, received)
+
+/* `time` is on the aggregator's clock. */
+#define NF_FIELDS_traffic(F) \
+    F(U64, time) \
+    F(LIST, links, link_bytes, NF_WATCHED_LINKS_MAX) \
+    F(U64, folded_bytes) \
+    F(U64, resent_bytes)
+
 /* Each comes after those that it holds. */
 #define NF_RECORDS(X) \
     X(session_id) X(job_name) X(attempt) X(operator_name) X(aggregator_info) X(lane_limits) \
@@ -319,7 +364,9 @@ enum nf_absence {
     X(heartbeat) X(refusal) X(meet) X(peers) X(peer) X(join) X(ping) X(absent) X(draft) X(finish) \
     X(build) X(weight) X(fence) X(replay) X(answer) X(trouble) X(failure) X(leave) X(survivors) \
     X(open) X(probe) X(opened) X(validate) X(validated) X(install) X(grant) \
-    X(admit) X(assignment) X(ranks) X(clear) X(report) X(state)
+    X(admit) X(assignment) X(ranks) X(clear) X(report) X(state) \
+    X(announce) X(leaseholder) X(leases) X(authorization) X(watched_link) X(watch) X(link_bytes) \
+    X(traffic)
 
 /* WITH(TYPE, name, record, route, meaning) is a message with a body, and BARE one without. */
 #define NF_MESSAGES(WITH, BARE) \
@@ -364,6 +411,12 @@ enum nf_absence {
     WITH(WEIGHT, weight, weight, "Controller to leader", "The job's claim on shared links") \
     WITH(CLEAR, clear, clear, "Controller to leader", "Circuits are about to change") \
     WITH(REPORT, report, report, "Leader to controller", "The job's progress, twice a second") \
+    WITH(ANNOUNCE, announce, announce, "Aggregator to controller", "Registers an aggregator") \
+    WITH(LEASES, leases, leases, "Aggregator to controller", "Who holds its regions") \
+    WITH(AUTHORIZE, authorize, leaseholder, "Aggregator to controller", "Asks whether a tenant's job may have a lease") \
+    WITH(AUTHORIZATION, authorization, authorization, "Controller to aggregator", "Whether it may") \
+    WITH(WATCH, watch, watch, "Controller to aggregator", "The links whose bytes it is to count") \
+    WITH(TRAFFIC, traffic, traffic, "Aggregator to controller", "Its byte counts, twice a second") \
     BARE(STATUS, status, "Operator to controller", "Asks for its state") \
     WITH(STATE, state, state, "Controller to operator", "Its state")
 

@@ -1,8 +1,8 @@
 #include "inference/server/shelf.h"
 
 #include "base/thread.h"
-#include "channel/message.h"
 #include "daemon/journal.h"
+#include "session/json.h"
 
 #include <inttypes.h>
 #include <openssl/evp.h>

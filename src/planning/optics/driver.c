@@ -272,10 +272,8 @@ static bool pretend(struct call *call, const nf_circuits *wanted, struct nf_ocs_
 
     if (!nf_crossbar_make(crossbar, call->topology, 0, 0, call->arena, call->error))
         return false;
-    for (uint32_t port = 1;
-         json_array_size(state->leads) == crossbar->inputs && port <= crossbar->inputs; port++)
-        crossbar->leads[port] =
-            (uint32_t)json_integer_value(json_array_get(state->leads, port - 1));
+    if (state->leads.count == crossbar->inputs)
+        memcpy(crossbar->leads + 1, state->leads.at, crossbar->inputs * sizeof *crossbar->leads);
     find_outsiders(call);
     if (wanted) {
         struct change change = plan_change(call, wanted);
@@ -284,10 +282,9 @@ static bool pretend(struct call *call, const nf_circuits *wanted, struct nf_ocs_
         command(call, "add", &change.added);
         crossbar->leads = change.leads;
     }
-    json_decref(state->leads);
-    *state = (struct nf_ocs_state){true, nf_crossbar_circuits(crossbar, call->arena), json_array()};
+    *state = (struct nf_ocs_state){true, nf_crossbar_circuits(crossbar, call->arena)};
     for (uint32_t port = 1; port <= crossbar->inputs; port++)
-        json_array_append_new(state->leads, json_integer(crossbar->leads[port]));
+        NF_PUSH(call->arena, state->leads, crossbar->leads[port]);
     return true;
 }
 

@@ -17,7 +17,7 @@ struct nf_ocs_config {
 struct nf_ocs_state {
     bool known; /* it was read back. If not, `lit` are those that no command has touched */
     nf_circuits lit;
-    json_t *leads;       /* in a dry run: what it takes the switch to be like, from call to call */
+    nf_numbers leads;    /* in a dry run: what it takes the switch to be like, from call to call */
     nf_numbers reserved; /* the node of each port that is connected to one outside the topology */
 };
 

@@ -4,7 +4,7 @@
 #include "base/clock.h"
 #include "base/log.h"
 #include "base/variables.h"
-#include "channel/attempt.h"
+#include "session/attempt.h"
 #include "tools/lab/children.h"
 #include "tools/lab/emulator.h"
 #include "tools/lab/network.h"
