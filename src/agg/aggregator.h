@@ -6,7 +6,7 @@
 #include "daemon/daemon.h"
 #include "inference/server/config.h"
 #include "proto/node.h"
-#include "transport/udp.h"
+#include "transport/udp_socket.h"
 
 #define NF_HTTP_PORT 9411
 #define NF_AGG_CONFIG_DEFAULT                                                       \

@@ -177,7 +177,7 @@ uint32_t nf_dataplane_credit(const struct nf_dataplane *dataplane,
             most =
                 nf_max(most, ++sockets[(child + LANE_STRIDE * config->lane) % dataplane->sockets]);
     }
-    return (uint32_t)nf_max(nf_udp_capacity(buffer, configs->block) / most, 1);
+    return (uint32_t)nf_max(nf_packets_for_buffer(buffer, configs->block) / most, 1);
 }
 
 static bool open_sockets(struct nf_dataplane *dataplane, struct nf_transport *transport,

@@ -69,7 +69,7 @@ static enum nf_verdict receive(struct nf_receiver *receiver, const struct nf_pac
     if (header->kind == NF_HELLO && way->open && from->socket == way->route.socket)
         return NF_MALFORMED;
     if (header->kind == NF_HELLO)
-        return nf_echo(nf_outbox_sink(worker->transport.outbox), packet, from);
+        return nf_echo(nf_tx_queue_sink(worker->transport.tx_queue), packet, from);
     if (header->kind == NF_ECHO && way->open && way->epoch == header->epoch)
         return take_echo(way, packet, from);
     struct nf_node *node = seat->nodes[header->lane];
@@ -78,7 +78,7 @@ static enum nf_verdict receive(struct nf_receiver *receiver, const struct nf_pac
     worker->eager = ends_a_sum(packet, node);
     if (!node->config.shared)
         return nf_node_receive(node, packet, from);
-    nf_outbox_make_room(worker->transport.outbox);
+    nf_tx_queue_make_room(worker->transport.tx_queue);
     return nf_xdp_receive(node, packet, from, worker->transport.sockets[from->socket].port);
 }
 
@@ -93,7 +93,7 @@ static void *fold(void *argument)
 
         worker->eager = false;
         nf_transport_read(transport, ready, &worker->receiver);
-        nf_outbox_flush_by_route(transport->outbox);
+        nf_tx_queue_flush_by_route(transport->tx_queue);
         if (ready & NF_POLLER_WOKEN) {
             const struct nf_errand *errand = atomic_load(&worker->errand);
 
@@ -228,7 +228,7 @@ static bool aim_way(struct nf_worker *worker, struct nf_way_up *way, const struc
     if (!nf_random_bytes(challenge, sizeof challenge, visit->error))
         return false;
     if (!way->open) {
-        const struct nf_udp *udp =
+        const struct nf_udp_socket *udp =
             nf_transport_add(&worker->transport, NF_UDP, visit->local, (struct nf_ports){0},
                              visit->options, visit->error);
 
@@ -248,7 +248,7 @@ static void greet(struct nf_worker *worker, void *argument)
     struct visit *visit = argument;
     struct nf_greeting *greeting = visit->greeting;
     struct nf_way_up *way = &visit->seat->ways[greeting->lane];
-    struct nf_sink *sink = nf_outbox_sink(worker->transport.outbox);
+    struct nf_sink *sink = nf_tx_queue_sink(worker->transport.tx_queue);
     struct nf_header hello = {
         visit->seat->token,     .epoch = greeting->epoch,       .lane = greeting->lane,
         .flow = greeting->flow, .version = NF_PROTOCOL_VERSION, .kind = NF_HELLO};
@@ -263,7 +263,7 @@ static void greet(struct nf_worker *worker, void *argument)
     for (size_t i = 0; way->validated && i < NF_HELLO_SIZES_MAX && greeting->sizes[i] > 0; i++)
         sink->send(sink,
                    &(struct nf_send){&way->route, &hello, zeros, greeting->sizes[i], 1, false});
-    nf_outbox_flush(worker->transport.outbox);
+    nf_tx_queue_flush(worker->transport.tx_queue);
 }
 
 bool nf_worker_greet(struct nf_worker *worker, struct nf_seat *seat, struct nf_greeting *greeting,
@@ -278,7 +278,7 @@ bool nf_worker_greet(struct nf_worker *worker, struct nf_seat *seat, struct nf_g
 struct nf_node *nf_worker_make_node(struct nf_worker *worker, struct nf_xdp_region *region,
                                     const struct nf_node_config *config)
 {
-    struct nf_sink *sink = nf_outbox_sink(worker->transport.outbox);
+    struct nf_sink *sink = nf_tx_queue_sink(worker->transport.tx_queue);
 
     return region->memory ? nf_xdp_make_node(region, config, sink, &worker->counters)
                           : nf_node_create(config, sink, &worker->counters);
@@ -309,7 +309,7 @@ static void copy_counts(struct nf_worker *worker, void *argument)
 
     counts->counters = worker->counters;
     memcpy(counts->verdicts, worker->receiver.verdicts, sizeof counts->verdicts);
-    counts->refused = nf_outbox_refused(worker->transport.outbox);
+    counts->refused = nf_tx_queue_refused(worker->transport.tx_queue);
 }
 
 struct nf_worker_counts nf_worker_count(struct nf_worker *worker)

@@ -184,7 +184,7 @@ static void check_path(struct examination *exam, const char *name, struct nf_add
              name, error.message);
         return;
     }
-    uint32_t ceiling = nf_udp_block(mtu, &remote);
+    uint32_t ceiling = nf_block_for_mtu(mtu, &remote);
     uint32_t block = nf_sound(&exam->transport, remote, token, ceiling);
     if (block == 0) {
         find(exam, "reach", PROBLEM,

@@ -3,8 +3,8 @@
 #include "base/keywords.h"
 #include "client/api.h"
 #include "inference/query/asker.h"
-#include "transport/inbox.h"
-#include "transport/outbox.h"
+#include "transport/rx_queue.h"
+#include "transport/tx_queue.h"
 
 #include <errno.h>
 #include <poll.h>
@@ -26,9 +26,9 @@ struct netfold_model {
     int refusal;      /* the errno of the last ICMP error, during this query */
     pid_t owner;      /* of the socket: a forked child needs its own */
     struct nf_udp_options options;
-    struct nf_udp udp;
-    struct nf_inbox *inbox;
-    struct nf_outbox *outbox;
+    struct nf_udp_socket udp;
+    struct nf_rx_queue *rx_queue;
+    struct nf_tx_queue *tx_queue;
     uint64_t answers;
     uint64_t passed_on;
     uint64_t modelled;
@@ -55,8 +55,8 @@ static bool connect_socket(netfold_model *model, struct nf_error *error)
 
     nf_close(&model->udp.fd);
     model->owner = 0;
-    if (!nf_udp_open(&model->udp, NF_UDP, (struct nf_address){0}, (struct nf_ports){0},
-                     model->options, error) ||
+    if (!nf_udp_socket_open(&model->udp, NF_UDP, (struct nf_address){0}, (struct nf_ports){0},
+                            model->options, error) ||
         !nf_random_bytes(&model->asker.id, sizeof model->asker.id, error))
         return false;
     socklen_t length = nf_address_to_sockaddr(&remote, model->udp.family, &name);
@@ -91,13 +91,13 @@ static bool await_answer(netfold_model *model, struct nf_error *error)
     for (nf_asker_start(asker, nf_now()); !nf_parcel_is_whole(&asker->answer);) {
         struct pollfd wait = {model->udp.fd, POLLIN};
 
-        nf_outbox_flush(model->outbox);
+        nf_tx_queue_flush(model->tx_queue);
         poll(&wait, 1, nf_poll_timeout(nf_asker_deadline(asker)));
         if (wait.revents & POLLERR)
             model->refusal = nf_socket_get(wait.fd, SOL_SOCKET, SO_ERROR);
         if (wait.revents & POLLIN) {
             model->refusal = 0;
-            nf_inbox_read(model->inbox, &model->udp, 0, &model->receiver);
+            nf_rx_queue_read(model->rx_queue, &model->udp, 0, &model->receiver);
         }
         model->proven |= asker->heard;
         if ((model->refusal && !model->proven) || !nf_asker_tick(asker, nf_now()))
@@ -161,13 +161,13 @@ static bool set_up(netfold_model *model, const char *via, const char *name, doub
 
     model->receiver.receive = receive;
     model->udp.fd = -1;
-    model->inbox = nf_inbox_create();
-    model->outbox = nf_outbox_create(&model->udp);
-    if (!model->inbox || !model->outbox)
+    model->rx_queue = nf_rx_queue_create();
+    model->tx_queue = nf_tx_queue_create(&model->udp);
+    if (!model->rx_queue || !model->tx_queue)
         return nf_fail_memory(error);
     if (!(timeout >= 0 && timeout <= TIMEOUT_MAX))
         return nf_fail(error, NETFOLD_ERR_INVALID, "a timeout is from 0 to %.0f s", TIMEOUT_MAX);
-    model->asker.post = (struct nf_post){nf_outbox_sink(model->outbox), &model->seal};
+    model->asker.post = (struct nf_post){nf_tx_queue_sink(model->tx_queue), &model->seal};
     model->asker.timeout = (nf_time)((timeout > 0 ? timeout : TIMEOUT_USUAL) * NF_SECOND);
     snprintf(model->asker.name, sizeof model->asker.name, "%s", name);
     return nf_model_name_check(name, error) && find_server(via, &model->endpoint, error) &&
@@ -219,7 +219,7 @@ void netfold_model_close(netfold_model *model)
     nf_seal_close(&model->seal);
     nf_parcel_free(&model->asker.query);
     nf_parcel_free(&model->asker.answer);
-    free(model->inbox);
-    free(model->outbox);
+    free(model->rx_queue);
+    free(model->tx_queue);
     free(model);
 }

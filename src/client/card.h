@@ -4,7 +4,7 @@
 
 #include "channel/meeting.h"
 #include "plan/limits.h"
-#include "transport/bell.h"
+#include "transport/doorbell.h"
 
 #define NF_CARD_NO_NODE UINT16_MAX
 
@@ -34,7 +34,7 @@ struct nf_card {
             uint16_t control_port;
             uint16_t ports[NF_FLOWS_MAX];
             uint8_t machine[8]; /* the same in ranks that can share memory */
-            struct nf_bell_name bell;
+            struct nf_doorbell_name bell;
             struct nf_modes modes;
             uint16_t node; /* its worker in NETFOLD_PLAN */
             union {

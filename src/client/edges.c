@@ -61,7 +61,7 @@ enum nf_verdict nf_edges_receive(struct nf_edges *edges, const struct nf_packet 
 static void send_hello(netfold_comm *comm, uint32_t lane, const struct nf_route *route,
                        uint32_t size)
 {
-    struct nf_sink *sink = nf_outbox_sink(comm->transport.outbox);
+    struct nf_sink *sink = nf_tx_queue_sink(comm->transport.tx_queue);
     const struct nf_plan *plan = comm->edges->plan;
     struct note payload[NF_BLOCK_MAX / sizeof(struct note)] = {0};
     struct nf_header header = {
@@ -91,7 +91,7 @@ static struct sizes sizes_to_try(const struct nf_edges *edges, uint32_t lane, bo
     struct sizes sizes = {!settled(edge), {edge->ceiling}};
 
     for (size_t i = 0; sizes.count > 0 && !first && i < NF_LENGTH(common_mtus); i++) {
-        uint32_t size = nf_udp_block(common_mtus[i], &edges->uplinks[lane].route.remote);
+        uint32_t size = nf_block_for_mtu(common_mtus[i], &edges->uplinks[lane].route.remote);
 
         if (size < edge->ceiling && size >= edge->echoes.block)
             sizes.of[sizes.count++] = size;
@@ -107,7 +107,7 @@ static void send_round(netfold_comm *comm, bool first)
         for (uint32_t i = 0; i < sizes.count; i++)
             send_hello(comm, lane, &comm->edges->uplinks[lane].route, sizes.of[i]);
     }
-    nf_outbox_flush(comm->transport.outbox);
+    nf_tx_queue_flush(comm->transport.tx_queue);
 }
 
 static json_t *describe_greeting(const struct nf_edges *edges, uint32_t lane, bool first)
@@ -155,7 +155,7 @@ static uint32_t route_block(const struct nf_address *remote)
     struct nf_error ignored;
     uint32_t mtu = 0;
 
-    return nf_route_lookup(remote, &local, &mtu, &ignored) ? nf_udp_block(mtu, remote) : 0;
+    return nf_route_lookup(remote, &local, &mtu, &ignored) ? nf_block_for_mtu(mtu, remote) : 0;
 }
 
 uint32_t nf_edges_guess(const netfold_comm *comm)

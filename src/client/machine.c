@@ -3,7 +3,7 @@
  * memory. */
 #include "client/machine.h"
 
-#include "transport/ring.h"
+#include "transport/shm_ring.h"
 
 #include <errno.h>
 #include <stdatomic.h>
@@ -25,7 +25,7 @@ struct nf_way {
     struct nf_ring in;
     struct nf_ring out;
     struct nf_doorstep *doorstep;
-    const struct nf_bell_name *bell_name;
+    const struct nf_doorbell_name *bell_name;
     bool used; /* since the last flush */
 };
 
@@ -154,16 +154,16 @@ bool nf_machine_map(struct nf_machine *machine, int fd, const struct nf_card *ca
 
 /* If the bell cannot be rung, the next packet tries again. A probe is sure to come. */
 static void wake(const struct nf_machine *machine, struct nf_doorstep *doorstep,
-                 const struct nf_bell_name *name)
+                 const struct nf_doorbell_name *name)
 {
-    if (!atomic_exchange(&doorstep->rung, true) && nf_bell_ring(machine->bell, name) != 0)
+    if (!atomic_exchange(&doorstep->rung, true) && nf_doorbell_ring(machine->bell, name) != 0)
         atomic_store(&doorstep->rung, false);
 }
 
 static void answer_bell(struct nf_machine *machine, uint64_t token)
 {
     uint64_t password = 0;
-    int fd = nf_bell_take(machine->bell, &password);
+    int fd = nf_doorbell_take(machine->bell, &password);
 
     if (fd < 0 || token == 0 || password - token > UINT16_MAX) {
         nf_close(&fd);

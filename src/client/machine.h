@@ -12,7 +12,7 @@ struct nf_machine {
     struct nf_sink sink; /* takes the packets for this machine, and passes on the others */
     struct nf_sink *network;
     int bell; /* -1 in a rank that shares no memory */
-    struct nf_bell_name bell_name;
+    struct nf_doorbell_name bell_name;
     int parcel; /* the next plan's memory, once it has come by the bell; or -1 */
     uint16_t parcel_epoch;
     char *memory; /* NULL until it is mapped */

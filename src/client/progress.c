@@ -30,7 +30,7 @@ static enum nf_verdict receive(struct nf_receiver *receiver, const struct nf_pac
     if (comm->blank.token == 0 || packet->header.token != comm->blank.token)
         return NF_UNKNOWN_JOB;
     if (packet->header.kind == NF_HELLO)
-        return nf_echo(nf_outbox_sink(comm->transport.outbox), packet, from);
+        return nf_echo(nf_tx_queue_sink(comm->transport.tx_queue), packet, from);
     if (packet->header.kind == NF_ECHO)
         return comm->edges ? nf_edges_receive(comm->edges, packet, comm->now) : NF_STALE;
     return comm->core ? nf_rank_receive(comm->core, packet, from, comm->now) : NF_STALE;
@@ -132,7 +132,7 @@ static void turn_data(netfold_comm *comm, uint64_t ready)
     if (comm->core)
         comm->core_deadline = nf_rank_step(comm->core, comm->now);
     nf_float_mode_swap(float_mode);
-    nf_outbox_flush(comm->transport.outbox);
+    nf_tx_queue_flush(comm->transport.tx_queue);
     nf_machine_flush(&comm->machine);
     if (comm->core)
         reconcile(comm);

@@ -9,7 +9,7 @@
 #include "plan/stored.h"
 #include "reduce/catalog.h"
 #include "reduce/codec.h"
-#include "transport/udp.h"
+#include "transport/udp_socket.h"
 
 #define NF_LIST_SEPARATORS ",; \t\r\n"
 

@@ -35,7 +35,7 @@ bool nf_sharing_offer(netfold_comm *comm, struct nf_card *card, struct nf_error 
     memcpy(card->machine, card->nonce, sizeof card->machine);
     if (!comm->settings.shared_memory || !identify(card, &comm->settings.key))
         return true;
-    comm->machine.bell = nf_bell_open(&comm->machine.bell_name, error);
+    comm->machine.bell = nf_doorbell_open(&comm->machine.bell_name, error);
     card->bell = comm->machine.bell_name;
     return comm->machine.bell >= 0;
 }
@@ -69,8 +69,8 @@ static bool pass_to(netfold_comm *comm, uint32_t rank, int fd, struct nf_error *
     nf_time deadline = nf_comm_now(comm) + comm->settings.timeout;
     int failure = 0;
 
-    while ((failure = nf_bell_pass(comm->machine.bell, &comm->cards[rank].bell, fd,
-                                   comm->blank.token + comm->draft.plan.epoch))) {
+    while ((failure = nf_doorbell_pass(comm->machine.bell, &comm->cards[rank].bell, fd,
+                                       comm->blank.token + comm->draft.plan.epoch))) {
         if ((failure != EAGAIN && failure != ETOOMANYREFS) || comm->now >= deadline)
             return nf_fail(error, failure == ECONNREFUSED ? NETFOLD_ERR_PEER : NETFOLD_ERR_SYSTEM,
                            "rank %u cannot share memory with rank %u: %s" ADVICE, comm->rank, rank,

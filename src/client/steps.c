@@ -66,7 +66,7 @@ static bool build(struct step *step)
     struct nf_rank_config config = {
         .plan = &comm->draft.plan,
         .rank = comm->rank,
-        .sink = nf_outbox_sink(comm->transport.outbox),
+        .sink = nf_tx_queue_sink(comm->transport.tx_queue),
         /* A little longer than the control tree waits, which can say who is dead. */
         .patience = comm->settings.timeout + comm->settings.timeout / 4,
     };

@@ -124,7 +124,7 @@ static void transmit(struct nf_lane *lane, uint32_t sequence, uint32_t batch)
     (block->replayed ? nf_lane_repack : nf_lane_pack)(lane, block, sequence, &parcel);
     parcel.header.batch = (uint8_t)batch;
     parcel.send.batch = batch;
-    parcel.send.lasting = first && parcel.send.payload != parcel.spare;
+    parcel.send.zero_copy = first && parcel.send.payload != parcel.spare;
 
     lane->last_sent = sequence;
     if (first) {

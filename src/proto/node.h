@@ -33,7 +33,7 @@ struct nf_node_config {
     struct nf_route parent;           /* below the root */
     const struct nf_catalog *catalog; /* the job's, or NULL; the node keeps it */
     /* NULL, or where the node is to lie, on a cache line's edge, for another engine to work on too.
-     * That may reuse a slot at any time, so none of this node's packets is lasting. */
+     * That may reuse a slot at any time, so none of its packets is zero-copy. */
     void *shared;
 };
 

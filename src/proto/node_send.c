@@ -17,7 +17,7 @@ static void send_stored(struct nf_node *node, const struct nf_slot *slot, uint32
                                                    !node->config.shared});
 }
 
-/* Not lasting: the slot may be reused while a needless copy still waits in the sink. */
+/* Not zero-copy: the slot may be reused while a needless copy still waits in the sink. */
 static void send_again(struct nf_node *node, const struct nf_slot *slot, uint32_t length,
                        const struct nf_route *route, uint32_t batch, uint8_t flag)
 {

@@ -3,6 +3,7 @@
 #define NF_PROTO_SINK_H
 
 #include "base/address.h"
+#include "base/numbers.h"
 #include "proto/wire.h"
 
 /* The way to a neighbour. The core only stores routes and hands them back. */
@@ -20,11 +21,11 @@ struct nf_send {
     const struct nf_header *header;
     const void *payload;
     uint32_t length;
-    uint32_t batch; /* the most packets that may share a burst with this one; 0 means 1 */
-    /* The payload stays as it is until this packet has arrived, so the sink need not copy it.
+    uint32_t batch; /* The most packets that may share a burst with this one. 0 means 1. */
+    /* The payload does not change until this packet has arrived, so the sink need not copy it.
      * That holds for first transmissions: nothing overwrites them before they are answered.
-     * A header that lies just before a lasting payload lasts too. */
-    bool lasting;
+     * If the header lies directly before the payload, it need not be copied either. */
+    bool zero_copy;
 };
 
 /* A sink may hold packets back, and may lose them. It keeps the order on each route. */
@@ -32,10 +33,29 @@ struct nf_sink {
     void (*send)(struct nf_sink *sink, const struct nf_send *send);
 };
 
-/* What has come back of the hellos on one edge. */
+/* The largest block that fits a UDP packet to `remote` on a path with this MTU. It is never less
+ * than NF_BLOCK_MIN. */
+static inline uint32_t nf_block_for_mtu(uint32_t mtu, const struct nf_address *remote)
+{
+    uint32_t headers = (nf_address_is_v4(remote) ? 20U : 40U) + 8 + NF_HEADER_SIZE;
+    uint32_t room = mtu > headers ? mtu - headers : 0;
+
+    return (uint32_t)nf_max(nf_min(room - room % NF_BLOCK_ALIGN, NF_BLOCK_MAX), NF_BLOCK_MIN);
+}
+
+/* How many packets of `block` bytes fit a UDP socket's buffer, even if they arrive one by one. */
+static inline uint32_t nf_packets_for_buffer(uint32_t buffer, uint32_t block)
+{
+    const uint32_t skb_tail = 384; /* Linux's bookkeeping inside a power-of-two allocation. */
+    const uint32_t skb_head = 256; /* Its bookkeeping beside that allocation. */
+
+    return (uint32_t)(buffer / (2 * nf_power_below(NF_HEADER_SIZE + block + skb_tail) + skb_head));
+}
+
+/* The echoes that have answered the hellos on one edge. */
 struct nf_echoes {
-    uint32_t block; /* the largest */
-    uint32_t count; /* of that size */
+    uint32_t block; /* The size of the largest. */
+    uint32_t count; /* How many had that size. */
 };
 
 static inline void nf_echoes_add(struct nf_echoes *echoes, const struct nf_packet *echo)

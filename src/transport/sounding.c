@@ -29,12 +29,12 @@ static bool comes_back(struct sounding *sounding, uint32_t block)
 {
     static const char zeros[NF_BLOCK_MAX];
     struct nf_transport *transport = sounding->transport;
-    struct nf_sink *sink = nf_outbox_sink(transport->outbox);
+    struct nf_sink *sink = nf_tx_queue_sink(transport->tx_queue);
 
     for (int i = 0; i < TRIES && sounding->echoes.block < block; i++) {
         sink->send(sink,
                    &(struct nf_send){&sounding->route, &sounding->hello, zeros, block, 1, false});
-        nf_outbox_flush(transport->outbox);
+        nf_tx_queue_flush(transport->tx_queue);
         for (nf_time end = nf_now() + PATIENCE; nf_now() < end && sounding->echoes.block < block;)
             nf_transport_read(transport, nf_poller_wait(&transport->poller, end),
                               &sounding->receiver);

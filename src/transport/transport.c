@@ -5,11 +5,11 @@
 bool nf_transport_open(struct nf_transport *transport, struct nf_error *error)
 {
     transport->count = 0;
-    transport->inbox = nf_inbox_create();
-    transport->outbox = nf_outbox_create(transport->sockets);
+    transport->rx_queue = nf_rx_queue_create();
+    transport->tx_queue = nf_tx_queue_create(transport->sockets);
     if (!nf_poller_open(&transport->poller, error))
         return false;
-    return (transport->inbox && transport->outbox) || nf_fail_memory(error);
+    return (transport->rx_queue && transport->tx_queue) || nf_fail_memory(error);
 }
 
 void nf_transport_close(struct nf_transport *transport)
@@ -17,13 +17,13 @@ void nf_transport_close(struct nf_transport *transport)
     while (transport->count > 0)
         nf_close(&transport->sockets[--transport->count].fd);
     nf_poller_close(&transport->poller);
-    free(transport->inbox);
-    free(transport->outbox);
+    free(transport->rx_queue);
+    free(transport->tx_queue);
 }
 
-struct nf_udp *nf_transport_add(struct nf_transport *transport, enum nf_socket_use use,
-                                struct nf_address address, struct nf_ports ports,
-                                struct nf_udp_options options, struct nf_error *error)
+struct nf_udp_socket *nf_transport_add(struct nf_transport *transport, enum nf_socket_use use,
+                                       struct nf_address address, struct nf_ports ports,
+                                       struct nf_udp_options options, struct nf_error *error)
 {
     uint32_t index = 0;
 
@@ -33,8 +33,8 @@ struct nf_udp *nf_transport_add(struct nf_transport *transport, enum nf_socket_u
         nf_error_set(error, NETFOLD_ERR_SYSTEM, "a thread has all its %d sockets", NF_SOCKETS_MAX);
         return NULL;
     }
-    struct nf_udp *udp = &transport->sockets[index];
-    if (!nf_udp_open(udp, use, address, ports, options, error))
+    struct nf_udp_socket *udp = &transport->sockets[index];
+    if (!nf_udp_socket_open(udp, use, address, ports, options, error))
         return NULL;
     transport->count += index == transport->count;
     if (nf_poller_add(&transport->poller, udp->fd, index % NF_SOCKET_SLOTS, error))
@@ -56,7 +56,7 @@ void nf_transport_read(struct nf_transport *transport, uint64_t ready, struct nf
         for (uint32_t index = (uint32_t)__builtin_ctzll(ready); index < transport->count;
              index += NF_SOCKET_SLOTS) {
             if (transport->sockets[index].fd >= 0)
-                nf_inbox_read(transport->inbox, &transport->sockets[index], index, receiver);
+                nf_rx_queue_read(transport->rx_queue, &transport->sockets[index], index, receiver);
         }
     }
 }

@@ -51,7 +51,7 @@ static enum nf_verdict receive(struct nf_receiver *receiver, const struct nf_pac
         if (from->socket == CLIENTS)
             nf_desk_from_client(
                 &server->desk, &datagram,
-                &(struct nf_post){nf_outbox_sink(server->transport.outbox), seal, *from},
+                &(struct nf_post){nf_tx_queue_sink(server->transport.tx_queue), seal, *from},
                 server->now);
         else
             nf_desk_from_upstream(&server->desk, &datagram, server->now);
@@ -77,7 +77,7 @@ static void read_sockets(struct nf_server *server, bool busy)
         if (!ready)
             return;
         nf_transport_read(transport, ready, &server->receiver);
-        nf_outbox_flush(transport->outbox);
+        nf_tx_queue_flush(transport->tx_queue);
     }
 }
 
@@ -111,7 +111,7 @@ static void *serve(void *argument)
     for (bool busy = false; !server->stops;) {
         read_sockets(server, busy);
         busy = work_for_a_slice(server);
-        nf_outbox_flush(server->transport.outbox);
+        nf_tx_queue_flush(server->transport.tx_queue);
     }
     return NULL;
 }
@@ -167,7 +167,7 @@ bool nf_server_start(struct nf_server *server, struct nf_address address,
         if (!nf_transport_add(transport, NF_UDP, (struct nf_address){0}, (struct nf_ports){0},
                               options, error))
             return false;
-        server->desk.upstream = (struct nf_post){nf_outbox_sink(transport->outbox),
+        server->desk.upstream = (struct nf_post){nf_tx_queue_sink(transport->tx_queue),
                                                  server->seals,
                                                  {upstream->addresses[0], .socket = UPSTREAM}};
     }

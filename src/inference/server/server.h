@@ -4,7 +4,7 @@
 
 #include "daemon/web.h"
 #include "inference/server/config.h"
-#include "transport/udp.h"
+#include "transport/udp_socket.h"
 
 struct nf_server;
 

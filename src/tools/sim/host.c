@@ -8,13 +8,13 @@
 #define PATIENCE (600 * NF_SECOND)
 #define WAKE_LATENCY (20 * NF_MICROSECOND) /* at most; packets that come meanwhile form a batch */
 
-/* A packet that waits for the flush. A lasting one is read only then, as the real sink reads it,
+/* A packet that waits for the flush. A zero-copy one is read only then, as the real sink reads it,
  * so that a buffer which is reused too early shows. */
 struct held {
     struct nf_datagram *datagram;
     uint32_t to;
-    const struct nf_header *lasting_header;
-    const void *lasting_payload;
+    const struct nf_header *zero_copy_header;
+    const void *zero_copy_payload;
     struct held *next;
 };
 
@@ -52,12 +52,12 @@ static void hold(struct nf_sink *sink, const struct nf_send *send)
     *datagram = (struct nf_datagram){host->number, false, NF_HEADER_SIZE + send->length};
     *held = (struct held){.datagram = datagram, .to = send->route->socket};
     memcpy(datagram->bytes, send->header, NF_HEADER_SIZE);
-    if (send->length > 0 && send->lasting)
-        held->lasting_payload = send->payload;
+    if (send->length > 0 && send->zero_copy)
+        held->zero_copy_payload = send->payload;
     else if (send->length > 0)
         memcpy(datagram->bytes + NF_HEADER_SIZE, send->payload, send->length);
-    if (send->lasting && send->payload == send->header + 1)
-        held->lasting_header = send->header;
+    if (send->zero_copy && send->payload == send->header + 1)
+        held->zero_copy_header = send->header;
     *host->held_end = held;
     host->held_end = &held->next;
 }
@@ -68,10 +68,10 @@ static void flush(struct nf_sim_host *host, nf_time now)
         struct held *held = host->held;
         struct nf_datagram *datagram = held->datagram;
 
-        if (held->lasting_header)
-            memcpy(datagram->bytes, held->lasting_header, NF_HEADER_SIZE);
-        if (held->lasting_payload)
-            memcpy(datagram->bytes + NF_HEADER_SIZE, held->lasting_payload,
+        if (held->zero_copy_header)
+            memcpy(datagram->bytes, held->zero_copy_header, NF_HEADER_SIZE);
+        if (held->zero_copy_payload)
+            memcpy(datagram->bytes + NF_HEADER_SIZE, held->zero_copy_payload,
                    datagram->size - NF_HEADER_SIZE);
         nf_sim_network_send(&host->world->network, datagram, held->to, now);
         host->held = held->next;

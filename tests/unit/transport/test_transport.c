@@ -59,7 +59,7 @@ static void open_at(struct nf_transport *transport, const char *address, bool ba
 static void queue(struct nf_transport *from, const struct nf_route *route, uint32_t first,
                   uint8_t count)
 {
-    struct nf_sink *sink = nf_outbox_sink(from->outbox);
+    struct nf_sink *sink = nf_tx_queue_sink(from->tx_queue);
 
     for (uint32_t i = first; i < first + count; i++) {
         struct nf_header header = {.sequence = i, .version = NF_PROTOCOL_VERSION};
@@ -91,8 +91,8 @@ static struct collector pass(struct nf_transport *from, const struct nf_route *r
                              struct nf_transport *to)
 {
     queue(from, route, 0, PACKETS);
-    nf_outbox_flush(from->outbox);
-    assert_int_equal(nf_outbox_refused(from->outbox), 0);
+    nf_tx_queue_flush(from->tx_queue);
+    assert_int_equal(nf_tx_queue_refused(from->tx_queue), 0);
     return receive_all(to);
 }
 
@@ -138,7 +138,7 @@ TEST(sends_each_routes_batches_together_on_request)
         queue(&client, &routes[0], first, 5);
         queue(&client, &routes[1], PACKETS / 2 + first, 5);
     }
-    nf_outbox_flush_by_route(client.outbox);
+    nf_tx_queue_flush_by_route(client.tx_queue);
     receive_all(&server);
     nf_transport_close(&client);
     nf_transport_close(&server);
@@ -175,14 +175,14 @@ static enum nf_verdict collect_bare(struct nf_receiver *receiver, const struct n
 
 static void send_bare_headers(struct nf_transport *from, const struct nf_route *route)
 {
-    struct nf_sink *sink = nf_outbox_sink(from->outbox);
+    struct nf_sink *sink = nf_tx_queue_sink(from->tx_queue);
 
     for (uint32_t i = 0; i < BARE_HEADERS; i++) {
         struct nf_header header = bare_header(i);
 
         sink->send(sink, &(struct nf_send){route, &header, .batch = NF_BATCH_PACKETS_MAX});
     }
-    nf_outbox_flush(from->outbox);
+    nf_tx_queue_flush(from->tx_queue);
 }
 
 TEST(bare_headers_travel_in_runs_and_arrive_one_by_one)

@@ -1,8 +1,9 @@
 /* Reads many datagrams in one call, and takes GRO batches and runs of bare headers apart. */
-#ifndef NF_TRANSPORT_INBOX_H
-#define NF_TRANSPORT_INBOX_H
+#ifndef NF_TRANSPORT_RX_QUEUE_H
+#define NF_TRANSPORT_RX_QUEUE_H
 
-#include "transport/udp.h"
+#include "proto/sink.h"
+#include "transport/udp_socket.h"
 
 struct nf_receiver {
     enum nf_verdict (*receive)(struct nf_receiver *receiver, const struct nf_packet *packet,
@@ -27,14 +28,14 @@ static inline void nf_receive_datagram(struct nf_receiver *receiver, const void 
     receiver->verdicts[verdict]++;
 }
 
-struct nf_inbox;
+struct nf_rx_queue;
 
 /* Returns NULL without memory; free() frees it. */
-struct nf_inbox *nf_inbox_create(void);
+struct nf_rx_queue *nf_rx_queue_create(void);
 
 /* Hands over what one read of the socket brings. `index` goes into each route. An ECN mark
  * arrives as the flag NF_CONGESTED. */
-void nf_inbox_read(struct nf_inbox *inbox, const struct nf_udp *udp, uint32_t index,
-                   struct nf_receiver *receiver);
+void nf_rx_queue_read(struct nf_rx_queue *rx_queue, const struct nf_udp_socket *udp, uint32_t index,
+                      struct nf_receiver *receiver);
 
 #endif

@@ -1,4 +1,4 @@
-#include "transport/inbox.h"
+#include "transport/rx_queue.h"
 
 #include "base/numbers.h"
 
@@ -15,7 +15,7 @@
 #define MESSAGE_SIZE (65536 + NF_CACHE_LINE)
 #define CONTROL_SIZE 128
 
-struct nf_inbox {
+struct nf_rx_queue {
     _Alignas(NF_CACHE_LINE) char buffers[MESSAGES][MESSAGE_SIZE];
     struct mmsghdr messages[MESSAGES];
     struct envelope {
@@ -33,12 +33,12 @@ struct arrival {
     bool marked;
 };
 
-static void reset(struct nf_inbox *inbox, int index)
+static void reset(struct nf_rx_queue *rx_queue, int index)
 {
-    struct envelope *envelope = &inbox->envelopes[index];
+    struct envelope *envelope = &rx_queue->envelopes[index];
 
-    envelope->part = (struct iovec){inbox->buffers[index], MESSAGE_SIZE};
-    inbox->messages[index].msg_hdr = (struct msghdr){
+    envelope->part = (struct iovec){rx_queue->buffers[index], MESSAGE_SIZE};
+    rx_queue->messages[index].msg_hdr = (struct msghdr){
         .msg_name = &envelope->name,
         .msg_namelen = sizeof envelope->name,
         .msg_iov = &envelope->part,
@@ -48,16 +48,16 @@ static void reset(struct nf_inbox *inbox, int index)
     };
 }
 
-struct nf_inbox *nf_inbox_create(void)
+struct nf_rx_queue *nf_rx_queue_create(void)
 {
-    struct nf_inbox *inbox = aligned_alloc(NF_CACHE_LINE, sizeof *inbox);
+    struct nf_rx_queue *rx_queue = aligned_alloc(NF_CACHE_LINE, sizeof *rx_queue);
 
-    if (!inbox)
+    if (!rx_queue)
         return NULL;
-    inbox->in_batches = true;
+    rx_queue->in_batches = true;
     for (int i = 0; i < MESSAGES; i++)
-        reset(inbox, i);
-    return inbox;
+        reset(rx_queue, i);
+    return rx_queue;
 }
 
 static void read_control(const struct cmsghdr *control, struct arrival *arrival)
@@ -114,16 +114,16 @@ static void deliver(struct mmsghdr *message, uint32_t index, struct nf_receiver 
     } while (left > 0);
 }
 
-void nf_inbox_read(struct nf_inbox *inbox, const struct nf_udp *udp, uint32_t index,
-                   struct nf_receiver *receiver)
+void nf_rx_queue_read(struct nf_rx_queue *rx_queue, const struct nf_udp_socket *udp, uint32_t index,
+                      struct nf_receiver *receiver)
 {
-    unsigned wanted = inbox->in_batches ? BATCHES : MESSAGES;
-    int count = recvmmsg(udp->fd, inbox->messages, wanted, MSG_DONTWAIT, NULL);
+    unsigned wanted = rx_queue->in_batches ? BATCHES : MESSAGES;
+    int count = recvmmsg(udp->fd, rx_queue->messages, wanted, MSG_DONTWAIT, NULL);
 
-    inbox->in_batches = false;
+    rx_queue->in_batches = false;
     for (int i = 0; i < count; i++) {
-        inbox->in_batches |= inbox->messages[i].msg_len >= BATCH_SIZE;
-        deliver(&inbox->messages[i], index, receiver);
-        reset(inbox, i);
+        rx_queue->in_batches |= rx_queue->messages[i].msg_len >= BATCH_SIZE;
+        deliver(&rx_queue->messages[i], index, receiver);
+        reset(rx_queue, i);
     }
 }

@@ -1,8 +1,8 @@
 /* A queue of packets in shared memory, from one process to one other. It takes no lock. */
-#ifndef NF_TRANSPORT_RING_H
-#define NF_TRANSPORT_RING_H
+#ifndef NF_TRANSPORT_SHM_RING_H
+#define NF_TRANSPORT_SHM_RING_H
 
-#include "transport/inbox.h"
+#include "transport/rx_queue.h"
 
 /* One side's view of a ring. The memory starts zeroed, and is aligned to a cache line. */
 struct nf_ring {

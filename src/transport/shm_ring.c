@@ -1,4 +1,4 @@
-#include "transport/ring.h"
+#include "transport/shm_ring.h"
 
 #include "base/numbers.h"
 

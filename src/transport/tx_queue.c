@@ -1,4 +1,4 @@
-#include "transport/outbox.h"
+#include "transport/tx_queue.h"
 
 #include "base/numbers.h"
 
@@ -28,9 +28,9 @@ struct batch {
     struct iovec part[2 * NF_BATCH_PACKETS_MAX];
 };
 
-struct nf_outbox {
+struct nf_tx_queue {
     struct nf_sink sink;
-    struct nf_udp *sockets;
+    struct nf_udp_socket *sockets;
     uint64_t refused;
     uint32_t count;
     size_t copied;
@@ -82,21 +82,21 @@ static struct msghdr describe(struct batch *batch, int family)
 }
 
 /* Sends the first `count` messages, which share a socket. */
-static void send_messages(struct nf_outbox *outbox, uint32_t socket, uint32_t count)
+static void send_messages(struct nf_tx_queue *tx_queue, uint32_t socket, uint32_t count)
 {
-    struct nf_udp *udp = &outbox->sockets[socket];
+    struct nf_udp_socket *udp = &tx_queue->sockets[socket];
 
     for (uint32_t first = 0; first < count;) {
-        int sent = sendmmsg(udp->fd, &outbox->messages[first], count - first, 0);
+        int sent = sendmmsg(udp->fd, &tx_queue->messages[first], count - first, 0);
 
         if (sent > 0) {
             first += (uint32_t)sent;
         } else if (errno != EINTR) {
-            const union nf_sockaddr *name = outbox->messages[first++].msg_hdr.msg_name;
+            const union nf_sockaddr *name = tx_queue->messages[first++].msg_hdr.msg_name;
 
             /* EIO: the device cannot checksum batches. The repairs will go one by one. */
             udp->gso &= errno != EIO;
-            outbox->refused += NF_CONTAINER(name, struct batch, name)->packets;
+            tx_queue->refused += NF_CONTAINER(name, struct batch, name)->packets;
         }
     }
 }
@@ -111,77 +111,79 @@ static struct msghdr message_for(struct batch *batch, int family)
     return message;
 }
 
-static void flush(struct nf_outbox *outbox, bool by_route)
+static void flush(struct nf_tx_queue *tx_queue, bool by_route)
 {
     uint32_t socket = 0;
     uint32_t count = 0;
 
-    for (struct batch *head = outbox->batches; head < outbox->batches + outbox->count; head++) {
+    for (struct batch *head = tx_queue->batches; head < tx_queue->batches + tx_queue->count;
+         head++) {
         if (by_route && head->follows)
             continue;
         if (head->route.socket != socket) {
-            send_messages(outbox, socket, count);
+            send_messages(tx_queue, socket, count);
             socket = head->route.socket;
             count = 0;
         }
         for (struct batch *batch = head; batch; batch = by_route ? batch->next : NULL)
-            outbox->messages[count++].msg_hdr = message_for(batch, outbox->sockets[socket].family);
+            tx_queue->messages[count++].msg_hdr =
+                message_for(batch, tx_queue->sockets[socket].family);
     }
-    send_messages(outbox, socket, count);
-    outbox->count = 0;
-    outbox->copied = 0;
+    send_messages(tx_queue, socket, count);
+    tx_queue->count = 0;
+    tx_queue->copied = 0;
 }
 
-void nf_outbox_flush(struct nf_outbox *outbox)
+void nf_tx_queue_flush(struct nf_tx_queue *tx_queue)
 {
-    flush(outbox, false);
+    flush(tx_queue, false);
 }
 
-void nf_outbox_flush_by_route(struct nf_outbox *outbox)
+void nf_tx_queue_flush_by_route(struct nf_tx_queue *tx_queue)
 {
-    flush(outbox, true);
+    flush(tx_queue, true);
 }
 
-void nf_outbox_make_room(struct nf_outbox *outbox)
+void nf_tx_queue_make_room(struct nf_tx_queue *tx_queue)
 {
-    if (outbox->copied > COPIES_SIZE / 2 || outbox->count > BATCHES_MAX / 2)
-        nf_outbox_flush(outbox);
+    if (tx_queue->copied > COPIES_SIZE / 2 || tx_queue->count > BATCHES_MAX / 2)
+        nf_tx_queue_flush(tx_queue);
 }
 
-static uint8_t *recent_of(struct nf_outbox *outbox, const struct nf_route *route)
+static uint8_t *recent_of(struct nf_tx_queue *tx_queue, const struct nf_route *route)
 {
     uint32_t host = 0;
 
     memcpy(&host, route->remote.ip + 12, sizeof host);
-    return &outbox->recent[nf_mix((uint64_t)host << 16 | route->remote.port) % RECENT_SIZE];
+    return &tx_queue->recent[nf_mix((uint64_t)host << 16 | route->remote.port) % RECENT_SIZE];
 }
 
 /* The batch that is still open for a route. Routes that share a hash fall back on a search. */
-static struct batch *last_batch(struct nf_outbox *outbox, const struct nf_route *route)
+static struct batch *last_batch(struct nf_tx_queue *tx_queue, const struct nf_route *route)
 {
-    uint32_t recent = *recent_of(outbox, route);
+    uint32_t recent = *recent_of(tx_queue, route);
 
-    for (uint32_t i = recent < outbox->count ? recent + 1 : 0; i-- > 0;) {
-        if (memcmp(&outbox->batches[i].route, route, sizeof *route) == 0)
-            return &outbox->batches[i];
+    for (uint32_t i = recent < tx_queue->count ? recent + 1 : 0; i-- > 0;) {
+        if (memcmp(&tx_queue->batches[i].route, route, sizeof *route) == 0)
+            return &tx_queue->batches[i];
     }
     return NULL;
 }
 
 /* Returns `batch`, which is the route's last or NULL, if the packet fits in it, or else a new one.
  */
-static struct batch *batch_for(struct nf_outbox *outbox, struct batch *batch,
+static struct batch *batch_for(struct nf_tx_queue *tx_queue, struct batch *batch,
                                const struct nf_send *send, uint32_t size)
 {
     /* A bare header is not worth ending a batch of blocks for: it starts one for its like. */
     if (batch && batch->room > 0 && size <= batch->packet_size &&
         (send->length > 0 || size == batch->packet_size))
         return batch;
-    if (outbox->count == BATCHES_MAX)
-        nf_outbox_flush(outbox);
-    *recent_of(outbox, send->route) = (uint8_t)outbox->count;
-    struct batch *before = outbox->count > 0 ? batch : NULL;
-    batch = &outbox->batches[outbox->count++];
+    if (tx_queue->count == BATCHES_MAX)
+        nf_tx_queue_flush(tx_queue);
+    *recent_of(tx_queue, send->route) = (uint8_t)tx_queue->count;
+    struct batch *before = tx_queue->count > 0 ? batch : NULL;
+    batch = &tx_queue->batches[tx_queue->count++];
     batch->next = NULL;
     batch->follows = before != NULL;
     if (before)
@@ -191,7 +193,7 @@ static struct batch *batch_for(struct nf_outbox *outbox, struct batch *batch,
     batch->packets = batch->parts = batch->merged = 0;
     batch->room = (uint32_t)nf_min(NF_BATCH_BYTES_MAX / size, NF_BATCH_PACKETS_MAX);
     batch->room = (uint32_t)nf_min(batch->room, send->batch);
-    if (batch->room == 0 || !outbox->sockets[send->route->socket].gso)
+    if (batch->room == 0 || !tx_queue->sockets[send->route->socket].gso)
         batch->room = 1;
     return batch;
 }
@@ -206,18 +208,18 @@ static void append(struct batch *batch, const void *bytes, size_t size)
         batch->part[batch->parts++] = (struct iovec){(void *)bytes, size};
 }
 
-static void *copy(struct nf_outbox *outbox, const void *bytes, size_t size)
+static void *copy(struct nf_tx_queue *tx_queue, const void *bytes, size_t size)
 {
-    outbox->copied += size;
-    return memcpy(outbox->copies + outbox->copied - size, bytes, size);
+    tx_queue->copied += size;
+    return memcpy(tx_queue->copies + tx_queue->copied - size, bytes, size);
 }
 
 /* It is aligned, so that it can be made a run where it lies. */
-static struct nf_header *copy_bare(struct nf_outbox *outbox, const struct nf_header *header)
+static struct nf_header *copy_bare(struct nf_tx_queue *tx_queue, const struct nf_header *header)
 {
-    outbox->copied =
-        nf_divide_up(outbox->copied, _Alignof(struct nf_header)) * _Alignof(struct nf_header);
-    return copy(outbox, header, sizeof *header);
+    tx_queue->copied =
+        nf_divide_up(tx_queue->copied, _Alignof(struct nf_header)) * _Alignof(struct nf_header);
+    return copy(tx_queue, header, sizeof *header);
 }
 
 /* With its framing, a bare header would take 5% of what a block takes of the link. */
@@ -233,47 +235,47 @@ static bool join_run(struct batch *batch, const struct nf_send *send)
 
 static void queue(struct nf_sink *sink, const struct nf_send *send)
 {
-    struct nf_outbox *outbox = NF_CONTAINER(sink, struct nf_outbox, sink);
+    struct nf_tx_queue *tx_queue = NF_CONTAINER(sink, struct nf_tx_queue, sink);
     uint32_t size = NF_HEADER_SIZE + send->length;
 
-    if (outbox->copied + size > COPIES_SIZE)
-        nf_outbox_flush(outbox);
-    struct batch *batch = last_batch(outbox, send->route);
+    if (tx_queue->copied + size > COPIES_SIZE)
+        nf_tx_queue_flush(tx_queue);
+    struct batch *batch = last_batch(tx_queue, send->route);
     if (join_run(batch, send))
         return;
-    batch = batch_for(outbox, batch, send, size);
+    batch = batch_for(tx_queue, batch, send, size);
     batch->last_bare = NULL;
     if (send->length == 0) {
-        batch->last_bare = copy_bare(outbox, send->header);
+        batch->last_bare = copy_bare(tx_queue, send->header);
         append(batch, batch->last_bare, size);
-    } else if (send->lasting && send->payload == send->header + 1) {
+    } else if (send->zero_copy && send->payload == send->header + 1) {
         append(batch, send->header, size);
     } else {
-        append(batch, copy(outbox, send->header, NF_HEADER_SIZE), NF_HEADER_SIZE);
-        append(batch, send->lasting ? send->payload : copy(outbox, send->payload, send->length),
+        append(batch, copy(tx_queue, send->header, NF_HEADER_SIZE), NF_HEADER_SIZE);
+        append(batch, send->zero_copy ? send->payload : copy(tx_queue, send->payload, send->length),
                send->length);
     }
     batch->packets++;
     batch->room = size < batch->packet_size ? 0 : batch->room - 1;
 }
 
-struct nf_outbox *nf_outbox_create(struct nf_udp *sockets)
+struct nf_tx_queue *nf_tx_queue_create(struct nf_udp_socket *sockets)
 {
-    struct nf_outbox *outbox = calloc(1, sizeof *outbox);
+    struct nf_tx_queue *tx_queue = calloc(1, sizeof *tx_queue);
 
-    if (outbox) {
-        outbox->sink.send = queue;
-        outbox->sockets = sockets;
+    if (tx_queue) {
+        tx_queue->sink.send = queue;
+        tx_queue->sockets = sockets;
     }
-    return outbox;
+    return tx_queue;
 }
 
-struct nf_sink *nf_outbox_sink(struct nf_outbox *outbox)
+struct nf_sink *nf_tx_queue_sink(struct nf_tx_queue *tx_queue)
 {
-    return &outbox->sink;
+    return &tx_queue->sink;
 }
 
-uint64_t nf_outbox_refused(const struct nf_outbox *outbox)
+uint64_t nf_tx_queue_refused(const struct nf_tx_queue *tx_queue)
 {
-    return outbox->refused;
+    return tx_queue->refused;
 }

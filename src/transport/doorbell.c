@@ -1,4 +1,4 @@
-#include "transport/bell.h"
+#include "transport/doorbell.h"
 
 #include "net/socket.h"
 
@@ -6,14 +6,14 @@
 #include <string.h>
 #include <sys/un.h>
 
-#define ADDRESS_SIZE (offsetof(struct sockaddr_un, sun_path) + sizeof(struct nf_bell_name))
+#define ADDRESS_SIZE (offsetof(struct sockaddr_un, sun_path) + sizeof(struct nf_doorbell_name))
 
 union rights {
     struct cmsghdr header;
     char room[CMSG_SPACE(sizeof(int))];
 };
 
-int nf_bell_open(struct nf_bell_name *name, struct nf_error *error)
+int nf_doorbell_open(struct nf_doorbell_name *name, struct nf_error *error)
 {
     struct sockaddr_un address = {.sun_family = AF_UNIX};
     socklen_t size = sizeof address;
@@ -28,7 +28,7 @@ int nf_bell_open(struct nf_bell_name *name, struct nf_error *error)
     return bell;
 }
 
-static int send_to(int bell, const struct nf_bell_name *name, struct msghdr message)
+static int send_to(int bell, const struct nf_doorbell_name *name, struct msghdr message)
 {
     struct sockaddr_un address = {.sun_family = AF_UNIX};
 
@@ -39,7 +39,7 @@ static int send_to(int bell, const struct nf_bell_name *name, struct msghdr mess
 }
 
 /* It has a byte, because qemu-user drops a message without parts. */
-int nf_bell_ring(int bell, const struct nf_bell_name *name)
+int nf_doorbell_ring(int bell, const struct nf_doorbell_name *name)
 {
     struct iovec part = {&(char){0}, 1};
 
@@ -54,7 +54,7 @@ static struct msghdr parcel(struct iovec *password, union rights *rights)
                            .msg_controllen = CMSG_LEN(sizeof(int))};
 }
 
-int nf_bell_pass(int bell, const struct nf_bell_name *name, int fd, uint64_t password)
+int nf_doorbell_pass(int bell, const struct nf_doorbell_name *name, int fd, uint64_t password)
 {
     union rights rights = {{CMSG_LEN(sizeof fd), SOL_SOCKET, SCM_RIGHTS}};
 
@@ -62,7 +62,7 @@ int nf_bell_pass(int bell, const struct nf_bell_name *name, int fd, uint64_t pas
     return send_to(bell, name, parcel(&(struct iovec){&password, sizeof password}, &rights));
 }
 
-int nf_bell_take(int bell, uint64_t *password)
+int nf_doorbell_take(int bell, uint64_t *password)
 {
     struct iovec part = {password, sizeof *password};
     union rights rights = {0};

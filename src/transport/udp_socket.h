@@ -1,6 +1,6 @@
 /* A UDP socket, set up for the data protocol. */
-#ifndef NF_TRANSPORT_UDP_H
-#define NF_TRANSPORT_UDP_H
+#ifndef NF_TRANSPORT_UDP_SOCKET_H
+#define NF_TRANSPORT_UDP_SOCKET_H
 
 #include "net/socket.h"
 
@@ -14,7 +14,7 @@ struct nf_udp_options {
     bool batching;   /* use GSO and GRO where the kernel has them */
 };
 
-struct nf_udp {
+struct nf_udp_socket {
     int fd;
     int family;
     uint16_t port;
@@ -22,13 +22,8 @@ struct nf_udp {
     bool gso;
 };
 
-bool nf_udp_open(struct nf_udp *udp, enum nf_socket_use use, struct nf_address address,
-                 struct nf_ports ports, struct nf_udp_options options, struct nf_error *error);
-
-/* How many packets with `block` bytes of payload a buffer holds, even if they come one by one. */
-uint32_t nf_udp_capacity(uint32_t buffer, uint32_t block);
-
-/* The payload that fits a packet of `mtu` bytes to `remote`. */
-uint32_t nf_udp_block(uint32_t mtu, const struct nf_address *remote);
+bool nf_udp_socket_open(struct nf_udp_socket *udp, enum nf_socket_use use,
+                        struct nf_address address, struct nf_ports ports,
+                        struct nf_udp_options options, struct nf_error *error);
 
 #endif

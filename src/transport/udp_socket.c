@@ -1,16 +1,13 @@
-#include "transport/udp.h"
+#include "transport/udp_socket.h"
 
 #include "base/numbers.h"
 
 #include <netinet/ip.h>
 #include <netinet/udp.h>
 
-#define SKB_TAIL 384 /* the kernel's bookkeeping inside a packet's power-of-two allocation */
-#define SKB_HEAD 256 /* and beside it */
-
 /* Packets are never fragmented, may be marked by ECN, and tell which address they came to. An IPv6
  * socket needs the IPv4 options too, for its IPv4 peers. */
-static void set_ip_options(const struct nf_udp *udp)
+static void set_ip_options(const struct nf_udp_socket *udp)
 {
     nf_socket_set(udp->fd, SOL_IP, IP_MTU_DISCOVER, IP_PMTUDISC_DO);
     nf_socket_set(udp->fd, SOL_IP, IP_TOS, IPTOS_ECN_ECT0);
@@ -25,8 +22,9 @@ static void set_ip_options(const struct nf_udp *udp)
     nf_socket_set(udp->fd, SOL_IPV6, IPV6_RECVPKTINFO, 1);
 }
 
-bool nf_udp_open(struct nf_udp *udp, enum nf_socket_use use, struct nf_address address,
-                 struct nf_ports ports, struct nf_udp_options options, struct nf_error *error)
+bool nf_udp_socket_open(struct nf_udp_socket *udp, enum nf_socket_use use,
+                        struct nf_address address, struct nf_ports ports,
+                        struct nf_udp_options options, struct nf_error *error)
 {
     udp->fd = nf_socket_open(use, &address, ports, error);
     if (udp->fd < 0)
@@ -41,19 +39,4 @@ bool nf_udp_open(struct nf_udp *udp, enum nf_socket_use use, struct nf_address a
     udp->gso = options.batching && nf_socket_set(udp->fd, SOL_UDP, UDP_SEGMENT, 0);
     nf_socket_set(udp->fd, SOL_UDP, UDP_GRO, options.batching);
     return true;
-}
-
-uint32_t nf_udp_capacity(uint32_t buffer, uint32_t block)
-{
-    uint64_t charge = 2 * nf_power_below(NF_HEADER_SIZE + block + SKB_TAIL) + SKB_HEAD;
-
-    return (uint32_t)(buffer / charge);
-}
-
-uint32_t nf_udp_block(uint32_t mtu, const struct nf_address *remote)
-{
-    uint32_t headers = (nf_address_is_v4(remote) ? 20U : 40U) + 8 + NF_HEADER_SIZE;
-    uint32_t room = mtu > headers ? mtu - headers : 0;
-
-    return (uint32_t)nf_max(nf_min(room - room % NF_BLOCK_ALIGN, NF_BLOCK_MAX), NF_BLOCK_MIN);
 }
