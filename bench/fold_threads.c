@@ -71,7 +71,7 @@ static bool goes_on(const struct thread *thread)
 
 static void take_result(struct nf_sink *sink, const struct nf_send *send)
 {
-    if (send->route->socket == 0)
+    if (send->route->handle == 0)
         check(NF_CONTAINER(sink, struct thread, sink), send->payload);
 }
 
@@ -83,11 +83,11 @@ static void *run_node(void *argument)
     struct nf_node *node = nf_node_create(&config, &thread->sink, &thread->counters);
 
     for (uint32_t i = 0; node && goes_on(thread); i++) {
-        struct nf_route from = {.socket = i % CHILDREN};
+        struct nf_route from = {.handle = i % CHILDREN};
         struct nf_packet packet;
 
         for (uint32_t at = 0; at < BURST; at++) {
-            thread->datagrams[at].header.child = (uint16_t)from.socket;
+            thread->datagrams[at].header.child = (uint16_t)from.handle;
             thread->datagrams[at].header.sequence = i / CHILDREN * BURST + at;
         }
         for (uint32_t at = 0; at < BURST; at++) {

@@ -123,7 +123,7 @@ struct nf_worker_counts nf_dataplane_total(struct nf_dataplane *dataplane)
 
 uint32_t nf_dataplane_buffer(const struct nf_dataplane *dataplane)
 {
-    return dataplane->workers->transport.sockets[0].buffer;
+    return dataplane->workers->transport.udp->sockets[0].buffer;
 }
 
 /* The kernel numbers a port's sockets in the order in which they were bound. A packet goes to
@@ -158,7 +158,7 @@ static bool steer(const struct nf_dataplane *dataplane, struct nf_error *error)
 #undef LOAD
     struct sock_fprog program = {NF_LENGTH(code), code};
 
-    return setsockopt(dataplane->workers->transport.sockets[0].fd, SOL_SOCKET,
+    return setsockopt(dataplane->workers->transport.udp->sockets[0].fd, SOL_SOCKET,
                       SO_ATTACH_REUSEPORT_CBPF, &program, sizeof program) == 0 ||
            nf_fail(error, NETFOLD_ERR_SYSTEM, "cannot share the UDP port: %s", strerror(errno));
 }
@@ -180,19 +180,19 @@ uint32_t nf_dataplane_credit(const struct nf_dataplane *dataplane,
     return (uint32_t)nf_max(nf_packets_for_buffer(buffer, configs->block) / most, 1);
 }
 
-static bool open_sockets(struct nf_dataplane *dataplane, struct nf_transport *transport,
+static bool open_sockets(struct nf_dataplane *dataplane, struct nf_transports *transport,
                          uint32_t threads, struct nf_address address, struct nf_udp_options options,
                          struct nf_error *error)
 {
     do {
-        if (!nf_transport_add(transport, NF_UDP_SHARED, address, (struct nf_ports){0}, options,
-                              error))
+        if (!nf_udp_add_socket(transport->udp, NF_UDP_SHARED, address, (struct nf_ports){0},
+                               options, error))
             return false;
         if (dataplane->sockets == 0)
             dataplane->sockets = (uint32_t)nf_min(
-                nf_divide_up(BUFFER_WANTED / threads, transport->sockets[0].buffer),
+                nf_divide_up(BUFFER_WANTED / threads, transport->udp->sockets[0].buffer),
                 SHARED_SOCKETS_MAX);
-    } while (transport->count < dataplane->sockets);
+    } while (transport->udp->socket_count < dataplane->sockets);
     return true;
 }
 

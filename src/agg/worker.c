@@ -66,10 +66,10 @@ static enum nf_verdict receive(struct nf_receiver *receiver, const struct nf_pac
     struct nf_way_up *way = &seat->ways[header->lane];
     /* A service that reflects datagrams returns the challenge as a hello. It would return an echo
      * of that too, and so pass for a parent. */
-    if (header->kind == NF_HELLO && way->open && from->socket == way->route.socket)
+    if (header->kind == NF_HELLO && way->open && from->handle == way->route.handle)
         return NF_MALFORMED;
     if (header->kind == NF_HELLO)
-        return nf_echo(nf_tx_queue_sink(worker->transport.tx_queue), packet, from);
+        return nf_echo(&worker->transport.sink, packet, from);
     if (header->kind == NF_ECHO && way->open && way->epoch == header->epoch)
         return take_echo(way, packet, from);
     struct nf_node *node = seat->nodes[header->lane];
@@ -78,22 +78,22 @@ static enum nf_verdict receive(struct nf_receiver *receiver, const struct nf_pac
     worker->eager = ends_a_sum(packet, node);
     if (!node->config.shared)
         return nf_node_receive(node, packet, from);
-    nf_tx_queue_make_room(worker->transport.tx_queue);
-    return nf_xdp_receive(node, packet, from, worker->transport.sockets[from->socket].port);
+    nf_tx_queue_make_room(worker->transport.udp->tx_queue);
+    return nf_xdp_receive(node, packet, from, worker->transport.udp->sockets[from->handle].port);
 }
 
 static void *fold(void *argument)
 {
     struct nf_worker *worker = argument;
-    struct nf_transport *transport = &worker->transport;
+    struct nf_transports *transport = &worker->transport;
 
     while (worker->running) {
         uint64_t ready = worker->eager ? nf_poller_wait_eagerly(&transport->poller, NF_NEVER)
                                        : nf_poller_wait(&transport->poller, NF_NEVER);
 
         worker->eager = false;
-        nf_transport_read(transport, ready, &worker->receiver);
-        nf_tx_queue_flush_by_route(transport->tx_queue);
+        nf_transports_poll(transport, ready, &worker->receiver);
+        nf_transports_flush(transport);
         if (ready & NF_POLLER_WOKEN) {
             const struct nf_errand *errand = atomic_load(&worker->errand);
 
@@ -120,7 +120,10 @@ bool nf_worker_open(struct nf_worker *worker, struct nf_error *error)
 {
     worker->receiver.receive = receive;
     sem_init(&worker->errand_done, 0, 0);
-    return nf_transport_open(&worker->transport, error);
+    if (!nf_transports_open(&worker->transport, error))
+        return false;
+    worker->transport.udp->flush_by_route = true;
+    return true;
 }
 
 bool nf_worker_start(struct nf_worker *worker, struct nf_error *error)
@@ -144,7 +147,7 @@ void nf_worker_close(struct nf_worker *worker)
         on_its_thread(worker, halt, NULL);
         pthread_join(worker->thread, NULL);
     }
-    nf_transport_close(&worker->transport);
+    nf_transports_close(&worker->transport);
     sem_destroy(&worker->errand_done);
 }
 
@@ -185,7 +188,7 @@ static void clear_seat(struct nf_worker *worker, void *argument)
     memset(seat->nodes, 0, sizeof seat->nodes);
     for (struct nf_way_up *way = seat->ways; way < seat->ways + NF_LANES_MAX; way++) {
         if (way->open && !(clearance->stays && way->epoch == clearance->epoch)) {
-            nf_transport_remove(&worker->transport, way->route.socket);
+            nf_udp_remove_socket(worker->transport.udp, way->route.handle);
             way->open = false;
         }
     }
@@ -222,22 +225,22 @@ struct visit {
  * own copy of the route, and goes on using the socket. */
 static bool aim_way(struct nf_worker *worker, struct nf_way_up *way, const struct visit *visit)
 {
-    uint32_t socket = way->route.socket;
+    uint32_t socket = way->route.handle;
     uint8_t challenge[NF_CHALLENGE_SIZE];
 
     if (!nf_random_bytes(challenge, sizeof challenge, visit->error))
         return false;
     if (!way->open) {
         const struct nf_udp_socket *udp =
-            nf_transport_add(&worker->transport, NF_UDP, visit->local, (struct nf_ports){0},
-                             visit->options, visit->error);
+            nf_udp_add_socket(worker->transport.udp, NF_UDP, visit->local, (struct nf_ports){0},
+                              visit->options, visit->error);
 
         if (!udp)
             return false;
-        socket = (uint32_t)(udp - worker->transport.sockets);
+        socket = (uint32_t)(udp - worker->transport.udp->sockets);
     }
     *way = (struct nf_way_up){
-        true, visit->greeting->epoch, {visit->greeting->parent, .socket = socket}};
+        true, visit->greeting->epoch, {visit->greeting->parent, .handle = socket}};
     memcpy(way->challenge, challenge, sizeof challenge);
     return true;
 }
@@ -248,7 +251,7 @@ static void greet(struct nf_worker *worker, void *argument)
     struct visit *visit = argument;
     struct nf_greeting *greeting = visit->greeting;
     struct nf_way_up *way = &visit->seat->ways[greeting->lane];
-    struct nf_sink *sink = nf_tx_queue_sink(worker->transport.tx_queue);
+    struct nf_sink *sink = &worker->transport.sink;
     struct nf_header hello = {
         visit->seat->token,     .epoch = greeting->epoch,       .lane = greeting->lane,
         .flow = greeting->flow, .version = NF_PROTOCOL_VERSION, .kind = NF_HELLO};
@@ -263,7 +266,7 @@ static void greet(struct nf_worker *worker, void *argument)
     for (size_t i = 0; way->validated && i < NF_HELLO_SIZES_MAX && greeting->sizes[i] > 0; i++)
         sink->send(sink,
                    &(struct nf_send){&way->route, &hello, zeros, greeting->sizes[i], 1, false});
-    nf_tx_queue_flush(worker->transport.tx_queue);
+    nf_transports_flush(&worker->transport);
 }
 
 bool nf_worker_greet(struct nf_worker *worker, struct nf_seat *seat, struct nf_greeting *greeting,
@@ -278,7 +281,7 @@ bool nf_worker_greet(struct nf_worker *worker, struct nf_seat *seat, struct nf_g
 struct nf_node *nf_worker_make_node(struct nf_worker *worker, struct nf_xdp_region *region,
                                     const struct nf_node_config *config)
 {
-    struct nf_sink *sink = nf_tx_queue_sink(worker->transport.tx_queue);
+    struct nf_sink *sink = &worker->transport.sink;
 
     return region->memory ? nf_xdp_make_node(region, config, sink, &worker->counters)
                           : nf_node_create(config, sink, &worker->counters);
@@ -309,7 +312,7 @@ static void copy_counts(struct nf_worker *worker, void *argument)
 
     counts->counters = worker->counters;
     memcpy(counts->verdicts, worker->receiver.verdicts, sizeof counts->verdicts);
-    counts->refused = nf_tx_queue_refused(worker->transport.tx_queue);
+    counts->refused = nf_tx_queue_refused(worker->transport.udp->tx_queue);
 }
 
 struct nf_worker_counts nf_worker_count(struct nf_worker *worker)

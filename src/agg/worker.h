@@ -4,7 +4,7 @@
 #define NF_AGG_WORKER_H
 
 #include "agg/xdp/lane.h"
-#include "transport/transport.h"
+#include "transport/transports.h"
 
 #include <pthread.h>
 #include <semaphore.h>
@@ -54,7 +54,7 @@ struct nf_worker_counts {
 
 struct nf_worker {
     _Alignas(NF_CACHE_LINE) struct nf_receiver receiver;
-    struct nf_transport transport;
+    struct nf_transports transport;
     struct nf_counters counters;
     struct nf_seat *buckets[NF_WORKER_BUCKETS];
     pthread_t thread;

@@ -21,7 +21,7 @@
 struct examination {
     struct nf_settings settings;
     struct nf_hub *hub;
-    struct nf_transport transport;
+    struct nf_transports transport;
     json_t *interfaces; /* a set of those that have been looked at */
     json_t *findings;
 };
@@ -125,7 +125,7 @@ static void check_buffer(struct examination *exam, const char *whose, uint64_t b
 
 static void check_batching(struct examination *exam)
 {
-    if (exam->transport.sockets[0].gso)
+    if (exam->transport.udp->sockets[0].gso)
         find(exam, "offloads", OK, "the kernel sends UDP in batches");
     else
         find(exam, "offloads", WARNING,
@@ -265,7 +265,7 @@ static void check_all(struct examination *exam)
     const struct nf_settings *settings = &exam->settings;
 
     check_key(exam);
-    check_buffer(exam, "this host", exam->transport.sockets[0].buffer);
+    check_buffer(exam, "this host", exam->transport.udp->sockets[0].buffer);
     check_batching(exam);
     check_nccl(exam);
     if (settings->controller.name[0])
@@ -285,17 +285,17 @@ json_t *nf_examine(void)
 
     exam.findings = json_array();
     exam.interfaces = json_object();
-    if (nf_transport_open(&exam.transport, &error) &&
+    if (nf_transports_open(&exam.transport, &error) &&
         nf_settings_read(&exam.settings, NULL, &error) &&
-        nf_transport_add(&exam.transport, NF_UDP, (struct nf_address){0}, exam.settings.ports,
-                         exam.settings.udp, &error))
+        nf_udp_add_socket(exam.transport.udp, NF_UDP, (struct nf_address){0}, exam.settings.ports,
+                          exam.settings.udp, &error))
         exam.hub = nf_hub_create(exam.settings.ports, &error);
     if (exam.hub)
         check_all(&exam);
     else
         find(&exam, "settings", PROBLEM, "%s\na job would stop at this too", error.message);
     nf_hub_destroy(exam.hub);
-    nf_transport_close(&exam.transport);
+    nf_transports_close(&exam.transport);
     nf_settings_free(&exam.settings);
     json_decref(exam.interfaces);
     return exam.findings;

@@ -1,7 +1,7 @@
 netfold_layer(client
   USES nf_query nf_plan
   SOURCES absences.c ancestors.c arguments.c card.c comm.c control.c directions.c draft.c edges.c
-          epoch.c grants.c job_name.c join.c launcher.c leader.c lifetime.c machine.c options.c
+          epoch.c grants.c job_name.c join.c launcher.c leader.c lifetime.c options.c
           planned.c plugins.c progress.c rendezvous.c request.c roster.c settings.c sharing.c
           stats.c steps.c torchrun.c)
 target_compile_definitions(nf_client PUBLIC NF_VERSION="${PROJECT_VERSION}")

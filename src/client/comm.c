@@ -29,10 +29,9 @@ bool nf_comm_init(netfold_comm *comm, struct nf_error *error)
     pthread_cond_init(&comm->changed, &monotonic);
     pthread_condattr_destroy(&monotonic);
     comm->poller = NF_POLLER_CLOSED;
-    comm->machine.bell = comm->machine.parcel = -1;
     comm->now = nf_now();
     comm->core_deadline = comm->give_up_at = NF_NEVER;
-    return nf_transport_open(&comm->transport, error) && nf_poller_open(&comm->poller, error);
+    return nf_transports_open(&comm->transport, error) && nf_poller_open(&comm->poller, error);
 }
 
 void nf_comm_free_request(netfold_request *request)
@@ -44,8 +43,7 @@ void nf_comm_free_request(netfold_request *request)
 
 void nf_comm_close_data(netfold_comm *comm)
 {
-    nf_machine_close(&comm->machine);
-    nf_transport_close(&comm->transport);
+    nf_transports_close(&comm->transport);
     nf_poller_close(&comm->poller);
 }
 

@@ -5,11 +5,10 @@
 #include "client/card.h"
 #include "client/control.h"
 #include "client/epoch.h"
-#include "client/machine.h"
 #include "client/settings.h"
 #include "proto/rank.h"
 #include "proto/sparse.h"
-#include "transport/transport.h"
+#include "transport/transports.h"
 
 #include <pthread.h>
 
@@ -46,8 +45,8 @@ struct netfold_comm {
     pthread_cond_t changed;
     struct nf_hub *hub;
     struct nf_control control;
-    struct nf_transport transport;
-    struct nf_machine machine;
+    struct nf_transports transport;
+    struct nf_shm_job *shm_job; /* NULL before the first draft */
     struct nf_receiver receiver;
     struct nf_leader *leader; /* NULL in other ranks */
     struct nf_epoch running;

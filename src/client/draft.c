@@ -57,7 +57,8 @@ static struct nf_tree_options find_wishes(netfold_comm *comm, const json_t *step
         note_absence(comm, aggregator);
         missing[i] = json_object_get(aggregator, "missing") != NULL;
         if (comm->settings.flows == 0)
-            wishes.flows = (uint32_t)nf_max(wishes.flows, nf_min(threads, comm->transport.count));
+            wishes.flows =
+                (uint32_t)nf_max(wishes.flows, nf_min(threads, comm->transport.udp->socket_count));
         nf_message_bytes(aggregator, "lacks", &lacking, sizeof lacking);
         wishes.lacking |= lacking;
         for (; lacking; lacking &= lacking - 1)
@@ -87,8 +88,8 @@ static bool make_trees(netfold_comm *comm, json_t *step, struct nf_error *error)
 struct nf_uplink nf_draft_uplink(const netfold_comm *comm, const struct nf_plan *plan,
                                  uint32_t lane, uint32_t child, uint32_t parent)
 {
-    uint32_t ports = comm->transport.count;
-    struct nf_uplink uplink = {.route.socket = nf_plan_port(plan, lane, parent, ports),
+    uint32_t ports = comm->transport.udp->socket_count;
+    struct nf_uplink uplink = {.route.handle = nf_plan_port(plan, lane, parent, ports),
                                .rtt = comm->rtt};
 
     if (parent < plan->ranks) {

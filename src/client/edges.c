@@ -61,7 +61,7 @@ enum nf_verdict nf_edges_receive(struct nf_edges *edges, const struct nf_packet 
 static void send_hello(netfold_comm *comm, uint32_t lane, const struct nf_route *route,
                        uint32_t size)
 {
-    struct nf_sink *sink = nf_tx_queue_sink(comm->transport.tx_queue);
+    struct nf_sink *sink = &comm->transport.sink;
     const struct nf_plan *plan = comm->edges->plan;
     struct note payload[NF_BLOCK_MAX / sizeof(struct note)] = {0};
     struct nf_header header = {
@@ -107,7 +107,7 @@ static void send_round(netfold_comm *comm, bool first)
         for (uint32_t i = 0; i < sizes.count; i++)
             send_hello(comm, lane, &comm->edges->uplinks[lane].route, sizes.of[i]);
     }
-    nf_tx_queue_flush(comm->transport.tx_queue);
+    nf_transports_flush(&comm->transport);
 }
 
 static json_t *describe_greeting(const struct nf_edges *edges, uint32_t lane, bool first)
@@ -149,20 +149,16 @@ static void ask_for_round(netfold_comm *comm, bool first, nf_time deadline)
 }
 
 /* 0 without a route. */
-static uint32_t route_block(const struct nf_address *remote)
+static uint32_t route_block(const netfold_comm *comm, const struct nf_route *route)
 {
-    struct nf_address local;
-    struct nf_error ignored;
-    uint32_t mtu = 0;
-
-    return nf_route_lookup(remote, &local, &mtu, &ignored) ? nf_block_for_mtu(mtu, remote) : 0;
+    return nf_transports_capacity(&comm->transport, route, NF_BLOCK_MAX).block;
 }
 
 uint32_t nf_edges_guess(const netfold_comm *comm)
 {
     const struct nf_card *next = &comm->cards[(comm->rank + 1) % comm->size];
     struct nf_address remote = nf_card_address(next, next->ports[0]);
-    uint32_t block = route_block(&remote);
+    uint32_t block = route_block(comm, &(struct nf_route){remote});
 
     return block > 0 ? block : NF_BLOCK_MAX;
 }
@@ -184,7 +180,7 @@ static void find_ceilings(netfold_comm *comm, uint32_t block)
         edge->tested = true;
         edge->ceiling =
             child < plan->ranks
-                ? (uint32_t)nf_min(route_block(&edges->uplinks[lane].route.remote), block)
+                ? (uint32_t)nf_min(route_block(comm, &edges->uplinks[lane].route), block)
                 : block;
         edge->rtt = NF_NEVER;
     }

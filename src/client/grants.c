@@ -91,8 +91,8 @@ static bool set_limits(netfold_comm *comm, const struct nf_roster *roster, struc
 
     for (uint32_t rank = 0; rank < comm->size; rank++)
         buffer = (uint32_t)nf_min(buffer, comm->cards[rank].buffer);
-    if (!nf_plan_set_limits(plan, comm->transport.count, nf_packets_for_buffer(buffer, plan->block),
-                            error))
+    if (!nf_plan_set_limits(plan, comm->transport.udp->socket_count,
+                            nf_packets_for_buffer(buffer, plan->block), error))
         return false;
     for (const struct nf_member *member = roster->members; member; member = member->next) {
         if (member->drafted)

@@ -109,10 +109,10 @@ static bool open_sockets(struct join *join, struct nf_address own, struct nf_err
     struct nf_address local = confined ? own : (struct nf_address){0};
 
     for (uint32_t i = 0; i < nf_plan_port_count(comm->size, settings->flows); i++) {
-        if (!nf_transport_add(&comm->transport, NF_UDP, local, settings->ports, settings->udp,
-                              error))
+        if (!nf_udp_add_socket(comm->transport.udp, NF_UDP, local, settings->ports, settings->udp,
+                               error))
             return false;
-        join->card.ports[i] = comm->transport.sockets[i].port;
+        join->card.ports[i] = comm->transport.udp->sockets[i].port;
     }
     return open_listener(join, local, error);
 }
@@ -152,7 +152,7 @@ static bool write_card(struct join *join, struct nf_error *error)
     memcpy(card->ip, own.ip, sizeof card->ip);
     own.port = 0;
     join->comm->address = nf_address_format(&own);
-    card->buffer = join->comm->transport.sockets[0].buffer;
+    card->buffer = join->comm->transport.udp->sockets[0].buffer;
     card->timeout_ms = (uint32_t)nf_min(settings->timeout / NF_MILLISECOND, UINT32_MAX);
     card->flows = (uint16_t)settings->flows;
     card->modes = settings->modes;

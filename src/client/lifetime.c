@@ -50,7 +50,7 @@ static void disown_all(void)
     for (; list; list = list->next) {
         list->inherited = true;
         nf_hub_disown(list->hub);
-        nf_machine_disown(&list->machine);
+        nf_transports_disown(&list->transport);
         nf_comm_close_data(list);
     }
     pthread_mutex_unlock(&list_lock);

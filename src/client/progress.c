@@ -30,7 +30,7 @@ static enum nf_verdict receive(struct nf_receiver *receiver, const struct nf_pac
     if (comm->blank.token == 0 || packet->header.token != comm->blank.token)
         return NF_UNKNOWN_JOB;
     if (packet->header.kind == NF_HELLO)
-        return nf_echo(nf_tx_queue_sink(comm->transport.tx_queue), packet, from);
+        return nf_echo(&comm->transport.sink, packet, from);
     if (packet->header.kind == NF_ECHO)
         return comm->edges ? nf_edges_receive(comm->edges, packet, comm->now) : NF_STALE;
     return comm->core ? nf_rank_receive(comm->core, packet, from, comm->now) : NF_STALE;
@@ -126,14 +126,12 @@ static void turn_data(netfold_comm *comm, uint64_t ready)
     uint64_t float_mode = nf_float_mode_swap(NF_FLOAT_MODE_DEFAULT);
 
     nf_comm_now(comm);
-    nf_transport_read(&comm->transport, ready, &comm->receiver);
-    if (ready >> NF_BELL_SLOT & 1)
-        nf_machine_read(&comm->machine, comm->blank.token, &comm->receiver);
+    nf_transports_poll(&comm->transport, ready, &comm->receiver);
     if (comm->core)
         comm->core_deadline = nf_rank_step(comm->core, comm->now);
     nf_float_mode_swap(float_mode);
-    nf_tx_queue_flush(comm->transport.tx_queue);
-    nf_machine_flush(&comm->machine);
+    if (!nf_transports_flush(&comm->transport))
+        comm->core_deadline = nf_min(comm->core_deadline, comm->now + NF_TRANSPORT_RETRY);
     if (comm->core)
         reconcile(comm);
     if (comm->now < comm->give_up_at)

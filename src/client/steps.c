@@ -21,7 +21,8 @@ struct step {
 
 static bool draft(struct step *step)
 {
-    return nf_draft_make(step->comm, step->body, &step->offer, &step->error);
+    return nf_draft_make(step->comm, step->body, &step->offer, &step->error) &&
+           nf_sharing_attach(step->comm, &step->error);
 }
 
 /* The least offer is of the rank that has begun the most. */
@@ -66,7 +67,7 @@ static bool build(struct step *step)
     struct nf_rank_config config = {
         .plan = &comm->draft.plan,
         .rank = comm->rank,
-        .sink = nf_tx_queue_sink(comm->transport.tx_queue),
+        .sink = &comm->transport.sink,
         /* A little longer than the control tree waits, which can say who is dead. */
         .patience = comm->settings.timeout + comm->settings.timeout / 4,
     };

@@ -16,7 +16,7 @@
  * the node at each level comes next. */
 static struct nf_route own_route(uint32_t step)
 {
-    return (struct nf_route){.remote.port = (uint16_t)step, .socket = NF_SOCKET_SELF};
+    return (struct nf_route){.remote.port = (uint16_t)step, .transport = NF_TRANSPORT_LOOPBACK};
 }
 
 static bool goes_up(const struct nf_header *header)
@@ -53,7 +53,7 @@ static void route_packet(struct nf_sink *sink, const struct nf_send *send)
 {
     struct nf_rank *rank = NF_CONTAINER(sink, struct nf_rank, switchboard);
 
-    if (send->route->socket != NF_SOCKET_SELF) {
+    if (send->route->transport != NF_TRANSPORT_LOOPBACK) {
         rank->network->send(rank->network, send);
         return;
     }

@@ -6,15 +6,22 @@
 #include "base/numbers.h"
 #include "proto/wire.h"
 
-/* The way to a neighbour. The core only stores routes and hands them back. */
-struct nf_route {
-    struct nf_address remote;
-    uint8_t local[16]; /* the address to send from; all zero lets the system choose */
-    uint32_t socket;   /* the driver's own number, or NF_SOCKET_SELF */
+enum nf_transport_kind {
+    NF_TRANSPORT_UDP,
+    NF_TRANSPORT_SHM,
+    NF_TRANSPORT_COUNT,
+    /* Between a rank and a node in the same process. No driver sees such a route. */
+    NF_TRANSPORT_LOOPBACK = NF_TRANSPORT_COUNT,
 };
 
-/* Between a rank and a node in the same process. No driver sees this route. */
-#define NF_SOCKET_SELF UINT32_MAX
+/* How to reach a neighbour. The core only stores routes and hands them back. A route has no
+ * padding, so routes compare with memcmp(). */
+struct nf_route {
+    struct nf_address remote;
+    uint8_t local[16];  /* The address to send from. All zero lets the system choose. */
+    uint32_t transport; /* An enum nf_transport_kind. It gives the other fields their meaning. */
+    uint32_t handle;    /* The transport's own number for a socket or an edge. */
+};
 
 struct nf_send {
     const struct nf_route *route;

@@ -1,6 +1,7 @@
 netfold_layer(transport
   USES nf_net
-  SOURCES doorbell.c rx_queue.c tx_queue.c shm_ring.c sounding.c transport.c udp_socket.c)
+  SOURCES doorbell.c rx_queue.c shm.c shm_ring.c shm_segment.c shm_setup.c sounding.c transports.c
+          tx_queue.c udp.c udp_socket.c)
 
 # Linux's numbers for socket options that RHEL 8's headers lack.
 target_compile_definitions(nf_transport PRIVATE UDP_SEGMENT=103 UDP_GRO=104)

@@ -8,69 +8,94 @@
 
 #define ADDRESS_SIZE (offsetof(struct sockaddr_un, sun_path) + sizeof(struct nf_doorbell_name))
 
-union rights {
-    struct cmsghdr header;
-    char room[CMSG_SPACE(sizeof(int))];
+/* The bytes of a message. */
+struct body {
+    uint64_t token;
+    uint64_t epoch;
+};
+
+/* The storage that one struct msghdr points to. */
+struct envelope {
+    struct body body;
+    struct iovec part;
+    _Alignas(struct cmsghdr) char control[CMSG_SPACE(sizeof(int))];
 };
 
 int nf_doorbell_open(struct nf_doorbell_name *name, struct nf_error *error)
 {
     struct sockaddr_un address = {.sun_family = AF_UNIX};
     socklen_t size = sizeof address;
-    int bell = socket(AF_UNIX, SOCK_DGRAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
+    int doorbell = socket(AF_UNIX, SOCK_DGRAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
 
-    if (bell < 0 || bind(bell, (struct sockaddr *)&address, sizeof address.sun_family) != 0 ||
-        getsockname(bell, (struct sockaddr *)&address, &size) != 0) {
+    if (doorbell < 0 ||
+        bind(doorbell, (struct sockaddr *)&address, sizeof address.sun_family) != 0 ||
+        getsockname(doorbell, (struct sockaddr *)&address, &size) != 0) {
         nf_error_set(error, NETFOLD_ERR_SYSTEM, "cannot open a local socket: %s", strerror(errno));
-        nf_close(&bell);
+        nf_close(&doorbell);
     }
     memcpy(name->text, address.sun_path, sizeof name->text);
-    return bell;
+    return doorbell;
 }
 
-static int send_to(int bell, const struct nf_doorbell_name *name, struct msghdr message)
+/* The control part has room for exactly one descriptor, so the kernel closes any others. */
+static struct msghdr describe(struct envelope *envelope)
 {
-    struct sockaddr_un address = {.sun_family = AF_UNIX};
-
-    memcpy(address.sun_path + 1, name->text + 1, sizeof name->text - 1);
-    message.msg_name = &address;
-    message.msg_namelen = ADDRESS_SIZE;
-    return sendmsg(bell, &message, MSG_NOSIGNAL) < 0 ? errno : 0;
-}
-
-/* It has a byte, because qemu-user drops a message without parts. */
-int nf_doorbell_ring(int bell, const struct nf_doorbell_name *name)
-{
-    struct iovec part = {&(char){0}, 1};
-
-    return send_to(bell, name, (struct msghdr){.msg_iov = &part, .msg_iovlen = 1});
-}
-
-static struct msghdr parcel(struct iovec *password, union rights *rights)
-{
-    return (struct msghdr){.msg_iov = password,
+    envelope->part = (struct iovec){&envelope->body, sizeof envelope->body};
+    return (struct msghdr){.msg_iov = &envelope->part,
                            .msg_iovlen = 1,
-                           .msg_control = rights,
+                           .msg_control = envelope->control,
                            .msg_controllen = CMSG_LEN(sizeof(int))};
 }
 
-int nf_doorbell_pass(int bell, const struct nf_doorbell_name *name, int fd, uint64_t password)
+int nf_doorbell_send(int doorbell, const struct nf_doorbell_name *to,
+                     const struct nf_doorbell_message *message)
 {
-    union rights rights = {{CMSG_LEN(sizeof fd), SOL_SOCKET, SCM_RIGHTS}};
+    struct sockaddr_un address = {.sun_family = AF_UNIX};
+    struct envelope envelope = {.body = {message->token, message->epoch}};
+    struct msghdr header = describe(&envelope);
 
-    memcpy(CMSG_DATA(&rights.header), &fd, sizeof fd);
-    return send_to(bell, name, parcel(&(struct iovec){&password, sizeof password}, &rights));
+    memcpy(address.sun_path + 1, to->text + 1, sizeof to->text - 1);
+    header.msg_name = &address;
+    header.msg_namelen = ADDRESS_SIZE;
+    if (message->fd >= 0) {
+        struct cmsghdr *rights = header.msg_control;
+
+        rights->cmsg_len = CMSG_LEN(sizeof message->fd);
+        rights->cmsg_level = SOL_SOCKET;
+        rights->cmsg_type = SCM_RIGHTS;
+        memcpy(CMSG_DATA(rights), &message->fd, sizeof message->fd);
+    } else {
+        header.msg_control = NULL;
+        header.msg_controllen = 0;
+    }
+    return sendmsg(doorbell, &header, MSG_NOSIGNAL) < 0 ? errno : 0;
 }
 
-int nf_doorbell_take(int bell, uint64_t *password)
+static struct nf_doorbell_message parse(const struct mmsghdr *received, const struct body *body)
 {
-    struct iovec part = {password, sizeof *password};
-    union rights rights = {0};
-    struct msghdr message = parcel(&part, &rights);
-    int fd = -1;
+    const struct cmsghdr *rights = CMSG_FIRSTHDR(&received->msg_hdr);
+    struct nf_doorbell_message message = {.fd = -1};
 
-    if (recvmsg(bell, &message, MSG_CMSG_CLOEXEC) >= 0 && rights.header.cmsg_type == SCM_RIGHTS &&
-        rights.header.cmsg_len == CMSG_LEN(sizeof fd))
-        memcpy(&fd, CMSG_DATA(&rights.header), sizeof fd);
-    return fd;
+    if (rights && rights->cmsg_type == SCM_RIGHTS && rights->cmsg_len == CMSG_LEN(sizeof(int)))
+        memcpy(&message.fd, CMSG_DATA(rights), sizeof message.fd);
+    else
+        message.fd_lost = received->msg_hdr.msg_flags & MSG_CTRUNC;
+    if (received->msg_len == sizeof *body) {
+        message.token = body->token;
+        message.epoch = (uint16_t)body->epoch;
+    }
+    return message;
+}
+
+unsigned nf_doorbell_receive(int doorbell, struct nf_doorbell_message messages[NF_DOORBELL_BATCH])
+{
+    struct envelope envelopes[NF_DOORBELL_BATCH];
+    struct mmsghdr headers[NF_DOORBELL_BATCH];
+
+    for (int i = 0; i < NF_DOORBELL_BATCH; i++)
+        headers[i].msg_hdr = describe(&envelopes[i]);
+    int count = recvmmsg(doorbell, headers, NF_DOORBELL_BATCH, MSG_CMSG_CLOEXEC, NULL);
+    for (int i = 0; i < count; i++)
+        messages[i] = parse(&headers[i], &envelopes[i].body);
+    return count > 0 ? (unsigned)count : 0;
 }

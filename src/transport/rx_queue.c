@@ -96,7 +96,7 @@ static void deliver(struct mmsghdr *message, uint32_t index, struct nf_receiver 
     const char *bytes = header->msg_iov->iov_base;
     size_t left = message->msg_len;
     struct arrival arrival = {
-        .from = {.remote = nf_address_from_sockaddr(header->msg_name), .socket = index},
+        .from = {.remote = nf_address_from_sockaddr(header->msg_name), .handle = index},
     };
 
     for (struct cmsghdr *at = CMSG_FIRSTHDR(header); at; at = CMSG_NXTHDR(header, at))

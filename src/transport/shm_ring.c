@@ -37,8 +37,9 @@ void nf_ring_put(const struct nf_ring *ring, const struct nf_send *send)
 {
     uint32_t written = atomic_load_explicit(&ring->memory->written, memory_order_relaxed);
     struct cell *cell = cell_at(ring, written);
+    uint32_t read = atomic_load_explicit(&ring->memory->read, memory_order_acquire);
 
-    if (written - atomic_load_explicit(&ring->memory->read, memory_order_acquire) >= ring->capacity)
+    if (written - read >= ring->capacity || send->length > ring->block)
         return;
     cell->length = send->length;
     cell->header = *send->header;

@@ -2,7 +2,7 @@
 #ifndef NF_TRANSPORT_SHM_RING_H
 #define NF_TRANSPORT_SHM_RING_H
 
-#include "transport/rx_queue.h"
+#include "transport/receiver.h"
 
 /* One side's view of a ring. The memory starts zeroed, and is aligned to a cache line. */
 struct nf_ring {

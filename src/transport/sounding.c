@@ -7,7 +7,7 @@
 
 struct sounding {
     struct nf_receiver receiver;
-    struct nf_transport *transport;
+    struct nf_transports *transport;
     struct nf_route route;
     struct nf_header hello;
     struct nf_echoes echoes;
@@ -28,21 +28,21 @@ static enum nf_verdict receive(struct nf_receiver *receiver, const struct nf_pac
 static bool comes_back(struct sounding *sounding, uint32_t block)
 {
     static const char zeros[NF_BLOCK_MAX];
-    struct nf_transport *transport = sounding->transport;
-    struct nf_sink *sink = nf_tx_queue_sink(transport->tx_queue);
+    struct nf_transports *transport = sounding->transport;
+    struct nf_sink *sink = &transport->sink;
 
     for (int i = 0; i < TRIES && sounding->echoes.block < block; i++) {
         sink->send(sink,
                    &(struct nf_send){&sounding->route, &sounding->hello, zeros, block, 1, false});
-        nf_tx_queue_flush(transport->tx_queue);
+        nf_transports_flush(transport);
         for (nf_time end = nf_now() + PATIENCE; nf_now() < end && sounding->echoes.block < block;)
-            nf_transport_read(transport, nf_poller_wait(&transport->poller, end),
-                              &sounding->receiver);
+            nf_transports_poll(transport, nf_poller_wait(&transport->poller, end),
+                               &sounding->receiver);
     }
     return sounding->echoes.block >= block;
 }
 
-uint32_t nf_sound(struct nf_transport *transport, struct nf_address remote, uint64_t token,
+uint32_t nf_sound(struct nf_transports *transport, struct nf_address remote, uint64_t token,
                   uint32_t ceiling)
 {
     struct sounding sounding = {

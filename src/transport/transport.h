@@ -1,37 +1,66 @@
-/* The data path of a rank or an aggregator: some UDP sockets, read and written in batches. */
+/* The table of operations that each transport implements.
+ *
+ * A transport belongs to one set (transports.h), and one thread at a time may call it. No
+ * operation blocks. To add a transport, give it a value of enum nf_transport_kind, a slot of the
+ * poller, and a row in transports.c. */
 #ifndef NF_TRANSPORT_TRANSPORT_H
 #define NF_TRANSPORT_TRANSPORT_H
 
 #include "net/poller.h"
-#include "transport/rx_queue.h"
-#include "transport/tx_queue.h"
+#include "transport/receiver.h"
 
-#define NF_SOCKETS_MAX 8192 /* an aggregator needs one for each lane that has a parent */
-#define NF_SOCKET_SLOTS (NF_POLLER_SLOTS - 1)
+/* How the transports divide the poller's slots. UDP has those from 0. */
+#define NF_UDP_SLOTS (NF_POLLER_SLOTS - 1)
+#define NF_SHM_SLOT NF_UDP_SLOTS
 
-struct nf_transport {
-    struct nf_poller
-        poller; /* socket i has slot i mod NF_SOCKET_SLOTS, and the last slot is free */
-    struct nf_rx_queue *rx_queue;
-    struct nf_tx_queue *tx_queue;
-    uint32_t count; /* with those that were removed, and have no descriptor */
-    struct nf_udp_socket sockets[NF_SOCKETS_MAX];
+/* What the transports need to find a route to a neighbour in a tree. */
+struct nf_neighbour {
+    /* For shared memory. Leave `token` 0 to ask for a route over the network. */
+    uint64_t token;
+    uint32_t lane;
+    uint32_t rank;
+    /* For UDP. */
+    struct nf_address address;
+    uint32_t socket; /* The local socket to send from. */
 };
 
-/* It starts without sockets, and must not move. Close it even if this fails. */
-bool nf_transport_open(struct nf_transport *transport, struct nf_error *error);
-void nf_transport_close(struct nf_transport *transport);
+struct nf_capacity {
+    uint32_t block;   /* The largest payload in bytes, or 0 if the route leads nowhere. */
+    uint32_t packets; /* How many of that size may be in flight without overflowing a buffer. */
+    bool lossless;    /* The transport pushes back in place of dropping, and needs no probes. */
+};
 
-/* Returns the socket, which takes the first free place, or NULL. */
-struct nf_udp_socket *nf_transport_add(struct nf_transport *transport, enum nf_socket_use use,
-                                       struct nf_address address, struct nf_ports ports,
-                                       struct nf_udp_options options, struct nf_error *error);
+/* The first member of each transport's own struct. */
+struct nf_transport {
+    const struct nf_transport_ops *ops;
+};
 
-/* The tx_queue must be empty. */
-void nf_transport_remove(struct nf_transport *transport, uint32_t index);
+struct nf_transport_ops {
+    /* Makes a transport that has no descriptor yet. It adds later ones to `poller`. Returns NULL
+     * without memory. */
+    struct nf_transport *(*open)(struct nf_poller *poller);
 
-/* Reads once from each socket that the poller found ready. */
-void nf_transport_read(struct nf_transport *transport, uint64_t ready,
-                       struct nf_receiver *receiver);
+    /* Returns false if this transport does not reach the neighbour. */
+    bool (*route)(struct nf_transport *transport, const struct nf_neighbour *neighbour,
+                  struct nf_route *route);
+
+    /* Queues a packet, and keeps the order on each route. Unless the transport is lossless, it
+     * drops a packet for which it has no room. */
+    void (*send)(struct nf_transport *transport, const struct nf_send *send);
+
+    /* Sends what is queued. Returns false if some of that work has to be tried again. */
+    bool (*flush)(struct nf_transport *transport);
+
+    /* Delivers a bounded number of packets. `ready` has a bit for each readable slot of the poller.
+     * A slot stays readable while packets remain. */
+    void (*poll)(struct nf_transport *transport, uint64_t ready, struct nf_receiver *receiver);
+
+    /* What a route carries in blocks of at most `block` bytes, as far as this host can tell. */
+    struct nf_capacity (*capacity)(struct nf_transport *transport, const struct nf_route *route,
+                                   uint32_t block);
+
+    /* Frees the transport. `forked` says that this process is a child of the one that opened it. */
+    void (*close)(struct nf_transport *transport, bool forked);
+};
 
 #endif

@@ -120,9 +120,9 @@ static void flush(struct nf_tx_queue *tx_queue, bool by_route)
          head++) {
         if (by_route && head->follows)
             continue;
-        if (head->route.socket != socket) {
+        if (head->route.handle != socket) {
             send_messages(tx_queue, socket, count);
-            socket = head->route.socket;
+            socket = head->route.handle;
             count = 0;
         }
         for (struct batch *batch = head; batch; batch = by_route ? batch->next : NULL)
@@ -193,7 +193,7 @@ static struct batch *batch_for(struct nf_tx_queue *tx_queue, struct batch *batch
     batch->packets = batch->parts = batch->merged = 0;
     batch->room = (uint32_t)nf_min(NF_BATCH_BYTES_MAX / size, NF_BATCH_PACKETS_MAX);
     batch->room = (uint32_t)nf_min(batch->room, send->batch);
-    if (batch->room == 0 || !tx_queue->sockets[send->route->socket].gso)
+    if (batch->room == 0 || !tx_queue->sockets[send->route->handle].gso)
         batch->room = 1;
     return batch;
 }
@@ -233,9 +233,8 @@ static bool join_run(struct batch *batch, const struct nf_send *send)
     return true;
 }
 
-static void queue(struct nf_sink *sink, const struct nf_send *send)
+void nf_tx_queue_add(struct nf_tx_queue *tx_queue, const struct nf_send *send)
 {
-    struct nf_tx_queue *tx_queue = NF_CONTAINER(sink, struct nf_tx_queue, sink);
     uint32_t size = NF_HEADER_SIZE + send->length;
 
     if (tx_queue->copied + size > COPIES_SIZE)
@@ -259,12 +258,17 @@ static void queue(struct nf_sink *sink, const struct nf_send *send)
     batch->room = size < batch->packet_size ? 0 : batch->room - 1;
 }
 
+static void add_from_sink(struct nf_sink *sink, const struct nf_send *send)
+{
+    nf_tx_queue_add(NF_CONTAINER(sink, struct nf_tx_queue, sink), send);
+}
+
 struct nf_tx_queue *nf_tx_queue_create(struct nf_udp_socket *sockets)
 {
     struct nf_tx_queue *tx_queue = calloc(1, sizeof *tx_queue);
 
     if (tx_queue) {
-        tx_queue->sink.send = queue;
+        tx_queue->sink.send = add_from_sink;
         tx_queue->sockets = sockets;
     }
     return tx_queue;

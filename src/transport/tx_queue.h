@@ -11,6 +11,9 @@ struct nf_tx_queue;
 /* A route's `socket` is an index into `sockets`. Returns NULL without memory; free() frees it. */
 struct nf_tx_queue *nf_tx_queue_create(struct nf_udp_socket *sockets);
 
+void nf_tx_queue_add(struct nf_tx_queue *tx_queue, const struct nf_send *send);
+
+/* For a queue that is used alone, outside a set of transports. */
 struct nf_sink *nf_tx_queue_sink(struct nf_tx_queue *tx_queue);
 
 /* Sends the batches in the order in which they were begun. */

@@ -3,7 +3,7 @@
 #include "base/clock.h"
 #include "base/thread.h"
 #include "inference/server/desk.h"
-#include "transport/transport.h"
+#include "transport/transports.h"
 
 #include <stdlib.h>
 #include <sys/resource.h>
@@ -23,7 +23,7 @@ enum {
 struct nf_server {
     struct nf_receiver receiver;
     struct nf_bystander bystander;
-    struct nf_transport transport;
+    struct nf_transports transport;
     struct nf_seal seals[3]; /* the cluster's first */
     unsigned seal_count;
     nf_time now;
@@ -39,20 +39,19 @@ static enum nf_verdict receive(struct nf_receiver *receiver, const struct nf_pac
 {
     struct nf_server *server = NF_CONTAINER(receiver, struct nf_server, receiver);
     uint8_t kind = packet->header.kind;
-    bool expected = from->socket == CLIENTS ? kind == NF_QUERY || kind == NF_POLL
+    bool expected = from->handle == CLIENTS ? kind == NF_QUERY || kind == NF_POLL
                                             : kind >= NF_MISSING && kind <= NF_WAIT;
-    unsigned seals = from->socket == CLIENTS ? server->seal_count : 1;
+    unsigned seals = from->handle == CLIENTS ? server->seal_count : 1;
     struct nf_datagram datagram;
 
     for (const struct nf_seal *seal = server->seals; expected && seal < server->seals + seals;
          seal++) {
         if (!nf_datagram_read(&datagram, seal, packet))
             continue;
-        if (from->socket == CLIENTS)
-            nf_desk_from_client(
-                &server->desk, &datagram,
-                &(struct nf_post){nf_tx_queue_sink(server->transport.tx_queue), seal, *from},
-                server->now);
+        if (from->handle == CLIENTS)
+            nf_desk_from_client(&server->desk, &datagram,
+                                &(struct nf_post){&server->transport.sink, seal, *from},
+                                server->now);
         else
             nf_desk_from_upstream(&server->desk, &datagram, server->now);
         return NF_ACCEPTED;
@@ -65,7 +64,7 @@ static enum nf_verdict receive(struct nf_receiver *receiver, const struct nf_pac
  * backlog is where it can be seen and batched. */
 static void read_sockets(struct nf_server *server, bool busy)
 {
-    struct nf_transport *transport = &server->transport;
+    struct nf_transports *transport = &server->transport;
     nf_time deadline = nf_cases_expire(&server->desk.cases, server->now);
 
     if (server->desk.queued > 0)
@@ -76,8 +75,8 @@ static void read_sockets(struct nf_server *server, bool busy)
         server->now = nf_now();
         if (!ready)
             return;
-        nf_transport_read(transport, ready, &server->receiver);
-        nf_tx_queue_flush(transport->tx_queue);
+        nf_transports_poll(transport, ready, &server->receiver);
+        nf_transports_flush(transport);
     }
 }
 
@@ -111,7 +110,7 @@ static void *serve(void *argument)
     for (bool busy = false; !server->stops;) {
         read_sockets(server, busy);
         busy = work_for_a_slice(server);
-        nf_tx_queue_flush(server->transport.tx_queue);
+        nf_transports_flush(&server->transport);
     }
     return NULL;
 }
@@ -147,7 +146,7 @@ struct nf_server *nf_server_create(const struct nf_serving *config, const struct
     bool needed = config->models[0] || config->upstream.name[0];
     if (!open_seals(server, ring, &config->key, error))
         server->seal_count = 0;
-    if (nf_transport_open(&server->transport, error) && (server->seal_count > 0 || !needed) &&
+    if (nf_transports_open(&server->transport, error) && (server->seal_count > 0 || !needed) &&
         nf_random_bytes(&server->desk.random, sizeof server->desk.random, error) &&
         nf_shelf_open(&server->shelf, config, error))
         return server;
@@ -159,17 +158,17 @@ bool nf_server_start(struct nf_server *server, struct nf_address address,
                      struct nf_udp_options options, struct nf_error *error)
 {
     const struct nf_endpoint *upstream = &server->shelf.config->upstream;
-    struct nf_transport *transport = &server->transport;
+    struct nf_transports *transport = &server->transport;
 
-    if (!nf_transport_add(transport, NF_UDP_SHARED, address, (struct nf_ports){0}, options, error))
+    if (!nf_udp_add_socket(transport->udp, NF_UDP_SHARED, address, (struct nf_ports){0}, options,
+                           error))
         return false;
     if (upstream->name[0]) {
-        if (!nf_transport_add(transport, NF_UDP, (struct nf_address){0}, (struct nf_ports){0},
-                              options, error))
+        if (!nf_udp_add_socket(transport->udp, NF_UDP, (struct nf_address){0}, (struct nf_ports){0},
+                               options, error))
             return false;
-        server->desk.upstream = (struct nf_post){nf_tx_queue_sink(transport->tx_queue),
-                                                 server->seals,
-                                                 {upstream->addresses[0], .socket = UPSTREAM}};
+        server->desk.upstream = (struct nf_post){
+            &transport->sink, server->seals, {upstream->addresses[0], .handle = UPSTREAM}};
     }
     return server->started =
                nf_thread_start(&server->thread, "netfold-serve", serve, server, error);
@@ -184,7 +183,7 @@ void nf_server_destroy(struct nf_server *server)
         nf_poller_wake(&server->transport.poller);
         pthread_join(server->thread, NULL);
     }
-    nf_transport_close(&server->transport);
+    nf_transports_close(&server->transport);
     nf_shelf_close(&server->shelf);
     nf_cases_clear(&server->desk.cases);
     for (size_t i = 0; i < NF_LENGTH(server->seals); i++)

@@ -50,7 +50,7 @@ static void hold(struct nf_sink *sink, const struct nf_send *send)
         return;
     }
     *datagram = (struct nf_datagram){host->number, false, NF_HEADER_SIZE + send->length};
-    *held = (struct held){.datagram = datagram, .to = send->route->socket};
+    *held = (struct held){.datagram = datagram, .to = send->route->handle};
     memcpy(datagram->bytes, send->header, NF_HEADER_SIZE);
     if (send->length > 0 && send->zero_copy)
         held->zero_copy_payload = send->payload;
@@ -94,7 +94,7 @@ static struct nf_uplink uplink_to(void *context, uint32_t lane, uint32_t parent)
     const struct nf_sim_world *world = context;
 
     (void)lane;
-    return (struct nf_uplink){{.socket = parent}, 2 * world->scenario->links.delay + WAKE_LATENCY};
+    return (struct nf_uplink){{.handle = parent}, 2 * world->scenario->links.delay + WAKE_LATENCY};
 }
 
 static bool become_rank(struct nf_sim_host *host)
@@ -148,7 +148,7 @@ static bool become_aggregator(struct nf_sim_host *host)
             continue;
         struct nf_node_config config = nf_plan_node(plan, lane, host->number, 0);
         config.catalog = plan->catalog ? &nf_sim_aggregators_catalog : NULL;
-        config.parent.socket = plan->lanes[lane].parents[host->number];
+        config.parent.handle = plan->lanes[lane].parents[host->number];
         host->nodes[lane] = nf_node_create(&config, &host->sink, &host->counters);
         if (!host->nodes[lane])
             return false;
@@ -272,7 +272,7 @@ static void run_program(struct nf_sim_host *host, nf_time now)
 
 static void receive(struct nf_sim_host *host, const struct nf_datagram *datagram, nf_time now)
 {
-    struct nf_route from = {.socket = datagram->from};
+    struct nf_route from = {.handle = datagram->from};
     struct nf_packet packet;
     enum nf_verdict verdict = nf_packet_parse(&packet, datagram->bytes, datagram->size);
 

@@ -73,7 +73,7 @@ static void address(struct datagram *datagram, uint32_t neighbour)
 
 static struct nf_route route_of(const struct datagram *arrival)
 {
-    struct nf_route route = {arrival->from, .socket = arrival->to.port};
+    struct nf_route route = {arrival->from, .handle = arrival->to.port};
 
     memcpy(route.local, arrival->to.ip, sizeof route.local);
     return route;
@@ -82,7 +82,7 @@ static struct nf_route route_of(const struct datagram *arrival)
 static void keep(struct nf_sink *sink, const struct nf_send *send)
 {
     struct engine *engine = (struct engine *)sink;
-    struct datagram datagram = {address_of(OWN, (uint16_t)send->route->socket), send->route->remote,
+    struct datagram datagram = {address_of(OWN, (uint16_t)send->route->handle), send->route->remote,
                                 *send->header, send->length};
 
     assert_true(engine->count < SENT_MAX && !(engine == &shared && send->zero_copy));

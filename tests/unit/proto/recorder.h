@@ -29,7 +29,7 @@ static inline void record(struct nf_sink *sink, const struct nf_send *send)
 
     assert_true(recorder->count < RECORDED_MAX && send->length <= TEST_BLOCK);
     struct recorded *packet = &recorder->packets[recorder->count++];
-    *packet = (struct recorded){*send->header, send->route->socket, send->length, {0}};
+    *packet = (struct recorded){*send->header, send->route->handle, send->length, {0}};
     if (send->length > 0)
         memcpy(packet->payload, send->payload, send->length);
 }

@@ -41,7 +41,7 @@ static struct nf_header header_of(enum nf_kind kind, uint32_t index, uint16_t ch
 static enum nf_verdict give(struct nf_header header, const void *payload, size_t length)
 {
     return nf_node_receive(node, &(struct nf_packet){header, payload, (uint32_t)length},
-                           &(struct nf_route){.socket = header.child});
+                           &(struct nf_route){.handle = header.child});
 }
 
 /* A fragment of `pairs` keys, `step` apart, each with the value 1. */

@@ -22,7 +22,7 @@ static void make_node(uint32_t children, bool root)
                                     .first_sequence = FIRST,
                                     .root = root,
                                     .child = 5,
-                                    .parent.socket = PARENT};
+                                    .parent.handle = PARENT};
 
     nf_node_destroy(node);
     out = (struct recorder){.sink.send = record};
@@ -42,7 +42,7 @@ static struct nf_header header_of(enum nf_kind kind, uint32_t sequence, uint16_t
 static enum nf_verdict give(struct nf_header header, const void *payload, uint32_t length)
 {
     return nf_node_receive(node, &(struct nf_packet){header, payload, length},
-                           &(struct nf_route){.socket = header.child});
+                           &(struct nf_route){.handle = header.child});
 }
 
 static enum nf_verdict contribute(uint32_t sequence, uint16_t child, int32_t value)

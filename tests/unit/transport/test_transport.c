@@ -1,7 +1,7 @@
 /* The batching data path, over loopback. */
 #include "base/clock.h"
 #include "test.h"
-#include "transport/transport.h"
+#include "transport/transports.h"
 
 #include <netinet/ip.h>
 
@@ -47,19 +47,19 @@ static struct nf_address address_of(const char *text)
     return endpoint.addresses[0];
 }
 
-static void open_at(struct nf_transport *transport, const char *address, bool batching)
+static void open_at(struct nf_transports *transport, const char *address, bool batching)
 {
     struct nf_error error;
 
-    assert_true(nf_transport_open(transport, &error));
-    assert_true(nf_transport_add(transport, NF_UDP, address_of(address), (struct nf_ports){0},
-                                 (struct nf_udp_options){NF_BUFFER_DEFAULT, batching}, &error));
+    assert_true(nf_transports_open(transport, &error));
+    assert_true(nf_udp_add_socket(transport->udp, NF_UDP, address_of(address), (struct nf_ports){0},
+                                  (struct nf_udp_options){NF_BUFFER_DEFAULT, batching}, &error));
 }
 
-static void queue(struct nf_transport *from, const struct nf_route *route, uint32_t first,
+static void queue(struct nf_transports *from, const struct nf_route *route, uint32_t first,
                   uint8_t count)
 {
-    struct nf_sink *sink = nf_tx_queue_sink(from->tx_queue);
+    struct nf_sink *sink = &from->sink;
 
     for (uint32_t i = first; i < first + count; i++) {
         struct nf_header header = {.sequence = i, .version = NF_PROTOCOL_VERSION};
@@ -70,7 +70,7 @@ static void queue(struct nf_transport *from, const struct nf_route *route, uint3
     }
 }
 
-static uint64_t await_packets(struct nf_transport *transport)
+static uint64_t await_packets(struct nf_transports *transport)
 {
     uint64_t ready = nf_poller_wait(&transport->poller, nf_now() + 30 * NF_SECOND);
 
@@ -78,43 +78,43 @@ static uint64_t await_packets(struct nf_transport *transport)
     return ready;
 }
 
-static struct collector receive_all(struct nf_transport *to)
+static struct collector receive_all(struct nf_transports *to)
 {
     struct collector collector = {.receiver.receive = collect};
 
     while (collector.count < PACKETS)
-        nf_transport_read(to, await_packets(to), &collector.receiver);
+        nf_transports_poll(to, await_packets(to), &collector.receiver);
     return collector;
 }
 
-static struct collector pass(struct nf_transport *from, const struct nf_route *route,
-                             struct nf_transport *to)
+static struct collector pass(struct nf_transports *from, const struct nf_route *route,
+                             struct nf_transports *to)
 {
     queue(from, route, 0, PACKETS);
-    nf_tx_queue_flush(from->tx_queue);
-    assert_int_equal(nf_tx_queue_refused(from->tx_queue), 0);
+    nf_transports_flush(from);
+    assert_int_equal(nf_tx_queue_refused(from->udp->tx_queue), 0);
     return receive_all(to);
 }
 
 /* The server has every address, and is asked at one that it would not pick for an answer. */
 static void check_round_trip(bool client_batches, bool server_batches, const char *any)
 {
-    struct nf_transport client;
-    struct nf_transport server;
+    struct nf_transports client;
+    struct nf_transports server;
     struct nf_route route = {.remote = address_of("127.0.0.5")};
 
     open_at(&client, "127.0.0.1", client_batches);
     open_at(&server, any, server_batches);
-    route.remote.port = server.sockets[0].port;
+    route.remote.port = server.udp->sockets[0].port;
     struct collector asked = pass(&client, &route, &server);
     struct collector answered = pass(&server, &asked.from, &client);
     assert_memory_equal(&answered.from.remote, &route.remote, sizeof route.remote);
     assert_int_equal(asked.flags | answered.flags, 0);
 
-    assert_true(nf_socket_set(client.sockets[0].fd, SOL_IP, IP_TOS, IPTOS_ECN_CE));
+    assert_true(nf_socket_set(client.udp->sockets[0].fd, SOL_IP, IP_TOS, IPTOS_ECN_CE));
     assert_int_equal(pass(&client, &route, &server).flags, NF_CONGESTED);
-    nf_transport_close(&client);
-    nf_transport_close(&server);
+    nf_transports_close(&client);
+    nf_transports_close(&server);
 }
 
 TEST(keeps_packets_and_their_order_with_and_without_batching)
@@ -126,22 +126,23 @@ TEST(keeps_packets_and_their_order_with_and_without_batching)
 /* Two routes to one socket take turns, a batch each. The sequences say what should arrive when. */
 TEST(sends_each_routes_batches_together_on_request)
 {
-    struct nf_transport client;
-    struct nf_transport server;
+    struct nf_transports client;
+    struct nf_transports server;
     struct nf_route routes[] = {{.remote = address_of("127.0.0.5")},
                                 {.remote = address_of("127.0.0.6")}};
 
     open_at(&client, "127.0.0.1", true);
     open_at(&server, "0.0.0.0", true);
-    routes[0].remote.port = routes[1].remote.port = server.sockets[0].port;
+    routes[0].remote.port = routes[1].remote.port = server.udp->sockets[0].port;
     for (uint32_t first = 0; first < PACKETS / 2; first += 5) {
         queue(&client, &routes[0], first, 5);
         queue(&client, &routes[1], PACKETS / 2 + first, 5);
     }
-    nf_tx_queue_flush_by_route(client.tx_queue);
+    client.udp->flush_by_route = true;
+    nf_transports_flush(&client);
     receive_all(&server);
-    nf_transport_close(&client);
-    nf_transport_close(&server);
+    nf_transports_close(&client);
+    nf_transports_close(&server);
 }
 
 #define BARE_HEADERS 200
@@ -173,43 +174,43 @@ static enum nf_verdict collect_bare(struct nf_receiver *receiver, const struct n
     return NF_ACCEPTED;
 }
 
-static void send_bare_headers(struct nf_transport *from, const struct nf_route *route)
+static void send_bare_headers(struct nf_transports *from, const struct nf_route *route)
 {
-    struct nf_sink *sink = nf_tx_queue_sink(from->tx_queue);
+    struct nf_sink *sink = &from->sink;
 
     for (uint32_t i = 0; i < BARE_HEADERS; i++) {
         struct nf_header header = bare_header(i);
 
         sink->send(sink, &(struct nf_send){route, &header, .batch = NF_BATCH_PACKETS_MAX});
     }
-    nf_tx_queue_flush(from->tx_queue);
+    nf_transports_flush(from);
 }
 
 TEST(bare_headers_travel_in_runs_and_arrive_one_by_one)
 {
     static const uint32_t lengths[] = {NF_RUN_MAX, 80 - NF_RUN_MAX, 10, 10};
-    struct nf_transport client;
-    struct nf_transport server;
+    struct nf_transports client;
+    struct nf_transports server;
     struct nf_route route = {.remote = address_of("127.0.0.1")};
     struct collector collector = {.receiver.receive = collect_bare};
 
     open_at(&client, "127.0.0.1", false);
     open_at(&server, "127.0.0.1", false);
-    route.remote.port = server.sockets[0].port;
+    route.remote.port = server.udp->sockets[0].port;
     send_bare_headers(&client, &route);
     for (size_t i = 0; i < 2 * NF_LENGTH(lengths); i++) {
         struct nf_header run;
 
         await_packets(&server);
-        assert_int_equal(recv(server.sockets[0].fd, &run, sizeof run, MSG_TRUNC), sizeof run);
+        assert_int_equal(recv(server.udp->sockets[0].fd, &run, sizeof run, MSG_TRUNC), sizeof run);
         assert_int_equal(nf_run_length(&run), lengths[i % NF_LENGTH(lengths)]);
     }
     send_bare_headers(&client, &route);
     while (collector.count < BARE_HEADERS)
-        nf_transport_read(&server, await_packets(&server), &collector.receiver);
+        nf_transports_poll(&server, await_packets(&server), &collector.receiver);
     assert_int_equal(collector.count, BARE_HEADERS);
-    nf_transport_close(&client);
-    nf_transport_close(&server);
+    nf_transports_close(&client);
+    nf_transports_close(&server);
 }
 
 int main(void)

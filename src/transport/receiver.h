@@ -1,0 +1,30 @@
+/* Where a transport delivers the packets that arrive. */
+#ifndef NF_TRANSPORT_RECEIVER_H
+#define NF_TRANSPORT_RECEIVER_H
+
+#include "proto/sink.h"
+
+struct nf_receiver {
+    /* The packet and the route are valid only during the call. */
+    enum nf_verdict (*receive)(struct nf_receiver *receiver, const struct nf_packet *packet,
+                               const struct nf_route *from);
+    uint64_t verdicts[NF_VERDICT_COUNT]; /* The number of datagrams that got each verdict. */
+};
+
+/* Parses a datagram, adds `flags` to its header, delivers it, and counts the verdict. */
+static inline void nf_receive_datagram(struct nf_receiver *receiver, const void *datagram,
+                                       size_t size, uint8_t flags, const struct nf_route *from)
+{
+    struct nf_packet packet;
+    enum nf_verdict verdict = nf_packet_parse(&packet, datagram, size);
+
+    if (verdict == NF_ACCEPTED) {
+        /* A needless store would stall the node's wider loads until the last fold is written. */
+        if (flags)
+            packet.header.flags |= flags;
+        verdict = receiver->receive(receiver, &packet, from);
+    }
+    receiver->verdicts[verdict]++;
+}
+
+#endif
