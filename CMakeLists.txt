@@ -65,16 +65,16 @@ add_subdirectory(packaging)
 add_executable(example-allreduce examples/allreduce.c)
 target_link_libraries(example-allreduce PRIVATE netfold)
 
-add_executable(fold_threads EXCLUDE_FROM_ALL bench/fold_threads.c)
+add_executable(fold_threads EXCLUDE_FROM_ALL bench/agg/fold_threads.c)
 target_link_libraries(fold_threads PRIVATE nf_proto)
 
-add_executable(read_file EXCLUDE_FROM_ALL bench/read_file.c)
+add_executable(read_file EXCLUDE_FROM_ALL bench/tools/read_file.c)
 target_link_libraries(read_file PRIVATE nf_cli)
 
-add_executable(repair_peers EXCLUDE_FROM_ALL bench/repair_peers.c)
+add_executable(repair_peers EXCLUDE_FROM_ALL bench/tools/repair_peers.c)
 target_link_libraries(repair_peers PRIVATE isal xxhash)
 
-add_library(one_session MODULE EXCLUDE_FROM_ALL bench/one_session.c)
+add_library(one_session MODULE EXCLUDE_FROM_ALL bench/harness/one_session.c)
 set_target_properties(one_session PROPERTIES C_VISIBILITY_PRESET default)
 
 # The rank that system tests and benchmarks start. It reaches netfold through the shared library.

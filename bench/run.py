@@ -12,45 +12,39 @@ from collections import defaultdict
 from dataclasses import replace
 from functools import partial
 
-import collectives
-import endurance
-import flexible
-import inference
-import nccl
-import nccl_net
-import optics
-import plans
-import readers
-import report
-import service
-import shim
-import studies
-import tools
-import unedited
-import xdp
-from calm import calmly
-from cases import CASES, Case, Workload
-from folders import BUILD
-from mpis import DEBIANS, NEWER, Mpi, installed
-from runners import run_gloo, run_mpi, run_netfold
+from agg import xdp
+from client import dense, modes
+from controller import endurance, faults_and_sharing
+from harness import report
+from harness.cases import CASES, Case, Workload
+from harness.mpis import DEBIANS, NEWER, Mpi, installed
+from harness.paths import BUILD
+from harness.runners import run_gloo, run_mpi, run_netfold
+from harness.steal_time import undisturbed
+from inference import models
+from mpi import shim
+from nccl import collnet, net
+from planning import optics, plans
+from python import collectives, unedited
+from tools import apps, readers
 
 SHAPED_ROUNDS = 3
 UNSHAPED_ROUNDS = 9  # the processors are the limit there, and they are noisier than links
 FINALISTS = 2  # of each MPI's algorithms, those that run in every round
 PARTS = {
-    "dense": studies.STUDIES,
+    "dense": dense.STUDIES,
     "collectives": collectives.STUDIES,
-    "nccl": nccl.STUDIES | nccl_net.STUDIES,
+    "nccl": collnet.STUDIES | net.STUDIES,
     "shim": shim.STUDIES,
     "unedited": unedited.STUDIES,
-    "flexible": flexible.STUDIES,
+    "flexible": modes.STUDIES,
     "plans": plans.STUDIES,
-    "service": service.STUDIES,
+    "service": faults_and_sharing.STUDIES,
     "endurance": endurance.STUDIES,
-    "tools": tools.STUDIES,
+    "tools": apps.STUDIES,
     "files": readers.STUDIES,
     "optics": optics.STUDIES,
-    "inference": inference.STUDIES,
+    "inference": models.STUDIES,
     "xdp": xdp.STUDIES,
 }
 STUDIES = {name: study for part in PARTS.values() for name, study in part.items()}
@@ -77,7 +71,7 @@ def measure(workload: Workload, cases: list[Case]) -> list[report.Row]:
     """Each round runs every contender once, so that a slow spell of the machine hits them all."""
     rows = [report.Row(case) for case in cases]
     if not cases[0].peers:
-        return [replace(row, runs=[calmly(partial(run_netfold, row.case))]) for row in rows]
+        return [replace(row, runs=[undisturbed(partial(run_netfold, row.case))]) for row in rows]
     mpis = [DEBIANS, *(installed(NEWER) if any(case.newer_peers for case in cases) else [])]
     times: dict[Mpi, dict[str, list[float]]] = {
         mpi: {algorithm: [] for algorithm in pick_algorithms(workload, mpi)} for mpi in mpis
@@ -85,11 +79,11 @@ def measure(workload: Workload, cases: list[Case]) -> list[report.Row]:
     gloo = []
     for _ in range(SHAPED_ROUNDS if workload.mbits else UNSHAPED_ROUNDS):
         for row in rows:
-            row.runs.append(calmly(partial(run_netfold, row.case)))
+            row.runs.append(undisturbed(partial(run_netfold, row.case)))
         for mpi in mpis:
             for algorithm, seconds in times[mpi].items():
-                seconds.append(calmly(partial(run_mpi, workload, mpi, algorithm)))
-        gloo.append(calmly(partial(run_gloo, workload)))
+                seconds.append(undisturbed(partial(run_mpi, workload, mpi, algorithm)))
+        gloo.append(undisturbed(partial(run_gloo, workload)))
     best = {
         mpi: min(report.Best(statistics.median(runs), name) for name, runs in times[mpi].items())
         for mpi in mpis

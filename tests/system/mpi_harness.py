@@ -31,11 +31,11 @@ ON_LOOPBACK = {
 }
 IN_LAB = {
     "OMPI_MCA_btl": "tcp,self",
-    "OMPI_MCA_plm_rsh_agent": ROOT / "bench" / "lab-rsh.sh",
+    "OMPI_MCA_plm_rsh_agent": ROOT / "bench" / "harness" / "lab-rsh.sh",
     "OMPI_MCA_plm_rsh_no_tree_spawn": 1,
     "OMPI_MCA_orte_tmpdir_base": "/run",
     "OMPI_MCA_rtc": "^hwloc",
-    "PRTE_MCA_plm_ssh_agent": ROOT / "bench" / "lab-rsh.sh",  # Open MPI 5's names
+    "PRTE_MCA_plm_ssh_agent": ROOT / "bench" / "harness" / "lab-rsh.sh",  # Open MPI 5's names
     "PRTE_MCA_plm_ssh_no_tree_spawn": 1,
     "PRTE_MCA_prte_tmpdir_base": "/run",
 }

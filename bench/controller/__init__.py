@@ -1,0 +1,1 @@
+"""Benchmarks of failures, sharing and scale."""

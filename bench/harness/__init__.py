@@ -1,0 +1,1 @@
+"""What the benchmarks share: the lab, the peers and the report."""

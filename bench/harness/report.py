@@ -1,0 +1,205 @@
+"""Turns measurements into the tables and the plot of docs/performance.md."""
+
+import importlib.metadata
+import math
+import os
+import platform
+import re
+import statistics
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import matplotlib.pyplot as plt
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from harness.cases import MIB, Case
+from harness.mpis import DEBIANS, NEWER, Mpi, installed
+from harness.paths import ROOT
+
+DOCS = ROOT / "docs"
+END = "<!-- to here -->"
+LINK_GBITS = (10, 25, 100)
+
+Run = dict[str, Any]
+
+
+class Best(NamedTuple):
+    seconds: float
+    algorithm: str
+
+    def __str__(self) -> str:
+        return milliseconds(self.seconds) + f" ({self.algorithm})" * math.isfinite(self.seconds)
+
+
+@dataclass
+class Row:
+    case: Case
+    runs: list[Run] = field(default_factory=list)
+    mpis: dict[Mpi, Best] = field(default_factory=dict)
+    gloo: float = 0
+
+    def aggregator(self, name: str) -> float:
+        return self.median(lambda run: run["aggregator"][name])
+
+    def median(self, figure: Callable[[Run], float]) -> float:
+        return statistics.median(map(figure, self.runs))
+
+    @property
+    def seconds(self) -> float:
+        return self.median(lambda run: run["seconds"])
+
+    @property
+    def faster_peer(self) -> float:
+        return min(self.mpis[DEBIANS].seconds, self.gloo)
+
+    @property
+    def gbits_per_cpu_second(self) -> float:
+        return self.aggregator("folded_bytes") * 8e-9 / self.aggregator("cpu_seconds")
+
+
+def milliseconds(seconds: float) -> str:
+    if math.isinf(seconds):
+        return "stalled"
+    return f"{seconds * 1e3:,.0f}" if seconds > 0.01 else f"{seconds * 1e3:.3f}"
+
+
+def time_cells(row: Row) -> list[str]:
+    load = row.case.workload
+    share = f"{load.size * 8 / row.seconds / (load.mbits * 1e6):.1%}" if load.mbits else ""
+    cells = [row.case.title, milliseconds(row.seconds), share]
+    if not row.case.peers:
+        return [*cells, "", "", ""]
+    gain = f"{row.faster_peer / row.seconds:.2f}×" if math.isfinite(row.faster_peer) else ""
+    return [*cells, str(row.mpis[DEBIANS]), milliseconds(row.gloo), gain]
+
+
+def newer_peers(rows: list[Row]) -> str:
+    mpis = installed(NEWER)
+    if not mpis:
+        return "Open MPI 5 and MPICH were skipped: installing them takes `micromamba`."
+    cells = []
+    for row in rows:
+        fastest = min(row.gloo, *(best.seconds for best in row.mpis.values()))
+        times = [milliseconds(row.seconds), *(str(row.mpis[mpi]) for mpi in mpis)]
+        cells.append([row.case.title, *times, f"{fastest / row.seconds:.2f}×"])
+    names = [f"{mpi.name}, ms" for mpi in mpis]
+    return table(["In the same rounds", "netfold, ms", *names, "Over the fastest of all"], cells)
+
+
+def sizing(rows: list[Row]) -> str:
+    """While a sum runs flat out, what the aggregator leaves of the cores is the ranks'."""
+    cells = []
+    for row in rows:
+        load, folding = row.case.workload, row.gbits_per_cpu_second
+        gbits = load.size * 8e-9
+        rank = gbits / ((os.cpu_count() or 1) * row.seconds / load.hosts - gbits / folding)
+        cores = [f"{math.ceil(8 * rate / folding)}" for rate in LINK_GBITS]
+        cells.append([load.extra.removeprefix(",mtu=") or "1500", f"{rank:.0f}", *cores])
+    first, *others = LINK_GBITS
+    headings = ["MTU", "A rank's limit, Gbit/s", f"Aggregator cores for 8 links of {first} Gbit/s"]
+    title = "**Faster links, as a projection** from the sums that went all through the aggregator:"
+    return f"{title}\n\n{table([*headings, *(f'of {rate}' for rate in others)], cells)}"
+
+
+def share_resent(run: Run) -> float:
+    """Payload sent again, by ranks and aggregator, over all payload sent for the first time."""
+    ranks, aggregator = run["counters"], run.get("aggregator", {})
+    first = ranks["contributed_bytes"] + ranks["result_bytes"] + aggregator.get("result_bytes", 0)
+    return float((ranks["resent_bytes"] + aggregator.get("resent_bytes", 0)) / first)
+
+
+def cost_cells(row: Row) -> list[str]:
+    cells = [
+        row.case.title,
+        f"{row.median(share_resent):.2%}",
+        f"{row.median(lambda run: run['rank_memory_bytes']) / MIB:.1f}",
+    ]
+    if not row.case.aggregators:
+        return [*cells, "", "", ""]
+    resident, reserved = row.aggregator("resident_growth_bytes"), row.aggregator("reserved_bytes")
+    return [
+        *cells,
+        f"{resident / MIB:.1f} of {reserved / MIB:.1f}",
+        f"{row.gbits_per_cpu_second:.1f}" if row.case.workload.size >= MIB else "",
+        f"{row.aggregator('idle_cpu_share'):.2%}",
+    ]
+
+
+def table(headings: list[str], rows: list[list[str]]) -> str:
+    rule = ["---"] + ["--:"] * (len(headings) - 1)
+    return "\n".join(f"| {' | '.join(cells)} |" for cells in [headings, rule, *rows])
+
+
+def machine() -> str:
+    model = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
+    return (
+        f"Measured on {os.cpu_count()} cores of {model[1] if model else platform.machine()}, "
+        f"Linux {platform.release().split('-')[0]}, with {DEBIANS.name} and "
+        f"the Gloo of PyTorch {importlib.metadata.version('torch')}."
+    )
+
+
+def tables(rows: list[Row]) -> list[str]:
+    times = ["Case", "netfold, ms", "Of the link", "Open MPI, ms", "Gloo, ms", "Over the faster"]
+    costs = [
+        "Case",
+        "Sent again",
+        "Rank, MiB",
+        "Aggregator, MiB",
+        "Gbit per CPU-second",
+        "CPU when idle",
+    ]
+    parts: list[tuple[Callable[[list[Row]], str], list[Row]]] = [
+        (lambda rows: table(times, [*map(time_cells, rows)]), rows),
+        (newer_peers, [row for row in rows if row.case.newer_peers]),
+        (
+            lambda rows: table(costs, [*map(cost_cells, rows)]),
+            [row for row in rows if row.case.way_in == "library"],
+        ),
+        (sizing, [row for row in rows if row.case.sizing]),
+    ]
+    return [write(chosen) for write, chosen in parts if chosen]
+
+
+def start_figure(height: float) -> tuple[Figure, Axes]:
+    plt.rcParams.update({"svg.fonttype": "none", "svg.hashsalt": "netfold", "font.size": 9})
+    figure, axes = plt.subplots(figsize=(8, height), layout="constrained")
+    axes.spines[["top", "right"]].set_visible(False)
+    return figure, axes
+
+
+def save(figure: Figure, path: Path) -> None:
+    figure.savefig(path, metadata={"Date": None, "Creator": None})
+
+
+def plot(rows: list[Row]) -> None:
+    rows = [row for row in rows if row.case.peers and math.isfinite(row.faster_peer)]
+    figure, axes = start_figure(0.55 * len(rows) + 1)
+    series = [
+        ("netfold", "#0072b2", [row.seconds for row in rows]),
+        ("Gloo", "#e69f00", [row.gloo for row in rows]),
+        ("Open MPI, best algorithm", "#999999", [row.mpis[DEBIANS].seconds for row in rows]),
+    ]
+    for offset, (name, colour, times) in enumerate(series, -1):
+        speeds = [row.faster_peer / time for row, time in zip(rows, times, strict=True)]
+        places = [index + 0.28 * offset for index in range(len(rows))]
+        bars = axes.barh(places, speeds, 0.28, color=colour, label=name)
+        labels = [milliseconds(time) + " ms" * math.isfinite(time) for time in times]
+        axes.bar_label(bars, labels, padding=3, size=7)
+    axes.set_yticks(range(len(rows)), [row.case.title for row in rows])
+    axes.invert_yaxis()
+    axes.margins(x=0.12, y=0.02)
+    axes.set_xlabel("Speed of a float32 allreduce on emulated links; the faster peer is 1")
+    figure.legend(loc="outside upper right", ncols=3, frameon=False)
+    save(figure, DOCS / "performance.svg")
+
+
+def publish(part: str, results: str) -> None:
+    """Rewrites one part of the page."""
+    page = DOCS / "performance.md"
+    start = f"<!-- make bench CASES={part} writes from here -->"
+    before, rest = page.read_text().split(start)
+    page.write_text(f"{before}{start}\n{results}\n{rest[rest.index(END) :]}")

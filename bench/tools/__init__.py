@@ -1,0 +1,1 @@
+"""Benchmarks of the tools and the file readers."""
