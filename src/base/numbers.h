@@ -70,6 +70,12 @@ static inline int nf_compare_indices(const void *a, const void *b)
            (*(const uint32_t *)a < *(const uint32_t *)b);
 }
 
+/* For qsort() of double. */
+static inline int nf_compare_reals(const void *a, const void *b)
+{
+    return (*(const double *)a > *(const double *)b) - (*(const double *)a < *(const double *)b);
+}
+
 /* The largest power of two that is at most `value`, which must not be 0. */
 static inline uint64_t nf_power_below(uint64_t value)
 {

@@ -1,12 +1,11 @@
 #include "cli/infer.h"
 
-#include "base/clock.h"
 #include "base/log.h"
 #include "base/units.h"
 #include "base/variables.h"
 #include "cli/tensors.h"
+#include "inference/evaluate/timing.h"
 #include "inference/query/datagram.h"
-#include "util/meter.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -18,8 +17,7 @@ struct request {
     const char *via;
     const char *name;
     struct nf_serving serving;
-    uint64_t rows;
-    uint64_t repeats;
+    struct nf_timed_runs runs;
     nf_time timeout;
     bool json;
 
@@ -29,12 +27,9 @@ struct request {
     uint32_t inputs;
     uint32_t outputs;
     struct nf_tensor *tensors; /* the inputs, and then the outputs */
-    nf_time *times;            /* of each repeat */
     json_t *report;
     struct nf_error error;
 };
-
-/* ---- Here ---- */
 
 json_t *nf_infer_describe_costs(const struct nf_photonic *photonic,
                                 const struct nf_photonic_work *work)
@@ -50,77 +45,29 @@ json_t *nf_infer_describe_costs(const struct nf_photonic *photonic,
                      work->detected / (double)nf_max(work->macs, 1));
 }
 
-static bool run_here(struct request *request)
+static bool run_locally(struct request *request)
 {
     const struct nf_photonic *photonic =
         request->serving.is_photonic ? &request->serving.photonic : NULL;
-    struct nf_engine *engine = nf_need(nf_engine_create(&request->model, photonic));
-    struct nf_meter meter = {"rows", nf_now()};
-    bool ok = true;
+    struct nf_error *error = &request->error;
+    struct nf_photonic_work work;
 
-    for (uint64_t i = 0; ok && i < request->repeats; i++) {
-        struct nf_query query = {request->tensors, request->tensors + request->inputs,
-                                 (int64_t)request->rows};
-
-        nf_engine_reset(engine);
-        nf_time start = nf_now();
-        ok = nf_engine_run(engine, &query, &meter) ||
-             nf_fail(&request->error, query.error.status, "%s: %s", request->path,
-                     query.error.message);
-        request->times[i] = nf_now() - start;
-    }
-    struct nf_engine_counts counts = nf_engine_counts(engine);
+    if (!nf_time_local_model(&request->runs, &request->model, photonic, &work, error))
+        return nf_fail(error, error->status, "%s: %s", request->path, error->message);
     request->report =
         json_pack("{si ss sb so*}", "version", 1, "engine", photonic ? "photonic" : "digital",
                   "modelled", photonic != NULL, "modelled_sample",
-                  photonic ? nf_infer_describe_costs(photonic, &counts.work) : NULL);
-    nf_engine_destroy(engine);
-    return ok;
-}
-
-/* ---- On a server ---- */
-
-static bool check(struct request *request, netfold_status status)
-{
-    return status == NETFOLD_OK || nf_fail(&request->error, status, "%s", netfold_last_error());
-}
-
-static bool query_rows(struct request *request, struct nf_meter *meter)
-{
-    const struct nf_tensor *all = &request->tensors[0];
-    int64_t total = all->shape.axes > 0 ? all->shape.lengths[0] : 1;
-    int64_t rows = (int64_t)request->rows;
-    bool whole = rows == 0 || rows >= total;
-
-    for (int64_t first = 0; whole || first < total; first += rows) {
-        struct nf_tensor piece = whole ? *all : nf_tensor_rows(all, first, rows);
-        netfold_tensor tensor = nf_tensor_export(&piece);
-
-        if (!check(request, netfold_model_query(request->remote, &tensor, &tensor)))
-            return false;
-        piece = nf_tensor_import(&tensor);
-        if (whole)
-            return nf_tensor_cast(&request->tensors[1], &piece, piece.type, &request->error);
-        if (!nf_tensor_stack(&request->tensors[1], &piece, first, rows, total, &request->error))
-            return false;
-        nf_meter_count(meter, (uint64_t)(first + rows), (uint64_t)total);
-    }
+                  photonic ? nf_infer_describe_costs(photonic, &work) : NULL);
     return true;
 }
 
 static bool run_remotely(struct request *request)
 {
     static const char *const counters[] = {"answers", "passed_on", "resent_datagrams"};
-    struct nf_meter meter = {"rows", nf_now()};
     uint64_t value = 0;
 
-    for (uint64_t i = 0; i < request->repeats; i++) {
-        nf_time start = nf_now();
-
-        if (!query_rows(request, &meter))
-            return false;
-        request->times[i] = nf_now() - start;
-    }
+    if (!nf_time_served_model(&request->runs, request->remote, &request->error))
+        return false;
     netfold_model_counter(request->remote, "modelled", &value);
     request->report = json_pack("{si ss sb}", "version", 1, "engine",
                                 value ? "photonic" : "digital", "modelled", value > 0);
@@ -130,8 +77,6 @@ static bool run_remotely(struct request *request)
     }
     return true;
 }
-
-/* ---- The command ---- */
 
 static bool save_outputs(struct request *request, char *const *paths)
 {
@@ -153,19 +98,14 @@ static bool save_outputs(struct request *request, char *const *paths)
 static void print_report(struct request *request)
 {
     const json_t *costs = json_object_get(request->report, "modelled_sample");
-    uint64_t count = request->repeats;
-    nf_time total = 0;
+    uint64_t count = request->runs.count;
+    struct nf_run_statistics times = nf_summarise_runs(&request->runs);
 
-    qsort(request->times, count, sizeof *request->times, nf_compare_numbers);
-    for (uint64_t i = 0; i < count; i++)
-        total += request->times[i];
-    double median = nf_seconds(request->times[count / 2]);
-    double slow = nf_seconds(request->times[count * 99 / 100]);
-    double rate = (double)count / nf_seconds(nf_max(total, 1));
     if (request->json) {
         json_object_set_new(request->report, "measured",
                             json_pack("{sI sf sf sf}", "runs", (json_int_t)count, "median_seconds",
-                                      median, "p99_seconds", slow, "runs_per_second", rate));
+                                      times.median_seconds, "p99_seconds", times.p99_seconds,
+                                      "runs_per_second", times.runs_per_second));
         nf_cli_print_json(json_incref(request->report));
         return;
     }
@@ -177,7 +117,8 @@ static void print_report(struct request *request)
                1e9 * json_number_value(json_object_get(costs, "joules")));
     if (count > 1)
         nf_log("measured: median %s, 99th percentile %s, %.0f runs a second",
-               nf_show_time(median).text, nf_show_time(slow).text, rate);
+               nf_show_time(times.median_seconds).text, nf_show_time(times.p99_seconds).text,
+               times.runs_per_second);
 }
 
 static bool open_model(struct request *request, uint32_t files)
@@ -188,10 +129,12 @@ static bool open_model(struct request *request, uint32_t files)
             return false;
         request->inputs = request->model.inputs.count;
         request->outputs = request->model.outputs.count;
-    } else if (!check(request,
-                      netfold_model_open(request->via, request->name, nf_seconds(request->timeout),
-                                         &request->remote))) {
-        return false;
+    } else {
+        netfold_status status = netfold_model_open(request->via, request->name,
+                                                   nf_seconds(request->timeout), &request->remote);
+
+        if (status != NETFOLD_OK)
+            return nf_fail(&request->error, status, "%s", netfold_last_error());
     }
     return files == request->inputs + request->outputs ||
            nf_fail(&request->error, NETFOLD_ERR_INVALID,
@@ -206,11 +149,13 @@ static bool infer(struct request *request, char *const *paths)
     while (paths[files])
         files++;
     request->tensors = NF_NEW(&request->arena, struct nf_tensor, files);
-    request->times = NF_NEW(&request->arena, nf_time, request->repeats);
+    request->runs.times = NF_NEW(&request->arena, nf_time, request->runs.count);
     bool ok = open_model(request, files);
+    request->runs.inputs = request->tensors;
+    request->runs.outputs = ok ? request->tensors + request->inputs : NULL;
     for (uint32_t i = 0; ok && i < request->inputs; i++)
         ok = nf_tensor_load(&request->tensors[i], paths[i], &request->error);
-    ok = ok && (request->path ? run_here(request) : run_remotely(request)) &&
+    ok = ok && (request->path ? run_locally(request) : run_remotely(request)) &&
          save_outputs(request, paths + request->inputs);
     if (ok)
         print_report(request);
@@ -246,7 +191,7 @@ static int run(int argc, char **argv)
 {
     /* A model may have no input. */
     struct nf_arguments arguments = {.wanted = 1, .takes_more = true};
-    struct request request = {.repeats = 1};
+    struct request request = {.runs.count = 1};
     const char *engine = NULL;
     const struct nf_option options[] = {
         {"model", 0, "FILE", "run this ONNX model here", .text = &request.path},
@@ -256,9 +201,9 @@ static int run(int argc, char **argv)
         {"timeout", 0, "TIME", "give up on a query that gets nowhere for so long (5s)",
          .duration = &request.timeout},
         {"batch", 0, "ROWS", "take so many rows of the input at a time (all)",
-         .count = &request.rows, .low = 1, .high = INT32_MAX},
-        {"repeat", 0, "N", "run it N times, and time that (1)", .count = &request.repeats, .low = 1,
-         .high = REPEATS_MAX},
+         .count = &request.runs.rows, .low = 1, .high = INT32_MAX},
+        {"repeat", 0, "N", "run it N times, and time that (1)", .count = &request.runs.count,
+         .low = 1, .high = REPEATS_MAX},
         NF_JSON_OPTION(request.json),
         {0},
     };

@@ -157,31 +157,6 @@ static void report(struct request *request)
     json_decref(bound);
 }
 
-static void write_schedule(const struct request *request, const struct nf_schedule *schedule,
-                           const char *policy, FILE *to)
-{
-    const struct nf_workload *workload = &request->workload;
-    json_t *workers = json_object();
-
-    for (const struct nf_training *job = workload->jobs.at;
-         job < workload->jobs.at + workload->jobs.count; job++) {
-        json_t *names = json_array();
-
-        for (uint32_t i = 0; i < job->workers.count; i++)
-            json_array_append_new(names,
-                                  json_string(nf_topo_name(request->topology, job->workers.at[i])));
-        json_object_set_new(workers, job->name, names);
-    }
-    fprintf(to,
-            "{\n  \"version\": %d,\n  \"policy\": \"%s\",\n  \"workers\": ", NF_SCHEDULE_VERSION,
-            policy);
-    json_dumpf(workers, to, JSON_COMPACT);
-    fputs(",\n", to);
-    nf_schedule_write(schedule, workload, to);
-    fputs("\n}\n", to);
-    json_decref(workers);
-}
-
 static bool save(struct request *request, const struct nf_scheduled *scheduled, const char *policy)
 {
     const char *paths[] = {request->wishes.output, request->wishes.svg};
@@ -194,7 +169,7 @@ static bool save(struct request *request, const struct nf_scheduled *scheduled, 
             continue;
         ok = nf_output_open(&output, paths[i], 0, &request->error);
         if (ok && i == 0)
-            write_schedule(request, &scheduled->schedule, policy, output.stream);
+            nf_schedule_write(&scheduled->schedule, &request->workload, policy, output.stream);
         else if (ok)
             nf_gantt_draw(&scheduled->schedule, &request->workload, &scheduled->score,
                           nf_arena_print(&request->workload.arena, "Modelled schedule: %s", policy),

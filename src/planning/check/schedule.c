@@ -238,12 +238,33 @@ static json_t *describe_tree(const struct nf_racks *racks, const struct nf_rack_
                      "aggregators", aggregators);
 }
 
+static void write_workers(const struct nf_workload *workload, FILE *to)
+{
+    json_t *workers = json_object();
+
+    for (const struct nf_training *job = workload->jobs.at;
+         job < workload->jobs.at + workload->jobs.count; job++) {
+        json_t *names = json_array();
+
+        for (uint32_t i = 0; i < job->workers.count; i++)
+            json_array_append_new(
+                names, json_string(nf_topo_name(workload->racks.topology, job->workers.at[i])));
+        json_object_set_new(workers, job->name, names);
+    }
+    json_dumpf(workers, to, JSON_COMPACT);
+    json_decref(workers);
+}
+
 void nf_schedule_write(const struct nf_schedule *schedule, const struct nf_workload *workload,
-                       FILE *to)
+                       const char *policy, FILE *to)
 {
     const struct nf_racks *racks = &workload->racks;
 
-    fputs("  \"circuits\": [", to);
+    fprintf(to,
+            "{\n  \"version\": %d,\n  \"policy\": \"%s\",\n  \"workers\": ", NF_SCHEDULE_VERSION,
+            policy);
+    write_workers(workload, to);
+    fputs(",\n  \"circuits\": [", to);
     for (uint32_t i = 0; i < schedule->circuits.count; i++) {
         const struct nf_timed_circuit *circuit = &schedule->circuits.at[i];
 
@@ -263,5 +284,5 @@ void nf_schedule_write(const struct nf_schedule *schedule, const struct nf_workl
             to, json_pack("{ss so}", "job", workload->jobs.at[sending->job].name, "trees", trees),
             sending->when, i == 0);
     }
-    fputs("\n  ]", to);
+    fputs("\n  ]\n}\n", to);
 }

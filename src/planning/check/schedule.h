@@ -3,7 +3,7 @@
 #ifndef NF_PLANNING_CHECK_SCHEDULE_H
 #define NF_PLANNING_CHECK_SCHEDULE_H
 
-#include "planning/topo/workload.h"
+#include "planning/optics/trace/workload.h"
 
 #include <stdio.h>
 
@@ -63,8 +63,8 @@ static inline uint64_t nf_sending_rate(const struct nf_sending *sending)
 bool nf_schedule_load(struct nf_schedule *schedule, const struct nf_workload *workload,
                       const char *path, struct nf_error *error);
 
-/* The keys "circuits" and "sends", into an object that the caller has begun. */
+/* Writes a schedule file. `policy` names the scheduler that made it. */
 void nf_schedule_write(const struct nf_schedule *schedule, const struct nf_workload *workload,
-                       FILE *to);
+                       const char *policy, FILE *to);
 
 #endif

@@ -18,11 +18,6 @@ double *nf_job_rates(const struct nf_problem *problem, const nf_stripes *solutio
     return rates;
 }
 
-static int compare_doubles(const void *a, const void *b)
-{
-    return (*(const double *)a > *(const double *)b) - (*(const double *)a < *(const double *)b);
-}
-
 static const double *sorted_levels(const struct nf_problem *problem, const nf_stripes *solution,
                                    struct nf_arena *arena)
 {
@@ -30,7 +25,7 @@ static const double *sorted_levels(const struct nf_problem *problem, const nf_st
 
     for (uint32_t i = 0; i < problem->task_count; i++)
         levels[i] /= problem->tasks[i].job->weight;
-    qsort(levels, problem->task_count, sizeof *levels, compare_doubles);
+    qsort(levels, problem->task_count, sizeof *levels, nf_compare_reals);
     return levels;
 }
 

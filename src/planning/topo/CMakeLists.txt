@@ -1,8 +1,7 @@
 netfold_layer(topo
   USES nf_util PkgConfig::JANSSON
   SOURCES circuits.c conditions.c generate.c hostlist.c load.c racks.c read_ibnetdiscover.c
-          read_slurm.c routes.c shapes.c topology.c training.c training_place.c workload.c
-          write_yaml.c)
+          read_slurm.c routes.c shapes.c topology.c write_yaml.c)
 if(YAML_FOUND)
   target_sources(nf_topo PRIVATE document.c read_yaml.c)
 endif()

@@ -1,6 +1,6 @@
 /* Reads a workload's file, which is YAML or a table. */
 #include "base/text.h"
-#include "planning/topo/training.h"
+#include "planning/optics/trace/training.h"
 #include "util/csv.h"
 
 #include <stdlib.h>

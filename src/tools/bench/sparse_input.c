@@ -1,4 +1,4 @@
-#include "cli/scattered.h"
+#include "tools/bench/sparse_input.h"
 
 #include "base/half.h"
 #include "base/numbers.h"
@@ -22,7 +22,7 @@ static bool draw(const struct nf_measure *measure, uint32_t ranks, uint32_t rank
     return true;
 }
 
-void nf_scattered_fill(struct nf_measure *measure)
+void nf_sparse_input_fill(struct nf_measure *measure)
 {
     uint32_t ranks = (uint32_t)netfold_comm_size(measure->comm);
     uint32_t rank = (uint32_t)netfold_comm_rank(measure->comm);
@@ -56,7 +56,7 @@ static bool work_out(const struct nf_measure *measure, uint32_t ranks, uint64_t 
     return present;
 }
 
-uint64_t nf_scattered_count_wrong(const struct nf_measure *measure)
+uint64_t nf_sparse_input_count_wrong(const struct nf_measure *measure)
 {
     const netfold_sparse *result = &measure->result;
     uint32_t ranks = (uint32_t)netfold_comm_size(measure->comm);

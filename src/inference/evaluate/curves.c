@@ -1,4 +1,4 @@
-#include "cli/curves.h"
+#include "inference/evaluate/curves.h"
 
 #include "util/svg.h"
 

@@ -1,6 +1,6 @@
 /* Times and checks one size of allreduce. Every rank calls it, and all get the same figures. */
-#ifndef NF_CLI_MEASURE_H
-#define NF_CLI_MEASURE_H
+#ifndef NF_TOOLS_BENCH_MEASURE_H
+#define NF_TOOLS_BENCH_MEASURE_H
 
 #include "reduce/sample.h"
 
@@ -25,6 +25,8 @@ struct nf_measure {
 
 struct nf_measurement {
     double seconds; /* for one call: the median of the samples, each from its slowest rank */
+    double algorithm_bandwidth; /* Both bandwidths are in GB/s, as nccl-tests defines them. */
+    double bus_bandwidth;
     uint64_t wrong; /* elements, over all ranks */
 };
 

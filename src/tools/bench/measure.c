@@ -1,7 +1,7 @@
-#include "cli/measure.h"
+#include "tools/bench/measure.h"
 
 #include "base/clock.h"
-#include "cli/scattered.h"
+#include "tools/bench/sparse_input.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -72,13 +72,13 @@ static bool check(struct nf_measure *measure, bool in_place, uint64_t *wrong)
     struct nf_sample sample = one_period(measure, in_place);
 
     if (measure->density > 0)
-        nf_scattered_fill(measure);
+        nf_sparse_input_fill(measure);
     else
         fill(measure, &sample, in_place ? measure->output : measure->input);
     if (!call(measure, in_place))
         return false;
     *wrong =
-        measure->density > 0 ? nf_scattered_count_wrong(measure) : count_wrong(measure, &sample);
+        measure->density > 0 ? nf_sparse_input_count_wrong(measure) : count_wrong(measure, &sample);
     return netfold_allreduce(measure->comm, wrong, wrong, 1, NETFOLD_UINT64, NETFOLD_SUM) ==
            NETFOLD_OK;
 }
@@ -96,11 +96,6 @@ static bool time_sample(struct nf_measure *measure, bool in_place, double *secon
     return true;
 }
 
-static int compare(const void *a, const void *b)
-{
-    return (*(const double *)a > *(const double *)b) - (*(const double *)a < *(const double *)b);
-}
-
 bool nf_measure(struct nf_measure *measure, bool in_place, struct nf_measurement *outcome)
 {
     double times[NF_SAMPLES_MAX];
@@ -115,7 +110,12 @@ bool nf_measure(struct nf_measure *measure, bool in_place, struct nf_measurement
     }
     if (netfold_allreduce(measure->comm, times, times, samples, NETFOLD_FLOAT64, NETFOLD_MAX))
         return false;
-    qsort(times, samples, sizeof *times, compare);
+    qsort(times, samples, sizeof *times, nf_compare_reals);
     outcome->seconds = (times[(samples - 1) / 2] + times[samples / 2]) / 2;
+
+    double ranks = netfold_comm_size(measure->comm);
+    double bytes = (double)(measure->count * nf_type_size(measure->type));
+    outcome->algorithm_bandwidth = bytes / outcome->seconds / 1e9;
+    outcome->bus_bandwidth = outcome->algorithm_bandwidth * 2 * (ranks - 1) / ranks;
     return true;
 }

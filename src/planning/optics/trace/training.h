@@ -1,8 +1,8 @@
 /* The insides of reading a workload: one job from the texts of its fields, and its placement. */
-#ifndef NF_PLANNING_TOPO_TRAINING_H
-#define NF_PLANNING_TOPO_TRAINING_H
+#ifndef NF_PLANNING_OPTICS_TRACE_TRAINING_H
+#define NF_PLANNING_OPTICS_TRACE_TRAINING_H
 
-#include "planning/topo/workload.h"
+#include "planning/optics/trace/workload.h"
 
 enum nf_field {
     NF_JOB_NAME,

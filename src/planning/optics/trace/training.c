@@ -1,4 +1,4 @@
-#include "planning/topo/training.h"
+#include "planning/optics/trace/training.h"
 
 #include "base/text.h"
 #include "base/units.h"

@@ -1,6 +1,6 @@
 /* A job gets the hosts that run the fewest others. How long those last is reckoned without the
  * circuits, so that every policy has the same placement. */
-#include "planning/topo/training.h"
+#include "planning/optics/trace/training.h"
 
 #include <stdlib.h>
 

@@ -1,6 +1,6 @@
 /* Training jobs that come and go. docs/optics.md has the files' formats. */
-#ifndef NF_PLANNING_TOPO_WORKLOAD_H
-#define NF_PLANNING_TOPO_WORKLOAD_H
+#ifndef NF_PLANNING_OPTICS_TRACE_WORKLOAD_H
+#define NF_PLANNING_OPTICS_TRACE_WORKLOAD_H
 
 #include "planning/topo/racks.h"
 

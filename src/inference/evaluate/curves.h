@@ -1,6 +1,6 @@
 /* A sweep's results, and their chart. */
-#ifndef NF_CLI_CURVES_H
-#define NF_CLI_CURVES_H
+#ifndef NF_INFERENCE_EVALUATE_CURVES_H
+#define NF_INFERENCE_EVALUATE_CURVES_H
 
 #include "base/numbers.h"
 
