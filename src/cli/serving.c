@@ -1,6 +1,6 @@
 #include "cli/serving.h"
 
-#include "inference/server/shelf.h"
+#include "inference/server/registry.h"
 
 #include <stdlib.h>
 
@@ -11,6 +11,6 @@ void nf_cli_settle_serving(const struct nf_command *command, const char *engine,
 
     if (!nf_engine_parse(engine ? engine : "digital", &serving->is_photonic, &serving->photonic,
                          &error) ||
-        !nf_shelf_check_names(serving, &error))
+        !nf_model_registry_check_names(serving, &error))
         exit(nf_cli_misuse(command, error.message));
 }

@@ -1,8 +1,8 @@
-/* The public functions that query models: they drive an asker on the caller's thread. */
+/* The public functions that query models. They drive a query client on the caller's thread. */
 #include "base/clock.h"
 #include "base/keywords.h"
 #include "client/api.h"
-#include "inference/query/asker.h"
+#include "inference/query/client.h"
 #include "transport/rx_queue.h"
 #include "transport/tx_queue.h"
 
@@ -18,13 +18,13 @@
 
 struct netfold_model {
     struct nf_receiver receiver;
-    struct nf_asker asker;
-    struct nf_seal seal;
+    struct nf_query_client client;
+    struct nf_query_mac mac;
     struct nf_endpoint endpoint;
-    unsigned address; /* the one in use */
-    bool proven;      /* it has answered */
-    int refusal;      /* the errno of the last ICMP error, during this query */
-    pid_t owner;      /* of the socket: a forked child needs its own */
+    unsigned address; /* The index of the endpoint's address that is in use. */
+    bool proven;      /* That address has replied at least once. */
+    int refusal;      /* The errno of the last ICMP error during this query. */
+    pid_t owner;      /* The process that opened the socket. A forked child needs its own. */
     struct nf_udp_options options;
     struct nf_udp_socket udp;
     struct nf_rx_queue *rx_queue;
@@ -38,16 +38,16 @@ static enum nf_verdict receive(struct nf_receiver *receiver, const struct nf_pac
                                const struct nf_route *from)
 {
     netfold_model *model = NF_CONTAINER(receiver, netfold_model, receiver);
-    struct nf_datagram datagram;
+    struct nf_query_datagram datagram;
 
     (void)from;
-    if (!nf_datagram_read(&datagram, &model->seal, packet))
+    if (!nf_query_datagram_read(&datagram, &model->mac, packet))
         return NF_MALFORMED;
-    nf_asker_receive(&model->asker, &datagram, nf_now());
+    nf_query_client_receive(&model->client, &datagram, nf_now());
     return NF_ACCEPTED;
 }
 
-/* A connected socket hears of a closed port. */
+/* The socket is connected so that it receives ICMP errors for a closed port. */
 static bool connect_socket(netfold_model *model, struct nf_error *error)
 {
     struct nf_address remote = model->endpoint.addresses[model->address];
@@ -57,50 +57,51 @@ static bool connect_socket(netfold_model *model, struct nf_error *error)
     model->owner = 0;
     if (!nf_udp_socket_open(&model->udp, NF_UDP, (struct nf_address){0}, (struct nf_ports){0},
                             model->options, error) ||
-        !nf_random_bytes(&model->asker.id, sizeof model->asker.id, error))
+        !nf_random_bytes(&model->client.id, sizeof model->client.id, error))
         return false;
     socklen_t length = nf_address_to_sockaddr(&remote, model->udp.family, &name);
     if (connect(model->udp.fd, &name.any, length) != 0)
         return nf_fail(error, NETFOLD_ERR_NETWORK, "%s", strerror(errno));
-    model->asker.post.route.remote = remote;
+    model->client.peer.route.remote = remote;
     model->owner = getpid();
     return true;
 }
 
 static bool give_up(const netfold_model *model, struct nf_error *error)
 {
-    const struct nf_asker *asker = &model->asker;
-    double seconds = nf_seconds(asker->timeout);
+    const struct nf_query_client *client = &model->client;
+    double seconds = nf_seconds(client->timeout);
 
     if (model->refusal)
         return nf_fail(error, NETFOLD_ERR_NETWORK, "%s", strerror(model->refusal));
-    if (asker->excuse.status != NETFOLD_OK)
-        return nf_fail(error, asker->excuse.status, "no answer for %g s: %s", seconds,
-                       asker->excuse.message);
+    if (client->wait_reason.status != NETFOLD_OK)
+        return nf_fail(error, client->wait_reason.status, "no answer for %g s: %s", seconds,
+                       client->wait_reason.message);
     return nf_fail(error, NETFOLD_ERR_NETWORK, "no answer for %g s: %s", seconds,
-                   asker->heard ? "it has gone, or the path drops packets of 1280 bytes"
-                                : "it cannot be reached, or has another key than NETFOLD_KEY_FILE");
+                   client->heard
+                       ? "it has gone, or the path drops packets of 1280 bytes"
+                       : "it cannot be reached, or has another key than NETFOLD_KEY_FILE");
 }
 
 /* A server that has answered before may be restarting, so its closed port is no reason to stop. */
 static bool await_answer(netfold_model *model, struct nf_error *error)
 {
-    struct nf_asker *asker = &model->asker;
+    struct nf_query_client *client = &model->client;
 
     model->refusal = 0;
-    for (nf_asker_start(asker, nf_now()); !nf_parcel_is_whole(&asker->answer);) {
+    for (nf_query_client_start(client, nf_now()); !nf_query_message_is_complete(&client->answer);) {
         struct pollfd wait = {model->udp.fd, POLLIN};
 
         nf_tx_queue_flush(model->tx_queue);
-        poll(&wait, 1, nf_poll_timeout(nf_asker_deadline(asker)));
+        poll(&wait, 1, nf_poll_timeout(nf_query_client_deadline(client)));
         if (wait.revents & POLLERR)
             model->refusal = nf_socket_get(wait.fd, SOL_SOCKET, SO_ERROR);
         if (wait.revents & POLLIN) {
             model->refusal = 0;
             nf_rx_queue_read(model->rx_queue, &model->udp, 0, &model->receiver);
         }
-        model->proven |= asker->heard;
-        if ((model->refusal && !model->proven) || !nf_asker_tick(asker, nf_now()))
+        model->proven |= client->heard;
+        if ((model->refusal && !model->proven) || !nf_query_client_tick(client, nf_now()))
             return give_up(model, error);
     }
     return true;
@@ -127,16 +128,16 @@ netfold_status netfold_model_query(netfold_model *model, const netfold_tensor *i
 
     if (!model || !input || !output)
         return nf_api_refuse_null(model ? "a tensor" : "the model");
-    struct nf_asker *asker = &model->asker;
-    if (!nf_parcel_pack(&asker->query, input, &error))
+    struct nf_query_client *client = &model->client;
+    if (!nf_query_message_pack(&client->query, input, &error))
         return nf_api_fail(&error);
-    if (!ask(model, &error) || !nf_parcel_unpack(&asker->answer, output, &error)) {
+    if (!ask(model, &error) || !nf_query_message_unpack(&client->answer, output, &error)) {
         nf_error_set(&error, error.status, "%s: %s", model->endpoint.name, error.message);
         return nf_api_fail(&error);
     }
     model->answers++;
-    model->passed_on += asker->hops > 0;
-    model->modelled += asker->answer.contents->modelled != 0;
+    model->passed_on += client->hops > 0;
+    model->modelled += client->answer.head->modelled != 0;
     return NETFOLD_OK;
 }
 
@@ -167,13 +168,13 @@ static bool set_up(netfold_model *model, const char *via, const char *name, doub
         return nf_fail_memory(error);
     if (!(timeout >= 0 && timeout <= TIMEOUT_MAX))
         return nf_fail(error, NETFOLD_ERR_INVALID, "a timeout is from 0 to %.0f s", TIMEOUT_MAX);
-    model->asker.post = (struct nf_post){nf_tx_queue_sink(model->tx_queue), &model->seal};
-    model->asker.timeout = (nf_time)((timeout > 0 ? timeout : TIMEOUT_USUAL) * NF_SECOND);
-    snprintf(model->asker.name, sizeof model->asker.name, "%s", name);
+    model->client.peer = (struct nf_query_peer){nf_tx_queue_sink(model->tx_queue), &model->mac};
+    model->client.timeout = (nf_time)((timeout > 0 ? timeout : TIMEOUT_USUAL) * NF_SECOND);
+    snprintf(model->client.name, sizeof model->client.name, "%s", name);
     return nf_model_name_check(name, error) && find_server(via, &model->endpoint, error) &&
            nf_settings_read_udp(&model->options, error) &&
            nf_key_load(&key, nf_variable("NETFOLD_KEY_FILE"), error) &&
-           nf_seal_open(&model->seal, &key, error);
+           nf_query_mac_open(&model->mac, &key, error);
 }
 
 netfold_status netfold_model_open(const char *via, const char *name, double timeout,
@@ -207,7 +208,7 @@ netfold_status netfold_model_counter(const netfold_model *model, const char *nam
     if (!nf_find_key("a model's handle", name, names, &index, &error))
         return nf_api_fail(&error);
     *value = (const uint64_t[]){model->answers, model->passed_on, model->modelled,
-                                model->asker.resent}[index];
+                                model->client.resent}[index];
     return NETFOLD_OK;
 }
 
@@ -216,9 +217,9 @@ void netfold_model_close(netfold_model *model)
     if (!model)
         return;
     nf_close(&model->udp.fd);
-    nf_seal_close(&model->seal);
-    nf_parcel_free(&model->asker.query);
-    nf_parcel_free(&model->asker.answer);
+    nf_query_mac_close(&model->mac);
+    nf_query_message_free(&model->client.query);
+    nf_query_message_free(&model->client.answer);
     free(model->rx_queue);
     free(model->tx_queue);
     free(model);

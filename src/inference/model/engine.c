@@ -260,9 +260,9 @@ struct nf_query *nf_engine_step(struct nf_engine *engine)
     return take_ended(engine);
 }
 
-void nf_engine_heed(struct nf_engine *engine, struct nf_bystander *bystander)
+void nf_engine_set_yield_hook(struct nf_engine *engine, struct nf_yield_hook *yield_hook)
 {
-    engine->multiplier.bystander = bystander;
+    engine->multiplier.yield_hook = yield_hook;
 }
 
 bool nf_engine_is_idle(const struct nf_engine *engine)

@@ -38,7 +38,7 @@ bool nf_engine_submit(struct nf_engine *engine, struct nf_query *query);
 
 /* Runs one layer, if there is work. Returns the oldest query if that has ended. */
 struct nf_query *nf_engine_step(struct nf_engine *engine);
-void nf_engine_heed(struct nf_engine *engine, struct nf_bystander *bystander);
+void nf_engine_set_yield_hook(struct nf_engine *engine, struct nf_yield_hook *yield_hook);
 bool nf_engine_is_idle(const struct nf_engine *engine);
 
 /* Whether the next step will only return a query. */

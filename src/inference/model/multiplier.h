@@ -18,8 +18,8 @@ struct nf_bank {
 };
 
 /* Someone who must not go unheard during a long layer. It may submit queries, and take no step. */
-struct nf_bystander {
-    void (*attend)(struct nf_bystander *bystander);
+struct nf_yield_hook {
+    void (*yield)(struct nf_yield_hook *yield_hook);
 };
 
 /* Zero is a digital one. */
@@ -29,7 +29,7 @@ struct nf_multiplier {
     struct nf_bank *bank; /* of the layer that is running */
     const struct nf_banked *chosen;
     struct nf_row_batch rows;
-    struct nf_bystander *bystander; /* or NULL */
+    struct nf_yield_hook *yield_hook; /* or NULL */
 };
 
 /* Picks matrix `index` of the layer's `count` for the rows that follow. It reads the weights unless
@@ -43,8 +43,8 @@ void nf_multiplier_flush(struct nf_multiplier *multiplier);
 
 static inline void nf_multiplier_attend(const struct nf_multiplier *multiplier)
 {
-    if (multiplier->bystander)
-        multiplier->bystander->attend(multiplier->bystander);
+    if (multiplier->yield_hook)
+        multiplier->yield_hook->yield(multiplier->yield_hook);
 }
 
 void nf_bank_free(struct nf_bank *bank);

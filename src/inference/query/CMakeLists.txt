@@ -1,3 +1,3 @@
 netfold_layer(query
   USES nf_channel nf_transport
-  SOURCES asker.c datagram.c parcel.c)
+  SOURCES client.c datagram.c message.c)

@@ -10,62 +10,62 @@
 #define PURPOSE "netfold queries"
 #define SIPHASH_KEY_SIZE 16
 #define NAME_LETTERS "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789._-/:"
-#define FINGERPRINT_MARK '#' /* no name has it */
+#define FINGERPRINT_MARK '#' /* No model's name contains this. */
 
-bool nf_seal_open(struct nf_seal *seal, const struct nf_key *key, struct nf_error *error)
+bool nf_query_mac_open(struct nf_query_mac *mac, const struct nf_key *key, struct nf_error *error)
 {
     EVP_MAC *siphash = EVP_MAC_fetch(NULL, "SIPHASH", NULL);
     uint8_t secret[NF_SECRET_SIZE];
     size_t size = sizeof(uint64_t);
     OSSL_PARAM settings[] = {OSSL_PARAM_size_t(OSSL_MAC_PARAM_SIZE, &size), OSSL_PARAM_END};
 
-    seal->mac = siphash ? EVP_MAC_CTX_new(siphash) : NULL;
+    mac->context = siphash ? EVP_MAC_CTX_new(siphash) : NULL;
     EVP_MAC_free(siphash);
     return nf_key_derive(key, PURPOSE, strlen(PURPOSE), secret, error) &&
-           ((seal->mac && EVP_MAC_init(seal->mac, secret, SIPHASH_KEY_SIZE, settings)) ||
+           ((mac->context && EVP_MAC_init(mac->context, secret, SIPHASH_KEY_SIZE, settings)) ||
             nf_fail(error, NETFOLD_ERR_SYSTEM,
                     "OpenSSL cannot compute SipHash, which queries need"));
 }
 
-void nf_seal_close(struct nf_seal *seal)
+void nf_query_mac_close(struct nf_query_mac *mac)
 {
-    EVP_MAC_CTX_free(seal->mac);
-    seal->mac = NULL;
+    EVP_MAC_CTX_free(mac->context);
+    mac->context = NULL;
 }
 
-static bool compute_tag(const struct nf_seal *seal, const struct nf_label *label,
+static bool compute_tag(const struct nf_query_mac *mac, const struct nf_query_header *header,
                         const void *payload, size_t length, uint64_t *tag)
 {
-    return EVP_MAC_init(seal->mac, NULL, 0, NULL) &&
-           EVP_MAC_update(seal->mac, (const uint8_t *)label + sizeof *tag,
-                          sizeof *label - sizeof *tag) &&
-           EVP_MAC_update(seal->mac, payload, length) &&
-           EVP_MAC_final(seal->mac, (uint8_t *)tag, NULL, sizeof *tag);
+    return EVP_MAC_init(mac->context, NULL, 0, NULL) &&
+           EVP_MAC_update(mac->context, (const uint8_t *)header + sizeof *tag,
+                          sizeof *header - sizeof *tag) &&
+           EVP_MAC_update(mac->context, payload, length) &&
+           EVP_MAC_final(mac->context, (uint8_t *)tag, NULL, sizeof *tag);
 }
 
-/* The field that the payload of this kind starts with. */
+/* Finds the field of a datagram with which this kind's payload starts, and returns its size. */
 static size_t find_prefix(uint8_t kind, size_t *offset)
 {
-    *offset = kind == NF_QUERY ? offsetof(struct nf_datagram, name)
-                               : offsetof(struct nf_datagram, wanted);
+    *offset = kind == NF_QUERY ? offsetof(struct nf_query_datagram, name)
+                               : offsetof(struct nf_query_datagram, wanted);
     if (kind == NF_QUERY)
         return NF_MODEL_NAME_SIZE;
     return kind == NF_POLL || kind == NF_MISSING ? sizeof(uint32_t) : 0;
 }
 
-bool nf_datagram_read(struct nf_datagram *datagram, const struct nf_seal *seal,
-                      const struct nf_packet *packet)
+bool nf_query_datagram_read(struct nf_query_datagram *datagram, const struct nf_query_mac *mac,
+                            const struct nf_packet *packet)
 {
     size_t offset = 0;
     size_t prefix = find_prefix(packet->header.kind, &offset);
     uint64_t tag = 0;
 
-    *datagram = (struct nf_datagram){0};
-    memcpy(&datagram->label, &packet->header, sizeof datagram->label);
-    datagram->label.zero = 0; /* an ECN mark arrives there */
+    *datagram = (struct nf_query_datagram){0};
+    memcpy(&datagram->header, &packet->header, sizeof datagram->header);
+    datagram->header.zero = 0; /* The receive path stores the ECN mark here. */
     if (packet->length < prefix || packet->length - prefix > NF_PIECE_SIZE ||
-        !compute_tag(seal, &datagram->label, packet->payload, packet->length, &tag) ||
-        tag != datagram->label.tag)
+        !compute_tag(mac, &datagram->header, packet->payload, packet->length, &tag) ||
+        tag != datagram->header.tag)
         return false;
     memcpy((char *)datagram + offset, packet->payload, prefix);
     datagram->bytes = (const char *)packet->payload + prefix;
@@ -73,24 +73,25 @@ bool nf_datagram_read(struct nf_datagram *datagram, const struct nf_seal *seal,
     return datagram->name[NF_MODEL_NAME_SIZE - 1] == '\0';
 }
 
-void nf_datagram_send(const struct nf_post *post, const struct nf_datagram *datagram)
+void nf_query_datagram_send(const struct nf_query_peer *peer,
+                            const struct nf_query_datagram *datagram)
 {
     char payload[NF_MODEL_NAME_SIZE + NF_PIECE_SIZE];
-    struct nf_label label = datagram->label;
-    struct nf_header header;
+    struct nf_query_header header = datagram->header;
+    struct nf_header wire_header;
     size_t offset = 0;
-    size_t prefix = find_prefix(label.kind, &offset);
+    size_t prefix = find_prefix(header.kind, &offset);
     uint32_t length = (uint32_t)prefix + datagram->length;
 
-    label.version = NF_PROTOCOL_VERSION;
+    header.version = NF_PROTOCOL_VERSION;
     memcpy(payload, (const char *)datagram + offset, prefix);
     if (datagram->length > 0)
         memcpy(payload + prefix, datagram->bytes, datagram->length);
-    if (!compute_tag(post->seal, &label, payload, length, &label.tag))
+    if (!compute_tag(peer->mac, &header, payload, length, &header.tag))
         return;
-    memcpy(&header, &label, sizeof header);
-    post->sink->send(post->sink,
-                     &(struct nf_send){&post->route, &header, payload, length, NF_BURST, false});
+    memcpy(&wire_header, &header, sizeof wire_header);
+    peer->sink->send(peer->sink, &(struct nf_send){&peer->route, &wire_header, payload, length,
+                                                   NF_BURST, false});
 }
 
 bool nf_model_name_check(const char *name, struct nf_error *error)

@@ -1,3 +1,3 @@
 netfold_layer(server
   USES nf_daemon nf_query nf_model
-  SOURCES cases.c desk.c server.c shelf.c)
+  SOURCES request_table.c dispatcher.c server.c registry.c)

@@ -1,4 +1,4 @@
-/* What an aggregator is told about queries. */
+/* An aggregator's configuration for serving queries. */
 #ifndef NF_INFERENCE_SERVER_CONFIG_H
 #define NF_INFERENCE_SERVER_CONFIG_H
 
@@ -10,12 +10,12 @@
 #define NF_BACKLOG_DEFAULT (10 * NF_MILLISECOND)
 
 struct nf_serving {
-    const char *models[NF_MODELS_MAX]; /* NAME=FILE, or NULL */
+    const char *models[NF_MODELS_MAX]; /* Each is NAME=FILE. NULL ends the list. */
     bool is_photonic;
     struct nf_photonic photonic;
-    struct nf_endpoint upstream; /* without a name for none */
-    nf_time backlog;             /* a wait beyond which new queries are passed on */
-    struct nf_key key;           /* one more that clients may hold, if it has a name */
+    struct nf_endpoint upstream; /* Its name is empty if there is no upstream. */
+    nf_time backlog;   /* New queries are forwarded once the oldest has waited this long. */
+    struct nf_key key; /* A further key that clients may use. It is unset if its name is empty. */
 };
 
 #endif

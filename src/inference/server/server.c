@@ -2,18 +2,21 @@
 
 #include "base/clock.h"
 #include "base/thread.h"
-#include "inference/server/desk.h"
+#include "inference/server/dispatcher.h"
 #include "transport/transports.h"
 
 #include <stdlib.h>
 #include <sys/resource.h>
 #include <unistd.h>
 
-#define NICENESS 10                     /* so that a flood takes little of a fold thread's core */
-#define SLICE (200 * NF_MICROSECOND)    /* of work, between looks at the sockets */
-#define LONG_LAYER (5 * NF_MILLISECOND) /* after which it looks during one */
-#define CROWDED (100 * NF_MILLISECOND)  /* between looks for room */
-#define READS_MAX 16                    /* in a row, while queries wait */
+#define NICENESS 10 /* A flood of queries must take little time from fold threads. */
+#define SLICE (200 * NF_MICROSECOND) /* How long it computes between reads of the sockets. */
+#define LONG_LAYER                                                                \
+    (5 * NF_MILLISECOND) /* After this long, it reads the sockets during a layer. \
+                          */
+/* The wait between checks for memory, while the table is full. */
+#define FULL_RETRY (100 * NF_MILLISECOND)
+#define READS_MAX 16 /* The most reads in a row while queries wait. */
 
 enum {
     CLIENTS,
@@ -22,16 +25,16 @@ enum {
 
 struct nf_server {
     struct nf_receiver receiver;
-    struct nf_bystander bystander;
+    struct nf_yield_hook yield_hook;
     struct nf_transports transport;
-    struct nf_seal seals[3]; /* the cluster's first */
-    unsigned seal_count;
+    struct nf_query_mac macs[3]; /* The first is for the cluster's key. */
+    unsigned mac_count;
     nf_time now;
     pthread_t thread;
     bool started;
     _Atomic bool stops;
-    struct nf_shelf shelf;
-    struct nf_desk desk;
+    struct nf_model_registry registry;
+    struct nf_dispatcher dispatcher;
 };
 
 static enum nf_verdict receive(struct nf_receiver *receiver, const struct nf_packet *packet,
@@ -41,34 +44,34 @@ static enum nf_verdict receive(struct nf_receiver *receiver, const struct nf_pac
     uint8_t kind = packet->header.kind;
     bool expected = from->handle == CLIENTS ? kind == NF_QUERY || kind == NF_POLL
                                             : kind >= NF_MISSING && kind <= NF_WAIT;
-    unsigned seals = from->handle == CLIENTS ? server->seal_count : 1;
-    struct nf_datagram datagram;
+    unsigned macs = from->handle == CLIENTS ? server->mac_count : 1;
+    struct nf_query_datagram datagram;
 
-    for (const struct nf_seal *seal = server->seals; expected && seal < server->seals + seals;
-         seal++) {
-        if (!nf_datagram_read(&datagram, seal, packet))
+    for (const struct nf_query_mac *mac = server->macs; expected && mac < server->macs + macs;
+         mac++) {
+        if (!nf_query_datagram_read(&datagram, mac, packet))
             continue;
         if (from->handle == CLIENTS)
-            nf_desk_from_client(&server->desk, &datagram,
-                                &(struct nf_post){&server->transport.sink, seal, *from},
-                                server->now);
+            nf_dispatcher_from_client(&server->dispatcher, &datagram,
+                                      &(struct nf_query_peer){&server->transport.sink, mac, *from},
+                                      server->now);
         else
-            nf_desk_from_upstream(&server->desk, &datagram, server->now);
+            nf_dispatcher_from_upstream(&server->dispatcher, &datagram, server->now);
         return NF_ACCEPTED;
     }
-    server->desk.query_datagrams_dropped++;
+    server->dispatcher.query_datagrams_dropped++;
     return NF_MALFORMED;
 }
 
-/* A lone query is worked on at once. Behind others, all that has come is read first, so that the
- * backlog is where it can be seen and batched. */
+/* A lone query is run at once. If others are waiting, the sockets are drained first, so that the
+ * backlog can be measured and batched. */
 static void read_sockets(struct nf_server *server, bool busy)
 {
     struct nf_transports *transport = &server->transport;
-    nf_time deadline = nf_cases_expire(&server->desk.cases, server->now);
+    nf_time deadline = nf_request_table_expire(&server->dispatcher.table, server->now);
 
-    if (server->desk.queued > 0)
-        deadline = server->now + CROWDED;
+    if (server->dispatcher.queued > 0)
+        deadline = server->now + FULL_RETRY;
     for (int reads = 0; reads < (busy ? READS_MAX : 1); reads++) {
         uint64_t ready = nf_poller_wait(&transport->poller, busy ? 0 : deadline);
 
@@ -80,9 +83,9 @@ static void read_sockets(struct nf_server *server, bool busy)
     }
 }
 
-static void attend(struct nf_bystander *bystander)
+static void yield(struct nf_yield_hook *yield_hook)
 {
-    struct nf_server *server = NF_CONTAINER(bystander, struct nf_server, bystander);
+    struct nf_server *server = NF_CONTAINER(yield_hook, struct nf_server, yield_hook);
 
     if (nf_now() > server->now + LONG_LAYER)
         read_sockets(server, true);
@@ -93,10 +96,10 @@ static bool work_for_a_slice(struct nf_server *server)
 {
     nf_time until = server->now + SLICE;
 
-    while (nf_desk_can_work(&server->desk, server->now)) {
-        if (server->now >= until && !nf_shelf_has_ended(&server->shelf))
+    while (nf_dispatcher_can_work(&server->dispatcher, server->now)) {
+        if (server->now >= until && !nf_model_registry_has_ended(&server->registry))
             return true;
-        nf_desk_work(&server->desk, &server->now);
+        nf_dispatcher_work(&server->dispatcher, &server->now);
         server->now = nf_now();
     }
     return false;
@@ -106,7 +109,8 @@ static void *serve(void *argument)
 {
     struct nf_server *server = argument;
 
-    setpriority(PRIO_PROCESS, 0, getpriority(PRIO_PROCESS, 0) + NICENESS); /* of this thread */
+    /* On Linux this affects only this thread. */
+    setpriority(PRIO_PROCESS, 0, getpriority(PRIO_PROCESS, 0) + NICENESS);
     for (bool busy = false; !server->stops;) {
         read_sockets(server, busy);
         busy = work_for_a_slice(server);
@@ -115,14 +119,14 @@ static void *serve(void *argument)
     return NULL;
 }
 
-static bool open_seals(struct nf_server *server, const struct nf_keyring *ring,
-                       const struct nf_key *more, struct nf_error *error)
+static bool open_macs(struct nf_server *server, const struct nf_keyring *ring,
+                      const struct nf_key *more, struct nf_error *error)
 {
     const struct nf_key *keys[] = {&ring->keys[0], &ring->keys[1], more};
 
     for (size_t i = 0; i < NF_LENGTH(keys); i++) {
         if ((i == 0 || keys[i]->name[0]) &&
-            !nf_seal_open(&server->seals[server->seal_count++], keys[i], error))
+            !nf_query_mac_open(&server->macs[server->mac_count++], keys[i], error))
             return false;
     }
     return true;
@@ -138,17 +142,17 @@ struct nf_server *nf_server_create(const struct nf_serving *config, const struct
         return NULL;
     }
     server->receiver.receive = receive;
-    server->bystander.attend = attend;
-    server->shelf.bystander = &server->bystander;
-    server->desk.shelf = &server->shelf;
-    nf_cases_start(&server->desk.cases);
+    server->yield_hook.yield = yield;
+    server->registry.yield_hook = &server->yield_hook;
+    server->dispatcher.registry = &server->registry;
+    nf_request_table_init(&server->dispatcher.table);
     /* Where OpenSSL has no SipHash, as under FIPS, an aggregator without models can still fold. */
     bool needed = config->models[0] || config->upstream.name[0];
-    if (!open_seals(server, ring, &config->key, error))
-        server->seal_count = 0;
-    if (nf_transports_open(&server->transport, error) && (server->seal_count > 0 || !needed) &&
-        nf_random_bytes(&server->desk.random, sizeof server->desk.random, error) &&
-        nf_shelf_open(&server->shelf, config, error))
+    if (!open_macs(server, ring, &config->key, error))
+        server->mac_count = 0;
+    if (nf_transports_open(&server->transport, error) && (server->mac_count > 0 || !needed) &&
+        nf_random_bytes(&server->dispatcher.random, sizeof server->dispatcher.random, error) &&
+        nf_model_registry_open(&server->registry, config, error))
         return server;
     nf_server_destroy(server);
     return NULL;
@@ -157,7 +161,7 @@ struct nf_server *nf_server_create(const struct nf_serving *config, const struct
 bool nf_server_start(struct nf_server *server, struct nf_address address,
                      struct nf_udp_options options, struct nf_error *error)
 {
-    const struct nf_endpoint *upstream = &server->shelf.config->upstream;
+    const struct nf_endpoint *upstream = &server->registry.config->upstream;
     struct nf_transports *transport = &server->transport;
 
     if (!nf_udp_add_socket(transport->udp, NF_UDP_SHARED, address, (struct nf_ports){0}, options,
@@ -167,8 +171,8 @@ bool nf_server_start(struct nf_server *server, struct nf_address address,
         if (!nf_udp_add_socket(transport->udp, NF_UDP, (struct nf_address){0}, (struct nf_ports){0},
                                options, error))
             return false;
-        server->desk.upstream = (struct nf_post){
-            &transport->sink, server->seals, {upstream->addresses[0], .handle = UPSTREAM}};
+        server->dispatcher.upstream = (struct nf_query_peer){
+            &transport->sink, server->macs, {upstream->addresses[0], .handle = UPSTREAM}};
     }
     return server->started =
                nf_thread_start(&server->thread, "netfold-serve", serve, server, error);
@@ -184,16 +188,16 @@ void nf_server_destroy(struct nf_server *server)
         pthread_join(server->thread, NULL);
     }
     nf_transports_close(&server->transport);
-    nf_shelf_close(&server->shelf);
-    nf_cases_clear(&server->desk.cases);
-    for (size_t i = 0; i < NF_LENGTH(server->seals); i++)
-        nf_seal_close(&server->seals[i]);
+    nf_model_registry_close(&server->registry);
+    nf_request_table_clear(&server->dispatcher.table);
+    for (size_t i = 0; i < NF_LENGTH(server->macs); i++)
+        nf_query_mac_close(&server->macs[i]);
     free(server);
 }
 
 void nf_server_reload(struct nf_server *server)
 {
-    nf_shelf_reload(&server->shelf);
+    nf_model_registry_reload(&server->registry);
 }
 
 void nf_server_put_metrics(const struct nf_server *server, struct evbuffer *page)
@@ -208,15 +212,15 @@ void nf_server_put_metrics(const struct nf_server *server, struct evbuffer *page
         {"netfold_model_modelled_joules_total",
          "The photonic engine's energy: modelled, not measured"},
     };
-    const struct nf_shelf *shelf = &server->shelf;
+    const struct nf_model_registry *registry = &server->registry;
 
-#define X(name, help) nf_metric(page, "netfold_" #name "_total", help, server->desk.name);
-    NF_DESK_COUNTERS(X)
+#define X(name, help) nf_metric(page, "netfold_" #name "_total", help, server->dispatcher.name);
+    NF_DISPATCHER_COUNTERS(X)
 #undef X
-    for (size_t i = 0; i < NF_LENGTH(about) - (shelf->config->is_photonic ? 0 : 2); i++) {
+    for (size_t i = 0; i < NF_LENGTH(about) - (registry->config->is_photonic ? 0 : 2); i++) {
         nf_metric_introduce(page, about[i][0], about[i][1]);
-        for (const struct nf_served *served = shelf->models; served < shelf->models + shelf->count;
-             served++) {
+        for (const struct nf_served *served = registry->models;
+             served < registry->models + registry->count; served++) {
             const double values[] = {(double)served->queries,  (double)served->batches,
                                      (double)served->reloads,  (double)served->failed_reloads,
                                      served->modelled_seconds, served->modelled_joules};

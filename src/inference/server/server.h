@@ -8,7 +8,7 @@
 
 struct nf_server;
 
-/* Loads the models. It keeps the configuration. */
+/* Loads the models, and keeps a pointer to the configuration. */
 struct nf_server *nf_server_create(const struct nf_serving *config, const struct nf_keyring *ring,
                                    struct nf_error *error);
 
@@ -17,7 +17,7 @@ bool nf_server_start(struct nf_server *server, struct nf_address address,
                      struct nf_udp_options options, struct nf_error *error);
 void nf_server_destroy(struct nf_server *server);
 
-/* Has it read its models' files again. */
+/* Makes the server read its models' files again. */
 void nf_server_reload(struct nf_server *server);
 
 void nf_server_put_metrics(const struct nf_server *server, struct evbuffer *page);

@@ -1,6 +1,6 @@
 netfold_layer(planner
   USES nf_check
-  SOURCES compare.c without.c)
+  SOURCES compare.c stubs.c)
 if(CLP_FOUND)
   target_sources(nf_planner PRIVATE advice.c ascent.c balance.c baselines.c best.c columns.c cuts.c
                  flatten.c graph.c grow.c inart.c lp.c master.c outside.c patterns.c planner.c

@@ -190,14 +190,14 @@ def test_a_reload_drops_no_query_and_a_bad_file_changes_nothing(cluster):
 
     aggregator = serve(cluster, adding(0))
     seen = set()
-    for edition in range(1, 4):
+    for version in range(1, 4):
         crowd = Crowd(cluster, aggregator, [np.zeros((2000, 4), np.float32)] * 2)
-        eventually(lambda e=edition: aggregator.metrics()[QUERIES] > 4000 * (e - 1))
-        save(cluster.folder / "served.onnx", adding(edition))
+        eventually(lambda e=version: aggregator.metrics()[QUERIES] > 4000 * (e - 1))
+        save(cluster.folder / "served.onnx", adding(version))
         aggregator.process.send_signal(signal.SIGHUP)
-        eventually(lambda e=edition: len(aggregator.events("model reloaded")) == e)
+        eventually(lambda e=version: len(aggregator.events("model reloaded")) == e)
         for y in crowd.answers():
-            assert (np.diff(y, axis=0) >= 0).all() and y.min() >= 2 * (edition - 1)
+            assert (np.diff(y, axis=0) >= 0).all() and y.min() >= 2 * (version - 1)
             seen |= set(y.ravel())
     assert seen <= {0, 2, 4, 6} and aggregator.metrics()[QUERIES] == 12000
     save(cluster.folder / "served.onnx", build([node("MatMul", "xw", "y")], weights={"w": X}))

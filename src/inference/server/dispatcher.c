@@ -1,0 +1,287 @@
+#include "inference/server/dispatcher.h"
+
+#include <string.h>
+
+#define QUEUE_MAX 256
+#define UPSTREAM_TIMEOUT (250 * NF_MILLISECOND)
+/* How long a model's queries are not forwarded after upstream refuses one. It is longer than a
+ * client takes to retry. */
+#define FORWARD_BACKOFF (5 * NF_SECOND)
+
+static void send_wait(const struct nf_query_peer *client, const struct nf_query_header *asked,
+                      const char *wait_reason)
+{
+    struct nf_query_datagram wait = {{.id = asked->id, .turn = asked->turn, .kind = NF_WAIT},
+                                     .bytes = wait_reason,
+                                     (uint32_t)strlen(wait_reason)};
+
+    if (asked->turn != 0)
+        nf_query_datagram_send(client, &wait);
+}
+
+static void send_missing(const struct nf_query_peer *client, const struct nf_query_header *asked,
+                         const struct nf_query_message *message)
+{
+    struct nf_query_datagram missing = {
+        {.id = asked->id, .piece = message->held, .turn = asked->turn, .kind = NF_MISSING},
+        .wanted = nf_query_message_missing(message, message->held)};
+
+    if (asked->turn != 0)
+        nf_query_datagram_send(client, &missing);
+}
+
+/* ---- Answering ---- */
+
+static void send_answer(struct nf_dispatcher *dispatcher, struct nf_request_entry *entry,
+                        uint32_t first, uint32_t wanted, nf_time now)
+{
+    struct nf_query_datagram pattern = {
+        {.id = entry->id, .serial = entry->serial, .kind = NF_ANSWER, .hops = entry->hops}};
+
+    /* The client may be asking for more of an earlier answer, which was longer. */
+    if (nf_query_message_send(&entry->message, &entry->client, pattern, first, wanted) == 0)
+        nf_query_message_send(&entry->message, &entry->client, pattern, 0, 1);
+    nf_request_table_touch(&dispatcher->table, entry,
+                           (uint64_t)first + NF_BURST < entry->message.pieces ? NF_ENTRY_ACTIVE
+                                                                              : NF_ENTRY_ANSWERED,
+                           now);
+}
+
+/* Sends the query's error if it has one, and otherwise its output. */
+static void answer(struct nf_dispatcher *dispatcher, struct nf_request_entry *entry, nf_time now)
+{
+    struct nf_error *error = &entry->query.error;
+    netfold_tensor output = nf_tensor_export(&entry->output);
+    bool ok = error->status == NETFOLD_OK && nf_query_message_pack(&entry->message, &output, error);
+
+    nf_tensor_free(&entry->output);
+    dispatcher->queries_failed += !ok;
+    if (!ok && !nf_query_message_pack_error(&entry->message, error)) {
+        nf_request_table_evict(&dispatcher->table, entry);
+        return;
+    }
+    entry->message.head->modelled = dispatcher->registry->config->is_photonic;
+    entry->serial = (uint32_t)nf_random(&dispatcher->random) | 1;
+    send_answer(dispatcher, entry, 0, UINT32_MAX, now);
+}
+
+static void submit(struct nf_dispatcher *dispatcher, struct nf_request_entry *entry, nf_time now)
+{
+    netfold_tensor input;
+
+    entry->query = (struct nf_query){&entry->input, &entry->output};
+    if (nf_query_message_unpack(&entry->message, &input, &entry->query.error)) {
+        entry->input = nf_tensor_import(&input);
+        if (nf_served_submit(entry->served, entry->fingerprint, &entry->query)) {
+            dispatcher->queued++;
+            nf_request_table_touch(&dispatcher->table, entry, NF_ENTRY_QUEUED, now);
+            return;
+        }
+    }
+    answer(dispatcher, entry, now);
+}
+
+bool nf_dispatcher_can_work(struct nf_dispatcher *dispatcher, nf_time now)
+{
+    return dispatcher->queued > 0 && (nf_model_registry_has_ended(dispatcher->registry) ||
+                                      nf_request_table_make_room(&dispatcher->table, 0, now));
+}
+
+void nf_dispatcher_work(struct nf_dispatcher *dispatcher, const nf_time *now)
+{
+    struct nf_query *ended = nf_model_registry_step(dispatcher->registry);
+
+    if (ended) {
+        dispatcher->queued--;
+        answer(dispatcher, NF_CONTAINER(ended, struct nf_request_entry, query), *now);
+    }
+}
+
+/* ---- Forwarding ---- */
+
+static bool upstream_is_silent(const struct nf_dispatcher *dispatcher, nf_time now)
+{
+    return dispatcher->unanswered_since != 0 &&
+           now > dispatcher->unanswered_since + UPSTREAM_TIMEOUT;
+}
+
+static void send_upstream(struct nf_dispatcher *dispatcher, struct nf_query_datagram datagram,
+                          uint64_t id, nf_time now)
+{
+    datagram.header.id = id;
+    datagram.header.hops++;
+    nf_query_datagram_send(&dispatcher->upstream, &datagram);
+    if (dispatcher->unanswered_since == 0)
+        dispatcher->unanswered_since = now;
+}
+
+/* If upstream is silent and this node has the model, the entry is evicted, so that the client's
+ * retry is answered here. */
+static void forward(struct nf_dispatcher *dispatcher, struct nf_request_entry *entry,
+                    const struct nf_query_datagram *datagram, nf_time now)
+{
+    struct nf_query_datagram copy = *datagram;
+    struct nf_error wait_reason;
+
+    if (entry->fingerprint != 0 && copy.header.kind == NF_QUERY)
+        nf_fingerprint_write(copy.name, entry->fingerprint);
+    send_upstream(dispatcher, copy, entry->upstream_id, now);
+    nf_request_table_touch(&dispatcher->table, entry, entry->state, now);
+    if (datagram->header.kind != NF_POLL || !upstream_is_silent(dispatcher, now))
+        return;
+    if (entry->served) {
+        send_missing(&entry->client, &datagram->header, &entry->message);
+        nf_request_table_evict(&dispatcher->table, entry);
+        return;
+    }
+    nf_error_set(&wait_reason, NETFOLD_ERR_PEER,
+                 "it lacks the model, and %s, its upstream, is silent",
+                 dispatcher->registry->config->upstream.name);
+    send_wait(&entry->client, &datagram->header, wait_reason.message);
+}
+
+static bool is_refusal(const struct nf_query_datagram *reply)
+{
+    const uint8_t *status = reply->bytes;
+
+    return reply->length > 0 &&
+           (reply->header.kind == NF_WAIT ||
+            (reply->header.kind == NF_ANSWER && reply->header.piece == 0 && *status != NETFOLD_OK));
+}
+
+/* If upstream refuses a query for a model that this node has, the client's retry is answered here.
+ * Upstream may lack this version of the model, or be cut off. */
+void nf_dispatcher_from_upstream(struct nf_dispatcher *dispatcher,
+                                 const struct nf_query_datagram *datagram, nf_time now)
+{
+    struct nf_request_entry *entry =
+        &dispatcher->table.all[datagram->header.id % NF_REQUEST_ENTRIES_MAX];
+    struct nf_query_datagram copy = *datagram;
+    bool is_last = copy.header.kind == NF_ANSWER &&
+                   ((uint64_t)copy.header.piece + 1) * NF_PIECE_SIZE >= copy.header.size;
+
+    dispatcher->unanswered_since = 0;
+    if (entry->upstream_id == 0 || entry->upstream_id != datagram->header.id)
+        return;
+    if (entry->served && is_refusal(datagram)) {
+        entry->served->forward_after = now + FORWARD_BACKOFF;
+        nf_request_table_evict(&dispatcher->table, entry);
+        return;
+    }
+    copy.header.id = entry->id;
+    nf_query_datagram_send(&entry->client, &copy);
+    nf_request_table_touch(&dispatcher->table, entry, is_last ? NF_ENTRY_ANSWERED : entry->state,
+                           now);
+}
+
+/* ---- A new query ---- */
+
+static bool is_behind(const struct nf_dispatcher *dispatcher, nf_time now)
+{
+    const struct nf_request_entry *oldest = TAILQ_FIRST(&dispatcher->table.lists[NF_ENTRY_QUEUED]);
+
+    return oldest && now > oldest->touched_at + dispatcher->registry->config->backlog;
+}
+
+static bool should_forward(struct nf_dispatcher *dispatcher, const struct nf_served *served,
+                           const struct nf_query_header *header, bool fits, nf_time now)
+{
+    if (!dispatcher->upstream.sink || header->hops >= NF_HOPS_MAX ||
+        (served && (now < served->forward_after || (fits && !is_behind(dispatcher, now)))))
+        return false;
+    if (!served || !upstream_is_silent(dispatcher, now))
+        return true;
+    /* Any reply to this probe shows that upstream is back. */
+    send_upstream(dispatcher, (struct nf_query_datagram){{.turn = 1, .kind = NF_POLL}}, 0, now);
+    return false;
+}
+
+static void refuse_name(const struct nf_dispatcher *dispatcher,
+                        const struct nf_query_datagram *first, struct nf_error *error)
+{
+    if (dispatcher->upstream.sink)
+        nf_error_set(error, NETFOLD_ERR_INVALID,
+                     "there is no model '%s' within %d hops; do the upstreams form a loop?",
+                     first->name, NF_HOPS_MAX);
+    else
+        nf_error_set(error, NETFOLD_ERR_INVALID, "there is no model '%s'", first->name);
+}
+
+/* Decides what to do with a query when the first of its pieces arrives. Returns its entry if the
+ * piece is still to be handled. */
+static struct nf_request_entry *admit(struct nf_dispatcher *dispatcher,
+                                      const struct nf_query_datagram *first,
+                                      const struct nf_query_peer *client, nf_time now)
+{
+    const struct nf_query_header *header = &first->header;
+    struct nf_served *served = nf_model_registry_find(dispatcher->registry, first->name);
+    bool fits =
+        !served ||
+        (dispatcher->queued < QUEUE_MAX &&
+         nf_request_table_make_room(&dispatcher->table,
+                                    (uint32_t)nf_min(header->size, NF_QUERY_MESSAGE_MAX), now));
+    bool forwards = should_forward(dispatcher, served, header, fits, now);
+    struct nf_request_entry *entry =
+        forwards || fits ? nf_request_table_add(&dispatcher->table, header->id, client, now) : NULL;
+
+    if (!entry) {
+        dispatcher->queries_deferred += header->turn != 0;
+        send_wait(client, header, "it is overloaded");
+        return NULL;
+    }
+    entry->served = served;
+    entry->fingerprint = nf_fingerprint_read(first->name);
+    entry->hops = header->hops;
+    if (forwards) {
+        /* Upstream may hold another model of that name. */
+        if (served && entry->fingerprint == 0)
+            entry->fingerprint = served->fingerprint;
+        dispatcher->queries_passed++;
+        entry->upstream_id = (nf_random(&dispatcher->random) | 1) * NF_REQUEST_ENTRIES_MAX +
+                             (uint64_t)(entry - dispatcher->table.all);
+        return entry;
+    }
+    if (!served)
+        refuse_name(dispatcher, first, &entry->query.error);
+    else if (nf_query_message_expect(&entry->message, header->size, &entry->query.error))
+        return entry;
+    answer(dispatcher, entry, now);
+    return NULL;
+}
+
+static void take_piece(struct nf_dispatcher *dispatcher, struct nf_request_entry *entry,
+                       const struct nf_query_datagram *datagram, nf_time now)
+{
+    if (datagram->header.kind == NF_QUERY)
+        nf_query_message_take(&entry->message, datagram);
+    if (nf_query_message_is_complete(&entry->message)) {
+        submit(dispatcher, entry, now);
+        return;
+    }
+    send_missing(&entry->client, &datagram->header, &entry->message);
+    nf_request_table_touch(&dispatcher->table, entry, NF_ENTRY_ACTIVE, now);
+}
+
+void nf_dispatcher_from_client(struct nf_dispatcher *dispatcher,
+                               const struct nf_query_datagram *datagram,
+                               const struct nf_query_peer *client, nf_time now)
+{
+    const struct nf_query_header *header = &datagram->header;
+    struct nf_request_entry *entry =
+        nf_request_table_find(&dispatcher->table, header->id, &client->route.remote);
+
+    if (!entry && header->kind == NF_POLL)
+        send_missing(client, header, &(struct nf_query_message){0});
+    else if (!entry)
+        entry = admit(dispatcher, datagram, client, now);
+    if (!entry)
+        return;
+    if (entry->upstream_id != 0)
+        forward(dispatcher, entry, datagram, now);
+    else if (entry->state == NF_ENTRY_QUEUED)
+        send_wait(client, header, "");
+    else if (entry->serial == 0)
+        take_piece(dispatcher, entry, datagram, now);
+    else if (header->kind == NF_POLL)
+        send_answer(dispatcher, entry, header->piece, datagram->wanted, now);
+}
