@@ -52,7 +52,7 @@ static void end_lease(struct nf_lease *lease, const struct nf_error *why)
     if (why && lease->channel)
         nf_channel_send(lease->channel, nf_message_from_error(why));
     nf_channel_close(lease->channel);
-    if (lease->job.seats)
+    if (lease->job.shards)
         nf_dataplane_remove(admission->dataplane, &lease->job);
     admission->turned_away += why && lease->state == WAITING;
     if (lease->state == SEATED) {

@@ -6,17 +6,17 @@
 #include <string.h>
 
 /* Stock Linux gives a socket 208 KiB. So the port gets as many sockets as make up this much, and a
- * filter deals the children out over them. */
+ * filter spreads the children over them. */
 #define BUFFER_WANTED (8 * NF_MIB)
 #define SHARED_SOCKETS_MAX 32
 #define LANE_STRIDE 7
 
 struct nf_dataplane {
-    struct nf_address local; /* without the port */
+    struct nf_address local; /* Its port is 0. */
     struct nf_udp_options options;
     const struct nf_xdp *xdp;
     uint32_t threads;
-    uint32_t sockets; /* of each thread */
+    uint32_t sockets; /* How many each thread has on the shared port. */
     struct nf_worker workers[];
 };
 
@@ -30,51 +30,52 @@ static uint32_t thread_of(const struct nf_dataplane *dataplane, uint64_t token, 
 
 bool nf_dataplane_add(struct nf_dataplane *dataplane, struct nf_job *job, struct nf_error *error)
 {
-    if (nf_worker_knows(dataplane->workers, job->token))
+    if (nf_worker_has_job(dataplane->workers, job->token))
         return nf_fail(error, NETFOLD_ERR_INVALID, "the token is in use");
-    job->seats = calloc(dataplane->threads, sizeof *job->seats);
-    for (uint32_t i = 0; job->seats && i < dataplane->threads; i++) {
-        job->seats[i] = (struct nf_seat){.token = job->token};
-        nf_worker_add(&dataplane->workers[i], &job->seats[i]);
+    job->shards = calloc(dataplane->threads, sizeof *job->shards);
+    for (uint32_t i = 0; job->shards && i < dataplane->threads; i++) {
+        job->shards[i] = (struct nf_job_shard){.token = job->token};
+        nf_worker_add(&dataplane->workers[i], &job->shards[i]);
     }
-    return job->seats || nf_fail_memory(error);
+    return job->shards || nf_fail_memory(error);
 }
 
-bool nf_dataplane_greet(struct nf_dataplane *dataplane, struct nf_job *job,
-                        struct nf_greeting *greeting, struct nf_error *error)
+bool nf_dataplane_probe_path(struct nf_dataplane *dataplane, struct nf_job *job,
+                             struct nf_path_probe *probe, struct nf_error *error)
 {
-    uint32_t thread = thread_of(dataplane, job->token, greeting->flow);
+    uint32_t thread = thread_of(dataplane, job->token, probe->flow);
 
-    return nf_worker_greet(&dataplane->workers[thread], &job->seats[thread], greeting,
-                           dataplane->local, dataplane->options, error);
+    return nf_worker_probe_path(&dataplane->workers[thread], &job->shards[thread], probe,
+                                dataplane->local, dataplane->options, error);
 }
 
 bool nf_dataplane_install(struct nf_dataplane *dataplane, struct nf_job *job,
                           const struct nf_node_config *configs, uint32_t count,
                           struct nf_error *error)
 {
-    for (struct nf_seat *seat = job->seats; seat < job->seats + dataplane->threads; seat++)
-        nf_worker_clear(&dataplane->workers[seat - job->seats], seat, configs->epoch);
+    for (struct nf_job_shard *shard = job->shards; shard < job->shards + dataplane->threads;
+         shard++)
+        nf_worker_clear(&dataplane->workers[shard - job->shards], shard, configs->epoch);
     nf_xdp_region_close(&job->region);
     if (dataplane->xdp && !nf_xdp_region_open(dataplane->xdp, &job->region, error))
         return false;
     for (uint32_t i = 0; i < count; i++) {
         struct nf_node_config config = configs[i];
         uint32_t thread = thread_of(dataplane, config.token, config.flow);
-        const struct nf_way_up *way = &job->seats[thread].ways[config.lane];
+        const struct nf_parent_path *path = &job->shards[thread].paths[config.lane];
 
-        if (!config.root && !way->open)
+        if (!config.root && !path->open)
             return nf_fail(error, NETFOLD_ERR_INVALID, "the plan is malformed");
-        if (!config.root && !way->validated)
+        if (!config.root && !path->validated)
             return nf_fail(error, NETFOLD_ERR_NETWORK,
                            "the parent at %s has not shown that it takes part in the job",
-                           nf_address_format(&way->route.remote).text);
-        config.parent = way->route;
+                           nf_address_format(&path->route.remote).text);
+        config.parent = path->route;
         struct nf_node *node =
             nf_worker_make_node(&dataplane->workers[thread], &job->region, &config);
         if (!node)
             return nf_fail_memory(error);
-        nf_worker_install(&dataplane->workers[thread], &job->seats[thread], config.lane, node);
+        nf_worker_install(&dataplane->workers[thread], &job->shards[thread], config.lane, node);
     }
     return !dataplane->xdp || nf_xdp_publish(dataplane->xdp, job->token, &job->region, error);
 }
@@ -82,8 +83,8 @@ bool nf_dataplane_install(struct nf_dataplane *dataplane, struct nf_job *job,
 void nf_dataplane_remove(struct nf_dataplane *dataplane, struct nf_job *job)
 {
     for (uint32_t i = 0; i < dataplane->threads; i++)
-        nf_worker_remove(&dataplane->workers[i], &job->seats[i]);
-    free(job->seats);
+        nf_worker_remove(&dataplane->workers[i], &job->shards[i]);
+    free(job->shards);
     if (dataplane->xdp)
         nf_xdp_withdraw(dataplane->xdp, job->token);
     nf_xdp_region_close(&job->region);
@@ -123,7 +124,7 @@ struct nf_worker_counts nf_dataplane_total(struct nf_dataplane *dataplane)
 
 uint32_t nf_dataplane_buffer(const struct nf_dataplane *dataplane)
 {
-    return dataplane->workers->transport.udp->sockets[0].buffer;
+    return dataplane->workers->transports.udp->sockets[0].buffer;
 }
 
 /* The kernel numbers a port's sockets in the order in which they were bound. A packet goes to
@@ -158,7 +159,7 @@ static bool steer(const struct nf_dataplane *dataplane, struct nf_error *error)
 #undef LOAD
     struct sock_fprog program = {NF_LENGTH(code), code};
 
-    return setsockopt(dataplane->workers->transport.udp->sockets[0].fd, SOL_SOCKET,
+    return setsockopt(dataplane->workers->transports.udp->sockets[0].fd, SOL_SOCKET,
                       SO_ATTACH_REUSEPORT_CBPF, &program, sizeof program) == 0 ||
            nf_fail(error, NETFOLD_ERR_SYSTEM, "cannot share the UDP port: %s", strerror(errno));
 }
@@ -180,19 +181,19 @@ uint32_t nf_dataplane_credit(const struct nf_dataplane *dataplane,
     return (uint32_t)nf_max(nf_packets_for_buffer(buffer, configs->block) / most, 1);
 }
 
-static bool open_sockets(struct nf_dataplane *dataplane, struct nf_transports *transport,
+static bool open_sockets(struct nf_dataplane *dataplane, struct nf_transports *transports,
                          uint32_t threads, struct nf_address address, struct nf_udp_options options,
                          struct nf_error *error)
 {
     do {
-        if (!nf_udp_add_socket(transport->udp, NF_UDP_SHARED, address, (struct nf_ports){0},
+        if (!nf_udp_add_socket(transports->udp, NF_UDP_SHARED, address, (struct nf_ports){0},
                                options, error))
             return false;
         if (dataplane->sockets == 0)
             dataplane->sockets = (uint32_t)nf_min(
-                nf_divide_up(BUFFER_WANTED / threads, transport->udp->sockets[0].buffer),
+                nf_divide_up(BUFFER_WANTED / threads, transports->udp->sockets[0].buffer),
                 SHARED_SOCKETS_MAX);
-    } while (transport->udp->socket_count < dataplane->sockets);
+    } while (transports->udp->socket_count < dataplane->sockets);
     return true;
 }
 
@@ -217,7 +218,7 @@ struct nf_dataplane *nf_dataplane_start(struct nf_address address, struct nf_udp
         struct nf_worker *worker = &dataplane->workers[dataplane->threads++];
 
         ok = nf_worker_open(worker, error) &&
-             open_sockets(dataplane, &worker->transport, threads, address, options, error) &&
+             open_sockets(dataplane, &worker->transports, threads, address, options, error) &&
              nf_worker_start(worker, error);
     }
     if (ok && steer(dataplane, error))

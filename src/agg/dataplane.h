@@ -11,9 +11,9 @@ struct nf_dataplane;
 
 struct nf_job {
     uint64_t token;
-    struct nf_catalog catalog;   /* the job's operators, with this aggregator's functions */
-    struct nf_seat *seats;       /* the dataplane's: one for each thread */
-    struct nf_xdp_region region; /* and where their nodes lie, if the kernel has them too */
+    struct nf_catalog catalog;   /* The job's operators, with this aggregator's functions. */
+    struct nf_job_shard *shards; /* One for each thread. The dataplane owns them. */
+    struct nf_xdp_region region; /* Holds the nodes, if XDP shares them. */
 };
 
 /* It borrows `xdp`, which may be NULL. */
@@ -24,16 +24,18 @@ struct nf_dataplane *nf_dataplane_start(struct nf_address address, struct nf_udp
 /* Every job must have been removed. */
 void nf_dataplane_stop(struct nf_dataplane *dataplane);
 
-/* One thread may call the rest. Each call returns once the fold threads have made the change. */
+/* Only the control thread calls the rest. Each call returns once the fold threads have made the
+ * change. */
 
 /* From now on the job's hellos are answered. */
 bool nf_dataplane_add(struct nf_dataplane *dataplane, struct nf_job *job, struct nf_error *error);
 
-bool nf_dataplane_greet(struct nf_dataplane *dataplane, struct nf_job *job,
-                        struct nf_greeting *greeting, struct nf_error *error);
+/* Validates the path to a lane's parent, and then probes its MTU. See struct nf_path_probe. */
+bool nf_dataplane_probe_path(struct nf_dataplane *dataplane, struct nf_job *job,
+                             struct nf_path_probe *probe, struct nf_error *error);
 
-/* Replaces the job's nodes. One that is no root gets the parent that its lane has greeted, which
- * must have echoed the challenge. */
+/* Replaces the job's nodes. A node below the root gets the parent that was probed on its lane,
+ * which must have echoed the challenge. */
 bool nf_dataplane_install(struct nf_dataplane *dataplane, struct nf_job *job,
                           const struct nf_node_config *configs, uint32_t count,
                           struct nf_error *error);
@@ -44,10 +46,10 @@ void nf_dataplane_remove(struct nf_dataplane *dataplane, struct nf_job *job);
 uint32_t nf_dataplane_threads(const struct nf_dataplane *dataplane);
 struct nf_worker_counts nf_dataplane_count(struct nf_dataplane *dataplane, uint32_t thread);
 
-/* With the kernel's. */
+/* The sum over all fold threads and the XDP program. */
 struct nf_worker_counts nf_dataplane_total(struct nf_dataplane *dataplane);
 
-/* The bytes that each of its sockets holds. */
+/* The size of each socket's buffer, in bytes. */
 uint32_t nf_dataplane_buffer(const struct nf_dataplane *dataplane);
 
 /* The blocks that each child of these nodes may have in flight without overflowing a socket. */

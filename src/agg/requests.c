@@ -58,7 +58,7 @@ json_t *nf_request_plan(struct nf_dataplane *dataplane, struct nf_job *job, uint
     return NULL;
 }
 
-static bool read_greeting(const json_t *entry, struct nf_greeting *greeting)
+static bool read_greeting(const json_t *entry, struct nf_path_probe *greeting)
 {
     const json_t *sizes = json_object_get(entry, "sizes");
     uint32_t lane = 0;
@@ -81,11 +81,11 @@ json_t *nf_request_greet(struct nf_dataplane *dataplane, struct nf_job *job, con
     json_t *answers = json_array();
 
     for (size_t i = 0; i < nf_min(json_array_size(lanes), NF_LANES_MAX); i++) {
-        struct nf_greeting greeting = {.epoch = (uint16_t)nf_message_count(request, "epoch")};
+        struct nf_path_probe greeting = {.epoch = (uint16_t)nf_message_count(request, "epoch")};
 
         if (!(read_greeting(json_array_get(lanes, i), &greeting) ||
               nf_fail(error, NETFOLD_ERR_INVALID, "the request is malformed")) ||
-            !nf_dataplane_greet(dataplane, job, &greeting, error)) {
+            !nf_dataplane_probe_path(dataplane, job, &greeting, error)) {
             json_decref(answers);
             return NULL;
         }

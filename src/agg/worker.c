@@ -7,21 +7,21 @@
 #include <stdatomic.h>
 #include <string.h>
 
-struct nf_errand {
+struct nf_worker_call {
     void (*run)(struct nf_worker *worker, void *argument);
     void *argument;
 };
 
-static struct nf_seat **link_of(struct nf_worker *worker, uint64_t token)
+static struct nf_job_shard **link_of(struct nf_worker *worker, uint64_t token)
 {
-    struct nf_seat **link = &worker->buckets[token % NF_WORKER_BUCKETS];
+    struct nf_job_shard **link = &worker->buckets[token % NF_WORKER_BUCKETS];
 
     while (*link && (*link)->token != token)
         link = &(*link)->next;
     return link;
 }
 
-/* Only an operation's last block is short. */
+/* Only an operation's last block is shorter than the others. */
 static bool ends_a_sum(const struct nf_packet *packet, const struct nf_node *node)
 {
     const struct nf_header *header = &packet->header;
@@ -30,23 +30,24 @@ static bool ends_a_sum(const struct nf_packet *packet, const struct nf_node *nod
            (header->collective == NF_ALLREDUCE || header->collective == NF_BARRIER);
 }
 
-/* The source counts too: any member of a multicast group could echo for the whole group. */
-static bool answers_challenge(const struct nf_way_up *way, const struct nf_packet *echo,
+/* The source is checked too, because any member of a multicast group could echo for the whole
+ * group. */
+static bool answers_challenge(const struct nf_parent_path *path, const struct nf_packet *echo,
                               const struct nf_address *source)
 {
-    const struct nf_address *parent = &way->route.remote;
+    const struct nf_address *parent = &path->route.remote;
 
     return source->port == parent->port && memcmp(source->ip, parent->ip, sizeof source->ip) == 0 &&
-           CRYPTO_memcmp(echo->payload, way->challenge, sizeof way->challenge) == 0;
+           CRYPTO_memcmp(echo->payload, path->challenge, sizeof path->challenge) == 0;
 }
 
-static enum nf_verdict take_echo(struct nf_way_up *way, const struct nf_packet *echo,
+static enum nf_verdict take_echo(struct nf_parent_path *path, const struct nf_packet *echo,
                                  const struct nf_route *from)
 {
-    if (echo->length == sizeof way->challenge && answers_challenge(way, echo, &from->remote))
-        way->validated = true;
-    else if (echo->length >= NF_BLOCK_MIN && way->validated)
-        nf_echoes_add(&way->echoes, echo);
+    if (echo->length == sizeof path->challenge && answers_challenge(path, echo, &from->remote))
+        path->validated = true;
+    else if (echo->length >= NF_BLOCK_MIN && path->validated)
+        nf_echoes_add(&path->echoes, echo);
     else
         return NF_MALFORMED;
     return NF_ACCEPTED;
@@ -57,85 +58,85 @@ static enum nf_verdict receive(struct nf_receiver *receiver, const struct nf_pac
 {
     struct nf_worker *worker = NF_CONTAINER(receiver, struct nf_worker, receiver);
     const struct nf_header *header = &packet->header;
-    struct nf_seat *seat = *link_of(worker, header->token);
+    struct nf_job_shard *shard = *link_of(worker, header->token);
 
-    if (!seat)
+    if (!shard)
         return NF_UNKNOWN_JOB;
     if (header->lane >= NF_LANES_MAX)
         return NF_MALFORMED;
-    struct nf_way_up *way = &seat->ways[header->lane];
+    struct nf_parent_path *path = &shard->paths[header->lane];
     /* A service that reflects datagrams returns the challenge as a hello. It would return an echo
      * of that too, and so pass for a parent. */
-    if (header->kind == NF_HELLO && way->open && from->handle == way->route.handle)
+    if (header->kind == NF_HELLO && path->open && from->handle == path->route.handle)
         return NF_MALFORMED;
     if (header->kind == NF_HELLO)
-        return nf_echo(&worker->transport.sink, packet, from);
-    if (header->kind == NF_ECHO && way->open && way->epoch == header->epoch)
-        return take_echo(way, packet, from);
-    struct nf_node *node = seat->nodes[header->lane];
+        return nf_echo(&worker->transports.sink, packet, from);
+    if (header->kind == NF_ECHO && path->open && path->epoch == header->epoch)
+        return take_echo(path, packet, from);
+    struct nf_node *node = shard->nodes[header->lane];
     if (!node)
         return NF_STALE;
-    worker->eager = ends_a_sum(packet, node);
+    worker->busy_poll = ends_a_sum(packet, node);
     if (!node->config.shared)
         return nf_node_receive(node, packet, from);
-    nf_tx_queue_make_room(worker->transport.udp->tx_queue);
-    return nf_xdp_receive(node, packet, from, worker->transport.udp->sockets[from->handle].port);
+    nf_tx_queue_make_room(worker->transports.udp->tx_queue);
+    return nf_xdp_receive(node, packet, from, worker->transports.udp->sockets[from->handle].port);
 }
 
-static void *fold(void *argument)
+static void *run_fold_thread(void *argument)
 {
     struct nf_worker *worker = argument;
-    struct nf_transports *transport = &worker->transport;
+    struct nf_transports *transports = &worker->transports;
 
     while (worker->running) {
-        uint64_t ready = worker->eager ? nf_poller_wait_eagerly(&transport->poller, NF_NEVER)
-                                       : nf_poller_wait(&transport->poller, NF_NEVER);
+        uint64_t ready = worker->busy_poll ? nf_poller_wait_eagerly(&transports->poller, NF_NEVER)
+                                           : nf_poller_wait(&transports->poller, NF_NEVER);
 
-        worker->eager = false;
-        nf_transports_poll(transport, ready, &worker->receiver);
-        nf_transports_flush(transport);
+        worker->busy_poll = false;
+        nf_transports_poll(transports, ready, &worker->receiver);
+        nf_transports_flush(transports);
         if (ready & NF_POLLER_WOKEN) {
-            const struct nf_errand *errand = atomic_load(&worker->errand);
+            const struct nf_worker_call *call = atomic_load(&worker->call);
 
-            errand->run(worker, errand->argument);
-            sem_post(&worker->errand_done);
+            call->run(worker, call->argument);
+            sem_post(&worker->call_done);
         }
     }
     return NULL;
 }
 
-static void on_its_thread(struct nf_worker *worker, void (*run)(struct nf_worker *, void *),
-                          void *argument)
+static void call_on_fold_thread(struct nf_worker *worker, void (*run)(struct nf_worker *, void *),
+                                void *argument)
 {
-    struct nf_errand errand = {run, argument};
+    struct nf_worker_call call = {run, argument};
 
-    atomic_store(&worker->errand, &errand);
-    nf_poller_wake(&worker->transport.poller);
-    while (sem_wait(&worker->errand_done) != 0)
+    atomic_store(&worker->call, &call);
+    nf_poller_wake(&worker->transports.poller);
+    while (sem_wait(&worker->call_done) != 0)
         continue;
-    atomic_store(&worker->errand, NULL);
+    atomic_store(&worker->call, NULL);
 }
 
 bool nf_worker_open(struct nf_worker *worker, struct nf_error *error)
 {
     worker->receiver.receive = receive;
-    sem_init(&worker->errand_done, 0, 0);
-    if (!nf_transports_open(&worker->transport, error))
+    sem_init(&worker->call_done, 0, 0);
+    if (!nf_transports_open(&worker->transports, error))
         return false;
-    worker->transport.udp->flush_by_route = true;
+    worker->transports.udp->flush_by_route = true;
     return true;
 }
 
 bool nf_worker_start(struct nf_worker *worker, struct nf_error *error)
 {
     worker->running = true;
-    if (nf_thread_start(&worker->thread, "netfold-fold", fold, worker, error))
+    if (nf_thread_start(&worker->thread, "netfold-fold", run_fold_thread, worker, error))
         return true;
     worker->running = false;
     return false;
 }
 
-static void halt(struct nf_worker *worker, void *argument)
+static void stop_folding(struct nf_worker *worker, void *argument)
 {
     (void)argument;
     worker->running = false;
@@ -144,166 +145,167 @@ static void halt(struct nf_worker *worker, void *argument)
 void nf_worker_close(struct nf_worker *worker)
 {
     if (worker->running) {
-        on_its_thread(worker, halt, NULL);
+        call_on_fold_thread(worker, stop_folding, NULL);
         pthread_join(worker->thread, NULL);
     }
-    nf_transports_close(&worker->transport);
-    sem_destroy(&worker->errand_done);
+    nf_transports_close(&worker->transports);
+    sem_destroy(&worker->call_done);
 }
 
-/* The table changes only while the caller waits, so the caller may read it. */
-bool nf_worker_knows(struct nf_worker *worker, uint64_t token)
+/* The table changes only while the control thread waits for a call, so that thread may read it. */
+bool nf_worker_has_job(struct nf_worker *worker, uint64_t token)
 {
     return *link_of(worker, token) != NULL;
 }
 
-static void link_seat(struct nf_worker *worker, void *argument)
+static void link_shard(struct nf_worker *worker, void *argument)
 {
-    struct nf_seat *seat = argument;
+    struct nf_job_shard *shard = argument;
 
-    seat->next = NULL;
-    *link_of(worker, seat->token) = seat;
+    shard->next = NULL;
+    *link_of(worker, shard->token) = shard;
 }
 
-void nf_worker_add(struct nf_worker *worker, struct nf_seat *seat)
+void nf_worker_add(struct nf_worker *worker, struct nf_job_shard *shard)
 {
-    on_its_thread(worker, link_seat, seat);
+    call_on_fold_thread(worker, link_shard, shard);
 }
 
-struct clearance {
-    struct nf_seat *seat;
-    bool stays;
+struct clear_request {
+    struct nf_job_shard *shard;
+    bool keeps_job;
     uint16_t epoch;
-    struct nf_node *nodes[NF_LANES_MAX]; /* gets those that it had */
+    struct nf_node *nodes[NF_LANES_MAX]; /* Output: the nodes that were taken out. */
 };
 
-static void clear_seat(struct nf_worker *worker, void *argument)
+static void clear_shard(struct nf_worker *worker, void *argument)
 {
-    struct clearance *clearance = argument;
-    struct nf_seat *seat = clearance->seat;
+    struct clear_request *request = argument;
+    struct nf_job_shard *shard = request->shard;
 
-    if (!clearance->stays)
-        *link_of(worker, seat->token) = seat->next;
-    memcpy(clearance->nodes, seat->nodes, sizeof seat->nodes);
-    memset(seat->nodes, 0, sizeof seat->nodes);
-    for (struct nf_way_up *way = seat->ways; way < seat->ways + NF_LANES_MAX; way++) {
-        if (way->open && !(clearance->stays && way->epoch == clearance->epoch)) {
-            nf_udp_remove_socket(worker->transport.udp, way->route.handle);
-            way->open = false;
+    if (!request->keeps_job)
+        *link_of(worker, shard->token) = shard->next;
+    memcpy(request->nodes, shard->nodes, sizeof shard->nodes);
+    memset(shard->nodes, 0, sizeof shard->nodes);
+    for (struct nf_parent_path *path = shard->paths; path < shard->paths + NF_LANES_MAX; path++) {
+        if (path->open && !(request->keeps_job && path->epoch == request->epoch)) {
+            nf_udp_remove_socket(worker->transports.udp, path->route.handle);
+            path->open = false;
         }
     }
 }
 
-/* Freeing takes time, so it is not left to the fold thread. */
-static void clear(struct nf_worker *worker, struct clearance *clearance)
+/* Freeing nodes is slow, so the control thread does it. */
+static void clear(struct nf_worker *worker, struct clear_request *request)
 {
-    on_its_thread(worker, clear_seat, clearance);
+    call_on_fold_thread(worker, clear_shard, request);
     for (uint32_t lane = 0; lane < NF_LANES_MAX; lane++)
-        nf_node_destroy(clearance->nodes[lane]);
+        nf_node_destroy(request->nodes[lane]);
 }
 
-void nf_worker_remove(struct nf_worker *worker, struct nf_seat *seat)
+void nf_worker_remove(struct nf_worker *worker, struct nf_job_shard *shard)
 {
-    clear(worker, &(struct clearance){seat});
+    clear(worker, &(struct clear_request){shard});
 }
 
-void nf_worker_clear(struct nf_worker *worker, struct nf_seat *seat, uint16_t epoch)
+void nf_worker_clear(struct nf_worker *worker, struct nf_job_shard *shard, uint16_t epoch)
 {
-    clear(worker, &(struct clearance){seat, true, epoch});
+    clear(worker, &(struct clear_request){shard, true, epoch});
 }
 
-struct visit {
-    struct nf_seat *seat;
-    struct nf_greeting *greeting;
+struct probe_request {
+    struct nf_job_shard *shard;
+    struct nf_path_probe *probe;
     struct nf_address local;
     struct nf_udp_options options;
     struct nf_error *error;
     bool ok;
 };
 
-/* Points the way at the greeting's parent, with a new challenge. A node of the running plan has its
+/* Points the path at the probe's parent, with a new challenge. A node of the running plan has its
  * own copy of the route, and goes on using the socket. */
-static bool aim_way(struct nf_worker *worker, struct nf_way_up *way, const struct visit *visit)
+static bool reset_path(struct nf_worker *worker, struct nf_parent_path *path,
+                       const struct probe_request *request)
 {
-    uint32_t socket = way->route.handle;
+    uint32_t socket = path->route.handle;
     uint8_t challenge[NF_CHALLENGE_SIZE];
 
-    if (!nf_random_bytes(challenge, sizeof challenge, visit->error))
+    if (!nf_random_bytes(challenge, sizeof challenge, request->error))
         return false;
-    if (!way->open) {
+    if (!path->open) {
         const struct nf_udp_socket *udp =
-            nf_udp_add_socket(worker->transport.udp, NF_UDP, visit->local, (struct nf_ports){0},
-                              visit->options, visit->error);
+            nf_udp_add_socket(worker->transports.udp, NF_UDP, request->local, (struct nf_ports){0},
+                              request->options, request->error);
 
         if (!udp)
             return false;
-        socket = (uint32_t)(udp - worker->transport.udp->sockets);
+        socket = (uint32_t)(udp - worker->transports.udp->sockets);
     }
-    *way = (struct nf_way_up){
-        true, visit->greeting->epoch, {visit->greeting->parent, .handle = socket}};
-    memcpy(way->challenge, challenge, sizeof challenge);
+    *path = (struct nf_parent_path){
+        true, request->probe->epoch, {request->probe->parent, .handle = socket}};
+    memcpy(path->challenge, challenge, sizeof challenge);
     return true;
 }
 
-static void greet(struct nf_worker *worker, void *argument)
+static void probe_path(struct nf_worker *worker, void *argument)
 {
     static const char zeros[NF_BLOCK_MAX];
-    struct visit *visit = argument;
-    struct nf_greeting *greeting = visit->greeting;
-    struct nf_way_up *way = &visit->seat->ways[greeting->lane];
-    struct nf_sink *sink = &worker->transport.sink;
+    struct probe_request *request = argument;
+    struct nf_path_probe *probe = request->probe;
+    struct nf_parent_path *path = &request->shard->paths[probe->lane];
+    struct nf_sink *sink = &worker->transports.sink;
     struct nf_header hello = {
-        visit->seat->token,     .epoch = greeting->epoch,       .lane = greeting->lane,
-        .flow = greeting->flow, .version = NF_PROTOCOL_VERSION, .kind = NF_HELLO};
+        request->shard->token, .epoch = probe->epoch,          .lane = probe->lane,
+        .flow = probe->flow,   .version = NF_PROTOCOL_VERSION, .kind = NF_HELLO};
 
-    visit->ok = (way->open && way->epoch == greeting->epoch) || aim_way(worker, way, visit);
-    if (!visit->ok)
+    request->ok = (path->open && path->epoch == probe->epoch) || reset_path(worker, path, request);
+    if (!request->ok)
         return;
-    greeting->echoes = way->echoes;
-    if (!way->validated)
-        sink->send(sink, &(struct nf_send){&way->route, &hello, way->challenge,
-                                           sizeof way->challenge, 1, false});
-    for (size_t i = 0; way->validated && i < NF_HELLO_SIZES_MAX && greeting->sizes[i] > 0; i++)
-        sink->send(sink,
-                   &(struct nf_send){&way->route, &hello, zeros, greeting->sizes[i], 1, false});
-    nf_transports_flush(&worker->transport);
+    probe->echoes = path->echoes;
+    if (!path->validated)
+        sink->send(sink, &(struct nf_send){&path->route, &hello, path->challenge,
+                                           sizeof path->challenge, 1, false});
+    for (size_t i = 0; path->validated && i < NF_HELLO_SIZES_MAX && probe->sizes[i] > 0; i++)
+        sink->send(sink, &(struct nf_send){&path->route, &hello, zeros, probe->sizes[i], 1, false});
+    nf_transports_flush(&worker->transports);
 }
 
-bool nf_worker_greet(struct nf_worker *worker, struct nf_seat *seat, struct nf_greeting *greeting,
-                     struct nf_address local, struct nf_udp_options options, struct nf_error *error)
+bool nf_worker_probe_path(struct nf_worker *worker, struct nf_job_shard *shard,
+                          struct nf_path_probe *probe, struct nf_address local,
+                          struct nf_udp_options options, struct nf_error *error)
 {
-    struct visit visit = {seat, greeting, local, options, error};
+    struct probe_request request = {shard, probe, local, options, error};
 
-    on_its_thread(worker, greet, &visit);
-    return visit.ok;
+    call_on_fold_thread(worker, probe_path, &request);
+    return request.ok;
 }
 
 struct nf_node *nf_worker_make_node(struct nf_worker *worker, struct nf_xdp_region *region,
                                     const struct nf_node_config *config)
 {
-    struct nf_sink *sink = &worker->transport.sink;
+    struct nf_sink *sink = &worker->transports.sink;
 
     return region->memory ? nf_xdp_make_node(region, config, sink, &worker->counters)
                           : nf_node_create(config, sink, &worker->counters);
 }
 
-struct delivery {
+struct install_request {
     struct nf_node **place;
     struct nf_node *node;
 };
 
-static void deliver(struct nf_worker *worker, void *argument)
+static void install_node(struct nf_worker *worker, void *argument)
 {
-    const struct delivery *delivery = argument;
+    const struct install_request *request = argument;
 
     (void)worker;
-    *delivery->place = delivery->node;
+    *request->place = request->node;
 }
 
-void nf_worker_install(struct nf_worker *worker, struct nf_seat *seat, uint32_t lane,
+void nf_worker_install(struct nf_worker *worker, struct nf_job_shard *shard, uint32_t lane,
                        struct nf_node *node)
 {
-    on_its_thread(worker, deliver, &(struct delivery){&seat->nodes[lane], node});
+    call_on_fold_thread(worker, install_node, &(struct install_request){&shard->nodes[lane], node});
 }
 
 static void copy_counts(struct nf_worker *worker, void *argument)
@@ -312,13 +314,13 @@ static void copy_counts(struct nf_worker *worker, void *argument)
 
     counts->counters = worker->counters;
     memcpy(counts->verdicts, worker->receiver.verdicts, sizeof counts->verdicts);
-    counts->refused = nf_tx_queue_refused(worker->transport.udp->tx_queue);
+    counts->refused = nf_tx_queue_refused(worker->transports.udp->tx_queue);
 }
 
 struct nf_worker_counts nf_worker_count(struct nf_worker *worker)
 {
     struct nf_worker_counts counts = {0};
 
-    on_its_thread(worker, copy_counts, &counts);
+    call_on_fold_thread(worker, copy_counts, &counts);
     return counts;
 }

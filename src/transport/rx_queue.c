@@ -10,7 +10,7 @@
 #define MESSAGES 32
 /* Fewer whole GRO batches are read at a time, so that they are folded from the cache. */
 #define BATCHES 16
-#define BATCH_SIZE 16384 /* a message at least this large counts as one */
+#define BATCH_SIZE 16384 /* A message of at least this size counts as a GRO batch. */
 /* The extra line keeps the buffers out of each other's cache sets. */
 #define MESSAGE_SIZE (65536 + NF_CACHE_LINE)
 #define CONTROL_SIZE 128
@@ -23,22 +23,22 @@ struct nf_rx_queue {
         union nf_sockaddr name;
         _Alignas(struct cmsghdr) char control[CONTROL_SIZE];
     } envelopes[MESSAGES];
-    bool in_batches; /* the last read brought one */
+    bool in_batches; /* The last read returned a GRO batch. */
 };
 
 /* What the kernel says about one message. */
 struct arrival {
     struct nf_route from;
-    size_t segment; /* the size of each datagram in it but the last */
+    size_t segment; /* The size of each of its datagrams but the last. */
     bool marked;
 };
 
-static void reset(struct nf_rx_queue *rx_queue, int index)
+static void reset(struct nf_rx_queue *queue, int index)
 {
-    struct envelope *envelope = &rx_queue->envelopes[index];
+    struct envelope *envelope = &queue->envelopes[index];
 
-    envelope->part = (struct iovec){rx_queue->buffers[index], MESSAGE_SIZE};
-    rx_queue->messages[index].msg_hdr = (struct msghdr){
+    envelope->part = (struct iovec){queue->buffers[index], MESSAGE_SIZE};
+    queue->messages[index].msg_hdr = (struct msghdr){
         .msg_name = &envelope->name,
         .msg_namelen = sizeof envelope->name,
         .msg_iov = &envelope->part,
@@ -50,14 +50,14 @@ static void reset(struct nf_rx_queue *rx_queue, int index)
 
 struct nf_rx_queue *nf_rx_queue_create(void)
 {
-    struct nf_rx_queue *rx_queue = aligned_alloc(NF_CACHE_LINE, sizeof *rx_queue);
+    struct nf_rx_queue *queue = aligned_alloc(NF_CACHE_LINE, sizeof *queue);
 
-    if (!rx_queue)
+    if (!queue)
         return NULL;
-    rx_queue->in_batches = true;
+    queue->in_batches = true;
     for (int i = 0; i < MESSAGES; i++)
-        reset(rx_queue, i);
-    return rx_queue;
+        reset(queue, i);
+    return queue;
 }
 
 static void read_control(const struct cmsghdr *control, struct arrival *arrival)
@@ -114,16 +114,16 @@ static void deliver(struct mmsghdr *message, uint32_t index, struct nf_receiver 
     } while (left > 0);
 }
 
-void nf_rx_queue_read(struct nf_rx_queue *rx_queue, const struct nf_udp_socket *udp, uint32_t index,
+void nf_rx_queue_read(struct nf_rx_queue *queue, const struct nf_udp_socket *udp, uint32_t index,
                       struct nf_receiver *receiver)
 {
-    unsigned wanted = rx_queue->in_batches ? BATCHES : MESSAGES;
-    int count = recvmmsg(udp->fd, rx_queue->messages, wanted, MSG_DONTWAIT, NULL);
+    unsigned wanted = queue->in_batches ? BATCHES : MESSAGES;
+    int count = recvmmsg(udp->fd, queue->messages, wanted, MSG_DONTWAIT, NULL);
 
-    rx_queue->in_batches = false;
+    queue->in_batches = false;
     for (int i = 0; i < count; i++) {
-        rx_queue->in_batches |= rx_queue->messages[i].msg_len >= BATCH_SIZE;
-        deliver(&rx_queue->messages[i], index, receiver);
-        reset(rx_queue, i);
+        queue->in_batches |= queue->messages[i].msg_len >= BATCH_SIZE;
+        deliver(&queue->messages[i], index, receiver);
+        reset(queue, i);
     }
 }

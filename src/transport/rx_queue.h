@@ -1,4 +1,5 @@
-/* Reads many datagrams in one call, and takes GRO batches and runs of bare headers apart. */
+/* UDP's receive queue. It reads many datagrams in one system call, and splits GRO batches and runs
+ * of bare headers into packets. */
 #ifndef NF_TRANSPORT_RX_QUEUE_H
 #define NF_TRANSPORT_RX_QUEUE_H
 
@@ -10,9 +11,9 @@ struct nf_rx_queue;
 /* Returns NULL without memory; free() frees it. */
 struct nf_rx_queue *nf_rx_queue_create(void);
 
-/* Hands over what one read of the socket brings. `index` goes into each route. An ECN mark
+/* Reads the socket once, and delivers the packets. `index` becomes each route's handle. An ECN mark
  * arrives as the flag NF_CONGESTED. */
-void nf_rx_queue_read(struct nf_rx_queue *rx_queue, const struct nf_udp_socket *udp, uint32_t index,
+void nf_rx_queue_read(struct nf_rx_queue *queue, const struct nf_udp_socket *udp, uint32_t index,
                       struct nf_receiver *receiver);
 
 #endif

@@ -8,7 +8,7 @@
 #include <string.h>
 
 #define BATCHES_MAX 192
-#define RECENT_SIZE 256 /* a power of two */
+#define RECENT_SIZE 256 /* A power of two. */
 #define COPIES_SIZE (256 * NF_KIB)
 #define CONTROL_SIZE (CMSG_SPACE(sizeof(uint16_t)) + CMSG_SPACE(sizeof(struct in6_pktinfo)))
 
@@ -17,12 +17,12 @@ struct batch {
     struct nf_route route;
     uint32_t packet_size;
     uint32_t packets;
-    uint32_t room; /* packets that may still join */
+    uint32_t room; /* How many more packets may join. */
     uint32_t parts;
-    struct nf_header *last_bare; /* the copy of its last packet, if that is a bare header */
-    uint32_t merged;             /* bare headers that have joined runs, and are not in `packets` */
-    struct batch *next;          /* for the same route */
-    bool follows;                /* it is another's `next` */
+    struct nf_header *last_bare; /* The copy of the last packet, if that is a bare header. */
+    uint32_t merged;             /* Bare headers merged into runs. `packets` omits them. */
+    struct batch *next;          /* The next batch for the same route. */
+    bool follows;                /* This is some other batch's `next`. */
     union nf_sockaddr name;
     _Alignas(struct cmsghdr) char control[CONTROL_SIZE];
     struct iovec part[2 * NF_BATCH_PACKETS_MAX];
@@ -34,7 +34,7 @@ struct nf_tx_queue {
     uint64_t refused;
     uint32_t count;
     size_t copied;
-    /* By the hash of a route: the last batch made for that hash, if it is below `count`. */
+    /* For each hash of a route, the index of its latest batch. It is valid if below `count`. */
     uint8_t recent[RECENT_SIZE];
     struct mmsghdr messages[BATCHES_MAX];
     struct batch batches[BATCHES_MAX];
@@ -82,21 +82,21 @@ static struct msghdr describe(struct batch *batch, int family)
 }
 
 /* Sends the first `count` messages, which share a socket. */
-static void send_messages(struct nf_tx_queue *tx_queue, uint32_t socket, uint32_t count)
+static void send_messages(struct nf_tx_queue *queue, uint32_t socket, uint32_t count)
 {
-    struct nf_udp_socket *udp = &tx_queue->sockets[socket];
+    struct nf_udp_socket *udp = &queue->sockets[socket];
 
     for (uint32_t first = 0; first < count;) {
-        int sent = sendmmsg(udp->fd, &tx_queue->messages[first], count - first, 0);
+        int sent = sendmmsg(udp->fd, &queue->messages[first], count - first, 0);
 
         if (sent > 0) {
             first += (uint32_t)sent;
         } else if (errno != EINTR) {
-            const union nf_sockaddr *name = tx_queue->messages[first++].msg_hdr.msg_name;
+            const union nf_sockaddr *name = queue->messages[first++].msg_hdr.msg_name;
 
-            /* EIO: the device cannot checksum batches. The repairs will go one by one. */
+            /* EIO means that the device cannot checksum a batch, so retransmit without GSO. */
             udp->gso &= errno != EIO;
-            tx_queue->refused += NF_CONTAINER(name, struct batch, name)->packets;
+            queue->refused += NF_CONTAINER(name, struct batch, name)->packets;
         }
     }
 }
@@ -111,79 +111,76 @@ static struct msghdr message_for(struct batch *batch, int family)
     return message;
 }
 
-static void flush(struct nf_tx_queue *tx_queue, bool by_route)
+static void flush(struct nf_tx_queue *queue, bool by_route)
 {
     uint32_t socket = 0;
     uint32_t count = 0;
 
-    for (struct batch *head = tx_queue->batches; head < tx_queue->batches + tx_queue->count;
-         head++) {
+    for (struct batch *head = queue->batches; head < queue->batches + queue->count; head++) {
         if (by_route && head->follows)
             continue;
         if (head->route.handle != socket) {
-            send_messages(tx_queue, socket, count);
+            send_messages(queue, socket, count);
             socket = head->route.handle;
             count = 0;
         }
         for (struct batch *batch = head; batch; batch = by_route ? batch->next : NULL)
-            tx_queue->messages[count++].msg_hdr =
-                message_for(batch, tx_queue->sockets[socket].family);
+            queue->messages[count++].msg_hdr = message_for(batch, queue->sockets[socket].family);
     }
-    send_messages(tx_queue, socket, count);
-    tx_queue->count = 0;
-    tx_queue->copied = 0;
+    send_messages(queue, socket, count);
+    queue->count = 0;
+    queue->copied = 0;
 }
 
-void nf_tx_queue_flush(struct nf_tx_queue *tx_queue)
+void nf_tx_queue_flush(struct nf_tx_queue *queue)
 {
-    flush(tx_queue, false);
+    flush(queue, false);
 }
 
-void nf_tx_queue_flush_by_route(struct nf_tx_queue *tx_queue)
+void nf_tx_queue_flush_by_route(struct nf_tx_queue *queue)
 {
-    flush(tx_queue, true);
+    flush(queue, true);
 }
 
-void nf_tx_queue_make_room(struct nf_tx_queue *tx_queue)
+void nf_tx_queue_make_room(struct nf_tx_queue *queue)
 {
-    if (tx_queue->copied > COPIES_SIZE / 2 || tx_queue->count > BATCHES_MAX / 2)
-        nf_tx_queue_flush(tx_queue);
+    if (queue->copied > COPIES_SIZE / 2 || queue->count > BATCHES_MAX / 2)
+        nf_tx_queue_flush(queue);
 }
 
-static uint8_t *recent_of(struct nf_tx_queue *tx_queue, const struct nf_route *route)
+static uint8_t *recent_of(struct nf_tx_queue *queue, const struct nf_route *route)
 {
     uint32_t host = 0;
 
     memcpy(&host, route->remote.ip + 12, sizeof host);
-    return &tx_queue->recent[nf_mix((uint64_t)host << 16 | route->remote.port) % RECENT_SIZE];
+    return &queue->recent[nf_mix((uint64_t)host << 16 | route->remote.port) % RECENT_SIZE];
 }
 
 /* The batch that is still open for a route. Routes that share a hash fall back on a search. */
-static struct batch *last_batch(struct nf_tx_queue *tx_queue, const struct nf_route *route)
+static struct batch *last_batch(struct nf_tx_queue *queue, const struct nf_route *route)
 {
-    uint32_t recent = *recent_of(tx_queue, route);
+    uint32_t recent = *recent_of(queue, route);
 
-    for (uint32_t i = recent < tx_queue->count ? recent + 1 : 0; i-- > 0;) {
-        if (memcmp(&tx_queue->batches[i].route, route, sizeof *route) == 0)
-            return &tx_queue->batches[i];
+    for (uint32_t i = recent < queue->count ? recent + 1 : 0; i-- > 0;) {
+        if (memcmp(&queue->batches[i].route, route, sizeof *route) == 0)
+            return &queue->batches[i];
     }
     return NULL;
 }
 
-/* Returns `batch`, which is the route's last or NULL, if the packet fits in it, or else a new one.
- */
-static struct batch *batch_for(struct nf_tx_queue *tx_queue, struct batch *batch,
+/* `batch` is the route's last, or NULL. Returns it if the packet fits, and otherwise a new one. */
+static struct batch *batch_for(struct nf_tx_queue *queue, struct batch *batch,
                                const struct nf_send *send, uint32_t size)
 {
-    /* A bare header is not worth ending a batch of blocks for: it starts one for its like. */
+    /* A shorter packet closes a batch. A bare header is not worth that, and starts its own. */
     if (batch && batch->room > 0 && size <= batch->packet_size &&
         (send->length > 0 || size == batch->packet_size))
         return batch;
-    if (tx_queue->count == BATCHES_MAX)
-        nf_tx_queue_flush(tx_queue);
-    *recent_of(tx_queue, send->route) = (uint8_t)tx_queue->count;
-    struct batch *before = tx_queue->count > 0 ? batch : NULL;
-    batch = &tx_queue->batches[tx_queue->count++];
+    if (queue->count == BATCHES_MAX)
+        nf_tx_queue_flush(queue);
+    *recent_of(queue, send->route) = (uint8_t)queue->count;
+    struct batch *before = queue->count > 0 ? batch : NULL;
+    batch = &queue->batches[queue->count++];
     batch->next = NULL;
     batch->follows = before != NULL;
     if (before)
@@ -193,7 +190,7 @@ static struct batch *batch_for(struct nf_tx_queue *tx_queue, struct batch *batch
     batch->packets = batch->parts = batch->merged = 0;
     batch->room = (uint32_t)nf_min(NF_BATCH_BYTES_MAX / size, NF_BATCH_PACKETS_MAX);
     batch->room = (uint32_t)nf_min(batch->room, send->batch);
-    if (batch->room == 0 || !tx_queue->sockets[send->route->handle].gso)
+    if (batch->room == 0 || !queue->sockets[send->route->handle].gso)
         batch->room = 1;
     return batch;
 }
@@ -208,21 +205,21 @@ static void append(struct batch *batch, const void *bytes, size_t size)
         batch->part[batch->parts++] = (struct iovec){(void *)bytes, size};
 }
 
-static void *copy(struct nf_tx_queue *tx_queue, const void *bytes, size_t size)
+static void *copy(struct nf_tx_queue *queue, const void *bytes, size_t size)
 {
-    tx_queue->copied += size;
-    return memcpy(tx_queue->copies + tx_queue->copied - size, bytes, size);
+    queue->copied += size;
+    return memcpy(queue->copies + queue->copied - size, bytes, size);
 }
 
-/* It is aligned, so that it can be made a run where it lies. */
-static struct nf_header *copy_bare(struct nf_tx_queue *tx_queue, const struct nf_header *header)
+/* The copy is aligned, so that it can be extended into a run in place. */
+static struct nf_header *copy_bare(struct nf_tx_queue *queue, const struct nf_header *header)
 {
-    tx_queue->copied =
-        nf_divide_up(tx_queue->copied, _Alignof(struct nf_header)) * _Alignof(struct nf_header);
-    return copy(tx_queue, header, sizeof *header);
+    queue->copied =
+        nf_divide_up(queue->copied, _Alignof(struct nf_header)) * _Alignof(struct nf_header);
+    return copy(queue, header, sizeof *header);
 }
 
-/* With its framing, a bare header would take 5% of what a block takes of the link. */
+/* Merges consecutive bare headers, since each would take 5% of the link time of a full block. */
 static bool join_run(struct batch *batch, const struct nf_send *send)
 {
     if (send->length > 0 || !batch || !batch->last_bare ||
@@ -233,25 +230,25 @@ static bool join_run(struct batch *batch, const struct nf_send *send)
     return true;
 }
 
-void nf_tx_queue_add(struct nf_tx_queue *tx_queue, const struct nf_send *send)
+void nf_tx_queue_add(struct nf_tx_queue *queue, const struct nf_send *send)
 {
     uint32_t size = NF_HEADER_SIZE + send->length;
 
-    if (tx_queue->copied + size > COPIES_SIZE)
-        nf_tx_queue_flush(tx_queue);
-    struct batch *batch = last_batch(tx_queue, send->route);
+    if (queue->copied + size > COPIES_SIZE)
+        nf_tx_queue_flush(queue);
+    struct batch *batch = last_batch(queue, send->route);
     if (join_run(batch, send))
         return;
-    batch = batch_for(tx_queue, batch, send, size);
+    batch = batch_for(queue, batch, send, size);
     batch->last_bare = NULL;
     if (send->length == 0) {
-        batch->last_bare = copy_bare(tx_queue, send->header);
+        batch->last_bare = copy_bare(queue, send->header);
         append(batch, batch->last_bare, size);
     } else if (send->zero_copy && send->payload == send->header + 1) {
         append(batch, send->header, size);
     } else {
-        append(batch, copy(tx_queue, send->header, NF_HEADER_SIZE), NF_HEADER_SIZE);
-        append(batch, send->zero_copy ? send->payload : copy(tx_queue, send->payload, send->length),
+        append(batch, copy(queue, send->header, NF_HEADER_SIZE), NF_HEADER_SIZE);
+        append(batch, send->zero_copy ? send->payload : copy(queue, send->payload, send->length),
                send->length);
     }
     batch->packets++;
@@ -265,21 +262,21 @@ static void add_from_sink(struct nf_sink *sink, const struct nf_send *send)
 
 struct nf_tx_queue *nf_tx_queue_create(struct nf_udp_socket *sockets)
 {
-    struct nf_tx_queue *tx_queue = calloc(1, sizeof *tx_queue);
+    struct nf_tx_queue *queue = calloc(1, sizeof *queue);
 
-    if (tx_queue) {
-        tx_queue->sink.send = add_from_sink;
-        tx_queue->sockets = sockets;
+    if (queue) {
+        queue->sink.send = add_from_sink;
+        queue->sockets = sockets;
     }
-    return tx_queue;
+    return queue;
 }
 
-struct nf_sink *nf_tx_queue_sink(struct nf_tx_queue *tx_queue)
+struct nf_sink *nf_tx_queue_sink(struct nf_tx_queue *queue)
 {
-    return &tx_queue->sink;
+    return &queue->sink;
 }
 
-uint64_t nf_tx_queue_refused(const struct nf_tx_queue *tx_queue)
+uint64_t nf_tx_queue_refused(const struct nf_tx_queue *queue)
 {
-    return tx_queue->refused;
+    return queue->refused;
 }

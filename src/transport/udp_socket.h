@@ -10,15 +10,15 @@
 #define NF_BUFFER_MAX (1U << 29)
 
 struct nf_udp_options {
-    uint32_t buffer; /* bytes to ask for, in each direction */
-    bool batching;   /* use GSO and GRO where the kernel has them */
+    uint32_t buffer; /* The bytes to ask for, in each direction. */
+    bool batching;   /* Use GSO and GRO where the kernel has them. */
 };
 
 struct nf_udp_socket {
     int fd;
     int family;
     uint16_t port;
-    uint32_t buffer; /* the smaller of the two that it got, as the kernel counts */
+    uint32_t buffer; /* The smaller of its two buffers, in bytes as the kernel counts them. */
     bool gso;
 };
 

@@ -1,6 +1,6 @@
 netfold_layer(xdp
   USES nf_transport nf_util
-  SOURCES lane.c without.c)
+  SOURCES lane.c stubs.c)
 netfold_loads(nf_xdp BPF bpf)
 
 if(BPF_FOUND)

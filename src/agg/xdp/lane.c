@@ -6,7 +6,7 @@
 #include <sched.h>
 #include <string.h>
 
-#define SPINS 1000 /* a real-time kernel can interrupt its own side too */
+#define SPINS 1000 /* Then yield: a real-time kernel can preempt its own engine too. */
 
 struct nf_node *nf_xdp_make_node(struct nf_xdp_region *region, const struct nf_node_config *config,
                                  struct nf_sink *sink, struct nf_counters *counters)
@@ -32,16 +32,16 @@ static void lock(struct nf_xdp_lane *lane)
     }
 }
 
-static void note_ends(struct nf_xdp_lane *lane, uint32_t neighbour, const struct nf_route *from,
-                      uint16_t port)
+static void record_endpoints(struct nf_xdp_lane *lane, uint32_t neighbour,
+                             const struct nf_route *from, uint16_t port)
 {
-    struct nf_xdp_ends ends = {.remote_port = htons(from->remote.port), htons(port)};
+    struct nf_xdp_endpoints endpoints = {.remote_port = htons(from->remote.port), htons(port)};
 
-    memcpy(ends.remote, from->remote.ip, sizeof ends.remote);
-    memcpy(ends.local, from->local, sizeof ends.local);
-    if (memcmp(&ends, &lane->ways[neighbour].ends, sizeof ends) == 0)
+    memcpy(endpoints.remote, from->remote.ip, sizeof endpoints.remote);
+    memcpy(endpoints.local, from->local, sizeof endpoints.local);
+    if (memcmp(&endpoints, &lane->paths[neighbour].endpoints, sizeof endpoints) == 0)
         return;
-    lane->ways[neighbour].ends = ends;
+    lane->paths[neighbour].endpoints = endpoints;
     nf_xdp_forget_link(lane, neighbour);
 }
 
@@ -54,12 +54,12 @@ enum nf_verdict nf_xdp_receive(struct nf_node *node, const struct nf_packet *pac
     lock(lane);
     enum nf_verdict verdict = nf_node_receive(node, packet, from);
     if (verdict == NF_ACCEPTED && kind == NF_CONTRIBUTION)
-        note_ends(lane, packet->header.child, from, port);
+        record_endpoints(lane, packet->header.child, from, port);
     else if (verdict == NF_ACCEPTED && kind == NF_PROBE && !lane->deferred)
-        nf_xdp_forget_link(lane, packet->header.child); /* it may have come by another */
+        nf_xdp_forget_link(lane, packet->header.child); /* The child may have changed links. */
     else if (verdict == NF_ACCEPTED && kind != NF_PROBE &&
              memcmp(&from->remote, &node->config.parent.remote, sizeof from->remote) == 0)
-        note_ends(lane, NF_PARENT, from, port);
+        record_endpoints(lane, NF_PARENT, from, port);
     __atomic_store_n(&lane->locked, false, __ATOMIC_RELEASE);
     return verdict;
 }

@@ -4,7 +4,7 @@
 
 #include "agg/xdp/xdp.h"
 
-/* Like nf_node_create(), for nodes that together are within the job's memory. */
+/* Like nf_node_create(), but in the region. The caller has checked that all the job's nodes fit. */
 struct nf_node *nf_xdp_make_node(struct nf_xdp_region *region, const struct nf_node_config *config,
                                  struct nf_sink *sink, struct nf_counters *counters);
 

@@ -20,7 +20,8 @@
 #include <sys/utsname.h>
 #include <unistd.h>
 
-/* Of Linux 6.6, whose headers the build may lack. Only such a link ends with its process. */
+/* These are from Linux 6.6, whose headers the build may lack. Unlike an older tc filter, a tcx link
+ * is removed when its process ends. */
 #define TCX_INGRESS 46
 #define TCX_FIRST (1U << 3)
 #define JOBS_MAX (1 << 20)
@@ -56,7 +57,7 @@ struct nf_xdp {
 
 /* ---- Refusals ---- */
 
-/* Without the last, the verifier would refuse the program's arithmetic, and not say why. */
+/* Without CAP_PERFMON, the verifier would refuse the program's arithmetic, and not say why. */
 static bool check_privileges(struct nf_error *error)
 {
     static const struct {
@@ -143,12 +144,12 @@ static bool load_program(struct nf_xdp *xdp, uint64_t jobs, struct nf_error *err
 
 /* ---- Interfaces ---- */
 
-static bool ask_about(const char *name, unsigned long question, struct ifreq *request)
+static bool query_interface(const char *name, unsigned long command, struct ifreq *request)
 {
     int fd = socket(AF_INET, SOCK_DGRAM | SOCK_CLOEXEC, 0);
 
     snprintf(request->ifr_name, sizeof request->ifr_name, "%s", name);
-    bool answered = ioctl(fd, question, request) == 0;
+    bool answered = ioctl(fd, command, request) == 0;
     nf_close(&fd);
     return answered;
 }
@@ -157,14 +158,15 @@ static bool is_ethernet(const char *name)
 {
     struct ifreq request = {0};
 
-    return ask_about(name, SIOCGIFHWADDR, &request) && request.ifr_hwaddr.sa_family == ARPHRD_ETHER;
+    return query_interface(name, SIOCGIFHWADDR, &request) &&
+           request.ifr_hwaddr.sa_family == ARPHRD_ETHER;
 }
 
 static bool is_veth(const char *name)
 {
     struct ethtool_drvinfo about = {ETHTOOL_GDRVINFO};
 
-    return ask_about(name, SIOCETHTOOL, &(struct ifreq){.ifr_data = (void *)&about}) &&
+    return query_interface(name, SIOCETHTOOL, &(struct ifreq){.ifr_data = (void *)&about}) &&
            strcmp(about.driver, "veth") == 0;
 }
 
@@ -200,7 +202,7 @@ static bool read_interfaces(struct nf_xdp *xdp, const char *interfaces, struct n
     return ok;
 }
 
-/* A link never replaces a program. Returns it, or -errno. */
+/* Returns the link, or -errno. A link never replaces a program that is attached already. */
 static int make_link(const struct nf_xdp *xdp, const char *program, const char *interface,
                      unsigned hook, uint32_t flags)
 {
@@ -211,7 +213,7 @@ static int make_link(const struct nf_xdp *xdp, const char *program, const char *
         (int)if_nametoindex(interface), (enum bpf_attach_type)hook, &options);
 }
 
-/* tc goes first, so that nothing that XDP leaves to it finds it missing. */
+/* The tc program is attached first, because the XDP program passes packets on to it. */
 static bool attach(const struct nf_xdp *xdp, struct nf_xdp_interface *interface,
                    struct nf_error *error)
 {

@@ -8,7 +8,7 @@
 #include <net/if.h>
 
 #define NF_XDP_INTERFACES_MAX 512
-#define NF_XDP_JOB_MEMORY_MAX (256U << 20) /* the verifier limits an offset */
+#define NF_XDP_JOB_MEMORY_MAX (256U << 20) /* The verifier limits the size of an offset. */
 
 struct nf_xdp;
 
@@ -23,12 +23,12 @@ struct nf_xdp *nf_xdp_open(const char *interfaces, uint64_t job_memory, uint64_t
                            struct nf_error *error);
 void nf_xdp_close(struct nf_xdp *xdp);
 
-/* NULL after the last. */
+/* Returns NULL for an index past the last interface. */
 const struct nf_xdp_interface *nf_xdp_interface(const struct nf_xdp *xdp, uint32_t index);
 
 struct nf_xdp_counts nf_xdp_count(const struct nf_xdp *xdp);
 
-/* Memory for one plan's nodes. Zero is none. */
+/* Memory for one plan's nodes. A zeroed struct is a closed region. */
 struct nf_xdp_region {
     char *memory;
     size_t size;

@@ -1,5 +1,5 @@
-/* One packet's step at a node, under the lane's lock. It is all or nothing: what the kernel cannot
- * finish, it has not begun. */
+/* One packet's step at a node, under the lane's lock. It is all or nothing: if the kernel cannot
+ * finish a step, it changes no slot. */
 #ifndef NF_AGG_XDP_BPF_NODE_H
 #define NF_AGG_XDP_BPF_NODE_H
 
@@ -7,31 +7,31 @@
 #include "agg/xdp/bpf/frame.h"
 #include "proto/rules.h"
 
-/* Beside the verdicts. */
+/* What a step returns, in place of a verdict, to pass the packet on. */
 enum {
     FOR_DAEMON = NF_VERDICT_COUNT,
     FOR_TC
 };
 
-/* After so many probes in vain, the routing table gets its say on the way to the parent. */
+/* After this many unanswered probes, forget the parent's link and let the routing table choose. */
 #define UNANSWERED_ON_LINK 2
 
 struct step {
-    struct arrival in;
+    struct rx_frame in;
     struct nf_xdp_lane *lane;
     struct nf_slot *slot;
     struct nf_header *stored;
     struct nf_xdp_counts *counts;
-    void *payload; /* a copy of the arrival's */
+    void *payload; /* A copy of the received payload. */
 };
 
-/* What is to be sent once the lock is free. */
-struct errands {
-    struct departure out;
-    uint64_t takers; /* children that get its header and its payload */
-    uint64_t others; /* and those that get the header alone */
-    bool up;         /* the parent gets both */
-    bool probes;     /* and then this */
+/* The transmit actions of a step. They are carried out after the lock is released. */
+struct tx_actions {
+    struct tx_frame out;
+    uint64_t takers; /* The children that get the header and the payload. */
+    uint64_t others; /* The children that get only the header. */
+    bool up;         /* The parent gets the header and the payload. */
+    bool probes;     /* The parent then gets `probe`. */
     struct nf_header probe;
 };
 
@@ -46,31 +46,32 @@ INLINE bool reaches_parent(const struct step *step)
     return step->in.v6 ? step->lane->reaches_parent[1] : step->lane->reaches_parent[0];
 }
 
-/* ---- What leaves ---- */
+/* ---- Transmit actions ---- */
 
-INLINE void take_stored(struct step *step, struct errands *errands, uint8_t flag)
+INLINE void take_stored(struct step *step, struct tx_actions *actions, uint8_t flag)
 {
-    errands->out.header = *step->stored;
-    errands->out.header.flags |= flag;
+    actions->out.header = *step->stored;
+    actions->out.header.flags |= flag;
 }
 
-INLINE void send_result(struct step *step, struct errands *errands)
+INLINE void send_result(struct step *step, struct tx_actions *actions)
 {
     struct nf_node *node = &step->lane->node;
 
     nf_slot_make_result(node, step->slot, step->stored, false);
-    take_stored(step, errands, 0);
-    errands->takers = node->everyone & nf_slot_takers(step->slot, step->stored);
-    errands->others = node->everyone & ~errands->takers;
+    take_stored(step, actions, 0);
+    actions->takers = node->everyone & nf_slot_takers(step->slot, step->stored);
+    actions->others = node->everyone & ~actions->takers;
     step->counts->result_bytes +=
-        (uint64_t)__builtin_popcountll(errands->takers) * step->slot->length;
+        (uint64_t)__builtin_popcountll(actions->takers) * step->slot->length;
 }
 
-INLINE void follow(struct step *step, struct errands *errands, struct nf_reaction reaction)
+INLINE void apply_reaction(struct step *step, struct tx_actions *actions,
+                           struct nf_reaction reaction)
 {
-    errands->probes = reaction.probes;
-    nf_slot_write_probe(&step->lane->node, step->slot, step->stored, &errands->probe);
-    if (reaction.repeats && (errands->up || errands->takers))
+    actions->probes = reaction.probes;
+    nf_slot_write_probe(&step->lane->node, step->slot, step->stored, &actions->probe);
+    if (reaction.repeats && (actions->up || actions->takers))
         step->counts->resent_bytes += step->slot->length;
 }
 
@@ -86,8 +87,8 @@ INLINE bool is_plain(const struct step *step)
 
 _Static_assert(NETFOLD_INT8 == 0 && NETFOLD_UINT64 == 7, "two types of each size, as above");
 
-/* Mismatches, sparse blocks and ordered folds are the daemon's. `errands` is NULL in XDP. */
-INLINE int take_contribution(struct hook hook, struct step *step, struct errands *errands)
+/* Mismatches, sparse blocks and ordered folds are left to the daemon. `actions` is NULL in XDP. */
+INLINE int take_contribution(struct hook hook, struct step *step, struct tx_actions *actions)
 {
     const struct nf_header *header = &step->in.header;
     struct nf_node *node = &step->lane->node;
@@ -106,7 +107,7 @@ INLINE int take_contribution(struct hook hook, struct step *step, struct errands
         return FOR_DAEMON;
     if (completes && !(node->config.root ? reaches_children(step) : reaches_parent(step)))
         return FOR_DAEMON;
-    if (completes && !errands)
+    if (completes && !actions)
         return FOR_TC;
 
     if (fresh)
@@ -115,23 +116,23 @@ INLINE int take_contribution(struct hook hook, struct step *step, struct errands
     if (slot->giving)
         fold(step->stored + 1, step->payload, step->in.length, header);
     else
-        load_payload(hook, errands, &step->in, step->stored + 1);
+        load_payload(hook, actions, &step->in, step->stored + 1);
     if (step->in.length > 0)
         nf_slot_give(slot, header, step->in.length);
     nf_slot_count(slot, header);
     step->counts->folded_bytes += step->in.length;
 
-    if (errands && completes && node->config.root) {
-        send_result(step, errands);
-    } else if (errands && completes) {
+    if (actions && completes && node->config.root) {
+        send_result(step, actions);
+    } else if (actions && completes) {
         nf_slot_make_partial(node, slot, step->stored);
-        take_stored(step, errands, 0);
-        errands->up = true;
+        take_stored(step, actions, 0);
+        actions->up = true;
     }
     return NF_ACCEPTED;
 }
 
-INLINE int take_probe(struct step *step, struct errands *errands)
+INLINE int take_probe(struct step *step, struct tx_actions *actions)
 {
     const struct nf_header *probe = &step->in.header;
     struct nf_slot *slot = step->slot;
@@ -144,19 +145,19 @@ INLINE int take_probe(struct step *step, struct errands *errands)
     struct nf_reaction reaction = nf_slot_hear_probe(slot, probe);
 
     if (reaction.repeats) {
-        take_stored(step, errands, NF_RESENT);
-        errands->takers = bit & nf_slot_takers(slot, step->stored);
+        take_stored(step, actions, NF_RESENT);
+        actions->takers = bit & nf_slot_takers(slot, step->stored);
     } else {
-        nf_node_write_answer(&step->lane->node, probe, reaction, &errands->out.header);
+        nf_node_write_answer(&step->lane->node, probe, reaction, &actions->out.header);
     }
-    errands->others = bit & ~errands->takers;
-    follow(step, errands, reaction);
+    actions->others = bit & ~actions->takers;
+    apply_reaction(step, actions, reaction);
     return NF_ACCEPTED;
 }
 
-/* ---- The parent's ---- */
+/* ---- The parent's packets ---- */
 
-INLINE int take_from_parent(struct hook hook, struct step *step, struct errands *errands)
+INLINE int take_from_parent(struct hook hook, struct step *step, struct tx_actions *actions)
 {
     const struct nf_header *header = &step->in.header;
 
@@ -167,23 +168,23 @@ INLINE int take_from_parent(struct hook hook, struct step *step, struct errands 
     if (reaction.finishes) {
         nf_slot_adopt_result(step->slot, step->stored, header, step->in.length);
         load_payload(hook, true, &step->in, step->stored + 1);
-        send_result(step, errands);
+        send_result(step, actions);
     } else if (reaction.repeats) {
-        take_stored(step, errands, NF_REPAIRED);
-        errands->up = true;
+        take_stored(step, actions, NF_REPAIRED);
+        actions->up = true;
     }
-    follow(step, errands, reaction);
+    apply_reaction(step, actions, reaction);
     return (int)reaction.verdict;
 }
 
-/* ---- Either ---- */
+/* ---- Packets from any neighbour ---- */
 
 INLINE bool same_words(const void *a, const void *b, size_t size)
 {
     uint32_t differences = 0;
 
 #pragma unroll
-    for (size_t i = 0; i < sizeof(struct nf_xdp_way) / sizeof differences; i++) {
+    for (size_t i = 0; i < sizeof(struct nf_xdp_path) / sizeof differences; i++) {
         if (i < size / sizeof differences)
             differences |= ((const uint32_t *)a)[i] ^ ((const uint32_t *)b)[i];
     }
@@ -195,15 +196,15 @@ INLINE bool same_words(const void *a, const void *b, size_t size)
 INLINE int check_link(struct hook hook, struct step *step, uint64_t neighbour, bool in_tc)
 {
     struct nf_xdp_lane *lane = step->lane;
-    const struct nf_xdp_way *heard = &step->in.way;
+    const struct nf_xdp_path *received = &step->in.path;
 
     if (!is_within(&neighbour, 0, NF_PARENT))
         return FOR_DAEMON;
-    struct nf_xdp_way *way = &lane->ways[neighbour];
-    if (!same_words(&way->ends, &heard->ends, sizeof way->ends))
+    struct nf_xdp_path *path = &lane->paths[neighbour];
+    if (!same_words(&path->endpoints, &received->endpoints, sizeof path->endpoints))
         return FOR_DAEMON;
     if (!in_tc)
-        return same_words(way, heard, sizeof *way) ? NF_ACCEPTED : FOR_TC;
+        return same_words(path, received, sizeof *path) ? NF_ACCEPTED : FOR_TC;
     if (hook.skb->vlan_present) {
         nf_xdp_forget_link(lane, neighbour);
         return FOR_DAEMON;
@@ -211,7 +212,7 @@ INLINE int check_link(struct hook hook, struct step *step, uint64_t neighbour, b
     uint64_t family = step->in.v6;
     if (!is_within(&family, 0, 1))
         return FOR_DAEMON;
-    *way = *heard;
+    *path = *received;
     if (neighbour == NF_PARENT)
         lane->reaches_parent[family] = true;
     else
@@ -219,24 +220,24 @@ INLINE int check_link(struct hook hook, struct step *step, uint64_t neighbour, b
     return NF_ACCEPTED;
 }
 
-/* Returns a verdict, or who is to give one. */
-INLINE int take_step(struct hook hook, struct step *step, struct errands *errands)
+/* Returns a verdict, FOR_DAEMON or FOR_TC. */
+INLINE int take_step(struct hook hook, struct step *step, struct tx_actions *actions)
 {
     const struct nf_header *header = &step->in.header;
     bool from_child = header->kind == NF_CONTRIBUTION || header->kind == NF_PROBE;
 
     if (from_child && header->child >= step->lane->node.config.children)
         return FOR_DAEMON;
-    int link = check_link(hook, step, from_child ? header->child : NF_PARENT, errands);
+    int link = check_link(hook, step, from_child ? header->child : NF_PARENT, actions);
     if (link != NF_ACCEPTED)
         return link;
     if (from_child && !nf_slot_serves(&step->lane->node, step->slot, header->sequence))
         return NF_STALE;
     if (header->kind == NF_CONTRIBUTION)
-        return take_contribution(hook, step, errands);
-    if (!errands)
+        return take_contribution(hook, step, actions);
+    if (!actions)
         return FOR_TC;
-    return from_child ? take_probe(step, errands) : take_from_parent(hook, step, errands);
+    return from_child ? take_probe(step, actions) : take_from_parent(hook, step, actions);
 }
 
 #endif

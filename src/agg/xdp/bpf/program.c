@@ -1,15 +1,15 @@
-/* The kernel's engine. XDP checks each packet, and folds those that end here. tc takes those that
- * draw a reply. Whatever is odd goes on, untouched, to the daemon, which has the same slots. */
+/* The kernel's engine. XDP checks each packet, and folds those that need no reply. tc takes those
+ * that need one. Any unusual packet goes untouched to the daemon, which shares the slots. */
 #include "agg/xdp/bpf/node.h"
 
 #include <linux/pkt_cls.h>
 
-#define SPINS 8192 /* some tens of microseconds */
+#define SPINS 8192 /* Some tens of microseconds. */
 
 /* The daemon sets it before loading: the last place in a region where something may start. */
 const volatile uint32_t last_offset = 0;
 
-/* By token. Each value is an array of one region, whose size the daemon sets too. */
+/* The jobs by token. Each value is an array that holds one region, whose size the daemon sets. */
 struct {
     __uint(type, BPF_MAP_TYPE_HASH_OF_MAPS);
     __uint(map_flags, BPF_F_NO_PREALLOC);
@@ -25,8 +25,8 @@ struct {
 } counts SEC(".maps");
 
 /* A large frame lies in several pages, so each payload is copied here. */
-struct bench {
-    uint64_t taken; /* on a real-time kernel, one program can interrupt another */
+struct scratch {
+    uint64_t taken; /* On a real-time kernel, one program can preempt another. */
     char payload[CHUNKS_MAX * CHUNK];
 };
 
@@ -34,8 +34,8 @@ struct {
     __uint(type, BPF_MAP_TYPE_PERCPU_ARRAY);
     __uint(max_entries, 1);
     __type(key, uint32_t);
-    __type(value, struct bench);
-} benches SEC(".maps");
+    __type(value, struct scratch);
+} scratch_buffers SEC(".maps");
 
 INLINE void *only_value(void *map)
 {
@@ -72,20 +72,20 @@ INLINE bool find_slot(struct step *step)
     return step->counts;
 }
 
-INLINE struct bench *take_bench(struct step *step)
+INLINE struct scratch *acquire_scratch(struct step *step)
 {
-    struct bench *bench = only_value(&benches);
+    struct scratch *scratch = only_value(&scratch_buffers);
 
-    if (!bench || __sync_lock_test_and_set(&bench->taken, true))
+    if (!scratch || __sync_lock_test_and_set(&scratch->taken, true))
         return NULL;
-    step->payload = bench->payload;
-    return bench;
+    step->payload = scratch->payload;
+    return scratch;
 }
 
-INLINE void leave_bench(struct bench *bench)
+INLINE void release_scratch(struct scratch *scratch)
 {
     __asm__ volatile("" ::: "memory");
-    bench->taken = false;
+    scratch->taken = false;
 }
 
 INLINE bool is_for_kernel(const struct step *step)
@@ -102,25 +102,25 @@ INLINE bool is_for_kernel(const struct step *step)
     return header->kind == NF_CONTRIBUTION || header->kind == NF_RESULT ? folds : !lane->deferred;
 }
 
-struct waiting {
+struct lock_attempt {
     struct nf_xdp_lane *lane;
     bool holds;
 };
 
-static long try_lock(uint64_t spin, struct waiting *waiting)
+static long try_lock(uint64_t spin, struct lock_attempt *attempt)
 {
-    volatile uint64_t *locked = &waiting->lane->locked;
+    volatile uint64_t *locked = &attempt->lane->locked;
 
-    waiting->holds = (spin == 0 || !*locked) && !__sync_val_compare_and_swap(locked, false, true);
-    return waiting->holds;
+    attempt->holds = (spin == 0 || !*locked) && !__sync_val_compare_and_swap(locked, false, true);
+    return attempt->holds;
 }
 
 INLINE bool lock(struct nf_xdp_lane *lane)
 {
-    struct waiting waiting = {lane};
+    struct lock_attempt attempt = {lane};
 
-    bpf_loop(SPINS, try_lock, &waiting, 0);
-    return waiting.holds;
+    bpf_loop(SPINS, try_lock, &attempt, 0);
+    return attempt.holds;
 }
 
 INLINE void unlock(struct nf_xdp_lane *lane)
@@ -147,8 +147,8 @@ INLINE int receive(struct xdp_md *xdp, bool single)
 
     if (!read_frame(hook, false, &step.in) || !find_slot(&step) || !is_for_kernel(&step))
         return XDP_PASS;
-    struct bench *bench = take_bench(&step);
-    if (!bench)
+    struct scratch *scratch = acquire_scratch(&step);
+    if (!scratch)
         return XDP_PASS;
     if (load_payload(hook, false, &step.in, step.payload) &&
         is_intact(&step.in, step.payload, single) && lock(step.lane)) {
@@ -156,7 +156,7 @@ INLINE int receive(struct xdp_md *xdp, bool single)
         verdict = take_step(hook, &step, NULL);
         unlock(step.lane);
     }
-    leave_bench(bench);
+    release_scratch(scratch);
     if (verdict == FOR_TC)
         bpf_xdp_store_bytes(xdp, protocol_offset(step.in.v6), &protocol, sizeof protocol);
     return count(&step, (uint64_t)verdict) ? XDP_DROP : XDP_PASS;
@@ -171,7 +171,8 @@ SEC("xdp.frags") int netfold_receive(struct xdp_md *xdp)
     return receive(xdp, false);
 }
 
-/* Native XDP there has the other end cut its batches up. A tap, for one, does not. */
+/* With native XDP on a veth, the peer segments its GSO batches. Other devices, such as a tap, may
+ * deliver them whole. */
 SEC("xdp.frags") int netfold_veth(struct xdp_md *xdp)
 {
     return receive(xdp, true);
@@ -179,43 +180,43 @@ SEC("xdp.frags") int netfold_veth(struct xdp_md *xdp)
 
 /* ---- tc ---- */
 
-struct round {
-    struct departure *out;
+struct fan_out {
+    struct tx_frame *out;
     const struct nf_xdp_lane *lane;
     uint64_t children;
 };
 
-static long send_to_child(uint64_t child, struct round *round)
+static long send_to_child(uint64_t child, struct fan_out *fan_out)
 {
-    if (!is_within(&child, 0, NF_CHILDREN_MAX - 1) || round->children >> child == 0)
+    if (!is_within(&child, 0, NF_CHILDREN_MAX - 1) || fan_out->children >> child == 0)
         return 1;
-    if (round->children >> child & 1)
-        send_frame(round->out, &round->lane->ways[child]);
+    if (fan_out->children >> child & 1)
+        send_frame(fan_out->out, &fan_out->lane->paths[child]);
     return 0;
 }
 
-INLINE void send_down(struct departure *out, const struct nf_xdp_lane *lane, uint64_t children)
+INLINE void send_down(struct tx_frame *out, const struct nf_xdp_lane *lane, uint64_t children)
 {
-    struct round round = {out, lane, children};
+    struct fan_out fan_out = {out, lane, children};
 
-    bpf_loop(NF_CHILDREN_MAX, send_to_child, &round, 0);
+    bpf_loop(NF_CHILDREN_MAX, send_to_child, &fan_out, 0);
 }
 
-/* What cannot be sent counts as lost, and is asked for again. */
-INLINE void run_errands(const struct step *step, struct errands *errands, bool has_payload)
+/* A packet that cannot be sent counts as lost, and is retransmitted later. */
+INLINE void transmit(const struct step *step, struct tx_actions *actions, bool has_payload)
 {
-    struct departure *out = &errands->out;
-    const struct nf_xdp_way *parent = &step->lane->ways[NF_PARENT];
+    struct tx_frame *out = &actions->out;
+    const struct nf_xdp_path *parent = &step->lane->paths[NF_PARENT];
 
-    if (has_payload && errands->up)
+    if (has_payload && actions->up)
         send_frame(out, parent);
     else if (has_payload)
-        send_down(out, step->lane, errands->takers);
-    if (!(errands->others || errands->probes) || !write_payload(out, step->payload, 0))
+        send_down(out, step->lane, actions->takers);
+    if (!(actions->others || actions->probes) || !write_payload(out, step->payload, 0))
         return;
-    send_down(out, step->lane, errands->others);
-    out->header = errands->probe;
-    if (errands->probes)
+    send_down(out, step->lane, actions->others);
+    out->header = actions->probe;
+    if (actions->probes)
         send_frame(out, parent);
 }
 
@@ -223,33 +224,33 @@ SEC("tc") int netfold_send(struct __sk_buff *skb)
 {
     struct hook hook = {.skb = skb};
     struct step step = {0};
-    struct errands errands = {{.skb = skb}};
+    struct tx_actions actions = {{.skb = skb}};
     uint8_t protocol = IPPROTO_UDP;
     int verdict = FOR_DAEMON;
     bool has_payload = false;
 
     if (!read_frame(hook, true, &step.in) || !find_slot(&step))
         return TC_ACT_UNSPEC;
-    struct bench *bench = is_for_kernel(&step) ? take_bench(&step) : NULL;
-    if (bench && load_payload(hook, true, &step.in, step.payload) && lock(step.lane)) {
+    struct scratch *scratch = is_for_kernel(&step) ? acquire_scratch(&step) : NULL;
+    if (scratch && load_payload(hook, true, &step.in, step.payload) && lock(step.lane)) {
         step.in.header.flags |= step.in.marked ? NF_CONGESTED : 0;
-        verdict = take_step(hook, &step, &errands);
-        errands.out.v6 = step.in.v6;
-        errands.out.offloaded = verdict == NF_ACCEPTED && is_offloaded(skb, step.in.v6);
-        has_payload = (errands.up || errands.takers) &&
-                      write_payload(&errands.out, step.stored + 1, step.slot->length);
-        errands.out.unsent += (errands.up || errands.takers) && !has_payload;
+        verdict = take_step(hook, &step, &actions);
+        actions.out.v6 = step.in.v6;
+        actions.out.offloaded = verdict == NF_ACCEPTED && is_offloaded(skb, step.in.v6);
+        has_payload = (actions.up || actions.takers) &&
+                      write_payload(&actions.out, step.stored + 1, step.slot->length);
+        actions.out.unsent += (actions.up || actions.takers) && !has_payload;
         unlock(step.lane);
     }
-    if (bench)
-        leave_bench(bench);
+    if (scratch)
+        release_scratch(scratch);
     if (!count(&step, (uint64_t)verdict)) {
         bpf_skb_store_bytes(skb, protocol_offset(step.in.v6), &protocol, sizeof protocol, 0);
         return TC_ACT_UNSPEC;
     }
-    run_errands(&step, &errands, has_payload);
-    step.counts->unsent += errands.out.unsent;
-    return errands.out.device ? (int)bpf_redirect(errands.out.device, 0) : TC_ACT_SHOT;
+    transmit(&step, &actions, has_payload);
+    step.counts->unsent += actions.out.unsent;
+    return actions.out.device ? (int)bpf_redirect(actions.out.device, 0) : TC_ACT_SHOT;
 }
 
 char licence[] SEC("license") = "MIT";

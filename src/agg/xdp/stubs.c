@@ -1,4 +1,4 @@
-/* All that is left of the kernel's engine in a build without libbpf or clang: none can be made. */
+/* Stubs for a build without libbpf or clang. nf_xdp_open() fails, so no engine ever exists. */
 #include "agg/xdp/xdp.h"
 
 #ifndef NF_BPF_LIBRARY
