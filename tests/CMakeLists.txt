@@ -20,7 +20,8 @@ set(unit_tests
   reduce/test_kernels.c
   reduce/test_precision.c
   tools/test_sim.c
-  transport/test_transport.c
+  transport/test_shm.c
+  transport/test_udp.c
 )
 foreach(source ${unit_tests})
   cmake_path(GET source STEM name)

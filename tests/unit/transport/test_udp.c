@@ -1,4 +1,4 @@
-/* The batching data path, over loopback. */
+/* The UDP transport and its batching, over loopback. */
 #include "base/clock.h"
 #include "test.h"
 #include "transport/transports.h"
@@ -213,12 +213,36 @@ TEST(bare_headers_travel_in_runs_and_arrive_one_by_one)
     nf_transports_close(&server);
 }
 
+TEST(capacity_follows_the_mtu_and_the_buffer)
+{
+    struct nf_address v4 = address_of("127.0.0.1");
+    struct nf_address v6 = address_of("::1");
+    struct nf_transports set;
+
+    assert_int_equal(nf_block_for_mtu(1500, &v4), 1440);
+    assert_int_equal(nf_block_for_mtu(1500, &v6), 1408);
+    assert_int_equal(nf_block_for_mtu(0, &v4), NF_BLOCK_MIN);
+    assert_int_equal(nf_block_for_mtu(65536, &v4), NF_BLOCK_MAX);
+
+    open_at(&set, "127.0.0.1", true);
+    v4.port = set.udp->sockets[0].port;
+    struct nf_route route = nf_transports_route(&set, &(struct nf_neighbour){.address = v4});
+    struct nf_capacity small = nf_transports_capacity(&set, &route, 1024);
+    struct nf_capacity large = nf_transports_capacity(&set, &route, UINT32_MAX);
+    assert_int_equal(small.block, 1024);
+    assert_int_equal(large.block, NF_BLOCK_MAX);
+    assert_in_range(large.packets, 1, small.packets - 1);
+    assert_false(small.lossless);
+    nf_transports_close(&set);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(keeps_packets_and_their_order_with_and_without_batching),
         cmocka_unit_test(sends_each_routes_batches_together_on_request),
         cmocka_unit_test(bare_headers_travel_in_runs_and_arrive_one_by_one),
+        cmocka_unit_test(capacity_follows_the_mtu_and_the_buffer),
     };
 
     return cmocka_run_group_tests(tests, NULL, NULL);
