@@ -9,14 +9,14 @@
 #define ADDRESS_SIZE (offsetof(struct sockaddr_un, sun_path) + sizeof(struct nf_doorbell_name))
 
 /* The bytes of a message. */
-struct body {
+struct doorbell_body {
     uint64_t token;
     uint64_t epoch;
 };
 
 /* The storage that one struct msghdr points to. */
-struct envelope {
-    struct body body;
+struct doorbell_buffer {
+    struct doorbell_body body;
     struct iovec part;
     _Alignas(struct cmsghdr) char control[CMSG_SPACE(sizeof(int))];
 };
@@ -38,12 +38,12 @@ int nf_doorbell_open(struct nf_doorbell_name *name, struct nf_error *error)
 }
 
 /* The control part has room for exactly one descriptor, so the kernel closes any others. */
-static struct msghdr describe(struct envelope *envelope)
+static struct msghdr describe(struct doorbell_buffer *buffer)
 {
-    envelope->part = (struct iovec){&envelope->body, sizeof envelope->body};
-    return (struct msghdr){.msg_iov = &envelope->part,
+    buffer->part = (struct iovec){&buffer->body, sizeof buffer->body};
+    return (struct msghdr){.msg_iov = &buffer->part,
                            .msg_iovlen = 1,
-                           .msg_control = envelope->control,
+                           .msg_control = buffer->control,
                            .msg_controllen = CMSG_LEN(sizeof(int))};
 }
 
@@ -51,8 +51,8 @@ int nf_doorbell_send(int doorbell, const struct nf_doorbell_name *to,
                      const struct nf_doorbell_message *message)
 {
     struct sockaddr_un address = {.sun_family = AF_UNIX};
-    struct envelope envelope = {.body = {message->token, message->epoch}};
-    struct msghdr header = describe(&envelope);
+    struct doorbell_buffer buffer = {.body = {message->token, message->epoch}};
+    struct msghdr header = describe(&buffer);
 
     memcpy(address.sun_path + 1, to->text + 1, sizeof to->text - 1);
     header.msg_name = &address;
@@ -71,7 +71,8 @@ int nf_doorbell_send(int doorbell, const struct nf_doorbell_name *to,
     return sendmsg(doorbell, &header, MSG_NOSIGNAL) < 0 ? errno : 0;
 }
 
-static struct nf_doorbell_message parse(const struct mmsghdr *received, const struct body *body)
+static struct nf_doorbell_message parse(const struct mmsghdr *received,
+                                        const struct doorbell_body *body)
 {
     const struct cmsghdr *rights = CMSG_FIRSTHDR(&received->msg_hdr);
     struct nf_doorbell_message message = {.fd = -1};
@@ -89,13 +90,13 @@ static struct nf_doorbell_message parse(const struct mmsghdr *received, const st
 
 unsigned nf_doorbell_receive(int doorbell, struct nf_doorbell_message messages[NF_DOORBELL_BATCH])
 {
-    struct envelope envelopes[NF_DOORBELL_BATCH];
+    struct doorbell_buffer buffers[NF_DOORBELL_BATCH];
     struct mmsghdr headers[NF_DOORBELL_BATCH];
 
     for (int i = 0; i < NF_DOORBELL_BATCH; i++)
-        headers[i].msg_hdr = describe(&envelopes[i]);
+        headers[i].msg_hdr = describe(&buffers[i]);
     int count = recvmmsg(doorbell, headers, NF_DOORBELL_BATCH, MSG_CMSG_CLOEXEC, NULL);
     for (int i = 0; i < count; i++)
-        messages[i] = parse(&headers[i], &envelopes[i].body);
+        messages[i] = parse(&headers[i], &buffers[i].body);
     return count > 0 ? (unsigned)count : 0;
 }

@@ -16,7 +16,7 @@ struct part_header {
 };
 
 /* What is needed to find the edges of one rank in a segment. */
-struct layout {
+struct segment_layout {
     const struct nf_plan *plan;
     uint32_t rank;
     struct nf_doorbell_names doorbells;
@@ -63,7 +63,7 @@ size_t nf_shm_segment_size(const struct nf_plan *plan, uint32_t rank)
     return count > 1 ? count * lane_offset(plan, plan->lane_count) : 0;
 }
 
-static void *part_of(const struct nf_shm_segment *segment, const struct layout *layout,
+static void *part_of(const struct nf_shm_segment *segment, const struct segment_layout *layout,
                      uint32_t rank)
 {
     const uint32_t *found =
@@ -72,8 +72,8 @@ static void *part_of(const struct nf_shm_segment *segment, const struct layout *
     return segment->memory + (size_t)(found - layout->locals) * layout->part_size;
 }
 
-static struct nf_shm_peer peer_of(const struct nf_shm_segment *segment, const struct layout *layout,
-                                  uint32_t rank)
+static struct nf_shm_peer peer_of(const struct nf_shm_segment *segment,
+                                  const struct segment_layout *layout, uint32_t rank)
 {
     struct part_header *header = part_of(segment, layout, rank);
 
@@ -81,8 +81,9 @@ static struct nf_shm_peer peer_of(const struct nf_shm_segment *segment, const st
 }
 
 /* The edge from `child` to its parent. This rank is one of the two. */
-static struct nf_shm_edge edge_of(const struct nf_shm_segment *segment, const struct layout *layout,
-                                  uint32_t lane, uint32_t child)
+static struct nf_shm_edge edge_of(const struct nf_shm_segment *segment,
+                                  const struct segment_layout *layout, uint32_t lane,
+                                  uint32_t child)
 {
     const struct nf_plan *plan = layout->plan;
     bool is_uplink = child == layout->rank;
@@ -103,7 +104,7 @@ static struct nf_shm_edge edge_of(const struct nf_shm_segment *segment, const st
 }
 
 /* Counts the rank's edges, and fills them in if the segment has its array. */
-static uint32_t find_edges(struct nf_shm_segment *segment, const struct layout *layout)
+static uint32_t find_edges(struct nf_shm_segment *segment, const struct segment_layout *layout)
 {
     const struct nf_plan *plan = layout->plan;
     uint32_t count = 0;
@@ -124,7 +125,7 @@ static uint32_t find_edges(struct nf_shm_segment *segment, const struct layout *
     return count;
 }
 
-static bool map_memory(struct nf_shm_segment *segment, int fd, const struct layout *layout,
+static bool map_memory(struct nf_shm_segment *segment, int fd, const struct segment_layout *layout,
                        struct nf_error *error)
 {
     size_t size = layout->local_count * layout->part_size;
@@ -145,7 +146,7 @@ static bool map_memory(struct nf_shm_segment *segment, int fd, const struct layo
     return true;
 }
 
-static bool set_up(struct nf_shm_segment *segment, int fd, struct layout *layout,
+static bool set_up(struct nf_shm_segment *segment, int fd, struct segment_layout *layout,
                    struct nf_error *error)
 {
     layout->local_count = find_locals(layout->plan, layout->rank, layout->locals);
@@ -166,7 +167,7 @@ struct nf_shm_segment *nf_shm_segment_map(int fd, const struct nf_plan *plan, ui
                                           struct nf_error *error)
 {
     struct nf_shm_segment *segment = calloc(1, sizeof *segment);
-    struct layout layout = {
+    struct segment_layout layout = {
         .plan = plan,
         .rank = rank,
         .doorbells = doorbells,

@@ -16,7 +16,7 @@ enum {
 /* After this many unanswered probes, forget the parent's link and let the routing table choose. */
 #define UNANSWERED_ON_LINK 2
 
-struct step {
+struct node_step {
     struct rx_frame in;
     struct nf_xdp_lane *lane;
     struct nf_slot *slot;
@@ -35,26 +35,26 @@ struct tx_actions {
     struct nf_header probe;
 };
 
-INLINE bool reaches_children(const struct step *step)
+INLINE bool reaches_children(const struct node_step *step)
 {
     return (step->in.v6 ? step->lane->reached[1] : step->lane->reached[0]) ==
            step->lane->node.everyone;
 }
 
-INLINE bool reaches_parent(const struct step *step)
+INLINE bool reaches_parent(const struct node_step *step)
 {
     return step->in.v6 ? step->lane->reaches_parent[1] : step->lane->reaches_parent[0];
 }
 
 /* ---- Transmit actions ---- */
 
-INLINE void take_stored(struct step *step, struct tx_actions *actions, uint8_t flag)
+INLINE void take_stored(struct node_step *step, struct tx_actions *actions, uint8_t flag)
 {
     actions->out.header = *step->stored;
     actions->out.header.flags |= flag;
 }
 
-INLINE void send_result(struct step *step, struct tx_actions *actions)
+INLINE void send_result(struct node_step *step, struct tx_actions *actions)
 {
     struct nf_node *node = &step->lane->node;
 
@@ -66,7 +66,7 @@ INLINE void send_result(struct step *step, struct tx_actions *actions)
         (uint64_t)__builtin_popcountll(actions->takers) * step->slot->length;
 }
 
-INLINE void apply_reaction(struct step *step, struct tx_actions *actions,
+INLINE void apply_reaction(struct node_step *step, struct tx_actions *actions,
                            struct nf_reaction reaction)
 {
     actions->probes = reaction.probes;
@@ -77,7 +77,7 @@ INLINE void apply_reaction(struct step *step, struct tx_actions *actions,
 
 /* ---- The children's packets ---- */
 
-INLINE bool is_plain(const struct step *step)
+INLINE bool is_plain(const struct node_step *step)
 {
     const struct nf_header *header = &step->in.header;
     uint32_t length = step->in.length;
@@ -88,7 +88,7 @@ INLINE bool is_plain(const struct step *step)
 _Static_assert(NETFOLD_INT8 == 0 && NETFOLD_UINT64 == 7, "two types of each size, as above");
 
 /* Mismatches, sparse blocks and ordered folds are left to the daemon. `actions` is NULL in XDP. */
-INLINE int take_contribution(struct hook hook, struct step *step, struct tx_actions *actions)
+INLINE int take_contribution(struct hook hook, struct node_step *step, struct tx_actions *actions)
 {
     const struct nf_header *header = &step->in.header;
     struct nf_node *node = &step->lane->node;
@@ -132,7 +132,7 @@ INLINE int take_contribution(struct hook hook, struct step *step, struct tx_acti
     return NF_ACCEPTED;
 }
 
-INLINE int take_probe(struct step *step, struct tx_actions *actions)
+INLINE int take_probe(struct node_step *step, struct tx_actions *actions)
 {
     const struct nf_header *probe = &step->in.header;
     struct nf_slot *slot = step->slot;
@@ -157,7 +157,7 @@ INLINE int take_probe(struct step *step, struct tx_actions *actions)
 
 /* ---- The parent's packets ---- */
 
-INLINE int take_from_parent(struct hook hook, struct step *step, struct tx_actions *actions)
+INLINE int take_from_parent(struct hook hook, struct node_step *step, struct tx_actions *actions)
 {
     const struct nf_header *header = &step->in.header;
 
@@ -193,7 +193,7 @@ INLINE bool same_words(const void *a, const void *b, size_t size)
 
 /* Only tc sees a VLAN tag that the device has taken off, so only tc learns a link. Replies are made
  * of other neighbours' packets, and could not have the right tag. */
-INLINE int check_link(struct hook hook, struct step *step, uint64_t neighbour, bool in_tc)
+INLINE int check_link(struct hook hook, struct node_step *step, uint64_t neighbour, bool in_tc)
 {
     struct nf_xdp_lane *lane = step->lane;
     const struct nf_xdp_path *received = &step->in.path;
@@ -221,7 +221,7 @@ INLINE int check_link(struct hook hook, struct step *step, uint64_t neighbour, b
 }
 
 /* Returns a verdict, FOR_DAEMON or FOR_TC. */
-INLINE int take_step(struct hook hook, struct step *step, struct tx_actions *actions)
+INLINE int take_step(struct hook hook, struct node_step *step, struct tx_actions *actions)
 {
     const struct nf_header *header = &step->in.header;
     bool from_child = header->kind == NF_CONTRIBUTION || header->kind == NF_PROBE;

@@ -46,7 +46,7 @@ INLINE void *only_value(void *map)
 
 /* ---- A packet's slot ---- */
 
-INLINE bool find_slot(struct step *step)
+INLINE bool find_slot(struct node_step *step)
 {
     const struct nf_header *header = &step->in.header;
     void *job = bpf_map_lookup_elem(&jobs, &header->token);
@@ -72,7 +72,7 @@ INLINE bool find_slot(struct step *step)
     return step->counts;
 }
 
-INLINE struct scratch *acquire_scratch(struct step *step)
+INLINE struct scratch *acquire_scratch(struct node_step *step)
 {
     struct scratch *scratch = only_value(&scratch_buffers);
 
@@ -88,7 +88,7 @@ INLINE void release_scratch(struct scratch *scratch)
     scratch->taken = false;
 }
 
-INLINE bool is_for_kernel(const struct step *step)
+INLINE bool is_for_kernel(const struct node_step *step)
 {
     const struct nf_header *header = &step->in.header;
     struct nf_xdp_lane *lane = step->lane;
@@ -128,7 +128,7 @@ INLINE void unlock(struct nf_xdp_lane *lane)
     __sync_lock_test_and_set(&lane->locked, false);
 }
 
-INLINE bool count(struct step *step, uint64_t verdict)
+INLINE bool count(struct node_step *step, uint64_t verdict)
 {
     if (!is_within(&verdict, NF_ACCEPTED, NF_STALE))
         return false;
@@ -141,7 +141,7 @@ INLINE bool count(struct step *step, uint64_t verdict)
 INLINE int receive(struct xdp_md *xdp, bool single)
 {
     struct hook hook = {.xdp = xdp};
-    struct step step = {0};
+    struct node_step step = {0};
     uint8_t protocol = PROTOCOL_CHECKED;
     int verdict = FOR_DAEMON;
 
@@ -203,7 +203,7 @@ INLINE void send_down(struct tx_frame *out, const struct nf_xdp_lane *lane, uint
 }
 
 /* A packet that cannot be sent counts as lost, and is retransmitted later. */
-INLINE void transmit(const struct step *step, struct tx_actions *actions, bool has_payload)
+INLINE void transmit(const struct node_step *step, struct tx_actions *actions, bool has_payload)
 {
     struct tx_frame *out = &actions->out;
     const struct nf_xdp_path *parent = &step->lane->paths[NF_PARENT];
@@ -223,7 +223,7 @@ INLINE void transmit(const struct step *step, struct tx_actions *actions, bool h
 SEC("tc") int netfold_send(struct __sk_buff *skb)
 {
     struct hook hook = {.skb = skb};
-    struct step step = {0};
+    struct node_step step = {0};
     struct tx_actions actions = {{.skb = skb}};
     uint8_t protocol = IPPROTO_UDP;
     int verdict = FOR_DAEMON;
