@@ -13,6 +13,7 @@ set(unit_tests
   nccl/test_nccl_stripes.c
   plan/test_deploy.c
   plan/test_plan.c
+  proto/test_black_hole.c
   proto/test_budget.c
   proto/test_fragments.c
   proto/test_node.c

@@ -106,6 +106,11 @@ struct nf_lane {
     unsigned silences;  /* timeouts since the last result */
     unsigned doubts;    /* and since `healthy_at` */
 
+    /* Evidence of a black hole: the oldest block's payload is lost again and again. */
+    unsigned losses;        /* Reports of that since the last progress. */
+    uint32_t lost_sequence; /* The block that they are about. */
+    nf_time lost_at;        /* When the latest came. */
+
     /* For measuring the split. */
     nf_time busy_since; /* When the window last ceased to be empty. */
     nf_time busy_time;  /* How long it has held blocks, until it was last empty. */
@@ -186,6 +191,12 @@ void nf_lane_probe(struct nf_lane *lane, nf_time now);
 
 /* When nf_lane_probe() next has work, unless a packet comes first. */
 nf_time nf_lane_deadline(const struct nf_lane *lane);
+
+/* Whether the lane has long made no progress, and answers show that payload keeps being lost. */
+bool nf_lane_sees_black_hole(const struct nf_lane *lane, nf_time now);
+
+/* Forgets the evidence against the path, and starts the lane's timeout again. */
+void nf_lane_reset_timers(struct nf_lane *lane, nf_time now);
 
 /* ---- Losing an aggregator. proto/rank.h has the steps. ---- */
 

@@ -3,12 +3,14 @@
  * costs a few headers, and a late rank costs almost nothing. */
 #include "proto/lane.h"
 
-/* Where an aggregator may be gone, probes come more quickly in the second half of the wait, so that
- * plain loss cannot explain the silence. */
+/* Where an aggregator may be gone, or a black hole may have opened, probes come more quickly in the
+ * second half of the wait, so that plain loss cannot explain the silence. */
 #define PROBES_IN_SILENCE 40
 #define DOUBTS_MIN 10
+#define LOSSES_MIN 8 /* Reports about one block, before a black hole is assumed. */
+#define TIMEOUTS_BEFORE_BACKDATING 4
 
-static void probe(struct nf_lane *lane, uint32_t sequence, nf_time now)
+static void probe(struct nf_lane *lane, uint32_t sequence, uint32_t stamp, nf_time now)
 {
     struct nf_block *block = nf_lane_block(lane, sequence);
     struct nf_header header = lane->header;
@@ -20,7 +22,7 @@ static void probe(struct nf_lane *lane, uint32_t sequence, nf_time now)
     header.kind = NF_PROBE;
     header.sequence = sequence;
     header.attempt = ++block->attempt;
-    header.stamp = lane->stamp;
+    header.stamp = stamp;
     lane->counters->probes++;
     lane->sink->send(lane->sink, &(struct nf_send){&lane->parent, &header, NULL, 0,
                                                    NF_BATCH_PACKETS_MAX, false});
@@ -56,7 +58,7 @@ static void scan(struct nf_lane *lane, nf_time now)
         nf_time at = due(lane, nf_lane_block(lane, sequence));
 
         if (at <= now)
-            probe(lane, sequence, now);
+            probe(lane, sequence, lane->stamp, now);
         else
             next_due = nf_min(next_due, at);
     }
@@ -70,13 +72,30 @@ static nf_time timeout_at(const struct nf_lane *lane)
     nf_time hurried = nf_max(lane->healthy_at + lane->silence / 2,
                              lane->quiet_since + lane->silence / PROBES_IN_SILENCE);
 
-    return lane->offloaded ? nf_min(usual, hurried) : usual;
+    return lane->offloaded || lane->losses > 0 ? nf_min(usual, hurried) : usual;
+}
+
+static bool is_stuck(const struct nf_lane *lane, nf_time now)
+{
+    return !lane->fenced && !nf_lane_idle(lane) &&
+           now - lane->healthy_at >= nf_max(lane->silence, 4 * lane->rtt.smooth);
 }
 
 bool nf_lane_is_silent(const struct nf_lane *lane, nf_time now)
 {
-    return lane->offloaded && !lane->fenced && !nf_lane_idle(lane) && lane->doubts >= DOUBTS_MIN &&
-           now - lane->healthy_at >= nf_max(lane->silence, 4 * lane->rtt.smooth);
+    return lane->offloaded && lane->doubts >= DOUBTS_MIN && is_stuck(lane, now);
+}
+
+bool nf_lane_sees_black_hole(const struct nf_lane *lane, nf_time now)
+{
+    return lane->losses >= LOSSES_MIN && now - lane->lost_at < lane->silence / 2 &&
+           is_stuck(lane, now);
+}
+
+void nf_lane_reset_timers(struct nf_lane *lane, nf_time now)
+{
+    lane->quiet_since = lane->healthy_at = now;
+    lane->silences = lane->doubts = lane->losses = 0;
 }
 
 /* The oldest block is the one that must move: if it is sparse, all its slots, which wait for each
@@ -86,6 +105,7 @@ static void time_out(struct nf_lane *lane, nf_time now)
     const struct nf_block *latest = nf_lane_outstanding(lane, lane->last_sent);
     const struct nf_load *oldest = &nf_lane_block(lane, lane->base)->load;
     uint32_t end = lane->base + oldest->slots - oldest->index;
+    bool backdates = lane->silences >= TIMEOUTS_BEFORE_BACKDATING && lane->silences % 2 == 0;
 
     lane->silences++;
     lane->doubts++;
@@ -95,10 +115,10 @@ static void time_out(struct nf_lane *lane, nf_time now)
         const struct nf_block *block = nf_lane_outstanding(lane, sequence);
 
         if (block && block->state != NF_BLOCK_WANTED)
-            probe(lane, sequence, now);
+            probe(lane, sequence, lane->stamp - (backdates ? NF_STAMP_BACKDATE : 0), now);
     }
     if (latest && latest->state == NF_BLOCK_FLYING)
-        probe(lane, lane->last_sent, now);
+        probe(lane, lane->last_sent, lane->stamp, now);
 }
 
 void nf_lane_probe(struct nf_lane *lane, nf_time now)

@@ -91,7 +91,7 @@ static void learn(struct nf_lane *lane, const struct nf_block *block, uint8_t fl
         nf_budget_marked(lane->budget, block->sent_at, now);
     nf_budget_delivered(lane->budget, lane->limited);
     lane->quiet_since = lane->healthy_at = now;
-    lane->silences = lane->doubts = 0;
+    lane->silences = lane->doubts = lane->losses = 0;
 }
 
 static enum nf_verdict take_result(struct nf_lane *lane, struct nf_block *block,
@@ -119,17 +119,42 @@ static enum nf_verdict take_result(struct nf_lane *lane, struct nf_block *block,
     return NF_ACCEPTED;
 }
 
+/* Only the oldest block is watched, because every timeout probes it. A path that loses all large
+ * packets soon holds up the oldest block at some rank. */
+static void count_loss(struct nf_lane *lane, uint32_t sequence, nf_time now)
+{
+    const struct nf_load *oldest = &nf_lane_block(lane, lane->base)->load;
+
+    if (lane->losses == 0 && sequence - lane->base < (uint32_t)oldest->slots - oldest->index)
+        lane->lost_sequence = sequence;
+    else if (lane->losses == 0 || sequence != lane->lost_sequence)
+        return;
+    lane->losses++;
+    lane->lost_at = now;
+}
+
+/* Even a late "pending" shows that the path works, and that only other ranks are missing. But while
+ * one block keeps being lost, the answers for smaller ones prove nothing. */
+static void judge_path(struct nf_lane *lane, const struct nf_block *block,
+                       const struct nf_header *answer, nf_time now)
+{
+    if (nf_reports_loss(answer)) {
+        if (answer->kind != NF_REQUEST || answer->attempt > block->repaired)
+            count_loss(lane, answer->sequence, now);
+    } else if (!(answer->flags & NF_STALLED) &&
+               (lane->losses == 0 || answer->sequence == lane->lost_sequence)) {
+        lane->healthy_at = now;
+        lane->doubts = lane->losses = 0;
+    }
+}
+
 static enum nf_verdict take_answer(struct nf_lane *lane, struct nf_block *block,
                                    const struct nf_header *header, nf_time now)
 {
     bool request = header->kind == NF_REQUEST;
     bool missed = header->flags & NF_DONE;
 
-    /* Even a late "pending" shows that the path works, and only other ranks are missing. */
-    if (!request && !missed && !(header->flags & NF_STALLED)) {
-        lane->healthy_at = now;
-        lane->doubts = 0;
-    }
+    judge_path(lane, block, header, now);
     if (block->state != NF_BLOCK_PROBED || header->attempt > block->attempt)
         return NF_DUPLICATE;
     if (header->attempt == block->attempt) {

@@ -156,7 +156,8 @@ bool nf_lane_rewind(struct nf_lane *lane, const uint8_t *holdings)
             lane, first + i, i < lane->window && nf_bits_get(holdings, held_bit(lane, first + i)));
     lane->replay_left = count;
     lane->replay_first = lane->base = lane->next = lane->last_sent = first;
-    lane->flying = lane->wanted = lane->stamp = lane->silences = lane->doubts = 0;
+    lane->flying = lane->wanted = lane->stamp = 0;
+    lane->silences = lane->doubts = lane->losses = 0;
     memset(lane->unfinished, 0, sizeof lane->unfinished);
     lane->scan_at = NF_NEVER;
     lane->fenced = false;

@@ -66,6 +66,36 @@ static void route_packet(struct nf_sink *sink, const struct nf_send *send)
         pass_down(rank, &packet, step, &from);
 }
 
+/* Lanes with an aggregator never segment, since it could not reassemble their packets. */
+static bool needs_segments(const struct nf_rank *rank, const struct nf_send *send)
+{
+    return send->length > rank->segmenter.size && send->route->transport == NF_TRANSPORT_UDP &&
+           !rank->lanes[send->header->lane].offloaded;
+}
+
+static void route_in_segments(struct nf_sink *sink, const struct nf_send *send)
+{
+    struct nf_rank *rank = NF_CONTAINER(sink, struct nf_rank, switchboard);
+
+    if (needs_segments(rank, send))
+        nf_segmenter_send(&rank->segmenter, rank->network, send);
+    else
+        route_packet(sink, send);
+}
+
+/* A call that changes nothing must not restart the timeouts, or the job could wait for ever. */
+void nf_rank_segment(struct nf_rank *rank, uint32_t size)
+{
+    size = (uint32_t)nf_max(size, NF_BLOCK_MIN);
+    if (rank->segmenter.size > 0 && size >= rank->segmenter.size)
+        return;
+    rank->segmenter.size = size;
+    rank->segmenter.sender = (uint16_t)rank->rank;
+    rank->switchboard.send = route_in_segments;
+    for (uint32_t i = 0; i < rank->plan.lane_count; i++)
+        nf_lane_reset_timers(&rank->lanes[i], rank->now);
+}
+
 static void destroy_chain(struct nf_chain *chain)
 {
     while (chain->height > 0)
@@ -191,6 +221,7 @@ void nf_rank_destroy(struct nf_rank *rank)
         if (rank->stand_ins >> i & 1)
             free(rank->plan.lanes[i].parents);
     }
+    free(rank->reassembly);
     free(rank);
 }
 
@@ -209,13 +240,28 @@ void nf_rank_start(struct nf_rank *rank, struct nf_operation *operation)
     operation->ordinal = ++rank->started;
     if (rank->first_rounded == 0 && nf_operation_rounds_on_edges(operation, &rank->plan))
         rank->first_rounded = operation->ordinal;
-    operation->state = nf_rank_error(rank) ? NF_FAILED : NF_RUNNING;
-    if (operation->state == NF_RUNNING)
-        nf_rank_queue(rank, operation);
+    nf_rank_queue(rank, operation);
+}
+
+/* The caller checked the element against an earlier plan, whose block may have been larger. */
+static void fail_oversized(struct nf_rank *rank, const struct nf_operation *operation)
+{
+    struct nf_error error;
+
+    nf_error_set(&error, NETFOLD_ERR_NETWORK,
+                 "the path's MTU has fallen: an element of %u bytes no longer fits its packets, "
+                 "which hold %u",
+                 operation->size, rank->plan.block);
+    nf_rank_fail(rank, &error);
 }
 
 void nf_rank_queue(struct nf_rank *rank, struct nf_operation *operation)
 {
+    if (operation->size > rank->plan.block)
+        fail_oversized(rank, operation);
+    operation->state = nf_rank_error(rank) ? NF_FAILED : NF_RUNNING;
+    if (operation->state == NF_FAILED)
+        return;
     operation->next = NULL;
     if (rank->oldest) {
         rank->newest->next = operation;
@@ -236,6 +282,33 @@ void nf_rank_skip(struct nf_rank *rank)
     rank->calls++;
 }
 
+static enum nf_verdict dispatch(struct nf_rank *rank, const struct nf_packet *packet,
+                                const struct nf_route *from)
+{
+    rank->counters.received_bytes += packet->length;
+    return goes_up(&packet->header)
+               ? pass_up(rank, packet, from)
+               : pass_down(rank, packet, rank->chains[packet->header.lane].height, from);
+}
+
+static enum nf_verdict take_segment(struct nf_rank *rank, const struct nf_packet *segment,
+                                    const struct nf_route *from)
+{
+    struct nf_packet whole;
+    struct nf_error error;
+
+    if (!rank->reassembly)
+        rank->reassembly = nf_reassembly_create(rank->plan.block);
+    if (!rank->reassembly) {
+        nf_error_set(&error, NETFOLD_ERR_SYSTEM, "rank %u has no memory to reassemble packets",
+                     rank->rank);
+        nf_rank_fail(rank, &error);
+        return NF_STALE;
+    }
+    enum nf_verdict verdict = nf_reassembly_add(rank->reassembly, segment, &whole);
+    return whole.payload ? dispatch(rank, &whole, from) : verdict;
+}
+
 enum nf_verdict nf_rank_receive(struct nf_rank *rank, const struct nf_packet *packet,
                                 const struct nf_route *from, nf_time now)
 {
@@ -248,9 +321,8 @@ enum nf_verdict nf_rank_receive(struct nf_rank *rank, const struct nf_packet *pa
     if (packet->header.epoch != rank->lanes[lane].header.epoch)
         return NF_STALE;
     rank->now = now;
-    rank->counters.received_bytes += packet->length;
-    return goes_up(&packet->header) ? pass_up(rank, packet, from)
-                                    : pass_down(rank, packet, rank->chains[lane].height, from);
+    return packet->header.kind == NF_SEGMENT ? take_segment(rank, packet, from)
+                                             : dispatch(rank, packet, from);
 }
 
 void nf_rank_fail(struct nf_rank *rank, const struct nf_error *error)
@@ -442,6 +514,15 @@ const struct nf_error *nf_rank_error(const struct nf_rank *rank)
 uint32_t nf_rank_silent_host(const struct nf_rank *rank)
 {
     return rank->silent_host;
+}
+
+bool nf_rank_sees_black_hole(const struct nf_rank *rank)
+{
+    for (uint32_t i = 0; i < rank->plan.lane_count; i++) {
+        if (nf_lane_sees_black_hole(&rank->lanes[i], rank->now))
+            return true;
+    }
+    return false;
 }
 
 bool nf_rank_busy(const struct nf_rank *rank)

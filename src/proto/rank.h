@@ -56,6 +56,19 @@ const struct nf_counters *nf_rank_counters(const struct nf_rank *rank);
 /* Of NF_WEIGHT_FULL: the job's claim on links that it shares. With 0, it takes what it can. */
 void nf_rank_set_weight(struct nf_rank *rank, uint32_t weight);
 
+/* ---- A path MTU that falls in the middle of operations. ---- */
+
+/* Whether some lane has made no progress for the silence time, while the answers to its probes show
+ * that payload keeps being lost. It is as of the last step, and turns false again on progress. A
+ * lane with an aggregator usually becomes silent too, at about the same time. */
+bool nf_rank_sees_black_hole(const struct nf_rank *rank);
+
+/* From now on, UDP packets to other ranks travel in segments with at most `size` bytes of
+ * payload, and every lane's timeout starts again. Lanes with an aggregator are exempt, so they must
+ * be replayed on stand-ins. A later call can only lower the size. The successor does not segment.
+ */
+void nf_rank_segment(struct nf_rank *rank, uint32_t size);
+
 /* ---- Failover, in the middle of operations. Each step is taken by every rank before the next.
  * `lanes` has a bit for each lane that is to leave its aggregators. ---- */
 
@@ -87,7 +100,8 @@ uint64_t nf_rank_begun(const struct nf_rank *rank);
 void nf_rank_hold(struct nf_rank *rank, uint64_t last);
 
 /* Once every rank has finished those: hands the others, the hold and the counters to a rank that is
- * new, and destroys the old one. */
+ * new, and destroys the old one. The new plan may have another block size. If an element does not
+ * fit that, now or in a later operation, the rank fails. */
 void nf_rank_succeed(struct nf_rank *rank, struct nf_rank *old);
 
 #endif

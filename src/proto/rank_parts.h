@@ -4,6 +4,7 @@
 
 #include "proto/lane.h"
 #include "proto/rank.h"
+#include "proto/segment.h"
 #include "proto/trial.h"
 
 struct nf_rank {
@@ -28,7 +29,9 @@ struct nf_rank {
     /* The ordinal of the first operation whose bits depend on where the edges are, or 0. It and all
      * after it wait for a new plan while `binary_lanes` is not 0. */
     uint64_t first_rounded;
-    uint64_t binary_lanes; /* that have a binary stand-in, or are fenced and may get one */
+    uint64_t binary_lanes;         /* that have a binary stand-in, or are fenced and may get one */
+    struct nf_segmenter segmenter; /* Its size is 0 until nf_rank_segment() is called. */
+    struct nf_reassembly *reassembly; /* NULL until a segment arrives. */
     struct nf_uplink uplinks[NF_LANES_MAX];
     struct nf_chain {
         uint32_t height; /* 0 where the rank is a leaf */
@@ -40,7 +43,7 @@ struct nf_rank {
 /* Sets a lane on the tree and the uplink that the rank has for it. False without memory. */
 bool nf_rank_attach(struct nf_rank *rank, uint32_t index, uint16_t epoch);
 
-/* Queues an operation that has its numbers. */
+/* Queues an operation that has its numbers, or fails it if the rank has failed. */
 void nf_rank_queue(struct nf_rank *rank, struct nf_operation *operation);
 
 #endif

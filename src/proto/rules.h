@@ -6,6 +6,7 @@
 #include "proto/slot.h"
 
 #define NF_UNANSWERED_MAX 3 /* probes passed up in vain before the children are told */
+#define NF_LOSS_TTL 3       /* The parent's report of a loss is passed on for this many probes. */
 
 /* ---- Contributions ---- */
 
@@ -93,6 +94,9 @@ static inline void nf_slot_write_probe(const struct nf_node *node, const struct 
     probe->flags = 0;
     probe->attempt = slot->attempt;
     probe->stamp = node->parent_stamp;
+    /* The first two probes after a report of loss ask for the result itself. */
+    if (slot->unanswered == NF_UNANSWERED_MAX && slot->loss_ttl < NF_LOSS_TTL - 1)
+        probe->stamp -= NF_STAMP_BACKDATE;
 }
 
 /* ---- Probes, and the parent ---- */
@@ -114,12 +118,15 @@ static inline struct nf_reaction nf_slot_hear_probe(struct nf_slot *slot,
     if (probe->sequence != slot->sequence || !(slot->seen >> probe->child & 1)) {
         reaction.answer = NF_REQUEST;
     } else if (slot->state == NF_SENT_UP) {
-        reaction.flags = slot->unanswered == NF_UNANSWERED_MAX ? NF_STALLED : 0;
+        if (slot->unanswered == NF_UNANSWERED_MAX)
+            reaction.flags = slot->loss_ttl > 0 ? NF_FLAGS_LOSING : NF_STALLED;
         reaction.probes = probe->attempt > slot->attempt;
         if (reaction.probes)
             slot->attempt = probe->attempt;
         if (reaction.probes && slot->unanswered < NF_UNANSWERED_MAX)
             slot->unanswered++;
+        if (reaction.probes && slot->loss_ttl > 0)
+            slot->loss_ttl--;
     } else if (slot->state == NF_FINISHED && nf_reached(probe->stamp, slot->stamp)) {
         /* The child has something that left after the result did: the result is lost. */
         reaction = (struct nf_reaction){NF_ACCEPTED, .repeats = true};
@@ -151,9 +158,11 @@ static inline struct nf_reaction nf_slot_hear_parent(struct nf_node *node, struc
     if (nf_reached(header->stamp, node->parent_stamp))
         node->parent_stamp = header->stamp;
 
-    if (header->kind == NF_RESULT) {
-        reaction.finishes = true;
-    } else if (header->kind == NF_REQUEST) {
+    if (header->kind == NF_RESULT)
+        return (struct nf_reaction){NF_ACCEPTED, .finishes = true};
+    if (nf_reports_loss(header))
+        slot->loss_ttl = NF_LOSS_TTL;
+    if (header->kind == NF_REQUEST) {
         /* A probe that left before the last copy says nothing about that copy. */
         if (header->attempt <= slot->repaired)
             return (struct nf_reaction){NF_DUPLICATE};
@@ -162,7 +171,7 @@ static inline struct nf_reaction nf_slot_hear_parent(struct nf_node *node, struc
     } else if (header->flags & NF_DONE) {
         reaction.probes = true;
     } else if (!(header->flags & NF_STALLED)) {
-        slot->unanswered = 0;
+        slot->unanswered = slot->loss_ttl = 0;
     }
     return reaction;
 }

@@ -26,8 +26,9 @@ struct nf_slot {
     uint8_t workspace_count;
     uint8_t state;
     uint8_t first_child;
-    uint8_t unanswered; /* sent up: probes passed up since the parent last said "pending" */
-    uint8_t slots;      /* of a sparse block: how many it takes, and which of them this is */
+    uint8_t unanswered : 4; /* sent up: probes passed up since the parent last said "pending" */
+    uint8_t loss_ttl : 4; /* Sent up: for how many more probes the last report of loss is recent. */
+    uint8_t slots;        /* of a sparse block: how many it takes, and which of them this is */
     uint8_t fragment;
 };
 

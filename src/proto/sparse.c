@@ -78,7 +78,6 @@ bool nf_sparse_begin(struct nf_operation *operation, struct nf_sparse *sparse,
     sparse->result->count = 0;
     sparse->rows.values = rows->values ? rows->values : ""; /* where the rows are empty */
     sparse->pieces = (struct nf_pieces){
-        .block = plan->block,
         .value_size =
             travels_in_pairs(rows, sparse->op, plan->modes) ? nf_type_size(rows->type) : 0,
     };
@@ -200,6 +199,7 @@ bool nf_sparse_advance(struct nf_operation *operation, const struct nf_plan *pla
 
     if (conclude(sparse, operation->number))
         return false;
+    sparse->pieces.block = plan->block;
     sparse->pieces.slots_max = slots_max(plan);
     if (!(sparse->stage == NF_STAGE_SURVEY ? follow_survey(operation, rank) : send_rows(operation)))
         return nf_fail(&sparse->error, NETFOLD_ERR_SYSTEM,

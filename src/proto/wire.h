@@ -47,6 +47,7 @@ enum nf_kind {
     NF_MISSING = 10, /* to the client: these pieces of the query have not come */
     NF_ANSWER = 11,  /* to the client: a piece of the answer */
     NF_WAIT = 12,    /* to the client: it is being worked on, or else why not */
+    NF_SEGMENT = 13, /* Between ranks: a part of a contribution or a result. See segment.h. */
     /* Runs of bare headers. The kind is one of these plus the number of headers after the first. */
     NF_CONTRIBUTION_RUN = 64,
     NF_RESULT_RUN = 128,
@@ -76,6 +77,13 @@ enum nf_flag {
     NF_UNWANTED = 1 << 6,  /* contribution: no rank below wants the result, only its header */
     NF_ORDERED = 1 << 7,   /* contribution: fold the children in a fixed pairwise tree */
 };
+
+/* On a "pending": the node's probes are answered, but the block's payload keeps being lost. */
+#define NF_FLAGS_LOSING (NF_STALLED | NF_REPAIRED)
+
+/* A probe whose stamp is this far behind is older than any result. It draws a small "pending" in
+ * place of a copy, which tells a path that loses only large packets from one that is down. */
+#define NF_STAMP_BACKDATE (UINT32_C(1) << 30)
 
 /* The flags that a node passes on, up and down. */
 #define NF_FLAGS_INHERITED (NF_MISMATCH | NF_CONGESTED | NF_REPAIRED)
@@ -163,6 +171,12 @@ const char *nf_verdict_name(enum nf_verdict verdict);
 
 /* "unknown" for a value outside the enumeration. */
 const char *nf_collective_name(unsigned collective);
+
+/* Whether an answer to a probe shows that the block's payload was lost, here or further up. */
+static inline bool nf_reports_loss(const struct nf_header *answer)
+{
+    return answer->kind == NF_REQUEST || answer->flags & (NF_DONE | NF_REPAIRED);
+}
 
 /* Whether counter `a` is at or past `b`, when both may have wrapped. */
 static inline bool nf_reached(uint32_t a, uint32_t b)
