@@ -17,8 +17,8 @@ struct nf_doorbell_name {
 
 struct nf_doorbell_message {
     uint64_t token;
+    int fd; /* A descriptor that travels with the message, or -1. */
     uint16_t epoch;
-    int fd;       /* A descriptor that travels with the message, or -1. */
     bool fd_lost; /* One was sent, but the receiving process could not take it. */
 };
 

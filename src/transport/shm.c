@@ -239,7 +239,7 @@ static bool wake(const struct nf_shm_job *job, struct nf_shm_peer *peer)
     if (!peer->needs_waking)
         return true;
     if (!atomic_exchange(peer->notified, true)) {
-        struct nf_doorbell_message message = {job->token, job->active->epoch, .fd = -1};
+        struct nf_doorbell_message message = {job->token, .fd = -1, .epoch = job->active->epoch};
 
         failure = nf_doorbell_send(job->shm->doorbell, &peer->doorbell, &message);
     }
