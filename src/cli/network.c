@@ -14,7 +14,7 @@ static bool is_algorithm(const char *name)
         if (strcasecmp(name, *known) == 0)
             return true;
     }
-    return strncmp(name, NF_OUTSIDE, strlen(NF_OUTSIDE)) == 0;
+    return strncmp(name, NF_EXTERNAL_PREFIX, strlen(NF_EXTERNAL_PREFIX)) == 0;
 }
 
 static const char *find_misuse(const struct nf_network_flags *flags, bool several,

@@ -7,12 +7,12 @@
 #include <math.h>
 #include <string.h>
 
-#define TOLERANCE 1e-6 /* for the digits that a file keeps */
+#define TOLERANCE 1e-6 /* Allows for the rounding of numbers in a plan file. */
 #define AS_FULL 0.995
 
 #define invalid(error, ...) nf_fail(error, NETFOLD_ERR_INVALID, __VA_ARGS__)
 
-/* What a job takes of a limit at one bit a second. */
+/* The load that a job puts on one limit for each bit a second of its rate. */
 struct need {
     struct nf_limit *limit;
     double amount;
@@ -33,7 +33,7 @@ static void list_limits(struct nf_audit *audit)
             (struct nf_limit){NF_LIMIT_ARC, arc, (double)nf_arc_rate(topology, arc)};
     for (uint32_t node = 0; node < nodes; node++) {
         audit->limits[arcs + node] =
-            (struct nf_limit){NF_LIMIT_INTAKE, node, (double)topology->nodes.at[node].agg_rate};
+            (struct nf_limit){NF_LIMIT_INGRESS, node, (double)topology->nodes.at[node].agg_rate};
         audit->limits[arcs + nodes + node] =
             (struct nf_limit){NF_LIMIT_MEMORY, node, (double)topology->nodes.at[node].agg_memory};
     }
@@ -52,9 +52,9 @@ const char *nf_limit_name(struct nf_audit *audit, const struct nf_limit *limit)
                               nf_show_rate(limit->capacity).text);
     return nf_arena_print(
         &audit->arena, "the %s of aggregator %s (%s)",
-        limit->kind == NF_LIMIT_INTAKE ? "rate" : "memory", nf_topo_name(topology, limit->which),
-        limit->kind == NF_LIMIT_INTAKE ? nf_show_rate(limit->capacity).text
-                                       : nf_spell_size((uint64_t)limit->capacity).text);
+        limit->kind == NF_LIMIT_INGRESS ? "rate" : "memory", nf_topo_name(topology, limit->which),
+        limit->kind == NF_LIMIT_INGRESS ? nf_show_rate(limit->capacity).text
+                                        : nf_spell_size((uint64_t)limit->capacity).text);
 }
 
 static bool read_rate(const json_t *entry, const char *key, double *rate, struct nf_error *error)
@@ -98,7 +98,8 @@ static double fullness(const struct nf_limit *limit)
     return limit->capacity > 0 ? limit->load / limit->capacity : 0;
 }
 
-/* How far the rising jobs' rate for a weight of 1 can go. */
+/* Returns how much further the rising jobs' rates can grow, for a weight of 1, before a limit is
+ * full. */
 static double headroom(const struct nf_audit *audit, const needs *all, const bool *rising,
                        double *growth)
 {
@@ -138,7 +139,7 @@ static void fill(struct nf_audit *audit, const needs *all)
 
 /* ---- The verdict ---- */
 
-/* Of limits that are equally full, it names the one that the job takes most of. */
+/* If several limits are equally full, the bottleneck is the one that the job uses most. */
 static void find_bottleneck(struct nf_audited_job *job, const needs *own)
 {
     const struct need *worst = own->at;
@@ -168,7 +169,7 @@ static void state_addresses(struct nf_audit *audit)
     }
 }
 
-/* The caller has made the plan's circuits the topology's. */
+/* The caller has already set the plan's circuits in the topology. */
 static void state_circuits(const struct nf_audit *audit)
 {
     if (nf_topo_is_optical(audit->topology))
@@ -183,7 +184,8 @@ bool nf_audit_set_bound(struct nf_audit *audit, uint32_t job, double bound, stru
     if (own->rate > bound * (1 + TOLERANCE))
         return invalid(error, "job '%s' has a rate of %.0f, above its bound of %.0f",
                        own->stored.name, own->rate, bound);
-    own->bound = fmax(round(bound), own->rate); /* they may differ by the tolerance */
+    /* The rate may exceed the bound by the tolerance. */
+    own->bound = fmax(round(bound), own->rate);
     json_object_set_new(own->stored.entry, "bound_bps", json_integer((json_int_t)own->bound));
     return true;
 }

@@ -1,25 +1,27 @@
-/* Runs one job through the windows in which it may send, exactly, however many its iterations. */
+/* Replays one job through the windows in which it may send. The result is exact, and takes little
+ * time even for many iterations. */
 #ifndef NF_PLANNING_CHECK_REPLAY_H
 #define NF_PLANNING_CHECK_REPLAY_H
 
 #include "planning/check/schedule.h"
 
-struct nf_course {
-    uint64_t iterations; /* that have not ended */
-    nf_time ready;       /* when its computing ends; after the last iteration, when that did */
-    nf_uint128 left;     /* of this iteration's bits, times a second's nanoseconds */
+struct nf_replay {
+    uint64_t iterations; /* Iterations that have not ended. */
+    nf_time ready;       /* When the job's computing ends, or when its last iteration ended. */
+    nf_uint128 left;     /* The bits left in this iteration, multiplied by NF_SECOND. */
 
-    /* NULL, or told of each stretch of sending, which is then not skipped over. */
+    /* If set, this is called for each interval of sending, and no interval is skipped. */
     void (*watch)(void *context, nf_time from, nf_time until);
     void *context;
 };
 
-/* For a job that sends nothing, it has ended already. */
-struct nf_course nf_course_start(const struct nf_training *job);
+/* Returns the job's state on arrival. A job that sends nothing is returned as already ended. */
+struct nf_replay nf_replay_start(const struct nf_training *job);
 
-/* Windows come in their order. False if a repeating one is too irregular to follow. */
-bool nf_course_run(struct nf_course *course, const struct nf_training *job, struct nf_window when,
-                   uint64_t rate);
+/* Advances the job through one window. Windows must come in order of time. Returns false if a
+ * repeating window is too irregular to follow. */
+bool nf_replay_run(struct nf_replay *replay, const struct nf_training *job,
+                   struct nf_time_window when, uint64_t rate);
 
 static inline nf_time nf_time_to_send(nf_uint128 left, uint64_t rate)
 {

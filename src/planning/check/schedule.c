@@ -7,7 +7,7 @@
 
 #define FILE_SIZE_MAX (1024 * NF_MIB)
 #define RATE_MAX 1e15
-#define TREES_MAX 4096 /* of one entry */
+#define TREES_MAX 4096 /* The most trees in one entry. */
 
 #define invalid(error, ...) nf_fail(error, NETFOLD_ERR_INVALID, __VA_ARGS__)
 
@@ -19,7 +19,7 @@ struct reading {
 
 /* ---- Reading ---- */
 
-/* It leaves the time alone if the key is missing. */
+/* Leaves `time` unchanged if the key is missing. */
 static bool read_time(const json_t *entry, const char *key, nf_time *time, struct nf_error *error)
 {
     const json_t *value = json_object_get(entry, key);
@@ -34,9 +34,9 @@ static bool read_time(const json_t *entry, const char *key, nf_time *time, struc
     return true;
 }
 
-static bool read_window(const json_t *entry, struct nf_window *when, struct nf_error *error)
+static bool read_window(const json_t *entry, struct nf_time_window *when, struct nf_error *error)
 {
-    *when = (struct nf_window){NF_NEVER, NF_HORIZON};
+    *when = (struct nf_time_window){NF_NEVER, NF_HORIZON};
     if (!read_time(entry, "from_ns", &when->from, error) ||
         !read_time(entry, "until_ns", &when->until, error) ||
         !read_time(entry, "every_ns", &when->every, error) ||
@@ -59,13 +59,14 @@ static bool read_rack(const struct reading *reading, const char *name, uint16_t 
     return true;
 }
 
-/* Lists the racks from the root down. `places` starts at 0, and gets each one's index plus one. */
+/* Lists the racks from the root down. `places` must be zeroed, and receives each rack's index plus
+ * one. */
 static bool read_branches(const struct reading *reading, json_t *parents, struct nf_rack_tree *tree,
                           uint16_t *places)
 {
-    struct nf_branch given[NF_RACKS_MAX]; /* from 1 on, so that 0 is none */
-    uint16_t firsts[NF_RACKS_MAX] = {0};  /* of each rack's children among those */
-    uint16_t siblings[NF_RACKS_MAX];      /* the next of each */
+    struct nf_branch given[NF_RACKS_MAX]; /* Index 0 is unused, so that 0 can mean none. */
+    uint16_t firsts[NF_RACKS_MAX] = {0};  /* The index in `given` of each rack's first child. */
+    uint16_t siblings[NF_RACKS_MAX];      /* The index of each entry's next sibling. */
     uint16_t count = 1;
     const char *name = NULL;
     json_t *parent = NULL;
@@ -156,7 +157,7 @@ static bool read_circuit(const struct reading *reading, const json_t *entry)
 {
     const struct nf_racks *racks = &reading->workload->racks;
     struct nf_circuit circuit;
-    struct nf_window when;
+    struct nf_time_window when;
 
     if (!nf_circuit_read(racks->topology, entry, &circuit, reading->error) ||
         !read_window(entry, &when, reading->error))
@@ -204,7 +205,7 @@ bool nf_schedule_load(struct nf_schedule *schedule, const struct nf_workload *wo
 
 /* ---- Writing: an entry to a line, since there may be millions ---- */
 
-static void write_entry(FILE *to, json_t *entry, struct nf_window when, bool first)
+static void write_entry(FILE *to, json_t *entry, struct nf_time_window when, bool first)
 {
     json_object_set_new(entry, "from_ns", json_integer((json_int_t)when.from));
     json_object_set_new(entry, "until_ns", json_integer((json_int_t)when.until));

@@ -1,5 +1,5 @@
-/* When each circuit is set, and when each job may send on which trees. docs/optics.md has the
- * format. */
+/* A schedule says when each circuit is set, and when each job may send on which trees.
+ * docs/optics.md has the file format. */
 #ifndef NF_PLANNING_CHECK_SCHEDULE_H
 #define NF_PLANNING_CHECK_SCHEDULE_H
 
@@ -8,10 +8,11 @@
 #include <stdio.h>
 
 #define NF_SCHEDULE_VERSION 1
-#define NF_HORIZON ((nf_time)INT64_MAX / 2) /* 146 years. No time lies beyond it */
+#define NF_HORIZON ((nf_time)INT64_MAX / 2) /* 146 years. No time in a schedule is later. */
 
-/* From `from` up to `until`. With `every`, only for `length` at the start of each such period. */
-struct nf_window {
+/* The time from `from` up to `until`. If `every` is set, the window repeats with that period, and
+ * is open only for the first `length` of each. */
+struct nf_time_window {
     nf_time from;
     nf_time until;
     nf_time every;
@@ -19,13 +20,13 @@ struct nf_window {
 };
 
 struct nf_timed_circuit {
-    uint32_t ends[2]; /* racks */
-    struct nf_window when;
+    uint32_t ends[2]; /* The numbers of the two racks. */
+    struct nf_time_window when;
 };
 
 struct nf_branch {
     uint16_t rack;
-    uint16_t parent; /* the root's is itself */
+    uint16_t parent; /* The root is its own parent. */
     bool aggregates;
 };
 
@@ -40,10 +41,10 @@ struct nf_sending {
     uint32_t job;
     uint32_t count;
     struct nf_rack_tree *trees;
-    struct nf_window when;
+    struct nf_time_window when;
 };
 
-/* Zero is an empty one. */
+/* A zeroed schedule is empty. */
 struct nf_schedule {
     struct nf_arena arena;
     NF_LIST(struct nf_timed_circuit) circuits;
@@ -59,7 +60,7 @@ static inline uint64_t nf_sending_rate(const struct nf_sending *sending)
     return rate;
 }
 
-/* Checks the form, and no more. Free the arena even on failure. */
+/* Checks only the file's format. Free the schedule's arena even on failure. */
 bool nf_schedule_load(struct nf_schedule *schedule, const struct nf_workload *workload,
                       const char *path, struct nf_error *error);
 

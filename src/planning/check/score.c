@@ -1,6 +1,6 @@
 #include "planning/check/score.h"
 
-#include "planning/check/ledger.h"
+#include "planning/check/capacity.h"
 
 #include <inttypes.h>
 #include <math.h>
@@ -38,12 +38,13 @@ static int by_job_and_start(const void *first, const void *second)
     return order ? order : nf_compare_numbers(&a->when.until, &b->when.until);
 }
 
-/* Takes the job's sendings off the front. */
-static bool replay(const struct nf_schedule *schedule, const struct nf_workload *workload,
-                   uint32_t number, uint32_t *next, nf_time *end, struct nf_error *error)
+/* Replays one job through its sendings, which start at index `*next`, and moves `*next` past
+ * them. */
+static bool replay_job(const struct nf_schedule *schedule, const struct nf_workload *workload,
+                       uint32_t number, uint32_t *next, nf_time *end, struct nf_error *error)
 {
     const struct nf_training *job = &workload->jobs.at[number];
-    struct nf_course course = nf_course_start(job);
+    struct nf_replay replay = nf_replay_start(job);
 
     for (nf_time until = 0;
          *next < schedule->sendings.count && schedule->sendings.at[*next].job == number; ++*next) {
@@ -52,19 +53,19 @@ static bool replay(const struct nf_schedule *schedule, const struct nf_workload 
         if (sending->when.from < until)
             return invalid(error, "at %" PRIu64 " ns, job '%s' has two windows to send in",
                            sending->when.from, job->name);
-        if (!nf_course_run(&course, job, sending->when, nf_sending_rate(sending)))
+        if (!nf_replay_run(&replay, job, sending->when, nf_sending_rate(sending)))
             return invalid(error,
                            "from %" PRIu64
                            " ns, job '%s' never falls into step with its repeating window",
                            sending->when.from, job->name);
         until = sending->when.until;
     }
-    *end = course.ready;
-    if (course.iterations > 0 && !nf_training_sends(job))
+    *end = replay.ready;
+    if (replay.iterations > 0 && !nf_training_sends(job))
         return invalid(error, "job '%s' computes for over a century", job->name);
-    return course.iterations == 0 ||
+    return replay.iterations == 0 ||
            invalid(error, "job '%s' never ends: %" PRIu64 " of its iterations are left", job->name,
-                   course.iterations);
+                   replay.iterations);
 }
 
 bool nf_schedule_score(struct nf_schedule *schedule, const struct nf_workload *workload,
@@ -76,10 +77,10 @@ bool nf_schedule_score(struct nf_schedule *schedule, const struct nf_workload *w
     if (schedule->sendings.count > 0)
         qsort(schedule->sendings.at, schedule->sendings.count, sizeof *schedule->sendings.at,
               by_job_and_start);
-    if (!nf_ledger_check(schedule, workload, &score->reconfigurations, error))
+    if (!nf_capacity_check(schedule, workload, &score->reconfigurations, error))
         return false;
     for (uint32_t job = 0; job < workload->jobs.count; job++) {
-        if (!replay(schedule, workload, job, &next, &score->ends[job], error))
+        if (!replay_job(schedule, workload, job, &next, &score->ends[job], error))
             return false;
     }
     sum_up(score, workload, &schedule->arena);
@@ -88,7 +89,8 @@ bool nf_schedule_score(struct nf_schedule *schedule, const struct nf_workload *w
 
 /* ---- The bound ---- */
 
-/* A tree has an edge at each of the job's q racks, and at least q - 1 in all. */
+/* An upper bound on a job's rate. A tree over q racks has an edge at each of them, and at least q -
+ * 1 edges in all. */
 static double most_for(const struct nf_racks *racks, const struct nf_training *job,
                        const double *reaches)
 {
@@ -117,7 +119,8 @@ struct nf_score nf_workload_bound(const struct nf_workload *workload, struct nf_
     const struct nf_racks *racks = &workload->racks;
     const struct nf_topology *topology = racks->topology;
     struct nf_score score = {.ends = NF_NEW(arena, nf_time, workload->jobs.count)};
-    double *reaches = NF_NEW(arena, double, racks->count); /* all that can leave each */
+    /* The total rate that can leave each rack. */
+    double *reaches = NF_NEW(arena, double, racks->count);
 
     for (uint32_t rack = 0; rack < racks->count; rack++)
         reaches[rack] = nf_rack_node(racks, rack)->optical_ports *
@@ -129,12 +132,12 @@ struct nf_score nf_workload_bound(const struct nf_workload *workload, struct nf_
     }
     for (uint32_t i = 0; i < workload->jobs.count; i++) {
         const struct nf_training *job = &workload->jobs.at[i];
-        struct nf_course course = nf_course_start(job);
+        struct nf_replay replay = nf_replay_start(job);
 
         if (nf_training_sends(job))
-            nf_course_run(&course, job, (struct nf_window){0, NF_HORIZON},
+            nf_replay_run(&replay, job, (struct nf_time_window){0, NF_HORIZON},
                           (uint64_t)ceil(most_for(racks, job, reaches)));
-        score.ends[i] = course.ready;
+        score.ends[i] = replay.ready;
     }
     sum_up(&score, workload, arena);
     return score;

@@ -3,14 +3,15 @@
 #include <stdlib.h>
 #include <string.h>
 
-/* A distance has the hosts on the way above the hops, so that it is compared by those first. */
+/* A distance counts hosts on the route in its upper half and hops in its lower, so that routes
+ * through fewer hosts win. */
 #define ONE_HOST (UINT64_C(1) << 32)
 #define FAR UINT64_MAX
 
 struct router {
     struct nf_arena arena;
     const struct nf_topology *topology;
-    uint64_t *distances; /* of each node from the goal */
+    uint64_t *distances; /* Each node's distance from the goal. */
     uint32_t goal;
     double *amounts;
     nf_numbers frontier;
@@ -52,7 +53,7 @@ static void measure_from(struct router *router, uint32_t goal)
     }
 }
 
-/* Leaves the arcs that carry the traffic in `choices`, and returns how many could have. */
+/* Puts the arcs that carry the traffic into `choices`. Returns how many were equally good. */
 static uint32_t choose(struct router *router, uint32_t node, uint32_t destination)
 {
     const struct nf_topology *topology = router->topology;
@@ -78,7 +79,7 @@ static uint32_t choose(struct router *router, uint32_t node, uint32_t destinatio
     return count;
 }
 
-static bool send(struct router *router, struct nf_demand demand, double *loads)
+static bool send(struct router *router, struct nf_traffic_flow demand, double *loads)
 {
     const struct nf_topology *topology = router->topology;
     bool chose = false;
@@ -110,13 +111,14 @@ static bool send(struct router *router, struct nf_demand demand, double *loads)
 
 static int by_goal(const void *first, const void *second, void *topology)
 {
-    uint32_t a = goal_for(topology, ((const struct nf_demand *)first)->to);
-    uint32_t b = goal_for(topology, ((const struct nf_demand *)second)->to);
+    uint32_t a = goal_for(topology, ((const struct nf_traffic_flow *)first)->to);
+    uint32_t b = goal_for(topology, ((const struct nf_traffic_flow *)second)->to);
 
     return (a > b) - (a < b);
 }
 
-uint32_t nf_traffic_route(const struct nf_topology *topology, nf_demands *demands, double *loads)
+uint32_t nf_traffic_route(const struct nf_topology *topology, nf_traffic_flows *demands,
+                          double *loads)
 {
     struct router router = {.topology = topology, .goal = NF_NONE};
     uint32_t ambiguous = 0;

@@ -4,15 +4,16 @@
 
 #include "planning/topo/topology.h"
 
-struct nf_demand {
+struct nf_traffic_flow {
     uint32_t from;
     uint32_t to;
     double amount;
 };
 
-typedef NF_LIST(struct nf_demand) nf_demands;
+typedef NF_LIST(struct nf_traffic_flow) nf_traffic_flows;
 
 /* Adds to each arc's load, and reorders the demands. Returns how many had a choice of routes. */
-uint32_t nf_traffic_route(const struct nf_topology *topology, nf_demands *demands, double *loads);
+uint32_t nf_traffic_route(const struct nf_topology *topology, nf_traffic_flows *demands,
+                          double *loads);
 
 #endif

@@ -8,18 +8,19 @@
 
 #define NODES_MAX 400
 #define LINKS_MAX 1200
-#define LABELLED_MAX 64 /* links; more have their load in the colour and the tooltip alone */
-#define TREES_MAX 12    /* of all jobs together */
+/* With more links than this, loads are shown only by colours and tooltips. */
+#define LABELLED_MAX 64
+#define TREES_MAX 12 /* The most trees drawn, over all jobs. */
 #define PATIENCE (120 * NF_SECOND)
 
 struct drawing {
     const struct nf_audit *audit;
     const struct nf_topology *topology;
     FILE *dot;
-    uint32_t first; /* the number of node 0 in this panel */
+    uint32_t first; /* The Graphviz id of node 0 in this panel. */
 };
 
-/* Inside quotes. Graphviz reads entities there, and expands what follows a backslash. */
+/* Writes text that goes inside quotes, where Graphviz reads entities and expands backslashes. */
 static void write_text(FILE *dot, const char *text)
 {
     for (; *text; text++) {
@@ -43,15 +44,15 @@ static const char *colour_of(double fullness)
 static void write_node(const struct drawing *drawing, uint32_t node)
 {
     const struct nf_topo_node *own = &drawing->topology->nodes.at[node];
-    const struct nf_limit *intake =
+    const struct nf_limit *ingress =
         &drawing->audit->limits[2 * drawing->topology->links.count + node];
 
     fprintf(drawing->dot, "n%u [shape=%s fillcolor=\"%s\" label=\"", drawing->first + node,
             own->is_switch ? "box" : "ellipse", own->aggregates ? "#c9ebdd" : "white");
     write_text(drawing->dot, own->name);
-    if (drawing->first == 0 && intake->capacity > 0)
-        fprintf(drawing->dot, "\\n%.0f%%\" color=\"%s", 100 * intake->load / intake->capacity,
-                colour_of(intake->load / intake->capacity));
+    if (drawing->first == 0 && ingress->capacity > 0)
+        fprintf(drawing->dot, "\\n%.0f%%\" color=\"%s", 100 * ingress->load / ingress->capacity,
+                colour_of(ingress->load / ingress->capacity));
     fputs("\"]\n", drawing->dot);
 }
 

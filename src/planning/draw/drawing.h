@@ -4,7 +4,7 @@
 
 #include "planning/check/check.h"
 
-/* Returns SVG for free(), or NULL. */
+/* Returns SVG, which the caller frees, or NULL. */
 char *nf_draw(const struct nf_audit *audit, struct nf_error *error);
 
 #endif

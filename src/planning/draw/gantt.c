@@ -9,9 +9,9 @@
 #define WIDTH 900.0
 #define TOP 70.0
 #define ROW 16.0
-#define SECTION_MAX 960.0 /* its rows shrink to fit, and lose their labels */
+#define SECTION_MAX 960.0 /* The rows of a taller section shrink to fit, and lose their labels. */
 #define GAP 30.0
-#define STRETCHES_MAX 300 /* in a row; more are drawn as a shade */
+#define STRETCHES_MAX 300 /* A row with more intervals than this is drawn as a shade. */
 
 #define COMPUTING "#c9ebdd"
 #define SENDING "#0072b2"
@@ -24,10 +24,10 @@ struct chart {
     const struct nf_workload *workload;
     nf_time first;
     nf_time last;
-    double y; /* of the row */
+    double y; /* The position of the current row. */
     double height;
     const struct nf_training *job;
-    const struct nf_course *course;
+    const struct nf_replay *replay;
     nf_time computed_until;
 };
 
@@ -61,10 +61,10 @@ static void draw_stretch(void *context, nf_time from, nf_time until)
 {
     struct chart *chart = context;
 
-    if (chart->course->ready != chart->computed_until)
-        draw_bar(chart, chart->course->ready - chart->job->compute, chart->course->ready, COMPUTING,
+    if (chart->replay->ready != chart->computed_until)
+        draw_bar(chart, chart->replay->ready - chart->job->compute, chart->replay->ready, COMPUTING,
                  1);
-    chart->computed_until = chart->course->ready;
+    chart->computed_until = chart->replay->ready;
     draw_bar(chart, from, until, SENDING, 1);
 }
 
@@ -73,7 +73,7 @@ static void draw_job(struct chart *chart, const struct nf_sending *sending,
                      const struct nf_sending *end, nf_time ended)
 {
     const struct nf_training *job = chart->job = &chart->workload->jobs.at[sending->job];
-    struct nf_course course = nf_course_start(job);
+    struct nf_replay replay = nf_replay_start(job);
     bool in_detail = job->iterations <= STRETCHES_MAX;
     nf_time drawn = job->arrival;
     uint64_t left = job->iterations;
@@ -81,25 +81,25 @@ static void draw_job(struct chart *chart, const struct nf_sending *sending,
     for (const struct nf_sending *each = sending; each < end; each++)
         in_detail &=
             each->when.every == 0 || (ended - job->arrival) / each->when.every <= STRETCHES_MAX;
-    course.watch = in_detail ? draw_stretch : NULL;
-    course.context = chart;
-    chart->course = &course;
+    replay.watch = in_detail ? draw_stretch : NULL;
+    replay.context = chart;
+    chart->replay = &replay;
     chart->computed_until = NF_NEVER;
     label_row(chart, job->name);
     draw_bar(chart, job->arrival, ended, in_detail ? WAITING : COMPUTING, 1);
     for (; sending < end; sending++) {
         nf_time until = nf_min(sending->when.until, ended);
 
-        nf_course_run(&course, job, sending->when, nf_sending_rate(sending));
+        nf_replay_run(&replay, job, sending->when, nf_sending_rate(sending));
         if (in_detail || until <= drawn ||
             (x_of(chart, until) - x_of(chart, drawn) < 2 && sending + 1 < end))
             continue;
         draw_bar(chart, drawn, until, SENDING,
-                 fmax(1 - (double)(left - course.iterations) * (double)job->compute /
+                 fmax(1 - (double)(left - replay.iterations) * (double)job->compute /
                               (double)(until - drawn),
                       0));
         drawn = until;
-        left = course.iterations;
+        left = replay.iterations;
     }
 }
 
@@ -118,7 +118,7 @@ static void draw_jobs(struct chart *chart, const struct nf_schedule *schedule,
 
 /* ---- Circuits ---- */
 
-static void draw_circuit(const struct chart *chart, struct nf_window when)
+static void draw_circuit(const struct chart *chart, struct nf_time_window when)
 {
     nf_time delay = chart->workload->racks.topology->reconfigure;
 
@@ -144,7 +144,8 @@ static size_t pair_of(const struct nf_racks *racks, const struct nf_timed_circui
            nf_max(circuit->ends[0], circuit->ends[1]);
 }
 
-/* Returns how many there are. `rows` gets each pair's, from 1. */
+/* Numbers the pairs of racks that have a circuit, from 1, into `rows`. Returns how many there
+ * are. */
 static uint32_t number_pairs(const struct nf_schedule *schedule, const struct nf_racks *racks,
                              uint32_t *rows)
 {

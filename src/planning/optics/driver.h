@@ -1,5 +1,5 @@
-/* Drives a circuit switch. It touches only connections that have the topology's ports at both ends,
- * and no circuit that is to stay. */
+/* Drives a circuit switch. It changes only connections that have the topology's ports at both ends,
+ * and never disturbs a circuit that stays. */
 #ifndef NF_PLANNING_OPTICS_DRIVER_H
 #define NF_PLANNING_OPTICS_DRIVER_H
 
@@ -9,20 +9,23 @@
 #define NF_OCS_TIMEOUT (5 * NF_SECOND)
 
 struct nf_ocs_config {
-    struct nf_endpoint endpoint; /* without a name, there is no switch */
-    nf_time timeout;             /* for each answer, beyond the topology's delay */
-    bool dry_run;                /* it prints the commands, and contacts nothing */
+    struct nf_endpoint endpoint; /* Its name is empty if there is no switch. */
+    nf_time timeout; /* The wait for each answer, on top of the reconfiguration delay. */
+    bool dry_run;    /* Print the commands, and contact no switch. */
 };
 
 struct nf_ocs_state {
-    bool known; /* it was read back. If not, `lit` are those that no command has touched */
+    /* The state was read back from the switch. Otherwise `lit` holds only the circuits that no
+     * command touched. */
+    bool known;
     nf_circuits lit;
-    json_t *leads;       /* in a dry run: what it takes the switch to be like, from call to call */
-    nf_numbers reserved; /* the node of each port that is connected to one outside the topology */
+    json_t *leads; /* In a dry run, the pretended state of the switch between calls. */
+    /* The node of each port that is connected to a port outside the topology. */
+    nf_numbers reserved;
 };
 
-/* Makes the circuits those `wanted`, or with NULL only looks, and returns once new ones are lit. On
- * failure too, `state` has what there is. It blocks for a few timeouts at most. If the circuits
+/* Sets the circuits to `wanted`, and returns once the new ones are lit. With NULL it only reads
+ * them. `state` is filled in even on failure. It blocks for at most a few timeouts. If the circuits
  * need a reserved port, it fails and changes nothing. */
 bool nf_ocs_apply(const struct nf_ocs_config *config, const struct nf_topology *topology,
                   const nf_circuits *wanted, struct nf_ocs_state *state, struct nf_arena *arena,

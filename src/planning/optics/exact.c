@@ -1,5 +1,6 @@
-/* The program has, for each slot: the circuits of each pair, how many of them have been there long
- * enough to be lit, a rate for every tree of every job, and which iterations have ended. */
+/* For each slot, the MILP has variables for the circuits of each pair of racks, how many of those
+ * are old enough to be lit, the rate of every tree of every job, and which iterations have
+ * ended. */
 #include "planning/optics/exact.h"
 
 #include "base/clock.h"
@@ -9,11 +10,12 @@
 #include <string.h>
 
 #define RACKS_MAX 6
-#define ITERATIONS_MAX 64 /* of all jobs together */
-#define RATES_MAX 400000  /* trees times slots */
-#define SLOTS_MIN 20      /* in the makespan of `best`, by default */
+#define ITERATIONS_MAX 64 /* The most iterations of all jobs together. */
+#define RATES_MAX 400000  /* The most rate variables: trees times slots. */
+#define SLOTS_MIN 20      /* By default, the makespan of `best` is cut into 20 to 40 slots. */
 #define SLOTS_MAX 40
-#define HORIZON 1.3 /* times that makespan, and some slots for rounding */
+/* The grid covers this multiple of that makespan, plus some slots for rounding. */
+#define HORIZON 1.3
 
 #define invalid(error, ...) nf_fail(error, NETFOLD_ERR_INVALID, __VA_ARGS__)
 
@@ -31,8 +33,8 @@ bool nf_exact_is_small(const struct nf_workload *workload, struct nf_error *erro
 
 /* ---- Every tree ---- */
 
-/* `digits` has each rack's parent, or the number of racks if it is left out. False unless that is a
- * tree over the job's racks, with no needless leaf. */
+/* `digits` has each rack's parent, or the number of racks if the rack is left out. Returns false
+ * unless that is a tree over the job's racks in which every leaf has workers. */
 static bool read_tree(const struct nf_footprint *footprint, const uint32_t *digits, uint32_t count,
                       struct nf_rack_tree *tree)
 {
@@ -62,14 +64,15 @@ static bool can_carry(const struct nf_fabric *fabric, const struct nf_share *sha
 {
     for (const struct nf_use *use = share->uses.at; use < share->uses.at + share->uses.count;
          use++) {
-        if (fabric->stock.capacities[use->resource] == 0 &&
+        if (fabric->available.capacities[use->resource] == 0 &&
             (use->resource >= fabric->pairs || nf_pair_rate(fabric, use->resource) == 0))
             return false;
     }
     return true;
 }
 
-/* An aggregator without limits is always used, and one with limits both is and is not. */
+/* Adds the tree with each choice of aggregators. One without limits is always used, and one with
+ * limits is tried both ways. */
 static void add_variants(struct nf_grid *grid, struct nf_grid_job *job, struct nf_rack_tree *tree)
 {
     const struct nf_fabric *fabric = &grid->fabric;
@@ -78,8 +81,8 @@ static void add_variants(struct nf_grid *grid, struct nf_grid_job *job, struct n
 
     for (uint32_t i = 0; i < tree->count; i++) {
         double capacity =
-            fmin(fabric->stock.capacities[nf_rack_intake(fabric, tree->branches[i].rack)],
-                 fabric->stock.capacities[nf_rack_memory(fabric, tree->branches[i].rack)]);
+            fmin(fabric->available.capacities[nf_rack_ingress(fabric, tree->branches[i].rack)],
+                 fabric->available.capacities[nf_rack_memory(fabric, tree->branches[i].rack)]);
 
         always |= (uint32_t)isinf(capacity) << i;
         ever |= (uint32_t)(capacity > 0) << i;
@@ -130,7 +133,8 @@ static nf_time common_divisor(nf_time a, nf_time b)
     return a;
 }
 
-/* Where the given times have a coarse enough divisor, none of them is rounded. */
+/* If the given times have a large enough common divisor, the slot divides it, so that none of them
+ * is rounded. */
 static nf_time choose_slot(const struct nf_workload *workload, nf_time makespan)
 {
     nf_time divisor = workload->racks.topology->reconfigure;
@@ -215,7 +219,8 @@ static void add_at_most(struct nf_mip *mip, uint32_t less, uint32_t more)
     nf_mip_enter(mip, row, more, -1);
 }
 
-/* `set` has each slot's column for each pair, or 0. Column 0 is none of them. */
+/* `set` receives the column of each pair's circuits in each slot. 0 means none, since column 0 has
+ * another use. */
 static void add_slot(struct nf_grid *grid, struct nf_mip *mip, uint32_t slot, uint32_t *set)
 {
     const struct nf_fabric *fabric = &grid->fabric;
@@ -224,17 +229,17 @@ static void add_slot(struct nf_grid *grid, struct nf_mip *mip, uint32_t slot, ui
 
     memset(rows, 0xff, fabric->resources * sizeof *rows);
     for (uint32_t rack = 0; rack < fabric->count; rack++)
-        nf_mip_row(mip, 0, fabric->stock.ports[rack]);
+        nf_mip_row(mip, 0, fabric->available.ports[rack]);
     for (struct nf_grid_job *job = grid->jobs.at; job < grid->jobs.at + grid->jobs.count; job++) {
         job->rates[slot] = NF_NONE;
         if (slot >= job->first)
-            nf_grid_add_rates(grid, mip, job, slot, fabric->stock.capacities, rows);
+            nf_grid_add_rates(grid, mip, job, slot, fabric->available.capacities, rows);
     }
     for (uint32_t pair = 0; pair < fabric->pairs; pair++) {
         if (fabric->ends[pair].a >= fabric->ends[pair].b || nf_pair_rate(fabric, pair) == 0)
             continue;
         uint32_t circuits = set[slot * fabric->pairs + pair] =
-            nf_mip_column(mip, 0, fabric->stock.ports[fabric->ends[pair].a], true);
+            nf_mip_column(mip, 0, fabric->available.ports[fabric->ends[pair].a], true);
         nf_mip_enter(mip, ports + fabric->ends[pair].a, circuits, 1);
         nf_mip_enter(mip, ports + fabric->ends[pair].b, circuits, 1);
         if (rows[pair] == NF_NONE)
@@ -269,7 +274,7 @@ static uint32_t add_endings(const struct nf_grid *grid, struct nf_mip *mip,
     return first;
 }
 
-/* What a job has sent so far is at least its iterations that have ended, and at most those that
+/* A job has sent at least the data of its ended iterations, and at most that of the iterations that
  * have begun. */
 static void add_progress(const struct nf_grid *grid, struct nf_mip *mip,
                          const struct nf_grid_job *job, uint32_t endings)
@@ -325,7 +330,7 @@ static uint32_t circuits_at(const struct nf_fabric *fabric, const struct nf_sche
 
     for (uint32_t i = 0; i < schedule->circuits.count; i++) {
         const struct nf_timed_circuit *circuit = &schedule->circuits.at[i];
-        const struct nf_window *when = &circuit->when;
+        const struct nf_time_window *when = &circuit->when;
 
         count += nf_pair_of(fabric, circuit->ends[0], circuit->ends[1]) == pair &&
                  time >= when->from && time < when->until &&
@@ -334,8 +339,8 @@ static uint32_t circuits_at(const struct nf_fabric *fabric, const struct nf_sche
     return count;
 }
 
-/* Holds the circuits to those of a schedule, slowed down so that it survives rounding. NULL frees
- * them. */
+/* Fixes the circuits to those of a schedule, which is slowed down so that it stays feasible after
+ * rounding. NULL frees them again. */
 static void hold_circuits(const struct nf_grid *grid, struct nf_mip *mip, const uint32_t *set,
                           const struct nf_schedule *schedule)
 {
@@ -350,12 +355,13 @@ static void hold_circuits(const struct nf_grid *grid, struct nf_mip *mip, const 
 
             if (*set)
                 nf_mip_limit(mip, *set, count,
-                             schedule ? count : fabric->stock.ports[fabric->ends[pair].a]);
+                             schedule ? count : fabric->available.ports[fabric->ends[pair].a]);
         }
     }
 }
 
-/* Left to itself, Cbc can take minutes to find any solution. With given circuits it is quick. */
+/* Cbc can take minutes to find any solution unaided. So it first solves with the circuits of
+ * `rough` fixed, which is quick. */
 static bool solve(struct nf_grid *grid, const struct nf_schedule *rough, nf_time time_limit,
                   double *gap, struct nf_error *error)
 {

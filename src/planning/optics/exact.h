@@ -6,7 +6,7 @@
 
 bool nf_exact_is_small(const struct nf_workload *workload, struct nf_error *error);
 
-/* It starts from `rough`, which is some good schedule. It leaves the score alone. */
+/* Starts from `rough`, which is any good schedule. It does not set the result's score. */
 bool nf_exact_schedule(const struct nf_workload *workload, const struct nf_scheduled *rough,
                        const struct nf_scheduling *options, struct nf_scheduled *result,
                        struct nf_error *error);

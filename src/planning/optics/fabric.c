@@ -20,7 +20,7 @@ struct nf_fabric nf_fabric_make(const struct nf_racks *racks, bool aggregates,
         for (uint32_t b = 0; b < count; b++)
             fabric.ends[a * count + b] = (struct nf_pair){(uint16_t)a, (uint16_t)b};
     }
-    fabric.stock = (struct nf_stock){NF_NEW(arena, uint16_t, count), capacities};
+    fabric.available = (struct nf_free_capacity){NF_NEW(arena, uint16_t, count), capacities};
     for (const struct nf_topo_link *link = topology->links.at;
          link < topology->links.at + topology->links.count; link++) {
         if (racks->of[link->ends[0]] != racks->of[link->ends[1]])
@@ -32,11 +32,11 @@ struct nf_fabric nf_fabric_make(const struct nf_racks *racks, bool aggregates,
     for (uint32_t rack = 0; rack < count; rack++) {
         const struct nf_topo_node *node = nf_rack_node(racks, rack);
 
-        fabric.stock.ports[rack] = (uint16_t)node->optical_ports;
+        fabric.available.ports[rack] = (uint16_t)node->optical_ports;
         fabric.port_rates[rack] = (double)node->optical_rate;
         if (!aggregates || !node->aggregates)
             continue;
-        capacities[nf_rack_intake(&fabric, rack)] =
+        capacities[nf_rack_ingress(&fabric, rack)] =
             node->agg_rate ? (double)node->agg_rate : INFINITY;
         capacities[nf_rack_memory(&fabric, rack)] =
             node->agg_memory ? (double)node->agg_memory / nf_topo_bytes_for_rate(topology)
@@ -45,11 +45,11 @@ struct nf_fabric nf_fabric_make(const struct nf_racks *racks, bool aggregates,
     return fabric;
 }
 
-double *nf_capacities_with(const struct nf_fabric *fabric, const struct nf_stock *stock,
+double *nf_capacities_with(const struct nf_fabric *fabric, const struct nf_free_capacity *available,
                            const uint16_t *wiring, struct nf_arena *arena)
 {
     double *capacities =
-        nf_arena_copy(arena, stock->capacities, fabric->resources, sizeof *capacities);
+        nf_arena_copy(arena, available->capacities, fabric->resources, sizeof *capacities);
 
     for (uint32_t pair = 0; pair < fabric->pairs; pair++) {
         if (wiring[pair] > 0)
@@ -74,10 +74,10 @@ uint16_t *nf_ports_left(const struct nf_fabric *fabric, const uint16_t *ports,
 
 static double reach_of(const struct nf_fabric *fabric, uint32_t rack)
 {
-    double reach = fabric->stock.ports[rack] * fabric->port_rates[rack];
+    double reach = fabric->available.ports[rack] * fabric->port_rates[rack];
 
     for (uint32_t other = 0; other < fabric->count; other++)
-        reach += fabric->stock.capacities[nf_pair_of(fabric, rack, other)];
+        reach += fabric->available.capacities[nf_pair_of(fabric, rack, other)];
     return reach;
 }
 
@@ -97,7 +97,7 @@ struct nf_footprint nf_footprint_of(const struct nf_fabric *fabric, const nf_num
             continue;
         NF_PUSH(arena, footprint.linked, node);
         footprint.host_rate =
-            fmin(footprint.host_rate, fabric->stock.capacities[fabric->pairs + node]);
+            fmin(footprint.host_rate, fabric->available.capacities[fabric->pairs + node]);
     }
     footprint.ceiling = footprint.host_rate;
     for (uint32_t i = 0; footprint.racks.count > 1 && i < footprint.racks.count; i++)
@@ -126,7 +126,7 @@ void nf_tree_count_flows(const struct nf_footprint *footprint, const struct nf_r
 static void use(const struct nf_fabric *fabric, struct nf_share *share, uint32_t resource,
                 double amount)
 {
-    if (isinf(fabric->stock.capacities[resource]))
+    if (isinf(fabric->available.capacities[resource]))
         return;
     share->uses.at[share->uses.count++] = (struct nf_use){resource, amount};
     share->hash += nf_mix(nf_mix(resource + 1) + (uint64_t)(amount * 0x1p32));
@@ -150,7 +150,7 @@ struct nf_share nf_share_of(const struct nf_fabric *fabric, const struct nf_foot
         if (i > 0)
             use(fabric, &share, nf_pair_of(fabric, branch->rack, branch->parent), flows[i]);
         if (branch->aggregates) {
-            use(fabric, &share, nf_rack_intake(fabric, branch->rack), workers + edges[i]);
+            use(fabric, &share, nf_rack_ingress(fabric, branch->rack), workers + edges[i]);
             use(fabric, &share, nf_rack_memory(fabric, branch->rack), 1);
         }
         host_loads[branch->rack] =

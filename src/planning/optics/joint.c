@@ -5,14 +5,16 @@
 #include <math.h>
 #include <string.h>
 
-#define SEARCH_STEPS UINT64_C(100000000) /* of about a nanosecond */
+#define SEARCH_STEPS UINT64_C(100000000) /* A step is about a nanosecond of work. */
 #define HASTY_STEPS UINT64_C(20000000)
 #define TRIES_MAX 2000
-#define GAIN 0.995           /* of the cost, for a variation to be taken */
-#define GAIN_TO_CHANGE 0.95  /* circuits that are lit */
-#define PRICE_OF_CHANGE 0.02 /* of the cost, for each of those that goes */
+#define GAIN 0.995 /* A variation is taken if its cost is below this fraction of the best. */
+/* Lit circuits are changed only if the cost falls below this fraction. */
+#define GAIN_TO_CHANGE 0.95
+#define PRICE_OF_CHANGE 0.02 /* The relative penalty for each lit circuit that is removed. */
 #define FINALISTS 3
-#define JUDGED_NODES_MAX 200 /* beyond this, the planner takes too long to judge several */
+/* In a larger topology, planning for several candidates takes too long. */
+#define JUDGED_NODES_MAX 200
 
 struct search {
     struct nf_arena arena;
@@ -21,7 +23,7 @@ struct search {
     struct nf_demand *demands;
     uint32_t count;
     nf_wiring old;
-    nf_wiring finalists[FINALISTS]; /* the best first; the later ones may be NULL */
+    nf_wiring finalists[FINALISTS]; /* The best is first. The later ones may be NULL. */
     double least;
 };
 
@@ -43,8 +45,8 @@ static double cost_of(struct search *search, const uint16_t *wiring)
     double cost = 0;
     double gone = 0;
 
-    nf_share_out(fabric, nf_capacities_with(fabric, &fabric->stock, wiring, &arena),
-                 search->demands, search->count, &arena);
+    nf_divide_capacity(fabric, nf_capacities_with(fabric, &fabric->available, wiring, &arena),
+                       search->demands, search->count, &arena);
     for (uint32_t i = 0; i < search->count; i++)
         cost += nf_demand_cost(&search->demands[i], search->demands[i].rate);
     for (uint32_t pair = 0; pair < fabric->pairs; pair++)
@@ -97,7 +99,7 @@ static void explore(struct search *search, uint64_t seed, uint64_t steps)
     uint64_t random = nf_mix(seed);
 
     consider(search,
-             nf_wire(fabric, &fabric->stock, search->old, search->demands, search->count,
+             nf_wire(fabric, &fabric->available, search->old, search->demands, search->count,
                      &search->arena),
              GAIN);
     for (int tries = 0; search->count > 0 && tries < TRIES_MAX && fabric->steps < steps; tries++) {
@@ -126,7 +128,7 @@ static nf_circuits list_circuits(const struct search *search, const uint16_t *wi
     return circuits;
 }
 
-/* A variation joins ends at random. A new circuit that no job would miss is not worth making. */
+/* Variations add circuits at random, so this removes the new ones that do not lower the cost. */
 static void drop_needless(struct search *search)
 {
     nf_wiring wiring = search->finalists[0];
@@ -143,12 +145,13 @@ static void drop_needless(struct search *search)
     }
 }
 
-/* A job that finds no ports costs so much that the others' gains would not show. */
+/* Leaves out the jobs that cannot be connected. Their cost is so high that it would hide the other
+ * jobs' gains. */
 static void drop_unserved(struct search *search)
 {
     struct nf_fabric *fabric = &search->fabric;
     const uint16_t *wirings[] = {search->old,
-                                 nf_wire(fabric, &fabric->stock, search->old, search->demands,
+                                 nf_wire(fabric, &fabric->available, search->old, search->demands,
                                          search->count, &search->arena)};
     bool *served = NF_NEW(&search->arena, bool, search->count);
     uint32_t kept = 0;
@@ -203,7 +206,7 @@ static bool check_jobs(struct search *search, const struct nf_topology *topology
     return true;
 }
 
-/* The same cost, for the planner's rates. Infinite if it has none. */
+/* Computes the search's cost from the full planner's rates. It is infinite if planning fails. */
 static double judge(struct nf_topology *topology, struct nf_planner_options options)
 {
     struct nf_error ignored;

@@ -18,7 +18,7 @@ struct nf_mip_row {
 };
 
 struct nf_mip_entry {
-    uint32_t column; /* first, for sorting */
+    uint32_t column; /* This comes first, because entries are sorted by it. */
     uint32_t row;
     double value;
 };
@@ -124,7 +124,7 @@ bool nf_mip_solve(struct nf_mip *mip, nf_time time_limit, struct nf_error *error
         for (uint32_t column = 0; column < mip->columns.count; column++)
             mip->cost += values[column] * mip->columns.at[column].cost;
     }
-    /* Cut short in its first steps, Cbc may say that there is no solution. */
+    /* If Cbc is stopped in its first steps, it may wrongly report that there is no solution. */
     late |= nf_now() >= deadline;
     mip->bound = late && !optimal ? cbc.Cbc_getBestPossibleObjValue(model) : mip->cost;
     cbc.Cbc_deleteModel(model);

@@ -6,28 +6,28 @@
 
 #define NF_MIP_UNBOUNDED 1e30
 
-/* Zero is an empty one. The caller frees its arena. */
+/* A zeroed program is empty. The caller frees its arena. */
 struct nf_mip {
     struct nf_arena arena;
     NF_LIST(struct nf_mip_column) columns;
     NF_LIST(struct nf_mip_row) rows;
     NF_LIST(struct nf_mip_entry) entries;
 
-    double *values; /* of the best solution found */
+    double *values; /* Each column's value in the best solution found. */
     double cost;
-    double bound; /* below which there is none */
+    double bound; /* A proven lower bound on the cost. */
 };
 
-/* Both return its number. A column's least value is 0. */
+/* These two return the number of the new column or row. A column's lower bound is 0. */
 uint32_t nf_mip_column(struct nf_mip *mip, double cost, double upper, bool integer);
 uint32_t nf_mip_row(struct nf_mip *mip, double lower, double upper);
 
 void nf_mip_limit(struct nf_mip *mip, uint32_t column, double lower, double upper);
 
-/* At most once for each row and column. */
+/* Sets a coefficient. Call it at most once for each pair of a row and a column. */
 void nf_mip_enter(struct nf_mip *mip, uint32_t row, uint32_t column, double value);
 
-/* With a solution from an earlier call, it looks only for one that costs at least a half less. */
+/* If an earlier call found a solution, this looks only for one whose cost is at least 0.5 lower. */
 bool nf_mip_solve(struct nf_mip *mip, nf_time time_limit, struct nf_error *error);
 
 #endif

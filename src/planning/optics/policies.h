@@ -19,14 +19,14 @@ const char *nf_optics_policy_name(unsigned policy);
 
 struct nf_scheduling {
     uint64_t seed;
-    nf_time time_limit; /* these two are for milp */
-    nf_time slot;       /* or 0 */
+    nf_time time_limit; /* This and `slot` apply only to `milp`. */
+    nf_time slot;       /* 0 chooses a length automatically. */
 };
 
 struct nf_scheduled {
-    struct nf_schedule schedule; /* the caller frees its arena, even on failure */
+    struct nf_schedule schedule; /* The caller frees its arena, even on failure. */
     struct nf_score score;
-    nf_time slot; /* these two are milp's */
+    nf_time slot; /* Only `milp` sets this and `gap`. */
     double gap;
 };
 

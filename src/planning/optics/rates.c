@@ -7,16 +7,19 @@
 
 #include <math.h>
 
-#define ROUNDS_MIN \
-    6 /* in the first pass. A job has a multiple of its racks, since a ring has so many trees */
+/* The least rounds in the first pass. A job's rounds are a multiple of its racks, because a ring
+ * has one tree for each rack. */
+#define ROUNDS_MIN 6
 #define ROUNDS_MAX 64
 #define LATER_ROUNDS 2
 #define PASSES 3
-#define WORTHWHILE 0.02 /* of a job's rate, for a later pass */
-#define UNSERVED 1e-3   /* of its ceiling: what a job without a rate is reckoned to have */
+/* A later pass uses only resources with this fraction of the job's rate free. */
+#define WORTHWHILE 0.02
+/* A job without a rate is costed as if it had this fraction of its ceiling. */
+#define UNSERVED 1e-3
 #define TIER_FACTOR 1e-5
 
-struct sharing {
+struct division {
     struct nf_fabric *fabric;
     double *free;
     struct nf_demand *demands;
@@ -37,20 +40,21 @@ static uint32_t rounds_for(const struct nf_demand *demand, unsigned pass, uint32
     return (uint32_t)nf_min(rounds, nf_max(most, 1));
 }
 
-/* What each job might get: its ceiling, shared with the others at its most crowded rack. */
-static double *guess_rates(const struct sharing *sharing)
+/* Estimates each job's rate as its ceiling, shared by weight with the other jobs at its busiest
+ * rack. */
+static double *guess_rates(const struct division *division)
 {
-    double *crowds = NF_NEW(sharing->arena, double, sharing->fabric->count);
-    double *guesses = NF_NEW(sharing->arena, double, sharing->count);
+    double *crowds = NF_NEW(division->arena, double, division->fabric->count);
+    double *guesses = NF_NEW(division->arena, double, division->count);
 
-    for (const struct nf_demand *demand = sharing->demands;
-         demand < sharing->demands + sharing->count; demand++) {
+    for (const struct nf_demand *demand = division->demands;
+         demand < division->demands + division->count; demand++) {
         for (uint32_t i = 0;
              demand->footprint->racks.count > 1 && i < demand->footprint->racks.count; i++)
             crowds[demand->footprint->racks.at[i]] += demand->weight;
     }
-    for (uint32_t job = 0; job < sharing->count; job++) {
-        const struct nf_demand *demand = &sharing->demands[job];
+    for (uint32_t job = 0; job < division->count; job++) {
+        const struct nf_demand *demand = &division->demands[job];
         double crowd = demand->weight;
 
         for (uint32_t i = 0;
@@ -62,46 +66,47 @@ static double *guess_rates(const struct sharing *sharing)
     return guesses;
 }
 
-/* A tree that goes a long way round takes more from others than it gives, so it rises slowly. */
-static void add_tree(const struct sharing *sharing, struct nf_market *market,
+/* A tree with a long detour takes more from other jobs than it gains, so its rate rises slowly. */
+static void add_tree(const struct division *division, struct nf_residual_graph *residual,
                      struct nf_demand *demand, const struct nf_rack_tree *tree, double load)
 {
-    struct nf_share share = nf_share_of(sharing->fabric, demand->footprint, tree, sharing->arena);
+    struct nf_share share = nf_share_of(division->fabric, demand->footprint, tree, division->arena);
     double directness =
         tree->count > 1 ? (demand->footprint->racks.count - 1.0) / (tree->count - 1) : 1;
     uint32_t i = 0;
 
-    nf_uses_add(&share.uses, load, market->loads);
+    nf_uses_add(&share.uses, load, residual->loads);
     while (i < demand->shares.count && demand->shares.at[i].hash != share.hash)
         i++;
     if (i == demand->shares.count)
-        NF_PUSH(sharing->arena, demand->shares, share);
+        NF_PUSH(division->arena, demand->shares, share);
     demand->shares.at[i].pace += directness * directness;
 }
 
-/* Returns whether it found any. */
-static bool find_trees(const struct sharing *sharing, unsigned pass, bool *exhausted)
+/* Returns whether it found any tree. */
+static bool find_trees(const struct division *division, unsigned pass, bool *exhausted)
 {
-    struct nf_market market = nf_market_open(sharing->fabric, sharing->free, sharing->arena);
-    const double *guesses = guess_rates(sharing);
+    struct nf_residual_graph residual =
+        nf_residual_graph_make(division->fabric, division->free, division->arena);
+    const double *guesses = guess_rates(division);
     struct nf_branch branches[NF_RACKS_MAX];
     struct nf_rack_tree tree = {.branches = branches};
     uint32_t round = 0;
 
     for (bool found = true; found; round++) {
         found = false;
-        for (uint32_t job = 0; job < sharing->count; job++) {
-            struct nf_demand *demand = &sharing->demands[job];
+        for (uint32_t job = 0; job < division->count; job++) {
+            struct nf_demand *demand = &division->demands[job];
             const nf_numbers *racks = &demand->footprint->racks;
-            uint32_t rounds = rounds_for(demand, pass, sharing->fabric->trees / sharing->count);
+            uint32_t rounds = rounds_for(demand, pass, division->fabric->trees / division->count);
 
             if (exhausted[job] || round >= rounds)
                 continue;
-            market.least = fmax(WORTHWHILE * demand->rate, 1);
-            exhausted[job] = !nf_steiner_tree(&market, demand->footprint,
+            residual.least = fmax(WORTHWHILE * demand->rate, 1);
+            exhausted[job] = !nf_steiner_tree(&residual, demand->footprint,
                                               racks->at[round % racks->count], &tree);
             if (!exhausted[job])
-                add_tree(sharing, &market, demand, &tree, guesses[job] / rounds);
+                add_tree(division, &residual, demand, &tree, guesses[job] / rounds);
             found |= !exhausted[job];
         }
     }
@@ -110,16 +115,16 @@ static bool find_trees(const struct sharing *sharing, unsigned pass, bool *exhau
 
 /* ---- Rates ---- */
 
-/* Stops the trees that meet something full, and lets the others make up the job's weight. Returns
- * whether any goes on. */
-static bool set_paces(const struct sharing *sharing, struct nf_demand *demand)
+/* Stops the trees that use a full resource, and scales the others' paces to add up to the job's
+ * weight. Returns whether any tree is still rising. */
+static bool set_paces(const struct division *division, struct nf_demand *demand)
 {
     struct nf_share *end = demand->shares.at + demand->shares.count;
     double total = 0;
 
     for (struct nf_share *share = demand->shares.at; share < end; share++) {
         for (uint32_t i = 0; share->pace > 0 && i < share->uses.count; i++)
-            share->pace = sharing->free[share->uses.at[i].resource] > 0 ? share->pace : 0;
+            share->pace = division->free[share->uses.at[i].resource] > 0 ? share->pace : 0;
         total += share->pace;
     }
     for (struct nf_share *share = demand->shares.at; total > 0 && share < end; share++)
@@ -127,8 +132,8 @@ static bool set_paces(const struct sharing *sharing, struct nf_demand *demand)
     return total > 0;
 }
 
-/* Adds the job's part to each resource's growth, and lists those that had none. */
-static void note_growth(const struct sharing *sharing, const struct nf_demand *demand,
+/* Adds the job's part to each resource's growth in load, and lists the resources that had none. */
+static void note_growth(const struct division *division, const struct nf_demand *demand,
                         double *growth, nf_numbers *growing)
 {
     for (const struct nf_share *share = demand->shares.at;
@@ -138,45 +143,45 @@ static void note_growth(const struct sharing *sharing, const struct nf_demand *d
                 growing->at[growing->count++] = share->uses.at[i].resource;
             growth[share->uses.at[i].resource] += share->pace * share->uses.at[i].amount;
         }
-        sharing->fabric->steps += share->pace > 0 ? 4 * share->uses.count : 1;
+        division->fabric->steps += share->pace > 0 ? 4 * share->uses.count : 1;
     }
 }
 
-/* Spends the resources until the first is full, and returns how far the rates have come. */
-static double spend(const struct sharing *sharing, double *growth, nf_numbers *growing)
+/* Uses up the resources until the first is full, and returns how far the rates have risen. */
+static double spend(const struct division *division, double *growth, nf_numbers *growing)
 {
     double step = INFINITY;
 
     for (uint32_t i = 0; i < growing->count; i++)
-        step = fmin(step, sharing->free[growing->at[i]] / growth[growing->at[i]]);
+        step = fmin(step, division->free[growing->at[i]] / growth[growing->at[i]]);
     for (; growing->count > 0; growing->count--) {
         uint32_t resource = growing->at[growing->count - 1];
-        double left = sharing->free[resource] - step * growth[resource];
+        double left = division->free[resource] - step * growth[resource];
 
-        sharing->free[resource] = left > 1e-9 * sharing->free[resource] ? left : 0;
+        division->free[resource] = left > 1e-9 * division->free[resource] ? left : 0;
         growth[resource] = 0;
     }
     return step;
 }
 
-static void raise_rates(const struct sharing *sharing)
+static void raise_rates(const struct division *division)
 {
-    double *growth = NF_NEW(sharing->arena, double, sharing->fabric->resources);
-    nf_numbers growing = {NF_NEW(sharing->arena, uint32_t, sharing->fabric->resources)};
-    nf_numbers rising = {NF_NEW(sharing->arena, uint32_t, sharing->count)};
+    double *growth = NF_NEW(division->arena, double, division->fabric->resources);
+    nf_numbers growing = {NF_NEW(division->arena, uint32_t, division->fabric->resources)};
+    nf_numbers rising = {NF_NEW(division->arena, uint32_t, division->count)};
 
-    for (; rising.count < sharing->count; rising.count++)
+    for (; rising.count < division->count; rising.count++)
         rising.at[rising.count] = rising.count;
     while (rising.count > 0) {
         for (uint32_t i = rising.count; i-- > 0;) {
-            if (set_paces(sharing, &sharing->demands[rising.at[i]]))
-                note_growth(sharing, &sharing->demands[rising.at[i]], growth, &growing);
+            if (set_paces(division, &division->demands[rising.at[i]]))
+                note_growth(division, &division->demands[rising.at[i]], growth, &growing);
             else
                 rising.at[i] = rising.at[--rising.count];
         }
-        double step = spend(sharing, growth, &growing);
+        double step = spend(division, growth, &growing);
         for (uint32_t i = 0; i < rising.count; i++) {
-            struct nf_demand *demand = &sharing->demands[rising.at[i]];
+            struct nf_demand *demand = &division->demands[rising.at[i]];
 
             demand->rate += step * demand->weight;
             for (uint32_t j = 0; j < demand->shares.count; j++)
@@ -185,8 +190,8 @@ static void raise_rates(const struct sharing *sharing)
     }
 }
 
-void nf_share_out(struct nf_fabric *fabric, double *free, struct nf_demand *demands, uint32_t count,
-                  struct nf_arena *arena)
+void nf_divide_capacity(struct nf_fabric *fabric, double *free, struct nf_demand *demands,
+                        uint32_t count, struct nf_arena *arena)
 {
     bool *exhausted = NF_NEW(arena, bool, count);
 
@@ -195,11 +200,11 @@ void nf_share_out(struct nf_fabric *fabric, double *free, struct nf_demand *dema
                                         demands[i].job};
     for (uint32_t first = 0, end = 0; first < count; first = end) {
         end = nf_tier_end(demands, count, first);
-        struct sharing sharing = {fabric, free, demands + first, end - first, arena};
+        struct division division = {fabric, free, demands + first, end - first, arena};
 
-        for (unsigned pass = 0; pass < PASSES && find_trees(&sharing, pass, exhausted + first);
+        for (unsigned pass = 0; pass < PASSES && find_trees(&division, pass, exhausted + first);
              pass++)
-            raise_rates(&sharing);
+            raise_rates(&division);
     }
 }
 

@@ -14,20 +14,22 @@
 struct nf_crossbar {
     uint32_t inputs;
     uint32_t outputs;
-    uint32_t *leads;  /* for each input, from 1: the port that its output feeds, or 0 */
-    uint32_t *owners; /* for each port, from 1: its node, or NF_NONE */
+    /* For each input, counted from 1: the port whose output it is connected to, or 0. */
+    uint32_t *leads;
+    uint32_t *owners; /* For each port, counted from 1: its node, or NF_NONE. */
 };
 
-/* With no connection. False if the topology's ports overlap or do not fit. With 0 for `inputs`, the
- * size is the topology's, or else just enough. */
+/* Makes a crossbar without connections. Fails if the topology's ports overlap or do not fit. If
+ * `inputs` is 0, the size is the topology's, or else just large enough. */
 bool nf_crossbar_make(struct nf_crossbar *crossbar, const struct nf_topology *topology,
                       uint32_t inputs, uint32_t outputs, struct nf_arena *arena,
                       struct nf_error *error);
 
-/* Those that are connected both ways. */
+/* Returns the circuits, which are the pairs of ports that are connected in both directions. */
 nf_circuits nf_crossbar_circuits(const struct nf_crossbar *crossbar, struct nf_arena *arena);
 
-/* "(@1,2),(@17,18)". Reading takes ranges too, as in "(@1:4)". */
+/* A list of connections, written as "(@1,2),(@17,18)". Reading also accepts ranges, as in
+ * "(@1:4)". */
 struct nf_connections {
     nf_numbers inputs;
     nf_numbers outputs;

@@ -1,10 +1,11 @@
-/* Takahashi and Matsuyama's heuristic: it joins the nearest of the job's racks, again and again. */
+/* Takahashi and Matsuyama's heuristic, which repeatedly joins the nearest of the job's racks to the
+ * tree. */
 #include "planning/optics/steiner.h"
 
 #include <math.h>
 
 struct search {
-    struct nf_market *market;
+    struct nf_residual_graph *residual;
     const struct nf_footprint *footprint;
     struct nf_rack_tree *tree;
     double distances[NF_RACKS_MAX];
@@ -15,39 +16,41 @@ struct search {
     bool in_tree[NF_RACKS_MAX];
 };
 
-struct nf_market nf_market_open(struct nf_fabric *fabric, const double *free,
-                                struct nf_arena *arena)
+struct nf_residual_graph nf_residual_graph_make(struct nf_fabric *fabric, const double *free,
+                                                struct nf_arena *arena)
 {
-    struct nf_market market = {fabric, free, NF_NEW(arena, double, fabric->resources), 1,
-                               NF_NEW(arena, nf_numbers, fabric->count)};
+    struct nf_residual_graph residual = {fabric, free, NF_NEW(arena, double, fabric->resources), 1,
+                                         NF_NEW(arena, nf_numbers, fabric->count)};
 
     for (uint32_t a = 0; a < fabric->count; a++) {
         for (uint32_t b = a + 1; b < fabric->count; b++) {
             if (free[a * fabric->count + b] < 1)
                 continue;
-            NF_PUSH(arena, market.neighbours[a], b);
-            NF_PUSH(arena, market.neighbours[b], a);
+            NF_PUSH(arena, residual.neighbours[a], b);
+            NF_PUSH(arena, residual.neighbours[b], a);
         }
     }
     fabric->steps += fabric->resources + 200;
-    return market;
+    return residual;
 }
 
-/* It rises steeply with the load, so that trees spread out before they take long ways round. */
-static double price_of(const struct nf_market *market, uint32_t resource)
+/* A resource's price rises steeply with its load, so that trees spread out before they take long
+ * detours. */
+static double price_of(const struct nf_residual_graph *residual, uint32_t resource)
 {
-    double free = market->free[resource];
+    double free = residual->free[resource];
 
-    if (free < market->least)
+    if (free < residual->least)
         return INFINITY;
-    double fullness = 0.5 + market->loads[resource] / free;
+    double fullness = 0.5 + residual->loads[resource] / free;
     return fullness * fullness * fullness / free;
 }
 
-static double aggregating_price(const struct nf_market *market, uint32_t rack, uint32_t inputs)
+static double aggregating_price(const struct nf_residual_graph *residual, uint32_t rack,
+                                uint32_t inputs)
 {
-    return price_of(market, nf_rack_intake(market->fabric, rack)) * inputs +
-           price_of(market, nf_rack_memory(market->fabric, rack));
+    return price_of(residual, nf_rack_ingress(residual->fabric, rack)) * inputs +
+           price_of(residual, nf_rack_memory(residual->fabric, rack));
 }
 
 static void reach(struct search *search, uint32_t rack, double distance)
@@ -72,7 +75,8 @@ static uint32_t take_nearest(struct search *search)
     return rack;
 }
 
-/* Later branches may start for nothing from a rack that can fold. */
+/* Adds the path to a rack to the tree. Later branches may start at no cost from any rack on it that
+ * can fold. */
 static void join(struct search *search, uint32_t rack)
 {
     struct nf_rack_tree *tree = search->tree;
@@ -84,34 +88,34 @@ static void join(struct search *search, uint32_t rack)
     for (uint32_t i = 1; i <= length; i++, rack = search->parents[rack]) {
         tree->branches[tree->count - i] = (struct nf_branch){(uint16_t)rack, search->parents[rack]};
         if (search->footprint->workers[rack] > 0 ||
-            aggregating_price(search->market, rack, 1) < INFINITY)
+            aggregating_price(search->residual, rack, 1) < INFINITY)
             reach(search, rack, 0);
     }
 }
 
-static void look_round(struct search *search, uint32_t rack)
+static void relax_neighbours(struct search *search, uint32_t rack)
 {
-    struct nf_market *market = search->market;
-    const nf_numbers *neighbours = &market->neighbours[rack];
+    struct nf_residual_graph *residual = search->residual;
+    const nf_numbers *neighbours = &residual->neighbours[rack];
 
     for (uint32_t i = 0; i < neighbours->count; i++) {
         uint32_t next = neighbours->at[i];
         double distance =
-            search->distances[rack] + price_of(market, nf_pair_of(market->fabric, rack, next));
+            search->distances[rack] + price_of(residual, nf_pair_of(residual->fabric, rack, next));
 
         if (!search->in_tree[next] && distance < search->distances[next]) {
             search->parents[next] = (uint16_t)rack;
             reach(search, next, distance);
         }
     }
-    market->fabric->steps += 30 + 12 * neighbours->count + 4 * search->waiting;
+    residual->fabric->steps += 30 + 12 * neighbours->count + 4 * search->waiting;
 }
 
-/* An aggregator is used where it is cheaper than the workers' folding, or where flows meet. */
-static bool choose_aggregators(const struct nf_market *market, const struct nf_footprint *footprint,
-                               struct nf_rack_tree *tree)
+/* An aggregator is used where that is cheaper than folding at the workers, or where flows meet. */
+static bool choose_aggregators(const struct nf_residual_graph *residual,
+                               const struct nf_footprint *footprint, struct nf_rack_tree *tree)
 {
-    const struct nf_fabric *fabric = market->fabric;
+    const struct nf_fabric *fabric = residual->fabric;
     double hosts[NF_RACKS_MAX];
     uint32_t edges[NF_RACKS_MAX];
     uint32_t flows[NF_RACKS_MAX];
@@ -120,7 +124,7 @@ static bool choose_aggregators(const struct nf_market *market, const struct nf_f
     for (uint32_t i = 0; i < tree->count; i++)
         hosts[tree->branches[i].rack] = 0;
     for (uint32_t i = 0; i < footprint->linked.count; i++) {
-        double price = price_of(market, fabric->pairs + footprint->linked.at[i]);
+        double price = price_of(residual, fabric->pairs + footprint->linked.at[i]);
 
         hosts[fabric->racks->of[footprint->linked.at[i]]] += price;
         all += price;
@@ -129,7 +133,7 @@ static bool choose_aggregators(const struct nf_market *market, const struct nf_f
     for (uint32_t i = 0; i < tree->count; i++) {
         struct nf_branch *branch = &tree->branches[i];
         uint32_t workers = footprint->workers[branch->rack];
-        double price = aggregating_price(market, branch->rack, workers + edges[i]);
+        double price = aggregating_price(residual, branch->rack, workers + edges[i]);
 
         branch->aggregates =
             workers == 0 ? flows[i] > 1 && price < INFINITY
@@ -138,17 +142,17 @@ static bool choose_aggregators(const struct nf_market *market, const struct nf_f
     return all < INFINITY;
 }
 
-bool nf_steiner_tree(struct nf_market *market, const struct nf_footprint *footprint, uint32_t root,
-                     struct nf_rack_tree *tree)
+bool nf_steiner_tree(struct nf_residual_graph *residual, const struct nf_footprint *footprint,
+                     uint32_t root, struct nf_rack_tree *tree)
 {
     struct search search;
     uint32_t missing = footprint->racks.count - 1;
 
-    search.market = market;
+    search.residual = residual;
     search.footprint = footprint;
     search.tree = tree;
     search.waiting = tree->count = 0;
-    for (uint32_t rack = 0; rack < market->fabric->count; rack++) {
+    for (uint32_t rack = 0; rack < residual->fabric->count; rack++) {
         search.distances[rack] = INFINITY;
         search.is_waiting[rack] = search.in_tree[rack] = false;
     }
@@ -158,13 +162,13 @@ bool nf_steiner_tree(struct nf_market *market, const struct nf_footprint *footpr
         uint32_t rack = take_nearest(&search);
 
         if (search.in_tree[rack] || footprint->workers[rack] == 0) {
-            look_round(&search, rack);
+            relax_neighbours(&search, rack);
         } else {
             join(&search, rack);
             missing--;
         }
     }
-    market->fabric->steps += market->fabric->count + 20 * (uint64_t)footprint->linked.count +
-                             60 * (uint64_t)tree->count + 200;
-    return missing == 0 && choose_aggregators(market, footprint, tree);
+    residual->fabric->steps += residual->fabric->count + 20 * (uint64_t)footprint->linked.count +
+                               60 * (uint64_t)tree->count + 200;
+    return missing == 0 && choose_aggregators(residual, footprint, tree);
 }

@@ -1,13 +1,14 @@
-/* A linear program keeps which circuits and iterations each slot has, and chooses the slots'
- * lengths. That wins back most of what the grid's rounding lost. Column t is the length of slot t,
- * and a share's column is now an amount and no rate. */
+/* A linear program keeps each slot's circuits and iterations, and chooses the slots' lengths. That
+ * wins back most of what rounding to the grid lost. Column t is the length of slot t, and a share's
+ * column is an amount of data instead of a rate. */
 #include "planning/optics/grid.h"
-#include "planning/optics/scribe.h"
+#include "planning/optics/schedule_writer.h"
 
 #include <math.h>
 #include <string.h>
 
-#define MARGIN 1e-5 /* over the solver's tolerance, so that no job ends a few bits short */
+/* This is above the solver's tolerance, so that no job ends a few bits short. */
+#define MARGIN 1e-5
 #define SHORTEST 1e-9
 #define TIME_LIMIT (600 * NF_SECOND)
 
@@ -67,7 +68,7 @@ static void add_slot(struct nf_grid *grid, struct nf_mip *mip, uint32_t slot)
         if (sends_in(job, slot))
             nf_grid_add_rates(grid, mip, job, slot, NULL, rows);
     }
-    const double *capacities = nf_capacities_with(fabric, &fabric->stock, lit, &mip->arena);
+    const double *capacities = nf_capacities_with(fabric, &fabric->available, lit, &mip->arena);
     for (uint32_t resource = 0; resource < fabric->resources; resource++) {
         if (rows[resource] != NF_NONE && capacities[resource] > 0)
             nf_mip_enter(mip, rows[resource], slot, -capacities[resource] / grid->unit);
@@ -112,14 +113,15 @@ static void drop_idle_circuits(struct nf_grid *grid, const struct nf_mip *mip)
 {
     const struct nf_fabric *fabric = &grid->fabric;
     uint16_t *needed = NF_NEW(&grid->arena, uint16_t,
-                              (grid->slots + (size_t)1) * fabric->pairs); /* then or later */
+                              /* The circuits needed in each slot or a later one. */
+                              (grid->slots + (size_t)1) * fabric->pairs);
 
     for (uint32_t slot = grid->slots; slot-- > 0;) {
         double *loads = NF_NEW(&grid->arena, double, fabric->resources);
 
         take_rates(grid, mip, slot, loads);
         for (uint32_t pair = 0, i = slot * fabric->pairs; pair < fabric->pairs; pair++, i++) {
-            double load = loads[pair] - fabric->stock.capacities[pair];
+            double load = loads[pair] - fabric->available.capacities[pair];
 
             needed[i] = (uint16_t)fmin(
                 grid->wirings[i], fmax(needed[i + fabric->pairs],
@@ -132,7 +134,8 @@ static void drop_idle_circuits(struct nf_grid *grid, const struct nf_mip *mip)
             nf_max(needed[i], i >= fabric->pairs ? grid->wirings[i - fabric->pairs] : 0));
 }
 
-static void write_down(struct nf_grid *grid, const struct nf_mip *mip, struct nf_scribe *scribe)
+static void record(struct nf_grid *grid, const struct nf_mip *mip,
+                   struct nf_schedule_writer *writer)
 {
     double *loads = NF_NEW(&grid->arena, double, grid->fabric.resources);
 
@@ -140,19 +143,19 @@ static void write_down(struct nf_grid *grid, const struct nf_mip *mip, struct nf
         if (mip->values[slot] <= SHORTEST)
             continue;
         take_rates(grid, mip, slot, loads);
-        nf_scribe_wire(scribe, wiring_at(grid, slot), &(nf_groups){0});
-        scribe->next_lit = NF_NEVER; /* the rates already leave the dark ones alone */
+        nf_schedule_writer_wire(writer, wiring_at(grid, slot), &(nf_turn_groups){0});
+        writer->next_lit = NF_NEVER; /* The rates already avoid the dark circuits. */
         for (uint32_t i = 0; i < grid->jobs.count; i++)
-            nf_scribe_send(scribe, &grid->jobs.at[i].demand, NULL, NULL);
-        scribe->now += (nf_time)(mip->values[slot] * (double)grid->slot * (1 + MARGIN)) + 1;
+            nf_schedule_writer_send(writer, &grid->jobs.at[i].demand, NULL, NULL);
+        writer->now += (nf_time)(mip->values[slot] * (double)grid->slot * (1 + MARGIN)) + 1;
     }
-    nf_scribe_finish(scribe);
+    nf_schedule_writer_finish(writer);
 }
 
 bool nf_grid_stretch(struct nf_grid *grid, struct nf_schedule *schedule, uint32_t jobs,
                      struct nf_error *error)
 {
-    struct nf_scribe scribe = nf_scribe_make(&grid->fabric, schedule, jobs);
+    struct nf_schedule_writer writer = nf_schedule_writer_make(&grid->fabric, schedule, jobs);
     struct nf_mip mip = {0};
 
     for (uint32_t slot = 0; slot < grid->slots; slot++) {
@@ -170,7 +173,7 @@ bool nf_grid_stretch(struct nf_grid *grid, struct nf_schedule *schedule, uint32_
     bool ok = nf_mip_solve(&mip, TIME_LIMIT, error);
     if (ok) {
         drop_idle_circuits(grid, &mip);
-        write_down(grid, &mip, &scribe);
+        record(grid, &mip, &writer);
     }
     nf_arena_free(&mip.arena);
     return ok;

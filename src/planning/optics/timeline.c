@@ -2,18 +2,20 @@
 
 #include "base/clock.h"
 #include "planning/check/replay.h"
-#include "planning/optics/scribe.h"
+#include "planning/optics/schedule_writer.h"
 #include "planning/optics/wiring.h"
 #include "util/meter.h"
 
 #include <math.h>
 #include <stdlib.h>
 
-#define GAIN_TO_CHANGE 0.997 /* of the cost */
-#define URGENCY 0.15         /* the power of a job's time left, by which its weight falls */
-#define IDLE_TIER 8          /* for jobs that compute: they get the ports that nobody else wants */
+#define GAIN_TO_CHANGE 0.997 /* Circuits change only if the cost falls below this fraction. */
+#define URGENCY 0.15         /* A job's weight falls with this power of its remaining time. */
+/* The tier of jobs that are computing, which get only the ports that nobody else wants. */
+#define IDLE_TIER 8
 #define GENE_TIERS 3
-#define STEPS 8e9 /* of about a nanosecond, for all decisions. A long workload gets more */
+/* The work for all decisions, in steps of about a nanosecond. A long workload gets more. */
+#define STEPS 8e9
 #define STEPS_A_DECISION_MIN 1e6
 #define VARIATIONS_MAX 24
 #define TREES_MIN 32
@@ -22,33 +24,33 @@ struct runner {
     struct nf_arena arena;
     uint32_t job;
     struct nf_footprint footprint;
-    struct nf_course course;
+    struct nf_replay replay;
 };
 
 struct timeline {
     const struct nf_workload *workload;
-    struct nf_style style;
+    struct nf_heuristic heuristic;
     struct nf_arena arena;
     struct nf_fabric fabric;
-    struct nf_scribe scribe; /* which has the time */
+    struct nf_schedule_writer writer; /* It holds the current time. */
     uint32_t arrived;
     NF_LIST(struct runner *) running;
-    struct runner **runners; /* of each job, while it runs */
-    bool spread_changed;     /* the jobs that span racks have */
+    struct runner **runners; /* Each job's state, while it runs. */
+    bool spread_changed;     /* A job that spans several racks has arrived or ended. */
     uint32_t decisions;
-    uint64_t allowance; /* steps for one */
+    uint64_t step_limit; /* The steps that one decision may take. */
     uint64_t random;
     double completion;
 
-    struct nf_arena decision; /* holds the rest */
-    nf_wiring wiring;         /* before groups took any */
-    struct nf_allotment allotment;
-    nf_groups groups;
+    struct nf_arena decision; /* Holds the fields below. */
+    nf_wiring wiring;         /* The wiring before the groups took circuits out of it. */
+    struct nf_allocation allocation;
+    nf_turn_groups groups;
 };
 
 static nf_time delay_of(const struct timeline *timeline)
 {
-    return timeline->scribe.now > 0 ? timeline->workload->racks.topology->reconfigure : 0;
+    return timeline->writer.now > 0 ? timeline->workload->racks.topology->reconfigure : 0;
 }
 
 /* ---- Coming and going. Each returns whether any job did. ---- */
@@ -63,11 +65,11 @@ static bool admit(struct timeline *timeline)
 
         if (!nf_training_sends(job))
             continue;
-        if (job->arrival > timeline->scribe.now)
+        if (job->arrival > timeline->writer.now)
             break;
         struct runner *runner = timeline->runners[timeline->arrived] =
             NF_NEW(&timeline->arena, struct runner, 1);
-        *runner = (struct runner){.job = timeline->arrived, .course = nf_course_start(job)};
+        *runner = (struct runner){.job = timeline->arrived, .replay = nf_replay_start(job)};
         runner->footprint = nf_footprint_of(&timeline->fabric, &job->workers, &runner->arena);
         timeline->spread_changed |= runner->footprint.racks.count > 1;
         NF_PUSH(&timeline->arena, timeline->running, runner);
@@ -83,14 +85,14 @@ static bool retire(struct timeline *timeline)
     for (uint32_t i = 0; i < before; i++) {
         struct runner *runner = timeline->running.at[i];
 
-        if (runner->course.iterations > 0) {
+        if (runner->replay.iterations > 0) {
             timeline->running.at[timeline->running.count++] = runner;
             continue;
         }
         timeline->completion +=
-            nf_seconds(runner->course.ready - timeline->workload->jobs.at[runner->job].arrival);
+            nf_seconds(runner->replay.ready - timeline->workload->jobs.at[runner->job].arrival);
         timeline->spread_changed |= runner->footprint.racks.count > 1;
-        nf_scribe_stop(&timeline->scribe, runner->job);
+        nf_schedule_writer_stop(&timeline->writer, runner->job);
         nf_arena_free(&runner->arena);
     }
     return timeline->running.count < before;
@@ -100,25 +102,25 @@ static bool retire(struct timeline *timeline)
 
 static double bits_left(const struct timeline *timeline, const struct runner *runner, bool in_all)
 {
-    double later = in_all ? (double)(runner->course.iterations - 1) *
+    double later = in_all ? (double)(runner->replay.iterations - 1) *
                                 (double)timeline->workload->jobs.at[runner->job].bits
                           : 0;
 
-    return (double)runner->course.left / (double)NF_SECOND + later;
+    return (double)runner->replay.left / (double)NF_SECOND + later;
 }
 
-/* The time left goes in powers of four, so that weights seldom change. */
+/* The remaining time is rounded to a power of four, so that weights seldom change. */
 static double weight_of(const struct timeline *timeline, const struct runner *runner)
 {
     const struct nf_training *job = &timeline->workload->jobs.at[runner->job];
     double period = nf_seconds(job->compute) + (double)job->bits / runner->footprint.ceiling;
 
-    switch (timeline->style.weighting) {
+    switch (timeline->heuristic.weighting) {
     case NF_BY_SIZE:
         return sqrt((double)job->bits * (double)job->iterations);
     case NF_BY_URGENCY:
         return sqrt((double)job->bits / period) *
-               exp2(-2 * URGENCY * floor(log2(period * (double)runner->course.iterations) / 2));
+               exp2(-2 * URGENCY * floor(log2(period * (double)runner->replay.iterations) / 2));
     case NF_IN_ORDER:
         return runner->footprint.ceiling / bits_left(timeline, runner, true);
     default:
@@ -137,17 +139,17 @@ static int by_precedence(const void *first, const void *second)
                                   : nf_compare_indices(&a->job, &b->job);
 }
 
-/* A job's gene for an iteration has its tier, and whether it claims its circuits while it computes.
- */
+/* A job's gene for an iteration encodes its tier, and whether it keeps its circuits while it
+ * computes. */
 static struct nf_demand demand_of(const struct timeline *timeline, const struct runner *runner)
 {
-    const uint8_t *genes = timeline->style.genes;
+    const uint8_t *genes = timeline->heuristic.genes;
     unsigned gene =
-        genes ? genes[(4 * (uint64_t)runner->job + runner->course.iterations % 4) % (NF_GENES / 2)]
+        genes ? genes[(4 * (uint64_t)runner->job + runner->replay.iterations % 4) % (NF_GENES / 2)]
               : 0;
     nf_time lead = timeline->workload->racks.topology->reconfigure;
-    bool idle = timeline->style.by_phase && runner->course.ready > timeline->scribe.now + lead &&
-                gene / GENE_TIERS % 4 != 3;
+    bool idle = timeline->heuristic.by_phase &&
+                runner->replay.ready > timeline->writer.now + lead && gene / GENE_TIERS % 4 != 3;
 
     return (struct nf_demand){&runner->footprint, weight_of(timeline, runner),
                               idle ? IDLE_TIER : gene % GENE_TIERS, runner->job};
@@ -161,7 +163,7 @@ static struct nf_demand *list_demands(const struct timeline *timeline, struct nf
     for (uint32_t i = 0; i < count; i++)
         demands[i] = demand_of(timeline, timeline->running.at[i]);
     qsort(demands, count, sizeof *demands, by_precedence);
-    for (uint32_t i = 0; timeline->style.weighting == NF_IN_ORDER && i < count; i++)
+    for (uint32_t i = 0; timeline->heuristic.weighting == NF_IN_ORDER && i < count; i++)
         demands[i] = (struct nf_demand){demands[i].footprint, 1,
                                         (uint32_t)nf_max(demands[i].tier, nf_min(i, IDLE_TIER - 1)),
                                         demands[i].job};
@@ -170,35 +172,36 @@ static struct nf_demand *list_demands(const struct timeline *timeline, struct nf
 
 /* ---- Deciding ---- */
 
-static struct nf_allotment allot(struct timeline *timeline, const struct nf_demand *demands,
-                                 uint32_t count, const uint16_t *wiring, struct nf_arena *arena)
+static struct nf_allocation allocate(struct timeline *timeline, const struct nf_demand *demands,
+                                     uint32_t count, const uint16_t *wiring, struct nf_arena *arena)
 {
     struct nf_fabric *fabric = &timeline->fabric;
-    struct nf_allotment allotment = {nf_arena_copy(arena, demands, count, sizeof *demands), count,
-                                     nf_arena_copy(arena, wiring, fabric->pairs, sizeof *wiring),
-                                     nf_capacities_with(fabric, &fabric->stock, wiring, arena)};
+    struct nf_allocation allocation = {
+        nf_arena_copy(arena, demands, count, sizeof *demands), count,
+        nf_arena_copy(arena, wiring, fabric->pairs, sizeof *wiring),
+        nf_capacities_with(fabric, &fabric->available, wiring, arena)};
 
-    nf_share_out(fabric, allotment.free, allotment.demands, count, arena);
-    return allotment;
+    nf_divide_capacity(fabric, allocation.free, allocation.demands, count, arena);
+    return allocation;
 }
 
-/* With the time that new circuits are dark, as far as no computing hides it. */
-static double cost_of(const struct timeline *timeline, const struct nf_allotment *allotment)
+/* The cost includes the time for which new circuits are dark, unless computing hides it. */
+static double cost_of(const struct timeline *timeline, const struct nf_allocation *allocation)
 {
     double cost = 0;
 
-    for (const struct nf_demand *demand = allotment->demands;
-         demand < allotment->demands + allotment->count; demand++) {
+    for (const struct nf_demand *demand = allocation->demands;
+         demand < allocation->demands + allocation->count; demand++) {
         const struct runner *runner = timeline->runners[demand->job];
-        nf_time lit_at = timeline->scribe.now + delay_of(timeline);
+        nf_time lit_at = timeline->writer.now + delay_of(timeline);
         double dark =
-            nf_seconds(lit_at - nf_min(nf_max(runner->course.ready, timeline->scribe.now), lit_at));
-        double bits = bits_left(timeline, runner, !timeline->style.by_phase);
+            nf_seconds(lit_at - nf_min(nf_max(runner->replay.ready, timeline->writer.now), lit_at));
+        double bits = bits_left(timeline, runner, !timeline->heuristic.by_phase);
         double meanwhile = 0;
 
         for (uint32_t i = 0; i < demand->shares.count; i++)
             meanwhile += nf_share_while_dark(&timeline->fabric, &demand->shares.at[i],
-                                             allotment->wiring, timeline->wiring);
+                                             allocation->wiring, timeline->wiring);
         cost += nf_demand_cost(demand, meanwhile * dark >= bits
                                            ? meanwhile
                                            : demand->rate * bits /
@@ -207,20 +210,20 @@ static double cost_of(const struct timeline *timeline, const struct nf_allotment
     return cost;
 }
 
-/* Given the steps that one allotment took. */
+/* Adapts the number of trees in a pass to the steps that one allocation took. */
 static void pace_work(struct timeline *timeline, uint64_t steps)
 {
     uint32_t *trees = &timeline->fabric.trees;
 
-    if (3 * steps > timeline->allowance)
+    if (3 * steps > timeline->step_limit)
         *trees = (uint32_t)nf_max(*trees * 7 / 8, TREES_MIN);
-    else if (6 * steps < timeline->allowance)
+    else if (6 * steps < timeline->step_limit)
         *trees = (uint32_t)nf_min(*trees * 9 / 8, NF_TREES_IN_PASS);
 }
 
-/* Spends what is left of the allowance. */
-static struct nf_allotment refine(struct timeline *timeline, struct nf_allotment best,
-                                  uint64_t steps, struct nf_arena *arena)
+/* Tries random variations of the wiring until the decision's steps are used up. */
+static struct nf_allocation refine(struct timeline *timeline, struct nf_allocation best,
+                                   uint64_t steps, struct nf_arena *arena)
 {
     struct nf_fabric *fabric = &timeline->fabric;
     double least = cost_of(timeline, &best);
@@ -228,7 +231,7 @@ static struct nf_allotment refine(struct timeline *timeline, struct nf_allotment
 
     for (int i = 0; i < VARIATIONS_MAX && fabric->steps < steps; i++) {
         struct nf_arena scratch = {0};
-        struct nf_allotment trial = allot(
+        struct nf_allocation trial = allocate(
             timeline, best.demands, best.count,
             nf_wiring_vary(fabric, wiring, best.demands, best.count, &timeline->random, &scratch),
             &scratch);
@@ -240,18 +243,20 @@ static struct nf_allotment refine(struct timeline *timeline, struct nf_allotment
         }
         nf_arena_free(&scratch);
     }
-    return wiring == best.wiring ? best : allot(timeline, best.demands, best.count, wiring, arena);
+    return wiring == best.wiring ? best
+                                 : allocate(timeline, best.demands, best.count, wiring, arena);
 }
 
-/* A decision's gene may force it either way. The circuits never stay if they serve nobody. */
-static struct nf_allotment choose(struct timeline *timeline, struct nf_arena *arena)
+/* Chooses between keeping the circuits and rewiring. A decision's gene may force either. Circuits
+ * that serve no job are never kept. */
+static struct nf_allocation choose(struct timeline *timeline, struct nf_arena *arena)
 {
     struct nf_fabric *fabric = &timeline->fabric;
-    const uint8_t *genes = timeline->style.genes;
+    const uint8_t *genes = timeline->heuristic.genes;
     const struct nf_demand *demands = list_demands(timeline, arena);
     uint32_t count = timeline->running.count;
     uint64_t start = fabric->steps;
-    struct nf_allotment kept = allot(timeline, demands, count, timeline->wiring, arena);
+    struct nf_allocation kept = allocate(timeline, demands, count, timeline->wiring, arena);
 
     pace_work(timeline, fabric->steps - start);
     unsigned gene = genes ? genes[NF_GENES / 2 + timeline->decisions++ % (NF_GENES / 2)] % 4 : 0;
@@ -259,54 +264,56 @@ static struct nf_allotment choose(struct timeline *timeline, struct nf_arena *ar
 
     for (uint32_t i = 0; i < count; i++)
         serves |= kept.demands[i].rate >= 1;
-    if (timeline->style.fixed ||
-        (serves && (gene == 2 || !(timeline->spread_changed || timeline->style.by_phase))))
+    if (timeline->heuristic.fixed ||
+        (serves && (gene == 2 || !(timeline->spread_changed || timeline->heuristic.by_phase))))
         return kept;
-    struct nf_allotment fresh =
-        allot(timeline, demands, count,
-              nf_wire(fabric, &fabric->stock, timeline->wiring, demands, count, arena), arena);
+    struct nf_allocation fresh = allocate(
+        timeline, demands, count,
+        nf_wire(fabric, &fabric->available, timeline->wiring, demands, count, arena), arena);
     bool changes = !serves || gene == 3 ||
                    cost_of(timeline, &fresh) < GAIN_TO_CHANGE * cost_of(timeline, &kept);
     return refine(timeline, changes ? fresh : kept,
-                  genes || timeline->style.by_phase ? 0 : start + timeline->allowance / 2, arena);
+                  genes || timeline->heuristic.by_phase ? 0 : start + timeline->step_limit / 2,
+                  arena);
 }
 
-/* By phase, the circuits are for those that will soon send too, and the rates for those that do. */
+/* When deciding by phase, circuits also go to the jobs that will soon send, but rates only to those
+ * that are sending. */
 static void decide(struct timeline *timeline)
 {
     struct nf_arena arena = {0};
-    struct nf_allotment allotment = choose(timeline, &arena);
+    struct nf_allocation allocation = choose(timeline, &arena);
     uint32_t sending = 0;
 
-    for (uint32_t i = 0; timeline->style.by_phase && i < allotment.count; i++) {
-        if (timeline->runners[allotment.demands[i].job]->course.ready <= timeline->scribe.now)
-            allotment.demands[sending++] = allotment.demands[i];
+    for (uint32_t i = 0; timeline->heuristic.by_phase && i < allocation.count; i++) {
+        if (timeline->runners[allocation.demands[i].job]->replay.ready <= timeline->writer.now)
+            allocation.demands[sending++] = allocation.demands[i];
         else
-            nf_scribe_stop(&timeline->scribe, allotment.demands[i].job);
+            nf_schedule_writer_stop(&timeline->writer, allocation.demands[i].job);
     }
-    if (timeline->style.by_phase && sending < allotment.count)
-        allotment = allot(timeline, allotment.demands, sending, allotment.wiring, &arena);
+    if (timeline->heuristic.by_phase && sending < allocation.count)
+        allocation = allocate(timeline, allocation.demands, sending, allocation.wiring, &arena);
     timeline->wiring =
-        nf_arena_copy(&arena, allotment.wiring, timeline->fabric.pairs, sizeof *allotment.wiring);
-    timeline->groups = timeline->style.groups
+        nf_arena_copy(&arena, allocation.wiring, timeline->fabric.pairs, sizeof *allocation.wiring);
+    timeline->groups = timeline->heuristic.groups
                            ? nf_form_groups(&timeline->fabric, timeline->workload->jobs.at,
-                                            &allotment, timeline->allowance / 2, &arena)
-                           : (nf_groups){0};
-    timeline->allotment = allotment;
+                                            &allocation, timeline->step_limit / 2, &arena)
+                           : (nf_turn_groups){0};
+    timeline->allocation = allocation;
     timeline->spread_changed = false;
     nf_arena_free(&timeline->decision);
     timeline->decision = arena;
 }
 
-static void write_down(struct timeline *timeline)
+static void record(struct timeline *timeline)
 {
-    const struct nf_allotment *allotment = &timeline->allotment;
-    const nf_groups *groups = &timeline->groups;
+    const struct nf_allocation *allocation = &timeline->allocation;
+    const nf_turn_groups *groups = &timeline->groups;
 
-    nf_scribe_wire(&timeline->scribe, allotment->wiring, groups);
-    for (const struct nf_demand *demand = allotment->demands;
-         demand < allotment->demands + allotment->count; demand++) {
-        const struct nf_group *group = NULL;
+    nf_schedule_writer_wire(&timeline->writer, allocation->wiring, groups);
+    for (const struct nf_demand *demand = allocation->demands;
+         demand < allocation->demands + allocation->count; demand++) {
+        const struct nf_turn_group *group = NULL;
         const struct nf_turn *turn = NULL;
 
         for (uint32_t i = 0; !turn && i < groups->count * NF_TURNS_MAX; i++) {
@@ -315,55 +322,57 @@ static void write_down(struct timeline *timeline)
                 group->turns[i % NF_TURNS_MAX].demand.job == demand->job)
                 turn = &group->turns[i % NF_TURNS_MAX];
         }
-        nf_scribe_send(&timeline->scribe, turn ? &turn->demand : demand, turn ? group : NULL, turn);
+        nf_schedule_writer_send(&timeline->writer, turn ? &turn->demand : demand,
+                                turn ? group : NULL, turn);
     }
 }
 
 /* ---- Time ---- */
 
-/* A turn that is under way goes on from now. */
-static struct nf_course run_until(const struct timeline *timeline, const struct runner *runner,
-                                  struct nf_course course, nf_time until)
+/* A turn that is in progress continues from the current time. */
+static struct nf_replay run_until(const struct timeline *timeline, const struct runner *runner,
+                                  struct nf_replay replay, nf_time until)
 {
     const struct nf_training *job = &timeline->workload->jobs.at[runner->job];
-    uint32_t entry = timeline->scribe.jobs[runner->job].entry;
-    nf_time now = timeline->scribe.now;
+    uint32_t entry = timeline->writer.jobs[runner->job].entry;
+    nf_time now = timeline->writer.now;
 
     if (entry == NF_NONE)
-        return course;
-    const struct nf_sending *sending = &timeline->scribe.schedule->sendings.at[entry];
-    struct nf_window when = {nf_max(sending->when.from, now), until, sending->when.every,
-                             sending->when.length};
+        return replay;
+    const struct nf_sending *sending = &timeline->writer.schedule->sendings.at[entry];
+    struct nf_time_window when = {nf_max(sending->when.from, now), until, sending->when.every,
+                                  sending->when.length};
     if (when.every > 0 && sending->when.from < now) {
         nf_time start = now - (now - sending->when.from) % when.every;
 
-        nf_course_run(&course, job, (struct nf_window){now, nf_min(start + when.length, until)},
+        nf_replay_run(&replay, job,
+                      (struct nf_time_window){now, nf_min(start + when.length, until)},
                       nf_sending_rate(sending));
         when.from = start + when.every;
     }
-    nf_course_run(&course, job, when, nf_sending_rate(sending));
-    return course;
+    nf_replay_run(&replay, job, when, nf_sending_rate(sending));
+    return replay;
 }
 
-/* The next moment that calls for a decision, if that comes before `next`. */
+/* Returns the job's next moment that needs a decision, or `next` if that is earlier. */
 static nf_time next_event(const struct timeline *timeline, const struct runner *runner,
                           nf_time next)
 {
-    struct nf_course course = runner->course;
-    nf_time now = timeline->scribe.now;
+    struct nf_replay replay = runner->replay;
+    nf_time now = timeline->writer.now;
     nf_time lead = timeline->workload->racks.topology->reconfigure;
 
-    if (timeline->style.by_phase && course.ready > now)
-        return nf_min(next, course.ready > now + lead ? course.ready - lead : course.ready);
-    course.iterations = timeline->style.by_phase ? 1 : course.iterations;
-    course = run_until(timeline, runner, course, next);
-    return course.iterations == 0 ? course.ready : next;
+    if (timeline->heuristic.by_phase && replay.ready > now)
+        return nf_min(next, replay.ready > now + lead ? replay.ready - lead : replay.ready);
+    replay.iterations = timeline->heuristic.by_phase ? 1 : replay.iterations;
+    replay = run_until(timeline, runner, replay, next);
+    return replay.iterations == 0 ? replay.ready : next;
 }
 
-static bool go_on(struct timeline *timeline, struct nf_error *error)
+static bool advance(struct timeline *timeline, struct nf_error *error)
 {
     const struct nf_workload *workload = timeline->workload;
-    nf_time next = nf_min(timeline->scribe.next_lit, NF_HORIZON);
+    nf_time next = nf_min(timeline->writer.next_lit, NF_HORIZON);
 
     if (timeline->arrived < workload->jobs.count)
         next = nf_min(next, workload->jobs.at[timeline->arrived].arrival);
@@ -374,44 +383,45 @@ static bool go_on(struct timeline *timeline, struct nf_error *error)
 
         return nf_fail(
             error, NETFOLD_ERR_INVALID, "job '%s' %s", workload->jobs.at[runner->job].name,
-            timeline->scribe.jobs[runner->job].entry == NF_NONE ? "is not connected by its circuits"
+            timeline->writer.jobs[runner->job].entry == NF_NONE ? "is not connected by its circuits"
                                                                 : "would take over a century");
     }
     for (uint32_t i = 0; i < timeline->running.count; i++)
-        timeline->running.at[i]->course =
-            run_until(timeline, timeline->running.at[i], timeline->running.at[i]->course, next);
-    timeline->scribe.now = next;
+        timeline->running.at[i]->replay =
+            run_until(timeline, timeline->running.at[i], timeline->running.at[i]->replay, next);
+    timeline->writer.now = next;
     return true;
 }
 
-bool nf_timeline_run(const struct nf_workload *workload, struct nf_style style, const char *meter,
-                     struct nf_schedule *schedule, struct nf_outcome *outcome,
+bool nf_timeline_run(const struct nf_workload *workload, struct nf_heuristic heuristic,
+                     const char *meter, struct nf_schedule *schedule, struct nf_outcome *outcome,
                      struct nf_error *error)
 {
-    struct timeline timeline = {workload, style};
+    struct timeline timeline = {workload, heuristic};
     struct nf_meter progress = {meter, nf_now()};
     bool ok = true;
 
-    timeline.allowance = (uint64_t)fmax(STEPS / workload->jobs.count, STEPS_A_DECISION_MIN);
-    timeline.fabric = nf_fabric_make(&workload->racks, !style.unaided, &timeline.arena);
-    timeline.scribe = nf_scribe_make(&timeline.fabric, schedule, workload->jobs.count);
+    timeline.step_limit = (uint64_t)fmax(STEPS / workload->jobs.count, STEPS_A_DECISION_MIN);
+    timeline.fabric =
+        nf_fabric_make(&workload->racks, !heuristic.without_aggregators, &timeline.arena);
+    timeline.writer = nf_schedule_writer_make(&timeline.fabric, schedule, workload->jobs.count);
     timeline.runners = NF_NEW(&timeline.arena, struct runner *, workload->jobs.count);
-    timeline.wiring = style.fixed ? nf_wire_evenly(&timeline.fabric, &timeline.arena)
-                                  : NF_NEW(&timeline.arena, uint16_t, timeline.fabric.pairs);
+    timeline.wiring = heuristic.fixed ? nf_wire_evenly(&timeline.fabric, &timeline.arena)
+                                      : NF_NEW(&timeline.arena, uint16_t, timeline.fabric.pairs);
     while (ok) {
         bool changed = retire(&timeline);
 
         changed |= admit(&timeline);
         if (timeline.running.count == 0 && timeline.arrived == workload->jobs.count)
             break;
-        if (changed || style.by_phase || timeline.scribe.now == 0)
+        if (changed || heuristic.by_phase || timeline.writer.now == 0)
             decide(&timeline);
-        write_down(&timeline);
+        record(&timeline);
         nf_meter_count(&progress, timeline.arrived - timeline.running.count, workload->jobs.count);
-        ok = go_on(&timeline, error);
+        ok = advance(&timeline, error);
     }
     nf_meter_show(&progress, 1);
-    nf_scribe_finish(&timeline.scribe);
+    nf_schedule_writer_finish(&timeline.writer);
     *outcome = (struct nf_outcome){timeline.completion, timeline.fabric.steps};
     for (uint32_t i = 0; i < timeline.running.count; i++)
         nf_arena_free(&timeline.running.at[i]->arena);

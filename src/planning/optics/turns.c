@@ -1,6 +1,7 @@
-/* A group pools what its jobs were given, and what nobody has. A job sends one iteration in each
- * turn, so all run at the pace of the slowest: that pays for jobs of like compute times. Where the
- * pool holds whole circuits, each turn may have its own, at the price of the delay. */
+/* A group pools its jobs' capacity with the capacity that is unused. A job sends one iteration in
+ * each turn, so all run at the pace of the slowest, which pays off for jobs with similar compute
+ * times. If the pool holds whole circuits, each turn may rewire them, at the cost of the
+ * reconfiguration delay. */
 #include "planning/optics/turns.h"
 
 #include "planning/check/replay.h"
@@ -10,21 +11,22 @@
 #include <string.h>
 
 #define GAIN_MIN 1.02
-#define TRIES 3 /* for each further member */
+#define TRIES 3 /* The candidates tried for each further member. */
 
 struct grouper {
     struct nf_fabric *fabric;
     const struct nf_training *jobs;
-    struct nf_allotment *allotment;
-    uint16_t *ports; /* that are free */
+    struct nf_allocation *allocation;
+    uint16_t *ports; /* Each rack's free ports. */
     struct nf_arena *arena;
 };
 
 struct trial {
-    struct nf_group group;
-    struct nf_stock pool;
-    nf_wiring freed; /* NULL, or the circuits whose ports are in the pool */
-    double gain;     /* in the jobs' speeds together */
+    struct nf_turn_group group;
+    struct nf_free_capacity pool;
+    /* NULL, or the circuits that were taken apart to put their ports in the pool. */
+    nf_wiring freed;
+    double gain; /* The gain in the sum of the jobs' speeds. */
 };
 
 static double period_of(const struct grouper *grouper, const struct nf_demand *demand, double rate)
@@ -34,8 +36,8 @@ static double period_of(const struct grouper *grouper, const struct nf_demand *d
     return nf_seconds(job->compute) + (double)job->bits / rate;
 }
 
-/* A job's speed is 1 with the network to itself. Returns their sum, with this period or else as
- * they are. */
+/* Returns the sum of the jobs' speeds, where a job that runs alone has a speed of 1. With a
+ * `period` of 0, it uses their current rates. */
 static double speed_of(const struct grouper *grouper, const struct nf_demand *const *members,
                        uint32_t count, double period)
 {
@@ -51,7 +53,7 @@ static double *pool_of(const struct grouper *grouper, const struct nf_demand *co
                        uint32_t count, struct nf_arena *arena)
 {
     double *pool =
-        nf_arena_copy(arena, grouper->allotment->free, grouper->fabric->resources, sizeof *pool);
+        nf_arena_copy(arena, grouper->allocation->free, grouper->fabric->resources, sizeof *pool);
 
     for (uint32_t i = 0; i < count; i++) {
         for (uint32_t j = 0; j < members[i]->shares.count; j++)
@@ -71,13 +73,13 @@ static void free_circuits(const struct grouper *grouper, const struct nf_demand 
     for (uint32_t pair = 0; pair < fabric->pairs; pair++) {
         bool is_near = false;
 
-        for (uint32_t i = 0; grouper->allotment->wiring[pair] > 0 && i < count; i++)
+        for (uint32_t i = 0; grouper->allocation->wiring[pair] > 0 && i < count; i++)
             is_near |= members[i]->footprint->workers[fabric->ends[pair].a] ||
                        members[i]->footprint->workers[fabric->ends[pair].b];
         if (!is_near)
             continue;
         double rate = nf_pair_rate(fabric, pair);
-        trial->freed[pair] = (uint16_t)fmin(grouper->allotment->wiring[pair],
+        trial->freed[pair] = (uint16_t)fmin(grouper->allocation->wiring[pair],
                                             floor(trial->pool.capacities[pair] / rate + 1e-8));
         trial->pool.capacities[pair] =
             fmax(trial->pool.capacities[pair] - trial->freed[pair] * rate, 0);
@@ -98,7 +100,7 @@ static bool plan_turn(const struct grouper *grouper, const struct trial *trial,
     double *free = turn->wiring ? nf_capacities_with(fabric, &trial->pool, turn->wiring, arena)
                                 : nf_arena_copy(arena, trial->pool.capacities, fabric->resources,
                                                 sizeof *free);
-    nf_share_out(fabric, free, &turn->demand, 1, arena);
+    nf_divide_capacity(fabric, free, &turn->demand, 1, arena);
     for (uint32_t i = 0; i < turn->demand.shares.count; i++)
         rate += (uint64_t)turn->demand.shares.at[i].rate;
     if (rate > 0)
@@ -132,10 +134,10 @@ static struct trial try_group(const struct grouper *grouper, const struct nf_dem
     return trial;
 }
 
-/* What they would gain with the network to themselves. 0 unless the last shares a rack with the
- * others. */
-static double hope_of(const struct grouper *grouper, const struct nf_demand *const *members,
-                      uint32_t count, double delay)
+/* An upper bound on the group's gain, as if it had the network to itself. It is 0 unless the last
+ * member shares a rack with another. */
+static double gain_bound_of(const struct grouper *grouper, const struct nf_demand *const *members,
+                            uint32_t count, double delay)
 {
     const struct nf_footprint *last = members[count - 1]->footprint;
     double longest = 0;
@@ -157,27 +159,27 @@ static double hope_of(const struct grouper *grouper, const struct nf_demand *con
 
 struct candidate {
     uint32_t demand;
-    double hope;
+    double gain_bound;
 };
 
 static void find_candidates(const struct grouper *grouper, const struct nf_demand **members,
                             uint32_t count, const bool *taken, struct candidate candidates[TRIES])
 {
-    for (uint32_t i = 0; i < grouper->allotment->count; i++) {
-        members[count] = &grouper->allotment->demands[i];
-        struct candidate next = {i, taken[i] ? 0 : hope_of(grouper, members, count + 1, 0)};
+    for (uint32_t i = 0; i < grouper->allocation->count; i++) {
+        members[count] = &grouper->allocation->demands[i];
+        struct candidate next = {i, taken[i] ? 0 : gain_bound_of(grouper, members, count + 1, 0)};
 
         for (size_t place = 0; place < TRIES; place++) {
             struct candidate other = candidates[place];
 
-            candidates[place] = next.hope > other.hope ? next : other;
-            next = next.hope > other.hope ? other : next;
+            candidates[place] = next.gain_bound > other.gain_bound ? next : other;
+            next = next.gain_bound > other.gain_bound ? other : next;
         }
     }
 }
 
-/* Tries the likeliest jobs as one more member, without and with new circuits. Returns the best, or
- * NF_NONE. */
+/* Tries the most promising jobs as one more member, both with and without rewiring. Returns the
+ * best, or NF_NONE. */
 static uint32_t widen(const struct grouper *grouper, const struct nf_demand **members,
                       uint32_t count, const bool *taken, struct trial *best)
 {
@@ -188,11 +190,11 @@ static uint32_t widen(const struct grouper *grouper, const struct nf_demand **me
     double gain = best->gain;
 
     find_candidates(grouper, members, count, taken, candidates);
-    for (uint32_t i = 0; i < 2 * TRIES && candidates[i / 2].hope > gain; i++) {
+    for (uint32_t i = 0; i < 2 * TRIES && candidates[i / 2].gain_bound > gain; i++) {
         struct nf_arena scratch = {0};
 
-        members[count] = &grouper->allotment->demands[candidates[i / 2].demand];
-        if (i % 2 && hope_of(grouper, members, count + 1, delay) <= gain)
+        members[count] = &grouper->allocation->demands[candidates[i / 2].demand];
+        if (i % 2 && gain_bound_of(grouper, members, count + 1, delay) <= gain)
             continue;
         double own = try_group(grouper, members, count + 1, i % 2, &scratch).gain;
         nf_arena_free(&scratch);
@@ -203,13 +205,13 @@ static uint32_t widen(const struct grouper *grouper, const struct nf_demand **me
         }
     }
     if (chosen != NF_NONE) {
-        members[count] = &grouper->allotment->demands[chosen];
+        members[count] = &grouper->allocation->demands[chosen];
         *best = try_group(grouper, members, count + 1, rewires, grouper->arena);
     }
     return chosen;
 }
 
-/* The group keeps the most that any of its turns takes of the pool. */
+/* The group reserves the most of each resource that any of its turns uses. */
 static void reserve_turn(const struct grouper *grouper, struct trial *trial,
                          const struct nf_turn *turn)
 {
@@ -226,7 +228,7 @@ static void reserve_turn(const struct grouper *grouper, struct trial *trial,
     for (uint32_t i = 0; i < turn->demand.shares.count; i++)
         nf_uses_add(&turn->demand.shares.at[i].uses, -turn->demand.shares.at[i].rate, left);
     for (uint32_t i = 0; i < fabric->resources; i++)
-        grouper->allotment->free[i] = fmax(fmin(grouper->allotment->free[i], left[i]), 0);
+        grouper->allocation->free[i] = fmax(fmin(grouper->allocation->free[i], left[i]), 0);
     for (uint32_t rack = 0; ports && rack < fabric->count; rack++)
         grouper->ports[rack] = (uint16_t)nf_min(grouper->ports[rack], ports[rack]);
     for (uint32_t pair = 0; ports && pair < fabric->pairs; pair++)
@@ -238,27 +240,28 @@ static void reserve(const struct grouper *grouper, struct trial *trial)
 {
     const struct nf_fabric *fabric = grouper->fabric;
 
-    memcpy(grouper->allotment->free, trial->pool.capacities, fabric->resources * sizeof(double));
+    memcpy(grouper->allocation->free, trial->pool.capacities, fabric->resources * sizeof(double));
     if (trial->freed)
         memcpy(grouper->ports, trial->pool.ports, fabric->count * sizeof *grouper->ports);
     for (uint32_t pair = 0; trial->freed && pair < fabric->pairs; pair++)
-        grouper->allotment->wiring[pair] -= trial->freed[pair];
+        grouper->allocation->wiring[pair] -= trial->freed[pair];
     for (uint32_t i = 0; i < trial->group.count; i++)
         reserve_turn(grouper, trial, &trial->group.turns[i]);
 }
 
-nf_groups nf_form_groups(struct nf_fabric *fabric, const struct nf_training *jobs,
-                         struct nf_allotment *allotment, uint64_t steps, struct nf_arena *arena)
+nf_turn_groups nf_form_groups(struct nf_fabric *fabric, const struct nf_training *jobs,
+                              struct nf_allocation *allocation, uint64_t steps,
+                              struct nf_arena *arena)
 {
-    struct grouper grouper = {fabric, jobs, allotment,
-                              nf_ports_left(fabric, fabric->stock.ports, allotment->wiring, arena),
-                              arena};
-    bool *taken = NF_NEW(arena, bool, allotment->count);
-    nf_groups groups = {0};
+    struct grouper grouper = {
+        fabric, jobs, allocation,
+        nf_ports_left(fabric, fabric->available.ports, allocation->wiring, arena), arena};
+    bool *taken = NF_NEW(arena, bool, allocation->count);
+    nf_turn_groups groups = {0};
 
     steps += fabric->steps;
-    for (uint32_t first = 0; first < allotment->count && fabric->steps < steps; first++) {
-        const struct nf_demand *members[NF_TURNS_MAX] = {&allotment->demands[first]};
+    for (uint32_t first = 0; first < allocation->count && fabric->steps < steps; first++) {
+        const struct nf_demand *members[NF_TURNS_MAX] = {&allocation->demands[first]};
         struct trial best = {0};
 
         for (uint32_t count = 1, last = first; last != NF_NONE && !taken[last]; count++) {

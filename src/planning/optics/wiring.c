@@ -1,24 +1,28 @@
-/* First it connects each job, in their order, with the fewest circuits. Then each further circuit
- * goes where it does most for the racks that have least. */
+/* The jobs are first connected in their order, each with the fewest circuits. Then each further
+ * circuit goes where it most helps the racks with the least capacity. */
 #include "planning/optics/wiring.h"
 
 #include <math.h>
 #include <string.h>
 
-#define LOYALTY 1.25 /* to a circuit that is there already */
-#define DETOURS 0.3  /* of a circuit: what a rack is reckoned to get through others */
-#define THIN 0.5     /* of a circuit: a link below this connects a job only if nothing else can */
-#define REPEAT 0.2   /* how much a second circuit of a pair is worth less to a job of more racks */
+#define REUSE_BONUS 1.25 /* The preference for a circuit that already exists. */
+/* The capacity that a rack is assumed to get through other racks, in circuits. */
+#define DETOURS 0.3
+/* A link with less capacity than this, in circuits, connects a job only if nothing else can. */
+#define THIN 0.5
+/* The discount on a pair's second circuit, for a job with more than two racks. */
+#define REPEAT 0.2
 #define FAR UINT16_MAX
 
 struct wirer {
     struct nf_fabric *fabric;
-    const struct nf_stock *stock;
+    const struct nf_free_capacity *available;
     const uint16_t *old;
     nf_wiring wiring;
-    uint16_t *ports;    /* that are free */
-    uint32_t *islands;  /* of each rack */
-    double *attraction; /* of each pair: the weights of the jobs that have both its racks */
+    uint16_t *ports;   /* Each rack's free ports. */
+    uint32_t *islands; /* Each rack's connected component, or island. */
+    /* For each pair of racks, the weight of the jobs that have workers in both. */
+    double *attraction;
     double *scores;
 };
 
@@ -34,7 +38,7 @@ static void merge(struct wirer *wirer, uint32_t pair)
 static void merge_links(struct wirer *wirer, double least)
 {
     for (uint32_t pair = 0; pair < wirer->fabric->pairs; pair++) {
-        double capacity = wirer->stock->capacities[pair];
+        double capacity = wirer->available->capacities[pair];
 
         if (capacity >= 1 && capacity >= least * nf_pair_rate(wirer->fabric, pair))
             merge(wirer, pair);
@@ -55,52 +59,53 @@ static void add(struct wirer *wirer, uint32_t pair)
     merge(wirer, pair);
 }
 
-static double loyalty(const struct wirer *wirer, uint32_t pair)
+static double reuse_bonus(const struct wirer *wirer, uint32_t pair)
 {
-    return wirer->old && wirer->wiring[pair] < wirer->old[pair] ? LOYALTY : 1;
+    return wirer->old && wirer->wiring[pair] < wirer->old[pair] ? REUSE_BONUS : 1;
 }
 
 /* ---- Connecting ---- */
 
-struct isles {
-    uint32_t ports[NF_RACKS_MAX]; /* that are free on each */
+struct island_set {
+    uint32_t ports[NF_RACKS_MAX]; /* Each island's free ports. */
     bool needed[NF_RACKS_MAX];
-    uint32_t count; /* of those */
+    uint32_t count; /* The number of islands that are needed. */
 };
 
-/* A tree over c islands has 2(c - 1) ends. Where they have too few, others act as hubs. */
+/* A tree over c islands needs 2(c - 1) ports. If they have too few, other islands are added as
+ * hubs. */
 static bool gather_islands(const struct wirer *wirer, const struct nf_footprint *footprint,
-                           struct isles *isles)
+                           struct island_set *island_set)
 {
     uint32_t count = wirer->fabric->count;
     uint32_t ends = 0;
 
-    isles->count = 0;
-    memset(isles->ports, 0, count * sizeof *isles->ports);
-    memset(isles->needed, 0, count * sizeof *isles->needed);
+    island_set->count = 0;
+    memset(island_set->ports, 0, count * sizeof *island_set->ports);
+    memset(island_set->needed, 0, count * sizeof *island_set->needed);
     for (uint32_t rack = 0; rack < count; rack++) {
-        isles->ports[wirer->islands[rack]] += wirer->ports[rack];
-        isles->needed[wirer->islands[rack]] |= footprint->workers[rack] > 0;
+        island_set->ports[wirer->islands[rack]] += wirer->ports[rack];
+        island_set->needed[wirer->islands[rack]] |= footprint->workers[rack] > 0;
     }
     for (uint32_t island = 0; island < count; island++) {
-        if (isles->needed[island] && isles->ports[island] == 0)
+        if (island_set->needed[island] && island_set->ports[island] == 0)
             return false;
-        isles->count += isles->needed[island];
-        ends += isles->needed[island] ? isles->ports[island] : 0;
+        island_set->count += island_set->needed[island];
+        ends += island_set->needed[island] ? island_set->ports[island] : 0;
     }
-    for (uint32_t island = 0; island < count && ends < 2 * (isles->count - 1); island++) {
-        if (isles->needed[island] || isles->ports[island] <= 2)
+    for (uint32_t island = 0; island < count && ends < 2 * (island_set->count - 1); island++) {
+        if (island_set->needed[island] || island_set->ports[island] <= 2)
             continue;
-        isles->needed[island] = true;
-        isles->count++;
-        ends += isles->ports[island];
+        island_set->needed[island] = true;
+        island_set->count++;
+        ends += island_set->ports[island];
     }
-    return ends >= 2 * (isles->count - 1);
+    return ends >= 2 * (island_set->count - 1);
 }
 
-/* No join but the last may leave an island without a port. The job's own racks come first. */
+/* Only the last join may leave an island without a free port. The job's own racks are preferred. */
 static uint32_t best_join(const struct wirer *wirer, const struct nf_footprint *footprint,
-                          const struct isles *isles)
+                          const struct island_set *island_set)
 {
     uint32_t count = wirer->fabric->count;
     uint32_t best = NF_NONE;
@@ -110,16 +115,18 @@ static uint32_t best_join(const struct wirer *wirer, const struct nf_footprint *
     for (uint32_t a = 0; a < count; a++) {
         uint32_t first = wirer->islands[a];
 
-        for (uint32_t b = a + 1; isles->needed[first] && wirer->ports[a] > 0 && b < count; b++) {
+        for (uint32_t b = a + 1; island_set->needed[first] && wirer->ports[a] > 0 && b < count;
+             b++) {
             uint32_t second = wirer->islands[b];
 
-            if (first == second || !isles->needed[second] || wirer->ports[b] == 0 ||
-                (isles->count > 2 && isles->ports[first] + isles->ports[second] == 2))
+            if (first == second || !island_set->needed[second] || wirer->ports[b] == 0 ||
+                (island_set->count > 2 &&
+                 island_set->ports[first] + island_set->ports[second] == 2))
                 continue;
             uint32_t pair = a * count + b;
             uint32_t own =
                 (uint32_t)(nf_min(footprint->workers[a], 1) + nf_min(footprint->workers[b], 1));
-            double worth = (wirer->attraction[pair] + 1e-30) * loyalty(wirer, pair) *
+            double worth = (wirer->attraction[pair] + 1e-30) * reuse_bonus(wirer, pair) *
                            (1 + 0.01 * (wirer->ports[a] + wirer->ports[b]));
             if (own > best_own || (own == best_own && worth > best_worth)) {
                 best = pair;
@@ -143,10 +150,10 @@ static bool is_connected(const struct wirer *wirer, const struct nf_footprint *f
 
 static void connect(struct wirer *wirer, const struct nf_footprint *footprint)
 {
-    struct isles isles;
+    struct island_set island_set;
 
-    while (!is_connected(wirer, footprint) && gather_islands(wirer, footprint, &isles))
-        add(wirer, best_join(wirer, footprint, &isles));
+    while (!is_connected(wirer, footprint) && gather_islands(wirer, footprint, &island_set))
+        add(wirer, best_join(wirer, footprint, &island_set));
 }
 
 /* ---- Filling up ---- */
@@ -173,8 +180,8 @@ static void attract(struct wirer *wirer, const struct nf_demand *demand, nf_numb
     }
 }
 
-/* How much more rate at one of its racks would be worth to the job. Nothing, once its workers'
- * links are the limit. */
+/* Returns the marginal value to the job of more capacity at one of its racks. It is 0 once the
+ * workers' links are the limit. */
 static double need_at(const struct wirer *wirer, const struct nf_demand *demand, uint32_t rack)
 {
     const struct nf_fabric *fabric = wirer->fabric;
@@ -184,7 +191,7 @@ static double need_at(const struct wirer *wirer, const struct nf_demand *demand,
     for (uint32_t i = 0; i < racks->count; i++) {
         uint32_t pair = nf_pair_of(fabric, rack, racks->at[i]);
         double capacity =
-            wirer->stock->capacities[pair] +
+            wirer->available->capacities[pair] +
             (wirer->wiring[pair] ? wirer->wiring[pair] * nf_pair_rate(fabric, pair) : 0);
 
         if (capacity > 0)
@@ -199,7 +206,7 @@ static double need_at(const struct wirer *wirer, const struct nf_demand *demand,
 static void score(struct wirer *wirer, const struct nf_demand *demand)
 {
     const nf_numbers *racks = &demand->footprint->racks;
-    uint32_t open[NF_RACKS_MAX]; /* its racks that have a free port */
+    uint32_t open[NF_RACKS_MAX]; /* The job's racks that have a free port. */
     double needs[NF_RACKS_MAX];
     uint32_t count = 0;
 
@@ -220,7 +227,7 @@ static void score(struct wirer *wirer, const struct nf_demand *demand)
     wirer->fabric->steps += 10 * ((uint64_t)count * racks->count + 1);
 }
 
-/* Returns NF_NONE if none is worth anything, and leaves the scores at 0. */
+/* Returns the pair with the best score, or NF_NONE if all are 0. It resets the scores. */
 static uint32_t take_best(struct wirer *wirer, const nf_numbers *pairs)
 {
     uint32_t best = NF_NONE;
@@ -230,7 +237,7 @@ static uint32_t take_best(struct wirer *wirer, const nf_numbers *pairs)
         uint32_t pair = pairs->at[i];
         double worth =
             wirer->scores[pair] > 0
-                ? wirer->scores[pair] * nf_pair_rate(wirer->fabric, pair) * loyalty(wirer, pair)
+                ? wirer->scores[pair] * nf_pair_rate(wirer->fabric, pair) * reuse_bonus(wirer, pair)
                 : 0;
 
         best = worth > most ? pair : best;
@@ -269,15 +276,16 @@ static void serve(struct wirer *wirer, const struct nf_demand *demands, uint32_t
     }
 }
 
-nf_wiring nf_wire(struct nf_fabric *fabric, const struct nf_stock *stock, const uint16_t *old,
-                  const struct nf_demand *demands, uint32_t count, struct nf_arena *arena)
+nf_wiring nf_wire(struct nf_fabric *fabric, const struct nf_free_capacity *available,
+                  const uint16_t *old, const struct nf_demand *demands, uint32_t count,
+                  struct nf_arena *arena)
 {
     struct wirer wirer = {
         fabric,
-        stock,
+        available,
         old,
         NF_NEW(arena, uint16_t, fabric->pairs),
-        nf_arena_copy(arena, stock->ports, fabric->count, sizeof *stock->ports),
+        nf_arena_copy(arena, available->ports, fabric->count, sizeof *available->ports),
         NF_NEW(arena, uint32_t, fabric->count),
         NF_NEW(arena, double, fabric->pairs),
         NF_NEW(arena, double, fabric->pairs),
@@ -300,7 +308,7 @@ nf_wiring nf_wire(struct nf_fabric *fabric, const struct nf_stock *stock, const 
 
 /* ---- Without a demand ---- */
 
-/* Of those that are equally far apart, those with the most free ports, and the fewest circuits. */
+/* Ties are broken by the most free ports, and then by the fewest circuits. */
 static uint32_t find_farthest(const struct nf_fabric *fabric, const uint16_t *ports,
                               const uint16_t *hops, const uint16_t *wiring)
 {
@@ -324,8 +332,9 @@ nf_wiring nf_wire_evenly(const struct nf_fabric *fabric, struct nf_arena *arena)
 {
     uint32_t count = fabric->count;
     nf_wiring wiring = NF_NEW(arena, uint16_t, fabric->pairs);
-    uint16_t *ports = nf_arena_copy(arena, fabric->stock.ports, count, sizeof *ports);
-    uint16_t *hops = NF_NEW(arena, uint16_t, fabric->pairs); /* for both orders of a pair */
+    uint16_t *ports = nf_arena_copy(arena, fabric->available.ports, count, sizeof *ports);
+    /* This has entries for both orders of a pair. */
+    uint16_t *hops = NF_NEW(arena, uint16_t, fabric->pairs);
 
     for (uint32_t pair = 0; pair < fabric->pairs; pair++)
         hops[pair] = pair / count == pair % count ? 0 : FAR;
@@ -351,12 +360,13 @@ nf_wiring nf_wire_evenly(const struct nf_fabric *fabric, struct nf_arena *arena)
 static void free_port(const struct nf_fabric *fabric, nf_wiring wiring, uint32_t rack,
                       uint64_t *random)
 {
-    uint64_t port = nf_draw_below(random, fabric->stock.ports[rack]);
+    uint64_t port = nf_draw_below(random, fabric->available.ports[rack]);
     uint64_t taken = 0;
 
     for (uint32_t other = 0; other < fabric->count; other++)
         taken += wiring[nf_pair_of(fabric, rack, other)];
-    for (uint32_t other = 0; taken == fabric->stock.ports[rack] && other < fabric->count; other++) {
+    for (uint32_t other = 0; taken == fabric->available.ports[rack] && other < fabric->count;
+         other++) {
         uint16_t *count = &wiring[nf_pair_of(fabric, rack, other)];
 
         if (port < *count) {
@@ -367,13 +377,13 @@ static void free_port(const struct nf_fabric *fabric, nf_wiring wiring, uint32_t
     }
 }
 
-/* One of a job's racks, most of the time. NF_NONE if it has no port. */
+/* Draws a random rack, usually one of the job's. Returns NF_NONE if that has no optical port. */
 static uint32_t draw_rack(const struct nf_fabric *fabric, const nf_numbers *racks, uint64_t *random)
 {
     uint32_t rack = nf_draw_below(random, 8) > 0 ? racks->at[nf_draw_below(random, racks->count)]
                                                  : (uint32_t)nf_draw_below(random, fabric->count);
 
-    return fabric->stock.ports[rack] > 0 ? rack : NF_NONE;
+    return fabric->available.ports[rack] > 0 ? rack : NF_NONE;
 }
 
 static uint32_t draw_pair(const struct nf_fabric *fabric, const struct nf_demand *demands,
@@ -395,7 +405,7 @@ nf_wiring nf_wiring_vary(const struct nf_fabric *fabric, const uint16_t *wiring,
                          struct nf_arena *arena)
 {
     nf_wiring varied = nf_arena_copy(arena, wiring, fabric->pairs, sizeof *varied);
-    const uint16_t *before = nf_ports_left(fabric, fabric->stock.ports, wiring, arena);
+    const uint16_t *before = nf_ports_left(fabric, fabric->available.ports, wiring, arena);
     uint32_t pair = draw_pair(fabric, demands, count, random);
     uint32_t loose = NF_NONE;
 
@@ -404,7 +414,7 @@ nf_wiring nf_wiring_vary(const struct nf_fabric *fabric, const uint16_t *wiring,
     free_port(fabric, varied, fabric->ends[pair].a, random);
     free_port(fabric, varied, fabric->ends[pair].b, random);
     varied[pair]++;
-    const uint16_t *after = nf_ports_left(fabric, fabric->stock.ports, varied, arena);
+    const uint16_t *after = nf_ports_left(fabric, fabric->available.ports, varied, arena);
     for (uint32_t rack = 0; rack < fabric->count; rack++) {
         if (after[rack] > before[rack] && loose != NF_NONE)
             varied[nf_pair_of(fabric, rack, loose)]++;

@@ -4,13 +4,13 @@
 
 #include <stdlib.h>
 
-#define STEPS_MAX 250000000U /* for all tries, though there is always one */
+#define STEPS_MAX 250000000U /* The work for all tries. One try is always made. */
 #define TRIES_MAX 24
 #define NOTICEABLE 1.005
 
 struct place {
     uint32_t node;
-    double promise;
+    double score;
 };
 
 static double total_rate(const nf_stripes *stripes)
@@ -22,36 +22,36 @@ static double total_rate(const nf_stripes *stripes)
     return total;
 }
 
-/* The traffic that reaches the node, counted the more the fuller its links or its aggregator are.
- */
-static double promise_of(const struct nf_audit *audit, uint32_t node)
+/* Scores a node by the traffic that reaches it, weighted by how full its links and its aggregator
+ * are. */
+static double score_of(const struct nf_audit *audit, uint32_t node)
 {
     const struct nf_topology *topology = audit->topology;
     const nf_numbers *arcs = &topology->nodes.at[node].arcs;
     const struct nf_limit *own = &audit->limits[2 * topology->links.count + node];
-    double promise = 0;
+    double score = 0;
 
     for (uint32_t i = 0; i < arcs->count; i++) {
         for (uint32_t way = 0; way < 2; way++) {
             const struct nf_limit *arc = &audit->limits[arcs->at[i] ^ way];
 
-            promise += arc->load * arc->load / arc->capacity;
+            score += arc->load * arc->load / arc->capacity;
         }
     }
-    return promise + (own->capacity > 0 ? 2 * own->load * own->load / own->capacity : 0);
+    return score + (own->capacity > 0 ? 2 * own->load * own->load / own->capacity : 0);
 }
 
-static int by_falling_promise(const void *first, const void *second)
+static int by_falling_score(const void *first, const void *second)
 {
     const struct place *a = first;
     const struct place *b = second;
 
-    if (a->promise != b->promise)
-        return a->promise < b->promise ? 1 : -1;
+    if (a->score != b->score)
+        return a->score < b->score ? 1 : -1;
     return a->node < b->node ? -1 : 1;
 }
 
-/* No aggregator takes a job past one copy on its slowest worker's links. */
+/* No aggregator can raise a job's rate above the rate of its slowest worker's links. */
 static bool could_gain(const struct nf_audit *audit)
 {
     const struct nf_topology *topology = audit->topology;
@@ -107,9 +107,9 @@ struct nf_advice nf_advise(struct nf_topology *topology, const struct nf_audit *
         const struct nf_topo_node *node = &topology->nodes.at[i];
 
         if (node->aggregates ? node->agg_rate > 0 || node->agg_memory > 0 : node->is_switch)
-            places[advice.places++] = (struct place){i, promise_of(audit, i)};
+            places[advice.places++] = (struct place){i, score_of(audit, i)};
     }
-    qsort(places, advice.places, sizeof *places, by_falling_promise);
+    qsort(places, advice.places, sizeof *places, by_falling_score);
     for (uint64_t steps = 0; steps < STEPS_MAX && advice.tried < nf_min(TRIES_MAX, advice.places);
          advice.tried++) {
         double gain =

@@ -4,12 +4,12 @@
 
 #include "planning/planner/columns.h"
 
-/* Returns rates, on at most `most` trees for each job, and adds what bounds them to the proofs.
- * In haste, a hard problem gets a rougher answer. */
+/* Returns at most `most` trees for each job, with their rates, and adds the proofs of their bounds
+ * to `proofs`. With `hasty`, it does less work on a hard problem. */
 nf_stripes nf_plan_best(struct nf_problem *problem, uint32_t most, bool hasty, nf_proofs *proofs);
 
-/* The rest add one job's trees and shares. `loads` has what the jobs before it took, for a rate of
- * their weights, and gets this one's. */
+/* The other algorithms add the trees and shares of one job. `loads` holds the load of the earlier
+ * jobs, at rates equal to their weights, and this job's is added. */
 typedef bool nf_splitter(struct nf_problem *problem, const struct nf_task *task, double *loads,
                          nf_stripes *stripes, struct nf_error *error);
 
@@ -18,20 +18,23 @@ nf_splitter nf_split_atp;
 nf_splitter nf_split_lbmm;
 nf_splitter nf_split_ring;
 
-/* For `best` to start from: a star at each agent, and two binary trees whose inner nodes differ. */
+/* Starting points for `best`: a star at each participant, and two binary trees whose inner nodes
+ * differ. */
 nf_splitter nf_split_stars;
-nf_splitter nf_split_twins;
+nf_splitter nf_split_double_tree;
 
-/* Runs one of them on every job. */
+/* Runs one of those algorithms on every job. */
 bool nf_split_all(struct nf_problem *problem, nf_splitter *split, nf_stripes *stripes,
                   struct nf_error *error);
 
 /* ---- Shared by those that send to parameter servers ---- */
 
-/* The job's own; else the spare hosts, the workers or the aggregating switches. */
+/* Returns the job's servers. If it has none, the spare hosts serve, or else the workers, or else
+ * the aggregating switches. */
 nf_numbers nf_servers_of(struct nf_problem *problem, const struct nf_task *task);
 
-/* Under free routing, up to `most` different shortest paths. Else one that is empty, for IP's. */
+/* Under free routing, returns up to `most` different shortest paths. Otherwise it returns one empty
+ * path, which stands for IP's route. */
 typedef NF_LIST(nf_numbers) nf_paths;
 nf_paths nf_candidate_paths(struct nf_problem *problem, uint32_t from, uint32_t to, uint32_t most,
                             struct nf_arena *arena);

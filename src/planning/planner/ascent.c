@@ -1,6 +1,6 @@
-/* Every tree has an edge out of any set of agents that holds a worker and not the root. So the
- * cheapest such edge's cost is owed, and can be taken off them all. The sets are what a worker
- * reaches over edges that are paid in full. */
+/* Every tree has an edge out of any set of participants that holds a worker but not the root. So
+ * the cost of the cheapest such edge can be added to the bound, and subtracted from all of them.
+ * Each set is what a worker reaches over edges whose reduced cost is 0. */
 #include "planning/planner/ascent.h"
 
 #include <math.h>
@@ -14,25 +14,26 @@ struct arc {
 struct ascent {
     const struct nf_graph *graph;
     struct nf_arena arena;
-    uint32_t count; /* of agents */
+    uint32_t count; /* The number of participants. */
     uint32_t root;
-    double *unpaid;   /* for each child, of its edge to each parent */
-    nf_numbers *paid; /* each child's parents over such edges */
+    double *reduced_costs; /* The reduced cost of the edge from each child to each parent. */
+    nf_numbers *saturated; /* Each child's parents over edges whose reduced cost is 0. */
     NF_LIST(struct arc) history;
-    uint32_t *sizes; /* of each worker's set when it was last seen; NF_NONE once it is done with */
+    /* The last known size of each worker's set, or NF_NONE once the worker is finished. */
+    uint32_t *sizes;
     nf_numbers set;
     bool *inside;
 };
 
-static void reach_from(struct ascent *ascent, uint32_t agent)
+static void reach_from(struct ascent *ascent, uint32_t participant)
 {
     nf_numbers *set = &ascent->set;
 
     while (set->count > 0)
         ascent->inside[set->at[--set->count]] = false;
-    ascent->inside[set->at[set->count++] = agent] = true;
+    ascent->inside[set->at[set->count++] = participant] = true;
     for (uint32_t i = 0; i < set->count; i++) {
-        const nf_numbers *parents = &ascent->paid[set->at[i]];
+        const nf_numbers *parents = &ascent->saturated[set->at[i]];
 
         for (uint32_t j = 0; j < parents->count; j++) {
             if (!ascent->inside[parents->at[j]])
@@ -42,7 +43,7 @@ static void reach_from(struct ascent *ascent, uint32_t agent)
     ascent->graph->problem->steps += 4 * (uint64_t)set->count;
 }
 
-/* A worker that reaches one which is still at work gets to the root when that does. */
+/* A worker is finished if it reaches the root, or an unfinished worker that will reach the root. */
 static bool is_carried(const struct ascent *ascent)
 {
     for (uint32_t i = 1; i < ascent->set.count; i++) {
@@ -58,19 +59,19 @@ static double raise_set(struct ascent *ascent)
     double least = INFINITY;
 
     for (uint32_t i = 0; i < ascent->set.count; i++) {
-        const double *row = ascent->unpaid + (size_t)ascent->set.at[i] * ascent->count;
+        const double *row = ascent->reduced_costs + (size_t)ascent->set.at[i] * ascent->count;
 
         for (uint32_t parent = 0; parent < ascent->count; parent++)
             least = !ascent->inside[parent] && row[parent] < least ? row[parent] : least;
     }
     for (uint32_t i = 0; i < ascent->set.count; i++) {
         uint32_t child = ascent->set.at[i];
-        double *row = ascent->unpaid + (size_t)child * ascent->count;
+        double *row = ascent->reduced_costs + (size_t)child * ascent->count;
 
         for (uint32_t parent = 0; parent < ascent->count; parent++) {
             if (ascent->inside[parent] || (row[parent] -= least) > 0)
                 continue;
-            NF_PUSH(&ascent->arena, ascent->paid[child], parent);
+            NF_PUSH(&ascent->arena, ascent->saturated[child], parent);
             NF_PUSH(&ascent->arena, ascent->history, (struct arc){child, parent});
         }
     }
@@ -78,7 +79,7 @@ static double raise_set(struct ascent *ascent)
     return least;
 }
 
-/* The smallest set goes first: it takes from the fewest edges. */
+/* The smallest set is raised first, because it lowers the fewest edges' costs. */
 static double raise_all(struct ascent *ascent)
 {
     double total = 0;
@@ -100,7 +101,7 @@ static double raise_all(struct ascent *ascent)
     }
 }
 
-/* Spreads out from the root against the paid edges, and returns whether it met every worker. */
+/* Searches from the root down the saturated edges, and returns whether it reached every worker. */
 static bool connects(struct ascent *ascent, const nf_numbers *children, uint32_t *parents)
 {
     uint32_t *queue = ascent->set.at;
@@ -122,7 +123,7 @@ static bool connects(struct ascent *ascent, const nf_numbers *children, uint32_t
     return workers == ascent->graph->workers;
 }
 
-/* Drops each paid edge that the others can do without, the latest first. */
+/* Reverse deletion: drops each saturated edge that the tree does not need, the latest first. */
 static void find_tree(struct ascent *ascent, uint32_t *parents)
 {
     nf_numbers *children = NF_NEW(&ascent->arena, nf_numbers, ascent->count);
@@ -150,15 +151,15 @@ static void find_tree(struct ascent *ascent, uint32_t *parents)
     }
 }
 
-/* A root that takes only one child gets a toll on its edges, which keeps the sets from using more.
- * Every tree pays it once. */
+/* If the root takes only one child, its edges get a surcharge, which keeps the sets from using more
+ * than one. Every tree pays it once. */
 static double set_costs(struct ascent *ascent, const double *prices)
 {
     const struct nf_graph *graph = ascent->graph;
     double dearest = 0;
 
     for (uint32_t child = 0; child < ascent->count; child++) {
-        double *row = ascent->unpaid + (size_t)child * ascent->count;
+        double *row = ascent->reduced_costs + (size_t)child * ascent->count;
 
         for (uint32_t parent = 0; parent < ascent->count; parent++)
             row[parent] = INFINITY;
@@ -167,27 +168,28 @@ static double set_costs(struct ascent *ascent, const double *prices)
             dearest = fmax(dearest, row[graph->edges.at[edge].parent]);
         }
     }
-    double toll = graph->rooms[ascent->root] == 1 ? 2 * dearest : 0;
+    double surcharge = graph->children_max[ascent->root] == 1 ? 2 * dearest : 0;
     for (uint32_t child = 0; child < ascent->count; child++)
-        ascent->unpaid[(size_t)child * ascent->count + ascent->root] += toll;
-    return toll;
+        ascent->reduced_costs[(size_t)child * ascent->count + ascent->root] += surcharge;
+    return surcharge;
 }
 
 struct nf_ascent nf_ascend(const struct nf_graph *graph, uint32_t root, const double *prices,
                            struct nf_arena *arena)
 {
-    struct ascent ascent = {graph, .count = graph->agents, .root = root};
-    struct nf_ascent outcome = {.parents = NF_NEW(arena, uint32_t, graph->agents)};
+    struct ascent ascent = {graph, .count = graph->participants, .root = root};
+    struct nf_ascent outcome = {.parents = NF_NEW(arena, uint32_t, graph->participants)};
 
-    ascent.unpaid = NF_NEW(&ascent.arena, double, (size_t)graph->agents * graph->agents);
-    ascent.paid = NF_NEW(&ascent.arena, nf_numbers, graph->agents);
+    ascent.reduced_costs =
+        NF_NEW(&ascent.arena, double, (size_t)graph->participants * graph->participants);
+    ascent.saturated = NF_NEW(&ascent.arena, nf_numbers, graph->participants);
     ascent.sizes = NF_NEW(&ascent.arena, uint32_t, graph->workers);
-    ascent.set.at = NF_NEW(&ascent.arena, uint32_t, graph->agents);
-    ascent.inside = NF_NEW(&ascent.arena, bool, graph->agents);
-    double toll = set_costs(&ascent, prices);
-    outcome.least = fmax(raise_all(&ascent) - toll, 0);
+    ascent.set.at = NF_NEW(&ascent.arena, uint32_t, graph->participants);
+    ascent.inside = NF_NEW(&ascent.arena, bool, graph->participants);
+    double surcharge = set_costs(&ascent, prices);
+    outcome.least = fmax(raise_all(&ascent) - surcharge, 0);
     if (root >= graph->workers)
-        outcome.least += prices[nf_memory_of(graph->problem, graph->task->agents.at[root])];
+        outcome.least += prices[nf_memory_of(graph->problem, graph->task->participants.at[root])];
     find_tree(&ascent, outcome.parents);
     nf_arena_free(&ascent.arena);
     return outcome;

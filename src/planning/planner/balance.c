@@ -20,8 +20,8 @@ static struct balancer start(struct nf_problem *problem, struct nf_graph *const 
 {
     struct balancer balancer = {{0}, problem, graphs, {.random = random}};
 
-    balancer.growth.tariff.prices = NF_NEW(&balancer.arena, double, problem->resources);
-    balancer.growth.tariff.loads = NF_NEW(&balancer.arena, double, problem->resources);
+    balancer.growth.pricing.prices = NF_NEW(&balancer.arena, double, problem->resources);
+    balancer.growth.pricing.loads = NF_NEW(&balancer.arena, double, problem->resources);
     return balancer;
 }
 
@@ -31,32 +31,32 @@ static void regrow(struct balancer *balancer, struct nf_graph *graph, struct nf_
     struct nf_growth growth = balancer->growth;
     struct nf_arena arena = {0};
     const struct nf_tree *old = stripe->tree;
-    uint32_t *start = NF_NEW(&arena, uint32_t, graph->agents);
+    uint32_t *start = NF_NEW(&arena, uint32_t, graph->participants);
 
     if (old) {
-        nf_uses_add(&old->uses, -stripe->rate, growth.tariff.loads);
-        for (uint32_t agent = 0; agent < graph->agents; agent++) {
-            uint32_t parent = old->parents[graph->task->agents.at[agent]];
+        nf_uses_add(&old->uses, -stripe->rate, growth.pricing.loads);
+        for (uint32_t participant = 0; participant < graph->participants; participant++) {
+            uint32_t parent = old->parents[graph->task->participants.at[participant]];
 
-            start[agent] = parent == NF_NONE ? NF_NONE : graph->agent_of[parent];
+            start[participant] = parent == NF_NONE ? NF_NONE : graph->participant_of[parent];
         }
         growth.root = graph->task->job->servers.count > 0
-                          ? graph->agent_of[old->root]
+                          ? graph->participant_of[old->root]
                           : nf_graph_root(graph, 0, nf_random(growth.random));
         nf_graph_reroot(start, growth.root);
         growth.start = start;
     }
-    growth.tariff.rate = stripe->rate;
-    nf_tariff_update(balancer->problem, &growth.tariff);
-    nf_graph_reroute(graph, growth.tariff.prices);
+    growth.pricing.rate = stripe->rate;
+    nf_pricing_update(balancer->problem, &growth.pricing);
+    nf_graph_reroute(graph, growth.pricing.prices);
     stripe->tree = nf_graph_tree(graph, growth.root, nf_grow(graph, &growth, &arena));
-    nf_uses_add(&stripe->tree->uses, stripe->rate, growth.tariff.loads);
+    nf_uses_add(&stripe->tree->uses, stripe->rate, growth.pricing.loads);
     nf_arena_free(&arena);
 }
 
 static void regrow_all(struct balancer *balancer, nf_stripes *stripes, unsigned squarings)
 {
-    balancer->growth.tariff.squarings = squarings;
+    balancer->growth.pricing.squarings = squarings;
     for (uint32_t i = 0; i < stripes->count; i++)
         regrow(balancer, balancer->graphs[stripes->at[i].tree->task->number], &stripes->at[i]);
 }
@@ -72,7 +72,7 @@ nf_stripes nf_balance_afresh(struct nf_problem *problem, struct nf_graph *const 
 
     for (uint32_t i = 0; i < problem->task_count; i++)
         level = fmin(level, problem->tasks[i].ceiling / problem->tasks[i].job->weight);
-    growth->tariff.squarings = FIRST_SQUARINGS;
+    growth->pricing.squarings = FIRST_SQUARINGS;
     uint64_t turn = nf_random(random) >> 1;
     for (uint32_t i = 0; i < trees * problem->task_count; i++) {
         struct nf_graph *graph = graphs[i % problem->task_count];
@@ -98,7 +98,7 @@ nf_stripes nf_balance_again(struct nf_problem *problem, struct nf_graph *const *
 
     for (uint32_t i = 0; i < solution->count; i++) {
         nf_uses_add(&solution->at[i].tree->uses, solution->at[i].rate,
-                    balancer.growth.tariff.loads);
+                    balancer.growth.pricing.loads);
         NF_PUSH(&problem->arena, stripes, solution->at[i]);
     }
     regrow_all(&balancer, &stripes,

@@ -4,11 +4,11 @@
 
 #include "planning/planner/graph.h"
 
-/* So many trees for each job, for equal rates. */
+/* Grows `trees` new trees for each job, assuming equal rates. */
 nf_stripes nf_balance_afresh(struct nf_problem *problem, struct nf_graph *const *graphs,
                              uint32_t trees, uint64_t *random);
 
-/* Others in place of the trees of a solution, for the same rates. */
+/* Regrows each tree of a solution, at the same rate. */
 nf_stripes nf_balance_again(struct nf_problem *problem, struct nf_graph *const *graphs,
                             const nf_stripes *solution, uint64_t *random);
 

@@ -7,7 +7,7 @@
 #include <string.h>
 
 #define PATHS_MAX 16
-#define RATES_MAX 24 /* that ATP tries */
+#define RATES_MAX 24 /* The most rates that ATP tries. */
 
 bool nf_split_all(struct nf_problem *problem, nf_splitter *split, nf_stripes *stripes,
                   struct nf_error *error)
@@ -23,12 +23,12 @@ bool nf_split_all(struct nf_problem *problem, nf_splitter *split, nf_stripes *st
 
 nf_numbers nf_servers_of(struct nf_problem *problem, const struct nf_task *task)
 {
-    nf_numbers kinds[3] = {0}; /* spare hosts, workers, switches */
+    nf_numbers kinds[3] = {0}; /* Spare hosts, workers and switches. */
     nf_numbers all = task->job->servers;
     nf_numbers servers = {0};
 
-    for (uint32_t i = 0; i < task->agents.count; i++) {
-        uint32_t node = task->agents.at[i];
+    for (uint32_t i = 0; i < task->participants.count; i++) {
+        uint32_t node = task->participants.at[i];
         int kind = problem->topology->nodes.at[node].is_switch ? 2 : task->roles[node] & NF_WORKS;
 
         if (task->roles[node] & NF_FOLDS)
@@ -72,7 +72,7 @@ struct sender {
     const struct nf_task *task;
     nf_numbers servers;
     double *loads;
-    double share; /* of each server, times the job's weight */
+    double share; /* Each server's share, times the job's weight. */
 };
 
 /* The sum of squares tells apart the paths that share their fullest link. */
@@ -168,10 +168,10 @@ static uint32_t rack_of(const struct sender *sender, uint32_t worker)
 static double rate_for(const struct sender *sender, uint32_t rack, uint32_t workers)
 {
     const struct nf_problem *problem = sender->problem;
-    double intake = problem->capacities[nf_intake_of(problem, rack)];
+    double ingress = problem->capacities[nf_ingress_of(problem, rack)];
     double memory = problem->capacities[nf_memory_of(problem, rack)];
 
-    return fmin(intake > 0 ? intake / (workers + !sender->task->job->reduces) : INFINITY,
+    return fmin(ingress > 0 ? ingress / (workers + !sender->task->job->reduces) : INFINITY,
                 memory > 0 ? memory : INFINITY);
 }
 

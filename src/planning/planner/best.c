@@ -1,20 +1,21 @@
-/* Tries simple sets of trees before elaborate ones, and stops as soon as one meets the bound. A
- * later set must be clearly better to take over. Then it packs all the trees that it has seen. */
+/* The algorithm `best` tries simple sets of trees before elaborate ones, and stops as soon as one
+ * meets the bound. A later set must be clearly better to replace an earlier one. Finally it packs
+ * all the trees that it has seen. */
 #include "planning/planner/algorithms.h"
 #include "planning/planner/balance.h"
 #include "planning/planner/flatten.h"
 #include "planning/planner/thin.h"
 
 #define TIE 1e-7
-#define WORTHWHILE 0.002 /* less of a gain does not pay for more trees */
-#define BALANCED_MAX 32  /* trees */
+#define WORTHWHILE 0.002 /* A smaller gain does not justify more trees. */
+#define BALANCED_MAX 32  /* The most trees in a balanced set. */
 #define INART_FLOWS_MAX 64
-#define RIVAL_FLOWS_MAX 4096
+#define BASELINE_FLOWS_MAX 4096
 
 /* A step is about a nanosecond. */
 #define BALANCE_STEPS 20000000U
-#define BALANCE_STEPS_AN_AGENT 300000U
-#define HASTE 4 /* times less work */
+#define BALANCE_STEPS_PER_PARTICIPANT 300000U
+#define HASTE 4 /* A hasty search does this many times less work. */
 #define COLUMN_STEPS UINT64_C(1500000000)
 
 struct search {
@@ -25,7 +26,7 @@ struct search {
     uint64_t random;
     bool complete;
     uint64_t haste;
-    uint64_t allowance; /* steps for each spell of balancing */
+    uint64_t balance_steps; /* The steps that each phase of balancing may take. */
     nf_stripes pool;
     nf_stripes best;
     bool best_too_wide;
@@ -82,7 +83,7 @@ static void try_balanced(struct search *search)
     /* Each set takes about as long as all those before it. */
     for (uint32_t count = 1; count <= nf_min(BALANCED_MAX, search->most); count *= 2) {
         if (is_within(search, WORTHWHILE) ||
-            2 * (search->problem->steps - start) > search->allowance)
+            2 * (search->problem->steps - start) > search->balance_steps)
             return;
         nf_stripes trees =
             nf_balance_afresh(search->problem, search->graphs, count, &search->random);
@@ -90,8 +91,9 @@ static void try_balanced(struct search *search)
     }
 }
 
-/* So that `best` is never behind them. In a large job they are too wide, or take too long. */
-static void try_rivals(struct search *search)
+/* Tries the other algorithms, so that `best` is never behind them. For a large job they are
+ * skipped, since their trees are too wide or take too long. */
+static void try_baselines(struct search *search)
 {
     uint64_t flows = 0;
 
@@ -100,7 +102,7 @@ static void try_rivals(struct search *search)
 
         flows += (uint64_t)task->job->workers.count * nf_servers_of(search->problem, task).count;
     }
-    if (flows <= RIVAL_FLOWS_MAX || search->best_too_wide) {
+    if (flows <= BASELINE_FLOWS_MAX || search->best_too_wide) {
         try_split(search, nf_split_atp);
         try_split(search, nf_split_lbmm);
     }
@@ -109,14 +111,14 @@ static void try_rivals(struct search *search)
     uint32_t pooled = search->pool.count;
     try_split(search, nf_split_ring);
     if (!search->complete)
-        search->pool.count = pooled; /* so long a chain would hold up the trees beside it */
+        search->pool.count = pooled; /* So long a chain would delay the trees beside it. */
 }
 
 /* Refits the trees to each other, which wins back some of what thinning cost. */
 static nf_stripes polish(struct search *search, nf_stripes solution)
 {
     struct nf_problem *problem = search->problem;
-    uint64_t steps_max = problem->steps + search->allowance / (search->complete ? 1 : 4);
+    uint64_t steps_max = problem->steps + search->balance_steps / (search->complete ? 1 : 4);
 
     for (int failures = 0; failures < 3 && problem->steps < steps_max;) {
         nf_stripes others = nf_balance_again(problem, search->graphs, &solution, &search->random);
@@ -163,19 +165,20 @@ nf_stripes nf_plan_best(struct nf_problem *problem, uint32_t most, bool hasty, n
         most,
         .complete = true,
         .haste = hasty ? HASTE : 1,
-        .allowance = BALANCE_STEPS,
+        .balance_steps = BALANCE_STEPS,
     };
 
     for (uint32_t i = 0; i < problem->task_count; i++) {
         search.graphs[i] = nf_graph_create(problem, &problem->tasks[i]);
         search.complete &= search.graphs[i]->complete;
-        search.allowance += (uint64_t)BALANCE_STEPS_AN_AGENT * search.graphs[i]->agents;
+        search.balance_steps +=
+            (uint64_t)BALANCE_STEPS_PER_PARTICIPANT * search.graphs[i]->participants;
     }
-    search.allowance /= search.haste;
+    search.balance_steps /= search.haste;
     try_split(&search, nf_split_stars);
-    try_split(&search, nf_split_twins);
+    try_split(&search, nf_split_double_tree);
     try_balanced(&search);
-    try_rivals(&search);
+    try_baselines(&search);
     if (!is_within(&search, TIE) && !search.best_too_wide)
         pack(&search, proofs);
     if (!hasty)

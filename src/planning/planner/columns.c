@@ -9,7 +9,7 @@
 
 #define GAP 1e-6
 #define GAIN_MIN 1e-7
-/* Spread over all resources, so that of two free ways the shorter wins. */
+/* A small price on all resources, so that the shorter of two free routes wins. */
 #define PRICE_FLOOR 1e-7
 #define FRESH_TRIES 6
 #define SPARE_COLUMNS 150
@@ -21,12 +21,13 @@ struct generator {
     nf_proofs *proofs;
     uint64_t steps_max;
     uint64_t random;
-    double *duals;   /* the master's prices */
-    double *to_beat; /* each job's cheapest tree in the master, at those */
-    double *prices;  /* that trees are grown at */
-    double *centre;  /* those that proved the most at this level */
-    double ceiling;  /* of this level */
-    uint32_t frozen; /* jobs, when that was last reset */
+    double *duals; /* The master problem's dual prices. */
+    /* The cost of each job's cheapest tree in the master problem, at those prices. */
+    double *to_beat;
+    double *prices;  /* The prices at which trees are grown. */
+    double *centre;  /* The prices that proved the tightest bound on this level. */
+    double ceiling;  /* That bound. */
+    uint32_t frozen; /* The number of frozen jobs when the bound was last reset. */
     bool added;
 };
 
@@ -34,9 +35,10 @@ static double cost_of(struct nf_graph *graph, const uint32_t *parents, const dou
 {
     double cost = 0;
 
-    for (uint32_t agent = 0; agent < graph->agents; agent++) {
-        if (parents[agent] != NF_NONE)
-            cost += nf_graph_cost(graph, nf_graph_edge(graph, agent, parents[agent]), prices);
+    for (uint32_t participant = 0; participant < graph->participants; participant++) {
+        if (parents[participant] != NF_NONE)
+            cost += nf_graph_cost(graph, nf_graph_edge(graph, participant, parents[participant]),
+                                  prices);
     }
     return cost;
 }
@@ -126,7 +128,8 @@ static void price_all(struct generator *generator, struct nf_master *master, dou
     }
 }
 
-/* Returns whether the cuts prove that this level is as high as it goes. */
+/* Reads the master problem's solution. Returns whether the cut bounds prove that the level can rise
+ * no further. */
 static bool look_at(struct generator *generator, const struct nf_master *master)
 {
     const struct nf_problem *problem = generator->problem;
@@ -176,10 +179,10 @@ static bool supply(struct nf_master *master, void *context)
 }
 
 nf_stripes nf_generate_columns(struct nf_problem *problem, struct nf_graph *const *graphs,
-                               const nf_stripes *trees, uint64_t budget, nf_proofs *proofs)
+                               const nf_stripes *trees, uint64_t steps_max, nf_proofs *proofs)
 {
     struct generator generator = {
-        {0}, problem, graphs, proofs, problem->steps + budget, .frozen = NF_NONE};
+        {0}, problem, graphs, proofs, problem->steps + steps_max, .frozen = NF_NONE};
     struct nf_master master;
 
     generator.duals = NF_NEW(&generator.arena, double, problem->resources);
@@ -187,7 +190,7 @@ nf_stripes nf_generate_columns(struct nf_problem *problem, struct nf_graph *cons
     generator.centre = NF_NEW(&generator.arena, double, problem->resources);
     generator.to_beat = NF_NEW(&generator.arena, double, problem->task_count);
     nf_master_open(&master, problem, trees);
-    nf_master_settle(&master, supply, &generator);
+    nf_master_solve(&master, supply, &generator);
     nf_stripes solution = nf_master_solution(&master);
     nf_master_close(&master);
     nf_arena_free(&generator.arena);
@@ -201,7 +204,7 @@ double nf_proofs_bound(const struct nf_problem *problem, const nf_proofs *proofs
 
     for (uint32_t i = 0; i < proofs->count; i++) {
         const double *proof = proofs->at[i];
-        double left = 1 + 1e-12; /* for rounding */
+        double left = 1 + 1e-12; /* The excess allows for rounding. */
 
         for (uint32_t other = 0; other < problem->task_count; other++)
             left -= other == job ? 0 : rates[other] * (1 - GAP) * proof[other];

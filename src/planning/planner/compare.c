@@ -12,7 +12,7 @@ void nf_comparison_init(struct nf_comparison *comparison, const char *const *alg
     for (const char *const *name = nf_algorithms; *name; name++)
         NF_PUSH(&comparison->arena, comparison->totals, (struct nf_algorithm_totals){*name});
     for (const char *const *name = algorithms; *name; name++) {
-        if (strncmp(*name, NF_OUTSIDE, strlen(NF_OUTSIDE)) == 0)
+        if (strncmp(*name, NF_EXTERNAL_PREFIX, strlen(NF_EXTERNAL_PREFIX)) == 0)
             NF_PUSH(&comparison->arena, comparison->totals, (struct nf_algorithm_totals){*name});
     }
 }

@@ -1,17 +1,18 @@
-/* Cutting the network above a tier leaves parts: hosts, then racks, then pods. So can cutting its
- * slowest links, and the LP needs that: it counts each job's rate in parts of this bound. */
+/* Cutting the network above a tier splits it into parts: hosts, then racks, then pods. Cutting its
+ * slowest links does so too. The LP needs those cuts as well, because it scales each job's rate by
+ * this bound. */
 #include "planning/planner/cuts.h"
 
 #include <math.h>
 
 #define TIERS_MAX 8
-#define SLOW 100 /* times below the bound so far */
+#define SLOW 100 /* A link is slow if its rate is this many times below the bound so far. */
 
 struct part {
-    uint32_t leader; /* the union of parts points towards one node of each */
+    uint32_t leader; /* The parent in a union-find structure. */
     uint32_t workers;
     bool has_server;
-    double exits; /* the rate of the links that leave it */
+    double exits; /* The total rate of the links that leave the part. */
 };
 
 static struct part *part_of(struct part *parts, uint32_t node)
@@ -84,24 +85,25 @@ static double bound_by_all(const struct nf_problem *problem, const struct nf_tas
     return count > 1 && !task->job->reduces ? room / (2 * (count - 1)) : INFINITY;
 }
 
-/* Each worker but a root sends to a node that folds, and one edge ends at a server. */
-static double bound_by_intake(const struct nf_problem *problem, const struct nf_task *task)
+/* Every worker other than a root sends to a node that folds, and one edge ends at a server. */
+static double bound_by_ingress(const struct nf_problem *problem, const struct nf_task *task)
 {
     const struct nf_topo_job *job = task->job;
     uint32_t senders = job->workers.count;
-    double folders = 0;
+    double folding_capacity = 0;
     double servers = 0;
 
-    for (uint32_t i = 0; i < task->agents.count; i++) {
-        uint32_t node = task->agents.at[i];
+    for (uint32_t i = 0; i < task->participants.count; i++) {
+        uint32_t node = task->participants.at[i];
 
-        folders += task->roles[node] & NF_FOLDS ? nf_node_ingress(problem, node) : 0;
+        folding_capacity += task->roles[node] & NF_FOLDS ? nf_node_ingress(problem, node) : 0;
         if (task->roles[node] == (NF_WORKS | NF_FOLDS))
             senders = job->workers.count - 1;
     }
     for (uint32_t i = 0; i < job->servers.count; i++)
         servers += nf_node_ingress(problem, job->servers.at[i]);
-    return fmin(senders > 0 ? folders / senders : INFINITY, servers > 0 ? servers : INFINITY);
+    return fmin(senders > 0 ? folding_capacity / senders : INFINITY,
+                servers > 0 ? servers : INFINITY);
 }
 
 static double bound_by_cut(const struct nf_problem *problem, const struct nf_task *task,
@@ -119,7 +121,7 @@ static double bound_by_cut(const struct nf_problem *problem, const struct nf_tas
 double nf_cuts_bound(const struct nf_problem *problem, const struct nf_task *task)
 {
     const struct nf_topology *topology = problem->topology;
-    double bound = bound_by_intake(problem, task);
+    double bound = bound_by_ingress(problem, task);
     uint32_t top = 1;
 
     for (uint32_t node = 0; node < topology->nodes.count; node++)

@@ -4,7 +4,7 @@
 
 #include "planning/planner/problem.h"
 
-/* On the job's rate, with the network to itself. */
+/* Returns an upper bound on the job's rate when it has the network to itself. */
 double nf_cuts_bound(const struct nf_problem *problem, const struct nf_task *task);
 
 #endif

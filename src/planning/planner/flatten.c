@@ -2,23 +2,23 @@
 
 #include <string.h>
 
-#define FULLNESS_MAX 0.8 /* a move makes no new bottleneck */
+#define FULLNESS_MAX 0.8 /* A move must not create a new bottleneck. */
 #define PASSES 4
-#define STEPS_AN_AGENT 60000U
+#define STEPS_PER_PARTICIPANT 60000U
 #define STEPS_MIN 20000000U
 
 struct flattener {
     struct nf_problem *problem;
     struct nf_graph *graph;
     double *loads;
-    double *freed; /* by the edge that is being replaced */
+    double *freed; /* The load of the edge that is being replaced. */
     uint64_t steps_max;
     struct nf_tree *tree;
     double rate;
-    uint32_t *children; /* of each node */
+    uint32_t *children; /* Each node's number of children. */
 };
 
-/* NF_NONE outside the tree, and below `avoided`. */
+/* Returns NF_NONE for a node outside the tree, or in the subtree of `avoided`. */
 static uint32_t depth_of(const struct flattener *flattener, uint32_t node, uint32_t avoided)
 {
     const struct nf_tree *tree = flattener->tree;
@@ -50,19 +50,20 @@ static bool fits(const struct flattener *flattener, const nf_uses *uses)
     return true;
 }
 
-static uint32_t find_higher(struct flattener *flattener, uint32_t agent)
+static uint32_t find_higher(struct flattener *flattener, uint32_t participant)
 {
     const struct nf_graph *graph = flattener->graph;
     const struct nf_task *task = graph->task;
-    uint32_t node = task->agents.at[agent];
+    uint32_t node = task->participants.at[participant];
     uint32_t best = flattener->tree->parents[node];
     uint32_t least = depth_of(flattener, best, node);
 
-    for (uint32_t edge = graph->first[agent]; least > 0 && edge < graph->first[agent + 1]; edge++) {
-        uint32_t parent = task->agents.at[graph->edges.at[edge].parent];
+    for (uint32_t edge = graph->first[participant];
+         least > 0 && edge < graph->first[participant + 1]; edge++) {
+        uint32_t parent = task->participants.at[graph->edges.at[edge].parent];
         uint32_t depth = depth_of(flattener, parent, node);
 
-        if (depth < least && flattener->children[parent] < nf_task_room(task, parent) &&
+        if (depth < least && flattener->children[parent] < nf_task_children_max(task, parent) &&
             fits(flattener, nf_edge_uses(flattener->problem, task, node, parent, NULL))) {
             best = parent;
             least = depth;
@@ -71,7 +72,7 @@ static uint32_t find_higher(struct flattener *flattener, uint32_t agent)
     return best;
 }
 
-/* With NF_NONE, the node leaves the tree. */
+/* If `parent` is NF_NONE, the node leaves the tree. */
 static void move(struct flattener *flattener, uint32_t node, uint32_t parent)
 {
     struct nf_tree *tree = flattener->tree;
@@ -87,16 +88,16 @@ static void move(struct flattener *flattener, uint32_t node, uint32_t parent)
     nf_uses_add(uses_of(flattener, node), flattener->rate, flattener->loads);
 }
 
-static bool lift(struct flattener *flattener, uint32_t agent)
+static bool lift(struct flattener *flattener, uint32_t participant)
 {
     const struct nf_tree *tree = flattener->tree;
-    uint32_t node = tree->task->agents.at[agent];
+    uint32_t node = tree->task->participants.at[participant];
     uint32_t old = tree->parents[node];
 
     if (old == NF_NONE || old == tree->root)
         return false;
     nf_uses_add(uses_of(flattener, node), flattener->rate, flattener->freed);
-    uint32_t parent = find_higher(flattener, agent);
+    uint32_t parent = find_higher(flattener, participant);
     const nf_uses *uses = uses_of(flattener, node);
     for (uint32_t i = 0; i < uses->count; i++)
         flattener->freed[uses->at[i].resource] = 0;
@@ -126,7 +127,7 @@ static const struct nf_tree *flatten_tree(struct flattener *flattener, const str
     }
     for (int pass = 0; moved && pass < PASSES; pass++) {
         moved = false;
-        for (uint32_t i = flattener->graph->agents;
+        for (uint32_t i = flattener->graph->participants;
              i-- > 0 && problem->steps < flattener->steps_max;)
             moved |= lift(flattener, i);
     }
@@ -146,7 +147,7 @@ void nf_flatten(struct nf_problem *problem, struct nf_graph *const *graphs, nf_s
     };
 
     for (uint32_t i = 0; i < problem->task_count; i++)
-        flattener.steps_max += (uint64_t)STEPS_AN_AGENT * graphs[i]->agents;
+        flattener.steps_max += (uint64_t)STEPS_PER_PARTICIPANT * graphs[i]->participants;
     for (uint32_t i = 0; i < solution->count; i++)
         nf_uses_add(&solution->at[i].tree->uses, solution->at[i].rate, flattener.loads);
     for (uint32_t i = 0; i < solution->count && problem->steps < flattener.steps_max; i++) {

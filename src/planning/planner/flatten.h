@@ -1,5 +1,5 @@
-/* Depth costs latency, which rates do not show. This moves nodes to parents nearer the root, where
- * the network has room to spare for it, and so also leaves out needless aggregators. */
+/* Depth costs latency, which rates do not show. So this moves nodes to parents nearer the root,
+ * where the network has spare capacity. That also removes needless aggregators. */
 #ifndef NF_PLANNING_PLANNER_FLATTEN_H
 #define NF_PLANNING_PLANNER_FLATTEN_H
 

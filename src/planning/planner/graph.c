@@ -4,28 +4,30 @@
 #include <stdlib.h>
 #include <string.h>
 
-#define COMPLETE_MAX 256                             /* agents */
-#define PAIRS_MAX (16 * COMPLETE_MAX * COMPLETE_MAX) /* in all tasks' complete graphs */
-#define NEIGHBOURS_MAX 64 /* sampled of the agents that are one link away */
-#define NEAR_SAMPLE 8     /* of the workers two links away, and of the aggregators */
+#define COMPLETE_MAX 256 /* The most participants in a complete graph. */
+/* The most edges in all tasks' complete graphs. */
+#define PAIRS_MAX (16 * COMPLETE_MAX * COMPLETE_MAX)
+#define NEIGHBOURS_MAX 64 /* The sample size among participants that are one link away. */
+/* The sample size among workers that are two links away, and among such aggregators. */
+#define NEAR_SAMPLE 8
 #define FAR_SAMPLE 3
-#define DISTANCES_MAX 8 /* beyond, the agents are one class */
+#define DISTANCES_MAX 8 /* Participants at this distance or more form one class. */
 
-static uint32_t node_of(const struct nf_graph *graph, uint32_t agent)
+static uint32_t node_of(const struct nf_graph *graph, uint32_t participant)
 {
-    return graph->task->agents.at[agent];
+    return graph->task->participants.at[participant];
 }
 
-static bool folds(const struct nf_graph *graph, uint32_t agent)
+static bool folds(const struct nf_graph *graph, uint32_t participant)
 {
-    return graph->task->roles[node_of(graph, agent)] & NF_FOLDS;
+    return graph->task->roles[node_of(graph, participant)] & NF_FOLDS;
 }
 
-static uint32_t room_of(const struct nf_graph *graph, uint32_t agent)
+static uint32_t children_max_of(const struct nf_graph *graph, uint32_t participant)
 {
-    if (agent == 0 && !folds(graph, 0))
+    if (participant == 0 && !folds(graph, 0))
         return graph->task->job->servers.count == 0;
-    return nf_task_room(graph->task, node_of(graph, agent));
+    return nf_task_children_max(graph->task, node_of(graph, participant));
 }
 
 uint32_t nf_graph_root_count(const struct nf_graph *graph)
@@ -38,14 +40,14 @@ uint32_t nf_graph_root(const struct nf_graph *graph, uint32_t index, uint64_t lo
     const struct nf_topo_job *job = graph->task->job;
 
     if (job->servers.count > 0)
-        return graph->agent_of[job->servers.at[index]];
+        return graph->participant_of[job->servers.at[index]];
     return job->workers_fold ? (uint32_t)(lot % graph->workers) : 0;
 }
 
 static bool may_join(const struct nf_graph *graph, uint32_t child, uint32_t parent)
 {
     return child != parent &&
-           (folds(graph, parent) || (folds(graph, child) && room_of(graph, parent) > 0));
+           (folds(graph, parent) || (folds(graph, child) && children_max_of(graph, parent) > 0));
 }
 
 /* ---- What the edges use ---- */
@@ -65,7 +67,7 @@ static const nf_numbers *path_of(struct nf_graph *graph, uint32_t child, uint32_
     return &graph->path;
 }
 
-/* Under ECMP a sample's edges would be too large, so one of the routes stands for them all. */
+/* Under ECMP, the edges of a sampled graph would use too many arcs, so one route stands for all. */
 static struct nf_edge make_edge(struct nf_graph *graph, uint32_t child, uint32_t parent)
 {
     struct nf_problem *problem = graph->problem;
@@ -94,7 +96,7 @@ uint32_t nf_graph_edge(struct nf_graph *graph, uint32_t child, uint32_t parent)
     return graph->edges.count - 1;
 }
 
-/* Bellman and Ford's method, from the parent outwards. */
+/* The Bellman-Ford algorithm, from the parent outwards. */
 static void find_ways(struct nf_graph *graph, uint32_t parent, const double *prices)
 {
     const struct nf_topology *topology = graph->problem->topology;
@@ -138,13 +140,13 @@ void nf_graph_reroute(struct nf_graph *graph, const double *prices)
     if (!graph->complete || topology->routing != NF_ROUTING_FREE)
         return;
     if (!graph->ways)
-        graph->ways =
-            NF_NEW(&graph->problem->arena, uint32_t, (size_t)graph->agents * topology->nodes.count);
-    for (uint32_t parent = 0; parent < graph->agents; parent++)
+        graph->ways = NF_NEW(&graph->problem->arena, uint32_t,
+                             (size_t)graph->participants * topology->nodes.count);
+    for (uint32_t parent = 0; parent < graph->participants; parent++)
         find_ways(graph, parent, prices);
     graph->uses.count = 0;
-    graph->edges.count = graph->first[graph->agents];
-    for (uint32_t child = 0; child < graph->agents; child++) {
+    graph->edges.count = graph->first[graph->participants];
+    for (uint32_t child = 0; child < graph->participants; child++) {
         for (uint32_t edge = graph->first[child]; edge < graph->first[child + 1]; edge++)
             graph->edges.at[edge] = make_edge(graph, child, graph->edges.at[edge].parent);
     }
@@ -155,9 +157,10 @@ void nf_graph_reroute(struct nf_graph *graph, const double *prices)
 struct sampler {
     struct nf_graph *graph;
     struct nf_arena arena;
-    nf_numbers *parents; /* of each agent, with repeats */
+    nf_numbers *parents; /* Each participant's possible parents, with repeats. */
     uint64_t random;
-    nf_numbers classes[DISTANCES_MAX][2]; /* by hops from the anchor: aggregators, and workers */
+    /* The aggregators and the workers at each distance from the anchor. */
+    nf_numbers classes[DISTANCES_MAX][2];
     uint32_t anchor;
 };
 
@@ -177,19 +180,20 @@ static void sort_by_distance(struct sampler *sampler, uint32_t anchor)
 
     for (size_t i = 0; i < DISTANCES_MAX; i++)
         sampler->classes[i][0].count = sampler->classes[i][1].count = 0;
-    for (uint32_t agent = 0; agent < graph->agents; agent++) {
-        uint64_t distance = nf_min(hops[node_of(graph, agent)], DISTANCES_MAX - 1);
+    for (uint32_t participant = 0; participant < graph->participants; participant++) {
+        uint64_t distance = nf_min(hops[node_of(graph, participant)], DISTANCES_MAX - 1);
 
-        if (folds(graph, agent))
-            NF_PUSH(&sampler->arena, sampler->classes[distance][agent < graph->workers], agent);
+        if (folds(graph, participant))
+            NF_PUSH(&sampler->arena, sampler->classes[distance][participant < graph->workers],
+                    participant);
     }
     sampler->anchor = anchor;
     nf_arena_free(&arena);
 }
 
-static void sample_around(struct sampler *sampler, uint32_t agent)
+static void sample_around(struct sampler *sampler, uint32_t participant)
 {
-    uint32_t node = node_of(sampler->graph, agent);
+    uint32_t node = node_of(sampler->graph, participant);
     uint32_t anchor = nf_routes_anchor(sampler->graph->problem->topology, node);
 
     if (anchor != sampler->anchor)
@@ -201,7 +205,7 @@ static void sample_around(struct sampler *sampler, uint32_t agent)
 
         for (uint32_t j = 0; j < nf_min(wanted, class->count); j++)
             offer(
-                sampler, agent,
+                sampler, participant,
                 class->at[class->count <= wanted ? j
                                                  : nf_draw_below(&sampler->random, class->count)]);
     }
@@ -209,9 +213,10 @@ static void sample_around(struct sampler *sampler, uint32_t agent)
 
 static void add_edges(struct nf_graph *graph, const nf_numbers *parents, struct nf_arena *arena)
 {
-    uint32_t *last_child = NF_NEW(arena, uint32_t, graph->agents); /* plus one */
+    /* For each parent, the last child that got an edge to it, plus one. */
+    uint32_t *last_child = NF_NEW(arena, uint32_t, graph->participants);
 
-    for (uint32_t child = 0; child < graph->agents; child++) {
+    for (uint32_t child = 0; child < graph->participants; child++) {
         for (uint32_t i = 0; i < parents[child].count; i++) {
             uint32_t parent = parents[child].at[i];
 
@@ -229,65 +234,69 @@ struct nf_graph *nf_graph_create(struct nf_problem *problem, const struct nf_tas
 {
     struct nf_graph *graph = NF_NEW(&problem->arena, struct nf_graph, 1);
     struct sampler sampler = {graph, .anchor = NF_NONE};
-    uint32_t agents = task->agents.count;
+    uint32_t participants = task->participants.count;
 
     *graph = (struct nf_graph){
         problem,
         task,
-        agents,
+        participants,
         task->job->workers.count,
-        .complete = agents <= COMPLETE_MAX && agents * agents * problem->task_count <= PAIRS_MAX,
-        .agent_of = NF_NEW(&problem->arena, uint32_t, problem->topology->nodes.count),
-        .rooms = NF_NEW(&problem->arena, uint32_t, agents),
-        .first = NF_NEW(&problem->arena, uint32_t, agents + 1),
+        .complete = participants <= COMPLETE_MAX &&
+                    participants * participants * problem->task_count <= PAIRS_MAX,
+        .participant_of = NF_NEW(&problem->arena, uint32_t, problem->topology->nodes.count),
+        .children_max = NF_NEW(&problem->arena, uint32_t, participants),
+        .first = NF_NEW(&problem->arena, uint32_t, participants + 1),
     };
-    sampler.parents = NF_NEW(&sampler.arena, nf_numbers, agents);
-    for (uint32_t agent = 0; agent < agents; agent++) {
-        graph->agent_of[node_of(graph, agent)] = agent;
-        graph->rooms[agent] = room_of(graph, agent);
-        for (uint32_t other = 0; graph->complete && other < agent; other++)
-            offer(&sampler, agent, other);
+    sampler.parents = NF_NEW(&sampler.arena, nf_numbers, participants);
+    for (uint32_t participant = 0; participant < participants; participant++) {
+        graph->participant_of[node_of(graph, participant)] = participant;
+        graph->children_max[participant] = children_max_of(graph, participant);
+        for (uint32_t other = 0; graph->complete && other < participant; other++)
+            offer(&sampler, participant, other);
         if (!graph->complete)
-            sample_around(&sampler, agent);
+            sample_around(&sampler, participant);
     }
     add_edges(graph, sampler.parents, &sampler.arena);
     nf_arena_free(&sampler.arena);
     return graph;
 }
 
-/* ---- From agents to a tree ---- */
+/* ---- From participants to a tree ---- */
 
-/* Peels the leaves off, layer by layer. The last agent to go that could be the root is the one. */
+/* Removes the leaves, layer by layer. The middle is the last participant removed that may be the
+ * root. */
 static uint32_t find_middle(const struct nf_graph *graph, uint32_t root, const uint32_t *parents)
 {
     struct nf_arena arena = {0};
-    uint32_t *degrees = NF_NEW(&arena, uint32_t, graph->agents);
-    uint32_t *neighbours = NF_NEW(&arena, uint32_t, graph->agents); /* XORed together */
+    uint32_t *degrees = NF_NEW(&arena, uint32_t, graph->participants);
+    /* The XOR of each participant's neighbours. */
+    uint32_t *neighbours = NF_NEW(&arena, uint32_t, graph->participants);
     nf_numbers queue = {0};
 
-    for (uint32_t agent = 0; agent < graph->agents; agent++) {
-        if (parents[agent] == NF_NONE)
+    for (uint32_t participant = 0; participant < graph->participants; participant++) {
+        if (parents[participant] == NF_NONE)
             continue;
-        degrees[agent]++;
-        degrees[parents[agent]]++;
-        neighbours[agent] ^= parents[agent];
-        neighbours[parents[agent]] ^= agent;
+        degrees[participant]++;
+        degrees[parents[participant]]++;
+        neighbours[participant] ^= parents[participant];
+        neighbours[parents[participant]] ^= participant;
     }
-    uint32_t *left = nf_arena_copy(&arena, degrees, graph->agents, sizeof *degrees);
-    for (uint32_t agent = 0; agent < graph->agents; agent++) {
-        if (degrees[agent] == 1)
-            NF_PUSH(&arena, queue, agent);
+    uint32_t *left = nf_arena_copy(&arena, degrees, graph->participants, sizeof *degrees);
+    for (uint32_t participant = 0; participant < graph->participants; participant++) {
+        if (degrees[participant] == 1)
+            NF_PUSH(&arena, queue, participant);
     }
     for (uint32_t i = 0; i < queue.count; i++) {
-        uint32_t agent = queue.at[i];
-        uint32_t next = neighbours[agent];
+        uint32_t participant = queue.at[i];
+        uint32_t next = neighbours[participant];
 
-        if (degrees[agent] <= nf_task_room(graph->task, node_of(graph, agent)) ||
-            (!folds(graph, root) && folds(graph, agent)))
-            root = agent;
-        if (left[agent] == 0)
+        if (degrees[participant] <=
+                nf_task_children_max(graph->task, node_of(graph, participant)) ||
+            (!folds(graph, root) && folds(graph, participant)))
+            root = participant;
+        if (left[participant] == 0)
             continue;
-        neighbours[next] ^= agent;
+        neighbours[next] ^= participant;
         if (--left[next] == 1)
             NF_PUSH(&arena, queue, next);
     }
@@ -295,12 +304,12 @@ static uint32_t find_middle(const struct nf_graph *graph, uint32_t root, const u
     return root;
 }
 
-void nf_graph_reroot(uint32_t *parents, uint32_t agent)
+void nf_graph_reroot(uint32_t *parents, uint32_t participant)
 {
-    for (uint32_t below = NF_NONE, above = 0; agent != NF_NONE; agent = above) {
-        above = parents[agent];
-        parents[agent] = below;
-        below = agent;
+    for (uint32_t below = NF_NONE, above = 0; participant != NF_NONE; participant = above) {
+        above = parents[participant];
+        parents[participant] = below;
+        below = participant;
     }
 }
 
@@ -310,12 +319,12 @@ struct nf_tree *nf_graph_tree(struct nf_graph *graph, uint32_t root, uint32_t *p
         root = find_middle(graph, root, parents);
     nf_graph_reroot(parents, root);
     struct nf_tree *tree = nf_tree_create(graph->problem, graph->task, node_of(graph, root));
-    for (uint32_t agent = 0; agent < graph->agents; agent++) {
-        if (parents[agent] == NF_NONE)
+    for (uint32_t participant = 0; participant < graph->participants; participant++) {
+        if (parents[participant] == NF_NONE)
             continue;
-        tree->parents[node_of(graph, agent)] = node_of(graph, parents[agent]);
-        nf_tree_set_path(graph->problem, tree, node_of(graph, agent),
-                         path_of(graph, agent, parents[agent]));
+        tree->parents[node_of(graph, participant)] = node_of(graph, parents[participant]);
+        nf_tree_set_path(graph->problem, tree, node_of(graph, participant),
+                         path_of(graph, participant, parents[participant]));
     }
     nf_tree_finish(graph->problem, tree);
     return tree;

@@ -4,11 +4,13 @@
 #include <stdlib.h>
 #include <string.h>
 
-#define OPENINGS_MAX 3 /* aggregators that one worker brings in, one above the other */
-#define LOOKS_MAX 4    /* aggregators whose own way to the tree is looked for, in a large graph */
+#define OPENINGS_MAX 3 /* The most aggregators that one worker may add, one above the other. */
+/* In a large graph, the most aggregators whose own path to the tree is evaluated. */
+#define LOOKS_MAX 4
 #define PASSES_MAX 4
-#define FULLNESS_MAX 1e4 /* its 64th power is still a number */
-/* What each level makes an edge dearer by. With fixed prices it may only break ties. */
+#define FULLNESS_MAX 1e4 /* The 64th power of this is still finite. */
+/* Each level of depth makes an edge this much dearer. With fixed prices, depth may only break
+ * ties. */
 #define DEPTH_COST 0.02
 #define DEPTH_TIE 1e-9
 
@@ -16,11 +18,11 @@ struct grower {
     struct nf_graph *graph;
     const struct nf_growth *growth;
     uint32_t *parents;
-    uint32_t *edges; /* each agent's to its parent */
+    uint32_t *edges; /* Each participant's edge to its parent. */
     uint32_t *children;
-    bool *members;    /* in the tree, or in a branch that is about to be */
-    int64_t room;     /* for children, at all members together */
-    uint32_t waiting; /* workers that are no members yet */
+    bool *members;    /* Whether each is in the tree, or in a branch that is being attached. */
+    int64_t room;     /* How many more children all the members together can take. */
+    uint32_t waiting; /* The number of workers that are not members yet. */
 };
 
 struct choice {
@@ -32,63 +34,63 @@ static const struct choice no_choice = {NF_NONE, INFINITY};
 
 /* ---- Prices ---- */
 
-static double power_of(const struct nf_tariff *tariff, double fullness)
+static double power_of(const struct nf_pricing *pricing, double fullness)
 {
     fullness = fullness < FULLNESS_MAX ? fullness : FULLNESS_MAX;
-    for (unsigned i = 0; i < tariff->squarings; i++)
+    for (unsigned i = 0; i < pricing->squarings; i++)
         fullness *= fullness;
     return fullness;
 }
 
-static void update_price(const struct nf_problem *problem, const struct nf_tariff *tariff,
+static void update_price(const struct nf_problem *problem, const struct nf_pricing *pricing,
                          uint32_t resource)
 {
     double capacity = problem->capacities[resource];
-    double load = tariff->loads[resource];
+    double load = pricing->loads[resource];
 
     if (capacity > 0)
-        tariff->prices[resource] =
-            power_of(tariff, (load + tariff->rate) / capacity) -
-            (load < FULLNESS_MAX * capacity ? power_of(tariff, load / capacity) : 0) + 1e-200;
+        pricing->prices[resource] =
+            power_of(pricing, (load + pricing->rate) / capacity) -
+            (load < FULLNESS_MAX * capacity ? power_of(pricing, load / capacity) : 0) + 1e-200;
 }
 
-void nf_tariff_update(struct nf_problem *problem, const struct nf_tariff *tariff)
+void nf_pricing_update(struct nf_problem *problem, const struct nf_pricing *pricing)
 {
     for (uint32_t i = 0; i < problem->resources; i++)
-        update_price(problem, tariff, i);
+        update_price(problem, pricing, i);
     problem->steps += 4 * (uint64_t)problem->resources;
 }
 
 static void charge(const struct grower *grower, uint32_t edge, double sign)
 {
-    const struct nf_tariff *tariff = &grower->growth->tariff;
+    const struct nf_pricing *pricing = &grower->growth->pricing;
     nf_uses uses = nf_graph_uses(grower->graph, edge);
 
-    if (!tariff->loads)
+    if (!pricing->loads)
         return;
-    nf_uses_add(&uses, sign * tariff->rate, tariff->loads);
+    nf_uses_add(&uses, sign * pricing->rate, pricing->loads);
     for (uint32_t i = 0; i < uses.count; i++)
-        update_price(grower->graph->problem, tariff, uses.at[i].resource);
+        update_price(grower->graph->problem, pricing, uses.at[i].resource);
     grower->graph->problem->steps += 8 * (uint64_t)uses.count;
 }
 
 static double cost_of(const struct grower *grower, uint32_t edge)
 {
-    return nf_graph_cost(grower->graph, edge, grower->growth->tariff.prices);
+    return nf_graph_cost(grower->graph, edge, grower->growth->pricing.prices);
 }
 
 /* ---- The tree ---- */
 
-static void set_member(struct grower *grower, uint32_t agent, bool member)
+static void set_member(struct grower *grower, uint32_t participant, bool member)
 {
-    if (grower->members[agent] == member)
+    if (grower->members[participant] == member)
         return;
-    grower->members[agent] = member;
-    grower->room += (member ? 1 : -1) * (int64_t)grower->graph->rooms[agent];
-    grower->waiting -= agent < grower->graph->workers;
+    grower->members[participant] = member;
+    grower->room += (member ? 1 : -1) * (int64_t)grower->graph->children_max[participant];
+    grower->waiting -= participant < grower->graph->workers;
 }
 
-static void hang(struct grower *grower, uint32_t child, uint32_t edge)
+static void link_child(struct grower *grower, uint32_t child, uint32_t edge)
 {
     uint32_t parent = grower->graph->edges.at[edge].parent;
 
@@ -101,7 +103,7 @@ static void hang(struct grower *grower, uint32_t child, uint32_t edge)
     charge(grower, edge, 1);
 }
 
-static void unhang(struct grower *grower, uint32_t child)
+static void unlink_child(struct grower *grower, uint32_t child)
 {
     grower->children[grower->parents[child]]--;
     grower->room++;
@@ -109,43 +111,44 @@ static void unhang(struct grower *grower, uint32_t child)
     charge(grower, grower->edges[child], -1);
 }
 
-static bool is_idle(const struct grower *grower, uint32_t agent)
+static bool is_idle(const struct grower *grower, uint32_t participant)
 {
-    return agent >= grower->graph->workers && agent != grower->growth->root &&
-           grower->children[agent] == 0;
+    return participant >= grower->graph->workers && participant != grower->growth->root &&
+           grower->children[participant] == 0;
 }
 
-static void prune(struct grower *grower, uint32_t agent)
+static void prune(struct grower *grower, uint32_t participant)
 {
-    while (is_idle(grower, agent)) {
-        uint32_t parent = grower->parents[agent];
+    while (is_idle(grower, participant)) {
+        uint32_t parent = grower->parents[participant];
 
-        unhang(grower, agent);
-        set_member(grower, agent, false);
-        agent = parent;
+        unlink_child(grower, participant);
+        set_member(grower, participant, false);
+        participant = parent;
     }
 }
 
-/* NF_NONE in a branch that hangs nowhere. */
-static uint32_t depth_of(const struct grower *grower, uint32_t agent)
+/* Returns NF_NONE in a branch that is not attached to the tree. */
+static uint32_t depth_of(const struct grower *grower, uint32_t participant)
 {
     uint32_t depth = 0;
 
-    for (; grower->parents[agent] != NF_NONE; depth++)
-        agent = grower->parents[agent];
+    for (; grower->parents[participant] != NF_NONE; depth++)
+        participant = grower->parents[participant];
     grower->graph->problem->steps += depth;
-    return agent == grower->growth->root ? depth : NF_NONE;
+    return participant == grower->growth->root ? depth : NF_NONE;
 }
 
-static bool has_room(const struct grower *grower, uint32_t agent)
+static bool has_room(const struct grower *grower, uint32_t participant)
 {
-    return grower->members[agent] && grower->children[agent] < grower->graph->rooms[agent];
+    return grower->members[participant] &&
+           grower->children[participant] < grower->graph->children_max[participant];
 }
 
 /* ---- Choosing a parent ---- */
 
-/* An edge to a member, unless it costs `most` or more. A relay that has just lost its only child
- * costs its own edge too. */
+/* Prices an edge to a member, and rejects it if it costs `most` or more. If the parent is a relay
+ * that has just lost its only child, the relay's own edge is included. */
 static struct choice weigh(const struct grower *grower, uint32_t edge, double most)
 {
     uint32_t parent = grower->graph->edges.at[edge].parent;
@@ -156,7 +159,7 @@ static struct choice weigh(const struct grower *grower, uint32_t edge, double mo
         return no_choice;
     cost += is_idle(grower, parent) ? cost_of(grower, grower->edges[parent]) : 0;
     return (struct choice){
-        edge, cost * (1 + depth * (grower->growth->tariff.loads ? DEPTH_COST : DEPTH_TIE))};
+        edge, cost * (1 + depth * (grower->growth->pricing.loads ? DEPTH_COST : DEPTH_TIE))};
 }
 
 static struct choice cheapest_member(const struct grower *grower, uint32_t child,
@@ -178,7 +181,7 @@ static struct choice cheapest_opening(const struct grower *grower, uint32_t chil
                                       struct choice best)
 {
     const struct nf_graph *graph = grower->graph;
-    uint32_t looks = graph->complete ? graph->agents : LOOKS_MAX;
+    uint32_t looks = graph->complete ? graph->participants : LOOKS_MAX;
 
     for (uint32_t edge = graph->first[child]; looks > 0 && edge < graph->first[child + 1]; edge++) {
         uint32_t parent = graph->edges.at[edge].parent;
@@ -196,21 +199,21 @@ static struct choice cheapest_opening(const struct grower *grower, uint32_t chil
     return best;
 }
 
-/* For a child without a usable edge: any member with room, else any that folds, else any
- * aggregator at all. */
+/* Finds a parent for a child without a usable edge: any member with room, or else any member that
+ * folds, or else any aggregator. */
 static uint32_t last_resort(struct grower *grower, uint32_t child)
 {
     struct nf_graph *graph = grower->graph;
     uint64_t start = nf_random(grower->growth->random);
-    bool leaf = grower->graph->rooms[child] <= 1;
-    uint64_t agents = graph->agents;
+    bool leaf = grower->graph->children_max[child] <= 1;
+    uint64_t participants = graph->participants;
 
-    for (uint64_t i = 0; agents > 0 && i < 3 * agents; i++) {
-        uint32_t parent = (uint32_t)((start % agents + i) % agents);
-        uint32_t room = grower->graph->rooms[parent];
-        bool fits = i < graph->agents ? has_room(grower, parent) && (room > 1 || !leaf)
-                    : i < 2 * (uint64_t)graph->agents ? grower->members[parent] && room > 1
-                                                      : room > 1;
+    for (uint64_t i = 0; participants > 0 && i < 3 * participants; i++) {
+        uint32_t parent = (uint32_t)((start % participants + i) % participants);
+        uint32_t room = grower->graph->children_max[parent];
+        bool fits = i < graph->participants ? has_room(grower, parent) && (room > 1 || !leaf)
+                    : i < 2 * (uint64_t)graph->participants ? grower->members[parent] && room > 1
+                                                            : room > 1;
 
         if (fits && parent != child &&
             (!grower->members[parent] || depth_of(grower, parent) != NF_NONE))
@@ -219,17 +222,17 @@ static uint32_t last_resort(struct grower *grower, uint32_t child)
     return NF_NONE;
 }
 
-/* Hangs a branch in the tree, by `best` unless there is a cheaper edge. A leaf does not take the
- * last free place from those still to come. */
+/* Attaches a branch to the tree, by the edge `best` unless there is a cheaper one. A leaf does not
+ * take the last free place while other workers are waiting. */
 static void attach(struct grower *grower, uint32_t child, double opening, struct choice best)
 {
     for (int openings = 0; grower->parents[child] == NF_NONE && child != grower->growth->root;) {
-        if (grower->room > 1 || grower->waiting <= 1 || grower->graph->rooms[child] > 0)
+        if (grower->room > 1 || grower->waiting <= 1 || grower->graph->children_max[child] > 0)
             best = cheapest_member(grower, child, best);
         set_member(grower, child, true);
         if (openings++ < OPENINGS_MAX)
             best = cheapest_opening(grower, child, opening, best);
-        hang(grower, child, best.edge != NF_NONE ? best.edge : last_resort(grower, child));
+        link_child(grower, child, best.edge != NF_NONE ? best.edge : last_resort(grower, child));
         child = grower->parents[child];
         best = no_choice;
     }
@@ -239,15 +242,15 @@ static bool improve(struct grower *grower)
 {
     bool moved = false;
 
-    for (uint32_t agent = 0; agent < grower->graph->agents; agent++) {
-        uint32_t parent = grower->parents[agent];
-        uint32_t edge = grower->edges[agent];
+    for (uint32_t participant = 0; participant < grower->graph->participants; participant++) {
+        uint32_t parent = grower->parents[participant];
+        uint32_t edge = grower->edges[participant];
 
         if (parent == NF_NONE)
             continue;
-        unhang(grower, agent);
-        attach(grower, agent, 1, weigh(grower, edge, INFINITY));
-        moved |= grower->parents[agent] != parent;
+        unlink_child(grower, participant);
+        attach(grower, participant, 1, weigh(grower, edge, INFINITY));
+        moved |= grower->parents[participant] != parent;
         prune(grower, parent);
     }
     return moved;
@@ -255,13 +258,13 @@ static bool improve(struct grower *grower)
 
 /* ---- Starting ---- */
 
-/* Outwards from the root, so that a worker's neighbours are there before it; within a rack, in any
- * order. */
+/* Attaches the workers outwards from the root, so that a worker's neighbours are there before it.
+ * The order within a rack is random. */
 static void attach_workers(struct grower *grower, struct nf_arena *arena)
 {
     const struct nf_graph *graph = grower->graph;
     const struct nf_topology *topology = graph->problem->topology;
-    const uint32_t *nodes = graph->task->agents.at;
+    const uint32_t *nodes = graph->task->participants.at;
     nf_numbers order = nf_topo_survey(topology, &nodes[grower->growth->root], 1, arena).order;
     uint64_t *places = NF_NEW(arena, uint64_t, topology->nodes.count);
     uint64_t *keys = NF_NEW(arena, uint64_t, graph->workers);
@@ -277,22 +280,22 @@ static void attach_workers(struct grower *grower, struct nf_arena *arena)
     graph->problem->steps += 4 * (uint64_t)topology->links.count;
 }
 
-/* Where the tree to start from is too wide, the extra branches find other parents. */
+/* If the starting tree is too wide, the extra branches find other parents. */
 static void take_start(struct grower *grower)
 {
     struct nf_graph *graph = grower->graph;
     const uint32_t *start = grower->growth->start;
 
-    for (uint32_t agent = 0; agent < graph->agents; agent++) {
-        if (start[agent] == NF_NONE)
+    for (uint32_t participant = 0; participant < graph->participants; participant++) {
+        if (start[participant] == NF_NONE)
             continue;
-        set_member(grower, agent, true);
-        if (grower->children[start[agent]] < grower->graph->rooms[start[agent]])
-            hang(grower, agent, nf_graph_edge(graph, agent, start[agent]));
+        set_member(grower, participant, true);
+        if (grower->children[start[participant]] < grower->graph->children_max[start[participant]])
+            link_child(grower, participant, nf_graph_edge(graph, participant, start[participant]));
     }
-    for (uint32_t agent = 0; agent < graph->agents; agent++) {
-        if (grower->members[agent])
-            attach(grower, agent, 1, no_choice);
+    for (uint32_t participant = 0; participant < graph->participants; participant++) {
+        if (grower->members[participant])
+            attach(grower, participant, 1, no_choice);
     }
 }
 
@@ -302,14 +305,14 @@ uint32_t *nf_grow(struct nf_graph *graph, const struct nf_growth *growth, struct
     struct grower grower = {
         graph,
         growth,
-        .parents = NF_NEW(arena, uint32_t, graph->agents),
-        .edges = NF_NEW(&scratch, uint32_t, graph->agents),
-        .children = NF_NEW(&scratch, uint32_t, graph->agents),
-        .members = NF_NEW(&scratch, bool, graph->agents),
+        .parents = NF_NEW(arena, uint32_t, graph->participants),
+        .edges = NF_NEW(&scratch, uint32_t, graph->participants),
+        .children = NF_NEW(&scratch, uint32_t, graph->participants),
+        .members = NF_NEW(&scratch, bool, graph->participants),
         .waiting = graph->workers,
     };
 
-    memset(grower.parents, 0xff, graph->agents * sizeof *grower.parents);
+    memset(grower.parents, 0xff, graph->participants * sizeof *grower.parents);
     set_member(&grower, growth->root, true);
     if (growth->start)
         take_start(&grower);
@@ -317,9 +320,9 @@ uint32_t *nf_grow(struct nf_graph *graph, const struct nf_growth *growth, struct
         attach_workers(&grower, &scratch);
     for (int pass = 0; pass < PASSES_MAX && improve(&grower);)
         pass++;
-    for (uint32_t agent = 0; agent < graph->agents; agent++) {
-        if (grower.parents[agent] != NF_NONE)
-            charge(&grower, grower.edges[agent], -1);
+    for (uint32_t participant = 0; participant < graph->participants; participant++) {
+        if (grower.parents[participant] != NF_NONE)
+            charge(&grower, grower.edges[participant], -1);
     }
     nf_arena_free(&scratch);
     return grower.parents;

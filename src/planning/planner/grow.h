@@ -5,29 +5,29 @@
 
 #include "planning/planner/graph.h"
 
-/* With `loads`, a resource's price is what one more edge adds to a power of its fullness. That
- * rises as the tree grows, and so spreads it out. Without, the prices are fixed. */
-struct nf_tariff {
+/* With `loads`, a resource's price is what one more edge adds to a power of its utilisation. That
+ * rises as the tree grows, and so spreads the tree out. Without `loads`, the prices are fixed. */
+struct nf_pricing {
     double *prices;
     double *loads;
-    double rate;        /* of the tree */
-    unsigned squarings; /* the power is 2 to this */
+    double rate;        /* The rate of the tree that is being grown. */
+    unsigned squarings; /* The exponent is 2 to the power of this. */
 };
 
 struct nf_growth {
-    struct nf_tariff tariff;
+    struct nf_pricing pricing;
     uint32_t root;
-    const uint32_t *start; /* each agent's parent in a tree to improve on, or NULL */
-    /* The part of an aggregator's way to the tree that its first child pays: later ones share it.
-     */
+    const uint32_t *start; /* Each participant's parent in a tree to improve on, or NULL. */
+    /* The fraction of an aggregator's path to the tree that its first child pays for, since later
+     * children share it. */
     double opening;
     uint64_t *random;
 };
 
 /* Sets every price from the loads. */
-void nf_tariff_update(struct nf_problem *problem, const struct nf_tariff *tariff);
+void nf_pricing_update(struct nf_problem *problem, const struct nf_pricing *pricing);
 
-/* Returns each agent's parent, in the arena, and leaves the loads as they were. */
+/* Returns each participant's parent, in the arena, and leaves the loads as they were. */
 uint32_t *nf_grow(struct nf_graph *graph, const struct nf_growth *growth, struct nf_arena *arena);
 
 #endif

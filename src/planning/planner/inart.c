@@ -12,12 +12,13 @@
 #include <string.h>
 
 #define FLOWS_MAX 20000
-#define PAIRS_MAX 6000 /* of a flow and a switch, unless that leaves a flow none */
+/* The most pairs of a flow and a switch. Each flow still gets at least one. */
+#define PAIRS_MAX 6000
 #define PATHS_MAX 4
-#define DRAWS_MAX 2000 /* of which the best is kept */
+#define DRAWS_MAX 2000 /* The most random roundings, of which the best is kept. */
 #define DRAWN_FLOWS_MAX 1000000
 
-/* One way for a worker or a switch to send, and its column. */
+/* One way for a worker or a switch to send. Each is a column of the LP. */
 struct option {
     uint32_t parent;
     nf_numbers path;
@@ -30,9 +31,11 @@ struct flow {
     uint32_t sender;
     uint32_t first;
     uint32_t end;
-    uint32_t row;    /* a worker's: its chances add up to 1. The next are one for each switch */
-    nf_numbers rows; /* a switch's: the rows of the flows that may pass it */
-    uint32_t drawn;  /* or NF_NONE */
+    /* For a worker, the row that makes its probabilities add up to 1. One row for each switch
+     * follows it. */
+    uint32_t row;
+    nf_numbers rows; /* For a switch, the rows of the flows that may pass through it. */
+    uint32_t drawn;  /* The option that was drawn, or NF_NONE. */
     uint32_t kept;
 };
 
@@ -44,9 +47,9 @@ struct inart {
     nf_numbers switches;
     double *shares;
     struct nf_lp *lp;
-    uint32_t senders;    /* the workers, then the switches */
-    struct flow *flows;  /* for each server, of each sender */
-    uint32_t *sender_of; /* for each switch's node */
+    uint32_t senders;    /* The number of senders: the workers, and then the switches. */
+    struct flow *flows;  /* One for each server and sender. */
+    uint32_t *sender_of; /* Each switch's index among the senders, by node. */
     NF_LIST(struct option) options;
 };
 
@@ -94,8 +97,8 @@ static nf_numbers nearest_switches(struct inart *inart, uint32_t server, const u
     return nearest;
 }
 
-/* A column for each path. It gives 1 to `row` and `also`, which may be NF_NONE, and takes 1 from
- * each of the flow's `rows`. */
+/* Adds a column for each path. Its coefficient is 1 in the flow's `row` and in `also`, which may be
+ * NF_NONE, and -1 in each of the flow's `rows`. */
 static void add_options(struct inart *inart, struct flow *flow, uint32_t parent, double share,
                         uint32_t also)
 {
@@ -124,7 +127,8 @@ static void add_options(struct inart *inart, struct flow *flow, uint32_t parent,
     flow->end = inart->options.count;
 }
 
-/* A switch sends on as much as any one flow that passes it. Returns each flow's switches. */
+/* A switch forwards as much as any one flow that passes through it. Returns each flow's
+ * switches. */
 static nf_numbers *add_rows(struct inart *inart)
 {
     const struct nf_topology *topology = inart->problem->topology;
@@ -277,11 +281,11 @@ bool nf_split_inart(struct nf_problem *problem, const struct nf_task *task, doub
                        "inart takes up to %d flows, and job '%s' has %u workers times %u servers",
                        FLOWS_MAX, task->job->name, inart.senders, inart.servers.count);
     inart.sender_of = NF_NEW(&inart.arena, uint32_t, problem->topology->nodes.count);
-    for (uint32_t i = inart.senders; i < task->agents.count; i++) {
-        if (!problem->topology->nodes.at[task->agents.at[i]].is_switch)
+    for (uint32_t i = inart.senders; i < task->participants.count; i++) {
+        if (!problem->topology->nodes.at[task->participants.at[i]].is_switch)
             continue;
-        inart.sender_of[task->agents.at[i]] = inart.senders++;
-        NF_PUSH(&inart.arena, inart.switches, task->agents.at[i]);
+        inart.sender_of[task->participants.at[i]] = inart.senders++;
+        NF_PUSH(&inart.arena, inart.switches, task->participants.at[i]);
     }
     inart.flows = NF_NEW(&inart.arena, struct flow, (size_t)inart.servers.count * inart.senders);
     inart.lp = nf_lp_create();

@@ -41,7 +41,7 @@ struct nf_lp {
     doubles row_lowers;
     doubles column_uppers;
     bool solved;
-    bool widened; /* by a column, since the last solve */
+    bool widened; /* A column was added since the last solve. */
 };
 
 bool nf_lp_load(struct nf_error *error)
@@ -81,7 +81,7 @@ static void flush(struct nf_lp *lp)
     if (count == 0)
         return;
     NF_PUSH(&lp->arena, batch->starts, (CoinBigIndex)batch->values.count);
-    nf_lp_enter(lp, 0, 0); /* so that Clp never gets NULL */
+    nf_lp_enter(lp, 0, 0); /* This ensures that Clp never gets a NULL array. */
     if (batch->of_rows)
         clp.Clp_addRows(lp->model, count, batch->lowers.at, batch->uppers.at, batch->starts.at,
                         batch->others.at, batch->values.at);
@@ -155,7 +155,8 @@ void nf_lp_remove_columns(struct nf_lp *lp, const nf_numbers *columns)
     lp->column_uppers.count = kept;
 }
 
-/* New columns keep the last solution feasible, and new rows keep it optimal but for them. */
+/* New columns keep the last solution primal feasible, and new rows keep it dual feasible. That
+ * decides which simplex method is used. */
 bool nf_lp_solve(struct nf_lp *lp, uint64_t *steps)
 {
     flush(lp);

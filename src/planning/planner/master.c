@@ -8,9 +8,9 @@
 
 #define OVERLOAD 1e-9
 #define NEGLIGIBLE 1e-9
-#define TRICKLE 1e-9 /* bits a second */
+#define RATE_MIN 1e-9 /* The least rate of a tree, in bits a second. */
 #define ROWS_A_ROUND 48
-#define COLUMN_MAX 2 /* keeps the LP bounded while it lacks rows */
+#define COLUMN_MAX 2 /* This keeps the LP bounded while capacity rows are missing. */
 
 static double coefficient(const struct nf_master *master, const struct nf_tree *tree,
                           const struct nf_use *use)
@@ -95,7 +95,8 @@ static int by_falling_amount(const void *first, const void *second)
 
     if (a->amount != b->amount)
         return a->amount < b->amount ? 1 : -1;
-    return nf_mix(a->resource) < nf_mix(b->resource) ? -1 : 1; /* neighbours' rows are alike */
+    /* Neighbouring resources have similar rows, so ties are shuffled. */
+    return nf_mix(a->resource) < nf_mix(b->resource) ? -1 : 1;
 }
 
 static void add_row(struct nf_master *master, uint32_t resource)
@@ -163,7 +164,7 @@ static bool raise_level(struct nf_master *master)
     return true;
 }
 
-/* Those whose rows hold the level down. Returns how many that was. */
+/* Freezes the jobs whose rows limit the level, and returns how many they were. */
 static uint32_t freeze(struct nf_master *master)
 {
     const struct nf_problem *problem = master->problem;
@@ -184,7 +185,8 @@ static uint32_t freeze(struct nf_master *master)
     return count;
 }
 
-/* The level counts in units that suit the jobs still rising, or the LP would round it away. */
+/* The level is measured in a unit that suits the jobs still rising. Otherwise the LP would round it
+ * to 0. */
 static void rescale(struct nf_master *master)
 {
     const struct nf_task *tasks = master->problem->tasks;
@@ -201,7 +203,7 @@ static void rescale(struct nf_master *master)
                      master->frozen[i] < 0 ? -tasks[i].job->weight * unit / tasks[i].ceiling : -1);
 }
 
-void nf_master_settle(struct nf_master *master, nf_supplier *supplier, void *context)
+void nf_master_solve(struct nf_master *master, nf_tree_generator *generator, void *context)
 {
     uint32_t rising = master->problem->task_count;
 
@@ -212,7 +214,7 @@ void nf_master_settle(struct nf_master *master, nf_supplier *supplier, void *con
     }
     rescale(master);
     while (rising > 0 && raise_level(master)) {
-        if (supplier && supplier(master, context))
+        if (generator && generator(master, context))
             continue;
         uint32_t count = freeze(master);
         rising -= count > 0 ? count : rising;
@@ -249,7 +251,7 @@ nf_stripes nf_master_solution(const struct nf_master *master)
 
         if (i < count ? stripe.rate == 0 : served[stripe.tree->task->number])
             continue;
-        stripe.rate = fmax(stripe.rate, TRICKLE);
+        stripe.rate = fmax(stripe.rate, RATE_MIN);
         served[stripe.tree->task->number] = true;
         NF_PUSH(&master->problem->arena, solution, stripe);
     }

@@ -14,18 +14,18 @@ struct nf_master {
     struct nf_problem *problem;
     struct nf_lp *lp;
     nf_stripes stripes;
-    uint32_t *rows;     /* of each resource, or 0 */
-    nf_numbers limited; /* the resources that have one */
+    uint32_t *rows;     /* Each resource's row, or 0 if it has none. */
+    nf_numbers limited; /* The resources that have a row. */
     double *loads;
-    double unit;    /* of the level, in the LP */
-    double level;   /* the rate of a job of weight 1 that is not frozen */
-    double *frozen; /* each job's rate once it is, and negative before */
+    double unit;    /* The unit of the level in the LP. */
+    double level;   /* The rate of a job of weight 1 that is not frozen. */
+    double *frozen; /* Each frozen job's rate. It is negative for the others. */
 };
 
-/* Called at each solution. It returns true if it has added trees. */
-typedef bool nf_supplier(struct nf_master *master, void *context);
+/* Called after each solution of the LP. It returns true if it has added trees. */
+typedef bool nf_tree_generator(struct nf_master *master, void *context);
 
-/* It needs a tree for every job. */
+/* `trees` must include a tree for every job. */
 void nf_master_open(struct nf_master *master, struct nf_problem *problem, const nf_stripes *trees);
 void nf_master_close(struct nf_master *master);
 
@@ -36,9 +36,9 @@ void nf_master_allow(struct nf_master *master, uint32_t stripe, bool allowed);
 void nf_master_forget(struct nf_master *master);
 
 /* Sets the rates, which overload nothing. The supplier may be NULL. */
-void nf_master_settle(struct nf_master *master, nf_supplier *supplier, void *context);
+void nf_master_solve(struct nf_master *master, nf_tree_generator *generator, void *context);
 
-/* What each resource is worth to the level, scaled so that the whole network costs 1. */
+/* Sets each resource's dual price, scaled so that the whole network costs 1. */
 void nf_master_prices(const struct nf_master *master, double *prices);
 
 /* The trees that have a rate, in the problem's arena. */

@@ -1,4 +1,4 @@
-/* Trees of a fixed form, which look at no rate: rings, stars and binary trees. */
+/* Trees of a fixed shape, which ignore the links' rates: rings, stars and binary trees. */
 #include "planning/planner/algorithms.h"
 
 #include "proto/wire.h"
@@ -44,7 +44,8 @@ static void add_tree(struct nf_problem *problem, struct nf_tree *tree, double sh
     NF_PUSH(&problem->arena, *stripes, (struct nf_stripe){tree, share});
 }
 
-/* The ring, cut open before its member `first`, with both ends leading to `middle`. */
+/* Cuts the ring open before its member `first`, and directs both ends of that path towards
+ * `middle`. */
 static void lay_path(struct nf_tree *tree, const nf_numbers *ring, uint32_t first, uint32_t middle)
 {
     for (uint32_t i = 0; i < ring->count; i++) {
@@ -94,7 +95,7 @@ bool nf_split_stars(struct nf_problem *problem, const struct nf_task *task, doub
                     nf_stripes *stripes, struct nf_error *error)
 {
     const nf_numbers *workers = &task->job->workers;
-    const nf_numbers *roots = task->job->servers.count ? &task->job->servers : &task->agents;
+    const nf_numbers *roots = task->job->servers.count ? &task->job->servers : &task->participants;
 
     if (workers->count > NF_CHILDREN_MAX || roots->count > STARS_MAX)
         return nf_fail(error, NETFOLD_ERR_INVALID, "the job is too large for stars");
@@ -109,9 +110,10 @@ bool nf_split_stars(struct nf_problem *problem, const struct nf_task *task, doub
     return true;
 }
 
-/* Counted from 1, the odd places are the leaves. The second tree is the first, moved on by one. */
-bool nf_split_twins(struct nf_problem *problem, const struct nf_task *task, double *loads,
-                    nf_stripes *stripes, struct nf_error *error)
+/* The double binary tree. Counted from 1, the odd positions are the leaves. The second tree is the
+ * first, shifted by one. */
+bool nf_split_double_tree(struct nf_problem *problem, const struct nf_task *task, double *loads,
+                          nf_stripes *stripes, struct nf_error *error)
 {
     if (!task->job->workers_fold || task->job->servers.count > 0)
         return nf_fail(error, NETFOLD_ERR_INVALID, "the job does not fold among its workers");

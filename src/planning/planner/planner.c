@@ -2,8 +2,8 @@
 
 #include "planning/planner/advice.h"
 #include "planning/planner/algorithms.h"
+#include "planning/planner/external.h"
 #include "planning/planner/lp.h"
-#include "planning/planner/outside.h"
 #include "planning/planner/thin.h"
 
 #include <math.h>
@@ -18,7 +18,7 @@ struct nf_planner {
     struct nf_topology *topology;
     struct nf_planner_options options;
     struct nf_problem *problem;
-    nf_stripes best; /* empty until it is needed */
+    nf_stripes best; /* This is empty until it is needed. */
     nf_proofs proofs;
 };
 
@@ -94,7 +94,8 @@ static int by_falling_rate(const void *first, const void *second)
     return (a->tree->root > b->tree->root) - (a->tree->root < b->tree->root);
 }
 
-/* The keys that others fill in are there already, so that they come before the long ones. */
+/* The keys that the checker fills in are written as null, so that they come before the long lists
+ * in the file. */
 static json_t *describe(const struct nf_problem *problem, const char *algorithm,
                         const nf_stripes *stripes, bool rated)
 {
@@ -130,9 +131,9 @@ static json_t *solve(struct nf_planner *planner, const char *algorithm, struct n
     nf_stripes stripes = {0};
     size_t i = 0;
 
-    if (strncmp(algorithm, NF_OUTSIDE, strlen(NF_OUTSIDE)) == 0)
-        return nf_outside_plan(planner->topology, algorithm + strlen(NF_OUTSIDE), &planner->options,
-                               error);
+    if (strncmp(algorithm, NF_EXTERNAL_PREFIX, strlen(NF_EXTERNAL_PREFIX)) == 0)
+        return nf_external_plan(planner->topology, algorithm + strlen(NF_EXTERNAL_PREFIX),
+                                &planner->options, error);
     while (nf_algorithms[i] && strcasecmp(algorithm, nf_algorithms[i]) != 0)
         i++;
     if (!nf_algorithms[i]) {

@@ -13,14 +13,14 @@ static void set_capacities(struct nf_problem *problem)
     for (uint32_t arc = 0; arc < 2 * topology->links.count; arc++)
         problem->capacities[arc] = (double)nf_arc_rate(topology, arc);
     for (uint32_t node = 0; node < topology->nodes.count; node++) {
-        problem->capacities[nf_intake_of(problem, node)] =
+        problem->capacities[nf_ingress_of(problem, node)] =
             (double)topology->nodes.at[node].agg_rate;
         problem->capacities[nf_memory_of(problem, node)] =
             (double)topology->nodes.at[node].agg_memory / nf_topo_bytes_for_rate(topology);
     }
 }
 
-static void cast_roles(struct nf_problem *problem, struct nf_task *task)
+static void assign_roles(struct nf_problem *problem, struct nf_task *task)
 {
     const struct nf_topology *topology = problem->topology;
     const struct nf_topo_job *job = task->job;
@@ -32,13 +32,13 @@ static void cast_roles(struct nf_problem *problem, struct nf_task *task)
         bool folds = job->workers_fold || topology->nodes.at[node].aggregates;
 
         task->roles[node] = NF_WORKS | (folds ? NF_FOLDS : 0);
-        NF_PUSH(&problem->arena, task->agents, node);
+        NF_PUSH(&problem->arena, task->participants, node);
     }
     for (uint32_t i = 0; i < job->servers.count; i++)
         task->roles[job->servers.at[i]] |= NF_FOLDS;
     for (uint32_t i = 0; i < aggregators.count; i++) {
         task->roles[aggregators.at[i]] = NF_FOLDS;
-        NF_PUSH(&problem->arena, task->agents, aggregators.at[i]);
+        NF_PUSH(&problem->arena, task->participants, aggregators.at[i]);
     }
 }
 
@@ -47,10 +47,10 @@ static bool check_task(const struct nf_topology *topology, const struct nf_task 
 {
     const struct nf_topo_job *job = task->job;
     bool alone = job->workers.count == 1;
-    bool folder = false;
+    bool can_fold = false;
 
-    for (uint32_t i = 0; i < task->agents.count; i++)
-        folder |= task->roles[task->agents.at[i]] & NF_FOLDS;
+    for (uint32_t i = 0; i < task->participants.count; i++)
+        can_fold |= task->roles[task->participants.at[i]] & NF_FOLDS;
     for (uint32_t i = 0; alone && i < job->servers.count; i++) {
         if (job->servers.at[i] == job->workers.at[0])
             break;
@@ -62,10 +62,10 @@ static bool check_task(const struct nf_topology *topology, const struct nf_task 
     if (job->workers.count > NF_RANKS_MAX)
         return nf_topo_fail(topology, job->line, error, "job '%s' has more than %d workers",
                             job->name, NF_RANKS_MAX);
-    return folder || nf_topo_fail(topology, job->line, error,
-                                  "job '%s' has nowhere to fold: its workers may not, and it "
-                                  "reaches no aggregator",
-                                  job->name);
+    return can_fold || nf_topo_fail(topology, job->line, error,
+                                    "job '%s' has nowhere to fold: its workers may not, and it "
+                                    "reaches no aggregator",
+                                    job->name);
 }
 
 static bool add_tasks(struct nf_problem *problem, struct nf_error *error)
@@ -80,7 +80,7 @@ static bool add_tasks(struct nf_problem *problem, struct nf_error *error)
 
         task->number = problem->task_count++;
         task->job = &topology->jobs.at[task->number];
-        cast_roles(problem, task);
+        assign_roles(problem, task);
         if (!check_task(topology, task, error))
             return false;
         task->ceiling = nf_cuts_bound(problem, task);
@@ -120,16 +120,16 @@ void nf_problem_destroy(struct nf_problem *problem)
 double nf_node_ingress(const struct nf_problem *problem, uint32_t node)
 {
     const nf_numbers *arcs = &problem->topology->nodes.at[node].arcs;
-    double intake = problem->capacities[nf_intake_of(problem, node)];
+    double ingress = problem->capacities[nf_ingress_of(problem, node)];
     double links = 0;
 
     for (uint32_t i = 0; i < arcs->count; i++)
         links += problem->capacities[arcs->at[i] ^ 1];
-    return intake > 0 ? fmin(intake, links) : links;
+    return ingress > 0 ? fmin(ingress, links) : links;
 }
 
-/* A worker's own data is one of its children. */
-uint32_t nf_task_room(const struct nf_task *task, uint32_t node)
+/* A worker's own data counts as one of its children. */
+uint32_t nf_task_children_max(const struct nf_task *task, uint32_t node)
 {
     if (!(task->roles[node] & NF_FOLDS))
         return 0;
@@ -180,9 +180,9 @@ const nf_uses *nf_edge_uses(struct nf_problem *problem, const struct nf_task *ta
         if (returns)
             use_route(problem, parent, child);
     }
-    use(problem, nf_intake_of(problem, parent), 1);
+    use(problem, nf_ingress_of(problem, parent), 1);
     if (returns)
-        use(problem, nf_intake_of(problem, child), 1);
+        use(problem, nf_ingress_of(problem, child), 1);
     if (!(task->roles[child] & NF_WORKS))
         use(problem, nf_memory_of(problem, child), 1);
     return &problem->scratch;
@@ -216,13 +216,13 @@ void nf_tree_finish(struct nf_problem *problem, struct nf_tree *tree)
     struct nf_arena arena = {0};
     uint32_t *children = NF_NEW(&arena, uint32_t, problem->topology->nodes.count);
 
-    for (uint32_t i = 0; i < task->agents.count; i++) {
-        uint32_t node = task->agents.at[i];
+    for (uint32_t i = 0; i < task->participants.count; i++) {
+        uint32_t node = task->participants.at[i];
         uint32_t parent = tree->parents[node];
 
         if (parent == NF_NONE)
             continue;
-        tree->too_wide |= ++children[parent] > nf_task_room(task, parent);
+        tree->too_wide |= ++children[parent] > nf_task_children_max(task, parent);
         nf_uses_add(
             nf_edge_uses(problem, task, node, parent, tree->paths ? &tree->paths[node] : NULL), 1,
             problem->totals);

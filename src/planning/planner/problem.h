@@ -4,7 +4,7 @@
 
 #include "planning/topo/routes.h"
 
-/* What one bit a second takes of a resource. */
+/* The load on one resource for each bit a second of rate. */
 struct nf_use {
     uint32_t resource;
     double amount;
@@ -14,31 +14,33 @@ typedef NF_LIST(struct nf_use) nf_uses;
 
 enum nf_role {
     NF_WORKS = 1 << 0,
-    NF_FOLDS = 1 << 1, /* it may have children */
+    NF_FOLDS = 1 << 1, /* The node may have children. */
 };
 
 /* A job, and the nodes that its trees may hold. */
 struct nf_task {
     const struct nf_topo_job *job;
     uint32_t number;
-    uint8_t *roles;    /* of each node */
-    nf_numbers agents; /* the workers, then the others that have a role */
-    double ceiling;    /* a proven bound on its rate */
+    uint8_t *roles;          /* Each node's roles. */
+    nf_numbers participants; /* The workers, and then the other nodes that have a role. */
+    double ceiling;          /* A proven upper bound on the job's rate. */
 };
 
 struct nf_tree {
     const struct nf_task *task;
     uint32_t root;
-    uint32_t *parents; /* of each node; NF_NONE for the root, and outside the tree */
-    nf_numbers *paths; /* each node's arcs to its parent; NULL, or an empty one, leaves it to IP */
-    /* From nf_tree_finish(). */
-    nf_uses uses;  /* in the order of the resources */
-    bool too_wide; /* a node has more children than the protocol allows */
+    /* Each node's parent. It is NF_NONE for the root, and for nodes outside the tree. */
+    uint32_t *parents;
+    /* Each node's arcs to its parent. If this is NULL or a path is empty, IP's route is used. */
+    nf_numbers *paths;
+    /* nf_tree_finish() sets these two. */
+    nf_uses uses;  /* These are sorted by resource. */
+    bool too_wide; /* Some node has more children than the protocol allows. */
 };
 
 struct nf_stripe {
     const struct nf_tree *tree;
-    double rate; /* or, from an algorithm that only splits, the share */
+    double rate; /* An algorithm that only splits the traffic puts the share here. */
 };
 
 typedef NF_LIST(struct nf_stripe) nf_stripes;
@@ -47,43 +49,46 @@ struct nf_problem {
     struct nf_arena arena;
     const struct nf_topology *topology;
     struct nf_routes *routes;
-    /* The arcs, then what each node can receive, then its memory. All in bits a second, and 0 is
-     * unlimited. */
+    /* The capacities of the arcs, then each node's ingress, then each node's memory. All are in
+     * bits a second, and 0 means unlimited. */
     double *capacities;
     uint32_t resources;
     struct nf_task *tasks;
     uint32_t task_count;
     uint64_t seed;
-    uint64_t steps; /* work so far. Limits count this and not time, so that plans repeat */
+    /* The work done so far. Limits count steps instead of time, so that plans are repeatable. */
+    uint64_t steps;
     nf_uses scratch;
-    double *totals; /* for each resource; zero between calls */
+    double *totals; /* Scratch space for each resource. It is zero between calls. */
 };
 
 struct nf_problem *nf_problem_create(const struct nf_topology *topology, uint64_t seed,
                                      struct nf_error *error);
 void nf_problem_destroy(struct nf_problem *problem);
 
-static inline uint32_t nf_intake_of(const struct nf_problem *problem, uint32_t node)
+static inline uint32_t nf_ingress_of(const struct nf_problem *problem, uint32_t node)
 {
     return 2 * problem->topology->links.count + node;
 }
 
 static inline uint32_t nf_memory_of(const struct nf_problem *problem, uint32_t node)
 {
-    return nf_intake_of(problem, node) + problem->topology->nodes.count;
+    return nf_ingress_of(problem, node) + problem->topology->nodes.count;
 }
 
 /* The most that a node can receive, by its links and its aggregator. */
 double nf_node_ingress(const struct nf_problem *problem, uint32_t node);
 
 /* How many children a node may have in the task's trees. */
-uint32_t nf_task_room(const struct nf_task *task, uint32_t node);
+uint32_t nf_task_children_max(const struct nf_task *task, uint32_t node);
 
-/* What an edge uses, with the child's slots. It lasts until the next call. */
+/* Returns the resources that an edge uses, including the child's slots. The result is valid until
+ * the next call. */
 const nf_uses *nf_edge_uses(struct nf_problem *problem, const struct nf_task *task, uint32_t child,
                             uint32_t parent, const nf_numbers *path);
 
-/* A root alone. The caller sets the parents and paths, and then finishes it. */
+/* Creates a tree of only a root. The caller sets the parents and paths, and then calls
+ * nf_tree_finish(). */
 struct nf_tree *nf_tree_create(struct nf_problem *problem, const struct nf_task *task,
                                uint32_t root);
 void nf_tree_set_path(struct nf_problem *problem, struct nf_tree *tree, uint32_t child,
@@ -105,7 +110,7 @@ static inline void nf_uses_add(const nf_uses *uses, double rate, double *loads)
         loads[uses->at[i].resource] += uses->at[i].amount * rate;
 }
 
-/* The largest load over its capacity. */
+/* Returns the highest utilisation of any resource. */
 double nf_fullness(const struct nf_problem *problem, const double *loads);
 
 #endif

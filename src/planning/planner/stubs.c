@@ -1,4 +1,4 @@
-/* All that is left of the planner in a build without COIN-OR Clp: none can be made. */
+/* Stubs for a build without COIN-OR Clp, in which no planner can be created. */
 #include "planning/planner/planner.h"
 
 #ifndef NF_CLP_LIBRARY

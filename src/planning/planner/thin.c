@@ -5,8 +5,10 @@
 #include <math.h>
 #include <stdlib.h>
 
-#define FAILURES_MAX 6       /* trees that could not be spared, before it stops trying */
-#define STEPS_MAX 300000000U /* for dropping more than it must */
+#define FAILURES_MAX 6 /* Thinning stops after this many trees prove indispensable. */
+#define STEPS_MAX                                                                   \
+    300000000U /* The work allowed for dropping more trees than the limit requires. \
+                */
 
 double *nf_job_rates(const struct nf_problem *problem, const nf_stripes *solution,
                      struct nf_arena *arena)
@@ -44,7 +46,8 @@ bool nf_is_better(const struct nf_problem *problem, const nf_stripes *a, const n
     return better;
 }
 
-/* The tree with the smallest share, of those not yet tried, in jobs with more than `most`. */
+/* Returns the untried tree with the smallest share, among the jobs that have more than `most`
+ * trees. */
 static uint32_t thinnest(const struct nf_master *master, const bool *tried, uint32_t most)
 {
     struct nf_arena arena = {0};
@@ -75,12 +78,12 @@ nf_stripes nf_thin(struct nf_problem *problem, const nf_stripes *trees, uint32_t
 
     nf_master_open(&master, problem, trees);
     bool *tried = NF_NEW(&master.arena, bool, trees->count);
-    nf_master_settle(&master, NULL, NULL);
+    nf_master_solve(&master, NULL, NULL);
     for (uint32_t i = 0; i < trees->count; i++)
         nf_master_allow(&master, i, master.stripes.at[i].rate > 0);
     for (uint32_t i = 0; (i = thinnest(&master, tried, most)) != NF_NONE; tried[i] = true) {
         nf_master_allow(&master, i, false);
-        nf_master_settle(&master, NULL, NULL);
+        nf_master_solve(&master, NULL, NULL);
     }
     nf_stripes full = nf_master_solution(&master);
     nf_stripes kept = full;
@@ -93,7 +96,7 @@ nf_stripes nf_thin(struct nf_problem *problem, const nf_stripes *trees, uint32_t
             break;
         tried[i] = true;
         nf_master_allow(&master, i, false);
-        nf_master_settle(&master, NULL, NULL);
+        nf_master_solve(&master, NULL, NULL);
         nf_stripes fewer = nf_master_solution(&master);
         if (nf_is_better(problem, &full, &fewer, loss) ||
             thinnest(&master, tried, most) != NF_NONE) {

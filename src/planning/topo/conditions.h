@@ -1,4 +1,4 @@
-/* What the lab's links are like, beyond their rates. The planner does not look at these. */
+/* The properties of the lab's links other than their rates. The planner ignores them. */
 #ifndef NF_PLANNING_TOPO_CONDITIONS_H
 #define NF_PLANNING_TOPO_CONDITIONS_H
 
@@ -7,17 +7,17 @@
 
 #include <stdio.h>
 
-/* Their keys, for a list of names. */
+/* The keys of the conditions, to be included in a list of names. */
 #define NF_CONDITION_KEYS "mtu", "loss", "queue", "flow", "gso", "ipv6", "delay"
 #define NF_CONDITION_COUNT 7
 
 struct nf_conditions {
     uint64_t mtu;
-    double loss;        /* each way on each link */
-    uint64_t queue;     /* bytes that may wait for a shaped link */
-    uint64_t flow_rate; /* the cap on one UDP flow; 0 is none */
-    nf_time delay;      /* each way on each link */
-    bool gso;           /* links carry whole batches, and lose them whole */
+    double loss;        /* The loss rate in each direction of each link. */
+    uint64_t queue;     /* The bytes that may queue for a shaped link. */
+    uint64_t flow_rate; /* The cap on one UDP flow's rate, or 0 for none. */
+    nf_time delay;      /* The delay in each direction of each link. */
+    bool gso;           /* Links carry whole GSO batches, and lose them whole. */
     bool ipv6;
 };
 
@@ -27,7 +27,7 @@ extern const struct nf_conditions nf_conditions_default;
 bool nf_conditions_read(struct nf_conditions *conditions, const char *const *texts, bool shaped,
                         struct nf_error *error);
 
-/* As a line of YAML, unless they are the default. */
+/* Writes the conditions as a line of YAML, unless they are the defaults. */
 void nf_conditions_write(const struct nf_conditions *conditions, FILE *file);
 
 #endif

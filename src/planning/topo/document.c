@@ -4,7 +4,7 @@
 
 #include <string.h>
 
-#define ANCHORS_MAX 1000 /* the loader compares each with all the others */
+#define ANCHORS_MAX 1000 /* libyaml compares each anchor with all the others. */
 
 static bool report(struct nf_document *document, const yaml_parser_t *parser)
 {
@@ -21,40 +21,41 @@ static bool report(struct nf_document *document, const yaml_parser_t *parser)
                                     : "");
 }
 
-struct census {
+struct prescan_counts {
     int depth;
     int anchors;
     int documents;
 };
 
-static const char *count_event(struct census *census, const yaml_event_t *event)
+static const char *count_event(struct prescan_counts *prescan_counts, const yaml_event_t *event)
 {
     yaml_event_type_t type = event->type;
 
-    census->depth += type == YAML_SEQUENCE_START_EVENT || type == YAML_MAPPING_START_EVENT;
-    census->depth -= type == YAML_SEQUENCE_END_EVENT || type == YAML_MAPPING_END_EVENT;
-    census->anchors += (type == YAML_SCALAR_EVENT && event->data.scalar.anchor) ||
-                       (type == YAML_SEQUENCE_START_EVENT && event->data.sequence_start.anchor) ||
-                       (type == YAML_MAPPING_START_EVENT && event->data.mapping_start.anchor);
-    census->documents += type == YAML_MAPPING_START_EVENT && census->depth == 1;
-    if (census->depth > NF_TOPO_DEPTH_MAX)
+    prescan_counts->depth += type == YAML_SEQUENCE_START_EVENT || type == YAML_MAPPING_START_EVENT;
+    prescan_counts->depth -= type == YAML_SEQUENCE_END_EVENT || type == YAML_MAPPING_END_EVENT;
+    prescan_counts->anchors +=
+        (type == YAML_SCALAR_EVENT && event->data.scalar.anchor) ||
+        (type == YAML_SEQUENCE_START_EVENT && event->data.sequence_start.anchor) ||
+        (type == YAML_MAPPING_START_EVENT && event->data.mapping_start.anchor);
+    prescan_counts->documents += type == YAML_MAPPING_START_EVENT && prescan_counts->depth == 1;
+    if (prescan_counts->depth > NF_TOPO_DEPTH_MAX)
         return "it is nested too deeply";
-    if (census->anchors > ANCHORS_MAX)
+    if (prescan_counts->anchors > ANCHORS_MAX)
         return "it has too many anchors";
-    return census->documents > 1 ? "a second document starts here" : NULL;
+    return prescan_counts->documents > 1 ? "a second document starts here" : NULL;
 }
 
-/* A first pass, which stops at what would make the loader slow. */
-static bool look_over(struct nf_document *document, yaml_parser_t *parser)
+/* A first pass over the text, which rejects what would make libyaml's loader slow. */
+static bool prescan(struct nf_document *document, yaml_parser_t *parser)
 {
-    struct census census = {0};
+    struct prescan_counts prescan_counts = {0};
 
     for (bool ended = false; !ended;) {
         yaml_event_t event;
 
         if (!yaml_parser_parse(parser, &event))
             return report(document, parser);
-        const char *fault = count_event(&census, &event);
+        const char *fault = count_event(&prescan_counts, &event);
         uint32_t line = (uint32_t)event.start_mark.line + 1;
         ended = event.type == YAML_STREAM_END_EVENT;
         yaml_event_delete(&event);
@@ -84,7 +85,7 @@ static bool parse(struct nf_document *document, const char *text,
 
 bool nf_document_open(struct nf_document *document, const char *text)
 {
-    return parse(document, text, look_over) && parse(document, text, load);
+    return parse(document, text, prescan) && parse(document, text, load);
 }
 
 void nf_document_close(struct nf_document *document)
@@ -112,7 +113,8 @@ bool nf_is_blank(const yaml_node_t *node)
            !strcasecmp(nf_text_of(node), "null");
 }
 
-/* `merged` gets what the key "<<" names. A key that has a value from a nearer mapping keeps it. */
+/* `merged` receives the value of the merge key "<<". A key that already has a value from a nearer
+ * mapping keeps it. */
 static bool read_fields(struct nf_document *document, const yaml_node_t *mapping, const char *what,
                         const char *const *keys, const yaml_node_t **values,
                         const yaml_node_t **merged)

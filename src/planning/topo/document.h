@@ -1,4 +1,4 @@
-/* A YAML document, read against a fixed form, with the line in every error. */
+/* Reads a YAML document against a fixed schema. Every error names its line. */
 #ifndef NF_PLANNING_TOPO_DOCUMENT_H
 #define NF_PLANNING_TOPO_DOCUMENT_H
 
@@ -12,7 +12,7 @@ struct nf_document {
     yaml_document_t yaml;
 };
 
-/* Aliases are not expanded. After success, close it. */
+/* Aliases are not expanded. Close the document only if this succeeds. */
 bool nf_document_open(struct nf_document *document, const char *text);
 void nf_document_close(struct nf_document *document);
 
@@ -24,20 +24,22 @@ static inline uint32_t nf_line_of(const yaml_node_t *node)
 #define nf_document_fail(document, node, ...) \
     nf_topo_fail((document)->topology, nf_line_of(node), (document)->error, __VA_ARGS__)
 
-/* Passes on whether a value could be parsed, and adds the line if not. */
+/* Returns `ok`, the result of parsing a value. If that is false, it adds the node's line to the
+ * error. */
 bool nf_document_parsed(struct nf_document *document, const yaml_node_t *node, bool ok);
 
-/* A single value's text. For a list or a mapping it is one that no parser takes. */
+/* Returns a scalar's text. For a list or a mapping, it returns a text that no parser accepts. */
 const char *nf_text_of(const yaml_node_t *node);
 
-/* Whether it is missing, or a key with nothing after it. */
+/* Whether the node is missing, or is the empty value of a key. */
 bool nf_is_blank(const yaml_node_t *node);
 
-/* Sets the value of each of `keys` that the mapping has, in a zeroed array. */
+/* For each of `keys` that the mapping has, sets the entry of `values`, which must be zeroed. */
 bool nf_document_fields(struct nf_document *document, const yaml_node_t *mapping, const char *what,
                         const char *const *keys, const yaml_node_t **values);
 
-/* The items of a list. Anything else is a list of itself alone, unless it is blank. */
+/* These two give the items of a list. Any other node counts as a list of one item, or of none if it
+ * is blank. */
 uint32_t nf_item_count(const yaml_node_t *list);
 const yaml_node_t *nf_item(struct nf_document *document, const yaml_node_t *list, uint32_t index);
 

@@ -1,14 +1,15 @@
-/* The readers, which fill an empty topology, and may change the text. */
+/* The readers of the topology formats. Each fills an empty topology, and may modify the text. */
 #ifndef NF_PLANNING_TOPO_FORMATS_H
 #define NF_PLANNING_TOPO_FORMATS_H
 
 #include "base/keywords.h"
 #include "planning/topo/topology.h"
 
-#define NF_TOPO_DEPTH_MAX 32 /* of YAML and XML */
+#define NF_TOPO_DEPTH_MAX 32 /* The deepest nesting of YAML or XML. */
 #define NF_TOPO_FILE_MAX (64 * NF_MIB)
 
-/* Unless it is UTF-8, what is not ASCII becomes '?'. That is most likely in a comment. */
+/* If the text is not UTF-8, replaces each byte outside ASCII with '?'. Such bytes are most likely
+ * in a comment. */
 void nf_topo_tidy_text(char *text);
 
 bool nf_read_yaml(struct nf_topology *topology, char *text, struct nf_error *error);
@@ -21,7 +22,7 @@ bool nf_is_generator(const char *text);
 bool nf_generate(struct nf_topology *topology, const char *text, uint64_t seed,
                  struct nf_error *error);
 
-/* In a form that reads back as the same topology. */
+/* Writes YAML that reads back as the same topology. */
 void nf_write_yaml(const struct nf_topology *topology, FILE *file);
 
 #endif

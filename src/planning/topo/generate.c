@@ -24,8 +24,9 @@ static const char *const common_keys[] = {"rate",        "agg",     "agg_rate",
                                           "server_rate", "seed",    NF_CONDITION_KEYS};
 
 struct settings {
-    const char *texts[NF_SHAPE_KEYS_MAX + NF_LENGTH(common_keys)]; /* NULL where none is given */
-    const char *const *common;                                     /* those past the shape's own */
+    /* An entry is NULL if its key is not given. */
+    const char *texts[NF_SHAPE_KEYS_MAX + NF_LENGTH(common_keys)];
+    const char *const *common; /* The common keys' texts, which follow the shape's own. */
 };
 
 static const struct nf_shape *shape_named(const char *text)
@@ -76,7 +77,7 @@ static bool read_rate(const char *const *texts, enum key key, uint64_t *rate,
     return !texts[key] || nf_parse_rate(common_keys[key], texts[key], rate, error);
 }
 
-/* A job on hosts that are drawn at random. With servers, it is InArt's: a reduce to them. */
+/* Adds a job on randomly drawn hosts. With servers it is a reduce to them, as in InArt. */
 static bool add_job(struct nf_builder *builder, const char *const *texts, struct nf_error *error)
 {
     struct nf_topology *topology = builder->topology;

@@ -13,15 +13,15 @@
 struct range {
     unsigned long long first;
     unsigned long long last;
-    int width;      /* with leading zeros */
-    uint64_t start; /* the numbers in the ranges before it */
+    int width;      /* The number of digits, including leading zeros. */
+    uint64_t start; /* How many numbers the earlier ranges hold. */
 };
 
 /* Some text, and the brackets that follow it. The last part of a name has no ranges. */
 struct part {
     const char *text;
     NF_LIST(struct range) ranges;
-    uint64_t size; /* the numbers in them */
+    uint64_t size; /* How many numbers its ranges hold. */
 };
 
 typedef NF_LIST(struct part) parts;
@@ -37,7 +37,7 @@ static bool read_number(char **at, unsigned long long *number, int *width)
     return digits > 0 && digits <= DIGITS_MAX;
 }
 
-/* From just after the opening bracket to just after the closing one. */
+/* Reads from just after the opening bracket to just after the closing one. */
 static bool read_ranges(char **at, struct part *part, struct nf_arena *arena)
 {
     do {
@@ -91,7 +91,7 @@ static int print_number(const struct part *part, uint64_t index, char *to, size_
                     range->first + index - range->start);
 }
 
-/* A name that is too long comes out cut, and still too long to be a node's. */
+/* An overlong name is truncated, but stays too long to be a node's name. */
 static const char *nth_name(const parts *list, uint64_t index, uint64_t total,
                             struct nf_arena *arena)
 {

@@ -6,11 +6,11 @@
 
 typedef NF_LIST(const char *) nf_names;
 
-/* Adds the names to the list. Errors get the line. */
+/* Expands the text, and appends the names to the list. Errors name the given line. */
 bool nf_hostlist_expand(const struct nf_topology *topology, uint32_t line, const char *text,
                         struct nf_arena *arena, nf_names *names, struct nf_error *error);
 
-/* The same for the numbers of nodes that exist. */
+/* Expands the text, and appends the numbers of those nodes, which must exist. */
 bool nf_hostlist_find(const struct nf_topology *topology, uint32_t line, const char *text,
                       struct nf_arena *arena, nf_numbers *nodes, struct nf_error *error);
 

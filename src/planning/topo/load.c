@@ -15,7 +15,7 @@
 struct format {
     const char *name;
     bool (*read)(struct nf_topology *topology, char *text, struct nf_error *error);
-    const char *openings[8]; /* one of them starts a line */
+    const char *openings[8]; /* A file of this format has a line that starts with one of these. */
 };
 
 #ifndef NF_HAS_YAML
@@ -32,7 +32,7 @@ static const struct format formats[] = {
     {"ibnetdiscover", nf_read_ibnetdiscover, {"vendid=", "Switch\t", "Switch ", "Ca\t", "Ca "}},
 };
 
-/* By the first line that tells, since people name these files in every way. */
+/* The format is recognised by the first distinctive line, since file names follow no convention. */
 static const struct format *recognise(const char *text)
 {
     for (text += strspn(text, SPACE); *text; text += strspn(text, SPACE)) {
@@ -108,7 +108,7 @@ static bool is_one_of(const char *word, const char *const *words)
     return nf_find_key("", word, words, &index, &ignored);
 }
 
-/* 0 for every tier, and NF_NONE if the word names none. */
+/* Returns 0 for all tiers, and NF_NONE if the word names no tier. */
 static uint32_t tier_named(const struct nf_topology *topology, const char *word)
 {
     struct nf_error ignored;
@@ -184,8 +184,8 @@ static bool apply(struct nf_topology *topology, const struct nf_topo_options *op
     nf_topo_find_tiers(topology);
     if (topology->jobs.count == 0)
         add_default_job(topology);
-    /* Another program's file may hold islands, and is converted so that jobs can be added. Circuits
-     * join islands later. */
+    /* A file of another program may be disconnected, since it is converted so that jobs can be
+     * added. An optical topology is connected later, by its circuits. */
     return topology->format != formats->name || nf_topo_is_optical(topology) ||
            nf_topo_check_paths(topology, error);
 }

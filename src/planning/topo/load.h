@@ -6,15 +6,15 @@
 
 /* Where aggregators go: "all", "none", "leaf", "spine", a tier's number, or a list of nodes. */
 struct nf_placement {
-    const char *where; /* NULL places none */
-    uint64_t rate;     /* 0 is unlimited, for both */
+    const char *where; /* If this is NULL, no aggregator is placed. */
+    uint64_t rate;     /* For the rate and the memory, 0 means unlimited. */
     uint64_t memory;
 };
 
 struct nf_topo_options {
-    uint64_t default_rate; /* for each cable that has none; or 0 */
-    uint64_t seed;         /* for a generator that names none */
-    const char *routing;   /* or NULL */
+    uint64_t default_rate; /* The rate of each cable that has none, or 0. */
+    uint64_t seed;         /* The seed for a generator that gives none. */
+    const char *routing;   /* NULL keeps the topology's own routing. */
     struct nf_placement placement;
 };
 

@@ -43,7 +43,7 @@ uint64_t nf_racks_host_rate(const struct nf_racks *racks, uint32_t node)
                : nf_arc_rate(topology, topology->nodes.at[node].arcs.at[0]);
 }
 
-/* What wires join is an island, named by one of its racks. */
+/* An island is a set of racks that wires connect. It is identified by one of them. */
 static void find_islands(const struct nf_racks *racks, uint32_t *islands)
 {
     const struct nf_topology *topology = racks->topology;
@@ -61,7 +61,8 @@ static void find_islands(const struct nf_racks *racks, uint32_t *islands)
     }
 }
 
-/* A tree over c islands has 2(c - 1) ends. Any other island with more than two ports can help. */
+/* A tree over c islands needs 2(c - 1) ports. Any other island with more than two ports can serve
+ * as a hub. */
 bool nf_racks_can_join(const struct nf_racks *racks, const nf_numbers *nodes,
                        struct nf_error *error)
 {

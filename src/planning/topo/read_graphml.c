@@ -9,7 +9,7 @@
 #include <string.h>
 
 #define FUNCTIONS(X) X(xmlReadMemory) X(xmlGetLastError) X(xmlGetLineNo) X(xmlFreeDoc)
-#define ATTRIBUTES_MAX 1000 /* in one tag */
+#define ATTRIBUTES_MAX 1000 /* The most attributes in one tag. */
 #define RATE_MAX 1e14
 
 static struct {
@@ -22,9 +22,9 @@ struct reader {
     struct nf_topology *topology;
     struct nf_error *error;
     struct nf_arena arena;
-    json_t *keys;     /* the name of each, by its id */
-    json_t *defaults; /* by the key's name */
-    json_t *numbers;  /* of the nodes, by their ids */
+    json_t *keys;     /* Each key's name, by its id. */
+    json_t *defaults; /* Each key's default, by its name. */
+    json_t *numbers;  /* Each node's number, by its id. */
     bool directed;
     NF_LIST(const xmlNode *) nodes;
     NF_LIST(const xmlNode *) edges;
@@ -134,7 +134,7 @@ static bool add_node(struct reader *reader, const xmlNode *element)
     return nf_topo_import_node(reader->topology, node, reader->error);
 }
 
-/* The Zoo gives bits a second, or a number and a letter. Its labels are free text. */
+/* The Topology Zoo gives bits a second, or a number and a letter. Its labels are free text. */
 static bool read_rate(struct reader *reader, const xmlNode *edge, uint64_t *rate)
 {
     const char *raw = DATA(reader, edge, "LinkSpeedRaw", "rate_bps");
@@ -175,7 +175,7 @@ static bool add_edge(struct reader *reader, const xmlNode *edge)
         return false;
     if (!reader->directed || arc == NF_NONE || arc % 2 == 0)
         return link.ends[0] == link.ends[1] || nf_topo_add_cable(topology, link, reader->error);
-    /* The way back. A link has one rate, so it is the lower. */
+    /* This edge is the reverse of an earlier one. A link has one rate, so the lower is used. */
     struct nf_topo_link *there = &topology->links.at[arc / 2];
     if (link.rate > 0 && (there->rate == 0 || link.rate * there->cables < there->rate))
         there->rate = link.rate * there->cables;
@@ -208,8 +208,8 @@ static void erase_declaration(char *text)
         *at = ' ';
 }
 
-/* Stops at what would keep libxml2 busy for long. */
-static bool look_over(const struct nf_topology *topology, const char *text, struct nf_error *error)
+/* A first pass over the text, which rejects what would make libxml2 slow. */
+static bool prescan(const struct nf_topology *topology, const char *text, struct nf_error *error)
 {
     for (uint32_t line = 1, attributes = 0; *text; text++) {
         line += *text == '\n';
@@ -227,7 +227,7 @@ static bool look_over(const struct nf_topology *topology, const char *text, stru
 
 bool nf_read_graphml(struct nf_topology *topology, char *text, struct nf_error *error)
 {
-    if (!look_over(topology, text, error) ||
+    if (!prescan(topology, text, error) ||
         !nf_library_load(NF_XML_LIBRARY, packages,
                          (const char *[]){FUNCTIONS(NF_LIBRARY_NAME) NULL}, &xml, error))
         return false;

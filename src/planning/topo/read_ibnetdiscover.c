@@ -13,10 +13,10 @@
 struct device {
     const char *id;
     char *description;
-    const char *system; /* the GUID that a card's ports share, or NULL */
+    const char *system; /* The GUID that an adapter's ports share, or NULL. */
     uint32_t line;
     bool is_switch;
-    uint32_t node; /* NF_NONE if it is no node */
+    uint32_t node; /* This is NF_NONE if the device is not a node. */
     uint32_t ports;
 };
 
@@ -33,7 +33,8 @@ struct reader {
     struct nf_arena arena;
     NF_LIST(struct device) devices;
     NF_LIST(struct port) ports;
-    json_t *numbers; /* of the devices by their ids, and of the hosts by what their cards share */
+    /* The devices' numbers by their ids, and the hosts' by what their adapters share. */
+    json_t *numbers;
     const char *system;
 };
 
@@ -52,12 +53,12 @@ static char *cut_quoted(char **rest)
     return start + 1;
 }
 
-/* Of the speed that `text` starts with, or 0. */
+/* Returns the lane rate of the speed that `text` starts with, or 0. */
 static uint64_t lane_rate(const char *text)
 {
     static const struct {
         const char *name;
-        uint64_t mbits; /* of one lane, after its line code */
+        uint64_t mbits; /* The rate of one lane, net of its line code. */
     } speeds[] = {{"SDR", 2000},  {"DDR", 4000},  {"QDR", 8000},   {"FDR10", 10000}, {"FDR", 13636},
                   {"EDR", 25000}, {"HDR", 50000}, {"NDR", 100000}, {"XDR", 200000}};
 
@@ -150,7 +151,8 @@ static const char *switch_name(const struct device *device)
     return name + 1;
 }
 
-/* A card calls itself "host device", unless nobody has told it: then it has its maker's name. */
+/* An adapter describes itself as "host device". An unconfigured one has its maker's name
+ * instead. */
 static const char *host_name(const struct device *device)
 {
     char *name = device->description;
@@ -175,7 +177,7 @@ static bool add_node(struct reader *reader, struct device *device)
     }
     reader->topology->adapters++;
     if (device->description && strcasestr(device->description, "Aggregation Node")) {
-        device->node = NF_NONE; /* SHARP's end inside a switch */
+        device->node = NF_NONE; /* This is a SHARP aggregation node inside a switch. */
         return true;
     }
     const char *host = host_name(device);

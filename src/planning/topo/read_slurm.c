@@ -35,12 +35,12 @@ struct reader {
     struct nf_error *error;
     struct nf_arena arena;
     NF_LIST(struct entry) entries;
-    uint64_t links; /* to hosts */
+    uint64_t links; /* The number of links to hosts. */
     uint32_t includes;
-    size_t included; /* bytes */
+    size_t included; /* The bytes of all included files. */
 };
 
-/* Outside brackets, a space parts names as a comma does. */
+/* Outside brackets, a space separates names as a comma does. */
 static char *part_names(char *list)
 {
     bool inside = false;
@@ -103,7 +103,7 @@ static bool read_entry(struct reader *reader, char *rest, uint32_t line)
                         "a line needs either SwitchName or BlockName");
 }
 
-/* A backslash at the end of a line continues it. Lines are joined where they lie. */
+/* A backslash at the end of a line continues it. Lines are joined in place. */
 static char *cut_line(char **text, uint32_t *line)
 {
     char *joined = *text;
@@ -122,7 +122,7 @@ static char *cut_line(char **text, uint32_t *line)
     return nf_trim(joined);
 }
 
-/* Returns the file's text, or NULL. A relative name starts from the topology's folder. */
+/* Returns the file's text, or NULL. A relative name starts from the topology's directory. */
 static char *include(struct reader *reader, const char *name)
 {
     const char *source = reader->topology->source;
@@ -140,7 +140,8 @@ static char *include(struct reader *reader, const char *name)
     return kept;
 }
 
-/* What is included counts as on the line that includes it, which is `origin`; else that is 0. */
+/* Errors in an included file are reported at `origin`, the line that includes it. For the main
+ * file, `origin` is 0. */
 // NOLINTNEXTLINE(misc-no-recursion): the includes are counted
 static bool read_entries(struct reader *reader, char *text, uint32_t origin)
 {
@@ -225,7 +226,8 @@ static bool add_links(struct reader *reader, struct entry *entry)
     uint32_t first = reader->topology->links.count;
     for (uint32_t i = 0; i < below.count; i++) {
         uint32_t arc = nf_topo_find_arc(reader->topology, below.at[i], entry->node);
-        bool repeated = arc != NF_NONE && arc / 2 >= first; /* Slurm's lists are sets */
+        /* Slurm ignores repeated names in a list. */
+        bool repeated = arc != NF_NONE && arc / 2 >= first;
 
         if (!repeated && !link_below(reader, entry, below.at[i]))
             return false;
@@ -242,7 +244,7 @@ static bool for_each(struct reader *reader, bool (*step)(struct reader *, struct
     return true;
 }
 
-/* The file does not say what joins the blocks, so one switch does. */
+/* The file does not say what joins the blocks, so one switch is assumed. */
 static bool join_blocks(struct reader *reader)
 {
     struct entry core = {.node = reader->topology->nodes.count};

@@ -6,7 +6,8 @@
 
 #include <string.h>
 
-#define MENTIONS_MAX 1000000 /* of nodes in links and jobs, with ranges and aliases expanded */
+/* The most mentions of nodes in links and jobs, after ranges and aliases are expanded. */
+#define MENTIONS_MAX 1000000
 #define CABLES_MAX 4096
 
 struct reader {
@@ -70,7 +71,7 @@ static bool read_members(struct reader *reader, const yaml_node_t *list, struct 
         if (!nf_hostlist_find(reader->topology, nf_line_of(item), nf_text_of(item), arena, nodes,
                               reader->error))
             return false;
-        /* An alias can repeat a long text that names few. */
+        /* An alias can repeat a long text that names few nodes, so the text's length counts too. */
         reader->mentions +=
             nf_max(nodes->count - before, nf_divide_up(item->data.scalar.length, NF_TOPO_NAME_MAX));
         if (reader->mentions > MENTIONS_MAX)
@@ -169,7 +170,7 @@ static bool read_nodes(struct reader *reader, const yaml_node_t *nodes)
 
 /* ---- Links ---- */
 
-/* A load of nothing needs no unit. */
+/* A load of 0 needs no unit. */
 static bool read_load(struct reader *reader, const yaml_node_t *node, uint64_t *load)
 {
     const char *text = node ? nf_text_of(node) : "0";

@@ -2,14 +2,14 @@
 
 #include <string.h>
 
-#define HOST_COST 32768 /* hops */
+#define HOST_COST 32768 /* Passing through a host costs as much as this many hops. */
 
 struct nf_routes {
     const struct nf_topology *topology;
     struct nf_arena *arena;
-    uint32_t **distances; /* for each anchor that was asked for: from every node */
+    uint32_t **distances; /* Every node's distance to each anchor, computed on first use. */
     nf_numbers queue;
-    double *waiting; /* at each node, while traffic is spread */
+    double *waiting; /* The traffic at each node, while it is being spread. */
     nf_numbers next;
     nf_numbers walk;
     nf_hops hops;
@@ -38,7 +38,8 @@ static uint32_t cost_of_entering(const struct nf_topology *topology, uint32_t no
     return topology->nodes.at[node].is_switch ? 1 : 1 + HOST_COST;
 }
 
-/* A node is looked at again if it turns out nearer, which only a way round a host brings about. */
+/* A node is visited again if a shorter route to it is found, which happens only on a detour around
+ * a host. */
 static const uint32_t *distances_to(struct nf_routes *routes, uint32_t anchor)
 {
     const struct nf_topology *topology = routes->topology;
@@ -92,7 +93,8 @@ static nf_numbers *equal_arcs(struct nf_routes *routes, uint32_t from, uint32_t 
     return &routes->next;
 }
 
-/* As d-mod-k does in a fat-tree: each tier goes by another digit of the destination's number. */
+/* This follows d-mod-k routing in a fat-tree: each tier chooses by a different digit of the
+ * destination's number. */
 static uint32_t static_choice(const struct nf_topology *topology, uint32_t from, uint32_t to,
                               uint32_t choices)
 {
@@ -112,7 +114,8 @@ const nf_numbers *nf_routes_next(struct nf_routes *routes, uint32_t from, uint32
     return arcs;
 }
 
-/* Equally good routes have equally many hops, so all traffic has come by a node's turn. */
+/* Equally good routes have equally many hops, so all of a node's traffic has arrived before it is
+ * visited. */
 const nf_hops *nf_routes_spread(struct nf_routes *routes, uint32_t from, uint32_t to)
 {
     routes->hops.count = routes->queue.count = 0;

@@ -14,21 +14,23 @@ typedef NF_LIST(struct nf_hop) nf_hops;
 
 struct nf_routes;
 
-/* It lives in the arena. What the functions return lasts until the next call. */
+/* The routes live in the arena. A result of the functions below is valid until the next call. */
 struct nf_routes *nf_routes_create(const struct nf_topology *topology, struct nf_arena *arena);
 
-/* The arcs by which `from` sends to another node: all that are equally good under ECMP, else one.
- * There are none if it has no path. */
+/* Returns the arcs on which `from` sends towards `to`: all equally good ones under ECMP, and
+ * otherwise one. The list is empty if there is no path. */
 const nf_numbers *nf_routes_next(struct nf_routes *routes, uint32_t from, uint32_t to);
 
-/* Where the traffic goes on its whole way. */
+/* Returns the fraction of the traffic on each arc of the whole route. */
 const nf_hops *nf_routes_spread(struct nf_routes *routes, uint32_t from, uint32_t to);
 
-/* The arcs of one of the equally good routes. Flow 0 takes the static one, and others hash. */
+/* Returns the arcs of one of the equally good routes. Flow 0 takes the static route, and other
+ * flows choose by a hash. */
 const nf_numbers *nf_routes_walk(struct nf_routes *routes, uint32_t from, uint32_t to,
                                  uint64_t flow);
 
-/* A host with one link is reached by way of its neighbour. Any other node is its own anchor. */
+/* The anchor of a host with one link is its neighbour, through which it is reached. Any other node
+ * is its own anchor. */
 uint32_t nf_routes_anchor(const struct nf_topology *topology, uint32_t node);
 
 #endif

@@ -33,7 +33,7 @@ static uint64_t draw_rate(struct nf_builder *builder, struct nf_rates rates)
     return rates.low + (rates.high - rates.low) * draw(builder, 0, RATE_STEPS) / RATE_STEPS;
 }
 
-/* Without a `fallback`, the key is needed. */
+/* If `fallback` is 0, the key is required. */
 static bool read_size(struct nf_builder *builder, const char *key, const char *text,
                       uint32_t fallback, uint32_t *size)
 {
@@ -48,7 +48,7 @@ static bool read_size(struct nf_builder *builder, const char *key, const char *t
     return ok;
 }
 
-/* They are numbered from 1, but for a star's one switch. */
+/* The nodes are numbered from 1, except for a star's only switch. */
 static bool add_nodes(struct nf_builder *builder, const char *stem, uint64_t count, bool switches)
 {
     char name[32];
@@ -79,7 +79,7 @@ static bool join(struct nf_builder *builder, uint32_t a, uint32_t b, struct nf_r
                             builder->error);
 }
 
-/* Runs of hosts go under the switches that follow them. */
+/* Links each run of `each` hosts to the next switch. */
 static bool hang_hosts(struct nf_builder *builder, uint32_t each)
 {
     bool ok = true;
@@ -210,7 +210,8 @@ static bool build_bcube(struct nf_builder *builder, const char *const *texts)
 
 static bool join_at_random(struct nf_builder *builder, uint32_t switches)
 {
-    /* Or else the slowest host's link would decide nearly every case. */
+    /* Hosts' links draw from the top of the range. Otherwise the slowest of them would be the
+     * bottleneck in nearly every case. */
     struct nf_rates access = {(builder->rates.low + 3 * builder->rates.high) / 4,
                               builder->rates.high};
     uint32_t first = builder->hosts;
@@ -247,7 +248,7 @@ static void vary(struct nf_builder *builder, uint32_t spares)
     }
 }
 
-/* Half of those with spare hosts have InArt's kind of job. */
+/* Half of the random topologies that have spare hosts get a reduce job, as in InArt. */
 static bool build_random(struct nf_builder *builder, const char *const *texts)
 {
     struct nf_topology *topology = builder->topology;

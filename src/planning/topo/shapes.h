@@ -23,19 +23,20 @@ struct nf_builder {
 struct nf_shape {
     const char *name;
     const char *keys[NF_SHAPE_KEYS_MAX];
-    const char *aggregators; /* where they go by default, or NULL */
+    const char *aggregators; /* Where aggregators go by default, or NULL. */
     /* `texts` has the value of each key, or NULL. */
     bool (*build)(struct nf_builder *builder, const char *const *texts);
 };
 
-/* Ends with one that has no name. */
+/* The list ends with a shape that has no name. */
 extern const struct nf_shape nf_shapes[];
 
-/* "10G", or "10M-30M". NULL leaves the rates alone. */
+/* Reads a rate or a range, such as "10G" or "10M-30M". If `text` is NULL, the rates are
+ * unchanged. */
 bool nf_shape_read_rates(const char *what, const char *text, struct nf_rates *rates,
                          struct nf_error *error);
 
-/* Aggregating hosts, spread over the switches that have hosts. */
+/* Adds spare hosts that aggregate, spread over the switches that have hosts. */
 bool nf_shape_add_spares(struct nf_builder *builder, uint32_t count);
 
 #endif

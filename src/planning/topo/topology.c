@@ -5,10 +5,11 @@
 #include <stdlib.h>
 #include <string.h>
 
-#define RESERVED "[],"           /* they make lists of names */
-#define MEMORY_MIN (64 * NF_KIB) /* that an aggregator starts with */
+#define RESERVED "[],"           /* These characters have a meaning in lists of names. */
+#define MEMORY_MIN (64 * NF_KIB) /* The least memory with which an aggregator starts. */
 #define RTT_DEFAULT (100 * NF_MICROSECOND)
-/* A node has four blocks for each in its window, and at most 3/8 of a window is in flight. */
+/* A node holds four blocks for each block of its window, and at most 3/8 of a window is in
+ * flight. */
 #define SLOT_BYTES_FOR_ONE_IN_FLIGHT (4 * 8.0 / 3)
 
 struct key {
@@ -115,7 +116,7 @@ bool nf_topo_import_node(struct nf_topology *topology, struct nf_topo_node node,
     size_t length = strnlen(node.name, sizeof name / 2);
 
     while (length > 0 && (node.name[length] & 0xc0) == 0x80)
-        length--; /* not in the middle of a character */
+        length--; /* Do not cut in the middle of a UTF-8 character. */
     for (size_t i = 0; i < length; i++)
         name[i] = (char)(is_allowed(node.name[i]) && node.name[i] != ' ' ? node.name[i] : '-');
     name[length] = '\0';
@@ -170,7 +171,7 @@ bool nf_topo_add_link(struct nf_topology *topology, struct nf_topo_link link,
     return true;
 }
 
-/* A cable of unknown rate counts as the others' like. */
+/* A cable of unknown rate is assumed to be like the link's other cables. */
 bool nf_topo_add_cable(struct nf_topology *topology, struct nf_topo_link link,
                        struct nf_error *error)
 {
@@ -281,7 +282,7 @@ bool nf_topo_check_rates(const struct nf_topology *topology, struct nf_error *er
     return true;
 }
 
-/* Names each node's island by one of its nodes. */
+/* Identifies each node's connected component by one of its nodes. */
 static const uint32_t *find_islands(const struct nf_topology *topology, struct nf_arena *arena)
 {
     uint32_t *islands = NF_NEW(arena, uint32_t, topology->nodes.count);
@@ -317,7 +318,7 @@ static bool check_job_paths(const struct nf_topology *topology, const struct nf_
 {
     uint32_t start = job->workers.at[0];
 
-    /* Start from one that has a link, so as to blame the one that has none. */
+    /* Start from a worker that has a link, so that the error names the one that has none. */
     for (uint32_t i = 1; i < job->workers.count && topology->nodes.at[start].arcs.count == 0; i++)
         start = job->workers.at[i];
     uint32_t worker = first_unreached(&job->workers, islands, start);

@@ -15,36 +15,38 @@
 #define NF_TOPO_NAME_MAX 255
 
 enum nf_routing {
-    NF_ROUTING_STATIC, /* one shortest route for each destination */
-    NF_ROUTING_ECMP,   /* each hop spreads traffic evenly over the shortest routes */
-    NF_ROUTING_FREE,   /* a plan may choose each edge's route */
+    NF_ROUTING_STATIC, /* One shortest route for each destination. */
+    NF_ROUTING_ECMP,   /* Each hop spreads traffic evenly over the shortest routes. */
+    NF_ROUTING_FREE,   /* A plan may choose each edge's route. */
     NF_ROUTING_COUNT
 };
 
-/* In all of these, a rate is in bits a second, and `line` is 0 where there is no file. */
+/* In the structs below, rates are in bits a second, and `line` is 0 if there is no file. */
 struct nf_topo_node {
     const char *name;
-    const char *address; /* or NULL */
+    const char *address; /* This may be NULL. */
     uint32_t line;
     bool is_switch;
     bool aggregates;
-    uint64_t agg_rate;   /* 0 is unlimited */
-    uint64_t agg_memory; /* bytes; 0 is unlimited */
+    uint64_t agg_rate;   /* 0 means unlimited. */
+    uint64_t agg_memory; /* In bytes. 0 means unlimited. */
     uint32_t optical_ports;
-    uint32_t optical_first; /* its first port at the circuit switch; 0 follows the node before */
+    /* Its first port at the circuit switch, or 0 to follow the previous node's ports. */
+    uint32_t optical_first;
     uint64_t optical_rate;
-    uint32_t tier;   /* 0 in a host; in a switch, the hops to the nearest host without agg */
-    nf_numbers arcs; /* those that leave it, in the order of the links */
+    /* 0 for a host. For a switch, the hops to the nearest host that does not aggregate. */
+    uint32_t tier;
+    nf_numbers arcs; /* The arcs that leave the node, in the order of the links. */
 };
 
 /* All the cables between two nodes. Its two directions are the arcs 2i and 2i + 1. */
 struct nf_topo_link {
     uint32_t ends[2];
-    uint64_t rate; /* of all the cables together; 0 is unknown */
+    uint64_t rate; /* The rate of all the cables together, or 0 if it is unknown. */
     uint64_t load;
     uint32_t cables;
     uint32_t line;
-    uint32_t circuits; /* those of the cables that go through the circuit switch */
+    uint32_t circuits; /* How many of the cables go through the circuit switch. */
 };
 
 /* One duplex circuit between two nodes. */
@@ -58,31 +60,33 @@ struct nf_topo_job {
     const char *name;
     uint32_t line;
     double weight;
-    bool reduces; /* no result comes back */
+    bool reduces; /* The job is a reduce, so no result is sent back. */
     bool workers_fold;
     nf_numbers workers;
-    nf_numbers servers; /* every tree's root is one of them, if there are any */
-    const bool *barred; /* NULL, or for each node: its aggregator is not for this job */
+    nf_numbers servers; /* If there are any servers, every tree's root is one of them. */
+    const bool *barred; /* NULL, or whether the job is barred from each node's aggregator. */
 };
 
 struct nf_topology {
     struct nf_arena arena;
-    const char *source; /* the file or the generator, for messages */
+    const char *source; /* The name of the file or the generator, for messages. */
     const char *format;
     NF_LIST(struct nf_topo_node) nodes;
     NF_LIST(struct nf_topo_link) links;
     NF_LIST(struct nf_topo_job) jobs;
     bool generated;
-    bool default_job;  /* `jobs` was left out */
-    uint32_t adapters; /* in the output of ibnetdiscover */
+    bool default_job;  /* The file has no `jobs`, so a default job was made. */
+    uint32_t adapters; /* The number of adapters in the output of ibnetdiscover. */
     enum nf_routing routing;
-    nf_time rtt;          /* that aggregators' memory must cover; 0 is the default */
-    nf_time reconfigure;  /* for which a new circuit is dark */
-    uint32_t ocs_ports;   /* the circuit switch's inputs; 0 if the topology does not say */
-    nf_circuits circuits; /* that are among the links for now */
+    /* The round-trip time that aggregators' memory must cover, or 0 for the default. */
+    nf_time rtt;
+    nf_time reconfigure; /* How long a new circuit stays dark. */
+    /* The circuit switch's number of inputs, or 0 if the topology does not say. */
+    uint32_t ocs_ports;
+    nf_circuits circuits; /* The circuits that are currently included in the links. */
     struct nf_conditions conditions;
-    json_t *node_numbers; /* by the name in small letters */
-    json_t *link_numbers; /* by the numbers of the ends */
+    json_t *node_numbers; /* Each node's number, by its name in lower case. */
+    json_t *link_numbers; /* Each link's number, by the numbers of its ends. */
 };
 
 struct nf_topology *nf_topology_create(const char *source);
@@ -101,7 +105,8 @@ uint32_t nf_topo_find_arc(const struct nf_topology *topology, uint32_t from, uin
 bool nf_topo_add_node(struct nf_topology *topology, struct nf_topo_node node,
                       struct nf_error *error);
 
-/* The same for a name that another program chose, which is changed until it is allowed and free. */
+/* Adds a node whose name comes from another program. The name is changed until it is valid and
+ * unique. */
 bool nf_topo_import_node(struct nf_topology *topology, struct nf_topo_node node,
                          struct nf_error *error);
 
@@ -109,7 +114,7 @@ bool nf_topo_import_node(struct nf_topology *topology, struct nf_topo_node node,
 bool nf_topo_add_link(struct nf_topology *topology, struct nf_topo_link link,
                       struct nf_error *error);
 
-/* Adds one cable, to the link that is there if there is one. */
+/* Adds one cable between two nodes. If they have a link already, the cable joins it. */
 bool nf_topo_add_cable(struct nf_topology *topology, struct nf_topo_link link,
                        struct nf_error *error);
 
@@ -125,7 +130,7 @@ static inline uint32_t nf_arc_to(const struct nf_topology *topology, uint32_t ar
     return nf_arc_from(topology, arc ^ 1);
 }
 
-/* What other traffic leaves of an arc. */
+/* Returns an arc's rate, less the load of other traffic. */
 static inline uint64_t nf_arc_rate(const struct nf_topology *topology, uint32_t arc)
 {
     return topology->links.at[arc / 2].rate - topology->links.at[arc / 2].load;
@@ -139,7 +144,8 @@ static inline const char *nf_topo_name(const struct nf_topology *topology, uint3
 /* The bytes of slots that each bit a second of a tree takes at an aggregator. */
 double nf_topo_bytes_for_rate(const struct nf_topology *topology);
 
-/* The nodes that `starts` reach, nearest first. `hops` is NF_NONE for the others. */
+/* The result of a breadth-first search: the nodes that `starts` reach, nearest first. `hops` is
+ * NF_NONE for the others. */
 struct nf_survey {
     nf_numbers order;
     uint32_t *hops;
@@ -147,11 +153,11 @@ struct nf_survey {
 struct nf_survey nf_topo_survey(const struct nf_topology *topology, const uint32_t *starts,
                                 uint32_t count, struct nf_arena *arena);
 
-/* Once all nodes and links are there. */
+/* Call this once all nodes and links have been added. */
 void nf_topo_find_tiers(struct nf_topology *topology);
 
-/* The nodes that run an aggregator for a job: those with agg and enough memory that it reaches,
- * and its servers, but not its workers. */
+/* Returns the nodes that run an aggregator for a job: its servers, and the reachable nodes with
+ * `agg` and enough memory. Its workers are not included. */
 nf_numbers nf_topo_aggregators(const struct nf_topology *topology, const struct nf_topo_job *job,
                                struct nf_arena *arena);
 

@@ -12,7 +12,8 @@ struct writer {
     struct nf_arena arena;
 };
 
-/* Without quotes only if every YAML reader takes it for a text. JSON's quoting is YAML's too. */
+/* A text goes without quotes only if every YAML reader takes it for a string. JSON's quoting is
+ * valid YAML. */
 static void write_text(FILE *file, const char *text)
 {
     size_t length = 0;

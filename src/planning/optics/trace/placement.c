@@ -1,5 +1,5 @@
-/* A job gets the hosts that run the fewest others. How long those last is reckoned without the
- * circuits, so that every policy has the same placement. */
+/* A job gets the hosts that run the fewest other jobs. The others' durations are estimated without
+ * regard to the circuits, so that every policy has the same placement. */
 #include "planning/optics/trace/training.h"
 
 #include <stdlib.h>
@@ -12,9 +12,9 @@ struct stay {
 struct placer {
     struct nf_workload *workload;
     nf_numbers hosts;
-    uint32_t *loads;              /* of each node */
-    bool *taken;                  /* by this job */
-    NF_LIST(struct stay) running; /* a heap, with the earliest end first */
+    uint32_t *loads;              /* The number of jobs on each node. */
+    bool *taken;                  /* The nodes that the current job has taken. */
+    NF_LIST(struct stay) running; /* A heap, with the earliest end first. */
 };
 
 static double end_of(const struct nf_racks *racks, const struct nf_training *job)
@@ -56,8 +56,8 @@ static void retire_first(struct placer *placer)
     heap[hole] = heap[last];
 }
 
-/* Packing takes the fullest rack that the rest fits in, else the emptiest. Spreading takes the rack
- * that has least of the job, and then the emptiest. */
+/* Packing prefers the fullest rack that fits the remaining workers, and otherwise the emptiest.
+ * Spreading prefers the rack with the fewest of the job's workers, and then the emptiest. */
 static uint64_t unfitness(uint32_t room, uint32_t own, uint32_t rest, bool spread)
 {
     if (room == 0)
@@ -70,7 +70,7 @@ static uint64_t unfitness(uint32_t room, uint32_t own, uint32_t rest, bool sprea
 static uint32_t pick(const struct placer *placer, const struct nf_training *job, bool spread)
 {
     const struct nf_racks *racks = &placer->workload->racks;
-    uint32_t rooms[NF_RACKS_MAX] = {0}; /* the hosts with the least load */
+    uint32_t rooms[NF_RACKS_MAX] = {0}; /* Each rack's number of hosts with the least load. */
     uint32_t owns[NF_RACKS_MAX] = {0};
     uint32_t least = UINT32_MAX;
     uint32_t best = NF_NONE;

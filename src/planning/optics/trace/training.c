@@ -20,9 +20,9 @@
 
 static const struct model {
     const char *name;
-    uint64_t parameters; /* in millions, of 32 bits each */
-    nf_time fixed;       /* an iteration's microseconds */
-    nf_time each;        /* and those for each sample of its batch */
+    uint64_t parameters; /* In millions. Each has 32 bits. */
+    nf_time fixed;       /* An iteration's fixed time, in microseconds. */
+    nf_time each;        /* The further microseconds for each sample of a batch. */
 } models[] = {
     {"resnet18", 12, 10000, 200},
     {"resnet50", 26, 20000, 2500},
@@ -33,7 +33,7 @@ static const struct model {
     {"a3c", 1, 140000, 0},
 };
 
-/* By a name such as "ResNet-18 (batch size 32)". */
+/* Finds a model by a name such as "ResNet-18 (batch size 32)". */
 static const struct model *find_model(const char *text, uint64_t *batch)
 {
     const char *note = text + strcspn(text, "(");
@@ -71,7 +71,7 @@ static bool has_groups_of_three(const char *text, char mark)
     return true;
 }
 
-/* Which of the point and the comma is the decimal mark. 0 if it could be either. */
+/* Returns whether the point or the comma is the decimal mark, or 0 if it could be either. */
 static char find_decimal(const char *text, char usual, bool whole)
 {
     const char *point = strrchr(text, '.');
@@ -157,7 +157,7 @@ static bool read_workers(struct nf_workload *workload, const struct nf_entry *en
 {
     const struct nf_topology *topology = workload->racks.topology;
     const char *text = entry->texts[NF_JOB_WORKERS];
-    struct nf_topology named = *topology; /* so that errors name this file */
+    struct nf_topology named = *topology; /* A copy, so that errors name this file. */
     uint64_t count = 0;
 
     if (text[strspn(text, "0123456789.,+-")] == '\0') {
@@ -181,7 +181,8 @@ static bool read_workers(struct nf_workload *workload, const struct nf_entry *en
            nf_workload_fail(workload, job->line, error, "it has no workers");
 }
 
-/* What the row says comes first, then the options, and then the model's name. */
+/* The row's own values take precedence over the options, and those over the defaults for the
+ * model's name. */
 static bool read_model(struct nf_workload *workload, struct nf_entry entry,
                        const struct nf_workload_options *options, struct nf_training *job,
                        struct nf_error *error)

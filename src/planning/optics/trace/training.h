@@ -1,4 +1,5 @@
-/* The insides of reading a workload: one job from the texts of its fields, and its placement. */
+/* Internal to reading a workload: parses one job from the texts of its fields, and places jobs on
+ * hosts. */
 #ifndef NF_PLANNING_OPTICS_TRACE_TRAINING_H
 #define NF_PLANNING_OPTICS_TRACE_TRAINING_H
 
@@ -17,16 +18,17 @@ enum nf_field {
 
 struct nf_entry {
     uint32_t line;
-    const char *texts[NF_JOB_FIELDS]; /* NULL or empty where there is none */
-    const char *units[NF_JOB_FIELDS]; /* of a bare number, where a column's name gives one */
-    char decimal;                     /* the mark, where the file shows which it has; else 0 */
+    const char *texts[NF_JOB_FIELDS]; /* A missing field is NULL or empty. */
+    /* The unit of a bare number, if the column's name gives one. */
+    const char *units[NF_JOB_FIELDS];
+    char decimal; /* The decimal mark, or 0 if the file does not show it. */
 };
 
-/* Errors get the source and the line. */
+/* Errors name the source and the line. */
 bool nf_workload_add(struct nf_workload *workload, const struct nf_entry *entry,
                      const struct nf_workload_options *options, struct nf_error *error);
 
-/* Chooses workers for the jobs that name none, which are in the order of their arrivals. */
+/* Chooses workers for the jobs that name none. The jobs must be sorted by arrival. */
 bool nf_workload_place(struct nf_workload *workload, bool spread, struct nf_error *error);
 
 #define nf_workload_fail(workload, line, error, ...) \

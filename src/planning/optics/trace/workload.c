@@ -12,7 +12,7 @@
 
 #define invalid(error, ...) nf_fail(error, NETFOLD_ERR_INVALID, __VA_ARGS__)
 
-/* The first of each is the key in YAML. */
+/* The accepted names of each field. The first is its key in YAML. */
 static const char *const names[NF_JOB_FIELDS][NAMES_MAX] = {
     {"name", "job", "job name", "job id", "id"},
     {"arrival", "arrival time", "submit time", "submit"},
@@ -29,7 +29,7 @@ struct loader {
     struct nf_error *error;
 
     struct nf_csv csv;
-    uint32_t columns[NF_JOB_FIELDS]; /* or NF_NONE */
+    uint32_t columns[NF_JOB_FIELDS]; /* Each field's column, or NF_NONE. */
     struct nf_entry blank;
 };
 
@@ -47,7 +47,8 @@ static const char *const *units_of(enum nf_field field)
     return field == NF_JOB_ARRIVAL || field == NF_JOB_COMPUTE ? times : none;
 }
 
-/* A name may end in a unit. Returns how many columns have the first name that any has. */
+/* Finds the first of the field's names that any column has, and returns how many columns have it. A
+ * column's name may end in a unit. */
 static uint32_t find_column(struct loader *loader, enum nf_field field)
 {
     uint32_t count = 0;
@@ -60,7 +61,7 @@ static uint32_t find_column(struct loader *loader, enum nf_field field)
             uint32_t found = nf_csv_find(&loader->csv, name, &loader->columns[field]);
 
             count += found;
-            if (found > 0) /* seconds and bytes are what a bare number has anyway */
+            if (found > 0) /* A bare number is in seconds or bytes anyway. */
                 loader->blank.units[field] = strlen(*unit) > 3 || **unit == 's' ? NULL : *unit;
         }
     }
@@ -185,7 +186,7 @@ static bool read_yaml(struct loader *loader, struct nf_reader *reader)
 
 /* ---- Either ---- */
 
-/* By the first line that is no comment. */
+/* The first line that is not a comment decides. */
 static bool is_yaml(const struct nf_reader *reader)
 {
     static const char *const openings[] = {"version:", "jobs:", "- ", "---", "%YAML", "{", "["};

@@ -15,27 +15,27 @@ struct nf_training {
     uint64_t bits;
     uint64_t iterations;
     nf_numbers workers;
-    uint32_t wanted; /* workers, where the file does not name them */
+    uint32_t wanted; /* The number of workers, if the file does not name them. */
 };
 
 struct nf_workload {
     struct nf_arena arena;
     const char *source;
     struct nf_racks racks;
-    NF_LIST(struct nf_training) jobs; /* in the order of their arrivals */
-    json_t *numbers;                  /* by their names */
-    uint32_t assumed; /* jobs whose size or compute time goes by their model's name */
-    uint32_t placed;  /* jobs whose workers were chosen */
+    NF_LIST(struct nf_training) jobs; /* These are sorted by arrival. */
+    json_t *numbers;                  /* Each job's index, by its name. */
+    uint32_t assumed; /* How many jobs got their size or compute time from their model's name. */
+    uint32_t placed;  /* How many jobs had their workers chosen for them. */
 };
 
-/* For what a file does not say. */
+/* Defaults for what a file does not say. */
 struct nf_workload_options {
-    const char *size; /* both may be NULL */
+    const char *size; /* The size and the compute time may each be NULL. */
     const char *compute;
-    bool spread; /* a job's workers over racks, in place of packing them */
+    bool spread; /* Spread a job's workers over racks, instead of packing them. */
 };
 
-/* Free it even on failure. */
+/* Free the workload even on failure. */
 bool nf_workload_load(struct nf_workload *workload, const struct nf_topology *topology,
                       const char *path, const struct nf_workload_options *options,
                       struct nf_error *error);

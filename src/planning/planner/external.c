@@ -1,4 +1,4 @@
-#include "planning/planner/outside.h"
+#include "planning/planner/external.h"
 
 #include "util/filter.h"
 
@@ -45,7 +45,7 @@ static json_t *describe_job(const struct nf_topology *topology, const struct nf_
                      describe_members(topology, &job->servers));
 }
 
-static char *pose(const struct nf_topology *topology, uint64_t seed)
+static char *describe_problem(const struct nf_topology *topology, uint64_t seed)
 {
     json_t *nodes = json_array();
     json_t *links = json_array();
@@ -57,12 +57,12 @@ static char *pose(const struct nf_topology *topology, uint64_t seed)
         json_array_append_new(links, describe_link(topology, &topology->links.at[i]));
     for (uint32_t i = 0; i < topology->jobs.count; i++)
         json_array_append_new(jobs, describe_job(topology, &topology->jobs.at[i]));
-    json_t *question =
+    json_t *request =
         json_pack("{si sI ss sf so so so}", "version", NF_PLAN_VERSION, "seed", (json_int_t)seed,
                   "routing", nf_routing_name(topology->routing), "bytes_per_bps",
                   nf_topo_bytes_for_rate(topology), "nodes", nodes, "links", links, "jobs", jobs);
-    char *text = json_dumps(question, JSON_COMPACT);
-    json_decref(question);
+    char *text = json_dumps(request, JSON_COMPACT);
+    json_decref(request);
     return text;
 }
 
@@ -82,22 +82,22 @@ static char **split_words(const char *command, struct nf_arena *arena)
     return words.at;
 }
 
-json_t *nf_outside_plan(const struct nf_topology *topology, const char *command,
-                        const struct nf_planner_options *options, struct nf_error *error)
+json_t *nf_external_plan(const struct nf_topology *topology, const char *command,
+                         const struct nf_planner_options *options, struct nf_error *error)
 {
     struct nf_arena arena = {0};
     char **words = split_words(command, &arena);
-    char *question = pose(topology, options->seed);
+    char *request = describe_problem(topology, options->seed);
     char *answer = NULL;
 
     if (!*words)
-        nf_error_set(error, NETFOLD_ERR_INVALID, NF_OUTSIDE " names no program");
-    else if (question || nf_fail_memory(error))
-        answer = nf_filter(words, question, options->time_limit, error);
+        nf_error_set(error, NETFOLD_ERR_INVALID, NF_EXTERNAL_PREFIX " names no program");
+    else if (request || nf_fail_memory(error))
+        answer = nf_filter(words, request, options->time_limit, error);
     json_t *plan =
         answer ? nf_plan_parse(answer, nf_arena_print(&arena, "the output of %s", command), error)
                : NULL;
-    free(question);
+    free(request);
     free(answer);
     nf_arena_free(&arena);
     return plan;
