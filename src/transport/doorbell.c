@@ -71,32 +71,21 @@ int nf_doorbell_send(int doorbell, const struct nf_doorbell_name *to,
     return sendmsg(doorbell, &header, MSG_NOSIGNAL) < 0 ? errno : 0;
 }
 
-static struct nf_doorbell_message parse(const struct mmsghdr *received,
-                                        const struct doorbell_body *body)
+struct nf_doorbell_message nf_doorbell_receive(int doorbell)
 {
-    const struct cmsghdr *rights = CMSG_FIRSTHDR(&received->msg_hdr);
+    struct doorbell_buffer buffer = {0};
+    struct msghdr header = describe(&buffer);
     struct nf_doorbell_message message = {.fd = -1};
+    ssize_t size = recvmsg(doorbell, &header, MSG_CMSG_CLOEXEC);
+    const struct cmsghdr *rights = (const void *)buffer.control;
 
-    if (rights && rights->cmsg_type == SCM_RIGHTS && rights->cmsg_len == CMSG_LEN(sizeof(int)))
+    if (rights->cmsg_type == SCM_RIGHTS && rights->cmsg_len == CMSG_LEN(sizeof message.fd))
         memcpy(&message.fd, CMSG_DATA(rights), sizeof message.fd);
     else
-        message.fd_lost = received->msg_hdr.msg_flags & MSG_CTRUNC;
-    if (received->msg_len == sizeof *body) {
-        message.token = body->token;
-        message.epoch = (uint16_t)body->epoch;
+        message.fd_lost = header.msg_flags & MSG_CTRUNC;
+    if (size == sizeof buffer.body) {
+        message.token = buffer.body.token;
+        message.epoch = (uint16_t)buffer.body.epoch;
     }
     return message;
-}
-
-unsigned nf_doorbell_receive(int doorbell, struct nf_doorbell_message messages[NF_DOORBELL_BATCH])
-{
-    struct doorbell_buffer buffers[NF_DOORBELL_BATCH];
-    struct mmsghdr headers[NF_DOORBELL_BATCH];
-
-    for (int i = 0; i < NF_DOORBELL_BATCH; i++)
-        headers[i].msg_hdr = describe(&buffers[i]);
-    int count = recvmmsg(doorbell, headers, NF_DOORBELL_BATCH, MSG_CMSG_CLOEXEC, NULL);
-    for (int i = 0; i < count; i++)
-        messages[i] = parse(&headers[i], &buffers[i].body);
-    return count > 0 ? (unsigned)count : 0;
 }

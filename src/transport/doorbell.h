@@ -8,9 +8,6 @@
 
 #include "base/error.h"
 
-/* The most messages that one call receives. */
-#define NF_DOORBELL_BATCH 12
-
 struct nf_doorbell_name {
     char text[6]; /* The kernel picks it: a zero byte and five hexadecimal digits. */
 };
@@ -29,8 +26,8 @@ int nf_doorbell_open(struct nf_doorbell_name *name, struct nf_error *error);
 int nf_doorbell_send(int doorbell, const struct nf_doorbell_name *to,
                      const struct nf_doorbell_message *message);
 
-/* Returns the number of messages. The caller owns their descriptors. A malformed message has the
- * token 0. */
-unsigned nf_doorbell_receive(int doorbell, struct nf_doorbell_message messages[NF_DOORBELL_BATCH]);
+/* Takes one message, whose descriptor the caller then owns. The token is 0 if the message is
+ * malformed, or if there is none. */
+struct nf_doorbell_message nf_doorbell_receive(int doorbell);
 
 #endif

@@ -293,25 +293,24 @@ static void read_rings(struct nf_shm_job *job, struct nf_receiver *receiver)
         wake_at_flush(job, &segment->self);
 }
 
+/* It takes one message at a time. Looking for a second would add a tenth to the latency of a small
+ * sum. */
 static void shm_poll(struct nf_transport *transport, uint64_t ready, struct nf_receiver *receiver)
 {
     struct nf_shm *shm = shm_of(transport);
-    struct nf_doorbell_message messages[NF_DOORBELL_BATCH];
 
     if (!(ready >> NF_SHM_SLOT & 1))
         return;
-    unsigned count = nf_doorbell_receive(shm->doorbell, messages);
-    for (struct nf_doorbell_message *message = messages; message < messages + count; message++) {
-        struct nf_shm_job *job = *link_of(shm, message->token);
+    struct nf_doorbell_message message = nf_doorbell_receive(shm->doorbell);
+    struct nf_shm_job *job = *link_of(shm, message.token);
 
-        if (!job) {
-            nf_close(&message->fd);
-        } else if (message->fd >= 0 || message->fd_lost) {
-            nf_shm_setup_receive(&job->setup, message);
-            list_add(job, ARRIVED);
-        } else if (job->active && job->active->epoch == message->epoch) {
-            read_rings(job, receiver);
-        }
+    if (!job) {
+        nf_close(&message.fd);
+    } else if (message.fd >= 0 || message.fd_lost) {
+        nf_shm_setup_receive(&job->setup, &message);
+        list_add(job, ARRIVED);
+    } else if (job->active && job->active->epoch == message.epoch) {
+        read_rings(job, receiver);
     }
 }
 
