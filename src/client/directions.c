@@ -3,7 +3,7 @@
 #include "base/log.h"
 #include "client/absences.h"
 #include "client/progress.h"
-#include "proto/budget.h"
+#include "proto/congestion.h"
 
 #include <stdio.h>
 

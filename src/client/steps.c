@@ -3,7 +3,7 @@
 #include "client/draft.h"
 #include "client/progress.h"
 #include "client/sharing.h"
-#include "proto/budget.h"
+#include "proto/congestion.h"
 
 #include <stdlib.h>
 #include <string.h>

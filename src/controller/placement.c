@@ -4,7 +4,7 @@
 #include "controller/regions.h"
 #include "controller/registry.h"
 #include "controller/switching.h"
-#include "proto/budget.h"
+#include "proto/congestion.h"
 
 #include <math.h>
 #include <string.h>

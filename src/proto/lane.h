@@ -5,22 +5,22 @@
 #ifndef NF_PROTO_LANE_H
 #define NF_PROTO_LANE_H
 
-#include "proto/budget.h"
-#include "proto/cargo.h"
+#include "proto/congestion.h"
+#include "proto/payload_format.h"
 #include "proto/rtt.h"
 
 enum nf_block_state {
-    NF_BLOCK_FLYING,  /* sent; the only state that counts against the budget */
-    NF_BLOCK_PROBED,  /* a probe has no answer yet */
-    NF_BLOCK_WAITING, /* the parent has the contribution */
-    NF_BLOCK_MISSED,  /* the result left the parent and has not come: probe again at once */
-    NF_BLOCK_WANTED,  /* the parent asked for the contribution */
+    NF_BLOCK_IN_FLIGHT,     /* sent; the only state that counts against the budget */
+    NF_BLOCK_PROBED,        /* a probe has no answer yet */
+    NF_BLOCK_WAITING,       /* the parent has the contribution */
+    NF_BLOCK_RESULT_MISSED, /* the result left the parent and has not come: probe again at once */
+    NF_BLOCK_REQUESTED,     /* the parent asked for the contribution */
     NF_BLOCK_DONE,
 };
 
 struct nf_block {
     struct nf_operation *operation; /* NULL in a replayed block whose result this rank has had */
-    struct nf_load load;
+    struct nf_block_descriptor descriptor;
     uint64_t order;    /* the lane's `order` at the block's last contribution or probe */
     nf_time sent_at;   /* its last contribution */
     nf_time probed_at; /* its last probe */
@@ -32,42 +32,42 @@ struct nf_block {
     bool early;     /* a whole window of its operation follows it */
     bool replayed;  /* first sent on the lane's earlier tree */
     bool relayed;   /* replayed, and some rank has the result: it is passed on, not folded again */
-    uint8_t layout; /* of the nodes' workspace */
+    uint8_t workspace_use; /* of the nodes' workspace */
 };
 
 /* What a rank keeps of a finished block: its result, or the contribution if it got none. */
-struct nf_memo {
+struct nf_replay_entry {
     struct nf_header header; /* of the contribution */
     const void *payload; /* in the lane's `kept`, or for an early block where the caller has it */
     uint16_t length;
-    uint8_t layout;
+    uint8_t workspace_use;
     bool is_result;
 };
 
 /* What a block takes of a node's workspace while it is being folded. */
-enum nf_layout {
+enum nf_workspace_use {
     NF_NO_WORKSPACE,
     NF_BY_SLOT,
     NF_ONE_FROM_POOL,
     NF_TWO_FROM_POOL,
-    NF_LAYOUT_COUNT
+    NF_WORKSPACE_USES
 };
 
 struct nf_lane {
     /* Fixed. */
     const struct nf_plan *plan;
     struct nf_sink *sink;
-    struct nf_budget *budget;
+    struct nf_congestion *congestion;
     struct nf_counters *counters;
     struct nf_route parent;
     struct nf_header header; /* the fields that all the lane's packets share */
     char *scales;            /* 2W blocks by their sequence, in a job whose codec has scales */
     uint32_t window;
-    uint32_t ceiling;      /* the most blocks in flight, whatever the budget */
-    uint32_t pool;         /* the workspaces for ordered blocks that every node in the tree has */
-    bool offloaded;        /* the tree has an aggregator */
-    nf_time timer_ceiling; /* the longest wait between probes */
-    nf_time silence;       /* after which an aggregator counts as lost */
+    uint32_t max_in_flight; /* the most blocks in flight, whatever the budget */
+    uint32_t pool;          /* the workspaces for ordered blocks that every node in the tree has */
+    bool offloaded;         /* the tree has an aggregator */
+    nf_time max_probe_interval; /* the longest wait between probes */
+    nf_time silence_time;       /* after which an aggregator counts as lost */
 
     /* What to send next. */
     struct nf_operation *operation; /* NULL when all is sent */
@@ -85,10 +85,10 @@ struct nf_lane {
     struct nf_block *blocks;
     uint32_t base;
     uint32_t next;
-    uint32_t flying;
-    uint32_t wanted;
-    uint32_t unfinished[NF_LAYOUT_COUNT]; /* blocks without a result */
-    uint32_t last_sent;                   /* the block of the latest contribution */
+    uint32_t in_flight;
+    uint32_t requested;
+    uint32_t unfinished[NF_WORKSPACE_USES]; /* blocks without a result */
+    uint32_t last_sent;                     /* the block of the latest contribution */
 
     /* Evidence of loss. Paths keep order, so an answer vouches for all that was sent earlier. */
     uint64_t order;     /* counts contributions and probes */
@@ -102,9 +102,9 @@ struct nf_lane {
     nf_time sampled_send; /* one sample is taken from each burst */
     nf_time quiet_since;  /* the last result or timeout */
     nf_time timed_out_at;
-    nf_time healthy_at; /* the last sign that the whole path works */
-    unsigned silences;  /* timeouts since the last result */
-    unsigned doubts;    /* and since `healthy_at` */
+    nf_time healthy_at;          /* the last sign that the whole path works */
+    unsigned timeouts;           /* timeouts since the last result */
+    unsigned unhealthy_timeouts; /* and since `healthy_at` */
 
     /* Evidence of a black hole: the oldest block's payload is lost again and again. */
     unsigned losses;        /* Reports of that since the last progress. */
@@ -116,8 +116,9 @@ struct nf_lane {
     nf_time busy_time;  /* How long it has held blocks, until it was last empty. */
 
     /* For the loss of an aggregator. */
-    struct nf_memo *memos;   /* of the last W blocks, by their sequence; NULL in a tree of ranks */
-    char *kept;              /* their payloads */
+    struct nf_replay_entry
+        *history;            /* of the last W blocks, by their sequence; NULL in a tree of ranks */
+    char *history_payloads;  /* their payloads */
     bool fenced;             /* it sends and takes nothing until it has another tree */
     struct nf_block *replay; /* what is sent again before anything new */
     uint32_t replay_first;   /* the sequence of its first block */
@@ -125,7 +126,7 @@ struct nf_lane {
 };
 
 /* How far the lanes may go. */
-struct nf_pace {
+struct nf_send_limits {
     uint64_t last;                     /* the ordinal of the last operation that may send */
     const struct nf_operation *oldest; /* that is running on this rank */
     /* An operation whose lanes keep in step, or NULL, and how far the slowest has come with it. */
@@ -153,22 +154,23 @@ static inline struct nf_block *nf_lane_outstanding(const struct nf_lane *lane, u
 }
 
 /* Where the window starts: a sparse block is in it until all its slots have their results. */
-static inline uint32_t nf_lane_floor(const struct nf_lane *lane)
+static inline uint32_t nf_lane_window_start(const struct nf_lane *lane)
 {
-    return lane->base - (nf_lane_idle(lane) ? 0 : nf_lane_block(lane, lane->base)->load.index);
+    return lane->base -
+           (nf_lane_idle(lane) ? 0 : nf_lane_block(lane, lane->base)->descriptor.index);
 }
 
 /* Changes a block's state, and keeps the lane's counts in step. */
-static inline void nf_lane_move(struct nf_lane *lane, struct nf_block *block,
-                                enum nf_block_state state)
+static inline void nf_lane_set_state(struct nf_lane *lane, struct nf_block *block,
+                                     enum nf_block_state state)
 {
-    lane->flying -= block->state == NF_BLOCK_FLYING;
-    lane->wanted -= block->state == NF_BLOCK_WANTED;
-    lane->unfinished[block->layout] -= block->state != NF_BLOCK_DONE;
+    lane->in_flight -= block->state == NF_BLOCK_IN_FLIGHT;
+    lane->requested -= block->state == NF_BLOCK_REQUESTED;
+    lane->unfinished[block->workspace_use] -= block->state != NF_BLOCK_DONE;
     block->state = (uint8_t)state;
-    lane->unfinished[block->layout] += state != NF_BLOCK_DONE;
-    lane->flying += state == NF_BLOCK_FLYING;
-    lane->wanted += state == NF_BLOCK_WANTED;
+    lane->unfinished[block->workspace_use] += state != NF_BLOCK_DONE;
+    lane->in_flight += state == NF_BLOCK_IN_FLIGHT;
+    lane->requested += state == NF_BLOCK_REQUESTED;
 }
 
 /* Points a lane that has sent everything at the first operation from here that uses it. At a staged
@@ -177,11 +179,11 @@ void nf_lane_begin(struct nf_lane *lane, struct nf_operation *operation);
 
 /* Sends what the parent asked for. Then it sends one burst of new blocks and returns true, if the
  * window, the budget and the pace allow. */
-bool nf_lane_send(struct nf_lane *lane, struct nf_pace pace, nf_time now);
+bool nf_lane_send(struct nf_lane *lane, struct nf_send_limits limits, nf_time now);
 
 /* A block's contribution, as it is first sent. */
 void nf_lane_pack(const struct nf_lane *lane, const struct nf_block *block, uint32_t sequence,
-                  struct nf_parcel *parcel);
+                  struct nf_packet_buffer *packet);
 
 /* Takes a result, a request or a "pending". It sends nothing. */
 enum nf_verdict nf_lane_receive(struct nf_lane *lane, const struct nf_packet *packet, nf_time now);
@@ -204,7 +206,8 @@ void nf_lane_reset_timers(struct nf_lane *lane, nf_time now);
 bool nf_lane_is_silent(const struct nf_lane *lane, nf_time now);
 
 /* Notes a block as it finishes. `result` is NULL for an empty slot of a sparse block. */
-void nf_lane_remember(struct nf_lane *lane, uint32_t sequence, const struct nf_packet *result);
+void nf_lane_record_history(struct nf_lane *lane, uint32_t sequence,
+                            const struct nf_packet *result);
 
 size_t nf_lane_holdings_size(uint32_t window);
 void nf_lane_fence(struct nf_lane *lane, uint8_t *holdings);
@@ -214,6 +217,6 @@ bool nf_lane_rewind(struct nf_lane *lane, const uint8_t *holdings);
 
 /* What a replayed block sends. */
 void nf_lane_repack(const struct nf_lane *lane, const struct nf_block *block, uint32_t sequence,
-                    struct nf_parcel *parcel);
+                    struct nf_packet_buffer *packet);
 
 #endif

@@ -6,7 +6,7 @@
 /* Where an aggregator may be gone, or a black hole may have opened, probes come more quickly in the
  * second half of the wait, so that plain loss cannot explain the silence. */
 #define PROBES_IN_SILENCE 40
-#define DOUBTS_MIN 10
+#define TIMEOUTS_FOR_SILENCE 10
 #define LOSSES_MIN 8 /* Reports about one block, before a black hole is assumed. */
 #define TIMEOUTS_BEFORE_BACKDATING 4
 
@@ -16,7 +16,7 @@ static void probe(struct nf_lane *lane, uint32_t sequence, uint32_t stamp, nf_ti
     struct nf_header header = lane->header;
 
     block->ambiguous |= block->state == NF_BLOCK_PROBED;
-    nf_lane_move(lane, block, NF_BLOCK_PROBED);
+    nf_lane_set_state(lane, block, NF_BLOCK_PROBED);
     block->probed_at = now;
     block->order = ++lane->order;
     header.kind = NF_PROBE;
@@ -35,14 +35,14 @@ static nf_time due(const struct nf_lane *lane, const struct nf_block *block)
     nf_time with_reordering = rtt + rtt / 8;
 
     switch (block->state) {
-    case NF_BLOCK_FLYING:
+    case NF_BLOCK_IN_FLIGHT:
         return block->order < lane->overtaken ? block->sent_at + with_reordering : NF_NEVER;
     case NF_BLOCK_PROBED:
         return block->order < lane->answered ? block->probed_at + with_reordering : NF_NEVER;
     case NF_BLOCK_WAITING:
         /* Another rank takes one round trip to find its loss, and one to repair it. */
         return block->order < lane->overtaken ? block->probed_at + 3 * rtt : NF_NEVER;
-    case NF_BLOCK_MISSED:
+    case NF_BLOCK_RESULT_MISSED:
         return 0;
     default:
         return NF_NEVER;
@@ -68,9 +68,9 @@ static void scan(struct nf_lane *lane, nf_time now)
 static nf_time timeout_at(const struct nf_lane *lane)
 {
     nf_time usual =
-        lane->quiet_since + nf_rtt_timeout(&lane->rtt, lane->silences, lane->timer_ceiling);
-    nf_time hurried = nf_max(lane->healthy_at + lane->silence / 2,
-                             lane->quiet_since + lane->silence / PROBES_IN_SILENCE);
+        lane->quiet_since + nf_rtt_timeout(&lane->rtt, lane->timeouts, lane->max_probe_interval);
+    nf_time hurried = nf_max(lane->healthy_at + lane->silence_time / 2,
+                             lane->quiet_since + lane->silence_time / PROBES_IN_SILENCE);
 
     return lane->offloaded || lane->losses > 0 ? nf_min(usual, hurried) : usual;
 }
@@ -78,24 +78,25 @@ static nf_time timeout_at(const struct nf_lane *lane)
 static bool is_stuck(const struct nf_lane *lane, nf_time now)
 {
     return !lane->fenced && !nf_lane_idle(lane) &&
-           now - lane->healthy_at >= nf_max(lane->silence, 4 * lane->rtt.smooth);
+           now - lane->healthy_at >= nf_max(lane->silence_time, 4 * lane->rtt.smooth);
 }
 
 bool nf_lane_is_silent(const struct nf_lane *lane, nf_time now)
 {
-    return lane->offloaded && lane->doubts >= DOUBTS_MIN && is_stuck(lane, now);
+    return lane->offloaded && lane->unhealthy_timeouts >= TIMEOUTS_FOR_SILENCE &&
+           is_stuck(lane, now);
 }
 
 bool nf_lane_sees_black_hole(const struct nf_lane *lane, nf_time now)
 {
-    return lane->losses >= LOSSES_MIN && now - lane->lost_at < lane->silence / 2 &&
+    return lane->losses >= LOSSES_MIN && now - lane->lost_at < lane->silence_time / 2 &&
            is_stuck(lane, now);
 }
 
 void nf_lane_reset_timers(struct nf_lane *lane, nf_time now)
 {
     lane->quiet_since = lane->healthy_at = now;
-    lane->silences = lane->doubts = lane->losses = 0;
+    lane->timeouts = lane->unhealthy_timeouts = lane->losses = 0;
 }
 
 /* The oldest block is the one that must move: if it is sparse, all its slots, which wait for each
@@ -103,21 +104,21 @@ void nf_lane_reset_timers(struct nf_lane *lane, nf_time now)
 static void time_out(struct nf_lane *lane, nf_time now)
 {
     const struct nf_block *latest = nf_lane_outstanding(lane, lane->last_sent);
-    const struct nf_load *oldest = &nf_lane_block(lane, lane->base)->load;
+    const struct nf_block_descriptor *oldest = &nf_lane_block(lane, lane->base)->descriptor;
     uint32_t end = lane->base + oldest->slots - oldest->index;
-    bool backdates = lane->silences >= TIMEOUTS_BEFORE_BACKDATING && lane->silences % 2 == 0;
+    bool backdates = lane->timeouts >= TIMEOUTS_BEFORE_BACKDATING && lane->timeouts % 2 == 0;
 
-    lane->silences++;
-    lane->doubts++;
+    lane->timeouts++;
+    lane->unhealthy_timeouts++;
     lane->quiet_since = lane->timed_out_at = now;
     lane->counters->timeouts++;
     for (uint32_t sequence = lane->base; sequence != end; sequence++) {
         const struct nf_block *block = nf_lane_outstanding(lane, sequence);
 
-        if (block && block->state != NF_BLOCK_WANTED)
+        if (block && block->state != NF_BLOCK_REQUESTED)
             probe(lane, sequence, lane->stamp - (backdates ? NF_STAMP_BACKDATE : 0), now);
     }
-    if (latest && latest->state == NF_BLOCK_FLYING)
+    if (latest && latest->state == NF_BLOCK_IN_FLIGHT)
         probe(lane, lane->last_sent, lane->stamp, now);
 }
 

@@ -6,7 +6,7 @@ static void sample(struct nf_lane *lane, nf_time sent_at, nf_time now)
 {
     if (sent_at != lane->sampled_send) {
         nf_rtt_sample(&lane->rtt, now - sent_at);
-        nf_budget_delayed(lane->budget, lane->rtt.smooth, lane->rtt.least);
+        nf_congestion_on_rtt(lane->congestion, lane->rtt.smooth, lane->rtt.least);
     }
     lane->sampled_send = sent_at;
 }
@@ -23,7 +23,8 @@ static void note_answer(struct nf_lane *lane, const struct nf_block *block, bool
  * wait for another rank. */
 static void note_loss(struct nf_lane *lane, const struct nf_block *block, nf_time now)
 {
-    nf_budget_lost(lane->budget, block->sent_at, now - block->probed_at, lane->rtt.least, now);
+    nf_congestion_on_loss(lane->congestion, block->sent_at, now - block->probed_at, lane->rtt.least,
+                          now);
 }
 
 /* Returns what the cargo's unpack() does. */
@@ -34,7 +35,7 @@ static uint32_t deliver(const struct nf_lane *lane, const struct nf_block *block
 
     if (!(result->header.flags & NF_MISMATCH))
         return result->header.signature == operation->signature
-                   ? operation->cargo->unpack(lane, block, result)
+                   ? operation->format->unpack(lane, block, result)
                    : 0;
     /* Only the lead block is sure to have met the same call of every rank. */
     if (block->lead || !operation->mismatched) {
@@ -42,21 +43,21 @@ static uint32_t deliver(const struct nf_lane *lane, const struct nf_block *block
         operation->mismatch_lane = lane->header.lane;
         memcpy(&operation->mismatch, result->payload, sizeof operation->mismatch);
     }
-    return block->load.slots;
+    return block->descriptor.slots;
 }
 
 /* The result comes as plain bytes, and the empty slots of a sparse block have results too. */
 static uint32_t deliver_relayed(const struct nf_lane *lane, const struct nf_block *block,
                                 struct nf_packet result)
 {
-    struct nf_parcel parcel;
+    struct nf_packet_buffer packet;
 
-    if (result.length == 0 && block->operation->cargo == &nf_cargo_sparse)
-        return block->load.slots;
-    nf_lane_pack(lane, block, result.header.sequence, &parcel);
-    result.header.type = parcel.header.type;
-    result.header.op = parcel.header.op;
-    return deliver(lane, block, &result) > 0 ? block->load.slots : 0;
+    if (result.length == 0 && block->operation->format == &nf_format_sparse)
+        return block->descriptor.slots;
+    nf_lane_pack(lane, block, result.header.sequence, &packet);
+    result.header.type = packet.header.type;
+    result.header.op = packet.header.op;
+    return deliver(lane, block, &result) > 0 ? block->descriptor.slots : 0;
 }
 
 static void close_block(struct nf_lane *lane, uint32_t sequence, const struct nf_packet *result)
@@ -64,51 +65,53 @@ static void close_block(struct nf_lane *lane, uint32_t sequence, const struct nf
     struct nf_block *block = nf_lane_block(lane, sequence);
 
     if (lane->offloaded)
-        nf_lane_remember(lane, sequence, result);
+        nf_lane_record_history(lane, sequence, result);
     if (block->operation) {
-        block->operation->led |= block->lead;
+        block->operation->lead_done |= block->lead;
         block->operation->missing--;
     }
-    nf_lane_move(lane, block, NF_BLOCK_DONE);
+    nf_lane_set_state(lane, block, NF_BLOCK_DONE);
 }
 
 /* What a result says about the path. */
-static void learn(struct nf_lane *lane, const struct nf_block *block, uint8_t flags, nf_time now)
+static void update_path(struct nf_lane *lane, const struct nf_block *block, uint8_t flags,
+                        nf_time now)
 {
     if (flags & NF_RESENT) {
         if (block->state == NF_BLOCK_PROBED && !block->ambiguous)
             note_answer(lane, block, true);
         note_loss(lane, block, now);
-    } else if (block->state == NF_BLOCK_FLYING) {
+    } else if (block->state == NF_BLOCK_IN_FLIGHT) {
         note_answer(lane, block, true);
         /* A block that outlived a timeout waited for a late rank, not for the network. */
         if (block->attempt == 0 && block->sent_at >= lane->timed_out_at)
             sample(lane, block->sent_at, now);
     }
     if (flags & NF_REPAIRED)
-        nf_budget_lost(lane->budget, block->sent_at, lane->rtt.smooth, lane->rtt.least, now);
+        nf_congestion_on_loss(lane->congestion, block->sent_at, lane->rtt.smooth, lane->rtt.least,
+                              now);
     if (flags & NF_CONGESTED)
-        nf_budget_marked(lane->budget, block->sent_at, now);
-    nf_budget_delivered(lane->budget, lane->limited);
+        nf_congestion_on_ecn(lane->congestion, block->sent_at, now);
+    nf_congestion_on_result(lane->congestion, lane->limited);
     lane->quiet_since = lane->healthy_at = now;
-    lane->silences = lane->doubts = lane->losses = 0;
+    lane->timeouts = lane->unhealthy_timeouts = lane->losses = 0;
 }
 
 static enum nf_verdict take_result(struct nf_lane *lane, struct nf_block *block,
                                    const struct nf_packet *result, nf_time now)
 {
-    uint32_t first = result->header.sequence - block->load.index;
+    uint32_t first = result->header.sequence - block->descriptor.index;
     uint32_t packets = !block->operation ? 1
                        : block->relayed  ? deliver_relayed(lane, block, *result)
                                          : deliver(lane, block, result);
 
     if (packets == 0)
         return NF_MALFORMED;
-    learn(lane, block, result->header.flags, now);
+    update_path(lane, block, result->header.flags, now);
     if (result->header.sequence != lane->base || block->attempt > 0)
         lane->scan_at = now;
     close_block(lane, result->header.sequence, result);
-    for (uint32_t i = packets; i < block->load.slots; i++) {
+    for (uint32_t i = packets; i < block->descriptor.slots; i++) {
         if (nf_lane_outstanding(lane, first + i))
             close_block(lane, first + i, NULL);
     }
@@ -123,7 +126,7 @@ static enum nf_verdict take_result(struct nf_lane *lane, struct nf_block *block,
  * packets soon holds up the oldest block at some rank. */
 static void count_loss(struct nf_lane *lane, uint32_t sequence, nf_time now)
 {
-    const struct nf_load *oldest = &nf_lane_block(lane, lane->base)->load;
+    const struct nf_block_descriptor *oldest = &nf_lane_block(lane, lane->base)->descriptor;
 
     if (lane->losses == 0 && sequence - lane->base < (uint32_t)oldest->slots - oldest->index)
         lane->lost_sequence = sequence;
@@ -135,8 +138,8 @@ static void count_loss(struct nf_lane *lane, uint32_t sequence, nf_time now)
 
 /* Even a late "pending" shows that the path works, and that only other ranks are missing. But while
  * one block keeps being lost, the answers for smaller ones prove nothing. */
-static void judge_path(struct nf_lane *lane, const struct nf_block *block,
-                       const struct nf_header *answer, nf_time now)
+static void update_health(struct nf_lane *lane, const struct nf_block *block,
+                          const struct nf_header *answer, nf_time now)
 {
     if (nf_reports_loss(answer)) {
         if (answer->kind != NF_REQUEST || answer->attempt > block->repaired)
@@ -144,7 +147,7 @@ static void judge_path(struct nf_lane *lane, const struct nf_block *block,
     } else if (!(answer->flags & NF_STALLED) &&
                (lane->losses == 0 || answer->sequence == lane->lost_sequence)) {
         lane->healthy_at = now;
-        lane->doubts = lane->losses = 0;
+        lane->unhealthy_timeouts = lane->losses = 0;
     }
 }
 
@@ -154,7 +157,7 @@ static enum nf_verdict take_answer(struct nf_lane *lane, struct nf_block *block,
     bool request = header->kind == NF_REQUEST;
     bool missed = header->flags & NF_DONE;
 
-    judge_path(lane, block, header, now);
+    update_health(lane, block, header, now);
     if (block->state != NF_BLOCK_PROBED || header->attempt > block->attempt)
         return NF_DUPLICATE;
     if (header->attempt == block->attempt) {
@@ -167,9 +170,9 @@ static enum nf_verdict take_answer(struct nf_lane *lane, struct nf_block *block,
     if (request) {
         block->repaired = block->attempt;
         note_loss(lane, block, now);
-        nf_lane_move(lane, block, NF_BLOCK_WANTED);
+        nf_lane_set_state(lane, block, NF_BLOCK_REQUESTED);
     } else {
-        nf_lane_move(lane, block, missed ? NF_BLOCK_MISSED : NF_BLOCK_WAITING);
+        nf_lane_set_state(lane, block, missed ? NF_BLOCK_RESULT_MISSED : NF_BLOCK_WAITING);
     }
     lane->scan_at = now;
     return NF_ACCEPTED;

@@ -12,64 +12,64 @@
 #include <stdlib.h>
 #include <string.h>
 
-static struct nf_memo *memo_of(const struct nf_lane *lane, uint32_t sequence)
+static struct nf_replay_entry *entry_of(const struct nf_lane *lane, uint32_t sequence)
 {
-    return &lane->memos[sequence & (lane->window - 1)];
+    return &lane->history[sequence & (lane->window - 1)];
 }
 
-static void keep(const struct nf_lane *lane, struct nf_memo *memo)
+static void copy_payload(const struct nf_lane *lane, struct nf_replay_entry *entry)
 {
-    char *place = lane->kept + (size_t)(memo - lane->memos) * lane->plan->block;
+    char *place = lane->history_payloads + (size_t)(entry - lane->history) * lane->plan->block;
 
-    if (memo->length > 0 && memo->payload != place)
-        memcpy(place, memo->payload, memo->length);
-    memo->payload = place;
+    if (entry->length > 0 && entry->payload != place)
+        memcpy(place, entry->payload, entry->length);
+    entry->payload = place;
 }
 
-static void remember_input(const struct nf_lane *lane, const struct nf_block *block,
-                           uint32_t sequence)
+static void record_input(const struct nf_lane *lane, const struct nf_block *block,
+                         uint32_t sequence)
 {
-    struct nf_memo *memo = memo_of(lane, sequence);
-    struct nf_parcel parcel;
+    struct nf_replay_entry *entry = entry_of(lane, sequence);
+    struct nf_packet_buffer packet;
 
-    nf_lane_pack(lane, block, sequence, &parcel);
-    *memo = (struct nf_memo){parcel.header, parcel.send.payload, (uint16_t)parcel.send.length,
-                             block->layout};
-    if (!block->early || memo->payload == parcel.spare)
-        keep(lane, memo);
+    nf_lane_pack(lane, block, sequence, &packet);
+    *entry = (struct nf_replay_entry){packet.header, packet.send.payload,
+                                      (uint16_t)packet.send.length, block->workspace_use};
+    if (!block->early || entry->payload == packet.scratch)
+        copy_payload(lane, entry);
 }
 
 /* An early block's memo gives way to another before the caller has its buffers back. So most of a
  * large operation is never copied. An operation that only copies can always be folded again, so
  * the ranks that take a block of it keep nothing. */
-void nf_lane_remember(struct nf_lane *lane, uint32_t sequence, const struct nf_packet *result)
+void nf_lane_record_history(struct nf_lane *lane, uint32_t sequence, const struct nf_packet *result)
 {
     const struct nf_block *block = nf_lane_block(lane, sequence);
     const struct nf_operation *operation = block->operation;
-    struct nf_memo *memo = memo_of(lane, sequence);
+    struct nf_replay_entry *entry = entry_of(lane, sequence);
 
     if (result && (result->length == 0 || result->header.flags & NF_MISMATCH ||
                    nf_operation_copies(operation))) {
-        remember_input(lane, block, sequence);
+        record_input(lane, block, sequence);
         return;
     }
-    *memo = (struct nf_memo){
+    *entry = (struct nf_replay_entry){
         {.sequence = sequence,
          .signature = operation->signature,
          .collective = (uint8_t)operation->collective},
-        .layout = block->layout,
+        .workspace_use = block->workspace_use,
         .is_result = true,
     };
     if (!result)
         return;
-    memo->length = (uint16_t)result->length;
-    memo->payload = result->payload;
-    if (block->early && operation->cargo == &nf_cargo_plain &&
-        nf_span_size(nf_span_meet(block->load.bytes, operation->takes)) == result->length)
-        memo->payload =
-            (const char *)operation->output + (block->load.bytes.first - operation->takes.first);
+    entry->length = (uint16_t)result->length;
+    entry->payload = result->payload;
+    if (block->early && operation->format == &nf_format_plain &&
+        nf_span_size(nf_span_meet(block->descriptor.bytes, operation->takes)) == result->length)
+        entry->payload = (const char *)operation->output +
+                         (block->descriptor.bytes.first - operation->takes.first);
     else
-        keep(lane, memo);
+        copy_payload(lane, entry);
 }
 
 /* ---- Holdings ---- */
@@ -95,29 +95,30 @@ static void reopen_if_partial(struct nf_lane *lane, uint32_t first)
     const struct nf_block *head = nf_lane_block(lane, first);
     uint32_t done = 0;
 
-    for (uint32_t i = 0; i < head->load.slots; i++)
+    for (uint32_t i = 0; i < head->descriptor.slots; i++)
         done += nf_lane_block(lane, first + i)->state == NF_BLOCK_DONE;
-    if (done == 0 || done == head->load.slots)
+    if (done == 0 || done == head->descriptor.slots)
         return;
     head->operation->missing += done;
-    nf_sparse_forget(head->operation->sparse, head->load.piece);
-    for (uint32_t i = 0; i < head->load.slots; i++) {
-        nf_lane_move(lane, nf_lane_block(lane, first + i), NF_BLOCK_WAITING);
-        memo_of(lane, first + i)->is_result = false;
+    nf_sparse_forget(head->operation->sparse, head->descriptor.piece);
+    for (uint32_t i = 0; i < head->descriptor.slots; i++) {
+        nf_lane_set_state(lane, nf_lane_block(lane, first + i), NF_BLOCK_WAITING);
+        entry_of(lane, first + i)->is_result = false;
     }
 }
 
 void nf_lane_fence(struct nf_lane *lane, uint8_t *holdings)
 {
     lane->fenced = true;
-    lane->base = nf_lane_floor(lane);
+    lane->base = nf_lane_window_start(lane);
     for (uint32_t first = lane->base; first != lane->next;
-         first += nf_lane_block(lane, first)->load.slots)
+         first += nf_lane_block(lane, first)->descriptor.slots)
         reopen_if_partial(lane, first);
-    for (struct nf_memo *memo = lane->memos; memo < lane->memos + lane->window; memo++) {
-        keep(lane, memo);
-        if (memo->is_result)
-            nf_bits_set(holdings, held_bit(lane, memo->header.sequence));
+    for (struct nf_replay_entry *entry = lane->history; entry < lane->history + lane->window;
+         entry++) {
+        copy_payload(lane, entry);
+        if (entry->is_result)
+            nf_bits_set(holdings, held_bit(lane, entry->header.sequence));
     }
     nf_bits_set(holdings, start_bit(lane, lane->base));
 }
@@ -126,16 +127,16 @@ static struct nf_block replay_of(const struct nf_lane *lane, uint32_t sequence, 
 {
     const struct nf_block *old = nf_lane_outstanding(lane, sequence);
     struct nf_block block = {
-        .load = {.slots = 1, .packets = 1},
+        .descriptor = {.slots = 1, .packets = 1},
         .state = NF_BLOCK_DONE,
         .replayed = true,
         .relayed = relayed,
-        .layout = old ? old->layout : memo_of(lane, sequence)->layout,
+        .workspace_use = old ? old->workspace_use : entry_of(lane, sequence)->workspace_use,
     };
 
     if (old) {
         block.operation = old->operation;
-        block.load = old->load;
+        block.descriptor = old->descriptor;
         block.lead = old->lead;
     }
     return block;
@@ -156,8 +157,8 @@ bool nf_lane_rewind(struct nf_lane *lane, const uint8_t *holdings)
             lane, first + i, i < lane->window && nf_bits_get(holdings, held_bit(lane, first + i)));
     lane->replay_left = count;
     lane->replay_first = lane->base = lane->next = lane->last_sent = first;
-    lane->flying = lane->wanted = lane->stamp = 0;
-    lane->silences = lane->doubts = lane->losses = 0;
+    lane->in_flight = lane->requested = lane->stamp = 0;
+    lane->timeouts = lane->unhealthy_timeouts = lane->losses = 0;
     memset(lane->unfinished, 0, sizeof lane->unfinished);
     lane->scan_at = NF_NEVER;
     lane->fenced = false;
@@ -167,30 +168,30 @@ bool nf_lane_rewind(struct nf_lane *lane, const uint8_t *holdings)
 /* A relayed block is a broadcast. Every rank that has the result gives it, since a bitwise OR of
  * equal bytes changes nothing. */
 void nf_lane_repack(const struct nf_lane *lane, const struct nf_block *block, uint32_t sequence,
-                    struct nf_parcel *parcel)
+                    struct nf_packet_buffer *packet)
 {
-    const struct nf_memo *memo = memo_of(lane, sequence);
-    struct nf_header *header = &parcel->header;
+    const struct nf_replay_entry *entry = entry_of(lane, sequence);
+    struct nf_header *header = &packet->header;
 
     if (block->operation) {
-        nf_lane_pack(lane, block, sequence, parcel);
+        nf_lane_pack(lane, block, sequence, packet);
     } else {
         *header = lane->header;
         header->kind = NF_CONTRIBUTION;
         header->sequence = sequence;
-        header->signature = memo->header.signature;
+        header->signature = entry->header.signature;
         header->weight = 1;
-        header->collective = memo->header.collective;
-        header->type = memo->header.type;
-        header->op = memo->header.op;
-        header->flags = memo->header.flags | NF_UNWANTED;
-        parcel->send = (struct nf_send){&lane->parent, header, memo->payload, memo->length};
+        header->collective = entry->header.collective;
+        header->type = entry->header.type;
+        header->op = entry->header.op;
+        header->flags = entry->header.flags | NF_UNWANTED;
+        packet->send = (struct nf_send){&lane->parent, header, entry->payload, entry->length};
     }
     if (!block->relayed)
         return;
     header->type = NETFOLD_UINT8;
     header->op = NETFOLD_BOR;
     header->flags &= NF_UNWANTED;
-    if (block->operation || !memo->is_result)
-        parcel->send.length = 0;
+    if (block->operation || !entry->is_result)
+        packet->send.length = 0;
 }

@@ -2,7 +2,7 @@
 
 /* A batch is a fraction of the blocks in flight, so that a short queue can hold one, and losing one
  * does not stop the results that clock the lane. */
-#define BATCHES_IN_BUDGET 4
+#define BATCHES_IN_CONGESTION_WINDOW 4
 #define BATCHES_IN_LANE 2
 /* Where a link carries several children's data, results trail by one batch from each of them. So
  * that is kept to a small part of the stripe, as far as the cost of small batches allows. */
@@ -10,21 +10,21 @@
 #define BATCH_TIME (600 * NF_MICROSECOND) /* of the whole rate: no batch need be shorter */
 #define SMALL_BATCH 8
 
-static enum nf_layout layout_of(const struct nf_operation *operation)
+static enum nf_workspace_use workspace_use_of(const struct nf_operation *operation)
 {
     unsigned type = operation->codec ? operation->codec->type : operation->type;
     bool widens = nf_type_is_half(type) && operation->op < NF_OP_COUNT;
 
     if (operation->ordered)
         return widens ? NF_TWO_FROM_POOL : NF_ONE_FROM_POOL;
-    return widens || operation->cargo == &nf_cargo_sparse ? NF_BY_SLOT : NF_NO_WORKSPACE;
+    return widens || operation->format == &nf_format_sparse ? NF_BY_SLOT : NF_NO_WORKSPACE;
 }
 
 void nf_lane_begin(struct nf_lane *lane, struct nf_operation *operation)
 {
     for (; (lane->operation = operation); operation = operation->next) {
         lane->sent = 0;
-        lane->unsent = operation->cargo->begin(lane);
+        lane->unsent = operation->format->begin(lane);
         if (lane->unsent > 0) {
             lane->share = nf_operation_share(operation, lane->header.lane);
             lane->total_share = operation->total_share;
@@ -35,36 +35,40 @@ void nf_lane_begin(struct nf_lane *lane, struct nf_operation *operation)
 }
 
 /* How many blocks of a layout fit into so many of the pool's workspaces. */
-static uint32_t blocks_in(const struct nf_lane *lane, uint32_t workspaces, enum nf_layout layout)
+static uint32_t blocks_in(const struct nf_lane *lane, uint32_t workspaces,
+                          enum nf_workspace_use workspace_use)
 {
-    return layout == NF_TWO_FROM_POOL   ? workspaces / 2
-           : layout == NF_ONE_FROM_POOL ? workspaces
-                                        : lane->window;
+    return workspace_use == NF_TWO_FROM_POOL   ? workspaces / 2
+           : workspace_use == NF_ONE_FROM_POOL ? workspaces
+                                               : lane->window;
 }
 
 /* How many more blocks the window and the nodes' workspace have room for. All the blocks that a
  * node is folding are unfinished at the rank that is furthest ahead, so each rank need only count
  * its own. The pool and the slots' parts are the same memory, so they are not used together. */
-static uint32_t room_for(const struct nf_lane *lane, enum nf_layout layout)
+static uint32_t room_for(const struct nf_lane *lane, enum nf_workspace_use workspace_use)
 {
     uint32_t taken = lane->unfinished[NF_ONE_FROM_POOL] + 2 * lane->unfinished[NF_TWO_FROM_POOL];
 
-    if (layout == NF_BY_SLOT ? taken > 0
-                             : layout != NF_NO_WORKSPACE && lane->unfinished[NF_BY_SLOT] > 0)
+    if (workspace_use == NF_BY_SLOT
+            ? taken > 0
+            : workspace_use != NF_NO_WORKSPACE && lane->unfinished[NF_BY_SLOT] > 0)
         return 0;
-    return (uint32_t)nf_min(blocks_in(lane, lane->pool - taken, layout),
-                            lane->window - (lane->next - nf_lane_floor(lane)));
+    return (uint32_t)nf_min(blocks_in(lane, lane->pool - taken, workspace_use),
+                            lane->window - (lane->next - nf_lane_window_start(lane)));
 }
 
 /* The lane's part of the budget. It is never 0: if lanes competed for the budget, two ranks could
  * each spend it all on a lane where the other has sent nothing. */
 static uint32_t flight_limit(const struct nf_lane *lane)
 {
-    uint64_t part = (uint64_t)nf_budget_allowed(lane->budget) * lane->share / lane->total_share;
-    enum nf_layout layout = lane->operation ? layout_of(lane->operation) : NF_NO_WORKSPACE;
+    uint64_t part =
+        (uint64_t)nf_congestion_window(lane->congestion) * lane->share / lane->total_share;
+    enum nf_workspace_use workspace_use =
+        lane->operation ? workspace_use_of(lane->operation) : NF_NO_WORKSPACE;
 
     return (uint32_t)nf_max(
-        nf_min(part, nf_min(lane->ceiling, blocks_in(lane, lane->pool, layout))), 1);
+        nf_min(part, nf_min(lane->max_in_flight, blocks_in(lane, lane->pool, workspace_use))), 1);
 }
 
 /* Only halvings of the largest batch are used, and batches start at multiples of their size. So
@@ -75,7 +79,8 @@ static uint32_t batch_size(const struct nf_lane *lane, uint32_t limit)
     uint32_t batch = (uint32_t)nf_min(NF_BATCH_BYTES_MAX / (NF_HEADER_SIZE + lane->plan->block),
                                       NF_BATCH_PACKETS_MAX);
 
-    uint64_t most = nf_min(lane->budget->blocks / BATCHES_IN_BUDGET, limit / BATCHES_IN_LANE);
+    uint64_t most =
+        nf_min(lane->congestion->window / BATCHES_IN_CONGESTION_WINDOW, limit / BATCHES_IN_LANE);
 
     uint64_t rate = lane->operation ? lane->operation->set->paced : 0;
     if (rate > 0) {
@@ -88,18 +93,18 @@ static uint32_t batch_size(const struct nf_lane *lane, uint32_t limit)
     return batch;
 }
 
-static void take_off(struct nf_lane *lane, struct nf_block *block, nf_time now)
+static void mark_sent(struct nf_lane *lane, struct nf_block *block, nf_time now)
 {
-    nf_lane_move(lane, block, NF_BLOCK_FLYING);
+    nf_lane_set_state(lane, block, NF_BLOCK_IN_FLIGHT);
     block->sent_at = now;
     block->order = ++lane->order;
 }
 
 void nf_lane_pack(const struct nf_lane *lane, const struct nf_block *block, uint32_t sequence,
-                  struct nf_parcel *parcel)
+                  struct nf_packet_buffer *packet)
 {
     const struct nf_operation *operation = block->operation;
-    struct nf_header *header = &parcel->header;
+    struct nf_header *header = &packet->header;
 
     *header = lane->header;
     header->kind = NF_CONTRIBUTION;
@@ -110,8 +115,8 @@ void nf_lane_pack(const struct nf_lane *lane, const struct nf_block *block, uint
     header->op = (uint16_t)operation->op;
     header->weight = 1;
     header->collective = (uint8_t)operation->collective;
-    parcel->send = (struct nf_send){&lane->parent, header};
-    operation->cargo->pack(lane, block, parcel);
+    packet->send = (struct nf_send){&lane->parent, header};
+    operation->format->pack(lane, block, packet);
 }
 
 /* The block has taken off: a node in this process may answer before the sink returns. */
@@ -119,114 +124,115 @@ static void transmit(struct nf_lane *lane, uint32_t sequence, uint32_t batch)
 {
     const struct nf_block *block = nf_lane_block(lane, sequence);
     bool first = block->attempt == 0 && !block->replayed;
-    struct nf_parcel parcel;
+    struct nf_packet_buffer packet;
 
-    (block->replayed ? nf_lane_repack : nf_lane_pack)(lane, block, sequence, &parcel);
-    parcel.header.batch = (uint8_t)batch;
-    parcel.send.batch = batch;
-    parcel.send.zero_copy = first && parcel.send.payload != parcel.spare;
+    (block->replayed ? nf_lane_repack : nf_lane_pack)(lane, block, sequence, &packet);
+    packet.header.batch = (uint8_t)batch;
+    packet.send.batch = batch;
+    packet.send.zero_copy = first && packet.send.payload != packet.scratch;
 
     lane->last_sent = sequence;
     if (first) {
-        lane->counters->contributed_bytes += parcel.send.length;
-        lane->counters->offloaded_bytes += lane->offloaded ? parcel.send.length : 0;
+        lane->counters->contributed_bytes += packet.send.length;
+        lane->counters->offloaded_bytes += lane->offloaded ? packet.send.length : 0;
     } else {
-        lane->counters->resent_bytes += parcel.send.length;
+        lane->counters->resent_bytes += packet.send.length;
     }
-    lane->sink->send(lane->sink, &parcel.send);
+    lane->sink->send(lane->sink, &packet.send);
 }
 
 /* The oldest batch or sparse block goes even over the budget: all that is in flight may be waiting
  * for it. */
-static void send_wanted(struct nf_lane *lane, uint32_t limit, uint32_t batch, nf_time now)
+static void retransmit_requested(struct nf_lane *lane, uint32_t limit, uint32_t batch, nf_time now)
 {
-    uint64_t oldest = nf_max(batch, nf_lane_block(lane, lane->base)->load.slots);
+    uint64_t oldest = nf_max(batch, nf_lane_block(lane, lane->base)->descriptor.slots);
 
-    for (uint32_t sequence = lane->base; lane->wanted > 0; sequence++) {
+    for (uint32_t sequence = lane->base; lane->requested > 0; sequence++) {
         struct nf_block *block = nf_lane_block(lane, sequence);
 
-        if (lane->flying >= limit && sequence - lane->base >= oldest)
+        if (lane->in_flight >= limit && sequence - lane->base >= oldest)
             return;
-        if (block->state == NF_BLOCK_WANTED) {
-            take_off(lane, block, now);
+        if (block->state == NF_BLOCK_REQUESTED) {
+            mark_sent(lane, block, now);
             transmit(lane, sequence, batch);
         }
     }
 }
 
-static bool peek(struct nf_lane *lane, struct nf_load *load)
+static bool peek(struct nf_lane *lane, struct nf_block_descriptor *descriptor)
 {
-    *load = (struct nf_load){.slots = 1, .packets = 1};
-    return lane->operation->cargo->peek(lane, load);
+    *descriptor = (struct nf_block_descriptor){.slots = 1, .packets = 1};
+    return lane->operation->format->peek(lane, descriptor);
 }
 
 /* A sparse block cannot be cut down to the budget, and alone in flight only a timeout would find it
  * lost. So a lane may always have two, and a rank with one lane three. */
-static uint64_t sparse_floor(const struct nf_lane *lane, uint64_t slots)
+static uint64_t min_sparse_limit(const struct nf_lane *lane, uint64_t slots)
 {
-    return nf_min(2 * slots + slots * lane->share / lane->total_share, lane->ceiling);
+    return nf_min(2 * slots + slots * lane->share / lane->total_share, lane->max_in_flight);
 }
 
 /* How many slots are taken now: the rest of a batch, or a whole sparse block, or none until there
  * is room for that. */
-static uint32_t burst_size(struct nf_lane *lane, const struct nf_load *load, uint32_t limit,
-                           uint32_t batch)
+static uint32_t burst_size(struct nf_lane *lane, const struct nf_block_descriptor *descriptor,
+                           uint32_t limit, uint32_t batch)
 {
-    bool whole = lane->operation->cargo == &nf_cargo_sparse;
-    uint64_t burst = whole ? load->slots : nf_min(batch - lane->next % batch, lane->unsent);
-    uint32_t granted = room_for(lane, layout_of(lane->operation));
+    bool whole = lane->operation->format == &nf_format_sparse;
+    uint64_t burst = whole ? descriptor->slots : nf_min(batch - lane->next % batch, lane->unsent);
+    uint32_t granted = room_for(lane, workspace_use_of(lane->operation));
 
     if (whole)
-        limit = (uint32_t)nf_max(limit, sparse_floor(lane, burst));
-    lane->limited = lane->flying + burst > limit;
-    if ((lane->limited || burst > granted) && lane->flying > 0)
+        limit = (uint32_t)nf_max(limit, min_sparse_limit(lane, burst));
+    lane->limited = lane->in_flight + burst > limit;
+    if ((lane->limited || burst > granted) && lane->in_flight > 0)
         return 0;
     return whole && burst > granted ? 0 : (uint32_t)nf_min(burst, granted);
 }
 
-static void wake(struct nf_lane *lane, nf_time now)
+static void start_timers_if_idle(struct nf_lane *lane, nf_time now)
 {
     if (nf_lane_idle(lane))
         lane->busy_since = lane->quiet_since = lane->healthy_at = now;
 }
 
-static void send_new(struct nf_lane *lane, struct nf_load load, uint32_t batch, nf_time now)
+static void send_new(struct nf_lane *lane, struct nf_block_descriptor descriptor, uint32_t batch,
+                     nf_time now)
 {
     uint32_t first = lane->next;
 
-    wake(lane, now);
+    start_timers_if_idle(lane, now);
     lane->begun = lane->operation->ordinal;
-    for (; load.index < load.slots; load.index++, lane->sent++, lane->unsent--) {
+    for (; descriptor.index < descriptor.slots; descriptor.index++, lane->sent++, lane->unsent--) {
         struct nf_block *block = nf_lane_block(lane, lane->next++);
 
         *block = (struct nf_block){
             .operation = lane->operation,
-            .load = load,
+            .descriptor = descriptor,
             .state = NF_BLOCK_DONE, /* in none of the lane's counts, until it takes off */
             .lead = lane->header.lane == NF_LEAD_LANE && lane->sent == 0,
             .early = lane->unsent > lane->window,
-            .layout = (uint8_t)layout_of(lane->operation),
+            .workspace_use = (uint8_t)workspace_use_of(lane->operation),
         };
-        take_off(lane, block, now);
+        mark_sent(lane, block, now);
     }
-    for (uint32_t i = 0; i < load.packets; i++)
+    for (uint32_t i = 0; i < descriptor.packets; i++)
         transmit(lane, first + i, batch);
 }
 
 /* False if nothing could go. */
 static bool send_burst(struct nf_lane *lane, uint32_t limit, uint32_t batch, nf_time now)
 {
-    struct nf_load load;
+    struct nf_block_descriptor descriptor;
 
-    if (!peek(lane, &load))
+    if (!peek(lane, &descriptor))
         return false;
-    uint32_t burst = burst_size(lane, &load, limit, batch);
+    uint32_t burst = burst_size(lane, &descriptor, limit, batch);
     if (burst == 0)
         return false;
     do {
-        send_new(lane, load, batch, now);
-        burst -= load.slots;
-    } while (burst > 0 && peek(lane, &load));
+        send_new(lane, descriptor, batch, now);
+        burst -= descriptor.slots;
+    } while (burst > 0 && peek(lane, &descriptor));
     return true;
 }
 
@@ -234,54 +240,55 @@ static bool send_burst(struct nf_lane *lane, uint32_t limit, uint32_t batch, nf_
 static bool send_replay(struct nf_lane *lane, uint32_t limit, uint32_t batch, nf_time now)
 {
     const struct nf_block *old = &lane->replay[lane->next - lane->replay_first];
-    uint32_t slots = old->relayed ? 1 : old->load.slots;
+    uint32_t slots = old->relayed ? 1 : old->descriptor.slots;
     uint32_t first = lane->next;
 
-    lane->limited = lane->flying > 0 && lane->flying + slots > limit;
-    if (lane->limited || slots > room_for(lane, old->layout))
+    lane->limited = lane->in_flight > 0 && lane->in_flight + slots > limit;
+    if (lane->limited || slots > room_for(lane, old->workspace_use))
         return false;
-    wake(lane, now);
+    start_timers_if_idle(lane, now);
     for (uint32_t i = 0; i < slots; i++, lane->replay_left--) {
         struct nf_block *block = nf_lane_block(lane, lane->next++);
 
         *block = old[i];
-        take_off(lane, block, now);
+        mark_sent(lane, block, now);
     }
-    for (uint32_t i = 0; i < nf_min(old->load.packets, slots); i++)
+    for (uint32_t i = 0; i < nf_min(old->descriptor.packets, slots); i++)
         transmit(lane, first + i, batch);
     return true;
 }
 
 /* The lane that is furthest behind is never held, so two ranks cannot wait for each other. */
-static bool is_ahead(const struct nf_lane *lane, struct nf_pace pace, uint32_t batch)
+static bool is_ahead(const struct nf_lane *lane, struct nf_send_limits limits, uint32_t batch)
 {
-    if (!pace.operation)
+    if (!limits.operation)
         return false;
-    return lane->operation != pace.operation ||
-           (double)lane->sent > pace.fraction * (double)(lane->sent + lane->unsent) + batch / 2.0;
+    return lane->operation != limits.operation ||
+           (double)lane->sent > limits.fraction * (double)(lane->sent + lane->unsent) + batch / 2.0;
 }
 
 /* A barrier waits for the rank's earlier operations to end. So when it ends anywhere, every rank
  * holds all earlier results. */
-static bool may_send(const struct nf_operation *operation, struct nf_pace pace)
+static bool may_send(const struct nf_operation *operation, struct nf_send_limits limits)
 {
-    return operation->ordinal <= pace.last &&
-           (operation->collective != NF_BARRIER || operation == pace.oldest);
+    return operation->ordinal <= limits.last &&
+           (operation->collective != NF_BARRIER || operation == limits.oldest);
 }
 
-bool nf_lane_send(struct nf_lane *lane, struct nf_pace pace, nf_time now)
+bool nf_lane_send(struct nf_lane *lane, struct nf_send_limits limits, nf_time now)
 {
     lane->limited = false;
-    if (lane->fenced || (lane->unsent == 0 && lane->wanted == 0 && lane->replay_left == 0))
+    if (lane->fenced || (lane->unsent == 0 && lane->requested == 0 && lane->replay_left == 0))
         return false;
-    bool may_go_on = lane->replay_left == 0 && lane->unsent > 0 && may_send(lane->operation, pace);
+    bool may_go_on =
+        lane->replay_left == 0 && lane->unsent > 0 && may_send(lane->operation, limits);
     uint32_t limit = flight_limit(lane);
     uint32_t batch = batch_size(lane, limit);
 
-    send_wanted(lane, limit, batch, now);
+    retransmit_requested(lane, limit, batch, now);
     if (lane->replay_left > 0)
         return send_replay(lane, limit, batch, now);
-    if (!may_go_on || is_ahead(lane, pace, batch) || !send_burst(lane, limit, batch, now))
+    if (!may_go_on || is_ahead(lane, limits, batch) || !send_burst(lane, limit, batch, now))
         return false;
     if (lane->unsent == 0 && !nf_operation_is_staged(lane->operation))
         nf_lane_begin(lane, lane->operation->next);

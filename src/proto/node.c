@@ -112,12 +112,12 @@ void nf_node_destroy(struct nf_node *node)
 static void take_probe(struct nf_node *node, struct nf_slot *slot, const struct nf_header *probe,
                        const struct nf_route *from)
 {
-    struct nf_reaction reaction = nf_slot_hear_probe(slot, probe);
+    struct nf_reaction reaction = nf_slot_on_probe(slot, probe);
     struct nf_header answer;
 
     nf_node_write_answer(node, probe, reaction, &answer);
-    if (reaction.repeats)
-        nf_slot_repeat_result(node, slot, probe->child, from);
+    if (reaction.retransmits)
+        nf_slot_retransmit_result(node, slot, probe->child, from);
     else
         nf_node_send_header(node, from, &answer);
     if (reaction.probes)
@@ -147,14 +147,14 @@ static enum nf_verdict from_parent(struct nf_node *node, struct nf_slot *slot,
 {
     if (node->config.root || packet->length > node->config.block)
         return NF_MALFORMED;
-    struct nf_reaction reaction = nf_slot_hear_parent(node, slot, &packet->header);
+    struct nf_reaction reaction = nf_slot_on_parent_packet(node, slot, &packet->header);
 
     if (reaction.finishes && slot->slots > 0)
         return nf_node_take_fragment(node, slot, packet);
     if (reaction.finishes)
         nf_slot_finish(node, slot, packet, false);
-    if (reaction.repeats)
-        nf_slot_repeat_partial(node, slot);
+    if (reaction.retransmits)
+        nf_slot_retransmit_partial(node, slot);
     if (reaction.probes)
         nf_slot_probe(node, slot);
     return reaction.verdict;

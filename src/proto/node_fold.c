@@ -54,8 +54,8 @@ static uint32_t part_offset(const struct nf_node *node, const struct nf_slot *sl
 }
 
 /* Points the fold at those elements. */
-static void aim_at_part(struct nf_fold *fold, const struct nf_node *node,
-                        const struct nf_slot *slot, uint32_t index)
+static void bind_part(struct nf_fold *fold, const struct nf_node *node, const struct nf_slot *slot,
+                      uint32_t index)
 {
     uint32_t offset = part_offset(node, slot, index);
 
@@ -71,7 +71,7 @@ static void fold_in_order(struct nf_node *node, const struct nf_slot *slot, stru
     for (uint32_t i = 0; i < slot->workspace_count; i++) {
         struct nf_pairwise tree = tree_of(node, slot, fold, i);
 
-        aim_at_part(fold, node, slot, i);
+        bind_part(fold, node, slot, i);
         nf_pairwise_add(&tree, header->child, payload ? payload + part_offset(node, slot, i) : NULL,
                         header->weight);
     }
@@ -91,7 +91,8 @@ static void store_mismatch(struct nf_node *node, struct nf_slot *slot, const voi
 }
 
 /* Points the fold at the buffers of a slot that is not folded in order. */
-static void aim(struct nf_fold *fold, const struct nf_node *node, const struct nf_slot *slot)
+static void bind_buffers(struct nf_fold *fold, const struct nf_node *node,
+                         const struct nf_slot *slot)
 {
     fold->value = nf_slot_packet(node, slot) + 1;
     fold->wide = nf_node_workspace(node, slot->sequence);
@@ -122,7 +123,7 @@ static void fold_payload(struct nf_node *node, struct nf_slot *slot, struct nf_f
         fold_in_order(node, slot, fold, header, packet->payload);
         return;
     }
-    aim(fold, node, slot);
+    bind_buffers(fold, node, slot);
     (is_first ? nf_fold_first : nf_fold_next)(fold, packet->payload, header->weight);
 }
 
@@ -169,12 +170,12 @@ static void finish_fold(struct nf_node *node, struct nf_slot *slot, struct nf_fo
     for (uint32_t i = 0; i < slot->workspace_count; i++) {
         struct nf_pairwise tree = tree_of(node, slot, fold, i);
 
-        aim_at_part(fold, node, slot, i);
+        bind_part(fold, node, slot, i);
         fold->wide = nf_pairwise_total(&tree, 0);
         nf_fold_finish(fold, slot->weight, is_last);
     }
     if (slot->workspace_count == 0) {
-        aim(fold, node, slot);
+        bind_buffers(fold, node, slot);
         nf_fold_finish(fold, slot->weight, is_last);
     }
     slot->weight = node->config.finishes ? 1 : slot->weight;

@@ -5,7 +5,7 @@
 static uint32_t result_length(const struct nf_node *node, const struct nf_slot *slot,
                               uint32_t child)
 {
-    return nf_slot_takers(slot, nf_slot_packet(node, slot)) >> child & 1 ? slot->length : 0;
+    return nf_slot_recipients(slot, nf_slot_packet(node, slot)) >> child & 1 ? slot->length : 0;
 }
 
 static void send_stored(struct nf_node *node, const struct nf_slot *slot, uint32_t length,
@@ -18,7 +18,7 @@ static void send_stored(struct nf_node *node, const struct nf_slot *slot, uint32
 }
 
 /* Not zero-copy: the slot may be reused while a needless copy still waits in the sink. */
-static void send_again(struct nf_node *node, const struct nf_slot *slot, uint32_t length,
+static void retransmit(struct nf_node *node, const struct nf_slot *slot, uint32_t length,
                        const struct nf_route *route, uint32_t batch, uint8_t flag)
 {
     const struct nf_header *original = nf_slot_packet(node, slot);
@@ -75,16 +75,16 @@ void nf_slot_finish(struct nf_node *node, struct nf_slot *slot, const struct nf_
     send_result(node, slot, silent);
 }
 
-void nf_slot_repeat_result(struct nf_node *node, const struct nf_slot *slot, uint32_t child,
-                           const struct nf_route *route)
+void nf_slot_retransmit_result(struct nf_node *node, const struct nf_slot *slot, uint32_t child,
+                               const struct nf_route *route)
 {
-    send_again(node, slot, result_length(node, slot, child), route, node->children[child].batch,
+    retransmit(node, slot, result_length(node, slot, child), route, node->children[child].batch,
                NF_RESENT);
 }
 
-void nf_slot_repeat_partial(struct nf_node *node, const struct nf_slot *slot)
+void nf_slot_retransmit_partial(struct nf_node *node, const struct nf_slot *slot)
 {
-    send_again(node, slot, slot->length, &node->config.parent, nf_slot_packet(node, slot)->batch,
+    retransmit(node, slot, slot->length, &node->config.parent, nf_slot_packet(node, slot)->batch,
                NF_REPAIRED);
 }
 

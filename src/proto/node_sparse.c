@@ -1,7 +1,7 @@
 /* Each fragment of a sparse block has a slot of its own, so duplicates, probes and repairs work as
  * for any block. The slots fold into one table, and complete together. */
 #include "proto/slot.h"
-#include "proto/table.h"
+#include "proto/sparse_table.h"
 
 /* While a block is being folded, this lies where its first slot's payload will be. */
 struct progress {

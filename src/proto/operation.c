@@ -1,6 +1,6 @@
 #include "proto/operation.h"
 
-#include "proto/cargo.h"
+#include "proto/payload_format.h"
 #include "proto/sparse.h"
 
 #include <string.h>
@@ -116,7 +116,7 @@ static void pick_set(struct nf_operation *operation, const struct nf_plan *plan,
 }
 
 /* How the blocks travel, and how nodes fold them. */
-static void choose_cargo(struct nf_operation *operation, const struct nf_plan *plan)
+static void choose_format(struct nf_operation *operation, const struct nf_plan *plan)
 {
     const struct nf_operator *plugin = nf_catalog_get(plan->catalog, operation->op);
     const struct nf_codec *codec = nf_codec_choose(plan->modes, operation->type, operation->op);
@@ -125,7 +125,7 @@ static void choose_cargo(struct nf_operation *operation, const struct nf_plan *p
         plugin || nf_type_is_float(operation->type) || nf_type_is_located(operation->type);
 
     operation->codec = operation->bytes > 0 ? codec : NULL;
-    operation->cargo = operation->codec ? &nf_cargo_coded : &nf_cargo_plain;
+    operation->format = operation->codec ? &nf_format_coded : &nf_format_plain;
     operation->ordered = (plugin && !plugin->commutative) ||
                          (order_matters && plan->modes.reproducible != NF_REPRODUCIBLE_OFF);
     operation->spare = plugin && plan->spare_operators >> (plugin - plan->catalog->operators) & 1;
@@ -155,13 +155,13 @@ static void count_blocks(struct nf_operation *operation, const struct nf_plan *p
 void nf_operation_prepare(struct nf_operation *operation, const struct nf_plan *plan,
                           uint64_t number)
 {
-    choose_cargo(operation, plan);
+    choose_format(operation, plan);
     pick_set(operation, plan, operation->bytes);
     operation->signature = signature_of(operation, number) + plan->revision;
     operation->number = number;
     count_blocks(operation, plan);
     operation->missing = operation->blocks;
-    operation->led = false;
+    operation->lead_done = false;
     operation->mismatched = false;
 }
 
@@ -169,10 +169,10 @@ void nf_operation_carry_fragments(struct nf_operation *operation, const struct n
                                   uint64_t slots)
 {
     pick_set(operation, plan, slots * plan->block);
-    operation->cargo = &nf_cargo_sparse;
+    operation->format = &nf_format_sparse;
     operation->ordered = false;
     operation->blocks = operation->missing = slots;
-    operation->led = true; /* the surveys have shown that the ranks agree */
+    operation->lead_done = true; /* the surveys have shown that the ranks agree */
 }
 
 uint64_t nf_operation_share_before(const struct nf_operation *operation, uint32_t lane)

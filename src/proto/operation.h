@@ -50,9 +50,9 @@ struct nf_operation {
     struct nf_operation *next; /* the one started after it */
     const struct nf_plan_set *set;
     uint64_t skipped; /* a bit for each lane that has no share of it, whatever the set says */
-    const struct nf_cargo *cargo;
+    const struct nf_payload_format *format;
     const struct nf_codec *codec; /* or NULL */
-    bool on_trial;                /* it runs in stages, to measure the split */
+    bool calibrating;             /* it runs in stages, to measure the split */
     bool ordered;
     bool spare;      /* it takes the spare lanes, and the lead lane carries only an empty block */
     uint32_t size;   /* of an element, in bytes */
@@ -69,7 +69,7 @@ struct nf_operation {
     struct nf_span takes;
     uint64_t blocks;  /* at least 1 */
     uint64_t missing; /* blocks without a result */
-    bool led;         /* the first block's result has arrived */
+    bool lead_done;   /* the first block's result has arrived */
     bool mismatched;
     uint32_t mismatch_lane;
     struct nf_mismatch mismatch;
@@ -97,7 +97,7 @@ static inline bool nf_operation_copies(const struct nf_operation *operation)
 /* Whether more stages may follow, so that the lanes must wait at it. */
 static inline bool nf_operation_is_staged(const struct nf_operation *operation)
 {
-    return operation->sparse || operation->on_trial;
+    return operation->sparse || operation->calibrating;
 }
 
 /* How many times `count` elements the vector holds. */

@@ -46,7 +46,7 @@ struct nf_plan_set {
     uint32_t forwarders;
     bool spare;
     bool in_step;  /* no lane gets ahead of the others, so that links are shared as planned */
-    bool measured; /* the ranks change the shares: see proto/split.h */
+    bool measured; /* the ranks change the shares: see proto/calibration.h */
     /* If not 0, the bytes a second that operations should reach. The lanes then take turns, with
      * batches as small as that rate can afford. */
     uint64_t paced;

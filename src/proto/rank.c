@@ -1,6 +1,6 @@
 #include "base/memory.h"
 #include "proto/mismatch.h"
-#include "proto/rank_parts.h"
+#include "proto/rank_private.h"
 #include "proto/sparse.h"
 
 #include <stdlib.h>
@@ -9,12 +9,12 @@
  * being repaired. */
 #define EIGHTHS_IN_FLIGHT 3
 /* A lane probes at least this often before its patience runs out. */
-#define PROBES_IN_PATIENCE 30
-#define SILENCE (3 * NF_SECOND) /* of a lane with an aggregator, or half the patience */
+#define PROBES_IN_TIMEOUT 30
+#define SILENCE_TIME (3 * NF_SECOND) /* of a lane with an aggregator, or half the patience */
 
 /* Within this process, a route's port names one step of a lane's chain: 0 is the lane itself, and
  * the node at each level comes next. */
-static struct nf_route own_route(uint32_t step)
+static struct nf_route loopback_route(uint32_t step)
 {
     return (struct nf_route){.remote.port = (uint16_t)step, .transport = NF_TRANSPORT_LOOPBACK};
 }
@@ -51,7 +51,7 @@ static enum nf_verdict pass_down(struct nf_rank *rank, const struct nf_packet *p
 
 static void route_packet(struct nf_sink *sink, const struct nf_send *send)
 {
-    struct nf_rank *rank = NF_CONTAINER(sink, struct nf_rank, switchboard);
+    struct nf_rank *rank = NF_CONTAINER(sink, struct nf_rank, loopback);
 
     if (send->route->transport != NF_TRANSPORT_LOOPBACK) {
         rank->network->send(rank->network, send);
@@ -59,7 +59,7 @@ static void route_packet(struct nf_sink *sink, const struct nf_send *send)
     }
     struct nf_packet packet = {*send->header, send->payload, send->length};
     uint32_t step = send->route->remote.port;
-    struct nf_route from = own_route(goes_up(&packet.header) ? step - 1 : step + 1);
+    struct nf_route from = loopback_route(goes_up(&packet.header) ? step - 1 : step + 1);
     if (goes_up(&packet.header))
         pass_up(rank, &packet, &from);
     else
@@ -75,7 +75,7 @@ static bool needs_segments(const struct nf_rank *rank, const struct nf_send *sen
 
 static void route_in_segments(struct nf_sink *sink, const struct nf_send *send)
 {
-    struct nf_rank *rank = NF_CONTAINER(sink, struct nf_rank, switchboard);
+    struct nf_rank *rank = NF_CONTAINER(sink, struct nf_rank, loopback);
 
     if (needs_segments(rank, send))
         nf_segmenter_send(&rank->segmenter, rank->network, send);
@@ -91,7 +91,7 @@ void nf_rank_segment(struct nf_rank *rank, uint32_t size)
         return;
     rank->segmenter.size = size;
     rank->segmenter.sender = (uint16_t)rank->rank;
-    rank->switchboard.send = route_in_segments;
+    rank->loopback.send = route_in_segments;
     for (uint32_t i = 0; i < rank->plan.lane_count; i++)
         nf_lane_reset_timers(&rank->lanes[i], rank->now);
 }
@@ -112,8 +112,8 @@ static bool create_chain(struct nf_rank *rank, uint32_t index, uint32_t height)
 
         node.epoch = rank->lanes[index].header.epoch;
         node.first_sequence = rank->lanes[index].base;
-        node.parent = level + 1 < height ? own_route(level + 2) : rank->uplinks[index].route;
-        chain->nodes[level] = nf_node_create(&node, &rank->switchboard, &rank->counters);
+        node.parent = level + 1 < height ? loopback_route(level + 2) : rank->uplinks[index].route;
+        chain->nodes[level] = nf_node_create(&node, &rank->loopback, &rank->counters);
         if (!chain->nodes[level]) {
             destroy_chain(chain);
             return false;
@@ -130,7 +130,7 @@ bool nf_rank_attach(struct nf_rank *rank, uint32_t index, uint16_t epoch)
     uint32_t height = nf_plan_height(plan, index, rank->rank);
     uint32_t parent = height > 0 ? rank->rank : plan->lanes[index].parents[rank->rank];
 
-    lane->parent = height > 0 ? own_route(1) : rank->uplinks[index].route;
+    lane->parent = height > 0 ? loopback_route(1) : rank->uplinks[index].route;
     lane->header = (struct nf_header){
         .token = plan->token,
         .epoch = epoch,
@@ -149,49 +149,50 @@ static bool add_lane(struct nf_rank *rank, uint32_t index)
     const struct nf_plan *plan = &rank->plan;
     struct nf_lane *lane = &rank->lanes[index];
     uint32_t window = plan->lanes[index].window;
-    uint32_t ceiling = (uint32_t)nf_divide_up((uint64_t)window * EIGHTHS_IN_FLIGHT, 8);
+    uint32_t max_in_flight = (uint32_t)nf_divide_up((uint64_t)window * EIGHTHS_IN_FLIGHT, 8);
     const struct nf_codec *codec = nf_codec_choose(plan->modes, NETFOLD_FLOAT32, NETFOLD_SUM);
     bool scaled = codec && codec->measure && plan->lanes[index].kind != NF_SPARE;
     bool offloaded = nf_plan_has_aggregator(plan, index);
 
     *lane = (struct nf_lane){
         .plan = plan,
-        .sink = &rank->switchboard,
-        .budget = &rank->budget,
+        .sink = &rank->loopback,
+        .congestion = &rank->congestion,
         .counters = &rank->counters,
         .window = window,
-        .ceiling = (uint32_t)nf_min(ceiling, plan->lanes[index].credit),
+        .max_in_flight = (uint32_t)nf_min(max_in_flight, plan->lanes[index].credit),
         .scales = scaled ? calloc(2 * (size_t)window, plan->block) : NULL,
         .pool = (uint32_t)nf_max(plan->lanes[index].pool, NF_POOL_MIN),
-        .timer_ceiling = nf_min(NF_SECOND, rank->patience / PROBES_IN_PATIENCE),
-        .silence = nf_min(SILENCE, rank->patience / 2),
+        .max_probe_interval = nf_min(NF_SECOND, rank->timeout / PROBES_IN_TIMEOUT),
+        .silence_time = nf_min(SILENCE_TIME, rank->timeout / 2),
         .blocks = calloc(window, sizeof(struct nf_block)),
         .base = plan->first_sequence,
         .next = plan->first_sequence,
         .scan_at = NF_NEVER,
-        .memos = offloaded ? calloc(window, sizeof(struct nf_memo)) : NULL,
-        .kept = offloaded ? malloc((size_t)window * plan->block) : NULL,
+        .history = offloaded ? calloc(window, sizeof(struct nf_replay_entry)) : NULL,
+        .history_payloads = offloaded ? malloc((size_t)window * plan->block) : NULL,
     };
     return lane->blocks && (!scaled || lane->scales) &&
-           (!offloaded || (lane->memos && lane->kept)) && nf_rank_attach(rank, index, plan->epoch);
+           (!offloaded || (lane->history && lane->history_payloads)) &&
+           nf_rank_attach(rank, index, plan->epoch);
 }
 
 struct nf_rank *nf_rank_create(const struct nf_rank_config *config)
 {
     const struct nf_plan *plan = config->plan;
     struct nf_rank *rank = calloc(1, sizeof *rank + plan->lane_count * sizeof *rank->lanes);
-    uint32_t ceilings[NF_LANE_KINDS] = {0};
-    uint64_t ceiling = 0;
+    uint32_t in_flight_by_kind[NF_LANE_KINDS] = {0};
+    uint64_t max_in_flight = 0;
     uint32_t lanes = 0; /* but for the extra ones, which may never get a share */
 
     if (!rank)
         return NULL;
-    rank->switchboard.send = route_packet;
+    rank->loopback.send = route_packet;
     rank->network = config->sink;
     rank->plan = *plan;
-    nf_split_init(&rank->trial.split, &rank->plan);
+    nf_calibration_init(&rank->calibration_run.calibration, &rank->plan);
     rank->rank = config->rank;
-    rank->patience = config->patience;
+    rank->timeout = config->patience;
     rank->silent_host = NF_ABSENT;
     rank->last = UINT64_MAX;
     for (uint32_t i = 0; i < plan->lane_count; i++) {
@@ -200,10 +201,11 @@ struct nf_rank *nf_rank_create(const struct nf_rank_config *config)
             nf_rank_destroy(rank);
             return NULL;
         }
-        ceiling = nf_max(ceiling, ceilings[plan->lanes[i].kind] += rank->lanes[i].ceiling);
+        max_in_flight = nf_max(max_in_flight, in_flight_by_kind[plan->lanes[i].kind] +=
+                                              rank->lanes[i].max_in_flight);
         lanes += plan->lanes[i].kind != NF_EXTRA;
     }
-    nf_budget_init(&rank->budget, lanes, (uint32_t)ceiling, &rank->counters);
+    nf_congestion_init(&rank->congestion, lanes, (uint32_t)max_in_flight, &rank->counters);
     return rank;
 }
 
@@ -214,8 +216,8 @@ void nf_rank_destroy(struct nf_rank *rank)
     for (uint32_t i = 0; i < rank->plan.lane_count; i++) {
         free(rank->lanes[i].blocks);
         nf_free_large(rank->lanes[i].scales);
-        free(rank->lanes[i].memos);
-        nf_free_large(rank->lanes[i].kept);
+        free(rank->lanes[i].history);
+        nf_free_large(rank->lanes[i].history_payloads);
         free(rank->lanes[i].replay);
         destroy_chain(&rank->chains[i]);
         if (rank->stand_ins >> i & 1)
@@ -228,9 +230,9 @@ void nf_rank_destroy(struct nf_rank *rank)
 /* Operations behind one on trial wait here, since that decides their shares. */
 static void admit(struct nf_rank *rank, struct nf_operation *operation)
 {
-    for (; operation && !rank->trial.operation; operation = operation->next) {
+    for (; operation && !rank->calibration_run.operation; operation = operation->next) {
         nf_operation_prepare(operation, &rank->plan, operation->number);
-        nf_trial_consider(&rank->trial, operation, rank->rank);
+        nf_calibration_run_consider(&rank->calibration_run, operation, rank->rank);
     }
 }
 
@@ -267,7 +269,7 @@ void nf_rank_queue(struct nf_rank *rank, struct nf_operation *operation)
         rank->newest->next = operation;
     } else {
         rank->oldest = operation;
-        nf_budget_restart(&rank->budget);
+        nf_congestion_restart(&rank->congestion);
     }
     rank->newest = operation;
     admit(rank, operation);
@@ -337,7 +339,7 @@ void nf_rank_fail(struct nf_rank *rank, const struct nf_error *error)
         rank->lanes[i].base = rank->lanes[i].next;
 }
 
-static bool advance_trial(struct nf_rank *rank, struct nf_operation *operation)
+static bool advance_calibration(struct nf_rank *rank, struct nf_operation *operation)
 {
     struct nf_lane_times times[NF_LANES_MAX];
 
@@ -345,7 +347,7 @@ static bool advance_trial(struct nf_rank *rank, struct nf_operation *operation)
         times[i] = (struct nf_lane_times){rank->lanes[i].quiet_since, rank->lanes[i].busy_time};
         rank->lanes[i].busy_time = 0;
     }
-    if (nf_trial_advance(&rank->trial, times, rank->rank, rank->now))
+    if (nf_calibration_run_advance(&rank->calibration_run, times, rank->rank, rank->now))
         return true;
     admit(rank, operation->next);
     return false;
@@ -355,7 +357,7 @@ static bool advance_trial(struct nf_rank *rank, struct nf_operation *operation)
 static bool next_stage(struct nf_rank *rank, struct nf_operation *operation)
 {
     bool goes_on = operation->sparse ? nf_sparse_advance(operation, &rank->plan, rank->rank)
-                                     : advance_trial(rank, operation);
+                                     : advance_calibration(rank, operation);
 
     if (operation->sparse && operation->sparse->error.status == NETFOLD_ERR_SYSTEM)
         nf_rank_fail(rank, &operation->sparse->error);
@@ -369,14 +371,14 @@ static bool end_finished(struct nf_rank *rank)
 {
     bool released = false;
 
-    while (rank->oldest && rank->oldest->led) {
+    while (rank->oldest && rank->oldest->lead_done) {
         struct nf_operation *operation = rank->oldest;
 
         if (operation->mismatched) {
             struct nf_error error;
 
-            if (operation->on_trial)
-                nf_trial_end(&rank->trial, rank->rank);
+            if (operation->calibrating)
+                nf_calibration_run_end(&rank->calibration_run, rank->rank);
             nf_mismatch_explain(operation, &rank->plan, rank->rank, &error);
             nf_rank_fail(rank, &error);
             break;
@@ -396,17 +398,17 @@ static bool end_finished(struct nf_rank *rank)
 }
 
 /* A root has no path that could fail: its own node always answers. */
-static void check_patience(struct nf_rank *rank, uint32_t index, nf_time now)
+static void check_timeout(struct nf_rank *rank, uint32_t index, nf_time now)
 {
     const struct nf_lane *lane = &rank->lanes[index];
     struct nf_error error;
 
     rank->silent_lanes |= (uint64_t)nf_lane_is_silent(lane, now) << index;
-    if (nf_lane_idle(lane) || lane->fenced || now - lane->healthy_at < rank->patience)
+    if (nf_lane_idle(lane) || lane->fenced || now - lane->healthy_at < rank->timeout)
         return;
     rank->silent_host = rank->plan.lanes[index].parents[rank->rank];
     nf_error_set(&error, NETFOLD_ERR_NETWORK, "no UDP data has got through for %.3g s",
-                 nf_seconds(rank->patience));
+                 nf_seconds(rank->timeout));
     nf_rank_fail(rank, &error);
 }
 
@@ -419,37 +421,37 @@ static uint64_t last_to_send(const struct nf_rank *rank)
     return waits ? rank->first_rounded - 1 : rank->last;
 }
 
-static struct nf_pace find_pace(const struct nf_rank *rank)
+static struct nf_send_limits find_send_limits(const struct nf_rank *rank)
 {
     uint64_t last = last_to_send(rank);
-    struct nf_pace pace = {last, rank->oldest};
+    struct nf_send_limits limits = {last, rank->oldest};
 
     for (const struct nf_lane *lane = rank->lanes; lane < rank->lanes + rank->plan.lane_count;
          lane++) {
         if (lane->unsent == 0)
             continue;
-        struct nf_pace own = {last, rank->oldest, lane->operation,
-                              (double)lane->sent / (double)(lane->sent + lane->unsent)};
-        if (!pace.operation || own.operation->number < pace.operation->number ||
-            (own.operation == pace.operation && own.fraction < pace.fraction))
-            pace = own;
+        struct nf_send_limits own = {last, rank->oldest, lane->operation,
+                                     (double)lane->sent / (double)(lane->sent + lane->unsent)};
+        if (!limits.operation || own.operation->number < limits.operation->number ||
+            (own.operation == limits.operation && own.fraction < limits.fraction))
+            limits = own;
     }
-    bool binds = pace.operation && pace.operation->set->in_step && !pace.operation->sparse;
-    return binds ? pace : (struct nf_pace){last, rank->oldest};
+    bool binds = limits.operation && limits.operation->set->in_step && !limits.operation->sparse;
+    return binds ? limits : (struct nf_send_limits){last, rank->oldest};
 }
 
 /* Returns whether another turn may send more. The lanes of a forwarded broadcast take turns too, so
  * that no root waits for its part until all the others have theirs. */
-static bool take_turn(struct nf_lane *lane, struct nf_pace pace, nf_time now)
+static bool take_turn(struct nf_lane *lane, struct nf_send_limits limits, nf_time now)
 {
     bool sent = false;
 
-    while (nf_lane_send(lane, pace, now)) {
+    while (nf_lane_send(lane, limits, now)) {
         if (lane->operation && (lane->operation->set->paced || lane->operation->skipped))
             return true;
         sent = true;
     }
-    return sent && pace.operation;
+    return sent && limits.operation;
 }
 
 /* Each rank starts at another lane, so that they do not all burst at one root. Lanes whose root is
@@ -460,7 +462,7 @@ static void send_in_turns(struct nf_rank *rank, nf_time now)
     uint32_t lanes = rank->plan.lane_count;
 
     for (bool again = true; again;) {
-        struct nf_pace pace = find_pace(rank);
+        struct nf_send_limits limits = find_send_limits(rank);
 
         again = false;
         for (uint32_t i = 0; i < 2 * lanes; i++) {
@@ -468,7 +470,7 @@ static void send_in_turns(struct nf_rank *rank, nf_time now)
             bool is_root = rank->plan.lanes[lane].parents[rank->rank] == NF_ROOT;
 
             if (is_root == (i >= lanes))
-                again |= take_turn(&rank->lanes[lane], pace, now);
+                again |= take_turn(&rank->lanes[lane], limits, now);
         }
     }
 }
@@ -489,7 +491,7 @@ static nf_time step_lanes(struct nf_rank *rank, nf_time now)
         nf_lane_probe(&rank->lanes[i], now);
     send_in_turns(rank, now);
     for (uint32_t i = 0; i < rank->plan.lane_count; i++) {
-        check_patience(rank, i, now);
+        check_timeout(rank, i, now);
         deadline = nf_min(deadline, nf_lane_deadline(&rank->lanes[i]));
     }
     return deadline;

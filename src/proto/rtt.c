@@ -19,9 +19,9 @@ void nf_rtt_sample(struct nf_rtt *rtt, nf_time sample)
     rtt->least = nf_min(rtt->least, sample);
 }
 
-nf_time nf_rtt_timeout(const struct nf_rtt *rtt, unsigned silences, nf_time ceiling)
+nf_time nf_rtt_timeout(const struct nf_rtt *rtt, unsigned timeouts, nf_time limit)
 {
-    nf_time first = nf_min(rtt->smooth + nf_max(4 * rtt->variation, SLACK_MIN), ceiling);
+    nf_time first = nf_min(rtt->smooth + nf_max(4 * rtt->variation, SLACK_MIN), limit);
 
-    return nf_min(first << nf_min(silences, DOUBLINGS_MAX), ceiling);
+    return nf_min(first << nf_min(timeouts, DOUBLINGS_MAX), limit);
 }

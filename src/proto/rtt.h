@@ -14,6 +14,6 @@ struct nf_rtt nf_rtt_start(nf_time first_sample);
 void nf_rtt_sample(struct nf_rtt *rtt, nf_time sample);
 
 /* How long to wait for any news after `silences` timeouts in a row, and at most `ceiling`. */
-nf_time nf_rtt_timeout(const struct nf_rtt *rtt, unsigned silences, nf_time ceiling);
+nf_time nf_rtt_timeout(const struct nf_rtt *rtt, unsigned timeouts, nf_time limit);
 
 #endif

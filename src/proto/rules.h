@@ -81,7 +81,8 @@ static inline void nf_slot_make_result(struct nf_node *node, struct nf_slot *slo
 }
 
 /* The children that get the result's payload. A mismatch record goes to all. */
-static inline uint64_t nf_slot_takers(const struct nf_slot *slot, const struct nf_header *stored)
+static inline uint64_t nf_slot_recipients(const struct nf_slot *slot,
+                                          const struct nf_header *stored)
 {
     return stored->flags & NF_MISMATCH ? UINT64_MAX : slot->wanting;
 }
@@ -103,15 +104,15 @@ static inline void nf_slot_write_probe(const struct nf_node *node, const struct 
 
 struct nf_reaction {
     enum nf_verdict verdict;
-    uint8_t answer; /* the kind that goes back to the child, or 0 */
-    uint8_t flags;  /* of that */
-    bool repeats;   /* the result to the child, or the partial result to the parent */
-    bool probes;    /* the parent */
-    bool finishes;  /* with the parent's result */
+    uint8_t answer;   /* the kind that goes back to the child, or 0 */
+    uint8_t flags;    /* of that */
+    bool retransmits; /* the result to the child, or the partial result to the parent */
+    bool probes;      /* the parent */
+    bool finishes;    /* with the parent's result */
 };
 
-static inline struct nf_reaction nf_slot_hear_probe(struct nf_slot *slot,
-                                                    const struct nf_header *probe)
+static inline struct nf_reaction nf_slot_on_probe(struct nf_slot *slot,
+                                                  const struct nf_header *probe)
 {
     struct nf_reaction reaction = {NF_ACCEPTED, NF_PENDING};
 
@@ -129,7 +130,7 @@ static inline struct nf_reaction nf_slot_hear_probe(struct nf_slot *slot,
             slot->loss_ttl--;
     } else if (slot->state == NF_FINISHED && nf_reached(probe->stamp, slot->stamp)) {
         /* The child has something that left after the result did: the result is lost. */
-        reaction = (struct nf_reaction){NF_ACCEPTED, .repeats = true};
+        reaction = (struct nf_reaction){NF_ACCEPTED, .retransmits = true};
     } else if (slot->state == NF_FINISHED) {
         /* The probe may have crossed the result. A copy would only lengthen the queue. */
         reaction.flags = NF_DONE;
@@ -146,8 +147,8 @@ static inline void nf_node_write_answer(const struct nf_node *node, const struct
     answer->stamp = node->stamp;
 }
 
-static inline struct nf_reaction nf_slot_hear_parent(struct nf_node *node, struct nf_slot *slot,
-                                                     const struct nf_header *header)
+static inline struct nf_reaction
+nf_slot_on_parent_packet(struct nf_node *node, struct nf_slot *slot, const struct nf_header *header)
 {
     struct nf_reaction reaction = {NF_ACCEPTED};
 
@@ -167,7 +168,7 @@ static inline struct nf_reaction nf_slot_hear_parent(struct nf_node *node, struc
         if (header->attempt <= slot->repaired)
             return (struct nf_reaction){NF_DUPLICATE};
         slot->repaired = slot->attempt;
-        reaction.repeats = true;
+        reaction.retransmits = true;
     } else if (header->flags & NF_DONE) {
         reaction.probes = true;
     } else if (!(header->flags & NF_STALLED)) {

@@ -117,9 +117,9 @@ void nf_slot_complete(struct nf_node *node, struct nf_slot *slot, bool silent);
 void nf_slot_finish(struct nf_node *node, struct nf_slot *slot, const struct nf_packet *result,
                     bool silent);
 
-void nf_slot_repeat_result(struct nf_node *node, const struct nf_slot *slot, uint32_t child,
-                           const struct nf_route *route);
-void nf_slot_repeat_partial(struct nf_node *node, const struct nf_slot *slot);
+void nf_slot_retransmit_result(struct nf_node *node, const struct nf_slot *slot, uint32_t child,
+                               const struct nf_route *route);
+void nf_slot_retransmit_partial(struct nf_node *node, const struct nf_slot *slot);
 void nf_slot_probe(struct nf_node *node, const struct nf_slot *slot);
 void nf_node_send_header(struct nf_node *node, const struct nf_route *route,
                          const struct nf_header *header);

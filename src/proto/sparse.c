@@ -152,14 +152,15 @@ static bool send_rows(struct nf_operation *operation)
     return true;
 }
 
-static bool blame(struct nf_operation *operation, uint32_t rank)
+static bool find_fault(struct nf_operation *operation, uint32_t rank)
 {
     struct nf_sparse *sparse = operation->sparse;
 
     sparse->fault = (struct nf_fault){INT64_MAX, 0};
     if (is_faulty(sparse))
         sparse->fault = (struct nf_fault){rank, sparse->rows.indices[sparse->rows.count - 1]};
-    set_stage(operation, NF_STAGE_BLAME, &sparse->fault, 1, NETFOLD_INT64_INT64, NETFOLD_MINLOC);
+    set_stage(operation, NF_STAGE_FIND_FAULT, &sparse->fault, 1, NETFOLD_INT64_INT64,
+              NETFOLD_MINLOC);
     return true;
 }
 
@@ -168,7 +169,7 @@ static bool follow_survey(struct nf_operation *operation, uint32_t rank)
     struct nf_sparse *sparse = operation->sparse;
 
     if (sparse->tally[0] > 0)
-        return blame(operation, rank);
+        return find_fault(operation, rank);
     if (nf_pieces_learn(&sparse->pieces, sparse->tally + 1))
         return send_pairs(operation);
     return nf_pieces_refine(&sparse->pieces, &sparse->rows) && survey(operation);
@@ -179,7 +180,7 @@ static bool conclude(struct nf_sparse *sparse, uint64_t call)
 {
     bool has_values = sparse->pieces.value_size > 0 || sparse->found == 0;
 
-    if (sparse->stage == NF_STAGE_BLAME) {
+    if (sparse->stage == NF_STAGE_FIND_FAULT) {
         /* As a signed number, because a negative index is the likely way to get a huge one. */
         nf_error_set(&sparse->error, NETFOLD_ERR_INVALID,
                      "in call %" PRIu64 ", rank %" PRId64 " passed the index %" PRId64

@@ -11,7 +11,7 @@
 
 enum nf_stage {
     NF_STAGE_SURVEY,
-    NF_STAGE_BLAME, /* finds the lowest rank with an index out of range */
+    NF_STAGE_FIND_FAULT, /* finds the lowest rank with an index out of range */
     NF_STAGE_PAIRS,
     NF_STAGE_ROWS,
 };

@@ -1,7 +1,7 @@
 #include "base/numbers.h"
 #include "plan/limits.h"
 #include "plan/trees.h"
-#include "proto/split.h"
+#include "proto/calibration.h"
 #include "test.h"
 
 #define CAPACITY 144 /* packets in a stock socket */
@@ -272,18 +272,18 @@ TEST(a_broadcast_takes_more_trees_as_it_grows_but_none_at_its_source)
 }
 
 /* An allreduce of 4 ranks runs at 2/3 of a link on their own trees. Rates are in bytes a ms. */
-static void measure_split(struct nf_plan *plan, uint64_t link, uint64_t aggregator)
+static void calibrate(struct nf_plan *plan, uint64_t link, uint64_t aggregator)
 {
     struct nf_operation sum = prepared(plan, NF_ALLREDUCE, 100 * NF_MIB);
-    struct nf_split split;
+    struct nf_calibration calibration;
 
-    nf_split_init(&split, plan);
-    assert_true(nf_split_wants(&split, &sum));
-    while (split.phase != NF_SETTLED) {
-        uint64_t rate = split.phase == NF_AGGREGATORS_ALONE ? aggregator : link * 2 / 3;
-        nf_time times[NF_LANES_MAX] = {split.slice * NF_MILLISECOND / rate};
+    nf_calibration_init(&calibration, plan);
+    assert_true(nf_calibration_wants(&calibration, &sum));
+    while (calibration.phase != NF_SETTLED) {
+        uint64_t rate = calibration.phase == NF_AGGREGATORS_ALONE ? aggregator : link * 2 / 3;
+        nf_time times[NF_LANES_MAX] = {calibration.slice * NF_MILLISECOND / rate};
 
-        nf_split_record(&split, split.slice, times, false);
+        nf_calibration_record(&calibration, calibration.slice, times, false);
     }
 }
 
@@ -291,28 +291,28 @@ TEST(a_broadcast_leaves_an_aggregator_that_does_not_fill_the_links)
 {
     struct nf_plan plan = make_measured(4);
 
-    measure_split(&plan, 100000, 70000);
+    calibrate(&plan, 100000, 70000);
     assert_int_equal(prepared(&plan, NF_ALLREDUCE, NF_MIB).set->measured, true);
     struct nf_operation broadcast = prepared(&plan, NF_BROADCAST, NF_MIB);
     for (uint32_t lane = 0; lane < plan.lane_count; lane++)
         assert_int_equal(nf_operation_share(&broadcast, lane), lane > 1);
 
-    measure_split(&plan, 100000, 100000);
+    calibrate(&plan, 100000, 100000);
     broadcast = prepared(&plan, NF_BROADCAST, NF_MIB);
     assert_int_equal(nf_operation_share(&broadcast, 0), broadcast.total_share);
     nf_plan_free(&plan);
 }
 
-/* Times sums of 64 KiB, until the split settles or asks for more than one of them at a time. */
-static void measure_parts(struct nf_split *split, nf_time on_aggregators, bool overlaps)
+/* Times sums of 64 KiB, until the shares settle or asks for more than one of them at a time. */
+static void measure_parts(struct nf_calibration *calibration, nf_time on_aggregators, bool overlaps)
 {
-    struct nf_operation sum = prepared(split->plan, NF_ALLREDUCE, 64 * NF_KIB);
+    struct nf_operation sum = prepared(calibration->plan, NF_ALLREDUCE, 64 * NF_KIB);
 
-    while (nf_split_wants(split, &sum) && split->slice == sum.bytes) {
-        bool offloads = split->phase == NF_AGGREGATORS_ALONE;
+    while (nf_calibration_wants(calibration, &sum) && calibration->slice == sum.bytes) {
+        bool offloads = calibration->phase == NF_AGGREGATORS_ALONE;
         nf_time times[NF_LANES_MAX] = {offloads ? on_aggregators : 2 * NF_MILLISECOND};
 
-        nf_split_record(split, split->slice, times, overlaps);
+        nf_calibration_record(calibration, calibration->slice, times, overlaps);
     }
 }
 
@@ -322,11 +322,11 @@ TEST(series_check_only_overlapping_sums_that_would_leave_the_aggregators)
         struct nf_plan plan = make_measured(4);
         bool is_slow = i & 1;
         bool overlaps = i & 2;
-        struct nf_split split;
+        struct nf_calibration calibration;
 
-        nf_split_init(&split, &plan);
-        measure_parts(&split, (is_slow ? 8 : 1) * NF_MILLISECOND, overlaps);
-        assert_int_equal(split.phase != NF_SETTLED, is_slow && overlaps);
+        nf_calibration_init(&calibration, &plan);
+        measure_parts(&calibration, (is_slow ? 8 : 1) * NF_MILLISECOND, overlaps);
+        assert_int_equal(calibration.phase != NF_SETTLED, is_slow && overlaps);
         nf_plan_free(&plan);
     }
 }
@@ -336,15 +336,15 @@ TEST(only_a_large_collective_ends_a_series)
     struct nf_plan plan = make_measured(4);
     struct nf_operation tiny = prepared(&plan, NF_ALLREDUCE, 8);
     struct nf_operation gather = prepared(&plan, NF_ALLGATHER, NF_MIB);
-    struct nf_split split;
+    struct nf_calibration calibration;
 
-    nf_split_init(&split, &plan);
-    measure_parts(&split, 8 * NF_MILLISECOND, true);
-    assert_false(nf_split_wants(&split, &tiny));
-    assert_int_equal(split.slicing, NF_SERIES);
-    assert_false(nf_split_wants(&split, &gather));
-    measure_parts(&split, 8 * NF_MILLISECOND, true);
-    assert_int_equal(split.phase, NF_SETTLED);
+    nf_calibration_init(&calibration, &plan);
+    measure_parts(&calibration, 8 * NF_MILLISECOND, true);
+    assert_false(nf_calibration_wants(&calibration, &tiny));
+    assert_int_equal(calibration.slicing, NF_SERIES);
+    assert_false(nf_calibration_wants(&calibration, &gather));
+    measure_parts(&calibration, 8 * NF_MILLISECOND, true);
+    assert_int_equal(calibration.phase, NF_SETTLED);
     nf_plan_free(&plan);
 }
 

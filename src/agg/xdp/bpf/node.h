@@ -60,7 +60,7 @@ INLINE void send_result(struct node_step *step, struct tx_actions *actions)
 
     nf_slot_make_result(node, step->slot, step->stored, false);
     take_stored(step, actions, 0);
-    actions->takers = node->everyone & nf_slot_takers(step->slot, step->stored);
+    actions->takers = node->everyone & nf_slot_recipients(step->slot, step->stored);
     actions->others = node->everyone & ~actions->takers;
     step->counts->result_bytes +=
         (uint64_t)__builtin_popcountll(actions->takers) * step->slot->length;
@@ -71,7 +71,7 @@ INLINE void apply_reaction(struct node_step *step, struct tx_actions *actions,
 {
     actions->probes = reaction.probes;
     nf_slot_write_probe(&step->lane->node, step->slot, step->stored, &actions->probe);
-    if (reaction.repeats && (actions->up || actions->takers))
+    if (reaction.retransmits && (actions->up || actions->takers))
         step->counts->resent_bytes += step->slot->length;
 }
 
@@ -142,11 +142,11 @@ INLINE int take_probe(struct node_step *step, struct tx_actions *actions)
         nf_xdp_forget_link(step->lane, NF_PARENT);
     if (slot->state == NF_SENT_UP && !reaches_parent(step))
         return FOR_DAEMON;
-    struct nf_reaction reaction = nf_slot_hear_probe(slot, probe);
+    struct nf_reaction reaction = nf_slot_on_probe(slot, probe);
 
-    if (reaction.repeats) {
+    if (reaction.retransmits) {
         take_stored(step, actions, NF_RESENT);
-        actions->takers = bit & nf_slot_takers(slot, step->stored);
+        actions->takers = bit & nf_slot_recipients(slot, step->stored);
     } else {
         nf_node_write_answer(&step->lane->node, probe, reaction, &actions->out.header);
     }
@@ -163,13 +163,13 @@ INLINE int take_from_parent(struct hook hook, struct node_step *step, struct tx_
 
     if (step->slot->slots > 0 || (header->kind == NF_RESULT && !reaches_children(step)))
         return FOR_DAEMON;
-    struct nf_reaction reaction = nf_slot_hear_parent(&step->lane->node, step->slot, header);
+    struct nf_reaction reaction = nf_slot_on_parent_packet(&step->lane->node, step->slot, header);
 
     if (reaction.finishes) {
         nf_slot_adopt_result(step->slot, step->stored, header, step->in.length);
         load_payload(hook, true, &step->in, step->stored + 1);
         send_result(step, actions);
-    } else if (reaction.repeats) {
+    } else if (reaction.retransmits) {
         take_stored(step, actions, NF_REPAIRED);
         actions->up = true;
     }

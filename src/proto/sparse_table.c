@@ -1,4 +1,4 @@
-#include "proto/table.h"
+#include "proto/sparse_table.h"
 
 #include "base/numbers.h"
 

@@ -8,18 +8,18 @@ static uint64_t begin(struct nf_lane *lane)
     return nf_span_size(lane->stripe);
 }
 
-static bool peek(struct nf_lane *lane, struct nf_load *load)
+static bool peek(struct nf_lane *lane, struct nf_block_descriptor *descriptor)
 {
-    load->bytes = nf_operation_block(lane->operation, lane->stripe, lane->sent);
+    descriptor->bytes = nf_operation_block(lane->operation, lane->stripe, lane->sent);
     return true;
 }
 
 /* Where the rank gives only a part of the block, the rest is zeros. */
 static void give(const struct nf_operation *operation, struct nf_span bytes,
-                 struct nf_parcel *parcel)
+                 struct nf_packet_buffer *packet)
 {
     struct nf_span given = nf_span_meet(bytes, operation->gives);
-    struct nf_send *send = &parcel->send;
+    struct nf_send *send = &packet->send;
 
     if (nf_span_size(given) == 0)
         return;
@@ -27,21 +27,22 @@ static void give(const struct nf_operation *operation, struct nf_span bytes,
     send->payload = (const char *)operation->input + (given.first - operation->gives.first);
     if (nf_span_size(given) == send->length)
         return;
-    memset(parcel->spare, 0, send->length);
-    memcpy(parcel->spare + (given.first - bytes.first), send->payload, nf_span_size(given));
-    send->payload = parcel->spare;
+    memset(packet->scratch, 0, send->length);
+    memcpy(packet->scratch + (given.first - bytes.first), send->payload, nf_span_size(given));
+    send->payload = packet->scratch;
 }
 
-static void pack(const struct nf_lane *lane, const struct nf_block *block, struct nf_parcel *parcel)
+static void pack(const struct nf_lane *lane, const struct nf_block *block,
+                 struct nf_packet_buffer *packet)
 {
     const struct nf_operation *operation = block->operation;
 
     (void)lane;
-    give(operation, block->load.bytes, parcel);
-    if (!nf_operation_wants(operation, block->load.bytes)) {
-        parcel->header.flags |= NF_UNWANTED;
+    give(operation, block->descriptor.bytes, packet);
+    if (!nf_operation_wants(operation, block->descriptor.bytes)) {
+        packet->header.flags |= NF_UNWANTED;
         /* A copy of its own bytes, if any. */
-        nf_operation_store(operation, block->load.bytes, parcel->send.payload);
+        nf_operation_store(operation, block->descriptor.bytes, packet->send.payload);
     }
 }
 
@@ -49,7 +50,7 @@ static uint32_t unpack(const struct nf_lane *lane, const struct nf_block *block,
                        const struct nf_packet *result)
 {
     const struct nf_operation *operation = block->operation;
-    struct nf_span bytes = block->load.bytes;
+    struct nf_span bytes = block->descriptor.bytes;
 
     (void)lane;
     if (result->length != (nf_operation_wants(operation, bytes) ? nf_span_size(bytes) : 0))
@@ -59,4 +60,4 @@ static uint32_t unpack(const struct nf_lane *lane, const struct nf_block *block,
     return 1;
 }
 
-const struct nf_cargo nf_cargo_plain = {begin, peek, pack, unpack};
+const struct nf_payload_format nf_format_plain = {begin, peek, pack, unpack};

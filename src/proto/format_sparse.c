@@ -37,7 +37,7 @@ static struct nf_fragment own_fragment(const struct nf_geometry *geometry,
     return nf_fragment_choose(geometry, nf_piece_slots(piece), nf_span_size(piece->own));
 }
 
-static bool peek(struct nf_lane *lane, struct nf_load *load)
+static bool peek(struct nf_lane *lane, struct nf_block_descriptor *descriptor)
 {
     const struct nf_pieces *pieces = &lane->operation->sparse->pieces;
 
@@ -48,9 +48,9 @@ static bool peek(struct nf_lane *lane, struct nf_load *load)
     struct nf_geometry geometry = nf_piece_geometry(pieces, piece);
     struct nf_fragment fragment = own_fragment(&geometry, piece);
 
-    load->piece = lane->piece;
-    load->slots = fragment.slots;
-    load->packets = fragment.count;
+    descriptor->piece = lane->piece;
+    descriptor->slots = fragment.slots;
+    descriptor->packets = fragment.count;
     return true;
 }
 
@@ -94,24 +94,25 @@ static size_t write_array(char *body, struct nf_rows rows, const struct nf_piece
     return nf_bits_size(places) + places * size;
 }
 
-static void pack(const struct nf_lane *lane, const struct nf_block *block, struct nf_parcel *parcel)
+static void pack(const struct nf_lane *lane, const struct nf_block *block,
+                 struct nf_packet_buffer *packet)
 {
     const struct nf_sparse *sparse = block->operation->sparse;
-    const struct nf_piece *piece = &sparse->pieces.list[block->load.piece];
+    const struct nf_piece *piece = &sparse->pieces.list[block->descriptor.piece];
     struct nf_geometry geometry = nf_piece_geometry(&sparse->pieces, piece);
     struct nf_fragment fragment = own_fragment(&geometry, piece);
-    char *body = parcel->spare + sizeof fragment;
+    char *body = packet->scratch + sizeof fragment;
     size_t length = 0;
 
     (void)lane;
-    fragment.index = block->load.index;
+    fragment.index = block->descriptor.index;
     if (fragment.index < fragment.count)
         length = fragment.form == NF_PAIRS
                      ? write_pairs(body, sparse->rows, piece, geometry, fragment.index)
                      : write_array(body, sparse->rows, piece, geometry, fragment);
-    parcel->send.payload = memcpy(parcel->spare, &fragment, sizeof fragment);
-    parcel->send.length = (uint32_t)(sizeof fragment + length);
-    parcel->header.op = geometry.value_size > 0 ? NF_OP_PAIRS : NF_OP_INDICES;
+    packet->send.payload = memcpy(packet->scratch, &fragment, sizeof fragment);
+    packet->send.length = (uint32_t)(sizeof fragment + length);
+    packet->header.op = geometry.value_size > 0 ? NF_OP_PAIRS : NF_OP_INDICES;
 }
 
 /* ---- Results. The readers return the number of rows. ---- */
@@ -236,11 +237,11 @@ static bool answers(const struct nf_block *block, const struct nf_piece *piece,
 {
     const struct nf_sparse *sparse = block->operation->sparse;
     const struct nf_fragment *fragment = &body->fragment;
-    uint8_t known = sparse->forms[block->load.piece];
+    uint8_t known = sparse->forms[block->descriptor.piece];
     uint64_t end = waiting_place(&body->geometry, fragment->form, fragment->index) + body->entries;
 
-    return fragment->span == piece->span && fragment->slots == block->load.slots &&
-           fragment->index == block->load.index && (!known || known == fragment->form + 1) &&
+    return fragment->span == piece->span && fragment->slots == block->descriptor.slots &&
+           fragment->index == block->descriptor.index && (!known || known == fragment->form + 1) &&
            body->geometry.value_size == sparse->pieces.value_size &&
            (body->entries == 0 || end <= nf_piece_room(piece));
 }
@@ -249,13 +250,13 @@ static uint32_t unpack(const struct nf_lane *lane, const struct nf_block *block,
                        const struct nf_packet *result)
 {
     struct nf_sparse *sparse = block->operation->sparse;
-    const struct nf_piece *piece = &sparse->pieces.list[block->load.piece];
+    const struct nf_piece *piece = &sparse->pieces.list[block->descriptor.piece];
     uint32_t *arrived = sparse->arrived + piece->slots_before;
     struct nf_body body;
 
     if (!nf_body_parse(&body, result, lane->plan->block) || !answers(block, piece, &body))
         return 0;
-    sparse->forms[block->load.piece] = body.fragment.form + 1;
+    sparse->forms[block->descriptor.piece] = body.fragment.form + 1;
     if (body.entries > 0)
         store(lane, sparse, piece, &body);
     else
@@ -266,4 +267,4 @@ static uint32_t unpack(const struct nf_lane *lane, const struct nf_block *block,
     return body.fragment.count;
 }
 
-const struct nf_cargo nf_cargo_sparse = {begin, peek, pack, unpack};
+const struct nf_payload_format nf_format_sparse = {begin, peek, pack, unpack};

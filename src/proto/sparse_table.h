@@ -3,8 +3,8 @@
  *
  * The hash keeps the keys' order, and so does the spill buffer, which takes the pairs whose cell
  * has another key. So the result is one merge of the two, and needs no sorting. */
-#ifndef NF_PROTO_TABLE_H
-#define NF_PROTO_TABLE_H
+#ifndef NF_PROTO_SPARSE_TABLE_H
+#define NF_PROTO_SPARSE_TABLE_H
 
 #include "proto/fragment.h"
 #include "reduce/kernels.h"

@@ -43,7 +43,7 @@ static struct schedule schedule_of(const struct nf_lane *lane)
 
 static uint64_t begin(struct nf_lane *lane)
 {
-    uint64_t blocks = nf_cargo_plain.begin(lane);
+    uint64_t blocks = nf_format_plain.begin(lane);
     uint64_t turns = lane->operation->codec->measure ? schedule_of(lane).turns : 0;
 
     lane->operation->missing += turns;
@@ -56,18 +56,18 @@ static uint32_t scales_at(const struct nf_lane *lane, uint32_t sequence)
 }
 
 static bool peek_scales(const struct nf_lane *lane, struct schedule schedule, uint64_t turn,
-                        struct nf_load *load)
+                        struct nf_block_descriptor *descriptor)
 {
     uint64_t first = turn * schedule.turn_size;
 
-    load->is_scales = true;
-    load->turn =
+    descriptor->is_scales = true;
+    descriptor->turn =
         (struct nf_span){first, nf_min(first + schedule.turn_size, nf_span_size(lane->stripe))};
     return true;
 }
 
 static bool peek_block(const struct nf_lane *lane, struct schedule schedule, uint64_t place,
-                       struct nf_load *load)
+                       struct nf_block_descriptor *descriptor)
 {
     uint64_t turn = place / schedule.turn_size;
     uint64_t scales_sent = turn; /* the slots that the lane had taken before the turn's scales */
@@ -75,26 +75,26 @@ static bool peek_block(const struct nf_lane *lane, struct schedule schedule, uin
     if (turn >= schedule.ahead)
         scales_sent += (turn - schedule.ahead + 1) * schedule.turn_size;
     uint32_t sequence = lane->next - (uint32_t)(lane->sent - scales_sent);
-    load->bytes = nf_operation_block(lane->operation, lane->stripe, place);
-    load->scales = scales_at(lane, sequence) +
-                   (uint32_t)(place % schedule.turn_size) * scales_size(lane->operation);
+    descriptor->bytes = nf_operation_block(lane->operation, lane->stripe, place);
+    descriptor->scales = scales_at(lane, sequence) +
+                         (uint32_t)(place % schedule.turn_size) * scales_size(lane->operation);
     return !nf_lane_outstanding(lane, sequence) && !lane->operation->mismatched;
 }
 
-static bool peek(struct nf_lane *lane, struct nf_load *load)
+static bool peek(struct nf_lane *lane, struct nf_block_descriptor *descriptor)
 {
     if (!lane->operation->codec->measure)
-        return nf_cargo_plain.peek(lane, load);
+        return nf_format_plain.peek(lane, descriptor);
 
     struct schedule schedule = schedule_of(lane);
     if (lane->sent < schedule.ahead)
-        return peek_scales(lane, schedule, lane->sent, load);
+        return peek_scales(lane, schedule, lane->sent, descriptor);
     uint64_t rounds = (lane->sent - schedule.ahead) / (schedule.turn_size + 1);
     uint64_t turn = nf_min(schedule.ahead + rounds, schedule.turns); /* the next without scales */
     if (turn < schedule.turns &&
         (lane->sent - schedule.ahead) % (schedule.turn_size + 1) == schedule.turn_size)
-        return peek_scales(lane, schedule, turn, load);
-    return peek_block(lane, schedule, lane->sent - turn, load);
+        return peek_scales(lane, schedule, turn, descriptor);
+    return peek_block(lane, schedule, lane->sent - turn, descriptor);
 }
 
 static struct nf_coding coding_of(const struct nf_lane *lane, const struct nf_block *block)
@@ -102,8 +102,8 @@ static struct nf_coding coding_of(const struct nf_lane *lane, const struct nf_bl
     const struct nf_operation *operation = block->operation;
 
     return (struct nf_coding){
-        .scales = operation->codec->measure ? lane->scales + block->load.scales : NULL,
-        .count = elements_in(operation, block->load.bytes),
+        .scales = operation->codec->measure ? lane->scales + block->descriptor.scales : NULL,
+        .count = elements_in(operation, block->descriptor.bytes),
         .ranks = operation->collective == NF_TASK ? operation->role.senders : lane->plan->ranks,
         .average = operation->op == NETFOLD_AVG,
     };
@@ -116,7 +116,7 @@ static bool is_declined(const struct nf_codec *codec, const struct nf_coding *co
 
 static uint32_t scales_length(const struct nf_block *block)
 {
-    return (uint32_t)nf_span_size(block->load.turn) * scales_size(block->operation);
+    return (uint32_t)nf_span_size(block->descriptor.turn) * scales_size(block->operation);
 }
 
 static bool is_sender(const struct nf_operation *operation)
@@ -125,56 +125,58 @@ static bool is_sender(const struct nf_operation *operation)
 }
 
 static void pack_scales(const struct nf_lane *lane, const struct nf_block *block,
-                        struct nf_parcel *parcel)
+                        struct nf_packet_buffer *packet)
 {
     const struct nf_operation *operation = block->operation;
     struct nf_span stripe = nf_operation_stripe(operation, lane->header.lane);
-    char *scales = parcel->spare;
+    char *scales = packet->scratch;
 
-    parcel->header.type = (uint8_t)operation->codec->scale_type;
-    parcel->header.op = NETFOLD_MAX;
-    parcel->header.flags = 0;
+    packet->header.type = (uint8_t)operation->codec->scale_type;
+    packet->header.op = NETFOLD_MAX;
+    packet->header.flags = 0;
     if (!is_sender(operation))
         return;
-    parcel->send.length = scales_length(block);
-    memset(scales, 0, parcel->send.length); /* the vector's last block may be short */
-    for (uint64_t place = block->load.turn.first; place < block->load.turn.end; place++) {
+    packet->send.length = scales_length(block);
+    memset(scales, 0, packet->send.length); /* the vector's last block may be short */
+    for (uint64_t place = block->descriptor.turn.first; place < block->descriptor.turn.end;
+         place++) {
         struct nf_span bytes = nf_operation_block(operation, stripe, place);
 
         operation->codec->measure(scales, (const char *)operation->input + bytes.first,
                                   elements_in(operation, bytes));
         scales += scales_size(operation);
     }
-    parcel->send.payload = parcel->spare;
+    packet->send.payload = packet->scratch;
 }
 
-static void pack(const struct nf_lane *lane, const struct nf_block *block, struct nf_parcel *parcel)
+static void pack(const struct nf_lane *lane, const struct nf_block *block,
+                 struct nf_packet_buffer *packet)
 {
     const struct nf_operation *operation = block->operation;
     const struct nf_codec *codec = operation->codec;
     struct nf_coding coding = coding_of(lane, block);
 
-    if (block->load.is_scales) {
-        pack_scales(lane, block, parcel);
+    if (block->descriptor.is_scales) {
+        pack_scales(lane, block, packet);
         return;
     }
     if (is_declined(codec, &coding)) {
-        nf_cargo_plain.pack(lane, block, parcel);
+        nf_format_plain.pack(lane, block, packet);
         return;
     }
     if (is_sender(operation)) {
-        codec->encode(parcel->spare, (const char *)operation->input + block->load.bytes.first,
-                      &coding);
-        parcel->send.payload = parcel->spare;
-        parcel->send.length = (uint32_t)coding.count * codec->size;
+        codec->encode(packet->scratch,
+                      (const char *)operation->input + block->descriptor.bytes.first, &coding);
+        packet->send.payload = packet->scratch;
+        packet->send.length = (uint32_t)coding.count * codec->size;
     }
-    parcel->header.type = (uint8_t)codec->type;
+    packet->header.type = (uint8_t)codec->type;
     if (codec->op != NF_CALLERS_OP) {
-        parcel->header.op = (uint16_t)codec->op;
-        parcel->header.flags = 0;
+        packet->header.op = (uint16_t)codec->op;
+        packet->header.flags = 0;
     }
-    if (!nf_operation_wants(operation, block->load.bytes))
-        parcel->header.flags |= NF_UNWANTED;
+    if (!nf_operation_wants(operation, block->descriptor.bytes))
+        packet->header.flags |= NF_UNWANTED;
 }
 
 static void decode(const struct nf_operation *operation, struct nf_span bytes, const void *wire,
@@ -192,19 +194,20 @@ static uint32_t unpack(const struct nf_lane *lane, const struct nf_block *block,
     const struct nf_operation *operation = block->operation;
     struct nf_coding coding = coding_of(lane, block);
 
-    if (block->load.is_scales) {
+    if (block->descriptor.is_scales) {
         if (result->length != scales_length(block))
             return 0;
         memcpy(lane->scales + scales_at(lane, result->header.sequence), result->payload,
                result->length);
         return 1;
     }
-    if (is_declined(operation->codec, &coding) || !nf_operation_wants(operation, block->load.bytes))
-        return nf_cargo_plain.unpack(lane, block, result);
+    if (is_declined(operation->codec, &coding) ||
+        !nf_operation_wants(operation, block->descriptor.bytes))
+        return nf_format_plain.unpack(lane, block, result);
     if (result->length != coding.count * operation->codec->size)
         return 0;
-    decode(operation, block->load.bytes, result->payload, &coding);
+    decode(operation, block->descriptor.bytes, result->payload, &coding);
     return 1;
 }
 
-const struct nf_cargo nf_cargo_coded = {begin, peek, pack, unpack};
+const struct nf_payload_format nf_format_coded = {begin, peek, pack, unpack};

@@ -1,4 +1,4 @@
-/* Runs an operation in slices, and times them for proto/split.h. The data is the caller's, so
+/* Runs an operation in slices, and times them for proto/calibration.h. The data is the caller's, so
  * measuring sends nothing twice.
  *
  * The first stage is empty: it finds a mismatch, and starts all ranks together. After each slice, a
@@ -6,33 +6,33 @@
  *
  * Where small operations run back to back, a slice may be a series of whole ones. They overlap as
  * usual, and only the last is on trial. */
-#ifndef NF_PROTO_TRIAL_H
-#define NF_PROTO_TRIAL_H
+#ifndef NF_PROTO_CALIBRATION_RUN_H
+#define NF_PROTO_CALIBRATION_RUN_H
 
-#include "proto/split.h"
+#include "proto/calibration.h"
 
 /* What a rank tells the others after a slice. They all get the maximum of each field. */
-struct nf_trial_report {
+struct nf_timing_report {
     uint64_t overlaps;          /* 1 if a further operation has been started, or 0. */
     nf_time longest_complement; /* The longest of `times`, inverted so that the least one wins. */
     nf_time times[NF_LANES_MAX];
 };
 
-struct nf_trial {
-    struct nf_split split;
+struct nf_calibration_run {
+    struct nf_calibration calibration;
     struct nf_operation *operation; /* NULL unless one is on trial */
     struct nf_operation whole;      /* as it was started */
     enum {
-        NF_OPENING,
-        NF_TIMING,
-        NF_SHARING,
-        NF_FINISHING
+        NF_RUN_OPENING,
+        NF_RUN_TIMING,
+        NF_RUN_REPORTING,
+        NF_RUN_FINISHING
     } stage;
     uint64_t done;   /* elements, with the current slice */
     uint64_t slice;  /* elements */
     uint64_t series; /* Bytes in the current series of whole operations, or 0. */
     nf_time started_at;
-    struct nf_trial_report report;
+    struct nf_timing_report report;
 };
 
 struct nf_lane_times {
@@ -41,14 +41,15 @@ struct nf_lane_times {
 };
 
 /* If the split wants a prepared operation timed, this turns it into its first stage. */
-void nf_trial_consider(struct nf_trial *trial, struct nf_operation *operation, uint32_t rank);
+void nf_calibration_run_consider(struct nf_calibration_run *run, struct nf_operation *operation,
+                                 uint32_t rank);
 
 /* After a stage, given each lane's times. Returns false once the operation is complete, and as it
  * was started. */
-bool nf_trial_advance(struct nf_trial *trial, const struct nf_lane_times *times, uint32_t rank,
-                      nf_time now);
+bool nf_calibration_run_advance(struct nf_calibration_run *run, const struct nf_lane_times *times,
+                                uint32_t rank, nf_time now);
 
 /* Gives the operation its arguments back. */
-void nf_trial_end(struct nf_trial *trial, uint32_t rank);
+void nf_calibration_run_end(struct nf_calibration_run *run, uint32_t rank);
 
 #endif

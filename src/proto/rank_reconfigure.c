@@ -1,9 +1,9 @@
 #include "proto/order.h"
-#include "proto/rank_parts.h"
+#include "proto/rank_private.h"
 
 void nf_rank_set_weight(struct nf_rank *rank, uint32_t weight)
 {
-    rank->budget.weight = weight;
+    rank->congestion.weight = weight;
 }
 
 /* ---- Failover ----
@@ -106,8 +106,8 @@ void nf_rank_hold(struct nf_rank *rank, uint64_t last)
 
 void nf_rank_succeed(struct nf_rank *rank, struct nf_rank *old)
 {
-    if (old->trial.operation && old->oldest)
-        nf_trial_end(&old->trial, old->rank);
+    if (old->calibration_run.operation && old->oldest)
+        nf_calibration_run_end(&old->calibration_run, old->rank);
     rank->counters = old->counters;
     rank->counters.replans++;
     rank->calls = old->calls;
@@ -115,7 +115,7 @@ void nf_rank_succeed(struct nf_rank *rank, struct nf_rank *old)
     rank->last = old->last;
     rank->first_rounded = old->first_rounded;
     rank->error = old->error;
-    rank->budget.weight = old->budget.weight;
+    rank->congestion.weight = old->congestion.weight;
     for (struct nf_operation *operation = old->oldest, *next = NULL; operation; operation = next) {
         next = operation->next;
         nf_rank_queue(rank, operation);

@@ -2,8 +2,8 @@
  *
  * Plain cargo is the caller's vector as it lies. Coded cargo goes through a codec, after blocks of
  * scales where that has any. Sparse cargo is fragments. */
-#ifndef NF_PROTO_CARGO_H
-#define NF_PROTO_CARGO_H
+#ifndef NF_PROTO_PAYLOAD_FORMAT_H
+#define NF_PROTO_PAYLOAD_FORMAT_H
 
 #include "proto/operation.h"
 
@@ -11,7 +11,7 @@ struct nf_lane;
 struct nf_block;
 
 /* One slot's worth. */
-struct nf_load {
+struct nf_block_descriptor {
     union {
         struct nf_span bytes; /* of the vector */
         struct nf_span turn;  /* scales: the places in the lane's stripe of the blocks they serve */
@@ -25,28 +25,28 @@ struct nf_load {
 };
 
 /* A contribution in the making. The header has the operation's type and operator. */
-struct nf_parcel {
-    _Alignas(NF_CACHE_LINE) char spare[NF_BLOCK_MAX];
+struct nf_packet_buffer {
+    _Alignas(NF_CACHE_LINE) char scratch[NF_BLOCK_MAX];
     struct nf_send send;
     struct nf_header header;
 };
 
-struct nf_cargo {
+struct nf_payload_format {
     /* Readies the lane for its operation, and returns how many slots it takes of that. */
     uint64_t (*begin)(struct nf_lane *lane);
     /* Describes what the lane sends next. False if that has to wait for a result. */
-    bool (*peek)(struct nf_lane *lane, struct nf_load *load);
+    bool (*peek)(struct nf_lane *lane, struct nf_block_descriptor *descriptor);
     /* Fills in the payload, the same each time. */
     void (*pack)(const struct nf_lane *lane, const struct nf_block *block,
-                 struct nf_parcel *parcel);
+                 struct nf_packet_buffer *packet);
     /* Stores a result. Returns how many of the load's `slots` have a packet on the way down, or 0
      * if the result does not fit the block. */
     uint32_t (*unpack)(const struct nf_lane *lane, const struct nf_block *block,
                        const struct nf_packet *result);
 };
 
-extern const struct nf_cargo nf_cargo_plain;
-extern const struct nf_cargo nf_cargo_coded;
-extern const struct nf_cargo nf_cargo_sparse;
+extern const struct nf_payload_format nf_format_plain;
+extern const struct nf_payload_format nf_format_coded;
+extern const struct nf_payload_format nf_format_sparse;
 
 #endif

@@ -1,22 +1,22 @@
 /* A rank's insides. rank.c runs its operations, and rank_change.c changes its trees. */
-#ifndef NF_PROTO_RANK_PARTS_H
-#define NF_PROTO_RANK_PARTS_H
+#ifndef NF_PROTO_RANK_PRIVATE_H
+#define NF_PROTO_RANK_PRIVATE_H
 
+#include "proto/calibration_run.h"
 #include "proto/lane.h"
 #include "proto/rank.h"
 #include "proto/segment.h"
-#include "proto/trial.h"
 
 struct nf_rank {
-    struct nf_sink switchboard; /* keeps the packets that stay in this process */
+    struct nf_sink loopback; /* keeps the packets that stay in this process */
     struct nf_sink *network;
     struct nf_plan plan; /* a copy, whose shares change as they are measured */
     uint64_t stand_ins;  /* the lanes whose trees are the rank's own, and not the first plan's */
-    struct nf_trial trial;
+    struct nf_calibration_run calibration_run;
     uint32_t rank;
-    nf_time patience;
+    nf_time timeout;
     nf_time now; /* for the packets that stay in this process */
-    struct nf_budget budget;
+    struct nf_congestion congestion;
     struct nf_counters counters;
     struct nf_operation *oldest; /* the running operations */
     struct nf_operation *newest;
