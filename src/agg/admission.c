@@ -45,7 +45,7 @@ static void end_lease(struct nf_lease *lease, const struct nf_error *why)
     if (why && lease->channel)
         nf_channel_send(lease->channel, NF_MESSAGE(REFUSAL, .refusal = {*why}));
     nf_channel_close(lease->channel);
-    if (lease->job.seats)
+    if (lease->job.shards)
         nf_dataplane_remove(admission->dataplane, &lease->job);
     admission->turned_away += why && lease->state == WAITING;
     if (lease->state == ADMITTED) {

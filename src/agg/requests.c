@@ -67,14 +67,14 @@ bool nf_request_validate(struct nf_dataplane *dataplane, struct nf_job *job,
 
     for (uint32_t i = 0; i < request->paths_count; i++) {
         const struct nf_path_probe *path = &request->paths[i];
-        struct nf_greeting probe = {(uint16_t)request->epoch, (uint8_t)path->lane,
-                                    (uint8_t)path->flow, path->parent};
+        struct nf_probe_round probe = {(uint16_t)request->epoch, (uint8_t)path->lane,
+                                       (uint8_t)path->flow, path->parent};
 
         if (path->parent.port == 0)
             return nf_fail(error, NETFOLD_ERR_INVALID, "the request is malformed");
         for (uint32_t j = 0; j < path->sizes_count; j++)
             probe.sizes[j] = (uint32_t)nf_min(path->sizes[j], NF_BLOCK_MAX);
-        if (!nf_dataplane_greet(dataplane, job, &probe, error))
+        if (!nf_dataplane_probe_path(dataplane, job, &probe, error))
             return false;
         results[i] = (struct nf_path_result){probe.echoes.block, probe.echoes.count};
     }

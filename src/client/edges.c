@@ -61,7 +61,7 @@ enum nf_verdict nf_edges_receive(struct nf_edges *edges, const struct nf_packet 
 static void send_hello(netfold_comm *comm, uint32_t lane, const struct nf_route *route,
                        uint32_t size)
 {
-    struct nf_sink *sink = nf_outbox_sink(comm->transport.outbox);
+    struct nf_sink *sink = &comm->transport.sink;
     const struct nf_plan *plan = comm->edges->plan;
     struct note payload[NF_BLOCK_MAX / sizeof(struct note)] = {0};
     struct nf_header header = {
@@ -91,7 +91,7 @@ static struct sizes sizes_to_try(const struct nf_edges *edges, uint32_t lane, bo
     struct sizes sizes = {!settled(edge), {edge->ceiling}};
 
     for (size_t i = 0; sizes.count > 0 && !first && i < NF_LENGTH(common_mtus); i++) {
-        uint32_t size = nf_udp_block(common_mtus[i], &edges->uplinks[lane].route.remote);
+        uint32_t size = nf_block_for_mtu(common_mtus[i], &edges->uplinks[lane].route.remote);
 
         if (size < edge->ceiling && size >= edge->echoes.block)
             sizes.of[sizes.count++] = size;
@@ -107,7 +107,7 @@ static void send_round(netfold_comm *comm, bool first)
         for (uint32_t i = 0; i < sizes.count; i++)
             send_hello(comm, lane, &comm->edges->uplinks[lane].route, sizes.of[i]);
     }
-    nf_outbox_flush(comm->transport.outbox);
+    nf_transports_flush(&comm->transport);
 }
 
 static json_t *describe_greeting(const struct nf_edges *edges, uint32_t lane, bool first)
@@ -149,20 +149,16 @@ static void ask_for_round(netfold_comm *comm, bool first, nf_time deadline)
 }
 
 /* 0 without a route. */
-static uint32_t route_block(const struct nf_address *remote)
+static uint32_t route_block(const netfold_comm *comm, const struct nf_route *route)
 {
-    struct nf_address local;
-    struct nf_error ignored;
-    uint32_t mtu = 0;
-
-    return nf_route_lookup(remote, &local, &mtu, &ignored) ? nf_udp_block(mtu, remote) : 0;
+    return nf_transports_capacity(&comm->transport, route, NF_BLOCK_MAX).block;
 }
 
 uint32_t nf_edges_guess(const netfold_comm *comm)
 {
     const struct nf_card *next = &comm->cards[(comm->rank + 1) % comm->size];
     struct nf_address remote = nf_card_address(next, next->ports[0]);
-    uint32_t block = route_block(&remote);
+    uint32_t block = route_block(comm, &(struct nf_route){remote});
 
     return block > 0 ? block : NF_BLOCK_MAX;
 }
@@ -184,7 +180,7 @@ static void find_ceilings(netfold_comm *comm, uint32_t block)
         edge->tested = true;
         edge->ceiling =
             child < plan->ranks
-                ? (uint32_t)nf_min(route_block(&edges->uplinks[lane].route.remote), block)
+                ? (uint32_t)nf_min(route_block(comm, &edges->uplinks[lane].route), block)
                 : block;
         edge->rtt = NF_NEVER;
     }

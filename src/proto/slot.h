@@ -26,8 +26,9 @@ struct nf_slot {
     uint8_t workspace_count;
     uint8_t state;
     uint8_t first_child;
-    uint8_t unanswered; /* sent up: probes passed up since the parent last said "pending" */
-    uint8_t slots;      /* of a sparse block: how many it takes, and which of them this is */
+    uint8_t unanswered : 4; /* sent up: probes passed up since the parent last said "pending" */
+    uint8_t loss_ttl : 4; /* Sent up: for how many more probes the last report of loss is recent. */
+    uint8_t slots;        /* of a sparse block: how many it takes, and which of them this is */
     uint8_t fragment;
 };
 
@@ -116,9 +117,9 @@ void nf_slot_complete(struct nf_node *node, struct nf_slot *slot, bool silent);
 void nf_slot_finish(struct nf_node *node, struct nf_slot *slot, const struct nf_packet *result,
                     bool silent);
 
-void nf_slot_repeat_result(struct nf_node *node, const struct nf_slot *slot, uint32_t child,
-                           const struct nf_route *route);
-void nf_slot_repeat_partial(struct nf_node *node, const struct nf_slot *slot);
+void nf_slot_retransmit_result(struct nf_node *node, const struct nf_slot *slot, uint32_t child,
+                               const struct nf_route *route);
+void nf_slot_retransmit_partial(struct nf_node *node, const struct nf_slot *slot);
 void nf_slot_probe(struct nf_node *node, const struct nf_slot *slot);
 void nf_node_send_header(struct nf_node *node, const struct nf_route *route,
                          const struct nf_header *header);

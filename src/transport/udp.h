@@ -1,34 +1,32 @@
-/* A UDP socket, set up for the data protocol. */
+/* The UDP transport: sockets that are read and written in batches. A route's handle is the index of
+ * the local socket. */
 #ifndef NF_TRANSPORT_UDP_H
 #define NF_TRANSPORT_UDP_H
 
-#include "net/socket.h"
+#include "transport/rx_queue.h"
+#include "transport/transport.h"
+#include "transport/tx_queue.h"
 
-/* What a socket asks for by default. Linux caps it at net.core.rmem_max, and then doubles it. */
-#define NF_BUFFER_DEFAULT (4U << 20)
-#define NF_BUFFER_MIN (16U << 10)
-#define NF_BUFFER_MAX (1U << 29)
-
-struct nf_udp_options {
-    uint32_t buffer; /* bytes to ask for, in each direction */
-    bool batching;   /* use GSO and GRO where the kernel has them */
-};
+#define NF_SOCKETS_MAX 8192 /* An aggregator needs one for each lane that has a parent. */
 
 struct nf_udp {
-    int fd;
-    int family;
-    uint16_t port;
-    uint32_t buffer; /* the smaller of the two that it got, as the kernel counts */
-    bool gso;
+    struct nf_transport transport;
+    struct nf_poller *poller; /* Socket i has slot i mod NF_UDP_SLOTS. */
+    struct nf_rx_queue *rx_queue;
+    struct nf_tx_queue *tx_queue;
+    bool flush_by_route;   /* The owner may set this. See nf_tx_queue_flush_by_route(). */
+    uint32_t socket_count; /* Includes removed sockets, whose descriptor is -1. */
+    struct nf_udp_socket sockets[NF_SOCKETS_MAX];
 };
 
-bool nf_udp_open(struct nf_udp *udp, enum nf_socket_use use, struct nf_address address,
-                 struct nf_ports ports, struct nf_udp_options options, struct nf_error *error);
+extern const struct nf_transport_ops nf_udp_ops;
 
-/* How many packets with `block` bytes of payload a buffer holds, even if they come one by one. */
-uint32_t nf_udp_capacity(uint32_t buffer, uint32_t block);
+/* Opens a socket at the first free index, at any time. Returns it, or NULL. */
+struct nf_udp_socket *nf_udp_add_socket(struct nf_udp *udp, enum nf_socket_use use,
+                                        struct nf_address address, struct nf_ports ports,
+                                        struct nf_udp_options options, struct nf_error *error);
 
-/* The payload that fits a packet of `mtu` bytes to `remote`. */
-uint32_t nf_udp_block(uint32_t mtu, const struct nf_address *remote);
+/* Flush first: no packet may be queued for the socket. */
+void nf_udp_remove_socket(struct nf_udp *udp, uint32_t index);
 
 #endif

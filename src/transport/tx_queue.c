@@ -1,0 +1,282 @@
+#include "transport/tx_queue.h"
+
+#include "base/numbers.h"
+
+#include <errno.h>
+#include <netinet/udp.h>
+#include <stdlib.h>
+#include <string.h>
+
+#define BATCHES_MAX 192
+#define RECENT_SIZE 256 /* A power of two. */
+#define COPIES_SIZE (256 * NF_KIB)
+#define CONTROL_SIZE (CMSG_SPACE(sizeof(uint16_t)) + CMSG_SPACE(sizeof(struct in6_pktinfo)))
+
+/* Packets of one size for one route. Only the last may be shorter. */
+struct batch {
+    struct nf_route route;
+    uint32_t packet_size;
+    uint32_t packets;
+    uint32_t room; /* How many more packets may join. */
+    uint32_t parts;
+    struct nf_header *last_bare; /* The copy of the last packet, if that is a bare header. */
+    uint32_t merged;             /* Bare headers merged into runs. `packets` omits them. */
+    struct batch *next;          /* The next batch for the same route. */
+    bool follows;                /* This is some other batch's `next`. */
+    union nf_sockaddr name;
+    _Alignas(struct cmsghdr) char control[CONTROL_SIZE];
+    struct iovec part[2 * NF_BATCH_PACKETS_MAX];
+};
+
+struct nf_tx_queue {
+    struct nf_sink sink;
+    struct nf_udp_socket *sockets;
+    uint64_t refused;
+    uint32_t count;
+    size_t copied;
+    /* For each hash of a route, the index of its latest batch. It is valid if below `count`. */
+    uint8_t recent[RECENT_SIZE];
+    struct mmsghdr messages[BATCHES_MAX];
+    struct batch batches[BATCHES_MAX];
+    _Alignas(struct nf_header) char copies[COPIES_SIZE];
+};
+
+static void add_control(struct msghdr *message, int level, int type, const void *data, size_t size)
+{
+    struct cmsghdr *control = (void *)((char *)message->msg_control + message->msg_controllen);
+
+    memset(control, 0, CMSG_SPACE(size));
+    control->cmsg_level = level;
+    control->cmsg_type = type;
+    control->cmsg_len = CMSG_LEN(size);
+    memcpy(CMSG_DATA(control), data, size);
+    message->msg_controllen += CMSG_SPACE(size);
+}
+
+/* The message for a batch, without the request to cut it into packets. */
+static struct msghdr describe(struct batch *batch, int family)
+{
+    const uint8_t *local = batch->route.local;
+    struct msghdr message = {
+        .msg_name = &batch->name,
+        .msg_namelen = nf_address_to_sockaddr(&batch->route.remote, family, &batch->name),
+        .msg_iov = batch->part,
+        .msg_iovlen = batch->parts,
+        .msg_control = batch->control,
+    };
+
+    if (memcmp(local, &in6addr_any, sizeof in6addr_any) == 0)
+        return message;
+    if (family == AF_INET) {
+        struct in_pktinfo info = {0};
+
+        memcpy(&info.ipi_spec_dst, local + 12, sizeof info.ipi_spec_dst);
+        add_control(&message, SOL_IP, IP_PKTINFO, &info, sizeof info);
+    } else {
+        struct in6_pktinfo info = {0};
+
+        memcpy(&info.ipi6_addr, local, sizeof info.ipi6_addr);
+        add_control(&message, SOL_IPV6, IPV6_PKTINFO, &info, sizeof info);
+    }
+    return message;
+}
+
+/* Sends the first `count` messages, which share a socket. */
+static void send_messages(struct nf_tx_queue *queue, uint32_t socket, uint32_t count)
+{
+    struct nf_udp_socket *udp = &queue->sockets[socket];
+
+    for (uint32_t first = 0; first < count;) {
+        int sent = sendmmsg(udp->fd, &queue->messages[first], count - first, 0);
+
+        if (sent > 0) {
+            first += (uint32_t)sent;
+        } else if (errno != EINTR) {
+            const union nf_sockaddr *name = queue->messages[first++].msg_hdr.msg_name;
+
+            /* EIO means that the device cannot checksum a batch, so retransmit without GSO. */
+            udp->gso &= errno != EIO;
+            queue->refused += NF_CONTAINER(name, struct batch, name)->packets;
+        }
+    }
+}
+
+static struct msghdr message_for(struct batch *batch, int family)
+{
+    struct msghdr message = describe(batch, family);
+    uint16_t segment = (uint16_t)batch->packet_size;
+
+    if (batch->packets > 1)
+        add_control(&message, SOL_UDP, UDP_SEGMENT, &segment, sizeof segment);
+    return message;
+}
+
+static void flush(struct nf_tx_queue *queue, bool by_route)
+{
+    uint32_t socket = 0;
+    uint32_t count = 0;
+
+    for (struct batch *head = queue->batches; head < queue->batches + queue->count; head++) {
+        if (by_route && head->follows)
+            continue;
+        if (head->route.handle != socket) {
+            send_messages(queue, socket, count);
+            socket = head->route.handle;
+            count = 0;
+        }
+        for (struct batch *batch = head; batch; batch = by_route ? batch->next : NULL)
+            queue->messages[count++].msg_hdr = message_for(batch, queue->sockets[socket].family);
+    }
+    send_messages(queue, socket, count);
+    queue->count = 0;
+    queue->copied = 0;
+}
+
+void nf_tx_queue_flush(struct nf_tx_queue *queue)
+{
+    flush(queue, false);
+}
+
+void nf_tx_queue_flush_by_route(struct nf_tx_queue *queue)
+{
+    flush(queue, true);
+}
+
+void nf_tx_queue_make_room(struct nf_tx_queue *queue)
+{
+    if (queue->copied > COPIES_SIZE / 2 || queue->count > BATCHES_MAX / 2)
+        nf_tx_queue_flush(queue);
+}
+
+static uint8_t *recent_of(struct nf_tx_queue *queue, const struct nf_route *route)
+{
+    uint32_t host = 0;
+
+    memcpy(&host, route->remote.ip + 12, sizeof host);
+    return &queue->recent[nf_mix((uint64_t)host << 16 | route->remote.port) % RECENT_SIZE];
+}
+
+/* The batch that is still open for a route. Routes that share a hash fall back on a search. */
+static struct batch *last_batch(struct nf_tx_queue *queue, const struct nf_route *route)
+{
+    uint32_t recent = *recent_of(queue, route);
+
+    for (uint32_t i = recent < queue->count ? recent + 1 : 0; i-- > 0;) {
+        if (memcmp(&queue->batches[i].route, route, sizeof *route) == 0)
+            return &queue->batches[i];
+    }
+    return NULL;
+}
+
+/* `batch` is the route's last, or NULL. Returns it if the packet fits, and otherwise a new one. */
+static struct batch *batch_for(struct nf_tx_queue *queue, struct batch *batch,
+                               const struct nf_send *send, uint32_t size)
+{
+    /* A shorter packet closes a batch. A bare header is not worth that, and starts its own. */
+    if (batch && batch->room > 0 && size <= batch->packet_size &&
+        (send->length > 0 || size == batch->packet_size))
+        return batch;
+    if (queue->count == BATCHES_MAX)
+        nf_tx_queue_flush(queue);
+    *recent_of(queue, send->route) = (uint8_t)queue->count;
+    struct batch *before = queue->count > 0 ? batch : NULL;
+    batch = &queue->batches[queue->count++];
+    batch->next = NULL;
+    batch->follows = before != NULL;
+    if (before)
+        before->next = batch;
+    batch->route = *send->route;
+    batch->packet_size = size;
+    batch->packets = batch->parts = batch->merged = 0;
+    batch->room = (uint32_t)nf_min(NF_BATCH_BYTES_MAX / size, NF_BATCH_PACKETS_MAX);
+    batch->room = (uint32_t)nf_min(batch->room, send->batch);
+    if (batch->room == 0 || !queue->sockets[send->route->handle].gso)
+        batch->room = 1;
+    return batch;
+}
+
+static void append(struct batch *batch, const void *bytes, size_t size)
+{
+    struct iovec *last = batch->parts > 0 ? &batch->part[batch->parts - 1] : NULL;
+
+    if (last && (const char *)last->iov_base + last->iov_len == bytes)
+        last->iov_len += size;
+    else
+        batch->part[batch->parts++] = (struct iovec){(void *)bytes, size};
+}
+
+static void *copy(struct nf_tx_queue *queue, const void *bytes, size_t size)
+{
+    queue->copied += size;
+    return memcpy(queue->copies + queue->copied - size, bytes, size);
+}
+
+/* The copy is aligned, so that it can be extended into a run in place. */
+static struct nf_header *copy_bare(struct nf_tx_queue *queue, const struct nf_header *header)
+{
+    queue->copied =
+        nf_divide_up(queue->copied, _Alignof(struct nf_header)) * _Alignof(struct nf_header);
+    return copy(queue, header, sizeof *header);
+}
+
+/* Merges consecutive bare headers, since each would take 5% of the link time of a full block. */
+static bool join_run(struct batch *batch, const struct nf_send *send)
+{
+    if (send->length > 0 || !batch || !batch->last_bare ||
+        batch->packets + batch->merged >= send->batch ||
+        !nf_run_extend(batch->last_bare, send->header))
+        return false;
+    batch->merged++;
+    return true;
+}
+
+void nf_tx_queue_add(struct nf_tx_queue *queue, const struct nf_send *send)
+{
+    uint32_t size = NF_HEADER_SIZE + send->length;
+
+    if (queue->copied + size > COPIES_SIZE)
+        nf_tx_queue_flush(queue);
+    struct batch *batch = last_batch(queue, send->route);
+    if (join_run(batch, send))
+        return;
+    batch = batch_for(queue, batch, send, size);
+    batch->last_bare = NULL;
+    if (send->length == 0) {
+        batch->last_bare = copy_bare(queue, send->header);
+        append(batch, batch->last_bare, size);
+    } else if (send->zero_copy && send->payload == send->header + 1) {
+        append(batch, send->header, size);
+    } else {
+        append(batch, copy(queue, send->header, NF_HEADER_SIZE), NF_HEADER_SIZE);
+        append(batch, send->zero_copy ? send->payload : copy(queue, send->payload, send->length),
+               send->length);
+    }
+    batch->packets++;
+    batch->room = size < batch->packet_size ? 0 : batch->room - 1;
+}
+
+static void add_from_sink(struct nf_sink *sink, const struct nf_send *send)
+{
+    nf_tx_queue_add(NF_CONTAINER(sink, struct nf_tx_queue, sink), send);
+}
+
+struct nf_tx_queue *nf_tx_queue_create(struct nf_udp_socket *sockets)
+{
+    struct nf_tx_queue *queue = calloc(1, sizeof *queue);
+
+    if (queue) {
+        queue->sink.send = add_from_sink;
+        queue->sockets = sockets;
+    }
+    return queue;
+}
+
+struct nf_sink *nf_tx_queue_sink(struct nf_tx_queue *queue)
+{
+    return &queue->sink;
+}
+
+uint64_t nf_tx_queue_refused(const struct nf_tx_queue *queue)
+{
+    return queue->refused;
+}

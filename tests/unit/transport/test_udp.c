@@ -1,0 +1,249 @@
+/* The UDP transport and its batching, over loopback. */
+#include "base/clock.h"
+#include "test.h"
+#include "transport/transports.h"
+
+#include <netinet/ip.h>
+
+#define PACKETS 150
+
+struct collector {
+    struct nf_receiver receiver;
+    uint32_t count;
+    uint8_t flags;
+    struct nf_route from;
+};
+
+static char payloads[PACKETS][1000];
+
+/* Runs of full blocks, with short ones and bare headers between them. */
+static uint32_t length_of(uint32_t sequence)
+{
+    if (sequence % 70 == 69)
+        return 100;
+    return sequence / 5 % 16 == 15 ? 0 : sizeof payloads[0];
+}
+
+static enum nf_verdict collect(struct nf_receiver *receiver, const struct nf_packet *packet,
+                               const struct nf_route *from)
+{
+    struct collector *collector = NF_CONTAINER(receiver, struct collector, receiver);
+    uint32_t sequence = collector->count++;
+
+    assert_int_equal(packet->header.sequence, sequence);
+    assert_int_equal(packet->length, length_of(sequence));
+    assert_memory_equal(packet->payload, payloads[sequence], packet->length);
+    collector->flags |= packet->header.flags;
+    collector->from = *from;
+    return NF_ACCEPTED;
+}
+
+static struct nf_address address_of(const char *text)
+{
+    struct nf_endpoint endpoint;
+    struct nf_error error;
+
+    assert_true(nf_endpoint_parse("", text, 0, &endpoint, &error));
+    return endpoint.addresses[0];
+}
+
+static void open_at(struct nf_transports *transport, const char *address, bool batching)
+{
+    struct nf_error error;
+
+    assert_true(nf_transports_open(transport, &error));
+    assert_true(nf_udp_add_socket(transport->udp, NF_UDP, address_of(address), (struct nf_ports){0},
+                                  (struct nf_udp_options){NF_BUFFER_DEFAULT, batching}, &error));
+}
+
+static void queue(struct nf_transports *from, const struct nf_route *route, uint32_t first,
+                  uint8_t count)
+{
+    struct nf_sink *sink = &from->sink;
+
+    for (uint32_t i = first; i < first + count; i++) {
+        struct nf_header header = {.sequence = i, .version = NF_PROTOCOL_VERSION};
+
+        memset(payloads[i], (int)i, sizeof payloads[i]);
+        sink->send(sink,
+                   &(struct nf_send){route, &header, payloads[i], length_of(i), count, i % 2});
+    }
+}
+
+static uint64_t await_packets(struct nf_transports *transport)
+{
+    uint64_t ready = nf_poller_wait(&transport->poller, nf_now() + 30 * NF_SECOND);
+
+    assert_int_not_equal(ready, 0);
+    return ready;
+}
+
+static struct collector receive_all(struct nf_transports *to)
+{
+    struct collector collector = {.receiver.receive = collect};
+
+    while (collector.count < PACKETS)
+        nf_transports_poll(to, await_packets(to), &collector.receiver);
+    return collector;
+}
+
+static struct collector pass(struct nf_transports *from, const struct nf_route *route,
+                             struct nf_transports *to)
+{
+    queue(from, route, 0, PACKETS);
+    nf_transports_flush(from);
+    assert_int_equal(nf_tx_queue_refused(from->udp->tx_queue), 0);
+    return receive_all(to);
+}
+
+/* The server has every address, and is asked at one that it would not pick for an answer. */
+static void check_round_trip(bool client_batches, bool server_batches, const char *any)
+{
+    struct nf_transports client;
+    struct nf_transports server;
+    struct nf_route route = {.remote = address_of("127.0.0.5")};
+
+    open_at(&client, "127.0.0.1", client_batches);
+    open_at(&server, any, server_batches);
+    route.remote.port = server.udp->sockets[0].port;
+    struct collector asked = pass(&client, &route, &server);
+    struct collector answered = pass(&server, &asked.from, &client);
+    assert_memory_equal(&answered.from.remote, &route.remote, sizeof route.remote);
+    assert_int_equal(asked.flags | answered.flags, 0);
+
+    assert_true(nf_socket_set(client.udp->sockets[0].fd, SOL_IP, IP_TOS, IPTOS_ECN_CE));
+    assert_int_equal(pass(&client, &route, &server).flags, NF_CONGESTED);
+    nf_transports_close(&client);
+    nf_transports_close(&server);
+}
+
+TEST(keeps_packets_and_their_order_with_and_without_batching)
+{
+    for (unsigned i = 0; i < 8; i++)
+        check_round_trip(i & 1, i & 2, i & 4 ? "::" : "0.0.0.0");
+}
+
+/* Two routes to one socket take turns, a batch each. The sequences say what should arrive when. */
+TEST(sends_each_routes_batches_together_on_request)
+{
+    struct nf_transports client;
+    struct nf_transports server;
+    struct nf_route routes[] = {{.remote = address_of("127.0.0.5")},
+                                {.remote = address_of("127.0.0.6")}};
+
+    open_at(&client, "127.0.0.1", true);
+    open_at(&server, "0.0.0.0", true);
+    routes[0].remote.port = routes[1].remote.port = server.udp->sockets[0].port;
+    for (uint32_t first = 0; first < PACKETS / 2; first += 5) {
+        queue(&client, &routes[0], first, 5);
+        queue(&client, &routes[1], PACKETS / 2 + first, 5);
+    }
+    client.udp->flush_by_route = true;
+    nf_transports_flush(&client);
+    receive_all(&server);
+    nf_transports_close(&client);
+    nf_transports_close(&server);
+}
+
+#define BARE_HEADERS 200
+
+/* Contributions and then results, each with a gap, a change of flags and a wrap of the sequence. */
+static struct nf_header bare_header(uint32_t index)
+{
+    uint32_t place = index % (BARE_HEADERS / 2);
+    bool is_result = index >= BARE_HEADERS / 2;
+
+    return (struct nf_header){
+        .sequence = UINT32_MAX - 5 + place + (place >= 80),
+        .stamp = is_result ? place : 1,
+        .version = NF_PROTOCOL_VERSION,
+        .kind = is_result ? NF_RESULT : NF_CONTRIBUTION,
+        .flags = place >= 90 ? NF_REPAIRED : 0,
+    };
+}
+
+static enum nf_verdict collect_bare(struct nf_receiver *receiver, const struct nf_packet *packet,
+                                    const struct nf_route *from)
+{
+    struct collector *collector = NF_CONTAINER(receiver, struct collector, receiver);
+    struct nf_header expected = bare_header(collector->count++);
+
+    (void)from;
+    assert_memory_equal(&packet->header, &expected, sizeof expected);
+    assert_int_equal(packet->length, 0);
+    return NF_ACCEPTED;
+}
+
+static void send_bare_headers(struct nf_transports *from, const struct nf_route *route)
+{
+    struct nf_sink *sink = &from->sink;
+
+    for (uint32_t i = 0; i < BARE_HEADERS; i++) {
+        struct nf_header header = bare_header(i);
+
+        sink->send(sink, &(struct nf_send){route, &header, .batch = NF_BATCH_PACKETS_MAX});
+    }
+    nf_transports_flush(from);
+}
+
+TEST(bare_headers_travel_in_runs_and_arrive_one_by_one)
+{
+    static const uint32_t lengths[] = {NF_RUN_MAX, 80 - NF_RUN_MAX, 10, 10};
+    struct nf_transports client;
+    struct nf_transports server;
+    struct nf_route route = {.remote = address_of("127.0.0.1")};
+    struct collector collector = {.receiver.receive = collect_bare};
+
+    open_at(&client, "127.0.0.1", false);
+    open_at(&server, "127.0.0.1", false);
+    route.remote.port = server.udp->sockets[0].port;
+    send_bare_headers(&client, &route);
+    for (size_t i = 0; i < 2 * NF_LENGTH(lengths); i++) {
+        struct nf_header run;
+
+        await_packets(&server);
+        assert_int_equal(recv(server.udp->sockets[0].fd, &run, sizeof run, MSG_TRUNC), sizeof run);
+        assert_int_equal(nf_run_length(&run), lengths[i % NF_LENGTH(lengths)]);
+    }
+    send_bare_headers(&client, &route);
+    while (collector.count < BARE_HEADERS)
+        nf_transports_poll(&server, await_packets(&server), &collector.receiver);
+    assert_int_equal(collector.count, BARE_HEADERS);
+    nf_transports_close(&client);
+    nf_transports_close(&server);
+}
+
+TEST(capacity_follows_the_mtu_and_the_buffer)
+{
+    struct nf_address v4 = address_of("127.0.0.1");
+    struct nf_address v6 = address_of("::1");
+    struct nf_transports set;
+
+    assert_int_equal(nf_block_for_mtu(1500, &v4), 1440);
+    assert_int_equal(nf_block_for_mtu(1500, &v6), 1408);
+    assert_int_equal(nf_block_for_mtu(0, &v4), NF_BLOCK_MIN);
+    assert_int_equal(nf_block_for_mtu(65536, &v4), NF_BLOCK_MAX);
+
+    open_at(&set, "127.0.0.1", true);
+    v4.port = set.udp->sockets[0].port;
+    struct nf_route route = nf_transports_route(&set, &(struct nf_neighbour){.address = v4});
+    struct nf_capacity small = nf_transports_capacity(&set, &route, 1024);
+    struct nf_capacity large = nf_transports_capacity(&set, &route, UINT32_MAX);
+    assert_int_equal(small.block, 1024);
+    assert_int_equal(large.block, NF_BLOCK_MAX);
+    assert_in_range(large.packets, 1, small.packets - 1);
+    assert_false(small.lossless);
+    nf_transports_close(&set);
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(keeps_packets_and_their_order_with_and_without_batching),
+        cmocka_unit_test(sends_each_routes_batches_together_on_request),
+        cmocka_unit_test(bare_headers_travel_in_runs_and_arrive_one_by_one),
+        cmocka_unit_test(capacity_follows_the_mtu_and_the_buffer),
+    };
+
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
