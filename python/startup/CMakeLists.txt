@@ -3,7 +3,7 @@
 include(GNUInstallDirs)
 
 file(RELATIVE_PATH libraries ${CMAKE_INSTALL_FULL_BINDIR} ${CMAKE_INSTALL_FULL_LIBDIR})
-set_property(SOURCE ${PROJECT_SOURCE_DIR}/src/cli/prefix.c TARGET_DIRECTORY nf_cli
+set_property(SOURCE ${PROJECT_SOURCE_DIR}/src/util/prefix.c TARGET_DIRECTORY nf_util
              PROPERTY COMPILE_DEFINITIONS NF_LIBDIR_FROM_BINDIR="${libraries}")
 
 foreach(file sitecustomize.py _netfold_import_hook.py)

@@ -7,6 +7,7 @@
 #include "agg/dataplane.h"
 #include "inference/server/server.h"
 #include "session/reconnect.h"
+#include "util/arena.h"
 
 struct nf_lease;
 

@@ -37,11 +37,12 @@ static bool fail_with(const struct nf_rpc *rpc, struct nf_error why, struct nf_e
 }
 
 bool nf_rpc_open(struct nf_rpc *rpc, const char *kind, const struct nf_endpoint *endpoint,
-                 const struct nf_key *key, nf_time patience, struct nf_error *error)
+                 const struct nf_key *key, struct nf_ports ports, nf_time patience,
+                 struct nf_error *error)
 {
     *rpc = (struct nf_rpc){
         .handler = {handle},
-        .dialer = nf_dialer_make(nf_loop_create(error), key, (struct nf_ports){0}, &rpc->handler),
+        .dialer = nf_dialer_make(nf_loop_create(error), key, ports, &rpc->handler),
         .server = {&rpc->dialer.io, *endpoint, patience},
     };
     snprintf(rpc->server.name, sizeof rpc->server.name, "%s %s", kind, endpoint->name);

@@ -17,7 +17,8 @@ struct nf_rpc {
 /* Tries the endpoint's addresses in turn, each for `patience`. `kind` is what errors call it, such
  * as "controller". Close the RPC even if this fails. */
 bool nf_rpc_open(struct nf_rpc *rpc, const char *kind, const struct nf_endpoint *endpoint,
-                 const struct nf_key *key, nf_time patience, struct nf_error *error);
+                 const struct nf_key *key, struct nf_ports ports, nf_time patience,
+                 struct nf_error *error);
 
 /* Returns the reply if its type is `answer`. It lasts until the next call. */
 const struct nf_message *nf_rpc_call(struct nf_rpc *rpc, const struct nf_message *request,

@@ -1,34 +1,52 @@
-#include "channel/message.h"
+#include "tools/doctor/doctor.h"
 #include "cli/cli.h"
-#include "cli/examination.h"
+#include "session/json.h"
 
 #include <stdio.h>
-#include <string.h>
 
-static void print_finding(const json_t *finding)
+static const char *const severity_names[] = {"ok", "warning", "problem"};
+
+static void print_finding(const struct nf_finding *finding)
 {
-    printf("%-8s %-9s %s\n", nf_message_text(finding, "result"), nf_message_text(finding, "check"),
-           nf_cli_printable(nf_message_text(finding, "finding")).message);
-    if (json_object_get(finding, "advice"))
-        printf("%18s -> %s\n", "", nf_cli_printable(nf_message_text(finding, "advice")).message);
+    printf("%-8s %-9s %s\n", severity_names[finding->severity], finding->check,
+           nf_cli_printable(finding->text).message);
+    if (finding->advice)
+        printf("%18s -> %s\n", "", nf_cli_printable(finding->advice).message);
+}
+
+static void print_json(const nf_findings *findings, bool healthy)
+{
+    json_t *checks = json_array();
+
+    for (uint32_t i = 0; i < findings->count; i++) {
+        const struct nf_finding *finding = &findings->at[i];
+
+        json_array_append_new(checks,
+                              json_pack("{ss ss so so*}", "check", finding->check, "result",
+                                        severity_names[finding->severity], "finding",
+                                        nf_json_text(finding->text), "advice",
+                                        finding->advice ? nf_json_text(finding->advice) : NULL));
+    }
+    nf_cli_print_json(json_pack("{si sb so}", "version", 1, "ok", healthy, "checks", checks));
 }
 
 static int run(int argc, char **argv)
 {
     bool json = false;
     bool healthy = true;
+    struct nf_arena arena = {0};
     const struct nf_option options[] = {NF_JSON_OPTION(json), {0}};
 
     nf_cli_parse(&nf_command_doctor, options, argc, argv, &(struct nf_arguments){0});
-    json_t *findings = nf_examine();
-    for (size_t i = 0; i < json_array_size(findings); i++) {
-        healthy &= strcmp(nf_message_text(json_array_get(findings, i), "result"), "problem") != 0;
+    nf_findings findings = nf_doctor_run(&arena);
+    for (uint32_t i = 0; i < findings.count; i++) {
+        healthy &= findings.at[i].severity != NF_SEVERITY_PROBLEM;
         if (!json)
-            print_finding(json_array_get(findings, i));
+            print_finding(&findings.at[i]);
     }
     if (json)
-        nf_cli_print_json(json_pack("{si sb sO}", "version", 1, "ok", healthy, "checks", findings));
-    json_decref(findings);
+        print_json(&findings, healthy);
+    nf_arena_free(&arena);
     return healthy ? NF_EXIT_OK : NF_EXIT_FAILURE;
 }
 

@@ -1,10 +1,10 @@
 /* netfold exec: sets the environment that switches netfold in, and becomes the command. */
 #include "base/variables.h"
 #include "cli/cli.h"
-#include "cli/nccl_settings.h"
-#include "cli/prefix.h"
 #include "tools/lab/children.h"
 #include "util/arena.h"
+#include "util/nccl_settings.h"
+#include "util/prefix.h"
 
 #include <limits.h>
 #include <stdlib.h>

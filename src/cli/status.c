@@ -1,41 +1,26 @@
-#include "cli/status.h"
-
+#include "tools/doctor/status.h"
 #include "base/units.h"
 #include "base/variables.h"
-#include "channel/call.h"
 #include "cli/cli.h"
 
 #include <inttypes.h>
 #include <stdio.h>
 
-json_t *nf_status_fetch(struct nf_hub *hub, const struct nf_endpoint *controller,
-                        const struct nf_key *key, struct nf_address *address,
-                        struct nf_error *error)
+static uint64_t count_of(const json_t *entry, const char *key)
 {
-    struct nf_link link = {0};
-    json_t *reply = NULL;
-
-    snprintf(link.name, sizeof link.name, "controller %s", controller->name);
-    if (nf_call_dial(hub, &link, controller, key, NF_CLI_PATIENCE, error)) {
-        *address = *nf_channel_peer(link.channel);
-        reply = nf_call(hub, &link, json_pack("{ss}", "type", "status"), "state", NF_CLI_PATIENCE,
-                        error);
-    }
-    nf_link_close(&link);
-    json_object_del(reply, "type");
-    return reply;
+    return (uint64_t)json_integer_value(json_object_get(entry, key));
 }
 
 static struct nf_error text_of(const json_t *entry, const char *key)
 {
-    const char *text = nf_message_text(entry, key);
+    const char *text = json_string_value(json_object_get(entry, key));
 
-    return nf_cli_printable(text[0] ? text : "-");
+    return nf_cli_printable(text && text[0] ? text : "-");
 }
 
 static struct nf_quantity_text rate_of(const json_t *entry, const char *key)
 {
-    uint64_t rate = nf_message_count(entry, key);
+    uint64_t rate = count_of(entry, key);
 
     return rate > 0 ? nf_show_rate((double)rate) : (struct nf_quantity_text){"-"};
 }
@@ -54,7 +39,7 @@ static void print_aggregators(const json_t *list)
 
         if (json_object_get(entry, "regions"))
             snprintf(regions, sizeof regions, "%" PRIu64 "/%" PRIu64,
-                     nf_message_count(entry, "regions_taken"), nf_message_count(entry, "regions"));
+                     count_of(entry, "regions_taken"), count_of(entry, "regions"));
         printf("%-24s %-9s %-16s %9s %14s\n", text_of(entry, "address").message,
                text_of(entry, "state").message, text_of(entry, "node").message, regions,
                rate_of(entry, "folded_bps").text);
@@ -72,16 +57,16 @@ static void print_jobs(const json_t *list)
         printf("\n%-24s %-12s %5s %6s %4s %14s %9s  %s\n", "JOB", "TENANT", "RANKS", "WEIGHT",
                "AGGS", "RATE", "FAILOVERS", "STATE");
     json_array_foreach (list, index, entry) {
-        bool explained = nf_message_text(entry, "why")[0];
+        bool explained = json_is_string(json_object_get(entry, "why"));
 
-        printf(
-            "%-24s %-12s %5" PRIu64 " %6g %4zu %14s %9" PRIu64 "  %s%s%s\n",
-            text_of(entry, "name").message, text_of(entry, "tenant").message,
-            nf_message_count(entry, "ranks"), json_number_value(json_object_get(entry, "weight")),
-            json_array_size(json_object_get(entry, "aggregators")), rate_of(entry, "rate_bps").text,
-            nf_message_count(json_object_get(entry, "counters"), "failovers"),
-            text_of(entry, "state").message, explained ? ": " : "",
-            explained ? text_of(entry, "why").message : "");
+        printf("%-24s %-12s %5" PRIu64 " %6g %4zu %14s %9" PRIu64 "  %s%s%s\n",
+               text_of(entry, "name").message, text_of(entry, "tenant").message,
+               count_of(entry, "ranks"), json_number_value(json_object_get(entry, "weight")),
+               json_array_size(json_object_get(entry, "aggregators")),
+               rate_of(entry, "rate_bps").text,
+               count_of(json_object_get(entry, "counters"), "failovers"),
+               text_of(entry, "state").message, explained ? ": " : "",
+               explained ? text_of(entry, "why").message : "");
     }
 }
 
@@ -92,12 +77,12 @@ static void print_tenants(const json_t *list)
 
     json_array_foreach (list, index, entry) {
         printf("%sTenant %s has %s", index == 0 ? "\n" : "", text_of(entry, "name").message,
-               nf_spell_size(nf_message_count(entry, "memory_bytes")).text);
+               nf_spell_size(count_of(entry, "memory_bytes")).text);
         if (json_is_integer(json_object_get(entry, "memory_quota_bytes")))
-            printf(" of %s", nf_spell_size(nf_message_count(entry, "memory_quota_bytes")).text);
-        printf(" on aggregators, for %" PRIu64, nf_message_count(entry, "jobs"));
+            printf(" of %s", nf_spell_size(count_of(entry, "memory_quota_bytes")).text);
+        printf(" on aggregators, for %" PRIu64, count_of(entry, "jobs"));
         if (json_is_integer(json_object_get(entry, "jobs_quota")))
-            printf(" of %" PRIu64, nf_message_count(entry, "jobs_quota"));
+            printf(" of %" PRIu64, count_of(entry, "jobs_quota"));
         printf(" jobs.\n");
     }
 }
@@ -122,9 +107,7 @@ static int run(int argc, char **argv)
         nf_cli_read_endpoint(&nf_command_status, "--controller", controller, NF_CONTROLLER_PORT);
     if (!nf_key_load(&key, nf_variable("NETFOLD_KEY_FILE"), &error))
         return nf_cli_fail(error.message);
-    struct nf_hub *hub = nf_hub_create((struct nf_ports){0}, &error);
-    json_t *state = hub ? nf_status_fetch(hub, &endpoint, &key, &address, &error) : NULL;
-    nf_hub_destroy(hub);
+    json_t *state = nf_status_fetch(&endpoint, &key, (struct nf_ports){0}, &address, &error);
     if (!state)
         return nf_cli_fail(error.message);
     if (json) {

@@ -1,6 +1,6 @@
 netfold_layer(transport
   USES nf_net
-  SOURCES doorbell.c rx_queue.c shm.c shm_ring.c shm_segment.c shm_setup.c sounding.c transports.c
+  SOURCES doorbell.c rx_queue.c shm.c shm_ring.c shm_segment.c shm_setup.c transports.c
           tx_queue.c udp.c udp_socket.c)
 
 # Linux's numbers for socket options that RHEL 8's headers lack.

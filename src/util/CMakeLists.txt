@@ -1,3 +1,4 @@
 netfold_layer(util
   USES nf_base
-  SOURCES arena.c csv.c file.c filter.c library.c meter.c output.c svg.c)
+  SOURCES arena.c csv.c file.c filter.c library.c meter.c nccl_settings.c output.c prefix.c
+          svg.c)

@@ -1,6 +1,6 @@
 /* The files that `netfold exec` switches in, which lie in the prefix of this program. */
-#ifndef NF_CLI_PREFIX_H
-#define NF_CLI_PREFIX_H
+#ifndef NF_UTIL_PREFIX_H
+#define NF_UTIL_PREFIX_H
 
 #include "base/error.h"
 #include "util/arena.h"

@@ -1,4 +1,4 @@
-#include "cli/prefix.h"
+#include "util/prefix.h"
 
 #include "base/numbers.h"
 

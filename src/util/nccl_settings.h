@@ -1,6 +1,6 @@
 /* What the user and the system have told NCCL. */
-#ifndef NF_CLI_NCCL_SETTINGS_H
-#define NF_CLI_NCCL_SETTINGS_H
+#ifndef NF_UTIL_NCCL_SETTINGS_H
+#define NF_UTIL_NCCL_SETTINGS_H
 
 #include "util/arena.h"
 

@@ -1,9 +1,9 @@
-#include "cli/nccl_settings.h"
+#include "util/nccl_settings.h"
 
 #include "base/numbers.h"
 #include "base/text.h"
 #include "base/variables.h"
-#include "cli/prefix.h"
+#include "util/prefix.h"
 
 #include <dlfcn.h>
 #include <stdlib.h>

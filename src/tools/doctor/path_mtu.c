@@ -1,0 +1,65 @@
+#include "tools/doctor/path_mtu.h"
+
+#include "base/clock.h"
+#include "session/pmtud.h"
+
+#define TIMEOUT (2 * NF_SECOND)
+
+struct discovery {
+    struct nf_receiver receiver;
+    struct nf_transports *transports;
+    struct nf_header hello;
+    struct nf_pmtud pmtud;
+};
+
+static enum nf_verdict receive(struct nf_receiver *receiver, const struct nf_packet *packet,
+                               const struct nf_route *from)
+{
+    struct discovery *discovery = NF_CONTAINER(receiver, struct discovery, receiver);
+
+    (void)from;
+    if (packet->header.kind != NF_ECHO || packet->header.token != discovery->hello.token)
+        return NF_STALE;
+    nf_pmtud_add_echo(&discovery->pmtud, packet->length);
+    return NF_ACCEPTED;
+}
+
+/* Each hello is flushed alone, because a link may drop a whole GSO batch for its longest packet. */
+static void send_round(struct discovery *discovery, bool is_first)
+{
+    static const char zeros[NF_BLOCK_MAX];
+    struct nf_sink *sink = &discovery->transports->sink;
+    struct nf_route route = {discovery->pmtud.remote};
+    uint32_t sizes[NF_PROBE_SIZES_MAX];
+    uint32_t count = nf_pmtud_sizes(&discovery->pmtud, is_first, sizes);
+
+    for (uint32_t i = 0; i < count; i++) {
+        sink->send(sink, &(struct nf_send){&route, &discovery->hello, zeros, sizes[i], 1});
+        nf_transports_flush(discovery->transports);
+    }
+}
+
+uint32_t nf_discover_path_mtu(struct nf_transports *transports, struct nf_address remote,
+                              uint64_t token, uint32_t ceiling)
+{
+    struct discovery discovery = {
+        .receiver = {receive},
+        .transports = transports,
+        .hello = {token, .version = NF_PROTOCOL_VERSION, .kind = NF_HELLO},
+        .pmtud = {remote, ceiling},
+    };
+    nf_time deadline = nf_now() + TIMEOUT;
+    nf_time interval = NF_PMTUD_FIRST_INTERVAL;
+    nf_time round_at = 0;
+
+    while (!nf_pmtud_has_settled(&discovery.pmtud) && nf_now() < deadline) {
+        if (nf_now() >= round_at) {
+            send_round(&discovery, round_at == 0);
+            round_at = nf_now() + interval;
+            interval = nf_min(2 * interval, NF_PMTUD_LAST_INTERVAL);
+        }
+        nf_transports_poll(transports, nf_poller_wait(&transports->poller, round_at),
+                           &discovery.receiver);
+    }
+    return discovery.pmtud.found.block;
+}

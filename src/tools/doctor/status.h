@@ -1,0 +1,16 @@
+/* Asks a controller for its state, for `netfold status` and `netfold doctor`. */
+#ifndef NF_TOOLS_DOCTOR_STATUS_H
+#define NF_TOOLS_DOCTOR_STATUS_H
+
+#include "channel/rpc.h"
+
+#include <jansson.h>
+
+/* How long a command waits for a daemon. */
+#define NF_COMMAND_TIMEOUT (5 * NF_SECOND)
+
+/* Returns the state for json_decref(), or NULL. `address` gets the address that has answered. */
+json_t *nf_status_fetch(const struct nf_endpoint *controller, const struct nf_key *key,
+                        struct nf_ports ports, struct nf_address *address, struct nf_error *error);
+
+#endif
