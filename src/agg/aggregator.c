@@ -3,7 +3,7 @@
 #include "agg/metrics.h"
 #include "agg/registration.h"
 #include "base/clock.h"
-#include "daemon/journal.h"
+#include "daemon/event_log.h"
 
 #include <signal.h>
 #include <stdlib.h>
@@ -61,7 +61,7 @@ static void signalled(struct nf_daemon *daemon, int signal)
         nf_daemon_stop(daemon);
         return;
     }
-    nf_journal(NF_INFO, "draining", "{so}", "jobs", nf_json_count(agg->admission.jobs));
+    nf_log_event(NF_INFO, "draining", "{so}", "jobs", nf_json_count(agg->admission.jobs));
     agg->drain_deadline = nf_now() + agg->config.drain_time;
     nf_admission_drain(&agg->admission);
 }
@@ -131,10 +131,10 @@ void nf_agg_announce(const struct nf_agg *agg)
     const struct nf_xdp_interface *interface = NULL;
 
     for (uint32_t i = 0; (interface = nf_xdp_interface(agg->admission.xdp, i)); i++)
-        nf_journal(NF_INFO, "attached", "{so ss}", "interface", nf_json_text(interface->name),
-                   "xdp", interface->native ? "native" : "generic");
+        nf_log_event(NF_INFO, "attached", "{so ss}", "interface", nf_json_text(interface->name),
+                     "xdp", interface->native ? "native" : "generic");
     if (agg->config.serving.is_photonic)
-        nf_journal(NF_WARNING, "answers come from a numerical model of optical hardware", "{}");
+        nf_log_event(NF_WARNING, "answers come from a numerical model of optical hardware", "{}");
 }
 
 void nf_agg_register(struct nf_agg *agg)
@@ -146,7 +146,7 @@ void nf_agg_register(struct nf_agg *agg)
 void nf_agg_run(struct nf_agg *agg)
 {
     nf_daemon_run(&agg->daemon);
-    nf_journal(NF_INFO, "stopped", "{so}", "jobs", nf_json_count(agg->admission.jobs));
+    nf_log_event(NF_INFO, "stopped", "{so}", "jobs", nf_json_count(agg->admission.jobs));
 }
 
 void nf_agg_destroy(struct nf_agg *agg)

@@ -2,7 +2,7 @@
 
 #include "base/clock.h"
 #include "base/variables.h"
-#include "daemon/journal.h"
+#include "daemon/event_log.h"
 #include "net/interface.h"
 
 #include <stdlib.h>
@@ -91,17 +91,17 @@ static void count_link(struct nf_registration *registration, const struct nf_wat
 static void note_loss(struct nf_registration *registration)
 {
     if (registration->state != NF_UNREGISTERED)
-        nf_journal(NF_WARNING, "not registered", "{so so}", "controller",
-                   nf_json_text(registration->controller.endpoint.name), "why",
-                   nf_json_text(registration->controller.why.message));
+        nf_log_event(NF_WARNING, "not registered", "{so so}", "controller",
+                     nf_json_text(registration->controller.endpoint.name), "why",
+                     nf_json_text(registration->controller.why.message));
     registration->state = NF_UNREGISTERED;
 }
 
 static void note_answer(struct nf_registration *registration)
 {
     if (registration->state != NF_REGISTERED)
-        nf_journal(NF_INFO, "registered", "{so}", "controller",
-                   nf_json_text(registration->controller.endpoint.name));
+        nf_log_event(NF_INFO, "registered", "{so}", "controller",
+                     nf_json_text(registration->controller.endpoint.name));
     registration->state = NF_REGISTERED;
 }
 
@@ -115,7 +115,7 @@ static void take_message(struct nf_registration *registration, const struct nf_m
     } else if (message->type == NF_MSG_AUTHORIZATION) {
         nf_admission_authorize(registration->admission, &message->authorization);
     } else if (message->type == NF_MSG_CLOSE) {
-        nf_journal(NF_INFO, "controller stopped", "{}");
+        nf_log_event(NF_INFO, "controller stopped", "{}");
         registration->state = NF_UNREGISTERED;
     } else {
         struct nf_error why = nf_message_unexpected(message);

@@ -2,7 +2,7 @@
 
 #include "base/units.h"
 #include "base/variables.h"
-#include "daemon/journal.h"
+#include "daemon/event_log.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -53,16 +53,16 @@ void nf_daemon_configure(const struct nf_command *command, struct nf_daemon_flag
         exit(nf_cli_misuse(command, error.message));
     if (!load_keys(&config->ring, flags.also_key, &error))
         exit(nf_cli_fail(error.message));
-    nf_journal_start(json);
+    nf_event_log_start(json);
 }
 
 void nf_daemon_announce(const struct nf_command *command, const struct nf_daemon_config *config)
 {
     const struct nf_key *keys = config->ring.keys;
 
-    nf_journal(NF_INFO, "listening", "{ss ss so* ss ss*}", "daemon", command->name, "address",
-               nf_address_format(&config->listen).text, "http",
-               config->has_http ? nf_json_address(&config->http) : NULL, "key",
-               keys[0].name[0] ? keys[0].name : "none", "also_key",
-               keys[1].name[0] ? keys[1].name : NULL);
+    nf_log_event(NF_INFO, "listening", "{ss ss so* ss ss*}", "daemon", command->name, "address",
+                 nf_address_format(&config->listen).text, "http",
+                 config->has_http ? nf_json_address(&config->http) : NULL, "key",
+                 keys[0].name[0] ? keys[0].name : "none", "also_key",
+                 keys[1].name[0] ? keys[1].name : NULL);
 }

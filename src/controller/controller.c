@@ -6,7 +6,7 @@
 #include "controller/routes.h"
 #include "controller/switching.h"
 #include "controller/view.h"
-#include "daemon/journal.h"
+#include "daemon/event_log.h"
 #include "planning/planner/planner.h"
 
 #include <signal.h>
@@ -89,9 +89,9 @@ static void reload(struct nf_controller *controller)
         nf_registry_refresh(controller);
         nf_jobs_refresh(controller);
         controller->changed = controller->planning.due = true;
-        nf_journal(NF_INFO, "reloaded", "{}");
+        nf_log_event(NF_INFO, "reloaded", "{}");
     } else {
-        nf_journal(NF_WARNING, "not reloaded", "{so}", "why", nf_json_text(error.message));
+        nf_log_event(NF_WARNING, "not reloaded", "{so}", "why", nf_json_text(error.message));
     }
 }
 
@@ -158,7 +158,7 @@ void nf_controller_run(struct nf_controller *controller)
 {
     nf_daemon_turn(&controller->daemon);
     nf_daemon_run(&controller->daemon);
-    nf_journal(NF_INFO, "stopped", "{}");
+    nf_log_event(NF_INFO, "stopped", "{}");
 }
 
 void nf_controller_destroy(struct nf_controller *controller)

@@ -1,7 +1,7 @@
 #include "controller/jobs.h"
 
 #include "base/clock.h"
-#include "daemon/journal.h"
+#include "daemon/event_log.h"
 
 #include <math.h>
 #include <stdio.h>
@@ -77,8 +77,8 @@ static void remove_job(struct nf_admitted *job, const char *why, const struct nf
         link = &(*link)->next;
     *link = job->next;
     if (why)
-        nf_journal(NF_INFO, "job gone", "{ss so so}", "id", job->id, "name",
-                   nf_json_text(job->request.name), "why", nf_json_text(why));
+        nf_log_event(NF_INFO, "job gone", "{ss so so}", "id", job->id, "name",
+                     nf_json_text(job->request.name), "why", nf_json_text(why));
     if (refusal)
         nf_channel_send(job->channel, NF_MESSAGE(REFUSAL, .refusal = {*refusal}));
     nf_channel_close(job->channel);
@@ -299,9 +299,9 @@ void nf_jobs_add(struct nf_controller *controller, struct nf_channel *channel,
     controller->admitted++;
     nf_channel_adopt(channel, &job->handler);
     nf_channel_trust(channel);
-    nf_journal(NF_INFO, "job admitted", "{ss so ss si sf}", "id", job->id, "name",
-               nf_json_text(job->request.name), "tenant", job->tenant.text, "ranks",
-               (int)job->request.size, "weight", nf_job_weight(job));
+    nf_log_event(NF_INFO, "job admitted", "{ss so ss si sf}", "id", job->id, "name",
+                 nf_json_text(job->request.name), "tenant", job->tenant.text, "ranks",
+                 (int)job->request.size, "weight", nf_job_weight(job));
 }
 
 void nf_jobs_refresh(struct nf_controller *controller)

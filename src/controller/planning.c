@@ -7,7 +7,7 @@
 #include "controller/registry.h"
 #include "controller/solver.h"
 #include "controller/switching.h"
-#include "daemon/journal.h"
+#include "daemon/event_log.h"
 
 #include <errno.h>
 #include <string.h>
@@ -101,15 +101,15 @@ static void apply(struct nf_controller *controller, const struct nf_solution *so
         else if (!adopt(job, &solved->fresh, solved->why))
             controller->planning.due = true;
     }
-    nf_journal(NF_INFO, "planned", "{si sf sb}", "jobs", (int)solution->jobs.count, "gain",
-               solution->gain, "moves", moves);
+    nf_log_event(NF_INFO, "planned", "{si sf sb}", "jobs", (int)solution->jobs.count, "gain",
+                 solution->gain, "moves", moves);
 }
 
 static void give_up(struct nf_controller *controller, const char *why)
 {
     controller->planning.broken = true;
     controller->planning.again_at = nf_now() + RESPLIT_INTERVAL;
-    nf_journal(NF_WARNING, "cannot plan", "{so}", "why", nf_json_text(why));
+    nf_log_event(NF_WARNING, "cannot plan", "{so}", "why", nf_json_text(why));
 }
 
 static void take_solution(struct nf_controller *controller, const void *result)

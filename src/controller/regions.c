@@ -3,7 +3,7 @@
 #include "base/clock.h"
 #include "controller/jobs.h"
 #include "controller/registry.h"
-#include "daemon/journal.h"
+#include "daemon/event_log.h"
 
 #include <stdio.h>
 #include <string.h>
@@ -171,7 +171,7 @@ void nf_regions_assign(struct nf_admitted *job, const struct nf_placement *place
     job->assigned_at = nf_now();
     hold_assigned(job);
     nf_channel_send(job->channel, message);
-    nf_journal(NF_INFO, "job assigned", "{ss si si ss*}", "id", job->id, "aggregators",
-               (int)placement->aggregators_count, "trees", (int)placement->trees, "why",
-               message->assign.why[0] ? message->assign.why : NULL);
+    nf_log_event(NF_INFO, "job assigned", "{ss si si ss*}", "id", job->id, "aggregators",
+                 (int)placement->aggregators_count, "trees", (int)placement->trees, "why",
+                 message->assign.why[0] ? message->assign.why : NULL);
 }

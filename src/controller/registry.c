@@ -2,7 +2,7 @@
 
 #include "base/clock.h"
 #include "controller/jobs.h"
-#include "daemon/journal.h"
+#include "daemon/event_log.h"
 
 #include <stdio.h>
 #include <stdlib.h>
@@ -51,8 +51,8 @@ static void remove_aggregator(struct nf_registered *aggregator, const char *why)
     struct nf_registered **link = &controller->aggregators;
 
     if (why)
-        nf_journal(aggregator->draining ? NF_INFO : NF_WARNING, "aggregator gone", "{ss so}",
-                   "address", nf_registered_name(aggregator).text, "why", nf_json_text(why));
+        nf_log_event(aggregator->draining ? NF_INFO : NF_WARNING, "aggregator gone", "{ss so}",
+                     "address", nf_registered_name(aggregator).text, "why", nf_json_text(why));
     while (*link != aggregator)
         link = &(*link)->next;
     *link = aggregator->next;
@@ -141,8 +141,8 @@ static void take_leases(struct nf_registered *aggregator, const struct nf_messag
     if (leases->holders_count > 0)
         qsort(leases->holders, leases->holders_count, sizeof *leases->holders, by_job_and_key);
     if (leases->draining && !aggregator->draining)
-        nf_journal(NF_INFO, "aggregator draining", "{ss}", "address",
-                   nf_registered_name(aggregator).text);
+        nf_log_event(NF_INFO, "aggregator draining", "{ss}", "address",
+                     nf_registered_name(aggregator).text);
     controller->planning.due |= leases->draining != aggregator->draining || !aggregator->leases ||
                                 has_ended_any(nf_registered_leases(aggregator), leases);
     controller->changed = true;
@@ -246,9 +246,9 @@ static void locate(struct nf_registered *aggregator)
     aggregator->node = nf_map_find(map, &aggregator->location);
     if (map->topology &&
         (aggregator->node == NF_NONE || !map->topology->nodes.at[aggregator->node].aggregates))
-        nf_journal(NF_WARNING,
-                   "aggregator matches no node with agg, and serves only jobs without a plan",
-                   "{ss}", "address", nf_registered_name(aggregator).text);
+        nf_log_event(NF_WARNING,
+                     "aggregator matches no node with agg, and serves only jobs without a plan",
+                     "{ss}", "address", nf_registered_name(aggregator).text);
 }
 
 static bool check_request(const struct nf_channel *channel, const struct nf_announce *request,
@@ -308,12 +308,12 @@ void nf_registry_add(struct nf_controller *controller, struct nf_channel *channe
     nf_channel_trust(channel);
     locate(aggregator);
     start_watching(aggregator);
-    nf_journal(NF_INFO, "aggregator registered", "{ss ss* so}", "address",
-               nf_registered_name(aggregator).text, "node",
-               aggregator->node == NF_NONE
-                   ? NULL
-                   : nf_topo_name(controller->map.topology, aggregator->node),
-               "regions", nf_json_count(aggregator->regions));
+    nf_log_event(NF_INFO, "aggregator registered", "{ss ss* so}", "address",
+                 nf_registered_name(aggregator).text, "node",
+                 aggregator->node == NF_NONE
+                     ? NULL
+                     : nf_topo_name(controller->map.topology, aggregator->node),
+                 "regions", nf_json_count(aggregator->regions));
 }
 
 void nf_registry_refresh(struct nf_controller *controller)

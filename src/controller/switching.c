@@ -4,7 +4,7 @@
 #include "controller/jobs.h"
 #include "controller/placement.h"
 #include "controller/registry.h"
-#include "daemon/journal.h"
+#include "daemon/event_log.h"
 #include "planning/optics/joint.h"
 
 #include <string.h>
@@ -44,8 +44,8 @@ bool nf_switching_check(const struct nf_controller *controller, const struct nf_
         return nf_fail(error, NETFOLD_ERR_INVALID,
                        "--ocs and --dry-run need a topology with optical ports");
     if (!has_switch(controller) && topology && nf_topo_is_optical(topology))
-        nf_journal(NF_WARNING, "no circuit switch", "{ss}", "why",
-                   "without --ocs, the optical ports are not used");
+        nf_log_event(NF_WARNING, "no circuit switch", "{ss}", "why",
+                     "without --ocs, the optical ports are not used");
     bool ok = !has_switch(controller) || nf_crossbar_make(&crossbar, topology, 0, 0, &arena, error);
     nf_arena_free(&arena);
     return ok;
@@ -191,7 +191,7 @@ static void note_failure(struct nf_switching *switching, const char *why, nf_tim
     switching->allowed_at = now + switching->backoff;
     switching->look_at = now + nf_min(switching->backoff, LOOK_INTERVAL);
     switching->due = true;
-    nf_journal(NF_WARNING, "switch failed", "{so}", "why", nf_json_text(why));
+    nf_log_event(NF_WARNING, "switch failed", "{so}", "why", nf_json_text(why));
 }
 
 #define ARE_LISTS_EQUAL(a, b)  \
@@ -204,8 +204,8 @@ static void take_reserved(struct nf_switching *switching, const nf_numbers *rese
     if (ARE_LISTS_EQUAL(*reserved, switching->reserved))
         return;
     if (reserved->count > 0)
-        nf_journal(NF_WARNING, "ports connected outside the topology", "{si}", "ports",
-                   (int)reserved->count);
+        nf_log_event(NF_WARNING, "ports connected outside the topology", "{si}", "ports",
+                     (int)reserved->count);
     NF_COPY_LIST(&switching->arena, switching->reserved, *reserved);
     switching->due = true;
 }
@@ -214,7 +214,7 @@ static void take_lit(struct nf_switching *switching, const nf_circuits *lit)
 {
     if (switching->is_lit_known && ARE_LISTS_EQUAL(*lit, switching->lit))
         return;
-    nf_journal(NF_INFO, "circuits", "{si}", "lit", (int)lit->count);
+    nf_log_event(NF_INFO, "circuits", "{si}", "lit", (int)lit->count);
     NF_COPY_LIST(&switching->arena, switching->lit, *lit);
     switching->is_lit_known = true;
     switching->due |= !is_changing(switching);
@@ -310,9 +310,9 @@ static void take_proposal(struct nf_controller *controller, const void *result)
     const nf_circuits *wanted = &proposal->circuits;
     nf_circuits staying = nf_circuits_shared(lit, wanted, &arena);
     if (staying.count < wanted->count) {
-        nf_journal(NF_INFO, "reconfiguring", "{si si}", "made",
-                   (int)(wanted->count - staying.count), "removed",
-                   (int)(lit->count - staying.count));
+        nf_log_event(NF_INFO, "reconfiguring", "{si si}", "made",
+                     (int)(wanted->count - staying.count), "removed",
+                     (int)(lit->count - staying.count));
         NF_COPY_LIST(&switching->arena, switching->wanted, *wanted);
         rewire(controller, &staying);
         for (struct nf_admitted *job = controller->jobs; job; job = job->next)

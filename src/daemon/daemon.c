@@ -1,7 +1,7 @@
 #include "daemon/daemon.h"
 
 #include "base/clock.h"
-#include "daemon/journal.h"
+#include "daemon/event_log.h"
 
 #include <malloc.h>
 #include <signal.h>
@@ -39,8 +39,8 @@ static void note_failure(struct nf_acceptor *acceptor, const struct nf_address *
     if ((peer && server->refused_at != now) || now <= daemon->logged_at + LOG_INTERVAL)
         return;
     daemon->logged_at = now;
-    nf_journal(NF_WARNING, "peer refused", "{so}", "why",
-               nf_json_text(peer ? server->refusal.message : why->message));
+    nf_log_event(NF_WARNING, "peer refused", "{so}", "why",
+                 nf_json_text(peer ? server->refusal.message : why->message));
 }
 
 bool nf_daemon_answer_heartbeat(struct nf_channel *channel, const struct nf_message *message)

@@ -1,8 +1,8 @@
 #include "inference/server/registry.h"
 
 #include "base/thread.h"
+#include "daemon/event_log.h"
 #include "session/json.h"
-#include "daemon/journal.h"
 
 #include <inttypes.h>
 #include <openssl/evp.h>
@@ -131,11 +131,11 @@ static void reload(const struct nf_model_registry *registry, struct nf_served *s
         served->fingerprint = version->fingerprint;
         discard(atomic_exchange(&served->fresh, version));
         served->reloads++;
-        nf_journal(NF_INFO, "model reloaded", "{ss}", "model", served->name);
+        nf_log_event(NF_INFO, "model reloaded", "{ss}", "model", served->name);
     } else {
         served->failed_reloads++;
-        nf_journal(NF_WARNING, "model kept", "{ss so}", "model", served->name, "why",
-                   nf_json_text(error.message));
+        nf_log_event(NF_WARNING, "model kept", "{ss so}", "model", served->name, "why",
+                     nf_json_text(error.message));
     }
 }
 

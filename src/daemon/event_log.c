@@ -1,4 +1,4 @@
-#include "daemon/journal.h"
+#include "daemon/event_log.h"
 
 #include <stdio.h>
 #include <stdlib.h>
@@ -12,7 +12,7 @@
 static enum nf_level least = NF_WARNING;
 static bool as_json;
 
-void nf_journal_start(bool json)
+void nf_event_log_start(bool json)
 {
     least = NF_INFO;
     as_json = json;
@@ -47,7 +47,7 @@ static void write_logfmt(json_t *entry, FILE *line)
     }
 }
 
-void nf_journal(enum nf_level level, const char *message, const char *fields, ...)
+void nf_log_event(enum nf_level level, const char *message, const char *fields, ...)
 {
     char *text = NULL;
     size_t size = 0;

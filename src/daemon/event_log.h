@@ -1,6 +1,6 @@
 /* The daemons' log: a line on standard error for each event, in logfmt or JSON. */
-#ifndef NF_DAEMON_JOURNAL_H
-#define NF_DAEMON_JOURNAL_H
+#ifndef NF_DAEMON_EVENT_LOG_H
+#define NF_DAEMON_EVENT_LOG_H
 
 #include "session/json.h"
 
@@ -10,10 +10,10 @@ enum nf_level {
 };
 
 /* Until this is called, only warnings are written. */
-void nf_journal_start(bool json);
+void nf_event_log_start(bool json);
 
 /* The message is the same for every event of its kind. `fields` and what follows are json_pack()'s,
  * for an object. Texts must be UTF-8, and are escaped. */
-void nf_journal(enum nf_level level, const char *message, const char *fields, ...);
+void nf_log_event(enum nf_level level, const char *message, const char *fields, ...);
 
 #endif
