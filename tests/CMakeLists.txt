@@ -1,9 +1,14 @@
 pkg_check_modules(CMOCKA REQUIRED IMPORTED_TARGET cmocka)
 
+add_library(test_support STATIC support/control.c)
+target_include_directories(test_support PUBLIC .)
+target_link_libraries(test_support PUBLIC nf_channel nf_util)
+
 set(unit_tests
   agg/test_xdp.c
   base/test_readers.c
-  channel/test_stream.c
+  channel/test_connection.c
+  channel/test_multiplexing.c
   client/test_api.c
   client/test_api_joining.c
   client/test_api_sparse.c
@@ -20,6 +25,8 @@ set(unit_tests
   proto/test_rank.c
   reduce/test_kernels.c
   reduce/test_precision.c
+  session/test_codec.c
+  session/test_messages_page.c
   tools/test_sim.c
   transport/test_shm.c
   transport/test_udp.c
@@ -28,19 +35,21 @@ foreach(source ${unit_tests})
   cmake_path(GET source STEM name)
   add_executable(${name} unit/${source})
   target_include_directories(${name} PRIVATE unit)
-  target_link_libraries(${name} PRIVATE nf_apps nf_lab nf_sim nf_planner PkgConfig::CMOCKA m)
+  target_link_libraries(${name} PRIVATE test_support nf_apps nf_lab nf_sim nf_planner PkgConfig::CMOCKA m)
   set_target_properties(${name} PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
   add_test(NAME ${name} COMMAND ${name})
   set_tests_properties(${name} PROPERTIES TIMEOUT 600)
 endforeach()
+target_compile_definitions(test_messages_page PRIVATE PAGE="${PROJECT_SOURCE_DIR}/docs/messages.md")
+target_link_options(test_codec PRIVATE -Wl,--wrap=malloc,--wrap=calloc)
 
 if(NOT XXHASH_FOUND)
   message(STATUS "Left out the fuzzer, for want of libxxhash")
   return()
 endif()
-add_executable(fuzzer fuzz/files.c fuzz/hub.c fuzz/main.c fuzz/messages.c fuzz/packets.c
+add_executable(fuzzer fuzz/daemons.c fuzz/files.c fuzz/main.c fuzz/messages.c fuzz/packets.c
                fuzz/queries.c)
-target_link_libraries(fuzzer PRIVATE nf_cli)
+target_link_libraries(fuzzer PRIVATE test_support nf_cli)
 set_target_properties(fuzzer PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
 if(NETFOLD_SANITIZE MATCHES fuzzer)
   target_compile_definitions(fuzzer PRIVATE WITH_LIBFUZZER)

@@ -126,6 +126,11 @@ struct nf_agg *nf_agg_create(struct nf_agg_config *config, struct nf_error *erro
     return NULL;
 }
 
+struct nf_daemon *nf_agg_daemon(struct nf_agg *agg)
+{
+    return &agg->daemon;
+}
+
 void nf_agg_announce(const struct nf_agg *agg)
 {
     const struct nf_xdp_interface *interface = NULL;

@@ -34,6 +34,9 @@ struct nf_agg;
 /* Listens, and fills in the ports that were 0. */
 struct nf_agg *nf_agg_create(struct nf_agg_config *config, struct nf_error *error);
 
+/* For a caller that takes the turns of the control loop itself, in place of nf_agg_run(). */
+struct nf_daemon *nf_agg_daemon(struct nf_agg *agg);
+
 /* Logs how it works. */
 void nf_agg_announce(const struct nf_agg *agg);
 

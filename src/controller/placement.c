@@ -103,8 +103,8 @@ static void place_without_plan(struct nf_admitted *job)
     job->width = job->settled ? job->width : taken.aggregators_count;
     /* A new reason alone is not worth a new plan at the ranks. */
     if (!job->assignment || current->plan || !nf_assignment_lists_same(current, &taken))
-        nf_regions_assign(job, &(struct nf_placement){aggregators, taken.aggregators_count,
-                                                      .why = allowance.why});
+        nf_regions_assign(job, &(struct nf_allocation){aggregators, taken.aggregators_count,
+                                                       .why = allowance.why});
     job->settled = true;
 }
 
@@ -166,13 +166,13 @@ void nf_placement_review(struct nf_controller *controller, nf_time now)
             continue;
         job->displaced &= !job->stranded;
         if (job->stranded && nf_job_has_workers(job))
-            nf_regions_assign(job, &(struct nf_placement){.why = "no circuits join its racks"});
+            nf_regions_assign(job, &(struct nf_allocation){.why = "no circuits join its racks"});
         else if (!nf_job_has_workers(job) || (controller->planning.broken && !job->settled))
             place_without_plan(job);
         else if (!job->assignment && !job->request.running && !job->request.require &&
                  !job->request.ordered && now >= job->admitted_at + PLAN_TIMEOUT &&
                  !nf_switching_is_busy(controller))
-            nf_regions_assign(job, &(struct nf_placement){.why = "its plan is being made"});
+            nf_regions_assign(job, &(struct nf_allocation){.why = "its plan is being made"});
     }
     model_traffic(controller);
 }

@@ -50,9 +50,9 @@ static bool adopt(struct nf_admitted *job, const struct nf_candidate *candidate,
         if (!aggregator || !nf_regions_grant(&allowance, aggregator))
             return false;
     }
-    nf_regions_assign(job, &(struct nf_placement){candidate->aggregators.at,
-                                                  candidate->aggregators.count, candidate->plan.at,
-                                                  candidate->trees, why});
+    nf_regions_assign(job, &(struct nf_allocation){candidate->aggregators.at,
+                                                   candidate->aggregators.count, candidate->plan.at,
+                                                   candidate->trees, why});
     note_expectations(job, candidate);
     job->width = job->settled ? job->width : candidate->aggregators.count;
     job->settled = true;

@@ -139,25 +139,25 @@ bool nf_regions_grant(struct nf_allowance *allowance, const struct nf_registered
 }
 
 static struct nf_message *make_assignment(const struct nf_admitted *job,
-                                          const struct nf_placement *placement)
+                                          const struct nf_allocation *allocation)
 {
-    struct nf_assignment assignment = {placement->aggregators, placement->aggregators_count};
+    struct nf_assignment assignment = {allocation->aggregators, allocation->aggregators_count};
 
-    if (placement->plan) {
-        assignment.plan = nf_need(nf_blob_create(placement->plan, strlen(placement->plan)));
+    if (allocation->plan) {
+        assignment.plan = nf_need(nf_blob_create(allocation->plan, strlen(allocation->plan)));
         assignment.nodes = job->nodes.at;
         assignment.nodes_count = job->nodes.count;
     }
-    if (placement->aggregators_count == 0 && placement->why)
-        snprintf(assignment.why, sizeof assignment.why, "%s", placement->why);
+    if (allocation->aggregators_count == 0 && allocation->why)
+        snprintf(assignment.why, sizeof assignment.why, "%s", allocation->why);
     struct nf_message *message = nf_need(nf_message_copy(NF_MESSAGE(ASSIGN, .assign = assignment)));
     nf_blob_release(assignment.plan);
     return message;
 }
 
-void nf_regions_assign(struct nf_admitted *job, const struct nf_placement *placement)
+void nf_regions_assign(struct nf_admitted *job, const struct nf_allocation *allocation)
 {
-    struct nf_message *message = make_assignment(job, placement);
+    struct nf_message *message = make_assignment(job, allocation);
 
     if (nf_message_equal(message, job->assignment)) {
         nf_message_free(message);
@@ -166,12 +166,12 @@ void nf_regions_assign(struct nf_admitted *job, const struct nf_placement *place
     job->controller->moves += job->assignment != NULL;
     nf_message_free(job->assignment);
     job->assignment = message;
-    if (!placement->plan)
+    if (!allocation->plan)
         job->usage.count = 0;
     job->assigned_at = nf_now();
     hold_assigned(job);
     nf_channel_send(job->channel, message);
     nf_log_event(NF_INFO, "job assigned", "{ss si si ss*}", "id", job->id, "aggregators",
-                 (int)placement->aggregators_count, "trees", (int)placement->trees, "why",
+                 (int)allocation->aggregators_count, "trees", (int)allocation->trees, "why",
                  message->assign.why[0] ? message->assign.why : NULL);
 }

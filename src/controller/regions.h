@@ -24,7 +24,7 @@ struct nf_allowance nf_regions_allowance(const struct nf_admitted *job);
 bool nf_regions_grant(struct nf_allowance *allowance, const struct nf_registered *aggregator);
 
 /* What a job is to be assigned. */
-struct nf_placement {
+struct nf_allocation {
     struct nf_assigned_aggregator *aggregators;
     uint32_t aggregators_count;
     const char *plan; /* The job's entry of a plan, as JSON text, or NULL. */
@@ -33,6 +33,6 @@ struct nf_placement {
 };
 
 /* Tells the job, unless nothing changes. */
-void nf_regions_assign(struct nf_admitted *job, const struct nf_placement *placement);
+void nf_regions_assign(struct nf_admitted *job, const struct nf_allocation *allocation);
 
 #endif
