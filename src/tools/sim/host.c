@@ -8,13 +8,13 @@
 #define PATIENCE (600 * NF_SECOND)
 #define WAKE_LATENCY (20 * NF_MICROSECOND) /* at most; packets that come meanwhile form a batch */
 
-/* A packet that waits for the flush. A lasting one is read only then, as the real sink reads it,
+/* A packet that waits for the flush. A zero-copy one is read only then, as the real sink reads it,
  * so that a buffer which is reused too early shows. */
 struct held {
     struct nf_datagram *datagram;
     uint32_t to;
-    const struct nf_header *lasting_header;
-    const void *lasting_payload;
+    const struct nf_header *zero_copy_header;
+    const void *zero_copy_payload;
     struct held *next;
 };
 
@@ -50,14 +50,14 @@ static void hold(struct nf_sink *sink, const struct nf_send *send)
         return;
     }
     *datagram = (struct nf_datagram){host->number, false, NF_HEADER_SIZE + send->length};
-    *held = (struct held){.datagram = datagram, .to = send->route->socket};
+    *held = (struct held){.datagram = datagram, .to = send->route->handle};
     memcpy(datagram->bytes, send->header, NF_HEADER_SIZE);
-    if (send->length > 0 && send->lasting)
-        held->lasting_payload = send->payload;
+    if (send->length > 0 && send->zero_copy)
+        held->zero_copy_payload = send->payload;
     else if (send->length > 0)
         memcpy(datagram->bytes + NF_HEADER_SIZE, send->payload, send->length);
-    if (send->lasting && send->payload == send->header + 1)
-        held->lasting_header = send->header;
+    if (send->zero_copy && send->payload == send->header + 1)
+        held->zero_copy_header = send->header;
     *host->held_end = held;
     host->held_end = &held->next;
 }
@@ -68,10 +68,10 @@ static void flush(struct nf_sim_host *host, nf_time now)
         struct held *held = host->held;
         struct nf_datagram *datagram = held->datagram;
 
-        if (held->lasting_header)
-            memcpy(datagram->bytes, held->lasting_header, NF_HEADER_SIZE);
-        if (held->lasting_payload)
-            memcpy(datagram->bytes + NF_HEADER_SIZE, held->lasting_payload,
+        if (held->zero_copy_header)
+            memcpy(datagram->bytes, held->zero_copy_header, NF_HEADER_SIZE);
+        if (held->zero_copy_payload)
+            memcpy(datagram->bytes + NF_HEADER_SIZE, held->zero_copy_payload,
                    datagram->size - NF_HEADER_SIZE);
         nf_sim_network_send(&host->world->network, datagram, held->to, now);
         host->held = held->next;
@@ -94,7 +94,7 @@ static struct nf_uplink uplink_to(void *context, uint32_t lane, uint32_t parent)
     const struct nf_sim_world *world = context;
 
     (void)lane;
-    return (struct nf_uplink){{.socket = parent}, 2 * world->scenario->links.delay + WAKE_LATENCY};
+    return (struct nf_uplink){{.handle = parent}, 2 * world->scenario->links.delay + WAKE_LATENCY};
 }
 
 static bool become_rank(struct nf_sim_host *host)
@@ -148,7 +148,7 @@ static bool become_aggregator(struct nf_sim_host *host)
             continue;
         struct nf_node_config config = nf_plan_node(plan, lane, host->number, 0);
         config.catalog = plan->catalog ? &nf_sim_aggregators_catalog : NULL;
-        config.parent.socket = plan->lanes[lane].parents[host->number];
+        config.parent.handle = plan->lanes[lane].parents[host->number];
         host->nodes[lane] = nf_node_create(&config, &host->sink, &host->counters);
         if (!host->nodes[lane])
             return false;
@@ -272,7 +272,7 @@ static void run_program(struct nf_sim_host *host, nf_time now)
 
 static void receive(struct nf_sim_host *host, const struct nf_datagram *datagram, nf_time now)
 {
-    struct nf_route from = {.socket = datagram->from};
+    struct nf_route from = {.handle = datagram->from};
     struct nf_packet packet;
     enum nf_verdict verdict = nf_packet_parse(&packet, datagram->bytes, datagram->size);
 

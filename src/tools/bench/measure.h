@@ -1,0 +1,36 @@
+/* Times and checks one size of allreduce. Every rank calls it, and all get the same figures. */
+#ifndef NF_TOOLS_BENCH_MEASURE_H
+#define NF_TOOLS_BENCH_MEASURE_H
+
+#include "reduce/sample.h"
+
+#define NF_SAMPLES_MAX 1000
+
+struct nf_measure {
+    netfold_comm *comm;
+    netfold_type type;
+    netfold_op op;
+    uint64_t count;
+    void *input; /* both hold `count` elements */
+    void *output;
+    double density;    /* of a sparse allreduce; else 0 */
+    uint64_t *indices; /* this rank's, for the elements of `input` */
+    uint64_t rows;
+    netfold_sparse result;
+    bool coarse; /* as in struct nf_sample */
+    uint64_t warm_ups;
+    uint64_t samples;
+    uint64_t repeats; /* calls back to back in one sample */
+};
+
+struct nf_measurement {
+    double seconds; /* for one call: the median of the samples, each from its slowest rank */
+    double algorithm_bandwidth; /* Both bandwidths are in GB/s, as nccl-tests defines them. */
+    double bus_bandwidth;
+    uint64_t wrong; /* elements, over all ranks */
+};
+
+/* A sparse allreduce is never in place. On failure, netfold_last_error() says why. */
+bool nf_measure(struct nf_measure *measure, bool in_place, struct nf_measurement *outcome);
+
+#endif
