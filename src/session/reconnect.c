@@ -15,8 +15,8 @@ void nf_reconnect_release(struct nf_reconnect *reconnect, enum nf_message_type f
                           nf_time until)
 {
     nf_reconnect_send(reconnect, &(struct nf_message){farewell});
-    nf_io_close(reconnect->io, &reconnect->channel, false);
-    reconnect->ready = false;
+    nf_io_close(reconnect->io, &reconnect->channel, reconnect->is_suspect);
+    reconnect->ready = reconnect->is_suspect = false;
     reconnect->retry_at = until;
 }
 

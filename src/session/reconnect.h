@@ -16,6 +16,7 @@ struct nf_reconnect {
     struct nf_channel *channel; /* NULL between attempts. */
     struct nf_error why;        /* The last one ended. */
     bool was_refusal;           /* The server said so itself. */
+    bool is_suspect;            /* The owner sets this to keep later dials off the connection. */
     unsigned next;              /* The index of the address in use. */
     bool ready;
     nf_time heard_at;

@@ -1,0 +1,132 @@
+#include "session/datapath.h"
+
+#include <string.h>
+
+#define KEEPALIVE_EPOCH 0 /* No plan has it, because theirs are odd. */
+#define LINKS_MAX 32
+
+void nf_datapath_init(struct nf_datapath *datapath, struct nf_sink *sink)
+{
+    *datapath = (struct nf_datapath){.sink = sink, .awaited = NF_NO_LIMIT, .allowed = NF_NO_LIMIT};
+}
+
+void nf_datapath_free(struct nf_datapath *datapath)
+{
+    nf_rank_destroy(datapath->core);
+    nf_paths_free(&datapath->paths);
+}
+
+/* ---- Hellos ---- */
+
+static void send_hello(struct nf_datapath *datapath, const struct nf_route *route,
+                       struct nf_header header, uint32_t index, uint32_t size)
+{
+    struct nf_hello_note payload[NF_BLOCK_MAX / sizeof(struct nf_hello_note)];
+
+    memset(payload, 0, size);
+    payload->sent_at = datapath->now;
+    payload->index = index;
+    header.token = datapath->token;
+    header.version = NF_PROTOCOL_VERSION;
+    header.kind = NF_HELLO;
+    datapath->sink->send(datapath->sink, &(struct nf_send){route, &header, payload, size, 1});
+}
+
+void nf_datapath_probe_paths(struct nf_datapath *datapath)
+{
+    for (uint32_t index = 0; index < datapath->paths.count; index++) {
+        const struct nf_path *path = &datapath->paths.at[index];
+        uint32_t sizes[NF_PROBE_SIZES_MAX];
+        uint32_t count = nf_pmtud_sizes(&path->pmtud, datapath->paths.rounds == 1, sizes);
+
+        for (uint32_t i = 0; i < count; i++)
+            send_hello(datapath, &path->route, path->hello, index, sizes[i]);
+    }
+}
+
+void nf_datapath_send_keepalive(struct nf_datapath *datapath, const struct nf_route *route,
+                                uint32_t link)
+{
+    send_hello(datapath, route, (struct nf_header){.epoch = KEEPALIVE_EPOCH}, link, NF_BLOCK_MIN);
+}
+
+static enum nf_verdict take_echo(struct nf_datapath *datapath, const struct nf_packet *echo)
+{
+    struct nf_hello_note note;
+
+    if (echo->length < NF_BLOCK_MIN)
+        return NF_MALFORMED;
+    memcpy(&note, echo->payload, sizeof note);
+    if (echo->header.epoch == KEEPALIVE_EPOCH && note.index < LINKS_MAX) {
+        datapath->status.echoed |= 1U << note.index;
+        datapath->has_news = true;
+        return NF_ACCEPTED;
+    }
+    struct nf_path *path =
+        note.index < datapath->paths.count ? &datapath->paths.at[note.index] : NULL;
+    if (!path || path->hello.epoch != echo->header.epoch)
+        return NF_STALE;
+    path->rtt = nf_min(path->rtt, datapath->now - note.sent_at);
+    nf_pmtud_add_echo(&path->pmtud, echo->length);
+    datapath->has_news |= nf_paths_have_settled(&datapath->paths);
+    return NF_ACCEPTED;
+}
+
+/* ---- The core ---- */
+
+enum nf_verdict nf_datapath_receive(struct nf_datapath *datapath, const struct nf_packet *packet,
+                                    const struct nf_route *from)
+{
+    if (packet->header.kind == NF_HELLO)
+        return nf_echo(datapath->sink, packet, from);
+    if (packet->header.kind == NF_ECHO)
+        return take_echo(datapath, packet);
+    return datapath->core ? nf_rank_receive(datapath->core, packet, from, datapath->now) : NF_STALE;
+}
+
+void nf_datapath_start(struct nf_datapath *datapath, struct nf_operation *operation)
+{
+    if (nf_datapath_has_failed(datapath)) {
+        operation->state = NF_FAILED;
+        return;
+    }
+    datapath->has_news |= ++datapath->status.started > datapath->allowed;
+    nf_rank_start(datapath->core, operation);
+}
+
+static void take_core_error(struct nf_datapath *datapath)
+{
+    const struct nf_error *error = nf_rank_error(datapath->core);
+    uint32_t silent = nf_rank_silent_host(datapath->core);
+
+    datapath->error = *error;
+    datapath->has_news = true;
+    if (silent != NF_ABSENT && silent != NF_ROOT)
+        nf_error_set(&datapath->error, error->status, "from rank %u by way of %s, %s",
+                     datapath->rank, nf_epoch_host_name(datapath->epoch, silent).text,
+                     error->message);
+}
+
+nf_time nf_datapath_step(struct nf_datapath *datapath)
+{
+    struct nf_datapath_status *status = &datapath->status;
+    struct nf_rank *core = datapath->core;
+
+    if (!core)
+        return NF_NEVER;
+    nf_time deadline = nf_rank_step(core, datapath->now);
+    uint64_t silent = nf_rank_silent_lanes(core);
+    bool black_hole = nf_rank_sees_black_hole(core);
+
+    status->ended = nf_rank_counters(core)->operations;
+    datapath->has_news |= (silent & ~status->silent) || black_hole > status->black_hole;
+    status->silent = silent;
+    status->black_hole = black_hole;
+    if (status->ended >= datapath->awaited) {
+        datapath->awaited = NF_NO_LIMIT;
+        datapath->has_news = true;
+    }
+    if (nf_rank_error(core) && !nf_datapath_has_failed(datapath))
+        take_core_error(datapath);
+    return deadline;
+}

@@ -1,0 +1,69 @@
+/* Where a job's session meets its packets: the protocol core, and the hellos around it.
+ *
+ * The driver feeds it packets and operations, on any thread, under a lock of its own. The session
+ * takes that lock only for a moment, and never while it handles a message. */
+#ifndef NF_SESSION_DATAPATH_H
+#define NF_SESSION_DATAPATH_H
+
+#include "session/epoch.h"
+#include "session/paths.h"
+
+#define NF_NO_LIMIT UINT64_MAX
+
+/* What the session reads of it. */
+struct nf_datapath_status {
+    uint64_t started; /* Operations. */
+    uint64_t ended;
+    uint64_t offloaded; /* Lanes. */
+    uint64_t silent;
+    bool black_hole;
+    uint32_t echoed; /* A bit for each link whose keepalive has come back. */
+};
+
+struct nf_datapath {
+    /* The driver's. */
+    struct nf_sink *sink;
+    uint32_t rank;
+    uint64_t token; /* 0 until the job has its peer table. */
+    nf_time now;
+    bool has_news; /* The session must be stepped. The driver clears it. */
+
+    /* The session's. */
+    struct nf_rank *core;         /* NULL until the first plan is built. */
+    const struct nf_epoch *epoch; /* The core's. */
+    const char *unaided;          /* Why ranks fold, where they do. */
+    struct nf_paths paths;        /* Those that are being validated. */
+    uint64_t awaited;             /* It is news once so many operations have ended. */
+    uint64_t allowed;             /* It is news if more than so many have started. */
+
+    struct nf_error error; /* Why the job has failed. The first cause counts. */
+    struct nf_datapath_status status;
+};
+
+void nf_datapath_init(struct nf_datapath *datapath, struct nf_sink *sink);
+void nf_datapath_free(struct nf_datapath *datapath);
+
+/* For a packet with the job's token. */
+enum nf_verdict nf_datapath_receive(struct nf_datapath *datapath, const struct nf_packet *packet,
+                                    const struct nf_route *from);
+
+/* Starts an operation. If the job has failed, the operation fails at once. */
+void nf_datapath_start(struct nf_datapath *datapath, struct nf_operation *operation);
+
+/* Call it after packets and operations, when the session releases the lock, and at the deadline
+ * that it returns. Then flush the sink. */
+nf_time nf_datapath_step(struct nf_datapath *datapath);
+
+/* Sends a round of hellos on the paths that have not settled. */
+void nf_datapath_probe_paths(struct nf_datapath *datapath);
+
+/* Sends a small hello, whose echo sets bit `link` of the status. */
+void nf_datapath_send_keepalive(struct nf_datapath *datapath, const struct nf_route *route,
+                                uint32_t link);
+
+static inline bool nf_datapath_has_failed(const struct nf_datapath *datapath)
+{
+    return datapath->error.status != NETFOLD_OK;
+}
+
+#endif

@@ -1,0 +1,30 @@
+/* One of a job's successive plans, as a rank holds it. */
+#ifndef NF_SESSION_EPOCH_H
+#define NF_SESSION_EPOCH_H
+
+#include "proto/rank.h"
+#include "session/message.h"
+
+struct nf_epoch {
+    struct nf_plan plan;
+    struct nf_message *description; /* The leader's "draft", which lists the aggregators. */
+    struct nf_uplink uplinks[NF_LANES_MAX];
+    uint32_t lacked_by[NF_OPERATORS_MAX]; /* For each operator, an aggregator without it, or 0. */
+    bool planned;                         /* The trees are a planner's. */
+    const char *unaided;                  /* Why ranks fold, where they do. */
+};
+
+static inline const struct nf_aggregator_info *nf_epoch_aggregator(const struct nf_epoch *epoch,
+                                                                   uint32_t host)
+{
+    return &epoch->description->draft.aggregators[host - epoch->plan.ranks];
+}
+
+struct nf_host_name {
+    char text[NF_DAEMON_NAME_SIZE];
+};
+
+/* "rank 3" or "aggregator host:port". */
+struct nf_host_name nf_epoch_host_name(const struct nf_epoch *epoch, uint32_t host);
+
+#endif

@@ -1,0 +1,177 @@
+#include "session/grants.h"
+
+#include "plan/limits.h"
+#include "session/daemons.h"
+#include "session/validation.h"
+
+static uint32_t host_of(const struct nf_session *session, const struct nf_lease_client *lease)
+{
+    return session->config.size + lease->place;
+}
+
+/* ---- Path validation ---- */
+
+bool nf_grants_begin_validation(struct nf_session *session, struct nf_leases *leases)
+{
+    struct nf_error ignored;
+
+    NF_EACH_LEASE (lease, leases) {
+        if (lease->drafted &&
+            !nf_validation_begin(session, host_of(session, lease), &lease->paths, &ignored))
+            return false;
+    }
+    return true;
+}
+
+/* The aggregator sends the round, and tells what came back of the earlier ones. */
+static void ask_for_round(const struct nf_session *session, struct nf_lease_client *lease)
+{
+    struct nf_path_probe probes[NF_LANES_MAX];
+    uint32_t sizes[NF_LANES_MAX][NF_PROBE_SIZES_MAX];
+
+    for (uint32_t i = 0; i < lease->paths.count; i++) {
+        const struct nf_path *path = &lease->paths.at[i];
+
+        probes[i] = (struct nf_path_probe){
+            path->hello.lane, path->hello.flow, path->route.remote, sizes[i],
+            nf_pmtud_sizes(&path->pmtud, lease->paths.rounds == 1, sizes[i])};
+    }
+    nf_lease_ask(lease, NF_MESSAGE(VALIDATE, .validate = {session->pending->plan.epoch, probes,
+                                                          lease->paths.count}));
+}
+
+static bool has_validated(struct nf_session *session, struct nf_leases *leases,
+                          struct nf_lease_client *lease)
+{
+    struct nf_paths *paths = &lease->paths;
+
+    if (paths->rounds > 0 && !nf_lease_await(session, leases, lease, NF_MSG_VALIDATED,
+                                             paths->deadline + NF_PMTUD_LAST_INTERVAL))
+        return false;
+    for (uint32_t i = 0;
+         paths->rounds > 0 && i < nf_min(paths->count, lease->reply->validated.paths_count); i++)
+        paths->at[i].pmtud.found = lease->reply->validated.paths[i];
+    if (nf_paths_have_settled(paths) || nf_session_is_past(session, paths->deadline))
+        return true;
+    if (nf_paths_begin_round(paths, nf_session_now(session)))
+        ask_for_round(session, lease);
+    else
+        nf_session_wake_by(session, paths->round_at);
+    return false;
+}
+
+bool nf_grants_await_validation(struct nf_session *session, struct nf_leases *leases)
+{
+    bool all = true;
+
+    NF_EACH_LEASE (lease, leases)
+        all &= has_validated(session, leases, lease);
+    return all;
+}
+
+bool nf_grants_judge_validation(struct nf_session *session, struct nf_leases *leases,
+                                struct nf_answer *answer)
+{
+    bool ok = true;
+
+    NF_EACH_LEASE (lease, leases) {
+        ok &= nf_validation_judge(session, host_of(session, lease), &lease->paths, answer);
+        nf_paths_free(&lease->paths);
+    }
+    return ok;
+}
+
+void nf_grants_ping(struct nf_leases *leases)
+{
+    NF_EACH_LEASE (lease, leases) {
+        if (lease->drafted)
+            nf_lease_ask(lease, NF_MESSAGE(VALIDATE));
+    }
+}
+
+/* ---- Nodes and credits ---- */
+
+static void ask_to_install(const struct nf_plan *plan, uint32_t host, struct nf_lease_client *lease)
+{
+    struct nf_node_spec nodes[NF_LANES_MAX];
+    uint32_t count = 0;
+
+    for (uint64_t lanes = lease->lanes; lanes; lanes &= lanes - 1) {
+        uint32_t lane = (uint32_t)__builtin_ctzll(lanes);
+        struct nf_node_config node = nf_plan_node(plan, lane, host, 0);
+
+        nodes[count++] = (struct nf_node_spec){lane,
+                                               node.flow,
+                                               node.children,
+                                               node.window,
+                                               node.pool,
+                                               node.root,
+                                               node.root ? 0 : node.child};
+    }
+    nf_lease_ask(lease, NF_MESSAGE(INSTALL, .install = {host, plan->epoch, plan->block,
+                                                        plan->first_sequence, nodes, count}));
+}
+
+/* An aggregator that gets no node has its lease ended, which frees its memory for other jobs. */
+static void install(struct nf_session *session, struct nf_leases *leases,
+                    struct nf_lease_client *lease)
+{
+    const struct nf_plan *plan = &session->pending->plan;
+
+    lease->lanes = lease->place == NF_ABSENT ? 0 : nf_plan_lanes_of(plan, host_of(session, lease));
+    lease->unneeded |= lease->drafted && !lease->lanes;
+    lease->installed = lease->drafted = lease->drafted && lease->lanes;
+    if (lease->installed)
+        ask_to_install(plan, host_of(session, lease), lease);
+    else
+        leases->lost |= lease->lanes;
+}
+
+/* A lane has one window at all its nodes, so that is settled before any is made. */
+bool nf_grants_request(struct nf_session *session, struct nf_leases *leases, struct nf_error *error)
+{
+    struct nf_tree_builder *builder = session->driver->trees;
+    struct nf_plan *plan = &session->pending->plan;
+
+    if (!builder->set_limits(builder, plan, session->config.port_count,
+                             nf_packets_for_buffer(session->peers->buffer, plan->block), error))
+        return false;
+    NF_EACH_LEASE (lease, leases) {
+        if (lease->drafted)
+            nf_plan_fit_memory(plan, host_of(session, lease), lease->offer.memory);
+    }
+    leases->lost = 0;
+    NF_EACH_LEASE (lease, leases)
+        install(session, leases, lease);
+    return true;
+}
+
+bool nf_grants_await(struct nf_session *session, struct nf_leases *leases,
+                     enum nf_message_type answer, nf_time deadline)
+{
+    bool all = true;
+
+    NF_EACH_LEASE (lease, leases)
+        all &= nf_lease_await(session, leases, lease, answer, deadline);
+    return all;
+}
+
+void nf_grants_collect(struct nf_session *session, struct nf_leases *leases,
+                       struct nf_lane_limits *limits)
+{
+    const struct nf_plan *plan = &session->pending->plan;
+
+    for (uint32_t i = 0; i < plan->lane_count; i++)
+        limits[i] = (struct nf_lane_limits){plan->lanes[i].window, plan->lanes[i].credit,
+                                            plan->lanes[i].pool};
+    NF_EACH_LEASE (lease, leases) {
+        if (!lease->installed)
+            continue;
+        for (uint64_t lanes = lease->lanes; lanes; lanes &= lanes - 1) {
+            uint32_t *credit = &limits[__builtin_ctzll(lanes)].credit;
+
+            *credit = (uint32_t)nf_min(*credit, nf_max(lease->reply->grant.credit, 1));
+        }
+        nf_daemon_note_return(session, lease->reconnect.name);
+    }
+}

@@ -1,0 +1,490 @@
+#include "session/leader.h"
+
+#include "session/controller_client.h"
+#include "session/grants.h"
+#include "session/tree.h"
+
+#include <stdlib.h>
+
+/* For an aggregator's reply once the job runs, since it may stand still meanwhile. */
+#define REPLY_PATIENCE NF_SECOND
+#define FIRST_DRAFTS_MAX 3 /* That outages may spoil. */
+
+/* What the leader waits for. docs/architecture.md shows the transitions. */
+enum phase {
+    GATHERING, /* Every rank's joining. */
+    ASSIGNING, /* The controller's first assignment. */
+    LEASING,   /* The first leases. */
+    IDLE,      /* A reason to change. */
+    DRAFTING,  /* The leader's own pending plan. */
+    VALIDATING,
+    PINGING,
+    HOLDING,
+    FINISHING,
+    GRANTING,
+    BUILDING,
+    FENCING,
+    REPLAYING,
+};
+
+struct nf_leader {
+    enum phase phase;
+    nf_time deadline; /* For the aggregators' replies in this phase. */
+    struct nf_leases leases;
+    struct nf_controller_client controller;
+    struct nf_message *assignment; /* The one that the leases follow, or NULL. */
+    uint32_t revision;             /* Its number. */
+    uint32_t weight;               /* As the ranks have it. */
+    uint32_t block;                /* The largest that the next plan may have. */
+    uint16_t epoch;                /* Of the latest draft. */
+    uint32_t first_drafts;
+    uint64_t fenced;
+    bool pauses_for_plan; /* And not for the controller. */
+    bool held;            /* No rank starts a further operation. */
+    bool outdated;        /* The running plan has stand-ins, or follows an earlier assignment. */
+    bool segmented;       /* The ranks send small packets, until the next plan. */
+};
+
+static bool enter(struct nf_session *session, enum phase phase)
+{
+    session->leader->phase = phase;
+    return true;
+}
+
+static bool announce(struct nf_session *session, const struct nf_message *step, enum phase phase)
+{
+    nf_tree_announce(session, step);
+    return enter(session, phase);
+}
+
+static bool fail(struct nf_session *session, const struct nf_error *error)
+{
+    nf_tree_fail(session, error);
+    return true;
+}
+
+static bool fail_memory(struct nf_session *session)
+{
+    nf_tree_fail_memory(session);
+    return true;
+}
+
+/* A start needs no answer, because a later step cannot pass it. */
+static bool announce_start(struct nf_session *session)
+{
+    struct nf_leader *leader = session->leader;
+
+    leader->weight = leader->controller.weight;
+    leader->held = false;
+    return announce(session, NF_MESSAGE(START, .start = {leader->weight}), IDLE);
+}
+
+/* ---- Failover ---- */
+
+static uint64_t lost_lanes(const struct nf_session *session)
+{
+    return (session->leader->leases.lost | session->tree.trouble.silent) & session->data.offloaded;
+}
+
+static bool has_black_hole(const struct nf_session *session)
+{
+    return session->tree.trouble.black_hole && !session->leader->segmented;
+}
+
+static bool needs_failover(const struct nf_session *session)
+{
+    return lost_lanes(session) || has_black_hole(session);
+}
+
+/* Only ranks can segment their packets, so after a black hole every lane leaves its aggregators. */
+static bool begin_failover(struct nf_session *session)
+{
+    struct nf_leader *leader = session->leader;
+    bool segments = has_black_hole(session);
+    uint64_t lanes =
+        segments ? UINT64_MAX : nf_plan_kin(&session->running->plan, lost_lanes(session));
+
+    leader->fenced = lanes & session->data.offloaded;
+    leader->segmented |= segments;
+    leader->outdated = true;
+    leader->held = false;
+    nf_leases_suspect(session, &leader->leases, session->tree.trouble.silent & leader->fenced);
+    return announce(session, NF_MESSAGE(FENCE, .fence = {leader->fenced, segments}), FENCING);
+}
+
+static bool await_fence(struct nf_session *session)
+{
+    struct nf_replay replay = {session->leader->fenced, session->tree.gathered.bits};
+
+    return nf_tree_has_gathered(session) &&
+           announce(session, NF_MESSAGE(REPLAY, .replay = replay), REPLAYING);
+}
+
+/* ---- A new plan ---- */
+
+static bool begin_draft(struct nf_session *session)
+{
+    struct nf_leader *leader = session->leader;
+    struct nf_operator_name operators[NF_OPERATORS_MAX];
+    struct nf_draft draft = {
+        .epoch = leader->epoch = (uint16_t)(leader->epoch + 2),
+        .block = leader->block,
+        .measures = session->config.measures,
+        .all_paths = !session->running || leader->segmented,
+        .aggregators = calloc(leader->leases.wanted + 1, sizeof *draft.aggregators),
+        .aggregators_count = leader->leases.wanted,
+        .operators = operators,
+        .operators_count = session->running ? 0 : session->config.catalog->count,
+    };
+
+    if (!draft.aggregators)
+        return fail_memory(session);
+    if (leader->assignment) {
+        draft.plan = leader->assignment->assign.plan;
+        draft.nodes = leader->assignment->assign.nodes;
+        draft.nodes_count = leader->assignment->assign.nodes_count;
+    }
+    nf_catalog_to_names(session->config.catalog, operators);
+    nf_leases_draft(session, &leader->leases, draft.aggregators);
+    announce(session, NF_MESSAGE(DRAFT, .draft = draft), DRAFTING);
+    free(draft.aggregators);
+    return true;
+}
+
+static bool is_overtaken(const struct nf_session *session)
+{
+    return session->leader->leases.draft_is_invalid || needs_failover(session);
+}
+
+static bool begin_validation(struct nf_session *session)
+{
+    return nf_grants_begin_validation(session, &session->leader->leases)
+               ? enter(session, VALIDATING)
+               : fail_memory(session);
+}
+
+static bool begin_grants(struct nf_session *session)
+{
+    struct nf_leader *leader = session->leader;
+    struct nf_error error;
+
+    if (!nf_grants_request(session, &leader->leases, &error))
+        return fail(session, &error);
+    session->tree.trouble = (struct nf_trouble){leader->epoch};
+    leader->deadline =
+        nf_session_now(session) + (session->running ? REPLY_PATIENCE : nf_session_timeout(session));
+    return enter(session, GRANTING);
+}
+
+static void suspend_unreached(struct nf_session *session, const struct nf_answer *findings)
+{
+    struct nf_leases *leases = &session->leader->leases;
+
+    NF_EACH_LEASE (lease, leases) {
+        if (lease->place < 8 * nf_blob_size(findings->bits) &&
+            nf_bits_get(findings->bits->data, lease->place))
+            nf_lease_suspend(session, leases, lease, &findings->fault);
+    }
+}
+
+/* A path that was dead during an outage is no reason to refuse the job. */
+static bool act_on_findings(struct nf_session *session, const struct nf_answer *ranks,
+                            const struct nf_answer *aggregators)
+{
+    struct nf_leader *leader = session->leader;
+    const struct nf_answer *worst = ranks->fatal || !aggregators->fatal ? ranks : aggregators;
+
+    if (worst->fatal)
+        return ranks->disturbed && ++leader->first_drafts < FIRST_DRAFTS_MAX
+                   ? enter(session, IDLE)
+                   : fail(session, &worst->fault);
+    if (ranks->fault.status != NETFOLD_OK || aggregators->fault.status != NETFOLD_OK) {
+        suspend_unreached(session, ranks);
+        suspend_unreached(session, aggregators);
+        return enter(session, IDLE);
+    }
+    session->pending->plan.block =
+        (uint32_t)nf_max(nf_min(ranks->block, aggregators->block), NF_BLOCK_MIN);
+    if (!session->running)
+        return begin_grants(session);
+    nf_grants_ping(&leader->leases);
+    leader->deadline = nf_session_now(session) + REPLY_PATIENCE;
+    return enter(session, PINGING);
+}
+
+static bool await_validation(struct nf_session *session)
+{
+    struct nf_leader *leader = session->leader;
+    struct nf_answer aggregators = {.block = leader->block};
+    bool has_validated = nf_grants_await_validation(session, &leader->leases);
+
+    if (is_overtaken(session))
+        return enter(session, IDLE);
+    if (!has_validated || !nf_tree_has_gathered(session))
+        return false;
+    if (nf_grants_judge_validation(session, &leader->leases, &aggregators))
+        act_on_findings(session, &session->tree.gathered, &aggregators);
+    else
+        fail_memory(session);
+    nf_blob_release(aggregators.bits);
+    return true;
+}
+
+static bool begin_pause(struct nf_session *session, bool for_plan)
+{
+    session->leader->pauses_for_plan = for_plan;
+    return announce(session, NF_MESSAGE(HOLD), HOLDING);
+}
+
+static bool await_pings(struct nf_session *session)
+{
+    struct nf_leader *leader = session->leader;
+    bool have_answered =
+        nf_grants_await(session, &leader->leases, NF_MSG_VALIDATED, leader->deadline);
+
+    if (is_overtaken(session))
+        return enter(session, IDLE);
+    return have_answered && begin_pause(session, true);
+}
+
+/* Every rank is to end as many operations as any has begun. */
+static bool await_hold(struct nf_session *session)
+{
+    struct nf_finish finish = {session->tree.gathered.operations};
+
+    return nf_tree_has_gathered(session) &&
+           announce(session, NF_MESSAGE(FINISH, .finish = finish), FINISHING);
+}
+
+static bool is_told_to_hold(const struct nf_session *session)
+{
+    return session->leader->controller.hold_until > 0 && !session->tree.leaving;
+}
+
+/* Ends the pause for a new plan, unless the controller wants the job to stay so. */
+static bool resume(struct nf_session *session)
+{
+    if (!session->started || !is_told_to_hold(session))
+        return announce_start(session);
+    session->leader->held = true;
+    return enter(session, IDLE);
+}
+
+/* Operations that have lost their lanes cannot finish. The failover lifts the hold. */
+static bool await_finish(struct nf_session *session)
+{
+    struct nf_leader *leader = session->leader;
+
+    if (needs_failover(session))
+        return begin_failover(session);
+    if (!nf_tree_has_gathered(session))
+        return false;
+    if (leader->pauses_for_plan)
+        return leader->leases.draft_is_invalid ? resume(session) : begin_grants(session);
+    leader->held = true;
+    return enter(session, IDLE);
+}
+
+static bool await_grants(struct nf_session *session)
+{
+    struct nf_leader *leader = session->leader;
+    const struct nf_plan *plan = &session->pending->plan;
+    struct nf_lane_limits limits[NF_LANES_MAX];
+
+    if (!nf_grants_await(session, &leader->leases, NF_MSG_GRANT, leader->deadline))
+        return false;
+    nf_grants_collect(session, &leader->leases, limits);
+    return announce(session, NF_MESSAGE(BUILD, .build = {plan->block, limits, plan->lane_count}),
+                    BUILDING);
+}
+
+static bool await_build(struct nf_session *session)
+{
+    struct nf_leader *leader = session->leader;
+
+    if (!nf_tree_has_gathered(session))
+        return false;
+    leader->block = session->running->plan.block;
+    leader->outdated = leader->segmented = false;
+    leader->controller.applied = leader->revision;
+    return resume(session);
+}
+
+/* ---- Deciding what to do next ---- */
+
+static bool follow_assignment(struct nf_session *session)
+{
+    struct nf_leader *leader = session->leader;
+    const struct nf_address *controller = nf_reconnect_address(&leader->controller.reconnect);
+    const struct nf_assignment *assignment = &leader->controller.assignment->assign;
+    struct nf_endpoint *endpoints = calloc(assignment->aggregators_count + 1, sizeof *endpoints);
+
+    for (uint32_t i = 0; endpoints && i < assignment->aggregators_count; i++)
+        endpoints[i] = nf_endpoint_seen_by(assignment->aggregators[i].address, controller);
+    nf_message_free(leader->assignment);
+    leader->assignment = nf_message_copy(leader->controller.assignment);
+    leader->revision = leader->controller.revision;
+    leader->outdated = true;
+    if (!endpoints || !leader->assignment ||
+        !nf_leases_want(session, &leader->leases, endpoints, assignment->aggregators_count))
+        fail_memory(session);
+    free(endpoints);
+    return true;
+}
+
+static bool wants_plan(struct nf_session *session)
+{
+    struct nf_leader *leader = session->leader;
+
+    return !session->tree.leaving &&
+           (leader->outdated || nf_leases_have_changed(&leader->leases)) &&
+           !nf_leases_are_opening(session, &leader->leases);
+}
+
+/* Before circuits change. A job that is to move is let go by its new plan. */
+static bool make_way(struct nf_session *session)
+{
+    struct nf_leader *leader = session->leader;
+    struct nf_controller_client *controller = &leader->controller;
+    bool holds = is_told_to_hold(session);
+    bool moves = leader->outdated && !session->tree.leaving;
+
+    if (holds && !leader->held)
+        return begin_pause(session, false);
+    if (!holds && leader->held && !moves)
+        return announce_start(session);
+    if (controller->clear_met == controller->clear_asked || (moves && !holds))
+        return false;
+    controller->clear_met = controller->clear_asked;
+    controller->report_at = 0;
+    return true;
+}
+
+static bool decide(struct nf_session *session)
+{
+    struct nf_leader *leader = session->leader;
+
+    nf_leases_prune(&leader->leases, false);
+    if (!session->running)
+        return begin_draft(session);
+    if (needs_failover(session))
+        return begin_failover(session);
+    if (leader->weight != leader->controller.weight && !leader->held)
+        return announce_start(session);
+    if (leader->revision != leader->controller.revision)
+        return follow_assignment(session);
+    return wants_plan(session) ? begin_draft(session) : make_way(session);
+}
+
+/* ---- The first plan ---- */
+
+static bool want_configured(struct nf_session *session)
+{
+    return nf_leases_want(session, &session->leader->leases, session->config.aggregators,
+                          session->config.aggregator_count);
+}
+
+static bool await_ranks(struct nf_session *session)
+{
+    if (!nf_tree_has_gathered(session))
+        return false;
+    session->leader->block = (uint32_t)nf_max(session->tree.gathered.block, NF_BLOCK_MIN);
+    return enter(session, session->config.controller ? ASSIGNING : LEASING);
+}
+
+static bool await_assignment(struct nf_session *session)
+{
+    struct nf_controller_client *controller = &session->leader->controller;
+
+    if (nf_controller_client_is_awaited(session, controller))
+        return false;
+    if (controller->assignment)
+        follow_assignment(session);
+    else if (!want_configured(session))
+        return fail_memory(session);
+    return enter(session, LEASING);
+}
+
+/* What keeps the job from starting waits until every rank is there to hear it. */
+static const struct nf_error *find_refusal(const struct nf_session *session)
+{
+    const struct nf_leader *leader = session->leader;
+
+    if (leader->phase == GATHERING || session->started)
+        return NULL;
+    if (leader->controller.refusal.status != NETFOLD_OK)
+        return &leader->controller.refusal;
+    return leader->leases.refusal.status != NETFOLD_OK ? &leader->leases.refusal : NULL;
+}
+
+bool nf_leader_advance(struct nf_session *session)
+{
+    struct nf_leader *leader = session->leader;
+
+    nf_leases_step(session, &leader->leases);
+    if (session->config.controller)
+        nf_controller_client_step(session, &leader->controller);
+    if (find_refusal(session))
+        return fail(session, find_refusal(session));
+    switch (leader->phase) {
+    case GATHERING:
+        return await_ranks(session);
+    case ASSIGNING:
+        return await_assignment(session);
+    case LEASING:
+        return !nf_leases_are_opening(session, &leader->leases) && enter(session, IDLE);
+    case IDLE:
+        return decide(session);
+    case DRAFTING:
+        return begin_validation(session);
+    case VALIDATING:
+        return await_validation(session);
+    case PINGING:
+        return await_pings(session);
+    case HOLDING:
+        return await_hold(session);
+    case FINISHING:
+        return await_finish(session);
+    case GRANTING:
+        return await_grants(session);
+    case BUILDING:
+        return await_build(session);
+    case FENCING:
+        return await_fence(session);
+    default:
+        return nf_tree_has_gathered(session) && enter(session, IDLE);
+    }
+}
+
+bool nf_leader_handle(struct nf_session *session, const struct nf_channel_event *event)
+{
+    struct nf_leader *leader = session->leader;
+
+    return leader && (nf_leases_handle(session, &leader->leases, event) ||
+                      nf_controller_client_handle(session, &leader->controller, event));
+}
+
+bool nf_leader_start(struct nf_session *session)
+{
+    struct nf_leader *leader = session->leader = calloc(1, sizeof *leader);
+
+    if (!leader)
+        return false;
+    leader->epoch = UINT16_MAX;
+    if (session->config.controller)
+        nf_controller_client_start(session, &leader->controller);
+    return session->config.controller || want_configured(session);
+}
+
+void nf_leader_stop(struct nf_session *session)
+{
+    struct nf_leader *leader = session->leader;
+
+    if (!leader)
+        return;
+    nf_leases_prune(&leader->leases, true);
+    nf_controller_client_stop(&leader->controller);
+    nf_message_free(leader->assignment);
+    free(leader);
+    session->leader = NULL;
+}

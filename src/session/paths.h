@@ -1,0 +1,41 @@
+/* Path validation: tests a host's edges to its parents with full-size packets, before any data
+ * depends on them. */
+#ifndef NF_SESSION_PATHS_H
+#define NF_SESSION_PATHS_H
+
+#include "proto/sink.h"
+#include "session/pmtud.h"
+
+struct nf_path {
+    struct nf_pmtud pmtud;
+    struct nf_route route;
+    struct nf_header hello;
+    uint32_t parent;
+    nf_time rtt;  /* The least that an echo has shown, or NF_NEVER. */
+    bool is_used; /* It is an edge of the next plan, and not only of a failover's. */
+};
+
+/* Zero is none. */
+struct nf_paths {
+    struct nf_path *at;
+    uint32_t count;
+    uint32_t rounds;
+    nf_time round_at;
+    nf_time interval;
+    nf_time deadline;
+};
+
+/* The start of a hello's payload, which only its sender reads. */
+struct nf_hello_note {
+    nf_time sent_at;
+    uint32_t index; /* Of the path, or in a keepalive of the link. */
+};
+
+bool nf_paths_have_settled(const struct nf_paths *paths);
+
+/* Whether a round of hellos is due. If so, it counts that round as sent. */
+bool nf_paths_begin_round(struct nf_paths *paths, nf_time now);
+
+void nf_paths_free(struct nf_paths *paths);
+
+#endif

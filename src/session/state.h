@@ -1,0 +1,129 @@
+/* A session's insides, shared by the files of this folder. Calls between them go one way:
+ *
+ *   session -> rendezvous, shrink, steps, leader
+ *   leader  -> controller_client, grants, leases
+ *   those three -> daemons
+ *   steps, grants -> draft, validation
+ *   all of those -> tree -> link
+ */
+#ifndef NF_SESSION_STATE_H
+#define NF_SESSION_STATE_H
+
+#include "base/run_clock.h"
+#include "session/link.h"
+#include "session/session.h"
+
+/* This rank's place in the control tree. */
+struct nf_tree {
+    struct nf_link_context context;
+    struct nf_link links[NF_TREE_FAN_OUT + 1]; /* The children, and then any parent. */
+    uint32_t children;
+    uint32_t link_count;
+    uint32_t wants_peers; /* These four have a bit for each child, and the last for this rank. */
+    uint32_t given_peers;
+    uint32_t answered;
+    uint32_t confirmed;
+    nf_time silent_at; /* When a link was last seen to be silent, or 0. */
+
+    struct nf_message_queue steps; /* Those that are announced, and not yet begun. */
+    uint64_t round;                /* Counts the announcements. */
+    struct nf_answer gathered;
+    struct nf_trouble
+        trouble; /* In the leader: what the ranks have reported of the running plan. */
+
+    bool leaving; /* A rank leaves after so many operations. */
+    struct nf_leave leave;
+    bool closed;                 /* Every rank has their results. */
+    struct nf_message last_word; /* "failure" once the job has failed, or else "close". */
+};
+
+/* The step that this rank is taking. */
+struct nf_step {
+    struct nf_message *message; /* NULL between steps. */
+    uint64_t round;
+    nf_time begun_at;
+};
+
+struct nf_session {
+    struct nf_session_config config;
+    struct nf_session_driver *driver;
+    struct nf_run_clock clock;
+    nf_time deadline; /* As the current nf_session_step() has it so far. */
+
+    struct nf_rendezvous *rendezvous;  /* NULL once the ranks have met. */
+    struct nf_blob *offered_table;     /* It has come from the parent, and is not yet checked. */
+    const struct nf_peer_table *peers; /* NULL until it has been. */
+    uint64_t job;
+    struct nf_tree tree;
+    struct nf_leader *leader; /* NULL in the other ranks. */
+    struct nf_shrink *shrink;
+
+    struct nf_plan template;
+    struct nf_epoch *running; /* Both may be NULL. */
+    struct nf_epoch *pending;
+    struct nf_step step;
+    uint64_t fenced;                /* The lanes that wait for their replay. */
+    struct nf_datapath_status data; /* As it was last read. */
+    struct nf_trouble reported;     /* What the leader has been told of the running plan. */
+    nf_time rtt;                    /* The longest that was measured, for edges that were not. */
+    bool started;
+
+    nf_time leave_by;   /* NF_NEVER until this rank leaves. */
+    nf_time give_up_at; /* After a failure: when running operations fail too. */
+    bool gave_up;
+    bool failed_on_waking; /* The process had just been suspended for longer than the timeout. */
+};
+
+static inline nf_time nf_session_now(const struct nf_session *session)
+{
+    return session->clock.now;
+}
+
+static inline nf_time nf_session_timeout(const struct nf_session *session)
+{
+    return session->tree.context.timeout;
+}
+
+/* Has the driver step the session again by then. */
+static inline void nf_session_wake_by(struct nf_session *session, nf_time deadline)
+{
+    session->deadline = nf_min(session->deadline, deadline);
+}
+
+/* Whether that time has come. If not, the session is woken then. */
+static inline bool nf_session_is_past(struct nf_session *session, nf_time deadline)
+{
+    if (nf_session_now(session) < deadline)
+        nf_session_wake_by(session, deadline);
+    return nf_session_now(session) >= deadline;
+}
+
+static inline struct nf_datapath *nf_session_lock(const struct nf_session *session)
+{
+    return session->driver->lock(session->driver);
+}
+
+static inline void nf_session_unlock(const struct nf_session *session, bool changed)
+{
+    session->driver->unlock(session->driver, changed);
+}
+
+static inline bool nf_session_has_failed(const struct nf_session *session)
+{
+    return session->tree.last_word.type == NF_MSG_FAILURE;
+}
+
+/* No further step is announced or taken. */
+static inline bool nf_session_is_over(const struct nf_session *session)
+{
+    return session->tree.closed || nf_session_has_failed(session);
+}
+
+static inline struct nf_address nf_session_address(const struct nf_session *session,
+                                                   const struct nf_peer_info *peer, uint16_t port)
+{
+    return nf_peer_address(peer, port,
+                           session->config.has_interface ? NULL : &session->config.hints);
+}
+
+#endif

@@ -1,0 +1,438 @@
+#include "session/tree.h"
+
+#include <string.h>
+
+static uint32_t first_child(const struct nf_session *session)
+{
+    return session->config.rank * NF_TREE_FAN_OUT + 1;
+}
+
+/* NULL in the leader. */
+static struct nf_link *parent_link(struct nf_tree *tree)
+{
+    return tree->link_count > tree->children ? &tree->links[tree->children] : NULL;
+}
+
+static uint32_t own_bit(const struct nf_tree *tree)
+{
+    return 1U << tree->children;
+}
+
+static bool has_all(const struct nf_tree *tree, uint32_t bits)
+{
+    return bits == 2 * own_bit(tree) - 1;
+}
+
+/* ---- The last word, which floods the tree and so needs no particular rank alive ---- */
+
+static void say_last_word(struct nf_tree *tree)
+{
+    tree->context.last_word = &tree->last_word;
+    for (uint32_t i = 0; i < tree->link_count; i++)
+        nf_link_send_last_word(&tree->links[i]);
+}
+
+/* The other ranks of a job that has closed need not hear of it. */
+static void spread_failure(struct nf_session *session, const struct nf_failure *failure)
+{
+    static const struct nf_message close = {NF_MSG_CLOSE};
+    struct nf_tree *tree = &session->tree;
+
+    if (nf_session_has_failed(session))
+        return;
+    tree->last_word = (struct nf_message){NF_MSG_FAILURE, .failure = *failure};
+    if (tree->closed)
+        tree->context.last_word = &close;
+    else
+        say_last_word(tree);
+}
+
+void nf_tree_fail(struct nf_session *session, const struct nf_error *error)
+{
+    spread_failure(session, &(struct nf_failure){*error, NF_NO_RANK});
+}
+
+void nf_tree_fail_memory(struct nf_session *session)
+{
+    struct nf_error error;
+
+    (void)nf_fail_memory(&error);
+    nf_tree_fail(session, &error);
+}
+
+static void close_job(struct nf_session *session)
+{
+    if (nf_session_is_over(session))
+        return;
+    session->tree.closed = true;
+    session->tree.last_word.type = NF_MSG_CLOSE;
+    say_last_word(&session->tree);
+}
+
+/* ---- Numbered messages ---- */
+
+static void send_on(struct nf_session *session, struct nf_link *link,
+                    const struct nf_message *message)
+{
+    if (!nf_link_send(link, message))
+        nf_tree_fail_memory(session);
+}
+
+/* `source` is the link on which it came, or NULL. */
+static void spread_leave(struct nf_session *session, const struct nf_leave *leave,
+                         const struct nf_link *source)
+{
+    struct nf_tree *tree = &session->tree;
+
+    if (tree->leaving)
+        return;
+    tree->leaving = true;
+    tree->leave = *leave;
+    for (struct nf_link *link = tree->links; link < tree->links + tree->link_count; link++) {
+        if (link != source)
+            send_on(session, link, NF_MESSAGE(LEAVE, .leave = *leave));
+    }
+}
+
+void nf_tree_leave(struct nf_session *session, const struct nf_leave *leave)
+{
+    spread_leave(session, leave, NULL);
+}
+
+static void add_confirmation(struct nf_session *session, uint32_t bit)
+{
+    struct nf_tree *tree = &session->tree;
+
+    if (tree->confirmed & bit)
+        return;
+    tree->confirmed |= bit;
+    if (has_all(tree, tree->confirmed) && parent_link(tree))
+        send_on(session, parent_link(tree), NF_MESSAGE(CONFIRM));
+    else if (has_all(tree, tree->confirmed))
+        close_job(session);
+}
+
+void nf_tree_confirm(struct nf_session *session)
+{
+    add_confirmation(session, own_bit(&session->tree));
+}
+
+void nf_tree_report(struct nf_session *session, const struct nf_trouble *trouble)
+{
+    struct nf_tree *tree = &session->tree;
+
+    if (parent_link(tree)) {
+        send_on(session, parent_link(tree), NF_MESSAGE(TROUBLE, .trouble = *trouble));
+    } else if (trouble->epoch == tree->trouble.epoch) {
+        tree->trouble.silent |= trouble->silent;
+        tree->trouble.black_hole |= trouble->black_hole;
+    }
+}
+
+/* ---- Rounds ---- */
+
+void nf_tree_announce(struct nf_session *session, const struct nf_message *step)
+{
+    struct nf_tree *tree = &session->tree;
+
+    if (!nf_message_queue_push(&tree->steps, step)) {
+        nf_tree_fail_memory(session);
+        return;
+    }
+    for (uint32_t i = 0; i < tree->children; i++)
+        send_on(session, &tree->links[i], step);
+    nf_blob_release(tree->gathered.bits);
+    tree->gathered = (struct nf_answer){.round = ++tree->round};
+    tree->answered = 0;
+}
+
+static bool merge_bits(struct nf_blob **all, const struct nf_blob *bits)
+{
+    size_t size = nf_blob_size(bits);
+
+    if (size > nf_blob_size(*all)) {
+        struct nf_blob *grown = nf_blob_create(NULL, size);
+
+        if (!grown)
+            return false;
+        if (*all)
+            memcpy(grown->data, (*all)->data, (*all)->size);
+        nf_blob_release(*all);
+        *all = grown;
+    }
+    for (size_t i = 0; i < size; i++)
+        (*all)->data[i] |= bits->data[i];
+    return true;
+}
+
+static void add_answer(struct nf_session *session, const struct nf_answer *answer, uint32_t bit)
+{
+    struct nf_tree *tree = &session->tree;
+    struct nf_answer *all = &tree->gathered;
+
+    if (answer->round != tree->round || tree->answered & bit)
+        return;
+    if (!merge_bits(&all->bits, answer->bits)) {
+        nf_tree_fail_memory(session);
+        return;
+    }
+    all->block = tree->answered ? (uint32_t)nf_min(all->block, answer->block) : answer->block;
+    all->operations = nf_max(all->operations, answer->operations);
+    if (all->fault.status == NETFOLD_OK || answer->fatal > all->fatal)
+        all->fault = answer->fault;
+    all->fatal |= answer->fatal;
+    all->disturbed |= answer->disturbed;
+    tree->answered |= bit;
+    if (has_all(tree, tree->answered) && parent_link(tree))
+        send_on(session, parent_link(tree), NF_MESSAGE(ANSWER, .answer = *all));
+}
+
+void nf_tree_answer(struct nf_session *session, const struct nf_answer *answer)
+{
+    add_answer(session, answer, own_bit(&session->tree));
+}
+
+bool nf_tree_has_gathered(const struct nf_session *session)
+{
+    return has_all(&session->tree, session->tree.answered);
+}
+
+/* ---- Receiving. Both return whether the message has come in its turn. ---- */
+
+static bool take_from_parent(struct nf_session *session, const struct nf_message *message)
+{
+    struct nf_tree *tree = &session->tree;
+
+    switch (message->type) {
+    case NF_MSG_PEERS:
+        if (!session->peers && !session->offered_table)
+            session->offered_table = nf_blob_retain(message->peers.table);
+        nf_link_acknowledge(parent_link(tree)); /* So that it is not sent again. */
+        return message->peers.table != NULL;
+    case NF_MSG_DRAFT:
+    case NF_MSG_HOLD:
+    case NF_MSG_FINISH:
+    case NF_MSG_BUILD:
+    case NF_MSG_START:
+    case NF_MSG_FENCE:
+    case NF_MSG_REPLAY:
+        if (session->peers)
+            nf_tree_announce(session, message);
+        return session->peers != NULL;
+    case NF_MSG_CLOSE:
+        if (tree->leaving)
+            close_job(session);
+        return tree->leaving;
+    default:
+        return false;
+    }
+}
+
+static bool take_from_child(struct nf_session *session, const struct nf_message *message,
+                            uint32_t bit)
+{
+    switch (message->type) {
+    case NF_MSG_ANSWER:
+        add_answer(session, &message->answer, bit);
+        return message->answer.round <= session->tree.round;
+    case NF_MSG_TROUBLE:
+        nf_tree_report(session, &message->trouble);
+        return true;
+    case NF_MSG_CONFIRM:
+        if (session->tree.leaving)
+            add_confirmation(session, bit);
+        return session->tree.leaving;
+    default:
+        return false;
+    }
+}
+
+static void take_message(struct nf_session *session, struct nf_link *link,
+                         const struct nf_message *message)
+{
+    uint32_t bit = 1U << (link - session->tree.links);
+
+    if (message->type == NF_MSG_FAILURE) {
+        spread_failure(session, &message->failure);
+    } else if (message->type == NF_MSG_LEAVE) {
+        spread_leave(session, &message->leave, link);
+    } else if (!(link->to_parent ? take_from_parent(session, message)
+                                 : take_from_child(session, message, bit)) &&
+               !nf_session_has_failed(session)) {
+        struct nf_error why = nf_message_unexpected(message);
+
+        nf_link_reject(link, &why);
+    }
+}
+
+bool nf_tree_handle(struct nf_session *session, const struct nf_channel_event *event)
+{
+    struct nf_tree *tree = &session->tree;
+
+    for (struct nf_link *link = tree->links; link < tree->links + tree->link_count; link++) {
+        if (!nf_link_owns(link, event->channel))
+            continue;
+        const struct nf_message *message = nf_link_handle(link, event);
+        if (message)
+            take_message(session, link, message);
+        return true;
+    }
+    return false;
+}
+
+/* ---- Building the tree ---- */
+
+void nf_tree_init(struct nf_session *session)
+{
+    const struct nf_session_config *config = &session->config;
+    struct nf_tree *tree = &session->tree;
+
+    tree->context = (struct nf_link_context){session->driver->io,
+                                             {.rank = config->rank},
+                                             config->timeout,
+                                             nf_session_now(session),
+                                             true};
+    while (tree->children < NF_TREE_FAN_OUT &&
+           first_child(session) + tree->children < config->size) {
+        tree->links[tree->children] =
+            (struct nf_link){&tree->context, first_child(session) + tree->children};
+        tree->children++;
+    }
+    tree->link_count = tree->children;
+    if (config->rank != NF_LEADER)
+        tree->links[tree->link_count++] =
+            (struct nf_link){&tree->context, nf_tree_parent(config->rank), .to_parent = true};
+}
+
+void nf_tree_free(struct nf_session *session)
+{
+    struct nf_tree *tree = &session->tree;
+
+    for (uint32_t i = 0; i < tree->link_count; i++)
+        nf_link_free(&tree->links[i]);
+    nf_message_queue_clear(&tree->steps);
+    nf_blob_release(tree->gathered.bits);
+}
+
+static void locate(struct nf_session *session, struct nf_link *link,
+                   const struct nf_peer_info *peer)
+{
+    if (!link->located)
+        nf_link_locate(link, peer, nf_session_address(session, peer, peer->control_port));
+}
+
+void nf_tree_set_parent(struct nf_session *session, const struct nf_peer_info *parent)
+{
+    struct nf_link *link = parent_link(&session->tree);
+    struct nf_error error;
+
+    if (link->located)
+        return;
+    if (nf_peer_check(parent, link->rank, &session->tree.context.own, &error))
+        locate(session, link, parent);
+    else
+        nf_tree_fail(session, &error);
+}
+
+bool nf_tree_is_placed(const struct nf_session *session)
+{
+    const struct nf_tree *tree = &session->tree;
+
+    return session->peers ||
+           (tree->link_count > tree->children && tree->links[tree->children].located);
+}
+
+static void pass_table_on(struct nf_session *session)
+{
+    struct nf_tree *tree = &session->tree;
+
+    for (uint32_t i = 0; session->peers && i < tree->children; i++) {
+        if ((tree->wants_peers & ~tree->given_peers) >> i & 1)
+            send_on(session, &tree->links[i], NF_MESSAGE(PEERS, .peers = {session->peers->table}));
+    }
+    tree->given_peers |= session->peers ? tree->wants_peers : 0;
+}
+
+void nf_tree_start(struct nf_session *session)
+{
+    struct nf_tree *tree = &session->tree;
+
+    tree->context.own = session->peers->of[session->config.rank];
+    tree->context.timeout = session->peers->timeout;
+    tree->context.needs_peers = false;
+    for (struct nf_link *link = tree->links; link < tree->links + tree->link_count; link++) {
+        link->beat_at = nf_session_now(session) + tree->context.timeout / NF_BEATS_IN_TIMEOUT;
+        locate(session, link, &session->peers->of[link->rank]);
+    }
+    pass_table_on(session);
+}
+
+void nf_tree_accept_join(struct nf_session *session, struct nf_channel *channel,
+                         const struct nf_message *join)
+{
+    struct nf_tree *tree = &session->tree;
+    uint32_t index = join->join.rank - first_child(session);
+
+    if (index >= tree->children) {
+        struct nf_error why = nf_message_unexpected(join);
+
+        nf_io_refuse(tree->context.io, channel, &why);
+        return;
+    }
+    nf_link_attach(&tree->links[index], channel);
+    tree->wants_peers |= (uint32_t)join->join.needs_peers << index;
+    pass_table_on(session);
+}
+
+void nf_tree_accept_ping(struct nf_session *session, struct nf_channel *channel,
+                         const struct nf_ping *ping)
+{
+    struct nf_channel_io *io = session->driver->io;
+    struct nf_link *link = parent_link(&session->tree);
+    struct nf_peer_info parent;
+
+    io->send(io, channel, NF_MESSAGE(HEARTBEAT));
+    io->close(io, channel, false);
+    if (!link || ping->rank != link->rank || nf_session_is_over(session))
+        return;
+    memcpy(&parent, ping->info, sizeof parent);
+    nf_tree_set_parent(session, &parent);
+    nf_link_note_ping(link);
+}
+
+/* ---- Liveness ---- */
+
+/* Any packet from a neighbour counts as life, so a silent channel is backed up over UDP. */
+static void send_keepalive(struct nf_session *session, uint32_t index)
+{
+    const struct nf_peer_info *peer = &session->tree.links[index].peer;
+    struct nf_route route = {.remote = nf_session_address(session, peer, peer->ports[0])};
+
+    nf_datapath_send_keepalive(nf_session_lock(session), &route, index);
+    nf_session_unlock(session, true);
+}
+
+void nf_tree_step(struct nf_session *session)
+{
+    struct nf_tree *tree = &session->tree;
+
+    for (uint32_t i = 0; i < tree->link_count && !tree->closed; i++) {
+        struct nf_link *link = &tree->links[i];
+
+        if (session->data.echoed >> i & 1)
+            nf_link_note_echo(link);
+        if (nf_link_wants_keepalive(link) && session->peers)
+            send_keepalive(session, i);
+        if (nf_link_is_silent(link))
+            tree->silent_at = nf_session_now(session);
+        nf_session_wake_by(session, nf_link_step(link));
+        if (nf_link_is_dead(link)) {
+            bool is_own_fault = link->death.status == NETFOLD_ERR_SYSTEM;
+
+            spread_failure(session,
+                           &(struct nf_failure){link->death, is_own_fault ? NF_NO_RANK : link->rank,
+                                                link->died_silent});
+        }
+    }
+    session->data.echoed = 0;
+}
