@@ -2,32 +2,44 @@
 
 #include <string.h>
 
-#define WHOLE 60000 /* the shares add up to about this */
+#define WHOLE 60000 /* The shares add up to about this. */
 #define FIRST_SLICE (128 * NF_KIB)
 #define SLICE_MIN (64 * NF_KIB)
 #define SLICE_MAX (64 * NF_MIB)
 #define SLICES_IN_OPERATION 10
 #define SMALL_SLICE NF_MIB /* Below this size, a brief slice is not to be trusted. */
-/* Long enough to outlast bursts and scheduling. */
+/* A slice of this length outlasts bursts and scheduling. */
 #define SLICE_TIME (30 * NF_MILLISECOND)
-#define EARLY_STOP_TIME (6 * NF_MILLISECOND) /* enough to see that the ranks have nothing to add \
-                                              */
-#define SLICES_MIN 3                         /* in a phase; the first only warms up */
+/* A slice of this length is enough to show that a phase has nothing to add. */
+#define EARLY_STOP_TIME (6 * NF_MILLISECOND)
+#define SLICES_MIN 3 /* A phase has at least so many. The first only warms up. */
 #define BALANCING_SLICES_MAX 10
-#define VALID_SECONDS 60 /* of operations, before it measures again */
+#define VALID_SECONDS 60 /* A result holds for this many seconds of operations. */
+#define FIRST_SPOT_CHECK_SECONDS 2
 #define MUCH_LARGER 4
 
-/* In percent. */
-#define UNEVEN 130       /* aggregators that differ by less count as equal */
-#define FAR_BEHIND 200   /* the same in a short slice */
-#define NEGLIGIBLE 5     /* of the largest part: such an aggregator would only hold up the others */
-#define MOSTLY_FILLED 60 /* so that a disturbance could be all that the ranks seem to add */
-#define SLOPE_MAX 140    /* of the plain rate; more is a disturbed slice */
-#define LINK_FILLED 88   /* by the aggregators, so that ranks could add too little */
-#define CAUTION 103      /* too much for the ranks costs less than too much for the aggregators */
-#define LEAD 103         /* over the aggregators alone, to be chosen */
+/* These are percentages. */
+#define UNEVEN 130     /* Aggregators whose times differ by less count as equal. */
+#define FAR_BEHIND 200 /* The same limit for a short slice. */
+#define NEGLIGIBLE                                                                \
+    5 /* An aggregator with less of the largest part would only hold up the rest. \
+       */
+#define MOSTLY_FILLED 60 /* With the link this full, the ranks' gain may be only noise. */
+#define SLOPE_MAX 140    /* A slope further above the plain rate comes from a disturbed slice. */
+#define LINK_FILLED 88   /* With the link this full, the ranks could add too little. */
+#define CAUTION 103      /* Too much for the ranks costs less than too much for the aggregators. */
+#define LEAD 103         /* What another phase needs of the aggregators' rate to be chosen. */
 #define UNSURE_LEAD 115
-#define MIX_ALLOWANCE 108 /* the mix is expected to win, and short slices suit it least */
+#define MIX_ALLOWANCE 108 /* The mix is expected to win, and short slices suit it least. */
+#define MUCH_FASTER 140   /* What a spot check needs of the measured rate to overturn it. */
+/* The ranks' trees load a link at most twice as much as the aggregators'. If they reached less than
+ * this of the aggregators' rate, something else may have slowed them. */
+#define IMPLAUSIBLY_SLOW 40
+
+static uint64_t equal_part(const struct nf_calibration *calibration, uint32_t lane)
+{
+    return calibration->plan->lanes[lane].kind == NF_USUAL ? WHOLE : 0;
+}
 
 static void enter(struct nf_calibration *calibration, enum nf_calibration_phase phase)
 {
@@ -39,6 +51,7 @@ static void restart(struct nf_calibration *calibration, enum nf_collective colle
                     enum nf_slicing slicing)
 {
     enter(calibration, NF_AGGREGATORS_ALONE);
+    calibration->spot_check.active = false;
     calibration->slicing = slicing;
     calibration->slice = FIRST_SLICE;
     memset(calibration->rates, 0, sizeof calibration->rates);
@@ -47,7 +60,7 @@ static void restart(struct nf_calibration *calibration, enum nf_collective colle
     calibration->unsure = calibration->rechecked = false;
     memset(calibration->slopes, 0, sizeof calibration->slopes);
     for (uint32_t lane = 0; lane < calibration->plan->lane_count; lane++)
-        calibration->parts[lane] = calibration->plan->lanes[lane].kind == NF_USUAL ? WHOLE : 0;
+        calibration->parts[lane] = equal_part(calibration, lane);
 }
 
 void nf_calibration_init(struct nf_calibration *calibration, struct nf_plan *plan)
@@ -65,6 +78,148 @@ void nf_calibration_init(struct nf_calibration *calibration, struct nf_plan *pla
     }
     restart(calibration, NF_BARRIER, NF_PARTS);
 }
+
+/* Returns the rate at which the ranks' trees would load a host's link as the aggregators do. Each
+ * byte on them takes 2(n-1)/n of the link, and one on an aggregator's tree takes 1. */
+static uint64_t taken_by_aggregators(const struct nf_calibration *calibration)
+{
+    uint64_t machines = nf_max(calibration->machines, 2);
+
+    return calibration->slopes[NF_AGGREGATORS_ALONE] * machines / (2 * (machines - 1));
+}
+
+/* Returns the rate that the ranks' trees can add, until the link is so many percent full. */
+static uint64_t room_for_ranks(const struct nf_calibration *calibration, uint64_t percent)
+{
+    uint64_t taken = taken_by_aggregators(calibration);
+    uint64_t link = calibration->slopes[NF_RANKS_ALONE] * percent / 100;
+
+    return link > taken ? link - taken : 0;
+}
+
+static enum nf_calibration_phase winner(const struct nf_calibration *calibration)
+{
+    uint64_t scores[NF_SETTLED] = {
+        calibration->rates[NF_AGGREGATORS_ALONE] * (calibration->unsure ? UNSURE_LEAD : LEAD),
+        calibration->rates[NF_RANKS_ALONE] * 100,
+        calibration->rates[NF_MIX] * MIX_ALLOWANCE,
+    };
+    enum nf_calibration_phase best = NF_AGGREGATORS_ALONE;
+
+    for (enum nf_calibration_phase phase = NF_RANKS_ALONE; phase < NF_SETTLED; phase++)
+        best = scores[phase] > scores[best] ? phase : best;
+    return best;
+}
+
+static bool is_small(const struct nf_calibration *calibration)
+{
+    return calibration->slice_max < SMALL_SLICE;
+}
+
+/* A series is not bound by the size of its operations. */
+static void lift_limit(struct nf_calibration *calibration)
+{
+    if (calibration->slicing == NF_SERIES && is_small(calibration))
+        calibration->slice_max = SLICE_MAX;
+}
+
+/* Whether a slice of this size could not have been larger. */
+static bool is_cut_short(const struct nf_calibration *calibration, uint64_t bytes)
+{
+    return bytes < calibration->slice || calibration->slice == calibration->slice_max;
+}
+
+/* ---- Spot checks ---- */
+
+static bool has_uneven_parts(const struct nf_calibration *calibration)
+{
+    for (uint32_t lane = 0; lane < calibration->plan->lane_count; lane++) {
+        if (calibration->parts[lane] != equal_part(calibration, lane))
+            return true;
+    }
+    return false;
+}
+
+/* Whether the job would be losing much if other traffic had slowed this phase. A job whose
+ * aggregators fill its links is therefore never checked. */
+static bool is_suspect(const struct nf_calibration *calibration, enum nf_calibration_phase phase)
+{
+    const uint64_t *rates = calibration->rates;
+
+    switch (winner(calibration)) {
+    case NF_MIX:
+        return phase != NF_MIX;
+    case NF_RANKS_ALONE:
+        return phase != NF_RANKS_ALONE && rates[phase] > 0;
+    default:
+        if (phase == NF_AGGREGATORS_ALONE)
+            return has_uneven_parts(calibration) && room_for_ranks(calibration, LINK_FILLED) > 0;
+        return phase == NF_RANKS_ALONE &&
+               rates[phase] * 100 < rates[NF_AGGREGATORS_ALONE] * IMPLAUSIBLY_SLOW;
+    }
+}
+
+static void settle(struct nf_calibration *calibration)
+{
+    struct nf_spot_check *check = &calibration->spot_check;
+
+    enter(calibration, NF_SETTLED);
+    check->active = false;
+    check->bytes_left = check->interval * calibration->rates[winner(calibration)];
+}
+
+/* Checks the first suspect phase from `phase` on, or settles if there is none. */
+static void check_from(struct nf_calibration *calibration, enum nf_calibration_phase phase)
+{
+    while (phase < NF_SETTLED && !is_suspect(calibration, phase))
+        phase++;
+    enter(calibration, phase);
+    calibration->slice = SLICE_MIN;
+    if (phase == NF_SETTLED)
+        settle(calibration);
+}
+
+/* The first slice is a part of an operation, because shares cannot change within a series. */
+static void begin_spot_check(struct nf_calibration *calibration)
+{
+    struct nf_spot_check *check = &calibration->spot_check;
+
+    *check = (struct nf_spot_check){true, calibration->slicing, 2 * check->interval};
+    check_from(calibration, NF_AGGREGATORS_ALONE);
+    if (check->active)
+        calibration->slicing = NF_PARTS;
+}
+
+/* Returns the rate above which the current phase would change the result. Faster ranks do so only
+ * if they show that the aggregators leave the links idle. */
+static uint64_t rate_to_beat(const struct nf_calibration *calibration)
+{
+    uint64_t rate = calibration->rates[calibration->phase] * MUCH_FASTER / 100;
+
+    if (calibration->phase != NF_RANKS_ALONE)
+        return rate;
+    return nf_max(rate, taken_by_aggregators(calibration) * 100 / LINK_FILLED);
+}
+
+/* A check costs little, because it stops at the first slice that is long enough to show no gain.
+ * A gain counts only if it holds for as many slices, and as long, as a phase takes. */
+static void take_spot_check(struct nf_calibration *calibration, uint64_t bytes, nf_time time)
+{
+    bool cut_short = ++calibration->slices > 1 && is_cut_short(calibration, bytes);
+    bool gains = bytes * NF_SECOND / time > rate_to_beat(calibration);
+
+    calibration->slicing = calibration->spot_check.slicing;
+    lift_limit(calibration);
+    if (!gains && (time >= EARLY_STOP_TIME || cut_short))
+        check_from(calibration, calibration->phase + 1);
+    else if (calibration->slices >= SLICES_MIN && (time >= SLICE_TIME || cut_short))
+        restart(calibration, calibration->collective, NF_PARTS);
+    else
+        calibration->slice *= time < EARLY_STOP_TIME / 2 ? 4 : 2;
+    calibration->slice = nf_min(calibration->slice, calibration->slice_max);
+}
+
+/* ---- Which operations are timed ---- */
 
 /* Reduce, broadcast and tasks stand in until the first large allreduce. */
 static bool takes_over(const struct nf_calibration *calibration, enum nf_collective collective)
@@ -92,66 +247,38 @@ static bool disturbs_series(const struct nf_calibration *calibration,
            (operation->sparse || operation->bytes > calibration->plan->sets[0].bytes_max);
 }
 
-static bool is_small(const struct nf_calibration *calibration)
-{
-    return calibration->slice_max < SMALL_SLICE;
-}
-
-/* A series is not bound by the size of its operations. */
-static void lift_limit(struct nf_calibration *calibration)
-{
-    if (calibration->slicing == NF_SERIES && is_small(calibration))
-        calibration->slice_max = SLICE_MAX;
-}
-
 bool nf_calibration_wants(struct nf_calibration *calibration, const struct nf_operation *operation)
 {
     enum nf_collective collective = operation->collective;
 
     if (!is_measured(calibration, operation)) {
-        if (disturbs_series(calibration, operation))
+        if (disturbs_series(calibration, operation) && calibration->spot_check.active)
+            calibration->slicing = calibration->spot_check.slicing = NF_PARTS_ONLY;
+        else if (disturbs_series(calibration, operation))
             restart(calibration, calibration->collective, NF_PARTS_ONLY);
         return false;
     }
-    uint64_t slices = collective == NF_TASK ? 1 : SLICES_IN_OPERATION; /* it is but a piece */
+    /* A task's operation is already a small piece of the task. */
+    uint64_t slices = collective == NF_TASK ? 1 : SLICES_IN_OPERATION;
     calibration->slice_max = nf_min(nf_max(operation->bytes / slices, SLICE_MIN), SLICE_MAX);
     bool outgrown = calibration->limiting_slice_max > 0 &&
                     calibration->slice_max >= MUCH_LARGER * calibration->limiting_slice_max;
     if (takes_over(calibration, collective) || outgrown ||
-        (calibration->phase == NF_SETTLED && calibration->valid_bytes == 0))
+        (calibration->phase == NF_SETTLED && calibration->valid_bytes == 0)) {
         restart(calibration, collective, NF_PARTS);
+        calibration->spot_check.interval = FIRST_SPOT_CHECK_SECONDS;
+    } else if (calibration->phase == NF_SETTLED && calibration->spot_check.bytes_left == 0) {
+        begin_spot_check(calibration);
+    }
     lift_limit(calibration);
     calibration->slice = nf_min(calibration->slice, calibration->slice_max);
     calibration->valid_bytes -= nf_min(calibration->valid_bytes, operation->bytes);
+    calibration->spot_check.bytes_left -=
+        nf_min(calibration->spot_check.bytes_left, operation->bytes);
     return calibration->phase != NF_SETTLED;
 }
 
 /* ---- Shares ---- */
-
-/* What the ranks' trees can carry beside the aggregators. Each byte on them takes 2(n-1)/n of a
- * host's link, and one on an aggregator's takes 1. */
-static uint64_t room_for_ranks(const struct nf_calibration *calibration, uint64_t percent)
-{
-    uint64_t machines = nf_max(calibration->machines, 2);
-    uint64_t taken = calibration->slopes[NF_AGGREGATORS_ALONE] * machines / (2 * (machines - 1));
-    uint64_t link = calibration->slopes[NF_RANKS_ALONE] * percent / 100;
-
-    return link > taken ? link - taken : 0;
-}
-
-static enum nf_calibration_phase winner(const struct nf_calibration *calibration)
-{
-    uint64_t scores[NF_SETTLED] = {
-        calibration->rates[NF_AGGREGATORS_ALONE] * (calibration->unsure ? UNSURE_LEAD : LEAD),
-        calibration->rates[NF_RANKS_ALONE] * 100,
-        calibration->rates[NF_MIX] * MIX_ALLOWANCE,
-    };
-    enum nf_calibration_phase best = NF_AGGREGATORS_ALONE;
-
-    for (enum nf_calibration_phase phase = NF_RANKS_ALONE; phase < NF_SETTLED; phase++)
-        best = scores[phase] > scores[best] ? phase : best;
-    return best;
-}
 
 /* The ranks forward a broadcast at the link's whole rate, though it takes them longer to start. So
  * aggregators keep broadcasts only if they fill the links too. */
@@ -163,6 +290,14 @@ static void place_broadcasts(struct nf_calibration *calibration)
         calibration->forwarding->excluded |= 1U << NF_BROADCAST;
     else
         calibration->forwarding->excluded &= ~(1U << NF_BROADCAST);
+}
+
+/* A spot check of the aggregators gives a slow one another chance. */
+static uint64_t part_of(const struct nf_calibration *calibration, uint32_t lane)
+{
+    bool equal = calibration->spot_check.active && calibration->phase == NF_AGGREGATORS_ALONE;
+
+    return equal ? equal_part(calibration, lane) : calibration->parts[lane];
 }
 
 void nf_calibration_apply(struct nf_calibration *calibration)
@@ -179,14 +314,14 @@ void nf_calibration_apply(struct nf_calibration *calibration)
     uint64_t extra = 0;
 
     for (uint32_t lane = 0; lane < plan->lane_count; lane++) {
-        parts += calibration->parts[lane];
+        parts += part_of(calibration, lane);
         extra += plan->lanes[lane].kind == NF_EXTRA;
     }
     plan->revision = 0;
     for (uint32_t lane = 0; lane < plan->lane_count; lane++) {
         uint64_t share = plan->lanes[lane].kind == NF_EXTRA
                              ? (WHOLE - offloaded) / nf_max(extra, 1)
-                             : offloaded * calibration->parts[lane] / nf_max(parts, 1);
+                             : offloaded * part_of(calibration, lane) / nf_max(parts, 1);
 
         calibration->set->shares[lane] = (uint16_t)share;
         plan->revision = (uint32_t)nf_mix(plan->revision + share + 1);
@@ -203,7 +338,7 @@ void nf_calibration_apply(struct nf_calibration *calibration)
 
 /* ---- The aggregators' parts ---- */
 
-/* The largest value over the least, in percent, among the lanes that have a part. */
+/* Returns the largest value as a percentage of the least, among the lanes that have a part. */
 static uint64_t spread_of(const struct nf_calibration *calibration, const uint64_t *values,
                           uint32_t *largest)
 {
@@ -242,7 +377,7 @@ static void follow_rates(struct nf_calibration *calibration, const nf_time *time
 static bool balance_parts(struct nf_calibration *calibration, const nf_time *times, bool is_long)
 {
     uint32_t lanes = calibration->plan->lane_count;
-    nf_time own[NF_LANES_MAX] = {0}; /* of the slowest lane at each lane's aggregator */
+    nf_time own[NF_LANES_MAX] = {0}; /* For each lane, the slowest time at its aggregator. */
     uint32_t slowest = 0;
     uint32_t before = calibration->straggler;
 
@@ -303,7 +438,7 @@ static void end_phase(struct nf_calibration *calibration, nf_time time, bool cut
         enter(calibration, NF_RANKS_ALONE);
         calibration->slice = nf_min(FIRST_SLICE, calibration->slice_max);
     } else if (calibration->phase == NF_MIX || room_for_ranks(calibration, LINK_FILLED) == 0) {
-        enter(calibration, NF_SETTLED);
+        settle(calibration);
     } else if (!calibration->rechecked && room_for_ranks(calibration, MOSTLY_FILLED) == 0) {
         enter(calibration, NF_AGGREGATORS_ALONE);
         calibration->rechecked = true;
@@ -314,23 +449,20 @@ static void end_phase(struct nf_calibration *calibration, nf_time time, bool cut
     calibration->valid_bytes = VALID_SECONDS * calibration->rates[winner(calibration)];
 }
 
-static void take_slice(struct nf_calibration *calibration, uint64_t bytes, const nf_time *times)
+static void take_slice(struct nf_calibration *calibration, uint64_t bytes, const nf_time *times,
+                       nf_time time)
 {
-    nf_time time = NF_MICROSECOND;
-
-    for (uint32_t lane = 0; lane < calibration->plan->lane_count; lane++)
-        time = nf_max(time, times[lane]);
     calibration->slices++;
     estimate(calibration, bytes, time);
 
     bool in_doubt = calibration->phase == NF_AGGREGATORS_ALONE &&
                     calibration->slices < BALANCING_SLICES_MAX &&
                     balance_parts(calibration, times, time >= SLICE_TIME);
-    bool cut_short = bytes < calibration->slice || calibration->slice == calibration->slice_max;
+    bool cut_short = is_cut_short(calibration, bytes);
     bool stops_early = calibration->phase == NF_RANKS_ALONE && time >= EARLY_STOP_TIME &&
                        room_for_ranks(calibration, LINK_FILLED) == 0;
-    bool is_last =
-        calibration->phase == NF_MIX || calibration->rechecked; /* to keep the slices' size */
+    /* These phases keep the size of the slices before them, so that the rates compare. */
+    bool is_last = calibration->phase == NF_MIX || calibration->rechecked;
     bool enough = time >= SLICE_TIME || cut_short || stops_early || is_last;
     if (!in_doubt && calibration->slices >= SLICES_MIN && enough)
         end_phase(calibration, time, cut_short);
@@ -340,7 +472,7 @@ static void take_slice(struct nf_calibration *calibration, uint64_t bytes, const
 
 /* One stall can decide between the parts of small operations. Series are long enough to trust, but
  * cost more, so they only check a result that would take work from the aggregators. */
-static bool needs_check(const struct nf_calibration *calibration)
+static bool needs_series(const struct nf_calibration *calibration)
 {
     return calibration->phase == NF_SETTLED && winner(calibration) != NF_AGGREGATORS_ALONE &&
            calibration->slicing == NF_PARTS && is_small(calibration) &&
@@ -350,8 +482,16 @@ static bool needs_check(const struct nf_calibration *calibration)
 void nf_calibration_record(struct nf_calibration *calibration, uint64_t bytes, const nf_time *times,
                            bool overlaps)
 {
-    take_slice(calibration, bytes, times);
-    if (overlaps && needs_check(calibration)) {
+    bool is_spot_check = calibration->spot_check.active;
+    nf_time time = NF_MICROSECOND;
+
+    for (uint32_t lane = 0; lane < calibration->plan->lane_count; lane++)
+        time = nf_max(time, times[lane]);
+    if (is_spot_check)
+        take_spot_check(calibration, bytes, time);
+    else
+        take_slice(calibration, bytes, times, time);
+    if (!is_spot_check && overlaps && needs_series(calibration)) {
         restart(calibration, calibration->collective, NF_SERIES);
         lift_limit(calibration);
     }
