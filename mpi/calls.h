@@ -1,6 +1,5 @@
-/* The MPI calls that libnetfold-mpi.so stands in front of, each with its number of arguments.
- *
- * The front and its adapters share a table of them: a function pointer for each, in this order. */
+/* The MPI calls that libnetfold-mpi.so intercepts, each with its number of arguments. The front and
+ * its adapters share a table of them: a function pointer for each, in this order. */
 #ifndef NF_MPI_CALLS_H
 #define NF_MPI_CALLS_H
 

@@ -14,7 +14,7 @@
 #include <pthread.h>
 #include <string.h>
 
-#define FAILURE 1 /* not MPI_SUCCESS, which is 0 everywhere */
+#define FAILURE 1 /* Anything but MPI_SUCCESS, which is 0 in every MPI. */
 
 #define WORDS_1(T) T a1
 #define WORDS_2(T) WORDS_1(T), T a2
@@ -66,7 +66,7 @@ static void fill_table(void)
     NF_MPI_CONSTRUCTORS(X)
 #undef X
     if (!dlsym(library, "PMPI_Init"))
-        return; /* a serial program's stand-in for MPI */
+        return; /* This is a serial program's stub library for MPI. */
     struct table real = table;
     nf_mpi_attach_fn *attach = nf_mpi_load_adapter(library);
     if (attach)

@@ -9,7 +9,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-static const char anchor; /* an address in this library */
+static const char anchor; /* Its address identifies this library. */
 
 /* The file that holds an address, with links resolved. */
 static bool find_file(const void *address, char path[PATH_MAX])
@@ -62,7 +62,7 @@ static void *find_in_plugins(const char *call)
     }
 }
 
-/* A true MPI goes before another plug-in's stand-in. */
+/* A real MPI takes precedence over another plug-in's stub library. */
 void *nf_mpi_find_library(void)
 {
     if (nf_mpi_find_call(RTLD_NEXT, "PMPI_Init"))

@@ -4,13 +4,14 @@
 
 #include "calls.h"
 
-/* A handle for dlsym(). */
+/* Returns a handle for dlsym(). */
 void *nf_mpi_find_library(void);
 
-/* `name` starts with PMPI_. Stand-ins for MPI have only the MPI_ names, which do too. */
+/* `name` starts with PMPI_. Stub libraries for MPI have only the MPI_ names, which are tried
+ * too. */
 void *nf_mpi_find_call(void *library, const char *name);
 
-/* If there is none, it says so and returns NULL. */
+/* If there is no adapter, it prints a message and returns NULL. */
 nf_mpi_attach_fn *nf_mpi_load_adapter(void *library);
 
 #endif

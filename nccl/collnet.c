@@ -278,27 +278,27 @@ struct segment {
     size_t size;
 };
 
-static bool fits(const struct group *group, const struct nf_window *window)
+static bool fits(const struct group *group, const struct nf_collnet_window *window)
 {
     size_t total = window->rank_size * (size_t)group->size;
 
     return window->size > 0 && window->offset < total && window->size <= total - window->offset;
 }
 
-static nccl_result refuse_window(const struct nf_window *window)
+static nccl_result refuse_window(const struct nf_collnet_window *window)
 {
     return nf_nccl_warn(NCCL_INVALID_ARGUMENT,
                         "a window of %zu bytes at %zu does not fit %zu for each host", window->size,
                         window->offset, window->rank_size);
 }
 
-static bool is_whole(const struct group *group, const struct nf_window *window)
+static bool is_whole(const struct group *group, const struct nf_collnet_window *window)
 {
     return window->size == window->rank_size * (size_t)group->size;
 }
 
 /* Cuts the first segment off the window. */
-static struct segment take_segment(struct nf_window *window)
+static struct segment take_segment(struct nf_collnet_window *window)
 {
     size_t left = window->rank_size - window->offset % window->rank_size;
     struct segment segment = {(int)(window->offset / window->rank_size), window->whole,
@@ -311,7 +311,7 @@ static struct segment take_segment(struct nf_window *window)
 }
 
 /* A part of the vector is a broadcast from each rank that has bytes in it. */
-nccl_result nf_collnet_allgather(void *group, struct nf_window window, void **request)
+nccl_result nf_collnet_allgather(void *group, struct nf_collnet_window window, void **request)
 {
     struct group *own = group;
     netfold_status status = NETFOLD_OK;
@@ -339,8 +339,8 @@ nccl_result nf_collnet_allgather(void *group, struct nf_window window, void **re
 }
 
 /* A part of the vector is a reduce to each rank that has bytes in it. */
-nccl_result nf_collnet_reduce_scatter(void *group, struct nf_window window, enum nccl_type type,
-                                      enum nccl_op op, void **request)
+nccl_result nf_collnet_reduce_scatter(void *group, struct nf_collnet_window window,
+                                      enum nccl_type type, enum nccl_op op, void **request)
 {
     struct group *own = group;
     netfold_status status = NETFOLD_OK;

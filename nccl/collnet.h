@@ -25,7 +25,7 @@ nccl_result nf_collnet_deregister(void *group, void *region);
 
 /* An allgather or a reduce-scatter works on a window of the whole vector, which has `rank_size`
  * bytes for each rank. All sizes are in bytes. */
-struct nf_window {
+struct nf_collnet_window {
     void *whole; /* The window's bytes. */
     void *own;   /* Those of them that are this rank's, if any. */
     size_t rank_size;
@@ -36,9 +36,9 @@ struct nf_window {
 /* These do not block. They leave the request NULL if NCCL is to try again. */
 nccl_result nf_collnet_allreduce(void *group, const void *input, void *output, size_t count,
                                  enum nccl_type type, enum nccl_op op, void **request);
-nccl_result nf_collnet_allgather(void *group, struct nf_window window, void **request);
-nccl_result nf_collnet_reduce_scatter(void *group, struct nf_window window, enum nccl_type type,
-                                      enum nccl_op op, void **request);
+nccl_result nf_collnet_allgather(void *group, struct nf_collnet_window window, void **request);
+nccl_result nf_collnet_reduce_scatter(void *group, struct nf_collnet_window window,
+                                      enum nccl_type type, enum nccl_op op, void **request);
 
 /* Once it is done, frees the request, and gives its bytes unless `size` is NULL. */
 nccl_result nf_collnet_test(void *request, int *done, int *size);

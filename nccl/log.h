@@ -14,7 +14,7 @@ void nf_nccl_inform(const char *format, ...) NF_PRINTF(1, 2);
  */
 nccl_result nf_nccl_warn(nccl_result result, const char *format, ...) NF_PRINTF(2, 3);
 
-/* This thread's, without the prefix. */
+/* Returns this thread's last warning, without the prefix. */
 const char *nf_nccl_last_warning(void);
 
 #endif

@@ -46,7 +46,7 @@ struct connection {
     struct nf_net_settings settings;
     struct nf_address peer;
     struct nf_tcp control;
-    struct nf_stream *streams[NF_NET_STREAMS_MAX];
+    struct nf_net_stream *streams[NF_NET_STREAMS_MAX];
     unsigned next_stream;
     int control_failure; /* An errno, which fails every request from `current` on. */
     bool closed;
@@ -68,7 +68,7 @@ struct region {
 static void close_sockets(struct connection *connection)
 {
     for (unsigned i = 0; i < connection->settings.streams; i++) {
-        nf_stream_close(connection->streams[i]);
+        nf_net_stream_close(connection->streams[i]);
         connection->streams[i] = NULL;
     }
     nf_tcp_close(&connection->control);
@@ -97,15 +97,15 @@ static bool take_sockets(struct connection *connection, struct nf_tcp *sockets,
     sockets[0].fd = -1;
     for (unsigned i = 0; i < settings->streams; i++) {
         connection->streams[i] =
-            nf_stream_open(&sockets[1 + i], first + i % settings->threads, error);
+            nf_net_stream_open(&sockets[1 + i], first + i % settings->threads, error);
         if (!connection->streams[i])
             return false;
     }
     return true;
 }
 
-nccl_result nf_connection_open(struct nf_tcp *sockets, const struct nf_net_settings *settings,
-                               const struct nf_address *peer, void **connection)
+nccl_result nf_net_connection_open(struct nf_tcp *sockets, const struct nf_net_settings *settings,
+                                   const struct nf_address *peer, void **connection)
 {
     struct connection *self = malloc(sizeof *self);
     struct nf_error error;
@@ -132,8 +132,8 @@ static void stripe(struct connection *connection, struct request *request, size_
     for (size_t i = 0, start = 0; i < chunks; i++) {
         size_t size = nf_stripe_size(request->size - start, chunks - i);
 
-        nf_stream_push(connection->streams[connection->next_stream],
-                       (struct iovec){request->data + start, size}, &request->completion);
+        nf_net_stream_push(connection->streams[connection->next_stream],
+                           (struct iovec){request->data + start, size}, &request->completion);
         connection->next_stream = (connection->next_stream + 1) % streams;
         start += size;
     }
@@ -197,7 +197,8 @@ static uint32_t count_chunks(const struct connection *connection, size_t size)
     return (uint32_t)nf_min(nf_divide_up(size, CHUNK_SIZE), share);
 }
 
-/* Returns NULL if there is no room. On a closed connection, the request fails when it is tested. */
+/* Returns NULL if no request is free. On a closed connection, the request fails when it is
+ * tested. */
 static struct request *post(struct connection *connection, void *data, size_t size)
 {
     pthread_mutex_lock(&connection->lock);
@@ -250,7 +251,7 @@ static int check_receiver(struct connection *connection)
     connection->next_check = now + CHECK_INTERVAL;
     int status = nf_tcp_check(&connection->control, now, timeout);
     for (unsigned i = 0; i < connection->settings.streams && status == 0; i++)
-        status = nf_stream_check(connection->streams[i], now, timeout);
+        status = nf_net_stream_check(connection->streams[i], now, timeout);
     return status;
 }
 
@@ -260,7 +261,7 @@ static void help_workers(struct connection *connection, const struct request *re
     unsigned streams = connection->closed ? 0 : connection->settings.streams;
 
     for (unsigned i = 0; i < streams && request->completion.pending > 0; i++)
-        nf_stream_help(connection->streams[i]);
+        nf_net_stream_help(connection->streams[i]);
 }
 
 /* Returns 0 once it is done, EAGAIN until then, or another errno. */

@@ -245,7 +245,7 @@ nccl_result nf_net_accept(void *listener, void **receiver)
     if (self->socket_count <= settings->streams)
         return check_sender(self);
     self->socket_count = 0;
-    return nf_connection_open(self->sockets, settings, &self->peer, receiver);
+    return nf_net_connection_open(self->sockets, settings, &self->peer, receiver);
 }
 
 nccl_result nf_net_close_listener(void *listener)
@@ -361,7 +361,7 @@ static nccl_result finish(struct attempt *attempt, void **sender)
         nf_tcp_limit_retries(sockets[i].fd, 0);
     }
     free(attempt);
-    return nf_connection_open(sockets, &handle.settings, &handle.address, sender);
+    return nf_net_connection_open(sockets, &handle.settings, &handle.address, sender);
 }
 
 static nccl_result give_up(struct attempt *attempt, nccl_result result, const char *cause)

@@ -8,7 +8,7 @@
 
 /* `sockets` has the control socket, and then one for each stream. It leaves them all marked as
  * closed, whether it succeeds or not. */
-nccl_result nf_connection_open(struct nf_tcp *sockets, const struct nf_net_settings *settings,
-                               const struct nf_address *peer, void **connection);
+nccl_result nf_net_connection_open(struct nf_tcp *sockets, const struct nf_net_settings *settings,
+                                   const struct nf_address *peer, void **connection);
 
 #endif

@@ -15,7 +15,7 @@ struct nf_net_settings {
     uint32_t timeout; /* A host that is silent for this many seconds is dead. */
 };
 
-/* How many the calling thread may run on. Workers that it starts inherit them. */
+/* Returns how many cores the calling thread may run on. Workers that it starts inherit them. */
 unsigned nf_net_cores(void);
 
 bool nf_net_settings_read(const struct nf_device *device, struct nf_net_settings *settings,
@@ -24,7 +24,7 @@ bool nf_net_settings_read(const struct nf_device *device, struct nf_net_settings
 /* How long a listener waits for its sender. */
 bool nf_net_accept_timeout_read(nf_time *timeout, struct nf_error *error);
 
-/* For those that a peer sent. */
+/* Checks settings that a peer sent. */
 bool nf_net_settings_are_valid(const struct nf_net_settings *settings);
 
 #endif

@@ -22,7 +22,7 @@ struct chunk {
     struct nf_completion *completion;
 };
 
-struct nf_stream {
+struct nf_net_stream {
     struct worker *worker;
     /* Held while bytes move. Of the caller's calls, only closing waits for it. */
     pthread_mutex_t lock;
@@ -33,14 +33,14 @@ struct nf_stream {
     atomic_uint pushed; /* Chunks so far. */
     atomic_uint popped; /* Those of them that have ended. */
     struct chunk chunks[NCCL_REQUESTS_MAX];
-    struct nf_stream *next_closed;
+    struct nf_net_stream *next_closed;
 };
 
 struct worker {
     bool running;
     int epoll;
     /* The worker frees these between waits, because its last events may still point to them. */
-    _Atomic(struct nf_stream *) closed;
+    _Atomic(struct nf_net_stream *) closed;
 };
 
 /* Workers start when they are first needed, and last as long as the process. */
@@ -52,7 +52,7 @@ static struct {
 } pool = {PTHREAD_MUTEX_INITIALIZER};
 
 /* Wakes the worker once, when the socket is ready. */
-static void arm(struct nf_stream *stream)
+static void arm(struct nf_net_stream *stream)
 {
     struct epoll_event event = {(stream->tcp.sends ? EPOLLOUT : EPOLLIN) | EPOLLONESHOT, {stream}};
 
@@ -60,7 +60,7 @@ static void arm(struct nf_stream *stream)
 }
 
 /* Returns whether the oldest chunk has ended. */
-static bool move_chunk(struct nf_stream *stream)
+static bool move_chunk(struct nf_net_stream *stream)
 {
     struct chunk *chunk = &stream->chunks[stream->popped % NCCL_REQUESTS_MAX];
     struct nf_completion *completion = chunk->completion;
@@ -79,7 +79,7 @@ static bool move_chunk(struct nf_stream *stream)
 
 /* Has a receiving worker sleep until the rest of the oldest chunk is there, instead of waking for
  * every packet. The mark never exceeds what is still to come, and errors wake it regardless. */
-static void update_low_water(struct nf_stream *stream)
+static void update_low_water(struct nf_net_stream *stream)
 {
     unsigned oldest = stream->popped;
     size_t rest =
@@ -92,7 +92,7 @@ static void update_low_water(struct nf_stream *stream)
 }
 
 /* Chunks that are pushed meanwhile wait for the next turn, so that no stream starves the others. */
-static void move_chunks(struct nf_stream *stream)
+static void move_chunks(struct nf_net_stream *stream)
 {
     unsigned end = stream->pushed;
 
@@ -104,7 +104,7 @@ static void move_chunks(struct nf_stream *stream)
 
 /* ---- In a worker ---- */
 
-static void serve(struct nf_stream *stream)
+static void serve(struct nf_net_stream *stream)
 {
     pthread_mutex_lock(&stream->lock);
     move_chunks(stream);
@@ -113,10 +113,10 @@ static void serve(struct nf_stream *stream)
     pthread_mutex_unlock(&stream->lock);
 }
 
-static void free_streams(struct nf_stream *stream)
+static void free_streams(struct nf_net_stream *stream)
 {
     while (stream) {
-        struct nf_stream *next = stream->next_closed;
+        struct nf_net_stream *next = stream->next_closed;
 
         pthread_mutex_destroy(&stream->lock);
         free(stream);
@@ -184,10 +184,11 @@ static struct worker *running_worker(unsigned number, struct nf_error *error)
 
 /* ---- In the caller ---- */
 
-struct nf_stream *nf_stream_open(struct nf_tcp *tcp, unsigned worker, struct nf_error *error)
+struct nf_net_stream *nf_net_stream_open(struct nf_tcp *tcp, unsigned worker,
+                                         struct nf_error *error)
 {
     struct worker *owner = running_worker(worker, error);
-    struct nf_stream *stream = owner ? malloc(sizeof *stream) : NULL;
+    struct nf_net_stream *stream = owner ? malloc(sizeof *stream) : NULL;
     struct epoll_event event = {EPOLLONESHOT, {stream}};
 
     if (!stream) {
@@ -195,7 +196,7 @@ struct nf_stream *nf_stream_open(struct nf_tcp *tcp, unsigned worker, struct nf_
             (void)nf_fail_memory(error);
         return NULL;
     }
-    *stream = (struct nf_stream){owner, PTHREAD_MUTEX_INITIALIZER, .tcp = *tcp};
+    *stream = (struct nf_net_stream){owner, PTHREAD_MUTEX_INITIALIZER, .tcp = *tcp};
     if (epoll_ctl(owner->epoll, EPOLL_CTL_ADD, tcp->fd, &event) != 0) {
         fail_to_watch(error);
         free_streams(stream);
@@ -209,7 +210,8 @@ struct nf_stream *nf_stream_open(struct nf_tcp *tcp, unsigned worker, struct nf_
 
 /* Each side changes its own count before it reads the other's. So a worker that runs out of chunks
  * either sees this one, or is seen to be idle. */
-void nf_stream_push(struct nf_stream *stream, struct iovec chunk, struct nf_completion *completion)
+void nf_net_stream_push(struct nf_net_stream *stream, struct iovec chunk,
+                        struct nf_completion *completion)
 {
     unsigned number = stream->pushed;
 
@@ -219,7 +221,7 @@ void nf_stream_push(struct nf_stream *stream, struct iovec chunk, struct nf_comp
         arm(stream);
 }
 
-void nf_stream_help(struct nf_stream *stream)
+void nf_net_stream_help(struct nf_net_stream *stream)
 {
     if (stream->popped != stream->pushed && pthread_mutex_trylock(&stream->lock) == 0) {
         move_chunks(stream);
@@ -227,12 +229,12 @@ void nf_stream_help(struct nf_stream *stream)
     }
 }
 
-int nf_stream_check(struct nf_stream *stream, nf_time now, uint32_t timeout)
+int nf_net_stream_check(struct nf_net_stream *stream, nf_time now, uint32_t timeout)
 {
     return nf_tcp_check(&stream->tcp, now, timeout);
 }
 
-void nf_stream_close(struct nf_stream *stream)
+void nf_net_stream_close(struct nf_net_stream *stream)
 {
     if (!stream)
         return;

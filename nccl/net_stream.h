@@ -14,25 +14,27 @@ struct nf_completion {
     atomic_int failure;  /* An errno, or 0. */
 };
 
-struct nf_stream;
+struct nf_net_stream;
 
 /* Reserves `count` workers for a connection. They have the returned number and those after it.
  * There are no more workers than cores, so several numbers may stand for the same one. */
 unsigned nf_workers_choose(unsigned count);
 
 /* Takes the socket over, unless it fails and returns NULL. */
-struct nf_stream *nf_stream_open(struct nf_tcp *tcp, unsigned worker, struct nf_error *error);
+struct nf_net_stream *nf_net_stream_open(struct nf_tcp *tcp, unsigned worker,
+                                         struct nf_error *error);
 
 /* Chunks move in order. At most NCCL_REQUESTS_MAX may be pending. */
-void nf_stream_push(struct nf_stream *stream, struct iovec chunk, struct nf_completion *completion);
+void nf_net_stream_push(struct nf_net_stream *stream, struct iovec chunk,
+                        struct nf_completion *completion);
 
 /* Moves what it can on the caller's thread, unless the worker is doing so. */
-void nf_stream_help(struct nf_stream *stream);
+void nf_net_stream_help(struct nf_net_stream *stream);
 
 /* As nf_tcp_check(). */
-int nf_stream_check(struct nf_stream *stream, nf_time now, uint32_t timeout);
+int nf_net_stream_check(struct nf_net_stream *stream, nf_time now, uint32_t timeout);
 
 /* From its return on, no chunk or completion is touched. NULL is allowed. */
-void nf_stream_close(struct nf_stream *stream);
+void nf_net_stream_close(struct nf_net_stream *stream);
 
 #endif

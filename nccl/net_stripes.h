@@ -8,7 +8,7 @@
  * line may be split between two sockets. */
 #define NF_LINE_SIZE 128
 
-/* The first of `count` stripes for `size` bytes. */
+/* Returns the size of the first of `count` stripes, for a message of `size` bytes. */
 static inline size_t nf_stripe_size(size_t size, size_t count)
 {
     return count > 1 ? size / count / NF_LINE_SIZE * NF_LINE_SIZE : size;

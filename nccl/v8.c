@@ -39,7 +39,7 @@ static nccl_result iallgather(void *group, void *input, int part_count, struct n
     (void)input_region;
     if (part_count != 1)
         return nf_nccl_refuse_grouping(part_count);
-    struct nf_window window = {parts->address, input, rank_size, offset, size};
+    struct nf_collnet_window window = {parts->address, input, rank_size, offset, size};
     return nf_collnet_allgather(group, window, request);
 }
 
@@ -51,7 +51,7 @@ static nccl_result ireducescatter(void *group, int part_count, struct nccl_part_
     (void)output_region;
     if (part_count != 1)
         return nf_nccl_refuse_grouping(part_count);
-    struct nf_window window = {parts->address, output, rank_size, offset, size};
+    struct nf_collnet_window window = {parts->address, output, rank_size, offset, size};
     return nf_collnet_reduce_scatter(group, window, type, op, request);
 }
 

@@ -19,7 +19,7 @@
 #define FIRST_PIECE_BYTES (512 * NF_KIB)
 #define PIECES_IN_FLIGHT 2
 
-/* What each rank says before the call. They learn the largest of each. */
+/* What each rank contributes before the call. All learn the maximum of each field. */
 struct opening {
     int64_t size;
     int64_t negated_size;
@@ -29,14 +29,14 @@ struct opening {
 };
 
 struct piece {
-    uint64_t first; /* bytes */
+    uint64_t first; /* The offset in bytes. */
     uint64_t size;
-    char *backup; /* of its input; NULL on a rank that is not in place */
+    char *backup; /* A copy of its input, or NULL on a rank whose call is not in place. */
     netfold_request *request;
     netfold_status status;
 };
 
-/* MPI alone knows what it makes of an allgather with one buffer for both sides. */
+/* Only MPI knows what it does with an allgather that has one buffer for both sides. */
 static bool gathers_in_one_buffer(const struct nf_call *call, const struct nf_group *group)
 {
     uintptr_t offset = (uintptr_t)call->send - (uintptr_t)call->receive;
@@ -294,6 +294,6 @@ enum nf_route_taken nf_call_by_netfold(struct nf_call *call, struct nf_group *gr
     enum nf_route_taken taken = open_call(call, group, &any_in_place);
     if (taken != NF_OFFLOADED || carry(call, group, any_in_place))
         return taken;
-    nf_group_lose(group);
+    nf_group_leave_failed(group);
     return NF_NETFOLD_FAILED;
 }

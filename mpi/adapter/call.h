@@ -11,7 +11,7 @@ enum nf_call_kind {
     NF_CALL_IALLREDUCE,
     NF_CALL_REDUCE,
     NF_CALL_REDUCE_SCATTER,
-    NF_CALL_BCAST, /* from here on, nothing is folded */
+    NF_CALL_BCAST, /* The kinds from here on fold nothing. */
     NF_CALL_BARRIER,
     NF_CALL_ALLGATHER,
     NF_CALL_KINDS
@@ -46,21 +46,23 @@ enum nf_route_taken {
 struct nf_call {
     enum nf_call_kind kind;
     const void *send;
-    void *receive; /* a broadcast's buffer */
+    void *receive; /* For a broadcast, this is its buffer. */
     MPI_Count count;
     MPI_Datatype type;
     MPI_Op op;
     int root;
     MPI_Comm comm;
     MPI_Request *request;
-    MPI_Count send_count; /* these two: of an allgather */
+    MPI_Count send_count; /* Only an allgather has this and `send_type`. */
     MPI_Datatype send_type;
 
-    /* The same in netfold's terms. */
-    uint64_t size;        /* the bytes of `count` items */
-    netfold_type element; /* these three: of a call that folds */
-    netfold_op fold;      /* NETFOLD_FIRST_PLUGIN_OP until nf_call_find_plugin() has found it */
-    uint64_t padding; /* bytes at the end of each element that MPI leaves alone; in `size` too */
+    /* The fields below describe the call in netfold's terms. */
+    uint64_t size;        /* The bytes of `count` items. */
+    netfold_type element; /* Only a call that folds has these three. */
+    /* For a plugin, this is NETFOLD_FIRST_PLUGIN_OP until nf_call_find_plugin() has found it. */
+    netfold_op fold;
+    /* The bytes at the end of each element that MPI leaves alone. `size` includes them. */
+    uint64_t padding;
 };
 
 static inline bool nf_call_folds(const struct nf_call *call)
@@ -73,7 +75,8 @@ static inline bool nf_call_uses_plugin(const struct nf_call *call)
     return nf_call_folds(call) && call->fold >= NETFOLD_FIRST_PLUGIN_OP;
 }
 
-/* Of a call that folds. The standard forbids one buffer for both sides, but an MPI may take it. */
+/* Returns the input of a call that folds. The standard forbids one buffer for both sides, but an
+ * MPI may accept it. */
 static inline const void *nf_call_input(const struct nf_call *call)
 {
     return call->send == MPI_IN_PLACE ? call->receive : call->send;
@@ -86,14 +89,14 @@ static inline bool nf_call_is_in_place(const struct nf_call *call)
 
 struct nf_group;
 
-/* Fills in netfold's terms, or says why there are none. */
+/* Fills in the fields for netfold, or returns why netfold cannot take the call. */
 enum nf_route_taken nf_call_translate(struct nf_call *call, const struct nf_group *group);
 
 /* For a call that uses a plugin, on a group that has joined. */
 bool nf_call_find_plugin(struct nf_call *call, const struct nf_group *group);
 
-/* Both return an MPI error code, after the communicator's handler has had it. The second is for
- * a blocking allreduce or reduce-scatter of real or complex numbers. */
+/* These two return an MPI error code, after calling the communicator's error handler. The second is
+ * for a blocking allreduce or reduce-scatter of real or complex numbers. */
 int nf_call_by_mpi(const struct nf_call *call);
 int nf_call_by_ordered(const struct nf_call *call, struct nf_group *group);
 

@@ -6,15 +6,15 @@
 #include "timing.h"
 #include "world.h"
 
-#define TRAFFIC_OF_A_CALL (64 * NF_KIB) /* at least */
+#define TRAFFIC_OF_A_CALL (64 * NF_KIB) /* Every call counts as at least this much traffic. */
 /* Where timing may not choose, calls above this size are offloaded. */
 #define LARGE_BYTES (256 * NF_KIB)
 
 /* When a call is offloaded. */
 enum rule {
-    ALWAYS,  /* the user has asked for it */
-    BY_SIZE, /* it is large */
-    BY_TIME, /* netfold has been timed, and is the faster */
+    ALWAYS,  /* The user has asked for it. */
+    BY_SIZE, /* The call is large. */
+    BY_TIME, /* netfold has been timed, and is the faster. */
 };
 
 /* ---- The bits of a result ---- */
@@ -50,8 +50,8 @@ static bool needs_no_wait(const struct nf_call *call)
            call->kind == NF_CALL_IALLREDUCE || (call->size == 0 && call->kind != NF_CALL_BARRIER);
 }
 
-/* With GPUs about, the ranks must first ask each other about their memory, which would double the
- * time of a small call. */
+/* If GPUs are present, the ranks must first ask each other about their memory, which would double
+ * the time of a small call. */
 static bool can_keep_order(const struct nf_group *group, const struct nf_call *call)
 {
     return nf_world.keeps_order && folds_floats(call) && !needs_no_wait(call) &&
@@ -97,7 +97,7 @@ int nf_choice_join(struct nf_group *group, bool required)
 /* A job that has started goes on without netfold, unless that would break a promise about bits. */
 static int join_if_due(struct nf_group *group, const struct nf_call *call, enum rule rule)
 {
-    bool first_time = group->losses == 0;
+    bool first_time = group->failures == 0;
 
     if (first_time ? rule == ALWAYS : nf_choice_is_pinned(call))
         return nf_choice_join(group, true);
@@ -143,7 +143,7 @@ static enum nf_route_taken find_rule(const struct nf_group *group, const struct 
 
 static enum nf_route_taken why_not_joined(const struct nf_group *group)
 {
-    if (group->losses > 0)
+    if (group->failures > 0)
         return NF_NETFOLD_FAILED;
     return group->cannot_join ? NF_NOT_JOINED : NF_LITTLE_USED;
 }

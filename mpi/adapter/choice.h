@@ -5,8 +5,8 @@
 
 #include "group.h"
 
-/* Sets `*taken`, after joining the group to netfold if it is time for that. Returns an MPI error
- * code, after the communicator's handler has had it. */
+/* Sets `*taken`, after joining the group to netfold if that is due. Returns an MPI error code,
+ * after calling the communicator's error handler. */
 int nf_choice_make(struct nf_group *group, struct nf_call *call, enum nf_route_taken *taken);
 
 /* Whether only netfold can give the call the bits that NETFOLD_REPRODUCIBLE promises. */
@@ -16,7 +16,7 @@ bool nf_choice_is_pinned(const struct nf_call *call);
 bool nf_choice_keeps_order(const struct nf_group *group, const struct nf_call *call,
                            enum nf_route_taken taken);
 
-/* Says so, once, if a call that a mode should govern has gone to MPI after all. */
+/* Warns, once, if a call that a mode should govern has gone to MPI after all. */
 void nf_choice_warn(const struct nf_group *group, const struct nf_call *call,
                     enum nf_route_taken taken);
 

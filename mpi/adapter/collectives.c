@@ -21,7 +21,7 @@ static int route_supported(struct nf_call *call, struct nf_group *group)
     int result = try_netfold(call, group, &taken);
 
     if (result == MPI_SUCCESS && taken == NF_NETFOLD_FAILED && nf_choice_is_pinned(call))
-        result = try_netfold(call, group, &taken); /* after joining again */
+        result = try_netfold(call, group, &taken); /* This is a second try, after joining again. */
     if (result != MPI_SUCCESS)
         return result;
     nf_choice_warn(group, call, taken);

@@ -89,7 +89,7 @@ int nf_Request_get_status_any(int count, const MPI_Request handles[], int *index
     *index = MPI_UNDEFINED;
     int result = list_completed(count, handles, 1, &filled, index, status);
     *flag = filled != 0;
-    if (filled == MPI_UNDEFINED) /* the status is to be the empty one */
+    if (filled == MPI_UNDEFINED) /* The standard requires an empty status here. */
         return nf_real.Request_get_status(MPI_REQUEST_NULL, flag, status);
     return result;
 }

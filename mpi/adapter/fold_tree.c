@@ -9,7 +9,7 @@
 
 #define SHARED_TAG 0
 
-/* A rank, on its way through a sort. */
+/* A rank with its sort key. */
 struct entry {
     double key;
     int value;
@@ -18,7 +18,7 @@ struct entry {
 struct builder {
     struct nf_fold_tree *tree;
     struct entry *entries;
-    int *owners; /* for each subtree so far, its list of owners, from its first position on */
+    int *owners; /* Each subtree's list of owners, stored from the subtree's first position on. */
     int *starts;
     bool ok;
 };
@@ -118,7 +118,7 @@ static int place_in(const int *list, int position)
     return place;
 }
 
-/* Before the builder's owners become those of the node. */
+/* Call this before the builder's owners are replaced by the node's. */
 static void add_step(struct builder *builder, const int *starts, int children)
 {
     struct nf_fold_tree *tree = builder->tree;

@@ -8,42 +8,43 @@
 
 #include "real.h"
 
-#define NF_FOLD_RADIX_MAX 9  /* children of a node */
-#define NF_FOLD_STEPS_MAX 32 /* nodes between a rank and the root */
+#define NF_FOLD_RADIX_MAX 9  /* The most children of a node. */
+#define NF_FOLD_STEPS_MAX 32 /* The most nodes between a rank and the root. */
 
 /* Where to send a rank's messages, on nf_world.all. */
 struct nf_peer {
     int rank;
-    int tag; /* keeps this communicator's messages from those of others */
+    int tag; /* Separates this communicator's messages from those of others. */
 };
 
 /* A node of the tree above this rank, for a large vector. The ranks below a node own equal parts of
  * its total: the first in a list of owners has the first part, and so on. */
 struct nf_fold_step {
     int children;
-    int starts[NF_FOLD_RADIX_MAX + 1]; /* of each child's list in `before`, and their end */
+    /* Where each child's list starts in `before`, and where the last one ends. */
+    int starts[NF_FOLD_RADIX_MAX + 1];
     int own_child;
-    int *before;    /* positions: the owners of each child's total */
-    int *after;     /* and those of the node's total */
-    int own_before; /* this rank's places in its child's list, and in the node's */
+    int *before;    /* The positions of the owners of each child's total. */
+    int *after;     /* The positions of the owners of the node's total. */
+    int own_before; /* These two are this rank's indices in its child's list and in the node's. */
     int own_after;
 };
 
 struct nf_fold_tree {
     int size;
-    int position;          /* this rank's */
-    int *positions;        /* of each rank */
-    struct nf_peer *peers; /* at each position */
+    int position;          /* This rank's position. */
+    int *positions;        /* Each rank's position. */
+    struct nf_peer *peers; /* The peer at each position. */
     int hosts;
-    int host;                /* this rank's */
-    int *host_starts;        /* the first position of each host, and their end */
-    struct nf_peer *leaders; /* the first rank of each host */
+    int host;                /* This rank's host. */
+    int *host_starts;        /* The first position of each host, and the end of the last. */
+    struct nf_peer *leaders; /* The first rank of each host. */
     int step_count;
     struct nf_fold_step steps[NF_FOLD_STEPS_MAX];
 };
 
-/* Returns NULL without memory. With `own_tags` it is collective, and the messages of this
- * communicator are then kept from those that other threads send on others. */
+/* Returns NULL if memory runs out. With `own_tags` it is collective, and keeps this communicator's
+ * messages apart from those that other threads send on other communicators. */
 struct nf_fold_tree *nf_fold_tree_create(MPI_Comm comm, bool own_tags);
 void nf_fold_tree_destroy(struct nf_fold_tree *tree);
 

@@ -1,7 +1,7 @@
 #include "group.h"
 
 #include "base/log.h"
-#include "meet.h"
+#include "bootstrap.h"
 #include "requests.h"
 #include "world.h"
 
@@ -10,13 +10,14 @@
 #include <sys/resource.h>
 
 #define JOINED_MAX 32
-#define DESCRIPTORS_FOR_ONE 128 /* four times what a communicator takes, at most */
+#define DESCRIPTORS_FOR_ONE 128 /* Four times the most descriptors that a communicator takes. */
 #define BACKOFFS_MAX 16
 
 static int key = MPI_KEYVAL_INVALID;
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static struct nf_group *joined;
-static struct nf_group *world_group; /* spares most calls the search for an attribute */
+/* A cache, which spares most calls the search for an attribute. */
+static struct nf_group *world_group;
 
 static void leave(struct nf_group *group)
 {
@@ -33,12 +34,12 @@ static void leave(struct nf_group *group)
 
 void nf_group_hold(struct nf_group *group)
 {
-    group->holders++;
+    group->references++;
 }
 
 void nf_group_release(struct nf_group *group)
 {
-    if (--group->holders > 0)
+    if (--group->references > 0)
         return;
     if (group->netfold)
         leave(group);
@@ -120,7 +121,7 @@ static struct nf_group *add_group(MPI_Comm comm)
     group->comm = comm;
     group->copy = MPI_COMM_NULL;
     group->join_at = NF_TRAFFIC_TO_JOIN;
-    group->holders = 1;
+    group->references = 1;
     PMPI_Comm_rank(comm, &group->rank);
     PMPI_Comm_size(comm, &group->size);
     PMPI_Comm_test_inter(comm, &inter);
@@ -164,7 +165,7 @@ static void make_copy(struct nf_group *group)
 
 bool nf_group_join(struct nf_group *group, struct nf_error *error)
 {
-    netfold_comm *netfold = nf_meet(group->comm, group->rank, group->size, error);
+    netfold_comm *netfold = nf_bootstrap(group->comm, group->rank, group->size, error);
     int all_joined = netfold != NULL;
 
     nf_real.Allreduce(MPI_IN_PLACE, &all_joined, 1, MPI_INT, MPI_LAND, group->comm);
@@ -174,10 +175,11 @@ bool nf_group_join(struct nf_group *group, struct nf_error *error)
         netfold_comm_destroy(netfold);
         return false;
     }
-    if (group->losses == 0)
-        group->timings[NF_CALL_ALLREDUCE].faster = nf_world.faster_sizes; /* until it is timed */
+    if (group->failures == 0)
+        /* This is assumed until the group is timed itself. */
+        group->timings[NF_CALL_ALLREDUCE].faster = nf_world.faster_sizes;
     if (group->copy == MPI_COMM_NULL && (nf_world.require || nf_world.has_mode))
-        make_copy(group); /* only these settings offload non-blocking calls */
+        make_copy(group); /* Only these settings offload non-blocking calls. */
     group->netfold = netfold;
     pthread_mutex_lock(&lock);
     group->next = joined;
@@ -186,18 +188,18 @@ bool nf_group_join(struct nf_group *group, struct nf_error *error)
     return true;
 }
 
-/* The first loss may have been a pause, so the group joins again at once. Each further one costs
- * the program a timeout, so the tries get rarer. */
-void nf_group_lose(struct nf_group *group)
+/* The first failure may have been a pause, so the group joins again at once. Each further one costs
+ * the program a timeout, so the attempts back off. */
+void nf_group_leave_failed(struct nf_group *group)
 {
     netfold_comm_abort(group->netfold, "another rank failed");
-    netfold_barrier(group->netfold); /* fails, with the first error that this rank heard of */
+    netfold_barrier(group->netfold); /* This fails, with the first error that this rank heard of. */
     if (group->rank == 0)
         nf_log("warning: MPI takes over from netfold: %s", netfold_last_error());
     nf_requests_detach(group);
     leave(group);
     group->join_at = group->traffic;
-    if (group->losses > 0)
-        group->join_at += NF_TRAFFIC_TO_JOIN << 2 * nf_min(group->losses, BACKOFFS_MAX);
-    group->losses++;
+    if (group->failures > 0)
+        group->join_at += NF_TRAFFIC_TO_JOIN << 2 * nf_min(group->failures, BACKOFFS_MAX);
+    group->failures++;
 }

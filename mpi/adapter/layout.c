@@ -4,7 +4,7 @@
 
 #include <stdatomic.h>
 
-#define TAGS 32768 /* that every MPI has */
+#define TAGS 32768 /* Every MPI has at least this many tags. */
 
 /* MPI 4's call. It is weak because one binary interface spans MPI 3 and MPI 4, so the program's MPI
  * may be older or newer than the header. */
@@ -53,7 +53,7 @@ static int convert(const void *from, MPI_Count from_count, MPI_Datatype from_typ
                    MPI_Count to_count, MPI_Datatype to_type)
 {
     static atomic_uint messages;
-    int tag = (int)(messages++ % TAGS); /* other threads may be converting too */
+    int tag = (int)(messages++ % TAGS); /* Other threads may be converting too. */
 
     return nf_real.Sendrecv(from, (int)from_count, from_type, 0, tag, to, (int)to_count, to_type, 0,
                             tag, nf_world.self, MPI_STATUS_IGNORE);

@@ -7,20 +7,20 @@
 #include "fold_tree.h"
 #include "reduce/kernels.h"
 
-/* Between these sizes, timing chooses between the two. That changes no bit. */
+/* Between these sizes, timing chooses between the two algorithms. Both give the same bits. */
 #define NF_HALVING_BYTES_MIN NF_KIB
 #define NF_DOUBLING_BYTES_MAX (32 * NF_KIB)
 
 /* One fold of a vector that is small enough for each message's bytes to fit an int. */
 struct nf_ordered {
     const struct nf_fold_tree *tree;
-    nf_combine_fn combine;             /* folds its second operand into the first */
-    nf_combine_fn combine_on_the_left; /* the same, with the second as the left operand */
-    size_t element;                    /* bytes */
-    size_t count;                      /* elements */
-    const char *input;                 /* it may be the output */
+    nf_combine_fn combine;             /* Folds its second operand into the first. */
+    nf_combine_fn combine_on_the_left; /* The same, with the second as the left operand. */
+    size_t element;                    /* The bytes of an element. */
+    size_t count;                      /* The number of elements. */
+    const char *input;                 /* It may be the same buffer as the output. */
     char *output;
-    int error; /* the first that MPI returned */
+    int error; /* The first error that MPI returned. */
 };
 
 static inline size_t nf_ordered_bytes(const struct nf_ordered *fold)

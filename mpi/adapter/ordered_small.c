@@ -7,9 +7,9 @@
 #include <stdlib.h>
 #include <string.h>
 
-#define RUN_MAX 4 /* members */
+#define RUN_MAX 4 /* The most members in a run. */
 #define BUFFERS 4
-#define STACK_BYTES 1024 /* for each of them; larger ones come from the heap */
+#define STACK_BYTES 1024 /* The stack space for each member. Larger vectors use the heap. */
 
 /* Ranks whose vectors are folded in one pairwise tree. */
 struct row {
@@ -21,7 +21,7 @@ struct row {
 struct work {
     struct nf_ordered *fold;
     size_t bytes;
-    char *total; /* each has room for two vectors */
+    char *total; /* Each of these buffers has room for two vectors. */
     char *other;
     char *heap;
     _Alignas(NF_CACHE_LINE) char stack[BUFFERS * STACK_BYTES];

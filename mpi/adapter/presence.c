@@ -27,7 +27,7 @@ int ompi_comm_create_group(MPI_Comm comm, MPI_Group group, int tag, MPI_Comm *ma
 #define FIRST_TAG (-5)
 #else
 #define CREATE_GROUP PMPI_Comm_create_group
-#define FIRST_TAG 28262 /* any that a program is unlikely to use for a group of its own */
+#define FIRST_TAG 28262 /* Any tag that a program is unlikely to use for a group of its own. */
 #endif
 
 struct watchdog {

@@ -1,5 +1,5 @@
-/* MPI's own functions, of those that the front stands before. Their PMPI_ names
- * would lead back here. */
+/* MPI's own versions of the functions that the front intercepts. Calling their PMPI_ names would
+ * lead back into the adapter. */
 #ifndef NF_MPI_REAL_H
 #define NF_MPI_REAL_H
 

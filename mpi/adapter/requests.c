@@ -17,25 +17,25 @@
 #include <string.h>
 
 enum stage {
-    RUNNING,   /* in netfold */
-    VOTING,    /* the outcome on the other ranks is unknown */
-    REPEATING, /* in MPI */
-    COMPLETE,  /* the vote and the barrier may still be running */
+    RUNNING,   /* netfold is carrying the call. */
+    VOTING,    /* The outcome on the other ranks is still unknown. */
+    REPEATING, /* MPI is doing the call again. */
+    COMPLETE,  /* The vote and the barrier may still be running. */
 };
 
 struct operation {
-    netfold_request *request; /* NULL once it has ended */
+    netfold_request *request; /* This is NULL once the operation has ended. */
     bool succeeded;
 };
 
 struct record {
-    struct nf_call call; /* its input is `backup`, if there is one */
+    struct nf_call call; /* Its input is `backup`, if there is one. */
     struct nf_group *group;
-    uint64_t number; /* among the group's, from 0 */
+    uint64_t number; /* Its sequence number in the group, from 0. */
     enum stage stage;
-    void *backup; /* of the input of a call in place */
+    void *backup; /* A copy of the input of a call in place. */
     MPI_Request handle;
-    int *error; /* for the program. It belongs to the handle */
+    int *error; /* The error code for the program. The request's handle owns it. */
     struct operation allreduce;
     struct operation barrier;
     int all_have_result;
@@ -45,7 +45,7 @@ struct record {
 };
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
-static struct record *records; /* the oldest first */
+static struct record *records; /* The oldest is first. */
 static struct record **records_end = &records;
 static atomic_uint record_count;
 
@@ -183,7 +183,7 @@ bool nf_requests_advance(void)
     if (record_count == 0)
         return false;
     if (pthread_mutex_trylock(&lock) != 0)
-        return true; /* another thread is at it, or MPI has called the adapter from within */
+        return true; /* Another thread is advancing, or MPI has re-entered the adapter. */
     for (struct record **link = &records; *link;) {
         advance(*link);
         incomplete |= (*link)->stage != COMPLETE;
@@ -237,7 +237,7 @@ int nf_requests_start(const struct nf_call *call, struct nf_group *group)
                               .error = error,
                               .vote = MPI_REQUEST_NULL,
                               .repeat = MPI_REQUEST_NULL};
-    if (nf_call_uses_plugin(call)) /* the program may free its datatype at once */
+    if (nf_call_uses_plugin(call)) /* The program may free its datatype at once. */
         PMPI_Type_dup(call->type, &record->call.type);
     start_in_netfold(record);
     nf_group_hold(group);
@@ -262,7 +262,8 @@ void nf_requests_detach(const struct nf_group *group)
     pthread_mutex_unlock(&lock);
 }
 
-/* Whether a record of the group, or with NULL of any, is complete or is not. */
+/* Whether any record of the group is in the state that `complete` asks for. A NULL group means all
+ * groups. */
 static bool any_record(const struct nf_group *group, bool complete)
 {
     pthread_mutex_lock(&lock);
@@ -276,7 +277,7 @@ static bool any_record(const struct nf_group *group, bool complete)
 void nf_requests_finish(const struct nf_group *group)
 {
     while (nf_requests_advance() && any_record(group, false)) {
-        nf_world_poke();
+        nf_world_progress();
         sched_yield();
     }
 }

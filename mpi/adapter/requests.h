@@ -5,8 +5,8 @@
 
 #include "group.h"
 
-/* Starts the call, and gives the program its handle. Returns an MPI error code, after the
- * communicator's handler has had it. */
+/* Starts the call, and gives the program its handle. Returns an MPI error code, after calling the
+ * communicator's error handler. */
 int nf_requests_start(const struct nf_call *call, struct nf_group *group);
 
 /* Does what is due for every request, without waiting. Returns whether any is still incomplete. */

@@ -9,10 +9,10 @@
 /* Size class c holds the vectors of up to 16 * 4^c bytes, and is timed at half of that. The last
  * also holds all larger ones. */
 #define CLASSES 11
-#define FIRST_CLASS 4                     /* the one that starts after NF_LATENCY_BYTES */
-#define FIRST_LARGE_CLASS 7               /* from here on, the smaller class is timed first */
-#define SLOW_CALL (5 * NF_MILLISECOND)    /* for the winner, and */
-#define SLOWER_CALL (25 * NF_MILLISECOND) /* for the loser */
+#define FIRST_CLASS 4                     /* The class that starts after NF_LATENCY_BYTES. */
+#define FIRST_LARGE_CLASS 7               /* From here on, the smaller class is timed first. */
+#define SLOW_CALL (5 * NF_MILLISECOND)    /* A class is slow if its faster way takes this long. */
+#define SLOWER_CALL (25 * NF_MILLISECOND) /* It is also slow if its slower way takes this long. */
 
 #define WARM_UP_SIZE (256 * NF_KIB)
 #define WARM_UP_CALLS 16
@@ -20,8 +20,8 @@
 
 #define ROUNDS 3
 #define ROUND_TIME (3 * NF_MILLISECOND)
-#define REPEATS_MAX 64    /* enough to outlast the burst that a shaped link allows */
-#define MARGIN_PERCENT 97 /* of MPI's time, which netfold must stay below */
+#define REPEATS_MAX 64    /* Enough to outlast the burst that a shaped link allows. */
+#define MARGIN_PERCENT 97 /* netfold must stay below this share of MPI's time. */
 
 static uint64_t class_end(unsigned size_class)
 {
@@ -89,8 +89,8 @@ static nf_time time_calls(const struct nf_call *call, struct nf_group *group, wa
 }
 
 /* After two first calls of each, the two take turns, and the best round of each counts. */
-static void race(const struct nf_call *call, struct nf_group *group, way_fn *const ways[2],
-                 nf_time best[2])
+static void time_both(const struct nf_call *call, struct nf_group *group, way_fn *const ways[2],
+                      nf_time best[2])
 {
     nf_time first = NF_NEVER;
 
@@ -144,13 +144,13 @@ static void warm_up(struct nf_group *group)
 static void measure(struct nf_group *group, enum nf_call_kind kind, unsigned size_class)
 {
     struct nf_call call;
-    nf_time best[2] = {NF_NEVER, NF_NEVER}; /* of MPI and of netfold */
+    nf_time best[2] = {NF_NEVER, NF_NEVER}; /* MPI's time, and netfold's. */
 
     if (!group->warm)
         warm_up(group);
     double *scratch = make_scratch_call(&call, group, kind, class_end(size_class) / 2);
     if (scratch)
-        race(&call, group, (way_fn *[]){by_mpi, by_netfold}, best);
+        time_both(&call, group, (way_fn *[]){by_mpi, by_netfold}, best);
     free(scratch);
 
     struct nf_timings *timings = &group->timings[kind];
@@ -158,7 +158,7 @@ static void measure(struct nf_group *group, enum nf_call_kind kind, unsigned siz
     timings->faster |= (uint32_t)(best[1] < best[0] / 100 * MARGIN_PERCENT) << size_class;
     if (nf_min(best[0], best[1]) > SLOW_CALL || nf_max(best[0], best[1]) > SLOWER_CALL)
         timings->slow |= 1U << size_class;
-    if (!group->netfold) /* it failed meanwhile, so the times mean nothing */
+    if (!group->netfold) /* netfold failed meanwhile, so the times mean nothing. */
         timings->known &= ~(1U << size_class);
 }
 
@@ -191,7 +191,7 @@ static void choose_ordered_algorithms(struct nf_group *world)
         double *scratch = make_scratch_call(&call, world, NF_CALL_ALLREDUCE, size);
 
         if (scratch)
-            race(&call, world, (way_fn *[]){by_doubling, by_halving}, best);
+            time_both(&call, world, (way_fn *[]){by_doubling, by_halving}, best);
         free(scratch);
         nf_world.halving_sizes = (nf_world.halving_sizes & ~size) | (best[1] < best[0] ? size : 0);
     }

@@ -7,7 +7,7 @@
 /* An offloaded call includes two small allreduces of MPI's, so it cannot win up to this size. */
 #define NF_LATENCY_BYTES NF_KIB
 
-/* Collective: times allreduce at every size, and tells nf_world. */
+/* Collective: times allreduce at every size, and records the outcome in nf_world. */
 void nf_timing_survey(struct nf_group *world);
 
 /* Collective: times calls of this kind and size, unless the group has before. */

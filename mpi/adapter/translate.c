@@ -17,10 +17,10 @@
 enum family {
     SIGNED = 1 << 0,
     UNSIGNED = 1 << 1,
-    OTHER_INTEGER = 1 << 2, /* Fortran's, and the multi-language ones */
+    OTHER_INTEGER = 1 << 2, /* Fortran's integers, and the multi-language ones. */
     REAL = 1 << 3,
     COMPLEX = 1 << 4,
-    BOOLEAN = 1 << 5, /* not Fortran's LOGICAL, whose true differs between compilers */
+    BOOLEAN = 1 << 5, /* This excludes Fortran's LOGICAL, whose true differs between compilers. */
     BYTE = 1 << 6,
     INTEGER = SIGNED | UNSIGNED | OTHER_INTEGER,
 };
@@ -64,7 +64,7 @@ static const struct {
     {MPI_DOUBLE_PRECISION, REAL},
     {MPI_COMPLEX, COMPLEX},
     {MPI_DOUBLE_COMPLEX, COMPLEX},
-#ifdef MPI_INTEGER8 /* an MPI that was built with Fortran */
+#ifdef MPI_INTEGER8 /* Only an MPI that was built with Fortran has these. */
     {MPI_INTEGER1, OTHER_INTEGER},
     {MPI_INTEGER2, OTHER_INTEGER},
     {MPI_INTEGER4, OTHER_INTEGER},
@@ -318,5 +318,5 @@ enum nf_route_taken nf_call_translate(struct nf_call *call, const struct nf_grou
     if (call->kind == NF_CALL_ALLGATHER && call->send != MPI_IN_PLACE &&
         !(find_size(call->send_count, call->send_type, &item_size, &sent) && sent == call->size))
         return NF_BAD_ARGUMENT;
-    return call->size > INT_MAX ? NF_TOO_LARGE : NF_OFFLOADED; /* packing counts in an int */
+    return call->size > INT_MAX ? NF_TOO_LARGE : NF_OFFLOADED; /* MPI's packing counts in an int. */
 }

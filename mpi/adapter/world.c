@@ -12,7 +12,7 @@
 struct nf_world nf_world;
 
 /* A probe that finds nothing runs MPI's progress engine; in MPICH, not on MPI_COMM_SELF. */
-void nf_world_poke(void)
+void nf_world_progress(void)
 {
     int found = 0;
 
@@ -28,7 +28,7 @@ netfold_status nf_world_wait(netfold_request *request)
     for (int done = 0; !done && status == NETFOLD_OK;) {
         if (nf_now() - poked_at >= POKE_INTERVAL) {
             poked_at = nf_now();
-            nf_world_poke();
+            nf_world_progress();
         }
         status = netfold_wait_for(request, nf_seconds(POKE_INTERVAL), &done);
     }

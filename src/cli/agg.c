@@ -20,7 +20,7 @@ static void configure_queries(struct query_flags flags, struct nf_serving *servi
 {
     struct nf_error error;
 
-    nf_cli_settle_serving(&nf_command_agg, flags.engine, serving);
+    nf_cli_read_serving(&nf_command_agg, flags.engine, serving);
     if (flags.upstream)
         serving->upstream =
             nf_cli_read_endpoint(&nf_command_agg, "--upstream", flags.upstream, NF_DEFAULT_PORT);

@@ -50,7 +50,7 @@ static bool read_options(struct nf_bench *bench, const char *type_name, const ch
                        nf_type_name(type));
     bench->measure.type = (netfold_type)type;
     bench->measure.op = (netfold_op)op;
-    (void)nf_modes_read(&modes, error); /* joining reports a bad one */
+    (void)nf_modes_read(&modes, error); /* A bad mode is reported when the rank joins. */
     bench->measure.coarse = nf_sample_is_coarse(modes, type, op);
     if (bench->last == UINT64_MAX)
         bench->last = nf_max(bench->first, 32 * NF_MIB);

@@ -149,7 +149,8 @@ static struct getopt_tables make_tables(const struct nf_option *options)
     return tables;
 }
 
-/* getopt takes the start of a name too, which an option of a later release could make ambiguous. */
+/* getopt also accepts a prefix of a name, which an option in a later release could make ambiguous.
+ * So prefixes are refused. */
 static bool is_cut_short(const struct nf_option *option, const char *word)
 {
     return word[1] == '-' && strcspn(word + 2, "=") != strlen(option->name);

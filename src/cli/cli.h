@@ -17,11 +17,12 @@ enum {
 struct nf_command {
     const char *name;
     const char *summary;
-    const char *usage;   /* what follows the name */
-    const char *about;   /* paragraphs above the options */
-    const char *example; /* a whole command line */
+    const char *usage;   /* What follows the name in the usage line. */
+    const char *about;   /* The paragraphs above the options. */
+    const char *example; /* A whole command line. */
     int (*run)(int argc, char **argv);
-    const struct nf_command *const *parts; /* in place of `run`: its commands, and then NULL */
+    /* Its subcommands, ending with NULL. Used instead of `run`. */
+    const struct nf_command *const *parts;
 };
 
 extern const struct nf_command nf_command_agg;
@@ -47,12 +48,13 @@ extern const struct nf_command nf_command_topo;
 /* Exactly one of the pointers is set. A count or a size lies from `low` to `high`. */
 struct nf_option {
     const char *name;
-    char letter;       /* or 0 */
-    const char *value; /* its name in the help; NULL for a flag */
+    char letter;       /* 0 if it has no short form. */
+    const char *value; /* The value's name in the help, or NULL for a flag. */
     const char *help;
     bool *flag;
     const char **text;
-    const char **texts; /* for an option that may come up to `high` times; starts zeroed */
+    /* For an option that may be given up to `high` times. The array must start zeroed. */
+    const char **texts;
     uint64_t *count;
     uint64_t *size;
     uint64_t *rate;
@@ -72,7 +74,7 @@ struct nf_arguments {
     bool optional;
     bool takes_more;
     bool takes_command;
-    char **operands; /* ends with NULL */
+    char **operands; /* The list ends with NULL. */
     char **command;
 };
 
@@ -91,13 +93,14 @@ int nf_cli_fail(const char *message);
 struct nf_endpoint nf_cli_read_endpoint(const struct nf_command *command, const char *flag,
                                         const char *text, uint16_t port);
 
-/* Takes the next word of a list with commas. After the last, `*list` is NULL and this is false. */
+/* nf_cli_next_word() takes the next word of a comma-separated list. After the last word, `*list` is
+ * NULL, and it returns false. */
 struct nf_word {
     char text[64];
 };
 bool nf_cli_next_word(const char **list, struct nf_word *word);
 
-/* Prints and frees it. */
+/* Prints the value, and frees it. */
 void nf_cli_print_json(json_t *value);
 
 /* For a list that may be too long to hold: prints and frees the object, but leaves it open, with
@@ -105,7 +108,7 @@ void nf_cli_print_json(json_t *value);
 void nf_cli_begin_list(FILE *to, json_t *object, const char *key);
 #define NF_LIST_END "\n  ]\n}\n"
 
-/* A user's text, without what would steer a terminal. */
+/* Returns a user's text without its control characters. */
 struct nf_error nf_cli_printable(const char *text);
 
 #endif

@@ -34,7 +34,7 @@ static void print_table(const struct nf_comparison *comparison, uint64_t seeds)
     }
 }
 
-/* A spreadsheet would take a text that starts like a formula for one. */
+/* A spreadsheet would evaluate a text that starts like a formula, so that gets an apostrophe. */
 static void print_field(const char *text)
 {
     bool quoted = strpbrk(text, "\",;\r\n");

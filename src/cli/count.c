@@ -13,9 +13,9 @@ struct printer {
     struct nf_output output;
     struct nf_meter meter;
     bool json;
-    bool tame;
+    bool for_terminal;
     uint64_t keys;
-    uint64_t done; /* of the total */
+    uint64_t done; /* The part of the total that has been printed. */
     uint64_t total;
 };
 
@@ -34,7 +34,7 @@ static bool print_pair(void *context, const netfold_pair *pair, struct nf_error 
         json_decref(key);
     } else {
         fprintf(to, "%7" PRId64 " ", pair->value.integer);
-        nf_cli_put_key(to, pair, printer->tame);
+        nf_cli_put_key(to, pair, printer->for_terminal);
         putc_unlocked('\n', to);
     }
     printer->keys++;
@@ -47,8 +47,8 @@ static bool print(struct printer *printer, struct nf_runs *runs, struct nf_tool 
 {
     FILE *to = printer->output.stream;
 
-    printer->tame = isatty(fileno(to));
-    printer->meter = nf_tool_meter(tool, printer->tame ? NULL : "output");
+    printer->for_terminal = isatty(fileno(to));
+    printer->meter = nf_tool_meter(tool, printer->for_terminal ? NULL : "output");
     if (printer->json) {
         json_t *report = json_pack("{si sI}", "version", 1, "total", (json_int_t)printer->total);
 
@@ -80,8 +80,8 @@ static int run(int argc, char **argv)
     };
 
     nf_cli_parse(&nf_command_count, options, argc, argv, &arguments);
-    signal(SIGPIPE, SIG_IGN); /* so that the other ranks learn why this one ends */
-    nf_cli_settle_items(&nf_command_count, &flags, arguments.operands);
+    signal(SIGPIPE, SIG_IGN); /* This lets the other ranks learn why this one ends. */
+    nf_cli_read_items(&nf_command_count, &flags, arguments.operands);
     bool ok = nf_cli_join(&tool, arguments.operands) &&
               nf_items_open_output(&items, path, &printer.output) &&
               nf_count_items(&items, slots, &runs) && nf_cli_mention_keyless(&items) &&

@@ -6,9 +6,9 @@
 #include "daemon/daemon.h"
 
 struct nf_daemon_flags {
-    uint16_t port; /* by default */
+    uint16_t port; /* The default port. */
     uint16_t http_port;
-    const char *http; /* NULL or "none" serves nothing */
+    const char *http; /* With NULL or "none", no HTTP is served. */
     const char *listen;
     const char *also_key;
     const char *log_format;
@@ -23,7 +23,7 @@ struct nf_daemon_flags {
     {"insecure", 0, NULL, "listen beyond loopback without a key", .flag = &(flags).insecure}
 // clang-format on
 
-/* Exits on failure. Starts the log. */
+/* Fills in the configuration and starts the log. Exits on failure. */
 void nf_daemon_configure(const struct nf_command *command, struct nf_daemon_flags flags,
                          struct nf_daemon_config *config);
 
@@ -31,7 +31,8 @@ void nf_daemon_configure(const struct nf_command *command, struct nf_daemon_flag
 struct nf_address nf_daemon_read_address(const struct nf_command *command, const char *flag,
                                          const char *text, uint16_t port);
 
-/* Logs where it listens. Scripts wait for this line, so it is the last of a start. */
+/* Logs where the daemon listens. Scripts wait for this line, so it must be the last step of
+ * starting. */
 void nf_daemon_announce(const struct nf_command *command, const struct nf_daemon_config *config);
 
 #endif

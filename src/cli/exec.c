@@ -109,7 +109,7 @@ static bool switch_in(struct nf_arena *arena, struct nf_error *error)
     switch_in_for_mpi(arena, libraries);
     switch_in_for_python(arena, libraries);
     switch_in_for_nccl(arena, libraries);
-    setenv("NETFOLD_EXEC", "1", 1); /* The shim then says that it is there. */
+    setenv("NETFOLD_EXEC", "1", 1); /* This makes the shim report that it is loaded. */
     return true;
 }
 

@@ -26,7 +26,7 @@ struct request {
     netfold_model *remote;
     uint32_t inputs;
     uint32_t outputs;
-    struct nf_tensor *tensors; /* the inputs, and then the outputs */
+    struct nf_tensor *tensors; /* The inputs, and then the outputs. */
     json_t *report;
     struct nf_error error;
 };
@@ -211,7 +211,7 @@ static int run(int argc, char **argv)
     if (argc > 1 && strcmp(argv[1], "sweep") == 0)
         return nf_cli_run(&nf_command_infer_sweep, argc - 1, argv + 1);
     nf_cli_parse(&nf_command_infer, options, argc, argv, &arguments);
-    nf_cli_settle_serving(&nf_command_infer, engine, &request.serving);
+    nf_cli_read_serving(&nf_command_infer, engine, &request.serving);
     check_usage(&request, engine);
     return infer(&request, arguments.operands) ? NF_EXIT_OK : nf_cli_fail(request.error.message);
 }

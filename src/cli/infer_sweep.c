@@ -52,7 +52,7 @@ static bool sets_what_is_swept(const struct nf_photonic *given)
 {
     struct nf_serving usual;
 
-    nf_cli_settle_serving(&nf_command_infer_sweep, "photonic", &usual);
+    nf_cli_read_serving(&nf_command_infer_sweep, "photonic", &usual);
     return given->photons != usual.photonic.photons || given->dac_bits != usual.photonic.dac_bits ||
            given->adc_bits != usual.photonic.adc_bits ||
            given->table_bits != usual.photonic.table_bits;
@@ -107,7 +107,7 @@ static int run(int argc, char **argv)
     };
 
     nf_cli_parse(&nf_command_infer_sweep, options, argc, argv, &arguments);
-    nf_cli_settle_serving(&nf_command_infer_sweep, engine, &serving);
+    nf_cli_read_serving(&nf_command_infer_sweep, engine, &serving);
     if (!sweep.model_path)
         return nf_cli_misuse(&nf_command_infer_sweep, "--model is missing");
     if (!arguments.operands[0])

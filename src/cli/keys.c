@@ -31,8 +31,8 @@ static bool settle(struct nf_item_flags *flags, struct nf_error *error)
     return true;
 }
 
-void nf_cli_settle_items(const struct nf_command *command, struct nf_item_flags *flags,
-                         char *const *paths)
+void nf_cli_read_items(const struct nf_command *command, struct nf_item_flags *flags,
+                       char *const *paths)
 {
     struct nf_error error;
 
@@ -55,14 +55,14 @@ bool nf_cli_mention_keyless(struct nf_items *items)
     return true;
 }
 
-void nf_cli_put_key(FILE *to, const netfold_pair *pair, bool tame)
+void nf_cli_put_key(FILE *to, const netfold_pair *pair, bool for_terminal)
 {
     const uint8_t *bytes = pair->key;
 
     for (size_t i = 0; i < pair->size; i++) {
         if (bytes[i] == '\n')
             fputs("\\n", to);
-        else if (tame && ((bytes[i] < ' ' && bytes[i] != '\t') || bytes[i] == 0x7f))
+        else if (for_terminal && ((bytes[i] < ' ' && bytes[i] != '\t') || bytes[i] == 0x7f))
             fprintf(to, "\\x%02x", bytes[i]);
         else
             putc_unlocked(bytes[i], to);

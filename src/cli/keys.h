@@ -30,14 +30,14 @@ struct nf_item_flags {
     "pcap file. {rank} in a path stands for the rank, and '-' for standard input."
 
 /* Exits on wrong usage. */
-void nf_cli_settle_items(const struct nf_command *command, struct nf_item_flags *flags,
-                         char *const *paths);
+void nf_cli_read_items(const struct nf_command *command, struct nf_item_flags *flags,
+                       char *const *paths);
 
 /* Every rank calls it. Rank 0 warns if any items had no key. */
 bool nf_cli_mention_keyless(struct nf_items *items);
 
-/* A key stays on one line. If `tame`, it cannot steer a terminal either. */
-void nf_cli_put_key(FILE *to, const netfold_pair *pair, bool tame);
+/* Writes a key on one line. With `for_terminal`, control characters are escaped too. */
+void nf_cli_put_key(FILE *to, const netfold_pair *pair, bool for_terminal);
 
 /* In a key that is not UTF-8, each byte beyond ASCII becomes text, such as \xff. */
 json_t *nf_cli_json_key(const netfold_pair *pair);

@@ -11,24 +11,24 @@
 #define PER_HOST_MAX 64
 #define PLAN_FILE "/run/plan.json"
 
-struct wishes {
+struct lab_settings {
     struct nf_network_flags flags;
-    uint64_t aggregators; /* on each node that has one */
+    uint64_t aggregators; /* The number on each node that has any. */
     uint64_t per_host;
     bool xdp;
 };
 
 /* Where the only aggregator is a star's switch, and has no limit, the usual trees are the best. */
 static bool needs_plan(const struct nf_topology *topology, const struct nf_topo_job *job,
-                       const struct wishes *wishes)
+                       const struct lab_settings *settings)
 {
     const struct nf_topo_node *last = &topology->nodes.at[topology->nodes.count - 1];
     bool plain_star = strcmp(topology->format, "star") == 0 && topology->default_job &&
                       last->is_switch && last->agg_rate == 0 && last->agg_memory == 0;
 
-    if (wishes->flags.plan || wishes->flags.algorithms[0])
+    if (settings->flags.plan || settings->flags.algorithms[0])
         return true;
-    return !wishes->flags.no_plan && job->workers.count > 1 && !plain_star;
+    return !settings->flags.no_plan && job->workers.count > 1 && !plain_star;
 }
 
 static bool publish(const struct nf_lab *lab, const struct nf_audit *audit, uint32_t job,
@@ -49,22 +49,22 @@ static bool publish(const struct nf_lab *lab, const struct nf_audit *audit, uint
            nf_fail(error, NETFOLD_ERR_SYSTEM, "cannot write " PLAN_FILE);
 }
 
-/* The lab has been laid out, so links without a rate stay unshaped. */
+/* The lab is already laid out, so assuming rates here leaves links without a rate unshaped. */
 static bool provide_plan(struct nf_topology *topology, const struct nf_lab *lab, uint32_t job,
-                         const struct wishes *wishes, struct nf_error *error)
+                         const struct lab_settings *settings, struct nf_error *error)
 {
     if (topology->routing == NF_ROUTING_FREE)
         return nf_fail(error, NETFOLD_ERR_INVALID,
                        "IP routes the lab, so a plan cannot: give --routing static");
     nf_network_assume_rates(topology);
-    struct nf_audit *audit = nf_network_plan(topology, &wishes->flags, error);
+    struct nf_audit *audit = nf_network_plan(topology, &settings->flags, error);
     bool ok = audit && publish(lab, audit, job, error);
     nf_audit_destroy(audit);
     return ok;
 }
 
-static bool brief_controller(struct nf_topology *topology, struct nf_launch *launch,
-                             const struct wishes *wishes)
+static bool configure_controller(struct nf_topology *topology, struct nf_launch *launch,
+                                 const struct lab_settings *settings)
 {
     nf_network_assume_rates(topology);
     for (uint32_t node = 0; node < topology->nodes.count; node++) {
@@ -73,7 +73,7 @@ static bool brief_controller(struct nf_topology *topology, struct nf_launch *lau
         topology->nodes.at[node].address =
             nf_arena_print(&topology->arena, "%s", nf_address_format(&address).text);
     }
-    launch->topology = wishes->flags.no_plan ? NULL : topology;
+    launch->topology = settings->flags.no_plan ? NULL : topology;
     return true;
 }
 
@@ -91,28 +91,29 @@ static nf_numbers all_aggregators(struct nf_lab *lab)
 /* Under a controller the circuits change. Otherwise they are a plan's, and the lab has them as
  * links. */
 static bool prepare_circuits(struct nf_topology *topology, struct nf_launch *launch,
-                             const struct wishes *wishes, struct nf_error *error)
+                             const struct lab_settings *settings, struct nf_error *error)
 {
     if (!nf_topo_is_optical(topology))
         return nf_topo_check_paths(topology, error);
     nf_network_assume_rates(topology);
-    launch->switched = launch->controlled && !wishes->flags.no_plan ? topology : NULL;
-    return launch->switched || nf_network_wire(topology, &wishes->flags, error);
+    launch->switched = launch->controlled && !settings->flags.no_plan ? topology : NULL;
+    return launch->switched || nf_network_wire(topology, &settings->flags, error);
 }
 
-static bool cast(struct nf_launch *launch, struct nf_lab *lab, const struct nf_topo_job *job,
-                 const struct wishes *wishes, struct nf_error *error)
+static bool assign_nodes(struct nf_launch *launch, struct nf_lab *lab,
+                         const struct nf_topo_job *job, const struct lab_settings *settings,
+                         struct nf_error *error)
 {
     nf_numbers nodes = launch->switched ? all_aggregators(lab)
                                         : nf_topo_aggregators(lab->topology, job, &lab->arena);
     nf_numbers each = {0};
 
-    for (uint32_t i = 0; i < nodes.count * wishes->aggregators; i++)
-        NF_PUSH(&lab->arena, each, nodes.at[i / wishes->aggregators]);
-    lab->xdp = wishes->xdp;
+    for (uint32_t i = 0; i < nodes.count * settings->aggregators; i++)
+        NF_PUSH(&lab->arena, each, nodes.at[i / settings->aggregators]);
+    lab->xdp = settings->xdp;
     launch->lab = lab;
     launch->workers = job->workers.at;
-    launch->per_host = (uint32_t)wishes->per_host;
+    launch->per_host = (uint32_t)settings->per_host;
     launch->ranks = job->workers.count * launch->per_host;
     launch->aggregator_nodes = each.at;
     launch->aggregators = each.count;
@@ -127,22 +128,22 @@ static bool cast(struct nf_launch *launch, struct nf_lab *lab, const struct nf_t
 
 /* It plans inside the sandbox, which only a process without threads can enter. */
 static bool run_job(struct nf_topology *topology, struct nf_launch *launch,
-                    const struct wishes *wishes, struct nf_error *error)
+                    const struct lab_settings *settings, struct nf_error *error)
 {
-    uint32_t index = nf_network_job(topology, &wishes->flags, error);
+    uint32_t index = nf_network_job(topology, &settings->flags, error);
     struct nf_lab lab = {0};
 
     if (index == NF_NONE)
         return false;
     const struct nf_topo_job *job = &topology->jobs.at[index];
     unsetenv("NETFOLD_PLAN");
-    bool ok = prepare_circuits(topology, launch, wishes, error) &&
+    bool ok = prepare_circuits(topology, launch, settings, error) &&
               nf_lab_lay_out(&lab, topology, launch->switched, error) &&
-              cast(launch, &lab, job, wishes, error) &&
-              nf_cli_settle_launch(&nf_command_lab, launch, error) && nf_sandbox_enter(error) &&
-              (launch->controlled ? brief_controller(topology, launch, wishes)
-                                  : !needs_plan(topology, job, wishes) ||
-                                        provide_plan(topology, &lab, index, wishes, error)) &&
+              assign_nodes(launch, &lab, job, settings, error) &&
+              nf_cli_complete_launch(&nf_command_lab, launch, error) && nf_sandbox_enter(error) &&
+              (launch->controlled ? configure_controller(topology, launch, settings)
+                                  : !needs_plan(topology, job, settings) ||
+                                        provide_plan(topology, &lab, index, settings, error)) &&
               nf_lab_build(&lab, error) && nf_launch(launch, error);
     launch->lab = NULL;
     nf_arena_free(&lab.arena);
@@ -153,37 +154,37 @@ static int run(int argc, char **argv)
 {
     struct nf_arguments arguments = {.wanted = 1, .takes_command = true};
     struct nf_launch launch = {.agg = NF_AGG_CONFIG_DEFAULT, .interface = NF_LAB_INTERFACE};
-    struct wishes wishes = {NF_NETWORK_FLAGS_DEFAULT, .aggregators = 1, .per_host = 1};
+    struct lab_settings settings = {NF_NETWORK_FLAGS_DEFAULT, .aggregators = 1, .per_host = 1};
     struct nf_error error;
     const struct nf_option options[] = {
-        {"per-host", 0, "N", "ranks on each worker (1)", .count = &wishes.per_host, .low = 1,
+        {"per-host", 0, "N", "ranks on each worker (1)", .count = &settings.per_host, .low = 1,
          .high = PER_HOST_MAX},
         {"once", 0, NULL, "run the command on the first worker only, and not as a rank: for mpirun",
          .flag = &launch.once},
         {"aggs", 0, "K", "aggregators where the topology has one; if not 1, there is no plan (1)",
-         .count = &wishes.aggregators, .high = NF_LANES_MAX},
+         .count = &settings.aggregators, .high = NF_LANES_MAX},
         {"xdp", 0, NULL, "they fold integers in the kernel, which needs real root",
-         .flag = &wishes.xdp},
+         .flag = &settings.xdp},
         NF_LAUNCH_OPTIONS(launch),
-        NF_RUNNING_OPTIONS(wishes.flags),
-        NF_PLANNER_OPTIONS(wishes.flags),
-        NF_TOPOLOGY_OPTIONS(wishes.flags),
+        NF_RUNNING_OPTIONS(settings.flags),
+        NF_PLANNER_OPTIONS(settings.flags),
+        NF_TOPOLOGY_OPTIONS(settings.flags),
         {0},
     };
 
     nf_cli_parse(&nf_command_lab, options, argc, argv, &arguments);
-    nf_cli_settle_serving(&nf_command_lab, launch.engine, &launch.agg.serving);
-    wishes.flags.no_plan |= wishes.aggregators != 1;
-    nf_network_check_flags(&nf_command_lab, &wishes.flags, false);
-    if (wishes.xdp && wishes.aggregators > 1)
+    nf_cli_read_serving(&nf_command_lab, launch.engine, &launch.agg.serving);
+    settings.flags.no_plan |= settings.aggregators != 1;
+    nf_network_check_flags(&nf_command_lab, &settings.flags, false);
+    if (settings.xdp && settings.aggregators > 1)
         return nf_cli_misuse(&nf_command_lab, "--xdp takes one aggregator on a node");
-    if (launch.controlled && (wishes.flags.plan || wishes.flags.algorithms[0]))
+    if (launch.controlled && (settings.flags.plan || settings.flags.algorithms[0]))
         return nf_cli_misuse(&nf_command_lab,
                              "--controller makes its own plans, so it takes no --plan or --algo");
     struct nf_topology *topology =
-        nf_network_read(&nf_command_lab, arguments.operands[0], &wishes.flags);
+        nf_network_read(&nf_command_lab, arguments.operands[0], &settings.flags);
     launch.command = arguments.command;
-    bool ok = run_job(topology, &launch, &wishes, &error);
+    bool ok = run_job(topology, &launch, &settings, &error);
     nf_topology_destroy(topology);
     return ok ? NF_EXIT_OK : nf_cli_fail(error.message);
 }

@@ -54,7 +54,7 @@ void nf_network_check_flags(const struct nf_command *command, const struct nf_ne
         exit(nf_cli_misuse(command, misuse));
 }
 
-/* What is wrong with a generator is wrong usage. What is wrong in a file is a failure. */
+/* An error in a generator is wrong usage, while an error in a file is a failure. */
 struct nf_topology *nf_network_read(const struct nf_command *command, const char *source,
                                     const struct nf_network_flags *flags)
 {

@@ -12,7 +12,7 @@ struct nf_network_flags {
     struct nf_topo_options topology;
     struct nf_planner_options planner;
     const char *algorithms[NF_ALGORITHMS_MAX + 1];
-    const char *plan; /* a file */
+    const char *plan; /* The path of a plan file. */
     bool no_plan;
     const char *job;
 };
@@ -68,12 +68,12 @@ struct nf_topology *nf_network_read(const struct nf_command *command, const char
 /* Links without a rate get 100 Gbit/s. */
 void nf_network_assume_rates(struct nf_topology *topology);
 
-/* Reads it, and assumes a generator's rates. A file must state its own. */
+/* Reads the topology, and assumes rates for a generated one. A file must state its own. */
 struct nf_topology *nf_network_load(const struct nf_command *command, const char *source,
                                     const struct nf_network_flags *flags);
 
-/* Where it has optical ports: sets the circuits of the plan file that the flags name, or else
- * chooses them. */
+/* If the topology has optical ports, sets its circuits: those of the plan file that the flags name,
+ * or else chosen ones. */
 bool nf_network_wire(struct nf_topology *topology, const struct nf_network_flags *flags,
                      struct nf_error *error);
 
@@ -89,7 +89,7 @@ uint32_t nf_network_job(const struct nf_topology *topology, const struct nf_netw
 struct nf_audit *nf_network_plan(struct nf_topology *topology, const struct nf_network_flags *flags,
                                  struct nf_error *error);
 
-/* NULL, or how the job's trees must change to run. */
+/* Returns a note on how the job's trees must change in order to run, or NULL. */
 const char *nf_network_caveat(const struct nf_audited_job *job);
 
 #endif

@@ -9,7 +9,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-struct wishes {
+struct schedule_settings {
     struct nf_network_flags network;
     struct nf_workload_options workload;
     const char *placement;
@@ -20,18 +20,18 @@ struct wishes {
 };
 
 // clang-format off
-#define WORKLOAD_OPTIONS(wishes) \
-    {"reconfigure", 0, "TIME", "the circuit switch's delay, in place of the topology's", .text = &(wishes).reconfigure}, \
-    {"placement", 0, "HOW", "of workers that are given by their number: pack or spread (pack)", .text = &(wishes).placement}, \
-    {"size", 0, "SIZE", "of the model, for jobs that state none", .text = &(wishes).workload.size}, \
-    {"compute", 0, "TIME", "of an iteration, for jobs that state none", .text = &(wishes).workload.compute}, \
-    {"svg", 0, "FILE", "draw a Gantt chart there", .text = &(wishes).svg}, \
-    NF_JSON_OPTION((wishes).json), \
-    NF_TOPOLOGY_OPTIONS((wishes).network)
+#define WORKLOAD_OPTIONS(settings) \
+    {"reconfigure", 0, "TIME", "the circuit switch's delay, in place of the topology's", .text = &(settings).reconfigure}, \
+    {"placement", 0, "HOW", "of workers that are given by their number: pack or spread (pack)", .text = &(settings).placement}, \
+    {"size", 0, "SIZE", "of the model, for jobs that state none", .text = &(settings).workload.size}, \
+    {"compute", 0, "TIME", "of an iteration, for jobs that state none", .text = &(settings).workload.compute}, \
+    {"svg", 0, "FILE", "draw a Gantt chart there", .text = &(settings).svg}, \
+    NF_JSON_OPTION((settings).json), \
+    NF_TOPOLOGY_OPTIONS((settings).network)
 // clang-format on
 
 struct request {
-    struct wishes wishes;
+    struct schedule_settings settings;
     struct nf_topology *topology;
     struct nf_workload workload;
     json_t *results;
@@ -45,28 +45,28 @@ static const char *placement_name(unsigned spread)
 
 static bool begin(const struct nf_command *command, struct request *request, char *const *operands)
 {
-    struct wishes *wishes = &request->wishes;
+    struct schedule_settings *settings = &request->settings;
     struct nf_error *error = &request->error;
     unsigned spread = 0;
     uint64_t value = 0;
     nf_time delay = 0;
 
-    nf_network_check_flags(command, &wishes->network, false);
-    if ((wishes->placement &&
-         !nf_parse_choice("--placement", wishes->placement, placement_name, 2, &spread, error)) ||
-        (wishes->reconfigure &&
-         !nf_parse_delay("--reconfigure", wishes->reconfigure, &delay, error)) ||
-        (wishes->workload.size &&
-         !nf_parse_size("--size", wishes->workload.size, 0, UINT64_MAX, &value, error)) ||
-        (wishes->workload.compute &&
-         !nf_parse_moment("--compute", wishes->workload.compute, &value, error)))
+    nf_network_check_flags(command, &settings->network, false);
+    if ((settings->placement &&
+         !nf_parse_choice("--placement", settings->placement, placement_name, 2, &spread, error)) ||
+        (settings->reconfigure &&
+         !nf_parse_delay("--reconfigure", settings->reconfigure, &delay, error)) ||
+        (settings->workload.size &&
+         !nf_parse_size("--size", settings->workload.size, 0, UINT64_MAX, &value, error)) ||
+        (settings->workload.compute &&
+         !nf_parse_moment("--compute", settings->workload.compute, &value, error)))
         exit(nf_cli_misuse(command, error->message));
-    wishes->workload.spread = spread;
-    request->topology = nf_network_load(command, operands[0], &wishes->network);
+    settings->workload.spread = spread;
+    request->topology = nf_network_load(command, operands[0], &settings->network);
     request->results = json_array();
-    if (wishes->reconfigure)
+    if (settings->reconfigure)
         request->topology->reconfigure = delay;
-    return nf_workload_load(&request->workload, request->topology, operands[1], &wishes->workload,
+    return nf_workload_load(&request->workload, request->topology, operands[1], &settings->workload,
                             error);
 }
 
@@ -132,7 +132,7 @@ static void report(struct request *request)
     json_t *bound = describe(NULL, &score);
     double delay = nf_seconds(request->topology->reconfigure);
 
-    if (request->wishes.json) {
+    if (request->settings.json) {
         nf_cli_print_json(json_pack("{si si si sf si si sO so}", "version", 1, "jobs",
                                     (int)workload->jobs.count, "racks", (int)workload->racks.count,
                                     "reconfigure_seconds", delay, "jobs_assumed",
@@ -147,7 +147,7 @@ static void report(struct request *request)
                workload->assumed);
     if (workload->placed > 0)
         printf("Assumed: the hosts of %u of the jobs, by --placement %s.\n", workload->placed,
-               placement_name(request->wishes.workload.spread));
+               placement_name(request->settings.workload.spread));
     printf("\n%-14s %14s %14s %14s %14s %17s\n", "", "completion", "99th pct.", "communication",
            "makespan", "reconfigurations");
     for (size_t i = 0; i < json_array_size(request->results); i++)
@@ -159,7 +159,7 @@ static void report(struct request *request)
 
 static bool save(struct request *request, const struct nf_scheduled *scheduled, const char *policy)
 {
-    const char *paths[] = {request->wishes.output, request->wishes.svg};
+    const char *paths[] = {request->settings.output, request->settings.svg};
     bool ok = true;
 
     for (size_t i = 0; ok && i < NF_LENGTH(paths); i++) {
@@ -180,15 +180,16 @@ static bool save(struct request *request, const struct nf_scheduled *scheduled, 
     return ok;
 }
 
-static bool prints_elsewhere(const struct wishes *wishes)
+static bool prints_elsewhere(const struct schedule_settings *settings)
 {
-    return (wishes->output && strcmp(wishes->output, "-") == 0) ||
-           (wishes->svg && strcmp(wishes->svg, "-") == 0);
+    return (settings->output && strcmp(settings->output, "-") == 0) ||
+           (settings->svg && strcmp(settings->svg, "-") == 0);
 }
 
 /* ---- The commands ---- */
 
-/* Among several, one that fails gets a row that says why. The files are of the last. */
+/* If there are several policies, one that fails gets a row that says why. The output files are
+ * written for the last. */
 static bool try_policy(struct request *request, unsigned policy,
                        const struct nf_scheduling *options, bool is_last)
 {
@@ -232,10 +233,10 @@ static int schedule(int argc, char **argv)
          "static, no-agg, largest-first, interleaved, milp or best (best)", .text = &list},
         {"compare", 0, NULL, "tabulate all of them but milp", .flag = &compare},
         {"output", 'o', "FILE", "write the schedule there; of several, the last",
-         .text = &request.wishes.output},
+         .text = &request.settings.output},
         {"time-limit", 0, "TIME", "for milp's search (1min)", .duration = &scheduling.time_limit},
         {"slot", 0, "TIME", "of milp's grid (a 20th to a 40th of the makespan)", .text = &slot},
-        WORKLOAD_OPTIONS(request.wishes),
+        WORKLOAD_OPTIONS(request.settings),
         {0},
     };
 
@@ -250,11 +251,11 @@ static int schedule(int argc, char **argv)
     }
     if (slot && !nf_parse_delay("--slot", slot, &scheduling.slot, &request.error))
         return nf_cli_misuse(&nf_command_optics_schedule, request.error.message);
-    scheduling.seed = request.wishes.network.planner.seed;
+    scheduling.seed = request.settings.network.planner.seed;
     bool ok = begin(&nf_command_optics_schedule, &request, arguments.operands);
     for (unsigned i = 0; ok && i < count; i++)
         ok = try_policy(&request, policies[i], &scheduling, i + 1 == count);
-    if ((ok || json_array_size(request.results) > 1) && !prints_elsewhere(&request.wishes))
+    if ((ok || json_array_size(request.results) > 1) && !prints_elsewhere(&request.settings))
         report(&request);
     return end(&request, ok);
 }
@@ -265,7 +266,7 @@ static int check(int argc, char **argv)
     struct request request = {{NF_NETWORK_FLAGS_DEFAULT}};
     struct nf_scheduled scheduled = {0};
     struct nf_error *error = &request.error;
-    const struct nf_option options[] = {WORKLOAD_OPTIONS(request.wishes), {0}};
+    const struct nf_option options[] = {WORKLOAD_OPTIONS(request.settings), {0}};
 
     nf_cli_parse(&nf_command_optics_check, options, argc, argv, &arguments);
     bool ok =
@@ -274,7 +275,7 @@ static int check(int argc, char **argv)
         (nf_schedule_score(&scheduled.schedule, &request.workload, &scheduled.score, error) ||
          nf_fail(error, error->status, "%s: %s", arguments.operands[2], error->message)) &&
         save(&request, &scheduled, "checked");
-    if (ok && !prints_elsewhere(&request.wishes)) {
+    if (ok && !prints_elsewhere(&request.settings)) {
         record(&request, "checked", &scheduled.score);
         report(&request);
     }

@@ -7,7 +7,7 @@
 
 #include <limits.h>
 
-/* In the library folder. */
+/* These are in the library folder. */
 #define NF_SHIM "libnetfold-mpi.so"
 #define NF_PYTHON_HOOK "netfold/startup"
 #define NF_NCCL_PLUGIN "libnccl-net-netfold.so"

@@ -4,8 +4,8 @@
 
 #include <stdlib.h>
 
-bool nf_cli_settle_launch(const struct nf_command *command, struct nf_launch *launch,
-                          struct nf_error *error)
+bool nf_cli_complete_launch(const struct nf_command *command, struct nf_launch *launch,
+                            struct nf_error *error)
 {
     if (launch->aggregators == 0 && launch->agg.serving.models[0])
         exit(nf_cli_misuse(command, "--model needs an aggregator"));
@@ -30,7 +30,7 @@ static int run(int argc, char **argv)
     };
 
     nf_cli_parse(&nf_command_run, options, argc, argv, &arguments);
-    nf_cli_settle_serving(&nf_command_run, launch.engine, &launch.agg.serving);
+    nf_cli_read_serving(&nf_command_run, launch.engine, &launch.agg.serving);
     if (ranks == 0)
         return nf_cli_misuse(&nf_command_run, "-n is missing");
     launch.command = arguments.command;
@@ -38,7 +38,8 @@ static int run(int argc, char **argv)
     launch.aggregators = (uint32_t)aggregators;
     nf_ip_from_v4(launch.master.ip, (struct in_addr){htonl(INADDR_LOOPBACK)});
     launch.agg.daemon.listen = launch.master;
-    bool ok = nf_cli_settle_launch(&nf_command_run, &launch, &error) && nf_launch(&launch, &error);
+    bool ok =
+        nf_cli_complete_launch(&nf_command_run, &launch, &error) && nf_launch(&launch, &error);
     return ok ? NF_EXIT_OK : nf_cli_fail(error.message);
 }
 

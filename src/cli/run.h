@@ -18,7 +18,7 @@
 // clang-format on
 
 /* Adds what the environment says. Exits if the flags do not fit what is to be started. */
-bool nf_cli_settle_launch(const struct nf_command *command, struct nf_launch *launch,
-                          struct nf_error *error);
+bool nf_cli_complete_launch(const struct nf_command *command, struct nf_launch *launch,
+                            struct nf_error *error);
 
 #endif

@@ -4,8 +4,8 @@
 
 #include <stdlib.h>
 
-void nf_cli_settle_serving(const struct nf_command *command, const char *engine,
-                           struct nf_serving *serving)
+void nf_cli_read_serving(const struct nf_command *command, const char *engine,
+                         struct nf_serving *serving)
 {
     struct nf_error error;
 

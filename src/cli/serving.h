@@ -15,9 +15,9 @@
     NF_ENGINE_OPTION(engine)
 // clang-format on
 
-/* Sets the engine, for which NULL is the digital one, and checks the models' names. Exits on wrong
- * usage. */
-void nf_cli_settle_serving(const struct nf_command *command, const char *engine,
-                           struct nf_serving *serving);
+/* Sets the engine, which is digital if `engine` is NULL, and checks the models' names. Exits on
+ * wrong usage. */
+void nf_cli_read_serving(const struct nf_command *command, const char *engine,
+                         struct nf_serving *serving);
 
 #endif

@@ -8,20 +8,20 @@
 #include <math.h>
 #include <stdlib.h>
 
-#define DEVIATIONS 1.96 /* for 95% */
+#define DEVIATIONS 1.96 /* Standard deviations for 95% confidence. */
 
 static const struct nf_command build_command;
 static const struct nf_command query_command;
 
-struct showing {
+struct display {
     uint64_t top;
     bool json;
 };
 
 // clang-format off
-#define SHOWING_OPTIONS(showing) \
-    {"top", 0, "N", "the most heavy hitters to list (20)", .count = &(showing).top, .high = UINT32_MAX}, \
-    NF_JSON_OPTION((showing).json)
+#define DISPLAY_OPTIONS(display) \
+    {"top", 0, "N", "the most heavy hitters to list (20)", .count = &(display).top, .high = UINT32_MAX}, \
+    NF_JSON_OPTION((display).json)
 // clang-format on
 
 /* ---- What a sketch says ---- */
@@ -138,16 +138,16 @@ static void print_summary(const struct nf_sketch *sketch, const netfold_pair *he
 }
 
 /* Returns the JSON, or prints the text. */
-static json_t *summarise(struct nf_sketch *sketch, struct showing showing)
+static json_t *summarise(struct nf_sketch *sketch, struct display display)
 {
     uint64_t count = sketch->heavy.pairs.count;
     netfold_pair *heavy =
         nf_arena_copy(&sketch->arena, sketch->heavy.pairs.at, count, sizeof *heavy);
 
     qsort(heavy, count, sizeof *heavy, heaviest_first);
-    if (showing.json)
-        return summary_as_json(sketch, heavy, nf_min(count, showing.top));
-    print_summary(sketch, heavy, nf_min(count, showing.top));
+    if (display.json)
+        return summary_as_json(sketch, heavy, nf_min(count, display.top));
+    print_summary(sketch, heavy, nf_min(count, display.top));
     return NULL;
 }
 
@@ -165,13 +165,13 @@ static const char *kind_name(unsigned kind)
     return (const char *[]){"count-min", "hll", "bloom"}[kind];
 }
 
-static const struct nf_sketch_wishes usual_wishes = {.error = 1e-4,
-                                                     .confidence = 0.999,
-                                                     .precision = 14,
-                                                     .capacity = NF_MILLION,
-                                                     .false_positives = 0.01};
+static const struct nf_sketch_options default_options = {.error = 1e-4,
+                                                         .confidence = 0.999,
+                                                         .precision = 14,
+                                                         .capacity = NF_MILLION,
+                                                         .false_positives = 0.01};
 
-static bool check_options_apply(const struct nf_sketch_wishes *wishes, const bool *wanted,
+static bool check_options_apply(const struct nf_sketch_options *settings, const bool *wanted,
                                 struct nf_error *error)
 {
     const struct {
@@ -179,12 +179,12 @@ static bool check_options_apply(const struct nf_sketch_wishes *wishes, const boo
         bool changed;
         unsigned kind;
     } options[] = {
-        {"--error", wishes->error != usual_wishes.error, COUNT_MIN},
-        {"--confidence", wishes->confidence != usual_wishes.confidence, COUNT_MIN},
-        {"--heavy", wishes->heavy != usual_wishes.heavy, COUNT_MIN},
-        {"--precision", wishes->precision != usual_wishes.precision, HLL},
-        {"--capacity", wishes->capacity != usual_wishes.capacity, BLOOM},
-        {"--false-positives", wishes->false_positives != usual_wishes.false_positives, BLOOM},
+        {"--error", settings->error != default_options.error, COUNT_MIN},
+        {"--confidence", settings->confidence != default_options.confidence, COUNT_MIN},
+        {"--heavy", settings->heavy != default_options.heavy, COUNT_MIN},
+        {"--precision", settings->precision != default_options.precision, HLL},
+        {"--capacity", settings->capacity != default_options.capacity, BLOOM},
+        {"--false-positives", settings->false_positives != default_options.false_positives, BLOOM},
     };
 
     for (size_t i = 0; i < NF_LENGTH(options); i++) {
@@ -195,12 +195,13 @@ static bool check_options_apply(const struct nf_sketch_wishes *wishes, const boo
     return true;
 }
 
-static bool choose_kinds(struct nf_sketch_wishes *wishes, const char *list, struct nf_error *error)
+static bool choose_kinds(struct nf_sketch_options *settings, const char *list,
+                         struct nf_error *error)
 {
     bool wanted[KINDS] = {!list, !list, !list};
     struct nf_word word;
 
-    if (wishes->error == 0 || wishes->confidence == 0 || wishes->false_positives == 0)
+    if (settings->error == 0 || settings->confidence == 0 || settings->false_positives == 0)
         return nf_fail(error, NETFOLD_ERR_INVALID,
                        "--error, --confidence and --false-positives cannot be 0");
     while (nf_cli_next_word(&list, &word)) {
@@ -210,19 +211,19 @@ static bool choose_kinds(struct nf_sketch_wishes *wishes, const char *list, stru
             return false;
         wanted[kind] = true;
     }
-    if (!check_options_apply(wishes, wanted, error))
+    if (!check_options_apply(settings, wanted, error))
         return false;
-    wishes->error = wanted[COUNT_MIN] ? wishes->error : 0;
-    wishes->precision = wanted[HLL] ? wishes->precision : 0;
-    wishes->capacity = wanted[BLOOM] ? wishes->capacity : 0;
+    settings->error = wanted[COUNT_MIN] ? settings->error : 0;
+    settings->precision = wanted[HLL] ? settings->precision : 0;
+    settings->capacity = wanted[BLOOM] ? settings->capacity : 0;
     return true;
 }
 
 static int build(int argc, char **argv)
 {
     struct nf_arguments arguments = {.wanted = 1, .takes_more = true};
-    struct nf_sketch_wishes wishes = usual_wishes;
-    struct showing showing = {20};
+    struct nf_sketch_options settings = default_options;
+    struct display display = {20};
     struct nf_item_flags flags = {0};
     struct nf_tool tool = {0};
     struct nf_items items = {&tool, &flags.source};
@@ -235,28 +236,28 @@ static int build(int argc, char **argv)
         {"output", 'o', "FILE", "where rank 0 saves the sketch (nowhere)", .text = &path},
         {"kinds", 0, "NAME[,...]", "count-min, hll or bloom (all)", .text = &kinds},
         {"error", 0, "SHARE", "count-min: of the total, that a count may be too high by (0.01%)",
-         .fraction = &wishes.error},
+         .fraction = &settings.error},
         {"confidence", 0, "SHARE", "count-min: that it is no worse (99.9%)",
-         .fraction = &wishes.confidence},
+         .fraction = &settings.confidence},
         {"heavy", 0, "SHARE", "count-min: of the total, that makes a key heavy (0.1%, or 4 errors)",
-         .fraction = &wishes.heavy},
+         .fraction = &settings.heavy},
         {"precision", 0, "P", "hll: 2^P registers, for an error of 1.04 / 2^(P/2) (14)",
-         .count = &wishes.precision, .low = NF_PRECISION_MIN, .high = NF_PRECISION_MAX},
+         .count = &settings.precision, .low = NF_PRECISION_MIN, .high = NF_PRECISION_MAX},
         {"capacity", 0, "N", "bloom: the distinct keys to make room for (1000000)",
-         .count = &wishes.capacity, .low = 1, .high = UINT64_MAX},
+         .count = &settings.capacity, .low = 1, .high = UINT64_MAX},
         {"false-positives", 0, "SHARE", "bloom: with that many keys (1%)",
-         .fraction = &wishes.false_positives},
-        {"seed", 0, "N", "of the hash (0)", .count = &wishes.seed, .high = UINT64_MAX},
-        SHOWING_OPTIONS(showing),
+         .fraction = &settings.false_positives},
+        {"seed", 0, "N", "of the hash (0)", .count = &settings.seed, .high = UINT64_MAX},
+        DISPLAY_OPTIONS(display),
         {0},
     };
 
     nf_cli_parse(&build_command, options, argc, argv, &arguments);
-    nf_cli_settle_items(&build_command, &flags, arguments.operands);
-    if (showing.json && path && strcmp(path, "-") == 0)
+    nf_cli_read_items(&build_command, &flags, arguments.operands);
+    if (display.json && path && strcmp(path, "-") == 0)
         return nf_cli_misuse(&build_command, "--json and -o - do not go together");
-    if (!choose_kinds(&wishes, kinds, &tool.error) ||
-        !nf_sketch_design(&sketch.shape, &wishes, &tool.error))
+    if (!choose_kinds(&settings, kinds, &tool.error) ||
+        !nf_sketch_design(&sketch.shape, &settings, &tool.error))
         return nf_cli_misuse(&build_command, tool.error.message);
     nf_sketch_init(&sketch, sketch.shape);
 
@@ -267,7 +268,7 @@ static int build(int argc, char **argv)
          (!saves || (nf_sketch_save(&sketch, &output, &tool.error) &&
                      nf_output_commit(&output, NF_REPLACING, &tool.error)));
     json_t *report =
-        ok && tool.rank == 0 && !output.is_standard ? summarise(&sketch, showing) : NULL;
+        ok && tool.rank == 0 && !output.is_standard ? summarise(&sketch, display) : NULL;
     if (report)
         nf_cli_print_json(nf_cli_add_traffic(report, &tool));
     nf_items_close(&items);
@@ -308,7 +309,7 @@ static bool answer_all(struct nf_sketch *sketch, char *const *keys, struct nf_it
         return nf_tool_fail(more->tool,
                             "that sketch has only a HyperLogLog, which cannot answer for a key");
     if (json) {
-        json_t *report = summarise(sketch, (struct showing){0, true});
+        json_t *report = summarise(sketch, (struct display){0, true});
 
         json_object_del(report, "heavy_hitters");
         nf_cli_begin_list(stdout, report, "keys");
@@ -326,7 +327,7 @@ static bool answer_all(struct nf_sketch *sketch, char *const *keys, struct nf_it
 static int query(int argc, char **argv)
 {
     struct nf_arguments arguments = {.wanted = 1, .takes_more = true};
-    struct showing showing = {20};
+    struct display display = {20};
     struct nf_tool tool = {.size = 1};
     struct nf_sketch sketch = {0};
     const char *lists[2] = {0};
@@ -334,16 +335,16 @@ static int query(int argc, char **argv)
     struct nf_items items = {&tool, &source};
     const struct nf_option options[] = {
         {"keys", 0, "FILE", "ask for each of its lines too", .text = lists},
-        SHOWING_OPTIONS(showing),
+        DISPLAY_OPTIONS(display),
         {0},
     };
 
     nf_cli_parse(&query_command, options, argc, argv, &arguments);
     bool ok = nf_sketch_load(&sketch, arguments.operands[0], &tool.error);
     if (ok && (arguments.operands[1] || *lists)) {
-        ok = answer_all(&sketch, arguments.operands + 1, &items, showing.json);
+        ok = answer_all(&sketch, arguments.operands + 1, &items, display.json);
     } else if (ok) {
-        json_t *report = summarise(&sketch, showing);
+        json_t *report = summarise(&sketch, display);
 
         if (report)
             nf_cli_print_json(report);

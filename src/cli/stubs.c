@@ -1,4 +1,4 @@
-/* What is left of the commands whose libraries a build lacks. */
+/* Stubs for the commands whose libraries a build lacks. */
 #include "cli/cli.h"
 
 #define LEFT_OUT(command, library)                                                               \

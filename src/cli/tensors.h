@@ -7,7 +7,8 @@
 
 bool nf_tensor_load(struct nf_tensor *tensor, const char *path, struct nf_error *error);
 
-/* Writes it, and leaves committing to the caller. bfloat16, which NumPy lacks, becomes float32. */
+/* Writes the tensor, and leaves committing to the caller. bfloat16, which NumPy lacks, becomes
+ * float32. */
 bool nf_tensor_save(const struct nf_tensor *tensor, struct nf_output *output,
                     struct nf_error *error);
 

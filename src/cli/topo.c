@@ -10,11 +10,11 @@ struct summary {
     uint32_t hosts;
     uint32_t switches;
     uint32_t aggregators;
-    uint32_t tiers[TIERS_SHOWN]; /* the last has all above it too */
+    uint32_t tiers[TIERS_SHOWN]; /* The last entry also counts all higher tiers. */
     uint32_t optical_ports;
     uint32_t cables;
     uint32_t unrated;
-    uint64_t slowest; /* cable */
+    uint64_t slowest; /* The rate of the slowest cable. */
     uint64_t fastest;
 };
 

@@ -5,21 +5,22 @@
 #include <stdlib.h>
 #include <string.h>
 
-#define SPARE_LANES 8 /* kept free in a job with plugins */
+#define SPARE_LANES 8 /* These lanes are kept free in a job with plugins. */
 
 struct deployment {
     struct nf_plan *plan;
     const struct nf_stored_job *job;
     const uint32_t *nodes;
     const struct nf_tree_options *options;
-    bool whole; /* every worker has a rank */
-    /* For each group: a worker's ranks, or else a machine's that have no worker. */
+    bool whole; /* Every worker of the stored plan has a rank. */
+    /* These are indexed by group. A group is the ranks of one worker, or the ranks of one machine
+     * that have no worker. */
     uint32_t *sizes;
     uint32_t *gateways;
-    /* For each host. */
-    uint32_t *wanted; /* parent */
+    /* These are indexed by the plan's hosts, which are its ranks and aggregators. */
+    uint32_t *wanted; /* The parent that each should have. */
     uint32_t *children;
-    uint32_t *turns; /* where the search for a child with room goes on */
+    uint32_t *turns; /* Where the search for a child with room continues. */
 };
 
 static uint32_t group_of(const struct deployment *deployment, uint32_t rank)
@@ -30,7 +31,7 @@ static uint32_t group_of(const struct deployment *deployment, uint32_t rank)
                              : deployment->job->workers + nf_plan_machine(deployment->plan, rank);
 }
 
-/* A group's ranks take turns, from tree to tree. */
+/* The ranks of a group take turns as its gateway, from tree to tree. */
 static void pick_gateways(struct deployment *deployment, uint32_t turn)
 {
     const struct nf_plan *plan = deployment->plan;
@@ -53,7 +54,7 @@ static void pick_gateways(struct deployment *deployment, uint32_t turn)
     }
 }
 
-/* The host that plays a node, or NF_ABSENT. */
+/* Returns the rank or aggregator that stands for a stored node, or NF_ABSENT. */
 static uint32_t host_of(const struct deployment *deployment, uint32_t node)
 {
     uint32_t aggregator = node - deployment->job->workers;
@@ -65,7 +66,7 @@ static uint32_t host_of(const struct deployment *deployment, uint32_t node)
                : NF_ABSENT;
 }
 
-/* Goes up from a rank's node, until it meets a host that has its parent. */
+/* Sets the wanted parents upwards from a rank's node, until it meets one that is already set. */
 static void follow(struct deployment *deployment, const uint32_t *parents, uint32_t node)
 {
     for (uint32_t host = host_of(deployment, node);
@@ -78,7 +79,7 @@ static void follow(struct deployment *deployment, const uint32_t *parents, uint3
     }
 }
 
-/* Without some workers, aggregators at the top may have nothing to fold. */
+/* If some workers are missing, aggregators at the top may have nothing to fold, and are removed. */
 static uint32_t lower_root(struct deployment *deployment, uint32_t root)
 {
     const struct nf_plan *plan = deployment->plan;
@@ -148,8 +149,9 @@ static uint32_t next_child(struct deployment *deployment, const uint32_t *parent
     return *turn;
 }
 
-/* First the edges within machines, then the others that fit, then the rest. */
-static void hang_all(struct deployment *deployment, uint32_t *parents)
+/* Attaches the edges within machines first, then the others that fit, and then moves the rest
+ * further down. */
+static void attach_all(struct deployment *deployment, uint32_t *parents)
 {
     const struct nf_plan *plan = deployment->plan;
 
@@ -173,7 +175,8 @@ static void hang_all(struct deployment *deployment, uint32_t *parents)
     }
 }
 
-/* The trees with the largest shares, and first the shallowest of them: small operations take it. */
+/* Picks the trees with the largest shares. The shallowest goes first, because small operations use
+ * the first. */
 static uint32_t pick_trees(const struct nf_stored_job *job, uint32_t most, uint32_t *picked)
 {
     const struct nf_stored_tree *trees = job->trees;
@@ -221,7 +224,7 @@ static bool add_lanes(struct deployment *deployment, uint32_t *origins)
         origins[i] = picked[i / flows];
         pick_gateways(deployment, lane->turn);
         choose_parents(deployment, tree, i);
-        hang_all(deployment, lane->parents);
+        attach_all(deployment, lane->parents);
     }
     struct nf_plan_set *set = nf_plan_add_sets(plan, 0, NF_USUAL);
     set->in_step = true;

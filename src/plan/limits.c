@@ -9,10 +9,10 @@
  * also bounds a rank's memory. */
 #define WINDOW_BYTES (6 * NF_MIB)
 #define WINDOW_BLOCKS 4096
-#define THIN_WINDOW 16 /* for a lane with the smallest share */
+#define THIN_WINDOW 16 /* The window of a lane with the smallest share. */
 /* Workspaces for each block in flight: two for 16-bit floats, and one while a loss is repaired. */
 #define POOL_FOR_CREDIT 3
-#define POOL_STEPS 128 /* a pool that is too large shrinks by one part in so many at a time */
+#define POOL_STEPS 128 /* A pool that is too large shrinks in steps of one part in this many. */
 
 uint32_t nf_plan_port_count(uint32_t ranks, uint32_t flows)
 {
@@ -24,7 +24,8 @@ uint32_t nf_plan_port(const struct nf_plan *plan, uint32_t lane, uint32_t neighb
     return (plan->lanes[lane].flow + neighbour) % ports;
 }
 
-/* The most edges of one kind of lane that share a socket at any rank. 0 without memory. */
+/* Returns the most edges of one kind of lane that share a socket at any rank, or 0 if memory runs
+ * out. */
 static uint32_t busiest_port(const struct nf_plan *plan, enum nf_lane_kind kind, uint32_t ports)
 {
     uint16_t *edges = calloc((size_t)plan->ranks * ports, sizeof *edges);
@@ -50,7 +51,7 @@ static uint32_t busiest_port(const struct nf_plan *plan, enum nf_lane_kind kind,
     return (uint32_t)most;
 }
 
-/* Its largest in any set. */
+/* Returns the lane's largest share in any set. */
 static uint64_t share_of(const struct nf_plan *plan, uint32_t lane)
 {
     uint64_t share = 1;
@@ -105,7 +106,7 @@ static uint64_t memory_of(const struct nf_node_config *nodes, uint32_t count)
     return total;
 }
 
-/* Each time, it halves the windows that are widest for their shares. */
+/* Each round halves the windows that are widest for their shares. */
 static void fit_windows(const struct nf_plan *plan, struct nf_node_config *nodes, uint32_t count,
                         uint64_t memory)
 {

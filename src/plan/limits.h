@@ -1,4 +1,4 @@
-/* What the ranks' memory and sockets allow a plan's lanes. */
+/* Sizes a plan's lanes to fit the ranks' memory and sockets. */
 #ifndef NF_PLAN_LIMITS_H
 #define NF_PLAN_LIMITS_H
 
@@ -7,8 +7,8 @@
 /* How many UDP ports each rank opens. */
 uint32_t nf_plan_port_count(uint32_t ranks, uint32_t flows);
 
-/* Which of a rank's ports carries a lane to and from `neighbour`. The lanes of one tree get
- * different ports, and so, as far as they reach, do different neighbours. */
+/* Returns which of a rank's ports carries a lane to and from `neighbour`. The lanes of one tree get
+ * different ports, and so do different neighbours while there are enough. */
 uint32_t nf_plan_port(const struct nf_plan *plan, uint32_t lane, uint32_t neighbour,
                       uint32_t ports);
 
@@ -17,8 +17,8 @@ uint32_t nf_plan_port(const struct nf_plan *plan, uint32_t lane, uint32_t neighb
 bool nf_plan_set_limits(struct nf_plan *plan, uint32_t ports, uint32_t capacity,
                         struct nf_error *error);
 
-/* Narrows the windows and the pools until an aggregator's nodes fit in so many bytes, if they can.
- */
+/* Shrinks the windows and the pools until an aggregator's nodes fit in `memory` bytes, if that is
+ * possible. */
 void nf_plan_fit_memory(struct nf_plan *plan, uint32_t host, uint64_t memory);
 
 #endif

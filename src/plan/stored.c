@@ -8,8 +8,9 @@
 
 #define FILE_SIZE_MAX (256 * NF_MIB)
 #define TREES_MAX 4096
-#define PLACES_MAX (64 * NF_MIB) /* trees times nodes */
-#define SHARES_OFF_MAX 0.011     /* three of 0.33 pass */
+#define PLACES_MAX (64 * NF_MIB) /* The limit on trees times nodes. */
+/* The shares may miss 1 by this much, so that three shares of 0.33 pass. */
+#define SHARES_OFF_MAX 0.011
 
 #define invalid(error, ...) nf_fail(error, NETFOLD_ERR_INVALID, __VA_ARGS__)
 
@@ -108,7 +109,7 @@ static bool list_nodes(struct nf_stored_job *job, const json_t *trees, struct nf
 
 /* ---- Trees ---- */
 
-/* `depths` and `children` start at 0. A node's depth is kept plus one, once it is known. */
+/* `depths` must start zeroed. It holds a node's depth plus one, once that is known. */
 static bool measure_node(const struct nf_stored_job *job, struct nf_stored_tree *tree,
                          uint32_t node, uint32_t *depths, struct nf_error *error)
 {

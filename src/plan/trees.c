@@ -5,11 +5,14 @@
 
 #include <string.h>
 
-/* Trees at one aggregator when ranks must fold beneath it, so that they take turns. */
+/* The most trees at one aggregator. If ranks must fold beneath it, they take turns, tree by
+ * tree. */
 #define TURNS_MAX 4
-/* Without aggregators, turns stop at this many lanes: thinner lanes have smaller batches. */
+/* Without aggregators, trees are added for taking turns only up to this many lanes, since thinner
+ * lanes have smaller batches. */
 #define LANES_FOR_TURNS 16
-/* Smaller operations stay on the lead lane: they fill one batch, and stripes would fill none. */
+/* Operations up to this size stay on the lead lane. They fill one batch, and stripes of them would
+ * fill none. */
 #define SMALL_BYTES (16 * NF_KIB)
 
 struct builder {
@@ -76,7 +79,7 @@ static uint32_t count_usable(const struct nf_plan *plan, const struct nf_tree_op
 static bool add_aggregator_trees(struct builder *builder, const struct nf_tree_options *options,
                                  uint32_t count, uint32_t flows)
 {
-    uint32_t room = builder->lanes_max / count; /* lanes for each aggregator */
+    uint32_t room = builder->lanes_max / count; /* The lanes available to each aggregator. */
     uint32_t turns =
         (uint32_t)nf_max(nf_order_group_size(&builder->order),
                          nf_divide_up(builder->order.fullest, (uint64_t)count * flows));
@@ -92,7 +95,8 @@ static bool add_aggregator_trees(struct builder *builder, const struct nf_tree_o
     return true;
 }
 
-/* The trees of one machine follow each other. Two machines have nobody to forward to. */
+/* Counts the machines that hold a root, whose trees are adjacent. Returns 0 with an aggregator, and
+ * for two machines, which have no third to forward to. */
 static uint32_t count_forwarders(const struct nf_plan *plan, enum nf_lane_kind kind)
 {
     uint32_t machines = 0;
@@ -120,8 +124,8 @@ static struct nf_plan_set *add_set(struct nf_plan *plan, enum nf_lane_kind kind)
     return set;
 }
 
-/* Those for which an aggregator takes nothing off the busiest link, as bits. Between two machines,
- * it would only add a hop to a broadcast or a reduce. */
+/* Returns a bit for each collective in which an aggregator takes nothing off the busiest link.
+ * Between two machines, it would only add a hop to a broadcast or a reduce. */
 static uint32_t unaided_collectives(const struct nf_plan *plan)
 {
     uint32_t segmented = 1U << NF_REDUCE_SCATTER | 1U << NF_ALLGATHER;
@@ -130,7 +134,8 @@ static uint32_t unaided_collectives(const struct nf_plan *plan)
     return nf_plan_machine_count(plan) == 2 ? segmented | rooted : segmented;
 }
 
-/* Where the ranks have trees of their own, those take what aggregators cannot speed up. */
+/* If the ranks have trees of their own, those carry the collectives that aggregators cannot speed
+ * up. */
 struct nf_plan_set *nf_plan_add_sets(struct nf_plan *plan, uint32_t first, enum nf_lane_kind kind)
 {
     struct nf_plan_set *small = &plan->sets[plan->set_count++];
@@ -146,7 +151,7 @@ struct nf_plan_set *nf_plan_add_sets(struct nf_plan *plan, uint32_t first, enum 
     return add_set(plan, kind);
 }
 
-/* Without options, they are trees of ranks. */
+/* If `options` is NULL, the trees use only ranks. */
 static bool add_trees(struct builder builder, const struct nf_tree_options *options, uint32_t flows,
                       struct nf_error *error)
 {
@@ -176,7 +181,7 @@ static bool keeps_rank_order(const struct nf_plan *plan)
     return true;
 }
 
-/* The operators that the plan's lanes so far cannot take. */
+/* Returns the operators that the plan's current lanes cannot carry. */
 static uint64_t find_spare_operators(const struct nf_plan *plan, uint64_t lacking)
 {
     uint64_t ordered = 0;
@@ -199,7 +204,8 @@ bool nf_plan_add_spare_trees(struct nf_plan *plan, uint64_t lacking, struct nf_e
     return true;
 }
 
-/* Within so many lanes. The aggregators leave the ranks' own trees at least half of them. */
+/* Uses at most `room` lanes. If the ranks get trees of their own too, the aggregators take half, or
+ * one lane each if that is more. */
 static bool add_usual_trees(struct nf_plan *plan, const struct nf_tree_options *options,
                             uint32_t room, struct nf_error *error)
 {

@@ -1,16 +1,17 @@
-/* The plans that need no topology: a star at each aggregator, or else a tree at each machine.
- * A machine's ranks hang under one of them, its gateway, so that its link carries one copy.
- * All these trees fold in the one order of proto/order.h. */
+/* The plans that need no topology: a star at each aggregator, or else a tree rooted at each
+ * machine. A machine's ranks are children of one of them, its gateway, so that its link carries one
+ * copy. All these trees fold in the one order of proto/order.h. */
 #ifndef NF_PLAN_TREES_H
 #define NF_PLAN_TREES_H
 
 #include "proto/plan.h"
 
 struct nf_tree_options {
-    const bool *missing; /* for each aggregator; NULL if all take part */
-    bool measures;       /* the ranks get trees too, and find the shares by measuring */
-    uint32_t flows;      /* lanes for each tree, as far as NF_LANES_MAX allows */
-    uint64_t lacking;    /* a bit for each entry of the catalog that an aggregator lacks */
+    const bool *missing; /* Whether each aggregator is left out. NULL means that all take part. */
+    /* The ranks get trees of their own too, and the shares are found by calibration. */
+    bool measures;
+    uint32_t flows;   /* The lanes for each tree, as far as NF_LANES_MAX allows. */
+    uint64_t lacking; /* A bit for each entry of the catalog that some aggregator lacks. */
 };
 
 static inline bool nf_tree_options_use(const struct nf_tree_options *options, uint32_t aggregator)

@@ -1,4 +1,5 @@
-/* Elements as they lie in packets and in callers' buffers: at any address. */
+/* Element types without alignment, since elements in packets and in callers' buffers may lie at any
+ * address. */
 #ifndef NF_REDUCE_ANYWHERE_H
 #define NF_REDUCE_ANYWHERE_H
 

@@ -78,7 +78,7 @@ static bool add(struct nf_catalog *catalog, const netfold_operator *given, uint3
         return false;
     snprintf(entry.name, sizeof entry.name, "%s", given->name);
     const struct nf_operator *earlier = nf_catalog_find(catalog, &entry);
-    if (earlier) /* a link to a plugin is no second one */
+    if (earlier) /* A link to a plugin that is already loaded is not a second plugin. */
         return earlier->fold == entry.fold ||
                nf_fail(error, NETFOLD_ERR_INVALID, "%s for %s is defined twice in this folder",
                        entry.name, nf_type_name(entry.type));
@@ -108,7 +108,8 @@ static bool add_plugin(struct nf_catalog *catalog, const netfold_plugin_info *pl
 }
 
 /* dlopen() would wait for ever on a named pipe, and crash on a file that is still being copied. The
- * table of sections comes last. What else may be wrong, dlopen() says. */
+ * section table comes last in a file, so it shows whether the file is complete. dlopen() reports
+ * any other fault. */
 static bool check_file(const char *path, struct nf_error *error)
 {
     int fd = open(path, O_RDONLY | O_NONBLOCK | O_CLOEXEC);

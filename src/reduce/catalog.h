@@ -1,21 +1,21 @@
-/* A list of plugins' operators. In a job, number i of them is NETFOLD_FIRST_PLUGIN_OP + i. */
+/* A list of plugins' operators. In a job, entry i has the number NETFOLD_FIRST_PLUGIN_OP + i. */
 #ifndef NF_REDUCE_CATALOG_H
 #define NF_REDUCE_CATALOG_H
 
 #include "base/error.h"
 #include "reduce/kernels.h"
 
-#define NF_OPERATORS_MAX 64 /* a set of them is one word */
+#define NF_OPERATORS_MAX 64 /* A set of operators must fit in one word. */
 #define NF_OPERATOR_NAME_SIZE 32
-#define NF_ELEMENT_MAX 512 /* bytes: the payload at an MTU of 576 */
+#define NF_ELEMENT_MAX 512 /* In bytes. It is the payload at an MTU of 576. */
 
 struct nf_operator {
     char name[NF_OPERATOR_NAME_SIZE];
     uint32_t type;
     uint32_t size;
-    uint32_t version; /* its plugin's */
+    uint32_t version; /* The version of its plugin. */
     bool commutative;
-    nf_combine_fn fold; /* NULL at an aggregator that lacks it */
+    nf_combine_fn fold; /* This is NULL at an aggregator that lacks the operator. */
 };
 
 struct nf_catalog {
@@ -31,7 +31,7 @@ bool nf_catalog_load(struct nf_catalog *catalog, const char *folder, struct nf_e
 const struct nf_operator *nf_catalog_find(const struct nf_catalog *catalog,
                                           const struct nf_operator *like);
 
-/* The entry of an operator's number, or NULL. So may the catalog be. */
+/* Returns the entry for an operator's number, or NULL. The catalog may be NULL too. */
 static inline const struct nf_operator *nf_catalog_get(const struct nf_catalog *catalog,
                                                        unsigned op)
 {

@@ -6,7 +6,7 @@
 
 #include <string.h>
 
-#define NOT_FINITE 255 /* float32's exponent field */
+#define NOT_FINITE 255 /* The exponent field of float32's infinities and NaNs. */
 
 /* ---- bf16 ---- */
 
@@ -50,8 +50,8 @@ static bool declines_fixed32(const void *scales)
     return exponent_in(scales) >= NOT_FINITE;
 }
 
-/* What the integer 1 stands for. Every value is below 2^(exponent - 126), and is given so few bits
- * that the ranks' sum stays below 2^31. */
+/* Returns the value that the integer 1 stands for. Every value is below 2^(exponent - 126), and
+ * gets few enough bits that the ranks' sum stays below 2^31. */
 static double unit_of(const struct nf_coding *coding)
 {
     int bits = __builtin_clz(coding->ranks) - 1;

@@ -4,9 +4,9 @@
 
 #include <string.h>
 
-#define CHUNK 256 /* elements widened at a time */
+#define CHUNK 256 /* The elements that are widened at a time. */
 #define PLUGIN_ALIGN 16
-#define PLUGIN_CHUNK (PLUGIN_ALIGN * NF_ELEMENT_MAX) /* bytes aligned at a time */
+#define PLUGIN_CHUNK (PLUGIN_ALIGN * NF_ELEMENT_MAX) /* The bytes that are aligned at a time. */
 
 static const struct nf_type_kernels no_kernels;
 
@@ -46,7 +46,8 @@ void nf_fold_start(const struct nf_fold *fold, void *total, const void *input, u
         memcpy(total, input, fold->count * fold->size);
 }
 
-/* A packet in a batch, or a caller's vector, may lie anywhere. Plugins are promised better. */
+/* A packet in a batch, or a caller's vector, may lie at any address, but plugins are promised
+ * aligned buffers. */
 static void combine_aligned(const struct nf_fold *fold, char *total, const char *input)
 {
     size_t step = (size_t)(PLUGIN_CHUNK / fold->size / PLUGIN_ALIGN) * PLUGIN_ALIGN;

@@ -9,21 +9,23 @@
 #include "reduce/catalog.h"
 
 struct nf_fold {
-    const struct nf_type_kernels *kernels; /* all NULL for a plugin's operator */
+    const struct nf_type_kernels *kernels; /* Its entries are all NULL for a plugin's operator. */
     nf_combine_fn combine;
     unsigned op;
-    unsigned size; /* of an element */
+    unsigned size; /* The bytes of an element. */
     /* The caller sets the rest. */
-    size_t count; /* elements */
-    void *value;  /* the outcome, and for most types the running total */
-    float *wide;  /* the running total of the 16-bit floats */
+    size_t count; /* The number of elements. */
+    void *value;  /* Receives the outcome. For most types it is also the running total. */
+    float *wide;  /* The running total for the 16-bit floats. */
 };
 
-/* Sets the first four fields. False if the operator is unknown, or does not apply to the type. */
+/* Sets the first four fields. Returns false if the operator is unknown, or does not apply to the
+ * type. */
 bool nf_fold_choose(struct nf_fold *fold, const struct nf_kernels *kernels,
                     const struct nf_catalog *catalog, unsigned type, unsigned op);
 
-/* These two work on any running total: of float32 for the 16-bit floats, and else of the type. */
+/* These two work on any running total. It holds float32 for the 16-bit floats, and otherwise the
+ * fold's type. */
 void nf_fold_start(const struct nf_fold *fold, void *total, const void *input, unsigned weight);
 void nf_fold_add(const struct nf_fold *fold, nf_combine_fn combine, void *total, const void *input,
                  unsigned weight);
@@ -43,7 +45,7 @@ static inline void nf_fold_next(const struct nf_fold *fold, const void *input, u
     nf_fold_add(fold, fold->combine, nf_fold_total(fold), input, weight);
 }
 
-/* Leaves in `value` the result, at the root, or else the contribution for the parent. */
+/* Puts the result in `value` at the root, and elsewhere the contribution for the parent. */
 void nf_fold_finish(const struct nf_fold *fold, unsigned total_weight, bool root);
 
 #endif

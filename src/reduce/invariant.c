@@ -24,7 +24,7 @@ struct format {
 };
 
 struct grid {
-    uint32_t bits; /* that the largest value takes in its field */
+    uint32_t bits; /* The bits that the largest value takes in its field. */
     uint32_t ranks;
     uint32_t divisor;
 };

@@ -7,7 +7,7 @@
 typedef void (*nf_combine_fn)(void *restrict total, const void *restrict input, size_t count);
 
 struct nf_type_kernels {
-    /* total[i] = total[i] op input[i]. For the 16-bit floats, both hold float32. */
+    /* total[i] = total[i] op input[i]. For the 16-bit floats, both buffers hold float32. */
     nf_combine_fn fold[NF_OP_COUNT];
     /* Floats only: total[i] = input[i] op total[i]. */
     nf_combine_fn fold_on_the_left[NF_OP_COUNT];
@@ -23,7 +23,7 @@ struct nf_type_kernels {
 struct nf_kernels {
     const char *name;
     struct nf_type_kernels of[NF_TYPE_COUNT];
-    nf_combine_fn long_sum; /* adds two little-endian numbers of `count` bytes */
+    nf_combine_fn long_sum; /* Adds two little-endian numbers of `count` bytes. */
     /* The largest exponent field among float32 values. */
     int32_t (*top_exponent)(const void *floats, size_t count);
     /* From float32 to int32 and back. Both multiply by `factor` first, and round to nearest. */

@@ -4,7 +4,7 @@
 
 #include <stdlib.h>
 
-#define MORE 0x80 /* in a byte of a number that is not its last */
+#define MORE 0x80 /* Set in every byte of a number but its last. */
 
 uint64_t nf_pairs_coalesce(netfold_pair *pairs, uint64_t count, nf_combine_fn combine)
 {
@@ -25,7 +25,7 @@ uint64_t nf_pairs_coalesce(netfold_pair *pairs, uint64_t count, nf_combine_fn co
 /* ---- Packing ---- */
 
 struct writer {
-    uint8_t *bytes; /* or NULL */
+    uint8_t *bytes; /* If this is NULL, the bytes are only counted. */
     uint64_t size;
 };
 

@@ -9,16 +9,16 @@
 /* Sorts the pairs by key, and folds those with equal keys into one. Returns how many are left. */
 uint64_t nf_pairs_coalesce(netfold_pair *pairs, uint64_t count, nf_combine_fn combine);
 
-/* A packed list has a record for each pair: how many bytes of the key are those of the one before,
- * how many follow, those bytes, and if wanted the value. Numbers are LEB128, and an integer's sign
- * is its lowest bit. Lists may be joined end to end. */
+/* A packed list has a record for each pair: the length of the prefix that its key shares with the
+ * previous key, the length of the rest, the rest's bytes, and optionally the value. Numbers are
+ * LEB128, and an integer's sign is its lowest bit. Lists may be concatenated. */
 enum nf_packing {
     NF_KEYS_ALONE,
     NF_WITH_INTEGERS,
     NF_WITH_REALS
 };
 
-/* Returns the size. With NULL for `bytes`, it does nothing else. */
+/* Returns the packed size. If `bytes` is NULL, it writes nothing. */
 uint64_t nf_pairs_pack(const netfold_pair *pairs, uint64_t count, enum nf_packing packing,
                        uint8_t *bytes);
 
@@ -26,11 +26,11 @@ struct nf_packed {
     const uint8_t *bytes;
     uint64_t size;
     enum nf_packing packing;
-    uint64_t count;     /* these two are what nf_pairs_measure() finds */
-    uint64_t keys_size; /* unpacked */
+    uint64_t count;     /* nf_pairs_measure() sets this and `keys_size`. */
+    uint64_t keys_size; /* The bytes of all keys once they are unpacked. */
 };
 
-/* False if the bytes are no such list. */
+/* Returns false if the bytes are not a valid list. */
 bool nf_pairs_measure(struct nf_packed *list);
 
 /* For a list that has been measured. The pairs point into `keys`. */

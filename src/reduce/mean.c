@@ -4,7 +4,7 @@
 
 #include <string.h>
 
-#define HEADROOM 2 /* bytes: enough for the sum of 65,536 ranks */
+#define HEADROOM 2 /* Extra bytes, enough for the sum of 65,536 ranks. */
 
 __extension__ typedef __int128 int128;
 
@@ -25,7 +25,7 @@ static inline void encode(char *wire, const char *values, size_t count, size_t s
     }
 }
 
-/* Division in 128 bits is a call, so only the widest types pay for it. */
+/* Division in 128 bits is a slow library call, so only the widest types use it. */
 static inline void decode(char *values, const char *wire, const struct nf_coding *coding,
                           size_t size, bool is_signed)
 {

@@ -5,10 +5,10 @@
 #include "base/error.h"
 
 enum nf_reproducible {
-    NF_REPRODUCIBLE_DEFAULT,   /* floats are folded in the order of the ranks */
-    NF_REPRODUCIBLE_OFF,       /* in the order of arrival */
-    NF_REPRODUCIBLE_ORDERED,   /* as by default, and a controller does not move the job's trees */
-    NF_REPRODUCIBLE_INVARIANT, /* sums do not depend on any order */
+    NF_REPRODUCIBLE_DEFAULT,   /* Floats are folded in the order of the ranks. */
+    NF_REPRODUCIBLE_OFF,       /* Floats are folded in the order of arrival. */
+    NF_REPRODUCIBLE_ORDERED,   /* As the default, and a controller does not move the job's trees. */
+    NF_REPRODUCIBLE_INVARIANT, /* Sums do not depend on any order. */
     NF_REPRODUCIBLE_COUNT
 };
 
@@ -24,14 +24,14 @@ struct nf_modes {
     uint8_t wire;
 };
 
-/* "unknown" for a value outside the enumeration. */
+/* These return "unknown" for a value outside the enumeration. */
 const char *nf_reproducible_name(unsigned mode);
 const char *nf_wire_name(unsigned mode);
 
-/* From NETFOLD_REPRODUCIBLE and NETFOLD_WIRE. */
+/* Reads NETFOLD_REPRODUCIBLE and NETFOLD_WIRE. */
 bool nf_modes_read(struct nf_modes *modes, struct nf_error *error);
 
-/* The same, but each name that is not NULL takes the place of its variable. */
+/* As nf_modes_read(), but each name that is not NULL overrides its variable. */
 bool nf_modes_choose(struct nf_modes *modes, const char *reproducible, const char *wire,
                      struct nf_error *error);
 

@@ -42,7 +42,8 @@ static size_t total_size(const struct nf_fold *fold)
     return fold->count * (fold->kernels->widen ? sizeof(float) : fold->size);
 }
 
-/* The right sibling came first, and has the buffer. Only the floats have kernels for that. */
+/* The right sibling arrived first, and has the buffer. Only the floats have kernels for folding on
+ * the left. */
 static void add_on_the_left(const struct nf_fold *fold, void *buffer, const void *input,
                             unsigned weight)
 {
@@ -57,7 +58,7 @@ static void add_on_the_left(const struct nf_fold *fold, void *buffer, const void
     memcpy(buffer, left, total_size(fold));
 }
 
-/* The bits of the `width` children from `first` on, as far as there are any. */
+/* Returns a mask of the `width` children from `first` on, as far as they exist. */
 static uint64_t members(const struct nf_pairwise *tree, uint32_t first, uint32_t width)
 {
     if (first >= tree->children)

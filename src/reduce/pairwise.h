@@ -8,7 +8,7 @@
 
 #include "reduce/fold.h"
 
-#define NF_PAIRWISE_BYTES_MAX 9000 /* of a contribution */
+#define NF_PAIRWISE_BYTES_MAX 9000 /* The largest contribution. */
 
 #define NF_NO_BUFFER UINT32_MAX
 
@@ -16,18 +16,18 @@
  * pages are touched, and those are in the cache. */
 struct nf_buffers {
     char *memory;
-    uint32_t *stack; /* the numbers of the free ones */
+    uint32_t *stack; /* The numbers of the free buffers. */
     uint32_t free_count;
-    uint32_t size; /* of each, in bytes: enough for the elements as totals */
+    uint32_t size; /* The bytes of each buffer, enough for the elements as running totals. */
 };
 
 struct nf_pairwise {
     const struct nf_fold *fold;
-    struct nf_buffers *buffers; /* with one to spare for each pair */
-    uint32_t *held;             /* for each pair: its buffer, or NF_NO_BUFFER */
+    struct nf_buffers *buffers; /* It must have a buffer available for each pair. */
+    uint32_t *held;             /* Each pair's buffer, or NF_NO_BUFFER. */
     uint32_t children;
-    uint64_t arrived; /* a bit for each child that has been added */
-    uint64_t given;   /* those of them that had an input */
+    uint64_t arrived; /* A bit for each child that has been added. */
+    uint64_t given;   /* A bit for each of those that had an input. */
 };
 
 static inline uint32_t nf_pairwise_pairs(uint32_t children)
@@ -38,7 +38,7 @@ static inline uint32_t nf_pairwise_pairs(uint32_t children)
 /* Where a pair's total lies. The first pair's is the fold's `value`, except for 16-bit floats. */
 void *nf_pairwise_total(const struct nf_pairwise *tree, uint32_t pair);
 
-/* Gives back the buffers that the tree still holds. It needs no fold. */
+/* Returns the buffers that the tree still holds. `fold` need not be set. */
 void nf_pairwise_release(const struct nf_pairwise *tree);
 
 /* `input` is NULL for a child that has none. After the last child, the first pair has the total

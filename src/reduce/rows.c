@@ -7,12 +7,14 @@
 #include <stdlib.h>
 #include <string.h>
 
-#define STREAMS 4 /* read side by side, which memory delivers faster than one */
+#define STREAMS 4 /* Ranges that are read side by side, which memory delivers faster than one. */
 #define DIGIT_BITS 12
 #define DIGITS (1U << DIGIT_BITS)
-#define SPAN_FOR_BITS 64 /* indices for each row, up to which a bitmap beats a sort */
-#define AHEAD 16         /* sorted rows, whose values are fetched early */
-#define CHUNK 256        /* rows whose places are fetched together */
+#define SPAN_FOR_BITS                                                                      \
+    64            /* Up to this many indices for each row, a bitmap is faster than a sort. \
+                   */
+#define AHEAD 16  /* Values are prefetched this many sorted rows ahead. */
+#define CHUNK 256 /* The rows whose positions are fetched together. */
 
 static bool rises(const uint64_t *indices, uint64_t count)
 {
@@ -34,11 +36,11 @@ static bool rises(const uint64_t *indices, uint64_t count)
 struct sums {
     const struct nf_rows *rows;
     uint64_t count;
-    uint64_t *indices;   /* the values follow */
-    struct nf_fold fold; /* of all the values */
-    char *totals;        /* where they add up: for 16-bit floats, in float32 */
-    size_t parts;        /* what the fold counts in a row */
-    size_t total_size;   /* of a row there */
+    uint64_t *indices;   /* The values follow in the same allocation. */
+    struct nf_fold fold; /* A fold over all the values. */
+    char *totals;        /* The running totals, which are float32 for 16-bit floats. */
+    size_t parts;        /* The fold's elements in one row. */
+    size_t total_size;   /* The bytes of one row in `totals`. */
 };
 
 static bool open_sums(struct sums *sums, uint64_t count)
@@ -95,7 +97,8 @@ static void sort_by_digit(struct entry *to, const struct entry *from, uint64_t c
         to[starts[(from[i].index >> shift) % DIGITS]++] = from[i];
 }
 
-/* A stable radix sort. `room` holds twice the rows' entries. Returns the half with the outcome. */
+/* A stable radix sort. `room` has space for two entries for each row. Returns the half that holds
+ * the result. */
 static const struct entry *sort(const struct nf_rows *rows, struct entry *room)
 {
     struct entry *halves[2] = {room, room + rows->count};
@@ -139,8 +142,8 @@ static bool sum_by_sorting(struct sums *sums)
 /* ---- Thicker ones find their places by counting bits ---- */
 
 struct word {
-    uint64_t bits;   /* one for each of 64 indices */
-    uint64_t before; /* the bits in all earlier words */
+    uint64_t bits;   /* One bit for each of 64 indices. */
+    uint64_t before; /* The number of bits set in all earlier words. */
 };
 
 static void add_by_bits(const struct sums *sums, const struct word *words)
@@ -209,8 +212,8 @@ bool nf_rows_coalesce(struct nf_rows *rows)
     return ok;
 }
 
-/* The indices are rarely in the cache. So it starts where even spacing would put the index, and
- * takes doubling steps from there. */
+/* The indices are rarely in the cache. So the search starts where even spacing would put the index,
+ * and gallops from there. */
 uint64_t nf_rows_find(const struct nf_rows *rows, uint64_t low, uint64_t high, uint64_t index)
 {
     const uint64_t *indices = rows->indices;

@@ -8,9 +8,9 @@ struct nf_rows {
     const uint64_t *indices;
     const char *values;
     uint64_t count;
-    uint64_t width; /* elements in a row */
+    uint64_t width; /* The elements in a row. */
     netfold_type type;
-    void *copy; /* holds both arrays, if they are not the caller's; for free() */
+    void *copy; /* Holds both arrays if they were copied. The caller frees it. */
 };
 
 static inline size_t nf_rows_size(const struct nf_rows *rows)
@@ -18,8 +18,8 @@ static inline size_t nf_rows_size(const struct nf_rows *rows)
     return rows->width * nf_type_size(rows->type);
 }
 
-/* Makes the indices rise. If they do not already, it makes a copy, and sums repeated rows in the
- * order in which they were given. False without memory. */
+/* Sorts the indices. If they are not ascending already, it makes a copy, and sums repeated rows in
+ * the order in which they were given. Returns false if memory runs out. */
 bool nf_rows_coalesce(struct nf_rows *rows);
 
 /* The first place from `low` up to `high` whose index is at least `index`, else `high`. */

@@ -25,7 +25,7 @@ static uint64_t wrap(netfold_type type, uint64_t value)
     return is_signed(type) ? (uint64_t)((int64_t)value >> spare) : value >> spare;
 }
 
-/* Each operator gets inputs that leave its result in doubt, however many ranks there are. */
+/* Each operator gets inputs whose result still depends on every rank, however many there are. */
 static uint64_t integer_input(const struct nf_sample *sample, uint32_t rank, uint64_t index)
 {
     uint64_t bits = draw(sample, rank, index);

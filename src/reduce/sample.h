@@ -9,12 +9,13 @@
 #include "reduce/codec.h"
 
 struct nf_sample {
-    uint64_t salt; /* picks the inputs */
+    uint64_t salt; /* Selects the inputs. */
     uint64_t count;
     uint32_t ranks;
     netfold_type type;
     netfold_op op;
-    bool coarse; /* float32 that stays exact as bfloat16, and a result that is rounded to that */
+    /* Use float32 inputs that are exact as bfloat16, and round the result to bfloat16. */
+    bool coarse;
 };
 
 /* Whether a job in these modes needs a coarse sample. */

@@ -10,12 +10,12 @@
 
 /* Operators that only packets have. */
 enum {
-    NF_OP_LONG_SUM = 128, /* on uint8: the whole payload is one number */
-    NF_OP_PAIRS = 129,    /* a fragment of a sparse block, whose values are summed */
-    NF_OP_INDICES = 130,  /* the same without values */
+    NF_OP_LONG_SUM = 128, /* On uint8: the whole payload is one number. */
+    NF_OP_PAIRS = 129,    /* A fragment of a sparse block, whose values are summed. */
+    NF_OP_INDICES = 130,  /* Such a fragment without values. */
 };
 
-/* "unknown" for a value outside the enumeration. */
+/* These return "unknown" for a value outside the enumeration. */
 const char *nf_type_name(unsigned type);
 const char *nf_op_name(unsigned op);
 
@@ -28,7 +28,8 @@ static inline unsigned nf_type_size(unsigned type)
     return sizes[type];
 }
 
-/* A complex number is folded as two of these. */
+/* Returns the type of a complex number's two parts, as which it is folded. Any other type is its
+ * own part. */
 static inline unsigned nf_type_part(unsigned type)
 {
     if (type == NETFOLD_COMPLEX64)
@@ -36,7 +37,7 @@ static inline unsigned nf_type_part(unsigned type)
     return type == NETFOLD_COMPLEX128 ? NETFOLD_FLOAT64 : type;
 }
 
-/* Real or complex. */
+/* Whether the type is real or complex. */
 static inline bool nf_type_is_float(unsigned type)
 {
     return type >= NETFOLD_FLOAT16 && type <= NETFOLD_COMPLEX128;
@@ -58,7 +59,7 @@ static inline bool nf_op_sums(unsigned op)
     return op == NETFOLD_SUM || op == NETFOLD_AVG;
 }
 
-/* Nodes never see one: the ranks send it as a long sum. */
+/* Nodes never see an integer average, because the ranks send it as a long sum. */
 static inline bool nf_is_integer_average(unsigned type, unsigned op)
 {
     return type <= NETFOLD_UINT64 && op == NETFOLD_AVG;

@@ -6,15 +6,16 @@
 #include "base/error.h"
 #include "base/numbers.h"
 
-/* Zero is an empty arena. */
+/* A zeroed arena is empty. */
 struct nf_arena {
     struct nf_arena_block *blocks;
 };
 
-/* Returns what another allocator gave, or ends the process as an arena would. */
+/* Returns `memory`, the result of another allocator. If that is NULL, it ends the process as an
+ * arena would. */
 void *nf_need(void *memory);
 
-/* Zeroed. */
+/* Returns zeroed memory. */
 void *nf_arena_take(struct nf_arena *arena, size_t count, size_t size);
 void *nf_arena_copy(struct nf_arena *arena, const void *items, size_t count, size_t size);
 char *nf_arena_print(struct nf_arena *arena, const char *format, ...) NF_PRINTF(2, 3);
@@ -26,7 +27,7 @@ void *nf_arena_extend(struct nf_arena *arena, void *items, uint32_t count, uint3
 
 #define NF_NEW(arena, type, count) ((type *)nf_arena_take(arena, count, sizeof(type)))
 
-/* A list that grows. Zero is an empty one. */
+/* A list that grows. A zeroed one is empty. */
 #define NF_LIST(type)      \
     struct {               \
         type *at;          \

@@ -6,18 +6,18 @@
 #include <inttypes.h>
 #include <string.h>
 
-#define SEPARATORS "\t;,|" /* the first wins a tie, since a comma may be a decimal one */
+#define SEPARATORS "\t;,|" /* The earlier one wins a tie, since a comma may be a decimal mark. */
 #define NO_SEPARATOR '\n'
-#define HINT "sep=" /* Excel's way to name the separator, on a line before the table */
+#define HINT "sep=" /* Excel names the separator this way, on a line before the table. */
 #define ROWS_SURVEYED 100
 
 /* ---- A row ---- */
 
 struct cursor {
     struct nf_csv *csv;
-    const char *at; /* in the line */
+    const char *at; /* The read position in the line. */
     const char *end;
-    char *out; /* in the row's text */
+    char *out; /* The write position in the row's text. */
 };
 
 static size_t space_size(const struct cursor *cursor, const char *at)
@@ -140,12 +140,12 @@ enum nf_read nf_csv_next(struct nf_csv *csv, struct nf_error *error)
 /* ---- The table's shape ---- */
 
 struct shape {
-    uint32_t width;  /* the most common number of cells; the later in a tie */
-    uint32_t rows;   /* that have it */
-    uint32_t filled; /* the most among those */
+    uint32_t width;  /* The most common number of cells. The later one wins a tie. */
+    uint32_t rows;   /* How many rows have that width. */
+    uint32_t filled; /* The most filled cells among those rows. */
 };
 
-/* The bytes that are waiting, less a line that is not whole yet. */
+/* Returns the size of the buffered bytes, without a last line that is incomplete. */
 static size_t whole_lines(const struct nf_reader *reader)
 {
     const char *end = reader->end;
@@ -155,7 +155,7 @@ static size_t whole_lines(const struct nf_reader *reader)
     return (size_t)(end - reader->at);
 }
 
-/* It reads a copy of those. */
+/* This reads a copy of the buffered lines. */
 static struct shape survey(const struct nf_reader *reader, char separator)
 {
     size_t size = whole_lines(reader);

@@ -11,11 +11,11 @@ struct nf_csv {
     struct nf_reader *reader;
     char separator;
 
-    struct nf_arena arena; /* for the caller to free */
+    struct nf_arena arena; /* The caller frees it. */
     NF_LIST(struct nf_chars) cells;
-    uint64_t line;   /* on which the row starts */
-    uint32_t filled; /* its cells, up to the last that has text */
-    uint32_t width;  /* the cells that a row must have */
+    uint64_t line;   /* The line on which the row starts. */
+    uint32_t filled; /* The number of the row's cells, up to the last that has text. */
+    uint32_t width;  /* The number of cells that a row must have. */
     uint32_t usual_filled;
     char *text;
 };
@@ -23,7 +23,7 @@ struct nf_csv {
 /* Looks at the current row. If that is not the header, it says why in the error. */
 typedef bool nf_header_fn(void *context, struct nf_error *error);
 
-/* Works out the table's shape from its first rows, and takes none of them. */
+/* Detects the table's shape from its first rows, without consuming them. */
 bool nf_csv_start(struct nf_csv *csv, struct nf_error *error);
 
 /* Reads up to the header, past any titles. An empty file ends here. */
@@ -36,8 +36,8 @@ enum nf_read nf_csv_next(struct nf_csv *csv, struct nf_error *error);
 /* The next row, of any width. */
 enum nf_read nf_csv_any_row(struct nf_csv *csv, struct nf_error *error);
 
-/* Finds the column, from 0, in which this row has the name: exactly, or else in another letter case
- * or with other spaces and punctuation. Returns how many there are. */
+/* Finds the column, counted from 0, in which this row has the name: exactly, or else in another
+ * letter case or with other spaces and punctuation. Returns how many columns match. */
 uint32_t nf_csv_find(const struct nf_csv *csv, const char *name, uint32_t *column);
 
 /* Sets an error that lists this row's cells. */

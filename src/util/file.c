@@ -83,7 +83,7 @@ bool nf_file_write(const struct nf_file *file, const void *bytes, size_t size, u
     return true;
 }
 
-bool nf_paths_meet(const char *first, const char *second)
+bool nf_same_file(const char *first, const char *second)
 {
     struct stat a;
     struct stat b;

@@ -15,13 +15,14 @@
 #include <unistd.h>
 
 #define OUTPUT_MAX (256 * NF_MIB)
-#define LOOK_EVERY NF_MILLISECOND /* for the end of a program that has closed its output */
+/* How often to check for the exit of a program that has closed its output. */
+#define POLL_INTERVAL NF_MILLISECOND
 
 struct run {
     const char *name;
     pid_t pid;
     int output;
-    nf_time patience;
+    nf_time timeout;
     nf_time deadline;
 };
 
@@ -55,7 +56,7 @@ static bool is_in_time(const struct run *run, struct nf_error *error)
 {
     return nf_now() < run->deadline ||
            nf_fail(error, NETFOLD_ERR_PEER, "%s did not finish in %.3g s", run->name,
-                   nf_seconds(run->patience));
+                   nf_seconds(run->timeout));
 }
 
 static bool collect(const struct run *run, char *text, struct nf_error *error)
@@ -83,7 +84,7 @@ static bool finish(const struct run *run, bool ok, struct nf_error *error)
         if (!(ok = is_in_time(run, error)))
             kill(run->pid, SIGKILL);
         else
-            poll(NULL, 0, nf_poll_timeout(nf_now() + LOOK_EVERY));
+            poll(NULL, 0, nf_poll_timeout(nf_now() + POLL_INTERVAL));
     if (ok && WIFSIGNALED(status))
         return nf_fail(error, NETFOLD_ERR_PEER, "%s was ended by signal %d", run->name,
                        WTERMSIG(status));
@@ -91,10 +92,10 @@ static bool finish(const struct run *run, bool ok, struct nf_error *error)
                                          run->name, WEXITSTATUS(status)));
 }
 
-char *nf_filter(char *const *command, const char *input, nf_time patience, struct nf_error *error)
+char *nf_filter(char *const *command, const char *input, nf_time timeout, struct nf_error *error)
 {
-    struct run run = {command[0], .output = -1, patience, nf_now() + patience};
-    char *text = malloc(OUTPUT_MAX + 1); /* only the pages that are written take memory */
+    struct run run = {command[0], .output = -1, timeout, nf_now() + timeout};
+    char *text = malloc(OUTPUT_MAX + 1); /* Only the pages that are written take memory. */
     bool ok = text ? start(&run, command, input, error) : nf_fail_memory(error);
 
     if (ok) {

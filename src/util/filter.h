@@ -5,8 +5,8 @@
 #include "base/error.h"
 #include "base/numbers.h"
 
-/* No shell is involved. Returns a string for free(), or NULL if the program fails, takes longer
- * than `patience`, or prints more than 256 MiB. Its standard error is this process's. */
-char *nf_filter(char *const *command, const char *input, nf_time patience, struct nf_error *error);
+/* No shell is involved. Returns a string that the caller frees, or NULL if the program fails, takes
+ * longer than `timeout`, or prints more than 256 MiB. It shares this process's standard error. */
+char *nf_filter(char *const *command, const char *input, nf_time timeout, struct nf_error *error);
 
 #endif

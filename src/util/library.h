@@ -5,7 +5,8 @@
 
 #include "base/error.h"
 
-/* For a list of the form LIST(X) X(first) X(second): a struct's fields, and their names. */
+/* Applied to an X-macro list of functions, these give a struct's fields and the functions'
+ * names. */
 #define NF_LIBRARY_FIELD(name) __typeof__(name) *name;
 #define NF_LIBRARY_NAME(name) #name,
 
@@ -15,7 +16,8 @@ struct nf_packages {
     const char *rhel;
 };
 
-/* Fills such a struct. `names` ends with NULL. */
+/* Loads the library, and fills `functions`, a struct made with NF_LIBRARY_FIELD. `names` ends with
+ * NULL. */
 bool nf_library_load(const char *file, struct nf_packages packages, const char *const *names,
                      void *functions, struct nf_error *error);
 

@@ -41,7 +41,7 @@ static const char *follow_links(struct nf_arena *arena, const char *path)
     return path;
 }
 
-/* Where it cannot have the old group, its own group gets no more than everyone else. */
+/* If the file cannot get the old group, its own group gets no more rights than everyone else. */
 static void copy_permissions(int fd, const struct stat *old)
 {
     mode_t mode = old->st_mode & ACCESSPERMS;
@@ -74,14 +74,15 @@ bool nf_output_open(struct nf_output *output, const char *path, uint64_t size,
     struct nf_file *file = &output->file;
     struct stat old;
     bool exists = stat(path, &old) == 0;
-    bool standard = strcmp(path, "-") == 0 || nf_paths_meet(path, "/dev/stdout");
+    bool standard = strcmp(path, "-") == 0 || nf_same_file(path, "/dev/stdout");
 
     signal(SIGXFSZ, SIG_IGN);
     *output = (struct nf_output){
         {path}, .direct = standard || (exists && !S_ISREG(old.st_mode)), .is_standard = standard};
     if (standard)
         *file = (struct nf_file){"standard output", dup(STDOUT_FILENO)};
-    else if (exists && access(path, W_OK) != 0) /* a rename would not ask */
+    /* A rename would ignore the file's write permission. */
+    else if (exists && access(path, W_OK) != 0)
         file->fd = -1;
     else
         file->fd = output->direct ? open(path, O_WRONLY | O_CLOEXEC)
@@ -109,7 +110,7 @@ static void *flush(void *argument)
     return NULL;
 }
 
-/* Without the thread, it only takes longer. */
+/* If the thread cannot start, the final sync only takes longer. */
 static void note_written(struct nf_output *output, size_t size)
 {
     struct nf_flusher *flusher = &output->flusher;

@@ -11,30 +11,31 @@
 #include <semaphore.h>
 #include <stdio.h>
 
-/* Zero is a closed one. An open one must not move. */
+/* A zeroed output is closed. An open one must not move. */
 struct nf_output {
     struct nf_file file;
     struct nf_arena arena;
-    FILE *stream;     /* for writing from the start on */
-    bool direct;      /* to a pipe, a device or standard output, which get the bytes as they come */
-    bool is_standard; /* output */
-    const char *target; /* the path, with links followed */
+    FILE *stream; /* For sequential writing. */
+    /* The output is a pipe, a device or standard output, which gets the bytes as they come. */
+    bool direct;
+    bool is_standard;   /* It is standard output. */
+    const char *target; /* The path, with symbolic links resolved. */
     const char *folder;
-    const char *hidden; /* its name for now, or NULL */
+    const char *hidden; /* Its temporary name, or NULL. */
 
-    /* A thread takes a large file to the disk as it grows, so that little is left for the end. */
+    /* A thread flushes a large file to the disk as it grows, so that little is left for the end. */
     struct nf_flusher {
-        uint64_t unflushed; /* bytes */
+        uint64_t unflushed; /* Bytes written since the last flush. */
         bool runs;
         _Atomic bool stops;
-        int failure; /* an errno, which the kernel tells only once */
+        int failure; /* The errno of a failed flush, which the kernel reports only once. */
         sem_t work;
         pthread_t thread;
     } flusher;
 };
 
-/* "-" is standard output. `size` is reserved, so that a full disk shows at once. It may be 0, and
- * must not be too much. Close the output even on failure. */
+/* "-" is standard output. `size` bytes are reserved, so that a full disk shows at once. It may be
+ * 0, and must not exceed the final size. Close the output even on failure. */
 bool nf_output_open(struct nf_output *output, const char *path, uint64_t size,
                     struct nf_error *error);
 
@@ -44,11 +45,12 @@ bool nf_output_append(struct nf_output *output, const void *bytes, size_t size,
 bool nf_output_write(struct nf_output *output, const void *bytes, size_t size, uint64_t offset,
                      struct nf_error *error);
 
-/* Waits for the disk. Committing does so too: this is for files that are to appear together. */
+/* Waits for the disk. Committing does so too, so this is needed only for files that must appear
+ * together. */
 bool nf_output_sync(struct nf_output *output, struct nf_error *error);
 
 enum nf_commit {
-    NF_AS_NEW, /* fails if the name is taken */
+    NF_AS_NEW, /* Fails if the name is taken. */
     NF_REPLACING
 };
 

@@ -4,7 +4,7 @@
 
 #include <stdio.h>
 
-/* A white page. The caller ends it with "</svg>". */
+/* Begins a white page. The caller ends it with "</svg>". */
 void nf_svg_begin(FILE *to, double width, double height);
 
 /* `anchor` is "start", "middle" or "end". The text may be a user's. */

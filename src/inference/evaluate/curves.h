@@ -12,7 +12,7 @@
 struct nf_curves {
     const char *title;
     double digital;
-    double photons[NF_SWEEP_PHOTONS_MAX]; /* rising */
+    double photons[NF_SWEEP_PHOTONS_MAX]; /* These are in ascending order. */
     uint32_t photon_count;
     uint64_t bits[NF_SWEEP_BITS_MAX];
     uint32_t bit_count;

@@ -4,13 +4,14 @@
 #include <stdlib.h>
 
 #define BATCH_MAX NF_ROWS_MAX
-#define BATCH_BYTES (256 * NF_KIB) /* of inputs; beyond that, a batch would only lose the cache */
-#define KEPT_MAX (64 * NF_MIB)     /* of memory, between batches */
+/* The most input in one batch. A larger batch would only overflow the cache. */
+#define BATCH_BYTES (256 * NF_KIB)
+#define KEPT_MAX (64 * NF_MIB) /* The most memory that is kept between batches. */
 
-/* A piece of a query, in a batch. */
-struct seat {
+/* One piece of a query, as an entry of a batch. */
+struct batch_entry {
     struct nf_query *query;
-    int64_t first; /* row */
+    int64_t first; /* The piece's first row in the query. */
     struct nf_tensor *places;
 };
 
@@ -19,14 +20,14 @@ struct nf_engine {
     struct nf_photonic photonic;
     struct nf_multiplier multiplier;
     struct nf_pass pass;
-    struct nf_bank *banks; /* for each layer in the order */
+    struct nf_bank *banks; /* One for each layer, in the order of execution. */
     uint64_t product_layers;
     struct nf_query *queue;
     struct nf_query **end;
-    struct seat seats[BATCH_MAX];
-    uint32_t taken;  /* seats */
-    uint32_t layer;  /* the next that the batch needs */
-    uint64_t memory; /* in all places */
+    struct batch_entry entries[BATCH_MAX];
+    uint32_t entry_count; /* The number of entries in the batch. */
+    uint32_t layer;       /* The next layer that the batch runs. */
+    uint64_t memory;      /* The bytes of all the entries' tensors. */
     struct nf_engine_counts counts;
 };
 
@@ -37,7 +38,8 @@ static bool has_failed(const struct nf_query *query)
 
 /* ---- Queries ---- */
 
-/* A float may be rounded, but not to infinity. An integer must stay what it is. */
+/* Checks that a conversion of the input's type is safe. A float may be rounded, but not to
+ * infinity. An integer must keep its value. */
 static bool check_values(const struct nf_input *input, const char *name,
                          const struct nf_tensor *given, struct nf_error *error)
 {
@@ -122,17 +124,17 @@ bool nf_engine_submit(struct nf_engine *engine, struct nf_query *query)
 
 /* ---- A batch ---- */
 
-/* Returns the bytes. */
-static size_t load_inputs(struct nf_engine *engine, const struct seat *seat)
+/* Returns the number of bytes loaded. */
+static size_t load_inputs(struct nf_engine *engine, const struct batch_entry *entry)
 {
     const struct nf_model *model = engine->model;
-    struct nf_query *query = seat->query;
+    struct nf_query *query = entry->query;
     size_t bytes = 0;
 
     for (uint32_t i = 0; i < model->inputs.count; i++) {
-        struct nf_tensor *place = nf_model_tensor(model, model->inputs.at[i].value, seat->places);
+        struct nf_tensor *place = nf_model_tensor(model, model->inputs.at[i].value, entry->places);
         struct nf_tensor piece = query->pieces > 1
-                                     ? nf_tensor_rows(&query->inputs[i], seat->first, query->rows)
+                                     ? nf_tensor_rows(&query->inputs[i], entry->first, query->rows)
                                      : query->inputs[i];
 
         if (!nf_tensor_cast(place, &piece, model->inputs.at[i].type, &query->error))
@@ -148,19 +150,19 @@ static void form_batch(struct nf_engine *engine)
 {
     struct nf_query *query = engine->queue;
 
-    for (size_t bytes = 0; query && engine->taken < BATCH_MAX && bytes < BATCH_BYTES;) {
+    for (size_t bytes = 0; query && engine->entry_count < BATCH_MAX && bytes < BATCH_BYTES;) {
         if (query->begun == query->pieces || has_failed(query)) {
             query = query->next;
             continue;
         }
-        struct seat *seat = &engine->seats[engine->taken++];
-        seat->query = query;
-        seat->first = query->begun++ * query->rows;
-        bytes += load_inputs(engine, seat);
+        struct batch_entry *entry = &engine->entries[engine->entry_count++];
+        entry->query = query;
+        entry->first = query->begun++ * query->rows;
+        bytes += load_inputs(engine, entry);
     }
     engine->layer = 0;
-    engine->counts.batches += engine->taken > 0;
-    engine->counts.pieces += engine->taken;
+    engine->counts.batches += engine->entry_count > 0;
+    engine->counts.pieces += engine->entry_count;
 }
 
 static uint64_t memory_of(struct nf_tensor *const *tensors, uint32_t count)
@@ -179,15 +181,16 @@ static void run_layer(struct nf_engine *engine)
     struct nf_pass *pass = &engine->pass;
 
     engine->multiplier.bank = &engine->banks[engine->layer++];
-    for (const struct seat *seat = engine->seats; seat < engine->seats + engine->taken; seat++) {
-        if (has_failed(seat->query))
+    for (const struct batch_entry *entry = engine->entries;
+         entry < engine->entries + engine->entry_count; entry++) {
+        if (has_failed(entry->query))
             continue;
-        pass->error = &seat->query->error;
-        nf_model_aim(model, layer, seat->places, pass);
+        pass->error = &entry->query->error;
+        nf_model_bind(model, layer, entry->places, pass);
         uint64_t before = memory_of(pass->out, layer->output_count);
         nf_pass_run(pass);
         engine->memory += nf_max(memory_of(pass->out, layer->output_count), before) - before;
-        if (engine->memory > NF_MODEL_MEMORY_MAX && !has_failed(seat->query))
+        if (engine->memory > NF_MODEL_MEMORY_MAX && !has_failed(entry->query))
             nf_error_set(pass->error, NETFOLD_ERR_INVALID, "%s: the batch takes over 4 GiB",
                          layer->label);
     }
@@ -196,8 +199,9 @@ static void run_layer(struct nf_engine *engine)
 
 static void free_places(struct nf_engine *engine)
 {
-    for (size_t i = 0; engine->seats->places && i < (size_t)BATCH_MAX * engine->model->places; i++)
-        nf_tensor_free(&engine->seats->places[i]);
+    for (size_t i = 0; engine->entries->places && i < (size_t)BATCH_MAX * engine->model->places;
+         i++)
+        nf_tensor_free(&engine->entries->places[i]);
     nf_pass_free(&engine->pass);
     engine->memory = 0;
 }
@@ -206,22 +210,23 @@ static void end_batch(struct nf_engine *engine)
 {
     const struct nf_model *model = engine->model;
 
-    for (const struct seat *seat = engine->seats; seat < engine->seats + engine->taken; seat++) {
-        struct nf_query *query = seat->query;
+    for (const struct batch_entry *entry = engine->entries;
+         entry < engine->entries + engine->entry_count; entry++) {
+        struct nf_query *query = entry->query;
 
         for (uint32_t i = 0; i < model->outputs.count && !has_failed(query); i++) {
             const struct nf_tensor *piece =
-                nf_model_tensor(model, model->outputs.at[i], seat->places);
+                nf_model_tensor(model, model->outputs.at[i], entry->places);
 
             if (query->pieces > 1)
-                nf_tensor_stack(&query->outputs[i], piece, seat->first, query->rows,
+                nf_tensor_stack(&query->outputs[i], piece, entry->first, query->rows,
                                 rows_of(query->inputs), &query->error);
             else
                 nf_tensor_cast(&query->outputs[i], piece, piece->type, &query->error);
         }
         query->ended++;
     }
-    engine->taken = 0;
+    engine->entry_count = 0;
     if (engine->memory > KEPT_MAX)
         free_places(engine);
 }
@@ -251,7 +256,7 @@ struct nf_query *nf_engine_step(struct nf_engine *engine)
 
     if (ended || !engine->queue)
         return ended;
-    if (engine->taken == 0)
+    if (engine->entry_count == 0)
         form_batch(engine);
     if (engine->layer < engine->model->order.count)
         run_layer(engine);
@@ -311,13 +316,14 @@ struct nf_engine *nf_engine_create(const struct nf_model *model, const struct nf
     engine->end = &engine->queue;
     engine->pass.multiplier = &engine->multiplier;
     engine->banks = calloc(model->order.count + 1, sizeof *engine->banks);
-    engine->seats->places = calloc((size_t)BATCH_MAX * model->places + 1, sizeof(struct nf_tensor));
-    if (!engine->banks || !engine->seats->places) {
+    engine->entries->places =
+        calloc((size_t)BATCH_MAX * model->places + 1, sizeof(struct nf_tensor));
+    if (!engine->banks || !engine->entries->places) {
         nf_engine_destroy(engine);
         return NULL;
     }
     for (size_t i = 1; i < BATCH_MAX; i++)
-        engine->seats[i].places = engine->seats->places + i * model->places;
+        engine->entries[i].places = engine->entries->places + i * model->places;
     for (uint32_t i = 0; i < model->order.count; i++)
         engine->product_layers +=
             !!(model->layers.at[model->order.at[i]].kind->traits & NF_MULTIPLIES);
@@ -336,7 +342,7 @@ void nf_engine_destroy(struct nf_engine *engine)
     free_places(engine);
     for (uint32_t i = 0; engine->banks && i < engine->model->order.count; i++)
         nf_bank_free(&engine->banks[i]);
-    free(engine->seats->places);
+    free(engine->entries->places);
     free(engine->banks);
     free(engine);
 }

@@ -20,9 +20,10 @@
 #endif
 #define TILE_PANELS 4
 #define TILE_WIDTH ((int64_t)TILE_PANELS * LANES)
-#define STRETCH 1024 /* inputs at a time */
+#define STRETCH 1024 /* The inputs that are processed at a time. */
 
-#ifdef __clang__ /* with a count, it would unroll before it knows the tile, and take minutes */
+#ifdef __clang__ /* Given a count, Clang would unroll before it knows the tile, and take minutes. \
+                  */
 #define UNROLLED _Pragma("clang loop unroll(full)")
 #else
 #define UNROLLED _Pragma("GCC unroll 24")
@@ -31,7 +32,7 @@
 
 typedef float vector __attribute__((vector_size(LANES * sizeof(float))));
 
-/* Some inputs of some rows. */
+/* A range of the inputs of some rows. */
 struct stretch {
     const struct nf_matrix *matrix;
     const float *const *inputs;
@@ -40,7 +41,7 @@ struct stretch {
     const int32_t *which;
 };
 
-/* It makes no call, which would push the sums out of the registers. */
+/* This calls no function, since a call would spill the sums from their registers. */
 SPECIALISED void run_tile(const struct stretch *stretch, int64_t column, int rows, int panels,
                           vector tile[TILE_ROWS][TILE_PANELS])
 {
@@ -58,7 +59,8 @@ SPECIALISED void run_tile(const struct stretch *stretch, int64_t column, int row
                 stretch->inputs[row][input] * weights[panel * matrix->depth + input];
         }
     }
-    /* Whether a 0 was skipped must not show in a sign. */
+    /* Adding 0 turns -0 into 0, so that the result does not show whether a zero input was
+     * skipped. */
     UNROLLED for (int i = 0; i < rows * panels; i++) tile[i / panels][i % panels] = sums[i] + 0.0F;
 }
 
@@ -95,8 +97,8 @@ SPECIALISED void run_rows(const struct stretch *stretch, int rows)
     }
 }
 
-/* A single row waits for the cache, so it pays to leave out the weights of its zeros. After a ReLU,
- * that is half of them. */
+/* A single row is limited by the cache, so it pays to skip the weights of its zero inputs. After a
+ * ReLU, half of the inputs are zero. */
 SPECIALISED void run_stretches(struct stretch stretch, int rows)
 {
     const struct nf_matrix *matrix = stretch.matrix;

@@ -42,7 +42,7 @@ static const char *next_rule(const char *rule)
     return rule + strspn(rule, " ");
 }
 
-/* `rule` starts at its form. */
+/* `rule` points at the letter of the attribute's form, in the kind's `attributes`. */
 static bool obeys(const struct nf_layer *layer, const struct nf_attribute *attribute,
                   const char *rule, struct nf_error *error)
 {

@@ -6,16 +6,16 @@
 
 struct constants {
     double alpha;
-    double beta; /* or gamma */
+    double beta; /* Some functions call this gamma. */
 };
 
 struct function {
     double (*of)(double x, struct constants c);
     enum {
         ARITHMETIC,
-        ACTIVATION /* the photonic engine takes it from a table */
+        ACTIVATION /* The photonic engine looks it up in a table. */
     } role;
-    bool on_integers; /* f(x) is |x| f(sign x), which stays exact */
+    bool on_integers; /* It works on integers, as |x| f(sign x), which stays exact. */
     struct constants usual;
 };
 

@@ -8,10 +8,11 @@
 struct operation {
     void (*on_floats)(float *out, const float *a, const float *b, const struct nf_walk *walk);
     long double (*on_any)(long double a, long double b);
-    uint64_t (*on_integers)(uint64_t a, uint64_t b); /* where the result wraps around, or NULL */
+    /* Set where integer results wrap around, and otherwise NULL. */
+    uint64_t (*on_integers)(uint64_t a, uint64_t b);
 };
 
-/* The compiler makes a vector loop of the usual steps. */
+/* The compiler vectorises the loop for the common strides. */
 #define FUNCTIONS(name, expression)                                                         \
     static void name##_floats(float *restrict out, const float *first, const float *second, \
                               const struct nf_walk *walk)                                   \
@@ -144,7 +145,7 @@ static long double limit_of(unsigned type)
     }
 }
 
-/* A missing bound is the type's own, so an infinity never passes. */
+/* A missing bound defaults to the type's own limit, so an infinity is always clipped. */
 static bool clip(struct nf_pass *pass)
 {
     const struct nf_tensor *low = nf_pass_operand(pass, "min", 1);

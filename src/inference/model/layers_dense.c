@@ -39,7 +39,7 @@ static bool start_from_bias(struct nf_pass *pass)
 }
 
 /* Swaps the last two axes. */
-static bool turn(struct nf_tensor *to, const struct nf_tensor *from, struct nf_error *error)
+static bool transpose(struct nf_tensor *to, const struct nf_tensor *from, struct nf_error *error)
 {
     int64_t rows = from->shape.lengths[from->shape.axes - 1];
     int64_t columns = from->shape.lengths[from->shape.axes - 2];
@@ -64,7 +64,7 @@ static bool gemm(struct nf_pass *pass)
     if (a->shape.axes == 0 || b->shape.axes != 2)
         return misfit(pass);
     if (a->shape.axes > 1 && nf_pass_integer(pass, "transA", 0) != 0) {
-        if (!turn(pass->scratch, a, pass->error))
+        if (!transpose(pass->scratch, a, pass->error))
             return false;
         a = pass->scratch;
     }
@@ -85,7 +85,7 @@ static bool gemm(struct nf_pass *pass)
     return true;
 }
 
-/* The axes before a matrix's two. */
+/* Returns the axes that come before the matrix's last two. */
 static struct nf_dims stack_of(const struct nf_tensor *tensor)
 {
     struct nf_dims stack = tensor->shape;
@@ -94,7 +94,7 @@ static struct nf_dims stack_of(const struct nf_tensor *tensor)
     return stack;
 }
 
-/* Each matrix of the stack, where a vector is a matrix of one row or one column. */
+/* Multiplies each matrix of the stack. A vector counts as a matrix of one row or one column. */
 static bool multiply_stacks(struct nf_pass *pass, struct nf_walk *walk, struct nf_weights weights,
                             int64_t rows)
 {

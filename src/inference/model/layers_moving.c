@@ -7,7 +7,7 @@
 
 #define PAD_MAX (1 << 30)
 
-/* Fills a new first output, with walker 1 as the caller has set it. */
+/* Creates the first output and fills it. The caller has set walker 1 to read the input. */
 static bool fill(struct nf_pass *pass, struct nf_walk *walk)
 {
     if (!nf_pass_make(pass, walk->shape))
@@ -196,7 +196,7 @@ static bool gather(struct nf_pass *pass)
     return true;
 }
 
-/* Where a place, which may lie outside an axis, takes its value from; or -1 for the constant. */
+/* Returns the index from which a padded position takes its value, or -1 for the constant. */
 static int64_t source_of(int64_t place, int64_t length, char mode)
 {
     int64_t period = mode == 'w' ? length : 2 * length - 2;
@@ -211,9 +211,10 @@ static int64_t source_of(int64_t place, int64_t length, char mode)
     return place < length ? place : period - place;
 }
 
-/* Along one axis. Negative pads cut first, and the others go around what is left. */
+/* The padding along one axis. Negative pads cut first, and positive ones are added around what is
+ * left. */
 struct margins {
-    int64_t added; /* in front */
+    int64_t added; /* The padding added in front. */
     int64_t cut;
     int64_t kept;
 };

@@ -5,11 +5,11 @@
 #include <math.h>
 #include <stdlib.h>
 
-/* A tensor as lines along some neighbouring axes. */
+/* A view of a tensor as lines along some adjacent axes. */
 struct lines {
     int64_t count;
     int64_t length;
-    int64_t step; /* between a line's elements */
+    int64_t step; /* The distance between a line's elements. */
 };
 
 static struct lines lines_of(const struct nf_dims *shape, uint32_t first, uint32_t end)
@@ -25,7 +25,7 @@ static int64_t start_of(const struct lines *lines, int64_t line)
     return line / lines->step * lines->step * lines->length + line % lines->step;
 }
 
-/* Leaves out the axes that have a bit, or keeps them with a length of 1. */
+/* Removes the axes that are set in `bits`, or with `keeps` gives them a length of 1. */
 static struct nf_dims reduced(const struct nf_dims *shape, unsigned bits, bool keeps)
 {
     struct nf_dims rest = {0};
@@ -98,7 +98,7 @@ static bool reduce(struct nf_pass *pass)
     return nf_pass_axes(pass, list, pass->in[0]->shape.axes, &axes) && reduce_axes(pass, axes.bits);
 }
 
-/* All but the samples and the channels. */
+/* Pools over all axes but the samples and the channels. */
 static bool pool_globally(struct nf_pass *pass)
 {
     return reduce_axes(pass, ~3U);
@@ -152,7 +152,7 @@ static void soften(const float *in, float *out, const struct lines *lines, bool 
 }
 
 /* Before opset 13, it works on all the axes from the given one on. */
-static bool soften_lines(struct nf_pass *pass, bool logarithm)
+static bool softmax_lines(struct nf_pass *pass, bool logarithm)
 {
     const struct nf_tensor *in = pass->in[0];
     bool flattens = pass->layer->opset < 13;
@@ -171,12 +171,12 @@ static bool soften_lines(struct nf_pass *pass, bool logarithm)
 
 static bool softmax(struct nf_pass *pass)
 {
-    return soften_lines(pass, false);
+    return softmax_lines(pass, false);
 }
 
 static bool log_softmax(struct nf_pass *pass)
 {
-    return soften_lines(pass, true);
+    return softmax_lines(pass, true);
 }
 
 /* ---- Normalisation ---- */

@@ -4,26 +4,27 @@
 #include <math.h>
 #include <string.h>
 
-#define SPACE 3              /* axes; missing ones come first, with a length of 1 */
-#define SETTING_MAX 65536    /* a kernel's length, a stride, a dilation, a pad, or the groups */
-#define KERNEL_MAX (1 << 24) /* elements */
+#define SPACE 3 /* The number of spatial axes. Missing ones come first, with a length of 1. */
+/* The limit for a kernel's length, a stride, a dilation, a pad and the groups. */
+#define SETTING_MAX 65536
+#define KERNEL_MAX (1 << 24) /* The most elements in a kernel. */
 
 struct slide {
     int64_t length;
     int64_t kernel;
     int64_t stride;
     int64_t dilation;
-    int64_t before; /* padding */
+    int64_t before; /* The padding in front. */
     int64_t after;
     int64_t places;
 };
 
 struct window {
     struct slide along[SPACE];
-    int64_t length; /* these three are products over the axes */
+    int64_t length; /* These three are products over the axes. */
     int64_t kernel;
     int64_t places;
-    struct nf_dims shape; /* of the output, if it keeps the channels */
+    struct nf_dims shape; /* The output's shape, if it keeps the channels. */
 };
 
 /* ---- Geometry ---- */
@@ -125,7 +126,7 @@ static bool read_window(struct nf_pass *pass, const struct nf_dims *kernel, stru
            nf_refuse(pass, "its window has over %d elements", KERNEL_MAX);
 }
 
-/* Along one axis: where a tap lies in the input. */
+/* Returns where a tap lies in the input, along one axis. */
 static int64_t tap_at(const struct slide *slide, int64_t place, int64_t tap)
 {
     return place * slide->stride - slide->before + tap * slide->dilation;
@@ -141,7 +142,7 @@ enum {
     PAST_PADDING = -2
 };
 
-/* Where in a channel each tap of the window lies, at one of its places. */
+/* Finds each tap's offset within a channel, for one position of the window. */
 static void find_taps(const struct window *window, int64_t place, int32_t *taps)
 {
     const struct slide *along = window->along;
@@ -172,11 +173,11 @@ static void find_taps(const struct window *window, int64_t place, int32_t *taps)
 
 struct convolution {
     struct window window;
-    struct nf_weights weights; /* of one group */
+    struct nf_weights weights; /* The weights of one group. */
     int32_t *taps;
     float *patches;
     float *sums;
-    int64_t rows; /* that those two hold */
+    int64_t rows; /* The rows that `patches` and `sums` hold. */
 };
 
 static void cut_patch(const struct convolution *c, const float *in, int64_t place, float *patch)
@@ -272,7 +273,7 @@ static bool convolve(struct nf_pass *pass)
 
 /* ---- Pooling ---- */
 
-/* Its tap, or -1 if all lie on padding. A NaN wins. */
+/* Returns the tap with the largest value, or -1 if all lie on padding. A NaN wins. */
 static int32_t find_largest(const float *in, const int32_t *taps, int64_t count)
 {
     int32_t best = -1;
@@ -341,7 +342,7 @@ static bool pool(struct nf_pass *pass)
     for (int64_t place = 0; pass->out[0]->count > 0 && place < window.places; place++) {
         find_taps(&window, place, pass->scratch[0].data);
         pool_place(pass, &window, pass->scratch[0].data, place);
-        nf_multiplier_attend(pass->multiplier);
+        nf_multiplier_yield(pass->multiplier);
     }
     return true;
 }

@@ -5,15 +5,15 @@
 
 #include "base/error.h"
 
-#define NF_ROWS_MAX 48 /* in one call */
+#define NF_ROWS_MAX 48 /* The most rows in one call. */
 
-/* Zero is an empty one. */
+/* A matrix that is packed for a kernel. A zeroed one is empty. */
 struct nf_matrix {
-    int64_t depth; /* a row's inputs */
-    int64_t width; /* and its outputs */
-    bool finite;   /* all of it, so that an input of 0 adds nothing */
+    int64_t depth; /* The number of inputs of a row. */
+    int64_t width; /* The number of outputs of a row. */
+    bool finite;   /* Every weight is finite, so an input of 0 adds nothing. */
     size_t size;
-    float *panels; /* of one vector's width: each has `depth` vectors */
+    float *panels; /* Each panel is one vector wide, and has `depth` vectors. */
     const struct nf_matrix_kernel *kernel;
 };
 
@@ -24,10 +24,10 @@ struct nf_weights {
     int64_t width;
     int64_t down;
     int64_t across;
-    float factor; /* for each */
+    float factor; /* Every weight is multiplied by this. */
 };
 
-/* Each output starts as its bias, and gains the product. */
+/* Each output starts as its bias, and the product is added to it. */
 struct nf_row_batch {
     uint32_t count;
     const float *inputs[NF_ROWS_MAX];
@@ -39,7 +39,7 @@ struct nf_matrix_kernel {
     void (*multiply)(const struct nf_matrix *matrix, const struct nf_row_batch *rows);
 };
 
-/* The fastest is last. */
+/* The most kernels that nf_matrix_kernels() lists. It puts the fastest last. */
 #define NF_MATRIX_KERNELS_MAX 3
 unsigned nf_matrix_kernels(const struct nf_matrix_kernel *kernels[NF_MATRIX_KERNELS_MAX]);
 

@@ -4,10 +4,10 @@
 
 #include <stdlib.h>
 
-#define PORTS_CLEARED 5 /* the most optional ports that a kind looks at */
+#define PORTS_CLEARED 5 /* The most optional inputs or outputs that any kind of layer reads. */
 
-void nf_model_aim(const struct nf_model *model, const struct nf_layer *layer,
-                  struct nf_tensor *places, struct nf_pass *pass)
+void nf_model_bind(const struct nf_model *model, const struct nf_layer *layer,
+                   struct nf_tensor *places, struct nf_pass *pass)
 {
     pass->layer = layer;
     for (uint32_t i = 0; i < nf_max(layer->input_count, PORTS_CLEARED); i++)
@@ -39,7 +39,8 @@ static bool is_constant(const struct nf_model *model, const struct nf_layer *lay
     return true;
 }
 
-static bool work_out(struct nf_model *model, const struct nf_layer *layer, struct nf_error *error)
+static bool fold_constant(struct nf_model *model, const struct nf_layer *layer,
+                          struct nf_error *error)
 {
     struct nf_bank bank = {0};
     struct nf_multiplier multiplier = {.bank = &bank};
@@ -49,7 +50,7 @@ static bool work_out(struct nf_model *model, const struct nf_layer *layer, struc
         if (layer->outputs[i] != NF_OMITTED)
             model->values.at[layer->outputs[i]].constant = true;
     }
-    nf_model_aim(model, layer, NULL, &pass);
+    nf_model_bind(model, layer, NULL, &pass);
     bool ok = nf_pass_run(&pass);
     nf_multiplier_flush(&multiplier);
     for (uint32_t i = 0; ok && i < layer->output_count; i++)
@@ -68,13 +69,13 @@ struct search {
             ON_PATH,
             PLACED
         } state;
-        uint32_t next; /* input */
+        uint32_t next; /* The next input to visit. */
     } * visits;
     uint32_t *path;
     uint32_t depth;
 };
 
-/* One step of a search in depth, which places each layer after those that it reads. */
+/* One step of a depth-first search, which sorts each layer after those that it reads. */
 static bool advance(struct nf_model *model, struct search *search, struct nf_error *error)
 {
     uint32_t index = search->path[search->depth - 1];
@@ -86,7 +87,7 @@ static bool advance(struct nf_model *model, struct search *search, struct nf_err
         visit->state = PLACED;
         search->depth--;
         if (is_constant(model, layer))
-            return work_out(model, layer, error);
+            return fold_constant(model, layer, error);
         NF_PUSH(&model->arena, model->order, index);
         return true;
     }
@@ -123,58 +124,61 @@ static bool order_layers(struct nf_model *model, struct nf_error *error)
 
 /* ---- Places ---- */
 
-struct housing {
+struct place_allocator {
     struct nf_model *model;
-    uint32_t *uses; /* that each value has left */
-    nf_numbers vacant;
+    uint32_t *uses; /* How many uses each value has left. */
+    nf_numbers free_places;
 };
 
-static void count_uses(struct housing *housing, const uint32_t *values, uint32_t count)
+static void count_uses(struct place_allocator *allocator, const uint32_t *values, uint32_t count)
 {
     for (uint32_t i = 0; i < count; i++) {
         if (values[i] != NF_OMITTED)
-            housing->uses[values[i]]++;
+            allocator->uses[values[i]]++;
     }
 }
 
-static void house(struct housing *housing, uint32_t value)
+static void assign_place(struct place_allocator *allocator, uint32_t value)
 {
     if (value != NF_OMITTED)
-        housing->model->values.at[value].place = housing->vacant.count > 0
-                                                     ? housing->vacant.at[--housing->vacant.count]
-                                                     : housing->model->places++;
+        allocator->model->values.at[value].place =
+            allocator->free_places.count > 0
+                ? allocator->free_places.at[--allocator->free_places.count]
+                : allocator->model->places++;
 }
 
-static void use_up(struct housing *housing, const uint32_t *values, uint32_t count)
+static void release_uses(struct place_allocator *allocator, const uint32_t *values, uint32_t count)
 {
-    const struct nf_value *all = housing->model->values.at;
+    const struct nf_value *all = allocator->model->values.at;
 
     for (uint32_t i = 0; i < count; i++) {
-        if (values[i] != NF_OMITTED && --housing->uses[values[i]] == 0 && !all[values[i]].constant)
-            NF_PUSH(&housing->model->arena, housing->vacant, all[values[i]].place);
+        if (values[i] != NF_OMITTED && --allocator->uses[values[i]] == 0 &&
+            !all[values[i]].constant)
+            NF_PUSH(&allocator->model->arena, allocator->free_places, all[values[i]].place);
     }
 }
 
 static void assign_places(struct nf_model *model)
 {
-    struct housing housing = {model, NF_NEW(&model->arena, uint32_t, model->values.count)};
+    struct place_allocator allocator = {model,
+                                        NF_NEW(&model->arena, uint32_t, model->values.count)};
 
-    count_uses(&housing, model->outputs.at, model->outputs.count);
+    count_uses(&allocator, model->outputs.at, model->outputs.count);
     for (uint32_t i = 0; i < model->order.count; i++) {
         const struct nf_layer *layer = &model->layers.at[model->order.at[i]];
 
-        count_uses(&housing, layer->inputs, layer->input_count);
-        count_uses(&housing, layer->outputs, layer->output_count);
+        count_uses(&allocator, layer->inputs, layer->input_count);
+        count_uses(&allocator, layer->outputs, layer->output_count);
     }
     for (uint32_t i = 0; i < model->inputs.count; i++)
-        house(&housing, model->inputs.at[i].value);
+        assign_place(&allocator, model->inputs.at[i].value);
     for (uint32_t i = 0; i < model->order.count; i++) {
         const struct nf_layer *layer = &model->layers.at[model->order.at[i]];
 
         for (uint32_t j = 0; j < layer->output_count; j++)
-            house(&housing, layer->outputs[j]);
-        use_up(&housing, layer->inputs, layer->input_count);
-        use_up(&housing, layer->outputs, layer->output_count);
+            assign_place(&allocator, layer->outputs[j]);
+        release_uses(&allocator, layer->inputs, layer->input_count);
+        release_uses(&allocator, layer->outputs, layer->output_count);
     }
 }
 

@@ -35,7 +35,7 @@ void nf_multiplier_add(struct nf_multiplier *multiplier, const float *input, flo
     if (multiplier->photonic) {
         nf_light_multiply(&multiplier->chosen->light, multiplier->photonic, input, output,
                           &multiplier->bank->random, &multiplier->work);
-        nf_multiplier_attend(multiplier);
+        nf_multiplier_yield(multiplier);
         return;
     }
     rows->inputs[rows->count] = input;
@@ -50,7 +50,7 @@ void nf_multiplier_flush(struct nf_multiplier *multiplier)
         multiplier->chosen->digital.kernel->multiply(&multiplier->chosen->digital,
                                                      &multiplier->rows);
     multiplier->rows.count = 0;
-    nf_multiplier_attend(multiplier);
+    nf_multiplier_yield(multiplier);
 }
 
 void nf_bank_free(struct nf_bank *bank)

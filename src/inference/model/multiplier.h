@@ -1,12 +1,12 @@
-/* Where layers send their matrix products: to the digital kernel, or to the photonic model. Rows of
- * different queries wait here together, which is all that batching is. So it suits any model, and
+/* Layers send their matrix products here, for the digital kernel or the photonic model. Batching
+ * consists only of rows of different queries waiting here together. So it works for any model, and
  * no query can reach another's values. */
 #ifndef NF_INFERENCE_MODEL_MULTIPLIER_H
 #define NF_INFERENCE_MODEL_MULTIPLIER_H
 
 #include "inference/model/photonic.h"
 
-/* A layer's matrices, in the engine's form. Zero is empty. */
+/* A layer's matrices, packed for the engine. A zeroed bank is empty. */
 struct nf_bank {
     struct nf_banked {
         bool ready;
@@ -14,34 +14,36 @@ struct nf_bank {
         struct nf_light light;
     } * matrices;
     uint32_t count;
-    uint64_t random; /* each layer has its own noise, so batching does not change it */
+    /* Each layer has its own noise generator, so batching does not change the noise. */
+    uint64_t random;
 };
 
-/* Someone who must not go unheard during a long layer. It may submit queries, and take no step. */
+/* Called regularly during a long layer, so that its thread can serve its sockets. It may submit
+ * queries, but must not step the engine. */
 struct nf_yield_hook {
     void (*yield)(struct nf_yield_hook *yield_hook);
 };
 
-/* Zero is a digital one. */
+/* A zeroed multiplier is digital. */
 struct nf_multiplier {
     const struct nf_photonic *photonic;
     struct nf_photonic_work work;
-    struct nf_bank *bank; /* of the layer that is running */
+    struct nf_bank *bank; /* The bank of the layer that is running. */
     const struct nf_banked *chosen;
     struct nf_row_batch rows;
-    struct nf_yield_hook *yield_hook; /* or NULL */
+    struct nf_yield_hook *yield_hook; /* May be NULL. */
 };
 
-/* Picks matrix `index` of the layer's `count` for the rows that follow. It reads the weights unless
- * they are `fixed`, and it has read them before. */
+/* Selects matrix `index` of the layer's `count` matrices for the rows that follow. It packs the
+ * weights, unless they are `fixed` and were packed before. */
 bool nf_multiplier_choose(struct nf_multiplier *multiplier, uint32_t index, uint32_t count,
                           const struct nf_weights *weights, bool fixed, struct nf_error *error);
 
-/* By the next flush, the output has gained the input's product. */
+/* Queues a row. Its product is added to `output` by the next flush at the latest. */
 void nf_multiplier_add(struct nf_multiplier *multiplier, const float *input, float *output);
 void nf_multiplier_flush(struct nf_multiplier *multiplier);
 
-static inline void nf_multiplier_attend(const struct nf_multiplier *multiplier)
+static inline void nf_multiplier_yield(const struct nf_multiplier *multiplier)
 {
     if (multiplier->yield_hook)
         multiplier->yield_hook->yield(multiplier->yield_hook);

@@ -7,16 +7,16 @@
 #include <stdlib.h>
 #include <string.h>
 
-#define FILE_MAX (2048 * NF_MIB - 1) /* protobuf's own limit */
+#define FILE_MAX (2048 * NF_MIB - 1) /* This is protobuf's own limit. */
 #define NODES_MAX 100000
-#define STACK_MAX (256 * NF_KIB) /* for about a hundred levels of nesting */
-#define GROWTH_MAX 10            /* of a file as it is decoded, beyond GROWTH_FREE */
+#define STACK_MAX (256 * NF_KIB) /* Enough for about a hundred levels of nesting. */
+#define GROWTH_MAX 10 /* Decoding may take this multiple of the file's size, plus GROWTH_FREE. */
 #define GROWTH_FREE (256 * NF_MIB)
 
 struct reader {
     struct nf_model *model;
     const char *path;
-    json_t *names; /* each value's number */
+    json_t *names; /* Each value's index, by its name. */
     int64_t opset;
     struct nf_error *error;
     EVP_MD_CTX *digest;
@@ -167,7 +167,7 @@ static bool read_attribute(struct reader *reader, const Onnx__AttributeProto *gi
     }
 }
 
-/* Absent ones at the end do not count. */
+/* Omitted inputs or outputs at the end are not counted. */
 static uint32_t *read_ports(struct reader *reader, char *const *names, size_t given,
                             uint32_t *count)
 {
@@ -190,7 +190,8 @@ static bool read_layer(struct reader *reader, const Onnx__NodeProto *given, stru
         return refuse(reader, "this operator is not supported");
     layer->inputs = read_ports(reader, given->input, given->n_input, &layer->input_count);
     layer->outputs = read_ports(reader, given->output, given->n_output, &layer->output_count);
-    if (layer->kind->outputs_max == NF_PORTS_MAX) /* an absent one still takes its part */
+    /* An omitted output still takes its part of the input. */
+    if (layer->kind->outputs_max == NF_PORTS_MAX)
         layer->output_count = (uint32_t)given->n_output;
     layer->attributes = NF_NEW(&model->arena, struct nf_attribute, given->n_attribute);
     for (size_t i = 0; i < given->n_attribute; i++) {
@@ -250,7 +251,7 @@ static bool read_graph(struct reader *reader, const Onnx__GraphProto *graph)
     return ok;
 }
 
-/* The opsets follow the graph in a file, so one that is cut between fields lacks them. */
+/* The opsets follow the graph in a file, so a file that is truncated between fields lacks them. */
 static bool read_model(struct reader *reader, const Onnx__ModelProto *given)
 {
     if (!given || !given->graph || given->n_opset_import == 0)
@@ -266,7 +267,8 @@ static bool read_model(struct reader *reader, const Onnx__ModelProto *given)
            (reader->opset > 0 || refuse(reader, "it does not say which opset it is for"));
 }
 
-/* protobuf-c has no limits of its own, but it allocates at each level of its recursion. */
+/* protobuf-c has no limits of its own. It allocates at each level of its recursion, so the
+ * allocator enforces them. */
 struct guard {
     uintptr_t stack;
     uint64_t left;

@@ -74,7 +74,7 @@ static bool climbs(const char *location)
     return false;
 }
 
-/* Links count as where they lead. */
+/* Symbolic links are resolved before the location is checked. */
 static bool locate(const char *path, const char *location, char found[PATH_MAX],
                    struct nf_error *error)
 {
@@ -121,7 +121,8 @@ static bool read_external(struct nf_tensor *tensor, const Onnx__TensorProto *giv
 
 /* ---- Data in the model ---- */
 
-/* A list of numbers, of which the low bytes count. The 16-bit floats are there as their bits. */
+/* A repeated field of numbers, of which only the low bytes count. 16-bit floats are stored as their
+ * bits. */
 struct field {
     const void *at;
     size_t count;

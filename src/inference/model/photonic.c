@@ -9,7 +9,7 @@
 #define PHOTON 1.28e-19          /* J, at 1550 nm */
 #define FEMTO 1e-15
 #define PICO 1e-12
-#define FEW_PHOTONS 30 /* below this, they are drawn one by one */
+#define FEW_PHOTONS 30 /* Below this mean, photons are drawn one by one. */
 
 /* ---- Noise ---- */
 
@@ -20,7 +20,8 @@ static double draw_normal(uint64_t *random)
     return radius * cos(2 * M_PI * nf_draw_fraction(random));
 }
 
-/* For many, a normal draw with Poisson's mean, variance and skew. */
+/* For many photons, this draws from a normal distribution with the Poisson's mean, variance and
+ * skew. */
 static double draw_photons(double mean, uint64_t *random)
 {
     if (mean >= FEW_PHOTONS) {
@@ -41,8 +42,9 @@ static double draw_photons(double mean, uint64_t *random)
 
 /* ---- Converters ---- */
 
-/* What a modulator passes when it is to show a value from -1 to 1, with the sign kept. A
- * Mach-Zehnder passes sin^2 of its drive, and calibration inverts that before the DAC rounds. */
+/* Returns a modulator's transmission for a value from -1 to 1, with the value's sign. A
+ * Mach-Zehnder modulator passes sin^2 of its drive, and calibration inverts that before the DAC
+ * rounds. */
 static float modulate(const struct nf_photonic *photonic, double value)
 {
     if (value == 0)
@@ -67,7 +69,8 @@ static double largest_of(const float *row, int64_t count)
     return largest;
 }
 
-/* Of a signed converter behind a gain that goes in powers of two, and keeps the row in range. */
+/* Returns the step of a signed converter whose gain is the power of two that keeps the row in
+ * range. */
 static double step_of(const float *row, int64_t count, uint64_t bits)
 {
     int exponent = 0;
@@ -176,7 +179,8 @@ void nf_light_multiply(const struct nf_light *light, const struct nf_photonic *p
         differences[j] = (float)((first - second + thermal * draw_normal(random)) / light->full);
     }
     double step = step_of(differences, width, photonic->adc_bits);
-    /* What is not finite has no place on a modulator's scale, and spoils the whole row. */
+    /* A modulator cannot represent a value that is not finite, so one such value spoils the whole
+     * row. */
     double unit = isfinite(scale * light->scale) ? step * scale * light->scale : NAN;
     for (int64_t j = 0; j < width; j++)
         output[j] += (float)(rint(differences[j] / step) * unit);

@@ -12,42 +12,42 @@
 #define NF_PHOTONS_MAX 1e15
 
 struct nf_photonic {
-    uint64_t dac_bits; /* of a magnitude; a sign picks one of two detectors */
+    uint64_t dac_bits; /* The bits of a magnitude. The sign selects one of two detectors. */
     uint64_t adc_bits;
     uint64_t table_bits;
     bool calibrated;
-    double photons;     /* for each multiply-accumulate, after the weights' modulators */
-    double capacitance; /* fF, of a detector's integrator */
-    double temperature; /* K */
+    double photons;     /* Photons for each multiply-accumulate, after the weights' modulators. */
+    double capacitance; /* The capacitance of a detector's integrator, in fF. */
+    double temperature; /* In kelvins. */
     uint64_t wavelengths;
     double gbaud;
-    nf_time delay;     /* for each layer */
-    double dac_energy; /* pJ for each conversion or look-up */
+    nf_time delay;     /* The delay of each layer. */
+    double dac_energy; /* These three are in pJ for each conversion or look-up. */
     double adc_energy;
     double table_energy;
-    double efficiency; /* of the laser and the optics together */
+    double efficiency; /* The efficiency of the laser and the optics together. */
     uint64_t seed;
 };
 
 /* What the modelled hardware has done. */
 struct nf_photonic_work {
     uint64_t samples;
-    uint64_t layers; /* that those went through */
+    uint64_t layers; /* The layers that those samples went through. */
     uint64_t macs;
     uint64_t symbols;
-    uint64_t drives; /* conversions by DACs */
+    uint64_t drives; /* Conversions by DACs. */
     uint64_t readouts;
     uint64_t lookups;
-    double launched; /* photons */
+    double launched; /* These two count photons. */
     double detected;
 };
 
-/* A matrix as its modulators show it. Zero is an empty one. */
+/* A matrix, encoded as its modulators' transmissions. A zeroed one is empty. */
 struct nf_light {
-    struct nf_matrix signs;      /* transmissions, negative where they go to the second detector */
-    struct nf_matrix magnitudes; /* the same without signs */
-    double scale;                /* the weight that a full transmission stands for */
-    double full;                 /* photons in a full transmission */
+    struct nf_matrix signs; /* The transmissions, negative where they go to the second detector. */
+    struct nf_matrix magnitudes; /* The transmissions without their signs. */
+    double scale;                /* The weight that a full transmission stands for. */
+    double full;                 /* The photons in a full transmission. */
     float *buffer;
 };
 
@@ -68,7 +68,7 @@ void nf_light_multiply(const struct nf_light *light, const struct nf_photonic *p
 /* An activation's table has an entry for each multiple of the step that this returns. */
 double nf_photonic_table_step(const struct nf_photonic *photonic, const float *row, int64_t count);
 
-/* Modelled totals. */
+/* These return the modelled time and energy of some work. */
 double nf_photonic_seconds(const struct nf_photonic *photonic, const struct nf_photonic_work *work);
 struct nf_joules {
     double light;

@@ -77,7 +77,7 @@ static bool read_settings(char *list, struct nf_photonic *to, struct nf_error *e
     for (size_t i = 0; i < NF_LENGTH(settings); i++) {
         if (texts[i] && !store(&settings[i], texts[i], error))
             return false;
-        if (i == 0) /* it stands for all three */
+        if (i == 0) /* The first setting sets all three resolutions. */
             to->adc_bits = to->table_bits = to->dac_bits;
     }
     return true;

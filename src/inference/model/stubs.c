@@ -1,4 +1,4 @@
-/* What stands in for the reader in a build without protobuf-c or ONNX's schema. */
+/* A stub for the ONNX reader, in a build without protobuf-c or ONNX's schema. */
 #include "inference/model/onnx.h"
 
 #ifndef NF_HAS_PROTOBUF

@@ -167,7 +167,7 @@ long double nf_tensor_get(const struct nf_tensor *tensor, int64_t index)
     }
 }
 
-/* What has no integer part saturates, so that the largest of nothing is the lowest number. */
+/* An infinity saturates, so that the maximum of an empty set is the type's lowest number. */
 static uint64_t to_integer(long double value, unsigned type)
 {
     bool is_signed = type % 2 == NETFOLD_INT8 % 2;

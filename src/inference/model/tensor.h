@@ -8,24 +8,25 @@
 
 #define NF_TENSOR_AXES NETFOLD_AXES_MAX
 #define NF_TENSOR_BYTES_MAX (1024 * NF_MIB)
-#define NF_BOOL 254 /* a type, beside those from NETFOLD_INT8 to NETFOLD_FLOAT64 */
+#define NF_BOOL 254 /* One more type, beside those from NETFOLD_INT8 to NETFOLD_FLOAT64. */
 
 struct nf_dims {
     uint32_t axes;
     int64_t lengths[NF_TENSOR_AXES];
 };
 
-/* Zero is one that holds nothing. */
+/* A zeroed tensor holds nothing. */
 struct nf_tensor {
     void *data;
-    size_t capacity; /* the bytes that it owns; 0 if the data is somebody else's */
+    size_t capacity; /* The bytes that it owns, or 0 if it borrows its data. */
     unsigned type;
     struct nf_dims shape;
     int64_t count;
 };
 
-/* Gives it a type and a shape, and keeps its memory if that is enough. The elements are undefined.
- * Even an empty tensor's other axes are within the limit, so no product of lengths overflows. */
+/* Sets a tensor's type and shape, and reuses its memory if that is large enough. The elements are
+ * undefined. The limit applies to an empty tensor's other axes too, so no product of lengths
+ * overflows. */
 bool nf_tensor_make(struct nf_tensor *tensor, unsigned type, struct nf_dims shape,
                     struct nf_error *error);
 void nf_tensor_free(struct nf_tensor *tensor);
@@ -34,15 +35,15 @@ void nf_tensor_free(struct nf_tensor *tensor);
 bool nf_tensor_cast(struct nf_tensor *to, const struct nf_tensor *from, unsigned type,
                     struct nf_error *error);
 
-/* The slow way to an element of any type: a long double holds them all exactly. Integers are cut
- * towards zero, and wrap. */
+/* Slow access to an element of any type, which a long double holds exactly. A value stored as an
+ * integer is truncated towards zero, and wraps. */
 long double nf_tensor_get(const struct nf_tensor *tensor, int64_t index);
 void nf_tensor_set(struct nf_tensor *tensor, int64_t index, long double value);
 
-/* An element as an index or a length. */
+/* Reads an element as an index or a length. */
 int64_t nf_tensor_integer(const struct nf_tensor *tensor, int64_t index);
 
-/* Both borrow the data. A tensor to import is within the limits. */
+/* These two borrow the data. A tensor to be imported must be within the limits. */
 struct nf_tensor nf_tensor_import(const netfold_tensor *tensor);
 netfold_tensor nf_tensor_export(const struct nf_tensor *tensor);
 
@@ -74,7 +75,7 @@ static inline void *nf_tensor_at(const struct nf_tensor *tensor, int64_t index)
 int64_t nf_dims_count(const struct nf_dims *shape, uint32_t first, uint32_t end);
 bool nf_dims_equal(const struct nf_dims *a, const struct nf_dims *b);
 
-/* Such as "(any, 3, 4)", where the first length is -1. */
+/* A shape as text, such as "(any, 3, 4)" if the first length is -1. */
 struct nf_dims_text {
     char text[8 + 22 * NF_TENSOR_AXES];
 };

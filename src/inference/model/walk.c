@@ -20,7 +20,7 @@ static bool continues_run(const struct nf_walk *walk, uint32_t axis)
     return true;
 }
 
-/* The last axes become one run, as far as every walker keeps its step. */
+/* The last axes are merged into one run, as long as every walker's step stays constant. */
 void nf_walk_start(struct nf_walk *walk)
 {
     for (walk->run = 1; walk->shape.axes > 0; walk->shape.axes--) {

@@ -1,5 +1,5 @@
-/* Walks over a shape in C's order, and keeps a place in each of some tensors. Broadcasts,
- * transposes, slices and reductions differ only in their strides. */
+/* Iterates over a shape in C's order, and keeps a position in each of several tensors, called its
+ * walkers. Broadcasts, transposes, slices and reductions differ only in their strides. */
 #ifndef NF_INFERENCE_MODEL_WALK_H
 #define NF_INFERENCE_MODEL_WALK_H
 
@@ -12,28 +12,28 @@ struct nf_walk {
     struct nf_dims shape;
     int64_t at[NF_WALKERS];
     int64_t strides[NF_WALKERS][NF_TENSOR_AXES];
-    /* From `at`, a run of this many elements follows, `steps` apart. */
+    /* The current run has this many elements. It starts at `at`, and its elements are `steps`
+     * apart. */
     int64_t run;
     int64_t steps[NF_WALKERS];
     int64_t runs_left;
     int64_t index[NF_TENSOR_AXES];
 };
 
-/* Sets the strides of a tensor with this shape, which is aligned at the last axis and repeats along
- * those of length 1. */
+/* Sets a walker's strides for a tensor of this shape, by NumPy's rules of broadcasting. */
 void nf_walk_bind(struct nf_walk *walk, unsigned walker, const struct nf_dims *shape);
 
 /* for (nf_walk_start(&walk); walk.runs_left > 0; nf_walk_next(&walk)) */
 void nf_walk_start(struct nf_walk *walk);
 void nf_walk_next(struct nf_walk *walk);
 
-/* A whole walk: walker 0 writes what walker 1 reads. */
+/* Runs a whole walk, in which walker 0 writes what walker 1 reads. */
 void nf_walk_copy(struct nf_walk *walk, struct nf_tensor *to, const struct nf_tensor *from);
 
-/* Widens `shape` so that `other` repeats into it, as in NumPy. */
+/* Widens `shape` so that `other` broadcasts into it, as in NumPy. */
 bool nf_broadcast(struct nf_dims *shape, const struct nf_dims *other, struct nf_error *error);
 
-/* The same where `shape` may not change. */
+/* Checks that `other` broadcasts into `shape` without changing it. */
 bool nf_broadcast_into(const struct nf_dims *shape, const struct nf_dims *other,
                        struct nf_error *error);
 

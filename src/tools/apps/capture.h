@@ -5,7 +5,7 @@
 #include "base/reader.h"
 #include "tools/apps/packets.h"
 
-/* Zero is a closed one. */
+/* A zeroed capture is closed. */
 struct nf_capture {
     struct pcap *pcap;
     const char *path;
@@ -14,7 +14,7 @@ struct nf_capture {
     char text[NF_PACKET_KEY_SIZE];
 };
 
-/* By the first bytes. */
+/* Recognises a capture file by its first bytes. */
 bool nf_capture_is(const struct nf_reader *reader);
 
 bool nf_capture_open(struct nf_capture *capture, struct nf_reader *reader, struct nf_error *error);

@@ -2,7 +2,7 @@
 
 #include "tools/apps/keyset.h"
 
-#define BYTES_A_SLOT 64 /* of keys, on average */
+#define BYTES_A_SLOT 64 /* The average bytes of a key that are allowed for. */
 
 struct counter {
     struct nf_tool *tool;
@@ -17,7 +17,7 @@ static int keep_run(void *context, const void *pairs, uint64_t count)
                             nf_runs_add(counter->runs, pairs, count, &counter->tool->error));
 }
 
-/* Ends with NF_READ_ONE if the slots are full. */
+/* Returns NF_READ_ONE if it stopped because the slots are full. */
 static enum nf_read fill(struct nf_keyset *set, struct nf_items *items, uint64_t slots)
 {
     enum nf_read read = NF_READ_ONE;

@@ -6,16 +6,17 @@
 
 /* The caller sets the tool and the folder of `shards`, and closes them afterwards. */
 
-/* The manifest has k and m. A shard that the folder already has stays if it is the right one, and
- * is otherwise an error. */
+/* Takes k and m from the manifest. A shard that the folder already has stays if it is the right
+ * one, and is otherwise an error. */
 bool nf_erasure_encode(struct nf_shards *shards, const char *path);
 
 bool nf_erasure_decode(struct nf_shards *shards, const char *path);
 
-/* Leaves each shard's state. */
+/* Sets each shard's state. */
 bool nf_erasure_verify(struct nf_shards *shards);
 
-/* Every rank calls it, and rank 0 writes the lost shards. One whose state is good then, it had. */
+/* Every rank calls it, and rank 0 writes the lost shards. A shard whose state is good afterwards
+ * was there already, and was not rebuilt. */
 bool nf_erasure_repair(struct nf_shards *shards, const struct nf_shard_list *lost);
 
 #endif

@@ -221,7 +221,7 @@ bool nf_items_open_output(struct nf_items *items, const char *pattern, struct nf
     const char *path = nf_tool_path(tool, pattern);
 
     for (char *const *input = items->source->paths; *input; input++) {
-        if (nf_paths_meet(path, nf_tool_path(tool, *input)))
+        if (nf_same_file(path, nf_tool_path(tool, *input)))
             return nf_tool_fail(tool, "%s is an input, and cannot be the output too", path);
     }
     return tool->rank != 0 || nf_output_open(output, path, 0, &tool->error);

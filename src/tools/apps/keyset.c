@@ -10,7 +10,7 @@
 
 struct nf_keyset_cell {
     uint32_t hash;
-    uint32_t pair; /* counted from 1; 0 in a free cell */
+    uint32_t pair; /* The pair's index plus one, or 0 in a free cell. */
 };
 
 /* At most half of the cells are taken. */

@@ -4,21 +4,21 @@
 
 #include "util/arena.h"
 
-/* Zero is an empty one. */
+/* A zeroed set is empty. */
 struct nf_keyset {
     struct nf_arena arena;
-    NF_LIST(netfold_pair) pairs; /* in the order of their coming */
+    NF_LIST(netfold_pair) pairs; /* These are in the order of insertion. */
     uint64_t key_bytes;
-    uint64_t seed; /* drawn afresh, so that no input can be made to collide */
+    uint64_t seed; /* It is random, so that no input can be crafted to collide. */
     uint32_t mask;
     struct nf_keyset_cell *cells;
 };
 
-/* The key's pair, which is new with a value of 0 if there was none. It lasts until the next call.
- */
+/* Returns the key's pair, and inserts it with a value of 0 if it is new. The pointer is valid until
+ * the next call. */
 netfold_pair *nf_keyset_find(struct nf_keyset *set, const void *key, size_t size);
 
-/* Empties it. */
+/* Leaves the set empty, and usable again. */
 void nf_keyset_free(struct nf_keyset *set);
 
 #endif

@@ -36,8 +36,9 @@ static struct digits spell(XXH128_hash_t hash)
     return digits;
 }
 
-/* No shard's checksum would show that the size has changed. */
-static struct digits seal_of(const struct nf_manifest *manifest)
+/* The manifest has a checksum of its own, because no shard's checksum would show that the size has
+ * changed. */
+static struct digits checksum_of(const struct nf_manifest *manifest)
 {
     return spell(
         XXH3_128bits(manifest, offsetof(struct nf_manifest, checksums) +
@@ -77,7 +78,7 @@ static bool parse(struct nf_manifest *manifest, json_t *root, const char *path,
                  manifest->size <= SIZE_MAX_CODED && json_array_size(list) == (size_t)(k + m);
     for (uint32_t i = 0; sound && i < nf_shard_count(manifest); i++)
         sound = parse_checksum(json_string_value(json_array_get(list, i)), &manifest->checksums[i]);
-    return (sound && strcasecmp(seal, seal_of(manifest).text) == 0) ||
+    return (sound && strcasecmp(seal, checksum_of(manifest).text) == 0) ||
            nf_fail(error, NETFOLD_ERR_INVALID, "%s is damaged: its fields do not match its seal",
                    path);
 }
@@ -109,5 +110,5 @@ const char *nf_manifest_print(const struct nf_manifest *manifest, struct nf_aren
         arena,
         "{\n  \"version\": %d,\n  \"code\": \"" CODE "\",\n  \"k\": %u,\n  \"m\": %u,\n"
         "  \"size\": %" PRIu64 ",\n  \"xxh128\": [%s\n  ],\n  \"seal\": \"%s\"\n}\n",
-        VERSION, manifest->k, manifest->m, manifest->size, list, seal_of(manifest).text);
+        VERSION, manifest->k, manifest->m, manifest->size, list, checksum_of(manifest).text);
 }

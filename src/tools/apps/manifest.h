@@ -13,8 +13,8 @@
 
 /* It has no padding, so that manifests can be compared and sent as bytes. */
 struct nf_manifest {
-    uint32_t k; /* data shards, which come first */
-    uint32_t m; /* parity shards */
+    uint32_t k; /* The number of data shards, which come first. */
+    uint32_t m; /* The number of parity shards. */
     uint64_t size;
     XXH128_canonical_t checksums[NF_SHARDS_MAX];
 };
@@ -34,7 +34,7 @@ const char *nf_shard_path(struct nf_tool *tool, const char *folder, uint32_t sha
 
 bool nf_manifest_read(struct nf_manifest *manifest, const char *path, struct nf_error *error);
 
-/* The file's text. */
+/* Returns the text of the manifest's file. */
 const char *nf_manifest_print(const struct nf_manifest *manifest, struct nf_arena *arena);
 
 #endif

@@ -8,7 +8,8 @@
 
 #define MAGIC "\x93NUMPY"
 #define MAGIC_SIZE 6
-#define PREFIX_SIZE 10 /* the magic, the version and the header's size; 12 from version 2 on */
+/* The magic, the version and the header's size. From version 2 on, they take 12 bytes. */
+#define PREFIX_SIZE 10
 #define HEADER_MAX 65535
 #define HEADER_ALIGN 64
 #define BYTES_MAX (UINT64_C(1) << 56)
@@ -48,7 +49,7 @@ static const char *skip_space(const char *text)
     return text + strspn(text, " \t\r\n");
 }
 
-/* The header's end if the key is missing. */
+/* Returns the end of the header if the key is missing. */
 static const char *value_of(const char *header, const char *key)
 {
     const char *at = strstr(header, key);
@@ -79,7 +80,7 @@ static bool parse_type(struct nf_array *array, const char *text)
 /* Python 2 wrote an L after each number. */
 static bool parse_shape(struct nf_array *array, const char *text)
 {
-    uint64_t bytes = array->dtype->size; /* as if no axis were empty */
+    uint64_t bytes = array->dtype->size; /* Empty axes are counted as if their length were 1. */
 
     if (*text != '(')
         return false;

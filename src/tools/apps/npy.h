@@ -10,7 +10,7 @@
 
 struct nf_dtype {
     const char *name;
-    char kind; /* NumPy's letter, or 0 where it has none */
+    char kind; /* NumPy's letter for the kind, or 0 if NumPy has none. */
     uint8_t size;
     netfold_type type;
 };
@@ -23,12 +23,12 @@ const struct nf_dtype *nf_dtype_of(netfold_type type);
 struct nf_array {
     const struct nf_dtype *dtype;
     bool is_npy;
-    bool swapped; /* big-endian */
-    bool fortran; /* and that is not the same as C's order */
+    bool swapped; /* The elements are big-endian. */
+    bool fortran; /* The array is in Fortran's order, and that differs from C's. */
     uint32_t axes;
     uint64_t shape[NF_AXES_MAX];
     uint64_t count;
-    uint64_t offset; /* of the elements */
+    uint64_t offset; /* Where the elements start in the file. */
 };
 
 /* Reads the header, and checks the file's size. With `raw`, a file that is not named .npy has no
@@ -40,7 +40,7 @@ bool nf_array_read(struct nf_array *array, const struct nf_file *file, const str
 bool nf_array_load(const struct nf_array *array, const struct nf_file *file, void *elements,
                    uint64_t first, uint64_t count, struct nf_error *error);
 
-/* Such as "(3, 4)". */
+/* Returns a text such as "(3, 4)". */
 const char *nf_array_shape(const struct nf_array *array, struct nf_arena *arena);
 
 /* The header of a little-endian .npy file. Sets the array's offset to its size. */

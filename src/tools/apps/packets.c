@@ -19,9 +19,9 @@ struct bytes {
 
 struct flow {
     int family;
-    const uint8_t *addresses[2]; /* the source's, then the destination's */
+    const uint8_t *addresses[2]; /* The source's address, and then the destination's. */
     uint8_t protocol;
-    struct bytes transport; /* empty in a fragment that is not the first */
+    struct bytes transport; /* This is empty in any fragment but the first. */
 };
 
 const char *nf_packet_key_name(unsigned key)
@@ -58,7 +58,7 @@ static struct bytes find_ip(struct nf_link_layer link, struct bytes frame)
     return type == ETH_P_IP || type == ETH_P_IPV6 ? rest : (struct bytes){0};
 }
 
-/* 0 for what is no extension header of IPv6. */
+/* Returns 0 if the next header is not an IPv6 extension header. */
 static size_t extension_size(const struct flow *flow)
 {
     switch (flow->transport.size >= 8 ? flow->protocol : IPPROTO_NONE) {

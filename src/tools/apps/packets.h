@@ -22,7 +22,7 @@ const char *nf_packet_key_name(unsigned key);
 
 /* Where a link's header has the EtherType, and how long it is. */
 struct nf_link_layer {
-    int type_at; /* -1 if it has none, and IP follows */
+    int type_at; /* This is -1 if there is no EtherType, and IP follows directly. */
     size_t size;
 };
 

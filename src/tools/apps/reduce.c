@@ -10,7 +10,7 @@
 #include <string.h>
 #include <unistd.h>
 
-#define BATCH 8192 /* elements that are converted at a time */
+#define BATCH 8192 /* The elements that are converted at a time. */
 #define WEIGHTS_SIZE_MAX NF_MIB
 
 struct run {
@@ -20,7 +20,7 @@ struct run {
     struct nf_array result;
     const struct nf_dtype *wire;
     netfold_op op;
-    double factor; /* of this rank's elements */
+    double factor; /* This rank's elements are multiplied by this. */
     struct nf_output output;
     struct nf_meter meter;
     uint64_t sent;
@@ -30,7 +30,7 @@ struct run {
 
 /* ---- Weights ---- */
 
-/* What is one rank's own is no list: there, 1,200 is a mistake. */
+/* A rank's own weight is never a list, so that "1,200" is refused there. */
 static bool parse_weights(const struct nf_tool *tool, const char *text, bool own, double *weight)
 {
     static const char between[] = ",; \t\r\n";

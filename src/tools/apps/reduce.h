@@ -9,9 +9,9 @@ struct nf_reduction {
     const char *input;
     const char *output;
     netfold_op op;
-    const char *plugin;         /* NULL, or the name of an operator that stands for `op` */
-    const struct nf_dtype *raw; /* what a file without a header holds; may be NULL */
-    const char *weight;         /* NULL, a number, one for each rank, or a file that holds that */
+    const char *plugin; /* The name of a plugin's operator to use instead of `op`, or NULL. */
+    const struct nf_dtype *raw; /* The type in a file without a header. May be NULL. */
+    const char *weight; /* NULL, one number, a number for each rank, or a file that holds either. */
 };
 
 bool nf_reduce_files(struct nf_tool *tool, const struct nf_reduction *reduction);

@@ -6,15 +6,15 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-/* So many runs of one level are merged into one of the next. That keeps the open files few. */
+/* This many runs of one level are merged into one of the next, which keeps few files open. */
 #define FAN_IN 16
 
 struct nf_run {
     struct nf_file file;
-    FILE *stream; /* records of a `struct head` and a key */
+    FILE *stream; /* Each record is a `struct head` and a key. */
     unsigned level;
     bool ended;
-    netfold_pair first; /* that has not been merged */
+    netfold_pair first; /* The first pair that has not been merged. */
     char *key;
 };
 

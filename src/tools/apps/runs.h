@@ -1,13 +1,13 @@
-/* Sums lists of pairs that are each in order, in scratch files, so that memory sets no limit. */
+/* An external merge: sums sorted lists of pairs in scratch files, so that memory sets no limit. */
 #ifndef NF_TOOLS_APPS_RUNS_H
 #define NF_TOOLS_APPS_RUNS_H
 
 #include "util/arena.h"
 
-/* False stops the merge. The key lasts until it returns. */
+/* Returning false stops the merge. The key is valid only during the call. */
 typedef bool (*nf_pair_fn)(void *context, const netfold_pair *pair, struct nf_error *error);
 
-/* Zero is an empty one. */
+/* A zeroed struct is empty. */
 struct nf_runs {
     struct nf_arena arena;
     NF_LIST(struct nf_run) list;
@@ -16,7 +16,7 @@ struct nf_runs {
 bool nf_runs_add(struct nf_runs *runs, const netfold_pair *pairs, uint64_t count,
                  struct nf_error *error);
 
-/* Hands over each key once, in order, with the sum of its values. It uses the runs up. */
+/* Calls `take` once for each key, in order, with the sum of its values. This consumes the runs. */
 bool nf_runs_merge(struct nf_runs *runs, nf_pair_fn take, void *context, struct nf_error *error);
 
 void nf_runs_free(struct nf_runs *runs);

@@ -7,7 +7,7 @@
 
 #include <string.h>
 
-#define TABLE_SIZE 32 /* that ISA-L makes of each factor */
+#define TABLE_SIZE 32 /* The bytes of ISA-L's table for each coefficient. */
 
 const char *nf_shard_state_name(unsigned state)
 {
@@ -85,7 +85,7 @@ void nf_shard_read(struct nf_shards *shards, uint32_t shard, uint64_t offset, si
     XXH3_128bits_update(shards->hashes[shard], shards->chunks[shard], size);
 }
 
-bool nf_shard_judge(struct nf_shards *shards, uint32_t shard)
+bool nf_shard_conclude_check(struct nf_shards *shards, uint32_t shard)
 {
     if (nf_shard_is_usable(shards->states[shard]))
         shards->states[shard] = nf_shard_matches(shards, shard) ? NF_SHARD_GOOD : NF_SHARD_CORRUPT;
@@ -104,13 +104,13 @@ bool nf_shard_verify(struct nf_shards *shards, uint32_t shard)
         nf_shard_read(shards, shard, offset, size);
         nf_meter_count(&meter, offset + size, nf_shard_size(&shards->manifest));
     }
-    return nf_shard_judge(shards, shard);
+    return nf_shard_conclude_check(shards, shard);
 }
 
 /* ---- The code ---- */
 
 /* The generator's rows make the shards from the data, and the inverse of the basis's rows makes the
- * data from the basis. Any k rows of a Cauchy generator have one. */
+ * data from the basis. Any k rows of a Cauchy generator are invertible. */
 void nf_mixer_prepare(struct nf_mixer *mixer, struct nf_shards *shards,
                       const struct nf_shard_list *basis)
 {
@@ -121,7 +121,7 @@ void nf_mixer_prepare(struct nf_mixer *mixer, struct nf_shards *shards,
     uint8_t *rows = NF_NEW(arena, uint8_t, k * k);
     uint8_t *inverse = NF_NEW(arena, uint8_t, k * k);
     uint8_t *factors = NF_NEW(arena, uint8_t, count);
-    size_t places[NF_SHARDS_MAX] = {0}; /* of the shards in the basis */
+    size_t places[NF_SHARDS_MAX] = {0}; /* Each shard's position in the basis. */
 
     gf_gen_cauchy1_matrix(generator, (int)nf_shard_count(&shards->manifest), (int)k);
     for (size_t i = 0; i < k; i++) {

@@ -5,11 +5,11 @@
 #include "tools/apps/manifest.h"
 #include "util/file.h"
 
-#define NF_SHARD_CHUNK (128 * NF_KIB) /* of each shard, at a time */
+#define NF_SHARD_CHUNK (128 * NF_KIB) /* The bytes of each shard that are handled at a time. */
 
 enum nf_shard_state {
     NF_SHARD_MISSING,
-    NF_SHARD_UNCHECKED, /* it has the right size */
+    NF_SHARD_UNCHECKED, /* It has the right size, but its checksum is not verified yet. */
     NF_SHARD_GOOD,
     NF_SHARD_SHORT,
     NF_SHARD_LONG,
@@ -27,7 +27,7 @@ static inline bool nf_shard_is_bad(unsigned state)
     return state >= NF_SHARD_SHORT;
 }
 
-/* Such as "too short". */
+/* Returns a text such as "too short". */
 const char *nf_shard_state_name(unsigned state);
 
 struct nf_shards {
@@ -36,7 +36,8 @@ struct nf_shards {
     struct nf_manifest manifest;
     uint8_t states[NF_SHARDS_MAX];
     struct nf_file files[NF_SHARDS_MAX];
-    XXH3_state_t *hashes[NF_SHARDS_MAX]; /* of what has been read or made of each */
+    /* The running checksum of what has been read or made of each shard. */
+    XXH3_state_t *hashes[NF_SHARDS_MAX];
     uint8_t *chunks[NF_SHARDS_MAX];
 };
 
@@ -44,20 +45,22 @@ struct nf_shards {
 void nf_shards_open(struct nf_shards *shards);
 void nf_shards_close(struct nf_shards *shards);
 
-/* The size of the chunk at that offset. 0 at the end. */
+/* Returns the size of the chunk at that offset, or 0 at the end. */
 size_t nf_shards_chunk_size(const struct nf_shards *shards, uint64_t offset);
 
 /* A shard's checksum is taken as it streams by, from its start. */
 XXH128_canonical_t nf_shard_checksum(const struct nf_shards *shards, uint32_t shard);
 bool nf_shard_matches(const struct nf_shards *shards, uint32_t shard);
 
-/* Reads into its chunk. A failure shows in its state. */
+/* Reads into the shard's chunk. A failure is recorded in the shard's state. */
 void nf_shard_read(struct nf_shards *shards, uint32_t shard, uint64_t offset, size_t size);
 
-/* After its last chunk has been read: sets its state, and returns whether that is good. */
-bool nf_shard_judge(struct nf_shards *shards, uint32_t shard);
+/* Call this after a shard's last chunk is read. It sets the shard's state, and returns whether that
+ * is good. */
+bool nf_shard_conclude_check(struct nf_shards *shards, uint32_t shard);
 
-/* Reads it all and judges it, if its state is in doubt. */
+/* If the shard is still unchecked, reads all of it and sets its state. Returns whether it is
+ * good. */
 bool nf_shard_verify(struct nf_shards *shards, uint32_t shard);
 
 /* ---- The code ---- */
@@ -72,19 +75,20 @@ static inline void nf_shard_list_add(struct nf_shard_list *list, uint32_t shard)
     list->at[list->count++] = (uint8_t)shard;
 }
 
-/* Any shard is a sum of any k others, each times a factor. This makes the `sources`' part of that
- * sum, for each of the `targets`. */
+/* Any shard is a linear combination of any k others. A mixer computes the part of that sum that
+ * comes from the `sources`, for each of the `targets`. */
 struct nf_mixer {
     struct nf_shard_list sources;
     struct nf_shard_list targets;
     uint8_t *tables;
 };
 
-/* `basis` lists k shards, among them the sources. It rewinds the sources and the targets. */
+/* `basis` lists k shards, which include the sources. This restarts the checksums of the sources and
+ * the targets. */
 void nf_mixer_prepare(struct nf_mixer *mixer, struct nf_shards *shards,
                       const struct nf_shard_list *basis);
 
-/* From the sources' chunks, into one buffer for each target. */
+/* Combines the sources' chunks into one buffer for each target. */
 void nf_mixer_run(const struct nf_mixer *mixer, const struct nf_shards *shards, size_t size,
                   uint8_t **buffers);
 

@@ -32,7 +32,7 @@ struct encoder {
     struct nf_error *error;
     struct nf_file file;
     struct nf_output
-        outputs[NF_SHARDS_MAX + 1]; /* open for each that is missing; then the manifest */
+        outputs[NF_SHARDS_MAX + 1]; /* One for each missing shard, and then the manifest. */
 };
 
 static bool encode_chunk(struct encoder *encoder, const struct nf_mixer *mixer, uint64_t offset,
@@ -110,7 +110,7 @@ static bool make_manifest(struct encoder *encoder)
             refuse_to_replace(shards->tool, path));
 }
 
-/* All are on the disk before any has its name. The manifest is last. */
+/* All files reach the disk before any gets its name. The manifest is named last. */
 static bool publish(struct encoder *encoder)
 {
     struct nf_shards *shards = encoder->shards;
@@ -230,7 +230,7 @@ static bool restore(struct nf_shards *shards, struct nf_output *output)
             return false;
         all_good = true;
         for (uint32_t i = 0; i < mixer.sources.count; i++) {
-            all_good &= nf_shard_judge(shards, mixer.sources.at[i]);
+            all_good &= nf_shard_conclude_check(shards, mixer.sources.at[i]);
             name_if_bad(shards, mixer.sources.at[i]);
         }
     }
@@ -247,13 +247,13 @@ bool nf_erasure_decode(struct nf_shards *shards, const char *path)
 {
     struct nf_tool *tool = shards->tool;
     struct nf_output output;
-    bool is_part = nf_paths_meet(path, nf_manifest_path(tool, shards->folder));
+    bool is_part = nf_same_file(path, nf_manifest_path(tool, shards->folder));
 
     if (!open_folder(shards))
         return false;
     for (uint32_t shard = 0; shard < nf_shard_count(&shards->manifest); shard++) {
         name_if_bad(shards, shard);
-        is_part |= nf_paths_meet(path, shards->files[shard].path);
+        is_part |= nf_same_file(path, shards->files[shard].path);
     }
     if (is_part)
         return nf_tool_fail(tool, "%s is a part of what is to be decoded", path);

@@ -12,10 +12,10 @@ struct repair {
     struct nf_shards *shards;
     const struct nf_shard_list *lost;
     bool has_manifest;
-    uint8_t *states; /* of each rank's shards, as every rank knows them */
-    uint8_t *known;  /* the same as they were before */
+    uint8_t *states; /* The states of each rank's shards, which all ranks share. */
+    uint8_t *known;  /* The same states before the latest exchange. */
 
-    struct nf_mixer mixer; /* this rank's part in one lost shard */
+    struct nf_mixer mixer; /* Computes this rank's part of one lost shard. */
     uint64_t sent;
     uint64_t received;
     struct nf_output output;
@@ -118,8 +118,9 @@ static bool is_lost(const struct repair *repair, uint32_t shard)
     return memchr(repair->lost->at, (int)shard, repair->lost->count) != NULL;
 }
 
-/* Once one copy of a shard is bad, all its copies are checked, so that it spoils only one pass. */
-static bool take_stock(struct repair *repair)
+/* Shares the shards' states. Once one copy of a shard is bad, all its copies are checked, so that
+ * it spoils only one pass. */
+static bool check_states(struct repair *repair)
 {
     uint32_t count = nf_shard_count(&repair->shards->manifest);
 
@@ -141,20 +142,20 @@ static bool take_stock(struct repair *repair)
 
 /* ---- Who reads what ---- */
 
-struct casting {
+struct assignment {
     uint32_t target;
     struct nf_shard_list basis;
-    int readers[NF_SHARDS_MAX]; /* of the shards in the basis */
-    uint32_t *loads;            /* of each rank */
+    int readers[NF_SHARDS_MAX]; /* The rank that reads each shard of the basis. */
+    uint32_t *loads;            /* How many shards each rank reads. */
 };
 
 /* The least busy rank gets the next shard, and among those the one with the fewest to choose from.
- * Rank 0 has the writing to do, so it comes last. A helper's copy of the lost shard is a last
+ * Rank 0 also writes, so it comes last. A helper's copy of the lost shard is used only as a last
  * resort. */
-static bool cast_one(const struct repair *repair, struct casting *casting, bool desperate)
+static bool assign_one(const struct repair *repair, struct assignment *assignment, bool last_resort)
 {
     uint32_t count = nf_shard_count(&repair->shards->manifest);
-    struct nf_shard_list *basis = &casting->basis;
+    struct nf_shard_list *basis = &assignment->basis;
     uint64_t best = UINT64_MAX;
 
     for (int rank = 0; rank < repair->tool->size; rank++) {
@@ -162,35 +163,36 @@ static bool cast_one(const struct repair *repair, struct casting *casting, bool 
 
         for (uint32_t shard = 0; shard < count; shard++) {
             if (nf_shard_is_usable(states_of(repair, repair->states, rank)[shard]) &&
-                (shard != casting->target || desperate) &&
+                (shard != assignment->target || last_resort) &&
                 !memchr(basis->at, (int)shard, basis->count))
                 nf_shard_list_add(&choices, shard);
         }
         uint64_t cost =
-            (uint64_t)(casting->loads[rank] + (rank == 0 ? count : 0)) << 32 | choices.count;
+            (uint64_t)(assignment->loads[rank] + (rank == 0 ? count : 0)) << 32 | choices.count;
         if (choices.count > 0 && cost < best) {
             best = cost;
             basis->at[basis->count] = choices.at[0];
-            casting->readers[basis->count] = rank;
+            assignment->readers[basis->count] = rank;
         }
     }
     if (best != UINT64_MAX)
-        casting->loads[casting->readers[basis->count++]]++;
+        assignment->loads[assignment->readers[basis->count++]]++;
     return best != UINT64_MAX;
 }
 
-static bool cast(const struct repair *repair, uint32_t target, struct casting *casting)
+static bool assign_readers(const struct repair *repair, uint32_t target,
+                           struct assignment *assignment)
 {
     struct nf_tool *tool = repair->tool;
     uint32_t k = repair->shards->manifest.k;
 
-    *casting =
-        (struct casting){target, .loads = NF_NEW(&tool->arena, uint32_t, (size_t)tool->size)};
-    while (casting->basis.count < k) {
-        if (!cast_one(repair, casting, false) && !cast_one(repair, casting, true))
+    *assignment =
+        (struct assignment){target, .loads = NF_NEW(&tool->arena, uint32_t, (size_t)tool->size)};
+    while (assignment->basis.count < k) {
+        if (!assign_one(repair, assignment, false) && !assign_one(repair, assignment, true))
             return nf_tool_fail_together(
                 tool, "too few shards: it takes %u, and the ranks have %u that may be good", k,
-                casting->basis.count);
+                assignment->basis.count);
     }
     return true;
 }
@@ -224,16 +226,16 @@ static int consume(void *context, const void *elements, uint64_t count)
 }
 
 /* The helpers check their shards as they send them. Sets whether all were good. */
-static bool stream(struct repair *repair, const struct casting *casting, bool *good)
+static bool stream(struct repair *repair, const struct assignment *assignment, bool *good)
 {
-    uint32_t target = casting->target;
+    uint32_t target = assignment->target;
     struct nf_tool *tool = repair->tool;
     struct nf_mixer *mixer = &repair->mixer;
-    const struct nf_shard_list *basis = &casting->basis;
+    const struct nf_shard_list *basis = &assignment->basis;
 
     *mixer = (struct nf_mixer){.targets = {1, {(uint8_t)target}}};
     for (uint32_t i = 0; i < basis->count; i++) {
-        if (casting->readers[i] == tool->rank)
+        if (assignment->readers[i] == tool->rank)
             nf_shard_list_add(&mixer->sources, basis->at[i]);
     }
     nf_mixer_prepare(mixer, repair->shards, basis);
@@ -244,13 +246,13 @@ static bool stream(struct repair *repair, const struct casting *casting, bool *g
                                           tool->rank == 0 ? consume : NULL, repair)))
         return false;
     for (uint32_t i = 0; i < mixer->sources.count; i++)
-        nf_shard_judge(repair->shards, mixer->sources.at[i]);
-    if (!take_stock(repair))
+        nf_shard_conclude_check(repair->shards, mixer->sources.at[i]);
+    if (!check_states(repair))
         return false;
     *good = true;
     for (uint32_t i = 0; i < basis->count; i++)
-        *good &=
-            states_of(repair, repair->states, casting->readers[i])[basis->at[i]] == NF_SHARD_GOOD;
+        *good &= states_of(repair, repair->states, assignment->readers[i])[basis->at[i]] ==
+                 NF_SHARD_GOOD;
     return true;
 }
 
@@ -290,13 +292,13 @@ static bool rebuild(struct repair *repair, uint32_t target)
 {
     struct nf_shards *shards = repair->shards;
     bool receives = repair->tool->rank == 0;
-    struct casting casting;
+    struct assignment assignment;
 
     for (bool good = false; !good;) {
-        if (!cast(repair, target, &casting) ||
+        if (!assign_readers(repair, target, &assignment) ||
             (receives &&
              !open_output(repair, shards->files[target].path, nf_shard_size(&shards->manifest))) ||
-            !stream(repair, &casting, &good))
+            !stream(repair, &assignment, &good))
             return false;
     }
     return !receives || keep(repair, target);
@@ -304,7 +306,7 @@ static bool rebuild(struct repair *repair, uint32_t target)
 
 /* ---- All of them ---- */
 
-/* On rank 0. A file is replaced only if it has been shown to be a bad shard of this very file. */
+/* Runs on rank 0. A file is replaced only if it is proven to be a bad shard of this same file. */
 static bool check_targets(const struct repair *repair)
 {
     struct nf_shards *shards = repair->shards;
@@ -316,7 +318,7 @@ static bool check_targets(const struct repair *repair)
             continue;
         for (uint32_t other = 0; other < nf_shard_count(&shards->manifest); other++) {
             if (other != shard &&
-                nf_paths_meet(shards->files[shard].path, shards->files[other].path))
+                nf_same_file(shards->files[shard].path, shards->files[other].path))
                 return nf_tool_fail(repair->tool, "%s is a link to shard %u; remove it first",
                                     shards->files[shard].path, other);
         }
@@ -325,7 +327,7 @@ static bool check_targets(const struct repair *repair)
                                 "%s cannot be read, and may yet be good; remove it first",
                                 shards->files[shard].path);
     }
-    /* The manifest that it is about to get would speak for all the folder's shards. */
+    /* The manifest that this folder is about to get would claim all the shards in it. */
     for (uint32_t shard = 0; !repair->has_manifest && shard < nf_shard_count(&shards->manifest);
          shard++) {
         if (!nf_shard_verify(shards, shard) && shards->states[shard] != NF_SHARD_MISSING)
@@ -347,7 +349,7 @@ static bool repair_all(struct repair *repair)
     repair->states = NF_NEW(&tool->arena, uint8_t, table_size);
     repair->known = NF_NEW(&tool->arena, uint8_t, table_size);
     nf_shards_open(repair->shards);
-    if ((tool->rank == 0 && !check_targets(repair)) || !take_stock(repair))
+    if ((tool->rank == 0 && !check_targets(repair)) || !check_states(repair))
         return false;
     for (uint32_t i = 0; i < repair->lost->count; i++) {
         uint32_t shard = repair->lost->at[i];

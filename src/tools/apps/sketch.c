@@ -4,18 +4,19 @@
 #include <xxhash.h>
 
 #define HEAVY_DEFAULT 0.001
-#define ERRORS_IN_HEAVY 4 /* at least, so that a candidate is twice the error */
+/* A heavy key's share is at least this many errors, so a candidate's is two. */
+#define ERRORS_IN_HEAVY 4
 #define CANDIDATES_MIN 1024
 
 /* ---- Sizes ---- */
 
-static bool design_counts(struct nf_sketch_shape *shape, const struct nf_sketch_wishes *wishes,
+static bool design_counts(struct nf_sketch_shape *shape, const struct nf_sketch_options *options,
                           struct nf_error *error)
 {
-    double width = exp2(ceil(log2(M_E / wishes->error)));
-    double depth = fmax(ceil(-log1p(-wishes->confidence)), 1);
-    double least = ERRORS_IN_HEAVY * wishes->error;
-    double heavy = wishes->heavy > 0 ? wishes->heavy : fmin(fmax(HEAVY_DEFAULT, least), 1);
+    double width = exp2(ceil(log2(M_E / options->error)));
+    double depth = fmax(ceil(-log1p(-options->confidence)), 1);
+    double least = ERRORS_IN_HEAVY * options->error;
+    double heavy = options->heavy > 0 ? options->heavy : fmin(fmax(HEAVY_DEFAULT, least), 1);
 
     if (depth > NF_HASHES_MAX || width * depth * sizeof(uint64_t) > NF_SKETCH_PART_MAX)
         return nf_fail(error, NETFOLD_ERR_INVALID,
@@ -31,11 +32,11 @@ static bool design_counts(struct nf_sketch_shape *shape, const struct nf_sketch_
     return true;
 }
 
-static bool design_bloom(struct nf_sketch_shape *shape, const struct nf_sketch_wishes *wishes,
+static bool design_bloom(struct nf_sketch_shape *shape, const struct nf_sketch_options *options,
                          struct nf_error *error)
 {
-    double hashes = -log2(wishes->false_positives);
-    double words = ceil(fmax(hashes, 1) / M_LN2 * (double)wishes->capacity / 64);
+    double hashes = -log2(options->false_positives);
+    double words = ceil(fmax(hashes, 1) / M_LN2 * (double)options->capacity / 64);
 
     if (hashes > NF_HASHES_MAX || words * sizeof(uint64_t) > NF_SKETCH_PART_MAX)
         return nf_fail(error, NETFOLD_ERR_INVALID,
@@ -46,12 +47,12 @@ static bool design_bloom(struct nf_sketch_shape *shape, const struct nf_sketch_w
     return true;
 }
 
-bool nf_sketch_design(struct nf_sketch_shape *shape, const struct nf_sketch_wishes *wishes,
+bool nf_sketch_design(struct nf_sketch_shape *shape, const struct nf_sketch_options *options,
                       struct nf_error *error)
 {
-    *shape = (struct nf_sketch_shape){wishes->seed, .precision = (uint32_t)wishes->precision};
-    return (wishes->error == 0 || design_counts(shape, wishes, error)) &&
-           (wishes->capacity == 0 || design_bloom(shape, wishes, error));
+    *shape = (struct nf_sketch_shape){options->seed, .precision = (uint32_t)options->precision};
+    return (options->error == 0 || design_counts(shape, options, error)) &&
+           (options->capacity == 0 || design_bloom(shape, options, error));
 }
 
 void nf_sketch_init(struct nf_sketch *sketch, struct nf_sketch_shape shape)
@@ -75,7 +76,7 @@ static XXH128_hash_t hash_of(const struct nf_sketch *sketch, const void *key, si
     return XXH3_128bits_withSeed(key, size, sketch->shape.seed);
 }
 
-/* Without the mixing, two keys that met in two rows would meet in all. */
+/* Without the mixing, two keys that collided in two rows would collide in all. */
 static uint64_t *counter_of(const struct nf_sketch *sketch, XXH128_hash_t hash, uint64_t row)
 {
     uint64_t width = sketch->shape.width;
@@ -134,7 +135,7 @@ void nf_sketch_keep_heavy(struct nf_sketch *sketch, const netfold_pair *keys, ui
     sketch->prune_at = 2 * kept.pairs.count + CANDIDATES_MIN;
 }
 
-/* A key that is a candidate in the end was one when it last came, and has been ever since. */
+/* A key that is a candidate at the end was one when it was last seen, and has been one since. */
 static void count(struct nf_sketch *sketch, XXH128_hash_t hash, const netfold_pair *item)
 {
     uint32_t candidacy = nf_sketch_candidacy(&sketch->shape);

@@ -6,31 +6,31 @@
 #include "tools/apps/keyset.h"
 
 #define NF_MILLION 1000000
-#define NF_SKETCH_PART_MAX (UINT64_C(1) << 32) /* bytes */
+#define NF_SKETCH_PART_MAX (UINT64_C(1) << 32) /* The most bytes in one of the three. */
 #define NF_PRECISION_MIN 4
 #define NF_PRECISION_MAX 18
 #define NF_HASHES_MAX 32
 
-/* It has no padding, and lies in the file as it is. A sketch that is left out has zeros. */
+/* This has no padding, and is written to the file as it is. The fields of an omitted sketch are
+ * 0. */
 struct nf_sketch_shape {
     uint64_t seed;
-    uint32_t width;     /* count-min: counters in a row, a power of two */
-    uint32_t depth;     /* and rows */
-    uint32_t heavy;     /* millionths of the total that make a key heavy */
-    uint32_t precision; /* HyperLogLog: it has 2^precision registers */
-    uint32_t words;     /* Bloom: of 64 bits */
-    uint32_t hashes;    /* and bits for each key */
+    uint32_t width;     /* Count-min: the counters in a row, a power of two. */
+    uint32_t depth;     /* Count-min: the number of rows. */
+    uint32_t heavy;     /* The share of the total that makes a key heavy, in millionths. */
+    uint32_t precision; /* HyperLogLog has 2^precision registers. */
+    uint32_t words;     /* Bloom filter: the number of 64-bit words. */
+    uint32_t hashes;    /* Bloom filter: the bits set for each key. */
 };
 
-/* What users ask for. An `error` or `capacity` of 0 leaves that sketch out, as a `precision` does.
- */
-struct nf_sketch_wishes {
+/* What the user asks for. An `error`, `precision` or `capacity` of 0 omits that sketch. */
+struct nf_sketch_options {
     uint64_t seed;
-    double error; /* of a count, as a share of the total */
+    double error; /* The error of a count, as a share of the total. */
     double confidence;
-    double heavy; /* 0 goes by the error */
+    double heavy; /* With 0, it is derived from the error. */
     uint64_t precision;
-    uint64_t capacity; /* distinct keys */
+    uint64_t capacity; /* The expected number of distinct keys. */
     double false_positives;
 };
 
@@ -40,15 +40,15 @@ struct nf_sketch {
     uint64_t *counters;
     uint8_t *registers;
     uint64_t *bits;
-    struct nf_keyset heavy; /* the keys that may be */
+    struct nf_keyset heavy; /* The candidates for heavy hitters. */
     uint32_t prune_at;
     struct nf_arena arena;
 };
 
-bool nf_sketch_design(struct nf_sketch_shape *shape, const struct nf_sketch_wishes *wishes,
+bool nf_sketch_design(struct nf_sketch_shape *shape, const struct nf_sketch_options *options,
                       struct nf_error *error);
 
-/* The elements of `counters` and `registers`. */
+/* These return the lengths of `counters` and `registers`. */
 static inline uint64_t nf_sketch_counters(const struct nf_sketch_shape *shape)
 {
     return (uint64_t)shape->width * shape->depth;
@@ -64,12 +64,13 @@ void nf_sketch_free(struct nf_sketch *sketch);
 
 void nf_sketch_add(struct nf_sketch *sketch, const netfold_pair *item);
 
-/* Makes `heavy` those of the keys whose counts reach so many millionths of the total. Their values
- * become those counts. */
+/* Sets `heavy` to those of the keys whose counts reach this many millionths of the total, with
+ * those counts as their values. */
 void nf_sketch_keep_heavy(struct nf_sketch *sketch, const netfold_pair *keys, uint64_t count,
                           uint32_t millionths);
 
-/* A rank's candidates reach this, which is lower than what makes a key heavy. */
+/* The share, in millionths, at which a key becomes a candidate on one rank. It is half of what
+ * makes a key heavy. */
 static inline uint32_t nf_sketch_candidacy(const struct nf_sketch_shape *shape)
 {
     return shape->heavy / 2;
@@ -77,16 +78,16 @@ static inline uint32_t nf_sketch_candidacy(const struct nf_sketch_shape *shape)
 
 /* ---- Answers, each for a sketch that is there ---- */
 
-/* Never too low. With that confidence, too high by at most the error. */
+/* A count is never too low. With the given confidence, it is too high by at most the error. */
 uint64_t nf_sketch_count(const struct nf_sketch *sketch, const void *key, size_t size);
 uint64_t nf_sketch_count_error(const struct nf_sketch *sketch);
 double nf_sketch_confidence(const struct nf_sketch *sketch);
 
-/* The error is the standard one, as a share of the answer. */
+/* The error is the standard error, as a share of the answer. */
 double nf_sketch_distinct(const struct nf_sketch *sketch);
 double nf_sketch_distinct_error(const struct nf_sketch *sketch);
 
-/* False is certain. */
+/* An answer of false is certain. */
 bool nf_sketch_has(const struct nf_sketch *sketch, const void *key, size_t size);
 double nf_sketch_false_positives(const struct nf_sketch *sketch);
 

@@ -13,12 +13,13 @@ static bool compare_shapes(const struct nf_sketch_shape *shape, struct nf_tool *
                                         shape->words, shape->hashes, shape->seed));
 }
 
-/* An array that is sent, and on rank 0 overwritten with the result, which trails behind. */
+/* An array that is sent in pieces. On rank 0 the result overwrites it, behind the part that has
+ * been sent. */
 struct stream {
     char *sent;
     char *received;
     uint64_t left;
-    size_t size; /* of an element */
+    size_t size; /* The bytes of an element. */
 };
 
 static int produce(void *context, void *elements, uint64_t *count)
@@ -57,9 +58,9 @@ static int judge_candidates(void *context, const void *keys, uint64_t count)
     return 0;
 }
 
-/* A key that is heavy in all the data is so on some rank. Candidates need only half as much, so
- * even the keys that the merged counters wrongly find heavy are among them, however the data was
- * dealt. */
+/* A key that is heavy in all the data is heavy on some rank. Candidates need only half as much, so
+ * they include even the keys that the merged counters wrongly find heavy, however the data was
+ * divided. */
 static bool merge(struct nf_sketch *sketch, struct nf_tool *tool)
 {
     const struct nf_sketch_shape *shape = &sketch->shape;

@@ -13,12 +13,12 @@ struct header {
     uint32_t version;
     struct nf_sketch_shape shape;
     uint64_t total;
-    uint64_t keys_size; /* of the heavy keys, each after its size in 4 bytes */
+    uint64_t keys_size; /* The bytes of the heavy keys. Each key follows its size, in 4 bytes. */
 };
 
 _Static_assert(sizeof(struct header) == 64, "the header has no padding");
 
-/* What the file holds, before the checksum of it all. */
+/* The parts of the file, which a checksum of them all follows. */
 struct parts {
     struct {
         void *bytes;

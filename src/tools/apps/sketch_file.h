@@ -8,7 +8,7 @@
 bool nf_sketch_save(const struct nf_sketch *sketch, struct nf_output *output,
                     struct nf_error *error);
 
-/* Into a zeroed sketch. Free it even on failure. */
+/* `sketch` must be zeroed. Free it even on failure. */
 bool nf_sketch_load(struct nf_sketch *sketch, const char *path, struct nf_error *error);
 
 #endif

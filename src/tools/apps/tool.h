@@ -9,7 +9,7 @@
 
 /* A function that takes a tool and returns false has left the cause in `error`. */
 struct nf_tool {
-    netfold_comm *comm; /* NULL in one that needs no other rank */
+    netfold_comm *comm; /* This is NULL in a tool that needs no other rank. */
     int rank;
     int size;
     nf_time joined_at;
@@ -19,7 +19,7 @@ struct nf_tool {
 
 #define nf_tool_fail(tool, ...) nf_fail(&(tool)->error, NETFOLD_ERR_INVALID, __VA_ARGS__)
 
-/* For what every rank finds at the same point. */
+/* Fails with an error that every rank finds at the same point. */
 #define nf_tool_fail_together(tool, ...) nf_fail(&(tool)->error, NETFOLD_ERR_ABORTED, __VA_ARGS__)
 
 /* Joins the job that the environment describes, or makes one of this process `alone`. */
@@ -29,7 +29,8 @@ bool nf_tool_join(struct nf_tool *tool, bool alone);
  * rank's to print: one that they all share is rank 0's. */
 bool nf_tool_leave(struct nf_tool *tool);
 
-/* Takes a call's status. An earlier error stays. */
+/* Returns whether a call's status is a success, and otherwise sets the error, unless one is set
+ * already. */
 bool nf_tool_check(struct nf_tool *tool, netfold_status status);
 
 /* What a task's source or sink returns. On failure, the other ranks learn the error. */
@@ -38,10 +39,10 @@ int nf_tool_callback(const struct nf_tool *tool, bool ok);
 /* Fails unless every rank has the same description, such as "float32 of shape (3, 4)". */
 bool nf_tool_agree(struct nf_tool *tool, const char *subject, const char *description);
 
-/* The path, with this rank's number for each NF_RANK_MARK. */
+/* Returns the path, with this rank's number in place of each NF_RANK_MARK. */
 const char *nf_tool_path(struct nf_tool *tool, const char *pattern);
 
-/* One that only rank 0 shows. */
+/* Returns a meter that only rank 0 shows. */
 struct nf_meter nf_tool_meter(const struct nf_tool *tool, const char *what);
 
 #endif

@@ -1,4 +1,5 @@
-/* It moves tiles that are long in both files' fastest axes, so that reads and writes are too. */
+/* The array moves in tiles that are long in both files' fastest axes, so that both reads and writes
+ * are long. */
 #include "tools/apps/transpose.h"
 
 #include "base/clock.h"
@@ -6,7 +7,8 @@
 
 #include <string.h>
 
-#define RUN_ELEMENTS 1024 /* at least, and under twice that. A tile holds up to its square */
+/* A run has at least this many elements, and under twice that. A tile holds up to its square. */
+#define RUN_ELEMENTS 1024
 
 enum order {
     FORTRAN,
@@ -15,12 +17,12 @@ enum order {
 
 struct mover {
     const struct nf_array *array;
-    struct nf_file *files[2]; /* these pairs go by the order */
+    struct nf_file *files[2]; /* These pairs are indexed by `enum order`. */
     char *tiles[2];
-    uint64_t usual[NF_AXES_MAX]; /* the lengths of a tile that no edge cuts */
+    uint64_t usual[NF_AXES_MAX]; /* The lengths of a tile that is not cut by the array's edge. */
     uint64_t corner[NF_AXES_MAX];
     uint64_t lengths[NF_AXES_MAX];
-    uint64_t count; /* of the tile's elements */
+    uint64_t count; /* The number of elements in the tile. */
 };
 
 /* The axis that is `nth` fastest. */

@@ -66,7 +66,7 @@ static uint64_t count_wrong(const struct nf_measure *measure, const struct nf_sa
     return wrong;
 }
 
-/* On fresh inputs, so that an earlier result cannot pass for this one. */
+/* The check uses fresh inputs, so that an earlier result cannot pass for this one. */
 static bool check(struct nf_measure *measure, bool in_place, uint64_t *wrong)
 {
     struct nf_sample sample = one_period(measure, in_place);

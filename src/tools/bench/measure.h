@@ -11,23 +11,24 @@ struct nf_measure {
     netfold_type type;
     netfold_op op;
     uint64_t count;
-    void *input; /* both hold `count` elements */
+    void *input; /* The input and the output each hold `count` elements. */
     void *output;
-    double density;    /* of a sparse allreduce; else 0 */
-    uint64_t *indices; /* this rank's, for the elements of `input` */
+    double density;    /* The density of a sparse allreduce, or 0 for a dense one. */
+    uint64_t *indices; /* This rank's index for each element of `input`. */
     uint64_t rows;
     netfold_sparse result;
-    bool coarse; /* as in struct nf_sample */
+    bool coarse; /* See struct nf_sample. */
     uint64_t warm_ups;
     uint64_t samples;
-    uint64_t repeats; /* calls back to back in one sample */
+    uint64_t repeats; /* The calls that run back to back in one sample. */
 };
 
 struct nf_measurement {
-    double seconds; /* for one call: the median of the samples, each from its slowest rank */
+    /* The time of one call: the median of the samples, each from its slowest rank. */
+    double seconds;
     double algorithm_bandwidth; /* Both bandwidths are in GB/s, as nccl-tests defines them. */
     double bus_bandwidth;
-    uint64_t wrong; /* elements, over all ranks */
+    uint64_t wrong; /* Wrong elements, over all ranks. */
 };
 
 /* A sparse allreduce is never in place. On failure, netfold_last_error() says why. */

@@ -5,9 +5,9 @@
 
 #include <string.h>
 
-#define EXACT_MAX 120 /* the largest sum that every type holds exactly */
+#define EXACT_MAX 120 /* The largest sum that every type holds exactly. */
 
-/* False if the rank lacks the index. */
+/* Returns false if the rank lacks the index. */
 static bool draw(const struct nf_measure *measure, uint32_t ranks, uint32_t rank, uint64_t index,
                  double *value)
 {
@@ -37,7 +37,7 @@ void nf_sparse_input_fill(struct nf_measure *measure)
     }
 }
 
-/* False if no rank has the index. */
+/* Returns false if no rank has the index. */
 static bool work_out(const struct nf_measure *measure, uint32_t ranks, uint64_t index, void *result)
 {
     bool present = false;

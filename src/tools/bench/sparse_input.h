@@ -7,7 +7,7 @@
 /* Sets `rows`, and fills `indices` and `input`. */
 void nf_sparse_input_fill(struct nf_measure *measure);
 
-/* The rows of `result` that are wrong, missing or in excess. */
+/* Returns how many rows of `result` are wrong, missing or extra. */
 uint64_t nf_sparse_input_count_wrong(const struct nf_measure *measure);
 
 #endif

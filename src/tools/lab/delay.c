@@ -15,13 +15,13 @@
 #include <sys/prctl.h>
 #include <unistd.h>
 
-#define FRAME_MAX 10240         /* with the header that carries an unfinished checksum */
-#define HELD_MAX (256 * NF_MIB) /* more is lost */
+#define FRAME_MAX 10240         /* This includes the header that carries an unfinished checksum. */
+#define HELD_MAX (256 * NF_MIB) /* Frames beyond this many bytes are dropped. */
 #define BUFFER (16 << 20)
-#define READS_MAX 64 /* in a row */
+#define READS_MAX 64 /* The most reads in a row. */
 
-struct frame {
-    struct frame *next;
+struct delayed_frame {
+    struct delayed_frame *next;
     nf_time due;
     int device;
     size_t size;
@@ -32,10 +32,10 @@ struct frame {
 struct line {
     int socket;
     nf_time delay;
-    int *other_end; /* by a device's index; 0 for none */
+    int *other_end; /* Each device's peer, by its index, or 0. */
     uint32_t devices;
-    struct frame *first;
-    struct frame **end;
+    struct delayed_frame *first;
+    struct delayed_frame **end;
     uint64_t held;
 };
 
@@ -44,11 +44,11 @@ bool nf_delay_applies(const struct nf_lab *lab, const struct nf_lab_port *port)
     return lab->topology->conditions.delay > 0 && !port->inner;
 }
 
-struct nf_wire_name nf_delay_device(uint32_t place, uint32_t port)
+struct nf_wire_name nf_delay_device(uint32_t netns, uint32_t port)
 {
     struct nf_wire_name name;
 
-    snprintf(name.text, sizeof name.text, "w%u_%u", (uint16_t)place, (uint16_t)port);
+    snprintf(name.text, sizeof name.text, "w%u_%u", (uint16_t)netns, (uint16_t)port);
     return name;
 }
 
@@ -62,9 +62,9 @@ static bool take_frame(struct line *line)
 
     if (size <= 0 || line->held > HELD_MAX || (uint32_t)from.sll_ifindex >= line->devices)
         return size > 0;
-    struct frame *frame = nf_need(malloc(sizeof *frame + (size_t)size));
-    *frame = (struct frame){NULL, nf_now() + line->delay, line->other_end[from.sll_ifindex],
-                            (size_t)size};
+    struct delayed_frame *frame = nf_need(malloc(sizeof *frame + (size_t)size));
+    *frame = (struct delayed_frame){NULL, nf_now() + line->delay, line->other_end[from.sll_ifindex],
+                                    (size_t)size};
     memcpy(frame->bytes, bytes, frame->size);
     line->held += frame->size;
     *(line->first ? line->end : &line->first) = frame;
@@ -74,7 +74,8 @@ static bool take_frame(struct line *line)
 
 static void release_frames(struct line *line)
 {
-    for (struct frame *frame = NULL; (frame = line->first) && frame->due <= nf_now(); free(frame)) {
+    for (struct delayed_frame *frame = NULL; (frame = line->first) && frame->due <= nf_now();
+         free(frame)) {
         struct sockaddr_ll to = {AF_PACKET, .sll_ifindex = frame->device};
 
         sendto(line->socket, frame->bytes, frame->size, MSG_DONTWAIT, (struct sockaddr *)&to,
@@ -108,11 +109,11 @@ static void pair_devices(struct line *line, const struct nf_lab *lab)
         line->devices = (uint32_t)nf_max(line->devices, one->if_index + 1);
     if_freenameindex(all);
     line->other_end = nf_need(calloc(line->devices + 1, sizeof *line->other_end));
-    for (uint32_t place = 0; place < lab->places.count; place++) {
-        for (uint32_t i = 0; i < lab->places.at[place].ports.count; i++) {
-            const struct nf_lab_port *port = &lab->places.at[place].ports.at[i];
+    for (uint32_t netns = 0; netns < lab->namespaces.count; netns++) {
+        for (uint32_t i = 0; i < lab->namespaces.at[netns].ports.count; i++) {
+            const struct nf_lab_port *port = &lab->namespaces.at[netns].ports.at[i];
 
-            line->other_end[if_nametoindex(nf_delay_device(place, i).text)] =
+            line->other_end[if_nametoindex(nf_delay_device(netns, i).text)] =
                 (int)if_nametoindex(nf_delay_device(port->peer, port->peer_port).text);
         }
     }

@@ -12,15 +12,15 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
-#define IDLE_SECONDS 2 /* after which a client makes way for the next */
+#define IDLE_SECONDS 2 /* An idle client is dropped after this long, to make way for the next. */
 
 struct emulator {
     struct nf_lab *lab;
     struct nf_topology *topology;
     struct nf_crossbar crossbar;
-    const char *fault; /* the error queue, of one */
+    const char *fault; /* SCPI's error queue, which holds one entry. */
     FILE *to;
-    struct nf_arena scratch; /* for one line */
+    struct nf_arena scratch; /* Memory for one line. */
 };
 
 /* ---- Light ---- */
@@ -35,8 +35,8 @@ static void show(struct emulator *emulator)
         emulator->fault = "-240,\"Hardware error\"";
 }
 
-/* What changes goes dark at once, and what is new is lit after the delay. */
-static void become(struct emulator *emulator, const uint32_t *leads)
+/* Changed circuits go dark at once, and new ones are lit after the delay. */
+static void apply_connections(struct emulator *emulator, const uint32_t *leads)
 {
     struct nf_crossbar *crossbar = &emulator->crossbar;
     nf_time lit_at = nf_now() + emulator->topology->reconfigure;
@@ -76,7 +76,7 @@ static bool are_in_range(const nf_numbers *ports, uint32_t first, uint32_t count
     return true;
 }
 
-/* Any command frees the ports that it names first. */
+/* Every command first disconnects the ports that it names. */
 static void connect_ports(struct emulator *emulator, enum verb verb, const char *arguments)
 {
     const struct nf_crossbar *crossbar = &emulator->crossbar;
@@ -100,7 +100,7 @@ static void connect_ports(struct emulator *emulator, enum verb verb, const char 
         if (verb != SUB)
             leads[named.inputs.at[i]] = named.outputs.at[i] - size;
     }
-    become(emulator, leads);
+    apply_connections(emulator, leads);
 }
 
 static void tell_state(struct emulator *emulator)

@@ -23,15 +23,15 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-/* After a rank fails, the others get this long to say why, and as long again after SIGTERM. */
-#define PATIENCE (4 * NF_SECOND)
+/* After a rank fails, the others get this long to report why, and as long again after SIGTERM. */
+#define GRACE_PERIOD (4 * NF_SECOND)
 /* Below the ephemeral ports, so that nothing takes the pair between the test and its use. */
 #define MASTER_PORT_FIRST 20000
 #define MASTER_PORTS 10000
 #define MASTER_PORT_TRIES 100
 
-struct family {
-    pid_t *pids; /* 0 once it has ended */
+struct processes {
+    pid_t *pids; /* An entry is 0 once that process has ended. */
     uint32_t count;
     uint32_t alive;
 };
@@ -112,10 +112,10 @@ struct readiness {
     struct nf_error error;
 };
 
-/* Of the node's own place, with commas between; NULL for none. */
+/* Returns the devices of the node's home namespace, separated by commas, or NULL if it has none. */
 static const char *list_interfaces(struct nf_lab *lab, uint32_t node)
 {
-    const struct nf_lab_place *home = &lab->places.at[lab->homes[node]];
+    const struct nf_lab_namespace *home = &lab->namespaces.at[lab->homes[node]];
     const char *list = NULL;
 
     for (uint32_t i = 0; i < home->ports.count; i++) {
@@ -126,8 +126,8 @@ static const char *list_interfaces(struct nf_lab *lab, uint32_t node)
     return list;
 }
 
-static bool move_in(const struct nf_launch *launch, uint32_t index, struct nf_agg_config *config,
-                    struct nf_error *error)
+static bool enter_node(const struct nf_launch *launch, uint32_t index, struct nf_agg_config *config,
+                       struct nf_error *error)
 {
     uint32_t node = launch->aggregator_nodes[index];
     uint64_t memory = launch->lab->topology->nodes.at[node].agg_memory;
@@ -156,13 +156,13 @@ static bool tell_parent(int report, struct readiness *readiness, bool started)
     return write(report, readiness, sizeof *readiness) == sizeof *readiness && started;
 }
 
-static void be_aggregator(const struct nf_launch *launch, uint32_t index, int report)
+static void run_aggregator(const struct nf_launch *launch, uint32_t index, int report)
 {
     struct nf_agg_config config = launch->agg;
     struct readiness readiness = {0};
 
     prctl(PR_SET_NAME, "netfold-agg");
-    struct nf_agg *agg = !launch->lab || move_in(launch, index, &config, &readiness.error)
+    struct nf_agg *agg = !launch->lab || enter_node(launch, index, &config, &readiness.error)
                              ? nf_agg_create(&config, &readiness.error)
                              : NULL;
     readiness.address = config.daemon.listen;
@@ -173,7 +173,7 @@ static void be_aggregator(const struct nf_launch *launch, uint32_t index, int re
     nf_agg_destroy(agg);
 }
 
-static void be_circuit_switch(const struct nf_launch *launch, uint32_t index, int report)
+static void run_circuit_switch(const struct nf_launch *launch, uint32_t index, int report)
 {
     struct readiness readiness = {{.port = NF_SCPI_PORT}};
 
@@ -190,7 +190,7 @@ static void be_circuit_switch(const struct nf_launch *launch, uint32_t index, in
         nf_log("%s", readiness.error.message);
 }
 
-static void be_controller(const struct nf_launch *launch, uint32_t index, int report)
+static void run_controller(const struct nf_launch *launch, uint32_t index, int report)
 {
     struct nf_controller_config config = {launch->agg.daemon, .loaded = launch->topology,
                                           .ocs = launch->ocs};
@@ -211,8 +211,8 @@ static void be_controller(const struct nf_launch *launch, uint32_t index, int re
     nf_controller_destroy(controller);
 }
 
-static bool start_daemon(const struct nf_launch *launch, struct family *family,
-                         void (*be)(const struct nf_launch *, uint32_t, int),
+static bool start_daemon(const struct nf_launch *launch, struct processes *processes,
+                         void (*run)(const struct nf_launch *, uint32_t, int),
                          struct nf_address *address, struct nf_error *error)
 {
     struct readiness readiness;
@@ -222,7 +222,7 @@ static bool start_daemon(const struct nf_launch *launch, struct family *family,
         return nf_fail(error, NETFOLD_ERR_SYSTEM, "cannot make a pipe: %s", strerror(errno));
     pid_t pid = nf_child_fork(error);
     if (pid == 0) {
-        be(launch, family->count - launch->controlled - (launch->switched != NULL), ends[1]);
+        run(launch, processes->count - launch->controlled - (launch->switched != NULL), ends[1]);
         exit(0);
     }
     close(ends[1]);
@@ -230,29 +230,30 @@ static bool start_daemon(const struct nf_launch *launch, struct family *family,
     close(ends[0]);
     if (pid < 0)
         return false;
-    family->pids[family->count++] = pid;
-    family->alive++;
+    processes->pids[processes->count++] = pid;
+    processes->alive++;
     if (!reported || readiness.error.status != NETFOLD_OK)
         return nf_fail(error, NETFOLD_ERR_SYSTEM, "the %s did not start: %s",
-                       be == be_aggregator   ? "aggregator"
-                       : be == be_controller ? "controller"
-                                             : "circuit switch",
+                       run == run_aggregator   ? "aggregator"
+                       : run == run_controller ? "controller"
+                                               : "circuit switch",
                        reported ? readiness.error.message : "it died");
     *address = readiness.address;
     return true;
 }
 
-static bool start_daemons(struct nf_launch *launch, struct family *family, struct nf_error *error)
+static bool start_daemons(struct nf_launch *launch, struct processes *processes,
+                          struct nf_error *error)
 {
     struct nf_address address;
 
     launch->ocs.timeout = NF_OCS_TIMEOUT;
     if (launch->switched &&
-        !(start_daemon(launch, family, be_circuit_switch, &address, error) &&
+        !(start_daemon(launch, processes, run_circuit_switch, &address, error) &&
           nf_endpoint_parse("", nf_address_format(&address).text, 0, &launch->ocs.endpoint, error)))
         return false;
     if (launch->controlled) {
-        if (!start_daemon(launch, family, be_controller, &address, error) ||
+        if (!start_daemon(launch, processes, run_controller, &address, error) ||
             !nf_endpoint_parse("", nf_address_format(&address).text, 0, &launch->agg.controller,
                                error))
             return false;
@@ -261,7 +262,7 @@ static bool start_daemons(struct nf_launch *launch, struct family *family, struc
     for (uint32_t i = 0; i < launch->aggregators; i++) {
         const char *others = getenv("NETFOLD_AGG");
 
-        if (!start_daemon(launch, family, be_aggregator, &address, error))
+        if (!start_daemon(launch, processes, run_aggregator, &address, error))
             return false;
         if (i < NF_LANES_MAX && !launch->controlled)
             export("NETFOLD_AGG", "%s%s%s", others ? others : "", others ? "," : "",
@@ -270,8 +271,9 @@ static bool start_daemons(struct nf_launch *launch, struct family *family, struc
     return true;
 }
 
-/* What torchrun tells a worker. NODE_RANK is Lightning's name for GROUP_RANK. The count of
- * restarts is left out: the meeting point would take a late rank for a restarted one. */
+/* Sets the variables that torchrun gives a worker. NODE_RANK is Lightning's name for GROUP_RANK.
+ * The count of restarts is left out, because the rendezvous server would take a late rank for a
+ * restarted one. */
 static void export_as_torchrun(const struct nf_launch *launch, uint32_t rank)
 {
     export("RANK", "%u", rank);
@@ -292,7 +294,7 @@ static void export_as_torchrun(const struct nf_launch *launch, uint32_t rank)
         setenv("OMP_NUM_THREADS", "1", 0);
 }
 
-_Noreturn static void be_rank(const struct nf_launch *launch, uint32_t rank)
+_Noreturn static void run_rank(const struct nf_launch *launch, uint32_t rank)
 {
     struct nf_error error;
 
@@ -311,45 +313,45 @@ _Noreturn static void be_rank(const struct nf_launch *launch, uint32_t rank)
     nf_child_exec(launch->command);
 }
 
-static bool start_rank(const struct nf_launch *launch, struct family *family,
+static bool start_rank(const struct nf_launch *launch, struct processes *processes,
                        struct nf_error *error)
 {
     pid_t pid = nf_child_fork(error);
 
     if (pid == 0)
-        be_rank(launch, family->count);
+        run_rank(launch, processes->count);
     if (pid < 0)
         return false;
-    family->pids[family->count++] = pid;
-    family->alive++;
+    processes->pids[processes->count++] = pid;
+    processes->alive++;
     return true;
 }
 
 /* ---- Waiting ---- */
 
-static void signal_all(const struct family *family, int signal)
+static void signal_all(const struct processes *processes, int signal)
 {
-    for (uint32_t i = 0; i < family->count; i++) {
-        if (family->pids[i] != 0)
-            kill(family->pids[i], signal);
+    for (uint32_t i = 0; i < processes->count; i++) {
+        if (processes->pids[i] != 0)
+            kill(processes->pids[i], signal);
     }
 }
 
-/* Returns the member's number, or `count` if the process is none of them. */
-static uint32_t bury(struct family *family, pid_t pid)
+/* Marks a process as ended, and returns its index, or `count` if it is not in the list. */
+static uint32_t mark_ended(struct processes *processes, pid_t pid)
 {
     uint32_t i = 0;
 
-    while (i < family->count && family->pids[i] != pid)
+    while (i < processes->count && processes->pids[i] != pid)
         i++;
-    if (i < family->count) {
-        family->pids[i] = 0;
-        family->alive--;
+    if (i < processes->count) {
+        processes->pids[i] = 0;
+        processes->alive--;
     }
     return i;
 }
 
-static void blame(uint32_t rank, int status, struct nf_error *error)
+static void describe_exit(uint32_t rank, int status, struct nf_error *error)
 {
     if (WIFSIGNALED(status))
         nf_error_set(error, NETFOLD_ERR_PEER, "rank %u was ended by signal %d (%s)", rank,
@@ -359,28 +361,28 @@ static void blame(uint32_t rank, int status, struct nf_error *error)
                      WEXITSTATUS(status));
 }
 
-/* Waits until all of `family` have ended, and starts to end them at `deadline`, or after one has
- * failed. `others` only need burying. `error` keeps the first failure. */
-static void await_all(struct family *family, struct family *others, nf_time deadline,
+/* Waits until all of `processes` have ended, and starts to end them at `deadline`, or after one has
+ * failed. Any of `others` that end are only marked as ended. `error` keeps the first failure. */
+static void await_all(struct processes *processes, struct processes *others, nf_time deadline,
                       struct nf_error *error)
 {
-    for (int next_signal = SIGTERM; family->alive > 0;) {
+    for (int next_signal = SIGTERM; processes->alive > 0;) {
         struct nf_child_event event = nf_children_wait(deadline);
         bool first = error->status == NETFOLD_OK;
 
         if (event.pid == 0) {
             if (event.signal && first)
                 nf_error_set(error, NETFOLD_ERR_PEER, "stopped by signal %d", event.signal);
-            signal_all(family, next_signal);
+            signal_all(processes, next_signal);
             next_signal = SIGKILL;
-            deadline = nf_now() + PATIENCE;
+            deadline = nf_now() + GRACE_PERIOD;
             continue;
         }
-        bury(others, event.pid);
-        uint32_t member = bury(family, event.pid);
-        if (member < family->count && event.status != 0 && first) {
-            blame(member, event.status, error);
-            deadline = nf_min(deadline, nf_now() + PATIENCE);
+        mark_ended(others, event.pid);
+        uint32_t member = mark_ended(processes, event.pid);
+        if (member < processes->count && event.status != 0 && first) {
+            describe_exit(member, event.status, error);
+            deadline = nf_min(deadline, nf_now() + GRACE_PERIOD);
         }
     }
 }
@@ -388,8 +390,8 @@ static void await_all(struct family *family, struct family *others, nf_time dead
 bool nf_launch(struct nf_launch *launch, struct nf_error *error)
 {
     pid_t daemon_pids[NF_AGGREGATORS_MAX + 2];
-    struct family daemons = {.pids = daemon_pids};
-    struct family ranks = {.pids = calloc(launch->ranks, sizeof(pid_t))};
+    struct processes daemons = {.pids = daemon_pids};
+    struct processes ranks = {.pids = calloc(launch->ranks, sizeof(pid_t))};
     struct nf_error ignored = {0};
     bool ok = (ranks.pids || nf_fail_memory(error)) && describe_job(launch, error) &&
               start_daemons(launch, &daemons, error);

@@ -9,23 +9,26 @@
 struct nf_launch {
     char **command;
     uint32_t ranks;
-    uint32_t per_host; /* ranks */
-    bool once;         /* start only the first, and not as a rank */
+    uint32_t per_host; /* Ranks on each host. */
+    bool once;         /* Start only the first process, and not as a rank. */
     uint32_t aggregators;
-    struct nf_agg_config agg; /* for all, but for the lab's addresses. Its key is filled in */
-    bool controlled;          /* it has a controller too, on rank 0's host */
-    const char *engine;       /* as it was given */
+    /* Shared by all aggregators, except for their addresses in the lab. nf_launch() sets its
+     * key. */
+    struct nf_agg_config agg;
+    bool controlled;    /* Also start a controller, on rank 0's host. */
+    const char *engine; /* The value of --engine. */
     const char *interface;
-    struct nf_address master; /* rank 0's host; port 0 picks a free port */
-    const char *job;          /* NULL makes a name up */
+    /* The address of rank 0's host. With port 0, a free port is picked. */
+    struct nf_address master;
+    const char *job; /* If this is NULL, a name is generated. */
 
-    /* NULL on loopback. */
+    /* The fields below are unset on loopback. */
     struct nf_lab *lab;
-    struct nf_topology *switched;     /* the lab's, if it has a circuit switch; or NULL */
-    struct nf_topology *topology;     /* for the controller, or NULL */
-    struct nf_ocs_config ocs;         /* filled in */
-    const uint32_t *workers;          /* each host's node */
-    const uint32_t *aggregator_nodes; /* those on one node take consecutive ports */
+    struct nf_topology *switched;     /* The lab's topology if it has a circuit switch, or NULL. */
+    struct nf_topology *topology;     /* The topology for the controller, or NULL. */
+    struct nf_ocs_config ocs;         /* nf_launch() sets this. */
+    const uint32_t *workers;          /* Each host's node. */
+    const uint32_t *aggregator_nodes; /* Aggregators on one node take consecutive ports. */
 };
 
 /* Returns once every process has ended. It fails unless every rank exits with 0. */

@@ -7,8 +7,8 @@
 
 #define FIRST_SWITCH 0xfffe
 
-/* The tools get no name that they could read as anything else. Those that are made up here have an
- * underscore, so they meet none of the others. */
+/* ip, tc and nft get only names that they cannot mistake for anything else. Generated names have an
+ * underscore, so they cannot collide with the others. */
 static bool is_plain(const char *name, size_t size)
 {
     size_t length = 0;
@@ -19,8 +19,7 @@ static bool is_plain(const char *name, size_t size)
            strcasecmp(name, "localhost") != 0;
 }
 
-/* iproute2 takes any start of a keyword for it, but no keyword has a digit after a letter or two.
- */
+/* iproute2 accepts any prefix of a keyword, but no keyword has a digit after one or two letters. */
 static const char *device_for(struct nf_lab *lab, uint32_t node, uint32_t index)
 {
     const struct nf_topo_node *own = &lab->topology->nodes.at[node];
@@ -33,9 +32,9 @@ static const char *device_for(struct nf_lab *lab, uint32_t node, uint32_t index)
                : nf_arena_print(&lab->arena, "port_%u", index);
 }
 
-struct nf_lab_port *nf_lab_port_to(const struct nf_lab_place *place, uint32_t peer)
+struct nf_lab_port *nf_lab_port_to(const struct nf_lab_namespace *netns, uint32_t peer)
 {
-    for (struct nf_lab_port *port = place->ports.at; port < place->ports.at + place->ports.count;
+    for (struct nf_lab_port *port = netns->ports.at; port < netns->ports.at + netns->ports.count;
          port++) {
         if (port->peer == peer)
             return port;
@@ -57,49 +56,50 @@ static void add_place(struct nf_lab *lab, uint32_t node)
 {
     const struct nf_topology *topology = lab->topology;
     const nf_numbers *arcs = &topology->nodes.at[node].arcs;
-    struct nf_lab_place place = {nf_topo_name(topology, node), node, true};
+    struct nf_lab_namespace netns = {nf_topo_name(topology, node), node, true};
 
-    if (!is_plain(place.name, HOST_NAME_MAX - strlen("_router")))
-        place.name = nf_arena_print(&lab->arena, "node_%u", node + 1);
+    if (!is_plain(netns.name, HOST_NAME_MAX - strlen("_router")))
+        netns.name = nf_arena_print(&lab->arena, "node_%u", node + 1);
     for (uint32_t i = 0; i < arcs->count; i++) {
         uint32_t arc = arcs->at[i];
 
         NF_PUSH(
-            &lab->arena, place.ports,
+            &lab->arena, netns.ports,
             (struct nf_lab_port){device_for(lab, node, i),
                                  topology->links.at[arc / 2].rate ? nf_arc_rate(topology, arc) : 0,
                                  .peer = nf_arc_to(topology, arc), port_of(lab, arc ^ 1)});
     }
     lab->homes[node] = node;
-    NF_PUSH(&lab->arena, lab->places, place);
+    NF_PUSH(&lab->arena, lab->namespaces, netns);
 }
 
 static void add_home(struct nf_lab *lab, uint32_t node)
 {
-    struct nf_lab_place *router = &lab->places.at[node];
-    struct nf_lab_place home = {router->name, node, true};
+    struct nf_lab_namespace *router = &lab->namespaces.at[node];
+    struct nf_lab_namespace home = {router->name, node, true};
 
-    lab->homes[node] = lab->places.count;
+    lab->homes[node] = lab->namespaces.count;
     NF_PUSH(&lab->arena, home.ports,
             (struct nf_lab_port){NF_LAB_INTERFACE, 0, true, false, node, router->ports.count});
     NF_PUSH(&lab->arena, router->ports,
             (struct nf_lab_port){"to_agg", lab->topology->nodes.at[node].agg_rate, true, false,
-                                 lab->places.count, 0});
+                                 lab->namespaces.count, 0});
     router->name = nf_arena_print(&lab->arena, "%s_router", home.name);
     router->is_home = false;
-    NF_PUSH(&lab->arena, lab->places, home);
+    NF_PUSH(&lab->arena, lab->namespaces, home);
 }
 
 static void join(struct nf_lab *lab, uint32_t a, uint32_t b, uint64_t rate)
 {
     const uint32_t ends[] = {a, b};
-    const uint32_t counts[] = {lab->places.at[a].ports.count, lab->places.at[b].ports.count};
+    const uint32_t counts[] = {lab->namespaces.at[a].ports.count,
+                               lab->namespaces.at[b].ports.count};
 
     for (int end = 0; end < 2; end++) {
         const char *device =
             nf_arena_print(&lab->arena, "%s_%u", rate ? "slow" : "optical", ends[!end] + 1);
 
-        NF_PUSH(&lab->arena, lab->places.at[ends[end]].ports,
+        NF_PUSH(&lab->arena, lab->namespaces.at[ends[end]].ports,
                 (struct nf_lab_port){device, rate, false, rate == 0, ends[!end], counts[!end]});
     }
 }
@@ -109,17 +109,18 @@ static bool add_circuit_switch(struct nf_lab *lab, struct nf_error *error)
 {
     const struct nf_topology *topology = lab->topology;
 
-    lab->management = lab->places.count;
-    NF_PUSH(&lab->arena, lab->places, (struct nf_lab_place){"slow_network", NF_NONE});
+    lab->management = lab->namespaces.count;
+    NF_PUSH(&lab->arena, lab->namespaces, (struct nf_lab_namespace){"slow_network", NF_NONE});
     for (uint32_t a = 0; a < topology->nodes.count; a++) {
         if (topology->nodes.at[a].optical_ports == 0)
             continue;
-        if (lab->places.at[lab->management].ports.count == NF_LAB_OPTICAL_MAX)
+        if (lab->namespaces.at[lab->management].ports.count == NF_LAB_OPTICAL_MAX)
             return nf_topo_fail(topology, 0, error, "the lab's circuit switch joins up to %d nodes",
                                 NF_LAB_OPTICAL_MAX);
         join(lab, a, lab->management, NF_LAB_MANAGEMENT_RATE);
         for (uint32_t b = 0; b < a; b++) {
-            if (topology->nodes.at[b].optical_ports > 0 && !nf_lab_port_to(&lab->places.at[a], b))
+            if (topology->nodes.at[b].optical_ports > 0 &&
+                !nf_lab_port_to(&lab->namespaces.at[a], b))
                 join(lab, a, b, 0);
         }
     }

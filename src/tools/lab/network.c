@@ -20,36 +20,36 @@ static char *const ip[] = {"ip", "-batch", "-", NULL};
 static char *const tc[] = {"tc", "-batch", "-", NULL};
 static char *const nft[] = {"nft", "-f", "-", NULL};
 
-/* All of these belong to the namespace. It inherits the machine's, which may filter what comes by
- * another route than the reply would take. */
-static bool set_knobs(const struct nf_lab *lab, const struct nf_lab_place *place,
-                      struct nf_error *error)
+/* These sysctls all belong to the namespace. It inherits the machine's values, which may enable
+ * reverse-path filtering. */
+static bool set_sysctls(const struct nf_lab *lab, const struct nf_lab_namespace *netns,
+                        struct nf_error *error)
 {
     bool ipv6 = lab->topology->conditions.ipv6;
     char path[128];
 
     nf_write_file("/proc/sys/net/ipv4/conf/all/rp_filter", "0", error);
-    for (uint32_t i = 0; i < place->ports.count; i++) {
+    for (uint32_t i = 0; i < netns->ports.count; i++) {
         snprintf(path, sizeof path, "/proc/sys/net/ipv4/conf/%s/rp_filter",
-                 place->ports.at[i].device);
+                 netns->ports.at[i].device);
         nf_write_file(path, "0", error);
     }
     snprintf(path, sizeof path, "/proc/sys/net/ipv%d/fib_multipath_hash_policy", ipv6 ? 6 : 4);
     nf_write_file(path, "1", error);
-    return place->ports.count == 1 || nf_write_file(ipv6 ? "/proc/sys/net/ipv6/conf/all/forwarding"
+    return netns->ports.count == 1 || nf_write_file(ipv6 ? "/proc/sys/net/ipv6/conf/all/forwarding"
                                                          : "/proc/sys/net/ipv4/ip_forward",
                                                     "1", error);
 }
 
-_Noreturn static void be_tool(char *const *command, const struct nf_lab *lab,
-                              const struct nf_lab_place *place, int script)
+_Noreturn static void exec_tool(char *const *command, const struct nf_lab *lab,
+                                const struct nf_lab_namespace *netns, int script)
 {
     struct nf_error error;
     char path[4096];
     const char *given = getenv("PATH");
 
-    if (place && !(nf_sandbox_visit(place->name, &error) &&
-                   (command != ip || set_knobs(lab, place, &error)))) {
+    if (netns && !(nf_sandbox_visit(netns->name, &error) &&
+                   (command != ip || set_sysctls(lab, netns, &error)))) {
         nf_log("%s", error.message);
         _exit(1);
     }
@@ -60,21 +60,21 @@ _Noreturn static void be_tool(char *const *command, const struct nf_lab *lab,
     nf_child_exec(command);
 }
 
-/* Not if it would be told nothing. */
+/* The tool is not run if its script is empty. */
 static bool run_tool(char *const *command, nf_script *write_script, const struct nf_lab *lab,
-                     const struct nf_lab_place *place, struct nf_error *error)
+                     const struct nf_lab_namespace *netns, struct nf_error *error)
 {
     FILE *script = fdopen(memfd_create("script", MFD_CLOEXEC), "w+");
     int status = -1;
 
     if (!script)
         return nf_fail(error, NETFOLD_ERR_SYSTEM, "cannot hold a script: %s", strerror(errno));
-    write_script(script, lab, place);
+    write_script(script, lab, netns);
     bool needed = ftell(script) > 0;
     rewind(script);
     pid_t pid = needed ? nf_child_fork(error) : -1;
     if (pid == 0)
-        be_tool(command, lab, place, fileno(script));
+        exec_tool(command, lab, netns, fileno(script));
     fclose(script);
     if (pid < 0)
         return !needed;
@@ -83,7 +83,7 @@ static bool run_tool(char *const *command, nf_script *write_script, const struct
            nf_fail(error, NETFOLD_ERR_SYSTEM,
                    "'%s' could not set up %s; the lab needs iproute2, and nftables for loss= or "
                    "flow=",
-                   command[0], place ? place->name : "the links");
+                   command[0], netns ? netns->name : "the links");
 }
 
 static bool name_hosts(const struct nf_lab *lab, struct nf_error *error)
@@ -96,7 +96,7 @@ static bool name_hosts(const struct nf_lab *lab, struct nf_error *error)
         struct nf_address address = nf_lab_address(lab, node);
 
         fprintf(file, "%s %s\n", nf_address_format(&address).text,
-                lab->places.at[lab->homes[node]].name);
+                lab->namespaces.at[lab->homes[node]].name);
     }
     return (file && fclose(file) == 0 &&
             mount(HOSTS_FILE, "/etc/hosts", NULL, MS_BIND, NULL) == 0) ||
@@ -107,14 +107,14 @@ bool nf_lab_build(const struct nf_lab *lab, struct nf_error *error)
 {
     bool ok = run_tool(ip, nf_script_wiring, lab, NULL, error);
 
-    for (uint32_t i = 0; ok && i < lab->places.count; i++)
-        ok = run_tool(ip, nf_script_routes, lab, &lab->places.at[i], error) &&
-             run_tool(tc, nf_script_shaping, lab, &lab->places.at[i], error) &&
-             run_tool(nft, nf_script_rules, lab, &lab->places.at[i], error);
+    for (uint32_t i = 0; ok && i < lab->namespaces.count; i++)
+        ok = run_tool(ip, nf_script_routes, lab, &lab->namespaces.at[i], error) &&
+             run_tool(tc, nf_script_shaping, lab, &lab->namespaces.at[i], error) &&
+             run_tool(nft, nf_script_rules, lab, &lab->namespaces.at[i], error);
     return ok && name_hosts(lab, error) && nf_delay_start(lab, error);
 }
 
-/* It does at once what a routing protocol would. */
+/* This updates the routes at once, as a routing protocol eventually would. */
 bool nf_lab_rewire(struct nf_lab *lab, struct nf_error *error)
 {
     const struct nf_topology *topology = lab->topology;
@@ -123,11 +123,11 @@ bool nf_lab_rewire(struct nf_lab *lab, struct nf_error *error)
 
     lab->routes = nf_routes_create(topology, &arena);
     for (uint32_t node = 0; ok && node < topology->nodes.count; node++) {
-        const struct nf_lab_place *place = &lab->places.at[node];
+        const struct nf_lab_namespace *netns = &lab->namespaces.at[node];
         bool changed = false;
 
-        for (struct nf_lab_port *port = place->ports.at;
-             port < place->ports.at + place->ports.count; port++) {
+        for (struct nf_lab_port *port = netns->ports.at;
+             port < netns->ports.at + netns->ports.count; port++) {
             uint32_t arc = port->peer < topology->nodes.count
                                ? nf_topo_find_arc(topology, node, port->peer)
                                : NF_NONE;
@@ -138,8 +138,8 @@ bool nf_lab_rewire(struct nf_lab *lab, struct nf_error *error)
             changed |= rate != port->rate && rate > 0;
             port->rate = rate;
         }
-        ok = (!changed || run_tool(tc, nf_script_shaping, lab, place, error)) &&
-             (place->ports.count == 1 || run_tool(ip, nf_script_circuits, lab, place, error));
+        ok = (!changed || run_tool(tc, nf_script_shaping, lab, netns, error)) &&
+             (netns->ports.count == 1 || run_tool(ip, nf_script_circuits, lab, netns, error));
     }
     lab->routes = NULL;
     nf_arena_free(&arena);
@@ -148,5 +148,5 @@ bool nf_lab_rewire(struct nf_lab *lab, struct nf_error *error)
 
 bool nf_lab_enter(const struct nf_lab *lab, uint32_t node, struct nf_error *error)
 {
-    return nf_sandbox_visit(lab->places.at[lab->homes[node]].name, error);
+    return nf_sandbox_visit(lab->namespaces.at[lab->homes[node]].name, error);
 }

@@ -10,7 +10,7 @@
 
 bool nf_lab_build(const struct nf_lab *lab, struct nf_error *error);
 
-/* Follows the topology's circuits, which have changed. */
+/* Updates the links and routes after the topology's circuits have changed. */
 bool nf_lab_rewire(struct nf_lab *lab, struct nf_error *error);
 
 /* Moves this process to a node. */

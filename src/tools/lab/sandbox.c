@@ -75,7 +75,8 @@ bool nf_sandbox_enter(struct nf_error *error)
         mount("proc", "/proc", "proc", MS_NOSUID | MS_NODEV | MS_NOEXEC, NULL) != 0 ||
         mount("lab", "/run", "tmpfs", 0, NULL) != 0)
         return forbidden("mount", error);
-    /* Programs that crash or are killed leave their shared memory here, so it goes too. */
+    /* Programs that crash or are killed leave their shared memory behind, so the lab has its
+     * own. */
     mount("lab", "/dev/shm", "tmpfs", 0, NULL);
     return true;
 }

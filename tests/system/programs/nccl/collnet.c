@@ -31,7 +31,8 @@ static void set_size(size_t size)
 static void sum(size_t calls)
 {
     for (size_t i = 0; i < calls && !proxy.error; i++)
-        proxy_start(&proxy, (struct call){ALLREDUCE, NCCL_FLOAT32, NCCL_SUM, .size = call_size});
+        proxy_start(&proxy,
+                    (struct collnet_call){ALLREDUCE, NCCL_FLOAT32, NCCL_SUM, .size = call_size});
 }
 
 static void drain(size_t unused)
@@ -66,7 +67,7 @@ static void time_sums(size_t calls)
            (WARM_UP_CALLS + calls) * call_size);
 }
 
-static void expect_refusal(struct call call)
+static void expect_refusal(struct collnet_call call)
 {
     void *request = NULL;
 
@@ -80,7 +81,7 @@ static void fold_all(size_t unused)
     (void)unused;
     for (enum nccl_type type = 0; type < TYPE_COUNT; type++) {
         for (enum nccl_op op = 0; op <= NCCL_AVG; op++) {
-            struct call call = {ALLREDUCE, type, op, .count = 1, .size = call_size};
+            struct collnet_call call = {ALLREDUCE, type, op, .count = 1, .size = call_size};
             int supported = -1;
 
             CALL(proxy.collnet.reduce_support(type, op, &supported));
@@ -99,16 +100,17 @@ static void misuse(size_t unused)
     void *region = NULL;
 
     (void)unused;
-    expect_refusal((struct call){ALLGATHER, .rank_size = 8, .offset = 4, .size = total});
-    expect_refusal((struct call){ALLGATHER, .rank_size = 0, .size = 8});
-    expect_refusal((struct call){REDUCE_SCATTER, NCCL_INT32, .rank_size = 8, .size = 6});
-    expect_refusal((struct call){REDUCE_SCATTER, .op = NCCL_AVG, .rank_size = 8, .size = total});
+    expect_refusal((struct collnet_call){ALLGATHER, .rank_size = 8, .offset = 4, .size = total});
+    expect_refusal((struct collnet_call){ALLGATHER, .rank_size = 0, .size = 8});
+    expect_refusal((struct collnet_call){REDUCE_SCATTER, NCCL_INT32, .rank_size = 8, .size = 6});
+    expect_refusal(
+        (struct collnet_call){REDUCE_SCATTER, .op = NCCL_AVG, .rank_size = 8, .size = total});
     EXPECT(proxy.collnet.reg_mr(proxy.group, proxy.buffer, 8, 2 /* A GPU's. */, &region) ==
            NCCL_INVALID_ARGUMENT);
 }
 
 /* NCCL walks over the whole vector in windows of one size, wherever the ranks' parts end. */
-static void walk_windows(struct call call)
+static void walk_windows(struct collnet_call call)
 {
     size_t total = call.rank_size * (size_t)proxy.ranks;
 
@@ -120,13 +122,15 @@ static void walk_windows(struct call call)
 
 static void allgather(size_t rank_size)
 {
-    walk_windows((struct call){ALLGATHER, NCCL_UINT8, NCCL_SUM, .rank_size = rank_size});
+    walk_windows((struct collnet_call){ALLGATHER, NCCL_UINT8, NCCL_SUM, .rank_size = rank_size});
 }
 
 static void reduce_scatter(size_t rank_size)
 {
-    walk_windows((struct call){REDUCE_SCATTER, NCCL_FLOAT32, NCCL_SUM, .rank_size = rank_size});
-    walk_windows((struct call){REDUCE_SCATTER, NCCL_INT64, NCCL_MIN, .rank_size = rank_size});
+    walk_windows(
+        (struct collnet_call){REDUCE_SCATTER, NCCL_FLOAT32, NCCL_SUM, .rank_size = rank_size});
+    walk_windows(
+        (struct collnet_call){REDUCE_SCATTER, NCCL_INT64, NCCL_MIN, .rank_size = rank_size});
 }
 
 /* The oldest call must not end in so many tests. */

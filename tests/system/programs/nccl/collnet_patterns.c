@@ -46,7 +46,7 @@ static uint64_t fold_integers(enum nccl_type type, enum nccl_op op, uint64_t one
     return is_less == (op == NCCL_MIN) ? one : other;
 }
 
-static void make_integer(struct pattern *pattern, enum nccl_type type, enum nccl_op op,
+static void make_integer(struct collnet_pattern *pattern, enum nccl_type type, enum nccl_op op,
                          size_t index, int rank, int ranks)
 {
     size_t size = types[type].size;
@@ -90,8 +90,8 @@ static void store_float(enum nccl_type type, double value, char *values, size_t 
     memcpy(values + index * size, forms[size], size);
 }
 
-static void make_float(struct pattern *pattern, enum nccl_type type, enum nccl_op op, size_t index,
-                       int rank, int ranks)
+static void make_float(struct collnet_pattern *pattern, enum nccl_type type, enum nccl_op op,
+                       size_t index, int rank, int ranks)
 {
     double result = random_float(type, op, 0, index);
 
@@ -101,10 +101,11 @@ static void make_float(struct pattern *pattern, enum nccl_type type, enum nccl_o
     store_float(type, result, pattern->result, index);
 }
 
-const struct pattern *find_pattern(enum nccl_type type, enum nccl_op op, int rank, int ranks)
+const struct collnet_pattern *find_pattern(enum nccl_type type, enum nccl_op op, int rank,
+                                           int ranks)
 {
-    static struct pattern patterns[NF_LENGTH(types)][NCCL_AVG];
-    struct pattern *pattern = &patterns[type][op];
+    static struct collnet_pattern patterns[NF_LENGTH(types)][NCCL_AVG];
+    struct collnet_pattern *pattern = &patterns[type][op];
 
     if (pattern->element_size)
         return pattern;

@@ -9,7 +9,7 @@
 
 #define PATTERN_LENGTH 4099 /* A prime, so a block in the wrong place does not match. */
 
-struct pattern {
+struct collnet_pattern {
     size_t element_size;
     char input[PATTERN_LENGTH * sizeof(uint64_t)]; /* This rank's. */
     char result[PATTERN_LENGTH * sizeof(uint64_t)];
@@ -24,7 +24,8 @@ struct span {
 };
 
 /* Each is made on first use, so `rank` and `ranks` must not change. */
-const struct pattern *find_pattern(enum nccl_type type, enum nccl_op op, int rank, int ranks);
+const struct collnet_pattern *find_pattern(enum nccl_type type, enum nccl_op op, int rank,
+                                           int ranks);
 
 void write_span(struct span span, char *buffer);
 bool holds_span(struct span span, const char *buffer);

@@ -38,7 +38,7 @@ static int count_devices(nccl_result (*of_net)(int *), nccl_result (*of_collnet)
     .reduce_support = (collnet)->reduce_support, .reg_mr = (collnet)->reg_mr, \
     .test = (collnet)->test, .dereg_mr = (collnet)->dereg_mr, .close_coll = (collnet)->close_coll
 
-static nccl_result start_v8(void *group, const struct call *call, void **request)
+static nccl_result start_v8(void *group, const struct collnet_call *call, void **request)
 {
     struct nccl_part_v8 input = {call->input_region, call->input, (uint32_t)call->size};
     struct nccl_part_v8 output = {call->output_region, call->output, (uint32_t)call->size};
@@ -53,7 +53,7 @@ static nccl_result start_v8(void *group, const struct call *call, void **request
                           call->input_region, call->output_region, request);
 }
 
-static nccl_result start_v11(void *group, const struct call *call, void **request)
+static nccl_result start_v11(void *group, const struct collnet_call *call, void **request)
 {
     struct nccl_part_v11 input = {call->input_region, call->input, call->size};
     struct nccl_part_v11 output = {call->output_region, call->output, call->size};

@@ -10,7 +10,7 @@ enum collective {
     REDUCE_SCATTER,
 };
 
-struct call {
+struct collnet_call {
     enum collective collective;
     enum nccl_type type;
     enum nccl_op op;
@@ -30,7 +30,7 @@ struct collnet {
     nccl_result (*close_listen)(void *listener);
     nccl_result (*reduce_support)(enum nccl_type type, enum nccl_op op, int *supported);
     nccl_result (*reg_mr)(void *group, void *data, size_t size, int kind, void **region);
-    nccl_result (*start)(void *group, const struct call *call, void **request);
+    nccl_result (*start)(void *group, const struct collnet_call *call, void **request);
     nccl_result (*test)(void *request, int *done, int *size);
     nccl_result (*dereg_mr)(void *group, void *region);
     nccl_result (*close_coll)(void *group);

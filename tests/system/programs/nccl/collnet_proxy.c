@@ -81,7 +81,7 @@ static char *output_of(const struct proxy *proxy, size_t call)
 
 bool proxy_poll(struct proxy *proxy)
 {
-    const struct step *step = &proxy->steps[proxy->checked % STEPS];
+    const struct collnet_step *step = &proxy->steps[proxy->checked % STEPS];
     const char *output = output_of(proxy, proxy->checked);
     int done = 0;
     int size = -1;
@@ -110,7 +110,8 @@ void proxy_drain(struct proxy *proxy)
 }
 
 /* Narrows a span of the call's window to the bytes that are this rank's, which may be none. */
-static struct span own_part(const struct proxy *proxy, const struct call *call, struct span span)
+static struct span own_part(const struct proxy *proxy, const struct collnet_call *call,
+                            struct span span)
 {
     size_t first = call->rank_size * (size_t)proxy->rank;
     size_t begin = nf_max(call->offset, first);
@@ -122,9 +123,10 @@ static struct span own_part(const struct proxy *proxy, const struct call *call, 
 }
 
 /* Writes the input, and returns the output to expect. */
-static struct span prepare(const struct proxy *proxy, struct call *call)
+static struct span prepare(const struct proxy *proxy, struct collnet_call *call)
 {
-    const struct pattern *pattern = find_pattern(call->type, call->op, proxy->rank, proxy->ranks);
+    const struct collnet_pattern *pattern =
+        find_pattern(call->type, call->op, proxy->rank, proxy->ranks);
     size_t element = pattern->element_size;
     struct span input = {pattern->input, PATTERN_LENGTH * element,
                          proxy->started * PATTERN_STRIDE * element, call->size};
@@ -145,15 +147,15 @@ static struct span prepare(const struct proxy *proxy, struct call *call)
     return output;
 }
 
-void proxy_start(struct proxy *proxy, struct call call)
+void proxy_start(struct proxy *proxy, struct collnet_call call)
 {
-    struct step *step = &proxy->steps[proxy->started % STEPS];
+    struct collnet_step *step = &proxy->steps[proxy->started % STEPS];
 
     EXPECT(call.size + sizeof guard <= SLOT_SIZE);
     wait_until_at_most(proxy, STEPS - 1);
     if (proxy->error)
         return;
-    *step = (struct step){.size = call.size};
+    *step = (struct collnet_step){.size = call.size};
     step->expected = prepare(proxy, &call);
     if (!succeeded(proxy, proxy->collnet.start(proxy->group, &call, &step->request), "start"))
         return;

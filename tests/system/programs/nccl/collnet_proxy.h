@@ -9,7 +9,7 @@
 #define CHANNELS 2
 #define SLOT_SIZE ((size_t)CHANNELS * 512 * 1024)
 
-struct step {
+struct collnet_step {
     void *request;
     size_t size;          /* What test() must report. */
     struct span expected; /* The output. */
@@ -23,7 +23,7 @@ struct proxy {
     void *group;
     char *buffer;                /* A slot for each step's input, then one for each output. */
     void *regions[2 * CHANNELS]; /* Each channel registers it to receive, and again to send. */
-    struct step steps[STEPS];
+    struct collnet_step steps[STEPS];
     size_t started;
     size_t checked;
     nccl_result error; /* After the first, no collective is started or tested. */
@@ -36,7 +36,7 @@ void proxy_close(struct proxy *proxy);
 
 /* Starts a call in the next slot, once the oldest has left it and has been checked. Of `call`, it
  * needs the collective, the type, the operator and the window. An allreduce has only a size. */
-void proxy_start(struct proxy *proxy, struct call call);
+void proxy_start(struct proxy *proxy, struct collnet_call call);
 
 /* Tests the oldest call once, and checks its result if it is done. */
 bool proxy_poll(struct proxy *proxy);

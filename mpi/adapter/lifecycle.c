@@ -33,7 +33,7 @@ static void adopt(uintptr_t parent, void *place)
     bool eager = nf_world.require || nf_world.has_mode;
 
     if (!nf_world.active)
-        return; /* so the adapter's own copy of MPI_COMM_WORLD does not count */
+        return; /* This excludes the adapter's own copy of MPI_COMM_WORLD. */
     if (early)
         children++;
     if (!(early || eager) || nf_group_of(*(MPI_Comm *)place, &group) != NF_OFFLOADED)
