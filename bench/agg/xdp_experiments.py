@@ -1,6 +1,6 @@
-"""What the studies of xdp.py do inside the lab: xdp_experiments.py EXPERIMENT [WORD...]
+"""Experiments on the kernel's engine, which xdp.py runs inside the lab.
 
-Each prints its result as JSON.
+Usage: xdp_experiments.py EXPERIMENT [WORD...]. Each prints its result as JSON.
 """
 
 import json
@@ -26,7 +26,7 @@ def shell(node: str, command: str) -> None:
 
 
 def busy_seconds(processor: int) -> float:
-    """From any origin. The kernel times idling exactly, and only samples the rest."""
+    """The origin is arbitrary. The kernel times idling exactly, and only samples the rest."""
     fields = Path("/proc/stat").read_text().splitlines()[1 + processor].split()
     idle, waiting, stolen = (int(fields[index]) for index in (4, 5, 8))
     return time.monotonic() - (idle + waiting + stolen) / os.sysconf("SC_CLK_TCK")
@@ -71,7 +71,7 @@ def cost(engine: str) -> dict[str, float]:
 
 
 def shares(*nodes: str) -> dict[str, float]:
-    """Of one checked sum, on these nodes together."""
+    """Measures one checked sum, on these nodes together."""
 
     def total(*names: str) -> float:
         return sum(metric(node, 9411, f"netfold_{name}") for node in nodes for name in names)

@@ -1,4 +1,4 @@
-"""The measurements that are more than one time for each contender. Each returns its Markdown."""
+"""Studies of dense sums that report more than one time for each contender, as Markdown."""
 
 import statistics
 import sys

@@ -1,4 +1,4 @@
-"""What lasts through the faults of soak.py. The study returns its Markdown."""
+"""Reports the memory and descriptors of long-lived processes under soak.py, as Markdown."""
 
 from collections import defaultdict
 from collections.abc import Callable
@@ -8,7 +8,7 @@ from harness.report import table
 from harness.runners import run_experiment
 
 SOAK_MINUTES = 30
-LASTING = {
+LONG_LIVED = {
     "controller": "Controller",
     "aggregator": "Aggregator",
     "leader": "That job's leader",
@@ -30,10 +30,10 @@ def soak() -> str:
     ).format_map(defaultdict(int, result["counts"], minutes=SOAK_MINUTES))
     step = SOAK_MINUTES // len(result["readings"])
     rows = [
-        [f"{step * number} minutes", *(describe_footprint(reading[name]) for name in LASTING)]
+        [f"{step * number} minutes", *(describe_footprint(reading[name]) for name in LONG_LIVED)]
         for number, reading in enumerate(result["readings"], 1)
     ]
-    return f"{text}\n\n{table(['After', *LASTING.values()], rows)}"
+    return f"{text}\n\n{table(['After', *LONG_LIVED.values()], rows)}"
 
 
 STUDIES: dict[str, Callable[[], str]] = {"soak": soak}

@@ -46,7 +46,7 @@ CUT = "add table inet cut; " + "; ".join(
 
 
 def fail_aggregator(how: int, times: int) -> dict[str, Any]:
-    """0 kills the aggregator, 1 freezes it and 2 cuts it off. Each time it is taken back."""
+    """Kills the aggregator (0), freezes it (1) or cuts it off (2), and restores it each time."""
     draw = random.Random(1)
     aggregator = start_aggregator()
     job = Job(FOUR, BUSY, NETFOLD_AGG=SWITCH, NETFOLD_SPLIT="equal")
@@ -105,7 +105,7 @@ def same_bits(count: int, sums: int, kills: int) -> dict[str, Any]:
 
 
 def death(timeout: int, times: int) -> list[float]:
-    """Kills a rank, or with a timeout freezes it. Each figure is for the last rank to hear."""
+    """Kills a rank, or with a timeout freezes it, and times until the last rank knows."""
     hosts = [f"h{number + 1}" for number in range(20)]
     delays = []
     for victim in random.Random(1).sample(range(2, len(hosts)), times - 2) + [0, 1]:
@@ -164,7 +164,7 @@ def beside_tcp() -> dict[str, float]:
 
 
 def flood(mbits: int, last_byte: int) -> None:
-    """Datagrams at a steady rate, whatever becomes of them."""
+    """Sends datagrams at a steady rate, whether or not they arrive."""
     size, batch = 1472, 8
     interval = 8 * (size + 42) * batch / (mbits * 1e6)
     # One socket would wait for its packets in the queue, and so give way to the job.
@@ -245,7 +245,7 @@ def churn(count: int) -> dict[str, Any]:
 
 
 def large(ranks: int) -> dict[str, float]:
-    """From the moment at which the ranks, which have all started, are told to join."""
+    """Times a large job's start, from when its running ranks are told to join."""
     hosts = [f"h{1 + 20 * rank // ranks}" for rank in range(ranks)]
     job = Job(hosts, "pause sum=1000 pause", NETFOLD_TIMEOUT=120, NETFOLD_REQUIRE=1)
     job.await_pause()

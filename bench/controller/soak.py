@@ -114,15 +114,15 @@ class Soak:
             time.sleep(0.05)
 
     def settle(self) -> dict[str, list[int]]:
-        """Lets the short jobs end, and returns the footprints of what lasts."""
+        """Lets the short jobs end, and returns the footprints of the long-lived processes."""
         while self.jobs:
             self.tend(0.1, at_once=0)
         await_true(lambda: metric(SWITCH, 9411, "netfold_jobs") == 1)
         await_true(lambda: metric(SPARE_ADDRESS, 9411, "netfold_folded_bytes_total"))
         self.tend(5, at_once=0)
-        lasting = {"controller": self.controller, "aggregator": self.aggregator}
-        lasting |= {"leader": self.long.ranks[0], "rank": self.long.ranks[1]}
-        return {name: footprint(process.pid) for name, process in lasting.items()}
+        long_lived = {"controller": self.controller, "aggregator": self.aggregator}
+        long_lived |= {"leader": self.long.ranks[0], "rank": self.long.ranks[1]}
+        return {name: footprint(process.pid) for name, process in long_lived.items()}
 
     # ---- Faults
 
@@ -161,7 +161,7 @@ class Soak:
         self.tend(self.draw.uniform(0.1, 4))
         daemon.send_signal(signal.SIGCONT)
 
-    def upset(self, seconds: float) -> None:
+    def inject_faults(self, seconds: float) -> None:
         faults: list[Callable[[], None]] = [self.loss, self.partition, self.freeze]
         faults += [self.rank_kill, self.aggregator_kill]
         end = time.monotonic() + seconds
@@ -176,7 +176,7 @@ def main(seconds: int, seed: int) -> None:
     soak = Soak(seed)
     readings = []
     for _ in range(READINGS):
-        soak.upset(seconds / READINGS)
+        soak.inject_faults(seconds / READINGS)
         readings.append(soak.settle())
     soak.long.stop()
     for name in ("operations", "failovers"):

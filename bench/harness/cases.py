@@ -31,7 +31,7 @@ class Case:
     variables: dict[str, str] = field(default_factory=dict)
     peers: bool = True
     newer_peers: bool = False  # Open MPI 5 and MPICH too
-    sizing: bool = False  # it is the ground for a projection
+    sizing: bool = False  # the sizing advice is projected from it
     way_in: str = "library"  # or "mpi" for the shim, or "torch" for the backend
 
 

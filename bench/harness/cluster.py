@@ -47,7 +47,7 @@ def fetch(url: str) -> str:
 
 
 def metric(host: str, port: int, name: str) -> float:
-    """0 while the daemon does not answer."""
+    """Returns a daemon's metric, or 0 while the daemon does not answer."""
     try:
         lines = fetch(f"http://{host}:{port}/metrics").splitlines()
     except OSError:
@@ -67,7 +67,7 @@ def footprint(pid: int) -> list[int]:
 
 
 def start_aggregator(address: str = SWITCH) -> subprocess.Popen[bytes]:
-    """Only the one at the default port serves metrics."""
+    """Starts an aggregator on the switch. Only one at the default port serves metrics."""
     metrics = ["--http", SWITCH] if address == SWITCH else []
     command = on("switch", NETFOLD, "agg", "--listen", address, *metrics)
     return subprocess.Popen(command, stderr=subprocess.DEVNULL)
@@ -109,7 +109,7 @@ class Job:
         return [int(line.split("=")[1]) for line in lines if line.startswith(f"{name}=")]
 
     def times(self, rank: int = 0) -> list[float]:
-        """When its operations ended, on the clock of time.monotonic()."""
+        """Returns when a rank's operations ended, on the clock of time.monotonic()."""
         return [at / 1e9 for at in self.values("at", rank)]
 
     def await_pause(self) -> None:

@@ -17,7 +17,7 @@ def ticks() -> tuple[int, int]:
 
 
 def undisturbed(run: Callable[[], Outcome]) -> Outcome:
-    """The first undisturbed try, else the least disturbed. The outcome has no say in the choice."""
+    """Returns the first undisturbed try, or else the least disturbed, whatever its outcome."""
     tries: list[tuple[float, Outcome]] = []
     while len(tries) < TRIES and not (tries and tries[-1][0] <= STOLEN_MAX):
         before = ticks()

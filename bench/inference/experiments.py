@@ -121,7 +121,7 @@ def latencies() -> list[dict[str, float]]:
 
 
 def beside_job(hosts: int) -> dict[str, float]:
-    """So many hosts beyond the job's four flood the switch."""
+    """This many hosts beyond the job's four flood the switch."""
 
     def count() -> float:
         return metric(SWITCH, 9411, f'netfold_model_queries_total{{model="{NAME}"}}')

@@ -47,7 +47,7 @@ def compare(topology: str, seeds: int, *flags: str) -> list[dict[str, dict[str, 
 
 
 def closed_form(workers: int, spares: int) -> float:
-    """Of a link's rate."""
+    """The result is a share of a link's rate."""
     return (workers**2 + spares * workers - 2 * spares) / (2 * workers * (workers - 1))
 
 

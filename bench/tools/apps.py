@@ -49,7 +49,7 @@ def scratch() -> Iterator[None]:
 
 
 def shell(line: str) -> bytes:
-    """It gets netfold as $0."""
+    """The script gets netfold as $0."""
     return subprocess.check_output(["sh", "-c", line, NETFOLD], env=os.environ | {"LC_ALL": "C"})
 
 
@@ -63,7 +63,7 @@ def require(condition: bool, what: str) -> None:
 
 
 def words(seed: int, count: int) -> list[bytes]:
-    """Of 2 to 12 letters, with Zipf's frequencies."""
+    """The words have 2 to 12 letters, and Zipf's frequencies."""
     draw = np.random.default_rng(0)
     known = [
         draw.integers(97, 123, draw.integers(2, 13), np.uint8).tobytes() for _ in range(VOCABULARY)

@@ -96,7 +96,7 @@ def plan(workers: int) -> None:
 
 
 def trace(jobs: int) -> None:
-    """They arrive faster than they end."""
+    """The jobs arrive faster than they end."""
     header = "name,arrival,workers,size,compute,iterations"
     write([header], (f"j{i},{i},{1 + i % 8},1GB,1s,{1 + i * 7919 % 10**6}" for i in range(jobs)))
 

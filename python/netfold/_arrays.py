@@ -24,7 +24,7 @@ Result = TypeVar("Result")
 
 
 def _plain(values: ArrayLike) -> Array:
-    """The values in C order and the machine's byte order. It copies only if it must."""
+    """Returns the values in C order and the machine's byte order, copying only if it must."""
     array = as_unmasked(values)
     if array.dtype.hasobject:
         raise Error("an array of Python objects cannot be sent")
@@ -38,8 +38,8 @@ def _plain_as(values: ArrayLike, dtype: np.dtype[Any]) -> Array:
     return array
 
 
-def _room(out: Array | None, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Array:
-    """Where the library writes a result: `out` itself, if its layout allows."""
+def _output_buffer(out: Array | None, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Array:
+    """Returns the array that the library writes to: `out` itself, if its layout allows."""
     if out is None:
         return np.empty(shape, dtype)
     if isinstance(out, np.ma.MaskedArray):
@@ -52,7 +52,7 @@ def _room(out: Array | None, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Ar
 
 
 def _type_name(dtype: np.dtype[Any], op: Op) -> str:
-    """A record of a value and an index has a name of its own, if it is laid out as in C."""
+    """Returns the library's name for a dtype. A value-index record must be laid out as in C."""
     if op not in ("minloc", "maxloc"):
         return dtype.name
     fields = [(name, dtype[name]) for name in dtype.names or ()]
@@ -64,7 +64,7 @@ def _type_name(dtype: np.dtype[Any], op: Op) -> str:
 
 @functools.lru_cache(maxsize=256)
 def _layout(dtype: np.dtype[Any]) -> str:
-    """The same for equal dtypes, which str() is not for records."""
+    """Describes a dtype. Unlike str(), it gives equal records the same text."""
     if dtype.subdtype:
         return f"{_layout(dtype.base)}{list(dtype.shape)}"
     if not dtype.names or not dtype.fields:
@@ -98,11 +98,11 @@ def _plain_indices(indices: ArrayLike) -> Array:
     return np.require(array, np.uint64 if array.dtype == np.uint64 else np.int64, ["C", "A"])
 
 
-def _delivery(room: Array, out: Array | None) -> Callable[[], Array]:
+def _delivery(buffer: Array, out: Array | None) -> Callable[[], Array]:
     def deliver() -> Array:
-        if out is not None and out is not room:
-            out[...] = room
-        return room if out is None else out
+        if out is not None and out is not buffer:
+            out[...] = buffer
+        return buffer if out is None else out
 
     return deliver
 
@@ -130,7 +130,7 @@ class Request(Generic[Result]):
         return self._collect()
 
     def done(self) -> bool:
-        """Whether it has ended. If it has failed, this raises its error."""
+        """Returns whether the operation has ended. If it has failed, this raises its error."""
         ended = self._operation.wait(0)
         if ended:
             self._collect()
@@ -140,9 +140,9 @@ class Request(Generic[Result]):
 class Communicator:
     """One rank's part in a job. Every rank must make the same calls in the same order.
 
-    A result goes to a new array, or to `out`, which may be the input. Each collective has a twin
-    with an `i`, which returns a `Request` at once. An interrupt in a blocking call fails the
-    communicator.
+    A result goes to a new array, or to `out`, which may be the input. Each collective has a
+    non-blocking form whose name starts with `i`, and which returns a `Request` at once. An
+    interrupt in a blocking call fails the communicator.
     """
 
     __module__ = "netfold"
@@ -179,12 +179,15 @@ class Communicator:
         return self._job.counter(name)
 
     def split(self, color: int | None, key: int = 0) -> "Communicator | None":
-        """The ranks with the same color, ordered by key. With None or a negative color, no part."""
+        """Returns a communicator of the ranks with the same color, ordered by key.
+
+        A rank whose color is None or negative gets None.
+        """
         part = self._job.split(-1 if color is None else color, key)
         return type(self).__new__(type(self))._adopt(part) if part else None
 
     def shrink(self) -> "Communicator":
-        """After a rank has died: the ranks that still answer, in their old order. Each calls it."""
+        """Returns a communicator of the surviving ranks, in their old order. Each must call it."""
         return type(self).__new__(type(self))._adopt(self._job.shrink())
 
     def abort(self, reason: str) -> None:
@@ -205,14 +208,14 @@ class Communicator:
         self,
         collective: str,
         source: Array,
-        room: Array,
+        buffer: Array,
         out: Array | None,
         shape: Shape,
         *rest: int,
     ) -> Request[Array]:
-        arguments = source.ctypes.data, room.ctypes.data, *rest
-        operation = self._job.start(collective, *arguments, buffers=(source, room), shape=shape)
-        return Request(self, operation, _delivery(room, out))
+        arguments = source.ctypes.data, buffer.ctypes.data, *rest
+        operation = self._job.start(collective, *arguments, buffers=(source, buffer), shape=shape)
+        return Request(self, operation, _delivery(buffer, out))
 
     def _fold(self, array: Array, op: Op) -> tuple[int, int, int]:
         if is_built_in(op):
@@ -225,8 +228,8 @@ class Communicator:
         with self._job.checking():
             source = _plain(array)
             fold = self._fold(source, op)
-            room = _room(out, source.shape, source.dtype)
-        return self._start("allreduce", source, room, out, _folded_shape(source, op), *fold)
+            buffer = _output_buffer(out, source.shape, source.dtype)
+        return self._start("allreduce", source, buffer, out, _folded_shape(source, op), *fold)
 
     def allreduce(self, array: ArrayLike, op: Op = "sum", *, out: Array | None = None) -> Array:
         """Folds every rank's array, element by element. Every rank gets the same bits."""
@@ -269,10 +272,10 @@ class Communicator:
         with self._job.checking():
             source = _plain(array)
             fold = *self._fold(source, op), to_int("root", root)
-            room = _room(out, source.shape, source.dtype) if root == self.rank else None
+            buffer = _output_buffer(out, source.shape, source.dtype) if root == self.rank else None
         shape = _folded_shape(source, op)
-        if room is not None:
-            return self._start("reduce", source, room, out, shape, *fold)
+        if buffer is not None:
+            return self._start("reduce", source, buffer, out, shape, *fold)
         operation = self._job.start(
             "reduce", source.ctypes.data, 0, *fold, buffers=source, shape=shape
         )
@@ -281,7 +284,7 @@ class Communicator:
     def reduce(
         self, array: ArrayLike, op: Op = "sum", root: int = 0, *, out: Array | None = None
     ) -> Array | None:
-        """The same for `root` alone. The other ranks get None."""
+        """Folds as allreduce() does, but only `root` gets the result. The other ranks get None."""
         return self.ireduce(array, op, root, out=out)._finish()
 
     def ireduce_scatter(
@@ -291,11 +294,11 @@ class Communicator:
             source = _plain(array)
             if source.shape[:1] != (self.size,):
                 raise Error(f"the shape {source.shape} does not start with the size, {self.size}")
-            room = _room(out, source.shape[1:], source.dtype)
-            fold = self._fold(room, op)
-        shape = _folded_shape(room, op)
+            buffer = _output_buffer(out, source.shape[1:], source.dtype)
+            fold = self._fold(buffer, op)
+        shape = _folded_shape(buffer, op)
         shape = shape._replace(text=f"rows of {shape.text}")
-        return self._start("reduce_scatter", source, room, out, shape, *fold)
+        return self._start("reduce_scatter", source, buffer, out, shape, *fold)
 
     def reduce_scatter(
         self, array: ArrayLike, op: Op = "sum", *, out: Array | None = None
@@ -306,8 +309,8 @@ class Communicator:
     def iallgather(self, array: ArrayLike, *, out: Array | None = None) -> Request[Array]:
         with self._job.checking():
             source = _plain(array)
-            room = _room(out, (self.size, *source.shape), source.dtype)
-        return self._start("allgather", source, room, out, _copied_shape(source), source.nbytes)
+            buffer = _output_buffer(out, (self.size, *source.shape), source.dtype)
+        return self._start("allgather", source, buffer, out, _copied_shape(source), source.nbytes)
 
     def allgather(self, array: ArrayLike, *, out: Array | None = None) -> Array:
         """Stacks every rank's array, along a new first axis."""
@@ -315,14 +318,14 @@ class Communicator:
 
     def ibroadcast(self, array: Array, root: int = 0) -> Request[Array]:
         with self._job.checking():
-            room = _plain(array)
+            buffer = _plain(array)
             if to_int("root", root) != self.rank:
-                room = _room(array, room.shape, room.dtype)
-        arguments = 0, room.ctypes.data, room.nbytes, 0, 0, root
+                buffer = _output_buffer(array, buffer.shape, buffer.dtype)
+        arguments = 0, buffer.ctypes.data, buffer.nbytes, 0, 0, root
         operation = self._job.start(
-            "broadcast", *arguments, buffers=room, shape=_copied_shape(room)
+            "broadcast", *arguments, buffers=buffer, shape=_copied_shape(buffer)
         )
-        return Request(self, operation, _delivery(array if root == self.rank else room, array))
+        return Request(self, operation, _delivery(array if root == self.rank else buffer, array))
 
     def broadcast(self, array: Array, root: int = 0) -> Array:
         """Overwrites every other rank's array with the root's, and returns it."""

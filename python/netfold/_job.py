@@ -24,7 +24,7 @@ from netfold._shapes import Shape
 Exchange = Callable[[bytes], Sequence[bytes]]
 
 _SLICE = 0.1  # seconds in the library, between looks at signals
-_CHECK_PATIENCE = 0.01
+_CHECK_TIMEOUT = 0.01
 LONGEST_SLICE = 1.0  # more than this, and the process was suspended: that is no peer's fault
 
 # The barrier that takes the place of a refused call matches only another of its kind.
@@ -49,7 +49,7 @@ class Running(Protocol):
 
 
 class Operation(Request):
-    """It keeps its buffers alive for as long as the library may touch them."""
+    """A running operation. It keeps its buffers alive while the library may touch them."""
 
     __slots__ = ("_buffers", "_job", "_shape")
 
@@ -59,7 +59,7 @@ class Operation(Request):
         self._shape = shape
 
     def check(self) -> None:
-        """Once it has ended: raises its error."""
+        """Raises the error of an operation that has ended, if it failed."""
         self._job.running.discard(self)
         if self.status != 0:
             raise self._job.error(Status(self.status), self.message, self._shape)
@@ -117,10 +117,10 @@ class Job:
 
         def call(_context: int, mine: int, everyones: int, length: int) -> int:
             try:
-                cards = exchange(ctypes.string_at(mine, length))
-                if [len(card) for card in cards] != [length] * size:
+                infos = exchange(ctypes.string_at(mine, length))
+                if [len(info) for info in infos] != [length] * size:
                     raise Error(f"the exchange must return {size} strings of {length} bytes")
-                ctypes.memmove(everyones, b"".join(cards), size * length)
+                ctypes.memmove(everyones, b"".join(infos), size * length)
             except BaseException as error:
                 raised.append(error)
             return len(raised)
@@ -134,7 +134,7 @@ class Job:
         return cls(handle)
 
     def _held(self) -> contextlib.AbstractContextManager[object]:
-        """In a forked child, the lock may belong to a thread that did not come along."""
+        """Returns the lock. It refuses in a forked child, where the lock's owner may not exist."""
         if os.getpid() != self._pid:
             raise Error("the communicator belongs to the process that forked this one")
         return self._lock
@@ -145,18 +145,18 @@ class Job:
         return self._handle
 
     def _sweep(self) -> None:
-        """Lets go of ended operations that nobody has waited for, whenever their number doubles."""
+        """Drops the ended operations that nobody waited for. It runs when their number doubles."""
         self.running -= {operation for operation in list(self.running) if operation.advance(0)}
         self._sweep_at = 2 * len(self.running)
 
     def _handle_for_call(self) -> ctypes.c_void_p:
-        """A call in the middle of a task would pair off with one of the task's operations."""
+        """Refuses during a task, where a call would pair with one of the task's operations."""
         if self._borrower in self.running:
             raise Error("the communicator is in the middle of a task, and can start nothing else")
         return self._open_handle()
 
     def error(self, status: Status, message: bytes, shape: Shape | None) -> Error:
-        """The library has only a shape's hash, so this adds its text."""
+        """Builds the exception. The library knows only a shape's hash, so this adds its text."""
         text = message.decode(errors="replace")
         if status == Status.MISMATCH and shape:
             text += f"; in this call, rank {self.rank} passed {shape.text}"
@@ -188,7 +188,7 @@ class Job:
 
     @contextlib.contextmanager
     def lending(self, borrower: Running) -> Iterator[ctypes.c_void_p]:
-        """Gives the handle to something that close() is to wait for."""
+        """Lends the handle to a call on another thread, which close() then waits for."""
         with self._held():
             handle = self._handle_for_call()
             self._borrower = borrower
@@ -197,8 +197,11 @@ class Job:
 
     @contextlib.contextmanager
     def checking(self) -> Iterator[None]:
-        """Around the checks before a start. A barrier takes the place of a refused call, so the job
-        goes on if every rank refused it, and otherwise fails on all of them at once."""
+        """Wraps the checks of a call's arguments.
+
+        A barrier takes the place of a refused call. So the job goes on if every rank refused it,
+        and otherwise fails on all of them at once.
+        """
         try:
             yield
         except BaseException:
@@ -212,7 +215,7 @@ class Job:
             self._stand_ins = [each for each in started if not each.advance(0)]
 
     def finish(self, operation: Operation, timeout: float | None = None) -> None:
-        """Waits. However it ends, the buffers are the caller's again."""
+        """Waits for the operation. However this ends, the library has let go of the buffers."""
         try:
             # The first slice stands apart because most operations end within it.
             ended = operation.advance(_SLICE) or any(map(operation.advance, slices(timeout)))
@@ -247,7 +250,7 @@ class Job:
         return value.value
 
     def plugin(self, name: str, dtype: str, itemsize: int) -> tuple[int, int]:
-        """The type and the operator."""
+        """Returns the numbers of the type and the operator, for a plugin's operator."""
         number, op = plugin_type(dtype, name), ctypes.c_int()
         arguments = str(name).encode(errors="replace"), number, itemsize, ctypes.byref(op)
         with self._held():
@@ -261,7 +264,7 @@ class Job:
 
         That thread may be in a signal handler that waits for this one.
         """
-        if self._lock.acquire(timeout=_CHECK_PATIENCE):
+        if self._lock.acquire(timeout=_CHECK_TIMEOUT):
             try:
                 check(library.netfold_comm_check(self._open_handle()))
             finally:

@@ -73,7 +73,7 @@ def _load() -> ctypes.CDLL:
 
 
 def _load_extension() -> None:
-    """It lies beside the library, which in a build tree is outside the package."""
+    """Loads the extension from beside the library, which a build tree has outside the package."""
     found = (c_char_p * 4)()  # a Dl_info, which begins with the file's name
     ctypes.CDLL(None).dladdr(library.netfold_version, found)
     path = Path(os.fsdecode(found[0] or b"")).with_name("netfold") / "_native.abi3.so"
@@ -88,7 +88,7 @@ _load_extension()
 
 
 def error_of(status: int) -> Error:
-    """For a call that has just failed on this thread."""
+    """Returns the exception for a call that has just failed on this thread."""
     return Error(library.netfold_last_error().decode(errors="replace"), Status(status))
 
 
@@ -98,7 +98,7 @@ def check(status: int) -> None:
 
 
 def to_int(name: str, value: int) -> int:
-    """ctypes would cut a large number short without a word."""
+    """Checks the range of a C int, since ctypes would silently truncate a large number."""
     if c_int(value).value != value:
         raise Error(f"the {name} {value} does not fit 32 bits")
     return value
@@ -120,7 +120,7 @@ def plugin_type(dtype: str, op: str) -> int:
 
 
 def fold_arguments(count: int, dtype: str, op: str) -> tuple[int, int, int]:
-    """The count, type and operator, for a dtype by the name that NumPy and PyTorch give it."""
+    """Returns the count, type and operator, for a dtype as NumPy and PyTorch name it."""
     if op not in _OP_NUMBERS:
         raise Error(f"there is no operator {op!r}; there are {OPS.replace(' ', ', ')}")
     if dtype == "bool" and op != "avg":

@@ -1,4 +1,4 @@
-"""np.asarray() drops a mask without a word, and exposes whatever lies under it."""
+"""Refuses masked arrays, since np.asarray() silently drops a mask and exposes the data under it."""
 
 from array import array
 from typing import Any
@@ -21,7 +21,7 @@ def _may_hide_mask(kind: type) -> bool:
 
 
 def refuse_masks(values: Any, depth: int = 0) -> None:
-    """It goes by the type alone, so that a program does not fail only on some data."""
+    """Decides by the type alone, so that a program does not fail only on some data."""
     if isinstance(values, MaskedArray):
         raise Error("netfold would ignore the mask of a masked array: pass array.filled(value)")
     if not _may_hide_mask(type(values)):

@@ -61,7 +61,7 @@ class Model:
         self._free = weakref.finalize(self, library.netfold_model_close, self._handle.value)
         self._free.atexit = False  # a daemon thread may still be in a query
 
-    def _turn(self) -> threading.Lock:
+    def _checked_lock(self) -> threading.Lock:
         if self._pid != os.getpid():
             if self._lock.locked():
                 raise Error("the process forked during another thread's query: open a new Model")
@@ -74,19 +74,19 @@ class Model:
         if given.dtype not in _NUMBERS or given.ndim > _AXES_MAX:
             raise Error(f"a query cannot hold {given.dtype} along {given.ndim} axes")
         tensor = _Tensor(given.ctypes.data, _NUMBERS[given.dtype], given.ndim, given.shape)
-        with self._turn():
+        with self._checked_lock():
             check(library.netfold_model_query(self._live(), byref(tensor), byref(tensor)))
             return _copy_out(tensor)
 
     def counter(self, name: str) -> int:
         """One of "answers", "passed_on", "modelled" and "resent_datagrams"."""
         value = c_uint64()
-        with self._turn():
+        with self._checked_lock():
             check(library.netfold_model_counter(self._live(), _encode(name), byref(value)))
         return value.value
 
     def close(self) -> None:
-        with self._turn():
+        with self._checked_lock():
             self._free()
 
     def __enter__(self) -> "Model":

@@ -12,7 +12,7 @@ class Shape(NamedTuple):
 
 @functools.lru_cache(maxsize=1024)
 def describe(elements: str, dimensions: tuple[int, ...], *, compared: bool = True) -> Shape:
-    """One that is not `compared` only serves messages."""
+    """Returns a shape. If it is not `compared`, it is used only in error messages."""
     text = f"{elements} of shape {dimensions}"
     digest = hashlib.blake2b(text.encode(errors="replace"), digest_size=8).digest()
     return Shape(text, int.from_bytes(digest, "little") if compared else 0)

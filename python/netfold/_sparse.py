@@ -21,7 +21,7 @@ class _Fields(ctypes.Structure):
 
 
 class SparseResult:
-    """It is freed once nothing refers to it or to its buffers."""
+    """A sparse result, which is freed once nothing refers to it or to its buffers."""
 
     def __init__(self, length: int, width: int, dtype: str, itemsize: int, op: str) -> None:
         if not 0 <= length < 2**63:

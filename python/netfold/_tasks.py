@@ -36,7 +36,7 @@ class Call:
         self._escaped: BaseException | None = None
 
     def ask(self, question: Callable[[], Any]) -> Any:
-        """From a callback: has the caller's thread call it."""
+        """Lets a callback run a function on the caller's thread, and returns its result."""
         self._questions.put(question)
         answer = self._answers.get()
         if answer is self:
@@ -44,7 +44,7 @@ class Call:
         return answer
 
     def compare(self, shape: Shape) -> None:
-        """On the thread that makes the call: has the library compare the shape next."""
+        """Sets the shape that the library compares next. Only the calling thread may use it."""
         self._shape = shape
         library.netfold_comm_set_shape(self._handle, shape.hash)
 
@@ -59,7 +59,7 @@ class Call:
         return call
 
     def advance(self, seconds: float) -> bool:
-        """As an operation's. Only a job that has been aborted waits for good."""
+        """Returns whether the call has ended. Only an aborted job may wait without a limit."""
         if self._thread and self._thread.ident and seconds == math.inf:
             self._answers.put(self)
             self._thread.join()

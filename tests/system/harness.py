@@ -19,7 +19,7 @@ NETFOLD = str(BUILD / "bin" / "netfold")
 ACTOR = str(BUILD / "tests" / "actor")
 PROGRAMS = ROOT / "tests" / "system" / "programs"
 EXAMPLE_PLUGINS = BUILD / "lib" / "netfold" / "plugins"
-PATIENCE = 180  # seconds; only a hang takes this long
+HANG_TIMEOUT = 180  # seconds; only a hang takes this long
 
 # The values of netfold_status.
 INVALID, SYSTEM, NETWORK, KEY, VERSION, MISMATCH, PEER = range(1, 8)
@@ -53,7 +53,7 @@ def execute(command, cwd=None, **variables):
         stdin=subprocess.DEVNULL,
         capture_output=True,
         text=True,
-        timeout=PATIENCE,
+        timeout=HANG_TIMEOUT,
         check=False,
     )
     check_sanitizers(done.stderr)
@@ -100,7 +100,7 @@ def freeze(process):
 
 
 def eventually(condition):
-    deadline = time.monotonic() + PATIENCE / 3
+    deadline = time.monotonic() + HANG_TIMEOUT / 3
     while not condition():
         assert time.monotonic() < deadline
         time.sleep(0.02)
@@ -138,7 +138,9 @@ class Job:
             rank.send_signal(signal.SIGCONT)
 
     def outcome(self, index):
-        output, log = (part.decode() for part in self.ranks[index].communicate(timeout=PATIENCE))
+        output, log = (
+            part.decode() for part in self.ranks[index].communicate(timeout=HANG_TIMEOUT)
+        )
         check_sanitizers(log)
         error = re.search(r"^error (-?\d+):", output, re.MULTILINE)
         if error:
@@ -183,7 +185,7 @@ class Daemon:
         return [entry for entry in self.entries() if entry["msg"] == message]
 
     def get(self, path, **headers):
-        connection = http.client.HTTPConnection(self.http, timeout=PATIENCE)
+        connection = http.client.HTTPConnection(self.http, timeout=HANG_TIMEOUT)
         connection.request("GET", path, headers=self.credentials | headers)
         response = connection.getresponse()
         answer = response.status, response.read().decode()
@@ -316,7 +318,7 @@ class Cluster:
             process.send_signal(signal.SIGCONT)
             process.send_signal(signal.SIGINT if process in running else signal.SIGKILL)
         for process in self.processes:
-            process.wait(timeout=PATIENCE)
+            process.wait(timeout=HANG_TIMEOUT)
             for pipe in filter(None, (process.stdin, process.stdout, process.stderr)):
                 pipe.close()
         logs = "".join(each.log.read_text() for each in self.daemons)

@@ -18,7 +18,7 @@ class Backend(Collectives, c10d.Backend):  # type: ignore[misc]
         divert("_create_shrunk_process_group", Backend, "as_shrunk_group")
 
     def getBackendName(self) -> str:
-        """It picks the flight recorder. Only Gloo's is read by default, and by torchfrtrace."""
+        """This name selects the flight recorder, and only Gloo's is read by default."""
         return "gloo"
 
     def split(self, store: c10d.Store, ranks: list[int], opts: Any) -> "Backend | None":

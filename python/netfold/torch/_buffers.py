@@ -25,7 +25,9 @@ def _memory(size: int) -> mmap.mmap:
 
 
 def flat_buffer(like: Tensor, count: int) -> Tensor:
-    """Room for so many of its elements, on its device."""
+    """Returns an uninitialised flat tensor of `count` elements, with the dtype and device of
+    `like`.
+    """
     size = count * like.element_size()
     if size < _LARGE_BYTES or not like.is_cpu:
         return like.new_empty(count)

@@ -16,7 +16,7 @@ Item = TypeVar("Item")
 
 
 def take(items: collections.deque[Item]) -> Item | None:
-    """The first, unless another thread has taken the last one."""
+    """Removes and returns the first item, or None if there is none. It is safe between threads."""
     try:
         return items.popleft() if items else None
     except IndexError:
@@ -24,7 +24,7 @@ def take(items: collections.deque[Item]) -> Item | None:
 
 
 def conflict(this: Footprint, that: Footprint) -> bool:
-    """Whether one of them writes memory that the other touches."""
+    """Returns whether one of two calls writes memory that the other touches."""
     return overlap(this[0], that[0]) or overlap(this[0], that[1]) or overlap(this[1], that[0])
 
 
@@ -39,7 +39,7 @@ class Call:
     _footprint: Footprint | None = None
 
     def __init__(self, steps: list[Step], timeout: float, after: Sequence[Running] = ()) -> None:
-        """It touches no tensor until everything in `after` is over."""
+        """The call touches no tensor until everything in `after` has ended."""
         self.steps = steps
         self.is_direct = all([step.is_direct for step in steps])  # noqa: C419 (a list is quicker)
         self.timeout = timeout
@@ -48,7 +48,7 @@ class Call:
 
     @property
     def footprint(self) -> Footprint:
-        """A barrier has no tensors, and comes after everything."""
+        """The memory that the call uses. A barrier counts as writing all memory, to come last."""
         if self._footprint is None:
             writes = spans(tensor for step in self.steps for tensor in step.outputs)
             reads = spans(tensor for step in self.steps for tensor in step.inputs)
@@ -56,7 +56,7 @@ class Call:
         return self._footprint
 
     def advance(self, seconds: float, /) -> bool:
-        """For a call that comes after this one. It does not wait."""
+        """Returns whether the call has ended, for a call that must follow it. It does not wait."""
         if self.has_ended and self.error:
             raise self.error
         return self.has_ended

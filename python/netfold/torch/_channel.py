@@ -12,8 +12,8 @@ from netfold._job import Job
 from netfold.torch._call import Call
 from netfold.torch._gloo import Gloo
 from netfold.torch._gloo_connection import GlooConnection, World
-from netfold.torch._meeting import Meeting
 from netfold.torch._pipeline import Pipeline
+from netfold.torch._rendezvous import Rendezvous
 from netfold.torch._steps import Step
 from netfold.torch._version import VERSION
 from netfold.torch._work import ENDED, CallWork, Foreign, profile
@@ -28,15 +28,17 @@ class Channel:
     def __init__(
         self, store: c10d.Store, rank: int, size: int, timeout: timedelta, parent: "Channel | None"
     ) -> None:
-        """Only ranks with the same parent, or with none, meet."""
-        meeting = Meeting(store, rank, size, timeout.total_seconds(), parent.name if parent else "")
-        self.job = Job.from_exchange(rank, size, meeting.exchange)
-        self.name: str = meeting.attempt
+        """Only ranks with the same parent, or with none, can join each other."""
+        rendezvous = Rendezvous(
+            store, rank, size, timeout.total_seconds(), parent.name if parent else ""
+        )
+        self.job = Job.from_exchange(rank, size, rendezvous.exchange)
+        self.name: str = rendezvous.attempt
         self.world: World = (
             World(parent.world.name, False) if parent else World(self.name, rank == 0)
         )
         try:
-            meeting.clear()
+            rendezvous.clear()
             connection = GlooConnection(self.job, store, self.name, timeout, self.world)
         except BaseException:
             self.job.close()

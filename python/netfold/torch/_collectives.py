@@ -55,7 +55,10 @@ class Collectives:
         patch_builtin_hooks(_find)
 
     def _channel(self) -> Channel:
-        """Another group's callback shares the program's, since its ranks may differ from these."""
+        """Returns the channel for this thread's calls.
+
+        A callback of another group uses the program's channel, since its ranks may differ.
+        """
         purpose = context.purpose
         if callback := context.callback:
             callback.await_turn(self._seconds)
@@ -73,7 +76,7 @@ class Collectives:
 
     @property
     def options(self) -> Any:
-        """They are Gloo's, since only those can be made from Python on every release."""
+        """Returns Gloo's options, since only those can be made from Python on every release."""
         options = c10d.ProcessGroupGloo._Options()  # type: ignore[attr-defined]
         options._timeout = self._timeout
         return options
@@ -87,7 +90,7 @@ class Collectives:
         return True
 
     def part(self: Self, store: c10d.Store, ranks: list[int], timeout: timedelta) -> Self | None:
-        """A new group of those ranks. The others have no part in making it."""
+        """Returns a new group of those ranks. The other ranks take no part in making it."""
         rank = self._main.job.rank
         return type(self)(store, ranks.index(rank), len(ranks), timeout) if rank in ranks else None
 
@@ -132,7 +135,7 @@ class Collectives:
     # ---- On netfold ----
 
     def _call(self, name: str, opts: Any, results: list[Tensor], plan: Planner, *rest: Any) -> Any:
-        """A callback's calls end before they return, so that it keeps its place in the order."""
+        """Issues a call. In a callback it waits for the end, so that callbacks keep their order."""
         self._calls += 1
         is_async = getattr(opts, "asyncOp", True)  # Before 2.8, most options do not say.
         is_awaited = not is_async or context.callback is not None
@@ -261,7 +264,7 @@ def counter(name: str, group: dist.ProcessGroup | None = None) -> int:
 
 
 def has_failed() -> bool:
-    """At the program's exit: whether an exception has ended it."""
+    """Returns, at the program's exit, whether an exception has ended the program."""
     return hasattr(sys, "last_value") or isinstance(sys.exc_info()[1], Exception)
 
 

@@ -82,7 +82,7 @@ class _Callback:
                 raise Error(f"after {timeout:g} s, {reason}", Status.PEER)
 
     def follow(self, origin: object, place: Place) -> None:
-        """It is about to wait for the callback in that place, which must then come first.
+        """Moves this callback behind the one at `place`, which it is about to wait for.
 
         Its new place sorts right after that one, and before the next that was attached.
         """

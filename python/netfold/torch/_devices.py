@@ -24,7 +24,7 @@ class Mark:
 
 
 class Device:
-    """The host."""
+    """The CPU as a device, on which nothing needs copying."""
 
     def adopt_thread(self) -> None:
         """Makes this the device of one of netfold's own threads."""
@@ -36,18 +36,18 @@ class Device:
     def downloading(
         self, tensors: Iterable[Tensor] = (), after: Mark | None = None
     ) -> contextlib.AbstractContextManager[None]:
-        """Work within may read the tensors, and runs once the mark has been reached."""
+        """Work in this context may read the tensors, and runs once the mark has been reached."""
         return contextlib.nullcontext()
 
     def uploading(self, tensors: Iterable[Tensor] = ()) -> contextlib.AbstractContextManager[None]:
-        """Work within may write the tensors."""
+        """Work in this context may write the tensors."""
         return contextlib.nullcontext()
 
     def download(self, source: Tensor) -> Tensor:
         return source
 
     def landing(self, target: Tensor, sent: Tensor | None) -> Tensor:
-        """Where the library is to write what belongs in `target`."""
+        """Returns the host buffer in which the library writes the result for `target`."""
         return target
 
     def upload(self, target: Tensor, landed: Tensor) -> None:
@@ -55,9 +55,9 @@ class Device:
 
 
 class Gpu(Device):
-    """It copies on a stream for each direction, so that neither waits behind the program's work.
+    """A GPU, with a copy stream for each direction, so that copies do not queue behind kernels.
 
-    Its methods only queue copies. A mark tells when they are over.
+    Its methods only queue copies. A mark tells when they have ended.
     """
 
     # The first piece's download and the last one's upload overlap with nothing, so pieces are
@@ -112,7 +112,7 @@ HOST = Device()
 
 
 class Devices:
-    """One pipeline's devices. Streams that it shared would tie its order to another pipeline's."""
+    """One pipeline's devices. Sharing streams would tie its order to another pipeline's."""
 
     def __init__(self) -> None:
         self._gpu = functools.cache(Gpu)

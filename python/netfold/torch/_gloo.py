@@ -20,8 +20,8 @@ from netfold.torch._work import CallWork, Foreign, Work
 _abandoned: list[Any] = []
 
 
-class _Receipt(Work):
-    """A message for tensors that Gloo cannot write to. Like Gloo's own, it ends only in wait()."""
+class _BufferedReceive(Work):
+    """A receive into tensors that Gloo cannot write to. Like Gloo's own, it ends only in wait()."""
 
     def __init__(self, receive: Callable[[list[Tensor]], Any], tensors: list[Tensor]) -> None:
         super().__init__()
@@ -47,7 +47,7 @@ class _Receipt(Work):
 
 
 def _leaves(nested: Any) -> list[Tensor]:
-    """A tensor, a list of them, or a list of such lists."""
+    """Flattens a tensor, a list of tensors, or a list of such lists."""
     if type(nested) is not list:
         return [nested]
     return list(itertools.chain(*nested)) if nested and type(nested[0]) is list else nested
@@ -91,7 +91,7 @@ class Gloo:
         self.running = []
 
     def conflicts(self, footprint: Footprint | None) -> list[Any]:
-        """The unfinished collectives that share memory with a call, or all of them."""
+        """Returns the unfinished collectives that share memory with a call, or with None all."""
         entries, self.running = self.running, []
         for work, outputs, inputs in entries:
             if not work.is_completed():
@@ -151,4 +151,4 @@ class Gloo:
             return getattr(self.group, method)(buffers, *arguments)
 
         self.await_users(tensors, [])
-        return start(tensors) if all(map(is_plain, tensors)) else _Receipt(start, tensors)
+        return start(tensors) if all(map(is_plain, tensors)) else _BufferedReceive(start, tensors)

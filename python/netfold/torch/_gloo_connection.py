@@ -26,8 +26,8 @@ _NEVER, _CONNECT = "never", "connect"  # What the ranks can decide.
 # In seconds. Large groups look less often, so that the store's load does not grow with them.
 _FIRST_PAUSE, _LAST_PAUSE, _PAUSE_FOR_EACH_RANK = 0.001, 0.1, 0.002
 _GRACE = 0.2  # A leaving rank waits so long for the others to leave too.
-_PATIENCE = 5  # It then waits so long for any of them to make progress,
-_CONNECTING_PATIENCE = 60  # and so long for Gloo.
+_PROGRESS_TIMEOUT = 5  # It then waits so long for any of them to make progress,
+_CONNECT_TIMEOUT = 60  # and so long for Gloo.
 
 
 class World(NamedTuple):
@@ -38,7 +38,7 @@ class World(NamedTuple):
 
 
 def _new_group(job: Job, store: c10d.Store, timeout: timedelta) -> Any:
-    """Left to itself, Gloo takes the address of the host's name, which on Debian is loopback."""
+    """Uses the job's address. By default Gloo takes the hostname's, which on Debian is loopback."""
     group: Any = c10d.ProcessGroupGloo
     if os.environ.get("GLOO_SOCKET_IFNAME"):
         return group(store, job.rank, job.size, timeout=timeout)
@@ -83,7 +83,7 @@ class GlooConnection:
         self._proposal = self._proposal if orderly else _NEVER
         self._is_leaving = True
         self._doorbell.set()
-        self._thread.join(_CONNECTING_PATIENCE if orderly else _GRACE)
+        self._thread.join(_CONNECT_TIMEOUT if orderly else _GRACE)
         self._is_closed = True
         if self._world.holds_store:
             with contextlib.suppress(RuntimeError):  # The job or the store has failed.
@@ -94,7 +94,7 @@ class GlooConnection:
         """Waits until no rank's thread needs the store, for any group."""
         left, start = 0, time.monotonic()
         progress, is_told = start, False
-        while time.monotonic() < progress + _PATIENCE:
+        while time.monotonic() < progress + _PROGRESS_TIMEOUT:
             self._job.check()
             before, left = left, self._store.add(self._undecided_key, 0)
             if left == 0:
@@ -122,7 +122,7 @@ class GlooConnection:
             self._group.set_exception(Error("another rank has left the group", Status.PEER))
 
     def _await(self, condition: Callable[[], bool], timeout: float | None = None) -> bool:
-        """Raises once the job has failed, or this rank has given up."""
+        """Polls the condition. Raises once the job has failed, or this rank has given up."""
         pause, longest = _FIRST_PAUSE, max(_LAST_PAUSE, _PAUSE_FOR_EACH_RANK * self._job.size)
         deadline = time.monotonic() + (timeout or math.inf)
         while time.monotonic() < deadline:
@@ -137,7 +137,7 @@ class GlooConnection:
         return False
 
     def _decide(self, root: c10d.Store, store: c10d.Store) -> str:
-        """The first proposal that reaches the store holds."""
+        """Agrees on whether to connect. The first proposal that reaches the store wins."""
 
         def is_due() -> bool:
             if not self._proposal and root.check([self._closing_key]):
@@ -148,7 +148,7 @@ class GlooConnection:
         if not is_due():
             if store.add("leaving", 1) >= self._job.size - 1:
                 self._proposal = _NEVER
-            is_hurried = time.monotonic() < GlooConnection._left_alone_at + _PATIENCE
+            is_hurried = time.monotonic() < GlooConnection._left_alone_at + _PROGRESS_TIMEOUT
             if not is_hurried and not self._await(is_due, _GRACE):
                 GlooConnection._left_alone_at = time.monotonic()
         return store.compare_set("decision", "", self._proposal or _CONNECT).decode()

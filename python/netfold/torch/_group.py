@@ -24,7 +24,7 @@ _OPTIONS = {int: "rootRank", timedelta: "timeout"}  # Any other argument is the 
 
 
 def _nested(value: Any, depth: int | None) -> Any:
-    """Wraps it in lists until its tensors lie that deep."""
+    """Wraps a value in lists until its tensors lie at that depth."""
     own, inner = 0, value
     while isinstance(inner, list | tuple) and inner:
         own, inner = own + 1, inner[0]
@@ -33,7 +33,7 @@ def _nested(value: Any, depth: int | None) -> Any:
 
 
 def _as_dispatched(value: Any) -> Any:
-    """The tensors that PyTorch's dispatcher would pass on, which a group in Python goes around."""
+    """Unwraps tensors as PyTorch's dispatcher would, since a group in Python bypasses it."""
     if type(value) is list:
         return list(map(_as_dispatched, value))
     if not isinstance(value, Tensor) or type(value).__torch_dispatch__ is Tensor.__torch_dispatch__:
@@ -53,9 +53,9 @@ def _checked(method: Callable[..., Any]) -> Any:
 
 
 def _overloaded(method: Callable[..., Any], options: Any, *depths: int | None) -> Any:
-    """Lets it take the short forms too, such as `broadcast(tensor, root)`.
+    """Lets a method take PyTorch's short forms too, such as `broadcast(tensor, root)`.
 
-    It takes an argument for each of `depths`, and then the options.
+    The method takes an argument for each of `depths`, and then the options.
     """
 
     checked = _checked(method)

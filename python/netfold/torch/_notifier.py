@@ -8,7 +8,7 @@ import threading
 import time
 from collections.abc import Callable
 
-_PATIENCE = 0.02  # Seconds for which one task may keep others waiting.
+_BLOCKED_AFTER = 0.02  # Seconds for which one task may keep others waiting.
 
 
 class _Runner(threading.Thread):
@@ -34,11 +34,11 @@ class Notifier:
                 self._replace_runner()
 
     def relieve(self) -> None:
-        """Another thread must call this now and then, for as long as there is a backlog."""
+        """Replaces a blocked thread. Another must call this regularly while there is a backlog."""
         if self.has_backlog:
             with self._changed:
                 since = self._runner and self._runner.busy_since
-                if since and time.monotonic() > since + _PATIENCE:
+                if since and time.monotonic() > since + _BLOCKED_AFTER:
                     self._replace_runner()
 
     def _replace_runner(self) -> None:
@@ -61,13 +61,16 @@ class Notifier:
                     self._changed.notify_all()
 
     def drain(self) -> None:
-        """A callback cannot wait for itself."""
+        """Waits for all tasks.
+
+        In a callback it returns at once, since that would wait for itself.
+        """
         if not isinstance(threading.current_thread(), _Runner):
             with self._changed:
                 self._changed.wait_for(lambda: self._unfinished == 0)
 
     def close(self) -> None:
-        """There must be no backlog."""
+        """Ends the thread. There must be no backlog."""
         with self._changed:
             if self._runner:
                 self._tasks.put(None)

@@ -1,6 +1,6 @@
-"""Where PyTorch takes for granted that a backend is written in C++.
+"""Patches the places where PyTorch assumes that a backend is written in C++.
 
-For other backends, what is patched does what it did before.
+For other backends, the patched functions behave as before.
 """
 
 import functools
@@ -15,7 +15,7 @@ from netfold.torch._work import Work, handover
 
 @functools.cache
 def divert(function: str, kind: type, method: str) -> None:
-    """Has a function call a method of its first argument instead, if that is of the kind."""
+    """Patches a function to call a method of its first argument, if that is of this kind."""
     plain: Any = getattr(dist.distributed_c10d, function, None)
 
     def call(first: Any, *rest: Any) -> Any:
@@ -26,7 +26,10 @@ def divert(function: str, kind: type, method: str) -> None:
 
 
 def _ask(method: Callable[[], Any]) -> tuple[Any, Work | None, Any]:
-    """Its answer, and the Work and the future of netfold's that it has reached, if any."""
+    """Calls the method.
+
+    Returns its result, and any Work and future of netfold's that it reached.
+    """
     handover.is_wanted = True
     try:
         return method(), handover.work, handover.future

@@ -3,8 +3,8 @@
 A call is cut into pieces, which pass through three stages in order: downloading, running in the
 library, and uploading. A call begins only when no earlier one that shares memory with it is left.
 
-Whoever waits for a call turns the pipeline, which saves two wake-ups. A thread of the pipeline's
-own does so for calls that nobody waits for.
+Whoever waits for a call drives the pipeline, which saves two wake-ups. The pipeline's own thread
+drives it for calls that nobody waits for.
 """
 
 import collections
@@ -29,8 +29,8 @@ from netfold.torch._steps import Piece
 DIRECT_CALLS_MAX = 32  # Each new call is compared with those in flight.
 PIECES_MAX = 8  # This bounds the pinned memory.
 
-# In seconds. While calls keep coming, the thread looks in once a nap, which spares each a wake-up.
-_NAP = 0.02
+# In seconds. While calls keep coming, the thread polls this often, which spares each a wake-up.
+_IDLE_POLL = 0.02
 _FIRST_POLL, _LAST_POLL = 50e-6, 1e-3
 
 
@@ -47,7 +47,8 @@ class Pipeline:
         self._notifier = Notifier()
         self.devices = Devices()
         self._device: Device = HOST  # The last GPU that a call used, if any.
-        self._unstarted: collections.deque[Call] = collections.deque()  # Some operation has not.
+        # The calls of which some operation has not started.
+        self._unstarted: collections.deque[Call] = collections.deque()
         self._waiting: collections.deque[Call] = collections.deque()  # Some piece has not begun.
         self._downloading: collections.deque[_Item] = collections.deque()
         self._running: collections.deque[_Item] = collections.deque()
@@ -55,7 +56,7 @@ class Pipeline:
         self._ended: collections.deque[Call] = collections.deque()  # Their listeners have not run.
         # Both are reentrant, for signal handlers that make calls.
         self._admitting = threading.RLock()
-        self._turning = threading.RLock()
+        self._driving = threading.RLock()
         self._changed = threading.Condition()
         self._sleepers = 0  # The threads that wait on `_changed`.
         self._poll = _FIRST_POLL
@@ -63,22 +64,22 @@ class Pipeline:
         self._time_left = math.inf
         self._doorbell: queue.SimpleQueue[None] = queue.SimpleQueue()
         self._thread = threading.Thread(target=self._serve, name="netfold-work", daemon=True)
-        self._is_asleep = True  # The thread does not look in until the doorbell rings.
-        self._has_had_calls = False  # Since the thread last looked in.
+        self._is_asleep = True  # The thread does not poll until the doorbell rings.
+        self._has_had_calls = False  # Since the thread last polled.
         self._is_closed = False
         self._thread.start()
 
     # ---- For the program's threads ----
 
     def prepare(self, call: Call) -> None:
-        """On the caller's thread, before submit(). It may refuse the call."""
+        """Call this on the caller's thread, before submit(). It may refuse the call."""
         if not call.is_direct:
             tensors = [tensor for step in call.steps for tensor in step.inputs + step.outputs]
             call.device = self.devices.of(tensors)
             call.ready = call.device.mark()
 
     def submit(self, call: Call, *, will_wait: bool = False) -> None:
-        """It waits for nothing."""
+        """Starts or queues a call, without waiting."""
         with self._admitting:
             if self._is_closed:
                 raise Error("the communicator is closed")
@@ -91,7 +92,7 @@ class Pipeline:
             else:
                 self._start_directly(call)
         if self._is_asleep or (is_queued and not will_wait):
-            self.hurry()
+            self.wake()
 
     def _can_start_directly(self, call: Call) -> bool:
         return (
@@ -122,8 +123,8 @@ class Pipeline:
             self.wait(call)
         self.job.refuse()
 
-    def hurry(self) -> None:
-        """Has the pipeline's thread turn it now."""
+    def wake(self) -> None:
+        """Wakes the pipeline's thread, to drive it now."""
         self._is_asleep = False
         self._doorbell.put(None)
 
@@ -131,13 +132,13 @@ class Pipeline:
         """Has another thread complete a future, whose callbacks may take any time."""
         self._notifier.put(task)
         if self._is_asleep:
-            self.hurry()
+            self.wake()
 
     def advance(self, call: Call, seconds: float) -> bool:
-        """Returns whether the call has ended, well or not."""
+        """Returns whether the call has ended, successfully or not."""
         deadline = time.monotonic() + seconds
         while not call.has_ended:
-            if not self._turn(seconds, patience=0) and seconds > 0:
+            if not self._drive(seconds, lock_timeout=0) and seconds > 0:
                 self._sleep(call, seconds)
             seconds = deadline - time.monotonic()
             if seconds <= 0:
@@ -145,7 +146,7 @@ class Pipeline:
         return call.has_ended
 
     def _sleep(self, call: Call, seconds: float) -> None:
-        self.hurry()  # The thread that is turning the pipeline may stop before this call ends.
+        self.wake()  # The thread that is driving the pipeline may stop before this call ends.
         with self._changed:
             self._sleepers += 1
             try:
@@ -157,7 +158,7 @@ class Pipeline:
         return any(self.advance(call, seconds) for seconds in slices(timeout))
 
     def finish(self, call: Call) -> None:
-        """Waits. However it ends, the tensors are the caller's again."""
+        """Waits for the call. However this ends, the library has let go of the tensors."""
         try:
             self.wait(call)
         except BaseException as interruption:
@@ -179,12 +180,12 @@ class Pipeline:
         self.job.close()
         for call in list(self.unfinished):
             self.wait(call)
-        self.hurry()
+        self.wake()
         if threading.current_thread() is not self._thread:
             self._thread.join()
         self._notifier.close()
 
-    # ---- Turning ----
+    # ---- Driving ----
 
     def _serve(self) -> None:
         adopted: Device = HOST
@@ -195,21 +196,21 @@ class Pipeline:
                 adopted = self._device
                 adopted.adopt_thread()
             if self.unfinished:
-                self._turn(_NAP, patience=_NAP)
+                self._drive(_IDLE_POLL, lock_timeout=_IDLE_POLL)
             self._notifier.relieve()
 
     def _rest(self) -> None:
         self._is_asleep, self._has_had_calls = not self._has_had_calls, False
         is_idle = self._is_asleep and not (self.unfinished or self._notifier.has_backlog)
         with contextlib.suppress(queue.Empty):
-            self._doorbell.get(timeout=None if is_idle and not self._is_closed else _NAP)
+            self._doorbell.get(timeout=None if is_idle and not self._is_closed else _IDLE_POLL)
             while True:
                 self._doorbell.get_nowait()
 
-    def _turn(self, seconds: float, patience: float) -> bool:
-        """Moves what can move, or else waits. Returns False if another thread is doing so."""
+    def _drive(self, seconds: float, lock_timeout: float) -> bool:
+        """Advances the stages, or else waits. Returns False if another thread is driving them."""
         try:
-            if not self._turning.acquire(timeout=patience):
+            if not self._driving.acquire(timeout=lock_timeout):
                 return False
             if not self._move():
                 self._wait_for_progress(seconds)
@@ -218,7 +219,7 @@ class Pipeline:
         finally:
             has_news = bool(self._ended)
             try:  # noqa: SIM105 (an interrupt may come at any point, and suppress() is slower)
-                self._turning.release()
+                self._driving.release()
             except RuntimeError:
                 pass
             if has_news and self._sleepers:
@@ -262,7 +263,7 @@ class Pipeline:
         return sum(bool(item.piece) for stage in stages for item in list(stage)) < PIECES_MAX
 
     def _begin(self, call: Call) -> Iterator[Piece] | None:
-        """Gives the call's pieces, once nothing that it must come after is left."""
+        """Returns the call's pieces, or None while something that it must follow is unfinished."""
         if self.unfinished[0] is not call and self.last_conflict(call.footprint, before=call):
             return None
         if call.after:

@@ -15,7 +15,7 @@ from netfold.torch._steps import Piece, Step, factor_of, op_name, type_name
 
 
 def _flat_indices(tensor: Tensor) -> Tensor:
-    """An entry outside the shape gets -1, so that every rank hears of it."""
+    """Returns one index for each entry. One outside the shape gets -1, so that every rank fails."""
     indices = tensor._indices()
     if len(indices) == 1:
         return indices[0]
@@ -58,7 +58,7 @@ def _replace_entries(tensor: Tensor, result: SparseResult) -> None:
 
 
 class SparseStep(Step):
-    """An allreduce. Its tensor has other entries afterwards, in other memory."""
+    """A sparse allreduce. Afterwards its tensor has other entries, in other memory."""
 
     __slots__ = ("_result",)
 

@@ -32,13 +32,13 @@ def type_name(dtype: torch.dtype) -> str:
 
 
 def factor_of(op: ReduceOp) -> Any:
-    """What PREMUL_SUM multiplies by. Older releases tell it in no other way."""
+    """Returns the factor of PREMUL_SUM. Older releases expose it in no other way."""
     return op.__getstate__()[1]  # type: ignore[index]
 
 
 @functools.cache
 def _folding(dtype: torch.dtype, kind: Any) -> tuple[int, int, int, bool]:
-    """The library's elements in one of PyTorch's, its type and operator, and whether to scale."""
+    """Returns the library's elements in one of PyTorch's, the type, op, and whether to scale."""
     return *fold_arguments(1, type_name(dtype), op_name(kind)), kind.name == "PREMUL_SUM"
 
 
@@ -57,7 +57,7 @@ _PLAIN_SUMS = {
 
 
 def _rows(flat: Tensor, tensors: list[Tensor]) -> list[Tensor]:
-    """Its parts, in the shapes of the tensors."""
+    """Splits a flat buffer into views with the shapes of the tensors."""
     shape = tensors[0].shape
     rows = zip(flat.view(len(tensors), *shape).unbind(), tensors, strict=True)
     return [row if tensor.shape == shape else row.view(tensor.shape) for row, tensor in rows]
@@ -215,7 +215,7 @@ class Step:
 
 
 class LocalCopy(Step):
-    """It fills a tensor from another on the same rank, in its call's place in the order."""
+    """Fills a tensor from another on the same rank, at its call's place in the order."""
 
     __slots__ = ()
 

@@ -18,7 +18,7 @@ _clients: "weakref.WeakKeyDictionary[Any, Any]" = weakref.WeakKeyDictionary()
 
 
 def background_client(store: Any) -> Any:
-    """`store` must have no prefix."""
+    """Returns the client that background threads share. `store` must have no prefix."""
     timeout = store.timeout
     if not isinstance(store, c10d.TCPStore):
         return store

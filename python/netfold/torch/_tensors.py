@@ -13,14 +13,14 @@ EVERYWHERE: list[Span] = [(0, math.inf)]
 
 
 def is_flat(tensor: Tensor) -> bool:
-    """Whether its memory is just its values, in order."""
+    """Returns whether a tensor's memory holds just its values, in order."""
     if tensor.layout is not torch.strided or tensor.is_meta:
         raise Error(f"netfold cannot send a {tensor.layout} tensor on {tensor.device}")
     return tensor.is_contiguous() and not (tensor.is_conj() or tensor.is_neg())
 
 
 def is_plain(tensor: Tensor) -> bool:
-    """Whether the library can use its memory as it is."""
+    """Returns whether the library can use a tensor's memory as it is."""
     return is_flat(tensor) and tensor.is_cpu
 
 
@@ -30,7 +30,7 @@ def host_buffer(tensor: Tensor) -> Tensor:
 
 
 def overwrite(tensors: list[Tensor], values: list[Tensor]) -> None:
-    """Autograd does not see it, as when the library writes to a plain tensor."""
+    """Copies values into tensors, unseen by autograd, as the library's own writes are."""
     with torch.inference_mode():
         for tensor, value in zip(tensors, values, strict=True):
             tensor.data.copy_(value, non_blocking=True)
@@ -48,7 +48,7 @@ def _span(tensor: Tensor) -> Span:
 
 
 def spans(tensors: Iterable[Tensor]) -> list[Span]:
-    """Where they lie, in order. Host and GPU memory share one address space."""
+    """Returns the tensors' address ranges, sorted. Host and GPU share one address space."""
     return sorted(map(_span, tensors))
 
 

@@ -21,7 +21,7 @@ ENDED.has_ended = True
 
 
 class _Handover(threading.local):
-    """Where C++ wraps a Work in one of its own, these tell _patches.py what lies within."""
+    """Tells _patches.py which Work or future lies inside one of C++'s wrappers."""
 
     work: "Work | None" = None  # The last one whose is_completed() this thread called.
     future: Any = None  # The last one that get_future() gave it.
@@ -49,7 +49,7 @@ def future_of(
 
     if pipeline and not pipeline.advance(call, 0):
         call.on_end(lambda _: pipeline.notify(complete_on_own_thread))
-        pipeline.hurry()
+        pipeline.wake()
     else:
         complete()
     watch_callbacks()
@@ -65,7 +65,7 @@ def profile(name: str, call: Call) -> None:
 
 
 class Work(c10d.Work):
-    """What netfold's kinds of work have in common. Until one has ended, it is no success."""
+    """The base of netfold's kinds of work. One counts as a success only once it has ended."""
 
     def has_ended(self) -> bool:
         raise NotImplementedError
@@ -86,7 +86,7 @@ class Work(c10d.Work):
 
 
 class CallWork(Work):
-    """Its future is complete by the time that it says it has ended."""
+    """The work of one call. Its future is complete by the time that it reports its end."""
 
     _future: Any = None
     _outcome: Any = None
@@ -97,7 +97,7 @@ class CallWork(Work):
         self._pipeline, self._call, self._tensors = pipeline, call, tensors
 
     def wait(self, timeout: timedelta | None = None) -> bool:
-        """A timeout of zero is PyTorch's way to say none. After one, the operation runs on."""
+        """In PyTorch a timeout of zero means none. After a timeout, the operation runs on."""
         call = self._call
         if self._pipeline and not call.has_ended:
             limit = timeout.total_seconds() if timeout and timeout > timedelta(0) else None

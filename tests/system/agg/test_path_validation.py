@@ -6,7 +6,7 @@ import struct
 
 import pytest
 
-from harness import PATIENCE, eventually
+from harness import HANG_TIMEOUT, eventually
 
 TOKEN = bytes(range(1, 9))
 HEADER_SIZE, KIND = 32, 29
@@ -18,7 +18,7 @@ def sockets():
     with socket.socket(type=socket.SOCK_DGRAM) as one, socket.socket(type=socket.SOCK_DGRAM) as two:
         for each in (one, two):
             each.bind(("127.0.0.1", 0))
-            each.settimeout(PATIENCE)
+            each.settimeout(HANG_TIMEOUT)
         yield one, two
 
 

@@ -44,7 +44,7 @@ def test_each_allocation_may_fail(cluster, failing_malloc, shared_memory, stride
 
 @pytest.mark.forks
 def test_an_mpi_program_goes_on_if_a_rank_has_no_memory_to_join(failing_malloc, tmp_path):
-    """The first allocations are those before the ranks swap their cards."""
+    """The first allocations are those before the ranks exchange peer information."""
     mpi = Mpi("openmpi", tmp_path)
     program = [mpi.build("mpi_cases"), "collectives"]
     for number in range(1, 5):

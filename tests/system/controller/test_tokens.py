@@ -8,7 +8,7 @@ import signal
 
 import pytest
 
-from harness import PATIENCE, eventually, netfold, succeed, token_of
+from harness import HANG_TIMEOUT, eventually, netfold, succeed, token_of
 
 pytestmark = pytest.mark.single_threaded
 
@@ -16,7 +16,7 @@ GUARDED = ("/", "/page.js", "/page.css", "/state.json", "/metrics")
 
 
 def get(daemon, path, authorization=None):
-    connection = http.client.HTTPConnection(daemon.http, timeout=PATIENCE)
+    connection = http.client.HTTPConnection(daemon.http, timeout=HANG_TIMEOUT)
     connection.request(
         "GET", path, headers={"Authorization": authorization} if authorization else {}
     )

@@ -17,9 +17,9 @@ import pytest
 
 from harness import (
     BUILD,
+    HANG_TIMEOUT,
     INVALID,
     NETFOLD,
-    PATIENCE,
     ROOT,
     eventually,
     execute,
@@ -34,7 +34,7 @@ SMALL, X = mlp(784, 30, 10), normal(1, 784)
 QUERIES = 'netfold_model_queries_total{model="m"}'
 HEADER_SIZE, QUERY_KIND = 32, 8
 # The thread that answers has a low priority, so on a busy machine it gets little time.
-UNHURRIED = ["--timeout", PATIENCE - 10]
+UNHURRIED = ["--timeout", HANG_TIMEOUT - 10]
 PYTHON = {"PYTHONPATH": ROOT / "python", "LD_LIBRARY_PATH": BUILD / "lib"}
 
 
@@ -293,7 +293,7 @@ def test_a_model_that_is_replaced_during_a_query_does_not_answer_it(cluster):
         overload(cluster, first, normal(3, 400))
     held = next(each for each in pieces.values() if len(each) == 2)
     with socket.socket(type=socket.SOCK_DGRAM) as sender:
-        sender.settimeout(PATIENCE)
+        sender.settimeout(HANG_TIMEOUT)
         sender.connect(("127.0.0.1", server.port))
         sender.send(held[1])
         sender.recv(2048)  # It asks for the other piece.
@@ -333,7 +333,9 @@ def test_answers_wait_for_room(cluster):
     np.save(cluster.folder / "x.npy", normal(1, 1, 65536))
     flags = ["--via", aggregator.address, "--name", "m", *UNHURRIED]
     command = [NETFOLD, "infer", *flags, cluster.folder / "x.npy", "/dev/null"]
-    assert not any(client.wait(PATIENCE) for client in [cluster.spawn(command) for _ in range(20)])
+    assert not any(
+        client.wait(HANG_TIMEOUT) for client in [cluster.spawn(command) for _ in range(20)]
+    )
     status = Path(f"/proc/{aggregator.process.pid}/status").read_text()
     assert int(status.split("VmHWM:")[1].split()[0]) < 600 << 10
 
@@ -350,7 +352,7 @@ def test_the_largest_queries_leave_room_for_answers(cluster):
         cluster.spawn([NETFOLD, "infer", *flags, x, "/dev/null"]) for x in (less, full, full, full)
     ]
     for client in clients:
-        assert client.wait(PATIENCE) == 0, client.stderr.read()
+        assert client.wait(HANG_TIMEOUT) == 0, client.stderr.read()
 
 
 def test_a_silent_upstream_and_a_loop_are_named(cluster):

@@ -7,13 +7,13 @@ import signal
 
 import pytest
 
-from harness import PATIENCE, RANKS_BUILD, check_sanitizers, execute, netfold, succeed, values
+from harness import HANG_TIMEOUT, RANKS_BUILD, check_sanitizers, execute, netfold, succeed, values
 
 PROGRAM = RANKS_BUILD / "tests" / "nccl-net"
 LOOPBACK = {"NCCL_SOCKET_IFNAME": "=lo", "NCCL_NET": "netfold", "NCCL_SOCKET_NTHREADS": 2}
 DECLINED = "exited with status 3"
 REMOTE_ERROR = 6
-FOREVER = 1000 * PATIENCE  # in milliseconds
+FOREVER = 1000 * HANG_TIMEOUT  # in milliseconds
 VERSIONS = pytest.mark.parametrize("version", [8, 11])
 THREADS = pytest.mark.parametrize("threads", [0, 2])
 
@@ -111,7 +111,7 @@ def test_a_killed_peer_is_an_error(cluster, tmp_path, victim, threads):
     command = [PROGRAM, 8, "stream", tmp_path, 2**19, FOREVER, victim, "kill -9 $PPID"]
     variables = LOOPBACK | {"NCCL_SOCKET_NTHREADS": threads}
     ranks = [cluster.spawn(command, NETFOLD_RANK=rank, **variables) for rank in range(2)]
-    output, log = (part.decode() for part in ranks[1 - victim].communicate(timeout=PATIENCE))
+    output, log = (part.decode() for part in ranks[1 - victim].communicate(timeout=HANG_TIMEOUT))
     check_sanitizers(log)
     assert ranks[victim].wait() == -signal.SIGKILL and ranks[1 - victim].returncode == 0
     assert output == f"rank {1 - victim}: error {REMOTE_ERROR}\n" and "127.0.0.1" in log

@@ -298,15 +298,15 @@ def masks(comm):
 
 
 def exchange(comm):
-    def allgather(card):
-        return [row.tobytes() for row in comm.allgather(np.frombuffer(card, "u1"))]
+    def allgather(info):
+        return [row.tobytes() for row in comm.allgather(np.frombuffer(info, "u1"))]
 
     with netfold.Communicator.from_exchange(comm.rank, comm.size, allgather) as other:
         assert other.allreduce(1) == comm.size
     with pytest.raises(ZeroDivisionError):
-        netfold.Communicator.from_exchange(0, 1, lambda card: 1 / 0)
+        netfold.Communicator.from_exchange(0, 1, lambda info: 1 / 0)
     with pytest.raises(netfold.Error, match="must return 2 strings"):
-        netfold.Communicator.from_exchange(0, 2, lambda card: [card])
+        netfold.Communicator.from_exchange(0, 2, lambda info: [info])
 
 
 def shrinks(comm):

@@ -7,7 +7,7 @@ import torch
 import torch.distributed as dist
 
 from netfold.torch._collectives import Collectives
-from netfold.torch._meeting import Meeting
+from netfold.torch._rendezvous import Rendezvous
 
 store = dist.HashStore()
 
@@ -22,10 +22,10 @@ def join(rank, size):
 lingering = []
 with ThreadPoolExecutor(4) as pool:
     for size in (3, 3, 2, 4):
-        # An attempt that died after it had swapped cards leaves all its keys behind.
+        # An attempt that died after it had exchanged peer information leaves all its keys behind.
         list(
             pool.map(
-                lambda rank, n: Meeting(store, rank, n, 60).exchange(bytes([rank]) * 128),
+                lambda rank, n: Rendezvous(store, rank, n, 60).exchange(bytes([rank]) * 128),
                 range(size),
                 [size] * size,
             )

@@ -13,9 +13,9 @@ import pytest
 
 from harness import (
     ACTOR,
+    HANG_TIMEOUT,
     NETFOLD,
     NETWORK,
-    PATIENCE,
     environment,
     eventually,
     firewall,
@@ -220,7 +220,7 @@ def test_it_needs_no_root():
             cwd=folder,
             capture_output=True,
             text=True,
-            timeout=PATIENCE,
+            timeout=HANG_TIMEOUT,
             check=False,
             **user,
         )

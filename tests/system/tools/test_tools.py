@@ -5,7 +5,7 @@ import re
 
 import pytest
 
-from harness import BUILD, NETFOLD, PATIENCE, execute, succeed
+from harness import BUILD, HANG_TIMEOUT, NETFOLD, execute, succeed
 from tool_harness import passed
 
 
@@ -31,7 +31,7 @@ def test_a_repair_a_sketch_and_a_training_job_share_an_aggregator(cluster, tmp_p
     tools = start("repair", 3, "ec", "repair", shards, "--lost", 1)
     tools += start("sketch", 2, "sketch", "build", file, "-o", tmp_path / "merged")
     for rank in tools:
-        assert rank.communicate(timeout=PATIENCE)[1] == b"" and rank.returncode == 0
+        assert rank.communicate(timeout=HANG_TIMEOUT)[1] == b"" and rank.returncode == 0
     assert training.finish()["offloaded_bytes"] > 0
     assert aggregator.metrics()["netfold_jobs_admitted_total"] == 3
     assert (shards / "shard.1").read_bytes() == lost.read_bytes()
