@@ -50,6 +50,11 @@ static uint64_t begin(struct nf_lane *lane)
     return blocks + turns;
 }
 
+static enum nf_workspace_use workspace_use(const struct nf_operation *operation)
+{
+    return nf_dense_workspace_use(operation, operation->codec->type);
+}
+
 static uint32_t scales_at(const struct nf_lane *lane, uint32_t sequence)
 {
     return (sequence & (2 * lane->window - 1)) * lane->plan->block;
@@ -210,4 +215,10 @@ static uint32_t unpack(const struct nf_lane *lane, const struct nf_block *block,
     return 1;
 }
 
-const struct nf_payload_format nf_format_coded = {begin, peek, pack, unpack};
+const struct nf_payload_format nf_format_coded = {
+    .begin = begin,
+    .workspace_use = workspace_use,
+    .peek = peek,
+    .pack = pack,
+    .unpack = unpack,
+};

@@ -8,6 +8,11 @@ static uint64_t begin(struct nf_lane *lane)
     return nf_span_size(lane->stripe);
 }
 
+static enum nf_workspace_use workspace_use(const struct nf_operation *operation)
+{
+    return nf_dense_workspace_use(operation, operation->type);
+}
+
 static bool peek(struct nf_lane *lane, struct nf_block_descriptor *descriptor)
 {
     descriptor->bytes = nf_operation_block(lane->operation, lane->stripe, lane->sent);
@@ -60,4 +65,21 @@ static uint32_t unpack(const struct nf_lane *lane, const struct nf_block *block,
     return 1;
 }
 
-const struct nf_payload_format nf_format_plain = {begin, peek, pack, unpack};
+static const void *find_result(const struct nf_block *block, uint32_t length)
+{
+    const struct nf_operation *operation = block->operation;
+    struct nf_span bytes = block->descriptor.bytes;
+
+    if (nf_span_size(nf_span_meet(bytes, operation->takes)) != length)
+        return NULL;
+    return (const char *)operation->output + (bytes.first - operation->takes.first);
+}
+
+const struct nf_payload_format nf_format_plain = {
+    .begin = begin,
+    .workspace_use = workspace_use,
+    .peek = peek,
+    .pack = pack,
+    .unpack = unpack,
+    .find_result = find_result,
+};

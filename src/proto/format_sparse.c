@@ -31,6 +31,12 @@ static uint64_t begin(struct nf_lane *lane)
     return slots;
 }
 
+static enum nf_workspace_use workspace_use(const struct nf_operation *operation)
+{
+    (void)operation;
+    return NF_BY_SLOT;
+}
+
 static struct nf_fragment own_fragment(const struct nf_geometry *geometry,
                                        const struct nf_piece *piece)
 {
@@ -201,8 +207,10 @@ static void close_gaps(struct nf_sparse *sparse)
     }
 }
 
-void nf_sparse_forget(struct nf_sparse *sparse, uint64_t piece)
+static void discard_partial(const struct nf_block *block)
 {
+    struct nf_sparse *sparse = block->operation->sparse;
+    uint64_t piece = block->descriptor.piece;
     const struct nf_piece *own = &sparse->pieces.list[piece];
 
     memset(sparse->arrived + own->slots_before, 0, nf_piece_slots(own) * sizeof *sparse->arrived);
@@ -267,4 +275,12 @@ static uint32_t unpack(const struct nf_lane *lane, const struct nf_block *block,
     return body.fragment.count;
 }
 
-const struct nf_payload_format nf_format_sparse = {begin, peek, pack, unpack};
+const struct nf_payload_format nf_format_sparse = {
+    .begin = begin,
+    .workspace_use = workspace_use,
+    .peek = peek,
+    .pack = pack,
+    .unpack = unpack,
+    .multi_slot = true,
+    .discard_partial = discard_partial,
+};

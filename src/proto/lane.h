@@ -44,15 +44,6 @@ struct nf_replay_entry {
     bool is_result;
 };
 
-/* What a block takes of a node's workspace while it is being folded. */
-enum nf_workspace_use {
-    NF_NO_WORKSPACE,
-    NF_BY_SLOT,
-    NF_ONE_FROM_POOL,
-    NF_TWO_FROM_POOL,
-    NF_WORKSPACE_USES
-};
-
 struct nf_lane {
     /* Fixed. */
     const struct nf_plan *plan;
@@ -78,7 +69,8 @@ struct nf_lane {
     uint64_t unsent;                /* and still to take */
     uint32_t share;                 /* of the budget, out of total_share */
     uint32_t total_share;
-    bool limited;   /* the budget held a block back */
+    enum nf_workspace_use workspace_use; /* of its blocks */
+    bool limited;                        /* the budget held a block back */
     uint64_t begun; /* the ordinal of the latest operation that has sent here */
 
     /* The window: `base` is the oldest block without a result, and `next` the first unsent. */

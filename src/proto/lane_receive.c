@@ -52,7 +52,7 @@ static uint32_t deliver_relayed(const struct nf_lane *lane, const struct nf_bloc
 {
     struct nf_packet_buffer packet;
 
-    if (result.length == 0 && block->operation->format == &nf_format_sparse)
+    if (result.length == 0 && block->operation->format->multi_slot)
         return block->descriptor.slots;
     nf_lane_pack(lane, block, result.header.sequence, &packet);
     result.header.type = packet.header.type;

@@ -7,7 +7,6 @@
  * Holdings are two bitmaps, by the sequence, which the ranks OR together: 2W bits for the results
  * that are held, and 4W for where the ranks' windows start. */
 #include "proto/lane.h"
-#include "proto/sparse.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -63,13 +62,12 @@ void nf_lane_record_history(struct nf_lane *lane, uint32_t sequence, const struc
     if (!result)
         return;
     entry->length = (uint16_t)result->length;
-    entry->payload = result->payload;
-    if (block->early && operation->format == &nf_format_plain &&
-        nf_span_size(nf_span_meet(block->descriptor.bytes, operation->takes)) == result->length)
-        entry->payload = (const char *)operation->output +
-                         (block->descriptor.bytes.first - operation->takes.first);
-    else
+    if (block->early && operation->format->find_result)
+        entry->payload = operation->format->find_result(block, result->length);
+    if (!entry->payload) {
+        entry->payload = result->payload;
         copy_payload(lane, entry);
+    }
 }
 
 /* ---- Holdings ---- */
@@ -100,7 +98,7 @@ static void reopen_if_partial(struct nf_lane *lane, uint32_t first)
     if (done == 0 || done == head->descriptor.slots)
         return;
     head->operation->missing += done;
-    nf_sparse_forget(head->operation->sparse, head->descriptor.piece);
+    head->operation->format->discard_partial(head);
     for (uint32_t i = 0; i < head->descriptor.slots; i++) {
         nf_lane_set_state(lane, nf_lane_block(lane, first + i), NF_BLOCK_WAITING);
         entry_of(lane, first + i)->is_result = false;

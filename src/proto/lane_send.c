@@ -10,21 +10,12 @@
 #define BATCH_TIME (600 * NF_MICROSECOND) /* of the whole rate: no batch need be shorter */
 #define SMALL_BATCH 8
 
-static enum nf_workspace_use workspace_use_of(const struct nf_operation *operation)
-{
-    unsigned type = operation->codec ? operation->codec->type : operation->type;
-    bool widens = nf_type_is_half(type) && operation->op < NF_OP_COUNT;
-
-    if (operation->ordered)
-        return widens ? NF_TWO_FROM_POOL : NF_ONE_FROM_POOL;
-    return widens || operation->format == &nf_format_sparse ? NF_BY_SLOT : NF_NO_WORKSPACE;
-}
-
 void nf_lane_begin(struct nf_lane *lane, struct nf_operation *operation)
 {
     for (; (lane->operation = operation); operation = operation->next) {
         lane->sent = 0;
         lane->unsent = operation->format->begin(lane);
+        lane->workspace_use = operation->format->workspace_use(operation);
         if (lane->unsent > 0) {
             lane->share = nf_operation_share(operation, lane->header.lane);
             lane->total_share = operation->total_share;
@@ -32,6 +23,7 @@ void nf_lane_begin(struct nf_lane *lane, struct nf_operation *operation)
         if (lane->unsent > 0 || nf_operation_is_staged(operation))
             return;
     }
+    lane->workspace_use = NF_NO_WORKSPACE;
 }
 
 /* How many blocks of a layout fit into so many of the pool's workspaces. */
@@ -64,11 +56,10 @@ static uint32_t flight_limit(const struct nf_lane *lane)
 {
     uint64_t part =
         (uint64_t)nf_congestion_window(lane->congestion) * lane->share / lane->total_share;
-    enum nf_workspace_use workspace_use =
-        lane->operation ? workspace_use_of(lane->operation) : NF_NO_WORKSPACE;
 
     return (uint32_t)nf_max(
-        nf_min(part, nf_min(lane->max_in_flight, blocks_in(lane, lane->pool, workspace_use))), 1);
+        nf_min(part, nf_min(lane->max_in_flight, blocks_in(lane, lane->pool, lane->workspace_use))),
+        1);
 }
 
 /* Only halvings of the largest batch are used, and batches start at multiples of their size. So
@@ -167,7 +158,7 @@ static bool peek(struct nf_lane *lane, struct nf_block_descriptor *descriptor)
 
 /* A sparse block cannot be cut down to the budget, and alone in flight only a timeout would find it
  * lost. So a lane may always have two, and a rank with one lane three. */
-static uint64_t min_sparse_limit(const struct nf_lane *lane, uint64_t slots)
+static uint64_t multi_slot_minimum(const struct nf_lane *lane, uint64_t slots)
 {
     return nf_min(2 * slots + slots * lane->share / lane->total_share, lane->max_in_flight);
 }
@@ -177,12 +168,12 @@ static uint64_t min_sparse_limit(const struct nf_lane *lane, uint64_t slots)
 static uint32_t burst_size(struct nf_lane *lane, const struct nf_block_descriptor *descriptor,
                            uint32_t limit, uint32_t batch)
 {
-    bool whole = lane->operation->format == &nf_format_sparse;
+    bool whole = lane->operation->format->multi_slot;
     uint64_t burst = whole ? descriptor->slots : nf_min(batch - lane->next % batch, lane->unsent);
-    uint32_t granted = room_for(lane, workspace_use_of(lane->operation));
+    uint32_t granted = room_for(lane, lane->workspace_use);
 
     if (whole)
-        limit = (uint32_t)nf_max(limit, min_sparse_limit(lane, burst));
+        limit = (uint32_t)nf_max(limit, multi_slot_minimum(lane, burst));
     lane->limited = lane->in_flight + burst > limit;
     if ((lane->limited || burst > granted) && lane->in_flight > 0)
         return 0;
@@ -211,7 +202,7 @@ static void send_new(struct nf_lane *lane, struct nf_block_descriptor descriptor
             .state = NF_BLOCK_DONE, /* in none of the lane's counts, until it takes off */
             .lead = lane->header.lane == NF_LEAD_LANE && lane->sent == 0,
             .early = lane->unsent > lane->window,
-            .workspace_use = (uint8_t)workspace_use_of(lane->operation),
+            .workspace_use = (uint8_t)lane->workspace_use,
         };
         mark_sent(lane, block, now);
     }

@@ -1,7 +1,8 @@
-/* What an operation's blocks hold. A lane only numbers, times and repairs them.
+/* Payload formats: what an operation's packets hold. A lane only numbers, times and retransmits
+ * packets, and asks the format's table for everything else.
  *
- * Plain cargo is the caller's vector as it lies. Coded cargo goes through a codec, after blocks of
- * scales where that has any. Sparse cargo is fragments. */
+ * The plain format is the caller's vector, unchanged. The coded format passes the vector through a
+ * codec, and sends blocks of scales first if the codec has any. The sparse format is fragments. */
 #ifndef NF_PROTO_PAYLOAD_FORMAT_H
 #define NF_PROTO_PAYLOAD_FORMAT_H
 
@@ -10,43 +11,73 @@
 struct nf_lane;
 struct nf_block;
 
-/* One slot's worth. */
+/* Says which data one slot carries, so that its packet can be built again at any time. */
 struct nf_block_descriptor {
     union {
-        struct nf_span bytes; /* of the vector */
-        struct nf_span turn;  /* scales: the places in the lane's stripe of the blocks they serve */
-        uint64_t piece;       /* a fragment: its block's number */
+        struct nf_span bytes; /* Plain and coded data: a span of the vector. */
+        struct nf_span turn;  /* Scales: the blocks that they serve, as places in the stripe. */
+        uint64_t piece;       /* A fragment: the number of its sparse block. */
     };
-    uint32_t scales; /* coded: where its own lie in the lane's `scales` */
+    uint32_t scales; /* Coded data: the offset of its scales in the lane's `scales`. */
     bool is_scales;
-    uint8_t slots;   /* that are sent together: 1, but for a sparse block */
-    uint8_t packets; /* the first so many of them are sent; the others only if asked for */
-    uint8_t index;   /* among them */
+    uint8_t slots; /* How many slots are sent together. Only a sparse block has more than 1. */
+    uint8_t
+        packets;   /* The first so many of those slots are sent, and the others only on request. */
+    uint8_t index; /* This slot's place among them. */
 };
 
-/* A contribution in the making. The header has the operation's type and operator. */
+/* A contribution that is being built. The header starts with the operation's type and operator. */
 struct nf_packet_buffer {
-    _Alignas(NF_CACHE_LINE) char scratch[NF_BLOCK_MAX];
+    _Alignas(NF_CACHE_LINE) char scratch[NF_BLOCK_MAX]; /* For a payload that must be written. */
     struct nf_send send;
     struct nf_header header;
 };
 
+/* How a block uses a node's workspace while it is being folded. */
+enum nf_workspace_use {
+    NF_NO_WORKSPACE,
+    NF_BY_SLOT,
+    NF_ONE_FROM_POOL,
+    NF_TWO_FROM_POOL,
+    NF_WORKSPACE_USES
+};
+
 struct nf_payload_format {
-    /* Readies the lane for its operation, and returns how many slots it takes of that. */
+    /* Prepares the lane for its operation, and returns how many slots that takes on the lane. */
     uint64_t (*begin)(struct nf_lane *lane);
-    /* Describes what the lane sends next. False if that has to wait for a result. */
+    /* Returns how the operation's blocks use a node's workspace. */
+    enum nf_workspace_use (*workspace_use)(const struct nf_operation *operation);
+    /* Describes the block that the lane sends next. Returns false if it must wait for a result. */
     bool (*peek)(struct nf_lane *lane, struct nf_block_descriptor *descriptor);
-    /* Fills in the payload, the same each time. */
+    /* Fills in the payload, which is the same each time. */
     void (*pack)(const struct nf_lane *lane, const struct nf_block *block,
                  struct nf_packet_buffer *packet);
-    /* Stores a result. Returns how many of the load's `slots` have a packet on the way down, or 0
-     * if the result does not fit the block. */
+    /* Stores a result. Returns for how many of the descriptor's slots the parent sends a packet, or
+     * 0 if the result does not fit the block. */
     uint32_t (*unpack)(const struct nf_lane *lane, const struct nf_block *block,
                        const struct nf_packet *result);
+    /* Returns where unpack() left the `length` bytes of a block's result unchanged, or NULL if it
+     * did not. A format that never does so leaves this NULL. */
+    const void *(*find_result)(const struct nf_block *block, uint32_t length);
+    /* A block may take several slots. They are sent together, and some may stay empty. */
+    bool multi_slot;
+    /* With `multi_slot`: drops what has arrived of a block's result, which is not complete. */
+    void (*discard_partial)(const struct nf_block *block);
 };
 
 extern const struct nf_payload_format nf_format_plain;
 extern const struct nf_payload_format nf_format_coded;
 extern const struct nf_payload_format nf_format_sparse;
+
+/* Returns the workspace use of dense blocks whose elements travel as `type`. */
+static inline enum nf_workspace_use nf_dense_workspace_use(const struct nf_operation *operation,
+                                                           unsigned type)
+{
+    bool widens = nf_type_is_half(type) && operation->op < NF_OP_COUNT;
+
+    if (operation->ordered)
+        return widens ? NF_TWO_FROM_POOL : NF_ONE_FROM_POOL;
+    return widens ? NF_BY_SLOT : NF_NO_WORKSPACE;
+}
 
 #endif

@@ -49,9 +49,6 @@ bool nf_sparse_begin(struct nf_operation *operation, struct nf_sparse *sparse,
 /* After a stage has ended, makes `operation` the next, prepared. False if there is none. */
 bool nf_sparse_advance(struct nf_operation *operation, const struct nf_plan *plan, uint32_t rank);
 
-/* Drops what has arrived of a block's result, which must not be whole. */
-void nf_sparse_forget(struct nf_sparse *sparse, uint64_t piece);
-
 void nf_sparse_release(struct nf_sparse *sparse);
 
 #endif
