@@ -1,11 +1,11 @@
-/* Runs an operation in slices, and times them for proto/calibration.h. The data is the caller's, so
- * measuring sends nothing twice.
+/* Runs an operation in slices, and times them for proto/calibration.h. The slices are the caller's
+ * own data, so calibration sends nothing twice.
  *
- * The first stage is empty: it finds a mismatch, and starts all ranks together. After each slice, a
+ * The first stage is empty. It finds a mismatch, and starts all ranks together. After each slice, a
  * small allreduce gives every rank the same times.
  *
  * Where small operations run back to back, a slice may be a series of whole ones. They overlap as
- * usual, and only the last is on trial. */
+ * usual, and only the last runs in stages. */
 #ifndef NF_PROTO_CALIBRATION_RUN_H
 #define NF_PROTO_CALIBRATION_RUN_H
 
@@ -20,16 +20,16 @@ struct nf_timing_report {
 
 struct nf_calibration_run {
     struct nf_calibration calibration;
-    struct nf_operation *operation; /* NULL unless one is on trial */
-    struct nf_operation whole;      /* as it was started */
+    struct nf_operation *operation; /* The operation that is running in stages, or NULL. */
+    struct nf_operation whole;      /* That operation as the caller started it. */
     enum {
         NF_RUN_OPENING,
         NF_RUN_TIMING,
         NF_RUN_REPORTING,
         NF_RUN_FINISHING
     } stage;
-    uint64_t done;   /* elements, with the current slice */
-    uint64_t slice;  /* elements */
+    uint64_t done;   /* Elements up to the end of the current slice. */
+    uint64_t slice;  /* Elements in the current slice. */
     uint64_t series; /* Bytes in the current series of whole operations, or 0. */
     nf_time started_at;
     struct nf_timing_report report;
@@ -40,16 +40,16 @@ struct nf_lane_times {
     nf_time busy;     /* How long it has had blocks in flight since the stage before ended. */
 };
 
-/* If the split wants a prepared operation timed, this turns it into its first stage. */
+/* If the calibration wants a prepared operation timed, this turns it into its first stage. */
 void nf_calibration_run_consider(struct nf_calibration_run *run, struct nf_operation *operation,
                                  uint32_t rank);
 
-/* After a stage, given each lane's times. Returns false once the operation is complete, and as it
- * was started. */
+/* Starts the next stage, given each lane's times for the last. Returns false once the operation is
+ * complete, and has its own arguments again. */
 bool nf_calibration_run_advance(struct nf_calibration_run *run, const struct nf_lane_times *times,
                                 uint32_t rank, nf_time now);
 
-/* Gives the operation its arguments back. */
+/* Restores the operation's own arguments. */
 void nf_calibration_run_end(struct nf_calibration_run *run, uint32_t rank);
 
 #endif

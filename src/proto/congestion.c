@@ -1,25 +1,27 @@
 #include "proto/congestion.h"
 
-#define INITIAL_WINDOW 32 /* blocks */
-#define MIN_PER_LANE 4    /* blocks */
-#define KEPT_PERCENT 70   /* the deepest cut, as in CUBIC */
-/* Above the threshold, the budget grows by so many hundredths of a block in a round trip. */
+#define INITIAL_WINDOW 32 /* In blocks. */
+#define MIN_PER_LANE 4    /* The smallest window, in blocks for each lane. */
+#define KEPT_PERCENT 70   /* The deepest reduction keeps this much, as in CUBIC. */
+/* Above the threshold, the window grows by between these two numbers of hundredths of a block per
+ * round trip. */
 #define GROWTH_MAX 200
 #define GROWTH_MIN 25
-#define BLOCK_TIME (12 * NF_MILLISECOND) /* between those bounds, one block in this time */
+/* Within those bounds, it grows by one block in this time. */
+#define BLOCK_TIME (12 * NF_MILLISECOND)
 /* No queue is expected to overflow with fewer of this rank's blocks in it. */
 #define HARMLESS_BACKLOG 32
-/* Losing more than one budget in this many is congestion, whatever the delay: policers and full
- * socket buffers drop without queueing. */
+/* Losing more than one window in this many counts as congestion whatever the delay, because
+ * policers and full socket buffers drop without queueing. */
 #define WINDOWS_IN_SAMPLE 8
-#define FULL_BACKLOG 320 /* blocks in queues, for the full weight */
+#define FULL_BACKLOG 320 /* How many blocks a job of full weight may have in queues. */
 
 static uint32_t weight_of(const struct nf_congestion *congestion)
 {
     return congestion->weight > 0 ? congestion->weight : NF_WEIGHT_FULL;
 }
 
-/* By Little's law, so many of the blocks in flight stand in a queue, beyond the harmless ones. */
+/* Estimates by Little's law how many blocks stand in a queue, beyond the harmless ones. */
 static uint64_t excess_of(const struct nf_congestion *congestion, nf_time rtt, nf_time least)
 {
     uint64_t backlog = rtt > least ? congestion->window * (rtt - least) / rtt : 0;
@@ -88,7 +90,7 @@ void nf_congestion_on_result(struct nf_congestion *congestion, bool limited)
     }
 }
 
-/* Gives up `excess` blocks, within bounds. */
+/* Shrinks the window by `excess` blocks, within its bounds. */
 static void reduce_window(struct nf_congestion *congestion, uint64_t excess, nf_time now)
 {
     uint64_t deepest = nf_divide_up((uint64_t)congestion->window * (100 - KEPT_PERCENT), 100);

@@ -5,7 +5,7 @@
 #include <stddef.h>
 #include <stdint.h>
 
-/* Kept by whoever folds: aggregators, and ranks that are inner nodes. */
+/* Aggregators keep these counters, and so do ranks that run inner nodes. */
 #define NF_NODE_COUNTERS(X)                                                      \
     X(folded_bytes, "Payload bytes of the contributions that were folded")       \
     X(result_bytes, "Payload bytes of the results sent to children, first time") \
@@ -21,7 +21,7 @@
     X(received_bytes, "Payload bytes that reached this rank from other nodes")  \
     X(probes, "Probes sent")                                                    \
     X(timeouts, "Times that a lane heard nothing for a whole probe timer")      \
-    X(backoffs, "Times that the congestion budget was cut")                     \
+    X(backoffs, "Times that the congestion window was cut")                     \
     X(failovers, "Times that lanes lost an aggregator, and went on without it") \
     X(replans, "Times that the job took a new plan")
 

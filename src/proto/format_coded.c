@@ -1,5 +1,6 @@
-/* A block of scales serves a turn of the lane's blocks, and goes almost a window ahead of them. So
- * the link stays busy, and the scales take a window's memory, however long the vector is. */
+/* A block of scales serves a group of the lane's blocks, called a turn, and goes almost a window
+ * ahead of them. So the link stays busy, and the scales take only a window's memory, however long
+ * the vector is. */
 #include "proto/lane.h"
 
 #include <string.h>
@@ -9,7 +10,7 @@
 /* A lane sends the scales of `ahead` turns. After that, each turn is followed by the next scales.
  */
 struct schedule {
-    uint64_t turn_size; /* blocks */
+    uint64_t turn_size; /* In blocks. */
     uint64_t turns;
     uint64_t ahead;
 };
@@ -19,7 +20,7 @@ static uint64_t elements_in(const struct nf_operation *operation, struct nf_span
     return nf_span_size(bytes) >> __builtin_ctz(operation->size);
 }
 
-/* The bytes of one block's scales. */
+/* Returns the size in bytes of one block's scales. */
 static uint32_t scales_size(const struct nf_operation *operation)
 {
     uint64_t each =
@@ -75,7 +76,8 @@ static bool peek_block(const struct nf_lane *lane, struct schedule schedule, uin
                        struct nf_block_descriptor *descriptor)
 {
     uint64_t turn = place / schedule.turn_size;
-    uint64_t scales_sent = turn; /* the slots that the lane had taken before the turn's scales */
+    /* How many slots the lane had taken before this turn's scales. */
+    uint64_t scales_sent = turn;
 
     if (turn >= schedule.ahead)
         scales_sent += (turn - schedule.ahead + 1) * schedule.turn_size;
@@ -95,7 +97,8 @@ static bool peek(struct nf_lane *lane, struct nf_block_descriptor *descriptor)
     if (lane->sent < schedule.ahead)
         return peek_scales(lane, schedule, lane->sent, descriptor);
     uint64_t rounds = (lane->sent - schedule.ahead) / (schedule.turn_size + 1);
-    uint64_t turn = nf_min(schedule.ahead + rounds, schedule.turns); /* the next without scales */
+    /* This is the next turn whose scales have not been sent. */
+    uint64_t turn = nf_min(schedule.ahead + rounds, schedule.turns);
     if (turn < schedule.turns &&
         (lane->sent - schedule.ahead) % (schedule.turn_size + 1) == schedule.turn_size)
         return peek_scales(lane, schedule, turn, descriptor);
@@ -142,7 +145,8 @@ static void pack_scales(const struct nf_lane *lane, const struct nf_block *block
     if (!is_sender(operation))
         return;
     packet->send.length = scales_length(block);
-    memset(scales, 0, packet->send.length); /* the vector's last block may be short */
+    /* The vector's last block may be short, and leave some scales unwritten. */
+    memset(scales, 0, packet->send.length);
     for (uint64_t place = block->descriptor.turn.first; place < block->descriptor.turn.end;
          place++) {
         struct nf_span bytes = nf_operation_block(operation, stripe, place);

@@ -46,7 +46,7 @@ static void pack(const struct nf_lane *lane, const struct nf_block *block,
     give(operation, block->descriptor.bytes, packet);
     if (!nf_operation_wants(operation, block->descriptor.bytes)) {
         packet->header.flags |= NF_UNWANTED;
-        /* A copy of its own bytes, if any. */
+        /* No result will come, so the rank copies any bytes that it both gives and takes. */
         nf_operation_store(operation, block->descriptor.bytes, packet->send.payload);
     }
 }

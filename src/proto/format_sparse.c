@@ -173,7 +173,7 @@ static uint32_t read_array(struct nf_body body, uint64_t base, uint64_t *indices
     return count;
 }
 
-/* Where a slot's rows wait, within its block's room. */
+/* Returns where a slot's rows wait, within its block's part of the output. */
 static uint64_t waiting_place(const struct nf_geometry *geometry, enum nf_form form, uint64_t index)
 {
     return index * (form == NF_PAIRS ? geometry->pairs : geometry->places);

@@ -13,34 +13,36 @@
 #include <string.h>
 
 #define NF_FRAGMENTS_MAX 32
-#define NF_SHORT_SPAN 65536 /* the widest with 16-bit keys */
+#define NF_SHORT_SPAN 65536 /* The widest span that has 16-bit keys. */
 
 enum nf_form {
-    NF_PAIRS = 0, /* each is a key, which counts from the span's start, and a value; keys rise */
-    NF_ARRAY = 1, /* a bit for each place in a part of the span, then a value or zero for each */
-    NF_FULL = 2,  /* the same without the bits, which would all be set */
+    /* Pairs of a key and a value. The keys rise, and count from the span's start. */
+    NF_PAIRS = 0,
+    /* A bit for each index in a part of the span, and then a value or zero for each. */
+    NF_ARRAY = 1,
+    NF_FULL = 2, /* An array without the bits, which would all be set. */
 };
 
-/* Starts a fragment's payload. The body follows. */
+/* The start of a fragment's payload. The body follows it. */
 struct nf_fragment {
     uint64_t span;
-    uint8_t slots; /* that the block takes */
-    uint8_t index; /* of this fragment among them */
-    uint8_t count; /* of the fragments that are sent: at least 1. The others have no body */
+    uint8_t slots; /* How many slots the block takes. */
+    uint8_t index; /* This fragment's index among those slots. */
+    uint8_t count; /* How many fragments are sent: at least 1. The others have no body. */
     uint8_t form;
     uint32_t reserved;
 };
 
 _Static_assert(sizeof(struct nf_fragment) == 16, "the prefix has no padding");
 
-/* What follows from a block's span. Sizes are in bytes. */
+/* The sizes that follow from a block's span. They are in bytes. */
 struct nf_geometry {
     uint64_t span;
-    uint32_t key_size;   /* 2, 4 or 8 */
-    uint32_t value_size; /* 0, 4 or 8 */
+    uint32_t key_size;   /* 2, 4 or 8. */
+    uint32_t value_size; /* 0, 4 or 8. */
     uint32_t pair_size;
-    uint32_t pairs;  /* in a full fragment of pairs */
-    uint32_t places; /* and in one of an array */
+    uint32_t pairs;  /* Pairs in a full fragment of pairs. */
+    uint32_t places; /* Indices in a full fragment of an array. */
 };
 
 /* A fragment that has been checked. */
@@ -48,12 +50,12 @@ struct nf_body {
     struct nf_fragment fragment;
     struct nf_geometry geometry;
     const char *bytes;
-    uint32_t entries; /* pairs, or places */
+    uint32_t entries; /* How many pairs or indices it has. */
 };
 
 struct nf_geometry nf_geometry_of(uint32_t block, uint32_t value_size, uint64_t span);
 
-/* The slots for a block with at most `bound` pairs. */
+/* Returns the slots needed for a block with at most `bound` pairs. */
 static inline uint64_t nf_geometry_slots(const struct nf_geometry *geometry, uint64_t bound)
 {
     return nf_min(nf_divide_up(bound, geometry->pairs),
@@ -66,13 +68,13 @@ static inline bool nf_geometry_is_dense(const struct nf_geometry *geometry, uint
     return nf_divide_up(geometry->span, geometry->places) <= slots;
 }
 
-/* The keys that fragment `index` of an array covers start at index * places. This is how many. */
+/* Returns how many keys fragment `index` of an array covers. They start at index * places. */
 static inline uint32_t nf_geometry_places(const struct nf_geometry *geometry, uint32_t index)
 {
     return (uint32_t)nf_min(geometry->places, geometry->span - (uint64_t)index * geometry->places);
 }
 
-/* The most slots that a block takes in a lane with this window. */
+/* Returns the most slots that a block may take in a lane with this window. */
 static inline uint32_t nf_fragments_in(uint32_t window)
 {
     return (uint32_t)nf_min(nf_max(window / 4, 1), NF_FRAGMENTS_MAX);
@@ -89,15 +91,15 @@ static inline bool nf_is_fragment(const struct nf_header *header)
     return header->op == NF_OP_PAIRS || header->op == NF_OP_INDICES;
 }
 
-/* The cheapest form for a block with so many pairs, and the number of its fragments. */
+/* Returns the smallest form for a block with so many pairs, and the number of its fragments. */
 struct nf_fragment nf_fragment_choose(const struct nf_geometry *geometry, uint32_t slots,
                                       uint64_t pairs);
 
-/* False unless the packet is a sound fragment, whose keys rise and lie within its span. */
+/* Returns false unless the packet is a valid fragment, whose keys rise and lie within its span. */
 bool nf_body_parse(struct nf_body *body, const struct nf_packet *packet, uint32_t block);
 
-/* The bytes of the bits that start an array's body. */
-/* The 64 bits from `first` on, which is a multiple of 64. Those from `places` on are zero. */
+/* Returns the 64 bits from `first` on, which is a multiple of 64. Bits from `places` on are
+ * zero. */
 static inline uint64_t nf_bits_word(const char *bits, uint32_t places, uint32_t first)
 {
     uint64_t word = 0;
@@ -110,7 +112,7 @@ static inline uint64_t nf_bits_word(const char *bits, uint32_t places, uint32_t 
     return word & ((UINT64_C(1) << (places - first)) - 1);
 }
 
-/* memcpy() for keys and values, without a call. */
+/* Copies a key or a value. Constant sizes let the compiler inline memcpy(). */
 static inline void nf_field_copy(void *to, const void *from, uint32_t size)
 {
     if (size == 4)

@@ -1,7 +1,7 @@
-/* A rank's end of one lane: it sends blocks, takes results, and finds what was lost.
+/* A rank's end of one lane. It sends blocks, takes results, and detects loss.
  *
- * lane_send.c fills the window, lane_receive.c empties it, and lane_probe.c holds the timers.
- * lane_replay.c carries the lane over to another tree. */
+ * lane_send.c fills the window, lane_receive.c empties it, and lane_probe.c has the timers.
+ * lane_replay.c moves the lane to another tree. */
 #ifndef NF_PROTO_LANE_H
 #define NF_PROTO_LANE_H
 
@@ -10,68 +10,75 @@
 #include "proto/rtt.h"
 
 enum nf_block_state {
-    NF_BLOCK_IN_FLIGHT,     /* sent; the only state that counts against the budget */
-    NF_BLOCK_PROBED,        /* a probe has no answer yet */
-    NF_BLOCK_WAITING,       /* the parent has the contribution */
-    NF_BLOCK_RESULT_MISSED, /* the result left the parent and has not come: probe again at once */
-    NF_BLOCK_REQUESTED,     /* the parent asked for the contribution */
+    NF_BLOCK_IN_FLIGHT, /* Sent. Only this state counts against the congestion window. */
+    NF_BLOCK_PROBED,    /* A probe has no answer yet. */
+    NF_BLOCK_WAITING,   /* The parent has the contribution. */
+    /* The parent sent the result, but it has not come. Probe at once. */
+    NF_BLOCK_RESULT_MISSED,
+    NF_BLOCK_REQUESTED, /* The parent has asked for a retransmission. */
     NF_BLOCK_DONE,
 };
 
 struct nf_block {
-    struct nf_operation *operation; /* NULL in a replayed block whose result this rank has had */
+    struct nf_operation *operation; /* NULL in a replayed block that this rank had finished. */
     struct nf_block_descriptor descriptor;
-    uint64_t order;    /* the lane's `order` at the block's last contribution or probe */
-    nf_time sent_at;   /* its last contribution */
-    nf_time probed_at; /* its last probe */
-    uint32_t attempt;  /* probes so far */
-    uint32_t repaired; /* `attempt` at its last request: older probes say nothing of the copy */
+    uint64_t order;    /* The lane's `order` at the block's last contribution or probe. */
+    nf_time sent_at;   /* When its contribution was last sent. */
+    nf_time probed_at; /* When it was last probed. */
+    uint32_t attempt;  /* How many probes it has had. */
+    /* `attempt` at its last request. Older probes say nothing of the retransmission. */
+    uint32_t repaired;
     uint8_t state;
-    bool lead;      /* the operation's first, on the lead lane */
-    bool ambiguous; /* more than one of its probes may be unanswered */
-    bool early;     /* a whole window of its operation follows it */
-    bool replayed;  /* first sent on the lane's earlier tree */
-    bool relayed;   /* replayed, and some rank has the result: it is passed on, not folded again */
-    uint8_t workspace_use; /* of the nodes' workspace */
+    bool lead;      /* It is the operation's first block, on the lead lane. */
+    bool ambiguous; /* More than one of its probes may be unanswered. */
+    bool early;     /* At least a window of its operation's blocks follow it. */
+    bool replayed;  /* It was first sent on the lane's earlier tree. */
+    /* It is replayed, and some rank has its result, which is passed on and not folded again. */
+    bool relayed;
+    uint8_t workspace_use; /* An enum nf_workspace_use. */
 };
 
-/* What a rank keeps of a finished block: its result, or the contribution if it got none. */
+/* What a rank keeps of a finished block for a failover: its result, or else its contribution. */
 struct nf_replay_entry {
-    struct nf_header header; /* of the contribution */
-    const void *payload; /* in the lane's `kept`, or for an early block where the caller has it */
+    struct nf_header header; /* The contribution's header. */
+    /* Points into the lane's `history_payloads`, or for an early block into the caller's buffer. */
+    const void *payload;
     uint16_t length;
     uint8_t workspace_use;
     bool is_result;
 };
 
 struct nf_lane {
-    /* Fixed. */
+    /* These are set when the lane is attached to a tree. */
     const struct nf_plan *plan;
     struct nf_sink *sink;
     struct nf_congestion *congestion;
     struct nf_counters *counters;
     struct nf_route parent;
-    struct nf_header header; /* the fields that all the lane's packets share */
-    char *scales;            /* 2W blocks by their sequence, in a job whose codec has scales */
+    struct nf_header header; /* The fields that all the lane's packets share. */
+    /* 2W blocks of scales, indexed by sequence, or NULL if the job's codec has none. */
+    char *scales;
     uint32_t window;
-    uint32_t max_in_flight; /* the most blocks in flight, whatever the budget */
-    uint32_t pool;          /* the workspaces for ordered blocks that every node in the tree has */
-    bool offloaded;         /* the tree has an aggregator */
-    nf_time max_probe_interval; /* the longest wait between probes */
-    nf_time silence_time;       /* after which an aggregator counts as lost */
+    uint32_t max_in_flight; /* A limit that holds whatever the congestion window is. */
+    uint32_t pool;          /* How many workspaces for ordered blocks every node in the tree has. */
+    bool offloaded;         /* The tree has an aggregator. */
+    nf_time max_probe_interval;
+    /* After this long without progress, the lane reports silence or a black hole. */
+    nf_time silence_time;
 
     /* What to send next. */
-    struct nf_operation *operation; /* NULL when all is sent */
-    struct nf_span stripe;          /* this lane's blocks of it */
-    uint64_t piece;                 /* or, if it is sparse: the block that is next, */
-    uint64_t piece_at;              /* and `sent` when it became so */
-    uint64_t sent;                  /* slots taken for it so far */
-    uint64_t unsent;                /* and still to take */
-    uint32_t share;                 /* of the budget, out of total_share */
+    struct nf_operation *operation; /* The operation that is being sent, or NULL. */
+    struct nf_span stripe;          /* This lane's blocks of it. */
+    uint64_t piece;                 /* If it is sparse: the block that is next. */
+    uint64_t piece_at;              /* The value of `sent` when `piece` became the next block. */
+    uint64_t sent;                  /* How many slots it has taken so far. */
+    uint64_t unsent;                /* How many slots it has yet to take. */
+    uint32_t share; /* The lane's share of the congestion window, out of `total_share`. */
     uint32_t total_share;
-    enum nf_workspace_use workspace_use; /* of its blocks */
-    bool limited;                        /* the budget held a block back */
-    uint64_t begun; /* the ordinal of the latest operation that has sent here */
+    /* How the operation's blocks use a node's workspace. */
+    enum nf_workspace_use workspace_use;
+    bool limited;   /* The congestion window held a block back. */
+    uint64_t begun; /* The ordinal of the latest operation that has sent on this lane. */
 
     /* The window: `base` is the oldest block without a result, and `next` the first unsent. */
     struct nf_block *blocks;
@@ -79,49 +86,49 @@ struct nf_lane {
     uint32_t next;
     uint32_t in_flight;
     uint32_t requested;
-    uint32_t unfinished[NF_WORKSPACE_USES]; /* blocks without a result */
-    uint32_t last_sent;                     /* the block of the latest contribution */
+    uint32_t unfinished[NF_WORKSPACE_USES]; /* Blocks without a result, by workspace use. */
+    uint32_t last_sent;                     /* The sequence of the latest contribution. */
 
     /* Evidence of loss. Paths keep order, so an answer vouches for all that was sent earlier. */
-    uint64_t order;     /* counts contributions and probes */
-    uint64_t answered;  /* the latest packet that drew any answer */
-    uint64_t overtaken; /* the latest that drew more than a plain "pending" */
-    uint32_t stamp;     /* the newest from the parent */
-    nf_time scan_at;    /* when a block may be due for a probe */
+    uint64_t order;     /* Counts the contributions and probes that were sent. */
+    uint64_t answered;  /* The `order` of the latest packet that drew any answer. */
+    uint64_t overtaken; /* The `order` of the latest that drew more than a plain "pending". */
+    uint32_t stamp;     /* The newest stamp that has come from the parent. */
+    nf_time scan_at;    /* When a block may next be due for a probe. */
 
-    /* The timer, which runs while any block lacks its result. */
+    /* The probe timer, which runs while any block lacks its result. */
     struct nf_rtt rtt;
-    nf_time sampled_send; /* one sample is taken from each burst */
-    nf_time quiet_since;  /* the last result or timeout */
+    nf_time sampled_send; /* The send time of the last sample. Each burst gives only one. */
+    nf_time quiet_since;  /* When the last result came, or the timer last ran out. */
     nf_time timed_out_at;
-    nf_time healthy_at;          /* the last sign that the whole path works */
-    unsigned timeouts;           /* timeouts since the last result */
-    unsigned unhealthy_timeouts; /* and since `healthy_at` */
+    nf_time healthy_at;          /* When the whole path last showed that it works. */
+    unsigned timeouts;           /* Timeouts since the last result. */
+    unsigned unhealthy_timeouts; /* Timeouts since `healthy_at`. */
 
     /* Evidence of a black hole: the oldest block's payload is lost again and again. */
     unsigned losses;        /* Reports of that since the last progress. */
     uint32_t lost_sequence; /* The block that they are about. */
     nf_time lost_at;        /* When the latest came. */
 
-    /* For measuring the split. */
+    /* For calibrating the shares. */
     nf_time busy_since; /* When the window last ceased to be empty. */
     nf_time busy_time;  /* How long it has held blocks, until it was last empty. */
 
-    /* For the loss of an aggregator. */
-    struct nf_replay_entry
-        *history;            /* of the last W blocks, by their sequence; NULL in a tree of ranks */
-    char *history_payloads;  /* their payloads */
-    bool fenced;             /* it sends and takes nothing until it has another tree */
-    struct nf_block *replay; /* what is sent again before anything new */
-    uint32_t replay_first;   /* the sequence of its first block */
+    /* For failover: the last W finished blocks, indexed by sequence. NULL in a tree of ranks. */
+    struct nf_replay_entry *history;
+    char *history_payloads;  /* Room for the payloads of the history. */
+    bool fenced;             /* The lane sends and takes nothing until it has another tree. */
+    struct nf_block *replay; /* The blocks that are sent again before any new one. */
+    uint32_t replay_first;   /* The sequence of the first of those blocks. */
     uint32_t replay_left;
 };
 
-/* How far the lanes may go. */
+/* The limits that the rank sets on what its lanes may send. */
 struct nf_send_limits {
-    uint64_t last;                     /* the ordinal of the last operation that may send */
-    const struct nf_operation *oldest; /* that is running on this rank */
-    /* An operation whose lanes keep in step, or NULL, and how far the slowest has come with it. */
+    uint64_t last;                     /* The ordinal of the last operation that may send. */
+    const struct nf_operation *oldest; /* The oldest operation that is running on this rank. */
+    /* An operation whose lanes keep in step, or NULL. `fraction` is how much of it the slowest lane
+     * has sent. */
     const struct nf_operation *operation;
     double fraction;
 };
@@ -136,7 +143,7 @@ static inline struct nf_block *nf_lane_block(const struct nf_lane *lane, uint32_
     return &lane->blocks[sequence & (lane->window - 1)];
 }
 
-/* The block, if it was sent and lacks its result. */
+/* Returns the block if it was sent and lacks its result, and otherwise NULL. */
 static inline struct nf_block *nf_lane_outstanding(const struct nf_lane *lane, uint32_t sequence)
 {
     struct nf_block *block = nf_lane_block(lane, sequence);
@@ -145,7 +152,8 @@ static inline struct nf_block *nf_lane_outstanding(const struct nf_lane *lane, u
     return in_window && block->state != NF_BLOCK_DONE ? block : NULL;
 }
 
-/* Where the window starts: a sparse block is in it until all its slots have their results. */
+/* Returns the window's first sequence. A sparse block stays in the window until all its slots have
+ * their results. */
 static inline uint32_t nf_lane_window_start(const struct nf_lane *lane)
 {
     return lane->base -
@@ -165,15 +173,16 @@ static inline void nf_lane_set_state(struct nf_lane *lane, struct nf_block *bloc
     lane->requested += state == NF_BLOCK_REQUESTED;
 }
 
-/* Points a lane that has sent everything at the first operation from here that uses it. At a staged
- * one it stays, even with nothing to send: the next stage must come before the next call. */
+/* Moves a lane that has sent everything to the first operation from `operation` on that uses it.
+ * The lane stays at a staged operation even with nothing to send, because the next stage must come
+ * before the next call. */
 void nf_lane_begin(struct nf_lane *lane, struct nf_operation *operation);
 
-/* Sends what the parent asked for. Then it sends one burst of new blocks and returns true, if the
- * window, the budget and the pace allow. */
+/* Retransmits what the parent has requested. Then it sends one burst of new blocks and returns
+ * true, if the grant, the congestion window and the limits allow. */
 bool nf_lane_send(struct nf_lane *lane, struct nf_send_limits limits, nf_time now);
 
-/* A block's contribution, as it is first sent. */
+/* Builds a block's contribution as it is first sent. */
 void nf_lane_pack(const struct nf_lane *lane, const struct nf_block *block, uint32_t sequence,
                   struct nf_packet_buffer *packet);
 
@@ -183,7 +192,7 @@ enum nf_verdict nf_lane_receive(struct nf_lane *lane, const struct nf_packet *pa
 /* Sends the probes that are due. */
 void nf_lane_probe(struct nf_lane *lane, nf_time now);
 
-/* When nf_lane_probe() next has work, unless a packet comes first. */
+/* Returns when nf_lane_probe() next has work, unless a packet comes first. */
 nf_time nf_lane_deadline(const struct nf_lane *lane);
 
 /* Whether the lane has long made no progress, and answers show that payload keeps being lost. */
@@ -192,22 +201,22 @@ bool nf_lane_sees_black_hole(const struct nf_lane *lane, nf_time now);
 /* Forgets the evidence against the path, and starts the lane's timeout again. */
 void nf_lane_reset_timers(struct nf_lane *lane, nf_time now);
 
-/* ---- Losing an aggregator. proto/rank.h has the steps. ---- */
+/* ---- Failover. proto/rank.h describes the steps. ---- */
 
-/* Whether so many probes have come to nothing that the tree seems broken. */
+/* Whether so many probes have made no progress that the lane's aggregator seems lost. */
 bool nf_lane_is_silent(const struct nf_lane *lane, nf_time now);
 
-/* Notes a block as it finishes. `result` is NULL for an empty slot of a sparse block. */
+/* Records a block as it finishes. `result` is NULL for an empty slot of a sparse block. */
 void nf_lane_record_history(struct nf_lane *lane, uint32_t sequence,
                             const struct nf_packet *result);
 
 size_t nf_lane_holdings_size(uint32_t window);
 void nf_lane_fence(struct nf_lane *lane, uint8_t *holdings);
 
-/* Moves the window back to the oldest block that any rank lacks. False without memory. */
+/* Moves the window back to the oldest block that any rank lacks. Returns false without memory. */
 bool nf_lane_rewind(struct nf_lane *lane, const uint8_t *holdings);
 
-/* What a replayed block sends. */
+/* Builds the contribution of a replayed block. */
 void nf_lane_repack(const struct nf_lane *lane, const struct nf_block *block, uint32_t sequence,
                     struct nf_packet_buffer *packet);
 

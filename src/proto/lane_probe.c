@@ -28,7 +28,7 @@ static void probe(struct nf_lane *lane, uint32_t sequence, uint32_t stamp, nf_ti
                                                    NF_BATCH_PACKETS_MAX, false});
 }
 
-/* When the evidence so far calls for a probe of the block. */
+/* Returns when the evidence so far calls for a probe of the block. */
 static nf_time due(const struct nf_lane *lane, const struct nf_block *block)
 {
     nf_time rtt = lane->rtt.smooth;
@@ -99,8 +99,9 @@ void nf_lane_reset_timers(struct nf_lane *lane, nf_time now)
     lane->timeouts = lane->unhealthy_timeouts = lane->losses = 0;
 }
 
-/* The oldest block is the one that must move: if it is sparse, all its slots, which wait for each
- * other. The latest finds a lost tail meanwhile. */
+/* A timeout probes the oldest block, since that holds up the window. If it is sparse, all its slots
+ * are probed, because they wait for each other. It also probes the latest block, to find a lost
+ * tail. */
 static void time_out(struct nf_lane *lane, nf_time now)
 {
     const struct nf_block *latest = nf_lane_outstanding(lane, lane->last_sent);

@@ -27,7 +27,7 @@ static void note_loss(struct nf_lane *lane, const struct nf_block *block, nf_tim
                           now);
 }
 
-/* Returns what the cargo's unpack() does. */
+/* Returns what the payload format's unpack() returns. */
 static uint32_t deliver(const struct nf_lane *lane, const struct nf_block *block,
                         const struct nf_packet *result)
 {
@@ -73,7 +73,7 @@ static void close_block(struct nf_lane *lane, uint32_t sequence, const struct nf
     nf_lane_set_state(lane, block, NF_BLOCK_DONE);
 }
 
-/* What a result says about the path. */
+/* Updates the round trip, the congestion window and the timers from a result. */
 static void update_path(struct nf_lane *lane, const struct nf_block *block, uint8_t flags,
                         nf_time now)
 {

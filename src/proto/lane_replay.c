@@ -1,11 +1,11 @@
 /* A lane that loses its tree goes on with the same blocks on another one.
  *
- * A result shows that every rank has sent the block, and so holds all results up to W before it.
- * So only W blocks can be in doubt, and W memos cover them. Each is then either relayed, if some
- * rank has its result, or else folded again: no input has been overwritten.
+ * A result shows that every rank has sent the block, and so holds all results up to W before it. So
+ * only W blocks can be in doubt, and a history of W entries covers them. If some rank has a block's
+ * result, that is relayed. Otherwise no input has been overwritten, and the block is folded again.
  *
- * Holdings are two bitmaps, by the sequence, which the ranks OR together: 2W bits for the results
- * that are held, and 4W for where the ranks' windows start. */
+ * The holdings are two bitmaps, indexed by sequence, which the ranks OR together: 2W bits for the
+ * results that are held, and 4W for where the ranks' windows start. */
 #include "proto/lane.h"
 
 #include <stdlib.h>
@@ -38,9 +38,9 @@ static void record_input(const struct nf_lane *lane, const struct nf_block *bloc
         copy_payload(lane, entry);
 }
 
-/* An early block's memo gives way to another before the caller has its buffers back. So most of a
- * large operation is never copied. An operation that only copies can always be folded again, so
- * the ranks that take a block of it keep nothing. */
+/* An early block's entry is replaced before the caller gets its buffers back, so it can point into
+ * them. Most of a large operation is therefore never copied. An operation that only copies can
+ * always be folded again, so its results are not kept. */
 void nf_lane_record_history(struct nf_lane *lane, uint32_t sequence, const struct nf_packet *result)
 {
     const struct nf_block *block = nf_lane_block(lane, sequence);

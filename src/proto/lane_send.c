@@ -7,7 +7,8 @@
 /* Where a link carries several children's data, results trail by one batch from each of them. So
  * that is kept to a small part of the stripe, as far as the cost of small batches allows. */
 #define BATCHES_IN_STRIPE 128
-#define BATCH_TIME (600 * NF_MICROSECOND) /* of the whole rate: no batch need be shorter */
+/* A batch need not be shorter than this time at the full rate. */
+#define BATCH_TIME (600 * NF_MICROSECOND)
 #define SMALL_BATCH 8
 
 void nf_lane_begin(struct nf_lane *lane, struct nf_operation *operation)
@@ -26,7 +27,7 @@ void nf_lane_begin(struct nf_lane *lane, struct nf_operation *operation)
     lane->workspace_use = NF_NO_WORKSPACE;
 }
 
-/* How many blocks of a layout fit into so many of the pool's workspaces. */
+/* Returns how many blocks with this workspace use fit into so many of the pool's workspaces. */
 static uint32_t blocks_in(const struct nf_lane *lane, uint32_t workspaces,
                           enum nf_workspace_use workspace_use)
 {
@@ -50,8 +51,8 @@ static uint32_t room_for(const struct nf_lane *lane, enum nf_workspace_use works
                             lane->window - (lane->next - nf_lane_window_start(lane)));
 }
 
-/* The lane's part of the budget. It is never 0: if lanes competed for the budget, two ranks could
- * each spend it all on a lane where the other has sent nothing. */
+/* Returns the lane's part of the congestion window. It is never 0: if lanes competed for the
+ * window, two ranks could each spend it all on a lane where the other has sent nothing. */
 static uint32_t flight_limit(const struct nf_lane *lane)
 {
     uint64_t part =
@@ -63,8 +64,8 @@ static uint32_t flight_limit(const struct nf_lane *lane)
 }
 
 /* Only halvings of the largest batch are used, and batches start at multiples of their size. So
- * ranks with different budgets still cut the sequence at the same places, and a node's results
- * leave in whole batches. */
+ * ranks with different congestion windows still cut the sequence at the same places, and a node's
+ * results leave in whole batches. */
 static uint32_t batch_size(const struct nf_lane *lane, uint32_t limit)
 {
     uint32_t batch = (uint32_t)nf_min(NF_BATCH_BYTES_MAX / (NF_HEADER_SIZE + lane->plan->block),
@@ -110,7 +111,8 @@ void nf_lane_pack(const struct nf_lane *lane, const struct nf_block *block, uint
     operation->format->pack(lane, block, packet);
 }
 
-/* The block has taken off: a node in this process may answer before the sink returns. */
+/* The block must be marked as sent first, since a node in this process may answer before the sink
+ * returns. */
 static void transmit(struct nf_lane *lane, uint32_t sequence, uint32_t batch)
 {
     const struct nf_block *block = nf_lane_block(lane, sequence);
@@ -132,8 +134,8 @@ static void transmit(struct nf_lane *lane, uint32_t sequence, uint32_t batch)
     lane->sink->send(lane->sink, &packet.send);
 }
 
-/* The oldest batch or sparse block goes even over the budget: all that is in flight may be waiting
- * for it. */
+/* The oldest batch or sparse block may exceed the congestion window, because all that is in flight
+ * may be waiting for it. */
 static void retransmit_requested(struct nf_lane *lane, uint32_t limit, uint32_t batch, nf_time now)
 {
     uint64_t oldest = nf_max(batch, nf_lane_block(lane, lane->base)->descriptor.slots);
@@ -156,15 +158,16 @@ static bool peek(struct nf_lane *lane, struct nf_block_descriptor *descriptor)
     return lane->operation->format->peek(lane, descriptor);
 }
 
-/* A sparse block cannot be cut down to the budget, and alone in flight only a timeout would find it
- * lost. So a lane may always have two, and a rank with one lane three. */
+/* A sparse block cannot be cut down to the congestion window. If it were alone in flight, only a
+ * timeout would find it lost. So a lane may always have two in flight, and a rank with one lane
+ * three. */
 static uint64_t multi_slot_minimum(const struct nf_lane *lane, uint64_t slots)
 {
     return nf_min(2 * slots + slots * lane->share / lane->total_share, lane->max_in_flight);
 }
 
-/* How many slots are taken now: the rest of a batch, or a whole sparse block, or none until there
- * is room for that. */
+/* Returns how many slots to take now: the rest of a batch, or a whole sparse block, or none until
+ * there is room for that. */
 static uint32_t burst_size(struct nf_lane *lane, const struct nf_block_descriptor *descriptor,
                            uint32_t limit, uint32_t batch)
 {
@@ -199,7 +202,7 @@ static void send_new(struct nf_lane *lane, struct nf_block_descriptor descriptor
         *block = (struct nf_block){
             .operation = lane->operation,
             .descriptor = descriptor,
-            .state = NF_BLOCK_DONE, /* in none of the lane's counts, until it takes off */
+            .state = NF_BLOCK_DONE, /* A done block is in none of the lane's counts. */
             .lead = lane->header.lane == NF_LEAD_LANE && lane->sent == 0,
             .early = lane->unsent > lane->window,
             .workspace_use = (uint8_t)lane->workspace_use,
@@ -210,7 +213,7 @@ static void send_new(struct nf_lane *lane, struct nf_block_descriptor descriptor
         transmit(lane, first + i, batch);
 }
 
-/* False if nothing could go. */
+/* Returns false if nothing could be sent. */
 static bool send_burst(struct nf_lane *lane, uint32_t limit, uint32_t batch, nf_time now)
 {
     struct nf_block_descriptor descriptor;
@@ -227,7 +230,7 @@ static bool send_burst(struct nf_lane *lane, uint32_t limit, uint32_t batch, nf_
     return true;
 }
 
-/* One block, if there is room. The slots of a relayed sparse block each go by themselves. */
+/* Replays one block, if there is room. Each slot of a relayed sparse block goes by itself. */
 static bool send_replay(struct nf_lane *lane, uint32_t limit, uint32_t batch, nf_time now)
 {
     const struct nf_block *old = &lane->replay[lane->next - lane->replay_first];

@@ -13,7 +13,7 @@ static bool may_be_recoded(const struct nf_mismatch *record, const struct nf_pla
            nf_codec_choose(plan->modes, NETFOLD_FLOAT32, NETFOLD_SUM) != NULL;
 }
 
-/* The signature has the rest, as a hash. So a rank can only say what it passed itself. */
+/* The signature holds the other arguments only as a hash. So a rank can name only its own. */
 static void name_arguments(const struct nf_operation *operation, const struct nf_plan *plan,
                            uint32_t own_rank, struct nf_error *error)
 {

@@ -3,7 +3,7 @@
 
 #include "proto/operation.h"
 
-/* Says who disagreed about a mismatched operation, and on what. */
+/* Sets an error that says which ranks disagreed about an operation, and on what. */
 void nf_mismatch_explain(const struct nf_operation *operation, const struct nf_plan *plan,
                          uint32_t own_rank, struct nf_error *error);
 

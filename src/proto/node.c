@@ -22,7 +22,7 @@ static size_t packets_size(const struct nf_node_config *config)
     return in_cache_lines(2 * (size_t)config->window * (NF_HEADER_SIZE + config->block));
 }
 
-/* The last sparse block may overhang. */
+/* A sparse block that starts in the window's last slot runs past its end. */
 static size_t unordered_blocks(const struct nf_node_config *config)
 {
     return 2 * ((size_t)config->window + nf_fragments_in(config->window) - 1);
@@ -41,7 +41,7 @@ static uint32_t buffer_count(const struct nf_node_config *config)
     return nf_node_pool(config) * nf_pairwise_pairs(config->children);
 }
 
-/* The rows, and the stacks of free workspaces and free buffers. */
+/* The pool's bookkeeping is the rows of `held`, and the stacks of free workspaces and buffers. */
 static size_t pool_size(const struct nf_node_config *config)
 {
     return in_cache_lines((nf_node_pool(config) + 2 * (size_t)buffer_count(config)) *

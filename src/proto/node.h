@@ -9,8 +9,8 @@
 #include "proto/sink.h"
 #include "reduce/catalog.h"
 
-#define NF_JOB_MEMORY_DEFAULT (8U << 20) /* for one job's nodes at an aggregator */
-#define NF_POOL_MIN 2                    /* workspaces: enough for one block of any type */
+#define NF_JOB_MEMORY_DEFAULT (8U << 20) /* An aggregator's memory for one job's nodes. */
+#define NF_POOL_MIN 2                    /* This many workspaces hold one block of any type. */
 #define NF_POOL_MAX UINT16_MAX
 
 struct nf_node_config {
@@ -18,28 +18,29 @@ struct nf_node_config {
     uint16_t epoch;
     uint8_t lane;
     uint8_t flow;
-    uint32_t host;     /* the number in the plan of the host that runs it */
-    uint32_t level;    /* among that host's nodes in this lane */
-    uint32_t children; /* 1 to NF_CHILDREN_MAX */
-    uint32_t window;   /* the grant W, in blocks: a power of two */
-    uint32_t block;    /* the most payload in a packet, in bytes */
-    uint32_t pool;     /* the least number of workspaces for ordered blocks */
+    uint32_t host;     /* The plan's number for the host that runs the node. */
+    uint32_t level;    /* The node's level among that host's nodes in this lane. */
+    uint32_t children; /* From 1 to NF_CHILDREN_MAX. */
+    uint32_t window;   /* The grant W, in blocks. It is a power of two. */
+    uint32_t block;    /* The largest payload of a packet, in bytes. */
+    uint32_t pool;     /* The least number of workspaces for ordered blocks. */
     uint32_t first_sequence;
     bool root;
-    /* It is the root's only child, and finishes the fold itself. A 16-bit average is then rounded
-     * as often as where this node is the root. */
+    /* The node is the root's only child, and finishes the fold itself. A 16-bit average is then
+     * rounded as often as if this node were the root. */
     bool finishes;
-    uint16_t child;                   /* below the root: the `child` of its headers */
-    struct nf_route parent;           /* below the root */
-    const struct nf_catalog *catalog; /* the job's, or NULL; the node keeps it */
-    /* NULL, or where the node is to lie, on a cache line's edge, for another engine to work on too.
-     * That may reuse a slot at any time, so none of its packets is zero-copy. */
+    uint16_t child;         /* The `child` of the headers that it sends up. A root ignores it. */
+    struct nf_route parent; /* The route to its parent. A root ignores it. */
+    /* The job's plugin operators, or NULL. It must outlive the node. */
+    const struct nf_catalog *catalog;
+    /* NULL, or memory for the node that the XDP engine also works on, aligned to a cache line. That
+     * engine may reuse a slot at any time, so such a node never sends zero-copy. */
     void *shared;
 };
 
 struct nf_node;
 
-/* The bytes that a node takes, whatever passes through it. */
+/* Returns the node's size in bytes, which does not depend on its traffic. */
 size_t nf_node_memory(const struct nf_node_config *config);
 
 /* An ordered block takes a workspace from the node's pool while it is being folded, and a block of
@@ -47,7 +48,7 @@ size_t nf_node_memory(const struct nf_node_config *config);
  * node has: what the configuration asks for, or more if that takes no more memory. */
 uint32_t nf_node_pool(const struct nf_node_config *config);
 
-/* Returns NULL without memory. The node keeps both pointers. */
+/* Returns NULL without memory. The sink and the counters must outlive the node. */
 struct nf_node *nf_node_create(const struct nf_node_config *config, struct nf_sink *sink,
                                struct nf_counters *counters);
 void nf_node_destroy(struct nf_node *node);

@@ -26,7 +26,7 @@ static void take_workspaces(struct nf_node *node, struct nf_slot *slot, const st
             (uint16_t)node->free_workspaces[--node->free_count];
 }
 
-/* For a child that the slot has not counted yet. */
+/* Returns the pairwise tree as it is before the current child is counted. */
 static struct nf_pairwise tree_of(struct nf_node *node, const struct nf_slot *slot,
                                   const struct nf_fold *fold, uint32_t index)
 {
@@ -47,13 +47,13 @@ static void free_workspaces(struct nf_node *node, struct nf_slot *slot)
     }
 }
 
-/* Where the elements of a slot's first or second workspace start in the payload, in bytes. */
+/* Returns the byte offset in the payload of the elements of a slot's first or second workspace. */
 static uint32_t part_offset(const struct nf_node *node, const struct nf_slot *slot, uint32_t index)
 {
     return (uint32_t)nf_min(index * node->config.block / 2, slot->length);
 }
 
-/* Points the fold at those elements. */
+/* Points the fold at the elements of a slot's first or second workspace. */
 static void bind_part(struct nf_fold *fold, const struct nf_node *node, const struct nf_slot *slot,
                       uint32_t index)
 {

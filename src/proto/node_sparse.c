@@ -7,7 +7,7 @@
 struct progress {
     uint64_t span;
     struct nf_table_counts counts;
-    uint32_t missing; /* bits, in all the slots */
+    uint32_t missing; /* How many contributions are missing, over all the slots. */
 };
 
 _Static_assert(sizeof(struct progress) <= NF_BLOCK_MIN, "it fits every payload");
@@ -85,7 +85,8 @@ static void complete(struct nf_node *node, struct nf_slot *head, const struct nf
 {
     struct nf_header header = *nf_slot_packet(node, head);
     struct nf_table table = table_of(node, head, body);
-    struct nf_table_counts counts = *table.counts; /* the result overwrites them */
+    /* The result is about to overwrite the original. */
+    struct nf_table_counts counts = *table.counts;
     char *bodies[NF_FRAGMENTS_MAX];
     uint32_t lengths[NF_FRAGMENTS_MAX];
 

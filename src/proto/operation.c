@@ -5,9 +5,10 @@
 
 #include <string.h>
 
-#define TURN_BLOCKS 64 /* of one segment, before the next has its turn: a whole batch */
-#define FORWARDED_STRIPE \
-    (128 * NF_KIB) /* of a broadcast, for one more tree to be worth its packets */
+/* A segment sends this many blocks, a whole batch, before the next has its turn. */
+#define TURN_BLOCKS 64
+/* A broadcast takes one more tree for each so many bytes. */
+#define FORWARDED_STRIPE (128 * NF_KIB)
 
 uint32_t nf_operation_segments(const struct nf_operation *operation, uint32_t ranks)
 {
@@ -81,7 +82,7 @@ static uint64_t lanes_to_skip(const struct nf_operation *operation, const struct
     const struct nf_plan_set *set = operation->set;
     uint64_t wanted = nf_max(operation->bytes / FORWARDED_STRIPE, set->forwarders / 2);
     bool takes_all = wanted >= set->forwarders;
-    uint32_t previous = NF_ABSENT; /* the root of the last lane that it takes */
+    uint32_t previous = NF_ABSENT; /* The root of the last lane that was taken. */
     uint64_t skipped = 0;
 
     if (operation->collective != NF_BROADCAST || set->forwarders == 0)
@@ -115,7 +116,7 @@ static void pick_set(struct nf_operation *operation, const struct nf_plan *plan,
     operation->total_share = (uint32_t)nf_operation_share_before(operation, plan->lane_count);
 }
 
-/* How the blocks travel, and how nodes fold them. */
+/* Decides how the blocks travel, and how nodes fold them. */
 static void choose_format(struct nf_operation *operation, const struct nf_plan *plan)
 {
     const struct nf_operator *plugin = nf_catalog_get(plan->catalog, operation->op);
@@ -133,7 +134,8 @@ static void choose_format(struct nf_operation *operation, const struct nf_plan *
     if (operation->codec) {
         operation->size = nf_type_size(nf_type_part(operation->type));
         operation->stride = plan->block / codec->size * operation->size;
-        operation->ordered &= codec->op != NF_OP_LONG_SUM; /* integers add up in any order */
+        /* Integers give the same sum in any order. */
+        operation->ordered &= codec->op != NF_OP_LONG_SUM;
     }
 }
 
@@ -172,7 +174,7 @@ void nf_operation_carry_fragments(struct nf_operation *operation, const struct n
     operation->format = &nf_format_sparse;
     operation->ordered = false;
     operation->blocks = operation->missing = slots;
-    operation->lead_done = true; /* the surveys have shown that the ranks agree */
+    operation->lead_done = true; /* The surveys have shown that the ranks agree. */
 }
 
 uint64_t nf_operation_share_before(const struct nf_operation *operation, uint32_t lane)
@@ -184,7 +186,8 @@ uint64_t nf_operation_share_before(const struct nf_operation *operation, uint32_
     return before;
 }
 
-/* Where the stripes that together have `share` end. Block 0 is set aside for the lead lane. */
+/* Returns where the stripes that together have `share` end. Block 0 is set aside for the lead
+ * lane. */
 static uint64_t boundary(const struct nf_operation *operation, uint64_t share)
 {
     uint64_t striped = operation->blocks - 1;

@@ -12,10 +12,11 @@ enum nf_operation_state {
     NF_RUNNING,
     NF_SUCCEEDED,
     NF_FAILED,
-    NF_REFUSED, /* on every rank, for one rank's bad index; the job goes on */
+    /* One rank passed a bad index. Every rank refuses the call, and the job goes on. */
+    NF_REFUSED,
 };
 
-/* From `first` up to, but without, `end`. */
+/* The half-open range [first, end). */
 struct nf_span {
     uint64_t first;
     uint64_t end;
@@ -25,51 +26,54 @@ struct nf_span {
 
 struct nf_sparse;
 
-/* The caller owns it and fills in the first seven fields. It must stay put while it runs. */
+/* The caller owns this, and fills in the first seven fields. It must not move while it runs. */
 struct nf_operation {
-    const void *input; /* holds the span that this rank gives */
-    void *output;      /* and the one that it takes */
-    uint64_t count;    /* in a reduce-scatter or allgather, of one rank's segment */
+    const void *input; /* Holds the span that this rank gives. */
+    void *output;      /* Receives the span that this rank takes. */
+    /* Elements in the vector, or in one rank's segment of a reduce-scatter or an allgather. */
+    uint64_t count;
     netfold_type type;
     netfold_op op;
     enum nf_collective collective;
-    uint32_t root; /* 0 where there is none */
+    uint32_t root; /* 0 if the collective has no root. */
 
-    /* In a task, and in a reduce by key. */
+    /* This rank's role in a task or in a reduce by key. */
     struct nf_role {
-        struct nf_span gives; /* bytes, as far as the vector has them */
+        /* The bytes that it gives. The span may run past the vector's end. */
+        struct nf_span gives;
         bool takes;
-        bool may_measure; /* the split, on this piece of a task */
+        bool may_measure; /* This piece of a task may be used to calibrate the shares. */
         uint32_t senders;
     } role;
 
-    struct nf_sparse *sparse; /* if this is a stage of a sparse allreduce */
-    uint64_t salt;            /* what else the ranks must agree on */
+    struct nf_sparse *sparse; /* The sparse allreduce of which this is a stage, or NULL. */
+    uint64_t salt;            /* A hash of any further arguments that the ranks must agree on. */
 
     enum nf_operation_state state;
-    struct nf_operation *next; /* the one started after it */
+    struct nf_operation *next; /* The operation that was started after this one. */
     const struct nf_plan_set *set;
-    uint64_t skipped; /* a bit for each lane that has no share of it, whatever the set says */
+    uint64_t skipped; /* A bit for each lane that gets no share, whatever the set says. */
     const struct nf_payload_format *format;
-    const struct nf_codec *codec; /* or NULL */
-    bool calibrating;             /* it runs in stages, to measure the split */
+    const struct nf_codec *codec; /* NULL if the elements travel unchanged. */
+    bool calibrating;             /* It runs in stages, which are timed to calibrate the shares. */
     bool ordered;
-    bool spare;      /* it takes the spare lanes, and the lead lane carries only an empty block */
-    uint32_t size;   /* of an element, in bytes */
-    uint32_t stride; /* the bytes of the vector in a full block */
+    bool spare;      /* It takes the spare lanes, and the lead lane carries only an empty block. */
+    uint32_t size;   /* Bytes in an element. */
+    uint32_t stride; /* Bytes of the vector in a full block. */
     uint32_t total_share;
     uint32_t signature;
-    uint64_t number;  /* of the call on this rank, from 1 */
-    uint64_t ordinal; /* the same without the calls that were refused */
-    uint64_t bytes;   /* of the whole vector */
-    uint64_t segment; /* the bytes of `count` elements */
-    /* The blocks of each segment, if every segment starts a new block. Otherwise 0. */
+    uint64_t number;  /* Counts this rank's calls from 1. */
+    uint64_t ordinal; /* Counts this rank's calls from 1, without those that were refused. */
+    uint64_t bytes;   /* Bytes in the whole vector. */
+    uint64_t segment; /* Bytes in `count` elements. */
+    /* Blocks in each segment, if every segment starts a new block. Otherwise 0. */
     uint64_t segment_blocks;
-    struct nf_span gives; /* bytes of the vector */
+    /* The bytes of the vector that this rank gives, and those that it takes. */
+    struct nf_span gives;
     struct nf_span takes;
-    uint64_t blocks;  /* at least 1 */
-    uint64_t missing; /* blocks without a result */
-    bool lead_done;   /* the first block's result has arrived */
+    uint64_t blocks;  /* How many blocks it has: at least 1. */
+    uint64_t missing; /* How many blocks lack their result. */
+    bool lead_done;   /* The first block's result has arrived. */
     bool mismatched;
     uint32_t mismatch_lane;
     struct nf_mismatch mismatch;
@@ -80,7 +84,7 @@ static inline uint64_t nf_span_size(struct nf_span span)
     return span.end - span.first;
 }
 
-/* What two spans share. It may be empty. */
+/* Returns the intersection of two spans, which may be empty. */
 static inline struct nf_span nf_span_meet(struct nf_span a, struct nf_span b)
 {
     uint64_t first = nf_max(a.first, b.first);
@@ -100,25 +104,25 @@ static inline bool nf_operation_is_staged(const struct nf_operation *operation)
     return operation->sparse || operation->calibrating;
 }
 
-/* How many times `count` elements the vector holds. */
+/* Returns how many segments of `count` elements the vector holds. */
 uint32_t nf_operation_segments(const struct nf_operation *operation, uint32_t ranks);
 
-/* The bytes in an element of an operator that applies to its type. */
+/* Returns an element's size in bytes. The operator must apply to the type. */
 uint32_t nf_operation_element_size(const struct nf_operation *operation,
                                    const struct nf_plan *plan);
 
 /* Whether it is folded in order as 16-bit floats, so that one more edge would change its bits. */
 bool nf_operation_rounds_on_edges(const struct nf_operation *operation, const struct nf_plan *plan);
 
-/* Sets the sizes and the spans. */
+/* Sets the sizes and the spans. They do not depend on the plan's trees or block size. */
 void nf_operation_lay_out(struct nf_operation *operation, const struct nf_plan *plan,
                           uint32_t rank);
 
-/* Readies an operation that is laid out to run as a rank's call `number`. */
+/* Prepares an operation that is laid out to run on `plan`, as the rank's call `number`. */
 void nf_operation_prepare(struct nf_operation *operation, const struct nf_plan *plan,
                           uint64_t number);
 
-/* Makes a prepared operation one of so many slots for fragments, without a lead block. */
+/* Changes a prepared operation to carry sparse fragments in `slots` slots, with no lead block. */
 void nf_operation_carry_fragments(struct nf_operation *operation, const struct nf_plan *plan,
                                   uint64_t slots);
 
@@ -127,13 +131,13 @@ static inline uint32_t nf_operation_share(const struct nf_operation *operation, 
     return operation->skipped >> lane & 1 ? 0 : operation->set->shares[lane];
 }
 
-/* The share of the lanes before this one. */
+/* Returns the total share of the lanes before this one. */
 uint64_t nf_operation_share_before(const struct nf_operation *operation, uint32_t lane);
 
-/* The blocks of a lane. */
+/* Returns the range of blocks that a lane carries. */
 struct nf_span nf_operation_stripe(const struct nf_operation *operation, uint32_t lane);
 
-/* The bytes of the block that a lane sends after `sent` others of its stripe. */
+/* Returns the bytes of the block that a lane sends after `sent` others of its stripe. */
 struct nf_span nf_operation_block(const struct nf_operation *operation, struct nf_span stripe,
                                   uint64_t sent);
 
@@ -146,7 +150,8 @@ static inline bool nf_operation_wants(const struct nf_operation *operation, stru
     return nf_span_size(nf_span_meet(bytes, operation->takes)) > 0;
 }
 
-/* Copies what this rank takes of those bytes of the result, from `result`. */
+/* `result` holds those bytes of the result. This copies the part that the rank takes to its
+ * output. */
 void nf_operation_store(const struct nf_operation *operation, struct nf_span bytes,
                         const void *result);
 

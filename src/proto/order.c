@@ -95,7 +95,8 @@ static void fold_machine(struct nf_order *order, struct nf_plan_lane *lane, uint
     }
 }
 
-/* The gateway of the root's machine if that is among them, and otherwise the least loaded. */
+/* Returns the gateway of the root's machine if that is among the heads, and otherwise the least
+ * loaded head. */
 static uint32_t pick_runner(const struct nf_order *order, const uint32_t *heads, uint32_t count,
                             struct nf_tree_shape shape)
 {

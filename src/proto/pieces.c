@@ -2,7 +2,8 @@
 
 #include <stdlib.h>
 
-#define FIRST_PARTS 64 /* at least; their counts fit one packet */
+/* The first cut makes at least this many parts. Their counts fit one packet. */
+#define FIRST_PARTS 64
 #define PARTS_MIN 16
 /* With this many packets for each short span, 16-bit keys save more than further blocks cost. */
 #define PACKETS_FOR_SHORT_KEYS 4
@@ -23,7 +24,8 @@ static bool fits(const struct nf_pieces *pieces, const struct nf_piece *piece)
             slots <= PACKETS_FOR_SHORT_KEYS * nf_divide_up(piece->span, NF_SHORT_SPAN));
 }
 
-/* The span of a piece's parts. A power of two, so that they can join into exactly a short span. */
+/* Returns the span of a piece's parts. It is a power of two, so that parts can join into exactly a
+ * short span. */
 static uint64_t part_span(const struct nf_pieces *pieces, const struct nf_piece *piece)
 {
     bool known = piece->bound > 0;

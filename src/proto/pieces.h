@@ -11,30 +11,31 @@
 #include "reduce/rows.h"
 
 struct nf_piece {
-    uint64_t first; /* index */
+    uint64_t first; /* The first index that it covers. */
     uint64_t span;
-    uint64_t bound;     /* the rows that all ranks together have in it, counting repeats */
-    struct nf_span own; /* this rank's, as places in its rows */
-    /* Once it is a block, what all the earlier ones take together: */
+    uint64_t bound;     /* How many rows all ranks together have in it, counting repeats. */
+    struct nf_span own; /* This rank's rows in it, as positions in its list of rows. */
+    /* Once the pieces are settled: the slots of all earlier pieces together. */
     uint64_t slots_before;
-    uint64_t rows_before; /* at most */
+    uint64_t rows_before; /* The same for the room that their rows need. */
 };
 
 struct nf_pieces {
     uint32_t block;
     uint32_t value_size;
-    uint32_t slots_max;    /* for one block */
-    struct nf_piece *list; /* for free(). One more at the end holds the totals */
+    uint32_t slots_max; /* The most slots that one block may take. */
+    /* Release it with free(). An extra entry at the end holds the totals. */
+    struct nf_piece *list;
     uint64_t count;
 };
 
-/* Starts with the whole vector. False without memory. */
+/* Makes the first cut of the whole vector. Returns false without memory. */
 bool nf_pieces_start(struct nf_pieces *pieces, const struct nf_rows *rows, uint64_t length);
 
-/* Takes each piece's sum. Returns whether all now fit a block. */
+/* Takes each piece's sum over the ranks. Returns whether every piece now fits a block. */
 bool nf_pieces_learn(struct nf_pieces *pieces, const uint64_t *sums);
 
-/* Cuts up those that do not. False without memory. */
+/* Cuts up the pieces that do not fit a block. Returns false without memory. */
 bool nf_pieces_refine(struct nf_pieces *pieces, const struct nf_rows *rows);
 
 /* Joins neighbours into blocks, and works out the totals. */
@@ -46,7 +47,7 @@ static inline struct nf_geometry nf_piece_geometry(const struct nf_pieces *piece
     return nf_geometry_of(pieces->block, pieces->value_size, piece->span);
 }
 
-/* These two are for a settled piece. */
+/* These two functions need nf_pieces_settle() to have run. */
 static inline uint32_t nf_piece_slots(const struct nf_piece *piece)
 {
     return (uint32_t)(piece[1].slots_before - piece->slots_before);

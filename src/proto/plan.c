@@ -52,7 +52,8 @@ static uint32_t count_under(const struct nf_plan *plan, const uint32_t *parents,
     return count;
 }
 
-/* For each host, how many others send to its lowest node. For free(), or NULL. */
+/* Returns for each host how many others send to its lowest node, or NULL without memory. The caller
+ * frees the array. */
 static uint32_t *count_all_under(const struct nf_plan *plan, uint32_t lane)
 {
     const uint32_t *parents = plan->lanes[lane].parents;
@@ -88,7 +89,7 @@ uint32_t nf_plan_children(const struct nf_plan *plan, uint32_t lane, uint32_t ho
 struct family {
     uint32_t count;
     uint32_t hosts[NF_CHILDREN_MAX];
-    uint32_t lowest[NF_CHILDREN_MAX]; /* the lowest rank below each */
+    uint32_t lowest[NF_CHILDREN_MAX]; /* The lowest rank below each child. */
 };
 
 static uint32_t place_in(const struct family *family, uint32_t child)
@@ -147,7 +148,8 @@ uint32_t nf_plan_rank_below(const struct nf_plan *plan, uint32_t lane, uint32_t 
 bool nf_plan_keeps_order(const struct nf_plan *plan, uint32_t lane)
 {
     const uint32_t *parents = plan->lanes[lane].parents;
-    uint32_t *ends = calloc(plan->hosts, sizeof *ends); /* past the last rank seen below each */
+    /* For each host, one past the last rank that was seen below it. */
+    uint32_t *ends = calloc(plan->hosts, sizeof *ends);
     bool ok = ends != NULL;
 
     for (uint32_t rank = 0; ok && rank < plan->ranks; rank++) {

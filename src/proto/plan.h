@@ -13,60 +13,65 @@
 #include "proto/node.h"
 #include "reduce/codec.h"
 
-#define NF_ROOT UINT32_MAX         /* the root's parent */
-#define NF_ABSENT (UINT32_MAX - 1) /* the parent of an aggregator outside the tree */
+#define NF_ROOT UINT32_MAX         /* The parent of the root. */
+#define NF_ABSENT (UINT32_MAX - 1) /* The parent of an aggregator that is not in the tree. */
 #define NF_SETS_MAX 6
-#define NF_LEAD_LANE 0 /* carries the first block of every operation */
+#define NF_LEAD_LANE 0 /* This lane carries the first block of every operation. */
 
 enum nf_lane_kind {
     NF_USUAL,
-    NF_EXTRA, /* a tree of ranks beside the aggregators', with the share that measuring gives it */
-    NF_SPARE, /* a tree of ranks in their order, for the operators that the others cannot take */
+    /* A tree of ranks beside the aggregators' trees. Calibration decides its share. */
+    NF_EXTRA,
+    /* A tree of ranks in rank order, for operators that the other trees cannot take. */
+    NF_SPARE,
     NF_LANE_KINDS
 };
 
 struct nf_plan_lane {
-    uint32_t *parents; /* of each host; for free(), which frees `levels` too */
-    uint8_t *levels;   /* for each host: which of its parent's nodes it sends to */
-    uint32_t turn;     /* picks the ranks that fold within each machine */
-    uint32_t flow;     /* tells apart the lanes of one tree: each has its own ports */
-    uint32_t window;   /* the grant W, in blocks: a power of two */
-    uint32_t credit;   /* blocks in flight from one child that the sockets on the way can hold */
-    uint32_t pool;     /* the workspaces for ordered blocks that each of its nodes has, at least */
+    uint32_t *parents; /* Each host's parent. Freeing this array frees `levels` too. */
+    uint8_t *levels;   /* For each host, the level of the parent's node that it sends to. */
+    uint32_t turn;     /* Selects the ranks that fold within each machine. */
+    uint32_t flow;     /* Distinguishes the lanes of one tree. Each flow has its own ports. */
+    uint32_t window;   /* The grant W, in blocks. It is a power of two. */
+    /* How many blocks from one child the socket buffers on the way can hold. */
+    uint32_t credit;
+    uint32_t pool; /* The least number of workspaces for ordered blocks at each of its nodes. */
     enum nf_lane_kind kind;
 };
 
 /* The lanes that some operations use, with their weights. */
 struct nf_plan_set {
-    uint64_t
-        bytes_max;     /* an operation picks the first set of its kind that holds it, or the last */
-    uint32_t excluded; /* a bit for each collective that passes it over */
-    /* If its trees are the ranks' own and can forward a broadcast, the machines that run their
-     * roots. Otherwise 0. */
+    /* An operation takes the first set of its kind whose limit holds it, or else the last. */
+    uint64_t bytes_max;
+    uint32_t excluded; /* A bit for each collective that does not use this set. */
+    /* If its trees are the ranks' own and can forward a broadcast, the number of machines that run
+     * their roots. Otherwise 0. */
     uint32_t forwarders;
     bool spare;
-    bool in_step;  /* no lane gets ahead of the others, so that links are shared as planned */
-    bool measured; /* the ranks change the shares: see proto/calibration.h */
-    /* If not 0, the bytes a second that operations should reach. The lanes then take turns, with
-     * batches as small as that rate can afford. */
+    /* No lane may get ahead of the others, so that links are shared as planned. */
+    bool in_step;
+    bool measured; /* The ranks calibrate the shares. See proto/calibration.h. */
+    /* The rate that operations should reach, in bytes a second, or 0. With a rate, the lanes take
+     * turns, with the smallest batches that can reach it. */
     uint64_t paced;
     uint16_t shares[NF_LANES_MAX];
 };
 
 struct nf_plan {
     uint64_t token;
-    uint16_t epoch; /* odd. A lane on its stand-in tree has the next */
+    uint16_t epoch; /* Always odd. A lane on its stand-in tree uses the next number. */
     uint32_t ranks;
-    uint32_t hosts; /* ranks and aggregators */
+    uint32_t hosts; /* The number of ranks and aggregators together. */
     /* Each rank's machine, numbered from 0 in the order of their first ranks. The plan borrows it.
      * With NULL, every rank has a machine of its own. */
     const uint32_t *machines;
-    uint32_t block; /* payload bytes in a full packet */
+    uint32_t block; /* Payload bytes in a full packet. */
     uint32_t first_sequence;
     struct nf_modes modes;
-    const struct nf_catalog *catalog; /* borrowed; NULL is an empty one */
-    uint64_t spare_operators;         /* a bit for each of its entries that takes the spare sets */
-    uint32_t revision; /* a hash of the measured shares, for the operations' signatures */
+    /* The plugin operators, or NULL. The plan borrows the catalog. */
+    const struct nf_catalog *catalog;
+    uint64_t spare_operators; /* A bit for each plugin operator that takes the spare sets. */
+    uint32_t revision;        /* A hash of the calibrated shares. It is part of each signature. */
     uint32_t lane_count;
     uint32_t set_count;
     struct nf_plan_lane lanes[NF_LANES_MAX];
@@ -87,7 +92,7 @@ static inline bool nf_plan_is_local(const struct nf_plan *plan, uint32_t a, uint
 
 uint32_t nf_plan_machine_count(const struct nf_plan *plan);
 
-/* Gives a lane new arrays, in which every host is absent. False without memory. */
+/* Gives a lane new arrays, in which every host is absent. Returns false without memory. */
 bool nf_plan_empty_tree(const struct nf_plan *plan, struct nf_plan_lane *lane);
 
 /* Adds a lane in which every host is absent. Returns NULL without memory or room. */
@@ -97,30 +102,30 @@ void nf_plan_free(struct nf_plan *plan);
 /* Whether the core can run the plan. */
 bool nf_plan_check(const struct nf_plan *plan, struct nf_error *error);
 
-/* The nodes that a host runs. 0 if the host is a leaf or absent. */
+/* Returns how many nodes a host runs: 0 if the host is a leaf or absent. */
 uint32_t nf_plan_height(const struct nf_plan *plan, uint32_t lane, uint32_t host);
 
-/* The children of those nodes together. */
+/* Returns how many children all of a host's nodes have together. */
 uint32_t nf_plan_children(const struct nf_plan *plan, uint32_t lane, uint32_t host);
 
-/* The `child` of the headers that `child` sends to `parent`. Where they are the same, that of the
- * rank's own data. */
+/* Returns the `child` field of the headers that `child` sends to `parent`. If both are one rank,
+ * that is the field for the rank's own data. */
 uint16_t nf_plan_place(const struct nf_plan *plan, uint32_t lane, uint32_t parent, uint32_t child);
 
-/* Whether the ranks below each host are consecutive. False without memory too. */
+/* Whether the ranks below each host are consecutive. It also returns false without memory. */
 bool nf_plan_keeps_order(const struct nf_plan *plan, uint32_t lane);
 
-/* A rank whose data reaches a node through the given child, or NF_ABSENT. */
+/* Returns a rank whose data reaches a node through the given child, or NF_ABSENT. */
 uint32_t nf_plan_rank_below(const struct nf_plan *plan, uint32_t lane, uint32_t host,
                             uint32_t level, uint32_t child);
 
 uint32_t nf_plan_root(const struct nf_plan *plan, uint32_t lane);
 bool nf_plan_has_aggregator(const struct nf_plan *plan, uint32_t lane);
 
-/* The lanes that a host takes part in, as bits. */
+/* Returns a bit for each lane that a host takes part in. */
 uint64_t nf_plan_lanes_of(const struct nf_plan *plan, uint32_t host);
 
-/* Those lanes, and all that share an aggregator with one of them. */
+/* Returns the lanes of every aggregator that serves one of `lanes`. */
 uint64_t nf_plan_kin(const struct nf_plan *plan, uint64_t lanes);
 
 /* Describes one of a host's nodes, apart from the route to its parent. An aggregator has only

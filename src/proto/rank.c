@@ -8,9 +8,10 @@
 /* At most this many eighths of a grant are in flight. The rest lets new blocks flow while a loss is
  * being repaired. */
 #define EIGHTHS_IN_FLIGHT 3
-/* A lane probes at least this often before its patience runs out. */
+/* A lane probes at least this often before it times out. */
 #define PROBES_IN_TIMEOUT 30
-#define SILENCE_TIME (3 * NF_SECOND) /* of a lane with an aggregator, or half the patience */
+/* A lane's silence time is this, or half the timeout if that is less. */
+#define SILENCE_TIME (3 * NF_SECOND)
 
 /* Within this process, a route's port names one step of a lane's chain: 0 is the lane itself, and
  * the node at each level comes next. */
@@ -183,7 +184,7 @@ struct nf_rank *nf_rank_create(const struct nf_rank_config *config)
     struct nf_rank *rank = calloc(1, sizeof *rank + plan->lane_count * sizeof *rank->lanes);
     uint32_t in_flight_by_kind[NF_LANE_KINDS] = {0};
     uint64_t max_in_flight = 0;
-    uint32_t lanes = 0; /* but for the extra ones, which may never get a share */
+    uint32_t lanes = 0; /* Extra lanes are not counted, since they may never get a share. */
 
     if (!rank)
         return NULL;
@@ -227,7 +228,7 @@ void nf_rank_destroy(struct nf_rank *rank)
     free(rank);
 }
 
-/* Operations behind one on trial wait here, since that decides their shares. */
+/* Operations behind one that is being timed are prepared later, since it decides their shares. */
 static void admit(struct nf_rank *rank, struct nf_operation *operation)
 {
     for (; operation && !rank->calibration_run.operation; operation = operation->next) {
@@ -397,7 +398,7 @@ static bool end_finished(struct nf_rank *rank)
     return released;
 }
 
-/* A root has no path that could fail: its own node always answers. */
+/* A root never times out, because its own node always answers. */
 static void check_timeout(struct nf_rank *rank, uint32_t index, nf_time now)
 {
     const struct nf_lane *lane = &rank->lanes[index];

@@ -10,14 +10,15 @@
 #include "proto/operation.h"
 
 struct nf_rank_config {
-    const struct nf_plan *plan; /* checked; its trees must last the rank's life */
+    /* It must pass nf_plan_check(), and its trees must outlive the rank. */
+    const struct nf_plan *plan;
     uint32_t rank;
     struct nf_sink *sink;
-    nf_time patience; /* how long a lane may show no sign of working */
+    nf_time patience; /* The timeout: how long a lane may show no sign of working. */
     struct nf_uplink {
         struct nf_route route;
         nf_time rtt;
-    } uplinks[NF_LANES_MAX]; /* to the parent, in each lane where there is one */
+    } uplinks[NF_LANES_MAX]; /* The route to the parent, for each lane that has one. */
 };
 
 struct nf_rank;
@@ -42,10 +43,11 @@ nf_time nf_rank_step(struct nf_rank *rank, nf_time now);
 /* Fails every running and later operation. The rank's nodes go on serving the others. */
 void nf_rank_fail(struct nf_rank *rank, const struct nf_error *error);
 
-/* Why operations fail, or NULL. */
+/* Returns why operations fail, or NULL. */
 const struct nf_error *nf_rank_error(const struct nf_rank *rank);
 
-/* If the rank failed because a lane went silent, the parent on that lane. Otherwise NF_ABSENT. */
+/* If the rank failed because a lane timed out, returns the parent on that lane. Otherwise returns
+ * NF_ABSENT. */
 uint32_t nf_rank_silent_host(const struct nf_rank *rank);
 
 /* Whether any operation is running. */
@@ -53,7 +55,8 @@ bool nf_rank_busy(const struct nf_rank *rank);
 
 const struct nf_counters *nf_rank_counters(const struct nf_rank *rank);
 
-/* Of NF_WEIGHT_FULL: the job's claim on links that it shares. With 0, it takes what it can. */
+/* Sets the job's weight on shared links, out of NF_WEIGHT_FULL. With 0, the job takes what it
+ * can. */
 void nf_rank_set_weight(struct nf_rank *rank, uint32_t weight);
 
 /* ---- A path MTU that falls in the middle of operations. ---- */
@@ -72,36 +75,37 @@ void nf_rank_segment(struct nf_rank *rank, uint32_t size);
 /* ---- Failover, in the middle of operations. Each step is taken by every rank before the next.
  * `lanes` has a bit for each lane that is to leave its aggregators. ---- */
 
-/* The lanes that have an aggregator. */
+/* Returns a bit for each lane that has an aggregator. */
 uint64_t nf_rank_offloaded_lanes(const struct nf_rank *rank);
 
-/* Those of them on which this rank's probes have long had no answer. */
+/* Returns a bit for each offloaded lane on which this rank's probes have long made no progress. */
 uint64_t nf_rank_silent_lanes(const struct nf_rank *rank);
 
 size_t nf_rank_holdings_size(const struct nf_rank *rank, uint64_t lanes);
 
-/* Stops the lanes, and sets bits in `holdings` for what this rank has of their results. */
+/* Stops the lanes, and sets bits in `holdings` for the results that this rank holds. */
 void nf_rank_fence(struct nf_rank *rank, uint64_t lanes, uint8_t *holdings);
 
 /* Finds the way to a rank that is now this one's parent on a lane. */
 typedef struct nf_uplink (*nf_uplink_fn)(void *context, uint32_t lane, uint32_t parent);
 
-/* Given the OR of all ranks' holdings, goes on with the lanes on their stand-in trees. A new plan
- * must follow, since later operations may wait for it. False without memory. */
+/* Resumes the lanes on their stand-in trees. `holdings` is the OR of all ranks' holdings. A new
+ * plan must follow, since later operations may wait for it. Returns false without memory. */
 bool nf_rank_replay(struct nf_rank *rank, uint64_t lanes, const uint8_t *holdings,
                     nf_uplink_fn find_uplink, void *context);
 
 /* ---- A new plan, between two operations. These count operations without refused calls. ---- */
 
-/* How many operations have sent anything. */
+/* Returns how many operations have sent anything. */
 uint64_t nf_rank_begun(const struct nf_rank *rank);
 
-/* Lets only the first so many operations send. UINT64_MAX lets all. */
+/* Lets only the first `last` operations send. UINT64_MAX lets all of them send. */
 void nf_rank_hold(struct nf_rank *rank, uint64_t last);
 
-/* Once every rank has finished those: hands the others, the hold and the counters to a rank that is
- * new, and destroys the old one. The new plan may have another block size. If an element does not
- * fit that, now or in a later operation, the rank fails. */
+/* Moves the queued operations, the hold and the counters from `old` to the new `rank`, and destroys
+ * `old`. Every rank must have finished the operations that the hold let through. The new plan may
+ * have another block size. If an element does not fit that, now or in a later operation, the rank
+ * fails. */
 void nf_rank_succeed(struct nf_rank *rank, struct nf_rank *old);
 
 #endif

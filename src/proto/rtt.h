@@ -1,4 +1,4 @@
-/* A lane's round trip, and the timers that follow from it. */
+/* A lane's round-trip time, and the probe timeout that follows from it. */
 #ifndef NF_PROTO_RTT_H
 #define NF_PROTO_RTT_H
 
@@ -7,13 +7,14 @@
 struct nf_rtt {
     nf_time smooth;
     nf_time variation;
-    nf_time least; /* the path with empty queues */
+    nf_time least; /* The smallest sample, which is the round trip with empty queues. */
 };
 
 struct nf_rtt nf_rtt_start(nf_time first_sample);
 void nf_rtt_sample(struct nf_rtt *rtt, nf_time sample);
 
-/* How long to wait for any news after `silences` timeouts in a row, and at most `ceiling`. */
+/* Returns how long to wait for an answer after `timeouts` timeouts in a row. It is at most
+ * `limit`. */
 nf_time nf_rtt_timeout(const struct nf_rtt *rtt, unsigned timeouts, nf_time limit);
 
 #endif

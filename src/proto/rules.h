@@ -5,12 +5,13 @@
 
 #include "proto/slot.h"
 
-#define NF_UNANSWERED_MAX 3 /* probes passed up in vain before the children are told */
-#define NF_LOSS_TTL 3       /* The parent's report of a loss is passed on for this many probes. */
+/* After this many probes without progress, a node flags its answers as stalled. */
+#define NF_UNANSWERED_MAX 3
+#define NF_LOSS_TTL 3 /* The parent's report of a loss is passed on for this many probes. */
 
 /* ---- Contributions ---- */
 
-/* For a slot that has announced a contribution. */
+/* Whether a contribution matches the first one that the slot got. */
 static inline bool nf_slot_agrees(const struct nf_slot *slot, const struct nf_header *stored,
                                   const struct nf_header *header, uint32_t length)
 {
@@ -20,7 +21,7 @@ static inline bool nf_slot_agrees(const struct nf_slot *slot, const struct nf_he
            (length == 0 || slot->length == 0 || length == slot->length);
 }
 
-/* A contribution is announced, then given if it has a payload, and then counted. */
+/* A contribution passes through three steps: announce, give if it has a payload, and count. */
 static inline void nf_slot_announce(struct nf_slot *slot, struct nf_header *stored,
                                     const struct nf_header *header)
 {
@@ -59,7 +60,7 @@ static inline void nf_slot_make_partial(const struct nf_node *node, struct nf_sl
     stored->flags |= slot->wanting ? 0 : NF_UNWANTED;
 }
 
-/* The caller copies the payload. */
+/* Stores the header of the parent's result. The caller copies the payload. */
 static inline void nf_slot_adopt_result(struct nf_slot *slot, struct nf_header *stored,
                                         const struct nf_header *result, uint32_t length)
 {
@@ -104,11 +105,12 @@ static inline void nf_slot_write_probe(const struct nf_node *node, const struct 
 
 struct nf_reaction {
     enum nf_verdict verdict;
-    uint8_t answer;   /* the kind that goes back to the child, or 0 */
-    uint8_t flags;    /* of that */
-    bool retransmits; /* the result to the child, or the partial result to the parent */
-    bool probes;      /* the parent */
-    bool finishes;    /* with the parent's result */
+    uint8_t answer; /* The kind of packet that goes back to the child, or 0. */
+    uint8_t flags;  /* That packet's flags. */
+    /* Retransmit the result to the child, or the partial result to the parent. */
+    bool retransmits;
+    bool probes;   /* Send a probe to the parent. */
+    bool finishes; /* Finish the slot with the parent's result. */
 };
 
 static inline struct nf_reaction nf_slot_on_probe(struct nf_slot *slot,

@@ -1,5 +1,6 @@
-/* A node's insides. node.c makes it, and answers probes and the parent. node_fold.c folds dense
- * blocks, node_sparse.c sparse ones, and node_send.c sends what a slot holds. rules.h decides. */
+/* A node's private state. node.c makes it, and answers probes and the parent. node_fold.c folds
+ * dense blocks, node_sparse.c sparse ones, and node_send.c sends what a slot holds. rules.h
+ * decides. */
 #ifndef NF_PROTO_SLOT_H
 #define NF_PROTO_SLOT_H
 
@@ -7,33 +8,36 @@
 #include "reduce/pairwise.h"
 
 enum nf_slot_state {
-    NF_FOLDING,  /* waits for children */
-    NF_SENT_UP,  /* holds the partial result, and waits for the parent */
-    NF_FINISHED, /* holds the result */
+    NF_FOLDING,  /* The slot waits for children. */
+    NF_SENT_UP,  /* It holds the partial result, and waits for the parent. */
+    NF_FINISHED, /* It holds the result. */
 };
 
 struct nf_slot {
-    uint64_t seen;    /* a bit for each child that has contributed */
-    uint64_t wanting; /* those of them that want the result's payload */
-    uint64_t giving;  /* and those that gave one */
+    uint64_t seen;    /* A bit for each child that has contributed. */
+    uint64_t wanting; /* A bit for each child that wants the result's payload. */
+    uint64_t giving;  /* A bit for each child whose contribution had a payload. */
     uint32_t sequence;
-    uint32_t stamp;         /* finished: the node's stamp when the result left */
-    uint32_t attempt;       /* sent up: the last probe passed up */
-    uint32_t repaired;      /* sent up: `attempt` when the partial result was last sent again */
-    uint32_t weight;        /* ranks folded so far */
-    uint16_t length;        /* payload bytes */
-    uint16_t workspaces[2]; /* folding in order: those that it has from the pool */
+    uint32_t stamp;         /* When finished: the node's stamp when the result was sent. */
+    uint32_t attempt;       /* When sent up: the attempt of the last probe that was passed up. */
+    uint32_t repaired;      /* When sent up: `attempt` at the last retransmission. */
+    uint32_t weight;        /* How many ranks have been folded so far. */
+    uint16_t length;        /* The payload's size in bytes. */
+    uint16_t workspaces[2]; /* The workspaces from the pool that an ordered fold is using. */
     uint8_t workspace_count;
     uint8_t state;
     uint8_t first_child;
-    uint8_t unanswered : 4; /* sent up: probes passed up since the parent last said "pending" */
-    uint8_t loss_ttl : 4; /* Sent up: for how many more probes the last report of loss is recent. */
-    uint8_t slots;        /* of a sparse block: how many it takes, and which of them this is */
+    /* When sent up: probes passed up since the parent's last plain "pending". */
+    uint8_t unanswered : 4;
+    /* When sent up: for how many more probes the last report of loss counts as recent. */
+    uint8_t loss_ttl : 4;
+    /* For a sparse block: how many slots it takes. `fragment` is this slot's index among them. */
+    uint8_t slots;
     uint8_t fragment;
 };
 
 struct nf_child {
-    struct nf_route route; /* as its last packet came */
+    struct nf_route route; /* The route on which the child's last contribution came. */
     uint32_t batch;
 };
 
@@ -42,9 +46,9 @@ struct nf_node {
     struct nf_sink *sink;
     struct nf_counters *counters;
     const struct nf_kernels *kernels;
-    uint64_t everyone;     /* the bitmap of a full slot */
-    uint32_t stamp;        /* results made so far */
-    uint32_t parent_stamp; /* the newest stamp from the parent */
+    uint64_t everyone;     /* The bitmap of a slot to which all children have contributed. */
+    uint32_t stamp;        /* How many results the node has made. */
+    uint32_t parent_stamp; /* The newest stamp that has come from the parent. */
     /* 2W slots. A child that sends s + 2W holds result s + W, so every child sent s + W, so every
      * child holds result s: its slot is free. */
     struct nf_slot *slots;
@@ -58,7 +62,7 @@ struct nf_node {
      * and so the right to that many of the buffers. */
     struct nf_buffers buffers;
     uint32_t *held;
-    uint32_t *free_workspaces; /* a stack */
+    uint32_t *free_workspaces; /* A stack of the unused workspaces. */
     uint32_t free_count;
     struct nf_child children[NF_CHILDREN_MAX];
 };
@@ -99,7 +103,7 @@ static inline void nf_node_note_child(struct nf_node *node, const struct nf_head
     node->children[contribution->child].batch = contribution->batch;
 }
 
-/* Both take a contribution for a slot that serves its sequence. */
+/* These two take a contribution for a slot that serves its sequence. */
 enum nf_verdict nf_node_fold(struct nf_node *node, struct nf_slot *slot,
                              const struct nf_packet *packet, const struct nf_route *from);
 enum nf_verdict nf_node_fold_fragment(struct nf_node *node, const struct nf_packet *packet,

@@ -48,8 +48,8 @@ static bool travels_in_pairs(const struct nf_rows *rows, netfold_op op, struct n
            !nf_codec_choose(modes, rows->type, op);
 }
 
-/* A lane has room for two blocks. It sends a few even over the budget, so many lanes get smaller
- * ones. */
+/* A lane must have room for two blocks. It may send a few beyond the congestion window, so with
+ * many lanes the blocks are smaller. */
 static uint32_t slots_max(const struct nf_plan *plan)
 {
     uint64_t most = NF_FRAGMENTS_MAX;
@@ -76,7 +76,8 @@ bool nf_sparse_begin(struct nf_operation *operation, struct nf_sparse *sparse,
         .salt = nf_mix(nf_mix(sparse->length) + rows->width) + (rows->type << 8 | sparse->op),
     };
     sparse->result->count = 0;
-    sparse->rows.values = rows->values ? rows->values : ""; /* where the rows are empty */
+    /* Empty rows may come with a NULL pointer. */
+    sparse->rows.values = rows->values ? rows->values : "";
     sparse->pieces = (struct nf_pieces){
         .value_size =
             travels_in_pairs(rows, sparse->op, plan->modes) ? nf_type_size(rows->type) : 0,

@@ -11,7 +11,7 @@
 
 enum nf_stage {
     NF_STAGE_SURVEY,
-    NF_STAGE_FIND_FAULT, /* finds the lowest rank with an index out of range */
+    NF_STAGE_FIND_FAULT, /* Finds the lowest rank that has an index out of range. */
     NF_STAGE_PAIRS,
     NF_STAGE_ROWS,
 };
@@ -25,28 +25,34 @@ struct nf_sparse {
 
     enum nf_stage stage;
     struct nf_pieces pieces;
-    uint64_t *tally; /* the ranks with a bad index, then the rows in each piece */
+    /* The survey's vector: how many ranks have a bad index, and then each piece's rows. */
+    uint64_t *tally;
     struct nf_fault {
         int64_t rank;
         uint64_t index;
     } fault;
-    /* Results may come in any order. Each waits at the place that its block has room for, until all
-     * before it are there. */
-    uint32_t *arrived;   /* for each slot: 0, or 1 more than its rows */
-    uint8_t *forms;      /* for each block: 0, or 1 more than its result's form */
-    uint64_t next_piece; /* where the first slot that is missing lies */
+    /* Results may come in any order. Each waits in its block's part of the output until all earlier
+     * ones have come, and is then moved up. */
+    /* For each slot: its number of rows plus 1, or 0 if it has not arrived. */
+    uint32_t *arrived;
+    uint8_t *forms; /* For each block: its result's form plus 1, or 0 if that is unknown. */
+    /* The block that holds `next_slot`, which is the first missing slot. */
+    uint64_t next_piece;
     uint64_t next_slot;
-    uint64_t found;        /* the rows before it */
-    uint64_t found_before; /* and before its block */
-    struct nf_error error; /* NETFOLD_ERR_SYSTEM is this rank's alone, and fails the job */
+    uint64_t found;        /* The rows before `next_slot`. */
+    uint64_t found_before; /* The rows before `next_piece`. */
+    /* NETFOLD_ERR_SYSTEM arises on this rank alone, and fails the job. */
+    struct nf_error error;
 };
 
-/* Makes `operation` the first stage, laid out. It reads nothing of the plan that changes, and may
- * take as long as sorting the rows. False without memory. Release the state even then. */
+/* Makes `operation` the first stage, and lays it out. It reads nothing that changes from plan to
+ * plan, and may take as long as sorting the rows. Returns false without memory. Call
+ * nf_sparse_release() even then. */
 bool nf_sparse_begin(struct nf_operation *operation, struct nf_sparse *sparse,
                      const struct nf_plan *plan, uint32_t rank);
 
-/* After a stage has ended, makes `operation` the next, prepared. False if there is none. */
+/* After a stage has ended, makes `operation` the next stage and prepares it. Returns false if there
+ * is none. */
 bool nf_sparse_advance(struct nf_operation *operation, const struct nf_plan *plan, uint32_t rank);
 
 void nf_sparse_release(struct nf_sparse *sparse);

@@ -2,7 +2,7 @@
 
 #include "base/numbers.h"
 
-#define SPILL_BATCH 256 /* pairs that are merged into the spill buffer at a time */
+#define SPILL_BATCH 256 /* This many pairs are merged into the spill buffer at a time. */
 #define PAIR_MAX 16
 
 #define ADD(type, total, value)      \
@@ -39,12 +39,12 @@ static inline void copy_pair(const struct nf_geometry *geometry, char *to, const
 struct writer {
     char *const *bodies;
     uint32_t *lengths;
-    uint32_t pairs; /* so far */
-    uint32_t room;  /* pairs that the current body still takes */
+    uint32_t pairs; /* How many pairs have been written. */
+    uint32_t room;  /* How many more pairs the current body takes. */
     char *last;
 };
 
-/* The place of the next pair. */
+/* Returns the place for the next pair. */
 static inline char *advance(struct writer *writer, const struct nf_geometry *geometry)
 {
     if (writer->room == 0) {
@@ -106,7 +106,7 @@ static void add_array(const struct nf_table *table, const struct nf_body *body)
 static void scatter(struct nf_table table, const char *pair, uint32_t pairs)
 {
     struct part part = {0};
-    uint64_t first = 0; /* the part's first key */
+    uint64_t first = 0; /* The first key of the current part. */
 
     for (; pairs > 0; pairs--, pair += table.geometry.pair_size) {
         uint64_t key = nf_pair_key(&table.geometry, pair);
@@ -178,9 +178,9 @@ static struct nf_fragment finish_array(const struct nf_table *table, struct writ
 struct hash {
     char *taken;
     char *cells;
-    char *spill;    /* holds every pair that the block can bring */
-    uint32_t size;  /* cells */
-    uint64_t scale; /* from a key to its cell, in units of 2^-64 */
+    char *spill;    /* It has room for every pair that the block can bring. */
+    uint32_t size;  /* The number of cells. */
+    uint64_t scale; /* The factor from a key to its cell, in units of 2^-64. */
 };
 
 static struct hash hash_of(const struct nf_table *table)
@@ -244,7 +244,8 @@ static inline void emit(const struct nf_table *table, struct writer *writer, con
 
     if (writer->last && nf_pair_key(geometry, writer->last) == nf_pair_key(geometry, pair))
         add_value(table, writer->last + geometry->key_size, pair + geometry->key_size);
-    else if (writer->pairs < table->counts->received) /* always, unless a sender left its window */
+    /* This always holds, unless a sender left its window. */
+    else if (writer->pairs < table->counts->received)
         copy_pair(geometry, advance(writer, geometry), pair);
 }
 

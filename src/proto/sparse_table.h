@@ -10,25 +10,25 @@
 #include "reduce/kernels.h"
 
 struct nf_table_counts {
-    uint32_t received; /* pairs */
+    uint32_t received; /* Both count pairs. */
     uint32_t spilled;
 };
 
-/* A view: all that changes lies in `memory` and `counts`. */
+/* This is only a view. All that changes is in `memory` and `counts`. */
 struct nf_table {
     struct nf_geometry geometry;
     uint32_t slots;
     uint32_t block;
     unsigned type;
     const struct nf_kernels *kernels;
-    char *memory; /* two blocks for each slot */
+    char *memory; /* Two blocks for each slot. */
     struct nf_table_counts *counts;
 };
 
 void nf_table_clear(const struct nf_table *table);
 
-/* Takes a body of the table's geometry. False, and no change, if the slots could not hold it too.
- */
+/* Adds a body that has the table's geometry. If the slots could not hold the result, it returns
+ * false and changes nothing. */
 bool nf_table_add(const struct nf_table *table, const struct nf_body *body);
 
 /* Writes each slot's body and its length, in the form that it returns. */

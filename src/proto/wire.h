@@ -10,50 +10,51 @@
 #error "The wire is little-endian, and netfold folds it where it lies."
 #endif
 
-/* One number for the packets, the cards and the control messages. */
+/* This one number covers the packets, the peer info and the control messages. */
 #define NF_PROTOCOL_VERSION 2
 
 #define NF_RANKS_MAX 16384
 #define NF_AGGREGATORS_MAX 1024
 #define NF_LANES_MAX 64
-#define NF_FLOWS_MAX 16    /* lanes for one tree, and UDP ports at one rank */
-#define NF_CHILDREN_MAX 64 /* a slot's bitmap is one word */
+#define NF_FLOWS_MAX 16    /* The most lanes of one tree, and UDP ports of one rank. */
+#define NF_CHILDREN_MAX 64 /* A slot's bitmap of children is one word. */
 #define NF_WINDOW_MAX 65536
-#define NF_LEVELS_MAX 20 /* nodes of one lane in a rank: enough for a binary tree of any job */
-#define NF_LEVEL_SHIFT 8 /* in a header's `child` */
+/* The most nodes of one lane in a rank. A binary tree of any job fits. */
+#define NF_LEVELS_MAX 20
+#define NF_LEVEL_SHIFT 8 /* The level's position in a header's `child`. */
 
-#define NF_BLOCK_ALIGN 16 /* a block's bytes are a multiple of this */
+#define NF_BLOCK_ALIGN 16 /* A block's size is a multiple of this. */
 #define NF_BLOCK_MIN 32
-#define NF_BLOCK_MAX 8928 /* fills a 9000-byte MTU */
+#define NF_BLOCK_MAX 8928 /* This fills an MTU of 9,000 bytes. */
 
-/* What Linux takes in one send with UDP_SEGMENT. */
+/* Linux's limits for one send with UDP_SEGMENT. */
 #define NF_BATCH_PACKETS_MAX 64
 #define NF_BATCH_BYTES_MAX 65000
 
-/* Close to the wrap, so that every job of any length crosses it. */
+/* Sequences start close to the wrap, so that most jobs exercise it. */
 #define NF_FIRST_SEQUENCE (UINT32_MAX - 999)
 
 enum nf_kind {
-    NF_CONTRIBUTION = 1, /* up: a block, or a bare header */
-    NF_RESULT = 2,       /* down */
-    NF_PROBE = 3,        /* up: where is this block's result? */
-    NF_REQUEST = 4,      /* down: your contribution is missing */
-    NF_PENDING = 5,      /* down: nothing of yours is missing */
-    NF_HELLO = 6,        /* tests an edge with a packet of some size */
-    NF_ECHO = 7,         /* the same packet, sent back */
-    /* Of queries to models. Their header is inference/query/datagram.h's. */
-    NF_QUERY = 8,    /* to the server: a piece of a query */
-    NF_POLL = 9,     /* to the server: these pieces of the answer, please */
-    NF_MISSING = 10, /* to the client: these pieces of the query have not come */
-    NF_ANSWER = 11,  /* to the client: a piece of the answer */
-    NF_WAIT = 12,    /* to the client: it is being worked on, or else why not */
+    NF_CONTRIBUTION = 1, /* Upwards: a block, or a bare header. */
+    NF_RESULT = 2,       /* Downwards: a folded block, or a bare header. */
+    NF_PROBE = 3,        /* Upwards: asks why a block's result has not come. */
+    NF_REQUEST = 4,      /* Downwards: asks the child to retransmit its contribution. */
+    NF_PENDING = 5,      /* Downwards: says that the child's contribution has arrived. */
+    NF_HELLO = 6,        /* Tests whether an edge carries packets of this size. */
+    NF_ECHO = 7,         /* Returns a hello to its sender. */
+    /* These five belong to inference. inference/query/datagram.h defines their header. */
+    NF_QUERY = 8,    /* To the server: a piece of a query. */
+    NF_POLL = 9,     /* To the server: asks for pieces of the answer. */
+    NF_MISSING = 10, /* To the client: names the pieces of the query that have not come. */
+    NF_ANSWER = 11,  /* To the client: a piece of the answer. */
+    NF_WAIT = 12,    /* To the client: says that the query is in progress, or why it is not. */
     NF_SEGMENT = 13, /* Between ranks: a part of a contribution or a result. See segment.h. */
     /* Runs of bare headers. The kind is one of these plus the number of headers after the first. */
     NF_CONTRIBUTION_RUN = 64,
     NF_RESULT_RUN = 128,
 };
 
-/* Nodes only compare it. To them, every collective is a fold with some bare headers. */
+/* Nodes only compare this field. To them, every collective is a fold with some bare headers. */
 enum nf_collective {
     NF_ALLREDUCE = 0,
     NF_REDUCE = 1,
@@ -68,14 +69,14 @@ enum nf_collective {
 };
 
 enum nf_flag {
-    NF_MISMATCH = 1 << 0,  /* the payload is a struct nf_mismatch */
-    NF_CONGESTED = 1 << 1, /* a packet of this block met an ECN mark */
-    NF_REPAIRED = 1 << 2,  /* a packet of this block was lost between two inner nodes */
-    NF_RESENT = 1 << 3,    /* a result that answers a probe */
-    NF_DONE = 1 << 4,      /* pending: the result left after the probe's stamp */
-    NF_STALLED = 1 << 5,   /* pending: the node's own probes get nowhere */
-    NF_UNWANTED = 1 << 6,  /* contribution: no rank below wants the result, only its header */
-    NF_ORDERED = 1 << 7,   /* contribution: fold the children in a fixed pairwise tree */
+    NF_MISMATCH = 1 << 0,  /* The payload is a struct nf_mismatch. */
+    NF_CONGESTED = 1 << 1, /* A packet of this block met an ECN mark. */
+    NF_REPAIRED = 1 << 2,  /* A packet of this block was lost between two inner nodes. */
+    NF_RESENT = 1 << 3,    /* This result is a retransmission, in answer to a probe. */
+    NF_DONE = 1 << 4,      /* On a "pending": the result was sent after the probe's stamp. */
+    NF_STALLED = 1 << 5,   /* On a "pending": the node's own probes make no progress. */
+    NF_UNWANTED = 1 << 6,  /* On a contribution: no rank below needs the result's payload. */
+    NF_ORDERED = 1 << 7,   /* On a contribution: fold the children in a fixed pairwise tree. */
 };
 
 /* On a "pending": the node's probes are answered, but the block's payload keeps being lost. */
@@ -89,25 +90,28 @@ enum nf_flag {
 #define NF_FLAGS_INHERITED (NF_MISMATCH | NF_CONGESTED | NF_REPAIRED)
 
 struct nf_header {
-    uint64_t token;    /* random, and the same in all the job's packets */
-    uint32_t sequence; /* the block's place in its lane; wraps */
+    uint64_t token;    /* A random number that identifies the job. */
+    uint32_t sequence; /* The block's position in its lane. It wraps. */
     union {
-        uint32_t signature; /* contribution, result: the operation's count, root and number */
-        uint32_t attempt;   /* probe and its answers: counts the block's probes from 1 */
+        /* In a contribution or a result: a hash of the operation's count, root and number. */
+        uint32_t signature;
+        uint32_t attempt; /* In a probe and its answers: counts the block's probes from 1. */
     };
     union {
         struct {
-            uint16_t weight; /* contribution: the ranks folded into it */
-            uint8_t batch;   /* contribution: the most results to send back in one burst */
+            uint16_t weight; /* In a contribution: how many ranks are folded into it. */
+            uint8_t batch;   /* In a contribution: the most results to send back in one burst. */
             uint8_t collective;
         };
-        /* Down: how many results the node has made. Probe: the newest stamp that arrived. */
+        /* Downwards: how many results the node has made. In a probe: the newest stamp that has
+         * arrived. */
         uint32_t stamp;
     };
     uint16_t epoch;
     uint8_t lane;
-    uint8_t flow;   /* tells apart the lanes of one tree, and picks an aggregator's thread */
-    uint16_t child; /* up: the sender's place under its parent node, and that node's level */
+    uint8_t flow; /* Distinguishes the lanes of one tree, and selects an aggregator's thread. */
+    /* Upwards: the sender's index under its parent node, and that node's level. */
+    uint16_t child;
     uint16_t op;
     uint8_t version;
     uint8_t kind;
@@ -120,7 +124,7 @@ _Static_assert(sizeof(struct nf_header) == NF_HEADER_SIZE, "the header has no pa
 
 /* The first two contributions that a node found to disagree. */
 struct nf_mismatch {
-    uint32_t host; /* that runs the node */
+    uint32_t host; /* The host that runs the node. */
     struct nf_claim {
         uint32_t signature;
         uint16_t op;
@@ -128,7 +132,7 @@ struct nf_mismatch {
         uint8_t child;
     } claims[2];
     uint8_t collectives[2];
-    uint16_t level; /* of the node in its host */
+    uint16_t level; /* The node's level in that host. */
 };
 
 _Static_assert(sizeof(struct nf_mismatch) == 24, "the record has no padding");
@@ -136,32 +140,32 @@ _Static_assert(sizeof(struct nf_mismatch) == 24, "the record has no padding");
 struct nf_packet {
     struct nf_header header;
     const void *payload;
-    uint32_t length; /* of the payload, in bytes */
+    uint32_t length; /* The payload's size in bytes. */
 };
 
 /* What became of a datagram. Only an accepted one changes a result. */
 enum nf_verdict {
     NF_ACCEPTED,
-    NF_DUPLICATE,     /* says nothing new */
-    NF_STALE,         /* from another epoch, or outside the window */
-    NF_SHORT,         /* no whole header */
-    NF_OTHER_VERSION, /* or not netfold's at all */
+    NF_DUPLICATE,     /* It says nothing new. */
+    NF_STALE,         /* It is from another epoch, or outside the window. */
+    NF_SHORT,         /* It is shorter than a header. */
+    NF_OTHER_VERSION, /* It has another protocol version, or is not netfold's. */
     NF_UNKNOWN_JOB,
     NF_MALFORMED,
     NF_VERDICT_COUNT
 };
 
-/* The packet points into `datagram`. */
+/* Checks a datagram's size and version. The packet's payload then points into `datagram`. */
 enum nf_verdict nf_packet_parse(struct nf_packet *packet, const void *datagram, size_t size);
 
 /* A run is one header that stands for the bare contributions or bare results of consecutive blocks.
  * Only sockets carry runs: a node or a lane sees each member by itself. */
 #define NF_RUN_MAX 64
 
-/* How many packets a bare header stands for. 1 if it is not a run. */
+/* Returns how many packets a bare header stands for: 1 if it is not a run. */
 uint32_t nf_run_length(const struct nf_header *run);
 
-/* The header of one of those packets. */
+/* Returns the header of one packet of a run. */
 struct nf_header nf_run_member(const struct nf_header *run, uint32_t index);
 
 /* Makes `run` stand for the bare header `next` too, if that is what follows its last member. */
@@ -169,7 +173,7 @@ bool nf_run_extend(struct nf_header *run, const struct nf_header *next);
 
 const char *nf_verdict_name(enum nf_verdict verdict);
 
-/* "unknown" for a value outside the enumeration. */
+/* Returns "unknown" for a value outside the enumeration. */
 const char *nf_collective_name(unsigned collective);
 
 /* Whether an answer to a probe shows that the block's payload was lost, here or further up. */

@@ -7,7 +7,7 @@
 #define IN_FLIGHT 6 /* three eighths of it */
 #define BLOCKS 40
 #define RTT NF_MILLISECOND
-#define PATIENCE (30 * NF_SECOND)
+#define TIMEOUT (30 * NF_SECOND)
 
 static struct recorder out;
 static struct nf_plan plan;
@@ -27,7 +27,7 @@ static int start(void **state)
     plan.lanes[0].window = plan.lanes[0].credit = WINDOW;
     out = (struct recorder){.sink.send = record};
     rank = nf_rank_create(&(struct nf_rank_config){
-        .plan = &plan, .sink = &out.sink, .patience = PATIENCE, .uplinks[0].rtt = RTT});
+        .plan = &plan, .sink = &out.sink, .patience = TIMEOUT, .uplinks[0].rtt = RTT});
     operation =
         (struct nf_operation){vector, vector, NF_LENGTH(vector), NETFOLD_INT32, NETFOLD_SUM};
     now = NF_SECOND;
@@ -100,7 +100,7 @@ TEST(sends_again_only_what_is_asked_for_and_only_once)
 
 TEST(waits_for_ever_while_the_parent_says_pending)
 {
-    while (now < 10 * PATIENCE) {
+    while (now < 10 * TIMEOUT) {
         nf_time deadline = nf_rank_step(rank, now);
 
         for (unsigned i = 0; i < out.count; i++) {
@@ -118,12 +118,12 @@ TEST(waits_for_ever_while_the_parent_says_pending)
 
 TEST(gives_up_on_silence_and_leaves_the_buffer_alone)
 {
-    while (operation.state == NF_RUNNING && now < 2 * PATIENCE) {
+    while (operation.state == NF_RUNNING && now < 2 * TIMEOUT) {
         nf_time deadline = nf_rank_step(rank, now);
 
         now = deadline == NF_NEVER ? now : deadline;
     }
-    assert_in_range(now, NF_SECOND + PATIENCE, 2 * NF_SECOND + PATIENCE);
+    assert_in_range(now, NF_SECOND + TIMEOUT, 2 * NF_SECOND + TIMEOUT);
     assert_int_equal(nf_rank_error(rank)->status, NETFOLD_ERR_NETWORK);
     assert_int_equal(nf_rank_silent_host(rank), 1);
     give(NF_RESULT, 0, operation.signature);
@@ -198,7 +198,7 @@ TEST(a_root_sends_to_the_other_roots_before_its_own_results)
     trees.sets[0].bytes_max = 0;
     for (uint32_t lane = 0; lane < trees.lane_count; lane++)
         trees.lanes[lane].window = trees.lanes[lane].credit = WINDOW;
-    struct nf_rank *late = nf_rank_create(&(struct nf_rank_config){&trees, 1, &out.sink, PATIENCE});
+    struct nf_rank *late = nf_rank_create(&(struct nf_rank_config){&trees, 1, &out.sink, TIMEOUT});
     nf_operation_lay_out(&gather, &trees, 1);
     nf_rank_start(late, &gather);
     for (uint16_t child = 0; child < 3; child += 2) {
