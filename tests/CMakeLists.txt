@@ -13,14 +13,17 @@ set(unit_tests
   nccl/test_nccl_stripes.c
   plan/test_deploy.c
   plan/test_plan.c
-  proto/test_budget.c
+  proto/test_black_hole.c
+  proto/test_calibration.c
+  proto/test_congestion.c
   proto/test_fragments.c
   proto/test_node.c
   proto/test_rank.c
   reduce/test_kernels.c
   reduce/test_precision.c
   tools/test_sim.c
-  transport/test_transport.c
+  transport/test_shm.c
+  transport/test_udp.c
 )
 foreach(source ${unit_tests})
   cmake_path(GET source STEM name)

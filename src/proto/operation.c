@@ -1,13 +1,14 @@
 #include "proto/operation.h"
 
-#include "proto/cargo.h"
+#include "proto/payload_format.h"
 #include "proto/sparse.h"
 
 #include <string.h>
 
-#define TURN_BLOCKS 64 /* of one segment, before the next has its turn: a whole batch */
-#define FORWARDED_STRIPE \
-    (128 * NF_KIB) /* of a broadcast, for one more tree to be worth its packets */
+/* A segment sends this many blocks, a whole batch, before the next has its turn. */
+#define TURN_BLOCKS 64
+/* A broadcast takes one more tree for each so many bytes. */
+#define FORWARDED_STRIPE (128 * NF_KIB)
 
 uint32_t nf_operation_segments(const struct nf_operation *operation, uint32_t ranks)
 {
@@ -81,7 +82,7 @@ static uint64_t lanes_to_skip(const struct nf_operation *operation, const struct
     const struct nf_plan_set *set = operation->set;
     uint64_t wanted = nf_max(operation->bytes / FORWARDED_STRIPE, set->forwarders / 2);
     bool takes_all = wanted >= set->forwarders;
-    uint32_t previous = NF_ABSENT; /* the root of the last lane that it takes */
+    uint32_t previous = NF_ABSENT; /* The root of the last lane that was taken. */
     uint64_t skipped = 0;
 
     if (operation->collective != NF_BROADCAST || set->forwarders == 0)
@@ -115,8 +116,8 @@ static void pick_set(struct nf_operation *operation, const struct nf_plan *plan,
     operation->total_share = (uint32_t)nf_operation_share_before(operation, plan->lane_count);
 }
 
-/* How the blocks travel, and how nodes fold them. */
-static void choose_cargo(struct nf_operation *operation, const struct nf_plan *plan)
+/* Decides how the blocks travel, and how nodes fold them. */
+static void choose_format(struct nf_operation *operation, const struct nf_plan *plan)
 {
     const struct nf_operator *plugin = nf_catalog_get(plan->catalog, operation->op);
     const struct nf_codec *codec = nf_codec_choose(plan->modes, operation->type, operation->op);
@@ -125,7 +126,7 @@ static void choose_cargo(struct nf_operation *operation, const struct nf_plan *p
         plugin || nf_type_is_float(operation->type) || nf_type_is_located(operation->type);
 
     operation->codec = operation->bytes > 0 ? codec : NULL;
-    operation->cargo = operation->codec ? &nf_cargo_coded : &nf_cargo_plain;
+    operation->format = operation->codec ? &nf_format_coded : &nf_format_plain;
     operation->ordered = (plugin && !plugin->commutative) ||
                          (order_matters && plan->modes.reproducible != NF_REPRODUCIBLE_OFF);
     operation->spare = plugin && plan->spare_operators >> (plugin - plan->catalog->operators) & 1;
@@ -133,7 +134,8 @@ static void choose_cargo(struct nf_operation *operation, const struct nf_plan *p
     if (operation->codec) {
         operation->size = nf_type_size(nf_type_part(operation->type));
         operation->stride = plan->block / codec->size * operation->size;
-        operation->ordered &= codec->op != NF_OP_LONG_SUM; /* integers add up in any order */
+        /* Integers give the same sum in any order. */
+        operation->ordered &= codec->op != NF_OP_LONG_SUM;
     }
 }
 
@@ -155,13 +157,13 @@ static void count_blocks(struct nf_operation *operation, const struct nf_plan *p
 void nf_operation_prepare(struct nf_operation *operation, const struct nf_plan *plan,
                           uint64_t number)
 {
-    choose_cargo(operation, plan);
+    choose_format(operation, plan);
     pick_set(operation, plan, operation->bytes);
     operation->signature = signature_of(operation, number) + plan->revision;
     operation->number = number;
     count_blocks(operation, plan);
     operation->missing = operation->blocks;
-    operation->led = false;
+    operation->lead_done = false;
     operation->mismatched = false;
 }
 
@@ -169,10 +171,10 @@ void nf_operation_carry_fragments(struct nf_operation *operation, const struct n
                                   uint64_t slots)
 {
     pick_set(operation, plan, slots * plan->block);
-    operation->cargo = &nf_cargo_sparse;
+    operation->format = &nf_format_sparse;
     operation->ordered = false;
     operation->blocks = operation->missing = slots;
-    operation->led = true; /* the surveys have shown that the ranks agree */
+    operation->lead_done = true; /* The surveys have shown that the ranks agree. */
 }
 
 uint64_t nf_operation_share_before(const struct nf_operation *operation, uint32_t lane)
@@ -184,7 +186,8 @@ uint64_t nf_operation_share_before(const struct nf_operation *operation, uint32_
     return before;
 }
 
-/* Where the stripes that together have `share` end. Block 0 is set aside for the lead lane. */
+/* Returns where the stripes that together have `share` end. Block 0 is set aside for the lead
+ * lane. */
 static uint64_t boundary(const struct nf_operation *operation, uint64_t share)
 {
     uint64_t striped = operation->blocks - 1;

@@ -5,11 +5,13 @@
 
 #include "proto/slot.h"
 
-#define NF_UNANSWERED_MAX 3 /* probes passed up in vain before the children are told */
+/* After this many probes without progress, a node flags its answers as stalled. */
+#define NF_UNANSWERED_MAX 3
+#define NF_LOSS_TTL 3 /* The parent's report of a loss is passed on for this many probes. */
 
 /* ---- Contributions ---- */
 
-/* For a slot that has announced a contribution. */
+/* Whether a contribution matches the first one that the slot got. */
 static inline bool nf_slot_agrees(const struct nf_slot *slot, const struct nf_header *stored,
                                   const struct nf_header *header, uint32_t length)
 {
@@ -19,7 +21,7 @@ static inline bool nf_slot_agrees(const struct nf_slot *slot, const struct nf_he
            (length == 0 || slot->length == 0 || length == slot->length);
 }
 
-/* A contribution is announced, then given if it has a payload, and then counted. */
+/* A contribution passes through three steps: announce, give if it has a payload, and count. */
 static inline void nf_slot_announce(struct nf_slot *slot, struct nf_header *stored,
                                     const struct nf_header *header)
 {
@@ -58,7 +60,7 @@ static inline void nf_slot_make_partial(const struct nf_node *node, struct nf_sl
     stored->flags |= slot->wanting ? 0 : NF_UNWANTED;
 }
 
-/* The caller copies the payload. */
+/* Stores the header of the parent's result. The caller copies the payload. */
 static inline void nf_slot_adopt_result(struct nf_slot *slot, struct nf_header *stored,
                                         const struct nf_header *result, uint32_t length)
 {
@@ -80,7 +82,8 @@ static inline void nf_slot_make_result(struct nf_node *node, struct nf_slot *slo
 }
 
 /* The children that get the result's payload. A mismatch record goes to all. */
-static inline uint64_t nf_slot_takers(const struct nf_slot *slot, const struct nf_header *stored)
+static inline uint64_t nf_slot_recipients(const struct nf_slot *slot,
+                                          const struct nf_header *stored)
 {
     return stored->flags & NF_MISMATCH ? UINT64_MAX : slot->wanting;
 }
@@ -93,36 +96,43 @@ static inline void nf_slot_write_probe(const struct nf_node *node, const struct 
     probe->flags = 0;
     probe->attempt = slot->attempt;
     probe->stamp = node->parent_stamp;
+    /* The first two probes after a report of loss ask for the result itself. */
+    if (slot->unanswered == NF_UNANSWERED_MAX && slot->loss_ttl < NF_LOSS_TTL - 1)
+        probe->stamp -= NF_STAMP_BACKDATE;
 }
 
 /* ---- Probes, and the parent ---- */
 
 struct nf_reaction {
     enum nf_verdict verdict;
-    uint8_t answer; /* the kind that goes back to the child, or 0 */
-    uint8_t flags;  /* of that */
-    bool repeats;   /* the result to the child, or the partial result to the parent */
-    bool probes;    /* the parent */
-    bool finishes;  /* with the parent's result */
+    uint8_t answer; /* The kind of packet that goes back to the child, or 0. */
+    uint8_t flags;  /* That packet's flags. */
+    /* Retransmit the result to the child, or the partial result to the parent. */
+    bool retransmits;
+    bool probes;   /* Send a probe to the parent. */
+    bool finishes; /* Finish the slot with the parent's result. */
 };
 
-static inline struct nf_reaction nf_slot_hear_probe(struct nf_slot *slot,
-                                                    const struct nf_header *probe)
+static inline struct nf_reaction nf_slot_on_probe(struct nf_slot *slot,
+                                                  const struct nf_header *probe)
 {
     struct nf_reaction reaction = {NF_ACCEPTED, NF_PENDING};
 
     if (probe->sequence != slot->sequence || !(slot->seen >> probe->child & 1)) {
         reaction.answer = NF_REQUEST;
     } else if (slot->state == NF_SENT_UP) {
-        reaction.flags = slot->unanswered == NF_UNANSWERED_MAX ? NF_STALLED : 0;
+        if (slot->unanswered == NF_UNANSWERED_MAX)
+            reaction.flags = slot->loss_ttl > 0 ? NF_FLAGS_LOSING : NF_STALLED;
         reaction.probes = probe->attempt > slot->attempt;
         if (reaction.probes)
             slot->attempt = probe->attempt;
         if (reaction.probes && slot->unanswered < NF_UNANSWERED_MAX)
             slot->unanswered++;
+        if (reaction.probes && slot->loss_ttl > 0)
+            slot->loss_ttl--;
     } else if (slot->state == NF_FINISHED && nf_reached(probe->stamp, slot->stamp)) {
         /* The child has something that left after the result did: the result is lost. */
-        reaction = (struct nf_reaction){NF_ACCEPTED, .repeats = true};
+        reaction = (struct nf_reaction){NF_ACCEPTED, .retransmits = true};
     } else if (slot->state == NF_FINISHED) {
         /* The probe may have crossed the result. A copy would only lengthen the queue. */
         reaction.flags = NF_DONE;
@@ -139,8 +149,8 @@ static inline void nf_node_write_answer(const struct nf_node *node, const struct
     answer->stamp = node->stamp;
 }
 
-static inline struct nf_reaction nf_slot_hear_parent(struct nf_node *node, struct nf_slot *slot,
-                                                     const struct nf_header *header)
+static inline struct nf_reaction
+nf_slot_on_parent_packet(struct nf_node *node, struct nf_slot *slot, const struct nf_header *header)
 {
     struct nf_reaction reaction = {NF_ACCEPTED};
 
@@ -151,18 +161,20 @@ static inline struct nf_reaction nf_slot_hear_parent(struct nf_node *node, struc
     if (nf_reached(header->stamp, node->parent_stamp))
         node->parent_stamp = header->stamp;
 
-    if (header->kind == NF_RESULT) {
-        reaction.finishes = true;
-    } else if (header->kind == NF_REQUEST) {
+    if (header->kind == NF_RESULT)
+        return (struct nf_reaction){NF_ACCEPTED, .finishes = true};
+    if (nf_reports_loss(header))
+        slot->loss_ttl = NF_LOSS_TTL;
+    if (header->kind == NF_REQUEST) {
         /* A probe that left before the last copy says nothing about that copy. */
         if (header->attempt <= slot->repaired)
             return (struct nf_reaction){NF_DUPLICATE};
         slot->repaired = slot->attempt;
-        reaction.repeats = true;
+        reaction.retransmits = true;
     } else if (header->flags & NF_DONE) {
         reaction.probes = true;
     } else if (!(header->flags & NF_STALLED)) {
-        slot->unanswered = 0;
+        slot->unanswered = slot->loss_ttl = 0;
     }
     return reaction;
 }

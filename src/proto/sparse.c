@@ -48,8 +48,8 @@ static bool travels_in_pairs(const struct nf_rows *rows, netfold_op op, struct n
            !nf_codec_choose(modes, rows->type, op);
 }
 
-/* A lane has room for two blocks. It sends a few even over the budget, so many lanes get smaller
- * ones. */
+/* A lane must have room for two blocks. It may send a few beyond the congestion window, so with
+ * many lanes the blocks are smaller. */
 static uint32_t slots_max(const struct nf_plan *plan)
 {
     uint64_t most = NF_FRAGMENTS_MAX;
@@ -76,9 +76,9 @@ bool nf_sparse_begin(struct nf_operation *operation, struct nf_sparse *sparse,
         .salt = nf_mix(nf_mix(sparse->length) + rows->width) + (rows->type << 8 | sparse->op),
     };
     sparse->result->count = 0;
-    sparse->rows.values = rows->values ? rows->values : ""; /* where the rows are empty */
+    /* Empty rows may come with a NULL pointer. */
+    sparse->rows.values = rows->values ? rows->values : "";
     sparse->pieces = (struct nf_pieces){
-        .block = plan->block,
         .value_size =
             travels_in_pairs(rows, sparse->op, plan->modes) ? nf_type_size(rows->type) : 0,
     };
@@ -153,14 +153,15 @@ static bool send_rows(struct nf_operation *operation)
     return true;
 }
 
-static bool blame(struct nf_operation *operation, uint32_t rank)
+static bool find_fault(struct nf_operation *operation, uint32_t rank)
 {
     struct nf_sparse *sparse = operation->sparse;
 
     sparse->fault = (struct nf_fault){INT64_MAX, 0};
     if (is_faulty(sparse))
         sparse->fault = (struct nf_fault){rank, sparse->rows.indices[sparse->rows.count - 1]};
-    set_stage(operation, NF_STAGE_BLAME, &sparse->fault, 1, NETFOLD_INT64_INT64, NETFOLD_MINLOC);
+    set_stage(operation, NF_STAGE_FIND_FAULT, &sparse->fault, 1, NETFOLD_INT64_INT64,
+              NETFOLD_MINLOC);
     return true;
 }
 
@@ -169,7 +170,7 @@ static bool follow_survey(struct nf_operation *operation, uint32_t rank)
     struct nf_sparse *sparse = operation->sparse;
 
     if (sparse->tally[0] > 0)
-        return blame(operation, rank);
+        return find_fault(operation, rank);
     if (nf_pieces_learn(&sparse->pieces, sparse->tally + 1))
         return send_pairs(operation);
     return nf_pieces_refine(&sparse->pieces, &sparse->rows) && survey(operation);
@@ -180,7 +181,7 @@ static bool conclude(struct nf_sparse *sparse, uint64_t call)
 {
     bool has_values = sparse->pieces.value_size > 0 || sparse->found == 0;
 
-    if (sparse->stage == NF_STAGE_BLAME) {
+    if (sparse->stage == NF_STAGE_FIND_FAULT) {
         /* As a signed number, because a negative index is the likely way to get a huge one. */
         nf_error_set(&sparse->error, NETFOLD_ERR_INVALID,
                      "in call %" PRIu64 ", rank %" PRId64 " passed the index %" PRId64
@@ -200,6 +201,7 @@ bool nf_sparse_advance(struct nf_operation *operation, const struct nf_plan *pla
 
     if (conclude(sparse, operation->number))
         return false;
+    sparse->pieces.block = plan->block;
     sparse->pieces.slots_max = slots_max(plan);
     if (!(sparse->stage == NF_STAGE_SURVEY ? follow_survey(operation, rank) : send_rows(operation)))
         return nf_fail(&sparse->error, NETFOLD_ERR_SYSTEM,

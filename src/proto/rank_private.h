@@ -1,0 +1,53 @@
+/* A rank's private state. rank.c runs its operations, and rank_reconfigure.c changes its trees. */
+#ifndef NF_PROTO_RANK_PRIVATE_H
+#define NF_PROTO_RANK_PRIVATE_H
+
+#include "proto/calibration_run.h"
+#include "proto/lane.h"
+#include "proto/rank.h"
+#include "proto/segment.h"
+
+struct nf_rank {
+    /* The sink of all lanes and nodes. It delivers packets within this process itself. */
+    struct nf_sink loopback;
+    struct nf_sink *network;
+    struct nf_plan plan; /* A copy, because calibration and failover change it. */
+    /* A bit for each lane on a stand-in tree, whose arrays the rank owns. */
+    uint64_t stand_ins;
+    struct nf_calibration_run calibration_run;
+    uint32_t rank;
+    nf_time timeout;
+    nf_time now; /* The time of the current step or packet. */
+    struct nf_congestion congestion;
+    struct nf_counters counters;
+    struct nf_operation *oldest; /* The queue of running operations. */
+    struct nf_operation *newest;
+    uint64_t calls;
+    uint64_t started; /* How many operations have been started. */
+    uint64_t last;    /* The ordinal of the last operation that may send. */
+    struct nf_error error;
+    uint32_t silent_host;
+    uint64_t silent_lanes;
+    /* The ordinal of the first operation whose bits depend on where the edges are, or 0. It and all
+     * after it wait for a new plan while `binary_lanes` is not 0. */
+    uint64_t first_rounded;
+    /* A bit for each lane that has a binary stand-in, or is fenced and may get one. */
+    uint64_t binary_lanes;
+    struct nf_segmenter segmenter;    /* Its size is 0 until nf_rank_segment() is called. */
+    struct nf_reassembly *reassembly; /* NULL until a segment arrives. */
+    struct nf_uplink uplinks[NF_LANES_MAX];
+    struct nf_chain {
+        uint32_t height; /* How many nodes the rank runs in this lane: 0 if it is a leaf. */
+        struct nf_node *nodes[NF_LEVELS_MAX];
+    } chains[NF_LANES_MAX];
+    struct nf_lane lanes[];
+};
+
+/* Attaches a lane to the tree and the uplink that the rank has for it. Returns false without
+ * memory. */
+bool nf_rank_attach(struct nf_rank *rank, uint32_t index, uint16_t epoch);
+
+/* Queues an operation that has its numbers, or fails it if the rank has failed. */
+void nf_rank_queue(struct nf_rank *rank, struct nf_operation *operation);
+
+#endif
