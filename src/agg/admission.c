@@ -242,10 +242,11 @@ void nf_admission_authorize(struct nf_admission *admission, const struct nf_auth
 
 /* ---- All leases ---- */
 
-struct nf_leases nf_admission_describe(const struct nf_admission *admission, struct nf_arena *arena)
+struct nf_lease_report nf_admission_describe(const struct nf_admission *admission,
+                                             struct nf_arena *arena)
 {
-    struct nf_leases leases = {NF_NEW(arena, struct nf_leaseholder, admission->jobs), 0,
-                               admission->draining};
+    struct nf_lease_report leases = {NF_NEW(arena, struct nf_leaseholder, admission->jobs), 0,
+                                     admission->draining};
 
     for (const struct nf_lease *lease = admission->leases; lease; lease = lease->next) {
         if (lease->state == ADMITTED)

@@ -36,8 +36,8 @@ void nf_admission_open(struct nf_admission *admission, struct nf_channel *channe
 void nf_admission_authorize(struct nf_admission *admission, const struct nf_authorization *answer);
 
 /* Lists the jobs that have a region, in the arena. */
-struct nf_leases nf_admission_describe(const struct nf_admission *admission,
-                                       struct nf_arena *arena);
+struct nf_lease_report nf_admission_describe(const struct nf_admission *admission,
+                                             struct nf_arena *arena);
 
 /* Asks every job to move off, and admits no more. */
 void nf_admission_drain(struct nf_admission *admission);

@@ -24,7 +24,7 @@ struct nf_counted_link {
 static void report_leases(struct nf_registration *registration)
 {
     struct nf_arena arena = {0};
-    struct nf_leases leases = nf_admission_describe(registration->admission, &arena);
+    struct nf_lease_report leases = nf_admission_describe(registration->admission, &arena);
 
     registration->changes = registration->admission->changes;
     nf_reconnect_send(&registration->controller, NF_MESSAGE(LEASES, .leases = leases));

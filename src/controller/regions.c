@@ -96,7 +96,7 @@ void nf_regions_count(struct nf_controller *controller)
     controller->regions = (struct nf_regions){0};
     for (struct nf_registered *aggregator = controller->aggregators; aggregator;
          aggregator = aggregator->next) {
-        const struct nf_leases *leases = nf_registered_leases(aggregator);
+        const struct nf_lease_report *leases = nf_registered_leases(aggregator);
 
         aggregator->holders = (nf_job_set){0};
         for (uint32_t i = 0; i < leases->holders_count; i++)

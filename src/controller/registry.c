@@ -75,15 +75,15 @@ static int by_job_and_key(const void *a, const void *b)
     return strcmp(left->key, right->key);
 }
 
-static bool lists_holder(const struct nf_leases *leases, const struct nf_leaseholder *holder)
+static bool lists_holder(const struct nf_lease_report *leases, const struct nf_leaseholder *holder)
 {
     return leases->holders_count > 0 &&
            bsearch(holder, leases->holders, leases->holders_count, sizeof *holder, by_job_and_key);
 }
 
-const struct nf_leases *nf_registered_leases(const struct nf_registered *aggregator)
+const struct nf_lease_report *nf_registered_leases(const struct nf_registered *aggregator)
 {
-    static const struct nf_leases empty;
+    static const struct nf_lease_report empty;
 
     return aggregator->leases ? &aggregator->leases->leases : &empty;
 }
@@ -112,7 +112,7 @@ static void authorize(struct nf_registered *aggregator, const struct nf_leasehol
 
 static void evict_revoked(struct nf_registered *aggregator)
 {
-    const struct nf_leases *leases = nf_registered_leases(aggregator);
+    const struct nf_lease_report *leases = nf_registered_leases(aggregator);
     struct nf_error error;
 
     for (uint32_t i = 0; i < leases->holders_count; i++) {
@@ -123,7 +123,7 @@ static void evict_revoked(struct nf_registered *aggregator)
     }
 }
 
-static bool has_ended_any(const struct nf_leases *before, const struct nf_leases *after)
+static bool has_ended_any(const struct nf_lease_report *before, const struct nf_lease_report *after)
 {
     for (uint32_t i = 0; i < before->holders_count; i++) {
         if (!lists_holder(after, &before->holders[i]))
@@ -136,7 +136,7 @@ static void take_leases(struct nf_registered *aggregator, const struct nf_messag
 {
     struct nf_controller *controller = aggregator->controller;
     struct nf_message *copy = nf_need(nf_message_copy(message));
-    struct nf_leases *leases = &copy->leases;
+    struct nf_lease_report *leases = &copy->leases;
 
     if (leases->holders_count > 0)
         qsort(leases->holders, leases->holders_count, sizeof *leases->holders, by_job_and_key);

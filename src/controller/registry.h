@@ -17,7 +17,7 @@ struct nf_registered *nf_registry_at(const struct nf_controller *controller, uin
 bool nf_registered_has_lease(const struct nf_registered *aggregator, uint64_t job, const char *key);
 
 /* Its last report of leases, which is empty before the first. */
-const struct nf_leases *nf_registered_leases(const struct nf_registered *aggregator);
+const struct nf_lease_report *nf_registered_leases(const struct nf_registered *aggregator);
 
 static inline struct nf_address_text nf_registered_name(const struct nf_registered *aggregator)
 {

@@ -1,6 +1,6 @@
 #include "session/controller_client.h"
 
-#include "proto/budget.h"
+#include "proto/congestion.h"
 #include "session/daemons.h"
 #include "session/tree.h"
 

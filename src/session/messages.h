@@ -329,7 +329,7 @@ enum nf_absence {
     F(BITS, job) \
     F(TEXT, key, NF_KEY_NAME_SIZE)
 
-#define NF_FIELDS_leases(F) \
+#define NF_FIELDS_lease_report(F) \
     F(LIST, holders, leaseholder, NF_LEASES_MAX) \
     F(FLAG, draining)
 
@@ -365,7 +365,7 @@ enum nf_absence {
     X(build) X(weight) X(fence) X(replay) X(answer) X(trouble) X(failure) X(leave) X(survivors) \
     X(open) X(probe) X(opened) X(validate) X(validated) X(install) X(grant) \
     X(admit) X(assignment) X(ranks) X(clear) X(report) X(state) \
-    X(announce) X(leaseholder) X(leases) X(authorization) X(watched_link) X(watch) X(link_bytes) \
+    X(announce) X(leaseholder) X(lease_report) X(authorization) X(watched_link) X(watch) X(link_bytes) \
     X(traffic)
 
 /* WITH(TYPE, name, record, route, meaning) is a message with a body, and BARE one without. */
@@ -412,7 +412,7 @@ enum nf_absence {
     WITH(CLEAR, clear, clear, "Controller to leader", "Circuits are about to change") \
     WITH(REPORT, report, report, "Leader to controller", "The job's progress, twice a second") \
     WITH(ANNOUNCE, announce, announce, "Aggregator to controller", "Registers an aggregator") \
-    WITH(LEASES, leases, leases, "Aggregator to controller", "Who holds its regions") \
+    WITH(LEASES, leases, lease_report, "Aggregator to controller", "Who holds its regions") \
     WITH(AUTHORIZE, authorize, leaseholder, "Aggregator to controller", "Asks whether a tenant's job may have a lease") \
     WITH(AUTHORIZATION, authorization, authorization, "Controller to aggregator", "Whether it may") \
     WITH(WATCH, watch, watch, "Controller to aggregator", "The links whose bytes it is to count") \

@@ -1,6 +1,6 @@
 #include "session/steps.h"
 
-#include "proto/budget.h"
+#include "proto/congestion.h"
 #include "session/draft.h"
 #include "session/tree.h"
 #include "session/validation.h"
