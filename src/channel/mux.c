@@ -316,7 +316,7 @@ struct nf_channel *nf_loop_dial(struct nf_loop *loop, const struct nf_dial *dial
     mux->peer = address;
     mux->ports = ports;
     mux->shared = !dial->exclusive;
-    mux->has_work |= mux->connection.greeted;
+    mux->has_work = true; /* To begin the handshake, or to say that the channel is ready. */
     channel->handler = handler;
     return channel;
 }

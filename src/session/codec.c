@@ -3,6 +3,7 @@
 #include "session/json.h"
 #include "session/schema.h"
 
+#include <errno.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -273,10 +274,12 @@ struct nf_message *nf_message_decode(const char *line, size_t length, struct nf_
                                      struct nf_error *error)
 {
     struct nf_message *message = calloc(1, sizeof *message);
-    json_t *object = json_loadb(line, length, 0, NULL);
 
-    if (!(message ? decode_type(object, message, error) && decode_body(object, blob, message, error)
-                  : nf_fail_memory(error))) {
+    errno = 0; /* Jansson reports most failed allocations as errors of syntax. */
+    json_t *object = json_loadb(line, length, 0, NULL);
+    if (!(message && (object || errno != ENOMEM)
+              ? decode_type(object, message, error) && decode_body(object, blob, message, error)
+              : nf_fail_memory(error))) {
         nf_message_free(message);
         message = NULL;
     }
