@@ -150,7 +150,7 @@ static void admit(struct nf_lease *lease, enum state state)
     nf_channel_send(lease->channel, NF_MESSAGE(OPENED, .opened = describe_offer(lease)));
 }
 
-/* A leader that comes again has lost its last channel, though this side may not know yet. Returns
+/* A leader that reconnects has lost its last channel, though this side may not know yet. Returns
  * whether the job has a lease here already, by way of another of this host's addresses. */
 static bool is_duplicate(struct nf_lease *lease)
 {

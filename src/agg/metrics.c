@@ -65,7 +65,7 @@ static bool write_metrics(struct evbuffer *page, void *context, const char *tena
     return true;
 }
 
-/* The count has to pass through every fold thread. */
+/* Taking the totals shows that every fold thread still answers. */
 static bool write_health(struct evbuffer *page, void *context, const char *tenant)
 {
     const struct nf_admission *admission = context;

@@ -1,5 +1,5 @@
 /* The controller: it admits jobs, gives them aggregators and trees, and changes those as the
- * cluster changes. No job needs it to go on. */
+ * cluster changes. Running jobs go on without it. */
 #ifndef NF_CONTROLLER_CONTROLLER_H
 #define NF_CONTROLLER_CONTROLLER_H
 
@@ -11,10 +11,10 @@
 
 struct nf_controller_config {
     struct nf_daemon_config daemon;
-    const char *policy;   /* a file, or NULL */
-    const char *topology; /* a file or a generator, or NULL */
+    const char *policy;   /* A file, or NULL. */
+    const char *topology; /* A file or a generator, or NULL. */
     struct nf_topo_options options;
-    struct nf_topology *loaded; /* in place of those two; the controller takes it */
+    struct nf_topology *loaded; /* Replaces those two. The controller takes it over. */
     struct nf_ocs_config ocs;
 };
 

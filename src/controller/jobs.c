@@ -261,7 +261,7 @@ static bool read_request(struct nf_admitted *job, const struct nf_admit *request
     return true;
 }
 
-/* A leader that comes again has lost its last channel, though this side may not know yet. */
+/* A leader that reconnects has lost its last channel, though this side may not know yet. */
 static bool make_room(struct nf_admitted *job, struct nf_error *error)
 {
     struct nf_admitted *earlier = nf_jobs_find(job->controller, job->request.job);

@@ -10,7 +10,7 @@
 #define FILE_SIZE_MAX NF_MIB
 #define ENTRIES_MAX 10000
 #define SEPARATORS " \t,;:=\"'"
-#define UNIT_MAX 3 /* letters: every limit has a longer name */
+#define UNIT_MAX 3 /* The most letters in a unit. Every limit has a longer name. */
 #define OTHERS "*"
 
 #define invalid(error, ...) nf_fail(error, NETFOLD_ERR_INVALID, __VA_ARGS__)
@@ -82,7 +82,7 @@ static bool read_tenant(struct nf_policy *policy, uint32_t line, const char *nam
         const char *value = next_word(rest);
         const char *after = value ? next_word(rest) : NULL;
         bool is_unit = after && isalpha((unsigned char)*after) &&
-                       strlen(after) <= UNIT_MAX; /* as in "16 MiB" */
+                       strlen(after) <= UNIT_MAX; /* As in "16 MiB". */
 
         if (!read_limit(
                 &quota, limit,

@@ -8,18 +8,18 @@
 #define NF_POLICY_VERSION 1
 
 struct nf_quota {
-    const char *tenant; /* "*" for all that have no line */
-    uint64_t memory;    /* bytes, on all aggregators together */
-    uint64_t jobs;      /* that have aggregators at once */
-    double weight;      /* of its jobs, unless they ask for less */
+    const char *tenant; /* "*" stands for every tenant without a line. */
+    uint64_t memory;    /* In bytes, on all aggregators together. */
+    uint64_t jobs;      /* How many jobs may have aggregators at once. */
+    double weight;      /* Its jobs' weight, unless they ask for less. */
     uint32_t line;
 };
 
-/* Zero sets no limit. */
+/* A zeroed policy sets no limit. */
 struct nf_policy {
     struct nf_arena arena;
-    NF_LIST(struct nf_quota) quotas; /* sorted by tenant */
-    NF_LIST(const char *) revoked;   /* names and serials of keys, and names of tenants */
+    NF_LIST(struct nf_quota) quotas; /* Sorted by tenant. */
+    NF_LIST(const char *) revoked;   /* Names and serials of keys, and names of tenants. */
 };
 
 /* Free its arena even if this fails. */

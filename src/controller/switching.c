@@ -68,9 +68,9 @@ bool nf_switching_defers(const struct nf_admitted *job)
 
 bool nf_switching_may_join(const struct nf_admitted *job)
 {
-    bool is_last_call = job->held && job->controller->switching.stage == NF_STEADY;
+    bool is_change_over = job->held && job->controller->switching.stage == NF_STEADY;
 
-    return nf_switching_is_busy(job->controller) && !is_last_call &&
+    return nf_switching_is_busy(job->controller) && !is_change_over &&
            (job->assignment || job->request.running || nf_now() < job->admitted_at + WAIT_MAX);
 }
 
@@ -107,7 +107,7 @@ static bool uses_lost_link(const struct nf_admitted *job, const nf_circuits *nex
     return uses;
 }
 
-/* The arcs of circuits get new numbers, so what jobs take of the arcs is known again only after the
+/* The arcs of circuits get new numbers, so the jobs' usage is known again only after the
  * next plan. */
 static void rewire(struct nf_controller *controller, const nf_circuits *circuits)
 {

@@ -4,7 +4,7 @@
 
 #include "controller/state.h"
 
-/* Of a topology that it is about to take, which may be NULL. */
+/* Checks that the options suit a new topology, which may be NULL. */
 bool nf_switching_check(const struct nf_controller *controller, const struct nf_topology *topology,
                         struct nf_error *error);
 
@@ -14,7 +14,7 @@ bool nf_switching_is_on(const struct nf_controller *controller);
 /* Whether circuits may be about to change, so that a job which has none should wait. */
 bool nf_switching_is_busy(const struct nf_controller *controller);
 
-/* Whether a job without an assignment is to wait for that. */
+/* Whether a job without an assignment is to wait for new circuits. */
 bool nf_switching_defers(const struct nf_admitted *job);
 
 /* Whether a stranded job may yet get circuits, and so keeps what it has. */
@@ -22,7 +22,7 @@ bool nf_switching_may_join(const struct nf_admitted *job);
 
 bool nf_switching_lets_plan(const struct nf_controller *controller);
 
-/* Before and after the planner's review. */
+/* Call the first before the planner's review, and the second after it. */
 void nf_switching_review(struct nf_controller *controller, nf_time now);
 void nf_switching_follow_plans(struct nf_controller *controller, nf_time now);
 

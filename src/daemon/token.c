@@ -6,7 +6,7 @@
 #include <string.h>
 
 #define PURPOSE "netfold http token"
-#define CREDENTIALS_MAX 1024 /* bytes of a user name and a password, in base64 */
+#define CREDENTIALS_MAX 1024 /* The bytes of a user name and a password, in base64. */
 
 bool nf_token_make(const struct nf_key *key, struct nf_token *token, struct nf_error *error)
 {

@@ -7,7 +7,7 @@
 #include <string.h>
 #include <time.h>
 
-#define REQUEST_MAX 8192 /* bytes */
+#define REQUEST_MAX 8192 /* In bytes. */
 #define IDLE_SECONDS 10
 #define STATUS_UNAUTHORIZED 401
 #define POLICY                                                                                     \

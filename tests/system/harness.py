@@ -216,6 +216,43 @@ class Daemon:
         self.process.wait()
 
 
+class Peer:
+    """One end of a control connection, through `openssl`. See docs/messages.md."""
+
+    VERSION = b'{"netfold":2}\n'
+
+    def __init__(self, process):
+        self.process = process
+        assert self.VERSION in process.stdout
+        process.stdin.write(self.VERSION)
+
+    def send(self, *messages, channel=1):
+        """A message may be bytes, which stand for its JSON."""
+        for message in messages:
+            text = message if isinstance(message, bytes) else json.dumps(message).encode()
+            self.process.stdin.write(b"%d 0 %s\n" % (channel, text))
+
+    def frames(self):
+        """Yields each frame's channel and message. The message is None at a channel's end."""
+        for line in self.process.stdout:
+            if frame := re.fullmatch(rb"(\d+) (\d+) (.*)\n", line):
+                self.process.stdout.read(int(frame[2]))
+                yield int(frame[1]), json.loads(frame[3] or "null")
+
+    def receive(self, channel=1):
+        """Returns the channel's next message, but for weights, which may come at any time."""
+        messages = (message for number, message in self.frames() if number == channel)
+        return next(each for each in messages if not each or each["type"] != "weight")
+
+    def refusal(self, channel=1):
+        """Returns the reason for which the channel is refused, once it has ended."""
+        last = None
+        while message := self.receive(channel):
+            last = message
+        assert last and last["type"] == "refusal", last
+        return last["error"]["message"]
+
+
 class Cluster:
     """Processes on loopback that share a key."""
 
@@ -275,14 +312,10 @@ class Cluster:
         return {"NETFOLD_CONTROLLER": controller.address, "NETFOLD_KEY_FILE": key or self.key}
 
     def speak(self, daemon, *messages, key=None):
-        """A peer of the test's own, which sends these lines."""
-        client = self.openssl("s_client", "-quiet", "-connect", daemon.address, key=key)
-        for message in ({"netfold": 2}, *messages):
-            client.stdin.write(
-                message if isinstance(message, bytes) else json.dumps(message).encode() + b"\n"
-            )
-        assert client.stdout.readline() == b'{"netfold":2}\n'
-        return client
+        """Connects a peer of the test's own, which sends these messages on channel 1."""
+        peer = Peer(self.openssl("s_client", "-quiet", "-connect", daemon.address, key=key))
+        peer.send(*messages)
+        return peer
 
     def openssl(self, role, *flags, key=None):
         fields = dict(line.split(": ") for line in (key or self.key).read_text().splitlines()[1:])

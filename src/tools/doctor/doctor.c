@@ -198,8 +198,9 @@ static void check_path(struct doctor *doctor, const char *name, struct nf_addres
         report(doctor, "mtu", NF_SEVERITY_OK, "packets of %u bytes reach %s", carried, name);
     else
         report(doctor, "mtu", NF_SEVERITY_WARNING,
-               "the route to %s has an MTU of %u, but packets over about %u bytes are lost\ngive "
-               "every link on the way one MTU; until then, jobs use smaller packets",
+               "the route to %s has an MTU of %u, but packets of that size are lost, while those "
+               "of %u bytes get through\ngive every link on the way one MTU; until then, jobs use "
+               "smaller packets",
                name, mtu, carried);
     check_interface(doctor, &remote);
 }

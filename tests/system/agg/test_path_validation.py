@@ -1,6 +1,5 @@
 """A job names its aggregators' parents. One gets data only once it has echoed a challenge."""
 
-import json
 import socket
 import struct
 
@@ -32,19 +31,19 @@ class Leader:
         assert self.ask("open", **lease)["type"] == "opened"
 
     def ask(self, kind, **fields):
-        self.channel.stdin.write(json.dumps({"type": kind} | fields).encode() + b"\n")
-        return json.loads(self.channel.stdout.readline())
+        self.channel.send({"type": kind} | fields)
+        return self.channel.receive()
 
-    def greet(self, parent, epoch=1):
+    def validate(self, parent, epoch=1):
         """Returns the first datagram that reaches the parent, and its source."""
         address = f"127.0.0.1:{parent.getsockname()[1]}"
-        lane = {"lane": 0, "flow": 0, "parent": address, "sizes": [8000, 4000]}
-        assert self.ask("greet", epoch=epoch, lanes=[lane])["type"] == "echoes"
+        path = {"lane": 0, "flow": 0, "parent": address, "sizes": [8000, 4000]}
+        assert self.ask("validate", epoch=epoch, paths=[path])["type"] == "validated"
         return parent.recvfrom(9000)
 
-    def plan(self, epoch=1):
+    def install(self, epoch=1):
         node = {"lane": 0, "flow": 0, "children": 1, "window": 4, "place": 0}
-        return self.ask("plan", host=1, epoch=epoch, first_sequence=0, block=64, nodes=[node])
+        return self.ask("install", host=1, epoch=epoch, first_sequence=0, block=64, nodes=[node])
 
     def deliver(self, sender, datagram, address):
         """Returns once the aggregator has dealt with it."""
@@ -73,11 +72,11 @@ def has_nothing(receiver):
 def test_a_parent_that_echoes_the_challenge_gets_the_data(cluster, sockets):
     parent, child = sockets
     leader = Leader(cluster)
-    challenge, source = leader.greet(parent)
+    challenge, source = leader.validate(parent)
     leader.deliver(parent, echo(challenge), source)
-    assert len(leader.greet(parent)[0]) == HEADER_SIZE + 8000
+    assert len(leader.validate(parent)[0]) == HEADER_SIZE + 8000
     assert len(parent.recv(9000)) == HEADER_SIZE + 4000
-    assert leader.plan()["type"] == "grant"
+    assert leader.install()["type"] == "grant"
     fields = struct.pack("<IIHBBHBBHHBBBB", 0, 0, 1, 1, 0, 1, 0, 0, 0, 0, 2, CONTRIBUTION, 0, 1)
     child.sendto(TOKEN + fields + b"the data", ("127.0.0.1", leader.aggregator.port))
     assert parent.recv(9000)[HEADER_SIZE:] == b"the data"
@@ -87,7 +86,7 @@ def test_a_parent_that_echoes_the_challenge_gets_the_data(cluster, sockets):
 def test_any_other_address_gets_one_small_challenge(cluster, sockets, answer):
     parent, other = sockets
     leader = Leader(cluster)
-    challenge, source = leader.greet(parent)
+    challenge, source = leader.validate(parent)
     assert len(challenge) == 48 and challenge[KIND] == HELLO
     if answer == "guessed":
         leader.deliver(parent, echo(challenge[:HEADER_SIZE] + bytes(16)), source)
@@ -95,15 +94,15 @@ def test_any_other_address_gets_one_small_challenge(cluster, sockets, answer):
         leader.deliver(other, echo(challenge), source)
     elif answer == "reflected":
         leader.deliver(parent, challenge, source)
-    assert "has not shown that it takes part" in leader.plan()["message"]
+    assert "has not shown that it takes part" in leader.install()["error"]["message"]
     assert has_nothing(parent)
 
 
 def test_a_new_parent_is_challenged_anew(cluster, sockets):
     first, second = sockets
     leader = Leader(cluster)
-    old, source = leader.greet(first)
+    old, source = leader.validate(first)
     leader.deliver(first, echo(old), source)
-    new = leader.greet(second, epoch=3)[0]
+    new = leader.validate(second, epoch=3)[0]
     assert len(new) == 48 and new[HEADER_SIZE:] != old[HEADER_SIZE:]
-    assert "has not shown that it takes part" in leader.plan(epoch=3)["message"]
+    assert "has not shown that it takes part" in leader.install(epoch=3)["error"]["message"]

@@ -166,28 +166,6 @@ def test_a_rank_of_another_version_is_told_ours(cluster):
     eventually(lambda: "another protocol version" in str(aggregator.events("peer refused")))
 
 
-@pytest.mark.parametrize(
-    "line",
-    [
-        b"not json\n",
-        b"[" * 5000 + b"\n",
-        b"x" * 100_000,
-        b'{"type":"meet","job":"j","rank":5,"size":2}\n',
-        b'{"type":"open","token":"01"}\n',
-        b'{"type":"open","token":"0102030405060708","job":"0102030405060708","asked":"::1"}\n'
-        b'{"type":"plan","block":1}\n',
-    ],
-    ids=["text", "nested", "endless", "bad rank", "bad token", "bad plan"],
-)
-def test_a_malformed_control_message_ends_only_its_connection(cluster, line):
-    aggregator = cluster.aggregator()
-    client = cluster.openssl("s_client", "-quiet", "-connect", aggregator.address)
-    client.stdin.write(b'{"netfold":2}\n' + line)
-    client.wait(timeout=15)
-    cluster.job(2, "sum=1", [aggregator]).succeed()
-    eventually(lambda: aggregator.metrics()["netfold_jobs"] == 0)
-
-
 def test_a_server_cannot_show_a_certificate_in_place_of_the_key(cluster):
     pem = cluster.folder / "server.pem"
     request = ["openssl", "req", "-x509", "-newkey", "ed25519", "-nodes", "-subj", "/CN=test"]

@@ -2,11 +2,12 @@
 
 import json
 import signal
+from collections import Counter
 
 import pytest
 
 from circuit_switch import PORTS, CircuitSwitch
-from harness import ACTOR, NETFOLD, eventually, netfold, succeed, values
+from harness import ACTOR, NETFOLD, Peer, eventually, netfold, succeed, values
 
 pytestmark = pytest.mark.single_threaded
 
@@ -163,20 +164,15 @@ def test_a_job_that_holds_starts_no_operation_on_a_new_plan(cluster):
     controller, aggregator = cluster.controller(), cluster.aggregator()
     job = cluster.busy(2, controller)
     controller.kill()
-    server = cluster.openssl("s_server", "-nocert", "-accept", controller.address)
-    reports = (json.loads(line) for line in server.stdout if b'"report"' in line)
-
-    def tell(**message):
-        server.stdin.write(json.dumps(message).encode() + b"\n")
-
-    assert b'{"netfold":2}\n' in server.stdout
-    tell(netfold=2)
-    tell(type="clear", number=1, hold=True)
+    leader = Peer(cluster.openssl("s_server", "-nocert", "-accept", controller.address))
+    reports = (Counter(each) for _, each in leader.frames() if each["type"] == "report")
+    assert leader.receive()["type"] == "admit"
+    leader.send({"type": "clear", "number": 1, "hold": True})
     held = next(each for each in reports if each["cleared"] == 1)
-    tell(type="assign", aggregators=[aggregator.address])
+    leader.send({"type": "assign", "aggregators": [{"address": aggregator.address}]})
     next(each for each in reports if each["replans"] > held["replans"])
     assert next(reports)["operations"] == held["operations"]
-    tell(type="clear", number=2, hold=False)
+    leader.send({"type": "clear", "number": 2})
     aggregator.await_folding()
     job.finish()
 

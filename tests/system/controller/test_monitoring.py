@@ -139,7 +139,10 @@ def test_the_doctor_says_what_to_change(cluster, closed_address):
     ("rule", "finding"),
     [
         ("meta l4proto udp drop", "problem  reach .* but not on UDP"),
-        ("meta l4proto udp meta length gt 1300 drop", "MTU of 1500, but packets over about 1292"),
+        (
+            "meta l4proto udp meta length gt 1300 drop",
+            "MTU of 1500, but .* while those of 1276 bytes",
+        ),
     ],
 )
 def test_the_doctor_on_a_bad_path(rule, finding):

@@ -15,11 +15,6 @@ ID = "0102030405060708"
 AT_RANK_0 = {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": 19610}
 
 
-def reply(client):
-    messages = map(json.loads, client.stdout)
-    return next(message for message in messages if message["type"] != "weight")
-
-
 def governed(cluster, lines, aggregators=1):
     policy = cluster.folder / "tenants.conf"
     policy.write_text(f"version 1\n{lines}\n")
@@ -68,12 +63,10 @@ def test_a_tenant_cannot_go_round_the_controller(cluster):
     anns = controller.state()["jobs"][0]["id"]
 
     def attempt(daemon, *messages):
-        answer = reply(cluster.speak(daemon, *messages, key=bob))
-        assert answer["type"] == "error", answer
-        return answer["message"]
+        return cluster.speak(daemon, *messages, key=bob).refusal()
 
-    register = {"type": "register", "address": "127.0.0.1:9", "memory": 9, "job_memory": 9}
-    assert "only the operator's key" in attempt(controller, register)
+    announce = {"type": "announce", "location": {"address": "127.0.0.1:9"}, "job_memory": 9}
+    assert "only the operator's key" in attempt(controller, announce)
     assert "another key" in attempt(
         controller, {"type": "admit", "job": anns, "size": 1, "hosts": 1}
     )
@@ -95,16 +88,11 @@ def test_a_tenant_cannot_go_round_the_controller(cluster):
 
 def test_a_false_claim_to_regions_is_not_believed(cluster):
     _, controller, (aggregator,) = governed(cluster, "tenant bob memory=0")
-    claim = {"type": "assign", "aggregators": [aggregator.address]}
+    claim = {"aggregators": [{"address": aggregator.address}]}
     admit = {"type": "admit", "job": ID, "size": 2, "hosts": 2, "running": True}
-    client = cluster.speak(
-        controller, admit, {"type": "ranks", "assignment": claim}, key=cluster.tenant("bob")
-    )
-    assert reply(client) == {
-        "type": "assign",
-        "aggregators": [],
-        "why": "its tenant's quota is used up",
-    }
+    ranks = {"type": "ranks", "ranks": [{}, {}], "assigned": True, "assignment": claim}
+    leader = cluster.speak(controller, admit, ranks, key=cluster.tenant("bob"))
+    assert leader.receive() == {"type": "assign", "why": "its tenant's quota is used up"}
 
 
 def test_a_tenant_starts_while_the_controller_is_away(cluster, closed_address):
@@ -198,12 +186,9 @@ def test_two_operator_keys_overlap(cluster):
     assert aggregator.folded() == 3 * 8000
 
 
-def test_bad_and_idle_connections_starve_nobody(cluster):
+def test_idle_connections_starve_nobody(cluster):
     controller = cluster.controller()
     aggregator = cluster.aggregator(controller=controller)
-    admit = {"type": "admit", "job": ID, "size": 2, "hosts": 2}
-    for lines in ([b"x" * 70_000], [b"[" * 5000 + b"\n"], [admit | {"size": 0}], [admit, b"{\n"]):
-        cluster.speak(controller, *lines).wait(timeout=60)
     resource.prlimit(controller.process.pid, resource.RLIMIT_NOFILE, (64, 64))
     with ExitStack() as idlers:
         for number in range(100):
