@@ -55,7 +55,8 @@ static struct nf_daemon_config prepare(void)
         isolate_network();
         context = nf_tls_context(&error);
         rings[OPERATOR].keys[0] = rings[CONTROLLER].keys[0] = (struct nf_key){"cluster"};
-        nf_key_issue(rings[OPERATOR].keys, "team", rings[TENANT].keys, &error);
+        rings[OPERATOR].tenants = true;
+        nf_keyring_find(&rings[OPERATOR], "cluster/team/0", rings[TENANT].keys);
     }
     nf_address_parse("127.0.0.1", &config.listen);
     config.ring = rings[OPERATOR];
