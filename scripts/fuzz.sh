@@ -6,6 +6,8 @@ cd "$(dirname "$0")/.."
 seconds=$1
 shift
 export corpora=$PWD/tests/fuzz/corpus build=$PWD/build/fuzz seconds
+# A machine's own configuration may prefer curves that make each handshake many times as slow.
+export OPENSSL_CONF=/dev/null
 
 fuzz() {
     local FUZZ=$1 folder

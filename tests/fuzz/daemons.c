@@ -66,7 +66,7 @@ static struct nf_daemon_config prepare(void)
 /* Closing resets the connection, so that TIME_WAIT does not use up the ports. */
 static void add_peer(struct conversation *conversation, int fd)
 {
-    enum role role = conversation->count++;
+    size_t role = conversation->count++;
 
     setsockopt(fd, SOL_SOCKET, SO_LINGER, &(struct linger){.l_onoff = 1}, sizeof(struct linger));
     if (!nf_connection_init(&conversation->peers[role], fd, context, &rings[role],

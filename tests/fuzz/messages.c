@@ -11,7 +11,7 @@ static void check_round_trip(struct nf_message *message)
     struct nf_message *decoded = round_trip(message, &error);
     struct nf_message *copy = nf_message_copy(message);
 
-    if (!nf_message_equal(message, decoded) || decoded->sequence != message->sequence ||
+    if (!decoded || !nf_message_equal(message, decoded) || decoded->sequence != message->sequence ||
         !nf_message_equal(message, copy))
         abort();
     nf_message_free(copy);
@@ -28,7 +28,8 @@ static void decode(struct input input)
     struct nf_message *message =
         nf_message_decode((const char *)line.bytes, line.size, blob, &error);
 
-    if (passed(message != NULL, &error))
+    passed(message != NULL, &error);
+    if (message)
         check_round_trip(message);
     nf_blob_release(blob);
 }

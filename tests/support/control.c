@@ -43,8 +43,8 @@ static void generate_address(struct input *input, struct nf_address *address)
 
 static void generate_error(struct input *input, struct nf_error *error, bool is_required)
 {
-    error->status =
-        generate_number(input, is_required ? NETFOLD_ERR_INVALID : NETFOLD_OK, NETFOLD_ERR_ABORTED);
+    error->status = (netfold_status)generate_number(
+        input, is_required ? NETFOLD_ERR_INVALID : NETFOLD_OK, NETFOLD_ERR_ABORTED);
     if (error->status != NETFOLD_OK)
         generate_text(input, error->message, sizeof error->message);
 }
