@@ -22,3 +22,23 @@ bool nf_thread_start(pthread_t *thread, const char *name, void *(*run)(void *), 
     pthread_setname_np(*thread, name);
     return true;
 }
+
+void nf_condition_init(pthread_cond_t *condition)
+{
+    pthread_condattr_t monotonic;
+
+    pthread_condattr_init(&monotonic);
+    pthread_condattr_setclock(&monotonic, CLOCK_MONOTONIC);
+    pthread_cond_init(condition, &monotonic);
+    pthread_condattr_destroy(&monotonic);
+}
+
+void nf_condition_wait(pthread_cond_t *condition, pthread_mutex_t *lock, nf_time until)
+{
+    struct timespec limit = {(time_t)(until / NF_SECOND), (long)(until % NF_SECOND)};
+
+    if (until == NF_NEVER)
+        pthread_cond_wait(condition, lock);
+    else
+        pthread_cond_timedwait(condition, lock, &limit);
+}

@@ -200,11 +200,15 @@ static void refuse_frame(struct nf_mux *mux, uint32_t id, const struct nf_error 
 static void accept_channel(struct nf_mux *mux, const struct nf_frame *frame)
 {
     static const struct nf_error full = {NETFOLD_ERR_SYSTEM, "it has no room for another channel"};
+    static const struct nf_error closed = {NETFOLD_ERR_PEER, "it no longer listens"};
     struct nf_channel *channel = frame->message && mux->acceptor ? add_channel(mux) : NULL;
 
     mux->last_id = frame->channel;
     if (!channel) {
-        refuse_frame(mux, frame->channel, frame->error.status ? &frame->error : &full);
+        refuse_frame(mux, frame->channel,
+                     frame->error.status ? &frame->error
+                     : mux->acceptor     ? &full
+                                         : &closed);
         return;
     }
     channel->id = frame->channel;

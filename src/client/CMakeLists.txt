@@ -1,9 +1,8 @@
 netfold_layer(client
-  USES nf_query nf_plan
-  SOURCES absences.c ancestors.c arguments.c comm.c control.c directions.c draft.c edges.c
-          epoch.c grants.c job_name.c join.c launcher.c leader.c lifetime.c options.c
-          planned.c plugins.c progress.c rendezvous.c request.c roster.c settings.c sharing.c
-          stats.c steps.c torchrun.c)
+  USES nf_query nf_session
+  SOURCES ancestors.c arguments.c bootstrap.c comm.c control.c engine.c job_name.c join.c launcher.c
+          lifetime.c local_endpoint.c options.c planned.c plugins.c requests.c runtime.c settings.c
+          stats.c torchrun.c)
 target_compile_definitions(nf_client PUBLIC NF_VERSION="${PROJECT_VERSION}")
 
 # The public functions, for the program and the tests, and as libnetfold.so.

@@ -1,9 +1,7 @@
 /* The public functions about communicators, and the last error. */
 #include "client/api.h"
 
-#include "client/arguments.h"
 #include "client/lifetime.h"
-#include "client/progress.h"
 
 #include <stdarg.h>
 #include <stdio.h>
@@ -17,6 +15,11 @@ netfold_status nf_api_fail(const struct nf_error *error)
     return error->status;
 }
 
+netfold_status nf_api_fail_with_job(const netfold_comm *comm)
+{
+    return nf_api_fail(&nf_engine_datapath(comm->data)->error);
+}
+
 netfold_status nf_api_refuse_null(const char *name)
 {
     nf_error_set(&last_error, NETFOLD_ERR_INVALID, "%s is NULL", name);
@@ -27,16 +30,16 @@ bool nf_api_lock(netfold_comm *comm)
 {
     if (!comm)
         return nf_fail(&last_error, NETFOLD_ERR_INVALID, "the communicator is NULL");
-    if (comm->inherited)
+    if (nf_lifetime_is_inherited(comm))
         return nf_fail(&last_error, NETFOLD_ERR_INVALID,
                        "the communicator belongs to the process that forked this one");
-    pthread_mutex_lock(&comm->lock);
+    nf_engine_lock(comm->data);
     return true;
 }
 
 netfold_status nf_api_unlock(netfold_comm *comm, netfold_status status)
 {
-    pthread_mutex_unlock(&comm->lock);
+    nf_engine_unlock(comm->data);
     return status;
 }
 
@@ -61,8 +64,9 @@ netfold_status nf_api_give_up(netfold_comm *comm, netfold_status status, const c
     nf_error_set(&error, status, "%s", error.message);
     if (!nf_api_lock(comm))
         return NETFOLD_ERR_INVALID;
-    nf_progress_abort(comm, &error);
-    return nf_api_unlock(comm, nf_api_fail(nf_progress_error(comm)));
+    nf_api_unlock(comm, NETFOLD_OK);
+    nf_control_abort(comm->control, &error);
+    return netfold_comm_check(comm);
 }
 
 /* It is no failed call, so it leaves the last error alone. */
@@ -77,13 +81,9 @@ void netfold_comm_abort(netfold_comm *comm, const char *reason)
 
 netfold_status netfold_comm_reclaim(netfold_comm *comm, const void *memory, size_t size)
 {
-    bool is_needed = false;
-
     if (!nf_api_lock(comm))
         return NETFOLD_ERR_INVALID;
-    for (const netfold_request *request = comm->requests; request; request = request->next)
-        is_needed |=
-            request->operation.state == NF_RUNNING && nf_arguments_touch(request, memory, size);
+    bool is_needed = nf_requests_need(comm->requests, memory, size);
     nf_api_unlock(comm, NETFOLD_OK);
     if (!is_needed)
         return NETFOLD_OK;
@@ -96,8 +96,8 @@ netfold_status netfold_comm_check(netfold_comm *comm)
 {
     if (!nf_api_lock(comm))
         return NETFOLD_ERR_INVALID;
-    bool failed = nf_control_failed(&comm->control);
-    return nf_api_unlock(comm, failed ? nf_api_fail(nf_progress_error(comm)) : NETFOLD_OK);
+    bool failed = nf_datapath_has_failed(nf_engine_datapath(comm->data));
+    return nf_api_unlock(comm, failed ? nf_api_fail_with_job(comm) : NETFOLD_OK);
 }
 
 void netfold_comm_destroy(netfold_comm *comm)
@@ -118,7 +118,7 @@ int netfold_comm_size(const netfold_comm *comm)
 
 int netfold_comm_host(const netfold_comm *comm, int rank)
 {
-    return rank >= 0 && rank < netfold_comm_size(comm) ? (int)comm->machines[rank] : -1;
+    return rank >= 0 && rank < netfold_comm_size(comm) ? (int)comm->peers.machines[rank] : -1;
 }
 
 const char *netfold_comm_address(const netfold_comm *comm)
@@ -133,7 +133,7 @@ netfold_status netfold_comm_operator(netfold_comm *comm, const char *name, netfo
 
     if (!comm || !name || !op)
         return nf_api_refuse_null(comm ? "the operator's name or place" : "the communicator");
-    const struct nf_catalog *catalog = comm->blank.catalog;
+    const struct nf_catalog *catalog = comm->template->catalog;
     bool whole = snprintf(wanted.name, sizeof wanted.name, "%s", name) < NF_OPERATOR_NAME_SIZE;
     const struct nf_operator *found = whole ? nf_catalog_find(catalog, &wanted) : NULL;
     if (found) {
@@ -175,7 +175,8 @@ netfold_status netfold_comm_counter(netfold_comm *comm, const char *name, uint64
         return nf_api_refuse_null("the counter's name or place");
     if (!nf_api_lock(comm))
         return NETFOLD_ERR_INVALID;
-    const uint64_t *counter = find_counter(nf_rank_counters(comm->core), name);
+    const uint64_t *counter =
+        find_counter(nf_rank_counters(nf_engine_datapath(comm->data)->core), name);
     if (counter)
         *value = *counter;
     return nf_api_unlock(comm, counter ? NETFOLD_OK : NETFOLD_ERR_INVALID);

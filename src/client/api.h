@@ -8,7 +8,11 @@
 netfold_status nf_api_fail(const struct nf_error *error);
 netfold_status nf_api_refuse_null(const char *name);
 
-/* On failure the last error is set, to NETFOLD_ERR_INVALID, and the lock is not held. */
+/* The same with the error that has failed the job. It needs the lock. */
+netfold_status nf_api_fail_with_job(const netfold_comm *comm);
+
+/* Takes the data engine's lock. On failure the last error is set, to NETFOLD_ERR_INVALID, and the
+ * lock is not held. */
 bool nf_api_lock(netfold_comm *comm);
 
 /* Returns `status`. */

@@ -83,18 +83,18 @@ netfold_status netfold_comm_create_with(int rank, int size, netfold_exchange_fn 
 netfold_status netfold_listen(const netfold_options *options, void *handle,
                               netfold_listener **listener)
 {
-    struct nf_card card;
+    struct nf_peer_info info;
     struct nf_error error;
 
     if (listener)
         *listener = NULL;
     if (!handle || !listener)
         return nf_api_refuse_null("the place for the handle or the listener");
-    *listener = nf_join_listen(options, &card, &error);
+    *listener = nf_join_listen(options, &info, &error);
     OPENSSL_thread_stop();
     if (!*listener)
         return nf_api_fail(&error);
-    nf_card_to_handle(&card, handle);
+    nf_peer_to_handle(&info, handle);
     return NETFOLD_OK;
 }
 

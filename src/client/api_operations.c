@@ -3,7 +3,6 @@
 #include "client/api.h"
 #include "client/arguments.h"
 #include "client/plugins.h"
-#include "client/progress.h"
 
 #include <stdlib.h>
 
@@ -15,23 +14,20 @@ netfold_status netfold_comm_set_shape(netfold_comm *comm, uint64_t shape)
 {
     if (!nf_api_lock(comm))
         return NETFOLD_ERR_INVALID;
-    comm->next_shape = shape;
+    nf_requests_set_shape(comm->requests, shape);
     return nf_api_unlock(comm, NETFOLD_OK);
 }
 
 uint64_t nf_api_take_shape(netfold_comm *comm)
 {
-    uint64_t shape = comm->next_shape;
-
-    comm->next_shape = 0;
-    return shape;
+    return nf_requests_take_shape(comm->requests);
 }
 
 /* With the lock, which it releases. */
 static netfold_status refuse(netfold_comm *comm, netfold_status status)
 {
-    comm->next_shape = 0;
-    nf_rank_skip(comm->core);
+    nf_api_take_shape(comm);
+    nf_rank_skip(nf_engine_datapath(comm->data)->core);
     return nf_api_unlock(comm, status);
 }
 
@@ -45,7 +41,7 @@ static netfold_status outcome(const netfold_comm *comm, const struct nf_operatio
 {
     if (operation->state == NF_REFUSED)
         return nf_api_fail(&operation->sparse->error);
-    return operation->state == NF_SUCCEEDED ? NETFOLD_OK : nf_api_fail(nf_progress_error(comm));
+    return operation->state == NF_SUCCEEDED ? NETFOLD_OK : nf_api_fail_with_job(comm);
 }
 
 netfold_status nf_api_run(netfold_comm *comm, struct nf_operation operation)
@@ -58,7 +54,7 @@ netfold_status nf_api_run(netfold_comm *comm, struct nf_operation operation)
         return refuse(comm, nf_api_fail(&error));
     operation.salt += nf_api_take_shape(comm);
     nf_plugins_announce(comm, operation.op);
-    nf_progress_run(comm, &operation);
+    nf_engine_run(comm->data, &operation);
     return nf_api_unlock(comm, outcome(comm, &operation));
 }
 
@@ -82,16 +78,14 @@ static netfold_status launch(netfold_comm *comm, netfold_request *made,
                              const struct nf_error *error, netfold_request **request)
 {
     if (error) {
-        nf_comm_free_request(made);
+        nf_request_free(made);
         return refuse(comm, nf_api_fail(error));
     }
-    made->next = comm->requests;
-    if (made->next)
-        made->next->previous = made;
-    *request = comm->requests = made;
+    nf_requests_add(comm->requests, made);
+    *request = made;
     made->operation.salt += nf_api_take_shape(comm);
     nf_plugins_announce(comm, made->operation.op);
-    nf_progress_start(comm, &made->operation);
+    nf_engine_start(comm->data, &made->operation);
     return nf_api_unlock(comm, NETFOLD_OK);
 }
 
@@ -200,7 +194,7 @@ static bool prepare_sparse(netfold_request *request, struct nf_error *error)
     const netfold_comm *comm = request->comm;
 
     return nf_arguments_check_sparse(&request->sparse, error) &&
-           (nf_sparse_begin(&request->operation, &request->sparse, &comm->blank, comm->rank) ||
+           (nf_sparse_begin(&request->operation, &request->sparse, comm->template, comm->rank) ||
             nf_fail_memory(error));
 }
 
@@ -215,7 +209,7 @@ netfold_status netfold_isparse_allreduce(netfold_comm *comm, const uint64_t *ind
         *request = NULL;
     if (!nf_api_lock(comm))
         return NETFOLD_ERR_INVALID;
-    nf_api_unlock(comm, NETFOLD_OK); /* sorting takes a while, and heartbeats must go on */
+    nf_api_unlock(comm, NETFOLD_OK); /* Sorting takes a while, and packets must go on. */
 
     netfold_request *made = make_request(comm, request, &error);
     if (made)
@@ -257,15 +251,12 @@ static netfold_status await(netfold_request *request, nf_time until, int *done)
     *done = 0;
     if (!nf_api_lock(comm))
         return NETFOLD_ERR_INVALID;
-    nf_progress_wait(comm, &request->operation, until);
+    nf_engine_wait(comm->data, &request->operation, until);
     if (request->operation.state == NF_RUNNING)
         return nf_api_unlock(comm, NETFOLD_OK);
 
     netfold_status status = outcome(comm, &request->operation);
-    *(request->previous ? &request->previous->next : &comm->requests) = request->next;
-    if (request->next)
-        request->next->previous = request->previous;
-    nf_comm_free_request(request);
+    nf_request_free(request);
     *done = 1;
     return nf_api_unlock(comm, status);
 }

@@ -1,10 +1,11 @@
-/* A sub-communicator is a job of its own, whose ranks swap cards through the parent. */
+/* A sub-communicator is a job of its own, whose ranks exchange their peer info through the parent.
+ */
 #include "client/api.h"
 
 #include <stdlib.h>
 #include <string.h>
 
-struct wish {
+struct choice {
     int32_t color;
     int32_t key;
     uint32_t rank;
@@ -12,17 +13,17 @@ struct wish {
 
 struct split {
     netfold_comm *parent;
-    struct wish *members; /* at first, every rank's wish */
+    struct choice *members; /* at first, every rank's choice */
     uint32_t size;
-    struct nf_card *cards; /* of all the parent's ranks */
+    struct nf_peer_info *infos; /* of all the parent's ranks */
     bool exchanged;
     netfold_status status; /* of the exchange */
 };
 
 static int by_key(const void *first, const void *second)
 {
-    const struct wish *a = first;
-    const struct wish *b = second;
+    const struct choice *a = first;
+    const struct choice *b = second;
 
     if (a->key != b->key)
         return a->key < b->key ? -1 : 1;
@@ -49,31 +50,31 @@ static int exchange(void *context, const void *mine, void *all, size_t size)
     struct split *split = context;
 
     split->exchanged = true;
-    split->status = netfold_allgather(split->parent, mine, split->cards, size);
+    split->status = netfold_allgather(split->parent, mine, split->infos, size);
     for (uint32_t i = 0; i < split->size; i++)
-        memcpy((char *)all + i * size, &split->cards[split->members[i].rank], size);
+        memcpy((char *)all + i * size, &split->infos[split->members[i].rank], size);
     return (int)split->status;
 }
 
-static netfold_status take_part(struct split *split, struct wish wish, netfold_comm **part)
+static netfold_status take_part(struct split *split, struct choice choice, netfold_comm **part)
 {
     netfold_comm *parent = split->parent;
-    netfold_status status = netfold_allgather(parent, &wish, split->members, sizeof wish);
+    netfold_status status = netfold_allgather(parent, &choice, split->members, sizeof choice);
 
     if (status != NETFOLD_OK)
         return status;
-    if (wish.color >= 0) {
-        struct nf_identity identity = pick_members(split, wish.color);
+    if (choice.color >= 0) {
+        struct nf_identity identity = pick_members(split, choice.color);
 
-        status = nf_api_create(&identity,
-                               (struct nf_exchange){exchange, split, &parent->landmark,
-                                                    .options = &parent->settings.options},
-                               part);
+        status = nf_api_create(
+            &identity,
+            (struct nf_exchange){exchange, split, parent, .options = &parent->settings.options},
+            part);
     }
-    /* The other ranks wait for a card from this one, whatever became of it. */
+    /* The other ranks wait for peer info from this one, whatever became of it. */
     if (!split->exchanged) {
         split->size = 0;
-        exchange(split, &(struct nf_card){0}, NULL, sizeof(struct nf_card));
+        exchange(split, &(struct nf_peer_info){0}, NULL, sizeof(struct nf_peer_info));
     }
     /* The parent's own error says more than that the exchange failed. */
     return split->status == NETFOLD_OK ? status : netfold_barrier(parent);
@@ -93,14 +94,14 @@ netfold_status netfold_comm_split(netfold_comm *comm, int color, int key, netfol
     struct split split = {
         .parent = comm,
         .members = calloc(comm->size, sizeof *split.members),
-        .cards = calloc(comm->size, sizeof *split.cards),
+        .infos = calloc(comm->size, sizeof *split.infos),
     };
-    if (split.members && split.cards) {
-        status = take_part(&split, (struct wish){color, key, comm->rank}, part);
+    if (split.members && split.infos) {
+        status = take_part(&split, (struct choice){color, key, comm->rank}, part);
     } else {
         status = nf_api_give_up_memory(comm);
     }
     free(split.members);
-    free(split.cards);
+    free(split.infos);
     return status;
 }

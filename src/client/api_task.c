@@ -71,7 +71,7 @@ static netfold_status open_task(struct task *task)
     }
     task->shape.role = (struct nf_role){task->source ? NF_ALL_BYTES : (struct nf_span){0},
                                         task->sink != NULL, .senders = roles[0]};
-    task->size = nf_operation_element_size(&task->shape, &task->comm->blank);
+    task->size = nf_operation_element_size(&task->shape, task->comm->template);
     task->room = FIRST_PIECE_BYTES / task->size;
     task->began = nf_now();
     for (struct piece *piece = task->pieces; piece < task->pieces + PIECES; piece++) {

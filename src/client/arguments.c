@@ -47,20 +47,20 @@ static bool check_fold(const struct nf_catalog *catalog, unsigned type, unsigned
 bool nf_arguments_check(const netfold_comm *comm, struct nf_operation *operation,
                         struct nf_error *error)
 {
-    if (!check_fold(comm->blank.catalog, operation->type, operation->op, error))
+    if (!check_fold(comm->template->catalog, operation->type, operation->op, error))
         return false;
-    uint32_t size = nf_operation_element_size(operation, &comm->blank);
-    if (size > comm->blank.block)
+    uint32_t size = nf_operation_element_size(operation, comm->template);
+    if (size > comm->template->block)
         return nf_fail(error, NETFOLD_ERR_INVALID,
                        "an element of %u bytes does not fit this path's packets, which hold %u",
-                       size, comm->blank.block);
+                       size, comm->template->block);
     if (operation->root >= comm->size)
         return nf_fail(error, NETFOLD_ERR_INVALID, "there is no root %d among %u ranks",
                        (int)operation->root, comm->size);
     if (operation->count > BYTES_MAX / size / nf_operation_segments(operation, comm->size))
         return nf_fail(error, NETFOLD_ERR_INVALID, "a count of %" PRIu64 " is over 2^56 bytes",
                        operation->count);
-    nf_operation_lay_out(operation, &comm->blank, comm->rank);
+    nf_operation_lay_out(operation, comm->template, comm->rank);
     return check_buffers(operation, error);
 }
 

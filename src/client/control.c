@@ -1,318 +1,560 @@
 #include "client/control.h"
 
+#include "base/clock.h"
+#include "base/log.h"
+#include "channel/dialer.h"
+#include "client/bootstrap.h"
+#include "client/local_endpoint.h"
+#include "client/planned.h"
+#include "client/torchrun.h"
+#include "plan/limits.h"
+
+#include <errno.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
-uint32_t nf_control_parent(uint32_t rank)
+#define ATTEMPT_CHECK_INTERVAL (50 * NF_MILLISECOND)
+
+/* An event of a child's channel that has come before this rank knows its place in the job. */
+struct early_event {
+    STAILQ_ENTRY(early_event) link;
+    struct nf_channel_event event;
+    struct nf_message *message; /* The event's. */
+    bool is_first;
+};
+
+struct nf_control {
+    struct nf_session_driver driver;
+    struct nf_member member;
+    struct nf_handler handler;
+    struct nf_attachment attachment;
+    struct nf_dialer dialer;
+
+    struct nf_settings *settings;
+    struct nf_peer_table *peers;
+    struct nf_peer_info own;
+    struct nf_route_hints hints;
+    uint32_t port_count;
+    char name[NF_JOB_LABEL_SIZE];
+
+    struct nf_session *session;
+    struct nf_bootstrap *bootstrap; /* Only while it meets at a rendezvous server. */
+    STAILQ_HEAD(, early_event) early;
+    const struct nf_shrink_outcome *shrink;
+    bool has_shrunk;
+    unsigned last_signalled;
+};
+
+static struct nf_process_notes notes;
+
+static struct nf_control *control_of(struct nf_session_driver *driver)
 {
-    return rank == NF_LEADER ? NF_LEADER : (rank - 1) / NF_CONTROL_FAN_OUT;
+    return NF_CONTAINER(driver, struct nf_control, driver);
 }
 
-static uint32_t first_child(const struct nf_control *control)
+/* ---- This rank's peer info ---- */
+
+/* The address by which the others reach this rank. */
+static bool find_own_address(const struct nf_settings *settings, const struct nf_route_hints *hints,
+                             struct nf_address *own, struct nf_error *error)
 {
-    return control->rank * NF_CONTROL_FAN_OUT + 1;
+    const struct nf_address *hint = hints->of[hints->used].port ? &hints->of[hints->used] : NULL;
+    uint32_t mtu = 0;
+
+    if (hint && !settings->interface && nf_route_lookup(hint, own, &mtu, error))
+        return true;
+    if (hint && !settings->interface && error->status == NETFOLD_ERR_SYSTEM)
+        return false;
+    return nf_interface_address(settings->interface, hint, own, error);
 }
 
-static struct nf_link *parent_of(struct nf_control *control)
+static bool open_up(struct nf_control *control, uint32_t size, const struct nf_route_hints *hints,
+                    const struct nf_control *predecessor, struct nf_error *error)
 {
-    return &control->neighbours[control->children];
+    const struct nf_settings *settings = control->settings;
+    struct nf_peer_info *info = &control->own;
+    struct nf_address own = {0};
+
+    control->hints = *hints;
+    control->port_count = nf_plan_port_count(size, settings->flows);
+    if (!find_own_address(settings, hints, &own, error))
+        return false;
+    own.port = 0;
+    info->hint = (uint8_t)hints->used;
+    info->timeout_ms = (uint32_t)nf_min(settings->timeout / NF_MILLISECOND, UINT32_MAX);
+    info->flows = (uint8_t)settings->flows;
+    info->modes = settings->modes;
+    info->node = nf_planned_find_node(&settings->planned, &own);
+    info->shares =
+        (settings->planned.plan ? nf_stored_hash(&settings->planned) << 1 : 0) | settings->measures;
+    if (settings->controller.name[0]) {
+        info->controller = nf_variable("NETFOLD_NODE") ? NF_PEER_BY_NODE : NF_PEER_BY_HOSTNAME;
+        info->name = nf_own_host_hash();
+    }
+    return nf_local_attach(&control->attachment, control->member.runtime, settings, own,
+                           control->port_count, predecessor ? &predecessor->attachment : NULL, info,
+                           error);
 }
 
-/* Sends to the first `count` neighbours, and takes the reference. */
-static void tell(struct nf_control *control, uint32_t count, json_t *message)
+/* ---- What the session does to the world ---- */
+
+static struct nf_datapath *lock(struct nf_session_driver *driver)
 {
-    for (uint32_t i = 0; i < count; i++)
-        nf_link_send(&control->neighbours[i], json_incref(message));
-    json_decref(message);
+    struct nf_engine_job *job = control_of(driver)->attachment.job;
+    struct nf_datapath *datapath = nf_engine_lock(job);
+
+    nf_engine_read_clock(job);
+    return datapath;
 }
 
-/* ---- News that floods the tree, so that it needs no particular rank alive ---- */
-
-static void spread_error(struct nf_control *control, uint32_t dead, bool by_silence,
-                         const struct nf_error *error)
+static void unlock(struct nf_session_driver *driver, bool changed)
 {
-    if (nf_control_failed(control))
+    struct nf_engine_job *job = control_of(driver)->attachment.job;
+
+    if (changed)
+        nf_engine_refresh(job);
+    nf_engine_unlock(job);
+}
+
+static bool open_master(struct nf_session_driver *driver, struct nf_endpoint *master,
+                        struct nf_error *error)
+{
+    struct nf_control *control = control_of(driver);
+
+    return nf_bootstrap_open_master(control->bootstrap, control->dialer.loop, master, error);
+}
+
+static bool describe(struct nf_session_driver *driver, const struct nf_route_hints *hints,
+                     enum nf_hint server, struct nf_meet *meet, struct nf_error *error)
+{
+    struct nf_control *control = control_of(driver);
+
+    if (!control->attachment.endpoint && !open_up(control, control->own.size, hints, NULL, error))
+        return false;
+    memcpy(meet->info, &control->own, sizeof control->own);
+    return nf_bootstrap_describe(control->bootstrap, server == NF_HINT_MASTER, meet, error);
+}
+
+/* Rank 0's peer info is unique to the job, so the token is fresh. It is secret if the key is, or
+ * that info. */
+static const struct nf_peer_table *take_peers(struct nf_session_driver *driver,
+                                              struct nf_blob *table, uint64_t *job,
+                                              struct nf_error *error)
+{
+    struct nf_control *control = control_of(driver);
+    uint64_t words[NF_SECRET_SIZE / sizeof(uint64_t)];
+
+    if (!nf_peer_table_init(control->peers, table, &control->own, error) ||
+        !nf_key_derive(&control->settings->key, control->peers->of, sizeof control->own,
+                       (uint8_t *)words, error) ||
+        !nf_engine_job_activate(control->attachment.job, nf_max(words[0], 1), control->own.rank,
+                                control->peers, error))
+        return NULL;
+    *job = words[1];
+    return control->peers;
+}
+
+static uint32_t route_block(struct nf_session_driver *driver, const struct nf_address *remote)
+{
+    return nf_engine_route_block(control_of(driver)->attachment.job, remote);
+}
+
+static enum nf_readiness connect_local(struct nf_session_driver *driver,
+                                       struct nf_rank_config *config, struct nf_error *error)
+{
+    return nf_engine_connect_local(control_of(driver)->attachment.job, config, error);
+}
+
+static void log_line(struct nf_session_driver *driver, const char *line)
+{
+    (void)driver;
+    nf_log_or_drop("%s", line);
+}
+
+/* ---- What the world does to the session ---- */
+
+static void deliver(struct nf_control *control, const struct nf_channel_event *event, bool is_first)
+{
+    if (is_first)
+        nf_session_accept(control->session, event->channel, event->message, nf_now());
+    else
+        nf_session_handle(control->session, event, nf_now());
+    control->member.deadline = 0;
+}
+
+static void free_early_event(struct nf_control *control, struct early_event *early)
+{
+    STAILQ_REMOVE(&control->early, early, early_event, link);
+    nf_message_free(early->message);
+    free(early);
+}
+
+static void forget_channel(struct nf_control *control, const struct nf_channel *channel)
+{
+    for (struct early_event *each = STAILQ_FIRST(&control->early), *next = NULL; each;
+         each = next) {
+        next = STAILQ_NEXT(each, link);
+        if (each->event.channel == channel)
+            free_early_event(control, each);
+    }
+}
+
+/* A child whose channel ends comes again, and repeats its messages. */
+static void take_event(struct nf_control *control, const struct nf_channel_event *event,
+                       bool is_first)
+{
+    if (control->session) {
+        deliver(control, event, is_first);
         return;
-    control->error = *error;
-    control->dead = dead;
-    control->dead_by_silence = by_silence;
-    if (control->closed)
+    }
+    struct early_event *early = event->message ? malloc(sizeof *early) : NULL;
+    struct nf_message *copy = early ? nf_message_copy(event->message) : NULL;
+    if (copy) {
+        *early = (struct early_event){{0}, {event->kind, event->channel, copy}, copy, is_first};
+        STAILQ_INSERT_TAIL(&control->early, early, link);
         return;
-    json_t *message = nf_message_from_error(error);
-    json_object_set_new(message, "dead", nf_json_count(dead));
-    json_object_set_new(message, "by_silence", json_boolean(by_silence));
-    tell(control, control->neighbour_count, message);
+    }
+    free(early);
+    forget_channel(control, event->channel);
+    if (event->message)
+        nf_channel_close(event->channel);
 }
 
-void nf_control_fail(struct nf_control *control, const struct nf_error *error)
+static void handle(struct nf_handler *handler, const struct nf_channel_event *event)
 {
-    spread_error(control, NF_NO_RANK, false, error);
+    take_event(NF_CONTAINER(handler, struct nf_control, handler), event, false);
 }
 
-void nf_control_fail_memory(struct nf_control *control)
+static void accept_channel(struct nf_attachment *attachment, struct nf_channel *channel,
+                           const struct nf_message *message)
 {
+    struct nf_control *control = NF_CONTAINER(attachment, struct nf_control, attachment);
+
+    nf_channel_adopt(channel, &control->handler);
+    take_event(control, &(struct nf_channel_event){NF_CHANNEL_MESSAGE, channel, message}, true);
+}
+
+/* A job that runs has its connections already, and can wait for descriptors to come free. */
+static void starve(struct nf_attachment *attachment, const struct nf_error *why)
+{
+    struct nf_control *control = NF_CONTAINER(attachment, struct nf_control, attachment);
     struct nf_error error;
 
-    (void)nf_fail_memory(&error);
-    nf_control_fail(control, &error);
-}
-
-void nf_control_leave(struct nf_control *control, uint32_t leaver, uint64_t last_operation)
-{
-    if (control->leaving)
+    if (!control->session || nf_session_has_started(control->session))
         return;
-    control->leaving = true;
-    control->leaver = leaver;
-    control->last_operation = last_operation;
-    tell(control, control->neighbour_count,
-         json_pack("{ss si so}", "type", "leave", "rank", (int)leaver, "operations",
-                   nf_json_count(last_operation)));
+    nf_error_set(&error, why->status, "rank %u %s", control->own.rank, why->message);
+    nf_session_abort(control->session, &error, nf_now());
+    control->member.deadline = 0;
 }
 
-static void close_job(struct nf_control *control)
+static bool has_joined(const struct nf_control *control)
 {
-    control->closed = true;
-    tell(control, control->children, json_pack("{ss}", "type", "close"));
-    for (uint32_t i = 0; i < control->neighbour_count; i++)
-        nf_link_close(&control->neighbours[i]);
+    return (nf_session_has_started(control->session) || nf_session_error(control->session)) &&
+           !(control->bootstrap && nf_bootstrap_is_serving(control->bootstrap));
 }
 
-void nf_control_confirm(struct nf_control *control)
+/* All that a caller may be waiting for, as one number. */
+static unsigned progress_of(const struct nf_control *control)
 {
-    if (control->confirmations++ != control->children)
-        return;
-    if (control->rank == NF_LEADER)
-        close_job(control);
-    else
-        nf_link_send(parent_of(control), json_pack("{ss}", "type", "confirm"));
+    return (unsigned)has_joined(control) |
+           (unsigned)(nf_session_state(control->session) == NF_SESSION_ENDED) << 1 |
+           (control->shrink ? control->shrink->state << 2 : 0);
 }
 
-/* ---- Rounds ---- */
-
-void nf_control_announce(struct nf_control *control, json_t *step)
+static nf_time step(struct nf_member *member, bool is_due)
 {
-    if (!control->steps)
-        control->steps = json_array();
-    if (json_array_append_new(control->steps, step) != 0) {
-        nf_control_fail_memory(control);
-        return;
-    }
-    control->round++;
-    control->offers = 0;
-    control->gathered.size = 0;
-    tell(control, control->children, json_pack("{ss sO}", "type", "announce", "body", step));
-}
+    struct nf_control *control = NF_CONTAINER(member, struct nf_control, member);
+    bool has_news = control->attachment.job && nf_engine_job_take_news(control->attachment.job);
+    bool is_serving = control->bootstrap && nf_bootstrap_is_serving(control->bootstrap);
 
-json_t *nf_control_take(struct nf_control *control, uint64_t *round)
-{
-    json_t *step = json_incref(json_array_get(control->steps, 0));
-
-    json_array_remove(control->steps, 0);
-    *round = control->round - json_array_size(control->steps);
-    return step;
-}
-
-static bool merge(struct nf_offer *all, struct nf_offer offer)
-{
-    if (offer.size > all->size) {
-        uint8_t *bits = realloc(all->bits, offer.size);
-
-        if (!bits)
-            return false;
-        memset(bits + all->size, 0, offer.size - all->size);
-        *all = (struct nf_offer){all->least, bits, offer.size};
-    }
-    for (size_t i = 0; i < offer.size; i++)
-        all->bits[i] |= offer.bits[i];
-    all->least = nf_min(all->least, offer.least);
-    return true;
-}
-
-void nf_control_offer(struct nf_control *control, uint64_t round, struct nf_offer offer)
-{
-    struct nf_offer *all = &control->gathered;
-
-    if (round != control->round)
-        return;
-    if (control->offers == 0)
-        all->least = offer.least;
-    if (!merge(all, offer)) {
-        nf_control_fail_memory(control);
-        return;
-    }
-    control->offers++;
-    if (control->rank != NF_LEADER && nf_control_gathered(control))
-        nf_link_send(parent_of(control),
-                     json_pack("{ss so so so}", "type", "offer", "round", nf_json_count(round),
-                               "least", nf_json_count(all->least), "bits",
-                               nf_json_bytes(all->bits, all->size)));
-}
-
-static void take_offer(struct nf_control *control, const json_t *message)
-{
-    size_t size = strlen(nf_message_text(message, "bits")) / 2;
-    struct nf_offer offer = {nf_message_count(message, "least"), calloc(size + 1, 1), size};
-
-    if (offer.bits && (size == 0 || nf_message_bytes(message, "bits", offer.bits, size)))
-        nf_control_offer(control, nf_message_count(message, "round"), offer);
-    else
-        nf_control_fail_memory(control);
-    free(offer.bits);
-}
-
-void nf_control_report(struct nf_control *control, uint16_t epoch, uint64_t lanes)
-{
-    if (control->rank != NF_LEADER)
-        nf_link_send(parent_of(control), json_pack("{ss si so}", "type", "silent", "epoch", epoch,
-                                                   "lanes", nf_json_bytes(&lanes, sizeof lanes)));
-    else if (epoch == control->epoch)
-        control->silent |= lanes;
-}
-
-/* ---- Listening ---- */
-
-static void take_message(struct nf_control *control, const json_t *message)
-{
-    struct nf_error error;
-    uint64_t lanes = 0;
-
-    if (nf_message_to_error(message, &error))
-        spread_error(control, (uint32_t)nf_message_count(message, "dead"),
-                     json_is_true(json_object_get(message, "by_silence")), &error);
-    else if (nf_message_is(message, "offer"))
-        take_offer(control, message);
-    else if (nf_message_is(message, "announce"))
-        nf_control_announce(control, json_incref(json_object_get(message, "body")));
-    else if (nf_message_is(message, "silent") &&
-             nf_message_bytes(message, "lanes", &lanes, sizeof lanes))
-        nf_control_report(control, (uint16_t)nf_message_count(message, "epoch"), lanes);
-    else if (nf_message_is(message, "leave"))
-        nf_control_leave(control, (uint32_t)nf_message_count(message, "rank"),
-                         nf_message_count(message, "operations"));
-    else if (nf_message_is(message, "confirm") && control->leaving)
-        nf_control_confirm(control);
-    else if (nf_message_is(message, "close") && control->leaving)
-        close_job(control);
-}
-
-/* Sends the heartbeat if `beat`, and returns when the link's silence would be too long. */
-static nf_time check_alive(struct nf_control *control, uint32_t index, bool beat, nf_time now)
-{
-    struct nf_link *link = &control->neighbours[index];
-    uint32_t rank =
-        index < control->children ? first_child(control) + index : nf_control_parent(control->rank);
-    nf_time deadline = nf_link_pulse(link, beat, now) + control->timeout;
-    struct nf_error error;
-
-    if (nf_link_ended(link))
-        nf_error_set(&error, link->ended.status, "%s %s: %s", link->name,
-                     link->ended.status == NETFOLD_ERR_PEER ? "is dead" : "cannot be reached",
-                     link->ended.message);
-    else if (now < deadline)
-        return deadline;
-    else if (link->channel)
-        nf_error_set(&error, NETFOLD_ERR_PEER, "%s is dead: it has been silent for %.3g s",
-                     link->name, nf_seconds(control->timeout));
-    else
-        nf_error_set(&error, NETFOLD_ERR_NETWORK,
-                     "%s never connected to rank %u: it is dead, or TCP between them is blocked",
-                     link->name, control->rank);
-    /* Across a split that has just healed, a connection ends after a long silence. */
-    spread_error(control, rank, now >= deadline - control->timeout / 2, &error);
-    return NF_NEVER;
-}
-
-nf_time nf_control_tick(struct nf_control *control, nf_time now)
-{
-    for (uint32_t i = 0; i < control->neighbour_count; i++) {
-        for (json_t *message; (message = nf_link_take(&control->neighbours[i]));) {
-            take_message(control, message);
-            json_decref(message);
-        }
-    }
-    if (control->neighbour_count == 0 || control->closed || nf_control_failed(control))
-        return NF_NEVER;
-
-    bool beat = now >= control->beat_at;
-    if (beat)
-        control->beat_at = now + control->timeout / NF_BEATS_IN_TIMEOUT;
-    nf_time deadline = control->beat_at;
-    for (uint32_t i = 0; i < control->neighbour_count; i++)
-        deadline = nf_min(deadline, check_alive(control, i, beat, now));
+    if (!control->session || !(is_due || has_news || is_serving))
+        return member->deadline;
+    nf_time deadline = nf_session_step(control->session, nf_now());
+    if (control->bootstrap)
+        deadline = nf_min(deadline, nf_bootstrap_step(control->bootstrap, control->session));
+    if (progress_of(control) != control->last_signalled)
+        nf_runtime_signal(member);
+    control->last_signalled = progress_of(control);
     return deadline;
 }
 
-/* ---- Building the tree ---- */
+/* ---- Joining ---- */
 
-/* The link that a peer may have, or NULL. */
-static struct nf_link *place_for(struct nf_control *control, const json_t *message)
+/* What the controller calls the job: the user's name for it, or the launcher's. */
+static void name_job(char *name, size_t size)
 {
-    uint32_t first = first_child(control);
-    uint32_t rank = 0;
+    static const char *const sources[] = {"NETFOLD_JOB", "SLURM_JOB_ID", "TORCHELASTIC_RUN_ID"};
+    const char *found = NULL;
 
-    if (nf_message_is(message, "join") &&
-        nf_message_number(message, "rank", first, first + control->children - 1, &rank))
-        return control->neighbours[rank - first].channel ? NULL
-                                                         : &control->neighbours[rank - first];
-    if (!nf_message_is(message, "survive") ||
-        !nf_message_number(message, "rank", control->rank + 1, control->size - 1, &rank))
+    for (size_t i = 0; !found && i < NF_LENGTH(sources); i++) {
+        found = nf_variable(sources[i]);
+        if (i > 0 && found && strcmp(found, "none") == 0) /* torchrun's, unless it is given one */
+            found = NULL;
+    }
+    snprintf(name, size, "%s", found ? found : program_invocation_short_name);
+}
+
+static struct nf_session_config configure(struct nf_control *control)
+{
+    const struct nf_settings *settings = control->settings;
+
+    name_job(control->name, sizeof control->name);
+    return (struct nf_session_config){
+        .rank = control->own.rank,
+        .size = control->own.size,
+        .timeout = settings->timeout,
+        .join_timeout = settings->join_timeout,
+        .flows = settings->flows,
+        .port_count = control->port_count,
+        .require = settings->require,
+        .measures = settings->measures,
+        .has_interface = settings->interface != NULL,
+        .modes = settings->modes,
+        .catalog = &settings->catalog,
+        .planned = settings->planned.plan ? &settings->planned : NULL,
+        .controller = settings->controller.name[0] ? &settings->controller : NULL,
+        .aggregators = settings->aggregators,
+        .aggregator_count = settings->aggregator_count,
+        .name = control->name,
+        .weight = settings->weight,
+        .hints = control->hints,
+        .notes = &notes,
+    };
+}
+
+/* A torchrun worker whose attempt ends meanwhile leaves its place to its replacement. Returns when
+ * to look again. */
+static nf_time check_attempt(struct nf_control *control)
+{
+    struct nf_error error;
+
+    if (!nf_attempt_check(&error)) {
+        nf_session_abort(control->session, &error, nf_now());
+        nf_runtime_step(&control->member);
+    }
+    return nf_session_state(control->session) == NF_SESSION_MEETING
+               ? nf_now() + ATTEMPT_CHECK_INTERVAL
+               : NF_NEVER;
+}
+
+/* With the lock. */
+static bool run_session(struct nf_control *control, const struct nf_session_config *config,
+                        struct nf_error *error)
+{
+    nf_time check_at = !config->table && config->size > 1 && nf_attempt_read().known ? 0 : NF_NEVER;
+
+    control->session = nf_session_create(config, &control->driver, nf_now());
+    if (!control->session)
+        return nf_fail_memory(error);
+    for (struct early_event *early; (early = STAILQ_FIRST(&control->early));) {
+        deliver(control, &early->event, early->is_first);
+        free_early_event(control, early);
+    }
+    nf_runtime_step(&control->member);
+    while (!has_joined(control)) {
+        if (check_at <= nf_now())
+            check_at = check_attempt(control);
+        else
+            nf_runtime_wait(&control->member, check_at);
+    }
+    if (!nf_session_has_started(control->session)) {
+        *error = *nf_session_error(control->session);
+        return false;
+    }
+    nf_local_settle(&control->attachment);
+    return true;
+}
+
+bool nf_control_open(struct nf_control *control, uint32_t size, const struct nf_route_hints *hints,
+                     const struct nf_control *predecessor, struct nf_peer_info *info,
+                     struct nf_error *error)
+{
+    pthread_mutex_lock(&nf_runtime_lock);
+    bool ok = open_up(control, size, hints, predecessor, error);
+    pthread_mutex_unlock(&nf_runtime_lock);
+    *info = control->own;
+    return ok;
+}
+
+bool nf_control_join(struct nf_control *control, const struct nf_peer_info *own,
+                     struct nf_blob *table, struct nf_error *error)
+{
+    pthread_mutex_lock(&nf_runtime_lock);
+    control->own = *own;
+    struct nf_session_config config = configure(control);
+    config.table = table;
+    bool ok = run_session(control, &config, error);
+    nf_blob_release(table);
+    pthread_mutex_unlock(&nf_runtime_lock);
+    return ok;
+}
+
+bool nf_control_meet(struct nf_control *control, const struct nf_identity *identity,
+                     struct nf_error *error)
+{
+    struct nf_bootstrap bootstrap;
+    bool ok = nf_bootstrap_init(&bootstrap, identity, control->settings, error);
+
+    pthread_mutex_lock(&nf_runtime_lock);
+    control->own.rank = identity->rank;
+    control->own.size = identity->size;
+    control->port_count = nf_plan_port_count(identity->size, control->settings->flows);
+    control->dialer.ports = control->settings->ports;
+    control->bootstrap = &bootstrap;
+    struct nf_session_config config = configure(control);
+    nf_bootstrap_configure(&bootstrap, &config);
+    ok = nf_bootstrap_conclude(&bootstrap, ok && run_session(control, &config, error), error);
+    control->bootstrap = NULL;
+    pthread_mutex_unlock(&nf_runtime_lock);
+    return ok;
+}
+
+/* ---- Failing and leaving ---- */
+
+void nf_control_abort(struct nf_control *control, const struct nf_error *error)
+{
+    pthread_mutex_lock(&nf_runtime_lock);
+    if (!nf_runtime_has_halted(control->member.runtime)) {
+        nf_session_abort(control->session, error, nf_now());
+        nf_runtime_step(&control->member);
+    }
+    pthread_mutex_unlock(&nf_runtime_lock);
+}
+
+void nf_control_leave(struct nf_control *control)
+{
+    pthread_mutex_lock(&nf_runtime_lock);
+    nf_session_leave(control->session, nf_now());
+    nf_runtime_step(&control->member);
+    pthread_mutex_unlock(&nf_runtime_lock);
+}
+
+void nf_control_await_end(struct nf_control *control)
+{
+    struct nf_error error;
+
+    pthread_mutex_lock(&nf_runtime_lock);
+    while (nf_session_state(control->session) != NF_SESSION_ENDED)
+        nf_runtime_wait(&control->member, NF_NEVER);
+    pthread_mutex_unlock(&nf_runtime_lock);
+    nf_error_set(&error, NETFOLD_ERR_PEER, "rank %u has left the job", control->own.rank);
+    nf_control_abort(control, &error);
+}
+
+/* ---- Shrinking ---- */
+
+/* With the lock. */
+static bool await_shrinking(struct nf_control *control, struct nf_error *error)
+{
+    nf_runtime_step(&control->member);
+    while (control->shrink->state == NF_SHRINK_WORKING)
+        nf_runtime_wait(&control->member, NF_NEVER);
+    *error = control->shrink->error;
+    return control->shrink->state != NF_SHRINK_FAILED;
+}
+
+bool nf_control_find_survivors(struct nf_control *control, struct nf_identity *identity,
+                               struct nf_error *error)
+{
+    bool ok = false;
+
+    pthread_mutex_lock(&nf_runtime_lock);
+    if (control->has_shrunk || nf_runtime_has_halted(control->member.runtime)) {
+        nf_error_set(error, NETFOLD_ERR_INVALID, "the communicator has been %s already",
+                     control->has_shrunk ? "shrunk" : "left");
+    } else {
+        control->shrink = nf_session_shrink(control->session, nf_now());
+        ok = await_shrinking(control, error);
+        *identity = (struct nf_identity){control->shrink->rank, control->shrink->size};
+    }
+    pthread_mutex_unlock(&nf_runtime_lock);
+    return ok;
+}
+
+bool nf_control_exchange_with_survivors(struct nf_control *control, const struct nf_peer_info *own,
+                                        void *table, struct nf_error *error)
+{
+    pthread_mutex_lock(&nf_runtime_lock);
+    nf_session_shrink_exchange(control->session, own, nf_now());
+    bool ok = await_shrinking(control, error);
+    if (ok)
+        memcpy(table, control->shrink->table->data, control->shrink->table->size);
+    pthread_mutex_unlock(&nf_runtime_lock);
+    return ok;
+}
+
+void nf_control_end_shrinking(struct nf_control *control, bool succeeded)
+{
+    pthread_mutex_lock(&nf_runtime_lock);
+    control->has_shrunk |= succeeded;
+    if (control->shrink) {
+        control->shrink = NULL;
+        nf_session_shrink_end(control->session);
+        nf_runtime_step(&control->member);
+    }
+    pthread_mutex_unlock(&nf_runtime_lock);
+}
+
+/* ---- The whole ---- */
+
+struct nf_control *nf_control_create(struct nf_settings *settings, struct nf_peer_table *peers,
+                                     struct nf_error *error)
+{
+    struct nf_control *control = malloc(sizeof *control);
+
+    if (!control) {
+        (void)nf_fail_memory(error);
         return NULL;
-    if (!control->guests)
-        control->guests = calloc(control->size, sizeof *control->guests);
-    return control->guests ? &control->guests[rank] : NULL;
+    }
+    *control = (struct nf_control){
+        .driver = {&control->dialer.io, &nf_standard_trees, lock, unlock, open_master, describe,
+                   take_peers, route_block, connect_local, log_line},
+        .member = {step},
+        .handler = {handle},
+        .attachment = {accept_channel, starve},
+        .settings = settings,
+        .peers = peers,
+        .own = nf_peer_blank(),
+        .early = STAILQ_HEAD_INITIALIZER(control->early),
+    };
+    pthread_mutex_lock(&nf_runtime_lock);
+    bool ok = nf_runtime_add(&control->member, error);
+    if (ok)
+        control->dialer = nf_dialer_make(nf_runtime_loop(control->member.runtime), &settings->key,
+                                         settings->ports, &control->handler);
+    pthread_mutex_unlock(&nf_runtime_lock);
+    if (ok)
+        return control;
+    free(control);
+    return NULL;
 }
 
-static void welcome(struct nf_handler *handler, struct nf_channel *channel, json_t *message)
+void nf_control_destroy(struct nf_control *control)
 {
-    struct nf_link *link = place_for(NF_CONTAINER(handler, struct nf_control, reception), message);
-
-    if (link)
-        nf_link_adopt(link, channel);
-    else
-        nf_channel_close(channel);
-}
-
-static void ignore_stranger(struct nf_handler *handler, struct nf_channel *channel,
-                            const struct nf_error *why)
-{
-    (void)handler;
-    (void)channel;
-    (void)why;
-}
-
-static struct nf_link *add_neighbour(struct nf_control *control, uint32_t rank, nf_time now)
-{
-    struct nf_link *link = &control->neighbours[control->neighbour_count++];
-
-    snprintf(link->name, sizeof link->name, "rank %u", rank);
-    link->heard_at = now;
-    return link;
-}
-
-void nf_control_start(struct nf_control *control, struct nf_hub *hub, struct nf_listener *listener,
-                      struct nf_address parent, nf_time now)
-{
-    control->listener = listener;
-    control->reception = (struct nf_handler){welcome, ignore_stranger};
-    while (control->children < NF_CONTROL_FAN_OUT &&
-           first_child(control) + control->children < control->size)
-        add_neighbour(control, first_child(control) + control->children++, now);
-    nf_listener_serve(listener, &(struct nf_keyring){{control->key}}, &control->reception);
-    if (control->rank == NF_LEADER)
+    if (!control)
         return;
-    struct nf_link *link = add_neighbour(control, nf_control_parent(control->rank), now);
-    nf_link_dial(link, hub, parent, &control->key, control->timeout);
-    nf_link_send(link, json_pack("{ss si}", "type", "join", "rank", (int)control->rank));
+    pthread_mutex_lock(&nf_runtime_lock);
+    while (!STAILQ_EMPTY(&control->early)) {
+        struct nf_channel *channel = STAILQ_FIRST(&control->early)->event.channel;
+
+        forget_channel(control, channel);
+        nf_channel_close(channel);
+    }
+    nf_local_detach(&control->attachment);
+    nf_session_destroy(control->session);
+    nf_peer_table_free(control->peers);
+    nf_runtime_remove(&control->member);
+    pthread_mutex_unlock(&nf_runtime_lock);
+    free(control);
 }
 
-void nf_control_stop(struct nf_control *control)
+struct nf_engine_job *nf_control_job(const struct nf_control *control)
 {
-    for (uint32_t i = 0; i < control->neighbour_count; i++)
-        nf_link_close(&control->neighbours[i]);
-    for (uint32_t rank = 0; control->guests && rank < control->size; rank++)
-        nf_link_close(&control->guests[rank]);
-    free(control->guests);
-    free(control->gathered.bits);
-    json_decref(control->steps);
+    return control->attachment.job;
+}
+
+const struct nf_session *nf_control_session(const struct nf_control *control)
+{
+    return control->session;
 }

@@ -1,6 +1,7 @@
 #include "client/job_name.h"
 
 #include "base/variables.h"
+#include "channel/key.h"
 #include "client/ancestors.h"
 #include "net/host_id.h"
 

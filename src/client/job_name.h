@@ -2,8 +2,8 @@
 #ifndef NF_CLIENT_JOB_NAME_H
 #define NF_CLIENT_JOB_NAME_H
 
-#include "channel/meeting.h"
 #include "client/launcher.h"
+#include "session/messages.h"
 
 /* Fails unless the name will tell this job from any other at a daemon. */
 bool nf_job_name_check(const struct nf_identity *identity, struct nf_error *error);

@@ -4,7 +4,7 @@
 
 #include "base/units.h"
 #include "base/variables.h"
-#include "channel/attempt.h"
+#include "session/attempt.h"
 #include "client/ancestors.h"
 #include "proto/wire.h"
 

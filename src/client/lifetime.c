@@ -1,45 +1,95 @@
 #include "client/lifetime.h"
 
-#include "client/progress.h"
+#include "client/local_endpoint.h"
 #include "client/stats.h"
 
 #include <stdlib.h>
 #include <time.h>
 
+/* It is taken before the runtime's lock. */
 static pthread_mutex_t list_lock = PTHREAD_MUTEX_INITIALIZER;
-static pthread_once_t hooks_once = PTHREAD_ONCE_INIT;
-static netfold_comm *list;
+static LIST_HEAD(, netfold_comm) joined = LIST_HEAD_INITIALIZER(joined);
+static unsigned forks; /* It changes only in a child that has one thread. */
 
-/* Nothing is freed, since other threads and exit handlers may still hold the communicators. The
- * lock is timed, because exit() may come from a signal handler that interrupted a call. */
+static void count_in_stats(netfold_comm *comm, void (*count)(const netfold_comm *comm))
+{
+    nf_engine_lock(comm->data);
+    count(comm);
+    nf_engine_unlock(comm->data);
+}
+
+/* ---- Exit ---- */
+
+static bool is_stuck;
+
+/* exit() may come from a signal handler that has interrupted a call, which then holds a lock. */
+static bool lock_soon(pthread_mutex_t *lock)
+{
+    struct timespec deadline;
+
+    clock_gettime(CLOCK_REALTIME, &deadline);
+    deadline.tv_sec++;
+    is_stuck = is_stuck || pthread_mutex_timedlock(lock, &deadline) != 0;
+    return !is_stuck;
+}
+
+static void probe_engine(struct nf_engine *engine)
+{
+    if (lock_soon(nf_engine_mutex(engine)))
+        pthread_mutex_unlock(nf_engine_mutex(engine));
+}
+
+/* Nothing is freed, since other threads and exit handlers may still hold the communicators. */
 static void leave_all(void)
 {
-    pthread_mutex_lock(&list_lock);
-    for (netfold_comm *comm = list; comm; comm = comm->next) {
-        struct timespec deadline;
-
-        clock_gettime(CLOCK_REALTIME, &deadline);
-        deadline.tv_sec++;
-        if (pthread_mutex_timedlock(&comm->lock, &deadline) == 0) {
-            nf_stats_close(comm);
-            nf_progress_leave(comm);
-        }
+    if (!lock_soon(&list_lock))
+        return;
+    if (lock_soon(&nf_runtime_lock)) {
+        nf_local_visit_engines(probe_engine);
+        pthread_mutex_unlock(&nf_runtime_lock);
+    }
+    for (netfold_comm *comm = LIST_FIRST(&joined); comm && !is_stuck;
+         comm = LIST_NEXT(comm, link)) {
+        count_in_stats(comm, nf_stats_close);
+        nf_control_leave(comm->control);
+    }
+    for (netfold_comm *comm = LIST_FIRST(&joined); comm && !is_stuck; comm = LIST_NEXT(comm, link))
+        nf_control_await_end(comm->control);
+    for (netfold_comm *comm = LIST_FIRST(&joined); comm; comm = LIST_NEXT(comm, link))
+        comm->has_left = true;
+    if (!is_stuck) {
+        pthread_mutex_lock(&nf_runtime_lock);
+        nf_local_forget();
+        nf_runtime_halt();
+        pthread_mutex_unlock(&nf_runtime_lock);
     }
     pthread_mutex_unlock(&list_lock);
 }
 
-/* With all locks held, a forked child finds every communicator in one piece. */
+/* ---- Fork ---- */
+
+static void lock_engine(struct nf_engine *engine)
+{
+    pthread_mutex_lock(nf_engine_mutex(engine));
+}
+
+static void unlock_engine(struct nf_engine *engine)
+{
+    pthread_mutex_unlock(nf_engine_mutex(engine));
+}
+
+/* With all locks held, a forked child finds everything in one piece. */
 static void lock_all(void)
 {
     pthread_mutex_lock(&list_lock);
-    for (netfold_comm *comm = list; comm; comm = comm->next)
-        pthread_mutex_lock(&comm->lock);
+    pthread_mutex_lock(&nf_runtime_lock);
+    nf_local_visit_engines(lock_engine);
 }
 
 static void unlock_all(void)
 {
-    for (netfold_comm *comm = list; comm; comm = comm->next)
-        pthread_mutex_unlock(&comm->lock);
+    nf_local_visit_engines(unlock_engine);
+    pthread_mutex_unlock(&nf_runtime_lock);
     pthread_mutex_unlock(&list_lock);
 }
 
@@ -47,52 +97,65 @@ static void unlock_all(void)
  * those of the other sockets would keep their ports. */
 static void disown_all(void)
 {
-    for (; list; list = list->next) {
-        list->inherited = true;
-        nf_hub_disown(list->hub);
-        nf_transports_disown(&list->transport);
-        nf_comm_close_data(list);
-    }
-    pthread_mutex_unlock(&list_lock);
+    forks++;
+    LIST_INIT(&joined);
+    nf_local_visit_engines(nf_engine_disown);
+    nf_runtime_disown();
+    unlock_all();
+    nf_local_forget();
+}
+
+/* ---- One communicator ---- */
+
+static void hook_fork(void)
+{
+    pthread_atfork(lock_all, unlock_all, disown_all);
 }
 
 /* OpenSSL has registered its own exit handler by now, so it will run after this one. */
-static void add_hooks(void)
+static void hook_exit(void)
 {
     atexit(leave_all);
-    pthread_atfork(lock_all, unlock_all, disown_all);
+}
+
+void nf_lifetime_prepare(netfold_comm *comm)
+{
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+
+    pthread_once(&once, hook_fork);
+    comm->forks = forks;
 }
 
 void nf_lifetime_begin(netfold_comm *comm)
 {
-    pthread_once(&hooks_once, add_hooks);
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+
+    pthread_once(&once, hook_exit);
     pthread_mutex_lock(&list_lock);
-    comm->next = list;
-    list = comm;
-    pthread_mutex_lock(&comm->lock);
-    nf_stats_open(comm);
-    pthread_mutex_unlock(&comm->lock);
+    LIST_INSERT_HEAD(&joined, comm, link);
+    count_in_stats(comm, nf_stats_open);
     pthread_mutex_unlock(&list_lock);
 }
 
 void nf_lifetime_end(netfold_comm *comm)
 {
-    if (comm->inherited)
+    if (nf_lifetime_is_inherited(comm))
         return;
     pthread_mutex_lock(&list_lock);
-    netfold_comm **link = &list;
-    while (*link != comm)
-        link = &(*link)->next;
-    *link = comm->next;
-    pthread_mutex_lock(&comm->lock);
-    bool left = comm->stopping;
-    if (!left)
-        nf_stats_close(comm);
+    bool has_left = comm->has_left;
+    if (!has_left) {
+        LIST_REMOVE(comm, link);
+        count_in_stats(comm, nf_stats_close);
+    }
     pthread_mutex_unlock(&list_lock);
-
-    if (left)
-        pthread_mutex_unlock(&comm->lock);
-    else
-        nf_progress_leave(comm);
+    if (has_left)
+        return;
+    nf_control_leave(comm->control);
+    nf_control_await_end(comm->control);
     nf_comm_free(comm);
+}
+
+bool nf_lifetime_is_inherited(const netfold_comm *comm)
+{
+    return comm->forks != forks;
 }

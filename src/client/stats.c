@@ -19,11 +19,14 @@ static struct totals {
 
 void nf_stats_open(const netfold_comm *comm)
 {
+    const struct nf_datapath *datapath = nf_engine_datapath(comm->data);
+
     if (totals.open == 0) {
         totals = (struct totals){.wanted = comm->settings.stats && comm->rank == NF_LEADER};
         snprintf(totals.first, sizeof totals.first,
-                 "%u ranks on %u hosts, %u lanes, %u-byte blocks", comm->size, comm->machine_count,
-                 comm->running.plan.lane_count, comm->running.plan.block);
+                 "%u ranks on %u hosts, %u lanes, %u-byte blocks", comm->size,
+                 comm->peers.machine_count, datapath->epoch->plan.lane_count,
+                 datapath->epoch->plan.block);
     }
     totals.open++;
     totals.communicators++;
@@ -31,7 +34,8 @@ void nf_stats_open(const netfold_comm *comm)
 
 void nf_stats_close(const netfold_comm *comm)
 {
-    const struct nf_counters *counters = nf_rank_counters(comm->core);
+    const struct nf_datapath *datapath = nf_engine_datapath(comm->data);
+    const struct nf_counters *counters = nf_rank_counters(datapath->core);
     uint64_t kept = counters->contributed_bytes - counters->offloaded_bytes;
     char why[64] = "";
 
@@ -40,7 +44,7 @@ void nf_stats_close(const netfold_comm *comm)
     totals.kept += kept;
     totals.resent += counters->resent_bytes;
     if (kept > 0)
-        totals.unaided = comm->running.unaided;
+        totals.unaided = datapath->unaided;
     if (--totals.open > 0 || !totals.wanted)
         return;
     if (totals.unaided)

@@ -3,7 +3,7 @@
 #define NF_CLIENT_TORCHRUN_H
 
 #include "base/error.h"
-#include "channel/attempt.h"
+#include "session/attempt.h"
 
 /* Which of torchrun's attempts this process belongs to. */
 struct nf_attempt nf_attempt_read(void);

@@ -276,7 +276,7 @@ static void describe(const struct nf_session *session, const struct nf_lease_cli
     if (!lease->drafted) {
         bool is_full = lease->reconnect.why.status == NETFOLD_ERR_SYSTEM;
 
-        info->absence = lease->unneeded ? NF_UNNEEDED : is_full ? NF_FULL : NF_UNREACHABLE;
+        info->absence = lease->unneeded ? NF_UNNEEDED : is_full ? NF_NO_ROOM : NF_UNREACHABLE;
         return;
     }
     info->address =

@@ -42,7 +42,7 @@
 enum nf_absence {
     NF_PRESENT,
     NF_UNNEEDED,
-    NF_FULL,
+    NF_NO_ROOM,
     NF_UNREACHABLE,
 };
 

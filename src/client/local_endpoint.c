@@ -1,0 +1,263 @@
+#include "client/local_endpoint.h"
+
+#include "channel/dialer.h"
+#include "net/host_id.h"
+
+#include <openssl/crypto.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+/* So many communicators can run side by side, each with its own sockets and thread. Further ones
+ * share those. */
+#define ENGINES_USUAL 4
+
+struct nf_engine_slot {
+    struct nf_engine *engine;
+    struct nf_engine_slot *next;
+    uint32_t jobs;
+    bool is_joining; /* One of its jobs is. */
+};
+
+struct nf_local_endpoint {
+    struct nf_acceptor acceptor;
+    struct nf_key key;
+    struct nf_engine_config config;
+    struct nf_listener *listener;
+    uint16_t port;
+    uint8_t secret[NF_PEER_SECRET_SIZE];
+    uint8_t key_check[NF_SECRET_SIZE];
+    uint32_t last_number;
+    struct nf_engine_slot *slots;
+    LIST_HEAD(, nf_attachment) attachments; /* The newest is first. */
+    LIST_ENTRY(nf_local_endpoint) link;
+};
+
+static LIST_HEAD(, nf_local_endpoint) endpoints = LIST_HEAD_INITIALIZER(endpoints);
+
+/* ---- The control port ---- */
+
+/* A communicator that has been shrunk gives way to its successor. */
+static void accept_channel(struct nf_acceptor *acceptor, struct nf_channel *channel,
+                           const struct nf_message *message)
+{
+    struct nf_local_endpoint *endpoint = NF_CONTAINER(acceptor, struct nf_local_endpoint, acceptor);
+    const struct nf_session_id *to = nf_message_addressee(message);
+    struct nf_attachment *attachment = LIST_FIRST(&endpoint->attachments);
+
+    if (!to) {
+        struct nf_error why = nf_message_unexpected(message);
+
+        nf_channel_refuse(channel, &why);
+        return;
+    }
+    while (attachment && attachment->id.number != to->number)
+        attachment = LIST_NEXT(attachment, link);
+    if (attachment && attachment->id.generation == to->generation) {
+        nf_channel_trust(channel);
+        attachment->accept(attachment, channel, message);
+        return;
+    }
+    nf_channel_send(channel, NF_MESSAGE(ABSENT, .absent = {attachment != NULL}));
+    nf_channel_close(channel);
+}
+
+static void note_failure(struct nf_acceptor *acceptor, const struct nf_address *peer,
+                         const struct nf_error *why)
+{
+    struct nf_local_endpoint *endpoint = NF_CONTAINER(acceptor, struct nf_local_endpoint, acceptor);
+
+    for (struct nf_attachment *each = LIST_FIRST(&endpoint->attachments); each && !peer;
+         each = LIST_NEXT(each, link))
+        each->starve(each, why);
+}
+
+static void close_endpoint(struct nf_local_endpoint *endpoint)
+{
+    nf_listener_close(endpoint->listener);
+    for (struct nf_engine_slot *slot = endpoint->slots, *next = NULL; slot; slot = next) {
+        next = slot->next;
+        nf_engine_destroy(slot->engine);
+        free(slot);
+    }
+    LIST_REMOVE(endpoint, link);
+    OPENSSL_cleanse(endpoint, sizeof *endpoint);
+    free(endpoint);
+}
+
+static bool open_port(struct nf_local_endpoint *endpoint, struct nf_runtime *runtime,
+                      struct nf_error *error)
+{
+    static const char label[] = "netfold key check";
+    struct nf_address address = endpoint->config.local;
+    struct nf_keyring ring = {0};
+
+    if (!nf_random_bytes(endpoint->secret, sizeof endpoint->secret, error) ||
+        !nf_key_derive(&endpoint->key, label, sizeof label - 1, endpoint->key_check, error) ||
+        !nf_port_key(&endpoint->key, endpoint->secret, ring.keys, error))
+        return false;
+    endpoint->listener = nf_loop_listen(nf_runtime_loop(runtime), &address, endpoint->config.ports,
+                                        &ring, &endpoint->acceptor, error);
+    endpoint->port = address.port;
+    return endpoint->listener != NULL;
+}
+
+static bool fits(const struct nf_local_endpoint *endpoint, const struct nf_key *key,
+                 const struct nf_engine_config *config)
+{
+    const struct nf_engine_config *own = &endpoint->config;
+
+    return nf_key_equal(&endpoint->key, key) &&
+           memcmp(&own->local, &config->local, sizeof own->local) == 0 &&
+           own->ports.first == config->ports.first && own->ports.last == config->ports.last &&
+           own->udp.buffer == config->udp.buffer && own->udp.batching == config->udp.batching;
+}
+
+/* Sockets take every address, so that each peer is reached by its own route. They keep to one if
+ * the user chose it, or if the job has no key and meets on loopback. */
+static struct nf_local_endpoint *find_endpoint(struct nf_runtime *runtime,
+                                               const struct nf_settings *settings,
+                                               struct nf_address own, struct nf_error *error)
+{
+    bool confined = settings->interface || (nf_address_is_loopback(&own) && !settings->key.name[0]);
+    struct nf_engine_config config = {.local = confined ? own : (struct nf_address){0}, settings->ports,
+                                      settings->udp, nf_runtime_poller(runtime)};
+    struct nf_local_endpoint *endpoint = LIST_FIRST(&endpoints);
+
+    while (endpoint && !fits(endpoint, &settings->key, &config))
+        endpoint = LIST_NEXT(endpoint, link);
+    if (endpoint)
+        return endpoint;
+    endpoint = calloc(1, sizeof *endpoint);
+    if (!endpoint) {
+        (void)nf_fail_memory(error);
+        return NULL;
+    }
+    *endpoint = (struct nf_local_endpoint){{accept_channel, note_failure}, settings->key, config};
+    LIST_INSERT_HEAD(&endpoints, endpoint, link);
+    if (open_port(endpoint, runtime, error))
+        return endpoint;
+    close_endpoint(endpoint);
+    return NULL;
+}
+
+/* ---- Engines ---- */
+
+static struct nf_engine_slot *add_engine(struct nf_local_endpoint *endpoint, struct nf_error *error)
+{
+    struct nf_engine_slot *slot = calloc(1, sizeof *slot);
+
+    if (slot ? !(slot->engine = nf_engine_create(&endpoint->config, error))
+             : !nf_fail_memory(error)) {
+        free(slot);
+        return NULL;
+    }
+    slot->next = endpoint->slots;
+    return endpoint->slots = slot;
+}
+
+/* An engine tells jobs apart by their tokens, so two ranks of one job cannot share it. Threads of
+ * one process may be such ranks, but only while both are joining. */
+static struct nf_engine_slot *pick_engine(struct nf_local_endpoint *endpoint,
+                                          struct nf_error *error)
+{
+    struct nf_engine_slot *best = NULL;
+    uint32_t count = 0;
+
+    for (struct nf_engine_slot *slot = endpoint->slots; slot; slot = slot->next, count++) {
+        if (!slot->is_joining && (!best || slot->jobs < best->jobs))
+            best = slot;
+    }
+    return best && (best->jobs == 0 || count >= ENGINES_USUAL) ? best : add_engine(endpoint, error);
+}
+
+/* ---- Communicators ---- */
+
+/* A machine is a running kernel and a network namespace. The address tells apart virtual machines
+ * that were cloned while they ran, and ranks that were given a link each. A rank that shares no
+ * memory is a machine of its own. */
+static bool name_machine(const struct nf_local_endpoint *endpoint, const struct nf_host_id *host,
+                         struct nf_peer_info *info, struct nf_error *error)
+{
+    struct nf_address address = nf_peer_address(info, 0, NULL);
+    uint8_t hash[NF_SECRET_SIZE];
+    char text[256];
+
+    if (!host)
+        return nf_random_bytes(info->machine, sizeof info->machine, error);
+    snprintf(text, sizeof text, "%s %s", host->text, nf_address_format(&address).text);
+    if (!nf_key_derive(&endpoint->key, text, strlen(text), hash, error))
+        return false;
+    memcpy(info->machine, hash, sizeof info->machine);
+    return true;
+}
+
+bool nf_local_attach(struct nf_attachment *attachment, struct nf_runtime *runtime,
+                     const struct nf_settings *settings, struct nf_address own, uint32_t sockets,
+                     const struct nf_attachment *predecessor, struct nf_peer_info *info,
+                     struct nf_error *error)
+{
+    struct nf_local_endpoint *endpoint =
+        predecessor ? predecessor->endpoint : find_endpoint(runtime, settings, own, error);
+
+    if (!endpoint)
+        return false;
+    attachment->endpoint = endpoint;
+    attachment->id = predecessor
+                         ? (struct nf_session_id){predecessor->id.number,
+                                                  (uint16_t)(predecessor->id.generation + 1)}
+                         : (struct nf_session_id){++endpoint->last_number};
+    LIST_INSERT_HEAD(&endpoint->attachments, attachment, link);
+    attachment->slot = pick_engine(endpoint, error);
+    if (!attachment->slot)
+        return false;
+    attachment->slot->jobs++;
+    attachment->is_joining = attachment->slot->is_joining = true;
+    attachment->job = nf_engine_add_job(attachment->slot->engine);
+
+    memcpy(info->secret, endpoint->secret, sizeof info->secret);
+    memcpy(info->key_check, endpoint->key_check, sizeof info->key_check);
+    memcpy(info->ip, own.ip, sizeof info->ip);
+    info->number = attachment->id.number;
+    info->generation = (uint16_t)attachment->id.generation;
+    info->control_port = endpoint->port;
+    struct nf_host_id host = nf_host_id();
+    bool shares_memory = settings->shared_memory && host.exact;
+    return (attachment->job || nf_fail_memory(error)) &&
+           name_machine(endpoint, shares_memory ? &host : NULL, info, error) &&
+           nf_engine_offer(attachment->slot->engine, sockets, shares_memory, info, error);
+}
+
+void nf_local_settle(struct nf_attachment *attachment)
+{
+    if (attachment->is_joining)
+        attachment->is_joining = attachment->slot->is_joining = false;
+}
+
+void nf_local_detach(struct nf_attachment *attachment)
+{
+    if (!attachment->endpoint)
+        return;
+    nf_local_settle(attachment);
+    nf_engine_remove_job(attachment->job);
+    if (attachment->slot)
+        attachment->slot->jobs--;
+    LIST_REMOVE(attachment, link);
+    if (LIST_EMPTY(&attachment->endpoint->attachments))
+        close_endpoint(attachment->endpoint);
+    attachment->endpoint = NULL;
+}
+
+void nf_local_visit_engines(void (*visit)(struct nf_engine *engine))
+{
+    for (struct nf_local_endpoint *each = LIST_FIRST(&endpoints); each;
+         each = LIST_NEXT(each, link)) {
+        for (const struct nf_engine_slot *slot = each->slots; slot; slot = slot->next)
+            visit(slot->engine);
+    }
+}
+
+void nf_local_forget(void)
+{
+    LIST_INIT(&endpoints);
+}
