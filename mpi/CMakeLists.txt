@@ -48,9 +48,9 @@ set(candidates ${wanted})
 if(NOT wanted)
   set(candidates mpicc mpicc.openmpi mpicc.mpich)
 endif()
-set(sources by_mpi.c by_netfold.c by_ordered.c choice.c collectives.c completions.c device.c
-    fold_tree.c group.c layout.c lifecycle.c bootstrap.c ordered_large.c ordered_small.c presence.c requests.c
-    stats.c timing.c translate.c world.c)
+set(sources bootstrap.c by_mpi.c by_netfold.c by_ordered.c choice.c collectives.c completions.c
+    device.c fold_tree.c group.c layout.c lifecycle.c ordered_large.c ordered_small.c presence.c
+    requests.c stats.c timing.c translate.c world.c)
 list(TRANSFORM sources PREPEND adapter/)
 set(adapters "")
 foreach(mpicc ${candidates})

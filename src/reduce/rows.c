@@ -10,9 +10,8 @@
 #define STREAMS 4 /* Ranges that are read side by side, which memory delivers faster than one. */
 #define DIGIT_BITS 12
 #define DIGITS (1U << DIGIT_BITS)
-#define SPAN_FOR_BITS                                                                      \
-    64            /* Up to this many indices for each row, a bitmap is faster than a sort. \
-                   */
+/* Up to this many indices for each row, a bitmap is faster than a sort. */
+#define SPAN_FOR_BITS 64
 #define AHEAD 16  /* Values are prefetched this many sorted rows ahead. */
 #define CHUNK 256 /* The rows whose positions are fetched together. */
 

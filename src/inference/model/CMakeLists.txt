@@ -2,7 +2,7 @@ netfold_layer(model
   USES nf_reduce nf_util OpenSSL::Crypto PkgConfig::JANSSON m
   SOURCES engine.c layer.c layers_activation.c layers_arithmetic.c layers_dense.c layers_moving.c
           layers_reducing.c layers_shaping.c layers_window.c matrix.c model.c multiplier.c
-          photonic.c photonic_settings.c tensor.c walk.c stubs.c)
+          photonic.c photonic_settings.c stubs.c tensor.c walk.c)
 if(PROTOBUF_FOUND)
   target_sources(nf_model PRIVATE onnx.c onnx_tensor.c)
 endif()

@@ -22,8 +22,8 @@
 #define TILE_WIDTH ((int64_t)TILE_PANELS * LANES)
 #define STRETCH 1024 /* The inputs that are processed at a time. */
 
-#ifdef __clang__ /* Given a count, Clang would unroll before it knows the tile, and take minutes. \
-                  */
+/* Given a count, Clang would unroll before it knows the tile, and take minutes. */
+#ifdef __clang__
 #define UNROLLED _Pragma("clang loop unroll(full)")
 #else
 #define UNROLLED _Pragma("GCC unroll 24")

@@ -8,9 +8,9 @@
 #include <openssl/types.h>
 
 #define NF_MODEL_NAME_SIZE 64
-#define NF_PIECE_SIZE 1136 /* With the name and all headers, a piece fits in IPv6's minimum MTU. \
-                            */
-#define NF_BURST 32        /* The most pieces sent before waiting for a reply. */
+/* With the name and all headers, a piece fits in IPv6's minimum MTU. */
+#define NF_PIECE_SIZE 1136
+#define NF_BURST 32 /* The most pieces sent before waiting for a reply. */
 #define NF_HOPS_MAX 8
 
 struct nf_query_header {

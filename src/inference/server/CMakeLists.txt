@@ -1,3 +1,3 @@
 netfold_layer(server
   USES nf_daemon nf_query nf_model
-  SOURCES request_table.c dispatcher.c server.c registry.c)
+  SOURCES dispatcher.c registry.c request_table.c server.c)

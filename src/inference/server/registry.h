@@ -15,8 +15,8 @@ struct nf_model_version;
 struct nf_served {
     char name[NF_MODEL_NAME_SIZE];
     const char *path;
-    struct nf_model_version
-        *versions; /* The newest is first. Older ones are finishing their queries. */
+    /* The newest is first. Older ones are finishing their queries. */
+    struct nf_model_version *versions;
     _Atomic(struct nf_model_version *) fresh;
     /* Any thread may read these. */
     _Atomic uint64_t fingerprint; /* Identifies the version that was loaded last. */

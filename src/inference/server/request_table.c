@@ -3,8 +3,8 @@
 #include <string.h>
 
 #define MEMORY_MAX (256 * NF_MIB)
-#define ABANDONED_AFTER (2 * NF_SECOND) /* A client that still waits polls more often than this. \
-                                         */
+/* A client that still waits polls more often than this. */
+#define ABANDONED_AFTER (2 * NF_SECOND)
 #define ENTRY_LIFETIME (10 * NF_SECOND)
 
 void nf_request_table_init(struct nf_request_table *table)

@@ -11,9 +11,8 @@
 
 #define NICENESS 10 /* A flood of queries must take little time from fold threads. */
 #define SLICE (200 * NF_MICROSECOND) /* How long it computes between reads of the sockets. */
-#define LONG_LAYER                                                                \
-    (5 * NF_MILLISECOND) /* After this long, it reads the sockets during a layer. \
-                          */
+/* After this long, it reads the sockets during a layer. */
+#define LONG_LAYER (5 * NF_MILLISECOND)
 /* The wait between checks for memory, while the table is full. */
 #define FULL_RETRY (100 * NF_MILLISECOND)
 #define READS_MAX 16 /* The most reads in a row while queries wait. */

@@ -6,9 +6,8 @@
 #include <stdlib.h>
 
 #define FAILURES_MAX 6 /* Thinning stops after this many trees prove indispensable. */
-#define STEPS_MAX                                                                   \
-    300000000U /* The work allowed for dropping more trees than the limit requires. \
-                */
+/* The work allowed for dropping more trees than the limit requires. */
+#define STEPS_MAX 300000000U
 
 double *nf_job_rates(const struct nf_problem *problem, const nf_stripes *solution,
                      struct nf_arena *arena)

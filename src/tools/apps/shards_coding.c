@@ -31,8 +31,8 @@ struct encoder {
     struct nf_shards *shards;
     struct nf_error *error;
     struct nf_file file;
-    struct nf_output
-        outputs[NF_SHARDS_MAX + 1]; /* One for each missing shard, and then the manifest. */
+    /* One for each missing shard, and then the manifest. */
+    struct nf_output outputs[NF_SHARDS_MAX + 1];
 };
 
 static bool encode_chunk(struct encoder *encoder, const struct nf_mixer *mixer, uint64_t offset,

@@ -40,13 +40,9 @@ def test_a_repair_a_sketch_and_a_training_job_share_an_aggregator(cluster, tmp_p
 
 @pytest.mark.heavy
 def test_the_tools_use_only_the_public_api():
-    def symbols(layer, flag):
-        return set(
-            re.findall(
-                r" (nf_\w+)", passed(execute(["nm", flag, BUILD / "src" / f"libnf_{layer}.a"]))
-            )
-        )
+    def symbols(folder, flag):
+        library = BUILD / "src" / folder / f"libnf_{folder.split('/')[-1]}.a"
+        return set(re.findall(r" (nf_\w+)", passed(execute(["nm", flag, library]))))
 
-    assert symbols("apps", "-u") - symbols("apps", "--defined-only") < symbols(
-        "base", "--defined-only"
-    )
+    used = symbols("tools/apps", "-u") - symbols("tools/apps", "--defined-only")
+    assert used < symbols("base", "--defined-only") | symbols("util", "--defined-only")

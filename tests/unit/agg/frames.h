@@ -13,7 +13,7 @@ struct frame {
     uint8_t bytes[FRAME_MAX];
 };
 
-struct datagram {
+struct udp_datagram {
     struct nf_address from;
     struct nf_address to;
     struct nf_header header;
@@ -76,14 +76,14 @@ static inline void frame_seal(struct frame *frame)
 }
 
 /* A host's link address ends like its IP address. */
-static inline void write_macs(uint8_t *at, const struct datagram *datagram)
+static inline void write_macs(uint8_t *at, const struct udp_datagram *datagram)
 {
     memcpy(at,
            (uint8_t[]){2, 0, 0, 0, 0, datagram->to.ip[15], 2, 0, 0, 0, 0, datagram->from.ip[15]},
            12);
 }
 
-static inline void frame_write(struct frame *frame, const struct datagram *datagram)
+static inline void frame_write(struct frame *frame, const struct udp_datagram *datagram)
 {
     bool v4 = nf_address_is_v4(&datagram->to);
     size_t address = v4 ? 4 : 16;

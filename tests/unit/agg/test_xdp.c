@@ -65,13 +65,13 @@ static struct nf_address address_of(uint32_t host, uint16_t port)
     return setting.v6 ? v6 : v4;
 }
 
-static void address(struct datagram *datagram, uint32_t neighbour)
+static void address(struct udp_datagram *datagram, uint32_t neighbour)
 {
     datagram->from = address_of(1 + neighbour, (uint16_t)(5000 + neighbour));
     datagram->to = address_of(OWN, neighbour == NF_PARENT ? 40000 : 7411);
 }
 
-static struct nf_route route_of(const struct datagram *arrival)
+static struct nf_route route_of(const struct udp_datagram *arrival)
 {
     struct nf_route route = {arrival->from, .handle = arrival->to.port};
 
@@ -82,8 +82,8 @@ static struct nf_route route_of(const struct datagram *arrival)
 static void keep(struct nf_sink *sink, const struct nf_send *send)
 {
     struct engine *engine = (struct engine *)sink;
-    struct datagram datagram = {address_of(OWN, (uint16_t)send->route->handle), send->route->remote,
-                                *send->header, send->length};
+    struct udp_datagram datagram = {address_of(OWN, (uint16_t)send->route->handle),
+                                    send->route->remote, *send->header, send->length};
 
     assert_true(engine->count < SENT_MAX && !(engine == &shared && send->zero_copy));
     if (send->length > 0)
@@ -133,7 +133,7 @@ static void inject(const struct frame *frame)
 /* A link takes a moment to come up. */
 static void await_link(void)
 {
-    struct datagram datagram = {0};
+    struct udp_datagram datagram = {0};
     struct frame frame;
     struct frame heard;
 
@@ -150,7 +150,7 @@ static void await_link(void)
 
 static void make_nodes(void)
 {
-    struct datagram from_parent;
+    struct udp_datagram from_parent;
     struct nf_error error;
 
     address(&from_parent, NF_PARENT);
@@ -267,7 +267,7 @@ static bool was_sent(const struct frame *frame)
     return false;
 }
 
-static bool play(const struct datagram *datagram)
+static bool play(const struct udp_datagram *datagram)
 {
     struct nf_packet packet = {datagram->header, datagram->payload, datagram->length};
     struct nf_route from = route_of(datagram);
@@ -297,7 +297,7 @@ static bool one_in(uint64_t *random, uint64_t count)
 }
 
 /* The operation depends on the sequence alone. One in eight is not for the kernel. */
-static void write_block(struct datagram *datagram, uint32_t sequence, uint64_t *random)
+static void write_block(struct udp_datagram *datagram, uint32_t sequence, uint64_t *random)
 {
     static const uint16_t ops[] = {NETFOLD_SUM,  NETFOLD_MIN, NETFOLD_MAX,
                                    NETFOLD_BAND, NETFOLD_BOR, NETFOLD_BXOR};
@@ -331,7 +331,7 @@ static void write_block(struct datagram *datagram, uint32_t sequence, uint64_t *
 
 /* Any neighbour says anything about a block near the oldest open one. So packets come late, early,
  * twice or not at all. */
-static void draw(struct datagram *datagram, uint32_t oldest, uint64_t *random)
+static void draw(struct udp_datagram *datagram, uint32_t oldest, uint64_t *random)
 {
     static const uint8_t downwards[] = {NF_RESULT, NF_RESULT, NF_REQUEST, NF_PENDING};
     struct nf_header *header = &datagram->header;
@@ -363,7 +363,7 @@ static void draw(struct datagram *datagram, uint32_t oldest, uint64_t *random)
 
 TEST(a_trace_gives_the_same_packets)
 {
-    struct datagram datagram;
+    struct udp_datagram datagram;
     uint64_t random = 1;
     uint32_t count = 20000;
 
@@ -436,12 +436,12 @@ static void spoil(struct frame *frame, enum damage damage)
 /* Child 0's second contribution, after a first from which the daemon has noted its ends. */
 static void write_second(struct frame *frame)
 {
-    struct datagram datagram = {.header = {TOKEN, plain.node->config.first_sequence, .weight = 1,
-                                           .epoch = 1, .lane = 3, .op = NETFOLD_SUM,
-                                           .version = NF_PROTOCOL_VERSION, .kind = NF_CONTRIBUTION,
-                                           .type = NETFOLD_INT32},
-                                .length = 64,
-                                .payload = {1, 2, 3}};
+    struct udp_datagram datagram = {.header = {TOKEN, plain.node->config.first_sequence,
+                                               .weight = 1, .epoch = 1, .lane = 3,
+                                               .op = NETFOLD_SUM, .version = NF_PROTOCOL_VERSION,
+                                               .kind = NF_CONTRIBUTION, .type = NETFOLD_INT32},
+                                    .length = 64,
+                                    .payload = {1, 2, 3}};
 
     address(&datagram, 0);
     assert_false(play(&datagram));
@@ -516,7 +516,7 @@ TEST(a_tagged_packet_is_the_daemons)
 TEST(a_probe_by_another_way_makes_the_kernel_forget_the_link)
 {
     struct frame frame;
-    struct datagram datagram;
+    struct udp_datagram datagram;
     struct nf_packet probe = {{TOKEN, .epoch = 1, .lane = 3, .kind = NF_PROBE}};
 
     set_up(*(const struct setting *)*state);
