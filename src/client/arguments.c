@@ -9,7 +9,7 @@ static bool overlap(const void *a, uint64_t a_size, const void *b, uint64_t b_si
     struct nf_span first = {(uintptr_t)a, (uintptr_t)a + a_size};
     struct nf_span second = {(uintptr_t)b, (uintptr_t)b + b_size};
 
-    return nf_span_size(nf_span_meet(first, second)) > 0;
+    return nf_span_size(nf_span_intersect(first, second)) > 0;
 }
 
 static bool check_buffers(const struct nf_operation *operation, struct nf_error *error)

@@ -4,9 +4,9 @@
 
 #include "base/units.h"
 #include "base/variables.h"
-#include "session/attempt.h"
 #include "client/ancestors.h"
 #include "proto/wire.h"
+#include "session/attempt.h"
 
 #include <stdio.h>
 #include <stdlib.h>

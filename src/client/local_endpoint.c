@@ -119,9 +119,10 @@ static struct nf_local_endpoint *find_endpoint(struct nf_runtime *runtime,
                                                const struct nf_settings *settings,
                                                struct nf_address own, struct nf_error *error)
 {
+    static const struct nf_address any;
     bool confined = settings->interface || (nf_address_is_loopback(&own) && !settings->key.name[0]);
-    struct nf_engine_config config = {.local = confined ? own : (struct nf_address){0}, settings->ports,
-                                      settings->udp, nf_runtime_poller(runtime)};
+    struct nf_engine_config config = {confined ? own : any, settings->ports, settings->udp,
+                                      nf_runtime_poller(runtime)};
     struct nf_local_endpoint *endpoint = LIST_FIRST(&endpoints);
 
     while (endpoint && !fits(endpoint, &settings->key, &config))

@@ -23,7 +23,7 @@ static bool peek(struct nf_lane *lane, struct nf_block_descriptor *descriptor)
 static void give(const struct nf_operation *operation, struct nf_span bytes,
                  struct nf_packet_buffer *packet)
 {
-    struct nf_span given = nf_span_meet(bytes, operation->gives);
+    struct nf_span given = nf_span_intersect(bytes, operation->gives);
     struct nf_send *send = &packet->send;
 
     if (nf_span_size(given) == 0)
@@ -70,7 +70,7 @@ static const void *find_result(const struct nf_block *block, uint32_t length)
     const struct nf_operation *operation = block->operation;
     struct nf_span bytes = block->descriptor.bytes;
 
-    if (nf_span_size(nf_span_meet(bytes, operation->takes)) != length)
+    if (nf_span_size(nf_span_intersect(bytes, operation->takes)) != length)
         return NULL;
     return (const char *)operation->output + (bytes.first - operation->takes.first);
 }

@@ -55,7 +55,7 @@ void nf_operation_lay_out(struct nf_operation *operation, const struct nf_plan *
     else if (operation->collective == NF_ALLGATHER)
         operation->gives = own;
     if (operation->collective == NF_TASK || operation->collective == NF_BY_KEY) {
-        operation->gives = nf_span_meet(operation->gives, operation->role.gives);
+        operation->gives = nf_span_intersect(operation->gives, operation->role.gives);
         operation->takes.end = operation->role.takes ? operation->bytes : 0;
     }
 }
@@ -245,7 +245,7 @@ struct nf_span nf_operation_block(const struct nf_operation *operation, struct n
 void nf_operation_store(const struct nf_operation *operation, struct nf_span bytes,
                         const void *result)
 {
-    struct nf_span taken = nf_span_meet(bytes, operation->takes);
+    struct nf_span taken = nf_span_intersect(bytes, operation->takes);
     uint64_t size = nf_span_size(taken);
 
     if (size == 0)

@@ -85,7 +85,7 @@ static inline uint64_t nf_span_size(struct nf_span span)
 }
 
 /* Returns the intersection of two spans, which may be empty. */
-static inline struct nf_span nf_span_meet(struct nf_span a, struct nf_span b)
+static inline struct nf_span nf_span_intersect(struct nf_span a, struct nf_span b)
 {
     uint64_t first = nf_max(a.first, b.first);
 
@@ -145,9 +145,9 @@ struct nf_span nf_operation_block(const struct nf_operation *operation, struct n
 static inline bool nf_operation_wants(const struct nf_operation *operation, struct nf_span bytes)
 {
     if (nf_operation_copies(operation) &&
-        nf_span_size(nf_span_meet(bytes, operation->gives)) == nf_span_size(bytes))
+        nf_span_size(nf_span_intersect(bytes, operation->gives)) == nf_span_size(bytes))
         return false;
-    return nf_span_size(nf_span_meet(bytes, operation->takes)) > 0;
+    return nf_span_size(nf_span_intersect(bytes, operation->takes)) > 0;
 }
 
 /* `result` holds those bytes of the result. This copies the part that the rank takes to its

@@ -189,7 +189,7 @@ uint64_t nf_plan_lanes_of(const struct nf_plan *plan, uint32_t host)
     return lanes;
 }
 
-uint64_t nf_plan_kin(const struct nf_plan *plan, uint64_t lanes)
+uint64_t nf_plan_lanes_sharing_aggregators(const struct nf_plan *plan, uint64_t lanes)
 {
     uint64_t kin = 0;
 

@@ -126,7 +126,7 @@ bool nf_plan_has_aggregator(const struct nf_plan *plan, uint32_t lane);
 uint64_t nf_plan_lanes_of(const struct nf_plan *plan, uint32_t host);
 
 /* Returns the lanes of every aggregator that serves one of `lanes`. */
-uint64_t nf_plan_kin(const struct nf_plan *plan, uint64_t lanes);
+uint64_t nf_plan_lanes_sharing_aggregators(const struct nf_plan *plan, uint64_t lanes);
 
 /* Describes one of a host's nodes, apart from the route to its parent. An aggregator has only
  * level 0. */

@@ -193,7 +193,7 @@ struct nf_rank *nf_rank_create(const struct nf_rank_config *config)
     rank->plan = *plan;
     nf_calibration_init(&rank->calibration_run.calibration, &rank->plan);
     rank->rank = config->rank;
-    rank->timeout = config->patience;
+    rank->timeout = config->timeout;
     rank->silent_host = NF_ABSENT;
     rank->last = UINT64_MAX;
     for (uint32_t i = 0; i < plan->lane_count; i++) {

@@ -14,7 +14,7 @@ struct nf_rank_config {
     const struct nf_plan *plan;
     uint32_t rank;
     struct nf_sink *sink;
-    nf_time patience; /* The timeout: how long a lane may show no sign of working. */
+    nf_time timeout; /* How long a lane may show no sign of working. */
     struct nf_uplink {
         struct nf_route route;
         nf_time rtt;

@@ -102,7 +102,8 @@ static bool begin_failover(struct nf_session *session)
     struct nf_leader *leader = session->leader;
     bool segments = has_black_hole(session);
     uint64_t lanes =
-        segments ? UINT64_MAX : nf_plan_kin(&session->running->plan, lost_lanes(session));
+        segments ? UINT64_MAX
+                 : nf_plan_lanes_sharing_aggregators(&session->running->plan, lost_lanes(session));
 
     leader->fenced = lanes & session->data.offloaded;
     leader->segmented |= segments;

@@ -139,7 +139,7 @@ static enum outcome replace_core(struct attempt *attempt, struct nf_datapath *da
         .rank = session->config.rank,
         .sink = datapath->sink,
         /* A little longer than the control tree waits, which can say who is dead. */
-        .patience = timeout + timeout / 4,
+        .timeout = timeout + timeout / 4,
     };
 
     memcpy(config.uplinks, session->pending->uplinks, sizeof config.uplinks);

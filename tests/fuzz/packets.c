@@ -78,7 +78,7 @@ static bool make_plan(struct nf_plan *plan, struct input *input)
 static void run(const struct nf_plan *plan, struct nf_operation *operation, struct input input)
 {
     struct nf_rank *rank = nf_rank_create(
-        &(struct nf_rank_config){.plan = plan, .sink = &nowhere, .patience = 30 * NF_SECOND});
+        &(struct nf_rank_config){.plan = plan, .sink = &nowhere, .timeout = 30 * NF_SECOND});
     nf_time now = NF_SECOND;
 
     nf_rank_start(rank, operation);

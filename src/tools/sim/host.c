@@ -101,7 +101,7 @@ static bool become_rank(struct nf_sim_host *host)
 {
     const struct nf_sim_world *world = host->world;
     struct nf_rank_config config = {
-        .plan = &world->plan, .rank = host->number, .sink = &host->sink, .patience = PATIENCE};
+        .plan = &world->plan, .rank = host->number, .sink = &host->sink, .timeout = PATIENCE};
 
     for (uint32_t lane = 0; lane < world->plan.lane_count; lane++)
         config.uplinks[lane] =

@@ -135,7 +135,8 @@ void nf_sim_leader_watch(struct nf_sim_leader *leader, uint32_t host, nf_time no
         upset(leader);
     if (host < world->plan.ranks && leader->step != NF_SIM_BUILD &&
         nf_rank_silent_lanes(core_of(leader, host)))
-        leader->lost |= nf_plan_kin(&world->plan, nf_rank_silent_lanes(core_of(leader, host)));
+        leader->lost |= nf_plan_lanes_sharing_aggregators(
+            &world->plan, nf_rank_silent_lanes(core_of(leader, host)));
     if (leader->unheard == 0)
         go_on(leader, now);
 }

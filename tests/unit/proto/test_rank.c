@@ -27,7 +27,7 @@ static int start(void **state)
     plan.lanes[0].window = plan.lanes[0].credit = WINDOW;
     out = (struct recorder){.sink.send = record};
     rank = nf_rank_create(&(struct nf_rank_config){
-        .plan = &plan, .sink = &out.sink, .patience = TIMEOUT, .uplinks[0].rtt = RTT});
+        .plan = &plan, .sink = &out.sink, .timeout = TIMEOUT, .uplinks[0].rtt = RTT});
     operation =
         (struct nf_operation){vector, vector, NF_LENGTH(vector), NETFOLD_INT32, NETFOLD_SUM};
     now = NF_SECOND;
