@@ -17,7 +17,7 @@ netfold_status nf_api_fail(const struct nf_error *error)
 
 netfold_status nf_api_fail_with_job(const netfold_comm *comm)
 {
-    return nf_api_fail(&nf_engine_datapath(comm->data)->error);
+    return nf_api_fail(&nf_data_job_datapath(comm->data)->error);
 }
 
 netfold_status nf_api_refuse_null(const char *name)
@@ -33,13 +33,13 @@ bool nf_api_lock(netfold_comm *comm)
     if (nf_lifetime_is_inherited(comm))
         return nf_fail(&last_error, NETFOLD_ERR_INVALID,
                        "the communicator belongs to the process that forked this one");
-    nf_engine_lock(comm->data);
+    nf_data_job_lock(comm->data);
     return true;
 }
 
 netfold_status nf_api_unlock(netfold_comm *comm, netfold_status status)
 {
-    nf_engine_unlock(comm->data);
+    nf_data_job_unlock(comm->data);
     return status;
 }
 
@@ -96,7 +96,7 @@ netfold_status netfold_comm_check(netfold_comm *comm)
 {
     if (!nf_api_lock(comm))
         return NETFOLD_ERR_INVALID;
-    bool failed = nf_datapath_has_failed(nf_engine_datapath(comm->data));
+    bool failed = nf_datapath_has_failed(nf_data_job_datapath(comm->data));
     return nf_api_unlock(comm, failed ? nf_api_fail_with_job(comm) : NETFOLD_OK);
 }
 
@@ -176,7 +176,7 @@ netfold_status netfold_comm_counter(netfold_comm *comm, const char *name, uint64
     if (!nf_api_lock(comm))
         return NETFOLD_ERR_INVALID;
     const uint64_t *counter =
-        find_counter(nf_rank_counters(nf_engine_datapath(comm->data)->core), name);
+        find_counter(nf_rank_counters(nf_data_job_datapath(comm->data)->core), name);
     if (counter)
         *value = *counter;
     return nf_api_unlock(comm, counter ? NETFOLD_OK : NETFOLD_ERR_INVALID);

@@ -27,7 +27,7 @@ uint64_t nf_api_take_shape(netfold_comm *comm)
 static netfold_status refuse(netfold_comm *comm, netfold_status status)
 {
     nf_api_take_shape(comm);
-    nf_rank_skip(nf_engine_datapath(comm->data)->core);
+    nf_rank_skip(nf_data_job_datapath(comm->data)->core);
     return nf_api_unlock(comm, status);
 }
 
@@ -54,7 +54,7 @@ netfold_status nf_api_run(netfold_comm *comm, struct nf_operation operation)
         return refuse(comm, nf_api_fail(&error));
     operation.salt += nf_api_take_shape(comm);
     nf_plugins_announce(comm, operation.op);
-    nf_engine_run(comm->data, &operation);
+    nf_data_job_run(comm->data, &operation);
     return nf_api_unlock(comm, outcome(comm, &operation));
 }
 
@@ -85,7 +85,7 @@ static netfold_status launch(netfold_comm *comm, netfold_request *made,
     *request = made;
     made->operation.salt += nf_api_take_shape(comm);
     nf_plugins_announce(comm, made->operation.op);
-    nf_engine_start(comm->data, &made->operation);
+    nf_data_job_start(comm->data, &made->operation);
     return nf_api_unlock(comm, NETFOLD_OK);
 }
 
@@ -251,7 +251,7 @@ static netfold_status await(netfold_request *request, nf_time until, int *done)
     *done = 0;
     if (!nf_api_lock(comm))
         return NETFOLD_ERR_INVALID;
-    nf_engine_wait(comm->data, &request->operation, until);
+    nf_data_job_wait(comm->data, &request->operation, until);
     if (request->operation.state == NF_RUNNING)
         return nf_api_unlock(comm, NETFOLD_OK);
 

@@ -9,7 +9,7 @@
 struct netfold_comm {
     struct nf_peer_table peers;
     struct nf_control *control; /* It drives the session. */
-    struct nf_engine_job *data;
+    struct nf_data_job *data;
     struct nf_requests *requests;
 
     struct nf_settings settings;

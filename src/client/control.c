@@ -101,20 +101,20 @@ static bool open_up(struct nf_control *control, uint32_t size, const struct nf_r
 
 static struct nf_datapath *lock(struct nf_session_driver *driver)
 {
-    struct nf_engine_job *job = control_of(driver)->attachment.job;
-    struct nf_datapath *datapath = nf_engine_lock(job);
+    struct nf_data_job *job = control_of(driver)->attachment.job;
+    struct nf_datapath *datapath = nf_data_job_lock(job);
 
-    nf_engine_read_clock(job);
+    nf_data_job_read_clock(job);
     return datapath;
 }
 
 static void unlock(struct nf_session_driver *driver, bool changed)
 {
-    struct nf_engine_job *job = control_of(driver)->attachment.job;
+    struct nf_data_job *job = control_of(driver)->attachment.job;
 
     if (changed)
-        nf_engine_refresh(job);
-    nf_engine_unlock(job);
+        nf_data_job_refresh(job);
+    nf_data_job_unlock(job);
 }
 
 static bool open_master(struct nf_session_driver *driver, struct nf_endpoint *master,
@@ -148,8 +148,8 @@ static const struct nf_peer_table *take_peers(struct nf_session_driver *driver,
     if (!nf_peer_table_init(control->peers, table, &control->own, error) ||
         !nf_key_derive(&control->settings->key, control->peers->of, sizeof control->own,
                        (uint8_t *)words, error) ||
-        !nf_engine_job_activate(control->attachment.job, nf_max(words[0], 1), control->own.rank,
-                                control->peers, error))
+        !nf_data_job_activate(control->attachment.job, nf_max(words[0], 1), control->own.rank,
+                              control->peers, error))
         return NULL;
     *job = words[1];
     return control->peers;
@@ -157,13 +157,13 @@ static const struct nf_peer_table *take_peers(struct nf_session_driver *driver,
 
 static uint32_t route_block(struct nf_session_driver *driver, const struct nf_address *remote)
 {
-    return nf_engine_route_block(control_of(driver)->attachment.job, remote);
+    return nf_data_job_route_block(control_of(driver)->attachment.job, remote);
 }
 
 static enum nf_readiness connect_local(struct nf_session_driver *driver,
                                        struct nf_rank_config *config, struct nf_error *error)
 {
-    return nf_engine_connect_local(control_of(driver)->attachment.job, config, error);
+    return nf_data_job_connect_local(control_of(driver)->attachment.job, config, error);
 }
 
 static void log_line(struct nf_session_driver *driver, const char *line)
@@ -265,7 +265,7 @@ static unsigned progress_of(const struct nf_control *control)
 static nf_time step(struct nf_member *member, bool is_due)
 {
     struct nf_control *control = NF_CONTAINER(member, struct nf_control, member);
-    bool has_news = control->attachment.job && nf_engine_job_take_news(control->attachment.job);
+    bool has_news = control->attachment.job && nf_data_job_take_news(control->attachment.job);
     bool is_serving = control->bootstrap && nf_bootstrap_is_serving(control->bootstrap);
 
     if (!control->session || !(is_due || has_news || is_serving))
@@ -549,7 +549,7 @@ void nf_control_destroy(struct nf_control *control)
     free(control);
 }
 
-struct nf_engine_job *nf_control_job(const struct nf_control *control)
+struct nf_data_job *nf_control_job(const struct nf_control *control)
 {
     return control->attachment.job;
 }

@@ -3,7 +3,7 @@
 #ifndef NF_CLIENT_CONTROL_H
 #define NF_CLIENT_CONTROL_H
 
-#include "client/engine.h"
+#include "client/data_engine.h"
 #include "client/launcher.h"
 #include "client/settings.h"
 
@@ -31,7 +31,7 @@ bool nf_control_meet(struct nf_control *control, const struct nf_identity *ident
                      struct nf_error *error);
 
 /* These do not change once it has joined, and need no lock. */
-struct nf_engine_job *nf_control_job(const struct nf_control *control);
+struct nf_data_job *nf_control_job(const struct nf_control *control);
 const struct nf_session *nf_control_session(const struct nf_control *control);
 
 /* Fails the job, and this rank's operations at once. */

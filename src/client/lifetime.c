@@ -13,9 +13,9 @@ static unsigned forks; /* It changes only in a child that has one thread. */
 
 static void count_in_stats(netfold_comm *comm, void (*count)(const netfold_comm *comm))
 {
-    nf_engine_lock(comm->data);
+    nf_data_job_lock(comm->data);
     count(comm);
-    nf_engine_unlock(comm->data);
+    nf_data_job_unlock(comm->data);
 }
 
 /* ---- Exit ---- */
@@ -33,10 +33,10 @@ static bool lock_soon(pthread_mutex_t *lock)
     return !is_stuck;
 }
 
-static void probe_engine(struct nf_engine *engine)
+static void probe_engine(struct nf_data_engine *engine)
 {
-    if (lock_soon(nf_engine_mutex(engine)))
-        pthread_mutex_unlock(nf_engine_mutex(engine));
+    if (lock_soon(nf_data_engine_mutex(engine)))
+        pthread_mutex_unlock(nf_data_engine_mutex(engine));
 }
 
 /* Nothing is freed, since other threads and exit handlers may still hold the communicators. */
@@ -68,14 +68,14 @@ static void leave_all(void)
 
 /* ---- Fork ---- */
 
-static void lock_engine(struct nf_engine *engine)
+static void lock_engine(struct nf_data_engine *engine)
 {
-    pthread_mutex_lock(nf_engine_mutex(engine));
+    pthread_mutex_lock(nf_data_engine_mutex(engine));
 }
 
-static void unlock_engine(struct nf_engine *engine)
+static void unlock_engine(struct nf_data_engine *engine)
 {
-    pthread_mutex_unlock(nf_engine_mutex(engine));
+    pthread_mutex_unlock(nf_data_engine_mutex(engine));
 }
 
 /* With all locks held, a forked child finds everything in one piece. */
@@ -99,7 +99,7 @@ static void disown_all(void)
 {
     forks++;
     LIST_INIT(&joined);
-    nf_local_visit_engines(nf_engine_disown);
+    nf_local_visit_engines(nf_data_engine_disown);
     nf_runtime_disown();
     unlock_all();
     nf_local_forget();

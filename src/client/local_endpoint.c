@@ -12,9 +12,9 @@
  * share those. */
 #define ENGINES_USUAL 4
 
-struct nf_engine_slot {
-    struct nf_engine *engine;
-    struct nf_engine_slot *next;
+struct nf_data_engine_slot {
+    struct nf_data_engine *engine;
+    struct nf_data_engine_slot *next;
     uint32_t jobs;
     bool is_joining; /* One of its jobs is. */
 };
@@ -22,13 +22,13 @@ struct nf_engine_slot {
 struct nf_local_endpoint {
     struct nf_acceptor acceptor;
     struct nf_key key;
-    struct nf_engine_config config;
+    struct nf_data_engine_config config;
     struct nf_listener *listener;
     uint16_t port;
     uint8_t secret[NF_PEER_SECRET_SIZE];
     uint8_t key_check[NF_SECRET_SIZE];
     uint32_t last_number;
-    struct nf_engine_slot *slots;
+    struct nf_data_engine_slot *slots;
     LIST_HEAD(, nf_attachment) attachments; /* The newest is first. */
     LIST_ENTRY(nf_local_endpoint) link;
 };
@@ -75,9 +75,9 @@ static void note_failure(struct nf_acceptor *acceptor, const struct nf_address *
 static void close_endpoint(struct nf_local_endpoint *endpoint)
 {
     nf_listener_close(endpoint->listener);
-    for (struct nf_engine_slot *slot = endpoint->slots, *next = NULL; slot; slot = next) {
+    for (struct nf_data_engine_slot *slot = endpoint->slots, *next = NULL; slot; slot = next) {
         next = slot->next;
-        nf_engine_destroy(slot->engine);
+        nf_data_engine_destroy(slot->engine);
         free(slot);
     }
     LIST_REMOVE(endpoint, link);
@@ -103,9 +103,9 @@ static bool open_port(struct nf_local_endpoint *endpoint, struct nf_runtime *run
 }
 
 static bool fits(const struct nf_local_endpoint *endpoint, const struct nf_key *key,
-                 const struct nf_engine_config *config)
+                 const struct nf_data_engine_config *config)
 {
-    const struct nf_engine_config *own = &endpoint->config;
+    const struct nf_data_engine_config *own = &endpoint->config;
 
     return nf_key_equal(&endpoint->key, key) &&
            memcmp(&own->local, &config->local, sizeof own->local) == 0 &&
@@ -121,8 +121,8 @@ static struct nf_local_endpoint *find_endpoint(struct nf_runtime *runtime,
 {
     static const struct nf_address any;
     bool confined = settings->interface || (nf_address_is_loopback(&own) && !settings->key.name[0]);
-    struct nf_engine_config config = {confined ? own : any, settings->ports, settings->udp,
-                                      nf_runtime_poller(runtime)};
+    struct nf_data_engine_config config = {confined ? own : any, settings->ports, settings->udp,
+                                           nf_runtime_poller(runtime)};
     struct nf_local_endpoint *endpoint = LIST_FIRST(&endpoints);
 
     while (endpoint && !fits(endpoint, &settings->key, &config))
@@ -144,11 +144,12 @@ static struct nf_local_endpoint *find_endpoint(struct nf_runtime *runtime,
 
 /* ---- Engines ---- */
 
-static struct nf_engine_slot *add_engine(struct nf_local_endpoint *endpoint, struct nf_error *error)
+static struct nf_data_engine_slot *add_engine(struct nf_local_endpoint *endpoint,
+                                              struct nf_error *error)
 {
-    struct nf_engine_slot *slot = calloc(1, sizeof *slot);
+    struct nf_data_engine_slot *slot = calloc(1, sizeof *slot);
 
-    if (slot ? !(slot->engine = nf_engine_create(&endpoint->config, error))
+    if (slot ? !(slot->engine = nf_data_engine_create(&endpoint->config, error))
              : !nf_fail_memory(error)) {
         free(slot);
         return NULL;
@@ -159,13 +160,13 @@ static struct nf_engine_slot *add_engine(struct nf_local_endpoint *endpoint, str
 
 /* An engine tells jobs apart by their tokens, so two ranks of one job cannot share it. Threads of
  * one process may be such ranks, but only while both are joining. */
-static struct nf_engine_slot *pick_engine(struct nf_local_endpoint *endpoint,
-                                          struct nf_error *error)
+static struct nf_data_engine_slot *pick_engine(struct nf_local_endpoint *endpoint,
+                                               struct nf_error *error)
 {
-    struct nf_engine_slot *best = NULL;
+    struct nf_data_engine_slot *best = NULL;
     uint32_t count = 0;
 
-    for (struct nf_engine_slot *slot = endpoint->slots; slot; slot = slot->next, count++) {
+    for (struct nf_data_engine_slot *slot = endpoint->slots; slot; slot = slot->next, count++) {
         if (!slot->is_joining && (!best || slot->jobs < best->jobs))
             best = slot;
     }
@@ -214,7 +215,7 @@ bool nf_local_attach(struct nf_attachment *attachment, struct nf_runtime *runtim
         return false;
     attachment->slot->jobs++;
     attachment->is_joining = attachment->slot->is_joining = true;
-    attachment->job = nf_engine_add_job(attachment->slot->engine);
+    attachment->job = nf_data_engine_add_job(attachment->slot->engine);
 
     memcpy(info->secret, endpoint->secret, sizeof info->secret);
     memcpy(info->key_check, endpoint->key_check, sizeof info->key_check);
@@ -226,7 +227,7 @@ bool nf_local_attach(struct nf_attachment *attachment, struct nf_runtime *runtim
     bool shares_memory = settings->shared_memory && host.exact;
     return (attachment->job || nf_fail_memory(error)) &&
            name_machine(endpoint, shares_memory ? &host : NULL, info, error) &&
-           nf_engine_offer(attachment->slot->engine, sockets, shares_memory, info, error);
+           nf_data_engine_offer(attachment->slot->engine, sockets, shares_memory, info, error);
 }
 
 void nf_local_settle(struct nf_attachment *attachment)
@@ -240,7 +241,7 @@ void nf_local_detach(struct nf_attachment *attachment)
     if (!attachment->endpoint)
         return;
     nf_local_settle(attachment);
-    nf_engine_remove_job(attachment->job);
+    nf_data_job_remove(attachment->job);
     if (attachment->slot)
         attachment->slot->jobs--;
     LIST_REMOVE(attachment, link);
@@ -249,11 +250,11 @@ void nf_local_detach(struct nf_attachment *attachment)
     attachment->endpoint = NULL;
 }
 
-void nf_local_visit_engines(void (*visit)(struct nf_engine *engine))
+void nf_local_visit_engines(void (*visit)(struct nf_data_engine *engine))
 {
     for (struct nf_local_endpoint *each = LIST_FIRST(&endpoints); each;
          each = LIST_NEXT(each, link)) {
-        for (const struct nf_engine_slot *slot = each->slots; slot; slot = slot->next)
+        for (const struct nf_data_engine_slot *slot = each->slots; slot; slot = slot->next)
             visit(slot->engine);
     }
 }

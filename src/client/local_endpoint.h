@@ -3,7 +3,7 @@
 #ifndef NF_CLIENT_LOCAL_ENDPOINT_H
 #define NF_CLIENT_LOCAL_ENDPOINT_H
 
-#include "client/engine.h"
+#include "client/data_engine.h"
 #include "client/runtime.h"
 #include "client/settings.h"
 
@@ -18,8 +18,8 @@ struct nf_attachment {
     void (*starve)(struct nf_attachment *attachment, const struct nf_error *why);
 
     struct nf_local_endpoint *endpoint; /* NULL until it is attached. */
-    struct nf_engine_slot *slot;
-    struct nf_engine_job *job;
+    struct nf_data_engine_slot *slot;
+    struct nf_data_job *job;
     struct nf_session_id id;
     bool is_joining;
     LIST_ENTRY(nf_attachment) link;
@@ -39,7 +39,7 @@ void nf_local_settle(struct nf_attachment *attachment);
 void nf_local_detach(struct nf_attachment *attachment);
 
 /* Calls `visit` for every engine of the process. */
-void nf_local_visit_engines(void (*visit)(struct nf_engine *engine));
+void nf_local_visit_engines(void (*visit)(struct nf_data_engine *engine));
 
 /* After a fork or at exit: later communicators get new endpoints. */
 void nf_local_forget(void);

@@ -7,7 +7,7 @@
 void nf_plugins_announce(netfold_comm *comm, netfold_op op)
 {
     static _Atomic uint64_t announced;
-    struct nf_datapath *datapath = nf_engine_datapath(comm->data);
+    struct nf_datapath *datapath = nf_data_job_datapath(comm->data);
     const struct nf_operator *entry = nf_catalog_get(datapath->epoch->plan.catalog, op);
     uint64_t bit = entry ? UINT64_C(1) << (op - NETFOLD_FIRST_PLUGIN_OP) : 0;
 

@@ -19,7 +19,7 @@ static struct totals {
 
 void nf_stats_open(const netfold_comm *comm)
 {
-    const struct nf_datapath *datapath = nf_engine_datapath(comm->data);
+    const struct nf_datapath *datapath = nf_data_job_datapath(comm->data);
 
     if (totals.open == 0) {
         totals = (struct totals){.wanted = comm->settings.stats && comm->rank == NF_LEADER};
@@ -34,7 +34,7 @@ void nf_stats_open(const netfold_comm *comm)
 
 void nf_stats_close(const netfold_comm *comm)
 {
-    const struct nf_datapath *datapath = nf_engine_datapath(comm->data);
+    const struct nf_datapath *datapath = nf_data_job_datapath(comm->data);
     const struct nf_counters *counters = nf_rank_counters(datapath->core);
     uint64_t kept = counters->contributed_bytes - counters->offloaded_bytes;
     char why[64] = "";

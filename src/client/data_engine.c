@@ -1,4 +1,4 @@
-#include "client/engine.h"
+#include "client/data_engine.h"
 
 #include "base/clock.h"
 #include "base/floats.h"
@@ -22,28 +22,28 @@
 _Static_assert(sizeof(struct nf_doorbell_name) == NF_PEER_DOORBELL_SIZE,
                "peer info holds its name");
 
-struct nf_engine_job {
+struct nf_data_job {
     struct nf_datapath datapath;
-    struct nf_engine *engine;
+    struct nf_data_engine *engine;
     const struct nf_peer_table *peers; /* NULL until it is activated. */
     struct nf_shm_job *shm;
-    LIST_ENTRY(nf_engine_job) by_token;
-    LIST_ENTRY(nf_engine_job) among_active;
+    LIST_ENTRY(nf_data_job) by_token;
+    LIST_ENTRY(nf_data_job) among_active;
     bool is_active;   /* It has a deadline, so an idle job costs a turn nothing. */
     nf_time deadline; /* 0 if it has had a packet or an operation since its last step. */
     atomic_bool has_news;
 };
 
-struct nf_engine {
-    struct nf_engine_config config;
+struct nf_data_engine {
+    struct nf_data_engine_config config;
     pthread_t thread;
 
     /* The lock guards all that follows. It is released only to wait. */
     pthread_mutex_t lock;
     pthread_cond_t turned;
     struct nf_receiver receiver;
-    LIST_HEAD(, nf_engine_job) buckets[BUCKETS];
-    LIST_HEAD(, nf_engine_job) active;
+    LIST_HEAD(, nf_data_job) buckets[BUCKETS];
+    LIST_HEAD(, nf_data_job) active;
     struct nf_run_clock clock;
     nf_time timeout;      /* The shortest that a job has had. */
     nf_time deadline;     /* Of the jobs, as the last turn left it. */
@@ -55,23 +55,23 @@ struct nf_engine {
     struct nf_transports transports;
 };
 
-static nf_time read_clock(struct nf_engine *engine)
+static nf_time read_clock(struct nf_data_engine *engine)
 {
     return nf_run_clock_advance(&engine->clock, nf_now(), engine->timeout);
 }
 
 /* ---- A turn ---- */
 
-static struct nf_engine_job *find_job(const struct nf_engine *engine, uint64_t token)
+static struct nf_data_job *find_job(const struct nf_data_engine *engine, uint64_t token)
 {
-    struct nf_engine_job *job = LIST_FIRST(&engine->buckets[token % BUCKETS]);
+    struct nf_data_job *job = LIST_FIRST(&engine->buckets[token % BUCKETS]);
 
     while (job && job->datapath.token != token)
         job = LIST_NEXT(job, by_token);
     return job;
 }
 
-static void touch(struct nf_engine_job *job)
+static void touch(struct nf_data_job *job)
 {
     if (!job->is_active)
         LIST_INSERT_HEAD(&job->engine->active, job, among_active);
@@ -82,8 +82,8 @@ static void touch(struct nf_engine_job *job)
 static enum nf_verdict receive(struct nf_receiver *receiver, const struct nf_packet *packet,
                                const struct nf_route *from)
 {
-    struct nf_engine *engine = NF_CONTAINER(receiver, struct nf_engine, receiver);
-    struct nf_engine_job *job = find_job(engine, packet->header.token);
+    struct nf_data_engine *engine = NF_CONTAINER(receiver, struct nf_data_engine, receiver);
+    struct nf_data_job *job = find_job(engine, packet->header.token);
 
     if (!job)
         return NF_UNKNOWN_JOB;
@@ -92,17 +92,17 @@ static enum nf_verdict receive(struct nf_receiver *receiver, const struct nf_pac
     return nf_datapath_receive(&job->datapath, packet, from);
 }
 
-static void tell_session(struct nf_engine_job *job)
+static void tell_session(struct nf_data_job *job)
 {
     job->datapath.has_news = false;
     if (!atomic_exchange(&job->has_news, true))
         nf_poller_wake(job->engine->config.control);
 }
 
-static void step_jobs(struct nf_engine *engine)
+static void step_jobs(struct nf_data_engine *engine)
 {
     engine->deadline = NF_NEVER;
-    for (struct nf_engine_job *job = LIST_FIRST(&engine->active), *next = NULL; job; job = next) {
+    for (struct nf_data_job *job = LIST_FIRST(&engine->active), *next = NULL; job; job = next) {
         next = LIST_NEXT(job, among_active);
         job->datapath.now = engine->clock.now;
         if (job->deadline <= engine->clock.now)
@@ -117,7 +117,7 @@ static void step_jobs(struct nf_engine *engine)
 }
 
 /* Reads the ready transports, steps the jobs, and sends what comes of both. */
-static void turn(struct nf_engine *engine, uint64_t ready)
+static void turn(struct nf_data_engine *engine, uint64_t ready)
 {
     uint64_t float_mode = nf_float_mode_swap(NF_FLOAT_MODE_DEFAULT);
 
@@ -133,7 +133,7 @@ static void turn(struct nf_engine *engine, uint64_t ready)
 }
 
 /* On any thread but the driving caller: it may have ended what that caller waits for. */
-static void turn_aside(struct nf_engine *engine)
+static void turn_aside(struct nf_data_engine *engine)
 {
     turn(engine, 0);
     if (engine->driven)
@@ -141,7 +141,7 @@ static void turn_aside(struct nf_engine *engine)
 }
 
 /* A caller is about to return, so the thread must wake in time for the jobs' timers. */
-static void hand_over(struct nf_engine *engine)
+static void hand_over(struct nf_data_engine *engine)
 {
     if (!engine->driven &&
         nf_max(engine->deadline, engine->clock.now + NAP) < engine->sleeps_until) {
@@ -152,49 +152,50 @@ static void hand_over(struct nf_engine *engine)
 
 /* ---- Callers ---- */
 
-struct nf_datapath *nf_engine_lock(struct nf_engine_job *job)
+struct nf_datapath *nf_data_job_lock(struct nf_data_job *job)
 {
     pthread_mutex_lock(&job->engine->lock);
     return &job->datapath;
 }
 
-void nf_engine_unlock(struct nf_engine_job *job)
+void nf_data_job_unlock(struct nf_data_job *job)
 {
     pthread_mutex_unlock(&job->engine->lock);
 }
 
-struct nf_datapath *nf_engine_datapath(struct nf_engine_job *job)
+struct nf_datapath *nf_data_job_datapath(struct nf_data_job *job)
 {
     return &job->datapath;
 }
 
-void nf_engine_read_clock(struct nf_engine_job *job)
+void nf_data_job_read_clock(struct nf_data_job *job)
 {
     job->datapath.now = read_clock(job->engine);
 }
 
-void nf_engine_refresh(struct nf_engine_job *job)
+void nf_data_job_refresh(struct nf_data_job *job)
 {
     touch(job);
     turn_aside(job->engine);
     hand_over(job->engine);
 }
 
-static void submit(struct nf_engine_job *job, struct nf_operation *operation)
+static void submit(struct nf_data_job *job, struct nf_operation *operation)
 {
     job->engine->started++;
     nf_datapath_start(&job->datapath, operation);
     touch(job);
 }
 
-void nf_engine_start(struct nf_engine_job *job, struct nf_operation *operation)
+void nf_data_job_start(struct nf_data_job *job, struct nf_operation *operation)
 {
     submit(job, operation);
-    nf_engine_refresh(job);
+    nf_data_job_refresh(job);
 }
 
 /* The thread stops watching the transports meanwhile, so no packet wakes two threads. */
-static void drive(struct nf_engine *engine, const struct nf_operation *operation, nf_time until)
+static void drive(struct nf_data_engine *engine, const struct nf_operation *operation,
+                  nf_time until)
 {
     struct nf_poller *poller = &engine->transports.poller;
 
@@ -216,9 +217,9 @@ static void drive(struct nf_engine *engine, const struct nf_operation *operation
     engine->driven = false;
 }
 
-void nf_engine_wait(struct nf_engine_job *job, const struct nf_operation *operation, nf_time until)
+void nf_data_job_wait(struct nf_data_job *job, const struct nf_operation *operation, nf_time until)
 {
-    struct nf_engine *engine = job->engine;
+    struct nf_data_engine *engine = job->engine;
 
     if (until == 0 && operation->state == NF_RUNNING && !engine->driven)
         turn(engine, nf_poller_wait(&engine->transports.poller, 0));
@@ -231,19 +232,19 @@ void nf_engine_wait(struct nf_engine_job *job, const struct nf_operation *operat
     hand_over(engine);
 }
 
-void nf_engine_run(struct nf_engine_job *job, struct nf_operation *operation)
+void nf_data_job_run(struct nf_data_job *job, struct nf_operation *operation)
 {
     submit(job, operation);
     if (job->engine->driven || operation->state != NF_RUNNING)
         turn_aside(job->engine);
-    nf_engine_wait(job, operation, NF_NEVER);
+    nf_data_job_wait(job, operation, NF_NEVER);
 }
 
 /* ---- The thread ---- */
 
 static void *run_thread(void *argument)
 {
-    struct nf_engine *engine = argument;
+    struct nf_data_engine *engine = argument;
     uint64_t started_at_nap = 0;
 
     pthread_mutex_lock(&engine->lock);
@@ -272,9 +273,9 @@ static void *run_thread(void *argument)
 
 /* ---- Jobs ---- */
 
-static bool open_sockets(struct nf_engine *engine, uint32_t count, struct nf_error *error)
+static bool open_sockets(struct nf_data_engine *engine, uint32_t count, struct nf_error *error)
 {
-    const struct nf_engine_config *config = &engine->config;
+    const struct nf_data_engine_config *config = &engine->config;
     struct nf_udp *udp = engine->transports.udp;
 
     while (udp->socket_count < count) {
@@ -284,8 +285,8 @@ static bool open_sockets(struct nf_engine *engine, uint32_t count, struct nf_err
     return true;
 }
 
-bool nf_engine_offer(struct nf_engine *engine, uint32_t sockets, bool doorbell,
-                     struct nf_peer_info *info, struct nf_error *error)
+bool nf_data_engine_offer(struct nf_data_engine *engine, uint32_t sockets, bool doorbell,
+                          struct nf_peer_info *info, struct nf_error *error)
 {
     struct nf_doorbell_name name = {0};
 
@@ -300,9 +301,9 @@ bool nf_engine_offer(struct nf_engine *engine, uint32_t sockets, bool doorbell,
     return ok;
 }
 
-struct nf_engine_job *nf_engine_add_job(struct nf_engine *engine)
+struct nf_data_job *nf_data_engine_add_job(struct nf_data_engine *engine)
 {
-    struct nf_engine_job *job = calloc(1, sizeof *job);
+    struct nf_data_job *job = calloc(1, sizeof *job);
 
     if (!job)
         return NULL;
@@ -311,10 +312,10 @@ struct nf_engine_job *nf_engine_add_job(struct nf_engine *engine)
     return job;
 }
 
-bool nf_engine_job_activate(struct nf_engine_job *job, uint64_t token, uint32_t rank,
-                            const struct nf_peer_table *peers, struct nf_error *error)
+bool nf_data_job_activate(struct nf_data_job *job, uint64_t token, uint32_t rank,
+                          const struct nf_peer_table *peers, struct nf_error *error)
 {
-    struct nf_engine *engine = job->engine;
+    struct nf_data_engine *engine = job->engine;
 
     pthread_mutex_lock(&engine->lock);
     job->shm = nf_shm_attach(engine->transports.shm, token, error);
@@ -332,7 +333,7 @@ bool nf_engine_job_activate(struct nf_engine_job *job, uint64_t token, uint32_t 
     return job->shm != NULL;
 }
 
-uint32_t nf_engine_route_block(struct nf_engine_job *job, const struct nf_address *remote)
+uint32_t nf_data_job_route_block(struct nf_data_job *job, const struct nf_address *remote)
 {
     struct nf_transports *transports = &job->engine->transports;
 
@@ -344,8 +345,8 @@ uint32_t nf_engine_route_block(struct nf_engine_job *job, const struct nf_addres
     return block;
 }
 
-enum nf_readiness nf_engine_connect_local(struct nf_engine_job *job, struct nf_rank_config *config,
-                                          struct nf_error *error)
+enum nf_readiness nf_data_job_connect_local(struct nf_data_job *job, struct nf_rank_config *config,
+                                            struct nf_error *error)
 {
     struct nf_doorbell_names doorbells = {(const void *)job->peers->of->doorbell,
                                           sizeof *job->peers->of};
@@ -358,12 +359,12 @@ enum nf_readiness nf_engine_connect_local(struct nf_engine_job *job, struct nf_r
     return NF_READY;
 }
 
-bool nf_engine_job_take_news(struct nf_engine_job *job)
+bool nf_data_job_take_news(struct nf_data_job *job)
 {
     return atomic_load(&job->has_news) && atomic_exchange(&job->has_news, false);
 }
 
-void nf_engine_remove_job(struct nf_engine_job *job)
+void nf_data_job_remove(struct nf_data_job *job)
 {
     if (!job)
         return;
@@ -380,7 +381,7 @@ void nf_engine_remove_job(struct nf_engine_job *job)
 
 /* ---- The whole ---- */
 
-static void free_engine(struct nf_engine *engine)
+static void free_engine(struct nf_data_engine *engine)
 {
     nf_transports_close(&engine->transports);
     nf_poller_close(&engine->poller);
@@ -389,9 +390,10 @@ static void free_engine(struct nf_engine *engine)
     free(engine);
 }
 
-struct nf_engine *nf_engine_create(const struct nf_engine_config *config, struct nf_error *error)
+struct nf_data_engine *nf_data_engine_create(const struct nf_data_engine_config *config,
+                                             struct nf_error *error)
 {
-    struct nf_engine *engine = calloc(1, sizeof *engine);
+    struct nf_data_engine *engine = calloc(1, sizeof *engine);
 
     if (!engine) {
         (void)nf_fail_memory(error);
@@ -413,7 +415,7 @@ struct nf_engine *nf_engine_create(const struct nf_engine_config *config, struct
     return NULL;
 }
 
-void nf_engine_destroy(struct nf_engine *engine)
+void nf_data_engine_destroy(struct nf_data_engine *engine)
 {
     pthread_mutex_lock(&engine->lock);
     engine->stopping = true;
@@ -423,12 +425,12 @@ void nf_engine_destroy(struct nf_engine *engine)
     free_engine(engine);
 }
 
-pthread_mutex_t *nf_engine_mutex(struct nf_engine *engine)
+pthread_mutex_t *nf_data_engine_mutex(struct nf_data_engine *engine)
 {
     return &engine->lock;
 }
 
-void nf_engine_disown(struct nf_engine *engine)
+void nf_data_engine_disown(struct nf_data_engine *engine)
 {
     nf_transports_disown(&engine->transports);
     nf_poller_close(&engine->poller);
