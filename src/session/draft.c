@@ -187,10 +187,11 @@ static bool make_trees(struct nf_session *session, const struct nf_stored_job *j
 static bool follow_controller(struct nf_session *session, const struct nf_draft *draft,
                               struct nf_error *error)
 {
-    json_t *entry = nf_plan_parse((const char *)draft->plan->data, "the controller's plan", error);
+    json_t *entry = json_loadb((const char *)draft->plan->data, draft->plan->size, 0, NULL);
     struct nf_stored_job job = {0};
     bool ok =
-        entry && nf_stored_read(&job, entry, entry, error) &&
+        (entry || nf_fail(error, NETFOLD_ERR_INVALID, "the controller's plan is not JSON")) &&
+        nf_stored_read(&job, entry, entry, error) &&
         (job.nodes - job.workers == draft->aggregators_count ||
          nf_fail(error, NETFOLD_ERR_INVALID, "the controller's plan has other aggregators")) &&
         make_trees(session, &job, draft, error);

@@ -11,7 +11,7 @@ BAD_ANYWHERE = [
     ([b"not json"], "malformed"),
     ([b"[" * 5000], "malformed"),
     ([{"type": "gossip"}], "no control message 'gossip'"),
-    ([{"type": "meet", "rank": 5, "size": 2}], "malformed"),
+    ([{"type": "meet", "rank": 5, "size": 2}], "no rank 5"),
     ([{"type": "grant"}], "'grant' came out of turn"),
 ]
 
