@@ -67,7 +67,7 @@ bool nf_reader_more(struct nf_reader *reader, struct nf_error *error)
                         reader->file);
     if (ferror(reader->file))
         return nf_fail(error, NETFOLD_ERR_INVALID, "cannot read %s: %s", reader->path,
-                       strerror(errno));
+                       nf_errno_text(errno));
     reader->done += size;
     reader->ended = size < wanted;
     if (!reader->wide) {
@@ -107,7 +107,8 @@ bool nf_reader_open(struct nf_reader *reader, const char *path, size_t limit,
     *reader = (struct nf_reader){path ? path : "standard input", path ? fopen(path, "rbe") : stdin,
                                  limit, .last_stop = '\n'};
     if (!reader->file)
-        return nf_fail(error, NETFOLD_ERR_INVALID, "cannot read %s: %s", path, strerror(errno));
+        return nf_fail(error, NETFOLD_ERR_INVALID, "cannot read %s: %s", path,
+                       nf_errno_text(errno));
     if (!nf_reader_more(reader, error))
         return false;
     if (nf_reader_starts_with(reader, "\xff\xfe") || nf_reader_starts_with(reader, "\xfe\xff"))

@@ -111,8 +111,10 @@ bool nf_route_lookup(const struct nf_address *remote, struct nf_address *local, 
     if (ok && getsockopt(fd, v4 ? SOL_IP : SOL_IPV6, v4 ? IP_MTU : IPV6_MTU, mtu, &mtu_size) != 0)
         *mtu = ETHERMTU;
     if (!ok)
-        nf_error_set(error, NETFOLD_ERR_NETWORK, "no route to %s: %s",
-                     nf_address_format(remote).text, strerror(errno));
+        nf_error_set(error,
+                     nf_errno_is_exhaustion(errno) ? NETFOLD_ERR_SYSTEM : NETFOLD_ERR_NETWORK,
+                     "cannot find the route to %s: %s", nf_address_format(remote).text,
+                     nf_errno_text(errno));
     if (fd >= 0)
         close(fd);
     *local = nf_address_from_sockaddr(&name.any);
@@ -142,7 +144,8 @@ bool nf_interface_address(const char *name, const struct nf_address *like,
     int best = 0;
 
     if (getifaddrs(&entries) != 0)
-        return nf_fail(error, NETFOLD_ERR_SYSTEM, "cannot list interfaces: %s", strerror(errno));
+        return nf_fail(error, NETFOLD_ERR_SYSTEM, "cannot list interfaces: %s",
+                       nf_errno_text(errno));
     for (const struct ifaddrs *entry = entries; entry; entry = entry->ifa_next) {
         int score = suitability(entry, name, like);
 

@@ -18,7 +18,8 @@
 
 static bool fail(struct nf_error *error)
 {
-    return nf_fail(error, NETFOLD_ERR_SYSTEM, "cannot watch a descriptor: %s", strerror(errno));
+    return nf_fail(error, NETFOLD_ERR_SYSTEM, "cannot watch a descriptor: %s",
+                   nf_errno_text(errno));
 }
 
 bool nf_poller_open(struct nf_poller *poller, struct nf_error *error)

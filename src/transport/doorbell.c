@@ -30,7 +30,8 @@ int nf_doorbell_open(struct nf_doorbell_name *name, struct nf_error *error)
     if (doorbell < 0 ||
         bind(doorbell, (struct sockaddr *)&address, sizeof address.sun_family) != 0 ||
         getsockname(doorbell, (struct sockaddr *)&address, &size) != 0) {
-        nf_error_set(error, NETFOLD_ERR_SYSTEM, "cannot open a local socket: %s", strerror(errno));
+        nf_error_set(error, NETFOLD_ERR_SYSTEM, "cannot open a local socket: %s",
+                     nf_errno_text(errno));
         nf_close(&doorbell);
     }
     memcpy(name->text, address.sun_path, sizeof name->text);

@@ -43,7 +43,7 @@ static bool make_memfd(struct nf_shm_setup *setup, size_t size, uint32_t rank,
     if (setup->memfd < 0 || ftruncate(setup->memfd, (off_t)size) != 0)
         return nf_fail(error, NETFOLD_ERR_SYSTEM,
                        "rank %u cannot make shared memory: %s" NF_SHM_ADVICE, rank,
-                       strerror(errno));
+                       nf_errno_text(errno));
     return true;
 }
 
@@ -83,9 +83,10 @@ static enum nf_shm_status map_received(struct nf_shm_setup *setup, const struct 
         return NF_SHM_PENDING;
     }
     if (received->fd_lost) {
-        nf_error_set(error, NETFOLD_ERR_SYSTEM,
-                     "rank %u has no file descriptor left for its shared memory; raise 'ulimit -n'",
-                     rank);
+        nf_error_set(
+            error, NETFOLD_ERR_SYSTEM,
+            "rank %u has run out of file descriptors for its shared memory; raise 'ulimit -n'",
+            rank);
         return NF_SHM_FAILED;
     }
     setup->segment = nf_shm_segment_map(received->fd, plan, rank, doorbells, error);

@@ -109,10 +109,12 @@ static struct nf_capacity udp_capacity(struct nf_transport *transport, const str
 {
     uint32_t buffer = udp_of(transport)->sockets[route->handle].buffer;
     struct nf_address local;
-    struct nf_error ignored;
-    uint32_t mtu = 0;
+    struct nf_error error;
+    uint32_t mtu = UINT32_MAX;
 
-    if (!nf_route_lookup(&route->remote, &local, &mtu, &ignored))
+    /* Without a descriptor to ask with, the MTU is left to path validation. */
+    if (!nf_route_lookup(&route->remote, &local, &mtu, &error) &&
+        error.status != NETFOLD_ERR_SYSTEM)
         return (struct nf_capacity){0};
     block = (uint32_t)nf_min(block, nf_block_for_mtu(mtu, &route->remote));
     return (struct nf_capacity){.block = block, .packets = nf_packets_for_buffer(buffer, block)};

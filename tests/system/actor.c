@@ -283,6 +283,63 @@ static void churn(uint64_t jobs)
     }
 }
 
+static netfold_comm *split_off(void)
+{
+    netfold_comm *part = NULL;
+
+    must(netfold_comm_split(comm(), 0, 0, &part));
+    return part;
+}
+
+/* Keeps so many communicators, and then has a sum under way on all of them at once. */
+static void hold(uint64_t count)
+{
+    static struct held {
+        netfold_comm *comm;
+        netfold_request *request;
+        uint64_t value;
+    } * parts;
+
+    parts = calloc(count, sizeof *parts);
+    for (uint64_t i = 0; i < count; i++)
+        parts[i] = (struct held){split_off(), .value = i};
+    for (struct held *part = parts; part < parts + count; part++)
+        must(netfold_iallreduce(part->comm, &part->value, &part->value, 1, NETFOLD_UINT64,
+                                NETFOLD_SUM, &part->request));
+    for (uint64_t i = 0; i < count; i++) {
+        must(netfold_wait(parts[i].request));
+        if (parts[i].value != i * (uint64_t)netfold_comm_size(job))
+            quit(-1, "the result is wrong");
+    }
+}
+
+/* Makes and frees so many communicators, and prints the median time of one. */
+static void cycle(uint64_t count)
+{
+    uint64_t *times = calloc(count, sizeof *times);
+
+    for (uint64_t i = 0; i < count; i++) {
+        nf_time start = nf_now();
+
+        netfold_comm_destroy(split_off());
+        times[i] = nf_now() - start;
+    }
+    qsort(times, count, sizeof *times, nf_compare_numbers);
+    printf("cycle_ns=%" PRIu64 "\n", times[count / 2]);
+    free(times);
+}
+
+/* Takes all descriptors but so many. */
+static void leave_descriptors(uint64_t count)
+{
+    int last = -1;
+
+    for (int fd; (fd = dup(STDIN_FILENO)) >= 0;)
+        last = fd;
+    while (count-- > 0)
+        close(last--);
+}
+
 /* With the plugin of programs/plugin.c. The vectors are not aligned as a plugin is promised. */
 static void multiply(uint64_t count)
 {
@@ -366,6 +423,9 @@ static bool play_operation(const char *name, uint64_t number)
         {"steady", steady},
         {"survive", survive},
         {"churn", churn},
+        {"hold", hold},
+        {"cycle", cycle},
+        {"descriptors", leave_descriptors},
     };
 
     for (size_t i = 0; i < sizeof steps / sizeof *steps; i++) {

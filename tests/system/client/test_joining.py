@@ -163,7 +163,9 @@ def test_a_rank_of_another_version_is_told_ours(cluster):
     client = cluster.openssl("s_client", "-quiet", "-connect", aggregator.address)
     client.stdin.write(b'{"netfold":1}\n')
     assert client.stdout.read() == b'{"netfold":2}\n'
-    eventually(lambda: "version 1, and this side version 2" in str(aggregator.events("peer refused")))
+    eventually(
+        lambda: "version 1, and this side version 2" in str(aggregator.events("peer refused"))
+    )
 
 
 def test_a_server_cannot_show_a_certificate_in_place_of_the_key(cluster):
