@@ -1,52 +1,11 @@
-#include "client/control.h"
-
 #include "base/clock.h"
 #include "base/log.h"
-#include "channel/dialer.h"
-#include "client/bootstrap.h"
-#include "client/local_endpoint.h"
+#include "client/control_private.h"
 #include "client/planned.h"
-#include "client/torchrun.h"
 #include "plan/limits.h"
 
-#include <errno.h>
-#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-
-#define ATTEMPT_CHECK_INTERVAL (50 * NF_MILLISECOND)
-
-/* An event of a child's channel that has come before this rank knows its place in the job. */
-struct early_event {
-    STAILQ_ENTRY(early_event) link;
-    struct nf_channel_event event;
-    struct nf_message *message; /* The event's. */
-    bool is_first;
-};
-
-struct nf_control {
-    struct nf_session_driver driver;
-    struct nf_member member;
-    struct nf_handler handler;
-    struct nf_attachment attachment;
-    struct nf_dialer dialer;
-
-    struct nf_settings *settings;
-    struct nf_peer_table *peers;
-    struct nf_peer_info own;
-    struct nf_route_hints hints;
-    uint32_t port_count;
-    char name[NF_JOB_LABEL_SIZE];
-
-    struct nf_session *session;
-    struct nf_bootstrap *bootstrap; /* Only while it meets at a rendezvous server. */
-    STAILQ_HEAD(, early_event) early;
-    const struct nf_shrink_outcome *shrink;
-    bool has_shrunk;
-    unsigned last_signalled;
-};
-
-static struct nf_process_notes notes;
 
 static struct nf_control *control_of(struct nf_session_driver *driver)
 {
@@ -69,16 +28,18 @@ static bool find_own_address(const struct nf_settings *settings, const struct nf
     return nf_interface_address(settings->interface, hint, own, error);
 }
 
-static bool open_up(struct nf_control *control, uint32_t size, const struct nf_route_hints *hints,
-                    const struct nf_control *predecessor, struct nf_error *error)
+bool nf_control_open_up(struct nf_control *control, uint32_t size,
+                        const struct nf_route_hints *hints, const struct nf_control *parent,
+                        bool succeeds, struct nf_error *error)
 {
     const struct nf_settings *settings = control->settings;
     struct nf_peer_info *info = &control->own;
-    struct nf_address own = {0};
+    struct nf_address own =
+        parent ? nf_peer_address(&parent->own, 0, NULL) : (struct nf_address){0};
 
     control->hints = *hints;
     control->port_count = nf_plan_port_count(size, settings->flows);
-    if (!find_own_address(settings, hints, &own, error))
+    if (!parent && !find_own_address(settings, hints, &own, error))
         return false;
     own.port = 0;
     info->hint = (uint8_t)hints->used;
@@ -93,8 +54,7 @@ static bool open_up(struct nf_control *control, uint32_t size, const struct nf_r
         info->name = nf_own_host_hash();
     }
     return nf_local_attach(&control->attachment, control->member.runtime, settings, own,
-                           control->port_count, predecessor ? &predecessor->attachment : NULL, info,
-                           error);
+                           control->port_count, succeeds ? &parent->attachment : NULL, info, error);
 }
 
 /* ---- What the session does to the world ---- */
@@ -130,7 +90,8 @@ static bool describe(struct nf_session_driver *driver, const struct nf_route_hin
 {
     struct nf_control *control = control_of(driver);
 
-    if (!control->attachment.endpoint && !open_up(control, control->own.size, hints, NULL, error))
+    if (!control->attachment.endpoint &&
+        !nf_control_open_up(control, control->own.size, hints, NULL, false, error))
         return false;
     memcpy(meet->info, &control->own, sizeof control->own);
     return nf_bootstrap_describe(control->bootstrap, server == NF_HINT_MASTER, meet, error);
@@ -183,16 +144,24 @@ static void deliver(struct nf_control *control, const struct nf_channel_event *e
     control->member.deadline = 0;
 }
 
-static void free_early_event(struct nf_control *control, struct early_event *early)
+static void free_early_event(struct nf_control *control, struct nf_early_event *early)
 {
-    STAILQ_REMOVE(&control->early, early, early_event, link);
+    STAILQ_REMOVE(&control->early, early, nf_early_event, link);
     nf_message_free(early->message);
     free(early);
 }
 
+void nf_control_deliver_early_events(struct nf_control *control)
+{
+    for (struct nf_early_event *early; (early = STAILQ_FIRST(&control->early));) {
+        deliver(control, &early->event, early->is_first);
+        free_early_event(control, early);
+    }
+}
+
 static void forget_channel(struct nf_control *control, const struct nf_channel *channel)
 {
-    for (struct early_event *each = STAILQ_FIRST(&control->early), *next = NULL; each;
+    for (struct nf_early_event *each = STAILQ_FIRST(&control->early), *next = NULL; each;
          each = next) {
         next = STAILQ_NEXT(each, link);
         if (each->event.channel == channel)
@@ -208,10 +177,10 @@ static void take_event(struct nf_control *control, const struct nf_channel_event
         deliver(control, event, is_first);
         return;
     }
-    struct early_event *early = event->message ? malloc(sizeof *early) : NULL;
+    struct nf_early_event *early = event->message ? malloc(sizeof *early) : NULL;
     struct nf_message *copy = early ? nf_message_copy(event->message) : NULL;
     if (copy) {
-        *early = (struct early_event){{0}, {event->kind, event->channel, copy}, copy, is_first};
+        *early = (struct nf_early_event){{0}, {event->kind, event->channel, copy}, copy, is_first};
         STAILQ_INSERT_TAIL(&control->early, early, link);
         return;
     }
@@ -248,7 +217,7 @@ static void starve(struct nf_attachment *attachment, const struct nf_error *why)
     control->member.deadline = 0;
 }
 
-static bool has_joined(const struct nf_control *control)
+bool nf_control_has_joined(const struct nf_control *control)
 {
     return (nf_session_has_started(control->session) || nf_session_error(control->session)) &&
            !(control->bootstrap && nf_bootstrap_is_serving(control->bootstrap));
@@ -257,7 +226,7 @@ static bool has_joined(const struct nf_control *control)
 /* All that a caller may be waiting for, as one number. */
 static unsigned progress_of(const struct nf_control *control)
 {
-    return (unsigned)has_joined(control) |
+    return (unsigned)nf_control_has_joined(control) |
            (unsigned)(nf_session_state(control->session) == NF_SESSION_ENDED) << 1 |
            (control->shrink ? control->shrink->state << 2 : 0);
 }
@@ -277,223 +246,6 @@ static nf_time step(struct nf_member *member, bool is_due)
         nf_runtime_signal(member);
     control->last_signalled = progress_of(control);
     return deadline;
-}
-
-/* ---- Joining ---- */
-
-/* What the controller calls the job: the user's name for it, or the launcher's. */
-static void name_job(char *name, size_t size)
-{
-    static const char *const sources[] = {"NETFOLD_JOB", "SLURM_JOB_ID", "TORCHELASTIC_RUN_ID"};
-    const char *found = NULL;
-
-    for (size_t i = 0; !found && i < NF_LENGTH(sources); i++) {
-        found = nf_variable(sources[i]);
-        if (i > 0 && found && strcmp(found, "none") == 0) /* torchrun's, unless it is given one */
-            found = NULL;
-    }
-    snprintf(name, size, "%s", found ? found : program_invocation_short_name);
-}
-
-static struct nf_session_config configure(struct nf_control *control)
-{
-    const struct nf_settings *settings = control->settings;
-
-    name_job(control->name, sizeof control->name);
-    return (struct nf_session_config){
-        .rank = control->own.rank,
-        .size = control->own.size,
-        .timeout = settings->timeout,
-        .join_timeout = settings->join_timeout,
-        .flows = settings->flows,
-        .port_count = control->port_count,
-        .require = settings->require,
-        .measures = settings->measures,
-        .has_interface = settings->interface != NULL,
-        .modes = settings->modes,
-        .catalog = &settings->catalog,
-        .planned = settings->planned.plan ? &settings->planned : NULL,
-        .controller = settings->controller.name[0] ? &settings->controller : NULL,
-        .aggregators = settings->aggregators,
-        .aggregator_count = settings->aggregator_count,
-        .name = control->name,
-        .weight = settings->weight,
-        .hints = control->hints,
-        .notes = &notes,
-    };
-}
-
-/* A torchrun worker whose attempt ends meanwhile leaves its place to its replacement. Returns when
- * to look again. */
-static nf_time check_attempt(struct nf_control *control)
-{
-    struct nf_error error;
-
-    if (!nf_attempt_check(&error)) {
-        nf_session_abort(control->session, &error, nf_now());
-        nf_runtime_step(&control->member);
-    }
-    return nf_session_state(control->session) == NF_SESSION_MEETING
-               ? nf_now() + ATTEMPT_CHECK_INTERVAL
-               : NF_NEVER;
-}
-
-/* With the lock. */
-static bool run_session(struct nf_control *control, const struct nf_session_config *config,
-                        struct nf_error *error)
-{
-    nf_time check_at = !config->table && config->size > 1 && nf_attempt_read().known ? 0 : NF_NEVER;
-
-    control->session = nf_session_create(config, &control->driver, nf_now());
-    if (!control->session)
-        return nf_fail_memory(error);
-    for (struct early_event *early; (early = STAILQ_FIRST(&control->early));) {
-        deliver(control, &early->event, early->is_first);
-        free_early_event(control, early);
-    }
-    nf_runtime_step(&control->member);
-    while (!has_joined(control)) {
-        if (check_at <= nf_now())
-            check_at = check_attempt(control);
-        else
-            nf_runtime_wait(&control->member, check_at);
-    }
-    if (!nf_session_has_started(control->session)) {
-        *error = *nf_session_error(control->session);
-        return false;
-    }
-    nf_local_settle(&control->attachment);
-    return true;
-}
-
-bool nf_control_open(struct nf_control *control, uint32_t size, const struct nf_route_hints *hints,
-                     const struct nf_control *predecessor, struct nf_peer_info *info,
-                     struct nf_error *error)
-{
-    pthread_mutex_lock(&nf_runtime_lock);
-    bool ok = open_up(control, size, hints, predecessor, error);
-    pthread_mutex_unlock(&nf_runtime_lock);
-    *info = control->own;
-    return ok;
-}
-
-bool nf_control_join(struct nf_control *control, const struct nf_peer_info *own,
-                     struct nf_blob *table, struct nf_error *error)
-{
-    pthread_mutex_lock(&nf_runtime_lock);
-    control->own = *own;
-    struct nf_session_config config = configure(control);
-    config.table = table;
-    bool ok = run_session(control, &config, error);
-    nf_blob_release(table);
-    pthread_mutex_unlock(&nf_runtime_lock);
-    return ok;
-}
-
-bool nf_control_meet(struct nf_control *control, const struct nf_identity *identity,
-                     struct nf_error *error)
-{
-    struct nf_bootstrap bootstrap;
-    bool ok = nf_bootstrap_init(&bootstrap, identity, control->settings, error);
-
-    pthread_mutex_lock(&nf_runtime_lock);
-    control->own.rank = identity->rank;
-    control->own.size = identity->size;
-    control->port_count = nf_plan_port_count(identity->size, control->settings->flows);
-    control->dialer.ports = control->settings->ports;
-    control->bootstrap = &bootstrap;
-    struct nf_session_config config = configure(control);
-    nf_bootstrap_configure(&bootstrap, &config);
-    ok = nf_bootstrap_conclude(&bootstrap, ok && run_session(control, &config, error), error);
-    control->bootstrap = NULL;
-    pthread_mutex_unlock(&nf_runtime_lock);
-    return ok;
-}
-
-/* ---- Failing and leaving ---- */
-
-void nf_control_abort(struct nf_control *control, const struct nf_error *error)
-{
-    pthread_mutex_lock(&nf_runtime_lock);
-    if (!nf_runtime_has_halted(control->member.runtime)) {
-        nf_session_abort(control->session, error, nf_now());
-        nf_runtime_step(&control->member);
-    }
-    pthread_mutex_unlock(&nf_runtime_lock);
-}
-
-void nf_control_leave(struct nf_control *control)
-{
-    pthread_mutex_lock(&nf_runtime_lock);
-    nf_session_leave(control->session, nf_now());
-    nf_runtime_step(&control->member);
-    pthread_mutex_unlock(&nf_runtime_lock);
-}
-
-void nf_control_await_end(struct nf_control *control)
-{
-    struct nf_error error;
-
-    pthread_mutex_lock(&nf_runtime_lock);
-    while (nf_session_state(control->session) != NF_SESSION_ENDED)
-        nf_runtime_wait(&control->member, NF_NEVER);
-    pthread_mutex_unlock(&nf_runtime_lock);
-    nf_error_set(&error, NETFOLD_ERR_PEER, "rank %u has left the job", control->own.rank);
-    nf_control_abort(control, &error);
-}
-
-/* ---- Shrinking ---- */
-
-/* With the lock. */
-static bool await_shrinking(struct nf_control *control, struct nf_error *error)
-{
-    nf_runtime_step(&control->member);
-    while (control->shrink->state == NF_SHRINK_WORKING)
-        nf_runtime_wait(&control->member, NF_NEVER);
-    *error = control->shrink->error;
-    return control->shrink->state != NF_SHRINK_FAILED;
-}
-
-bool nf_control_find_survivors(struct nf_control *control, struct nf_identity *identity,
-                               struct nf_error *error)
-{
-    bool ok = false;
-
-    pthread_mutex_lock(&nf_runtime_lock);
-    if (control->has_shrunk || nf_runtime_has_halted(control->member.runtime)) {
-        nf_error_set(error, NETFOLD_ERR_INVALID, "the communicator has been %s already",
-                     control->has_shrunk ? "shrunk" : "left");
-    } else {
-        control->shrink = nf_session_shrink(control->session, nf_now());
-        ok = await_shrinking(control, error);
-        *identity = (struct nf_identity){control->shrink->rank, control->shrink->size};
-    }
-    pthread_mutex_unlock(&nf_runtime_lock);
-    return ok;
-}
-
-bool nf_control_exchange_with_survivors(struct nf_control *control, const struct nf_peer_info *own,
-                                        void *table, struct nf_error *error)
-{
-    pthread_mutex_lock(&nf_runtime_lock);
-    nf_session_shrink_exchange(control->session, own, nf_now());
-    bool ok = await_shrinking(control, error);
-    if (ok)
-        memcpy(table, control->shrink->table->data, control->shrink->table->size);
-    pthread_mutex_unlock(&nf_runtime_lock);
-    return ok;
-}
-
-void nf_control_end_shrinking(struct nf_control *control, bool succeeded)
-{
-    pthread_mutex_lock(&nf_runtime_lock);
-    control->has_shrunk |= succeeded;
-    if (control->shrink) {
-        control->shrink = NULL;
-        nf_session_shrink_end(control->session);
-        nf_runtime_step(&control->member);
-    }
-    pthread_mutex_unlock(&nf_runtime_lock);
 }
 
 /* ---- The whole ---- */

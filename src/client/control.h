@@ -17,10 +17,10 @@ struct nf_control *nf_control_create(struct nf_settings *settings, struct nf_pee
 void nf_control_destroy(struct nf_control *control);
 
 /* For ranks that exchange their peer info themselves: opens the sockets for a job of up to `size`
- * ranks, and fills in all of `info` but the rank and the size. `predecessor` is the communicator
- * that this one is shrunk from, or NULL. */
+ * ranks, and fills in all of `info` but the rank and the size. It has the address of any `parent`,
+ * and if it `succeeds` that, its place at the control port. */
 bool nf_control_open(struct nf_control *control, uint32_t size, const struct nf_route_hints *hints,
-                     const struct nf_control *predecessor, struct nf_peer_info *info,
+                     const struct nf_control *parent, bool succeeds, struct nf_peer_info *info,
                      struct nf_error *error);
 
 /* Both wait until the job's first plan has started. The first follows nf_control_open(), and takes

@@ -96,9 +96,8 @@ static void open_listener(netfold_listener *listener, bool is_prepared, uint32_t
                                           ? *nf_session_hints(nf_control_session(parent->control))
                                           : find_hints(&comm->settings);
 
-        if (nf_control_open(comm->control, size, &hints,
-                            exchange->succeeds_parent ? parent->control : NULL, &listener->info,
-                            &listener->error))
+        if (nf_control_open(comm->control, size, &hints, parent ? parent->control : NULL,
+                            exchange->succeeds_parent, &listener->info, &listener->error))
             return;
     }
     listener->info = nf_peer_blank();

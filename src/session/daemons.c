@@ -6,11 +6,6 @@
  * if it answers. */
 #define HANDSHAKE_PATIENCE (3 * NF_SECOND)
 
-static nf_time real_time(const struct nf_session *session)
-{
-    return nf_run_clock_real(&session->clock, nf_session_now(session));
-}
-
 struct nf_reconnect nf_daemon_channel(const struct nf_session *session, const char *kind,
                                       const struct nf_endpoint *endpoint)
 {
@@ -27,7 +22,7 @@ static void warn(struct nf_session *session, const char *name, const struct nf_e
     char line[1024];
 
     if (why->status != NETFOLD_ERR_SYSTEM)
-        nf_unreachable_add(cache, name, real_time(session));
+        nf_unreachable_add(cache, name, nf_session_real_now(session));
     if (!nf_unreachable_report(cache, name))
         return;
     snprintf(line, sizeof line, "warning: running without %s: %s%s", name, why->message, remark);
@@ -66,7 +61,8 @@ bool nf_daemon_is_awaited(struct nf_session *session, const struct nf_reconnect 
 
     if (config->require)
         return !nf_session_is_past(session, since + nf_max(patience, 2 * daemon->timeout));
-    if (!nf_unreachable_has(&config->notes->unreachable, daemon->name, real_time(session)) &&
+    if (!nf_unreachable_has(&config->notes->unreachable, daemon->name,
+                            nf_session_real_now(session)) &&
         !nf_session_is_past(session, since + (daemon->ready ? patience : HANDSHAKE_PATIENCE)))
         return true;
     if (!daemon->ready)

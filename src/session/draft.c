@@ -88,8 +88,7 @@ static void note_absence(struct nf_session *session, const struct nf_aggregator_
     else
         nf_unreachable_report(cache, aggregator->name);
     if (aggregator->absence == NF_UNREACHABLE)
-        nf_unreachable_add(cache, aggregator->name,
-                           nf_run_clock_real(&session->clock, nf_session_now(session)));
+        nf_unreachable_add(cache, aggregator->name, nf_session_real_now(session));
 }
 
 /* A lane reaches one thread of an aggregator, and needs a port of its own at each rank. */

@@ -1,6 +1,41 @@
 #include "session/paths.h"
 
 #include <stdlib.h>
+#include <string.h>
+
+#define CACHED_FOR (2 * NF_SECOND)
+
+static struct nf_cached_path *entry_of(struct nf_path_cache *cache, const struct nf_path *path,
+                                       uint16_t local_port)
+{
+    uint64_t hash = (uint64_t)local_port << 16 | path->route.remote.port;
+
+    for (size_t i = 0; i < sizeof path->route.remote.ip; i++)
+        hash = nf_mix(hash + path->route.remote.ip[i]);
+    return &cache->entries[hash % NF_LENGTH(cache->entries)];
+}
+
+void nf_path_cache_add(struct nf_path_cache *cache, const struct nf_path *path, uint16_t local_port,
+                       nf_time now)
+{
+    *entry_of(cache, path, local_port) = (struct nf_cached_path){
+        path->route.remote, local_port, path->pmtud.found.block, path->rtt, now + CACHED_FOR};
+}
+
+bool nf_path_cache_settle(struct nf_path_cache *cache, struct nf_path *path, uint16_t local_port,
+                          uint32_t block, nf_time now)
+{
+    const struct nf_cached_path *entry = entry_of(cache, path, local_port);
+
+    path->is_cached = now < entry->expires_at && entry->local_port == local_port &&
+                      entry->block >= block &&
+                      memcmp(&entry->remote, &path->route.remote, sizeof entry->remote) == 0;
+    if (path->is_cached) {
+        path->pmtud.ceiling = path->pmtud.found.block = block;
+        path->rtt = entry->rtt;
+    }
+    return path->is_cached;
+}
 
 bool nf_paths_have_settled(const struct nf_paths *paths)
 {

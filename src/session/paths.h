@@ -11,7 +11,8 @@ struct nf_path {
     struct nf_route route;
     struct nf_header hello;
     uint32_t parent;
-    nf_time rtt;  /* The least that an echo has shown, or NF_NEVER. */
+    nf_time rtt; /* The least that an echo has shown, or NF_NEVER. */
+    bool is_cached;
     bool is_used; /* It is an edge of the next plan, and not only of a failover's. */
 };
 
@@ -30,6 +31,25 @@ struct nf_hello_note {
     nf_time sent_at;
     uint32_t index; /* Of the path, or in a keepalive of the link. */
 };
+
+/* The paths that a process has validated lately, so that its next communicator need not. Zero is
+ * empty. */
+struct nf_path_cache {
+    struct nf_cached_path {
+        struct nf_address remote;
+        uint16_t local_port;
+        uint32_t block;
+        nf_time rtt;
+        nf_time expires_at;
+    } entries[2 * NF_LANES_MAX];
+};
+
+void nf_path_cache_add(struct nf_path_cache *cache, const struct nf_path *path, uint16_t local_port,
+                       nf_time now);
+
+/* Settles the path if it is known to carry that block. */
+bool nf_path_cache_settle(struct nf_path_cache *cache, struct nf_path *path, uint16_t local_port,
+                          uint32_t block, nf_time now);
 
 bool nf_paths_have_settled(const struct nf_paths *paths);
 

@@ -89,7 +89,7 @@ void nf_rendezvous_end(struct nf_session *session)
 
         if (!server->was_ready && !server->is_down && i + 1 < rendezvous->tried)
             nf_unreachable_add(&session->config.notes->unreachable, server->reconnect.name,
-                               nf_run_clock_real(&session->clock, nf_session_now(session)));
+                               nf_session_real_now(session));
         if (server->reconnect.ready)
             nf_reconnect_send(&server->reconnect, NF_MESSAGE(WITHDRAW));
         nf_io_close(session->driver->io, &server->reconnect.channel, false);

@@ -19,6 +19,7 @@ struct nf_session;
 /* What the sessions of one process remember together. Zero is empty. */
 struct nf_process_notes {
     struct nf_unreachable_cache unreachable;
+    struct nf_path_cache paths;
     bool warned_of_unplanned_ranks;
 };
 

@@ -79,6 +79,12 @@ static inline nf_time nf_session_now(const struct nf_session *session)
     return session->clock.now;
 }
 
+/* For what the sessions of a process share, since each has a clock of its own. */
+static inline nf_time nf_session_real_now(const struct nf_session *session)
+{
+    return nf_run_clock_real(&session->clock, session->clock.now);
+}
+
 static inline nf_time nf_session_timeout(const struct nf_session *session)
 {
     return session->tree.context.timeout;

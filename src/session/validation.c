@@ -73,6 +73,11 @@ static uint32_t find_ceiling(struct nf_session *session, const struct nf_paths *
     return (uint32_t)nf_min(session->driver->route_block(session->driver, remote), block);
 }
 
+static uint16_t local_port(const struct nf_session *session, const struct nf_path *path)
+{
+    return session->tree.context.own.ports[path->route.handle];
+}
+
 /* Edges between ranks do not change with the plan, so they are validated only when asked for. */
 static void add_paths(struct nf_session *session, const struct nf_plan *plan, uint32_t child,
                       struct nf_paths *paths)
@@ -91,8 +96,9 @@ static void add_paths(struct nf_session *session, const struct nf_plan *plan, ui
         if (nf_plan_is_local(plan, child, parent) ||
             (is_own && parent < plan->ranks && !epoch->description->draft.all_paths))
             continue;
-        paths->at[paths->count] = (struct nf_path){
-            .pmtud = {route.remote, find_ceiling(session, paths, child, &route.remote)},
+        struct nf_path *path = &paths->at[paths->count];
+        *path = (struct nf_path){
+            .pmtud = {route.remote},
             .route = route,
             .hello = {.epoch = epoch->plan.epoch,
                       .lane = (uint8_t)lane,
@@ -102,6 +108,10 @@ static void add_paths(struct nf_session *session, const struct nf_plan *plan, ui
             .rtt = NF_NEVER,
             .is_used = plan == &epoch->plan,
         };
+        if (!is_own || session->running ||
+            !nf_path_cache_settle(&session->config.notes->paths, path, local_port(session, path),
+                                  epoch->plan.block, nf_session_real_now(session)))
+            path->pmtud.ceiling = find_ceiling(session, paths, child, &route.remote);
         paths->count++;
     }
 }
@@ -190,6 +200,9 @@ bool nf_validation_judge(struct nf_session *session, uint32_t child, const struc
         answer->block = (uint32_t)nf_min(answer->block, path->pmtud.found.block);
         if (child != session->config.rank)
             continue;
+        if (!path->is_cached)
+            nf_path_cache_add(&session->config.notes->paths, path, local_port(session, path),
+                              nf_session_real_now(session));
         if (path->is_used)
             session->pending->uplinks[path->hello.lane].rtt = path->rtt;
         if (!session->running)
