@@ -18,6 +18,9 @@ target_link_libraries(nf_api PUBLIC nf_client)
 add_library(netfold SHARED $<TARGET_OBJECTS:netfold_api>)
 target_include_directories(netfold PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)
 target_link_libraries(netfold PRIVATE nf_client)
-target_link_options(netfold PRIVATE -Wl,-z,nodelete $<$<NOT:$<BOOL:${NETFOLD_SANITIZE}>>:-Wl,-z,defs>
+target_link_options(netfold PRIVATE -Wl,-z,nodelete
                     -Wl,--version-script=${CMAKE_CURRENT_SOURCE_DIR}/netfold.map)
+if(NOT NETFOLD_SANITIZE)
+  target_link_options(netfold PRIVATE -Wl,-z,defs)
+endif()
 set_target_properties(netfold PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION 0)

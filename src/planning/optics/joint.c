@@ -76,10 +76,12 @@ static bool prepare(struct search *search, const struct nf_topology *topology,
         return false;
     search->fabric = nf_fabric_make(&search->racks, true, arena);
     search->old = NF_NEW(arena, uint16_t, search->fabric.pairs);
-    for (const struct nf_circuit *circuit = topology->circuits.at;
-         circuit < topology->circuits.at + topology->circuits.count; circuit++)
-        search->old[nf_pair_of(&search->fabric, search->racks.of[circuit->ends[0]],
-                               search->racks.of[circuit->ends[1]])]++;
+    for (uint32_t i = 0; i < topology->circuits.count; i++) {
+        const uint32_t *ends = topology->circuits.at[i].ends;
+
+        search->old[nf_pair_of(&search->fabric, search->racks.of[ends[0]],
+                               search->racks.of[ends[1]])]++;
+    }
     search->demands = NF_NEW(arena, struct nf_demand, topology->jobs.count);
     for (const struct nf_topo_job *job = topology->jobs.at;
          job < topology->jobs.at + topology->jobs.count; job++) {
