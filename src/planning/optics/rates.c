@@ -119,6 +119,8 @@ static bool find_trees(const struct division *division, unsigned pass, bool *exh
  * weight. Returns whether any tree is still rising. */
 static bool set_paces(const struct division *division, struct nf_demand *demand)
 {
+    if (demand->shares.count == 0)
+        return false;
     struct nf_share *end = demand->shares.at + demand->shares.count;
     double total = 0;
 
