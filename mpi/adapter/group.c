@@ -7,10 +7,8 @@
 
 #include <pthread.h>
 #include <stdlib.h>
-#include <sys/resource.h>
 
 #define JOINED_MAX 32
-#define DESCRIPTORS_FOR_ONE 128 /* Four times the most descriptors that a communicator takes. */
 #define BACKOFFS_MAX 16
 
 static int key = MPI_KEYVAL_INVALID;
@@ -76,15 +74,13 @@ void nf_groups_close(void)
 
 bool nf_group_has_room(const struct nf_group *group)
 {
-    struct rlimit descriptors = {0};
     uint64_t count = 0;
 
-    getrlimit(RLIMIT_NOFILE, &descriptors);
     pthread_mutex_lock(&lock);
     for (const struct nf_group *other = joined; other; other = other->next)
         count++;
     pthread_mutex_unlock(&lock);
-    int room = count < JOINED_MAX && count < descriptors.rlim_cur / DESCRIPTORS_FOR_ONE;
+    int room = count < JOINED_MAX;
     nf_real.Allreduce(MPI_IN_PLACE, &room, 1, MPI_INT, MPI_LAND, group->comm);
     return room;
 }

@@ -155,7 +155,8 @@ static bool listen_for_ranks(struct nf_bootstrap *bootstrap, struct nf_loop *loo
     }
     bootstrap->has_listened = bootstrap->listener != NULL;
     return bootstrap->has_listened ||
-           nf_fail(error, error->status, "rank 0 cannot be the meeting point: %s", error->message);
+           nf_fail(error, error->status, "rank 0 cannot be the rendezvous server: %s",
+                   error->message);
 }
 
 /* If another rank 0 has the port, meeting it there tells every rank. */

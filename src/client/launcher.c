@@ -149,7 +149,7 @@ static bool usually_runs_inside(enum nf_launcher_kind inner, enum nf_launcher_ki
 }
 
 /* Where the ancestors show nothing, the usual nesting is assumed. If that is wrong, several
- * processes claim one rank, which the meeting point refuses. */
+ * processes claim one rank, which the rendezvous server refuses. */
 static bool overrides(const struct claim *claim, const struct claim *other)
 {
     enum nf_launcher_kind kind = claim->launcher->kind;

@@ -173,6 +173,25 @@ static struct nf_data_engine_slot *pick_engine(struct nf_local_endpoint *endpoin
     return best && (best->jobs == 0 || count >= ENGINES_USUAL) ? best : add_engine(endpoint, error);
 }
 
+/* One idle engine stays, for a program that makes and frees communicators in turn. */
+static void free_idle_engines(struct nf_local_endpoint *endpoint)
+{
+    bool has_spare = false;
+
+    for (struct nf_data_engine_slot **link = &endpoint->slots; *link;) {
+        struct nf_data_engine_slot *slot = *link;
+
+        if (slot->jobs == 0 && has_spare) {
+            *link = slot->next;
+            nf_data_engine_destroy(slot->engine);
+            free(slot);
+        } else {
+            has_spare |= slot->jobs == 0;
+            link = &slot->next;
+        }
+    }
+}
+
 /* ---- Communicators ---- */
 
 /* A machine is a running kernel and a network namespace. The address tells apart virtual machines
@@ -247,6 +266,8 @@ void nf_local_detach(struct nf_attachment *attachment)
     LIST_REMOVE(attachment, link);
     if (LIST_EMPTY(&attachment->endpoint->attachments))
         close_endpoint(attachment->endpoint);
+    else
+        free_idle_engines(attachment->endpoint);
     attachment->endpoint = NULL;
 }
 

@@ -25,16 +25,16 @@ static bool fail(struct nf_error *error)
 bool nf_poller_open(struct nf_poller *poller, struct nf_error *error)
 {
     poller->fd = epoll_create1(EPOLL_CLOEXEC);
-    poller->bell = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
-    if (poller->fd < 0 || poller->bell < 0)
+    poller->wake_fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
+    if (poller->fd < 0 || poller->wake_fd < 0)
         return fail(error);
-    return nf_poller_add(poller, poller->bell, NF_POLLER_SLOTS, error);
+    return nf_poller_add(poller, poller->wake_fd, NF_POLLER_SLOTS, error);
 }
 
 void nf_poller_close(struct nf_poller *poller)
 {
     nf_close(&poller->fd);
-    nf_close(&poller->bell);
+    nf_close(&poller->wake_fd);
 }
 
 bool nf_poller_add(struct nf_poller *poller, int fd, unsigned slot, struct nf_error *error)
@@ -53,7 +53,7 @@ void nf_poller_watch(struct nf_poller *poller, int fd, unsigned slot, bool watch
 
 void nf_poller_wake(struct nf_poller *poller)
 {
-    eventfd_write(poller->bell, 1);
+    eventfd_write(poller->wake_fd, 1);
 }
 
 uint64_t nf_poller_wait(struct nf_poller *poller, nf_time deadline)
@@ -62,12 +62,12 @@ uint64_t nf_poller_wait(struct nf_poller *poller, nf_time deadline)
     int timeout = deadline == 0 ? 0 : nf_poll_timeout(deadline);
     int count = epoll_wait(poller->fd, events, NF_LENGTH(events), timeout);
     uint64_t ready = 0;
-    eventfd_t rings = 0;
+    eventfd_t wakes = 0;
 
     for (int i = 0; i < count; i++)
         ready |= UINT64_C(1) << events[i].data.u32;
     if (ready & NF_POLLER_WOKEN)
-        eventfd_read(poller->bell, &rings);
+        eventfd_read(poller->wake_fd, &wakes);
     return ready;
 }
 

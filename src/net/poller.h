@@ -7,11 +7,11 @@
 
 #define NF_POLLER_SLOTS 63
 #define NF_POLLER_WOKEN (UINT64_C(1) << NF_POLLER_SLOTS)
-#define NF_POLLER_CLOSED ((struct nf_poller){.fd = -1, .bell = -1})
+#define NF_POLLER_CLOSED ((struct nf_poller){.fd = -1, .wake_fd = -1})
 
 struct nf_poller {
     int fd; /* readable when nf_poller_wait() would return at once */
-    int bell;
+    int wake_fd;
     nf_time spin_from; /* an eager wait may poll again from then on */
     nf_time pause;     /* that ends then */
 };

@@ -150,7 +150,7 @@ static void burst(uint64_t calls)
     }
 }
 
-/* Makes no call that could drive the operation until the progress thread has finished it. */
+/* Makes no call that could drive the operation until the engine's thread has finished it. */
 static void in_background(uint64_t count)
 {
     static struct call call;

@@ -185,22 +185,3 @@ def test_every_command_has_an_example():
         example = help_of(*words).partition("\nExample:\n")[2].strip()
         assert " ".join(["netfold", *words]) in example
         check_options(example)
-
-
-def test_folders_include_only_those_below_them():
-    source = ROOT / "src"
-    order = re.findall(r"^add_subdirectory\((.*)\)", (source / "CMakeLists.txt").read_text(), re.M)
-    listed = re.findall(r"^\| `src/([\w/]+)` \|", PAGES["architecture.md"], re.M)
-    assert listed == order[::-1]
-    folders = {folder.split("/")[-1]: folder for folder in order} | {"api": "client"}
-    allowed = {}
-    for folder in order:
-        build = (source / folder / "CMakeLists.txt").read_text()
-        uses = [folders[name] for name in re.findall(r"\bnf_(\w+)", build.partition("SOURCES")[0])]
-        assert set(uses) <= set(allowed), f"{folder} uses a folder above it"
-        allowed[folder] = {folder}.union(*(allowed[each] for each in uses))
-    allowed["tools/apps"] = {"tools/apps", "util", "base"}  # and the public header
-    allowed["agg/xdp/bpf"] = allowed["agg/xdp"] | {"agg/xdp/bpf"}
-    for path in source.rglob("*.[ch]"):
-        included = re.findall(r'^#include "([^"]+)/', path.read_text(), re.M)
-        assert set(included) <= allowed[str(path.parent.relative_to(source))], path

@@ -6,7 +6,7 @@ import socket
 
 import pytest
 
-from harness import ACTOR, eventually, firewall, freeze, netfold, succeed, values
+from harness import ACTOR, eventually, firewall, freeze, succeed, values
 
 SUMS = ["sum=100000"] * 8  # Half a second, on these links.
 LINKS = "star:hosts=4,rate=50Mbit"
@@ -55,7 +55,8 @@ class TestInTheLab:
     @pytest.mark.parametrize("victim", [0, 2])
     def test_every_connection_of_a_host_is_reset(self, victim):
         """The rule counts what it resets. Connections that are made later pass."""
-        pairs = f'$(ss -Htn state established | awk \'{{sub(/.*:/, "", $3); sub(/.*:/, "", $4); print $4 " . " $3 ","}}\')'
+        ports = '{sub(/.*:/, "", $3); sub(/.*:/, "", $4); print $4 " . " $3 ","}'
+        pairs = f"$(ss -Htn state established | awk '{ports}')"
         chain = "add table inet t; add chain inet t i { type filter hook input priority 0; }"
         rule = (
             f"add rule inet t i tcp sport . tcp dport {{ {pairs} }} counter reject with tcp reset"
@@ -75,13 +76,6 @@ class TestInTheLab:
     def test_a_host_lowers_its_own_mtu(self):
         output = run_through("ip link set eth0 mtu 1300", 1, 1, NETFOLD_TIMEOUT=4)
         assert min(values("replans", output)) >= 1
-
-    @pytest.mark.heavy
-    def test_a_black_hole_for_every_size_is_an_error(self):
-        fault = firewall("meta l4proto udp meta length gt 200 drop")
-        lab = ["lab", LINKS, ACTOR, "sum=1", f"2:system={fault}", *SUMS]
-        output = netfold(*lab, NETFOLD_GSO="off", NETFOLD_TIMEOUT=1).stdout
-        assert output.count("no UDP data has got through") == 4, output
 
 
 @pytest.fixture

@@ -68,9 +68,10 @@ def test_spawned_ranks_stay_with_mpi(openmpi):
 
 @pytest.mark.long
 @pytest.mark.heavy
-def test_busy_communicators_join_as_far_as_descriptors_allow(openmpi):
+def test_busy_communicators_join_up_to_the_limit(openmpi):
+    """Of 33, four join as they are made, 27 at their 257th call, and the last two never."""
     log = passed(openmpi.run(["prlimit", "--nofile=384", *cases(openmpi, "many_at_once")]))
-    assert f"{10 * 300} (communicator little used or not joined)" in log
+    assert f"{27 * 256 + 2 * 300} (communicator little used or not joined)" in log
 
 
 def test_waiting_for_all_moves_a_files_request(mpi, tmp_path):

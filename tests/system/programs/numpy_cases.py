@@ -328,10 +328,12 @@ def forks(comm):
 
 
 def collected(comm):
-    before = len(list(Path("/proc/self/fd").iterdir()))
+    """The first leaves a spare data engine, which communicators that live on would outgrow."""
+    threads = set()
     for _ in range(10):
         assert comm.split(comm.rank % 2).allreduce(1) > 0
-    assert len(list(Path("/proc/self/fd").iterdir())) <= before
+        threads.add(len(list(Path("/proc/self/task").iterdir())))
+    assert len(threads) == 1
 
 
 def interrupt(comm):

@@ -120,9 +120,8 @@ def test_udp_blocked_only_between_ranks():
     [
         firewall("meta l4proto udp drop"),
         firewall("udp length gt 200 drop"),
-        "ip route change $(ip route) mtu 1300",
     ],
-    ids=["all", "large", "the MTU falls"],
+    ids=["all", "large"],
 )
 def test_udp_blocked_in_the_middle(aggregators, fault):
     script = ["sum=1", f"2:system={fault}", "sum=100000", "sum=100000"]

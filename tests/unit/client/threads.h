@@ -34,9 +34,9 @@ static int version_step; /* added to the last rank's protocol version */
 static int exchange(void *context, const void *mine, void *all, size_t size)
 {
     int number = ((struct rank *)context)->number;
-    char *card = memcpy(table + (size_t)number * size, mine, size);
+    char *info = memcpy(table + (size_t)number * size, mine, size);
 
-    card[4] = (char)(card[4] + (number == RANKS - 1 ? version_step : 0));
+    info[4] = (char)(info[4] + (number == RANKS - 1 ? version_step : 0));
     pthread_barrier_wait(&barrier);
     memcpy(all, table, RANKS * size);
     pthread_barrier_wait(&barrier);

@@ -62,14 +62,14 @@ static void churn(void)
 /* More busy communicators than the test allows descriptors for. */
 static void many_at_once(void)
 {
-    MPI_Comm copies[12];
+    MPI_Comm copies[33];
 
-    for (int i = 0; i < 12; i++) {
+    for (int i = 0; i < 33; i++) {
         MPI_Comm_dup(WORLD, &copies[i]);
         for (int j = 0; j < 300; j++)
             sum_integers(copies[i]);
     }
-    for (int i = 0; i < 12; i++)
+    for (int i = 0; i < 33; i++)
         MPI_Comm_free(&copies[i]);
 }
 
