@@ -227,6 +227,18 @@ def many(count: int) -> dict[str, Any]:
     }
 
 
+def communicators(count: int) -> dict[str, float]:
+    """Times making and freeing one, and then counts rank 0's resources while it holds so many."""
+    job = Job(FOUR, f"cycle=1000 hold={count} pause")
+    job.await_pause()
+    memory, descriptors = footprint(job.ranks[0].pid)
+    threads = len(list(Path("/proc", str(job.ranks[0].pid), "task").iterdir()))
+    job.resume()
+    job.finish()
+    cycle = max(job.values("cycle_ns", rank)[0] for rank in range(len(FOUR))) / 1e6
+    return {"cycle": cycle, "descriptors": descriptors, "threads": threads, "memory": memory}
+
+
 def churn(count: int) -> dict[str, Any]:
     """The first tenth warms the daemons up."""
     readings = []

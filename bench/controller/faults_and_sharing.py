@@ -170,6 +170,22 @@ def churn() -> str:
     )
 
 
+def communicators() -> str:
+    rows = []
+    for name, flags in (
+        ("None", "--aggs 0"),
+        ("An aggregator", "--aggs 1"),
+        ("Both", "--controller"),
+    ):
+        run = partial(run_experiment, "star:hosts=4,rate=10G", flags, "communicators", 500)
+        runs = [undisturbed(run) for _ in range(ROUNDS)]
+        result = {key: statistics.median(each[key] for each in runs) for key in runs[0]}
+        counts = [f"{result[key]:.0f}" for key in ("descriptors", "threads")]
+        rows.append([name, f"{result['cycle']:.2f}", *counts, f"{result['memory'] / MIB:.0f}"])
+    heads = ["Making and freeing one, ms", "Descriptors with 500", "Threads", "Memory, MiB"]
+    return table(["Communicators of 4 ranks; daemons", *heads], rows)
+
+
 def admission() -> str:
     rows = []
     for name, variables in (
@@ -197,5 +213,6 @@ STUDIES: dict[str, Callable[[], str]] = {
     "sharing": sharing,
     "replanning": replanning,
     "churn": churn,
+    "communicators": communicators,
     "admission": admission,
 }

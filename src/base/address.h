@@ -13,9 +13,9 @@ struct in_addr;
 /* An IP address and port. IPv4 is held IPv4-mapped. */
 struct nf_address {
     uint8_t ip[16];
-    uint32_t scope; /* the interface of a link-local address */
+    uint32_t scope; /* The interface of a link-local address. */
     uint16_t port;
-    uint16_t zero; /* in place of padding, so that addresses compare with memcmp() */
+    uint16_t zero; /* It replaces padding, so that addresses compare with memcmp(). */
 };
 
 /* A host and port as a user wrote them, and the addresses that they stand for. */

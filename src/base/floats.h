@@ -9,7 +9,7 @@
 /* Unlike <fenv.h>, these need no libm, and cost a few cycles where the mode is the default. */
 #if defined(__x86_64__)
 #include <xmmintrin.h>
-#define NF_FLOAT_MODE_DEFAULT 0x1f80U /* every exception is masked */
+#define NF_FLOAT_MODE_DEFAULT 0x1f80U /* Every exception is masked. */
 #define NF_FLOAT_FLAGS 0x3fU
 
 static inline uint64_t nf_float_mode(void)

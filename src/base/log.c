@@ -5,7 +5,7 @@
 #include <stdio.h>
 #include <unistd.h>
 
-#define LINE_SIZE 1024 /* a pipe with any room takes this much at once */
+#define LINE_SIZE 1024 /* A pipe with any room takes this much at once. */
 #define LINE_FORMAT "netfold: %s\n"
 
 void nf_log(const char *format, ...)

@@ -8,7 +8,7 @@
 #include <string.h>
 
 #define CHUNK (128 * NF_KIB)
-#define GROWN_CHUNK (2 * CHUNK) /* as UTF-8 */
+#define GROWN_CHUNK (2 * CHUNK) /* The most that a chunk takes as UTF-8. */
 
 enum stop {
     WORD_END = 1,

@@ -17,14 +17,14 @@ enum nf_read {
 struct nf_reader {
     const char *path;
     FILE *file;
-    size_t limit; /* of what is taken in one piece */
+    size_t limit; /* The most bytes in one line, word or text. */
     /* The bytes that have been read and not taken. There is room for one more after them. */
     char *at;
     char *end;
-    bool ended;     /* none will follow */
-    uint64_t done;  /* bytes of the file */
-    uint64_t line;  /* on which the last piece lay, from 1 */
-    char last_stop; /* the byte after that piece */
+    bool ended;     /* The file has no more bytes. */
+    uint64_t done;  /* The bytes of the file that have been read. */
+    uint64_t line;  /* The line of the last piece, counted from 1. */
+    char last_stop; /* The byte that ended the last piece. */
 
     char *buffer;
     size_t capacity;
@@ -45,7 +45,7 @@ bool nf_reader_more(struct nf_reader *reader, struct nf_error *error);
 bool nf_reader_starts_with(const struct nf_reader *reader, const char *mark);
 
 struct nf_chars {
-    char *bytes; /* with a NUL after them; they last until the next call */
+    char *bytes; /* A NUL follows them. They last until the next call. */
     size_t size;
 };
 

@@ -13,7 +13,7 @@ bool nf_thread_start(pthread_t *thread, const char *name, void *(*run)(void *), 
 
     sigfillset(&all);
     pthread_sigmask(SIG_SETMASK, &all, &before);
-    uint64_t float_mode = nf_float_mode_swap(NF_FLOAT_MODE_DEFAULT); /* the thread inherits it */
+    uint64_t float_mode = nf_float_mode_swap(NF_FLOAT_MODE_DEFAULT); /* The thread inherits it. */
     int failure = pthread_create(thread, NULL, run, argument);
     nf_float_mode_swap(float_mode);
     pthread_sigmask(SIG_SETMASK, &before, NULL);

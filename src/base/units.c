@@ -183,7 +183,8 @@ static double rate_factor(const char *unit)
     if (*suffix == '\0')
         return prefix;
     bool bytes = suffix[0] == 'B' && strncasecmp(suffix, "bit", 3) != 0 &&
-                 strcmp(suffix, "BPS") != 0 && strcmp(suffix, "BE") != 0; /* all in capitals */
+                 strcmp(suffix, "BPS") != 0 &&
+                 strcmp(suffix, "BE") != 0; /* These are all in capitals. */
     return (prefix > 0 ? prefix : 1) * factor_of(suffixes, suffix) * (bytes ? 8 : 1);
 }
 

@@ -9,14 +9,14 @@
 #define NF_TENANT_MAX 32
 
 struct nf_key {
-    char name[NF_KEY_NAME_MAX + 1]; /* empty in the key that stands for having none */
+    char name[NF_KEY_NAME_MAX + 1]; /* It is empty in the key that stands for having none. */
     uint8_t secret[NF_SECRET_SIZE];
 };
 
 /* What a server accepts. A tenant's key is named OPERATOR/TENANT/SERIAL, and its secret follows
  * from that name and the operator's secret. So servers store none of them. */
 struct nf_keyring {
-    struct nf_key keys[2]; /* the second, if it has a name, is there for a rotation */
+    struct nf_key keys[2]; /* The second is for a rotation, and is unused without a name. */
     bool tenants;
 };
 

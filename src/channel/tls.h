@@ -10,10 +10,10 @@
 
 struct nf_tls {
     SSL *ssl;
-    BIO *incoming;          /* ciphertext from the peer */
-    BIO *outgoing;          /* ciphertext for the peer */
-    struct nf_keyring ring; /* a client offers the first */
-    struct nf_key key;      /* that is in use */
+    BIO *incoming;          /* Ciphertext from the peer. */
+    BIO *outgoing;          /* Ciphertext for the peer. */
+    struct nf_keyring ring; /* A client offers the first key. */
+    struct nf_key key;      /* The key that is in use. */
 };
 
 SSL_CTX *nf_tls_context(struct nf_error *error);

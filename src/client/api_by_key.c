@@ -11,17 +11,17 @@
 #include <math.h>
 #include <stdlib.h>
 
-#define SLOTS_MAX (UINT64_C(1) << 24) /* after which no round begins */
-#define GROWTH 4     /* a round's ranks are this fraction of those before, so rounds are few */
-#define POOR_SHARE 3 /* a round is poor if under one of so many slots found a second taker */
+#define SLOTS_MAX (UINT64_C(1) << 24) /* No round begins once there are so many slots. */
+#define GROWTH 4     /* A round adds one rank for so many earlier ones, so rounds are few. */
+#define POOR_SHARE 3 /* A round is poor if under one in so many slots is used by a second rank. */
 #define POOR_ROUNDS_MAX 2
-#define MAGNITUDE_MAX (UINT64_C(1) << 40) /* too much for 32 bits, and safe to sum */
+#define MAGNITUDE_MAX (UINT64_C(1) << 40) /* This is too much for 32 bits, and safe to sum. */
 
 /* What the ranks sum before each round. */
 struct census {
-    uint64_t hits;      /* the slots of the last round, summed over the ranks that took them */
-    uint64_t magnitude; /* no value is larger */
-    uint64_t sizes[];   /* of the round's ranks' lists */
+    uint64_t hits;      /* The last round's slots, summed over the ranks that use them. */
+    uint64_t magnitude; /* No value is larger. */
+    uint64_t sizes[];   /* The size of each list in this round. */
 };
 
 struct tally {
@@ -30,13 +30,13 @@ struct tally {
     nf_combine_fn combine;
     bool is_root;
 
-    netfold_pair *own; /* in order: those that have no slot yet */
+    netfold_pair *own; /* The pairs that have no slot yet, in order. */
     uint64_t own_count;
     uint64_t magnitude;
     uint64_t hits;
     struct census *census;
 
-    int64_t *values; /* of the slots, as bits */
+    int64_t *values; /* The bits of each slot's value. */
     uint64_t slots;
     /* The last list that came, after all the earlier ones on the root. */
     netfold_pair *pairs;
@@ -308,7 +308,7 @@ netfold_status netfold_reduce_by_key(netfold_comm *comm, const netfold_pair *pai
 
     if (!check(&tally, pairs, count, sink, &error))
         return nf_api_refuse(comm, &error);
-    netfold_status status = nf_api_run(comm, tally.shape); /* compares the ranks' arguments */
+    netfold_status status = nf_api_run(comm, tally.shape); /* This compares the ranks' arguments. */
     if (status == NETFOLD_OK)
         status = adopt(&tally, pairs, count);
     if (status == NETFOLD_OK)

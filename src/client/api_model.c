@@ -13,7 +13,7 @@
 #include <string.h>
 #include <unistd.h>
 
-#define TIMEOUT_USUAL 5 /* seconds */
+#define TIMEOUT_USUAL 5 /* In seconds. */
 #define TIMEOUT_MAX 1e7
 
 struct netfold_model {

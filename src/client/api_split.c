@@ -13,11 +13,11 @@ struct choice {
 
 struct split {
     netfold_comm *parent;
-    struct choice *members; /* at first, every rank's choice */
+    struct choice *members; /* At first it holds every rank's choice. */
     uint32_t size;
-    struct nf_peer_info *infos; /* of all the parent's ranks */
+    struct nf_peer_info *infos; /* One for each of the parent's ranks. */
     bool exchanged;
-    netfold_status status; /* of the exchange */
+    netfold_status status; /* The outcome of the exchange. */
 };
 
 static int by_key(const void *first, const void *second)

@@ -12,7 +12,7 @@
 #define PIECE_BYTES (2 * NF_MIB)
 /* Pieces start small, so that the link is soon busy. They grow slowly, so that it stays so. */
 #define FIRST_PIECE_BYTES (128 * NF_KIB)
-#define GROWTH 4 /* by one part in so many */
+#define GROWTH 4 /* A piece grows by one part in so many. */
 /* Measuring the split takes a few tenths of a second, which a shorter task would not win back. */
 #define MEASURE_AFTER (2 * NF_SECOND)
 
@@ -20,15 +20,15 @@
 
 /* A maximum over the ranks finds the extremes of a value, and a rank that holds each. */
 struct extremes {
-    int64_t greatest; /* the value, times NF_RANKS_MAX, plus the rank; or INT64_MIN for no value */
-    int64_t least;    /* the same, negated */
+    int64_t greatest; /* The value times NF_RANKS_MAX, plus the rank. INT64_MIN is no value. */
+    int64_t least;    /* The same, negated. */
 };
 
 /* The ranks take the maximum of each. */
 struct claims {
-    struct extremes count; /* of the senders */
-    struct extremes shape; /* of those whose source has set one */
-    int64_t age;           /* of the task */
+    struct extremes count; /* The senders' counts of elements. */
+    struct extremes shape; /* The shapes that their sources have set. */
+    int64_t age;           /* How long the task has run. */
 };
 
 struct piece {
@@ -36,7 +36,7 @@ struct piece {
     uint64_t room;
     uint64_t count;
     struct claims claims;
-    netfold_request *request; /* for the claims, and then for the elements */
+    netfold_request *request; /* It carries the claims first, and then the elements. */
 };
 
 struct task {
@@ -45,10 +45,10 @@ struct task {
     netfold_sink_fn sink;
     void *context;
     struct nf_operation shape;
-    uint64_t size; /* of an element */
-    uint64_t room; /* elements in the next piece */
+    uint64_t size; /* The bytes of one element. */
+    uint64_t room; /* The most elements in the next piece. */
     nf_time began;
-    uint64_t done; /* elements in the pieces that have been agreed on */
+    uint64_t done; /* The elements in the pieces that have been agreed on. */
     struct piece pieces[PIECES];
 };
 

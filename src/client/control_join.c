@@ -19,7 +19,7 @@ static void name_job(char *name, size_t size)
 
     for (size_t i = 0; !found && i < NF_LENGTH(sources); i++) {
         found = nf_variable(sources[i]);
-        if (i > 0 && found && strcmp(found, "none") == 0) /* torchrun's, unless it is given one */
+        if (i > 0 && found && strcmp(found, "none") == 0) /* That is torchrun's default. */
             found = NULL;
     }
     snprintf(name, size, "%s", found ? found : program_invocation_short_name);

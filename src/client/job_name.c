@@ -12,7 +12,7 @@
 
 #define GIVEN_NAME_MAX 512
 #define VALUE_MAX 48   /* A longer value is hashed, so that all the ids fit into one name. */
-#define DIGEST_SIZE 16 /* bytes */
+#define DIGEST_SIZE 16 /* In bytes. */
 #define IDS_MAX 16
 /* How long a job that may share its name waits for duplicates of its ranks. One that has not even
  * chosen a port is the likelier to have a twin. */

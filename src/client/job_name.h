@@ -8,8 +8,8 @@
 /* Fails unless the name will tell this job from any other at a daemon. */
 bool nf_job_name_check(const struct nf_identity *identity, struct nf_error *error);
 
-/* `master` is rank 0's own rendezvous server, which has no addresses if there is none. `at_master` says
- * that the ranks meet there, and not at a daemon. */
+/* `master` is rank 0's own rendezvous server, which has no addresses if there is none. `at_master`
+ * says that the ranks meet there, and not at a daemon. */
 bool nf_job_name_read(struct nf_job_name *name, const struct nf_identity *identity,
                       const struct nf_endpoint *master, bool at_master, struct nf_error *error);
 

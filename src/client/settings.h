@@ -16,16 +16,16 @@
 struct nf_settings {
     netfold_options options; /* The caller's, which take the place of their variables. */
     struct nf_key key;
-    struct nf_endpoint controller;   /* without a name if there is none */
-    double weight;                   /* 0 leaves it to the controller */
-    struct nf_endpoint *aggregators; /* one whose name does not resolve has no addresses */
+    struct nf_endpoint controller;   /* It has no name if there is none. */
+    double weight;                   /* 0 leaves it to the controller. */
+    struct nf_endpoint *aggregators; /* One whose name does not resolve has no addresses. */
     uint32_t aggregator_count;
-    struct nf_stored_job planned; /* zero without NETFOLD_PLAN */
-    bool measures;                /* NETFOLD_SPLIT is auto */
-    const char *interface;        /* or NULL */
+    struct nf_stored_job planned; /* It is zero without NETFOLD_PLAN. */
+    bool measures;                /* NETFOLD_SPLIT is auto. */
+    const char *interface;        /* NULL unless the user chose one. */
     struct nf_ports ports;
     struct nf_udp_options udp;
-    uint32_t flows; /* 0 leaves it to the aggregators' threads */
+    uint32_t flows; /* 0 leaves it to the aggregators' threads. */
     struct nf_modes modes;
     struct nf_catalog catalog;
     nf_time timeout;

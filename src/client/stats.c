@@ -8,7 +8,7 @@
 static struct totals {
     uint32_t open;
     bool wanted;
-    char first[128]; /* describes the first communicator */
+    char first[128]; /* A description of the first communicator. */
     const char *unaided;
     uint64_t communicators;
     uint64_t operations;

@@ -84,7 +84,8 @@ bool nf_endpoint_parse(const char *what, const char *text, uint16_t default_port
     if (snprintf(copy, sizeof copy, "%s", text) >= (int)sizeof copy ||
         !nf_endpoint_split(nf_trim(copy), &host, &port_text))
         return nf_fail(error, NETFOLD_ERR_INVALID, "%s: '%.64s' is not HOST:PORT", what, text);
-    if (!port_text && *host && !host[strspn(host, "0123456789")]) /* would pass for an address */
+    if (!port_text && *host &&
+        !host[strspn(host, "0123456789")]) /* It would pass for an address. */
         return nf_fail(error, NETFOLD_ERR_INVALID, "%s: '%.64s' has no host; write HOST:%.64s",
                        what, text, host);
     if (port_text && !nf_parse_count("its port", port_text, 0, UINT16_MAX, &port, error))
@@ -132,7 +133,7 @@ static int suitability(const struct ifaddrs *entry, const char *name, const stru
     if (name && strcmp(name, entry->ifa_name) != 0)
         return 0;
     if (nf_address_from_sockaddr(entry->ifa_addr).scope != 0)
-        return 0; /* link-local: its scope means nothing on another host */
+        return 0; /* A link-local address's scope means nothing on another host. */
     bool wanted_family = (family == AF_INET) == (!like || nf_address_is_v4(like));
     return 1 + wanted_family + (entry->ifa_flags & IFF_LOOPBACK ? 0 : 2);
 }

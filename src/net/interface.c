@@ -12,7 +12,7 @@
 #include <sys/ioctl.h>
 
 #define TABLE_MAX (4 * NF_MIB)
-#define SENT_BYTES_COLUMN 8 /* after the name; the received bytes come first */
+#define SENT_BYTES_COLUMN 8 /* Counted after the name. The received bytes come first. */
 
 struct route_message {
     struct nlmsghdr header;

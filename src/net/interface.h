@@ -16,7 +16,7 @@ bool nf_interface_towards(const struct nf_address *remote, struct nf_interface *
 enum nf_offload {
     NF_OFFLOAD_GRO,
     NF_OFFLOAD_GSO,
-    NF_OFFLOAD_CHECKSUM, /* when sending */
+    NF_OFFLOAD_CHECKSUM, /* For packets that are sent. */
     NF_OFFLOAD_COUNT
 };
 

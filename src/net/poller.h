@@ -10,10 +10,10 @@
 #define NF_POLLER_CLOSED ((struct nf_poller){.fd = -1, .wake_fd = -1})
 
 struct nf_poller {
-    int fd; /* readable when nf_poller_wait() would return at once */
+    int fd; /* It is readable when nf_poller_wait() would return at once. */
     int wake_fd;
-    nf_time spin_from; /* an eager wait may poll again from then on */
-    nf_time pause;     /* that ends then */
+    nf_time spin_from; /* An eager wait does not spin before this time. */
+    nf_time pause;     /* How long the latest break from spinning is. */
 };
 
 bool nf_poller_open(struct nf_poller *poller, struct nf_error *error);

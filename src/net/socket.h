@@ -7,14 +7,14 @@
 struct nf_ports {
     uint16_t first; /* 0 lets the system choose */
     uint16_t last;
-    uint16_t except; /* kept for a socket that names it */
+    uint16_t except; /* This port is kept for a socket that asks for it by number. */
 };
 
 enum nf_socket_use {
     NF_TCP_LISTEN,
     NF_TCP_CONNECT,
     NF_UDP,
-    NF_UDP_SHARED, /* one of several on one port */
+    NF_UDP_SHARED, /* One of several sockets on one port. */
 };
 
 /* Connects to `address`, or else binds to it and fills in its port. A local port that is not given

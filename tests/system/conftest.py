@@ -21,6 +21,13 @@ def closed_address():
         yield f"127.0.0.1:{holder.getsockname()[1]}"
 
 
+@pytest.fixture
+def master():
+    """MASTER_PORT, such that the port after it is free."""
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        return {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": probe.getsockname()[1] - 1}
+
+
 @pytest.fixture(scope="session")
 def lab():
     probe = netfold("lab", "star:hosts=1", "true")

@@ -158,6 +158,16 @@ def test_an_aggregator_of_another_version(cluster):
     job.expect(VERSION, "it speaks protocol version 1, and this side version 2")
 
 
+def test_a_job_goes_on_without_an_aggregator_of_another_version(cluster, master):
+    server = cluster.openssl("s_server", "-nocert", "-accept", "127.0.0.1:0")
+    job = cluster.job(1, "sum=1", [accepting(server)], **master)
+    for _ in ("the rendezvous", "the lease"):
+        assert b'{"netfold":2}\n' in server.stdout
+        server.stdin.write(b'{"netfold":1}\n')
+    (outcome,) = job.expect(0, "ok")
+    assert re.search("running without .* version 1, and this side version 2", outcome.log)
+
+
 def test_a_rank_of_another_version_is_told_ours(cluster):
     aggregator = cluster.aggregator()
     client = cluster.openssl("s_client", "-quiet", "-connect", aggregator.address)

@@ -78,13 +78,6 @@ class TestInTheLab:
         assert min(values("replans", output)) >= 1
 
 
-@pytest.fixture
-def master():
-    """MASTER_PORT, such that the port after it is free."""
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        return {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": probe.getsockname()[1] - 1}
-
-
 def is_meeting_at_rank_0(master):
     with socket.socket() as probe:
         return probe.connect_ex(("127.0.0.1", master["MASTER_PORT"] + 1)) == 0
