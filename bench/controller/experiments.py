@@ -320,7 +320,7 @@ EXPERIMENTS: list[Callable[..., Any]] = [
     beside_tcp,
     flood,
 ]
-EXPERIMENTS += [loaded_spine, many, churn, large, trainings]
+EXPERIMENTS += [loaded_spine, many, communicators, churn, large, trainings]
 
 if __name__ == "__main__":
     experiment = next(each for each in EXPERIMENTS if each.__name__ == sys.argv[1])
