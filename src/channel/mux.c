@@ -55,13 +55,14 @@ static void put(struct nf_mux *mux, uint32_t id, const struct nf_message *messag
     mux->queued = true;
 }
 
-static void end_channel(struct nf_channel *channel, const struct nf_error *why, bool refused)
+static void end_channel(struct nf_channel *channel, const struct nf_error *why, int failure)
 {
     detach(channel);
     if (why && channel->handler)
         channel->handler->handle(channel->handler,
                                  &(struct nf_channel_event){NF_CHANNEL_CLOSED, channel, .why = *why,
-                                                            .refused = refused});
+                                                            .refused = failure == ECONNREFUSED,
+                                                            .was_reset = failure == ECONNRESET});
     free(channel);
 }
 
@@ -88,7 +89,7 @@ void nf_channel_close(struct nf_channel *channel)
         return;
     if (channel->id > 0)
         put(channel->mux, channel->id, NULL);
-    end_channel(channel, NULL, false);
+    end_channel(channel, NULL, 0);
 }
 
 void nf_channel_refuse(struct nf_channel *channel, const struct nf_error *error)
@@ -143,11 +144,9 @@ struct nf_mux *nf_mux_create(struct nf_loop *loop, int fd, const struct nf_keyri
 /* The descriptor is unwatched by hand, because a forked child may keep it open. */
 void nf_mux_end(struct nf_mux *mux, const struct nf_error *why)
 {
-    bool refused = mux->connection.failure == ECONNREFUSED;
-
     mux->source.dead = true;
     while (!LIST_EMPTY(&mux->channels)) /* NOLINTNEXTLINE(clang-analyzer-unix.Malloc) */
-        end_channel(LIST_FIRST(&mux->channels), why, refused);
+        end_channel(LIST_FIRST(&mux->channels), why, mux->connection.failure);
     if (why && mux->acceptor && !mux->connection.greeted)
         mux->acceptor->fail(mux->acceptor, &mux->peer, why);
     nf_source_watch(&mux->source, EPOLL_CTL_DEL, mux->connection.fd, 0);
@@ -238,7 +237,7 @@ static void deliver(struct nf_mux *mux, const struct nf_frame *frame)
     }
     if (frame->error.status)
         refuse_frame(mux, channel->id, &frame->error);
-    end_channel(channel, frame->error.status ? &frame->error : &ended, false);
+    end_channel(channel, frame->error.status ? &frame->error : &ended, 0);
 }
 
 /* The fault cannot be laid on one channel, so the peer hears of it on each, and on the next. */

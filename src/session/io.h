@@ -42,7 +42,8 @@ struct nf_channel_event {
     /* Why it closed: NETFOLD_ERR_NETWORK if it never came up, NETFOLD_ERR_PEER if it broke, and
      * another status for a cause that trying again will not mend. */
     struct nf_error why;
-    bool refused; /* The peer's host says that nothing listens on that port. */
+    bool refused;   /* The peer's host says that nothing listens on that port. */
+    bool was_reset; /* The peer may live, and not know until it next sends. */
 };
 
 /* Closes a channel that may be NULL, and forgets it. */

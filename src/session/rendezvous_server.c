@@ -11,12 +11,21 @@
 #define FAILURE_KEPT (5 * NF_SECOND)
 /* How long a job whose ranks are all here, under different ids, may still turn out to be two. */
 #define DISAGREEMENT_KEPT (5 * NF_SECOND)
-/* How long a rank has to register again after its channel has broken. */
+/* How long a rank has to register again after its channel has broken. After a reset it gets its
+ * timeout too, because it may learn of that only from its next heartbeat. */
 #define BROKEN_KEPT NF_SECOND
 
 static uint8_t *info_of(const struct nf_gathering *gathering, uint32_t rank)
 {
     return gathering->table->data + (size_t)rank * NF_PEER_INFO_SIZE;
+}
+
+static nf_time timeout_of(const struct nf_gathering *gathering, uint32_t rank)
+{
+    struct nf_peer_info info;
+
+    memcpy(&info, info_of(gathering, rank), sizeof info);
+    return info.timeout_ms * NF_MILLISECOND;
 }
 
 /* Frees a rank's entry. Its channel gets `last`, unless that is NULL, and is closed. */
@@ -315,12 +324,12 @@ static void withdraw(struct nf_gathering *gathering, uint32_t rank, nf_time now)
 }
 
 static void break_entry(struct nf_gathering *gathering, uint32_t rank, const struct nf_error *why,
-                        nf_time now)
+                        nf_time until)
 {
     gathering->entries[rank].channel = NULL;
-    if (gathering->broken++ > 0)
+    if (gathering->broken++ > 0 && until <= gathering->broken_until)
         return;
-    gathering->broken_until = now + BROKEN_KEPT;
+    gathering->broken_until = until;
     nf_error_set(&gathering->loss, NETFOLD_ERR_PEER, "rank %u died while the job was gathering: %s",
                  rank, why->message);
 }
@@ -332,7 +341,8 @@ static void take_event(struct nf_gathering *gathering, uint32_t rank,
     bool judges = gathering->offered && rank == NF_LEADER;
 
     if (event->kind == NF_CHANNEL_CLOSED) {
-        break_entry(gathering, rank, &event->why, now);
+        break_entry(gathering, rank, &event->why,
+                    now + (event->was_reset ? timeout_of(gathering, rank) : 0) + BROKEN_KEPT);
     } else if (message->type == NF_MSG_WITHDRAW) {
         withdraw(gathering, rank, now);
     } else if (judges && message->type == NF_MSG_ACCEPT) {
@@ -343,7 +353,7 @@ static void take_event(struct nf_gathering *gathering, uint32_t rank,
         struct nf_error why = nf_message_unexpected(message);
 
         nf_io_refuse(gathering->server->io, event->channel, &why);
-        break_entry(gathering, rank, &why, now);
+        break_entry(gathering, rank, &why, now + BROKEN_KEPT);
     }
 }
 
