@@ -5,6 +5,7 @@
 #define FIRST_RETRY (2 * NF_MILLISECOND)
 #define BEATS_TO_SILENCE 2
 #define KEEPALIVES_IN_BEAT 4
+#define MOMENTS_IN_BEAT 32
 /* A peer whose datagrams arrive while its channel stays down is given up after so many timeouts. */
 #define TIMEOUTS_WITHOUT_CHANNEL 2
 
@@ -148,36 +149,49 @@ static void lose_channel(struct nf_link *link, const struct nf_error *why, bool 
         give_up(link, why, refused || why->status == NETFOLD_ERR_KEY);
 }
 
-static void dial(struct nf_link *link)
+/* A child's ping stands in for its channel, so the two must not share a connection. */
+static struct nf_channel *dial(struct nf_link *link, const struct nf_message *first)
 {
     const struct nf_link_context *context = link->context;
-    struct nf_dial dial = {link->address, link->peer.secret, context->timeout};
-    struct nf_message first = {link->to_parent ? NF_MSG_JOIN : NF_MSG_PING};
+    struct nf_dial dial = {link->address, link->peer.secret, context->timeout,
+                           .exclusive = link->to_parent && first->type == NF_MSG_PING};
     struct nf_error why;
     struct nf_channel *channel = context->io->dial(context->io, &dial, &why);
 
-    link->dialled_at = context->now;
-    if (!channel) {
+    if (channel)
+        context->io->send(context->io, channel, first);
+    else
         lose_channel(link, &why, false);
-        return;
-    }
-    if (link->to_parent) {
-        first.join =
-            (struct nf_join){nf_peer_id(&link->peer), context->own.rank, context->needs_peers};
-    } else {
-        first.ping = (struct nf_ping){nf_peer_id(&link->peer), context->own.rank};
-        memcpy(first.ping.info, &context->own, sizeof context->own);
-    }
-    context->io->send(context->io, channel, &first);
-    *(link->to_parent ? &link->channel : &link->ping) = channel;
+    return channel;
+}
+
+static void join(struct nf_link *link)
+{
+    const struct nf_link_context *context = link->context;
+
+    link->dialled_at = context->now;
+    link->redial_at = 0;
+    link->channel = dial(link, NF_MESSAGE(JOIN, .join = {nf_peer_id(&link->peer), context->own.rank,
+                                                         context->needs_peers}));
     retransmit(link);
+}
+
+static void ping(struct nf_link *link)
+{
+    const struct nf_link_context *context = link->context;
+    struct nf_message message = {NF_MSG_PING, .ping = {nf_peer_id(&link->peer), context->own.rank}};
+
+    memcpy(message.ping.info, &context->own, sizeof context->own);
+    nf_io_close(context->io, &link->ping, true);
+    link->pinged_at = context->now;
+    link->ping = dial(link, &message);
 }
 
 static void hear(struct nf_link *link)
 {
     link->heard_at = link->alive_at = link->context->now;
     link->was_up = true;
-    link->backoff = 0;
+    link->backoff = link->redial_at = 0;
 }
 
 void nf_link_attach(struct nf_link *link, struct nf_channel *channel)
@@ -197,6 +211,7 @@ void nf_link_note_ping(struct nf_link *link)
 {
     link->alive_at = link->retry_at = link->context->now;
     nf_link_acknowledge(link);
+    nf_link_note_echo(link);
 }
 
 static void take_acknowledgement(struct nf_link *link, uint64_t received)
@@ -242,6 +257,9 @@ const struct nf_message *nf_link_handle(struct nf_link *link, const struct nf_ch
     } else if (message->type == NF_MSG_ABSENT || message->type == NF_MSG_REFUSAL) {
         nf_io_close(link->context->io, channel, false);
         give_up(link, message->type == NF_MSG_ABSENT ? &absent : &message->refusal.error, false);
+    } else if (channel == &link->ping && link->to_parent) {
+        nf_io_close(link->context->io, channel, false);
+        nf_link_note_echo(link);
     } else if (channel == &link->ping) {
         nf_io_close(link->context->io, channel, false);
         link->alive_at = link->was_up ? link->context->now : link->alive_at;
@@ -281,7 +299,8 @@ bool nf_link_wants_keepalive(struct nf_link *link)
 }
 
 /* The path works again. TCP may be backing off for longer than the timeout has left, so the child
- * gives that connection up. A first handshake may only be slow, and is left alone. */
+ * gives that connection up, unless it comes to life in a moment, as it does when a frozen parent
+ * wakes. A first handshake may only be slow, and is left alone. */
 void nf_link_note_echo(struct nf_link *link)
 {
     nf_time now = link->context->now;
@@ -289,11 +308,10 @@ void nf_link_note_echo(struct nf_link *link)
     if (!is_watched(link) || !nf_link_is_silent(link))
         return;
     link->alive_at = now;
-    if (link->to_parent && now >= link->dialled_at + BEATS_TO_SILENCE * beat_of(link) +
-                                      (link->was_up ? 0 : link->context->timeout / 2)) {
-        nf_io_close(link->context->io, &link->channel, true);
-        link->retry_at = now;
-    }
+    if (link->to_parent && link->redial_at == 0 &&
+        now >= link->dialled_at + BEATS_TO_SILENCE * beat_of(link) +
+                   (link->was_up ? 0 : link->context->timeout / 2))
+        link->redial_at = now + beat_of(link) / MOMENTS_IN_BEAT;
 }
 
 /* Silence counts from the moment when a heartbeat is overdue. */
@@ -305,14 +323,39 @@ static nf_time expiry_of(const struct nf_link *link)
            nf_min(link->alive_at + timeout, link->heard_at + TIMEOUTS_WITHOUT_CHANNEL * timeout);
 }
 
+static nf_time next_join_at(const struct nf_link *link)
+{
+    if (!link->to_parent)
+        return NF_NEVER;
+    if (link->redial_at > 0)
+        return link->redial_at;
+    return link->channel ? NF_NEVER : link->retry_at;
+}
+
+/* A rank without the peer table can neither send keepalives nor echo them. So in the second half of
+ * a silence, pings take their place. Each is dialled afresh, to escape TCP's back-off. */
+static nf_time next_ping_at(const struct nf_link *link)
+{
+    nf_time afresh =
+        nf_max(link->alive_at + link->context->timeout / 2, link->pinged_at + beat_of(link) / 2);
+
+    if (link->to_parent || link->ping)
+        return afresh;
+    return link->channel ? NF_NEVER : link->retry_at;
+}
+
 nf_time nf_link_step(struct nf_link *link)
 {
     nf_time now = link->context->now;
 
     if (is_watched(link) && now >= expiry_of(link))
         time_out(link);
-    if (is_watched(link) && !link->channel && !link->ping && now >= link->retry_at)
-        dial(link);
+    if (is_watched(link) && now >= next_join_at(link)) {
+        nf_io_close(link->context->io, &link->channel, true);
+        join(link);
+    }
+    if (is_watched(link) && now >= next_ping_at(link))
+        ping(link);
     if (nf_link_is_dead(link))
         return NF_NEVER;
     if (now >= link->beat_at)
@@ -321,5 +364,5 @@ nf_time nf_link_step(struct nf_link *link)
         return link->beat_at;
     nf_time deadline = nf_min(link->beat_at, expiry_of(link));
     deadline = nf_min(deadline, nf_max(silent_from(link), link->keepalive_at));
-    return link->channel || link->ping ? deadline : nf_min(deadline, link->retry_at);
+    return nf_min(deadline, nf_min(next_join_at(link), next_ping_at(link)));
 }
