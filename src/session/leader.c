@@ -196,7 +196,7 @@ static bool act_on_findings(struct nf_session *session, const struct nf_answer *
     const struct nf_answer *worst = ranks->fatal || !aggregators->fatal ? ranks : aggregators;
 
     if (worst->fatal)
-        return ranks->disturbed && ++leader->first_drafts < FIRST_DRAFTS_MAX
+        return session->tree.has_outage && ++leader->first_drafts < FIRST_DRAFTS_MAX
                    ? enter(session, IDLE)
                    : fail(session, &worst->fault);
     if (ranks->fault.status != NETFOLD_OK || aggregators->fault.status != NETFOLD_OK) {

@@ -201,22 +201,22 @@ enum nf_absence {
     F(BLOB, holdings)
 
 /* A subtree's answer to a step: the least `block`, the most `operations`, the first `fault`, and
- * the OR of the rest. A fault is `fatal` if the job cannot start with it. `disturbed` says that a
- * control link was silent meanwhile, so that an outage may be its cause. */
+ * the OR of the rest. A fault is `fatal` if the job cannot start with it. */
 #define NF_FIELDS_answer(F) \
     F(U64, round) \
     F(U32, block, 0, NF_BLOCK_MAX) \
     F(U64, operations) \
     F(ERROR, fault) \
     F(FLAG, fatal) \
-    F(FLAG, disturbed) \
     F(BLOB, bits)
 
-/* Lanes on which nothing is answered, and whether some lane loses only its full-size packets. */
+/* Lanes on which nothing is answered, and whether some lane loses only its full-size packets.
+ * Before the first plan, `outage` says that a control link is silent. */
 #define NF_FIELDS_trouble(F) \
     F(U32, epoch, 1, UINT16_MAX) \
     F(BITS, silent) \
-    F(FLAG, black_hole)
+    F(FLAG, black_hole) \
+    F(FLAG, outage)
 
 /* `dead` is the rank that the error is about, or UINT32_MAX. One that is dead `by_silence` may
  * only be frozen or cut off. */

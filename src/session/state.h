@@ -23,7 +23,7 @@ struct nf_tree {
     uint32_t given_peers;
     uint32_t answered;
     uint32_t confirmed;
-    nf_time silent_at; /* When a link was last seen to be silent, or 0. */
+    bool has_outage; /* In this round, a link in its subtree has been silent. */
 
     struct nf_message_queue steps; /* Those that are announced, and not yet begun. */
     uint64_t round;                /* Counts the announcements. */

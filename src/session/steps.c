@@ -89,7 +89,6 @@ static enum outcome draft(struct attempt *attempt)
         return WAITING;
     struct nf_paths paths = swap_paths(session, (struct nf_paths){0});
     attempt->answer.block = attempt->message->draft.block;
-    attempt->answer.disturbed = session->tree.silent_at > session->step.begun_at;
     bool ok = nf_validation_judge(session, session->config.rank, &paths, &attempt->answer);
     nf_paths_free(&paths);
     return ok ? TAKEN : out_of_memory(attempt);

@@ -121,6 +121,7 @@ void nf_tree_report(struct nf_session *session, const struct nf_trouble *trouble
 {
     struct nf_tree *tree = &session->tree;
 
+    tree->has_outage |= trouble->outage;
     if (parent_link(tree)) {
         send_on(session, parent_link(tree), NF_MESSAGE(TROUBLE, .trouble = *trouble));
     } else if (trouble->epoch == tree->trouble.epoch) {
@@ -144,6 +145,7 @@ void nf_tree_announce(struct nf_session *session, const struct nf_message *step)
     nf_blob_release(tree->gathered.bits);
     tree->gathered = (struct nf_answer){.round = ++tree->round};
     tree->answered = 0;
+    tree->has_outage = false;
 }
 
 static bool merge_bits(struct nf_blob **all, const struct nf_blob *bits)
@@ -181,7 +183,6 @@ static void add_answer(struct nf_session *session, const struct nf_answer *answe
     if (all->fault.status == NETFOLD_OK || answer->fatal > all->fatal)
         all->fault = answer->fault;
     all->fatal |= answer->fatal;
-    all->disturbed |= answer->disturbed;
     tree->answered |= bit;
     if (has_all(tree, tree->answered) && parent_link(tree))
         send_on(session, parent_link(tree), NF_MESSAGE(ANSWER, .answer = *all));
@@ -423,8 +424,8 @@ void nf_tree_step(struct nf_session *session)
             nf_link_note_echo(link);
         if (nf_link_wants_keepalive(link) && session->peers)
             send_keepalive(session, i);
-        if (nf_link_is_silent(link))
-            tree->silent_at = nf_session_now(session);
+        if (nf_link_is_silent(link) && !link->to_parent && !session->running && !tree->has_outage)
+            nf_tree_report(session, &(struct nf_trouble){.epoch = 1, .outage = true});
         nf_session_wake_by(session, nf_link_step(link));
         if (nf_link_is_dead(link)) {
             bool is_own_fault = link->death.status == NETFOLD_ERR_SYSTEM;
