@@ -9,6 +9,7 @@
 enum phase {
     WAITING,    /* Survivors may come before this rank has begun. */
     SEEKING,    /* It asks the lower ranks in turn. */
+    SCOUTING,   /* One of those was silent, so it pings the rest side by side. */
     COUNTING,   /* As the coordinator, it pings the higher ranks that have not come. */
     POLLING,    /* It pings the ranks that are left out, to learn which have ended. */
     EXCHANGING, /* The survivors have agreed. */
@@ -35,7 +36,7 @@ struct nf_shrink {
     uint32_t coordinator;
     struct nf_channel *channel; /* To the coordinator. */
 
-    /* The coordinator's. */
+    /* A pass of pings. */
     struct ping pings[PINGS_MAX];
     uint32_t next;    /* The rank to ping next in this pass. */
     uint32_t awaited; /* The first that has answered in this pass, and has not come. */
@@ -148,16 +149,20 @@ static void end_ping(struct nf_session *session, struct ping *ping, bool is_ther
     nf_io_close(session->driver->io, &ping->channel, false);
     if (shrink->phase == POLLING)
         survivor->has_ended = has_ended;
-    else if (shrink->phase == COUNTING && is_there)
+    else if ((shrink->phase == COUNTING || shrink->phase == SCOUTING) && is_there)
         shrink->awaited = (uint32_t)nf_min(shrink->awaited, ping->rank);
     else if (shrink->phase == COUNTING)
         survivor->is_member = survivor->channel != NULL;
 }
 
-static bool is_to_be_pinged(const struct nf_shrink *shrink, uint32_t rank)
+static bool is_to_be_pinged(const struct nf_session *session, uint32_t rank)
 {
+    const struct nf_shrink *shrink = session->shrink;
     const struct survivor *survivor = &shrink->ranks[rank];
 
+    if (shrink->phase == SCOUTING)
+        return rank < nf_min(shrink->awaited, session->config.rank) &&
+               rank != failure_of(session)->dead;
     return shrink->phase == POLLING ? !survivor->is_member
                                     : survivor->is_member && !survivor->channel;
 }
@@ -186,7 +191,7 @@ static bool run_pass(struct nf_session *session)
         if (ping->channel && nf_session_now(session) >= ping->deadline)
             end_ping(session, ping, false, false);
         for (; !ping->channel && shrink->next < session->config.size; shrink->next++) {
-            if (shrink->phase != FINISHED && is_to_be_pinged(shrink, shrink->next))
+            if (shrink->phase != FINISHED && is_to_be_pinged(session, shrink->next))
                 send_ping(session, ping, shrink->next);
         }
         if (ping->channel)
@@ -378,7 +383,10 @@ static void hear_coordinator(struct nf_session *session, const struct nf_channel
     shrink->channel = is_closed ? NULL : shrink->channel;
     if (event->kind == NF_CHANNEL_READY || shrink->phase == FINISHED)
         return;
-    if (shrink->phase == SEEKING && (is_closed || message->type == NF_MSG_ABSENT)) {
+    if (shrink->phase == SEEKING && is_closed && event->why.status == NETFOLD_ERR_NETWORK &&
+        !event->refused) {
+        begin_pass(shrink, SCOUTING, shrink->coordinator + 1);
+    } else if (shrink->phase == SEEKING && (is_closed || message->type == NF_MSG_ABSENT)) {
         nf_io_close(session->driver->io, &shrink->channel, false);
         seek(session, shrink->coordinator + 1);
     } else if (shrink->phase == SEEKING && message->type == NF_MSG_SURVIVORS &&
@@ -474,6 +482,8 @@ void nf_shrink_step(struct nf_session *session)
 
     if (!shrink || shrink->phase == WAITING || shrink->phase == FINISHED)
         return;
+    if (shrink->phase == SCOUTING && run_pass(session))
+        seek(session, (uint32_t)nf_min(shrink->awaited, session->config.rank));
     if (shrink->channel) {
         if (nf_session_is_past(session, shrink->deadline))
             FAIL(session, NETFOLD_ERR_NETWORK, "rank %u: it does not answer", shrink->coordinator);
