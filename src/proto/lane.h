@@ -65,6 +65,7 @@ struct nf_lane {
     nf_time max_probe_interval;
     /* After this long without progress, the lane reports silence or a black hole. */
     nf_time silence_time;
+    nf_time hurry_time; /* After so long without a sign of working, it probes quickly. */
 
     /* What to send next. */
     struct nf_operation *operation; /* The operation that is being sent, or NULL. */

@@ -4,7 +4,8 @@
 #include "proto/lane.h"
 
 /* Where an aggregator may be gone, or a black hole may have opened, probes come more quickly in the
- * second half of the wait, so that plain loss cannot explain the silence. */
+ * second half of the wait, so that plain loss cannot explain the silence. On any lane they do so
+ * shortly before it times out. */
 #define PROBES_IN_SILENCE 40
 #define TIMEOUTS_FOR_SILENCE 10
 #define LOSSES_MIN 8 /* Reports about one block, before a black hole is assumed. */
@@ -69,10 +70,11 @@ static nf_time timeout_at(const struct nf_lane *lane)
 {
     nf_time usual =
         lane->quiet_since + nf_rtt_timeout(&lane->rtt, lane->timeouts, lane->max_probe_interval);
-    nf_time hurried = nf_max(lane->healthy_at + lane->silence_time / 2,
-                             lane->quiet_since + lane->silence_time / PROBES_IN_SILENCE);
+    nf_time wait = lane->offloaded || lane->losses > 0 ? lane->silence_time / 2 : lane->hurry_time;
+    nf_time hurried =
+        nf_max(lane->healthy_at + wait, lane->quiet_since + lane->silence_time / PROBES_IN_SILENCE);
 
-    return lane->offloaded || lane->losses > 0 ? nf_min(usual, hurried) : usual;
+    return nf_min(usual, hurried);
 }
 
 static bool is_stuck(const struct nf_lane *lane, nf_time now)

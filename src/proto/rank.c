@@ -166,6 +166,7 @@ static bool add_lane(struct nf_rank *rank, uint32_t index)
         .pool = (uint32_t)nf_max(plan->lanes[index].pool, NF_POOL_MIN),
         .max_probe_interval = nf_min(NF_SECOND, rank->timeout / PROBES_IN_TIMEOUT),
         .silence_time = nf_min(SILENCE_TIME, rank->timeout / 2),
+        .hurry_time = rank->timeout - rank->timeout / 4,
         .blocks = calloc(window, sizeof(struct nf_block)),
         .base = plan->first_sequence,
         .next = plan->first_sequence,
