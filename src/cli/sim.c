@@ -13,8 +13,8 @@ struct tally {
     uint64_t packets;
     uint64_t dropped;
     uint64_t most_ranks;
-    struct nf_sim_upsets upsets;
-    json_t *failed; /* seeds */
+    struct nf_sim_tally events;
+    json_t *failed; /* The seeds that have. */
 };
 
 static void describe(const struct nf_scenario *scenario)
@@ -47,10 +47,12 @@ static void run_seed(uint64_t seed, bool verbose, struct tally *tally)
     }
     tally->packets += report.packets;
     tally->dropped += report.dropped;
-    tally->upsets.crashes += report.upsets.crashes;
-    tally->upsets.second_crashes += report.upsets.second_crashes;
-    tally->upsets.failovers += report.upsets.failovers;
-    tally->upsets.replans += report.upsets.replans;
+    for (unsigned kind = 0; kind < NF_FAULT_KINDS; kind++)
+        tally->events.faults[kind] += report.tally.faults[kind];
+    tally->events.second_crashes += report.tally.second_crashes;
+    tally->events.failovers += report.tally.failovers;
+    tally->events.replans += report.tally.replans;
+    tally->events.shrinks += report.tally.shrinks;
     tally->most_ranks = nf_max(tally->most_ranks, scenario.ranks);
 }
 
@@ -106,6 +108,47 @@ static int count_hashes(uint64_t first, uint64_t seeds, bool json)
     return held ? NF_EXIT_OK : nf_cli_fail("a mode does not keep its promise");
 }
 
+static const struct {
+    const char *key;
+    const char *text;
+} fault_names[] = {
+#define X(kind, key, text) {key, text},
+    NF_FAULTS(X)
+#undef X
+};
+
+static json_t *describe_tally(const struct tally *tally)
+{
+    const struct nf_sim_tally *events = &tally->events;
+    json_t *document = json_pack(
+        "{si sI sO sI sI sI sI sI sI sI}", "version", 1, "passed", (json_int_t)tally->passed,
+        "failed", tally->failed, "packets", (json_int_t)tally->packets, "dropped",
+        (json_int_t)tally->dropped, "most_ranks", (json_int_t)tally->most_ranks, "second_crashes",
+        (json_int_t)events->second_crashes, "failovers", (json_int_t)events->failovers, "replans",
+        (json_int_t)events->replans, "shrinks", (json_int_t)events->shrinks);
+
+    for (unsigned kind = 0; kind < NF_FAULT_KINDS; kind++)
+        json_object_set_new(document, fault_names[kind].key,
+                            json_integer((json_int_t)events->faults[kind]));
+    return document;
+}
+
+static void print_tally(const struct tally *tally, uint64_t seeds)
+{
+    const struct nf_sim_tally *events = &tally->events;
+
+    printf("%" PRIu64 " of %" PRIu64 " seeds passed, with up to %" PRIu64 " ranks; %" PRIu64
+           " simulated packets, %" PRIu64 " of them lost\n",
+           tally->passed, seeds, tally->most_ranks, tally->packets, tally->dropped);
+    for (unsigned kind = 0; kind < NF_FAULT_KINDS; kind++) {
+        if (events->faults[kind] > 0)
+            printf("%8" PRIu64 " %s\n", events->faults[kind], fault_names[kind].text);
+    }
+    printf("%" PRIu64 " crashes came during a recovery; %" PRIu64 " failovers, %" PRIu64
+           " changes of plan, and %" PRIu64 " jobs shrunk\n",
+           events->second_crashes, events->failovers, events->replans, events->shrinks);
+}
+
 static int run_seeds(uint64_t first, uint64_t seeds, bool json)
 {
     struct tally tally = {.failed = json_array()};
@@ -116,21 +159,9 @@ static int run_seeds(uint64_t first, uint64_t seeds, bool json)
         nf_meter_show(&progress, (double)(done + 1) / (double)seeds);
     }
     if (json)
-        nf_cli_print_json(json_pack(
-            "{si sI sO sI sI sI sI sI sI sI}", "version", 1, "passed", (json_int_t)tally.passed,
-            "failed", tally.failed, "packets", (json_int_t)tally.packets, "dropped",
-            (json_int_t)tally.dropped, "most_ranks", (json_int_t)tally.most_ranks, "crashes",
-            (json_int_t)tally.upsets.crashes, "second_crashes",
-            (json_int_t)tally.upsets.second_crashes, "failovers",
-            (json_int_t)tally.upsets.failovers, "replans", (json_int_t)tally.upsets.replans));
+        nf_cli_print_json(describe_tally(&tally));
     else
-        printf("%" PRIu64 " of %" PRIu64 " seeds passed, with up to %" PRIu64 " ranks; %" PRIu64
-               " simulated packets, %" PRIu64 " of them lost\n%" PRIu64
-               " aggregators crashed, %" PRIu64 " of them during a recovery; %" PRIu64
-               " failovers, and %" PRIu64 " changes of plan\n",
-               tally.passed, seeds, tally.most_ranks, tally.packets, tally.dropped,
-               tally.upsets.crashes, tally.upsets.second_crashes, tally.upsets.failovers,
-               tally.upsets.replans);
+        print_tally(&tally, seeds);
     json_decref(tally.failed);
     return tally.passed == seeds ? NF_EXIT_OK : NF_EXIT_FAILURE;
 }
@@ -186,12 +217,12 @@ const struct nf_command nf_command_sim = {
     .summary = "run a plan, or test the protocol, on a simulated network",
     .usage = "[TOPOLOGY] [OPTION...]",
     .about =
-        "Drives the shipped protocol core, and checks every result.\n\n"
+        "Drives the shipped session and protocol core, and checks every result.\n\n"
         "With a topology, it plans a job and runs it packet by packet, and reports its time and\n"
         "traffic. Processors take no time there.\n\n"
         "Without one, each seed decides a job's ranks, trees and operations, and the loss,\n"
-        "duplication, reordering, delay, stalls, crashes and changes of plan that they "
-        "meet.\n\n" NF_TOPOLOGY_HELP,
+        "duplication, reordering, stalls, outages, broken channels, crashes and changes of plan\n"
+        "that they meet.\n\n" NF_TOPOLOGY_HELP,
     .example = "netfold sim fattree:k=8,rate=25G --bytes 16M",
     .run = run,
 };

@@ -1,4 +1,5 @@
 netfold_layer(sim
-  USES nf_check
-  SOURCES events.c hashes.c host.c inexact.c leader.c network.c operators.c scenario.c sim.c site.c
+  USES nf_check nf_session
+  SOURCES aggregator.c audit.c channel.c controller.c events.c faults.c hashes.c host.c inexact.c
+          network.c operators.c plans.c program.c rank.c scenario.c server.c sim.c site.c site_run.c
           sparse_call.c workload.c)

@@ -1,5 +1,7 @@
 #include "tools/sim/events.h"
 
+#include "util/arena.h"
+
 #include <stdlib.h>
 
 static bool before(const struct nf_event *a, const struct nf_event *b)
@@ -7,25 +9,11 @@ static bool before(const struct nf_event *a, const struct nf_event *b)
     return a->at != b->at ? a->at < b->at : a->order < b->order;
 }
 
-static bool reserve(struct nf_events *events)
-{
-    if (events->count < events->capacity)
-        return true;
-    size_t capacity = 2 * events->capacity + 256;
-    struct nf_event *heap = realloc(events->heap, capacity * sizeof *heap);
-    if (!heap)
-        return false;
-    events->heap = heap;
-    events->capacity = capacity;
-    return true;
-}
-
 void nf_events_push(struct nf_events *events, struct nf_event event)
 {
-    if (!reserve(events)) {
-        events->out_of_memory = true;
-        free(event.datagram);
-        return;
+    if (events->count == events->capacity) {
+        events->capacity = 2 * events->capacity + 256;
+        events->heap = nf_need(reallocarray(events->heap, events->capacity, sizeof event));
     }
     if (event.order == 0)
         event.order = ++events->pushed;
@@ -57,7 +45,9 @@ bool nf_events_pop(struct nf_events *events, struct nf_event *event)
 
 void nf_events_free(struct nf_events *events)
 {
-    for (size_t i = 0; i < events->count; i++)
-        free(events->heap[i].datagram);
+    for (size_t i = 0; i < events->count; i++) {
+        if (events->heap[i].kind <= NF_EVENT_ARRIVAL)
+            free(events->heap[i].datagram);
+    }
     free(events->heap);
 }

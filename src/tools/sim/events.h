@@ -6,28 +6,42 @@
 
 #include <stdbool.h>
 
+/* The queues that a datagram passes. */
+struct nf_sim_path {
+    uint32_t first; /* In the network's `hops`. */
+    uint32_t count;
+    double loss;
+    nf_time delay;
+};
+
 struct nf_datagram {
     uint32_t from;
-    bool marked; /* by ECN */
+    bool marked;   /* By ECN. */
+    bool is_hello; /* Or an echo. These belong to the session, and no figure counts them. */
     uint32_t size;
-    uint32_t hop; /* the queues of its path that it has passed */
-    const struct nf_sim_path *path;
+    uint32_t hop; /* The queues of its path that it has passed. */
+    struct nf_sim_path path;
     char bytes[];
 };
 
 enum nf_event_kind {
-    NF_EVENT_HOP, /* a datagram for `host` has left a queue, and has more ahead */
+    NF_EVENT_HOP, /* A datagram for `host` has left a queue, and has more ahead. */
     NF_EVENT_ARRIVAL,
-    NF_EVENT_WAKE,
-    NF_EVENT_STEP, /* the leader's latest announcement reaches a rank */
+    NF_EVENT_WAKE_DATA,
+    NF_EVENT_WAKE_CONTROL,
+    NF_EVENT_SEGMENT, /* One may reach `channel`. */
+    NF_EVENT_HANDSHAKE_TIMEOUT,
 };
 
 struct nf_event {
     nf_time at;
-    uint64_t order; /* breaks ties: a datagram keeps its own all the way */
+    uint64_t order; /* Breaks ties. A datagram keeps its own all the way. */
     enum nf_event_kind kind;
     uint32_t host;
-    struct nf_datagram *datagram; /* owned by the event */
+    union {
+        struct nf_datagram *datagram; /* The event owns it. */
+        struct nf_channel *channel;
+    };
 };
 
 struct nf_events {
@@ -35,7 +49,6 @@ struct nf_events {
     size_t count;
     size_t capacity;
     uint64_t pushed;
-    bool out_of_memory; /* an event was lost */
 };
 
 /* Gives the event an `order` if it has none. */

@@ -13,7 +13,7 @@ static const struct {
     {"three aggregators, two lanes each",
      {.aggregators = 3, .flows = 2, .block = 1440, .window = 4}},
     {"two aggregators that crash",
-     {.aggregators = 2, .flows = 1, .measures = true, .block = 720, .window = 8, .upsets = 6}},
+     {.aggregators = 2, .flows = 1, .measures = true, .block = 720, .window = 8, .faults = 6}},
     {"no aggregator", {.flows = 1, .block = 160, .window = 8}},
     {"four hosts, one aggregator",
      {.aggregators = 1, .flows = 1, .machines = 4, .block = 400, .window = 32}},

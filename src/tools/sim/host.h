@@ -1,47 +1,68 @@
-/* A simulated machine: a rank with its program, or an aggregator. */
+/* What every simulated process has: an address, a sink for packets, and a timer for each of its two
+ * threads. A rank, an aggregator or the controller embeds it. */
 #ifndef NF_TOOLS_SIM_HOST_H
 #define NF_TOOLS_SIM_HOST_H
 
-#include "proto/rank.h"
-#include "tools/sim/network.h"
-#include "tools/sim/workload.h"
+#include "tools/sim/world.h"
 
-/* What the hosts of one simulation share. */
-struct nf_sim_world {
-    const struct nf_scenario *scenario;
-    uint32_t *machines; /* of each rank */
-    struct nf_plan plan;
-    struct nf_sim_call *calls;
-    struct nf_events events;
-    struct nf_sim_network network;
-    uint64_t random;
-    uint32_t ranks_finished;
-    bool mismatch_seen;
-    nf_time last_started_at; /* when the last rank ended the operation before the last */
-    struct nf_error failure; /* the first broken rule */
-};
+#define NF_SIM_MASTER_PORT 1 /* Of rank 0's rendezvous server. */
+/* The longest that a thread takes to wake. Packets that come meanwhile form a batch. */
+#define NF_SIM_WAKE_LATENCY (20 * NF_MICROSECOND)
 
 struct nf_sim_host;
 
-/* Returns NULL without memory. */
-struct nf_sim_host *nf_sim_host_create(struct nf_sim_world *world, uint32_t number);
-void nf_sim_host_destroy(struct nf_sim_host *host);
+struct nf_sim_host_kind {
+    void (*start)(struct nf_sim_host *host);
+    /* Frees all that the process has. Its channels already lead nowhere. */
+    void (*stop)(struct nf_sim_host *host);
+    bool (*listens)(struct nf_sim_host *host, uint16_t port);
+    /* Adopts a new channel. With false, it is offered again later. */
+    bool (*accept)(struct nf_sim_host *host, struct nf_channel *channel, uint16_t port,
+                   const struct nf_message *message);
+    nf_time (*step_control)(struct nf_sim_host *host);
+    enum nf_verdict (*receive)(struct nf_sim_host *host, const struct nf_packet *packet,
+                               const struct nf_route *from);
+    void (*step_data)(struct nf_sim_host *host);
+};
+
+struct nf_sim_host {
+    const struct nf_sim_host_kind *kind;
+    struct nf_sim_world *world;
+    uint32_t number;
+    struct nf_address address;
+
+    bool is_running;
+    nf_time starts_at; /* While it is not running. */
+    nf_time frozen_until;
+    nf_time data_at; /* When its threads wake. */
+    nf_time control_at;
+    nf_time next_operation_at;
+    uint32_t spins; /* The steps in a row that have asked for another at once. */
+
+    struct nf_sink sink;
+    struct nf_sim_held *held; /* The packets that wait for the flush. */
+    struct nf_sim_held **held_end;
+    struct nf_channel *channels; /* Its ends, open or not. */
+    uint32_t tables_sent;        /* The copies of a peer table. */
+    struct nf_counters counters; /* An aggregator's, or those of a rank's earlier sessions. */
+};
+
+/* Enters the host in the world. It starts at `starts_at`. */
+void nf_sim_host_init(struct nf_sim_host *host, const struct nf_sim_host_kind *kind,
+                      struct nf_sim_world *world, uint32_t number, nf_time starts_at);
+
+/* The host that an address leads to, or NULL. */
+struct nf_sim_host *nf_sim_host_at(const struct nf_sim_world *world,
+                                   const struct nf_address *address);
 
 /* Handles an arrival or a wake-up. */
 void nf_sim_host_handle(struct nf_sim_host *host, struct nf_event event);
 
-/* Readies a rank for a step, and wakes it after that. If it is frozen, this puts the event off and
- * returns false. */
-bool nf_sim_host_interrupt(struct nf_sim_host *host, struct nf_event event);
+void nf_sim_host_wake_data(struct nf_sim_host *host, nf_time at);
+void nf_sim_host_wake_control(struct nf_sim_host *host, nf_time at);
+void nf_sim_host_flush(struct nf_sim_host *host);
 
-/* Both return false without memory. An aggregator that had crashed is back for the world's plan. */
-bool nf_sim_host_adopt_plan(struct nf_sim_host *host);
-bool nf_sim_host_replay(struct nf_sim_host *host, uint64_t lanes, const uint8_t *holdings);
-
-/* Returns whether the aggregator was up. */
-bool nf_sim_host_crash(struct nf_sim_host *host);
-
-struct nf_rank *nf_sim_host_core(const struct nf_sim_host *host);
-const struct nf_counters *nf_sim_host_counters(const struct nf_sim_host *host);
+/* Ends the process. If it ends `silently`, its machine answers nothing until it starts again. */
+void nf_sim_host_stop(struct nf_sim_host *host, bool silently, nf_time restart_at);
 
 #endif

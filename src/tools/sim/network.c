@@ -3,43 +3,63 @@
 #include <stdlib.h>
 #include <string.h>
 
-#define FRAMING 42 /* Ethernet, IPv4 and UDP headers */
+#define FRAMING 42 /* The Ethernet, IPv4 and UDP headers. */
+#define IP_AND_UDP 28
 
 static void drop(struct nf_sim_network *network, struct nf_datagram *datagram)
 {
-    network->dropped++;
+    network->dropped += !datagram->is_hello;
     free(datagram);
 }
 
-void nf_sim_network_lay_star(struct nf_sim_network *network)
+void nf_sim_network_lay_star(struct nf_sim_network *network, uint32_t ranks)
 {
-    const struct nf_plan *plan = network->plan;
-
-    network->star = plan->hosts;
-    network->paths = NF_NEW(&network->arena, struct nf_sim_path, (size_t)plan->hosts * plan->hosts);
-    network->queues = NF_NEW(&network->arena, struct nf_sim_queue, 2 * (size_t)plan->ranks);
-    for (uint32_t i = 0; i < 2 * plan->ranks; i++)
+    network->star_ranks = ranks;
+    network->queues = NF_NEW(&network->arena, struct nf_sim_queue, 2 * (size_t)ranks);
+    for (uint32_t i = 0; i < 2 * ranks; i++)
         network->queues[i].rate = network->links.rate;
 }
 
-static const struct nf_sim_path *find_path(struct nf_sim_network *network, uint32_t lane,
-                                           uint32_t from, uint32_t to)
+bool nf_sim_network_connects(const struct nf_sim_network *network, uint32_t from, uint32_t to,
+                             enum nf_sim_traffic traffic, nf_time now)
 {
-    if (!network->star) {
-        bool downwards = network->plan->lanes[lane].parents[to] == from;
+    const struct nf_sim_place *a = &network->places[from];
+    const struct nf_sim_place *b = &network->places[to];
 
-        return nf_sim_path_of(network, lane, downwards ? to : from, downwards);
-    }
-    struct nf_sim_path *path = &network->paths[(size_t)from * network->star + to];
-    if (path->count > 0)
-        return path;
-    *path = (struct nf_sim_path){network->hops.count, 0, network->links.loss, network->links.delay};
-    if (from < network->plan->ranks)
-        NF_PUSH(&network->arena, network->hops, 2 * from);
-    if (to < network->plan->ranks)
-        NF_PUSH(&network->arena, network->hops, 2 * to + 1);
-    path->count = network->hops.count - path->first;
-    return path;
+    return !a->is_off && !b->is_off &&
+           (now >= network->cut_until[traffic] || a->is_beyond_cut == b->is_beyond_cut);
+}
+
+static bool fits(const struct nf_sim_network *network, const struct nf_datagram *datagram,
+                 uint32_t to)
+{
+    const struct nf_sim_place *a = &network->places[datagram->from];
+    const struct nf_sim_place *b = &network->places[to];
+
+    return a->machine == b->machine || datagram->size + IP_AND_UDP <= nf_min(a->mtu, b->mtu);
+}
+
+static struct nf_sim_path find_path(const struct nf_sim_network *network,
+                                    const struct nf_datagram *datagram, uint32_t to)
+{
+    uint32_t lane = (uint8_t)datagram->bytes[offsetof(struct nf_header, lane)];
+    uint32_t ranks = datagram->is_hello && !network->queues_hellos ? 0 : network->star_ranks;
+
+    if (network->router && !datagram->is_hello)
+        return *network->router->find_path(network->router, lane, datagram->from, to);
+    return (struct nf_sim_path){0, (uint32_t)(datagram->from < ranks) + (to < ranks),
+                                network->links.loss, network->links.delay};
+}
+
+static struct nf_sim_queue *find_queue(const struct nf_sim_network *network,
+                                       const struct nf_event *event, uint32_t hop)
+{
+    uint32_t from = event->datagram->from;
+
+    if (network->router)
+        return &network->queues[network->hops.at[event->datagram->path.first + hop]];
+    return &network
+                ->queues[hop == 0 && from < network->star_ranks ? 2 * from : 2 * event->host + 1];
 }
 
 /* Moves the event to when its datagram has left the queue. False if that is full. */
@@ -63,31 +83,32 @@ static bool cross(const struct nf_sim_links *links, struct nf_sim_queue *queue,
 void nf_sim_network_send(struct nf_sim_network *network, struct nf_datagram *datagram, uint32_t to,
                          nf_time now)
 {
-    uint32_t lane = (uint8_t)datagram->bytes[offsetof(struct nf_header, lane)];
-
-    datagram->path = find_path(network, lane, datagram->from, to);
-    network->packets++;
+    network->packets += !datagram->is_hello;
+    if (!nf_sim_network_connects(network, datagram->from, to, NF_SIM_DATA, now) ||
+        !fits(network, datagram, to)) {
+        drop(network, datagram);
+        return;
+    }
+    datagram->path = find_path(network, datagram, to);
     nf_sim_network_forward(
-        network, (struct nf_event){now, ++network->events->pushed, NF_EVENT_HOP, to, datagram});
+        network, (struct nf_event){now, ++network->events->pushed, NF_EVENT_HOP, to, {datagram}});
 }
 
 /* Mostly a few round trips, and now and then long enough for the window to have moved on. */
-static nf_time detour(struct nf_sim_network *network)
+static nf_time detour(const struct nf_sim_network *network, uint64_t *random)
 {
-    uint64_t trips = nf_draw_chance(&network->random, 0.05) ? 500 : 4;
+    uint64_t trips = nf_draw_chance(random, 0.05) ? 500 : 4;
 
-    return nf_draw_below(&network->random, trips * network->links.delay + 1);
+    return nf_draw_below(random, trips * network->links.delay + 1);
 }
 
-static void duplicate(struct nf_sim_network *network, struct nf_event event)
+static void duplicate(struct nf_sim_network *network, struct nf_event event, uint64_t *random)
 {
     size_t size = sizeof *event.datagram + event.datagram->size;
-    struct nf_datagram *copy = malloc(size);
+    struct nf_datagram *copy = nf_need(malloc(size));
 
-    if (!copy)
-        return;
     event.datagram = memcpy(copy, event.datagram, size);
-    event.at += detour(network);
+    event.at += detour(network, random);
     event.order = 0;
     nf_events_push(network->events, event);
 }
@@ -96,13 +117,13 @@ static void duplicate(struct nf_sim_network *network, struct nf_event event)
 void nf_sim_network_forward(struct nf_sim_network *network, struct nf_event event)
 {
     const struct nf_sim_links *links = &network->links;
-    const struct nf_sim_path *path = event.datagram->path;
+    const struct nf_sim_path *path = &event.datagram->path;
+    uint64_t *random = event.datagram->is_hello ? &network->hello_random : &network->random;
     uint32_t hop = event.datagram->hop++;
     bool last = hop + 1 >= path->count;
 
-    if ((last && nf_draw_chance(&network->random, path->loss)) ||
-        (hop < path->count &&
-         !cross(links, &network->queues[network->hops.at[path->first + hop]], &event))) {
+    if ((last && nf_draw_chance(random, path->loss)) ||
+        (hop < path->count && !cross(links, find_queue(network, &event, hop), &event))) {
         drop(network, event.datagram);
         return;
     }
@@ -112,9 +133,9 @@ void nf_sim_network_forward(struct nf_sim_network *network, struct nf_event even
     }
     event.kind = NF_EVENT_ARRIVAL;
     event.at += path->delay;
-    if (nf_draw_chance(&network->random, links->duplication))
-        duplicate(network, event);
-    if (nf_draw_chance(&network->random, links->reordering))
-        event.at += detour(network);
+    if (nf_draw_chance(random, links->duplication))
+        duplicate(network, event, random);
+    if (nf_draw_chance(random, links->reordering))
+        event.at += detour(network, random);
     nf_events_push(network->events, event);
 }

@@ -1,67 +1,108 @@
-/* What a simulation runs: a job, its plan, and how badly the network behaves. */
+/* What a simulation runs: a job, its plans, its network, and the faults that it meets. */
 #ifndef NF_TOOLS_SIM_SCENARIO_H
 #define NF_TOOLS_SIM_SCENARIO_H
 
 #include "proto/plan.h"
 #include "util/arena.h"
 
+/* X(KIND, JSON key, text). A job must survive all but the last three. */
+#define NF_FAULTS(X)                                                 \
+    X(CRASH, "crashes", "aggregators crashed")                       \
+    X(DRAIN, "drains", "aggregators drained")                        \
+    X(REASSIGN, "reassignments", "new assignments")                  \
+    X(REFUSAL, "refusals", "aggregators short of memory")            \
+    X(CONTROLLER_CRASH, "controller_crashes", "controllers crashed") \
+    X(DAEMON_FREEZE, "daemon_freezes", "daemons frozen")             \
+    X(WEIGHT, "weights", "changes of weight")                        \
+    X(HOLD, "holds", "holds by the controller")                      \
+    X(RESET, "resets", "channels reset")                             \
+    X(DELAY, "delays", "channels delayed")                           \
+    X(PARTITION, "partitions", "partitions of the control channels") \
+    X(OUTAGE, "outages", "hosts cut off")                            \
+    X(MTU, "mtu_falls", "falls of the MTU")                          \
+    X(KILL, "kills", "ranks killed")                                 \
+    X(DEPARTURE, "departures", "ranks that left early")              \
+    X(SPLIT, "splits", "splits beyond the timeout")
+
+enum nf_sim_fault {
+#define X(kind, key, text) NF_FAULT_##kind,
+    NF_FAULTS(X)
+#undef X
+    NF_FAULT_KINDS
+};
+
+/* Those that lead to failovers and changes of plan, and to nothing else. */
+#define NF_PLAN_FAULTS (1U << NF_FAULT_CRASH | 1U << NF_FAULT_DRAIN | 1U << NF_FAULT_REASSIGN)
+
+struct nf_channel;
+struct nf_message;
+
 /* Without a site, each rank has a link like this to one switch. */
 struct nf_sim_links {
-    uint64_t rate;       /* bits a second; 0 is unlimited */
-    uint64_t queue;      /* bytes that may wait for a link; 0 is unlimited */
-    uint64_t mark_above; /* queued bytes past which ECN marks; 0 never marks */
-    nf_time delay;       /* one way, from host to host */
-    double loss;         /* the chances for each packet */
+    uint64_t rate;       /* In bits a second. 0 is unlimited. */
+    uint64_t queue;      /* The bytes that may wait for a link. 0 is unlimited. */
+    uint64_t mark_above; /* ECN marks above so many queued bytes. With 0 it never does. */
+    nf_time delay;       /* One way, from host to host. */
+    double loss;         /* These three are chances for each packet. */
     double duplication;
     double reordering;
 };
 
 struct nf_scenario {
-    struct nf_sim_site *site; /* or NULL */
+    struct nf_sim_site *site; /* Or NULL. */
     uint64_t seed;
-    uint64_t plan_seed; /* for the trees and machines */
+    uint64_t plan_seed; /* For the machines, and the first plan's trees. */
     uint32_t ranks;
     uint32_t aggregators;
     uint32_t flows;
-    uint32_t machines; /* that the ranks are spread over, unevenly; 0 gives each its own */
-    bool consecutive;  /* each machine's ranks are */
-    bool measures;     /* the standard plan measures its split */
-    bool random_trees; /* of any depth and with uneven shares, in place of the standard plan */
+    uint32_t machines; /* The ranks are spread unevenly over so many. 0 gives each its own. */
+    bool consecutive;  /* Each machine's ranks are consecutive. */
+    bool measures;     /* The standard plan calibrates its shares. */
+    bool random_trees; /* Trees of any depth, with uneven shares, replace the standard plan. */
     uint32_t block;
     uint32_t window;
-    uint32_t pool; /* of workspaces; 0 is as many as the window */
+    uint32_t pool; /* The workspaces of a node. 0 is as many as the window. */
     uint32_t first_sequence;
     struct nf_modes modes;
-    bool plugins; /* the job has the operators of tools/sim/operators.h */
+    bool plugins; /* The job has the operators of tools/sim/operators.h. */
     struct nf_sim_links links;
 
+    nf_time timeout; /* NETFOLD_TIMEOUT. 0 is eight minutes. */
+    bool meets;      /* The ranks meet at a rendezvous server, and exchange nothing themselves. */
+    bool controller; /* It assigns the aggregators. */
+    bool uses_codec; /* Each control message is encoded and decoded. */
+    /* Each rank begins as soon as it has joined, and leaves as soon as it has finished. Otherwise
+     * all do so together, and no fault comes before they begin. */
+    bool staggered;
+    nf_time start_spread; /* The processes start within this time. */
+
     uint32_t operations;
-    uint32_t depth; /* operations in flight on a rank */
-    uint64_t bytes; /* the largest operation */
-    bool uniform;   /* every operation is `collective`, of that size: a uint64 sum, or a copy */
+    uint32_t depth; /* The operations in flight on a rank. */
+    nf_time pause;  /* Between the starts of two. */
+    uint64_t bytes; /* Of the largest operation. */
+    bool uniform;   /* Every operation is `collective`, of that size: a uint64 sum, or a copy. */
     enum nf_collective collective;
-    bool inexact; /* in place of that, this sum of floats, with the same inputs on any seed */
+    bool inexact; /* It is this sum of floats instead, with the same inputs on any seed. */
     netfold_type type;
     netfold_op op;
-    bool mismatch; /* one rank gets the last operation wrong */
+    bool mismatch; /* One rank gets the last operation wrong. */
     /* The chance, for each operation, that a rank starts it late, and again that one freezes. */
     double stalls;
-    nf_time stall;   /* the longest of those */
-    uint32_t upsets; /* aggregators that crash, and changes of plan, at most */
+    nf_time stall;        /* The longest of those. */
+    uint32_t faults;      /* The most that come at random moments. */
+    uint32_t fault_kinds; /* A bit for each that they may be. 0 means NF_PLAN_FAULTS. */
 
-    void (*progress)(void *context, double fraction); /* or NULL */
+    /* Either may be NULL. The second sees each control message as it is sent. */
+    void (*progress)(void *context, double fraction);
+    void (*observe)(void *context, struct nf_channel *channel, const struct nf_message *message);
     void *context;
 };
 
 /* Draws everything from the seed. */
 struct nf_scenario nf_scenario_draw(uint64_t seed);
 
-/* Each rank's machine, for free(). NULL without memory. */
-uint32_t *nf_scenario_machines(const struct nf_scenario *scenario);
-
-/* The plan borrows `machines`. */
-bool nf_scenario_plan(const struct nf_scenario *scenario, const uint32_t *machines,
-                      struct nf_plan *plan, struct nf_error *error);
+/* Each rank's machine, numbered in the order of their first ranks. */
+uint32_t *nf_scenario_machines(const struct nf_scenario *scenario, struct nf_arena *arena);
 
 static inline bool nf_draw_chance(uint64_t *random, double chance)
 {

@@ -1,163 +1,130 @@
 #include "tools/sim/sim.h"
 
+#include "tools/sim/aggregator.h"
+#include "tools/sim/audit.h"
+#include "tools/sim/controller.h"
+#include "tools/sim/plans.h"
+#include "tools/sim/program.h"
+#include "tools/sim/rank.h"
 #include "tools/sim/site.h"
 
-#include <inttypes.h>
-#include <stdlib.h>
+#include <stdio.h>
+#include <string.h>
 
-#define PROGRESS_EVERY 65536           /* events */
-#define TIME_LIMIT (36000 * NF_SECOND) /* simulated; past it, the job counts as hung */
+#define FIRST_MOMENT (1000 * NF_SECOND) /* A real clock is never 0, which often means "never". */
+#define TIMEOUT_DEFAULT (480 * NF_SECOND)
+#define TIMEOUTS_TO_HANG 75
+#define EVENTS_TO_PROGRESS 65536
 
-struct sim {
-    struct nf_sim_world world;
-    struct nf_sim_host **hosts;
-    uint32_t host_count;
-    struct nf_sim_leader leader;
-};
+/* ---- Setting up ---- */
 
-static bool set_up(struct sim *sim, const struct nf_scenario *scenario, struct nf_error *error)
+/* Each daemon has a machine of its own, after those of the ranks. */
+static void place_hosts(struct nf_sim_world *world)
 {
-    struct nf_sim_world *world = &sim->world;
+    const uint32_t *machines = nf_scenario_machines(world->scenario, &world->arena);
+    uint32_t count = 0;
 
-    world->scenario = scenario;
-    world->random = nf_mix(scenario->seed + 2);
-    world->machines = nf_scenario_machines(scenario);
-    if (!world->machines)
-        return nf_fail_memory(error);
-    if (!nf_scenario_plan(scenario, world->machines, &world->plan, error))
-        return false;
-    world->network = (struct nf_sim_network){
-        .links = scenario->links,
-        .plan = &world->plan,
-        .random = nf_mix(scenario->seed + 3),
-        .events = &world->events,
-    };
-    if (scenario->site)
-        nf_sim_site_lay(scenario->site, &world->network);
+    world->network.places = NF_NEW(&world->arena, struct nf_sim_place, world->host_count);
+    for (uint32_t i = 0; i < world->host_count; i++) {
+        uint32_t machine = i < world->scenario->ranks ? machines[i] : count;
+
+        world->network.places[i] = (struct nf_sim_place){machine, UINT32_MAX};
+        count = (uint32_t)nf_max(count, machine + 1);
+    }
+}
+
+static void create_daemon(struct nf_sim_world *world, uint32_t number)
+{
+    uint32_t index = number - world->scenario->ranks;
+    struct nf_endpoint *endpoint = &world->daemons[index];
+
+    if (index < world->scenario->aggregators)
+        nf_sim_aggregator_create(world, number, world->now);
     else
-        nf_sim_network_lay_star(&world->network);
-    world->calls = calloc(scenario->operations, sizeof *world->calls);
-    sim->hosts = calloc(world->plan.hosts, sizeof(struct nf_sim_host *));
-    if (!world->calls || !sim->hosts)
-        return nf_fail_memory(error);
-    sim->host_count = world->plan.hosts;
-    sim->leader = (struct nf_sim_leader){world, sim->hosts};
-    for (uint32_t i = 0; i < scenario->operations; i++) {
-        if (!nf_sim_call_draw(&world->calls[i], scenario, &world->plan, i))
-            return nf_fail_memory(error);
-    }
-    for (uint32_t i = 0; i < world->plan.hosts; i++) {
-        sim->hosts[i] = nf_sim_host_create(world, i);
-        if (!sim->hosts[i])
-            return nf_fail_memory(error);
-    }
-    return true;
+        nf_sim_controller_create(world, number, world->now);
+    *endpoint = (struct nf_endpoint){"", 1, {world->hosts[number]->address}};
+    snprintf(endpoint->name, sizeof endpoint->name, "%s",
+             nf_address_format(endpoint->addresses).text);
 }
 
-static void tear_down(struct sim *sim)
+/* Ranks that have exchanged their peer info listen already, so a late one is like a frozen one. */
+static void create_rank(struct nf_sim_world *world, uint32_t number)
+{
+    nf_time starts_at =
+        world->now + nf_draw_below(&world->control_random, world->scenario->start_spread + 1);
+
+    nf_sim_rank_create(world, number, starts_at);
+    if (!world->table)
+        return;
+    world->hosts[number]->frozen_until = starts_at + 1;
+    memcpy(world->table->data + (size_t)number * NF_PEER_INFO_SIZE,
+           nf_sim_rank_info(world->hosts[number]), NF_PEER_INFO_SIZE);
+}
+
+void nf_sim_init(struct nf_sim *sim, const struct nf_scenario *scenario)
+{
+    struct nf_sim_world *world = &sim->world;
+    uint32_t daemons = scenario->aggregators + scenario->controller;
+
+    *sim = (struct nf_sim){.faults = {world}};
+    *world = (struct nf_sim_world){
+        .scenario = scenario,
+        .now = FIRST_MOMENT,
+        .timeout = scenario->timeout ? scenario->timeout : TIMEOUT_DEFAULT,
+        .network = {.links = scenario->links,
+                    .random = nf_mix(scenario->seed + 3),
+                    .hello_random = nf_mix(scenario->seed + 7),
+                    .queues_hellos = scenario->staggered,
+                    .events = &world->events},
+        .data_random = nf_mix(scenario->seed + 2),
+        .control_random = nf_mix(scenario->seed + 8),
+        .host_count = scenario->ranks + daemons,
+        .jobs = {{*scenario}},
+        .calm_at = scenario->meets ? 0 : FIRST_MOMENT + scenario->start_spread,
+    };
+    world->hosts = NF_NEW(&world->arena, struct nf_sim_host *, world->host_count);
+    world->daemons = NF_NEW(&world->arena, struct nf_endpoint, daemons);
+    world->plans = nf_sim_plans_create(world);
+    if (!scenario->meets)
+        world->table = nf_need(nf_blob_create(NULL, (size_t)scenario->ranks * NF_PEER_INFO_SIZE));
+    if (!scenario->site)
+        nf_sim_network_lay_star(&world->network, scenario->ranks);
+    place_hosts(world);
+    for (uint32_t i = scenario->ranks; i < world->host_count; i++)
+        create_daemon(world, i);
+    for (uint32_t i = 0; i < scenario->ranks; i++)
+        create_rank(world, i);
+}
+
+void nf_sim_free(struct nf_sim *sim)
 {
     struct nf_sim_world *world = &sim->world;
 
-    for (uint32_t i = 0; i < sim->host_count; i++)
-        nf_sim_host_destroy(sim->hosts[i]);
-    for (uint32_t i = 0; world->calls && i < world->scenario->operations; i++)
-        nf_sim_call_release(&world->calls[i]);
-    free(sim->hosts);
-    free(world->calls);
-    nf_arena_free(&world->network.arena);
+    for (uint32_t i = 0; i < world->host_count; i++)
+        nf_sim_host_stop(world->hosts[i], true, NF_NEVER);
+    for (struct nf_sim_job *job = world->jobs; job < world->jobs + NF_LENGTH(world->jobs); job++) {
+        for (uint32_t i = 0; job->calls && i < job->scenario.operations; i++)
+            nf_sim_call_release(&job->calls[i]);
+        nf_peer_table_free(&job->peers);
+    }
+    nf_sim_channels_free(world);
+    nf_sim_plans_free(world->plans);
+    nf_blob_release(world->table);
     nf_events_free(&world->events);
-    nf_sim_leader_release(&sim->leader);
-    nf_plan_free(&world->plan);
-    free(world->machines);
+    nf_arena_free(&world->network.arena);
+    nf_arena_free(&world->arena);
 }
+
+/* ---- The figures ---- */
 
 /* A block crosses about one edge for each host, up and down. */
 static void show_progress(const struct nf_sim_world *world)
 {
     const struct nf_scenario *scenario = world->scenario;
     double blocks = (double)scenario->operations * (double)scenario->bytes / scenario->block;
-    double fraction = (double)world->network.packets / (2 * blocks * world->plan.hosts);
+    double fraction = (double)world->network.packets / (2 * blocks * world->host_count);
 
     scenario->progress(scenario->context, fraction < 0.99 ? fraction : 0.99);
-}
-
-/* A rank that has failed takes no part in a failover. In a real job, its error reaches the others.
- */
-static bool has_ended(const struct sim *sim)
-{
-    return sim->world.ranks_finished == sim->world.plan.ranks ||
-           (sim->world.mismatch_seen && sim->leader.step != NF_SIM_IDLE);
-}
-
-static bool play(struct sim *sim, nf_time *now, struct nf_error *error)
-{
-    struct nf_sim_world *world = &sim->world;
-    struct nf_event event;
-
-    for (uint64_t count = 0; !has_ended(sim); count++) {
-        if (count % PROGRESS_EVERY == 0 && world->scenario->progress)
-            show_progress(world);
-        if (*now > TIME_LIMIT || !nf_events_pop(&world->events, &event))
-            return nf_fail(error, NETFOLD_ERR_NETWORK, "the job hangs: %u of %u ranks finished",
-                           world->ranks_finished, world->plan.ranks);
-        *now = event.at;
-        if (event.kind == NF_EVENT_HOP)
-            nf_sim_network_forward(&world->network, event);
-        else if (event.kind == NF_EVENT_STEP)
-            nf_sim_leader_reach(&sim->leader, event);
-        else
-            nf_sim_host_handle(sim->hosts[event.host], event);
-        if (world->scenario->upsets > 0)
-            nf_sim_leader_watch(&sim->leader, event.host, *now);
-        if (world->events.out_of_memory)
-            return nf_fail_memory(error);
-        if (world->failure.status != NETFOLD_OK) {
-            *error = world->failure;
-            return false;
-        }
-    }
-    return true;
-}
-
-/* The bytes that the nodes fold for a plain operation, if each contribution counts once. */
-static uint64_t bytes_to_fold(const struct nf_plan *plan, const struct nf_operation *operation,
-                              const uint64_t *children)
-{
-    uint64_t total = 0;
-
-    for (uint32_t lane = 0; lane < plan->lane_count; lane++) {
-        struct nf_span stripe = nf_operation_stripe(operation, lane);
-
-        for (uint64_t i = 0; i < nf_span_size(stripe); i++)
-            total += children[lane] * nf_span_size(nf_operation_block(operation, stripe, i));
-    }
-    return total;
-}
-
-/* The least and the most bytes that all nodes may fold. A task, or a collective that only copies,
- * has payload on some of the edges. For coded, sparse and measured ones, only the result shows a
- * contribution counted twice. */
-static struct nf_span folding_bounds(const struct nf_sim_world *world)
-{
-    const struct nf_plan *plan = &world->plan;
-    uint64_t children[NF_LANES_MAX] = {0};
-    struct nf_span bounds = {0};
-
-    for (uint32_t i = 0; i < plan->lane_count * plan->hosts; i++)
-        children[i / plan->hosts] += nf_plan_children(plan, i / plan->hosts, i % plan->hosts);
-    for (uint32_t i = 0; i < world->scenario->operations; i++) {
-        struct nf_operation operation = world->calls[i].shape;
-
-        nf_operation_lay_out(&operation, plan, 0);
-        nf_operation_prepare(&operation, plan, i + 1);
-        bool plain = !operation.codec && !operation.set->measured &&
-                     operation.collective != NF_SPARSE_ALLREDUCE;
-        uint64_t bytes = plain ? bytes_to_fold(plan, &operation, children) : UINT32_MAX;
-        bool everywhere = !nf_operation_copies(&operation) && operation.collective != NF_TASK;
-        bounds.first += plain && everywhere ? bytes : 0;
-        bounds.end += bytes;
-    }
-    return bounds;
 }
 
 static uint64_t hash_of(const struct nf_sim_call *call)
@@ -170,51 +137,135 @@ static uint64_t hash_of(const struct nf_sim_call *call)
     return hash;
 }
 
-static bool audit(const struct sim *sim, struct nf_sim_report *report, struct nf_error *error)
+static void measure(struct nf_sim *sim)
 {
     const struct nf_sim_world *world = &sim->world;
-    const struct nf_sim_links *links = &world->scenario->links;
     const struct nf_sim_site *site = world->scenario->site;
-    struct nf_counters *total = &report->counters;
+    struct nf_sim_report *report = &sim->report;
 
-    report->hash = hash_of(world->calls);
-    report->last_time = report->time - world->last_started_at;
-    for (uint32_t i = 0; site && i < 2 * site->topology->links.count; i++)
-        site->arc_bytes[i] = world->network.queues[i].bytes;
+    sim->is_measured = true;
+    report->time = world->now - world->began_at;
+    report->last_time = world->now - nf_max(world->last_started_at, world->began_at);
     report->packets = world->network.packets;
     report->dropped = world->network.dropped;
-    report->upsets = sim->leader.tally;
-    for (uint32_t i = 0; i < sim->host_count; i++) {
-        const struct nf_counters *counters = nf_sim_host_counters(sim->hosts[i]);
-#define X(name, help) total->name += counters->name;
-        NF_NODE_COUNTERS(X)
-        NF_RANK_COUNTERS(X)
-#undef X
+    report->hash = world->jobs[0].finished > 0 ? hash_of(world->jobs[0].calls) : 0;
+    for (uint32_t i = 0; site && world->network.queues && i < 2 * site->topology->links.count; i++)
+        site->arc_bytes[i] = world->network.queues[i].bytes;
+    for (uint32_t i = 0; i < world->host_count; i++)
+        nf_sim_add_counters(world->hosts[i], &report->counters);
+}
+
+static void complete_report(struct nf_sim *sim)
+{
+    const struct nf_sim_world *world = &sim->world;
+    struct nf_sim_report *report = &sim->report;
+
+    if (!sim->is_measured)
+        measure(sim);
+    report->tally = world->tally;
+    for (uint32_t i = 0; i < world->host_count; i++) {
+        struct nf_counters counters = {0};
+
+        nf_sim_add_counters(world->hosts[i], &counters);
+        report->tally.failovers = nf_max(report->tally.failovers, counters.failovers);
+        report->tally.replans = nf_max(report->tally.replans, counters.replans);
+        report->most_tables = nf_max(report->most_tables, world->hosts[i]->tables_sent);
     }
-    /* After those, only the results show what was folded twice. */
-    if (report->upsets.crashes + report->upsets.failovers + report->upsets.replans > 0)
-        return true;
-    struct nf_span bounds = folding_bounds(world);
-    if (!world->scenario->mismatch &&
-        (total->folded_bytes < bounds.first || total->folded_bytes > bounds.end))
-        return nf_fail(error, NETFOLD_ERR_MISMATCH,
-                       "%" PRIu64 " bytes were folded, not %" PRIu64 " to %" PRIu64,
-                       total->folded_bytes, bounds.first, bounds.end);
-    if (report->dropped == 0 && links->reordering == 0 && links->duplication == 0 &&
-        total->resent_bytes > 0)
-        return nf_fail(error, NETFOLD_ERR_MISMATCH,
-                       "%" PRIu64 " bytes were sent again, but none was lost", total->resent_bytes);
+}
+
+/* ---- Running ---- */
+
+static void begin_together(struct nf_sim_world *world)
+{
+    for (uint32_t i = 0; i < world->host_count; i++) {
+        world->hosts[i]->next_operation_at = world->now + nf_sim_draw_stall(world);
+        nf_sim_host_wake_data(world->hosts[i], world->now);
+    }
+}
+
+static void follow_job(struct nf_sim *sim)
+{
+    struct nf_sim_world *world = &sim->world;
+    const struct nf_scenario *scenario = world->scenario;
+    const struct nf_sim_job *job = world->jobs;
+
+    if (!sim->has_begun && job->joined >= (scenario->staggered ? 1 : scenario->ranks)) {
+        sim->has_begun = true;
+        world->began_at = world->now;
+        if (!scenario->staggered)
+            begin_together(world);
+    }
+    if (!sim->is_measured && job->finished == scenario->ranks) {
+        measure(sim);
+        for (uint32_t rank = 0; !scenario->staggered && rank < scenario->ranks; rank++)
+            nf_sim_host_wake_control(world->hosts[rank], world->now);
+    }
+}
+
+/* Returns false if there is none. */
+static bool handle_event(struct nf_sim_world *world)
+{
+    struct nf_event event;
+
+    if (!nf_events_pop(&world->events, &event))
+        return false;
+    world->now = event.at;
+    if (event.kind == NF_EVENT_HOP)
+        nf_sim_network_forward(&world->network, event);
+    else if (event.kind >= NF_EVENT_SEGMENT)
+        nf_sim_channel_handle(event);
+    else
+        nf_sim_host_handle(world->hosts[event.host], event);
     return true;
+}
+
+static bool is_late(const struct nf_sim_world *world)
+{
+    return world->now - FIRST_MOMENT > TIMEOUTS_TO_HANG * world->timeout;
+}
+
+bool nf_sim_step(struct nf_sim *sim)
+{
+    struct nf_sim_world *world = &sim->world;
+    const struct nf_scenario *scenario = world->scenario;
+
+    if (world->ranks_ended == scenario->ranks || world->failure.status != NETFOLD_OK)
+        return false;
+    if (is_late(world) || !handle_event(world))
+        NF_SIM_FAIL(world, "the job hangs: of %u ranks, %u have joined, %u finished and %u ended",
+                    scenario->ranks, world->jobs[0].joined, world->jobs[0].finished,
+                    world->ranks_ended);
+    follow_job(sim);
+    if (scenario->faults > 0)
+        nf_sim_faults_step(&sim->faults);
+    return true;
+}
+
+bool nf_sim_finish(struct nf_sim *sim, struct nf_error *error)
+{
+    struct nf_sim_world *world = &sim->world;
+
+    for (uint64_t count = 0; nf_sim_step(sim); count++) {
+        if (count % EVENTS_TO_PROGRESS == 0 && world->scenario->progress)
+            show_progress(world);
+    }
+    complete_report(sim);
+    while (world->failure.status == NETFOLD_OK && !is_late(world) && handle_event(world))
+        continue; /* The daemons hear the last of the job. */
+    if (world->failure.status == NETFOLD_OK)
+        nf_sim_audit(world, &sim->report);
+    *error = world->failure;
+    return error->status == NETFOLD_OK;
 }
 
 bool nf_sim_run(const struct nf_scenario *scenario, struct nf_sim_report *report,
                 struct nf_error *error)
 {
-    struct sim sim = {0};
+    struct nf_sim sim;
 
-    *report = (struct nf_sim_report){0};
-    bool ok = set_up(&sim, scenario, error) && play(&sim, &report->time, error) &&
-              audit(&sim, report, error);
-    tear_down(&sim);
+    nf_sim_init(&sim, scenario);
+    bool ok = nf_sim_finish(&sim, error);
+    *report = sim.report;
+    nf_sim_free(&sim);
     return ok;
 }

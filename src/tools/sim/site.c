@@ -1,10 +1,10 @@
 #include "tools/sim/site.h"
 
 #include "plan/deploy.h"
-#include "plan/limits.h"
 #include "planning/topo/routes.h"
 
 #include <math.h>
+#include <stdlib.h>
 
 #define IPV4_AND_UDP 28
 #define IPV6_AND_UDP 48
@@ -51,54 +51,59 @@ struct nf_scenario nf_sim_site_scenario(struct nf_sim_site *site, uint64_t bytes
     };
 }
 
-bool nf_sim_site_plan(const struct nf_scenario *scenario, struct nf_plan *plan,
-                      struct nf_error *error)
+bool nf_sim_site_make_trees(struct nf_sim_site *site, struct nf_plan *plan,
+                            const struct nf_tree_options *options, struct nf_error *error)
 {
-    struct nf_sim_site *site = scenario->site;
-    struct nf_tree_options wishes = {.measures = scenario->measures, .flows = scenario->flows};
-    struct nf_arena arena = {0};
-    uint32_t *workers = NF_NEW(&arena, uint32_t, plan->ranks);
-
+    if (!site->planned)
+        return nf_plan_make_trees(plan, options, error);
+    uint32_t *workers = nf_need(calloc(plan->ranks, sizeof *workers));
     for (uint32_t rank = 0; rank < plan->ranks; rank++)
         workers[rank] = rank;
-    bool ok = site->planned
-                  ? nf_plan_deploy(plan, site->planned, workers, &wishes, site->origins, error)
-                  : nf_plan_make_trees(plan, &wishes, error);
-    nf_arena_free(&arena);
-    if (!ok || !nf_plan_set_limits(plan, NF_FLOWS_MAX, UINT32_MAX, error))
-        return false;
-    for (uint32_t host = plan->ranks; host < plan->hosts; host++) {
-        uint64_t memory = site->topology->nodes.at[site->nodes.at[host]].agg_memory;
+    bool ok = nf_plan_deploy(plan, site->planned, workers, options, site->origins, error);
+    free(workers);
+    return ok;
+}
 
-        nf_plan_fit_memory(plan, host, memory ? memory : NF_JOB_MEMORY_DEFAULT);
-    }
-    return true;
+uint64_t nf_sim_site_memory(const struct nf_sim_site *site, uint32_t host)
+{
+    uint64_t memory = site->topology->nodes.at[site->nodes.at[host]].agg_memory;
+
+    return memory ? memory : NF_JOB_MEMORY_DEFAULT;
 }
 
 /* ---- Paths ---- */
 
-struct layer {
+struct layout {
+    struct nf_sim_router router;
     const struct nf_sim_site *site;
     struct nf_sim_network *network;
     struct nf_routes *routes;
+    const struct nf_plan *plan;
+    struct nf_sim_path *edges;   /* For each lane and host: to its parent, and back. */
+    struct nf_sim_path **others; /* For each pair of hosts, once it is needed. */
 };
 
-/* The plan's own route for an edge, if it has one and the edge is still the plan's. */
-static const json_t *route_of(const struct layer *layer, uint32_t lane, uint32_t child)
+static struct nf_sim_path *paths_of(const struct layout *layout, uint32_t lane, uint32_t child)
 {
-    const struct nf_stored_job *planned = layer->site->planned;
-    const struct nf_stored_tree *tree =
-        planned ? &planned->trees[layer->site->origins[lane]] : NULL;
+    return &layout->edges[2 * ((size_t)lane * layout->plan->hosts + child)];
+}
 
-    return tree && tree->parents[child] == layer->network->plan->lanes[lane].parents[child]
+/* The plan's own route for an edge, if it has one and the edge is still the plan's. */
+static const json_t *route_of(const struct layout *layout, uint32_t lane, uint32_t child)
+{
+    const struct nf_stored_job *planned = layout->site->planned;
+    const struct nf_stored_tree *tree =
+        planned ? &planned->trees[layout->site->origins[lane]] : NULL;
+
+    return tree && tree->parents[child] == layout->plan->lanes[lane].parents[child]
                ? json_object_get(tree->routes, nf_stored_name(planned, child))
                : NULL;
 }
 
-static void follow_route(struct layer *layer, const json_t *route, uint32_t from, uint32_t to,
+static void follow_route(struct layout *layout, const json_t *route, uint32_t from, uint32_t to,
                          bool backwards)
 {
-    const struct nf_topology *topology = layer->site->topology;
+    const struct nf_topology *topology = layout->site->topology;
     size_t count = json_array_size(route);
 
     for (size_t i = 0; i <= count; i++) {
@@ -106,54 +111,84 @@ static void follow_route(struct layer *layer, const json_t *route, uint32_t from
             i < count ? json_array_get(route, backwards ? count - 1 - i : i) : NULL;
         uint32_t next = name ? nf_topo_find(topology, json_string_value(name)) : to;
 
-        NF_PUSH(&layer->network->arena, layer->network->hops,
+        NF_PUSH(&layout->network->arena, layout->network->hops,
                 nf_topo_find_arc(topology, from, next));
         from = next;
     }
 }
 
-static void lay_path(struct layer *layer, uint32_t lane, uint32_t child, bool downwards)
+/* `route` may be NULL. It leads from the child to the parent. */
+static struct nf_sim_path lay_path(struct layout *layout, uint32_t from_host, uint32_t to_host,
+                                   const json_t *route, bool downwards)
 {
-    const struct nf_topology *topology = layer->site->topology;
-    struct nf_sim_network *network = layer->network;
-    struct nf_sim_path *path = nf_sim_path_of(network, lane, child, downwards);
-    uint32_t ends[] = {layer->site->nodes.at[child],
-                       layer->site->nodes.at[network->plan->lanes[lane].parents[child]]};
+    const struct nf_topology *topology = layout->site->topology;
+    struct nf_sim_network *network = layout->network;
+    uint32_t from = layout->site->nodes.at[from_host];
+    uint32_t to = layout->site->nodes.at[to_host];
     uint64_t flow = topology->routing == NF_ROUTING_ECMP ? nf_random(&network->random) | 1 : 0;
-    const json_t *route = route_of(layer, lane, child);
-    const nf_numbers *arcs = nf_routes_walk(layer->routes, ends[downwards], ends[!downwards], flow);
+    const nf_numbers *arcs = nf_routes_walk(layout->routes, from, to, flow);
+    uint32_t first = network->hops.count;
 
-    path->first = network->hops.count;
     if (route)
-        follow_route(layer, route, ends[downwards], ends[!downwards], downwards);
+        follow_route(layout, route, from, to, downwards);
     for (uint32_t i = 0; !route && i < arcs->count; i++)
         NF_PUSH(&network->arena, network->hops, arcs->at[i]);
-    uint32_t links = network->hops.count - path->first;
-    if (topology->nodes.at[ends[!downwards]].agg_rate > 0)
-        NF_PUSH(&network->arena, network->hops, 2 * topology->links.count + ends[!downwards]);
-    path->count = network->hops.count - path->first;
-    path->loss = 1 - pow(1 - topology->conditions.loss, links);
-    path->delay = HOST_DELAY + links * (HOP_DELAY + topology->conditions.delay);
+    uint32_t links = network->hops.count - first;
+    if (topology->nodes.at[to].agg_rate > 0)
+        NF_PUSH(&network->arena, network->hops, 2 * topology->links.count + to);
+    return (struct nf_sim_path){first, network->hops.count - first,
+                                1 - pow(1 - topology->conditions.loss, links),
+                                HOST_DELAY + links * (HOP_DELAY + topology->conditions.delay)};
 }
 
-void nf_sim_site_lay(const struct nf_sim_site *site, struct nf_sim_network *network)
+static void lay_edge(struct layout *layout, uint32_t lane, uint32_t child)
+{
+    struct nf_sim_path *paths = paths_of(layout, lane, child);
+    uint32_t parent = layout->plan->lanes[lane].parents[child];
+
+    paths[0] = lay_path(layout, child, parent, route_of(layout, lane, child), false);
+    paths[1] = lay_path(layout, parent, child, route_of(layout, lane, child), true);
+}
+
+/* Only a failover or a later plan has edges that the first plan lacks. */
+static const struct nf_sim_path *find_path(struct nf_sim_router *router, uint32_t lane,
+                                           uint32_t from, uint32_t to)
+{
+    struct layout *layout = NF_CONTAINER(router, struct layout, router);
+    const struct nf_plan *plan = layout->plan;
+
+    if (lane < plan->lane_count && plan->lanes[lane].parents[to] == from)
+        return paths_of(layout, lane, to) + 1;
+    if (lane < plan->lane_count && plan->lanes[lane].parents[from] == to)
+        return paths_of(layout, lane, from);
+    if (!layout->others[from])
+        layout->others[from] = NF_NEW(&layout->network->arena, struct nf_sim_path, plan->hosts);
+    if (layout->others[from][to].delay == 0)
+        layout->others[from][to] = lay_path(layout, from, to, NULL, false);
+    return &layout->others[from][to];
+}
+
+void nf_sim_site_lay(const struct nf_sim_site *site, struct nf_sim_network *network,
+                     const struct nf_plan *plan)
 {
     const struct nf_topology *topology = site->topology;
-    const struct nf_plan *plan = network->plan;
-    struct layer layer = {site, network, nf_routes_create(topology, &network->arena)};
+    struct nf_arena *arena = &network->arena;
+    struct layout *layout = NF_NEW(arena, struct layout, 1);
     uint32_t arcs = 2 * topology->links.count;
 
-    network->paths =
-        NF_NEW(&network->arena, struct nf_sim_path, 2 * (size_t)plan->lane_count * plan->hosts);
-    network->queues = NF_NEW(&network->arena, struct nf_sim_queue, arcs + topology->nodes.count);
+    *layout = (struct layout){{find_path}, site, network, nf_routes_create(topology, arena), plan};
+    layout->edges = NF_NEW(arena, struct nf_sim_path, 2 * (size_t)plan->lane_count * plan->hosts);
+    layout->others = NF_NEW(arena, struct nf_sim_path *, plan->hosts);
+    network->router = &layout->router;
+    network->queues = NF_NEW(arena, struct nf_sim_queue, arcs + topology->nodes.count);
     for (uint32_t arc = 0; arc < arcs; arc++)
         network->queues[arc].rate = nf_arc_rate(topology, arc);
     for (uint32_t node = 0; node < topology->nodes.count; node++)
         network->queues[arcs + node].rate = topology->nodes.at[node].agg_rate;
     for (uint32_t lane = 0; lane < plan->lane_count; lane++) {
-        for (uint32_t i = 0; i < 2 * plan->hosts; i++) {
-            if (plan->lanes[lane].parents[i / 2] < plan->hosts)
-                lay_path(&layer, lane, i / 2, i % 2);
+        for (uint32_t child = 0; child < plan->hosts; child++) {
+            if (plan->lanes[lane].parents[child] < plan->hosts)
+                lay_edge(layout, lane, child);
         }
     }
 }

@@ -2,16 +2,17 @@
 #ifndef NF_TOOLS_SIM_SITE_H
 #define NF_TOOLS_SIM_SITE_H
 
+#include "plan/trees.h"
 #include "planning/check/check.h"
 #include "tools/sim/network.h"
 
 struct nf_sim_site {
     const struct nf_topology *topology;
-    const struct nf_stored_job *planned; /* NULL: the usual trees, and a measured split */
-    nf_numbers nodes;                    /* of each rank, and then of each aggregator */
+    const struct nf_stored_job *planned; /* NULL gives the usual trees, and a measured split. */
+    nf_numbers nodes;                    /* Those of the ranks, then of the aggregators. */
     uint32_t ranks;
-    uint32_t origins[NF_LANES_MAX]; /* the stored tree that each lane follows */
-    uint64_t *arc_bytes;            /* gets what each arc carried */
+    uint32_t origins[NF_LANES_MAX]; /* The stored tree that each lane follows. */
+    uint64_t *arc_bytes;            /* Receives what each arc carried. */
 };
 
 /* `audited` may be NULL. */
@@ -22,11 +23,15 @@ struct nf_sim_site nf_sim_site(const struct nf_topology *topology, const struct 
 struct nf_scenario nf_sim_site_scenario(struct nf_sim_site *site, uint64_t bytes,
                                         uint32_t operations);
 
-/* For a plan that has its hosts and block: adds the trees and their limits. */
-bool nf_sim_site_plan(const struct nf_scenario *scenario, struct nf_plan *plan,
-                      struct nf_error *error);
+bool nf_sim_site_make_trees(struct nf_sim_site *site, struct nf_plan *plan,
+                            const struct nf_tree_options *options, struct nf_error *error);
 
-/* Queue i is arc i. After them, each node has one for its aggregator's rate. */
-void nf_sim_site_lay(const struct nf_sim_site *site, struct nf_sim_network *network);
+/* What an aggregator offers the job. */
+uint64_t nf_sim_site_memory(const struct nf_sim_site *site, uint32_t host);
+
+/* Gives the network its queues, and a path for each edge of the plan, which it borrows. Queue i is
+ * arc i. After them, each node has one for its aggregator's rate. */
+void nf_sim_site_lay(const struct nf_sim_site *site, struct nf_sim_network *network,
+                     const struct nf_plan *plan);
 
 #endif

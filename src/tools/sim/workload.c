@@ -236,7 +236,7 @@ void nf_sim_call_release(struct nf_sim_call *call)
     free(call->expected_rows.copy);
 }
 
-struct nf_sim_call nf_sim_spoil(struct nf_sim_call call)
+struct nf_sim_call nf_sim_call_alter(struct nf_sim_call call)
 {
     struct nf_operation *shape = &call.shape;
 

@@ -34,7 +34,7 @@ bool nf_sim_call_draw(struct nf_sim_call *call, const struct nf_scenario *scenar
 void nf_sim_call_release(struct nf_sim_call *call);
 
 /* The call with one of its arguments changed. */
-struct nf_sim_call nf_sim_spoil(struct nf_sim_call call);
+struct nf_sim_call nf_sim_call_alter(struct nf_sim_call call);
 
 /* For a zeroed part. False without memory. Release the part even then. */
 bool nf_sim_part_prepare(struct nf_sim_part *part, const struct nf_sim_call *call,

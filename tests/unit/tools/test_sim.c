@@ -4,7 +4,7 @@
 
 #include <inttypes.h>
 
-#define SEEDS 40
+#define SEEDS 200
 #define SERIES_SEEDS 12
 
 static struct nf_sim_report run(const struct nf_scenario *scenario)
@@ -100,11 +100,11 @@ TEST(sums_follow_rank_order_on_any_hosts_through_loss_and_failovers)
         scenario.window = 8;
         scenario.bytes = 17 * NF_KIB;
         scenario.links.loss = 0.03;
-        scenario.upsets = 6;
+        scenario.faults = 6;
         scenario.inexact = true;
         scenario.type = types[i % 2 == i / 2 % 2 ? 0 : 1 + i / 6 % 2];
         scenario.op = i % 3 ? NETFOLD_AVG : NETFOLD_SUM;
-        failovers[i / 6] += run(&scenario).upsets.failovers;
+        failovers[i / 6] += run(&scenario).tally.failovers;
     }
     for (size_t i = 0; i < NF_LENGTH(jobs); i++)
         assert_true(failovers[i] > 0);
@@ -148,6 +148,21 @@ TEST(ordered_sums_fill_the_window_at_64_children)
         assert_true(run(&scenario).time < integers * 102 / 100);
 }
 
+static struct nf_sim_report run_with_a_crash(const struct nf_scenario *scenario)
+{
+    struct nf_sim sim;
+    struct nf_error error;
+
+    nf_sim_init(&sim, scenario);
+    while (sim.world.network.packets < 1000)
+        assert_true(nf_sim_step(&sim));
+    nf_sim_crash(sim.world.hosts[scenario->ranks], false, NF_NEVER);
+    if (!nf_sim_finish(&sim, &error))
+        fail_msg("%s", error.message);
+    nf_sim_free(&sim);
+    return sim.report;
+}
+
 /* 16-bit floats need a star, but other sums spread the lost aggregator's work over the ranks. */
 TEST(a_stand_in_for_float32_is_quicker_than_a_star)
 {
@@ -157,13 +172,12 @@ TEST(a_stand_in_for_float32_is_quicker_than_a_star)
     scenario.window = 64;
     scenario.operations = 1;
     scenario.bytes = 512 * NF_KIB;
-    scenario.upsets = 3;
     scenario.inexact = true;
     scenario.type = NETFOLD_FLOAT32;
-    struct nf_sim_report binary = run(&scenario);
+    struct nf_sim_report binary = run_with_a_crash(&scenario);
     scenario.type = NETFOLD_BFLOAT16;
-    nf_time on_a_star = run(&scenario).time;
-    assert_true(binary.upsets.failovers > 0 && 3 * binary.time < on_a_star);
+    nf_time on_a_star = run_with_a_crash(&scenario).time;
+    assert_true(binary.tally.failovers > 0 && 3 * binary.time < on_a_star);
 }
 
 TEST(a_seed_replays_exactly)
@@ -187,7 +201,7 @@ TEST(reports_a_network_that_carries_nothing)
 
     scenario.links.loss = 1;
     assert_false(nf_sim_run(&scenario, &report, &error));
-    assert_contains(error.message, "no UDP data has got through");
+    assert_contains(error.message, "UDP is blocked");
 }
 
 /* The queue's delay is a thousand times the first round trip: where fixed timers collapse. */
@@ -347,12 +361,12 @@ TEST(series_are_right_through_loss_failovers_and_mismatches)
         scenario.aggregators = 1 + seed / 2 % 2;
         scenario.uniform = seed % 2 == 0;
         scenario.mismatch = seed % 5 == 0;
-        scenario.upsets = seed % 3 * 3;
+        scenario.faults = seed % 3 * 3;
         scenario.window = 64;
         scenario.stalls = 2;
         scenario.stall = 10 * NF_MILLISECOND;
         scenario.links.loss = 0.02;
-        failovers += run(&scenario).upsets.failovers;
+        failovers += run(&scenario).tally.failovers;
     }
     assert_true(failovers > 0);
 }
