@@ -1,8 +1,8 @@
 pkg_check_modules(CMOCKA REQUIRED IMPORTED_TARGET cmocka)
 
-add_library(test_support STATIC support/control.c)
-target_include_directories(test_support PUBLIC .)
-target_link_libraries(test_support PUBLIC nf_channel nf_util)
+add_library(test_support STATIC support/control.c support/trace.c)
+target_include_directories(test_support PUBLIC . unit)
+target_link_libraries(test_support PUBLIC nf_channel nf_sim nf_util PkgConfig::CMOCKA)
 
 set(unit_tests
   agg/test_xdp.c
@@ -28,6 +28,8 @@ set(unit_tests
   reduce/test_precision.c
   session/test_codec.c
   session/test_messages_page.c
+  session/test_scale.c
+  session/test_traces.c
   tools/test_sim.c
   transport/test_shm.c
   transport/test_udp.c
