@@ -66,7 +66,7 @@ static enum nf_verdict take_echo(struct nf_datapath *datapath, const struct nf_p
         note.index < datapath->paths.count ? &datapath->paths.at[note.index] : NULL;
     if (!path || path->hello.epoch != echo->header.epoch)
         return NF_STALE;
-    path->rtt = nf_min(path->rtt, datapath->now - note.sent_at);
+    nf_paths_note_rtt(&datapath->paths, path, datapath->now - note.sent_at);
     nf_pmtud_add_echo(&path->pmtud, echo->length);
     datapath->has_news |= nf_paths_have_settled(&datapath->paths);
     return NF_ACCEPTED;

@@ -51,9 +51,17 @@ bool nf_paths_begin_round(struct nf_paths *paths, nf_time now)
     if (now < paths->round_at)
         return false;
     paths->rounds++;
+    paths->last_round_at = now;
     paths->round_at = now + paths->interval;
     paths->interval = nf_min(2 * paths->interval, NF_PMTUD_LAST_INTERVAL);
     return true;
+}
+
+/* On a slow link, quicker rounds would only fill its queue. */
+void nf_paths_note_rtt(struct nf_paths *paths, struct nf_path *path, nf_time rtt)
+{
+    path->rtt = nf_min(path->rtt, rtt);
+    paths->round_at = nf_max(paths->round_at, nf_min(paths->last_round_at + rtt, paths->deadline));
 }
 
 void nf_paths_free(struct nf_paths *paths)

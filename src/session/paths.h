@@ -21,7 +21,8 @@ struct nf_paths {
     struct nf_path *at;
     uint32_t count;
     uint32_t rounds;
-    nf_time round_at;
+    nf_time last_round_at;
+    nf_time round_at; /* Of the next. */
     nf_time interval;
     nf_time deadline;
 };
@@ -55,6 +56,9 @@ bool nf_paths_have_settled(const struct nf_paths *paths);
 
 /* Whether a round of hellos is due. If so, it counts that round as sent. */
 bool nf_paths_begin_round(struct nf_paths *paths, nf_time now);
+
+/* An echo has taken so long. The next round waits as long. */
+void nf_paths_note_rtt(struct nf_paths *paths, struct nf_path *path, nf_time rtt);
 
 void nf_paths_free(struct nf_paths *paths);
 

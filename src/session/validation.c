@@ -191,7 +191,9 @@ static bool blame(const struct nf_session *session, uint32_t child, const struct
 bool nf_validation_judge(struct nf_session *session, uint32_t child, const struct nf_paths *paths,
                          struct nf_answer *answer)
 {
-    for (const struct nf_path *path = paths->at; path < paths->at + paths->count; path++) {
+    for (uint32_t i = 0; i < paths->count; i++) {
+        const struct nf_path *path = &paths->at[i];
+
         if (path->pmtud.found.block < NF_BLOCK_MIN) {
             if (!blame(session, child, path, answer))
                 return false;
