@@ -18,6 +18,7 @@ struct server {
     enum nf_hint kind;
     nf_time tried_from;
     bool was_ready;
+    bool is_back; /* The rank has registered with it more than once. */
     bool is_down; /* The last attempt failed. */
 };
 
@@ -123,6 +124,7 @@ static void register_with(struct nf_session *session, struct server *server)
         rendezvous->deadline =
             nf_session_now(session) + session->config.join_timeout + server->reconnect.timeout;
     }
+    server->is_back = server->was_ready;
     rendezvous->is_described = server->was_ready = true;
     server->is_down = false;
     if (!session->driver->describe(session->driver, hints, server->kind, &message.meet, &error)) {
@@ -136,15 +138,21 @@ static void register_with(struct nf_session *session, struct server *server)
     nf_reconnect_send(&server->reconnect, &message);
 }
 
-/* A daemon of another version is one that the job cannot use, like one that is down. */
+/* A daemon of another version is one that the job cannot use, like one that is down. Rank 0's
+ * server closes once it has answered, so it refuses a rank that has missed the answer. That rank
+ * waits for its parent's ping. */
 static void lose(struct nf_session *session, struct server *server)
 {
     const struct nf_error *why = &server->reconnect.why;
     bool is_unusable = why->status == NETFOLD_ERR_VERSION && server->kind == NF_HINT_DAEMON;
     nf_time *give_up_at = &session->rendezvous->give_up_at;
 
-    if (server->reconnect.was_refusal || !(nf_error_is_transient(why) || is_unusable))
+    if (server->reconnect.was_refusal && server->is_back && server->kind == NF_HINT_MASTER) {
+        server->reconnect.retry_at = NF_NEVER;
+        *give_up_at = 0;
+    } else if (server->reconnect.was_refusal || !(nf_error_is_transient(why) || is_unusable)) {
         fail_at(session, server, why, "");
+    }
     if (server->was_ready && !server->is_down)
         *give_up_at = nf_max(*give_up_at, nf_session_now(session) + nf_session_timeout(session));
     if (is_unusable) {

@@ -141,6 +141,39 @@ TEST(the_server_alone_sees_a_reset)
     finish(t);
 }
 
+/* A round of hellos takes the links far longer than the wait between rounds. */
+TEST(validation_does_not_flood_a_slow_link)
+{
+    struct nf_scenario scenario = small_job(4, 1);
+
+    scenario.flows = 3;
+    scenario.measures = true;
+    scenario.links.rate = 2000000;
+    scenario.links.loss = 0.1;
+    struct trace *t = start(scenario);
+    skip_to(t, "r0 > r1 start");
+    assert_true(t->sim.world.network.queues[0].free_at < t->sim.world.now + 2 * NF_SECOND);
+    assert_int_equal(finish(t)->tally.failovers, 0);
+}
+
+TEST(a_rank_comes_back_as_rank_0_closes_its_server)
+{
+    struct trace *t = start(meeting(small_job(2, 0)));
+
+    skip_to(t, "r1 > r0 meet");
+    struct nf_channel *first = t->channel;
+    skip_to(t, "r0 > r0 accept");
+    nf_sim_channel_delay(nf_sim_channel_peer(t->channel), t->sim.world.now + 100 * NF_MILLISECOND);
+    nf_sim_reset(first, true);
+    expect(t, "r1 > r0 meet");
+    nf_sim_channel_delay(nf_sim_channel_peer(t->channel), t->sim.world.now + 200 * NF_MILLISECOND);
+    expect(t,
+           "r0 > r1 refusal it no longer listens",
+           "r0 > r1 ping",
+           "r1 > r0 join");
+    finish(t);
+}
+
 /* ---- Changes of plan ---- */
 
 TEST(a_job_moves_off_an_aggregator_that_drains)
@@ -455,6 +488,8 @@ int main(void)
         cmocka_unit_test(the_server_dies_between_accept_and_parent),
         cmocka_unit_test(rank_0_dies_with_its_server_between_accept_and_parent),
         cmocka_unit_test(the_server_alone_sees_a_reset),
+        cmocka_unit_test(validation_does_not_flood_a_slow_link),
+        cmocka_unit_test(a_rank_comes_back_as_rank_0_closes_its_server),
         cmocka_unit_test(a_job_moves_off_an_aggregator_that_drains),
         cmocka_unit_test(the_controller_holds_a_job_and_lets_it_go),
         cmocka_unit_test(a_job_fails_over_and_takes_the_aggregator_back),
