@@ -22,6 +22,7 @@ extern const struct target packet_targets[];
 extern const struct target query_targets[];
 extern const struct target message_targets[];
 extern const struct target daemon_targets[];
+extern const struct target session_targets[];
 
 extern struct nf_sink nowhere;
 

@@ -123,8 +123,8 @@ static bool is_owned_by(struct nf_channel_io *io, const struct nf_channel *chann
     struct nf_sim_owner *owner = NF_CONTAINER(io, struct nf_sim_owner, io);
 
     if (channel->owner != owner)
-        NF_SIM_FAIL(owner->host->world, "host %u uses a channel that is closed",
-                    owner->host->number);
+        NF_SIM_FAIL_AS(owner->host->world, NF_SIM_MISUSE, "host %u uses a channel that is closed",
+                       owner->host->number);
     return channel->owner == owner;
 }
 
@@ -166,8 +166,8 @@ static struct nf_message *pass_through_codec(struct nf_sim_world *world,
     free(line);
     if (nf_message_equal(copy, message) && copy->sequence == message->sequence)
         return copy;
-    NF_SIM_FAIL(world, "the message '%s' does not survive the codec: %s", nf_message_name(message),
-                error.message);
+    NF_SIM_FAIL_AS(world, NF_SIM_MISUSE, "the message '%s' does not survive the codec: %s",
+                   nf_message_name(message), error.message);
     nf_message_free(copy);
     return NULL;
 }
@@ -228,8 +228,8 @@ void nf_sim_owner_init(struct nf_sim_owner *owner, struct nf_sim_host *host,
 void nf_sim_owner_end(const struct nf_sim_owner *owner)
 {
     if (owner->open > 0)
-        NF_SIM_FAIL(owner->host->world, "host %u leaks %u channels", owner->host->number,
-                    owner->open);
+        NF_SIM_FAIL_AS(owner->host->world, NF_SIM_MISUSE, "host %u leaks %u channels",
+                       owner->host->number, owner->open);
 }
 
 /* ---- Arrivals ---- */

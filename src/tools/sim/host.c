@@ -167,7 +167,8 @@ static void step_control(struct nf_sim_host *host)
     nf_time deadline = host->is_running ? host->kind->step_control(host) : host->starts_at;
     host->spins = deadline <= world->now ? host->spins + 1 : 0;
     if (host->spins > SPINS_MAX)
-        NF_SIM_FAIL(world, "the control thread of host %u never sleeps", host->number);
+        NF_SIM_FAIL_AS(world, NF_SIM_MISUSE, "the control thread of host %u never sleeps",
+                       host->number);
     nf_sim_host_wake_control(host, deadline);
 }
 

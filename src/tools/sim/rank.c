@@ -169,9 +169,11 @@ static const struct nf_peer_table *take_peers(struct nf_session_driver *driver,
     struct nf_sim_world *world = rank->host.world;
     struct nf_peer_table *peers = &job_of(rank)->peers;
 
-    if (!peers->table && !nf_peer_table_init(peers, table, &rank->own, error))
-        NF_SIM_FAIL(world, "rank %u refuses the peer table: %s", rank->host.number, error->message);
-    else if (!is_same_table(peers->table, table))
+    if (!peers->table && !nf_peer_table_init(peers, table, &rank->own, error)) {
+        nf_peer_table_free(peers);
+        return NULL;
+    }
+    if (!is_same_table(peers->table, table))
         NF_SIM_FAIL(world, "rank %u goes on in a second job beside another", rank->host.number);
     else if (memcmp(&peers->of[rank->own.rank], &rank->own, sizeof rank->own) != 0)
         NF_SIM_FAIL(world, "rank %u is not in its place in the peer table", rank->host.number);
@@ -405,6 +407,8 @@ static bool await_end(struct rank *rank)
 /* Rank 0's server closes once the rank has met the others, and it owes no answer. */
 static nf_time step_server(struct rank *rank)
 {
+    static const struct nf_error stranger = {NETFOLD_ERR_MISMATCH, "it belongs to another job"};
+    const struct nf_error *error = nf_session_error(rank->session);
     struct nf_rendezvous_server *server = &rank->server.rendezvous;
     nf_time deadline = nf_rendezvous_server_step(server, rank->host.world->now);
 
@@ -412,7 +416,7 @@ static nf_time step_server(struct rank *rank)
         nf_session_state(rank->session) == NF_SESSION_MEETING)
         return deadline;
     rank->is_serving = false;
-    nf_sim_server_clear(&rank->server, nf_session_error(rank->session));
+    nf_sim_server_clear(&rank->server, error ? error : &stranger);
     return NF_NEVER;
 }
 

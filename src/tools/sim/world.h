@@ -60,12 +60,13 @@ struct nf_sim_world {
     struct nf_error failure; /* The first broken rule. */
 };
 
-/* Notes a broken rule, which ends the simulation. */
-#define NF_SIM_FAIL(world, ...)                                                 \
-    do {                                                                        \
-        if ((world)->failure.status == NETFOLD_OK)                              \
-            nf_error_set(&(world)->failure, NETFOLD_ERR_MISMATCH, __VA_ARGS__); \
-    } while (0)
+/* The status of a broken rule that holds even for a session whose peers lie to it. */
+#define NF_SIM_MISUSE NETFOLD_ERR_INVALID
+
+/* Both note a broken rule, which ends the simulation. */
+#define NF_SIM_FAIL(world, ...) NF_SIM_FAIL_AS(world, NETFOLD_ERR_MISMATCH, __VA_ARGS__)
+#define NF_SIM_FAIL_AS(world, ...) \
+    ((world)->failure.status == NETFOLD_OK ? nf_error_set(&(world)->failure, __VA_ARGS__) : (void)0)
 
 static inline uint64_t nf_sim_count_faults(const struct nf_sim_tally *tally)
 {
