@@ -21,6 +21,7 @@ struct run {
     struct nf_sim sim;
     struct nf_sim_owner stranger;
     uint64_t sequences[HOSTS][HOSTS]; /* The last that each host has sent to each. */
+    struct nf_message *latest[NF_MESSAGE_TYPES];
 };
 
 static void observe(void *context, struct nf_channel *channel, const struct nf_message *message)
@@ -30,6 +31,8 @@ static void observe(void *context, struct nf_channel *channel, const struct nf_m
                                     [nf_sim_channel_host(nf_sim_channel_peer(channel))->number];
 
     *last = nf_max(*last, message->sequence);
+    nf_message_free(run->latest[message->type]);
+    run->latest[message->type] = nf_message_copy(message);
 }
 
 static void ignore(struct nf_sim_owner *owner, const struct nf_channel_event *event)
@@ -68,10 +71,19 @@ static struct nf_channel *pick_channel(const struct nf_sim_world *world, uint8_t
     return NULL;
 }
 
+/* Half repeat a message of the job's own, whose fields fit its plans. */
+static struct nf_message *make_message(const struct run *run, struct input *input)
+{
+    uint8_t choice = take_byte(input);
+    const struct nf_message *earlier = run->latest[choice / 2 % NF_MESSAGE_TYPES];
+
+    return choice % 2 && earlier ? nf_message_copy(earlier) : generate_message(input);
+}
+
 /* A message that is `numbered` takes the place of its link's next. */
 static void forge(struct run *run, struct nf_channel *to, struct input *input, bool numbered)
 {
-    struct nf_message *message = generate_message(input);
+    struct nf_message *message = make_message(run, input);
     struct nf_channel *from = nf_sim_channel_peer(to);
 
     if (numbered)
@@ -84,7 +96,7 @@ static void forge(struct run *run, struct nf_channel *to, struct input *input, b
 static void dial(struct run *run, const struct nf_sim_host *rank, struct input *input)
 {
     struct nf_channel_io *io = &run->stranger.io;
-    struct nf_message *message = generate_message(input);
+    struct nf_message *message = make_message(run, input);
     struct nf_error error;
     struct nf_channel *channel =
         io->dial(io, &(struct nf_dial){rank->address, .patience = NF_SECOND}, &error);
@@ -157,6 +169,8 @@ static void fuzz_session(struct input input)
     handle_events(&run, LAST_EVENTS);
     nf_sim_free(&run.sim);
     check(&run.sim.world);
+    for (unsigned type = 0; type < NF_MESSAGE_TYPES; type++)
+        nf_message_free(run.latest[type]);
 }
 
 const struct target session_targets[] = {{"session", fuzz_session}, {0}};
