@@ -41,6 +41,17 @@ static bool is_beside_leader(const struct nf_session *session, uint32_t host)
     return memcmp(own.ip, leaders.ip, sizeof own.ip) == 0;
 }
 
+/* A leader that knows its own host only by a loopback address cannot say where that is. */
+static struct nf_address find_aggregator(const struct nf_session *session, uint32_t child,
+                                         const struct nf_aggregator_info *aggregator)
+{
+    if (is_beside_leader(session, child))
+        return aggregator->address;
+    if (nf_address_is_loopback(&aggregator->remote))
+        return nf_session_address(session, &session->peers->of[NF_LEADER], aggregator->remote.port);
+    return aggregator->remote;
+}
+
 static struct nf_route find_route(const struct nf_session *session, const struct nf_plan *plan,
                                   uint32_t lane, uint32_t child)
 {
@@ -48,9 +59,8 @@ static struct nf_route find_route(const struct nf_session *session, const struct
 
     if (parent < plan->ranks)
         return route_to_rank(session, plan, lane, child, parent);
-    const struct nf_aggregator_info *aggregator = nf_epoch_aggregator(session->pending, parent);
     return (struct nf_route){
-        .remote = is_beside_leader(session, child) ? aggregator->address : aggregator->remote,
+        .remote = find_aggregator(session, child, nf_epoch_aggregator(session->pending, parent)),
         .handle = nf_plan_port(plan, lane, parent, session->config.port_count),
     };
 }

@@ -98,6 +98,16 @@ def test_rank_0_knows_its_own_host_by_a_loopback_address():
     succeed("lab", "star:hosts=3", "--aggs", 0, *after(setup, ["sum=100000"]))
 
 
+def test_rank_0_knows_the_aggregator_on_its_host_by_a_loopback_address():
+    start = f"{NETFOLD} agg --listen 0.0.0.0:7411 >/dev/null 2>&1 & NETFOLD_AGG=127.0.1.1"
+    listens = "until ss -Htln | grep -q :7411; do sleep 0.02; done"
+    setup = "unset NETFOLD_IFACE; export NETFOLD_AGG=$MASTER_ADDR NETFOLD_REQUIRE=1"
+    setup += f"; if [ $R = 0 ]; then {start}; {listens}; fi"
+    script = ["sum=1000", "counter=offloaded_bytes"]
+    output = succeed("lab", "star:hosts=3", "--aggs", 0, *after(setup, script))
+    assert values("offloaded_bytes", output) == [4000] * 3
+
+
 @PLANS
 def test_udp_blocked_from_the_start(aggregators):
     setup = "[ $R != 2 ] || " + firewall("meta l4proto udp drop")
