@@ -223,6 +223,12 @@ bool nf_control_has_joined(const struct nf_control *control)
            !(control->bootstrap && nf_bootstrap_is_serving(control->bootstrap));
 }
 
+bool nf_control_wait(struct nf_control *control, nf_time until, struct nf_error *error)
+{
+    return nf_runtime_wait(&control->member, until) ||
+           nf_fail(error, NETFOLD_ERR_ABORTED, "the process is exiting");
+}
+
 /* All that a caller may be waiting for, as one number. */
 static unsigned progress_of(const struct nf_control *control)
 {

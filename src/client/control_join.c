@@ -82,8 +82,8 @@ static bool run_session(struct nf_control *control, const struct nf_session_conf
     while (!nf_control_has_joined(control)) {
         if (check_at <= nf_now())
             check_at = check_attempt(control);
-        else
-            nf_runtime_wait(&control->member, check_at);
+        else if (!nf_control_wait(control, check_at, error))
+            return false;
     }
     if (!nf_session_has_started(control->session)) {
         *error = *nf_session_error(control->session);

@@ -28,8 +28,10 @@ void nf_control_await_end(struct nf_control *control)
     struct nf_error error;
 
     pthread_mutex_lock(&nf_runtime_lock);
-    while (nf_session_state(control->session) != NF_SESSION_ENDED)
-        nf_runtime_wait(&control->member, NF_NEVER);
+    while (nf_session_state(control->session) != NF_SESSION_ENDED) {
+        if (!nf_runtime_wait(&control->member, NF_NEVER))
+            break;
+    }
     pthread_mutex_unlock(&nf_runtime_lock);
     nf_error_set(&error, NETFOLD_ERR_PEER, "rank %u has left the job", control->own.rank);
     nf_control_abort(control, &error);
@@ -41,8 +43,10 @@ void nf_control_await_end(struct nf_control *control)
 static bool await_shrinking(struct nf_control *control, struct nf_error *error)
 {
     nf_runtime_step(&control->member);
-    while (control->shrink->state == NF_SHRINK_WORKING)
-        nf_runtime_wait(&control->member, NF_NEVER);
+    while (control->shrink->state == NF_SHRINK_WORKING) {
+        if (!nf_control_wait(control, NF_NEVER, error))
+            return false;
+    }
     *error = control->shrink->error;
     return control->shrink->state != NF_SHRINK_FAILED;
 }

@@ -44,6 +44,9 @@ bool nf_control_open_up(struct nf_control *control, uint32_t size,
                         bool succeeds, struct nf_error *error);
 void nf_control_deliver_early_events(struct nf_control *control);
 
+/* As nf_runtime_wait(), with an error if the runtime has halted. */
+bool nf_control_wait(struct nf_control *control, nf_time until, struct nf_error *error);
+
 /* Whether joining is over, for good or ill. */
 bool nf_control_has_joined(const struct nf_control *control);
 

@@ -27,9 +27,13 @@ static netfold_comm *allocate(struct nf_error *error)
 
 static bool prepare(netfold_comm *comm, const netfold_options *options, struct nf_error *error)
 {
-    return nf_settings_read(&comm->settings, options, error) &&
-           ((comm->requests = nf_requests_create()) || nf_fail_memory(error)) &&
-           (comm->control = nf_control_create(&comm->settings, &comm->peers, error));
+    bool ok = nf_settings_read(&comm->settings, options, error) &&
+              ((comm->requests = nf_requests_create()) || nf_fail_memory(error)) &&
+              (comm->control = nf_control_create(&comm->settings, &comm->peers, error));
+
+    if (ok)
+        nf_lifetime_watch_exit();
+    return ok;
 }
 
 /* Returns the communicator if it has joined, and otherwise frees it. */

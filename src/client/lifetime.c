@@ -126,11 +126,15 @@ void nf_lifetime_prepare(netfold_comm *comm)
     comm->forks = forks;
 }
 
-void nf_lifetime_begin(netfold_comm *comm)
+void nf_lifetime_watch_exit(void)
 {
     static pthread_once_t once = PTHREAD_ONCE_INIT;
 
     pthread_once(&once, hook_exit);
+}
+
+void nf_lifetime_begin(netfold_comm *comm)
+{
     pthread_mutex_lock(&list_lock);
     LIST_INSERT_HEAD(&joined, comm, link);
     count_in_stats(comm, nf_stats_open);

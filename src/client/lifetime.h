@@ -8,6 +8,9 @@
 /* Before a new communicator opens anything. */
 void nf_lifetime_prepare(netfold_comm *comm);
 
+/* Once the control thread runs: exit() must stop it before OpenSSL frees what it uses. */
+void nf_lifetime_watch_exit(void);
+
 /* Once it has joined. */
 void nf_lifetime_begin(netfold_comm *comm);
 

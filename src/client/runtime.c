@@ -7,14 +7,23 @@
 
 #define LOOP_SLOT 0
 
+/* A thread in nf_runtime_wait(). Each has a condition of its own: a signal handler that calls
+ * exit() never returns to the wait that it has interrupted, and glibc would then block a later
+ * broadcast on a shared one. */
+struct waiter {
+    const struct nf_member *member;
+    pthread_cond_t woken;
+    bool is_signalled;
+    LIST_ENTRY(waiter) link;
+};
+
 struct nf_runtime {
     struct nf_loop *loop;
     struct nf_poller poller;
     pthread_t thread;
-    pthread_cond_t signalled;
+    LIST_HEAD(, waiter) waiters;
     LIST_HEAD(, nf_member) members;
     nf_time sleeps_until;
-    bool has_signal;
     bool stopping;
 };
 
@@ -27,9 +36,10 @@ static nf_time flush(struct nf_runtime *runtime)
 {
     nf_time deadline = nf_loop_flush(runtime->loop);
 
-    if (runtime->has_signal)
-        pthread_cond_broadcast(&runtime->signalled);
-    runtime->has_signal = false;
+    for (struct waiter *each = LIST_FIRST(&runtime->waiters); each; each = LIST_NEXT(each, link)) {
+        if (each->is_signalled)
+            pthread_cond_signal(&each->woken);
+    }
     return deadline;
 }
 
@@ -73,18 +83,31 @@ static void flush_for_caller(struct nf_runtime *runtime, nf_time deadline)
 
 void nf_runtime_step(struct nf_member *member)
 {
+    if (member->runtime->stopping)
+        return;
     member->deadline = member->step(member, true);
     flush_for_caller(member->runtime, member->deadline);
 }
 
-void nf_runtime_wait(struct nf_member *member, nf_time until)
+bool nf_runtime_wait(struct nf_member *member, nf_time until)
 {
-    nf_condition_wait(&member->runtime->signalled, &nf_runtime_lock, until);
+    struct waiter waiter = {member};
+
+    if (member->runtime->stopping)
+        return false;
+    nf_condition_init(&waiter.woken);
+    LIST_INSERT_HEAD(&member->runtime->waiters, &waiter, link);
+    nf_condition_wait(&waiter.woken, &nf_runtime_lock, until);
+    LIST_REMOVE(&waiter, link);
+    pthread_cond_destroy(&waiter.woken);
+    return true;
 }
 
 void nf_runtime_signal(struct nf_member *member)
 {
-    member->runtime->has_signal = true;
+    for (struct waiter *each = LIST_FIRST(&member->runtime->waiters); each;
+         each = LIST_NEXT(each, link))
+        each->is_signalled |= each->member == member;
 }
 
 struct nf_loop *nf_runtime_loop(const struct nf_runtime *runtime)
@@ -103,7 +126,6 @@ static void free_runtime(struct nf_runtime *runtime)
 {
     nf_loop_destroy(runtime->loop);
     nf_poller_close(&runtime->poller);
-    pthread_cond_destroy(&runtime->signalled);
     free(runtime);
 }
 
@@ -115,7 +137,6 @@ static struct nf_runtime *start(struct nf_error *error)
         (void)nf_fail_memory(error);
         return NULL;
     }
-    nf_condition_init(&runtime->signalled);
     runtime->poller = NF_POLLER_CLOSED;
     runtime->loop = nf_loop_create(error);
     if (runtime->loop && nf_poller_open(&runtime->poller, error) &&
@@ -131,6 +152,8 @@ static void stop(struct nf_runtime *runtime)
     current = NULL;
     runtime->stopping = true;
     nf_poller_wake(&runtime->poller);
+    for (struct waiter *each = LIST_FIRST(&runtime->waiters); each; each = LIST_NEXT(each, link))
+        pthread_cond_signal(&each->woken);
     pthread_mutex_unlock(&nf_runtime_lock);
     pthread_join(runtime->thread, NULL);
     pthread_mutex_lock(&nf_runtime_lock);

@@ -35,11 +35,13 @@ struct nf_loop *nf_runtime_loop(const struct nf_runtime *runtime);
 /* Any thread may wake the runtime's through this, without the lock. */
 struct nf_poller *nf_runtime_poller(struct nf_runtime *runtime);
 
-/* After a caller has given a member an event: steps it now, and sends what comes of that. */
+/* After a caller has given a member an event: steps it now, and sends what comes of that. Once the
+ * runtime has halted, it does nothing. */
 void nf_runtime_step(struct nf_member *member);
 
-/* Releases the lock until a member has signalled, or nf_now() reaches `until`. */
-void nf_runtime_wait(struct nf_member *member, nf_time until);
+/* Releases the lock until the member has signalled, or nf_now() reaches `until`. Returns false at
+ * once if the runtime has halted, since no signal can come then. */
+bool nf_runtime_wait(struct nf_member *member, nf_time until);
 void nf_runtime_signal(struct nf_member *member);
 
 /* At exit: stops the thread and frees nothing. It releases the lock meanwhile. A later member gets

@@ -10,6 +10,7 @@
 #include <inttypes.h>
 #include <netfold/netfold.h>
 #include <poll.h>
+#include <pthread.h>
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -404,6 +405,29 @@ static void fork_a_child(void)
         quit(-1, "a forked child could use the communicator");
 }
 
+static void exit_at_signal(int number)
+{
+    (void)number;
+    exit(0); // NOLINT(bugprone-signal-handler,cert-msc54-cpp,cert-sig30-c): as many programs do
+}
+
+static void *join_another_job(void *unused)
+{
+    netfold_comm *another = NULL;
+
+    if (netfold_comm_create(&another) != NETFOLD_OK)
+        puts(netfold_last_error());
+    return unused;
+}
+
+static pthread_t joiner;
+
+/* As the destructor of a static thread pool does. */
+static void await_joiner(void)
+{
+    pthread_join(joiner, NULL);
+}
+
 static bool play_operation(const char *name, uint64_t number)
 {
     static const struct {
@@ -467,6 +491,14 @@ static void play(const char *name, const char *value)
     } else if (!strcmp(name, "worker")) { /* a child that outlives this process */
         if (fork() == 0)
             _exit(getchar());
+    } else if (!strcmp(name, "exit-at")) {
+        signal((int)number, exit_at_signal);
+    } else if (!strcmp(name, "join-another")) {
+        join_another_job(NULL);
+    } else if (!strcmp(name, "start-joiner")) {
+        pthread_create(&joiner, NULL, join_another_job, NULL);
+    } else if (!strcmp(name, "await-joiner-at-exit")) {
+        atexit(await_joiner);
     } else if (!strcmp(name, "raise")) {
         raise((int)number);
     } else if (!play_operation(name, number)) {
