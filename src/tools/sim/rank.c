@@ -39,6 +39,7 @@ struct rank {
     struct nf_endpoint master;
     struct nf_sim_server server;
     bool is_serving;
+    bool has_answered;
 
     struct nf_run_clock clock;
     struct nf_datapath datapath;
@@ -408,15 +409,16 @@ static bool await_end(struct rank *rank)
 static nf_time step_server(struct rank *rank)
 {
     static const struct nf_error stranger = {NETFOLD_ERR_MISMATCH, "it belongs to another job"};
-    const struct nf_error *error = nf_session_error(rank->session);
     struct nf_rendezvous_server *server = &rank->server.rendezvous;
     nf_time deadline = nf_rendezvous_server_step(server, rank->host.world->now);
 
+    rank->has_answered |= nf_rendezvous_server_owes_answers(server);
     if (nf_rendezvous_server_owes_answers(server) ||
         nf_session_state(rank->session) == NF_SESSION_MEETING)
         return deadline;
     rank->is_serving = false;
-    nf_sim_server_clear(&rank->server, error ? error : &stranger);
+    nf_sim_server_clear(&rank->server,
+                        rank->has_answered ? &stranger : nf_session_error(rank->session));
     return NF_NEVER;
 }
 

@@ -268,6 +268,23 @@ TEST(a_second_aggregator_crashes_during_a_failover)
     assert_int_equal(finish(t)->tally.failovers, 2);
 }
 
+/* The ranks go on with stand-ins while the plan after the failover is held up. */
+TEST(a_failover_lifts_the_hold_for_a_new_plan)
+{
+    struct trace *t = start(controlled(small_job(2, 1)));
+
+    run_into_operation(t);
+    nf_sim_controller_assign(host(t, "c"), 1);
+    skip_to(t, "r0 > r1 finish");
+    nf_sim_crash(host(t, "a0"), false, NF_NEVER);
+    skip_to(t, "r0 > r1 replay");
+    skip_to(t, "r0 > r1 draft");
+    nf_sim_channel_delay(nf_sim_channel_peer(t->channel), t->sim.world.now + 3 * NF_SECOND);
+    run_for(t, 2 * NF_SECOND);
+    assert_int_equal(t->sim.world.jobs[0].finished, 2);
+    finish(t);
+}
+
 TEST(a_job_gets_past_a_black_hole_with_smaller_packets)
 {
     struct trace *t = start(small_job(2, 0));
@@ -495,6 +512,7 @@ int main(void)
         cmocka_unit_test(a_job_fails_over_and_takes_the_aggregator_back),
         cmocka_unit_test(a_silent_aggregator_is_left_after_three_seconds),
         cmocka_unit_test(a_second_aggregator_crashes_during_a_failover),
+        cmocka_unit_test(a_failover_lifts_the_hold_for_a_new_plan),
         cmocka_unit_test(a_job_gets_past_a_black_hole_with_smaller_packets),
         cmocka_unit_test(a_step_that_a_reset_loses_is_sent_again),
         cmocka_unit_test(a_child_dials_again_after_an_outage),
