@@ -34,13 +34,21 @@ struct nf_data_job {
     atomic_bool has_news;
 };
 
+/* A caller that sleeps while another thread drives the engine. Only its operation's end wakes it.
+ */
+struct sleeper {
+    const struct nf_operation *operation;
+    pthread_cond_t woken;
+    LIST_ENTRY(sleeper) link;
+};
+
 struct nf_data_engine {
     struct nf_data_engine_config config;
     pthread_t thread;
 
     /* The lock guards all that follows. It is released only to wait. */
     pthread_mutex_t lock;
-    pthread_cond_t turned;
+    LIST_HEAD(, sleeper) sleepers;
     struct nf_receiver receiver;
     LIST_HEAD(, nf_data_job) buckets[BUCKETS];
     LIST_HEAD(, nf_data_job) active;
@@ -129,7 +137,10 @@ static void turn(struct nf_data_engine *engine, uint64_t ready)
         engine->deadline = nf_min(engine->deadline, engine->clock.now + NF_TRANSPORT_RETRY);
     for (uint64_t token; (token = nf_shm_next_arrival(engine->transports.shm));)
         tell_session(find_job(engine, token));
-    pthread_cond_broadcast(&engine->turned);
+    for (struct sleeper *each = LIST_FIRST(&engine->sleepers); each; each = LIST_NEXT(each, link)) {
+        if (each->operation->state != NF_RUNNING)
+            pthread_cond_signal(&each->woken);
+    }
 }
 
 /* On any thread but the driving caller: it may have ended what that caller waits for. */
@@ -217,6 +228,19 @@ static void drive(struct nf_data_engine *engine, const struct nf_operation *oper
     engine->driven = false;
 }
 
+/* Once the driving caller has returned, the engine's thread takes over. */
+static void sleep_beside(struct nf_data_engine *engine, const struct nf_operation *operation,
+                         nf_time until)
+{
+    struct sleeper sleeper = {operation};
+
+    nf_condition_init(&sleeper.woken);
+    LIST_INSERT_HEAD(&engine->sleepers, &sleeper, link);
+    nf_condition_wait(&sleeper.woken, &engine->lock, until);
+    LIST_REMOVE(&sleeper, link);
+    pthread_cond_destroy(&sleeper.woken);
+}
+
 void nf_data_job_wait(struct nf_data_job *job, const struct nf_operation *operation, nf_time until)
 {
     struct nf_data_engine *engine = job->engine;
@@ -225,7 +249,7 @@ void nf_data_job_wait(struct nf_data_job *job, const struct nf_operation *operat
         turn(engine, nf_poller_wait(&engine->transports.poller, 0));
     while (operation->state == NF_RUNNING && nf_now() < until) {
         if (engine->driven)
-            nf_condition_wait(&engine->turned, &engine->lock, until);
+            sleep_beside(engine, operation, until);
         else
             drive(engine, operation, until);
     }
@@ -385,7 +409,6 @@ static void free_engine(struct nf_data_engine *engine)
 {
     nf_transports_close(&engine->transports);
     nf_poller_close(&engine->poller);
-    pthread_cond_destroy(&engine->turned);
     pthread_mutex_destroy(&engine->lock);
     free(engine);
 }
@@ -401,7 +424,6 @@ struct nf_data_engine *nf_data_engine_create(const struct nf_data_engine_config 
     }
     engine->config = *config;
     pthread_mutex_init(&engine->lock, NULL);
-    nf_condition_init(&engine->turned);
     engine->receiver.receive = receive;
     engine->clock.now = nf_now();
     engine->timeout = IDLE_TIMEOUT;

@@ -2,6 +2,11 @@
 #include "../../entries.h"
 #include "threads.h"
 
+#include <stdbool.h>
+#include <sys/resource.h>
+
+#define BARRIERS 1000
+
 static void *await(void *request)
 {
     return netfold_wait(request) == NETFOLD_OK ? NULL : request;
@@ -38,6 +43,46 @@ TEST(several_threads_wait_on_one_communicator)
         for (int j = 0; j < COUNT; j++)
             assert_int_equal(ranks[i / WAITERS].vectors[i % WAITERS][j], 6 * (i % WAITERS + j));
     }
+}
+
+struct counted_wait {
+    pthread_t thread;
+    netfold_request *request;
+    long sleeps;
+};
+
+static void *count_sleeps(void *argument)
+{
+    struct counted_wait *wait = argument;
+    struct rusage usage;
+
+    bool ok = netfold_wait(wait->request) == NETFOLD_OK && getrusage(RUSAGE_THREAD, &usage) == 0;
+    wait->sleeps = ok ? usage.ru_nvcsw : BARRIERS;
+    return NULL;
+}
+
+/* Two threads of rank 0 wait for the last barriers. One of them may drive the engine. */
+static netfold_status wait_beside_traffic(struct rank *rank, netfold_comm *comm)
+{
+    struct counted_wait waits[2];
+
+    for (int i = 0; i < BARRIERS; i++)
+        CHECK((rank->number == 0 ? netfold_ibarrier(comm, &waits[i % 2].request)
+                                 : netfold_barrier(comm)) == NETFOLD_OK);
+    if (rank->number != 0)
+        return NETFOLD_OK;
+    for (int i = 0; i < 2; i++)
+        pthread_create(&waits[i].thread, NULL, count_sleeps, &waits[i]);
+    for (int i = 0; i < 2; i++)
+        pthread_join(waits[i].thread, NULL);
+    CHECK(waits[0].sleeps < BARRIERS / 10 || waits[1].sleeps < BARRIERS / 10);
+    return NETFOLD_OK;
+}
+
+TEST(a_waiting_thread_sleeps_through_other_operations)
+{
+    run_job(wait_beside_traffic, RANKS - 1);
+    expect_all(NETFOLD_OK, "");
 }
 
 static netfold_status all_make_a_bad_call(struct rank *rank, netfold_comm *comm)
@@ -143,6 +188,7 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(several_threads_wait_on_one_communicator),
+        cmocka_unit_test(a_waiting_thread_sleeps_through_other_operations),
         cmocka_unit_test(a_refused_call_never_pairs_off_with_another),
         cmocka_unit_test(every_rank_hears_of_a_duplicate_or_another_version),
         cmocka_unit_test(communicators_leave_no_descriptor_behind),
