@@ -91,10 +91,13 @@ void nf_connection_put(struct nf_connection *connection, uint32_t channel,
     char head[32];
     int length = snprintf(head, sizeof head, "%u %zu ", channel, nf_blob_size(blob));
 
-    connection->broken |= out->size + BIO_ctrl_pending(connection->tls.outgoing) > BACKLOG_MAX ||
-                          !text || !append(out, head, (size_t)length) ||
-                          !append(out, text, strlen(text)) || !append(out, "\n", 1) ||
-                          (blob && !append(out, blob->data, blob->size));
+    if (!connection->broken &&
+        (out->size + BIO_ctrl_pending(connection->tls.outgoing) > BACKLOG_MAX || !text ||
+         !append(out, head, (size_t)length) || !append(out, text, strlen(text)) ||
+         !append(out, "\n", 1) || (blob && !append(out, blob->data, blob->size)))) {
+        connection->broken = true;
+        connection->culprit = channel;
+    }
     free(text);
 }
 

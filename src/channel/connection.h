@@ -24,11 +24,12 @@ struct nf_connection {
     size_t size_max;
     struct nf_bytes plain_out; /* Frames that have yet to be encrypted. */
     struct nf_bytes plain_in;
-    size_t taken;    /* The bytes of plain_in that have been handed out. */
-    size_t searched; /* The bytes after those that are known to hold no line end. */
-    bool greeted;    /* The peer's version has arrived. */
-    bool broken;     /* A frame could not be queued. */
-    int failure;     /* The errno of the first failed read or write. */
+    size_t taken;     /* The bytes of plain_in that have been handed out. */
+    size_t searched;  /* The bytes after those that are known to hold no line end. */
+    bool greeted;     /* The peer's version has arrived. */
+    bool broken;      /* A frame could not be queued. */
+    uint32_t culprit; /* The channel of the first such frame, or 0. */
+    int failure;      /* The errno of the first failed read or write. */
 };
 
 struct nf_frame {

@@ -141,12 +141,23 @@ struct nf_mux *nf_mux_create(struct nf_loop *loop, int fd, const struct nf_keyri
     return NULL;
 }
 
+/* If one channel has broken the connection, the others' owners may dial again. */
+static const struct nf_error *cause_for(const struct nf_channel *channel,
+                                        const struct nf_error *why)
+{
+    static const struct nf_error collateral = {NETFOLD_ERR_PEER, "the connection ended"};
+    uint32_t culprit = channel->mux->connection.culprit;
+
+    return why && culprit != 0 && culprit != channel->id ? &collateral : why;
+}
+
 /* The descriptor is unwatched by hand, because a forked child may keep it open. */
 void nf_mux_end(struct nf_mux *mux, const struct nf_error *why)
 {
     mux->source.dead = true;
-    while (!LIST_EMPTY(&mux->channels)) /* NOLINTNEXTLINE(clang-analyzer-unix.Malloc) */
-        end_channel(LIST_FIRST(&mux->channels), why, mux->connection.failure);
+    for (struct nf_channel *channel; (channel = LIST_FIRST(&mux->channels));)
+        /* NOLINTNEXTLINE(clang-analyzer-unix.Malloc) */
+        end_channel(channel, cause_for(channel, why), mux->connection.failure);
     if (why && mux->acceptor && !mux->connection.greeted)
         mux->acceptor->fail(mux->acceptor, &mux->peer, why);
     nf_source_watch(&mux->source, EPOLL_CTL_DEL, mux->connection.fd, 0);

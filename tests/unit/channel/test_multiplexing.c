@@ -23,6 +23,7 @@ struct client {
     unsigned echoes;
     uint32_t last_echo;
     struct nf_error refusal;
+    struct nf_error end;
     bool was_refused;
 };
 
@@ -91,6 +92,7 @@ static void note_event(struct nf_handler *handler, const struct nf_channel_event
 
     if (event->kind == NF_CHANNEL_CLOSED) {
         client->channel = NULL;
+        client->end = event->why;
         client->was_refused = event->refused;
     } else if (event->kind == NF_CHANNEL_MESSAGE && event->message->type == NF_MSG_REFUSAL) {
         client->refusal = event->message->refusal.error;
@@ -175,6 +177,23 @@ TEST(a_malformed_message_ends_only_its_channel)
     assert_int_equal(open_channel(&bad, ring.keys, false), port);
 }
 
+TEST(a_message_that_cannot_be_queued_is_fatal_only_to_its_channel)
+{
+    struct nf_blob *table = nf_blob_create(NULL, 8 * NF_MIB);
+    struct client good;
+    struct client greedy;
+
+    assert_int_equal(open_channel(&good, ring.keys, false),
+                     open_channel(&greedy, ring.keys, false));
+    for (int i = 0; i < 3; i++)
+        nf_channel_send(greedy.channel, NF_MESSAGE(PEERS, .peers = {table}));
+    nf_blob_release(table);
+    nf_channel_send(good.channel, NF_MESSAGE(HEARTBEAT));
+    RUN_UNTIL(!good.channel && !greedy.channel);
+    assert_int_equal(greedy.end.status, NETFOLD_ERR_SYSTEM);
+    assert_true(nf_error_is_transient(&good.end));
+}
+
 TEST(a_stalled_connection_is_not_reused)
 {
     struct client stalled;
@@ -209,6 +228,7 @@ int main(void)
         WITH_SERVER(channels_with_one_key_share_a_connection),
         WITH_SERVER(channels_may_speak_in_another_order_than_they_were_dialled),
         WITH_SERVER(a_malformed_message_ends_only_its_channel),
+        WITH_SERVER(a_message_that_cannot_be_queued_is_fatal_only_to_its_channel),
         WITH_SERVER(a_stalled_connection_is_not_reused),
         WITH_SERVER(a_closed_listener_keeps_its_channels_and_takes_no_more),
     };
