@@ -6,9 +6,9 @@
 
 struct nf_simulation {
     struct nf_network_flags flags;
-    uint64_t bytes;      /* 0 is 4 MiB */
-    uint64_t operations; /* 0 is one, or two where the first measures the split */
-    uint64_t lanes;      /* 0 is one */
+    uint64_t bytes; /* In these three, 0 gives the default. */
+    uint64_t operations;
+    uint64_t lanes;
     bool json;
 };
 

@@ -38,7 +38,7 @@ static struct nf_scenario scenario_of(unsigned plan, enum nf_reproducible mode, 
     scenario.links = (struct nf_sim_links){
         .delay = 20 * NF_MICROSECOND, .loss = 0.05, .duplication = 0.02, .reordering = 0.3};
     scenario.operations = scenario.depth = 1;
-    scenario.bytes = 18000; /* enough for every lane to get a stripe */
+    scenario.bytes = 18000; /* That gives every lane a stripe. */
     scenario.uniform = scenario.inexact = true;
     scenario.type = NETFOLD_FLOAT32;
     return scenario;

@@ -1,4 +1,4 @@
-/* Sums the same floats on several plans and many unruly networks, and counts the outcomes. */
+/* Sums the same floats on several plans and many lossy networks, and counts the outcomes. */
 #ifndef NF_TOOLS_SIM_HASHES_H
 #define NF_TOOLS_SIM_HASHES_H
 

@@ -13,7 +13,7 @@ struct total {
 };
 
 struct reference {
-    netfold_type wire; /* what edges round to */
+    netfold_type wire; /* The type that edges round to. */
     bool average;
     uint32_t machines;
     struct total *ranks;
@@ -80,7 +80,7 @@ static struct total fold_machine(const struct reference *reference, const struct
 static float result_of(const struct reference *reference, const struct nf_plan *plan,
                        const struct total *inputs)
 {
-    uint32_t group = 1; /* the machines under one child of the root */
+    uint32_t group = 1; /* The machines under one child of the root. */
 
     while (reference->machines > NF_CHILDREN_MAX * group)
         group *= 2;

@@ -5,7 +5,7 @@
 #include "reduce/catalog.h"
 
 #define NF_SIM_ELEMENT_SIZE 12
-#define NF_SIM_LACKING UINT64_C(0xc) /* the entries that the aggregators lack */
+#define NF_SIM_LACKING UINT64_C(0xc) /* The entries that the aggregators lack. */
 
 extern const struct nf_catalog nf_sim_ranks_catalog;
 extern const struct nf_catalog nf_sim_aggregators_catalog;

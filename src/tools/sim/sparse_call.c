@@ -7,19 +7,19 @@
 #include <stdlib.h>
 #include <string.h>
 
-#define EXACT_MAX 120 /* the largest sum that every type holds exactly, with a sign */
+#define EXACT_MAX 120 /* The largest sum of either sign that every type holds exactly. */
 
 enum pattern {
     SCATTERED,
     CLUSTERED,
-    SHARED, /* the same indices on every rank */
-    RISING, /* already coalesced, up to the whole vector */
+    SHARED, /* Every rank has the same indices. */
+    RISING, /* They are already coalesced, and may fill the whole vector. */
     PATTERN_COUNT
 };
 
 struct row {
     uint64_t index;
-    uint64_t bits; /* which its values are drawn from */
+    uint64_t bits; /* Its values are drawn from these. */
 };
 
 void nf_sparse_call_draw(struct nf_sparse_call *call)

@@ -12,8 +12,8 @@ struct nf_sparse_call {
     uint64_t width;
     netfold_type type;
     netfold_op op;
-    uint64_t most; /* rows at one rank */
-    bool coarse;   /* as in struct nf_sample */
+    uint64_t most; /* The most rows at one rank. */
+    bool coarse;   /* As in struct nf_sample. */
 };
 
 /* Draws the rest from `salt`, `ranks` and `most`, but for `coarse`. */

@@ -8,7 +8,7 @@
 #include <string.h>
 
 #define JUNK 0xa5
-#define BYTES_A_ROW 32 /* of a scenario's size, for each row that a rank has in a sparse call */
+#define BYTES_A_ROW 32 /* A sparse call gives a rank one row for so many bytes of its size. */
 
 /* ---- Dense vectors ---- */
 
@@ -133,7 +133,7 @@ static bool prepare_sparse(struct nf_sim_part *part, const struct nf_sim_call *c
     return ok && nf_sparse_begin(&part->operation, &part->sparse, plan, rank);
 }
 
-/* ---- Either ---- */
+/* ---- Calls of either kind ---- */
 
 /* Whether the bits of a sum are those of tools/sim/inexact.h, whatever happens to the job. */
 static bool follows_rank_order(const struct nf_scenario *scenario)
@@ -264,7 +264,7 @@ struct nf_sim_call nf_sim_call_alter(struct nf_sim_call call)
         shape->collective = shape->collective == NF_REDUCE ? NF_ALLREDUCE : NF_REDUCE;
         break;
     default:
-        shape->count = shape->count > 100 ? 0 : 20000; /* picks another set of lanes */
+        shape->count = shape->count > 100 ? 0 : 20000; /* That picks another set of lanes. */
     }
     return call;
 }

@@ -7,23 +7,24 @@
 #include "tools/sim/sparse_call.h"
 
 struct nf_sim_call {
-    struct nf_operation shape; /* what all ranks pass, without the buffers */
+    struct nf_operation shape; /* What all ranks pass, without the buffers. */
     uint64_t salt;
     bool inexact;
-    char *expected; /* the whole vector; if its bits are free, as the first rank to end has it */
-    bool settled;   /* `expected` is filled in */
+    /* The whole result. If any order of folding is allowed, the first rank to end sets it. */
+    char *expected;
+    bool settled; /* `expected` is filled in. */
 
     /* If the collective is sparse. */
     struct nf_sparse_call sparse;
     struct nf_rows expected_rows;
-    uint32_t offender; /* a rank that passes an index out of range, or NF_ABSENT */
+    uint32_t offender; /* A rank that passes an index out of range, or NF_ABSENT. */
 };
 
 /* One rank's part in a call. */
 struct nf_sim_part {
     struct nf_operation operation;
-    char *input;  /* the whole vector, or the rows */
-    char *output; /* NULL in place */
+    char *input;  /* The whole vector, or the rows. */
+    char *output; /* NULL if the operation is in place. */
     struct nf_sparse sparse;
     netfold_sparse result;
 };
