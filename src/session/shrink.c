@@ -19,6 +19,7 @@ enum phase {
 struct survivor {
     struct nf_channel *channel; /* On which it has come to this rank, or NULL. */
     bool is_member;
+    bool was_silent; /* It has left a ping unanswered for long. */
     bool has_ended;
     bool has_info;
 };
@@ -33,6 +34,7 @@ struct nf_shrink {
     enum phase phase;
     struct nf_shrink_outcome outcome;
     nf_time deadline;
+    bool has_rival; /* A rank has said that it has gone on in a shrunk job. */
     uint32_t coordinator;
     struct nf_channel *channel; /* To the coordinator. */
 
@@ -132,10 +134,10 @@ static void become_coordinator(struct nf_session *session)
     struct nf_shrink *shrink = session->shrink;
     uint32_t own = session->config.rank;
 
+    shrink->infos = calloc(session->config.size, sizeof *shrink->infos);
     for (uint32_t rank = own; rank < session->config.size; rank++)
         shrink->ranks[rank].is_member = rank != failure_of(session)->dead;
     shrink->deadline = nf_session_now(session) + session->config.join_timeout;
-    shrink->infos = calloc(session->config.size, sizeof *shrink->infos);
     begin_pass(shrink, COUNTING, own + 1);
     if (!shrink->infos)
         FAIL(session, NETFOLD_ERR_SYSTEM, "out of memory");
@@ -147,6 +149,8 @@ static void end_ping(struct nf_session *session, struct ping *ping, bool is_ther
     struct survivor *survivor = &shrink->ranks[ping->rank];
 
     nf_io_close(session->driver->io, &ping->channel, false);
+    survivor->was_silent |=
+        !is_there && nf_session_now(session) + nf_session_timeout(session) / 2 >= ping->deadline;
     if (shrink->phase == POLLING)
         survivor->has_ended = has_ended;
     else if ((shrink->phase == COUNTING || shrink->phase == SCOUTING) && is_there)
@@ -201,16 +205,34 @@ static bool run_pass(struct nf_session *session)
     return is_complete && shrink->phase != FINISHED;
 }
 
-/* A tie goes to the side with the lowest rank that has not ended.
- *
- * A rank that was silent and has ended since may have been beyond a split that has healed. Its side
+static bool was_silent(const struct nf_session *session, uint32_t rank)
+{
+    const struct nf_tree *tree = &session->tree;
+
+    for (uint32_t i = 0; i < tree->link_count; i++) {
+        if (tree->links[i].rank == rank && tree->links[i].died_silent)
+            return true;
+    }
+    return session->shrink->ranks[rank].was_silent ||
+           (failure_of(session)->by_silence && failure_of(session)->dead == rank);
+}
+
+/* A rank that was silent and has ended since may have been beyond a split that has healed. Its side
  * may have gone on and finished meanwhile, so then the others' ends prove nothing. */
+static bool trusts_ends(const struct nf_session *session)
+{
+    for (uint32_t rank = 0; rank < session->config.size; rank++) {
+        if (session->shrink->ranks[rank].has_ended && was_silent(session, rank))
+            return false;
+    }
+    return !session->shrink->has_rival;
+}
+
+/* A tie goes to the side with the lowest rank that has not ended. */
 static bool has_majority(struct nf_session *session)
 {
-    const struct nf_failure *failure = failure_of(session);
     struct nf_shrink *shrink = session->shrink;
-    bool ends_count = !(failure->by_silence && failure->dead < session->config.size &&
-                        shrink->ranks[failure->dead].has_ended);
+    bool ends_count = trusts_ends(session);
     uint32_t members = 0;
     uint32_t absent = 0;
     uint32_t first_absent = NF_NO_RANK;
@@ -333,6 +355,7 @@ static void hear_ping(struct nf_session *session, struct ping *ping,
         ping->channel = NULL;
         end_ping(session, ping, false, event->refused);
     } else if (event->kind == NF_CHANNEL_MESSAGE) {
+        session->shrink->has_rival |= message->type == NF_MSG_ABSENT && message->absent.shrunk;
         end_ping(session, ping, message->type == NF_MSG_HEARTBEAT,
                  message->type == NF_MSG_ABSENT && !message->absent.shrunk);
     }
@@ -370,7 +393,7 @@ static void seek(struct nf_session *session, uint32_t first)
 
 static bool lists_this_rank(const struct nf_session *session, const struct nf_blob *members)
 {
-    return nf_blob_size(members) == nf_bits_size(session->config.size) &&
+    return members && members->size == nf_bits_size(session->config.size) &&
            nf_bits_get(members->data, session->config.rank);
 }
 
@@ -385,6 +408,7 @@ static void hear_coordinator(struct nf_session *session, const struct nf_channel
         return;
     if (shrink->phase == SEEKING && is_closed && event->why.status == NETFOLD_ERR_NETWORK &&
         !event->refused) {
+        shrink->ranks[shrink->coordinator].was_silent = true;
         begin_pass(shrink, SCOUTING, shrink->coordinator + 1);
     } else if (shrink->phase == SEEKING && (is_closed || message->type == NF_MSG_ABSENT)) {
         nf_io_close(session->driver->io, &shrink->channel, false);
