@@ -32,9 +32,13 @@ static void send_hello(struct nf_datapath *datapath, const struct nf_route *rout
     datapath->sink->send(datapath->sink, &(struct nf_send){route, &header, payload, size, 1});
 }
 
+/* A short queue drops the end of a burst, so each round begins with another path. */
 void nf_datapath_probe_paths(struct nf_datapath *datapath)
 {
-    for (uint32_t index = 0; index < datapath->paths.count; index++) {
+    uint64_t first = nf_mix(datapath->paths.rounds + datapath->rank) >> 1;
+
+    for (uint32_t turn = 0; turn < datapath->paths.count; turn++) {
+        uint32_t index = (uint32_t)((first + turn) % datapath->paths.count);
         const struct nf_path *path = &datapath->paths.at[index];
         uint32_t sizes[NF_PROBE_SIZES_MAX];
         uint32_t count = nf_pmtud_sizes(&path->pmtud, datapath->paths.rounds == 1, sizes);
