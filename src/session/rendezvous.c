@@ -18,14 +18,13 @@ struct server {
     enum nf_hint kind;
     nf_time tried_from;
     bool was_ready;
-    bool is_back; /* The rank has registered with it more than once. */
     bool is_down; /* The last attempt failed. */
 };
 
 struct nf_rendezvous {
     nf_time give_up_at; /* If every server is down by then. */
     nf_time deadline;   /* For the answer, once the rank has registered. */
-    bool is_described;
+    uint32_t registrations;
     uint32_t count;
     uint32_t tried; /* The first so many are in use. */
     struct server servers[];
@@ -117,15 +116,14 @@ static void register_with(struct nf_session *session, struct server *server)
     struct nf_message message = {NF_MSG_MEET};
     struct nf_error error;
 
-    if (!rendezvous->is_described) {
+    if (rendezvous->registrations++ == 0) {
         hints->used = server->kind;
         hints->of[server->kind] = *nf_reconnect_address(&server->reconnect);
         /* The server's own timeout comes first, and says more. */
         rendezvous->deadline =
             nf_session_now(session) + session->config.join_timeout + server->reconnect.timeout;
     }
-    server->is_back = server->was_ready;
-    rendezvous->is_described = server->was_ready = true;
+    server->was_ready = true;
     server->is_down = false;
     if (!session->driver->describe(session->driver, hints, server->kind, &message.meet, &error)) {
         nf_tree_fail(session, &error);
@@ -139,15 +137,16 @@ static void register_with(struct nf_session *session, struct server *server)
 }
 
 /* A daemon of another version is one that the job cannot use, like one that is down. Rank 0's
- * server closes once it has answered, so it refuses a rank that has missed the answer. That rank
- * waits for its parent's ping. */
+ * server closes once rank 0 has the table from any server. A rank that it then refuses may be in
+ * that table by an earlier registration, and so waits for its parent. */
 static void lose(struct nf_session *session, struct server *server)
 {
     const struct nf_error *why = &server->reconnect.why;
     bool is_unusable = why->status == NETFOLD_ERR_VERSION && server->kind == NF_HINT_DAEMON;
     nf_time *give_up_at = &session->rendezvous->give_up_at;
 
-    if (server->reconnect.was_refusal && server->is_back && server->kind == NF_HINT_MASTER) {
+    if (server->reconnect.was_refusal && session->rendezvous->registrations > 1 &&
+        server->kind == NF_HINT_MASTER) {
         server->reconnect.retry_at = NF_NEVER;
         *give_up_at = 0;
     } else if (server->reconnect.was_refusal || !(nf_error_is_transient(why) || is_unusable)) {
@@ -287,8 +286,9 @@ void nf_rendezvous_step(struct nf_session *session)
         nf_session_wake_by(session, nf_reconnect_deadline(&server->reconnect));
         down += server->is_down;
     }
+    const struct server *last = &rendezvous->servers[rendezvous->tried - 1];
     if (down == rendezvous->count && nf_session_is_past(session, rendezvous->give_up_at))
         give_up(session);
     else if (nf_session_is_past(session, rendezvous->deadline))
-        fail_at(session, &rendezvous->servers[rendezvous->tried - 1], &silent, "");
+        fail_at(session, last, last->reconnect.was_refusal ? &last->reconnect.why : &silent, "");
 }

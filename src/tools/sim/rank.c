@@ -159,7 +159,7 @@ static bool describe(struct nf_session_driver *driver, const struct nf_route_hin
 
 static bool is_same_table(const struct nf_blob *a, const struct nf_blob *b)
 {
-    return a == b || (a->size == nf_blob_size(b) && memcmp(a->data, b->data, a->size) == 0);
+    return a == b || (a && b && a->size == b->size && memcmp(a->data, b->data, a->size) == 0);
 }
 
 static const struct nf_peer_table *take_peers(struct nf_session_driver *driver,
@@ -313,7 +313,7 @@ static bool await_joining(struct rank *rank)
         return false;
     if (!nf_session_has_started(rank->session)) {
         nf_sim_check_error(host, job_of(rank), error, rank->phase_began_at,
-                           2 * TIMEOUTS_TO_JOIN * world->timeout);
+                           2 * world->timeout * TIMEOUTS_TO_JOIN);
         return end_program(rank);
     }
     nf_sim_program_init(&rank->program, host, job_of(rank), &rank->datapath,

@@ -53,7 +53,8 @@ TEST(an_outage_of_up_to_nine_tenths_of_the_timeout_is_survived)
         struct trace *trace = start(scenario);
         nf_time longest = scenario.timeout * 9 / 10;
 
-        for (uint64_t left = nf_draw_below(&random, i % 2 ? joining : events); left > 0; left--)
+        for (uint64_t left = nf_draw_below(&random, 1 + (i % 2 ? joining : events)); left > 0;
+             left--)
             assert_true(nf_sim_step(&trace->sim));
         nf_sim_cut_off(host(trace, victims[i / MOMENTS]),
                        i % 3 ? longest : nf_draw_below(&random, longest));

@@ -156,6 +156,21 @@ TEST(validation_does_not_flood_a_slow_link)
     assert_int_equal(finish(t)->tally.failovers, 0);
 }
 
+/* The queues hold only the first few hellos of a round. */
+TEST(validation_starves_no_path)
+{
+    struct nf_scenario scenario = small_job(24, 0);
+
+    scenario.flows = 2;
+    scenario.links.rate = 40000000;
+    scenario.links.queue = 8 * NF_KIB;
+    scenario.operations = 1;
+    struct trace *t = start(scenario);
+    nf_sim_lower_mtu(host(t, "r1"), 1280);
+    skip_to(t, "r0 > r1 start");
+    finish(t);
+}
+
 TEST(a_rank_comes_back_as_rank_0_closes_its_server)
 {
     struct trace *t = start(meeting(small_job(2, 0)));
@@ -170,6 +185,24 @@ TEST(a_rank_comes_back_as_rank_0_closes_its_server)
     expect(t,
            "r0 > r1 refusal it no longer listens",
            "r0 > r1 ping",
+           "r1 > r0 join");
+    finish(t);
+}
+
+/* Rank 1 tries rank 0's server while the daemon is away, and gets there too late. */
+TEST(rank_0_closes_its_server_once_the_daemon_is_back)
+{
+    struct trace *t = start(meeting(small_job(2, 1)));
+
+    skip_to(t, "a0 > r0 peers");
+    nf_sim_crash(host(t, "a0"), true, NF_MILLISECOND);
+    skip_to(t, "r1 > r0 meet");
+    struct nf_channel *to_master = nf_sim_channel_peer(t->channel);
+    nf_sim_channel_delay(to_master, t->sim.world.now + 500 * NF_MILLISECOND);
+    skip_to(t, "a0 > r1 parent");
+    nf_sim_channel_delay(nf_sim_channel_peer(t->channel), t->sim.world.now + NF_SECOND);
+    expect(t,
+           "r0 > r1 refusal it no longer listens",
            "r1 > r0 join");
     finish(t);
 }
@@ -433,6 +466,22 @@ TEST(only_the_majority_of_a_split_goes_on)
     assert_int_equal(t->sim.world.jobs[1].finished, 3);
 }
 
+/* The job fails at once, so its error names no silent rank. By the time that the split heals, the
+ * others have shrunk it and ended. */
+TEST(a_minority_does_not_go_on_after_the_majority_has_ended)
+{
+    struct trace *t = start(small_job(6, 0));
+
+    run_into_operation(t);
+    assert_true(nf_sim_depart(host(t, "r5"), true));
+    skip_to(t, "r0 > r1 failure");
+    run_for(t, 10 * NF_MILLISECOND);
+    nf_sim_split(&t->sim.world, 1, 40 * NF_SECOND);
+    skip_to(t, "r1 > r2 survivors");
+    finish(t);
+    assert_contains(fate(t, "r0")->shrink_error.message, "no majority");
+}
+
 /* One after the other, the 15 silent ranks would take a timeout each. */
 TEST(survivors_look_past_silent_ranks_side_by_side)
 {
@@ -506,7 +555,9 @@ int main(void)
         cmocka_unit_test(rank_0_dies_with_its_server_between_accept_and_parent),
         cmocka_unit_test(the_server_alone_sees_a_reset),
         cmocka_unit_test(validation_does_not_flood_a_slow_link),
+        cmocka_unit_test(validation_starves_no_path),
         cmocka_unit_test(a_rank_comes_back_as_rank_0_closes_its_server),
+        cmocka_unit_test(rank_0_closes_its_server_once_the_daemon_is_back),
         cmocka_unit_test(a_job_moves_off_an_aggregator_that_drains),
         cmocka_unit_test(the_controller_holds_a_job_and_lets_it_go),
         cmocka_unit_test(a_job_fails_over_and_takes_the_aggregator_back),
@@ -523,6 +574,7 @@ int main(void)
         cmocka_unit_test(an_operation_after_a_rank_has_left_names_it),
         cmocka_unit_test(the_survivors_of_the_leader_shrink_the_job),
         cmocka_unit_test(only_the_majority_of_a_split_goes_on),
+        cmocka_unit_test(a_minority_does_not_go_on_after_the_majority_has_ended),
         cmocka_unit_test(survivors_look_past_silent_ranks_side_by_side),
         cmocka_unit_test(a_child_that_announces_a_step_is_dropped),
         cmocka_unit_test(a_replay_without_a_fence_fails_the_job),
