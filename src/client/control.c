@@ -245,6 +245,8 @@ static nf_time step(struct nf_member *member, bool is_due)
 
     if (!control->session || !(is_due || has_news || is_serving))
         return member->deadline;
+    if (has_news)
+        nf_session_note_news(control->session);
     nf_time deadline = nf_session_step(control->session, nf_now());
     if (control->bootstrap)
         deadline = nf_min(deadline, nf_bootstrap_step(control->bootstrap, control->session));

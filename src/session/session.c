@@ -112,6 +112,7 @@ static void poll_datapath(struct nf_session *session)
     struct nf_error error = datapath->error;
     uint32_t echoed = session->data.echoed;
 
+    session->has_news = false;
     session->data = datapath->status;
     session->data.echoed |= echoed;
     session->data.offloaded = datapath->core ? nf_rank_offloaded_lanes(datapath->core) : 0;
@@ -223,13 +224,20 @@ void nf_session_handle(struct nf_session *session, const struct nf_channel_event
     take_peers(session);
 }
 
-/* The leader decides only when this rank has begun every step that it has announced. */
+void nf_session_note_news(struct nf_session *session)
+{
+    session->has_news = true;
+}
+
+/* The leader decides only when this rank has begun every step that it has announced. A heartbeat
+ * does not wait for the datapath's lock, or busy jobs would delay all sessions of the process. */
 static void run_rounds(struct nf_session *session)
 {
-    do
+    if (session->has_news || nf_session_state(session) != NF_SESSION_RUNNING)
         poll_datapath(session);
     while (nf_steps_advance(session) ||
-           (session->leader && !nf_session_is_over(session) && nf_leader_advance(session)));
+           (session->leader && !nf_session_is_over(session) && nf_leader_advance(session)))
+        poll_datapath(session);
 }
 
 nf_time nf_session_step(struct nf_session *session, nf_time now)

@@ -143,7 +143,10 @@ void nf_session_abort(struct nf_session *session, const struct nf_error *error, 
 /* This rank will start no further operation. The session ends within two timeouts. */
 void nf_session_leave(struct nf_session *session, nf_time now);
 
-/* Call it after events, when the datapath has news, and at the deadline that it returns. */
+/* The datapath has set `has_news`. */
+void nf_session_note_news(struct nf_session *session);
+
+/* Call it after events, and at the deadline that it returns. */
 nf_time nf_session_step(struct nf_session *session, nf_time now);
 
 /* ---- What it knows ---- */

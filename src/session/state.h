@@ -64,6 +64,7 @@ struct nf_session {
     struct nf_step step;
     uint64_t fenced;                /* The lanes that wait for their replay. */
     struct nf_datapath_status data; /* As it was last read. */
+    bool has_news;                  /* The datapath has, since then. */
     struct nf_trouble reported;     /* What the leader has been told of the running plan. */
     nf_time rtt;                    /* The longest that was measured, for edges that were not. */
     bool started;

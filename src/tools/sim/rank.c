@@ -79,6 +79,8 @@ static void turn(struct rank *rank)
     read_clock(rank);
     nf_sim_host_wake_data(host, nf_run_clock_real(&rank->clock, nf_datapath_step(&rank->datapath)));
     nf_sim_host_flush(host);
+    if (rank->datapath.has_news && rank->session)
+        nf_session_note_news(rank->session);
     if (rank->datapath.has_news)
         nf_sim_host_wake_control(
             host, world->now + nf_draw_below(&world->control_random, NF_SIM_WAKE_LATENCY));

@@ -1,5 +1,7 @@
 /* The public API, with threads as ranks. */
 #include "../../entries.h"
+#include "client/comm.h"
+#include "client/control_private.h"
 #include "threads.h"
 
 #include <stdbool.h>
@@ -184,6 +186,22 @@ TEST(bad_arguments_are_named)
     netfold_comm_destroy(comm);
 }
 
+/* If it did, this would hang. The first step takes any news that joining has left. */
+TEST(a_quiet_session_does_not_wait_for_its_engine)
+{
+    netfold_comm *comm = NULL;
+
+    assert_int_equal(netfold_comm_create_with(0, 1, alone, NULL, &comm), NETFOLD_OK);
+    pthread_mutex_lock(&nf_runtime_lock);
+    nf_runtime_step(&comm->control->member);
+    nf_data_job_lock(comm->data);
+    nf_runtime_step(&comm->control->member);
+    nf_data_job_unlock(comm->data);
+    pthread_mutex_unlock(&nf_runtime_lock);
+    assert_int_equal(netfold_barrier(comm), NETFOLD_OK);
+    netfold_comm_destroy(comm);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -193,6 +211,7 @@ int main(void)
         cmocka_unit_test(every_rank_hears_of_a_duplicate_or_another_version),
         cmocka_unit_test(communicators_leave_no_descriptor_behind),
         cmocka_unit_test(bad_arguments_are_named),
+        cmocka_unit_test(a_quiet_session_does_not_wait_for_its_engine),
     };
 
     prepare_threads();
