@@ -28,24 +28,24 @@ void nf_controller_client_stop(struct nf_controller_client *client)
 static void send_ranks(struct nf_session *session, struct nf_controller_client *client)
 {
     uint32_t size = session->config.size;
-    struct nf_message message = {NF_MSG_RANKS,
-                                 .ranks = {calloc(size, sizeof(struct nf_location)), size}};
+    struct nf_location *locations = calloc(size, sizeof *locations);
+    struct nf_message message = {NF_MSG_RANKS, .ranks = {locations, size}};
 
-    if (!message.ranks.ranks) {
+    if (!locations) {
         nf_tree_fail_memory(session);
         return;
     }
     for (uint32_t rank = 0; rank < size; rank++) {
         const struct nf_peer_info *peer = &session->peers->of[rank];
 
-        message.ranks.ranks[rank] = (struct nf_location){
-            nf_session_address(session, peer, 0), peer->name, peer->controller == NF_PEER_BY_NODE};
+        locations[rank] = (struct nf_location){nf_session_address(session, peer, 0), peer->name,
+                                               peer->controller == NF_PEER_BY_NODE};
     }
     message.ranks.assigned = client->assignment != NULL;
     if (client->assignment)
         message.ranks.assignment = client->assignment->assign;
     nf_reconnect_send(&client->reconnect, &message);
-    free(message.ranks.ranks);
+    free(locations);
 }
 
 /* This is all that a controller needs, also one that has restarted and knows nothing of the job.
