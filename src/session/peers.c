@@ -136,7 +136,7 @@ bool nf_peer_table_init(struct nf_peer_table *peers, struct nf_blob *table,
                         const struct nf_peer_info *own, struct nf_error *error)
 {
     *peers = (struct nf_peer_table){.size = own->size, .timeout = NF_NEVER, .buffer = UINT32_MAX};
-    if (own->size == 0 || nf_blob_size(table) != own->size * sizeof *own)
+    if (own->size == 0 || !table || table->size != own->size * sizeof *own)
         return nf_fail(error, NETFOLD_ERR_INVALID, "the peer table is not one of %u ranks",
                        own->size);
     peers->table = nf_blob_retain(table);
