@@ -19,7 +19,7 @@ static struct nf_node_config configure_node(const struct nf_job *job,
     return (struct nf_node_config){
         .token = job->token,
         .catalog = &job->catalog,
-        .host = request->host,
+        .participant = request->participant,
         .epoch = (uint16_t)request->epoch,
         .first_sequence = request->first_sequence,
         .block = request->block,

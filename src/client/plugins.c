@@ -14,18 +14,19 @@ void nf_plugins_announce(netfold_comm *comm, netfold_op op)
     if (!(datapath->epoch->plan.spare_operators & bit) ||
         !nf_plan_has_aggregator(&datapath->epoch->plan, NF_LEAD_LANE))
         return;
-    uint32_t host = datapath->epoch->lacked_by[op - NETFOLD_FIRST_PLUGIN_OP];
+    uint32_t participant = datapath->epoch->lacked_by[op - NETFOLD_FIRST_PLUGIN_OP];
     datapath->unaided =
-        host ? "an aggregator lacks a plugin" : "an operator needs the ranks in order";
+        participant ? "an aggregator lacks a plugin" : "an operator needs the ranks in order";
     if (comm->rank != NF_LEADER || atomic_fetch_or(&announced, bit) & bit)
         return;
-    if (host)
+    if (participant)
         nf_log_or_drop(
             "warning: the ranks fold %s themselves: %s lacks version %u of it in its --plugins",
-            entry->name, nf_epoch_host_name(datapath->epoch, host).text, entry->version);
+            entry->name, nf_epoch_participant_name(datapath->epoch, participant).text,
+            entry->version);
     else
-        nf_log_or_drop(
-            "warning: the ranks fold %s themselves: it does not commute, and a host's ranks are "
-            "not consecutive",
-            entry->name);
+        nf_log_or_drop("warning: the ranks fold %s themselves: it does not commute, and a "
+                       "participant's ranks are "
+                       "not consecutive",
+                       entry->name);
 }

@@ -17,7 +17,7 @@ struct deployment {
      * that have no worker. */
     uint32_t *sizes;
     uint32_t *gateways;
-    /* These are indexed by the plan's hosts, which are its ranks and aggregators. */
+    /* These are indexed by the plan's participants, which are its ranks and aggregators. */
     uint32_t *wanted; /* The parent that each should have. */
     uint32_t *children;
     uint32_t *turns; /* Where the search for a child with room continues. */
@@ -55,7 +55,7 @@ static void pick_gateways(struct deployment *deployment, uint32_t turn)
 }
 
 /* Returns the rank or aggregator that stands for a stored node, or NF_ABSENT. */
-static uint32_t host_of(const struct deployment *deployment, uint32_t node)
+static uint32_t participant_of(const struct deployment *deployment, uint32_t node)
 {
     uint32_t aggregator = node - deployment->job->workers;
 
@@ -69,13 +69,14 @@ static uint32_t host_of(const struct deployment *deployment, uint32_t node)
 /* Sets the wanted parents upwards from a rank's node, until it meets one that is already set. */
 static void follow(struct deployment *deployment, const uint32_t *parents, uint32_t node)
 {
-    for (uint32_t host = host_of(deployment, node);
-         host != NF_ROOT && deployment->wanted[host] == NF_ABSENT;
-         host = deployment->wanted[host]) {
+    for (uint32_t participant = participant_of(deployment, node);
+         participant != NF_ROOT && deployment->wanted[participant] == NF_ABSENT;
+         participant = deployment->wanted[participant]) {
         do
             node = parents[node];
-        while (node != NF_ROOT && host_of(deployment, node) == NF_ABSENT);
-        deployment->wanted[host] = node == NF_ROOT ? NF_ROOT : host_of(deployment, node);
+        while (node != NF_ROOT && participant_of(deployment, node) == NF_ABSENT);
+        deployment->wanted[participant] =
+            node == NF_ROOT ? NF_ROOT : participant_of(deployment, node);
     }
 }
 
@@ -88,9 +89,9 @@ static uint32_t lower_root(struct deployment *deployment, uint32_t root)
         uint32_t count = 0;
         uint32_t child = 0;
 
-        for (uint32_t host = 0; host < plan->hosts; host++) {
-            count += deployment->wanted[host] == root;
-            child = deployment->wanted[host] == root ? host : child;
+        for (uint32_t participant = 0; participant < plan->participants; participant++) {
+            count += deployment->wanted[participant] == root;
+            child = deployment->wanted[participant] == root ? participant : child;
         }
         if (count > 1)
             break;
@@ -108,35 +109,38 @@ static void choose_parents(struct deployment *deployment, const struct nf_stored
     uint32_t tops = 0;
     uint32_t root = NF_ABSENT;
 
-    for (uint32_t host = 0; host < plan->hosts; host++)
-        wanted[host] = NF_ABSENT;
+    for (uint32_t participant = 0; participant < plan->participants; participant++)
+        wanted[participant] = NF_ABSENT;
     for (uint32_t rank = 0; rank < plan->ranks; rank++) {
         if (deployment->nodes[rank] != NF_ABSENT)
             follow(deployment, tree->parents, deployment->nodes[rank]);
     }
-    for (uint32_t host = 0; host < plan->hosts; host++)
-        tops += wanted[host] == NF_ROOT;
+    for (uint32_t participant = 0; participant < plan->participants; participant++)
+        tops += wanted[participant] == NF_ROOT;
     turn %= (uint32_t)nf_max(tops, 1);
-    for (uint32_t host = 0; host < plan->hosts; host++) {
-        if (wanted[host] == NF_ROOT && turn-- == 0)
-            root = host;
+    for (uint32_t participant = 0; participant < plan->participants; participant++) {
+        if (wanted[participant] == NF_ROOT && turn-- == 0)
+            root = participant;
     }
-    for (uint32_t host = 0; host < plan->hosts; host++) {
-        uint32_t gateway =
-            host < plan->ranks ? deployment->gateways[group_of(deployment, host)] : host;
+    for (uint32_t participant = 0; participant < plan->participants; participant++) {
+        uint32_t gateway = participant < plan->ranks
+                               ? deployment->gateways[group_of(deployment, participant)]
+                               : participant;
 
         root = root == NF_ABSENT ? gateway : root;
-        if (host != gateway)
-            wanted[host] = gateway;
-        else if (wanted[host] == NF_ROOT || (wanted[host] == NF_ABSENT && host < plan->ranks))
-            wanted[host] = host == root ? NF_ROOT : root;
+        if (participant != gateway)
+            wanted[participant] = gateway;
+        else if (wanted[participant] == NF_ROOT ||
+                 (wanted[participant] == NF_ABSENT && participant < plan->ranks))
+            wanted[participant] = participant == root ? NF_ROOT : root;
     }
     lower_root(deployment, root);
 }
 
-static bool is_full(const struct deployment *deployment, uint32_t host)
+static bool is_full(const struct deployment *deployment, uint32_t participant)
 {
-    return deployment->children[host] + (host < deployment->plan->ranks) == NF_CHILDREN_MAX;
+    return deployment->children[participant] + (participant < deployment->plan->ranks) ==
+           NF_CHILDREN_MAX;
 }
 
 static uint32_t next_child(struct deployment *deployment, const uint32_t *parents, uint32_t parent)
@@ -144,7 +148,7 @@ static uint32_t next_child(struct deployment *deployment, const uint32_t *parent
     uint32_t *turn = &deployment->turns[parent];
 
     do
-        *turn = (*turn + 1) % deployment->plan->hosts;
+        *turn = (*turn + 1) % deployment->plan->participants;
     while (parents[*turn] != parent);
     return *turn;
 }
@@ -155,21 +159,21 @@ static void attach_all(struct deployment *deployment, uint32_t *parents)
 {
     const struct nf_plan *plan = deployment->plan;
 
-    memset(deployment->children, 0, plan->hosts * sizeof *deployment->children);
-    for (uint32_t i = 0; i < 3 * plan->hosts; i++) {
-        uint32_t host = i % plan->hosts;
-        uint32_t pass = i / plan->hosts;
-        uint32_t parent = deployment->wanted[host];
+    memset(deployment->children, 0, plan->participants * sizeof *deployment->children);
+    for (uint32_t i = 0; i < 3 * plan->participants; i++) {
+        uint32_t participant = i % plan->participants;
+        uint32_t pass = i / plan->participants;
+        uint32_t parent = deployment->wanted[participant];
 
-        if (parent >= plan->hosts)
-            parents[host] = parent;
-        if (parent >= plan->hosts || parents[host] != NF_ABSENT ||
-            (pass == 0 && !nf_plan_is_local(plan, host, parent)))
+        if (parent >= plan->participants)
+            parents[participant] = parent;
+        if (parent >= plan->participants || parents[participant] != NF_ABSENT ||
+            (pass == 0 && !nf_plan_is_local(plan, participant, parent)))
             continue;
         while (pass == 2 && is_full(deployment, parent))
             parent = next_child(deployment, parents, parent);
         if (!is_full(deployment, parent)) {
-            parents[host] = parent;
+            parents[participant] = parent;
             deployment->children[parent]++;
         }
     }
@@ -240,7 +244,7 @@ bool nf_plan_deploy(struct nf_plan *plan, const struct nf_stored_job *job, const
                     struct nf_error *error)
 {
     size_t groups = (size_t)job->workers + plan->ranks;
-    uint32_t *numbers = calloc(2 * groups + 3 * (size_t)plan->hosts, sizeof *numbers);
+    uint32_t *numbers = calloc(2 * groups + 3 * (size_t)plan->participants, sizeof *numbers);
     struct deployment deployment = {plan, job, nodes, options, .sizes = numbers};
     uint32_t unused[NF_LANES_MAX] = {0};
 
@@ -248,8 +252,8 @@ bool nf_plan_deploy(struct nf_plan *plan, const struct nf_stored_job *job, const
         return nf_fail_memory(error);
     deployment.gateways = deployment.sizes + groups;
     deployment.wanted = deployment.gateways + groups;
-    deployment.children = deployment.wanted + plan->hosts;
-    deployment.turns = deployment.children + plan->hosts;
+    deployment.children = deployment.wanted + plan->participants;
+    deployment.turns = deployment.children + plan->participants;
     bool ok = add_lanes(&deployment, origins ? origins : unused) || nf_fail_memory(error);
     free(numbers);
     return ok && nf_plan_add_spare_trees(plan, options->lacking, error);

@@ -34,12 +34,13 @@ static uint32_t busiest_port(const struct nf_plan *plan, enum nf_lane_kind kind,
     if (!edges)
         return 0;
     for (uint32_t lane = 0; lane < plan->lane_count; lane++) {
-        for (uint32_t child = 0; plan->lanes[lane].kind == kind && child < plan->hosts; child++) {
+        for (uint32_t child = 0; plan->lanes[lane].kind == kind && child < plan->participants;
+             child++) {
             uint32_t parent = plan->lanes[lane].parents[child];
 
             if (nf_plan_is_local(plan, child, parent))
                 continue;
-            if (child < plan->ranks && parent < plan->hosts)
+            if (child < plan->ranks && parent < plan->participants)
                 most =
                     nf_max(most, ++edges[child * ports + nf_plan_port(plan, lane, parent, ports)]);
             if (parent < plan->ranks)
@@ -143,17 +144,18 @@ static void fit_pools(const struct nf_plan *plan, struct nf_node_config *nodes, 
     }
 }
 
-void nf_plan_fit_memory(struct nf_plan *plan, uint32_t host, uint64_t memory)
+void nf_plan_fit_memory(struct nf_plan *plan, uint32_t participant, uint64_t memory)
 {
     struct nf_node_config nodes[NF_LANES_MAX];
     uint32_t count = 0;
 
     for (uint32_t lane = 0; lane < plan->lane_count; lane++) {
-        if (plan->lanes[lane].parents[host] != NF_ABSENT)
-            nodes[count++] = (struct nf_node_config){.lane = (uint8_t)lane,
-                                                     .children = nf_plan_children(plan, lane, host),
-                                                     .window = plan->lanes[lane].window,
-                                                     .block = plan->block};
+        if (plan->lanes[lane].parents[participant] != NF_ABSENT)
+            nodes[count++] =
+                (struct nf_node_config){.lane = (uint8_t)lane,
+                                        .children = nf_plan_children(plan, lane, participant),
+                                        .window = plan->lanes[lane].window,
+                                        .block = plan->block};
     }
     fit_windows(plan, nodes, count, memory);
     fit_pools(plan, nodes, count, memory);

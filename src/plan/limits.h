@@ -19,6 +19,6 @@ bool nf_plan_set_limits(struct nf_plan *plan, uint32_t ports, uint32_t capacity,
 
 /* Shrinks the windows and the pools until an aggregator's nodes fit in `memory` bytes, if that is
  * possible. */
-void nf_plan_fit_memory(struct nf_plan *plan, uint32_t host, uint64_t memory);
+void nf_plan_fit_memory(struct nf_plan *plan, uint32_t participant, uint64_t memory);
 
 #endif

@@ -26,7 +26,7 @@ struct builder {
 /* Adds a tree, as `flows` lanes. */
 static bool add_tree(struct builder *builder, struct nf_tree_shape shape, uint32_t flows)
 {
-    size_t hosts = builder->plan->hosts;
+    size_t participants = builder->plan->participants;
 
     for (uint32_t flow = 0; flow < flows; flow++) {
         struct nf_plan_lane *lane = nf_plan_add_lane(builder->plan);
@@ -39,8 +39,8 @@ static bool add_tree(struct builder *builder, struct nf_tree_shape shape, uint32
         if (flow == 0) {
             nf_order_build_tree(&builder->order, lane, shape);
         } else {
-            memcpy(lane->parents, lane[-1].parents, hosts * sizeof *lane->parents);
-            memcpy(lane->levels, lane[-1].levels, hosts * sizeof *lane->levels);
+            memcpy(lane->parents, lane[-1].parents, participants * sizeof *lane->parents);
+            memcpy(lane->levels, lane[-1].levels, participants * sizeof *lane->levels);
         }
     }
     builder->trees++;
@@ -71,8 +71,9 @@ static uint32_t count_usable(const struct nf_plan *plan, const struct nf_tree_op
 {
     uint32_t count = 0;
 
-    for (uint32_t host = plan->ranks; options && host < plan->hosts; host++)
-        count += nf_tree_options_use(options, host - plan->ranks);
+    for (uint32_t participant = plan->ranks; options && participant < plan->participants;
+         participant++)
+        count += nf_tree_options_use(options, participant - plan->ranks);
     return count;
 }
 

@@ -19,8 +19,8 @@ static inline bool nf_tree_options_use(const struct nf_tree_options *options, ui
     return !options->missing || !options->missing[aggregator];
 }
 
-/* Adds the lanes and sets to a plan that has its ranks, hosts, machines and catalog. The windows,
- * credits and block size are left to the caller. */
+/* Adds the lanes and sets to a plan that has its ranks, participants, machines and catalog. The
+ * windows, credits and block size are left to the caller. */
 bool nf_plan_make_trees(struct nf_plan *plan, const struct nf_tree_options *options,
                         struct nf_error *error);
 

@@ -53,10 +53,10 @@ void nf_mismatch_explain(const struct nf_operation *operation, const struct nf_p
     bool swap = record->claims[0].child > record->claims[1].child;
     const struct nf_claim *a = &record->claims[swap];
     const struct nf_claim *b = &record->claims[!swap];
-    uint32_t rank_a =
-        nf_plan_rank_below(plan, operation->mismatch_lane, record->host, record->level, a->child);
-    uint32_t rank_b =
-        nf_plan_rank_below(plan, operation->mismatch_lane, record->host, record->level, b->child);
+    uint32_t rank_a = nf_plan_rank_below(plan, operation->mismatch_lane, record->participant,
+                                         record->level, a->child);
+    uint32_t rank_b = nf_plan_rank_below(plan, operation->mismatch_lane, record->participant,
+                                         record->level, b->child);
 
     if (record->collectives[0] != record->collectives[1])
         nf_error_set(error, NETFOLD_ERR_MISMATCH, "the collective: %s and %s" OR_REFUSED,

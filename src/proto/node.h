@@ -18,12 +18,12 @@ struct nf_node_config {
     uint16_t epoch;
     uint8_t lane;
     uint8_t flow;
-    uint32_t host;     /* The plan's number for the host that runs the node. */
-    uint32_t level;    /* The node's level among that host's nodes in this lane. */
-    uint32_t children; /* From 1 to NF_CHILDREN_MAX. */
-    uint32_t window;   /* The grant W, in blocks. It is a power of two. */
-    uint32_t block;    /* The largest payload of a packet, in bytes. */
-    uint32_t pool;     /* The least number of workspaces for ordered blocks. */
+    uint32_t participant; /* The plan's number for the participant that runs the node. */
+    uint32_t level;       /* The node's level among that participant's nodes in this lane. */
+    uint32_t children;    /* From 1 to NF_CHILDREN_MAX. */
+    uint32_t window;      /* The grant W, in blocks. It is a power of two. */
+    uint32_t block;       /* The largest payload of a packet, in bytes. */
+    uint32_t pool;        /* The least number of workspaces for ordered blocks. */
     uint32_t first_sequence;
     bool root;
     /* The node is the root's only child, and finishes the fold itself. A 16-bit average is then

@@ -149,7 +149,7 @@ static void absorb(struct nf_node *node, struct nf_slot *slot, struct nf_fold *f
         store_mismatch(node, slot, packet->payload);
     } else if (slot->seen && !nf_slot_agrees(slot, first, header, packet->length)) {
         struct nf_mismatch record = {
-            .host = node->config.host,
+            .participant = node->config.participant,
             .level = (uint16_t)node->config.level,
             .claims = {claim_of(first, slot->first_child), claim_of(header, header->child)},
             .collectives = {first->collective, header->collective},

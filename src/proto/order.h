@@ -27,7 +27,7 @@ struct nf_order {
 };
 
 struct nf_tree_shape {
-    uint32_t aggregator; /* The host that runs the root, or NF_ABSENT. */
+    uint32_t aggregator; /* The participant that runs the root, or NF_ABSENT. */
     uint32_t machine;    /* The machine that runs the root if no aggregator does. */
     /* Machines are joined two at a time, so that no link carries more than log2(machines) copies.
      * That keeps the order, but 16-bit floats are rounded on more edges. */

@@ -15,14 +15,14 @@ uint32_t nf_plan_machine_count(const struct nf_plan *plan)
 
 bool nf_plan_empty_tree(const struct nf_plan *plan, struct nf_plan_lane *lane)
 {
-    uint32_t *parents = calloc(plan->hosts, sizeof *lane->parents + sizeof *lane->levels);
+    uint32_t *parents = calloc(plan->participants, sizeof *lane->parents + sizeof *lane->levels);
 
     if (!parents)
         return false;
-    for (uint32_t host = 0; host < plan->hosts; host++)
-        parents[host] = NF_ABSENT;
+    for (uint32_t participant = 0; participant < plan->participants; participant++)
+        parents[participant] = NF_ABSENT;
     lane->parents = parents;
-    lane->levels = (uint8_t *)(parents + plan->hosts);
+    lane->levels = (uint8_t *)(parents + plan->participants);
     return true;
 }
 
@@ -47,48 +47,48 @@ static uint32_t count_under(const struct nf_plan *plan, const uint32_t *parents,
 {
     uint32_t count = 0;
 
-    for (uint32_t host = 0; host < plan->hosts; host++)
-        count += parents[host] == parent;
+    for (uint32_t participant = 0; participant < plan->participants; participant++)
+        count += parents[participant] == parent;
     return count;
 }
 
-/* Returns for each host how many others send to its lowest node, or NULL without memory. The caller
- * frees the array. */
+/* Returns for each participant how many others send to its lowest node, or NULL without memory. The
+ * caller frees the array. */
 static uint32_t *count_all_under(const struct nf_plan *plan, uint32_t lane)
 {
     const uint32_t *parents = plan->lanes[lane].parents;
-    uint32_t *below = calloc(plan->hosts, sizeof *below);
+    uint32_t *below = calloc(plan->participants, sizeof *below);
 
-    for (uint32_t host = 0; below && host < plan->hosts; host++) {
-        if (parents[host] < plan->hosts && plan->lanes[lane].levels[host] == 0)
-            below[parents[host]]++;
+    for (uint32_t participant = 0; below && participant < plan->participants; participant++) {
+        if (parents[participant] < plan->participants && plan->lanes[lane].levels[participant] == 0)
+            below[parents[participant]]++;
     }
     return below;
 }
 
-uint32_t nf_plan_height(const struct nf_plan *plan, uint32_t lane, uint32_t host)
+uint32_t nf_plan_height(const struct nf_plan *plan, uint32_t lane, uint32_t participant)
 {
     const struct nf_plan_lane *tree = &plan->lanes[lane];
-    uint64_t height = tree->parents[host] == NF_ROOT;
+    uint64_t height = tree->parents[participant] == NF_ROOT;
 
-    for (uint32_t child = 0; child < plan->hosts; child++) {
-        if (tree->parents[child] == host)
+    for (uint32_t child = 0; child < plan->participants; child++) {
+        if (tree->parents[child] == participant)
             height = nf_max(height, tree->levels[child] + 1U);
     }
     return (uint32_t)height;
 }
 
-uint32_t nf_plan_children(const struct nf_plan *plan, uint32_t lane, uint32_t host)
+uint32_t nf_plan_children(const struct nf_plan *plan, uint32_t lane, uint32_t participant)
 {
-    return count_under(plan, plan->lanes[lane].parents, host) +
-           (host < plan->ranks ? nf_plan_height(plan, lane, host) : 0);
+    return count_under(plan, plan->lanes[lane].parents, participant) +
+           (participant < plan->ranks ? nf_plan_height(plan, lane, participant) : 0);
 }
 
 /* A node's children in their places. What a rank passes to a node of its own, which is its data or
  * the total of the level below, is listed as the rank itself. */
 struct family {
     uint32_t count;
-    uint32_t hosts[NF_CHILDREN_MAX];
+    uint32_t participants[NF_CHILDREN_MAX];
     uint32_t lowest[NF_CHILDREN_MAX]; /* The lowest rank below each child. */
 };
 
@@ -96,12 +96,12 @@ static uint32_t place_in(const struct family *family, uint32_t child)
 {
     uint32_t place = 0;
 
-    while (place < family->count && family->hosts[place] != child)
+    while (place < family->count && family->participants[place] != child)
         place++;
     return place;
 }
 
-static struct family family_of(const struct nf_plan *plan, uint32_t lane, uint32_t host,
+static struct family family_of(const struct nf_plan *plan, uint32_t lane, uint32_t participant,
                                uint32_t level)
 {
     const struct nf_plan_lane *tree = &plan->lanes[lane];
@@ -110,13 +110,14 @@ static struct family family_of(const struct nf_plan *plan, uint32_t lane, uint32
     for (uint32_t rank = 0; rank < plan->ranks && family.count < NF_CHILDREN_MAX; rank++) {
         uint32_t child = rank;
 
-        while (child != host && child < plan->hosts && tree->parents[child] != host)
+        while (child != participant && child < plan->participants &&
+               tree->parents[child] != participant)
             child = tree->parents[child];
-        if (child >= plan->hosts || (child != host && tree->levels[child] > level))
+        if (child >= plan->participants || (child != participant && tree->levels[child] > level))
             continue;
-        child = tree->levels[child] < level ? host : child;
+        child = tree->levels[child] < level ? participant : child;
         if (place_in(&family, child) == family.count) {
-            family.hosts[family.count] = child;
+            family.participants[family.count] = child;
             family.lowest[family.count++] = rank;
         }
     }
@@ -137,10 +138,10 @@ uint16_t nf_plan_place(const struct nf_plan *plan, uint32_t lane, uint32_t paren
                     child);
 }
 
-uint32_t nf_plan_rank_below(const struct nf_plan *plan, uint32_t lane, uint32_t host,
+uint32_t nf_plan_rank_below(const struct nf_plan *plan, uint32_t lane, uint32_t participant,
                             uint32_t level, uint32_t child)
 {
-    struct family family = family_of(plan, lane, host, level);
+    struct family family = family_of(plan, lane, participant, level);
 
     return child < family.count ? family.lowest[child] : NF_ABSENT;
 }
@@ -148,14 +149,15 @@ uint32_t nf_plan_rank_below(const struct nf_plan *plan, uint32_t lane, uint32_t 
 bool nf_plan_keeps_order(const struct nf_plan *plan, uint32_t lane)
 {
     const uint32_t *parents = plan->lanes[lane].parents;
-    /* For each host, one past the last rank that was seen below it. */
-    uint32_t *ends = calloc(plan->hosts, sizeof *ends);
+    /* For each participant, one past the last rank that was seen below it. */
+    uint32_t *ends = calloc(plan->participants, sizeof *ends);
     bool ok = ends != NULL;
 
     for (uint32_t rank = 0; ok && rank < plan->ranks; rank++) {
-        for (uint32_t host = rank; host < plan->hosts; host = parents[host]) {
-            ok &= ends[host] == 0 || ends[host] == rank;
-            ends[host] = rank + 1;
+        for (uint32_t participant = rank; participant < plan->participants;
+             participant = parents[participant]) {
+            ok &= ends[participant] == 0 || ends[participant] == rank;
+            ends[participant] = rank + 1;
         }
     }
     free(ends);
@@ -164,28 +166,28 @@ bool nf_plan_keeps_order(const struct nf_plan *plan, uint32_t lane)
 
 uint32_t nf_plan_root(const struct nf_plan *plan, uint32_t lane)
 {
-    uint32_t host = 0;
+    uint32_t participant = 0;
 
-    while (plan->lanes[lane].parents[host] != NF_ROOT)
-        host = plan->lanes[lane].parents[host];
-    return host;
+    while (plan->lanes[lane].parents[participant] != NF_ROOT)
+        participant = plan->lanes[lane].parents[participant];
+    return participant;
 }
 
 bool nf_plan_has_aggregator(const struct nf_plan *plan, uint32_t lane)
 {
-    for (uint32_t host = plan->ranks; host < plan->hosts; host++) {
-        if (plan->lanes[lane].parents[host] != NF_ABSENT)
+    for (uint32_t participant = plan->ranks; participant < plan->participants; participant++) {
+        if (plan->lanes[lane].parents[participant] != NF_ABSENT)
             return true;
     }
     return false;
 }
 
-uint64_t nf_plan_lanes_of(const struct nf_plan *plan, uint32_t host)
+uint64_t nf_plan_lanes_of(const struct nf_plan *plan, uint32_t participant)
 {
     uint64_t lanes = 0;
 
     for (uint32_t lane = 0; lane < plan->lane_count; lane++)
-        lanes |= (uint64_t)(plan->lanes[lane].parents[host] != NF_ABSENT) << lane;
+        lanes |= (uint64_t)(plan->lanes[lane].parents[participant] != NF_ABSENT) << lane;
     return lanes;
 }
 
@@ -193,27 +195,27 @@ uint64_t nf_plan_lanes_sharing_aggregators(const struct nf_plan *plan, uint64_t 
 {
     uint64_t kin = 0;
 
-    for (uint32_t host = plan->ranks; host < plan->hosts; host++) {
-        uint64_t own = nf_plan_lanes_of(plan, host);
+    for (uint32_t participant = plan->ranks; participant < plan->participants; participant++) {
+        uint64_t own = nf_plan_lanes_of(plan, participant);
 
         kin |= own & lanes ? own : 0;
     }
     return kin;
 }
 
-struct nf_node_config nf_plan_node(const struct nf_plan *plan, uint32_t lane, uint32_t host,
+struct nf_node_config nf_plan_node(const struct nf_plan *plan, uint32_t lane, uint32_t participant,
                                    uint32_t level)
 {
     const uint32_t *parents = plan->lanes[lane].parents;
-    uint32_t parent = parents[host];
+    uint32_t parent = parents[participant];
     struct nf_node_config config = {
         .token = plan->token,
         .epoch = plan->epoch,
         .lane = (uint8_t)lane,
         .flow = (uint8_t)plan->lanes[lane].flow,
-        .host = host,
+        .participant = participant,
         .level = level,
-        .children = family_of(plan, lane, host, level).count,
+        .children = family_of(plan, lane, participant, level).count,
         .window = plan->lanes[lane].window,
         .block = plan->block,
         .pool = plan->lanes[lane].pool,
@@ -221,22 +223,23 @@ struct nf_node_config nf_plan_node(const struct nf_plan *plan, uint32_t lane, ui
         .catalog = plan->catalog,
     };
 
-    if (level + 1 < nf_plan_height(plan, lane, host)) {
-        config.child = place_at(plan, lane, host, level + 1, host);
+    if (level + 1 < nf_plan_height(plan, lane, participant)) {
+        config.child = place_at(plan, lane, participant, level + 1, participant);
     } else if (parent == NF_ROOT) {
         config.root = true;
     } else {
-        config.child = nf_plan_place(plan, lane, parent, host);
+        config.child = nf_plan_place(plan, lane, parent, participant);
         config.finishes = parents[parent] == NF_ROOT && nf_plan_children(plan, lane, parent) == 1;
     }
     return config;
 }
 
-static bool reaches_root(const struct nf_plan *plan, const uint32_t *parents, uint32_t host)
+static bool reaches_root(const struct nf_plan *plan, const uint32_t *parents, uint32_t participant)
 {
-    for (uint32_t steps = 0; steps < plan->hosts && host < plan->hosts; steps++)
-        host = parents[host];
-    return host == NF_ROOT;
+    for (uint32_t steps = 0; steps < plan->participants && participant < plan->participants;
+         steps++)
+        participant = parents[participant];
+    return participant == NF_ROOT;
 }
 
 static bool check_tree(const struct nf_plan *plan, uint32_t lane, const uint32_t *below,
@@ -246,18 +249,18 @@ static bool check_tree(const struct nf_plan *plan, uint32_t lane, const uint32_t
 
     if (count_under(plan, parents, NF_ROOT) != 1)
         return nf_fail(error, NETFOLD_ERR_INVALID, "lane %u needs exactly one root", lane);
-    for (uint32_t host = 0; host < plan->hosts; host++) {
-        bool rank = host < plan->ranks;
+    for (uint32_t participant = 0; participant < plan->participants; participant++) {
+        bool rank = participant < plan->ranks;
 
-        if (!rank && parents[host] == NF_ABSENT)
+        if (!rank && parents[participant] == NF_ABSENT)
             continue;
-        if (!reaches_root(plan, parents, host))
-            return nf_fail(error, NETFOLD_ERR_INVALID, "lane %u: host %u does not reach the root",
-                           lane, host);
-        if (below[host] + rank == 0 || below[host] + rank > NF_CHILDREN_MAX)
+        if (!reaches_root(plan, parents, participant))
             return nf_fail(error, NETFOLD_ERR_INVALID,
-                           "lane %u: host %u has %u children, not 1 to %d", lane, host,
-                           below[host] + rank, NF_CHILDREN_MAX);
+                           "lane %u: participant %u does not reach the root", lane, participant);
+        if (below[participant] + rank == 0 || below[participant] + rank > NF_CHILDREN_MAX)
+            return nf_fail(error, NETFOLD_ERR_INVALID,
+                           "lane %u: participant %u has %u children, not 1 to %d", lane,
+                           participant, below[participant] + rank, NF_CHILDREN_MAX);
     }
     return true;
 }
@@ -283,7 +286,7 @@ bool nf_plan_check(const struct nf_plan *plan, struct nf_error *error)
 {
     if (plan->block < NF_BLOCK_MIN || plan->block > NF_BLOCK_MAX || plan->block % NF_BLOCK_ALIGN)
         return nf_fail(error, NETFOLD_ERR_INVALID, "a block cannot hold %u bytes", plan->block);
-    if (plan->ranks == 0 || plan->hosts < plan->ranks || plan->set_count == 0)
+    if (plan->ranks == 0 || plan->participants < plan->ranks || plan->set_count == 0)
         return nf_fail(error, NETFOLD_ERR_INVALID, "the plan has no rank or no set of lanes");
     for (uint32_t set = 0; set < plan->set_count; set++) {
         uint32_t total = 0;

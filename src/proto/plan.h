@@ -1,10 +1,10 @@
 /* A plan: the trees that a job runs on, and how an operation is striped over them.
  *
- * Hosts are numbered with the ranks first, then the aggregators. Every rank is in every tree.
- * A rank with children is an inner node as well, and its own data is one of that node's children.
- * It may run a chain of nodes, numbered by level from 0, in which each is a child of the next. Only
- * the last has a parent elsewhere. A node's children are in the order of the lowest rank below
- * each.
+ * Participants are numbered with the ranks first, then the aggregators. Every rank is in every
+ * tree. A rank with children is an inner node as well, and its own data is one of that node's
+ * children. It may run a chain of nodes, numbered by level from 0, in which each is a child of the
+ * next. Only the last has a parent elsewhere. A node's children are in the order of the lowest rank
+ * below each.
  */
 #ifndef NF_PROTO_PLAN_H
 #define NF_PROTO_PLAN_H
@@ -28,8 +28,8 @@ enum nf_lane_kind {
 };
 
 struct nf_plan_lane {
-    uint32_t *parents; /* Each host's parent. Freeing this array frees `levels` too. */
-    uint8_t *levels;   /* For each host, the level of the parent's node that it sends to. */
+    uint32_t *parents; /* Each participant's parent. Freeing this array frees `levels` too. */
+    uint8_t *levels;   /* For each participant, the level of the parent's node that it sends to. */
     uint32_t turn;     /* Selects the ranks that fold within each machine. */
     uint32_t flow;     /* Distinguishes the lanes of one tree. Each flow has its own ports. */
     uint32_t window;   /* The grant W, in blocks. It is a power of two. */
@@ -61,7 +61,7 @@ struct nf_plan {
     uint64_t token;
     uint16_t epoch; /* Always odd. A lane on its stand-in tree uses the next number. */
     uint32_t ranks;
-    uint32_t hosts; /* The number of ranks and aggregators together. */
+    uint32_t participants; /* The number of ranks and aggregators together. */
     /* Each rank's machine, numbered from 0 in the order of their first ranks. The plan borrows it.
      * With NULL, every rank has a machine of its own. */
     const uint32_t *machines;
@@ -92,45 +92,46 @@ static inline bool nf_plan_is_local(const struct nf_plan *plan, uint32_t a, uint
 
 uint32_t nf_plan_machine_count(const struct nf_plan *plan);
 
-/* Gives a lane new arrays, in which every host is absent. Returns false without memory. */
+/* Gives a lane new arrays, in which every participant is absent. Returns false without memory. */
 bool nf_plan_empty_tree(const struct nf_plan *plan, struct nf_plan_lane *lane);
 
-/* Adds a lane in which every host is absent. Returns NULL without memory or room. */
+/* Adds a lane in which every participant is absent. Returns NULL without memory or room. */
 struct nf_plan_lane *nf_plan_add_lane(struct nf_plan *plan);
 void nf_plan_free(struct nf_plan *plan);
 
 /* Whether the core can run the plan. */
 bool nf_plan_check(const struct nf_plan *plan, struct nf_error *error);
 
-/* Returns how many nodes a host runs: 0 if the host is a leaf or absent. */
-uint32_t nf_plan_height(const struct nf_plan *plan, uint32_t lane, uint32_t host);
+/* Returns how many nodes a participant runs: 0 if the participant is a leaf or absent. */
+uint32_t nf_plan_height(const struct nf_plan *plan, uint32_t lane, uint32_t participant);
 
-/* Returns how many children all of a host's nodes have together. */
-uint32_t nf_plan_children(const struct nf_plan *plan, uint32_t lane, uint32_t host);
+/* Returns how many children all of a participant's nodes have together. */
+uint32_t nf_plan_children(const struct nf_plan *plan, uint32_t lane, uint32_t participant);
 
 /* Returns the `child` field of the headers that `child` sends to `parent`. If both are one rank,
  * that is the field for the rank's own data. */
 uint16_t nf_plan_place(const struct nf_plan *plan, uint32_t lane, uint32_t parent, uint32_t child);
 
-/* Whether the ranks below each host are consecutive. It also returns false without memory. */
+/* Whether the ranks below each participant are consecutive. It also returns false without memory.
+ */
 bool nf_plan_keeps_order(const struct nf_plan *plan, uint32_t lane);
 
 /* Returns a rank whose data reaches a node through the given child, or NF_ABSENT. */
-uint32_t nf_plan_rank_below(const struct nf_plan *plan, uint32_t lane, uint32_t host,
+uint32_t nf_plan_rank_below(const struct nf_plan *plan, uint32_t lane, uint32_t participant,
                             uint32_t level, uint32_t child);
 
 uint32_t nf_plan_root(const struct nf_plan *plan, uint32_t lane);
 bool nf_plan_has_aggregator(const struct nf_plan *plan, uint32_t lane);
 
-/* Returns a bit for each lane that a host takes part in. */
-uint64_t nf_plan_lanes_of(const struct nf_plan *plan, uint32_t host);
+/* Returns a bit for each lane that a participant takes part in. */
+uint64_t nf_plan_lanes_of(const struct nf_plan *plan, uint32_t participant);
 
 /* Returns the lanes of every aggregator that serves one of `lanes`. */
 uint64_t nf_plan_lanes_sharing_aggregators(const struct nf_plan *plan, uint64_t lanes);
 
-/* Describes one of a host's nodes, apart from the route to its parent. An aggregator has only
- * level 0. */
-struct nf_node_config nf_plan_node(const struct nf_plan *plan, uint32_t lane, uint32_t host,
+/* Describes one of a participant's nodes, apart from the route to its parent. An aggregator has
+ * only level 0. */
+struct nf_node_config nf_plan_node(const struct nf_plan *plan, uint32_t lane, uint32_t participant,
                                    uint32_t level);
 
 #endif

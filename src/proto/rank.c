@@ -195,7 +195,7 @@ struct nf_rank *nf_rank_create(const struct nf_rank_config *config)
     nf_calibration_init(&rank->calibration_run.calibration, &rank->plan);
     rank->rank = config->rank;
     rank->timeout = config->timeout;
-    rank->silent_host = NF_ABSENT;
+    rank->silent_parent = NF_ABSENT;
     rank->last = UINT64_MAX;
     for (uint32_t i = 0; i < plan->lane_count; i++) {
         rank->uplinks[i] = config->uplinks[i];
@@ -408,7 +408,7 @@ static void check_timeout(struct nf_rank *rank, uint32_t index, nf_time now)
     rank->silent_lanes |= (uint64_t)nf_lane_is_silent(lane, now) << index;
     if (nf_lane_idle(lane) || lane->fenced || now - lane->healthy_at < rank->timeout)
         return;
-    rank->silent_host = rank->plan.lanes[index].parents[rank->rank];
+    rank->silent_parent = rank->plan.lanes[index].parents[rank->rank];
     nf_error_set(&error, NETFOLD_ERR_NETWORK, "no UDP data has got through for %.3g s",
                  nf_seconds(rank->timeout));
     nf_rank_fail(rank, &error);
@@ -515,9 +515,9 @@ const struct nf_error *nf_rank_error(const struct nf_rank *rank)
     return rank->error.status == NETFOLD_OK ? NULL : &rank->error;
 }
 
-uint32_t nf_rank_silent_host(const struct nf_rank *rank)
+uint32_t nf_rank_silent_parent(const struct nf_rank *rank)
 {
-    return rank->silent_host;
+    return rank->silent_parent;
 }
 
 bool nf_rank_sees_black_hole(const struct nf_rank *rank)

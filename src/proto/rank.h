@@ -48,7 +48,7 @@ const struct nf_error *nf_rank_error(const struct nf_rank *rank);
 
 /* If the rank failed because a lane timed out, returns the parent on that lane. Otherwise returns
  * NF_ABSENT. */
-uint32_t nf_rank_silent_host(const struct nf_rank *rank);
+uint32_t nf_rank_silent_parent(const struct nf_rank *rank);
 
 /* Whether any operation is running. */
 bool nf_rank_busy(const struct nf_rank *rank);

@@ -26,7 +26,7 @@ struct nf_rank {
     uint64_t started; /* How many operations have been started. */
     uint64_t last;    /* The ordinal of the last operation that may send. */
     struct nf_error error;
-    uint32_t silent_host;
+    uint32_t silent_parent;
     uint64_t silent_lanes;
     /* The ordinal of the first operation whose bits depend on where the edges are, or 0. It and all
      * after it wait for a new plan while `binary_lanes` is not 0. */

@@ -124,7 +124,7 @@ _Static_assert(sizeof(struct nf_header) == NF_HEADER_SIZE, "the header has no pa
 
 /* The first two contributions that a node found to disagree. */
 struct nf_mismatch {
-    uint32_t host; /* The host that runs the node. */
+    uint32_t participant; /* The participant that runs the node. */
     struct nf_claim {
         uint32_t signature;
         uint16_t op;
@@ -132,7 +132,7 @@ struct nf_mismatch {
         uint8_t child;
     } claims[2];
     uint8_t collectives[2];
-    uint16_t level; /* The node's level in that host. */
+    uint16_t level; /* The node's level in that participant. */
 };
 
 _Static_assert(sizeof(struct nf_mismatch) == 24, "the record has no padding");

@@ -101,13 +101,13 @@ void nf_datapath_start(struct nf_datapath *datapath, struct nf_operation *operat
 static void take_core_error(struct nf_datapath *datapath)
 {
     const struct nf_error *error = nf_rank_error(datapath->core);
-    uint32_t silent = nf_rank_silent_host(datapath->core);
+    uint32_t silent = nf_rank_silent_parent(datapath->core);
 
     datapath->error = *error;
     datapath->has_news = true;
     if (silent != NF_ABSENT && silent != NF_ROOT)
         nf_error_set(&datapath->error, error->status, "from rank %u by way of %s, %s",
-                     datapath->rank, nf_epoch_host_name(datapath->epoch, silent).text,
+                     datapath->rank, nf_epoch_participant_name(datapath->epoch, silent).text,
                      error->message);
 }
 

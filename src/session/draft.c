@@ -214,7 +214,7 @@ bool nf_draft_make(struct nf_session *session, const struct nf_message *descript
     epoch->plan = session->template;
     epoch->plan.epoch = (uint16_t)draft->epoch;
     epoch->plan.block = draft->block;
-    epoch->plan.hosts += draft->aggregators_count;
+    epoch->plan.participants += draft->aggregators_count;
     return draft->plan ? follow_controller(session, draft, error)
                        : make_trees(session, session->config.planned, draft, error);
 }

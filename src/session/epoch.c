@@ -2,13 +2,14 @@
 
 #include <stdio.h>
 
-struct nf_host_name nf_epoch_host_name(const struct nf_epoch *epoch, uint32_t host)
+struct nf_participant_name nf_epoch_participant_name(const struct nf_epoch *epoch,
+                                                     uint32_t participant)
 {
-    struct nf_host_name name;
+    struct nf_participant_name name;
 
-    if (host < epoch->plan.ranks)
-        snprintf(name.text, sizeof name.text, "rank %u", host);
+    if (participant < epoch->plan.ranks)
+        snprintf(name.text, sizeof name.text, "rank %u", participant);
     else
-        snprintf(name.text, sizeof name.text, "%s", nf_epoch_aggregator(epoch, host)->name);
+        snprintf(name.text, sizeof name.text, "%s", nf_epoch_aggregator(epoch, participant)->name);
     return name;
 }

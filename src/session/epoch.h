@@ -15,16 +15,17 @@ struct nf_epoch {
 };
 
 static inline const struct nf_aggregator_info *nf_epoch_aggregator(const struct nf_epoch *epoch,
-                                                                   uint32_t host)
+                                                                   uint32_t participant)
 {
-    return &epoch->description->draft.aggregators[host - epoch->plan.ranks];
+    return &epoch->description->draft.aggregators[participant - epoch->plan.ranks];
 }
 
-struct nf_host_name {
+struct nf_participant_name {
     char text[NF_DAEMON_NAME_SIZE];
 };
 
 /* "rank 3" or "aggregator host:port". */
-struct nf_host_name nf_epoch_host_name(const struct nf_epoch *epoch, uint32_t host);
+struct nf_participant_name nf_epoch_participant_name(const struct nf_epoch *epoch,
+                                                     uint32_t participant);
 
 #endif

@@ -4,7 +4,8 @@
 #include "session/daemons.h"
 #include "session/validation.h"
 
-static uint32_t host_of(const struct nf_session *session, const struct nf_lease_client *lease)
+static uint32_t participant_of(const struct nf_session *session,
+                               const struct nf_lease_client *lease)
 {
     return session->config.size + lease->place;
 }
@@ -17,7 +18,7 @@ bool nf_grants_begin_validation(struct nf_session *session, struct nf_leases *le
 
     NF_EACH_LEASE (lease, leases) {
         if (lease->drafted &&
-            !nf_validation_begin(session, host_of(session, lease), &lease->paths, &ignored))
+            !nf_validation_begin(session, participant_of(session, lease), &lease->paths, &ignored))
             return false;
     }
     return true;
@@ -75,7 +76,7 @@ bool nf_grants_judge_validation(struct nf_session *session, struct nf_leases *le
     bool ok = true;
 
     NF_EACH_LEASE (lease, leases) {
-        ok &= nf_validation_judge(session, host_of(session, lease), &lease->paths, answer);
+        ok &= nf_validation_judge(session, participant_of(session, lease), &lease->paths, answer);
         nf_paths_free(&lease->paths);
     }
     return ok;
@@ -91,14 +92,15 @@ void nf_grants_ping(struct nf_leases *leases)
 
 /* ---- Nodes and credits ---- */
 
-static void ask_to_install(const struct nf_plan *plan, uint32_t host, struct nf_lease_client *lease)
+static void ask_to_install(const struct nf_plan *plan, uint32_t participant,
+                           struct nf_lease_client *lease)
 {
     struct nf_node_spec nodes[NF_LANES_MAX];
     uint32_t count = 0;
 
     for (uint64_t lanes = lease->lanes; lanes; lanes &= lanes - 1) {
         uint32_t lane = (uint32_t)__builtin_ctzll(lanes);
-        struct nf_node_config node = nf_plan_node(plan, lane, host, 0);
+        struct nf_node_config node = nf_plan_node(plan, lane, participant, 0);
 
         nodes[count++] = (struct nf_node_spec){lane,
                                                node.flow,
@@ -108,7 +110,7 @@ static void ask_to_install(const struct nf_plan *plan, uint32_t host, struct nf_
                                                node.root,
                                                node.root ? 0 : node.child};
     }
-    nf_lease_ask(lease, NF_MESSAGE(INSTALL, .install = {host, plan->epoch, plan->block,
+    nf_lease_ask(lease, NF_MESSAGE(INSTALL, .install = {participant, plan->epoch, plan->block,
                                                         plan->first_sequence, nodes, count}));
 }
 
@@ -118,11 +120,12 @@ static void install(struct nf_session *session, struct nf_leases *leases,
 {
     const struct nf_plan *plan = &session->pending->plan;
 
-    lease->lanes = lease->place == NF_ABSENT ? 0 : nf_plan_lanes_of(plan, host_of(session, lease));
+    lease->lanes =
+        lease->place == NF_ABSENT ? 0 : nf_plan_lanes_of(plan, participant_of(session, lease));
     lease->unneeded |= lease->drafted && !lease->lanes;
     lease->installed = lease->drafted = lease->drafted && lease->lanes;
     if (lease->installed)
-        ask_to_install(plan, host_of(session, lease), lease);
+        ask_to_install(plan, participant_of(session, lease), lease);
     else
         leases->lost |= lease->lanes;
 }
@@ -138,7 +141,7 @@ bool nf_grants_request(struct nf_session *session, struct nf_leases *leases, str
         return false;
     NF_EACH_LEASE (lease, leases) {
         if (lease->drafted)
-            nf_plan_fit_memory(plan, host_of(session, lease), lease->offer.memory);
+            nf_plan_fit_memory(plan, participant_of(session, lease), lease->offer.memory);
     }
     leases->lost = 0;
     NF_EACH_LEASE (lease, leases)

@@ -261,7 +261,7 @@ enum nf_absence {
 
 /* The nodes are in the order of their lanes. */
 #define NF_FIELDS_install(F) \
-    F(U32, host, 0, NF_RANKS_MAX + NF_AGGREGATORS_MAX) \
+    F(U32, participant, 0, NF_RANKS_MAX + NF_AGGREGATORS_MAX) \
     F(U32, epoch, 0, UINT16_MAX) \
     F(U32, block, NF_BLOCK_MIN, NF_BLOCK_MAX) \
     F(U32, first_sequence, 0, UINT32_MAX) \

@@ -1,5 +1,5 @@
-/* Path validation: tests a host's edges to its parents with full-size packets, before any data
- * depends on them. */
+/* Path validation: tests a participant's edges to its parents with full-size packets, before any
+ * data depends on them. */
 #ifndef NF_SESSION_PATHS_H
 #define NF_SESSION_PATHS_H
 

@@ -43,7 +43,7 @@ static void begin_joining(struct nf_session *session)
     session->template = (struct nf_plan){
         .token = nf_session_lock(session)->token,
         .ranks = config->size,
-        .hosts = config->size,
+        .participants = config->size,
         .machines = session->peers->machines,
         .first_sequence = NF_FIRST_SEQUENCE,
         .modes = config->modes,

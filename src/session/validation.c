@@ -32,11 +32,11 @@ struct nf_uplink nf_uplink_to_rank(const struct nf_session *session, const struc
                               session->rtt};
 }
 
-static bool is_beside_leader(const struct nf_session *session, uint32_t host)
+static bool is_beside_leader(const struct nf_session *session, uint32_t participant)
 {
-    if (host >= session->config.size)
-        return nf_address_is_loopback(&nf_epoch_aggregator(session->pending, host)->address);
-    struct nf_address own = nf_session_address(session, &session->peers->of[host], 0);
+    if (participant >= session->config.size)
+        return nf_address_is_loopback(&nf_epoch_aggregator(session->pending, participant)->address);
+    struct nf_address own = nf_session_address(session, &session->peers->of[participant], 0);
     struct nf_address leaders = nf_session_address(session, &session->peers->of[NF_LEADER], 0);
     return memcmp(own.ip, leaders.ip, sizeof own.ip) == 0;
 }
@@ -98,7 +98,7 @@ static void add_paths(struct nf_session *session, const struct nf_plan *plan, ui
     for (uint32_t lane = 0; lane < plan->lane_count; lane++) {
         uint32_t parent = plan->lanes[lane].parents[child];
 
-        if (parent >= plan->hosts)
+        if (parent >= plan->participants)
             continue;
         struct nf_route route = find_route(session, plan, lane, child);
         if (is_own && plan == &epoch->plan)
@@ -181,8 +181,8 @@ static bool blame(const struct nf_session *session, uint32_t child, const struct
         answer->fatal = true;
         nf_error_set(&answer->fault, NETFOLD_ERR_NETWORK, "%s between %s and %s at %s%s",
                      path->pmtud.ceiling > 0 ? "UDP is blocked" : "there is no route",
-                     nf_epoch_host_name(epoch, child).text,
-                     nf_epoch_host_name(epoch, path->parent).text,
+                     nf_epoch_participant_name(epoch, child).text,
+                     nf_epoch_participant_name(epoch, path->parent).text,
                      nf_address_format(&path->route.remote).text,
                      is_own && path->pmtud.ceiling > 0 ? ", though TCP gets through" : "");
     }
@@ -192,7 +192,8 @@ static bool blame(const struct nf_session *session, uint32_t child, const struct
         nf_error_set(&answer->fault, NETFOLD_ERR_NETWORK,
                      "UDP is blocked on one of its edges, as rank %u finds", session->config.rank);
     if (!answer->bits)
-        answer->bits = nf_blob_create(NULL, nf_bits_size(epoch->plan.hosts - epoch->plan.ranks));
+        answer->bits =
+            nf_blob_create(NULL, nf_bits_size(epoch->plan.participants - epoch->plan.ranks));
     if (answer->bits)
         nf_bits_set(answer->bits->data, culprit - epoch->plan.ranks);
     return answer->bits != NULL;

@@ -64,7 +64,7 @@ static bool make_plan(struct nf_plan *plan, struct input *input)
     uint8_t choice = take_byte(input);
     struct nf_error error;
 
-    *plan = (struct nf_plan){.ranks = 2, .hosts = 3, .block = BLOCK};
+    *plan = (struct nf_plan){.ranks = 2, .participants = 3, .block = BLOCK};
     plan->modes.reproducible = choice % NF_REPRODUCIBLE_COUNT;
     if (plan->modes.reproducible != NF_REPRODUCIBLE_INVARIANT)
         plan->modes.wire = choice / NF_REPRODUCIBLE_COUNT % NF_WIRE_COUNT;

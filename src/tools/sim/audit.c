@@ -30,8 +30,9 @@ static struct nf_span folding_bounds(const struct nf_sim_world *world)
     uint64_t children[NF_LANES_MAX] = {0};
     struct nf_span bounds = {0};
 
-    for (uint32_t i = 0; i < plan->lane_count * plan->hosts; i++)
-        children[i / plan->hosts] += nf_plan_children(plan, i / plan->hosts, i % plan->hosts);
+    for (uint32_t i = 0; i < plan->lane_count * plan->participants; i++)
+        children[i / plan->participants] +=
+            nf_plan_children(plan, i / plan->participants, i % plan->participants);
     for (uint32_t i = 0; i < world->scenario->operations; i++) {
         struct nf_operation operation = world->jobs[0].calls[i].shape;
 

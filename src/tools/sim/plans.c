@@ -33,11 +33,11 @@ static void draw_tree(const struct nf_plan *plan, const struct nf_tree_options *
                       uint32_t lane, uint64_t *random)
 {
     uint32_t *parents = plan->lanes[lane].parents;
-    uint32_t *order = nf_need(calloc(plan->hosts, sizeof *order));
-    uint64_t spread = 1 + nf_draw_below(random, plan->hosts);
+    uint32_t *order = nf_need(calloc(plan->participants, sizeof *order));
+    uint64_t spread = 1 + nf_draw_below(random, plan->participants);
     uint32_t count = 0;
 
-    for (uint32_t host = 0; host < plan->hosts; host++) {
+    for (uint32_t host = 0; host < plan->participants; host++) {
         if (host >= plan->ranks && !nf_tree_options_use(options, host - plan->ranks))
             continue;
         uint64_t other = nf_draw_below(random, count + 1);
@@ -91,13 +91,13 @@ static bool draw_trees(const struct nf_scenario *scenario, struct nf_plan *plan,
 /* A hash of all that the trees depend on, so that ranks which disagree get different ones. */
 static uint64_t key_of(const struct nf_plan *plan, const struct nf_tree_options *options)
 {
-    const uint64_t parts[] = {plan->token,       plan->epoch,    plan->hosts,     plan->block,
+    const uint64_t parts[] = {plan->token,       plan->epoch,    plan->participants, plan->block,
                               options->measures, options->flows, options->lacking};
     uint64_t key = 0;
 
     for (size_t i = 0; i < NF_LENGTH(parts); i++)
         key = nf_mix(key + parts[i]);
-    for (uint32_t i = 0; i < plan->hosts - plan->ranks; i++)
+    for (uint32_t i = 0; i < plan->participants - plan->ranks; i++)
         key = nf_mix(key + nf_tree_options_use(options, i));
     return key;
 }

@@ -85,7 +85,7 @@ struct layout {
 
 static struct nf_sim_path *paths_of(const struct layout *layout, uint32_t lane, uint32_t child)
 {
-    return &layout->edges[2 * ((size_t)lane * layout->plan->hosts + child)];
+    return &layout->edges[2 * ((size_t)lane * layout->plan->participants + child)];
 }
 
 /* The plan's own route for an edge, if it has one and the edge is still the plan's. */
@@ -162,7 +162,8 @@ static const struct nf_sim_path *find_path(struct nf_sim_router *router, uint32_
     if (lane < plan->lane_count && plan->lanes[lane].parents[from] == to)
         return paths_of(layout, lane, from);
     if (!layout->others[from])
-        layout->others[from] = NF_NEW(&layout->network->arena, struct nf_sim_path, plan->hosts);
+        layout->others[from] =
+            NF_NEW(&layout->network->arena, struct nf_sim_path, plan->participants);
     if (layout->others[from][to].delay == 0)
         layout->others[from][to] = lay_path(layout, from, to, NULL, false);
     return &layout->others[from][to];
@@ -177,8 +178,9 @@ void nf_sim_site_lay(const struct nf_sim_site *site, struct nf_sim_network *netw
     uint32_t arcs = 2 * topology->links.count;
 
     *layout = (struct layout){{find_path}, site, network, nf_routes_create(topology, arena), plan};
-    layout->edges = NF_NEW(arena, struct nf_sim_path, 2 * (size_t)plan->lane_count * plan->hosts);
-    layout->others = NF_NEW(arena, struct nf_sim_path *, plan->hosts);
+    layout->edges =
+        NF_NEW(arena, struct nf_sim_path, 2 * (size_t)plan->lane_count * plan->participants);
+    layout->others = NF_NEW(arena, struct nf_sim_path *, plan->participants);
     network->router = &layout->router;
     network->queues = NF_NEW(arena, struct nf_sim_queue, arcs + topology->nodes.count);
     for (uint32_t arc = 0; arc < arcs; arc++)
@@ -186,8 +188,8 @@ void nf_sim_site_lay(const struct nf_sim_site *site, struct nf_sim_network *netw
     for (uint32_t node = 0; node < topology->nodes.count; node++)
         network->queues[arcs + node].rate = topology->nodes.at[node].agg_rate;
     for (uint32_t lane = 0; lane < plan->lane_count; lane++) {
-        for (uint32_t child = 0; child < plan->hosts; child++) {
-            if (plan->lanes[lane].parents[child] < plan->hosts)
+        for (uint32_t child = 0; child < plan->participants; child++) {
+            if (plan->lanes[lane].parents[child] < plan->participants)
                 lay_edge(layout, lane, child);
         }
     }

@@ -43,7 +43,9 @@ class Leader:
 
     def install(self, epoch=1):
         node = {"lane": 0, "flow": 0, "children": 1, "window": 4, "place": 0}
-        return self.ask("install", host=1, epoch=epoch, first_sequence=0, block=64, nodes=[node])
+        return self.ask(
+            "install", participant=1, epoch=epoch, first_sequence=0, block=64, nodes=[node]
+        )
 
     def deliver(self, sender, datagram, address):
         """Returns once the aggregator has dealt with it."""

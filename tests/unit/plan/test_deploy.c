@@ -63,7 +63,7 @@ TEST(any_cast_gets_a_plan_that_runs)
         uint32_t trees = 1 + (uint32_t)nf_draw_below(&random, round % 10 ? 4 : 80);
         struct nf_stored_job job = draw_job(workers, workers + aggregators, trees, &random);
         uint32_t ranks = 1 + (uint32_t)nf_draw_below(&random, round % 2 ? workers : RANKS_MAX);
-        struct nf_plan plan = {.ranks = ranks, .hosts = ranks + aggregators, .block = 1440};
+        struct nf_plan plan = {.ranks = ranks, .participants = ranks + aggregators, .block = 1440};
         struct nf_tree_options options = {missing, .flows = 1 + (uint32_t)round % 3};
 
         for (uint32_t rank = 0; rank < ranks; rank++)
@@ -86,7 +86,7 @@ TEST(a_whole_cast_gets_the_trees_and_shares_as_they_are)
 {
     uint64_t random = 2;
     struct nf_stored_job job = draw_job(6, 9, 3, &random);
-    struct nf_plan plan = {.ranks = 6, .hosts = 9, .block = 1440};
+    struct nf_plan plan = {.ranks = 6, .participants = 9, .block = 1440};
     uint32_t origins[NF_LANES_MAX];
 
     assert_true(nf_plan_deploy(&plan, &job, (uint32_t[]){0, 1, 2, 3, 4, 5},

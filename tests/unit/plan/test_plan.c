@@ -10,7 +10,7 @@ static struct nf_error error;
 
 static struct nf_plan make(uint32_t ranks, uint32_t aggregators, uint32_t flows)
 {
-    struct nf_plan plan = {.ranks = ranks, .hosts = ranks + aggregators, .block = 1440};
+    struct nf_plan plan = {.ranks = ranks, .participants = ranks + aggregators, .block = 1440};
 
     assert_true(nf_plan_make_trees(&plan, &(struct nf_tree_options){.flows = flows}, &error));
     assert_true(nf_plan_set_limits(&plan, nf_plan_port_count(ranks, flows), CAPACITY, &error));
@@ -98,7 +98,7 @@ TEST(a_machine_sends_no_more_than_one_rank_would)
         uint32_t count = shapes[i / 2][0];
         uint32_t ranks = shapes[i / 2][1];
         struct nf_plan plan = {
-            .ranks = ranks, .hosts = ranks + i % 2, .machines = machines, .block = 1440};
+            .ranks = ranks, .participants = ranks + i % 2, .machines = machines, .block = 1440};
 
         for (uint32_t rank = 0; rank < ranks; rank++)
             machines[rank] = rank % count;
@@ -122,7 +122,7 @@ TEST(operators_that_do_not_commute_always_get_trees_in_rank_order)
         uint32_t aggregators = round % 3 ? (round % 5 ? 1 : NF_LANES_MAX) : 0;
         struct nf_tree_options options = {.measures = round % 7 < 4, .flows = 2};
         struct nf_plan plan = {.ranks = ranks,
-                               .hosts = ranks + aggregators,
+                               .participants = ranks + aggregators,
                                .machines = machines,
                                .block = 1440,
                                .catalog = &catalog};
@@ -199,7 +199,7 @@ TEST(stripes_cover_every_block_once)
 
 static struct nf_plan make_measured(uint32_t ranks)
 {
-    struct nf_plan plan = {.ranks = ranks, .hosts = ranks + 1, .block = 1440};
+    struct nf_plan plan = {.ranks = ranks, .participants = ranks + 1, .block = 1440};
 
     assert_true(
         nf_plan_make_trees(&plan, &(struct nf_tree_options){.measures = true, .flows = 1}, &error));
@@ -259,7 +259,7 @@ TEST(a_broadcast_takes_more_trees_as_it_grows_but_none_at_its_source)
     static const uint32_t machines[] = {0, 0, 1, 1, 2, 2, 3, 3, 4, 4, 5, 5};
     static const uint64_t sizes[] = {20 * NF_KIB, 512 * NF_KIB, NF_MIB};
     static const uint64_t lanes[] = {0x054, 0x154, 0xffc}; /* each machine has two */
-    struct nf_plan plan = {.ranks = 12, .hosts = 12, .machines = machines, .block = 1440};
+    struct nf_plan plan = {.ranks = 12, .participants = 12, .machines = machines, .block = 1440};
 
     assert_true(nf_plan_make_trees(&plan, &(struct nf_tree_options){.flows = 1}, &error));
     for (size_t i = 0; i < NF_LENGTH(sizes); i++) {
@@ -355,7 +355,7 @@ TEST(refuses_broken_plans)
     plan.lanes[0].parents[1] = 2;
     plan.lanes[0].parents[2] = 1;
     assert_false(nf_plan_check(&plan, &error));
-    assert_contains(error.message, "host 1 does not reach the root");
+    assert_contains(error.message, "participant 1 does not reach the root");
     plan.lanes[0].parents[2] = NF_ROOT;
     assert_false(nf_plan_check(&plan, &error));
     assert_contains(error.message, "one root");

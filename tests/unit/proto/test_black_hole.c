@@ -151,7 +151,7 @@ static void make_plan(struct nf_plan base, const uint32_t parents[HOSTS])
     *plan = base;
     plan->epoch = plan == &first_plan ? 1 : 3;
     plan->ranks = RANKS;
-    plan->hosts = HOSTS;
+    plan->participants = HOSTS;
     plan->set_count = plan->sets[0].shares[0] = 1;
     struct nf_plan_lane *lane = nf_plan_add_lane(plan);
     memcpy(lane->parents, parents, HOSTS * sizeof *parents);

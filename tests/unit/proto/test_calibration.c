@@ -37,7 +37,7 @@ static void start_job(struct rates disturbed, struct rates usual)
     job = (struct job){
         disturbed,
         usual,
-        {.ranks = RANKS, .hosts = RANKS + 1 + (usual.aggregators[1] > 0), .block = 1440}};
+        {.ranks = RANKS, .participants = RANKS + 1 + (usual.aggregators[1] > 0), .block = 1440}};
     assert_true(nf_plan_make_trees(
         &job.plan, &(struct nf_tree_options){.measures = true, .flows = 1}, &error));
     nf_calibration_init(&job.run.calibration, &job.plan);

@@ -15,7 +15,7 @@ static struct nf_node *node;
 static void make_node(uint32_t children, bool root)
 {
     struct nf_node_config config = {.epoch = 1,
-                                    .host = 7,
+                                    .participant = 7,
                                     .children = children,
                                     .window = WINDOW,
                                     .block = TEST_BLOCK,
@@ -230,7 +230,8 @@ TEST(stores_a_mismatch_as_the_result)
     assert_int_equal(expect_sent(&out, 3, NF_RESULT)->header.flags, NF_MISMATCH);
     signal_node(NF_PROBE, 1, 1, 0);
     memcpy(&record, expect_sent(&out, 1, NF_RESULT)->payload, sizeof record);
-    assert_true(record.host == 7 && record.claims[0].child == 1 && record.claims[1].child == 2);
+    assert_true(record.participant == 7 && record.claims[0].child == 1 &&
+                record.claims[1].child == 2);
     assert_int_equal(record.claims[1].op, NETFOLD_MAX);
 }
 

@@ -22,7 +22,7 @@ static int start(void **state)
     struct nf_error error;
 
     (void)state;
-    plan = (struct nf_plan){.epoch = 1, .ranks = 1, .hosts = 2, .block = TEST_BLOCK};
+    plan = (struct nf_plan){.epoch = 1, .ranks = 1, .participants = 2, .block = TEST_BLOCK};
     assert_true(nf_plan_make_trees(&plan, &(struct nf_tree_options){.flows = 1}, &error));
     plan.lanes[0].window = plan.lanes[0].credit = WINDOW;
     out = (struct recorder){.sink.send = record};
@@ -125,7 +125,7 @@ TEST(gives_up_on_silence_and_leaves_the_buffer_alone)
     }
     assert_in_range(now, NF_SECOND + TIMEOUT, 2 * NF_SECOND + TIMEOUT);
     assert_int_equal(nf_rank_error(rank)->status, NETFOLD_ERR_NETWORK);
-    assert_int_equal(nf_rank_silent_host(rank), 1);
+    assert_int_equal(nf_rank_silent_parent(rank), 1);
     give(NF_RESULT, 0, operation.signature);
     assert_int_equal(vector[0], 0);
 }
@@ -189,7 +189,7 @@ TEST(a_first_sum_of_halves_waits_for_the_plan_after_a_failover)
 /* Rank 1 of 3 starts an allgather last, so its own contributions complete its root's slots. */
 TEST(a_root_sends_to_the_other_roots_before_its_own_results)
 {
-    struct nf_plan trees = {.epoch = 1, .ranks = 3, .hosts = 3, .block = TEST_BLOCK};
+    struct nf_plan trees = {.epoch = 1, .ranks = 3, .participants = 3, .block = TEST_BLOCK};
     struct nf_operation gather = {vector,        vector,      TEST_BLOCK,
                                   NETFOLD_UINT8, NETFOLD_BOR, NF_ALLGATHER};
     struct nf_error error;
