@@ -191,7 +191,7 @@ static void hear(struct nf_link *link)
 {
     link->heard_at = link->alive_at = link->context->now;
     link->was_up = true;
-    link->backoff = link->redial_at = 0;
+    link->backoff = link->redial_at = link->grace = 0;
 }
 
 void nf_link_attach(struct nf_link *link, struct nf_channel *channel)
@@ -300,7 +300,8 @@ bool nf_link_wants_keepalive(struct nf_link *link)
 
 /* The path works again. TCP may be backing off for longer than the timeout has left, so the child
  * gives that connection up, unless it comes to life in a moment, as it does when a frozen parent
- * wakes. A first handshake may only be slow, and is left alone. */
+ * wakes. A handshake may only be slow, so the first is left alone for long, and each later one for
+ * longer than the last. */
 void nf_link_note_echo(struct nf_link *link)
 {
     nf_time now = link->context->now;
@@ -310,8 +311,10 @@ void nf_link_note_echo(struct nf_link *link)
     link->alive_at = now;
     if (link->to_parent && link->redial_at == 0 &&
         now >= link->dialled_at + BEATS_TO_SILENCE * beat_of(link) +
-                   (link->was_up ? 0 : link->context->timeout / 2))
+                   (link->was_up ? link->grace : link->context->timeout / 2)) {
         link->redial_at = now + beat_of(link) / MOMENTS_IN_BEAT;
+        link->grace = nf_double_within(link->grace, beat_of(link) / 2, link->context->timeout);
+    }
 }
 
 /* Silence counts from the moment when a heartbeat is overdue. */

@@ -36,6 +36,7 @@ struct nf_link {
     nf_time heard_at; /* On a channel of the link. */
     nf_time alive_at; /* On any path. */
     nf_time dialled_at;
+    nf_time grace; /* The extra time for a handshake, which doubles while none completes. */
     nf_time pinged_at;
     nf_time redial_at; /* When a channel that stays silent is replaced, or 0. */
     nf_time retry_at;

@@ -407,6 +407,24 @@ TEST(a_parent_that_wakes_keeps_its_channel)
     assert_int_equal(t->sim.world.channels.count, 1);
 }
 
+TEST(slow_handshakes_are_given_longer_each_time)
+{
+    struct trace *t = start(small_job(2, 0));
+
+    skip_to(t, "r1 > r0 join");
+    struct nf_channel *first = t->channel;
+    run_into_operation(t);
+    nf_sim_channel_delay(first, t->sim.world.now + 100 * NF_SECOND);
+    nf_sim_channel_delay(nf_sim_channel_peer(first), t->sim.world.now + 100 * NF_SECOND);
+    for (int i = 0; i < 3; i++) {
+        skip_to(t, "r1 > r0 join");
+        nf_sim_channel_delay(t->channel, t->sim.world.now + 13 * NF_SECOND);
+        nf_sim_channel_delay(nf_sim_channel_peer(t->channel), t->sim.world.now + 13 * NF_SECOND);
+    }
+    finish(t);
+    assert_int_equal(t->sim.world.channels.count, 4);
+}
+
 /* ---- Ending ---- */
 
 TEST(a_job_closes_once_all_have_their_results)
@@ -570,6 +588,7 @@ int main(void)
         cmocka_unit_test(an_outage_holds_the_peer_table_up),
         cmocka_unit_test(an_outage_during_the_first_validation_is_no_firewall),
         cmocka_unit_test(a_parent_that_wakes_keeps_its_channel),
+        cmocka_unit_test(slow_handshakes_are_given_longer_each_time),
         cmocka_unit_test(a_job_closes_once_all_have_their_results),
         cmocka_unit_test(an_operation_after_a_rank_has_left_names_it),
         cmocka_unit_test(the_survivors_of_the_leader_shrink_the_job),
