@@ -25,8 +25,7 @@ void nf_plugins_announce(netfold_comm *comm, netfold_op op)
             entry->name, nf_epoch_participant_name(datapath->epoch, participant).text,
             entry->version);
     else
-        nf_log_or_drop("warning: the ranks fold %s themselves: it does not commute, and a "
-                       "participant's ranks are "
-                       "not consecutive",
+        nf_log_or_drop("warning: the ranks fold %s themselves: it does not commute, and a host's "
+                       "ranks are not consecutive",
                        entry->name);
 }

@@ -295,13 +295,12 @@ static netfold_comm *split_off(void)
 /* Keeps so many communicators, and then has a sum under way on all of them at once. */
 static void hold(uint64_t count)
 {
-    static struct held {
+    struct held {
         netfold_comm *comm;
         netfold_request *request;
         uint64_t value;
-    } * parts;
+    } *parts = calloc(count, sizeof *parts);
 
-    parts = calloc(count, sizeof *parts);
     for (uint64_t i = 0; i < count; i++)
         parts[i] = (struct held){split_off(), .value = i};
     for (struct held *part = parts; part < parts + count; part++)
@@ -312,6 +311,7 @@ static void hold(uint64_t count)
         if (parts[i].value != i * (uint64_t)netfold_comm_size(job))
             quit(-1, "the result is wrong");
     }
+    free(parts);
 }
 
 /* Makes and frees so many communicators, and prints the median time of one. */

@@ -9,6 +9,8 @@ import pytest
 from harness import ACTOR, eventually, firewall, freeze, succeed, values
 
 SUMS = ["sum=100000"] * 8  # Half a second, on these links.
+# A new plan is validated first, and begins at a later operation.
+REPLANNED = [*SUMS[:2], "sleep=2", *SUMS]
 LINKS = "star:hosts=4,rate=50Mbit"
 PLANS = pytest.mark.parametrize("aggregators", [0, 1])
 in_the_lab = [pytest.mark.forks, pytest.mark.usefixtures("lab")]
@@ -24,11 +26,11 @@ def outage(seconds):
     return f"nft '{'; '.join(rules)}; add element inet t cut {{ {elements} }}'"
 
 
-def run_through(fault, victim, aggregators, delay=0.1, **variables):
+def run_through(fault, victim, aggregators, delay=0.1, then=SUMS[:2], **variables):
     """The victim's host has the fault, while the job sums. Returns the ranks' output."""
     background = f"{victim}:system=(sleep {delay}; {fault}; touch $DONE) &"
     waiting = f"{victim}:system=until [ -e $DONE ]; do sleep 0.01; done"
-    script = ["sum=1", background, *SUMS, waiting, *SUMS[:2], "counter=replans"]
+    script = ["sum=1", background, *SUMS, waiting, *then, "counter=replans"]
     wrapper = ["sh", "-c", 'export DONE=$(mktemp -u); "$@"; s=$?; rm -f $DONE; exit $s', "sh"]
     lab = ["lab", LINKS, "--aggs", aggregators, *wrapper, ACTOR, *script]
     output = succeed(*lab, **variables)
@@ -69,12 +71,14 @@ class TestInTheLab:
     @PLANS
     def test_the_mtu_falls_without_a_word(self, aggregators):
         fault = firewall("meta l4proto udp meta length gt 1400 drop")
-        output = run_through(fault, 2, aggregators, NETFOLD_GSO="off", NETFOLD_TIMEOUT=4)
+        output = run_through(
+            fault, 2, aggregators, then=REPLANNED, NETFOLD_GSO="off", NETFOLD_TIMEOUT=4
+        )
         assert min(values("replans", output)) >= 1
 
     @pytest.mark.heavy
     def test_a_host_lowers_its_own_mtu(self):
-        output = run_through("ip link set eth0 mtu 1300", 1, 1, NETFOLD_TIMEOUT=4)
+        output = run_through("ip link set eth0 mtu 1300", 1, 1, then=REPLANNED, NETFOLD_TIMEOUT=4)
         assert min(values("replans", output)) >= 1
 
 
