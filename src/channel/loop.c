@@ -46,11 +46,6 @@ struct nf_listener *nf_loop_listen(struct nf_loop *loop, struct nf_address *addr
     return NULL;
 }
 
-void nf_listener_set_keys(struct nf_listener *listener, const struct nf_keyring *ring)
-{
-    listener->ring = *ring;
-}
-
 /* A connection without a channel would hide from its peer that nothing listens any more. */
 void nf_listener_close(struct nf_listener *listener)
 {

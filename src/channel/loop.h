@@ -49,9 +49,6 @@ struct nf_listener *nf_loop_listen(struct nf_loop *loop, struct nf_address *addr
                                    struct nf_ports ports, const struct nf_keyring *ring,
                                    struct nf_acceptor *acceptor, struct nf_error *error);
 
-/* The keys that further peers may show. */
-void nf_listener_set_keys(struct nf_listener *listener, const struct nf_keyring *ring);
-
 /* The channels that it has accepted stay open. NULL is allowed. */
 void nf_listener_close(struct nf_listener *listener);
 

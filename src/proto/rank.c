@@ -529,11 +529,6 @@ bool nf_rank_sees_black_hole(const struct nf_rank *rank)
     return false;
 }
 
-bool nf_rank_busy(const struct nf_rank *rank)
-{
-    return rank->oldest != NULL;
-}
-
 const struct nf_counters *nf_rank_counters(const struct nf_rank *rank)
 {
     return &rank->counters;

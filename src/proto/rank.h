@@ -50,9 +50,6 @@ const struct nf_error *nf_rank_error(const struct nf_rank *rank);
  * NF_ABSENT. */
 uint32_t nf_rank_silent_parent(const struct nf_rank *rank);
 
-/* Whether any operation is running. */
-bool nf_rank_busy(const struct nf_rank *rank);
-
 const struct nf_counters *nf_rank_counters(const struct nf_rank *rank);
 
 /* Sets the job's weight on shared links, out of NF_WEIGHT_FULL. With 0, the job takes what it
