@@ -98,7 +98,7 @@ bool nf_key_is_tenants(const char *name)
 
 static bool is_serial(const char *text)
 {
-    return strlen(text) == SERIAL_DIGITS && strspn(text, "0123456789abcdefABCDEF") == SERIAL_DIGITS;
+    return strlen(text) == SERIAL_DIGITS && strspn(text, HEX_DIGITS) == SERIAL_DIGITS;
 }
 
 bool nf_key_looks_generated(const char *name)

@@ -179,9 +179,7 @@ void nf_mux_flush(struct nf_mux *mux)
 
 void nf_mux_expire(struct nf_mux *mux)
 {
-    static const struct nf_error silent = {NETFOLD_ERR_NETWORK, "it does not answer"};
-
-    nf_mux_end(mux, &silent);
+    nf_mux_end(mux, &NF_NO_ANSWER);
 }
 
 static void announce_ready(struct nf_mux *mux)

@@ -56,7 +56,6 @@ bool nf_rpc_open(struct nf_rpc *rpc, const char *kind, const struct nf_endpoint 
 const struct nf_message *nf_rpc_call(struct nf_rpc *rpc, const struct nf_message *request,
                                      enum nf_message_type answer, struct nf_error *error)
 {
-    static const struct nf_error silent = {NETFOLD_ERR_NETWORK, "it does not answer"};
     nf_time deadline = nf_now() + rpc->server.timeout;
 
     nf_message_free(rpc->reply);
@@ -69,7 +68,7 @@ const struct nf_message *nf_rpc_call(struct nf_rpc *rpc, const struct nf_message
     if (rpc->reply)
         fail_with(rpc, nf_message_unexpected(rpc->reply), error);
     else
-        fail_with(rpc, rpc->lost ? rpc->server.why : silent, error);
+        fail_with(rpc, rpc->lost ? rpc->server.why : NF_NO_ANSWER, error);
     return NULL;
 }
 

@@ -56,7 +56,6 @@ void nf_daemon_note_return(struct nf_session *session, const char *name)
 bool nf_daemon_is_awaited(struct nf_session *session, const struct nf_reconnect *daemon,
                           nf_time since, nf_time patience)
 {
-    static const struct nf_error silent = {NETFOLD_ERR_NETWORK, "it does not answer"};
     const struct nf_session_config *config = &session->config;
 
     if (config->require)
@@ -66,6 +65,6 @@ bool nf_daemon_is_awaited(struct nf_session *session, const struct nf_reconnect 
         !nf_session_is_past(session, since + (daemon->ready ? patience : HANDSHAKE_PATIENCE)))
         return true;
     if (!daemon->ready)
-        warn(session, daemon->name, &silent, "");
+        warn(session, daemon->name, &NF_NO_ANSWER, "");
     return false;
 }

@@ -62,6 +62,9 @@ static inline void nf_io_refuse(struct nf_channel_io *io, struct nf_channel *cha
     io->close(io, channel, false);
 }
 
+/* A peer or a daemon has let its time run out. */
+#define NF_NO_ANSWER ((struct nf_error){NETFOLD_ERR_NETWORK, "it does not answer"})
+
 static inline bool nf_error_is_transient(const struct nf_error *error)
 {
     return error->status == NETFOLD_ERR_NETWORK || error->status == NETFOLD_ERR_PEER;

@@ -312,7 +312,7 @@ void nf_lease_ask(struct nf_lease_client *lease, const struct nf_message *reques
 bool nf_lease_await(struct nf_session *session, struct nf_leases *leases,
                     struct nf_lease_client *lease, enum nf_message_type answer, nf_time deadline)
 {
-    struct nf_error why = {NETFOLD_ERR_NETWORK, "it does not answer"};
+    struct nf_error why = NF_NO_ANSWER;
 
     if (!lease->drafted || (lease->reply && lease->reply->type == answer))
         return true;

@@ -225,8 +225,6 @@ static void take_acknowledgement(struct nf_link *link, uint64_t received)
 /* Returns whether the message is for the tree. */
 static bool take_message(struct nf_link *link, const struct nf_message *message)
 {
-    struct nf_error why = nf_message_unexpected(message);
-
     hear(link);
     if (message->type == NF_MSG_HEARTBEAT) {
         take_acknowledgement(link, message->heartbeat.received);
@@ -238,8 +236,11 @@ static bool take_message(struct nf_link *link, const struct nf_message *message)
         link->received++;
         return true;
     }
-    if (message->sequence == 0 || message->sequence > link->received)
+    if (message->sequence == 0 || message->sequence > link->received) {
+        struct nf_error why = nf_message_unexpected(message);
+
         nf_link_reject(link, &why);
+    }
     return false;
 }
 

@@ -53,7 +53,7 @@ bool nf_paths_begin_round(struct nf_paths *paths, nf_time now)
     paths->rounds++;
     paths->last_round_at = now;
     paths->round_at = now + paths->interval;
-    paths->interval = nf_min(2 * paths->interval, NF_PMTUD_LAST_INTERVAL);
+    paths->interval = nf_double_within(paths->interval, 0, NF_PMTUD_LAST_INTERVAL);
     return true;
 }
 

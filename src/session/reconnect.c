@@ -92,7 +92,7 @@ enum nf_reconnect_outcome nf_reconnect_step(struct nf_reconnect *reconnect, nf_t
         return now < reconnect->retry_at ? NF_RECONNECT_NOTHING : dial(reconnect, now);
     if (now >= reconnect->heard_at + reconnect->timeout) {
         nf_io_close(reconnect->io, &reconnect->channel, true);
-        nf_error_set(&reconnect->why, NETFOLD_ERR_NETWORK, "it does not answer");
+        reconnect->why = NF_NO_ANSWER;
         return lose(reconnect, now);
     }
     if (now >= reconnect->beat_at) {

@@ -270,7 +270,6 @@ static void give_up(struct nf_session *session)
 
 void nf_rendezvous_step(struct nf_session *session)
 {
-    static const struct nf_error silent = {NETFOLD_ERR_NETWORK, "it does not answer"};
     struct nf_rendezvous *rendezvous = session->rendezvous;
     uint32_t down = 0;
 
@@ -290,5 +289,6 @@ void nf_rendezvous_step(struct nf_session *session)
     if (down == rendezvous->count && nf_session_is_past(session, rendezvous->give_up_at))
         give_up(session);
     else if (nf_session_is_past(session, rendezvous->deadline))
-        fail_at(session, last, last->reconnect.was_refusal ? &last->reconnect.why : &silent, "");
+        fail_at(session, last, last->reconnect.was_refusal ? &last->reconnect.why : &NF_NO_ANSWER,
+                "");
 }
