@@ -6,7 +6,7 @@
 #include <string.h>
 
 /* When descriptors have run out, a stranger has this long to show a key, and listeners pause. */
-#define STRANGER_PATIENCE (500 * NF_MILLISECOND)
+#define STRANGER_TIMEOUT (500 * NF_MILLISECOND)
 #define ACCEPT_PAUSE (100 * NF_MILLISECOND)
 
 struct nf_listener {
@@ -73,7 +73,7 @@ static void set_paused(struct nf_listener *listener, bool paused)
 /* Ends the oldest connections that have shown no key, so that they cannot keep others out. */
 static bool make_room(struct nf_loop *loop)
 {
-    nf_time latest = nf_now() + NF_IDLE_PATIENCE - STRANGER_PATIENCE;
+    nf_time latest = nf_now() + NF_IDLE_TIMEOUT - STRANGER_TIMEOUT;
     bool made = false;
 
     for (struct nf_source *source = loop->sources; source; source = source->next) {
@@ -114,7 +114,7 @@ static void accept_connections(struct nf_listener *listener)
             return;
         }
         struct nf_mux *mux = nf_mux_create(listener->source.loop, fd, &listener->ring,
-                                           listener->acceptor, NF_IDLE_PATIENCE);
+                                           listener->acceptor, NF_IDLE_TIMEOUT);
         if (mux)
             mux->peer = nf_address_from_sockaddr(&name.any);
     }

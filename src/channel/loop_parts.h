@@ -9,7 +9,7 @@
 #include <sys/queue.h>
 
 /* For a stranger to open a channel, or for the last messages to drain. */
-#define NF_IDLE_PATIENCE (20 * NF_SECOND)
+#define NF_IDLE_TIMEOUT (20 * NF_SECOND)
 /* The most messages, connections or events from one source before the others get their turn. */
 #define NF_LOOP_TURN 64
 
@@ -66,7 +66,7 @@ static inline struct nf_mux *nf_source_mux(struct nf_source *source)
 
 /* Takes the socket. The acceptor is NULL if this side has dialled. Returns NULL without memory. */
 struct nf_mux *nf_mux_create(struct nf_loop *loop, int fd, const struct nf_keyring *ring,
-                             struct nf_acceptor *acceptor, nf_time patience);
+                             struct nf_acceptor *acceptor, nf_time timeout);
 
 /* Reads, and delivers the events. */
 void nf_mux_serve(struct nf_mux *mux);

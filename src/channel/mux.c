@@ -43,7 +43,7 @@ static void detach(struct nf_channel *channel)
         return;
     mux->shared &= mux->connection.greeted;
     mux->source.deadline =
-        !mux->connection.greeted ? 0 : nf_now() + (mux->shared ? LINGER : NF_IDLE_PATIENCE);
+        !mux->connection.greeted ? 0 : nf_now() + (mux->shared ? LINGER : NF_IDLE_TIMEOUT);
     mux->queued = true;
 }
 
@@ -123,7 +123,7 @@ const char *nf_channel_key(const struct nf_channel *channel)
 /* ---- Connections ---- */
 
 struct nf_mux *nf_mux_create(struct nf_loop *loop, int fd, const struct nf_keyring *ring,
-                             struct nf_acceptor *acceptor, nf_time patience)
+                             struct nf_acceptor *acceptor, nf_time timeout)
 {
     struct nf_mux *mux = calloc(1, sizeof *mux);
 
@@ -131,7 +131,7 @@ struct nf_mux *nf_mux_create(struct nf_loop *loop, int fd, const struct nf_keyri
         nf_close(&fd);
         return NULL;
     }
-    nf_source_add(loop, &mux->source, nf_now() + patience);
+    nf_source_add(loop, &mux->source, nf_now() + timeout);
     mux->acceptor = acceptor;
     mux->dialled = mux->writing = !acceptor;
     if (nf_connection_init(&mux->connection, fd, loop->tls, ring, !mux->dialled) &&
@@ -318,7 +318,7 @@ struct nf_channel *nf_loop_dial(struct nf_loop *loop, const struct nf_dial *dial
 
         if (fd < 0)
             return NULL;
-        mux = nf_mux_create(loop, fd, &(struct nf_keyring){{*key}}, NULL, dial->patience);
+        mux = nf_mux_create(loop, fd, &(struct nf_keyring){{*key}}, NULL, dial->timeout);
     }
     struct nf_channel *channel = mux ? add_channel(mux) : NULL;
     if (!channel) {

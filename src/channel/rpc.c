@@ -37,13 +37,13 @@ static bool fail_with(const struct nf_rpc *rpc, struct nf_error why, struct nf_e
 }
 
 bool nf_rpc_open(struct nf_rpc *rpc, const char *kind, const struct nf_endpoint *endpoint,
-                 const struct nf_key *key, struct nf_ports ports, nf_time patience,
+                 const struct nf_key *key, struct nf_ports ports, nf_time timeout,
                  struct nf_error *error)
 {
     *rpc = (struct nf_rpc){
         .handler = {handle},
         .dialer = nf_dialer_make(nf_loop_create(error), key, ports, &rpc->handler),
-        .server = {&rpc->dialer.io, *endpoint, patience},
+        .server = {&rpc->dialer.io, *endpoint, timeout},
     };
     snprintf(rpc->server.name, sizeof rpc->server.name, "%s %s", kind, endpoint->name);
     if (!rpc->dialer.loop)

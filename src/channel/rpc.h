@@ -14,10 +14,10 @@ struct nf_rpc {
     bool lost;
 };
 
-/* Tries the endpoint's addresses in turn, each for `patience`. `kind` is what errors call it, such
+/* Tries the endpoint's addresses in turn, each for `timeout`. `kind` is what errors call it, such
  * as "controller". Close the RPC even if this fails. */
 bool nf_rpc_open(struct nf_rpc *rpc, const char *kind, const struct nf_endpoint *endpoint,
-                 const struct nf_key *key, struct nf_ports ports, nf_time patience,
+                 const struct nf_key *key, struct nf_ports ports, nf_time timeout,
                  struct nf_error *error);
 
 /* Returns the reply if its type is `answer`. It lasts until the next call. */

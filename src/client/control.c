@@ -28,9 +28,9 @@ static bool find_own_address(const struct nf_settings *settings, const struct nf
     return nf_interface_address(settings->interface, hint, own, error);
 }
 
-bool nf_control_open_up(struct nf_control *control, uint32_t size,
-                        const struct nf_route_hints *hints, const struct nf_control *parent,
-                        bool succeeds, struct nf_error *error)
+bool nf_control_open_locked(struct nf_control *control, uint32_t size,
+                            const struct nf_route_hints *hints, const struct nf_control *parent,
+                            bool succeeds, struct nf_error *error)
 {
     const struct nf_settings *settings = control->settings;
     struct nf_peer_info *info = &control->own;
@@ -91,7 +91,7 @@ static bool describe(struct nf_session_driver *driver, const struct nf_route_hin
     struct nf_control *control = control_of(driver);
 
     if (!control->attachment.endpoint &&
-        !nf_control_open_up(control, control->own.size, hints, NULL, false, error))
+        !nf_control_open_locked(control, control->own.size, hints, NULL, false, error))
         return false;
     memcpy(meet->info, &control->own, sizeof control->own);
     return nf_bootstrap_describe(control->bootstrap, server == NF_HINT_MASTER, meet, error);

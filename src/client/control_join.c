@@ -98,7 +98,7 @@ bool nf_control_open(struct nf_control *control, uint32_t size, const struct nf_
                      struct nf_error *error)
 {
     pthread_mutex_lock(&nf_runtime_lock);
-    bool ok = nf_control_open_up(control, size, hints, parent, succeeds, error);
+    bool ok = nf_control_open_locked(control, size, hints, parent, succeeds, error);
     pthread_mutex_unlock(&nf_runtime_lock);
     *info = control->own;
     return ok;

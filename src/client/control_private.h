@@ -39,9 +39,9 @@ struct nf_control {
 };
 
 /* These need the runtime's lock. The first is nf_control_open() without it. */
-bool nf_control_open_up(struct nf_control *control, uint32_t size,
-                        const struct nf_route_hints *hints, const struct nf_control *parent,
-                        bool succeeds, struct nf_error *error);
+bool nf_control_open_locked(struct nf_control *control, uint32_t size,
+                            const struct nf_route_hints *hints, const struct nf_control *parent,
+                            bool succeeds, struct nf_error *error);
 void nf_control_deliver_early_events(struct nf_control *control);
 
 /* As nf_runtime_wait(), with an error if the runtime has halted. */

@@ -65,7 +65,7 @@ static struct nf_address find_daemon(const struct nf_settings *settings)
     if (!daemon || daemon->count <= 1)
         return address;
     if (nf_rpc_open(&rpc, "", daemon, &settings->key, settings->ports,
-                    nf_patience(settings->timeout), &ignored))
+                    nf_connect_timeout(settings->timeout), &ignored))
         address = *nf_reconnect_address(&rpc.server);
     nf_rpc_close(&rpc);
     return address;

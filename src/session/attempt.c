@@ -14,12 +14,12 @@ double nf_arrival_lag_seconds(const struct nf_arrival *worker, const struct nf_a
 /* Equal counts need a far longer lag, because under a static rendezvous each agent restarts its
  * workers when they fail, without waiting for the other agents. */
 bool nf_arrival_outdates(const struct nf_arrival *worker, const struct nf_arrival *other,
-                         nf_time patience)
+                         nf_time timeout)
 {
     const struct nf_attempt *ours = &worker->attempt;
     const struct nf_attempt *theirs = &other->attempt;
     double lag = nf_arrival_lag_seconds(worker, other);
-    double longest_lag = nf_seconds(nf_max(patience, START_SPREAD));
+    double longest_lag = nf_seconds(nf_max(timeout, START_SPREAD));
 
     if (!ours->known || !theirs->known || lag < -longest_lag)
         return false;

@@ -20,10 +20,10 @@ struct nf_arrival {
 /* How much later `worker` was started than `other`. Negative if it was earlier. */
 double nf_arrival_lag_seconds(const struct nf_arrival *worker, const struct nf_arrival *other);
 
-/* Whether `worker` shows that `other` is from an earlier attempt. `patience` is how long the ranks
+/* Whether `worker` shows that `other` is from an earlier attempt. `timeout` is how long the ranks
  * wait for each other. */
 bool nf_arrival_outdates(const struct nf_arrival *worker, const struct nf_arrival *other,
-                         nf_time patience);
+                         nf_time timeout);
 
 /* When these workers may be taken for one attempt. Until then, one may still be replaced. */
 nf_time nf_arrivals_settled_at(const struct nf_arrival *workers, uint32_t count);

@@ -4,7 +4,7 @@
 
 /* A daemon that has not completed its handshake by then may be frozen. The job takes it in later,
  * if it answers. */
-#define HANDSHAKE_PATIENCE (3 * NF_SECOND)
+#define HANDSHAKE_TIMEOUT (3 * NF_SECOND)
 
 struct nf_reconnect nf_daemon_channel(const struct nf_session *session, const char *kind,
                                       const struct nf_endpoint *endpoint)
@@ -54,15 +54,15 @@ void nf_daemon_note_return(struct nf_session *session, const char *name)
 }
 
 bool nf_daemon_is_awaited(struct nf_session *session, const struct nf_reconnect *daemon,
-                          nf_time since, nf_time patience)
+                          nf_time since, nf_time timeout)
 {
     const struct nf_session_config *config = &session->config;
 
     if (config->require)
-        return !nf_session_is_past(session, since + nf_max(patience, 2 * daemon->timeout));
+        return !nf_session_is_past(session, since + nf_max(timeout, 2 * daemon->timeout));
     if (!nf_unreachable_has(&config->notes->unreachable, daemon->name,
                             nf_session_real_now(session)) &&
-        !nf_session_is_past(session, since + (daemon->ready ? patience : HANDSHAKE_PATIENCE)))
+        !nf_session_is_past(session, since + (daemon->ready ? timeout : HANDSHAKE_TIMEOUT)))
         return true;
     if (!daemon->ready)
         warn(session, daemon->name, &NF_NO_ANSWER, "");

@@ -18,9 +18,9 @@ void nf_daemon_note_loss(struct nf_session *session, const char *name, const str
 void nf_daemon_note_return(struct nf_session *session, const char *name);
 
 /* Whether the first plan still waits for a daemon that was first dialled at `since`, and has not
- * answered. One that has completed its handshake gets `patience`. If the wait is over, the user is
+ * answered. One that has completed its handshake gets `timeout`. If the wait is over, the user is
  * warned. */
 bool nf_daemon_is_awaited(struct nf_session *session, const struct nf_reconnect *daemon,
-                          nf_time since, nf_time patience);
+                          nf_time since, nf_time timeout);
 
 #endif

@@ -7,7 +7,7 @@
 
 struct nf_epoch {
     struct nf_plan plan;
-    struct nf_message *description; /* The leader's "draft", which lists the aggregators. */
+    struct nf_message *description; /* The leader's "proposal", which lists the aggregators. */
     struct nf_uplink uplinks[NF_LANES_MAX];
     uint32_t lacked_by[NF_OPERATORS_MAX]; /* For each operator, an aggregator without it, or 0. */
     bool planned;                         /* The trees are a planner's. */
@@ -17,7 +17,7 @@ struct nf_epoch {
 static inline const struct nf_aggregator_info *nf_epoch_aggregator(const struct nf_epoch *epoch,
                                                                    uint32_t participant)
 {
-    return &epoch->description->draft.aggregators[participant - epoch->plan.ranks];
+    return &epoch->description->proposal.aggregators[participant - epoch->plan.ranks];
 }
 
 struct nf_participant_name {

@@ -17,7 +17,7 @@ bool nf_grants_begin_validation(struct nf_session *session, struct nf_leases *le
     struct nf_error ignored;
 
     NF_EACH_LEASE (lease, leases) {
-        if (lease->drafted &&
+        if (lease->proposed &&
             !nf_validation_begin(session, participant_of(session, lease), &lease->paths, &ignored))
             return false;
     }
@@ -85,7 +85,7 @@ bool nf_grants_judge_validation(struct nf_session *session, struct nf_leases *le
 void nf_grants_ping(struct nf_leases *leases)
 {
     NF_EACH_LEASE (lease, leases) {
-        if (lease->drafted)
+        if (lease->proposed)
             nf_lease_ask(lease, NF_MESSAGE(VALIDATE));
     }
 }
@@ -122,8 +122,8 @@ static void install(struct nf_session *session, struct nf_leases *leases,
 
     lease->lanes =
         lease->place == NF_ABSENT ? 0 : nf_plan_lanes_of(plan, participant_of(session, lease));
-    lease->unneeded |= lease->drafted && !lease->lanes;
-    lease->installed = lease->drafted = lease->drafted && lease->lanes;
+    lease->unneeded |= lease->proposed && !lease->lanes;
+    lease->installed = lease->proposed = lease->proposed && lease->lanes;
     if (lease->installed)
         ask_to_install(plan, participant_of(session, lease), lease);
     else
@@ -140,7 +140,7 @@ bool nf_grants_request(struct nf_session *session, struct nf_leases *leases, str
                              nf_packets_for_buffer(session->peers->buffer, plan->block), error))
         return false;
     NF_EACH_LEASE (lease, leases) {
-        if (lease->drafted)
+        if (lease->proposed)
             nf_plan_fit_memory(plan, participant_of(session, lease), lease->offer.memory);
     }
     leases->lost = 0;

@@ -14,8 +14,8 @@ struct nf_dial {
     struct nf_address address;
     /* The secret in a rank's peer info, from which its port's key follows. NULL for a server. */
     const uint8_t *secret;
-    nf_time patience; /* For the handshake. */
-    bool exclusive;   /* The channel shares its connection with no other. */
+    nf_time timeout; /* For the handshake. */
+    bool exclusive;  /* The channel shares its connection with no other. */
 };
 
 /* None of these gives rise to an event before it has returned. */
@@ -71,7 +71,7 @@ static inline bool nf_error_is_transient(const struct nf_error *error)
 }
 
 /* How long to try a way that may be closed, given how long a peer may be silent. */
-static inline nf_time nf_patience(nf_time timeout)
+static inline nf_time nf_connect_timeout(nf_time timeout)
 {
     return nf_min(timeout, nf_max(10 * NF_SECOND, timeout / 3));
 }

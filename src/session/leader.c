@@ -7,8 +7,8 @@
 #include <stdlib.h>
 
 /* For an aggregator's reply once the job runs, since it may stand still meanwhile. */
-#define REPLY_PATIENCE NF_SECOND
-#define FIRST_DRAFTS_MAX 3 /* That outages may spoil. */
+#define REPLY_TIMEOUT NF_SECOND
+#define FIRST_PROPOSALS_MAX 3 /* That outages may spoil. */
 
 /* What the leader waits for. docs/architecture.md shows the transitions. */
 enum phase {
@@ -16,7 +16,7 @@ enum phase {
     ASSIGNING, /* The controller's first assignment. */
     LEASING,   /* The first leases. */
     IDLE,      /* A reason to change. */
-    DRAFTING,  /* The leader's own pending plan. */
+    PROPOSING, /* The leader's own pending plan. */
     VALIDATING,
     PINGING,
     HOLDING,
@@ -36,8 +36,8 @@ struct nf_leader {
     uint32_t revision;             /* Its number. */
     uint32_t weight;               /* As the ranks have it. */
     uint32_t block;                /* The largest that the next plan may have. */
-    uint16_t epoch;                /* Of the latest draft. */
-    uint32_t first_drafts;
+    uint16_t epoch;                /* Of the latest proposal. */
+    uint32_t first_proposals;
     uint64_t fenced;
     bool pauses_for_plan; /* And not for the controller. */
     bool held;            /* No rank starts a further operation. */
@@ -123,38 +123,38 @@ static bool await_fence(struct nf_session *session)
 
 /* ---- A new plan ---- */
 
-static bool begin_draft(struct nf_session *session)
+static bool begin_proposal(struct nf_session *session)
 {
     struct nf_leader *leader = session->leader;
     struct nf_operator_name operators[NF_OPERATORS_MAX];
-    struct nf_draft draft = {
+    struct nf_proposal proposal = {
         .epoch = leader->epoch = (uint16_t)(leader->epoch + 2),
         .block = leader->block,
         .measures = session->config.measures,
         .all_paths = !session->running || leader->segmented,
-        .aggregators = calloc(leader->leases.wanted + 1, sizeof *draft.aggregators),
+        .aggregators = calloc(leader->leases.wanted + 1, sizeof *proposal.aggregators),
         .aggregators_count = leader->leases.wanted,
         .operators = operators,
         .operators_count = session->running ? 0 : session->config.catalog->count,
     };
 
-    if (!draft.aggregators)
+    if (!proposal.aggregators)
         return fail_memory(session);
     if (leader->assignment) {
-        draft.plan = leader->assignment->assign.plan;
-        draft.nodes = leader->assignment->assign.nodes;
-        draft.nodes_count = leader->assignment->assign.nodes_count;
+        proposal.plan = leader->assignment->assign.plan;
+        proposal.nodes = leader->assignment->assign.nodes;
+        proposal.nodes_count = leader->assignment->assign.nodes_count;
     }
     nf_catalog_to_names(session->config.catalog, operators);
-    nf_leases_draft(session, &leader->leases, draft.aggregators);
-    announce(session, NF_MESSAGE(DRAFT, .draft = draft), DRAFTING);
-    free(draft.aggregators);
+    nf_leases_propose(session, &leader->leases, proposal.aggregators);
+    announce(session, NF_MESSAGE(PROPOSAL, .proposal = proposal), PROPOSING);
+    free(proposal.aggregators);
     return true;
 }
 
 static bool is_overtaken(const struct nf_session *session)
 {
-    return session->leader->leases.draft_is_invalid || needs_failover(session);
+    return session->leader->leases.pending_is_invalid || needs_failover(session);
 }
 
 static bool begin_validation(struct nf_session *session)
@@ -173,7 +173,7 @@ static bool begin_grants(struct nf_session *session)
         return fail(session, &error);
     session->tree.trouble = (struct nf_trouble){leader->epoch};
     leader->deadline =
-        nf_session_now(session) + (session->running ? REPLY_PATIENCE : nf_session_timeout(session));
+        nf_session_now(session) + (session->running ? REPLY_TIMEOUT : nf_session_timeout(session));
     return enter(session, GRANTING);
 }
 
@@ -196,7 +196,7 @@ static bool act_on_findings(struct nf_session *session, const struct nf_answer *
     const struct nf_answer *worst = ranks->fatal || !aggregators->fatal ? ranks : aggregators;
 
     if (worst->fatal)
-        return session->tree.has_outage && ++leader->first_drafts < FIRST_DRAFTS_MAX
+        return session->tree.has_outage && ++leader->first_proposals < FIRST_PROPOSALS_MAX
                    ? enter(session, IDLE)
                    : fail(session, &worst->fault);
     if (ranks->fault.status != NETFOLD_OK || aggregators->fault.status != NETFOLD_OK) {
@@ -209,7 +209,7 @@ static bool act_on_findings(struct nf_session *session, const struct nf_answer *
     if (!session->running)
         return begin_grants(session);
     nf_grants_ping(&leader->leases);
-    leader->deadline = nf_session_now(session) + REPLY_PATIENCE;
+    leader->deadline = nf_session_now(session) + REPLY_TIMEOUT;
     return enter(session, PINGING);
 }
 
@@ -281,7 +281,7 @@ static bool await_finish(struct nf_session *session)
     if (!nf_tree_has_gathered(session))
         return false;
     if (leader->pauses_for_plan)
-        return leader->leases.draft_is_invalid ? resume(session) : begin_grants(session);
+        return leader->leases.pending_is_invalid ? resume(session) : begin_grants(session);
     leader->held = true;
     return enter(session, IDLE);
 }
@@ -367,14 +367,14 @@ static bool decide(struct nf_session *session)
 
     nf_leases_prune(&leader->leases, false);
     if (!session->running)
-        return begin_draft(session);
+        return begin_proposal(session);
     if (needs_failover(session))
         return begin_failover(session);
     if (leader->weight != leader->controller.weight && !leader->held)
         return announce_start(session);
     if (leader->revision != leader->controller.revision)
         return follow_assignment(session);
-    return wants_plan(session) ? begin_draft(session) : make_way(session);
+    return wants_plan(session) ? begin_proposal(session) : make_way(session);
 }
 
 /* ---- The first plan ---- */
@@ -436,7 +436,7 @@ bool nf_leader_advance(struct nf_session *session)
         return !nf_leases_are_opening(session, &leader->leases) && enter(session, IDLE);
     case IDLE:
         return decide(session);
-    case DRAFTING:
+    case PROPOSING:
         return begin_validation(session);
     case VALIDATING:
         return await_validation(session);

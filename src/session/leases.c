@@ -6,8 +6,8 @@
 #include <stdlib.h>
 #include <string.h>
 
-#define FIRST_PLAN_PATIENCE (6 * NF_SECOND) /* Longer than an aggregator waits for a ruling. */
-#define LATER_PLAN_PATIENCE NF_SECOND
+#define FIRST_PLAN_TIMEOUT (6 * NF_SECOND) /* Longer than an aggregator waits for a ruling. */
+#define LATER_PLAN_TIMEOUT NF_SECOND
 #define FIRST_BACKOFF NF_SECOND
 #define LAST_BACKOFF (60 * NF_SECOND)
 #define PROBATION (15 * NF_SECOND) /* After this, an aggregator counts as mended. */
@@ -87,7 +87,7 @@ static void forget(struct nf_lease_client *lease)
     nf_message_free(lease->reply);
     nf_paths_free(&lease->paths);
     lease->reply = NULL;
-    lease->is_open = lease->draining = lease->drafted = lease->installed = false;
+    lease->is_open = lease->draining = lease->proposed = lease->installed = false;
     lease->lanes = 0;
     lease->unanswered = 0;
 }
@@ -121,7 +121,7 @@ static void lose(struct nf_session *session, struct nf_leases *leases,
                      (session->config.planned || (session->running && session->running->planned));
 
     leases->lost |= lease->lanes;
-    leases->draft_is_invalid |= lease->drafted;
+    leases->pending_is_invalid |= lease->proposed;
     lease->tried = true;
     forget(lease);
     nf_daemon_note_loss(
@@ -246,9 +246,9 @@ bool nf_leases_are_opening(struct nf_session *session, struct nf_leases *leases)
     NF_EACH_LEASE (lease, leases) {
         if (lease->tried || lease->unneeded)
             continue;
-        if (session->started ? !nf_session_is_past(session, lease->listed_at + LATER_PLAN_PATIENCE)
+        if (session->started ? !nf_session_is_past(session, lease->listed_at + LATER_PLAN_TIMEOUT)
                              : nf_daemon_is_awaited(session, &lease->reconnect, lease->listed_at,
-                                                    FIRST_PLAN_PATIENCE))
+                                                    FIRST_PLAN_TIMEOUT))
             return true;
         if (!session->started && session->config.require && leases->refusal.status == NETFOLD_OK)
             nf_error_set(&leases->refusal, NETFOLD_ERR_NETWORK, "%s: it does not answer",
@@ -273,7 +273,7 @@ static void describe(const struct nf_session *session, const struct nf_lease_cli
 
     *info = (struct nf_aggregator_info){.absence = NF_PRESENT};
     memcpy(info->name, lease->reconnect.name, sizeof info->name);
-    if (!lease->drafted) {
+    if (!lease->proposed) {
         bool is_full = lease->reconnect.why.status == NETFOLD_ERR_SYSTEM;
 
         info->absence = lease->unneeded ? NF_UNNEEDED : is_full ? NF_NO_ROOM : NF_UNREACHABLE;
@@ -289,12 +289,12 @@ static void describe(const struct nf_session *session, const struct nf_lease_cli
     info->lacks = offer->lacks;
 }
 
-void nf_leases_draft(const struct nf_session *session, struct nf_leases *leases,
-                     struct nf_aggregator_info *infos)
+void nf_leases_propose(const struct nf_session *session, struct nf_leases *leases,
+                       struct nf_aggregator_info *infos)
 {
-    leases->draft_is_invalid = false;
+    leases->pending_is_invalid = false;
     NF_EACH_LEASE (lease, leases) {
-        lease->drafted = can_serve(lease);
+        lease->proposed = can_serve(lease);
         nf_paths_free(&lease->paths);
         if (lease->place != NF_ABSENT)
             describe(session, lease, &infos[lease->place]);
@@ -314,7 +314,7 @@ bool nf_lease_await(struct nf_session *session, struct nf_leases *leases,
 {
     struct nf_error why = NF_NO_ANSWER;
 
-    if (!lease->drafted || (lease->reply && lease->reply->type == answer))
+    if (!lease->proposed || (lease->reply && lease->reply->type == answer))
         return true;
     if (!lease->reply && !nf_session_is_past(session, deadline))
         return false;

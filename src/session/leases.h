@@ -19,7 +19,7 @@ struct nf_lease_client {
     bool tried;     /* It has answered or failed at least once. */
     bool unneeded;  /* The job can do nothing with it. */
     bool draining;  /* It has asked the job to move off. */
-    bool drafted;   /* The pending plan counts on it. */
+    bool proposed;  /* The pending plan counts on it. */
     bool installed; /* The running plan does. */
     uint64_t lanes; /* Its lanes in the running plan. */
 
@@ -33,7 +33,7 @@ struct nf_leases {
     struct nf_lease_client *first; /* Those that are wanted come first, in their order. */
     uint32_t wanted;
     uint64_t lost;           /* The lanes of the running plan whose aggregator has gone. */
-    bool draft_is_invalid;   /* An aggregator of the pending plan is lost. */
+    bool pending_is_invalid; /* An aggregator of the pending plan is lost. */
     struct nf_error refusal; /* What keeps the job from starting. */
 };
 
@@ -59,9 +59,9 @@ bool nf_leases_are_opening(struct nf_session *session, struct nf_leases *leases)
 /* Whether the aggregators that could serve are other than those that do. */
 bool nf_leases_have_changed(const struct nf_leases *leases);
 
-/* Drafts those that could serve. Describes each that is wanted, for the ranks. */
-void nf_leases_draft(const struct nf_session *session, struct nf_leases *leases,
-                     struct nf_aggregator_info *infos);
+/* Proposes those that could serve. Describes each that is wanted, for the ranks. */
+void nf_leases_propose(const struct nf_session *session, struct nf_leases *leases,
+                       struct nf_aggregator_info *infos);
 
 /* Ends a lease for a while, since the aggregator does not work. */
 void nf_lease_suspend(struct nf_session *session, struct nf_leases *leases,
@@ -74,7 +74,7 @@ void nf_leases_suspect(struct nf_session *session, struct nf_leases *leases, uin
 void nf_lease_ask(struct nf_lease_client *lease, const struct nf_message *request);
 
 /* Whether the wait for the reply is over. The lease then has a reply of that type, or it is no
- * longer drafted. */
+ * longer proposed. */
 bool nf_lease_await(struct nf_session *session, struct nf_leases *leases,
                     struct nf_lease_client *lease, enum nf_message_type answer, nf_time deadline);
 

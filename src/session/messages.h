@@ -137,14 +137,14 @@ enum nf_absence {
 
 /* ---- The rendezvous ---- */
 
-/* A rank waits for `patience`, and its process has run for `age`. With a `refusal`, it cannot
+/* A rank waits for `timeout`, and its process has run for `age`. With a `refusal`, it cannot
  * join, and the job fails with that error. */
 #define NF_FIELDS_meet(F) \
     F(RECORD, job, job_name) \
     F(RECORD, attempt, attempt) \
     F(U32, rank, 0, NF_RANKS_MAX - 1) \
     F(U32, size, 1, NF_RANKS_MAX) \
-    F(U64, patience) \
+    F(U64, timeout) \
     F(U64, age) \
     F(ERROR, refusal) \
     F(BYTES, info, NF_PEER_INFO_SIZE)
@@ -172,7 +172,7 @@ enum nf_absence {
     F(FLAG, shrunk)
 
 /* `plan` is the job's entry of a plan file, and `nodes` has each rank's worker in it. */
-#define NF_FIELDS_draft(F) \
+#define NF_FIELDS_proposal(F) \
     F(U32, epoch, 1, UINT16_MAX) \
     F(U32, block, NF_BLOCK_MIN, NF_BLOCK_MAX) \
     F(FLAG, measures) \
@@ -282,7 +282,7 @@ enum nf_absence {
     F(FLAG, require) \
     F(FLAG, running)
 
-/* `plan` and `nodes` are as in a draft. `why` says why the job gets no aggregator. */
+/* `plan` and `nodes` are as in a proposal. `why` says why the job gets no aggregator. */
 #define NF_FIELDS_assignment(F) \
     F(LIST, aggregators, assigned_aggregator, NF_AGGREGATORS_MAX) \
     F(BLOB, plan) \
@@ -361,7 +361,7 @@ enum nf_absence {
 #define NF_RECORDS(X) \
     X(session_id) X(job_name) X(attempt) X(operator_name) X(aggregator_info) X(lane_limits) \
     X(node_spec) X(path_probe) X(path_result) X(location) X(assigned_aggregator) \
-    X(heartbeat) X(refusal) X(meet) X(peers) X(peer) X(join) X(ping) X(absent) X(draft) X(finish) \
+    X(heartbeat) X(refusal) X(meet) X(peers) X(peer) X(join) X(ping) X(absent) X(proposal) X(finish) \
     X(build) X(weight) X(fence) X(replay) X(answer) X(trouble) X(failure) X(leave) X(survivors) \
     X(open) X(probe) X(opened) X(validate) X(validated) X(install) X(grant) \
     X(admit) X(assignment) X(ranks) X(clear) X(report) X(state) \
@@ -381,7 +381,7 @@ enum nf_absence {
     WITH(JOIN, join, join, "Child to parent", "Opens or resumes their link") \
     WITH(PING, ping, ping, "Rank to rank", "Asks whether a communicator is still there") \
     WITH(ABSENT, absent, absent, "Rank to rank", "It is not") \
-    WITH(DRAFT, draft, draft, "Down the tree", "Step: make the next plan, and validate its paths") \
+    WITH(PROPOSAL, proposal, proposal, "Down the tree", "Step: make the next plan, and validate its paths") \
     BARE(HOLD, hold, "Down the tree", "Step: let no further operation send") \
     WITH(FINISH, finish, finish, "Down the tree", "Step: end so many operations") \
     WITH(BUILD, build, build, "Down the tree", "Step: switch to the next plan") \

@@ -69,8 +69,8 @@ enum nf_reconnect_outcome nf_reconnect_handle(struct nf_reconnect *reconnect,
 
 static enum nf_reconnect_outcome dial(struct nf_reconnect *reconnect, nf_time now)
 {
-    struct nf_dial dial = {*nf_reconnect_address(reconnect), NULL, nf_patience(reconnect->timeout),
-                           reconnect->exclusive};
+    struct nf_dial dial = {*nf_reconnect_address(reconnect), NULL,
+                           nf_connect_timeout(reconnect->timeout), reconnect->exclusive};
 
     reconnect->was_refusal = false;
     if (reconnect->endpoint.count == 0) {

@@ -8,7 +8,7 @@
 #include <string.h>
 
 /* A daemon that starts together with the job gets this long to listen. */
-#define START_PATIENCE (2 * NF_SECOND)
+#define START_TIMEOUT (2 * NF_SECOND)
 /* A server that takes longer to answer may be frozen, so the next is tried beside it. */
 #define SLOW NF_SECOND
 #define SLOW_FOR_A_RANK (10 * NF_MILLISECOND) /* A server shakes one hand at a time. */
@@ -69,7 +69,7 @@ bool nf_rendezvous_start(struct nf_session *session)
     if (!session->rendezvous)
         return false;
     session->rendezvous->give_up_at =
-        nf_session_now(session) + (config->refuses ? 0 : START_PATIENCE);
+        nf_session_now(session) + (config->refuses ? 0 : START_TIMEOUT);
     session->rendezvous->deadline = NF_NEVER;
     if (config->controller)
         add_server(session, "controller", config->controller, NF_HINT_DAEMON);
@@ -131,7 +131,7 @@ static void register_with(struct nf_session *session, struct server *server)
     }
     message.meet.rank = session->config.rank;
     message.meet.size = session->config.size;
-    message.meet.patience = session->config.join_timeout;
+    message.meet.timeout = session->config.join_timeout;
     memcpy(&session->tree.context.own, message.meet.info, sizeof message.meet.info);
     nf_reconnect_send(&server->reconnect, &message);
 }
@@ -251,7 +251,7 @@ static void try_next(struct nf_session *session)
         rendezvous->give_up_at = rendezvous->tried == 1 ? now : rendezvous->give_up_at;
     } else if (session->config.rank != NF_LEADER) {
         rendezvous->give_up_at =
-            now + (session->config.refuses ? START_PATIENCE : session->config.join_timeout);
+            now + (session->config.refuses ? START_TIMEOUT : session->config.join_timeout);
     }
 }
 

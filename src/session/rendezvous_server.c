@@ -5,7 +5,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#define PATIENCE_MAX (3600 * NF_SECOND)
+#define TIMEOUT_MAX (3600 * NF_SECOND)
 #define ENTRIES_MAX (UINT64_C(4) * NF_RANKS_MAX) /* In one tenant's jobs that are gathering. */
 /* How long a duplicate's error waits for the processes that have yet to come. */
 #define FAILURE_KEPT (5 * NF_SECOND)
@@ -188,12 +188,12 @@ static struct nf_error explain_outdated(const struct nf_arrival *worker,
 /* Fails if the newcomer is from before a restart. Otherwise it frees the entries of the ranks that
  * are, for their replacements. */
 static bool keep_latest_attempt(struct nf_gathering *gathering, const struct nf_arrival *newcomer,
-                                nf_time patience, struct nf_error *error)
+                                nf_time timeout, struct nf_error *error)
 {
     for (uint32_t rank = 0; rank < gathering->size; rank++) {
         const struct nf_arrival *other = &gathering->arrivals[rank];
 
-        if (gathering->entries[rank].taken && nf_arrival_outdates(other, newcomer, patience)) {
+        if (gathering->entries[rank].taken && nf_arrival_outdates(other, newcomer, timeout)) {
             *error = explain_outdated(newcomer, other);
             return false;
         }
@@ -201,7 +201,7 @@ static bool keep_latest_attempt(struct nf_gathering *gathering, const struct nf_
     for (uint32_t rank = 0; rank < gathering->size; rank++) {
         const struct nf_arrival *other = &gathering->arrivals[rank];
 
-        if (gathering->entries[rank].taken && nf_arrival_outdates(newcomer, other, patience)) {
+        if (gathering->entries[rank].taken && nf_arrival_outdates(newcomer, other, timeout)) {
             vacate(gathering, rank,
                    NF_MESSAGE(REFUSAL, .refusal = {explain_outdated(other, newcomer)}));
             gathering->deadline = NF_NEVER; /* The new attempt's wait starts now. */
@@ -240,7 +240,7 @@ static bool enrol(struct nf_gathering *gathering, const struct nf_registrant *re
             offer_table(gathering);
         return true;
     }
-    if (arrival.attempt.known && !keep_latest_attempt(gathering, &arrival, meet->patience, error))
+    if (arrival.attempt.known && !keep_latest_attempt(gathering, &arrival, meet->timeout, error))
         return false;
     if (gathering->entries[meet->rank].taken && !gathering->entries[meet->rank].channel)
         vacate(gathering, meet->rank, NULL); /* Another process takes a dead one's place. */
@@ -253,7 +253,7 @@ static bool enrol(struct nf_gathering *gathering, const struct nf_registrant *re
     take_entry(gathering, registrant, meet->rank);
     memcpy(info_of(gathering, meet->rank), meet->info, sizeof meet->info);
     gathering->arrivals[meet->rank] = arrival;
-    gathering->deadline = nf_min(gathering->deadline, now + nf_min(meet->patience, PATIENCE_MAX));
+    gathering->deadline = nf_min(gathering->deadline, now + nf_min(meet->timeout, TIMEOUT_MAX));
     gathering->hold = nf_max(gathering->hold, nf_min(meet->job.hold, FAILURE_KEPT));
     if (meet->job.host[0])
         gathering->name = meet->job;

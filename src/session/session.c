@@ -1,5 +1,5 @@
-#include "session/draft.h"
 #include "session/leader.h"
+#include "session/proposal.h"
 #include "session/rendezvous.h"
 #include "session/shrink.h"
 #include "session/steps.h"
@@ -320,8 +320,8 @@ void nf_session_destroy(struct nf_session *session)
     nf_leader_stop(session);
     nf_tree_free(session);
     nf_message_free(session->step.message);
-    nf_draft_free(session, session->running);
-    nf_draft_free(session, session->pending);
+    nf_pending_plan_free(session, session->running);
+    nf_pending_plan_free(session, session->pending);
     nf_blob_release(session->offered_table);
     free(session);
 }

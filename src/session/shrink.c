@@ -370,7 +370,7 @@ static void seek(struct nf_session *session, uint32_t first)
     struct nf_error error = {NETFOLD_OK};
 
     shrink->phase = SEEKING;
-    /* The coordinator's own patience runs out first, and it says more. */
+    /* The coordinator's own timeout runs out first, and it says more. */
     shrink->deadline =
         nf_session_now(session) + session->config.join_timeout + nf_session_timeout(session);
     for (shrink->coordinator = first; shrink->coordinator < session->config.rank;

@@ -3,7 +3,7 @@
  *   session -> rendezvous, shrink, steps, leader
  *   leader  -> controller_client, grants, leases
  *   those three -> daemons
- *   steps, grants -> draft, validation
+ *   steps, grants -> proposal, validation
  *   all of those -> tree -> link
  */
 #ifndef NF_SESSION_STATE_H

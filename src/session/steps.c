@@ -1,7 +1,7 @@
 #include "session/steps.h"
 
 #include "proto/congestion.h"
-#include "session/draft.h"
+#include "session/proposal.h"
 #include "session/tree.h"
 #include "session/validation.h"
 
@@ -51,11 +51,11 @@ static struct nf_paths swap_paths(struct nf_session *session, struct nf_paths pa
     return earlier;
 }
 
-static bool begin_draft(struct attempt *attempt)
+static bool begin_proposal(struct attempt *attempt)
 {
     struct nf_session *session = attempt->session;
     struct nf_paths paths = {0};
-    bool ok = nf_draft_make(session, attempt->message, &attempt->error) &&
+    bool ok = nf_pending_plan_make(session, attempt->message, &attempt->error) &&
               nf_validation_begin(session, session->config.rank, &paths, &attempt->error);
 
     paths = ok ? swap_paths(session, paths) : paths;
@@ -79,16 +79,16 @@ static bool probe_paths(struct nf_session *session)
     return has_ended;
 }
 
-static enum outcome draft(struct attempt *attempt)
+static enum outcome proposal(struct attempt *attempt)
 {
     struct nf_session *session = attempt->session;
 
-    if (attempt->is_first && !begin_draft(attempt))
+    if (attempt->is_first && !begin_proposal(attempt))
         return FAILED;
     if (!probe_paths(session))
         return WAITING;
     struct nf_paths paths = swap_paths(session, (struct nf_paths){0});
-    attempt->answer.block = attempt->message->draft.block;
+    attempt->answer.block = attempt->message->proposal.block;
     bool ok = nf_validation_judge(session, session->config.rank, &paths, &attempt->answer);
     nf_paths_free(&paths);
     return ok ? TAKEN : out_of_memory(attempt);
@@ -177,7 +177,7 @@ static enum outcome build(struct attempt *attempt)
         return outcome;
     if (!session->running)
         session->template.block = limits->block;
-    nf_draft_free(session, session->running);
+    nf_pending_plan_free(session, session->running);
     session->running = session->pending;
     session->pending = NULL;
     session->reported = (struct nf_trouble){session->running->plan.epoch};
@@ -258,8 +258,8 @@ static enum outcome take(struct attempt *attempt)
 {
     enum nf_message_type type = attempt->message->type;
 
-    if (type == NF_MSG_DRAFT)
-        return draft(attempt);
+    if (type == NF_MSG_PROPOSAL)
+        return proposal(attempt);
     if (type == NF_MSG_BUILD)
         return build(attempt);
     if (!attempt->session->running)

@@ -210,7 +210,7 @@ static bool take_from_parent(struct nf_session *session, const struct nf_message
             session->offered_table = nf_blob_retain(message->peers.table);
         nf_link_acknowledge(parent_link(tree)); /* So that it is not sent again. */
         return message->peers.table != NULL;
-    case NF_MSG_DRAFT:
+    case NF_MSG_PROPOSAL:
     case NF_MSG_HOLD:
     case NF_MSG_FINISH:
     case NF_MSG_BUILD:

@@ -5,7 +5,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#define RUNNING_PATIENCE (2500 * NF_MILLISECOND)
+#define RUNNING_TIMEOUT (2500 * NF_MILLISECOND)
 #define FIRST_QUESTION NF_MILLISECOND /* To an aggregator, about its echoes. */
 
 /* ---- Routes ---- */
@@ -104,7 +104,7 @@ static void add_paths(struct nf_session *session, const struct nf_plan *plan, ui
         if (is_own && plan == &epoch->plan)
             epoch->uplinks[lane] = (struct nf_uplink){route, session->rtt};
         if (nf_plan_is_local(plan, child, parent) ||
-            (is_own && parent < plan->ranks && !epoch->description->draft.all_paths))
+            (is_own && parent < plan->ranks && !epoch->description->proposal.all_paths))
             continue;
         struct nf_path *path = &paths->at[paths->count];
         *path = (struct nf_path){
@@ -148,19 +148,19 @@ bool nf_validation_begin(struct nf_session *session, uint32_t child, struct nf_p
 {
     const struct nf_epoch *epoch = session->pending;
     bool is_own = child == session->config.rank;
-    nf_time patience = nf_patience(nf_session_timeout(session));
+    nf_time timeout = nf_connect_timeout(nf_session_timeout(session));
 
     *paths = (struct nf_paths){
         .at = reallocarray(NULL, epoch->plan.lane_count + (is_own ? NF_LANES_MAX : 0),
                            sizeof *paths->at),
         .interval = is_own ? NF_PMTUD_FIRST_INTERVAL : FIRST_QUESTION,
         .deadline = nf_session_now(session) +
-                    (session->running ? nf_min(patience, RUNNING_PATIENCE) : patience),
+                    (session->running ? nf_min(timeout, RUNNING_TIMEOUT) : timeout),
     };
     if (!paths->at)
         return nf_fail_memory(error);
     add_paths(session, &epoch->plan, child, paths);
-    return !is_own || !epoch->description->draft.all_paths ||
+    return !is_own || !epoch->description->proposal.all_paths ||
            !nf_plan_has_aggregator(&epoch->plan, NF_LEAD_LANE) ||
            add_failover_paths(session, paths, error);
 }

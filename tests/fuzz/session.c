@@ -99,7 +99,7 @@ static void dial(struct run *run, const struct nf_sim_host *rank, struct input *
     struct nf_message *message = make_message(run, input);
     struct nf_error error;
     struct nf_channel *channel =
-        io->dial(io, &(struct nf_dial){rank->address, .patience = NF_SECOND}, &error);
+        io->dial(io, &(struct nf_dial){rank->address, .timeout = NF_SECOND}, &error);
 
     nf_sim_channel_inject(channel, message);
     nf_message_free(message);

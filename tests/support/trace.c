@@ -28,10 +28,10 @@ static const char *describe(struct nf_arena *arena, const struct nf_message *mes
     uint32_t present = 0;
 
     switch (message->type) {
-    case NF_MSG_DRAFT:
-        for (uint32_t i = 0; i < message->draft.aggregators_count; i++)
-            present += message->draft.aggregators[i].absence == NF_PRESENT;
-        return nf_arena_print(arena, " aggregators=%u epoch=%u", present, message->draft.epoch);
+    case NF_MSG_PROPOSAL:
+        for (uint32_t i = 0; i < message->proposal.aggregators_count; i++)
+            present += message->proposal.aggregators[i].absence == NF_PRESENT;
+        return nf_arena_print(arena, " aggregators=%u epoch=%u", present, message->proposal.epoch);
     case NF_MSG_BUILD:
         return nf_arena_print(arena, " block=%u", message->build.block);
     case NF_MSG_FENCE:

@@ -11,7 +11,7 @@
 /* With more links than this, loads are shown only by colours and tooltips. */
 #define LABELLED_MAX 64
 #define TREES_MAX 12 /* The most trees drawn, over all jobs. */
-#define PATIENCE (120 * NF_SECOND)
+#define TIMEOUT (120 * NF_SECOND)
 
 struct drawing {
     const struct nf_audit *audit;
@@ -137,7 +137,7 @@ char *nf_draw(const struct nf_audit *audit, struct nf_error *error)
     }
     fputs("}\n", drawing.dot);
     char *svg = fclose(drawing.dot) == 0 || nf_fail_memory(error)
-                    ? nf_filter(command, text, PATIENCE, error)
+                    ? nf_filter(command, text, TIMEOUT, error)
                     : NULL;
     if (!svg && error->status == NETFOLD_ERR_SYSTEM)
         nf_error_set(error, error->status, "drawing needs Graphviz: %s", error->message);

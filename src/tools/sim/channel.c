@@ -148,7 +148,7 @@ static struct nf_channel *dial(struct nf_channel_io *io, const struct nf_dial *d
     NF_PUSH(&world->arena, world->channels, ends);
     nf_sim_channel_adopt(ends, owner);
     transmit(ends->peer, SYN, NULL);
-    nf_events_push(&world->events, (struct nf_event){.at = world->now + dial->patience,
+    nf_events_push(&world->events, (struct nf_event){.at = world->now + dial->timeout,
                                                      .kind = NF_EVENT_HANDSHAKE_TIMEOUT,
                                                      .channel = ends});
     return ends;

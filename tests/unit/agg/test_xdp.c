@@ -27,7 +27,7 @@
 #define WINDOW 4
 #define OWN 200 /* the last byte of the node's address */
 #define SENT_MAX (NF_CHILDREN_MAX + 1)
-#define PATIENCE (60 * NF_SECOND)
+#define TIMEOUT (60 * NF_SECOND)
 
 struct setting {
     bool v6;
@@ -139,7 +139,7 @@ static void await_link(void)
 
     address(&datagram, 0);
     frame_write(&frame, &datagram);
-    for (nf_time end = nf_now() + PATIENCE; !take_frame(stack, &heard, 10);) {
+    for (nf_time end = nf_now() + TIMEOUT; !take_frame(stack, &heard, 10);) {
         assert_true(nf_now() < end);
         if (write(wire, frame.bytes, frame.size) < 0)
             sched_yield();
@@ -245,7 +245,7 @@ static uint64_t taken_by_kernel(void)
 static bool kernel_takes(const struct frame *frame)
 {
     uint64_t before = taken_by_kernel();
-    nf_time end = nf_now() + PATIENCE;
+    nf_time end = nf_now() + TIMEOUT;
     struct frame passed;
 
     inject(frame);

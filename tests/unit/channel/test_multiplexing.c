@@ -114,7 +114,7 @@ static bool is_echoed(struct client *client, uint32_t number)
 
 static void dial(struct client *client, const struct nf_key *key, bool exclusive)
 {
-    struct nf_dial dial = {server.address, .patience = TIMEOUT, .exclusive = exclusive};
+    struct nf_dial dial = {server.address, .timeout = TIMEOUT, .exclusive = exclusive};
     struct nf_error error;
 
     *client = (struct client){{note_event}};

@@ -36,7 +36,7 @@ TEST(ranks_with_a_table_join)
     expect(t,
            "r1 > r0 join",
            "r1 > r0 answer",
-           "r0 > r1 draft aggregators=0 epoch=1",
+           "r0 > r1 proposal aggregators=0 epoch=1",
            "r1 > r0 answer",
            "r0 > r1 build block=1440",
            "r1 > r0 answer",
@@ -58,7 +58,7 @@ TEST(ranks_meet_at_an_aggregator_and_get_a_lease)
            "r1 > r0 join",
            "r0 > r1 peers",
            "r1 > r0 answer",
-           "r0 > r1 draft aggregators=1");
+           "r0 > r1 proposal aggregators=1");
     expect(t,
            "r1 > r0 answer",
            "r0 > a0 install",
@@ -94,7 +94,7 @@ TEST(a_frozen_daemon_delays_the_start_by_seconds)
 
     host(t, "a0")->frozen_until = t->sim.world.now + 600 * NF_SECOND;
     skip_to(t, "r0 > r1 parent");
-    skip_to(t, "r0 > r1 draft aggregators=0");
+    skip_to(t, "r0 > r1 proposal aggregators=0");
     assert_true(elapsed(t) < 2);
     finish(t);
 }
@@ -111,7 +111,7 @@ TEST(the_server_dies_between_accept_and_parent)
            "r1 > r0 join",
            "r0 > r1 peers",
            "r1 > r0 answer",
-           "r0 > r1 draft aggregators=0");
+           "r0 > r1 proposal aggregators=0");
     finish(t);
 }
 
@@ -217,7 +217,7 @@ TEST(a_job_moves_off_an_aggregator_that_drains)
     nf_sim_aggregator_drain(host(t, "a0"), NF_NEVER);
     expect(t,
            "a0 > r0 drain",
-           "r0 > r1 draft aggregators=0 epoch=3",
+           "r0 > r1 proposal aggregators=0 epoch=3",
            "r1 > r0 answer",
            "r0 > r1 hold",
            "r1 > r0 answer",
@@ -264,9 +264,9 @@ TEST(a_job_fails_over_and_takes_the_aggregator_back)
            "r1 > r0 answer",
            "r0 > r1 replay",
            "r1 > r0 answer",
-           "r0 > r1 draft aggregators=0 epoch=3");
+           "r0 > r1 proposal aggregators=0 epoch=3");
     skip_to(t, "a0 > r0 opened");
-    expect(t, "r0 > r1 draft aggregators=1 epoch=5");
+    expect(t, "r0 > r1 proposal aggregators=1 epoch=5");
     assert_int_equal(finish(t)->tally.replans, 2);
 }
 
@@ -297,7 +297,7 @@ TEST(a_second_aggregator_crashes_during_a_failover)
            "r1 > r0 answer",
            "r0 > r1 replay",
            "r1 > r0 answer",
-           "r0 > r1 draft aggregators=0");
+           "r0 > r1 proposal aggregators=0");
     assert_int_equal(finish(t)->tally.failovers, 2);
 }
 
@@ -311,7 +311,7 @@ TEST(a_failover_lifts_the_hold_for_a_new_plan)
     skip_to(t, "r0 > r1 finish");
     nf_sim_crash(host(t, "a0"), false, NF_NEVER);
     skip_to(t, "r0 > r1 replay");
-    skip_to(t, "r0 > r1 draft");
+    skip_to(t, "r0 > r1 proposal");
     nf_sim_channel_delay(nf_sim_channel_peer(t->channel), t->sim.world.now + 3 * NF_SECOND);
     run_for(t, 2 * NF_SECOND);
     assert_int_equal(t->sim.world.jobs[0].finished, 2);
@@ -386,13 +386,13 @@ TEST(an_outage_during_the_first_validation_is_no_firewall)
 {
     struct trace *t = start(small_job(18, 0));
 
-    skip_to(t, "r0 > r2 draft");
+    skip_to(t, "r0 > r2 proposal");
     nf_sim_channel_delay(nf_sim_channel_peer(t->channel), t->sim.world.now + NF_SECOND / 2);
     run_for(t, 10 * NF_MILLISECOND);
     nf_sim_cut_off(host(t, "r17"), OUTAGE);
     expect(t,
            "r1 > r0 trouble outage",
-           "r0 > r1 draft aggregators=0 epoch=3");
+           "r0 > r1 proposal aggregators=0 epoch=3");
     finish(t);
 }
 
@@ -466,7 +466,7 @@ TEST(the_survivors_of_the_leader_shrink_the_job)
            "r1 > r2 peers",
            "r2 > r1 join",
            "r2 > r1 answer",
-           "r1 > r2 draft aggregators=0 epoch=1");
+           "r1 > r2 proposal aggregators=0 epoch=1");
     finish(t);
     assert_contains(fate(t, "r2")->error.message, "rank 0 is dead");
     assert_int_equal(t->sim.world.jobs[1].finished, 2);

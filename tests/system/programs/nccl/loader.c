@@ -53,13 +53,13 @@ void log_line(int level, unsigned long subsystems, const char *file, int line, c
 
 void publish(const char *folder, const char *name, int rank, const void *data, size_t size)
 {
-    char draft[PATH_MAX];
+    char proposal[PATH_MAX];
     char path[PATH_MAX];
 
-    snprintf(draft, sizeof draft, "%s/.%s-%d", folder, name, rank);
+    snprintf(proposal, sizeof proposal, "%s/.%s-%d", folder, name, rank);
     snprintf(path, sizeof path, "%s/%s-%d", folder, name, rank);
-    FILE *file = fopen(draft, "w");
-    if (!file || fwrite(data, 1, size, file) != size || fclose(file) || rename(draft, path))
+    FILE *file = fopen(proposal, "w");
+    if (!file || fwrite(data, 1, size, file) != size || fclose(file) || rename(proposal, path))
         fail("cannot write %s", path);
 }
 

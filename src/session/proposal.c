@@ -1,4 +1,4 @@
-#include "session/draft.h"
+#include "session/proposal.h"
 
 #include "plan/deploy.h"
 #include "plan/limits.h"
@@ -47,13 +47,13 @@ static bool has_all(const struct nf_catalog *catalog, uint32_t rank,
     return true;
 }
 
-static bool compare_plugins(const struct nf_session_config *config, const struct nf_draft *draft,
-                            struct nf_error *error)
+static bool compare_plugins(const struct nf_session_config *config,
+                            const struct nf_proposal *proposal, struct nf_error *error)
 {
     const struct nf_catalog *own = config->catalog;
     struct nf_catalog leaders;
 
-    nf_catalog_from_names(&leaders, draft->operators, draft->operators_count);
+    nf_catalog_from_names(&leaders, proposal->operators, proposal->operators_count);
     if (!has_all(own, config->rank, &leaders, config->rank, error) ||
         !has_all(&leaders, NF_LEADER, own, config->rank, error))
         return false;
@@ -92,20 +92,21 @@ static void note_absence(struct nf_session *session, const struct nf_aggregator_
 }
 
 /* A lane reaches one thread of an aggregator, and needs a port of its own at each rank. */
-static struct nf_tree_options find_options(struct nf_session *session, const struct nf_draft *draft,
+static struct nf_tree_options find_options(struct nf_session *session,
+                                           const struct nf_proposal *proposal,
                                            bool missing[NF_AGGREGATORS_MAX])
 {
     const struct nf_session_config *config = &session->config;
     struct nf_tree_options options = {
         missing,
-        .measures = draft->measures && session->peers->machine_count > 1,
+        .measures = proposal->measures && session->peers->machine_count > 1,
         .flows = (uint32_t)nf_max(config->flows, 1),
     };
 
     session->pending->unaided =
         config->controller ? "the controller gave it no aggregator" : "NETFOLD_AGG is not set";
-    for (uint32_t i = 0; i < draft->aggregators_count; i++) {
-        const struct nf_aggregator_info *aggregator = &draft->aggregators[i];
+    for (uint32_t i = 0; i < proposal->aggregators_count; i++) {
+        const struct nf_aggregator_info *aggregator = &proposal->aggregators[i];
 
         note_absence(session, aggregator);
         missing[i] = aggregator->absence != NF_PRESENT;
@@ -140,16 +141,17 @@ static void warn_of_unplanned(struct nf_session *session, uint32_t first, uint32
     session->driver->log(session->driver, line);
 }
 
-/* Finds each rank's worker, in the draft or else in its peer info. Returns whether any has one. */
+/* Finds each rank's worker, in the proposal or else in its peer info. Returns whether any has one.
+ */
 static bool find_workers(struct nf_session *session, const struct nf_stored_job *job,
-                         const struct nf_draft *draft, uint32_t *nodes)
+                         const struct nf_proposal *proposal, uint32_t *nodes)
 {
     uint32_t unplanned = 0;
     uint32_t first = 0;
 
     for (uint32_t rank = session->config.size; rank-- > 0;) {
-        uint32_t given = rank < draft->nodes_count ? draft->nodes[rank] : NF_ABSENT;
-        uint32_t node = draft->plan ? given : session->peers->of[rank].node;
+        uint32_t given = rank < proposal->nodes_count ? proposal->nodes[rank] : NF_ABSENT;
+        uint32_t node = proposal->plan ? given : session->peers->of[rank].node;
 
         nodes[rank] = node < job->workers ? node : NF_ABSENT;
         unplanned += nodes[rank] == NF_ABSENT;
@@ -162,17 +164,17 @@ static bool find_workers(struct nf_session *session, const struct nf_stored_job 
 
 /* `job` may be NULL. */
 static bool make_trees(struct nf_session *session, const struct nf_stored_job *job,
-                       const struct nf_draft *draft, struct nf_error *error)
+                       const struct nf_proposal *proposal, struct nf_error *error)
 {
     struct nf_tree_builder *builder = session->driver->trees;
     struct nf_epoch *epoch = session->pending;
     bool missing[NF_AGGREGATORS_MAX];
-    struct nf_tree_options options = find_options(session, draft, missing);
+    struct nf_tree_options options = find_options(session, proposal, missing);
     uint32_t *nodes = job ? calloc(session->config.size, sizeof *nodes) : NULL;
 
     if (job && !nodes)
         return nf_fail_memory(error);
-    epoch->planned = job && find_workers(session, job, draft, nodes);
+    epoch->planned = job && find_workers(session, job, proposal, nodes);
     bool ok = epoch->planned ? nf_plan_deploy(&epoch->plan, job, nodes, &options, NULL, error)
                              : builder->make_trees(builder, &epoch->plan, &options, error);
     if (epoch->planned)
@@ -183,43 +185,43 @@ static bool make_trees(struct nf_session *session, const struct nf_stored_job *j
     return ok;
 }
 
-static bool follow_controller(struct nf_session *session, const struct nf_draft *draft,
+static bool follow_controller(struct nf_session *session, const struct nf_proposal *proposal,
                               struct nf_error *error)
 {
-    json_t *entry = json_loadb((const char *)draft->plan->data, draft->plan->size, 0, NULL);
+    json_t *entry = json_loadb((const char *)proposal->plan->data, proposal->plan->size, 0, NULL);
     struct nf_stored_job job = {0};
     bool ok =
         (entry || nf_fail(error, NETFOLD_ERR_INVALID, "the controller's plan is not JSON")) &&
         nf_stored_read(&job, entry, entry, error) &&
-        (job.nodes - job.workers == draft->aggregators_count ||
+        (job.nodes - job.workers == proposal->aggregators_count ||
          nf_fail(error, NETFOLD_ERR_INVALID, "the controller's plan has other aggregators")) &&
-        make_trees(session, &job, draft, error);
+        make_trees(session, &job, proposal, error);
 
     nf_stored_free(&job);
     json_decref(entry);
     return ok;
 }
 
-bool nf_draft_make(struct nf_session *session, const struct nf_message *description,
-                   struct nf_error *error)
+bool nf_pending_plan_make(struct nf_session *session, const struct nf_message *description,
+                          struct nf_error *error)
 {
-    const struct nf_draft *draft = &description->draft;
+    const struct nf_proposal *proposal = &description->proposal;
 
-    if (!session->running && !compare_plugins(&session->config, draft, error))
+    if (!session->running && !compare_plugins(&session->config, proposal, error))
         return false;
-    nf_draft_free(session, session->pending);
+    nf_pending_plan_free(session, session->pending);
     struct nf_epoch *epoch = session->pending = calloc(1, sizeof *epoch);
     if (!epoch || !(epoch->description = nf_message_copy(description)))
         return nf_fail_memory(error);
     epoch->plan = session->template;
-    epoch->plan.epoch = (uint16_t)draft->epoch;
-    epoch->plan.block = draft->block;
-    epoch->plan.participants += draft->aggregators_count;
-    return draft->plan ? follow_controller(session, draft, error)
-                       : make_trees(session, session->config.planned, draft, error);
+    epoch->plan.epoch = (uint16_t)proposal->epoch;
+    epoch->plan.block = proposal->block;
+    epoch->plan.participants += proposal->aggregators_count;
+    return proposal->plan ? follow_controller(session, proposal, error)
+                          : make_trees(session, session->config.planned, proposal, error);
 }
 
-void nf_draft_free(const struct nf_session *session, struct nf_epoch *epoch)
+void nf_pending_plan_free(const struct nf_session *session, struct nf_epoch *epoch)
 {
     struct nf_tree_builder *builder =
         epoch && epoch->planned ? &nf_standard_trees : session->driver->trees;
