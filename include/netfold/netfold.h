@@ -109,15 +109,16 @@ typedef struct netfold_options {
     const char *interface;        /* NETFOLD_IFACE */
     const char *reproducible;     /* NETFOLD_REPRODUCIBLE */
     const char *wire;             /* NETFOLD_WIRE */
+    const char *compress;         /* NETFOLD_COMPRESS */
     double timeout;               /* NETFOLD_TIMEOUT, in seconds */
     netfold_switch require;       /* NETFOLD_REQUIRE */
     netfold_switch shared_memory; /* NETFOLD_SHM */
 } netfold_options;
 
-#define NETFOLD_OPTIONS_INIT                                                           \
-    {                                                                                  \
-        sizeof(netfold_options), NULL, NULL, NULL, NULL, NULL, NULL, 0, NETFOLD_UNSET, \
-            NETFOLD_UNSET                                                              \
+#define NETFOLD_OPTIONS_INIT                                                                 \
+    {                                                                                        \
+        sizeof(netfold_options), NULL, NULL, NULL, NULL, NULL, NULL, NULL, 0, NETFOLD_UNSET, \
+            NETFOLD_UNSET                                                                    \
     }
 
 /* netfold_comm_create_with(), with options, which may be NULL. If `exchange` is NULL, it is

@@ -20,6 +20,7 @@ __extension__ typedef unsigned __int128 nf_uint128;
 #define NF_MIB (1024 * NF_KIB)
 
 #define NF_CACHE_LINE 64
+#define NF_GOLDEN_32 UINT32_C(0x9e3779b9) /* 2^32 over the golden ratio. */
 
 #define NF_LENGTH(array) (sizeof(array) / sizeof((array)[0]))
 #define NF_CONTAINER(pointer, type, member) \

@@ -15,7 +15,8 @@
 #define TEXTS(options)                                                         \
     {                                                                          \
         &(options)->aggregators, &(options)->controller, &(options)->key_file, \
-            &(options)->interface, &(options)->reproducible, &(options)->wire  \
+            &(options)->interface, &(options)->reproducible, &(options)->wire, \
+            &(options)->compress                                               \
     }
 
 /* A later release's options will do, as long as they ask for nothing new. */

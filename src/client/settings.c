@@ -208,7 +208,7 @@ bool nf_settings_read(struct nf_settings *settings, const netfold_options *optio
 
     *settings = (struct nf_settings){.timeout = TIMEOUT_DEFAULT, .shared_memory = true};
     return nf_options_copy(&settings->options, options, error) &&
-           nf_modes_choose(&settings->modes, given->reproducible, given->wire, error) &&
+           nf_modes_choose(&settings->modes, given, error) &&
            read_interface(given->interface, &settings->interface, error) &&
            read_timeouts(settings, error) &&
            read_switch(given->require, "NETFOLD_REQUIRE", &settings->require, error) &&

@@ -42,6 +42,7 @@ void nf_calibration_run_consider(struct nf_calibration_run *run, struct nf_opera
         return;
     bool in_series =
         run->calibration.slicing == NF_SERIES && operation->bytes <= run->calibration.slice;
+    operation->timed = true;
     run->series += operation->bytes;
     if (in_series && run->series < run->calibration.slice)
         return;
@@ -75,6 +76,7 @@ static void start_slice(struct nf_calibration_run *run, uint32_t rank, nf_time n
     run->stage = timed ? NF_RUN_TIMING : NF_RUN_FINISHING;
     run->started_at = now;
     start_stage(run, &slice, rank);
+    run->operation->timed = timed;
 }
 
 static void share_times(struct nf_calibration_run *run, const struct nf_lane_times *times,

@@ -10,6 +10,7 @@
     X(folded_bytes, "Payload bytes of the contributions that were folded")       \
     X(result_bytes, "Payload bytes of the results sent to children, first time") \
     X(resent_bytes, "Payload bytes sent again after a loss")                     \
+    X(saved_bytes, "Payload bytes that compression kept off the network")        \
     X(spilled_pairs, "Sparse pairs that found another key in their cell")        \
     X(dense_blocks, "Sparse blocks that were passed on as arrays")               \
     X(mismatches, "Blocks on which two children disagreed")

@@ -1,8 +1,6 @@
 #include "proto/lane.h"
 #include "proto/sparse.h"
 
-#define GOLDEN UINT32_C(0x9e3779b9)
-
 /* ---- Which blocks a lane takes ---- */
 
 /* Blocks are dealt out by the lanes' shares, so that results come nearly in the order of their
@@ -14,7 +12,8 @@ static uint64_t next_of_lane(const struct nf_lane *lane, uint64_t piece)
     uint64_t share = nf_operation_share(operation, lane->header.lane);
 
     while (piece < operation->sparse->pieces.count &&
-           ((uint64_t)(uint32_t)(piece * GOLDEN) * operation->total_share >> 32) - before >= share)
+           ((uint64_t)(uint32_t)(piece * NF_GOLDEN_32) * operation->total_share >> 32) - before >=
+               share)
         piece++;
     return piece;
 }

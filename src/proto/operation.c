@@ -7,6 +7,7 @@
 
 /* A segment sends this many blocks, a whole batch, before the next has its turn. */
 #define TURN_BLOCKS 64
+#define CHUNK_BLOCKS 16 /* So many consecutive blocks stay together when stripes interleave. */
 /* A broadcast takes one more tree for each so many bytes. */
 #define FORWARDED_STRIPE (128 * NF_KIB)
 
@@ -154,6 +155,31 @@ static void count_blocks(struct nf_operation *operation, const struct nf_plan *p
     operation->blocks = nf_max(blocks + operation->spare, 1);
 }
 
+static bool are_coprime(uint64_t a, uint64_t b)
+{
+    while (b > 0) {
+        uint64_t rest = a % b;
+
+        a = b;
+        b = rest;
+    }
+    return a == 1;
+}
+
+/* Zeros come in long runs, so with contiguous stripes compression would shorten one lane and leave
+ * the others. Steps of the golden section spread any stretch of a stripe evenly over the vector. */
+static uint64_t choose_chunk_step(const struct nf_operation *operation, const struct nf_plan *plan)
+{
+    uint64_t chunks = operation->blocks / CHUNK_BLOCKS;
+    uint64_t step = chunks * NF_GOLDEN_32 >> 32;
+
+    if (plan->modes.compress == NF_COMPRESS_OFF || chunks < 2 || chunks > UINT32_MAX)
+        return 0;
+    while (!are_coprime(chunks, step))
+        step++;
+    return step;
+}
+
 void nf_operation_prepare(struct nf_operation *operation, const struct nf_plan *plan,
                           uint64_t number)
 {
@@ -162,7 +188,9 @@ void nf_operation_prepare(struct nf_operation *operation, const struct nf_plan *
     operation->signature = signature_of(operation, number) + plan->revision;
     operation->number = number;
     count_blocks(operation, plan);
+    operation->chunk_step = choose_chunk_step(operation, plan);
     operation->missing = operation->blocks;
+    operation->timed = false;
     operation->lead_done = false;
     operation->mismatched = false;
 }
@@ -206,12 +234,22 @@ struct nf_span nf_operation_stripe(const struct nf_operation *operation, uint32_
     };
 }
 
+static uint64_t interleave(const struct nf_operation *operation, uint64_t place)
+{
+    uint64_t chunks = operation->blocks / CHUNK_BLOCKS;
+    uint64_t chunk = place / CHUNK_BLOCKS;
+
+    if (operation->chunk_step == 0 || chunk >= chunks)
+        return place;
+    return chunk * operation->chunk_step % chunks * CHUNK_BLOCKS + place % CHUNK_BLOCKS;
+}
+
 /* The segments in a stripe take turns. In their own order, one rank's link would idle at a time. */
 static uint64_t block_number(const struct nf_operation *operation, struct nf_span stripe,
                              uint64_t sent)
 {
     if (operation->segment == operation->bytes)
-        return stripe.first + sent;
+        return interleave(operation, stripe.first + sent);
     uint64_t segment = nf_max(operation->blocks / (operation->bytes / operation->segment), 1);
     uint64_t parts = nf_max((nf_span_size(stripe) + segment / 2) / segment, 1);
     uint64_t part_size = nf_span_size(stripe) / parts / TURN_BLOCKS * TURN_BLOCKS;

@@ -56,6 +56,7 @@ struct nf_operation {
     const struct nf_payload_format *format;
     const struct nf_codec *codec; /* NULL if the elements travel unchanged. */
     bool calibrating;             /* It runs in stages, which are timed to calibrate the shares. */
+    bool timed; /* Its time counts in that calibration, so it is not compressed. */
     bool ordered;
     bool spare;      /* It takes the spare lanes, and the lead lane carries only an empty block. */
     uint32_t size;   /* Bytes in an element. */
@@ -71,7 +72,9 @@ struct nf_operation {
     /* The bytes of the vector that this rank gives, and those that it takes. */
     struct nf_span gives;
     struct nf_span takes;
-    uint64_t blocks;  /* How many blocks it has: at least 1. */
+    uint64_t blocks; /* How many blocks it has: at least 1. */
+    /* How many chunks lie between two that a lane sends in turn. 0 keeps the blocks' order. */
+    uint64_t chunk_step;
     uint64_t missing; /* How many blocks lack their result. */
     bool lead_done;   /* The first block's result has arrived. */
     bool mismatched;
@@ -134,7 +137,7 @@ static inline uint32_t nf_operation_share(const struct nf_operation *operation, 
 /* Returns the total share of the lanes before this one. */
 uint64_t nf_operation_share_before(const struct nf_operation *operation, uint32_t lane);
 
-/* Returns the range of blocks that a lane carries. */
+/* Returns the range of blocks that a lane carries, before they are interleaved. */
 struct nf_span nf_operation_stripe(const struct nf_operation *operation, uint32_t lane);
 
 /* Returns the bytes of the block that a lane sends after `sent` others of its stripe. */

@@ -72,21 +72,29 @@ static bool check_identity(const struct nf_peer_info *info, uint32_t place,
     return true;
 }
 
+static bool check_mode(const struct nf_peer_info *info, const struct nf_peer_info *own,
+                       const char *variable, const char *value, const char *own_value,
+                       struct nf_error *error)
+{
+    return strcmp(value, own_value) == 0 ||
+           nf_fail(error, NETFOLD_ERR_MISMATCH, "ranks %u and %u disagree on %s: %s and %s",
+                   info->rank, own->rank, variable, value, own_value);
+}
+
 static bool check_settings(const struct nf_peer_info *info, const struct nf_peer_info *own,
                            struct nf_error *error)
 {
     if (memcmp(info->key_check, own->key_check, sizeof own->key_check) != 0)
         return nf_fail(error, NETFOLD_ERR_KEY, "wrong key: ranks %u and %u hold different ones",
                        info->rank, own->rank);
-    if (info->modes.reproducible != own->modes.reproducible)
-        return nf_fail(error, NETFOLD_ERR_MISMATCH,
-                       "ranks %u and %u disagree on NETFOLD_REPRODUCIBLE: %s and %s", info->rank,
-                       own->rank, nf_reproducible_name(info->modes.reproducible),
-                       nf_reproducible_name(own->modes.reproducible));
-    if (info->modes.wire != own->modes.wire)
-        return nf_fail(error, NETFOLD_ERR_MISMATCH,
-                       "ranks %u and %u disagree on NETFOLD_WIRE: %s and %s", info->rank, own->rank,
-                       nf_wire_name(info->modes.wire), nf_wire_name(own->modes.wire));
+    if (!check_mode(info, own, "NETFOLD_REPRODUCIBLE",
+                    nf_reproducible_name(info->modes.reproducible),
+                    nf_reproducible_name(own->modes.reproducible), error) ||
+        !check_mode(info, own, "NETFOLD_WIRE", nf_wire_name(info->modes.wire),
+                    nf_wire_name(own->modes.wire), error) ||
+        !check_mode(info, own, "NETFOLD_COMPRESS", nf_compress_name(info->modes.compress),
+                    nf_compress_name(own->modes.compress), error))
+        return false;
     if (info->flows != own->flows)
         return nf_fail(error, NETFOLD_ERR_MISMATCH,
                        "ranks %u and %u disagree on NETFOLD_LANES: %u and %u (0 is unset)",

@@ -38,7 +38,8 @@ struct nf_peer_info {
     uint32_t size;
     uint8_t status; /* A rank that could not start still comes, so that nobody waits for it. */
     uint8_t hint;   /* The enum nf_hint by whose route it chose `ip`. */
-    uint8_t spare[2];
+    uint8_t flows;  /* NETFOLD_LANES */
+    uint8_t spare;
     union {
         char failure[108];
         struct {
@@ -53,7 +54,6 @@ struct nf_peer_info {
             uint16_t ports[NF_FLOWS_MAX];
             uint8_t machine[8]; /* The same in ranks that can share memory. */
             uint8_t doorbell[NF_PEER_DOORBELL_SIZE];
-            uint8_t flows;      /* NETFOLD_LANES */
             uint8_t controller; /* An enum nf_peer_controller. */
             struct nf_modes modes;
             uint16_t node; /* Its worker in NETFOLD_PLAN, or NF_NO_NODE. */

@@ -114,6 +114,7 @@ struct nf_scenario nf_scenario_draw(uint64_t seed)
     scenario.faults = nf_draw_chance(random, 0.8) ? 1 + (uint32_t)nf_draw_below(random, 12) : 0;
     scenario.consecutive = nf_draw_chance(random, 0.4);
     scenario.pool = nf_draw_chance(random, 0.5) ? 1 + (uint32_t)nf_draw_below(random, 12) : 0;
+    scenario.modes.compress = (uint8_t)nf_draw_below(random, NF_COMPRESS_COUNT);
     draw_control(&scenario, random);
     if (nf_draw_chance(random, 0.01))
         make_long_job(&scenario, random);
