@@ -5,8 +5,9 @@ from typing import TYPE_CHECKING
 
 from netfold._errors import Error, Status
 from netfold._library import library as _library
+from netfold._options import Options
 
-__all__ = ["Communicator", "Error", "Model", "Op", "Request", "Status"]
+__all__ = ["Communicator", "Error", "Model", "Op", "Options", "Request", "Status"]
 __version__: str = _library.netfold_version().decode()
 
 if TYPE_CHECKING:

@@ -14,6 +14,7 @@ from netfold._errors import Error
 from netfold._job import Exchange, Job, Operation
 from netfold._library import SinkFunction, fold_arguments, is_built_in, is_library_type, to_int
 from netfold._masks import as_unmasked
+from netfold._options import Options
 from netfold._shapes import Shape, describe
 from netfold._sparse import SparseResult
 from netfold._tasks import Call, Pairs, sink_of, source_of
@@ -147,14 +148,16 @@ class Communicator:
 
     __module__ = "netfold"
 
-    def __init__(self) -> None:
+    def __init__(self, options: Options | None = None) -> None:
         """Joins the job that the environment describes."""
-        self._adopt(Job.from_environment())
+        self._adopt(Job.from_environment(options))
 
     @classmethod
-    def from_exchange(cls, rank: int, size: int, exchange: Exchange) -> "Communicator":
+    def from_exchange(
+        cls, rank: int, size: int, exchange: Exchange, options: Options | None = None
+    ) -> "Communicator":
         """Joins through an allgather of bytes, such as mpi4py's `comm.allgather`."""
-        return cls.__new__(cls)._adopt(Job.from_exchange(rank, size, exchange))
+        return cls.__new__(cls)._adopt(Job.from_exchange(rank, size, exchange, options))
 
     def _adopt(self, job: Job) -> "Communicator":
         self._job = job

@@ -19,6 +19,7 @@ from typing import Any, Protocol
 from netfold._errors import Error, Status
 from netfold._library import OPS, ExchangeFunction, check, error_of, library, plugin_type, to_int
 from netfold._native import Request
+from netfold._options import Options, to_pointer
 from netfold._shapes import Shape
 
 Exchange = Callable[[bytes], Sequence[bytes]]
@@ -88,13 +89,14 @@ class Job:
         _open_jobs.add(self)
 
     @classmethod
-    def from_environment(cls) -> "Job":
+    def from_environment(cls, options: Options | None = None) -> "Job":
         """Another thread waits for the other ranks, so that this one can be interrupted."""
         outcome: Future[Job] = Future()
+        arguments = to_pointer(options), 0, 0, ExchangeFunction(), None
 
         def join() -> None:
             handle = ctypes.c_void_p()
-            status = library.netfold_comm_create(ctypes.byref(handle))
+            status = library.netfold_comm_create_from(*arguments, ctypes.byref(handle))
             if not outcome.set_running_or_notify_cancel():
                 library.netfold_comm_destroy(handle)
             elif status != 0:
@@ -112,7 +114,9 @@ class Job:
         return outcome.result()
 
     @classmethod
-    def from_exchange(cls, rank: int, size: int, exchange: Exchange) -> "Job":
+    def from_exchange(
+        cls, rank: int, size: int, exchange: Exchange, options: Options | None = None
+    ) -> "Job":
         raised: list[BaseException] = []
 
         def call(_context: int, mine: int, everyones: int, length: int) -> int:
@@ -126,8 +130,9 @@ class Job:
             return len(raised)
 
         handle = ctypes.c_void_p()
-        arguments = to_int("rank", rank), to_int("size", size), ExchangeFunction(call), None
-        status = library.netfold_comm_create_with(*arguments, ctypes.byref(handle))
+        identity = to_int("rank", rank), to_int("size", size)
+        arguments = to_pointer(options), *identity, ExchangeFunction(call), None
+        status = library.netfold_comm_create_from(*arguments, ctypes.byref(handle))
         if raised:
             raise raised[0]
         check(status)

@@ -29,8 +29,7 @@ SourceFunction = ctypes.CFUNCTYPE(c_int, c_void_p, c_void_p, ctypes.POINTER(c_ui
 SinkFunction = ctypes.CFUNCTYPE(c_int, c_void_p, c_void_p, c_uint64)
 
 _SIGNATURES: dict[str, list[type]] = {
-    "comm_create": [c_void_p],
-    "comm_create_with": [c_int, c_int, ExchangeFunction, c_void_p, c_void_p],
+    "comm_create_from": [c_void_p, c_int, c_int, ExchangeFunction, c_void_p, c_void_p],
     "comm_split": [c_void_p, c_int, c_int, c_void_p],
     "comm_shrink": [c_void_p, c_void_p],
     "comm_abort": [c_void_p, c_char_p],

@@ -6,14 +6,17 @@ from typing import Any
 import torch
 import torch._C._distributed_c10d as c10d
 
+from netfold._options import Options
 from netfold.torch._collectives import NAME, Collectives
 from netfold.torch._patches import divert, patch_work
 
 
 class Backend(Collectives, c10d.Backend):  # type: ignore[misc]
-    def __init__(self, store: c10d.Store, rank: int, size: int, timeout: timedelta) -> None:
+    def __init__(
+        self, store: c10d.Store, rank: int, size: int, timeout: timedelta, options: Options | None
+    ) -> None:
         c10d.Backend.__init__(self, rank, size)
-        Collectives.__init__(self, store, rank, size, timeout)
+        Collectives.__init__(self, store, rank, size, timeout, options)
         patch_work()
         divert("_create_shrunk_process_group", Backend, "as_shrunk_group")
 

@@ -9,6 +9,7 @@ from torch import Tensor
 from torch._C._autograd import _profiler_enabled
 
 from netfold._job import Job
+from netfold._options import Options
 from netfold.torch._call import Call
 from netfold.torch._gloo import Gloo
 from netfold.torch._gloo_connection import GlooConnection, World
@@ -26,13 +27,19 @@ SUCCESS: Any = c10d.FakeWork() if VERSION >= (2, 16) else CallWork(None, ENDED, 
 
 class Channel:
     def __init__(
-        self, store: c10d.Store, rank: int, size: int, timeout: timedelta, parent: "Channel | None"
+        self,
+        store: c10d.Store,
+        rank: int,
+        size: int,
+        timeout: timedelta,
+        options: Options | None,
+        parent: "Channel | None",
     ) -> None:
         """Only ranks with the same parent, or with none, can join each other."""
         rendezvous = Rendezvous(
             store, rank, size, timeout.total_seconds(), parent.name if parent else ""
         )
-        self.job = Job.from_exchange(rank, size, rendezvous.exchange)
+        self.job = Job.from_exchange(rank, size, rendezvous.exchange, options)
         self.name: str = rendezvous.attempt
         self.world: World = (
             World(parent.world.name, False) if parent else World(self.name, rank == 0)

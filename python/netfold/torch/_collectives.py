@@ -18,6 +18,7 @@ import torch.distributed as dist
 from torch import Tensor
 
 from netfold._errors import Error
+from netfold._options import Options
 from netfold.torch import _plans as plans
 from netfold.torch._channel import SUCCESS, Channel, Planner
 from netfold.torch._context import context
@@ -41,18 +42,21 @@ def _by_gloo(method: str) -> Callable[..., Any]:
 
 
 class Collectives:
-    def __init__(self, store: c10d.Store, rank: int, size: int, timeout: timedelta) -> None:
-        self._store, self._timeout = store, timeout
+    def __init__(
+        self, store: c10d.Store, rank: int, size: int, timeout: timedelta, options: Options | None
+    ) -> None:
+        self._store, self._timeout, self._options = store, timeout, options
         self._seconds = timeout.total_seconds()
         self._calls = 0
         self._coalesced: list[Any] | None = None
         self._pid = os.getpid()
-        world = _find(dist.group.WORLD) if dist.group.WORLD else None
-        self._main: Channel = Channel(store, rank, size, timeout, world._main if world else None)
+        world = find_backend(dist.group.WORLD) if dist.group.WORLD else None
+        parent = world._main if world else None
+        self._main: Channel = Channel(store, rank, size, timeout, options, parent)
         self._channels = {"": self._main}  # By purpose, as _context.py tells them apart.
         _open[self] = None
         _close_with_child(self._pid)
-        patch_builtin_hooks(_find)
+        patch_builtin_hooks(find_backend)
 
     def _channel(self) -> Channel:
         """Returns the channel for this thread's calls.
@@ -66,7 +70,9 @@ class Collectives:
         if purpose not in self._channels:
             job, store = self._main.job, c10d.PrefixStore(purpose, self._store)
             job.check()
-            self._channels[purpose] = Channel(store, job.rank, job.size, self._timeout, self._main)
+            self._channels[purpose] = Channel(
+                store, job.rank, job.size, self._timeout, self._options, self._main
+            )
         return self._channels[purpose]
 
     def counter(self, name: str) -> int:
@@ -92,7 +98,9 @@ class Collectives:
     def part(self: Self, store: c10d.Store, ranks: list[int], timeout: timedelta) -> Self | None:
         """Returns a new group of those ranks. The other ranks take no part in making it."""
         rank = self._main.job.rank
-        return type(self)(store, ranks.index(rank), len(ranks), timeout) if rank in ranks else None
+        if rank not in ranks:
+            return None
+        return type(self)(store, ranks.index(rank), len(ranks), timeout, self._options)
 
     def perform_nocolor_split(self, device: torch.device) -> None:
         pass
@@ -248,7 +256,7 @@ class Collectives:
         self._channel().gloo.group.monitored_barrier(timeout, wait_all_ranks)
 
 
-def _find(group: dist.ProcessGroup) -> Collectives | None:
+def find_backend(group: dist.ProcessGroup) -> Collectives | None:
     backends = (group._get_backend(device) for device in group._device_types)
     # Each has a wrapper under TORCH_DISTRIBUTED_DEBUG=DETAIL.
     unwrapped = (getattr(backend, "wrapped_pg", backend) for backend in backends)
@@ -257,7 +265,7 @@ def _find(group: dist.ProcessGroup) -> Collectives | None:
 
 def counter(name: str, group: dist.ProcessGroup | None = None) -> int:
     """One of this rank's counters in a process group, such as "offloaded_bytes"."""
-    collectives = _find(group or dist.distributed_c10d._get_default_group())
+    collectives = find_backend(group or dist.distributed_c10d._get_default_group())
     if collectives is None:
         raise Error("the process group's backend is not netfold")
     return collectives.counter(name)

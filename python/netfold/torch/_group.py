@@ -14,6 +14,7 @@ from torch import Tensor
 from torch.distributed import distributed_c10d
 
 from netfold._errors import Error
+from netfold._options import Options
 from netfold.torch._collectives import NAME, Collectives
 from netfold.torch._patches import divert
 from netfold.torch._version import VERSION
@@ -93,9 +94,11 @@ def _for_any_caller(work: Any) -> Any:
 class Group(Collectives, c10d.ProcessGroup):
     _name = _description = ""
 
-    def __init__(self, store: c10d.Store, rank: int, size: int, timeout: timedelta) -> None:
+    def __init__(
+        self, store: c10d.Store, rank: int, size: int, timeout: timedelta, options: Options | None
+    ) -> None:
         c10d.ProcessGroup.__init__(self, rank, size)
-        Collectives.__init__(self, store, rank, size, timeout)
+        Collectives.__init__(self, store, rank, size, timeout, options)
         divert("_shutdown_backend", Group, "shutdown")  # Only 2.6 has that function.
         divert("_maybe_attach_flight_recorder", Group, "stay_unrecorded")  # Only 2.15 has this.
         divert("_create_shrunk_process_group", Group, "as_shrunk_group")

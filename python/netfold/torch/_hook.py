@@ -7,6 +7,7 @@ has to wait for another rank runs in pipelines, and on netfold.
 
 import atexit
 import contextlib
+import dataclasses
 import os
 import secrets
 from datetime import timedelta
@@ -19,14 +20,18 @@ from torch import Tensor
 from torch._C._distributed_c10d import GradBucket
 
 from netfold._job import Job, Running
+from netfold._options import Options
 from netfold.torch._call import Call
-from netfold.torch._collectives import has_failed
+from netfold.torch._collectives import find_backend, has_failed
 from netfold.torch._pipeline import Pipeline
 from netfold.torch._plans import summing
 from netfold.torch._steps import Step, broadcast
 from netfold.torch._work import Foreign, future_of
 
 _SUM = dist.ReduceOp(dist.ReduceOp.SUM)
+
+# Within a host, fewer bytes gain nothing, and an aggregator would only load the host's link.
+_WITHIN_A_HOST: dict[str, Any] = {"wire": "native", "compress": "off", "require": False}
 
 
 def _gather(group: dist.ProcessGroup, own: Any) -> list[Any]:
@@ -35,7 +40,9 @@ def _gather(group: dist.ProcessGroup, own: Any) -> list[Any]:
     return gathered
 
 
-def _new_private_group(members: list[int], backend: str, timeout: timedelta, number: int) -> Any:
+def _new_private_group(
+    members: list[int], backend: str, timeout: timedelta, options: Options | None, number: int
+) -> Any:
     """A group that only its members know of. They pass the same `number`, unique to the group.
 
     PyTorch names a group by the number of groups so far, so that must stay the same on all ranks.
@@ -46,30 +53,25 @@ def _new_private_group(members: list[int], backend: str, timeout: timedelta, num
     before = world.group_count, default.bound_device_id
     world.group_count, default.bound_device_id = number, None
     try:
-        return dist.new_group(members, timeout, backend, use_local_synchronization=True)
+        return dist.new_group(members, timeout, backend, options, use_local_synchronization=True)
     finally:
         world.group_count, default.bound_device_id = before
 
 
-def _split_by_host(world: Job) -> Job | None:
-    """The job of this host's ranks, if it has several.
-
-    Under NETFOLD_REQUIRE, even that job would load the host's link to an aggregator.
-    """
-    host = world.hosts[world.rank]
-    required = os.environ.pop("NETFOLD_REQUIRE", None)
-    try:
-        return world.split(host if world.hosts.count(host) > 1 else -1, world.rank)
-    finally:
-        if required is not None:
-            os.environ["NETFOLD_REQUIRE"] = required
+def _job_of(group: dist.ProcessGroup, options: Options | None) -> Job:
+    identity = dist.get_rank(group), dist.get_world_size(group)
+    return Job.from_exchange(*identity, partial(_gather, group), options)
 
 
 class HookState:
     """What `allreduce_hook` needs. Every rank of `group`, which is DDP's, must make one."""
 
     def __init__(
-        self, group: dist.ProcessGroup | None = None, timeout: timedelta = timedelta(minutes=30)
+        self,
+        group: dist.ProcessGroup | None = None,
+        timeout: timedelta = timedelta(minutes=30),
+        *,
+        options: Options | None = None,
     ) -> None:
         group = group or dist.distributed_c10d._get_default_group()
         self._timeout = timeout.total_seconds()
@@ -77,7 +79,7 @@ class HookState:
         self._pid = os.getpid()
         self._pipelines: list[Pipeline] = []
         try:
-            self._join(group, timeout)
+            self._join(group, timeout, options)
         except BaseException:
             self._close(orderly=False)
             raise
@@ -87,9 +89,9 @@ class HookState:
         self._pipelines.append(Pipeline(job))
         return self._pipelines[-1]
 
-    def _join(self, group: dist.ProcessGroup, timeout: timedelta) -> None:
+    def _join(self, group: dist.ProcessGroup, timeout: timedelta, options: Options | None) -> None:
         ranks = dist.get_process_group_ranks(group)
-        world = Job.from_exchange(dist.get_rank(group), len(ranks), partial(_gather, group))
+        world = _job_of(group, options)
         self._world = self._open(world)  # For sparse gradients, which NCCL cannot reduce.
         hosts: list[list[int]] = [[] for _ in set(world.hosts)]
         for rank, host in zip(ranks, world.hosts, strict=True):
@@ -100,12 +102,14 @@ class HookState:
         self._part = neighbours.index(dist.get_rank())
         self._across = self._open(cast(Job, world.split(self._part, world.rank)))
         number = _gather(group, secrets.randbits(128))[0]
-        within = _split_by_host(world)
-        self._within = self._open(within) if within else None
-        if within:
+        self._within: Pipeline | None = None
+        if len(neighbours) > 1:
+            local = dataclasses.replace(options or Options(), **_WITHIN_A_HOST)
             backend = dist.get_backend(group)
-            self._host_group = _new_private_group(neighbours, backend, timeout, number)
-            _gather(self._host_group, None)  # NCCL connects now, and not inside backward().
+            given = local if find_backend(group) and "nccl" not in backend else None
+            self._host_group = _new_private_group(neighbours, backend, timeout, given, number)
+            # This also has NCCL connect now, and not inside backward().
+            self._within = self._open(_job_of(self._host_group, local))
 
     def counter(self, name: str) -> int:
         """One of this rank's counters for dense buckets, such as "offloaded_bytes"."""

@@ -10,6 +10,7 @@ import torch._C._distributed_c10d as c10d
 import torch.distributed as dist
 
 from netfold._errors import Error
+from netfold._options import Options
 from netfold.torch._backend import Backend, NamedGroup
 from netfold.torch._collectives import NAME
 from netfold.torch._group import Group
@@ -24,14 +25,16 @@ def create(store: c10d.Store, rank: int, size: int, timeout: timedelta) -> Any:
     asked = next(f for f in frames if f.f_code.co_name == "_new_process_group_helper").f_locals
     backends = asked["backend_config"].get_device_backend_map()
     is_alone = set(backends.values()) == {NAME}
+    given = asked["backend_options"]  # They may be meant for another backend.
+    options = given if isinstance(given, Options) else None
     if not HAS_BACKENDS:
         if not is_alone:
             raise Error(
                 f'"{asked["backend_config"]}" needs PyTorch 2.16, and this is {torch.__version__}. '
                 f'"{NAME}" alone serves both the CPU and CUDA'
             )
-        return Group(store, rank, size, timeout)
-    backend = Backend(store, rank, size, timeout)
+        return Group(store, rank, size, timeout, options)
+    backend = Backend(store, rank, size, timeout, options)
     if not is_alone or c10d.get_debug_level() == c10d.DebugLevel.DETAIL:
         return backend  # PyTorch puts it in a group of its own making, or in a wrapper.
     group = NamedGroup(asked["prefix_store"], backend, list(backends))

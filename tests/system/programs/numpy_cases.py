@@ -309,6 +309,24 @@ def exchange(comm):
         netfold.Communicator.from_exchange(0, 2, lambda info: [info])
 
 
+def options(comm):
+    def join(**fields):
+        return netfold.Communicator(netfold.Options(**fields))
+
+    fine = np.full(10000, 1 + 2**-10, "f4")
+    with join(wire="bf16", compress="on", timeout=30, shared_memory=True) as other:
+        assert other.hosts == (0,) * comm.size != comm.hosts
+        assert other.allreduce(fine)[0] == comm.size < comm.allreduce(fine)[0]
+    for fields, cause in [
+        ({"wire": "int3"}, "NETFOLD_WIRE.*int3"),
+        ({"compress": "zip"}, "NETFOLD_COMPRESS.*zip"),
+        ({"compress": "on" if comm.rank else "off"}, "NETFOLD_COMPRESS"),
+        ({"compress": True}, "compress must be text, not True"),
+    ]:
+        with pytest.raises(netfold.Error, match=cause):
+            join(**fields)
+
+
 def shrinks(comm):
     part = comm.split(0)
     part.barrier()

@@ -33,7 +33,7 @@ NUMPY = [sys.executable, PROGRAMS / "numpy_cases.py"]
         "requests gil",
         "tasks keys",
         "shapes masks",
-        "refusals exchange shrinks",
+        "refusals exchange options shrinks",
         "forks collected closed_by_a_signal",
         "interrupt",
     ],

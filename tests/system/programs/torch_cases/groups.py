@@ -23,6 +23,16 @@ def groups():
     assert folded(torch.tensor(rank), group=alone) == rank
 
 
+def options():
+    """A group's options hold for the groups that are split from it too."""
+    fine = torch.full((10000,), 1 + 2**-10)
+    rounding = dist.new_group(pg_options=netfold.Options(wire="bf16"))
+    assert folded(fine.clone(), group=rounding)[0] == size < folded(fine.clone())[0]
+    if since(2, 15, "split_group without a GPU"):
+        part = dist.split_group(rounding, [list(range(size))])
+        assert folded(fine.clone(), group=part)[0] == size
+
+
 def splits():
     if not since(2, 15, "split_group without a GPU"):
         return
