@@ -19,7 +19,9 @@ set(unit_tests
   plan/test_deploy.c
   plan/test_plan.c
   proto/test_black_hole.c
+  proto/test_bundle.c
   proto/test_calibration.c
+  proto/test_compression.c
   proto/test_congestion.c
   proto/test_fragments.c
   proto/test_node.c

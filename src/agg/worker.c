@@ -5,6 +5,7 @@
 
 #include <openssl/crypto.h>
 #include <stdatomic.h>
+#include <stdlib.h>
 #include <string.h>
 
 struct nf_worker_call {
@@ -53,6 +54,40 @@ static enum nf_verdict take_echo(struct nf_parent_path *path, const struct nf_pa
     return NF_ACCEPTED;
 }
 
+static void flush_nodes(struct nf_worker *worker)
+{
+    for (uint32_t i = 0; i < worker->unflushed_count; i++)
+        nf_node_flush(worker->unflushed[i]);
+    worker->unflushed_count = 0;
+}
+
+static void note_unflushed(struct nf_worker *worker, struct nf_node *node)
+{
+    if (worker->unflushed_count > 0 && worker->unflushed[worker->unflushed_count - 1] == node)
+        return;
+    if (worker->unflushed_count == NF_LENGTH(worker->unflushed))
+        flush_nodes(worker);
+    worker->unflushed[worker->unflushed_count++] = node;
+}
+
+struct destination {
+    struct nf_worker *worker;
+    struct nf_node *node;
+};
+
+static enum nf_verdict deliver(void *context, const struct nf_packet *packet,
+                               const struct nf_route *from)
+{
+    struct nf_worker *worker = ((struct destination *)context)->worker;
+    struct nf_node *node = ((struct destination *)context)->node;
+
+    worker->busy_poll = ends_a_sum(packet, node);
+    if (!node->config.shared)
+        return nf_node_receive(node, packet, from);
+    nf_tx_queue_make_room(worker->transports.udp->tx_queue);
+    return nf_xdp_receive(node, packet, from, worker->transports.udp->sockets[from->handle].port);
+}
+
 static enum nf_verdict receive(struct nf_receiver *receiver, const struct nf_packet *packet,
                                const struct nf_route *from)
 {
@@ -76,11 +111,9 @@ static enum nf_verdict receive(struct nf_receiver *receiver, const struct nf_pac
     struct nf_node *node = shard->nodes[header->lane];
     if (!node)
         return NF_STALE;
-    worker->busy_poll = ends_a_sum(packet, node);
-    if (!node->config.shared)
-        return nf_node_receive(node, packet, from);
-    nf_tx_queue_make_room(worker->transports.udp->tx_queue);
-    return nf_xdp_receive(node, packet, from, worker->transports.udp->sockets[from->handle].port);
+    note_unflushed(worker, node);
+    return nf_unbundle(worker->reassembly, packet, from, deliver,
+                       &(struct destination){worker, node});
 }
 
 static void *run_fold_thread(void *argument)
@@ -94,6 +127,7 @@ static void *run_fold_thread(void *argument)
 
         worker->busy_poll = false;
         nf_transports_poll(transports, ready, &worker->receiver);
+        flush_nodes(worker);
         nf_transports_flush(transports);
         if (ready & NF_POLLER_WOKEN) {
             const struct nf_worker_call *call = atomic_load(&worker->call);
@@ -124,7 +158,8 @@ bool nf_worker_open(struct nf_worker *worker, struct nf_error *error)
     if (!nf_transports_open(&worker->transports, error))
         return false;
     worker->transports.udp->flush_by_route = true;
-    return true;
+    worker->reassembly = nf_reassembly_create(NF_BLOCK_MAX);
+    return worker->reassembly || nf_fail_memory(error);
 }
 
 bool nf_worker_start(struct nf_worker *worker, struct nf_error *error)
@@ -149,6 +184,7 @@ void nf_worker_close(struct nf_worker *worker)
         pthread_join(worker->thread, NULL);
     }
     nf_transports_close(&worker->transports);
+    free(worker->reassembly);
     sem_destroy(&worker->call_done);
 }
 

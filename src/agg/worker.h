@@ -57,6 +57,9 @@ struct nf_worker_counts {
 struct nf_worker {
     _Alignas(NF_CACHE_LINE) struct nf_receiver receiver;
     struct nf_transports transports;
+    struct nf_reassembly *reassembly;
+    struct nf_node *unflushed[NF_LANES_MAX]; /* The nodes that have had a packet in this turn. */
+    uint32_t unflushed_count;
     struct nf_counters counters;
     struct nf_job_shard *buckets[NF_WORKER_BUCKETS];
     pthread_t thread;

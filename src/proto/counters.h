@@ -20,6 +20,7 @@
     X(contributed_bytes, "Payload bytes that this rank contributed")            \
     X(offloaded_bytes, "Those of them on a tree with an aggregator")            \
     X(received_bytes, "Payload bytes that reached this rank from other nodes")  \
+    X(malformed_packets, "Packets of this job that were dropped as malformed")  \
     X(probes, "Probes sent")                                                    \
     X(timeouts, "Times that a lane heard nothing for a whole probe timer")      \
     X(backoffs, "Times that the congestion window was cut")                     \

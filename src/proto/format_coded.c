@@ -197,26 +197,26 @@ static void decode(const struct nf_operation *operation, struct nf_span bytes, c
     nf_operation_store(operation, bytes, values);
 }
 
-static uint32_t unpack(const struct nf_lane *lane, const struct nf_block *block,
-                       const struct nf_packet *result)
+static bool unpack(const struct nf_lane *lane, const struct nf_block *block,
+                   const struct nf_packet *result)
 {
     const struct nf_operation *operation = block->operation;
     struct nf_coding coding = coding_of(lane, block);
 
     if (block->descriptor.is_scales) {
         if (result->length != scales_length(block))
-            return 0;
+            return false;
         memcpy(lane->scales + scales_at(lane, result->header.sequence), result->payload,
                result->length);
-        return 1;
+        return true;
     }
     if (is_declined(operation->codec, &coding) ||
         !nf_operation_wants(operation, block->descriptor.bytes))
         return nf_format_plain.unpack(lane, block, result);
     if (result->length != coding.count * operation->codec->size)
-        return 0;
+        return false;
     decode(operation, block->descriptor.bytes, result->payload, &coding);
-    return 1;
+    return true;
 }
 
 const struct nf_payload_format nf_format_coded = {

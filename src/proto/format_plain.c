@@ -51,18 +51,18 @@ static void pack(const struct nf_lane *lane, const struct nf_block *block,
     }
 }
 
-static uint32_t unpack(const struct nf_lane *lane, const struct nf_block *block,
-                       const struct nf_packet *result)
+static bool unpack(const struct nf_lane *lane, const struct nf_block *block,
+                   const struct nf_packet *result)
 {
     const struct nf_operation *operation = block->operation;
     struct nf_span bytes = block->descriptor.bytes;
 
     (void)lane;
     if (result->length != (nf_operation_wants(operation, bytes) ? nf_span_size(bytes) : 0))
-        return 0;
+        return false;
     if (result->length > 0)
         nf_operation_store(operation, bytes, result->payload);
-    return 1;
+    return true;
 }
 
 static const void *find_result(const struct nf_block *block, uint32_t length)

@@ -36,12 +36,6 @@ static enum nf_workspace_use workspace_use(const struct nf_operation *operation)
     return NF_BY_SLOT;
 }
 
-static struct nf_fragment own_fragment(const struct nf_geometry *geometry,
-                                       const struct nf_piece *piece)
-{
-    return nf_fragment_choose(geometry, nf_piece_slots(piece), nf_span_size(piece->own));
-}
-
 static bool peek(struct nf_lane *lane, struct nf_block_descriptor *descriptor)
 {
     const struct nf_pieces *pieces = &lane->operation->sparse->pieces;
@@ -49,13 +43,8 @@ static bool peek(struct nf_lane *lane, struct nf_block_descriptor *descriptor)
     if (lane->piece_at != lane->sent)
         lane->piece = next_of_lane(lane, lane->piece + 1);
     lane->piece_at = lane->sent;
-    const struct nf_piece *piece = &pieces->list[lane->piece];
-    struct nf_geometry geometry = nf_piece_geometry(pieces, piece);
-    struct nf_fragment fragment = own_fragment(&geometry, piece);
-
     descriptor->piece = lane->piece;
-    descriptor->slots = fragment.slots;
-    descriptor->packets = fragment.count;
+    descriptor->slots = (uint8_t)nf_piece_slots(&pieces->list[lane->piece]);
     return true;
 }
 
@@ -105,19 +94,21 @@ static void pack(const struct nf_lane *lane, const struct nf_block *block,
     const struct nf_sparse *sparse = block->operation->sparse;
     const struct nf_piece *piece = &sparse->pieces.list[block->descriptor.piece];
     struct nf_geometry geometry = nf_piece_geometry(&sparse->pieces, piece);
-    struct nf_fragment fragment = own_fragment(&geometry, piece);
+    struct nf_filling filling =
+        nf_fragment_choose(&geometry, block->descriptor.slots, nf_span_size(piece->own));
+    struct nf_fragment fragment = {piece->span, block->descriptor.slots, block->descriptor.index,
+                                   (uint8_t)filling.form};
     char *body = packet->scratch + sizeof fragment;
-    size_t length = 0;
 
     (void)lane;
-    fragment.index = block->descriptor.index;
-    if (fragment.index < fragment.count)
-        length = fragment.form == NF_PAIRS
-                     ? write_pairs(body, sparse->rows, piece, geometry, fragment.index)
-                     : write_array(body, sparse->rows, piece, geometry, fragment);
+    packet->header.op = geometry.value_size > 0 ? NF_OP_PAIRS : NF_OP_INDICES;
+    if (fragment.index >= filling.fragments)
+        return;
+    size_t length = fragment.form == NF_PAIRS
+                        ? write_pairs(body, sparse->rows, piece, geometry, fragment.index)
+                        : write_array(body, sparse->rows, piece, geometry, fragment);
     packet->send.payload = memcpy(packet->scratch, &fragment, sizeof fragment);
     packet->send.length = (uint32_t)(sizeof fragment + length);
-    packet->header.op = geometry.value_size > 0 ? NF_OP_PAIRS : NF_OP_INDICES;
 }
 
 /* ---- Results. The readers return the number of rows. ---- */
@@ -253,25 +244,24 @@ static bool answers(const struct nf_block *block, const struct nf_piece *piece,
            (body->entries == 0 || end <= nf_piece_room(piece));
 }
 
-static uint32_t unpack(const struct nf_lane *lane, const struct nf_block *block,
-                       const struct nf_packet *result)
+static bool unpack(const struct nf_lane *lane, const struct nf_block *block,
+                   const struct nf_packet *result)
 {
     struct nf_sparse *sparse = block->operation->sparse;
     const struct nf_piece *piece = &sparse->pieces.list[block->descriptor.piece];
-    uint32_t *arrived = sparse->arrived + piece->slots_before;
-    struct nf_body body;
+    struct nf_body body = {0};
 
-    if (!nf_body_parse(&body, result, lane->plan->block) || !answers(block, piece, &body))
-        return 0;
-    sparse->forms[block->descriptor.piece] = body.fragment.form + 1;
-    if (body.entries > 0)
+    if (result->length > 0 &&
+        !(nf_body_parse(&body, result, lane->plan->block) && answers(block, piece, &body)))
+        return false;
+    if (body.entries > 0) {
+        sparse->forms[block->descriptor.piece] = body.fragment.form + 1;
         store(lane, sparse, piece, &body);
-    else
-        arrived[body.fragment.index] = 1;
-    for (uint32_t i = body.fragment.count; i < body.fragment.slots; i++)
-        arrived[i] = 1;
+    } else {
+        sparse->arrived[piece->slots_before + block->descriptor.index] = 1;
+    }
     close_gaps(sparse);
-    return body.fragment.count;
+    return true;
 }
 
 const struct nf_payload_format nf_format_sparse = {

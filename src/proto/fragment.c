@@ -17,19 +17,15 @@ struct nf_geometry nf_geometry_of(uint32_t block, uint32_t value_size, uint64_t 
     };
 }
 
-struct nf_fragment nf_fragment_choose(const struct nf_geometry *geometry, uint32_t slots,
-                                      uint64_t pairs)
+struct nf_filling nf_fragment_choose(const struct nf_geometry *geometry, uint32_t slots,
+                                     uint64_t pairs)
 {
-    uint64_t count = nf_max(nf_divide_up(pairs, geometry->pairs), 1);
-    struct nf_fragment fragment = {.span = geometry->span, .slots = (uint8_t)slots};
-
-    if (nf_geometry_is_dense(geometry, slots) &&
-        pairs * geometry->places >= geometry->span * geometry->pairs) {
-        count = nf_divide_up(geometry->span, geometry->places);
-        fragment.form = pairs == geometry->span ? NF_FULL : NF_ARRAY;
-    }
-    fragment.count = (uint8_t)count;
-    return fragment;
+    if (!nf_geometry_is_dense(geometry, slots) ||
+        pairs * geometry->places < geometry->span * geometry->pairs)
+        return (struct nf_filling){NF_PAIRS,
+                                   (uint32_t)nf_max(nf_divide_up(pairs, geometry->pairs), 1)};
+    return (struct nf_filling){pairs == geometry->span ? NF_FULL : NF_ARRAY,
+                               (uint32_t)nf_divide_up(geometry->span, geometry->places)};
 }
 
 static bool parse_pairs(struct nf_body *body, uint32_t length)
@@ -52,7 +48,8 @@ static bool parse_array(struct nf_body *body, uint32_t length)
 {
     const struct nf_geometry *geometry = &body->geometry;
 
-    if (body->fragment.count != nf_divide_up(geometry->span, geometry->places))
+    if (!nf_geometry_is_dense(geometry, body->fragment.slots) ||
+        body->fragment.index >= nf_divide_up(geometry->span, geometry->places))
         return false;
     body->entries = nf_geometry_places(geometry, body->fragment.index);
     return length == (body->fragment.form == NF_ARRAY ? nf_bits_size(body->entries) : 0) +
@@ -62,24 +59,18 @@ static bool parse_array(struct nf_body *body, uint32_t length)
 bool nf_body_parse(struct nf_body *body, const struct nf_packet *packet, uint32_t block)
 {
     const struct nf_fragment *fragment = &body->fragment;
-    bool has_values = packet->header.op == NF_OP_PAIRS;
 
     if (packet->length < sizeof *fragment || packet->length > block ||
         packet->header.flags & NF_MISMATCH ||
-        (has_values && !nf_fragment_carries(packet->header.type)))
+        (packet->header.op == NF_OP_PAIRS && !nf_fragment_carries(packet->header.type)))
         return false;
     memcpy(&body->fragment, packet->payload, sizeof *fragment);
     if (fragment->span == 0 || fragment->slots > NF_FRAGMENTS_MAX ||
-        fragment->index >= fragment->slots || fragment->count == 0 ||
-        fragment->count > fragment->slots || fragment->form > NF_FULL)
+        fragment->index >= fragment->slots || fragment->form > NF_FULL)
         return false;
 
     uint32_t length = packet->length - (uint32_t)sizeof *fragment;
-    body->geometry =
-        nf_geometry_of(block, has_values ? nf_type_size(packet->header.type) : 0, fragment->span);
+    body->geometry = nf_geometry_of(block, nf_fragment_value_size(&packet->header), fragment->span);
     body->bytes = (const char *)packet->payload + sizeof *fragment;
-    body->entries = 0;
-    if (fragment->index >= fragment->count)
-        return length == 0;
     return fragment->form == NF_PAIRS ? parse_pairs(body, length) : parse_array(body, length);
 }

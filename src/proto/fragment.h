@@ -1,8 +1,8 @@
 /* The packets of a sparse block.
  *
  * A sparse block covers a span of indices, and takes a run of slots: as many as its result can
- * need. A rank or node sends only the fragments that it fills, and each says how many those are. So
- * any one of them stands for the empty ones too. */
+ * need. A rank or node fills the first of them, and at least one. The others are bare headers,
+ * which take two bytes each in a bundle. */
 #ifndef NF_PROTO_FRAGMENT_H
 #define NF_PROTO_FRAGMENT_H
 
@@ -28,9 +28,8 @@ struct nf_fragment {
     uint64_t span;
     uint8_t slots; /* How many slots the block takes. */
     uint8_t index; /* This fragment's index among those slots. */
-    uint8_t count; /* How many fragments are sent: at least 1. The others have no body. */
     uint8_t form;
-    uint32_t reserved;
+    uint8_t reserved[5];
 };
 
 _Static_assert(sizeof(struct nf_fragment) == 16, "the prefix has no padding");
@@ -43,6 +42,12 @@ struct nf_geometry {
     uint32_t pair_size;
     uint32_t pairs;  /* Pairs in a full fragment of pairs. */
     uint32_t places; /* Indices in a full fragment of an array. */
+};
+
+/* How a sender lays out a block. */
+struct nf_filling {
+    enum nf_form form;
+    uint32_t fragments; /* How many of the slots it fills: at least 1. */
 };
 
 /* A fragment that has been checked. */
@@ -91,9 +96,15 @@ static inline bool nf_is_fragment(const struct nf_header *header)
     return header->op == NF_OP_PAIRS || header->op == NF_OP_INDICES;
 }
 
-/* Returns the smallest form for a block with so many pairs, and the number of its fragments. */
-struct nf_fragment nf_fragment_choose(const struct nf_geometry *geometry, uint32_t slots,
-                                      uint64_t pairs);
+/* Returns the smallest form for a block with so many pairs. */
+struct nf_filling nf_fragment_choose(const struct nf_geometry *geometry, uint32_t slots,
+                                     uint64_t pairs);
+
+/* Returns the size of the values in the fragments that have this header. */
+static inline uint32_t nf_fragment_value_size(const struct nf_header *header)
+{
+    return header->op == NF_OP_PAIRS ? nf_type_size(header->type) : 0;
+}
 
 /* Returns false unless the packet is a valid fragment, whose keys rise and lie within its span. */
 bool nf_body_parse(struct nf_body *body, const struct nf_packet *packet, uint32_t block);

@@ -5,6 +5,8 @@
 #ifndef NF_PROTO_LANE_H
 #define NF_PROTO_LANE_H
 
+#include "proto/bundle.h"
+#include "proto/compression.h"
 #include "proto/congestion.h"
 #include "proto/payload_format.h"
 #include "proto/rtt.h"
@@ -51,7 +53,8 @@ struct nf_replay_entry {
 struct nf_lane {
     /* These are set when the lane is attached to a tree. */
     const struct nf_plan *plan;
-    struct nf_sink *sink;
+    struct nf_bundler bundler; /* All that the lane sends passes through it. */
+    struct nf_compression *compression;
     struct nf_congestion *congestion;
     struct nf_counters *counters;
     struct nf_route parent;
@@ -207,7 +210,7 @@ void nf_lane_reset_timers(struct nf_lane *lane, nf_time now);
 /* Whether so many probes have made no progress that the lane's aggregator seems lost. */
 bool nf_lane_is_silent(const struct nf_lane *lane, nf_time now);
 
-/* Records a block as it finishes. `result` is NULL for an empty slot of a sparse block. */
+/* Records a block as it finishes. */
 void nf_lane_record_history(struct nf_lane *lane, uint32_t sequence,
                             const struct nf_packet *result);
 

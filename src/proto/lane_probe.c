@@ -25,8 +25,9 @@ static void probe(struct nf_lane *lane, uint32_t sequence, uint32_t stamp, nf_ti
     header.attempt = ++block->attempt;
     header.stamp = stamp;
     lane->counters->probes++;
-    lane->sink->send(lane->sink, &(struct nf_send){&lane->parent, &header, NULL, 0,
-                                                   NF_BATCH_PACKETS_MAX, false});
+    nf_bundler_send(&lane->bundler,
+                    &(struct nf_send){&lane->parent, &header, .batch = NF_BATCH_PACKETS_MAX},
+                    false);
 }
 
 /* Returns when the evidence so far calls for a probe of the block. */

@@ -2,6 +2,8 @@
 
 #include <string.h>
 
+#define BLOCKS_FOR_RATE 8 /* A smaller operation's time is mostly latency. */
+
 static void sample(struct nf_lane *lane, nf_time sent_at, nf_time now)
 {
     if (sent_at != lane->sampled_send) {
@@ -27,37 +29,34 @@ static void note_loss(struct nf_lane *lane, const struct nf_block *block, nf_tim
                           now);
 }
 
-/* Returns what the payload format's unpack() returns. */
-static uint32_t deliver(const struct nf_lane *lane, const struct nf_block *block,
-                        const struct nf_packet *result)
+/* Returns false if the result does not fit the block. */
+static bool deliver(const struct nf_lane *lane, const struct nf_block *block,
+                    const struct nf_packet *result)
 {
     struct nf_operation *operation = block->operation;
 
     if (!(result->header.flags & NF_MISMATCH))
-        return result->header.signature == operation->signature
-                   ? operation->format->unpack(lane, block, result)
-                   : 0;
+        return result->header.signature == operation->signature &&
+               operation->format->unpack(lane, block, result);
     /* Only the lead block is sure to have met the same call of every rank. */
     if (block->lead || !operation->mismatched) {
         operation->mismatched = true;
         operation->mismatch_lane = lane->header.lane;
         memcpy(&operation->mismatch, result->payload, sizeof operation->mismatch);
     }
-    return block->descriptor.slots;
+    return true;
 }
 
-/* The result comes as plain bytes, and the empty slots of a sparse block have results too. */
-static uint32_t deliver_relayed(const struct nf_lane *lane, const struct nf_block *block,
-                                struct nf_packet result)
+/* The result comes as plain bytes. */
+static bool deliver_relayed(const struct nf_lane *lane, const struct nf_block *block,
+                            struct nf_packet result)
 {
     struct nf_packet_buffer packet;
 
-    if (result.length == 0 && block->operation->format->multi_slot)
-        return block->descriptor.slots;
     nf_lane_pack(lane, block, result.header.sequence, &packet);
     result.header.type = packet.header.type;
     result.header.op = packet.header.op;
-    return deliver(lane, block, &result) > 0 ? block->descriptor.slots : 0;
+    return deliver(lane, block, &result);
 }
 
 static void close_block(struct nf_lane *lane, uint32_t sequence, const struct nf_packet *result)
@@ -97,24 +96,35 @@ static void update_path(struct nf_lane *lane, const struct nf_block *block, uint
     lane->timeouts = lane->unhealthy_timeouts = lane->losses = 0;
 }
 
+static void update_compression(const struct nf_lane *lane, const struct nf_block *block,
+                               uint8_t flags, nf_time now)
+{
+    const struct nf_operation *operation = block->operation;
+
+    if (!operation || operation->timed)
+        return;
+    nf_compression_on_result(
+        lane->compression,
+        (struct nf_result_timing){
+            .flagged = flags & NF_COMPRESS,
+            .counts = operation->blocks >= BLOCKS_FOR_RATE && block->sent_at >= lane->timed_out_at,
+            .window = nf_congestion_window(lane->congestion),
+            .sent_at = block->sent_at,
+            .now = now,
+        });
+}
+
 static enum nf_verdict take_result(struct nf_lane *lane, struct nf_block *block,
                                    const struct nf_packet *result, nf_time now)
 {
-    uint32_t first = result->header.sequence - block->descriptor.index;
-    uint32_t packets = !block->operation ? 1
-                       : block->relayed  ? deliver_relayed(lane, block, *result)
-                                         : deliver(lane, block, result);
-
-    if (packets == 0)
+    if (block->operation &&
+        !(block->relayed ? deliver_relayed(lane, block, *result) : deliver(lane, block, result)))
         return NF_MALFORMED;
     update_path(lane, block, result->header.flags, now);
+    update_compression(lane, block, result->header.flags, now);
     if (result->header.sequence != lane->base || block->attempt > 0)
         lane->scan_at = now;
     close_block(lane, result->header.sequence, result);
-    for (uint32_t i = packets; i < block->descriptor.slots; i++) {
-        if (nf_lane_outstanding(lane, first + i))
-            close_block(lane, first + i, NULL);
-    }
     while (!nf_lane_idle(lane) && nf_lane_block(lane, lane->base)->state == NF_BLOCK_DONE)
         lane->base++;
     if (nf_lane_idle(lane))

@@ -47,8 +47,9 @@ void nf_lane_record_history(struct nf_lane *lane, uint32_t sequence, const struc
     const struct nf_operation *operation = block->operation;
     struct nf_replay_entry *entry = entry_of(lane, sequence);
 
-    if (result && (result->length == 0 || result->header.flags & NF_MISMATCH ||
-                   nf_operation_copies(operation))) {
+    /* In a sparse block, a bare result is an empty slot. Otherwise the rank did not want it. */
+    if ((result->length == 0 && !operation->format->multi_slot) ||
+        result->header.flags & NF_MISMATCH || nf_operation_copies(operation)) {
         record_input(lane, block, sequence);
         return;
     }
@@ -56,12 +57,10 @@ void nf_lane_record_history(struct nf_lane *lane, uint32_t sequence, const struc
         {.sequence = sequence,
          .signature = operation->signature,
          .collective = (uint8_t)operation->collective},
+        .length = (uint16_t)result->length,
         .workspace_use = block->workspace_use,
         .is_result = true,
     };
-    if (!result)
-        return;
-    entry->length = (uint16_t)result->length;
     if (block->early && operation->format->find_result)
         entry->payload = operation->format->find_result(block, result->length);
     if (!entry->payload) {
@@ -125,7 +124,7 @@ static struct nf_block replay_of(const struct nf_lane *lane, uint32_t sequence, 
 {
     const struct nf_block *old = nf_lane_outstanding(lane, sequence);
     struct nf_block block = {
-        .descriptor = {.slots = 1, .packets = 1},
+        .descriptor = {.slots = 1},
         .state = NF_BLOCK_DONE,
         .replayed = true,
         .relayed = relayed,

@@ -112,14 +112,17 @@ void nf_lane_pack(const struct nf_lane *lane, const struct nf_block *block, uint
 }
 
 /* The block must be marked as sent first, since a node in this process may answer before the sink
- * returns. */
+ * returns. A retransmission is not compressed: if the path has stopped carrying full packets, short
+ * ones would hide that, and the job would crawl on by repairs alone. */
 static void transmit(struct nf_lane *lane, uint32_t sequence, uint32_t batch)
 {
     const struct nf_block *block = nf_lane_block(lane, sequence);
     bool first = block->attempt == 0 && !block->replayed;
+    bool compresses = lane->compression->enabled && block->operation && !block->operation->timed;
     struct nf_packet_buffer packet;
 
     (block->replayed ? nf_lane_repack : nf_lane_pack)(lane, block, sequence, &packet);
+    packet.header.flags |= compresses && lane->compression->leads ? NF_COMPRESS : 0;
     packet.header.batch = (uint8_t)batch;
     packet.send.batch = batch;
     packet.send.zero_copy = first && packet.send.payload != packet.scratch;
@@ -131,7 +134,8 @@ static void transmit(struct nf_lane *lane, uint32_t sequence, uint32_t batch)
     } else {
         lane->counters->resent_bytes += packet.send.length;
     }
-    lane->sink->send(lane->sink, &packet.send);
+    uint32_t saved = nf_bundler_send(&lane->bundler, &packet.send, compresses && first);
+    lane->counters->saved_bytes += saved;
 }
 
 /* The oldest batch or sparse block may exceed the congestion window, because all that is in flight
@@ -154,7 +158,7 @@ static void retransmit_requested(struct nf_lane *lane, uint32_t limit, uint32_t 
 
 static bool peek(struct nf_lane *lane, struct nf_block_descriptor *descriptor)
 {
-    *descriptor = (struct nf_block_descriptor){.slots = 1, .packets = 1};
+    *descriptor = (struct nf_block_descriptor){.slots = 1};
     return lane->operation->format->peek(lane, descriptor);
 }
 
@@ -209,7 +213,7 @@ static void send_new(struct nf_lane *lane, struct nf_block_descriptor descriptor
         };
         mark_sent(lane, block, now);
     }
-    for (uint32_t i = 0; i < descriptor.packets; i++)
+    for (uint32_t i = 0; i < descriptor.slots; i++)
         transmit(lane, first + i, batch);
 }
 
@@ -247,7 +251,7 @@ static bool send_replay(struct nf_lane *lane, uint32_t limit, uint32_t batch, nf
         *block = old[i];
         mark_sent(lane, block, now);
     }
-    for (uint32_t i = 0; i < nf_min(old->descriptor.packets, slots); i++)
+    for (uint32_t i = 0; i < slots; i++)
         transmit(lane, first + i, batch);
     return true;
 }

@@ -53,10 +53,15 @@ static size_t workspace_size(const struct nf_node_config *config)
     return in_cache_lines(nf_max(unordered_blocks(config), buffer_count(config)) * config->block);
 }
 
+static size_t bundles_size(const struct nf_node_config *config)
+{
+    return in_cache_lines((1 + NF_DOWNLINKS) * (size_t)config->block);
+}
+
 size_t nf_node_memory(const struct nf_node_config *config)
 {
     return in_cache_lines(sizeof(struct nf_node)) + slots_size(config) + packets_size(config) +
-           pool_size(config) + workspace_size(config);
+           pool_size(config) + workspace_size(config) + bundles_size(config);
 }
 
 static void fill_pool(struct nf_node *node, void *memory)
@@ -93,6 +98,7 @@ struct nf_node *nf_node_create(const struct nf_node_config *config, struct nf_si
     node->packets = (char *)node->slots + slots_size(config);
     node->workspace = node->packets + packets_size(config) + pool_size(config);
     fill_pool(node, node->packets + packets_size(config));
+    nf_node_open_bundlers(node, node->workspace + workspace_size(config));
     for (uint32_t i = 0; i < 2 * config->window; i++) {
         uint32_t sequence = config->first_sequence + i;
 
@@ -134,7 +140,7 @@ static enum nf_verdict from_child(struct nf_node *node, struct nf_slot *slot,
     if (!nf_slot_serves(node, slot, header->sequence))
         return NF_STALE;
     if (header->kind == NF_CONTRIBUTION)
-        return nf_is_fragment(header) ? nf_node_fold_fragment(node, packet, from)
+        return nf_is_fragment(header) ? nf_node_fold_fragment(node, slot, packet, from)
                                       : nf_node_fold(node, slot, packet, from);
     take_probe(node, slot, header, from);
     return NF_ACCEPTED;
@@ -149,10 +155,8 @@ static enum nf_verdict from_parent(struct nf_node *node, struct nf_slot *slot,
         return NF_MALFORMED;
     struct nf_reaction reaction = nf_slot_on_parent_packet(node, slot, &packet->header);
 
-    if (reaction.finishes && slot->slots > 0)
-        return nf_node_take_fragment(node, slot, packet);
     if (reaction.finishes)
-        nf_slot_finish(node, slot, packet, false);
+        nf_slot_finish(node, slot, packet);
     if (reaction.retransmits)
         nf_slot_retransmit_partial(node, slot);
     if (reaction.probes)

@@ -53,8 +53,14 @@ struct nf_node *nf_node_create(const struct nf_node_config *config, struct nf_si
                                struct nf_counters *counters);
 void nf_node_destroy(struct nf_node *node);
 
-/* Takes a packet that has this node's token and lane. */
+/* Takes a packet that has this node's token and lane, and is no bundle. */
 enum nf_verdict nf_node_receive(struct nf_node *node, const struct nf_packet *packet,
                                 const struct nf_route *from);
+
+/* Sends the bundles that are not full. A driver calls this when it has no more packets at hand. */
+void nf_node_flush(struct nf_node *node);
+
+/* From now on, the node's datagrams have at most `size` bytes of payload. */
+void nf_node_limit_datagrams(struct nf_node *node, uint32_t size);
 
 #endif

@@ -188,7 +188,7 @@ static void complete(struct nf_node *node, struct nf_slot *slot)
     if (choose(&fold, node, nf_slot_packet(node, slot), slot->length) && fold.count > 0)
         finish_fold(node, slot, &fold);
     free_workspaces(node, slot);
-    nf_slot_complete(node, slot, false);
+    nf_slot_complete(node, slot);
 }
 
 /* Ranks keep within the pool, unless they disagree on the operation. */

@@ -2,19 +2,145 @@
 
 #include <string.h>
 
-static uint32_t result_length(const struct nf_node *node, const struct nf_slot *slot,
-                              uint32_t child)
+/* ---- To several children at once ---- */
+
+static void fan_out(struct nf_sink *sink, const struct nf_send *send)
 {
-    return nf_slot_recipients(slot, nf_slot_packet(node, slot)) >> child & 1 ? slot->length : 0;
+    const struct nf_downlink *downlink = NF_CONTAINER(sink, struct nf_downlink, sink);
+    const struct nf_node *node = downlink->node;
+    struct nf_send copy = *send;
+
+    for (uint64_t left = downlink->children; left; left &= left - 1) {
+        const struct nf_child *child = &node->children[__builtin_ctzll(left)];
+
+        copy.route = &child->route;
+        copy.batch = child->batch;
+        node->sink->send(node->sink, &copy);
+    }
 }
 
-static void send_stored(struct nf_node *node, const struct nf_slot *slot, uint32_t length,
-                        const struct nf_route *route, uint32_t batch)
+void nf_node_open_bundlers(struct nf_node *node, char *memory)
 {
-    const struct nf_header *header = nf_slot_packet(node, slot);
+    uint32_t block = node->config.block;
 
-    node->sink->send(node->sink, &(struct nf_send){route, header, header + 1, length, batch,
-                                                   !node->config.shared});
+    node->bundler = (struct nf_bundler){node->sink, memory, block};
+    for (struct nf_downlink *each = node->downlinks; each < node->downlinks + NF_DOWNLINKS;
+         each++) {
+        memory += block;
+        *each = (struct nf_downlink){{fan_out}, node, 0, {&each->sink, memory, block}};
+    }
+}
+
+static void release(struct nf_downlink *downlink)
+{
+    nf_bundler_flush(&downlink->bundler);
+    downlink->children = 0;
+}
+
+/* No child is in two downlinks, so each gets its packets in order. */
+static struct nf_downlink *downlink_to(struct nf_node *node, uint64_t children)
+{
+    struct nf_downlink *chosen = node->downlinks;
+
+    for (struct nf_downlink *each = node->downlinks; each < node->downlinks + NF_DOWNLINKS;
+         each++) {
+        if (each->children == children)
+            return each;
+        if (each->children & children)
+            release(each);
+        chosen = each->children == 0 ? each : chosen;
+    }
+    release(chosen);
+    chosen->children = children;
+    return chosen;
+}
+
+/* A result is compressed and bundled once, for all the children on other hosts. */
+static void send_down(struct nf_node *node, const struct nf_header *header, uint32_t length,
+                      uint64_t children)
+{
+    struct nf_send send = {NULL, header, header + 1, length, 0, !node->config.shared};
+    uint64_t remote = children & node->remote;
+
+    node->counters->result_bytes += (uint64_t)__builtin_popcountll(children) * length;
+    if (children != remote)
+        fan_out(&(struct nf_downlink){.node = node, .children = children & ~remote}.sink, &send);
+    if (remote == 0)
+        return;
+    send.route = &node->children[__builtin_ctzll(remote)].route;
+    send.batch = node->children[__builtin_ctzll(remote)].batch;
+    node->counters->saved_bytes +=
+        (uint64_t)__builtin_popcountll(remote) *
+        nf_bundler_send(&downlink_to(node, remote)->bundler, &send, header->flags & NF_COMPRESS);
+}
+
+void nf_node_flush(struct nf_node *node)
+{
+    nf_bundler_flush(&node->bundler);
+    for (unsigned i = 0; i < NF_DOWNLINKS; i++)
+        nf_bundler_flush(&node->downlinks[i].bundler);
+}
+
+void nf_node_limit_datagrams(struct nf_node *node, uint32_t size)
+{
+    nf_node_flush(node);
+    node->bundler.room = (uint32_t)nf_min(size, node->config.block);
+    for (unsigned i = 0; i < NF_DOWNLINKS; i++)
+        node->downlinks[i].bundler.room = node->bundler.room;
+}
+
+/* ---- A slot's first transmission ---- */
+
+static void send_result(struct nf_node *node, struct nf_slot *slot)
+{
+    struct nf_header *header = nf_slot_packet(node, slot);
+    uint64_t recipients = nf_slot_recipients(slot, header);
+
+    nf_slot_make_result(node, slot, header);
+    node->compresses = header->flags & NF_COMPRESS;
+    send_down(node, header, slot->length, node->everyone & recipients);
+    send_down(node, header, 0, node->everyone & ~recipients);
+}
+
+static void send_partial(struct nf_node *node, struct nf_slot *slot)
+{
+    struct nf_header *header = nf_slot_packet(node, slot);
+
+    nf_slot_make_partial(node, slot, header);
+    struct nf_send send = {&node->config.parent, header,        header + 1,
+                           slot->length,         header->batch, !node->config.shared};
+    uint32_t saved =
+        nf_bundler_send(&node->bundler, &send, node->compresses || header->flags & NF_COMPRESS);
+
+    node->counters->saved_bytes += saved;
+}
+
+void nf_slot_complete(struct nf_node *node, struct nf_slot *slot)
+{
+    if (node->config.root)
+        send_result(node, slot);
+    else
+        send_partial(node, slot);
+}
+
+void nf_slot_finish(struct nf_node *node, struct nf_slot *slot, const struct nf_packet *result)
+{
+    struct nf_header *header = nf_slot_packet(node, slot);
+
+    nf_slot_adopt_result(slot, header, &result->header, result->length);
+    if (result->length > 0)
+        memcpy(header + 1, result->payload, result->length);
+    send_result(node, slot);
+}
+
+/* ---- Probes, answers and retransmissions ---- */
+
+/* They must not overtake what was sent earlier, which would then seem lost. */
+static void send_now(struct nf_node *node, const struct nf_send *send)
+{
+    nf_node_flush(node);
+    nf_bundler_send(&node->bundler, send, false);
+    nf_bundler_flush(&node->bundler);
 }
 
 /* Not zero-copy: the slot may be reused while a needless copy still waits in the sink. */
@@ -26,60 +152,21 @@ static void retransmit(struct nf_node *node, const struct nf_slot *slot, uint32_
 
     header.flags |= flag;
     node->counters->resent_bytes += length;
-    node->sink->send(node->sink,
-                     &(struct nf_send){route, &header, original + 1, length, batch, false});
+    send_now(node, &(struct nf_send){route, &header, original + 1, length, batch, false});
 }
 
 void nf_node_send_header(struct nf_node *node, const struct nf_route *route,
                          const struct nf_header *header)
 {
-    node->sink->send(node->sink,
-                     &(struct nf_send){route, header, NULL, 0, NF_BATCH_PACKETS_MAX, false});
-}
-
-static void send_result(struct nf_node *node, struct nf_slot *slot, bool silent)
-{
-    nf_slot_make_result(node, slot, nf_slot_packet(node, slot), silent);
-    for (uint32_t i = 0; !silent && i < node->config.children; i++) {
-        uint32_t length = result_length(node, slot, i);
-
-        node->counters->result_bytes += length;
-        send_stored(node, slot, length, &node->children[i].route, node->children[i].batch);
-    }
-}
-
-static void send_partial(struct nf_node *node, struct nf_slot *slot, bool silent)
-{
-    struct nf_header *header = nf_slot_packet(node, slot);
-
-    nf_slot_make_partial(node, slot, header);
-    if (!silent)
-        send_stored(node, slot, slot->length, &node->config.parent, header->batch);
-}
-
-void nf_slot_complete(struct nf_node *node, struct nf_slot *slot, bool silent)
-{
-    if (node->config.root)
-        send_result(node, slot, silent);
-    else
-        send_partial(node, slot, silent);
-}
-
-void nf_slot_finish(struct nf_node *node, struct nf_slot *slot, const struct nf_packet *result,
-                    bool silent)
-{
-    struct nf_header *header = nf_slot_packet(node, slot);
-
-    nf_slot_adopt_result(slot, header, &result->header, result->length);
-    memcpy(header + 1, result->payload, result->length);
-    send_result(node, slot, silent);
+    send_now(node, &(struct nf_send){route, header, NULL, 0, NF_BATCH_PACKETS_MAX, false});
 }
 
 void nf_slot_retransmit_result(struct nf_node *node, const struct nf_slot *slot, uint32_t child,
                                const struct nf_route *route)
 {
-    retransmit(node, slot, result_length(node, slot, child), route, node->children[child].batch,
-               NF_RESENT);
+    bool wants = nf_slot_recipients(slot, nf_slot_packet(node, slot)) >> child & 1;
+
+    retransmit(node, slot, wants ? slot->length : 0, route, node->children[child].batch, NF_RESENT);
 }
 
 void nf_slot_retransmit_partial(struct nf_node *node, const struct nf_slot *slot)

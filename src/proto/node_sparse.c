@@ -18,10 +18,10 @@ static struct progress *progress_of(const struct nf_node *node, const struct nf_
 }
 
 static struct nf_table table_of(const struct nf_node *node, const struct nf_slot *head,
-                                const struct nf_body *body)
+                                struct nf_geometry geometry)
 {
     return (struct nf_table){
-        .geometry = body->geometry,
+        .geometry = geometry,
         .slots = head->slots,
         .block = node->config.block,
         .type = nf_slot_packet(node, head)->type,
@@ -57,119 +57,94 @@ static void open_block(struct nf_node *node, uint32_t first, const struct nf_hea
     *progress_of(node, head) =
         (struct progress){.span = body->fragment.span, .missing = slots * node->config.children};
 
-    struct nf_table table = table_of(node, head, body);
+    struct nf_table table = table_of(node, head, body->geometry);
     nf_table_clear(&table);
 }
 
-/* The ranks have agreed on the block by the time that they send it, so this only guards memory. */
-static bool belongs(const struct nf_node *node, const struct nf_slot *head,
-                    const struct nf_header *header, const struct nf_body *body)
+static bool is_folding(const struct nf_node *node, uint32_t first, const struct nf_header *header)
 {
-    const struct nf_header *first = nf_slot_packet(node, head);
+    const struct nf_slot *head = nf_slot_of(node, first);
+    const struct nf_header *stored = nf_slot_packet(node, head);
 
-    return head->slots == body->fragment.slots && head->fragment == 0 &&
-           head->state == NF_FOLDING && first->signature == header->signature &&
-           first->type == header->type && first->op == header->op &&
-           progress_of(node, head)->span == body->fragment.span;
+    return head->sequence == first && head->slots > 0 && head->fragment == 0 &&
+           head->state == NF_FOLDING && stored->signature == header->signature &&
+           stored->type == header->type && stored->op == header->op;
 }
 
-static void mark(struct nf_node *node, const struct nf_slot *head, uint32_t index, uint32_t child)
-{
-    struct nf_slot *slot = nf_slot_of(node, head->sequence + index);
-
-    progress_of(node, head)->missing -= !(slot->seen >> child & 1);
-    slot->seen |= UINT64_C(1) << child;
-}
-
-static void complete(struct nf_node *node, struct nf_slot *head, const struct nf_body *body)
+static void complete(struct nf_node *node, struct nf_slot *head)
 {
     struct nf_header header = *nf_slot_packet(node, head);
-    struct nf_table table = table_of(node, head, body);
     /* The result is about to overwrite the original. */
-    struct nf_table_counts counts = *table.counts;
+    struct progress progress = *progress_of(node, head);
+    struct nf_table table = table_of(
+        node, head,
+        nf_geometry_of(node->config.block, nf_fragment_value_size(&header), progress.span));
     char *bodies[NF_FRAGMENTS_MAX];
     uint32_t lengths[NF_FRAGMENTS_MAX];
 
-    table.counts = &counts;
+    table.counts = &progress.counts;
     for (uint32_t i = 0; i < table.slots; i++)
         bodies[i] = (char *)(nf_slot_packet(node, nf_slot_of(node, head->sequence + i)) + 1) +
                     sizeof(struct nf_fragment);
-    struct nf_fragment fragment = nf_table_finish(&table, bodies, lengths);
-    node->counters->spilled_pairs += counts.spilled;
-    node->counters->dense_blocks += fragment.form != NF_PAIRS;
+    struct nf_filling filling = nf_table_finish(&table, bodies, lengths);
+    node->counters->spilled_pairs += progress.counts.spilled;
+    node->counters->dense_blocks += filling.form != NF_PAIRS;
 
-    for (; fragment.index < table.slots; fragment.index++, header.flags = 0) {
-        struct nf_slot *slot = nf_slot_of(node, head->sequence + fragment.index);
+    for (uint8_t i = 0; i < table.slots; i++) {
+        struct nf_fragment fragment = {progress.span, head->slots, i, (uint8_t)filling.form};
+        struct nf_slot *slot = nf_slot_of(node, head->sequence + i);
 
         header.sequence = slot->sequence;
         *nf_slot_packet(node, slot) = header;
         memcpy(nf_slot_packet(node, slot) + 1, &fragment, sizeof fragment);
-        slot->length = (uint16_t)(sizeof fragment + lengths[fragment.index]);
-    }
-    /* A parent in this process answers as soon as it has the last fragment that is sent, so by then
-     * the empty ones must be waiting too. A root makes its results in their order. */
-    for (uint32_t i = 0; i < table.slots; i++) {
-        uint32_t index = node->config.root ? i : (fragment.count + i) % table.slots;
-
-        nf_slot_complete(node, nf_slot_of(node, head->sequence + index), index >= fragment.count);
+        slot->length = (uint16_t)(i < filling.fragments ? sizeof fragment + lengths[i] : 0);
+        nf_slot_complete(node, slot);
+        header.flags &= NF_COMPRESS; /* A mark or a loss counts once for the block. */
     }
 }
 
-enum nf_verdict nf_node_fold_fragment(struct nf_node *node, const struct nf_packet *packet,
-                                      const struct nf_route *from)
+/* The ranks have agreed on the block by the time that they send it, so the checks only guard
+ * memory. */
+static bool add_body(struct nf_node *node, const struct nf_packet *packet)
 {
     const struct nf_header *header = &packet->header;
-    const struct nf_slot *slot = nf_slot_of(node, header->sequence);
     struct nf_body body;
 
     if (!nf_body_parse(&body, packet, node->config.block) ||
         body.fragment.slots > nf_fragments_in(node->config.window))
-        return NF_MALFORMED;
-    if (slot->sequence == header->sequence && slot->seen >> header->child & 1)
-        return NF_DUPLICATE;
-
+        return false;
     uint32_t first = header->sequence - body.fragment.index;
-    struct nf_slot *head = nf_slot_of(node, first);
+    const struct nf_slot *head = nf_slot_of(node, first);
+
     if (are_free(node, first, body.fragment.slots))
         open_block(node, first, header, &body);
-    if (head->sequence != first || !belongs(node, head, header, &body))
-        return NF_MALFORMED;
-    struct nf_table table = table_of(node, head, &body);
-    if (!nf_table_add(&table, &body))
-        return NF_MALFORMED;
-
-    nf_node_note_child(node, header, from);
-    node->counters->folded_bytes += packet->length;
-    nf_slot_packet(node, head)->flags |= header->flags & (NF_CONGESTED | NF_REPAIRED);
-    mark(node, head, body.fragment.index, header->child);
-    for (uint32_t i = body.fragment.count; i < body.fragment.slots; i++)
-        mark(node, head, i, header->child);
-    if (progress_of(node, head)->missing == 0)
-        complete(node, head, &body);
-    return NF_ACCEPTED;
+    if (!is_folding(node, first, header) || head->slots != body.fragment.slots ||
+        progress_of(node, head)->span != body.fragment.span)
+        return false;
+    struct nf_table table = table_of(node, head, body.geometry);
+    return nf_table_add(&table, &body);
 }
 
-enum nf_verdict nf_node_take_fragment(struct nf_node *node, struct nf_slot *slot,
-                                      const struct nf_packet *result)
+enum nf_verdict nf_node_fold_fragment(struct nf_node *node, struct nf_slot *slot,
+                                      const struct nf_packet *packet, const struct nf_route *from)
 {
-    uint32_t first = slot->sequence - slot->fragment;
-    struct nf_fragment fragment;
-    struct nf_packet empty = {result->header, &fragment, sizeof fragment};
+    const struct nf_header *header = &packet->header;
 
-    if (result->length < sizeof fragment || result->header.flags & NF_MISMATCH)
+    if (slot->sequence == header->sequence && slot->seen >> header->child & 1)
+        return NF_DUPLICATE;
+    if (packet->length > 0 && !add_body(node, packet))
         return NF_MALFORMED;
-    memcpy(&fragment, result->payload, sizeof fragment);
-    if (fragment.slots != slot->slots || fragment.index != slot->fragment)
-        return NF_MALFORMED;
-    nf_slot_finish(node, slot, result, false);
+    /* A bare header does not describe its block. If it comes first, it counts as lost. */
+    uint32_t first = header->sequence - slot->fragment;
+    if (slot->sequence != header->sequence || !is_folding(node, first, header))
+        return NF_STALE;
 
-    empty.header.flags = 0;
-    for (fragment.index = fragment.count; fragment.index < fragment.slots; fragment.index++) {
-        struct nf_slot *other = nf_slot_of(node, first + fragment.index);
-
-        empty.header.sequence = first + fragment.index;
-        if (other->sequence == empty.header.sequence && other->state == NF_SENT_UP)
-            nf_slot_finish(node, other, &empty, true);
-    }
+    struct nf_slot *head = nf_slot_of(node, first);
+    nf_node_note_child(node, header, from);
+    node->counters->folded_bytes += packet->length;
+    nf_slot_packet(node, head)->flags |= header->flags & NF_FLAGS_MERGED;
+    slot->seen |= UINT64_C(1) << header->child;
+    if (--progress_of(node, head)->missing == 0)
+        complete(node, head);
     return NF_ACCEPTED;
 }

@@ -21,8 +21,6 @@ struct nf_block_descriptor {
     uint32_t scales; /* Coded data: the offset of its scales in the lane's `scales`. */
     bool is_scales;
     uint8_t slots; /* How many slots are sent together. Only a sparse block has more than 1. */
-    uint8_t
-        packets;   /* The first so many of those slots are sent, and the others only on request. */
     uint8_t index; /* This slot's place among them. */
 };
 
@@ -52,10 +50,9 @@ struct nf_payload_format {
     /* Fills in the payload, which is the same each time. */
     void (*pack)(const struct nf_lane *lane, const struct nf_block *block,
                  struct nf_packet_buffer *packet);
-    /* Stores a result. Returns for how many of the descriptor's slots the parent sends a packet, or
-     * 0 if the result does not fit the block. */
-    uint32_t (*unpack)(const struct nf_lane *lane, const struct nf_block *block,
-                       const struct nf_packet *result);
+    /* Stores a result. Returns false if it does not fit the block. */
+    bool (*unpack)(const struct nf_lane *lane, const struct nf_block *block,
+                   const struct nf_packet *result);
     /* Returns where unpack() left the `length` bytes of a block's result unchanged, or NULL if it
      * did not. A format that never does so leaves this NULL. */
     const void *(*find_result)(const struct nf_block *block, uint32_t length);

@@ -67,34 +67,34 @@ static void route_packet(struct nf_sink *sink, const struct nf_send *send)
         pass_down(rank, &packet, step, &from);
 }
 
-/* Lanes with an aggregator never segment, since it could not reassemble their packets. */
-static bool needs_segments(const struct nf_rank *rank, const struct nf_send *send)
+static void flush_chain(const struct nf_chain *chain)
 {
-    return send->length > rank->segmenter.size && send->route->transport == NF_TRANSPORT_UDP &&
-           !rank->lanes[send->header->lane].offloaded;
+    for (uint32_t level = 0; level < chain->height; level++)
+        nf_node_flush(chain->nodes[level]);
 }
 
-static void route_in_segments(struct nf_sink *sink, const struct nf_send *send)
+/* A lane with an aggregator is exempt, since the aggregator's results would still be too large. */
+static void apply_datagram_limit(struct nf_rank *rank, uint32_t index)
 {
-    struct nf_rank *rank = NF_CONTAINER(sink, struct nf_rank, loopback);
+    struct nf_lane *lane = &rank->lanes[index];
+    uint32_t size = lane->offloaded ? rank->plan.block : rank->datagram_limit;
 
-    if (needs_segments(rank, send))
-        nf_segmenter_send(&rank->segmenter, rank->network, send);
-    else
-        route_packet(sink, send);
+    lane->bundler.room = (uint32_t)nf_min(size, rank->plan.block);
+    for (uint32_t level = 0; level < rank->chains[index].height; level++)
+        nf_node_limit_datagrams(rank->chains[index].nodes[level], size);
 }
 
 /* A call that changes nothing must not restart the timeouts, or the job could wait for ever. */
-void nf_rank_segment(struct nf_rank *rank, uint32_t size)
+void nf_rank_limit_datagrams(struct nf_rank *rank, uint32_t size)
 {
     size = (uint32_t)nf_max(size, NF_BLOCK_MIN);
-    if (rank->segmenter.size > 0 && size >= rank->segmenter.size)
+    if (size >= rank->datagram_limit)
         return;
-    rank->segmenter.size = size;
-    rank->segmenter.sender = (uint16_t)rank->rank;
-    rank->loopback.send = route_in_segments;
-    for (uint32_t i = 0; i < rank->plan.lane_count; i++)
+    rank->datagram_limit = size;
+    for (uint32_t i = 0; i < rank->plan.lane_count; i++) {
+        apply_datagram_limit(rank, i);
         nf_lane_reset_timers(&rank->lanes[i], rank->now);
+    }
 }
 
 static void destroy_chain(struct nf_chain *chain)
@@ -131,6 +131,7 @@ bool nf_rank_attach(struct nf_rank *rank, uint32_t index, uint16_t epoch)
     uint32_t height = nf_plan_height(plan, index, rank->rank);
     uint32_t parent = height > 0 ? rank->rank : plan->lanes[index].parents[rank->rank];
 
+    nf_bundler_flush(&lane->bundler);
     lane->parent = height > 0 ? loopback_route(1) : rank->uplinks[index].route;
     lane->header = (struct nf_header){
         .token = plan->token,
@@ -142,7 +143,10 @@ bool nf_rank_attach(struct nf_rank *rank, uint32_t index, uint16_t epoch)
     };
     lane->offloaded = nf_plan_has_aggregator(plan, index);
     lane->rtt = nf_rtt_start(rank->uplinks[index].rtt);
-    return create_chain(rank, index, height);
+    if (!create_chain(rank, index, height))
+        return false;
+    apply_datagram_limit(rank, index);
+    return true;
 }
 
 static bool add_lane(struct nf_rank *rank, uint32_t index)
@@ -157,7 +161,8 @@ static bool add_lane(struct nf_rank *rank, uint32_t index)
 
     *lane = (struct nf_lane){
         .plan = plan,
-        .sink = &rank->loopback,
+        .bundler = {&rank->loopback, malloc(plan->block)},
+        .compression = &rank->compression,
         .congestion = &rank->congestion,
         .counters = &rank->counters,
         .window = window,
@@ -174,7 +179,7 @@ static bool add_lane(struct nf_rank *rank, uint32_t index)
         .history = offloaded ? calloc(window, sizeof(struct nf_replay_entry)) : NULL,
         .history_payloads = offloaded ? malloc((size_t)window * plan->block) : NULL,
     };
-    return lane->blocks && (!scaled || lane->scales) &&
+    return lane->bundler.buffer && lane->blocks && (!scaled || lane->scales) &&
            (!offloaded || (lane->history && lane->history_payloads)) &&
            nf_rank_attach(rank, index, plan->epoch);
 }
@@ -197,6 +202,8 @@ struct nf_rank *nf_rank_create(const struct nf_rank_config *config)
     rank->timeout = config->timeout;
     rank->silent_parent = NF_ABSENT;
     rank->last = UINT64_MAX;
+    rank->datagram_limit = UINT32_MAX;
+    rank->compression = nf_compression_start(plan->modes.compress, config->rank);
     for (uint32_t i = 0; i < plan->lane_count; i++) {
         rank->uplinks[i] = config->uplinks[i];
         if (!add_lane(rank, i)) {
@@ -216,6 +223,7 @@ void nf_rank_destroy(struct nf_rank *rank)
     if (!rank)
         return;
     for (uint32_t i = 0; i < rank->plan.lane_count; i++) {
+        free(rank->lanes[i].bundler.buffer);
         free(rank->lanes[i].blocks);
         nf_free_large(rank->lanes[i].scales);
         free(rank->lanes[i].history);
@@ -286,19 +294,19 @@ void nf_rank_skip(struct nf_rank *rank)
     rank->calls++;
 }
 
-static enum nf_verdict dispatch(struct nf_rank *rank, const struct nf_packet *packet,
+static enum nf_verdict dispatch(void *context, const struct nf_packet *packet,
                                 const struct nf_route *from)
 {
+    struct nf_rank *rank = context;
+
     rank->counters.received_bytes += packet->length;
     return goes_up(&packet->header)
                ? pass_up(rank, packet, from)
                : pass_down(rank, packet, rank->chains[packet->header.lane].height, from);
 }
 
-static enum nf_verdict take_segment(struct nf_rank *rank, const struct nf_packet *segment,
-                                    const struct nf_route *from)
+static bool prepare_reassembly(struct nf_rank *rank)
 {
-    struct nf_packet whole;
     struct nf_error error;
 
     if (!rank->reassembly)
@@ -307,10 +315,8 @@ static enum nf_verdict take_segment(struct nf_rank *rank, const struct nf_packet
         nf_error_set(&error, NETFOLD_ERR_SYSTEM, "rank %u has no memory to reassemble packets",
                      rank->rank);
         nf_rank_fail(rank, &error);
-        return NF_STALE;
     }
-    enum nf_verdict verdict = nf_reassembly_add(rank->reassembly, segment, &whole);
-    return whole.payload ? dispatch(rank, &whole, from) : verdict;
+    return rank->reassembly != NULL;
 }
 
 enum nf_verdict nf_rank_receive(struct nf_rank *rank, const struct nf_packet *packet,
@@ -324,9 +330,12 @@ enum nf_verdict nf_rank_receive(struct nf_rank *rank, const struct nf_packet *pa
         return packet->header.epoch == rank->plan.epoch ? NF_MALFORMED : NF_STALE;
     if (packet->header.epoch != rank->lanes[lane].header.epoch)
         return NF_STALE;
+    if (nf_is_bundle(&packet->header) && !prepare_reassembly(rank))
+        return NF_STALE;
     rank->now = now;
-    return packet->header.kind == NF_SEGMENT ? take_segment(rank, packet, from)
-                                             : dispatch(rank, packet, from);
+    enum nf_verdict verdict = nf_unbundle(rank->reassembly, packet, from, dispatch, rank);
+    rank->counters.malformed_packets += verdict == NF_MALFORMED;
+    return verdict;
 }
 
 void nf_rank_fail(struct nf_rank *rank, const struct nf_error *error)
@@ -471,8 +480,10 @@ static void send_in_turns(struct nf_rank *rank, nf_time now)
             uint32_t lane = (rank->rank + i) % lanes;
             bool is_root = rank->plan.lanes[lane].parents[rank->rank] == NF_ROOT;
 
-            if (is_root == (i >= lanes))
-                again |= take_turn(&rank->lanes[lane], limits, now);
+            if (is_root != (i >= lanes))
+                continue;
+            again |= take_turn(&rank->lanes[lane], limits, now);
+            nf_bundler_flush(&rank->lanes[lane].bundler);
         }
     }
 }
@@ -507,6 +518,8 @@ nf_time nf_rank_step(struct nf_rank *rank, nf_time now)
     do
         deadline = step_lanes(rank, now);
     while (end_finished(rank));
+    for (uint32_t i = 0; i < rank->plan.lane_count; i++)
+        flush_chain(&rank->chains[i]);
     return has_work(rank) ? deadline : NF_NEVER;
 }
 

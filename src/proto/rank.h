@@ -63,11 +63,10 @@ void nf_rank_set_weight(struct nf_rank *rank, uint32_t weight);
  * lane with an aggregator usually becomes silent too, at about the same time. */
 bool nf_rank_sees_black_hole(const struct nf_rank *rank);
 
-/* From now on, UDP packets to other ranks travel in segments with at most `size` bytes of
- * payload, and every lane's timeout starts again. Lanes with an aggregator are exempt, so they must
- * be replayed on stand-ins. A later call can only lower the size. The successor does not segment.
- */
-void nf_rank_segment(struct nf_rank *rank, uint32_t size);
+/* From now on, datagrams to other ranks have at most `size` bytes of payload, and every lane's
+ * timeout starts again. Lanes with an aggregator are exempt, so they must be replayed on stand-ins.
+ * A later call can only lower the size. The successor has no such limit. */
+void nf_rank_limit_datagrams(struct nf_rank *rank, uint32_t size);
 
 /* ---- Failover, in the middle of operations. Each step is taken by every rank before the next.
  * `lanes` has a bit for each lane that is to leave its aggregators. ---- */

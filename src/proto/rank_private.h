@@ -5,7 +5,6 @@
 #include "proto/calibration_run.h"
 #include "proto/lane.h"
 #include "proto/rank.h"
-#include "proto/segment.h"
 
 struct nf_rank {
     /* The sink of all lanes and nodes. It delivers packets within this process itself. */
@@ -19,6 +18,7 @@ struct nf_rank {
     nf_time timeout;
     nf_time now; /* The time of the current step or packet. */
     struct nf_congestion congestion;
+    struct nf_compression compression;
     struct nf_counters counters;
     struct nf_operation *oldest; /* The queue of running operations. */
     struct nf_operation *newest;
@@ -33,8 +33,8 @@ struct nf_rank {
     uint64_t first_rounded;
     /* A bit for each lane that has a binary stand-in, or is fenced and may get one. */
     uint64_t binary_lanes;
-    struct nf_segmenter segmenter;    /* Its size is 0 until nf_rank_segment() is called. */
-    struct nf_reassembly *reassembly; /* NULL until a segment arrives. */
+    uint32_t datagram_limit;          /* The largest payload of a datagram between ranks. */
+    struct nf_reassembly *reassembly; /* NULL until a bundle arrives. */
     struct nf_uplink uplinks[NF_LANES_MAX];
     struct nf_chain {
         uint32_t height; /* How many nodes the rank runs in this lane: 0 if it is a leaf. */

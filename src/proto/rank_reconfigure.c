@@ -116,6 +116,7 @@ void nf_rank_succeed(struct nf_rank *rank, struct nf_rank *old)
     rank->first_rounded = old->first_rounded;
     rank->error = old->error;
     rank->congestion.weight = old->congestion.weight;
+    rank->compression = old->compression;
     for (struct nf_operation *operation = old->oldest, *next = NULL; operation; operation = next) {
         next = operation->next;
         nf_rank_queue(rank, operation);

@@ -31,8 +31,8 @@ static inline void nf_slot_announce(struct nf_slot *slot, struct nf_header *stor
         slot->first_child = (uint8_t)header->child;
     }
     /* A needless store would stall the comparison that follows until the last fold is written. */
-    if (header->flags & (NF_CONGESTED | NF_REPAIRED))
-        stored->flags |= header->flags & (NF_CONGESTED | NF_REPAIRED);
+    if (header->flags & NF_FLAGS_MERGED)
+        stored->flags |= header->flags & NF_FLAGS_MERGED;
 }
 
 static inline void nf_slot_give(struct nf_slot *slot, const struct nf_header *header,
@@ -71,11 +71,10 @@ static inline void nf_slot_adopt_result(struct nf_slot *slot, struct nf_header *
 }
 
 static inline void nf_slot_make_result(struct nf_node *node, struct nf_slot *slot,
-                                       struct nf_header *stored, bool silent)
+                                       struct nf_header *stored)
 {
     slot->state = NF_FINISHED;
-    node->stamp += !silent;
-    slot->stamp = node->stamp;
+    slot->stamp = ++node->stamp;
     stored->kind = NF_RESULT;
     stored->child = 0;
     stored->stamp = slot->stamp;

@@ -23,6 +23,12 @@ struct nf_route {
     uint32_t handle;    /* The transport's own number for a socket or an edge. */
 };
 
+/* Within a host, bytes are cheaper than the time that it takes to save them. */
+static inline bool nf_route_crosses_network(const struct nf_route *route)
+{
+    return route->transport == NF_TRANSPORT_UDP;
+}
+
 struct nf_send {
     const struct nf_route *route;
     const struct nf_header *header;

@@ -4,6 +4,7 @@
 #ifndef NF_PROTO_SLOT_H
 #define NF_PROTO_SLOT_H
 
+#include "proto/bundle.h"
 #include "proto/node.h"
 #include "reduce/pairwise.h"
 
@@ -41,12 +42,24 @@ struct nf_child {
     uint32_t batch;
 };
 
+/* Bundles the results for a set of children. */
+struct nf_downlink {
+    struct nf_sink sink; /* It sends a datagram to each of them. */
+    struct nf_node *node;
+    uint64_t children;
+    struct nf_bundler bundler;
+};
+
+/* One for the children that want a result's payload, and one for the others. */
+#define NF_DOWNLINKS 2
+
 struct nf_node {
     struct nf_node_config config;
     struct nf_sink *sink;
     struct nf_counters *counters;
     const struct nf_kernels *kernels;
     uint64_t everyone;     /* The bitmap of a slot to which all children have contributed. */
+    uint64_t remote;       /* A bit for each child on another host. */
     uint32_t stamp;        /* How many results the node has made. */
     uint32_t parent_stamp; /* The newest stamp that has come from the parent. */
     /* 2W slots. A child that sends s + 2W holds result s + W, so every child sent s + W, so every
@@ -64,6 +77,9 @@ struct nf_node {
     uint32_t *held;
     uint32_t *free_workspaces; /* A stack of the unused workspaces. */
     uint32_t free_count;
+    bool compresses;           /* The latest result had NF_COMPRESS. */
+    struct nf_bundler bundler; /* For packets to one neighbour. */
+    struct nf_downlink downlinks[NF_DOWNLINKS];
     struct nf_child children[NF_CHILDREN_MAX];
 };
 
@@ -99,6 +115,9 @@ static inline void *nf_node_workspace(const struct nf_node *node, uint32_t seque
 static inline void nf_node_note_child(struct nf_node *node, const struct nf_header *contribution,
                                       const struct nf_route *from)
 {
+    uint64_t bit = UINT64_C(1) << contribution->child;
+
+    node->remote = nf_route_crosses_network(from) ? node->remote | bit : node->remote & ~bit;
     node->children[contribution->child].route = *from;
     node->children[contribution->child].batch = contribution->batch;
 }
@@ -106,20 +125,17 @@ static inline void nf_node_note_child(struct nf_node *node, const struct nf_head
 /* These two take a contribution for a slot that serves its sequence. */
 enum nf_verdict nf_node_fold(struct nf_node *node, struct nf_slot *slot,
                              const struct nf_packet *packet, const struct nf_route *from);
-enum nf_verdict nf_node_fold_fragment(struct nf_node *node, const struct nf_packet *packet,
-                                      const struct nf_route *from);
+enum nf_verdict nf_node_fold_fragment(struct nf_node *node, struct nf_slot *slot,
+                                      const struct nf_packet *packet, const struct nf_route *from);
 
-/* Takes the parent's result for a slot of a sparse block. */
-enum nf_verdict nf_node_take_fragment(struct nf_node *node, struct nf_slot *slot,
-                                      const struct nf_packet *result);
+/* `memory` has a block for each bundler. */
+void nf_node_open_bundlers(struct nf_node *node, char *memory);
 
-/* Passes on a slot that is fully folded: down from the root, and otherwise up. A silent one, which
- * is an empty fragment, only leaves if it is asked for. */
-void nf_slot_complete(struct nf_node *node, struct nf_slot *slot, bool silent);
+/* Passes on a slot that is fully folded: down from the root, and otherwise up. */
+void nf_slot_complete(struct nf_node *node, struct nf_slot *slot);
 
 /* Stores the parent's result, and passes it on. */
-void nf_slot_finish(struct nf_node *node, struct nf_slot *slot, const struct nf_packet *result,
-                    bool silent);
+void nf_slot_finish(struct nf_node *node, struct nf_slot *slot, const struct nf_packet *result);
 
 void nf_slot_retransmit_result(struct nf_node *node, const struct nf_slot *slot, uint32_t child,
                                const struct nf_route *route);

@@ -155,22 +155,22 @@ static void gather(struct nf_table table, struct writer writer)
     set_lengths(&writer, geometry);
 }
 
-static struct nf_fragment finish_array(const struct nf_table *table, struct writer writer)
+static struct nf_filling finish_array(const struct nf_table *table, struct writer writer)
 {
-    struct nf_fragment fragment =
+    struct nf_filling filling =
         nf_fragment_choose(&table->geometry, table->slots, count_present(table));
 
-    if (fragment.form == NF_PAIRS)
+    if (filling.form == NF_PAIRS)
         gather(*table, writer);
-    for (uint32_t i = 0; fragment.form != NF_PAIRS && i < fragment.count; i++) {
+    for (uint32_t i = 0; filling.form != NF_PAIRS && i < filling.fragments; i++) {
         struct part part = part_of(table, i);
-        const char *start = fragment.form == NF_FULL ? part.values : part.bits;
+        const char *start = filling.form == NF_FULL ? part.values : part.bits;
 
         writer.lengths[i] =
             (uint32_t)(part.values - start) + part.places * table->geometry.value_size;
         memcpy(writer.bodies[i], start, writer.lengths[i]);
     }
-    return fragment;
+    return filling;
 }
 
 /* ---- The hash table: a bit for each cell, the cells, and the spill buffer ---- */
@@ -249,7 +249,7 @@ static inline void emit(const struct nf_table *table, struct writer *writer, con
         copy_pair(geometry, advance(writer, geometry), pair);
 }
 
-static struct nf_fragment finish_hash(struct nf_table table, struct writer writer)
+static struct nf_filling finish_hash(struct nf_table table, struct writer writer)
 {
     const struct nf_geometry *geometry = &table.geometry;
     struct hash hash = hash_of(&table);
@@ -305,8 +305,8 @@ bool nf_table_add(const struct nf_table *table, const struct nf_body *body)
     return true;
 }
 
-struct nf_fragment nf_table_finish(const struct nf_table *table, char *const bodies[],
-                                   uint32_t lengths[])
+struct nf_filling nf_table_finish(const struct nf_table *table, char *const bodies[],
+                                  uint32_t lengths[])
 {
     struct writer writer = {bodies, lengths};
 

@@ -32,7 +32,7 @@ void nf_table_clear(const struct nf_table *table);
 bool nf_table_add(const struct nf_table *table, const struct nf_body *body);
 
 /* Writes each slot's body and its length, in the form that it returns. */
-struct nf_fragment nf_table_finish(const struct nf_table *table, char *const bodies[],
-                                   uint32_t lengths[]);
+struct nf_filling nf_table_finish(const struct nf_table *table, char *const bodies[],
+                                  uint32_t lengths[]);
 
 #endif

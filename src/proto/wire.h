@@ -48,10 +48,9 @@ enum nf_kind {
     NF_MISSING = 10, /* To the client: names the pieces of the query that have not come. */
     NF_ANSWER = 11,  /* To the client: a piece of the answer. */
     NF_WAIT = 12,    /* To the client: says that the query is in progress, or why it is not. */
-    NF_SEGMENT = 13, /* Between ranks: a part of a contribution or a result. See segment.h. */
-    /* Runs of bare headers. The kind is one of these plus the number of headers after the first. */
-    NF_CONTRIBUTION_RUN = 64,
-    NF_RESULT_RUN = 128,
+    /* Bundles of contributions and of results. See bundle.h. */
+    NF_CONTRIBUTIONS = 13,
+    NF_RESULTS = 14,
 };
 
 /* Nodes only compare this field. To them, every collective is a fold with some bare headers. */
@@ -77,6 +76,8 @@ enum nf_flag {
     NF_STALLED = 1 << 5,   /* On a "pending": the node's own probes make no progress. */
     NF_UNWANTED = 1 << 6,  /* On a contribution: no rank below needs the result's payload. */
     NF_ORDERED = 1 << 7,   /* On a contribution: fold the children in a fixed pairwise tree. */
+    /* On a contribution or a result, where NF_DONE has no meaning: the job compresses. */
+    NF_COMPRESS = NF_DONE,
 };
 
 /* On a "pending": the node's probes are answered, but the block's payload keeps being lost. */
@@ -86,8 +87,10 @@ enum nf_flag {
  * place of a copy, which tells a path that loses only large packets from one that is down. */
 #define NF_STAMP_BACKDATE (UINT32_C(1) << 30)
 
+/* The flags that a block has if any contribution to it has them. */
+#define NF_FLAGS_MERGED (NF_CONGESTED | NF_REPAIRED | NF_COMPRESS)
 /* The flags that a node passes on, up and down. */
-#define NF_FLAGS_INHERITED (NF_MISMATCH | NF_CONGESTED | NF_REPAIRED)
+#define NF_FLAGS_INHERITED (NF_FLAGS_MERGED | NF_MISMATCH)
 
 struct nf_header {
     uint64_t token;    /* A random number that identifies the job. */
@@ -157,19 +160,6 @@ enum nf_verdict {
 
 /* Checks a datagram's size and version. The packet's payload then points into `datagram`. */
 enum nf_verdict nf_packet_parse(struct nf_packet *packet, const void *datagram, size_t size);
-
-/* A run is one header that stands for the bare contributions or bare results of consecutive blocks.
- * Only sockets carry runs: a node or a lane sees each member by itself. */
-#define NF_RUN_MAX 64
-
-/* Returns how many packets a bare header stands for: 1 if it is not a run. */
-uint32_t nf_run_length(const struct nf_header *run);
-
-/* Returns the header of one packet of a run. */
-struct nf_header nf_run_member(const struct nf_header *run, uint32_t index);
-
-/* Makes `run` stand for the bare header `next` too, if that is what follows its last member. */
-bool nf_run_extend(struct nf_header *run, const struct nf_header *next);
 
 const char *nf_verdict_name(enum nf_verdict verdict);
 

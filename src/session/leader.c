@@ -39,10 +39,10 @@ struct nf_leader {
     uint16_t epoch;                /* Of the latest proposal. */
     uint32_t first_proposals;
     uint64_t fenced;
-    bool pauses_for_plan; /* And not for the controller. */
-    bool held;            /* No rank starts a further operation. */
-    bool outdated;        /* The running plan has stand-ins, or follows an earlier assignment. */
-    bool segmented;       /* The ranks send small packets, until the next plan. */
+    bool pauses_for_plan;  /* And not for the controller. */
+    bool held;             /* No rank starts a further operation. */
+    bool outdated;         /* The running plan has stand-ins, or follows an earlier assignment. */
+    bool limits_datagrams; /* The ranks send small datagrams, until the next plan. */
 };
 
 static bool enter(struct nf_session *session, enum phase phase)
@@ -88,7 +88,7 @@ static uint64_t lost_lanes(const struct nf_session *session)
 
 static bool has_black_hole(const struct nf_session *session)
 {
-    return session->tree.trouble.black_hole && !session->leader->segmented;
+    return session->tree.trouble.black_hole && !session->leader->limits_datagrams;
 }
 
 static bool needs_failover(const struct nf_session *session)
@@ -96,21 +96,22 @@ static bool needs_failover(const struct nf_session *session)
     return lost_lanes(session) || has_black_hole(session);
 }
 
-/* Only ranks can segment their packets, so after a black hole every lane leaves its aggregators. */
+/* Only ranks can be told to send smaller datagrams, so after a black hole every lane leaves its
+ * aggregators. */
 static bool begin_failover(struct nf_session *session)
 {
     struct nf_leader *leader = session->leader;
-    bool segments = has_black_hole(session);
-    uint64_t lanes =
-        segments ? UINT64_MAX
-                 : nf_plan_lanes_sharing_aggregators(&session->running->plan, lost_lanes(session));
+    bool black_hole = has_black_hole(session);
+    uint64_t lanes = black_hole ? UINT64_MAX
+                                : nf_plan_lanes_sharing_aggregators(&session->running->plan,
+                                                                    lost_lanes(session));
 
     leader->fenced = lanes & session->data.offloaded;
-    leader->segmented |= segments;
+    leader->limits_datagrams |= black_hole;
     leader->outdated = true;
     leader->held = false;
     nf_leases_suspect(session, &leader->leases, session->tree.trouble.silent & leader->fenced);
-    return announce(session, NF_MESSAGE(FENCE, .fence = {leader->fenced, segments}), FENCING);
+    return announce(session, NF_MESSAGE(FENCE, .fence = {leader->fenced, black_hole}), FENCING);
 }
 
 static bool await_fence(struct nf_session *session)
@@ -131,7 +132,7 @@ static bool begin_proposal(struct nf_session *session)
         .epoch = leader->epoch = (uint16_t)(leader->epoch + 2),
         .block = leader->block,
         .measures = session->config.measures,
-        .all_paths = !session->running || leader->segmented,
+        .all_paths = !session->running || leader->limits_datagrams,
         .aggregators = calloc(leader->leases.wanted + 1, sizeof *proposal.aggregators),
         .aggregators_count = leader->leases.wanted,
         .operators = operators,
@@ -306,7 +307,7 @@ static bool await_build(struct nf_session *session)
     if (!nf_tree_has_gathered(session))
         return false;
     leader->block = session->running->plan.block;
-    leader->outdated = leader->segmented = false;
+    leader->outdated = leader->limits_datagrams = false;
     leader->controller.applied = leader->revision;
     return resume(session);
 }

@@ -194,7 +194,7 @@ enum nf_absence {
 
 #define NF_FIELDS_fence(F) \
     F(BITS, lanes) \
-    F(FLAG, segment)
+    F(FLAG, black_hole)
 
 #define NF_FIELDS_replay(F) \
     F(BITS, lanes) \

@@ -216,8 +216,8 @@ static enum outcome fence(struct attempt *attempt)
     struct nf_blob *holdings = nf_blob_create(NULL, nf_rank_holdings_size(core, fence->lanes));
     if (holdings)
         nf_rank_fence(core, fence->lanes, holdings->data);
-    if (fence->segment)
-        nf_rank_segment(core, safe_payload(attempt->session));
+    if (fence->black_hole)
+        nf_rank_limit_datagrams(core, safe_payload(attempt->session));
     nf_session_unlock(attempt->session, true);
     attempt->session->fenced = fence->lanes;
     attempt->answer.bits = holdings;

@@ -76,20 +76,6 @@ static void read_control(const struct cmsghdr *control, struct arrival *arrival)
         arrival->marked = IPTOS_ECN(*(const uint8_t *)data) == IPTOS_ECN_CE;
 }
 
-static void deliver_bare(struct nf_receiver *receiver, const char *datagram, uint8_t flags,
-                         const struct nf_route *from)
-{
-    struct nf_header run;
-
-    memcpy(&run, datagram, sizeof run);
-    uint32_t length = run.version == NF_PROTOCOL_VERSION ? nf_run_length(&run) : 1;
-    for (uint32_t i = 0; i < length; i++) {
-        struct nf_header member = nf_run_member(&run, i);
-
-        nf_receive_datagram(receiver, &member, sizeof member, flags, from);
-    }
-}
-
 static void deliver(struct mmsghdr *message, uint32_t index, struct nf_receiver *receiver)
 {
     struct msghdr *header = &message->msg_hdr;
@@ -105,10 +91,7 @@ static void deliver(struct mmsghdr *message, uint32_t index, struct nf_receiver 
         size_t size = arrival.segment > 0 ? nf_min(arrival.segment, left) : left;
         uint8_t flags = arrival.marked ? NF_CONGESTED : 0;
 
-        if (size == NF_HEADER_SIZE)
-            deliver_bare(receiver, bytes, flags, &arrival.from);
-        else
-            nf_receive_datagram(receiver, bytes, size, flags, &arrival.from);
+        nf_receive_datagram(receiver, bytes, size, flags, &arrival.from);
         bytes += size;
         left -= size;
     } while (left > 0);

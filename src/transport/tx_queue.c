@@ -19,10 +19,8 @@ struct batch {
     uint32_t packets;
     uint32_t room; /* How many more packets may join. */
     uint32_t parts;
-    struct nf_header *last_bare; /* The copy of the last packet, if that is a bare header. */
-    uint32_t merged;             /* Bare headers merged into runs. `packets` omits them. */
-    struct batch *next;          /* The next batch for the same route. */
-    bool follows;                /* This is some other batch's `next`. */
+    struct batch *next; /* The next batch for the same route. */
+    bool follows;       /* This is some other batch's `next`. */
     union nf_sockaddr name;
     _Alignas(struct cmsghdr) char control[CONTROL_SIZE];
     struct iovec part[2 * NF_BATCH_PACKETS_MAX];
@@ -38,7 +36,7 @@ struct nf_tx_queue {
     uint8_t recent[RECENT_SIZE];
     struct mmsghdr messages[BATCHES_MAX];
     struct batch batches[BATCHES_MAX];
-    _Alignas(struct nf_header) char copies[COPIES_SIZE];
+    char copies[COPIES_SIZE];
 };
 
 static void add_control(struct msghdr *message, int level, int type, const void *data, size_t size)
@@ -187,7 +185,7 @@ static struct batch *batch_for(struct nf_tx_queue *queue, struct batch *batch,
         before->next = batch;
     batch->route = *send->route;
     batch->packet_size = size;
-    batch->packets = batch->parts = batch->merged = 0;
+    batch->packets = batch->parts = 0;
     batch->room = (uint32_t)nf_min(NF_BATCH_BYTES_MAX / size, NF_BATCH_PACKETS_MAX);
     batch->room = (uint32_t)nf_min(batch->room, send->batch);
     if (batch->room == 0 || !queue->sockets[send->route->handle].gso)
@@ -211,39 +209,15 @@ static void *copy(struct nf_tx_queue *queue, const void *bytes, size_t size)
     return memcpy(queue->copies + queue->copied - size, bytes, size);
 }
 
-/* The copy is aligned, so that it can be extended into a run in place. */
-static struct nf_header *copy_bare(struct nf_tx_queue *queue, const struct nf_header *header)
-{
-    queue->copied =
-        nf_divide_up(queue->copied, _Alignof(struct nf_header)) * _Alignof(struct nf_header);
-    return copy(queue, header, sizeof *header);
-}
-
-/* Merges consecutive bare headers, since each would take 5% of the link time of a full block. */
-static bool join_run(struct batch *batch, const struct nf_send *send)
-{
-    if (send->length > 0 || !batch || !batch->last_bare ||
-        batch->packets + batch->merged >= send->batch ||
-        !nf_run_extend(batch->last_bare, send->header))
-        return false;
-    batch->merged++;
-    return true;
-}
-
 void nf_tx_queue_add(struct nf_tx_queue *queue, const struct nf_send *send)
 {
     uint32_t size = NF_HEADER_SIZE + send->length;
 
     if (queue->copied + size > COPIES_SIZE)
         nf_tx_queue_flush(queue);
-    struct batch *batch = last_batch(queue, send->route);
-    if (join_run(batch, send))
-        return;
-    batch = batch_for(queue, batch, send, size);
-    batch->last_bare = NULL;
+    struct batch *batch = batch_for(queue, last_batch(queue, send->route), send, size);
     if (send->length == 0) {
-        batch->last_bare = copy_bare(queue, send->header);
-        append(batch, batch->last_bare, size);
+        append(batch, copy(queue, send->header, size), size);
     } else if (send->zero_copy && send->payload == send->header + 1) {
         append(batch, send->header, size);
     } else {

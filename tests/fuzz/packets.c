@@ -3,6 +3,7 @@
 #include "fuzz.h"
 
 #include "plan/trees.h"
+#include "proto/bundle.h"
 #include "proto/node.h"
 #include "proto/rank.h"
 #include "proto/sparse.h"
@@ -39,6 +40,12 @@ static void *take_packet(struct input *input, struct nf_packet *packet)
     return NULL;
 }
 
+static enum nf_verdict deliver(void *node, const struct nf_packet *packet,
+                               const struct nf_route *from)
+{
+    return nf_node_receive(node, packet, from);
+}
+
 static void feed_node(struct input input)
 {
     uint8_t choice = take_byte(&input);
@@ -46,14 +53,17 @@ static void feed_node(struct input input)
         .children = 1U + choice % 4, .window = WINDOW, .block = BLOCK, .root = choice & 4};
     struct nf_counters counters = {0};
     struct nf_node *node = nf_node_create(&config, &nowhere, &counters);
+    struct nf_reassembly *reassembly = nf_reassembly_create(BLOCK);
 
     for (struct nf_packet packet; input.size > 0;) {
         void *memory = take_packet(&input, &packet);
 
         if (memory)
-            nf_node_receive(node, &packet, &(struct nf_route){0});
+            nf_unbundle(reassembly, &packet, &(struct nf_route){0}, deliver, node);
         free(memory);
     }
+    nf_node_flush(node);
+    free(reassembly);
     nf_node_destroy(node);
 }
 

@@ -35,8 +35,8 @@ static const char *describe(struct nf_arena *arena, const struct nf_message *mes
     case NF_MSG_BUILD:
         return nf_arena_print(arena, " block=%u", message->build.block);
     case NF_MSG_FENCE:
-        return nf_arena_print(arena, " lanes=%#llx segment=%d",
-                              (unsigned long long)message->fence.lanes, message->fence.segment);
+        return nf_arena_print(arena, " lanes=%#llx black_hole=%d",
+                              (unsigned long long)message->fence.lanes, message->fence.black_hole);
     case NF_MSG_TROUBLE:
         if (message->trouble.outage)
             return " outage";

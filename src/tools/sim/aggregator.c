@@ -1,5 +1,6 @@
 #include "tools/sim/aggregator.h"
 
+#include "proto/bundle.h"
 #include "tools/sim/operators.h"
 #include "tools/sim/server.h"
 #include "tools/sim/site.h"
@@ -29,6 +30,7 @@ struct aggregator {
     struct nf_sim_owner owner;
     struct nf_sim_server server;
     struct lease *leases;
+    struct nf_reassembly *reassembly; /* NULL while it is down. */
     nf_time drains_until;
     bool refuses_nodes;
 };
@@ -208,6 +210,7 @@ static void handle(struct nf_sim_owner *owner, const struct nf_channel_event *ev
 static void start(struct nf_sim_host *host)
 {
     aggregator_of(host)->drains_until = 0;
+    aggregator_of(host)->reassembly = nf_need(nf_reassembly_create(host->world->scenario->block));
 }
 
 static void stop(struct nf_sim_host *host)
@@ -217,6 +220,8 @@ static void stop(struct nf_sim_host *host)
     while (aggregator->leases)
         end_lease(aggregator, aggregator->leases);
     nf_sim_server_clear(&aggregator->server, NULL);
+    free(aggregator->reassembly);
+    aggregator->reassembly = NULL;
 }
 
 static bool listens(struct nf_sim_host *host, uint16_t port)
@@ -254,6 +259,12 @@ static nf_time step_control(struct nf_sim_host *host)
     return deadline;
 }
 
+static enum nf_verdict deliver(void *node, const struct nf_packet *packet,
+                               const struct nf_route *from)
+{
+    return nf_node_receive(node, packet, from);
+}
+
 static enum nf_verdict receive(struct nf_sim_host *host, const struct nf_packet *packet,
                                const struct nf_route *from)
 {
@@ -266,13 +277,25 @@ static enum nf_verdict receive(struct nf_sim_host *host, const struct nf_packet 
         nf_echoes_add(&lease->paths[header->lane].echoes, packet);
     if (!lease || header->kind == NF_ECHO || !lease->nodes[header->lane])
         return NF_STALE;
-    return nf_node_receive(lease->nodes[header->lane], packet, from);
+    return nf_unbundle(aggregator_of(host)->reassembly, packet, from, deliver,
+                       lease->nodes[header->lane]);
+}
+
+static void step_data(struct nf_sim_host *host)
+{
+    for (const struct lease *lease = aggregator_of(host)->leases; lease; lease = lease->next) {
+        for (uint32_t lane = 0; lane < NF_LANES_MAX; lane++) {
+            if (lease->nodes[lane])
+                nf_node_flush(lease->nodes[lane]);
+        }
+    }
+    nf_sim_host_flush(host);
 }
 
 void nf_sim_aggregator_create(struct nf_sim_world *world, uint32_t number, nf_time starts_at)
 {
-    static const struct nf_sim_host_kind kind = {
-        start, stop, listens, accept_channel, step_control, receive, nf_sim_host_flush};
+    static const struct nf_sim_host_kind kind = {start,        stop,    listens,  accept_channel,
+                                                 step_control, receive, step_data};
     struct aggregator *aggregator = NF_NEW(&world->arena, struct aggregator, 1);
 
     nf_sim_host_init(&aggregator->host, &kind, world, number, starts_at);

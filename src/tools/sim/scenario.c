@@ -60,7 +60,7 @@ static void draw_control(struct nf_scenario *scenario, uint64_t *random)
         nf_draw_chance(random, 0.5) ? NF_MILLISECOND << nf_draw_below(random, 13) : 0;
     scenario->pause = nf_draw_chance(random, 0.3) ? NF_MILLISECOND << nf_draw_below(random, 11) : 0;
     scenario->fault_kinds = draw_fault_kinds(random);
-    /* Smaller blocks fit any MTU, and segments make a run of many ranks too slow. */
+    /* Smaller blocks fit any MTU, and small datagrams make a run of many ranks too slow. */
     if (scenario->ranks > RANKS_USUAL)
         scenario->fault_kinds &= ~(1U << NF_FAULT_MTU);
     if (scenario->fault_kinds >> NF_FAULT_MTU & 1)

@@ -276,10 +276,12 @@ static bool play(const struct udp_datagram *datagram)
     packet.header.flags |= datagram->marked ? NF_CONGESTED : 0;
     plain.count = shared.count = 0;
     plain.verdicts[nf_node_receive(plain.node, &packet, &from)]++;
+    nf_node_flush(plain.node);
     frame_write(&frame, datagram);
     bool taken = kernel_takes(&frame);
     if (!taken)
         shared.verdicts[nf_xdp_receive(shared.node, &packet, &from, datagram->to.port)]++;
+    nf_node_flush(shared.node);
     for (; taken && shared.count < plain.count; shared.count++)
         assert_true(take_frame(wire, &shared.sent[shared.count], 60000));
     assert_false(take_frame(wire, &frame, 0));

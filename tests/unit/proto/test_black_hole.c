@@ -1,6 +1,6 @@
-/* Whole ranks on a network whose MTU falls: detection, segments, and a plan with smaller blocks. */
+/* Whole ranks on a network whose MTU falls: detection, small datagrams, and a smaller block. */
+#include "proto/bundle.h"
 #include "proto/rank.h"
-#include "proto/segment.h"
 #include "proto/sparse.h"
 #include "test.h"
 
@@ -27,10 +27,11 @@ static struct host {
     struct nf_sink sink;
     struct nf_rank *rank;
     struct nf_node *node; /* In an aggregator. */
+    struct nf_reassembly *reassembly;
     struct nf_counters counters;
     struct nf_operation operation;
     int32_t vector[COUNT];
-    unsigned segments[HOSTS]; /* Sent to each host. */
+    uint32_t largest[HOSTS]; /* The largest payload that was sent to each host. */
 } hosts[HOSTS];
 
 static struct network {
@@ -65,7 +66,7 @@ static void transmit(struct nf_sink *sink, const struct nf_send *send)
     bool in_hole = network.hole_everywhere ||
                    (datagram.from == network.hole_from && datagram.to == network.hole_to);
 
-    host->segments[datagram.to] += send->header->kind == NF_SEGMENT;
+    host->largest[datagram.to] = (uint32_t)nf_max(host->largest[datagram.to], send->length);
     if ((in_hole && send->length > SMALL_BLOCK) || datagram.from == network.cut ||
         datagram.to == network.cut || nf_draw_fraction(&network.random) < network.loss)
         return;
@@ -82,6 +83,12 @@ static void transmit(struct nf_sink *sink, const struct nf_send *send)
     } while (network.shuffles && nf_draw_fraction(&network.random) < 0.1);
 }
 
+static enum nf_verdict deliver_to_node(void *node, const struct nf_packet *packet,
+                                       const struct nf_route *from)
+{
+    return nf_node_receive(node, packet, from);
+}
+
 static void deliver(void)
 {
     static struct datagram arriving[IN_FLIGHT_MAX];
@@ -96,7 +103,12 @@ static void deliver(void)
 
         assert_int_equal(nf_packet_parse(&packet, datagram->bytes, datagram->size), NF_ACCEPTED);
         assert_true((host->rank ? nf_rank_receive(host->rank, &packet, &from, now)
-                                : nf_node_receive(host->node, &packet, &from)) <= NF_STALE);
+                                : nf_unbundle(host->reassembly, &packet, &from, deliver_to_node,
+                                              host->node)) <= NF_STALE);
+    }
+    for (const struct host *host = hosts + RANKS; host < hosts + HOSTS; host++) {
+        if (host->node)
+            nf_node_flush(host->node);
     }
 }
 
@@ -170,6 +182,7 @@ static int tear_down(void **state)
     for (struct host *host = hosts; host < hosts + HOSTS; host++) {
         nf_rank_destroy(host->rank);
         nf_node_destroy(host->node);
+        free(host->reassembly);
     }
     memset(hosts, 0, sizeof hosts);
     nf_plan_free(&first_plan);
@@ -192,7 +205,8 @@ static void set_up_with(struct nf_plan base, const uint32_t parents[HOSTS])
         } else if (parents[i] != NF_ABSENT) {
             struct nf_node_config config = nf_plan_node(plan, 0, i, 0);
 
-            config.parent.handle = parents[i];
+            config.parent = (struct nf_route){.transport = NF_TRANSPORT_UDP, .handle = parents[i]};
+            hosts[i].reassembly = nf_reassembly_create(BLOCK);
             hosts[i].node = nf_node_create(&config, &hosts[i].sink, &hosts[i].counters);
         }
     }
@@ -246,7 +260,7 @@ static void fall_back(void)
         nf_rank_fence(hosts[i].rank, lanes, holdings);
     for (uint32_t i = 0; i < RANKS; i++) {
         assert_true(nf_rank_replay(hosts[i].rank, lanes, holdings, uplink_to, &hosts[i]));
-        nf_rank_segment(hosts[i].rank, SMALL_BLOCK);
+        nf_rank_limit_datagrams(hosts[i].rank, SMALL_BLOCK);
     }
 }
 
@@ -268,7 +282,7 @@ static void open_hole(const struct hole *hole)
     start_sums();
 }
 
-TEST(the_ranks_below_a_black_hole_see_it_and_segments_pass_it)
+TEST(the_ranks_below_a_black_hole_see_it_and_small_datagrams_pass_it)
 {
     for (const struct hole *hole = holes; hole < holes + NF_LENGTH(holes); hole++) {
         open_hole(hole);
@@ -292,14 +306,14 @@ TEST(a_black_hole_that_nothing_mends_fails_by_the_timeout)
     }
 }
 
-TEST(only_smaller_segments_restart_the_timeout)
+TEST(only_a_lower_limit_restarts_the_timeout)
 {
     open_hole(&holes[0]);
     run(TIMEOUT / 2);
-    nf_rank_segment(hosts[1].rank, 2 * SMALL_BLOCK);
+    nf_rank_limit_datagrams(hosts[1].rank, 2 * SMALL_BLOCK);
     run(TIMEOUT - NF_SECOND);
     assert_int_equal(hosts[1].operation.state, NF_RUNNING);
-    nf_rank_segment(hosts[1].rank, 2 * SMALL_BLOCK);
+    nf_rank_limit_datagrams(hosts[1].rank, 2 * SMALL_BLOCK);
     run(2 * NF_SECOND);
     assert_int_equal(hosts[1].operation.state, NF_FAILED);
 }
@@ -325,7 +339,7 @@ TEST(random_loss_a_late_rank_and_an_outage_are_no_black_hole)
     }
 }
 
-TEST(segments_survive_loss_duplication_and_reordering)
+TEST(small_datagrams_survive_loss_duplication_and_reordering)
 {
     for (uint64_t seed = 0; seed < 50; seed++) {
         set_up(seed % 2 ? star : chain);
@@ -335,7 +349,7 @@ TEST(segments_survive_loss_duplication_and_reordering)
         start_sums();
         for (uint32_t rank = 0; rank < RANKS; rank++) {
             run(10 * DELAY);
-            nf_rank_segment(hosts[rank].rank, SMALL_BLOCK);
+            nf_rank_limit_datagrams(hosts[rank].rank, SMALL_BLOCK);
         }
         run(TIMEOUT);
         expect_sums();
@@ -350,102 +364,16 @@ TEST(packets_in_shared_memory_or_to_an_aggregator_stay_whole)
     for (size_t tree = 0; tree < NF_LENGTH(trees); tree++) {
         set_up_with((struct nf_plan){.machines = machines}, trees[tree]);
         for (uint32_t rank = 0; rank < RANKS; rank++)
-            nf_rank_segment(hosts[rank].rank, SMALL_BLOCK);
+            nf_rank_limit_datagrams(hosts[rank].rank, SMALL_BLOCK);
         start_sums();
         run(NF_SECOND);
         expect_sums();
-        assert_int_equal(
-            hosts[0].segments[1] + hosts[1].segments[0] + hosts[2].segments[AGGREGATOR], 0);
+        bool is_star = trees[tree] == star;
+
+        assert_int_equal(hosts[2].largest[is_star ? 0 : AGGREGATOR], is_star ? SMALL_BLOCK : BLOCK);
     }
-    assert_true(hosts[0].segments[2] > 0 && hosts[2].segments[0] > 0);
-}
-
-/* ---- Reassembly by itself ---- */
-
-/* Segments a result that is filled with one byte. The segments are left in flight. */
-static void segment_result(struct nf_segmenter *segmenter, uint8_t flags, char fill)
-{
-    struct nf_header header = {.version = NF_PROTOCOL_VERSION, .kind = NF_RESULT, .flags = flags};
-    char payload[BLOCK];
-
-    memset(payload, fill, sizeof payload);
-    nf_segmenter_send(segmenter, &hosts[0].sink,
-                      &(struct nf_send){&(struct nf_route){.handle = 1}, &header, payload, 90});
-}
-
-static enum nf_verdict add(struct nf_reassembly *reassembly, unsigned index,
-                           struct nf_packet *whole)
-{
-    const struct datagram *datagram = &network.in_flight[index];
-    struct nf_packet segment;
-
-    assert_int_equal(nf_packet_parse(&segment, datagram->bytes, datagram->size), NF_ACCEPTED);
-    return nf_reassembly_add(reassembly, &segment, whole);
-}
-
-TEST(segments_of_different_transmissions_or_senders_are_never_joined)
-{
-    struct nf_segmenter one = {SMALL_BLOCK, 1};
-    struct nf_segmenter other = {SMALL_BLOCK, 2};
-    struct nf_reassembly *reassembly = nf_reassembly_create(BLOCK);
-    struct nf_packet whole;
-
-    set_up(star);
-    segment_result(&one, 0, 'a');
-    segment_result(&one, NF_RESENT, 'b');
-    segment_result(&other, 0, 'c');
-    assert_int_equal(network.count, 6);
-    for (unsigned i = 0; i < 3; i++)
-        assert_true(add(reassembly, i == 0 ? 0 : 2 * i + 1, &whole) == NF_ACCEPTED &&
-                    !whole.payload);
-    assert_true(add(reassembly, 3, &whole) == NF_DUPLICATE && !whole.payload);
-    network.in_flight[2].bytes[offsetof(struct nf_header, flags)] |= NF_CONGESTED;
-    assert_int_equal(add(reassembly, 2, &whole), NF_ACCEPTED);
-    assert_true(whole.header.kind == NF_RESULT && whole.length == 90);
-    assert_int_equal(whole.header.flags, NF_RESENT | NF_CONGESTED);
-    for (uint32_t i = 0; i < whole.length; i++)
-        assert_int_equal(((const char *)whole.payload)[i], 'b');
-    free(reassembly);
-}
-
-TEST(reassembly_drops_the_oldest_incomplete_packet)
-{
-    struct nf_segmenter segmenter = {SMALL_BLOCK};
-    struct nf_reassembly *reassembly = nf_reassembly_create(BLOCK);
-    struct nf_packet whole;
-
-    set_up(star);
-    for (unsigned i = 0; i <= NF_REASSEMBLY_PACKETS; i++) {
-        segment_result(&segmenter, 0, 'a');
-        add(reassembly, 2 * i, &whole);
-    }
-    assert_true(add(reassembly, 3, &whole) == NF_ACCEPTED && whole.payload);
-    assert_true(add(reassembly, 1, &whole) == NF_ACCEPTED && !whole.payload);
-    free(reassembly);
-}
-
-TEST(reassembly_refuses_segments_that_do_not_fit)
-{
-    static const struct nf_segment_prefix bad[] = {
-        {.length = BLOCK + 16, .kind = NF_RESULT},
-        {.length = 90, .offset = 48, .kind = NF_RESULT},
-        {.length = 90, .offset = 8, .kind = NF_RESULT},
-        {.length = 90, .kind = NF_SEGMENT},
-        {.serial = 1, .length = 96, .offset = 48, .kind = NF_RESULT},
-    };
-    struct nf_reassembly *reassembly = nf_reassembly_create(BLOCK);
-    struct nf_packet whole;
-
-    set_up(star);
-    segment_result(&(struct nf_segmenter){SMALL_BLOCK}, 0, 'a');
-    assert_int_equal(add(reassembly, 0, &whole), NF_ACCEPTED);
-    for (size_t i = 0; i < NF_LENGTH(bad); i++) {
-        memcpy(network.in_flight[0].bytes + NF_HEADER_SIZE, &bad[i], sizeof *bad);
-        assert_int_equal(add(reassembly, 0, &whole), NF_MALFORMED);
-    }
-    network.in_flight[1].size = NF_HEADER_SIZE + 8;
-    assert_int_equal(add(reassembly, 1, &whole), NF_MALFORMED);
-    free(reassembly);
+    assert_int_equal(hosts[0].largest[2], SMALL_BLOCK);
+    assert_true(hosts[0].largest[1] == BLOCK && hosts[1].largest[0] == BLOCK);
 }
 
 /* ---- A plan with a smaller block ---- */
@@ -454,7 +382,7 @@ static void hold_all(void)
 {
     for (uint32_t i = 0; i < RANKS; i++) {
         nf_rank_hold(hosts[i].rank, 0);
-        nf_rank_segment(hosts[i].rank, NF_BLOCK_MIN);
+        nf_rank_limit_datagrams(hosts[i].rank, NF_BLOCK_MIN);
     }
 }
 
@@ -506,7 +434,7 @@ TEST(queued_coded_operations_and_tasks_take_the_smaller_block)
         for (uint32_t k = 0; k < COUNT; k++)
             assert_true(values[i / 2][i % 2][k] == (float)(RANKS * k));
     }
-    assert_int_equal(hosts[1].segments[0], 0);
+    assert_int_equal(hosts[1].largest[0], SMALL_BLOCK);
 }
 
 TEST(sparse_operations_take_the_smaller_block)
@@ -574,15 +502,12 @@ TEST(an_element_that_no_longer_fits_is_an_error)
 int main(void)
 {
     const struct CMUnitTest tests[] = {
-        cmocka_unit_test(the_ranks_below_a_black_hole_see_it_and_segments_pass_it),
+        cmocka_unit_test(the_ranks_below_a_black_hole_see_it_and_small_datagrams_pass_it),
         cmocka_unit_test(a_black_hole_that_nothing_mends_fails_by_the_timeout),
-        cmocka_unit_test(only_smaller_segments_restart_the_timeout),
+        cmocka_unit_test(only_a_lower_limit_restarts_the_timeout),
         cmocka_unit_test(random_loss_a_late_rank_and_an_outage_are_no_black_hole),
-        cmocka_unit_test(segments_survive_loss_duplication_and_reordering),
+        cmocka_unit_test(small_datagrams_survive_loss_duplication_and_reordering),
         cmocka_unit_test(packets_in_shared_memory_or_to_an_aggregator_stay_whole),
-        cmocka_unit_test(segments_of_different_transmissions_or_senders_are_never_joined),
-        cmocka_unit_test(reassembly_drops_the_oldest_incomplete_packet),
-        cmocka_unit_test(reassembly_refuses_segments_that_do_not_fit),
         cmocka_unit_test(queued_coded_operations_and_tasks_take_the_smaller_block),
         cmocka_unit_test(sparse_operations_take_the_smaller_block),
         cmocka_unit_test(an_element_that_no_longer_fits_is_an_error),

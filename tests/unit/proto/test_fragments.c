@@ -21,6 +21,7 @@ static void make_node(uint32_t children, bool root)
                                     .window = WINDOW,
                                     .block = TEST_BLOCK,
                                     .first_sequence = FIRST,
+                                    .parent.transport = NF_TRANSPORT_SHM,
                                     .root = root};
 
     nf_node_destroy(node);
@@ -38,10 +39,12 @@ static struct nf_header header_of(enum nf_kind kind, uint32_t index, uint16_t ch
                               .type = NETFOLD_INT32};
 }
 
+/* Shared memory carries no bundles, so the recorder sees every packet by itself. */
 static enum nf_verdict give(struct nf_header header, const void *payload, size_t length)
 {
-    return nf_node_receive(node, &(struct nf_packet){header, payload, (uint32_t)length},
-                           &(struct nf_route){.handle = header.child});
+    return nf_node_receive(
+        node, &(struct nf_packet){header, payload, (uint32_t)length},
+        &(struct nf_route){.transport = NF_TRANSPORT_SHM, .handle = header.child});
 }
 
 /* A fragment of `pairs` keys, `step` apart, each with the value 1. */
@@ -64,9 +67,23 @@ static enum nf_verdict contribute(uint16_t child, struct nf_fragment fragment, u
                 sizeof fragment + 6 * (size_t)pairs);
 }
 
-static struct nf_fragment part(uint64_t span, uint8_t index, uint8_t count)
+static struct nf_fragment part(uint64_t span, uint8_t index)
 {
-    return (struct nf_fragment){span, SLOTS, index, count};
+    return (struct nf_fragment){span, SLOTS, index};
+}
+
+static enum nf_verdict leave_empty(uint16_t child, uint32_t index)
+{
+    return give(header_of(NF_CONTRIBUTION, index, child), NULL, 0);
+}
+
+/* A child's whole block, which fits one fragment. */
+static void contribute_block(uint16_t child, uint64_t span, uint32_t first, uint32_t step,
+                             uint32_t pairs)
+{
+    assert_int_equal(contribute(child, part(span, 0), first, step, pairs), NF_ACCEPTED);
+    for (uint32_t i = 1; i < SLOTS; i++)
+        assert_int_equal(leave_empty(child, i), NF_ACCEPTED);
 }
 
 static struct nf_body body_of(const struct recorded *packet)
@@ -87,33 +104,36 @@ static void expect_pair(const struct recorded *packet, size_t place, uint64_t ke
     assert_memory_equal(body.bytes + 6 * place + 2, &value, sizeof value);
 }
 
-TEST(a_count_stands_for_the_empty_fragments)
+TEST(the_empty_slots_of_a_block_are_bare_headers)
 {
     make_node(2, true);
-    contribute(0, part(THIN, 1, 2), 50000, 1, 1);
-    contribute(1, part(THIN, 0, 1), 0, 0, 0); /* a child with nothing */
-    assert_int_equal(contribute(0, part(THIN, 1, 2), 50000, 1, 1), NF_DUPLICATE);
-    assert_int_equal(contribute(0, part(THIN, 3, 2), 0, 0, 0), NF_DUPLICATE);
+    assert_int_equal(leave_empty(0, 2), NF_STALE);
+    contribute(0, part(THIN, 1), 50000, 1, 1);
+    contribute_block(1, THIN, 0, 0, 0); /* a child with nothing */
+    assert_int_equal(contribute(0, part(THIN, 1), 50000, 1, 1), NF_DUPLICATE);
+    assert_int_equal(leave_empty(0, 2), NF_ACCEPTED);
+    assert_int_equal(leave_empty(0, 2), NF_DUPLICATE);
+    leave_empty(0, 3);
     give(header_of(NF_PROBE, 0, 0), NULL, 0);
     expect_sent(&out, 1, NF_REQUEST);
     give(header_of(NF_PROBE, 2, 0), NULL, 0);
     expect_sent(&out, 1, NF_PENDING);
 
-    contribute(0, part(THIN, 0, 2), 0, 5000, 8);
-    const struct recorded *results = expect_sent(&out, 4, NF_RESULT); /* two fragments each */
-    assert_int_equal(body_of(&results[0]).fragment.count, 2);
+    contribute(0, part(THIN, 0), 0, 5000, 8);
+    const struct recorded *results = expect_sent(&out, 2 * SLOTS, NF_RESULT);
     expect_pair(&results[0], 7, 35000, 1);
     expect_pair(&results[2], 0, 50000, 1);
+    assert_true(results[4].length == 0 && results[7].length == 0);
     assert_int_equal(counters.spilled_pairs, 0);
 }
 
 TEST(keys_that_share_a_cell_are_spilled_and_still_summed_in_order)
 {
     make_node(3, true);
-    contribute(0, part(THIN, 0, 1), 104, 2, 3);
-    contribute(1, part(THIN, 0, 1), 100, 2, 4);
-    contribute(2, part(THIN, 0, 1), 100, 3, 3);
-    const struct recorded *result = expect_sent(&out, 3, NF_RESULT);
+    contribute_block(0, THIN, 104, 2, 3);
+    contribute_block(1, THIN, 100, 2, 4);
+    contribute_block(2, THIN, 100, 3, 3);
+    const struct recorded *result = expect_sent(&out, 3 * SLOTS, NF_RESULT);
     const int32_t expected[][2] = {{100, 2}, {102, 1}, {103, 1}, {104, 2}, {106, 3}, {108, 1}};
     for (size_t i = 0; i < NF_LENGTH(expected); i++)
         expect_pair(result, i, (uint64_t)expected[i][0], expected[i][1]);
@@ -130,38 +150,39 @@ TEST(a_block_turns_dense_only_when_that_is_cheaper)
     for (size_t i = 0; i < NF_LENGTH(cases); i++) {
         make_node(cases[i].children, false);
         for (uint16_t child = 0; child < cases[i].children; child++)
-            contribute(child, part(DENSE, 0, 1), child, 5, 8);
-        const struct recorded *partial = expect_sent(&out, 3 + (i > 0), NF_CONTRIBUTION);
+            contribute_block(child, DENSE, child, 5, 8);
+        const struct recorded *partial = expect_sent(&out, SLOTS, NF_CONTRIBUTION);
+        assert_int_equal(partial[SLOTS - 1].length > 0, i > 0);
         assert_int_equal(body_of(partial).fragment.form, cases[i].form);
         assert_int_equal(counters.dense_blocks, i > 0);
     }
 }
 
-TEST(one_fragment_of_a_result_finishes_the_empty_slots)
+TEST(the_result_of_an_empty_slot_is_passed_on_and_retransmitted)
 {
-    struct nf_fragment fragment = part(THIN, 0, 1);
     struct nf_header probe = header_of(NF_PROBE, 3, 0);
 
     make_node(1, false);
-    contribute(0, fragment, 9, 1, 1);
-    expect_sent(&out, 1, NF_CONTRIBUTION);
-    give(header_of(NF_RESULT, 0, 0), &fragment, sizeof fragment);
+    contribute_block(0, THIN, 9, 1, 1);
+    expect_sent(&out, SLOTS, NF_CONTRIBUTION);
+    give(header_of(NF_RESULT, 3, 0), NULL, 0);
     probe.stamp = expect_sent(&out, 1, NF_RESULT)->header.stamp;
     give(probe, NULL, 0);
-    assert_int_equal(body_of(expect_sent(&out, 1, NF_RESULT)).fragment.index, 3);
+    const struct recorded *again = expect_sent(&out, 1, NF_RESULT);
+    assert_true(again->header.sequence == FIRST + 3 && again->length == 0);
 }
 
 TEST(drops_fragments_that_would_not_fit)
 {
     make_node(5, true);
-    assert_int_equal(contribute(0, part(THIN, 0, 1), THIN, 1, 1), NF_MALFORMED);
-    assert_int_equal(contribute(0, part(THIN, 0, 1), 5, 0, 2), NF_MALFORMED);
-    assert_int_equal(contribute(0, part(THIN, 0, 5), 5, 1, 2), NF_MALFORMED);
-    assert_int_equal(contribute(0, (struct nf_fragment){THIN, 5, 0, 1}, 5, 1, 2), NF_MALFORMED);
+    assert_int_equal(contribute(0, part(THIN, 0), THIN, 1, 1), NF_MALFORMED);
+    assert_int_equal(contribute(0, part(THIN, 0), 5, 0, 2), NF_MALFORMED);
+    assert_int_equal(contribute(0, part(THIN, SLOTS), 5, 1, 2), NF_MALFORMED);
+    assert_int_equal(contribute(0, (struct nf_fragment){THIN, 5}, 5, 1, 2), NF_MALFORMED);
     for (uint16_t child = 0; child < SLOTS; child++)
-        assert_int_equal(contribute(child, part(THIN, 0, 1), 8U * child, 1, 8), NF_ACCEPTED);
-    assert_int_equal(contribute(4, part(THIN, 0, 1), 99, 1, 1), NF_MALFORMED);
-    assert_int_equal(contribute(4, part(DENSE, 0, 1), 0, 0, 0), NF_MALFORMED);
+        assert_int_equal(contribute(child, part(THIN, 0), 8U * child, 1, 8), NF_ACCEPTED);
+    assert_int_equal(contribute(4, part(THIN, 0), 99, 1, 1), NF_MALFORMED);
+    assert_int_equal(contribute(4, part(DENSE, 0), 0, 0, 0), NF_MALFORMED);
     assert_int_equal(out.count, 0);
 }
 
@@ -172,12 +193,11 @@ static size_t draw_payload(uint64_t *random, char *payload, struct nf_fragment *
 
     *fragment = (struct nf_fragment){spans[block % 5], (uint8_t)(1 + block % 4)};
     fragment->index = (uint8_t)(nf_random(random) % fragment->slots);
-    fragment->count = (uint8_t)(1 + nf_random(random) % fragment->slots);
     fragment->form = (uint8_t)(nf_random(random) % 8 < 6 ? NF_PAIRS : nf_random(random) % 4);
     memcpy(payload, fragment, sizeof *fragment);
 
     struct nf_geometry geometry = nf_geometry_of(TEST_BLOCK, 4, fragment->span);
-    size_t pairs = fragment->index < fragment->count ? nf_random(random) % (geometry.pairs + 1) : 0;
+    size_t pairs = nf_random(random) % (geometry.pairs + 1);
     uint64_t step = nf_max(fragment->span / 8, 1);
     for (size_t i = 0; i < pairs; i++)
         nf_pair_write(&geometry, payload + sizeof *fragment + i * geometry.pair_size,
@@ -206,7 +226,7 @@ TEST(survives_random_fragments)
         header.op = bits >> 24 & 15 ? header.op : NETFOLD_SUM;
         header.flags = bits >> 28 & 7 ? 0 : NF_ORDERED;
         header.weight = 1;
-        give(header, payload, length);
+        give(header, payload, bits >> 32 & 3 ? length : 0);
         sent += out.count;
         out.count = 0;
     }
@@ -216,10 +236,10 @@ TEST(survives_random_fragments)
 int main(void)
 {
     const struct CMUnitTest tests[] = {
-        cmocka_unit_test(a_count_stands_for_the_empty_fragments),
+        cmocka_unit_test(the_empty_slots_of_a_block_are_bare_headers),
         cmocka_unit_test(keys_that_share_a_cell_are_spilled_and_still_summed_in_order),
         cmocka_unit_test(a_block_turns_dense_only_when_that_is_cheaper),
-        cmocka_unit_test(one_fragment_of_a_result_finishes_the_empty_slots),
+        cmocka_unit_test(the_result_of_an_empty_slot_is_passed_on_and_retransmitted),
         cmocka_unit_test(drops_fragments_that_would_not_fit),
         cmocka_unit_test(survives_random_fragments),
     };

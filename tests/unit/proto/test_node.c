@@ -41,8 +41,11 @@ static struct nf_header header_of(enum nf_kind kind, uint32_t sequence, uint16_t
 
 static enum nf_verdict give(struct nf_header header, const void *payload, uint32_t length)
 {
-    return nf_node_receive(node, &(struct nf_packet){header, payload, length},
-                           &(struct nf_route){.handle = header.child});
+    enum nf_verdict verdict = nf_node_receive(node, &(struct nf_packet){header, payload, length},
+                                              &(struct nf_route){.handle = header.child});
+
+    nf_node_flush(node);
+    return verdict;
 }
 
 static enum nf_verdict contribute(uint32_t sequence, uint16_t child, int32_t value)

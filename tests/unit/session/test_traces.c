@@ -260,7 +260,7 @@ TEST(a_job_fails_over_and_takes_the_aggregator_back)
     run_into_operation(t);
     nf_sim_crash(host(t, "a0"), false, 200 * NF_MILLISECOND);
     expect(t,
-           "r0 > r1 fence lanes=0x1 segment=0",
+           "r0 > r1 fence lanes=0x1 black_hole=0",
            "r1 > r0 answer",
            "r0 > r1 replay",
            "r1 > r0 answer",
@@ -324,7 +324,7 @@ TEST(a_job_gets_past_a_black_hole_with_smaller_packets)
 
     run_into_operation(t);
     nf_sim_lower_mtu(host(t, "r1"), 1280);
-    skip_to(t, "r0 > r1 fence lanes=0 segment=1");
+    skip_to(t, "r0 > r1 fence lanes=0 black_hole=1");
     skip_to(t, "r0 > r1 replay");
     skip_to(t, "r0 > r1 build block=1216");
     expect(t,

@@ -145,74 +145,6 @@ TEST(sends_each_routes_batches_together_on_request)
     nf_transports_close(&server);
 }
 
-#define BARE_HEADERS 200
-
-/* Contributions and then results, each with a gap, a change of flags and a wrap of the sequence. */
-static struct nf_header bare_header(uint32_t index)
-{
-    uint32_t place = index % (BARE_HEADERS / 2);
-    bool is_result = index >= BARE_HEADERS / 2;
-
-    return (struct nf_header){
-        .sequence = UINT32_MAX - 5 + place + (place >= 80),
-        .stamp = is_result ? place : 1,
-        .version = NF_PROTOCOL_VERSION,
-        .kind = is_result ? NF_RESULT : NF_CONTRIBUTION,
-        .flags = place >= 90 ? NF_REPAIRED : 0,
-    };
-}
-
-static enum nf_verdict collect_bare(struct nf_receiver *receiver, const struct nf_packet *packet,
-                                    const struct nf_route *from)
-{
-    struct collector *collector = NF_CONTAINER(receiver, struct collector, receiver);
-    struct nf_header expected = bare_header(collector->count++);
-
-    (void)from;
-    assert_memory_equal(&packet->header, &expected, sizeof expected);
-    assert_int_equal(packet->length, 0);
-    return NF_ACCEPTED;
-}
-
-static void send_bare_headers(struct nf_transports *from, const struct nf_route *route)
-{
-    struct nf_sink *sink = &from->sink;
-
-    for (uint32_t i = 0; i < BARE_HEADERS; i++) {
-        struct nf_header header = bare_header(i);
-
-        sink->send(sink, &(struct nf_send){route, &header, .batch = NF_BATCH_PACKETS_MAX});
-    }
-    nf_transports_flush(from);
-}
-
-TEST(bare_headers_travel_in_runs_and_arrive_one_by_one)
-{
-    static const uint32_t lengths[] = {NF_RUN_MAX, 80 - NF_RUN_MAX, 10, 10};
-    struct nf_transports client;
-    struct nf_transports server;
-    struct nf_route route = {.remote = address_of("127.0.0.1")};
-    struct collector collector = {.receiver.receive = collect_bare};
-
-    open_at(&client, "127.0.0.1", false);
-    open_at(&server, "127.0.0.1", false);
-    route.remote.port = server.udp->sockets[0].port;
-    send_bare_headers(&client, &route);
-    for (size_t i = 0; i < 2 * NF_LENGTH(lengths); i++) {
-        struct nf_header run;
-
-        await_packets(&server);
-        assert_int_equal(recv(server.udp->sockets[0].fd, &run, sizeof run, MSG_TRUNC), sizeof run);
-        assert_int_equal(nf_run_length(&run), lengths[i % NF_LENGTH(lengths)]);
-    }
-    send_bare_headers(&client, &route);
-    while (collector.count < BARE_HEADERS)
-        nf_transports_poll(&server, await_packets(&server), &collector.receiver);
-    assert_int_equal(collector.count, BARE_HEADERS);
-    nf_transports_close(&client);
-    nf_transports_close(&server);
-}
-
 TEST(capacity_follows_the_mtu_and_the_buffer)
 {
     struct nf_address v4 = address_of("127.0.0.1");
@@ -241,7 +173,6 @@ int main(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(keeps_packets_and_their_order_with_and_without_batching),
         cmocka_unit_test(sends_each_routes_batches_together_on_request),
-        cmocka_unit_test(bare_headers_travel_in_runs_and_arrive_one_by_one),
         cmocka_unit_test(capacity_follows_the_mtu_and_the_buffer),
     };
 

@@ -58,7 +58,7 @@ INLINE void send_result(struct node_step *step, struct tx_actions *actions)
 {
     struct nf_node *node = &step->lane->node;
 
-    nf_slot_make_result(node, step->slot, step->stored, false);
+    nf_slot_make_result(node, step->slot, step->stored);
     take_stored(step, actions, 0);
     actions->takers = node->everyone & nf_slot_recipients(step->slot, step->stored);
     actions->others = node->everyone & ~actions->takers;
