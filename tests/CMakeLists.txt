@@ -32,6 +32,7 @@ set(unit_tests
   session/test_messages_page.c
   session/test_scale.c
   session/test_traces.c
+  tools/test_bench_reference.c
   tools/test_sim.c
   transport/test_shm.c
   transport/test_udp.c
@@ -46,6 +47,7 @@ foreach(source ${unit_tests})
   set_tests_properties(${name} PROPERTIES TIMEOUT 600)
 endforeach()
 target_compile_definitions(test_messages_page PRIVATE PAGE="${PROJECT_SOURCE_DIR}/docs/messages.md")
+target_link_libraries(test_bench_reference PRIVATE nf_bench)
 target_link_options(test_codec PRIVATE -Wl,--wrap=malloc,--wrap=calloc)
 
 if(NOT XXHASH_FOUND)

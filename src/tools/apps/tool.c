@@ -14,15 +14,23 @@ static int keep_own(void *context, const void *mine, void *all, size_t size)
     return 0;
 }
 
-bool nf_tool_join(struct nf_tool *tool, bool alone)
+static bool finish_joining(struct nf_tool *tool, netfold_status status)
 {
-    netfold_status status = alone ? netfold_comm_create_with(0, 1, keep_own, NULL, &tool->comm)
-                                  : netfold_comm_create(&tool->comm);
-
     tool->rank = netfold_comm_rank(tool->comm);
     tool->size = netfold_comm_size(tool->comm);
     tool->joined_at = nf_now();
     return nf_tool_check(tool, status);
+}
+
+bool nf_tool_join(struct nf_tool *tool, bool alone)
+{
+    return finish_joining(tool, alone ? netfold_comm_create_with(0, 1, keep_own, NULL, &tool->comm)
+                                      : netfold_comm_create(&tool->comm));
+}
+
+bool nf_tool_join_from(struct nf_tool *tool, const netfold_options *options)
+{
+    return finish_joining(tool, netfold_comm_create_from(options, 0, 0, NULL, NULL, &tool->comm));
 }
 
 bool nf_tool_leave(struct nf_tool *tool)

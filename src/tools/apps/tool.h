@@ -25,6 +25,9 @@ struct nf_tool {
 /* Joins the job that the environment describes, or makes one of this process `alone`. */
 bool nf_tool_join(struct nf_tool *tool, bool alone);
 
+/* Joins the job that the environment describes, with options in place of some variables. */
+bool nf_tool_join_from(struct nf_tool *tool, const netfold_options *options);
+
 /* Tells the other ranks if this one has failed, and leaves. Returns whether the error is this
  * rank's to print: one that they all share is rank 0's. */
 bool nf_tool_leave(struct nf_tool *tool);

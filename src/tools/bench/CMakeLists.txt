@@ -1,3 +1,3 @@
 netfold_layer(bench
-  USES nf_api
-  SOURCES measure.c sparse_input.c sweep.c)
+  USES nf_api nf_apps m
+  SOURCES data_file.c measure.c reference.c sparse_input.c sweep.c)

@@ -47,6 +47,11 @@ static void fill(const struct nf_measure *measure, const struct nf_sample *sampl
         memcpy(vector + at * size, vector, nf_min(PERIOD, measure->count - at) * size);
 }
 
+static void restore(const struct nf_measure *measure)
+{
+    memcpy(measure->output, measure->input, measure->count * nf_type_size(measure->type));
+}
+
 static uint64_t count_wrong(const struct nf_measure *measure, const struct nf_sample *sample)
 {
     size_t size = nf_type_size(measure->type);
@@ -67,7 +72,7 @@ static uint64_t count_wrong(const struct nf_measure *measure, const struct nf_sa
 }
 
 /* The check uses fresh inputs, so that an earlier result cannot pass for this one. */
-static bool check(struct nf_measure *measure, bool in_place, uint64_t *wrong)
+static bool check_exactly(struct nf_measure *measure, bool in_place, uint64_t *wrong)
 {
     struct nf_sample sample = one_period(measure, in_place);
 
@@ -79,16 +84,68 @@ static bool check(struct nf_measure *measure, bool in_place, uint64_t *wrong)
         return false;
     *wrong =
         measure->density > 0 ? nf_sparse_input_count_wrong(measure) : count_wrong(measure, &sample);
+    return true;
+}
+
+static bool compare_ranks(const struct nf_measure *measure, bool *same)
+{
+    const uint8_t *bytes = measure->output;
+    uint64_t size = measure->count * nf_type_size(measure->type);
+    uint64_t hash = 0;
+
+    for (uint64_t at = 0; at < size; at += sizeof hash) {
+        uint64_t word = 0;
+
+        memcpy(&word, bytes + at, nf_min(sizeof word, size - at));
+        hash = nf_mix(hash ^ word);
+    }
+    uint64_t extremes[] = {hash, ~hash};
+    if (netfold_allreduce(measure->comm, extremes, extremes, 2, NETFOLD_UINT64, NETFOLD_MAX))
+        return false;
+    *same = extremes[0] == ~extremes[1];
+    return true;
+}
+
+/* Overwriting the output first keeps an earlier result from passing for this one. */
+static bool check_by_reference(struct nf_measure *measure, bool in_place,
+                               struct nf_measurement *outcome)
+{
+    bool same = false;
+
+    restore(measure);
+    if (!call(measure, in_place) || !compare_ranks(measure, &same))
+        return false;
+    struct nf_deviation deviation =
+        nf_reference_compare(measure->reference, measure->output, measure->count);
+    outcome->wrong = same ? deviation.wrong : measure->count;
+    outcome->relative_error = deviation.relative_error;
+    return true;
+}
+
+static bool check(struct nf_measure *measure, bool in_place, struct nf_measurement *outcome)
+{
+    uint64_t *wrong = &outcome->wrong;
+
+    if (measure->reference ? !check_by_reference(measure, in_place, outcome)
+                           : !check_exactly(measure, in_place, wrong))
+        return false;
     return netfold_allreduce(measure->comm, wrong, wrong, 1, NETFOLD_UINT64, NETFOLD_SUM) ==
            NETFOLD_OK;
 }
 
+/* Only the first call's input is restored before the clock starts. */
 static bool time_sample(struct nf_measure *measure, bool in_place, double *seconds)
 {
+    bool restores = in_place && measure->restores;
+
+    if (restores)
+        restore(measure);
     if (!barrier(measure->comm))
         return false;
     nf_time start = nf_now();
     for (uint64_t i = 0; i < measure->repeats; i++) {
+        if (restores && i > 0)
+            restore(measure);
         if (!call(measure, in_place))
             return false;
     }
@@ -101,7 +158,7 @@ bool nf_measure(struct nf_measure *measure, bool in_place, struct nf_measurement
     double times[NF_SAMPLES_MAX];
     uint64_t samples = measure->samples;
 
-    if (!check(measure, in_place, &outcome->wrong))
+    if (!check(measure, in_place, outcome))
         return false;
     for (uint64_t i = 0; i < measure->warm_ups + samples; i++) {
         if (!time_sample(measure, in_place,

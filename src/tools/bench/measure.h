@@ -3,6 +3,7 @@
 #define NF_TOOLS_BENCH_MEASURE_H
 
 #include "reduce/sample.h"
+#include "tools/bench/reference.h"
 
 #define NF_SAMPLES_MAX 1000
 
@@ -18,6 +19,10 @@ struct nf_measure {
     uint64_t rows;
     netfold_sparse result;
     bool coarse; /* See struct nf_sample. */
+    /* If it is not NULL, `input` is filled once, and this is its sum. */
+    const struct nf_reference *reference;
+    /* Whether the bytes sent depend on the values, so that each call must have the same input. */
+    bool restores;
     uint64_t warm_ups;
     uint64_t samples;
     uint64_t repeats; /* The calls that run back to back in one sample. */
@@ -28,7 +33,8 @@ struct nf_measurement {
     double seconds;
     double algorithm_bandwidth; /* Both bandwidths are in GB/s, as nccl-tests defines them. */
     double bus_bandwidth;
-    uint64_t wrong; /* Wrong elements, over all ranks. */
+    uint64_t wrong;        /* Wrong elements, over all ranks. */
+    double relative_error; /* See struct nf_deviation. It is 0 without a reference. */
 };
 
 /* A sparse allreduce is never in place. On failure, netfold_last_error() says why. */

@@ -2,37 +2,110 @@
 
 #include "base/numbers.h"
 #include "base/process.h"
+#include "base/variables.h"
+#include "tools/bench/data_file.h"
 
+#include <math.h>
 #include <stdlib.h>
 
 /* By default a sample has enough calls to move this much, so that small sizes are timed exactly. */
 #define SAMPLE_BYTES NF_MIB
 #define REPEATS_MAX 200
 
-bool nf_bench_open(struct nf_bench *bench, struct nf_error *error)
+#define FIRST_DEFAULT 8
+#define LAST_DEFAULT (32 * NF_MIB)
+
+static bool join(struct nf_bench *bench)
+{
+    struct nf_measure *measure = &bench->measure;
+    netfold_options options = NETFOLD_OPTIONS_INIT;
+    struct nf_error ignored; /* Joining reports a bad mode to every rank. */
+
+    if (!bench->data && !nf_variable("NETFOLD_COMPRESS"))
+        options.compress = nf_compress_name(NF_COMPRESS_OFF);
+    (void)nf_modes_choose(&bench->modes, &options, &ignored);
+    if (!nf_tool_join_from(&bench->tool, &options))
+        return false;
+    measure->comm = bench->tool.comm;
+    measure->coarse = nf_sample_is_coarse(bench->modes, measure->type, measure->op);
+    measure->restores = bench->data || bench->modes.compress != NF_COMPRESS_OFF;
+    return true;
+}
+
+static bool allocate(struct nf_bench *bench)
 {
     struct nf_measure *measure = &bench->measure;
 
+    measure->count = bench->last / nf_type_size(measure->type);
     measure->input = calloc(bench->last + 1, 1);
     measure->output = calloc(bench->last + 1, 1);
     if (measure->density > 0)
-        measure->indices = calloc(bench->last / nf_type_size(measure->type) + 1, sizeof(uint64_t));
-    if (!measure->input || !measure->output || (measure->density > 0 && !measure->indices))
-        return nf_fail(error, NETFOLD_ERR_SYSTEM,
-                       "there is no memory for two vectors of --maxbytes");
-    netfold_status status = netfold_comm_create(&measure->comm);
-    return status == NETFOLD_OK || nf_fail(error, status, "%s", netfold_last_error());
+        measure->indices = calloc(measure->count + 1, sizeof(uint64_t));
+    return (measure->input && measure->output && (measure->density == 0 || measure->indices)) ||
+           nf_tool_fail(&bench->tool, "there is no memory for two vectors of --maxbytes");
 }
 
-void nf_bench_close(struct nf_bench *bench)
+static bool make_reference(struct nf_bench *bench)
 {
     struct nf_measure *measure = &bench->measure;
 
-    netfold_comm_destroy(measure->comm);
+    bench->reference = (struct nf_reference){
+        .type = measure->type,
+        .op = measure->op,
+        .wire = bench->modes.wire,
+        .count = measure->count,
+    };
+    measure->reference = &bench->reference;
+    return nf_reference_make(&bench->reference, &bench->tool, measure->input);
+}
+
+/* Without sizes, the one size is all that a rank has. */
+static bool fit_sizes(struct nf_bench *bench, const struct nf_data_file *data)
+{
+    if (bench->last == NF_SIZE_UNSET)
+        bench->last = data->count * nf_type_size(bench->measure.type);
+    if (bench->first == NF_SIZE_UNSET)
+        bench->first = bench->last;
+    return nf_data_file_holds(data, &bench->tool, nf_max(bench->first, bench->last));
+}
+
+static bool prepare_real_input(struct nf_bench *bench)
+{
+    struct nf_measure *measure = &bench->measure;
+    struct nf_data_file data = {0};
+    bool ok = nf_data_file_open(&data, &bench->tool, bench->data, measure->type) &&
+              fit_sizes(bench, &data) && allocate(bench) &&
+              nf_data_file_read(&data, &bench->tool, measure->input, measure->count);
+
+    nf_data_file_close(&data);
+    return ok && make_reference(bench);
+}
+
+static bool prepare_made_up_input(struct nf_bench *bench)
+{
+    if (bench->first == NF_SIZE_UNSET)
+        bench->first = nf_min(FIRST_DEFAULT, bench->last);
+    if (bench->last == NF_SIZE_UNSET)
+        bench->last = nf_max(bench->first, LAST_DEFAULT);
+    return allocate(bench);
+}
+
+bool nf_bench_open(struct nf_bench *bench)
+{
+    return join(bench) && (bench->data ? prepare_real_input(bench) : prepare_made_up_input(bench));
+}
+
+bool nf_bench_close(struct nf_bench *bench)
+{
+    struct nf_measure *measure = &bench->measure;
+    bool prints_error = nf_tool_leave(&bench->tool);
+
+    nf_reference_free(&bench->reference);
     netfold_sparse_free(&measure->result);
     free(measure->indices);
     free(measure->input);
     free(measure->output);
+    return prints_error;
 }
 
 static bool measure_and_add(struct nf_measure *measure, bool in_place,
@@ -42,6 +115,7 @@ static bool measure_and_add(struct nf_measure *measure, bool in_place,
         return false;
     totals->wrong += outcome->wrong;
     totals->bus_bandwidth += outcome->bus_bandwidth;
+    totals->relative_error = fmax(totals->relative_error, outcome->relative_error);
     totals->measurements++;
     return true;
 }
