@@ -24,6 +24,7 @@ for hosts in 2 4; do
     NCCL_SOCKET_IFNAME=lo NETFOLD_SHM=off $netfold run -n $hosts -- "${nccl[@]}" "$logs/$hosts"
 done
 
+export NETFOLD_COMPRESS=off # The timed values are made up, and would shrink more than real ones.
 echo "== Timings on loopback"
 NETFOLD_IFACE=lo $netfold run -n 2 -- "${cases[@]}" real_gpu.timings
 

@@ -31,11 +31,14 @@ def run_lab(
     variables: dict[str, str],
     time_limit: float = TIME_LIMIT,
 ) -> dict[str, Any]:
-    """Returns the JSON that the command prints. No setting of the caller's leaks into the lab."""
+    """Returns the JSON that the command prints. No setting of the caller's leaks into the lab.
+
+    Compression is off unless `variables` sets it, since made-up values shrink more than real ones.
+    """
     inherited = {name: value for name, value in os.environ.items() if "NETFOLD_" not in name}
     output = subprocess.run(
         [NETFOLD, "lab", topology, *arguments],
-        env=inherited | variables,
+        env=inherited | {"NETFOLD_COMPRESS": "off"} | variables,
         stdin=subprocess.DEVNULL,
         stdout=subprocess.PIPE,
         timeout=time_limit,
