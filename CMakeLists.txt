@@ -67,6 +67,8 @@ target_link_libraries(example-allreduce PRIVATE netfold)
 
 add_executable(fold_threads EXCLUDE_FROM_ALL bench/agg/fold_threads.c)
 target_link_libraries(fold_threads PRIVATE nf_proto)
+add_executable(quantized_rates EXCLUDE_FROM_ALL bench/reduce/quantized_rates.c)
+target_link_libraries(quantized_rates PRIVATE nf_reduce)
 
 add_executable(read_file EXCLUDE_FROM_ALL bench/tools/read_file.c)
 target_link_libraries(read_file PRIVATE nf_cli)
@@ -83,7 +85,7 @@ target_link_libraries(actor PRIVATE netfold nf_sim)
 set_target_properties(actor PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)
 
 add_custom_target(bench-programs)
-add_dependencies(bench-programs actor fold_threads one_session read_file repair_peers)
+add_dependencies(bench-programs actor fold_threads one_session quantized_rates read_file repair_peers)
 add_subdirectory(tests/system/programs/nccl)
 
 if(NETFOLD_TESTS)

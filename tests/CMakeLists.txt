@@ -28,6 +28,7 @@ set(unit_tests
   proto/test_rank.c
   reduce/test_kernels.c
   reduce/test_precision.c
+  reduce/test_quantized.c
   session/test_codec.c
   session/test_messages_page.c
   session/test_scale.c

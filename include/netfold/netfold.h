@@ -249,6 +249,14 @@ netfold_status netfold_ibroadcast(netfold_comm *comm, void *buffer, uint64_t siz
 netfold_status netfold_barrier(netfold_comm *comm);
 netfold_status netfold_ibarrier(netfold_comm *comm, netfold_request **request);
 
+/* Error feedback for a lossy NETFOLD_WIRE. Adds `residual` to `values`, rounds `values` to the
+ * nearest that the communicator's wire carries exactly, and leaves in `residual` what that lost.
+ * Pass the same `count` values, unchanged, to a sum or an average. `type` is float32, bfloat16 or
+ * float16, and `residual` starts as `count` zeros. An infinity or a NaN stays in `values`, and its
+ * residual becomes 0. It is no collective: it sends nothing, and any thread may call it. */
+netfold_status netfold_quantize(netfold_comm *comm, void *values, float *residual, uint64_t count,
+                                netfold_type type);
+
 /* The result of a sparse allreduce. Zero it before its first use. Later calls reuse its memory. */
 typedef struct netfold_sparse {
     uint64_t count;

@@ -64,6 +64,23 @@ bool nf_arguments_check(const netfold_comm *comm, struct nf_operation *operation
     return check_buffers(operation, error);
 }
 
+bool nf_arguments_check_quantize(const void *values, const float *residual, uint64_t count,
+                                 unsigned type, struct nf_error *error)
+{
+    if (type != NETFOLD_FLOAT32 && !nf_type_is_half(type))
+        return nf_fail(error, NETFOLD_ERR_INVALID,
+                       "only float32, bfloat16 and float16 can be quantized, not %s",
+                       nf_type_name(type));
+    if (count > BYTES_MAX / sizeof *residual)
+        return nf_fail(error, NETFOLD_ERR_INVALID, "a count of %" PRIu64 " is over 2^56 bytes",
+                       count);
+    if (count > 0 && (!values || !residual))
+        return nf_fail(error, NETFOLD_ERR_INVALID, "the %s NULL",
+                       values ? "residual is" : "values are");
+    return !overlap(values, count * nf_type_size(type), residual, count * sizeof *residual) ||
+           nf_fail(error, NETFOLD_ERR_INVALID, "the values and the residual overlap");
+}
+
 static bool lies_in(const netfold_sparse *result, const void *input, uint64_t size)
 {
     return overlap(input, size, result->indices, result->indices_size) ||

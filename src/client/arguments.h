@@ -8,6 +8,9 @@
 bool nf_arguments_check(const netfold_comm *comm, struct nf_operation *operation,
                         struct nf_error *error);
 
+bool nf_arguments_check_quantize(const void *values, const float *residual, uint64_t count,
+                                 unsigned type, struct nf_error *error);
+
 bool nf_arguments_check_sparse(const struct nf_sparse *sparse, struct nf_error *error);
 
 /* Whether a request's operation reads or writes any of that memory. */

@@ -13,6 +13,8 @@ static void set_arguments(struct nf_calibration_run *run, const struct nf_operat
     operation->type = from->type;
     operation->op = from->op;
     operation->collective = from->collective;
+    operation->bytes_before = from->bytes_before;
+    operation->bytes_after = from->bytes_after;
     nf_operation_lay_out(operation, run->calibration.plan, rank);
 }
 
@@ -72,6 +74,8 @@ static void start_slice(struct nf_calibration_run *run, uint32_t rank, nf_time n
         slice.input = (const char *)slice.input + run->done * size;
     if (nf_span_size(slice.takes) > 0 && slice.output)
         slice.output = (char *)slice.output + run->done * size;
+    slice.bytes_before = run->done * size;
+    slice.bytes_after = (left - slice.count) * size;
     run->done += slice.count;
     run->stage = timed ? NF_RUN_TIMING : NF_RUN_FINISHING;
     run->started_at = now;

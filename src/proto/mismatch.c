@@ -10,7 +10,7 @@
 static bool may_be_recoded(const struct nf_mismatch *record, const struct nf_plan *plan)
 {
     return record->claims[0].op == NF_OP_LONG_SUM || record->claims[1].op == NF_OP_LONG_SUM ||
-           nf_codec_choose(plan->modes, NETFOLD_FLOAT32, NETFOLD_SUM) != NULL;
+           nf_may_recode(plan->modes, NETFOLD_FLOAT32, NETFOLD_SUM);
 }
 
 /* The signature holds the other arguments only as a hash. So a rank can name only its own. */

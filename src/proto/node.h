@@ -44,8 +44,9 @@ struct nf_node;
 size_t nf_node_memory(const struct nf_node_config *config);
 
 /* An ordered block takes a workspace from the node's pool while it is being folded, and a block of
- * 16-bit floats takes two. Each may hold a buffer for every pair of children. This is how many the
- * node has: what the configuration asks for, or more if that takes no more memory. */
+ * 16-bit floats or a quantized one takes two. Each may hold a buffer for every pair of children.
+ * This is how many the node has: what the configuration asks for, or more if that takes no more
+ * memory. */
 uint32_t nf_node_pool(const struct nf_node_config *config);
 
 /* Returns NULL without memory. The sink and the counters must outlive the node. */

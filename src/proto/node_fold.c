@@ -1,6 +1,7 @@
 #include "base/numbers.h"
 #include "proto/rules.h"
 #include "reduce/pairwise.h"
+#include "reduce/quantized.h"
 
 #include <string.h>
 
@@ -13,15 +14,16 @@ static struct nf_claim claim_of(const struct nf_header *header, unsigned child)
 
 /* ---- Ordered blocks ---- */
 
-/* The totals of 16-bit floats are float32, so each half of such a block takes a workspace. */
-static uint32_t workspaces_for(const struct nf_fold *fold)
+/* The totals of 16-bit floats are float32, so each half of such a block takes a workspace. A
+ * quantized block takes one for the even children, and one for the odd. */
+static uint32_t workspaces_for(const struct nf_header *header, const struct nf_fold *fold)
 {
-    return fold->kernels->widen ? 2 : 1;
+    return nf_type_is_quantized(header->type) || fold->kernels->widen ? 2 : 1;
 }
 
-static void take_workspaces(struct nf_node *node, struct nf_slot *slot, const struct nf_fold *fold)
+static void take_workspaces(struct nf_node *node, struct nf_slot *slot, uint32_t count)
 {
-    while (slot->workspace_count < workspaces_for(fold))
+    while (slot->workspace_count < count)
         slot->workspaces[slot->workspace_count++] =
             (uint16_t)node->free_workspaces[--node->free_count];
 }
@@ -77,6 +79,40 @@ static void fold_in_order(struct nf_node *node, const struct nf_slot *slot, stru
     }
 }
 
+/* ---- Quantized blocks ---- */
+
+static bool is_quantized(const struct nf_header *header)
+{
+    return nf_type_is_quantized(header->type) && !(header->flags & NF_MISMATCH);
+}
+
+/* A quantized payload is smaller than a running total. So each child's is kept as it came, and all
+ * are folded in one pass at the end. */
+static void keep_payload(struct nf_node *node, const struct nf_slot *slot,
+                         const struct nf_packet *packet)
+{
+    uint32_t child = packet->header.child;
+    struct nf_pairwise tree = tree_of(node, slot, NULL, child % 2);
+
+    memcpy(nf_pairwise_take_buffer(&tree, child / 2), packet->payload, packet->length);
+}
+
+static void fold_kept(struct nf_node *node, const struct nf_slot *slot, bool is_last)
+{
+    struct nf_header *header = nf_slot_packet(node, slot);
+    const void *blocks[NF_CHILDREN_MAX];
+    struct nf_quantized_inputs inputs = {blocks, 0, slot->length, header->type};
+
+    for (uint64_t left = slot->giving; left; left &= left - 1) {
+        uint32_t child = (uint32_t)__builtin_ctzll(left);
+        struct nf_pairwise tree = tree_of(node, slot, NULL, child % 2);
+
+        blocks[inputs.count++] = nf_pairwise_buffer(&tree, child / 2);
+    }
+    nf_quantized_fold(node->kernels, header + 1, &inputs,
+                      is_last && header->op == NETFOLD_AVG ? slot->weight : 1);
+}
+
 /* ---- Any dense block ---- */
 
 /* From here on the slot only counts its children, and the record is its result. */
@@ -104,6 +140,10 @@ static bool choose(struct nf_fold *fold, const struct nf_node *node, const struc
 {
     if (length == 0 || header->flags & NF_MISMATCH)
         return true;
+    if (is_quantized(header)) {
+        fold->count = length;
+        return nf_op_sums(header->op) && header->flags & NF_ORDERED;
+    }
     if (!nf_fold_choose(fold, node->kernels, node->config.catalog, header->type, header->op))
         return false;
     fold->count = length / fold->size;
@@ -119,8 +159,11 @@ static void fold_payload(struct nf_node *node, struct nf_slot *slot, struct nf_f
     nf_slot_give(slot, header, packet->length);
     node->counters->folded_bytes += packet->length;
     if (header->flags & NF_ORDERED) {
-        take_workspaces(node, slot, fold);
-        fold_in_order(node, slot, fold, header, packet->payload);
+        take_workspaces(node, slot, workspaces_for(header, fold));
+        if (is_quantized(header))
+            keep_payload(node, slot, packet);
+        else
+            fold_in_order(node, slot, fold, header, packet->payload);
         return;
     }
     bind_buffers(fold, node, slot);
@@ -132,7 +175,8 @@ static void fold_nothing(struct nf_node *node, const struct nf_slot *slot,
 {
     struct nf_fold fold = {0};
 
-    if (slot->workspace_count > 0 && choose(&fold, node, header, slot->length) && fold.count > 0)
+    if (slot->workspace_count > 0 && !is_quantized(header) &&
+        choose(&fold, node, header, slot->length) && fold.count > 0)
         fold_in_order(node, slot, &fold, header, NULL);
 }
 
@@ -163,10 +207,13 @@ static void absorb(struct nf_node *node, struct nf_slot *slot, struct nf_fold *f
     }
 }
 
-static void finish_fold(struct nf_node *node, struct nf_slot *slot, struct nf_fold *fold)
+static void finish_fold(struct nf_node *node, const struct nf_slot *slot, struct nf_fold *fold,
+                        bool is_last)
 {
-    bool is_last = node->config.root || node->config.finishes;
-
+    if (is_quantized(nf_slot_packet(node, slot))) {
+        fold_kept(node, slot, is_last);
+        return;
+    }
     for (uint32_t i = 0; i < slot->workspace_count; i++) {
         struct nf_pairwise tree = tree_of(node, slot, fold, i);
 
@@ -178,15 +225,16 @@ static void finish_fold(struct nf_node *node, struct nf_slot *slot, struct nf_fo
         bind_buffers(fold, node, slot);
         nf_fold_finish(fold, slot->weight, is_last);
     }
-    slot->weight = node->config.finishes ? 1 : slot->weight;
 }
 
 static void complete(struct nf_node *node, struct nf_slot *slot)
 {
     struct nf_fold fold = {0};
 
-    if (choose(&fold, node, nf_slot_packet(node, slot), slot->length) && fold.count > 0)
-        finish_fold(node, slot, &fold);
+    if (choose(&fold, node, nf_slot_packet(node, slot), slot->length) && fold.count > 0) {
+        finish_fold(node, slot, &fold, node->config.root || node->config.finishes);
+        slot->weight = node->config.finishes ? 1 : slot->weight;
+    }
     free_workspaces(node, slot);
     nf_slot_complete(node, slot);
 }
@@ -198,7 +246,7 @@ static bool lacks_workspace(const struct nf_node *node, const struct nf_slot *sl
     const struct nf_header *first = nf_slot_packet(node, slot);
 
     return header->flags & NF_ORDERED && fold->count > 0 &&
-           node->free_count + slot->workspace_count < workspaces_for(fold) &&
+           node->free_count + slot->workspace_count < workspaces_for(header, fold) &&
            (!slot->seen ||
             (!(first->flags & NF_MISMATCH) && nf_slot_agrees(slot, first, header, 0)));
 }
@@ -211,6 +259,9 @@ enum nf_verdict nf_node_fold(struct nf_node *node, struct nf_slot *slot,
 
     if (packet->length > node->config.block || !choose(&fold, node, header, packet->length) ||
         (fold.count > 0 && header->weight == 0))
+        return NF_MALFORMED;
+    if (fold.count > 0 && is_quantized(header) &&
+        !nf_quantized_is_valid(header->type, packet->payload, packet->length))
         return NF_MALFORMED;
     if (header->sequence != slot->sequence)
         *slot = (struct nf_slot){.sequence = header->sequence};

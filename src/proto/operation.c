@@ -2,6 +2,7 @@
 
 #include "proto/payload_format.h"
 #include "proto/sparse.h"
+#include "reduce/quantized.h"
 
 #include <string.h>
 
@@ -26,13 +27,28 @@ uint32_t nf_operation_element_size(const struct nf_operation *operation, const s
     return plugin ? plugin->size : nf_type_size(operation->type);
 }
 
+unsigned nf_operation_choose_quantized(const struct nf_operation *operation,
+                                       const struct nf_plan *plan)
+{
+    if (operation->bytes == 0 || !nf_type_is_float(operation->type))
+        return 0;
+    uint64_t bytes = operation->bytes_before + operation->bytes + operation->bytes_after;
+    unsigned type = nf_quantized_choose(plan->modes.wire, operation->type, operation->op,
+                                        bytes / nf_type_size(nf_type_part(operation->type)));
+
+    return type != 0 && nf_quantized_capacity(type, plan->block) > 0 ? type : 0;
+}
+
 bool nf_operation_rounds_on_edges(const struct nf_operation *operation, const struct nf_plan *plan)
 {
     const struct nf_sparse *sparse = operation->sparse;
     unsigned type = sparse ? sparse->rows.type : operation->type;
-    const struct nf_codec *codec =
-        nf_codec_choose(plan->modes, type, sparse ? sparse->op : operation->op);
+    unsigned op = sparse ? sparse->op : operation->op;
+    const struct nf_codec *codec = nf_codec_choose(plan->modes, type, op);
 
+    if (sparse ? nf_quantized_choose(plan->modes.wire, type, op, UINT64_MAX)
+               : nf_operation_choose_quantized(operation, plan))
+        return true;
     return plan->modes.reproducible != NF_REPRODUCIBLE_OFF &&
            nf_type_is_half(codec ? codec->type : type);
 }
@@ -44,6 +60,7 @@ void nf_operation_lay_out(struct nf_operation *operation, const struct nf_plan *
     uint64_t segment = operation->count * operation->size;
     struct nf_span own = {rank * segment, (rank + 1) * segment};
 
+    operation->rank = rank;
     operation->segment = segment;
     operation->bytes = segment * nf_operation_segments(operation, plan->ranks);
     operation->gives = operation->takes = (struct nf_span){0, operation->bytes};
@@ -138,15 +155,24 @@ static void choose_format(struct nf_operation *operation, const struct nf_plan *
         /* Integers give the same sum in any order. */
         operation->ordered &= codec->op != NF_OP_LONG_SUM;
     }
+    operation->quantized = (uint8_t)nf_operation_choose_quantized(operation, plan);
+    if (operation->quantized) {
+        operation->format = &nf_format_quantized;
+        operation->ordered = true;
+        operation->size = nf_type_size(nf_type_part(operation->type));
+        operation->stride =
+            nf_quantized_capacity(operation->quantized, plan->block) * operation->size;
+    }
 }
 
 /* Where each rank has a tree, stripes of whole segments put each segment on its own rank's tree. A
  * block that spanned two would cross one more link. On one lane, short blocks would only break up
- * the batches, and a codec must see the same blocks as in an allreduce. */
+ * the batches, and a codec or a quantizer must see the same blocks as in an allreduce. */
 static void count_blocks(struct nf_operation *operation, const struct nf_plan *plan)
 {
     uint32_t segments = nf_operation_segments(operation, plan->ranks);
-    bool aligns = segments > 1 && operation->segment >= operation->stride && !operation->codec &&
+    bool aligns = segments > 1 && operation->segment >= operation->stride &&
+                  operation->format == &nf_format_plain &&
                   nf_operation_share(operation, NF_LEAD_LANE) < operation->total_share;
 
     operation->segment_blocks = aligns ? nf_divide_up(operation->segment, operation->stride) : 0;

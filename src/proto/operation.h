@@ -48,19 +48,24 @@ struct nf_operation {
 
     struct nf_sparse *sparse; /* The sparse allreduce of which this is a stage, or NULL. */
     uint64_t salt;            /* A hash of any further arguments that the ranks must agree on. */
+    /* Where this is a slice of a call: the bytes of the call's vector before it, and after it. */
+    uint64_t bytes_before;
+    uint64_t bytes_after;
 
     enum nf_operation_state state;
     struct nf_operation *next; /* The operation that was started after this one. */
     const struct nf_plan_set *set;
     uint64_t skipped; /* A bit for each lane that gets no share, whatever the set says. */
     const struct nf_payload_format *format;
-    const struct nf_codec *codec; /* NULL if the elements travel unchanged. */
+    const struct nf_codec *codec; /* NULL if it has none. */
+    uint8_t quantized;            /* The type of its packets if it is quantized, and otherwise 0. */
     bool calibrating;             /* It runs in stages, which are timed to calibrate the shares. */
     bool timed; /* Its time counts in that calibration, so it is not compressed. */
     bool ordered;
     bool spare;      /* It takes the spare lanes, and the lead lane carries only an empty block. */
     uint32_t size;   /* Bytes in an element. */
     uint32_t stride; /* Bytes of the vector in a full block. */
+    uint32_t rank;   /* The rank that it is laid out for. */
     uint32_t total_share;
     uint32_t signature;
     uint64_t number;  /* Counts this rank's calls from 1. */
@@ -114,7 +119,13 @@ uint32_t nf_operation_segments(const struct nf_operation *operation, uint32_t ra
 uint32_t nf_operation_element_size(const struct nf_operation *operation,
                                    const struct nf_plan *plan);
 
-/* Whether it is folded in order as 16-bit floats, so that one more edge would change its bits. */
+/* Returns the type of the packets of an operation that is laid out, or 0 if it is not quantized.
+ * The whole call decides, so that all its slices travel alike. */
+unsigned nf_operation_choose_quantized(const struct nf_operation *operation,
+                                       const struct nf_plan *plan);
+
+/* Whether it may be quantized, or is folded in order as 16-bit floats, so that one more edge would
+ * change its bits. */
 bool nf_operation_rounds_on_edges(const struct nf_operation *operation, const struct nf_plan *plan);
 
 /* Sets the sizes and the spans. They do not depend on the plan's trees or block size. */

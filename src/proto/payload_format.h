@@ -2,7 +2,8 @@
  * packets, and asks the format's table for everything else.
  *
  * The plain format is the caller's vector, unchanged. The coded format passes the vector through a
- * codec, and sends blocks of scales first if the codec has any. The sparse format is fragments. */
+ * codec, and sends blocks of scales first if the codec has any. The quantized format is that of the
+ * int8 and int4 wires. The sparse format is fragments. */
 #ifndef NF_PROTO_PAYLOAD_FORMAT_H
 #define NF_PROTO_PAYLOAD_FORMAT_H
 
@@ -64,6 +65,7 @@ struct nf_payload_format {
 
 extern const struct nf_payload_format nf_format_plain;
 extern const struct nf_payload_format nf_format_coded;
+extern const struct nf_payload_format nf_format_quantized;
 extern const struct nf_payload_format nf_format_sparse;
 
 /* Returns the workspace use of dense blocks whose elements travel as `type`. */

@@ -45,7 +45,7 @@ static bool travels_in_pairs(const struct nf_rows *rows, netfold_op op, struct n
     bool rounds = nf_type_is_float(rows->type) && modes.reproducible != NF_REPRODUCIBLE_OFF;
 
     return rows->width == 1 && nf_fragment_carries(rows->type) && !rounds &&
-           !nf_codec_choose(modes, rows->type, op);
+           !nf_may_recode(modes, rows->type, op);
 }
 
 /* A lane must have room for two blocks. It may send a few beyond the congestion window, so with

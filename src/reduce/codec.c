@@ -3,6 +3,7 @@
 #include "reduce/invariant.h"
 #include "reduce/kernels.h"
 #include "reduce/mean.h"
+#include "reduce/quantized.h"
 
 #include <string.h>
 
@@ -93,7 +94,15 @@ const struct nf_codec *nf_codec_choose(struct nf_modes modes, unsigned type, uns
         return NULL;
     if (modes.reproducible == NF_REPRODUCIBLE_INVARIANT)
         return nf_invariant_codec(nf_type_part(type));
-    if (nf_type_part(type) != NETFOLD_FLOAT32 || modes.wire == NF_WIRE_NATIVE)
+    if (nf_type_part(type) != NETFOLD_FLOAT32)
         return NULL;
-    return modes.wire == NF_WIRE_BF16 ? &bf16 : &fixed32;
+    if (modes.wire == NF_WIRE_BF16)
+        return &bf16;
+    return modes.wire == NF_WIRE_FIXED32 ? &fixed32 : NULL;
+}
+
+bool nf_may_recode(struct nf_modes modes, unsigned type, unsigned op)
+{
+    return nf_codec_choose(modes, type, op) ||
+           nf_quantized_choose(modes.wire, type, op, UINT64_MAX) != 0;
 }

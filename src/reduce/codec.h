@@ -32,7 +32,10 @@ struct nf_codec {
     void (*decode)(void *values, const void *wire, const struct nf_coding *coding);
 };
 
-/* Returns NULL if the operation is sent unencoded. */
+/* Returns NULL if the operation has no codec. */
 const struct nf_codec *nf_codec_choose(struct nf_modes modes, unsigned type, unsigned op);
+
+/* Whether such an operation has a codec, or is quantized if it is large enough. */
+bool nf_may_recode(struct nf_modes modes, unsigned type, unsigned op);
 
 #endif

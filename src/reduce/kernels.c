@@ -252,6 +252,8 @@ static void from_fixed(void *restrict floats, const void *restrict fixed, size_t
     .divide = divide_##f
 #define LOCATED_ROW(pair) .fold = {[NETFOLD_MINLOC] = minloc_##pair, maxloc_##pair}
 
+extern const struct nf_group_kernels NF_GROUP_KERNELS;
+
 const struct nf_kernels NF_KERNELS = {
     .name = SET_NAME,
     .of[NETFOLD_INT8] = {INTEGER_ROW(i8, u8)},
@@ -276,4 +278,5 @@ const struct nf_kernels NF_KERNELS = {
     .top_exponent = top_exponent,
     .to_fixed = to_fixed,
     .from_fixed = from_fixed,
+    .groups = &NF_GROUP_KERNELS,
 };

@@ -2,6 +2,7 @@
 #ifndef NF_REDUCE_KERNELS_H
 #define NF_REDUCE_KERNELS_H
 
+#include "reduce/group_kernels.h"
 #include "reduce/types.h"
 
 typedef void (*nf_combine_fn)(void *restrict total, const void *restrict input, size_t count);
@@ -31,6 +32,7 @@ struct nf_kernels {
                      double factor);
     void (*from_fixed)(void *restrict floats, const void *restrict fixed, size_t count,
                        double factor);
+    const struct nf_group_kernels *groups;
 };
 
 #define NF_KERNEL_SETS_MAX 3

@@ -13,7 +13,7 @@ const char *nf_reproducible_name(unsigned mode)
 
 const char *nf_wire_name(unsigned mode)
 {
-    static const char *const names[NF_WIRE_COUNT] = {"native", "bf16", "fixed32"};
+    static const char *const names[NF_WIRE_COUNT] = {"native", "bf16", "fixed32", "int8", "int4"};
 
     return mode < NF_WIRE_COUNT ? names[mode] : "unknown";
 }

@@ -16,6 +16,8 @@ enum nf_wire {
     NF_WIRE_NATIVE,
     NF_WIRE_BF16,
     NF_WIRE_FIXED32,
+    NF_WIRE_INT8,
+    NF_WIRE_INT4,
     NF_WIRE_COUNT
 };
 

@@ -9,18 +9,25 @@ static bool uses_value(const struct nf_pairwise *tree, uint32_t pair)
     return pair == 0 && !tree->fold->kernels->widen;
 }
 
-void *nf_pairwise_total(const struct nf_pairwise *tree, uint32_t pair)
+void *nf_pairwise_buffer(const struct nf_pairwise *tree, uint32_t pair)
 {
-    if (uses_value(tree, pair))
-        return tree->fold->value;
     return tree->buffers->memory + (size_t)tree->held[pair] * tree->buffers->size;
 }
 
-static void *take_buffer(const struct nf_pairwise *tree, uint32_t pair)
+void *nf_pairwise_take_buffer(const struct nf_pairwise *tree, uint32_t pair)
 {
-    if (!uses_value(tree, pair))
-        tree->held[pair] = tree->buffers->stack[--tree->buffers->free_count];
-    return nf_pairwise_total(tree, pair);
+    tree->held[pair] = tree->buffers->stack[--tree->buffers->free_count];
+    return nf_pairwise_buffer(tree, pair);
+}
+
+void *nf_pairwise_total(const struct nf_pairwise *tree, uint32_t pair)
+{
+    return uses_value(tree, pair) ? tree->fold->value : nf_pairwise_buffer(tree, pair);
+}
+
+static void *start_total(const struct nf_pairwise *tree, uint32_t pair)
+{
+    return uses_value(tree, pair) ? tree->fold->value : nf_pairwise_take_buffer(tree, pair);
 }
 
 static void free_buffer(const struct nf_pairwise *tree, uint32_t pair)
@@ -72,7 +79,7 @@ static void add_to_pair(const struct nf_pairwise *tree, uint32_t child, const vo
     const struct nf_fold *fold = tree->fold;
 
     if (!(tree->given >> (child ^ 1) & 1))
-        nf_fold_start(fold, take_buffer(tree, child / 2), input, weight);
+        nf_fold_start(fold, start_total(tree, child / 2), input, weight);
     else if (child % 2)
         nf_fold_add(fold, fold->combine, nf_pairwise_total(tree, child / 2), input, weight);
     else
@@ -98,7 +105,7 @@ void nf_pairwise_add(const struct nf_pairwise *tree, uint32_t child, const void 
         if (members(tree, left, half) & given)
             tree->fold->combine(nf_pairwise_total(tree, left / 2), right, tree->fold->count);
         else
-            memcpy(take_buffer(tree, left / 2), right, total_size(tree->fold));
+            memcpy(start_total(tree, left / 2), right, total_size(tree->fold));
         free_buffer(tree, (left + half) / 2);
     }
 }

@@ -38,6 +38,11 @@ static inline uint32_t nf_pairwise_pairs(uint32_t children)
 /* Where a pair's total lies. The first pair's is the fold's `value`, except for 16-bit floats. */
 void *nf_pairwise_total(const struct nf_pairwise *tree, uint32_t pair);
 
+/* The buffer that a pair holds, and a new one for a pair that holds none. `fold` need not be set.
+ */
+void *nf_pairwise_buffer(const struct nf_pairwise *tree, uint32_t pair);
+void *nf_pairwise_take_buffer(const struct nf_pairwise *tree, uint32_t pair);
+
 /* Returns the buffers that the tree still holds. `fold` need not be set. */
 void nf_pairwise_release(const struct nf_pairwise *tree);
 

@@ -5,6 +5,8 @@
 
 #include <string.h>
 
+#define QUANTIZED_GIVERS_MAX 128 /* The ranks after so many give zeros to a quantized sum. */
+
 static uint64_t draw(const struct nf_sample *sample, uint32_t rank, uint64_t index)
 {
     return nf_mix(sample->salt + ((uint64_t)rank << 40) + index);
@@ -98,12 +100,29 @@ static uint64_t integer_result(const struct nf_sample *sample, uint64_t index)
 
 /* ---- Floats ---- */
 
+/* A rank's vector is its own factor times a common one of zeros and the largest codes. So any
+ * partial sum needs only a scale that bfloat16 holds. So does an average, which is 1 or 0 times
+ * that vector. */
+static double quantized_input(const struct nf_sample *sample, uint32_t rank, uint64_t index)
+{
+    int code = nf_quantized_levels(sample->quantized) * ((int)(draw(sample, 0, index) % 3) - 1);
+    bool cancels = sample->op == NETFOLD_AVG && sample->ranks > QUANTIZED_GIVERS_MAX;
+
+    if (rank >= QUANTIZED_GIVERS_MAX)
+        return 0;
+    if (rank % 2 == 1)
+        return (cancels ? -4 : -2) * code;
+    return rank + 1 == sample->ranks ? code : 4 * code;
+}
+
 /* bfloat16 is exact only up to 256, so 16-bit inputs are tiny, and sparse in large jobs. */
 static double float_input(const struct nf_sample *sample, uint32_t rank, uint64_t index)
 {
     uint64_t bits = draw(sample, rank, index);
     double sign = bits >> 63 ? -1 : 1;
 
+    if (sample->quantized)
+        return quantized_input(sample, rank, index);
     if (sample->op == NETFOLD_PROD)
         return index % sample->ranks == rank ? 3 * sign : sign;
     if (nf_type_size(sample->type) > 2 && !sample->coarse)

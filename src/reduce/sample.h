@@ -7,6 +7,7 @@
 #define NF_REDUCE_SAMPLE_H
 
 #include "reduce/codec.h"
+#include "reduce/quantized.h"
 
 struct nf_sample {
     uint64_t salt; /* Selects the inputs. */
@@ -16,6 +17,8 @@ struct nf_sample {
     netfold_op op;
     /* Use float32 inputs that are exact as bfloat16, and round the result to bfloat16. */
     bool coarse;
+    /* The packets' type of a quantized call, or 0. Its inputs travel exactly on any tree. */
+    unsigned quantized;
 };
 
 /* Whether a job in these modes needs a coarse sample. */

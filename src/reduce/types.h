@@ -15,6 +15,12 @@ enum {
     NF_OP_INDICES = 130,  /* Such a fragment without values. */
 };
 
+/* Types that only packets have: blocks of the int8 and int4 wires. See reduce/quantized.h. */
+enum {
+    NF_TYPE_INT8_GROUPS = 128,
+    NF_TYPE_INT4_GROUPS = 129,
+};
+
 /* These return "unknown" for a value outside the enumeration. */
 const char *nf_type_name(unsigned type);
 const char *nf_op_name(unsigned op);
@@ -46,6 +52,11 @@ static inline bool nf_type_is_float(unsigned type)
 static inline bool nf_type_is_half(unsigned type)
 {
     return type == NETFOLD_FLOAT16 || type == NETFOLD_BFLOAT16;
+}
+
+static inline bool nf_type_is_quantized(unsigned type)
+{
+    return type == NF_TYPE_INT8_GROUPS || type == NF_TYPE_INT4_GROUPS;
 }
 
 /* Whether it is a value with an index. */

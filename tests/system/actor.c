@@ -54,12 +54,14 @@ static netfold_comm *comm(void)
     return job;
 }
 
-static bool is_coarse(netfold_type type, netfold_op op)
+/* A bad mode is reported when the rank joins. */
+static struct nf_modes modes(void)
 {
-    struct nf_modes modes;
+    struct nf_modes read = {0};
     struct nf_error ignored;
 
-    return nf_modes_read(&modes, &ignored) && nf_sample_is_coarse(modes, type, op);
+    (void)nf_modes_read(&read, &ignored);
+    return read;
 }
 
 static void repeat_period(char *vector, size_t period, size_t size)
@@ -75,7 +77,9 @@ static const char *prepare(struct call *call, uint64_t count)
 
     next.ranks = (uint32_t)netfold_comm_size(comm());
     next.count = count;
-    next.coarse = is_coarse(next.type, next.op);
+    next.coarse = nf_sample_is_coarse(modes(), next.type, next.op);
+    next.quantized = nf_quantized_choose(modes().wire, next.type, next.op,
+                                         size / nf_type_size(nf_type_part(next.type)));
     next.salt += UINT64_C(1) << 56;
     *call = (struct call){.sample = next, .memory = calloc(3 * size + 1, 1)};
     char *input = call->memory + 1;
@@ -371,8 +375,7 @@ static void sum_sparse(uint64_t calls)
         static struct nf_rows input;
         static struct nf_rows expected;
 
-        nf_sparse_call_draw(&call);
-        call.coarse = is_coarse(call.type, call.op);
+        nf_sparse_call_draw(&call, modes());
         if (!nf_sparse_call_input(&call, (uint32_t)netfold_comm_rank(job), &input) ||
             !nf_sparse_call_result(&call, &expected))
             quit(-1, "out of memory");

@@ -22,8 +22,8 @@ static uint64_t bytes_to_fold(const struct nf_plan *plan, const struct nf_operat
 }
 
 /* The least and the most bytes that all nodes may fold. A task, or a collective that only copies,
- * has payload on some of the edges. For coded, sparse and measured ones, only the result shows a
- * contribution counted twice. */
+ * has payload on some of the edges. For coded, quantized, sparse and measured ones, only the result
+ * shows a contribution counted twice. */
 static struct nf_span folding_bounds(const struct nf_sim_world *world)
 {
     const struct nf_plan *plan = &world->plans->first;
@@ -38,7 +38,7 @@ static struct nf_span folding_bounds(const struct nf_sim_world *world)
 
         nf_operation_lay_out(&operation, plan, 0);
         nf_operation_prepare(&operation, plan, i + 1);
-        bool plain = !operation.codec && !operation.set->measured &&
+        bool plain = !operation.codec && !operation.quantized && !operation.set->measured &&
                      operation.collective != NF_SPARSE_ALLREDUCE;
         uint64_t bytes = plain ? bytes_to_fold(plan, &operation, children) : UINT32_MAX;
         bool everywhere = !nf_operation_copies(&operation) && operation.collective != NF_TASK;

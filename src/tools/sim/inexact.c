@@ -2,8 +2,11 @@
 
 #include "base/half.h"
 #include "reduce/sample.h"
+#include "tools/sim/quantized_reference.h"
 
+#include <math.h>
 #include <stdlib.h>
+#include <string.h>
 
 #define POWERS_OF_16 0x11111111U
 
@@ -92,9 +95,82 @@ static float result_of(const struct reference *reference, const struct nf_plan *
                     reference->average ? total.value / (float)total.senders : total.value);
 }
 
+static bool quantized_result(const struct nf_operation *shape, const struct nf_plan *plan,
+                             const bool *sends, void *vector, uint64_t count)
+{
+    struct nf_reference_group *groups = calloc(3 * (size_t)plan->ranks, sizeof *groups);
+    struct nf_reference_call call = {nf_quantized_levels(shape->quantized),
+                                     shape->op == NETFOLD_AVG, shape->number};
+
+    for (uint64_t first = 0; groups && first < count; first += NF_GROUP, call.position++) {
+        uint64_t length = nf_min(NF_GROUP, count - first);
+
+        for (uint32_t rank = 0, sender = 0; rank < plan->ranks; sender += sends[rank++]) {
+            groups[rank] = (struct nf_reference_group){0};
+            for (uint64_t i = 0; sends[rank] && i < length; i++)
+                groups[rank].values[i] = input_of(shape->type, sender, first + i);
+            if (sends[rank])
+                nf_reference_send(&call, rank, &groups[rank]);
+        }
+        struct nf_reference_group total =
+            nf_reference_fold_job(&call, plan, groups, groups + plan->ranks);
+        for (uint64_t i = 0; i < length; i++)
+            nf_sample_store(shape->type, vector, first + i, total.values[i]);
+    }
+    bool ok = groups != NULL;
+    free(groups);
+    return ok;
+}
+
+static float output_of(const struct nf_operation *operation, uint64_t index)
+{
+    union nf_float_bits element = {0};
+
+    memcpy(&element, (const char *)operation->output + index * operation->size, operation->size);
+    if (operation->type == NETFOLD_FLOAT16)
+        return nf_from_float16((uint16_t)element.bits);
+    return operation->type == NETFOLD_BFLOAT16 ? nf_from_bfloat16((uint16_t)element.bits)
+                                               : element.value;
+}
+
+/* No value passes more nodes that round than there are ranks. The bound is on the float32 total,
+ * which the output's type rounds once more. */
+bool nf_inexact_is_within_bound(const struct nf_operation *operation, uint32_t ranks)
+{
+    double divisor = operation->op == NETFOLD_AVG ? ranks : 1;
+
+    for (uint64_t first = 0; first < operation->count; first += NF_GROUP) {
+        uint64_t length = nf_min(NF_GROUP, operation->count - first);
+        double sums[NF_GROUP] = {0};
+        double tops = 0;
+
+        for (uint32_t rank = 0; rank < ranks; rank++) {
+            float top = 0;
+
+            for (uint64_t i = 0; i < length; i++) {
+                float input = input_of(operation->type, rank, first + i);
+
+                sums[i] += input;
+                top = fmaxf(top, fabsf(input));
+            }
+            tops += top;
+        }
+        double bound = nf_reference_bound(nf_quantized_levels(operation->quantized), tops, ranks);
+        for (uint64_t i = 0; i < length; i++) {
+            double output = output_of(operation, first + i) * divisor;
+
+            if (!(fabs(output - sums[i]) <= bound + 0x1p-8 * fabs(output)))
+                return false;
+        }
+    }
+    return true;
+}
+
 bool nf_inexact_result(const struct nf_operation *shape, const struct nf_plan *plan,
                        const bool *sends, void *vector, uint64_t count)
 {
+    if (shape->quantized)
+        return quantized_result(shape, plan, sends, vector, count);
     struct total *inputs = calloc(3 * (size_t)plan->ranks, sizeof *inputs);
     bool is_coded = shape->type == NETFOLD_FLOAT32 && plan->modes.wire == NF_WIRE_BF16;
 

@@ -13,4 +13,8 @@ void nf_inexact_input(netfold_type type, uint32_t sender, void *vector, uint64_t
 bool nf_inexact_result(const struct nf_operation *shape, const struct nf_plan *plan,
                        const bool *sends, void *vector, uint64_t count);
 
+/* Whether the output of a quantized allreduce of those inputs keeps its error bound, on any tree.
+ */
+bool nf_inexact_is_within_bound(const struct nf_operation *operation, uint32_t ranks);
+
 #endif

@@ -127,7 +127,8 @@ static void check_outcome(struct nf_sim_program *program, uint32_t index)
         program->limit = program->started;
     } else if (is_mismatched(program, index)) {
         fault = "a mismatch went unseen";
-    } else if (!nf_sim_part_is_right(part, &program->job->calls[index])) {
+    } else if (!nf_sim_part_is_right(part, &program->job->calls[index],
+                                     program->job->scenario.ranks)) {
         fault = "the result is wrong";
     }
     if (fault)

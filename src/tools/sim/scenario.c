@@ -1,5 +1,7 @@
 #include "tools/sim/scenario.h"
 
+#include "reduce/quantized.h"
+
 #define RANKS_MAX 200
 #define RANKS_USUAL 40
 #define BLOCKS_A_RUN 12000 /* The most over all ranks and operations. It keeps a seed quick. */
@@ -110,6 +112,9 @@ struct nf_scenario nf_scenario_draw(uint64_t seed)
         scenario.modes.reproducible = (uint8_t)nf_draw_below(random, NF_REPRODUCIBLE_COUNT);
     if (scenario.modes.reproducible != NF_REPRODUCIBLE_INVARIANT && nf_draw_chance(random, 0.4))
         scenario.modes.wire = (uint8_t)nf_draw_below(random, NF_WIRE_COUNT);
+    /* Smaller vectors would not be quantized. */
+    if (scenario.modes.wire == NF_WIRE_INT8 || scenario.modes.wire == NF_WIRE_INT4)
+        scenario.bytes = nf_max(scenario.bytes, 2 * sizeof(float) * NF_EXACT_COUNT_MAX);
     scenario.measures = nf_draw_chance(random, 0.5);
     scenario.faults = nf_draw_chance(random, 0.8) ? 1 + (uint32_t)nf_draw_below(random, 12) : 0;
     scenario.consecutive = nf_draw_chance(random, 0.4);

@@ -20,9 +20,10 @@ enum pattern {
 struct row {
     uint64_t index;
     uint64_t bits; /* Its values are drawn from these. */
+    uint32_t rank;
 };
 
-void nf_sparse_call_draw(struct nf_sparse_call *call)
+void nf_sparse_call_draw(struct nf_sparse_call *call, struct nf_modes modes)
 {
     static const netfold_type types[] = {NETFOLD_FLOAT32, NETFOLD_FLOAT32,  NETFOLD_FLOAT64,
                                          NETFOLD_INT32,   NETFOLD_INT64,    NETFOLD_INT8,
@@ -36,6 +37,11 @@ void nf_sparse_call_draw(struct nf_sparse_call *call)
     call->width = nf_draw_chance(&random, 0.8) ? 1 : 2 + nf_draw_below(&random, 5);
     call->type = types[nf_draw_below(&random, NF_LENGTH(types))];
     call->op = nf_draw_chance(&random, 0.8) ? NETFOLD_SUM : NETFOLD_AVG;
+    call->coarse = nf_sample_is_coarse(modes, call->type, call->op);
+
+    unsigned quantized = nf_quantized_choose(modes.wire, call->type, call->op, UINT64_MAX);
+    call->levels = quantized ? nf_quantized_levels(quantized) : 0;
+    call->op = quantized ? NETFOLD_SUM : call->op;
 }
 
 static bool holds_little(const struct nf_sparse_call *call)
@@ -46,7 +52,7 @@ static bool holds_little(const struct nf_sparse_call *call)
 /* Returns the number of rows. */
 static uint64_t draw_rows(const struct nf_sparse_call *call, uint32_t rank, struct row *rows)
 {
-    enum pattern pattern = (enum pattern)(call->salt % PATTERN_COUNT);
+    enum pattern pattern = call->levels > 0 ? RISING : (enum pattern)(call->salt % PATTERN_COUNT);
     uint64_t own = nf_mix(call->salt + rank + 1);
     uint64_t places = pattern == SHARED ? call->salt : nf_mix(own);
     uint64_t count = nf_min(nf_draw_below(&own, 2 * call->most + 1), call->most);
@@ -62,16 +68,20 @@ static uint64_t draw_rows(const struct nf_sparse_call *call, uint32_t rank, stru
             index >>= nf_draw_below(&places, 64);
         else if (pattern == RISING)
             index = call->length / count * i + index % (call->length / count);
-        rows[i] = (struct row){index, nf_random(&own)};
+        rows[i] = (struct row){index, nf_random(&own), rank};
     }
     return count;
 }
 
-/* Narrow types get ones in only so many rows, wherever those fall, that every sum is exact. */
+/* Narrow types get ones in only so many rows, wherever those fall, that every sum is exact. So
+ * is a quantized one, since only one rank has a value for an element, and that is the largest code.
+ */
 static double value_of(const struct nf_sparse_call *call, struct row row, uint64_t column)
 {
     uint64_t bits = nf_mix(row.bits + column);
 
+    if (call->levels > 0)
+        return nf_mix(row.index + column) % call->ranks == row.rank ? call->levels : 0;
     if (holds_little(call))
         return bits % nf_divide_up(2 * call->most * call->ranks, EXACT_MAX) == 0;
     return (double)(bits % 7) - 3;

@@ -54,7 +54,8 @@ static struct nf_sample sample_of(const struct nf_sim_call *call, const struct n
                                   nf_operation_copies(shape) ? 1 : senders_below(call, plan->ranks),
                               .type = shape->type,
                               .op = shape->op,
-                              .coarse = nf_sample_is_coarse(plan->modes, shape->type, shape->op)};
+                              .coarse = nf_sample_is_coarse(plan->modes, shape->type, shape->op),
+                              .quantized = shape->quantized};
 }
 
 static void write_input(const struct nf_sim_call *call, const struct nf_plan *plan, uint32_t rank,
@@ -82,13 +83,20 @@ static bool work_out_inexact(struct nf_sim_call *call, const struct nf_plan *pla
     return call->settled;
 }
 
-static bool work_out_dense(struct nf_sim_call *call, const struct nf_plan *plan, uint64_t size)
+static void set_size(struct nf_operation *shape, const struct nf_plan *plan, uint64_t size)
 {
-    struct nf_operation *shape = &call->shape;
-    const struct nf_operator *plugin = nf_catalog_get(plan->catalog, shape->op);
     uint64_t element = nf_operation_element_size(shape, plan);
 
     shape->count = nf_divide_up(size, element * nf_operation_segments(shape, plan->ranks));
+    nf_operation_lay_out(shape, plan, 0);
+    shape->quantized = (uint8_t)nf_operation_choose_quantized(shape, plan);
+}
+
+static bool work_out_dense(struct nf_sim_call *call, const struct nf_plan *plan)
+{
+    const struct nf_operation *shape = &call->shape;
+    const struct nf_operator *plugin = nf_catalog_get(plan->catalog, shape->op);
+    uint64_t element = nf_operation_element_size(shape, plan);
     struct nf_sample sample = sample_of(call, plan);
     call->expected = malloc(sample.count * element + 1);
     call->settled = call->expected && !call->inexact;
@@ -107,11 +115,10 @@ static bool work_out_sparse(struct nf_sim_call *call, const struct nf_plan *plan
     struct nf_sparse_call *sparse = &call->sparse;
 
     *sparse = (struct nf_sparse_call){call->salt, plan->ranks, .most = size / BYTES_A_ROW};
-    nf_sparse_call_draw(sparse);
+    nf_sparse_call_draw(sparse, plan->modes);
     /* Where the ranks' rows do not meet, the result is as long as all of theirs. */
     if (sparse->length > 3 * sparse->most)
         sparse->most = nf_divide_up(4 * sparse->most, plan->ranks + 3);
-    sparse->coarse = nf_sample_is_coarse(plan->modes, sparse->type, sparse->op);
     if (nf_draw_chance(random, 0.1))
         call->offender = (uint32_t)nf_draw_below(random, plan->ranks);
     return nf_sparse_call_result(sparse, &call->expected_rows);
@@ -212,7 +219,8 @@ bool nf_sim_call_draw(struct nf_sim_call *call, const struct nf_scenario *scenar
     *call = (struct nf_sim_call){
         .shape = {.type = scenario->inexact ? scenario->type : NETFOLD_UINT64,
                   .op = scenario->inexact ? scenario->op : NETFOLD_SUM,
-                  .collective = scenario->collective},
+                  .collective = scenario->collective,
+                  .number = index + 1},
         .salt = nf_random(&random),
         .inexact = scenario->inexact,
         .offender = NF_ABSENT,
@@ -224,9 +232,12 @@ bool nf_sim_call_draw(struct nf_sim_call *call, const struct nf_scenario *scenar
         shape->type = NETFOLD_UINT8;
         shape->op = NETFOLD_BOR;
     }
+    set_size(shape, plan, size);
+    /* On other trees, half of the quantized allreduces round too, and only have a bound. */
+    bool is_bounded = shape->quantized && shape->collective == NF_ALLREDUCE && call->salt % 2;
     if (!scenario->uniform)
-        call->inexact = follows_rank_order(scenario) && can_be_inexact(shape);
-    return work_out_dense(call, plan, size) &&
+        call->inexact = (follows_rank_order(scenario) || is_bounded) && can_be_inexact(shape);
+    return work_out_dense(call, plan) &&
            (!call->inexact || !follows_rank_order(scenario) || work_out_inexact(call, plan));
 }
 
@@ -291,7 +302,7 @@ bool nf_sim_part_prepare(struct nf_sim_part *part, const struct nf_sim_call *cal
     return true;
 }
 
-bool nf_sim_part_is_right(const struct nf_sim_part *part, struct nf_sim_call *call)
+bool nf_sim_part_is_right(const struct nf_sim_part *part, struct nf_sim_call *call, uint32_t ranks)
 {
     const struct nf_operation *operation = &part->operation;
 
@@ -300,6 +311,8 @@ bool nf_sim_part_is_right(const struct nf_sim_part *part, struct nf_sim_call *ca
     if (operation->sparse)
         return operation->state == NF_SUCCEEDED &&
                nf_sparse_call_matches(&call->expected_rows, &part->result);
+    if (!call->settled && operation->quantized && !nf_inexact_is_within_bound(operation, ranks))
+        return false;
     if (!call->settled)
         memcpy(call->expected, operation->output, operation->bytes);
     call->settled = true;

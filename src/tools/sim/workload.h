@@ -40,7 +40,7 @@ struct nf_sim_call nf_sim_call_alter(struct nf_sim_call call);
 /* For a zeroed part. False without memory. Release the part even then. */
 bool nf_sim_part_prepare(struct nf_sim_part *part, const struct nf_sim_call *call,
                          const struct nf_plan *plan, uint32_t rank, bool in_place);
-bool nf_sim_part_is_right(const struct nf_sim_part *part, struct nf_sim_call *call);
+bool nf_sim_part_is_right(const struct nf_sim_part *part, struct nf_sim_call *call, uint32_t ranks);
 void nf_sim_part_release(struct nf_sim_part *part);
 
 #endif

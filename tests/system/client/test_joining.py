@@ -242,7 +242,11 @@ def test_an_aggregator_that_is_listed_twice_is_used_once(cluster):
         ({"NETFOLD_IFACE": "absent0"}, INVALID, "NETFOLD_IFACE: no interface absent0"),
         ({"NETFOLD_PORTS": "9-1"}, INVALID, "NETFOLD_PORTS: '9-1'"),
         ({"NETFOLD_PORTS": "19300-19300"}, SYSTEM, "no port from 19300 to 19300 is free"),
-        ({"NETFOLD_WIRE": "fp8"}, INVALID, "WIRE: 'fp8' is not one of: native bf16 fixed32"),
+        (
+            {"NETFOLD_WIRE": "fp8"},
+            INVALID,
+            "WIRE: 'fp8' is not one of: native bf16 fixed32 int8 int4",
+        ),
         ({"NETFOLD_CONTROLLER": "127.0.0.1:0"}, INVALID, "NETFOLD_CONTROLLER: .* has port 0"),
         ({"NETFOLD_CONTROLLER": "::1", "NETFOLD_PLAN": "p"}, INVALID, "not both"),
         ({"NETFOLD_WEIGHT": "0"}, INVALID, "NETFOLD_WEIGHT: '0'"),

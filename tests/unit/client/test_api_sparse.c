@@ -22,7 +22,7 @@ static bool launch(struct flight *flight, netfold_comm *comm, uint64_t salt)
     const struct nf_rows *input = &flight->input;
 
     *call = (struct nf_sparse_call){nf_mix(salt), RANKS, .most = salt % 3 ? 300 : 30000};
-    nf_sparse_call_draw(call);
+    nf_sparse_call_draw(call, (struct nf_modes){0});
     flight->dense = 1;
     return nf_sparse_call_input(call, (uint32_t)netfold_comm_rank(comm), &flight->input) &&
            !netfold_isparse_allreduce(comm, input->indices, input->values, input->count,

@@ -110,6 +110,45 @@ TEST(sums_follow_rank_order_on_any_hosts_through_loss_and_failovers)
         assert_true(failovers[i] > 0);
 }
 
+/* The same for the int8 and int4 wires. A calibration cuts the larger vectors into slices. */
+TEST(quantized_sums_keep_their_bits_on_any_hosts_through_loss_and_failovers)
+{
+    static const struct {
+        uint32_t ranks;
+        uint32_t machines;
+        uint32_t bytes;
+    } jobs[] = {{3, 0, 2100000}, {5, 1, 30002}, {13, 3, 30002}, {40, 2, 17002}, {67, 0, 17002}};
+    static const enum nf_collective collectives[] = {NF_ALLREDUCE, NF_REDUCE_SCATTER, NF_TASK,
+                                                     NF_ALLREDUCE};
+    uint64_t failovers = 0;
+
+    for (uint32_t i = 0; i < 8 * NF_LENGTH(jobs); i++) {
+        struct nf_scenario scenario = star();
+
+        scenario.seed = i;
+        scenario.ranks = jobs[i / 8].ranks;
+        scenario.machines = jobs[i / 8].machines;
+        scenario.bytes = jobs[i / 8].bytes;
+        scenario.collective = collectives[i / 2 % 4];
+        scenario.aggregators = i % 8 == 7 ? 0 : 1 + i % 2;
+        scenario.measures = i % 8 < 2;
+        scenario.block = 1440 >> i % 2;
+        scenario.window = i < 8 ? 256 : 8;
+        scenario.links.loss = 0.03;
+        scenario.faults = 6;
+        scenario.inexact = true;
+        scenario.modes.wire = i % 2 == i / 8 % 2 ? NF_WIRE_INT8 : NF_WIRE_INT4;
+        scenario.type = (netfold_type)(NETFOLD_FLOAT16 + i % 3);
+        scenario.op = i % 5 < 2 ? NETFOLD_AVG : NETFOLD_SUM;
+        struct nf_sim_report report = run(&scenario);
+
+        assert_true(report.counters.contributed_bytes <
+                    scenario.bytes * scenario.ranks * scenario.operations * 6 / 10);
+        failovers += report.tally.failovers;
+    }
+    assert_true(failovers > NF_LENGTH(jobs));
+}
+
 TEST(each_mode_keeps_the_link_full)
 {
     static const struct {
@@ -118,7 +157,9 @@ TEST(each_mode_keeps_the_link_full)
     } cases[] = {{{.reproducible = NF_REPRODUCIBLE_DEFAULT}, 1},
                  {{.reproducible = NF_REPRODUCIBLE_INVARIANT}, 2},
                  {{.wire = NF_WIRE_BF16}, 0.5},
-                 {{.wire = NF_WIRE_FIXED32}, 1}};
+                 {{.wire = NF_WIRE_FIXED32}, 1},
+                 {{.wire = NF_WIRE_INT8}, 360.0 / 1344},
+                 {{.wire = NF_WIRE_INT4}, 360.0 / 2528}};
 
     for (size_t i = 0; i < NF_LENGTH(cases); i++) {
         struct nf_scenario scenario = star();
@@ -127,6 +168,7 @@ TEST(each_mode_keeps_the_link_full)
         scenario.type = NETFOLD_FLOAT32;
         scenario.operations = 1;
         scenario.modes = cases[i].modes;
+        scenario.bytes *= cases[i].copies < 0.5 ? 4 : 1;
         assert_in_range(100 * efficiency(&scenario, run(&scenario)) * cases[i].copies, 93, 95);
     }
 }
@@ -378,6 +420,7 @@ int main(void)
         cmocka_unit_test(reduce_scatter_and_allgather_keep_up_with_a_ring),
         cmocka_unit_test(reproducible_sums_keep_their_bits),
         cmocka_unit_test(sums_follow_rank_order_on_any_hosts_through_loss_and_failovers),
+        cmocka_unit_test(quantized_sums_keep_their_bits_on_any_hosts_through_loss_and_failovers),
         cmocka_unit_test(each_mode_keeps_the_link_full),
         cmocka_unit_test(ordered_sums_fill_the_window_at_64_children),
         cmocka_unit_test(a_stand_in_for_float32_is_quicker_than_a_star),
