@@ -70,6 +70,9 @@ target_link_libraries(fold_threads PRIVATE nf_proto)
 add_executable(quantized_rates EXCLUDE_FROM_ALL bench/reduce/quantized_rates.c)
 target_link_libraries(quantized_rates PRIVATE nf_reduce)
 
+add_executable(lossless_codec EXCLUDE_FROM_ALL bench/reduce/lossless_codec.c)
+target_link_libraries(lossless_codec PRIVATE nf_reduce nf_util)
+
 add_executable(read_file EXCLUDE_FROM_ALL bench/tools/read_file.c)
 target_link_libraries(read_file PRIVATE nf_cli)
 
@@ -85,7 +88,8 @@ target_link_libraries(actor PRIVATE netfold nf_sim)
 set_target_properties(actor PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)
 
 add_custom_target(bench-programs)
-add_dependencies(bench-programs actor fold_threads one_session quantized_rates read_file repair_peers)
+add_dependencies(bench-programs actor fold_threads lossless_codec one_session quantized_rates
+                 read_file repair_peers)
 add_subdirectory(tests/system/programs/nccl)
 
 if(NETFOLD_TESTS)

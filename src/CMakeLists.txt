@@ -70,12 +70,14 @@ function(netfold_links layer name)
   endif()
 endfunction()
 
-# A layer's kernels are one source, compiled once for each instruction set.
+# A layer's kernels are one source, compiled once for each instruction set. That is kernels.c,
+# unless SOURCE names another. The other arguments are the compiler's flags.
 function(netfold_kernels layer symbol)
-  add_library(${symbol} OBJECT kernels.c)
+  cmake_parse_arguments(KERNELS "" "SOURCE" "" SOURCE kernels.c ${ARGN})
+  add_library(${symbol} OBJECT ${KERNELS_SOURCE})
   target_link_libraries(${symbol} PRIVATE nf_base)
   target_compile_definitions(${symbol} PRIVATE NF_KERNELS=${symbol})
-  target_compile_options(${symbol} PRIVATE -O3 ${ARGN})
+  target_compile_options(${symbol} PRIVATE -O3 ${KERNELS_UNPARSED_ARGUMENTS})
   target_sources(${layer} PRIVATE $<TARGET_OBJECTS:${symbol}>)
 endfunction()
 

@@ -1,6 +1,6 @@
 pkg_check_modules(CMOCKA REQUIRED IMPORTED_TARGET cmocka)
 
-add_library(test_support STATIC support/control.c support/trace.c)
+add_library(test_support STATIC support/control.c support/lossless_reference.c support/trace.c)
 target_include_directories(test_support PUBLIC . unit)
 target_link_libraries(test_support PUBLIC nf_channel nf_sim nf_util PkgConfig::CMOCKA)
 
@@ -27,6 +27,7 @@ set(unit_tests
   proto/test_node.c
   proto/test_rank.c
   reduce/test_kernels.c
+  reduce/test_lossless.c
   reduce/test_precision.c
   reduce/test_quantized.c
   session/test_codec.c
@@ -55,8 +56,8 @@ if(NOT XXHASH_FOUND)
   message(STATUS "Left out the fuzzer, for want of libxxhash")
   return()
 endif()
-add_executable(fuzzer fuzz/daemons.c fuzz/files.c fuzz/main.c fuzz/messages.c fuzz/packets.c
-               fuzz/queries.c fuzz/session.c)
+add_executable(fuzzer fuzz/daemons.c fuzz/files.c fuzz/lossless.c fuzz/main.c fuzz/messages.c
+               fuzz/packets.c fuzz/queries.c fuzz/session.c)
 target_link_libraries(fuzzer PRIVATE test_support nf_cli)
 set_target_properties(fuzzer PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
 if(NETFOLD_SANITIZE MATCHES fuzzer)

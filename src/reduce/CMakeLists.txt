@@ -16,3 +16,12 @@ foreach(kernels nf_kernels_baseline nf_kernels_avx2 nf_kernels_avx512)
   endif()
 endforeach()
 set_source_files_properties(group_kernels.c PROPERTIES COMPILE_OPTIONS -ffp-contract=off)
+
+foreach(way encode decode)
+  netfold_kernels(nf_reduce nf_lossless_${way}_baseline SOURCE lossless_${way}.c)
+  if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
+    netfold_kernels(nf_reduce nf_lossless_${way}_avx2 SOURCE lossless_${way}.c -mavx2)
+    netfold_kernels(nf_reduce nf_lossless_${way}_avx512 SOURCE lossless_${way}.c
+                    -mavx512bw -mavx512vbmi -mavx512vbmi2)
+  endif()
+endforeach()

@@ -1,4 +1,5 @@
-/* Lossless compression of one packet's payload. */
+/* Lossless compression of one packet's payload, in the format of docs/lossless-format.md. No
+ * buffer needs alignment, nothing beyond the input is read, and the output must not overlap it. */
 #ifndef NF_REDUCE_LOSSLESS_H
 #define NF_REDUCE_LOSSLESS_H
 
@@ -9,7 +10,8 @@
 #define NF_LOSSLESS_BUFFER (NF_LOSSLESS_MAX + 1024)
 
 /* Returns the compressed size, or 0 if that would not be less than `length`. `type` is a hint, and
- * may have any value. */
+ * may have any value. Unless it is a built-in type of two bytes or more, the elements' width is
+ * guessed. */
 size_t nf_lossless_encode(void *out, const void *in, size_t length, unsigned type);
 
 /* Returns the original length, or 0 if the `size` bytes are malformed. */

@@ -23,6 +23,7 @@ extern const struct target query_targets[];
 extern const struct target message_targets[];
 extern const struct target daemon_targets[];
 extern const struct target session_targets[];
+extern const struct target lossless_targets[];
 
 extern struct nf_sink nowhere;
 
