@@ -35,6 +35,7 @@ static struct nf_sample one_period(const struct nf_measure *measure, uint64_t sa
         .type = measure->type,
         .op = measure->op,
         .coarse = measure->coarse,
+        .quantized = nf_measure_quantized(measure),
     };
 }
 
@@ -133,10 +134,12 @@ static bool check(struct nf_measure *measure, bool in_place, struct nf_measureme
            NETFOLD_OK;
 }
 
-/* Only the first call's input is restored before the clock starts. */
+/* Where the bytes sent can depend on the values, every call in place has its input restored. Only
+ * the first call's is restored before the clock starts. */
 static bool time_sample(struct nf_measure *measure, bool in_place, double *seconds)
 {
-    bool restores = in_place && measure->restores;
+    bool restores =
+        in_place && (measure->compresses || measure->reference || nf_measure_quantized(measure));
 
     if (restores)
         restore(measure);

@@ -19,10 +19,10 @@ struct nf_measure {
     uint64_t rows;
     netfold_sparse result;
     bool coarse; /* See struct nf_sample. */
+    bool compresses;
+    enum nf_wire wire;
     /* If it is not NULL, `input` is filled once, and this is its sum. */
     const struct nf_reference *reference;
-    /* Whether the bytes sent depend on the values, so that each call must have the same input. */
-    bool restores;
     uint64_t warm_ups;
     uint64_t samples;
     uint64_t repeats; /* The calls that run back to back in one sample. */
@@ -36,6 +36,17 @@ struct nf_measurement {
     uint64_t wrong;        /* Wrong elements, over all ranks. */
     double relative_error; /* See struct nf_deviation. It is 0 without a reference. */
 };
+
+/* Returns the packets' type if calls of this size are quantized, or 0. A sparse call always counts
+ * as quantized where its wire applies, since the size of its result decides. */
+static inline unsigned nf_measure_quantized(const struct nf_measure *measure)
+{
+    uint64_t reals =
+        measure->count * nf_type_size(measure->type) / nf_type_size(nf_type_part(measure->type));
+
+    return nf_quantized_choose(measure->wire, measure->type, measure->op,
+                               measure->density > 0 ? UINT64_MAX : reals);
+}
 
 /* A sparse allreduce is never in place. On failure, netfold_last_error() says why. */
 bool nf_measure(struct nf_measure *measure, bool in_place, struct nf_measurement *outcome);

@@ -3,6 +3,7 @@
 #include "base/half.h"
 #include "base/numbers.h"
 #include "proto/wire.h"
+#include "reduce/quantized.h"
 #include "reduce/types.h"
 
 #include <float.h>
@@ -58,8 +59,14 @@ static struct precision precision_of(const struct nf_reference *reference, int r
 {
     struct precision precision = precision_of_type(reference->type, ranks);
     bool is_float32 = reference->type == NETFOLD_FLOAT32;
+    unsigned quantized =
+        nf_quantized_choose(reference->wire, reference->type, reference->op, reference->count);
 
-    if (reference->wire == NF_WIRE_BF16 && is_float32) {
+    if (quantized) {
+        precision.step += 1.04 / nf_quantized_levels(quantized);
+        precision.least = fmax(precision.least, 0x1p-112);
+        precision.group = NF_GROUP;
+    } else if (reference->wire == NF_WIRE_BF16 && is_float32) {
         precision.step += 0x1p-8;
     } else if (reference->wire == NF_WIRE_FIXED32 && is_float32) {
         precision.step += 0x1p-30 * ranks * ranks;
@@ -68,7 +75,7 @@ static struct precision precision_of(const struct nf_reference *reference, int r
     return precision;
 }
 
-/* A codec's groups may start anywhere, so this looks a whole group to either side. */
+/* The blocks of fixed32 may start anywhere, so this looks a whole group to either side. */
 static double magnitude_near(const struct nf_reference *reference, const void *input,
                              uint64_t first, uint64_t group)
 {

@@ -15,7 +15,10 @@ static bool draw(const struct nf_measure *measure, uint32_t ranks, uint32_t rank
 
     if ((double)(bits >> 11) >= measure->density * 0x1p53)
         return false;
-    if (measure->coarse || nf_type_size(measure->type) < 4)
+    unsigned quantized = nf_measure_quantized(measure);
+    if (quantized) /* The sum is exact if it is the largest code, from one rank alone. */
+        *value = index % ranks == rank ? nf_quantized_levels(quantized) : 0;
+    else if (measure->coarse || nf_type_size(measure->type) < 4)
         *value = (rank + index) % nf_divide_up(ranks, EXACT_MAX) == 0;
     else
         *value = (double)(1 + bits % 1000);

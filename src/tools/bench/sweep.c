@@ -28,7 +28,8 @@ static bool join(struct nf_bench *bench)
         return false;
     measure->comm = bench->tool.comm;
     measure->coarse = nf_sample_is_coarse(bench->modes, measure->type, measure->op);
-    measure->restores = bench->data || bench->modes.compress != NF_COMPRESS_OFF;
+    measure->compresses = bench->modes.compress != NF_COMPRESS_OFF;
+    measure->wire = bench->modes.wire;
     return true;
 }
 
@@ -83,6 +84,12 @@ static bool prepare_real_input(struct nf_bench *bench)
 
 static bool prepare_made_up_input(struct nf_bench *bench)
 {
+    const struct nf_measure *measure = &bench->measure;
+
+    if (measure->density > 0 && measure->op == NETFOLD_AVG && nf_measure_quantized(measure))
+        return nf_tool_fail_together(&bench->tool,
+                                     "--density cannot check avg on the %s wire. Use sum",
+                                     nf_wire_name(measure->wire));
     if (bench->first == NF_SIZE_UNSET)
         bench->first = nf_min(FIRST_DEFAULT, bench->last);
     if (bench->last == NF_SIZE_UNSET)

@@ -66,6 +66,8 @@ def test_the_ranks_split_a_file_that_they_share(tmp_path):
         ({"NETFOLD_REPRODUCIBLE": "invariant"}, 1e-9, 1e-7),
         ({"NETFOLD_WIRE": "fixed32"}, 1e-9, 1e-6),
         ({"NETFOLD_WIRE": "bf16"}, 1e-3, 4e-3),
+        ({"NETFOLD_WIRE": "int8"}, 5e-3, 0.025),
+        ({"NETFOLD_WIRE": "int4"}, 0.1, 0.4),
     ],
 )
 def test_it_gives_the_relative_error_of_the_mode(tmp_path, variables, least, most):
@@ -86,6 +88,19 @@ def test_the_table_names_the_data_and_the_error(tmp_path):
 def test_made_up_values_are_compressed_only_on_request(asked):
     summary = report(bench("--json", "-b", "1M", "-e", "1M", NETFOLD_COMPRESS=asked))
     assert summary["compress"] == (asked or "off")
+
+
+@pytest.mark.parametrize("wire", ["int8", "int4"])
+@pytest.mark.parametrize(
+    "flags", ["-d float32", "-d bfloat16 -o avg", "-d complex64", "-d float16 --density 30%"]
+)
+def test_made_up_values_have_exact_sums_on_a_quantized_wire(wire, flags):
+    rows = results("-b", "8K", "-e", "64K", "-f", 2, *flags.split(), NETFOLD_WIRE=wire)
+    assert [row["out_of_place"]["wrong"] for row in rows] == [0] * 4
+
+
+def test_a_quantized_sparse_average_is_declined():
+    refused(bench("--density", "1%", "-o", "avg", NETFOLD_WIRE="int8"), "cannot check avg")
 
 
 @pytest.mark.parametrize(

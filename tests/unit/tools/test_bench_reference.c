@@ -38,6 +38,11 @@ TEST(a_narrow_wire_has_a_wider_tolerance)
     assert_int_equal(count_wrong(NF_WIRE_BF16, (float[]){3.1F, -4, 0, INFINITY}), 1);
 }
 
+TEST(a_small_vector_is_exact_on_a_quantized_wire)
+{
+    assert_int_equal(count_wrong(NF_WIRE_INT4, (float[]){3.01F, -4, 0, INFINITY}), 1);
+}
+
 TEST(an_infinity_must_survive_and_a_nan_must_not_appear)
 {
     assert_int_equal(count_wrong(NF_WIRE_NATIVE, (float[]){3, -4, 0, 1}), 1);
@@ -64,6 +69,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(a_float_may_differ_by_a_rounding_and_no_more),
         cmocka_unit_test(a_narrow_wire_has_a_wider_tolerance),
+        cmocka_unit_test(a_small_vector_is_exact_on_a_quantized_wire),
         cmocka_unit_test(an_infinity_must_survive_and_a_nan_must_not_appear),
         cmocka_unit_test(integers_must_be_equal),
         cmocka_unit_test(the_relative_error_is_a_ratio_of_norms),
