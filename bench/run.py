@@ -15,6 +15,7 @@ from functools import partial
 from agg import xdp
 from client import dense, modes
 from controller import endurance, faults_and_sharing
+from gradients import studies as compression
 from harness import report
 from harness.cases import CASES, Case, Workload
 from harness.mpis import DEBIANS, NEWER, Mpi, installed
@@ -33,6 +34,7 @@ UNSHAPED_ROUNDS = 9  # the processors are the limit there, and they are noisier 
 FINALISTS = 2  # of each MPI's algorithms, those that run in every round
 PARTS = {
     "dense": dense.STUDIES,
+    "compression": compression.STUDIES,
     "collectives": collectives.STUDIES,
     "nccl": collnet.STUDIES | net.STUDIES,
     "shim": shim.STUDIES,

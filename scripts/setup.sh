@@ -30,7 +30,7 @@ for purpose in "$@"; do
     fuzz) debian+=(libcmocka-dev libclang-rt-dev xz-utils) ;;
     python) python+=(tests/requirements.txt) ;;
     bench)
-        debian+=(openmpi-bin libopenmpi-dev dataset-fashion-mnist time ethtool iperf3)
+        debian+=(openmpi-bin libopenmpi-dev dataset-fashion-mnist fortunes time ethtool iperf3)
         python+=(bench/requirements.txt)
         conda+=(openmpi=5 mpich)
         ;;
