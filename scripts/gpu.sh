@@ -15,6 +15,7 @@ cases=("$python" tests/system/programs/torch_cases netfold)
 echo "== Checks"
 NETFOLD_IFACE=lo $netfold run -n 3 -- "${cases[@]}" \
     real_gpu.{checks,futures_sparse_and_gloo,training,no_other_context}
+NETFOLD_IFACE=lo NETFOLD_SHM=off $netfold run -n 2 -- "${cases[@]}" real_gpu.error_feedback
 
 logs=$(mktemp -d)
 echo "== The NCCL plugin, with NCCL's logs in $logs"

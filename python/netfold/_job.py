@@ -254,6 +254,11 @@ class Job:
             check(library.netfold_comm_counter(handle, name.encode(), ctypes.byref(value)))
         return value.value
 
+    def quantize(self, values: int, residual: int, count: int, dtype: int) -> None:
+        """Rounds the values at an address to the wire, as netfold_quantize() does."""
+        with self._held():
+            check(library.netfold_quantize(self._open_handle(), values, residual, count, dtype))
+
     def plugin(self, name: str, dtype: str, itemsize: int) -> tuple[int, int]:
         """Returns the numbers of the type and the operator, for a plugin's operator."""
         number, op = plugin_type(dtype, name), ctypes.c_int()

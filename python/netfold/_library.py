@@ -43,6 +43,7 @@ _SIGNATURES: dict[str, list[type]] = {
     "comm_counter": [c_void_p, c_char_p, c_void_p],
     "comm_set_shape": [c_void_p, c_uint64],
     "comm_operator": [c_void_p, c_char_p, c_int, c_size_t, c_void_p],
+    "quantize": [c_void_p, c_void_p, c_void_p, c_uint64, c_int],
     "sparse_free": [c_void_p],
     "task": [c_void_p, c_int, c_int, c_void_p, c_void_p, c_void_p],
     "reduce_by_key": [c_void_p, c_void_p, c_uint64, c_int, c_int, c_int, c_void_p, c_void_p],

@@ -65,3 +65,10 @@ def to_pointer(options: Options | None) -> Any:
     for name in _SWITCHES:
         setattr(struct, name, _SWITCH_NUMBERS[getattr(options, name)])
     return ctypes.byref(struct)
+
+
+def needs_feedback(options: Options | None) -> bool:
+    """Returns whether the wire is so coarse that training on it should use error feedback."""
+    given = options.wire if options else None
+    wire = os.environ.get("NETFOLD_WIRE", "") if given is None else given
+    return wire.strip().lower() == "int4"

@@ -18,11 +18,11 @@ import torch.distributed as dist
 from torch import Tensor
 
 from netfold._errors import Error
-from netfold._options import Options
+from netfold._options import Options, needs_feedback
 from netfold.torch import _plans as plans
 from netfold.torch._channel import SUCCESS, Channel, Planner
 from netfold.torch._context import context
-from netfold.torch._patches import patch_builtin_hooks
+from netfold.torch._patches import patch_builtin_hooks, warn_of_missing_feedback
 from netfold.torch._steps import check_sizes, plain_sum
 from netfold.torch._work import JointWork
 
@@ -57,6 +57,9 @@ class Collectives:
         _open[self] = None
         _close_with_child(self._pid)
         patch_builtin_hooks(find_backend)
+        self.needs_feedback = needs_feedback(options)
+        if self.needs_feedback:
+            warn_of_missing_feedback(_needs_feedback)
 
     def _channel(self) -> Channel:
         """Returns the channel for this thread's calls.
@@ -261,6 +264,11 @@ def find_backend(group: dist.ProcessGroup) -> Collectives | None:
     # Each has a wrapper under TORCH_DISTRIBUTED_DEBUG=DETAIL.
     unwrapped = (getattr(backend, "wrapped_pg", backend) for backend in backends)
     return next((backend for backend in unwrapped if isinstance(backend, Collectives)), None)
+
+
+def _needs_feedback(group: dist.ProcessGroup) -> bool:
+    collectives = find_backend(group)
+    return collectives is not None and collectives.needs_feedback
 
 
 def counter(name: str, group: dist.ProcessGroup | None = None) -> int:

@@ -10,6 +10,7 @@ import contextlib
 import dataclasses
 import os
 import secrets
+from collections.abc import Sequence
 from datetime import timedelta
 from functools import partial
 from typing import Any, cast
@@ -20,9 +21,10 @@ from torch import Tensor
 from torch._C._distributed_c10d import GradBucket
 
 from netfold._job import Job, Running
-from netfold._options import Options
+from netfold._options import Options, needs_feedback
 from netfold.torch._call import Call
 from netfold.torch._collectives import find_backend, has_failed
+from netfold.torch._feedback import ROUNDED_TYPES, Feedback, RoundedSum, Scaler
 from netfold.torch._pipeline import Pipeline
 from netfold.torch._plans import summing
 from netfold.torch._steps import Step, broadcast
@@ -41,21 +43,22 @@ def _gather(group: dist.ProcessGroup, own: Any) -> list[Any]:
 
 
 def _new_private_group(
-    members: list[int], backend: str, timeout: timedelta, options: Options | None, number: int
+    members: list[int], backend: str, timeout: timedelta, options: Options | None, name: str
 ) -> Any:
-    """A group that only its members know of. They pass the same `number`, unique to the group.
+    """A group that only its members know of. They pass the same `name`, unique to the group.
 
-    PyTorch names a group by the number of groups so far, so that must stay the same on all ranks.
-    And where the default group is bound to a device, it would split that, which takes all ranks.
+    PyTorch would name it by a count of groups. That must stay the same on all ranks, and in older
+    releases it repeats once a group is destroyed, whose keys are still in the store. And where the
+    default group is bound to a device, PyTorch would split that, which takes all ranks.
     """
-    world = dist.distributed_c10d._world
-    default = dist.distributed_c10d._get_default_group()
-    before = world.group_count, default.bound_device_id
-    world.group_count, default.bound_device_id = number, None
+    module: Any = dist.distributed_c10d
+    default = module._get_default_group()
+    before = module._process_group_name, default.bound_device_id
+    module._process_group_name, default.bound_device_id = lambda *_, **__: name, None
     try:
         return dist.new_group(members, timeout, backend, options, use_local_synchronization=True)
     finally:
-        world.group_count, default.bound_device_id = before
+        module._process_group_name, default.bound_device_id = before
 
 
 def _job_of(group: dist.ProcessGroup, options: Options | None) -> Job:
@@ -72,7 +75,10 @@ class HookState:
         timeout: timedelta = timedelta(minutes=30),
         *,
         options: Options | None = None,
+        error_feedback: bool | None = None,
+        scaler: Scaler | None = None,
     ) -> None:
+        """By default, error feedback is on for the wire int4. It follows the `scaler`'s scale."""
         group = group or dist.distributed_c10d._get_default_group()
         self._timeout = timeout.total_seconds()
         self._host_group: Any = None
@@ -83,6 +89,10 @@ class HookState:
         except BaseException:
             self._close(orderly=False)
             raise
+        if error_feedback is None:
+            error_feedback = needs_feedback(options)
+        has_other_hosts = len(set(self._world.job.hosts)) > 1
+        self._feedback = Feedback(scaler) if error_feedback and has_other_hosts else None
         atexit.register(self._at_exit)
 
     def _open(self, job: Job) -> Pipeline:
@@ -101,13 +111,13 @@ class HookState:
         self._carriers = neighbours[: min(map(len, hosts))]
         self._part = neighbours.index(dist.get_rank())
         self._across = self._open(cast(Job, world.split(self._part, world.rank)))
-        number = _gather(group, secrets.randbits(128))[0]
+        name = _gather(group, secrets.token_hex(16))[world.hosts.index(world.hosts[world.rank])]
         self._within: Pipeline | None = None
         if len(neighbours) > 1:
             local = dataclasses.replace(options or Options(), **_WITHIN_A_HOST)
             backend = dist.get_backend(group)
             given = local if find_backend(group) and "nccl" not in backend else None
-            self._host_group = _new_private_group(neighbours, backend, timeout, given, number)
+            self._host_group = _new_private_group(neighbours, backend, timeout, given, name)
             # This also has NCCL connect now, and not inside backward().
             self._within = self._open(_job_of(self._host_group, local))
 
@@ -146,17 +156,29 @@ class HookState:
         call.on_end(lambda ended: self._abort(ended.error))
         return call
 
-    def _start(self, gradients: Tensor) -> tuple[Pipeline, Call]:
+    def _own_sum(self, bucket: GradBucket, parts: Sequence[Tensor]) -> Step | None:
+        """Adds any residuals to the bucket. Returns the sum of the part that this rank sends."""
+        part = parts[self._part] if self._part < len(parts) else None
+        if not self._feedback or parts[0].dtype not in ROUNDED_TYPES:
+            return None if part is None else summing(part, _SUM)
+        own_sum = None if part is None else RoundedSum(part, sum(map(len, parts[: self._part])))
+        self._feedback.add(bucket, own_sum)
+        return own_sum
+
+    def _start(self, bucket: GradBucket) -> tuple[Pipeline, Call]:
         """Waits for no other rank. Each stage takes the next bucket as soon as it is free."""
-        gradients.div_(self._world.job.size)
+        if self._feedback:
+            self._feedback.begin(bucket)
+        gradients = bucket.buffer().div_(self._world.job.size)
         if gradients.is_sparse:
             return self._world, self._submit(self._world, [summing(gradients, _SUM)], [])
         parts = gradients.tensor_split(len(self._carriers))
+        own_sum = self._own_sum(bucket, parts)
         after: list[Running] = []
         for part, carrier in zip(parts, self._carriers, strict=True) if self._host_group else []:
             after.append(Foreign(dist.reduce(part, carrier, group=self._host_group, async_op=True)))
-        if self._part < len(parts):
-            crossing = self._submit(self._across, [summing(parts[self._part], _SUM)], after)
+        if own_sum:
+            crossing = self._submit(self._across, [own_sum], after)
             if not self._within:
                 return self._across, crossing
             after = [crossing]
@@ -170,8 +192,9 @@ def allreduce_hook(state: HookState, bucket: GradBucket) -> torch.futures.Future
     gradients = bucket.buffer()
     try:
         with torch.no_grad():
-            pipeline, call = state._start(gradients)
+            pipeline, call = state._start(bucket)
     except Exception as error:
         state._abort(error)
         raise
-    return cast(torch.futures.Future[Tensor], future_of(pipeline, call, gradients, [gradients]))
+    reduced: torch.futures.Future[Tensor] = future_of(pipeline, call, gradients, [gradients])
+    return state._feedback.watch(reduced) if state._feedback else reduced

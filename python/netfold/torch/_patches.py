@@ -4,6 +4,7 @@ For other backends, the patched functions behave as before.
 """
 
 import functools
+import warnings
 from collections.abc import Callable
 from typing import Any
 
@@ -77,3 +78,22 @@ def patch_builtin_hooks(is_netfold: Callable[[dist.ProcessGroup], object]) -> No
             plain(model, kind)
 
     ddp._register_builtin_comm_hook = register
+
+
+@functools.cache
+def warn_of_missing_feedback(lacks_feedback: Callable[[dist.ProcessGroup], bool]) -> None:
+    """Has DDP check at its first forward pass, by when any hook has been registered."""
+    ddp: Any = torch.nn.parallel.DistributedDataParallel
+    plain = ddp._lazy_init
+
+    def lazy_init(model: Any) -> None:
+        if not model._comm_hooks and lacks_feedback(model.process_group):
+            warnings.warn(
+                "netfold rounds this model's gradients to int4 without error feedback, which can "
+                "cost accuracy. Use int8, or call model.register_comm_hook("
+                "netfold.torch.HookState(), netfold.torch.allreduce_hook)",
+                stacklevel=1,
+            )
+        plain(model)
+
+    ddp._lazy_init = lazy_init

@@ -100,9 +100,14 @@ class Step:
         """Gloo lets the input and the output overlap in any way."""
         return self.inputs is not self.outputs and overlap(spans(self.inputs), spans(self.outputs))
 
+    def before_sending(self, job: Job, sent: Tensor) -> None:
+        """A subclass may change the input here, in host memory. The pieces come in order."""
+
     def start(self, job: Job) -> Operation:
         """Starts a direct step."""
         inputs, outputs = self.inputs, self.outputs
+        if inputs:
+            self.before_sending(job, inputs[0])
         source = inputs[0].data_ptr() if inputs else 0
         target = outputs[0].data_ptr() if outputs else 0
         scale, dtype, op, root = self.arguments
@@ -194,6 +199,8 @@ class Step:
             downloaded = device.mark()
         yield downloaded
 
+        if sent is not None:
+            self.before_sending(job, sent)
         landed = None if target is None else device.landing(target, sent)
         pointers = [0 if buffer is None else buffer.data_ptr() for buffer in (sent, landed)]
         count = next(buffer.shape[1] for buffer in (sent, landed) if buffer is not None)

@@ -199,16 +199,32 @@ def test_torchrun_grows_an_elastic_job(cluster):
     Job([first, cluster.spawn(command, **settings)]).expect(0, "size=2")
 
 
+def on_two_hosts(names, uneven, **variables):
+    """Each host has two ranks, or if they are `uneven` the second has one."""
+    rank = ["sh", "-c", '[ $RANK = 3 ] || WORLD_SIZE=3 exec "$@"', "sh"] if uneven else []
+    ranks = [*rank, *TORCH, "gloo", *names]
+    done = netfold("lab", "star:hosts=2", "--per-host", 2, *ranks, **IN_LAB, **variables)
+    check(done, 4 - uneven)
+    return done.stdout
+
+
 @pytest.mark.usefixtures("lab")
 @pytest.mark.parametrize("uneven", [False, True])
 def test_the_hook_sends_one_copy_from_each_host(uneven):
-    rank = ["sh", "-c", '[ $RANK = 3 ] || WORLD_SIZE=3 exec "$@"', "sh"] if uneven else []
-    ranks = [*rank, *TORCH, "gloo", *cases(hook="hook hook_order hook_in_a_group")]
-    required = {"NETFOLD_REQUIRE": int(uneven)}
-    output = succeed("lab", "star:hosts=2", "--per-host", 2, *ranks, **IN_LAB, **required)
+    names = cases(hook="hook hook_order hook_in_a_group")
+    output = on_two_hosts(names, uneven, NETFOLD_REQUIRE=int(uneven))
     parameters = 302 * 299 + 300 * 5
-    assert output.count("ok") == 4 - uneven
     assert sum(values("crossed", output)) == 2 * 4 * 4 * parameters  # hosts, steps, bytes
+
+
+@pytest.mark.usefixtures("lab")
+@pytest.mark.parametrize("uneven", [False, True])
+def test_lossy_wires_and_error_feedback(uneven):
+    names = "survives_rebuilt_buckets survives_overflow survives_uneven_inputs"
+    if not uneven:
+        names += " asks_for_the_scaler waits_for_unused_parameters the_variable_turns_it_on"
+        names += " rounds_a_gpus_tensor_in_pieces int8_sends_fewer_bytes_and_keeps_infinities"
+    on_two_hosts(cases(feedback=names), uneven)
 
 
 @pytest.mark.long

@@ -90,6 +90,23 @@ def training():
         same(trained, expected, rtol=1e-3, atol=1e-4)
 
 
+def error_feedback():
+    """Each rank is a host. Later steps deliver what the first one's rounding has left out."""
+    scaler = torch.amp.GradScaler(growth_interval=2)
+    model = DistributedDataParallel(nn.Linear(3_000_001, 1, bias=False).to(DEVICE))
+    state = netfold.torch.HookState(options=netfold.Options(wire="int4"), scaler=scaler)
+    model.register_comm_hook(state, netfold.torch.allreduce_hook)
+    weight = nn.init.zeros_(model.module.weight)
+    optimiser = torch.optim.SGD([weight], lr=size)
+    gradient = torch.randn(weight.shape, generator=torch.Generator().manual_seed(0)).to(DEVICE)
+    for factor in (1, torch.inf, 0, 0, 0, 0, 0, 0):
+        optimiser.zero_grad()
+        scaler.scale(model(gradient * (0 if rank else factor)).sum()).backward()
+        scaler.step(optimiser)
+        scaler.update()
+    same(-weight.detach(), gradient)
+
+
 def no_other_context():
     """Comes after the others."""
     if DEVICE.index == 0:
