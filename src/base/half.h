@@ -22,7 +22,7 @@ static inline uint16_t nf_to_bfloat16(float value)
     uint32_t rounded = bits + 0x7fff + (bits >> 16 & 1);
     uint32_t quiet_nan = bits | 0x400000;
 
-    return (uint16_t)(((bits & 0x7fffffff) > NF_FLOAT_INFINITY ? quiet_nan : rounded) >> 16);
+    return (uint16_t)((value != value ? quiet_nan : rounded) >> 16);
 }
 
 static inline float nf_from_float16(uint16_t half)

@@ -3,19 +3,18 @@ netfold_layer(reduce
   SOURCES catalog.c codec.c dispatch.c fold.c invariant.c keyed.c lossless.c mean.c modes.c
           pairwise.c quantized.c rows.c sample.c types.c)
 
-netfold_kernels(nf_reduce nf_kernels_baseline)
-if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
-  netfold_kernels(nf_reduce nf_kernels_avx2 -mavx2 -mf16c)
-  netfold_kernels(nf_reduce nf_kernels_avx512 -mavx512f -mavx512bw -mavx512dq -mavx512vl -mf16c)
-endif()
+# A set of kernels points to the group kernels for the same instructions.
+function(netfold_kernel_set symbol)
+  netfold_kernels(nf_reduce ${symbol} ${ARGN})
+  netfold_kernels(nf_reduce ${symbol}_groups SOURCE group_kernels.c -ffp-contract=off ${ARGN})
+  target_compile_definitions(${symbol} PRIVATE NF_GROUP_KERNELS=${symbol}_groups)
+endfunction()
 
-foreach(kernels nf_kernels_baseline nf_kernels_avx2 nf_kernels_avx512)
-  if(TARGET ${kernels})
-    target_sources(${kernels} PRIVATE group_kernels.c)
-    target_compile_definitions(${kernels} PRIVATE NF_GROUP_KERNELS=${kernels}_groups)
-  endif()
-endforeach()
-set_source_files_properties(group_kernels.c PROPERTIES COMPILE_OPTIONS -ffp-contract=off)
+netfold_kernel_set(nf_kernels_baseline)
+if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
+  netfold_kernel_set(nf_kernels_avx2 -mavx2 -mf16c)
+  netfold_kernel_set(nf_kernels_avx512 -mavx512f -mavx512bw -mavx512dq -mavx512vl -mf16c)
+endif()
 
 foreach(way encode decode)
   netfold_kernels(nf_reduce nf_lossless_${way}_baseline SOURCE lossless_${way}.c)

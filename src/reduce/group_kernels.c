@@ -1,9 +1,10 @@
 /* Plain loops that the compiler vectorises. The build compiles this file once for each instruction
  * set, and forbids fused multiply-adds, which would round differently. */
+#include "reduce/group_kernels.h"
 #include "base/half.h"
 #include "reduce/anywhere.h"
-#include "reduce/kernels.h"
 
+#include <stdbool.h>
 #include <string.h>
 
 /* Each caller passes a constant width, and gets loops of its own. */
@@ -39,8 +40,6 @@ static inline bool is_finite(uint32_t bits)
     return (int32_t)(bits & INT32_MAX) < (int32_t)NF_FLOAT_INFINITY;
 }
 
-/* ---- Scales ---- */
-
 /* Returns the bits of the group's largest magnitude. A NaN is the largest of all. */
 static inline uint32_t top_of(const f32 *values)
 {
@@ -53,6 +52,113 @@ static inline uint32_t top_of(const f32 *values)
     }
     return (uint32_t)top;
 }
+
+/* Adding 1.5 * 2^23 rounds to a whole number, and leaves it in the low bits. The noise is less than
+ * one step, so a value that is a multiple of the scale keeps its code. */
+static inline int8_t code_of(float value, float factor, uint8_t noise)
+{
+    uint16_t fixed = (uint16_t)bits_of(value * factor + 0x1.8p23F);
+
+    return (int8_t)((uint16_t)(fixed + noise) >> FRACTION_BITS);
+}
+
+/* ---- Three loops that cross lanes, for which compilers take many more steps on x86 ---- */
+
+#if defined(__AVX2__)
+#include <immintrin.h>
+#define LANES 8
+
+static inline __m256i load(const void *place)
+{
+    return _mm256_loadu_si256(place);
+}
+
+static inline __m256i larger_magnitude(const f32 *values)
+{
+    __m256i mask = _mm256_set1_epi32(INT32_MAX);
+
+    return _mm256_max_epi32(_mm256_and_si256(load(values), mask),
+                            _mm256_and_si256(load(values + LANES), mask));
+}
+
+/* Each half of the result has two candidates for the top of each of two groups, in turn. */
+static inline __m256i tops_of_two(const f32 *values)
+{
+    __m256i first = _mm256_max_epi32(larger_magnitude(values), larger_magnitude(values + 16));
+    __m256i second = _mm256_max_epi32(larger_magnitude(values + 32), larger_magnitude(values + 48));
+
+    return _mm256_max_epi32(_mm256_unpacklo_epi32(first, second),
+                            _mm256_unpackhi_epi32(first, second));
+}
+
+static inline void find_tops(uint32_t *tops, const f32 *values, size_t groups)
+{
+    for (; groups >= 4; groups -= 4, tops += 4, values += (size_t)4 * NF_GROUP) {
+        __m256i first = tops_of_two(values);
+        __m256i second = tops_of_two(values + (size_t)2 * NF_GROUP);
+        __m256i all = _mm256_max_epi32(_mm256_unpacklo_epi64(first, second),
+                                       _mm256_unpackhi_epi64(first, second));
+
+        _mm_storeu_si128((void *)tops, _mm_max_epi32(_mm256_castsi256_si128(all),
+                                                     _mm256_extracti128_si256(all, 1)));
+    }
+    for (size_t group = 0; group < groups; group++)
+        tops[group] = top_of(values + group * NF_GROUP);
+}
+
+/* Packing works within halves of a vector. So this has the elements 0-3, 8-11, 4-7 and 12-15. */
+static inline __m256i sixteen_codes(const f32 *values, __m256 factor, __m256i noise)
+{
+    __m256i first = _mm256_cvtps_epi32(_mm256_mul_ps((__m256)load(values), factor));
+    __m256i second = _mm256_cvtps_epi32(_mm256_mul_ps((__m256)load(values + LANES), factor));
+
+    return _mm256_srai_epi16(_mm256_add_epi16(_mm256_packs_epi32(first, second), noise),
+                             FRACTION_BITS);
+}
+
+static inline void find_codes(i8 *restrict codes, const f32 *restrict values, float factor,
+                              const u8 *restrict noise)
+{
+    __m256 factors = _mm256_set1_ps(factor);
+    __m256i zero = _mm256_setzero_si256();
+    __m256i dealt =
+        _mm256_permutevar8x32_epi32(load(noise), _mm256_setr_epi32(0, 2, 4, 6, 1, 3, 5, 7));
+    __m256i packed = _mm256_packs_epi16(
+        sixteen_codes(values, factors, _mm256_unpacklo_epi8(dealt, zero)),
+        sixteen_codes(values + HALF_GROUP, factors, _mm256_unpackhi_epi8(dealt, zero)));
+
+    _mm256_storeu_si256((void *)codes, _mm256_permutevar8x32_epi32(
+                                           packed, _mm256_setr_epi32(0, 4, 1, 5, 2, 6, 3, 7)));
+}
+
+static inline void widen_bytes(int32_t *restrict wide, const i8 *restrict bytes, size_t count)
+{
+    for (size_t i = 0; i < count; i += LANES)
+        _mm256_storeu_si256((void *)(wide + i),
+                            _mm256_cvtepi8_epi32(_mm_loadl_epi64((const void *)(bytes + i))));
+}
+#else
+static inline void find_tops(uint32_t *tops, const f32 *values, size_t groups)
+{
+    for (size_t group = 0; group < groups; group++)
+        tops[group] = top_of(values + group * NF_GROUP);
+}
+
+static inline void find_codes(i8 *restrict codes, const f32 *restrict values, float factor,
+                              const u8 *restrict noise)
+{
+    for (size_t i = 0; i < NF_GROUP; i++)
+        codes[i] = code_of(values[i], factor, noise[i]);
+}
+
+static inline void widen_bytes(int32_t *restrict wide, const i8 *restrict bytes, size_t count)
+{
+    for (size_t i = 0; i < count; i++)
+        wide[i] = (int32_t)bytes[i];
+}
+#endif
+
+/* ---- Scales ---- */
 
 /* Returns top / levels with `precision` significant bits, rounded up or else to nearest. */
 static inline float scale_for(uint32_t top, int levels, unsigned precision, bool upwards)
@@ -79,8 +185,7 @@ struct scales {
 SPECIALISED void choose_scales(struct scales *scales, const f32 *values, size_t groups, int levels,
                                unsigned precision, bool upwards)
 {
-    for (size_t group = 0; group < groups; group++)
-        scales->tops[group] = top_of(values + group * NF_GROUP);
+    find_tops(scales->tops, values, groups);
     for (size_t group = 0; group < groups; group++) {
         scales->values[group] = scale_for(scales->tops[group], levels, precision, upwards);
         scales->factors[group] = factor_for(scales->values[group]);
@@ -95,22 +200,6 @@ static inline uint32_t hash(uint32_t value)
     value = (value ^ value >> 16) * 0x7feb352dU;
     value = (value ^ value >> 15) * 0x846ca68bU;
     return value ^ value >> 16;
-}
-
-/* Adding 1.5 * 2^23 rounds to a whole number, and leaves it in the low bits. The noise is less than
- * one step, so a value that is a multiple of the scale keeps its code. */
-static inline int8_t code_of(float value, float factor, uint8_t noise)
-{
-    uint16_t fixed = (uint16_t)bits_of(value * factor + 0x1.8p23F);
-
-    return (int8_t)((uint16_t)(fixed + noise) >> FRACTION_BITS);
-}
-
-static inline void find_codes(int8_t *restrict codes, const f32 *restrict values, float factor,
-                              const u8 *restrict noise)
-{
-    for (size_t i = 0; i < NF_GROUP; i++)
-        codes[i] = code_of(values[i], factor, noise[i]);
 }
 
 SPECIALISED void write_group(u8 *restrict wire, uint32_t scale, const int8_t *restrict codes,
@@ -179,17 +268,14 @@ SPECIALISED void encode(u8 *restrict wire, const f32 *restrict values, size_t gr
 
 /* ---- Decoding ---- */
 
-SPECIALISED void read_codes(int8_t *restrict codes, const u8 *restrict wire, unsigned bits)
+SPECIALISED void read_codes(int32_t *restrict codes, const u8 *restrict wire, unsigned bits)
 {
-    wire += sizeof(uint16_t);
-    if (bits == 8) {
-        memcpy(codes, wire, NF_GROUP);
-        return;
-    }
-    VECTOR_LOOP
-    for (size_t i = 0; i < HALF_GROUP; i++) {
-        codes[i] = (int8_t)(((wire[i] & 0xf) ^ 8) - 8);
-        codes[i + HALF_GROUP] = (int8_t)((wire[i] >> 4 ^ 8) - 8);
+    const i8 *bytes = (const i8 *)wire + sizeof(uint16_t);
+
+    widen_bytes(codes, bytes, NF_GROUP * bits / 8);
+    for (size_t i = 0; bits == 4 && i < HALF_GROUP; i++) {
+        codes[i + HALF_GROUP] = codes[i] >> 4;
+        codes[i] = (int32_t)((uint32_t)codes[i] << 28) >> 28;
     }
 }
 
@@ -197,7 +283,7 @@ static void decode_escaped(f32 *values, const u8 *wire, unsigned bits, bool adds
 {
     float scale = nf_from_bfloat16(*(const u16 *)wire & (ESCAPED - 1));
     int levels = nf_group_levels(bits);
-    int8_t codes[NF_GROUP];
+    int32_t codes[NF_GROUP];
 
     read_codes(codes, wire, bits);
     for (size_t i = 0; i < NF_GROUP; i++) {
@@ -214,7 +300,7 @@ SPECIALISED void decode(f32 *restrict values, const u8 *restrict wire, size_t gr
 {
     for (; groups > 0; groups--, values += NF_GROUP, wire += nf_group_size(bits)) {
         float scale = nf_from_bfloat16(*(const u16 *)wire);
-        int8_t codes[NF_GROUP];
+        int32_t codes[NF_GROUP];
 
         if (*(const u16 *)wire & ESCAPED) {
             decode_escaped(values, wire, bits, adds);
@@ -279,7 +365,7 @@ static void keep_remainder(void *restrict floats, const void *restrict kept, siz
 WIDTH_KERNELS(8)
 WIDTH_KERNELS(4)
 
-const struct nf_group_kernels NF_GROUP_KERNELS = {
+const struct nf_group_kernels NF_KERNELS = {
     .int8 = {encode_8, decode_8, accumulate_8, snap_8},
     .int4 = {encode_4, decode_4, accumulate_4, snap_4},
     .keep_remainder = keep_remainder,
