@@ -11,6 +11,7 @@ set(unit_tests
   channel/test_multiplexing.c
   client/test_api.c
   client/test_api_joining.c
+  client/test_api_quantize.c
   client/test_api_sparse.c
   client/test_api_tasks.c
   client/test_collectives.c

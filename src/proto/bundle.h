@@ -48,7 +48,7 @@ struct nf_bundler {
 };
 
 /* Sends a packet, now or by the next flush, and keeps the packets' order. Its route must stay valid
- * until then. Returns how many bytes compression has saved. */
+ * until then. Returns how many bytes compression and quantizing have kept off the network. */
 uint32_t nf_bundler_send(struct nf_bundler *bundler, const struct nf_send *send, bool compress);
 
 void nf_bundler_flush(struct nf_bundler *bundler);

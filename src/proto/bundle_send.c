@@ -1,5 +1,6 @@
 #include "proto/bundle.h"
 #include "reduce/lossless.h"
+#include "reduce/quantized.h"
 
 #include <string.h>
 
@@ -125,17 +126,19 @@ static bool fills_datagram(const struct nf_bundler *bundler, uint32_t length)
 uint32_t nf_bundler_send(struct nf_bundler *bundler, const struct nf_send *send, bool compress)
 {
     bool is_member = may_be_member(send);
+    uint32_t by_quantizing =
+        is_member ? nf_quantized_saving(send->header->type, send->payload, send->length) : 0;
     uint32_t saved = is_member && compress && send->length >= COMPRESSIBLE_MIN
                          ? add_compressed(bundler, send)
                          : 0;
 
     if (saved > 0)
-        return saved;
+        return by_quantizing + saved;
     if (is_member && !fills_datagram(bundler, send->length)) {
         add_member(bundler, send, send->payload, send->length);
     } else {
         nf_bundler_flush(bundler);
         bundler->sink->send(bundler->sink, send);
     }
-    return 0;
+    return by_quantizing;
 }

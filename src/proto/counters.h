@@ -6,13 +6,13 @@
 #include <stdint.h>
 
 /* Aggregators keep these counters, and so do ranks that run inner nodes. */
-#define NF_NODE_COUNTERS(X)                                                      \
-    X(folded_bytes, "Payload bytes of the contributions that were folded")       \
-    X(result_bytes, "Payload bytes of the results sent to children, first time") \
-    X(resent_bytes, "Payload bytes sent again after a loss")                     \
-    X(saved_bytes, "Payload bytes that compression kept off the network")        \
-    X(spilled_pairs, "Sparse pairs that found another key in their cell")        \
-    X(dense_blocks, "Sparse blocks that were passed on as arrays")               \
+#define NF_NODE_COUNTERS(X)                                                             \
+    X(folded_bytes, "Payload bytes of the contributions that were folded")              \
+    X(result_bytes, "Payload bytes of the results sent to children, first time")        \
+    X(resent_bytes, "Payload bytes sent again after a loss")                            \
+    X(saved_bytes, "Payload bytes that compression, int8 or int4 kept off the network") \
+    X(spilled_pairs, "Sparse pairs that found another key in their cell")               \
+    X(dense_blocks, "Sparse blocks that were passed on as arrays")                      \
     X(mismatches, "Blocks on which two children disagreed")
 
 #define NF_RANK_COUNTERS(X)                                                     \

@@ -135,7 +135,7 @@ static void transmit(struct nf_lane *lane, uint32_t sequence, uint32_t batch)
         lane->counters->resent_bytes += packet.send.length;
     }
     uint32_t saved = nf_bundler_send(&lane->bundler, &packet.send, compresses && first);
-    lane->counters->saved_bytes += saved;
+    lane->counters->saved_bytes += first ? saved : 0;
 }
 
 /* The oldest batch or sparse block may exceed the congestion window, because all that is in flight

@@ -8,6 +8,7 @@
 #include "proto/rank.h"
 #include "proto/sparse.h"
 #include "reduce/keyed.h"
+#include "reduce/quantized.h"
 
 #define BLOCK 64
 #define WINDOW 4
@@ -114,9 +115,12 @@ static void feed_rank(struct input input)
 
     if (!nf_op_applies(op, type) || !make_plan(&plan, &input))
         return;
-    void *vectors[] = {calloc(2 * (size_t)ELEMENTS, nf_type_size(type)),
-                       calloc(2 * (size_t)ELEMENTS, nf_type_size(type))};
-    struct nf_operation operation = {vectors[0], vectors[1], ELEMENTS, type, op, collective};
+    size_t count =
+        ELEMENTS +
+        (nf_quantized_choose(plan.modes.wire, type, op, UINT64_MAX) ? NF_EXACT_COUNT_MAX : 0);
+    void *vectors[] = {calloc(2 * count, nf_type_size(type)),
+                       calloc(2 * count, nf_type_size(type))};
+    struct nf_operation operation = {vectors[0], vectors[1], count, type, op, collective};
 
     nf_operation_lay_out(&operation, &plan, 0);
     run(&plan, &operation, input);
@@ -166,8 +170,51 @@ static void read_pairs(struct input input)
     free(keys);
 }
 
-const struct target packet_targets[] = {{"node", feed_node},
-                                        {"rank", feed_rank},
-                                        {"sparse", feed_sparse_rank},
-                                        {"pairs", read_pairs},
-                                        {0}};
+/* Folds a block with itself, and decodes a part of the total. Returns that part. */
+static char *fold_and_decode(const struct nf_quantizer *quantizer, struct input block,
+                             uint32_t first, uint32_t count)
+{
+    const void *children[] = {block.bytes, block.bytes, block.bytes};
+    struct nf_quantized_inputs inputs = {children, 1 + first % 3, (uint32_t)block.size,
+                                         quantizer->packet_type};
+    char *total = malloc(block.size);
+    char *values = malloc((size_t)count * nf_type_size(quantizer->type));
+
+    nf_quantized_fold(quantizer->kernels, total, &inputs, 1 + first % 2);
+    if (!nf_quantized_is_valid(inputs.packet_type, total, inputs.size))
+        abort();
+    nf_quantized_decode(quantizer, values, total, first, count);
+    free(total);
+    return values;
+}
+
+/* A block of the int8 or int4 wire. If it is valid, every kernel set gives the same bits. */
+static void read_quantized(struct input input)
+{
+    const struct nf_kernels *sets[NF_KERNEL_SETS_MAX];
+    uint8_t choice = take_byte(&input);
+    uint32_t first = take_byte(&input);
+    struct nf_quantizer quantizer = {nf_kernels_fastest(), NF_TYPE_INT8_GROUPS + choice % 2U,
+                                     NETFOLD_FLOAT16 + choice / 2U % 3};
+    uint32_t capacity = nf_quantized_capacity(quantizer.packet_type, (uint32_t)input.size);
+
+    if (!nf_quantized_is_valid(quantizer.packet_type, input.bytes, (uint32_t)input.size) ||
+        first >= capacity)
+        return;
+    uint32_t count = capacity - first;
+    char *expected = fold_and_decode(&quantizer, input, first, count);
+
+    for (unsigned set = nf_kernels_available(sets) - 1; set-- > 0;) {
+        quantizer.kernels = sets[set];
+        char *values = fold_and_decode(&quantizer, input, first, count);
+
+        if (memcmp(values, expected, (size_t)count * nf_type_size(quantizer.type)) != 0)
+            abort();
+        free(values);
+    }
+    free(expected);
+}
+
+const struct target packet_targets[] = {{"node", feed_node},           {"rank", feed_rank},
+                                        {"sparse", feed_sparse_rank},  {"pairs", read_pairs},
+                                        {"quantized", read_quantized}, {0}};

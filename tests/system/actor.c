@@ -235,14 +235,18 @@ static void keep_busy(uint64_t count, float *const inputs[2], float *const resul
 static void busy(uint64_t count)
 {
     static float *memory;
+    unsigned quantized = nf_quantized_choose(modes().wire, NETFOLD_FLOAT32, NETFOLD_SUM, count);
 
+    /* The element after the vector must not share a scale with it. */
+    count += quantized ? -count % NF_GROUP : 0;
     memory = calloc(4 * count, sizeof *memory);
     for (uint64_t i = 0; i < 2; i++) {
         struct nf_sample sample = {.type = NETFOLD_FLOAT32,
                                    .op = NETFOLD_SUM,
                                    .ranks = (uint32_t)netfold_comm_size(comm()),
                                    .count = count,
-                                   .salt = i << 56};
+                                   .salt = i << 56,
+                                   .quantized = quantized};
 
         nf_sample_input(&sample, (uint32_t)netfold_comm_rank(job), memory + i * count);
         nf_sample_result(&sample, memory + (2 + i) * count);

@@ -75,7 +75,9 @@ def test_one_job_uses_both_engines(bpf):
     assert 0.1 < kernel_shares(output)[0] < 0.9 and values("failovers", output) == [0] * 4
 
 
-@pytest.mark.parametrize(("wire", "least", "most"), [("native", 0, 0), ("fixed32", MOST, 1)])
+@pytest.mark.parametrize(
+    ("wire", "least", "most"), [("native", 0, 0), ("fixed32", MOST, 1), ("int8", 0, 0)]
+)
 def test_floats_go_there_only_as_integers(bpf, wire, least, most):
     output = play("star:hosts=3", f"sum={COUNT}", NETFOLD_WIRE=wire)
     assert least <= kernel_shares(output)[0] <= most

@@ -32,12 +32,17 @@ def test_a_killed_aggregator_is_left_and_taken_back(cluster, aggregators, variab
     assert result["log"].count(f"aggregator {victim.address} is back") == 2
 
 
-@pytest.mark.parametrize("wire", ["native", "bf16"])
-def test_sums_keep_their_bits_through_a_failover(cluster, wire):
-    """Ranks 0, 2, 3 and 5 share a host, and the others each have their own."""
+@pytest.mark.parametrize(
+    ("wire", "step"), [("native", "steady"), ("bf16", "steady"), ("int4", "busy")]
+)
+def test_sums_keep_their_bits_through_a_failover(cluster, wire, step):
+    """Ranks 0, 2, 3 and 5 share a host, and the others each have their own.
+
+    Each call of a quantized wire rounds with other noise, so that one sums exact values.
+    """
     aggregator = cluster.aggregator()
     hosts = [{"NETFOLD_SHM": "off" if rank in (1, 4) else "on"} for rank in range(6)]
-    job = cluster.busy(6, [aggregator], step="steady", each=hosts, NETFOLD_WIRE=wire)
+    job = cluster.busy(6, [aggregator], step=step, each=hosts, NETFOLD_WIRE=wire)
     aggregator.await_folding()
     aggregator.kill()
     cluster.aggregator(listen=aggregator.address).await_folding()

@@ -14,11 +14,21 @@ MODES = {
     "invariant": {"NETFOLD_REPRODUCIBLE": " Invariant\r"},
     "bf16": {"NETFOLD_WIRE": "BF16", "NETFOLD_REPRODUCIBLE": "ordered"},
     "fixed32": {"NETFOLD_WIRE": "fixed32"},
+    "int8": {"NETFOLD_WIRE": "int8"},
+    "int4": {"NETFOLD_WIRE": "int4", "NETFOLD_REPRODUCIBLE": "off"},
 }
 
 
 @pytest.mark.parametrize(
-    ("mode", "copies"), [("ordered", 1), ("invariant", 2), ("bf16", 0.5), ("fixed32", 1)]
+    ("mode", "copies"),
+    [
+        ("ordered", 1),
+        ("invariant", 2),
+        ("bf16", 0.5),
+        ("fixed32", 1),
+        ("int8", 0.267),
+        ("int4", 0.1415),
+    ],
 )
 @pytest.mark.single_threaded
 def test_the_aggregator_folds_each_mode(cluster, mode, copies):
@@ -46,7 +56,39 @@ def test_invariant_sums_have_the_same_bits_on_any_hosts(lab):
     assert ordered[0] == ordered[1] != ordered[2]  # the first two have the same hosts
 
 
-@pytest.mark.parametrize(("mode", "variable"), [("ordered", "REPRODUCIBLE"), ("fixed32", "WIRE")])
+@pytest.mark.forks
+@pytest.mark.single_threaded
+@pytest.mark.parametrize("mode", ["int8", "int4"])
+def test_a_quantized_run_repeats_on_any_network(lab, mode):
+    """The ranks of a run agree, and its two calls round with different noise."""
+    plans = [
+        ["star:hosts=3,loss=1%", "--aggs", 1],
+        ["star:hosts=3,mtu=9000", "--aggs", 0],
+        ["star:hosts=3,mtu=1280", "--aggs", 2, "--threads", 2],
+    ]
+    script = ["--per-host", 2, ACTOR, "inexact=1000001", "inexact=1000001"]
+    settings = MODES[mode] | {"NETFOLD_SHM": "on", "NETFOLD_SPLIT": "auto"}
+    runs = [sorted(values("hash", succeed("lab", *plan, *script, **settings))) for plan in plans]
+    assert runs[0] == runs[1] == runs[2] and len(runs[0]) == 12 and len(set(runs[0])) == 2
+
+
+def test_small_sums_stay_exact_and_large_ones_count_their_saving(cluster):
+    aggregator = cluster.aggregator()
+    settings = MODES["int8"] | {"NETFOLD_COMPRESS": "off", "NETFOLD_SHM": "off"}
+    small = "inexact=4096 counter=saved_bytes"
+    assert cluster.job(3, small, [aggregator], **settings).succeed() == (
+        cluster.job(3, small, [aggregator], **settings | {"NETFOLD_WIRE": "native"}).succeed()
+    )
+    script = "inexact=4097 counter=saved_bytes counter=contributed_bytes"
+    output = cluster.job(3, script, [aggregator], **settings).succeed()
+    saved, sent = values("saved_bytes", output), values("contributed_bytes", output)
+    assert saved == [4 * 4097 - sent[0]] * 3 and sent[0] < 4500
+    assert aggregator.metrics()["netfold_saved_bytes_total"] == sum(saved)
+
+
+@pytest.mark.parametrize(
+    ("mode", "variable"), [("ordered", "REPRODUCIBLE"), ("fixed32", "WIRE"), ("int8", "WIRE")]
+)
 def test_ranks_must_agree_on_the_modes(cluster, mode, variable):
     job = cluster.job(3, "join", [cluster.aggregator()], odd=MODES[mode])
     job.expect(MISMATCH, f"disagree on NETFOLD_{variable}: .*{mode}")

@@ -134,6 +134,7 @@ def test_settings_that_cannot_work(cluster, tiers):
         ("ordered", "native"),
         ("default", "bf16"),
         ("default", "fixed32"),
+        ("default", "int8"),
     ],
 )
 @pytest.mark.single_threaded

@@ -55,6 +55,15 @@ def test_a_mode_holds_for_the_smallest_call_and_for_every_rank(openmpi):
     assert done.returncode != 0 and "disagree on NETFOLD_WIRE" in done.stderr
 
 
+@pytest.mark.parametrize(("wire", "fraction"), [("int8", 0.268), ("int4", 0.142)])
+def test_quantized_sums_send_fewer_bytes(mpi, cluster, wire, fraction):
+    aggregator = cluster.aggregator()
+    settings = {"NETFOLD_AGG": aggregator.address, "NETFOLD_KEY_FILE": cluster.key, **REQUIRE}
+    log = passed(mpi.run(cases(mpi, "quantized"), NETFOLD_WIRE=wire, **settings))
+    assert offloaded(log) == {"Allreduce": 2}
+    assert aggregator.folded() / (3 * 2**20) == pytest.approx(fraction, rel=0.02)
+
+
 def test_quick_calls_do_not_starve_mpi_and_calls_at_exit_work(mpi):
     log = passed(mpi.run(cases(mpi, "progress_in_a_loop"), AT_EXIT=1, **REQUIRE))
     assert offloaded(log)["Bcast"] > 0 and "left to MPI: 1 (netfold is not running)" in log

@@ -151,6 +151,16 @@ def test_statistics_under_netfold_run(tmp_path):
     assert done.stderr.count("40000 bytes offloaded, 0 folded by the ranks") == 1, done.stderr
 
 
+@pytest.mark.parametrize(("wire", "fraction"), [("int8", 0.266), ("int4", 0.141)])
+def test_quantized_sums_send_fewer_bytes(cluster, wire, fraction):
+    aggregator = cluster.aggregator()
+    job = start(cluster, "sum=10 drain pause folds drain", aggregator, NETFOLD_WIRE=wire)
+    job.await_pause()
+    assert aggregator.folded() / (RANKS * 10 * 512 * KIB) == pytest.approx(fraction, rel=0.02)
+    job.resume()
+    finish(job, 10 + 10 * 4)
+
+
 def test_fixed_point_does_not_apply(cluster):
     for log in finish(
         start(cluster, "sum=2 drain", cluster.aggregator(), NETFOLD_WIRE="fixed32"), 2

@@ -164,6 +164,46 @@ TEST(an_ordered_block_waits_until_the_pool_has_room)
                      NF_ACCEPTED);
 }
 
+/* A block of int4 with one group, whose codes are all 7. */
+static enum nf_verdict contribute_quantized(uint16_t child, uint16_t scale, uint16_t op,
+                                            uint8_t flags, uint32_t length)
+{
+    struct nf_header header = header_of(NF_CONTRIBUTION, FIRST, child);
+    uint16_t block[TEST_BLOCK / 2] = {[6] = scale};
+
+    memset(block + 7, 0x77, 16);
+    header.type = NF_TYPE_INT4_GROUPS;
+    header.op = op;
+    header.flags = flags;
+    header.weight = 1;
+    return give(header, block, length);
+}
+
+TEST(folds_quantized_blocks_and_drops_malformed_ones)
+{
+    enum {
+        ONE = 0x3f80,
+        FOUR = 0x4080,
+        INFINITE = 0x7f80,
+        SIZE = 30
+    };
+
+    make_node(4, true);
+    assert_int_equal(contribute_quantized(0, INFINITE, NETFOLD_AVG, NF_ORDERED, SIZE),
+                     NF_MALFORMED);
+    assert_int_equal(contribute_quantized(0, ONE, NETFOLD_AVG, NF_ORDERED, SIZE - 1), NF_MALFORMED);
+    assert_int_equal(contribute_quantized(0, ONE, NETFOLD_AVG, NF_ORDERED, 12), NF_MALFORMED);
+    assert_int_equal(contribute_quantized(0, ONE, NETFOLD_MAX, NF_ORDERED, SIZE), NF_MALFORMED);
+    assert_int_equal(contribute_quantized(0, ONE, NETFOLD_AVG, 0, SIZE), NF_MALFORMED);
+    contribute_quantized(3, ONE, NETFOLD_AVG, NF_ORDERED, SIZE);
+    contribute_quantized(1, ONE, NETFOLD_AVG, NF_ORDERED, 0);
+    contribute_quantized(0, FOUR, NETFOLD_AVG, NF_ORDERED, SIZE);
+    contribute_quantized(2, ONE, NETFOLD_AVG, NF_ORDERED, SIZE);
+    const struct recorded *result = expect_sent(&out, 4, NF_RESULT);
+    assert_int_equal(result->length, SIZE);
+    assert_int_equal(result->payload[3], 0x77774000); /* The scale is (4 + 1 + 1) / 3. */
+}
+
 TEST(answers_probes_by_what_is_missing)
 {
     make_node(2, true);
@@ -329,6 +369,7 @@ int main(void)
         cmocka_unit_test(a_bare_header_takes_part_without_data),
         cmocka_unit_test(the_lower_child_is_the_left_operand_even_if_it_comes_last),
         cmocka_unit_test(an_ordered_block_waits_until_the_pool_has_room),
+        cmocka_unit_test(folds_quantized_blocks_and_drops_malformed_ones),
         cmocka_unit_test(answers_probes_by_what_is_missing),
         cmocka_unit_test(passes_up_one_probe_of_each_attempt),
         cmocka_unit_test(tells_its_children_when_the_parent_is_silent),

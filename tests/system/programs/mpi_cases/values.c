@@ -3,6 +3,7 @@
 
 #include <complex.h>
 #include <limits.h>
+#include <math.h>
 #include <stdint.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -297,6 +298,31 @@ static void sum_without_joining(void)
     MPI_Comm_free(&copy);
 }
 
+/* Under NETFOLD_WIRE=int8 or int4. Each rank's largest magnitude is 1. */
+static void quantized(void)
+{
+    static float vector[LARGE / sizeof(float)];
+    const char *wire = getenv("NETFOLD_WIRE");
+    int count = LARGE / sizeof(float);
+    float bound = 2.04F * (float)size / (wire && strcmp(wire, "int8") == 0 ? 127 : 7);
+    float loss = rank == 0 ? 0.1F : 0;
+    double bias = 0;
+
+    for (int i = 0; i < count; i++)
+        vector[i] = (float)(i % 11) / 10;
+    vector[count - 1] = rank == 1 ? INFINITY : 0;
+    MPI_Allreduce(MPI_IN_PLACE, vector, count, MPI_FLOAT, MPI_SUM, WORLD);
+    for (int i = 0; i < count - 1; i++) {
+        float error = vector[i] - (float)(size * (i % 11)) / 10;
+
+        require(fabsf(error) <= bound);
+        bias += error / (double)count;
+    }
+    require(vector[count - 1] == INFINITY && fabs(bias) < bound / 100);
+    fold(&loss, MPI_FLOAT, MPI_SUM);
+    require(loss == 0.1F);
+}
+
 const struct mpi_case value_cases[] = {
     {"corners", corners},
     {"collectives", collectives},
@@ -306,6 +332,7 @@ const struct mpi_case value_cases[] = {
     {"locations", locations},
     {"named_datatypes", named_datatypes},
     {"cancellation", cancellation},
+    {"quantized", quantized},
     {"sum_too_early", sum_too_early},
     {"sum_without_joining", sum_without_joining},
     {0},

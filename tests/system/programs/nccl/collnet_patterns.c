@@ -4,6 +4,7 @@
 #include "base/numbers.h"
 
 #include <math.h>
+#include <stdlib.h>
 #include <string.h>
 
 static const struct {
@@ -61,13 +62,28 @@ static void make_integer(struct collnet_pattern *pattern, enum nccl_type type, e
     memcpy(pattern->result + index * size, &result, size);
 }
 
-/* Never zero, whose sign would depend on the order. Factors are powers of two, to stay exact. */
+/* Returns the largest code of a wire that quantizes, or 0. */
+static int wire_levels(void)
+{
+    const char *wire = getenv("NETFOLD_WIRE");
+
+    if (wire && strcmp(wire, "int8") == 0)
+        return 127;
+    return wire && strcmp(wire, "int4") == 0 ? 7 : 0;
+}
+
+/* Never zero, whose sign would depend on the order. Factors are powers of two, to stay exact. A
+ * quantized sum is exact if all elements of a vector have one magnitude, which its codes divide. */
 static double random_float(enum nccl_type type, enum nccl_op op, int rank, size_t index)
 {
     uint64_t bits = random_bits(rank, index);
     double magnitude = op == NCCL_PROD ? ldexp(1, (int)(bits % 3) - 1)
                                        : (double)(1 + bits % types[type].float_max);
 
+    if (op == NCCL_SUM && wire_levels() > 0) {
+        magnitude = wire_levels() << rank % 3;
+        bits = random_bits(0, index);
+    }
     return bits >> 63 ? -magnitude : magnitude;
 }
 
