@@ -5,6 +5,7 @@
 #include "world.h"
 
 #include <stdlib.h>
+#include <string.h>
 
 /* Size class c holds the vectors of up to 16 * 4^c bytes, and is timed at half of that. The last
  * also holds all larger ones. */
@@ -102,7 +103,7 @@ static void time_both(const struct nf_call *call, struct nf_group *group, way_fn
 }
 
 /* Makes up a call on a vector of that size, and returns its memory. If any rank has none, all get
- * NULL. */
+ * NULL. Its bits are random, since netfold would compress zeros, and win calls that it loses. */
 static double *make_scratch_call(struct nf_call *call, struct nf_group *group,
                                  enum nf_call_kind kind, uint64_t size)
 {
@@ -120,6 +121,8 @@ static double *make_scratch_call(struct nf_call *call, struct nf_group *group,
         free(scratch);
         return NULL;
     }
+    for (uint64_t i = 0, random = (uint64_t)group->rank; i < length; i++)
+        memcpy(&scratch[i], &(uint64_t){nf_random(&random)}, sizeof *scratch);
     call->send = scratch;
     call->receive = scratch + length;
     call->send_count = call->count;

@@ -15,6 +15,7 @@ static struct totals {
     uint64_t offloaded;
     uint64_t kept;
     uint64_t resent;
+    uint64_t saved;
 } totals;
 
 void nf_stats_open(const netfold_comm *comm)
@@ -43,6 +44,7 @@ void nf_stats_close(const netfold_comm *comm)
     totals.offloaded += counters->offloaded_bytes;
     totals.kept += kept;
     totals.resent += counters->resent_bytes;
+    totals.saved += counters->saved_bytes;
     if (kept > 0)
         totals.unaided = datapath->unaided;
     if (--totals.open > 0 || !totals.wanted)
@@ -50,7 +52,7 @@ void nf_stats_close(const netfold_comm *comm)
     if (totals.unaided)
         snprintf(why, sizeof why, " (%s)", totals.unaided);
     nf_log("%" PRIu64 " operations: %" PRIu64 " bytes offloaded, %" PRIu64
-           " folded by the ranks%s, %" PRIu64 " sent again; %s%s",
-           totals.operations, totals.offloaded, totals.kept, why, totals.resent,
+           " folded by the ranks%s, %" PRIu64 " sent again, %" PRIu64 " saved by compression; %s%s",
+           totals.operations, totals.offloaded, totals.kept, why, totals.resent, totals.saved,
            totals.communicators > 1 ? "the first communicator had " : "", totals.first);
 }

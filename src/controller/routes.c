@@ -22,6 +22,8 @@ static const struct series of_jobs[] = {
      "offloaded_bytes", "counters"},
     {"netfold_job_resent_bytes_total", "Payload bytes that a job's rank 0 sent again",
      "resent_bytes", "counters"},
+    {"netfold_job_saved_bytes_total",
+     "Payload bytes that compression spared a job's rank 0 sending", "saved_bytes", "counters"},
     {"netfold_job_failovers_total", "Times that a job lost an aggregator", "failovers", "counters"},
     {"netfold_job_replans_total", "Times that a job took a new plan", "replans", "counters"},
     {0},

@@ -39,9 +39,9 @@ static json_t *describe_addresses(const struct nf_assignment *assignment)
 static json_t *describe_counters(const struct nf_report *report)
 {
 #define COUNTER(name) #name, nf_json_count(report->name)
-    return json_pack("{so so so so so so so so}", COUNTER(epoch), COUNTER(operations),
+    return json_pack("{so so so so so so so so so}", COUNTER(epoch), COUNTER(operations),
                      COUNTER(contributed_bytes), COUNTER(offloaded_bytes), COUNTER(resent_bytes),
-                     COUNTER(timeouts), COUNTER(failovers), COUNTER(replans));
+                     COUNTER(saved_bytes), COUNTER(timeouts), COUNTER(failovers), COUNTER(replans));
 #undef COUNTER
 }
 

@@ -16,6 +16,7 @@ struct nf_compression nf_compression_start(enum nf_compress mode, uint32_t rank)
         .enabled = mode == NF_COMPRESS_ON,
         .leads = mode != NF_COMPRESS_AUTO || rank == 0,
         .holds_trials = mode == NF_COMPRESS_AUTO && rank == 0,
+        .wins = WINS_TO_CHANGE - 1, /* The first way rests on no evidence. */
     };
 }
 
@@ -33,7 +34,8 @@ static double rate_of(struct nf_rate_sample sample)
 static nf_time interval_after_loss(const struct nf_compression *compression, double ratio)
 {
     nf_time time = compression->sample.time;
-    nf_time cost = ratio < 1 ? (nf_time)((1 - ratio) * (double)time) : 0;
+    double length = (double)compression->trial_blocks / rate_of(compression->sample);
+    nf_time cost = ratio < 1 ? (nf_time)((1 - ratio) * length) : 0;
     nf_time wanted = nf_max(2 * nf_max(compression->interval, time), INTERVAL_IN_COSTS * cost);
 
     return nf_min(wanted, INTERVAL_IN_SAMPLES * time);
@@ -70,6 +72,7 @@ static void end_sample(struct nf_compression *compression)
         end_trial(compression);
     } else {
         compression->baseline = compression->sample;
+        compression->trial_blocks = 0;
         change_way(compression);
     }
     compression->in_trial = !compression->in_trial;
@@ -83,6 +86,7 @@ static void time_result(struct nf_compression *compression, struct nf_result_tim
     nf_time wait = result.now - nf_max(compression->last_at, result.sent_at);
 
     compression->last_at = result.now;
+    compression->trial_blocks++;
     if (!result.counts)
         return;
     if (wait > 0 && is_complete(compression, result.window))

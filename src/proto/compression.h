@@ -31,6 +31,7 @@ struct nf_compression {
     nf_time settled_at;
     struct nf_rate_sample sample;
     struct nf_rate_sample baseline; /* In a trial: the sample before it. */
+    uint64_t trial_blocks; /* In a trial: all its results, also those from before it settled. */
 };
 
 /* What a lane knows of a result. */

@@ -82,6 +82,7 @@ static void report(struct nf_session *session, struct nf_controller_client *clie
                                                     .contributed_bytes = counters.contributed_bytes,
                                                     .offloaded_bytes = counters.offloaded_bytes,
                                                     .resent_bytes = counters.resent_bytes,
+                                                    .saved_bytes = counters.saved_bytes,
                                                     .timeouts = counters.timeouts,
                                                     .failovers = counters.failovers,
                                                     .replans = counters.replans}));

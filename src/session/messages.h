@@ -308,6 +308,7 @@ enum nf_absence {
     F(U64, contributed_bytes) \
     F(U64, offloaded_bytes) \
     F(U64, resent_bytes) \
+    F(U64, saved_bytes) \
     F(U64, timeouts) \
     F(U64, failovers) \
     F(U64, replans)

@@ -48,6 +48,7 @@ struct nf_scenario nf_sim_site_scenario(struct nf_sim_site *site, uint64_t bytes
         .depth = 1,
         .bytes = bytes,
         .uniform = true,
+        .modes.compress = NF_COMPRESS_OFF, /* Its rates are to be those of any data. */
     };
 }
 

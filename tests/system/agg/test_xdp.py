@@ -12,6 +12,7 @@ from harness import (
     MISMATCH,
     NETFOLD,
     ROOT,
+    UNCOMPRESSED,
     execute,
     netfold,
     succeed,
@@ -44,7 +45,8 @@ def scrape(node):
 
 def play(topology, *script, nodes=("switch",), flags=(), **variables):
     reports = [f"0:system={scrape(node)}" for node in nodes]
-    return succeed("lab", topology, "--xdp", *flags, ACTOR, *script, *reports, **variables)
+    settings = UNCOMPRESSED | variables  # the kernel leaves compressed blocks to the daemon
+    return succeed("lab", topology, "--xdp", *flags, ACTOR, *script, *reports, **settings)
 
 
 def kernel_shares(output):
@@ -67,6 +69,12 @@ def test_two_levels(bpf, keys):
     nodes = ["leaf1", "leaf2", "spine1"]
     output = play(f"{TWO_LEVELS},{keys}", INT32, f"sum={COUNT}", nodes=nodes)
     assert len(kernel_shares(output)) == 3 and min(kernel_shares(output)) > MOST
+
+
+def test_the_daemon_folds_the_blocks_that_compress(bpf):
+    """The inputs of a bitwise and are mostly ones, and some of their blocks shrink."""
+    output = play("star:hosts=3,loss=1%", INT32, "op=5", "sum=500000", NETFOLD_COMPRESS="on")
+    assert 0 < kernel_shares(output)[0] < 0.9
 
 
 def test_one_job_uses_both_engines(bpf):

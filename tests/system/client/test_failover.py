@@ -14,8 +14,9 @@ from harness import ACTOR, PEER, eventually, firewall, freeze, netfold, succeed,
         (2, {"NETFOLD_SPLIT": "auto"}),
         (1, {"NETFOLD_SHM": "on"}),
         (1, {"NETFOLD_REPRODUCIBLE": "invariant", "step": "steady"}),
+        (1, {"NETFOLD_COMPRESS": "on", "step": "steady"}),
     ],
-    ids=["one", "two", "shared memory", "invariant"],
+    ids=["one", "two", "shared memory", "invariant", "compressed"],
 )
 def test_a_killed_aggregator_is_left_and_taken_back(cluster, aggregators, variables):
     daemons = [cluster.aggregator() for _ in range(aggregators)]

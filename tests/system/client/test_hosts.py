@@ -4,7 +4,7 @@ import signal
 
 import pytest
 
-from harness import ACTOR, PEER, netfold, succeed, values
+from harness import ACTOR, PEER, UNCOMPRESSED, netfold, succeed, values
 
 SHARED = {"NETFOLD_SHM": "on"}
 PLANS = pytest.mark.parametrize("aggregators", [0, 1])
@@ -44,7 +44,7 @@ def test_a_link_carries_one_copy_for_four_ranks(aggregators):
     count = '/eth0/ {print "bytes=" $2 "\\nbytes=" $10}'
     show = [f"{rank}:system=awk '{count}' /proc/net/dev" for rank in (0, 7)]
     lab = ["lab", "star:hosts=2", "--per-host", 4, "--aggs", aggregators]
-    output = succeed(*lab, ACTOR, "sum=2000000", "sum=0", *show, **SHARED)
+    output = succeed(*lab, ACTOR, "sum=2000000", "sum=0", *show, **SHARED, **UNCOMPRESSED)
     assert [size / 8e6 for size in values("bytes", output)] == pytest.approx([1.05] * 4, abs=0.05)
 
 

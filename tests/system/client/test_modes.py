@@ -16,6 +16,7 @@ MODES = {
     "fixed32": {"NETFOLD_WIRE": "fixed32"},
     "int8": {"NETFOLD_WIRE": "int8"},
     "int4": {"NETFOLD_WIRE": "int4", "NETFOLD_REPRODUCIBLE": "off"},
+    "compressed": {"NETFOLD_COMPRESS": "On"},
 }
 
 

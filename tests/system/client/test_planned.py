@@ -180,8 +180,13 @@ def test_a_relay_forces_the_route(tmp_path, relay, copies):
     path = tmp_path / "plan.json"
     path.write_text(json.dumps({"version": 1, "jobs": [{"name": "allreduce", "trees": [tree]}]}))
     show = "0:system=ip netns exec leaf1 awk '/spine/ {print \"sent=\" $10}' /proc/net/dev"
-    output = succeed("lab", RACKS, "--plan", path, ACTOR, "sum=2000000", show)
-    assert [sent / 8e6 for sent in values("sent", output)] == pytest.approx(copies, abs=0.08)
+
+    def copies_sent(compress):
+        command = ["lab", RACKS, "--plan", path, ACTOR, "sum=2000000", show]
+        return [sent / 8e6 for sent in values("sent", succeed(*command, NETFOLD_COMPRESS=compress))]
+
+    assert copies_sent("off") == pytest.approx(copies, abs=0.08)
+    assert sum(copies_sent("on")) < 0.8  # aggregators compress what they pass on
 
 
 @in_lab

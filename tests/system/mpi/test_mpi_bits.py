@@ -41,6 +41,12 @@ def test_both_carriers_agree_where_hosts_have_several_ranks(openmpi, slots, rank
     assert len(signs) == 2 * ranks and len(set(signs)) == 1
 
 
+def test_compression_keeps_the_bits(openmpi):
+    log = passed(openmpi.run(cases(openmpi, "bits"), NETFOLD_COMPRESS="on", **REQUIRE))
+    assert offloaded(log)["Allreduce"] > 0
+    assert int(re.search(r"(\d+) saved by compression", log)[1]) > 0
+
+
 def test_threads_fold_on_two_communicators_at_once(openmpi):
     passed(openmpi.run(cases(openmpi, "threads"), **ON_ONE_HOST))
 

@@ -5,7 +5,7 @@ import shutil
 
 import pytest
 
-from harness import BUILD, firewall
+from harness import BUILD, UNCOMPRESSED, firewall
 from mpi_harness import REQUIRE, SHIM, cases, offloaded, passed, preload
 
 pytestmark = pytest.mark.forks
@@ -100,7 +100,8 @@ def test_mpi_finishes_a_call_whose_results_stop_reaching_one_rank(openmpi, quota
     """The other ranks have the result by then, and in place it has replaced their input."""
     fault = firewall(f"meta l4proto udp quota over {quota} drop")
     command = cases(openmpi, f"fault {name}")
-    assert TAKES_OVER in passed(openmpi.run_in_lab("", "true", command, FAULT=fault, **IMPATIENT))
+    settings = IMPATIENT | UNCOMPRESSED
+    assert TAKES_OVER in passed(openmpi.run_in_lab("", "true", command, FAULT=fault, **settings))
 
 
 @pytest.mark.heavy

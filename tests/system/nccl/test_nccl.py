@@ -46,6 +46,13 @@ def test_the_aggregator_folds_calls_of_each_size(cluster, version):
     assert aggregator.folded() == RANKS * 10 * sum(sizes)
 
 
+def test_calls_are_compressed(cluster):
+    aggregator = cluster.aggregator()
+    script = f"bytes={256 * KIB} sum=10 drain"
+    finish(start(cluster, script, aggregator, NETFOLD_COMPRESS="on"), 10)
+    assert aggregator.metrics()["netfold_saved_bytes_total"] > 0.1 * aggregator.folded() > 0
+
+
 @VERSIONS
 def test_every_type_and_operator_is_folded_or_refused(cluster, version):
     aggregator = cluster.aggregator()

@@ -4,7 +4,7 @@ import re
 import sys
 from pathlib import Path
 
-from harness import NETFOLD, Cluster, eventually, execute
+from harness import NETFOLD, UNCOMPRESSED, Cluster, eventually, execute
 
 SWITCH = "198.18.255.254"
 PORTS = "h1,h2,h3"
@@ -14,7 +14,9 @@ IN_KERNEL = "netfold_xdp_folded_bytes_total"
 
 class Star(Cluster):
     def spawn(self, command, *log, NODE="switch", **variables):
-        return super().spawn(["ip", "netns", "exec", NODE, *command], *log, **variables)
+        return super().spawn(
+            ["ip", "netns", "exec", NODE, *command], *log, **UNCOMPRESSED, **variables
+        )
 
     def router(self, ports=PORTS, address=SWITCH):
         return self.aggregator("--xdp", ports, "--http", f"{SWITCH}:0", listen=f"{address}:7411")

@@ -66,7 +66,7 @@ def test_the_backend_under_torchrun():
         collectives="values strides overlaps sparse short_forms functional",
         ordering="asynchronous dependencies many_in_flight coalescing",
         callbacks="later_futures work_that_is_yet_to_come calls_in_callbacks of_several_groups",
-        groups="groups options splits loader destroyed_in_the_middle_of_a_start",
+        groups="groups options compression splits loader destroyed_in_the_middle_of_a_start",
         failures="failure_in_backward interrupt pollers refused_on_one_rank timeouts",
     )
     names += cases(groups="unawaited")

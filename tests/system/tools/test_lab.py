@@ -16,6 +16,7 @@ from harness import (
     HANG_TIMEOUT,
     NETFOLD,
     NETWORK,
+    UNCOMPRESSED,
     environment,
     eventually,
     firewall,
@@ -53,7 +54,9 @@ def test_links_lose_what_they_are_told_to():
 @PLANS
 def test_a_link_carries_one_copy_with_an_aggregator(aggregators):
     show = "0:system=echo \"sent=$(awk '/eth0/ {print $10}' /proc/net/dev)\""
-    output = succeed("lab", "star:hosts=4", "--aggs", aggregators, ACTOR, "sum=2000000", show)
+    output = succeed(
+        "lab", "star:hosts=4", "--aggs", aggregators, ACTOR, "sum=2000000", show, **UNCOMPRESSED
+    )
     copies = values("sent", output)[0] / 8_000_000
     assert copies == pytest.approx(1.02 if aggregators else 1.53, abs=0.08)
 

@@ -31,6 +31,7 @@ static struct nf_scenario star(void)
         .depth = 1,
         .bytes = 4 * NF_MIB,
         .uniform = true,
+        .modes.compress = NF_COMPRESS_OFF,
     };
 }
 
@@ -49,6 +50,7 @@ TEST(random_seeds_pass)
     uint64_t mismatches = 0;
     uint64_t spilled = 0;
     uint64_t dense = 0;
+    uint64_t saved = 0;
 
     for (uint64_t seed = 1; seed <= SEEDS; seed++) {
         struct nf_scenario scenario = nf_scenario_draw(seed);
@@ -59,8 +61,32 @@ TEST(random_seeds_pass)
         mismatches += report.counters.mismatches;
         spilled += report.counters.spilled_pairs;
         dense += report.counters.dense_blocks;
+        saved += report.counters.saved_bytes;
     }
     assert_true(most_ranks > 150 && resent > 0 && mismatches > 0 && spilled > 0 && dense > 0);
+    assert_true(saved > 0);
+}
+
+TEST(auto_finds_what_compression_gains)
+{
+    for (uint32_t aggregators = 0; aggregators < 2; aggregators++) {
+        struct nf_scenario scenario = star();
+        nf_time times[NF_COMPRESS_COUNT];
+
+        scenario.ranks = 4;
+        scenario.aggregators = aggregators;
+        scenario.links.rate = 100000000;
+        scenario.window = 256;
+        scenario.inexact = true;
+        scenario.type = NETFOLD_FLOAT32;
+        scenario.operations = 6;
+        for (unsigned mode = 0; mode < NF_COMPRESS_COUNT; mode++) {
+            scenario.modes.compress = (uint8_t)mode;
+            times[mode] = run(&scenario).last_time;
+        }
+        assert_in_range(100 * times[NF_COMPRESS_ON] / times[NF_COMPRESS_OFF], 80, 90);
+        assert_in_range(100 * times[NF_COMPRESS_AUTO] / times[NF_COMPRESS_ON], 98, 102);
+    }
 }
 
 TEST(reproducible_sums_keep_their_bits)
@@ -168,6 +194,7 @@ TEST(each_mode_keeps_the_link_full)
         scenario.type = NETFOLD_FLOAT32;
         scenario.operations = 1;
         scenario.modes = cases[i].modes;
+        scenario.modes.compress = NF_COMPRESS_OFF;
         scenario.bytes *= cases[i].copies < 0.5 ? 4 : 1;
         assert_in_range(100 * efficiency(&scenario, run(&scenario)) * cases[i].copies, 93, 95);
     }
@@ -417,6 +444,7 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(random_seeds_pass),
+        cmocka_unit_test(auto_finds_what_compression_gains),
         cmocka_unit_test(reduce_scatter_and_allgather_keep_up_with_a_ring),
         cmocka_unit_test(reproducible_sums_keep_their_bits),
         cmocka_unit_test(sums_follow_rank_order_on_any_hosts_through_loss_and_failovers),

@@ -33,6 +33,13 @@ def options():
         assert folded(fine.clone(), group=part)[0] == size
 
 
+def compression():
+    group = dist.new_group(pg_options=netfold.Options(compress="on"))
+    values = torch.arange(100_000).remainder(32).bfloat16()
+    same(folded(values.clone(), group=group), values * size)
+    assert netfold.torch.counter("saved_bytes", group) > 20_000
+
+
 def splits():
     if not since(2, 15, "split_group without a GPU"):
         return
