@@ -118,7 +118,7 @@ static void transmit(struct nf_lane *lane, uint32_t sequence, uint32_t batch)
 {
     const struct nf_block *block = nf_lane_block(lane, sequence);
     bool first = block->attempt == 0 && !block->replayed;
-    bool compresses = lane->compression->enabled && block->operation && !block->operation->timed;
+    bool compresses = lane->compression->enabled && (block->replayed || !block->operation->timed);
     struct nf_packet_buffer packet;
 
     (block->replayed ? nf_lane_repack : nf_lane_pack)(lane, block, sequence, &packet);

@@ -90,7 +90,7 @@ static void complete(struct nf_node *node, struct nf_slot *head)
     node->counters->spilled_pairs += progress.counts.spilled;
     node->counters->dense_blocks += filling.form != NF_PAIRS;
 
-    for (uint8_t i = 0; i < table.slots; i++) {
+    for (uint8_t i = 0; i < head->slots; i++) {
         struct nf_fragment fragment = {progress.span, head->slots, i, (uint8_t)filling.form};
         struct nf_slot *slot = nf_slot_of(node, head->sequence + i);
 
