@@ -7,6 +7,7 @@
 #include <immintrin.h>
 
 #define VECTOR 32
+#define LANE 16
 
 typedef uint8_t vector __attribute__((vector_size(VECTOR)));
 typedef uint64_t wide_vector __attribute__((vector_size(VECTOR)));
@@ -55,31 +56,41 @@ static inline void unzip(vector a, vector b, vector *even, vector *odd)
     __m256i first = _mm256_shuffle_epi8((__m256i)a, order);
     __m256i second = _mm256_shuffle_epi8((__m256i)b, order);
 
-    *even = (vector)_mm256_permute4x64_epi64(_mm256_unpacklo_epi64(first, second), 0xd8);
-    *odd = (vector)_mm256_permute4x64_epi64(_mm256_unpackhi_epi64(first, second), 0xd8);
+    *even = (vector)_mm256_unpacklo_epi64(first, second);
+    *odd = (vector)_mm256_unpackhi_epi64(first, second);
 }
 
 static inline void zip(vector even, vector odd, vector *a, vector *b)
 {
-    __m256i low = _mm256_unpacklo_epi8((__m256i)even, (__m256i)odd);
-    __m256i high = _mm256_unpackhi_epi8((__m256i)even, (__m256i)odd);
-
-    *a = (vector)_mm256_permute2x128_si256(low, high, 0x20);
-    *b = (vector)_mm256_permute2x128_si256(low, high, 0x31);
+    *a = (vector)_mm256_unpacklo_epi8((__m256i)even, (__m256i)odd);
+    *b = (vector)_mm256_unpackhi_epi8((__m256i)even, (__m256i)odd);
 }
 
+static inline vector load_lanes(const uint8_t *from, size_t stride)
+{
+    return (vector)_mm256_loadu2_m128i((const void *)(from + stride), (const void *)from);
+}
+
+static inline void store_lanes(uint8_t *to, size_t stride, vector bytes)
+{
+    _mm256_storeu2_m128i((void *)(to + stride), (void *)to, (__m256i)bytes);
+}
+
+/* All the loads come before the stores, since a load may wait for an earlier store's address. */
 static inline void compress(uint8_t *to, vector bytes, uint64_t mask)
 {
     __m128i low = _mm256_castsi256_si128((__m256i)bytes);
     __m128i high = _mm256_extracti128_si256((__m256i)bytes, 1);
-    const __m128i quarters[4] = {low, _mm_srli_si128(low, 8), high, _mm_srli_si128(high, 8)};
+    __m128i quarters[4] = {low, _mm_srli_si128(low, 8), high, _mm_srli_si128(high, 8)};
 
     for (unsigned i = 0; i < 4; i++) {
-        uint8_t selected = (uint8_t)(mask >> 8 * i);
-        __m128i positions = _mm_loadl_epi64((const void *)&set_positions[selected]);
+        const void *positions = &set_positions[mask >> 8 * i & 255];
 
-        _mm_storel_epi64((void *)to, _mm_shuffle_epi8(quarters[i], positions));
-        to += count_bits(selected);
+        quarters[i] = _mm_shuffle_epi8(quarters[i], _mm_loadl_epi64(positions));
+    }
+    for (unsigned i = 0; i < 4; i++) {
+        _mm_storel_epi64((void *)to, quarters[i]);
+        to += count_bits(mask >> 8 * i & 255);
     }
 }
 
@@ -88,8 +99,7 @@ static inline vector expand(const uint8_t *from, uint64_t mask)
 {
     vector selected = from_mask(mask);
     vector sums = selected;
-    __m256i halves =
-        _mm256_loadu2_m128i((const void *)(from + count_bits(mask & 0xffff)), (const void *)from);
+    __m256i halves = (__m256i)load_lanes(from, count_bits(mask & 0xffff));
 
     sums += (vector)_mm256_slli_si256((__m256i)sums, 1);
     sums += (vector)_mm256_slli_si256((__m256i)sums, 2);

@@ -59,43 +59,45 @@ static unsigned choose_width(const uint8_t *bytes, size_t length, unsigned type)
     return size == 1 ? guess_width(bytes, length) : (unsigned)nf_min(size, WIDTH_MAX);
 }
 
-static inline unsigned or_of_bytes(wide_vector words)
+static inline unsigned or_of_bytes(uint64_t word)
 {
-    uint64_t word = 0;
-
-    for (unsigned i = 0; i < VECTOR / 8; i++)
-        word |= words[i];
     word |= word >> 32;
     word |= word >> 16;
     return (word | word >> 8) & 255;
 }
 
-/* The bits in which any value differs from the first. It overwrites the padding. */
-static unsigned varying_bits(uint8_t *plane, size_t count)
+/* The bits in which any value differs from the first. */
+static unsigned varying_bits(const uint8_t *plane, size_t count)
 {
+    size_t whole = count - count % VECTOR;
     vector first = splat(plane[0]);
-    vector varying = {0};
+    vector varying = (load(plane + whole) ^ first) & from_mask(group_mask(count % VECTOR));
+    uint64_t word = 0;
 
-    store(plane + count, first);
-    for (size_t at = 0; at < count; at += VECTOR)
+    for (size_t at = 0; at < whole; at += VECTOR)
         varying |= load(plane + at) ^ first;
-    return or_of_bytes((wide_vector)varying);
+    for (unsigned i = 0; i < VECTOR / 8; i++)
+        word |= ((wide_vector)varying)[i];
+    return or_of_bytes(word);
+}
+
+/* Each lane has a sum in its low half, and a count of the values other than 0 in its high half. */
+static inline wide_vector sum_and_count(vector values)
+{
+    return sum_lanes(values) + (sum_lanes(minimum(values, splat(1))) << 32);
 }
 
 /* Exponents are most frequent about 0.9 above their mean. Those of zeros would distort that, and
- * are left out. It overwrites the padding. */
-static unsigned find_center(uint8_t *plane, size_t count)
+ * are left out. */
+static unsigned find_center(const uint8_t *plane, size_t count)
 {
-    wide_vector lanes = {0};
+    size_t whole = count - count % VECTOR;
+    wide_vector lanes = sum_and_count(load(plane + whole) & from_mask(group_mask(count % VECTOR)));
     uint32_t sum = 0;
     uint32_t nonzero = 0;
 
-    store(plane + count, splat(0));
-    for (size_t at = 0; at < count; at += VECTOR) {
-        vector values = load(plane + at);
-
-        lanes += sum_lanes(values) + (sum_lanes(minimum(values, splat(1))) << 32);
-    }
+    for (size_t at = 0; at < whole; at += VECTOR)
+        lanes += sum_and_count(load(plane + at));
     for (unsigned i = 0; i < VECTOR / 8; i++) {
         sum += (uint32_t)lanes[i];
         nonzero += (uint32_t)(lanes[i] >> 32);
@@ -140,61 +142,72 @@ static inline void consider_centered(struct choice *best, const vector sample[PA
     consider_tiers(best, distances, METHOD_CENTERED, METHOD_REVERSED, center);
 }
 
+/* Counts the sample's values that have any of the bits. */
+static inline size_t count_with(const vector sample[PARTS], unsigned bits)
+{
+    size_t without = 0;
+
+    for (unsigned part = 0; part < PARTS; part++)
+        without += count_bits(to_mask((vector)((sample[part] & splat(bits)) == 0), 7));
+    return GROUP - without;
+}
+
 /* For the low bytes of numbers that have fewer significant bits than their type. */
 static inline void consider_trailing_zeros(struct choice *best, const vector sample[PARTS])
 {
-    vector values[PARTS];
-
-    for (unsigned part = 0; part < PARTS; part++)
-        values[part] = sample[part] & 3;
-    if (count_bits(at_least(values, 1)) > GROUP / 2)
+    if (count_with(sample, 3) > GROUP / 2)
         return;
-    size_t nonzero = count_bits(at_least(sample, 1));
+    size_t nonzero = count_with(sample, 255);
+    vector reversed[PARTS];
 
     consider(best, METHOD_SPARSE, GROUP / 8 + nf_min(4 * nonzero, GROUP) + 8 * nonzero, 0);
+    consider(best, METHOD_NIBBLES, 5 * GROUP + 4 * count_with(sample, 15), 0);
     for (unsigned part = 0; part < PARTS; part++)
-        values[part] = reverse_bits(sample[part]);
-    consider_tiers(best, values, METHOD_REVERSED, METHOD_COUNT, 0);
+        reversed[part] = reverse_bits(sample[part]);
+    consider_tiers(best, reversed, METHOD_REVERSED, METHOD_COUNT, 0);
 }
 
-/* Takes one group of values, in 8 pieces that are spread over a plane of at least 8. */
-static inline void take_sample(vector sample[PARTS], const uint8_t *plane, size_t count)
+/* Takes one group of values, in 8 pieces that are spread over a plane of at least 8. Returns the
+ * bits that vary among them. */
+static inline unsigned take_sample(vector sample[PARTS], const uint8_t *plane, size_t count)
 {
     size_t step = (count - 8) / 7;
+    uint64_t first = plane[0] * EACH_BYTE_OF_WORD;
+    uint64_t varying = 0;
 
     for (unsigned part = 0; part < PARTS; part++) {
         wide_vector pieces;
 
-        for (unsigned i = 0; i < VECTOR / 8; i++)
-            pieces[i] = *(const u64 *)(plane + (part * VECTOR / 8 + i) * step);
+        for (unsigned i = 0; i < VECTOR / 8; i++) {
+            uint64_t piece = *(const u64 *)(plane + (part * VECTOR / 8 + i) * step);
+
+            pieces[i] = piece;
+            varying |= piece ^ first;
+        }
         sample[part] = (vector)pieces;
     }
+    return or_of_bytes(varying);
 }
 
-/* It overwrites the plane's padding. */
-static struct choice choose_method(uint8_t *plane, size_t count, bool has_exponents)
+static struct choice choose_method(const uint8_t *plane, size_t count, bool has_exponents)
 {
     /* A method must save half a bit of each value to be worth its time. */
     struct choice best = {METHOD_RAW, 8 * GROUP - GROUP / 2};
     vector sample[PARTS];
-    vector varying = {0};
 
     if (count < 8)
         return best;
-    take_sample(sample, plane, count);
+    unsigned varying = take_sample(sample, plane, count);
+
+    if (varying == 0 && varying_bits(plane, count) == 0)
+        return (struct choice){plane[0] == 0 ? METHOD_ZERO : METHOD_BITS};
     if (has_exponents)
         consider_centered(&best, sample, find_center(plane, count));
-    for (unsigned part = 0; part < PARTS; part++)
-        varying |= sample[part] ^ splat(plane[0]);
-    if (GROUP * count_bits(or_of_bytes((wide_vector)varying)) < best.cost) {
-        unsigned bits = varying_bits(plane, count);
-
-        if (bits == 0 && plane[0] == 0)
-            return (struct choice){METHOD_ZERO};
-        consider(&best, METHOD_BITS, GROUP * count_bits(bits), bits);
+    consider_trailing_zeros(&best, sample);
+    if (GROUP * count_bits(varying) < best.cost) {
+        varying = varying_bits(plane, count);
+        consider(&best, METHOD_BITS, GROUP * count_bits(varying), varying);
     }
-    if (best.method < METHOD_CENTERED)
-        consider_trailing_zeros(&best, sample);
     return best;
 }
 

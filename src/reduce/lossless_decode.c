@@ -44,9 +44,7 @@ static void spread(uint8_t *values, const uint8_t *from, size_t count, const uin
         uint64_t selected = *(const u64 *)(bitmap + at / 8) & group_mask(count - at);
 
         for (size_t part = 0; part < GROUP; part += VECTOR) {
-            if (selected == 0)
-                store(values + at + part, splat(0));
-            else if (selected == UINT64_MAX)
+            if (selected == UINT64_MAX)
                 store(values + at + part, load(from));
             else
                 store(values + at + part, expand(from, selected >> part));
@@ -131,6 +129,36 @@ static const uint8_t *get_varying_bits(struct reader *reader, uint8_t *plane, si
         for (size_t part = 0; part < PARTS; part++)
             store(plane + at + part * VECTOR, group[part]);
     }
+    return plane;
+}
+
+/* Gives each nibble a byte. */
+static const uint8_t *get_nibbles(struct reader *reader, uint8_t *values, size_t count)
+{
+    size_t half = (count + 1) / 2;
+    const uint8_t *in = take(reader, half);
+
+    if (!in)
+        return NULL;
+    for (size_t at = 0; at < half; at += VECTOR)
+        store(values + at, load(in + at) & 15);
+    for (size_t at = 0; at < half; at += VECTOR)
+        store(values + half + at, load(in + at) >> 4);
+    return values;
+}
+
+static const uint8_t *get_split_nibbles(struct reader *reader, uint8_t *plane, size_t count)
+{
+    _Alignas(GROUP) uint8_t high[PLANE_BUFFER];
+    _Alignas(GROUP) uint8_t low[PLANE_BUFFER];
+    const uint8_t *nonzero =
+        get_nibbles(reader, high, count) ? take(reader, nf_bits_size(count)) : NULL;
+
+    if (!nonzero || !get_nibbles(reader, low, count_all_set(nonzero, count, 1)))
+        return NULL;
+    spread(plane, low, count, nonzero);
+    for (size_t at = 0; at < count; at += VECTOR)
+        store(plane + at, load(plane + at) | load(high + at) << 4);
     return plane;
 }
 
@@ -219,6 +247,8 @@ static const uint8_t *get_plane(struct reader *reader, uint8_t *plane, size_t co
         return get_varying_bits(reader, plane, count);
     case METHOD_SPARSE:
         return get_selected(reader, plane, count, get_sparse_bitmap(reader, nonzero, count));
+    case METHOD_NIBBLES:
+        return get_split_nibbles(reader, plane, count);
     default:
         return method < METHOD_COUNT ? get_tiered(reader, plane, count, method) : NULL;
     }
@@ -248,7 +278,7 @@ SPECIALIZED void merge_as(uint8_t *restrict elements, const uint8_t *const plane
                 bytes[i] = next[i];
         }
         for (size_t i = 0; i < width; i++)
-            store(elements + at * width + i * VECTOR, bytes[i]);
+            store_lanes(elements + at * width + i * LANE, (size_t)width * LANE, bytes[i]);
     }
 }
 

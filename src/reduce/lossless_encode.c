@@ -23,7 +23,7 @@ SPECIALIZED size_t split_vector(struct planes *planes, size_t stride, size_t at,
     vector any = {0};
 
     for (size_t i = 0; i < width; i++)
-        bytes[i] = load(elements + i * VECTOR);
+        bytes[i] = load_lanes(elements + i * LANE, (size_t)width * LANE);
     for (unsigned round = 1; round < width; round *= 2) {
         vector next[WIDTH_MAX];
 
@@ -72,6 +72,18 @@ static void split(struct planes *planes, const uint8_t *elements, size_t count, 
         split_as(planes, elements, count, 8);
 }
 
+static inline uint8_t *put_raw(uint8_t *out, const uint8_t *values, size_t count)
+{
+    size_t at = 0;
+
+    do {
+        for (size_t part = 0; part < GROUP; part += VECTOR)
+            store(out + at + part, load(values + at + part));
+        at += GROUP;
+    } while (at < count);
+    return out + count;
+}
+
 /* Writes the values that the bitmap selects. `out` may be `values`. */
 static uint8_t *put_selected(uint8_t *out, const uint8_t *values, size_t count,
                              const uint8_t *bitmap)
@@ -79,7 +91,7 @@ static uint8_t *put_selected(uint8_t *out, const uint8_t *values, size_t count,
     for (size_t at = 0; at < count; at += GROUP) {
         uint64_t selected = *(const u64 *)(bitmap + at / 8) & group_mask(count - at);
 
-        for (size_t part = 0; part < GROUP && selected != 0; part += VECTOR) {
+        for (size_t part = 0; part < GROUP; part += VECTOR) {
             vector bytes = load(values + at + part);
 
             if (selected == UINT64_MAX)
@@ -202,11 +214,15 @@ static uint8_t *put_tiers(uint8_t *out, const uint8_t *limit, uint8_t *values, s
 
         if (size >= (size_t)(limit - out))
             return NULL;
-        count = *bits == 2 ? put_tier(out, values, count, 3)
-                           : put_tier(out, values, count, (1U << *bits) - 1);
+        if (*bits == 2)
+            count = put_tier(out, values, count, 3);
+        else if (*bits == 3)
+            count = put_tier(out, values, count, 7);
+        else
+            count = put_tier(out, values, count, (1U << *bits) - 1);
         out += size;
     }
-    return count < (size_t)(limit - out) ? mempcpy(out, values, count) : NULL;
+    return count < (size_t)(limit - out) ? put_raw(out, values, count) : NULL;
 }
 
 static uint8_t *put_sparse(uint8_t *out, const uint8_t *plane, size_t count)
@@ -215,6 +231,30 @@ static uint8_t *put_sparse(uint8_t *out, const uint8_t *plane, size_t count)
 
     put_nonzero_bitmap(nonzero, plane, count);
     return put_selected(put_sparse_bitmap(out, nonzero, count), plane, count, nonzero);
+}
+
+/* Packs one nibble of each value: the low one if `shift` is 0, and the high one if it is 4. */
+SPECIALIZED uint8_t *put_nibbles(uint8_t *out, const uint8_t *values, size_t count, unsigned shift)
+{
+    size_t half = (count + 1) / 2;
+
+    for (size_t at = 0; at < half; at += VECTOR)
+        store(out + at, (load(values + at) >> shift & 15) | load(values + half + at) >> shift << 4);
+    if (count % 2 != 0)
+        out[half - 1] &= 15;
+    return out + half;
+}
+
+static uint8_t *put_split_nibbles(uint8_t *out, const uint8_t *plane, size_t count,
+                                  uint8_t *scratch)
+{
+    uint8_t *nonzero = put_nibbles(out, plane, count, 4);
+
+    for (size_t at = 0; at < count; at += VECTOR)
+        store(scratch + at, load(plane + at) & 15);
+    out = put_nonzero_bitmap(nonzero, scratch, count);
+    count = (size_t)(put_selected(scratch, scratch, count, nonzero) - scratch);
+    return put_nibbles(out, scratch, count, 0);
 }
 
 /* May return NULL if the choice turns out no smaller than the plane. */
@@ -229,6 +269,8 @@ static uint8_t *put_plane_as(uint8_t *out, const uint8_t *plane, size_t count, s
         return put_varying_bits(out, plane, count, choice.argument);
     if (choice.method == METHOD_SPARSE)
         return put_sparse(out, plane, count);
+    if (choice.method == METHOD_NIBBLES)
+        return put_split_nibbles(out, plane, count, values);
     if (choice.method < METHOD_REVERSED) {
         *out++ = (uint8_t)choice.argument;
         for (size_t at = 0; at < count; at += VECTOR)
@@ -256,7 +298,7 @@ static uint8_t *put_planes(uint8_t *out, struct planes *planes, size_t count, un
             methods |= choice.method << 4 * i;
             out = end;
         } else {
-            out = mempcpy(out, plane, count);
+            out = put_raw(out, plane, count);
         }
     }
     for (unsigned i = 0; i < width / 2; i++)

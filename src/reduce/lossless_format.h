@@ -11,7 +11,7 @@
 #define WIDTH_MAX 8
 #define GROUP 64       /* Bitmaps of several bits are interleaved in groups of this many values. */
 #define UNTIERED_MAX 4 /* This many values or fewer get no further tier. */
-#define TIERS_MAX 4
+#define TIERS_MAX 3
 
 /* Vector loops run to the end of a group, so each buffer has a group to spare. */
 #define PLANE_BUFFER (NF_LOSSLESS_MAX / 2 + 2 * GROUP)
@@ -24,16 +24,19 @@ enum method {
     METHOD_ZERO,
     METHOD_BITS,     /* Only the bits that vary. */
     METHOD_SPARSE,   /* Only the bytes that are not zero, and their positions. */
+    METHOD_NIBBLES,  /* All the high nibbles, and the low ones that are not zero. */
     METHOD_CENTERED, /* The first of those that store the distance from a center, in tiers. */
     METHOD_REVERSED = METHOD_CENTERED + 6, /* The first of those that store reversed bits so. */
-    METHOD_COUNT = METHOD_REVERSED + 4,
+    METHOD_COUNT = METHOD_REVERSED + 2,
 };
 
 /* The bits of a code in each tier, up to a 0. */
+/* clang-format off */
 static const uint8_t tier_bits[METHOD_COUNT][TIERS_MAX + 1] = {
-    [METHOD_CENTERED] = {1, 2, 2}, {2, 2, 2, 2}, {3, 2, 3}, {4, 3}, {5, 4}, {6},
-    [METHOD_REVERSED] = {1},       {3, 5},       {4},       {5},
+    [METHOD_CENTERED] = {1, 2, 2}, {2, 2, 3}, {3, 2, 3}, {4, 3}, {5, 4}, {6},
+    [METHOD_REVERSED] = {1}, {3, 5},
 };
+/* clang-format on */
 
 /* The rotation of an element's top 16 bits that brings a float's exponent into the top byte. Of
  * float64's 11 bits, that holds the low 8. */

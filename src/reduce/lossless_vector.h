@@ -50,6 +50,14 @@ static inline void store(void *to, vector bytes)
     memcpy(to, &bytes, sizeof bytes);
 }
 
+/* Where zip() and unzip() work within lanes of a vector, the header defines LANE and these two,
+ * which keep the lanes `stride` bytes apart in memory. */
+#ifndef LANE
+#define LANE VECTOR
+#define load_lanes(from, stride) load(from)
+#define store_lanes(to, stride, bytes) store(to, bytes)
+#endif
+
 static inline vector splat(unsigned byte)
 {
     return (vector){0} + (uint8_t)byte;

@@ -63,6 +63,34 @@ static void read_slices(struct stream *stream, uint8_t *values, size_t count, un
     }
 }
 
+static void read_nibbles(struct stream *stream, uint8_t *values, size_t count)
+{
+    size_t half = (count + 1) / 2;
+
+    for (size_t i = 0; i < half; i++) {
+        uint8_t byte = read_byte(stream);
+
+        values[i] = byte % 16;
+        if (half + i < count)
+            values[half + i] = byte / 16;
+    }
+}
+
+static void read_split_nibbles(struct stream *stream, uint8_t *plane, size_t count)
+{
+    uint8_t is_stored[VALUES_MAX] = {0};
+    uint8_t low[VALUES_MAX] = {0};
+    size_t stored = 0;
+
+    read_nibbles(stream, plane, count);
+    read_bitmap(stream, is_stored, count);
+    for (size_t i = 0; i < count; i++)
+        stored += is_stored[i];
+    read_nibbles(stream, low, stored);
+    for (size_t i = 0, next = 0; i < count; i++)
+        plane[i] = (uint8_t)(16 * plane[i] + (is_stored[i] ? low[next++] : 0));
+}
+
 /* `widths` has a digit for each tier. */
 static void read_tiers(struct stream *stream, uint8_t *values, size_t count, const char *widths)
 {
@@ -109,12 +137,11 @@ static uint8_t reversed(uint8_t byte)
 
 static void read_tiered_plane(struct stream *stream, uint8_t *plane, size_t count, unsigned method)
 {
-    static const char *const widths[REFERENCE_METHODS] = {[4] = "122", "2222", "323", "43", "54",
-                                                          "6",         "1",    "35",  "4",  "5"};
-    bool is_centered = method < 10;
+    static const char *const widths[] = {"122", "223", "323", "43", "54", "6", "1", "35"};
+    bool is_centered = method < 11;
     uint8_t center = is_centered ? read_byte(stream) : 0;
 
-    read_tiers(stream, plane, count, widths[method]);
+    read_tiers(stream, plane, count, widths[method - 5]);
     for (size_t i = 0; i < count; i++)
         plane[i] = is_centered ? (uint8_t)(center + difference_of(plane[i])) : reversed(plane[i]);
 }
@@ -136,6 +163,8 @@ static void read_plane(struct stream *stream, uint8_t *plane, size_t count, unsi
         read_sparse_bitmap(stream, plane, count);
         for (size_t i = 0; i < count; i++)
             plane[i] = plane[i] ? read_byte(stream) : 0;
+    } else if (method == 4) {
+        read_split_nibbles(stream, plane, count);
     } else if (method < REFERENCE_METHODS) {
         read_tiered_plane(stream, plane, count, method);
     } else {

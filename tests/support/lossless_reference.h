@@ -5,7 +5,7 @@
 #include <stddef.h>
 #include <stdint.h>
 
-#define REFERENCE_METHODS 14
+#define REFERENCE_METHODS 13
 
 /* Returns the original length, or 0 if the input is malformed. Sets a bit in `methods` for each
  * method that a plane uses. */

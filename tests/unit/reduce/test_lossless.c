@@ -303,7 +303,7 @@ TEST(random_bits_and_overlong_payloads_are_left_alone)
 TEST(the_documented_example_decodes)
 {
     static const uint8_t example[] = {0x20, 0x00, 0x82, 0x03, 0x04, 0x01,
-                                      0x51, 0x7f, 0x0a, 0x0c, 0x02};
+                                      0x61, 0x7f, 0x0a, 0x0c, 0x02};
     static const uint16_t values[16] = {0, 0, 0x3f80, 0x3f00, 0x4000, 0x4080, 0x3f80, 0x3f80};
 
     assert_int_equal(decode(example, sizeof example), sizeof values);
@@ -322,7 +322,7 @@ TEST(malformed_headers_are_refused)
         {{64, 0, 0, 0}, 4},            /* Something follows a payload of zeros. */
         {{64, 0, 0x80}, 3},            /* A zero map without a width. */
         {{64, 0, 3, 0x11, 0}, 5},      /* An unknown width. */
-        {{64, 0, 2, 0x1e}, 4},         /* An unknown method. */
+        {{64, 0, 2, 0x1d}, 4},         /* An unknown method. */
         {{8, 0, 2, 0x12, 1, 1, 0}, 7}, /* A bit both varies and is constant. */
     };
 
