@@ -161,7 +161,7 @@ static inline void consider_trailing_zeros(struct choice *best, const vector sam
     vector reversed[PARTS];
 
     consider(best, METHOD_SPARSE, GROUP / 8 + nf_min(4 * nonzero, GROUP) + 8 * nonzero, 0);
-    consider(best, METHOD_NIBBLES, 5 * GROUP + 4 * count_with(sample, 15), 0);
+    consider(best, METHOD_NIBBLES, GROUP + 4 * (GROUP + count_with(sample, 15)), 0);
     for (unsigned part = 0; part < PARTS; part++)
         reversed[part] = reverse_bits(sample[part]);
     consider_tiers(best, reversed, METHOD_REVERSED, METHOD_COUNT, 0);

@@ -80,8 +80,9 @@ static const uint8_t *get_zero_map(struct reader *reader, uint8_t *bitmap, size_
     if (!get_sparse_bitmap(reader, bitmap, count))
         return NULL;
     for (size_t at = 0; at < count; at += GROUP) {
-        uint64_t word = *(const u64 *)(bitmap + at / 8);
+        uint64_t word = 0;
 
+        memcpy(&word, bitmap + at / 8, sizeof word);
         for (unsigned shift = 1; shift < GROUP; shift *= 2)
             word ^= word << shift;
         word ^= -previous;

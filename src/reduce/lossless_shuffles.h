@@ -13,7 +13,7 @@
 #define ROWS_64(m) ROWS_16(m), ROWS_16(m + 16), ROWS_16(m + 32), ROWS_16(m + 48)
 
 /* For each mask of 8 bits, the positions of those that are set, one in each byte. */
-static const uint64_t set_positions[256] = {ROWS_64(0U), ROWS_64(64U), ROWS_64(128U),
-                                            ROWS_64(192U)};
+static const uint64_t set_positions[256] = {ROWS_64(0UL), ROWS_64(64UL), ROWS_64(128UL),
+                                            ROWS_64(192UL)};
 
 #endif

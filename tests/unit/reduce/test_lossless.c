@@ -10,7 +10,7 @@
 #include <sys/mman.h>
 
 #define BLOCK 1440
-#define GUARDED_SIZE 65536 /* A multiple of every page size. */
+#define GUARDED_SIZE (64 * NF_KIB) /* A multiple of every page size. */
 
 /* What a gradient's elements are made of. */
 enum precision {
