@@ -26,7 +26,7 @@ from inference import models
 from mpi import shim
 from nccl import collnet, net
 from planning import optics, plans
-from python import collectives, unedited
+from python import collectives, convergence, unedited
 from tools import apps, readers
 
 SHAPED_ROUNDS = 3
@@ -39,6 +39,7 @@ PARTS = {
     "nccl": collnet.STUDIES | net.STUDIES,
     "shim": shim.STUDIES,
     "unedited": unedited.STUDIES,
+    "convergence": convergence.STUDIES,
     "flexible": modes.STUDIES,
     "plans": plans.STUDIES,
     "service": faults_and_sharing.STUDIES,
