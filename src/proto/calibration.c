@@ -244,12 +244,14 @@ static bool disturbs_series(const struct nf_calibration *calibration,
                             const struct nf_operation *operation)
 {
     return calibration->slicing == NF_SERIES && calibration->phase != NF_SETTLED &&
-           (operation->sparse || operation->bytes > calibration->plan->sets[0].bytes_max);
+           (operation->sparse ||
+            nf_operation_load(operation, operation->bytes) > calibration->plan->sets[0].bytes_max);
 }
 
 bool nf_calibration_wants(struct nf_calibration *calibration, const struct nf_operation *operation)
 {
     enum nf_collective collective = operation->collective;
+    uint64_t load = nf_operation_load(operation, operation->bytes);
 
     if (!is_measured(calibration, operation)) {
         if (disturbs_series(calibration, operation) && calibration->spot_check.active)
@@ -260,7 +262,7 @@ bool nf_calibration_wants(struct nf_calibration *calibration, const struct nf_op
     }
     /* A task's operation is already a small piece of the task. */
     uint64_t slices = collective == NF_TASK ? 1 : SLICES_IN_OPERATION;
-    calibration->slice_max = nf_min(nf_max(operation->bytes / slices, SLICE_MIN), SLICE_MAX);
+    calibration->slice_max = nf_min(nf_max(load / slices, SLICE_MIN), SLICE_MAX);
     bool outgrown = calibration->limiting_slice_max > 0 &&
                     calibration->slice_max >= MUCH_LARGER * calibration->limiting_slice_max;
     if (takes_over(calibration, collective) || outgrown ||
@@ -272,9 +274,8 @@ bool nf_calibration_wants(struct nf_calibration *calibration, const struct nf_op
     }
     lift_limit(calibration);
     calibration->slice = nf_min(calibration->slice, calibration->slice_max);
-    calibration->valid_bytes -= nf_min(calibration->valid_bytes, operation->bytes);
-    calibration->spot_check.bytes_left -=
-        nf_min(calibration->spot_check.bytes_left, operation->bytes);
+    calibration->valid_bytes -= nf_min(calibration->valid_bytes, load);
+    calibration->spot_check.bytes_left -= nf_min(calibration->spot_check.bytes_left, load);
     return calibration->phase != NF_SETTLED;
 }
 

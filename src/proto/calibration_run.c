@@ -42,10 +42,10 @@ void nf_calibration_run_consider(struct nf_calibration_run *run, struct nf_opera
 {
     if (!nf_calibration_wants(&run->calibration, operation))
         return;
-    bool in_series =
-        run->calibration.slicing == NF_SERIES && operation->bytes <= run->calibration.slice;
+    uint64_t load = nf_operation_load(operation, operation->bytes);
+    bool in_series = run->calibration.slicing == NF_SERIES && load <= run->calibration.slice;
     operation->timed = true;
-    run->series += operation->bytes;
+    run->series += load;
     if (in_series && run->series < run->calibration.slice)
         return;
     run->whole = *operation;
@@ -65,7 +65,8 @@ static void start_slice(struct nf_calibration_run *run, uint32_t rank, nf_time n
     struct nf_operation slice = run->whole;
     uint64_t size = slice.bytes / slice.count;
     uint64_t step = slice.stride % size == 0 ? slice.stride / size : slice.stride;
-    uint64_t wanted = nf_divide_up(nf_divide_up(run->calibration.slice, size), step) * step;
+    uint64_t bytes = nf_operation_bytes_for(&slice, run->calibration.slice);
+    uint64_t wanted = nf_divide_up(nf_divide_up(bytes, size), step) * step;
     uint64_t left = slice.count - run->done;
     bool timed = run->calibration.phase != NF_SETTLED && (left >= wanted || run->done == 0);
 
@@ -109,7 +110,8 @@ static void share_times(struct nf_calibration_run *run, const struct nf_lane_tim
 static void record_times(struct nf_calibration_run *run)
 {
     struct nf_timing_report *report = &run->report;
-    uint64_t part = run->slice * (run->whole.bytes / run->whole.count);
+    uint64_t part =
+        nf_operation_load(&run->whole, run->slice * (run->whole.bytes / run->whole.count));
 
     for (uint32_t lane = 0; run->series > 0 && lane < run->calibration.plan->lane_count; lane++)
         report->times[lane] = nf_min(report->times[lane], ~report->longest_complement);

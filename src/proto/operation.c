@@ -206,11 +206,27 @@ static uint64_t choose_chunk_step(const struct nf_operation *operation, const st
     return step;
 }
 
+uint64_t nf_operation_load(const struct nf_operation *operation, uint64_t bytes)
+{
+    if (!operation->quantized)
+        return bytes;
+    return nf_divide_up(bytes, (uint64_t)NF_GROUP * operation->size) *
+           nf_group_size(nf_quantized_bits(operation->quantized));
+}
+
+uint64_t nf_operation_bytes_for(const struct nf_operation *operation, uint64_t load)
+{
+    if (!operation->quantized)
+        return load;
+    return nf_divide_up(load, nf_group_size(nf_quantized_bits(operation->quantized))) * NF_GROUP *
+           operation->size;
+}
+
 void nf_operation_prepare(struct nf_operation *operation, const struct nf_plan *plan,
                           uint64_t number)
 {
     choose_format(operation, plan);
-    pick_set(operation, plan, operation->bytes);
+    pick_set(operation, plan, nf_operation_load(operation, operation->bytes));
     operation->signature = signature_of(operation, number) + plan->revision;
     operation->number = number;
     count_blocks(operation, plan);

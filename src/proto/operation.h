@@ -136,6 +136,11 @@ void nf_operation_lay_out(struct nf_operation *operation, const struct nf_plan *
 void nf_operation_prepare(struct nf_operation *operation, const struct nf_plan *plan,
                           uint64_t number);
 
+/* These convert between bytes of a prepared operation's vector and the load that they put on a
+ * link, in bytes. The two differ only where it is quantized. */
+uint64_t nf_operation_load(const struct nf_operation *operation, uint64_t bytes);
+uint64_t nf_operation_bytes_for(const struct nf_operation *operation, uint64_t load);
+
 /* Changes a prepared operation to carry sparse fragments in `slots` slots, with no lead block. */
 void nf_operation_carry_fragments(struct nf_operation *operation, const struct nf_plan *plan,
                                   uint64_t slots);
