@@ -27,6 +27,7 @@ from mpi import shim
 from nccl import collnet, net
 from planning import optics, plans
 from python import collectives, convergence, unedited
+from reduce import codec_rates
 from tools import apps, readers
 
 SHAPED_ROUNDS = 3
@@ -34,7 +35,7 @@ UNSHAPED_ROUNDS = 9  # the processors are the limit there, and they are noisier 
 FINALISTS = 2  # of each MPI's algorithms, those that run in every round
 PARTS = {
     "dense": dense.STUDIES,
-    "compression": compression.STUDIES,
+    "compression": compression.STUDIES | codec_rates.STUDIES,
     "collectives": collectives.STUDIES,
     "nccl": collnet.STUDIES | net.STUDIES,
     "shim": shim.STUDIES,

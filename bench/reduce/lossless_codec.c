@@ -3,7 +3,7 @@
  *
  * Payloads are timed a batch at a time, just after the batch was read, because a node compresses
  * what it has just folded and decodes what it has just received. Every round passes over the whole
- * file, so that the processor cannot learn a batch's branches. Each batch's best round counts. */
+ * file, so that the processor cannot learn a batch's branches. The median round counts. */
 #include "base/clock.h"
 #include "reduce/lossless_sets.h"
 #include "util/file.h"
@@ -23,12 +23,9 @@ struct data {
     unsigned type;
 };
 
-struct timing {
-    nf_time encode;
-    nf_time decode;
-};
-
 struct totals {
+    nf_time encoding;
+    nf_time decoding;
     size_t sent;    /* Bytes, with payloads that do not shrink as they are. */
     size_t decoded; /* The original bytes of the payloads that shrink. */
 };
@@ -40,7 +37,7 @@ static void fail(const char *message)
 }
 
 static void run_batch(const struct nf_lossless_set *set, const struct data *data, size_t batch,
-                      struct timing *best, struct totals *totals)
+                      struct totals *totals)
 {
     static uint8_t input[BATCH * NF_LOSSLESS_MAX];
     static uint8_t encoded[BATCH * NF_LOSSLESS_MAX + NF_LOSSLESS_BUFFER];
@@ -55,8 +52,8 @@ static void run_batch(const struct nf_lossless_set *set, const struct data *data
     nf_time middle = nf_now();
     for (size_t i = 0; i < BATCH; i++)
         totals->decoded += sizes[i] > 0 ? set->decode(output, encoded + i * payload, sizes[i]) : 0;
-    best->decode = nf_min(best->decode, nf_now() - middle);
-    best->encode = nf_min(best->encode, middle - start);
+    totals->decoding += nf_now() - middle;
+    totals->encoding += middle - start;
 
     for (size_t i = 0; i < BATCH; i++) {
         totals->sent += sizes[i] > 0 ? sizes[i] : payload;
@@ -68,27 +65,22 @@ static void run_batch(const struct nf_lossless_set *set, const struct data *data
 
 static void measure(const struct nf_lossless_set *set, const struct data *data)
 {
-    struct timing *best = malloc(data->batches * sizeof *best);
-    size_t size = data->batches * BATCH * data->payload;
-    struct timing sum = {0};
+    double size = (double)(data->batches * BATCH * data->payload);
+    double encode[ROUNDS];
+    double decode[ROUNDS];
     struct totals totals;
 
-    if (!best)
-        fail("out of memory");
-    memset(best, 0xff, data->batches * sizeof *best);
     for (unsigned round = 0; round < ROUNDS; round++) {
         totals = (struct totals){0};
         for (size_t batch = 0; batch < data->batches; batch++)
-            run_batch(set, data, batch, &best[batch], &totals);
+            run_batch(set, data, batch, &totals);
+        encode[round] = 8 * size / (double)totals.encoding;
+        decode[round] = 8 * (double)totals.decoded / (double)totals.decoding;
     }
-    for (size_t batch = 0; batch < data->batches; batch++) {
-        sum.encode += best[batch].encode;
-        sum.decode += best[batch].decode;
-    }
+    qsort(encode, ROUNDS, sizeof *encode, nf_compare_reals);
+    qsort(decode, ROUNDS, sizeof *decode, nf_compare_reals);
     printf("\"%s\": {\"share\": %.5f, \"encode\": %.1f, \"decode\": %.1f}", set->name,
-           (double)totals.sent / (double)size, 8.0 * (double)size / (double)sum.encode,
-           8.0 * (double)totals.decoded / (double)nf_max(sum.decode, 1));
-    free(best);
+           (double)totals.sent / size, encode[ROUNDS / 2], decode[ROUNDS / 2]);
 }
 
 static unsigned find_type(const char *name)

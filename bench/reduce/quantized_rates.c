@@ -1,11 +1,12 @@
 /* Times the int8 and int4 wires on one core, in Gbit/s of input and the thread's own time.
  *
- * Each figure is the best of several passes over a vector that fits the cache, in blocks for an MTU
+ * Each figure is the median of many passes over a vector that fits the cache, in blocks for an MTU
  * of 1500. A fold's input is all its children's vectors. */
 #include "base/numbers.h"
 #include "reduce/quantized.h"
 
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 #include <time.h>
 
@@ -13,7 +14,7 @@
 #define BLOCKS 24
 #define ELEMENTS_MAX (BLOCKS * BLOCK * 2)
 #define CHILDREN 8
-#define PASSES 400
+#define PASSES 401
 
 enum step {
     ENCODE,
@@ -80,16 +81,16 @@ static void print_row(const struct nf_kernels *kernels, unsigned wire, unsigned 
         kernels->of[type].narrow(input, normal, NF_LENGTH(normal));
     printf("| %s | %s | %s |", kernels->name, nf_wire_name(wire), nf_type_name(type));
     for (enum step step = ENCODE; step < STEP_COUNT; step++) {
-        double best = 1;
+        double seconds[PASSES];
 
         for (unsigned pass = 0; pass < PASSES; pass++) {
             double start = thread_seconds();
 
             run_pass(&quantizer, wire, step, count);
-            double seconds = thread_seconds() - start;
-            best = seconds < best ? seconds : best;
+            seconds[pass] = thread_seconds() - start;
         }
-        printf(" %.0f |", bits * (step == FOLD ? CHILDREN : 1) / best / 1e9);
+        qsort(seconds, PASSES, sizeof *seconds, nf_compare_reals);
+        printf(" %.0f |", bits * (step == FOLD ? CHILDREN : 1) / seconds[PASSES / 2] / 1e9);
     }
     printf("\n");
 }
@@ -107,8 +108,8 @@ int main(void)
     printf("|---|---|---|--:|--:|--:|--:|\n");
     for (unsigned set = nf_kernels_available(sets); set-- > 0;) {
         for (unsigned wire = NF_WIRE_INT8; wire <= NF_WIRE_INT4; wire++) {
-            for (unsigned type = NETFOLD_FLOAT32; type >= NETFOLD_FLOAT16; type--)
-                print_row(sets[set], wire, type);
+            print_row(sets[set], wire, NETFOLD_FLOAT32);
+            print_row(sets[set], wire, NETFOLD_BFLOAT16);
         }
     }
     return 0;

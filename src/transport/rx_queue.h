@@ -1,5 +1,5 @@
-/* UDP's receive queue. It reads many datagrams in one system call, and splits GRO batches and runs
- * of bare headers into packets. */
+/* UDP's receive queue. It reads many datagrams in one system call, and splits GRO batches
+ * into packets. */
 #ifndef NF_TRANSPORT_RX_QUEUE_H
 #define NF_TRANSPORT_RX_QUEUE_H
 
