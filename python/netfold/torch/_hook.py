@@ -110,11 +110,14 @@ class HookState:
         # A bucket has as many parts as the emptiest host has ranks. Each crosses on its own.
         self._carriers = neighbours[: min(map(len, hosts))]
         self._part = neighbours.index(dist.get_rank())
-        self._across = self._open(cast(Job, world.split(self._part, world.rank)))
+        local = dataclasses.replace(options or Options(), **_WITHIN_A_HOST)
+        if len(hosts) > 1:
+            self._across = self._open(cast(Job, world.split(self._part, world.rank)))
+        else:  # A split would keep the wire, and round what never leaves the host.
+            self._across = self._open(Job.from_exchange(0, 1, lambda own: [own], local))
         name = _gather(group, secrets.token_hex(16))[world.hosts.index(world.hosts[world.rank])]
         self._within: Pipeline | None = None
         if len(neighbours) > 1:
-            local = dataclasses.replace(options or Options(), **_WITHIN_A_HOST)
             backend = dist.get_backend(group)
             given = local if find_backend(group) and "nccl" not in backend else None
             self._host_group = _new_private_group(neighbours, backend, timeout, given, name)
