@@ -45,7 +45,7 @@ class Collectives:
     def __init__(
         self, store: c10d.Store, rank: int, size: int, timeout: timedelta, options: Options | None
     ) -> None:
-        self._store, self._timeout, self._options = store, timeout, options
+        self._store, self._timeout, self.given_options = store, timeout, options
         self._seconds = timeout.total_seconds()
         self._calls = 0
         self._coalesced: list[Any] | None = None
@@ -74,7 +74,7 @@ class Collectives:
             job, store = self._main.job, c10d.PrefixStore(purpose, self._store)
             job.check()
             self._channels[purpose] = Channel(
-                store, job.rank, job.size, self._timeout, self._options, self._main
+                store, job.rank, job.size, self._timeout, self.given_options, self._main
             )
         return self._channels[purpose]
 
@@ -103,7 +103,7 @@ class Collectives:
         rank = self._main.job.rank
         if rank not in ranks:
             return None
-        return type(self)(store, ranks.index(rank), len(ranks), timeout, self._options)
+        return type(self)(store, ranks.index(rank), len(ranks), timeout, self.given_options)
 
     def perform_nocolor_split(self, device: torch.device) -> None:
         pass

@@ -80,6 +80,8 @@ class HookState:
     ) -> None:
         """By default, error feedback is on for the wire int4. It follows the `scaler`'s scale."""
         group = group or dist.distributed_c10d._get_default_group()
+        if options is None and (backend := find_backend(group)):
+            options = backend.given_options
         self._timeout = timeout.total_seconds()
         self._host_group: Any = None
         self._pid = os.getpid()

@@ -91,7 +91,7 @@ def warn_of_missing_feedback(lacks_feedback: Callable[[dist.ProcessGroup], bool]
             warnings.warn(
                 "netfold rounds this model's gradients to int4 without error feedback, which can "
                 "cost accuracy. Use int8, or call model.register_comm_hook("
-                "netfold.torch.HookState(), netfold.torch.allreduce_hook)",
+                "netfold.torch.HookState(model.process_group), netfold.torch.allreduce_hook)",
                 stacklevel=1,
             )
         plain(model)

@@ -224,6 +224,7 @@ def test_lossy_wires_and_error_feedback(uneven):
     if not uneven:
         names += " asks_for_the_scaler waits_for_unused_parameters the_variable_turns_it_on"
         names += " rounds_a_gpus_tensor_in_pieces int8_sends_fewer_bytes_and_keeps_infinities"
+        names += " nothing_is_rounded_on_one_host the_groups_options_turn_it_on"
     on_two_hosts(cases(feedback=names), uneven)
 
 

@@ -178,6 +178,27 @@ def the_variable_turns_it_on():
         DistributedDataParallel(nn.Linear(1, 1), process_group=group)(torch.ones(1))
 
 
+def the_groups_options_turn_it_on():
+    group = dist.new_group(backend="netfold", pg_options=INT4)
+    training = Training(netfold.torch.HookState(group), process_group=group)
+    training.step(0)
+    assert 0 < training.state.counter("contributed_bytes") < sum(LENGTHS)
+    assert training.error() < CONSERVED
+
+
+def nothing_is_rounded_on_one_host():
+    """The groups have the ranks of one host, and then a single rank."""
+    for ranks in (2, 1):
+        group, _ = dist.new_subgroups(ranks)
+        state = int4(group=group)
+        model = DistributedDataParallel(nn.Linear(20000, 1, bias=False), process_group=group)
+        model.register_comm_hook(state, netfold.torch.allreduce_hook)
+        values = torch.randn(1, 20000, generator=torch.Generator().manual_seed(0))
+        model(values).backward()
+        same(model.module.weight.grad, values, rtol=0, atol=0)
+        state.close()
+
+
 def int8_sends_fewer_bytes_and_keeps_infinities():
     def link_bytes():
         dist.barrier()
