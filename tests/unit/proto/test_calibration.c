@@ -8,6 +8,8 @@
 #define ROUND_TRIP 100e-6
 #define DISTURBANCE 1.5 /* Seconds from the job's start. */
 #define LARGE (16 * NF_MIB)
+#define PLAIN_GROUP 128 /* The bytes of 32 float32 values, */
+#define INT4_GROUP 18   /* and the bytes that they take on the int4 wire. */
 
 /* The rates of the two kinds of tree, as fractions of a host's link. */
 struct rates {
@@ -60,6 +62,11 @@ static double larger(double a, double b)
     return a > b ? a : b;
 }
 
+static double bytes_on_link(const struct nf_operation *operation)
+{
+    return (double)operation->bytes * (operation->quantized ? (double)INT4_GROUP / PLAIN_GROUP : 1);
+}
+
 /* A lane is as slow as its own trees, or as the hosts' links, which all lanes share. */
 static void carry(const struct nf_operation *operation, double latency)
 {
@@ -71,7 +78,7 @@ static void carry(const struct nf_operation *operation, double latency)
 
     for (uint32_t lane = 0; lane < job.plan.lane_count; lane++) {
         uint32_t root = nf_plan_root(&job.plan, lane);
-        double seconds = (double)operation->bytes * nf_operation_share(operation, lane) /
+        double seconds = bytes_on_link(operation) * nf_operation_share(operation, lane) /
                          operation->total_share / LINK;
 
         kinds[lane] = root < RANKS ? 2 : root - RANKS;
@@ -91,15 +98,27 @@ static void carry(const struct nf_operation *operation, double latency)
     job.now += longest;
 }
 
-/* Sums that overlap hide their round trips, unless calibration runs them in stages. */
-static void sum(uint64_t bytes, bool overlaps)
+/* Returns a sum that puts about so many bytes on a link. */
+static struct nf_operation prepare_sum(uint64_t bytes)
 {
     static char vector[LARGE];
     struct nf_operation operation = {vector, vector, bytes, NETFOLD_UINT8, NETFOLD_SUM};
 
-    operation.next = overlaps ? &operation : NULL;
+    if (job.plan.modes.wire == NF_WIRE_INT4) {
+        operation.type = NETFOLD_FLOAT32;
+        operation.count = bytes / INT4_GROUP * PLAIN_GROUP / sizeof(float);
+    }
     nf_operation_lay_out(&operation, &job.plan, 0);
     nf_operation_prepare(&operation, &job.plan, 1);
+    return operation;
+}
+
+/* Sums that overlap hide their round trips, unless calibration runs them in stages. */
+static void sum(uint64_t bytes, bool overlaps)
+{
+    struct nf_operation operation = prepare_sum(bytes);
+
+    operation.next = overlaps ? &operation : NULL;
     nf_calibration_run_consider(&job.run, &operation, 0);
     if (!operation.calibrating)
         carry(&operation, overlaps ? 0 : ROUND_TRIP);
@@ -189,12 +208,47 @@ TEST(checks_cost_a_steady_job_with_a_slow_aggregator_almost_nothing)
     }
 }
 
+TEST(a_quantized_sum_is_small_if_its_packets_are)
+{
+    struct rates fast = {{1}, RANKS_ALONE};
+
+    start_job(fast, fast);
+    job.plan.modes.wire = NF_WIRE_INT4;
+    uint64_t small = job.plan.sets[0].bytes_max;
+
+    assert_true(prepare_sum(small).bytes > 7 * small);
+    assert_ptr_equal(prepare_sum(small).set, &job.plan.sets[0]);
+    assert_ptr_equal(prepare_sum(small + INT4_GROUP).set, job.run.calibration.set);
+}
+
+/* Slices that were sized by the vector would be too brief to time, and checks would come early. */
+TEST(quantized_sums_are_calibrated_as_plain_sums_of_the_same_load)
+{
+    static const uint64_t loads[] = {2 * NF_MIB, 512 * NF_KIB, 32 * NF_KIB};
+    struct rates slow = {{0.25}, RANKS_ALONE};
+
+    for (size_t i = 0; i < 2 * NF_LENGTH(loads); i++) {
+        start_job(slow, slow);
+        unsigned plain_rate = run_until(20, loads[i / 2], i % 2);
+        unsigned plain_stages = job.stages;
+        uint64_t measured = job.run.calibration.rates[NF_MIX];
+
+        start_job(slow, slow);
+        job.plan.modes.wire = NF_WIRE_INT4;
+        assert_in_range(run_until(20, loads[i / 2], i % 2), plain_rate - 5, plain_rate + 5);
+        assert_in_range(job.stages, plain_stages * 9 / 10, plain_stages * 11 / 10);
+        assert_in_range(100 * job.run.calibration.rates[NF_MIX] / nf_max(measured, 1), 97, 103);
+    }
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(a_slow_start_is_corrected_within_seconds),
         cmocka_unit_test(a_job_whose_aggregator_fills_the_links_is_never_checked),
         cmocka_unit_test(checks_cost_a_steady_job_with_a_slow_aggregator_almost_nothing),
+        cmocka_unit_test(a_quantized_sum_is_small_if_its_packets_are),
+        cmocka_unit_test(quantized_sums_are_calibrated_as_plain_sums_of_the_same_load),
     };
 
     return cmocka_run_group_tests(tests, NULL, free_job);
