@@ -1,5 +1,6 @@
 /* One rank under an aggregator, whose part the test plays. */
 #include "plan/trees.h"
+#include "proto/bundle.h"
 #include "proto/rank.h"
 #include "recorder.h"
 
@@ -139,6 +140,29 @@ TEST(refuses_the_result_of_another_operation)
     assert_int_equal(vector[0], 1);
 }
 
+/* Gives the first block's result as the one member of a bundle: `length` zeros, compressed. */
+static enum nf_verdict give_compressed_zeros(uint16_t length, uint8_t layout)
+{
+    const uint16_t bundle[] = {0, NF_MEMBER_COMPRESSED | 3, length, layout};
+    struct nf_packet packet = {{.signature = operation.signature, .epoch = 1, .kind = NF_RESULTS},
+                               bundle,
+                               sizeof bundle - 1};
+
+    return nf_rank_receive(rank, &packet, &(struct nf_route){0}, now);
+}
+
+TEST(drops_and_counts_a_compressed_result_that_is_malformed)
+{
+    vector[0] = 1;
+    assert_int_equal(give_compressed_zeros(TEST_BLOCK, 3), NF_MALFORMED); /* An unknown width. */
+    assert_int_equal(give_compressed_zeros(TEST_BLOCK - 4, 0), NF_MALFORMED);
+    assert_int_equal(give_compressed_zeros(NF_BLOCK_MAX, 0), NF_MALFORMED);
+    assert_int_equal(vector[0], 1);
+    assert_int_equal(give_compressed_zeros(TEST_BLOCK, 0), NF_ACCEPTED);
+    assert_int_equal(vector[0], 0);
+    assert_int_equal(nf_rank_counters(rank)->malformed_packets, 3);
+}
+
 TEST(a_barrier_waits_for_the_last_result_of_earlier_operations)
 {
     struct nf_operation barrier = {.type = NETFOLD_UINT8, .collective = NF_BARRIER};
@@ -231,6 +255,7 @@ int main(void)
         RANK_TEST(waits_for_ever_while_the_parent_says_pending),
         RANK_TEST(gives_up_on_silence_and_leaves_the_buffer_alone),
         RANK_TEST(refuses_the_result_of_another_operation),
+        RANK_TEST(drops_and_counts_a_compressed_result_that_is_malformed),
         RANK_TEST(a_first_sum_of_halves_waits_for_the_plan_after_a_failover),
         RANK_TEST(a_barrier_waits_for_the_last_result_of_earlier_operations),
         RANK_TEST(a_root_sends_to_the_other_roots_before_its_own_results),
