@@ -91,6 +91,8 @@ static double magnitude_near(const struct nf_reference *reference, const void *i
     return largest;
 }
 
+/* A tolerance is NaN where some rank's element is not finite, and infinite where the sum may
+ * overflow. */
 static netfold_status find_tolerances(struct nf_reference *reference, netfold_comm *comm,
                                       const void *input)
 {
@@ -98,15 +100,17 @@ static netfold_status find_tolerances(struct nf_reference *reference, netfold_co
     struct precision precision = precision_of(reference, ranks);
     double *sums = reference->tolerances;
     double factor = ROUNDINGS * precision.step / (reference->op == NETFOLD_AVG ? ranks : 1);
+    double magnitude = 0;
 
-    for (uint64_t i = 0; i < reference->count; i++)
-        sums[i] = i % precision.group
-                      ? sums[i - 1]
-                      : magnitude_near(reference, input, i, precision.group) + precision.least;
+    for (uint64_t i = 0; i < reference->count; i++) {
+        if (i % precision.group == 0)
+            magnitude = magnitude_near(reference, input, i, precision.group) + precision.least;
+        sums[i] = isfinite(load(reference->type, input, i)) ? magnitude : NAN;
+    }
     netfold_status status =
         netfold_allreduce(comm, sums, sums, reference->count, NETFOLD_FLOAT64, NETFOLD_SUM);
     for (uint64_t i = 0; i < reference->count; i++)
-        sums[i] = sums[i] < precision.most / 2 ? factor * sums[i] : INFINITY;
+        sums[i] = sums[i] >= precision.most / 2 ? INFINITY : factor * sums[i];
     return status;
 }
 
@@ -165,10 +169,10 @@ static uint64_t count_different(const char *first, const char *second, uint64_t 
     return different;
 }
 
-/* An infinity or a NaN in the reference must show in the result, since loss scaling needs that. */
+/* An infinity or a NaN in an input must show in the result, since loss scaling needs that. */
 static bool is_tolerable(double actual, double expected, double tolerance)
 {
-    if (!isfinite(expected))
+    if (isnan(tolerance))
         return !isfinite(actual);
     return isinf(tolerance) || fabs(actual - expected) <= tolerance;
 }

@@ -77,6 +77,16 @@ def test_it_gives_the_relative_error_of_the_mode(tmp_path, variables, least, mos
     assert least <= row["in_place"]["relative_error"] <= most
 
 
+def test_a_sum_that_only_just_overflows_may_be_rounded_down(tmp_path):
+    """Each element's sum is a little over 65,520, from where float16 is infinite."""
+    vector = np.random.default_rng(0).uniform(21_850, 22_000, COUNT).astype("f2")
+    vector[::32] = 30_000
+    (row,) = results(
+        "--data", write(tmp_path, [vector] * RANKS), "-d", "float16", NETFOLD_WIRE="int4"
+    )
+    assert row["in_place"]["wrong"] == 0
+
+
 def test_the_table_names_the_data_and_the_error(tmp_path):
     data = write(tmp_path, [draw(rank) for rank in range(RANKS)])
     table = passed(bench("--data", data))
