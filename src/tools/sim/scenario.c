@@ -4,6 +4,7 @@
 
 #define RANKS_MAX 200
 #define RANKS_USUAL 40
+#define RANKS_FEW 5
 #define BLOCKS_A_RUN 12000 /* The most over all ranks and operations. It keeps a seed quick. */
 #define ETHERNET_BLOCK 1440
 #define TIMEOUT (30 * NF_SECOND)
@@ -38,7 +39,7 @@ static uint32_t rank_limit(uint64_t seed)
 {
     if (seed % 10 == 0)
         return seed % 50 == 0 ? RANKS_MAX : RANKS_USUAL;
-    return seed % 2 ? 5 : 12;
+    return seed % 2 ? RANKS_FEW : 12;
 }
 
 /* Most runs have a few kinds of fault, so that each gets room to play out. */
@@ -85,6 +86,12 @@ static void make_long_job(struct nf_scenario *scenario, uint64_t *random)
     scenario->operations = (uint32_t)(4 * NF_MIB / scenario->bytes);
 }
 
+/* Smaller vectors would not be quantized. A few ranks can afford ones that are striped too. */
+static uint64_t least_quantized_bytes(uint32_t ranks)
+{
+    return ranks <= RANKS_FEW ? 256 * NF_KIB : 2 * sizeof(float) * NF_EXACT_COUNT_MAX;
+}
+
 struct nf_scenario nf_scenario_draw(uint64_t seed)
 {
     struct nf_scenario scenario = {.seed = seed, .plan_seed = seed};
@@ -112,9 +119,8 @@ struct nf_scenario nf_scenario_draw(uint64_t seed)
         scenario.modes.reproducible = (uint8_t)nf_draw_below(random, NF_REPRODUCIBLE_COUNT);
     if (scenario.modes.reproducible != NF_REPRODUCIBLE_INVARIANT && nf_draw_chance(random, 0.4))
         scenario.modes.wire = (uint8_t)nf_draw_below(random, NF_WIRE_COUNT);
-    /* Smaller vectors would not be quantized. */
     if (scenario.modes.wire == NF_WIRE_INT8 || scenario.modes.wire == NF_WIRE_INT4)
-        scenario.bytes = nf_max(scenario.bytes, 2 * sizeof(float) * NF_EXACT_COUNT_MAX);
+        scenario.bytes = nf_max(scenario.bytes, least_quantized_bytes(scenario.ranks));
     scenario.measures = nf_draw_chance(random, 0.5);
     scenario.faults = nf_draw_chance(random, 0.8) ? 1 + (uint32_t)nf_draw_below(random, 12) : 0;
     scenario.consecutive = nf_draw_chance(random, 0.4);

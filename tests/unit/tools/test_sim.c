@@ -143,7 +143,7 @@ TEST(quantized_sums_keep_their_bits_on_any_hosts_through_loss_and_failovers)
         uint32_t ranks;
         uint32_t machines;
         uint32_t bytes;
-    } jobs[] = {{3, 0, 2100000}, {5, 1, 30002}, {13, 3, 30002}, {40, 2, 17002}, {67, 0, 17002}};
+    } jobs[] = {{3, 0, 2100000}, {5, 1, 30002}, {13, 3, 130002}, {40, 2, 17002}, {67, 0, 17002}};
     static const enum nf_collective collectives[] = {NF_ALLREDUCE, NF_REDUCE_SCATTER, NF_TASK,
                                                      NF_ALLREDUCE};
     uint64_t failovers = 0;
