@@ -187,8 +187,10 @@ static void ping(struct nf_link *link)
     link->ping = dial(link, &message);
 }
 
+/* A ping that is still under way could arrive after the job has closed, and draw "absent". */
 static void hear(struct nf_link *link)
 {
+    nf_io_close(link->context->io, &link->ping, false);
     link->heard_at = link->alive_at = link->context->now;
     link->was_up = true;
     link->backoff = link->redial_at = link->grace = 0;
@@ -197,7 +199,6 @@ static void hear(struct nf_link *link)
 void nf_link_attach(struct nf_link *link, struct nf_channel *channel)
 {
     nf_io_close(link->context->io, &link->channel, false);
-    nf_io_close(link->context->io, &link->ping, false);
     link->channel = channel;
     link->beat_at = link->context->now + beat_of(link);
     if (link->was_up)

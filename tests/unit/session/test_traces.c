@@ -439,6 +439,21 @@ TEST(a_job_closes_once_all_have_their_results)
     assert_int_equal(fate(t, "r1")->error.status, NETFOLD_OK);
 }
 
+/* Rank 0 would answer that it has left, and that answer could overtake its "close". */
+TEST(a_ping_from_a_past_outage_does_not_fail_the_closing)
+{
+    struct trace *t = start(small_job(2, 0));
+
+    run_into_operation(t);
+    nf_sim_cut_off(host(t, "r1"), 15500 * NF_MILLISECOND);
+    skip_to(t, "r1 > r0 ping");
+    nf_sim_channel_delay(nf_sim_channel_peer(t->channel), t->sim.world.now + 8 * NF_SECOND);
+    skip_to(t, "r0 > r1 close");
+    nf_sim_channel_delay(nf_sim_channel_peer(t->channel), t->sim.world.now + 10 * NF_SECOND);
+    finish(t);
+    assert_int_equal(fate(t, "r1")->error.status, NETFOLD_OK);
+}
+
 TEST(an_operation_after_a_rank_has_left_names_it)
 {
     struct trace *t = start(small_job(2, 0));
@@ -590,6 +605,7 @@ int main(void)
         cmocka_unit_test(a_parent_that_wakes_keeps_its_channel),
         cmocka_unit_test(slow_handshakes_are_given_longer_each_time),
         cmocka_unit_test(a_job_closes_once_all_have_their_results),
+        cmocka_unit_test(a_ping_from_a_past_outage_does_not_fail_the_closing),
         cmocka_unit_test(an_operation_after_a_rank_has_left_names_it),
         cmocka_unit_test(the_survivors_of_the_leader_shrink_the_job),
         cmocka_unit_test(only_the_majority_of_a_split_goes_on),
