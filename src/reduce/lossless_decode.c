@@ -307,7 +307,7 @@ static bool get_elements(struct reader *reader, uint8_t *elements, size_t count,
         return false;
     for (unsigned i = 0; i < width; i++) {
         uint8_t *buffer = buffers + i * plane_stride(count);
-        unsigned method = methods[i / 2] >> i % 2 * 4 & 15U;
+        unsigned method = (unsigned)methods[i / 2] >> i % 2 * 4 & 15U;
 
         /* A plane that has yet to get its zeros back waits in the output, which is still unused. */
         planes[i] = get_plane(reader, nonzero ? elements : buffer, stored, method);

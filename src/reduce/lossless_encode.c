@@ -121,7 +121,7 @@ static uint8_t *put_nonzero_bitmap(uint8_t *out, const uint8_t *values, size_t c
 static uint8_t *put_sparse_bitmap(uint8_t *out, const uint8_t *bitmap, size_t count)
 {
     size_t size = nf_bits_size(count);
-    uint8_t nonzero[BITMAP_BUFFER / 8 + 8];
+    uint8_t nonzero[BITMAP_BUFFER / 8 + 8] = {0};
     size_t nonzero_size = (size_t)(put_nonzero_bitmap(nonzero, bitmap, size) - nonzero);
 
     return put_selected(mempcpy(out, nonzero, nonzero_size), bitmap, size, nonzero);
