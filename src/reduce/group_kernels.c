@@ -131,11 +131,18 @@ static inline void find_codes(i8 *restrict codes, const f32 *restrict values, fl
                                            packed, _mm256_setr_epi32(0, 4, 1, 5, 2, 6, 3, 7)));
 }
 
+/* The stores are as wide as the loads that follow, which would otherwise stall. */
 static inline void widen_bytes(int32_t *restrict wide, const i8 *restrict bytes, size_t count)
 {
+#if defined(__AVX512F__)
+    for (size_t i = 0; i < count; i += (size_t)2 * LANES)
+        _mm512_storeu_si512(wide + i,
+                            _mm512_cvtepi8_epi32(_mm_loadu_si128((const void *)(bytes + i))));
+#else
     for (size_t i = 0; i < count; i += LANES)
         _mm256_storeu_si256((void *)(wide + i),
                             _mm256_cvtepi8_epi32(_mm_loadl_epi64((const void *)(bytes + i))));
+#endif
 }
 #else
 static inline void find_tops(uint32_t *tops, const f32 *values, size_t groups)
