@@ -34,6 +34,8 @@ MANY_RANKS = 32
 MANY_RANKS_MODELS = ["resnet18", "distilgpt2"]
 PLACES = {"switch": "aggregator", "ranks": "no aggregator"}
 DEFAULTS = {"NETFOLD_COMPRESS": ""}  # Empty text is no setting, and overrides the harness's.
+# Where processors bind, each group would measure another split, which hides a few percent.
+SAME_SPLIT = DEFAULTS | {"NETFOLD_SPLIT": "equal"}
 
 Samples = list[dict[str, float]]
 Contest = dict[str, Samples]  # by contender
@@ -47,11 +49,17 @@ def make_gradients(gradients: Sequence[Gradient], ranks: int = RANKS) -> None:
             subprocess.run(command, env=os.environ | with_harness({}), check=True)
 
 
-def run(script: str, mbits: int, samples: int, cases: dict[str, list[str]]) -> dict[str, Contest]:
+def run(
+    script: str,
+    mbits: int,
+    samples: int,
+    cases: dict[str, list[str]],
+    settings: dict[str, str] = DEFAULTS,
+) -> dict[str, Contest]:
     """Runs one job, which compares each input's contenders."""
     words = [f"{name}:{','.join(contenders)}" for name, contenders in cases.items()]
     program = [sys.executable, str(BENCH / "gradients" / script), str(samples), *words]
-    variables = with_harness(TORCH_VARIABLES | DEFAULTS)
+    variables = with_harness(TORCH_VARIABLES | settings)
     return in_lab(Workload(RANKS, 0, mbits), ["--aggs", "1", *program], variables, time_limit=3600)
 
 
@@ -201,7 +209,8 @@ def cost_of_auto() -> str:
     contenders = [f"{place}-{mode}" for place in PLACES for mode in ("off", "auto")]
     rows = []
     for mbits, inputs in ((MBITS, ["random"]), (0, ["random", str(SWEEP_GRADIENT)])):
-        report = run("time_sums.py", mbits, CLOSE_SAMPLES, dict.fromkeys(inputs, contenders))
+        cases = dict.fromkeys(inputs, contenders)
+        report = run("time_sums.py", mbits, CLOSE_SAMPLES, cases, SAME_SPLIT)
         for name, contest in report.items():
             title = f"{'Random bits' if name == 'random' else name}, {link_name(mbits)}"
             rows.append([title, *(cell for place in PLACES for cell in cells(contest, place))])
@@ -228,7 +237,7 @@ def sweep_of_rates() -> str:
     cases = {str(SWEEP_GRADIENT): in_both_places("off", "on", "auto")}
     rows = []
     for mbits in SWEEP_MBITS:
-        (contest,) = run("time_sums.py", mbits, SWEEP_SAMPLES, cases).values()
+        (contest,) = run("time_sums.py", mbits, SWEEP_SAMPLES, cases, SAME_SPLIT).values()
         rows.append([link_name(mbits), *(c for place in PLACES for c in cells(contest, place))])
     headings = [
         heading

@@ -8,7 +8,10 @@
 
 /* A segment sends this many blocks, a whole batch, before the next has its turn. */
 #define TURN_BLOCKS 64
-#define CHUNK_BLOCKS 16 /* So many consecutive blocks stay together when stripes interleave. */
+/* When stripes interleave, a vector is cut into this many chunks, but none is shorter than so many
+ * blocks. Each jump between chunks starts the processor's prefetching afresh. */
+#define CHUNKS 128
+#define CHUNK_BLOCKS_MIN 16
 /* A broadcast takes one more tree for each so many bytes. */
 #define FORWARDED_STRIPE (128 * NF_KIB)
 
@@ -192,14 +195,19 @@ static bool are_coprime(uint64_t a, uint64_t b)
     return a == 1;
 }
 
+static uint64_t chunk_blocks(const struct nf_operation *operation)
+{
+    return nf_max(operation->blocks / CHUNKS, CHUNK_BLOCKS_MIN);
+}
+
 /* Zeros come in long runs, so with contiguous stripes compression would shorten one lane and leave
  * the others. Steps of the golden section spread any stretch of a stripe evenly over the vector. */
 static uint64_t choose_chunk_step(const struct nf_operation *operation, const struct nf_plan *plan)
 {
-    uint64_t chunks = operation->blocks / CHUNK_BLOCKS;
+    uint64_t chunks = operation->blocks / chunk_blocks(operation);
     uint64_t step = chunks * NF_GOLDEN_32 >> 32;
 
-    if (plan->modes.compress == NF_COMPRESS_OFF || chunks < 2 || chunks > UINT32_MAX)
+    if (plan->modes.compress == NF_COMPRESS_OFF || chunks < 2)
         return 0;
     while (!are_coprime(chunks, step))
         step++;
@@ -278,12 +286,13 @@ struct nf_span nf_operation_stripe(const struct nf_operation *operation, uint32_
 
 static uint64_t interleave(const struct nf_operation *operation, uint64_t place)
 {
-    uint64_t chunks = operation->blocks / CHUNK_BLOCKS;
-    uint64_t chunk = place / CHUNK_BLOCKS;
+    uint64_t size = chunk_blocks(operation);
+    uint64_t chunks = operation->blocks / size;
+    uint64_t chunk = place / size;
 
     if (operation->chunk_step == 0 || chunk >= chunks)
         return place;
-    return chunk * operation->chunk_step % chunks * CHUNK_BLOCKS + place % CHUNK_BLOCKS;
+    return chunk * operation->chunk_step % chunks * size + place % size;
 }
 
 /* The segments in a stripe take turns. In their own order, one rank's link would idle at a time. */
