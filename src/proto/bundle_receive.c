@@ -4,6 +4,10 @@
 #include <stdlib.h>
 #include <string.h>
 
+/* A partial is given up once so many others have been begun, so that losses do not slow the search
+ * for ever. */
+#define PARTIAL_LIFE (UINT64_C(16) * NF_REASSEMBLY_PACKETS)
+
 /* A member, or the part of it that one bundle holds. */
 struct piece {
     struct nf_header header;
@@ -65,6 +69,16 @@ static struct partial *find_oldest(struct nf_reassembly *reassembly)
     return oldest;
 }
 
+/* Its payload stays as it is until another partial is opened. */
+static void close_partial(struct nf_reassembly *reassembly, struct partial *partial)
+{
+    struct partial *last = &reassembly->partials[--reassembly->count];
+    uint8_t buffer = partial->buffer;
+
+    *partial = *last;
+    last->buffer = buffer;
+}
+
 static struct partial *find_or_open(struct nf_reassembly *reassembly, const struct piece *piece)
 {
     struct nf_header header = piece->header;
@@ -76,22 +90,14 @@ static struct partial *find_or_open(struct nf_reassembly *reassembly, const stru
             partial->descriptor == piece->descriptor &&
             memcmp(&partial->header, &header, sizeof header) == 0)
             return partial;
+        if (reassembly->opened - partial->opened > PARTIAL_LIFE)
+            close_partial(reassembly, partial);
     }
     partial = reassembly->count < NF_REASSEMBLY_PACKETS ? &reassembly->partials[reassembly->count++]
                                                         : find_oldest(reassembly);
     *partial = (struct partial){header, ++reassembly->opened,        piece->descriptor,
                                 0,      (uint16_t)whole_size(piece), partial->buffer};
     return partial;
-}
-
-/* Its payload stays as it is until another partial is opened. */
-static void close_partial(struct nf_reassembly *reassembly, struct partial *partial)
-{
-    struct partial *last = &reassembly->partials[--reassembly->count];
-    uint8_t buffer = partial->buffer;
-
-    *partial = *last;
-    last->buffer = buffer;
 }
 
 /* Returns true if the piece completes its member, and then makes it the whole member. A piece that
