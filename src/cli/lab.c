@@ -200,8 +200,9 @@ const struct nf_command nf_command_lab = {
              "\nLinks without a rate are unshaped. For the lab, a generator takes these too:\n"
              "  mtu=9000       (1500)\n"
              "  loss=1%        each way on each link (none)\n"
-             "  delay=100us    each way on each link (none)\n"
              "  queue=64KiB    in front of each shaped link (4MiB)\n"
+             "  police=50Mbit  each link drops what exceeds this rate (none)\n"
+             "  burst=32KiB    that policer's bucket (128KiB)\n"
              "  flow=125Mbit   a cap on each UDP flow (none)\n"
              "  gso=off        links carry and lose single packets, not batches (on)\n"
              "  ipv6=on        IPv6 in place of IPv4 (off)",

@@ -56,8 +56,8 @@ struct nf_network_flags {
     "TOPOLOGY is a file (netfold's YAML, Slurm's topology.conf, the output of ibnetdiscover,\n" \
     "or GraphML), or a generator: star:hosts=8, leafspine:leaves=4,spines=2,hosts=8,\n"         \
     "fattree:k=4, bcube:n=4,k=1, optical:racks=4,ports=2 or random:. A generator also takes\n"  \
-    "rate=100G or rate=10G-40G, agg=WHERE, agg_rate=, spares=, workers=, servers= and "         \
-    "server_rate=."
+    "rate=100G or rate=10G-40G, delay=5ms (one way), uplink_delay=, agg=WHERE, agg_rate=,\n"    \
+    "spares=, workers=, servers= and server_rate=."
 
 /* These exit on failure. `several` allows more than one --algo. */
 void nf_network_check_flags(const struct nf_command *command, const struct nf_network_flags *flags,

@@ -42,7 +42,8 @@ bool nf_topo_set_circuits(struct nf_topology *topology, const nf_circuits *circu
     for (uint32_t i = 0; i < circuits->count; i++) {
         const uint32_t *ends = circuits->at[i].ends;
         struct nf_topo_link cable = {{ends[0], ends[1]},
-                                     nf_circuit_rate(topology, ends[0], ends[1])};
+                                     nf_circuit_rate(topology, ends[0], ends[1]),
+                                     .delay = topology->circuit_delay};
 
         if (!nf_topo_add_cable(topology, cable, error))
             return false;

@@ -15,10 +15,12 @@ enum key {
     FLOW,
     GSO,
     IPV6,
-    DELAY
+    POLICE,
+    BURST
 };
 
-const struct nf_conditions nf_conditions_default = {.mtu = 1500, .queue = 4 * NF_MIB, .gso = true};
+const struct nf_conditions nf_conditions_default = {
+    .mtu = 1500, .queue = 4 * NF_MIB, .police_burst = 128 * NF_KIB, .gso = true};
 
 static bool read_values(struct nf_conditions *to, const char *const *texts, struct nf_error *error)
 {
@@ -29,7 +31,9 @@ static bool read_values(struct nf_conditions *to, const char *const *texts, stru
            (!texts[FLOW] || nf_parse_rate("flow", texts[FLOW], &to->flow_rate, error)) &&
            (!texts[GSO] || nf_parse_switch("gso", texts[GSO], &to->gso, error)) &&
            (!texts[IPV6] || nf_parse_switch("ipv6", texts[IPV6], &to->ipv6, error)) &&
-           (!texts[DELAY] || nf_parse_delay("delay", texts[DELAY], &to->delay, error));
+           (!texts[POLICE] || nf_parse_rate("police", texts[POLICE], &to->police_rate, error)) &&
+           (!texts[BURST] || nf_parse_size("burst", texts[BURST], 10 * NF_KIB, 1024 * NF_MIB,
+                                           &to->police_burst, error));
 }
 
 bool nf_conditions_read(struct nf_conditions *conditions, const char *const *texts, bool shaped,
@@ -39,6 +43,8 @@ bool nf_conditions_read(struct nf_conditions *conditions, const char *const *tex
         return false;
     if (!shaped && (texts[QUEUE] || texts[FLOW]))
         return nf_fail(error, NETFOLD_ERR_INVALID, "queue= and flow= need a rate=");
+    if (texts[BURST] && !texts[POLICE])
+        return nf_fail(error, NETFOLD_ERR_INVALID, "burst= is a policer's, so it needs police=");
     if (texts[QUEUE] && texts[FLOW])
         return nf_fail(error, NETFOLD_ERR_INVALID,
                        "with flow= each flow has a queue of its own, so queue= does not apply");
@@ -52,7 +58,7 @@ void nf_conditions_write(const struct nf_conditions *conditions, FILE *file)
 
     if (conditions->mtu == usual->mtu && conditions->loss == 0 && conditions->flow_rate == 0 &&
         conditions->queue == usual->queue && conditions->gso && !conditions->ipv6 &&
-        conditions->delay == 0)
+        conditions->police_rate == 0 && conditions->delay == 0)
         return;
     fprintf(file, "lab: {mtu: %" PRIu64, conditions->mtu);
     if (conditions->loss > 0)
@@ -61,6 +67,9 @@ void nf_conditions_write(const struct nf_conditions *conditions, FILE *file)
         fprintf(file, ", queue: %s", nf_spell_size(conditions->queue).text);
     if (conditions->flow_rate > 0)
         fprintf(file, ", flow: %s", nf_spell_rate(conditions->flow_rate).text);
+    if (conditions->police_rate > 0)
+        fprintf(file, ", police: %s, burst: %s", nf_spell_rate(conditions->police_rate).text,
+                nf_spell_size(conditions->police_burst).text);
     if (conditions->delay > 0)
         fprintf(file, ", delay: %s", nf_spell_delay(conditions->delay).text);
     fprintf(file, "%s%s}\n", conditions->gso ? "" : ", gso: off",

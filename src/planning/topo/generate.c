@@ -1,6 +1,7 @@
 /* Topologies from a line of text, such as "fattree:k=4,rate=100G". */
 #include "base/text.h"
 #include "base/units.h"
+#include "planning/topo/circuits.h"
 #include "planning/topo/formats.h"
 #include "planning/topo/load.h"
 #include "planning/topo/shapes.h"
@@ -16,12 +17,14 @@ enum key {
     SERVERS,
     SERVER_RATE,
     SEED,
+    DELAY,
+    UPLINK_DELAY,
     CONDITIONS
 };
 
-static const char *const common_keys[] = {"rate",        "agg",     "agg_rate",
-                                          "spares",      "workers", "servers",
-                                          "server_rate", "seed",    NF_CONDITION_KEYS};
+static const char *const common_keys[] = {"rate",    "agg",          "agg_rate",       "spares",
+                                          "workers", "servers",      "server_rate",    "seed",
+                                          "delay",   "uplink_delay", NF_CONDITION_KEYS};
 
 struct settings {
     /* An entry is NULL if its key is not given. */
@@ -137,6 +140,30 @@ static bool furnish(struct nf_builder *builder, const struct nf_shape *shape,
     return add_job(builder, texts, error);
 }
 
+/* Delays are drawn last, so that they change nothing else of a seed's topology. */
+static bool add_delays(struct nf_builder *builder, const char *const *texts, struct nf_error *error)
+{
+    struct nf_topology *topology = builder->topology;
+    struct nf_range access = {0};
+
+    if (!nf_shape_read_range(nf_parse_delay, common_keys[DELAY], texts[DELAY], &access, error))
+        return false;
+    struct nf_range uplink = access;
+    if (!nf_shape_read_range(nf_parse_delay, common_keys[UPLINK_DELAY], texts[UPLINK_DELAY],
+                             &uplink, error))
+        return false;
+    for (uint32_t i = 0; i < topology->links.count; i++) {
+        struct nf_topo_link *link = &topology->links.at[i];
+        bool is_uplink = topology->nodes.at[link->ends[0]].is_switch &&
+                         topology->nodes.at[link->ends[1]].is_switch;
+
+        link->delay = nf_shape_draw(builder, is_uplink ? uplink : access);
+    }
+    if (nf_topo_is_optical(topology))
+        topology->circuit_delay = nf_shape_draw(builder, uplink);
+    return true;
+}
+
 bool nf_generate(struct nf_topology *topology, const char *text, uint64_t seed,
                  struct nf_error *error)
 {
@@ -147,9 +174,10 @@ bool nf_generate(struct nf_topology *topology, const char *text, uint64_t seed,
     topology->format = shape->name;
     if (!read_settings(shape, nf_arena_print(&topology->arena, "%s", text), &settings, error) ||
         !read_count(settings.common, SEED, 0, INT64_MAX, &seed, error) ||
-        !nf_shape_read_rates("rate", settings.common[RATE], &builder.rates, error))
+        !nf_shape_read_range(nf_parse_rate, "rate", settings.common[RATE], &builder.rates, error))
         return false;
     builder.random = nf_mix(seed);
     return shape->build(&builder, settings.texts) &&
-           furnish(&builder, shape, settings.common, error);
+           furnish(&builder, shape, settings.common, error) &&
+           add_delays(&builder, settings.common, error);
 }

@@ -32,6 +32,12 @@ static bool read_rate(struct reader *reader, const yaml_node_t *node, const char
     return READ(reader, node, nf_parse_rate, what, rate);
 }
 
+static bool read_delay(struct reader *reader, const yaml_node_t *node, const char *what,
+                       nf_time *delay)
+{
+    return READ(reader, node, nf_parse_delay, what, delay);
+}
+
 static bool read_count(struct reader *reader, const yaml_node_t *node, const char *what,
                        uint32_t most, uint32_t *count)
 {
@@ -186,9 +192,10 @@ static bool read_link(struct reader *reader, const yaml_node_t *mapping)
         RATE,
         LOAD,
         CABLES,
+        DELAY,
         COUNT
     };
-    static const char *const keys[] = {"a", "b", "rate", "load", "cables", NULL};
+    static const char *const keys[] = {"a", "b", "rate", "load", "cables", "delay", NULL};
     const yaml_node_t *values[COUNT] = {0};
     struct nf_topo_link link = {.line = nf_line_of(mapping)};
     nf_numbers a = {0};
@@ -199,6 +206,7 @@ static bool read_link(struct reader *reader, const yaml_node_t *mapping)
         !read_members(reader, values[B], &reader->scratch, &b) ||
         !read_rate(reader, values[RATE], "rate", &link.rate) ||
         !read_load(reader, values[LOAD], &link.load) ||
+        !read_delay(reader, values[DELAY], "delay", &link.delay) ||
         !read_count(reader, values[CABLES], "cables", CABLES_MAX, &link.cables))
         return false;
     if (a.count == 0 || b.count == 0)
@@ -312,27 +320,29 @@ static bool read_each(struct reader *reader, const yaml_node_t *list,
 
 static bool read_ocs(struct reader *reader, const yaml_node_t *ocs)
 {
-    static const char *const keys[] = {"reconfigure", "ports", NULL};
-    const yaml_node_t *values[2] = {0};
+    static const char *const keys[] = {"reconfigure", "ports", "delay", NULL};
+    const yaml_node_t *values[3] = {0};
 
     return nf_document_fields(&reader->document, ocs, "ocs", keys, values) &&
-           READ(reader, values[0], nf_parse_delay, "reconfigure", &reader->topology->reconfigure) &&
-           read_count(reader, values[1], "ports", NF_OCS_PORTS_MAX, &reader->topology->ocs_ports);
+           read_delay(reader, values[0], "reconfigure", &reader->topology->reconfigure) &&
+           read_count(reader, values[1], "ports", NF_OCS_PORTS_MAX, &reader->topology->ocs_ports) &&
+           read_delay(reader, values[2], "delay", &reader->topology->circuit_delay);
 }
 
 static bool read_lab(struct reader *reader, const yaml_node_t *lab)
 {
-    static const char *const keys[] = {NF_CONDITION_KEYS, NULL};
-    const yaml_node_t *values[NF_CONDITION_COUNT] = {0};
+    static const char *const keys[] = {NF_CONDITION_KEYS, "delay", NULL};
+    const yaml_node_t *values[NF_CONDITION_COUNT + 1] = {0};
+    struct nf_conditions *conditions = &reader->topology->conditions;
     const char *texts[NF_CONDITION_COUNT] = {0};
 
-    if (!nf_document_fields(&reader->document, lab, "lab", keys, values))
+    if (!nf_document_fields(&reader->document, lab, "lab", keys, values) ||
+        !read_delay(reader, values[NF_CONDITION_COUNT], "delay", &conditions->delay))
         return false;
     for (size_t i = 0; i < NF_CONDITION_COUNT; i++)
         texts[i] = values[i] ? nf_text_of(values[i]) : NULL;
-    return nf_document_parsed(
-        &reader->document, lab,
-        nf_conditions_read(&reader->topology->conditions, texts, true, reader->error));
+    return nf_document_parsed(&reader->document, lab,
+                              nf_conditions_read(conditions, texts, true, reader->error));
 }
 
 /* A later version may have other keys, so this comes before they are looked at. */
@@ -383,7 +393,7 @@ static bool read_root(struct reader *reader, const yaml_node_t *root)
               read_each(reader, values[JOBS], read_job) &&
               read_choice(reader, values[ROUTING], "routing", nf_routing_name, NF_ROUTING_COUNT,
                           &routing) &&
-              READ(reader, values[RTT], nf_parse_delay, "rtt", &reader->topology->rtt) &&
+              read_delay(reader, values[RTT], "rtt", &reader->topology->rtt) &&
               read_ocs(reader, values[OCS]) && read_lab(reader, values[LAB]);
 
     reader->topology->routing = (enum nf_routing)routing;

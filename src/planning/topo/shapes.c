@@ -5,21 +5,24 @@
 
 #include <string.h>
 
-#define RATE_STEPS 1000
+#define RANGE_STEPS 1000
 #define GBIT UINT64_C(1000000000)
 
-bool nf_shape_read_rates(const char *what, const char *text, struct nf_rates *rates,
-                         struct nf_error *error)
+bool nf_shape_read_range(nf_quantity_parser *parse, const char *what, const char *text,
+                         struct nf_range *range, struct nf_error *error)
 {
     char low[64];
 
     if (!text)
         return true;
     const char *dash = *text ? strchr(text + 1, '-') : NULL;
+    /* A dash may also be an exponent's sign. */
+    if (dash && parse(what, text, &range->low, error))
+        dash = NULL;
     snprintf(low, sizeof low, "%.*s", (int)(dash ? (size_t)(dash - text) : strlen(text)), text);
-    return nf_parse_rate(what, low, &rates->low, error) &&
-           nf_parse_rate(what, dash ? dash + 1 : text, &rates->high, error) &&
-           (rates->low <= rates->high ||
+    return parse(what, low, &range->low, error) &&
+           parse(what, dash ? dash + 1 : text, &range->high, error) &&
+           (range->low <= range->high ||
             nf_fail(error, NETFOLD_ERR_INVALID, "%s: '%.64s' runs downwards", what, text));
 }
 
@@ -28,9 +31,9 @@ static uint32_t draw(struct nf_builder *builder, uint32_t low, uint32_t high)
     return low + (uint32_t)nf_draw_below(&builder->random, nf_max(high - low + 1, 1));
 }
 
-static uint64_t draw_rate(struct nf_builder *builder, struct nf_rates rates)
+uint64_t nf_shape_draw(struct nf_builder *builder, struct nf_range range)
 {
-    return rates.low + (rates.high - rates.low) * draw(builder, 0, RATE_STEPS) / RATE_STEPS;
+    return range.low + (range.high - range.low) * draw(builder, 0, RANGE_STEPS) / RANGE_STEPS;
 }
 
 /* If `fallback` is 0, the key is required. */
@@ -72,10 +75,10 @@ static bool add_hosts(struct nf_builder *builder, uint64_t count)
     return add_nodes(builder, "h", count, false);
 }
 
-static bool join(struct nf_builder *builder, uint32_t a, uint32_t b, struct nf_rates rates)
+static bool join(struct nf_builder *builder, uint32_t a, uint32_t b, struct nf_range rates)
 {
     return nf_topo_add_link(builder->topology,
-                            (struct nf_topo_link){{a, b}, draw_rate(builder, rates)},
+                            (struct nf_topo_link){{a, b}, nf_shape_draw(builder, rates)},
                             builder->error);
 }
 
@@ -114,14 +117,14 @@ static bool build_star(struct nf_builder *builder, const char *const *texts)
 
 static bool build_leaf_spine(struct nf_builder *builder, const char *const *texts)
 {
-    struct nf_rates uplink = builder->rates;
+    struct nf_range uplink = builder->rates;
     uint32_t leaves = 0;
     uint32_t spines = 0;
     uint32_t each = 0;
     bool ok = read_size(builder, "leaves", texts[0], 0, &leaves) &&
               read_size(builder, "spines", texts[1], 2, &spines) &&
               read_size(builder, "hosts", texts[2], 4, &each) &&
-              nf_shape_read_rates("uplink", texts[3], &uplink, builder->error) &&
+              nf_shape_read_range(nf_parse_rate, "uplink", texts[3], &uplink, builder->error) &&
               add_hosts(builder, (uint64_t)leaves * each) &&
               add_nodes(builder, "leaf", leaves, true) &&
               add_nodes(builder, "spine", spines, true) && hang_hosts(builder, each);
@@ -212,7 +215,7 @@ static bool join_at_random(struct nf_builder *builder, uint32_t switches)
 {
     /* Hosts' links draw from the top of the range. Otherwise the slowest of them would be the
      * bottleneck in nearly every case. */
-    struct nf_rates access = {(builder->rates.low + 3 * builder->rates.high) / 4,
+    struct nf_range access = {(builder->rates.low + 3 * builder->rates.high) / 4,
                               builder->rates.high};
     uint32_t first = builder->hosts;
     bool ok = true;
@@ -244,7 +247,7 @@ static void vary(struct nf_builder *builder, uint32_t spares)
 
         node->aggregates = i >= topology->nodes.count - spares || draw(builder, 0, 1);
         if (node->aggregates && draw(builder, 0, 2) > 0)
-            node->agg_rate = draw_rate(builder, builder->rates) * draw(builder, 1, 4);
+            node->agg_rate = nf_shape_draw(builder, builder->rates) * draw(builder, 1, 4);
     }
 }
 
@@ -258,7 +261,7 @@ static bool build_random(struct nf_builder *builder, const char *const *texts)
     uint32_t switches = 0;
 
     if (builder->rates.high == 0)
-        builder->rates = (struct nf_rates){10 * GBIT, 100 * GBIT};
+        builder->rates = (struct nf_range){10 * GBIT, 100 * GBIT};
     if (!read_size(builder, "hosts", texts[0], draw(builder, 4, 24), &hosts) ||
         !read_size(builder, "switches", texts[1], draw(builder, 1, 10), &switches) ||
         !add_hosts(builder, hosts) || !add_nodes(builder, "s", switches, true) ||

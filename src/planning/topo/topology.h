@@ -47,6 +47,7 @@ struct nf_topo_link {
     uint32_t cables;
     uint32_t line;
     uint32_t circuits; /* How many of the cables go through the circuit switch. */
+    nf_time delay;     /* The propagation delay in each direction. */
 };
 
 /* One duplex circuit between two nodes. */
@@ -80,7 +81,8 @@ struct nf_topology {
     enum nf_routing routing;
     /* The round-trip time that aggregators' memory must cover, or 0 for the default. */
     nf_time rtt;
-    nf_time reconfigure; /* How long a new circuit stays dark. */
+    nf_time reconfigure;   /* How long a new circuit stays dark. */
+    nf_time circuit_delay; /* The delay of a link that consists of circuits alone. */
     /* The circuit switch's number of inputs, or 0 if the topology does not say. */
     uint32_t ocs_ports;
     nf_circuits circuits; /* The circuits that are currently included in the links. */
@@ -114,7 +116,8 @@ bool nf_topo_import_node(struct nf_topology *topology, struct nf_topo_node node,
 bool nf_topo_add_link(struct nf_topology *topology, struct nf_topo_link link,
                       struct nf_error *error);
 
-/* Adds one cable between two nodes. If they have a link already, the cable joins it. */
+/* Adds one cable between two nodes. If they have a link already, the cable joins it, and
+ * the link keeps its delay. */
 bool nf_topo_add_cable(struct nf_topology *topology, struct nf_topo_link link,
                        struct nf_error *error);
 
@@ -134,6 +137,11 @@ static inline uint32_t nf_arc_to(const struct nf_topology *topology, uint32_t ar
 static inline uint64_t nf_arc_rate(const struct nf_topology *topology, uint32_t arc)
 {
     return topology->links.at[arc / 2].rate - topology->links.at[arc / 2].load;
+}
+
+static inline nf_time nf_arc_delay(const struct nf_topology *topology, uint32_t arc)
+{
+    return topology->links.at[arc / 2].delay;
 }
 
 static inline const char *nf_topo_name(const struct nf_topology *topology, uint32_t node)

@@ -99,7 +99,8 @@ static uint32_t run_of_links(const struct writer *writer, uint32_t first, int en
         const struct nf_topo_link *next = &links[last + 1];
 
         if (next->rate != links[first].rate || next->load != links[first].load ||
-            next->cables != links[first].cables || next->ends[!end] != links[first].ends[!end] ||
+            next->cables != links[first].cables || next->delay != links[first].delay ||
+            next->ends[!end] != links[first].ends[!end] ||
             !follows(writer, links[last].ends[end], next->ends[end]))
             break;
     }
@@ -122,6 +123,8 @@ static void write_links(struct writer *writer)
             fprintf(file, ", rate: %s", nf_spell_rate(links[first].rate).text);
         if (links[first].load)
             fprintf(file, ", load: %s", nf_spell_rate(links[first].load).text);
+        if (links[first].delay)
+            fprintf(file, ", delay: %s", nf_spell_delay(links[first].delay).text);
         if (links[first].cables > 1)
             fprintf(file, ", cables: %u", links[first].cables);
         fputs("}\n", file);
@@ -153,6 +156,18 @@ static void write_job(struct writer *writer, const struct nf_topo_job *job)
             job->workers_fold ? "" : ", workers_fold: false");
 }
 
+static void write_ocs(const struct nf_topology *topology, FILE *file)
+{
+    if (!topology->reconfigure && !topology->ocs_ports && !topology->circuit_delay)
+        return;
+    fprintf(file, "ocs: {reconfigure: %s", nf_spell_delay(topology->reconfigure).text);
+    if (topology->ocs_ports)
+        fprintf(file, ", ports: %u", topology->ocs_ports);
+    if (topology->circuit_delay)
+        fprintf(file, ", delay: %s", nf_spell_delay(topology->circuit_delay).text);
+    fputs("}\n", file);
+}
+
 void nf_write_yaml(const struct nf_topology *topology, FILE *file)
 {
     struct writer writer = {topology, file};
@@ -164,11 +179,7 @@ void nf_write_yaml(const struct nf_topology *topology, FILE *file)
         fprintf(file, "routing: %s\n", nf_routing_name(topology->routing));
     if (topology->rtt)
         fprintf(file, "rtt: %s\n", nf_spell_delay(topology->rtt).text);
-    if (topology->ocs_ports)
-        fprintf(file, "ocs: {reconfigure: %s, ports: %u}\n",
-                nf_spell_delay(topology->reconfigure).text, topology->ocs_ports);
-    else if (topology->reconfigure)
-        fprintf(file, "ocs: {reconfigure: %s}\n", nf_spell_delay(topology->reconfigure).text);
+    write_ocs(topology, file);
     nf_conditions_write(&topology->conditions, file);
     fputs(topology->default_job ? "" : "jobs:\n", file);
     for (uint32_t i = 0; !topology->default_job && i < topology->jobs.count; i++)

@@ -67,7 +67,8 @@ static void add_place(struct nf_lab *lab, uint32_t node)
             &lab->arena, netns.ports,
             (struct nf_lab_port){device_for(lab, node, i),
                                  topology->links.at[arc / 2].rate ? nf_arc_rate(topology, arc) : 0,
-                                 .peer = nf_arc_to(topology, arc), port_of(lab, arc ^ 1)});
+                                 .peer = nf_arc_to(topology, arc), port_of(lab, arc ^ 1),
+                                 nf_arc_delay(topology, arc) + topology->conditions.delay});
     }
     lab->homes[node] = node;
     NF_PUSH(&lab->arena, lab->namespaces, netns);
@@ -94,13 +95,15 @@ static void join(struct nf_lab *lab, uint32_t a, uint32_t b, uint64_t rate)
     const uint32_t ends[] = {a, b};
     const uint32_t counts[] = {lab->namespaces.at[a].ports.count,
                                lab->namespaces.at[b].ports.count};
+    nf_time delay = (rate ? 0 : lab->topology->circuit_delay) + lab->topology->conditions.delay;
 
     for (int end = 0; end < 2; end++) {
         const char *device =
             nf_arena_print(&lab->arena, "%s_%u", rate ? "slow" : "optical", ends[!end] + 1);
 
-        NF_PUSH(&lab->arena, lab->namespaces.at[ends[end]].ports,
-                (struct nf_lab_port){device, rate, false, rate == 0, ends[!end], counts[!end]});
+        NF_PUSH(
+            &lab->arena, lab->namespaces.at[ends[end]].ports,
+            (struct nf_lab_port){device, rate, false, rate == 0, ends[!end], counts[!end], delay});
     }
 }
 

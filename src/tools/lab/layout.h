@@ -18,6 +18,7 @@ struct nf_lab_port {
     bool optical;  /* It is up only while it has circuits. */
     uint32_t peer; /* The namespace at the other end. */
     uint32_t peer_port;
+    nf_time delay; /* One way. Both ends of a pair have the same. */
 };
 
 /* A network namespace. Namespace i routes for node i, and also runs its programs. If the node has

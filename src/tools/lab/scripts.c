@@ -143,9 +143,11 @@ static bool is_up(const struct nf_lab_port *port)
 static void raise_port(FILE *script, const struct nf_lab *lab, const struct nf_lab_port *port)
 {
     const struct nf_conditions *conditions = &lab->topology->conditions;
+    bool batches =
+        conditions->gso && (!nf_delay_applies(lab, port) || nf_delay_carries_batches(lab));
 
     fprintf(script, "link set dev %s mtu %" PRIu64 "%s up\n", port->device, conditions->mtu,
-            conditions->gso && !nf_delay_applies(lab, port) ? "" : " gso_max_segs 1");
+            batches ? "" : " gso_max_segs 1");
     fprintf(script, "neighbour replace %s lladdr %s dev %s nud permanent\n",
             family_of(lab)->neighbour, mac_of(lab, &lab->namespaces.at[port->peer]).text,
             port->device);

@@ -135,11 +135,13 @@ static struct nf_sim_path lay_path(struct layout *layout, uint32_t from_host, ui
     for (uint32_t i = 0; !route && i < arcs->count; i++)
         NF_PUSH(&network->arena, network->hops, arcs->at[i]);
     uint32_t links = network->hops.count - first;
+    nf_time delay = HOST_DELAY + links * (HOP_DELAY + topology->conditions.delay);
+    for (uint32_t i = first; i < network->hops.count; i++)
+        delay += nf_arc_delay(topology, network->hops.at[i]);
     if (topology->nodes.at[to].agg_rate > 0)
         NF_PUSH(&network->arena, network->hops, 2 * topology->links.count + to);
     return (struct nf_sim_path){first, network->hops.count - first,
-                                1 - pow(1 - topology->conditions.loss, links),
-                                HOST_DELAY + links * (HOP_DELAY + topology->conditions.delay)};
+                                1 - pow(1 - topology->conditions.loss, links), delay};
 }
 
 static void lay_edge(struct layout *layout, uint32_t lane, uint32_t child)
