@@ -84,6 +84,7 @@ endfunction()
 # From the bottom up: a folder uses only those before it.
 add_subdirectory(base)
 add_subdirectory(util)
+add_subdirectory(crypto)
 add_subdirectory(reduce)
 add_subdirectory(proto)
 add_subdirectory(plan)

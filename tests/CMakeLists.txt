@@ -27,6 +27,7 @@ set(unit_tests
   proto/test_fragments.c
   proto/test_node.c
   proto/test_rank.c
+  proto/test_sealer.c
   reduce/test_kernels.c
   reduce/test_lossless.c
   reduce/test_precision.c

@@ -2,6 +2,7 @@
 
 #include "agg/requests.h"
 #include "base/clock.h"
+#include "daemon/event_log.h"
 
 #include <stdio.h>
 #include <stdlib.h>
@@ -52,6 +53,7 @@ static void end_lease(struct nf_lease *lease, const struct nf_error *why)
         admission->jobs--;
         admission->changes++;
     }
+    explicit_bzero(&lease->job.sealing, sizeof lease->job.sealing);
     free(lease);
 }
 
@@ -130,12 +132,18 @@ static bool has_room(const struct nf_admission *admission, struct nf_error *erro
            nf_fail(error, NETFOLD_ERR_SYSTEM, "its memory is taken by other jobs");
 }
 
+static bool is_allowed(const struct nf_lease *lease, struct nf_error *error)
+{
+    return !lease->job.sealing.is_clear || !lease->admission->config->requires_encryption ||
+           nf_fail(error, NETFOLD_ERR_INVALID, "its operator forbids NETFOLD_ENCRYPT=off");
+}
+
 static void admit(struct nf_lease *lease, enum state state)
 {
     struct nf_admission *admission = lease->admission;
     struct nf_error error;
 
-    if ((state == ADMITTED && !has_room(admission, &error)) ||
+    if (!is_allowed(lease, &error) || (state == ADMITTED && !has_room(admission, &error)) ||
         !nf_dataplane_add(admission->dataplane, &lease->job, &error)) {
         end_lease(lease, &error);
         return;
@@ -147,6 +155,9 @@ static void admit(struct nf_lease *lease, enum state state)
         admission->admitted++;
         admission->changes++;
     }
+    if (state == ADMITTED && admission->xdp && !lease->job.sealing.is_clear)
+        nf_log_event(NF_INFO, "a job is folded by the threads", "{ss}", "why",
+                     "XDP cannot decrypt, and takes only jobs with NETFOLD_ENCRYPT=off");
     nf_channel_send(lease->channel, NF_MESSAGE(OPENED, .opened = describe_offer(lease)));
 }
 
@@ -188,6 +199,7 @@ static void ask_controller(struct nf_lease *lease)
 static void open_lease(struct nf_lease *lease, const struct nf_open *request)
 {
     lease->job.token = request->token;
+    lease->job.sealing = request->sealing;
     lease->holder.job = request->job;
     lease->asked = request->asked;
     nf_catalog_from_names(&lease->job.catalog, request->operators, request->operators_count);
@@ -220,6 +232,7 @@ void nf_admission_open(struct nf_admission *admission, struct nf_channel *channe
         end_lease(lease, &error);
     } else if (request->type == NF_MSG_PROBE) {
         lease->job.token = request->probe.token;
+        lease->job.sealing = request->probe.sealing;
         admit(lease, PROBING);
     } else {
         open_lease(lease, &request->open);

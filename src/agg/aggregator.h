@@ -24,6 +24,7 @@ struct nf_agg_config {
     uint64_t job_memory;
     uint64_t threads;
     nf_time drain_time;
+    bool requires_encryption;
     const char *plugins; /* A directory, or NULL. */
     const char *xdp;     /* Names of interfaces, or NULL. */
     struct nf_serving serving;

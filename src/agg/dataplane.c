@@ -28,16 +28,41 @@ static uint32_t thread_of(const struct nf_dataplane *dataplane, uint64_t token, 
 
 /* ---- Jobs ---- */
 
+static void free_shards(const struct nf_dataplane *dataplane, struct nf_job *job)
+{
+    for (uint32_t i = 0; i < dataplane->threads; i++)
+        nf_sealer_free(&job->shards[i].sealer);
+    free(job->shards);
+    job->shards = NULL;
+}
+
+static bool make_shards(struct nf_dataplane *dataplane, struct nf_job *job, struct nf_error *error)
+{
+    job->shards = calloc(dataplane->threads, sizeof *job->shards);
+    if (!job->shards)
+        return nf_fail_memory(error);
+    for (uint32_t i = 0; i < dataplane->threads; i++) {
+        struct nf_job_shard *shard = &job->shards[i];
+
+        shard->token = job->token;
+        nf_sealer_init(&shard->sealer, &dataplane->workers[i].transports.sink);
+        if (!nf_sealing_open(&job->sealing, &shard->sealer, i, error)) {
+            free_shards(dataplane, job);
+            return false;
+        }
+    }
+    return true;
+}
+
 bool nf_dataplane_add(struct nf_dataplane *dataplane, struct nf_job *job, struct nf_error *error)
 {
     if (nf_worker_has_job(dataplane->workers, job->token))
         return nf_fail(error, NETFOLD_ERR_INVALID, "the token is in use");
-    job->shards = calloc(dataplane->threads, sizeof *job->shards);
-    for (uint32_t i = 0; job->shards && i < dataplane->threads; i++) {
-        job->shards[i] = (struct nf_job_shard){.token = job->token};
+    if (!make_shards(dataplane, job, error))
+        return false;
+    for (uint32_t i = 0; i < dataplane->threads; i++)
         nf_worker_add(&dataplane->workers[i], &job->shards[i]);
-    }
-    return job->shards || nf_fail_memory(error);
+    return true;
 }
 
 bool nf_dataplane_probe_path(struct nf_dataplane *dataplane, struct nf_job *job,
@@ -53,11 +78,13 @@ bool nf_dataplane_install(struct nf_dataplane *dataplane, struct nf_job *job,
                           const struct nf_node_config *configs, uint32_t count,
                           struct nf_error *error)
 {
+    const struct nf_xdp *xdp = job->sealing.is_clear ? dataplane->xdp : NULL;
+
     for (struct nf_job_shard *shard = job->shards; shard < job->shards + dataplane->threads;
          shard++)
-        nf_worker_clear(&dataplane->workers[shard - job->shards], shard, configs->epoch);
+        nf_worker_clear(&dataplane->workers[shard - job->shards], shard, configs);
     nf_xdp_region_close(&job->region);
-    if (dataplane->xdp && !nf_xdp_region_open(dataplane->xdp, &job->region, error))
+    if (xdp && !nf_xdp_region_open(xdp, &job->region, error))
         return false;
     for (uint32_t i = 0; i < count; i++) {
         struct nf_node_config config = configs[i];
@@ -71,20 +98,21 @@ bool nf_dataplane_install(struct nf_dataplane *dataplane, struct nf_job *job,
                            "the parent at %s has not shown that it takes part in the job",
                            nf_address_format(&path->route.remote).text);
         config.parent = path->route;
-        struct nf_node *node =
-            nf_worker_make_node(&dataplane->workers[thread], &job->region, &config);
+        config.parent.participant = configs[i].parent.participant;
+        struct nf_node *node = nf_worker_make_node(&dataplane->workers[thread],
+                                                   &job->shards[thread], &job->region, &config);
         if (!node)
             return nf_fail_memory(error);
         nf_worker_install(&dataplane->workers[thread], &job->shards[thread], config.lane, node);
     }
-    return !dataplane->xdp || nf_xdp_publish(dataplane->xdp, job->token, &job->region, error);
+    return !xdp || nf_xdp_publish(xdp, job->token, &job->region, error);
 }
 
 void nf_dataplane_remove(struct nf_dataplane *dataplane, struct nf_job *job)
 {
     for (uint32_t i = 0; i < dataplane->threads; i++)
         nf_worker_remove(&dataplane->workers[i], &job->shards[i]);
-    free(job->shards);
+    free_shards(dataplane, job);
     if (dataplane->xdp)
         nf_xdp_withdraw(dataplane->xdp, job->token);
     nf_xdp_region_close(&job->region);

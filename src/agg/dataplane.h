@@ -4,6 +4,7 @@
 #define NF_AGG_DATAPLANE_H
 
 #include "agg/worker.h"
+#include "session/messages.h"
 
 #define NF_THREADS_MAX 64
 
@@ -11,6 +12,7 @@ struct nf_dataplane;
 
 struct nf_job {
     uint64_t token;
+    struct nf_sealing sealing;
     struct nf_catalog catalog;   /* The job's operators, with this aggregator's functions. */
     struct nf_job_shard *shards; /* One for each thread. The dataplane owns them. */
     struct nf_xdp_region region; /* Holds the nodes, if XDP shares them. */

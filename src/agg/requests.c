@@ -29,7 +29,9 @@ static struct nf_node_config configure_node(const struct nf_job *job,
         .window = node->window,
         .pool = (uint32_t)nf_min(node->pool, NF_POOL_MAX),
         .root = node->root,
+        .pins = job->sealing.is_clear,
         .child = (uint16_t)node->place,
+        .parent.participant = node->parent,
     };
 }
 

@@ -72,6 +72,7 @@ static void note_unflushed(struct nf_worker *worker, struct nf_node *node)
 
 struct destination {
     struct nf_worker *worker;
+    struct nf_job_shard *shard;
     struct nf_node *node;
 };
 
@@ -88,32 +89,39 @@ static enum nf_verdict deliver(void *context, const struct nf_packet *packet,
     return nf_xdp_receive(node, packet, from, worker->transports.udp->sockets[from->handle].port);
 }
 
-static enum nf_verdict receive(struct nf_receiver *receiver, const struct nf_packet *packet,
-                               const struct nf_route *from)
+static enum nf_verdict take_unsealed(void *context, const struct nf_packet *packet,
+                                     const struct nf_route *from)
 {
-    struct nf_worker *worker = NF_CONTAINER(receiver, struct nf_worker, receiver);
+    struct destination *destination = context;
+    struct nf_job_shard *shard = destination->shard;
     const struct nf_header *header = &packet->header;
-    struct nf_job_shard *shard = *link_of(worker, header->token);
-
-    if (!shard)
-        return NF_UNKNOWN_JOB;
-    if (header->lane >= NF_LANES_MAX)
-        return NF_MALFORMED;
     struct nf_parent_path *path = &shard->paths[header->lane];
+
     /* A service that reflects datagrams returns the challenge as a hello. It would return an echo
      * of that too, and so pass for a parent. */
     if (header->kind == NF_HELLO && path->open && from->handle == path->route.handle)
         return NF_MALFORMED;
     if (header->kind == NF_HELLO)
-        return nf_echo(&worker->transports.sink, packet, from);
+        return nf_echo(&shard->sealer.sink, packet, from);
     if (header->kind == NF_ECHO && path->open && path->epoch == header->epoch)
         return take_echo(path, packet, from);
-    struct nf_node *node = shard->nodes[header->lane];
-    if (!node)
+    destination->node = shard->nodes[header->lane];
+    if (!destination->node)
         return NF_STALE;
-    note_unflushed(worker, node);
-    return nf_unbundle(worker->reassembly, packet, from, deliver,
-                       &(struct destination){worker, node});
+    note_unflushed(destination->worker, destination->node);
+    return nf_unbundle(destination->worker->reassembly, packet, from, deliver, destination);
+}
+
+static enum nf_verdict receive(struct nf_receiver *receiver, const struct nf_packet *packet,
+                               const struct nf_route *from)
+{
+    struct nf_worker *worker = NF_CONTAINER(receiver, struct nf_worker, receiver);
+    struct nf_job_shard *shard = *link_of(worker, packet->header.token);
+
+    if (!shard)
+        return NF_UNKNOWN_JOB;
+    return nf_unseal(&shard->sealer, packet, from, take_unsealed,
+                     &(struct destination){worker, shard});
 }
 
 static void *run_fold_thread(void *argument)
@@ -209,8 +217,7 @@ void nf_worker_add(struct nf_worker *worker, struct nf_job_shard *shard)
 
 struct clear_request {
     struct nf_job_shard *shard;
-    bool keeps_job;
-    uint16_t epoch;
+    const struct nf_node_config *next; /* A node of the job's next plan, or NULL if the job ends. */
     struct nf_node *nodes[NF_LANES_MAX]; /* Output: the nodes that were taken out. */
 };
 
@@ -219,12 +226,14 @@ static void clear_shard(struct nf_worker *worker, void *argument)
     struct clear_request *request = argument;
     struct nf_job_shard *shard = request->shard;
 
-    if (!request->keeps_job)
+    if (request->next)
+        nf_sealer_begin_plan(&shard->sealer, request->next->participant);
+    else
         *link_of(worker, shard->token) = shard->next;
     memcpy(request->nodes, shard->nodes, sizeof shard->nodes);
     memset(shard->nodes, 0, sizeof shard->nodes);
     for (struct nf_parent_path *path = shard->paths; path < shard->paths + NF_LANES_MAX; path++) {
-        if (path->open && !(request->keeps_job && path->epoch == request->epoch)) {
+        if (path->open && !(request->next && path->epoch == request->next->epoch)) {
             nf_udp_remove_socket(worker->transports.udp, path->route.handle);
             path->open = false;
         }
@@ -244,9 +253,10 @@ void nf_worker_remove(struct nf_worker *worker, struct nf_job_shard *shard)
     clear(worker, &(struct clear_request){shard});
 }
 
-void nf_worker_clear(struct nf_worker *worker, struct nf_job_shard *shard, uint16_t epoch)
+void nf_worker_clear(struct nf_worker *worker, struct nf_job_shard *shard,
+                     const struct nf_node_config *node)
 {
-    clear(worker, &(struct clear_request){shard, true, epoch});
+    clear(worker, &(struct clear_request){shard, node});
 }
 
 struct probe_request {
@@ -289,7 +299,7 @@ static void probe_path(struct nf_worker *worker, void *argument)
     struct probe_request *request = argument;
     struct nf_probe_round *probe = request->probe;
     struct nf_parent_path *path = &request->shard->paths[probe->lane];
-    struct nf_sink *sink = &worker->transports.sink;
+    struct nf_sink *sink = &request->shard->sealer.sink;
     struct nf_header hello = {
         request->shard->token, .epoch = probe->epoch,          .lane = probe->lane,
         .flow = probe->flow,   .version = NF_PROTOCOL_VERSION, .kind = NF_HELLO};
@@ -300,9 +310,9 @@ static void probe_path(struct nf_worker *worker, void *argument)
     probe->echoes = path->echoes;
     if (!path->validated)
         sink->send(sink, &(struct nf_send){&path->route, &hello, path->challenge,
-                                           sizeof path->challenge, 1, false});
+                                           sizeof path->challenge, 1});
     for (size_t i = 0; path->validated && i < NF_HELLO_SIZES_MAX && probe->sizes[i] > 0; i++)
-        sink->send(sink, &(struct nf_send){&path->route, &hello, zeros, probe->sizes[i], 1, false});
+        sink->send(sink, &(struct nf_send){&path->route, &hello, zeros, probe->sizes[i], 1});
     nf_transports_flush(&worker->transports);
 }
 
@@ -316,10 +326,11 @@ bool nf_worker_probe_path(struct nf_worker *worker, struct nf_job_shard *shard,
     return request.ok;
 }
 
-struct nf_node *nf_worker_make_node(struct nf_worker *worker, struct nf_xdp_region *region,
+struct nf_node *nf_worker_make_node(struct nf_worker *worker, struct nf_job_shard *shard,
+                                    struct nf_xdp_region *region,
                                     const struct nf_node_config *config)
 {
-    struct nf_sink *sink = &worker->transports.sink;
+    struct nf_sink *sink = &shard->sealer.sink;
 
     return region->memory ? nf_xdp_make_node(region, config, sink, &worker->counters)
                           : nf_node_create(config, sink, &worker->counters);

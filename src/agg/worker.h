@@ -4,6 +4,7 @@
 #define NF_AGG_WORKER_H
 
 #include "agg/xdp/lane.h"
+#include "proto/sealer.h"
 #include "transport/transports.h"
 
 #include <pthread.h>
@@ -46,6 +47,7 @@ struct nf_job_shard {
     struct nf_node *nodes[NF_LANES_MAX]; /* NULL unless this thread folds the lane. */
     struct nf_parent_path paths[NF_LANES_MAX];
     struct nf_job_shard *next; /* The next in the same bucket. */
+    struct nf_sealer sealer;
 };
 
 struct nf_worker_counts {
@@ -77,10 +79,11 @@ void nf_worker_close(struct nf_worker *worker);
 bool nf_worker_has_job(struct nf_worker *worker, uint64_t token);
 void nf_worker_add(struct nf_worker *worker, struct nf_job_shard *shard);
 
-/* Both free the shard's nodes and close its paths. The second keeps the job, and those paths that
- * were probed for `epoch`. */
+/* Both free the shard's nodes and close its paths. The second prepares for the plan of `node`: it
+ * keeps the job, and those paths that were probed for that plan. */
 void nf_worker_remove(struct nf_worker *worker, struct nf_job_shard *shard);
-void nf_worker_clear(struct nf_worker *worker, struct nf_job_shard *shard, uint16_t epoch);
+void nf_worker_clear(struct nf_worker *worker, struct nf_job_shard *shard,
+                     const struct nf_node_config *node);
 
 /* The first probe on a lane opens the path's socket, on a free port of `local`. */
 bool nf_worker_probe_path(struct nf_worker *worker, struct nf_job_shard *shard,
@@ -89,7 +92,8 @@ bool nf_worker_probe_path(struct nf_worker *worker, struct nf_job_shard *shard,
 
 /* Makes a node that sends and counts on this thread. It is not installed yet. If the region is
  * open, the node is placed in it. */
-struct nf_node *nf_worker_make_node(struct nf_worker *worker, struct nf_xdp_region *region,
+struct nf_node *nf_worker_make_node(struct nf_worker *worker, struct nf_job_shard *shard,
+                                    struct nf_xdp_region *region,
                                     const struct nf_node_config *config);
 void nf_worker_install(struct nf_worker *worker, struct nf_job_shard *shard, uint32_t lane,
                        struct nf_node *node);

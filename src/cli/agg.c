@@ -54,6 +54,8 @@ static int run(int argc, char **argv)
         {"plugins", 0, "DIR", "load the operators of each *.so there", .text = &config.plugins},
         {"xdp", 0, "IFACE[,...]", "fold integers in the kernel, as they arrive there",
          .text = &config.xdp},
+        {"require-encryption", 0, NULL, "refuse jobs that have NETFOLD_ENCRYPT=off",
+         .flag = &config.requires_encryption},
         {"drain-time", 0, "TIME", "how long jobs get to move off after SIGTERM (30s)",
          .duration = &config.drain_time},
         NF_SERVING_OPTIONS(config.serving, queries.engine),

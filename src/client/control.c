@@ -46,6 +46,7 @@ bool nf_control_open_locked(struct nf_control *control, uint32_t size,
     info->timeout_ms = (uint32_t)nf_min(settings->timeout / NF_MILLISECOND, UINT32_MAX);
     info->flows = (uint8_t)settings->flows;
     info->modes = settings->modes;
+    info->is_clear = !settings->encrypts;
     info->node = nf_planned_find_node(&settings->planned, &own);
     info->shares =
         (settings->planned.plan ? nf_stored_hash(&settings->planned) << 1 : 0) | settings->measures;

@@ -41,6 +41,8 @@ static struct nf_session_config configure(struct nf_control *control)
         .measures = settings->measures,
         .has_interface = settings->interface != NULL,
         .modes = settings->modes,
+        .is_clear = !settings->encrypts,
+        .key_pair = &control->attachment.key_pair,
         .catalog = &settings->catalog,
         .planned = settings->planned.plan ? &settings->planned : NULL,
         .controller = settings->controller.name[0] ? &settings->controller : NULL,
@@ -69,12 +71,15 @@ static nf_time check_attempt(struct nf_control *control)
 }
 
 /* With the lock. */
-static bool run_session(struct nf_control *control, const struct nf_session_config *config,
+static bool run_session(struct nf_control *control, struct nf_session_config *config,
                         struct nf_error *error)
 {
     nf_time check_at = !config->table && config->size > 1 && nf_attempt_read().known ? 0 : NF_NEVER;
 
+    if (!nf_random_bytes(config->random_key, sizeof config->random_key, error))
+        return false;
     control->session = nf_session_create(config, &control->driver, nf_now());
+    explicit_bzero(config->random_key, sizeof config->random_key);
     if (!control->session)
         return nf_fail_memory(error);
     nf_control_deliver_early_events(control);

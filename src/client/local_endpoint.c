@@ -25,7 +25,7 @@ struct nf_local_endpoint {
     struct nf_data_engine_config config;
     struct nf_listener *listener;
     uint16_t port;
-    uint8_t secret[NF_PEER_SECRET_SIZE];
+    struct nf_key_pair key_pair;
     uint8_t key_check[NF_SECRET_SIZE];
     uint32_t last_number;
     struct nf_data_engine_slot *slots;
@@ -90,11 +90,13 @@ static bool open_port(struct nf_local_endpoint *endpoint, struct nf_runtime *run
 {
     static const char label[] = "netfold key check";
     struct nf_address address = endpoint->config.local;
+    struct nf_key_pair *pair = &endpoint->key_pair;
     struct nf_keyring ring = {0};
 
-    if (!nf_random_bytes(endpoint->secret, sizeof endpoint->secret, error) ||
+    if (!nf_random_bytes(pair->private_key, sizeof pair->private_key, error) ||
+        !nf_key_pair_complete(pair, error) ||
         !nf_key_derive(&endpoint->key, label, sizeof label - 1, endpoint->key_check, error) ||
-        !nf_port_key(&endpoint->key, endpoint->secret, ring.keys, error))
+        !nf_port_key(&endpoint->key, pair->fingerprint, ring.keys, error))
         return false;
     endpoint->listener = nf_loop_listen(nf_runtime_loop(runtime), &address, endpoint->config.ports,
                                         &ring, &endpoint->acceptor, error);
@@ -224,6 +226,7 @@ bool nf_local_attach(struct nf_attachment *attachment, struct nf_runtime *runtim
     if (!endpoint)
         return false;
     attachment->endpoint = endpoint;
+    attachment->key_pair = endpoint->key_pair;
     attachment->id = predecessor
                          ? (struct nf_session_id){predecessor->id.number,
                                                   (uint16_t)(predecessor->id.generation + 1)}
@@ -236,7 +239,7 @@ bool nf_local_attach(struct nf_attachment *attachment, struct nf_runtime *runtim
     attachment->is_joining = attachment->slot->is_joining = true;
     attachment->job = nf_data_engine_add_job(attachment->slot->engine);
 
-    memcpy(info->secret, endpoint->secret, sizeof info->secret);
+    memcpy(info->secret, endpoint->key_pair.fingerprint, sizeof info->secret);
     memcpy(info->key_check, endpoint->key_check, sizeof info->key_check);
     memcpy(info->ip, own.ip, sizeof info->ip);
     info->number = attachment->id.number;
@@ -269,6 +272,7 @@ void nf_local_detach(struct nf_attachment *attachment)
     else
         free_idle_engines(attachment->endpoint);
     attachment->endpoint = NULL;
+    OPENSSL_cleanse(&attachment->key_pair, sizeof attachment->key_pair);
 }
 
 void nf_local_visit_engines(void (*visit)(struct nf_data_engine *engine))

@@ -21,6 +21,7 @@ struct nf_attachment {
     struct nf_data_engine_slot *slot;
     struct nf_data_job *job;
     struct nf_session_id id;
+    struct nf_key_pair key_pair; /* The endpoint's. */
     bool is_joining;
     LIST_ENTRY(nf_attachment) link;
 };

@@ -206,13 +206,15 @@ bool nf_settings_read(struct nf_settings *settings, const netfold_options *optio
 {
     const netfold_options *given = &settings->options;
 
-    *settings = (struct nf_settings){.timeout = TIMEOUT_DEFAULT, .shared_memory = true};
+    *settings =
+        (struct nf_settings){.timeout = TIMEOUT_DEFAULT, .shared_memory = true, .encrypts = true};
     return nf_options_copy(&settings->options, options, error) &&
            nf_modes_choose(&settings->modes, given, error) &&
            read_interface(given->interface, &settings->interface, error) &&
            read_timeouts(settings, error) &&
            read_switch(given->require, "NETFOLD_REQUIRE", &settings->require, error) &&
            nf_switch_read("NETFOLD_INSECURE", &settings->insecure, error) &&
+           nf_switch_read("NETFOLD_ENCRYPT", &settings->encrypts, error) &&
            nf_switch_read("NETFOLD_STATS", &settings->stats, error) &&
            read_switch(given->shared_memory, "NETFOLD_SHM", &settings->shared_memory, error) &&
            read_split(&settings->measures, error) && read_flows(&settings->flows, error) &&

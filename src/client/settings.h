@@ -31,6 +31,7 @@ struct nf_settings {
     nf_time timeout;
     nf_time join_timeout;
     bool shared_memory;
+    bool encrypts;
     bool insecure; /* Ranks without a key may meet at rank 0 beyond loopback. */
     bool require;
     bool stats;

@@ -64,10 +64,6 @@ struct nf_reassembly;
 /* For payloads of up to `block` bytes. Returns NULL without memory. Release it with free(). */
 struct nf_reassembly *nf_reassembly_create(uint32_t block);
 
-/* The packet is valid only during the call. */
-typedef enum nf_verdict (*nf_deliver_fn)(void *context, const struct nf_packet *packet,
-                                         const struct nf_route *from);
-
 /* Delivers a bundle's members, and any other packet as it is. Returns the worst verdict. */
 enum nf_verdict nf_unbundle(struct nf_reassembly *reassembly, const struct nf_packet *packet,
                             const struct nf_route *from, nf_deliver_fn deliver, void *context);

@@ -21,6 +21,7 @@
     X(offloaded_bytes, "Those of them on a tree with an aggregator")            \
     X(received_bytes, "Payload bytes that reached this rank from other nodes")  \
     X(malformed_packets, "Packets of this job that were dropped as malformed")  \
+    X(damaged_packets, "Packets of this job whose tag or checksum was wrong")   \
     X(probes, "Probes sent")                                                    \
     X(timeouts, "Times that a lane heard nothing for a whole probe timer")      \
     X(backoffs, "Times that the congestion window was cut")                     \

@@ -68,7 +68,7 @@ static uint32_t flight_limit(const struct nf_lane *lane)
  * results leave in whole batches. */
 static uint32_t batch_size(const struct nf_lane *lane, uint32_t limit)
 {
-    uint32_t batch = (uint32_t)nf_min(NF_BATCH_BYTES_MAX / (NF_HEADER_SIZE + lane->plan->block),
+    uint32_t batch = (uint32_t)nf_min(NF_BATCH_BYTES_MAX / (NF_OVERHEAD + lane->plan->block),
                                       NF_BATCH_PACKETS_MAX);
 
     uint64_t most =
@@ -125,7 +125,6 @@ static void transmit(struct nf_lane *lane, uint32_t sequence, uint32_t batch)
     packet.header.flags |= compresses && lane->compression->leads ? NF_COMPRESS : 0;
     packet.header.batch = (uint8_t)batch;
     packet.send.batch = batch;
-    packet.send.zero_copy = first && packet.send.payload != packet.scratch;
 
     lane->last_sent = sequence;
     if (first) {

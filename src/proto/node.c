@@ -130,12 +130,22 @@ static void take_probe(struct nf_node *node, struct nf_slot *slot, const struct 
         nf_slot_probe(node, slot);
 }
 
+static bool is_pinned_elsewhere(const struct nf_node *node, uint32_t child,
+                                const struct nf_route *from)
+{
+    const struct nf_route *route = &node->children[child].route;
+
+    return node->config.pins && node->heard >> child & 1 &&
+           (route->transport != from->transport ||
+            memcmp(&route->remote, &from->remote, sizeof from->remote) != 0);
+}
+
 static enum nf_verdict from_child(struct nf_node *node, struct nf_slot *slot,
                                   const struct nf_packet *packet, const struct nf_route *from)
 {
     const struct nf_header *header = &packet->header;
 
-    if (header->child >= node->config.children)
+    if (header->child >= node->config.children || is_pinned_elsewhere(node, header->child, from))
         return NF_MALFORMED;
     if (!nf_slot_serves(node, slot, header->sequence))
         return NF_STALE;

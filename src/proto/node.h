@@ -29,12 +29,13 @@ struct nf_node_config {
     /* The node is the root's only child, and finishes the fold itself. A 16-bit average is then
      * rounded as often as if this node were the root. */
     bool finishes;
+    /* Packets are not authenticated, so each child must keep the address of its first one. */
+    bool pins;
     uint16_t child;         /* The `child` of the headers that it sends up. A root ignores it. */
     struct nf_route parent; /* The route to its parent. A root ignores it. */
     /* The job's plugin operators, or NULL. It must outlive the node. */
     const struct nf_catalog *catalog;
-    /* NULL, or memory for the node that the XDP engine also works on, aligned to a cache line. That
-     * engine may reuse a slot at any time, so such a node never sends zero-copy. */
+    /* NULL, or memory for the node that the XDP engine also works on, aligned to a cache line. */
     void *shared;
 };
 

@@ -16,6 +16,7 @@ static void fan_out(struct nf_sink *sink, const struct nf_send *send)
         copy.route = &child->route;
         copy.batch = child->batch;
         node->sink->send(node->sink, &copy);
+        copy.repeats = nf_route_crosses_network(copy.route);
     }
 }
 
@@ -55,11 +56,11 @@ static struct nf_downlink *downlink_to(struct nf_node *node, uint64_t children)
     return chosen;
 }
 
-/* A result is compressed and bundled once, for all the children on other hosts. */
+/* A result is compressed, bundled and sealed once, for all the children on other hosts. */
 static void send_down(struct nf_node *node, const struct nf_header *header, uint32_t length,
                       uint64_t children)
 {
-    struct nf_send send = {NULL, header, header + 1, length, 0, !node->config.shared};
+    struct nf_send send = {NULL, header, header + 1, length};
     uint64_t remote = children & node->remote;
 
     node->counters->result_bytes += (uint64_t)__builtin_popcountll(children) * length;
@@ -107,8 +108,7 @@ static void send_partial(struct nf_node *node, struct nf_slot *slot)
     struct nf_header *header = nf_slot_packet(node, slot);
 
     nf_slot_make_partial(node, slot, header);
-    struct nf_send send = {&node->config.parent, header,        header + 1,
-                           slot->length,         header->batch, !node->config.shared};
+    struct nf_send send = {&node->config.parent, header, header + 1, slot->length, header->batch};
     uint32_t saved =
         nf_bundler_send(&node->bundler, &send, node->compresses || header->flags & NF_COMPRESS);
 
@@ -143,7 +143,6 @@ static void send_now(struct nf_node *node, const struct nf_send *send)
     nf_bundler_flush(&node->bundler);
 }
 
-/* Not zero-copy: the slot may be reused while a needless copy still waits in the sink. */
 static void retransmit(struct nf_node *node, const struct nf_slot *slot, uint32_t length,
                        const struct nf_route *route, uint32_t batch, uint8_t flag)
 {
@@ -152,13 +151,13 @@ static void retransmit(struct nf_node *node, const struct nf_slot *slot, uint32_
 
     header.flags |= flag;
     node->counters->resent_bytes += length;
-    send_now(node, &(struct nf_send){route, &header, original + 1, length, batch, false});
+    send_now(node, &(struct nf_send){route, &header, original + 1, length, batch});
 }
 
 void nf_node_send_header(struct nf_node *node, const struct nf_route *route,
                          const struct nf_header *header)
 {
-    send_now(node, &(struct nf_send){route, header, NULL, 0, NF_BATCH_PACKETS_MAX, false});
+    send_now(node, &(struct nf_send){route, header, NULL, 0, NF_BATCH_PACKETS_MAX});
 }
 
 void nf_slot_retransmit_result(struct nf_node *node, const struct nf_slot *slot, uint32_t child,

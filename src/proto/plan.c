@@ -220,6 +220,7 @@ struct nf_node_config nf_plan_node(const struct nf_plan *plan, uint32_t lane, ui
         .block = plan->block,
         .pool = plan->lanes[lane].pool,
         .first_sequence = plan->first_sequence,
+        .pins = plan->is_clear,
         .catalog = plan->catalog,
     };
 

@@ -20,11 +20,6 @@ static struct nf_route loopback_route(uint32_t step)
     return (struct nf_route){.remote.port = (uint16_t)step, .transport = NF_TRANSPORT_LOOPBACK};
 }
 
-static bool goes_up(const struct nf_header *header)
-{
-    return header->kind == NF_CONTRIBUTION || header->kind == NF_PROBE;
-}
-
 /* The header names the node, which itself knows only its children's places. */
 static enum nf_verdict pass_up(struct nf_rank *rank, const struct nf_packet *packet,
                                const struct nf_route *from)
@@ -60,8 +55,8 @@ static void route_packet(struct nf_sink *sink, const struct nf_send *send)
     }
     struct nf_packet packet = {*send->header, send->payload, send->length};
     uint32_t step = send->route->remote.port;
-    struct nf_route from = loopback_route(goes_up(&packet.header) ? step - 1 : step + 1);
-    if (goes_up(&packet.header))
+    struct nf_route from = loopback_route(nf_goes_up(&packet.header) ? step - 1 : step + 1);
+    if (nf_goes_up(&packet.header))
         pass_up(rank, &packet, &from);
     else
         pass_down(rank, &packet, step, &from);
@@ -300,7 +295,7 @@ static enum nf_verdict dispatch(void *context, const struct nf_packet *packet,
     struct nf_rank *rank = context;
 
     rank->counters.received_bytes += packet->length;
-    return goes_up(&packet->header)
+    return nf_goes_up(&packet->header)
                ? pass_up(rank, packet, from)
                : pass_down(rank, packet, rank->chains[packet->header.lane].height, from);
 }
@@ -545,4 +540,9 @@ bool nf_rank_sees_black_hole(const struct nf_rank *rank)
 const struct nf_counters *nf_rank_counters(const struct nf_rank *rank)
 {
     return &rank->counters;
+}
+
+void nf_rank_count_damage(struct nf_rank *rank)
+{
+    rank->counters.damaged_packets++;
 }

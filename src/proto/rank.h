@@ -52,6 +52,9 @@ uint32_t nf_rank_silent_parent(const struct nf_rank *rank);
 
 const struct nf_counters *nf_rank_counters(const struct nf_rank *rank);
 
+/* Counts a packet that has failed its check, and so has not reached the rank. */
+void nf_rank_count_damage(struct nf_rank *rank);
+
 /* Sets the job's weight on shared links, out of NF_WEIGHT_FULL. With 0, the job takes what it
  * can. */
 void nf_rank_set_weight(struct nf_rank *rank, uint32_t weight);

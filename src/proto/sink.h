@@ -21,6 +21,8 @@ struct nf_route {
     uint8_t local[16];  /* The address to send from. All zero lets the system choose. */
     uint32_t transport; /* An enum nf_transport_kind. It gives the other fields their meaning. */
     uint32_t handle;    /* The transport's own number for a socket or an edge. */
+    /* On a route to a parent: the plan's number for the participant at its end. */
+    uint32_t participant;
 };
 
 /* Within a host, bytes are cheaper than the time that it takes to save them. */
@@ -35,22 +37,26 @@ struct nf_send {
     const void *payload;
     uint32_t length;
     uint32_t batch; /* The most packets that may share a burst with this one. 0 means 1. */
-    /* The payload does not change until this packet has arrived, so the sink need not copy it.
-     * That holds for first transmissions: nothing overwrites them before they are answered.
-     * If the header lies directly before the payload, it need not be copied either. */
-    bool zero_copy;
+    /* The header and the payload are those of the sink's last packet, which had another route. So
+     * the sink may use its work on that one again. */
+    bool repeats;
 };
 
-/* A sink may hold packets back, and may lose them. It keeps the order on each route. */
+/* A sink copies what it is given. It may hold packets back and may lose them, and it keeps the
+ * order on each route. */
 struct nf_sink {
     void (*send)(struct nf_sink *sink, const struct nf_send *send);
 };
+
+/* The packet is valid only during the call. */
+typedef enum nf_verdict (*nf_deliver_fn)(void *context, const struct nf_packet *packet,
+                                         const struct nf_route *from);
 
 /* The largest block that fits a UDP packet to `remote` on a path with this MTU. It is never less
  * than NF_BLOCK_MIN. */
 static inline uint32_t nf_block_for_mtu(uint32_t mtu, const struct nf_address *remote)
 {
-    uint32_t headers = (nf_address_is_v4(remote) ? 20U : 40U) + 8 + NF_HEADER_SIZE;
+    uint32_t headers = (nf_address_is_v4(remote) ? 20U : 40U) + 8 + NF_OVERHEAD;
     uint32_t room = mtu > headers ? mtu - headers : 0;
 
     return (uint32_t)nf_max(nf_min(room - room % NF_BLOCK_ALIGN, NF_BLOCK_MAX), NF_BLOCK_MIN);
@@ -62,7 +68,7 @@ static inline uint32_t nf_packets_for_buffer(uint32_t buffer, uint32_t block)
     const uint32_t skb_tail = 384; /* Linux's bookkeeping inside a power-of-two allocation. */
     const uint32_t skb_head = 256; /* Its bookkeeping beside that allocation. */
 
-    return (uint32_t)(buffer / (2 * nf_power_below(NF_HEADER_SIZE + block + skb_tail) + skb_head));
+    return (uint32_t)(buffer / (2 * nf_power_below(NF_OVERHEAD + block + skb_tail) + skb_head));
 }
 
 /* The echoes that have answered the hellos on one edge. */
@@ -84,7 +90,7 @@ static inline enum nf_verdict nf_echo(struct nf_sink *sink, const struct nf_pack
     struct nf_header header = hello->header;
 
     header.kind = NF_ECHO;
-    sink->send(sink, &(struct nf_send){from, &header, hello->payload, hello->length, 1, false});
+    sink->send(sink, &(struct nf_send){from, &header, hello->payload, hello->length, 1});
     return NF_ACCEPTED;
 }
 

@@ -59,6 +59,7 @@ struct nf_node {
     struct nf_counters *counters;
     const struct nf_kernels *kernels;
     uint64_t everyone;     /* The bitmap of a slot to which all children have contributed. */
+    uint64_t heard;        /* A bit for each child that has a route. */
     uint64_t remote;       /* A bit for each child on another host. */
     uint32_t stamp;        /* How many results the node has made. */
     uint32_t parent_stamp; /* The newest stamp that has come from the parent. */
@@ -117,6 +118,7 @@ static inline void nf_node_note_child(struct nf_node *node, const struct nf_head
 {
     uint64_t bit = UINT64_C(1) << contribution->child;
 
+    node->heard |= bit;
     node->remote = nf_route_crosses_network(from) ? node->remote | bit : node->remote & ~bit;
     node->children[contribution->child].route = *from;
     node->children[contribution->child].batch = contribution->batch;

@@ -9,19 +9,18 @@ enum nf_verdict nf_packet_parse(struct nf_packet *packet, const void *datagram, 
     memcpy(&packet->header, datagram, NF_HEADER_SIZE);
     if (packet->header.version != NF_PROTOCOL_VERSION)
         return NF_OTHER_VERSION;
-    if (size > NF_HEADER_SIZE + NF_BLOCK_MAX)
+    if (size > NF_OVERHEAD + NF_BLOCK_MAX)
         return NF_MALFORMED;
     packet->payload = (const char *)datagram + NF_HEADER_SIZE;
     packet->length = (uint32_t)(size - NF_HEADER_SIZE);
-    if (packet->header.flags & NF_MISMATCH && packet->length != sizeof(struct nf_mismatch))
-        return NF_MALFORMED;
     return NF_ACCEPTED;
 }
 
 const char *nf_verdict_name(enum nf_verdict verdict)
 {
     static const char *const names[NF_VERDICT_COUNT] = {
-        "accepted", "duplicate", "stale", "short", "other_version", "unknown_job", "malformed",
+        "accepted",      "duplicate",   "stale",     "short",
+        "other_version", "unknown_job", "malformed", "damaged",
     };
 
     return names[verdict];

@@ -25,7 +25,7 @@
 
 #define NF_BLOCK_ALIGN 16 /* A block's size is a multiple of this. */
 #define NF_BLOCK_MIN 32
-#define NF_BLOCK_MAX 8928 /* This fills an MTU of 9,000 bytes. */
+#define NF_BLOCK_MAX 8928 /* An MTU of 9,000 bytes takes slightly less. */
 
 /* Linux's limits for one send with UDP_SEGMENT. */
 #define NF_BATCH_PACKETS_MAX 64
@@ -125,6 +125,20 @@ struct nf_header {
 #define NF_HEADER_SIZE 32
 _Static_assert(sizeof(struct nf_header) == NF_HEADER_SIZE, "the header has no padding");
 
+/* Between hosts, an encrypted packet ends with this, and a clear one with a CRC32C of all that
+ * precedes it. Blocks leave room for the larger of the two. */
+struct nf_trailer {
+    uint64_t counter; /* Counts the sender's packets on this lane. */
+    uint64_t sender : 48;
+    uint64_t recipient : 16; /* Upwards: the participant that runs the parent node. */
+    uint8_t tag[16];
+};
+
+#define NF_SENDER_MAX ((UINT64_C(1) << 48) - 1)
+#define NF_TRAILER_MAX 32
+#define NF_OVERHEAD (NF_HEADER_SIZE + NF_TRAILER_MAX)
+_Static_assert(sizeof(struct nf_trailer) == NF_TRAILER_MAX, "the trailer has no padding");
+
 /* The first two contributions that a node found to disagree. */
 struct nf_mismatch {
     uint32_t participant; /* The participant that runs the node. */
@@ -151,15 +165,30 @@ enum nf_verdict {
     NF_ACCEPTED,
     NF_DUPLICATE,     /* It says nothing new. */
     NF_STALE,         /* It is from another epoch, or outside the window. */
-    NF_SHORT,         /* It is shorter than a header. */
+    NF_SHORT,         /* It is shorter than a header and a trailer. */
     NF_OTHER_VERSION, /* It has another protocol version, or is not netfold's. */
     NF_UNKNOWN_JOB,
     NF_MALFORMED,
+    NF_DAMAGED, /* Its tag or its checksum is wrong. */
     NF_VERDICT_COUNT
 };
 
-/* Checks a datagram's size and version. The packet's payload then points into `datagram`. */
+/* Checks a datagram's size and version. The packet's payload then points into `datagram`, and
+ * includes any trailer. */
 enum nf_verdict nf_packet_parse(struct nf_packet *packet, const void *datagram, size_t size);
+
+/* What lanes and nodes may assume of a packet without its trailer. */
+static inline bool nf_packet_is_sound(const struct nf_packet *packet)
+{
+    return packet->length <= NF_BLOCK_MAX && packet->header.lane < NF_LANES_MAX &&
+           (!(packet->header.flags & NF_MISMATCH) || packet->length == sizeof(struct nf_mismatch));
+}
+
+static inline bool nf_goes_up(const struct nf_header *header)
+{
+    return header->kind == NF_CONTRIBUTION || header->kind == NF_CONTRIBUTIONS ||
+           header->kind == NF_PROBE;
+}
 
 const char *nf_verdict_name(enum nf_verdict verdict);
 

@@ -1,6 +1,7 @@
 netfold_layer(session
   USES nf_plan OpenSSL::Crypto m
   SOURCES attempt.c blob.c codec.c controller_client.c daemons.c datapath.c epoch.c
-          gathering.c grants.c json.c leader.c leases.c link.c message.c paths.c peers.c pmtud.c proposal.c
+          gathering.c grants.c job_key.c json.c leader.c leases.c link.c message.c
+          paths.c peers.c pmtud.c proposal.c
           reconnect.c rendezvous.c rendezvous_server.c schema.c session.c shrink.c steps.c tree.c
           unreachable.c validation.c)

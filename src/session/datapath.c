@@ -7,13 +7,15 @@
 
 void nf_datapath_init(struct nf_datapath *datapath, struct nf_sink *sink)
 {
-    *datapath = (struct nf_datapath){.sink = sink, .awaited = NF_NO_LIMIT, .allowed = NF_NO_LIMIT};
+    *datapath = (struct nf_datapath){.awaited = NF_NO_LIMIT, .allowed = NF_NO_LIMIT};
+    nf_sealer_init(&datapath->sealer, sink);
 }
 
 void nf_datapath_free(struct nf_datapath *datapath)
 {
     nf_rank_destroy(datapath->core);
     nf_paths_free(&datapath->paths);
+    nf_sealer_free(&datapath->sealer);
 }
 
 /* ---- Hellos ---- */
@@ -22,6 +24,7 @@ static void send_hello(struct nf_datapath *datapath, const struct nf_route *rout
                        struct nf_header header, uint32_t index, uint32_t size)
 {
     struct nf_hello_note payload[NF_BLOCK_MAX / sizeof(struct nf_hello_note)];
+    struct nf_sink *sink = &datapath->sealer.sink;
 
     memset(payload, 0, size);
     payload->sent_at = datapath->now;
@@ -29,7 +32,7 @@ static void send_hello(struct nf_datapath *datapath, const struct nf_route *rout
     header.token = datapath->token;
     header.version = NF_PROTOCOL_VERSION;
     header.kind = NF_HELLO;
-    datapath->sink->send(datapath->sink, &(struct nf_send){route, &header, payload, size, 1});
+    sink->send(sink, &(struct nf_send){route, &header, payload, size, 1});
 }
 
 /* A short queue drops the end of a burst, so each round begins with another path. */
@@ -78,14 +81,26 @@ static enum nf_verdict take_echo(struct nf_datapath *datapath, const struct nf_p
 
 /* ---- The core ---- */
 
-enum nf_verdict nf_datapath_receive(struct nf_datapath *datapath, const struct nf_packet *packet,
-                                    const struct nf_route *from)
+static enum nf_verdict deliver(void *context, const struct nf_packet *packet,
+                               const struct nf_route *from)
 {
+    struct nf_datapath *datapath = context;
+
     if (packet->header.kind == NF_HELLO)
-        return nf_echo(datapath->sink, packet, from);
+        return nf_echo(&datapath->sealer.sink, packet, from);
     if (packet->header.kind == NF_ECHO)
         return take_echo(datapath, packet);
     return datapath->core ? nf_rank_receive(datapath->core, packet, from, datapath->now) : NF_STALE;
+}
+
+enum nf_verdict nf_datapath_receive(struct nf_datapath *datapath, const struct nf_packet *packet,
+                                    const struct nf_route *from)
+{
+    enum nf_verdict verdict = nf_unseal(&datapath->sealer, packet, from, deliver, datapath);
+
+    if (verdict == NF_DAMAGED && datapath->core)
+        nf_rank_count_damage(datapath->core);
+    return verdict;
 }
 
 void nf_datapath_start(struct nf_datapath *datapath, struct nf_operation *operation)

@@ -1,4 +1,4 @@
-/* Where a job's session meets its packets: the protocol core, and the hellos around it.
+/* Where a job's session meets its packets: the protocol core, the hellos and the sealer.
  *
  * The driver feeds it packets and operations, on any thread, under a lock of its own. The session
  * takes that lock only for a moment, and never while it handles a message. */
@@ -22,7 +22,6 @@ struct nf_datapath_status {
 
 struct nf_datapath {
     /* The driver's. */
-    struct nf_sink *sink;
     uint32_t rank;
     uint64_t token; /* 0 until the job has its peer table. */
     nf_time now;
@@ -38,12 +37,13 @@ struct nf_datapath {
 
     struct nf_error error; /* Why the job has failed. The first cause counts. */
     struct nf_datapath_status status;
+    struct nf_sealer sealer; /* Every packet passes it, in both directions. */
 };
 
 void nf_datapath_init(struct nf_datapath *datapath, struct nf_sink *sink);
 void nf_datapath_free(struct nf_datapath *datapath);
 
-/* For a packet with the job's token. */
+/* For a packet with the job's token, as nf_packet_parse() leaves it. */
 enum nf_verdict nf_datapath_receive(struct nf_datapath *datapath, const struct nf_packet *packet,
                                     const struct nf_route *from);
 

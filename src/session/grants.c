@@ -102,13 +102,15 @@ static void ask_to_install(const struct nf_plan *plan, uint32_t participant,
         uint32_t lane = (uint32_t)__builtin_ctzll(lanes);
         struct nf_node_config node = nf_plan_node(plan, lane, participant, 0);
 
-        nodes[count++] = (struct nf_node_spec){lane,
-                                               node.flow,
-                                               node.children,
-                                               node.window,
-                                               node.pool,
-                                               node.root,
-                                               node.root ? 0 : node.child};
+        nodes[count++] =
+            (struct nf_node_spec){lane,
+                                  node.flow,
+                                  node.children,
+                                  node.window,
+                                  node.pool,
+                                  node.root,
+                                  node.root ? 0 : node.child,
+                                  node.root ? 0 : plan->lanes[lane].parents[participant]};
     }
     nf_lease_ask(lease, NF_MESSAGE(INSTALL, .install = {participant, plan->epoch, plan->block,
                                                         plan->first_sequence, nodes, count}));

@@ -1,6 +1,7 @@
 #include "session/leases.h"
 
 #include "session/daemons.h"
+#include "session/job_key.h"
 #include "session/tree.h"
 
 #include <stdlib.h>
@@ -168,15 +169,16 @@ void nf_leases_suspect(struct nf_session *session, struct nf_leases *leases, uin
     }
 }
 
-static void ask_for_lease(const struct nf_session *session, struct nf_lease_client *lease)
+static void ask_for_lease(struct nf_session *session, struct nf_lease_client *lease)
 {
     struct nf_operator_name operators[NF_OPERATORS_MAX];
 
     nf_catalog_to_names(session->config.catalog, operators);
-    nf_reconnect_send(&lease->reconnect,
-                      NF_MESSAGE(OPEN, .open = {session->template.token, session->job,
-                                                lease->reconnect.endpoint.addresses[0], operators,
-                                                session->config.catalog->count}));
+    nf_reconnect_send(
+        &lease->reconnect,
+        NF_MESSAGE(OPEN, .open = {session->template.token, session->job,
+                                  lease->reconnect.endpoint.addresses[0], operators,
+                                  session->config.catalog->count, nf_job_key_for_lease(session)}));
 }
 
 static void take_message(struct nf_session *session, struct nf_leases *leases,

@@ -168,11 +168,13 @@ static struct nf_channel *dial(struct nf_link *link, const struct nf_message *fi
 static void join(struct nf_link *link)
 {
     const struct nf_link_context *context = link->context;
+    struct nf_message message = {
+        NF_MSG_JOIN, .join = {nf_peer_id(&link->peer), context->own.rank, context->needs_peers}};
 
+    memcpy(message.join.public_key, context->key_pair->public_key, sizeof message.join.public_key);
     link->dialled_at = context->now;
     link->redial_at = 0;
-    link->channel = dial(link, NF_MESSAGE(JOIN, .join = {nf_peer_id(&link->peer), context->own.rank,
-                                                         context->needs_peers}));
+    link->channel = dial(link, &message);
     retransmit(link);
 }
 

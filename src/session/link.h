@@ -13,6 +13,7 @@ struct nf_link_context {
     nf_time timeout;
     nf_time now;
     bool needs_peers;
+    const struct nf_key_pair *key_pair;
     /* What every channel gets after the numbered messages: the job's failure, or its close. It
      * takes no memory, so it also tells of a want of that. */
     const struct nf_message *last_word;
@@ -25,6 +26,7 @@ struct nf_link {
     bool located; /* `peer` and `address` are known, and the timers run. */
     struct nf_peer_info peer;
     struct nf_address address;
+    uint8_t public_key[NF_PUBLIC_KEY_SIZE]; /* A child's, once it has joined. */
 
     struct nf_channel *channel;
     struct nf_channel *ping;

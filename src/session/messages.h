@@ -24,7 +24,9 @@
 #include "base/address.h"
 #include "base/error.h"
 #include "base/numbers.h"
+#include "crypto/key_wrap.h"
 #include "proto/node.h"
+#include "proto/sealer.h"
 #include "session/blob.h"
 
 #define NF_PEER_INFO_SIZE 128
@@ -94,7 +96,15 @@ enum nf_absence {
     F(U32, credit, 0, UINT32_MAX) \
     F(U32, pool, 0, UINT32_MAX)
 
-/* One of an aggregator's nodes. `place` is its place under its parent, unless it is the root. */
+/* How an aggregator is to protect a job's packets. Each request has another `lease`, from which the
+ * aggregator's threads get their numbers as senders. */
+#define NF_FIELDS_sealing(F) \
+    F(FLAG, is_clear) \
+    F(BYTES, key, NF_JOB_KEY_SIZE) \
+    F(U32, lease, 0, UINT32_MAX)
+
+/* One of an aggregator's nodes. Unless it is the root, it has a `place` under the participant
+ * `parent`. */
 #define NF_FIELDS_node_spec(F) \
     F(U32, lane, 0, NF_LANES_MAX - 1) \
     F(U32, flow, 0, UINT8_MAX) \
@@ -102,7 +112,8 @@ enum nf_absence {
     F(U32, window, 1, NF_WINDOW_MAX) \
     F(U32, pool, 0, UINT32_MAX) \
     F(FLAG, root) \
-    F(U32, place, 0, NF_CHILDREN_MAX - 1)
+    F(U32, place, 0, NF_CHILDREN_MAX - 1) \
+    F(U32, parent, 0, NF_RANKS_MAX + NF_AGGREGATORS_MAX)
 
 /* The payload sizes of the hello packets that an aggregator is to send to its parent. */
 #define NF_FIELDS_path_probe(F) \
@@ -160,7 +171,13 @@ enum nf_absence {
 #define NF_FIELDS_join(F) \
     F(RECORD, to, session_id) \
     F(U32, rank, 1, NF_RANKS_MAX - 1) \
-    F(FLAG, needs_peers)
+    F(FLAG, needs_peers) \
+    F(BYTES, public_key, NF_PUBLIC_KEY_SIZE)
+
+/* `public_key` is the sender's. */
+#define NF_FIELDS_job_key(F) \
+    F(BYTES, public_key, NF_PUBLIC_KEY_SIZE) \
+    F(BYTES, wrapped, NF_WRAPPED_SIZE)
 
 /* `info` is the sender's, for a child that has missed the rendezvous server's answer. */
 #define NF_FIELDS_ping(F) \
@@ -239,10 +256,12 @@ enum nf_absence {
     F(BITS, token) \
     F(BITS, job) \
     F(ADDRESS, asked) \
-    F(LIST, operators, operator_name, NF_OPERATORS_MAX)
+    F(LIST, operators, operator_name, NF_OPERATORS_MAX) \
+    F(RECORD, sealing, sealing)
 
 #define NF_FIELDS_probe(F) \
-    F(BITS, token)
+    F(BITS, token) \
+    F(RECORD, sealing, sealing)
 
 /* `lacks` has a bit for each of the job's operators. `advertise` has port 0 unless it is set. */
 #define NF_FIELDS_opened(F) \
@@ -361,7 +380,7 @@ enum nf_absence {
 /* Each comes after those that it holds. */
 #define NF_RECORDS(X) \
     X(session_id) X(job_name) X(attempt) X(operator_name) X(aggregator_info) X(lane_limits) \
-    X(node_spec) X(path_probe) X(path_result) X(location) X(assigned_aggregator) \
+    X(sealing) X(job_key) X(node_spec) X(path_probe) X(path_result) X(location) X(assigned_aggregator) \
     X(heartbeat) X(refusal) X(meet) X(peers) X(peer) X(join) X(ping) X(absent) X(proposal) X(finish) \
     X(build) X(weight) X(fence) X(replay) X(answer) X(trouble) X(failure) X(leave) X(survivors) \
     X(open) X(probe) X(opened) X(validate) X(validated) X(install) X(grant) \
@@ -380,6 +399,7 @@ enum nf_absence {
     BARE(ACCEPT, accept, "Rank 0 to rendezvous server", "It holds the peer table, and that is sound") \
     WITH(PARENT, parent, peer, "Rendezvous server to rank", "Its parent in the control tree") \
     WITH(JOIN, join, join, "Child to parent", "Opens or resumes their link") \
+    WITH(JOB_KEY, job_key, job_key, "Parent to child", "The key that seals the job's packets") \
     WITH(PING, ping, ping, "Rank to rank", "Asks whether a communicator is still there") \
     WITH(ABSENT, absent, absent, "Rank to rank", "It is not") \
     WITH(PROPOSAL, proposal, proposal, "Down the tree", "Step: make the next plan, and validate its paths") \
@@ -459,5 +479,13 @@ struct nf_message {
 };
 
 /* clang-format on */
+
+/* Opens the sealer of one of an aggregator's threads. */
+static inline bool nf_sealing_open(const struct nf_sealing *sealing, struct nf_sealer *sealer,
+                                   uint32_t thread, struct nf_error *error)
+{
+    return nf_sealer_open(sealer, sealing->is_clear ? NULL : sealing->key,
+                          nf_aggregator_sender(sealing->lease, thread), error);
+}
 
 #endif

@@ -93,7 +93,9 @@ static bool check_settings(const struct nf_peer_info *info, const struct nf_peer
         !check_mode(info, own, "NETFOLD_WIRE", nf_wire_name(info->modes.wire),
                     nf_wire_name(own->modes.wire), error) ||
         !check_mode(info, own, "NETFOLD_COMPRESS", nf_compress_name(info->modes.compress),
-                    nf_compress_name(own->modes.compress), error))
+                    nf_compress_name(own->modes.compress), error) ||
+        !check_mode(info, own, "NETFOLD_ENCRYPT", info->is_clear ? "off" : "on",
+                    own->is_clear ? "off" : "on", error))
         return false;
     if (info->flows != own->flows)
         return nf_fail(error, NETFOLD_ERR_MISMATCH,

@@ -36,14 +36,16 @@ struct nf_peer_info {
     uint32_t version;
     uint32_t rank;
     uint32_t size;
-    uint8_t status; /* A rank that could not start still comes, so that nobody waits for it. */
-    uint8_t hint;   /* The enum nf_hint by whose route it chose `ip`. */
-    uint8_t flows;  /* NETFOLD_LANES */
-    uint8_t spare;
+    uint8_t status;   /* A rank that could not start still comes, so that nobody waits for it. */
+    uint8_t hint;     /* The enum nf_hint by whose route it chose `ip`. */
+    uint8_t flows;    /* NETFOLD_LANES */
+    uint8_t is_clear; /* NETFOLD_ENCRYPT is off. */
     union {
         char failure[108];
         struct {
-            uint8_t secret[NF_PEER_SECRET_SIZE]; /* Random, for each control port. */
+            /* The fingerprint of its control port's key pair, whose public key travels only in TLS.
+             */
+            uint8_t secret[NF_PEER_SECRET_SIZE];
             uint8_t key_check[4]; /* Shows that two ranks hold one key, and not what it is. */
             uint8_t ip[16];
             uint32_t number; /* This and `generation` are its struct nf_session_id. */

@@ -1,3 +1,4 @@
+#include "session/job_key.h"
 #include "session/leader.h"
 #include "session/proposal.h"
 #include "session/rendezvous.h"
@@ -7,6 +8,7 @@
 
 #include <inttypes.h>
 #include <stdlib.h>
+#include <string.h>
 
 #define RTT_GUESS (100 * NF_MICROSECOND)
 /* After a failure, running operations get this long to finish. One whose contributions are all in
@@ -39,6 +41,7 @@ static uint32_t guess_block(struct nf_session *session)
 static void begin_joining(struct nf_session *session)
 {
     const struct nf_session_config *config = &session->config;
+    struct nf_error error;
 
     session->template = (struct nf_plan){
         .token = nf_session_lock(session)->token,
@@ -47,9 +50,12 @@ static void begin_joining(struct nf_session *session)
         .machines = session->peers->machines,
         .first_sequence = NF_FIRST_SEQUENCE,
         .modes = config->modes,
+        .is_clear = config->is_clear,
         .catalog = config->catalog,
     };
     nf_session_unlock(session, false);
+    if (!nf_job_key_start(session, &error))
+        nf_tree_fail(session, &error);
     nf_tree_start(session);
     nf_tree_answer(session, &(struct nf_answer){.block = guess_block(session)});
     if (config->rank == NF_LEADER && !nf_leader_start(session))
@@ -323,6 +329,7 @@ void nf_session_destroy(struct nf_session *session)
     nf_pending_plan_free(session, session->running);
     nf_pending_plan_free(session, session->pending);
     nf_blob_release(session->offered_table);
+    explicit_bzero(session, sizeof *session);
     free(session);
 }
 

@@ -35,6 +35,9 @@ struct nf_session_config {
     bool measures;       /* The ranks find the shares of the trees by measuring. */
     bool has_interface; /* The user chose the interfaces, so loopback addresses stay as they are. */
     struct nf_modes modes;
+    bool is_clear;                       /* The job does not encrypt its packets. */
+    const struct nf_key_pair *key_pair;  /* The one whose fingerprint is in its peer info. */
+    uint8_t random_key[NF_JOB_KEY_SIZE]; /* In the leader it becomes the job's key. */
     const struct nf_catalog *catalog;
     const struct nf_stored_job *planned;  /* NULL without NETFOLD_PLAN. */
     const struct nf_endpoint *controller; /* Or NULL. */

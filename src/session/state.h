@@ -4,7 +4,7 @@
  *   leader  -> controller_client, grants, leases
  *   those three -> daemons
  *   steps, grants -> proposal, validation
- *   all of those -> tree -> link
+ *   all of those -> tree -> job_key, link
  */
 #ifndef NF_SESSION_STATE_H
 #define NF_SESSION_STATE_H
@@ -19,8 +19,10 @@ struct nf_tree {
     struct nf_link links[NF_TREE_FAN_OUT + 1]; /* The children, and then any parent. */
     uint32_t children;
     uint32_t link_count;
-    uint32_t wants_peers; /* These four have a bit for each child, and the last for this rank. */
+    uint32_t joined; /* These six have a bit for each child, and the last for this rank. */
+    uint32_t wants_peers;
     uint32_t given_peers;
+    uint32_t given_key;
     uint32_t answered;
     uint32_t confirmed;
     bool has_outage; /* In this round, a link in its subtree has been silent. */
@@ -54,6 +56,9 @@ struct nf_session {
     struct nf_blob *offered_table;     /* It has come from the parent, and is not yet checked. */
     const struct nf_peer_table *peers; /* NULL until it has been. */
     uint64_t job;
+    bool has_job_key;
+    uint8_t job_key[NF_JOB_KEY_SIZE];
+    uint32_t leases_asked; /* In the leader: counts its requests for leases. */
     struct nf_tree tree;
     struct nf_leader *leader; /* NULL in the other ranks. */
     struct nf_shrink *shrink;

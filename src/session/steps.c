@@ -136,7 +136,7 @@ static enum outcome replace_core(struct attempt *attempt, struct nf_datapath *da
     struct nf_rank_config config = {
         .plan = &session->pending->plan,
         .rank = session->config.rank,
-        .sink = datapath->sink,
+        .sink = &datapath->sealer.sink,
         /* A little longer than the control tree waits, which can say who is dead. */
         .timeout = timeout + timeout / 4,
     };
@@ -156,6 +156,7 @@ static enum outcome replace_core(struct attempt *attempt, struct nf_datapath *da
         return out_of_memory(attempt);
     if (datapath->core)
         nf_rank_succeed(core, datapath->core);
+    nf_sealer_begin_plan(&datapath->sealer, config.rank);
     datapath->core = core;
     datapath->epoch = session->pending;
     datapath->unaided = session->pending->unaided;

@@ -1,5 +1,7 @@
 #include "session/tree.h"
 
+#include "session/job_key.h"
+
 #include <string.h>
 
 static uint32_t first_child(const struct nf_session *session)
@@ -198,6 +200,49 @@ bool nf_tree_has_gathered(const struct nf_session *session)
     return has_all(&session->tree, session->tree.answered);
 }
 
+/* ---- The peer table and the job's key, which each child gets once ---- */
+
+static void give_key(struct nf_session *session, struct nf_link *child)
+{
+    struct nf_message message = {NF_MSG_JOB_KEY};
+    struct nf_error error;
+
+    if (nf_job_key_wrap(session, child, &message.job_key, &error))
+        send_on(session, child, &message);
+    else
+        nf_tree_fail(session, &error);
+}
+
+/* A child answers round 0 only after it has joined, so it has both before the first step. */
+static void brief_children(struct nf_session *session)
+{
+    struct nf_tree *tree = &session->tree;
+    uint32_t table_due = session->peers ? tree->wants_peers & ~tree->given_peers : 0;
+    uint32_t key_due = session->has_job_key ? tree->joined & ~tree->given_key : 0;
+
+    tree->given_peers |= table_due;
+    tree->given_key |= key_due;
+    for (uint32_t i = 0; i < tree->children; i++) {
+        if (table_due >> i & 1)
+            send_on(session, &tree->links[i], NF_MESSAGE(PEERS, .peers = {session->peers->table}));
+        if (key_due >> i & 1)
+            give_key(session, &tree->links[i]);
+    }
+}
+
+static bool take_key(struct nf_session *session, const struct nf_job_key *message)
+{
+    struct nf_error error;
+
+    if (!session->peers || session->has_job_key || session->config.is_clear)
+        return false;
+    if (nf_job_key_take(session, parent_link(&session->tree), message, &error))
+        brief_children(session);
+    else
+        nf_tree_fail(session, &error);
+    return true;
+}
+
 /* ---- Receiving. Both return whether the message has come in its turn. ---- */
 
 static bool take_from_parent(struct nf_session *session, const struct nf_message *message)
@@ -210,6 +255,8 @@ static bool take_from_parent(struct nf_session *session, const struct nf_message
             session->offered_table = nf_blob_retain(message->peers.table);
         nf_link_acknowledge(parent_link(tree)); /* So that it is not sent again. */
         return message->peers.table != NULL;
+    case NF_MSG_JOB_KEY:
+        return take_key(session, &message->job_key);
     case NF_MSG_PROPOSAL:
     case NF_MSG_HOLD:
     case NF_MSG_FINISH:
@@ -288,11 +335,9 @@ void nf_tree_init(struct nf_session *session)
     const struct nf_session_config *config = &session->config;
     struct nf_tree *tree = &session->tree;
 
-    tree->context = (struct nf_link_context){session->driver->io,
-                                             {.rank = config->rank},
-                                             config->timeout,
-                                             nf_session_now(session),
-                                             true};
+    tree->context = (struct nf_link_context){
+        session->driver->io, {.rank = config->rank}, config->timeout, nf_session_now(session), true,
+        config->key_pair};
     while (tree->children < NF_TREE_FAN_OUT &&
            first_child(session) + tree->children < config->size) {
         tree->links[tree->children] =
@@ -343,17 +388,6 @@ bool nf_tree_is_placed(const struct nf_session *session)
            (tree->link_count > tree->children && tree->links[tree->children].located);
 }
 
-static void pass_table_on(struct nf_session *session)
-{
-    struct nf_tree *tree = &session->tree;
-
-    for (uint32_t i = 0; session->peers && i < tree->children; i++) {
-        if ((tree->wants_peers & ~tree->given_peers) >> i & 1)
-            send_on(session, &tree->links[i], NF_MESSAGE(PEERS, .peers = {session->peers->table}));
-    }
-    tree->given_peers |= session->peers ? tree->wants_peers : 0;
-}
-
 void nf_tree_start(struct nf_session *session)
 {
     struct nf_tree *tree = &session->tree;
@@ -365,7 +399,7 @@ void nf_tree_start(struct nf_session *session)
         link->beat_at = nf_session_now(session) + tree->context.timeout / NF_BEATS_IN_TIMEOUT;
         locate(session, link, &session->peers->of[link->rank]);
     }
-    pass_table_on(session);
+    brief_children(session);
 }
 
 void nf_tree_accept_join(struct nf_session *session, struct nf_channel *channel,
@@ -381,8 +415,10 @@ void nf_tree_accept_join(struct nf_session *session, struct nf_channel *channel,
         return;
     }
     nf_link_attach(&tree->links[index], channel);
+    memcpy(tree->links[index].public_key, join->join.public_key, sizeof join->join.public_key);
+    tree->joined |= 1U << index;
     tree->wants_peers |= (uint32_t)join->join.needs_peers << index;
-    pass_table_on(session);
+    brief_children(session);
 }
 
 void nf_tree_accept_ping(struct nf_session *session, struct nf_channel *channel,

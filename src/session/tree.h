@@ -1,5 +1,5 @@
-/* The control tree, led by rank 0. It carries the peer table, the rounds in which the ranks take a
- * step together, the word that a rank is leaving, and failures. */
+/* The control tree, led by rank 0. It carries the peer table, the job's key, the rounds in which
+ * the ranks take a step together, the word that a rank is leaving, and failures. */
 #ifndef NF_SESSION_TREE_H
 #define NF_SESSION_TREE_H
 
@@ -11,7 +11,7 @@ void nf_tree_free(struct nf_session *session);
 /* Dials the parent, unless it is known already. */
 void nf_tree_set_parent(struct nf_session *session, const struct nf_peer_info *parent);
 
-/* Once the session has its peers: passes the table on, and awaits the children. */
+/* Once the session has its peers: passes the table and any key on, and awaits the children. */
 void nf_tree_start(struct nf_session *session);
 
 /* Whether this rank has its place in the tree. */

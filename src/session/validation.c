@@ -20,6 +20,7 @@ static struct nf_route route_to_rank(const struct nf_session *session, const str
         .remote =
             nf_session_address(session, peer, peer->ports[nf_plan_port(plan, lane, child, ports)]),
         .handle = nf_plan_port(plan, lane, parent, ports),
+        .participant = parent,
     };
 }
 
@@ -62,6 +63,7 @@ static struct nf_route find_route(const struct nf_session *session, const struct
     return (struct nf_route){
         .remote = find_aggregator(session, child, nf_epoch_aggregator(session->pending, parent)),
         .handle = nf_plan_port(plan, lane, parent, session->config.port_count),
+        .participant = parent,
     };
 }
 

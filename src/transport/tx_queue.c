@@ -23,7 +23,7 @@ struct batch {
     bool follows;       /* This is some other batch's `next`. */
     union nf_sockaddr name;
     _Alignas(struct cmsghdr) char control[CONTROL_SIZE];
-    struct iovec part[2 * NF_BATCH_PACKETS_MAX];
+    struct iovec part[NF_BATCH_PACKETS_MAX];
 };
 
 struct nf_tx_queue {
@@ -32,6 +32,7 @@ struct nf_tx_queue {
     uint64_t refused;
     uint32_t count;
     size_t copied;
+    const char *last_copy; /* The last packet, until a flush. */
     /* For each hash of a route, the index of its latest batch. It is valid if below `count`. */
     uint8_t recent[RECENT_SIZE];
     struct mmsghdr messages[BATCHES_MAX];
@@ -128,6 +129,7 @@ static void flush(struct nf_tx_queue *queue, bool by_route)
     send_messages(queue, socket, count);
     queue->count = 0;
     queue->copied = 0;
+    queue->last_copy = NULL;
 }
 
 void nf_tx_queue_flush(struct nf_tx_queue *queue)
@@ -172,7 +174,7 @@ static struct batch *batch_for(struct nf_tx_queue *queue, struct batch *batch,
 {
     /* A shorter packet closes a batch. A bare header is not worth that, and starts its own. */
     if (batch && batch->room > 0 && size <= batch->packet_size &&
-        (send->length > 0 || size == batch->packet_size))
+        (send->length > NF_TRAILER_MAX || size == batch->packet_size))
         return batch;
     if (queue->count == BATCHES_MAX)
         nf_tx_queue_flush(queue);
@@ -216,15 +218,12 @@ void nf_tx_queue_add(struct nf_tx_queue *queue, const struct nf_send *send)
     if (queue->copied + size > COPIES_SIZE)
         nf_tx_queue_flush(queue);
     struct batch *batch = batch_for(queue, last_batch(queue, send->route), send, size);
-    if (send->length == 0) {
-        append(batch, copy(queue, send->header, size), size);
-    } else if (send->zero_copy && send->payload == send->header + 1) {
-        append(batch, send->header, size);
-    } else {
-        append(batch, copy(queue, send->header, NF_HEADER_SIZE), NF_HEADER_SIZE);
-        append(batch, send->zero_copy ? send->payload : copy(queue, send->payload, send->length),
-               send->length);
+    if (!send->repeats || !queue->last_copy) {
+        queue->last_copy = copy(queue, send->header, NF_HEADER_SIZE);
+        if (send->length > 0)
+            copy(queue, send->payload, send->length);
     }
+    append(batch, queue->last_copy, size);
     batch->packets++;
     batch->room = size < batch->packet_size ? 0 : batch->room - 1;
 }

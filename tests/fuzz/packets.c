@@ -35,7 +35,7 @@ static void *take_packet(struct input *input, struct nf_packet *packet)
 
     take(input, datagram, size);
     datagram->version = NF_PROTOCOL_VERSION;
-    if (nf_packet_parse(packet, datagram, size) == NF_ACCEPTED)
+    if (nf_packet_parse(packet, datagram, size) == NF_ACCEPTED && nf_packet_is_sound(packet))
         return datagram;
     free(datagram);
     return NULL;

@@ -162,6 +162,9 @@ static void note_unreached(struct doctor *doctor, const struct nf_error *error)
                "%s\nuse the daemon's cluster key or a tenant's key from it; an aggregator takes a "
                "tenant's only with --controller",
                error->message);
+    else if (error->status == NETFOLD_ERR_INVALID && !doctor->settings.encrypts)
+        report(doctor, "encryption", NF_SEVERITY_PROBLEM, "%s\nunset NETFOLD_ENCRYPT",
+               error->message);
     else if (error->status == NETFOLD_ERR_VERSION)
         report(doctor, "reach", NF_SEVERITY_PROBLEM, "%s\nrun the same release on both hosts",
                error->message);
@@ -172,7 +175,7 @@ static void note_unreached(struct doctor *doctor, const struct nf_error *error)
 }
 
 static void check_path(struct doctor *doctor, const char *name, struct nf_address remote,
-                       uint64_t token)
+                       struct nf_sealer *sealer, uint64_t token)
 {
     struct nf_address local;
     struct nf_error error;
@@ -184,7 +187,7 @@ static void check_path(struct doctor *doctor, const char *name, struct nf_addres
         return;
     }
     uint32_t ceiling = nf_block_for_mtu(mtu, &remote);
-    uint32_t block = nf_discover_path_mtu(&doctor->transports, remote, token, ceiling);
+    uint32_t block = nf_discover_path_mtu(&doctor->transports, sealer, remote, token, ceiling);
     if (block == 0) {
         report(doctor, "reach", NF_SEVERITY_PROBLEM,
                "%s answers on TCP, but not on UDP at %s\nopen that UDP port, and let the replies "
@@ -192,7 +195,7 @@ static void check_path(struct doctor *doctor, const char *name, struct nf_addres
                name, nf_address_format(&remote).text);
         return;
     }
-    uint32_t carried = block + NF_HEADER_SIZE + (nf_address_is_v4(&remote) ? 28 : 48);
+    uint32_t carried = block + NF_OVERHEAD + (nf_address_is_v4(&remote) ? 28 : 48);
     report(doctor, "reach", NF_SEVERITY_OK, "%s answers on TCP and UDP, and takes the key", name);
     if (block == ceiling)
         report(doctor, "mtu", NF_SEVERITY_OK, "packets of %u bytes reach %s", carried, name);
@@ -212,22 +215,28 @@ static void check_aggregator(struct doctor *doctor, const struct nf_endpoint *en
     const struct nf_message *reply = NULL;
     struct nf_rpc rpc;
     struct nf_error error;
-    uint64_t token = 0;
+    struct nf_probe probe = {.sealing.is_clear = !settings->encrypts};
+    struct nf_sealer sealer;
 
+    nf_sealer_init(&sealer, &doctor->transports.sink);
     if (nf_rpc_open(&rpc, "aggregator", endpoint, &settings->key, settings->ports,
                     NF_COMMAND_TIMEOUT, &error) &&
-        nf_random_bytes(&token, sizeof token, &error))
-        reply = nf_rpc_call(&rpc, NF_MESSAGE(PROBE, .probe = {token}), NF_MSG_OPENED, &error);
+        nf_random_bytes(&probe.token, sizeof probe.token, &error) &&
+        nf_random_bytes(probe.sealing.key, sizeof probe.sealing.key, &error) &&
+        nf_sealer_open(&sealer, settings->encrypts ? probe.sealing.key : NULL, 0, &error))
+        reply = nf_rpc_call(&rpc, NF_MESSAGE(PROBE, .probe = probe), NF_MSG_OPENED, &error);
     if (reply) {
         const struct nf_address *advertised = &reply->opened.advertise;
 
         check_path(doctor, rpc.server.name,
-                   advertised->port ? *advertised : *nf_reconnect_address(&rpc.server), token);
+                   advertised->port ? *advertised : *nf_reconnect_address(&rpc.server), &sealer,
+                   probe.token);
         check_buffer(doctor, rpc.server.name, reply->opened.buffer);
     } else {
         note_unreached(doctor, &error);
     }
     nf_rpc_close(&rpc);
+    nf_sealer_free(&sealer);
 }
 
 static void check_controller(struct doctor *doctor)
@@ -261,11 +270,29 @@ static void check_controller(struct doctor *doctor)
     json_decref(state);
 }
 
+static void check_encryption(struct doctor *doctor)
+{
+    struct nf_error error;
+    struct nf_aead *aead = doctor->settings.encrypts ? nf_aead_create(&error) : NULL;
+
+    if (aead)
+        report(doctor, "encryption", NF_SEVERITY_OK, "packets are sealed with AES-128-OCB");
+    else if (doctor->settings.encrypts)
+        report(doctor, "encryption", NF_SEVERITY_PROBLEM, "%s\na job would stop at this too",
+               error.message);
+    else
+        report(doctor, "encryption", NF_SEVERITY_WARNING,
+               "anyone on the path can read and alter packets\nunset NETFOLD_ENCRYPT, unless the "
+               "network is trusted");
+    nf_aead_destroy(aead);
+}
+
 static void check_all(struct doctor *doctor)
 {
     const struct nf_settings *settings = &doctor->settings;
 
     check_key(doctor);
+    check_encryption(doctor);
     check_buffer(doctor, "this host", doctor->transports.udp->sockets[0].buffer);
     check_batching(doctor);
     check_nccl(doctor);

@@ -10,25 +10,32 @@ struct discovery {
     struct nf_transports *transports;
     struct nf_header hello;
     struct nf_pmtud pmtud;
+    struct nf_sealer *sealer;
 };
+
+static enum nf_verdict take_echo(void *pmtud, const struct nf_packet *echo,
+                                 const struct nf_route *from)
+{
+    (void)from;
+    nf_pmtud_add_echo(pmtud, echo->length);
+    return NF_ACCEPTED;
+}
 
 static enum nf_verdict receive(struct nf_receiver *receiver, const struct nf_packet *packet,
                                const struct nf_route *from)
 {
     struct discovery *discovery = NF_CONTAINER(receiver, struct discovery, receiver);
 
-    (void)from;
     if (packet->header.kind != NF_ECHO || packet->header.token != discovery->hello.token)
         return NF_STALE;
-    nf_pmtud_add_echo(&discovery->pmtud, packet->length);
-    return NF_ACCEPTED;
+    return nf_unseal(discovery->sealer, packet, from, take_echo, &discovery->pmtud);
 }
 
 /* Each hello is flushed alone, because a link may drop a whole GSO batch for its longest packet. */
 static void send_round(struct discovery *discovery, bool is_first)
 {
     static const char zeros[NF_BLOCK_MAX];
-    struct nf_sink *sink = &discovery->transports->sink;
+    struct nf_sink *sink = &discovery->sealer->sink;
     struct nf_route route = {discovery->pmtud.remote};
     uint32_t sizes[NF_PROBE_SIZES_MAX];
     uint32_t count = nf_pmtud_sizes(&discovery->pmtud, is_first, sizes);
@@ -39,14 +46,15 @@ static void send_round(struct discovery *discovery, bool is_first)
     }
 }
 
-uint32_t nf_discover_path_mtu(struct nf_transports *transports, struct nf_address remote,
-                              uint64_t token, uint32_t ceiling)
+uint32_t nf_discover_path_mtu(struct nf_transports *transports, struct nf_sealer *sealer,
+                              struct nf_address remote, uint64_t token, uint32_t ceiling)
 {
     struct discovery discovery = {
         .receiver = {receive},
         .transports = transports,
         .hello = {token, .version = NF_PROTOCOL_VERSION, .kind = NF_HELLO},
         .pmtud = {remote, ceiling},
+        .sealer = sealer,
     };
     nf_time deadline = nf_now() + TIMEOUT;
     nf_time interval = NF_PMTUD_FIRST_INTERVAL;

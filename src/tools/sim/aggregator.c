@@ -23,6 +23,8 @@ struct lease {
     uint64_t token;
     struct path paths[NF_LANES_MAX];
     struct nf_node *nodes[NF_LANES_MAX];
+    struct aggregator *aggregator;
+    struct nf_sealer sealer;
 };
 
 struct aggregator {
@@ -56,11 +58,8 @@ static struct lease *find_lease(const struct aggregator *aggregator, uint64_t to
     return lease;
 }
 
-/* The packets that wait may point into the nodes. */
-static void remove_nodes(struct aggregator *aggregator, struct lease *lease)
+static void remove_nodes(struct lease *lease)
 {
-    if (aggregator->host.is_running)
-        nf_sim_host_flush(&aggregator->host);
     for (uint32_t lane = 0; lane < NF_LANES_MAX; lane++) {
         nf_node_destroy(lease->nodes[lane]);
         lease->nodes[lane] = NULL;
@@ -75,7 +74,8 @@ static void end_lease(struct aggregator *aggregator, struct lease *lease)
         link = &(*link)->next;
     *link = lease->next;
     nf_io_close(&aggregator->owner.io, &lease->channel, false);
-    remove_nodes(aggregator, lease);
+    remove_nodes(lease);
+    nf_sealer_free(&lease->sealer);
     free(lease);
 }
 
@@ -105,12 +105,17 @@ static void open_lease(struct aggregator *aggregator, struct nf_channel *channel
     struct lease *lease = nf_need(calloc(1, sizeof *lease));
     struct nf_opened offer = {1, memory_of(&aggregator->host), UINT32_MAX,
                               request->operators_count > 0 ? NF_SIM_LACKING : 0};
+    struct nf_error error;
 
     if (earlier)
         end_lease(aggregator, earlier);
-    *lease = (struct lease){aggregator->leases, channel, NF_NEVER, request->token};
+    *lease = (struct lease){aggregator->leases, channel, NF_NEVER, request->token,
+                            .aggregator = aggregator};
     aggregator->leases = lease;
-    if (aggregator->host.world->now < aggregator->drains_until)
+    nf_sealer_init(&lease->sealer, &aggregator->host.sink);
+    if (!nf_sealing_open(&request->sealing, &lease->sealer, 0, &error))
+        refuse(aggregator, lease, error.message);
+    else if (aggregator->host.world->now < aggregator->drains_until)
         refuse(aggregator, lease, "it is draining");
     else
         reply(aggregator, lease, NF_MESSAGE(OPENED, .opened = offer));
@@ -120,7 +125,7 @@ static void validate(struct aggregator *aggregator, struct lease *lease,
                      const struct nf_validate *request)
 {
     static const char zeros[NF_BLOCK_MAX];
-    struct nf_sink *sink = &aggregator->host.sink;
+    struct nf_sink *sink = &lease->sealer.sink;
     struct nf_path_result results[NF_LANES_MAX];
 
     for (uint32_t i = 0; i < request->paths_count; i++) {
@@ -157,14 +162,16 @@ static void add_node(struct nf_sim_host *host, struct lease *lease,
         .first_sequence = request->first_sequence,
         .root = node->root,
         .child = (uint16_t)node->place,
-        .parent = path->route,
+        .pins = !host->world->scenario->encrypts,
+        .parent = {path->route.remote, .participant = node->parent},
         .catalog = host->world->scenario->plugins ? &nf_sim_aggregators_catalog : NULL,
     };
 
     if (!node->root && (path->epoch != config.epoch || path->echoes.count == 0))
         NF_SIM_FAIL(host->world, "host %u is given a parent that it has not validated",
                     host->number);
-    lease->nodes[node->lane] = nf_need(nf_node_create(&config, &host->sink, &host->counters));
+    lease->nodes[node->lane] =
+        nf_need(nf_node_create(&config, &lease->sealer.sink, &host->counters));
 }
 
 static void install(struct aggregator *aggregator, struct lease *lease,
@@ -175,7 +182,8 @@ static void install(struct aggregator *aggregator, struct lease *lease,
         refuse(aggregator, lease, "it has no memory for the nodes");
         return;
     }
-    remove_nodes(aggregator, lease);
+    remove_nodes(lease);
+    nf_sealer_begin_plan(&lease->sealer, request->participant);
     for (uint32_t i = 0; i < request->nodes_count; i++)
         add_node(&aggregator->host, lease, request, &request->nodes[i]);
     reply(aggregator, lease, NF_MESSAGE(GRANT, .grant = {UINT32_MAX}));
@@ -265,20 +273,28 @@ static enum nf_verdict deliver(void *node, const struct nf_packet *packet,
     return nf_node_receive(node, packet, from);
 }
 
+static enum nf_verdict take_unsealed(void *context, const struct nf_packet *packet,
+                                     const struct nf_route *from)
+{
+    const struct nf_header *header = &packet->header;
+    struct lease *lease = context;
+
+    if (header->kind == NF_HELLO)
+        return nf_echo(&lease->sealer.sink, packet, from);
+    if (header->kind == NF_ECHO && lease->paths[header->lane].epoch == header->epoch)
+        nf_echoes_add(&lease->paths[header->lane].echoes, packet);
+    if (header->kind == NF_ECHO || !lease->nodes[header->lane])
+        return NF_STALE;
+    return nf_unbundle(lease->aggregator->reassembly, packet, from, deliver,
+                       lease->nodes[header->lane]);
+}
+
 static enum nf_verdict receive(struct nf_sim_host *host, const struct nf_packet *packet,
                                const struct nf_route *from)
 {
-    const struct nf_header *header = &packet->header;
-    struct lease *lease = find_lease(aggregator_of(host), header->token);
+    struct lease *lease = find_lease(aggregator_of(host), packet->header.token);
 
-    if (lease && header->kind == NF_HELLO)
-        return nf_echo(&host->sink, packet, from);
-    if (lease && header->kind == NF_ECHO && lease->paths[header->lane].epoch == header->epoch)
-        nf_echoes_add(&lease->paths[header->lane].echoes, packet);
-    if (!lease || header->kind == NF_ECHO || !lease->nodes[header->lane])
-        return NF_STALE;
-    return nf_unbundle(aggregator_of(host)->reassembly, packet, from, deliver,
-                       lease->nodes[header->lane]);
+    return lease ? nf_unseal(&lease->sealer, packet, from, take_unsealed, lease) : NF_STALE;
 }
 
 static void step_data(struct nf_sim_host *host)

@@ -16,7 +16,8 @@ struct nf_sim_path {
 
 struct nf_datagram {
     uint32_t from;
-    bool marked;   /* By ECN. */
+    bool marked; /* By ECN. */
+    bool damaged;
     bool is_hello; /* Or an echo. These belong to the session, and no figure counts them. */
     uint32_t size;
     uint32_t hop; /* The queues of its path that it has passed. */

@@ -8,13 +8,9 @@
 #define FIRST_PORT 2 /* A host's port gives its number, and its IP address its machine. */
 #define SPINS_MAX 1000
 
-/* A zero-copy packet is read only at the flush, as the real sink reads it, so that a buffer which
- * is reused too early shows. */
 struct nf_sim_held {
     struct nf_datagram *datagram;
     uint32_t to;
-    const struct nf_header *zero_copy_header;
-    const void *zero_copy_payload;
     struct nf_sim_held *next;
 };
 
@@ -69,12 +65,9 @@ static void hold(struct nf_sink *sink, const struct nf_send *send)
     };
     *held = (struct nf_sim_held){.datagram = datagram, .to = to};
     memcpy(datagram->bytes, send->header, NF_HEADER_SIZE);
-    if (send->length > 0 && send->zero_copy)
-        held->zero_copy_payload = send->payload;
-    else if (send->length > 0)
-        memcpy(datagram->bytes + NF_HEADER_SIZE, send->payload, send->length);
-    if (send->zero_copy && send->payload == send->header + 1)
-        held->zero_copy_header = send->header;
+    memcpy(datagram->bytes + NF_HEADER_SIZE, send->payload, send->length);
+    if (host->world->scenario->encrypts && !nf_sim_nonces_add(&host->world->nonces, datagram))
+        NF_SIM_FAIL(host->world, "host %u used a nonce twice", host->number);
     *host->held_end = held;
     host->held_end = &held->next;
 }
@@ -83,14 +76,8 @@ void nf_sim_host_flush(struct nf_sim_host *host)
 {
     while (host->held) {
         struct nf_sim_held *held = host->held;
-        struct nf_datagram *datagram = held->datagram;
 
-        if (held->zero_copy_header)
-            memcpy(datagram->bytes, held->zero_copy_header, NF_HEADER_SIZE);
-        if (held->zero_copy_payload)
-            memcpy(datagram->bytes + NF_HEADER_SIZE, held->zero_copy_payload,
-                   datagram->size - NF_HEADER_SIZE);
-        nf_sim_network_send(&host->world->network, datagram, held->to, host->world->now);
+        nf_sim_network_send(&host->world->network, held->datagram, held->to, host->world->now);
         host->held = held->next;
         free(held);
     }
@@ -120,7 +107,9 @@ static void receive(struct nf_sim_host *host, const struct nf_datagram *datagram
         packet.header.flags |= datagram->marked ? NF_CONGESTED : 0;
         verdict = host->kind->receive(host, &packet, &from);
     }
-    if (verdict > NF_STALE)
+    if (datagram->damaged && verdict == NF_ACCEPTED)
+        NF_SIM_FAIL(world, "host %u took a damaged packet", host->number);
+    if (verdict > NF_STALE && !datagram->damaged)
         NF_SIM_FAIL(world, "host %u refused a packet from host %u as %s", host->number,
                     datagram->from, nf_verdict_name(verdict));
     nf_sim_host_wake_data(host, world->now + nf_draw_below(random, NF_SIM_WAKE_LATENCY));

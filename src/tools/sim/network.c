@@ -113,6 +113,19 @@ static void duplicate(struct nf_sim_network *network, struct nf_event event, uin
     nf_events_push(network->events, event);
 }
 
+/* Two words that swap would pass UDP's checksum. If they are equal, a bit flips instead. */
+static void damage(struct nf_datagram *datagram, uint64_t *random)
+{
+    uint16_t *words = (void *)datagram->bytes;
+    uint16_t *first = &words[nf_draw_below(random, datagram->size / 2)];
+    uint16_t *second = &words[nf_draw_below(random, datagram->size / 2)];
+    uint16_t word = *first;
+
+    *first = *second;
+    *second = word == *second ? (uint16_t)(word ^ 1U << nf_draw_below(random, 16)) : word;
+    datagram->damaged = true;
+}
+
 /* A datagram that is lost has taken its turn in all queues but the last. */
 void nf_sim_network_forward(struct nf_sim_network *network, struct nf_event event)
 {
@@ -135,6 +148,8 @@ void nf_sim_network_forward(struct nf_sim_network *network, struct nf_event even
     event.at += path->delay;
     if (nf_draw_chance(random, links->duplication))
         duplicate(network, event, random);
+    if (links->damage > 0 && nf_draw_chance(random, links->damage))
+        damage(event.datagram, random);
     if (nf_draw_chance(random, links->reordering))
         event.at += detour(network, random);
     nf_events_push(network->events, event);

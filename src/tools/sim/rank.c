@@ -32,6 +32,7 @@ struct rank {
     struct nf_sim_owner owner;
     struct nf_process_notes notes;
     struct nf_peer_info own; /* From the survivors' agreement on, it is for their job. */
+    struct nf_key_pair key_pair;
     struct nf_session *session;
     uint32_t generation; /* The session's. */
     const struct nf_shrink_outcome *shrink;
@@ -226,6 +227,12 @@ static void enter(struct rank *rank, enum phase phase)
     rank->phase_began_at = rank->host.world->now;
 }
 
+static void draw_key(uint8_t key[NF_JOB_KEY_SIZE], uint64_t random)
+{
+    for (size_t i = 0; i < NF_JOB_KEY_SIZE; i++)
+        key[i] = (uint8_t)nf_draw_below(&random, 256);
+}
+
 /* `table` may be NULL. */
 static void join(struct rank *rank, struct nf_blob *table)
 {
@@ -241,6 +248,8 @@ static void join(struct rank *rank, struct nf_blob *table)
         .port_count = nf_plan_port_count(rank->own.size, scenario->flows),
         .measures = scenario->measures,
         .modes = scenario->modes,
+        .is_clear = !scenario->encrypts,
+        .key_pair = &rank->key_pair,
         .catalog = scenario->plugins ? &nf_sim_ranks_catalog : &no_plugins,
         .controller = scenario->controller ? &world->daemons[scenario->aggregators] : NULL,
         .aggregators = world->daemons,
@@ -252,6 +261,7 @@ static void join(struct rank *rank, struct nf_blob *table)
     };
 
     rank->generation = rank->own.generation;
+    draw_key(config.random_key, nf_mix(scenario->seed + 9) + rank->generation);
     enter(rank, JOINING);
     nf_datapath_init(&rank->datapath, &rank->host.sink);
     rank->session = nf_need(nf_session_create(&config, &rank->driver, world->now));
@@ -497,12 +507,24 @@ static struct nf_peer_info make_info(const struct nf_sim_host *host)
     info.buffer = UINT32_MAX;
     info.timeout_ms = (uint32_t)(world->timeout / NF_MILLISECOND);
     info.modes = world->scenario->modes;
+    info.is_clear = !world->scenario->encrypts;
     info.node = NF_NO_NODE;
     memcpy(info.ip, host->address.ip, sizeof info.ip);
     memcpy(info.machine, &machine, sizeof machine);
     for (uint32_t i = 0; i < NF_FLOWS_MAX; i++)
         info.ports[i] = host->address.port;
     return info;
+}
+
+static void make_key_pair(struct rank *rank)
+{
+    struct nf_sim_world *world = rank->host.world;
+    struct nf_error error;
+
+    draw_key(rank->key_pair.private_key, nf_mix(world->scenario->seed + 10) + rank->host.number);
+    if (!nf_key_pair_complete(&rank->key_pair, &error))
+        NF_SIM_FAIL(world, "%s", error.message);
+    memcpy(rank->own.secret, rank->key_pair.fingerprint, sizeof rank->own.secret);
 }
 
 void nf_sim_rank_create(struct nf_sim_world *world, uint32_t number, nf_time starts_at)
@@ -525,6 +547,8 @@ void nf_sim_rank_create(struct nf_sim_world *world, uint32_t number, nf_time sta
                                               connect_local,
                                               ignore_line};
     rank->own = make_info(&rank->host);
+    if (world->scenario->encrypts)
+        make_key_pair(rank);
     rank->master = (struct nf_endpoint){"master", 1, {world->hosts[NF_LEADER]->address}};
     rank->master.addresses[0].port = NF_SIM_MASTER_PORT;
 }

@@ -6,7 +6,7 @@
 #define RANKS_USUAL 40
 #define RANKS_FEW 5
 #define BLOCKS_A_RUN 12000 /* The most over all ranks and operations. It keeps a seed quick. */
-#define ETHERNET_BLOCK 1440
+#define ETHERNET_BLOCK 1408
 #define TIMEOUT (30 * NF_SECOND)
 
 /* A chance of up to `most` in half of the draws, with the worst case well represented. */
@@ -129,6 +129,8 @@ struct nf_scenario nf_scenario_draw(uint64_t seed)
     draw_control(&scenario, random);
     if (nf_draw_chance(random, 0.01))
         make_long_job(&scenario, random);
+    scenario.encrypts = nf_draw_chance(random, 0.5);
+    scenario.links.damage = scenario.links.loss > 0 ? draw_trouble(random, 0.02) : 0;
     return scenario;
 }
 

@@ -43,9 +43,10 @@ struct nf_sim_links {
     uint64_t queue;      /* The bytes that may wait for a link. 0 is unlimited. */
     uint64_t mark_above; /* ECN marks above so many queued bytes. With 0 it never does. */
     nf_time delay;       /* One way, from host to host. */
-    double loss;         /* These three are chances for each packet. */
+    double loss;         /* These four are chances for each packet. */
     double duplication;
     double reordering;
+    double damage; /* A bit flips, or two words swap. */
 };
 
 struct nf_scenario {
@@ -64,7 +65,8 @@ struct nf_scenario {
     uint32_t pool; /* The workspaces of a node. 0 is as many as the window. */
     uint32_t first_sequence;
     struct nf_modes modes;
-    bool plugins; /* The job has the operators of tools/sim/operators.h. */
+    bool encrypts; /* Otherwise packets have only a checksum, which keeps a run quick. */
+    bool plugins;  /* The job has the operators of tools/sim/operators.h. */
     struct nf_sim_links links;
 
     nf_time timeout; /* NETFOLD_TIMEOUT. 0 is eight minutes. */

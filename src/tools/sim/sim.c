@@ -108,6 +108,7 @@ void nf_sim_free(struct nf_sim *sim)
         nf_peer_table_free(&job->peers);
     }
     nf_sim_channels_free(world);
+    nf_sim_nonces_free(&world->nonces);
     nf_sim_plans_free(world->plans);
     nf_blob_release(world->table);
     nf_events_free(&world->events);

@@ -33,7 +33,7 @@ struct nf_scenario nf_sim_site_scenario(struct nf_sim_site *site, uint64_t bytes
 {
     const struct nf_conditions *conditions = &site->topology->conditions;
     uint64_t payload =
-        conditions->mtu - (conditions->ipv6 ? IPV6_AND_UDP : IPV4_AND_UDP) - NF_HEADER_SIZE;
+        conditions->mtu - (conditions->ipv6 ? IPV6_AND_UDP : IPV4_AND_UDP) - NF_OVERHEAD;
 
     return (struct nf_scenario){
         .site = site,

@@ -5,6 +5,7 @@
 
 #include "session/session.h"
 #include "tools/sim/network.h"
+#include "tools/sim/nonces.h"
 #include "tools/sim/workload.h"
 
 /* The first job, or the one that its survivors make. */
@@ -34,6 +35,7 @@ struct nf_sim_world {
     nf_time timeout;
     struct nf_events events;
     struct nf_sim_network network;
+    struct nf_sim_nonces nonces;
     /* The data path has random numbers of its own, so its figures do not depend on the joining. */
     uint64_t data_random;
     uint64_t control_random;

@@ -74,7 +74,7 @@ def test_rates_are_never_exceeded(keys, mbits):
 @pytest.mark.parametrize(
     ("setup", "block"),
     [
-        ("true", 8928),
+        ("true", 8896),
         ("[ $R != 1 ] || ip link set eth0 mtu 2000", 1936),
         ("[ $R != 1 ] || " + firewall("meta l4proto udp meta length gt 1400 drop"), 1328),
     ],

@@ -85,7 +85,7 @@ static void keep(struct nf_sink *sink, const struct nf_send *send)
     struct udp_datagram datagram = {address_of(OWN, (uint16_t)send->route->handle),
                                     send->route->remote, *send->header, send->length};
 
-    assert_true(engine->count < SENT_MAX && !(engine == &shared && send->zero_copy));
+    assert_true(engine->count < SENT_MAX);
     if (send->length > 0)
         memcpy(datagram.payload, send->payload, send->length);
     frame_write(&engine->sent[engine->count++], &datagram);

@@ -1,5 +1,5 @@
 #include "base/numbers.h"
-#include "proto/node.h"
+#include "proto/slot.h"
 #include "recorder.h"
 
 #include <netfold/netfold.h>
@@ -81,6 +81,22 @@ TEST(counts_each_contribution_once)
     }
     assert_int_equal(contribute(FIRST, 1, 5), NF_DUPLICATE);
     assert_int_equal(out.count, 0);
+}
+
+TEST(a_child_of_a_clear_job_keeps_its_first_address)
+{
+    struct nf_route elsewhere = {.remote.port = 1};
+
+    make_node(2, true);
+    node->config.pins = true;
+    assert_int_equal(contribute(FIRST, 0, 10), NF_ACCEPTED);
+    for (int kind = NF_CONTRIBUTION; kind <= NF_PROBE; kind += NF_PROBE - NF_CONTRIBUTION) {
+        struct nf_packet packet = {header_of((enum nf_kind)kind, FIRST + 1, 0)};
+
+        assert_int_equal(nf_node_receive(node, &packet, &elsewhere), NF_MALFORMED);
+    }
+    assert_int_equal(contribute(FIRST, 1, 10), NF_ACCEPTED);
+    assert_true(out.count == 2 && node->children[0].route.remote.port == 0);
 }
 
 TEST(waits_for_all_64_children)
@@ -339,7 +355,8 @@ TEST(survives_random_packets)
         header.flags = (uint8_t)words[6];
         header.version = NF_PROTOCOL_VERSION;
         memcpy(words, &header, sizeof header);
-        if (nf_packet_parse(&packet, words, 24 + 8 * (nf_random(&random) % 7)) == NF_ACCEPTED)
+        if (nf_packet_parse(&packet, words, 24 + 8 * (nf_random(&random) % 7)) == NF_ACCEPTED &&
+            nf_packet_is_sound(&packet))
             accepted += give(packet.header, packet.payload, packet.length) == NF_ACCEPTED;
         out.count = 0;
     }
@@ -364,6 +381,7 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(counts_each_contribution_once),
+        cmocka_unit_test(a_child_of_a_clear_job_keeps_its_first_address),
         cmocka_unit_test(waits_for_all_64_children),
         cmocka_unit_test(reuses_a_slot_only_when_it_is_finished),
         cmocka_unit_test(a_bare_header_takes_part_without_data),

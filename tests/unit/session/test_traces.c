@@ -326,7 +326,7 @@ TEST(a_job_gets_past_a_black_hole_with_smaller_packets)
     nf_sim_lower_mtu(host(t, "r1"), 1280);
     skip_to(t, "r0 > r1 fence lanes=0 black_hole=1");
     skip_to(t, "r0 > r1 replay");
-    skip_to(t, "r0 > r1 build block=1216");
+    skip_to(t, "r0 > r1 build block=1184");
     expect(t,
            "r1 > r0 answer",
            "r0 > r1 start");

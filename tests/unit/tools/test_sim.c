@@ -35,7 +35,8 @@ static struct nf_scenario star(void)
     };
 }
 
-/* The share of a link's rate that carried the vectors. Headers leave at most 0.951. */
+/* The share of a link's rate that carried the vectors. Headers and a checksum leave at most 0.949.
+ */
 static double efficiency(const struct nf_scenario *scenario, struct nf_sim_report report)
 {
     double bits = 8.0 * (double)scenario->bytes * scenario->operations;
@@ -324,7 +325,7 @@ TEST(ranks_alone_match_a_ring)
 
     scenario.aggregators = 0;
     scenario.window = 512;
-    assert_true(efficiency(&scenario, run(&scenario)) * 1.75 > 0.92);
+    assert_true(efficiency(&scenario, run(&scenario)) * 1.75 > 0.91);
 }
 
 TEST(a_late_rank_is_neither_loss_nor_congestion)

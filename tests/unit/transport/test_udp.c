@@ -65,8 +65,7 @@ static void queue(struct nf_transports *from, const struct nf_route *route, uint
         struct nf_header header = {.sequence = i, .version = NF_PROTOCOL_VERSION};
 
         memset(payloads[i], (int)i, sizeof payloads[i]);
-        sink->send(sink,
-                   &(struct nf_send){route, &header, payloads[i], length_of(i), count, i % 2});
+        sink->send(sink, &(struct nf_send){route, &header, payloads[i], length_of(i), count});
     }
 }
 
@@ -151,8 +150,8 @@ TEST(capacity_follows_the_mtu_and_the_buffer)
     struct nf_address v6 = address_of("::1");
     struct nf_transports set;
 
-    assert_int_equal(nf_block_for_mtu(1500, &v4), 1440);
-    assert_int_equal(nf_block_for_mtu(1500, &v6), 1408);
+    assert_int_equal(nf_block_for_mtu(1500, &v4), 1408);
+    assert_int_equal(nf_block_for_mtu(1500, &v6), 1376);
     assert_int_equal(nf_block_for_mtu(0, &v4), NF_BLOCK_MIN);
     assert_int_equal(nf_block_for_mtu(65536, &v4), NF_BLOCK_MAX);
 

@@ -1,0 +1,77 @@
+#include "crypto/aead.h"
+
+#include <gcrypt.h>
+#include <pthread.h>
+
+#define KEY_SIZE 16
+#define NONCE_SIZE 12
+
+static gcry_cipher_hd_t handle_of(struct nf_aead *aead)
+{
+    return (gcry_cipher_hd_t)aead;
+}
+
+/* This is all the set-up that libgcrypt allows a library. The rest is the program's to choose. */
+static void initialise(void)
+{
+    gcry_check_version(NULL);
+}
+
+struct nf_aead *nf_aead_create(struct nf_error *error)
+{
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    gcry_cipher_hd_t handle = NULL;
+
+    pthread_once(&once, initialise);
+    gcry_error_t failure = gcry_cipher_open(&handle, GCRY_CIPHER_AES128, GCRY_CIPHER_MODE_OCB, 0);
+    if (failure)
+        nf_error_set(error, NETFOLD_ERR_SYSTEM, "libgcrypt cannot set up AES-128-OCB: %s",
+                     gcry_strerror(failure));
+    return (struct nf_aead *)handle;
+}
+
+void nf_aead_destroy(struct nf_aead *aead)
+{
+    if (aead)
+        gcry_cipher_close(handle_of(aead));
+}
+
+bool nf_aead_derive_key(struct nf_aead *aead, const uint8_t secret[NF_AEAD_SECRET_SIZE],
+                        const void *label, size_t size)
+{
+    const gcry_buffer_t parts[] = {{.len = NF_AEAD_SECRET_SIZE, .data = (void *)secret},
+                                   {.len = size, .data = (void *)label}};
+    uint8_t digest[2 * KEY_SIZE];
+    bool ok = !gcry_md_hash_buffers(GCRY_MD_SHA256, GCRY_MD_FLAG_HMAC, digest, parts, 2) &&
+              !gcry_cipher_setkey(handle_of(aead), digest, KEY_SIZE);
+
+    explicit_bzero(digest, sizeof digest);
+    return ok;
+}
+
+static bool begin(gcry_cipher_hd_t handle, const struct nf_aead_message *message)
+{
+    return !gcry_cipher_setiv(handle, &message->nonce, NONCE_SIZE) &&
+           !gcry_cipher_authenticate(handle, message->associated, message->associated_size) &&
+           !gcry_cipher_final(handle);
+}
+
+bool nf_aead_seal(struct nf_aead *aead, const struct nf_aead_message *message, void *tag)
+{
+    gcry_cipher_hd_t handle = handle_of(aead);
+
+    return begin(handle, message) &&
+           !gcry_cipher_encrypt(handle, message->output, message->size, message->input,
+                                message->size) &&
+           !gcry_cipher_gettag(handle, tag, NF_AEAD_TAG_SIZE);
+}
+
+bool nf_aead_open(struct nf_aead *aead, const struct nf_aead_message *message, const void *tag)
+{
+    gcry_cipher_hd_t handle = handle_of(aead);
+
+    return begin(handle, message) &&
+           !gcry_cipher_decrypt(handle, message->output, message->size, message->input,
+                                message->size) &&
+           !gcry_cipher_checktag(handle, tag, NF_AEAD_TAG_SIZE);
+}

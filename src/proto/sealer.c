@@ -1,0 +1,277 @@
+#include "proto/sealer.h"
+
+#include "crypto/crc32c.h"
+#include "proto/replay_window.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+_Static_assert(offsetof(struct nf_sealer, body) ==
+                   offsetof(struct nf_sealer, header) + NF_HEADER_SIZE,
+               "a datagram is in one piece");
+_Static_assert(sizeof((struct nf_trailer *)0)->tag == NF_AEAD_TAG_SIZE, "the tag is whole");
+
+/* With the job's key, it gives a stream's key. */
+struct label {
+    uint64_t stream; /* The sender times 256, plus the lane. */
+    uint64_t phase;
+};
+
+struct nf_received_stream {
+    uint64_t stream;
+    struct nf_received_stream *next;
+    struct nf_stream_key key;
+    struct nf_replay_window window;
+};
+
+static struct label label_of(const struct nf_header *header, const struct nf_trailer *trailer)
+{
+    return (struct label){(uint64_t)trailer->sender << 8 | header->lane,
+                          trailer->counter >> NF_PHASE_SHIFT};
+}
+
+/* Makes the cipher if need be. If this fails, there is none. */
+static bool derive(const struct nf_sealer *sealer, struct nf_aead **aead, struct label label)
+{
+    struct nf_error ignored;
+
+    *aead = *aead ? *aead : nf_aead_create(&ignored);
+    if (*aead && nf_aead_derive_key(*aead, sealer->job_key, &label, sizeof label))
+        return true;
+    nf_aead_destroy(*aead);
+    *aead = NULL;
+    return false;
+}
+
+/* ---- Sending. Both return the size of the trailer, or 0. ---- */
+
+static uint32_t add_checksum(struct nf_sealer *sealer, const struct nf_send *send)
+{
+    if (send->length > 0)
+        memcpy(sealer->body, send->payload, send->length);
+    uint32_t checksum = nf_crc32c(&sealer->header, NF_HEADER_SIZE + send->length);
+
+    memcpy(sealer->body + send->length, &checksum, sizeof checksum);
+    return sizeof checksum;
+}
+
+static uint32_t encrypt(struct nf_sealer *sealer, const struct nf_send *send)
+{
+    struct nf_sent_stream *stream = &sealer->sent[send->header->lane];
+    struct nf_trailer trailer = {stream->counter++, sealer->sender & NF_SENDER_MAX,
+                                 (uint16_t)send->route->participant};
+    struct label label = label_of(send->header, &trailer);
+    struct nf_aead_message message = {{trailer.counter, trailer.recipient},
+                                      &sealer->header,
+                                      NF_HEADER_SIZE,
+                                      send->payload,
+                                      sealer->body,
+                                      send->length};
+
+    if (!(stream->key.aead && stream->key.phase == label.phase) &&
+        !derive(sealer, &stream->key.aead, label))
+        return 0;
+    stream->key.phase = label.phase;
+    if (!nf_aead_seal(stream->key.aead, &message, trailer.tag))
+        return 0;
+    memcpy(sealer->body + send->length, &trailer, sizeof trailer);
+    return sizeof trailer;
+}
+
+static void seal(struct nf_sealer *sealer, const struct nf_send *send)
+{
+    sealer->header = *send->header;
+    uint32_t trailer = sealer->state == NF_SEALER_KEYED   ? encrypt(sealer, send)
+                       : sealer->state == NF_SEALER_CLEAR ? add_checksum(sealer, send)
+                                                          : 0;
+
+    sealer->length = trailer > 0 ? send->length + trailer : 0;
+}
+
+/* A packet that cannot be sealed is lost. */
+static void send_sealed(struct nf_sink *sink, const struct nf_send *send)
+{
+    struct nf_sealer *sealer = NF_CONTAINER(sink, struct nf_sealer, sink);
+
+    if (!nf_route_crosses_network(send->route)) {
+        sealer->network->send(sealer->network, send);
+        return;
+    }
+    if (!send->repeats)
+        seal(sealer, send);
+    struct nf_send sealed = {
+        .route = send->route,
+        .header = &sealer->header,
+        .payload = sealer->body,
+        .length = sealer->length,
+        .batch = send->batch,
+        .repeats = send->repeats && sealer->transport == send->route->transport,
+    };
+    sealer->transport = send->route->transport;
+    if (sealed.length > 0)
+        sealer->network->send(sealer->network, &sealed);
+}
+
+/* ---- Receiving ---- */
+
+/* The header as it was sent, without the mark that ECN may have added to the packet's copy. */
+static const char *datagram_of(const struct nf_packet *packet)
+{
+    return (const char *)packet->payload - NF_HEADER_SIZE;
+}
+
+static enum nf_verdict remove_checksum(struct nf_packet *packet)
+{
+    uint32_t checksum = 0;
+
+    if (packet->length < sizeof checksum)
+        return NF_SHORT;
+    packet->length -= (uint32_t)sizeof checksum;
+    memcpy(&checksum, (const char *)packet->payload + packet->length, sizeof checksum);
+    return checksum == nf_crc32c(datagram_of(packet), NF_HEADER_SIZE + packet->length) ? NF_ACCEPTED
+                                                                                       : NF_DAMAGED;
+}
+
+static struct nf_received_stream **link_of(struct nf_sealer *sealer, uint64_t stream)
+{
+    struct nf_received_stream **link = &sealer->received[nf_mix(stream) % NF_STREAM_BUCKETS];
+
+    while (*link && (*link)->stream != stream)
+        link = &(*link)->next;
+    return link;
+}
+
+static bool add_stream(struct nf_sealer *sealer, struct nf_received_stream **link, uint64_t stream)
+{
+    *link = sealer->received_count < NF_STREAMS_MAX ? calloc(1, sizeof **link) : NULL;
+    if (!*link)
+        return false;
+    (*link)->stream = stream;
+    sealer->received_count++;
+    return true;
+}
+
+static void adopt_spare(struct nf_sealer *sealer, struct nf_stream_key *key, uint64_t phase)
+{
+    struct nf_aead *earlier = key->aead;
+
+    *key = (struct nf_stream_key){sealer->spare, phase};
+    sealer->spare = earlier;
+}
+
+/* Only an authentic packet changes what the sealer remembers. */
+static enum nf_verdict authenticate(struct nf_sealer *sealer, const struct nf_header *header,
+                                    const struct nf_trailer *trailer,
+                                    const struct nf_aead_message *message)
+{
+    struct label label = label_of(header, trailer);
+    struct nf_received_stream **link = link_of(sealer, label.stream);
+    bool has_key = *link && (*link)->key.phase == label.phase;
+
+    if (*link && !nf_replay_is_new(&(*link)->window, trailer->counter))
+        return NF_DUPLICATE;
+    if (!has_key && !derive(sealer, &sealer->spare, label))
+        return NF_STALE;
+    if (!nf_aead_open(has_key ? (*link)->key.aead : sealer->spare, message, trailer->tag))
+        return NF_DAMAGED;
+    /* Path validation must go on in a full table, since only a new plan empties that. */
+    if (!*link && !add_stream(sealer, link, label.stream))
+        return header->kind == NF_HELLO || header->kind == NF_ECHO ? NF_ACCEPTED : NF_STALE;
+    if (!has_key && label.phase >= (*link)->key.phase)
+        adopt_spare(sealer, &(*link)->key, label.phase);
+    nf_replay_note(&(*link)->window, trailer->counter);
+    return NF_ACCEPTED;
+}
+
+/* A contribution that was diverted to another node of its tree would pass for that node's child. A
+ * result needs no recipient, because it is the same on every edge. */
+static bool is_misdirected(const struct nf_sealer *sealer, const struct nf_header *header,
+                           const struct nf_trailer *trailer)
+{
+    return trailer->sender == sealer->sender ||
+           (nf_goes_up(header) && trailer->recipient != sealer->participant);
+}
+
+static enum nf_verdict decrypt(struct nf_sealer *sealer, struct nf_packet *packet, void *plain)
+{
+    struct nf_trailer trailer;
+
+    if (packet->length < sizeof trailer)
+        return NF_SHORT;
+    packet->length -= (uint32_t)sizeof trailer;
+    memcpy(&trailer, (const char *)packet->payload + packet->length, sizeof trailer);
+    if (is_misdirected(sealer, &packet->header, &trailer))
+        return NF_STALE;
+    struct nf_aead_message message = {{trailer.counter, trailer.recipient},
+                                      datagram_of(packet),
+                                      NF_HEADER_SIZE,
+                                      packet->payload,
+                                      plain,
+                                      packet->length};
+
+    packet->payload = plain;
+    return authenticate(sealer, &packet->header, &trailer, &message);
+}
+
+enum nf_verdict nf_unseal(struct nf_sealer *sealer, const struct nf_packet *packet,
+                          const struct nf_route *from, nf_deliver_fn deliver, void *context)
+{
+    _Alignas(NF_CACHE_LINE) char buffer[NF_BLOCK_MAX];
+    struct nf_packet plain = *packet;
+    enum nf_verdict verdict = NF_STALE;
+
+    if (!nf_route_crosses_network(from))
+        verdict = NF_ACCEPTED;
+    else if (sealer->state == NF_SEALER_KEYED)
+        verdict = decrypt(sealer, &plain, buffer);
+    else if (sealer->state == NF_SEALER_CLEAR)
+        verdict = remove_checksum(&plain);
+    if (verdict != NF_ACCEPTED)
+        return verdict;
+    return nf_packet_is_sound(&plain) ? deliver(context, &plain, from) : NF_MALFORMED;
+}
+
+/* ---- Its life ---- */
+
+void nf_sealer_init(struct nf_sealer *sealer, struct nf_sink *network)
+{
+    *sealer = (struct nf_sealer){{send_sealed}, network};
+}
+
+bool nf_sealer_open(struct nf_sealer *sealer, const uint8_t *job_key, uint64_t sender,
+                    struct nf_error *error)
+{
+    if (job_key && !(sealer->spare = nf_aead_create(error)))
+        return false;
+    if (job_key)
+        memcpy(sealer->job_key, job_key, sizeof sealer->job_key);
+    sealer->sender = sender;
+    sealer->state = job_key ? NF_SEALER_KEYED : NF_SEALER_CLEAR;
+    return true;
+}
+
+static void forget_streams(struct nf_sealer *sealer)
+{
+    for (uint32_t bucket = 0; bucket < NF_STREAM_BUCKETS; bucket++) {
+        for (struct nf_received_stream *stream; (stream = sealer->received[bucket]); free(stream)) {
+            sealer->received[bucket] = stream->next;
+            nf_aead_destroy(stream->key.aead);
+        }
+    }
+    sealer->received_count = 0;
+}
+
+void nf_sealer_begin_plan(struct nf_sealer *sealer, uint32_t participant)
+{
+    forget_streams(sealer);
+    sealer->participant = participant;
+}
+
+void nf_sealer_free(struct nf_sealer *sealer)
+{
+    forget_streams(sealer);
+    for (uint32_t lane = 0; lane < NF_LANES_MAX; lane++)
+        nf_aead_destroy(sealer->sent[lane].key.aead);
+    nf_aead_destroy(sealer->spare);
+    explicit_bzero(sealer, offsetof(struct nf_sealer, header));
+}
