@@ -83,14 +83,17 @@ target_link_libraries(repair_peers PRIVATE isal xxhash)
 add_library(one_session MODULE EXCLUDE_FROM_ALL bench/harness/one_session.c)
 set_target_properties(one_session PROPERTIES C_VISIBILITY_PRESET default)
 
+add_library(damage MODULE EXCLUDE_FROM_ALL bench/networks/damage.c)
+target_include_directories(damage PRIVATE src)
+
 # The rank that system tests and benchmarks start. It reaches netfold through the shared library.
 add_executable(actor EXCLUDE_FROM_ALL tests/system/actor.c)
 target_link_libraries(actor PRIVATE netfold nf_sim)
 set_target_properties(actor PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)
 
 add_custom_target(bench-programs)
-add_dependencies(bench-programs actor fold_threads lossless_codec one_session quantized_rates
-                 read_file repair_peers)
+add_dependencies(bench-programs actor damage fold_threads lossless_codec one_session
+                 quantized_rates read_file repair_peers)
 add_subdirectory(tests/system/programs/nccl)
 
 if(NETFOLD_TESTS)

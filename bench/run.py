@@ -25,6 +25,7 @@ from harness.steal_time import undisturbed
 from inference import models
 from mpi import shim
 from nccl import collnet, net
+from networks import encryption
 from planning import optics, plans
 from python import collectives, convergence, unedited
 from reduce import codec_rates
@@ -41,6 +42,7 @@ PARTS = {
     "shim": shim.STUDIES,
     "unedited": unedited.STUDIES,
     "convergence": convergence.STUDIES,
+    "networks": encryption.STUDIES,
     "flexible": modes.STUDIES,
     "plans": plans.STUDIES,
     "service": faults_and_sharing.STUDIES,

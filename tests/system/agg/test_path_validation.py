@@ -22,13 +22,13 @@ def sockets():
 
 
 class Leader:
-    """It holds a lease, and makes the aggregator an inner node with one child."""
+    """It holds a lease for a clear job, and makes the aggregator an inner node with one child."""
 
     def __init__(self, cluster):
         self.aggregator = cluster.aggregator()
         self.channel = cluster.speak(self.aggregator)
         lease = {"token": TOKEN.hex(), "job": TOKEN.hex(), "asked": self.aggregator.address}
-        assert self.ask("open", **lease)["type"] == "opened"
+        assert self.ask("open", sealing={"is_clear": True}, **lease)["type"] == "opened"
 
     def ask(self, kind, **fields):
         self.channel.send({"type": kind} | fields)
@@ -39,7 +39,7 @@ class Leader:
         address = f"127.0.0.1:{parent.getsockname()[1]}"
         path = {"lane": 0, "flow": 0, "parent": address, "sizes": [8000, 4000]}
         assert self.ask("validate", epoch=epoch, paths=[path])["type"] == "validated"
-        return parent.recvfrom(9000)
+        return receive(parent)
 
     def install(self, epoch=1):
         node = {"lane": 0, "flow": 0, "children": 1, "window": 4, "place": 0}
@@ -55,8 +55,24 @@ class Leader:
             return sum(value for name, value in metrics if name.startswith("netfold_packets_"))
 
         before = counted()
-        sender.sendto(datagram, address)
+        sender.sendto(with_checksum(datagram), address)
         eventually(lambda: counted() > before)
+
+
+def with_checksum(packet):
+    state = 0xFFFFFFFF
+    for byte in packet:
+        state ^= byte
+        for _ in range(8):
+            state = state >> 1 ^ (0x82F63B78 if state & 1 else 0)
+    return packet + struct.pack("<I", state ^ 0xFFFFFFFF)
+
+
+def receive(receiver):
+    """Returns a packet without its checksum, and its source."""
+    datagram, source = receiver.recvfrom(9000)
+    assert datagram == with_checksum(datagram[:-4])
+    return datagram[:-4], source
 
 
 def echo(hello):
@@ -77,11 +93,11 @@ def test_a_parent_that_echoes_the_challenge_gets_the_data(cluster, sockets):
     challenge, source = leader.validate(parent)
     leader.deliver(parent, echo(challenge), source)
     assert len(leader.validate(parent)[0]) == HEADER_SIZE + 8000
-    assert len(parent.recv(9000)) == HEADER_SIZE + 4000
+    assert len(receive(parent)[0]) == HEADER_SIZE + 4000
     assert leader.install()["type"] == "grant"
     fields = struct.pack("<IIHBBHBBHHBBBB", 0, 0, 1, 1, 0, 1, 0, 0, 0, 0, 2, CONTRIBUTION, 0, 1)
-    child.sendto(TOKEN + fields + b"the data", ("127.0.0.1", leader.aggregator.port))
-    assert parent.recv(9000)[HEADER_SIZE:] == b"the data"
+    child.sendto(with_checksum(TOKEN + fields + b"the data"), ("127.0.0.1", leader.aggregator.port))
+    assert receive(parent)[0][HEADER_SIZE:] == b"the data"
 
 
 @pytest.mark.parametrize("answer", ["none", "guessed", "from elsewhere", "reflected"])
