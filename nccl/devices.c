@@ -4,7 +4,7 @@
 #include "base/variables.h"
 #include "common.h"
 #include "log.h"
-#include "net/address.h"
+#include "net/interface_choice.h"
 
 #include <errno.h>
 #include <glob.h>
@@ -108,23 +108,9 @@ static bool nccl_would_use_rdma(void)
 
 /* ---- Choosing interfaces ---- */
 
-/* The pattern is a list of prefixes. A leading "^" inverts it, and then "=" asks for whole names.
- */
 static bool has_name(const struct ifaddrs *entry, const void *pattern)
 {
-    const char *item = pattern;
-    bool inverted = *item == '^';
-    bool whole = item[inverted] == '=';
-
-    for (item += inverted + whole; *item; item += *item == ',') {
-        size_t length = strcspn(item, ",:"); /* NCCL ignores a port after the name. */
-
-        if (length > 0 && strncmp(entry->ifa_name, item, length) == 0 &&
-            (!whole || entry->ifa_name[length] == '\0'))
-            return !inverted;
-        item += strcspn(item, ",");
-    }
-    return inverted;
+    return nf_interface_matches(entry->ifa_name, pattern);
 }
 
 static bool shares_subnet(const struct ifaddrs *entry, const void *address)

@@ -74,9 +74,11 @@ static void report_traffic(struct nf_registration *registration)
 
 static void count_link(struct nf_registration *registration, const struct nf_watched_link *watched)
 {
+    struct nf_endpoint neighbour =
+        nf_endpoint_seen_by(watched->address, nf_reconnect_address(&registration->controller));
     struct nf_counted_link link = {0};
 
-    if (!nf_interface_towards(&watched->address, &link.interface))
+    if (!nf_interface_towards(neighbour.addresses, &link.interface))
         return;
     for (uint32_t i = 0; i < registration->links.count; i++) {
         if (strcmp(registration->links.at[i].interface.name, link.interface.name) == 0) {

@@ -69,8 +69,9 @@ bool nf_request_validate(struct nf_dataplane *dataplane, struct nf_job *job,
 
     for (uint32_t i = 0; i < request->paths_count; i++) {
         const struct nf_path_probe *path = &request->paths[i];
-        struct nf_probe_round probe = {(uint16_t)request->epoch, (uint8_t)path->lane,
-                                       (uint8_t)path->flow, path->parent};
+        struct nf_probe_round probe = {
+            (uint16_t)request->epoch, (uint8_t)path->lane, (uint8_t)path->flow,
+            nf_endpoint_seen_by(path->parent, nf_channel_peer(channel)).addresses[0]};
 
         if (path->parent.port == 0)
             return nf_fail(error, NETFOLD_ERR_INVALID, "the request is malformed");

@@ -74,7 +74,7 @@ static int run(int argc, char **argv)
     nf_daemon_configure(&nf_command_agg, flags, &config.daemon);
     configure_queries(queries, &config.serving);
     if (advertise)
-        config.advertise = nf_daemon_read_address(&nf_command_agg, "--advertise", advertise, 0);
+        config.advertise = nf_daemon_read_advertised(&nf_command_agg, advertise);
     if (controller)
         config.controller =
             nf_cli_read_endpoint(&nf_command_agg, "--controller", controller, NF_CONTROLLER_PORT);

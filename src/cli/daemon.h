@@ -27,9 +27,9 @@ struct nf_daemon_flags {
 void nf_daemon_configure(const struct nf_command *command, struct nf_daemon_flags flags,
                          struct nf_daemon_config *config);
 
-/* Exits on failure. */
-struct nf_address nf_daemon_read_address(const struct nf_command *command, const char *flag,
-                                         const char *text, uint16_t port);
+/* Reads --advertise, in which the host's own name stands for the address of its default route.
+ * Exits on failure. */
+struct nf_address nf_daemon_read_advertised(const struct nf_command *command, const char *text);
 
 /* Logs where the daemon listens. Scripts wait for this line, so it must be the last step of
  * starting. */

@@ -136,18 +136,21 @@ static void note_failure(struct nf_acceptor *acceptor, const struct nf_address *
 }
 
 /* With a key it listens on every address, since this host may know its own name as a loopback
- * address. Without one it listens only where it was told to. */
+ * address. Without one it listens only where it was told to, unless it may go beyond loopback and
+ * was told that name. */
 static bool listen_for_ranks(struct nf_bootstrap *bootstrap, struct nf_loop *loop,
                              const struct nf_endpoint *master, struct nf_error *error)
 {
     const struct nf_settings *settings = bootstrap->settings;
+    bool everywhere =
+        settings->key.name[0] || (settings->insecure && nf_endpoint_is_own_name(master));
 
     nf_rendezvous_service_init(&bootstrap->service);
     bootstrap->acceptor = (struct nf_acceptor){accept_rank, note_failure};
     for (unsigned i = 0; i < master->count && !bootstrap->listener; i++) {
         struct nf_address address = master->addresses[i];
 
-        if (settings->key.name[0])
+        if (everywhere)
             address = (struct nf_address){.port = address.port};
         bootstrap->listener =
             nf_loop_listen(loop, &address, settings->ports, &(struct nf_keyring){{settings->key}},

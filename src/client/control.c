@@ -14,40 +14,27 @@ static struct nf_control *control_of(struct nf_session_driver *driver)
 
 /* ---- This rank's peer info ---- */
 
-/* The address by which the others reach this rank. */
-static bool find_own_address(const struct nf_settings *settings, const struct nf_route_hints *hints,
-                             struct nf_address *own, struct nf_error *error)
-{
-    const struct nf_address *hint = hints->of[hints->used].port ? &hints->of[hints->used] : NULL;
-    uint32_t mtu = 0;
-
-    if (hint && !settings->interface && nf_route_lookup(hint, own, &mtu, error))
-        return true;
-    if (hint && !settings->interface && error->status == NETFOLD_ERR_SYSTEM)
-        return false;
-    return nf_interface_address(settings->interface, hint, own, error);
-}
-
 bool nf_control_open_locked(struct nf_control *control, uint32_t size,
                             const struct nf_route_hints *hints, const struct nf_control *parent,
                             bool succeeds, struct nf_error *error)
 {
     const struct nf_settings *settings = control->settings;
     struct nf_peer_info *info = &control->own;
-    struct nf_address own =
-        parent ? nf_peer_address(&parent->own, 0, NULL) : (struct nf_address){0};
+    const struct nf_endpoint *master = control->bootstrap ? &control->bootstrap->master : NULL;
+    struct nf_own_address *own = &control->address;
 
     control->hints = *hints;
     control->port_count = nf_plan_port_count(size, settings->flows);
-    if (!parent && !find_own_address(settings, hints, &own, error))
+    if (parent)
+        *own = parent->address;
+    else if (!nf_own_address_find(own, settings, hints, master, error))
         return false;
-    own.port = 0;
-    info->hint = (uint8_t)hints->used;
+    info->hint = own->choice.reason == NF_BY_ROUTE ? (uint8_t)hints->used : NF_HINTS;
     info->timeout_ms = (uint32_t)nf_min(settings->timeout / NF_MILLISECOND, UINT32_MAX);
     info->flows = (uint8_t)settings->flows;
     info->modes = settings->modes;
     info->is_clear = !settings->encrypts;
-    info->node = nf_planned_find_node(&settings->planned, &own);
+    info->node = nf_planned_find_node(&settings->planned, own->choice.addresses);
     info->shares =
         (settings->planned.plan ? nf_stored_hash(&settings->planned) << 1 : 0) | settings->measures;
     if (settings->controller.name[0]) {

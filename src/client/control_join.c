@@ -39,7 +39,6 @@ static struct nf_session_config configure(struct nf_control *control)
         .port_count = control->port_count,
         .require = settings->require,
         .measures = settings->measures,
-        .has_interface = settings->interface != NULL,
         .modes = settings->modes,
         .is_clear = !settings->encrypts,
         .key_pair = &control->attachment.key_pair,

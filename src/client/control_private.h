@@ -26,6 +26,7 @@ struct nf_control {
     struct nf_settings *settings;
     struct nf_peer_table *peers;
     struct nf_peer_info own;
+    struct nf_own_address address;
     struct nf_route_hints hints;
     uint32_t port_count;
     char name[NF_JOB_LABEL_SIZE];

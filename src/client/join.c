@@ -1,7 +1,7 @@
 #include "client/join.h"
 
-#include "channel/rpc.h"
 #include "client/lifetime.h"
+#include "client/own_address.h"
 #include "client/torchrun.h"
 
 #include <stdlib.h>
@@ -54,40 +54,6 @@ static netfold_comm *conclude(netfold_comm *comm, const struct nf_identity *iden
 
 /* ---- With the caller's exchange ---- */
 
-/* Of several addresses, the one that answers shows the way, if any does. */
-static struct nf_address find_daemon(const struct nf_settings *settings)
-{
-    const struct nf_endpoint *daemon = nf_settings_daemon(settings, 0);
-    struct nf_address address = daemon ? daemon->addresses[0] : (struct nf_address){0};
-    struct nf_error ignored;
-    struct nf_rpc rpc;
-
-    if (!daemon || daemon->count <= 1)
-        return address;
-    if (nf_rpc_open(&rpc, "", daemon, &settings->key, settings->ports,
-                    nf_connect_timeout(settings->timeout), &ignored))
-        address = *nf_reconnect_address(&rpc.server);
-    nf_rpc_close(&rpc);
-    return address;
-}
-
-/* Without a rendezvous, the first daemon or MASTER_ADDR shows the way. A loopback address does not:
- * the other ranks may well be elsewhere. */
-static struct nf_route_hints find_hints(const struct nf_settings *settings)
-{
-    const char *host = nf_variable("MASTER_ADDR");
-    struct nf_address daemon = find_daemon(settings);
-    struct nf_endpoint master;
-    struct nf_error ignored;
-
-    if (daemon.port && !nf_address_is_loopback(&daemon))
-        return (struct nf_route_hints){{daemon}};
-    if (host && nf_endpoint_parse("", host, NF_DEFAULT_PORT, &master, &ignored) &&
-        !nf_address_is_loopback(master.addresses))
-        return (struct nf_route_hints){{master.addresses[0]}};
-    return (struct nf_route_hints){0};
-}
-
 /* A rank that cannot start still has peer info, which says why. */
 static void open_listener(netfold_listener *listener, bool is_prepared, uint32_t size,
                           const struct nf_exchange *exchange)
@@ -98,7 +64,7 @@ static void open_listener(netfold_listener *listener, bool is_prepared, uint32_t
     if (is_prepared) {
         struct nf_route_hints hints = parent
                                           ? *nf_session_hints(nf_control_session(parent->control))
-                                          : find_hints(&comm->settings);
+                                          : nf_route_hints_find(&comm->settings);
 
         if (nf_control_open(comm->control, size, &hints, parent ? parent->control : NULL,
                             exchange->succeeds_parent, &listener->info, &listener->error))

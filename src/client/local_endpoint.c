@@ -115,15 +115,14 @@ static bool fits(const struct nf_local_endpoint *endpoint, const struct nf_key *
            own->udp.buffer == config->udp.buffer && own->udp.batching == config->udp.batching;
 }
 
-/* Sockets take every address, so that each peer is reached by its own route. They keep to one if
- * the user chose it, or if the job has no key and meets on loopback. */
 static struct nf_local_endpoint *find_endpoint(struct nf_runtime *runtime,
                                                const struct nf_settings *settings,
-                                               struct nf_address own, struct nf_error *error)
+                                               const struct nf_own_address *own,
+                                               struct nf_error *error)
 {
     static const struct nf_address any;
-    bool confined = settings->interface || (nf_address_is_loopback(&own) && !settings->key.name[0]);
-    struct nf_data_engine_config config = {confined ? own : any, settings->ports, settings->udp,
+    struct nf_data_engine_config config = {own->is_confined ? own->choice.addresses[0] : any,
+                                           settings->ports, settings->udp,
                                            nf_runtime_poller(runtime)};
     struct nf_local_endpoint *endpoint = LIST_FIRST(&endpoints);
 
@@ -216,9 +215,9 @@ static bool name_machine(const struct nf_local_endpoint *endpoint, const struct 
 }
 
 bool nf_local_attach(struct nf_attachment *attachment, struct nf_runtime *runtime,
-                     const struct nf_settings *settings, struct nf_address own, uint32_t sockets,
-                     const struct nf_attachment *predecessor, struct nf_peer_info *info,
-                     struct nf_error *error)
+                     const struct nf_settings *settings, const struct nf_own_address *own,
+                     uint32_t sockets, const struct nf_attachment *predecessor,
+                     struct nf_peer_info *info, struct nf_error *error)
 {
     struct nf_local_endpoint *endpoint =
         predecessor ? predecessor->endpoint : find_endpoint(runtime, settings, own, error);
@@ -241,7 +240,7 @@ bool nf_local_attach(struct nf_attachment *attachment, struct nf_runtime *runtim
 
     memcpy(info->secret, endpoint->key_pair.fingerprint, sizeof info->secret);
     memcpy(info->key_check, endpoint->key_check, sizeof info->key_check);
-    memcpy(info->ip, own.ip, sizeof info->ip);
+    memcpy(info->ip, own->choice.addresses->ip, sizeof info->ip);
     info->number = attachment->id.number;
     info->generation = (uint16_t)attachment->id.generation;
     info->control_port = endpoint->port;

@@ -4,8 +4,8 @@
 #define NF_CLIENT_LOCAL_ENDPOINT_H
 
 #include "client/data_engine.h"
+#include "client/own_address.h"
 #include "client/runtime.h"
-#include "client/settings.h"
 
 struct nf_local_endpoint;
 
@@ -29,9 +29,9 @@ struct nf_attachment {
 /* Gives the communicator a control port and a data engine, for the rank's own address, and names
  * them in its peer info. A communicator that is shrunk from `predecessor` takes over its place. */
 bool nf_local_attach(struct nf_attachment *attachment, struct nf_runtime *runtime,
-                     const struct nf_settings *settings, struct nf_address own, uint32_t sockets,
-                     const struct nf_attachment *predecessor, struct nf_peer_info *info,
-                     struct nf_error *error);
+                     const struct nf_settings *settings, const struct nf_own_address *own,
+                     uint32_t sockets, const struct nf_attachment *predecessor,
+                     struct nf_peer_info *info, struct nf_error *error);
 
 /* The communicator's job has started, so others may share its engine. */
 void nf_local_settle(struct nf_attachment *attachment);

@@ -2,6 +2,7 @@
 
 #include "base/units.h"
 #include "client/planned.h"
+#include "net/interface_choice.h"
 
 #include <openssl/crypto.h>
 #include <stdio.h>
@@ -156,11 +157,10 @@ static bool read_flows(uint32_t *flows, struct nf_error *error)
 
 static bool read_interface(const char *given, const char **name, struct nf_error *error)
 {
-    struct nf_address address;
+    struct nf_interface_choice choice;
 
     *name = nf_variable_unless(given, "NETFOLD_IFACE");
-    return !*name || nf_interface_address(*name, NULL, &address, error) ||
-           nf_fail(error, error->status, "NETFOLD_IFACE: %s", error->message);
+    return !*name || nf_interfaces_choose(&(struct nf_interface_request){*name}, &choice, error);
 }
 
 static bool read_plugins(struct nf_catalog *catalog, struct nf_error *error)

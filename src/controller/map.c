@@ -1,5 +1,7 @@
 #include "controller/map.h"
 
+#include "net/interface_list.h"
+
 #include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -112,11 +114,31 @@ static uint32_t look_up(const struct nf_map *map, struct key key)
     return entry ? entry->node : NF_NONE;
 }
 
+static uint32_t find_own_host(const struct nf_map *map)
+{
+    struct nf_interface_list own;
+    struct nf_error ignored;
+    uint32_t node = NF_NONE;
+
+    (void)nf_interface_list_read(&own, &ignored);
+    for (uint32_t i = 0; i < own.count && node == NF_NONE; i++) {
+        if (!own.at[i].is_loopback)
+            node = look_up(map, key_of_address(own.at[i].address));
+    }
+    free(own.at);
+    return node;
+}
+
+/* A loopback address is that of a peer on the controller's host, which may know it by no other. */
 uint32_t nf_map_find(const struct nf_map *map, const struct nf_location *location)
 {
     uint32_t node = location->named ? NF_NONE : look_up(map, key_of_address(location->address));
 
-    return node == NF_NONE ? look_up(map, (struct key){.name = location->name}) : node;
+    if (node == NF_NONE)
+        node = look_up(map, (struct key){.name = location->name});
+    if (node == NF_NONE && !location->named && nf_address_is_loopback(&location->address))
+        node = find_own_host(map);
+    return node;
 }
 
 /* Jobs and aggregators count over different moments, so one sample of a bursty job may be far off

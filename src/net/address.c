@@ -7,10 +7,8 @@
 
 #include <arpa/inet.h>
 #include <errno.h>
-#include <ifaddrs.h>
 #include <limits.h>
 #include <net/ethernet.h>
-#include <net/if.h>
 #include <netdb.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -123,43 +121,6 @@ bool nf_route_lookup(const struct nf_address *remote, struct nf_address *local, 
     return ok;
 }
 
-/* How well an interface's address suits a rank; 0 if not at all. */
-static int suitability(const struct ifaddrs *entry, const char *name, const struct nf_address *like)
-{
-    int family = entry->ifa_addr ? entry->ifa_addr->sa_family : AF_UNSPEC;
-
-    if ((family != AF_INET && family != AF_INET6) || !(entry->ifa_flags & IFF_UP))
-        return 0;
-    if (name && strcmp(name, entry->ifa_name) != 0)
-        return 0;
-    if (nf_address_from_sockaddr(entry->ifa_addr).scope != 0)
-        return 0; /* A link-local address's scope means nothing on another host. */
-    bool wanted_family = (family == AF_INET) == (!like || nf_address_is_v4(like));
-    return 1 + wanted_family + (entry->ifa_flags & IFF_LOOPBACK ? 0 : 2);
-}
-
-bool nf_interface_address(const char *name, const struct nf_address *like,
-                          struct nf_address *address, struct nf_error *error)
-{
-    struct ifaddrs *entries = NULL;
-    int best = 0;
-
-    if (getifaddrs(&entries) != 0)
-        return nf_fail(error, NETFOLD_ERR_SYSTEM, "cannot list interfaces: %s",
-                       nf_errno_text(errno));
-    for (const struct ifaddrs *entry = entries; entry; entry = entry->ifa_next) {
-        int score = suitability(entry, name, like);
-
-        if (score > best) {
-            best = score;
-            *address = nf_address_from_sockaddr(entry->ifa_addr);
-        }
-    }
-    freeifaddrs(entries);
-    return best > 0 || nf_fail(error, NETFOLD_ERR_INVALID,
-                               "no interface %.32s is up and has an address", name ? name : "here");
-}
-
 static int by_address(const void *a, const void *b)
 {
     return memcmp(a, b, sizeof(struct nf_address));
@@ -183,11 +144,41 @@ bool nf_endpoint_host(const struct nf_endpoint *all, unsigned index, struct nf_e
     return host->count > 0 || index == 0;
 }
 
+struct host_name {
+    char text[HOST_NAME_MAX + 1];
+};
+
+static struct host_name short_host_name(void)
+{
+    struct host_name name = {""};
+
+    gethostname(name.text, sizeof name.text - 1);
+    name.text[strcspn(name.text, ".")] = '\0';
+    return name;
+}
+
+/* Debian and SUSE keep a loopback address for the host's name. Other systems share 127.0.0.1 with
+ * "localhost" and its like, so there the name must match. */
+bool nf_endpoint_is_own_name(const struct nf_endpoint *endpoint)
+{
+    const struct nf_address *address = endpoint->addresses;
+    char host[sizeof endpoint->name];
+    struct in_addr number;
+
+    snprintf(host, sizeof host, "%.*s", (int)strcspn(endpoint->name, ":["), endpoint->name);
+    if (endpoint->count == 0 || !nf_address_is_loopback(address) || !host[0] ||
+        inet_aton(host, &number))
+        return false;
+    host[strcspn(host, ".")] = '\0';
+    memcpy(&number, address->ip + NF_V4_OFFSET, sizeof number);
+    if (nf_address_is_v4(address) && ntohl(number.s_addr) != INADDR_LOOPBACK)
+        return true;
+    return strcasecmp(host, short_host_name().text) == 0 && strcasecmp(host, "localhost") != 0;
+}
+
 uint32_t nf_own_host_hash(void)
 {
-    char hostname[HOST_NAME_MAX + 1] = "";
+    const char *node = nf_variable("NETFOLD_NODE");
 
-    gethostname(hostname, sizeof hostname - 1);
-    hostname[strcspn(hostname, ".")] = '\0';
-    return nf_host_hash(nf_variable("NETFOLD_NODE") ? nf_variable("NETFOLD_NODE") : hostname);
+    return node ? nf_host_hash(node) : nf_host_hash(short_host_name().text);
 }

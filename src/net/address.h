@@ -25,6 +25,10 @@ bool nf_endpoint_parse(const char *what, const char *text, uint16_t default_port
  * that IPv4 and that IPv6 address. False past the last; a name without addresses still has one. */
 bool nf_endpoint_host(const struct nf_endpoint *all, unsigned index, struct nf_endpoint *host);
 
+/* Whether it is a name of this host that resolves to loopback here, as with 127.0.1.1 on Debian.
+ * Other hosts know that name by a real address. */
+bool nf_endpoint_is_own_name(const struct nf_endpoint *endpoint);
+
 /* The hash of NETFOLD_NODE, or else of this host's name without its domain. */
 uint32_t nf_own_host_hash(void);
 
@@ -37,10 +41,5 @@ socklen_t nf_address_to_sockaddr(const struct nf_address *address, int family,
 /* The address that this host would send to `remote` from, and the route's MTU. Sends nothing. */
 bool nf_route_lookup(const struct nf_address *remote, struct nf_address *local, uint32_t *mtu,
                      struct nf_error *error);
-
-/* An address of the named interface; with NULL, of the first that is up, loopback last.
- * It is of the same family as `like`, if that is given and the interface has one. */
-bool nf_interface_address(const char *name, const struct nf_address *like,
-                          struct nf_address *address, struct nf_error *error);
 
 #endif

@@ -39,7 +39,7 @@ void nf_peer_set_failure(struct nf_peer_info *info, const struct nf_error *error
 struct nf_address nf_peer_address(const struct nf_peer_info *info, uint16_t port,
                                   const struct nf_route_hints *hints)
 {
-    const struct nf_address *hint = hints ? &hints->of[info->hint % NF_HINTS] : NULL;
+    const struct nf_address *hint = hints && info->hint < NF_HINTS ? &hints->of[info->hint] : NULL;
     struct nf_address address = {.port = port};
 
     memcpy(address.ip, info->ip, sizeof address.ip);

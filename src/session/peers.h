@@ -37,7 +37,7 @@ struct nf_peer_info {
     uint32_t rank;
     uint32_t size;
     uint8_t status;   /* A rank that could not start still comes, so that nobody waits for it. */
-    uint8_t hint;     /* The enum nf_hint by whose route it chose `ip`. */
+    uint8_t hint;     /* The enum nf_hint by whose route it chose `ip`, or else NF_HINTS. */
     uint8_t flows;    /* NETFOLD_LANES */
     uint8_t is_clear; /* NETFOLD_ENCRYPT is off. */
     union {

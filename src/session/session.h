@@ -33,7 +33,6 @@ struct nf_session_config {
     uint32_t port_count; /* The UDP sockets of each rank that the job uses. */
     bool require;        /* The job must not start without its daemons. */
     bool measures;       /* The ranks find the shares of the trees by measuring. */
-    bool has_interface; /* The user chose the interfaces, so loopback addresses stay as they are. */
     struct nf_modes modes;
     bool is_clear;                       /* The job does not encrypt its packets. */
     const struct nf_key_pair *key_pair;  /* The one whose fingerprint is in its peer info. */

@@ -134,8 +134,7 @@ static inline bool nf_session_is_over(const struct nf_session *session)
 static inline struct nf_address nf_session_address(const struct nf_session *session,
                                                    const struct nf_peer_info *peer, uint16_t port)
 {
-    return nf_peer_address(peer, port,
-                           session->config.has_interface ? NULL : &session->config.hints);
+    return nf_peer_address(peer, port, &session->config.hints);
 }
 
 #endif

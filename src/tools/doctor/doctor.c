@@ -1,15 +1,13 @@
 #include "tools/doctor/doctor.h"
 
 #include "base/units.h"
-#include "client/settings.h"
-#include "net/interface.h"
+#include "tools/doctor/interfaces.h"
 #include "tools/doctor/path_mtu.h"
 #include "tools/doctor/status.h"
 #include "util/nccl_settings.h"
 #include "util/prefix.h"
 
 #include <dlfcn.h>
-#include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -17,71 +15,51 @@
 
 #define BUFFER_ADVICE "sysctl -w net.core.rmem_max=4194304 net.core.wmem_max=4194304"
 
-struct doctor {
-    struct nf_arena *arena;
-    struct nf_settings settings;
-    struct nf_transports transports;
-    NF_LIST(struct nf_interface) interfaces; /* Those that have been checked. */
-    nf_findings findings;
-};
-
-/* Any advice follows the finding, on a line of its own. */
-static void NF_PRINTF(4, 5) report(struct doctor *doctor, const char *check,
-                                   enum nf_severity severity, const char *format, ...)
-{
-    char line[1024];
-    va_list arguments;
-
-    va_start(arguments, format);
-    vsnprintf(line, sizeof line, format, arguments);
-    va_end(arguments);
-    char *advice = nf_arena_print(doctor->arena, "%s", line);
-    const char *text = strsep(&advice, "\n");
-    NF_PUSH(doctor->arena, doctor->findings, (struct nf_finding){check, severity, text, advice});
-}
-
 /* ---- This host ---- */
 
-static void check_key(struct doctor *doctor)
+static void check_key(struct nf_doctor *doctor)
 {
     const char *path = nf_variable("NETFOLD_KEY_FILE");
     struct stat file;
 
     if (!path)
-        report(doctor, "key", NF_SEVERITY_WARNING,
-               "there is no key, so only daemons without one will answer\nset NETFOLD_KEY_FILE; "
-               "'netfold keygen' makes a key");
+        nf_doctor_report(
+            doctor, "key", NF_SEVERITY_WARNING,
+            "there is no key, so only daemons without one will answer\nset NETFOLD_KEY_FILE; "
+            "'netfold keygen' makes a key");
     else if (stat(path, &file) == 0 && S_ISREG(file.st_mode) && file.st_mode & S_IROTH)
-        report(
+        nf_doctor_report(
             doctor, "key", NF_SEVERITY_WARNING,
             "every user of this host can read the key %s\nchmod o-r the file in NETFOLD_KEY_FILE",
             doctor->settings.key.name);
     else if (nf_key_is_tenants(doctor->settings.key.name) && !doctor->settings.controller.name[0])
-        report(doctor, "key", NF_SEVERITY_WARNING,
-               "%s is a tenant's key, which starts no job on an aggregator alone\nset "
-               "NETFOLD_CONTROLLER",
-               doctor->settings.key.name);
+        nf_doctor_report(doctor, "key", NF_SEVERITY_WARNING,
+                         "%s is a tenant's key, which starts no job on an aggregator alone\nset "
+                         "NETFOLD_CONTROLLER",
+                         doctor->settings.key.name);
     else
-        report(doctor, "key", NF_SEVERITY_OK, "the key is %s", doctor->settings.key.name);
+        nf_doctor_report(doctor, "key", NF_SEVERITY_OK, "the key is %s", doctor->settings.key.name);
 }
 
-static void check_nccl_plugin(struct doctor *doctor, struct nf_arena *arena, const char *directory)
+static void check_nccl_plugin(struct nf_doctor *doctor, struct nf_arena *arena,
+                              const char *directory)
 {
     void *plugin = dlopen(nf_arena_print(arena, "%s/" NF_NCCL_PLUGIN, directory), RTLD_NOW);
     const char *(*find_obstacle)(void) = plugin ? dlsym(plugin, "netfold_nccl_obstacle") : NULL;
 
     if (!find_obstacle)
-        report(doctor, "nccl", NF_SEVERITY_WARNING,
-               "the NCCL plugin does not load: %s\ninstall netfold again", dlerror());
+        nf_doctor_report(doctor, "nccl", NF_SEVERITY_WARNING,
+                         "the NCCL plugin does not load: %s\ninstall netfold again", dlerror());
     else if (find_obstacle())
-        report(doctor, "nccl", NF_SEVERITY_WARNING, "the NCCL plugin in %s stays out\n%s",
-               directory, find_obstacle());
+        nf_doctor_report(doctor, "nccl", NF_SEVERITY_WARNING, "the NCCL plugin in %s stays out\n%s",
+                         directory, find_obstacle());
     else
-        report(doctor, "nccl", NF_SEVERITY_OK,
-               "the NCCL plugin in %s loads, and 'netfold exec' switches it in", directory);
+        nf_doctor_report(doctor, "nccl", NF_SEVERITY_OK,
+                         "the NCCL plugin in %s loads, and 'netfold exec' switches it in",
+                         directory);
 }
 
-static void check_nccl(struct doctor *doctor)
+static void check_nccl(struct nf_doctor *doctor)
 {
     struct nf_arena arena = {0};
     const char *other = nf_other_nccl_plugin(&arena);
@@ -90,44 +68,47 @@ static void check_nccl(struct doctor *doctor)
     char libraries[PATH_MAX];
 
     if (other)
-        report(doctor, "nccl", NF_SEVERITY_WARNING,
-               "NCCL has the plugin %s, so 'netfold exec' leaves it alone\nto use netfold's "
-               "instead, set NCCL_NET_PLUGIN=netfold",
-               other);
+        nf_doctor_report(
+            doctor, "nccl", NF_SEVERITY_WARNING,
+            "NCCL has the plugin %s, so 'netfold exec' leaves it alone\nto use netfold's "
+            "instead, set NCCL_NET_PLUGIN=netfold",
+            other);
     else if (!nf_prefix_libraries(&arena, libraries, &error))
-        report(doctor, "nccl", NF_SEVERITY_WARNING, "the NCCL plugin was not found\n%s",
-               error.message);
+        nf_doctor_report(doctor, "nccl", NF_SEVERITY_WARNING, "the NCCL plugin was not found\n%s",
+                         error.message);
     else if (enabled && strcmp(enabled, "0") == 0)
-        report(doctor, "nccl", NF_SEVERITY_WARNING,
-               "NCCL will not sum through netfold\nunset NCCL_COLLNET_ENABLE");
+        nf_doctor_report(doctor, "nccl", NF_SEVERITY_WARNING,
+                         "NCCL will not sum through netfold\nunset NCCL_COLLNET_ENABLE");
     else
         check_nccl_plugin(doctor, &arena, libraries);
     nf_arena_free(&arena);
 }
 
-static void check_buffer(struct doctor *doctor, const char *whose, uint64_t buffer)
+static void check_buffer(struct nf_doctor *doctor, const char *whose, uint64_t buffer)
 {
     if (buffer >= NF_BUFFER_DEFAULT)
-        report(doctor, "buffers", NF_SEVERITY_OK, "a socket of %s holds %s", whose,
-               nf_spell_size(buffer).text);
+        nf_doctor_report(doctor, "buffers", NF_SEVERITY_OK, "a socket of %s holds %s", whose,
+                         nf_spell_size(buffer).text);
     else
-        report(doctor, "buffers", NF_SEVERITY_WARNING,
-               "a socket of %s holds only %s, which slows links above a few Gbit/s\nthere, leave "
-               "NETFOLD_SOCKET_BUFFER unset, and run: " BUFFER_ADVICE,
-               whose, nf_spell_size(buffer).text);
+        nf_doctor_report(
+            doctor, "buffers", NF_SEVERITY_WARNING,
+            "a socket of %s holds only %s, which slows links above a few Gbit/s\nthere, leave "
+            "NETFOLD_SOCKET_BUFFER unset, and run: " BUFFER_ADVICE,
+            whose, nf_spell_size(buffer).text);
 }
 
-static void check_batching(struct doctor *doctor)
+static void check_batching(struct nf_doctor *doctor)
 {
     if (doctor->transports.udp->sockets[0].gso)
-        report(doctor, "offloads", NF_SEVERITY_OK, "the kernel sends UDP in batches");
+        nf_doctor_report(doctor, "offloads", NF_SEVERITY_OK, "the kernel sends UDP in batches");
     else
-        report(doctor, "offloads", NF_SEVERITY_WARNING,
-               "UDP is sent a packet at a time, which takes many times the CPU\n%s",
-               doctor->settings.udp.batching ? "use Linux 5.0 or later" : "unset NETFOLD_GSO");
+        nf_doctor_report(doctor, "offloads", NF_SEVERITY_WARNING,
+                         "UDP is sent a packet at a time, which takes many times the CPU\n%s",
+                         doctor->settings.udp.batching ? "use Linux 5.0 or later"
+                                                       : "unset NETFOLD_GSO");
 }
 
-static void check_interface(struct doctor *doctor, const struct nf_address *remote)
+static void check_interface(struct nf_doctor *doctor, const struct nf_address *remote)
 {
     static const char *const switches[NF_OFFLOAD_COUNT] = {"gro", "gso", "tx"};
     struct nf_interface interface;
@@ -143,38 +124,40 @@ static void check_interface(struct doctor *doctor, const struct nf_address *remo
     for (enum nf_offload offload = 0; offload < NF_OFFLOAD_COUNT; offload++) {
         if (!nf_interface_lacks(&interface, offload))
             continue;
-        report(doctor, "offloads", NF_SEVERITY_WARNING,
-               "%s has the offload '%s' off, which costs CPU\nethtool -K %s %s on", interface.name,
-               switches[offload], interface.name, switches[offload]);
+        nf_doctor_report(doctor, "offloads", NF_SEVERITY_WARNING,
+                         "%s has the offload '%s' off, which costs CPU\nethtool -K %s %s on",
+                         interface.name, switches[offload], interface.name, switches[offload]);
         whole = false;
     }
     if (whole)
-        report(doctor, "offloads", NF_SEVERITY_OK, "%s batches and checksums packets",
-               interface.name);
+        nf_doctor_report(doctor, "offloads", NF_SEVERITY_OK, "%s batches and checksums packets",
+                         interface.name);
 }
 
 /* ---- Daemons ---- */
 
-static void note_unreached(struct doctor *doctor, const struct nf_error *error)
+static void note_unreached(struct nf_doctor *doctor, const struct nf_error *error)
 {
     if (error->status == NETFOLD_ERR_KEY)
-        report(doctor, "key", NF_SEVERITY_PROBLEM,
-               "%s\nuse the daemon's cluster key or a tenant's key from it; an aggregator takes a "
-               "tenant's only with --controller",
-               error->message);
+        nf_doctor_report(
+            doctor, "key", NF_SEVERITY_PROBLEM,
+            "%s\nuse the daemon's cluster key or a tenant's key from it; an aggregator takes a "
+            "tenant's only with --controller",
+            error->message);
     else if (error->status == NETFOLD_ERR_INVALID && !doctor->settings.encrypts)
-        report(doctor, "encryption", NF_SEVERITY_PROBLEM, "%s\nunset NETFOLD_ENCRYPT",
-               error->message);
+        nf_doctor_report(doctor, "encryption", NF_SEVERITY_PROBLEM, "%s\nunset NETFOLD_ENCRYPT",
+                         error->message);
     else if (error->status == NETFOLD_ERR_VERSION)
-        report(doctor, "reach", NF_SEVERITY_PROBLEM, "%s\nrun the same release on both hosts",
-               error->message);
+        nf_doctor_report(doctor, "reach", NF_SEVERITY_PROBLEM,
+                         "%s\nrun the same release on both hosts", error->message);
     else
-        report(doctor, "reach", NF_SEVERITY_PROBLEM,
-               "%s\nstart the daemon, check its --listen, and open that TCP port in any firewall",
-               error->message);
+        nf_doctor_report(
+            doctor, "reach", NF_SEVERITY_PROBLEM,
+            "%s\nstart the daemon, check its --listen, and open that TCP port in any firewall",
+            error->message);
 }
 
-static void check_path(struct doctor *doctor, const char *name, struct nf_address remote,
+static void check_path(struct nf_doctor *doctor, const char *name, struct nf_address remote,
                        struct nf_sealer *sealer, uint64_t token)
 {
     struct nf_address local;
@@ -182,34 +165,39 @@ static void check_path(struct doctor *doctor, const char *name, struct nf_addres
     uint32_t mtu = 0;
 
     if (!nf_route_lookup(&remote, &local, &mtu, &error)) {
-        report(doctor, "reach", NF_SEVERITY_PROBLEM,
-               "%s: %s\ngive it an --advertise that this host has a route to", name, error.message);
+        nf_doctor_report(doctor, "reach", NF_SEVERITY_PROBLEM,
+                         "%s: %s\ngive it an --advertise that this host has a route to", name,
+                         error.message);
         return;
     }
     uint32_t ceiling = nf_block_for_mtu(mtu, &remote);
     uint32_t block = nf_discover_path_mtu(&doctor->transports, sealer, remote, token, ceiling);
     if (block == 0) {
-        report(doctor, "reach", NF_SEVERITY_PROBLEM,
-               "%s answers on TCP, but not on UDP at %s\nopen that UDP port, and let the replies "
-               "back in",
-               name, nf_address_format(&remote).text);
+        nf_doctor_report(
+            doctor, "reach", NF_SEVERITY_PROBLEM,
+            "%s answers on TCP, but not on UDP at %s\nopen that UDP port, and let the replies "
+            "back in",
+            name, nf_address_format(&remote).text);
         return;
     }
     uint32_t carried = block + NF_OVERHEAD + (nf_address_is_v4(&remote) ? 28 : 48);
-    report(doctor, "reach", NF_SEVERITY_OK, "%s answers on TCP and UDP, and takes the key", name);
+    nf_doctor_report(doctor, "reach", NF_SEVERITY_OK,
+                     "%s answers on TCP and UDP, and takes the key", name);
     if (block == ceiling)
-        report(doctor, "mtu", NF_SEVERITY_OK, "packets of %u bytes reach %s", carried, name);
+        nf_doctor_report(doctor, "mtu", NF_SEVERITY_OK, "packets of %u bytes reach %s", carried,
+                         name);
     else
-        report(doctor, "mtu", NF_SEVERITY_WARNING,
-               "the route to %s has an MTU of %u, but packets of that size are lost, while those "
-               "of %u bytes get through\ngive every link on the way one MTU; until then, jobs use "
-               "smaller packets",
-               name, mtu, carried);
+        nf_doctor_report(
+            doctor, "mtu", NF_SEVERITY_WARNING,
+            "the route to %s has an MTU of %u, but packets of that size are lost, while those "
+            "of %u bytes get through\ngive every link on the way one MTU; until then, jobs use "
+            "smaller packets",
+            name, mtu, carried);
     check_interface(doctor, &remote);
 }
 
 /* The aggregator echoes hellos only while the channel is open. */
-static void check_aggregator(struct doctor *doctor, const struct nf_endpoint *endpoint)
+static void check_aggregator(struct nf_doctor *doctor, const struct nf_endpoint *endpoint)
 {
     const struct nf_settings *settings = &doctor->settings;
     const struct nf_message *reply = NULL;
@@ -239,7 +227,7 @@ static void check_aggregator(struct doctor *doctor, const struct nf_endpoint *en
     nf_sealer_free(&sealer);
 }
 
-static void check_controller(struct doctor *doctor)
+static void check_controller(struct nf_doctor *doctor)
 {
     const struct nf_endpoint *controller = &doctor->settings.controller;
     struct nf_address address;
@@ -251,14 +239,14 @@ static void check_controller(struct doctor *doctor)
     if (!state)
         note_unreached(doctor, &error);
     else if (json_array_size(aggregators) == 0)
-        report(
+        nf_doctor_report(
             doctor, "reach", NF_SEVERITY_WARNING,
             "controller %s has no aggregator, so jobs fold on their own ranks\nstart 'netfold agg "
             "--controller %s'",
             controller->name, controller->name);
     else
-        report(doctor, "reach", NF_SEVERITY_OK, "controller %s answers, and takes the key",
-               controller->name);
+        nf_doctor_report(doctor, "reach", NF_SEVERITY_OK,
+                         "controller %s answers, and takes the key", controller->name);
     for (size_t i = 0; i < json_array_size(aggregators); i++) {
         struct nf_address listed = {0};
 
@@ -270,29 +258,32 @@ static void check_controller(struct doctor *doctor)
     json_decref(state);
 }
 
-static void check_encryption(struct doctor *doctor)
+static void check_encryption(struct nf_doctor *doctor)
 {
     struct nf_error error;
     struct nf_aead *aead = doctor->settings.encrypts ? nf_aead_create(&error) : NULL;
 
     if (aead)
-        report(doctor, "encryption", NF_SEVERITY_OK, "packets are sealed with AES-128-OCB");
+        nf_doctor_report(doctor, "encryption", NF_SEVERITY_OK,
+                         "packets are sealed with AES-128-OCB");
     else if (doctor->settings.encrypts)
-        report(doctor, "encryption", NF_SEVERITY_PROBLEM, "%s\na job would stop at this too",
-               error.message);
+        nf_doctor_report(doctor, "encryption", NF_SEVERITY_PROBLEM,
+                         "%s\na job would stop at this too", error.message);
     else
-        report(doctor, "encryption", NF_SEVERITY_WARNING,
-               "anyone on the path can read and alter packets\nunset NETFOLD_ENCRYPT, unless the "
-               "network is trusted");
+        nf_doctor_report(
+            doctor, "encryption", NF_SEVERITY_WARNING,
+            "anyone on the path can read and alter packets\nunset NETFOLD_ENCRYPT, unless the "
+            "network is trusted");
     nf_aead_destroy(aead);
 }
 
-static void check_all(struct doctor *doctor)
+static void check_all(struct nf_doctor *doctor)
 {
     const struct nf_settings *settings = &doctor->settings;
 
     check_key(doctor);
     check_encryption(doctor);
+    nf_doctor_check_interfaces(doctor);
     check_buffer(doctor, "this host", doctor->transports.udp->sockets[0].buffer);
     check_batching(doctor);
     check_nccl(doctor);
@@ -301,14 +292,15 @@ static void check_all(struct doctor *doctor)
     for (uint32_t i = 0; i < settings->aggregator_count; i++)
         check_aggregator(doctor, &settings->aggregators[i]);
     if (!nf_settings_daemon(settings, 0))
-        report(doctor, "reach", NF_SEVERITY_WARNING,
-               "no daemon is named, so jobs fold on their own ranks\nset NETFOLD_CONTROLLER or "
-               "NETFOLD_AGG");
+        nf_doctor_report(
+            doctor, "reach", NF_SEVERITY_WARNING,
+            "no daemon is named, so jobs fold on their own ranks\nset NETFOLD_CONTROLLER or "
+            "NETFOLD_AGG");
 }
 
 nf_findings nf_doctor_run(struct nf_arena *arena)
 {
-    struct doctor *doctor = NF_NEW(arena, struct doctor, 1);
+    struct nf_doctor *doctor = NF_NEW(arena, struct nf_doctor, 1);
     struct nf_error error;
 
     doctor->arena = arena;
@@ -318,8 +310,8 @@ nf_findings nf_doctor_run(struct nf_arena *arena)
                           doctor->settings.ports, doctor->settings.udp, &error))
         check_all(doctor);
     else
-        report(doctor, "settings", NF_SEVERITY_PROBLEM, "%s\na job would stop at this too",
-               error.message);
+        nf_doctor_report(doctor, "settings", NF_SEVERITY_PROBLEM,
+                         "%s\na job would stop at this too", error.message);
     nf_transports_close(&doctor->transports);
     nf_settings_free(&doctor->settings);
     return doctor->findings;

@@ -9,7 +9,8 @@
 /* How long a command waits for a daemon. */
 #define NF_COMMAND_TIMEOUT (5 * NF_SECOND)
 
-/* Returns the state for json_decref(), or NULL. `address` gets the address that has answered. */
+/* Returns the state for json_decref(), or NULL. `address` gets the address that has answered.
+ * The aggregators' addresses are those by which this host reaches them. */
 json_t *nf_status_fetch(const struct nf_endpoint *controller, const struct nf_key *key,
                         struct nf_ports ports, struct nf_address *address, struct nf_error *error);
 
