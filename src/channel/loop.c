@@ -158,7 +158,7 @@ void nf_loop_run(struct nf_loop *loop)
 
         if (!source->dead && source->is_listener)
             accept_connections(listener_of(source));
-        else if (!source->dead)
+        else if (!source->dead && nf_mux_carries_channels(nf_source_mux(source)))
             nf_mux_serve(nf_source_mux(source));
     }
     nf_time now = nf_now();

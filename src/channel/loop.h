@@ -15,7 +15,7 @@ struct nf_handler {
     void (*handle)(struct nf_handler *handler, const struct nf_channel_event *event);
 };
 
-/* Embedded in whoever owns a listener. Both are called only from nf_loop_run(). */
+/* Embedded in whoever owns a listener. They are called only from nf_loop_run(). */
 struct nf_acceptor {
     /* Gets a new channel with its first message, and must adopt it or close it. */
     void (*accept)(struct nf_acceptor *acceptor, struct nf_channel *channel,
@@ -23,6 +23,9 @@ struct nf_acceptor {
     /* A peer has failed its handshake. With a NULL peer, descriptors have run out. */
     void (*fail)(struct nf_acceptor *acceptor, const struct nf_address *peer,
                  const struct nf_error *why);
+    /* Gets the socket of a data connection, which has shown no key, and must keep it or close it.
+     * NULL if the port takes only channels. */
+    void (*take_data)(struct nf_acceptor *acceptor, int fd, const struct nf_preface *preface);
 };
 
 struct nf_loop *nf_loop_create(struct nf_error *error);

@@ -39,10 +39,13 @@ struct nf_mux {
     uint32_t channel_count;
     uint32_t last_id;
     bool dialled;
-    bool shared;   /* Further dials may use it. */
-    bool queued;   /* It has something to write. */
-    bool writing;  /* It waits for room in the socket. */
-    bool has_work; /* It has events to deliver, whether or not the socket is readable. */
+    bool shared;         /* Further dials may use it. */
+    bool queued;         /* It has something to write. */
+    bool writing;        /* It waits for room in the socket. */
+    bool has_work;       /* It has events to deliver, whether or not the socket is readable. */
+    bool may_carry_data; /* Its first byte has not come, or is that of a preface. */
+    struct nf_preface preface;
+    size_t preface_size; /* The bytes of it that have come. */
 };
 
 static inline bool nf_source_watch(struct nf_source *source, int operation, int fd, uint32_t events)
@@ -67,6 +70,10 @@ static inline struct nf_mux *nf_source_mux(struct nf_source *source)
 /* Takes the socket. The acceptor is NULL if this side has dialled. Returns NULL without memory. */
 struct nf_mux *nf_mux_create(struct nf_loop *loop, int fd, const struct nf_keyring *ring,
                              struct nf_acceptor *acceptor, nf_time timeout);
+
+/* Whether it is known to be TLS. A data connection is handed to the acceptor, which ends the mux.
+ */
+bool nf_mux_carries_channels(struct nf_mux *mux);
 
 /* Reads, and delivers the events. */
 void nf_mux_serve(struct nf_mux *mux);

@@ -134,6 +134,7 @@ struct nf_mux *nf_mux_create(struct nf_loop *loop, int fd, const struct nf_keyri
     nf_source_add(loop, &mux->source, nf_now() + timeout);
     mux->acceptor = acceptor;
     mux->dialled = mux->writing = !acceptor;
+    mux->may_carry_data = acceptor && acceptor->take_data;
     if (nf_connection_init(&mux->connection, fd, loop->tls, ring, !mux->dialled) &&
         nf_source_watch(&mux->source, EPOLL_CTL_ADD, fd, EPOLLIN | (mux->dialled ? EPOLLOUT : 0)))
         return mux;

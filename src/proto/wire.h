@@ -139,6 +139,20 @@ struct nf_trailer {
 #define NF_OVERHEAD (NF_HEADER_SIZE + NF_TRAILER_MAX)
 _Static_assert(sizeof(struct nf_trailer) == NF_TRAILER_MAX, "the trailer has no padding");
 
+/* The first bytes of a TCP connection that carries packets. They only say whose thread is to read
+ * it, and prove nothing. */
+struct nf_preface {
+    uint32_t magic;
+    uint16_t participant; /* The plan's number for the one that is dialled. */
+    uint8_t lane;
+    uint8_t flow;
+    uint64_t token;
+};
+
+/* The bytes 0x89, 'n', 'f' and the version. No TLS record starts with 0x89. */
+#define NF_PREFACE_MAGIC (0x666e89U | (uint32_t)NF_PROTOCOL_VERSION << 24)
+_Static_assert(sizeof(struct nf_preface) == 16, "the preface has no padding");
+
 /* The first two contributions that a node found to disagree. */
 struct nf_mismatch {
     uint32_t participant; /* The participant that runs the node. */
