@@ -26,6 +26,28 @@ static void print_trees(const struct nf_stored_job *stored)
         printf("              and %u more\n", stored->tree_count - TREES_SHOWN);
 }
 
+static void print_round_trips(const struct nf_topology *topology, const struct nf_audited_job *job)
+{
+    nf_time shortest = NF_NEVER;
+    nf_time longest = 0;
+
+    for (uint32_t i = 0; i < job->stored.tree_count; i++) {
+        const struct nf_stored_tree *tree = &job->stored.trees[i];
+
+        shortest = tree->share > 0 ? nf_min(shortest, tree->round_trip) : shortest;
+        longest = nf_max(longest, tree->round_trip);
+    }
+    if (longest == 0)
+        return;
+    printf("  round trip  %s", nf_show_time(nf_seconds(longest)).text);
+    if (shortest < longest)
+        printf(", and %s for small operations", nf_show_time(nf_seconds(shortest)).text);
+    putchar('\n');
+    if (job->memory > 0)
+        printf("  memory      %.1f MiB at %s, the most at any aggregator\n", job->memory / NF_MIB,
+               nf_topo_name(topology, job->memory_at));
+}
+
 static void print_job(struct nf_audit *audit, const struct nf_audit *ring, uint32_t index)
 {
     const struct nf_topo_job *asked = &audit->topology->jobs.at[index];
@@ -43,6 +65,7 @@ static void print_job(struct nf_audit *audit, const struct nf_audit *ring, uint3
     if (job->as_full > 0)
         printf(", and %u more as full", job->as_full);
     putchar('\n');
+    print_round_trips(audit->topology, job);
     print_trees(&job->stored);
     if (job->ambiguous > 0 && audit->topology->routing == NF_ROUTING_STATIC)
         printf("  note        %u edges have several shortest routes. If switches hash over those, "

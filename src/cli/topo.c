@@ -16,11 +16,13 @@ struct summary {
     uint32_t unrated;
     uint64_t slowest; /* The rate of the slowest cable. */
     uint64_t fastest;
+    nf_time shortest; /* The least delay of a link. */
+    nf_time longest;
 };
 
 static struct summary sum_up(const struct nf_topology *topology)
 {
-    struct summary summary = {.slowest = UINT64_MAX};
+    struct summary summary = {.slowest = UINT64_MAX, .shortest = NF_NEVER};
 
     for (uint32_t i = 0; i < topology->nodes.count; i++) {
         const struct nf_topo_node *node = &topology->nodes.at[i];
@@ -39,6 +41,8 @@ static struct summary sum_up(const struct nf_topology *topology)
         summary.slowest =
             nf_min(summary.slowest, link->rate ? link->rate / link->cables : UINT64_MAX);
         summary.fastest = nf_max(summary.fastest, link->rate / link->cables);
+        summary.shortest = nf_min(summary.shortest, link->delay);
+        summary.longest = nf_max(summary.longest, link->delay);
     }
     return summary;
 }
@@ -60,6 +64,10 @@ static void print_summary(const struct nf_topology *topology, const struct summa
         printf("; %u have no rate, which --default-rate gives", summary->unrated);
     if (summary->optical_ports)
         printf("; and %u optical ports", summary->optical_ports);
+    if (summary->longest)
+        printf("\ndelays       %s", nf_show_time(nf_seconds(summary->shortest)).text);
+    if (summary->longest > summary->shortest)
+        printf(" to %s", nf_show_time(nf_seconds(summary->longest)).text);
     printf("\naggregators  %u\nrouting      %s\n", summary->aggregators,
            nf_routing_name(topology->routing));
     for (uint32_t i = 0; i < topology->jobs.count; i++) {
@@ -75,11 +83,12 @@ static void print_summary(const struct nf_topology *topology, const struct summa
 
 static json_t *describe(const struct nf_topology *topology, const struct summary *summary)
 {
-    return json_pack("{si ss si si si si si si si}", "version", 1, "format", topology->format,
+    return json_pack("{si ss si si si si si si si sf}", "version", 1, "format", topology->format,
                      "hosts", (int)summary->hosts, "switches", (int)summary->switches, "links",
                      (int)summary->cables, "links_without_rate", (int)summary->unrated, "adapters",
                      (int)topology->adapters, "aggregators", (int)summary->aggregators, "jobs",
-                     (int)topology->jobs.count);
+                     (int)topology->jobs.count, "longest_delay_seconds",
+                     nf_seconds(summary->longest));
 }
 
 static int run(int argc, char **argv)

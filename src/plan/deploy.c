@@ -179,7 +179,12 @@ static void attach_all(struct deployment *deployment, uint32_t *parents)
     }
 }
 
-/* Picks the trees with the largest shares. The shallowest goes first, because small operations use
+static bool is_quicker(const struct nf_stored_tree *a, const struct nf_stored_tree *b)
+{
+    return a->round_trip != b->round_trip ? a->round_trip < b->round_trip : a->depth < b->depth;
+}
+
+/* Picks the trees with the largest shares. The quickest goes first, because small operations use
  * the first. */
 static uint32_t pick_trees(const struct nf_stored_job *job, uint32_t most, uint32_t *picked)
 {
@@ -201,7 +206,7 @@ static uint32_t pick_trees(const struct nf_stored_job *job, uint32_t most, uint3
     for (uint32_t i = 1; i < count; i++) {
         uint32_t tree = picked[i];
 
-        if (trees[tree].depth < trees[picked[0]].depth) {
+        if (is_quicker(&trees[tree], &trees[picked[0]])) {
             picked[i] = picked[0];
             picked[0] = tree;
         }

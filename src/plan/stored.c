@@ -12,6 +12,9 @@
 /* The shares may miss 1 by this much, so that three shares of 0.33 pass. */
 #define SHARES_OFF_MAX 0.011
 
+#define ROUND_TRIP "round_trip_seconds"
+#define ROUND_TRIP_MAX 1e9
+
 #define invalid(error, ...) nf_fail(error, NETFOLD_ERR_INVALID, __VA_ARGS__)
 
 json_t *nf_plan_parse(const char *text, const char *source, struct nf_error *error)
@@ -180,11 +183,16 @@ static bool read_tree(const struct nf_stored_job *job, struct nf_stored_tree *tr
 {
     const json_t *share = json_object_get(entry, "share");
     json_t *parents = json_object_get(entry, "parents");
+    const json_t *round_trip = json_object_get(entry, ROUND_TRIP);
+    double seconds = json_number_value(round_trip);
 
     tree->share = json_number_value(share);
     tree->routes = json_object_get(entry, "routes");
     if (!json_is_number(share) || tree->share < 0)
         return invalid(error, "\"share\" is not a number from 0 to 1");
+    if (round_trip && !(json_is_number(round_trip) && seconds >= 0 && seconds <= ROUND_TRIP_MAX))
+        return invalid(error, "\"" ROUND_TRIP "\" is not a number of seconds");
+    tree->round_trip = (nf_time)(seconds * 1e9 + 0.5);
     if (json_object_size(parents) == 0)
         return invalid(error, "\"parents\" does not map each node to its parent");
     uint32_t *counts = calloc(2 * (size_t)job->nodes, sizeof *counts);
@@ -254,6 +262,17 @@ const char *nf_stored_address(const struct nf_stored_job *job, uint32_t node)
         json_object_get(json_object_get(nodes, nf_stored_name(job, node)), "address"));
 }
 
+void nf_stored_set_round_trip(struct nf_stored_job *job, uint32_t tree, nf_time round_trip)
+{
+    json_t *entry = json_array_get(json_object_get(job->entry, "trees"), tree);
+
+    job->trees[tree].round_trip = round_trip;
+    if (round_trip > 0)
+        json_object_set_new(entry, ROUND_TRIP, json_real(nf_seconds(round_trip)));
+    else
+        json_object_del(entry, ROUND_TRIP);
+}
+
 uint32_t nf_stored_hash(const struct nf_stored_job *job)
 {
     uint64_t hash = nf_mix(job->rate) + job->workers;
@@ -266,7 +285,7 @@ uint32_t nf_stored_hash(const struct nf_stored_job *job)
         uint64_t share = 0;
 
         memcpy(&share, &job->trees[i].share, sizeof share);
-        hash = nf_mix(hash + share);
+        hash = nf_mix(hash + share) + job->trees[i].round_trip;
         for (uint32_t node = 0; node < job->nodes; node++)
             hash = nf_mix(hash + job->trees[i].parents[node]);
     }

@@ -2,6 +2,7 @@
 #ifndef NF_PLAN_STORED_H
 #define NF_PLAN_STORED_H
 
+#include "base/numbers.h"
 #include "proto/plan.h"
 
 #include <jansson.h>
@@ -15,6 +16,7 @@ struct nf_stored_tree {
     uint32_t depth;       /* The most edges from a node to the root. */
     uint32_t fan_in;      /* The most children of any node, counting a worker's own data. */
     const json_t *routes; /* May be NULL. */
+    nf_time round_trip;   /* Over the links' delays, or 0 if the plan does not say. */
 };
 
 /* Nodes are numbered with the workers first. The others are aggregators. */
@@ -50,6 +52,9 @@ static inline const char *nf_stored_name(const struct nf_stored_job *job, uint32
 
 /* Returns NULL if the plan gives the node no address. */
 const char *nf_stored_address(const struct nf_stored_job *job, uint32_t node);
+
+/* Records a tree's round trip, in the plan too. */
+void nf_stored_set_round_trip(struct nf_stored_job *job, uint32_t tree, nf_time round_trip);
 
 /* Two files give the same hash if they give the job the same trees. */
 uint32_t nf_stored_hash(const struct nf_stored_job *job);

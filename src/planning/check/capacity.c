@@ -235,7 +235,7 @@ static bool load_branch(struct sweep *sweep, const struct event *event,
         add_load(sweep, resource_of(sweep, INGRESS, node, 0), event, when,
                  rate * (workers + edges));
         add_load(sweep, resource_of(sweep, MEMORY, node, 0), event, when,
-                 rate * nf_topo_bytes_for_rate(topology));
+                 rate * nf_topo_bytes_for_rate(topology, 0));
     }
     if (workers > 0)
         walk->host_loads[branch->rack] +=

@@ -155,6 +155,16 @@ static void find_bottleneck(struct nf_audited_job *job, const needs *own)
         job->as_full += need != worst && fullness(need->limit) >= AS_FULL * fullness(worst->limit);
 }
 
+static void find_most_memory(struct nf_audited_job *job, const needs *own)
+{
+    for (const struct need *need = own->at; need < own->at + own->count; need++) {
+        if (need->limit->kind == NF_LIMIT_MEMORY && need->amount * job->rate > job->memory) {
+            job->memory = need->amount * job->rate;
+            job->memory_at = need->limit->which;
+        }
+    }
+}
+
 static void state_addresses(struct nf_audit *audit)
 {
     const struct nf_topology *topology = audit->topology;
@@ -196,6 +206,7 @@ static bool judge(struct nf_audit *audit, const needs *all, struct nf_error *err
         struct nf_audited_job *job = &audit->jobs[i];
 
         find_bottleneck(job, &all[i]);
+        find_most_memory(job, &all[i]);
         if (fullness(job->bottleneck) > 1 + TOLERANCE)
             return invalid(error, "job '%s' overloads %s: it would be %.6g%% full",
                            job->stored.name, nf_limit_name(audit, job->bottleneck),

@@ -29,6 +29,8 @@ struct nf_audited_job {
     uint32_t as_full; /* How many other limits that the job uses are as full as its bottleneck. */
     /* How many edges have several shortest routes, of which the plan assumes one. */
     uint32_t ambiguous;
+    double memory;      /* The most bytes that the job takes at any one aggregator, or 0. */
+    uint32_t memory_at; /* That aggregator's node. */
 };
 
 struct nf_audit {

@@ -17,6 +17,8 @@ struct checker {
     double *memories;
     nf_traffic_flows upwards;
     nf_traffic_flows downwards;
+    /* For each tree and node, the round trip to its parent. It is NULL if no link has a delay. */
+    nf_time *round_trips;
 };
 
 /* The topology defines the workers. If the plan lists them too, the lists must agree. */
@@ -94,17 +96,27 @@ static bool take_route(struct checker *checker, const json_t *route, struct nf_t
                            nf_topo_name(topology, edge.from), name ? name : "");
         checker->arcs[arc] += edge.amount;
         checker->arcs[arc ^ 1] += checker->job->reduces ? 0 : edge.amount;
+        if (edge.delay)
+            *edge.delay += 2 * nf_arc_delay(topology, arc);
         edge.from = next;
     }
     return true;
+}
+
+static nf_time *round_trips_of(const struct checker *checker, const struct nf_stored_tree *tree)
+{
+    const struct nf_stored_job *stored = &checker->audited->stored;
+
+    return checker->round_trips + (size_t)(tree - stored->trees) * stored->nodes;
 }
 
 static bool take_edge(struct checker *checker, const struct nf_stored_tree *tree, uint32_t child,
                       struct nf_error *error)
 {
     const struct nf_audited_job *audited = checker->audited;
-    struct nf_traffic_flow edge = {audited->nodes[child], audited->nodes[tree->parents[child]],
-                                   tree->share};
+    struct nf_traffic_flow edge = {
+        audited->nodes[child], audited->nodes[tree->parents[child]], tree->share,
+        checker->round_trips ? round_trips_of(checker, tree) + child : NULL};
     const json_t *route = json_object_get(tree->routes, nf_stored_name(&audited->stored, child));
 
     if (!may_fold(checker, tree->parents[child]))
@@ -116,9 +128,9 @@ static bool take_edge(struct checker *checker, const struct nf_stored_tree *tree
         return take_route(checker, route, edge, error);
     if (edge.amount > 0)
         NF_PUSH(&checker->arena, checker->upwards, edge);
-    if (edge.amount > 0 && !checker->job->reduces)
+    if (edge.amount > 0 && (!checker->job->reduces || edge.delay))
         NF_PUSH(&checker->arena, checker->downwards,
-                (struct nf_traffic_flow){edge.to, edge.from, edge.amount});
+                (struct nf_traffic_flow){edge.to, edge.from, edge.amount, edge.delay});
     return true;
 }
 
@@ -131,15 +143,53 @@ static bool take_tree(struct checker *checker, const struct nf_stored_tree *tree
         return invalid(error, "its root '%s' is not one of the job's servers",
                        nf_stored_name(&audited->stored, tree->root));
     for (uint32_t node = 0; node < audited->stored.nodes; node++) {
-        if (tree->parents[node] == NF_ABSENT)
-            continue;
-        if (node >= audited->stored.workers)
-            checker->memories[audited->nodes[node]] +=
-                tree->share * nf_topo_bytes_for_rate(checker->topology);
-        if (node != tree->root && !take_edge(checker, tree, node, error))
+        if (tree->parents[node] != NF_ABSENT && node != tree->root &&
+            !take_edge(checker, tree, node, error))
             return false;
     }
     return true;
+}
+
+/* Returns the longest round trip from any node to the root. */
+static nf_time time_tree(const struct checker *checker, const struct nf_stored_tree *tree)
+{
+    uint32_t nodes = checker->audited->stored.nodes;
+    nf_time *times = round_trips_of(checker, tree);
+    struct nf_arena arena = {0};
+    bool *reaches_root = NF_NEW(&arena, bool, nodes); /* Its entry in `times` is the whole way. */
+    nf_numbers way = {0};
+    nf_time longest = 0;
+
+    reaches_root[tree->root] = true;
+    for (uint32_t worker = 0; worker < checker->audited->stored.workers; worker++) {
+        for (uint32_t node = worker; !reaches_root[node]; node = tree->parents[node])
+            NF_PUSH(&arena, way, node);
+        while (way.count > 0) {
+            uint32_t node = way.at[--way.count];
+
+            times[node] += times[tree->parents[node]];
+            reaches_root[node] = true;
+        }
+        longest = nf_max(longest, times[worker]);
+    }
+    nf_arena_free(&arena);
+    return longest;
+}
+
+/* Whatever the plan says of a round trip, the topology decides. */
+static void take_memory(struct checker *checker, uint32_t index)
+{
+    struct nf_audited_job *audited = checker->audited;
+    struct nf_stored_tree *tree = &audited->stored.trees[index];
+
+    nf_stored_set_round_trip(&audited->stored, index,
+                             checker->round_trips && tree->share > 0 ? time_tree(checker, tree)
+                                                                     : 0);
+    for (uint32_t node = audited->stored.workers; node < audited->stored.nodes; node++) {
+        if (tree->parents[node] != NF_ABSENT)
+            checker->memories[audited->nodes[node]] +=
+                tree->share * nf_topo_bytes_for_rate(checker->topology, tree->round_trip);
+    }
 }
 
 static bool take_trees(struct checker *checker, struct nf_error *error)
@@ -150,12 +200,21 @@ static bool take_trees(struct checker *checker, struct nf_error *error)
         checker->serves[checker->job->servers.at[i]] = true;
     if (!find_nodes(checker, error))
         return false;
+    if (nf_topo_has_delays(checker->topology))
+        checker->round_trips = NF_NEW(&checker->arena, nf_time,
+                                      (size_t)audited->stored.tree_count * audited->stored.nodes);
     for (uint32_t i = 0; i < audited->stored.tree_count; i++) {
         if (!take_tree(checker, &audited->stored.trees[i], error))
             return invalid(error, "tree %u: %s", i + 1, error->message);
     }
     audited->ambiguous = nf_traffic_route(checker->topology, &checker->upwards, checker->arcs);
-    nf_traffic_route(checker->topology, &checker->downwards, checker->arcs);
+    /* A reduce's acknowledgements take time, but their load does not count. */
+    nf_traffic_route(checker->topology, &checker->downwards,
+                     checker->job->reduces ? NF_NEW(&checker->arena, double,
+                                                    2 * (size_t)checker->topology->links.count)
+                                           : checker->arcs);
+    for (uint32_t i = 0; i < audited->stored.tree_count; i++)
+        take_memory(checker, i);
     return true;
 }
 

@@ -14,6 +14,7 @@ struct router {
     uint64_t *distances; /* Each node's distance from the goal. */
     uint32_t goal;
     double *amounts;
+    nf_time *delays; /* The longest delay from the flow's source to each node. */
     nf_numbers frontier;
     nf_numbers choices;
 };
@@ -82,10 +83,16 @@ static uint32_t choose(struct router *router, uint32_t node, uint32_t destinatio
 static bool send(struct router *router, struct nf_traffic_flow demand, double *loads)
 {
     const struct nf_topology *topology = router->topology;
+    nf_time last_delay = 0;
     bool chose = false;
 
-    if (router->goal != demand.to)
-        loads[topology->nodes.at[demand.to].arcs.at[0] ^ 1] += demand.amount;
+    if (router->goal != demand.to) {
+        uint32_t last = topology->nodes.at[demand.to].arcs.at[0] ^ 1;
+
+        loads[last] += demand.amount;
+        last_delay = nf_arc_delay(topology, last);
+    }
+    router->delays[demand.from] = 0;
     router->frontier.count = 0;
     router->amounts[demand.from] = demand.amount;
     NF_PUSH(&router->arena, router->frontier, demand.from);
@@ -99,13 +106,18 @@ static bool send(struct router *router, struct nf_traffic_flow demand, double *l
         chose |= choose(router, node, demand.to) > 1;
         for (uint32_t j = 0; j < router->choices.count; j++) {
             uint32_t next = nf_arc_to(topology, router->choices.at[j]);
+            nf_time delay = router->delays[node] + nf_arc_delay(topology, router->choices.at[j]);
 
             if (router->amounts[next] == 0)
                 NF_PUSH(&router->arena, router->frontier, next);
+            if (router->amounts[next] == 0 || delay > router->delays[next])
+                router->delays[next] = delay;
             router->amounts[next] += amount / router->choices.count;
             loads[router->choices.at[j]] += amount / router->choices.count;
         }
     }
+    if (demand.delay)
+        *demand.delay += router->delays[router->goal] + last_delay;
     return chose;
 }
 
@@ -125,6 +137,7 @@ uint32_t nf_traffic_route(const struct nf_topology *topology, nf_traffic_flows *
 
     router.distances = NF_NEW(&router.arena, uint64_t, topology->nodes.count);
     router.amounts = NF_NEW(&router.arena, double, topology->nodes.count);
+    router.delays = NF_NEW(&router.arena, nf_time, topology->nodes.count);
     if (demands->count > 0)
         qsort_r(demands->at, demands->count, sizeof *demands->at, by_goal, (void *)topology);
     for (uint32_t i = 0; i < demands->count; i++) {

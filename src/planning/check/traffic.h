@@ -8,6 +8,7 @@ struct nf_traffic_flow {
     uint32_t from;
     uint32_t to;
     double amount;
+    nf_time *delay; /* If not NULL, the delay of the flow's slowest route is added to this. */
 };
 
 typedef NF_LIST(struct nf_traffic_flow) nf_traffic_flows;

@@ -39,7 +39,7 @@ struct nf_fabric nf_fabric_make(const struct nf_racks *racks, bool aggregates,
         capacities[nf_rack_ingress(&fabric, rack)] =
             node->agg_rate ? (double)node->agg_rate : INFINITY;
         capacities[nf_rack_memory(&fabric, rack)] =
-            node->agg_memory ? (double)node->agg_memory / nf_topo_bytes_for_rate(topology)
+            node->agg_memory ? (double)node->agg_memory / nf_topo_bytes_for_rate(topology, 0)
                              : INFINITY;
     }
     return fabric;

@@ -62,7 +62,7 @@ static void regrow_all(struct balancer *balancer, nf_stripes *stripes, unsigned 
 }
 
 nf_stripes nf_balance_afresh(struct nf_problem *problem, struct nf_graph *const *graphs,
-                             uint32_t trees, uint64_t *random)
+                             uint32_t trees, double delay_cost, uint64_t *random)
 {
     static const double openings[] = {0.02, 0.1, 0.4};
     struct balancer balancer = start(problem, graphs, random);
@@ -73,6 +73,7 @@ nf_stripes nf_balance_afresh(struct nf_problem *problem, struct nf_graph *const 
     for (uint32_t i = 0; i < problem->task_count; i++)
         level = fmin(level, problem->tasks[i].ceiling / problem->tasks[i].job->weight);
     growth->pricing.squarings = FIRST_SQUARINGS;
+    growth->delay_cost = delay_cost;
     uint64_t turn = nf_random(random) >> 1;
     for (uint32_t i = 0; i < trees * problem->task_count; i++) {
         struct nf_graph *graph = graphs[i % problem->task_count];

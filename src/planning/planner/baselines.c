@@ -169,7 +169,8 @@ static double rate_for(const struct sender *sender, uint32_t rack, uint32_t work
 {
     const struct nf_problem *problem = sender->problem;
     double ingress = problem->capacities[nf_ingress_of(problem, rack)];
-    double memory = problem->capacities[nf_memory_of(problem, rack)];
+    double memory = problem->capacities[nf_memory_of(problem, rack)] /
+                    nf_least_memory_use(problem, sender->task, rack);
 
     return fmin(ingress > 0 ? ingress / (workers + !sender->task->job->reduces) : INFINITY,
                 memory > 0 ? memory : INFINITY);

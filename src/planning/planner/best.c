@@ -4,6 +4,7 @@
 #include "planning/planner/algorithms.h"
 #include "planning/planner/balance.h"
 #include "planning/planner/flatten.h"
+#include "planning/planner/shorten.h"
 #include "planning/planner/thin.h"
 
 #define TIE 1e-7
@@ -16,6 +17,9 @@
 #define BALANCE_STEPS 20000000U
 #define BALANCE_STEPS_PER_PARTICIPANT 300000U
 #define HASTE 4 /* A hasty search does this many times less work. */
+#define SHORTENING                                                                 \
+    2 /* Shortening the round trips may take this many times as long as balancing. \
+       */
 #define COLUMN_STEPS UINT64_C(1500000000)
 
 struct search {
@@ -86,7 +90,7 @@ static void try_balanced(struct search *search)
             2 * (search->problem->steps - start) > search->balance_steps)
             return;
         nf_stripes trees =
-            nf_balance_afresh(search->problem, search->graphs, count, &search->random);
+            nf_balance_afresh(search->problem, search->graphs, count, 0, &search->random);
         consider(search, &trees, WORTHWHILE);
     }
 }
@@ -181,7 +185,12 @@ nf_stripes nf_plan_best(struct nf_problem *problem, uint32_t most, bool hasty, n
     try_baselines(&search);
     if (!is_within(&search, TIE) && !search.best_too_wide)
         pack(&search, proofs);
-    if (!hasty)
-        nf_flatten(problem, search.graphs, &search.best);
-    return search.best;
+    if (hasty)
+        return search.best;
+    nf_flatten(problem, search.graphs, &search.best);
+    if (!problem->has_delays || search.best_too_wide)
+        return search.best;
+    return nf_shorten(problem, &search.best,
+                      &(struct nf_shortening){search.graphs, &search.pool, most,
+                                              SHORTENING * search.balance_steps});
 }

@@ -23,9 +23,9 @@ static json_t *describe_node(const struct nf_topo_node *node)
 
 static json_t *describe_link(const struct nf_topology *topology, const struct nf_topo_link *link)
 {
-    return json_pack("{ss ss sI sI}", "a", nf_topo_name(topology, link->ends[0]), "b",
+    return json_pack("{ss ss sI sI sf}", "a", nf_topo_name(topology, link->ends[0]), "b",
                      nf_topo_name(topology, link->ends[1]), "rate_bps", (json_int_t)link->rate,
-                     "load_bps", (json_int_t)link->load);
+                     "load_bps", (json_int_t)link->load, "delay_seconds", nf_seconds(link->delay));
 }
 
 static json_t *describe_members(const struct nf_topology *topology, const nf_numbers *nodes)
@@ -57,10 +57,10 @@ static char *describe_problem(const struct nf_topology *topology, uint64_t seed)
         json_array_append_new(links, describe_link(topology, &topology->links.at[i]));
     for (uint32_t i = 0; i < topology->jobs.count; i++)
         json_array_append_new(jobs, describe_job(topology, &topology->jobs.at[i]));
-    json_t *request =
-        json_pack("{si sI ss sf so so so}", "version", NF_PLAN_VERSION, "seed", (json_int_t)seed,
-                  "routing", nf_routing_name(topology->routing), "bytes_per_bps",
-                  nf_topo_bytes_for_rate(topology), "nodes", nodes, "links", links, "jobs", jobs);
+    json_t *request = json_pack("{si sI ss sf so so so}", "version", NF_PLAN_VERSION, "seed",
+                                (json_int_t)seed, "routing", nf_routing_name(topology->routing),
+                                "bytes_per_bps", nf_topo_bytes_for_rate(topology, 0), "nodes",
+                                nodes, "links", links, "jobs", jobs);
     char *text = json_dumps(request, JSON_COMPACT);
     json_decref(request);
     return text;

@@ -1,5 +1,7 @@
 #include "planning/planner/flatten.h"
 
+#include "planning/planner/latency.h"
+
 #include <string.h>
 
 #define FULLNESS_MAX 0.8 /* A move must not create a new bottleneck. */
@@ -15,19 +17,43 @@ struct flattener {
     uint64_t steps_max;
     struct nf_tree *tree;
     double rate;
-    uint32_t *children; /* Each node's number of children. */
+    uint32_t *children;   /* Each node's number of children. */
+    nf_time *round_trips; /* The round trip of each node's edge to its parent. */
 };
 
-/* Returns NF_NONE for a node outside the tree, or in the subtree of `avoided`. */
-static uint32_t depth_of(const struct flattener *flattener, uint32_t node, uint32_t avoided)
+/* How far a node is from the root. */
+struct depth {
+    uint32_t levels;
+    nf_time round_trip;
+};
+
+/* `levels` is NF_NONE for a node outside the tree, or in the subtree of `avoided`. */
+static struct depth depth_of(const struct flattener *flattener, uint32_t node, uint32_t avoided)
 {
     const struct nf_tree *tree = flattener->tree;
-    uint32_t depth = 0;
+    struct depth depth = {0};
 
-    for (; node != avoided && tree->parents[node] != NF_NONE; depth++)
-        node = tree->parents[node];
-    flattener->problem->steps += 2 + depth;
-    return node == tree->root ? depth : NF_NONE;
+    for (; node != avoided && tree->parents[node] != NF_NONE; node = tree->parents[node]) {
+        depth.levels++;
+        depth.round_trip += flattener->round_trips[node];
+    }
+    flattener->problem->steps += 2 + depth.levels;
+    return node == tree->root ? depth : (struct depth){NF_NONE};
+}
+
+/* A longer round trip never counts as higher, because it would need more memory. */
+static bool is_higher(struct depth a, struct depth b)
+{
+    return a.levels != NF_NONE && a.round_trip <= b.round_trip &&
+           a.round_trip + a.levels * NF_LEVEL_TIME < b.round_trip + b.levels * NF_LEVEL_TIME;
+}
+
+static void time_edge(struct flattener *flattener, uint32_t node)
+{
+    const struct nf_tree *tree = flattener->tree;
+
+    flattener->round_trips[node] = nf_edge_round_trip(flattener->problem, node, tree->parents[node],
+                                                      tree->paths ? &tree->paths[node] : NULL);
 }
 
 static const nf_uses *uses_of(struct flattener *flattener, uint32_t node)
@@ -56,14 +82,19 @@ static uint32_t find_higher(struct flattener *flattener, uint32_t participant)
     const struct nf_task *task = graph->task;
     uint32_t node = task->participants.at[participant];
     uint32_t best = flattener->tree->parents[node];
-    uint32_t least = depth_of(flattener, best, node);
+    struct depth least = depth_of(flattener, best, node);
 
+    least.round_trip += flattener->round_trips[node];
     for (uint32_t edge = graph->first[participant];
-         least > 0 && edge < graph->first[participant + 1]; edge++) {
+         is_higher((struct depth){0}, least) && edge < graph->first[participant + 1]; edge++) {
         uint32_t parent = task->participants.at[graph->edges.at[edge].parent];
-        uint32_t depth = depth_of(flattener, parent, node);
+        struct depth depth = depth_of(flattener, parent, node);
 
-        if (depth < least && flattener->children[parent] < nf_task_children_max(task, parent) &&
+        if (!is_higher(depth, least) ||
+            flattener->children[parent] >= nf_task_children_max(task, parent))
+            continue;
+        depth.round_trip += nf_edge_round_trip(flattener->problem, node, parent, NULL);
+        if (is_higher(depth, least) &&
             fits(flattener, nf_edge_uses(flattener->problem, task, node, parent, NULL))) {
             best = parent;
             least = depth;
@@ -85,6 +116,7 @@ static void move(struct flattener *flattener, uint32_t node, uint32_t parent)
     if (parent == NF_NONE)
         return;
     flattener->children[parent]++;
+    time_edge(flattener, node);
     nf_uses_add(uses_of(flattener, node), flattener->rate, flattener->loads);
 }
 
@@ -121,9 +153,11 @@ static const struct nf_tree *flatten_tree(struct flattener *flattener, const str
     memset(flattener->children, 0, nodes * sizeof *flattener->children);
     for (uint32_t node = 0; node < nodes; node++) {
         tree->parents[node] = old->parents[node];
-        if (old->parents[node] != NF_NONE)
-            flattener->children[old->parents[node]]++;
+        if (old->parents[node] == NF_NONE)
+            continue;
+        flattener->children[old->parents[node]]++;
         nf_tree_set_path(problem, tree, node, old->paths ? &old->paths[node] : NULL);
+        time_edge(flattener, node);
     }
     for (int pass = 0; moved && pass < PASSES; pass++) {
         moved = false;
@@ -131,6 +165,7 @@ static const struct nf_tree *flatten_tree(struct flattener *flattener, const str
              i-- > 0 && problem->steps < flattener->steps_max;)
             moved |= lift(flattener, i);
     }
+    nf_tree_centre(problem, tree);
     nf_tree_finish(problem, tree);
     return tree;
 }
@@ -144,6 +179,7 @@ void nf_flatten(struct nf_problem *problem, struct nf_graph *const *graphs, nf_s
         .freed = NF_NEW(&arena, double, problem->resources),
         .steps_max = problem->steps + STEPS_MIN,
         .children = NF_NEW(&arena, uint32_t, problem->topology->nodes.count),
+        .round_trips = NF_NEW(&arena, nf_time, problem->topology->nodes.count),
     };
 
     for (uint32_t i = 0; i < problem->task_count; i++)

@@ -1,12 +1,13 @@
 #include "planning/planner/graph.h"
 
+#include "planning/planner/latency.h"
+
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
 
-#define COMPLETE_MAX 256 /* The most participants in a complete graph. */
 /* The most edges in all tasks' complete graphs. */
-#define PAIRS_MAX (16 * COMPLETE_MAX * COMPLETE_MAX)
+#define PAIRS_MAX (16 * NF_COMPLETE_MAX * NF_COMPLETE_MAX)
 #define NEIGHBOURS_MAX 64 /* The sample size among participants that are one link away. */
 /* The sample size among workers that are two links away, and among such aggregators. */
 #define NEAR_SAMPLE 8
@@ -82,6 +83,7 @@ static struct nf_edge make_edge(struct nf_graph *graph, uint32_t child, uint32_t
     for (uint32_t i = 0; i < uses->count; i++)
         NF_PUSH(&problem->arena, graph->uses, uses->at[i]);
     problem->steps += 4 * (uint64_t)uses->count;
+    edge.round_trip = nf_edge_round_trip(problem, from, to, path);
     return edge;
 }
 
@@ -241,7 +243,7 @@ struct nf_graph *nf_graph_create(struct nf_problem *problem, const struct nf_tas
         task,
         participants,
         task->job->workers.count,
-        .complete = participants <= COMPLETE_MAX &&
+        .complete = participants <= NF_COMPLETE_MAX &&
                     participants * participants * problem->task_count <= PAIRS_MAX,
         .participant_of = NF_NEW(&problem->arena, uint32_t, problem->topology->nodes.count),
         .children_max = NF_NEW(&problem->arena, uint32_t, participants),
@@ -326,6 +328,7 @@ struct nf_tree *nf_graph_tree(struct nf_graph *graph, uint32_t root, uint32_t *p
         nf_tree_set_path(graph->problem, tree, node_of(graph, participant),
                          path_of(graph, participant, parents[participant]));
     }
+    nf_tree_centre(graph->problem, tree);
     nf_tree_finish(graph->problem, tree);
     return tree;
 }

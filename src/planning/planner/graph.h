@@ -6,10 +6,13 @@
 
 #include "planning/planner/problem.h"
 
+#define NF_COMPLETE_MAX 256 /* The most participants in a complete graph. */
+
 struct nf_edge {
     uint32_t parent;
     uint32_t first_use;
     uint32_t use_count;
+    nf_time round_trip;
 };
 
 struct nf_graph {

@@ -76,7 +76,10 @@ static void charge(const struct grower *grower, uint32_t edge, double sign)
 
 static double cost_of(const struct grower *grower, uint32_t edge)
 {
-    return nf_graph_cost(grower->graph, edge, grower->growth->pricing.prices);
+    double delay = (double)grower->graph->edges.at[edge].round_trip;
+
+    return nf_graph_cost(grower->graph, edge, grower->growth->pricing.prices) *
+           (1 + grower->growth->delay_cost * delay);
 }
 
 /* ---- The tree ---- */

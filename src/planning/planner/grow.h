@@ -22,6 +22,7 @@ struct nf_growth {
      * children share it. */
     double opening;
     uint64_t *random;
+    double delay_cost; /* Each nanosecond of its round trip makes an edge this much dearer. */
 };
 
 /* Sets every price from the loads. */

@@ -1,6 +1,7 @@
 #include "planning/planner/problem.h"
 
 #include "planning/planner/cuts.h"
+#include "planning/planner/latency.h"
 #include "proto/wire.h"
 
 #include <math.h>
@@ -16,7 +17,7 @@ static void set_capacities(struct nf_problem *problem)
         problem->capacities[nf_ingress_of(problem, node)] =
             (double)topology->nodes.at[node].agg_rate;
         problem->capacities[nf_memory_of(problem, node)] =
-            (double)topology->nodes.at[node].agg_memory / nf_topo_bytes_for_rate(topology);
+            (double)topology->nodes.at[node].agg_memory / nf_topo_bytes_for_rate(topology, 0);
     }
 }
 
@@ -68,6 +69,15 @@ static bool check_task(const struct nf_topology *topology, const struct nf_task 
                                     job->name);
 }
 
+static bool meets_memory_limit(const struct nf_problem *problem, const struct nf_task *task)
+{
+    for (uint32_t i = task->job->workers.count; i < task->participants.count; i++) {
+        if (problem->capacities[nf_memory_of(problem, task->participants.at[i])] > 0)
+            return true;
+    }
+    return false;
+}
+
 static bool add_tasks(struct nf_problem *problem, struct nf_error *error)
 {
     const struct nf_topology *topology = problem->topology;
@@ -83,6 +93,8 @@ static bool add_tasks(struct nf_problem *problem, struct nf_error *error)
         assign_roles(problem, task);
         if (!check_task(topology, task, error))
             return false;
+        if (problem->has_delays && meets_memory_limit(problem, task))
+            task->least_round_trips = nf_least_round_trips(problem, task);
         task->ceiling = nf_cuts_bound(problem, task);
     }
     return true;
@@ -97,6 +109,8 @@ struct nf_problem *nf_problem_create(const struct nf_topology *topology, uint64_
     problem->arena = arena;
     problem->topology = topology;
     problem->seed = seed;
+    problem->has_delays = nf_topo_has_delays(topology);
+    problem->distances = NF_NEW(&problem->arena, nf_time *, topology->nodes.count);
     problem->routes = nf_routes_create(topology, &problem->arena);
     problem->resources = nf_memory_of(problem, topology->nodes.count);
     problem->capacities = NF_NEW(&problem->arena, double, problem->resources);
@@ -164,6 +178,18 @@ static void use_route(struct nf_problem *problem, uint32_t from, uint32_t to)
     problem->steps += 20 * (uint64_t)hops->count;
 }
 
+static double memory_use(const struct nf_problem *problem, nf_time round_trip)
+{
+    return nf_topo_bytes_for_rate(problem->topology, round_trip) /
+           nf_topo_bytes_for_rate(problem->topology, 0);
+}
+
+double nf_least_memory_use(const struct nf_problem *problem, const struct nf_task *task,
+                           uint32_t node)
+{
+    return task->least_round_trips ? memory_use(problem, task->least_round_trips[node]) : 1;
+}
+
 const nf_uses *nf_edge_uses(struct nf_problem *problem, const struct nf_task *task, uint32_t child,
                             uint32_t parent, const nf_numbers *path)
 {
@@ -184,7 +210,7 @@ const nf_uses *nf_edge_uses(struct nf_problem *problem, const struct nf_task *ta
     if (returns)
         use(problem, nf_ingress_of(problem, child), 1);
     if (!(task->roles[child] & NF_WORKS))
-        use(problem, nf_memory_of(problem, child), 1);
+        use(problem, nf_memory_of(problem, child), nf_least_memory_use(problem, task, child));
     return &problem->scratch;
 }
 
@@ -210,6 +236,18 @@ void nf_tree_set_path(struct nf_problem *problem, struct nf_tree *tree, uint32_t
         nf_arena_copy(&problem->arena, path->at, path->count, sizeof *path->at), path->count};
 }
 
+/* A lane has one window, so every aggregator of a tree needs slots for its whole round trip. */
+static void set_memory_totals(struct nf_problem *problem, const struct nf_tree *tree)
+{
+    const nf_numbers *nodes = &tree->task->participants;
+    double amount = memory_use(problem, tree->round_trip);
+
+    for (uint32_t i = tree->task->job->workers.count; i < nodes->count; i++) {
+        if (nodes->at[i] == tree->root || tree->parents[nodes->at[i]] != NF_NONE)
+            problem->totals[nf_memory_of(problem, nodes->at[i])] = amount;
+    }
+}
+
 void nf_tree_finish(struct nf_problem *problem, struct nf_tree *tree)
 {
     const struct nf_task *task = tree->task;
@@ -227,7 +265,8 @@ void nf_tree_finish(struct nf_problem *problem, struct nf_tree *tree)
             nf_edge_uses(problem, task, node, parent, tree->paths ? &tree->paths[node] : NULL), 1,
             problem->totals);
     }
-    problem->totals[nf_memory_of(problem, tree->root)] += !(task->roles[tree->root] & NF_WORKS);
+    tree->round_trip = nf_tree_round_trip(problem, tree);
+    set_memory_totals(problem, tree);
     problem->scratch.count = 0;
     for (uint32_t i = 0; i < problem->resources; i++) {
         if (problem->totals[i] > 0)

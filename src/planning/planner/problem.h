@@ -24,6 +24,8 @@ struct nf_task {
     uint8_t *roles;          /* Each node's roles. */
     nf_numbers participants; /* The workers, and then the other nodes that have a role. */
     double ceiling;          /* A proven upper bound on the job's rate. */
+    /* From nf_least_round_trips(), or NULL if no aggregator's memory makes them matter. */
+    const nf_time *least_round_trips;
 };
 
 struct nf_tree {
@@ -33,9 +35,10 @@ struct nf_tree {
     uint32_t *parents;
     /* Each node's arcs to its parent. If this is NULL or a path is empty, IP's route is used. */
     nf_numbers *paths;
-    /* nf_tree_finish() sets these two. */
+    /* nf_tree_finish() sets these three. */
     nf_uses uses;  /* These are sorted by resource. */
     bool too_wide; /* Some node has more children than the protocol allows. */
+    nf_time round_trip;
 };
 
 struct nf_stripe {
@@ -50,11 +53,14 @@ struct nf_problem {
     const struct nf_topology *topology;
     struct nf_routes *routes;
     /* The capacities of the arcs, then each node's ingress, then each node's memory. All are in
-     * bits a second, and 0 means unlimited. */
+     * bits a second, and 0 means unlimited. Memory counts as the rate that it allows a tree without
+     * delays. */
     double *capacities;
     uint32_t resources;
     struct nf_task *tasks;
     uint32_t task_count;
+    bool has_delays;
+    nf_time **distances; /* The least delay from each node to all, computed on first use. */
     uint64_t seed;
     /* The work done so far. Limits count steps instead of time, so that plans are repeatable. */
     uint64_t steps;
@@ -82,8 +88,13 @@ double nf_node_ingress(const struct nf_problem *problem, uint32_t node);
 /* How many children a node may have in the task's trees. */
 uint32_t nf_task_children_max(const struct nf_task *task, uint32_t node);
 
-/* Returns the resources that an edge uses, including the child's slots. The result is valid until
- * the next call. */
+/* The least that a tree of the task uses of an aggregator's memory. */
+double nf_least_memory_use(const struct nf_problem *problem, const struct nf_task *task,
+                           uint32_t node);
+
+/* Returns the resources that an edge uses, including the child's slots. Those depend on the whole
+ * tree's round trip, so the least is taken, which keeps bounds valid. The result is valid until the
+ * next call. */
 const nf_uses *nf_edge_uses(struct nf_problem *problem, const struct nf_task *task, uint32_t child,
                             uint32_t parent, const nf_numbers *path);
 

@@ -1,4 +1,5 @@
 /* GraphML, as the Internet Topology Zoo, NetworkX and yEd write it. */
+#include "base/log.h"
 #include "base/text.h"
 #include "base/units.h"
 #include "planning/topo/formats.h"
@@ -26,6 +27,7 @@ struct reader {
     json_t *defaults; /* Each key's default, by its name. */
     json_t *numbers;  /* Each node's number, by its id. */
     bool directed;
+    bool warned;
     NF_LIST(const xmlNode *) nodes;
     NF_LIST(const xmlNode *) edges;
 };
@@ -156,6 +158,32 @@ static bool read_rate(struct reader *reader, const xmlNode *edge, uint64_t *rate
            fail(reader, edge, "%s", reader->error->message);
 }
 
+static bool is_number(const char *text)
+{
+    char *end = NULL;
+
+    return strtod(text, &end) > 0 && !*end;
+}
+
+/* Programs disagree on the unit of a bare number, so such a delay does not count. */
+static bool read_delay(struct reader *reader, const xmlNode *edge, nf_time *delay)
+{
+    const char *milliseconds = DATA(reader, edge, "delay_ms", "latency_ms");
+    const char *text = milliseconds ? nf_arena_print(&reader->arena, "%sms", milliseconds)
+                                    : DATA(reader, edge, "delay", "latency");
+
+    if (text && is_number(text)) {
+        if (!reader->warned)
+            nf_log("warning: %s, line %u: delays without a unit, such as '%.64s', are ignored; "
+                   "add the unit, or name the key delay_ms",
+                   reader->topology->source, line_of(edge), text);
+        reader->warned = true;
+        return true;
+    }
+    return !text || nf_parse_delay("delay", text, delay, reader->error) ||
+           fail(reader, edge, "%s", reader->error->message);
+}
+
 static bool add_edge(struct reader *reader, const xmlNode *edge)
 {
     struct nf_topology *topology = reader->topology;
@@ -171,8 +199,11 @@ static bool add_edge(struct reader *reader, const xmlNode *edge)
     }
     uint32_t arc = nf_topo_find_arc(topology, link.ends[0], link.ends[1]);
 
-    if (!read_rate(reader, edge, &link.rate))
+    if (!read_rate(reader, edge, &link.rate) || !read_delay(reader, edge, &link.delay))
         return false;
+    /* A link has one delay, so the longest of its cables and directions is used. */
+    if (arc != NF_NONE)
+        topology->links.at[arc / 2].delay = nf_max(nf_arc_delay(topology, arc), link.delay);
     if (!reader->directed || arc == NF_NONE || arc % 2 == 0)
         return link.ends[0] == link.ends[1] || nf_topo_add_cable(topology, link, reader->error);
     /* This edge is the reverse of an earlier one. A link has one rate, so the lower is used. */

@@ -9,7 +9,8 @@ struct nf_routes {
     struct nf_arena *arena;
     uint32_t **distances; /* Every node's distance to each anchor, computed on first use. */
     nf_numbers queue;
-    double *waiting; /* The traffic at each node, while it is being spread. */
+    double *waiting;   /* The traffic at each node, while it is being spread. */
+    nf_time *arrivals; /* The delay up to each node, while a route is being timed. */
     nf_numbers next;
     nf_numbers walk;
     nf_hops hops;
@@ -23,6 +24,7 @@ struct nf_routes *nf_routes_create(const struct nf_topology *topology, struct nf
     routes->arena = arena;
     routes->distances = NF_NEW(arena, uint32_t *, topology->nodes.count);
     routes->waiting = NF_NEW(arena, double, topology->nodes.count);
+    routes->arrivals = NF_NEW(arena, nf_time, topology->nodes.count);
     return routes;
 }
 
@@ -140,6 +142,25 @@ const nf_hops *nf_routes_spread(struct nf_routes *routes, uint32_t from, uint32_
         }
     }
     return &routes->hops;
+}
+
+nf_time nf_routes_delay(struct nf_routes *routes, uint32_t from, uint32_t to)
+{
+    const struct nf_topology *topology = routes->topology;
+    const nf_hops *hops = nf_routes_spread(routes, from, to);
+    nf_time *arrivals = routes->arrivals;
+
+    for (uint32_t i = 0; i < hops->count; i++) {
+        uint32_t arc = hops->at[i].arc;
+        nf_time *arrival = &arrivals[nf_arc_to(topology, arc)];
+
+        *arrival =
+            nf_max(*arrival, arrivals[nf_arc_from(topology, arc)] + nf_arc_delay(topology, arc));
+    }
+    nf_time delay = arrivals[to];
+    for (uint32_t i = 0; i < hops->count; i++)
+        arrivals[nf_arc_to(topology, hops->at[i].arc)] = 0;
+    return delay;
 }
 
 const nf_numbers *nf_routes_walk(struct nf_routes *routes, uint32_t from, uint32_t to,

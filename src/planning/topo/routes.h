@@ -24,6 +24,9 @@ const nf_numbers *nf_routes_next(struct nf_routes *routes, uint32_t from, uint32
 /* Returns the fraction of the traffic on each arc of the whole route. */
 const nf_hops *nf_routes_spread(struct nf_routes *routes, uint32_t from, uint32_t to);
 
+/* Returns the links' delay on the route. Under ECMP it is that of the slowest route. */
+nf_time nf_routes_delay(struct nf_routes *routes, uint32_t from, uint32_t to);
+
 /* Returns the arcs of one of the equally good routes. Flow 0 takes the static route, and other
  * flows choose by a hash. */
 const nf_numbers *nf_routes_walk(struct nf_routes *routes, uint32_t from, uint32_t to,

@@ -46,9 +46,18 @@ const char *nf_routing_name(unsigned routing)
     return names[routing];
 }
 
-double nf_topo_bytes_for_rate(const struct nf_topology *topology)
+bool nf_topo_has_delays(const struct nf_topology *topology)
 {
-    return nf_seconds(topology->rtt ? topology->rtt : RTT_DEFAULT) / 8 *
+    for (uint32_t i = 0; i < topology->links.count; i++) {
+        if (topology->links.at[i].delay > 0)
+            return true;
+    }
+    return false;
+}
+
+double nf_topo_bytes_for_rate(const struct nf_topology *topology, nf_time round_trip)
+{
+    return nf_seconds(round_trip + (topology->rtt ? topology->rtt : RTT_DEFAULT)) / 8 *
            SLOT_BYTES_FOR_ONE_IN_FLIGHT;
 }
 

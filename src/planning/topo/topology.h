@@ -79,7 +79,7 @@ struct nf_topology {
     bool default_job;  /* The file has no `jobs`, so a default job was made. */
     uint32_t adapters; /* The number of adapters in the output of ibnetdiscover. */
     enum nf_routing routing;
-    /* The round-trip time that aggregators' memory must cover, or 0 for the default. */
+    /* What hosts and queues add to a tree's round trip, or 0 for the default. */
     nf_time rtt;
     nf_time reconfigure;   /* How long a new circuit stays dark. */
     nf_time circuit_delay; /* The delay of a link that consists of circuits alone. */
@@ -149,8 +149,11 @@ static inline const char *nf_topo_name(const struct nf_topology *topology, uint3
     return topology->nodes.at[node].name;
 }
 
-/* The bytes of slots that each bit a second of a tree takes at an aggregator. */
-double nf_topo_bytes_for_rate(const struct nf_topology *topology);
+bool nf_topo_has_delays(const struct nf_topology *topology);
+
+/* The bytes of slots that each bit a second of a tree takes at an aggregator. `round_trip` is the
+ * tree's, over the links' delays. */
+double nf_topo_bytes_for_rate(const struct nf_topology *topology, nf_time round_trip);
 
 /* The result of a breadth-first search: the nodes that `starts` reach, nearest first. `hops` is
  * NF_NONE for the others. */
