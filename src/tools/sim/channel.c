@@ -1,6 +1,7 @@
 #include "tools/sim/channel.h"
 
 #include "session/codec.h"
+#include "tools/sim/site.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -56,13 +57,15 @@ static void deliver_at(struct nf_channel *to, nf_time at)
                    (struct nf_event){.at = to->due_at, .kind = NF_EVENT_SEGMENT, .channel = to});
 }
 
-static nf_time draw_latency(struct nf_sim_world *world)
+static nf_time draw_latency(const struct nf_channel *to)
 {
+    struct nf_sim_world *world = to->host->world;
     nf_time delay = world->scenario->links.delay;
     uint64_t *random = &world->control_random;
     nf_time jitter = delay << nf_draw_below(random, 5);
 
-    return delay + nf_draw_below(random, jitter + 1);
+    return delay + nf_draw_below(random, jitter + 1) +
+           nf_sim_site_delay(world->scenario->site, to->peer->host->number, to->host->number);
 }
 
 static void schedule(struct nf_channel *to)
@@ -77,7 +80,7 @@ static void transmit(struct nf_channel *to, enum segment_kind kind, struct nf_me
     struct nf_sim_world *world = to->host->world;
     struct segment *segment = nf_need(malloc(sizeof *segment));
 
-    *segment = (struct segment){kind, world->now + draw_latency(world), message};
+    *segment = (struct segment){kind, world->now + draw_latency(to), message};
     *(to->first ? &to->last->next : &to->first) = segment;
     to->last = segment;
     schedule(to);
@@ -266,7 +269,7 @@ static void take_syn_ack(struct nf_channel *to)
 {
     to->is_ready = true;
     if (to->peer->first) /* What was sent meanwhile leaves now. */
-        to->peer->first->arrives_at = to->host->world->now + draw_latency(to->host->world);
+        to->peer->first->arrives_at = to->host->world->now + draw_latency(to->peer);
     schedule(to->peer);
     tell(to->owner, &(struct nf_channel_event){NF_CHANNEL_READY, to});
 }

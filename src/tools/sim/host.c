@@ -1,6 +1,7 @@
 #include "tools/sim/host.h"
 
 #include "tools/sim/channel.h"
+#include "tools/sim/site.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -76,8 +77,12 @@ void nf_sim_host_flush(struct nf_sim_host *host)
 {
     while (host->held) {
         struct nf_sim_held *held = host->held;
+        nf_time delay = held->datagram->is_hello
+                            ? nf_sim_site_delay(host->world->scenario->site, host->number, held->to)
+                            : 0;
 
-        nf_sim_network_send(&host->world->network, held->datagram, held->to, host->world->now);
+        nf_sim_network_send(&host->world->network, held->datagram, held->to,
+                            host->world->now + delay);
         host->held = held->next;
         free(held);
     }

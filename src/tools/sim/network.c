@@ -140,6 +140,8 @@ void nf_sim_network_forward(struct nf_sim_network *network, struct nf_event even
         drop(network, event.datagram);
         return;
     }
+    if (hop < path->count)
+        event.at += find_queue(network, &event, hop)->delay;
     if (!last) {
         nf_events_push(network->events, event);
         return;

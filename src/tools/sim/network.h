@@ -9,6 +9,7 @@ struct nf_sim_queue {
     uint64_t rate; /* 0 is unlimited. */
     nf_time free_at;
     uint64_t bytes; /* Those that have passed, with their framing. */
+    nf_time delay;  /* That of the link behind it, on a site. */
 };
 
 /* How a host is attached. */

@@ -6,6 +6,7 @@
 #include "tools/sim/plans.h"
 #include "tools/sim/program.h"
 #include "tools/sim/server.h"
+#include "tools/sim/site.h"
 
 #include <string.h>
 
@@ -197,7 +198,8 @@ static uint32_t route_block(struct nf_session_driver *driver, const struct nf_ad
 }
 
 /* Edges within a machine are datagrams too. Ranks that begin together get a fixed first round trip,
- * so that their figures do not depend on how the joining went. */
+ * so that their figures do not depend on how the joining went. Over links with delays they
+ * keep what they have measured. */
 static enum nf_readiness connect_local(struct nf_session_driver *driver,
                                        struct nf_rank_config *config, struct nf_error *error)
 {
@@ -208,7 +210,8 @@ static enum nf_readiness connect_local(struct nf_session_driver *driver,
         nf_error_set(error, NETFOLD_ERR_SYSTEM, "the shared memory has not come");
         return NF_NOT_YET;
     }
-    for (uint32_t lane = 0; !scenario->staggered && lane < config->plan->lane_count; lane++)
+    bool is_fixed = !scenario->staggered && !(scenario->site && scenario->site->has_delays);
+    for (uint32_t lane = 0; is_fixed && lane < config->plan->lane_count; lane++)
         config->uplinks[lane].rtt = 2 * scenario->links.delay + NF_SIM_WAKE_LATENCY;
     return NF_READY;
 }

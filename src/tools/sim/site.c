@@ -1,7 +1,6 @@
 #include "tools/sim/site.h"
 
 #include "plan/deploy.h"
-#include "planning/topo/routes.h"
 
 #include <math.h>
 #include <stdlib.h>
@@ -25,6 +24,8 @@ struct nf_sim_site nf_sim_site(const struct nf_topology *topology, const struct 
     for (uint32_t i = 0; i < nf_min(aggregators.count, audited ? UINT32_MAX : NF_LANES_MAX); i++)
         NF_PUSH(arena, site.nodes, aggregators.at[i]);
     site.arc_bytes = NF_NEW(arena, uint64_t, 2 * (size_t)topology->links.count);
+    site.routes = nf_routes_create(topology, arena);
+    site.has_delays = nf_topo_has_delays(topology) || topology->conditions.delay > 0;
     return site;
 }
 
@@ -74,11 +75,28 @@ uint64_t nf_sim_site_memory(const struct nf_sim_site *site, uint32_t host)
 
 /* ---- Paths ---- */
 
+static nf_time delay_of(const struct nf_topology *topology, uint32_t arc)
+{
+    return nf_arc_delay(topology, arc) + topology->conditions.delay;
+}
+
+nf_time nf_sim_site_delay(const struct nf_sim_site *site, uint32_t from, uint32_t to)
+{
+    nf_time delay = 0;
+
+    if (!site || !site->has_delays)
+        return 0;
+    const nf_numbers *arcs =
+        nf_routes_walk(site->routes, site->nodes.at[from], site->nodes.at[to], 0);
+    for (uint32_t i = 0; i < arcs->count; i++)
+        delay += delay_of(site->topology, arcs->at[i]);
+    return delay;
+}
+
 struct layout {
     struct nf_sim_router router;
     const struct nf_sim_site *site;
     struct nf_sim_network *network;
-    struct nf_routes *routes;
     const struct nf_plan *plan;
     struct nf_sim_path *edges;   /* For each lane and host: to its parent, and back. */
     struct nf_sim_path **others; /* For each pair of hosts, once it is needed. */
@@ -127,7 +145,7 @@ static struct nf_sim_path lay_path(struct layout *layout, uint32_t from_host, ui
     uint32_t from = layout->site->nodes.at[from_host];
     uint32_t to = layout->site->nodes.at[to_host];
     uint64_t flow = topology->routing == NF_ROUTING_ECMP ? nf_random(&network->random) | 1 : 0;
-    const nf_numbers *arcs = nf_routes_walk(layout->routes, from, to, flow);
+    const nf_numbers *arcs = nf_routes_walk(layout->site->routes, from, to, flow);
     uint32_t first = network->hops.count;
 
     if (route)
@@ -135,13 +153,11 @@ static struct nf_sim_path lay_path(struct layout *layout, uint32_t from_host, ui
     for (uint32_t i = 0; !route && i < arcs->count; i++)
         NF_PUSH(&network->arena, network->hops, arcs->at[i]);
     uint32_t links = network->hops.count - first;
-    nf_time delay = HOST_DELAY + links * (HOP_DELAY + topology->conditions.delay);
-    for (uint32_t i = first; i < network->hops.count; i++)
-        delay += nf_arc_delay(topology, network->hops.at[i]);
     if (topology->nodes.at[to].agg_rate > 0)
         NF_PUSH(&network->arena, network->hops, 2 * topology->links.count + to);
     return (struct nf_sim_path){first, network->hops.count - first,
-                                1 - pow(1 - topology->conditions.loss, links), delay};
+                                1 - pow(1 - topology->conditions.loss, links),
+                                HOST_DELAY + links * HOP_DELAY};
 }
 
 static void lay_edge(struct layout *layout, uint32_t lane, uint32_t child)
@@ -180,14 +196,16 @@ void nf_sim_site_lay(const struct nf_sim_site *site, struct nf_sim_network *netw
     struct layout *layout = NF_NEW(arena, struct layout, 1);
     uint32_t arcs = 2 * topology->links.count;
 
-    *layout = (struct layout){{find_path}, site, network, nf_routes_create(topology, arena), plan};
+    *layout = (struct layout){{find_path}, site, network, plan};
     layout->edges =
         NF_NEW(arena, struct nf_sim_path, 2 * (size_t)plan->lane_count * plan->participants);
     layout->others = NF_NEW(arena, struct nf_sim_path *, plan->participants);
     network->router = &layout->router;
     network->queues = NF_NEW(arena, struct nf_sim_queue, arcs + topology->nodes.count);
-    for (uint32_t arc = 0; arc < arcs; arc++)
+    for (uint32_t arc = 0; arc < arcs; arc++) {
         network->queues[arc].rate = nf_arc_rate(topology, arc);
+        network->queues[arc].delay = delay_of(topology, arc);
+    }
     for (uint32_t node = 0; node < topology->nodes.count; node++)
         network->queues[arcs + node].rate = topology->nodes.at[node].agg_rate;
     for (uint32_t lane = 0; lane < plan->lane_count; lane++) {

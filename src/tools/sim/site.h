@@ -4,6 +4,7 @@
 
 #include "plan/trees.h"
 #include "planning/check/check.h"
+#include "planning/topo/routes.h"
 #include "tools/sim/network.h"
 
 struct nf_sim_site {
@@ -13,6 +14,8 @@ struct nf_sim_site {
     uint32_t ranks;
     uint32_t origins[NF_LANES_MAX]; /* The stored tree that each lane follows. */
     uint64_t *arc_bytes;            /* Receives what each arc carried. */
+    struct nf_routes *routes;
+    bool has_delays;
 };
 
 /* `audited` may be NULL. */
@@ -28,6 +31,10 @@ bool nf_sim_site_make_trees(struct nf_sim_site *site, struct nf_plan *plan,
 
 /* What an aggregator offers the job. */
 uint64_t nf_sim_site_memory(const struct nf_sim_site *site, uint32_t host);
+
+/* The links' delay on the way between two hosts, for the traffic that passes no queue: hellos and
+ * control messages. It is 0 if `site` is NULL. */
+nf_time nf_sim_site_delay(const struct nf_sim_site *site, uint32_t from, uint32_t to);
 
 /* Gives the network its queues, and a path for each edge of the plan, which it borrows. Queue i is
  * arc i. After them, each node has one for its aggregator's rate. */

@@ -212,4 +212,5 @@ def test_the_simulator_has_each_links_delay(tmp_path):
     path = save(tmp_path, NEAR_AND_FAR % "true")
     plan = save(tmp_path, plan_of(star_at("far", 1)), "plan")
     report = json.loads(succeed("sim", path, "--plan", plan, "-b", "1K", "--json"))
-    assert 0.062 < report["seconds"] < 0.063 and report["resent_bytes"] == 0
+    assert 0.062 < report["seconds"] < 0.063
+    assert report["packets"] == 8, "a rank that has measured its path sends no probes"
