@@ -1,7 +1,7 @@
 #include "crypto/aead.h"
 
 #include <gcrypt.h>
-#include <pthread.h>
+#include <string.h>
 
 #define KEY_SIZE 16
 #define NONCE_SIZE 12
@@ -11,19 +11,19 @@ static gcry_cipher_hd_t handle_of(struct nf_aead *aead)
     return (gcry_cipher_hd_t)aead;
 }
 
-/* This is all the set-up that libgcrypt allows a library. The rest is the program's to choose. */
-static void initialise(void)
+/* This is all the set-up that libgcrypt allows a library. The rest is the program's to choose.
+ * It aborts if it has no descriptor to read the kernel's FIPS setting with. So it runs at load
+ * time, when the loader has just had one. */
+__attribute__((constructor)) static void initialise(void)
 {
     gcry_check_version(NULL);
 }
 
 struct nf_aead *nf_aead_create(struct nf_error *error)
 {
-    static pthread_once_t once = PTHREAD_ONCE_INIT;
     gcry_cipher_hd_t handle = NULL;
-
-    pthread_once(&once, initialise);
     gcry_error_t failure = gcry_cipher_open(&handle, GCRY_CIPHER_AES128, GCRY_CIPHER_MODE_OCB, 0);
+
     if (failure)
         nf_error_set(error, NETFOLD_ERR_SYSTEM, "libgcrypt cannot set up AES-128-OCB: %s",
                      gcry_strerror(failure));

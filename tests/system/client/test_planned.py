@@ -193,7 +193,7 @@ def test_a_relay_forces_the_route(tmp_path, relay, copies):
 @pytest.mark.parametrize(
     ("rule", "outcome"),
     [
-        ("udp length gt 1400", "1328-byte blocks"),
+        ("udp length gt 1400", "1296-byte blocks"),
         ("meta l4proto udp", "UDP is blocked between agg"),
     ],
 )

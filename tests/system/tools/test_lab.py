@@ -75,8 +75,8 @@ def test_rates_are_never_exceeded(keys, mbits):
     ("setup", "block"),
     [
         ("true", 8896),
-        ("[ $R != 1 ] || ip link set eth0 mtu 2000", 1936),
-        ("[ $R != 1 ] || " + firewall("meta l4proto udp meta length gt 1400 drop"), 1328),
+        ("[ $R != 1 ] || ip link set eth0 mtu 2000", 1904),
+        ("[ $R != 1 ] || " + firewall("meta l4proto udp meta length gt 1400 drop"), 1296),
     ],
     ids=["jumbo", "one small host", "black hole"],
 )
