@@ -1,6 +1,7 @@
 #include "agg/admission.h"
 
 #include "agg/requests.h"
+#include "agg/subnets.h"
 #include "base/clock.h"
 #include "daemon/event_log.h"
 
@@ -107,20 +108,23 @@ static uint64_t supply_functions(struct nf_catalog *wanted, const struct nf_cata
     return lacking;
 }
 
-static struct nf_opened describe_offer(struct nf_lease *lease)
+static void send_offer(struct nf_lease *lease)
 {
     const struct nf_admission *admission = lease->admission;
     const struct nf_agg_config *config = admission->config;
     uint64_t lacking = supply_functions(&lease->job.catalog, admission->plugins);
     uint64_t threads =
         nf_min(config->threads, nf_divide_up(config->job_memory, MEMORY_FOR_A_THREAD));
+    struct nf_subnet subnets[NF_SUBNETS_MAX];
 
     struct nf_opened offer = {(uint32_t)threads, config->job_memory,
                               nf_dataplane_buffer(admission->dataplane), lacking};
 
     if (!nf_address_is_any(&config->advertise))
         offer.advertise = config->advertise;
-    return offer;
+    offer.subnets = subnets;
+    offer.subnets_count = nf_agg_list_subnets(config, subnets);
+    nf_channel_send(lease->channel, NF_MESSAGE(OPENED, .opened = offer));
 }
 
 static bool has_room(const struct nf_admission *admission, struct nf_error *error)
@@ -158,7 +162,7 @@ static void admit(struct nf_lease *lease, enum state state)
     if (state == ADMITTED && admission->xdp && !lease->job.sealing.is_clear)
         nf_log_event(NF_INFO, "a job is folded by the threads", "{ss}", "why",
                      "XDP cannot decrypt, and takes only jobs with NETFOLD_ENCRYPT=off");
-    nf_channel_send(lease->channel, NF_MESSAGE(OPENED, .opened = describe_offer(lease)));
+    send_offer(lease);
 }
 
 /* A leader that reconnects has lost its last channel, though this side may not know yet. Returns

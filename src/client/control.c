@@ -7,6 +7,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+_Static_assert(NF_INTERFACES_MAX <= NF_FLOWS_MAX, "peer info has a port for each interface");
+
 static struct nf_control *control_of(struct nf_session_driver *driver)
 {
     return NF_CONTAINER(driver, struct nf_control, driver);
@@ -42,7 +44,8 @@ bool nf_control_open_locked(struct nf_control *control, uint32_t size,
         info->name = nf_own_host_hash();
     }
     return nf_local_attach(&control->attachment, control->member.runtime, settings, own,
-                           control->port_count, succeeds ? &parent->attachment : NULL, info, error);
+                           (uint32_t)nf_max(control->port_count, own->choice.count),
+                           succeeds ? &parent->attachment : NULL, info, error);
 }
 
 /* ---- What the session does to the world ---- */
@@ -119,6 +122,14 @@ static void log_line(struct nf_session_driver *driver, const char *line)
 {
     (void)driver;
     nf_log_or_drop("%s", line);
+}
+
+static uint32_t list_interfaces(struct nf_session_driver *driver, const struct nf_address **own)
+{
+    const struct nf_interface_choice *choice = &control_of(driver)->address.choice;
+
+    *own = choice->addresses;
+    return choice->count;
 }
 
 /* ---- What the world does to the session ---- */
@@ -257,7 +268,7 @@ struct nf_control *nf_control_create(struct nf_settings *settings, struct nf_pee
     }
     *control = (struct nf_control){
         .driver = {&control->dialer.io, &nf_standard_trees, lock, unlock, open_master, describe,
-                   take_peers, route_block, connect_local, log_line},
+                   take_peers, route_block, connect_local, log_line, list_interfaces},
         .member = {step},
         .handler = {handle},
         .attachment = {accept_channel, starve},

@@ -17,13 +17,7 @@
 struct route_message {
     struct nlmsghdr header;
     struct rtmsg route;
-    union {
-        struct {
-            struct rtattr attribute;
-            uint8_t ip[16];
-        };
-        char attributes[1024];
-    };
+    char attributes[1024];
 };
 
 /* Returns the interface's index, or 0. */
@@ -46,18 +40,37 @@ static unsigned read_route(const struct route_message *reply, size_t size)
     return index;
 }
 
+/* Returns the address's length in bits. */
+static uint8_t add_address(struct route_message *message, uint16_t type,
+                           const struct nf_address *address)
+{
+    uint8_t size = nf_address_is_v4(address) ? sizeof(struct in_addr) : sizeof address->ip;
+    struct rtattr attribute = {(uint16_t)RTA_LENGTH(size), type};
+    char *end = (char *)message + message->header.nlmsg_len;
+
+    memcpy(end, &attribute, sizeof attribute);
+    memcpy(end + RTA_LENGTH(0), address->ip + sizeof address->ip - size, size);
+    message->header.nlmsg_len += attribute.rta_len;
+    return (uint8_t)(8 * size);
+}
+
 bool nf_interface_towards(const struct nf_address *remote, struct nf_interface *interface)
 {
-    bool v4 = nf_address_is_v4(remote);
-    uint8_t size = v4 ? sizeof(struct in_addr) : sizeof remote->ip;
+    return nf_interface_between(NULL, remote, interface);
+}
+
+bool nf_interface_between(const struct nf_address *local, const struct nf_address *remote,
+                          struct nf_interface *interface)
+{
     struct route_message message = {
-        {(uint32_t)offsetof(struct route_message, ip) + size, RTM_GETROUTE, NLM_F_REQUEST},
-        {v4 ? AF_INET : AF_INET6, (uint8_t)(8 * size)},
-        .attribute = {(uint16_t)RTA_LENGTH(size), RTA_DST},
+        {offsetof(struct route_message, attributes), RTM_GETROUTE, NLM_F_REQUEST},
+        {nf_address_is_v4(remote) ? AF_INET : AF_INET6},
     };
     int fd = socket(AF_NETLINK, SOCK_RAW | SOCK_CLOEXEC | SOCK_NONBLOCK, NETLINK_ROUTE);
 
-    memcpy(message.ip, remote->ip + sizeof remote->ip - size, size);
+    message.route.rtm_dst_len = add_address(&message, RTA_DST, remote);
+    if (local)
+        message.route.rtm_src_len = add_address(&message, RTA_SRC, local);
     /* The kernel has answered by the time that the request is sent. */
     ssize_t length = fd >= 0 && send(fd, &message, message.header.nlmsg_len, 0) > 0
                          ? recv(fd, &message, sizeof message, 0)

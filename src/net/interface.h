@@ -13,6 +13,10 @@ struct nf_interface {
 /* The one by which packets to `remote` leave. Sends nothing there. */
 bool nf_interface_towards(const struct nf_address *remote, struct nf_interface *interface);
 
+/* The same for packets from the address `local`, which routing rules may tell apart. */
+bool nf_interface_between(const struct nf_address *local, const struct nf_address *remote,
+                          struct nf_interface *interface);
+
 enum nf_offload {
     NF_OFFLOAD_GRO,
     NF_OFFLOAD_GSO,

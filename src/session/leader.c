@@ -2,6 +2,7 @@
 
 #include "session/controller_client.h"
 #include "session/grants.h"
+#include "session/rails.h"
 #include "session/tree.h"
 
 #include <stdlib.h>
@@ -386,11 +387,19 @@ static bool want_configured(struct nf_session *session)
                           session->config.aggregator_count);
 }
 
+/* Nothing waits for the rails' answer, because a later step cannot pass them. */
 static bool await_ranks(struct nf_session *session)
 {
+    struct nf_blob *rails = NULL;
+
     if (!nf_tree_has_gathered(session))
         return false;
     session->leader->block = (uint32_t)nf_max(session->tree.gathered.block, NF_BLOCK_MIN);
+    if (!nf_rails_agree(session, session->tree.gathered.bits, &rails))
+        return fail_memory(session);
+    if (rails)
+        nf_tree_announce(session, NF_MESSAGE(RAILS, .rails = {rails}));
+    nf_blob_release(rails);
     return enter(session, session->config.controller ? ASSIGNING : LEASING);
 }
 

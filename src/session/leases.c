@@ -181,6 +181,15 @@ static void ask_for_lease(struct nf_session *session, struct nf_lease_client *le
                                   session->config.catalog->count, nf_job_key_for_lease(session)}));
 }
 
+static void take_offer(struct nf_lease_client *lease, const struct nf_opened *offer)
+{
+    lease->is_open = true;
+    lease->offer = *offer;
+    lease->offer.subnets = lease->subnets;
+    for (uint32_t i = 0; i < offer->subnets_count; i++)
+        lease->subnets[i] = offer->subnets[i];
+}
+
 static void take_message(struct nf_session *session, struct nf_leases *leases,
                          struct nf_lease_client *lease, const struct nf_message *message)
 {
@@ -188,8 +197,7 @@ static void take_message(struct nf_session *session, struct nf_leases *leases,
 
     lease->tried = true;
     if (message->type == NF_MSG_OPENED && !lease->is_open) {
-        lease->is_open = true;
-        lease->offer = message->opened;
+        take_offer(lease, &message->opened);
     } else if (message->type == NF_MSG_DUPLICATE && !lease->is_open) {
         lease->unneeded = true;
         nf_reconnect_release(&lease->reconnect, NF_MSG_CLOSE, 0);
@@ -289,6 +297,8 @@ static void describe(const struct nf_session *session, const struct nf_lease_cli
                        : info->address;
     info->threads = offer->threads;
     info->lacks = offer->lacks;
+    info->subnets = offer->subnets;
+    info->subnets_count = session->rails.table ? offer->subnets_count : 0;
 }
 
 void nf_leases_propose(const struct nf_session *session, struct nf_leases *leases,

@@ -11,10 +11,11 @@ struct nf_lease_client {
     struct nf_lease_client *next;
     uint32_t place; /* In the list of those that are wanted, or NF_ABSENT. */
     bool is_open;
-    struct nf_opened offer;   /* While it is open. */
-    struct nf_message *reply; /* To the latest request. */
-    uint32_t unanswered;      /* Requests. */
-    struct nf_paths paths;    /* Its own to its parents, while they are being validated. */
+    struct nf_opened offer;                   /* While it is open. */
+    struct nf_subnet subnets[NF_SUBNETS_MAX]; /* The offer's. */
+    struct nf_message *reply;                 /* To the latest request. */
+    uint32_t unanswered;                      /* Requests. */
+    struct nf_paths paths; /* Its own to its parents, while they are being validated. */
 
     bool tried;     /* It has answered or failed at least once. */
     bool unneeded;  /* The job can do nothing with it. */

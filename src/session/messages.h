@@ -39,6 +39,7 @@
 #define NF_NODE_NAME_SIZE 256 /* Of a node in the controller's topology. */
 #define NF_LEASES_MAX 32768
 #define NF_WATCHED_LINKS_MAX 16384
+#define NF_SUBNETS_MAX 128 /* That an aggregator offers. */
 
 /* Why a plan leaves out an aggregator that the job should have. */
 enum nf_absence {
@@ -82,14 +83,21 @@ enum nf_absence {
     F(U32, version, 0, UINT32_MAX) \
     F(FLAG, commutative)
 
-/* An aggregator of a plan. Ranks on the leader's host use `address`, and the others `remote`. */
+/* An interface's address, and how many of its 128 leading bits its subnet shares. */
+#define NF_FIELDS_subnet(F) \
+    F(ADDRESS, address) \
+    F(U32, prefix, 0, 128)
+
+/* An aggregator of a plan. Ranks on the leader's host use `address`, and the others `remote`. In a
+ * job on several rails, an address among its `subnets` comes first. */
 #define NF_FIELDS_aggregator_info(F) \
     F(TEXT, name, NF_DAEMON_NAME_SIZE) \
     F(U32, absence, NF_PRESENT, NF_UNREACHABLE) \
     F(ADDRESS, address) \
     F(ADDRESS, remote) \
     F(U32, threads, 0, UINT32_MAX) \
-    F(BITS, lacks)
+    F(BITS, lacks) \
+    F(LIST, subnets, subnet, NF_SUBNETS_MAX)
 
 #define NF_FIELDS_lane_limits(F) \
     F(U32, window, 1, NF_WINDOW_MAX) \
@@ -188,6 +196,10 @@ enum nf_absence {
 #define NF_FIELDS_absent(F) \
     F(FLAG, shrunk)
 
+/* For each rail after the first, every rank's IP address on it, in 16 bytes. */
+#define NF_FIELDS_rail_table(F) \
+    F(BLOB, table)
+
 /* `plan` is the job's entry of a plan file, and `nodes` has each rank's worker in it. */
 #define NF_FIELDS_proposal(F) \
     F(U32, epoch, 1, UINT16_MAX) \
@@ -269,7 +281,8 @@ enum nf_absence {
     F(U64, memory) \
     F(U64, buffer) \
     F(BITS, lacks) \
-    F(ADDRESS, advertise)
+    F(ADDRESS, advertise) \
+    F(LIST, subnets, subnet, NF_SUBNETS_MAX)
 
 #define NF_FIELDS_validate(F) \
     F(U32, epoch, 0, UINT16_MAX) \
@@ -379,10 +392,11 @@ enum nf_absence {
 
 /* Each comes after those that it holds. */
 #define NF_RECORDS(X) \
-    X(session_id) X(job_name) X(attempt) X(operator_name) X(aggregator_info) X(lane_limits) \
+    X(session_id) X(job_name) X(attempt) X(operator_name) X(subnet) X(aggregator_info) X(lane_limits) \
     X(sealing) X(job_key) X(node_spec) X(path_probe) X(path_result) X(location) X(assigned_aggregator) \
     X(heartbeat) X(refusal) X(meet) X(peers) X(peer) X(join) X(ping) X(absent) X(proposal) X(finish) \
     X(build) X(weight) X(fence) X(replay) X(answer) X(trouble) X(failure) X(leave) X(survivors) \
+    X(rail_table) \
     X(open) X(probe) X(opened) X(validate) X(validated) X(install) X(grant) \
     X(admit) X(assignment) X(ranks) X(clear) X(report) X(state) \
     X(announce) X(leaseholder) X(lease_report) X(authorization) X(watched_link) X(watch) X(link_bytes) \
@@ -402,6 +416,7 @@ enum nf_absence {
     WITH(JOB_KEY, job_key, job_key, "Parent to child", "The key that seals the job's packets") \
     WITH(PING, ping, ping, "Rank to rank", "Asks whether a communicator is still there") \
     WITH(ABSENT, absent, absent, "Rank to rank", "It is not") \
+    WITH(RAILS, rails, rail_table, "Down the tree", "Step: take the ranks' further addresses") \
     WITH(PROPOSAL, proposal, proposal, "Down the tree", "Step: make the next plan, and validate its paths") \
     BARE(HOLD, hold, "Down the tree", "Step: let no further operation send") \
     WITH(FINISH, finish, finish, "Down the tree", "Step: end so many operations") \

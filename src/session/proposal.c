@@ -2,6 +2,7 @@
 
 #include "plan/deploy.h"
 #include "plan/limits.h"
+#include "session/rails.h"
 
 #include <stdio.h>
 #include <stdlib.h>
@@ -117,6 +118,8 @@ static struct nf_tree_options find_options(struct nf_session *session,
         for (uint64_t lacks = aggregator->lacks; lacks; lacks &= lacks - 1)
             session->pending->lacked_by[__builtin_ctzll(lacks)] = config->size + i;
     }
+    if (config->flows == 0)
+        options.flows = nf_rails_round_flows(session, options.flows);
     return options;
 }
 

@@ -1,6 +1,7 @@
 #include "session/job_key.h"
 #include "session/leader.h"
 #include "session/proposal.h"
+#include "session/rails.h"
 #include "session/rendezvous.h"
 #include "session/shrink.h"
 #include "session/steps.h"
@@ -38,6 +39,17 @@ static uint32_t guess_block(struct nf_session *session)
     return block > 0 ? block : NF_BLOCK_MAX;
 }
 
+static void answer_first_round(struct nf_session *session)
+{
+    struct nf_answer answer = {.block = guess_block(session)};
+
+    if (nf_rails_describe(session, &answer.bits))
+        nf_tree_answer(session, &answer);
+    else
+        nf_tree_fail_memory(session);
+    nf_blob_release(answer.bits);
+}
+
 static void begin_joining(struct nf_session *session)
 {
     const struct nf_session_config *config = &session->config;
@@ -57,7 +69,7 @@ static void begin_joining(struct nf_session *session)
     if (!nf_job_key_start(session, &error))
         nf_tree_fail(session, &error);
     nf_tree_start(session);
-    nf_tree_answer(session, &(struct nf_answer){.block = guess_block(session)});
+    answer_first_round(session);
     if (config->rank == NF_LEADER && !nf_leader_start(session))
         nf_tree_fail_memory(session);
 }
@@ -329,6 +341,7 @@ void nf_session_destroy(struct nf_session *session)
     nf_pending_plan_free(session, session->running);
     nf_pending_plan_free(session, session->pending);
     nf_blob_release(session->offered_table);
+    nf_blob_release(session->rails.table);
     explicit_bzero(session, sizeof *session);
     free(session);
 }

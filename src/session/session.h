@@ -21,6 +21,7 @@ struct nf_process_notes {
     struct nf_unreachable_cache unreachable;
     struct nf_path_cache paths;
     bool warned_of_unplanned_ranks;
+    bool warned_of_fewer_interfaces;
 };
 
 /* The session borrows all that this points to. */
@@ -108,6 +109,10 @@ struct nf_session_driver {
                                        struct nf_rank_config *config, struct nf_error *error);
 
     void (*log)(struct nf_session_driver *driver, const char *line);
+
+    /* Once the peer info is made: this rank's address on each of its interfaces. Returns how many
+     * there are, and the rank has at least as many UDP sockets. NULL stands for one interface. */
+    uint32_t (*list_interfaces)(struct nf_session_driver *driver, const struct nf_address **own);
 };
 
 enum nf_session_state {

@@ -46,6 +46,13 @@ struct nf_step {
     nf_time begun_at;
 };
 
+/* See session/rails.h. */
+struct nf_rails {
+    const struct nf_address *own; /* One for each of this rank's interfaces. */
+    uint32_t own_count;
+    struct nf_blob *table; /* NULL on a single rail. */
+};
+
 struct nf_session {
     struct nf_session_config config;
     struct nf_session_driver *driver;
@@ -55,6 +62,7 @@ struct nf_session {
     struct nf_rendezvous *rendezvous;  /* NULL once the ranks have met. */
     struct nf_blob *offered_table;     /* It has come from the parent, and is not yet checked. */
     const struct nf_peer_table *peers; /* NULL until it has been. */
+    struct nf_rails rails;
     uint64_t job;
     bool has_job_key;
     uint8_t job_key[NF_JOB_KEY_SIZE];

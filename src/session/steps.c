@@ -2,6 +2,7 @@
 
 #include "proto/congestion.h"
 #include "session/proposal.h"
+#include "session/rails.h"
 #include "session/tree.h"
 #include "session/validation.h"
 
@@ -259,6 +260,10 @@ static enum outcome take(struct attempt *attempt)
 {
     enum nf_message_type type = attempt->message->type;
 
+    if (type == NF_MSG_RAILS)
+        return nf_rails_take(attempt->session, attempt->message->rails.table)
+                   ? TAKEN
+                   : out_of_turn(attempt);
     if (type == NF_MSG_PROPOSAL)
         return proposal(attempt);
     if (type == NF_MSG_BUILD)

@@ -257,6 +257,7 @@ static bool take_from_parent(struct nf_session *session, const struct nf_message
         return message->peers.table != NULL;
     case NF_MSG_JOB_KEY:
         return take_key(session, &message->job_key);
+    case NF_MSG_RAILS:
     case NF_MSG_PROPOSAL:
     case NF_MSG_HOLD:
     case NF_MSG_FINISH:

@@ -1,6 +1,7 @@
 #include "session/validation.h"
 
 #include "plan/limits.h"
+#include "session/rails.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -15,13 +16,15 @@ static struct nf_route route_to_rank(const struct nf_session *session, const str
 {
     const struct nf_peer_info *peer = &session->peers->of[parent];
     uint32_t ports = session->config.port_count;
-
-    return (struct nf_route){
+    struct nf_route route = {
         .remote =
             nf_session_address(session, peer, peer->ports[nf_plan_port(plan, lane, child, ports)]),
         .handle = nf_plan_port(plan, lane, parent, ports),
         .participant = parent,
     };
+
+    nf_rails_steer(session, plan, lane, child, parent, &route);
+    return route;
 }
 
 struct nf_uplink nf_uplink_to_rank(const struct nf_session *session, const struct nf_plan *plan,
@@ -60,11 +63,13 @@ static struct nf_route find_route(const struct nf_session *session, const struct
 
     if (parent < plan->ranks)
         return route_to_rank(session, plan, lane, child, parent);
-    return (struct nf_route){
+    struct nf_route route = {
         .remote = find_aggregator(session, child, nf_epoch_aggregator(session->pending, parent)),
         .handle = nf_plan_port(plan, lane, parent, session->config.port_count),
         .participant = parent,
     };
+    nf_rails_steer(session, plan, lane, child, parent, &route);
+    return route;
 }
 
 /* ---- Which paths to validate ---- */

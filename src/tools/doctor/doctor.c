@@ -215,10 +215,19 @@ static void check_aggregator(struct nf_doctor *doctor, const struct nf_endpoint 
         reply = nf_rpc_call(&rpc, NF_MESSAGE(PROBE, .probe = probe), NF_MSG_OPENED, &error);
     if (reply) {
         const struct nf_address *advertised = &reply->opened.advertise;
+        struct nf_address remotes[NF_INTERFACES_MAX];
+        uint32_t count = nf_doctor_find_rails(
+            doctor, rpc.server.name, &reply->opened,
+            advertised->port ? advertised : nf_reconnect_address(&rpc.server), remotes);
 
-        check_path(doctor, rpc.server.name,
-                   advertised->port ? *advertised : *nf_reconnect_address(&rpc.server), &sealer,
-                   probe.token);
+        for (uint32_t i = 0; i < count; i++) {
+            const char *name = count == 1
+                                   ? rpc.server.name
+                                   : nf_arena_print(doctor->arena, "%s by %s", rpc.server.name,
+                                                    nf_address_format(&remotes[i]).text);
+
+            check_path(doctor, name, remotes[i], &sealer, probe.token);
+        }
         check_buffer(doctor, rpc.server.name, reply->opened.buffer);
     } else {
         note_unreached(doctor, &error);

@@ -1,6 +1,7 @@
 #include "tools/doctor/interfaces.h"
 
 #include "net/interface_list.h"
+#include "session/rails.h"
 
 #include <limits.h>
 #include <netdb.h>
@@ -72,6 +73,65 @@ static void check_carrier(struct nf_doctor *doctor, const struct nf_interface_en
         nf_doctor_report(doctor, CHECK, NF_SEVERITY_PROBLEM,
                          "%s has no carrier\nconnect it, or name another in NETFOLD_IFACE",
                          entry->interface.name);
+}
+
+/* ---- Several interfaces ---- */
+
+/* Linux routes by the destination alone, unless it has rules for the source. So of two interfaces
+ * in one subnet, the first would carry all. The kernel is only asked: nothing is sent. */
+static void check_way_out(struct nf_doctor *doctor, const struct nf_interface_entry *entry)
+{
+    struct nf_subnet subnet = {entry->address, entry->prefix};
+    struct nf_address neighbour = entry->address;
+    struct nf_interface way;
+
+    neighbour.ip[sizeof neighbour.ip - 1] ^= 3;
+    if (nf_subnet_has(&subnet, &neighbour) &&
+        nf_interface_between(&entry->address, &neighbour, &way) && strcmp(way.name, "lo") != 0 &&
+        strncmp(way.name, entry->interface.name, strcspn(entry->interface.name, ":")) != 0)
+        nf_doctor_report(doctor, CHECK, NF_SEVERITY_WARNING,
+                         "packets from %s's address leave by %s, so it adds no speed\ngive each "
+                         "interface its own subnet, or route by source with 'ip rule add from %s'",
+                         entry->interface.name, way.name, nf_address_format(&entry->address).text);
+}
+
+static bool is_among(const struct nf_address *addresses, uint32_t count,
+                     const struct nf_address *address)
+{
+    for (uint32_t i = 0; i < count; i++) {
+        if (memcmp(&addresses[i], address, sizeof *address) == 0)
+            return true;
+    }
+    return false;
+}
+
+uint32_t nf_doctor_find_rails(struct nf_doctor *doctor, const char *name,
+                              const struct nf_opened *offer, const struct nf_address *usual,
+                              struct nf_address remotes[NF_INTERFACES_MAX])
+{
+    const struct nf_interface_choice *own = &doctor->own;
+    uint32_t count = 0;
+    uint32_t unmatched = 0;
+
+    remotes[0] = *usual;
+    if (own->count <= 1)
+        return 1;
+    for (uint32_t rail = 0; rail < own->count; rail++) {
+        struct nf_route route = {*usual};
+
+        if (!nf_rail_to_aggregator(offer->subnets, offer->subnets_count, rail,
+                                   &own->addresses[rail], &route))
+            unmatched++;
+        if (!is_among(remotes, count, &route.remote))
+            remotes[count++] = route.remote;
+    }
+    if (unmatched > 1 || (unmatched > 0 && count == 1))
+        nf_doctor_report(doctor, CHECK, NF_SEVERITY_WARNING,
+                         "%s offers no address in the subnet of %u of these %u interfaces, so "
+                         "their lanes to it share one route\ngive it an address in each, and "
+                         "start it without --advertise or an address in --listen",
+                         name, unmatched, own->count);
+    return count;
 }
 
 /* ---- The host's name ---- */
@@ -161,6 +221,8 @@ void nf_doctor_check_interfaces(struct nf_doctor *doctor)
 
         if (entry)
             check_carrier(doctor, entry);
+        if (entry && own.choice.count > 1)
+            check_way_out(doctor, entry);
     }
     free(list.at);
     check_names(doctor);

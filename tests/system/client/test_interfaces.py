@@ -197,3 +197,118 @@ def test_ranks_on_loopback_stay_there_beside_a_distant_aggregator(variable):
         job 1 1
     """
     assert in_lab(script, **{variable: "lo"}).stdout.count("ok\n") == 2
+
+
+# ---- Several interfaces ----
+
+# Each network is a bridge in the switch. Host i has 198.19.k.i on its interface r<k>.
+RAILS = r"""
+rails() { # COUNT
+    for k in $(seq $1); do
+        printf '%s\n' "link add b$k up type bridge" "address add 198.19.$k.254/24 dev b$k"
+        for i in 1 2 3; do
+            echo link add p$k$i up master b$k type veth peer name r$k netns h$i
+        done
+    done | ip -n switch -b -
+    for i in 1 2 3; do
+        for k in $(seq $1); do
+            printf '%s\n' "address add 198.19.$k.$i/24 dev r$k" "link set r$k up"
+        done | ip -n h$i -b -
+    done
+    while ip -n switch -br link | grep -q ' DOWN '; do sleep 0.02; done
+}
+aggregator() {
+    ip netns exec switch $netfold agg "$@" 2>/run/agg &
+    await listening /run/agg
+}
+traffic() { # HOST
+    ip netns exec h$1 awk '/ r[0-9]:/ {print "bytes=" $2 "\nbytes=" $10}' /proc/net/dev
+}
+export MASTER_ADDR=198.19.1.1
+steps="sum=3000000 counter=offloaded_bytes"
+"""
+VECTOR = 12e6  # bytes
+
+
+def copies(output):
+    """Of the vector, received and sent on each interface."""
+    return [size / VECTOR for size in values("bytes", output)]
+
+
+@pytest.mark.parametrize(("rails", "hosts"), [(2, "1 2 3"), (3, "1 2")])
+@pytest.mark.parametrize("offloads", [False, True])
+def test_interfaces_carry_equal_parts(rails, hosts, offloads):
+    names = ",".join(f"r{k + 1}" for k in range(rails))
+    start = "aggregator; export NETFOLD_AGG=198.19.2.254" if offloads else ""
+    script = f"rails {rails}; {start}\n NETFOLD_IFACE={names} job {hosts}; traffic 1; traffic 2"
+    output = in_lab(RAILS + script).stdout
+    size = len(hosts.split())
+    whole = 1 if offloads else 2 * (size - 1) / size
+    assert values("offloaded_bytes", output) == [VECTOR * offloads] * size
+    assert copies(output) == pytest.approx([1.05 * whole / rails] * 4 * rails, rel=0.1)
+
+
+def test_ranks_use_as_many_interfaces_as_all_have():
+    script = f"""
+        rails 3
+        export NETFOLD_SIZE=2
+        NETFOLD_RANK=1 GLOO_SOCKET_IFNAME=r1,r2 on 2 {ACTOR} $steps &
+        NETFOLD_RANK=0 NETFOLD_IFACE=r1,r2,r3 on 1 {ACTOR} $steps
+        wait $!
+        traffic 1
+    """
+    done = in_lab(RAILS + script)
+    assert copies(done.stdout) == pytest.approx([0.52] * 4 + [0] * 2, abs=0.05)
+    assert "rank 1 lists fewer interfaces than others, so every rank uses only 2" in done.stderr
+
+
+def test_an_aggregator_with_one_address_gets_all_there():
+    script = """
+        rails 2
+        aggregator --listen 198.19.1.254
+        export NETFOLD_AGG=198.19.1.254 NETFOLD_IFACE=r1,r2
+        job 1 2
+        traffic 1
+        $netfold doctor
+    """
+    output = in_lab(RAILS + script).stdout
+    assert values("offloaded_bytes", output) == [VECTOR] * 2
+    assert copies(output) == pytest.approx([1.05, 1.05, 0, 0], abs=0.06)
+    assert re.search("warning .* offers no address in the subnet of 2 of these 2", output)
+
+
+def test_a_job_on_two_interfaces_fails_over():
+    script = """
+        rails 2
+        aggregator
+        export NETFOLD_AGG=198.19.1.254 NETFOLD_IFACE=r1,r2
+        echo "kill -9 $!" > /run/crash
+        steps="sum=9 0:system=/run/crash sum=3000000 counter=failovers"
+        chmod +x /run/crash
+        job 1 2 3
+    """
+    assert values("failovers", in_lab(RAILS + script).stdout) == [1] * 3
+
+
+def test_the_doctor_tests_each_interface():
+    script = """
+        rails 2
+        aggregator
+        export NETFOLD_AGG=198.19.1.254 NETFOLD_IFACE=r1,r2
+        $netfold doctor
+        echo shared subnet
+        ip address flush r2
+        ip address add 198.19.1.101/24 dev r2
+        NETFOLD_AGG= $netfold doctor
+        echo routed by source
+        ip rule add from 198.19.1.101 table 2
+        ip route add 198.19.1.0/24 dev r2 table 2
+        NETFOLD_AGG= $netfold doctor
+    """
+    apart, shared, routed = re.split(
+        "shared subnet|routed by source", in_lab(RAILS + script).stdout
+    )
+    assert "use r1 at 198.19.1.1, r2 at 198.19.2.1, by NETFOLD_IFACE" in apart
+    assert re.findall(r"ok +mtu .* by (\S+):7411", apart) == ["198.19.1.254", "198.19.2.254"]
+    warned = [bool(re.search("warning +interface", each)) for each in (apart, shared, routed)]
+    assert warned == [False, True, False] and "from r2's address leave by r1" in shared

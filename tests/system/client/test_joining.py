@@ -240,6 +240,8 @@ def test_an_aggregator_that_is_listed_twice_is_used_once(cluster):
         ({"NETFOLD_AGG": "127.0.0.1:x"}, INVALID, "NETFOLD_AGG: in '127.0.0.1:x', its port"),
         ({"NETFOLD_TIMEOUT": "-1"}, INVALID, "NETFOLD_TIMEOUT: '-1'"),
         ({"NETFOLD_IFACE": "absent0"}, INVALID, "NETFOLD_IFACE: no interface absent0"),
+        ({"NETFOLD_IFACE": "lo,absent0"}, INVALID, "NETFOLD_IFACE: no interface absent0"),
+        ({"NETFOLD_IFACE": ","}, INVALID, "NETFOLD_IFACE: it lists no interface"),
         ({"NETFOLD_PORTS": "9-1"}, INVALID, "NETFOLD_PORTS: '9-1'"),
         ({"NETFOLD_PORTS": "19300-19300"}, SYSTEM, "no port from 19300 to 19300 is free"),
         (
