@@ -31,6 +31,7 @@ if(SKBUILD)
   add_link_options(-Wl,--disable-new-dtags)
 endif()
 # A shared OpenSSL in a wheel could be bound to the symbols of another that the process has loaded.
+# libgcrypt stays shared, so that it can be replaced, as the LGPL asks. Any version serves.
 if(NETFOLD_PORTABLE)
   set(OPENSSL_USE_STATIC_LIBS ON)
 endif()

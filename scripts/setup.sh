@@ -11,8 +11,8 @@ conda=()
 for purpose in "$@"; do
     case $purpose in
     build)
-        debian+=(gcc libc6-dev make cmake pkg-config libssl-dev libjansson-dev libevent-dev)
-        debian+=(libgcrypt20-dev)
+        debian+=(gcc libc6-dev make cmake pkg-config)
+        debian+=(libssl-dev libgcrypt20-dev libjansson-dev libevent-dev)
         debian+=(libyaml-dev libxml2-dev coinor-libclp-dev coinor-libcbc-dev graphviz)
         debian+=(libisal-dev libxxhash-dev libpcap-dev)
         debian+=(libprotobuf-c-dev protobuf-c-compiler libonnx-dev libbpf-dev clang python3-dev)

@@ -12,6 +12,13 @@ from pathlib import Path
 from typing import Any
 
 STATIC_LIBRARIES = ["libssl.a", "libcrypto.a", "liblapack.a", "libblas.a", "libf2c.a"]
+# The libraries under the LGPL: conda's name for each, and GnuPG's.
+GNUPG_PROJECTS = {"libgcrypt-lib": "libgcrypt", "libgpg-error": "libgpg-error"}
+LGPL_NOTICE = """
+These are under the LGPL, and their code is unchanged. Each is a file of its own in netfold.libs,
+which you may replace with your own build under the same name. Their sources are:
+
+"""
 
 
 def output(*command: str | Path) -> str:
@@ -40,20 +47,33 @@ def package_of(library: str, tools: Path) -> dict[str, Any]:
     sys.exit(f"{library} is from no package in {tools}")
 
 
+def licence_of(package: dict[str, Any], tools: Path) -> bytes:
+    info = Path(package["extracted_package_dir"], "info")
+    texts = sorted([*info.glob("licenses/*"), *info.glob("LICENSE.txt")])  # The second is older.
+    if package["name"] == "libgpg-error":  # Its package has only the licence of its tools.
+        libgcrypt = package_of("libgcrypt.so.20", tools)
+        texts = [Path(libgcrypt["extracted_package_dir"], "info/licenses/COPYING.LIB")]
+    if not texts:
+        sys.exit(f"{package['name']} comes without a licence")
+    return b"\n".join(text.read_bytes() for text in texts)
+
+
 def add_licences(libraries: list[str], tools: Path, folder: Path) -> None:
-    lines = set()
+    lines, sources = set(), set()
     for library in libraries:
         package = package_of(library, tools)
-        info = Path(package["extracted_package_dir"], "info")
-        (text,) = [*info.glob("licenses/*"), *info.glob("LICENSE.txt")]  # The second is older.
-        shutil.copy(text, folder / f"LICENSE.{package['name']}")
-        lines.add(f"{library}: {package['name']} {package['version']}, {package['license']}\n")
+        name, version = package["name"], package["version"]
+        (folder / f"LICENSE.{name}").write_bytes(licence_of(package, tools))
+        lines.add(f"{library}: {name} {version}, {package['license']}\n")
+        if project := GNUPG_PROJECTS.get(name):
+            sources.add(f"https://gnupg.org/ftp/gcrypt/{project}/{project}-{version}.tar.bz2\n")
     onnx = distribution("onnx")
     (licence,) = [file for file in onnx.files or [] if file.match("*.dist-info/LICENSE")]
     shutil.copy(licence.locate(), folder / "LICENSE.onnx")
     lines.add(f"onnx.proto: onnx {onnx.version}, Apache-2.0\n")
     heading = "The libraries are conda-forge's builds. Its recipes say where their sources are.\n\n"
-    (folder / "BUNDLED").write_text(heading + "".join(sorted(lines)))
+    parts = [heading, *sorted(lines), LGPL_NOTICE, *sorted(sources)]
+    (folder / "BUNDLED").write_text("".join(parts))
 
 
 def main() -> None:

@@ -18,8 +18,9 @@ install(PROGRAMS $<TARGET_FILE:launcher> DESTINATION ${SKBUILD_SCRIPTS_DIR} RENA
 set_property(TARGET netfold PROPERTY VERSION)
 
 if(NETFOLD_PORTABLE)
-  target_sources(netfold PRIVATE private_openssl.c)
-  target_sources(netfold-program PRIVATE private_openssl.c)
+  foreach(target netfold netfold-program nccl-net-netfold)
+    target_sources(${target} PRIVATE private_openssl.c)
+  endforeach()
 
   target_sources(load-Clp PRIVATE lapack.c)
   foreach(name lapack_renamed blas f2c)

@@ -13,6 +13,7 @@ dependencies:
 
   # These go into the wheel.
   - libopenssl-static=3
+  - libgcrypt-devel
   - jansson
   - libevent
   - yaml

@@ -154,7 +154,7 @@ def test_sim_reports_its_seeds():
 
 
 @pytest.mark.heavy
-def test_the_library_exports_its_header_and_needs_three_libraries():
+def test_the_library_exports_its_header_and_needs_few_libraries():
     library = BUILD / "lib" / "libnetfold.so"
     symbols = subprocess.check_output(["nm", "-D", "--defined-only", library], text=True)
     header = (ROOT / "include" / "netfold" / "netfold.h").read_text()
@@ -162,4 +162,4 @@ def test_the_library_exports_its_header_and_needs_three_libraries():
     assert set(re.findall(r" [TDB] (\w+)", symbols)) == declared
     dynamic = subprocess.check_output(["readelf", "-d", library], text=True)
     needed = set(re.findall(r"NEEDED.*\[lib(\w+)", dynamic))
-    assert needed == {"c", "ssl", "crypto", "jansson"}
+    assert needed == {"c", "ssl", "crypto", "gcrypt", "jansson"}

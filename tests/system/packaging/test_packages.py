@@ -144,7 +144,8 @@ def deb_root(tmp_path_factory):
 
 def test_the_debian_package_and_its_hardened_services(deb_root, tmp_path):
     depends = re.search("Depends: (.*)", (deb_root / "DEBIAN" / "control").read_text())[1]
-    assert "libssl3" in depends and "libjansson4" in depends and "mpi" not in depends
+    assert all(name in depends for name in ("libssl3", "libgcrypt20", "libjansson4"))
+    assert "mpi" not in depends
     output(deb_root / "DEBIAN" / "postinst", "configure", DPKG_ROOT=deb_root)
     output(deb_root / "usr" / "bin" / "netfold", "keygen", deb_root / "etc/netfold/cluster.key")
 

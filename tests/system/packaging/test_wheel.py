@@ -137,7 +137,8 @@ def test_the_old_system_lacks_the_libraries_of_a_build(old_system, tmp_path):
     assert "cannot open shared object file" in done.stderr
     script = "import os; print(os.confstr('CS_GNU_LIBC_VERSION'))"
     assert old_system.output("python", "-c", script, cwd=tmp_path) == "glibc 2.28\n"
-    for name in ("ssl.so.3", "jansson.so.4", "event-2.1.so.7", "yaml-0.so.2", "Clp.so.1"):
+    required = ["ssl.so.3", "gcrypt.so.20", "gpg-error.so.0", "jansson.so.4", "event-2.1.so.7"]
+    for name in (*required, "yaml-0.so.2", "Clp.so.1"):
         script = f"import ctypes; ctypes.CDLL('lib{name}')"
         assert "cannot open" in old_system.execute(["python", "-c", script], tmp_path).stderr
 
@@ -254,11 +255,23 @@ def test_no_binary_looks_outside_the_wheel(target):
 
 def test_each_bundled_library_has_a_licence_and_none_is_the_gpl(target):
     (licences,) = target.glob("*.dist-info/licenses")
-    listed = re.findall(r"^(lib\w+)\S*: (\S+) \S+ (.*)", (licences / "BUNDLED").read_text(), re.M)
+    notice = (licences / "BUNDLED").read_text()
+    listed = re.findall(r"^(lib\w+)\S*: (\S+) (\S+), (.*)", notice, re.M)
     bundled = {path.name.split("-")[0] for path in target.glob("netfold.libs/*")}
-    assert {name for name, _, _ in listed} > bundled | {"libssl"}
-    for _, package, licence in listed:
-        assert (licences / f"LICENSE.{package}").stat().st_size and "GPL" not in licence
+    assert {name for name, *_ in listed} > bundled | {"libssl", "libgcrypt"}
+    for name, package, version, licence in listed:
+        text = (licences / f"LICENSE.{package}").read_bytes()
+        assert text and not re.search("(?<!L)GPL", licence)
+        if "LGPL" in licence:  # It must be replaceable, and its source must be named.
+            assert name in bundled and f"-{version}.tar" in notice
+            assert b"GNU LESSER GENERAL PUBLIC LICENSE" in text
+
+
+def test_it_encrypts_beside_the_systems_libgcrypt(target):
+    """The aggregator has the wheel's libgcrypt, and the ranks are bound to the system's."""
+    netfold = target / "bin" / "netfold"
+    ranks = ["env", "LD_PRELOAD=libgcrypt.so.20", netfold, *BENCH]
+    assert OFFLOADED in output(netfold, "run", "-n", 2, *ranks)
 
 
 def test_its_openssl_is_private(target, tmp_path):
@@ -273,7 +286,8 @@ def test_its_openssl_is_private(target, tmp_path):
     script = "import netfold, numpy; assert netfold.Communicator().allreduce(numpy.ones(1)) == 2"
     run = [target / "bin" / "netfold", "run", "-n", 2, sys.executable, "-c", script]
     output(*run, LD_PRELOAD="libssl.so.3", **settings)
-    assert not re.search("SSL|EVP", output("nm", "-D", target / "netfold/lib/libnetfold.so.0"))
+    for name in "libnetfold.so.0", "libnccl-net-netfold.so":
+        assert not re.search("SSL|EVP", output("nm", "-D", target / "netfold/lib" / name))
 
 
 def test_it_is_not_mixed_with_another_installation(target, openmpi):
