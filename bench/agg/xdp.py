@@ -17,6 +17,25 @@ from harness.runners import TORCH_VARIABLES, run_experiment, run_lab, with_harne
 
 ROUNDS = 5
 ENGINES = {"daemon": [], "kernel": ["--xdp"]}
+CLEAR = {"NETFOLD_ENCRYPT": "off"}  # The kernel takes no other job, so both engines get such jobs.
+SCRIPT = "agg/xdp_experiments.py"
+
+
+def check_offload(engine: str, share: float) -> None:
+    """`share` is the kernel's, of the bytes that were folded."""
+    if (share > 0.5) != (engine == "kernel"):
+        raise RuntimeError(f"the {engine} was to fold, and the kernel's share was {share:.1%}")
+
+
+def run_watched(
+    topology: str, engine: str, command: list[str], variables: dict[str, str]
+) -> dict[str, Any]:
+    """Returns the command's report, with the kernel's share."""
+    watched = [*ENGINES[engine], sys.executable, str(BENCH / SCRIPT), "watch", *command]
+    settings = with_harness(variables | CLEAR | {"NETFOLD_SPLIT": "equal"})
+    report: dict[str, Any] = run_lab(topology, watched, settings)["result"]
+    check_offload(engine, report["kernel"])
+    return report
 
 
 def pollers() -> set[int]:
@@ -34,13 +53,15 @@ def measure_cost(engine: str, gso: str) -> Any:
     with ThreadPoolExecutor() as pool:
         topology = f"star:hosts=8,gso={gso}"
         experiment = pool.submit(
-            run_experiment, topology, "--aggs 0", "cost", engine, script="agg/xdp_experiments.py"
+            run_experiment, topology, "--aggs 0", "cost", engine, script=SCRIPT, **CLEAR
         )
         while engine == "kernel" and not experiment.done() and len(pollers() - others) < len(HOSTS):
             time.sleep(0.02)
         for thread in pollers() - others:
             os.sched_setaffinity(thread, {ROUTER})
-        return experiment.result()
+        result = experiment.result()
+    check_offload(engine, result["kernel"])
+    return result
 
 
 def forwarding() -> str:
@@ -56,14 +77,14 @@ def forwarding() -> str:
 
 
 def promptness() -> str:
-    def time_sum(hosts: int, flags: list[str]) -> float:
-        command = [*flags, *SUMS, "-b", "8", "-e", "8", "-n", "11", "-m", "500"]
-        report = run_lab(f"star:hosts={hosts}", command, {"NETFOLD_SPLIT": "equal"})
+    def time_sum(hosts: int, engine: str) -> float:
+        command = [*SUMS, "-b", "8", "-e", "8", "-n", "11", "-m", "500"]
+        report = run_watched(f"star:hosts={hosts}", engine, command, {})
         return float(report["results"][0]["in_place"]["time_us"])
 
     rows = []
     for hosts in (2, 8):
-        rounds = [[time_sum(hosts, flags) for flags in ENGINES.values()] for _ in range(2 * ROUNDS)]
+        rounds = [[time_sum(hosts, engine) for engine in ENGINES] for _ in range(2 * ROUNDS)]
         daemon, kernel = map(statistics.median, zip(*rounds, strict=True))
         rows.append([f"{hosts} hosts", f"{daemon:.1f}", f"{kernel:.1f}", f"{kernel / daemon:.2f}×"])
     return table(["A sum of 8 bytes", "The daemon, µs", "The kernel, µs", "Ratio"], rows)
@@ -76,7 +97,7 @@ def bypass() -> str:
     for name, (topology, *nodes) in networks.items():
         for title, keys in [(name, ""), ("… 1% loss each way", ",loss=1%")]:
             result = run_experiment(
-                topology + keys, "--xdp", "shares", *nodes, script="agg/xdp_experiments.py"
+                topology + keys, "--xdp", "shares", *nodes, script=SCRIPT, **CLEAR
             )
             rows.append(
                 [title, f"{result['all']:,.0f}", f"{1 - result['kernel'] / result['all']:.3%}"]
@@ -86,9 +107,8 @@ def bypass() -> str:
 
 def fixed() -> str:
     example = [sys.executable, str(ROOT / "examples" / "fashion_mnist.py"), "--json"]
-    variables = TORCH_VARIABLES | {"NETFOLD_WIRE": "fixed32", "NETFOLD_SPLIT": "equal"}
-    watched = [sys.executable, str(BENCH / "agg/xdp_experiments.py"), "training", *example]
-    own = run_lab("star:hosts=4", ["--xdp", *watched], with_harness(variables))["result"]
+    variables = TORCH_VARIABLES | {"NETFOLD_WIRE": "fixed32"}
+    own = run_watched("star:hosts=4", "kernel", example, variables)
     gloo = run_lab("star:hosts=4", [*example, "--backend", "gloo"], TORCH_VARIABLES)
     return (
         f"**The Fashion-MNIST example** gets {own['accuracy']:.2%} right after "

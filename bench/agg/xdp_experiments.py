@@ -41,6 +41,15 @@ def read_meters() -> dict[str, float]:
     return {"packets": packets, "busy": busy_seconds(ROUTER), "seconds": time.monotonic()}
 
 
+def kernel_share() -> dict[str, float]:
+    """Of the bytes that the switch has folded."""
+    try:
+        kernel = metric(SWITCH, 9411, "netfold_xdp_folded_bytes_total")
+    except StopIteration:  # It runs without --xdp.
+        kernel = 0
+    return {"kernel": kernel / metric(SWITCH, 9411, "netfold_folded_bytes_total")}
+
+
 def cost(engine: str) -> dict[str, float]:
     """One processor does all that the router does, and the other all that the hosts do."""
     os.sched_setaffinity(0, {RANKS})
@@ -67,7 +76,7 @@ def cost(engine: str) -> dict[str, float]:
     await_folding()
     before = read_meters()
     assert not any(rank.wait() for rank in ranks)
-    return {name: value - before[name] for name, value in read_meters().items()}
+    return {name: value - before[name] for name, value in read_meters().items()} | kernel_share()
 
 
 def shares(*nodes: str) -> dict[str, float]:
@@ -81,16 +90,14 @@ def shares(*nodes: str) -> dict[str, float]:
     return {"all": total("packets_accepted_total", *dropped), "kernel": total("xdp_packets_total")}
 
 
-def training(*command: str) -> Any:
+def watch(*command: str) -> Any:
     """Runs as each rank. The first adds to its report how much the kernel folded."""
     if os.environ["RANK"] != "0":
         os.execv(command[0], command)
-    report = json.loads(subprocess.check_output(command))
-    kernel, total = (metric(SWITCH, 9411, f"netfold_{n}folded_bytes_total") for n in ("xdp_", ""))
-    return report | {"kernel": kernel / total}
+    return json.loads(subprocess.check_output(command)) | kernel_share()
 
 
 if __name__ == "__main__":
-    experiments: list[Callable[..., Any]] = [cost, shares, training]
+    experiments: list[Callable[..., Any]] = [cost, shares, watch]
     experiment = next(each for each in experiments if each.__name__ == sys.argv[1])
     print(json.dumps({"result": experiment(*sys.argv[2:])}))

@@ -52,7 +52,7 @@ static int run(int argc, char **argv)
         {"threads", 0, "N", "that fold; a job's lanes are spread over them (1)",
          .count = &config.threads, .low = 1, .high = NF_THREADS_MAX},
         {"plugins", 0, "DIR", "load the operators of each *.so there", .text = &config.plugins},
-        {"xdp", 0, "IFACE[,...]", "fold integers in the kernel, as they arrive there",
+        {"xdp", 0, "IFACE[,...]", "fold clear jobs' integers in the kernel, as they arrive there",
          .text = &config.xdp},
         {"require-encryption", 0, NULL, "refuse jobs that have NETFOLD_ENCRYPT=off",
          .flag = &config.requires_encryption},

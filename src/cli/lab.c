@@ -163,7 +163,7 @@ static int run(int argc, char **argv)
          .flag = &launch.once},
         {"aggs", 0, "K", "aggregators where the topology has one; if not 1, there is no plan (1)",
          .count = &settings.aggregators, .high = NF_LANES_MAX},
-        {"xdp", 0, NULL, "they fold integers in the kernel, which needs real root",
+        {"xdp", 0, NULL, "they fold in the kernel; needs real root, and NETFOLD_ENCRYPT=off",
          .flag = &settings.xdp},
         NF_LAUNCH_OPTIONS(launch),
         NF_RUNNING_OPTIONS(settings.flags),

@@ -39,7 +39,8 @@ static void record_endpoints(struct nf_xdp_lane *lane, uint32_t neighbour,
 
     memcpy(endpoints.remote, from->remote.ip, sizeof endpoints.remote);
     memcpy(endpoints.local, from->local, sizeof endpoints.local);
-    if (memcmp(&endpoints, &lane->paths[neighbour].endpoints, sizeof endpoints) == 0)
+    if (from->transport != NF_TRANSPORT_UDP ||
+        memcmp(&endpoints, &lane->paths[neighbour].endpoints, sizeof endpoints) == 0)
         return;
     lane->paths[neighbour].endpoints = endpoints;
     nf_xdp_forget_link(lane, neighbour);

@@ -1,6 +1,7 @@
 #include "agg/xdp/xdp.h"
 #include "base/numbers.h"
 #include "base/text.h"
+#include "crypto/crc32c.h"
 #include "net/socket.h"
 #include "util/library.h"
 
@@ -8,9 +9,7 @@
 #include <bpf/libbpf.h>
 #include <errno.h>
 #include <linux/capability.h>
-#include <linux/ethtool.h>
 #include <linux/if_link.h>
-#include <linux/sockios.h>
 #include <net/if_arp.h>
 #include <stdlib.h>
 #include <string.h>
@@ -114,11 +113,25 @@ static struct bpf_map *map_named(const struct nf_xdp *xdp, const char *name)
     return libbpf.bpf_object__find_map_by_name(xdp->object, name);
 }
 
+static void fill_crc_tables(uint32_t tables[NF_XDP_CRC_SLICE][256])
+{
+    for (uint32_t byte = 0; byte < 256; byte++) {
+        uint32_t state = byte;
+
+        for (unsigned zeros = 0; zeros < NF_XDP_CRC_SLICE; zeros++) {
+            for (unsigned bit = 0; bit < 8; bit++)
+                state = state >> 1 ^ (state & 1 ? NF_CRC32C_POLYNOMIAL : 0);
+            tables[zeros][byte] = state;
+        }
+    }
+}
+
 static bool load_program(struct nf_xdp *xdp, uint64_t jobs, struct nf_error *error)
 {
     static const char *const names[] = {FUNCTIONS(NF_LIBRARY_NAME) NULL};
-    uint32_t last_offset = xdp->region_size - NF_XDP_SLACK;
+    struct nf_xdp_constants constants = {xdp->region_size - NF_XDP_SLACK};
 
+    fill_crc_tables(constants.crc_tables);
     if (!nf_library_load(NF_BPF_LIBRARY, packages, names, &libbpf, error))
         return false;
     libbpf.libbpf_set_print(NULL);
@@ -129,8 +142,8 @@ static bool load_program(struct nf_xdp *xdp, uint64_t jobs, struct nf_error *err
         pattern >= 0 && libbpf.bpf_map__set_inner_map_fd(map_named(xdp, "jobs"), pattern) == 0 &&
         libbpf.bpf_map__set_max_entries(map_named(xdp, "jobs"), (uint32_t)nf_min(jobs, JOBS_MAX)) ==
             0 &&
-        libbpf.bpf_map__set_initial_value(map_named(xdp, ".rodata"), &last_offset,
-                                          sizeof last_offset) == 0 &&
+        libbpf.bpf_map__set_initial_value(map_named(xdp, ".rodata"), &constants,
+                                          sizeof constants) == 0 &&
         libbpf.bpf_object__load(xdp->object) == 0;
     int code = errno;
 
@@ -144,30 +157,15 @@ static bool load_program(struct nf_xdp *xdp, uint64_t jobs, struct nf_error *err
 
 /* ---- Interfaces ---- */
 
-static bool query_interface(const char *name, unsigned long command, struct ifreq *request)
-{
-    int fd = socket(AF_INET, SOCK_DGRAM | SOCK_CLOEXEC, 0);
-
-    snprintf(request->ifr_name, sizeof request->ifr_name, "%s", name);
-    bool answered = ioctl(fd, command, request) == 0;
-    nf_close(&fd);
-    return answered;
-}
-
 static bool is_ethernet(const char *name)
 {
     struct ifreq request = {0};
+    int fd = socket(AF_INET, SOCK_DGRAM | SOCK_CLOEXEC, 0);
 
-    return query_interface(name, SIOCGIFHWADDR, &request) &&
-           request.ifr_hwaddr.sa_family == ARPHRD_ETHER;
-}
-
-static bool is_veth(const char *name)
-{
-    struct ethtool_drvinfo about = {ETHTOOL_GDRVINFO};
-
-    return query_interface(name, SIOCETHTOOL, &(struct ifreq){.ifr_data = (void *)&about}) &&
-           strcmp(about.driver, "veth") == 0;
+    snprintf(request.ifr_name, sizeof request.ifr_name, "%s", name);
+    bool answered = ioctl(fd, SIOCGIFHWADDR, &request) == 0;
+    nf_close(&fd);
+    return answered && request.ifr_hwaddr.sa_family == ARPHRD_ETHER;
 }
 
 static bool add_interface(struct nf_xdp *xdp, const char *name, struct nf_error *error)
@@ -223,8 +221,7 @@ static bool attach(const struct nf_xdp *xdp, struct nf_xdp_interface *interface,
     links[0] = make_link(xdp, "netfold_send", name, TCX_INGRESS, TCX_FIRST);
     if (links[0] < 0)
         return refused("a tcx link", -links[0], error);
-    links[1] = make_link(xdp, is_veth(name) ? "netfold_veth" : "netfold_receive", name, BPF_XDP,
-                         XDP_FLAGS_DRV_MODE);
+    links[1] = make_link(xdp, "netfold_receive", name, BPF_XDP, XDP_FLAGS_DRV_MODE);
     interface->native = links[1] >= 0;
     if (!interface->native)
         links[1] = make_link(xdp, "netfold_receive", name, BPF_XDP, XDP_FLAGS_SKB_MODE);

@@ -10,6 +10,15 @@
  */
 #define NF_XDP_SLACK 16384
 
+#define NF_XDP_CRC_SLICE 16 /* The bytes that the kernel's CRC takes in one step. */
+
+/* The daemon sets these before it loads the program. */
+struct nf_xdp_constants {
+    uint32_t last_offset; /* The last place in a region where something may start. */
+    /* Entry [n][b] is what the byte b, followed by n zeros, adds to a CRC32C. */
+    uint32_t crc_tables[NF_XDP_CRC_SLICE][256];
+};
+
 /* In the network's byte order. IPv4 is held IPv4-mapped. */
 struct nf_xdp_endpoints {
     uint32_t remote[4];

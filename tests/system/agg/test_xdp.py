@@ -27,12 +27,14 @@ TWO_LEVELS = "leafspine:leaves=2,spines=1,hosts=2"
 # The daemon gets up to a window from each rank before the kernel knows them all, and another
 # whenever it loses its processor with a lane's lock.
 MOST = 0.7
+CLEAR = {"NETFOLD_ENCRYPT": "off"}
+FOR_KERNEL = CLEAR | UNCOMPRESSED  # It leaves encrypted jobs and compressed blocks to the daemon.
 
 
 @pytest.fixture(scope="module")
 def bpf(lab):
     probe = netfold("lab", "star:hosts=1", "--xdp", "true")
-    if re.search("BPF is not allowed|it takes 6.6 or later|built without", probe.stderr):
+    if re.search("BPF is not allowed|refuses a tcx link|built without", probe.stderr):
         pytest.skip(probe.stderr.strip())
     assert probe.returncode == 0, probe.stderr
 
@@ -45,7 +47,7 @@ def scrape(node):
 
 def play(topology, *script, nodes=("switch",), flags=(), **variables):
     reports = [f"0:system={scrape(node)}" for node in nodes]
-    settings = UNCOMPRESSED | variables  # the kernel leaves compressed blocks to the daemon
+    settings = FOR_KERNEL | variables
     return succeed("lab", topology, "--xdp", *flags, ACTOR, *script, *reports, **settings)
 
 
@@ -93,7 +95,7 @@ def test_floats_go_there_only_as_integers(bpf, wire, least, most):
 
 def test_ranks_that_disagree_are_told(bpf):
     script = [INT32, "sum=1000", "1:op=4", "sum=1000"]
-    lines = netfold("lab", "star:hosts=3", "--xdp", ACTOR, *script).stdout.splitlines()
+    lines = netfold("lab", "star:hosts=3", "--xdp", ACTOR, *script, **CLEAR).stdout.splitlines()
     assert [line.split(":")[0] for line in lines] == [f"error {MISMATCH}"] * 3
 
 
@@ -104,7 +106,8 @@ def test_a_shard_is_repaired_there(bpf, tmp_path):
     lost = shard.read_bytes()
     shard.unlink()
     script = f'"$0" ec repair "$1" --lost 1; [ $RANK != 0 ] || {scrape("switch")}'
-    output = succeed("lab", "star:hosts=4", "--xdp", "sh", "-ec", script, NETFOLD, shard.parent)
+    repair = ["sh", "-ec", script, NETFOLD, shard.parent]
+    output = succeed("lab", "star:hosts=4", "--xdp", *repair, **CLEAR)
     assert shard.read_bytes() == lost and values("xdp_folded_bytes", output)[0] > MOST * 3_000_000
 
 
@@ -115,7 +118,16 @@ def test_a_topology_may_grant_more_memory_than_a_region_takes(bpf):
 
 @pytest.mark.single_threaded
 @pytest.mark.parametrize(
-    "case", ["failover", "another_program", "checksums", "passing_through", "refusals"]
+    "case",
+    [
+        "failover",
+        "another_program",
+        "checksums",
+        "swapped_words",
+        "encrypted",
+        "passing_through",
+        "refusals",
+    ],
 )
 def test_a_daemon_on_a_router(bpf, tmp_path, case):
     program = [sys.executable, ROOT / "tests" / "system" / "programs" / "xdp_cases.py"]

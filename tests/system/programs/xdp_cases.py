@@ -8,8 +8,9 @@ from harness import NETFOLD, UNCOMPRESSED, Cluster, eventually, execute
 
 SWITCH = "198.18.255.254"
 PORTS = "h1,h2,h3"
-HOSTS = [{"NODE": f"h{number}"} for number in (1, 2, 3)]
+HOSTS = [{"NODE": f"h{number}", "NETFOLD_ENCRYPT": "off"} for number in (1, 2, 3)]
 IN_KERNEL = "netfold_xdp_folded_bytes_total"
+DAMAGED = 'netfold_packets_dropped_total{reason="damaged"}'
 
 
 class Star(Cluster):
@@ -71,6 +72,33 @@ def checksums(star):
     for host in HOSTS:
         counts = star.on(host["NODE"], "nstat -asz UdpInCsumErrors IpInHdrErrors").stdout
         assert [line.split()[1] for line in counts.splitlines()[1:]] == ["0", "0"]
+
+
+def swapped_words(star):
+    """Each host swaps two words of one large datagram in five, which keeps UDP's checksum valid."""
+    first, second = "@th,512,16", "@th,544,16"
+    swap = f"ip id set {first} {first} set {second} {second} set ip id"  # The id is a spare word.
+    rule = f"udp dport 7411 udp length > 1000 numgen inc mod 5 == 4 {swap}"
+    table = f"table ip damage {{ chain out {{ type filter hook output priority 0; {rule}; }}; }}"
+    for host in HOSTS:
+        done = star.on(host["NODE"], f"nft '{table}'")
+        assert done.returncode == 0, done.stderr
+    router = star.router()
+    star.job(3, "type=4 sum=1000000", [router], each=HOSTS, NETFOLD_SPLIT="equal").succeed()
+    assert router.metrics()[DAMAGED] > 10
+    assert router.metrics()[IN_KERNEL] > router.folded() / 2
+
+
+def encrypted(star):
+    """The threads fold such a job, and the log says why. A clear job gets no such line."""
+    router = star.router()
+    by_default = [{"NODE": host["NODE"]} for host in HOSTS]
+    star.job(3, "type=4 sum=300000", [router], each=by_default).succeed()
+    assert router.folded() == 3_600_000 and router.metrics()["netfold_xdp_packets_total"] == 0
+    star.job(3, "type=4 sum=300000", [router], each=HOSTS).succeed()
+    assert router.metrics()[IN_KERNEL] > 0
+    [event] = router.events("a job is folded by the threads")
+    assert "NETFOLD_ENCRYPT=off" in event["why"]
 
 
 def passing_through(star):

@@ -2,11 +2,13 @@
 #ifndef NF_TESTS_FRAMES_H
 #define NF_TESTS_FRAMES_H
 
+#include "crypto/crc32c.h"
 #include "net/address.h"
 #include "test.h"
 
 #define ETHERNET 14
-#define FRAME_MAX (ETHERNET + 48 + NF_HEADER_SIZE + NF_BLOCK_MAX)
+#define CRC_SIZE 4
+#define FRAME_MAX (ETHERNET + 48 + NF_HEADER_SIZE + NF_BLOCK_MAX + CRC_SIZE)
 
 struct frame {
     size_t size;
@@ -61,7 +63,7 @@ static inline uint16_t frame_pseudo_sum(struct frame *frame)
     return sum16(frame_udp(frame) - size, size, 17U + get16(frame_udp(frame) + 4));
 }
 
-static inline void frame_seal(struct frame *frame)
+static inline void frame_write_checksums(struct frame *frame)
 {
     uint8_t *ip = frame->bytes + ETHERNET;
     uint8_t *udp = frame_udp(frame);
@@ -73,6 +75,17 @@ static inline void frame_seal(struct frame *frame)
         put16(ip + 10, 0);
         put16(ip + 10, (uint16_t)~sum16(ip, 20, 0));
     }
+}
+
+/* Writes the trailer, and then the checksums of UDP and IP. */
+static inline void frame_seal(struct frame *frame)
+{
+    uint8_t *datagram = frame_udp(frame) + 8;
+    uint8_t *trailer = frame->bytes + frame->size - CRC_SIZE;
+    uint32_t crc = nf_crc32c(datagram, (size_t)(trailer - datagram));
+
+    memcpy(trailer, &crc, sizeof crc);
+    frame_write_checksums(frame);
 }
 
 /* A host's link address ends like its IP address. */
@@ -87,7 +100,7 @@ static inline void frame_write(struct frame *frame, const struct udp_datagram *d
 {
     bool v4 = nf_address_is_v4(&datagram->to);
     size_t address = v4 ? 4 : 16;
-    size_t size = 8 + NF_HEADER_SIZE + datagram->length;
+    size_t size = 8 + NF_HEADER_SIZE + datagram->length + CRC_SIZE;
     uint8_t ecn = datagram->marked ? 3 : 2;
     uint8_t *ip = frame->bytes + ETHERNET;
 

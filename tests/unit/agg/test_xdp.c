@@ -1,5 +1,5 @@
 /* The same packets go to a plain node, and over a veth pair to one that the kernel shares. All that
- * they send must be the same, down to each frame's checksums. */
+ * they send must be the same, down to each frame's trailer and checksums. */
 #include "agg/xdp/lane.h"
 #include "base/clock.h"
 #include "base/numbers.h"
@@ -9,6 +9,7 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <linux/bpf.h>
 #include <linux/filter.h>
 #include <linux/if_ether.h>
 #include <linux/if_packet.h>
@@ -162,6 +163,7 @@ static void make_nodes(void)
                                     .block = setting.block,
                                     .first_sequence = UINT32_MAX - 20,
                                     .root = setting.root,
+                                    .pins = true,
                                     .child = 5,
                                     .parent = route_of(&from_parent)};
     memset(&plain, 0, sizeof plain);
@@ -351,6 +353,8 @@ static void draw(struct udp_datagram *datagram, uint32_t oldest, uint64_t *rando
         header->flags = (uint8_t)(nf_random(random) & (NF_RESENT | NF_DONE | NF_STALLED));
         header->stamp = plain.node->stamp - (uint32_t)(nf_random(random) % 4);
     }
+    if (header->kind == NF_RESULT) /* Only the plain node would compress what follows. */
+        header->flags &= (uint8_t)~NF_COMPRESS;
     if (header->kind != NF_CONTRIBUTION && header->kind != NF_RESULT) {
         header->attempt = (uint32_t)(nf_random(random) % 6);
         datagram->length = 0;
@@ -400,8 +404,6 @@ enum damage {
     CUT_SHORT,
     NO_WHOLE_HEADER,
     FRAGMENT,
-    PAYLOAD_BIT,
-    NO_CHECKSUM,
     IP_HEADER,
     UDP_LENGTH,
     OTHER_PROTOCOL,
@@ -417,38 +419,64 @@ static void spoil(struct frame *frame, enum damage damage)
     uint8_t *ip = frame->bytes + ETHERNET;
     uint8_t *udp = frame_udp(frame);
     uint8_t *const flips[DAMAGES] = {
-        [PAYLOAD_BIT] = udp + 50, [IP_HEADER] = setting.v6 ? ip + 5 : ip + 8,
-        [UDP_LENGTH] = udp + 5,   [OTHER_PROTOCOL] = setting.v6 ? ip + 6 : ip + 9,
-        [OTHER_TOKEN] = udp + 8,  [OTHER_VERSION] = udp + 8 + offsetof(struct nf_header, version),
-        [OTHER_HOST] = udp - 1,   [OTHER_SENDER] = udp + 1,
+        [IP_HEADER] = setting.v6 ? ip + 5 : ip + 8,
+        [UDP_LENGTH] = udp + 5,
+        [OTHER_PROTOCOL] = setting.v6 ? ip + 6 : ip + 9,
+        [OTHER_TOKEN] = udp + 8,
+        [OTHER_VERSION] = udp + 8 + offsetof(struct nf_header, version),
+        [OTHER_HOST] = udp - 1,
+        [OTHER_SENDER] = udp + 1,
     };
 
     if (flips[damage])
         *flips[damage] ^= 8;
     if (damage == FRAGMENT)
         ip[6] = setting.v6 ? 44 : 0x20;
-    if (damage != PAYLOAD_BIT && damage != IP_HEADER)
+    if (damage != IP_HEADER)
         frame_seal(frame);
-    if (damage == NO_CHECKSUM)
-        put16(udp + 6, 0);
     if (damage <= NO_WHOLE_HEADER)
         frame->size = damage == CUT_SHORT ? frame->size - 1 : (size_t)(udp + 30 - frame->bytes);
+}
+
+/* Writes a child's contribution to the lane's first block, or to a later one. */
+static void write_sum(struct udp_datagram *datagram, uint16_t child, uint32_t block)
+{
+    *datagram = (struct udp_datagram){.header = {TOKEN, plain.node->config.first_sequence + block,
+                                                 .weight = 1, .epoch = 1, .lane = 3, .child = child,
+                                                 .op = NETFOLD_SUM, .version = NF_PROTOCOL_VERSION,
+                                                 .kind = NF_CONTRIBUTION, .type = NETFOLD_INT32},
+                                      .length = (uint32_t)nf_min(setting.block, 300),
+                                      .payload = {1, 2, 3}};
+    address(datagram, child);
 }
 
 /* Child 0's second contribution, after a first from which the daemon has noted its ends. */
 static void write_second(struct frame *frame)
 {
-    struct udp_datagram datagram = {.header = {TOKEN, plain.node->config.first_sequence,
-                                               .weight = 1, .epoch = 1, .lane = 3,
-                                               .op = NETFOLD_SUM, .version = NF_PROTOCOL_VERSION,
-                                               .kind = NF_CONTRIBUTION, .type = NETFOLD_INT32},
-                                    .length = 64,
-                                    .payload = {1, 2, 3}};
+    struct udp_datagram datagram;
 
-    address(&datagram, 0);
+    write_sum(&datagram, 0, 0);
     assert_false(play(&datagram));
-    datagram.header.sequence++;
+    write_sum(&datagram, 0, 1);
     frame_write(frame, &datagram);
+}
+
+/* Afterwards the kernel knows a root's two children, and block 1 lacks only the `last` one. */
+static void await_last_child(struct udp_datagram *last)
+{
+    for (uint16_t child = 0; child < 2; child++) {
+        write_sum(last, child, 0);
+        assert_false(play(last));
+    }
+    write_sum(last, 0, 1);
+    assert_true(play(last));
+    write_sum(last, 1, 1);
+}
+
+static void assert_kernel_completes(const struct udp_datagram *last)
+{
+    assert_true(play(last));
+    assert_int_equal(shared.count, 2);
 }
 
 TEST(bad_and_foreign_packets_pass_and_change_no_slot)
@@ -470,27 +498,102 @@ TEST(bad_and_foreign_packets_pass_and_change_no_slot)
     test_free(before);
 }
 
-/* Elsewhere it could be a batch. */
-TEST(an_unfinished_checksum_counts_only_on_a_veth)
+TEST(damage_to_any_byte_of_a_datagram_is_found)
 {
-    struct frame frame;
+    struct frame good;
 
     set_up(*(const struct setting *)*state);
-    write_second(&frame);
-    put16(frame_udp(&frame) + 6, frame_pseudo_sum(&frame));
-    assert_int_equal(kernel_takes(&frame), !setting.generic);
+    write_second(&good);
+    for (size_t at = (size_t)(frame_udp(&good) + 8 - good.bytes); at < good.size; at++) {
+        struct frame bad = good;
+
+        bad.bytes[at] ^= (uint8_t)(1 << at % 8);
+        frame_write_checksums(&bad);
+        assert_false(kernel_takes(&bad));
+    }
+    assert_true(kernel_takes(&good));
 }
 
-/* Its XDP is native, and gets batches all the same. */
-TEST(a_taps_unfinished_checksums_are_the_daemons)
+/* Returns the frame with the first two 16-bit words of its payload swapped. */
+static struct frame with_swapped_words(const struct udp_datagram *datagram)
 {
     struct frame frame;
 
+    frame_write(&frame, datagram);
+    uint8_t *udp = frame_udp(&frame);
+    uint8_t *payload = udp + 8 + NF_HEADER_SIZE;
+    uint16_t first = get16(payload);
+
+    put16(payload, get16(payload + 2));
+    put16(payload + 2, first);
+    assert_int_equal(sum16(udp, get16(udp + 4), frame_pseudo_sum(&frame)), 0xffff);
+    return frame;
+}
+
+TEST(swapped_words_pass_udps_checksum_and_change_no_result)
+{
+    struct udp_datagram last;
+
+    set_up(*(const struct setting *)*state);
+    await_last_child(&last);
+    struct frame swapped = with_swapped_words(&last);
+    assert_false(kernel_takes(&swapped));
+    assert_kernel_completes(&last);
+}
+
+/* Between XDP and tc, this protocol number says that the trailer has been checked. */
+TEST(a_frame_from_the_wire_cannot_pass_for_a_checked_one)
+{
+    struct udp_datagram last;
+
+    set_up(*(const struct setting *)*state);
+    await_last_child(&last);
+    struct frame unchecked = with_swapped_words(&last);
+    unchecked.bytes[ETHERNET + (setting.v6 ? 6 : 9)] = 253;
+    inject(&unchecked);
+    assert_kernel_completes(&last);
+}
+
+TEST(a_child_is_pinned_to_its_address)
+{
+    struct udp_datagram last;
+
+    set_up(*(const struct setting *)*state);
+    await_last_child(&last);
+    struct nf_address elsewhere[] = {address_of(99, last.from.port),
+                                     address_of(last.from.ip[15], 99)};
+    for (size_t i = 0; i < 2 * NF_LENGTH(elsewhere); i++) {
+        struct udp_datagram stranger = last;
+
+        stranger.from = elsewhere[i / 2];
+        stranger.payload[0]++;
+        assert_false(play(&stranger));
+    }
+    assert_int_equal(shared.verdicts[NF_MALFORMED], 2 * NF_LENGTH(elsewhere));
+    assert_kernel_completes(&last);
+}
+
+/* A virtual device may deliver either with an unfinished checksum. */
+TEST(a_packet_needs_no_udp_checksum_and_a_batch_is_the_daemons)
+{
+    struct frame frame;
+    struct frame batch;
+    struct udp_datagram pair;
+
     set_up(*(const struct setting *)*state);
     write_second(&frame);
+    uint8_t *udp = frame_udp(&frame);
+    size_t size = get16(udp + 4) - 8U;
+
+    write_sum(&pair, 0, 1);
+    pair.length += (uint32_t)size;
+    frame_write(&batch, &pair);
+    memcpy(frame_udp(&batch) + 8, udp + 8, size);
+    memcpy(frame_udp(&batch) + 8 + size, udp + 8, size);
+    put16(frame_udp(&batch) + 6, frame_pseudo_sum(&batch));
+    assert_false(kernel_takes(&batch));
+    put16(udp + 6, frame_pseudo_sum(&frame));
     assert_true(kernel_takes(&frame));
-    put16(frame_udp(&frame) + 6, frame_pseudo_sum(&frame));
-    assert_false(kernel_takes(&frame));
 }
 
 static const struct nf_xdp_lane *shared_lane(void)
@@ -546,6 +649,39 @@ TEST(a_locked_lane_and_a_withdrawn_job_are_the_daemons)
     assert_false(kernel_takes(&frame));
 }
 
+/* ---- Loading ---- */
+
+static void describe(int fd, void *info, uint32_t size)
+{
+    union bpf_attr query = {.info = {(uint32_t)fd, size, (uintptr_t)info}};
+
+    assert_int_equal(syscall(SYS_bpf, BPF_OBJ_GET_INFO_BY_FD, &query, sizeof query.info), 0);
+}
+
+static uint32_t verified_instructions(int link)
+{
+    struct bpf_link_info attached = {0};
+    struct bpf_prog_info program = {0};
+
+    describe(link, &attached, sizeof attached);
+    union bpf_attr query = {.prog_id = attached.prog_id};
+    int fd = (int)syscall(SYS_bpf, BPF_PROG_GET_FD_BY_ID, &query, sizeof query.prog_id);
+
+    describe(fd, &program, sizeof program);
+    nf_close(&fd);
+    return program.verified_insns;
+}
+
+/* It gives up after a million instructions, and one kernel's count may be several times another's.
+ */
+TEST(the_verifier_has_a_wide_margin)
+{
+    set_up(*(const struct setting *)*state);
+    const struct nf_xdp_interface *interface = nf_xdp_interface(xdp, 0);
+    for (size_t i = 0; i < NF_LENGTH(interface->links); i++)
+        assert_in_range(verified_instructions(interface->links[i]), 1, 150000);
+}
+
 /* A filter stands in for it, and cannot be taken off, so this test is the last. */
 TEST(an_old_kernel_is_named)
 {
@@ -583,13 +719,22 @@ int main(void)
         WITH(bad_and_foreign_packets_pass_and_change_no_slot, .children = 2, .block = 1440),
         WITH(bad_and_foreign_packets_pass_and_change_no_slot, .v6 = true, .children = 2,
              .block = 64),
-        WITH(an_unfinished_checksum_counts_only_on_a_veth, .children = 2, .block = 64),
-        WITH(an_unfinished_checksum_counts_only_on_a_veth, .generic = true, .children = 2,
-             .block = 64),
-        WITH(a_taps_unfinished_checksums_are_the_daemons, .tap = true, .children = 2, .block = 64),
+        WITH(damage_to_any_byte_of_a_datagram_is_found, .children = 2, .block = 1408),
+        WITH(swapped_words_pass_udps_checksum_and_change_no_result, .root = true, .children = 2,
+             .block = 1408),
+        WITH(a_frame_from_the_wire_cannot_pass_for_a_checked_one, .v6 = true, .root = true,
+             .children = 2, .block = 64),
+        WITH(a_child_is_pinned_to_its_address, .root = true, .children = 2, .block = 64),
+        WITH(a_packet_needs_no_udp_checksum_and_a_batch_is_the_daemons, .children = 2,
+             .block = 1408),
+        WITH(a_packet_needs_no_udp_checksum_and_a_batch_is_the_daemons, .generic = true,
+             .children = 2, .block = 1408),
+        WITH(a_packet_needs_no_udp_checksum_and_a_batch_is_the_daemons, .tap = true, .children = 2,
+             .block = 1408),
         WITH(a_tagged_packet_is_the_daemons, .generic = true, .children = 2, .block = 64),
         WITH(a_probe_by_another_way_makes_the_kernel_forget_the_link, .children = 2, .block = 64),
         WITH(a_locked_lane_and_a_withdrawn_job_are_the_daemons, .children = 2, .block = 64),
+        WITH(the_verifier_has_a_wide_margin, .children = 2, .block = 64),
         WITH(an_old_kernel_is_named, .children = 2, .block = 64),
     };
 

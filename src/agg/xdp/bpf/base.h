@@ -11,9 +11,37 @@
 
 #define INLINE static inline __attribute__((always_inline))
 
+/* The verifier follows a static function again on every path that calls it, and a global one only
+ * once. So all long work that needs no hook is global. Such a function must return a number, and
+ * test its pointers for NULL. Each stands for as many bytes as its type has. */
+#define GLOBAL __attribute__((noinline))
+
 /* Long loops go through bpf_loop() in such steps, so that the verifier follows only one. */
 #define CHUNK 256
-#define CHUNKS_MAX ((NF_BLOCK_MAX + CHUNK - 1) / CHUNK)
+#define CHUNKS_FOR(size) (((size) + CHUNK - 1) / CHUNK)
+
+#define CRC_SIZE ((uint32_t)sizeof(uint32_t))
+#define DATAGRAM_MAX (NF_HEADER_SIZE + NF_BLOCK_MAX + CRC_SIZE)
+
+struct block {
+    char bytes[CHUNKS_FOR(NF_BLOCK_MAX) * CHUNK];
+};
+
+/* What UDP carries: a header, a payload, and the CRC32C of both. */
+union datagram {
+    struct {
+        struct nf_header header;
+        struct block payload;
+    };
+    uint8_t bytes[CHUNKS_FOR(DATAGRAM_MAX) * CHUNK];
+};
+
+INLINE uint32_t datagram_size(uint32_t payload_length)
+{
+    return NF_HEADER_SIZE + payload_length + CRC_SIZE;
+}
+
+const volatile struct nf_xdp_constants constants = {0};
 
 /* The verifier must see the test on the very register that is used afterwards. */
 INLINE bool is_within(uint64_t *value, uint64_t low, uint64_t high)

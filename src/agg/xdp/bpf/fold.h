@@ -69,7 +69,7 @@ FOLDS(X)
 
 static long fold_chunk(uint64_t index, struct folding *folding)
 {
-    if (!is_within(&index, 0, CHUNKS_MAX - 1))
+    if (!is_within(&index, 0, CHUNKS_FOR(NF_BLOCK_MAX) - 1))
         return 1;
     uint64_t done = index * CHUNK;
 
@@ -84,15 +84,19 @@ static long fold_chunk(uint64_t index, struct folding *folding)
     return 0;
 }
 
-INLINE void fold(void *total, const void *input, uint32_t length, const struct nf_header *header)
+GLOBAL int fold(struct block *total, const struct block *input, uint32_t length, uint16_t op,
+                uint8_t type)
 {
-    struct folding folding = {total, input, length, header->op, header->type};
+    if (!total || !input)
+        return 0;
+    struct folding folding = {total->bytes, input->bytes, length, op, type};
 
-    if (header->op == NETFOLD_SUM)
-        folding.type = header->type >= NETFOLD_INT64 ? NETFOLD_INT64 : NETFOLD_INT32;
-    else if (header->op >= NETFOLD_BAND)
+    if (op == NETFOLD_SUM)
+        folding.type = type >= NETFOLD_INT64 ? NETFOLD_INT64 : NETFOLD_INT32;
+    else if (op >= NETFOLD_BAND)
         folding.type = NETFOLD_UINT64;
-    bpf_loop((length + CHUNK - 1) / CHUNK, fold_chunk, &folding, 0);
+    bpf_loop(CHUNKS_FOR(length), fold_chunk, &folding, 0);
+    return 0;
 }
 
 #endif

@@ -1,11 +1,11 @@
-/* Ethernet, IP and UDP around a packet, with their checksums. */
+/* Ethernet, IP and UDP around a packet, and its trailer. */
 #ifndef NF_AGG_XDP_BPF_FRAME_H
 #define NF_AGG_XDP_BPF_FRAME_H
 
-#include "agg/xdp/bpf/base.h"
+#include "agg/xdp/bpf/checksum.h"
+#include "agg/xdp/bpf/crc32c.h"
 
 #include <linux/if_ether.h>
-#include <linux/in.h>
 #include <linux/ip.h>
 #include <linux/ipv6.h>
 #include <linux/udp.h>
@@ -52,130 +52,69 @@ INLINE uint32_t protocol_offset(bool v6)
     return ETH_HLEN + (v6 ? offsetof(struct ipv6hdr, nexthdr) : offsetof(struct iphdr, protocol));
 }
 
-/* ---- Checksums: sums of 32-bit words, which fold to the same 16 bits ---- */
-
-#define SUM_WORDS(words, count)                                           \
-    ({                                                                    \
-        uint64_t sum_ = 0;                                                \
-        _Pragma("unroll") for (size_t i_ = 0; i_ < (count); i_++) sum_ += \
-            ((const uint32_t *)(words))[i_];                              \
-        sum_;                                                             \
-    })
-
-INLINE uint16_t fold_sum(uint64_t sum)
-{
-    sum = (sum & UINT32_MAX) + (sum >> 32);
-    sum = (sum & UINT16_MAX) + (sum >> 16);
-    sum = (sum & UINT16_MAX) + (sum >> 16);
-    return (uint16_t)((sum & UINT16_MAX) + (sum >> 16));
-}
-
-struct summing {
-    const char *bytes;
-    uint64_t length;
-    uint64_t sum;
-};
-
-static long sum_chunk(uint64_t index, struct summing *summing)
-{
-    if (!is_within(&index, 0, CHUNKS_MAX - 1))
-        return 1;
-    const uint32_t *words = (const void *)(summing->bytes + index * CHUNK);
-    uint64_t left = summing->length - index * CHUNK;
-
-    if (left >= CHUNK) {
-        summing->sum += SUM_WORDS(words, CHUNK / 4);
-        return 0;
-    }
-    for (uint64_t i = 0; i < CHUNK / 4 && i * 4 < left; i++)
-        summing->sum += left - i * 4 >= 4 ? words[i] : words[i] & ((1U << (left - i * 4) * 8) - 1);
-    return 0;
-}
-
-INLINE uint64_t sum_payload(const void *bytes, uint32_t length)
-{
-    struct summing summing = {bytes, length};
-
-    bpf_loop((length + CHUNK - 1) / CHUNK, sum_chunk, &summing, 0);
-    return summing.sum;
-}
-
-/* An IPv4-mapped address sums as the IPv4 address does, since its 0xffff adds nothing. */
-INLINE uint64_t sum_pseudo_header(const struct nf_xdp_endpoints *endpoints, uint16_t udp_length)
-{
-    return SUM_WORDS(endpoints, 8) + bpf_htons(IPPROTO_UDP) + udp_length;
-}
-
-INLINE uint64_t sum_headers(const struct udphdr *udp, const struct nf_header *header)
-{
-    return SUM_WORDS(udp, sizeof *udp / 4) + SUM_WORDS(header, sizeof *header / 4);
-}
-
 /* ---- Reading ---- */
 
 struct rx_frame {
     struct nf_header header;
     struct nf_xdp_path path;
-    struct udphdr udp;
     uint32_t length; /* Of the payload, in bytes. */
+    uint8_t protocol;
     bool v6;
     bool marked; /* ECN has marked it as congested. */
 };
 
-/* Both return the size of the UDP datagram, or 0. */
-INLINE uint32_t parse_v4(const struct frame_headers *headers, uint8_t protocol,
-                         struct rx_frame *frame)
+/* `size` is what IP says that it carries. */
+INLINE bool parse_udp(const struct udphdr *udp, uint32_t size, struct rx_frame *frame)
+{
+    frame->path.endpoints.remote_port = udp->source;
+    frame->path.endpoints.local_port = udp->dest;
+    frame->length = size - (uint32_t)sizeof *udp - datagram_size(0);
+    return (frame->protocol == IPPROTO_UDP || frame->protocol == PROTOCOL_CHECKED) &&
+           frame->length <= NF_BLOCK_MAX && bpf_ntohs(udp->len) == size;
+}
+
+INLINE bool parse_v4(const struct frame_headers *headers, struct rx_frame *frame)
 {
     const struct iphdr *ip = &headers->v4.ip;
 
-    if ((uint8_t)headers->words[0] != V4_PLAIN || ip->protocol != protocol ||
-        ip->frag_off & bpf_htons(V4_FRAGMENT) ||
-        (protocol == IPPROTO_UDP && fold_sum(SUM_WORDS(ip, sizeof *ip / 4)) != UINT16_MAX))
-        return 0;
+    if ((uint8_t)headers->words[0] != V4_PLAIN || ip->frag_off & bpf_htons(V4_FRAGMENT) ||
+        (ip->protocol == IPPROTO_UDP && fold_sum(SUM_WORDS(ip, sizeof *ip / 4)) != UINT16_MAX))
+        return false;
     frame->path.endpoints =
         (struct nf_xdp_endpoints){{0, 0, V4_MAPPED, ip->saddr}, {0, 0, V4_MAPPED, ip->daddr}};
-    frame->udp = headers->v4.udp;
+    frame->protocol = ip->protocol;
     frame->marked = (ip->tos & ECN_MARKED) == ECN_MARKED;
-    return bpf_ntohs(ip->tot_len) - (uint32_t)sizeof *ip;
+    return parse_udp(&headers->v4.udp, bpf_ntohs(ip->tot_len) - (uint32_t)sizeof *ip, frame);
 }
 
-INLINE uint32_t parse_v6(const struct frame_headers *headers, uint8_t protocol,
-                         struct rx_frame *frame)
+INLINE bool parse_v6(const struct frame_headers *headers, struct rx_frame *frame)
 {
     const struct ipv6hdr *ip = &headers->v6.ip;
 
-    if (ip->version != 6 || ip->nexthdr != protocol || ip->saddr.in6_u.u6_addr32[0] == 0)
-        return 0;
+    if (ip->version != 6 || ip->saddr.in6_u.u6_addr32[0] == 0)
+        return false;
     __builtin_memcpy(frame->path.endpoints.remote, &ip->saddr, sizeof ip->saddr);
     __builtin_memcpy(frame->path.endpoints.local, &ip->daddr, sizeof ip->daddr);
-    frame->udp = headers->v6.udp;
+    frame->protocol = ip->nexthdr;
     frame->marked = (ip->flow_lbl[0] >> 4 & ECN_MARKED) == ECN_MARKED;
-    return bpf_ntohs(ip->payload_len);
+    return parse_udp(&headers->v6.udp, bpf_ntohs(ip->payload_len), frame);
 }
 
 /* Returns false unless the frame is a whole datagram of this protocol version. */
 INLINE bool read_frame(struct hook hook, bool in_tc, struct rx_frame *frame)
 {
-    uint8_t protocol = in_tc ? PROTOCOL_CHECKED : IPPROTO_UDP;
     struct frame_headers headers;
-    uint32_t size = 0;
 
     if (!load(hook, in_tc, 0, &headers.ethernet, FRAME_HEADERS_V6))
         return false;
     frame->v6 = headers.ethernet.h_proto == bpf_htons(ETH_P_IPV6);
-    if (frame->v6)
-        size = parse_v6(&headers, protocol, frame);
-    else if (headers.ethernet.h_proto == bpf_htons(ETH_P_IP))
-        size = parse_v4(&headers, protocol, frame);
-    frame->length = size - (uint32_t)sizeof(struct udphdr) - NF_HEADER_SIZE;
-    if (frame->length > NF_BLOCK_MAX || bpf_ntohs(frame->udp.len) != size ||
-        !load(hook, in_tc, frame_headers_size(frame->v6), &frame->header, NF_HEADER_SIZE))
+    if (frame->v6 ? !parse_v6(&headers, frame)
+                  : headers.ethernet.h_proto != bpf_htons(ETH_P_IP) || !parse_v4(&headers, frame))
         return false;
     __builtin_memcpy(frame->path.macs, &headers.ethernet, sizeof frame->path.macs);
     frame->path.device = in_tc ? hook.skb->ifindex : hook.xdp->ingress_ifindex;
-    frame->path.endpoints.remote_port = frame->udp.source;
-    frame->path.endpoints.local_port = frame->udp.dest;
-    return frame->header.version == NF_PROTOCOL_VERSION;
+    return load(hook, in_tc, frame_headers_size(frame->v6), &frame->header, NF_HEADER_SIZE) &&
+           frame->header.version == NF_PROTOCOL_VERSION;
 }
 
 INLINE bool load_payload(struct hook hook, bool in_tc, const struct rx_frame *frame, void *to)
@@ -186,30 +125,35 @@ INLINE bool load_payload(struct hook hook, bool in_tc, const struct rx_frame *fr
            load(hook, in_tc, frame_headers_size(frame->v6) + NF_HEADER_SIZE, to, length);
 }
 
-/* A packet from a virtual device may still have a partial checksum, which hardware was to finish.
- * So may a whole GSO batch, which looks like one packet here. A partial checksum is therefore
- * accepted only if `single` says that no batch can arrive. */
-INLINE bool is_intact(const struct rx_frame *frame, const void *payload, bool single)
+/* UDP's checksum would add nothing to the CRC, since the addresses and the ports must match those
+ * of a path. So it may be unfinished, as in a packet from a virtual device. Such a device may also
+ * deliver a whole GSO batch, which looks like one packet here, and fails the CRC. */
+INLINE bool load_intact(struct hook hook, const struct rx_frame *frame, union datagram *datagram)
 {
-    uint64_t sum = sum_pseudo_header(&frame->path.endpoints, frame->udp.len);
+    uint64_t size = datagram_size(frame->length);
+    const uint32_t *trailer = trailer_of(datagram, frame->length);
 
-    if (frame->udp.check == fold_sum(sum))
-        return single;
-    sum += sum_headers(&frame->udp, &frame->header) + sum_payload(payload, frame->length);
-    return frame->udp.check != 0 && fold_sum(sum) == UINT16_MAX;
+    return trailer && is_within(&size, 1, DATAGRAM_MAX) &&
+           load(hook, false, frame_headers_size(frame->v6), datagram, size) &&
+           *trailer == crc32c(datagram, frame->length);
 }
 
 /* ---- Writing: each packet is the received frame, rewritten ---- */
 
-struct tx_frame {
-    struct nf_header header;
-    struct __sk_buff *skb;
-    uint64_t payload_sum;
-    uint32_t length;
-    uint32_t device; /* The interface for the frame that the buffer holds, or 0 if none. */
-    uint32_t unsent;
+/* With a path, these give the headers around a datagram. */
+struct tx_params {
+    uint64_t sum;    /* Of the datagram, for UDP's checksum. */
+    uint32_t length; /* Of its payload, in bytes. */
+    uint8_t traffic_class;
     bool v6;
     bool offloaded; /* The kernel or the device will finish the checksum. */
+};
+
+struct tx_frame {
+    struct __sk_buff *skb;
+    struct tx_params params;
+    uint32_t device; /* The interface for the frame that the buffer holds, or 0 if none. */
+    uint32_t unsent;
 };
 
 /* The kernel does not update an offloaded checksum when it is told that the data has changed. */
@@ -233,26 +177,50 @@ INLINE void send_pending_copy(struct tx_frame *out)
     out->device = 0;
 }
 
+/* A packet is made in three steps: write its payload, seal it, and send it to each receiver. */
 INLINE bool write_payload(struct tx_frame *out, const void *payload, uint64_t length)
 {
-    uint32_t start = frame_headers_size(out->v6) + NF_HEADER_SIZE;
+    uint32_t start = frame_headers_size(out->params.v6);
+    uint32_t size = start + datagram_size((uint32_t)length);
 
     send_pending_copy(out);
-    out->length = (uint32_t)length;
-    out->payload_sum = out->offloaded ? 0 : sum_payload(payload, out->length);
-    return (out->skb->len == start + length ||
-            bpf_skb_change_tail(out->skb, start + out->length, 0) == 0) &&
+    out->params.length = (uint32_t)length;
+    return (out->skb->len == size || bpf_skb_change_tail(out->skb, size, 0) == 0) &&
            (!is_within(&length, 1, NF_BLOCK_MAX) ||
-            bpf_skb_store_bytes(out->skb, start, payload, (uint32_t)length, 0) == 0);
+            bpf_skb_store_bytes(out->skb, start + NF_HEADER_SIZE, payload, (uint32_t)length, 0) ==
+                0);
+}
+
+/* Adds the header and the trailer. It reads the payload back into `copy`, so that the lane's lock
+ * need not be held while the CRC is computed. */
+static __attribute__((noinline)) bool seal(struct tx_frame *out, const struct nf_header *header,
+                                           union datagram *copy)
+{
+    uint32_t start = frame_headers_size(out->params.v6);
+    uint32_t end = start + NF_HEADER_SIZE + out->params.length;
+    uint64_t length = out->params.length;
+    uint32_t *trailer = trailer_of(copy, length);
+
+    send_pending_copy(out);
+    copy->header = *header;
+    if (!trailer ||
+        (is_within(&length, 1, NF_BLOCK_MAX) &&
+         bpf_skb_load_bytes(out->skb, start + NF_HEADER_SIZE, &copy->payload, (uint32_t)length)))
+        return false;
+    *trailer = crc32c(copy, out->params.length);
+    out->params.sum =
+        out->params.offloaded ? 0 : sum_datagram(copy, datagram_size(out->params.length));
+    return bpf_skb_store_bytes(out->skb, start, &copy->header, NF_HEADER_SIZE, 0) == 0 &&
+           bpf_skb_store_bytes(out->skb, end, trailer, CRC_SIZE, 0) == 0;
 }
 
 INLINE void wrap_v4(struct frame_headers *headers, const struct nf_xdp_endpoints *endpoints,
-                    struct udphdr udp)
+                    struct udphdr udp, uint8_t traffic_class)
 {
     struct iphdr *ip = &headers->v4.ip;
 
     headers->ethernet.h_proto = bpf_htons(ETH_P_IP);
-    headers->words[0] = V4_PLAIN | ECN_CAPABLE << 8;
+    headers->words[0] = V4_PLAIN | traffic_class << 8;
     ip->tot_len = bpf_htons(bpf_ntohs(udp.len) + sizeof *ip);
     ip->frag_off = bpf_htons(V4_DONT_FRAGMENT);
     ip->ttl = HOPS;
@@ -264,12 +232,12 @@ INLINE void wrap_v4(struct frame_headers *headers, const struct nf_xdp_endpoints
 }
 
 INLINE void wrap_v6(struct frame_headers *headers, const struct nf_xdp_endpoints *endpoints,
-                    struct udphdr udp)
+                    struct udphdr udp, uint8_t traffic_class)
 {
     struct ipv6hdr *ip = &headers->v6.ip;
 
     headers->ethernet.h_proto = bpf_htons(ETH_P_IPV6);
-    headers->words[0] = bpf_htonl(6U << 28 | ECN_CAPABLE << 20);
+    headers->words[0] = bpf_htonl(6U << 28 | traffic_class << 20);
     ip->payload_len = udp.len;
     ip->nexthdr = IPPROTO_UDP;
     ip->hop_limit = HOPS;
@@ -278,28 +246,37 @@ INLINE void wrap_v6(struct frame_headers *headers, const struct nf_xdp_endpoints
     headers->v6.udp = udp;
 }
 
-/* Sends the header and the payload that `out` has. */
+GLOBAL int wrap(struct frame_headers *headers, const struct nf_xdp_path *path,
+                const struct tx_params *params)
+{
+    if (!headers || !path || !params)
+        return 0;
+    _Alignas(4) struct udphdr udp = {path->endpoints.local_port, path->endpoints.remote_port,
+                                     bpf_htons(sizeof udp + datagram_size(params->length))};
+    uint64_t sum = sum_pseudo_header(&path->endpoints, udp.len);
+
+    udp.check = params->offloaded
+                    ? fold_sum(sum)
+                    : (uint16_t)~fold_sum(sum + SUM_WORDS(&udp, sizeof udp / 4) + params->sum);
+    udp.check = udp.check ? udp.check : UINT16_MAX;
+    __builtin_memcpy(headers->ethernet.h_dest, path->macs + ETH_ALEN, ETH_ALEN);
+    __builtin_memcpy(headers->ethernet.h_source, path->macs, ETH_ALEN);
+    if (params->v6)
+        wrap_v6(headers, &path->endpoints, udp, params->traffic_class);
+    else
+        wrap_v4(headers, &path->endpoints, udp, params->traffic_class);
+    return 0;
+}
+
+/* Sends the datagram that was sealed last. */
 static __attribute__((noinline)) void send_frame(struct tx_frame *out,
                                                  const struct nf_xdp_path *path)
 {
-    struct frame_headers headers = {0};
-    _Alignas(4) struct udphdr udp = {path->endpoints.local_port, path->endpoints.remote_port,
-                                     bpf_htons(sizeof udp + NF_HEADER_SIZE + out->length)};
-    uint64_t sum = sum_pseudo_header(&path->endpoints, udp.len);
+    _Alignas(8) struct frame_headers headers = {0};
 
     send_pending_copy(out);
-    udp.check = out->offloaded
-                    ? fold_sum(sum)
-                    : (uint16_t)~fold_sum(sum + sum_headers(&udp, &out->header) + out->payload_sum);
-    udp.check = udp.check ? udp.check : UINT16_MAX;
-    __builtin_memcpy(headers.ethernet.h_dest, path->macs + ETH_ALEN, ETH_ALEN);
-    __builtin_memcpy(headers.ethernet.h_source, path->macs, ETH_ALEN);
-    if (out->v6)
-        wrap_v6(&headers, &path->endpoints, udp);
-    else
-        wrap_v4(&headers, &path->endpoints, udp);
-    if (bpf_skb_store_bytes(out->skb, 0, &headers.ethernet, frame_headers_size(out->v6), 0) == 0 &&
-        bpf_skb_store_bytes(out->skb, frame_headers_size(out->v6), &out->header, NF_HEADER_SIZE,
+    wrap(&headers, path, &out->params);
+    if (bpf_skb_store_bytes(out->skb, 0, &headers.ethernet, frame_headers_size(out->params.v6),
                             0) == 0)
         out->device = path->device;
     else

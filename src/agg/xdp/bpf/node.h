@@ -22,12 +22,12 @@ struct node_step {
     struct nf_slot *slot;
     struct nf_header *stored;
     struct nf_xdp_counts *counts;
-    void *payload; /* A copy of the received payload. */
+    const struct block *payload; /* A copy of the received payload. */
 };
 
 /* The transmit actions of a step. They are carried out after the lock is released. */
 struct tx_actions {
-    struct tx_frame out;
+    struct nf_header header;
     uint64_t takers; /* The children that get the header and the payload. */
     uint64_t others; /* The children that get only the header. */
     bool up;         /* The parent gets the header and the payload. */
@@ -50,8 +50,8 @@ INLINE bool reaches_parent(const struct node_step *step)
 
 INLINE void take_stored(struct node_step *step, struct tx_actions *actions, uint8_t flag)
 {
-    actions->out.header = *step->stored;
-    actions->out.header.flags |= flag;
+    actions->header = *step->stored;
+    actions->header.flags |= flag;
 }
 
 INLINE void send_result(struct node_step *step, struct tx_actions *actions)
@@ -114,7 +114,7 @@ INLINE int take_contribution(struct hook hook, struct node_step *step, struct tx
         *slot = (struct nf_slot){.sequence = header->sequence};
     nf_slot_announce(slot, step->stored, header);
     if (slot->giving)
-        fold(step->stored + 1, step->payload, step->in.length, header);
+        fold((void *)(step->stored + 1), step->payload, step->in.length, header->op, header->type);
     else
         load_payload(hook, actions, &step->in, step->stored + 1);
     if (step->in.length > 0)
@@ -148,7 +148,7 @@ INLINE int take_probe(struct node_step *step, struct tx_actions *actions)
         take_stored(step, actions, NF_RESENT);
         actions->takers = bit & nf_slot_recipients(slot, step->stored);
     } else {
-        nf_node_write_answer(&step->lane->node, probe, reaction, &actions->out.header);
+        nf_node_write_answer(&step->lane->node, probe, reaction, &actions->header);
     }
     actions->others = bit & ~actions->takers;
     apply_reaction(step, actions, reaction);
@@ -191,7 +191,9 @@ INLINE bool same_words(const void *a, const void *b, size_t size)
     return differences == 0;
 }
 
-/* Only tc sees a VLAN tag that the device has taken off, so only tc learns a link. Replies are made
+/* The daemon records only the endpoints to which a child is pinned, so the pin holds here too.
+ *
+ * Only tc sees a VLAN tag that the device has taken off, so only tc learns a link. Replies are made
  * of other neighbours' packets, and could not have the right tag. */
 INLINE int check_link(struct hook hook, struct node_step *step, uint64_t neighbour, bool in_tc)
 {

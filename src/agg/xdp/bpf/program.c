@@ -6,9 +6,6 @@
 
 #define SPINS 8192 /* Some tens of microseconds. */
 
-/* The daemon sets it before loading: the last place in a region where something may start. */
-const volatile uint32_t last_offset = 0;
-
 /* The jobs by token. Each value is an array that holds one region, whose size the daemon sets. */
 struct {
     __uint(type, BPF_MAP_TYPE_HASH_OF_MAPS);
@@ -24,10 +21,11 @@ struct {
     __type(value, struct nf_xdp_counts);
 } counts SEC(".maps");
 
-/* A large frame lies in several pages, so each payload is copied here. */
+/* What is too large for a program's stack of 512 bytes. */
 struct scratch {
     uint64_t taken; /* On a real-time kernel, one program can preempt another. */
-    char payload[CHUNKS_MAX * CHUNK];
+    struct tx_actions actions;
+    union datagram datagram; /* A large frame lies in several pages, so each is copied here. */
 };
 
 struct {
@@ -56,7 +54,7 @@ INLINE bool find_slot(struct node_step *step)
     if (!region || !is_within(&number, 0, NF_LANES_MAX - 1))
         return false;
     uint64_t place = ((struct nf_xdp_directory *)region)->lanes[number] & ~7U; /* as atomics need */
-    if (!is_within(&place, 1, last_offset))
+    if (!is_within(&place, 1, constants.last_offset))
         return false;
     struct nf_xdp_lane *lane = step->lane = (void *)(region + place);
     const struct nf_node_config *config = &lane->node.config;
@@ -64,7 +62,8 @@ INLINE bool find_slot(struct node_step *step)
     uint64_t slot = lane->slots + index * sizeof(struct nf_slot);
     uint64_t packet = lane->packets + index * (NF_HEADER_SIZE + config->block);
 
-    if (!is_within(&slot, 0, last_offset) || !is_within(&packet, 0, last_offset))
+    if (!is_within(&slot, 0, constants.last_offset) ||
+        !is_within(&packet, 0, constants.last_offset))
         return false;
     step->slot = (void *)(region + slot);
     step->stored = (void *)(region + packet);
@@ -78,7 +77,7 @@ INLINE struct scratch *acquire_scratch(struct node_step *step)
 
     if (!scratch || __sync_lock_test_and_set(&scratch->taken, true))
         return NULL;
-    step->payload = scratch->payload;
+    step->payload = &scratch->datagram.payload;
     return scratch;
 }
 
@@ -103,21 +102,23 @@ INLINE bool is_for_kernel(const struct node_step *step)
 }
 
 struct lock_attempt {
-    struct nf_xdp_lane *lane;
+    volatile uint64_t *locked;
     bool holds;
 };
 
 static long try_lock(uint64_t spin, struct lock_attempt *attempt)
 {
-    volatile uint64_t *locked = &attempt->lane->locked;
+    volatile uint64_t *locked = attempt->locked;
 
     attempt->holds = (spin == 0 || !*locked) && !__sync_val_compare_and_swap(locked, false, true);
     return attempt->holds;
 }
 
-INLINE bool lock(struct nf_xdp_lane *lane)
+GLOBAL int lock(struct nf_xdp_lane *lane)
 {
-    struct lock_attempt attempt = {lane};
+    if (!lane)
+        return false;
+    struct lock_attempt attempt = {&lane->locked};
 
     bpf_loop(SPINS, try_lock, &attempt, 0);
     return attempt.holds;
@@ -138,20 +139,21 @@ INLINE bool count(struct node_step *step, uint64_t verdict)
 
 /* ---- XDP ---- */
 
-INLINE int receive(struct xdp_md *xdp, bool single)
+SEC("xdp.frags") int netfold_receive(struct xdp_md *xdp)
 {
     struct hook hook = {.xdp = xdp};
     struct node_step step = {0};
     uint8_t protocol = PROTOCOL_CHECKED;
     int verdict = FOR_DAEMON;
 
-    if (!read_frame(hook, false, &step.in) || !find_slot(&step) || !is_for_kernel(&step))
+    if (!read_frame(hook, false, &step.in) || !find_slot(&step))
         return XDP_PASS;
-    struct scratch *scratch = acquire_scratch(&step);
+    if (step.in.protocol == PROTOCOL_CHECKED)
+        return XDP_DROP; /* tc would take it without a check. */
+    struct scratch *scratch = is_for_kernel(&step) ? acquire_scratch(&step) : NULL;
     if (!scratch)
         return XDP_PASS;
-    if (load_payload(hook, false, &step.in, step.payload) &&
-        is_intact(&step.in, step.payload, single) && lock(step.lane)) {
+    if (load_intact(hook, &step.in, &scratch->datagram) && lock(step.lane)) {
         step.in.header.flags |= step.in.marked ? NF_CONGESTED : 0;
         verdict = take_step(hook, &step, NULL);
         unlock(step.lane);
@@ -160,22 +162,6 @@ INLINE int receive(struct xdp_md *xdp, bool single)
     if (verdict == FOR_TC)
         bpf_xdp_store_bytes(xdp, protocol_offset(step.in.v6), &protocol, sizeof protocol);
     return count(&step, (uint64_t)verdict) ? XDP_DROP : XDP_PASS;
-}
-
-int netfold_receive(struct xdp_md *xdp);
-int netfold_veth(struct xdp_md *xdp);
-int netfold_send(struct __sk_buff *skb);
-
-SEC("xdp.frags") int netfold_receive(struct xdp_md *xdp)
-{
-    return receive(xdp, false);
-}
-
-/* With native XDP on a veth, the peer segments its GSO batches. Other devices, such as a tap, may
- * deliver them whole. */
-SEC("xdp.frags") int netfold_veth(struct xdp_md *xdp)
-{
-    return receive(xdp, true);
 }
 
 /* ---- tc ---- */
@@ -202,55 +188,79 @@ INLINE void send_down(struct tx_frame *out, const struct nf_xdp_lane *lane, uint
     bpf_loop(NF_CHILDREN_MAX, send_to_child, &fan_out, 0);
 }
 
-/* A packet that cannot be sent counts as lost, and is retransmitted later. */
-INLINE void transmit(const struct node_step *step, struct tx_actions *actions, bool has_payload)
+/* Each packet is sealed once, for all its receivers. One that cannot be sent is lost, and is
+ * retransmitted later. The frame already holds any payload. */
+INLINE bool transmit(struct tx_frame *out, const struct nf_xdp_lane *lane, struct scratch *scratch)
 {
-    struct tx_frame *out = &actions->out;
-    const struct nf_xdp_path *parent = &step->lane->paths[NF_PARENT];
+    const struct tx_actions *actions = &scratch->actions;
+    const struct nf_xdp_path *parent = &lane->paths[NF_PARENT];
 
-    if (has_payload && actions->up)
+    if (actions->up || actions->takers) {
+        if (!seal(out, &actions->header, &scratch->datagram))
+            return false;
+        if (actions->up)
+            send_frame(out, parent);
+        else
+            send_down(out, lane, actions->takers);
+    }
+    if (actions->others) {
+        if (!write_payload(out, NULL, 0) || !seal(out, &actions->header, &scratch->datagram))
+            return false;
+        send_down(out, lane, actions->others);
+    }
+    if (actions->probes) {
+        if (!write_payload(out, NULL, 0) || !seal(out, &actions->probe, &scratch->datagram))
+            return false;
         send_frame(out, parent);
-    else if (has_payload)
-        send_down(out, step->lane, actions->takers);
-    if (!(actions->others || actions->probes) || !write_payload(out, step->payload, 0))
-        return;
-    send_down(out, step->lane, actions->others);
-    out->header = actions->probe;
-    if (actions->probes)
-        send_frame(out, parent);
+    }
+    return true;
+}
+
+/* Takes the step, and sends what it calls for. Returns a verdict, or FOR_DAEMON. */
+INLINE int reply(struct tx_frame *out, struct node_step *step, struct scratch *scratch)
+{
+    struct hook hook = {.skb = out->skb};
+    struct tx_actions *actions = &scratch->actions;
+
+    if (!load_payload(hook, true, &step->in, &scratch->datagram.payload) || !lock(step->lane))
+        return FOR_DAEMON;
+    *actions = (struct tx_actions){0};
+    step->in.header.flags |= step->in.marked ? NF_CONGESTED : 0;
+    int verdict = take_step(hook, step, actions);
+    bool written = !(actions->up || actions->takers) ||
+                   write_payload(out, step->stored + 1, step->slot->length);
+
+    unlock(step->lane);
+    if (verdict != NF_ACCEPTED)
+        return verdict;
+    out->params.offloaded = is_offloaded(out->skb, out->params.v6);
+    if (!written || !transmit(out, step->lane, scratch))
+        out->unsent++;
+    return NF_ACCEPTED;
 }
 
 SEC("tc") int netfold_send(struct __sk_buff *skb)
 {
-    struct hook hook = {.skb = skb};
     struct node_step step = {0};
-    struct tx_actions actions = {{.skb = skb}};
     uint8_t protocol = IPPROTO_UDP;
     int verdict = FOR_DAEMON;
-    bool has_payload = false;
 
-    if (!read_frame(hook, true, &step.in) || !find_slot(&step))
+    if (!read_frame((struct hook){.skb = skb}, true, &step.in) ||
+        step.in.protocol != PROTOCOL_CHECKED || !find_slot(&step))
         return TC_ACT_UNSPEC;
+    struct tx_frame out = {skb, {.traffic_class = ECN_CAPABLE, .v6 = step.in.v6}};
     struct scratch *scratch = is_for_kernel(&step) ? acquire_scratch(&step) : NULL;
-    if (scratch && load_payload(hook, true, &step.in, step.payload) && lock(step.lane)) {
-        step.in.header.flags |= step.in.marked ? NF_CONGESTED : 0;
-        verdict = take_step(hook, &step, &actions);
-        actions.out.v6 = step.in.v6;
-        actions.out.offloaded = verdict == NF_ACCEPTED && is_offloaded(skb, step.in.v6);
-        has_payload = (actions.up || actions.takers) &&
-                      write_payload(&actions.out, step.stored + 1, step.slot->length);
-        actions.out.unsent += (actions.up || actions.takers) && !has_payload;
-        unlock(step.lane);
-    }
-    if (scratch)
+
+    if (scratch) {
+        verdict = reply(&out, &step, scratch);
         release_scratch(scratch);
+    }
     if (!count(&step, (uint64_t)verdict)) {
         bpf_skb_store_bytes(skb, protocol_offset(step.in.v6), &protocol, sizeof protocol, 0);
         return TC_ACT_UNSPEC;
     }
-    transmit(&step, &actions, has_payload);
-    step.counts->unsent += actions.out.unsent;
-    return actions.out.device ? (int)bpf_redirect(actions.out.device, 0) : TC_ACT_SHOT;
+    step.counts->unsent += out.unsent;
+    return out.device ? (int)bpf_redirect(out.device, 0) : TC_ACT_SHOT;
 }
 
 char licence[] SEC("license") = "MIT";
