@@ -34,6 +34,7 @@ set(unit_tests
   reduce/test_quantized.c
   session/test_codec.c
   session/test_messages_page.c
+  session/test_rails.c
   session/test_scale.c
   session/test_traces.c
   tools/test_bench_reference.c

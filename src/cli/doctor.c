@@ -54,7 +54,7 @@ const struct nf_command nf_command_doctor = {
     .name = "doctor",
     .summary = "check that this host is fit to run ranks",
     .usage = "[--json]",
-    .about = "Reads the variables as a rank would. Checks the key, the socket buffers and the "
+    .about = "Reads the variables as a rank would. Checks the key, interfaces, buffers and "
              "offloads, and\n"
              "whether TCP and full-size UDP reach the controller and each aggregator. It says what "
              "to change,\n"

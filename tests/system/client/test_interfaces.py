@@ -290,6 +290,16 @@ def test_a_job_on_two_interfaces_fails_over():
     assert values("failovers", in_lab(RAILS + script).stdout) == [1] * 3
 
 
+def test_a_shrunk_job_keeps_its_interfaces():
+    script = """
+        rails 2
+        steps="sum=9 2:raise=9 survive sum=3000000"
+        NETFOLD_IFACE=r1,r2 job 1 2 3 || true
+        traffic 1
+    """
+    assert copies(in_lab(RAILS + script).stdout) == pytest.approx([0.52] * 4, abs=0.05)
+
+
 def test_the_doctor_tests_each_interface():
     script = """
         rails 2
