@@ -26,6 +26,7 @@ set(unit_tests
   proto/test_congestion.c
   proto/test_fragments.c
   proto/test_node.c
+  proto/test_path_test.c
   proto/test_rank.c
   proto/test_sealer.c
   reduce/test_kernels.c

@@ -113,9 +113,9 @@ static void send_offer(struct nf_lease *lease)
     const struct nf_admission *admission = lease->admission;
     const struct nf_agg_config *config = admission->config;
     uint64_t lacking = supply_functions(&lease->job.catalog, admission->plugins);
-    uint64_t threads =
-        nf_min(config->threads, nf_divide_up(config->job_memory, MEMORY_FOR_A_THREAD));
     struct nf_subnet subnets[NF_SUBNETS_MAX];
+    uint64_t threads = nf_min(nf_dataplane_threads(admission->dataplane),
+                              nf_divide_up(config->job_memory, MEMORY_FOR_A_THREAD));
 
     struct nf_opened offer = {(uint32_t)threads, config->job_memory,
                               nf_dataplane_buffer(admission->dataplane), lacking};

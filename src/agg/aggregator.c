@@ -113,7 +113,9 @@ static bool set_up(struct nf_agg *agg, struct nf_agg_config *config, struct nf_e
         config->advertise.port = config->daemon.listen.port;
     agg->config = *config;
     nf_registration_start(&agg->registration, agg->daemon.loop, &agg->admission);
-    return nf_server_start(agg->admission.server, config->daemon.listen, config->udp, error);
+    return nf_server_start(agg->admission.server,
+                           nf_dataplane_take_query_socket(agg->admission.dataplane), config->udp,
+                           error);
 }
 
 struct nf_agg *nf_agg_create(struct nf_agg_config *config, struct nf_error *error)
@@ -138,6 +140,7 @@ void nf_agg_announce(const struct nf_agg *agg)
     for (uint32_t i = 0; (interface = nf_xdp_interface(agg->admission.xdp, i)); i++)
         nf_log_event(NF_INFO, "attached", "{so ss}", "interface", nf_json_text(interface->name),
                      "xdp", interface->native ? "native" : "generic");
+    nf_dataplane_announce(agg->admission.dataplane);
     if (agg->config.serving.is_photonic)
         nf_log_event(NF_WARNING, "answers come from a numerical model of optical hardware", "{}");
 }

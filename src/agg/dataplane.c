@@ -1,5 +1,9 @@
 #include "agg/dataplane.h"
 
+#include "daemon/event_log.h"
+#include "transport/udp_divert.h"
+#include "transport/udp_self_test.h"
+
 #include <errno.h>
 #include <linux/filter.h>
 #include <stdlib.h>
@@ -16,7 +20,9 @@ struct nf_dataplane {
     struct nf_udp_options options;
     const struct nf_xdp *xdp;
     uint32_t threads;
-    uint32_t sockets; /* How many each thread has on the shared port. */
+    uint32_t sockets;             /* How many each thread has on the shared port. */
+    struct nf_udp_socket queries; /* It is closed once the server has taken it. */
+    struct nf_error unsteered;    /* Why there is only one socket, if the kernel is the reason. */
     struct nf_worker workers[];
 };
 
@@ -97,6 +103,8 @@ bool nf_dataplane_install(struct nf_dataplane *dataplane, struct nf_job *job,
             return nf_fail(error, NETFOLD_ERR_NETWORK,
                            "the parent at %s has not shown that it takes part in the job",
                            nf_address_format(&path->route.remote).text);
+        config.traffic_class =
+            nf_traffic_class(dataplane->options.dscp, !(config.path_faults & NF_PATH_BREAKS_ECN));
         config.parent = path->route;
         config.parent.participant = configs[i].parent.participant;
         struct nf_node *node = nf_worker_make_node(&dataplane->workers[thread],
@@ -209,20 +217,67 @@ uint32_t nf_dataplane_credit(const struct nf_dataplane *dataplane,
     return (uint32_t)nf_max(nf_packets_for_buffer(buffer, configs->block) / most, 1);
 }
 
-static bool open_sockets(struct nf_dataplane *dataplane, struct nf_transports *transports,
-                         uint32_t threads, struct nf_address address, struct nf_udp_options options,
-                         struct nf_error *error)
+static bool open_sockets(struct nf_dataplane *dataplane, struct nf_udp *udp,
+                         struct nf_address address, struct nf_error *error)
 {
     do {
-        if (!nf_udp_add_socket(transports->udp, NF_UDP_SHARED, address, (struct nf_ports){0},
-                               options, error))
+        if (!nf_udp_add_socket(udp, NF_UDP_SHARED, address, (struct nf_ports){0},
+                               dataplane->options, error))
             return false;
         if (dataplane->sockets == 0)
             dataplane->sockets = (uint32_t)nf_min(
-                nf_divide_up(BUFFER_WANTED / threads, transports->udp->sockets[0].buffer),
+                nf_divide_up(BUFFER_WANTED / dataplane->threads, udp->sockets[0].buffer),
                 SHARED_SOCKETS_MAX);
-    } while (transports->udp->socket_count < dataplane->sockets);
+    } while (udp->socket_count < dataplane->sockets);
     return true;
+}
+
+static bool share_port(struct nf_dataplane *dataplane, struct nf_address address,
+                       struct nf_error *error)
+{
+    for (uint32_t i = 0; i < dataplane->threads; i++) {
+        if (!open_sockets(dataplane, dataplane->workers[i].transports.udp, address, error))
+            return false;
+    }
+    return nf_udp_socket_open(&dataplane->queries, NF_UDP_SHARED, address, (struct nf_ports){0},
+                              dataplane->options, error) &&
+           steer(dataplane, error);
+}
+
+/* Without the filter, the kernel would deal packets out by their source. */
+static bool open_lone_socket(struct nf_dataplane *dataplane, struct nf_address address,
+                             struct nf_error *error)
+{
+    struct nf_udp_socket *udp =
+        nf_udp_add_socket(dataplane->workers->transports.udp, NF_UDP, address, (struct nf_ports){0},
+                          dataplane->options, error);
+
+    dataplane->sockets = 1;
+    return udp && nf_udp_divert_queries(udp, &dataplane->queries, error);
+}
+
+struct nf_udp_socket nf_dataplane_take_query_socket(struct nf_dataplane *dataplane)
+{
+    struct nf_udp_socket taken = dataplane->queries;
+
+    dataplane->queries = NF_UDP_SOCKET_CLOSED;
+    return taken;
+}
+
+/* ---- The whole ---- */
+
+static bool set_up(struct nf_dataplane *dataplane, struct nf_address address, uint32_t threads,
+                   struct nf_error *error)
+{
+    bool steers = nf_udp_steering_works(&dataplane->unsteered);
+    bool ok = true;
+
+    while (ok && dataplane->threads < (steers ? threads : 1))
+        ok = nf_worker_open(&dataplane->workers[dataplane->threads++], error);
+    ok = ok && (steers ? share_port : open_lone_socket)(dataplane, address, error);
+    for (uint32_t i = 0; ok && i < dataplane->threads; i++)
+        ok = nf_worker_start(&dataplane->workers[i], error);
+    return ok;
 }
 
 struct nf_dataplane *nf_dataplane_start(struct nf_address address, struct nf_udp_options options,
@@ -231,7 +286,6 @@ struct nf_dataplane *nf_dataplane_start(struct nf_address address, struct nf_udp
 {
     size_t size = sizeof(struct nf_dataplane) + threads * sizeof(struct nf_worker);
     struct nf_dataplane *dataplane = aligned_alloc(NF_CACHE_LINE, size);
-    bool ok = true;
 
     if (!dataplane) {
         (void)nf_fail_memory(error);
@@ -242,22 +296,29 @@ struct nf_dataplane *nf_dataplane_start(struct nf_address address, struct nf_udp
     dataplane->local.port = 0;
     dataplane->options = options;
     dataplane->xdp = xdp;
-    while (ok && dataplane->threads < threads) {
-        struct nf_worker *worker = &dataplane->workers[dataplane->threads++];
-
-        ok = nf_worker_open(worker, error) &&
-             open_sockets(dataplane, &worker->transports, threads, address, options, error) &&
-             nf_worker_start(worker, error);
-    }
-    if (ok && steer(dataplane, error))
+    dataplane->queries = NF_UDP_SOCKET_CLOSED;
+    if (set_up(dataplane, address, threads, error))
         return dataplane;
     nf_dataplane_stop(dataplane);
     return NULL;
 }
 
+void nf_dataplane_announce(const struct nf_dataplane *dataplane)
+{
+    if (dataplane->unsteered.status != NETFOLD_OK)
+        nf_log_event(NF_WARNING, "folding on one socket and one thread", "{so}", "reason",
+                     nf_json_text(dataplane->unsteered.message));
+    if (dataplane->options.batching && !nf_udp_batches_work())
+        nf_log_event(NF_WARNING, "sending single packets", "{ss}", "reason",
+                     "the kernel refuses or drops UDP batches");
+}
+
 void nf_dataplane_stop(struct nf_dataplane *dataplane)
 {
-    for (uint32_t i = 0; dataplane && i < dataplane->threads; i++)
+    if (!dataplane)
+        return;
+    for (uint32_t i = 0; i < dataplane->threads; i++)
         nf_worker_close(&dataplane->workers[i]);
+    nf_udp_socket_close(&dataplane->queries);
     free(dataplane);
 }

@@ -18,10 +18,17 @@ struct nf_job {
     struct nf_xdp_region region; /* Holds the nodes, if XDP shares them. */
 };
 
-/* It borrows `xdp`, which may be NULL. */
+/* It borrows `xdp`, which may be NULL. Where the kernel cannot steer packets to sockets, it starts
+ * only one thread. */
 struct nf_dataplane *nf_dataplane_start(struct nf_address address, struct nf_udp_options options,
                                         uint32_t threads, const struct nf_xdp *xdp,
                                         struct nf_error *error);
+
+/* Returns the socket on which the port's queries arrive, once. The caller closes it. */
+struct nf_udp_socket nf_dataplane_take_query_socket(struct nf_dataplane *dataplane);
+
+/* Logs what the kernel has made it do without. */
+void nf_dataplane_announce(const struct nf_dataplane *dataplane);
 
 /* Every job must have been removed. */
 void nf_dataplane_stop(struct nf_dataplane *dataplane);

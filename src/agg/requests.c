@@ -30,6 +30,7 @@ static struct nf_node_config configure_node(const struct nf_job *job,
         .pool = (uint32_t)nf_min(node->pool, NF_POOL_MAX),
         .root = node->root,
         .pins = job->sealing.is_clear,
+        .path_faults = (uint8_t)request->path_faults,
         .child = (uint16_t)node->place,
         .parent.participant = node->parent,
     };
@@ -79,7 +80,8 @@ bool nf_request_validate(struct nf_dataplane *dataplane, struct nf_job *job,
             probe.sizes[j] = (uint32_t)nf_min(path->sizes[j], NF_BLOCK_MAX);
         if (!nf_dataplane_probe_path(dataplane, job, &probe, error))
             return false;
-        results[i] = (struct nf_path_result){probe.echoes.block, probe.echoes.count};
+        results[i] = (struct nf_path_result){probe.echoes.block, probe.echoes.count,
+                                             probe.test.tested, probe.test.faults};
     }
     nf_channel_send(channel, NF_MESSAGE(VALIDATED, .validated = {results, request->paths_count}));
     return true;

@@ -47,10 +47,10 @@ static enum nf_verdict take_echo(struct nf_parent_path *path, const struct nf_pa
 {
     if (echo->length == sizeof path->challenge && answers_challenge(path, echo, &from->remote))
         path->validated = true;
-    else if (echo->length >= NF_BLOCK_MIN && path->validated)
-        nf_echoes_add(&path->echoes, echo);
-    else
+    else if (echo->length < NF_BLOCK_MIN || !path->validated)
         return NF_MALFORMED;
+    else if (!nf_path_test_take_echo(&path->test, echo))
+        nf_echoes_add(&path->echoes, echo);
     return NF_ACCEPTED;
 }
 
@@ -226,10 +226,12 @@ static void clear_shard(struct nf_worker *worker, void *argument)
     struct clear_request *request = argument;
     struct nf_job_shard *shard = request->shard;
 
-    if (request->next)
+    if (request->next) {
         nf_sealer_begin_plan(&shard->sealer, request->next->participant);
-    else
+        shard->sealer.path_faults = request->next->path_faults;
+    } else {
         *link_of(worker, shard->token) = shard->next;
+    }
     memcpy(request->nodes, shard->nodes, sizeof shard->nodes);
     memset(shard->nodes, 0, sizeof shard->nodes);
     for (struct nf_parent_path *path = shard->paths; path < shard->paths + NF_LANES_MAX; path++) {
@@ -308,11 +310,14 @@ static void probe_path(struct nf_worker *worker, void *argument)
     if (!request->ok)
         return;
     probe->echoes = path->echoes;
+    probe->test = path->test;
     if (!path->validated)
         sink->send(sink, &(struct nf_send){&path->route, &hello, path->challenge,
                                            sizeof path->challenge, 1});
     for (size_t i = 0; path->validated && i < NF_HELLO_SIZES_MAX && probe->sizes[i] > 0; i++)
         sink->send(sink, &(struct nf_send){&path->route, &hello, zeros, probe->sizes[i], 1});
+    nf_path_test_send(&path->test, sink,
+                      (struct nf_send){&path->route, &hello, zeros, path->echoes.block});
     nf_transports_flush(&worker->transports);
 }
 

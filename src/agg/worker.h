@@ -26,6 +26,7 @@ struct nf_parent_path {
     uint16_t epoch; /* The epoch of the last probe. */
     struct nf_route route;
     struct nf_echoes echoes;
+    struct nf_path_test test;
     uint8_t challenge[NF_CHALLENGE_SIZE];
     _Atomic bool validated; /* The fold thread sets it, and the control thread reads it. */
 };
@@ -39,6 +40,7 @@ struct nf_probe_round {
     struct nf_address parent;
     uint32_t sizes[NF_HELLO_SIZES_MAX]; /* Payload bytes. A 0 ends the list. */
     struct nf_echoes echoes;            /* Output: the echoes of earlier rounds. */
+    struct nf_path_test test;           /* Output: what they have shown of batches and ECN. */
 };
 
 /* The part of a job that one fold thread owns. */

@@ -1,7 +1,9 @@
 #include "client/local_endpoint.h"
 
+#include "base/log.h"
 #include "channel/dialer.h"
 #include "net/host_id.h"
+#include "transport/shm_self_test.h"
 
 #include <openssl/crypto.h>
 #include <stdio.h>
@@ -112,7 +114,8 @@ static bool fits(const struct nf_local_endpoint *endpoint, const struct nf_key *
     return nf_key_equal(&endpoint->key, key) &&
            memcmp(&own->local, &config->local, sizeof own->local) == 0 &&
            own->ports.first == config->ports.first && own->ports.last == config->ports.last &&
-           own->udp.buffer == config->udp.buffer && own->udp.batching == config->udp.batching;
+           own->udp.buffer == config->udp.buffer && own->udp.batching == config->udp.batching &&
+           own->udp.dscp == config->udp.dscp;
 }
 
 static struct nf_local_endpoint *find_endpoint(struct nf_runtime *runtime,
@@ -214,6 +217,20 @@ static bool name_machine(const struct nf_local_endpoint *endpoint, const struct 
     return true;
 }
 
+/* It warns once, however many communicators the program makes. */
+static bool can_share_memory(void)
+{
+    static bool is_refused;
+    struct nf_error why;
+
+    if (!is_refused && !nf_shm_works(&why)) {
+        is_refused = true;
+        nf_log_or_drop("warning: %s, so this rank uses sockets in place of shared memory",
+                       why.message);
+    }
+    return !is_refused;
+}
+
 bool nf_local_attach(struct nf_attachment *attachment, struct nf_runtime *runtime,
                      const struct nf_settings *settings, const struct nf_own_address *own,
                      uint32_t sockets, const struct nf_attachment *predecessor,
@@ -245,7 +262,7 @@ bool nf_local_attach(struct nf_attachment *attachment, struct nf_runtime *runtim
     info->generation = (uint16_t)attachment->id.generation;
     info->control_port = endpoint->port;
     struct nf_host_id host = nf_host_id();
-    bool shares_memory = settings->shared_memory && host.exact;
+    bool shares_memory = settings->shared_memory && host.exact && can_share_memory();
     return (attachment->job || nf_fail_memory(error)) &&
            name_machine(endpoint, shares_memory ? &host : NULL, info, error) &&
            nf_data_engine_offer(attachment->slot->engine, sockets, shares_memory, info, error);

@@ -174,12 +174,17 @@ static bool read_plugins(struct nf_catalog *catalog, struct nf_error *error)
 bool nf_settings_read_udp(struct nf_udp_options *options, struct nf_error *error)
 {
     const char *text = nf_variable("NETFOLD_SOCKET_BUFFER");
+    const char *class = nf_variable("NETFOLD_DSCP");
     uint64_t buffer = NF_BUFFER_DEFAULT;
+    uint64_t dscp = 0;
 
     if (text &&
         !nf_parse_size("NETFOLD_SOCKET_BUFFER", text, NF_BUFFER_MIN, NF_BUFFER_MAX, &buffer, error))
         return false;
-    *options = (struct nf_udp_options){.buffer = (uint32_t)buffer, .batching = true};
+    if (class && !nf_parse_count("NETFOLD_DSCP", class, 0, NF_DSCP_MAX, &dscp, error))
+        return false;
+    *options = (struct nf_udp_options){
+        .buffer = (uint32_t)buffer, .batching = true, .dscp = (uint8_t)dscp};
     return nf_switch_read("NETFOLD_GSO", &options->batching, error);
 }
 

@@ -11,6 +11,13 @@ bool nf_socket_set(int fd, int level, int option, int value)
     return setsockopt(fd, level, option, &value, sizeof value) == 0;
 }
 
+/* An IPv4 socket refuses the second option, and an IPv6 one needs both. */
+void nf_socket_set_dscp(int fd, uint8_t dscp)
+{
+    nf_socket_set(fd, SOL_IP, IP_TOS, dscp << 2);
+    nf_socket_set(fd, SOL_IPV6, IPV6_TCLASS, dscp << 2);
+}
+
 int nf_socket_get(int fd, int level, int option)
 {
     int value = 0;

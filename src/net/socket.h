@@ -25,6 +25,9 @@ int nf_socket_open(enum nf_socket_use use, struct nf_address *address, struct nf
 
 bool nf_socket_set(int fd, int level, int option, int value);
 
+/* Gives the socket's packets that DSCP, in IPv4 and IPv6. */
+void nf_socket_set_dscp(int fd, uint8_t dscp);
+
 /* -1 on failure. */
 int nf_socket_get(int fd, int level, int option);
 

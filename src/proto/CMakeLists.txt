@@ -3,5 +3,6 @@ netfold_layer(proto
   SOURCES bundle_receive.c bundle_send.c calibration.c calibration_run.c compression.c
           congestion.c format_coded.c format_plain.c format_quantized.c format_sparse.c
           fragment.c lane_probe.c lane_receive.c lane_replay.c lane_send.c mismatch.c node.c
-          node_fold.c node_send.c node_sparse.c operation.c order.c pieces.c plan.c rank.c
+          node_fold.c node_send.c node_sparse.c operation.c order.c path_test.c pieces.c
+          plan.c rank.c
           rank_reconfigure.c rtt.c sealer.c sparse.c sparse_table.c wire.c)

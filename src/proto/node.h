@@ -31,6 +31,8 @@ struct nf_node_config {
     bool finishes;
     /* Packets are not authenticated, so each child must keep the address of its first one. */
     bool pins;
+    uint8_t path_faults;    /* The job's, for a driver. The node itself reads neither of these. */
+    uint8_t traffic_class;  /* For the packets that the XDP engine sends. */
     uint16_t child;         /* The `child` of the headers that it sends up. A root ignores it. */
     struct nf_route parent; /* The route to its parent. A root ignores it. */
     /* The job's plugin operators, or NULL. It must outlive the node. */

@@ -68,7 +68,8 @@ struct nf_plan {
     uint32_t block; /* Payload bytes in a full packet. */
     uint32_t first_sequence;
     struct nf_modes modes;
-    bool is_clear; /* Packets between hosts are not encrypted. */
+    bool is_clear;        /* Packets between hosts are not encrypted. */
+    uint32_t path_faults; /* Each enum nf_path_fault that some path of the job has shown. */
     /* The plugin operators, or NULL. The plan borrows the catalog. */
     const struct nf_catalog *catalog;
     uint64_t spare_operators; /* A bit for each plugin operator that takes the spare sets. */

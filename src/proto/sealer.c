@@ -88,6 +88,16 @@ static void seal(struct nf_sealer *sealer, const struct nf_send *send)
     sealer->length = trailer > 0 ? send->length + trailer : 0;
 }
 
+/* Hellos and echoes go as they ask to, since they are what finds the faults. */
+static void avoid_faults(const struct nf_sealer *sealer, struct nf_send *send)
+{
+    if (nf_is_hello_or_echo(send->header))
+        return;
+    send->ect = !(sealer->path_faults & NF_PATH_BREAKS_ECN);
+    if (sealer->path_faults & NF_PATH_DROPS_BATCHES)
+        send->batch = 1;
+}
+
 /* A packet that cannot be sealed is lost. */
 static void send_sealed(struct nf_sink *sink, const struct nf_send *send)
 {
@@ -106,7 +116,9 @@ static void send_sealed(struct nf_sink *sink, const struct nf_send *send)
         .length = sealer->length,
         .batch = send->batch,
         .repeats = send->repeats && sealer->transport == send->route->transport,
+        .ect = send->ect,
     };
+    avoid_faults(sealer, &sealed);
     sealer->transport = send->route->transport;
     if (sealed.length > 0)
         sealer->network->send(sealer->network, &sealed);
@@ -176,7 +188,7 @@ static enum nf_verdict authenticate(struct nf_sealer *sealer, const struct nf_he
         return NF_DAMAGED;
     /* Path validation must go on in a full table, since only a new plan empties that. */
     if (!*link && !add_stream(sealer, link, label.stream))
-        return header->kind == NF_HELLO || header->kind == NF_ECHO ? NF_ACCEPTED : NF_STALE;
+        return nf_is_hello_or_echo(header) ? NF_ACCEPTED : NF_STALE;
     if (!has_key && label.phase >= (*link)->key.phase)
         adopt_spare(sealer, &(*link)->key, label.phase);
     nf_replay_note(&(*link)->window, trailer->counter);
@@ -228,6 +240,9 @@ enum nf_verdict nf_unseal(struct nf_sealer *sealer, const struct nf_packet *pack
         verdict = remove_checksum(&plain);
     if (verdict != NF_ACCEPTED)
         return verdict;
+    /* A path that marks every packet would keep the window at its smallest. */
+    if (sealer->path_faults & NF_PATH_BREAKS_ECN)
+        plain.header.flags &= (uint8_t)~NF_CONGESTED;
     return nf_packet_is_sound(&plain) ? deliver(context, &plain, from) : NF_MALFORMED;
 }
 

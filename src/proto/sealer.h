@@ -7,7 +7,7 @@
 #define NF_PROTO_SEALER_H
 
 #include "crypto/aead.h"
-#include "proto/sink.h"
+#include "proto/path_test.h"
 
 #define NF_JOB_KEY_SIZE NF_AEAD_SECRET_SIZE
 /* A stream takes a new key after 2^32 packets, far within OCB's limit of 2^48 blocks. */
@@ -38,6 +38,8 @@ struct nf_sealer {
     uint8_t job_key[NF_JOB_KEY_SIZE];
     uint64_t sender;
     uint32_t participant; /* Its owner's number in the running plan. */
+    /* Those of the job's paths. It keeps the job's data from using what they break. */
+    uint32_t path_faults;
 
     struct nf_sent_stream {
         struct nf_stream_key key;

@@ -40,6 +40,7 @@ struct nf_send {
     /* The header and the payload are those of the sink's last packet, which had another route. So
      * the sink may use its work on that one again. */
     bool repeats;
+    bool ect; /* The network may mark it in place of dropping it. */
 };
 
 /* A sink copies what it is given. It may hold packets back and may lose them, and it keeps the
@@ -82,16 +83,6 @@ static inline void nf_echoes_add(struct nf_echoes *echoes, const struct nf_packe
     if (echo->length > echoes->block)
         *echoes = (struct nf_echoes){echo->length};
     echoes->count += echo->length == echoes->block;
-}
-
-static inline enum nf_verdict nf_echo(struct nf_sink *sink, const struct nf_packet *hello,
-                                      const struct nf_route *from)
-{
-    struct nf_header header = hello->header;
-
-    header.kind = NF_ECHO;
-    sink->send(sink, &(struct nf_send){from, &header, hello->payload, hello->length, 1});
-    return NF_ACCEPTED;
 }
 
 #endif

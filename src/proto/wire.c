@@ -13,6 +13,7 @@ enum nf_verdict nf_packet_parse(struct nf_packet *packet, const void *datagram, 
         return NF_MALFORMED;
     packet->payload = (const char *)datagram + NF_HEADER_SIZE;
     packet->length = (uint32_t)(size - NF_HEADER_SIZE);
+    packet->traffic_class = 0;
     return NF_ACCEPTED;
 }
 

@@ -93,8 +93,11 @@ enum nf_flag {
 #define NF_FLAGS_INHERITED (NF_FLAGS_MERGED | NF_MISMATCH)
 
 struct nf_header {
-    uint64_t token;    /* A random number that identifies the job. */
-    uint32_t sequence; /* The block's position in its lane. It wraps. */
+    uint64_t token; /* A random number that identifies the job. */
+    union {
+        uint32_t sequence; /* The block's position in its lane. It wraps. */
+        uint32_t purpose;  /* In a hello and its echo: what it tests. See path_test.c. */
+    };
     union {
         /* In a contribution or a result: a hash of the operation's count, root and number. */
         uint32_t signature;
@@ -119,7 +122,10 @@ struct nf_header {
     uint8_t version;
     uint8_t kind;
     uint8_t flags;
-    uint8_t type;
+    union {
+        uint8_t type;
+        uint8_t traffic_class; /* In an echo: the one with which the hello arrived. */
+    };
 };
 
 #define NF_HEADER_SIZE 32
@@ -168,10 +174,32 @@ struct nf_mismatch {
 
 _Static_assert(sizeof(struct nf_mismatch) == 24, "the record has no padding");
 
+/* IP's traffic class, which IPv4 calls the TOS, is a DSCP and then one of these in two bits. */
+enum nf_ecn {
+    NF_ECN_NOT_ECT,
+    NF_ECN_ECT1,
+    NF_ECN_ECT0,
+    NF_ECN_CE,
+};
+
+#define NF_DSCP_SHIFT 2
+#define NF_DSCP_MAX 63
+
+static inline enum nf_ecn nf_ecn_of(uint8_t traffic_class)
+{
+    return (enum nf_ecn)(traffic_class & NF_ECN_CE);
+}
+
+static inline uint8_t nf_traffic_class(uint8_t dscp, bool ect)
+{
+    return (uint8_t)(dscp << NF_DSCP_SHIFT | (ect ? NF_ECN_ECT0 : NF_ECN_NOT_ECT));
+}
+
 struct nf_packet {
     struct nf_header header;
     const void *payload;
-    uint32_t length; /* The payload's size in bytes. */
+    uint32_t length;       /* The payload's size in bytes. */
+    uint8_t traffic_class; /* As it arrived in UDP, and otherwise 0. */
 };
 
 /* What became of a datagram. Only an accepted one changes a result. */
@@ -202,6 +230,11 @@ static inline bool nf_goes_up(const struct nf_header *header)
 {
     return header->kind == NF_CONTRIBUTION || header->kind == NF_CONTRIBUTIONS ||
            header->kind == NF_PROBE;
+}
+
+static inline bool nf_is_hello_or_echo(const struct nf_header *header)
+{
+    return header->kind == NF_HELLO || header->kind == NF_ECHO;
 }
 
 const char *nf_verdict_name(enum nf_verdict verdict);

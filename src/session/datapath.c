@@ -20,19 +20,44 @@ void nf_datapath_free(struct nf_datapath *datapath)
 
 /* ---- Hellos ---- */
 
+struct hello {
+    struct nf_header header;
+    struct nf_hello_note payload[NF_BLOCK_MAX / sizeof(struct nf_hello_note)];
+};
+
+/* The result points into `hello`. */
+static struct nf_send write_hello(const struct nf_datapath *datapath, struct hello *hello,
+                                  const struct nf_route *route, struct nf_header header,
+                                  uint32_t index, uint32_t size)
+{
+    memset(hello->payload, 0, size);
+    hello->payload->sent_at = datapath->now;
+    hello->payload->index = index;
+    hello->header = header;
+    hello->header.token = datapath->token;
+    hello->header.version = NF_PROTOCOL_VERSION;
+    hello->header.kind = NF_HELLO;
+    return (struct nf_send){route, &hello->header, hello->payload, size, 1};
+}
+
 static void send_hello(struct nf_datapath *datapath, const struct nf_route *route,
                        struct nf_header header, uint32_t index, uint32_t size)
 {
-    struct nf_hello_note payload[NF_BLOCK_MAX / sizeof(struct nf_hello_note)];
-    struct nf_sink *sink = &datapath->sealer.sink;
+    struct hello hello;
+    struct nf_send send = write_hello(datapath, &hello, route, header, index, size);
 
-    memset(payload, 0, size);
-    payload->sent_at = datapath->now;
-    payload->index = index;
-    header.token = datapath->token;
-    header.version = NF_PROTOCOL_VERSION;
-    header.kind = NF_HELLO;
-    sink->send(sink, &(struct nf_send){route, &header, payload, size, 1});
+    datapath->sealer.sink.send(&datapath->sealer.sink, &send);
+}
+
+/* The first round does not wait for the path's MTU, so a sound path needs no second. */
+static void test_path(struct nf_datapath *datapath, uint32_t index)
+{
+    const struct nf_path *path = &datapath->paths.at[index];
+    uint32_t size = datapath->paths.rounds == 1 ? path->pmtud.ceiling : path->pmtud.found.block;
+    struct hello hello;
+
+    nf_path_test_send(&path->test, &datapath->sealer.sink,
+                      write_hello(datapath, &hello, &path->route, path->hello, index, size));
 }
 
 /* A short queue drops the end of a burst, so each round begins with another path. */
@@ -49,6 +74,8 @@ void nf_datapath_probe_paths(struct nf_datapath *datapath)
         for (uint32_t i = 0; i < count; i++)
             send_hello(datapath, &path->route, path->hello, index, sizes[i]);
     }
+    for (uint32_t turn = 0; turn < datapath->paths.count; turn++)
+        test_path(datapath, (uint32_t)((first + turn) % datapath->paths.count));
 }
 
 void nf_datapath_send_keepalive(struct nf_datapath *datapath, const struct nf_route *route,
@@ -74,7 +101,8 @@ static enum nf_verdict take_echo(struct nf_datapath *datapath, const struct nf_p
     if (!path || path->hello.epoch != echo->header.epoch)
         return NF_STALE;
     nf_paths_note_rtt(&datapath->paths, path, datapath->now - note.sent_at);
-    nf_pmtud_add_echo(&path->pmtud, echo->length);
+    if (!nf_path_test_take_echo(&path->test, echo))
+        nf_pmtud_add_echo(&path->pmtud, echo->length);
     datapath->has_news |= nf_paths_have_settled(&datapath->paths);
     return NF_ACCEPTED;
 }

@@ -50,8 +50,12 @@ static bool has_validated(struct nf_session *session, struct nf_leases *leases,
                                              paths->deadline + NF_PMTUD_LAST_INTERVAL))
         return false;
     for (uint32_t i = 0;
-         paths->rounds > 0 && i < nf_min(paths->count, lease->reply->validated.paths_count); i++)
-        paths->at[i].pmtud.found = lease->reply->validated.paths[i];
+         paths->rounds > 0 && i < nf_min(paths->count, lease->reply->validated.paths_count); i++) {
+        const struct nf_path_result *found = &lease->reply->validated.paths[i];
+
+        paths->at[i].pmtud.found = *found;
+        paths->at[i].test = (struct nf_path_test){found->tested, found->faults};
+    }
     if (nf_paths_have_settled(paths) || nf_session_is_past(session, paths->deadline))
         return true;
     if (nf_paths_begin_round(paths, nf_session_now(session)))
@@ -113,7 +117,8 @@ static void ask_to_install(const struct nf_plan *plan, uint32_t participant,
                                   node.root ? 0 : plan->lanes[lane].parents[participant]};
     }
     nf_lease_ask(lease, NF_MESSAGE(INSTALL, .install = {participant, plan->epoch, plan->block,
-                                                        plan->first_sequence, nodes, count}));
+                                                        plan->first_sequence, nodes, count,
+                                                        plan->path_faults}));
 }
 
 /* An aggregator that gets no node has its lease ended, which frees its memory for other jobs. */

@@ -190,6 +190,21 @@ static void suspend_unreached(struct nf_session *session, const struct nf_answer
     }
 }
 
+/* A fault stays with the job, because a later plan may not test the path that showed it. */
+static void note_path_faults(struct nf_session *session, uint32_t found)
+{
+    bool *warned = &session->config.notes->warned_of_batches;
+
+    if (found & NF_PATH_DROPS_BATCHES && !*warned) {
+        *warned = true;
+        session->driver->log(session->driver,
+                             "warning: a path of the job drops UDP batches, so it sends single "
+                             "packets, which takes more CPU; 'netfold doctor' finds the host");
+    }
+    session->template.path_faults |= found;
+    session->pending->plan.path_faults = session->template.path_faults;
+}
+
 /* A path that was dead during an outage is no reason to refuse the job. */
 static bool act_on_findings(struct nf_session *session, const struct nf_answer *ranks,
                             const struct nf_answer *aggregators)
@@ -208,6 +223,7 @@ static bool act_on_findings(struct nf_session *session, const struct nf_answer *
     }
     session->pending->plan.block =
         (uint32_t)nf_max(nf_min(ranks->block, aggregators->block), NF_BLOCK_MIN);
+    note_path_faults(session, ranks->path_faults | aggregators->path_faults);
     if (!session->running)
         return begin_grants(session);
     nf_grants_ping(&leader->leases);
@@ -297,7 +313,9 @@ static bool await_grants(struct nf_session *session)
     if (!nf_grants_await(session, &leader->leases, NF_MSG_GRANT, leader->deadline))
         return false;
     nf_grants_collect(session, &leader->leases, limits);
-    return announce(session, NF_MESSAGE(BUILD, .build = {plan->block, limits, plan->lane_count}),
+    return announce(session,
+                    NF_MESSAGE(BUILD, .build = {plan->block, limits, plan->lane_count,
+                                                .path_faults = plan->path_faults}),
                     BUILDING);
 }
 

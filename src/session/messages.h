@@ -130,10 +130,13 @@ enum nf_absence {
     F(ADDRESS, parent) \
     F(NUMBERS, sizes, NF_PROBE_SIZES_MAX)
 
-/* The largest payload that has come back on a path, and how often it has. */
+/* The largest payload that has come back on a path, and how often it has. Between a leader and
+ * an aggregator, the last two are those of a struct nf_path_test. */
 #define NF_FIELDS_path_result(F) \
     F(U32, block, 0, NF_BLOCK_MAX) \
-    F(U32, count, 0, UINT32_MAX)
+    F(U32, count, 0, UINT32_MAX) \
+    F(U32, tested, 0, NF_PATH_FAULTS) \
+    F(U32, faults, 0, NF_PATH_FAULTS)
 
 /* `name` is a hash of the host's name, or of NETFOLD_NODE if it is `named`. */
 #define NF_FIELDS_location(F) \
@@ -216,7 +219,8 @@ enum nf_absence {
 
 #define NF_FIELDS_build(F) \
     F(U32, block, NF_BLOCK_MIN, NF_BLOCK_MAX) \
-    F(LIST, lanes, lane_limits, NF_LANES_MAX)
+    F(LIST, lanes, lane_limits, NF_LANES_MAX) \
+    F(U32, path_faults, 0, NF_PATH_FAULTS)
 
 #define NF_FIELDS_weight(F) \
     F(U32, weight, 0, UINT32_MAX)
@@ -237,7 +241,8 @@ enum nf_absence {
     F(U64, operations) \
     F(ERROR, fault) \
     F(FLAG, fatal) \
-    F(BLOB, bits)
+    F(BLOB, bits) \
+    F(U32, path_faults, 0, NF_PATH_FAULTS)
 
 /* Lanes on which nothing is answered, and whether some lane loses only its full-size packets.
  * Before the first plan, `outage` says that a control link is silent. */
@@ -297,7 +302,8 @@ enum nf_absence {
     F(U32, epoch, 0, UINT16_MAX) \
     F(U32, block, NF_BLOCK_MIN, NF_BLOCK_MAX) \
     F(U32, first_sequence, 0, UINT32_MAX) \
-    F(LIST, nodes, node_spec, NF_LANES_MAX)
+    F(LIST, nodes, node_spec, NF_LANES_MAX) \
+    F(U32, path_faults, 0, NF_PATH_FAULTS)
 
 #define NF_FIELDS_grant(F) \
     F(U32, credit, 0, UINT32_MAX)

@@ -18,8 +18,9 @@ static struct nf_cached_path *entry_of(struct nf_path_cache *cache, const struct
 void nf_path_cache_add(struct nf_path_cache *cache, const struct nf_path *path, uint16_t local_port,
                        nf_time now)
 {
-    *entry_of(cache, path, local_port) = (struct nf_cached_path){
-        path->route.remote, local_port, path->pmtud.found.block, path->rtt, now + CACHED_FOR};
+    *entry_of(cache, path, local_port) =
+        (struct nf_cached_path){path->route.remote, local_port,       path->pmtud.found.block,
+                                path->rtt,          now + CACHED_FOR, path->test};
 }
 
 bool nf_path_cache_settle(struct nf_path_cache *cache, struct nf_path *path, uint16_t local_port,
@@ -33,14 +34,20 @@ bool nf_path_cache_settle(struct nf_path_cache *cache, struct nf_path *path, uin
     if (path->is_cached) {
         path->pmtud.ceiling = path->pmtud.found.block = block;
         path->rtt = entry->rtt;
+        path->test = entry->test;
     }
     return path->is_cached;
+}
+
+static bool is_under_test(const struct nf_path *path)
+{
+    return path->pmtud.found.block > 0 && !nf_path_test_has_settled(&path->test);
 }
 
 bool nf_paths_have_settled(const struct nf_paths *paths)
 {
     for (uint32_t i = 0; i < paths->count; i++) {
-        if (!nf_pmtud_has_settled(&paths->at[i].pmtud))
+        if (is_under_test(&paths->at[i]) || !nf_pmtud_has_settled(&paths->at[i].pmtud))
             return false;
     }
     return true;

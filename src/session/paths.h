@@ -3,11 +3,12 @@
 #ifndef NF_SESSION_PATHS_H
 #define NF_SESSION_PATHS_H
 
-#include "proto/sink.h"
+#include "proto/path_test.h"
 #include "session/pmtud.h"
 
 struct nf_path {
     struct nf_pmtud pmtud;
+    struct nf_path_test test;
     struct nf_route route;
     struct nf_header hello;
     uint32_t parent;
@@ -42,6 +43,7 @@ struct nf_path_cache {
         uint32_t block;
         nf_time rtt;
         nf_time expires_at;
+        struct nf_path_test test;
     } entries[2 * NF_LANES_MAX];
 };
 

@@ -22,6 +22,7 @@ struct nf_process_notes {
     struct nf_path_cache paths;
     bool warned_of_unplanned_ranks;
     bool warned_of_fewer_interfaces;
+    bool warned_of_batches;
 };
 
 /* The session borrows all that this points to. */

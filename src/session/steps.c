@@ -121,6 +121,7 @@ static enum outcome finish(struct attempt *attempt)
 static bool take_limits(struct nf_plan *plan, const struct nf_build *build, struct nf_error *error)
 {
     plan->block = build->block;
+    plan->path_faults = build->path_faults;
     for (uint32_t i = 0; i < plan->lane_count; i++) {
         plan->lanes[i].window = build->lanes[i].window;
         plan->lanes[i].credit = build->lanes[i].credit;
@@ -158,6 +159,7 @@ static enum outcome replace_core(struct attempt *attempt, struct nf_datapath *da
     if (datapath->core)
         nf_rank_succeed(core, datapath->core);
     nf_sealer_begin_plan(&datapath->sealer, config.rank);
+    datapath->sealer.path_faults = config.plan->path_faults;
     datapath->core = core;
     datapath->epoch = session->pending;
     datapath->unaided = session->pending->unaided;
@@ -214,12 +216,15 @@ static enum outcome fence(struct attempt *attempt)
 
     if (fence->lanes & ~attempt->session->data.offloaded)
         return out_of_turn(attempt);
-    struct nf_rank *core = nf_session_lock(attempt->session)->core;
+    struct nf_datapath *datapath = nf_session_lock(attempt->session);
+    struct nf_rank *core = datapath->core;
     struct nf_blob *holdings = nf_blob_create(NULL, nf_rank_holdings_size(core, fence->lanes));
     if (holdings)
         nf_rank_fence(core, fence->lanes, holdings->data);
     if (fence->black_hole)
         nf_rank_limit_datagrams(core, safe_payload(attempt->session));
+    /* A path that has changed could be the cause. The next plan tests for that. */
+    datapath->sealer.path_faults |= fence->black_hole ? NF_PATH_FAULTS : NF_PATH_BREAKS_ECN;
     nf_session_unlock(attempt->session, true);
     attempt->session->fenced = fence->lanes;
     attempt->answer.bits = holdings;

@@ -185,6 +185,7 @@ static void add_answer(struct nf_session *session, const struct nf_answer *answe
     if (all->fault.status == NETFOLD_OK || answer->fatal > all->fatal)
         all->fault = answer->fault;
     all->fatal |= answer->fatal;
+    all->path_faults |= answer->path_faults;
     tree->answered |= bit;
     if (has_all(tree, tree->answered) && parent_link(tree))
         send_on(session, parent_link(tree), NF_MESSAGE(ANSWER, .answer = *all));

@@ -218,6 +218,7 @@ bool nf_validation_judge(struct nf_session *session, uint32_t child, const struc
             continue;
         }
         answer->block = (uint32_t)nf_min(answer->block, path->pmtud.found.block);
+        answer->path_faults |= nf_path_test_faults(&path->test);
         if (child != session->config.rank)
             continue;
         if (!path->is_cached)

@@ -11,17 +11,20 @@ struct nf_receiver {
     uint64_t verdicts[NF_VERDICT_COUNT]; /* The number of datagrams that got each verdict. */
 };
 
-/* Parses a datagram, adds `flags` to its header, delivers it, and counts the verdict. */
+/* Parses a datagram, delivers it, and counts the verdict. An ECN mark becomes the flag
+ * NF_CONGESTED. */
 static inline void nf_receive_datagram(struct nf_receiver *receiver, const void *datagram,
-                                       size_t size, uint8_t flags, const struct nf_route *from)
+                                       size_t size, uint8_t traffic_class,
+                                       const struct nf_route *from)
 {
     struct nf_packet packet;
     enum nf_verdict verdict = nf_packet_parse(&packet, datagram, size);
 
     if (verdict == NF_ACCEPTED) {
+        packet.traffic_class = traffic_class;
         /* A needless store would stall the node's wider loads until the last fold is written. */
-        if (flags)
-            packet.header.flags |= flags;
+        if (nf_ecn_of(traffic_class) == NF_ECN_CE)
+            packet.header.flags |= NF_CONGESTED;
         verdict = receiver->receive(receiver, &packet, from);
     }
     receiver->verdicts[verdict]++;

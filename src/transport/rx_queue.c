@@ -1,6 +1,7 @@
 #include "transport/rx_queue.h"
 
 #include "base/numbers.h"
+#include "transport/udp_divert.h"
 
 #include <netinet/ip.h>
 #include <netinet/udp.h>
@@ -30,7 +31,7 @@ struct nf_rx_queue {
 struct arrival {
     struct nf_route from;
     size_t segment; /* The size of each of its datagrams but the last. */
-    bool marked;
+    uint8_t traffic_class;
 };
 
 static void reset(struct nf_rx_queue *queue, int index)
@@ -73,10 +74,11 @@ static void read_control(const struct cmsghdr *control, struct arrival *arrival)
     else if (level == SOL_IPV6 && type == IPV6_PKTINFO)
         memcpy(arrival->from.local, &((const struct in6_pktinfo *)data)->ipi6_addr, 16);
     else if ((level == SOL_IP && type == IP_TOS) || (level == SOL_IPV6 && type == IPV6_TCLASS))
-        arrival->marked = IPTOS_ECN(*(const uint8_t *)data) == IPTOS_ECN_CE;
+        arrival->traffic_class = *(const uint8_t *)data;
 }
 
-static void deliver(struct mmsghdr *message, uint32_t index, struct nf_receiver *receiver)
+static void deliver(struct mmsghdr *message, const struct nf_udp_socket *udp, uint32_t index,
+                    struct nf_receiver *receiver)
 {
     struct msghdr *header = &message->msg_hdr;
     const char *bytes = header->msg_iov->iov_base;
@@ -89,9 +91,9 @@ static void deliver(struct mmsghdr *message, uint32_t index, struct nf_receiver 
         read_control(at, &arrival);
     do {
         size_t size = arrival.segment > 0 ? nf_min(arrival.segment, left) : left;
-        uint8_t flags = arrival.marked ? NF_CONGESTED : 0;
 
-        nf_receive_datagram(receiver, bytes, size, flags, &arrival.from);
+        if (udp->diverts_to < 0 || !nf_udp_divert(udp, bytes, size, &arrival.from))
+            nf_receive_datagram(receiver, bytes, size, arrival.traffic_class, &arrival.from);
         bytes += size;
         left -= size;
     } while (left > 0);
@@ -106,7 +108,7 @@ void nf_rx_queue_read(struct nf_rx_queue *queue, const struct nf_udp_socket *udp
     queue->in_batches = false;
     for (int i = 0; i < count; i++) {
         queue->in_batches |= queue->messages[i].msg_len >= BATCH_SIZE;
-        deliver(&queue->messages[i], index, receiver);
+        deliver(&queue->messages[i], udp, index, receiver);
         reset(queue, i);
     }
 }

@@ -10,7 +10,9 @@
 #define BATCHES_MAX 192
 #define RECENT_SIZE 256 /* A power of two. */
 #define COPIES_SIZE (256 * NF_KIB)
-#define CONTROL_SIZE (CMSG_SPACE(sizeof(uint16_t)) + CMSG_SPACE(sizeof(struct in6_pktinfo)))
+#define CONTROL_SIZE                                          \
+    (CMSG_SPACE(sizeof(uint16_t)) + CMSG_SPACE(sizeof(int)) + \
+     CMSG_SPACE(sizeof(struct in6_pktinfo)))
 
 /* Packets of one size for one route. Only the last may be shorter. */
 struct batch {
@@ -21,6 +23,7 @@ struct batch {
     uint32_t parts;
     struct batch *next; /* The next batch for the same route. */
     bool follows;       /* This is some other batch's `next`. */
+    bool ect;
     union nf_sockaddr name;
     _Alignas(struct cmsghdr) char control[CONTROL_SIZE];
     struct iovec part[NF_BATCH_PACKETS_MAX];
@@ -52,57 +55,107 @@ static void add_control(struct msghdr *message, int level, int type, const void 
     message->msg_controllen += CMSG_SPACE(size);
 }
 
-/* The message for a batch, without the request to cut it into packets. */
-static struct msghdr describe(struct batch *batch, int family)
+static void add_source(struct msghdr *message, const uint8_t *local, int family)
 {
-    const uint8_t *local = batch->route.local;
+    if (family == AF_INET) {
+        struct in_pktinfo info = {0};
+
+        memcpy(&info.ipi_spec_dst, local + NF_V4_OFFSET, sizeof info.ipi_spec_dst);
+        add_control(message, SOL_IP, IP_PKTINFO, &info, sizeof info);
+    } else {
+        struct in6_pktinfo info = {0};
+
+        memcpy(&info.ipi6_addr, local, sizeof info.ipi6_addr);
+        add_control(message, SOL_IPV6, IPV6_PKTINFO, &info, sizeof info);
+    }
+}
+
+/* The option follows the peer's family, whatever the socket's is. */
+static void add_traffic_class(struct msghdr *message, const struct nf_address *remote, int value)
+{
+    if (nf_address_is_v4(remote))
+        add_control(message, SOL_IP, IP_TOS, &value, sizeof value);
+    else
+        add_control(message, SOL_IPV6, IPV6_TCLASS, &value, sizeof value);
+}
+
+/* The message for a batch, without the request to cut it into packets. */
+static struct msghdr describe(struct batch *batch, const struct nf_udp_socket *udp)
+{
+    const struct nf_route *route = &batch->route;
     struct msghdr message = {
         .msg_name = &batch->name,
-        .msg_namelen = nf_address_to_sockaddr(&batch->route.remote, family, &batch->name),
+        .msg_namelen = nf_address_to_sockaddr(&route->remote, udp->family, &batch->name),
         .msg_iov = batch->part,
         .msg_iovlen = batch->parts,
         .msg_control = batch->control,
     };
 
-    if (memcmp(local, &in6addr_any, sizeof in6addr_any) == 0)
-        return message;
-    if (family == AF_INET) {
-        struct in_pktinfo info = {0};
-
-        memcpy(&info.ipi_spec_dst, local + 12, sizeof info.ipi_spec_dst);
-        add_control(&message, SOL_IP, IP_PKTINFO, &info, sizeof info);
-    } else {
-        struct in6_pktinfo info = {0};
-
-        memcpy(&info.ipi6_addr, local, sizeof info.ipi6_addr);
-        add_control(&message, SOL_IPV6, IPV6_PKTINFO, &info, sizeof info);
-    }
+    if (memcmp(route->local, &in6addr_any, sizeof in6addr_any) != 0)
+        add_source(&message, route->local, udp->family);
+    if (batch->ect)
+        add_traffic_class(&message, &route->remote, nf_traffic_class(udp->dscp, true));
     return message;
+}
+
+/* Returns how many of the batch's packets the kernel took. Each part holds whole packets. */
+static uint32_t send_singly(struct batch *batch, const struct nf_udp_socket *udp)
+{
+    struct msghdr message = describe(batch, udp);
+    struct iovec packet;
+    uint32_t sent = 0;
+
+    message.msg_iov = &packet;
+    message.msg_iovlen = 1;
+    for (const struct iovec *part = batch->part; part < batch->part + batch->parts; part++) {
+        for (size_t at = 0; at < part->iov_len; at += packet.iov_len, sent++) {
+            packet = (struct iovec){(char *)part->iov_base + at,
+                                    nf_min(batch->packet_size, part->iov_len - at)};
+            if (sendmsg(udp->fd, &message, 0) < 0)
+                return sent;
+        }
+    }
+    return sent;
+}
+
+/* A device that cannot checksum a batch gives EIO, and other kernels and drivers give the rest. But
+ * those have other causes too, such as an MTU that has fallen. */
+static bool may_be_about_batching(int failure)
+{
+    return failure == EIO || failure == EINVAL || failure == EMSGSIZE || failure == EOPNOTSUPP ||
+           failure == ENOPROTOOPT;
+}
+
+/* The socket gives up batches if the same packets pass one by one. */
+static void take_refusal(struct nf_tx_queue *queue, struct batch *batch, int failure)
+{
+    struct nf_udp_socket *udp = &queue->sockets[batch->route.handle];
+    uint32_t sent =
+        batch->packets > 1 && may_be_about_batching(failure) ? send_singly(batch, udp) : 0;
+
+    udp->gso &= sent == 0;
+    queue->refused += batch->packets - sent;
 }
 
 /* Sends the first `count` messages, which share a socket. */
 static void send_messages(struct nf_tx_queue *queue, uint32_t socket, uint32_t count)
 {
-    struct nf_udp_socket *udp = &queue->sockets[socket];
-
     for (uint32_t first = 0; first < count;) {
-        int sent = sendmmsg(udp->fd, &queue->messages[first], count - first, 0);
+        int sent = sendmmsg(queue->sockets[socket].fd, &queue->messages[first], count - first, 0);
 
         if (sent > 0) {
             first += (uint32_t)sent;
         } else if (errno != EINTR) {
-            const union nf_sockaddr *name = queue->messages[first++].msg_hdr.msg_name;
+            union nf_sockaddr *name = queue->messages[first++].msg_hdr.msg_name;
 
-            /* EIO means that the device cannot checksum a batch, so retransmit without GSO. */
-            udp->gso &= errno != EIO;
-            queue->refused += NF_CONTAINER(name, struct batch, name)->packets;
+            take_refusal(queue, NF_CONTAINER(name, struct batch, name), errno);
         }
     }
 }
 
-static struct msghdr message_for(struct batch *batch, int family)
+static struct msghdr message_for(struct batch *batch, const struct nf_udp_socket *udp)
 {
-    struct msghdr message = describe(batch, family);
+    struct msghdr message = describe(batch, udp);
     uint16_t segment = (uint16_t)batch->packet_size;
 
     if (batch->packets > 1)
@@ -124,7 +177,7 @@ static void flush(struct nf_tx_queue *queue, bool by_route)
             count = 0;
         }
         for (struct batch *batch = head; batch; batch = by_route ? batch->next : NULL)
-            queue->messages[count++].msg_hdr = message_for(batch, queue->sockets[socket].family);
+            queue->messages[count++].msg_hdr = message_for(batch, &queue->sockets[socket]);
     }
     send_messages(queue, socket, count);
     queue->count = 0;
@@ -173,7 +226,7 @@ static struct batch *batch_for(struct nf_tx_queue *queue, struct batch *batch,
                                const struct nf_send *send, uint32_t size)
 {
     /* A shorter packet closes a batch. A bare header is not worth that, and starts its own. */
-    if (batch && batch->room > 0 && size <= batch->packet_size &&
+    if (batch && batch->room > 0 && size <= batch->packet_size && send->ect == batch->ect &&
         (send->length > NF_TRAILER_MAX || size == batch->packet_size))
         return batch;
     if (queue->count == BATCHES_MAX)
@@ -186,6 +239,7 @@ static struct batch *batch_for(struct nf_tx_queue *queue, struct batch *batch,
     if (before)
         before->next = batch;
     batch->route = *send->route;
+    batch->ect = send->ect;
     batch->packet_size = size;
     batch->packets = batch->parts = 0;
     batch->room = (uint32_t)nf_min(NF_BATCH_BYTES_MAX / size, NF_BATCH_PACKETS_MAX);

@@ -1,5 +1,7 @@
 #include "transport/udp.h"
 
+#include "transport/udp_divert.h"
+
 #include <stdlib.h>
 
 static struct nf_udp *udp_of(struct nf_transport *transport)
@@ -7,31 +9,40 @@ static struct nf_udp *udp_of(struct nf_transport *transport)
     return NF_CONTAINER(transport, struct nf_udp, transport);
 }
 
-struct nf_udp_socket *nf_udp_add_socket(struct nf_udp *udp, enum nf_socket_use use,
-                                        struct nf_address address, struct nf_ports ports,
-                                        struct nf_udp_options options, struct nf_error *error)
+struct nf_udp_socket *nf_udp_adopt_socket(struct nf_udp *udp, struct nf_udp_socket socket,
+                                          struct nf_error *error)
 {
     uint32_t index = 0;
 
     while (index < udp->socket_count && udp->sockets[index].fd >= 0)
         index++;
-    if (index == NF_SOCKETS_MAX) {
+    if (index == NF_SOCKETS_MAX)
         nf_error_set(error, NETFOLD_ERR_SYSTEM, "a thread has all its %d sockets", NF_SOCKETS_MAX);
+    if (index == NF_SOCKETS_MAX ||
+        !nf_poller_add(udp->poller, socket.diverted >= 0 ? socket.diverted : socket.fd,
+                       index % NF_UDP_SLOTS, error)) {
+        nf_udp_socket_close(&socket);
         return NULL;
     }
-    struct nf_udp_socket *socket = &udp->sockets[index];
-    if (!nf_udp_socket_open(socket, use, address, ports, options, error))
-        return NULL;
+    udp->sockets[index] = socket;
     udp->socket_count += index == udp->socket_count;
-    if (nf_poller_add(udp->poller, socket->fd, index % NF_UDP_SLOTS, error))
-        return socket;
-    nf_udp_remove_socket(udp, index);
-    return NULL;
+    return &udp->sockets[index];
+}
+
+struct nf_udp_socket *nf_udp_add_socket(struct nf_udp *udp, enum nf_socket_use use,
+                                        struct nf_address address, struct nf_ports ports,
+                                        struct nf_udp_options options, struct nf_error *error)
+{
+    struct nf_udp_socket socket;
+
+    return nf_udp_socket_open(&socket, use, address, ports, options, error)
+               ? nf_udp_adopt_socket(udp, socket, error)
+               : NULL;
 }
 
 void nf_udp_remove_socket(struct nf_udp *udp, uint32_t index)
 {
-    nf_close(&udp->sockets[index].fd);
+    nf_udp_socket_close(&udp->sockets[index]);
     while (udp->socket_count > 0 && udp->sockets[udp->socket_count - 1].fd < 0)
         udp->socket_count--;
 }
@@ -42,7 +53,7 @@ static void udp_close(struct nf_transport *transport, bool forked)
 
     (void)forked;
     while (udp->socket_count > 0)
-        nf_close(&udp->sockets[--udp->socket_count].fd);
+        nf_udp_socket_close(&udp->sockets[--udp->socket_count]);
     free(udp->rx_queue);
     free(udp->tx_queue);
     free(udp);
@@ -97,7 +108,9 @@ static void udp_poll(struct nf_transport *transport, uint64_t ready, struct nf_r
     for (ready &= (UINT64_C(1) << NF_UDP_SLOTS) - 1; ready; ready &= ready - 1) {
         for (uint32_t index = (uint32_t)__builtin_ctzll(ready); index < udp->socket_count;
              index += NF_UDP_SLOTS) {
-            if (udp->sockets[index].fd >= 0)
+            if (udp->sockets[index].diverted >= 0)
+                nf_udp_read_diverted(&udp->sockets[index], index, receiver);
+            else if (udp->sockets[index].fd >= 0)
                 nf_rx_queue_read(udp->rx_queue, &udp->sockets[index], index, receiver);
         }
     }

@@ -26,6 +26,10 @@ struct nf_udp_socket *nf_udp_add_socket(struct nf_udp *udp, enum nf_socket_use u
                                         struct nf_address address, struct nf_ports ports,
                                         struct nf_udp_options options, struct nf_error *error);
 
+/* The same for a socket that is open already. It is closed if this fails. */
+struct nf_udp_socket *nf_udp_adopt_socket(struct nf_udp *udp, struct nf_udp_socket socket,
+                                          struct nf_error *error);
+
 /* Flush first: no packet may be queued for the socket. */
 void nf_udp_remove_socket(struct nf_udp *udp, uint32_t index);
 

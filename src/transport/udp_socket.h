@@ -12,6 +12,7 @@
 struct nf_udp_options {
     uint32_t buffer; /* The bytes to ask for, in each direction. */
     bool batching;   /* Use GSO and GRO where the kernel has them. */
+    uint8_t dscp;
 };
 
 struct nf_udp_socket {
@@ -19,11 +20,18 @@ struct nf_udp_socket {
     int family;
     uint16_t port;
     uint32_t buffer; /* The smaller of its two buffers, in bytes as the kernel counts them. */
+    uint8_t dscp;
     bool gso;
+    /* Both are -1, except in the two sockets that udp_divert.h describes. */
+    int diverts_to;
+    int diverted;
 };
+
+#define NF_UDP_SOCKET_CLOSED ((struct nf_udp_socket){.fd = -1, .diverts_to = -1, .diverted = -1})
 
 bool nf_udp_socket_open(struct nf_udp_socket *udp, enum nf_socket_use use,
                         struct nf_address address, struct nf_ports ports,
                         struct nf_udp_options options, struct nf_error *error);
+void nf_udp_socket_close(struct nf_udp_socket *udp);
 
 #endif

@@ -2,7 +2,7 @@ import socket
 
 import pytest
 
-from harness import Cluster, netfold
+from harness import PROGRAMS, Cluster, execute, netfold
 from mpi_harness import Mpi
 
 
@@ -26,6 +26,16 @@ def master():
     """MASTER_PORT, such that the port after it is free."""
     with socket.create_server(("127.0.0.1", 0)) as probe:
         return {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": probe.getsockname()[1] - 1}
+
+
+@pytest.fixture(scope="session")
+def faulty_kernel(tmp_path_factory):
+    """Gives the variables under which a process has some faults of programs/faulty_kernel.c."""
+    library = tmp_path_factory.mktemp("kernel") / "faulty_kernel.so"
+    flags = ["-shared", "-fPIC", "-D_GNU_SOURCE"]
+    built = execute(["cc", *flags, PROGRAMS / "faulty_kernel.c", "-o", library])
+    assert built.returncode == 0, built.stderr
+    return lambda faults: {"LD_PRELOAD": library, "FAULTS": faults}
 
 
 @pytest.fixture(scope="session")

@@ -157,14 +157,13 @@ struct nf_server *nf_server_create(const struct nf_serving *config, const struct
     return NULL;
 }
 
-bool nf_server_start(struct nf_server *server, struct nf_address address,
+bool nf_server_start(struct nf_server *server, struct nf_udp_socket clients,
                      struct nf_udp_options options, struct nf_error *error)
 {
     const struct nf_endpoint *upstream = &server->registry.config->upstream;
     struct nf_transports *transport = &server->transport;
 
-    if (!nf_udp_add_socket(transport->udp, NF_UDP_SHARED, address, (struct nf_ports){0}, options,
-                           error))
+    if (!nf_udp_adopt_socket(transport->udp, clients, error))
         return false;
     if (upstream->name[0]) {
         if (!nf_udp_add_socket(transport->udp, NF_UDP, (struct nf_address){0}, (struct nf_ports){0},

@@ -12,8 +12,8 @@ struct nf_server;
 struct nf_server *nf_server_create(const struct nf_serving *config, const struct nf_keyring *ring,
                                    struct nf_error *error);
 
-/* Adds a socket to the aggregator's port, whose filter steers queries to the last one. */
-bool nf_server_start(struct nf_server *server, struct nf_address address,
+/* Takes over the socket on which clients' queries arrive, even if this fails. */
+bool nf_server_start(struct nf_server *server, struct nf_udp_socket clients,
                      struct nf_udp_options options, struct nf_error *error);
 void nf_server_destroy(struct nf_server *server);
 

@@ -2,7 +2,7 @@
 
 #include "base/units.h"
 #include "tools/doctor/interfaces.h"
-#include "tools/doctor/path_mtu.h"
+#include "tools/doctor/offloads.h"
 #include "tools/doctor/status.h"
 #include "util/nccl_settings.h"
 #include "util/prefix.h"
@@ -97,17 +97,6 @@ static void check_buffer(struct nf_doctor *doctor, const char *whose, uint64_t b
             whose, nf_spell_size(buffer).text);
 }
 
-static void check_batching(struct nf_doctor *doctor)
-{
-    if (doctor->transports.udp->sockets[0].gso)
-        nf_doctor_report(doctor, "offloads", NF_SEVERITY_OK, "the kernel sends UDP in batches");
-    else
-        nf_doctor_report(doctor, "offloads", NF_SEVERITY_WARNING,
-                         "UDP is sent a packet at a time, which takes many times the CPU\n%s",
-                         doctor->settings.udp.batching ? "use Linux 5.0 or later"
-                                                       : "unset NETFOLD_GSO");
-}
-
 static void check_interface(struct nf_doctor *doctor, const struct nf_address *remote)
 {
     static const char *const switches[NF_OFFLOAD_COUNT] = {"gro", "gso", "tx"};
@@ -171,7 +160,9 @@ static void check_path(struct nf_doctor *doctor, const char *name, struct nf_add
         return;
     }
     uint32_t ceiling = nf_block_for_mtu(mtu, &remote);
-    uint32_t block = nf_discover_path_mtu(&doctor->transports, sealer, remote, token, ceiling);
+    struct nf_path_findings path =
+        nf_probe_path(&doctor->transports, sealer, remote, token, ceiling);
+    uint32_t block = path.block;
     if (block == 0) {
         nf_doctor_report(
             doctor, "reach", NF_SEVERITY_PROBLEM,
@@ -193,6 +184,7 @@ static void check_path(struct nf_doctor *doctor, const char *name, struct nf_add
             "of %u bytes get through\ngive every link on the way one MTU; until then, jobs use "
             "smaller packets",
             name, mtu, carried);
+    nf_doctor_judge_path(doctor, name, &path);
     check_interface(doctor, &remote);
 }
 
@@ -294,7 +286,7 @@ static void check_all(struct nf_doctor *doctor)
     check_encryption(doctor);
     nf_doctor_check_interfaces(doctor);
     check_buffer(doctor, "this host", doctor->transports.udp->sockets[0].buffer);
-    check_batching(doctor);
+    nf_doctor_check_kernel(doctor);
     check_nccl(doctor);
     if (settings->controller.name[0])
         check_controller(doctor);

@@ -11,13 +11,21 @@ struct discovery {
     struct nf_header hello;
     struct nf_pmtud pmtud;
     struct nf_sealer *sealer;
+    struct nf_path_findings findings;
 };
 
-static enum nf_verdict take_echo(void *pmtud, const struct nf_packet *echo,
+static enum nf_verdict take_echo(void *context, const struct nf_packet *echo,
                                  const struct nf_route *from)
 {
+    struct discovery *discovery = context;
+
     (void)from;
-    nf_pmtud_add_echo(pmtud, echo->length);
+    if (nf_path_test_take_echo(&discovery->findings.test, echo))
+        return NF_ACCEPTED;
+    nf_pmtud_add_echo(&discovery->pmtud, echo->length);
+    discovery->findings.block = discovery->pmtud.found.block;
+    discovery->findings.dscp_there = echo->header.traffic_class >> NF_DSCP_SHIFT;
+    discovery->findings.dscp_back = echo->traffic_class >> NF_DSCP_SHIFT;
     return NF_ACCEPTED;
 }
 
@@ -28,7 +36,7 @@ static enum nf_verdict receive(struct nf_receiver *receiver, const struct nf_pac
 
     if (packet->header.kind != NF_ECHO || packet->header.token != discovery->hello.token)
         return NF_STALE;
-    return nf_unseal(discovery->sealer, packet, from, take_echo, &discovery->pmtud);
+    return nf_unseal(discovery->sealer, packet, from, take_echo, discovery);
 }
 
 /* Each hello is flushed alone, because a link may drop a whole GSO batch for its longest packet. */
@@ -44,10 +52,20 @@ static void send_round(struct discovery *discovery, bool is_first)
         sink->send(sink, &(struct nf_send){&route, &discovery->hello, zeros, sizes[i], 1});
         nf_transports_flush(discovery->transports);
     }
+    nf_path_test_send(
+        &discovery->findings.test, sink,
+        (struct nf_send){&route, &discovery->hello, zeros, discovery->findings.block});
+    nf_transports_flush(discovery->transports);
 }
 
-uint32_t nf_discover_path_mtu(struct nf_transports *transports, struct nf_sealer *sealer,
-                              struct nf_address remote, uint64_t token, uint32_t ceiling)
+static bool has_settled(const struct discovery *discovery)
+{
+    return nf_pmtud_has_settled(&discovery->pmtud) &&
+           nf_path_test_has_settled(&discovery->findings.test);
+}
+
+struct nf_path_findings nf_probe_path(struct nf_transports *transports, struct nf_sealer *sealer,
+                                      struct nf_address remote, uint64_t token, uint32_t ceiling)
 {
     struct discovery discovery = {
         .receiver = {receive},
@@ -60,7 +78,7 @@ uint32_t nf_discover_path_mtu(struct nf_transports *transports, struct nf_sealer
     nf_time interval = NF_PMTUD_FIRST_INTERVAL;
     nf_time round_at = 0;
 
-    while (!nf_pmtud_has_settled(&discovery.pmtud) && nf_now() < deadline) {
+    while (!has_settled(&discovery) && nf_now() < deadline) {
         if (nf_now() >= round_at) {
             send_round(&discovery, round_at == 0);
             round_at = nf_now() + interval;
@@ -69,5 +87,5 @@ uint32_t nf_discover_path_mtu(struct nf_transports *transports, struct nf_sealer
         nf_transports_poll(transports, nf_poller_wait(&transports->poller, round_at),
                            &discovery.receiver);
     }
-    return discovery.pmtud.found.block;
+    return discovery.findings;
 }

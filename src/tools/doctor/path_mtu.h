@@ -1,13 +1,20 @@
-/* Runs the path MTU discovery of session/pmtud.h against an aggregator. It blocks. */
+/* Runs a job's path MTU discovery, and its tests of batches and ECN, against an aggregator. It
+ * blocks. */
 #ifndef NF_TOOLS_DOCTOR_PATH_MTU_H
 #define NF_TOOLS_DOCTOR_PATH_MTU_H
 
 #include "proto/sealer.h"
 #include "transport/transports.h"
 
-/* Returns the largest payload up to `ceiling` that comes back, or 0 if none does. It sends from the
- * first UDP socket. The aggregator must know the token. */
-uint32_t nf_discover_path_mtu(struct nf_transports *transports, struct nf_sealer *sealer,
-                              struct nf_address remote, uint64_t token, uint32_t ceiling);
+struct nf_path_findings {
+    uint32_t block; /* The largest payload up to the ceiling that comes back, or 0 if none does. */
+    struct nf_path_test test;
+    uint8_t dscp_there; /* With which a hello arrived. */
+    uint8_t dscp_back;  /* With which its echo did. */
+};
+
+/* It sends from the first UDP socket. The aggregator must know the token. */
+struct nf_path_findings nf_probe_path(struct nf_transports *transports, struct nf_sealer *sealer,
+                                      struct nf_address remote, uint64_t token, uint32_t ceiling);
 
 #endif

@@ -14,6 +14,7 @@ struct path {
     struct nf_route route;
     uint16_t epoch;
     struct nf_echoes echoes;
+    struct nf_path_test test;
 };
 
 struct lease {
@@ -137,9 +138,12 @@ static void validate(struct aggregator *aggregator, struct lease *lease,
 
         if (path->epoch != hello.epoch)
             *path = (struct path){{probe->parent}, hello.epoch};
-        results[i] = (struct nf_path_result){path->echoes.block, path->echoes.count};
+        results[i] = (struct nf_path_result){path->echoes.block, path->echoes.count,
+                                             path->test.tested, path->test.faults};
         for (uint32_t j = 0; j < probe->sizes_count; j++)
             sink->send(sink, &(struct nf_send){&path->route, &hello, zeros, probe->sizes[j], 1});
+        nf_path_test_send(&path->test, sink,
+                          (struct nf_send){&path->route, &hello, zeros, path->echoes.block});
     }
     nf_sim_host_flush(&aggregator->host);
     reply(aggregator, lease, NF_MESSAGE(VALIDATED, .validated = {results, request->paths_count}));
@@ -184,6 +188,7 @@ static void install(struct aggregator *aggregator, struct lease *lease,
     }
     remove_nodes(lease);
     nf_sealer_begin_plan(&lease->sealer, request->participant);
+    lease->sealer.path_faults = request->path_faults;
     for (uint32_t i = 0; i < request->nodes_count; i++)
         add_node(&aggregator->host, lease, request, &request->nodes[i]);
     reply(aggregator, lease, NF_MESSAGE(GRANT, .grant = {UINT32_MAX}));
@@ -278,11 +283,13 @@ static enum nf_verdict take_unsealed(void *context, const struct nf_packet *pack
 {
     const struct nf_header *header = &packet->header;
     struct lease *lease = context;
+    struct path *path = &lease->paths[header->lane];
 
     if (header->kind == NF_HELLO)
         return nf_echo(&lease->sealer.sink, packet, from);
-    if (header->kind == NF_ECHO && lease->paths[header->lane].epoch == header->epoch)
-        nf_echoes_add(&lease->paths[header->lane].echoes, packet);
+    if (header->kind == NF_ECHO && path->epoch == header->epoch &&
+        !nf_path_test_take_echo(&path->test, packet))
+        nf_echoes_add(&path->echoes, packet);
     if (header->kind == NF_ECHO || !lease->nodes[header->lane])
         return NF_STALE;
     return nf_unbundle(lease->aggregator->reassembly, packet, from, deliver,

@@ -16,6 +16,7 @@ struct nf_sim_path {
 
 struct nf_datagram {
     uint32_t from;
+    bool ect;
     bool marked; /* By ECN. */
     bool damaged;
     bool is_hello; /* Or an echo. These belong to the session, and no figure counts them. */

@@ -61,7 +61,8 @@ static void hold(struct nf_sink *sink, const struct nf_send *send)
     struct nf_sim_held *held = nf_need(malloc(sizeof *held));
     *datagram = (struct nf_datagram){
         .from = host->number,
-        .is_hello = send->header->kind == NF_HELLO || send->header->kind == NF_ECHO,
+        .ect = send->ect,
+        .is_hello = nf_is_hello_or_echo(send->header),
         .size = NF_HEADER_SIZE + send->length,
     };
     *held = (struct nf_sim_held){.datagram = datagram, .to = to};
@@ -109,6 +110,7 @@ static void receive(struct nf_sim_host *host, const struct nf_datagram *datagram
     enum nf_verdict verdict = nf_packet_parse(&packet, datagram->bytes, datagram->size);
 
     if (verdict == NF_ACCEPTED) {
+        packet.traffic_class = datagram->marked ? NF_ECN_CE : nf_traffic_class(0, datagram->ect);
         packet.header.flags |= datagram->marked ? NF_CONGESTED : 0;
         verdict = host->kind->receive(host, &packet, &from);
     }

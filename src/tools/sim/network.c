@@ -74,7 +74,8 @@ static bool cross(const struct nf_sim_links *links, struct nf_sim_queue *queue,
 
     if (links->queue > 0 && queued + size > links->queue)
         return false;
-    event->datagram->marked |= links->mark_above > 0 && queued > links->mark_above;
+    event->datagram->marked |=
+        event->datagram->ect && links->mark_above > 0 && queued > links->mark_above;
     event->at = queue->free_at = start + (size * 8 * NF_SECOND + queue->rate / 2) / queue->rate;
     queue->bytes += size;
     return true;

@@ -10,6 +10,8 @@ from harness import HANG_TIMEOUT, eventually
 TOKEN = bytes(range(1, 9))
 HEADER_SIZE, KIND = 32, 29
 CONTRIBUTION, HELLO, ECHO = 1, 6, 7
+PURPOSE, CONTROL, BATCH_TEST = 8, 1, 3
+BREAKS_ECN, ALL_FAULTS = 2, 3
 
 
 @pytest.fixture
@@ -36,10 +38,14 @@ class Leader:
 
     def validate(self, parent, epoch=1):
         """Returns the first datagram that reaches the parent, and its source."""
-        address = f"127.0.0.1:{parent.getsockname()[1]}"
-        path = {"lane": 0, "flow": 0, "parent": address, "sizes": [8000, 4000]}
-        assert self.ask("validate", epoch=epoch, paths=[path])["type"] == "validated"
+        self.probe(parent, [8000, 4000], epoch)
         return receive(parent)
+
+    def probe(self, parent, sizes, epoch=1):
+        """Asks for a round of hellos, and returns what the earlier ones have shown."""
+        address = f"127.0.0.1:{parent.getsockname()[1]}"
+        path = {"lane": 0, "flow": 0, "parent": address, "sizes": sizes}
+        return self.ask("validate", epoch=epoch, paths=[path])["paths"][0]
 
     def install(self, epoch=1):
         node = {"lane": 0, "flow": 0, "children": 1, "window": 4, "place": 0}
@@ -98,6 +104,21 @@ def test_a_parent_that_echoes_the_challenge_gets_the_data(cluster, sockets):
     fields = struct.pack("<IIHBBHBBHHBBBB", 0, 0, 1, 1, 0, 1, 0, 0, 0, 0, 2, CONTRIBUTION, 0, 1)
     child.sendto(with_checksum(TOKEN + fields + b"the data"), ("127.0.0.1", leader.aggregator.port))
     assert receive(parent)[0][HEADER_SIZE:] == b"the data"
+
+
+def test_the_path_to_a_parent_is_tested_for_batches_and_ecn(cluster, sockets):
+    """This parent gets batches, and no ECT packet."""
+    parent, _ = sockets
+    leader = Leader(cluster)
+    for _ in ("the challenge", "the largest hello"):
+        hello, source = leader.validate(parent)
+        leader.deliver(parent, echo(hello), source)
+    while (found := leader.probe(parent, [])).get("tested") != ALL_FAULTS:
+        while (hello := receive(parent)[0])[PURPOSE] != CONTROL:
+            if hello[PURPOSE] == BATCH_TEST:
+                leader.deliver(parent, echo(hello), source)
+        leader.deliver(parent, echo(hello), source)
+    assert found["faults"] == BREAKS_ECN
 
 
 @pytest.mark.parametrize("answer", ["none", "guessed", "from elsewhere", "reflected"])

@@ -67,7 +67,7 @@ def test_a_forked_worker_keeps_no_port(cluster):
 def test_a_limit_on_files_is_no_signal():
     limited = ["prlimit", "--fsize=4096", ACTOR, "sum=1"]
     done = netfold("run", "-n", 2, *limited, NETFOLD_SHM="on")
-    assert "'ulimit -f' forbids" in done.stdout and "signal" not in done.stderr
+    assert done.stdout == "ok\n" * 2 and "'ulimit -f' is too low" in done.stderr
 
 
 def test_a_full_standard_error_stops_no_job(cluster):

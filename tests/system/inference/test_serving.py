@@ -435,3 +435,12 @@ def test_the_example_trains_serves_and_sweeps(lab, tmp_path):
     labels, served = (np.load(tmp_path / f"{name}.npy") for name in ("labels", "scores"))
     assert (served.argmax(1) == labels).mean() > 0.7 and "numerical model" in output
     assert "<circle" in (tmp_path / "sweep.svg").read_text()
+
+
+@pytest.mark.heavy
+@pytest.mark.parametrize("faults", ["ignores-filter drops-batches", "driver refuses-batches"])
+def test_queries_on_a_faulty_kernel(cluster, faulty_kernel, faults):
+    model, x = mlp(2000, 4, 3000), normal(10, 2000)
+    server = serve(cluster, model, "--threads", 4, **faulty_kernel(faults))
+    y, _ = answered(cluster, server, x, **faulty_kernel(faults))
+    assert np.array_equal(y, answered(cluster, serve(cluster, model), x)[0])

@@ -11,6 +11,7 @@ struct collector {
     struct nf_receiver receiver;
     uint32_t count;
     uint8_t flags;
+    uint8_t traffic_class;
     struct nf_route from;
 };
 
@@ -34,6 +35,7 @@ static enum nf_verdict collect(struct nf_receiver *receiver, const struct nf_pac
     assert_int_equal(packet->length, length_of(sequence));
     assert_memory_equal(packet->payload, payloads[sequence], packet->length);
     collector->flags |= packet->header.flags;
+    collector->traffic_class = packet->traffic_class;
     collector->from = *from;
     return NF_ACCEPTED;
 }
@@ -144,6 +146,61 @@ TEST(sends_each_routes_batches_together_on_request)
     nf_transports_close(&server);
 }
 
+/* An IPv6 socket has IPv4 peers too. */
+TEST(a_packet_has_the_sockets_dscp_and_its_own_ecn)
+{
+    for (unsigned i = 0; i < 4; i++) {
+        struct nf_transports set;
+        struct nf_error error;
+        struct collector collector = {.receiver.receive = collect};
+        struct nf_route route = {.remote = address_of("127.0.0.1")};
+        struct nf_header header = {.version = NF_PROTOCOL_VERSION};
+        bool ect = i & 1;
+
+        assert_true(nf_transports_open(&set, &error));
+        assert_true(nf_udp_add_socket(set.udp, NF_UDP, address_of(i & 2 ? "::" : "0.0.0.0"),
+                                      (struct nf_ports){0},
+                                      (struct nf_udp_options){NF_BUFFER_MIN, .dscp = 26}, &error));
+        route.remote.port = set.udp->sockets[0].port;
+        set.sink.send(&set.sink,
+                      &(struct nf_send){&route, &header, payloads[0], length_of(0), .ect = ect});
+        nf_transports_flush(&set);
+        nf_transports_poll(&set, await_packets(&set), &collector.receiver);
+        assert_int_equal(collector.traffic_class, ect ? 0x6a : 0x68);
+        nf_transports_close(&set);
+    }
+}
+
+/* Linux refuses batches with EINVAL on a socket that sends no checksums. */
+TEST(a_refused_batch_goes_out_in_single_packets)
+{
+    struct nf_transports client;
+    struct nf_transports server;
+    struct nf_route route = {.remote = address_of("127.0.0.1")};
+
+    open_at(&client, "127.0.0.1", true);
+    open_at(&server, "127.0.0.1", true);
+    route.remote.port = server.udp->sockets[0].port;
+    assert_true(nf_socket_set(client.udp->sockets[0].fd, SOL_SOCKET, SO_NO_CHECK, 1));
+    pass(&client, &route, &server);
+    assert_false(client.udp->sockets[0].gso);
+    nf_transports_close(&client);
+    nf_transports_close(&server);
+}
+
+/* Port 0 gives EINVAL too. */
+TEST(a_refusal_for_another_reason_leaves_batching_on)
+{
+    struct nf_transports set;
+
+    open_at(&set, "127.0.0.1", true);
+    queue(&set, &(struct nf_route){.remote = address_of("127.0.0.1")}, 0, 10);
+    nf_transports_flush(&set);
+    assert_int_equal(nf_tx_queue_refused(set.udp->tx_queue), 10);
+    assert_true(set.udp->sockets[0].gso);
+    nf_transports_close(&set);
+}
+
 TEST(capacity_follows_the_mtu_and_the_buffer)
 {
     struct nf_address v4 = address_of("127.0.0.1");
@@ -172,6 +229,9 @@ int main(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(keeps_packets_and_their_order_with_and_without_batching),
         cmocka_unit_test(sends_each_routes_batches_together_on_request),
+        cmocka_unit_test(a_packet_has_the_sockets_dscp_and_its_own_ecn),
+        cmocka_unit_test(a_refused_batch_goes_out_in_single_packets),
+        cmocka_unit_test(a_refusal_for_another_reason_leaves_batching_on),
         cmocka_unit_test(capacity_follows_the_mtu_and_the_buffer),
     };
 

@@ -1,0 +1,87 @@
+/* Preloaded, this stands for a kernel with the faults that FAULTS lists. */
+#include <dlfcn.h>
+#include <errno.h>
+#include <netinet/in.h>
+#include <netinet/udp.h>
+#include <stdbool.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <sys/socket.h>
+
+#define REAL(name) ((__typeof__(&(name)))dlsym(RTLD_NEXT, #name))
+#define MTU 1500
+
+static bool has(const char *fault)
+{
+    return strstr(getenv("FAULTS"), fault) != NULL;
+}
+
+static int refuse(int failure)
+{
+    errno = failure;
+    return -1;
+}
+
+static struct cmsghdr *find_control(const struct msghdr *message, int level, int type)
+{
+    struct cmsghdr *control = CMSG_FIRSTHDR(message);
+
+    while (control && (control->cmsg_level != level || control->cmsg_type != type))
+        control = CMSG_NXTHDR((struct msghdr *)message, control);
+    return control;
+}
+
+static size_t size_of(const struct msghdr *message)
+{
+    size_t size = 0;
+
+    for (size_t i = 0; i < message->msg_iovlen; i++)
+        size += message->msg_iov[i].iov_len;
+    return size;
+}
+
+/* The faults of a "driver" spare small batches, so a test on loopback does not show them. */
+int sendmmsg(int fd, struct mmsghdr *messages, unsigned count, int flags)
+{
+    struct cmsghdr *segment = find_control(&messages->msg_hdr, SOL_UDP, UDP_SEGMENT);
+
+    (void)count;
+    if (segment && !(has("driver") && size_of(&messages->msg_hdr) <= MTU)) {
+        if (has("refuses-batches"))
+            return refuse(EINVAL);
+        if (has("drops-batches"))
+            return 1;
+        if (has("merges-batches"))
+            memset(CMSG_DATA(segment), 0, sizeof(uint16_t));
+    }
+    return REAL(sendmmsg)(fd, messages, 1, flags);
+}
+
+int setsockopt(int fd, int level, int option, const void *value, socklen_t size)
+{
+    if (level == SOL_SOCKET && option == SO_ATTACH_REUSEPORT_CBPF && has("-filter"))
+        return has("ignores-filter") ? 0 : refuse(ENOPROTOOPT);
+    return REAL(setsockopt)(fd, level, option, value, size);
+}
+
+int memfd_create(const char *name, unsigned flags)
+{
+    return has("memfd_create") ? refuse(EPERM) : REAL(memfd_create)(name, flags);
+}
+
+void *mmap(void *address, size_t size, int protection, int flags, int fd, off_t offset)
+{
+    if (flags & MAP_SHARED && has("mmap")) {
+        errno = EACCES;
+        return MAP_FAILED;
+    }
+    return REAL(mmap)(address, size, protection, flags, fd, offset);
+}
+
+ssize_t sendmsg(int fd, const struct msghdr *message, int flags)
+{
+    if (has("descriptor") && find_control(message, SOL_SOCKET, SCM_RIGHTS))
+        return refuse(EPERM);
+    return REAL(sendmsg)(fd, message, flags);
+}
