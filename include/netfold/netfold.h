@@ -347,7 +347,7 @@ netfold_status netfold_model_query(netfold_model *model, const netfold_tensor *i
                                    netfold_tensor *output);
 
 /* Reads a count over all its queries: "answers", those of them that were "passed_on" or "modelled"
- * by the photonic engine, or "resent_datagrams". */
+ * by the photonic engine, "resent_datagrams", or "dropped_datagrams", which failed their check. */
 netfold_status netfold_model_counter(const netfold_model *model, const char *name, uint64_t *value);
 
 /* NULL is allowed. */

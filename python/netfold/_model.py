@@ -79,7 +79,7 @@ class Model:
             return _copy_out(tensor)
 
     def counter(self, name: str) -> int:
-        """One of "answers", "passed_on", "modelled" and "resent_datagrams"."""
+        """Reads "answers", "passed_on", "modelled", "resent_datagrams" or "dropped_datagrams"."""
         value = c_uint64()
         with self._checked_lock():
             check(library.netfold_model_counter(self._live(), _encode(name), byref(value)))

@@ -63,7 +63,8 @@ static bool run_locally(struct request *request)
 
 static bool run_remotely(struct request *request)
 {
-    static const char *const counters[] = {"answers", "passed_on", "resent_datagrams"};
+    static const char *const counters[] = {"answers", "passed_on", "resent_datagrams",
+                                           "dropped_datagrams"};
     uint64_t value = 0;
 
     if (!nf_time_served_model(&request->runs, request->remote, &request->error))

@@ -19,7 +19,7 @@
 struct netfold_model {
     struct nf_receiver receiver;
     struct nf_query_client client;
-    struct nf_query_mac mac;
+    struct nf_query_cipher cipher;
     struct nf_endpoint endpoint;
     unsigned address; /* The index of the endpoint's address that is in use. */
     bool proven;      /* That address has replied at least once. */
@@ -41,7 +41,7 @@ static enum nf_verdict receive(struct nf_receiver *receiver, const struct nf_pac
     struct nf_query_datagram datagram;
 
     (void)from;
-    if (!nf_query_datagram_read(&datagram, &model->mac, packet))
+    if (!nf_query_datagram_read(&datagram, &model->cipher, packet))
         return NF_MALFORMED;
     nf_query_client_receive(&model->client, &datagram, nf_now());
     return NF_ACCEPTED;
@@ -56,13 +56,13 @@ static bool connect_socket(netfold_model *model, struct nf_error *error)
     nf_close(&model->udp.fd);
     model->owner = 0;
     if (!nf_udp_socket_open(&model->udp, NF_UDP, (struct nf_address){0}, (struct nf_ports){0},
-                            model->options, error) ||
-        !nf_random_bytes(&model->client.id, sizeof model->client.id, error))
+                            model->options, error))
         return false;
     socklen_t length = nf_address_to_sockaddr(&remote, model->udp.family, &name);
     if (connect(model->udp.fd, &name.any, length) != 0)
         return nf_fail(error, NETFOLD_ERR_NETWORK, "%s", strerror(errno));
     model->client.peer.route.remote = remote;
+    model->client.peer.cookie = 0;
     model->owner = getpid();
     return true;
 }
@@ -87,9 +87,13 @@ static bool give_up(const netfold_model *model, struct nf_error *error)
 static bool await_answer(netfold_model *model, struct nf_error *error)
 {
     struct nf_query_client *client = &model->client;
+    nf_uint128 id = 0;
 
+    if (!nf_random_bytes(&id, sizeof id, error))
+        return false;
     model->refusal = 0;
-    for (nf_query_client_start(client, nf_now()); !nf_query_message_is_complete(&client->answer);) {
+    nf_query_client_start(client, id, nf_now());
+    while (!nf_query_message_is_complete(&client->answer)) {
         struct pollfd wait = {model->udp.fd, POLLIN};
 
         nf_tx_queue_flush(model->tx_queue);
@@ -168,13 +172,13 @@ static bool set_up(netfold_model *model, const char *via, const char *name, doub
         return nf_fail_memory(error);
     if (!(timeout >= 0 && timeout <= TIMEOUT_MAX))
         return nf_fail(error, NETFOLD_ERR_INVALID, "a timeout is from 0 to %.0f s", TIMEOUT_MAX);
-    model->client.peer = (struct nf_query_peer){nf_tx_queue_sink(model->tx_queue), &model->mac};
+    model->client.peer = (struct nf_query_peer){nf_tx_queue_sink(model->tx_queue), &model->cipher};
     model->client.timeout = (nf_time)((timeout > 0 ? timeout : TIMEOUT_USUAL) * NF_SECOND);
     snprintf(model->client.name, sizeof model->client.name, "%s", name);
     return nf_model_name_check(name, error) && find_server(via, &model->endpoint, error) &&
            nf_settings_read_udp(&model->options, error) &&
            nf_key_load(&key, nf_variable("NETFOLD_KEY_FILE"), error) &&
-           nf_query_mac_open(&model->mac, &key, error);
+           nf_query_cipher_open(&model->cipher, &key, error);
 }
 
 netfold_status netfold_model_open(const char *via, const char *name, double timeout,
@@ -196,10 +200,17 @@ netfold_status netfold_model_open(const char *via, const char *name, double time
     return nf_api_fail(&error);
 }
 
+static uint64_t count_dropped(const netfold_model *model)
+{
+    const uint64_t *verdicts = model->receiver.verdicts;
+
+    return verdicts[NF_SHORT] + verdicts[NF_OTHER_VERSION] + verdicts[NF_MALFORMED];
+}
+
 netfold_status netfold_model_counter(const netfold_model *model, const char *name, uint64_t *value)
 {
-    static const char *const names[] = {"answers", "passed_on", "modelled", "resent_datagrams",
-                                        NULL};
+    static const char *const names[] = {"answers",          "passed_on",         "modelled",
+                                        "resent_datagrams", "dropped_datagrams", NULL};
     struct nf_error error;
     unsigned index = 0;
 
@@ -208,7 +219,7 @@ netfold_status netfold_model_counter(const netfold_model *model, const char *nam
     if (!nf_find_key("a model's handle", name, names, &index, &error))
         return nf_api_fail(&error);
     *value = (const uint64_t[]){model->answers, model->passed_on, model->modelled,
-                                model->client.resent}[index];
+                                model->client.resent, count_dropped(model)}[index];
     return NETFOLD_OK;
 }
 
@@ -217,7 +228,7 @@ void netfold_model_close(netfold_model *model)
     if (!model)
         return;
     nf_close(&model->udp.fd);
-    nf_query_mac_close(&model->mac);
+    nf_query_cipher_close(&model->cipher);
     nf_query_message_free(&model->client.query);
     nf_query_message_free(&model->client.answer);
     free(model->rx_queue);

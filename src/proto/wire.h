@@ -42,7 +42,8 @@ enum nf_kind {
     NF_PENDING = 5,      /* Downwards: says that the child's contribution has arrived. */
     NF_HELLO = 6,        /* Tests whether an edge carries packets of this size. */
     NF_ECHO = 7,         /* Returns a hello to its sender. */
-    /* These five belong to inference. inference/query/datagram.h defines their header. */
+    /* These five and NF_RETRY belong to inference. inference/query/datagram.h defines their header.
+     */
     NF_QUERY = 8,    /* To the server: a piece of a query. */
     NF_POLL = 9,     /* To the server: asks for pieces of the answer. */
     NF_MISSING = 10, /* To the client: names the pieces of the query that have not come. */
@@ -51,6 +52,7 @@ enum nf_kind {
     /* Bundles of contributions and of results. See bundle.h. */
     NF_CONTRIBUTIONS = 13,
     NF_RESULTS = 14,
+    NF_RETRY = 15, /* To a query's client: asks it to poll, with the cookie that this brings. */
 };
 
 /* Nodes only compare this field. To them, every collective is a fold with some bare headers. */

@@ -6,12 +6,12 @@
 
 static struct nf_query_peer sealed_post(struct nf_sink *sink)
 {
-    static struct nf_query_mac mac;
+    static struct nf_query_cipher cipher;
     struct nf_error error;
 
-    if (!mac.context && !nf_query_mac_open(&mac, &(struct nf_key){0}, &error))
+    if (!cipher.aead && !nf_query_cipher_open(&cipher, &(struct nf_key){0}, &error))
         abort();
-    return (struct nf_query_peer){sink, &mac};
+    return (struct nf_query_peer){sink, &cipher};
 }
 
 struct listener {
@@ -28,10 +28,10 @@ static void hear(struct nf_sink *sink, const struct nf_send *send)
     struct nf_query_peer peer = sealed_post(&nowhere);
     struct nf_query_datagram datagram;
 
-    if (!nf_query_datagram_read(&datagram, peer.mac, &packet))
+    if (!nf_query_datagram_read(&datagram, peer.cipher, &packet))
         return;
-    if (datagram.header.kind == NF_QUERY || datagram.header.kind == NF_POLL) {
-        nf_dispatcher_from_client(&listener->dispatcher, &datagram, &peer, listener->now);
+    if (nf_query_is_request(datagram.header.kind)) {
+        nf_dispatcher_from_client(&listener->dispatcher, &datagram, peer, listener->now);
     } else {
         nf_dispatcher_from_upstream(&listener->dispatcher, &datagram, listener->now);
         nf_query_client_receive(&listener->client, &datagram, listener->now);
@@ -47,12 +47,17 @@ static void next_request(struct listener *listener, struct input *input)
     uint8_t length = take_byte(input);
 
     datagram.length = length == UINT8_MAX ? NF_PIECE_SIZE : length;
-    take(input, &datagram.header.id, sizeof datagram.header - sizeof datagram.header.tag);
+    take(input, &datagram.header.id, sizeof(uint64_t));
+    take(input, &datagram.header.size, sizeof datagram.header - sizeof datagram.header.id);
     take(input, &datagram.wanted, sizeof datagram.wanted);
     take(input, piece, nf_min(length, sizeof(struct nf_message_head)));
     datagram.name[1] = (char)datagram.header.zero;
     datagram.header.zero = 0;
-    datagram.header.kind = NF_QUERY + datagram.header.kind % (NF_WAIT - NF_QUERY + 1);
+    if (datagram.header.kind != NF_RETRY)
+        datagram.header.kind = NF_QUERY + datagram.header.kind % (NF_WAIT - NF_QUERY + 1);
+    if (datagram.header.version % 4 != 1)
+        peer.cookie =
+            nf_cookie_make(&listener->dispatcher.cookies, &peer.route.remote, listener->now);
     nf_query_datagram_send(&peer, &datagram);
 }
 
@@ -88,7 +93,7 @@ static void feed_queries(struct input input)
     nf_request_table_init(&dispatcher->table);
     *client = (struct nf_query_client){sealed_post(&nowhere), "m", .timeout = NF_SECOND};
     nf_query_message_pack(&client->query, &tensor, &error);
-    nf_query_client_start(client, 0);
+    nf_query_client_start(client, 1, 0);
     while (input.size > 0) {
         listener->now += take_byte(&input) * NF_MILLISECOND;
         next_request(listener, &input);

@@ -44,10 +44,12 @@ static void progress(struct nf_query_client *client, nf_time now)
     client->wait_reason.status = NETFOLD_OK;
 }
 
-void nf_query_client_start(struct nf_query_client *client, nf_time now)
+void nf_query_client_start(struct nf_query_client *client, nf_uint128 id, nf_time now)
 {
     nf_query_message_free(&client->answer);
-    client->id++;
+    if (now - client->progress_at > NF_COOKIE_PERIOD)
+        client->peer.cookie = 0;
+    client->id = id;
     client->heard = false;
     client->turn = client->sent = client->delivered = client->asked = 0;
     if (client->rtt.smooth == 0)
@@ -86,13 +88,15 @@ void nf_query_client_receive(struct nf_query_client *client,
     const struct nf_query_header *header = &datagram->header;
     bool is_answer = header->kind == NF_ANSWER;
 
-    if (header->id != client->id || nf_query_message_is_complete(&client->answer) ||
+    if (header->id != client->id || !nf_query_is_reply(header->kind) ||
+        nf_query_message_is_complete(&client->answer) ||
         !(is_answer || header->turn >= client->burst_turn))
         return;
     if (client->timed && (is_answer ? client->unanswered_polls == 0 : header->turn == client->turn))
         nf_rtt_sample(&client->rtt, now - client->sent_at);
     client->timed = false;
     client->heard = true;
+    client->peer.cookie = datagram->cookie;
     if (is_answer) {
         take_answer(client, datagram, now);
     } else if (header->kind == NF_MISSING) {
@@ -100,6 +104,8 @@ void nf_query_client_receive(struct nf_query_client *client,
             progress(client, now);
         client->delivered = (uint32_t)nf_max(client->delivered, header->piece);
         send_pieces(client, header->piece, datagram->wanted, now);
+    } else if (header->kind == NF_RETRY && header->turn == client->turn) {
+        poll_answer(client, now);
     } else if (header->kind == NF_WAIT && datagram->length == 0) {
         client->progress_at = now;
     } else if (header->kind == NF_WAIT) {

@@ -6,11 +6,10 @@
 #include "inference/query/message.h"
 #include "proto/rtt.h"
 
-/* The caller sets the first five fields, and zeroes the rest. */
+/* The caller sets the first four fields, and zeroes the rest. */
 struct nf_query_client {
     struct nf_query_peer peer;
     char name[NF_MODEL_NAME_SIZE];
-    uint64_t id; /* The current query's. It starts at a random value. */
     nf_time timeout;
     struct nf_query_message query; /* The caller packs this before each query. */
 
@@ -20,6 +19,7 @@ struct nf_query_client {
     bool heard;                  /* The server has replied since the query started. */
     uint64_t resent;             /* Pieces retransmitted, over all queries. */
 
+    nf_uint128 id;
     struct nf_rtt rtt;
     uint32_t serial;
     uint32_t turn;
@@ -33,7 +33,8 @@ struct nf_query_client {
     nf_time progress_at;
 };
 
-void nf_query_client_start(struct nf_query_client *client, nf_time now);
+/* The id must be new random bytes, so that no query shares a key with another, even a fork's. */
+void nf_query_client_start(struct nf_query_client *client, nf_uint128 id, nf_time now);
 void nf_query_client_receive(struct nf_query_client *client,
                              const struct nf_query_datagram *datagram, nf_time now);
 

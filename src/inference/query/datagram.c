@@ -1,49 +1,87 @@
 #include "inference/query/datagram.h"
 
 #include <inttypes.h>
-#include <openssl/core_names.h>
-#include <openssl/evp.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
 #define PURPOSE "netfold queries"
-#define SIPHASH_KEY_SIZE 16
+#define KEY_ID_PURPOSE "netfold query key id"
 #define NAME_LETTERS "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789._-/:"
 #define FINGERPRINT_MARK '#' /* No model's name contains this. */
 
-bool nf_query_mac_open(struct nf_query_mac *mac, const struct nf_key *key, struct nf_error *error)
-{
-    EVP_MAC *siphash = EVP_MAC_fetch(NULL, "SIPHASH", NULL);
-    uint8_t secret[NF_SECRET_SIZE];
-    size_t size = sizeof(uint64_t);
-    OSSL_PARAM settings[] = {OSSL_PARAM_size_t(OSSL_MAC_PARAM_SIZE, &size), OSSL_PARAM_END};
+struct trailer {
+    uint64_t counter; /* This and `extra` are the nonce. */
+    uint32_t extra;
+    uint32_t key_id;
+    uint8_t tag[NF_AEAD_TAG_SIZE];
+};
 
-    mac->context = siphash ? EVP_MAC_CTX_new(siphash) : NULL;
-    EVP_MAC_free(siphash);
-    return nf_key_derive(key, PURPOSE, strlen(PURPOSE), secret, error) &&
-           ((mac->context && EVP_MAC_init(mac->context, secret, SIPHASH_KEY_SIZE, settings)) ||
-            nf_fail(error, NETFOLD_ERR_SYSTEM,
-                    "OpenSSL cannot compute SipHash, which queries need"));
+_Static_assert(40 + 8 + NF_HEADER_SIZE + NF_QUERY_PAYLOAD_MAX + sizeof(struct trailer) == 1280,
+               "the largest datagram fills IPv6's minimum MTU");
+
+/* ---- The cipher ---- */
+
+/* Each query has a key of its own, but a replayed one may be answered by several nodes, or before
+ * and after a restart. So each cipher counts its nonces from a random one of the 2^96. */
+bool nf_query_cipher_open(struct nf_query_cipher *cipher, const struct nf_key *key,
+                          struct nf_error *error)
+{
+    uint8_t digest[NF_SECRET_SIZE];
+
+    if (!nf_key_derive(key, KEY_ID_PURPOSE, strlen(KEY_ID_PURPOSE), digest, error) ||
+        !nf_key_derive(key, PURPOSE, strlen(PURPOSE), cipher->secret, error) ||
+        !nf_random_bytes(&cipher->nonce, sizeof cipher->nonce, error))
+        return false;
+    memcpy(&cipher->key_id, digest, sizeof cipher->key_id);
+    cipher->aead = nf_aead_create(error);
+    return cipher->aead != NULL;
 }
 
-void nf_query_mac_close(struct nf_query_mac *mac)
+void nf_query_cipher_close(struct nf_query_cipher *cipher)
 {
-    EVP_MAC_CTX_free(mac->context);
-    mac->context = NULL;
+    nf_aead_destroy(cipher->aead);
+    explicit_bzero(cipher, sizeof *cipher);
 }
 
-static bool compute_tag(const struct nf_query_mac *mac, const struct nf_query_header *header,
-                        const void *payload, size_t length, uint64_t *tag)
+static bool use_key_of(struct nf_query_cipher *cipher, nf_uint128 id)
 {
-    return EVP_MAC_init(mac->context, NULL, 0, NULL) &&
-           EVP_MAC_update(mac->context, (const uint8_t *)header + sizeof *tag,
-                          sizeof *header - sizeof *tag) &&
-           EVP_MAC_update(mac->context, payload, length) &&
-           EVP_MAC_final(mac->context, (uint8_t *)tag, NULL, sizeof *tag);
+    if (!cipher->keyed || cipher->id != id) {
+        cipher->keyed = nf_aead_derive_key(cipher->aead, cipher->secret, &id, sizeof id);
+        cipher->id = id;
+    }
+    return cipher->keyed;
 }
 
-/* Finds the field of a datagram with which this kind's payload starts, and returns its size. */
+/* Encrypts the payload in place, and puts the trailer after it. */
+static bool seal(struct nf_query_cipher *cipher, const struct nf_query_header *header,
+                 uint8_t *payload, size_t size)
+{
+    struct trailer trailer = {++cipher->nonce.counter, cipher->nonce.extra, cipher->key_id};
+    struct nf_aead_message message = {cipher->nonce, header,  sizeof *header,
+                                      payload,       payload, size};
+    bool ok = use_key_of(cipher, header->id) && nf_aead_seal(cipher->aead, &message, trailer.tag);
+
+    memcpy(payload + size, &trailer, sizeof trailer);
+    return ok;
+}
+
+static bool unseal(struct nf_query_cipher *cipher, const struct nf_query_header *header,
+                   const uint8_t *payload, size_t size)
+{
+    struct trailer trailer;
+
+    memcpy(&trailer, payload + size, sizeof trailer);
+    struct nf_aead_message message = {
+        {trailer.counter, trailer.extra}, header, sizeof *header, payload, cipher->plaintext, size};
+    return trailer.key_id == cipher->key_id && use_key_of(cipher, header->id) &&
+           nf_aead_open(cipher->aead, &message, trailer.tag);
+}
+
+/* ---- Datagrams ---- */
+
+/* Finds the field of a datagram that follows the cookie in this kind's payload, and returns its
+ * size. */
 static size_t find_prefix(uint8_t kind, size_t *offset)
 {
     *offset = kind == NF_QUERY ? offsetof(struct nf_query_datagram, name)
@@ -53,46 +91,72 @@ static size_t find_prefix(uint8_t kind, size_t *offset)
     return kind == NF_POLL || kind == NF_MISSING ? sizeof(uint32_t) : 0;
 }
 
-bool nf_query_datagram_read(struct nf_query_datagram *datagram, const struct nf_query_mac *mac,
+uint32_t nf_query_datagram_size(uint8_t kind, uint32_t length)
+{
+    size_t offset = 0;
+
+    return (uint32_t)(NF_HEADER_SIZE + sizeof(uint64_t) + find_prefix(kind, &offset) + length +
+                      sizeof(struct trailer));
+}
+
+bool nf_query_datagram_read(struct nf_query_datagram *datagram, struct nf_query_cipher *cipher,
                             const struct nf_packet *packet)
 {
     size_t offset = 0;
     size_t prefix = find_prefix(packet->header.kind, &offset);
-    uint64_t tag = 0;
+    uint32_t least = nf_query_datagram_size(packet->header.kind, 0) - NF_HEADER_SIZE;
+    const uint8_t *rest = cipher->plaintext + sizeof datagram->cookie;
 
     *datagram = (struct nf_query_datagram){0};
     memcpy(&datagram->header, &packet->header, sizeof datagram->header);
     datagram->header.zero = 0; /* The receive path stores the ECN mark here. */
-    if (packet->length < prefix || packet->length - prefix > NF_PIECE_SIZE ||
-        !compute_tag(mac, &datagram->header, packet->payload, packet->length, &tag) ||
-        tag != datagram->header.tag)
+    if (packet->length < least || packet->length - least > NF_PIECE_SIZE ||
+        !unseal(cipher, &datagram->header, packet->payload,
+                packet->length - sizeof(struct trailer)))
         return false;
-    memcpy((char *)datagram + offset, packet->payload, prefix);
-    datagram->bytes = (const char *)packet->payload + prefix;
-    datagram->length = packet->length - (uint32_t)prefix;
+    memcpy(&datagram->cookie, cipher->plaintext, sizeof datagram->cookie);
+    memcpy((char *)datagram + offset, rest, prefix);
+    datagram->bytes = rest + prefix;
+    datagram->length = packet->length - least;
     return datagram->name[NF_MODEL_NAME_SIZE - 1] == '\0';
+}
+
+/* Returns the payload's size. Without a cookie, a query earns its answer by its own size, so its
+ * last piece is padded. */
+static size_t write_payload(uint8_t *payload, const struct nf_query_datagram *datagram,
+                            uint64_t cookie)
+{
+    bool padded = datagram->header.kind == NF_QUERY && cookie == 0;
+    size_t length = padded ? NF_PIECE_SIZE : datagram->length;
+    size_t offset = 0;
+    size_t prefix = find_prefix(datagram->header.kind, &offset);
+    uint8_t *bytes = payload + sizeof cookie + prefix;
+
+    memcpy(payload, &cookie, sizeof cookie);
+    memcpy(payload + sizeof cookie, (const char *)datagram + offset, prefix);
+    if (datagram->length > 0)
+        memcpy(bytes, datagram->bytes, datagram->length);
+    memset(bytes + datagram->length, 0, length - datagram->length);
+    return sizeof cookie + prefix + length;
 }
 
 void nf_query_datagram_send(const struct nf_query_peer *peer,
                             const struct nf_query_datagram *datagram)
 {
-    char payload[NF_MODEL_NAME_SIZE + NF_PIECE_SIZE];
+    uint8_t payload[NF_QUERY_PAYLOAD_MAX + sizeof(struct trailer)];
+    size_t size = write_payload(payload, datagram, peer->cookie);
     struct nf_query_header header = datagram->header;
     struct nf_header wire_header;
-    size_t offset = 0;
-    size_t prefix = find_prefix(header.kind, &offset);
-    uint32_t length = (uint32_t)prefix + datagram->length;
+    struct nf_send send = {&peer->route, &wire_header, payload,
+                           (uint32_t)(size + sizeof(struct trailer)), NF_BURST};
 
     header.version = NF_PROTOCOL_VERSION;
-    memcpy(payload, (const char *)datagram + offset, prefix);
-    if (datagram->length > 0)
-        memcpy(payload + prefix, datagram->bytes, datagram->length);
-    if (!compute_tag(peer->mac, &header, payload, length, &header.tag))
-        return;
     memcpy(&wire_header, &header, sizeof wire_header);
-    peer->sink->send(peer->sink, &(struct nf_send){&peer->route, &wire_header, payload, length,
-                                                   NF_BURST, false});
+    if (seal(peer->cipher, &header, payload, size))
+        peer->sink->send(peer->sink, &send);
 }
+
+/* ---- Names ---- */
 
 bool nf_model_name_check(const char *name, struct nf_error *error)
 {

@@ -115,9 +115,10 @@ bool nf_query_message_take(struct nf_query_message *message, const struct nf_que
     uint32_t index = piece->header.piece;
 
     if (piece->header.size != message->size || index >= message->pieces ||
-        piece->length != length_of(message, index) || nf_bits_get(message->received, index))
+        piece->length < length_of(message, index) || nf_bits_get(message->received, index))
         return false;
-    memcpy((char *)message->head + (size_t)index * NF_PIECE_SIZE, piece->bytes, piece->length);
+    memcpy((char *)message->head + (size_t)index * NF_PIECE_SIZE, piece->bytes,
+           length_of(message, index));
     nf_bits_set(message->received, index);
     while (message->held < message->pieces && nf_bits_get(message->received, message->held))
         message->held++;

@@ -37,7 +37,7 @@ bool nf_query_message_pack(struct nf_query_message *message, const netfold_tenso
 bool nf_query_message_pack_error(struct nf_query_message *message, const struct nf_error *error);
 void nf_query_message_free(struct nf_query_message *message);
 
-/* Stores a piece. Returns false if it is a duplicate or does not fit. */
+/* Stores a piece, without any padding. Returns false if it is a duplicate or does not fit. */
 bool nf_query_message_take(struct nf_query_message *message, const struct nf_query_datagram *piece);
 
 /* Returns a bit for each missing piece of the burst that starts at `first`. */

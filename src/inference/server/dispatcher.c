@@ -3,6 +3,7 @@
 #include <string.h>
 
 #define QUEUE_MAX 256
+#define AMPLIFICATION_MAX 3 /* As in QUIC. */
 #define UPSTREAM_TIMEOUT (250 * NF_MILLISECOND)
 /* How long a model's queries are not forwarded after upstream refuses one. It is longer than a
  * client takes to retry. */
@@ -30,6 +31,21 @@ static void send_missing(const struct nf_query_peer *client, const struct nf_que
         nf_query_datagram_send(client, &missing);
 }
 
+static void send_retry(const struct nf_query_peer *client, nf_uint128 id, uint32_t turn)
+{
+    nf_query_datagram_send(client,
+                           &(struct nf_query_datagram){{.id = id, .turn = turn, .kind = NF_RETRY}});
+}
+
+/* Anyone on the path can send a copy of a query from a victim's address. So until the address is
+ * validated, an answer may be only a few times as large as what came from there. */
+static bool may_answer(const struct nf_request_entry *entry, uint32_t size)
+{
+    uint64_t overhead = nf_divide_up(size, NF_PIECE_SIZE) * nf_query_datagram_size(NF_ANSWER, 0);
+
+    return entry->validated || size + overhead <= AMPLIFICATION_MAX * entry->received;
+}
+
 /* ---- Answering ---- */
 
 static void send_answer(struct nf_dispatcher *dispatcher, struct nf_request_entry *entry,
@@ -38,9 +54,13 @@ static void send_answer(struct nf_dispatcher *dispatcher, struct nf_request_entr
     struct nf_query_datagram pattern = {
         {.id = entry->id, .serial = entry->serial, .kind = NF_ANSWER, .hops = entry->hops}};
 
-    /* The client may be asking for more of an earlier answer, which was longer. */
-    if (nf_query_message_send(&entry->message, &entry->client, pattern, first, wanted) == 0)
+    if (!may_answer(entry, entry->message.size)) {
+        send_retry(&entry->client, entry->id, entry->turn);
+    } else if (nf_query_message_send(&entry->message, &entry->client, pattern, first, wanted) ==
+               0) {
+        /* The client is asking for more of an earlier answer, which was longer. */
         nf_query_message_send(&entry->message, &entry->client, pattern, 0, 1);
+    }
     nf_request_table_touch(&dispatcher->table, entry,
                            (uint64_t)first + NF_BURST < entry->message.pieces ? NF_ENTRY_ACTIVE
                                                                               : NF_ENTRY_ANSWERED,
@@ -106,7 +126,7 @@ static bool upstream_is_silent(const struct nf_dispatcher *dispatcher, nf_time n
 }
 
 static void send_upstream(struct nf_dispatcher *dispatcher, struct nf_query_datagram datagram,
-                          uint64_t id, nf_time now)
+                          nf_uint128 id, nf_time now)
 {
     datagram.header.id = id;
     datagram.header.hops++;
@@ -163,13 +183,17 @@ void nf_dispatcher_from_upstream(struct nf_dispatcher *dispatcher,
     dispatcher->unanswered_since = 0;
     if (entry->upstream_id == 0 || entry->upstream_id != datagram->header.id)
         return;
+    dispatcher->upstream.cookie = datagram->cookie;
     if (entry->served && is_refusal(datagram)) {
         entry->served->forward_after = now + FORWARD_BACKOFF;
         nf_request_table_evict(&dispatcher->table, entry);
         return;
     }
     copy.header.id = entry->id;
-    nf_query_datagram_send(&entry->client, &copy);
+    if (copy.header.kind != NF_ANSWER || may_answer(entry, copy.header.size))
+        nf_query_datagram_send(&entry->client, &copy);
+    else if (copy.header.piece == 0)
+        send_retry(&entry->client, entry->id, entry->turn);
     nf_request_table_touch(&dispatcher->table, entry, is_last ? NF_ENTRY_ANSWERED : entry->state,
                            now);
 }
@@ -207,8 +231,8 @@ static void refuse_name(const struct nf_dispatcher *dispatcher,
         nf_error_set(error, NETFOLD_ERR_INVALID, "there is no model '%s'", first->name);
 }
 
-/* Decides what to do with a query when the first of its pieces arrives. Returns its entry if the
- * piece is still to be handled. */
+/* Decides what to do with a query when the first of its pieces arrives. Returns NULL if there is no
+ * room for it. */
 static struct nf_request_entry *admit(struct nf_dispatcher *dispatcher,
                                       const struct nf_query_datagram *first,
                                       const struct nf_query_peer *client, nf_time now)
@@ -237,21 +261,23 @@ static struct nf_request_entry *admit(struct nf_dispatcher *dispatcher,
         if (served && entry->fingerprint == 0)
             entry->fingerprint = served->fingerprint;
         dispatcher->queries_passed++;
-        entry->upstream_id = (nf_random(&dispatcher->random) | 1) * NF_REQUEST_ENTRIES_MAX +
+        entry->upstream_id = ++dispatcher->upstream_ids * NF_REQUEST_ENTRIES_MAX +
                              (uint64_t)(entry - dispatcher->table.all);
-        return entry;
-    }
-    if (!served)
+    } else if (!served) {
         refuse_name(dispatcher, first, &entry->query.error);
-    else if (nf_query_message_expect(&entry->message, header->size, &entry->query.error))
-        return entry;
-    answer(dispatcher, entry, now);
-    return NULL;
+    } else {
+        nf_query_message_expect(&entry->message, header->size, &entry->query.error);
+    }
+    return entry;
 }
 
 static void take_piece(struct nf_dispatcher *dispatcher, struct nf_request_entry *entry,
                        const struct nf_query_datagram *datagram, nf_time now)
 {
+    if (entry->query.error.status != NETFOLD_OK) {
+        answer(dispatcher, entry, now);
+        return;
+    }
     if (datagram->header.kind == NF_QUERY)
         nf_query_message_take(&entry->message, datagram);
     if (nf_query_message_is_complete(&entry->message)) {
@@ -262,26 +288,47 @@ static void take_piece(struct nf_dispatcher *dispatcher, struct nf_request_entry
     nf_request_table_touch(&dispatcher->table, entry, NF_ENTRY_ACTIVE, now);
 }
 
-void nf_dispatcher_from_client(struct nf_dispatcher *dispatcher,
-                               const struct nf_query_datagram *datagram,
-                               const struct nf_query_peer *client, nf_time now)
+/* A copy of a poll is ignored, or it could draw the same pieces without end. */
+static void serve(struct nf_dispatcher *dispatcher, struct nf_request_entry *entry,
+                  const struct nf_query_datagram *datagram, nf_time now)
 {
     const struct nf_query_header *header = &datagram->header;
-    struct nf_request_entry *entry =
-        nf_request_table_find(&dispatcher->table, header->id, &client->route.remote);
 
-    if (!entry && header->kind == NF_POLL)
-        send_missing(client, header, &(struct nf_query_message){0});
-    else if (!entry)
-        entry = admit(dispatcher, datagram, client, now);
-    if (!entry)
+    if (header->kind == NF_POLL && header->turn <= entry->turn)
         return;
+    entry->turn = (uint32_t)nf_max(entry->turn, header->turn);
+    entry->received += nf_query_datagram_size(header->kind, datagram->length);
     if (entry->upstream_id != 0)
         forward(dispatcher, entry, datagram, now);
     else if (entry->state == NF_ENTRY_QUEUED)
-        send_wait(client, header, "");
+        send_wait(&entry->client, header, "");
     else if (entry->serial == 0)
         take_piece(dispatcher, entry, datagram, now);
     else if (header->kind == NF_POLL)
         send_answer(dispatcher, entry, header->piece, datagram->wanted, now);
+}
+
+void nf_dispatcher_from_client(struct nf_dispatcher *dispatcher,
+                               const struct nf_query_datagram *datagram,
+                               struct nf_query_peer client, nf_time now)
+{
+    const struct nf_query_header *header = &datagram->header;
+    const struct nf_address *address = &client.route.remote;
+    bool validated = nf_cookie_is_valid(&dispatcher->cookies, datagram->cookie, address, now);
+    struct nf_request_entry *entry = nf_request_table_find(&dispatcher->table, header->id, &client);
+
+    client.cookie = nf_cookie_make(&dispatcher->cookies, address, now);
+    if (header->kind == NF_POLL && !validated) {
+        send_retry(&client, header->id, header->turn);
+        return;
+    }
+    if (!entry && header->kind == NF_POLL)
+        send_missing(&client, header, &(struct nf_query_message){0});
+    else if (!entry)
+        entry = admit(dispatcher, datagram, &client, now);
+    if (!entry)
+        return;
+    entry->client.cookie = client.cookie;
+    entry->validated |= validated;
+    serve(dispatcher, entry, datagram, now);
 }

@@ -3,6 +3,7 @@
 #ifndef NF_INFERENCE_SERVER_DISPATCHER_H
 #define NF_INFERENCE_SERVER_DISPATCHER_H
 
+#include "inference/server/cookies.h"
 #include "inference/server/registry.h"
 #include "inference/server/request_table.h"
 
@@ -10,13 +11,16 @@
     X(queries_passed, "Queries that were passed on upstream")                          \
     X(queries_failed, "Queries that were answered with an error")                      \
     X(queries_deferred, "Times that a query was told to come again, for want of room") \
-    X(query_datagrams_dropped, "Datagrams of queries that were malformed, or had another key")
+    X(query_datagrams_dropped,                                                         \
+      "Datagrams of queries that were malformed or damaged, or had another key")
 
-/* The caller sets the first three fields, and zeroes the rest. */
+/* The caller sets the first five fields, and zeroes the rest. */
 struct nf_dispatcher {
     struct nf_model_registry *registry;
     struct nf_query_peer upstream; /* Its sink is NULL if there is no upstream. */
     uint64_t random;
+    nf_uint128 upstream_ids; /* Counts the ids that it has used upstream, from a random start. */
+    struct nf_cookies cookies;
     uint32_t queued;
     nf_time
         /* When the oldest datagram that upstream has not replied to was sent, or 0. */
@@ -27,9 +31,10 @@ struct nf_dispatcher {
     struct nf_request_table table; /* The caller initialises and clears this. */
 };
 
+/* The dispatcher sets the client's cookie. */
 void nf_dispatcher_from_client(struct nf_dispatcher *dispatcher,
                                const struct nf_query_datagram *datagram,
-                               const struct nf_query_peer *client, nf_time now);
+                               struct nf_query_peer client, nf_time now);
 void nf_dispatcher_from_upstream(struct nf_dispatcher *dispatcher,
                                  const struct nf_query_datagram *datagram, nf_time now);
 

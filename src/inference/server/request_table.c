@@ -21,13 +21,18 @@ void nf_request_table_clear(struct nf_request_table *table)
     }
 }
 
-struct nf_request_entry *nf_request_table_find(struct nf_request_table *table, uint64_t id,
-                                               const struct nf_address *client)
+static bool is_same_client(const struct nf_query_peer *a, const struct nf_query_peer *b)
+{
+    return a->cipher == b->cipher &&
+           memcmp(&a->route.remote, &b->route.remote, sizeof a->route.remote) == 0;
+}
+
+struct nf_request_entry *nf_request_table_find(struct nf_request_table *table, nf_uint128 id,
+                                               const struct nf_query_peer *client)
 {
     struct nf_request_entry *entry = LIST_FIRST(&table->buckets[id % NF_REQUEST_ENTRIES_MAX]);
 
-    while (entry &&
-           (entry->id != id || memcmp(&entry->client.route.remote, client, sizeof *client) != 0))
+    while (entry && (entry->id != id || !is_same_client(&entry->client, client)))
         entry = LIST_NEXT(entry, in_bucket);
     return entry;
 }
@@ -71,7 +76,7 @@ bool nf_request_table_make_room(struct nf_request_table *table, uint32_t size, n
     return true;
 }
 
-struct nf_request_entry *nf_request_table_add(struct nf_request_table *table, uint64_t id,
+struct nf_request_entry *nf_request_table_add(struct nf_request_table *table, nf_uint128 id,
                                               const struct nf_query_peer *client, nf_time now)
 {
     if (TAILQ_EMPTY(&table->lists[NF_ENTRY_FREE]) && table->used < NF_REQUEST_ENTRIES_MAX) {

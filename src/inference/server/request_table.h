@@ -20,8 +20,11 @@ enum nf_entry_state {
 };
 
 struct nf_request_entry {
-    uint64_t id;
+    nf_uint128 id;
     struct nf_query_peer client;
+    uint32_t turn;     /* The client's latest. */
+    bool validated;    /* The client has shown that it receives at its address. */
+    uint64_t received; /* The bytes that have come from that address for this query. */
     uint8_t hops;
     struct nf_served *served;
     uint64_t fingerprint;            /* Only this model may answer. With 0, any of that name may. */
@@ -30,7 +33,7 @@ struct nf_request_entry {
     struct nf_tensor input;
     struct nf_tensor output;
     struct nf_query query;
-    uint64_t upstream_id; /* This is 0 unless the query was forwarded. */
+    nf_uint128 upstream_id; /* This is 0 unless the query was forwarded. */
 
     enum nf_entry_state state;
     nf_time touched_at;
@@ -52,12 +55,13 @@ struct nf_request_table {
 void nf_request_table_init(struct nf_request_table *table);
 void nf_request_table_clear(struct nf_request_table *table);
 
-struct nf_request_entry *nf_request_table_find(struct nf_request_table *table, uint64_t id,
-                                               const struct nf_address *client);
+/* A client is an address and a key, so the holder of one key cannot touch another's queries. */
+struct nf_request_entry *nf_request_table_find(struct nf_request_table *table, nf_uint128 id,
+                                               const struct nf_query_peer *client);
 
 /* These two evict entries as needed, and fail if no more can be evicted. */
 bool nf_request_table_make_room(struct nf_request_table *table, uint32_t size, nf_time now);
-struct nf_request_entry *nf_request_table_add(struct nf_request_table *table, uint64_t id,
+struct nf_request_entry *nf_request_table_add(struct nf_request_table *table, nf_uint128 id,
                                               const struct nf_query_peer *client, nf_time now);
 
 /* Marks the entry as just used, and sets its state. Call it also when the message's size

@@ -26,8 +26,9 @@ struct nf_server {
     struct nf_receiver receiver;
     struct nf_yield_hook yield_hook;
     struct nf_transports transport;
-    struct nf_query_mac macs[3]; /* The first is for the cluster's key. */
-    unsigned mac_count;
+    struct nf_query_cipher ciphers[3]; /* One for each key that clients may use. */
+    unsigned cipher_count;
+    struct nf_query_cipher upstream_cipher;
     nf_time now;
     pthread_t thread;
     bool started;
@@ -36,28 +37,42 @@ struct nf_server {
     struct nf_dispatcher dispatcher;
 };
 
+/* A datagram names its key, so at most one cipher verifies it. */
+static bool take_request(struct nf_server *server, const struct nf_packet *packet,
+                         const struct nf_route *from)
+{
+    struct nf_query_datagram datagram;
+
+    for (unsigned i = 0; nf_query_is_request(packet->header.kind) && i < server->cipher_count;
+         i++) {
+        struct nf_query_peer client = {&server->transport.sink, &server->ciphers[i], *from};
+
+        if (nf_query_datagram_read(&datagram, client.cipher, packet)) {
+            nf_dispatcher_from_client(&server->dispatcher, &datagram, client, server->now);
+            return true;
+        }
+    }
+    return false;
+}
+
+static bool take_reply(struct nf_server *server, const struct nf_packet *packet)
+{
+    struct nf_query_datagram datagram;
+
+    if (!nf_query_is_reply(packet->header.kind) ||
+        !nf_query_datagram_read(&datagram, &server->upstream_cipher, packet))
+        return false;
+    nf_dispatcher_from_upstream(&server->dispatcher, &datagram, server->now);
+    return true;
+}
+
 static enum nf_verdict receive(struct nf_receiver *receiver, const struct nf_packet *packet,
                                const struct nf_route *from)
 {
     struct nf_server *server = NF_CONTAINER(receiver, struct nf_server, receiver);
-    uint8_t kind = packet->header.kind;
-    bool expected = from->handle == CLIENTS ? kind == NF_QUERY || kind == NF_POLL
-                                            : kind >= NF_MISSING && kind <= NF_WAIT;
-    unsigned macs = from->handle == CLIENTS ? server->mac_count : 1;
-    struct nf_query_datagram datagram;
 
-    for (const struct nf_query_mac *mac = server->macs; expected && mac < server->macs + macs;
-         mac++) {
-        if (!nf_query_datagram_read(&datagram, mac, packet))
-            continue;
-        if (from->handle == CLIENTS)
-            nf_dispatcher_from_client(&server->dispatcher, &datagram,
-                                      &(struct nf_query_peer){&server->transport.sink, mac, *from},
-                                      server->now);
-        else
-            nf_dispatcher_from_upstream(&server->dispatcher, &datagram, server->now);
+    if (from->handle == CLIENTS ? take_request(server, packet, from) : take_reply(server, packet))
         return NF_ACCEPTED;
-    }
     server->dispatcher.query_datagrams_dropped++;
     return NF_MALFORMED;
 }
@@ -118,17 +133,24 @@ static void *serve(void *argument)
     return NULL;
 }
 
-static bool open_macs(struct nf_server *server, const struct nf_keyring *ring,
-                      const struct nf_key *more, struct nf_error *error)
+static bool open_ciphers(struct nf_server *server, const struct nf_keyring *ring,
+                         const struct nf_key *more, struct nf_error *error)
 {
     const struct nf_key *keys[] = {&ring->keys[0], &ring->keys[1], more};
 
     for (size_t i = 0; i < NF_LENGTH(keys); i++) {
         if ((i == 0 || keys[i]->name[0]) &&
-            !nf_query_mac_open(&server->macs[server->mac_count++], keys[i], error))
+            !nf_query_cipher_open(&server->ciphers[server->cipher_count++], keys[i], error))
             return false;
     }
-    return true;
+    return nf_query_cipher_open(&server->upstream_cipher, keys[0], error);
+}
+
+static bool seed(struct nf_dispatcher *dispatcher, struct nf_error *error)
+{
+    return nf_random_bytes(&dispatcher->random, sizeof dispatcher->random, error) &&
+           nf_random_bytes(&dispatcher->upstream_ids, sizeof dispatcher->upstream_ids, error) &&
+           nf_random_bytes(dispatcher->cookies.key.secret, NF_SECRET_SIZE, error);
 }
 
 struct nf_server *nf_server_create(const struct nf_serving *config, const struct nf_keyring *ring,
@@ -145,12 +167,12 @@ struct nf_server *nf_server_create(const struct nf_serving *config, const struct
     server->registry.yield_hook = &server->yield_hook;
     server->dispatcher.registry = &server->registry;
     nf_request_table_init(&server->dispatcher.table);
-    /* Where OpenSSL has no SipHash, as under FIPS, an aggregator without models can still fold. */
+    /* Where libgcrypt refuses the cipher, an aggregator without models can still fold in clear. */
     bool needed = config->models[0] || config->upstream.name[0];
-    if (!open_macs(server, ring, &config->key, error))
-        server->mac_count = 0;
-    if (nf_transports_open(&server->transport, error) && (server->mac_count > 0 || !needed) &&
-        nf_random_bytes(&server->dispatcher.random, sizeof server->dispatcher.random, error) &&
+    if (!open_ciphers(server, ring, &config->key, error))
+        server->cipher_count = 0;
+    if (nf_transports_open(&server->transport, error) && (server->cipher_count > 0 || !needed) &&
+        seed(&server->dispatcher, error) &&
         nf_model_registry_open(&server->registry, config, error))
         return server;
     nf_server_destroy(server);
@@ -169,8 +191,10 @@ bool nf_server_start(struct nf_server *server, struct nf_udp_socket clients,
         if (!nf_udp_add_socket(transport->udp, NF_UDP, (struct nf_address){0}, (struct nf_ports){0},
                                options, error))
             return false;
-        server->dispatcher.upstream = (struct nf_query_peer){
-            &transport->sink, server->macs, {upstream->addresses[0], .handle = UPSTREAM}};
+        server->dispatcher.upstream =
+            (struct nf_query_peer){&transport->sink,
+                                   &server->upstream_cipher,
+                                   {upstream->addresses[0], .handle = UPSTREAM}};
     }
     return server->started =
                nf_thread_start(&server->thread, "netfold-serve", serve, server, error);
@@ -188,8 +212,9 @@ void nf_server_destroy(struct nf_server *server)
     nf_transports_close(&server->transport);
     nf_model_registry_close(&server->registry);
     nf_request_table_clear(&server->dispatcher.table);
-    for (size_t i = 0; i < NF_LENGTH(server->macs); i++)
-        nf_query_mac_close(&server->macs[i]);
+    for (size_t i = 0; i < NF_LENGTH(server->ciphers); i++)
+        nf_query_cipher_close(&server->ciphers[i]);
+    nf_query_cipher_close(&server->upstream_cipher);
     free(server);
 }
 

@@ -150,7 +150,7 @@ REPORTS = [
     "infer sweep --model fashion.onnx --bits 4 --photons 1 images.npy",
 ]
 NOT_IN_REPORTS = {"gap", "slot_seconds", "error", "circuits", "answers", "passed_on"}
-NOT_IN_REPORTS |= {"resent_datagrams"}
+NOT_IN_REPORTS |= {"resent_datagrams", "dropped_datagrams"}
 
 
 def keys_in(value):

@@ -18,7 +18,6 @@ import pytest
 from harness import (
     BUILD,
     HANG_TIMEOUT,
-    INVALID,
     NETFOLD,
     ROOT,
     eventually,
@@ -32,7 +31,8 @@ from tool_harness import passed, refused
 
 SMALL, X = mlp(784, 30, 10), normal(1, 784)
 QUERIES = 'netfold_model_queries_total{model="m"}'
-HEADER_SIZE, QUERY_KIND = 32, 8
+KIND_OFFSET, QUERY_KIND, ANSWER_KIND, PIECE_SIZE = 29, 8, 11, 1096
+DROPPED = "netfold_query_datagrams_dropped_total"
 # The thread that answers has a low priority, so on a busy machine it gets little time.
 UNHURRIED = ["--timeout", HANG_TIMEOUT - 10]
 PYTHON = {"PYTHONPATH": ROOT / "python", "LD_LIBRARY_PATH": BUILD / "lib"}
@@ -110,7 +110,7 @@ def test_a_served_answer_has_the_bits_of_a_local_one_beside_a_job(cluster):
 def test_loss_damage_copies_and_reordering_change_no_answer(cluster, hops):
     server = serve(cluster, build([node("Neg", "x", "y")], ("n", "m")))
     first = cluster.aggregator("--upstream", server.address) if hops else server
-    draw, late = random.Random(0), {True: [], False: []}
+    draw, late, dropped = random.Random(0), {True: [], False: []}, 0
 
     def tamper(datagram, upwards):
         fate = draw.random()
@@ -125,8 +125,52 @@ def test_loss_damage_copies_and_reordering_change_no_answer(cluster, hops):
         for x, flags in (normal(60, 500), ("--batch", 1)), (normal(100, 1000), ()):
             y, report = answered(cluster, via, x, *flags)
             assert (y == -x).all() and report["passed_on"] == hops * report["answers"]
-            assert 0 < report["resent_datagrams"] < x.nbytes / 1136
-    assert server.metrics()[QUERIES] == 61
+            assert 0 < report["resent_datagrams"] < x.nbytes / PIECE_SIZE
+            dropped += report["dropped_datagrams"]
+    assert server.metrics()[QUERIES] == 61 and dropped > 0 and first.metrics()[DROPPED] > 0
+
+
+def recorder(capture):
+    """For `relay`. It appends each datagram, and whether it went to the daemon."""
+
+    def record(datagram, upwards):
+        capture.append((datagram, upwards))
+        return [datagram]
+
+    return record
+
+
+def test_a_capture_holds_no_payload_in_clear_on_any_hop(cluster):
+    negate = save(cluster.folder / "neg.onnx", build([node("Neg", "x", "y")], ("n", "m")))
+    server = cluster.aggregator("--model", f"a-secret-name={negate}")
+    x, near, far = normal(3, 1000), [], []
+    with relay(server, recorder(far)) as upstream:
+        first = cluster.aggregator("--upstream", upstream)
+        with relay(first, recorder(near)) as via:
+            assert (answered(cluster, via, x, "--batch", 1, name="a-secret-name")[0] == -x).all()
+    secrets = [b"a-secret-name", *(pair.tobytes() for pair in np.vstack([x, -x]).reshape(-1, 2))]
+    for capture in near, far:
+        seen = b"".join(datagram for datagram, _ in capture)
+        assert len(seen) > 2 * x.nbytes and not any(secret in seen for secret in secrets)
+    nonces = [datagram[-32:-20] for datagram, _ in near + far]
+    assert len(set(nonces)) == len(nonces)
+
+
+@pytest.mark.parametrize("hops", [0, 1])
+def test_a_copy_from_another_address_draws_no_large_answer(cluster, hops):
+    server = serve(cluster, build([node("Expand", "xs", "y")], [1, 4], {"s": [5000, 4]}))
+    first = cluster.aggregator("--upstream", server.address) if hops else server
+    capture = []
+    with relay(first, recorder(capture)) as via:
+        assert answered(cluster, via, normal(2, 4), "--batch", 1)[0].shape == (10000, 4)
+    requests = [datagram for datagram, upwards in capture if upwards]
+    with socket.socket(type=socket.SOCK_DGRAM) as other:
+        other.settimeout(HANG_TIMEOUT)
+        other.connect(("127.0.0.1", first.port))
+        for request in requests:
+            other.send(request)
+            reply = other.recv(2048)
+            assert reply[KIND_OFFSET] != ANSWER_KIND and len(reply) <= len(request)
 
 
 def test_a_wrong_shape_or_name_gets_an_error_reply(cluster):
@@ -160,7 +204,7 @@ def test_a_client_without_the_key_gets_no_answer(cluster):
         for key in keys["stranger"], None:
             done = query(cluster, via, X, "--timeout", "200ms", NETFOLD_KEY_FILE=key)[0]
             refused(done, "or has another key")
-        eventually(lambda: aggregator.metrics()["netfold_query_datagrams_dropped_total"] >= 6)
+        eventually(lambda: aggregator.metrics()[DROPPED] >= 6)
         assert not replies
         assert answered(cluster, via, X, NETFOLD_KEY_FILE=keys["queries"])[0].shape == (1, 10)
         assert replies
@@ -283,7 +327,7 @@ def test_a_model_that_is_replaced_during_a_query_does_not_answer_it(cluster):
     pieces = {}
 
     def hold_back(datagram, _):
-        query_id, piece, kind = struct.unpack_from("<8xQ4xI5xB", datagram)
+        query_id, piece, kind = struct.unpack_from("<16s4xI5xB", datagram)
         if kind == QUERY_KIND:
             pieces.setdefault(query_id, {})[piece] = datagram
         return []
@@ -301,8 +345,8 @@ def test_a_model_that_is_replaced_during_a_query_does_not_answer_it(cluster):
         server.process.send_signal(signal.SIGHUP)
         eventually(lambda: server.events("model reloaded"))
         sender.send(held[0])
-        assert sender.recv(2048)[HEADER_SIZE] == INVALID
-    assert server.metrics()[QUERIES] == 0
+        assert sender.recv(2048)[KIND_OFFSET] == ANSWER_KIND
+    assert server.metrics()[QUERIES] == 0 and server.metrics()["netfold_queries_failed_total"] == 1
 
 
 @pytest.mark.heavy
