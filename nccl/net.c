@@ -1,11 +1,13 @@
 /* Messages on a connection. Each has a header on the control socket, which the caller's thread
  * serves. A small message follows its header there, and so waits for no other thread. A large one
- * is striped over the streams, in as many chunks as its header says. */
+ * is striped over the streams, in as many chunks as its header says. Headers and chunks
+ * travel in records, which are checked before they are used. */
 #include "net.h"
 
 #include "base/clock.h"
 #include "log.h"
 #include "net_connection.h"
+#include "net_records.h"
 #include "net_stream.h"
 #include "net_stripes.h"
 
@@ -46,6 +48,7 @@ struct connection {
     struct nf_net_settings settings;
     struct nf_address peer;
     struct nf_tcp control;
+    struct nf_records *records; /* The control socket's. */
     struct nf_net_stream *streams[NF_NET_STREAMS_MAX];
     unsigned next_stream;
     int control_failure; /* An errno, which fails every request from `current` on. */
@@ -81,6 +84,7 @@ nccl_result nf_net_close(void *connection)
 
     if (self) {
         close_sockets(self);
+        nf_records_destroy(self->records);
         pthread_mutex_destroy(&self->lock);
         free(self);
     }
@@ -88,16 +92,19 @@ nccl_result nf_net_close(void *connection)
 }
 
 static bool take_sockets(struct connection *connection, struct nf_tcp *sockets,
-                         struct nf_error *error)
+                         const uint8_t *secret, struct nf_error *error)
 {
     const struct nf_net_settings *settings = &connection->settings;
     unsigned first = nf_workers_choose(settings->threads);
 
     connection->control = sockets[0];
     sockets[0].fd = -1;
+    connection->records = nf_records_create(secret, 0, error);
+    if (!connection->records)
+        return false;
     for (unsigned i = 0; i < settings->streams; i++) {
-        connection->streams[i] =
-            nf_net_stream_open(&sockets[1 + i], first + i % settings->threads, error);
+        connection->streams[i] = nf_net_stream_open(&sockets[1 + i], secret, 1 + i,
+                                                    first + i % settings->threads, error);
         if (!connection->streams[i])
             return false;
     }
@@ -105,14 +112,15 @@ static bool take_sockets(struct connection *connection, struct nf_tcp *sockets,
 }
 
 nccl_result nf_net_connection_open(struct nf_tcp *sockets, const struct nf_net_settings *settings,
-                                   const struct nf_address *peer, void **connection)
+                                   const uint8_t *secret, const struct nf_address *peer,
+                                   void **connection)
 {
     struct connection *self = malloc(sizeof *self);
     struct nf_error error;
 
     if (self)
         *self = (struct connection){PTHREAD_MUTEX_INITIALIZER, *settings, *peer};
-    if (self ? take_sockets(self, sockets, &error) : nf_fail_memory(&error)) {
+    if (self ? take_sockets(self, sockets, secret, &error) : nf_fail_memory(&error)) {
         *connection = self;
         return NCCL_SUCCESS;
     }
@@ -160,12 +168,15 @@ static int apply_header(struct connection *connection, struct request *request)
 
 static int move_inline(struct connection *connection, struct request *request)
 {
-    int status = nf_tcp_transfer(&connection->control, request->rest, NF_LENGTH(request->rest));
+    struct nf_records *records = connection->records;
+    int status =
+        nf_records_transfer(records, &connection->control, request->rest, NF_LENGTH(request->rest));
 
     if (status != 0 || request->has_header)
         return status;
     status = apply_header(connection, request);
-    return status ? status : nf_tcp_transfer(&connection->control, &request->rest[PAYLOAD], 1);
+    return status ? status
+                  : nf_records_transfer(records, &connection->control, &request->rest[PAYLOAD], 1);
 }
 
 /* A failure spares the earlier requests: a peer may close as soon as it has sent them. */
@@ -283,6 +294,13 @@ static int advance(struct connection *connection, struct request *request)
     return request->completion.pending == 0 ? 0 : failure; /* A worker may have finished it. */
 }
 
+static const char *describe(int failure)
+{
+    if (failure == EBADMSG)
+        return "its data was damaged or forged on the way";
+    return failure == EPIPE ? "it closed the connection" : strerror(failure);
+}
+
 static nccl_result report(const struct request *request, int failure)
 {
     const struct connection *connection = request->connection;
@@ -295,7 +313,7 @@ static nccl_result report(const struct request *request, int failure)
                             peer.text, ntohl(request->header.size), request->size);
     return nf_nccl_warn(NCCL_REMOTE_ERROR, "cannot %s %s: %s",
                         connection->control.sends ? "send to" : "receive from", peer.text,
-                        failure == EPIPE ? "it closed the connection" : strerror(failure));
+                        describe(failure));
 }
 
 nccl_result nf_net_test(void *request, int *done, int *size)

@@ -1,19 +1,20 @@
 /* Making a connection. The sender opens all its sockets at once, and begins each with a hello that
- * has the listener's token. It waits for no answer, so neither end depends on the other's calls. */
+ * has the listener's token and the sender's offer. It waits for no answer, so neither end depends
+ * on the other's calls. */
 #include "base/clock.h"
 #include "log.h"
 #include "net.h"
 #include "net/socket.h"
 #include "net_connection.h"
+#include "net_keys.h"
 
 #include <errno.h>
 #include <openssl/crypto.h>
 #include <pthread.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/random.h>
 
-#define MAGIC 0x6e666e31 /* Changes with the format of handles, hellos or headers. */
+#define MAGIC 0x6e666e32 /* Changes with the format of handles, hellos or records. */
 #define TOKEN_SIZE 16
 #define SOCKETS_MAX (1 + NF_NET_STREAMS_MAX)
 #define CANDIDATES_MAX (2 * SOCKETS_MAX)
@@ -24,13 +25,19 @@ struct handle {
     uint8_t token[TOKEN_SIZE];
     struct nf_net_settings settings;
     struct nf_address address;
+    struct nf_net_offer offer;
 };
+
+/* The key depends on all that comes before the address, so nobody can change that unnoticed. */
+#define CONTEXT_SIZE offsetof(struct handle, address)
 
 _Static_assert(sizeof(struct handle) <= NCCL_HANDLE_SIZE, "NCCL has room for the handle");
 
 struct hello {
     uint8_t token[TOKEN_SIZE];
-    uint8_t index; /* Of the socket, in its connection. */
+    uint32_t index; /* Of the socket, in its connection. */
+    struct nf_net_offer offer;
+    uint8_t tag[NF_AEAD_TAG_SIZE]; /* Of all before it. */
 };
 
 /* A socket whose hello is on its way. */
@@ -51,11 +58,20 @@ static int move_hello(struct handshake *handshake)
     return status;
 }
 
+static nccl_result result_of(const struct nf_error *error)
+{
+    if (error->status == NETFOLD_ERR_INVALID || error->status == NETFOLD_ERR_KEY)
+        return NCCL_INVALID_USAGE;
+    return error->status == NETFOLD_ERR_PEER ? NCCL_REMOTE_ERROR : NCCL_SYSTEM_ERROR;
+}
+
 /* ---- The receiver's end ---- */
 
 struct listener {
     int fd;
     struct handle handle;
+    struct nf_net_keys keys;
+    struct nf_error refusal;            /* Why a socket that showed the token was not admitted. */
     struct nf_tcp sockets[SOCKETS_MAX]; /* Those that have shown the token. */
     unsigned socket_count;
     struct handshake candidates[CANDIDATES_MAX]; /* The others, oldest first. */
@@ -75,10 +91,11 @@ static bool open_listener(struct listener *listener, const struct nf_device *dev
     handle->magic = MAGIC;
     handle->address = nf_address_from_sockaddr((const struct sockaddr *)&device->address);
     if (!nf_net_settings_read(device, &handle->settings, error) ||
-        !nf_net_accept_timeout_read(&listener->accept_timeout, error))
+        !nf_net_accept_timeout_read(&listener->accept_timeout, error) ||
+        !nf_random_bytes(handle->token, TOKEN_SIZE, error) ||
+        !nf_net_keys_init(&listener->keys, handle, CONTEXT_SIZE, error))
         return false;
-    if (getrandom(handle->token, TOKEN_SIZE, 0) != TOKEN_SIZE)
-        return nf_fail(error, NETFOLD_ERR_SYSTEM, "cannot make a token: %s", strerror(errno));
+    handle->offer = listener->keys.offer;
     listener->fd = nf_socket_open(NF_TCP_LISTEN, &handle->address, (struct nf_ports){0}, error);
     if (listener->fd < 0)
         return false;
@@ -86,6 +103,13 @@ static bool open_listener(struct listener *listener, const struct nf_device *dev
     for (unsigned i = 0; i < SOCKETS_MAX; i++)
         listener->sockets[i].fd = -1;
     return true;
+}
+
+static void free_listener(struct listener *listener)
+{
+    if (listener)
+        explicit_bzero(&listener->keys, sizeof listener->keys);
+    free(listener);
 }
 
 nccl_result nf_net_listen(int device, void *handle, void **listener)
@@ -98,10 +122,8 @@ nccl_result nf_net_listen(int device, void *handle, void **listener)
         return NCCL_INVALID_ARGUMENT;
     struct listener *self = calloc(1, sizeof *self);
     if (self ? !open_listener(self, found, &error) : !nf_fail_memory(&error)) {
-        free(self);
-        return nf_nccl_warn(error.status == NETFOLD_ERR_INVALID ? NCCL_INVALID_USAGE
-                                                                : NCCL_SYSTEM_ERROR,
-                            "%s", error.message);
+        free_listener(self);
+        return nf_nccl_warn(result_of(&error), "%s", error.message);
     }
     memset(handle, 0, NCCL_HANDLE_SIZE);
     memcpy(handle, &self->handle, sizeof self->handle);
@@ -118,23 +140,46 @@ static struct nf_address peer_of(int fd)
     return nf_address_from_sockaddr(&name.any);
 }
 
+/* The first hello settles the key, so all sockets are one sender's. */
+static bool check_hello(struct listener *listener, const struct hello *hello,
+                        struct nf_error *error)
+{
+    struct nf_net_keys *keys = &listener->keys;
+    uint8_t tag[sizeof hello->tag];
+
+    return nf_net_keys_match(keys, &hello->offer, error) &&
+           (listener->socket_count > 0 || nf_net_keys_agree(keys, &hello->offer, error)) &&
+           nf_net_keys_sign(keys, hello, offsetof(struct hello, tag), tag, error) &&
+           (CRYPTO_memcmp(tag, hello->tag, sizeof tag) == 0 ||
+            nf_fail(error, NETFOLD_ERR_PEER, "its hello is damaged or forged"));
+}
+
+/* A stranger is ignored. One with the token is the sender, so its refusal fails the listener. */
+static bool admit(struct listener *listener, const struct handshake *candidate)
+{
+    const struct hello *hello = &candidate->hello;
+
+    if (CRYPTO_memcmp(hello->token, listener->handle.token, TOKEN_SIZE) != 0 ||
+        hello->index > listener->handle.settings.streams || listener->sockets[hello->index].fd >= 0)
+        return false;
+    if (listener->socket_count == 0)
+        listener->peer = peer_of(candidate->tcp.fd);
+    if (!check_hello(listener, hello, &listener->refusal))
+        return false;
+    listener->sockets[hello->index] = candidate->tcp;
+    listener->socket_count++;
+    return true;
+}
+
 /* Admits or closes the socket once its hello is there. Returns false until then. */
 static bool decide(struct listener *listener, struct handshake *candidate)
 {
-    const struct hello *hello = &candidate->hello;
     int status = move_hello(candidate);
 
     if (status == EAGAIN)
         return false;
-    if (status == 0 && CRYPTO_memcmp(hello->token, listener->handle.token, TOKEN_SIZE) == 0 &&
-        hello->index <= listener->handle.settings.streams &&
-        listener->sockets[hello->index].fd < 0) {
-        listener->sockets[hello->index] = candidate->tcp;
-        if (listener->socket_count++ == 0)
-            listener->peer = peer_of(candidate->tcp.fd);
-    } else {
+    if (status != 0 || !admit(listener, candidate))
         nf_tcp_close(&candidate->tcp);
-    }
     return true;
 }
 
@@ -242,10 +287,14 @@ nccl_result nf_net_accept(void *listener, void **receiver)
             break;
         add_candidate(self, fd);
     }
+    if (self->refusal.status != NETFOLD_OK)
+        return nf_nccl_warn(result_of(&self->refusal), "cannot accept from %s: %s",
+                            nf_address_format(&self->peer).text, self->refusal.message);
     if (self->socket_count <= settings->streams)
         return check_sender(self);
     self->socket_count = 0;
-    return nf_net_connection_open(self->sockets, settings, &self->peer, receiver);
+    return nf_net_connection_open(self->sockets, settings, nf_net_keys_secret(&self->keys),
+                                  &self->peer, receiver);
 }
 
 nccl_result nf_net_close_listener(void *listener)
@@ -259,7 +308,7 @@ nccl_result nf_net_close_listener(void *listener)
     for (unsigned i = 0; i < self->candidate_count; i++)
         nf_tcp_close(&self->candidates[i].tcp);
     nf_close(&self->fd);
-    free(self);
+    free_listener(self);
     return NCCL_SUCCESS;
 }
 
@@ -268,6 +317,8 @@ nccl_result nf_net_close_listener(void *listener)
 struct attempt {
     struct attempt *next;
     struct handle handle;
+    struct nf_net_keys keys;
+    struct nf_error mismatch; /* How the listener's offer differs from the sender's. */
     nf_time last_call;
     unsigned count;
     struct handshake handshakes[SOCKETS_MAX];
@@ -281,6 +332,7 @@ static void free_attempt(struct attempt *attempt)
 {
     for (unsigned i = 0; i < attempt->count; i++)
         nf_tcp_close(&attempt->handshakes[i].tcp);
+    explicit_bzero(&attempt->keys, sizeof attempt->keys);
     free(attempt);
 }
 
@@ -317,20 +369,38 @@ static struct attempt *resume(const struct handle *handle)
     return found;
 }
 
+/* A sender whose offer does not match still sends its hellos, so that the listener learns why. */
+static bool make_keys(struct attempt *attempt, struct nf_error *error)
+{
+    const struct handle *handle = &attempt->handle;
+
+    return nf_net_keys_init(&attempt->keys, handle, CONTEXT_SIZE, error) &&
+           (!nf_net_keys_match(&attempt->keys, &handle->offer, &attempt->mismatch) ||
+            nf_net_keys_agree(&attempt->keys, &handle->offer, error));
+}
+
+static bool write_hello(const struct attempt *attempt, struct hello *hello, struct nf_error *error)
+{
+    *hello = (struct hello){.index = attempt->count, .offer = attempt->keys.offer};
+    memcpy(hello->token, attempt->handle.token, TOKEN_SIZE);
+    return nf_net_keys_sign(&attempt->keys, hello, offsetof(struct hello, tag), hello->tag, error);
+}
+
 static bool open_sockets(struct attempt *attempt, struct nf_error *error)
 {
     struct handle *handle = &attempt->handle;
 
     for (; attempt->count <= handle->settings.streams; attempt->count++) {
         struct handshake *handshake = &attempt->handshakes[attempt->count];
-        int fd = nf_socket_open(NF_TCP_CONNECT, &handle->address, (struct nf_ports){0}, error);
 
+        if (!write_hello(attempt, &handshake->hello, error))
+            return false;
+        int fd = nf_socket_open(NF_TCP_CONNECT, &handle->address, (struct nf_ports){0}, error);
         if (fd < 0)
             return false;
         nf_tcp_configure(fd, handle->settings.timeout);
         nf_tcp_limit_retries(fd, handle->settings.timeout);
-        *handshake = (struct handshake){{fd, .sends = true}, {.index = (uint8_t)attempt->count}};
-        memcpy(handshake->hello.token, handle->token, TOKEN_SIZE);
+        handshake->tcp = (struct nf_tcp){fd, .sends = true};
     }
     return true;
 }
@@ -353,15 +423,18 @@ static int send_hellos(struct attempt *attempt)
 
 static nccl_result finish(struct attempt *attempt, void **sender)
 {
-    struct handle handle = attempt->handle;
+    const struct handle *handle = &attempt->handle;
     struct nf_tcp sockets[SOCKETS_MAX];
 
     for (unsigned i = 0; i < attempt->count; i++) {
         sockets[i] = attempt->handshakes[i].tcp;
         nf_tcp_limit_retries(sockets[i].fd, 0);
     }
-    free(attempt);
-    return nf_net_connection_open(sockets, &handle.settings, &handle.address, sender);
+    attempt->count = 0;
+    nccl_result result = nf_net_connection_open(
+        sockets, &handle->settings, nf_net_keys_secret(&attempt->keys), &handle->address, sender);
+    free_attempt(attempt);
+    return result;
 }
 
 static nccl_result give_up(struct attempt *attempt, nccl_result result, const char *cause)
@@ -389,13 +462,15 @@ nccl_result nf_net_connect(int device, void *handle, void **sender)
         if (!attempt)
             return nf_nccl_warn(NCCL_SYSTEM_ERROR, "out of memory");
         attempt->handle = remote;
-        if (!open_sockets(attempt, &error))
-            return give_up(attempt, NCCL_SYSTEM_ERROR, error.message);
+        if (!make_keys(attempt, &error) || !open_sockets(attempt, &error))
+            return give_up(attempt, result_of(&error), error.message);
     }
     int status = send_hellos(attempt);
     if (status == EAGAIN) {
         suspend(attempt);
         return NCCL_SUCCESS;
     }
+    if (attempt->mismatch.status != NETFOLD_OK)
+        return give_up(attempt, NCCL_INVALID_USAGE, attempt->mismatch.message);
     return status ? give_up(attempt, NCCL_REMOTE_ERROR, strerror(status)) : finish(attempt, sender);
 }

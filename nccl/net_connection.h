@@ -7,8 +7,9 @@
 #include "net_tcp.h"
 
 /* `sockets` has the control socket, and then one for each stream. It leaves them all marked as
- * closed, whether it succeeds or not. */
+ * closed, whether it succeeds or not. `secret` is NULL without encryption. */
 nccl_result nf_net_connection_open(struct nf_tcp *sockets, const struct nf_net_settings *settings,
-                                   const struct nf_address *peer, void **connection);
+                                   const uint8_t *secret, const struct nf_address *peer,
+                                   void **connection);
 
 #endif

@@ -2,6 +2,7 @@
 
 #include "base/thread.h"
 #include "net/socket.h"
+#include "net_records.h"
 #include "net_settings.h"
 
 #include <errno.h>
@@ -28,6 +29,7 @@ struct nf_net_stream {
     pthread_mutex_t lock;
     atomic_bool closing;
     struct nf_tcp tcp;
+    struct nf_records *records;
     int failure;        /* The socket's first errno, which fails every later chunk. */
     int low_water;      /* The socket's SO_RCVLOWAT in bytes, or 0 before it is first set. */
     atomic_uint pushed; /* Chunks so far. */
@@ -64,7 +66,9 @@ static bool move_chunk(struct nf_net_stream *stream)
 {
     struct chunk *chunk = &stream->chunks[stream->popped % NCCL_REQUESTS_MAX];
     struct nf_completion *completion = chunk->completion;
-    int status = stream->failure ? stream->failure : nf_tcp_transfer(&stream->tcp, &chunk->rest, 1);
+    int status = stream->failure
+                     ? stream->failure
+                     : nf_records_transfer(stream->records, &stream->tcp, &chunk->rest, 1);
 
     if (status == EAGAIN)
         return false;
@@ -82,8 +86,9 @@ static bool move_chunk(struct nf_net_stream *stream)
 static void update_low_water(struct nf_net_stream *stream)
 {
     unsigned oldest = stream->popped;
+    const struct chunk *chunk = &stream->chunks[oldest % NCCL_REQUESTS_MAX];
     size_t rest =
-        oldest == stream->pushed ? 1 : stream->chunks[oldest % NCCL_REQUESTS_MAX].rest.iov_len;
+        oldest == stream->pushed ? 1 : nf_records_awaited(stream->records, chunk->rest.iov_len);
     int mark = (int)nf_min(rest, LOW_WATER_MAX);
 
     if (mark != stream->low_water)
@@ -184,8 +189,8 @@ static struct worker *running_worker(unsigned number, struct nf_error *error)
 
 /* ---- In the caller ---- */
 
-struct nf_net_stream *nf_net_stream_open(struct nf_tcp *tcp, unsigned worker,
-                                         struct nf_error *error)
+struct nf_net_stream *nf_net_stream_open(struct nf_tcp *tcp, const uint8_t *secret, unsigned index,
+                                         unsigned worker, struct nf_error *error)
 {
     struct worker *owner = running_worker(worker, error);
     struct nf_net_stream *stream = owner ? malloc(sizeof *stream) : NULL;
@@ -197,8 +202,10 @@ struct nf_net_stream *nf_net_stream_open(struct nf_tcp *tcp, unsigned worker,
         return NULL;
     }
     *stream = (struct nf_net_stream){owner, PTHREAD_MUTEX_INITIALIZER, .tcp = *tcp};
-    if (epoll_ctl(owner->epoll, EPOLL_CTL_ADD, tcp->fd, &event) != 0) {
-        fail_to_watch(error);
+    stream->records = nf_records_create(secret, index, error);
+    if (!stream->records ||
+        !(epoll_ctl(owner->epoll, EPOLL_CTL_ADD, tcp->fd, &event) == 0 || fail_to_watch(error))) {
+        nf_records_destroy(stream->records);
         free_streams(stream);
         return NULL;
     }
@@ -243,6 +250,7 @@ void nf_net_stream_close(struct nf_net_stream *stream)
     pthread_mutex_lock(&stream->lock);
     epoll_ctl(worker->epoll, EPOLL_CTL_DEL, stream->tcp.fd, NULL);
     nf_tcp_close(&stream->tcp);
+    nf_records_destroy(stream->records);
     pthread_mutex_unlock(&stream->lock);
 
     stream->next_closed = worker->closed;

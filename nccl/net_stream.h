@@ -20,9 +20,10 @@ struct nf_net_stream;
  * There are no more workers than cores, so several numbers may stand for the same one. */
 unsigned nf_workers_choose(unsigned count);
 
-/* Takes the socket over, unless it fails and returns NULL. */
-struct nf_net_stream *nf_net_stream_open(struct nf_tcp *tcp, unsigned worker,
-                                         struct nf_error *error);
+/* Takes the socket over, unless it fails and returns NULL. `secret` and `index` are for its
+ * records. */
+struct nf_net_stream *nf_net_stream_open(struct nf_tcp *tcp, const uint8_t *secret, unsigned index,
+                                         unsigned worker, struct nf_error *error);
 
 /* Chunks move in order. At most NCCL_REQUESTS_MAX may be pending. */
 void nf_net_stream_push(struct nf_net_stream *stream, struct iovec chunk,

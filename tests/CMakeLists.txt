@@ -17,6 +17,7 @@ set(unit_tests
   client/test_collectives.c
   inference/test_matrix.c
   inference/test_queries.c
+  nccl/test_nccl_records.c
   nccl/test_nccl_stripes.c
   plan/test_deploy.c
   plan/test_plan.c
@@ -55,6 +56,7 @@ foreach(source ${unit_tests})
 endforeach()
 target_compile_definitions(test_messages_page PRIVATE PAGE="${PROJECT_SOURCE_DIR}/docs/messages.md")
 target_link_libraries(test_bench_reference PRIVATE nf_bench)
+target_sources(test_nccl_records PRIVATE ../nccl/net_records.c ../nccl/net_tcp.c)
 target_link_libraries(test_queries PRIVATE nf_server)
 target_link_options(test_codec PRIVATE -Wl,--wrap=malloc,--wrap=calloc)
 

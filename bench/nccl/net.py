@@ -31,14 +31,15 @@ fi
 """
 
 
-def on_two_hosts(mbits: int, command: list[object], threads: int = 0) -> dict[str, Any]:
-    variables = {"NCCL_NET": "netfold", "NCCL_SOCKET_NTHREADS": str(threads)}
+def on_two_hosts(mbits: int, command: list[object], **variables: str) -> dict[str, Any]:
     return in_lab(Workload(2, 0, mbits), ["--aggs", "0", *map(str, command)], variables)
 
 
-def run_net(case: str, size: int, mbits: int, threads: int) -> dict[str, Any]:
+def run_net(case: str, size: int, mbits: int, threads: int, encrypt: str) -> dict[str, Any]:
+    variables = {"NCCL_SOCKET_NTHREADS": str(threads), "NETFOLD_ENCRYPT": encrypt}
     with tempfile.TemporaryDirectory() as folder:
-        return on_two_hosts(mbits, [PROGRAM, 11, case, folder, size, 1000 * SECONDS], threads)
+        command = [PROGRAM, 11, case, folder, size, 1000 * SECONDS]
+        return on_two_hosts(mbits, command, NCCL_NET="netfold", **variables)
 
 
 def iperf_mbits(mbits: int, streams: int) -> float:
@@ -47,38 +48,43 @@ def iperf_mbits(mbits: int, streams: int) -> float:
     return float(report["end"]["sum_received"]["bits_per_second"] / 1e6)
 
 
+def one_round(mbits: int, threads: int) -> list[float]:
+    """The rates of the net, encrypted and in clear, and of iperf3."""
+    runs = [run_net("stream", MESSAGE_BYTES, mbits, threads, encrypt) for encrypt in ("on", "off")]
+    return [*(run["mbits"] for run in runs), iperf_mbits(mbits, max(threads, 1))]
+
+
 def throughput_cells(mbits: int, threads: int) -> list[str]:
-    streams = max(threads, 1)
-    rounds = [
-        (run_net("stream", MESSAGE_BYTES, mbits, threads)["mbits"], iperf_mbits(mbits, streams))
-        for _ in range(ROUNDS)
-    ]
-    net, iperf = (statistics.median(column) for column in zip(*rounds, strict=True))
+    rounds = [one_round(mbits, threads) for _ in range(ROUNDS)]
+    medians = [statistics.median(column) for column in zip(*rounds, strict=True)]
     return [
         f"{mbits} Mbit/s" if mbits else "Unshaped",
         str(threads),
-        str(streams),
-        f"{net:,.0f}",
-        f"{iperf:,.0f}",
-        f"{statistics.median(ours / theirs for ours, theirs in rounds):.0%}",
-        f"{net / mbits:.1%}" if mbits else "",
+        str(max(threads, 1)),
+        *(f"{median:,.0f}" for median in medians),
+        f"{statistics.median(encrypted / clear for encrypted, clear, _ in rounds):.0%}",
+        f"{statistics.median(encrypted / iperf for encrypted, _, iperf in rounds):.0%}",
+        f"{medians[0] / mbits:.1%}" if mbits else "",
     ]
 
 
-def latency_us(threads: int) -> float:
-    return float(statistics.median(run_net("ping", 8, 0, threads)["one_way_us"] for _ in range(3)))
+def latency_us(threads: int, encrypt: str) -> float:
+    runs = [run_net("ping", 8, 0, threads, encrypt) for _ in range(3)]
+    return float(statistics.median(run["one_way_us"] for run in runs))
 
 
 def beside_iperf() -> str:
-    rates = ["The net, Mbit/s", "iperf3, Mbit/s", "Of iperf3", "Of the link"]
+    rates = ["Encrypted, Mbit/s", "Clear, Mbit/s", "iperf3, Mbit/s"]
+    shares = ["Of clear", "Of iperf3", "Of the link"]
     rows = [throughput_cells(*case) for case in CASES]
     return (
         "**The plugin's net between two hosts**, with 8 messages of 512 KiB outstanding. "
         "The default is 2 threads, or none on fewer than 4 cores. "
-        f"Each figure is the median of {ROUNDS} rounds.\n\n"
-        f"{table(['Link', 'Threads', 'Streams', *rates], rows)}\n\n"
-        f"A message of 8 bytes takes {latency_us(0):.1f} µs one way without threads, "
-        f"and {latency_us(2):.1f} µs with 2."
+        f"Each figure is the median of {ROUNDS} rounds. The shares are the encrypted rate's.\n\n"
+        f"{table(['Link', 'Threads', 'Streams', *rates, *shares], rows)}\n\n"
+        f"An encrypted message of 8 bytes takes {latency_us(0, 'on'):.1f} µs one way without "
+        f"threads, and {latency_us(2, 'on'):.1f} µs with 2. "
+        f"In clear and without threads, it takes {latency_us(0, 'off'):.1f} µs."
     )
 
 

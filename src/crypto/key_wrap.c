@@ -38,11 +38,12 @@ bool nf_key_pair_complete(struct nf_key_pair *pair, struct nf_error *error)
     return ok || fail_in_openssl(error);
 }
 
-static bool agree(const struct nf_key_wrap *wrap, uint8_t shared[NF_AEAD_SECRET_SIZE])
+bool nf_key_pair_agree(const struct nf_key_pair *pair, const uint8_t public_key[NF_PUBLIC_KEY_SIZE],
+                       uint8_t shared[NF_AEAD_SECRET_SIZE], struct nf_error *error)
 {
-    EVP_PKEY *own = load_private(wrap->own);
+    EVP_PKEY *own = load_private(pair);
     EVP_PKEY *other =
-        EVP_PKEY_new_raw_public_key(EVP_PKEY_X25519, NULL, wrap->public_key, NF_PUBLIC_KEY_SIZE);
+        EVP_PKEY_new_raw_public_key(EVP_PKEY_X25519, NULL, public_key, NF_PUBLIC_KEY_SIZE);
     EVP_PKEY_CTX *context = own && other ? EVP_PKEY_CTX_new(own, NULL) : NULL;
     size_t size = NF_AEAD_SECRET_SIZE;
     bool ok = context && EVP_PKEY_derive_init(context) > 0 &&
@@ -52,7 +53,7 @@ static bool agree(const struct nf_key_wrap *wrap, uint8_t shared[NF_AEAD_SECRET_
     EVP_PKEY_CTX_free(context);
     EVP_PKEY_free(other);
     EVP_PKEY_free(own);
-    return ok;
+    return ok || fail_in_openssl(error);
 }
 
 static bool check_fingerprint(const struct nf_key_wrap *wrap, struct nf_error *error)
@@ -71,7 +72,7 @@ static struct nf_aead *make_cipher(const struct nf_key_wrap *wrap, struct nf_err
 {
     uint8_t shared[NF_AEAD_SECRET_SIZE];
     struct nf_aead *aead = check_fingerprint(wrap, error) ? nf_aead_create(error) : NULL;
-    bool ok = aead && (agree(wrap, shared) || fail_in_openssl(error)) &&
+    bool ok = aead && nf_key_pair_agree(wrap->own, wrap->public_key, shared, error) &&
               (nf_aead_derive_key(aead, shared, &wrap->context, sizeof wrap->context) ||
                nf_fail_memory(error));
 

@@ -25,6 +25,10 @@ struct nf_key_wrap {
 /* The caller has filled the private key with random bytes. */
 bool nf_key_pair_complete(struct nf_key_pair *pair, struct nf_error *error);
 
+/* X25519: what the holder of the other key pair arrives at too. Hash it before use. */
+bool nf_key_pair_agree(const struct nf_key_pair *pair, const uint8_t public_key[NF_PUBLIC_KEY_SIZE],
+                       uint8_t shared[NF_AEAD_SECRET_SIZE], struct nf_error *error);
+
 /* Both fail with NETFOLD_ERR_KEY if the other side is not the one that the fingerprint names. */
 bool nf_wrap_secret(const struct nf_key_wrap *wrap, const uint8_t secret[NF_AEAD_SECRET_SIZE],
                     uint8_t wrapped[NF_WRAPPED_SIZE], struct nf_error *error);

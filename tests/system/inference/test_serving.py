@@ -158,11 +158,11 @@ def test_a_capture_holds_no_payload_in_clear_on_any_hop(cluster):
 
 @pytest.mark.parametrize("hops", [0, 1])
 def test_a_copy_from_another_address_draws_no_large_answer(cluster, hops):
-    server = serve(cluster, build([node("Expand", "xs", "y")], [1, 4], {"s": [5000, 4]}))
+    server = serve(cluster, build([node("Expand", "xs", "y")], [1, 1, 4], {"s": [1, 5000, 4]}))
     first = cluster.aggregator("--upstream", server.address) if hops else server
     capture = []
     with relay(first, recorder(capture)) as via:
-        assert answered(cluster, via, normal(2, 4), "--batch", 1)[0].shape == (10000, 4)
+        assert answered(cluster, via, normal(2, 1, 4), "--batch", 1)[0].shape == (2, 5000, 4)
     requests = [datagram for datagram, upwards in capture if upwards]
     with socket.socket(type=socket.SOCK_DGRAM) as other:
         other.settimeout(HANG_TIMEOUT)

@@ -37,12 +37,18 @@ def test_messages_arrive_whole_and_in_order(version, threads, per_thread, socket
     assert values("sockets", done.stdout) == [sockets] and not warnings(done)
 
 
+def test_they_do_in_clear_too():
+    assert not warnings(run("messages", NETFOLD_ENCRYPT="off"))
+
+
 def test_threads_are_the_default_only_with_spare_cores():
     done = run("messages", NCCL_SOCKET_NTHREADS=None)
     assert values("sockets", done.stdout) == [3 if len(os.sched_getaffinity(0)) >= 4 else 1]
 
 
-@pytest.mark.parametrize("name", ["NCCL_SOCKET_NTHREADS", "NETFOLD_ACCEPT_TIMEOUT"])
+@pytest.mark.parametrize(
+    "name", ["NCCL_SOCKET_NTHREADS", "NETFOLD_ACCEPT_TIMEOUT", "NETFOLD_ENCRYPT"]
+)
 def test_a_bad_setting_is_named(name):
     done = execute([PROGRAM, 11, "messages"], **LOOPBACK | {name: "many"})
     assert done.returncode == 1 and name in warnings(done)[0]
@@ -83,13 +89,13 @@ def test_a_late_sender_is_logged_once_and_accepted():
 
 @pytest.mark.heavy
 def test_a_sender_that_dies_half_connected_is_an_error():
-    (line,) = warnings(run("half-connected", NETFOLD_TIMEOUT=3))
+    (line,) = warnings(run("half-connected", NETFOLD_TIMEOUT=3, NETFOLD_ENCRYPT="off"))
     assert re.fullmatch(r"cannot accept from 127\.0\.0\.1:\d+: it died .* 1 of 3 sockets", line)
 
 
 @pytest.mark.heavy
 def test_a_live_sender_may_pause_between_its_sockets():
-    assert not warnings(run("slow-sender", NETFOLD_TIMEOUT=3))
+    assert not warnings(run("slow-sender", NETFOLD_TIMEOUT=3, NETFOLD_ENCRYPT="off"))
 
 
 def test_bad_handles_are_errors():

@@ -27,6 +27,7 @@
 #define MANY 200
 #define TOKEN_OFFSET 4 /* In a handle. */
 #define TOKEN_SIZE 16
+#define HELLO_SIZE 84
 #define LATENESS (4 * NF_SECOND) /* More than the shortest NETFOLD_TIMEOUT. */
 
 struct pair {
@@ -267,7 +268,7 @@ static void strangers(void)
 
     close(connect_stranger());
     for (int i = 0; i < STRANGERS; i++) {
-        char junk[64];
+        char junk[2 * HELLO_SIZE];
         size_t size = i < 9 ? sizeof junk : (size_t)i % 2;
 
         memset(junk, i, sizeof junk);
@@ -283,10 +284,11 @@ static void strangers(void)
         close(fds[i]);
 }
 
-/* Connects one of a sender's sockets, since the plugin cannot be stopped between two of them. */
+/* Connects one of a sender's sockets, since the plugin cannot be stopped between two of them.
+ * The hello is one of NETFOLD_ENCRYPT=off. */
 static int connect_socket(const char *handle, char index)
 {
-    char hello[TOKEN_SIZE + 1];
+    char hello[HELLO_SIZE] = {0};
     int fd = connect_stranger();
 
     memcpy(hello, handle + TOKEN_OFFSET, TOKEN_SIZE);
