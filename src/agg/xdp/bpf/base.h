@@ -43,14 +43,19 @@ INLINE uint32_t datagram_size(uint32_t payload_length)
 
 const volatile struct nf_xdp_constants constants = {0};
 
-/* The verifier must see the test on the very register that is used afterwards. */
+/* The verifier must see the test on the very register that is used afterwards. It is one
+ * comparison, because clang would turn a lower bound of 1 into "not 0", which tells older verifiers
+ * nothing. */
 INLINE bool is_within(uint64_t *value, uint64_t low, uint64_t high)
 {
-    barrier_var(*value);
-    if (*value < low)
+    uint64_t above = *value - low;
+
+    barrier_var(above);
+    if (above > high - low)
         return false;
-    barrier_var(*value);
-    return *value <= high;
+    barrier_var(above);
+    *value = above + low;
+    return true;
 }
 
 /* A packet in either hook. Exactly one is set. */

@@ -12,10 +12,20 @@ struct crc_loop {
     uint32_t state;
 };
 
+/* Older verifiers know no bounds for the XOR of two variables. So this hides the bounds from clang
+ * too, which then keeps the mask that follows. */
+INLINE uint64_t opaque_xor(uint32_t a, uint32_t b)
+{
+    uint64_t result = a ^ b;
+
+    barrier_var(result);
+    return result;
+}
+
 /* Only the first four bytes wait for the state, so they are looked up last. */
 INLINE uint32_t add_slice(uint32_t state, const uint8_t *bytes)
 {
-    uint64_t first = state ^ *(const uint32_t *)bytes;
+    uint64_t first = opaque_xor(state, *(const uint32_t *)bytes);
     uint32_t next = 0;
 
 #pragma unroll
@@ -49,8 +59,8 @@ static long crc_byte(uint64_t index, struct crc_loop *loop)
 
     if (!is_within(&at, 0, DATAGRAM_MAX))
         return 1;
-    loop->state =
-        constants.crc_tables[0][(loop->state ^ loop->bytes[at]) & UINT8_MAX] ^ loop->state >> 8;
+    loop->state = constants.crc_tables[0][opaque_xor(loop->state, loop->bytes[at]) & UINT8_MAX] ^
+                  loop->state >> 8;
     return 0;
 }
 
@@ -69,10 +79,7 @@ GLOBAL uint32_t crc32c(const union datagram *datagram, uint32_t length)
 /* Returns NULL for a length that no payload has. */
 INLINE uint32_t *trailer_of(union datagram *datagram, uint64_t length)
 {
-    if (!is_within(&length, 0, NF_BLOCK_MAX))
-        return NULL;
-    barrier_var(length); /* Or else clang adds it before the test. */
-    return (void *)(datagram->payload.bytes + length);
+    return is_within(&length, 0, NF_BLOCK_MAX) ? (void *)(datagram->payload.bytes + length) : NULL;
 }
 
 #endif
