@@ -125,6 +125,7 @@ def test_a_topology_may_grant_more_memory_than_a_region_takes(bpf):
         "checksums",
         "swapped_words",
         "encrypted",
+        "traffic_class",
         "passing_through",
         "refusals",
     ],

@@ -19,8 +19,9 @@ class Star(Cluster):
             ["ip", "netns", "exec", NODE, *command], *log, **UNCOMPRESSED, **variables
         )
 
-    def router(self, ports=PORTS, address=SWITCH):
-        return self.aggregator("--xdp", ports, "--http", f"{SWITCH}:0", listen=f"{address}:7411")
+    def router(self, ports=PORTS, address=SWITCH, **variables):
+        flags = ["--xdp", ports, "--http", f"{SWITCH}:0"]
+        return self.aggregator(*flags, listen=f"{address}:7411", **variables)
 
     def on(self, node, command):
         return execute(
@@ -99,6 +100,17 @@ def encrypted(star):
     assert router.metrics()[IN_KERNEL] > 0
     [event] = router.events("a job is folded by the threads")
     assert "NETFOLD_ENCRYPT=off" in event["why"]
+
+
+def traffic_class(star):
+    """The kernel's results have the aggregator's DSCP, and are capable of ECN."""
+    rule = "udp sport 7411 ip dscp 26 ip ecn ect0 counter"
+    table = f"table ip count {{ chain in {{ type filter hook input priority 0; {rule}; }}; }}"
+    assert star.on("h2", f"nft '{table}'").returncode == 0
+    router = star.router(NETFOLD_DSCP=26)
+    star.job(3, "type=4 sum=1000000", [router], each=HOSTS, NETFOLD_SPLIT="equal").succeed()
+    assert router.metrics()[IN_KERNEL] > router.folded() / 2
+    assert int(re.search(r"bytes (\d+)", star.on("h2", "nft list ruleset").stdout)[1]) > 4_000_000
 
 
 def passing_through(star):

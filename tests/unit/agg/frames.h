@@ -20,7 +20,7 @@ struct udp_datagram {
     struct nf_address to;
     struct nf_header header;
     uint32_t length;
-    bool marked; /* by ECN */
+    uint8_t traffic_class;
     _Alignas(8) uint8_t payload[NF_BLOCK_MAX];
 };
 
@@ -101,15 +101,17 @@ static inline void frame_write(struct frame *frame, const struct udp_datagram *d
     bool v4 = nf_address_is_v4(&datagram->to);
     size_t address = v4 ? 4 : 16;
     size_t size = 8 + NF_HEADER_SIZE + datagram->length + CRC_SIZE;
-    uint8_t ecn = datagram->marked ? 3 : 2;
+    uint8_t class = datagram->traffic_class;
     uint8_t *ip = frame->bytes + ETHERNET;
 
     write_macs(frame->bytes, datagram);
     put16(frame->bytes + 12, v4 ? 0x0800 : 0x86dd);
     if (v4)
-        memcpy(ip, (uint8_t[]){0x45, ecn, 0, 0, 0, 0, 0x40, 0, 64, 17}, 10);
+        memcpy(ip, (uint8_t[]){0x45, class, 0, 0, 0, 0, 0x40, 0, 64, 17}, 10);
     else
-        memcpy(ip, (uint8_t[]){0x60, (uint8_t)(ecn << 4), 0, 0, 0, 0, 17, 64}, 8);
+        memcpy(ip,
+               (uint8_t[]){(uint8_t)(0x60 | class >> 4), (uint8_t)(class << 4), 0, 0, 0, 0, 17, 64},
+               8);
     put16(ip + (v4 ? 2 : 4), size + (v4 ? 20 : 0));
     uint8_t *udp = frame_udp(frame);
     memcpy(udp - 2 * address, datagram->from.ip + 16 - address, address);

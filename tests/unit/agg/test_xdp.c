@@ -35,6 +35,7 @@ struct setting {
     bool root;
     bool generic;
     bool tap;
+    uint8_t traffic_class;
     uint32_t children;
     uint32_t block;
 };
@@ -84,7 +85,8 @@ static void keep(struct nf_sink *sink, const struct nf_send *send)
 {
     struct engine *engine = (struct engine *)sink;
     struct udp_datagram datagram = {address_of(OWN, (uint16_t)send->route->handle),
-                                    send->route->remote, *send->header, send->length};
+                                    send->route->remote, *send->header, send->length,
+                                    setting.traffic_class};
 
     assert_true(engine->count < SENT_MAX);
     if (send->length > 0)
@@ -164,6 +166,7 @@ static void make_nodes(void)
                                     .first_sequence = UINT32_MAX - 20,
                                     .root = setting.root,
                                     .pins = true,
+                                    .traffic_class = setting.traffic_class,
                                     .child = 5,
                                     .parent = route_of(&from_parent)};
     memset(&plain, 0, sizeof plain);
@@ -275,7 +278,7 @@ static bool play(const struct udp_datagram *datagram)
     struct nf_route from = route_of(datagram);
     struct frame frame;
 
-    packet.header.flags |= datagram->marked ? NF_CONGESTED : 0;
+    packet.header.flags |= nf_ecn_of(datagram->traffic_class) == NF_ECN_CE ? NF_CONGESTED : 0;
     plain.count = shared.count = 0;
     plain.verdicts[nf_node_receive(plain.node, &packet, &from)]++;
     nf_node_flush(plain.node);
@@ -309,7 +312,7 @@ static void write_block(struct udp_datagram *datagram, uint32_t sequence, uint64
     uint64_t own = sequence;
 
     *header = (struct nf_header){TOKEN,
-                                 sequence,
+                                 .sequence = sequence,
                                  .signature = sequence,
                                  .weight = 1,
                                  .batch = 9,
@@ -347,7 +350,7 @@ static void draw(struct udp_datagram *datagram, uint32_t oldest, uint64_t *rando
                 random);
     header->child = (uint16_t)(nf_random(random) % setting.children);
     address(datagram, from_parent ? NF_PARENT : header->child);
-    datagram->marked = one_in(random, 50);
+    datagram->traffic_class = one_in(random, 50) ? NF_ECN_CE : NF_ECN_ECT0;
     if (from_parent || one_in(random, 5)) {
         header->kind = from_parent ? downwards[nf_random(random) % 4] : NF_PROBE;
         header->flags = (uint8_t)(nf_random(random) & (NF_RESENT | NF_DONE | NF_STALLED));
@@ -441,12 +444,12 @@ static void spoil(struct frame *frame, enum damage damage)
 /* Writes a child's contribution to the lane's first block, or to a later one. */
 static void write_sum(struct udp_datagram *datagram, uint16_t child, uint32_t block)
 {
-    *datagram = (struct udp_datagram){.header = {TOKEN, plain.node->config.first_sequence + block,
-                                                 .weight = 1, .epoch = 1, .lane = 3, .child = child,
-                                                 .op = NETFOLD_SUM, .version = NF_PROTOCOL_VERSION,
-                                                 .kind = NF_CONTRIBUTION, .type = NETFOLD_INT32},
-                                      .length = (uint32_t)nf_min(setting.block, 300),
-                                      .payload = {1, 2, 3}};
+    *datagram = (struct udp_datagram){
+        .header = {TOKEN, .sequence = plain.node->config.first_sequence + block, .weight = 1,
+                   .epoch = 1, .lane = 3, .child = child, .op = NETFOLD_SUM,
+                   .version = NF_PROTOCOL_VERSION, .kind = NF_CONTRIBUTION, .type = NETFOLD_INT32},
+        .length = (uint32_t)nf_min(setting.block, 300),
+        .payload = {1, 2, 3}};
     address(datagram, child);
 }
 
@@ -711,9 +714,11 @@ TEST(an_old_kernel_is_named)
 int main(void)
 {
     const struct CMUnitTest tests[] = {
-        WITH(a_trace_gives_the_same_packets, .root = true, .children = 3, .block = 1440),
+        WITH(a_trace_gives_the_same_packets, .root = true, .children = 3, .block = 1440,
+             .traffic_class = 0x6a),
         WITH(a_trace_gives_the_same_packets, .children = 2, .block = NF_BLOCK_MAX),
-        WITH(a_trace_gives_the_same_packets, .v6 = true, .children = 4, .block = 1408),
+        WITH(a_trace_gives_the_same_packets, .v6 = true, .children = 4, .block = 1408,
+             .traffic_class = 0xba),
         WITH(a_trace_gives_the_same_packets, .v6 = true, .root = true, .children = 64, .block = 32),
         WITH(a_trace_gives_the_same_packets, .generic = true, .children = 1, .block = 4000),
         WITH(bad_and_foreign_packets_pass_and_change_no_slot, .children = 2, .block = 1440),

@@ -18,8 +18,6 @@
 #define V4_FRAGMENT 0x3fff
 #define V4_DONT_FRAGMENT 0x4000
 #define V4_MAPPED bpf_htonl(0xffff)
-#define ECN_CAPABLE 2
-#define ECN_MARKED 3
 #define HOPS 64
 
 /* The frame starts at `ethernet`. */
@@ -83,7 +81,7 @@ INLINE bool parse_v4(const struct frame_headers *headers, struct rx_frame *frame
     frame->path.endpoints =
         (struct nf_xdp_endpoints){{0, 0, V4_MAPPED, ip->saddr}, {0, 0, V4_MAPPED, ip->daddr}};
     frame->protocol = ip->protocol;
-    frame->marked = (ip->tos & ECN_MARKED) == ECN_MARKED;
+    frame->marked = nf_ecn_of(ip->tos) == NF_ECN_CE;
     return parse_udp(&headers->v4.udp, bpf_ntohs(ip->tot_len) - (uint32_t)sizeof *ip, frame);
 }
 
@@ -96,7 +94,7 @@ INLINE bool parse_v6(const struct frame_headers *headers, struct rx_frame *frame
     __builtin_memcpy(frame->path.endpoints.remote, &ip->saddr, sizeof ip->saddr);
     __builtin_memcpy(frame->path.endpoints.local, &ip->daddr, sizeof ip->daddr);
     frame->protocol = ip->nexthdr;
-    frame->marked = (ip->flow_lbl[0] >> 4 & ECN_MARKED) == ECN_MARKED;
+    frame->marked = nf_ecn_of(ip->flow_lbl[0] >> 4) == NF_ECN_CE;
     return parse_udp(&headers->v6.udp, bpf_ntohs(ip->payload_len), frame);
 }
 

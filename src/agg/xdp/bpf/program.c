@@ -248,7 +248,8 @@ SEC("tc") int netfold_send(struct __sk_buff *skb)
     if (!read_frame((struct hook){.skb = skb}, true, &step.in) ||
         step.in.protocol != PROTOCOL_CHECKED || !find_slot(&step))
         return TC_ACT_UNSPEC;
-    struct tx_frame out = {skb, {.traffic_class = ECN_CAPABLE, .v6 = step.in.v6}};
+    struct tx_frame out = {
+        skb, {.traffic_class = step.lane->node.config.traffic_class, .v6 = step.in.v6}};
     struct scratch *scratch = is_for_kernel(&step) ? acquire_scratch(&step) : NULL;
 
     if (scratch) {
