@@ -51,8 +51,8 @@ static void next_request(struct listener *listener, struct input *input)
     take(input, &datagram.header.size, sizeof datagram.header - sizeof datagram.header.id);
     take(input, &datagram.wanted, sizeof datagram.wanted);
     take(input, piece, nf_min(length, sizeof(struct nf_message_head)));
-    datagram.name[1] = (char)datagram.header.zero;
-    datagram.header.zero = 0;
+    datagram.name[1] = (char)datagram.header.flags;
+    datagram.header.flags &= NF_QUERY_UNBATCHED;
     if (datagram.header.kind != NF_RETRY)
         datagram.header.kind = NF_QUERY + datagram.header.kind % (NF_WAIT - NF_QUERY + 1);
     if (datagram.header.version % 4 != 1)

@@ -4,12 +4,15 @@
 
 #define INITIAL_RTT (10 * NF_MILLISECOND) /* Assumed until a round trip is measured. */
 #define POLLS_IN_TIMEOUT 16               /* The least number of polls before a timeout. */
+#define STALLS_TO_UNBATCH 3
+#define UNBATCHED_FOR (60 * NF_SECOND)
 
 static struct nf_query_datagram next_request(struct nf_query_client *client, enum nf_kind kind,
                                              nf_time now)
 {
     client->sent_at = now;
     client->timed = true;
+    client->peer.flags = now < client->unbatched_until ? NF_QUERY_UNBATCHED : 0;
     return (struct nf_query_datagram){
         {.id = client->id, .turn = ++client->turn, .kind = (uint8_t)kind}};
 }
@@ -40,7 +43,7 @@ static void poll_answer(struct nf_query_client *client, nf_time now)
 static void progress(struct nf_query_client *client, nf_time now)
 {
     client->progress_at = now;
-    client->unanswered_polls = 0;
+    client->unanswered_polls = client->stalls = 0;
     client->wait_reason.status = NETFOLD_OK;
 }
 
@@ -96,6 +99,7 @@ void nf_query_client_receive(struct nf_query_client *client,
         nf_rtt_sample(&client->rtt, now - client->sent_at);
     client->timed = false;
     client->heard = true;
+    client->stalls = header->kind == NF_WAIT ? 0 : client->stalls;
     client->peer.cookie = datagram->cookie;
     if (is_answer) {
         take_answer(client, datagram, now);
@@ -127,12 +131,20 @@ nf_time nf_query_client_deadline(const struct nf_query_client *client)
     return nf_min(poll_time(client), client->progress_at + client->timeout);
 }
 
+/* A path that drops batches passes polls, which go alone, and loses every burst. */
+static void note_stall(struct nf_query_client *client, nf_time now)
+{
+    if (++client->stalls >= STALLS_TO_UNBATCH)
+        client->unbatched_until = now + UNBATCHED_FOR;
+}
+
 bool nf_query_client_tick(struct nf_query_client *client, nf_time now)
 {
     if (now >= client->progress_at + client->timeout)
         return false;
     if (now >= poll_time(client)) {
         client->unanswered_polls++;
+        note_stall(client, now);
         poll_answer(client, now);
     }
     return true;

@@ -28,6 +28,8 @@ struct nf_query_client {
     uint32_t delivered;  /* The most pieces that the server has acknowledged. */
     uint32_t asked;      /* The first piece of the answer's current burst. */
     unsigned unanswered_polls;
+    unsigned stalls; /* Timeouts since a piece got through, or the server said to wait. */
+    nf_time unbatched_until;
     bool timed; /* The next reply gives a sample of the round-trip time. */
     nf_time sent_at;
     nf_time progress_at;

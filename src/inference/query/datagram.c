@@ -109,7 +109,7 @@ bool nf_query_datagram_read(struct nf_query_datagram *datagram, struct nf_query_
 
     *datagram = (struct nf_query_datagram){0};
     memcpy(&datagram->header, &packet->header, sizeof datagram->header);
-    datagram->header.zero = 0; /* The receive path stores the ECN mark here. */
+    datagram->header.flags &= (uint8_t)~NF_CONGESTED; /* The receive path adds that. */
     if (packet->length < least || packet->length - least > NF_PIECE_SIZE ||
         !unseal(cipher, &datagram->header, packet->payload,
                 packet->length - sizeof(struct trailer)))
@@ -148,8 +148,10 @@ void nf_query_datagram_send(const struct nf_query_peer *peer,
     struct nf_query_header header = datagram->header;
     struct nf_header wire_header;
     struct nf_send send = {&peer->route, &wire_header, payload,
-                           (uint32_t)(size + sizeof(struct trailer)), NF_BURST};
+                           (uint32_t)(size + sizeof(struct trailer))};
 
+    header.flags |= peer->flags;
+    send.batch = header.flags & NF_QUERY_UNBATCHED ? 1 : NF_BURST;
     header.version = NF_PROTOCOL_VERSION;
     memcpy(&wire_header, &header, sizeof wire_header);
     if (seal(peer->cipher, &header, payload, size))

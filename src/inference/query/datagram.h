@@ -15,6 +15,9 @@
 /* A node accepts a cookie for at least this long, and for less than twice as long. */
 #define NF_COOKIE_PERIOD (60 * NF_SECOND)
 
+/* A header's only flag: neither this datagram nor those that answer it travel in GSO batches. */
+#define NF_QUERY_UNBATCHED 1
+
 struct nf_query_header {
     nf_uint128 id;  /* Identifies the query, and selects its key. No other query has it. */
     uint32_t size;  /* In a query or an answer: the bytes of the whole message. */
@@ -25,7 +28,7 @@ struct nf_query_header {
     };
     uint8_t version;
     uint8_t kind;
-    uint8_t zero;
+    uint8_t flags;
     uint8_t hops; /* How many times the query has been forwarded. */
 };
 
@@ -81,6 +84,7 @@ struct nf_query_peer {
     struct nf_query_cipher *cipher;
     struct nf_route route;
     uint64_t cookie; /* What the node gives to the client's address. 0 if the client has none. */
+    uint8_t flags;   /* They are added to those of each datagram. */
 };
 
 void nf_query_datagram_send(const struct nf_query_peer *peer,

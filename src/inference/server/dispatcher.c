@@ -329,6 +329,7 @@ void nf_dispatcher_from_client(struct nf_dispatcher *dispatcher,
     if (!entry)
         return;
     entry->client.cookie = client.cookie;
+    entry->client.flags = header->flags;
     entry->validated |= validated;
     serve(dispatcher, entry, datagram, now);
 }

@@ -77,6 +77,10 @@ class TestInTheLab:
         assert min(values("replans", output)) >= 1
 
     @pytest.mark.heavy
+    def test_a_path_begins_to_drop_ect(self):
+        run_through(firewall("ip ecn ect0 drop"), 2, 1, then=SUMS, NETFOLD_TIMEOUT=4)
+
+    @pytest.mark.heavy
     def test_a_host_lowers_its_own_mtu(self):
         output = run_through("ip link set eth0 mtu 1300", 1, 1, then=REPLANNED, NETFOLD_TIMEOUT=4)
         assert min(values("replans", output)) >= 1

@@ -482,9 +482,13 @@ def test_the_example_trains_serves_and_sweeps(lab, tmp_path):
 
 
 @pytest.mark.heavy
-@pytest.mark.parametrize("faults", ["ignores-filter drops-batches", "driver refuses-batches"])
+@pytest.mark.parametrize(
+    "faults", ["ignores-filter drops-batches", "driver refuses-batches", "driver drops-batches"]
+)
 def test_queries_on_a_faulty_kernel(cluster, faulty_kernel, faults):
     model, x = mlp(2000, 4, 3000), normal(10, 2000)
     server = serve(cluster, model, "--threads", 4, **faulty_kernel(faults))
-    y, _ = answered(cluster, server, x, **faulty_kernel(faults))
-    assert np.array_equal(y, answered(cluster, serve(cluster, model), x)[0])
+    relay = cluster.aggregator("--upstream", server.address, **faulty_kernel(faults))
+    expected, _ = answered(cluster, serve(cluster, model), x)
+    for via in (server, relay):
+        assert np.array_equal(answered(cluster, via, x, **faulty_kernel(faults))[0], expected)

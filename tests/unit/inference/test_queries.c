@@ -202,10 +202,11 @@ TEST(any_damage_is_found)
                                            : &world.requests.payloads[0][i - NF_HEADER_SIZE];
 
         *byte ^= 1;
-        assert_int_equal(nf_query_datagram_read(&datagram, &world.node_cipher, &packet),
-                         i == offsetof(struct nf_query_header, zero));
+        assert_false(nf_query_datagram_read(&datagram, &world.node_cipher, &packet));
         *byte ^= 1;
     }
+    packet.header.flags |= NF_CONGESTED; /* An ECN mark is no damage. */
+    assert_true(nf_query_datagram_read(&datagram, &world.node_cipher, &packet));
     while (packet.length-- > 0)
         assert_false(nf_query_datagram_read(&datagram, &world.node_cipher, &packet));
 }
