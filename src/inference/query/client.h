@@ -15,8 +15,8 @@ struct nf_query_client {
 
     struct nf_query_message answer; /* The query has ended once this is complete. */
     uint8_t hops;
-    struct nf_error wait_reason; /* Why the server last told the client to wait. */
     bool heard;                  /* The server has replied since the query started. */
+    struct nf_error wait_reason; /* Why the server last told the client to wait. */
     uint64_t resent;             /* Pieces retransmitted, over all queries. */
 
     nf_uint128 id;
@@ -29,10 +29,10 @@ struct nf_query_client {
     uint32_t asked;      /* The first piece of the answer's current burst. */
     unsigned unanswered_polls;
     unsigned stalls; /* Timeouts since a piece got through, or the server said to wait. */
-    nf_time unbatched_until;
-    bool timed; /* The next reply gives a sample of the round-trip time. */
+    bool timed;      /* The next reply gives a sample of the round-trip time. */
     nf_time sent_at;
     nf_time progress_at;
+    nf_time unbatched_until;
 };
 
 /* The id must be new random bytes, so that no query shares a key with another, even a fork's. */

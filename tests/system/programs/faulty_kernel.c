@@ -14,7 +14,9 @@
 
 static bool has(const char *fault)
 {
-    return strstr(getenv("FAULTS"), fault) != NULL;
+    const char *faults = getenv("FAULTS");
+
+    return faults && strstr(faults, fault);
 }
 
 static int refuse(int failure)
@@ -41,6 +43,7 @@ static size_t size_of(const struct msghdr *message)
     return size;
 }
 
+// NOLINTBEGIN(*-inconsistent-declaration-parameter-name): glibc's own
 /* The faults of a "driver" spare small batches, so a test on loopback does not show them. */
 int sendmmsg(int fd, struct mmsghdr *messages, unsigned count, int flags)
 {
@@ -85,3 +88,4 @@ ssize_t sendmsg(int fd, const struct msghdr *message, int flags)
         return refuse(EPERM);
     return REAL(sendmsg)(fd, message, flags);
 }
+// NOLINTEND(*-inconsistent-declaration-parameter-name)
