@@ -43,6 +43,7 @@ set(unit_tests
   tools/test_bench_reference.c
   tools/test_sim.c
   transport/test_shm.c
+  transport/test_tcp.c
   transport/test_udp.c
 )
 foreach(source ${unit_tests})

@@ -36,6 +36,13 @@ static void accept_channel(struct nf_daemon *daemon, struct nf_channel *channel,
     }
 }
 
+static void take_data(struct nf_acceptor *acceptor, int fd, const struct nf_preface *preface)
+{
+    struct nf_agg *agg = NF_CONTAINER(acceptor, struct nf_agg, daemon.acceptor);
+
+    nf_dataplane_adopt(agg->admission.dataplane, fd, preface);
+}
+
 static nf_time tick(struct nf_daemon *daemon)
 {
     struct nf_agg *agg = NF_CONTAINER(daemon, struct nf_agg, daemon);
@@ -105,6 +112,7 @@ static bool set_up(struct nf_agg *agg, struct nf_agg_config *config, struct nf_e
     }
     if (!nf_daemon_open(&agg->daemon, &config->daemon, error)) /* From here on, SIGHUP is caught. */
         return false;
+    agg->daemon.acceptor.take_data = take_data;
     agg->config = *config;
     agg->admission.server = nf_server_create(&agg->config.serving, &config->daemon.ring, error);
     if (!agg->admission.server || !listen_on(agg, config, error))

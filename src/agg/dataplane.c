@@ -71,6 +71,17 @@ bool nf_dataplane_add(struct nf_dataplane *dataplane, struct nf_job *job, struct
     return true;
 }
 
+void nf_dataplane_adopt(struct nf_dataplane *dataplane, int fd, const struct nf_preface *preface)
+{
+    struct nf_worker *worker =
+        &dataplane->workers[thread_of(dataplane, preface->token, preface->flow)];
+
+    if (nf_worker_has_job(worker, preface->token))
+        nf_worker_adopt(worker, fd, preface->token);
+    else
+        nf_close(&fd);
+}
+
 bool nf_dataplane_probe_path(struct nf_dataplane *dataplane, struct nf_job *job,
                              struct nf_probe_round *probe, struct nf_error *error)
 {
@@ -275,8 +286,12 @@ static bool set_up(struct nf_dataplane *dataplane, struct nf_address address, ui
     while (ok && dataplane->threads < (steers ? threads : 1))
         ok = nf_worker_open(&dataplane->workers[dataplane->threads++], error);
     ok = ok && (steers ? share_port : open_lone_socket)(dataplane, address, error);
-    for (uint32_t i = 0; ok && i < dataplane->threads; i++)
-        ok = nf_worker_start(&dataplane->workers[i], error);
+    for (uint32_t i = 0; ok && i < dataplane->threads; i++) {
+        struct nf_worker *worker = &dataplane->workers[i];
+
+        nf_tcp_configure(worker->transports.tcp, (struct nf_ports){0}, dataplane->options.dscp);
+        ok = nf_worker_start(worker, error);
+    }
     return ok;
 }
 

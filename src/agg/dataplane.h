@@ -39,6 +39,9 @@ void nf_dataplane_stop(struct nf_dataplane *dataplane);
 /* From now on the job's hellos are answered. */
 bool nf_dataplane_add(struct nf_dataplane *dataplane, struct nf_job *job, struct nf_error *error);
 
+/* Gives an accepted data connection to its flow's thread, or closes it if its job is unknown. */
+void nf_dataplane_adopt(struct nf_dataplane *dataplane, int fd, const struct nf_preface *preface);
+
 /* Validates the path to a lane's parent, and then probes its MTU. See struct nf_probe_round. */
 bool nf_dataplane_probe_path(struct nf_dataplane *dataplane, struct nf_job *job,
                              struct nf_probe_round *probe, struct nf_error *error);

@@ -71,8 +71,13 @@ bool nf_request_validate(struct nf_dataplane *dataplane, struct nf_job *job,
     for (uint32_t i = 0; i < request->paths_count; i++) {
         const struct nf_path_probe *path = &request->paths[i];
         struct nf_probe_round probe = {
-            (uint16_t)request->epoch, (uint8_t)path->lane, (uint8_t)path->flow,
-            nf_endpoint_seen_by(path->parent, nf_channel_peer(channel)).addresses[0]};
+            (uint16_t)request->epoch,
+            (uint8_t)path->lane,
+            (uint8_t)path->flow,
+            nf_endpoint_seen_by(path->parent, nf_channel_peer(channel)).addresses[0],
+            path->participant,
+            path->over_tcp,
+            (uint16_t)path->fallback_port};
 
         if (path->parent.port == 0)
             return nf_fail(error, NETFOLD_ERR_INVALID, "the request is malformed");
@@ -80,8 +85,9 @@ bool nf_request_validate(struct nf_dataplane *dataplane, struct nf_job *job,
             probe.sizes[j] = (uint32_t)nf_min(path->sizes[j], NF_BLOCK_MAX);
         if (!nf_dataplane_probe_path(dataplane, job, &probe, error))
             return false;
-        results[i] = (struct nf_path_result){probe.echoes.block, probe.echoes.count,
-                                             probe.test.tested, probe.test.faults};
+        results[i] =
+            (struct nf_path_result){probe.echoes.block, probe.echoes.count, probe.test.tested,
+                                    probe.test.faults, probe.fallback_echoed};
     }
     nf_channel_send(channel, NF_MESSAGE(VALIDATED, .validated = {results, request->paths_count}));
     return true;

@@ -36,22 +36,40 @@ static bool ends_a_sum(const struct nf_packet *packet, const struct nf_node *nod
 static bool answers_challenge(const struct nf_parent_path *path, const struct nf_packet *echo,
                               const struct nf_address *source)
 {
-    const struct nf_address *parent = &path->route.remote;
-
-    return source->port == parent->port && memcmp(source->ip, parent->ip, sizeof source->ip) == 0 &&
+    return echo->length == sizeof path->challenge &&
+           memcmp(source->ip, path->route.remote.ip, sizeof source->ip) == 0 &&
            CRYPTO_memcmp(echo->payload, path->challenge, sizeof path->challenge) == 0;
+}
+
+/* The fallback is challenged anew if the path changes to it. */
+static enum nf_verdict take_other_echo(struct nf_parent_path *path, const struct nf_packet *echo,
+                                       const struct nf_route *from)
+{
+    if (!nf_route_is_dialled(from) || !answers_challenge(path, echo, &from->remote))
+        return NF_STALE;
+    path->fallback_echoed = true;
+    return NF_ACCEPTED;
 }
 
 static enum nf_verdict take_echo(struct nf_parent_path *path, const struct nf_packet *echo,
                                  const struct nf_route *from)
 {
-    if (echo->length == sizeof path->challenge && answers_challenge(path, echo, &from->remote))
+    if (from->transport != path->route.transport)
+        return take_other_echo(path, echo, from);
+    if (from->remote.port == path->route.remote.port &&
+        answers_challenge(path, echo, &from->remote))
         path->validated = true;
     else if (echo->length < NF_BLOCK_MIN || !path->validated)
         return NF_MALFORMED;
     else if (!nf_path_test_take_echo(&path->test, echo))
         nf_echoes_add(&path->echoes, echo);
     return NF_ACCEPTED;
+}
+
+static bool comes_from_parent(const struct nf_parent_path *path, const struct nf_route *from)
+{
+    return nf_route_is_dialled(from) ||
+           (from->transport == NF_TRANSPORT_UDP && path->open && from->handle == path->socket);
 }
 
 static void flush_nodes(struct nf_worker *worker)
@@ -70,6 +88,14 @@ static void note_unflushed(struct nf_worker *worker, struct nf_node *node)
     worker->unflushed[worker->unflushed_count++] = node;
 }
 
+/* No datagram comes to port 0. So the kernel's engine never learns a link to a neighbour on TCP,
+ * and leaves to this thread whatever must be sent there. */
+static uint16_t port_for_xdp(const struct nf_worker *worker, const struct nf_route *from)
+{
+    return from->transport == NF_TRANSPORT_UDP ? worker->transports.udp->sockets[from->handle].port
+                                               : 0;
+}
+
 struct destination {
     struct nf_worker *worker;
     struct nf_job_shard *shard;
@@ -86,7 +112,7 @@ static enum nf_verdict deliver(void *context, const struct nf_packet *packet,
     if (!node->config.shared)
         return nf_node_receive(node, packet, from);
     nf_tx_queue_make_room(worker->transports.udp->tx_queue);
-    return nf_xdp_receive(node, packet, from, worker->transports.udp->sockets[from->handle].port);
+    return nf_xdp_receive(node, packet, from, port_for_xdp(worker, from));
 }
 
 static enum nf_verdict take_unsealed(void *context, const struct nf_packet *packet,
@@ -99,7 +125,7 @@ static enum nf_verdict take_unsealed(void *context, const struct nf_packet *pack
 
     /* A service that reflects datagrams returns the challenge as a hello. It would return an echo
      * of that too, and so pass for a parent. */
-    if (header->kind == NF_HELLO && path->open && from->handle == path->route.handle)
+    if (header->kind == NF_HELLO && comes_from_parent(path, from))
         return NF_MALFORMED;
     if (header->kind == NF_HELLO)
         return nf_echo(&shard->sealer.sink, packet, from);
@@ -215,6 +241,23 @@ void nf_worker_add(struct nf_worker *worker, struct nf_job_shard *shard)
     call_on_fold_thread(worker, link_shard, shard);
 }
 
+struct adopt_request {
+    int fd;
+    uint64_t token;
+};
+
+static void adopt_connection(struct nf_worker *worker, void *argument)
+{
+    const struct adopt_request *request = argument;
+
+    nf_tcp_adopt(worker->transports.tcp, request->fd, request->token);
+}
+
+void nf_worker_adopt(struct nf_worker *worker, int fd, uint64_t token)
+{
+    call_on_fold_thread(worker, adopt_connection, &(struct adopt_request){fd, token});
+}
+
 struct clear_request {
     struct nf_job_shard *shard;
     const struct nf_node_config *next; /* A node of the job's next plan, or NULL if the job ends. */
@@ -231,12 +274,13 @@ static void clear_shard(struct nf_worker *worker, void *argument)
         shard->sealer.path_faults = request->next->path_faults;
     } else {
         *link_of(worker, shard->token) = shard->next;
+        nf_tcp_remove_job(worker->transports.tcp, shard->token);
     }
     memcpy(request->nodes, shard->nodes, sizeof shard->nodes);
     memset(shard->nodes, 0, sizeof shard->nodes);
     for (struct nf_parent_path *path = shard->paths; path < shard->paths + NF_LANES_MAX; path++) {
         if (path->open && !(request->next && path->epoch == request->next->epoch)) {
-            nf_udp_remove_socket(worker->transports.udp, path->route.handle);
+            nf_udp_remove_socket(worker->transports.udp, path->socket);
             path->open = false;
         }
     }
@@ -275,7 +319,8 @@ struct probe_request {
 static bool reset_path(struct nf_worker *worker, struct nf_parent_path *path,
                        const struct probe_request *request)
 {
-    uint32_t socket = path->route.handle;
+    const struct nf_probe_round *probe = request->probe;
+    uint32_t socket = path->socket;
     uint8_t challenge[NF_CHALLENGE_SIZE];
 
     if (!nf_random_bytes(challenge, sizeof challenge, request->error))
@@ -289,10 +334,35 @@ static bool reset_path(struct nf_worker *worker, struct nf_parent_path *path,
             return false;
         socket = (uint32_t)(udp - worker->transports.udp->sockets);
     }
-    *path = (struct nf_parent_path){
-        true, request->probe->epoch, {request->probe->parent, .handle = socket}};
+    struct nf_neighbour parent = {.rank = probe->participant,
+                                  .address = probe->parent,
+                                  .socket = socket,
+                                  .over_tcp = probe->over_tcp};
+
+    *path = (struct nf_parent_path){true, probe->epoch,
+                                    nf_transports_route(&worker->transports, &parent), socket};
+    path->test = nf_path_test_begin(&path->route);
     memcpy(path->challenge, challenge, sizeof challenge);
     return true;
+}
+
+static bool is_current(const struct nf_parent_path *path, const struct nf_probe_round *probe)
+{
+    return path->open && path->epoch == probe->epoch &&
+           nf_route_is_dialled(&path->route) == probe->over_tcp;
+}
+
+static void challenge_fallback(struct nf_worker *worker, const struct probe_request *request,
+                               const struct nf_header *hello)
+{
+    const struct nf_parent_path *path = &request->shard->paths[hello->lane];
+    struct nf_sink *sink = &request->shard->sealer.sink;
+    struct nf_neighbour parent = {
+        .rank = request->probe->participant, .address = path->route.remote, .over_tcp = true};
+
+    parent.address.port = request->probe->fallback_port;
+    struct nf_route route = nf_transports_route(&worker->transports, &parent);
+    sink->send(sink, &(struct nf_send){&route, hello, path->challenge, sizeof path->challenge, 1});
 }
 
 static void probe_path(struct nf_worker *worker, void *argument)
@@ -306,11 +376,14 @@ static void probe_path(struct nf_worker *worker, void *argument)
         request->shard->token, .epoch = probe->epoch,          .lane = probe->lane,
         .flow = probe->flow,   .version = NF_PROTOCOL_VERSION, .kind = NF_HELLO};
 
-    request->ok = (path->open && path->epoch == probe->epoch) || reset_path(worker, path, request);
+    request->ok = is_current(path, probe) || reset_path(worker, path, request);
     if (!request->ok)
         return;
     probe->echoes = path->echoes;
     probe->test = path->test;
+    probe->fallback_echoed = path->fallback_echoed;
+    if (probe->fallback_port != 0)
+        challenge_fallback(worker, request, &hello);
     if (!path->validated)
         sink->send(sink, &(struct nf_send){&path->route, &hello, path->challenge,
                                            sizeof path->challenge, 1});

@@ -25,6 +25,9 @@ struct nf_parent_path {
     bool open;
     uint16_t epoch; /* The epoch of the last probe. */
     struct nf_route route;
+    uint32_t
+        socket; /* It keeps this while its route is over TCP, for a node of the running plan. */
+    bool fallback_echoed;
     struct nf_echoes echoes;
     struct nf_path_test test;
     uint8_t challenge[NF_CHALLENGE_SIZE];
@@ -38,6 +41,10 @@ struct nf_probe_round {
     uint8_t lane;
     uint8_t flow;
     struct nf_address parent;
+    uint32_t participant; /* The parent's number. */
+    bool over_tcp;
+    uint16_t fallback_port; /* Unless it is 0, the challenge also goes there over TCP. */
+    bool fallback_echoed;   /* Output: it has come back that way. */
     uint32_t sizes[NF_HELLO_SIZES_MAX]; /* Payload bytes. A 0 ends the list. */
     struct nf_echoes echoes;            /* Output: the echoes of earlier rounds. */
     struct nf_path_test test;           /* Output: what they have shown of batches and ECN. */
@@ -80,6 +87,9 @@ void nf_worker_close(struct nf_worker *worker);
 
 bool nf_worker_has_job(struct nf_worker *worker, uint64_t token);
 void nf_worker_add(struct nf_worker *worker, struct nf_job_shard *shard);
+
+/* Takes an accepted data connection of one of its jobs. */
+void nf_worker_adopt(struct nf_worker *worker, int fd, uint64_t token);
 
 /* Both free the shard's nodes and close its paths. The second prepares for the plan of `node`: it
  * keeps the job, and those paths that were probed for that plan. */

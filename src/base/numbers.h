@@ -58,6 +58,11 @@ static inline void nf_bits_set(void *bits, uint64_t place)
     ((uint8_t *)bits)[place / 8] |= (uint8_t)(1U << place % 8);
 }
 
+static inline void nf_bits_clear(void *bits, uint64_t place)
+{
+    ((uint8_t *)bits)[place / 8] &= (uint8_t) ~(1U << place % 8);
+}
+
 static inline bool nf_bits_get(const void *bits, uint64_t place)
 {
     return ((const uint8_t *)bits)[place / 8] >> place % 8 & 1;

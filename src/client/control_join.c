@@ -37,6 +37,7 @@ static struct nf_session_config configure(struct nf_control *control)
         .join_timeout = settings->join_timeout,
         .flows = settings->flows,
         .port_count = control->port_count,
+        .transport = settings->transport,
         .require = settings->require,
         .measures = settings->measures,
         .modes = settings->modes,

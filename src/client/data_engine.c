@@ -302,6 +302,7 @@ static bool open_sockets(struct nf_data_engine *engine, uint32_t count, struct n
     const struct nf_data_engine_config *config = &engine->config;
     struct nf_udp *udp = engine->transports.udp;
 
+    nf_tcp_configure(engine->transports.tcp, config->ports, config->udp.dscp);
     while (udp->socket_count < count) {
         if (!nf_udp_add_socket(udp, NF_UDP, config->local, config->ports, config->udp, error))
             return false;
@@ -357,6 +358,19 @@ bool nf_data_job_activate(struct nf_data_job *job, uint64_t token, uint32_t rank
     return job->shm != NULL;
 }
 
+/* Threads of one process may be ranks of one job, so the token is not enough. */
+bool nf_data_job_adopt(struct nf_data_job *job, int fd, const struct nf_preface *preface)
+{
+    const struct nf_datapath *datapath = nf_data_job_lock(job);
+    bool is_own =
+        job->peers && datapath->token == preface->token && datapath->rank == preface->participant;
+
+    if (is_own)
+        nf_tcp_adopt(job->engine->transports.tcp, fd, preface->token);
+    nf_data_job_unlock(job);
+    return is_own;
+}
+
 uint32_t nf_data_job_route_block(struct nf_data_job *job, const struct nf_address *remote)
 {
     struct nf_transports *transports = &job->engine->transports;
@@ -393,8 +407,10 @@ void nf_data_job_remove(struct nf_data_job *job)
     if (!job)
         return;
     pthread_mutex_lock(&job->engine->lock);
-    if (job->peers)
+    if (job->peers) {
         LIST_REMOVE(job, by_token);
+        nf_tcp_remove_job(job->engine->transports.tcp, job->datapath.token);
+    }
     if (job->is_active)
         LIST_REMOVE(job, among_active);
     nf_shm_detach(job->shm);

@@ -74,6 +74,17 @@ static void note_failure(struct nf_acceptor *acceptor, const struct nf_address *
         each->starve(each, why);
 }
 
+static void take_data(struct nf_acceptor *acceptor, int fd, const struct nf_preface *preface)
+{
+    struct nf_local_endpoint *endpoint = NF_CONTAINER(acceptor, struct nf_local_endpoint, acceptor);
+    struct nf_attachment *each = LIST_FIRST(&endpoint->attachments);
+
+    while (each && !(each->job && nf_data_job_adopt(each->job, fd, preface)))
+        each = LIST_NEXT(each, link);
+    if (!each)
+        nf_close(&fd);
+}
+
 static void close_endpoint(struct nf_local_endpoint *endpoint)
 {
     nf_listener_close(endpoint->listener);
@@ -138,7 +149,8 @@ static struct nf_local_endpoint *find_endpoint(struct nf_runtime *runtime,
         (void)nf_fail_memory(error);
         return NULL;
     }
-    *endpoint = (struct nf_local_endpoint){{accept_channel, note_failure}, settings->key, config};
+    *endpoint = (struct nf_local_endpoint){
+        {accept_channel, note_failure, take_data}, settings->key, config};
     LIST_INSERT_HEAD(&endpoints, endpoint, link);
     if (open_port(endpoint, runtime, error))
         return endpoint;

@@ -125,6 +125,25 @@ static bool read_split(bool *measures, struct nf_error *error)
     return ok;
 }
 
+static const char *transport_name(unsigned setting)
+{
+    static const char *const names[] = {
+        [NF_ONLY_UDP] = "udp", [NF_ONLY_TCP] = "tcp", [NF_UDP_OR_TCP] = "auto"};
+
+    return names[setting];
+}
+
+static bool read_transport(enum nf_transport_setting *setting, struct nf_error *error)
+{
+    const char *text = nf_variable("NETFOLD_TRANSPORT");
+    unsigned value = NF_UDP_OR_TCP;
+    bool ok = !text || nf_parse_choice("NETFOLD_TRANSPORT", text, transport_name, NF_UDP_OR_TCP + 1,
+                                       &value, error);
+
+    *setting = (enum nf_transport_setting)value;
+    return ok;
+}
+
 static bool read_ports(struct nf_ports *ports, struct nf_error *error)
 {
     const char *text = nf_variable("NETFOLD_PORTS");
@@ -223,7 +242,8 @@ bool nf_settings_read(struct nf_settings *settings, const netfold_options *optio
            nf_switch_read("NETFOLD_STATS", &settings->stats, error) &&
            read_switch(given->shared_memory, "NETFOLD_SHM", &settings->shared_memory, error) &&
            read_split(&settings->measures, error) && read_flows(&settings->flows, error) &&
-           read_ports(&settings->ports, error) && nf_settings_read_udp(&settings->udp, error) &&
+           read_transport(&settings->transport, error) && read_ports(&settings->ports, error) &&
+           nf_settings_read_udp(&settings->udp, error) &&
            nf_key_load(&settings->key, nf_variable_unless(given->key_file, "NETFOLD_KEY_FILE"),
                        error) &&
            read_plugins(&settings->catalog, error) && read_daemons(settings, error);

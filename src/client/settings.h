@@ -9,6 +9,7 @@
 #include "plan/stored.h"
 #include "reduce/catalog.h"
 #include "reduce/codec.h"
+#include "session/paths.h"
 #include "transport/udp_socket.h"
 
 #define NF_LIST_SEPARATORS ",; \t\r\n"
@@ -25,6 +26,7 @@ struct nf_settings {
     const char *interface;        /* NULL unless the user chose one. */
     struct nf_ports ports;
     struct nf_udp_options udp;
+    enum nf_transport_setting transport;
     uint32_t flows; /* 0 leaves it to the aggregators' threads. */
     struct nf_modes modes;
     struct nf_catalog catalog;

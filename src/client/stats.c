@@ -16,6 +16,7 @@ static struct totals {
     uint64_t kept;
     uint64_t resent;
     uint64_t saved;
+    uint32_t tcp_edges; /* The most that a communicator's last plan had. */
 } totals;
 
 void nf_stats_open(const netfold_comm *comm)
@@ -39,20 +40,26 @@ void nf_stats_close(const netfold_comm *comm)
     const struct nf_counters *counters = nf_rank_counters(datapath->core);
     uint64_t kept = counters->contributed_bytes - counters->offloaded_bytes;
     char why[64] = "";
+    char tcp[64] = "";
 
     totals.operations += counters->operations;
     totals.offloaded += counters->offloaded_bytes;
     totals.kept += kept;
     totals.resent += counters->resent_bytes;
     totals.saved += counters->saved_bytes;
+    totals.tcp_edges = (uint32_t)nf_max(totals.tcp_edges, datapath->epoch->tcp_edges);
     if (kept > 0)
         totals.unaided = datapath->unaided;
     if (--totals.open > 0 || !totals.wanted)
         return;
     if (totals.unaided)
         snprintf(why, sizeof why, " (%s)", totals.unaided);
+    if (totals.tcp_edges > 0)
+        snprintf(tcp, sizeof tcp, "; TCP on %u edge%s", totals.tcp_edges,
+                 totals.tcp_edges > 1 ? "s" : "");
     nf_log("%" PRIu64 " operations: %" PRIu64 " bytes offloaded, %" PRIu64
-           " folded by the ranks%s, %" PRIu64 " sent again, %" PRIu64 " saved by compression; %s%s",
+           " folded by the ranks%s, %" PRIu64 " sent again, %" PRIu64
+           " saved by compression; %s%s%s",
            totals.operations, totals.offloaded, totals.kept, why, totals.resent, totals.saved,
-           totals.communicators > 1 ? "the first communicator had " : "", totals.first);
+           totals.communicators > 1 ? "the first communicator had " : "", totals.first, tcp);
 }

@@ -52,14 +52,13 @@ static int create(enum nf_socket_use use, const struct nf_address *address, int 
 }
 
 static bool attach(int fd, int family, enum nf_socket_use use, struct nf_address *address,
-                   uint16_t port)
+                   const struct nf_address *local)
 {
-    struct nf_address local = use == NF_TCP_CONNECT ? (struct nf_address){0} : *address;
     union nf_sockaddr name;
+    socklen_t length = nf_address_to_sockaddr(local, family, &name);
+    bool binds = use != NF_TCP_CONNECT || local->port != 0 || !nf_address_is_any(local);
 
-    local.port = port;
-    socklen_t length = nf_address_to_sockaddr(&local, family, &name);
-    if ((use != NF_TCP_CONNECT || port != 0) && bind(fd, &name.any, length) != 0)
+    if (binds && bind(fd, &name.any, length) != 0)
         return false;
     if (use == NF_TCP_CONNECT) {
         length = nf_address_to_sockaddr(address, family, &name);
@@ -74,27 +73,27 @@ static bool attach(int fd, int family, enum nf_socket_use use, struct nf_address
 }
 
 /* Returns the descriptor, or the negated errno. */
-static int open_on(enum nf_socket_use use, struct nf_address *address, uint16_t port)
+static int open_on(enum nf_socket_use use, struct nf_address *address,
+                   const struct nf_address *local)
 {
     int family = 0;
     int fd = create(use, address, &family);
 
-    if (fd >= 0 && attach(fd, family, use, address, port))
+    if (fd >= 0 && attach(fd, family, use, address, local))
         return fd;
     int failure = errno;
     nf_close(&fd);
     return -failure;
 }
 
-int nf_socket_open(enum nf_socket_use use, struct nf_address *address, struct nf_ports ports,
-                   struct nf_error *error)
+static int open_within(enum nf_socket_use use, struct nf_address *address, struct nf_address local,
+                       struct nf_ports ports, struct nf_error *error)
 {
     bool connecting = use == NF_TCP_CONNECT;
-    bool fixed = !connecting && address->port != 0;
     int fd = -EADDRINUSE;
 
-    if (fixed || ports.first == 0) {
-        fd = open_on(use, address, fixed ? address->port : 0);
+    if (local.port != 0 || ports.first == 0) {
+        fd = open_on(use, address, &local);
     } else {
         /* Ranks that start together on one host begin at different ports. */
         uint64_t count = ports.last - ports.first + 1U;
@@ -107,9 +106,9 @@ int nf_socket_open(enum nf_socket_use use, struct nf_address *address, struct nf
                              ports.first, ports.last);
                 return -1;
             }
-            uint16_t port = (uint16_t)(ports.first + (start + i) % count);
-            if (port != ports.except)
-                fd = open_on(use, address, port);
+            local.port = (uint16_t)(ports.first + (start + i) % count);
+            if (local.port != ports.except)
+                fd = open_on(use, address, &local);
         }
     }
     if (fd >= 0)
@@ -122,4 +121,22 @@ int nf_socket_open(enum nf_socket_use use, struct nf_address *address, struct nf
                      use == NF_TCP_LISTEN ? "TCP" : "UDP", nf_address_format(address).text,
                      nf_errno_text(-fd));
     return -1;
+}
+
+int nf_socket_open(enum nf_socket_use use, struct nf_address *address, struct nf_ports ports,
+                   struct nf_error *error)
+{
+    struct nf_address local = use == NF_TCP_CONNECT ? (struct nf_address){0} : *address;
+
+    return open_within(use, address, local, ports, error);
+}
+
+int nf_socket_connect(const struct nf_address *remote, const uint8_t source[16],
+                      struct nf_ports ports, struct nf_error *error)
+{
+    struct nf_address address = *remote;
+    struct nf_address local = {.scope = remote->scope};
+
+    memcpy(local.ip, source, sizeof local.ip);
+    return open_within(NF_TCP_CONNECT, &address, local, ports, error);
 }

@@ -23,6 +23,10 @@ enum nf_socket_use {
 int nf_socket_open(enum nf_socket_use use, struct nf_address *address, struct nf_ports ports,
                    struct nf_error *error);
 
+/* Connects from the IP address `source`, unless that is all zero. */
+int nf_socket_connect(const struct nf_address *remote, const uint8_t source[16],
+                      struct nf_ports ports, struct nf_error *error);
+
 bool nf_socket_set(int fd, int level, int option, int value);
 
 /* Gives the socket's packets that DSCP, in IPv4 and IPv6. */

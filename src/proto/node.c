@@ -130,14 +130,17 @@ static void take_probe(struct nf_node *node, struct nf_slot *slot, const struct 
         nf_slot_probe(node, slot);
 }
 
+/* A child that dials again has another port. TCP's handshake has proved its address. */
 static bool is_pinned_elsewhere(const struct nf_node *node, uint32_t child,
                                 const struct nf_route *from)
 {
     const struct nf_route *route = &node->children[child].route;
+    size_t pinned =
+        from->transport == NF_TRANSPORT_TCP ? sizeof from->remote.ip : sizeof from->remote;
 
     return node->config.pins && node->heard >> child & 1 &&
            (route->transport != from->transport ||
-            memcmp(&route->remote, &from->remote, sizeof from->remote) != 0);
+            memcmp(&route->remote, &from->remote, pinned) != 0);
 }
 
 static enum nf_verdict from_child(struct nf_node *node, struct nf_slot *slot,

@@ -21,6 +21,12 @@ struct nf_path_test {
     uint32_t controls; /* Their echoes so far. */
 };
 
+/* Over TCP, segments and ECN are the kernel's business. */
+static inline struct nf_path_test nf_path_test_begin(const struct nf_route *route)
+{
+    return (struct nf_path_test){route->transport == NF_TRANSPORT_TCP ? NF_PATH_FAULTS : 0};
+}
+
 static inline bool nf_path_test_has_settled(const struct nf_path_test *test)
 {
     return test->tested == NF_PATH_FAULTS;

@@ -413,7 +413,8 @@ static void check_timeout(struct nf_rank *rank, uint32_t index, nf_time now)
     if (nf_lane_idle(lane) || lane->fenced || now - lane->healthy_at < rank->timeout)
         return;
     rank->silent_parent = rank->plan.lanes[index].parents[rank->rank];
-    nf_error_set(&error, NETFOLD_ERR_NETWORK, "no UDP data has got through for %.3g s",
+    nf_error_set(&error, NETFOLD_ERR_NETWORK, "no %s data has got through for %.3g s",
+                 rank->uplinks[index].route.transport == NF_TRANSPORT_TCP ? "TCP" : "UDP",
                  nf_seconds(rank->timeout));
     nf_rank_fail(rank, &error);
 }

@@ -8,6 +8,7 @@
 
 enum nf_transport_kind {
     NF_TRANSPORT_UDP,
+    NF_TRANSPORT_TCP,
     NF_TRANSPORT_SHM,
     NF_TRANSPORT_COUNT,
     /* Between a rank and a node in the same process. No driver sees such a route. */
@@ -25,10 +26,18 @@ struct nf_route {
     uint32_t participant;
 };
 
+/* The handle of a route over TCP to a parent, which the transport dials. */
+#define NF_TCP_DIALLED 0
+
+static inline bool nf_route_is_dialled(const struct nf_route *route)
+{
+    return route->transport == NF_TRANSPORT_TCP && route->handle == NF_TCP_DIALLED;
+}
+
 /* Within a host, bytes are cheaper than the time that it takes to save them. */
 static inline bool nf_route_crosses_network(const struct nf_route *route)
 {
-    return route->transport == NF_TRANSPORT_UDP;
+    return route->transport == NF_TRANSPORT_UDP || route->transport == NF_TRANSPORT_TCP;
 }
 
 struct nf_send {

@@ -73,6 +73,8 @@ void nf_datapath_probe_paths(struct nf_datapath *datapath)
 
         for (uint32_t i = 0; i < count; i++)
             send_hello(datapath, &path->route, path->hello, index, sizes[i]);
+        if (nf_path_tries_fallback(&datapath->paths, path))
+            send_hello(datapath, &path->fallback.route, path->hello, index, NF_BLOCK_MIN);
     }
     for (uint32_t turn = 0; turn < datapath->paths.count; turn++)
         test_path(datapath, (uint32_t)((first + turn) % datapath->paths.count));
@@ -84,7 +86,8 @@ void nf_datapath_send_keepalive(struct nf_datapath *datapath, const struct nf_ro
     send_hello(datapath, route, (struct nf_header){.epoch = KEEPALIVE_EPOCH}, link, NF_BLOCK_MIN);
 }
 
-static enum nf_verdict take_echo(struct nf_datapath *datapath, const struct nf_packet *echo)
+static enum nf_verdict take_echo(struct nf_datapath *datapath, const struct nf_packet *echo,
+                                 const struct nf_route *from)
 {
     struct nf_hello_note note;
 
@@ -100,6 +103,10 @@ static enum nf_verdict take_echo(struct nf_datapath *datapath, const struct nf_p
         note.index < datapath->paths.count ? &datapath->paths.at[note.index] : NULL;
     if (!path || path->hello.epoch != echo->header.epoch)
         return NF_STALE;
+    if (from->transport != path->route.transport) {
+        nf_path_note_fallback_echo(path, datapath->now);
+        return NF_ACCEPTED;
+    }
     nf_paths_note_rtt(&datapath->paths, path, datapath->now - note.sent_at);
     if (!nf_path_test_take_echo(&path->test, echo))
         nf_pmtud_add_echo(&path->pmtud, echo->length);
@@ -117,7 +124,7 @@ static enum nf_verdict deliver(void *context, const struct nf_packet *packet,
     if (packet->header.kind == NF_HELLO)
         return nf_echo(&datapath->sealer.sink, packet, from);
     if (packet->header.kind == NF_ECHO)
-        return take_echo(datapath, packet);
+        return take_echo(datapath, packet, from);
     return datapath->core ? nf_rank_receive(datapath->core, packet, from, datapath->now) : NF_STALE;
 }
 

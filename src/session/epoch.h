@@ -11,6 +11,7 @@ struct nf_epoch {
     struct nf_uplink uplinks[NF_LANES_MAX];
     uint32_t lacked_by[NF_OPERATORS_MAX]; /* For each operator, an aggregator without it, or 0. */
     bool planned;                         /* The trees are a planner's. */
+    uint32_t tcp_edges;                   /* Those of all participants. */
     const char *unaided;                  /* Why ranks fold, where they do. */
 };
 

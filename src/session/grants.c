@@ -34,8 +34,15 @@ static void ask_for_round(const struct nf_session *session, struct nf_lease_clie
         const struct nf_path *path = &lease->paths.at[i];
 
         probes[i] = (struct nf_path_probe){
-            path->hello.lane, path->hello.flow, path->route.remote, sizes[i],
-            nf_pmtud_sizes(&path->pmtud, lease->paths.rounds == 1, sizes[i])};
+            path->hello.lane,
+            path->hello.flow,
+            path->route.remote,
+            sizes[i],
+            nf_pmtud_sizes(&path->pmtud, lease->paths.rounds == 1, sizes[i]),
+            .participant = path->parent,
+            .over_tcp = path->route.transport == NF_TRANSPORT_TCP,
+            .fallback_port =
+                nf_path_tries_fallback(&lease->paths, path) ? path->fallback.route.remote.port : 0};
     }
     nf_lease_ask(lease, NF_MESSAGE(VALIDATE, .validate = {session->pending->plan.epoch, probes,
                                                           lease->paths.count}));
@@ -55,6 +62,8 @@ static bool has_validated(struct nf_session *session, struct nf_leases *leases,
 
         paths->at[i].pmtud.found = *found;
         paths->at[i].test = (struct nf_path_test){found->tested, found->faults};
+        if (found->fallback_echoed)
+            nf_path_note_fallback_echo(&paths->at[i], nf_session_now(session));
     }
     if (nf_paths_have_settled(paths) || nf_session_is_past(session, paths->deadline))
         return true;

@@ -3,6 +3,7 @@
 #include "session/controller_client.h"
 #include "session/grants.h"
 #include "session/rails.h"
+#include "session/transport_choice.h"
 #include "session/tree.h"
 
 #include <stdlib.h>
@@ -224,6 +225,7 @@ static bool act_on_findings(struct nf_session *session, const struct nf_answer *
     session->pending->plan.block =
         (uint32_t)nf_max(nf_min(ranks->block, aggregators->block), NF_BLOCK_MIN);
     note_path_faults(session, ranks->path_faults | aggregators->path_faults);
+    nf_choice_agree(session, ranks, aggregators);
     if (!session->running)
         return begin_grants(session);
     nf_grants_ping(&leader->leases);
@@ -315,7 +317,9 @@ static bool await_grants(struct nf_session *session)
     nf_grants_collect(session, &leader->leases, limits);
     return announce(session,
                     NF_MESSAGE(BUILD, .build = {plan->block, limits, plan->lane_count,
-                                                .path_faults = plan->path_faults}),
+                                                .path_faults = plan->path_faults,
+                                                .needs_tcp = session->needs_tcp,
+                                                .tcp_edges = session->pending->tcp_edges}),
                     BUILDING);
 }
 

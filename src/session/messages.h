@@ -123,20 +123,25 @@ enum nf_absence {
     F(U32, place, 0, NF_CHILDREN_MAX - 1) \
     F(U32, parent, 0, NF_RANKS_MAX + NF_AGGREGATORS_MAX)
 
-/* The payload sizes of the hello packets that an aggregator is to send to its parent. */
+/* The payload sizes of the hello packets that an aggregator is to send to its parent, which has the
+ * number `participant`. With a `fallback_port`, it also tries that port of the parent over TCP. */
 #define NF_FIELDS_path_probe(F) \
     F(U32, lane, 0, NF_LANES_MAX - 1) \
     F(U32, flow, 0, NF_FLOWS_MAX - 1) \
     F(ADDRESS, parent) \
-    F(NUMBERS, sizes, NF_PROBE_SIZES_MAX)
+    F(NUMBERS, sizes, NF_PROBE_SIZES_MAX) \
+    F(U32, participant, 0, NF_RANKS_MAX + NF_AGGREGATORS_MAX) \
+    F(FLAG, over_tcp) \
+    F(U32, fallback_port, 0, UINT16_MAX)
 
 /* The largest payload that has come back on a path, and how often it has. Between a leader and
- * an aggregator, the last two are those of a struct nf_path_test. */
+ * an aggregator, `tested` and `faults` are those of a struct nf_path_test. */
 #define NF_FIELDS_path_result(F) \
     F(U32, block, 0, NF_BLOCK_MAX) \
     F(U32, count, 0, UINT32_MAX) \
     F(U32, tested, 0, NF_PATH_FAULTS) \
-    F(U32, faults, 0, NF_PATH_FAULTS)
+    F(U32, faults, 0, NF_PATH_FAULTS) \
+    F(FLAG, fallback_echoed)
 
 /* `name` is a hash of the host's name, or of NETFOLD_NODE if it is `named`. */
 #define NF_FIELDS_location(F) \
@@ -217,10 +222,13 @@ enum nf_absence {
 #define NF_FIELDS_finish(F) \
     F(U64, operations)
 
+/* With `needs_tcp`, some edge of the job has been given TCP. The plan has `tcp_edges` such. */
 #define NF_FIELDS_build(F) \
     F(U32, block, NF_BLOCK_MIN, NF_BLOCK_MAX) \
     F(LIST, lanes, lane_limits, NF_LANES_MAX) \
-    F(U32, path_faults, 0, NF_PATH_FAULTS)
+    F(U32, path_faults, 0, NF_PATH_FAULTS) \
+    F(FLAG, needs_tcp) \
+    F(U32, tcp_edges, 0, UINT32_MAX)
 
 #define NF_FIELDS_weight(F) \
     F(U32, weight, 0, UINT32_MAX)
@@ -233,8 +241,9 @@ enum nf_absence {
     F(BITS, lanes) \
     F(BLOB, holdings)
 
-/* A subtree's answer to a step: the least `block`, the most `operations`, the first `fault`, and
- * the OR of the rest. A fault is `fatal` if the job cannot start with it. */
+/* A subtree's answer to a step: the least `block`, the most `operations`, the first `fault`, the
+ * sum of `tcp_edges`, and the OR of the rest. `transports` has a bit for each that is chosen. A
+ * fault is `fatal` if the job cannot start with it. */
 #define NF_FIELDS_answer(F) \
     F(U64, round) \
     F(U32, block, 0, NF_BLOCK_MAX) \
@@ -242,7 +251,9 @@ enum nf_absence {
     F(ERROR, fault) \
     F(FLAG, fatal) \
     F(BLOB, bits) \
-    F(U32, path_faults, 0, NF_PATH_FAULTS)
+    F(U32, path_faults, 0, NF_PATH_FAULTS) \
+    F(U32, transports, 0, (1 << NF_TRANSPORT_COUNT) - 1) \
+    F(U32, tcp_edges, 0, UINT32_MAX)
 
 /* Lanes on which nothing is answered, and whether some lane loses only its full-size packets.
  * Before the first plan, `outage` says that a control link is silent. */

@@ -8,30 +8,37 @@
 static struct nf_cached_path *entry_of(struct nf_path_cache *cache, const struct nf_path *path,
                                        uint16_t local_port)
 {
-    uint64_t hash = (uint64_t)local_port << 16 | path->route.remote.port;
+    uint64_t hash = (uint64_t)local_port << 16 | path->pmtud.remote.port;
 
-    for (size_t i = 0; i < sizeof path->route.remote.ip; i++)
-        hash = nf_mix(hash + path->route.remote.ip[i]);
+    for (size_t i = 0; i < sizeof path->pmtud.remote.ip; i++)
+        hash = nf_mix(hash + path->pmtud.remote.ip[i]);
     return &cache->entries[hash % NF_LENGTH(cache->entries)];
 }
 
 void nf_path_cache_add(struct nf_path_cache *cache, const struct nf_path *path, uint16_t local_port,
                        nf_time now)
 {
-    *entry_of(cache, path, local_port) =
-        (struct nf_cached_path){path->route.remote, local_port,       path->pmtud.found.block,
-                                path->rtt,          now + CACHED_FOR, path->test};
+    *entry_of(cache, path, local_port) = (struct nf_cached_path){path->pmtud.remote,
+                                                                 local_port,
+                                                                 (uint16_t)path->route.transport,
+                                                                 path->pmtud.found.block,
+                                                                 path->rtt,
+                                                                 now + CACHED_FOR,
+                                                                 path->test};
 }
 
 bool nf_path_cache_settle(struct nf_path_cache *cache, struct nf_path *path, uint16_t local_port,
                           uint32_t block, nf_time now)
 {
     const struct nf_cached_path *entry = entry_of(cache, path, local_port);
+    struct nf_route route =
+        entry->transport == NF_TRANSPORT_TCP ? path->fallback.route : path->route;
 
     path->is_cached = now < entry->expires_at && entry->local_port == local_port &&
-                      entry->block >= block &&
-                      memcmp(&entry->remote, &path->route.remote, sizeof entry->remote) == 0;
+                      entry->block >= block && entry->transport == route.transport &&
+                      memcmp(&entry->remote, &path->pmtud.remote, sizeof entry->remote) == 0;
     if (path->is_cached) {
+        path->route = route;
         path->pmtud.ceiling = path->pmtud.found.block = block;
         path->rtt = entry->rtt;
         path->test = entry->test;
@@ -53,10 +60,47 @@ bool nf_paths_have_settled(const struct nf_paths *paths)
     return true;
 }
 
+static bool may_fall_back(const struct nf_path *path)
+{
+    return path->route.transport != path->fallback.route.transport && path->pmtud.ceiling > 0 &&
+           path->pmtud.found.block == 0;
+}
+
+bool nf_path_tries_fallback(const struct nf_paths *paths, const struct nf_path *path)
+{
+    return may_fall_back(path) && !path->fallback.has_echoed &&
+           paths->last_round_at >= paths->begun_at + paths->fallback_delay;
+}
+
+void nf_path_note_fallback_echo(struct nf_path *path, nf_time now)
+{
+    if (!path->fallback.has_echoed)
+        path->fallback.echoed_at = now;
+    path->fallback.has_echoed = true;
+}
+
+void nf_path_take_fallback(struct nf_path *path)
+{
+    path->route = path->fallback.route;
+    path->test = nf_path_test_begin(&path->route);
+}
+
+static void fall_back(struct nf_paths *paths, nf_time now)
+{
+    for (struct nf_path *path = paths->at; path < paths->at + paths->count; path++) {
+        if (may_fall_back(path) && path->fallback.has_echoed &&
+            now >= path->fallback.echoed_at + paths->fallback_delay) {
+            nf_path_take_fallback(path);
+            paths->interval = NF_PMTUD_FIRST_INTERVAL;
+        }
+    }
+}
+
 bool nf_paths_begin_round(struct nf_paths *paths, nf_time now)
 {
     if (now < paths->round_at)
         return false;
+    fall_back(paths, now);
     paths->rounds++;
     paths->last_round_at = now;
     paths->round_at = now + paths->interval;

@@ -1,15 +1,34 @@
 /* Path validation: tests a participant's edges to its parents with full-size packets, before any
- * data depends on them. */
+ * data depends on them.
+ *
+ * A path on which UDP stays silent also tries its fallback, which is TCP. It changes to that only
+ * when UDP has stayed silent for a while after TCP's first echo. So an outage or a late parent,
+ * which holds up both, leaves the path with UDP. */
 #ifndef NF_SESSION_PATHS_H
 #define NF_SESSION_PATHS_H
 
 #include "proto/path_test.h"
 #include "session/pmtud.h"
 
+/* NETFOLD_TRANSPORT */
+enum nf_transport_setting {
+    NF_ONLY_UDP,
+    NF_ONLY_TCP,
+    NF_UDP_OR_TCP,
+};
+
+struct nf_fallback {
+    struct nf_route route; /* Zero if there is none. */
+    bool has_echoed;
+    nf_time echoed_at; /* The first time. */
+};
+
 struct nf_path {
     struct nf_pmtud pmtud;
     struct nf_path_test test;
     struct nf_route route;
+    struct nf_fallback fallback;
+    uint32_t socket; /* This rank's for UDP, whichever route the path has. */
     struct nf_header hello;
     uint32_t parent;
     nf_time rtt; /* The least that an echo has shown, or NF_NEVER. */
@@ -26,6 +45,8 @@ struct nf_paths {
     nf_time round_at; /* Of the next. */
     nf_time interval;
     nf_time deadline;
+    nf_time begun_at;
+    nf_time fallback_delay; /* How long UDP may be silent: at first, and after TCP's echo. */
 };
 
 /* The start of a hello's payload, which only its sender reads. */
@@ -40,6 +61,7 @@ struct nf_path_cache {
     struct nf_cached_path {
         struct nf_address remote;
         uint16_t local_port;
+        uint16_t transport;
         uint32_t block;
         nf_time rtt;
         nf_time expires_at;
@@ -56,7 +78,13 @@ bool nf_path_cache_settle(struct nf_path_cache *cache, struct nf_path *path, uin
 
 bool nf_paths_have_settled(const struct nf_paths *paths);
 
-/* Whether a round of hellos is due. If so, it counts that round as sent. */
+/* Whether the current round has a hello for the path's fallback too. */
+bool nf_path_tries_fallback(const struct nf_paths *paths, const struct nf_path *path);
+void nf_path_note_fallback_echo(struct nf_path *path, nf_time now);
+void nf_path_take_fallback(struct nf_path *path);
+
+/* Whether a round of hellos is due. If so, it counts that round as sent. Paths change to their
+ * fallbacks here. */
 bool nf_paths_begin_round(struct nf_paths *paths, nf_time now);
 
 /* An echo has taken so long. The next round waits as long. */

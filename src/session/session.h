@@ -33,8 +33,9 @@ struct nf_session_config {
     nf_time join_timeout;
     uint32_t flows;      /* NETFOLD_LANES, or 0 to leave it to the aggregators' threads. */
     uint32_t port_count; /* The UDP sockets of each rank that the job uses. */
-    bool require;        /* The job must not start without its daemons. */
-    bool measures;       /* The ranks find the shares of the trees by measuring. */
+    enum nf_transport_setting transport;
+    bool require;  /* The job must not start without its daemons. */
+    bool measures; /* The ranks find the shares of the trees by measuring. */
     struct nf_modes modes;
     bool is_clear;                       /* The job does not encrypt its packets. */
     const struct nf_key_pair *key_pair;  /* The one whose fingerprint is in its peer info. */

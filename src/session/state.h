@@ -80,6 +80,8 @@ struct nf_session {
     bool has_news;                  /* The datapath has, since then. */
     struct nf_trouble reported;     /* What the leader has been told of the running plan. */
     nf_time rtt;                    /* The longest that was measured, for edges that were not. */
+    bool needs_tcp;                 /* Some edge of the job has been given TCP. */
+    uint8_t udp_peers[NF_RANKS_MAX / 8]; /* A bit for each rank that UDP was found to reach. */
     bool started;
 
     nf_time leave_by;   /* NF_NEVER until this rank leaves. */

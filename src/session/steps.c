@@ -175,6 +175,8 @@ static enum outcome build(struct attempt *attempt)
         return out_of_turn(attempt);
     if (attempt->is_first && !take_limits(&session->pending->plan, limits, &attempt->error))
         return FAILED;
+    session->needs_tcp |= limits->needs_tcp;
+    session->pending->tcp_edges = limits->tcp_edges;
     enum outcome outcome = replace_core(attempt, nf_session_lock(session));
     nf_session_unlock(session, true);
     if (outcome != TAKEN)

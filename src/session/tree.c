@@ -186,6 +186,8 @@ static void add_answer(struct nf_session *session, const struct nf_answer *answe
         all->fault = answer->fault;
     all->fatal |= answer->fatal;
     all->path_faults |= answer->path_faults;
+    all->transports |= answer->transports;
+    all->tcp_edges += answer->tcp_edges;
     tree->answered |= bit;
     if (has_all(tree, tree->answered) && parent_link(tree))
         send_on(session, parent_link(tree), NF_MESSAGE(ANSWER, .answer = *all));

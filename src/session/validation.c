@@ -2,11 +2,15 @@
 
 #include "plan/limits.h"
 #include "session/rails.h"
+#include "session/transport_choice.h"
 
 #include <stdlib.h>
 #include <string.h>
 
 #define RUNNING_TIMEOUT (2500 * NF_MILLISECOND)
+/* UDP gets some dozens of hellos in this time, which plain loss would not all take. */
+#define FALLBACK_DELAY (200 * NF_MILLISECOND)
+#define FALLBACK_DELAYS_IN_TIMEOUT 8  /* At least. */
 #define FIRST_QUESTION NF_MILLISECOND /* To an aggregator, about its echoes. */
 
 /* ---- Routes ---- */
@@ -32,8 +36,9 @@ struct nf_uplink nf_uplink_to_rank(const struct nf_session *session, const struc
 {
     if (parent >= plan->ranks)
         return (struct nf_uplink){.rtt = session->rtt};
-    return (struct nf_uplink){route_to_rank(session, plan, lane, session->config.rank, parent),
-                              session->rtt};
+    struct nf_route udp = route_to_rank(session, plan, lane, session->config.rank, parent);
+
+    return (struct nf_uplink){nf_choose_untested(session, udp), session->rtt};
 }
 
 static bool is_beside_leader(const struct nf_session *session, uint32_t participant)
@@ -92,7 +97,7 @@ static uint32_t find_ceiling(struct nf_session *session, const struct nf_paths *
 
 static uint16_t local_port(const struct nf_session *session, const struct nf_path *path)
 {
-    return session->tree.context.own.ports[path->route.handle];
+    return session->tree.context.own.ports[path->socket];
 }
 
 /* Edges between ranks do not change with the plan, so they are validated only when asked for. */
@@ -109,7 +114,8 @@ static void add_paths(struct nf_session *session, const struct nf_plan *plan, ui
             continue;
         struct nf_route route = find_route(session, plan, lane, child);
         if (is_own && plan == &epoch->plan)
-            epoch->uplinks[lane] = (struct nf_uplink){route, session->rtt};
+            epoch->uplinks[lane] =
+                (struct nf_uplink){nf_choose_untested(session, route), session->rtt};
         if (nf_plan_is_local(plan, child, parent) ||
             (is_own && parent < plan->ranks && !epoch->description->proposal.all_paths))
             continue;
@@ -117,6 +123,7 @@ static void add_paths(struct nf_session *session, const struct nf_plan *plan, ui
         *path = (struct nf_path){
             .pmtud = {route.remote},
             .route = route,
+            .socket = route.handle,
             .hello = {.epoch = epoch->plan.epoch,
                       .lane = (uint8_t)lane,
                       .flow = (uint8_t)plan->lanes[lane].flow,
@@ -125,6 +132,7 @@ static void add_paths(struct nf_session *session, const struct nf_plan *plan, ui
             .rtt = NF_NEVER,
             .is_used = plan == &epoch->plan,
         };
+        nf_choose_for_path(session, path);
         if (!is_own || session->running ||
             !nf_path_cache_settle(&session->config.notes->paths, path, local_port(session, path),
                                   epoch->plan.block, nf_session_real_now(session)))
@@ -163,6 +171,8 @@ bool nf_validation_begin(struct nf_session *session, uint32_t child, struct nf_p
         .interval = is_own ? NF_PMTUD_FIRST_INTERVAL : FIRST_QUESTION,
         .deadline = nf_session_now(session) +
                     (session->running ? nf_min(timeout, RUNNING_TIMEOUT) : timeout),
+        .begun_at = nf_session_now(session),
+        .fallback_delay = nf_min(FALLBACK_DELAY, timeout / FALLBACK_DELAYS_IN_TIMEOUT),
     };
     if (!paths->at)
         return nf_fail_memory(error);
@@ -183,21 +193,23 @@ static bool blame(const struct nf_session *session, uint32_t child, const struct
     bool is_own = child == session->config.rank;
     uint32_t culprit = is_own ? path->parent : child;
     bool is_rank = culprit < session->config.size;
+    bool spares_tcp = is_own && path->pmtud.ceiling > 0 && session->config.transport == NF_ONLY_UDP;
 
     if (!session->running && (is_rank || session->config.require) && !answer->fatal) {
         answer->fatal = true;
         nf_error_set(&answer->fault, NETFOLD_ERR_NETWORK, "%s between %s and %s at %s%s",
-                     path->pmtud.ceiling > 0 ? "UDP is blocked" : "there is no route",
+                     path->pmtud.ceiling > 0 ? nf_choice_blocked(session) : "there is no route",
                      nf_epoch_participant_name(epoch, child).text,
                      nf_epoch_participant_name(epoch, path->parent).text,
                      nf_address_format(&path->route.remote).text,
-                     is_own && path->pmtud.ceiling > 0 ? ", though TCP gets through" : "");
+                     spares_tcp ? ", though TCP gets through" : "");
     }
     if (is_rank)
         return true;
     if (answer->fault.status == NETFOLD_OK)
         nf_error_set(&answer->fault, NETFOLD_ERR_NETWORK,
-                     "UDP is blocked on one of its edges, as rank %u finds", session->config.rank);
+                     "%s on one of its edges, as rank %u finds", nf_choice_blocked(session),
+                     session->config.rank);
     if (!answer->bits)
         answer->bits =
             nf_blob_create(NULL, nf_bits_size(epoch->plan.participants - epoch->plan.ranks));
@@ -217,7 +229,8 @@ bool nf_validation_judge(struct nf_session *session, uint32_t child, const struc
                 return false;
             continue;
         }
-        answer->block = (uint32_t)nf_min(answer->block, path->pmtud.found.block);
+        if (path->route.transport == NF_TRANSPORT_UDP)
+            answer->block = (uint32_t)nf_min(answer->block, path->pmtud.found.block);
         answer->path_faults |= nf_path_test_faults(&path->test);
         if (child != session->config.rank)
             continue;
@@ -229,5 +242,6 @@ bool nf_validation_judge(struct nf_session *session, uint32_t child, const struc
         if (!session->running)
             session->rtt = nf_max(session->rtt, path->rtt);
     }
+    nf_choice_conclude(session, child, paths, answer);
     return true;
 }

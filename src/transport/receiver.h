@@ -13,9 +13,10 @@ struct nf_receiver {
 
 /* Parses a datagram, delivers it, and counts the verdict. An ECN mark becomes the flag
  * NF_CONGESTED. */
-static inline void nf_receive_datagram(struct nf_receiver *receiver, const void *datagram,
-                                       size_t size, uint8_t traffic_class,
-                                       const struct nf_route *from)
+static inline enum nf_verdict nf_receive_datagram(struct nf_receiver *receiver,
+                                                  const void *datagram, size_t size,
+                                                  uint8_t traffic_class,
+                                                  const struct nf_route *from)
 {
     struct nf_packet packet;
     enum nf_verdict verdict = nf_packet_parse(&packet, datagram, size);
@@ -28,6 +29,7 @@ static inline void nf_receive_datagram(struct nf_receiver *receiver, const void 
         verdict = receiver->receive(receiver, &packet, from);
     }
     receiver->verdicts[verdict]++;
+    return verdict;
 }
 
 #endif

@@ -10,8 +10,9 @@
 #include "transport/receiver.h"
 
 /* How the transports divide the poller's slots. UDP has those from 0. */
-#define NF_UDP_SLOTS (NF_POLLER_SLOTS - 1)
-#define NF_SHM_SLOT NF_UDP_SLOTS
+#define NF_UDP_SLOTS (NF_POLLER_SLOTS - 2)
+#define NF_TCP_SLOT NF_UDP_SLOTS
+#define NF_SHM_SLOT (NF_UDP_SLOTS + 1)
 
 /* What the transports need to find a route to a neighbour in a tree. */
 struct nf_neighbour {
@@ -19,9 +20,10 @@ struct nf_neighbour {
     uint64_t token;
     uint32_t lane;
     uint32_t rank;
-    /* For UDP. */
+    /* For the network. */
     struct nf_address address;
-    uint32_t socket; /* The local socket to send from. */
+    uint32_t socket; /* The local socket that UDP sends from. */
+    bool over_tcp;
 };
 
 struct nf_capacity {
@@ -45,7 +47,7 @@ struct nf_transport_ops {
                   struct nf_route *route);
 
     /* Queues a packet, and keeps the order on each route. Unless the transport is lossless, it
-     * drops a packet for which it has no room. */
+     * may drop a packet for which it has no room. */
     void (*send)(struct nf_transport *transport, const struct nf_send *send);
 
     /* Sends what is queued. Returns false if some of that work has to be tried again. */

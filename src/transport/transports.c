@@ -2,6 +2,7 @@
 
 static const struct nf_transport_ops *const table[NF_TRANSPORT_COUNT] = {
     [NF_TRANSPORT_UDP] = &nf_udp_ops,
+    [NF_TRANSPORT_TCP] = &nf_tcp_ops,
     [NF_TRANSPORT_SHM] = &nf_shm_ops,
 };
 
@@ -24,6 +25,7 @@ bool nf_transports_open(struct nf_transports *set, struct nf_error *error)
             return nf_fail_memory(error);
     }
     set->udp = (struct nf_udp *)set->of[NF_TRANSPORT_UDP];
+    set->tcp = (struct nf_tcp *)set->of[NF_TRANSPORT_TCP];
     set->shm = (struct nf_shm *)set->of[NF_TRANSPORT_SHM];
     return true;
 }

@@ -7,6 +7,7 @@
 #define NF_TRANSPORT_TRANSPORTS_H
 
 #include "transport/shm.h"
+#include "transport/tcp.h"
 #include "transport/udp.h"
 
 /* How soon to repeat a flush, or an nf_shm_prepare(), that could not finish. */
@@ -18,6 +19,7 @@ struct nf_transports {
     struct nf_transport *of[NF_TRANSPORT_COUNT];
     /* The same transports by their own types, for adding sockets and attaching jobs. */
     struct nf_udp *udp;
+    struct nf_tcp *tcp;
     struct nf_shm *shm;
 };
 
@@ -30,7 +32,8 @@ void nf_transports_close(struct nf_transports *set);
 /* Closes the set in a forked child, which inherits the descriptors but not the shared memory. */
 void nf_transports_disown(struct nf_transports *set);
 
-/* Uses shared memory if the job's active segment has an edge to the neighbour, and UDP if not. */
+/* Uses shared memory if the job's active segment has an edge to the neighbour, and the network
+ * if not. */
 struct nf_route nf_transports_route(const struct nf_transports *set,
                                     const struct nf_neighbour *neighbour);
 

@@ -21,6 +21,7 @@ PROGRAMS = ROOT / "tests" / "system" / "programs"
 EXAMPLE_PLUGINS = BUILD / "lib" / "netfold" / "plugins"
 HANG_TIMEOUT = 180  # seconds; only a hang takes this long
 UNCOMPRESSED = {"NETFOLD_COMPRESS": "off"}  # for tests that count the bytes on a link
+ONLY_UDP = {"NETFOLD_TRANSPORT": "udp"}  # for tests in which blocked UDP is to be an error
 
 # The values of netfold_status.
 INVALID, SYSTEM, NETWORK, KEY, VERSION, MISMATCH, PEER = range(1, 8)

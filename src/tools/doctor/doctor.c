@@ -4,6 +4,7 @@
 #include "tools/doctor/interfaces.h"
 #include "tools/doctor/offloads.h"
 #include "tools/doctor/status.h"
+#include "tools/doctor/tcp_path.h"
 #include "util/nccl_settings.h"
 #include "util/prefix.h"
 
@@ -160,9 +161,16 @@ static void check_path(struct nf_doctor *doctor, const char *name, struct nf_add
         return;
     }
     uint32_t ceiling = nf_block_for_mtu(mtu, &remote);
-    struct nf_path_findings path =
-        nf_probe_path(&doctor->transports, sealer, remote, token, ceiling);
+    struct nf_path_findings path = {0};
+
+    if (doctor->settings.transport != NF_ONLY_TCP)
+        path =
+            nf_probe_path(&doctor->transports, sealer, (struct nf_route){remote}, token, ceiling);
     uint32_t block = path.block;
+    if (block == 0 && doctor->settings.transport != NF_ONLY_UDP) {
+        nf_doctor_check_tcp(doctor, name, remote, sealer, token);
+        return;
+    }
     if (block == 0) {
         nf_doctor_report(
             doctor, "reach", NF_SEVERITY_PROBLEM,

@@ -8,6 +8,7 @@
 struct discovery {
     struct nf_receiver receiver;
     struct nf_transports *transports;
+    struct nf_route route;
     struct nf_header hello;
     struct nf_pmtud pmtud;
     struct nf_sealer *sealer;
@@ -44,17 +45,17 @@ static void send_round(struct discovery *discovery, bool is_first)
 {
     static const char zeros[NF_BLOCK_MAX];
     struct nf_sink *sink = &discovery->sealer->sink;
-    struct nf_route route = {discovery->pmtud.remote};
     uint32_t sizes[NF_PROBE_SIZES_MAX];
     uint32_t count = nf_pmtud_sizes(&discovery->pmtud, is_first, sizes);
 
     for (uint32_t i = 0; i < count; i++) {
-        sink->send(sink, &(struct nf_send){&route, &discovery->hello, zeros, sizes[i], 1});
+        sink->send(sink,
+                   &(struct nf_send){&discovery->route, &discovery->hello, zeros, sizes[i], 1});
         nf_transports_flush(discovery->transports);
     }
     nf_path_test_send(
         &discovery->findings.test, sink,
-        (struct nf_send){&route, &discovery->hello, zeros, discovery->findings.block});
+        (struct nf_send){&discovery->route, &discovery->hello, zeros, discovery->findings.block});
     nf_transports_flush(discovery->transports);
 }
 
@@ -65,14 +66,16 @@ static bool has_settled(const struct discovery *discovery)
 }
 
 struct nf_path_findings nf_probe_path(struct nf_transports *transports, struct nf_sealer *sealer,
-                                      struct nf_address remote, uint64_t token, uint32_t ceiling)
+                                      struct nf_route route, uint64_t token, uint32_t ceiling)
 {
     struct discovery discovery = {
         .receiver = {receive},
         .transports = transports,
         .hello = {token, .version = NF_PROTOCOL_VERSION, .kind = NF_HELLO},
-        .pmtud = {remote, ceiling},
+        .route = route,
+        .pmtud = {route.remote, ceiling},
         .sealer = sealer,
+        .findings.test = nf_path_test_begin(&route),
     };
     nf_time deadline = nf_now() + TIMEOUT;
     nf_time interval = NF_PMTUD_FIRST_INTERVAL;
@@ -86,6 +89,7 @@ struct nf_path_findings nf_probe_path(struct nf_transports *transports, struct n
         }
         nf_transports_poll(transports, nf_poller_wait(&transports->poller, round_at),
                            &discovery.receiver);
+        nf_transports_flush(transports);
     }
     return discovery.findings;
 }

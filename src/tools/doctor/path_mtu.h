@@ -13,8 +13,8 @@ struct nf_path_findings {
     uint8_t dscp_back;  /* With which its echo did. */
 };
 
-/* It sends from the first UDP socket. The aggregator must know the token. */
+/* The aggregator must know the token. */
 struct nf_path_findings nf_probe_path(struct nf_transports *transports, struct nf_sealer *sealer,
-                                      struct nf_address remote, uint64_t token, uint32_t ceiling);
+                                      struct nf_route route, uint64_t token, uint32_t ceiling);
 
 #endif

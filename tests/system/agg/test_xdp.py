@@ -14,6 +14,7 @@ from harness import (
     ROOT,
     UNCOMPRESSED,
     execute,
+    firewall,
     netfold,
     succeed,
     values,
@@ -71,6 +72,13 @@ def test_two_levels(bpf, keys):
     nodes = ["leaf1", "leaf2", "spine1"]
     output = play(f"{TWO_LEVELS},{keys}", INT32, f"sum={COUNT}", nodes=nodes)
     assert len(kernel_shares(output)) == 3 and min(kernel_shares(output)) > MOST
+
+
+def test_the_daemon_sends_to_a_child_on_tcp(bpf):
+    block = f"1:system={firewall('meta l4proto udp drop')}"
+    output = play("star:hosts=3", block, INT32, "sum=300000", "counter=resent_bytes")
+    assert output.count("ok\n") == 3 and set(values("resent_bytes", output)) == {0}
+    assert 0 < kernel_shares(output)[0] <= 2 / 3
 
 
 def test_the_daemon_folds_the_blocks_that_compress(bpf):

@@ -11,6 +11,7 @@ from harness import (
     MISMATCH,
     NETFOLD,
     NETWORK,
+    ONLY_UDP,
     eventually,
     firewall,
     netfold,
@@ -204,7 +205,7 @@ def test_edges_between_aggregators_are_tested(tmp_path, rule, outcome):
     setup = f"0:system=ip netns exec ps2 {firewall(f'ip saddr ps1 {rule} drop')}"
     lab = ["lab", "star:hosts=2,spares=2", "--plan", path, ACTOR, setup, "sum=100000"]
     timeout = 3 if "blocked" in outcome else None
-    done = netfold(*lab, NETFOLD_STATS=1, NETFOLD_REQUIRE=1, NETFOLD_TIMEOUT=timeout)
+    done = netfold(*lab, NETFOLD_STATS=1, NETFOLD_REQUIRE=1, NETFOLD_TIMEOUT=timeout, **ONLY_UDP)
     assert outcome in done.stdout + done.stderr
     assert (f"error {NETWORK}" in done.stdout) == ("blocked" in outcome)
 

@@ -7,7 +7,7 @@ from urllib.parse import quote
 
 import pytest
 
-from harness import NETFOLD, eventually, execute, firewall, netfold, succeed, token_of
+from harness import NETFOLD, ONLY_UDP, eventually, execute, firewall, netfold, succeed, token_of
 
 NAME = '<img src=x onerror="document.title=1">\n\\ \x1b[2J é'
 
@@ -146,5 +146,6 @@ def test_the_doctor_says_what_to_change(cluster, closed_address):
     ],
 )
 def test_the_doctor_on_a_bad_path(rule, finding):
-    done = netfold("lab", "star:hosts=1", "sh", "-c", f"{firewall(rule)}; {NETFOLD} doctor")
+    script = f"{firewall(rule)}; {NETFOLD} doctor"
+    done = netfold("lab", "star:hosts=1", "sh", "-c", script, **ONLY_UDP)
     assert re.search(finding, done.stdout), done.stdout

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from harness import BUILD, PROGRAMS, build_plugin, eventually, execute, firewall
+from harness import BUILD, ONLY_UDP, PROGRAMS, build_plugin, eventually, execute, firewall
 from mpi_harness import REQUIRE, SHIM, cases, offloaded, passed, preload
 
 pytestmark = pytest.mark.forks
@@ -143,10 +143,11 @@ def test_without_the_aggregator_it_warns_once_or_fails(mpi, closed_address):
 @pytest.mark.usefixtures("lab")
 def test_with_udp_blocked_it_uses_mpi_or_fails(openmpi):
     block = firewall("meta l4proto udp drop")
-    log = passed(openmpi.run_in_lab("", block, cases(openmpi, "collectives"), NETFOLD_TIMEOUT=3))
+    settings = ONLY_UDP | {"NETFOLD_TIMEOUT": 3}
+    log = passed(openmpi.run_in_lab("", block, cases(openmpi, "collectives"), **settings))
     assert log.count("warning") == 1 and "leaving the collectives to MPI: UDP is blocked" in log
     assert set(offloaded(log).values()) == {0}
-    done = openmpi.run_in_lab("", block, cases(openmpi, "sums"), NETFOLD_TIMEOUT=3, **REQUIRE)
+    done = openmpi.run_in_lab("", block, cases(openmpi, "sums"), **settings, **REQUIRE)
     assert done.returncode != 0 and "netfold: UDP is blocked" in done.stderr
 
 

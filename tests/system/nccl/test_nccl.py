@@ -5,7 +5,7 @@ import tempfile
 
 import pytest
 
-from harness import BUILD, NETFOLD, RANKS_BUILD, Job, execute, firewall, succeed, values
+from harness import BUILD, NETFOLD, ONLY_UDP, RANKS_BUILD, Job, execute, firewall, succeed, values
 
 COLLNET = RANKS_BUILD / "tests" / "nccl-collnet"
 TUNER = BUILD / "tests" / "nccl-tuner"
@@ -265,7 +265,7 @@ def test_one_host_blocks_ports(tmp_path, rule, cause):
     block = f'[ "$NETFOLD_RANK" != 1 ] || {firewall(rule, "output")}'
     script = f'{block}; "$0" 11 "$1" sum=1 2>"$1/log-$NETFOLD_RANK"; true'
     lab = ["lab", f"star:hosts={RANKS}", "sh", "-c", script, COLLNET, tmp_path]
-    assert succeed(*lab, NETFOLD_TIMEOUT=1).count(": connect\n") == RANKS
+    assert succeed(*lab, NETFOLD_TIMEOUT=1, **ONLY_UDP).count(": connect\n") == RANKS
     for rank in range(RANKS):
         expect_cause((tmp_path / f"log-{rank}").read_text(), cause)
 

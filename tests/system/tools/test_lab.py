@@ -16,6 +16,7 @@ from harness import (
     HANG_TIMEOUT,
     NETFOLD,
     NETWORK,
+    ONLY_UDP,
     UNCOMPRESSED,
     environment,
     eventually,
@@ -115,7 +116,8 @@ def test_rank_0_knows_the_aggregator_on_its_host_by_a_loopback_address():
 def test_udp_blocked_from_the_start(aggregators):
     setup = "[ $R != 2 ] || " + firewall("meta l4proto udp drop")
     lab = ["lab", "star:hosts=3", "--aggs", aggregators]
-    lines = netfold(*lab, *after(setup, ["sum=1"]), NETFOLD_TIMEOUT=3).stdout.splitlines()
+    done = netfold(*lab, *after(setup, ["sum=1"]), NETFOLD_TIMEOUT=3, **ONLY_UDP)
+    lines = done.stdout.splitlines()
     assert len(lines) == 3
     for line in lines:
         assert line.startswith(f"error {NETWORK}: UDP is blocked between") and "rank 2" in line
@@ -123,7 +125,7 @@ def test_udp_blocked_from_the_start(aggregators):
 
 def test_udp_blocked_only_between_ranks():
     setup = "[ $R != 1 ] || " + firewall("udp sport != 7411 drop")
-    done = netfold("lab", "star:hosts=2", *after(setup, ["sum=1"]), NETFOLD_TIMEOUT=3)
+    done = netfold("lab", "star:hosts=2", *after(setup, ["sum=1"]), NETFOLD_TIMEOUT=3, **ONLY_UDP)
     assert len(re.findall("UDP is blocked between rank . and rank .", done.stdout)) == 2
 
 
