@@ -17,6 +17,8 @@
 /* After an outage, TCP would back off for as long again. So a connection breaks once its bytes have
  * made no progress for this long, and the lane's next probe dials a fresh one. */
 #define STALL_TIMEOUT_MS 2000
+/* In seconds. Keepalives hold a NAT's mapping open, and end a connection whose peer has gone. */
+#define KEEPALIVE_IDLE 30
 
 struct connection {
     struct nf_tcp_stream stream;
@@ -103,6 +105,8 @@ static bool open_socket(struct nf_tcp *tcp, struct connection *connection, int f
     nf_socket_set_dscp(fd, tcp->dscp);
     nf_socket_set(fd, SOL_TCP, TCP_NODELAY, 1);
     nf_socket_set(fd, SOL_TCP, TCP_USER_TIMEOUT, STALL_TIMEOUT_MS);
+    nf_socket_set(fd, SOL_SOCKET, SO_KEEPALIVE, 1);
+    nf_socket_set(fd, SOL_TCP, TCP_KEEPIDLE, KEEPALIVE_IDLE);
     return watch(tcp, connection, EPOLL_CTL_ADD, EPOLLIN);
 }
 
