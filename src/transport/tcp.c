@@ -216,12 +216,15 @@ static struct connection *add_connection(struct nf_tcp *tcp, uint64_t token,
 static void expire_strangers(struct nf_tcp *tcp)
 {
     nf_time now = nf_now();
-    struct connection *oldest = NULL;
+    struct connection *oldest = TAILQ_FIRST(&tcp->strangers);
 
-    while ((oldest = TAILQ_FIRST(&tcp->strangers)) &&
-           (tcp->stranger_count > NF_TCP_STRANGERS_MAX ||
-            oldest->opened_at + NF_TCP_STRANGER_TIMEOUT <= now))
+    while (oldest && (tcp->stranger_count > NF_TCP_STRANGERS_MAX ||
+                      oldest->opened_at + NF_TCP_STRANGER_TIMEOUT <= now)) {
+        struct connection *next = TAILQ_NEXT(oldest, among_strangers);
+
         retire(tcp, oldest);
+        oldest = next;
+    }
     nf_time wait = oldest ? oldest->opened_at + NF_TCP_STRANGER_TIMEOUT - now : 0;
     struct itimerspec timer = {.it_value = {(time_t)(wait / NF_SECOND), (long)(wait % NF_SECOND)}};
 
@@ -447,8 +450,11 @@ void nf_tcp_configure(struct nf_tcp *tcp, struct nf_ports ports, uint8_t dscp)
 
 static void remove_job(struct nf_tcp *tcp, struct job *job)
 {
-    while (!TAILQ_EMPTY(&job->connections))
-        retire(tcp, TAILQ_FIRST(&job->connections));
+    for (struct connection *each = TAILQ_FIRST(&job->connections), *next = NULL; each;
+         each = next) {
+        next = TAILQ_NEXT(each, in_job);
+        retire(tcp, each);
+    }
     LIST_REMOVE(job, link);
     free(job);
 }

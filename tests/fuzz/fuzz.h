@@ -24,6 +24,7 @@ extern const struct target message_targets[];
 extern const struct target daemon_targets[];
 extern const struct target session_targets[];
 extern const struct target lossless_targets[];
+extern const struct target stream_targets[];
 
 extern struct nf_sink nowhere;
 
