@@ -25,7 +25,7 @@ from harness.steal_time import undisturbed
 from inference import models
 from mpi import shim
 from nccl import collnet, net
-from networks import encryption, interfaces, tcp
+from networks import congestion, encryption, interfaces, tcp
 from planning import optics, plans
 from python import collectives, convergence, unedited
 from reduce import codec_rates
@@ -42,7 +42,7 @@ PARTS = {
     "shim": shim.STUDIES,
     "unedited": unedited.STUDIES,
     "convergence": convergence.STUDIES,
-    "networks": encryption.STUDIES | interfaces.STUDIES | tcp.STUDIES,
+    "networks": congestion.STUDIES | encryption.STUDIES | interfaces.STUDIES | tcp.STUDIES,
     "flexible": modes.STUDIES,
     "plans": plans.STUDIES,
     "service": faults_and_sharing.STUDIES,

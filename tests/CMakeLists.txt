@@ -42,6 +42,7 @@ set(unit_tests
   session/test_traces.c
   tools/test_bench_reference.c
   tools/test_sim.c
+  tools/test_sim_congestion.c
   transport/test_shm.c
   transport/test_tcp.c
   transport/test_udp.c

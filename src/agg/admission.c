@@ -16,6 +16,8 @@
 #define PENDING_MAX 256 /* Probes and waiting jobs, for one key. */
 /* A job takes a lane for each thread that it is offered. With less than this, a lane is slow. */
 #define MEMORY_FOR_A_THREAD NF_MIB
+/* A job is offered one part in this many of the unused memory, so several can take the offer. */
+#define LOAN_PARTS 8
 
 enum state {
     WAITING,  /* For the controller's authorization. */
@@ -33,6 +35,7 @@ struct nf_lease {
     struct nf_leaseholder holder;
     struct nf_address asked; /* The first address that the leader lists for this aggregator. */
     struct nf_job job;
+    uint64_t loan; /* The bytes that its nodes take beyond its region. */
 };
 
 /* The leader is told `why`, unless that is NULL. */
@@ -52,10 +55,42 @@ static void end_lease(struct nf_lease *lease, const struct nf_error *why)
     admission->turned_away += why && lease->state == WAITING;
     if (lease->state == ADMITTED) {
         admission->jobs--;
+        admission->lent -= lease->loan;
         admission->changes++;
     }
     explicit_bzero(&lease->job.sealing, sizeof lease->job.sealing);
     free(lease);
+}
+
+uint64_t nf_admission_reserved(const struct nf_admission *admission)
+{
+    return admission->jobs * admission->config->job_memory + admission->lent;
+}
+
+/* A tenant's quota counts regions, and the kernel's engine has room for no more than one. */
+static uint64_t lendable(const struct nf_lease *lease)
+{
+    const struct nf_admission *admission = lease->admission;
+
+    if (!admission->config->lends || admission->xdp || nf_key_is_tenants(lease->holder.key))
+        return 0;
+    return admission->config->memory - nf_admission_reserved(admission) + lease->loan;
+}
+
+static bool install(struct nf_lease *lease, const struct nf_install *request,
+                    struct nf_error *error)
+{
+    struct nf_admission *admission = lease->admission;
+    uint64_t region = admission->config->job_memory;
+    uint64_t memory = region + nf_min(lendable(lease), NF_LOAN_MAX);
+
+    if (!nf_request_install(admission->dataplane, &lease->job, &memory, request, lease->channel,
+                            error))
+        return false;
+    admission->lent -= lease->loan;
+    lease->loan = memory - nf_min(memory, region);
+    admission->lent += lease->loan;
+    return true;
 }
 
 static bool answer_request(struct nf_lease *lease, const struct nf_message *request,
@@ -67,8 +102,7 @@ static bool answer_request(struct nf_lease *lease, const struct nf_message *requ
         return nf_request_validate(admission->dataplane, &lease->job, &request->validate,
                                    lease->channel, error);
     if (lease->state == ADMITTED && request->type == NF_MSG_INSTALL)
-        return nf_request_install(admission->dataplane, &lease->job, admission->config->job_memory,
-                                  &request->install, lease->channel, error);
+        return install(lease, &request->install, error);
     *error = nf_message_unexpected(request);
     return false;
 }
@@ -120,6 +154,7 @@ static void send_offer(struct nf_lease *lease)
     struct nf_opened offer = {(uint32_t)threads, config->job_memory,
                               nf_dataplane_buffer(admission->dataplane), lacking};
 
+    offer.loan = nf_min(lendable(lease) / LOAN_PARTS, NF_LOAN_MAX);
     if (!nf_address_is_any(&config->advertise))
         offer.advertise = config->advertise;
     offer.subnets = subnets;
@@ -131,8 +166,9 @@ static bool has_room(const struct nf_admission *admission, struct nf_error *erro
 {
     if (admission->draining)
         return nf_fail(error, NETFOLD_ERR_SYSTEM, "it is draining");
-    return admission->jobs <
-               nf_min(admission->config->memory / admission->config->job_memory, NF_LEASES_MAX) ||
+    uint64_t unused = admission->config->memory - nf_admission_reserved(admission);
+
+    return (admission->jobs < NF_LEASES_MAX && unused >= admission->config->job_memory) ||
            nf_fail(error, NETFOLD_ERR_SYSTEM, "its memory is taken by other jobs");
 }
 

@@ -21,6 +21,7 @@ struct nf_admission {
     struct nf_reconnect *controller;
     struct nf_lease *leases;
     uint64_t jobs; /* Those that have a region. */
+    uint64_t lent; /* The bytes that they hold beyond their regions. */
     uint64_t admitted;
     uint64_t turned_away;
     uint64_t changes; /* Grows whenever the controller needs a new report of the leases. */
@@ -31,6 +32,9 @@ struct nf_admission {
  * hellos are echoed for a while. */
 void nf_admission_open(struct nf_admission *admission, struct nf_channel *channel,
                        const struct nf_message *request);
+
+/* Returns the bytes that the jobs hold. */
+uint64_t nf_admission_reserved(const struct nf_admission *admission);
 
 /* Admits a tenant's job that waits. A refusal ends the job's lease, whether it waits or not. */
 void nf_admission_authorize(struct nf_admission *admission, const struct nf_authorization *answer);

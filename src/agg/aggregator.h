@@ -9,10 +9,10 @@
 #include "transport/udp_socket.h"
 
 #define NF_HTTP_PORT 9411
-#define NF_AGG_CONFIG_DEFAULT                                                       \
-    {                                                                               \
-        .memory = 1024 * NF_MIB, .job_memory = NF_JOB_MEMORY_DEFAULT, .threads = 1, \
-        .serving.backlog = NF_BACKLOG_DEFAULT                                       \
+#define NF_AGG_CONFIG_DEFAULT                                                                      \
+    {                                                                                              \
+        .memory = 1024 * NF_MIB, .job_memory = NF_JOB_MEMORY_DEFAULT, .lends = true, .threads = 1, \
+        .serving.backlog = NF_BACKLOG_DEFAULT                                                      \
     }
 
 struct nf_agg_config {
@@ -22,6 +22,7 @@ struct nf_agg_config {
     struct nf_udp_options udp;
     uint64_t memory;
     uint64_t job_memory;
+    bool lends; /* A job on a long path may borrow unused memory beyond that. */
     uint64_t threads;
     nf_time drain_time;
     bool requires_encryption;

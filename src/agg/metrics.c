@@ -52,7 +52,7 @@ static bool write_metrics(struct evbuffer *page, void *context, const char *tena
     nf_metric(page, "netfold_jobs_admitted_total", "Jobs admitted", admission->admitted);
     nf_metric(page, "netfold_jobs_refused_total", "Jobs turned away", admission->turned_away);
     nf_metric(page, "netfold_memory_bytes", "Memory reserved for slots",
-              admission->jobs * admission->config->job_memory);
+              nf_admission_reserved(admission));
     nf_metric(page, "netfold_draining", "Whether it has had SIGTERM", admission->draining);
 #define X(name, help) nf_metric(page, "netfold_" #name "_total", help, counts.counters.name);
     NF_NODE_COUNTERS(X)

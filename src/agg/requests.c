@@ -36,7 +36,7 @@ static struct nf_node_config configure_node(const struct nf_job *job,
     };
 }
 
-bool nf_request_install(struct nf_dataplane *dataplane, struct nf_job *job, uint64_t memory,
+bool nf_request_install(struct nf_dataplane *dataplane, struct nf_job *job, uint64_t *memory,
                         const struct nf_install *request, struct nf_channel *channel,
                         struct nf_error *error)
 {
@@ -50,11 +50,12 @@ bool nf_request_install(struct nf_dataplane *dataplane, struct nf_job *job, uint
         configs[i] = configure_node(job, request, &request->nodes[i]);
         needed += nf_node_memory(&configs[i]);
     }
-    if (needed > memory)
+    if (needed > *memory)
         return nf_fail(error, NETFOLD_ERR_SYSTEM, "its --job-memory is too little for %u lanes",
                        count);
     if (!nf_dataplane_install(dataplane, job, configs, count, error))
         return false;
+    *memory = needed;
     nf_channel_send(channel,
                     NF_MESSAGE(GRANT, .grant = {nf_dataplane_credit(dataplane, configs, count)}));
     return true;

@@ -6,8 +6,8 @@
 #include "agg/dataplane.h"
 #include "channel/loop.h"
 
-/* Replaces the job's nodes, if the new ones fit in `memory`. */
-bool nf_request_install(struct nf_dataplane *dataplane, struct nf_job *job, uint64_t memory,
+/* Replaces the job's nodes, if the new ones fit in `memory`. Sets that to what they take. */
+bool nf_request_install(struct nf_dataplane *dataplane, struct nf_job *job, uint64_t *memory,
                         const struct nf_install *request, struct nf_channel *channel,
                         struct nf_error *error);
 

@@ -47,7 +47,8 @@ static int run(int argc, char **argv)
         {"http", 0, "ADDR:PORT", "serve /metrics and /healthz there", .text = &flags.http},
         {"memory", 0, "SIZE", "for all jobs' slots (1GiB)", .size = &config.memory,
          .low = MEMORY_MIN, .high = MEMORY_MAX},
-        {"job-memory", 0, "SIZE", "for one job's slots, which bounds its window (8MiB)",
+        {"job-memory", 0, "SIZE",
+         "for one job's slots, which bounds its window (8MiB; 64MiB on a long path)",
          .size = &config.job_memory, .low = MEMORY_MIN, .high = MEMORY_MAX},
         {"threads", 0, "N", "that fold; a job's lanes are spread over them (1)",
          .count = &config.threads, .low = 1, .high = NF_THREADS_MAX},
@@ -70,6 +71,7 @@ static int run(int argc, char **argv)
     };
 
     config.drain_time = DRAIN_TIME;
+    config.job_memory = 0;
     nf_cli_parse(&nf_command_agg, options, argc, argv, &(struct nf_arguments){0});
     nf_daemon_configure(&nf_command_agg, flags, &config.daemon);
     configure_queries(queries, &config.serving);
@@ -78,6 +80,9 @@ static int run(int argc, char **argv)
     if (controller)
         config.controller =
             nf_cli_read_endpoint(&nf_command_agg, "--controller", controller, NF_CONTROLLER_PORT);
+    config.lends = config.job_memory == 0;
+    if (config.lends)
+        config.job_memory = NF_JOB_MEMORY_DEFAULT;
     if (config.job_memory > config.memory)
         return nf_cli_misuse(&nf_command_agg, "--job-memory is larger than --memory");
     struct nf_agg *agg =

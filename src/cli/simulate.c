@@ -94,8 +94,6 @@ int nf_simulate(const char *source, const struct nf_simulation *simulation)
 
     if (topology->conditions.flow_rate > 0)
         nf_log("warning: the simulator does not cap flows, so flow= has no effect");
-    if (topology->conditions.police_rate > 0)
-        nf_log("warning: the simulator has no policer on a topology, so police= has no effect");
     uint32_t job = nf_network_job(topology, flags, &error);
     bool ok = job != NF_NONE && nf_topo_check_rates(topology, &error) &&
               nf_network_wire(topology, flags, &error) && nf_topo_check_paths(topology, &error) &&

@@ -13,6 +13,27 @@
 /* Workspaces for each block in flight: two for 16-bit floats, and one while a loss is repaired. */
 #define POOL_FOR_CREDIT 3
 #define POOL_STEPS 128 /* A pool that is too large shrinks in steps of one part in this many. */
+/* An aggregator's usual window fills a gigabit link up to about this round trip. */
+#define USUAL_RTT (5 * NF_MILLISECOND)
+#define STRETCH_MAX 1024
+/* The ranks' usual windows are this many times an aggregator's. They grow by at most as much. */
+#define RANKS_HEADROOM 4
+
+/* Returns how many times the usual blocks in flight the plan's longest path needs. */
+static uint32_t stretch_of(const struct nf_plan *plan)
+{
+    return (uint32_t)nf_min(nf_max(nf_divide_up(plan->long_rtt, USUAL_RTT), 1), STRETCH_MAX);
+}
+
+uint32_t nf_plan_stretch_credit(const struct nf_plan *plan, uint32_t credit)
+{
+    return (uint32_t)nf_min(nf_max(credit, 1) * stretch_of(plan), UINT32_MAX);
+}
+
+uint64_t nf_plan_stretch_memory(const struct nf_plan *plan, uint64_t region, uint64_t loan)
+{
+    return region + nf_min(region * (stretch_of(plan) - 1), loan);
+}
 
 uint32_t nf_plan_port_count(uint32_t ranks, uint32_t flows)
 {
@@ -65,7 +86,8 @@ static uint64_t share_of(const struct nf_plan *plan, uint32_t lane)
 static bool limit_lanes(struct nf_plan *plan, enum nf_lane_kind kind, uint32_t ports,
                         uint32_t capacity)
 {
-    uint64_t blocks = nf_min(WINDOW_BYTES / plan->block, WINDOW_BLOCKS);
+    uint64_t blocks = nf_min(WINDOW_BYTES / plan->block, WINDOW_BLOCKS) *
+                      nf_min(nf_divide_up(stretch_of(plan), RANKS_HEADROOM), RANKS_HEADROOM);
     uint32_t sharing = busiest_port(plan, kind, ports);
     uint64_t total = 0;
     uint64_t lanes = 0;
@@ -80,7 +102,7 @@ static bool limit_lanes(struct nf_plan *plan, enum nf_lane_kind kind, uint32_t p
             continue;
         plan->lanes[lane].window = (uint32_t)nf_power_below(
             nf_max(blocks * share_of(plan, lane) / total, nf_min(THIN_WINDOW, blocks / lanes)));
-        plan->lanes[lane].credit = (uint32_t)nf_max(capacity / sharing, 1);
+        plan->lanes[lane].credit = nf_plan_stretch_credit(plan, capacity / sharing);
         plan->lanes[lane].pool = (uint32_t)nf_min(
             plan->lanes[lane].window, POOL_FOR_CREDIT * (uint64_t)plan->lanes[lane].credit);
     }

@@ -12,6 +12,14 @@ uint32_t nf_plan_port_count(uint32_t ranks, uint32_t flows);
 uint32_t nf_plan_port(const struct nf_plan *plan, uint32_t lane, uint32_t neighbour,
                       uint32_t ports);
 
+/* Returns the memory that the job takes at an aggregator. Only a long path takes any of the loan
+ * beyond its region. */
+uint64_t nf_plan_stretch_memory(const struct nf_plan *plan, uint64_t region, uint64_t loan);
+
+/* Returns the credit for buffers that hold so many blocks. On a long path, most blocks in flight
+ * are on the wire, and the pacer lets only a part of them arrive while a receiver is busy. */
+uint32_t nf_plan_stretch_credit(const struct nf_plan *plan, uint32_t credit);
+
 /* Sets every lane's window, credit and pool, given the block size and the packets that a rank's
  * socket holds. Aggregators may lower them further. */
 bool nf_plan_set_limits(struct nf_plan *plan, uint32_t ports, uint32_t capacity,

@@ -12,6 +12,8 @@
 #define SLICE_TIME (30 * NF_MILLISECOND)
 /* A slice of this length is enough to show that a phase has nothing to add. */
 #define EARLY_STOP_TIME (6 * NF_MILLISECOND)
+/* On a long path, slices start from what this rate carries in a round trip, in bytes a second. */
+#define LONG_PATH_RATE 50000000
 #define SLICES_MIN 3 /* A phase has at least so many. The first only warms up. */
 #define BALANCING_SLICES_MAX 10
 #define VALID_SECONDS 60 /* A result holds for this many seconds of operations. */
@@ -41,6 +43,19 @@ static uint64_t equal_part(const struct nf_calibration *calibration, uint32_t la
     return calibration->plan->lanes[lane].kind == NF_USUAL ? WHOLE : 0;
 }
 
+/* A slice that does not fill a long path times only its latency. */
+static uint64_t first_slice(const struct nf_calibration *calibration)
+{
+    return nf_max(calibration->plan->long_rtt / NF_MICROSECOND * (LONG_PATH_RATE / 1000000),
+                  FIRST_SLICE);
+}
+
+/* Each slice leaves the links idle for two round trips, so on a long path results hold longer. */
+static uint64_t in_seconds(const struct nf_calibration *calibration, uint64_t usual)
+{
+    return usual * nf_max(calibration->plan->long_rtt / NF_LONG_RTT, 1);
+}
+
 static void enter(struct nf_calibration *calibration, enum nf_calibration_phase phase)
 {
     calibration->phase = phase;
@@ -53,7 +68,7 @@ static void restart(struct nf_calibration *calibration, enum nf_collective colle
     enter(calibration, NF_AGGREGATORS_ALONE);
     calibration->spot_check.active = false;
     calibration->slicing = slicing;
-    calibration->slice = FIRST_SLICE;
+    calibration->slice = first_slice(calibration);
     memset(calibration->rates, 0, sizeof calibration->rates);
     calibration->collective = collective;
     calibration->limiting_slice_max = calibration->straggler = 0;
@@ -99,8 +114,10 @@ static uint64_t room_for_ranks(const struct nf_calibration *calibration, uint64_
 
 static enum nf_calibration_phase winner(const struct nf_calibration *calibration)
 {
+    /* On a long path, one loss near its end adds two round trips to a slice. */
+    bool unsure = calibration->unsure || calibration->plan->long_rtt > 0;
     uint64_t scores[NF_SETTLED] = {
-        calibration->rates[NF_AGGREGATORS_ALONE] * (calibration->unsure ? UNSURE_LEAD : LEAD),
+        calibration->rates[NF_AGGREGATORS_ALONE] * (unsure ? UNSURE_LEAD : LEAD),
         calibration->rates[NF_RANKS_ALONE] * 100,
         calibration->rates[NF_MIX] * MIX_ALLOWANCE,
     };
@@ -174,7 +191,7 @@ static void check_from(struct nf_calibration *calibration, enum nf_calibration_p
     while (phase < NF_SETTLED && !is_suspect(calibration, phase))
         phase++;
     enter(calibration, phase);
-    calibration->slice = SLICE_MIN;
+    calibration->slice = calibration->plan->long_rtt > 0 ? first_slice(calibration) : SLICE_MIN;
     if (phase == NF_SETTLED)
         settle(calibration);
 }
@@ -268,7 +285,7 @@ bool nf_calibration_wants(struct nf_calibration *calibration, const struct nf_op
     if (takes_over(calibration, collective) || outgrown ||
         (calibration->phase == NF_SETTLED && calibration->valid_bytes == 0)) {
         restart(calibration, collective, NF_PARTS);
-        calibration->spot_check.interval = FIRST_SPOT_CHECK_SECONDS;
+        calibration->spot_check.interval = in_seconds(calibration, FIRST_SPOT_CHECK_SECONDS);
     } else if (calibration->phase == NF_SETTLED && calibration->spot_check.bytes_left == 0) {
         begin_spot_check(calibration);
     }
@@ -430,6 +447,8 @@ static void resize(struct nf_calibration *calibration, nf_time time)
 static void end_phase(struct nf_calibration *calibration, nf_time time, bool cut_short)
 {
     bool both_timed = calibration->rates[NF_RANKS_ALONE] > 0;
+    /* On a long path, a small gain is within the noise, and takes many round trips to check. */
+    uint64_t filled = calibration->plan->long_rtt > 0 ? MOSTLY_FILLED : LINK_FILLED;
 
     calibration->unsure |= time < EARLY_STOP_TIME && calibration->last_bytes < SMALL_SLICE;
     if (cut_short && time < SLICE_TIME)
@@ -437,8 +456,8 @@ static void end_phase(struct nf_calibration *calibration, nf_time time, bool cut
             nf_max(calibration->limiting_slice_max, calibration->slice_max);
     if (!both_timed) {
         enter(calibration, NF_RANKS_ALONE);
-        calibration->slice = nf_min(FIRST_SLICE, calibration->slice_max);
-    } else if (calibration->phase == NF_MIX || room_for_ranks(calibration, LINK_FILLED) == 0) {
+        calibration->slice = nf_min(first_slice(calibration), calibration->slice_max);
+    } else if (calibration->phase == NF_MIX || room_for_ranks(calibration, filled) == 0) {
         settle(calibration);
     } else if (!calibration->rechecked && room_for_ranks(calibration, MOSTLY_FILLED) == 0) {
         enter(calibration, NF_AGGREGATORS_ALONE);
@@ -447,7 +466,8 @@ static void end_phase(struct nf_calibration *calibration, nf_time time, bool cut
     } else {
         enter(calibration, NF_MIX);
     }
-    calibration->valid_bytes = VALID_SECONDS * calibration->rates[winner(calibration)];
+    calibration->valid_bytes =
+        in_seconds(calibration, VALID_SECONDS) * calibration->rates[winner(calibration)];
 }
 
 static void take_slice(struct nf_calibration *calibration, uint64_t bytes, const nf_time *times,

@@ -65,6 +65,8 @@ struct nf_lane {
     uint32_t max_in_flight; /* A limit that holds whatever the congestion window is. */
     uint32_t pool;          /* How many workspaces for ordered blocks every node in the tree has. */
     bool offloaded;         /* The tree has an aggregator. */
+    /* The tree's root is on another machine. Only such a lane is paced, and tells of the path. */
+    bool is_remote;
     nf_time max_probe_interval;
     /* After this long without progress, the lane reports silence or a black hole. */
     nf_time silence_time;
@@ -82,6 +84,7 @@ struct nf_lane {
     /* How the operation's blocks use a node's workspace. */
     enum nf_workspace_use workspace_use;
     bool limited;   /* The congestion window held a block back. */
+    bool held;      /* The pacer did. */
     uint64_t begun; /* The ordinal of the latest operation that has sent on this lane. */
 
     /* The window: `base` is the oldest block without a result, and `next` the first unsent. */
@@ -102,6 +105,7 @@ struct nf_lane {
 
     /* The probe timer, which runs while any block lacks its result. */
     struct nf_rtt rtt;
+    nf_time quickest;     /* The least time that a result has taken, or NF_NEVER. */
     nf_time sampled_send; /* The send time of the last sample. Each burst gives only one. */
     nf_time quiet_since;  /* When the last result came, or the timer last ran out. */
     nf_time timed_out_at;
@@ -135,6 +139,10 @@ struct nf_send_limits {
      * has sent. */
     const struct nf_operation *operation;
     double fraction;
+    /* The lanes draw on the whole congestion window, which has `room` for so many more blocks.
+     * Otherwise each has its part. */
+    bool share_window;
+    uint32_t room;
 };
 
 static inline bool nf_lane_idle(const struct nf_lane *lane)
@@ -183,7 +191,7 @@ static inline void nf_lane_set_state(struct nf_lane *lane, struct nf_block *bloc
 void nf_lane_begin(struct nf_lane *lane, struct nf_operation *operation);
 
 /* Retransmits what the parent has requested. Then it sends one burst of new blocks and returns
- * true, if the grant, the congestion window and the limits allow. */
+ * true, if the grant, the congestion window, the pacer and the limits allow. */
 bool nf_lane_send(struct nf_lane *lane, struct nf_send_limits limits, nf_time now);
 
 /* Builds a block's contribution as it is first sent. */
@@ -196,7 +204,7 @@ enum nf_verdict nf_lane_receive(struct nf_lane *lane, const struct nf_packet *pa
 /* Sends the probes that are due. */
 void nf_lane_probe(struct nf_lane *lane, nf_time now);
 
-/* Returns when nf_lane_probe() next has work, unless a packet comes first. */
+/* Returns when the lane next has something to probe or send, unless a packet comes first. */
 nf_time nf_lane_deadline(const struct nf_lane *lane);
 
 /* Whether the lane has long made no progress, and answers show that payload keeps being lost. */

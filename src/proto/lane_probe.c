@@ -10,6 +10,13 @@
 #define TIMEOUTS_FOR_SILENCE 10
 #define LOSSES_MIN 8 /* Reports about one block, before a black hole is assumed. */
 #define TIMEOUTS_BEFORE_BACKDATING 4
+/* A block is probed again no sooner than this, or on a short path probes could take all that a
+ * policer lets through. */
+#define REPROBE_MIN NF_MILLISECOND
+/* The rank's link has drained after a silence of this part of a round trip, and this time. */
+#define DRAINED_PARTS 8
+#define DRAINED_MIN (2 * NF_MILLISECOND)
+#define DRAINED_TIMEOUTS_MAX 8
 
 static void probe(struct nf_lane *lane, uint32_t sequence, uint32_t stamp, nf_time now)
 {
@@ -34,7 +41,7 @@ static void probe(struct nf_lane *lane, uint32_t sequence, uint32_t stamp, nf_ti
 static nf_time due(const struct nf_lane *lane, const struct nf_block *block)
 {
     nf_time rtt = lane->rtt.smooth;
-    nf_time with_reordering = rtt + rtt / 8;
+    nf_time with_reordering = nf_max(rtt + rtt / 8, block->attempt > 0 ? REPROBE_MIN : 0);
 
     switch (block->state) {
     case NF_BLOCK_IN_FLIGHT:
@@ -43,7 +50,8 @@ static nf_time due(const struct nf_lane *lane, const struct nf_block *block)
         return block->order < lane->answered ? block->probed_at + with_reordering : NF_NEVER;
     case NF_BLOCK_WAITING:
         /* Another rank takes one round trip to find its loss, and one to repair it. */
-        return block->order < lane->overtaken ? block->probed_at + 3 * rtt : NF_NEVER;
+        return block->order < lane->overtaken ? block->probed_at + nf_max(3 * rtt, REPROBE_MIN)
+                                              : NF_NEVER;
     case NF_BLOCK_RESULT_MISSED:
         return 0;
     default:
@@ -59,12 +67,28 @@ static void scan(struct nf_lane *lane, nf_time now)
     for (uint32_t sequence = lane->base; sequence != lane->next; sequence++) {
         nf_time at = due(lane, nf_lane_block(lane, sequence));
 
-        if (at <= now)
+        if (at > now)
+            next_due = nf_min(next_due, at);
+        else if (nf_congestion_take_probe(lane->congestion, now))
             probe(lane, sequence, lane->stamp, now);
         else
-            next_due = nf_min(next_due, at);
+            next_due = nf_min(next_due, lane->congestion->probe_pacer.next_at);
     }
     lane->scan_at = nf_min(lane->scan_at, next_due);
+}
+
+/* Each of many lanes has few blocks in flight, so often no later block shows a loss. Its round trip
+ * was mostly a wait in queues. Once nothing arrives on any lane, those are empty, and the lane need
+ * not wait as long. */
+static nf_time drained_at(const struct nf_lane *lane)
+{
+    const struct nf_congestion *congestion = lane->congestion;
+
+    if (lane->offloaded || !(congestion->has_many_lanes || nf_congestion_was_met(congestion)) ||
+        congestion->rate_limit.interval > 0 || lane->timeouts >= DRAINED_TIMEOUTS_MAX)
+        return NF_NEVER;
+    nf_time silence = 2 * lane->rtt.least + nf_max(lane->rtt.smooth / DRAINED_PARTS, DRAINED_MIN);
+    return nf_max(congestion->heard_at, lane->quiet_since) + (silence << lane->timeouts);
 }
 
 static nf_time timeout_at(const struct nf_lane *lane)
@@ -75,7 +99,7 @@ static nf_time timeout_at(const struct nf_lane *lane)
     nf_time hurried =
         nf_max(lane->healthy_at + wait, lane->quiet_since + lane->silence_time / PROBES_IN_SILENCE);
 
-    return nf_min(usual, hurried);
+    return nf_min(nf_min(usual, hurried), drained_at(lane));
 }
 
 static bool is_stuck(const struct nf_lane *lane, nf_time now)
@@ -104,13 +128,14 @@ void nf_lane_reset_timers(struct nf_lane *lane, nf_time now)
 
 /* A timeout probes the oldest block, since that holds up the window. If it is sparse, all its slots
  * are probed, because they wait for each other. It also probes the latest block, to find a lost
- * tail. */
+ * tail. On a link that has drained, it probes every block that is still in flight. */
 static void time_out(struct nf_lane *lane, nf_time now)
 {
     const struct nf_block *latest = nf_lane_outstanding(lane, lane->last_sent);
     const struct nf_block_descriptor *oldest = &nf_lane_block(lane, lane->base)->descriptor;
     uint32_t end = lane->base + oldest->slots - oldest->index;
     bool backdates = lane->timeouts >= TIMEOUTS_BEFORE_BACKDATING && lane->timeouts % 2 == 0;
+    bool has_drained = now >= drained_at(lane);
 
     lane->timeouts++;
     lane->unhealthy_timeouts++;
@@ -121,6 +146,10 @@ static void time_out(struct nf_lane *lane, nf_time now)
 
         if (block && block->state != NF_BLOCK_REQUESTED)
             probe(lane, sequence, lane->stamp - (backdates ? NF_STAMP_BACKDATE : 0), now);
+    }
+    for (uint32_t sequence = end; has_drained && sequence != lane->next; sequence++) {
+        if (nf_lane_block(lane, sequence)->state == NF_BLOCK_IN_FLIGHT)
+            probe(lane, sequence, lane->stamp, now);
     }
     if (latest && latest->state == NF_BLOCK_IN_FLIGHT)
         probe(lane, lane->last_sent, lane->stamp, now);
@@ -138,5 +167,9 @@ void nf_lane_probe(struct nf_lane *lane, nf_time now)
 
 nf_time nf_lane_deadline(const struct nf_lane *lane)
 {
-    return nf_lane_idle(lane) || lane->fenced ? NF_NEVER : nf_min(lane->scan_at, timeout_at(lane));
+    nf_time send_at = lane->held ? lane->congestion->pacer.next_at : NF_NEVER;
+
+    if (nf_lane_idle(lane) || lane->fenced)
+        return send_at;
+    return nf_min(send_at, nf_min(lane->scan_at, timeout_at(lane)));
 }

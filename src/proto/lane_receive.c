@@ -2,15 +2,24 @@
 
 #include <string.h>
 
+#define SCANS_IN_LONG_RTT 64
 #define BLOCKS_FOR_RATE 8 /* A smaller operation's time is mostly latency. */
+
+/* Returns a result's round trip with empty queues. Hellos and probes show only the first edge, and
+ * on a long path the distance may lie beyond that. */
+static nf_time base_rtt(const struct nf_lane *lane)
+{
+    return nf_min(lane->quickest, lane->rtt.least + lane->plan->long_rtt);
+}
 
 static void sample(struct nf_lane *lane, nf_time sent_at, nf_time now)
 {
-    if (sent_at != lane->sampled_send) {
-        nf_rtt_sample(&lane->rtt, now - sent_at);
-        nf_congestion_on_rtt(lane->congestion, lane->rtt.smooth, lane->rtt.least);
-    }
+    if (sent_at == lane->sampled_send)
+        return;
     lane->sampled_send = sent_at;
+    nf_rtt_sample(&lane->rtt, now - sent_at);
+    if (lane->is_remote)
+        nf_congestion_on_rtt(lane->congestion, lane->rtt.smooth, base_rtt(lane), now);
 }
 
 /* The block's last packet drew an answer. With `overtook`, earlier blocks should have had one. */
@@ -19,6 +28,12 @@ static void note_answer(struct nf_lane *lane, const struct nf_block *block, bool
     lane->answered = nf_max(lane->answered, block->order);
     if (overtook)
         lane->overtaken = nf_max(lane->overtaken, block->order);
+}
+
+/* A scan reads the whole window. On a long path that is large, and a little delay costs nothing. */
+static void scan_soon(struct nf_lane *lane, nf_time now)
+{
+    lane->scan_at = nf_min(lane->scan_at, now + lane->plan->long_rtt / SCANS_IN_LONG_RTT);
 }
 
 /* A probe found a loss. Its own round trip tells the queue's length: unlike a result's, it holds no
@@ -80,18 +95,26 @@ static void update_path(struct nf_lane *lane, const struct nf_block *block, uint
         if (block->state == NF_BLOCK_PROBED && !block->ambiguous)
             note_answer(lane, block, true);
         note_loss(lane, block, now);
+        nf_congestion_on_send(lane->congestion, 1, now); /* New blocks make room for the copy. */
     } else if (block->state == NF_BLOCK_IN_FLIGHT) {
         note_answer(lane, block, true);
+        if (block->attempt == 0)
+            lane->quickest = nf_min(lane->quickest, now - block->sent_at);
         /* A block that outlived a timeout waited for a late rank, not for the network. */
         if (block->attempt == 0 && block->sent_at >= lane->timed_out_at)
             sample(lane, block->sent_at, now);
+    } else if (block->state == NF_BLOCK_PROBED && now - block->probed_at > lane->rtt.smooth) {
+        /* The probe is still on its way, so the round trip has grown to at least this. */
+        sample(lane, block->probed_at, now);
     }
     if (flags & NF_REPAIRED)
-        nf_congestion_on_loss(lane->congestion, block->sent_at, lane->rtt.smooth, lane->rtt.least,
+        nf_congestion_on_loss(lane->congestion, block->sent_at, lane->rtt.smooth, base_rtt(lane),
                               now);
     if (flags & NF_CONGESTED)
         nf_congestion_on_ecn(lane->congestion, block->sent_at, now);
-    nf_congestion_on_result(lane->congestion, lane->limited);
+    if (lane->is_remote)
+        nf_congestion_on_delivery(lane->congestion, now);
+    nf_congestion_on_result(lane->congestion, block->sent_at, lane->limited);
     lane->quiet_since = lane->healthy_at = now;
     lane->timeouts = lane->unhealthy_timeouts = lane->losses = 0;
 }
@@ -123,7 +146,7 @@ static enum nf_verdict take_result(struct nf_lane *lane, struct nf_block *block,
     update_path(lane, block, result->header.flags, now);
     update_compression(lane, block, result->header.flags, now);
     if (result->header.sequence != lane->base || block->attempt > 0)
-        lane->scan_at = now;
+        scan_soon(lane, now);
     close_block(lane, result->header.sequence, result);
     while (!nf_lane_idle(lane) && nf_lane_block(lane, lane->base)->state == NF_BLOCK_DONE)
         lane->base++;
@@ -184,7 +207,7 @@ static enum nf_verdict take_answer(struct nf_lane *lane, struct nf_block *block,
     } else {
         nf_lane_set_state(lane, block, missed ? NF_BLOCK_RESULT_MISSED : NF_BLOCK_WAITING);
     }
-    lane->scan_at = now;
+    scan_soon(lane, now);
     return NF_ACCEPTED;
 }
 

@@ -10,6 +10,7 @@
 /* A batch need not be shorter than this time at the full rate. */
 #define BATCH_TIME (600 * NF_MICROSECOND)
 #define SMALL_BATCH 8
+#define ROUND_TIME (2 * NF_MILLISECOND)
 
 void nf_lane_begin(struct nf_lane *lane, struct nf_operation *operation)
 {
@@ -51,22 +52,35 @@ static uint32_t room_for(const struct nf_lane *lane, enum nf_workspace_use works
                             lane->window - (lane->next - nf_lane_window_start(lane)));
 }
 
-/* Returns the lane's part of the congestion window. It is never 0: if lanes competed for the
- * window, two ranks could each spend it all on a lane where the other has sent nothing. */
-static uint32_t flight_limit(const struct nf_lane *lane)
+static uint64_t part_of_window(const struct nf_lane *lane)
 {
-    uint64_t part =
-        (uint64_t)nf_congestion_window(lane->congestion) * lane->share / lane->total_share;
+    return (uint64_t)nf_congestion_window(lane->congestion) * lane->share / lane->total_share;
+}
 
+/* Returns how many blocks the lane may have in flight, with so much of the congestion window. It is
+ * never 0, or two ranks could each spend all theirs on a lane where the other has sent nothing. */
+static uint32_t flight_limit(const struct nf_lane *lane, uint64_t part)
+{
     return (uint32_t)nf_max(
         nf_min(part, nf_min(lane->max_in_flight, blocks_in(lane, lane->pool, lane->workspace_use))),
         1);
 }
 
+/* Where the lanes go round, the batches of all other ranks may meet in one queue. So a batch is at
+ * most what the rank sends in half of ROUND_TIME. On a congested network, it is at most what the
+ * lane sends in all of it. */
+static uint64_t batch_in_round(const struct nf_lane *lane, uint32_t limit)
+{
+    uint64_t blocks =
+        nf_congestion_was_met(lane->congestion) ? limit : lane->congestion->window / 2;
+
+    return blocks * ROUND_TIME / nf_max(lane->rtt.smooth, 1);
+}
+
 /* Only halvings of the largest batch are used, and batches start at multiples of their size. So
  * ranks with different congestion windows still cut the sequence at the same places, and a node's
  * results leave in whole batches. */
-static uint32_t batch_size(const struct nf_lane *lane, uint32_t limit)
+static uint32_t batch_size(const struct nf_lane *lane, uint32_t limit, bool goes_round)
 {
     uint32_t batch = (uint32_t)nf_min(NF_BATCH_BYTES_MAX / (NF_OVERHEAD + lane->plan->block),
                                       NF_BATCH_PACKETS_MAX);
@@ -74,6 +88,10 @@ static uint32_t batch_size(const struct nf_lane *lane, uint32_t limit)
     uint64_t most =
         nf_min(lane->congestion->window / BATCHES_IN_CONGESTION_WINDOW, limit / BATCHES_IN_LANE);
 
+    if (lane->is_remote)
+        most = nf_min(most, nf_congestion_batch(lane->congestion));
+    if (goes_round)
+        most = nf_min(most, batch_in_round(lane, limit));
     uint64_t rate = lane->operation ? lane->operation->set->paced : 0;
     if (rate > 0) {
         uint64_t cheap = nf_max(rate / (NF_SECOND / BATCH_TIME) / lane->plan->block, SMALL_BATCH);
@@ -83,6 +101,18 @@ static uint32_t batch_size(const struct nf_lane *lane, uint32_t limit)
     while (batch > nf_max(most, 1))
         batch /= 2;
     return batch;
+}
+
+static bool is_held(struct nf_lane *lane, nf_time now)
+{
+    lane->held = lane->is_remote && !nf_congestion_may_send(lane->congestion, now);
+    return lane->held;
+}
+
+static void charge(const struct nf_lane *lane, uint32_t blocks, nf_time now)
+{
+    if (lane->is_remote)
+        nf_congestion_on_send(lane->congestion, blocks, now);
 }
 
 static void mark_sent(struct nf_lane *lane, struct nf_block *block, nf_time now)
@@ -148,10 +178,13 @@ static void retransmit_requested(struct nf_lane *lane, uint32_t limit, uint32_t 
 
         if (lane->in_flight >= limit && sequence - lane->base >= oldest)
             return;
-        if (block->state == NF_BLOCK_REQUESTED) {
-            mark_sent(lane, block, now);
-            transmit(lane, sequence, batch);
-        }
+        if (block->state != NF_BLOCK_REQUESTED)
+            continue;
+        if (is_held(lane, now))
+            return;
+        charge(lane, 1, now);
+        mark_sent(lane, block, now);
+        transmit(lane, sequence, batch);
     }
 }
 
@@ -224,8 +257,9 @@ static bool send_burst(struct nf_lane *lane, uint32_t limit, uint32_t batch, nf_
     if (!peek(lane, &descriptor))
         return false;
     uint32_t burst = burst_size(lane, &descriptor, limit, batch);
-    if (burst == 0)
+    if (burst == 0 || is_held(lane, now))
         return false;
+    charge(lane, burst, now);
     do {
         send_new(lane, descriptor, batch, now);
         burst -= descriptor.slots;
@@ -241,8 +275,9 @@ static bool send_replay(struct nf_lane *lane, uint32_t limit, uint32_t batch, nf
     uint32_t first = lane->next;
 
     lane->limited = lane->in_flight > 0 && lane->in_flight + slots > limit;
-    if (lane->limited || slots > room_for(lane, old->workspace_use))
+    if (lane->limited || slots > room_for(lane, old->workspace_use) || is_held(lane, now))
         return false;
+    charge(lane, slots, now);
     start_timers_if_idle(lane, now);
     for (uint32_t i = 0; i < slots; i++, lane->replay_left--) {
         struct nf_block *block = nf_lane_block(lane, lane->next++);
@@ -274,15 +309,17 @@ static bool may_send(const struct nf_operation *operation, struct nf_send_limits
 
 bool nf_lane_send(struct nf_lane *lane, struct nf_send_limits limits, nf_time now)
 {
-    lane->limited = false;
+    lane->limited = lane->held = false;
     if (lane->fenced || (lane->unsent == 0 && lane->requested == 0 && lane->replay_left == 0))
         return false;
     bool may_go_on =
         lane->replay_left == 0 && lane->unsent > 0 && may_send(lane->operation, limits);
-    uint32_t limit = flight_limit(lane);
-    uint32_t batch = batch_size(lane, limit);
+    uint32_t limit = flight_limit(lane, part_of_window(lane));
+    uint32_t batch = batch_size(lane, limit, limits.share_window);
 
     retransmit_requested(lane, limit, batch, now);
+    if (limits.share_window)
+        limit = flight_limit(lane, (uint64_t)lane->in_flight + limits.room);
     if (lane->replay_left > 0)
         return send_replay(lane, limit, batch, now);
     if (!may_go_on || is_ahead(lane, limits, batch) || !send_burst(lane, limit, batch, now))

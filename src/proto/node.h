@@ -10,6 +10,7 @@
 #include "reduce/catalog.h"
 
 #define NF_JOB_MEMORY_DEFAULT (8U << 20) /* An aggregator's memory for one job's nodes. */
+#define NF_LOAN_MAX (56U << 20)          /* What it may lend a job on a long path beyond that. */
 #define NF_POOL_MIN 2                    /* This many workspaces hold one block of any type. */
 #define NF_POOL_MAX UINT16_MAX
 

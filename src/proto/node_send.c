@@ -4,15 +4,32 @@
 
 /* ---- To several children at once ---- */
 
+/* Returns the child that is to get a result next, of those that are `left`.
+ *
+ * Where every rank is a root, each begins beside its own place, so that the roots do not all send
+ * to one child at once. Results go down the places, because contributions go up them: in the same
+ * direction, the roots that one rank's contributions complete would send in step with it. */
+static unsigned next_recipient(const struct nf_node *node, uint64_t left)
+{
+    uint64_t local = node->everyone & ~node->remote;
+
+    if (local == 0)
+        return (unsigned)__builtin_ctzll(left);
+    uint64_t below = left & ((local & -local) - 1);
+    return NF_CHILDREN_MAX - 1 - (unsigned)__builtin_clzll(below ? below : left);
+}
+
 static void fan_out(struct nf_sink *sink, const struct nf_send *send)
 {
     const struct nf_downlink *downlink = NF_CONTAINER(sink, struct nf_downlink, sink);
     const struct nf_node *node = downlink->node;
     struct nf_send copy = *send;
 
-    for (uint64_t left = downlink->children; left; left &= left - 1) {
-        const struct nf_child *child = &node->children[__builtin_ctzll(left)];
+    for (uint64_t left = downlink->children; left;) {
+        unsigned place = next_recipient(node, left);
+        const struct nf_child *child = &node->children[place];
 
+        left &= ~(UINT64_C(1) << place);
         copy.route = &child->route;
         copy.batch = child->batch;
         node->sink->send(node->sink, &copy);

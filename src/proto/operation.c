@@ -14,6 +14,10 @@
 #define CHUNK_BLOCKS_MIN 16
 /* A broadcast takes one more tree for each so many bytes. */
 #define FORWARDED_STRIPE (128 * NF_KIB)
+/* Stripes of between so many blocks are evened out. Shorter ones would need much smaller blocks,
+ * and in longer ones a block makes little difference. */
+#define EVEN_STRIPE_MIN 8
+#define EVEN_STRIPE_MAX 128
 
 uint32_t nf_operation_segments(const struct nf_operation *operation, uint32_t ranks)
 {
@@ -168,6 +172,21 @@ static void choose_format(struct nf_operation *operation, const struct nf_plan *
     }
 }
 
+/* A root with one block more than the others gets one more from every rank, and all those pile up
+ * at its switch port. Slightly smaller blocks give every root the same number. */
+static void even_out_stripes(struct nf_operation *operation)
+{
+    uint64_t lanes = operation->total_share;
+
+    if (operation->set->forwarders <= NF_FEW_ROOTS || operation->collective != NF_ALLREDUCE ||
+        operation->format != &nf_format_plain)
+        return;
+    uint64_t stripe = nf_divide_up(operation->bytes, lanes * operation->stride);
+    if (stripe >= EVEN_STRIPE_MIN && stripe <= EVEN_STRIPE_MAX)
+        operation->stride =
+            (uint32_t)nf_divide_up(operation->count, lanes * stripe) * operation->size;
+}
+
 /* Where each rank has a tree, stripes of whole segments put each segment on its own rank's tree. A
  * block that spanned two would cross one more link. On one lane, short blocks would only break up
  * the batches, and a codec or a quantizer must see the same blocks as in an allreduce. */
@@ -237,6 +256,7 @@ void nf_operation_prepare(struct nf_operation *operation, const struct nf_plan *
     pick_set(operation, plan, nf_operation_load(operation, operation->bytes));
     operation->signature = signature_of(operation, number) + plan->revision;
     operation->number = number;
+    even_out_stripes(operation);
     count_blocks(operation, plan);
     operation->chunk_step = choose_chunk_step(operation, plan);
     operation->missing = operation->blocks;

@@ -16,6 +16,13 @@
 #define NF_ROOT UINT32_MAX         /* The parent of the root. */
 #define NF_ABSENT (UINT32_MAX - 1) /* The parent of an aggregator that is not in the tree. */
 #define NF_SETS_MAX 6
+/* From this round trip on, a path is long: it holds more blocks than a usual window does. */
+#define NF_LONG_RTT (10 * NF_MILLISECOND)
+/* With up to so many roots, any switch port has room for a few packets from every rank. */
+#define NF_FEW_ROOTS 8
+/* At most this many eighths of a grant are in flight. The rest lets new blocks flow while a loss is
+ * being repaired. */
+#define NF_EIGHTHS_IN_FLIGHT 3
 #define NF_LEAD_LANE 0 /* This lane carries the first block of every operation. */
 
 enum nf_lane_kind {
@@ -67,6 +74,8 @@ struct nf_plan {
     const uint32_t *machines;
     uint32_t block; /* Payload bytes in a full packet. */
     uint32_t first_sequence;
+    /* The longest round trip of an edge, if that is at least NF_LONG_RTT. Otherwise 0. */
+    nf_time long_rtt;
     struct nf_modes modes;
     bool is_clear;        /* Packets between hosts are not encrypted. */
     uint32_t path_faults; /* Each enum nf_path_fault that some path of the job has shown. */

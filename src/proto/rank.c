@@ -5,9 +5,6 @@
 
 #include <stdlib.h>
 
-/* At most this many eighths of a grant are in flight. The rest lets new blocks flow while a loss is
- * being repaired. */
-#define EIGHTHS_IN_FLIGHT 3
 /* A lane probes at least this often before it times out. */
 #define PROBES_IN_TIMEOUT 30
 /* A lane's silence time is this, or half the timeout if that is less. */
@@ -86,6 +83,7 @@ void nf_rank_limit_datagrams(struct nf_rank *rank, uint32_t size)
     if (size >= rank->datagram_limit)
         return;
     rank->datagram_limit = size;
+    rank->congestion.rate_limit = (struct nf_rate_limit){0}; /* No policer caused those losses. */
     for (uint32_t i = 0; i < rank->plan.lane_count; i++) {
         apply_datagram_limit(rank, i);
         nf_lane_reset_timers(&rank->lanes[i], rank->now);
@@ -137,7 +135,9 @@ bool nf_rank_attach(struct nf_rank *rank, uint32_t index, uint16_t epoch)
         .version = NF_PROTOCOL_VERSION,
     };
     lane->offloaded = nf_plan_has_aggregator(plan, index);
+    lane->is_remote = !nf_plan_is_local(plan, rank->rank, nf_plan_root(plan, index));
     lane->rtt = nf_rtt_start(rank->uplinks[index].rtt);
+    lane->quickest = NF_NEVER;
     if (!create_chain(rank, index, height))
         return false;
     apply_datagram_limit(rank, index);
@@ -149,7 +149,7 @@ static bool add_lane(struct nf_rank *rank, uint32_t index)
     const struct nf_plan *plan = &rank->plan;
     struct nf_lane *lane = &rank->lanes[index];
     uint32_t window = plan->lanes[index].window;
-    uint32_t max_in_flight = (uint32_t)nf_divide_up((uint64_t)window * EIGHTHS_IN_FLIGHT, 8);
+    uint32_t max_in_flight = (uint32_t)nf_divide_up((uint64_t)window * NF_EIGHTHS_IN_FLIGHT, 8);
     const struct nf_codec *codec = nf_codec_choose(plan->modes, NETFOLD_FLOAT32, NETFOLD_SUM);
     bool scaled = codec && codec->measure && plan->lanes[index].kind != NF_SPARE;
     bool offloaded = nf_plan_has_aggregator(plan, index);
@@ -193,7 +193,7 @@ struct nf_rank *nf_rank_create(const struct nf_rank_config *config)
     rank->network = config->sink;
     rank->plan = *plan;
     nf_calibration_init(&rank->calibration_run.calibration, &rank->plan);
-    rank->rank = config->rank;
+    rank->rank = rank->next_lane = config->rank;
     rank->timeout = config->timeout;
     rank->silent_parent = NF_ABSENT;
     rank->last = UINT64_MAX;
@@ -209,7 +209,8 @@ struct nf_rank *nf_rank_create(const struct nf_rank_config *config)
                                               rank->lanes[i].max_in_flight);
         lanes += plan->lanes[i].kind != NF_EXTRA;
     }
-    nf_congestion_init(&rank->congestion, lanes, (uint32_t)max_in_flight, &rank->counters);
+    nf_congestion_init(&rank->congestion, lanes, (uint32_t)max_in_flight, plan->long_rtt,
+                       &rank->counters);
     return rank;
 }
 
@@ -295,6 +296,8 @@ static enum nf_verdict dispatch(void *context, const struct nf_packet *packet,
     struct nf_rank *rank = context;
 
     rank->counters.received_bytes += packet->length;
+    if (packet->length > 0)
+        rank->congestion.heard_at = rank->now;
     return nf_goes_up(&packet->header)
                ? pass_up(rank, packet, from)
                : pass_down(rank, packet, rank->chains[packet->header.lane].height, from);
@@ -428,6 +431,25 @@ static uint64_t last_to_send(const struct nf_rank *rank)
     return waits ? rank->first_rounded - 1 : rank->last;
 }
 
+/* On the ranks' own trees, every switch port takes packets from all other ranks. If each of those
+ * goes round its lanes evenly, few packets wait there. So with many roots, or once a queue
+ * has overflowed, the lanes keep in step. They then share one window, or a lane that waits for a
+ * repair would stop all. */
+static bool goes_round(const struct nf_rank *rank, const struct nf_operation *operation)
+{
+    return operation->set->forwarders >
+           (nf_congestion_was_met(&rank->congestion) ? 0 : NF_FEW_ROOTS);
+}
+
+static uint32_t room_in_window(const struct nf_rank *rank)
+{
+    uint32_t room = nf_congestion_window(&rank->congestion);
+
+    for (uint32_t i = 0; i < rank->plan.lane_count; i++)
+        room -= (uint32_t)nf_min(room, rank->lanes[i].in_flight);
+    return room;
+}
+
 static struct nf_send_limits find_send_limits(const struct nf_rank *rank)
 {
     uint64_t last = last_to_send(rank);
@@ -443,43 +465,60 @@ static struct nf_send_limits find_send_limits(const struct nf_rank *rank)
             (own.operation == limits.operation && own.fraction < limits.fraction))
             limits = own;
     }
-    bool binds = limits.operation && limits.operation->set->in_step && !limits.operation->sparse;
-    return binds ? limits : (struct nf_send_limits){last, rank->oldest};
+    if (!limits.operation || limits.operation->sparse ||
+        !(limits.operation->set->in_step || goes_round(rank, limits.operation)))
+        return (struct nf_send_limits){last, rank->oldest};
+    limits.share_window = goes_round(rank, limits.operation);
+    limits.room = limits.share_window ? room_in_window(rank) : 0;
+    return limits;
 }
 
-/* Returns whether another turn may send more. The lanes of a forwarded broadcast take turns too, so
- * that no root waits for its part until all the others have theirs. */
+/* Whether the lane sends only one burst in a turn. Once the network has shown congestion, all do,
+ * so that no switch port gets a long run of packets. The lanes of a forwarded broadcast do so that
+ * no root waits for its part until all the others have theirs. */
+static bool has_short_turns(const struct nf_lane *lane, struct nf_send_limits limits)
+{
+    return limits.share_window || nf_congestion_was_met(lane->congestion) ||
+           lane->plan->long_rtt > 0 ||
+           (lane->operation && (lane->operation->set->paced || lane->operation->skipped));
+}
+
+/* Returns whether the lane sent anything. */
 static bool take_turn(struct nf_lane *lane, struct nf_send_limits limits, nf_time now)
 {
-    bool sent = false;
+    bool sent = nf_lane_send(lane, limits, now);
 
-    while (nf_lane_send(lane, limits, now)) {
-        if (lane->operation && (lane->operation->set->paced || lane->operation->skipped))
-            return true;
-        sent = true;
-    }
-    return sent && limits.operation;
+    for (bool goes_on = sent; goes_on && !has_short_turns(lane, limits);)
+        goes_on = nf_lane_send(lane, limits, now);
+    nf_bundler_flush(&lane->bundler);
+    return sent;
 }
 
-/* Each rank starts at another lane, so that they do not all burst at one root. Lanes whose root is
- * this rank come last: they can release a window of results at once, and in the link's queue those
- * would delay the contributions that all other roots wait for. */
+/* Each rank starts at another lane, so that they do not all burst at one root, and goes on where
+ * the pacer stopped it. Lanes whose root is this rank come last: they can release a window of
+ * results at once, and in the link's queue those would delay the contributions that all other roots
+ * wait for. */
 static void send_in_turns(struct nf_rank *rank, nf_time now)
 {
     uint32_t lanes = rank->plan.lane_count;
 
     for (bool again = true; again;) {
         struct nf_send_limits limits = find_send_limits(rank);
+        uint32_t first = rank->next_lane;
 
         again = false;
         for (uint32_t i = 0; i < 2 * lanes; i++) {
-            uint32_t lane = (rank->rank + i) % lanes;
-            bool is_root = rank->plan.lanes[lane].parents[rank->rank] == NF_ROOT;
+            uint32_t index = (first + i) % lanes;
+            struct nf_lane *lane = &rank->lanes[index];
+            bool is_root = rank->plan.lanes[index].parents[rank->rank] == NF_ROOT;
+            uint32_t before = lane->in_flight;
 
-            if (is_root != (i >= lanes))
+            if (is_root != (i >= lanes) || !take_turn(lane, limits, now))
                 continue;
-            again |= take_turn(&rank->lanes[lane], limits, now);
-            nf_bundler_flush(&rank->lanes[lane].bundler);
+            limits.room -= (uint32_t)nf_min(limits.room, nf_max(lane->in_flight, before) - before);
+            again |= limits.operation || has_short_turns(lane, limits);
+            if (lane->is_remote && has_short_turns(lane, limits))
+                rank->next_lane = index + 1;
         }
     }
 }

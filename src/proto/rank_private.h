@@ -18,6 +18,7 @@ struct nf_rank {
     nf_time timeout;
     nf_time now; /* The time of the current step or packet. */
     struct nf_congestion congestion;
+    uint32_t next_lane; /* The lane whose turn it is to send. */
     struct nf_compression compression;
     struct nf_counters counters;
     struct nf_operation *oldest; /* The queue of running operations. */

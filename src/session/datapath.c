@@ -71,6 +71,8 @@ void nf_datapath_probe_paths(struct nf_datapath *datapath)
         uint32_t sizes[NF_PROBE_SIZES_MAX];
         uint32_t count = nf_pmtud_sizes(&path->pmtud, datapath->paths.rounds == 1, sizes);
 
+        if (count == 0 && nf_path_needs_timing(path))
+            sizes[count++] = NF_BLOCK_MIN;
         for (uint32_t i = 0; i < count; i++)
             send_hello(datapath, &path->route, path->hello, index, sizes[i]);
         if (nf_path_tries_fallback(&datapath->paths, path))
@@ -108,8 +110,10 @@ static enum nf_verdict take_echo(struct nf_datapath *datapath, const struct nf_p
         return NF_ACCEPTED;
     }
     nf_paths_note_rtt(&datapath->paths, path, datapath->now - note.sent_at);
-    if (!nf_path_test_take_echo(&path->test, echo))
+    if (!nf_path_test_take_echo(&path->test, echo)) {
+        path->timings += echo->length == NF_BLOCK_MIN;
         nf_pmtud_add_echo(&path->pmtud, echo->length);
+    }
     datapath->has_news |= nf_paths_have_settled(&datapath->paths);
     return NF_ACCEPTED;
 }

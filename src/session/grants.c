@@ -157,7 +157,9 @@ bool nf_grants_request(struct nf_session *session, struct nf_leases *leases, str
         return false;
     NF_EACH_LEASE (lease, leases) {
         if (lease->proposed)
-            nf_plan_fit_memory(plan, participant_of(session, lease), lease->offer.memory);
+            nf_plan_fit_memory(
+                plan, participant_of(session, lease),
+                nf_plan_stretch_memory(plan, lease->offer.memory, lease->offer.loan));
     }
     leases->lost = 0;
     NF_EACH_LEASE (lease, leases)
@@ -189,7 +191,8 @@ void nf_grants_collect(struct nf_session *session, struct nf_leases *leases,
         for (uint64_t lanes = lease->lanes; lanes; lanes &= lanes - 1) {
             uint32_t *credit = &limits[__builtin_ctzll(lanes)].credit;
 
-            *credit = (uint32_t)nf_min(*credit, nf_max(lease->reply->grant.credit, 1));
+            *credit =
+                (uint32_t)nf_min(*credit, nf_plan_stretch_credit(plan, lease->reply->grant.credit));
         }
         nf_daemon_note_return(session, lease->reconnect.name);
     }

@@ -226,6 +226,8 @@ static bool act_on_findings(struct nf_session *session, const struct nf_answer *
         (uint32_t)nf_max(nf_min(ranks->block, aggregators->block), NF_BLOCK_MIN);
     note_path_faults(session, ranks->path_faults | aggregators->path_faults);
     nf_choice_agree(session, ranks, aggregators);
+    nf_time rtt = ranks->rtt_us * NF_MICROSECOND;
+    session->pending->plan.long_rtt = rtt >= NF_LONG_RTT ? rtt : 0;
     if (!session->running)
         return begin_grants(session);
     nf_grants_ping(&leader->leases);
@@ -315,12 +317,14 @@ static bool await_grants(struct nf_session *session)
     if (!nf_grants_await(session, &leader->leases, NF_MSG_GRANT, leader->deadline))
         return false;
     nf_grants_collect(session, &leader->leases, limits);
-    return announce(session,
-                    NF_MESSAGE(BUILD, .build = {plan->block, limits, plan->lane_count,
-                                                .path_faults = plan->path_faults,
-                                                .needs_tcp = session->needs_tcp,
-                                                .tcp_edges = session->pending->tcp_edges}),
-                    BUILDING);
+    struct nf_build build = {plan->block,
+                             limits,
+                             plan->lane_count,
+                             .path_faults = plan->path_faults,
+                             .needs_tcp = session->needs_tcp,
+                             .tcp_edges = session->pending->tcp_edges,
+                             .long_rtt_us = (uint32_t)(plan->long_rtt / NF_MICROSECOND)};
+    return announce(session, NF_MESSAGE(BUILD, .build = build), BUILDING);
 }
 
 static bool await_build(struct nf_session *session)

@@ -228,7 +228,8 @@ enum nf_absence {
     F(LIST, lanes, lane_limits, NF_LANES_MAX) \
     F(U32, path_faults, 0, NF_PATH_FAULTS) \
     F(FLAG, needs_tcp) \
-    F(U32, tcp_edges, 0, UINT32_MAX)
+    F(U32, tcp_edges, 0, UINT32_MAX) \
+    F(U32, long_rtt_us, 0, UINT32_MAX)
 
 #define NF_FIELDS_weight(F) \
     F(U32, weight, 0, UINT32_MAX)
@@ -241,9 +242,9 @@ enum nf_absence {
     F(BITS, lanes) \
     F(BLOB, holdings)
 
-/* A subtree's answer to a step: the least `block`, the most `operations`, the first `fault`, the
- * sum of `tcp_edges`, and the OR of the rest. `transports` has a bit for each that is chosen. A
- * fault is `fatal` if the job cannot start with it. */
+/* A subtree's answer to a step: the least `block`, the most `operations` and `rtt_us`, the first
+ * `fault`, the sum of `tcp_edges`, and the OR of the rest. `transports` has a bit for each that is
+ * chosen. A fault is `fatal` if the job cannot start with it. */
 #define NF_FIELDS_answer(F) \
     F(U64, round) \
     F(U32, block, 0, NF_BLOCK_MAX) \
@@ -253,7 +254,8 @@ enum nf_absence {
     F(BLOB, bits) \
     F(U32, path_faults, 0, NF_PATH_FAULTS) \
     F(U32, transports, 0, (1 << NF_TRANSPORT_COUNT) - 1) \
-    F(U32, tcp_edges, 0, UINT32_MAX)
+    F(U32, tcp_edges, 0, UINT32_MAX) \
+    F(U32, rtt_us, 0, UINT32_MAX)
 
 /* Lanes on which nothing is answered, and whether some lane loses only its full-size packets.
  * Before the first plan, `outage` says that a control link is silent. */
@@ -298,7 +300,8 @@ enum nf_absence {
     F(U64, buffer) \
     F(BITS, lacks) \
     F(ADDRESS, advertise) \
-    F(LIST, subnets, subnet, NF_SUBNETS_MAX)
+    F(LIST, subnets, subnet, NF_SUBNETS_MAX) \
+    F(U64, loan)
 
 #define NF_FIELDS_validate(F) \
     F(U32, epoch, 0, UINT16_MAX) \

@@ -1,9 +1,12 @@
 #include "session/paths.h"
 
+#include "proto/plan.h"
+
 #include <stdlib.h>
 #include <string.h>
 
 #define CACHED_FOR (2 * NF_SECOND)
+#define TIMINGS 2
 
 static struct nf_cached_path *entry_of(struct nf_path_cache *cache, const struct nf_path *path,
                                        uint16_t local_port)
@@ -51,10 +54,26 @@ static bool is_under_test(const struct nf_path *path)
     return path->pmtud.found.block > 0 && !nf_path_test_has_settled(&path->test);
 }
 
+bool nf_path_needs_timing(const struct nf_path *path)
+{
+    return !path->is_cached && path->rtt != NF_NEVER && path->rtt >= NF_LONG_RTT &&
+           path->timings < TIMINGS;
+}
+
+nf_time nf_paths_longest_rtt(const struct nf_paths *paths)
+{
+    nf_time longest = 0;
+
+    for (uint32_t i = 0; i < paths->count; i++)
+        longest = nf_max(longest, paths->at[i].rtt == NF_NEVER ? 0 : paths->at[i].rtt);
+    return longest;
+}
+
 bool nf_paths_have_settled(const struct nf_paths *paths)
 {
     for (uint32_t i = 0; i < paths->count; i++) {
-        if (is_under_test(&paths->at[i]) || !nf_pmtud_has_settled(&paths->at[i].pmtud))
+        if (is_under_test(&paths->at[i]) || !nf_pmtud_has_settled(&paths->at[i].pmtud) ||
+            nf_path_needs_timing(&paths->at[i]))
             return false;
     }
     return true;

@@ -31,7 +31,8 @@ struct nf_path {
     uint32_t socket; /* This rank's for UDP, whichever route the path has. */
     struct nf_header hello;
     uint32_t parent;
-    nf_time rtt; /* The least that an echo has shown, or NF_NEVER. */
+    nf_time rtt;      /* The least that an echo has shown, or NF_NEVER. */
+    uint32_t timings; /* The echoes of the smallest hellos. */
     bool is_cached;
     bool is_used; /* It is an edge of the next plan, and not only of a failover's. */
 };
@@ -75,6 +76,13 @@ void nf_path_cache_add(struct nf_path_cache *cache, const struct nf_path *path, 
 /* Settles the path if it is known to carry that block. */
 bool nf_path_cache_settle(struct nf_path_cache *cache, struct nf_path *path, uint16_t local_port,
                           uint32_t block, nf_time now);
+
+/* Whether the path seems long, and is yet to be timed with the smallest hellos. Full-size ones may
+ * only have waited behind each other. */
+bool nf_path_needs_timing(const struct nf_path *path);
+
+/* Returns the longest round trip of the paths that have echoed, or 0. */
+nf_time nf_paths_longest_rtt(const struct nf_paths *paths);
 
 bool nf_paths_have_settled(const struct nf_paths *paths);
 

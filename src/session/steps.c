@@ -91,6 +91,8 @@ static enum outcome proposal(struct attempt *attempt)
     struct nf_paths paths = swap_paths(session, (struct nf_paths){0});
     attempt->answer.block = attempt->message->proposal.block;
     bool ok = nf_validation_judge(session, session->config.rank, &paths, &attempt->answer);
+    nf_time rtt = nf_max(session->rtt, nf_paths_longest_rtt(&paths));
+    attempt->answer.rtt_us = (uint32_t)nf_min(rtt / NF_MICROSECOND, UINT32_MAX);
     nf_paths_free(&paths);
     return ok ? TAKEN : out_of_memory(attempt);
 }
@@ -122,6 +124,7 @@ static bool take_limits(struct nf_plan *plan, const struct nf_build *build, stru
 {
     plan->block = build->block;
     plan->path_faults = build->path_faults;
+    plan->long_rtt = build->long_rtt_us * NF_MICROSECOND;
     for (uint32_t i = 0; i < plan->lane_count; i++) {
         plan->lanes[i].window = build->lanes[i].window;
         plan->lanes[i].credit = build->lanes[i].credit;

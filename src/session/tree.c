@@ -182,6 +182,7 @@ static void add_answer(struct nf_session *session, const struct nf_answer *answe
     }
     all->block = tree->answered ? (uint32_t)nf_min(all->block, answer->block) : answer->block;
     all->operations = nf_max(all->operations, answer->operations);
+    all->rtt_us = (uint32_t)nf_max(all->rtt_us, answer->rtt_us);
     if (all->fault.status == NETFOLD_OK || answer->fatal > all->fatal)
         all->fault = answer->fault;
     all->fatal |= answer->fatal;

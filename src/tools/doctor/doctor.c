@@ -3,6 +3,7 @@
 #include "base/units.h"
 #include "tools/doctor/interfaces.h"
 #include "tools/doctor/offloads.h"
+#include "tools/doctor/round_trip.h"
 #include "tools/doctor/status.h"
 #include "tools/doctor/tcp_path.h"
 #include "util/nccl_settings.h"
@@ -148,7 +149,7 @@ static void note_unreached(struct nf_doctor *doctor, const struct nf_error *erro
 }
 
 static void check_path(struct nf_doctor *doctor, const char *name, struct nf_address remote,
-                       struct nf_sealer *sealer, uint64_t token)
+                       struct nf_sealer *sealer, uint64_t token, const struct nf_opened *offer)
 {
     struct nf_address local;
     struct nf_error error;
@@ -193,6 +194,7 @@ static void check_path(struct nf_doctor *doctor, const char *name, struct nf_add
             "smaller packets",
             name, mtu, carried);
     nf_doctor_judge_path(doctor, name, &path);
+    nf_doctor_judge_round_trip(doctor, name, &path, offer);
     check_interface(doctor, &remote);
 }
 
@@ -226,7 +228,7 @@ static void check_aggregator(struct nf_doctor *doctor, const struct nf_endpoint 
                                    : nf_arena_print(doctor->arena, "%s by %s", rpc.server.name,
                                                     nf_address_format(&remotes[i]).text);
 
-            check_path(doctor, name, remotes[i], &sealer, probe.token);
+            check_path(doctor, name, remotes[i], &sealer, probe.token, &reply->opened);
         }
         check_buffer(doctor, rpc.server.name, reply->opened.buffer);
     } else {

@@ -12,6 +12,7 @@ struct discovery {
     struct nf_header hello;
     struct nf_pmtud pmtud;
     struct nf_sealer *sealer;
+    nf_time started_at;
     struct nf_path_findings findings;
 };
 
@@ -21,6 +22,8 @@ static enum nf_verdict take_echo(void *context, const struct nf_packet *echo,
     struct discovery *discovery = context;
 
     (void)from;
+    if (discovery->findings.rtt == 0)
+        discovery->findings.rtt = nf_now() - discovery->started_at;
     if (nf_path_test_take_echo(&discovery->findings.test, echo))
         return NF_ACCEPTED;
     nf_pmtud_add_echo(&discovery->pmtud, echo->length);
@@ -75,6 +78,7 @@ struct nf_path_findings nf_probe_path(struct nf_transports *transports, struct n
         .route = route,
         .pmtud = {route.remote, ceiling},
         .sealer = sealer,
+        .started_at = nf_now(),
         .findings.test = nf_path_test_begin(&route),
     };
     nf_time deadline = nf_now() + TIMEOUT;

@@ -8,6 +8,7 @@
 
 struct nf_path_findings {
     uint32_t block; /* The largest payload up to the ceiling that comes back, or 0 if none does. */
+    nf_time rtt;    /* From the first hello to the first echo. */
     struct nf_path_test test;
     uint8_t dscp_there; /* With which a hello arrived. */
     uint8_t dscp_back;  /* With which its echo did. */

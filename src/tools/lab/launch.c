@@ -142,6 +142,7 @@ static bool enter_node(const struct nf_launch *launch, uint32_t index, struct nf
         config->xdp = list_interfaces(launch->lab, node);
     if (memory > 0) {
         config->memory = memory;
+        config->lends = false;
         config->job_memory = launch->controlled ? nf_min(config->job_memory, memory) : memory;
     }
     if (config->xdp)

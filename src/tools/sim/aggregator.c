@@ -91,11 +91,14 @@ static void refuse(struct aggregator *aggregator, struct lease *lease, const cha
 
 /* ---- Requests ---- */
 
+/* Returns the aggregator's --job-memory, or 0 if it has the default. */
 static uint64_t memory_of(const struct nf_sim_host *host)
 {
-    const struct nf_sim_site *site = host->world->scenario->site;
+    const struct nf_scenario *scenario = host->world->scenario;
 
-    return site ? nf_sim_site_memory(site, host->number) : INT64_MAX;
+    if (scenario->site)
+        return nf_sim_site_memory(scenario->site, host->number);
+    return scenario->window == 0 ? 0 : INT32_MAX;
 }
 
 /* A leader that comes again has lost its last channel, though this side may not know yet. */
@@ -108,6 +111,10 @@ static void open_lease(struct aggregator *aggregator, struct nf_channel *channel
                               request->operators_count > 0 ? NF_SIM_LACKING : 0};
     struct nf_error error;
 
+    if (offer.memory == 0) {
+        offer.memory = NF_JOB_MEMORY_DEFAULT;
+        offer.loan = NF_LOAN_MAX;
+    }
     if (earlier)
         end_lease(aggregator, earlier);
     *lease = (struct lease){aggregator->leases, channel, NF_NEVER, request->token,

@@ -17,7 +17,8 @@ void nf_sim_network_lay_star(struct nf_sim_network *network, uint32_t ranks)
     network->star_ranks = ranks;
     network->queues = NF_NEW(&network->arena, struct nf_sim_queue, 2 * (size_t)ranks);
     for (uint32_t i = 0; i < 2 * ranks; i++)
-        network->queues[i].rate = network->links.rate;
+        network->queues[i] = (struct nf_sim_queue){network->links.rate,
+                                                   network->links.deep_hosts && i % 2 == 0, true};
 }
 
 bool nf_sim_network_connects(const struct nf_sim_network *network, uint32_t from, uint32_t to,
@@ -62,21 +63,42 @@ static struct nf_sim_queue *find_queue(const struct nf_sim_network *network,
                 ->queues[hop == 0 && from < network->star_ranks ? 2 * from : 2 * event->host + 1];
 }
 
+static nf_time time_for(uint64_t bytes, uint64_t rate)
+{
+    return (nf_time)(((nf_uint128)bytes * 8 * NF_SECOND + rate / 2) / rate);
+}
+
+static bool passes_policer(const struct nf_sim_links *links, struct nf_sim_queue *queue,
+                           uint64_t size, nf_time now)
+{
+    if (links->police_rate == 0 || !queue->is_policed)
+        return true;
+    nf_time full_at = nf_max(queue->full_at, now) + time_for(size, links->police_rate);
+
+    if (full_at - now > time_for(links->police_burst, links->police_rate))
+        return false;
+    queue->full_at = full_at;
+    return true;
+}
+
 /* Moves the event to when its datagram has left the queue. False if that is full. */
 static bool cross(const struct nf_sim_links *links, struct nf_sim_queue *queue,
                   struct nf_event *event)
 {
+    uint64_t size = event->datagram->size + FRAMING;
+
+    if (!passes_policer(links, queue, size, event->at))
+        return false;
     if (queue->rate == 0)
         return true;
     nf_time start = nf_max(queue->free_at, event->at);
     uint64_t queued = (uint64_t)(nf_seconds(start - event->at) * (double)queue->rate / 8);
-    uint64_t size = event->datagram->size + FRAMING;
 
-    if (links->queue > 0 && queued + size > links->queue)
+    if (links->queue > 0 && !queue->is_deep && queued + size > links->queue)
         return false;
     event->datagram->marked |=
         event->datagram->ect && links->mark_above > 0 && queued > links->mark_above;
-    event->at = queue->free_at = start + (size * 8 * NF_SECOND + queue->rate / 2) / queue->rate;
+    event->at = queue->free_at = start + time_for(size, queue->rate);
     queue->bytes += size;
     return true;
 }

@@ -7,9 +7,12 @@
 
 struct nf_sim_queue {
     uint64_t rate; /* 0 is unlimited. */
+    bool is_deep;  /* It holds any number of bytes. */
+    bool is_policed;
     nf_time free_at;
-    uint64_t bytes; /* Those that have passed, with their framing. */
-    nf_time delay;  /* That of the link behind it, on a site. */
+    nf_time full_at; /* When its policer's bucket is full again. */
+    uint64_t bytes;  /* Those that have passed, with their framing. */
+    nf_time delay;   /* That of the link behind it, on a site. */
 };
 
 /* How a host is attached. */

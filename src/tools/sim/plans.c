@@ -144,7 +144,7 @@ static void draw_limits(const struct nf_scenario *scenario, struct nf_plan *plan
     }
 }
 
-/* A site's sockets hold any number of packets. */
+/* The sockets hold any number of packets. */
 static bool set_limits(struct nf_tree_builder *builder, struct nf_plan *plan, uint32_t ports,
                        uint32_t capacity, struct nf_error *error)
 {
@@ -158,7 +158,7 @@ static bool set_limits(struct nf_tree_builder *builder, struct nf_plan *plan, ui
         plans->first = *plan;
     if (is_first && scenario->site)
         nf_sim_site_lay(scenario->site, &plans->world->network, &plans->first);
-    if (scenario->site)
+    if (scenario->window == 0)
         return nf_plan_set_limits(plan, NF_FLOWS_MAX, UINT32_MAX, error);
     draw_limits(scenario, plan, is_first);
     return true;

@@ -46,7 +46,11 @@ struct nf_sim_links {
     double loss;         /* These four are chances for each packet. */
     double duplication;
     double reordering;
-    double damage; /* A bit flips, or two words swap. */
+    double damage;   /* A bit flips, or two words swap. */
+    bool deep_hosts; /* Only the switch's queues are short. The hosts' own have no limit. */
+    /* A token bucket before each link, which drops what exceeds this rate. 0 is none. */
+    uint64_t police_rate;
+    uint64_t police_burst; /* In bytes. */
 };
 
 struct nf_scenario {
@@ -61,8 +65,8 @@ struct nf_scenario {
     bool measures;     /* The standard plan calibrates its shares. */
     bool random_trees; /* Trees of any depth, with uneven shares, replace the standard plan. */
     uint32_t block;
-    uint32_t window;
-    uint32_t pool; /* The workspaces of a node. 0 is as many as the window. */
+    uint32_t window; /* 0 is as in a real job, with aggregators of the default memory. */
+    uint32_t pool;   /* The workspaces of a node. 0 is as many as the window. */
     uint32_t first_sequence;
     struct nf_modes modes;
     bool encrypts; /* Otherwise packets have only a checksum, which keeps a run quick. */

@@ -44,7 +44,10 @@ struct nf_scenario nf_sim_site_scenario(struct nf_sim_site *site, uint64_t bytes
         .measures = !site->planned,
         .block = (uint32_t)nf_min(payload / NF_BLOCK_ALIGN * NF_BLOCK_ALIGN, NF_BLOCK_MAX),
         .first_sequence = NF_FIRST_SEQUENCE,
-        .links = {.queue = conditions->queue, .delay = HOST_DELAY},
+        .links = {.queue = conditions->queue,
+                  .delay = HOST_DELAY,
+                  .police_rate = conditions->police_rate,
+                  .police_burst = conditions->police_burst},
         .operations = operations,
         .depth = 1,
         .bytes = bytes,
@@ -68,9 +71,7 @@ bool nf_sim_site_make_trees(struct nf_sim_site *site, struct nf_plan *plan,
 
 uint64_t nf_sim_site_memory(const struct nf_sim_site *site, uint32_t host)
 {
-    uint64_t memory = site->topology->nodes.at[site->nodes.at[host]].agg_memory;
-
-    return memory ? memory : NF_JOB_MEMORY_DEFAULT;
+    return site->topology->nodes.at[site->nodes.at[host]].agg_memory;
 }
 
 /* ---- Paths ---- */
@@ -205,6 +206,7 @@ void nf_sim_site_lay(const struct nf_sim_site *site, struct nf_sim_network *netw
     for (uint32_t arc = 0; arc < arcs; arc++) {
         network->queues[arc].rate = nf_arc_rate(topology, arc);
         network->queues[arc].delay = delay_of(topology, arc);
+        network->queues[arc].is_policed = true;
     }
     for (uint32_t node = 0; node < topology->nodes.count; node++)
         network->queues[arcs + node].rate = topology->nodes.at[node].agg_rate;

@@ -29,7 +29,7 @@ struct nf_scenario nf_sim_site_scenario(struct nf_sim_site *site, uint64_t bytes
 bool nf_sim_site_make_trees(struct nf_sim_site *site, struct nf_plan *plan,
                             const struct nf_tree_options *options, struct nf_error *error);
 
-/* What an aggregator offers the job. */
+/* An aggregator's --job-memory, or 0 if it has the default. */
 uint64_t nf_sim_site_memory(const struct nf_sim_site *site, uint32_t host);
 
 /* The links' delay on the way between two hosts, for the traffic that passes no queue: hellos and
