@@ -36,6 +36,7 @@ set(unit_tests
   reduce/test_precision.c
   reduce/test_quantized.c
   session/test_codec.c
+  session/test_isolation.c
   session/test_messages_page.c
   session/test_rails.c
   session/test_scale.c

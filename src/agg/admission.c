@@ -155,6 +155,8 @@ static void send_offer(struct nf_lease *lease)
                               nf_dataplane_buffer(admission->dataplane), lacking};
 
     offer.loan = nf_min(lendable(lease) / LOAN_PARTS, NF_LOAN_MAX);
+    if (lease->state == PROBING)
+        offer.source = *nf_channel_peer(lease->channel);
     if (!nf_address_is_any(&config->advertise))
         offer.advertise = config->advertise;
     offer.subnets = subnets;
@@ -294,6 +296,16 @@ void nf_admission_authorize(struct nf_admission *admission, const struct nf_auth
 }
 
 /* ---- All leases ---- */
+
+bool nf_admission_has_job(const struct nf_admission *admission, const char *key, uint64_t job)
+{
+    for (const struct nf_lease *lease = admission->leases; lease; lease = lease->next) {
+        if (lease->state == ADMITTED && lease->holder.job == job &&
+            strcmp(lease->holder.key, key) == 0)
+            return true;
+    }
+    return false;
+}
 
 struct nf_lease_report nf_admission_describe(const struct nf_admission *admission,
                                              struct nf_arena *arena)

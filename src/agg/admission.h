@@ -39,6 +39,9 @@ uint64_t nf_admission_reserved(const struct nf_admission *admission);
 /* Admits a tenant's job that waits. A refusal ends the job's lease, whether it waits or not. */
 void nf_admission_authorize(struct nf_admission *admission, const struct nf_authorization *answer);
 
+/* Whether the job has a region, under the key with that name. */
+bool nf_admission_has_job(const struct nf_admission *admission, const char *key, uint64_t job);
+
 /* Lists the jobs that have a region, in the arena. */
 struct nf_lease_report nf_admission_describe(const struct nf_admission *admission,
                                              struct nf_arena *arena);

@@ -28,6 +28,8 @@ static void accept_channel(struct nf_daemon *daemon, struct nf_channel *channel,
 
     if (message->type == NF_MSG_OPEN || message->type == NF_MSG_PROBE) {
         nf_admission_open(&agg->admission, channel, message);
+    } else if (nf_relay_server_takes(message)) {
+        nf_relay_service_accept(&daemon->relay, channel, message);
     } else if (nf_key_is_tenants(nf_channel_key(channel))) {
         nf_error_set(&error, NETFOLD_ERR_NETWORK, NF_TENANTS_MEET);
         nf_channel_refuse(channel, &error);
@@ -41,6 +43,15 @@ static void take_data(struct nf_acceptor *acceptor, int fd, const struct nf_pref
     struct nf_agg *agg = NF_CONTAINER(acceptor, struct nf_agg, daemon.acceptor);
 
     nf_dataplane_adopt(agg->admission.dataplane, fd, preface);
+}
+
+/* A lease shows that the controller has given the job this aggregator, within the quota. */
+static bool knows_job(struct nf_daemon *daemon, const char *key, uint64_t job,
+                      struct nf_error *error)
+{
+    return nf_admission_has_job(&NF_CONTAINER(daemon, struct nf_agg, daemon)->admission, key,
+                                job) ||
+           nf_fail(error, NETFOLD_ERR_SYSTEM, "it relays only for a tenant's job that has a lease");
 }
 
 static nf_time tick(struct nf_daemon *daemon)
@@ -97,8 +108,8 @@ static bool listen_on(struct nf_agg *agg, struct nf_agg_config *config, struct n
 
 static bool set_up(struct nf_agg *agg, struct nf_agg_config *config, struct nf_error *error)
 {
-    agg->daemon =
-        (struct nf_daemon){accept_channel, tick, signalled, {nf_agg_routes, &agg->admission}};
+    agg->daemon = (struct nf_daemon){
+        accept_channel, tick, signalled, {nf_agg_routes, &agg->admission}, knows_job};
     agg->admission = (struct nf_admission){&agg->config, &agg->plugins};
     agg->drain_deadline = NF_NEVER;
     config->daemon.ring.tenants = config->controller.name[0] != '\0';

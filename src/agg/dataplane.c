@@ -95,7 +95,8 @@ bool nf_dataplane_install(struct nf_dataplane *dataplane, struct nf_job *job,
                           const struct nf_node_config *configs, uint32_t count,
                           struct nf_error *error)
 {
-    const struct nf_xdp *xdp = job->sealing.is_clear ? dataplane->xdp : NULL;
+    const struct nf_xdp *xdp =
+        job->sealing.is_clear && configs->datagram_max == 0 ? dataplane->xdp : NULL;
 
     for (struct nf_job_shard *shard = job->shards; shard < job->shards + dataplane->threads;
          shard++)

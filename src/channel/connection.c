@@ -80,6 +80,12 @@ void nf_connection_close(struct nf_connection *connection)
     free(connection->plain_in.data);
 }
 
+size_t nf_connection_held(const struct nf_connection *connection)
+{
+    return connection->plain_in.size + connection->plain_out.size +
+           BIO_ctrl_pending(connection->tls.outgoing);
+}
+
 /* ---- Writing ---- */
 
 void nf_connection_put(struct nf_connection *connection, uint32_t channel,
@@ -120,8 +126,10 @@ bool nf_connection_flush(struct nf_connection *connection)
         char spent[CHUNK];
         size_t size = nf_min((size_t)BIO_get_mem_data(connection->tls.outgoing, &waiting), CHUNK);
 
-        if (size == 0)
+        if (size == 0) {
+            nf_tls_trim(&connection->tls, NF_REQUEST_MAX);
             return false;
+        }
         ssize_t sent = send(connection->fd, waiting, size, MSG_NOSIGNAL);
         if (sent < 0 && (errno == EAGAIN || errno == EINTR))
             return true;

@@ -50,6 +50,9 @@ void nf_connection_put(struct nf_connection *connection, uint32_t channel,
 /* Writes what the socket takes. Returns whether more is waiting for it. */
 bool nf_connection_flush(struct nf_connection *connection);
 
+/* The bytes of frames that it has yet to send, or to hand out. */
+size_t nf_connection_held(const struct nf_connection *connection);
+
 /* Gets the next frame, or sets its channel to 0 if there is none yet. False once the connection
  * has ended. */
 bool nf_connection_get(struct nf_connection *connection, struct nf_frame *frame,

@@ -66,6 +66,16 @@ void nf_channel_adopt(struct nf_channel *channel, struct nf_handler *handler);
 /* Lets an accepted channel's peer send the longest messages. */
 void nf_channel_trust(struct nf_channel *channel);
 
+/* What some connections may hold together, in bytes of messages that are on their way. */
+struct nf_memory_budget {
+    size_t limit;
+    size_t used;
+};
+
+/* As nf_channel_trust(), and charges the channel's connection to a budget, which must outlast the
+ * loop. While that is exceeded, a connection ends if it holds more than a stranger's may. */
+void nf_channel_trust_within(struct nf_channel *channel, struct nf_memory_budget *budget);
+
 /* A failure shows later, as the channel's end. */
 void nf_channel_send(struct nf_channel *channel, const struct nf_message *message);
 

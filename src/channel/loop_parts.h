@@ -38,6 +38,8 @@ struct nf_mux {
     LIST_HEAD(, nf_channel) channels;
     uint32_t channel_count;
     uint32_t last_id;
+    struct nf_memory_budget *budget; /* Or NULL. */
+    size_t charged;
     bool dialled;
     bool shared;         /* Further dials may use it. */
     bool queued;         /* It has something to write. */

@@ -47,22 +47,39 @@ static void detach(struct nf_channel *channel)
     mux->queued = true;
 }
 
+static void charge(struct nf_mux *mux)
+{
+    if (!mux->budget)
+        return;
+    size_t held = mux->source.dead ? 0 : nf_connection_held(&mux->connection);
+
+    mux->budget->used += held - mux->charged;
+    mux->charged = held;
+    if (mux->budget->used > mux->budget->limit && held > NF_REQUEST_MAX)
+        mux->connection.broken = mux->has_work = true;
+}
+
 static void put(struct nf_mux *mux, uint32_t id, const struct nf_message *message)
 {
     if (mux->source.dead)
         return;
     nf_connection_put(&mux->connection, id, message);
+    charge(mux);
     mux->queued = true;
 }
 
 static void end_channel(struct nf_channel *channel, const struct nf_error *why, int failure)
 {
+    bool was_closed =
+        why && why->status == NETFOLD_ERR_PEER && failure == 0 && !channel->mux->connection.broken;
+
     detach(channel);
     if (why && channel->handler)
         channel->handler->handle(channel->handler,
                                  &(struct nf_channel_event){NF_CHANNEL_CLOSED, channel, .why = *why,
                                                             .refused = failure == ECONNREFUSED,
-                                                            .was_reset = failure == ECONNRESET});
+                                                            .was_reset = failure == ECONNRESET,
+                                                            .was_closed = was_closed});
     free(channel);
 }
 
@@ -74,6 +91,12 @@ void nf_channel_adopt(struct nf_channel *channel, struct nf_handler *handler)
 void nf_channel_trust(struct nf_channel *channel)
 {
     channel->mux->connection.size_max = NF_MESSAGE_MAX;
+}
+
+void nf_channel_trust_within(struct nf_channel *channel, struct nf_memory_budget *budget)
+{
+    nf_channel_trust(channel);
+    channel->mux->budget = budget;
 }
 
 void nf_channel_send(struct nf_channel *channel, const struct nf_message *message)
@@ -156,6 +179,7 @@ static const struct nf_error *cause_for(const struct nf_channel *channel,
 void nf_mux_end(struct nf_mux *mux, const struct nf_error *why)
 {
     mux->source.dead = true;
+    charge(mux);
     for (struct nf_channel *channel; (channel = LIST_FIRST(&mux->channels));)
         /* NOLINTNEXTLINE(clang-analyzer-unix.Malloc) */
         end_channel(channel, cause_for(channel, why), mux->connection.failure);
@@ -174,6 +198,7 @@ void nf_mux_flush(struct nf_mux *mux)
                         writing ? EPOLLIN | EPOLLOUT : EPOLLIN);
     mux->writing = writing;
     mux->queued = false;
+    charge(mux);
     if (!writing && mux->dialled && !mux->shared && mux->channel_count == 0)
         shutdown(mux->connection.fd, SHUT_WR);
 }

@@ -1,5 +1,6 @@
 #include "channel/tls.h"
 
+#include <openssl/buffer.h>
 #include <openssl/err.h>
 #include <string.h>
 
@@ -152,6 +153,15 @@ ssize_t nf_tls_read(struct nf_tls *tls, void *bytes, size_t size, struct nf_erro
                      "wrong key: it has one, and NETFOLD_KEY_FILE is not set on this side");
     ERR_clear_error();
     return -1;
+}
+
+void nf_tls_trim(struct nf_tls *tls, size_t size)
+{
+    BUF_MEM *buffer = NULL;
+
+    BIO_get_mem_ptr(tls->outgoing, &buffer);
+    if (buffer && buffer->max > size && (buffer = BUF_MEM_new()))
+        BIO_set_mem_buf(tls->outgoing, buffer, BIO_CLOSE);
 }
 
 bool nf_tls_write(struct nf_tls *tls, const void *bytes, size_t size)

@@ -27,6 +27,9 @@ ssize_t nf_tls_read(struct nf_tls *tls, void *bytes, size_t size, struct nf_erro
 
 bool nf_tls_ready(const struct nf_tls *tls);
 
+/* Once `outgoing` is empty: frees its buffer if that has grown beyond `size`. */
+void nf_tls_trim(struct nf_tls *tls, size_t size);
+
 /* Only once it is ready. */
 bool nf_tls_write(struct nf_tls *tls, const void *bytes, size_t size);
 

@@ -23,12 +23,12 @@ static void describe(const struct nf_scenario *scenario)
 
     printf("seed %" PRIu64
            ": %u ranks, %u aggregators, %s trees, window %u, %u operations, sums %s and %s, "
-           "compression %s; loss %.1f%%, duplication %.1f%%, reordering %.1f%%\n",
+           "compression %s; loss %.1f%%, duplication %.1f%%, reordering %.1f%%%s\n",
            scenario->seed, scenario->ranks, scenario->aggregators,
            scenario->random_trees ? "random" : "standard", scenario->window, scenario->operations,
            nf_reproducible_name(scenario->modes.reproducible), nf_wire_name(scenario->modes.wire),
            nf_compress_name(scenario->modes.compress), 100 * links->loss, 100 * links->duplication,
-           100 * links->reordering);
+           100 * links->reordering, scenario->nat ? "; behind NAT" : "");
 }
 
 static void run_seed(uint64_t seed, bool verbose, struct tally *tally)

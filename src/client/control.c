@@ -31,12 +31,13 @@ bool nf_control_open_locked(struct nf_control *control, uint32_t size,
         *own = parent->address;
     else if (!nf_own_address_find(own, settings, hints, master, error))
         return false;
-    info->hint = own->choice.reason == NF_BY_ROUTE ? (uint8_t)hints->used : NF_HINTS;
+    bool is_routed = own->choice.reason == NF_BY_ROUTE && nf_address_is_any(&settings->advertise);
+    info->hint = is_routed ? (uint8_t)hints->used : NF_HINTS;
     info->timeout_ms = (uint32_t)nf_min(settings->timeout / NF_MILLISECOND, UINT32_MAX);
     info->flows = (uint8_t)settings->flows;
     info->modes = settings->modes;
     info->is_clear = !settings->encrypts;
-    info->node = nf_planned_find_node(&settings->planned, own->choice.addresses);
+    info->node = nf_planned_find_node(&settings->planned, &own->advertised);
     info->shares =
         (settings->planned.plan ? nf_stored_hash(&settings->planned) << 1 : 0) | settings->measures;
     if (settings->controller.name[0]) {

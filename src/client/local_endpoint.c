@@ -214,15 +214,15 @@ static void free_idle_engines(struct nf_local_endpoint *endpoint)
  * that were cloned while they ran, and ranks that were given a link each. A rank that shares no
  * memory is a machine of its own. */
 static bool name_machine(const struct nf_local_endpoint *endpoint, const struct nf_host_id *host,
-                         struct nf_peer_info *info, struct nf_error *error)
+                         const struct nf_address *address, struct nf_peer_info *info,
+                         struct nf_error *error)
 {
-    struct nf_address address = nf_peer_address(info, 0, NULL);
     uint8_t hash[NF_SECRET_SIZE];
     char text[256];
 
     if (!host)
         return nf_random_bytes(info->machine, sizeof info->machine, error);
-    snprintf(text, sizeof text, "%s %s", host->text, nf_address_format(&address).text);
+    snprintf(text, sizeof text, "%s %s", host->text, nf_address_format(address).text);
     if (!nf_key_derive(&endpoint->key, text, strlen(text), hash, error))
         return false;
     memcpy(info->machine, hash, sizeof info->machine);
@@ -269,14 +269,15 @@ bool nf_local_attach(struct nf_attachment *attachment, struct nf_runtime *runtim
 
     memcpy(info->secret, endpoint->key_pair.fingerprint, sizeof info->secret);
     memcpy(info->key_check, endpoint->key_check, sizeof info->key_check);
-    memcpy(info->ip, own->choice.addresses->ip, sizeof info->ip);
+    memcpy(info->ip, own->advertised.ip, sizeof info->ip);
     info->number = attachment->id.number;
     info->generation = (uint16_t)attachment->id.generation;
     info->control_port = endpoint->port;
     struct nf_host_id host = nf_host_id();
     bool shares_memory = settings->shared_memory && host.exact && can_share_memory();
     return (attachment->job || nf_fail_memory(error)) &&
-           name_machine(endpoint, shares_memory ? &host : NULL, info, error) &&
+           name_machine(endpoint, shares_memory ? &host : NULL, own->choice.addresses, info,
+                        error) &&
            nf_data_engine_offer(attachment->slot->engine, sockets, shares_memory, info, error);
 }
 

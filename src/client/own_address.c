@@ -81,5 +81,10 @@ bool nf_own_address_find(struct nf_own_address *own, const struct nf_settings *s
     own->is_confined =
         own->choice.count == 1 &&
         (settings->interface || (is_guarded && nf_address_is_loopback(own->choice.addresses)));
+    own->advertised = own->choice.addresses[0];
+    if (nf_address_is_any(&settings->advertise))
+        return true;
+    own->advertised = settings->advertise;
+    own->choice.count = 1; /* The others know no address for a further interface. */
     return true;
 }

@@ -7,8 +7,9 @@
 #include "session/peers.h"
 
 struct nf_own_address {
-    struct nf_interface_choice choice; /* Its first address goes into the peer info. */
-    bool is_confined;                  /* The sockets keep to that one. */
+    struct nf_interface_choice choice; /* The addresses that it has on this host. */
+    bool is_confined;                  /* The sockets keep to the first of them. */
+    struct nf_address advertised; /* For the peer info: NETFOLD_ADVERTISE, or else that first. */
 };
 
 /* `master` is rank 0's server, for ranks that meet at a rendezvous server. Otherwise it is NULL. */

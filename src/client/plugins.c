@@ -11,7 +11,7 @@ void nf_plugins_announce(netfold_comm *comm, netfold_op op)
     const struct nf_operator *entry = nf_catalog_get(datapath->epoch->plan.catalog, op);
     uint64_t bit = entry ? UINT64_C(1) << (op - NETFOLD_FIRST_PLUGIN_OP) : 0;
 
-    if (!(datapath->epoch->plan.spare_operators & bit) ||
+    if (!(datapath->epoch->plan.spare_operators & bit) || datapath->epoch->plan.is_isolated ||
         !nf_plan_has_aggregator(&datapath->epoch->plan, NF_LEAD_LANE))
         return;
     uint32_t participant = datapath->epoch->lacked_by[op - NETFOLD_FIRST_PLUGIN_OP];

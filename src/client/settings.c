@@ -182,6 +182,27 @@ static bool read_interface(const char *given, const char **name, struct nf_error
     return !*name || nf_interfaces_choose(&(struct nf_interface_request){*name}, &choice, error);
 }
 
+/* A host's own name may stand for a loopback address there, and then says no more than the default
+ * does. */
+static bool read_advertise(struct nf_address *address, struct nf_error *error)
+{
+    const char *text = nf_variable("NETFOLD_ADVERTISE");
+    struct nf_endpoint endpoint;
+
+    if (!text)
+        return true;
+    if (!nf_endpoint_parse("NETFOLD_ADVERTISE", text, 0, &endpoint, error))
+        return false;
+    if (endpoint.addresses[0].port != 0 || nf_address_is_any(endpoint.addresses))
+        return nf_fail(error, NETFOLD_ERR_INVALID,
+                       "NETFOLD_ADVERTISE: '%.64s' is not a host without a port. Publish the range "
+                       "of NETFOLD_PORTS there, under the same numbers",
+                       text);
+    if (!nf_endpoint_is_own_name(&endpoint))
+        *address = endpoint.addresses[0];
+    return true;
+}
+
 static bool read_plugins(struct nf_catalog *catalog, struct nf_error *error)
 {
     const char *folder = nf_variable("NETFOLD_PLUGINS");
@@ -235,7 +256,7 @@ bool nf_settings_read(struct nf_settings *settings, const netfold_options *optio
     return nf_options_copy(&settings->options, options, error) &&
            nf_modes_choose(&settings->modes, given, error) &&
            read_interface(given->interface, &settings->interface, error) &&
-           read_timeouts(settings, error) &&
+           read_advertise(&settings->advertise, error) && read_timeouts(settings, error) &&
            read_switch(given->require, "NETFOLD_REQUIRE", &settings->require, error) &&
            nf_switch_read("NETFOLD_INSECURE", &settings->insecure, error) &&
            nf_switch_read("NETFOLD_ENCRYPT", &settings->encrypts, error) &&

@@ -24,6 +24,7 @@ struct nf_settings {
     struct nf_stored_job planned; /* It is zero without NETFOLD_PLAN. */
     bool measures;                /* NETFOLD_SPLIT is auto. */
     const char *interface;        /* NULL unless the user chose one. */
+    struct nf_address advertise;  /* NETFOLD_ADVERTISE, or all zero. */
     struct nf_ports ports;
     struct nf_udp_options udp;
     enum nf_transport_setting transport;

@@ -43,9 +43,23 @@ static void accept_channel(struct nf_daemon *daemon, struct nf_channel *channel,
         nf_jobs_add(controller, channel, &message->admit);
     } else if (message->type == NF_MSG_STATUS) {
         send_state(controller, channel);
+    } else if (nf_relay_server_takes(message)) {
+        nf_relay_service_accept(&daemon->relay, channel, message);
     } else {
         nf_rendezvous_service_accept(&daemon->rendezvous, channel, message);
     }
+}
+
+static bool knows_job(struct nf_daemon *daemon, const char *key, uint64_t id,
+                      struct nf_error *error)
+{
+    const struct nf_controller *controller = NF_CONTAINER(daemon, struct nf_controller, daemon);
+    const struct nf_admitted *job = nf_jobs_find(controller, id);
+
+    return nf_policy_allows(&controller->policy, key, error) &&
+           ((job && strcmp(job->key, key) == 0) ||
+            nf_fail(error, NETFOLD_ERR_SYSTEM,
+                    "it relays only for a tenant's job that it has admitted"));
 }
 
 /* Changes nothing unless both files are good. */
@@ -133,7 +147,8 @@ static bool set_up(struct nf_controller *controller, struct nf_controller_config
         (struct nf_daemon){accept_channel,
                            tick,
                            signalled,
-                           {nf_controller_routes, controller, nf_controller_authorize}};
+                           {nf_controller_routes, controller, nf_controller_authorize},
+                           knows_job};
     config->daemon.ring.tenants = true;
     controller->config = *config;
     controller->started_at = nf_now();

@@ -172,7 +172,7 @@ void nf_placement_review(struct nf_controller *controller, nf_time now)
         else if (!job->assignment && !job->request.running && !job->request.require &&
                  !job->request.ordered && now >= job->admitted_at + PLAN_TIMEOUT &&
                  !nf_switching_is_busy(controller))
-            nf_regions_assign(job, &(struct nf_allocation){.why = "its plan is being made"});
+            nf_regions_assign(job, &(struct nf_allocation){.why = NF_STILL_PLANNING});
     }
     model_traffic(controller);
 }

@@ -43,6 +43,14 @@ static void note_failure(struct nf_acceptor *acceptor, const struct nf_address *
                  nf_json_text(peer ? server->refusal.message : why->message));
 }
 
+static bool knows_job(struct nf_relay_server *server, const struct nf_channel *channel,
+                      uint64_t job, struct nf_error *error)
+{
+    struct nf_daemon *daemon = NF_CONTAINER(server, struct nf_daemon, relay.server);
+
+    return daemon->knows_job(daemon, nf_channel_key(channel), job, error);
+}
+
 bool nf_daemon_answer_heartbeat(struct nf_channel *channel, const struct nf_message *message)
 {
     if (message->type != NF_MSG_HEARTBEAT)
@@ -56,7 +64,8 @@ void nf_daemon_turn(struct nf_daemon *daemon)
     nf_loop_run(daemon->loop);
     nf_time deadline = nf_rendezvous_server_step(&daemon->rendezvous.server, nf_now());
 
-    /* Flushing comes last, because the other two queue messages. */
+    /* Flushing comes last, because the others queue messages. */
+    deadline = nf_min(deadline, nf_relay_server_step(&daemon->relay.server, nf_now()));
     deadline = nf_min(deadline, daemon->tick(daemon));
     int wait = nf_poll_timeout(nf_min(deadline, nf_loop_flush(daemon->loop)));
     if (wait < 0)
@@ -114,6 +123,8 @@ bool nf_daemon_open(struct nf_daemon *daemon, struct nf_daemon_config *config,
     prepare_process();
     daemon->acceptor = (struct nf_acceptor){accept_channel, note_failure};
     nf_rendezvous_service_init(&daemon->rendezvous);
+    nf_relay_service_init(&daemon->relay);
+    daemon->relay.server.knows_job = knows_job;
     daemon->loop = nf_loop_create(error);
     return daemon->loop && (make_events(daemon) || nf_fail_memory(error)) &&
            (!config->has_http || nf_web_start(&daemon->web, daemon->base, &config->http, error));
@@ -146,5 +157,7 @@ void nf_daemon_close(struct nf_daemon *daemon)
     if (daemon->base)
         event_base_free(daemon->base);
     nf_rendezvous_server_clear(&daemon->rendezvous.server, NULL);
+    nf_relay_server_clear(&daemon->relay.server);
     nf_loop_destroy(daemon->loop);
+    nf_relay_service_free(&daemon->relay);
 }

@@ -1,8 +1,9 @@
-/* What the aggregator and the controller share: a control port with a rendezvous server, an HTTP
- * port, and the loop that serves them. */
+/* What the aggregator and the controller share: a control port with a rendezvous server and a
+ * relay, an HTTP port, and the loop that serves them. */
 #ifndef NF_DAEMON_DAEMON_H
 #define NF_DAEMON_DAEMON_H
 
+#include "channel/relay.h"
 #include "channel/rendezvous.h"
 #include "daemon/web.h"
 
@@ -15,7 +16,7 @@ struct nf_daemon_config {
 
 #define NF_DAEMON_EVENTS 5
 
-/* Embedded in its owner, who sets the three functions and the web's routes and zeroes the rest. */
+/* Embedded in its owner, who sets the four functions and the web's routes and zeroes the rest. */
 struct nf_daemon {
     /* Gets a new channel with its first message, and must adopt it or close it. */
     void (*accept)(struct nf_daemon *daemon, struct nf_channel *channel,
@@ -25,10 +26,14 @@ struct nf_daemon {
     /* Gets SIGINT, SIGTERM and SIGHUP. */
     void (*signalled)(struct nf_daemon *daemon, int signal);
     struct nf_web web;
+    /* Whether a tenant's key, by its name, has that job here. See struct nf_relay_server. */
+    bool (*knows_job)(struct nf_daemon *daemon, const char *key, uint64_t job,
+                      struct nf_error *error);
 
     struct nf_acceptor acceptor;
     struct nf_loop *loop;
     struct nf_rendezvous_service rendezvous;
+    struct nf_relay_service relay;
     struct event_base *base;
     struct event *events[NF_DAEMON_EVENTS];
     nf_time logged_at; /* When a failure to accept was last logged. */

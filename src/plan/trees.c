@@ -197,7 +197,7 @@ bool nf_plan_add_spare_trees(struct nf_plan *plan, uint64_t lacking, struct nf_e
     uint32_t first = plan->lane_count;
 
     plan->spare_operators = find_spare_operators(plan, lacking);
-    if (!plan->spare_operators)
+    if (!plan->spare_operators || plan->is_isolated)
         return true;
     if (!add_trees((struct builder){plan, NF_SPARE, NF_LANES_MAX - first}, NULL, 1, error))
         return false;
@@ -235,4 +235,43 @@ bool nf_plan_make_trees(struct nf_plan *plan, const struct nf_tree_options *opti
             return false;
     }
     return nf_plan_add_spare_trees(plan, options->lacking, error);
+}
+
+/* The aggregators that take part follow each other in a ring. */
+static uint32_t next_usable(const struct nf_plan *plan, const struct nf_tree_options *options,
+                            uint32_t aggregator)
+{
+    do
+        aggregator = (aggregator + 1) % (plan->participants - plan->ranks);
+    while (!nf_tree_options_use(options, aggregator));
+    return aggregator;
+}
+
+bool nf_plan_move_roots(struct nf_plan *plan, const struct nf_plan *old,
+                        const struct nf_tree_options *options, struct nf_error *error)
+{
+    uint32_t participants = plan->participants;
+    uint32_t aggregator = participants - plan->ranks - 1;
+    uint16_t epoch = plan->epoch;
+
+    if (count_usable(plan, options) == 0)
+        return nf_fail(error, NETFOLD_ERR_INVALID, "no aggregator stands in");
+    *plan = *old;
+    plan->epoch = epoch;
+    plan->participants = participants;
+    for (plan->lane_count = 0; plan->lane_count < old->lane_count; plan->lane_count++) {
+        const struct nf_plan_lane *from = &old->lanes[plan->lane_count];
+        struct nf_plan_lane *lane = &plan->lanes[plan->lane_count];
+
+        if (!nf_plan_empty_tree(plan, lane))
+            return nf_fail_memory(error);
+        aggregator = next_usable(plan, options, aggregator);
+        lane->parents[plan->ranks + aggregator] = NF_ROOT;
+        for (uint32_t rank = 0; rank < plan->ranks; rank++) {
+            lane->parents[rank] =
+                from->parents[rank] < plan->ranks ? from->parents[rank] : plan->ranks + aggregator;
+            lane->levels[rank] = from->levels[rank];
+        }
+    }
+    return nf_plan_check(plan, error);
 }

@@ -32,4 +32,9 @@ struct nf_plan_set *nf_plan_add_sets(struct nf_plan *plan, uint32_t first, enum 
  * an operator is lacking, or does not commute and would be folded out of order. */
 bool nf_plan_add_spare_trees(struct nf_plan *plan, uint64_t lacking, struct nf_error *error);
 
+/* Copies a plan of stars at aggregators, and deals its lanes out over other aggregators. `plan` has
+ * its own epoch and participants, and no lanes yet. */
+bool nf_plan_move_roots(struct nf_plan *plan, const struct nf_plan *old,
+                        const struct nf_tree_options *options, struct nf_error *error);
+
 #endif

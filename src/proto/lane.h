@@ -225,7 +225,10 @@ void nf_lane_record_history(struct nf_lane *lane, uint32_t sequence,
 size_t nf_lane_holdings_size(uint32_t window);
 void nf_lane_fence(struct nf_lane *lane, uint8_t *holdings);
 
-/* Moves the window back to the oldest block that any rank lacks. Returns false without memory. */
+/* Returns the oldest block that any rank lacks. */
+uint32_t nf_lane_replay_start(const struct nf_lane *lane, const uint8_t *holdings);
+
+/* Moves the window back to that block. Returns false without memory. */
 bool nf_lane_rewind(struct nf_lane *lane, const uint8_t *holdings);
 
 /* Builds the contribution of a replayed block. */

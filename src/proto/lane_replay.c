@@ -47,6 +47,8 @@ void nf_lane_record_history(struct nf_lane *lane, uint32_t sequence, const struc
     const struct nf_operation *operation = block->operation;
     struct nf_replay_entry *entry = entry_of(lane, sequence);
 
+    if (!operation) /* It is replayed for another rank's sake, and keeps its entry. */
+        return;
     /* In a sparse block, a bare result is an empty slot. Otherwise the rank did not want it. */
     if ((result->length == 0 && !operation->format->multi_slot) ||
         result->header.flags & NF_MISMATCH || nf_operation_copies(operation)) {
@@ -104,9 +106,31 @@ static void reopen_if_partial(struct nf_lane *lane, uint32_t first)
     }
 }
 
+static void pass_finished(struct nf_lane *lane)
+{
+    while (!nf_lane_idle(lane) && (!nf_lane_block(lane, lane->base)->operation ||
+                                   nf_lane_block(lane, lane->base)->state == NF_BLOCK_DONE))
+        lane->base++;
+}
+
+/* A stand-in at an aggregator can be lost too. The window then becomes what it would be without the
+ * replay: the blocks that this rank had finished are finished, and the others were sent. */
+static void abandon_replay(struct nf_lane *lane)
+{
+    for (pass_finished(lane); lane->replay_left > 0; lane->replay_left--, pass_finished(lane)) {
+        struct nf_block *block = nf_lane_block(lane, lane->next);
+
+        *block = lane->replay[lane->next++ - lane->replay_first];
+        block->state = NF_BLOCK_WAITING;
+    }
+    free(lane->replay);
+    lane->replay = NULL;
+}
+
 void nf_lane_fence(struct nf_lane *lane, uint8_t *holdings)
 {
     lane->fenced = true;
+    abandon_replay(lane);
     lane->base = nf_lane_window_start(lane);
     for (uint32_t first = lane->base; first != lane->next;
          first += nf_lane_block(lane, first)->descriptor.slots)
@@ -139,13 +163,20 @@ static struct nf_block replay_of(const struct nf_lane *lane, uint32_t sequence, 
     return block;
 }
 
-bool nf_lane_rewind(struct nf_lane *lane, const uint8_t *holdings)
+uint32_t nf_lane_replay_start(const struct nf_lane *lane, const uint8_t *holdings)
 {
     uint32_t first = lane->base - lane->window;
 
     while (first != lane->base && !nf_bits_get(holdings, start_bit(lane, first)))
         first++;
+    return first;
+}
+
+bool nf_lane_rewind(struct nf_lane *lane, const uint8_t *holdings)
+{
+    uint32_t first = nf_lane_replay_start(lane, holdings);
     uint32_t count = lane->next - first;
+
     lane->replay = calloc(count + 1, sizeof *lane->replay);
     if (!lane->replay)
         return false;

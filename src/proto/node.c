@@ -99,6 +99,8 @@ struct nf_node *nf_node_create(const struct nf_node_config *config, struct nf_si
     node->workspace = node->packets + packets_size(config) + pool_size(config);
     fill_pool(node, node->packets + packets_size(config));
     nf_node_open_bundlers(node, node->workspace + workspace_size(config));
+    if (config->datagram_max > 0)
+        nf_node_limit_datagrams(node, (uint32_t)nf_max(config->datagram_max, NF_BLOCK_MIN));
     for (uint32_t i = 0; i < 2 * config->window; i++) {
         uint32_t sequence = config->first_sequence + i;
 

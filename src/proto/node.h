@@ -40,6 +40,7 @@ struct nf_node_config {
     const struct nf_catalog *catalog;
     /* NULL, or memory for the node that the XDP engine also works on, aligned to a cache line. */
     void *shared;
+    uint32_t datagram_max; /* Unless it is 0, as for nf_node_limit_datagrams(). */
 };
 
 struct nf_node;

@@ -77,7 +77,8 @@ struct nf_plan {
     /* The longest round trip of an edge, if that is at least NF_LONG_RTT. Otherwise 0. */
     nf_time long_rtt;
     struct nf_modes modes;
-    bool is_clear;        /* Packets between hosts are not encrypted. */
+    bool is_clear;    /* Packets between hosts are not encrypted. */
+    bool is_isolated; /* No edge may join ranks on different machines, so it has no spare trees. */
     uint32_t path_faults; /* Each enum nf_path_fault that some path of the job has shown. */
     /* The plugin operators, or NULL. The plan borrows the catalog. */
     const struct nf_catalog *catalog;

@@ -65,11 +65,13 @@ static void flush_chain(const struct nf_chain *chain)
         nf_node_flush(chain->nodes[level]);
 }
 
-/* A lane with an aggregator is exempt, since the aggregator's results would still be too large. */
+/* A lane with an aggregator is exempt, since the aggregator's results would still be too large.
+ * An isolated job has no other lanes, and tells its aggregators. */
 static void apply_datagram_limit(struct nf_rank *rank, uint32_t index)
 {
     struct nf_lane *lane = &rank->lanes[index];
-    uint32_t size = lane->offloaded ? rank->plan.block : rank->datagram_limit;
+    uint32_t size =
+        lane->offloaded && !rank->plan.is_isolated ? rank->plan.block : rank->datagram_limit;
 
     lane->bundler.room = (uint32_t)nf_min(size, rank->plan.block);
     for (uint32_t level = 0; level < rank->chains[index].height; level++)
@@ -263,8 +265,27 @@ static void fail_oversized(struct nf_rank *rank, const struct nf_operation *oper
     nf_rank_fail(rank, &error);
 }
 
+/* An isolated job has no spare trees. */
+static void check_operator(struct nf_rank *rank, const struct nf_operation *operation)
+{
+    const struct nf_catalog *catalog = rank->plan.catalog;
+    const struct nf_operator *plugin = nf_catalog_get(catalog, operation->op);
+    struct nf_error error;
+
+    if (!plugin || !(rank->plan.spare_operators >> (plugin - catalog->operators) & 1))
+        return;
+    nf_error_set(&error, NETFOLD_ERR_NETWORK,
+                 "the ranks cannot reach each other to fold %s themselves: each aggregator needs "
+                 "version %u of it in its --plugins%s",
+                 plugin->name, plugin->version,
+                 plugin->commutative ? "" : ", and each host's ranks must be consecutive");
+    nf_rank_fail(rank, &error);
+}
+
 void nf_rank_queue(struct nf_rank *rank, struct nf_operation *operation)
 {
+    if (rank->plan.is_isolated)
+        check_operator(rank, operation);
     if (operation->size > rank->plan.block)
         fail_oversized(rank, operation);
     operation->state = nf_rank_error(rank) ? NF_FAILED : NF_RUNNING;
@@ -526,7 +547,7 @@ static void send_in_turns(struct nf_rank *rank, nf_time now)
 /* A replay may go on for the sake of others, after this rank's operations have ended. */
 static bool has_work(const struct nf_rank *rank)
 {
-    return !nf_rank_error(rank) && (rank->oldest || rank->stand_ins);
+    return !nf_rank_error(rank) && (rank->oldest || rank->has_replayed);
 }
 
 static nf_time step_lanes(struct nf_rank *rank, nf_time now)

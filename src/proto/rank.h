@@ -67,7 +67,8 @@ void nf_rank_set_weight(struct nf_rank *rank, uint32_t weight);
 bool nf_rank_sees_black_hole(const struct nf_rank *rank);
 
 /* From now on, datagrams to other ranks have at most `size` bytes of payload, and every lane's
- * timeout starts again. Lanes with an aggregator are exempt, so they must be replayed on stand-ins.
+ * timeout starts again. Lanes with an aggregator are exempt, so they must be replayed on stand-ins,
+ * unless the plan is isolated.
  * A later call can only lower the size. The successor has no such limit. */
 void nf_rank_limit_datagrams(struct nf_rank *rank, uint32_t size);
 
@@ -92,6 +93,15 @@ typedef struct nf_uplink (*nf_uplink_fn)(void *context, uint32_t lane, uint32_t 
  * plan must follow, since later operations may wait for it. Returns false without memory. */
 bool nf_rank_replay(struct nf_rank *rank, uint64_t lanes, const uint8_t *holdings,
                     nf_uplink_fn find_uplink, void *context);
+
+/* In an isolated job, all lanes are fenced, and go on at aggregators in place of stand-in trees.
+ * The first gives how many blocks after the plan's first each lane's nodes must start. The second
+ * resumes the lanes on `plan`, which is from nf_plan_move_roots(), and whose trees must outlive the
+ * rank. It returns false without memory. */
+void nf_rank_find_replay_starts(const struct nf_rank *rank, const uint8_t *holdings,
+                                uint32_t skipped[NF_LANES_MAX]);
+bool nf_rank_move(struct nf_rank *rank, const struct nf_plan *plan, const struct nf_uplink *uplinks,
+                  const uint8_t *holdings);
 
 /* ---- A new plan, between two operations. These count operations without refused calls. ---- */
 

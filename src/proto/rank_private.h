@@ -13,6 +13,7 @@ struct nf_rank {
     struct nf_plan plan; /* A copy, because calibration and failover change it. */
     /* A bit for each lane on a stand-in tree, whose arrays the rank owns. */
     uint64_t stand_ins;
+    bool has_replayed;
     struct nf_calibration_run calibration_run;
     uint32_t rank;
     nf_time timeout;

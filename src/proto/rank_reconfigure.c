@@ -71,6 +71,7 @@ bool nf_rank_replay(struct nf_rank *rank, uint64_t lanes, const uint8_t *holding
     bool binary = *holdings++ == 0;
 
     rank->counters.failovers++;
+    rank->has_replayed = true;
     rank->binary_lanes &= binary ? UINT64_MAX : ~lanes;
     for (; lanes && !nf_rank_error(rank); lanes &= lanes - 1) {
         uint32_t index = (uint32_t)__builtin_ctzll(lanes);
@@ -84,6 +85,39 @@ bool nf_rank_replay(struct nf_rank *rank, uint64_t lanes, const uint8_t *holding
         if (!nf_rank_attach(rank, index, (uint16_t)(rank->plan.epoch + 1)))
             return false;
         holdings += nf_lane_holdings_size(rank->lanes[index].window);
+    }
+    return true;
+}
+
+void nf_rank_find_replay_starts(const struct nf_rank *rank, const uint8_t *holdings,
+                                uint32_t skipped[NF_LANES_MAX])
+{
+    holdings++;
+    for (uint32_t i = 0; i < rank->plan.lane_count; i++) {
+        skipped[i] = nf_lane_replay_start(&rank->lanes[i], holdings) - rank->plan.first_sequence;
+        holdings += nf_lane_holdings_size(rank->lanes[i].window);
+    }
+}
+
+/* The edges within a machine keep their routes, which may be rings. */
+bool nf_rank_move(struct nf_rank *rank, const struct nf_plan *plan, const struct nf_uplink *uplinks,
+                  const uint8_t *holdings)
+{
+    rank->counters.failovers++;
+    rank->has_replayed = true;
+    rank->binary_lanes = 0;
+    rank->plan.epoch = plan->epoch;
+    rank->plan.participants = plan->participants;
+    for (uint32_t i = 0; i < plan->lane_count; i++) {
+        rank->plan.lanes[i] = plan->lanes[i];
+        if (plan->lanes[i].parents[rank->rank] >= plan->ranks)
+            rank->uplinks[i] = uplinks[i];
+    }
+    holdings++;
+    for (uint32_t i = 0; i < plan->lane_count && !nf_rank_error(rank); i++) {
+        if (!nf_lane_rewind(&rank->lanes[i], holdings) || !nf_rank_attach(rank, i, plan->epoch))
+            return false;
+        holdings += nf_lane_holdings_size(rank->lanes[i].window);
     }
     return true;
 }

@@ -1,7 +1,7 @@
 netfold_layer(session
   USES nf_plan OpenSSL::Crypto m
   SOURCES attempt.c blob.c codec.c controller_client.c daemons.c datapath.c epoch.c
-          gathering.c grants.c job_key.c json.c leader.c leases.c link.c message.c
-          paths.c peers.c pmtud.c proposal.c rails.c
-          reconnect.c rendezvous.c rendezvous_server.c schema.c session.c shrink.c steps.c transport_choice.c tree.c
-          unreachable.c validation.c)
+          gathering.c grants.c isolation.c job_key.c json.c leader.c leases.c link.c message.c
+          paths.c peer_dialer.c peers.c pmtud.c proposal.c rails.c
+          reconnect.c relay_server.c relays.c rendezvous.c rendezvous_server.c schema.c session.c
+          shrink.c steps.c transport_choice.c tree.c unreachable.c validation.c)

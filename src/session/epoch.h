@@ -13,12 +13,22 @@ struct nf_epoch {
     bool planned;                         /* The trees are a planner's. */
     uint32_t tcp_edges;                   /* Those of all participants. */
     const char *unaided;                  /* Why ranks fold, where they do. */
+
+    /* In the leader, for a stand-in: as in the message "install". */
+    uint32_t skipped[NF_LANES_MAX];
+    uint32_t datagram_max;
 };
 
 static inline const struct nf_aggregator_info *nf_epoch_aggregator(const struct nf_epoch *epoch,
                                                                    uint32_t participant)
 {
     return &epoch->description->proposal.aggregators[participant - epoch->plan.ranks];
+}
+
+/* Whether it has the trees of the epoch before it, with other aggregators at their roots. */
+static inline bool nf_epoch_is_stand_in(const struct nf_epoch *epoch)
+{
+    return epoch && epoch->description && epoch->description->proposal.stand_in;
 }
 
 struct nf_participant_name {

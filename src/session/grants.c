@@ -105,9 +105,10 @@ void nf_grants_ping(struct nf_leases *leases)
 
 /* ---- Nodes and credits ---- */
 
-static void ask_to_install(const struct nf_plan *plan, uint32_t participant,
+static void ask_to_install(const struct nf_epoch *epoch, uint32_t participant,
                            struct nf_lease_client *lease)
 {
+    const struct nf_plan *plan = &epoch->plan;
     struct nf_node_spec nodes[NF_LANES_MAX];
     uint32_t count = 0;
 
@@ -123,11 +124,12 @@ static void ask_to_install(const struct nf_plan *plan, uint32_t participant,
                                   node.pool,
                                   node.root,
                                   node.root ? 0 : node.child,
-                                  node.root ? 0 : plan->lanes[lane].parents[participant]};
+                                  node.root ? 0 : plan->lanes[lane].parents[participant],
+                                  epoch->skipped[lane]};
     }
     nf_lease_ask(lease, NF_MESSAGE(INSTALL, .install = {participant, plan->epoch, plan->block,
                                                         plan->first_sequence, nodes, count,
-                                                        plan->path_faults}));
+                                                        plan->path_faults, epoch->datagram_max}));
 }
 
 /* An aggregator that gets no node has its lease ended, which frees its memory for other jobs. */
@@ -138,12 +140,40 @@ static void install(struct nf_session *session, struct nf_leases *leases,
 
     lease->lanes =
         lease->place == NF_ABSENT ? 0 : nf_plan_lanes_of(plan, participant_of(session, lease));
-    lease->unneeded |= lease->proposed && !lease->lanes;
+    lease->unneeded |= lease->proposed && !lease->lanes && !nf_epoch_is_stand_in(session->pending);
     lease->installed = lease->proposed = lease->proposed && lease->lanes;
     if (lease->installed)
-        ask_to_install(plan, participant_of(session, lease), lease);
+        ask_to_install(session->pending, participant_of(session, lease), lease);
     else
         leases->lost |= lease->lanes;
+}
+
+static void install_all(struct nf_session *session, struct nf_leases *leases)
+{
+    leases->lost = 0;
+    NF_EACH_LEASE (lease, leases)
+        install(session, leases, lease);
+}
+
+static uint64_t memory_at(const struct nf_session *session, const struct nf_lease_client *lease)
+{
+    return nf_plan_stretch_memory(&session->pending->plan, lease->offer.memory, lease->offer.loan);
+}
+
+/* Any aggregator of an isolated job may have to take over all lanes, with their windows. So each
+ * fills only its part of the smallest memory. */
+static uint64_t find_memory_limit(const struct nf_session *session, const struct nf_leases *leases)
+{
+    uint64_t least = UINT64_MAX;
+    uint64_t count = 0;
+
+    NF_EACH_LEASE (lease, leases) {
+        if (session->is_isolated && lease->proposed) {
+            least = nf_min(least, memory_at(session, lease));
+            count++;
+        }
+    }
+    return least / nf_max(count, 1);
 }
 
 /* A lane has one window at all its nodes, so that is settled before any is made. */
@@ -151,20 +181,27 @@ bool nf_grants_request(struct nf_session *session, struct nf_leases *leases, str
 {
     struct nf_tree_builder *builder = session->driver->trees;
     struct nf_plan *plan = &session->pending->plan;
+    uint64_t limit = find_memory_limit(session, leases);
 
     if (!builder->set_limits(builder, plan, session->config.port_count,
                              nf_packets_for_buffer(session->peers->buffer, plan->block), error))
         return false;
     NF_EACH_LEASE (lease, leases) {
         if (lease->proposed)
-            nf_plan_fit_memory(
-                plan, participant_of(session, lease),
-                nf_plan_stretch_memory(plan, lease->offer.memory, lease->offer.loan));
+            nf_plan_fit_memory(plan, participant_of(session, lease),
+                               nf_min(memory_at(session, lease), limit));
     }
-    leases->lost = 0;
-    NF_EACH_LEASE (lease, leases)
-        install(session, leases, lease);
+    install_all(session, leases);
     return true;
+}
+
+void nf_grants_request_stand_in(struct nf_session *session, struct nf_leases *leases,
+                                const struct nf_blob *holdings)
+{
+    nf_rank_find_replay_starts(nf_session_lock(session)->core, holdings->data,
+                               session->pending->skipped);
+    nf_session_unlock(session, false);
+    install_all(session, leases);
 }
 
 bool nf_grants_await(struct nf_session *session, struct nf_leases *leases,

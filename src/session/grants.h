@@ -22,7 +22,12 @@ void nf_grants_ping(struct nf_leases *leases);
 bool nf_grants_request(struct nf_session *session, struct nf_leases *leases,
                        struct nf_error *error);
 
-/* For the replies to those two. */
+/* The same for a stand-in, whose lanes keep their limits. Its nodes start at the oldest blocks that
+ * any rank lacks, by the holdings of the fence. */
+void nf_grants_request_stand_in(struct nf_session *session, struct nf_leases *leases,
+                                const struct nf_blob *holdings);
+
+/* For the replies to those three. */
 bool nf_grants_await(struct nf_session *session, struct nf_leases *leases,
                      enum nf_message_type answer, nf_time deadline);
 

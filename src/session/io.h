@@ -5,17 +5,18 @@
 
 #include "session/message.h"
 
-#define NF_PEER_SECRET_SIZE 16
 #define NF_BEATS_IN_TIMEOUT 8
 
 struct nf_channel;
+struct nf_peer_info;
 
 struct nf_dial {
     struct nf_address address;
     /* The secret in a rank's peer info, from which its port's key follows. NULL for a server. */
     const uint8_t *secret;
-    nf_time timeout; /* For the handshake. */
-    bool exclusive;  /* The channel shares its connection with no other. */
+    nf_time timeout;                 /* For the handshake. */
+    bool exclusive;                  /* The channel shares its connection with no other. */
+    const struct nf_peer_info *peer; /* The rank, for session/peer_dialer.h. */
 };
 
 /* None of these gives rise to an event before it has returned. */
@@ -42,8 +43,9 @@ struct nf_channel_event {
     /* Why it closed: NETFOLD_ERR_NETWORK if it never came up, NETFOLD_ERR_PEER if it broke, and
      * another status for a cause that trying again will not mend. */
     struct nf_error why;
-    bool refused;   /* The peer's host says that nothing listens on that port. */
-    bool was_reset; /* The peer may live, and not know until it next sends. */
+    bool refused;    /* The peer's host says that nothing listens on that port. */
+    bool was_reset;  /* The peer may live, and not know until it next sends. */
+    bool was_closed; /* The peer has closed the channel, or its process has ended. */
 };
 
 /* Closes a channel that may be NULL, and forgets it. */

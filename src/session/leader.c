@@ -2,7 +2,9 @@
 
 #include "session/controller_client.h"
 #include "session/grants.h"
+#include "session/isolation.h"
 #include "session/rails.h"
+#include "session/relays.h"
 #include "session/transport_choice.h"
 #include "session/tree.h"
 
@@ -11,6 +13,7 @@
 /* For an aggregator's reply once the job runs, since it may stand still meanwhile. */
 #define REPLY_TIMEOUT NF_SECOND
 #define FIRST_PROPOSALS_MAX 3 /* That outages may spoil. */
+#define STAND_INS_MAX 32      /* That an isolated job may lose before its operations have ended. */
 
 /* What the leader waits for. docs/architecture.md shows the transitions. */
 enum phase {
@@ -45,6 +48,13 @@ struct nf_leader {
     bool held;             /* No rank starts a further operation. */
     bool outdated;         /* The running plan has stand-ins, or follows an earlier assignment. */
     bool limits_datagrams; /* The ranks send small datagrams, until the next plan. */
+
+    /* For an isolated job. */
+    bool is_relayed;          /* Some rank has joined through a relay. */
+    struct nf_blob *holdings; /* While its lanes are fenced, and have no stand-in. */
+    uint32_t stand_ins;       /* Since the last plan. */
+    nf_time waits_since;      /* For an aggregator. */
+    nf_time proposed_at;
 };
 
 static bool enter(struct nf_session *session, enum phase phase)
@@ -95,18 +105,20 @@ static bool has_black_hole(const struct nf_session *session)
 
 static bool needs_failover(const struct nf_session *session)
 {
-    return lost_lanes(session) || has_black_hole(session);
+    return !session->leader->holdings && (lost_lanes(session) || has_black_hole(session));
 }
 
 /* Only ranks can be told to send smaller datagrams, so after a black hole every lane leaves its
- * aggregators. */
+ * aggregators. So does every lane of an isolated job, whose aggregators get all their nodes anew.
+ */
 static bool begin_failover(struct nf_session *session)
 {
     struct nf_leader *leader = session->leader;
     bool black_hole = has_black_hole(session);
-    uint64_t lanes = black_hole ? UINT64_MAX
-                                : nf_plan_lanes_sharing_aggregators(&session->running->plan,
-                                                                    lost_lanes(session));
+    uint64_t lanes =
+        black_hole || session->is_isolated
+            ? UINT64_MAX
+            : nf_plan_lanes_sharing_aggregators(&session->running->plan, lost_lanes(session));
 
     leader->fenced = lanes & session->data.offloaded;
     leader->limits_datagrams |= black_hole;
@@ -118,10 +130,36 @@ static bool begin_failover(struct nf_session *session)
 
 static bool await_fence(struct nf_session *session)
 {
-    struct nf_replay replay = {session->leader->fenced, session->tree.gathered.bits};
+    static const struct nf_error futile = {
+        NETFOLD_ERR_NETWORK, "the ranks cannot reach each other, and their data keeps failing to "
+                             "get through to the aggregators"};
+    struct nf_leader *leader = session->leader;
+    struct nf_replay replay = {leader->fenced, session->tree.gathered.bits};
 
-    return nf_tree_has_gathered(session) &&
-           announce(session, NF_MESSAGE(REPLAY, .replay = replay), REPLAYING);
+    if (!nf_tree_has_gathered(session))
+        return false;
+    if (!session->is_isolated)
+        return announce(session, NF_MESSAGE(REPLAY, .replay = replay), REPLAYING);
+    if (++leader->stand_ins > STAND_INS_MAX)
+        return fail(session, &futile);
+    leader->holdings = nf_blob_retain(replay.holdings);
+    leader->waits_since = nf_session_now(session);
+    return enter(session, IDLE);
+}
+
+/* If an aggregator has failed meanwhile, the lanes stay fenced for another proposal. */
+static bool announce_stand_in(struct nf_session *session)
+{
+    struct nf_leader *leader = session->leader;
+    struct nf_replay replay = {leader->fenced, leader->holdings, session->pending->datagram_max,
+                               session->pending->plan.path_faults};
+
+    if (leader->leases.pending_is_invalid)
+        return enter(session, IDLE);
+    leader->holdings = NULL;
+    announce(session, NF_MESSAGE(REPLAY, .replay = replay), REPLAYING);
+    nf_blob_release(replay.holdings);
+    return true;
 }
 
 /* ---- A new plan ---- */
@@ -133,17 +171,20 @@ static bool begin_proposal(struct nf_session *session)
     struct nf_proposal proposal = {
         .epoch = leader->epoch = (uint16_t)(leader->epoch + 2),
         .block = leader->block,
-        .measures = session->config.measures,
-        .all_paths = !session->running || leader->limits_datagrams,
+        .measures = session->config.measures && !session->is_isolated,
+        .all_paths = (!session->running || leader->limits_datagrams) && !session->is_isolated,
         .aggregators = calloc(leader->leases.wanted + 1, sizeof *proposal.aggregators),
         .aggregators_count = leader->leases.wanted,
         .operators = operators,
         .operators_count = session->running ? 0 : session->config.catalog->count,
+        .isolated = session->is_isolated,
+        .stand_in = leader->holdings != NULL,
     };
 
     if (!proposal.aggregators)
         return fail_memory(session);
-    if (leader->assignment) {
+    leader->proposed_at = nf_session_now(session);
+    if (leader->assignment && !session->is_isolated) {
         proposal.plan = leader->assignment->assign.plan;
         proposal.nodes = leader->assignment->assign.nodes;
         proposal.nodes_count = leader->assignment->assign.nodes_count;
@@ -172,7 +213,9 @@ static bool begin_grants(struct nf_session *session)
     struct nf_leader *leader = session->leader;
     struct nf_error error;
 
-    if (!nf_grants_request(session, &leader->leases, &error))
+    if (leader->holdings)
+        nf_grants_request_stand_in(session, &leader->leases, leader->holdings);
+    else if (!nf_grants_request(session, &leader->leases, &error))
         return fail(session, &error);
     session->tree.trouble = (struct nf_trouble){leader->epoch};
     leader->deadline =
@@ -206,7 +249,40 @@ static void note_path_faults(struct nf_session *session, uint32_t found)
     session->pending->plan.path_faults = session->template.path_faults;
 }
 
-/* A path that was dead during an outage is no reason to refuse the job. */
+static bool isolate(struct nf_session *session, const char *why)
+{
+    nf_isolation_begin(session, why);
+    session->leader->waits_since = nf_session_now(session);
+    return true;
+}
+
+/* A path that was dead during an outage is no reason to refuse the job. Nor is one between ranks,
+ * unless they cannot reach an aggregator either. */
+static bool act_on_fatal_fault(struct nf_session *session, const struct nf_answer *ranks,
+                               const struct nf_error *fault)
+{
+    struct nf_leader *leader = session->leader;
+
+    if (session->tree.has_outage && ++leader->first_proposals < FIRST_PROPOSALS_MAX)
+        return enter(session, IDLE);
+    if (session->is_isolated || !nf_isolation_is_possible(session) || !ranks->fatal ||
+        !nf_session_has_daemons(session) || (session->config.require && ranks->bits))
+        return fail(session, fault);
+    suspend_unreached(session, ranks);
+    if (ranks->bits && !nf_leases_can_serve(&leader->leases))
+        return fail(session, fault);
+    return isolate(session, fault->message) && enter(session, IDLE);
+}
+
+/* A stand-in cannot change the block, and so has its datagrams cut to size. */
+static void take_block(struct nf_epoch *epoch, uint32_t block)
+{
+    if (!nf_epoch_is_stand_in(epoch))
+        epoch->plan.block = block;
+    else if (block < epoch->plan.block)
+        epoch->datagram_max = block;
+}
+
 static bool act_on_findings(struct nf_session *session, const struct nf_answer *ranks,
                             const struct nf_answer *aggregators)
 {
@@ -214,21 +290,19 @@ static bool act_on_findings(struct nf_session *session, const struct nf_answer *
     const struct nf_answer *worst = ranks->fatal || !aggregators->fatal ? ranks : aggregators;
 
     if (worst->fatal)
-        return session->tree.has_outage && ++leader->first_proposals < FIRST_PROPOSALS_MAX
-                   ? enter(session, IDLE)
-                   : fail(session, &worst->fault);
+        return act_on_fatal_fault(session, ranks, &worst->fault);
     if (ranks->fault.status != NETFOLD_OK || aggregators->fault.status != NETFOLD_OK) {
         suspend_unreached(session, ranks);
         suspend_unreached(session, aggregators);
         return enter(session, IDLE);
     }
-    session->pending->plan.block =
-        (uint32_t)nf_max(nf_min(ranks->block, aggregators->block), NF_BLOCK_MIN);
+    take_block(session->pending,
+               (uint32_t)nf_max(nf_min(ranks->block, aggregators->block), NF_BLOCK_MIN));
     note_path_faults(session, ranks->path_faults | aggregators->path_faults);
     nf_choice_agree(session, ranks, aggregators);
     nf_time rtt = ranks->rtt_us * NF_MICROSECOND;
     session->pending->plan.long_rtt = rtt >= NF_LONG_RTT ? rtt : 0;
-    if (!session->running)
+    if (!session->running || leader->holdings)
         return begin_grants(session);
     nf_grants_ping(&leader->leases);
     leader->deadline = nf_session_now(session) + REPLY_TIMEOUT;
@@ -317,6 +391,8 @@ static bool await_grants(struct nf_session *session)
     if (!nf_grants_await(session, &leader->leases, NF_MSG_GRANT, leader->deadline))
         return false;
     nf_grants_collect(session, &leader->leases, limits);
+    if (leader->holdings)
+        return announce_stand_in(session);
     struct nf_build build = {plan->block,
                              limits,
                              plan->lane_count,
@@ -335,6 +411,7 @@ static bool await_build(struct nf_session *session)
         return false;
     leader->block = session->running->plan.block;
     leader->outdated = leader->limits_datagrams = false;
+    leader->stand_ins = 0;
     leader->controller.applied = leader->revision;
     return resume(session);
 }
@@ -361,12 +438,18 @@ static bool follow_assignment(struct nf_session *session)
     return true;
 }
 
+/* An isolated job stays where it is until it has somewhere else to go. */
+static bool can_move(const struct nf_session *session)
+{
+    return !session->tree.leaving &&
+           (!session->is_isolated || nf_leases_can_serve(&session->leader->leases));
+}
+
 static bool wants_plan(struct nf_session *session)
 {
     struct nf_leader *leader = session->leader;
 
-    return !session->tree.leaving &&
-           (leader->outdated || nf_leases_have_changed(&leader->leases)) &&
+    return can_move(session) && (leader->outdated || nf_leases_have_changed(&leader->leases)) &&
            !nf_leases_are_opening(session, &leader->leases);
 }
 
@@ -376,7 +459,7 @@ static bool make_way(struct nf_session *session)
     struct nf_leader *leader = session->leader;
     struct nf_controller_client *controller = &leader->controller;
     bool holds = is_told_to_hold(session);
-    bool moves = leader->outdated && !session->tree.leaving;
+    bool moves = leader->outdated && can_move(session);
 
     if (holds && !leader->held)
         return begin_pause(session, false);
@@ -389,11 +472,34 @@ static bool make_way(struct nf_session *session)
     return true;
 }
 
+/* For an isolated job's first plan, or a stand-in. An aggregator that is there when the time is up
+ * still gets one try. */
+static bool seek_aggregator(struct nf_session *session)
+{
+    struct nf_leader *leader = session->leader;
+    const struct nf_assignment *assignment =
+        leader->assignment ? &leader->assignment->assign : NULL;
+    nf_time deadline =
+        leader->waits_since + nf_isolation_patience(session, &leader->leases, assignment);
+
+    if (leader->revision != leader->controller.revision)
+        return follow_assignment(session);
+    nf_leases_start_over(session, &leader->leases);
+    if (nf_leases_can_serve(&leader->leases) && leader->proposed_at < deadline)
+        return begin_proposal(session);
+    if (!nf_session_is_past(session, deadline))
+        return false;
+    struct nf_error error = nf_isolation_explain(session, &leader->leases, assignment);
+    return fail(session, &error);
+}
+
 static bool decide(struct nf_session *session)
 {
     struct nf_leader *leader = session->leader;
 
     nf_leases_prune(&leader->leases, false);
+    if (session->is_isolated && (!session->running || leader->holdings))
+        return seek_aggregator(session);
     if (!session->running)
         return begin_proposal(session);
     if (needs_failover(session))
@@ -421,6 +527,7 @@ static bool await_ranks(struct nf_session *session)
     if (!nf_tree_has_gathered(session))
         return false;
     session->leader->block = (uint32_t)nf_max(session->tree.gathered.block, NF_BLOCK_MIN);
+    session->leader->is_relayed = session->tree.gathered.relayed;
     if (!nf_rails_agree(session, session->tree.gathered.bits, &rails))
         return fail_memory(session);
     if (rails)
@@ -440,6 +547,19 @@ static bool await_assignment(struct nf_session *session)
     else if (!want_configured(session))
         return fail_memory(session);
     return enter(session, LEASING);
+}
+
+/* A process whose earlier job was isolated does not wait to find that out again. */
+static bool await_leases(struct nf_session *session)
+{
+    struct nf_leader *leader = session->leader;
+    bool is_likely = session->config.notes->was_isolated && nf_leases_can_serve(&leader->leases);
+
+    if (nf_leases_are_opening(session, &leader->leases))
+        return false;
+    if ((leader->is_relayed || is_likely) && nf_isolation_is_possible(session))
+        isolate(session, "its ranks reach each other only through a relay");
+    return enter(session, IDLE);
 }
 
 /* What keeps the job from starting waits until every rank is there to hear it. */
@@ -469,7 +589,7 @@ bool nf_leader_advance(struct nf_session *session)
     case ASSIGNING:
         return await_assignment(session);
     case LEASING:
-        return !nf_leases_are_opening(session, &leader->leases) && enter(session, IDLE);
+        return await_leases(session);
     case IDLE:
         return decide(session);
     case PROPOSING:
@@ -522,6 +642,7 @@ void nf_leader_stop(struct nf_session *session)
     nf_leases_prune(&leader->leases, true);
     nf_controller_client_stop(&leader->controller);
     nf_message_free(leader->assignment);
+    nf_blob_release(leader->holdings);
     free(leader);
     session->leader = NULL;
 }

@@ -13,9 +13,14 @@
 #define LAST_BACKOFF (60 * NF_SECOND)
 #define PROBATION (15 * NF_SECOND) /* After this, an aggregator counts as mended. */
 
-static bool can_serve(const struct nf_lease_client *lease)
+static bool is_available(const struct nf_lease_client *lease)
 {
     return lease->is_open && lease->place != NF_ABSENT && !lease->draining && !lease->unneeded;
+}
+
+static bool can_serve(const struct nf_lease_client *lease)
+{
+    return is_available(lease) && !lease->lacks_plugins;
 }
 
 /* ---- Which aggregators are wanted ---- */
@@ -234,8 +239,24 @@ bool nf_leases_handle(struct nf_session *session, struct nf_leases *leases,
     return false;
 }
 
+/* An isolated job cannot fold what an aggregator lacks. So it starts on those that lack nothing, if
+ * there are any, and later takes none that would cost it an operator. */
+static void compare_plugins(const struct nf_session *session, struct nf_leases *leases)
+{
+    uint64_t dispensable = session->running ? session->running->plan.spare_operators : UINT64_MAX;
+
+    NF_EACH_LEASE (lease, leases) {
+        if (!session->running && is_available(lease) && lease->offer.lacks == 0)
+            dispensable = 0;
+    }
+    NF_EACH_LEASE (lease, leases)
+        lease->lacks_plugins = lease->is_open && lease->offer.lacks & ~dispensable;
+}
+
 void nf_leases_step(struct nf_session *session, struct nf_leases *leases)
 {
+    if (session->is_isolated)
+        compare_plugins(session, leases);
     NF_EACH_LEASE (lease, leases) {
         if (lease->unneeded)
             continue;
@@ -276,6 +297,28 @@ bool nf_leases_have_changed(const struct nf_leases *leases)
     return false;
 }
 
+bool nf_leases_can_serve(const struct nf_leases *leases)
+{
+    NF_EACH_LEASE (lease, leases) {
+        if (can_serve(lease))
+            return true;
+    }
+    return false;
+}
+
+void nf_leases_start_over(struct nf_session *session, struct nf_leases *leases)
+{
+    nf_time soon = nf_session_now(session) + FIRST_BACKOFF;
+
+    leases->lost = 0;
+    NF_EACH_LEASE (lease, leases) {
+        lease->lanes = 0;
+        lease->installed = false;
+        lease->reconnect.retry_at = nf_min(lease->reconnect.retry_at, soon);
+    }
+    nf_session_wake_by(session, soon);
+}
+
 static void describe(const struct nf_session *session, const struct nf_lease_client *lease,
                      struct nf_aggregator_info *info)
 {
@@ -284,7 +327,7 @@ static void describe(const struct nf_session *session, const struct nf_lease_cli
     *info = (struct nf_aggregator_info){.absence = NF_PRESENT};
     memcpy(info->name, lease->reconnect.name, sizeof info->name);
     if (!lease->proposed) {
-        bool is_full = lease->reconnect.why.status == NETFOLD_ERR_SYSTEM;
+        bool is_full = lease->reconnect.why.status == NETFOLD_ERR_SYSTEM || lease->lacks_plugins;
 
         info->absence = lease->unneeded ? NF_UNNEEDED : is_full ? NF_NO_ROOM : NF_UNREACHABLE;
         return;

@@ -17,12 +17,13 @@ struct nf_lease_client {
     uint32_t unanswered;                      /* Requests. */
     struct nf_paths paths; /* Its own to its parents, while they are being validated. */
 
-    bool tried;     /* It has answered or failed at least once. */
-    bool unneeded;  /* The job can do nothing with it. */
-    bool draining;  /* It has asked the job to move off. */
-    bool proposed;  /* The pending plan counts on it. */
-    bool installed; /* The running plan does. */
-    uint64_t lanes; /* Its lanes in the running plan. */
+    bool tried;         /* It has answered or failed at least once. */
+    bool unneeded;      /* The job can do nothing with it. */
+    bool draining;      /* It has asked the job to move off. */
+    bool lacks_plugins; /* An isolated job leaves it out for that. */
+    bool proposed;      /* The pending plan counts on it. */
+    bool installed;     /* The running plan does. */
+    uint64_t lanes;     /* Its lanes in the running plan. */
 
     nf_time listed_at;
     nf_time suspected_at;
@@ -59,6 +60,13 @@ bool nf_leases_are_opening(struct nf_session *session, struct nf_leases *leases)
 
 /* Whether the aggregators that could serve are other than those that do. */
 bool nf_leases_have_changed(const struct nf_leases *leases);
+
+/* Whether any aggregator could serve. */
+bool nf_leases_can_serve(const struct nf_leases *leases);
+
+/* For an isolated job that stands still for want of an aggregator: none has lanes any more, and
+ * each is tried again soon. */
+void nf_leases_start_over(struct nf_session *session, struct nf_leases *leases);
 
 /* Proposes those that could serve. Describes each that is wanted, for the ranks. */
 void nf_leases_propose(const struct nf_session *session, struct nf_leases *leases,

@@ -154,7 +154,7 @@ static struct nf_channel *dial(struct nf_link *link, const struct nf_message *fi
 {
     const struct nf_link_context *context = link->context;
     struct nf_dial dial = {link->address, link->peer.secret, context->timeout,
-                           .exclusive = link->to_parent && first->type == NF_MSG_PING};
+                           .exclusive = link->to_parent && first->type == NF_MSG_PING, &link->peer};
     struct nf_error why;
     struct nf_channel *channel = context->io->dial(context->io, &dial, &why);
 

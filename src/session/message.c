@@ -149,6 +149,14 @@ bool nf_message_equal(const struct nf_message *a, const struct nf_message *b)
                              (const char *)b + NF_BODY_OFFSET);
 }
 
+const struct nf_session_id *nf_message_addressee(const struct nf_message *message)
+{
+    if (message->type == NF_MSG_PING)
+        return &message->ping.to;
+    return message->type == NF_MSG_JOIN || message->type == NF_MSG_SURVIVE ? &message->join.to
+                                                                           : NULL;
+}
+
 struct nf_error nf_message_unexpected(const struct nf_message *message)
 {
     struct nf_error error;

@@ -30,6 +30,7 @@
 #include "session/blob.h"
 
 #define NF_PEER_INFO_SIZE 128
+#define NF_PEER_SECRET_SIZE 16
 #define NF_JOB_IDS_SIZE 1025
 #define NF_JOB_PLACE_SIZE 193
 #define NF_JOB_LABEL_SIZE 129 /* Of the name that people see. */
@@ -112,7 +113,7 @@ enum nf_absence {
     F(U32, lease, 0, UINT32_MAX)
 
 /* One of an aggregator's nodes. Unless it is the root, it has a `place` under the participant
- * `parent`. */
+ * `parent`. A stand-in starts `skipped` blocks after the plan's first. */
 #define NF_FIELDS_node_spec(F) \
     F(U32, lane, 0, NF_LANES_MAX - 1) \
     F(U32, flow, 0, UINT8_MAX) \
@@ -121,7 +122,8 @@ enum nf_absence {
     F(U32, pool, 0, UINT32_MAX) \
     F(FLAG, root) \
     F(U32, place, 0, NF_CHILDREN_MAX - 1) \
-    F(U32, parent, 0, NF_RANKS_MAX + NF_AGGREGATORS_MAX)
+    F(U32, parent, 0, NF_RANKS_MAX + NF_AGGREGATORS_MAX) \
+    F(U32, skipped, 0, UINT32_MAX)
 
 /* The payload sizes of the hello packets that an aggregator is to send to its parent, which has the
  * number `participant`. With a `fallback_port`, it also tries that port of the parent over TCP. */
@@ -182,6 +184,18 @@ enum nf_absence {
 #define NF_FIELDS_peer(F) \
     F(BYTES, info, NF_PEER_INFO_SIZE)
 
+/* ---- Between a rank and a relay ---- */
+
+/* Names a rank's communicator by the `secret` in its peer info. */
+#define NF_FIELDS_relay_address(F) \
+    F(BYTES, secret, NF_PEER_SECRET_SIZE) \
+    F(RECORD, session, session_id)
+
+/* `job` is 0 until the rank has the peer table. */
+#define NF_FIELDS_listen(F) \
+    F(RECORD, address, relay_address) \
+    F(BITS, job)
+
 /* ---- Between ranks ---- */
 
 #define NF_FIELDS_join(F) \
@@ -208,7 +222,9 @@ enum nf_absence {
 #define NF_FIELDS_rail_table(F) \
     F(BLOB, table)
 
-/* `plan` is the job's entry of a plan file, and `nodes` has each rank's worker in it. */
+/* `plan` is the job's entry of a plan file, and `nodes` has each rank's worker in it. The ranks of
+ * an `isolated` job cannot reach each other. Its `stand_in` is the running plan, with the lanes
+ * moved to these aggregators. */
 #define NF_FIELDS_proposal(F) \
     F(U32, epoch, 1, UINT16_MAX) \
     F(U32, block, NF_BLOCK_MIN, NF_BLOCK_MAX) \
@@ -217,7 +233,9 @@ enum nf_absence {
     F(LIST, aggregators, aggregator_info, NF_AGGREGATORS_MAX) \
     F(LIST, operators, operator_name, NF_OPERATORS_MAX) \
     F(BLOB, plan) \
-    F(NUMBERS, nodes, NF_RANKS_MAX)
+    F(NUMBERS, nodes, NF_RANKS_MAX) \
+    F(FLAG, isolated) \
+    F(FLAG, stand_in)
 
 #define NF_FIELDS_finish(F) \
     F(U64, operations)
@@ -238,13 +256,18 @@ enum nf_absence {
     F(BITS, lanes) \
     F(FLAG, black_hole)
 
+/* The last two are what the validation of a proposed stand-in has found. Unless `datagram_max` is
+ * 0, its paths carry no larger payload. */
 #define NF_FIELDS_replay(F) \
     F(BITS, lanes) \
-    F(BLOB, holdings)
+    F(BLOB, holdings) \
+    F(U32, datagram_max, 0, NF_BLOCK_MAX) \
+    F(U32, path_faults, 0, NF_PATH_FAULTS)
 
 /* A subtree's answer to a step: the least `block`, the most `operations` and `rtt_us`, the first
  * `fault`, the sum of `tcp_edges`, and the OR of the rest. `transports` has a bit for each that is
- * chosen. A fault is `fatal` if the job cannot start with it. */
+ * chosen. A fault is `fatal` if the job cannot start with it. A subtree is `relayed` if one
+ * of its links is. */
 #define NF_FIELDS_answer(F) \
     F(U64, round) \
     F(U32, block, 0, NF_BLOCK_MAX) \
@@ -252,6 +275,7 @@ enum nf_absence {
     F(ERROR, fault) \
     F(FLAG, fatal) \
     F(BLOB, bits) \
+    F(FLAG, relayed) \
     F(U32, path_faults, 0, NF_PATH_FAULTS) \
     F(U32, transports, 0, (1 << NF_TRANSPORT_COUNT) - 1) \
     F(U32, tcp_edges, 0, UINT32_MAX) \
@@ -293,13 +317,15 @@ enum nf_absence {
     F(BITS, token) \
     F(RECORD, sealing, sealing)
 
-/* `lacks` has a bit for each of the job's operators. `advertise` has port 0 unless it is set. */
+/* `lacks` has a bit for each of the job's operators. `advertise` has port 0 unless it is set.
+ * A probe is told the `source` from which its connection seems to come. */
 #define NF_FIELDS_opened(F) \
     F(U32, threads, 1, UINT32_MAX) \
     F(U64, memory) \
     F(U64, buffer) \
     F(BITS, lacks) \
     F(ADDRESS, advertise) \
+    F(ADDRESS, source) \
     F(LIST, subnets, subnet, NF_SUBNETS_MAX) \
     F(U64, loan)
 
@@ -310,14 +336,15 @@ enum nf_absence {
 #define NF_FIELDS_validated(F) \
     F(LIST, paths, path_result, NF_LANES_MAX)
 
-/* The nodes are in the order of their lanes. */
+/* The nodes are in the order of their lanes. `datagram_max` is as in a replay. */
 #define NF_FIELDS_install(F) \
     F(U32, participant, 0, NF_RANKS_MAX + NF_AGGREGATORS_MAX) \
     F(U32, epoch, 0, UINT16_MAX) \
     F(U32, block, NF_BLOCK_MIN, NF_BLOCK_MAX) \
     F(U32, first_sequence, 0, UINT32_MAX) \
     F(LIST, nodes, node_spec, NF_LANES_MAX) \
-    F(U32, path_faults, 0, NF_PATH_FAULTS)
+    F(U32, path_faults, 0, NF_PATH_FAULTS) \
+    F(U32, datagram_max, 0, NF_BLOCK_MAX)
 
 #define NF_FIELDS_grant(F) \
     F(U32, credit, 0, UINT32_MAX)
@@ -333,6 +360,8 @@ enum nf_absence {
     F(FLAG, ordered) \
     F(FLAG, require) \
     F(FLAG, running)
+
+#define NF_STILL_PLANNING "its plan is being made" /* A `why` that will not last. */
 
 /* `plan` and `nodes` are as in a proposal. `why` says why the job gets no aggregator. */
 #define NF_FIELDS_assignment(F) \
@@ -416,7 +445,7 @@ enum nf_absence {
     X(sealing) X(job_key) X(node_spec) X(path_probe) X(path_result) X(location) X(assigned_aggregator) \
     X(heartbeat) X(refusal) X(meet) X(peers) X(peer) X(join) X(ping) X(absent) X(proposal) X(finish) \
     X(build) X(weight) X(fence) X(replay) X(answer) X(trouble) X(failure) X(leave) X(survivors) \
-    X(rail_table) \
+    X(rail_table) X(relay_address) X(listen) \
     X(open) X(probe) X(opened) X(validate) X(validated) X(install) X(grant) \
     X(admit) X(assignment) X(ranks) X(clear) X(report) X(state) \
     X(announce) X(leaseholder) X(lease_report) X(authorization) X(watched_link) X(watch) X(link_bytes) \
@@ -428,14 +457,19 @@ enum nf_absence {
     WITH(REFUSAL, refusal, refusal, "Any", "The sender ends the channel, for this reason") \
     BARE(CLOSE, close, "Any", "The job or the registration has ended in good order") \
     WITH(MEET, meet, meet, "Rank to rendezvous server", "Registers a rank") \
-    BARE(WITHDRAW, withdraw, "Rank to rendezvous server", "Frees its place without failing the job") \
+    BARE(WITHDRAW, withdraw, "Rank to rendezvous server or relay", "Frees its place without failing the job") \
     WITH(PEERS, peers, peers, "Server to rank 0, and parent to child", "The peer table") \
     BARE(ACCEPT, accept, "Rank 0 to rendezvous server", "It holds the peer table, and that is sound") \
     WITH(PARENT, parent, peer, "Rendezvous server to rank", "Its parent in the control tree") \
+    WITH(LISTEN, listen, listen, "Rank to relay", "Registers its address there. A heartbeat answers") \
+    WITH(CONNECT, connect, relay_address, "Rank to relay", "Asks for a circuit to that address") \
+    BARE(INCOMING, incoming, "Relay to rank", "A caller waits for it") \
+    WITH(BIND, bind, relay_address, "Rank to relay", "This channel is for a caller of that address") \
+    BARE(CONNECTED, connected, "Relay to rank", "From now on, the channel leads to the rank that it has called") \
     WITH(JOIN, join, join, "Child to parent", "Opens or resumes their link") \
     WITH(JOB_KEY, job_key, job_key, "Parent to child", "The key that seals the job's packets") \
     WITH(PING, ping, ping, "Rank to rank", "Asks whether a communicator is still there") \
-    WITH(ABSENT, absent, absent, "Rank to rank", "It is not") \
+    WITH(ABSENT, absent, absent, "Rank or relay to rank", "It is not") \
     WITH(RAILS, rails, rail_table, "Down the tree", "Step: take the ranks' further addresses") \
     WITH(PROPOSAL, proposal, proposal, "Down the tree", "Step: make the next plan, and validate its paths") \
     BARE(HOLD, hold, "Down the tree", "Step: let no further operation send") \

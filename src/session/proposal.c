@@ -2,6 +2,7 @@
 
 #include "plan/deploy.h"
 #include "plan/limits.h"
+#include "session/isolation.h"
 #include "session/rails.h"
 
 #include <stdio.h>
@@ -205,6 +206,17 @@ static bool follow_controller(struct nf_session *session, const struct nf_propos
     return ok;
 }
 
+static bool make_stand_in(struct nf_session *session, const struct nf_proposal *proposal,
+                          struct nf_error *error)
+{
+    bool missing[NF_AGGREGATORS_MAX];
+    struct nf_tree_options options = find_options(session, proposal, missing);
+
+    if (!session->running)
+        return nf_fail(error, NETFOLD_ERR_INVALID, "there is no plan to stand in for");
+    return nf_plan_move_roots(&session->pending->plan, &session->running->plan, &options, error);
+}
+
 bool nf_pending_plan_make(struct nf_session *session, const struct nf_message *description,
                           struct nf_error *error)
 {
@@ -220,14 +232,22 @@ bool nf_pending_plan_make(struct nf_session *session, const struct nf_message *d
     epoch->plan.epoch = (uint16_t)proposal->epoch;
     epoch->plan.block = proposal->block;
     epoch->plan.participants += proposal->aggregators_count;
+    epoch->plan.is_isolated = proposal->isolated;
+    if (proposal->isolated)
+        nf_isolation_follow(session, proposal);
+    if (proposal->stand_in)
+        return make_stand_in(session, proposal, error);
+    if (proposal->isolated)
+        return make_trees(session, NULL, proposal, error);
     return proposal->plan ? follow_controller(session, proposal, error)
                           : make_trees(session, session->config.planned, proposal, error);
 }
 
 void nf_pending_plan_free(const struct nf_session *session, struct nf_epoch *epoch)
 {
-    struct nf_tree_builder *builder =
-        epoch && epoch->planned ? &nf_standard_trees : session->driver->trees;
+    struct nf_tree_builder *builder = epoch && (epoch->planned || nf_epoch_is_stand_in(epoch))
+                                          ? &nf_standard_trees
+                                          : session->driver->trees;
 
     if (!epoch)
         return;

@@ -1,6 +1,6 @@
 #include "session/rendezvous.h"
 
-#include "session/reconnect.h"
+#include "session/relays.h"
 #include "session/tree.h"
 
 #include <stdio.h>
@@ -268,6 +268,16 @@ static void give_up(struct nf_session *session)
         nf_tree_fail(session, &last->reconnect.why);
 }
 
+/* Rank 0 may have the table, though the server fails to tell this rank. Its parent then pings it,
+ * which behind NAT takes a relay. */
+static void await_parent(struct nf_session *session, const struct server *server)
+{
+    if (session->config.rank != NF_LEADER && server->was_ready &&
+        (is_failing(session, server) ||
+         nf_session_is_past(session, server->tried_from + nf_session_timeout(session) / 2)))
+        nf_relays_open(session);
+}
+
 void nf_rendezvous_step(struct nf_session *session)
 {
     struct nf_rendezvous *rendezvous = session->rendezvous;
@@ -283,6 +293,7 @@ void nf_rendezvous_step(struct nf_session *session)
         if (nf_reconnect_step(&server->reconnect, nf_session_now(session)) == NF_RECONNECT_LOST)
             lose(session, server);
         nf_session_wake_by(session, nf_reconnect_deadline(&server->reconnect));
+        await_parent(session, server);
         down += server->is_down;
     }
     const struct server *last = &rendezvous->servers[rendezvous->tried - 1];

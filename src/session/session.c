@@ -1,7 +1,9 @@
 #include "session/job_key.h"
 #include "session/leader.h"
+#include "session/peer_dialer.h"
 #include "session/proposal.h"
 #include "session/rails.h"
+#include "session/relays.h"
 #include "session/rendezvous.h"
 #include "session/shrink.h"
 #include "session/steps.h"
@@ -212,14 +214,6 @@ void nf_session_abort(struct nf_session *session, const struct nf_error *error, 
 
 /* ---- Events ---- */
 
-const struct nf_session_id *nf_message_addressee(const struct nf_message *message)
-{
-    if (message->type == NF_MSG_PING)
-        return &message->ping.to;
-    return message->type == NF_MSG_JOIN || message->type == NF_MSG_SURVIVE ? &message->join.to
-                                                                           : NULL;
-}
-
 void nf_session_accept(struct nf_session *session, struct nf_channel *channel,
                        const struct nf_message *message, nf_time now)
 {
@@ -232,13 +226,26 @@ void nf_session_accept(struct nf_session *session, struct nf_channel *channel,
         nf_shrink_accept(session, channel, message);
 }
 
-void nf_session_handle(struct nf_session *session, const struct nf_channel_event *event,
-                       nf_time now)
+static void dispatch(struct nf_session *session, const struct nf_channel_event *event)
 {
-    advance_clock(session, now);
     if (!nf_tree_handle(session, event) && !nf_rendezvous_handle(session, event) &&
         !nf_leader_handle(session, event))
         nf_shrink_handle(session, event);
+}
+
+void nf_session_handle(struct nf_session *session, const struct nf_channel_event *event,
+                       nf_time now)
+{
+    struct nf_channel_event translated = *event;
+
+    advance_clock(session, now);
+    enum nf_relay_outcome outcome = nf_relays_handle(session, event);
+    if (outcome == NF_RELAY_ACCEPTED) {
+        session->tree.has_relayed_link |= event->message->type == NF_MSG_JOIN;
+        nf_session_accept(session, event->channel, event->message, now);
+    } else if (outcome == NF_RELAY_UNKNOWN && nf_peer_dialer_translate(session, &translated)) {
+        dispatch(session, &translated);
+    }
     take_peers(session);
 }
 
@@ -258,6 +265,18 @@ static void run_rounds(struct nf_session *session)
         poll_datapath(session);
 }
 
+/* The first plan has shown whether the ranks reach each other. */
+static void step_calls(struct nf_session *session)
+{
+    struct nf_channel_event ending;
+
+    if (session->running && !session->is_isolated)
+        nf_relays_close(session, true);
+    nf_relays_step(session);
+    while (nf_peer_dialer_step(session, &ending))
+        dispatch(session, &ending);
+}
+
 nf_time nf_session_step(struct nf_session *session, nf_time now)
 {
     advance_clock(session, now);
@@ -267,6 +286,7 @@ nf_time nf_session_step(struct nf_session *session, nf_time now)
         nf_rendezvous_step(session);
     if (nf_tree_is_placed(session) || nf_session_has_failed(session))
         nf_rendezvous_end(session);
+    step_calls(session);
     run_rounds(session);
     nf_tree_step(session);
     if (!nf_session_is_over(session) && nf_session_is_past(session, session->leave_by))
@@ -322,6 +342,7 @@ struct nf_session *nf_session_create(const struct nf_session_config *config,
     session->rtt = RTT_GUESS;
     session->leave_by = session->give_up_at = NF_NEVER;
     session->offered_table = nf_blob_retain(config->table);
+    nf_peer_dialer_init(session);
     nf_tree_init(session);
     if (!config->table && !nf_rendezvous_start(session))
         nf_tree_fail_memory(session);
@@ -337,6 +358,7 @@ void nf_session_destroy(struct nf_session *session)
     nf_rendezvous_end(session);
     nf_leader_stop(session);
     nf_tree_free(session);
+    nf_relays_close(session, false);
     nf_message_free(session->step.message);
     nf_pending_plan_free(session, session->running);
     nf_pending_plan_free(session, session->pending);

@@ -23,6 +23,7 @@ struct nf_process_notes {
     bool warned_of_unplanned_ranks;
     bool warned_of_fewer_interfaces;
     bool warned_of_batches;
+    bool was_isolated; /* The ranks of one of its jobs could not reach each other. */
 };
 
 /* The session borrows all that this points to. */
@@ -134,9 +135,6 @@ struct nf_session *nf_session_create(const struct nf_session_config *config,
 void nf_session_destroy(struct nf_session *session);
 
 /* ---- Events. Call nf_session_step() after them. ---- */
-
-/* The session that the first message on a channel to a rank is for, or NULL if it names none. */
-const struct nf_session_id *nf_message_addressee(const struct nf_message *message);
 
 /* Takes over a new channel whose first message is for this session. */
 void nf_session_accept(struct nf_session *session, struct nf_channel *channel,

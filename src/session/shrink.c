@@ -1,5 +1,7 @@
 #include "session/shrink.h"
 
+#include "session/relays.h"
+
 #include <stdlib.h>
 #include <string.h>
 
@@ -65,9 +67,9 @@ static struct nf_channel *dial(struct nf_session *session, uint32_t rank, enum n
                                struct nf_error *error)
 {
     const struct nf_peer_info *peer = &session->peers->of[rank];
-    struct nf_channel_io *io = session->driver->io;
+    struct nf_channel_io *io = &session->peer_dialer.io;
     struct nf_dial dial = {nf_session_address(session, peer, peer->control_port), peer->secret,
-                           nf_session_timeout(session), .exclusive = true};
+                           nf_session_timeout(session), .exclusive = true, peer};
     struct nf_channel *channel = io->dial(io, &dial, error);
     struct nf_message message = {type};
 
@@ -82,13 +84,19 @@ static struct nf_channel *dial(struct nf_session *session, uint32_t rank, enum n
     return channel;
 }
 
+static void send_on(struct nf_session *session, struct nf_channel *channel,
+                    const struct nf_message *message)
+{
+    session->peer_dialer.io.send(&session->peer_dialer.io, channel, message);
+}
+
 static void tell_members(struct nf_session *session, const struct nf_message *message)
 {
     for (uint32_t rank = 0; rank < session->config.size; rank++) {
         const struct survivor *survivor = &session->shrink->ranks[rank];
 
         if (survivor->is_member && survivor->channel)
-            session->driver->io->send(session->driver->io, survivor->channel, message);
+            send_on(session, survivor->channel, message);
     }
 }
 
@@ -148,7 +156,7 @@ static void end_ping(struct nf_session *session, struct ping *ping, bool is_ther
     struct nf_shrink *shrink = session->shrink;
     struct survivor *survivor = &shrink->ranks[ping->rank];
 
-    nf_io_close(session->driver->io, &ping->channel, false);
+    nf_io_close(&session->peer_dialer.io, &ping->channel, false);
     survivor->was_silent |=
         !is_there && nf_session_now(session) + nf_session_timeout(session) / 2 >= ping->deadline;
     if (shrink->phase == POLLING)
@@ -341,7 +349,7 @@ static void hear_survivor(struct nf_session *session, uint32_t rank,
     if (event->kind == NF_CHANNEL_MESSAGE) {
         struct nf_error why = nf_message_unexpected(event->message);
 
-        nf_io_refuse(session->driver->io, event->channel, &why);
+        nf_io_refuse(&session->peer_dialer.io, event->channel, &why);
     }
     shrink->ranks[rank].channel = NULL;
 }
@@ -411,7 +419,7 @@ static void hear_coordinator(struct nf_session *session, const struct nf_channel
         shrink->ranks[shrink->coordinator].was_silent = true;
         begin_pass(shrink, SCOUTING, shrink->coordinator + 1);
     } else if (shrink->phase == SEEKING && (is_closed || message->type == NF_MSG_ABSENT)) {
-        nf_io_close(session->driver->io, &shrink->channel, false);
+        nf_io_close(&session->peer_dialer.io, &shrink->channel, false);
         seek(session, shrink->coordinator + 1);
     } else if (shrink->phase == SEEKING && message->type == NF_MSG_SURVIVORS &&
                lists_this_rank(session, message->survivors.members)) {
@@ -439,10 +447,10 @@ void nf_shrink_accept(struct nf_session *session, struct nf_channel *channel,
 
     if (rank <= session->config.rank || rank >= session->config.size ||
         (!shrink_of(session) && !nf_fail_memory(&why))) {
-        nf_io_refuse(session->driver->io, channel, &why);
+        nf_io_refuse(&session->peer_dialer.io, channel, &why);
         return;
     }
-    nf_io_close(session->driver->io, &session->shrink->ranks[rank].channel, false);
+    nf_io_close(&session->peer_dialer.io, &session->shrink->ranks[rank].channel, false);
     session->shrink->ranks[rank].channel = channel;
 }
 
@@ -495,7 +503,7 @@ void nf_shrink_exchange(struct nf_session *session, const struct nf_peer_info *i
     shrink->outcome.state = NF_SHRINK_WORKING;
     memcpy(message.info.info, info, sizeof *info);
     if (shrink->channel)
-        session->driver->io->send(session->driver->io, shrink->channel, &message);
+        send_on(session, shrink->channel, &message);
     else
         take_info(shrink, session->config.rank, info);
 }
@@ -520,9 +528,10 @@ void nf_shrink_step(struct nf_session *session)
         pass_infos_on(session);
 }
 
+/* A rank that has gone on must not seem ended to those that are left out. */
 void nf_shrink_end(struct nf_session *session)
 {
-    struct nf_channel_io *io = session->driver->io;
+    struct nf_channel_io *io = &session->peer_dialer.io;
     struct nf_shrink *shrink = session->shrink;
 
     if (!shrink)
@@ -532,6 +541,8 @@ void nf_shrink_end(struct nf_session *session)
         nf_io_close(io, &ping->channel, false);
     for (uint32_t rank = 0; rank < session->config.size; rank++)
         nf_io_close(io, &shrink->ranks[rank].channel, false);
+    if (shrink->outcome.state == NF_SHRINK_DONE)
+        nf_relays_close(session, true);
     nf_blob_release(shrink->outcome.table);
     free(shrink->infos);
     free(shrink);

@@ -4,7 +4,8 @@
  *
  * They go on only as a majority of the ranks that have not ended, so two sides of a split network
  * cannot both. A rank has ended if nothing listens on its control port, or if its process says that
- * the communicator is gone and was not shrunk. */
+ * the communicator is gone and was not shrunk. In an isolated job, it has ended if a relay says
+ * so. */
 #ifndef NF_SESSION_SHRINK_H
 #define NF_SESSION_SHRINK_H
 

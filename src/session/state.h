@@ -4,7 +4,8 @@
  *   leader  -> controller_client, grants, leases
  *   those three -> daemons
  *   steps, grants -> proposal, validation
- *   all of those -> tree -> job_key, link
+ *   leader, proposal -> isolation
+ *   all of those -> tree -> job_key, link, peer_dialer -> relays
  */
 #ifndef NF_SESSION_STATE_H
 #define NF_SESSION_STATE_H
@@ -12,6 +13,8 @@
 #include "base/run_clock.h"
 #include "session/link.h"
 #include "session/session.h"
+
+#include <sys/queue.h>
 
 /* This rank's place in the control tree. */
 struct nf_tree {
@@ -25,7 +28,8 @@ struct nf_tree {
     uint32_t given_key;
     uint32_t answered;
     uint32_t confirmed;
-    bool has_outage; /* In this round, a link in its subtree has been silent. */
+    bool has_outage;       /* In this round, a link in its subtree has been silent. */
+    bool has_relayed_link; /* A child has joined through a relay. */
 
     struct nf_message_queue steps; /* Those that are announced, and not yet begun. */
     uint64_t round;                /* Counts the announcements. */
@@ -53,6 +57,14 @@ struct nf_rails {
     struct nf_blob *table; /* NULL on a single rail. */
 };
 
+/* session/peer_dialer.h explains it. */
+struct nf_peer_dialer {
+    struct nf_channel_io io;
+    LIST_HEAD(, nf_call) calls;
+    struct nf_call *reported;  /* The call whose end its owner is being told of, or NULL. */
+    struct nf_address reached; /* Where a direct dial has last found its peer. */
+};
+
 struct nf_session {
     struct nf_session_config config;
     struct nf_session_driver *driver;
@@ -68,6 +80,10 @@ struct nf_session {
     uint8_t job_key[NF_JOB_KEY_SIZE];
     uint32_t leases_asked; /* In the leader: counts its requests for leases. */
     struct nf_tree tree;
+    struct nf_peer_dialer peer_dialer;
+    struct nf_relays *relays; /* NULL unless it is registering with any. */
+    bool has_left_relays;
+    bool is_isolated;         /* The ranks cannot reach each other. See session/isolation.h. */
     struct nf_leader *leader; /* NULL in the other ranks. */
     struct nf_shrink *shrink;
 

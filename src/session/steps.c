@@ -169,6 +169,14 @@ static enum outcome replace_core(struct attempt *attempt, struct nf_datapath *da
     return TAKEN;
 }
 
+static void run_pending(struct nf_session *session)
+{
+    nf_pending_plan_free(session, session->running);
+    session->running = session->pending;
+    session->pending = NULL;
+    session->reported = (struct nf_trouble){session->running->plan.epoch};
+}
+
 static enum outcome build(struct attempt *attempt)
 {
     struct nf_session *session = attempt->session;
@@ -186,10 +194,7 @@ static enum outcome build(struct attempt *attempt)
         return outcome;
     if (!session->running)
         session->template.block = limits->block;
-    nf_pending_plan_free(session, session->running);
-    session->running = session->pending;
-    session->pending = NULL;
-    session->reported = (struct nf_trouble){session->running->plan.epoch};
+    run_pending(session);
     return TAKEN;
 }
 
@@ -243,6 +248,25 @@ static struct nf_uplink find_uplink(void *context, uint32_t lane, uint32_t paren
     return nf_uplink_to_rank(session, &session->running->plan, lane, parent);
 }
 
+/* With the lock. The lanes go on at the aggregators of the proposed stand-in. */
+static enum outcome move_lanes(struct attempt *attempt, struct nf_datapath *datapath)
+{
+    struct nf_session *session = attempt->session;
+    const struct nf_replay *replay = &attempt->message->replay;
+    const struct nf_epoch *epoch = session->pending;
+
+    if ((uint32_t)__builtin_popcountll(replay->lanes) != epoch->plan.lane_count)
+        return out_of_turn(attempt);
+    if (replay->datagram_max > 0)
+        nf_rank_limit_datagrams(datapath->core, replay->datagram_max);
+    bool ok = nf_rank_move(datapath->core, &epoch->plan, epoch->uplinks, replay->holdings->data);
+    nf_sealer_begin_plan(&datapath->sealer, session->config.rank);
+    datapath->sealer.path_faults |= replay->path_faults;
+    datapath->epoch = epoch;
+    run_pending(session);
+    return ok ? TAKEN : out_of_memory(attempt);
+}
+
 static enum outcome replay(struct attempt *attempt)
 {
     struct nf_session *session = attempt->session;
@@ -254,10 +278,12 @@ static enum outcome replay(struct attempt *attempt)
     if (replay->lanes != session->fenced ||
         nf_blob_size(replay->holdings) != nf_rank_holdings_size(datapath->core, replay->lanes))
         outcome = out_of_turn(attempt);
+    else if (nf_epoch_is_stand_in(session->pending))
+        outcome = move_lanes(attempt, datapath);
     else if (replay->lanes && !nf_rank_replay(datapath->core, replay->lanes, replay->holdings->data,
                                               find_uplink, session))
         outcome = out_of_memory(attempt);
-    if (replay->lanes)
+    if (replay->lanes && !session->is_isolated)
         datapath->unaided = "an aggregator was lost";
     session->fenced = 0;
     nf_session_unlock(session, true);

@@ -1,6 +1,8 @@
 #include "session/tree.h"
 
 #include "session/job_key.h"
+#include "session/peer_dialer.h"
+#include "session/relays.h"
 
 #include <string.h>
 
@@ -186,6 +188,7 @@ static void add_answer(struct nf_session *session, const struct nf_answer *answe
     if (all->fault.status == NETFOLD_OK || answer->fatal > all->fatal)
         all->fault = answer->fault;
     all->fatal |= answer->fatal;
+    all->relayed |= answer->relayed || tree->has_relayed_link;
     all->path_faults |= answer->path_faults;
     all->transports |= answer->transports;
     all->tcp_edges += answer->tcp_edges;
@@ -340,9 +343,12 @@ void nf_tree_init(struct nf_session *session)
     const struct nf_session_config *config = &session->config;
     struct nf_tree *tree = &session->tree;
 
-    tree->context = (struct nf_link_context){
-        session->driver->io, {.rank = config->rank}, config->timeout, nf_session_now(session), true,
-        config->key_pair};
+    tree->context = (struct nf_link_context){&session->peer_dialer.io,
+                                             {.rank = config->rank},
+                                             config->timeout,
+                                             nf_session_now(session),
+                                             true,
+                                             config->key_pair};
     while (tree->children < NF_TREE_FAN_OUT &&
            first_child(session) + tree->children < config->size) {
         tree->links[tree->children] =
@@ -454,6 +460,24 @@ static void send_keepalive(struct nf_session *session, uint32_t index)
     nf_session_unlock(session, true);
 }
 
+/* A silence says nothing of a peer if no relay could have carried its messages. */
+static void fail_for_link(struct nf_session *session, const struct nf_link *link)
+{
+    struct nf_failure failure = {link->death, link->rank, link->died_silent};
+    struct nf_error why;
+
+    if (session->is_isolated && link->died_silent && nf_relays_are_down(session, &why)) {
+        nf_error_set(&failure.error, why.status,
+                     "rank %u reaches the others only through a daemon, and none has come back "
+                     "within %.3g s: %s",
+                     session->config.rank, nf_seconds(nf_session_timeout(session)), why.message);
+        failure.dead = NF_NO_RANK;
+    } else if (link->death.status == NETFOLD_ERR_SYSTEM) {
+        failure.dead = NF_NO_RANK;
+    }
+    spread_failure(session, &failure);
+}
+
 void nf_tree_step(struct nf_session *session)
 {
     struct nf_tree *tree = &session->tree;
@@ -463,18 +487,15 @@ void nf_tree_step(struct nf_session *session)
 
         if (session->data.echoed >> i & 1)
             nf_link_note_echo(link);
-        if (nf_link_wants_keepalive(link) && session->peers)
+        if (nf_link_wants_keepalive(link) && session->peers && !session->is_isolated)
             send_keepalive(session, i);
         if (nf_link_is_silent(link) && !link->to_parent && !session->running && !tree->has_outage)
             nf_tree_report(session, &(struct nf_trouble){.epoch = 1, .outage = true});
+        if (!link->to_parent && link->located && !link->was_up)
+            nf_peer_dialer_expect(session, &link->peer, link->heard_at);
         nf_session_wake_by(session, nf_link_step(link));
-        if (nf_link_is_dead(link)) {
-            bool is_own_fault = link->death.status == NETFOLD_ERR_SYSTEM;
-
-            spread_failure(session,
-                           &(struct nf_failure){link->death, is_own_fault ? NF_NO_RANK : link->rank,
-                                                link->died_silent});
-        }
+        if (nf_link_is_dead(link))
+            fail_for_link(session, link);
     }
     session->data.echoed = 0;
 }

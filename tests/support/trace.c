@@ -31,7 +31,10 @@ static const char *describe(struct nf_arena *arena, const struct nf_message *mes
     case NF_MSG_PROPOSAL:
         for (uint32_t i = 0; i < message->proposal.aggregators_count; i++)
             present += message->proposal.aggregators[i].absence == NF_PRESENT;
-        return nf_arena_print(arena, " aggregators=%u epoch=%u", present, message->proposal.epoch);
+        return nf_arena_print(arena, " aggregators=%u epoch=%u%s", present, message->proposal.epoch,
+                              message->proposal.stand_in   ? " stand_in"
+                              : message->proposal.isolated ? " isolated"
+                                                           : "");
     case NF_MSG_BUILD:
         return nf_arena_print(arena, " block=%u", message->build.block);
     case NF_MSG_FENCE:

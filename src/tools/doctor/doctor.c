@@ -2,6 +2,7 @@
 
 #include "base/units.h"
 #include "tools/doctor/interfaces.h"
+#include "tools/doctor/nat.h"
 #include "tools/doctor/offloads.h"
 #include "tools/doctor/round_trip.h"
 #include "tools/doctor/status.h"
@@ -230,6 +231,8 @@ static void check_aggregator(struct nf_doctor *doctor, const struct nf_endpoint 
 
             check_path(doctor, name, remotes[i], &sealer, probe.token, &reply->opened);
         }
+        nf_doctor_check_nat(doctor, rpc.server.name, nf_reconnect_address(&rpc.server),
+                            reply->opened.source);
         check_buffer(doctor, rpc.server.name, reply->opened.buffer);
     } else {
         note_unreached(doctor, &error);

@@ -170,7 +170,8 @@ static void add_node(struct nf_sim_host *host, struct lease *lease,
         .window = node->window,
         .block = request->block,
         .pool = (uint32_t)nf_min(node->pool, NF_POOL_MAX),
-        .first_sequence = request->first_sequence,
+        .first_sequence = request->first_sequence + node->skipped,
+        .datagram_max = request->datagram_max,
         .root = node->root,
         .child = (uint16_t)node->place,
         .pins = !host->world->scenario->encrypts,
@@ -267,7 +268,7 @@ static bool accept_channel(struct nf_sim_host *host, struct nf_channel *channel,
 static nf_time step_control(struct nf_sim_host *host)
 {
     struct aggregator *aggregator = aggregator_of(host);
-    nf_time deadline = nf_rendezvous_server_step(&aggregator->server.rendezvous, host->world->now);
+    nf_time deadline = nf_sim_server_step(&aggregator->server);
 
     for (struct lease *lease = aggregator->leases, *next = NULL; lease; lease = next) {
         next = lease->next;

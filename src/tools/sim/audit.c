@@ -65,7 +65,7 @@ static void audit_traffic(struct nf_sim_world *world, const struct nf_sim_report
 }
 
 /* Survivors must go on if they are most of the ranks that may still run. A split that heals leaves
- * open who counts. */
+ * open who counts. Behind NAT, only the side with the daemons can meet. */
 static void audit_survivors(struct nf_sim_world *world, bool is_beyond_cut)
 {
     const struct nf_sim_network *network = &world->network;
@@ -73,7 +73,8 @@ static void audit_survivors(struct nf_sim_world *world, bool is_beyond_cut)
     const struct nf_sim_host *left_out = NULL;
     uint32_t survivors = 0;
 
-    if (is_split && network->cut_until[NF_SIM_CONTROL] != NF_NEVER)
+    if (is_split && (network->cut_until[NF_SIM_CONTROL] != NF_NEVER ||
+                     (world->scenario->nat && !is_beyond_cut)))
         return;
     for (uint32_t rank = 0; rank < world->scenario->ranks; rank++) {
         enum nf_sim_shrinking shrinking = nf_sim_rank_fate(world->hosts[rank])->shrinking;

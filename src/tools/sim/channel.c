@@ -16,6 +16,7 @@ enum segment_kind {
     SYN,
     SYN_ACK, /* It stands for the whole handshake. */
     REFUSED,
+    WRONG_KEY,
     DATA,
     FIN,
     RESET,
@@ -131,6 +132,26 @@ static bool is_owned_by(struct nf_channel_io *io, const struct nf_channel *chann
     return channel->owner == owner;
 }
 
+/* Through a NAT, the answer comes from somebody else, if at all. */
+static void send_syn(struct nf_channel *from)
+{
+    const struct nf_sim_host *to = from->peer->host;
+    enum nf_sim_nat nat = to->world->scenario->nat;
+    bool is_spared =
+        nat == NF_SIM_NAT_SPARES_LEADER && to->world->network.places[to->number].machine == 0;
+
+    if (is_spared || !nf_sim_nat_separates(from->host, to)) {
+        transmit(from->peer, SYN, NULL);
+        return;
+    }
+    from->is_gone = true;
+    if (nat != NF_SIM_NAT_DROPS)
+        transmit(from,
+                 nat == NF_SIM_NAT_MISLEADS && from->port != NF_SIM_MASTER_PORT ? WRONG_KEY
+                                                                                : REFUSED,
+                 NULL);
+}
+
 static struct nf_channel *dial(struct nf_channel_io *io, const struct nf_dial *dial,
                                struct nf_error *error)
 {
@@ -150,7 +171,7 @@ static struct nf_channel *dial(struct nf_channel_io *io, const struct nf_dial *d
     owner->host->channels = ends;
     NF_PUSH(&world->arena, world->channels, ends);
     nf_sim_channel_adopt(ends, owner);
-    transmit(ends->peer, SYN, NULL);
+    send_syn(ends);
     nf_events_push(&world->events, (struct nf_event){.at = world->now + dial->timeout,
                                                      .kind = NF_EVENT_HANDSHAKE_TIMEOUT,
                                                      .channel = ends});
@@ -246,10 +267,13 @@ static void tell(struct nf_sim_owner *owner, const struct nf_channel_event *even
 static void end_channel(struct nf_channel *channel, const char *why, enum segment_kind cause)
 {
     struct nf_channel_event event = {NF_CHANNEL_CLOSED, channel, .refused = cause == REFUSED,
-                                     .was_reset = cause == RESET};
+                                     .was_reset = cause == RESET,
+                                     .was_closed = cause == FIN && channel->is_ready};
 
     channel->is_gone = true;
     nf_error_set(&event.why, channel->is_ready ? NETFOLD_ERR_PEER : NETFOLD_ERR_NETWORK, "%s", why);
+    if (cause == WRONG_KEY)
+        event.why.status = NETFOLD_ERR_KEY;
     if (channel->owner)
         tell(disown(channel), &event);
 }
@@ -284,6 +308,8 @@ static void take_segment(struct nf_channel *to, struct segment segment)
         end_channel(to, "Connection reset by peer", segment.kind);
     else if (segment.kind == REFUSED)
         end_channel(to, "Connection refused", segment.kind);
+    else if (segment.kind == WRONG_KEY)
+        end_channel(to, "wrong key", segment.kind);
     else if (to->is_gone)
         transmit(to->peer, RESET, NULL);
     else if (to->owner && segment.kind == SYN_ACK)

@@ -105,7 +105,7 @@ static bool accept_channel(struct nf_sim_host *host, struct nf_channel *channel,
 
 static nf_time step_control(struct nf_sim_host *host)
 {
-    return nf_rendezvous_server_step(&controller_of(host)->server.rendezvous, host->world->now);
+    return nf_sim_server_step(&controller_of(host)->server);
 }
 
 static enum nf_verdict receive(struct nf_sim_host *host, const struct nf_packet *packet,

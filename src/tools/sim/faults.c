@@ -5,7 +5,8 @@
 #include "tools/sim/controller.h"
 #include "tools/sim/rank.h"
 
-#define TRIES 8 /* To draw a fault that can happen at this moment. */
+#define TRIES 8                       /* To draw a fault that can happen at this moment. */
+#define SHORT_ABSENCE (5 * NF_SECOND) /* Of a daemon. A job takes about as long to get over it. */
 
 static nf_time time_after(const struct nf_sim_world *world, nf_time duration)
 {
@@ -140,18 +141,56 @@ static struct nf_sim_host *draw_host(struct nf_sim_faults *faults, uint32_t firs
     return host && host->is_running ? host : NULL;
 }
 
+/* A job behind NAT waits a timeout for an aggregator. So one of them must always come back, and its
+ * absence is a silence that no long one may overlap. */
+static bool is_indispensable(const struct nf_sim_host *daemon)
+{
+    const struct nf_scenario *scenario = daemon->world->scenario;
+
+    return scenario->nat &&
+           (scenario->controller || daemon->number == scenario->ranks + scenario->aggregators - 1);
+}
+
+static bool may_lose(struct nf_sim_host *daemon, nf_time duration)
+{
+    struct nf_sim_world *world = daemon->world;
+
+    if (!world->scenario->nat)
+        return true;
+    if (world->now < world->calm_at &&
+        (duration > SHORT_ABSENCE || world->calm_at > world->now + world->timeout / 2))
+        return false;
+    world->calm_at = world->outage_calm_at =
+        nf_max(world->calm_at, world->now) + duration + SHORT_ABSENCE;
+    return true;
+}
+
 static bool crash_aggregator(struct nf_sim_faults *faults)
 {
     const struct nf_scenario *scenario = faults->world->scenario;
     struct nf_sim_host *host = draw_host(faults, scenario->ranks, scenario->aggregators);
     bool silently = toss(faults);
 
-    if (host)
-        nf_sim_crash(host, silently,
-                     nf_draw_chance(&faults->random, 0.2)
-                         ? NF_NEVER
-                         : NF_MILLISECOND << nf_draw_below(&faults->random, 13));
-    return host != NULL;
+    if (!host)
+        return false;
+    bool stays_away = nf_draw_chance(&faults->random, 0.2) && !is_indispensable(host);
+    nf_time downtime = stays_away ? NF_NEVER : NF_MILLISECOND << nf_draw_below(&faults->random, 13);
+    if (!may_lose(host, stays_away ? 0 : downtime))
+        return false;
+    nf_sim_crash(host, silently, downtime);
+    return true;
+}
+
+static bool freeze_daemon(struct nf_sim_faults *faults, struct nf_sim_host *host)
+{
+    const struct nf_sim_world *world = faults->world;
+    nf_time duration =
+        draw_duration(faults, world->scenario->nat ? world->timeout * 3 / 4 : 2 * world->timeout);
+
+    if (!may_lose(host, duration))
+        return false;
+    host->frozen_until = world->now + duration;
+    return true;
 }
 
 static bool disturb_daemon(struct nf_sim_faults *faults, enum nf_sim_fault kind)
@@ -164,14 +203,24 @@ static bool disturb_daemon(struct nf_sim_faults *faults, enum nf_sim_fault kind)
 
     if (!host || world->now < host->frozen_until)
         return false;
-    if (kind == NF_FAULT_DAEMON_FREEZE)
-        host->frozen_until = world->now + draw_duration(faults, 2 * world->timeout);
-    else if (kind == NF_FAULT_DRAIN)
+    if (kind == NF_FAULT_DAEMON_FREEZE && !freeze_daemon(faults, host))
+        return false;
+    if (kind == NF_FAULT_DRAIN)
         nf_sim_aggregator_drain(host, world->now + draw_duration(faults, NF_SECOND) / 4);
-    else
+    else if (kind == NF_FAULT_REFUSAL)
         nf_sim_aggregator_refuse_nodes(host);
     world->tally.faults[kind]++;
     return true;
+}
+
+static uint64_t draw_assignment(struct nf_sim_faults *faults)
+{
+    const struct nf_scenario *scenario = faults->world->scenario;
+    uint64_t aggregators = toss(faults) ? UINT64_MAX : nf_random(&faults->random);
+
+    if (scenario->nat)
+        aggregators |= UINT64_C(1) << nf_draw_below(&faults->random, scenario->aggregators);
+    return aggregators;
 }
 
 static bool use_controller(struct nf_sim_faults *faults, enum nf_sim_fault kind)
@@ -184,12 +233,16 @@ static bool use_controller(struct nf_sim_faults *faults, enum nf_sim_fault kind)
         return false;
     if (kind == NF_FAULT_CONTROLLER_CRASH) {
         bool silently = toss(faults);
+        nf_time downtime =
+            draw_duration(faults, world->scenario->nat ? world->timeout / 2 : world->timeout);
 
-        nf_sim_crash(host, silently, draw_duration(faults, world->timeout));
+        if (!may_lose(host, downtime))
+            return false;
+        nf_sim_crash(host, silently, downtime);
         return true;
     }
     if (kind == NF_FAULT_REASSIGN)
-        nf_sim_controller_assign(host, toss(faults) ? UINT64_MAX : nf_random(&faults->random));
+        nf_sim_controller_assign(host, draw_assignment(faults));
     else if (kind == NF_FAULT_WEIGHT)
         nf_sim_controller_set_weight(host,
                                      (uint32_t)nf_draw_below(&faults->random, NF_WEIGHT_FULL + 1));

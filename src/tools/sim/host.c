@@ -45,6 +45,14 @@ struct nf_sim_host *nf_sim_host_at(const struct nf_sim_world *world,
     return number < world->host_count ? world->hosts[number] : NULL;
 }
 
+bool nf_sim_nat_separates(const struct nf_sim_host *a, const struct nf_sim_host *b)
+{
+    const struct nf_sim_world *world = a->world;
+
+    return world->scenario->nat && nf_max(a->number, b->number) < world->scenario->ranks &&
+           world->network.places[a->number].machine != world->network.places[b->number].machine;
+}
+
 /* ---- Packets ---- */
 
 static void hold(struct nf_sink *sink, const struct nf_send *send)
@@ -54,6 +62,12 @@ static void hold(struct nf_sink *sink, const struct nf_send *send)
 
     if (to >= host->world->host_count) {
         NF_SIM_FAIL(host->world, "host %u sent a packet to no host", host->number);
+        return;
+    }
+    if (nf_sim_nat_separates(host, host->world->hosts[to])) {
+        if (send->header->kind != NF_HELLO)
+            NF_SIM_FAIL(host->world, "rank %u sent data to rank %u, beyond a NAT", host->number,
+                        to);
         return;
     }
     struct nf_datagram *datagram =

@@ -55,6 +55,9 @@ void nf_sim_host_init(struct nf_sim_host *host, const struct nf_sim_host_kind *k
 struct nf_sim_host *nf_sim_host_at(const struct nf_sim_world *world,
                                    const struct nf_address *address);
 
+/* Whether both are ranks, with a NAT between their machines. */
+bool nf_sim_nat_separates(const struct nf_sim_host *a, const struct nf_sim_host *b);
+
 /* Handles an arrival or a wake-up. */
 void nf_sim_host_handle(struct nf_sim_host *host, struct nf_event event);
 

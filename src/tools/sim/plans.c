@@ -109,7 +109,7 @@ static bool make_new_trees(const struct nf_scenario *scenario, struct nf_plan *p
     plan->first_sequence = scenario->first_sequence;
     if (plan->epoch > 0 && scenario->site)
         return nf_sim_site_make_trees(scenario->site, plan, options, error);
-    if (plan->epoch > 0 && scenario->random_trees)
+    if (plan->epoch > 0 && scenario->random_trees && !plan->is_isolated)
         return draw_trees(scenario, plan, options, error);
     return nf_plan_make_trees(plan, options, error);
 }

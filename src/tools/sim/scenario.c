@@ -92,6 +92,16 @@ static uint64_t least_quantized_bytes(uint32_t ranks)
     return ranks <= RANKS_FEW ? 256 * NF_KIB : 2 * sizeof(float) * NF_EXACT_COUNT_MAX;
 }
 
+/* Such a job needs an aggregator that can fold all its operators, and has room for its machines. */
+static void put_behind_nat(struct nf_scenario *scenario, uint64_t *random)
+{
+    scenario->nat = (enum nf_sim_nat)(1 + nf_draw_below(random, NF_SIM_NAT_KINDS - 1));
+    scenario->aggregators = (uint32_t)nf_max(scenario->aggregators, 1);
+    scenario->plugins = false;
+    if (scenario->ranks > NF_CHILDREN_MAX && scenario->machines == 0)
+        scenario->machines = NF_CHILDREN_MAX / 2;
+}
+
 struct nf_scenario nf_scenario_draw(uint64_t seed)
 {
     struct nf_scenario scenario = {.seed = seed, .plan_seed = seed};
@@ -131,6 +141,8 @@ struct nf_scenario nf_scenario_draw(uint64_t seed)
         make_long_job(&scenario, random);
     scenario.encrypts = nf_draw_chance(random, 0.5);
     scenario.links.damage = scenario.links.loss > 0 ? draw_trouble(random, 0.02) : 0;
+    if (nf_draw_chance(random, 0.15))
+        put_behind_nat(&scenario, random);
     return scenario;
 }
 

@@ -53,6 +53,16 @@ struct nf_sim_links {
     uint64_t police_burst; /* In bytes. */
 };
 
+/* Behind NAT, ranks on different machines exchange no datagram. A dial meets one of these. */
+enum nf_sim_nat {
+    NF_SIM_NO_NAT,
+    NF_SIM_NAT_REFUSES,
+    NF_SIM_NAT_MISLEADS, /* It leads to a stranger, who has another key. */
+    NF_SIM_NAT_DROPS,
+    NF_SIM_NAT_SPARES_LEADER, /* It is refused, unless it is to rank 0's machine. */
+    NF_SIM_NAT_KINDS,
+};
+
 struct nf_scenario {
     struct nf_sim_site *site; /* Or NULL. */
     uint64_t seed;
@@ -72,6 +82,7 @@ struct nf_scenario {
     bool encrypts; /* Otherwise packets have only a checksum, which keeps a run quick. */
     bool plugins;  /* The job has the operators of tools/sim/operators.h. */
     struct nf_sim_links links;
+    enum nf_sim_nat nat;
 
     nf_time timeout; /* NETFOLD_TIMEOUT. 0 is eight minutes. */
     bool meets;      /* The ranks meet at a rendezvous server, and exchange nothing themselves. */

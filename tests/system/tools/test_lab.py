@@ -126,7 +126,8 @@ def test_udp_blocked_from_the_start(aggregators):
 def test_udp_blocked_only_between_ranks():
     setup = "[ $R != 1 ] || " + firewall("udp sport != 7411 drop")
     done = netfold("lab", "star:hosts=2", *after(setup, ["sum=1"]), NETFOLD_TIMEOUT=3, **ONLY_UDP)
-    assert len(re.findall("UDP is blocked between rank . and rank .", done.stdout)) == 2
+    assert done.stdout.count("ok") == 2
+    assert re.search("without an aggregator, since UDP is blocked between rank . and", done.stderr)
 
 
 @PLANS
@@ -155,10 +156,12 @@ def test_a_rank_that_is_cut_off_as_the_others_leave_says_so():
 
 
 def test_tcp_blocked_between_ranks():
-    setup = "[ $R != 0 ] || " + firewall("tcp sport != 7411 drop")
-    done = netfold("lab", "star:hosts=2", *after(setup, ["sum=1"]), NETFOLD_TIMEOUT=2)
+    rule = firewall("tcp dport != 29501 tcp flags syn / syn,ack drop")
+    setup = f"MASTER_PORT=29500; [ $R != 0 ] || {rule}"
+    lab = ["lab", "star:hosts=2", "--aggs", 0]
+    done = netfold(*lab, *after(setup, ["sum=1"]), NETFOLD_TIMEOUT=2)
     assert "rank 1 never connected to rank 0" in done.stdout
-    assert "rank 0 cannot be reached" in done.stdout or "rank 0 is dead" in done.stdout
+    assert re.search("TCP between ranks 1 and 0 is blocked|rank 0 (cannot be|is dead)", done.stdout)
 
 
 def test_a_name_stands_for_all_its_addresses():

@@ -15,6 +15,7 @@ struct server {
     struct nf_address address;
     uint16_t last_port; /* Of the connection on which the last channel was opened. */
     unsigned ended;
+    struct nf_memory_budget budget; /* New channels are charged to it, unless its limit is 0. */
 };
 
 struct client {
@@ -44,6 +45,8 @@ static void accept_channel(struct nf_acceptor *acceptor, struct nf_channel *chan
     (void)acceptor;
     server.last_port = nf_channel_peer(channel)->port;
     nf_channel_adopt(channel, &server.handler);
+    if (server.budget.limit > 0)
+        nf_channel_trust_within(channel, &server.budget);
     nf_channel_send(channel, message);
 }
 
@@ -194,6 +197,29 @@ TEST(a_message_that_cannot_be_queued_is_fatal_only_to_its_channel)
     assert_true(nf_error_is_transient(&good.end));
 }
 
+TEST(a_connection_that_exceeds_its_budget_ends)
+{
+    struct nf_blob *fitting = nf_blob_create(NULL, NF_MIB / 4);
+    struct nf_blob *excessive = nf_blob_create(NULL, 2 * NF_MIB);
+    struct client modest;
+    struct client greedy;
+
+    server.budget.limit = NF_MIB;
+    open_channel(&modest, ring.keys, true);
+    open_channel(&greedy, ring.keys, true);
+    nf_channel_send(greedy.channel, NF_MESSAGE(PEERS, .peers = {excessive}));
+    RUN_UNTIL(!greedy.channel || greedy.echoes > 1);
+    assert_null(greedy.channel);
+    for (unsigned echoes = 2; echoes < 10; echoes++) {
+        nf_channel_send(modest.channel, NF_MESSAGE(PEERS, .peers = {fitting}));
+        RUN_UNTIL(!modest.channel || modest.echoes == echoes);
+        assert_non_null(modest.channel);
+    }
+    assert_int_equal(server.budget.used, 0);
+    nf_blob_release(fitting);
+    nf_blob_release(excessive);
+}
+
 TEST(a_stalled_connection_is_not_reused)
 {
     struct client stalled;
@@ -229,6 +255,7 @@ int main(void)
         WITH_SERVER(channels_may_speak_in_another_order_than_they_were_dialled),
         WITH_SERVER(a_malformed_message_ends_only_its_channel),
         WITH_SERVER(a_message_that_cannot_be_queued_is_fatal_only_to_its_channel),
+        WITH_SERVER(a_connection_that_exceeds_its_budget_ends),
         WITH_SERVER(a_stalled_connection_is_not_reused),
         WITH_SERVER(a_closed_listener_keeps_its_channels_and_takes_no_more),
     };
