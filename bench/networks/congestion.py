@@ -67,7 +67,7 @@ def long_path(rtt: int, size: int) -> list[str]:
         ]
     clean, lossy, gloo = (run.result() for run in runs)
     shares = [f"{rate / MBITS:.1%}" for rate in (clean, lossy, gloo)]
-    return [f"{rtt} ms, {size // MIB} MiB", *shares, f"{clean / gloo:.2f}×"]
+    return [f"{rtt} ms, {size // MIB} MiB", *shares, f"{clean / gloo:.2f}×" if gloo else "stalled"]
 
 
 def long_paths() -> str:

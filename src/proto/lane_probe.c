@@ -69,7 +69,7 @@ static void scan(struct nf_lane *lane, nf_time now)
 
         if (at > now)
             next_due = nf_min(next_due, at);
-        else if (nf_congestion_take_probe(lane->congestion, now))
+        else if (!lane->is_remote || nf_congestion_take_probe(lane->congestion, now))
             probe(lane, sequence, lane->stamp, now);
         else
             next_due = nf_min(next_due, lane->congestion->probe_pacer.next_at);

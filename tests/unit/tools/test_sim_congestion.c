@@ -2,7 +2,7 @@
 #include "test.h"
 #include "tools/sim/sim.h"
 
-#define RATE 100000000
+#define RATE UINT64_C(100000000)
 
 struct outcome {
     uint64_t percent; /* Of the rate that the links allow, in the last sum. Headers leave 93. */
@@ -46,7 +46,7 @@ static struct outcome run(const struct nf_scenario *scenario)
 /* Each sum lasts about 19 round trips, of which one passes before its first result. */
 TEST(windows_grow_to_fill_a_long_path)
 {
-    static const unsigned milliseconds[] = {20, 60, 150};
+    static const uint64_t milliseconds[] = {20, 60, 150};
 
     for (size_t i = 0; i < NF_LENGTH(milliseconds); i++) {
         struct nf_scenario scenario = sums(3, 1, milliseconds[i] * 220 * NF_KIB);
