@@ -71,8 +71,7 @@ static uint32_t count_usable(const struct nf_plan *plan, const struct nf_tree_op
 {
     uint32_t count = 0;
 
-    for (uint32_t participant = plan->ranks; options && participant < plan->participants;
-         participant++)
+    for (uint32_t participant = plan->ranks; participant < plan->participants; participant++)
         count += nf_tree_options_use(options, participant - plan->ranks);
     return count;
 }
@@ -156,7 +155,8 @@ struct nf_plan_set *nf_plan_add_sets(struct nf_plan *plan, uint32_t first, enum 
 static bool add_trees(struct builder builder, const struct nf_tree_options *options, uint32_t flows,
                       struct nf_error *error)
 {
-    uint32_t aggregators = (uint32_t)nf_min(count_usable(builder.plan, options), builder.lanes_max);
+    uint32_t aggregators =
+        options ? (uint32_t)nf_min(count_usable(builder.plan, options), builder.lanes_max) : 0;
     bool ok = nf_order_init(&builder.order, builder.plan, builder.kind == NF_SPARE);
 
     if (ok && builder.order.machines > 0 && flows > 0) {

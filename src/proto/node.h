@@ -26,6 +26,7 @@ struct nf_node_config {
     uint32_t block;       /* The largest payload of a packet, in bytes. */
     uint32_t pool;        /* The least number of workspaces for ordered blocks. */
     uint32_t first_sequence;
+    uint32_t datagram_max; /* Unless it is 0, as for nf_node_limit_datagrams(). */
     bool root;
     /* The node is the root's only child, and finishes the fold itself. A 16-bit average is then
      * rounded as often as if this node were the root. */
@@ -40,7 +41,6 @@ struct nf_node_config {
     const struct nf_catalog *catalog;
     /* NULL, or memory for the node that the XDP engine also works on, aligned to a cache line. */
     void *shared;
-    uint32_t datagram_max; /* Unless it is 0, as for nf_node_limit_datagrams(). */
 };
 
 struct nf_node;

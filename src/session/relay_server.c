@@ -34,6 +34,9 @@ struct nf_relay_party {
     nf_time since; /* When the daemon last knew that job, or when the listener ended. */
 };
 
+/* The analyzer does not see that LIST_REMOVE() changes the head of a list.
+ * NOLINTBEGIN(clang-analyzer-unix.Malloc) */
+
 /* ---- Parties ---- */
 
 static size_t bucket_of(const struct nf_channel *channel)
@@ -328,3 +331,5 @@ void nf_relay_server_clear(struct nf_relay_server *server)
     while (!LIST_EMPTY(&server->parties))
         remove_party(server, LIST_FIRST(&server->parties));
 }
+
+/* NOLINTEND(clang-analyzer-unix.Malloc) */
