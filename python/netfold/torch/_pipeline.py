@@ -9,10 +9,8 @@ drives it for calls that nobody waits for.
 
 import collections
 import contextlib
-import functools
 import itertools
 import math
-import operator
 import queue
 import threading
 import time
@@ -112,9 +110,9 @@ class Pipeline:
         self._running.extend([*items, _Item(call)])
 
     def last_conflict(self, footprint: Footprint, before: Call | None = None) -> Call | None:
-        # No Python code runs within list(), so no other thread can change the queue meanwhile.
-        is_earlier = functools.partial(operator.is_not, before)
-        earlier = list(itertools.takewhile(is_earlier, self.unfinished))
+        # Another thread may change the queue while an iterator over it exists, but not in list().
+        calls = list(self.unfinished)
+        earlier = list(itertools.takewhile(lambda call: call is not before, calls))
         return next((call for call in earlier[::-1] if conflict(footprint, call.footprint)), None)
 
     def refuse(self) -> None:

@@ -34,7 +34,7 @@ def work(rank, variables, store, seconds, group_store):
         dist.barrier()
         if group_store:
             store = dist.FileStore(str(folder / group_store))
-            netfold.torch._collectives.Collectives(store, rank, 2, timedelta(seconds=1))
+            netfold.torch._collectives.Collectives(store, rank, 2, timedelta(seconds=1), None)
     except netfold.Error as error:
         return str(error)
     finally:
