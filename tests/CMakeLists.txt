@@ -38,6 +38,7 @@ set(unit_tests
   session/test_codec.c
   session/test_isolation.c
   session/test_messages_page.c
+  session/test_paths.c
   session/test_rails.c
   session/test_scale.c
   session/test_traces.c

@@ -382,6 +382,7 @@ static void probe_path(struct nf_worker *worker, void *argument)
     probe->echoes = path->echoes;
     probe->test = path->test;
     probe->fallback_echoed = path->fallback_echoed;
+    path->fallback_echoed = false;
     if (probe->fallback_port != 0)
         challenge_fallback(worker, request, &hello);
     if (!path->validated)

@@ -27,7 +27,7 @@ struct nf_parent_path {
     struct nf_route route;
     uint32_t
         socket; /* It keeps this while its route is over TCP, for a node of the running plan. */
-    bool fallback_echoed;
+    bool fallback_echoed; /* Since the last probe. */
     struct nf_echoes echoes;
     struct nf_path_test test;
     uint8_t challenge[NF_CHALLENGE_SIZE];
@@ -44,7 +44,7 @@ struct nf_probe_round {
     uint32_t participant; /* The parent's number. */
     bool over_tcp;
     uint16_t fallback_port; /* Unless it is 0, the challenge also goes there over TCP. */
-    bool fallback_echoed;   /* Output: it has come back that way. */
+    bool fallback_echoed;   /* Output: it has come back that way since the last round. */
     uint32_t sizes[NF_HELLO_SIZES_MAX]; /* Payload bytes. A 0 ends the list. */
     struct nf_echoes echoes;            /* Output: the echoes of earlier rounds. */
     struct nf_path_test test;           /* Output: what they have shown of batches and ECN. */

@@ -106,7 +106,7 @@ static enum nf_verdict take_echo(struct nf_datapath *datapath, const struct nf_p
     if (!path || path->hello.epoch != echo->header.epoch)
         return NF_STALE;
     if (from->transport != path->route.transport) {
-        nf_path_note_fallback_echo(path, datapath->now);
+        path->fallback.has_echoed = true;
         return NF_ACCEPTED;
     }
     nf_paths_note_rtt(&datapath->paths, path, datapath->now - note.sent_at);

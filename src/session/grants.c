@@ -62,8 +62,7 @@ static bool has_validated(struct nf_session *session, struct nf_leases *leases,
 
         paths->at[i].pmtud.found = *found;
         paths->at[i].test = (struct nf_path_test){found->tested, found->faults};
-        if (found->fallback_echoed)
-            nf_path_note_fallback_echo(&paths->at[i], nf_session_now(session));
+        paths->at[i].fallback.has_echoed = found->fallback_echoed;
     }
     if (nf_paths_have_settled(paths) || nf_session_is_past(session, paths->deadline))
         return true;

@@ -7,6 +7,9 @@
 
 #define CACHED_FOR (2 * NF_SECOND)
 #define TIMINGS 2
+/* A late parent may echo a backlog of hellos over TCP, when those over UDP are long lost. So one
+ * round with an echo proves nothing, and the backlog may straddle two. */
+#define ROUNDS_TO_FALL_BACK 3
 
 static struct nf_cached_path *entry_of(struct nf_path_cache *cache, const struct nf_path *path,
                                        uint16_t local_port)
@@ -87,15 +90,7 @@ static bool may_fall_back(const struct nf_path *path)
 
 bool nf_path_tries_fallback(const struct nf_paths *paths, const struct nf_path *path)
 {
-    return may_fall_back(path) && !path->fallback.has_echoed &&
-           paths->last_round_at >= paths->begun_at + paths->fallback_delay;
-}
-
-void nf_path_note_fallback_echo(struct nf_path *path, nf_time now)
-{
-    if (!path->fallback.has_echoed)
-        path->fallback.echoed_at = now;
-    path->fallback.has_echoed = true;
+    return may_fall_back(path) && paths->last_round_at >= paths->begun_at + paths->fallback_delay;
 }
 
 void nf_path_take_fallback(struct nf_path *path)
@@ -104,11 +99,15 @@ void nf_path_take_fallback(struct nf_path *path)
     path->test = nf_path_test_begin(&path->route);
 }
 
-static void fall_back(struct nf_paths *paths, nf_time now)
+/* Once TCP has echoed, the rounds keep a pace that fits a short timeout too. */
+static void fall_back(struct nf_paths *paths)
 {
     for (struct nf_path *path = paths->at; path < paths->at + paths->count; path++) {
-        if (may_fall_back(path) && path->fallback.has_echoed &&
-            now >= path->fallback.echoed_at + paths->fallback_delay) {
+        if (!may_fall_back(path) || !path->fallback.has_echoed)
+            continue;
+        path->fallback.has_echoed = false;
+        paths->interval = nf_min(paths->interval, paths->fallback_delay / 2);
+        if (++path->fallback.good_rounds == ROUNDS_TO_FALL_BACK) {
             nf_path_take_fallback(path);
             paths->interval = NF_PMTUD_FIRST_INTERVAL;
         }
@@ -119,7 +118,7 @@ bool nf_paths_begin_round(struct nf_paths *paths, nf_time now)
 {
     if (now < paths->round_at)
         return false;
-    fall_back(paths, now);
+    fall_back(paths);
     paths->rounds++;
     paths->last_round_at = now;
     paths->round_at = now + paths->interval;

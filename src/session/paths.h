@@ -2,8 +2,8 @@
  * data depends on them.
  *
  * A path on which UDP stays silent also tries its fallback, which is TCP. It changes to that only
- * when UDP has stayed silent for a while after TCP's first echo. So an outage or a late parent,
- * which holds up both, leaves the path with UDP. */
+ * when TCP has echoed in several rounds, and UDP in none. So an outage, a late parent or a busy
+ * host, which holds up both, leaves the path with UDP. */
 #ifndef NF_SESSION_PATHS_H
 #define NF_SESSION_PATHS_H
 
@@ -19,8 +19,8 @@ enum nf_transport_setting {
 
 struct nf_fallback {
     struct nf_route route; /* Zero if there is none. */
-    bool has_echoed;
-    nf_time echoed_at; /* The first time. */
+    bool has_echoed;       /* Since the last round began. */
+    uint32_t good_rounds;  /* The earlier rounds in which it echoed. */
 };
 
 struct nf_path {
@@ -47,7 +47,7 @@ struct nf_paths {
     nf_time interval;
     nf_time deadline;
     nf_time begun_at;
-    nf_time fallback_delay; /* How long UDP may be silent: at first, and after TCP's echo. */
+    nf_time fallback_delay; /* How long UDP may be silent before TCP is tried. */
 };
 
 /* The start of a hello's payload, which only its sender reads. */
@@ -88,7 +88,6 @@ bool nf_paths_have_settled(const struct nf_paths *paths);
 
 /* Whether the current round has a hello for the path's fallback too. */
 bool nf_path_tries_fallback(const struct nf_paths *paths, const struct nf_path *path);
-void nf_path_note_fallback_echo(struct nf_path *path, nf_time now);
 void nf_path_take_fallback(struct nf_path *path);
 
 /* Whether a round of hellos is due. If so, it counts that round as sent. Paths change to their
