@@ -210,57 +210,6 @@ static struct connection *add_connection(struct nf_tcp *tcp, uint64_t token,
     return connection;
 }
 
-/* ---- Accepting ---- */
-
-/* Setting the timer also makes it unreadable. */
-static void expire_strangers(struct nf_tcp *tcp)
-{
-    nf_time now = nf_now();
-    struct connection *oldest = TAILQ_FIRST(&tcp->strangers);
-
-    while (oldest && (tcp->stranger_count > NF_TCP_STRANGERS_MAX ||
-                      oldest->opened_at + NF_TCP_STRANGER_TIMEOUT <= now)) {
-        struct connection *next = TAILQ_NEXT(oldest, among_strangers);
-
-        retire(tcp, oldest);
-        oldest = next;
-    }
-    nf_time wait = oldest ? oldest->opened_at + NF_TCP_STRANGER_TIMEOUT - now : 0;
-    struct itimerspec timer = {.it_value = {(time_t)(wait / NF_SECOND), (long)(wait % NF_SECOND)}};
-
-    timerfd_settime(tcp->timer_fd, 0, &timer, NULL);
-}
-
-static struct connection *add_accepted(struct nf_tcp *tcp, int fd, uint64_t token)
-{
-    union nf_sockaddr name = {0};
-    socklen_t length = sizeof name;
-
-    if (getpeername(fd, &name.any, &length) != 0)
-        return NULL;
-    tcp->last_handle = tcp->last_handle % UINT32_MAX + 1;
-    return add_connection(tcp, token,
-                          &(struct nf_route){.remote = nf_address_from_sockaddr(&name.any),
-                                             .transport = NF_TRANSPORT_TCP,
-                                             .handle = tcp->last_handle});
-}
-
-void nf_tcp_adopt(struct nf_tcp *tcp, int fd, uint64_t token)
-{
-    struct connection *connection = add_accepted(tcp, fd, token);
-
-    if (!connection) {
-        nf_close(&fd);
-        return;
-    }
-    connection->is_stranger = true;
-    TAILQ_INSERT_TAIL(&tcp->strangers, connection, among_strangers);
-    tcp->stranger_count++;
-    if (!open_socket(tcp, connection, fd))
-        retire(tcp, connection);
-    expire_strangers(tcp);
-}
-
 /* ---- Sending ---- */
 
 static void make_due(struct nf_tcp *tcp, struct connection *connection)
@@ -356,6 +305,58 @@ static bool tcp_flush(struct nf_transport *transport)
     }
     free_retired(tcp);
     return true;
+}
+
+/* ---- Accepting ---- */
+
+/* Setting the timer also makes it unreadable. */
+static void expire_strangers(struct nf_tcp *tcp)
+{
+    nf_time now = nf_now();
+    struct connection *oldest = TAILQ_FIRST(&tcp->strangers);
+
+    while (oldest && (tcp->stranger_count > NF_TCP_STRANGERS_MAX ||
+                      oldest->opened_at + NF_TCP_STRANGER_TIMEOUT <= now)) {
+        struct connection *next = TAILQ_NEXT(oldest, among_strangers);
+
+        retire(tcp, oldest);
+        oldest = next;
+    }
+    nf_time wait = oldest ? oldest->opened_at + NF_TCP_STRANGER_TIMEOUT - now : 0;
+    struct itimerspec timer = {.it_value = {(time_t)(wait / NF_SECOND), (long)(wait % NF_SECOND)}};
+
+    timerfd_settime(tcp->timer_fd, 0, &timer, NULL);
+}
+
+static struct connection *add_accepted(struct nf_tcp *tcp, int fd, uint64_t token)
+{
+    union nf_sockaddr name = {0};
+    socklen_t length = sizeof name;
+
+    if (getpeername(fd, &name.any, &length) != 0)
+        return NULL;
+    tcp->last_handle = tcp->last_handle % UINT32_MAX + 1;
+    return add_connection(tcp, token,
+                          &(struct nf_route){.remote = nf_address_from_sockaddr(&name.any),
+                                             .transport = NF_TRANSPORT_TCP,
+                                             .handle = tcp->last_handle});
+}
+
+void nf_tcp_adopt(struct nf_tcp *tcp, int fd, uint64_t token)
+{
+    struct connection *connection = add_accepted(tcp, fd, token);
+
+    if (!connection) {
+        nf_close(&fd);
+        return;
+    }
+    connection->is_stranger = true;
+    TAILQ_INSERT_TAIL(&tcp->strangers, connection, among_strangers);
+    tcp->stranger_count++;
+    if (!open_socket(tcp, connection, fd))
+        retire(tcp, connection);
+    expire_strangers(tcp);
+    tcp_flush(&tcp->transport); /* An idle owner would leave the strangers that gave way unfreed. */
 }
 
 /* ---- Receiving ---- */

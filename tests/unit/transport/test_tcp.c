@@ -4,6 +4,7 @@
 #include "transport/tcp_stream.h"
 #include "transport/transports.h"
 
+#include <malloc.h>
 #include <poll.h>
 #include <unistd.h>
 
@@ -284,6 +285,18 @@ TEST(strangers_are_few_and_do_not_stay)
     run_until(&parent, 2);
 }
 
+/* A rank's control thread adopts them, while its data engine may have no reason for a turn. */
+TEST(strangers_that_give_way_are_freed_without_a_turn)
+{
+    for (int i = 0; i < NF_TCP_STRANGERS_MAX; i++)
+        close(connect_raw());
+    size_t before = mallinfo2().uordblks;
+
+    for (int i = 0; i < 100; i++)
+        close(connect_raw());
+    assert_true(mallinfo2().uordblks < before + (size_t)10 * NF_FRAME_MAX);
+}
+
 TEST(the_child_dials_again_and_the_old_handle_leads_nowhere)
 {
     connect_child();
@@ -322,6 +335,7 @@ int main(void)
         WITH_ENDS(a_frame_may_come_byte_by_byte),
         WITH_ENDS(a_damaged_stream_is_closed),
         WITH_ENDS(strangers_are_few_and_do_not_stay),
+        WITH_ENDS(strangers_that_give_way_are_freed_without_a_turn),
         WITH_ENDS(the_child_dials_again_and_the_old_handle_leads_nowhere),
         WITH_ENDS(it_dials_from_the_routes_address),
     };
