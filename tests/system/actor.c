@@ -392,6 +392,20 @@ static void sum_sparse(uint64_t calls)
     }
 }
 
+/* Runs at most so many small operations, until every rank has sent one to an aggregator. */
+static void await_offload(uint64_t most)
+{
+    uint64_t before = 0;
+    uint64_t since = 0;
+
+    must(netfold_comm_counter(comm(), "offloaded_bytes", &before));
+    for (int32_t offloads = 0; !offloads && most-- > 0; poll(NULL, 0, 10)) {
+        must(netfold_comm_counter(job, "offloaded_bytes", &since));
+        offloads = since > before;
+        must(netfold_allreduce(job, &offloads, &offloads, 1, NETFOLD_INT32, NETFOLD_MIN));
+    }
+}
+
 static void print_counter(const char *name)
 {
     uint64_t value = 0;
@@ -456,6 +470,7 @@ static bool play_operation(const char *name, uint64_t number)
         {"churn", churn},
         {"hold", hold},
         {"cycle", cycle},
+        {"await-offload", await_offload},
         {"descriptors", leave_descriptors},
     };
 

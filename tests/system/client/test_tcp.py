@@ -132,7 +132,7 @@ def test_between_aggregators(tmp_path):
 def test_a_job_returns_over_tcp_to_an_aggregator_that_udp_stops_reaching():
     """Rank 1 has had no UDP from the start, so its edges in the stand-in must take TCP."""
     cut = firewall("udp dport 7411 drop", "output")
-    script = [f"1:system={NO_UDP}", "sum=1", f"2:system={cut}", "sum=300000", "sleep=1", "sum=9"]
+    script = [f"1:system={NO_UDP}", "sum=1", f"2:system={cut}", "sum=300000", "await-offload=2000"]
     output, log = run("star:hosts=4", ACTOR, *script, "counter=failovers", NETFOLD_TIMEOUT=3)
     assert values("failovers", output) == [1] * 4 and tcp_edges(log) == 2
 
