@@ -167,11 +167,12 @@ static bool choose(struct search *search, const struct nf_interface_request *req
     const char *gloo = borrow(request, NF_BY_GLOO_SOCKET_IFNAME);
     const char *nccl = borrow(request, NF_BY_NCCL_SOCKET_IFNAME);
 
-    /* Some sandboxes forbid listing the interfaces, and a route needs no list. */
+    /* Some sandboxes forbid listing the interfaces, and a route needs no list. There, the variables
+     * of other libraries are passed over, as they are when they match nothing. */
     if (!request->names && !gloo && !nccl && choose_routed(search, choice))
         return true;
     if (!nf_interface_list_read(&search->list, error))
-        return false;
+        return !request->names && search->list.is_forbidden && choose_routed(search, choice);
     if (request->names)
         return choose_named(search, request->names, NF_BY_NETFOLD_IFACE, choice, error) ||
                nf_fail(error, error->status, "NETFOLD_IFACE: %s", error->message);

@@ -65,9 +65,11 @@ bool nf_interface_list_read(struct nf_interface_list *list, struct nf_error *err
     size_t room = 1;
 
     *list = (struct nf_interface_list){0};
-    if (getifaddrs(&entries) != 0)
+    if (getifaddrs(&entries) != 0) {
+        list->is_forbidden = !nf_errno_is_exhaustion(errno);
         return nf_fail(error, NETFOLD_ERR_SYSTEM, "cannot list interfaces: %s",
                        nf_errno_text(errno));
+    }
     for (const struct ifaddrs *entry = entries; entry; entry = entry->ifa_next)
         room++;
     list->at = calloc(room, sizeof *list->at);

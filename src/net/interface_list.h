@@ -18,6 +18,7 @@ struct nf_interface_entry {
 struct nf_interface_list {
     struct nf_interface_entry *at; /* For free(). */
     uint32_t count;
+    bool is_forbidden; /* Reading it failed, and not for lack of memory or descriptors. */
 };
 
 /* Lists the addresses of the interfaces that are up, in the kernel's order. Link-local ones are

@@ -1,6 +1,7 @@
 /* Preloaded, this stands for a kernel with the faults that FAULTS lists. */
 #include <dlfcn.h>
 #include <errno.h>
+#include <ifaddrs.h>
 #include <netinet/in.h>
 #include <netinet/udp.h>
 #include <stdbool.h>
@@ -66,6 +67,11 @@ int setsockopt(int fd, int level, int option, const void *value, socklen_t size)
     if (level == SOL_SOCKET && option == SO_ATTACH_REUSEPORT_CBPF && has("-filter"))
         return has("ignores-filter") ? 0 : refuse(ENOPROTOOPT);
     return REAL(setsockopt)(fd, level, option, value, size);
+}
+
+int getifaddrs(struct ifaddrs **list)
+{
+    return has("getifaddrs") ? refuse(EAFNOSUPPORT) : REAL(getifaddrs)(list);
 }
 
 int memfd_create(const char *name, unsigned flags)
