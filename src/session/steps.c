@@ -233,8 +233,9 @@ static enum outcome fence(struct attempt *attempt)
         nf_rank_fence(core, fence->lanes, holdings->data);
     if (fence->black_hole)
         nf_rank_limit_datagrams(core, safe_payload(attempt->session));
-    /* A path may have begun to drop ECT packets. The next plan tests for that. */
-    datapath->sealer.path_faults |= NF_PATH_BREAKS_ECN;
+    /* A path may have begun to drop ECT packets, and a black hole may be one that drops batches.
+     * The next plan tests for both. */
+    datapath->sealer.path_faults |= fence->black_hole ? NF_PATH_FAULTS : NF_PATH_BREAKS_ECN;
     nf_session_unlock(attempt->session, true);
     attempt->session->fenced = fence->lanes;
     attempt->answer.bits = holdings;

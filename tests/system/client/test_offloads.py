@@ -9,6 +9,7 @@ from harness import (
     ACTOR,
     INVALID,
     NETFOLD,
+    SYSTEM,
     UNCOMPRESSED,
     firewall,
     netfold,
@@ -70,6 +71,12 @@ class TestKernels:
         job = cluster.job(3, SUM, [aggregator], each=each, NETFOLD_SHM="on", **UNCOMPRESSED)
         assert f"{call} is refused" in job.expect(0, "ok")[0].log
         assert aggregator.folded() == 2 * SUM_BYTES  # The other two still share theirs.
+
+    def test_a_sandbox_that_hides_the_interfaces(self, cluster, faulty_kernel):
+        kernel, aggregators = faulty_kernel("getifaddrs"), [cluster.aggregator()]
+        cluster.job(2, "sum=9", aggregators, NCCL_SOCKET_IFNAME="lo", **kernel).succeed()
+        job = cluster.job(2, "sum=9", aggregators, NETFOLD_IFACE="lo", **kernel)
+        job.expect(SYSTEM, "cannot list interfaces")
 
     def test_the_doctor_tries_each(self, faulty_kernel):
         checks = ["offloads", "steering", "memory"]
@@ -134,6 +141,12 @@ class TestPaths:
         rule = firewall("meta l4proto udp meta length gt 1500 drop")
         done = sum_in_the_lab(rule, aggregators=aggregators)
         assert lost_little(done.stdout) and PATH_WARNING in done.stderr
+
+    def test_a_black_hole_that_drops_batches_too(self):
+        rule = firewall("meta l4proto udp meta length gt 1000 drop")
+        script = ["sum=2000000", f"1:system={rule}", "sum=2000000"]
+        done = netfold("lab", "star:hosts=3", ACTOR, *script, NETFOLD_TIMEOUT=3, **UNCOMPRESSED)
+        assert done.stdout.count("ok\n") == 3, done.stdout + done.stderr
 
     @pytest.mark.parametrize(
         ("rule", "warnings"),
