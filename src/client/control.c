@@ -89,8 +89,8 @@ static bool describe(struct nf_session_driver *driver, const struct nf_route_hin
     return nf_bootstrap_describe(control->bootstrap, server == NF_HINT_MASTER, meet, error);
 }
 
-/* Rank 0's peer info is unique to the job, so the token is fresh. It is secret if the key is, or
- * that info. */
+/* Rank 0's peer info is unique to the job, so the token is fresh. The proof for shared memory is in
+ * no packet, and is secret if the key is, or that info. */
 static const struct nf_peer_table *take_peers(struct nf_session_driver *driver,
                                               struct nf_blob *table, uint64_t *job,
                                               struct nf_error *error)
@@ -101,8 +101,8 @@ static const struct nf_peer_table *take_peers(struct nf_session_driver *driver,
     if (!nf_peer_table_init(control->peers, table, &control->own, error) ||
         !nf_key_derive(&control->settings->key, control->peers->of, sizeof control->own,
                        (uint8_t *)words, error) ||
-        !nf_data_job_activate(control->attachment.job, nf_max(words[0], 1), control->own.rank,
-                              control->peers, error))
+        !nf_data_job_activate(control->attachment.job, nf_max(words[0], 1), words[2],
+                              control->own.rank, control->peers, error))
         return NULL;
     *job = words[1];
     return control->peers;

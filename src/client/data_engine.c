@@ -337,13 +337,13 @@ struct nf_data_job *nf_data_engine_add_job(struct nf_data_engine *engine)
     return job;
 }
 
-bool nf_data_job_activate(struct nf_data_job *job, uint64_t token, uint32_t rank,
+bool nf_data_job_activate(struct nf_data_job *job, uint64_t token, uint64_t proof, uint32_t rank,
                           const struct nf_peer_table *peers, struct nf_error *error)
 {
     struct nf_data_engine *engine = job->engine;
 
     pthread_mutex_lock(&engine->lock);
-    job->shm = nf_shm_attach(engine->transports.shm, token, error);
+    job->shm = nf_shm_attach(engine->transports.shm, token, proof, error);
     if (job->shm) {
         job->peers = peers;
         job->datapath.token = token;

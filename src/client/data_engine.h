@@ -40,8 +40,9 @@ bool nf_data_engine_offer(struct nf_data_engine *engine, uint32_t sockets, bool 
 /* Returns NULL without memory. */
 struct nf_data_job *nf_data_engine_add_job(struct nf_data_engine *engine);
 
-/* From now on the job gets the packets with its token. It borrows the peers. */
-bool nf_data_job_activate(struct nf_data_job *job, uint64_t token, uint32_t rank,
+/* From now on the job gets the packets with its token, and shared memory that comes with its
+ * proof. It borrows the peers. */
+bool nf_data_job_activate(struct nf_data_job *job, uint64_t token, uint64_t proof, uint32_t rank,
                           const struct nf_peer_table *peers, struct nf_error *error);
 
 /* Takes an accepted data connection, and returns true, if its preface names this job and rank. */

@@ -12,6 +12,7 @@
 struct doorbell_body {
     uint64_t token;
     uint64_t epoch;
+    uint64_t proof;
 };
 
 /* The storage that one struct msghdr points to. */
@@ -52,7 +53,7 @@ int nf_doorbell_send(int doorbell, const struct nf_doorbell_name *to,
                      const struct nf_doorbell_message *message)
 {
     struct sockaddr_un address = {.sun_family = AF_UNIX};
-    struct doorbell_buffer buffer = {.body = {message->token, message->epoch}};
+    struct doorbell_buffer buffer = {.body = {message->token, message->epoch, message->proof}};
     struct msghdr header = describe(&buffer);
 
     memcpy(address.sun_path + 1, to->text + 1, sizeof to->text - 1);
@@ -87,6 +88,7 @@ struct nf_doorbell_message nf_doorbell_receive(int doorbell)
     if (size == sizeof buffer.body) {
         message.token = buffer.body.token;
         message.epoch = (uint16_t)buffer.body.epoch;
+        message.proof = buffer.body.proof;
     }
     return message;
 }

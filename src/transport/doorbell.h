@@ -2,7 +2,8 @@
  * descriptors.
  *
  * Its name is abstract, so it belongs to the network namespace and leaves no file behind. Any
- * process there can send to it, but a message has no effect without a job's token. */
+ * process there can send to it, but a message has no effect without a job's token. Packets show
+ * that in clear, so a descriptor needs the job's proof as well. */
 #ifndef NF_TRANSPORT_DOORBELL_H
 #define NF_TRANSPORT_DOORBELL_H
 
@@ -16,7 +17,8 @@ struct nf_doorbell_message {
     uint64_t token;
     int fd; /* A descriptor that travels with the message, or -1. */
     uint16_t epoch;
-    bool fd_lost; /* One was sent, but the receiving process could not take it. */
+    bool fd_lost;   /* One was sent, but the receiving process could not take it. */
+    uint64_t proof; /* With a descriptor: a secret of the job's ranks. */
 };
 
 /* Returns the descriptor, or -1. */

@@ -88,7 +88,8 @@ bool nf_shm_open_doorbell(struct nf_shm *shm, struct nf_doorbell_name *name, str
     return shm->doorbell >= 0;
 }
 
-struct nf_shm_job *nf_shm_attach(struct nf_shm *shm, uint64_t token, struct nf_error *error)
+struct nf_shm_job *nf_shm_attach(struct nf_shm *shm, uint64_t token, uint64_t proof,
+                                 struct nf_error *error)
 {
     struct nf_shm_job **link = link_of(shm, token);
 
@@ -97,10 +98,12 @@ struct nf_shm_job *nf_shm_attach(struct nf_shm *shm, uint64_t token, struct nf_e
         return NULL;
     }
     *link = malloc(sizeof **link);
-    if (*link)
-        **link = (struct nf_shm_job){.token = token, .shm = shm, .setup = NF_SHM_SETUP_EMPTY};
-    else
+    if (!*link) {
         (void)nf_fail_memory(error);
+        return NULL;
+    }
+    **link = (struct nf_shm_job){.token = token, .shm = shm, .setup = NF_SHM_SETUP_EMPTY};
+    (*link)->setup.proof = proof;
     return *link;
 }
 
@@ -303,10 +306,11 @@ static void shm_poll(struct nf_transport *transport, uint64_t ready, struct nf_r
         return;
     struct nf_doorbell_message message = nf_doorbell_receive(shm->doorbell);
     struct nf_shm_job *job = *link_of(shm, message.token);
+    bool brings_segment = message.fd >= 0 || message.fd_lost;
 
-    if (!job) {
+    if (!job || (brings_segment && message.proof != job->setup.proof)) {
         nf_close(&message.fd);
-    } else if (message.fd >= 0 || message.fd_lost) {
+    } else if (brings_segment) {
         nf_shm_setup_receive(&job->setup, &message);
         list_add(job, ARRIVED);
     } else if (job->active && job->active->epoch == message.epoch) {

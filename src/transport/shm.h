@@ -21,8 +21,10 @@ bool nf_shm_open_doorbell(struct nf_shm *shm, struct nf_doorbell_name *name,
                           struct nf_error *error);
 
 /* Attach a job before any of its ranks prepares a plan: a segment for an unknown token is dropped.
- * The token is not 0. Returns NULL without memory, or if the token is in use. */
-struct nf_shm_job *nf_shm_attach(struct nf_shm *shm, uint64_t token, struct nf_error *error);
+ * So is one without the `proof`, which only the job's ranks know. The token is not 0. Returns NULL
+ * without memory, or if the token is in use. */
+struct nf_shm_job *nf_shm_attach(struct nf_shm *shm, uint64_t token, uint64_t proof,
+                                 struct nf_error *error);
 
 /* Unmaps the job's segments and frees it. Flush first, or its last packets may wake nobody. Later
  * packets on its routes are dropped. NULL is allowed. */

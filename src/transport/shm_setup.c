@@ -53,7 +53,8 @@ static enum nf_shm_status pass_memfd(struct nf_shm_setup *setup, int doorbell,
                                      const struct nf_plan *plan, uint32_t rank,
                                      struct nf_doorbell_names doorbells, struct nf_error *error)
 {
-    struct nf_doorbell_message message = {plan->token, setup->memfd, plan->epoch};
+    struct nf_doorbell_message message = {plan->token, setup->memfd, plan->epoch,
+                                          .proof = setup->proof};
 
     for (; setup->next_rank < plan->ranks; setup->next_rank++) {
         if (!nf_plan_is_local(plan, rank, setup->next_rank))

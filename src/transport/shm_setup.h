@@ -10,6 +10,7 @@ struct nf_shm_setup {
     int memfd;                           /* Held while some rank has yet to be sent it, or -1. */
     uint32_t next_rank;                  /* All lower ranks of the machine have been sent it. */
     struct nf_doorbell_message received; /* The last memfd that arrived, until it is mapped. */
+    uint64_t proof;                      /* A memfd travels with this. */
 };
 
 #define NF_SHM_SETUP_EMPTY ((struct nf_shm_setup){.memfd = -1, .received.fd = -1})

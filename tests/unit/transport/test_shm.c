@@ -19,11 +19,11 @@
 
 struct process {
     struct nf_transports set;
-    struct nf_doorbell_name doorbell;
     struct nf_receiver receiver;
-    uint32_t received;
     struct nf_header last;
     struct nf_route from;
+    uint32_t received;
+    struct nf_doorbell_name doorbell;
 };
 
 /* A star with rank 0 at its root. */
@@ -109,7 +109,7 @@ static void attach(struct job *job, uint64_t token)
     job->plan = (struct nf_plan){token, 1, RANKS, RANKS, machines, BLOCK, .lane_count = 1};
     job->plan.lanes[0] = (struct nf_plan_lane){parents, .window = WINDOW};
     for (uint32_t rank = 0; rank < RANKS; rank++) {
-        job->of[rank] = nf_shm_attach(processes[rank].set.shm, token, &error);
+        job->of[rank] = nf_shm_attach(processes[rank].set.shm, token, ~token, &error);
         assert_non_null(job->of[rank]);
     }
 }
@@ -227,7 +227,7 @@ TEST(jobs_are_kept_apart_and_leave_one_by_one)
 
     for (uint64_t i = 0; i < NF_LENGTH(jobs); i++)
         start(&jobs[i], (i + 1) << 32);
-    assert_null(nf_shm_attach(processes[0].set.shm, jobs[1].plan.token, &error));
+    assert_null(nf_shm_attach(processes[0].set.shm, jobs[1].plan.token, 0, &error));
 
     /* Only the job that the doorbell names is read. */
     queue(2, &jobs[0], &jobs[0].uplinks[2]);
@@ -290,6 +290,22 @@ TEST(a_rank_is_pending_until_its_segment_arrives)
     assert_int_equal(nf_shm_next_arrival(shm), 0);
     assert_int_equal(prepare(&job, 1), NF_SHM_READY);
     assert_int_equal(prepare(&job, 1), NF_SHM_READY);
+}
+
+TEST(a_token_from_a_captured_packet_brings_no_segment)
+{
+    struct nf_doorbell_name name;
+    struct job job;
+    int stranger = nf_doorbell_open(&name, &error);
+
+    attach(&job, 7);
+    assert_int_equal(nf_doorbell_send(stranger, &processes[1].doorbell,
+                                      &(struct nf_doorbell_message){7, stranger, job.plan.epoch}),
+                     0);
+    close(stranger);
+    drain(1);
+    assert_int_equal(nf_shm_next_arrival(processes[1].set.shm), 0);
+    assert_int_equal(prepare(&job, 1), NF_SHM_PENDING);
 }
 
 TEST(the_owner_is_pending_while_a_doorbell_is_full)
@@ -405,6 +421,7 @@ int main(void)
         CASE(jobs_are_kept_apart_and_leave_one_by_one),
         CASE(hundreds_of_jobs_hold_no_descriptor_and_lose_no_wake_up),
         CASE(a_rank_is_pending_until_its_segment_arrives),
+        CASE(a_token_from_a_captured_packet_brings_no_segment),
         CASE(the_owner_is_pending_while_a_doorbell_is_full),
         CASE(the_old_plan_runs_until_the_switch_and_early_packets_wait_for_it),
         CASE(a_rank_that_is_gone_or_has_another_plan_fails_the_set_up),
