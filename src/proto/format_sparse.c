@@ -251,6 +251,9 @@ static bool unpack(const struct nf_lane *lane, const struct nf_block *block,
     const struct nf_piece *piece = &sparse->pieces.list[block->descriptor.piece];
     struct nf_body body = {0};
 
+    /* After a failover, the ranks that hold a result get it bare. That is no empty slot. */
+    if (result->header.flags & NF_UNWANTED)
+        return false;
     if (result->length > 0 &&
         !(nf_body_parse(&body, result, lane->plan->block) && answers(block, piece, &body)))
         return false;

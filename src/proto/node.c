@@ -168,6 +168,8 @@ static enum nf_verdict from_parent(struct nf_node *node, struct nf_slot *slot,
 {
     if (node->config.root || packet->length > node->config.block)
         return NF_MALFORMED;
+    if (packet->header.flags & NF_UNWANTED && slot->wanting)
+        return NF_STALE;
     struct nf_reaction reaction = nf_slot_on_parent_packet(node, slot, &packet->header);
 
     if (reaction.finishes)

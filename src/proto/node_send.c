@@ -109,6 +109,13 @@ void nf_node_limit_datagrams(struct nf_node *node, uint32_t size)
 
 /* ---- A slot's first transmission ---- */
 
+/* Without this flag, a bare result that is diverted to another child would pass for an empty one.
+ * In a clear job the flag would stop nobody, so the kernel's engine need not set it. */
+static uint8_t bare_flag(const struct nf_node *node)
+{
+    return node->config.pins ? 0 : NF_UNWANTED;
+}
+
 static void send_result(struct nf_node *node, struct nf_slot *slot)
 {
     struct nf_header *header = nf_slot_packet(node, slot);
@@ -117,7 +124,12 @@ static void send_result(struct nf_node *node, struct nf_slot *slot)
     nf_slot_make_result(node, slot, header);
     node->compresses = header->flags & NF_COMPRESS;
     send_down(node, header, slot->length, node->everyone & recipients);
-    send_down(node, header, 0, node->everyone & ~recipients);
+    if (node->everyone & ~recipients) {
+        struct nf_header bare = *header;
+
+        bare.flags |= bare_flag(node);
+        send_down(node, &bare, 0, node->everyone & ~recipients);
+    }
 }
 
 static void send_partial(struct nf_node *node, struct nf_slot *slot)
@@ -182,7 +194,8 @@ void nf_slot_retransmit_result(struct nf_node *node, const struct nf_slot *slot,
 {
     bool wants = nf_slot_recipients(slot, nf_slot_packet(node, slot)) >> child & 1;
 
-    retransmit(node, slot, wants ? slot->length : 0, route, node->children[child].batch, NF_RESENT);
+    retransmit(node, slot, wants ? slot->length : 0, route, node->children[child].batch,
+               NF_RESENT | (wants ? 0 : bare_flag(node)));
 }
 
 void nf_slot_retransmit_partial(struct nf_node *node, const struct nf_slot *slot)

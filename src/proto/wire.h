@@ -76,7 +76,7 @@ enum nf_flag {
     NF_RESENT = 1 << 3,    /* This result is a retransmission, in answer to a probe. */
     NF_DONE = 1 << 4,      /* On a "pending": the result was sent after the probe's stamp. */
     NF_STALLED = 1 << 5,   /* On a "pending": the node's own probes make no progress. */
-    NF_UNWANTED = 1 << 6,  /* On a contribution: no rank below needs the result's payload. */
+    NF_UNWANTED = 1 << 6,  /* No rank below needs the result's payload, so the result is bare. */
     NF_ORDERED = 1 << 7,   /* On a contribution: fold the children in a fixed pairwise tree. */
     /* On a contribution or a result, where NF_DONE has no meaning: the job compresses. */
     NF_COMPRESS = NF_DONE,

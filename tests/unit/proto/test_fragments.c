@@ -2,7 +2,9 @@
 #define TEST_BLOCK 64
 
 #include "proto/fragment.h"
+#include "proto/lane.h"
 #include "proto/node.h"
+#include "proto/sparse.h"
 #include "recorder.h"
 
 #define WINDOW 16
@@ -233,6 +235,19 @@ TEST(survives_random_fragments)
     assert_true(sent > 1000);
 }
 
+TEST(a_rank_does_not_take_anothers_bare_result_for_an_empty_slot)
+{
+    uint32_t arrived = 0;
+    struct nf_piece piece = {0};
+    struct nf_sparse sparse = {.pieces.list = &piece, .arrived = &arrived};
+    struct nf_operation operation = {.sparse = &sparse};
+    struct nf_block block = {.operation = &operation};
+    struct nf_packet result = {{.kind = NF_RESULT, .flags = NF_UNWANTED}};
+
+    assert_false(nf_format_sparse.unpack(NULL, &block, &result));
+    assert_int_equal(arrived, 0);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -242,6 +257,7 @@ int main(void)
         cmocka_unit_test(the_result_of_an_empty_slot_is_passed_on_and_retransmitted),
         cmocka_unit_test(drops_fragments_that_would_not_fit),
         cmocka_unit_test(survives_random_fragments),
+        cmocka_unit_test(a_rank_does_not_take_anothers_bare_result_for_an_empty_slot),
     };
 
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -131,6 +131,33 @@ TEST(a_bare_header_takes_part_without_data)
     assert_int_equal(expect_sent(&out, 3, NF_RESULT)->payload[0], 42);
 }
 
+TEST(a_bare_result_does_not_pass_for_the_one_that_another_child_wants)
+{
+    struct nf_header unwanting = header_of(NF_CONTRIBUTION, FIRST, 1);
+
+    unwanting.flags = NF_UNWANTED;
+    make_node(2, true);
+    contribute(FIRST, 0, 42);
+    give(unwanting, NULL, 0);
+    const struct recorded *results = expect_sent(&out, 2, NF_RESULT);
+    struct recorded first = results[results->to == 0];
+    give(
+        (struct nf_header){.sequence = FIRST, .stamp = 1, .epoch = 1, .child = 1, .kind = NF_PROBE},
+        NULL, 0);
+    struct recorded again = *expect_sent(&out, 1, NF_RESULT);
+    assert_true(first.length == 0 && again.length == 0);
+
+    make_node(1, false);
+    contribute(FIRST, 0, 42);
+    assert_int_equal(give(first.header, NULL, 0), NF_STALE);
+    assert_int_equal(give(again.header, NULL, 0), NF_STALE);
+
+    make_node(1, false);
+    unwanting.child = 0;
+    give(unwanting, NULL, 0);
+    assert_int_equal(give(first.header, NULL, 0), NF_ACCEPTED);
+}
+
 static enum nf_verdict contribute_in_order(uint32_t sequence, uint16_t child, netfold_type type,
                                            netfold_op op, uint32_t bits)
 {
@@ -385,6 +412,7 @@ int main(void)
         cmocka_unit_test(waits_for_all_64_children),
         cmocka_unit_test(reuses_a_slot_only_when_it_is_finished),
         cmocka_unit_test(a_bare_header_takes_part_without_data),
+        cmocka_unit_test(a_bare_result_does_not_pass_for_the_one_that_another_child_wants),
         cmocka_unit_test(the_lower_child_is_the_left_operand_even_if_it_comes_last),
         cmocka_unit_test(an_ordered_block_waits_until_the_pool_has_room),
         cmocka_unit_test(folds_quantized_blocks_and_drops_malformed_ones),
