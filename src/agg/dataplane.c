@@ -14,6 +14,8 @@
 #define BUFFER_WANTED (8 * NF_MIB)
 #define SHARED_SOCKETS_MAX 32
 #define LANE_STRIDE 7
+/* A probe counts against no quota, and each stream that a sealer remembers takes a cipher. */
+#define STREAMS_WITHOUT_PLAN 64
 
 struct nf_dataplane {
     struct nf_address local; /* Its port is 0. */
@@ -52,6 +54,7 @@ static bool make_shards(struct nf_dataplane *dataplane, struct nf_job *job, stru
 
         shard->token = job->token;
         nf_sealer_init(&shard->sealer, &dataplane->workers[i].transports.sink);
+        shard->sealer.received_max = STREAMS_WITHOUT_PLAN;
         if (!nf_sealing_open(&job->sealing, &shard->sealer, i, error)) {
             free_shards(dataplane, job);
             return false;

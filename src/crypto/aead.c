@@ -5,6 +5,10 @@
 
 #define KEY_SIZE 16
 #define NONCE_SIZE 12
+#define DIGEST_SIZE 32
+#define HASH_BLOCK_SIZE 64
+#define INNER_PAD 0x36
+#define OUTER_PAD 0x5c
 
 static gcry_cipher_hd_t handle_of(struct nf_aead *aead)
 {
@@ -36,16 +40,35 @@ void nf_aead_destroy(struct nf_aead *aead)
         gcry_cipher_close(handle_of(aead));
 }
 
+/* One of HMAC's two hashes (RFC 2104). */
+static bool hash_after_secret(uint8_t digest[DIGEST_SIZE], const uint8_t *secret, uint8_t pad,
+                              const void *message, size_t size)
+{
+    uint8_t block[HASH_BLOCK_SIZE];
+    const gcry_buffer_t parts[] = {{.len = sizeof block, .data = block},
+                                   {.len = size, .data = (void *)message}};
+
+    memset(block, pad, sizeof block);
+    for (size_t i = 0; i < NF_AEAD_SECRET_SIZE; i++)
+        block[i] ^= secret[i];
+    bool ok = !gcry_md_hash_buffers(GCRY_MD_SHA256, 0, digest, parts, 2);
+
+    explicit_bzero(block, sizeof block);
+    return ok;
+}
+
+/* libgcrypt's own HMAC allocates, and aborts the process if that fails. */
 bool nf_aead_derive_key(struct nf_aead *aead, const uint8_t secret[NF_AEAD_SECRET_SIZE],
                         const void *label, size_t size)
 {
-    const gcry_buffer_t parts[] = {{.len = NF_AEAD_SECRET_SIZE, .data = (void *)secret},
-                                   {.len = size, .data = (void *)label}};
-    uint8_t digest[2 * KEY_SIZE];
-    bool ok = !gcry_md_hash_buffers(GCRY_MD_SHA256, GCRY_MD_FLAG_HMAC, digest, parts, 2) &&
-              !gcry_cipher_setkey(handle_of(aead), digest, KEY_SIZE);
+    uint8_t inner[DIGEST_SIZE];
+    uint8_t outer[DIGEST_SIZE];
+    bool ok = hash_after_secret(inner, secret, INNER_PAD, label, size) &&
+              hash_after_secret(outer, secret, OUTER_PAD, inner, sizeof inner) &&
+              !gcry_cipher_setkey(handle_of(aead), outer, KEY_SIZE);
 
-    explicit_bzero(digest, sizeof digest);
+    explicit_bzero(inner, sizeof inner);
+    explicit_bzero(outer, sizeof outer);
     return ok;
 }
 

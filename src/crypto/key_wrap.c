@@ -12,10 +12,12 @@ static bool fail_in_openssl(struct nf_error *error)
     return nf_fail(error, NETFOLD_ERR_SYSTEM, "OpenSSL cannot agree on a key with X25519");
 }
 
-static bool take_fingerprint(const uint8_t *public_key, uint8_t fingerprint[NF_FINGERPRINT_SIZE])
+_Static_assert(NF_PUBLIC_KEY_SIZE == NF_AEAD_SECRET_SIZE, "both have fingerprints");
+
+static bool take_fingerprint(const uint8_t *key, uint8_t fingerprint[NF_FINGERPRINT_SIZE])
 {
     uint8_t digest[SHA256_DIGEST_LENGTH] = {0};
-    bool ok = SHA256(public_key, NF_PUBLIC_KEY_SIZE, digest) != NULL;
+    bool ok = SHA256(key, NF_PUBLIC_KEY_SIZE, digest) != NULL;
 
     memcpy(fingerprint, digest, NF_FINGERPRINT_SIZE);
     return ok;
@@ -66,15 +68,22 @@ static bool check_fingerprint(const struct nf_key_wrap *wrap, struct nf_error *e
            nf_fail(error, NETFOLD_ERR_KEY, "its public key is not the one that it announced");
 }
 
-/* Returns the cipher that both sides arrive at, or NULL. Its key serves one message, so the nonce
- * is zero. */
-static struct nf_aead *make_cipher(const struct nf_key_wrap *wrap, struct nf_error *error)
+/* Returns the cipher that both sides arrive at, or NULL. Two key pairs may meet again in the same
+ * context, as when a shrink is tried twice. So the key depends on the secret's fingerprint too. It
+ * then serves one message, and the nonce is zero. */
+static struct nf_aead *make_cipher(const struct nf_key_wrap *wrap, const uint8_t *fingerprint,
+                                   struct nf_error *error)
 {
+    struct {
+        uint64_t context;
+        uint8_t fingerprint[NF_FINGERPRINT_SIZE];
+    } label = {wrap->context};
+
+    memcpy(label.fingerprint, fingerprint, sizeof label.fingerprint);
     uint8_t shared[NF_AEAD_SECRET_SIZE];
     struct nf_aead *aead = check_fingerprint(wrap, error) ? nf_aead_create(error) : NULL;
     bool ok = aead && nf_key_pair_agree(wrap->own, wrap->public_key, shared, error) &&
-              (nf_aead_derive_key(aead, shared, &wrap->context, sizeof wrap->context) ||
-               nf_fail_memory(error));
+              (nf_aead_derive_key(aead, shared, &label, sizeof label) || nf_fail_memory(error));
 
     explicit_bzero(shared, sizeof shared);
     if (ok)
@@ -86,10 +95,14 @@ static struct nf_aead *make_cipher(const struct nf_key_wrap *wrap, struct nf_err
 bool nf_wrap_secret(const struct nf_key_wrap *wrap, const uint8_t secret[NF_AEAD_SECRET_SIZE],
                     uint8_t wrapped[NF_WRAPPED_SIZE], struct nf_error *error)
 {
+    uint8_t *sealed = wrapped + NF_FINGERPRINT_SIZE;
     struct nf_aead_message message = {
-        .input = secret, .output = wrapped, .size = NF_AEAD_SECRET_SIZE};
-    struct nf_aead *aead = make_cipher(wrap, error);
-    bool ok = aead && (nf_aead_seal(aead, &message, wrapped + message.size) ||
+        .input = secret, .output = sealed, .size = NF_AEAD_SECRET_SIZE};
+
+    if (!take_fingerprint(secret, wrapped))
+        return fail_in_openssl(error);
+    struct nf_aead *aead = make_cipher(wrap, wrapped, error);
+    bool ok = aead && (nf_aead_seal(aead, &message, sealed + message.size) ||
                        nf_fail(error, NETFOLD_ERR_SYSTEM, "libgcrypt cannot encrypt"));
 
     nf_aead_destroy(aead);
@@ -99,11 +112,12 @@ bool nf_wrap_secret(const struct nf_key_wrap *wrap, const uint8_t secret[NF_AEAD
 bool nf_unwrap_secret(const struct nf_key_wrap *wrap, const uint8_t wrapped[NF_WRAPPED_SIZE],
                       uint8_t secret[NF_AEAD_SECRET_SIZE], struct nf_error *error)
 {
-    struct nf_aead_message message = {.input = wrapped, .size = NF_AEAD_SECRET_SIZE};
-    struct nf_aead *aead = make_cipher(wrap, error);
+    const uint8_t *sealed = wrapped + NF_FINGERPRINT_SIZE;
+    struct nf_aead_message message = {.input = sealed, .size = NF_AEAD_SECRET_SIZE};
+    struct nf_aead *aead = make_cipher(wrap, wrapped, error);
 
     message.output = secret;
-    bool ok = aead && (nf_aead_open(aead, &message, wrapped + message.size) ||
+    bool ok = aead && (nf_aead_open(aead, &message, sealed + message.size) ||
                        nf_fail(error, NETFOLD_ERR_KEY, "it did not wrap the key for this rank"));
     nf_aead_destroy(aead);
     return ok;

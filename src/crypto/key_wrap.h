@@ -7,7 +7,8 @@
 
 #define NF_PUBLIC_KEY_SIZE 32
 #define NF_FINGERPRINT_SIZE 16
-#define NF_WRAPPED_SIZE (NF_AEAD_SECRET_SIZE + NF_AEAD_TAG_SIZE)
+/* The secret's fingerprint, its ciphertext and the tag. */
+#define NF_WRAPPED_SIZE (NF_FINGERPRINT_SIZE + NF_AEAD_SECRET_SIZE + NF_AEAD_TAG_SIZE)
 
 struct nf_key_pair {
     uint8_t private_key[NF_PUBLIC_KEY_SIZE];
@@ -19,7 +20,7 @@ struct nf_key_wrap {
     const struct nf_key_pair *own;
     const uint8_t *public_key;  /* The other side's. */
     const uint8_t *fingerprint; /* The one that this key must have. */
-    uint64_t context;           /* Two key pairs must wrap only one secret in each. */
+    uint64_t context;           /* Both sides must give the same. */
 };
 
 /* The caller has filled the private key with random bytes. */
@@ -29,7 +30,8 @@ bool nf_key_pair_complete(struct nf_key_pair *pair, struct nf_error *error);
 bool nf_key_pair_agree(const struct nf_key_pair *pair, const uint8_t public_key[NF_PUBLIC_KEY_SIZE],
                        uint8_t shared[NF_AEAD_SECRET_SIZE], struct nf_error *error);
 
-/* Both fail with NETFOLD_ERR_KEY if the other side is not the one that the fingerprint names. */
+/* The secret must be random. Both fail with NETFOLD_ERR_KEY if the other side is not the one that
+ * the fingerprint names. */
 bool nf_wrap_secret(const struct nf_key_wrap *wrap, const uint8_t secret[NF_AEAD_SECRET_SIZE],
                     uint8_t wrapped[NF_WRAPPED_SIZE], struct nf_error *error);
 bool nf_unwrap_secret(const struct nf_key_wrap *wrap, const uint8_t wrapped[NF_WRAPPED_SIZE],

@@ -155,7 +155,7 @@ static struct nf_received_stream **link_of(struct nf_sealer *sealer, uint64_t st
 
 static bool add_stream(struct nf_sealer *sealer, struct nf_received_stream **link, uint64_t stream)
 {
-    *link = sealer->received_count < NF_STREAMS_MAX ? calloc(1, sizeof **link) : NULL;
+    *link = sealer->received_count < sealer->received_max ? calloc(1, sizeof **link) : NULL;
     if (!*link)
         return false;
     (*link)->stream = stream;
@@ -196,7 +196,7 @@ static enum nf_verdict authenticate(struct nf_sealer *sealer, const struct nf_he
 }
 
 /* A contribution that was diverted to another node of its tree would pass for that node's child. A
- * result needs no recipient, because it is the same on every edge. */
+ * result needs no recipient, because it is the same on every edge, or says that it is bare. */
 static bool is_misdirected(const struct nf_sealer *sealer, const struct nf_header *header,
                            const struct nf_trailer *trailer)
 {
@@ -250,7 +250,7 @@ enum nf_verdict nf_unseal(struct nf_sealer *sealer, const struct nf_packet *pack
 
 void nf_sealer_init(struct nf_sealer *sealer, struct nf_sink *network)
 {
-    *sealer = (struct nf_sealer){{send_sealed}, network};
+    *sealer = (struct nf_sealer){{send_sealed}, network, .received_max = NF_STREAMS_MAX};
 }
 
 bool nf_sealer_open(struct nf_sealer *sealer, const uint8_t *job_key, uint64_t sender,
@@ -279,6 +279,7 @@ static void forget_streams(struct nf_sealer *sealer)
 void nf_sealer_begin_plan(struct nf_sealer *sealer, uint32_t participant)
 {
     forget_streams(sealer);
+    sealer->received_max = NF_STREAMS_MAX;
     sealer->participant = participant;
 }
 

@@ -47,6 +47,7 @@ struct nf_sealer {
     } sent[NF_LANES_MAX];
     struct nf_received_stream *received[NF_STREAM_BUCKETS];
     uint32_t received_count;
+    uint32_t received_max; /* Its owner may lower this until the first plan. */
     struct nf_aead *spare; /* It tries a key that no authentic packet has had yet. */
 
     /* The last datagram, which the next send may repeat. */

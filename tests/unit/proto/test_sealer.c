@@ -5,6 +5,8 @@
 #include "test.h"
 #include "tools/sim/nonces.h"
 
+#include <errno.h>
+#include <gcrypt.h>
 #include <openssl/evp.h>
 #include <openssl/hmac.h>
 
@@ -193,6 +195,45 @@ TEST(a_result_is_sealed_once_for_all_children)
     assert_int_equal(unseal(&receiver, second), NF_ACCEPTED);
 }
 
+TEST(a_full_table_takes_only_hellos_until_the_next_plan)
+{
+    open_both(job_key);
+    receiver.received_max = 1;
+    assert_int_equal(unseal(&receiver, seal()), NF_ACCEPTED);
+    open_sealer(&sender, job_key, SENDER + 1);
+    assert_int_equal(unseal(&receiver, seal_as(NF_HELLO, &to_receiver, false)), NF_ACCEPTED);
+    assert_int_equal(unseal(&receiver, seal()), NF_STALE);
+    assert_int_equal(receiver.received_count, 1);
+    nf_sealer_begin_plan(&receiver, RECEIVER);
+    for (uint32_t number = 0; number < 2; number++) {
+        open_sealer(&sender, job_key, number);
+        assert_int_equal(unseal(&receiver, seal()), NF_ACCEPTED);
+    }
+}
+
+static uint64_t allocations_left;
+
+static void *allocate_while_allowed(size_t size)
+{
+    errno = ENOMEM;
+    return allocations_left-- == 0 ? NULL : malloc(size);
+}
+
+TEST(an_allocation_that_fails_in_libgcrypt_at_most_loses_the_packet)
+{
+    unsigned lost = 0;
+
+    for (uint64_t allowed = 0; allowed < 10; allowed++) {
+        open_both(job_key);
+        allocations_left = allowed;
+        gcry_set_allocation_handler(allocate_while_allowed, NULL, NULL, NULL, NULL);
+        lost += unseal(&receiver, seal()) != NF_ACCEPTED;
+        gcry_set_allocation_handler(NULL, NULL, NULL, NULL, NULL);
+        assert_int_equal(unseal(&receiver, seal()), NF_ACCEPTED);
+    }
+    assert_in_range(lost, 1, 9);
+}
+
 TEST(the_replay_window_agrees_with_a_full_record)
 {
     static bool seen[200000];
@@ -272,6 +313,23 @@ TEST(only_the_announced_key_pair_unwraps_a_secret)
     assert_memory_equal(secret, job_key, sizeof secret);
 }
 
+/* Under one key and nonce, OCB would give equal blocks the same ciphertext. */
+TEST(two_secrets_in_one_context_are_wrapped_under_different_keys)
+{
+    const uint8_t secrets[2][NF_JOB_KEY_SIZE] = {"the same 16 bytes, then one",
+                                                 "the same 16 bytes, then another"};
+    struct nf_key_pair pair = {"both sides"};
+    struct nf_key_wrap wrap = {&pair, pair.public_key, pair.fingerprint, 7};
+    uint8_t wrapped[2][NF_WRAPPED_SIZE];
+    struct nf_error error;
+
+    assert_true(nf_key_pair_complete(&pair, &error));
+    for (size_t i = 0; i < 2; i++)
+        assert_true(nf_wrap_secret(&wrap, secrets[i], wrapped[i], &error));
+    for (size_t at = 0; at < NF_WRAPPED_SIZE; at += 16)
+        assert_memory_not_equal(wrapped[0] + at, wrapped[1] + at, 16);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -282,10 +340,13 @@ int main(void)
         cmocka_unit_test(replayed_reflected_and_diverted_packets_are_dropped),
         cmocka_unit_test(packets_may_overtake_each_other_across_a_change_of_key),
         cmocka_unit_test(a_result_is_sealed_once_for_all_children),
+        cmocka_unit_test(a_full_table_takes_only_hellos_until_the_next_plan),
+        cmocka_unit_test(an_allocation_that_fails_in_libgcrypt_at_most_loses_the_packet),
         cmocka_unit_test(the_replay_window_agrees_with_a_full_record),
         cmocka_unit_test(the_simulator_sees_a_sender_that_starts_again_under_its_old_number),
         cmocka_unit_test(crc32c_has_its_check_value_at_every_length),
         cmocka_unit_test(only_the_announced_key_pair_unwraps_a_secret),
+        cmocka_unit_test(two_secrets_in_one_context_are_wrapped_under_different_keys),
     };
 
     return cmocka_run_group_tests(tests, NULL, NULL);
