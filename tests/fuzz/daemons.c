@@ -2,7 +2,8 @@
  *
  * Each step of an input starts with a byte that picks a peer. If its top bit is clear, that peer
  * sends the rest of the line as it is. Otherwise it sends a message that is generated from the
- * following bytes. */
+ * following bytes. The byte DATAGRAM sends the daemon's UDP port a packet that is properly sealed.
+ */
 #include "fuzz.h"
 
 #include "agg/aggregator.h"
@@ -17,6 +18,7 @@
 
 #define CHANNELS 4
 #define HANDSHAKE_TURNS 4
+#define DATAGRAM INT8_MAX
 
 enum role {
     OPERATOR,
@@ -29,6 +31,10 @@ struct conversation {
     struct nf_daemon *daemon;
     struct nf_connection peers[ROLES];
     size_t count;
+    struct nf_address address; /* The daemon's. */
+    struct nf_sink network;
+    int udp;
+    struct nf_sealer sealers[2]; /* For clear jobs, and for those whose `open` names no key. */
 };
 
 static struct nf_keyring rings[ROLES];
@@ -78,9 +84,53 @@ static void connect_peers(struct conversation *conversation, struct nf_address a
 {
     struct nf_error error;
 
+    conversation->address = address;
     while (conversation->count < CONTROLLER)
         add_peer(conversation,
                  nf_socket_open(NF_TCP_CONNECT, &address, (struct nf_ports){0}, &error));
+}
+
+static void transmit(struct nf_sink *sink, const struct nf_send *send)
+{
+    struct conversation *conversation = NF_CONTAINER(sink, struct conversation, network);
+    struct iovec parts[] = {{(void *)send->header, NF_HEADER_SIZE},
+                            {(void *)send->payload, send->length}};
+    union nf_sockaddr name;
+    socklen_t size = nf_address_to_sockaddr(&conversation->address, AF_INET, &name);
+
+    sendmsg(conversation->udp, &(struct msghdr){&name, size, parts, NF_LENGTH(parts)}, 0);
+}
+
+static void open_sealers(struct conversation *conversation)
+{
+    static const uint8_t key[NF_JOB_KEY_SIZE];
+    struct nf_error error;
+
+    conversation->network.send = transmit;
+    conversation->udp = socket(AF_INET, SOCK_DGRAM, 0);
+    for (size_t keyed = 0; keyed < NF_LENGTH(conversation->sealers); keyed++) {
+        nf_sealer_init(&conversation->sealers[keyed], &conversation->network);
+        if (!nf_sealer_open(&conversation->sealers[keyed], keyed ? key : NULL, 0, &error))
+            abort();
+    }
+}
+
+/* The input has a byte for the sealer and the recipient, one for the length, and then the packet.
+ */
+static void send_datagram(struct conversation *conversation, struct input *input)
+{
+    uint8_t choice = take_byte(input);
+    uint8_t length = take_byte(input);
+    struct nf_sink *sink = &conversation->sealers[choice % 2].sink;
+    struct nf_route route = {.participant = choice / 2U};
+    struct nf_header header;
+    uint8_t payload[UINT8_MAX];
+
+    take(input, &header, sizeof header);
+    take(input, payload, length);
+    header.version = NF_PROTOCOL_VERSION;
+    header.lane %= NF_LANES_MAX;
+    sink->send(sink, &(struct nf_send){&route, &header, payload, length});
 }
 
 /* Whatever a daemon is told, it must send only well-formed messages. */
@@ -105,7 +155,9 @@ static void say(struct conversation *conversation, struct input *input)
     uint8_t choice = take_byte(input);
     struct nf_connection *peer = &conversation->peers[choice % 4 % conversation->count];
 
-    if (choice <= INT8_MAX) {
+    if (choice == DATAGRAM) {
+        send_datagram(conversation, input);
+    } else if (choice <= INT8_MAX) {
         struct input line = take_line(input);
 
         append_bytes(&peer->plain_out, line.bytes, line.size);
@@ -125,6 +177,7 @@ static void converse(struct conversation *conversation, struct input input)
         if (!conversation->peers[i].greeted)
             abort();
     }
+    open_sealers(conversation);
     while (input.size > 0) {
         say(conversation, &input);
         turn(conversation);
@@ -132,6 +185,9 @@ static void converse(struct conversation *conversation, struct input input)
     turn(conversation);
     for (size_t i = 0; i < conversation->count; i++)
         nf_connection_close(&conversation->peers[i]);
+    for (size_t i = 0; i < NF_LENGTH(conversation->sealers); i++)
+        nf_sealer_free(&conversation->sealers[i]);
+    nf_close(&conversation->udp);
     nf_daemon_turn(conversation->daemon);
 }
 

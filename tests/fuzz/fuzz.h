@@ -25,6 +25,7 @@ extern const struct target daemon_targets[];
 extern const struct target session_targets[];
 extern const struct target lossless_targets[];
 extern const struct target stream_targets[];
+extern const struct target sealer_targets[];
 
 extern struct nf_sink nowhere;
 

@@ -29,7 +29,7 @@ static const struct target *find_target(const char *name)
 {
     const struct target *const families[] = {file_targets,     packet_targets, query_targets,
                                              message_targets,  daemon_targets, session_targets,
-                                             lossless_targets, stream_targets};
+                                             lossless_targets, stream_targets, sealer_targets};
 
     for (size_t i = 0; name && i < NF_LENGTH(families); i++) {
         for (const struct target *target = families[i]; target->name; target++) {
