@@ -145,7 +145,9 @@ static void damage(struct nf_datagram *datagram, uint64_t *random)
     uint16_t word = *first;
 
     *first = *second;
-    *second = word == *second ? (uint16_t)(word ^ 1U << nf_draw_below(random, 16)) : word;
+    if (word == *second)
+        word ^= (uint16_t)(1U << nf_draw_below(random, 16));
+    *second = word;
     datagram->damaged = true;
 }
 
