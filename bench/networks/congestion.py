@@ -1,7 +1,6 @@
 """Sums on long paths, through short queues and behind a policer. Each study returns Markdown."""
 
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from typing import Any
 
@@ -57,15 +56,10 @@ def gloo_mbits(load: Workload) -> float:
 
 
 def long_path(rtt: int, size: int) -> list[str]:
-    """The links are slow, so the three labs can run side by side."""
     load = partial(Workload, 4, size, MBITS, samples=1)
-    with ThreadPoolExecutor() as pool:
-        runs = [
-            pool.submit(netfold_mbits, load(f",delay={rtt * 500}us")),
-            pool.submit(netfold_mbits, load(f",delay={rtt * 500}us,loss=0.1%,gso=off")),
-            pool.submit(gloo_mbits, load(f",delay={rtt * 250}us")),
-        ]
-    clean, lossy, gloo = (run.result() for run in runs)
+    clean = netfold_mbits(load(f",delay={rtt * 500}us"))
+    lossy = netfold_mbits(load(f",delay={rtt * 500}us,loss=0.1%"))
+    gloo = gloo_mbits(load(f",delay={rtt * 250}us"))
     shares = [f"{rate / MBITS:.1%}" for rate in (clean, lossy, gloo)]
     return [f"{rtt} ms, {size // MIB} MiB", *shares, f"{clean / gloo:.2f}×" if gloo else "stalled"]
 

@@ -168,15 +168,23 @@ static void drain_backlog(struct nf_congestion *congestion, nf_time rtt, nf_time
         reduce_window(congestion, excess - allowed, now);
 }
 
+/* The window has doubled once more since the blocks left that show the delay. */
+static void end_slow_start(struct nf_congestion *congestion)
+{
+    if (congestion->window >= congestion->slow_start_threshold)
+        return;
+    congestion->window = congestion->slow_start_threshold =
+        (uint32_t)nf_max(congestion->window / 2, congestion->min_window);
+}
+
 void nf_congestion_on_rtt(struct nf_congestion *congestion, nf_time rtt, nf_time least, nf_time now)
 {
     if (congestion->is_long)
         drain_backlog(congestion, rtt, least, now);
     else
         follow_weight(congestion, rtt, least);
-    if (congestion->has_many_lanes && rtt > 2 * least && rtt > least + SLOW_START_DELAY)
-        congestion->slow_start_threshold =
-            (uint32_t)nf_min(congestion->slow_start_threshold, congestion->window);
+    if (congestion->has_many_lanes && rtt > least + nf_max(least, SLOW_START_DELAY))
+        end_slow_start(congestion);
     congestion->growth = growth_at(congestion, rtt, least);
     congestion->base_rtt = least;
 }
