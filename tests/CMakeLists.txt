@@ -27,6 +27,7 @@ set(unit_tests
   proto/test_compression.c
   proto/test_congestion.c
   proto/test_fragments.c
+  proto/test_lane_probe.c
   proto/test_node.c
   proto/test_path_test.c
   proto/test_rank.c

@@ -133,7 +133,9 @@ static void time_out(struct nf_lane *lane, nf_time now)
 {
     const struct nf_block *latest = nf_lane_outstanding(lane, lane->last_sent);
     const struct nf_block_descriptor *oldest = &nf_lane_block(lane, lane->base)->descriptor;
-    uint32_t end = lane->base + oldest->slots - oldest->index;
+    /* A replay may have sent only some of its slots. */
+    uint32_t end =
+        lane->base + (uint32_t)nf_min(oldest->slots - oldest->index, lane->next - lane->base);
     bool backdates = lane->timeouts >= TIMEOUTS_BEFORE_BACKDATING && lane->timeouts % 2 == 0;
     bool has_drained = now >= drained_at(lane);
 
