@@ -41,6 +41,7 @@ set(unit_tests
   session/test_messages_page.c
   session/test_paths.c
   session/test_rails.c
+  session/test_relaying.c
   session/test_scale.c
   session/test_traces.c
   tools/test_bench_reference.c

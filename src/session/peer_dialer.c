@@ -78,7 +78,7 @@ static bool is_direct(const struct nf_session *session, const struct nf_peer_inf
         return false;
     return session->running || !nf_session_has_daemons(session) ||
            (nf_address_is_loopback(&address) && memcmp(address.ip, own->ip, sizeof own->ip) == 0) ||
-           memcmp(&address, &session->peer_dialer.reached, sizeof address) == 0;
+           memcmp(peer->secret, session->peer_dialer.reached, sizeof peer->secret) == 0;
 }
 
 static nf_time head_start(const struct nf_session *session)
@@ -139,7 +139,7 @@ static void choose(struct nf_session *session, struct nf_call *call, struct way 
 {
     close_ways(session, call, way, true);
     if (way == call->ways + DIRECT)
-        session->peer_dialer.reached = call->dial.address;
+        memcpy(session->peer_dialer.reached, call->peer.secret, sizeof call->peer.secret);
     else
         send_all(session, call, way);
     nf_message_queue_clear(&call->sent);

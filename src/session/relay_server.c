@@ -7,6 +7,10 @@
 #include <string.h>
 
 #define PARTIES_MAX (4 * NF_RANKS_MAX) /* Of one tenant. A rank has about three. */
+/* One request draws only so many messages, so that no tenant can keep the daemon from the others. A
+ * call goes to a rank's newest registrations, and a caller that is passed over asks again. */
+#define REGISTRATIONS_TOLD_MAX 4
+#define CALLERS_ANNOUNCED_MAX 128
 #define REVIEW_INTERVAL (250 * NF_MILLISECOND)
 /* A rank whose connection a proxy has closed gets this long to register again. */
 #define END_CONFIRMED NF_SECOND
@@ -166,8 +170,8 @@ static void take_listen(struct nf_relay_server *server, struct nf_relay_party *l
     if (ended)
         remove_party(server, ended);
     tell(server, listener, NF_MESSAGE(HEARTBEAT));
-    for (const struct nf_relay_party *each = find(server, CALLER, listener); each;
-         each = find_next(each))
+    const struct nf_relay_party *caller = find(server, CALLER, listener);
+    for (uint32_t i = 0; caller && i < CALLERS_ANNOUNCED_MAX; i++, caller = find_next(caller))
         tell(server, listener, NF_MESSAGE(INCOMING));
 }
 
@@ -175,10 +179,11 @@ static void take_listen(struct nf_relay_server *server, struct nf_relay_party *l
 static void take_connect(struct nf_relay_server *server, struct nf_relay_party *caller, nf_time now)
 {
     const struct nf_relay_party *ended = find(server, ENDED, caller);
+    const struct nf_relay_party *listener = find(server, LISTENER, caller);
 
-    for (const struct nf_relay_party *each = find(server, LISTENER, caller); each;
-         each = find_next(each))
-        tell(server, each, NF_MESSAGE(INCOMING));
+    for (uint32_t i = 0; listener && i < REGISTRATIONS_TOLD_MAX;
+         i++, listener = find_next(listener))
+        tell(server, listener, NF_MESSAGE(INCOMING));
     if (ended && now >= ended->since + END_CONFIRMED) {
         tell(server, caller, NF_MESSAGE(ABSENT));
         remove_party(server, caller);

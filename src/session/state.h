@@ -61,8 +61,9 @@ struct nf_rails {
 struct nf_peer_dialer {
     struct nf_channel_io io;
     LIST_HEAD(, nf_call) calls;
-    struct nf_call *reported;  /* The call whose end its owner is being told of, or NULL. */
-    struct nf_address reached; /* Where a direct dial has last found its peer. */
+    struct nf_call *reported; /* The call whose end its owner is being told of, or NULL. */
+    /* Names the port that a direct dial has last found. Behind NAT, others may have its address. */
+    uint8_t reached[NF_PEER_SECRET_SIZE];
 };
 
 struct nf_session {

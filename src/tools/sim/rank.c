@@ -512,7 +512,7 @@ static struct nf_peer_info make_info(const struct nf_sim_host *host)
     info.modes = world->scenario->modes;
     info.is_clear = !world->scenario->encrypts;
     info.node = NF_NO_NODE;
-    memcpy(info.secret, &host->number, sizeof host->number);
+    memcpy(info.secret, &(uint32_t){host->number + 1}, sizeof(uint32_t));
     memcpy(info.ip, host->address.ip, sizeof info.ip);
     memcpy(info.machine, &machine, sizeof machine);
     for (uint32_t i = 0; i < NF_FLOWS_MAX; i++)
