@@ -30,6 +30,7 @@ static void give(const struct nf_operation *operation, struct nf_span bytes,
         return;
     send->length = (uint32_t)nf_span_size(bytes);
     send->payload = (const char *)operation->input + (given.first - operation->gives.first);
+    nf_prefetch_ahead(send->payload, send->length, operation->gives.end - given.first);
     if (nf_span_size(given) == send->length)
         return;
     memset(packet->scratch, 0, send->length);

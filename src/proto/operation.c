@@ -350,7 +350,6 @@ struct nf_span nf_operation_block(const struct nf_operation *operation, struct n
     return (struct nf_span){first, nf_min(first + operation->stride, within.end)};
 }
 
-/* The caller's vector is rarely in the cache, so fetch the place of the block after next. */
 void nf_operation_store(const struct nf_operation *operation, struct nf_span bytes,
                         const void *result)
 {
@@ -363,8 +362,6 @@ void nf_operation_store(const struct nf_operation *operation, struct nf_span byt
     const char *source = (const char *)result + (taken.first - bytes.first);
     if (place == source)
         return;
-    for (uint64_t at = 2 * size; at < nf_min(3 * size, operation->takes.end - taken.first);
-         at += NF_CACHE_LINE)
-        __builtin_prefetch(place + at, 1);
+    nf_prefetch_ahead(place, size, operation->takes.end - taken.first);
     memcpy(place, source, size);
 }

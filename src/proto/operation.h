@@ -174,4 +174,13 @@ static inline bool nf_operation_wants(const struct nf_operation *operation, stru
 void nf_operation_store(const struct nf_operation *operation, struct nf_span bytes,
                         const void *result);
 
+/* The caller's vector is rarely in the cache, so this fetches the block after next. `left` counts
+ * the bytes from `block` to the vector's end. GCC drops a call to it unless it is inlined first. */
+static inline __attribute__((always_inline)) void nf_prefetch_ahead(const char *block,
+                                                                    uint64_t size, uint64_t left)
+{
+    for (uint64_t at = 2 * size; at < nf_min(3 * size, left); at += NF_CACHE_LINE)
+        __builtin_prefetch(block + at);
+}
+
 #endif
