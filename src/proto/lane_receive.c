@@ -18,8 +18,12 @@ static void sample(struct nf_lane *lane, nf_time sent_at, nf_time now)
         return;
     lane->sampled_send = sent_at;
     nf_rtt_sample(&lane->rtt, now - sent_at);
+    nf_rtt_track_standing(&lane->rtt, now - sent_at, now);
+    /* On a long path, the wait for another rank's repair would pass for a long queue. */
+    nf_time rtt = lane->plan->long_rtt > 0 ? lane->rtt.standing : lane->rtt.smooth;
+
     if (lane->is_remote)
-        nf_congestion_on_rtt(lane->congestion, lane->rtt.smooth, base_rtt(lane), now);
+        nf_congestion_on_rtt(lane->congestion, rtt, base_rtt(lane), now);
 }
 
 /* The block's last packet drew an answer. With `overtook`, earlier blocks should have had one. */

@@ -25,3 +25,14 @@ nf_time nf_rtt_timeout(const struct nf_rtt *rtt, unsigned timeouts, nf_time limi
 
     return nf_min(first << nf_min(timeouts, DOUBLINGS_MAX), limit);
 }
+
+void nf_rtt_track_standing(struct nf_rtt *rtt, nf_time sample, nf_time now)
+{
+    if (now >= rtt->period_ends_at) {
+        rtt->standing = rtt->period_least > 0 ? rtt->period_least : sample;
+        rtt->period_least = sample;
+        rtt->period_ends_at = now + 2 * rtt->least;
+    }
+    rtt->period_least = nf_min(rtt->period_least, sample);
+    rtt->standing = nf_min(rtt->standing, sample);
+}
