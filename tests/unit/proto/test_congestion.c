@@ -1,4 +1,5 @@
 #include "proto/congestion.h"
+#include "proto/rtt.h"
 #include "test.h"
 
 #define CEILING 400
@@ -188,6 +189,19 @@ TEST(grows_slowly_in_a_short_queue_unless_it_has_a_weight)
     assert_in_range(regained(NF_WEIGHT_FULL, 2 * RTT), 15, 16);
 }
 
+TEST(waits_for_repairs_are_no_standing_queue)
+{
+    struct nf_rtt rtt = nf_rtt_start(100);
+
+    for (nf_time now = 0; now < 2000; now += 10) {
+        nf_rtt_track_standing(&rtt, now % 100 == 0 ? 100 : 400, now);
+        assert_int_equal(rtt.standing, 100);
+    }
+    for (nf_time now = 2000; now < 2400; now += 10)
+        nf_rtt_track_standing(&rtt, 150, now);
+    assert_int_equal(rtt.standing, 150);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -201,6 +215,7 @@ int main(void)
         cmocka_unit_test(a_weight_limits_only_the_blocks_in_queues),
         cmocka_unit_test(grows_slowly_in_a_short_queue_unless_it_has_a_weight),
         cmocka_unit_test(backs_off_on_ecn_down_to_a_floor),
+        cmocka_unit_test(waits_for_repairs_are_no_standing_queue),
     };
 
     return cmocka_run_group_tests(tests, NULL, NULL);
