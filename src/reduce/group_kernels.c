@@ -155,7 +155,7 @@ static inline void find_codes(i8 *restrict codes, const f32 *restrict values, fl
                               const u8 *restrict noise)
 {
     for (size_t i = 0; i < NF_GROUP; i++)
-        codes[i] = code_of(values[i], factor, noise[i]);
+        codes[i] = code_of(values[i], factor, noise[i]); // NOLINT(*.CallAndMessage): all is set
 }
 
 static inline void widen_bytes(int32_t *restrict wide, const i8 *restrict bytes, size_t count)

@@ -177,7 +177,7 @@ static char *fold_and_decode(const struct nf_quantizer *quantizer, struct input 
     const void *children[] = {block.bytes, block.bytes, block.bytes};
     struct nf_quantized_inputs inputs = {children, 1 + first % 3, (uint32_t)block.size,
                                          quantizer->packet_type};
-    char *total = malloc(block.size);
+    char *total = malloc(nf_max(block.size, 1));
     char *values = malloc((size_t)count * nf_type_size(quantizer->type));
 
     nf_quantized_fold(quantizer->kernels, total, &inputs, 1 + first % 2);

@@ -22,19 +22,19 @@ enum nf_entry_state {
 struct nf_request_entry {
     nf_uint128 id;
     struct nf_query_peer client;
-    uint32_t turn;     /* The client's latest. */
-    bool validated;    /* The client has shown that it receives at its address. */
-    uint64_t received; /* The bytes that have come from that address for this query. */
+    uint32_t turn;  /* The client's latest. */
+    bool validated; /* The client has shown that it receives at its address. */
     uint8_t hops;
+    uint64_t received; /* The bytes that have come from that address for this query. */
     struct nf_served *served;
     uint64_t fingerprint;            /* Only this model may answer. With 0, any of that name may. */
     struct nf_query_message message; /* Holds the query, and later its answer. */
-    uint32_t serial;                 /* This is 0 until the query is answered. */
     struct nf_tensor input;
     struct nf_tensor output;
     struct nf_query query;
     nf_uint128 upstream_id; /* This is 0 unless the query was forwarded. */
 
+    uint32_t serial; /* This is 0 until the query is answered. */
     enum nf_entry_state state;
     nf_time touched_at;
     uint32_t charge; /* The bytes that the table's `memory` counts for this entry. */

@@ -223,7 +223,8 @@ static void check_bias(void)
     reduce(1, false);
     for (size_t i = 0; i < COUNT; i++)
         sum += i % NF_GROUP == 0 ? 0 : get(output, i);
-    assert_float_equal(sum / (COUNT - GROUPS), -0.25, 0.02);
+    size_t elements = COUNT - GROUPS;
+    assert_float_equal(sum / (double)elements, -0.25, 0.02);
 }
 
 TEST(rounding_has_no_bias)
@@ -302,7 +303,7 @@ TEST(a_malformed_block_is_refused)
 {
     quantizer = (struct nf_quantizer){nf_kernels_fastest(), NF_TYPE_INT8_GROUPS, NETFOLD_FLOAT32};
     uint32_t size = nf_quantized_size(NF_TYPE_INT8_GROUPS, COUNT);
-    uint32_t too_many = GROUPS * NF_GROUP * sizeof(float) + 1;
+    uint32_t too_many = sizeof(float) * GROUPS * NF_GROUP + 1;
     uint16_t infinity = 0xff80;
 
     fill_wild(1);
