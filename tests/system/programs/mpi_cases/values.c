@@ -304,7 +304,7 @@ static void quantized(void)
     static float vector[LARGE / sizeof(float)];
     const char *wire = getenv("NETFOLD_WIRE");
     int count = LARGE / sizeof(float);
-    float bound = 2.04F * (float)size / (wire && strcmp(wire, "int8") == 0 ? 127 : 7);
+    float bound = 2.04F * (float)size / (wire && strcmp(wire, "int8") == 0 ? 127.0F : 7.0F);
     float loss = rank == 0 ? 0.1F : 0;
     double bias = 0;
 
