@@ -224,7 +224,7 @@ static void check_bias(void)
     for (size_t i = 0; i < COUNT; i++)
         sum += i % NF_GROUP == 0 ? 0 : get(output, i);
     size_t elements = COUNT - GROUPS;
-    assert_float_equal(sum / (double)elements, -0.25, 0.02);
+    assert_float_equal(sum / (float)elements, -0.25, 0.02);
 }
 
 TEST(rounding_has_no_bias)
