@@ -229,7 +229,7 @@ enum nf_verdict nf_unseal(struct nf_sealer *sealer, const struct nf_packet *pack
                           const struct nf_route *from, nf_deliver_fn deliver, void *context)
 {
     _Alignas(NF_CACHE_LINE) char buffer[NF_BLOCK_MAX];
-    struct nf_packet plain = {packet->header, packet->payload, packet->length};
+    struct nf_packet plain = *packet;
     enum nf_verdict verdict = NF_STALE;
 
     if (!nf_route_crosses_network(from))

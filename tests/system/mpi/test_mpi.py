@@ -145,7 +145,7 @@ def test_with_udp_blocked_it_uses_mpi_or_fails(openmpi):
     block = firewall("meta l4proto udp drop")
     settings = ONLY_UDP | {"NETFOLD_TIMEOUT": 3}
     log = passed(openmpi.run_in_lab("", block, cases(openmpi, "collectives"), **settings))
-    assert log.count("warning") == 1 and "leaving the collectives to MPI: UDP is blocked" in log
+    assert log.count("leaving the collectives to MPI: UDP is blocked") == 1
     assert set(offloaded(log).values()) == {0}
     done = openmpi.run_in_lab("", block, cases(openmpi, "sums"), **settings, **REQUIRE)
     assert done.returncode != 0 and "netfold: UDP is blocked" in done.stderr

@@ -13,7 +13,7 @@ store = dist.HashStore()
 
 
 def join(rank, size):
-    backend = Collectives(store, rank, size, timedelta(seconds=60))
+    backend = Collectives(store, rank, size, timedelta(seconds=60), None)
     backend.allreduce([ones := torch.ones(9)], dist.AllreduceOptions()).wait()
     assert ones[0] == size
     return backend
