@@ -9,6 +9,9 @@
 #include <stdlib.h>
 #include <string.h>
 
+/* Linux's IFF_LOWER_UP, which glibc lacks. IFF_RUNNING follows it up to a second later. */
+#define LOWER_UP 0x10000U
+
 #define ROUTES_MAX (4 * NF_MIB)
 
 static bool is_usable(const struct ifaddrs *entry)
@@ -51,7 +54,7 @@ static struct nf_interface_entry describe(const struct ifaddrs *from)
         .address = nf_address_from_sockaddr(from->ifa_addr),
         .prefix = prefix_of(from),
         .is_loopback = from->ifa_flags & IFF_LOOPBACK,
-        .has_carrier = from->ifa_flags & IFF_RUNNING,
+        .has_carrier = from->ifa_flags & (IFF_RUNNING | LOWER_UP),
         .is_local_bridge = is_local_bridge(from->ifa_name),
     };
 
