@@ -45,6 +45,7 @@ class Pipeline:
         self._notifier = Notifier()
         self.devices = Devices()
         self._device: Device = HOST  # The last GPU that a call used, if any.
+        self._adopted: Device = HOST  # The device of the pipeline's thread.
         # The calls of which some operation has not started.
         self._unstarted: collections.deque[Call] = collections.deque()
         self._waiting: collections.deque[Call] = collections.deque()  # Some piece has not begun.
@@ -186,16 +187,18 @@ class Pipeline:
     # ---- Driving ----
 
     def _serve(self) -> None:
-        adopted: Device = HOST
         while self.unfinished or self._notifier.has_backlog or not self._is_closed:
             if not self.unfinished:
                 self._rest()
-            if adopted is not self._device:
-                adopted = self._device
-                adopted.adopt_thread()
             if self.unfinished:
                 self._drive(_IDLE_POLL, lock_timeout=_IDLE_POLL)
             self._notifier.relieve()
+
+    def _adopt_device(self) -> None:
+        """A call for a GPU may be submitted at any moment, even while the thread is driving."""
+        if self._adopted is not self._device and threading.current_thread() is self._thread:
+            self._adopted = self._device
+            self._adopted.adopt_thread()
 
     def _rest(self) -> None:
         self._is_asleep, self._has_had_calls = not self._has_had_calls, False
@@ -229,6 +232,7 @@ class Pipeline:
     def _move(self) -> bool:
         """Returns whether anything moved. Any error but an operation's own fails the job."""
         try:
+            self._adopt_device()
             has_moved = bool(self._waiting) and self._begin_pieces()
             has_moved |= bool(self._downloading) and self._pass(self._downloading, self._running)
             has_moved |= self._pass(self._running, self._uploading)
@@ -246,6 +250,7 @@ class Pipeline:
         has_moved = False
         while self._waiting and self._has_room():
             call = self._waiting[0]
+            self._adopt_device()
             call.pieces = call.pieces or self._begin(call)
             if not call.pieces:
                 break

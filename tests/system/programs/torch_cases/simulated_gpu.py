@@ -147,7 +147,8 @@ def checks():
     with simulation():
         for check in device_checks.ALL:
             check(gpu)
-    assert len(streams) == 3 and not threads_without_device
+    assert len(streams) == 3
+    assert not threads_without_device
 
 
 def overlaps_in_bounded_memory():
