@@ -227,16 +227,15 @@ void nf_congestion_on_ecn(struct nf_congestion *congestion, nf_time sent_at, nf_
 
 /* Giving up queued blocks costs no throughput, so a loss by bad luck does no harm. Blocks that
  * overflowed the queue were too many as well, so each further loss takes one more. */
-void nf_congestion_on_loss(struct nf_congestion *congestion, nf_time sent_at, nf_time rtt,
-                           nf_time least, nf_time now)
+void nf_congestion_on_loss(struct nf_congestion *congestion, struct nf_loss loss, nf_time now)
 {
-    uint64_t excess = excess_of(congestion, rtt, least);
+    uint64_t excess = excess_of(congestion, loss.rtt, loss.least);
 
-    if (excess == 0 || congestion->window == congestion->min_window)
-        nf_rate_limit_on_loss(&congestion->rate_limit, sent_at, congestion->base_rtt, now);
+    if (!loss.is_local && (excess == 0 || congestion->window == congestion->min_window))
+        nf_rate_limit_on_loss(&congestion->rate_limit, loss.sent_at, congestion->base_rtt, now);
     if (nf_rate_limit_is_far_off(&congestion->rate_limit))
         excess = congestion->window;
-    if (excess > 0 && sent_at >= congestion->reduced_at)
+    if (excess > 0 && loss.sent_at >= congestion->reduced_at)
         reduce_window(congestion, excess, now);
     else if (excess > 0)
         shrink_window(congestion, 1);

@@ -87,9 +87,13 @@ void nf_congestion_on_delivery(struct nf_congestion *congestion, nf_time now);
 /* Reports that a block sent at `sent_at` met an ECN mark. */
 void nf_congestion_on_ecn(struct nf_congestion *congestion, nf_time sent_at, nf_time now);
 
-/* Reports the loss of a block sent at `sent_at`. `rtt` is the current round trip, and `least` the
- * smallest. */
-void nf_congestion_on_loss(struct nf_congestion *congestion, nf_time sent_at, nf_time rtt,
-                           nf_time least, nf_time now);
+struct nf_loss {
+    nf_time sent_at; /* Of the block. */
+    nf_time rtt;     /* The current round trip. */
+    nf_time least;   /* The smallest round trip. */
+    bool is_local;   /* Its lane's results are no deliveries, so it says nothing of a policer. */
+};
+
+void nf_congestion_on_loss(struct nf_congestion *congestion, struct nf_loss loss, nf_time now);
 
 #endif

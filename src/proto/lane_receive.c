@@ -12,13 +12,16 @@ static nf_time base_rtt(const struct nf_lane *lane)
     return nf_min(lane->quickest, lane->rtt.least + lane->plan->long_rtt);
 }
 
-static void sample(struct nf_lane *lane, nf_time sent_at, nf_time now)
+/* A sample counts as `most` if it is longer. */
+static void sample(struct nf_lane *lane, nf_time sent_at, nf_time most, nf_time now)
 {
+    nf_time elapsed = nf_min(now - sent_at, most);
+
     if (sent_at == lane->sampled_send)
         return;
     lane->sampled_send = sent_at;
-    nf_rtt_sample(&lane->rtt, now - sent_at);
-    nf_rtt_track_standing(&lane->rtt, now - sent_at, now);
+    nf_rtt_sample(&lane->rtt, elapsed);
+    nf_rtt_track_standing(&lane->rtt, elapsed, now);
     /* On a long path, the wait for another rank's repair would pass for a long queue. */
     nf_time rtt = lane->plan->long_rtt > 0 ? lane->rtt.standing : lane->rtt.smooth;
 
@@ -44,8 +47,10 @@ static void scan_soon(struct nf_lane *lane, nf_time now)
  * wait for another rank. */
 static void note_loss(struct nf_lane *lane, const struct nf_block *block, nf_time now)
 {
-    nf_congestion_on_loss(lane->congestion, block->sent_at, now - block->probed_at, lane->rtt.least,
-                          now);
+    nf_congestion_on_loss(
+        lane->congestion,
+        (struct nf_loss){block->sent_at, now - block->probed_at, lane->rtt.least, !lane->is_remote},
+        now);
 }
 
 /* Returns false if the result does not fit the block. */
@@ -91,6 +96,14 @@ static void close_block(struct nf_lane *lane, uint32_t sequence, const struct nf
     nf_lane_set_state(lane, block, NF_BLOCK_DONE);
 }
 
+/* A result may have waited for another rank's timeout, and then looks like a long queue. If that
+ * raised this rank's timeout freely, the ranks would drive each other's up. But a long queue takes
+ * many blocks. */
+static nf_time longest_plausible_rtt(const struct nf_lane *lane)
+{
+    return (1 + (nf_time)(lane->next - lane->base)) * nf_rtt_timeout(&lane->rtt, 0, NF_SECOND);
+}
+
 /* Updates the round trip, the congestion window and the timers from a result. */
 static void update_path(struct nf_lane *lane, const struct nf_block *block, uint8_t flags,
                         nf_time now)
@@ -106,14 +119,16 @@ static void update_path(struct nf_lane *lane, const struct nf_block *block, uint
             lane->quickest = nf_min(lane->quickest, now - block->sent_at);
         /* A block that outlived a timeout waited for a late rank, not for the network. */
         if (block->attempt == 0 && block->sent_at >= lane->timed_out_at)
-            sample(lane, block->sent_at, now);
+            sample(lane, block->sent_at, NF_NEVER, now);
     } else if (block->state == NF_BLOCK_PROBED && now - block->probed_at > lane->rtt.smooth) {
-        /* The probe is still on its way, so the round trip has grown to at least this. */
-        sample(lane, block->probed_at, now);
+        /* If the probe is still on its way, the round trip has grown to at least this. */
+        sample(lane, block->probed_at, longest_plausible_rtt(lane), now);
     }
     if (flags & NF_REPAIRED)
-        nf_congestion_on_loss(lane->congestion, block->sent_at, lane->rtt.smooth, base_rtt(lane),
-                              now);
+        nf_congestion_on_loss(
+            lane->congestion,
+            (struct nf_loss){block->sent_at, lane->rtt.smooth, base_rtt(lane), !lane->is_remote},
+            now);
     if (flags & NF_CONGESTED)
         nf_congestion_on_ecn(lane->congestion, block->sent_at, now);
     if (lane->is_remote)
@@ -199,7 +214,7 @@ static enum nf_verdict take_answer(struct nf_lane *lane, struct nf_block *block,
         return NF_DUPLICATE;
     if (header->attempt == block->attempt) {
         block->ambiguous = false;
-        sample(lane, block->probed_at, now);
+        sample(lane, block->probed_at, NF_NEVER, now);
         note_answer(lane, block, request || missed);
     } else if (!request || header->attempt <= block->repaired) {
         return NF_DUPLICATE;

@@ -16,6 +16,7 @@
 /* Loss that outlasts so many cuts does not depend on the rate, and the limit is lifted. That does
  * not hold where most blocks are lost. */
 #define CUTS_MAX 4
+#define LOSS_SCALE 1024
 #define INTERVAL_MAX (20 * NF_MILLISECOND)
 #define INTERVAL_MIN 100 /* In nanoseconds. No rank is as quick, so the limit is lifted. */
 
@@ -29,6 +30,23 @@ struct threshold {
 static struct threshold threshold_of(const struct nf_rate_limit *limit)
 {
     return limit->interval > 0 ? (struct threshold){16, 16} : (struct threshold){128, 8};
+}
+
+static uint32_t loss_of(const struct nf_loss_sample *sample)
+{
+    return (uint32_t)nf_min((uint64_t)sample->lost * LOSS_SCALE / (sample->delivered + 1),
+                            LOSS_SCALE);
+}
+
+/* Random loss must not set the limit again. Each rank would find the rate of the slowest, and cut a
+ * little below it, until the job crawls. */
+static bool is_lossy(const struct nf_rate_limit *limit)
+{
+    const struct nf_loss_sample *sample = &limit->sample;
+    uint64_t excused = 2 * (uint64_t)limit->random_loss * sample->delivered / LOSS_SCALE;
+
+    return (sample->lost - nf_min(excused, sample->lost)) * threshold_of(limit).results_per_loss >
+           sample->delivered;
 }
 
 static void cut(struct nf_rate_limit *limit, nf_time now)
@@ -46,12 +64,15 @@ static void cut(struct nf_rate_limit *limit, nf_time now)
     limit->cuts = limit->interval > 0 && sample->lost < sample->delivered ? limit->cuts + 1 : 1;
     limit->interval =
         limit->cuts > CUTS_MAX ? 0 : nf_min(interval + interval / CUT_PARTS, INTERVAL_MAX);
+    limit->random_loss = limit->cuts > CUTS_MAX ? loss_of(sample) : limit->random_loss;
     limit->cut_at = now;
 }
 
 static void relax(struct nf_rate_limit *limit)
 {
     limit->cuts = 0;
+    if (limit->random_loss > 0)
+        limit->random_loss = (7 * limit->random_loss + loss_of(&limit->sample)) / 8;
     if (limit->sample.held)
         limit->interval = limit->interval * STEP_PARTS / (STEP_PARTS + limit->step++);
     if (limit->interval < INTERVAL_MIN)
@@ -69,12 +90,10 @@ static void advance(struct nf_rate_limit *limit, nf_time rtt, nf_time now)
     if (sample->delivered + sample->lost < SAMPLE_BLOCKS_MIN ||
         sample->time < 2 * rtt + SAMPLE_TIME_MIN)
         return;
-    bool is_lossy = sample->lost * (uint64_t)threshold.results_per_loss > sample->delivered;
-
-    if (is_lossy && sample->lost >= threshold.lost)
+    if (is_lossy(limit) && sample->lost >= threshold.lost)
         cut(limit, now);
     else if (sample->delivered >= threshold.lost * threshold.results_per_loss ||
-             (!is_lossy && sample->time >= 2 * rtt + SAMPLE_TIME_MAX))
+             (!is_lossy(limit) && sample->time >= 2 * rtt + SAMPLE_TIME_MAX))
         relax(limit);
     else
         return;

@@ -14,7 +14,9 @@ struct nf_rate_limit {
     nf_time cut_at;   /* Blocks that were sent before this say nothing of the limit. */
     uint32_t cuts;    /* How many samples in a row have lost too much. */
     uint32_t step;    /* How much the next sample without such loss raises the limit. */
-    nf_time last_at;  /* When the latest result or loss was reported, or 0 after a pause. */
+    /* The blocks lost for 1,024 results, if that loss has proved not to depend on the rate. */
+    uint32_t random_loss;
+    nf_time last_at; /* When the latest result or loss was reported, or 0 after a pause. */
     /* A sample starts afresh at its first loss, when the policer's bucket is empty. */
     struct nf_loss_sample {
         nf_time time;

@@ -37,7 +37,8 @@ TEST(ignores_random_loss_on_a_path_without_a_queue)
         nf_congestion_on_result(&congestion, 1, true);
         nf_congestion_on_delivery(&congestion, now * NF_MILLISECOND);
         if (now % 20 == 0)
-            nf_congestion_on_loss(&congestion, now, RTT + RTT / 20, RTT, now * NF_MILLISECOND);
+            nf_congestion_on_loss(&congestion, (struct nf_loss){now, RTT + RTT / 20, RTT},
+                                  now * NF_MILLISECOND);
     }
     assert_int_equal(congestion.window, CEILING);
     assert_int_equal(congestion.rate_limit.interval, 0);
@@ -47,10 +48,10 @@ TEST(backs_off_once_a_round_trip_on_loss_with_delay)
 {
     struct nf_congestion congestion = grown();
 
-    nf_congestion_on_loss(&congestion, 1, 10 * RTT, RTT, 100);
-    nf_congestion_on_loss(&congestion, 2, 10 * RTT, RTT, 101);
+    nf_congestion_on_loss(&congestion, (struct nf_loss){1, 10 * RTT, RTT}, 100);
+    nf_congestion_on_loss(&congestion, (struct nf_loss){2, 10 * RTT, RTT}, 101);
     assert_int_equal(congestion.window, 280);
-    nf_congestion_on_loss(&congestion, 100, 10 * RTT, RTT, 200);
+    nf_congestion_on_loss(&congestion, (struct nf_loss){100, 10 * RTT, RTT}, 200);
     assert_int_equal(congestion.window, 196);
 }
 
@@ -69,7 +70,7 @@ static uint32_t delivered_in_a_second(struct nf_congestion *congestion, nf_time 
             continue;
         nf_congestion_on_send(congestion, 1, *now);
         if (++sent % unlucky == 0 || *now < policer.next_at) {
-            nf_congestion_on_loss(congestion, *now, RTT, RTT, *now);
+            nf_congestion_on_loss(congestion, (struct nf_loss){*now, RTT, RTT}, *now);
             continue;
         }
         nf_pacer_charge(&policer, (struct nf_pace){policed, 16}, 1, *now);

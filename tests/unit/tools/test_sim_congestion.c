@@ -113,6 +113,18 @@ TEST(a_policer_draws_few_copies)
     }
 }
 
+/* Under a limit of 20 ms a block, to which the ranks could once drive each other, this takes 60 s.
+ */
+TEST(heavy_random_loss_is_not_taken_for_a_policer)
+{
+    struct nf_scenario scenario = sums(5, 1, 4 * NF_MIB);
+
+    scenario.measures = false;
+    scenario.window = 4;
+    scenario.links.loss = 0.13;
+    assert_in_range(run(&scenario).percent, 3, 94);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -121,6 +133,7 @@ int main(void)
         cmocka_unit_test(pacing_spares_short_queues_on_a_long_path),
         cmocka_unit_test(many_roots_fill_links_with_short_queues),
         cmocka_unit_test(a_policer_draws_few_copies),
+        cmocka_unit_test(heavy_random_loss_is_not_taken_for_a_policer),
     };
 
     return cmocka_run_group_tests(tests, NULL, NULL);
