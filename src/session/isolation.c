@@ -41,12 +41,19 @@ static bool is_turned_away(const struct nf_session *session, const struct nf_lea
                       : !session->config.controller;
 }
 
-nf_time nf_isolation_patience(const struct nf_session *session, const struct nf_leases *leases,
+nf_time nf_isolation_deadline(const struct nf_session *session, struct nf_isolation_wait *wait,
+                              const struct nf_leases *leases,
                               const struct nf_assignment *assignment)
 {
-    bool is_hopeless = !session->running && is_turned_away(session, leases, assignment);
+    nf_time deadline = wait->began_at + nf_session_timeout(session);
 
-    return nf_min(is_hopeless ? PATIENCE_WITH_REFUSALS : NF_NEVER, nf_session_timeout(session));
+    if (session->running || !is_turned_away(session, leases, assignment)) {
+        wait->refused_since = 0;
+        return deadline;
+    }
+    if (wait->refused_since == 0)
+        wait->refused_since = nf_session_now(session);
+    return nf_min(deadline, wait->refused_since + PATIENCE_WITH_REFUSALS);
 }
 
 static const char *find_fault(const struct nf_lease_client *lease)
@@ -57,7 +64,7 @@ static const char *find_fault(const struct nf_lease_client *lease)
                                                      : "it does not answer";
 }
 
-struct nf_error nf_isolation_explain(const struct nf_session *session,
+struct nf_error nf_isolation_explain(const struct nf_session *session, nf_time waited,
                                      const struct nf_leases *leases,
                                      const struct nf_assignment *assignment)
 {
@@ -77,6 +84,6 @@ struct nf_error nf_isolation_explain(const struct nf_session *session,
     nf_error_set(&error, error.status,
                  "the ranks cannot reach each other, and no aggregator has taken the job within "
                  "%.3g s: %s",
-                 nf_seconds(nf_isolation_patience(session, leases, assignment)), error.message);
+                 nf_seconds(waited), error.message);
     return error;
 }

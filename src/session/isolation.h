@@ -19,12 +19,19 @@ void nf_isolation_begin(struct nf_session *session, const char *why);
 /* In every rank, for each proposal of an isolated job. */
 void nf_isolation_follow(struct nf_session *session, const struct nf_proposal *proposal);
 
-/* How long the leader waits for an aggregator. `assignment` is the controller's, or NULL. */
-nf_time nf_isolation_patience(const struct nf_session *session, const struct nf_leases *leases,
+/* The leader's wait for an aggregator. */
+struct nf_isolation_wait {
+    nf_time began_at;
+    nf_time refused_since; /* Since then every daemon has turned the job away. Otherwise 0. */
+};
+
+/* Returns when the wait ends. `assignment` is the controller's, or NULL. */
+nf_time nf_isolation_deadline(const struct nf_session *session, struct nf_isolation_wait *wait,
+                              const struct nf_leases *leases,
                               const struct nf_assignment *assignment);
 
 /* The job's error, once that wait is over. */
-struct nf_error nf_isolation_explain(const struct nf_session *session,
+struct nf_error nf_isolation_explain(const struct nf_session *session, nf_time waited,
                                      const struct nf_leases *leases,
                                      const struct nf_assignment *assignment);
 

@@ -53,7 +53,7 @@ struct nf_leader {
     bool is_relayed;          /* Some rank has joined through a relay. */
     struct nf_blob *holdings; /* While its lanes are fenced, and have no stand-in. */
     uint32_t stand_ins;       /* Since the last plan. */
-    nf_time waits_since;      /* For an aggregator. */
+    struct nf_isolation_wait wait;
     nf_time proposed_at;
 };
 
@@ -143,7 +143,7 @@ static bool await_fence(struct nf_session *session)
     if (++leader->stand_ins > STAND_INS_MAX)
         return fail(session, &futile);
     leader->holdings = nf_blob_retain(replay.holdings);
-    leader->waits_since = nf_session_now(session);
+    leader->wait = (struct nf_isolation_wait){nf_session_now(session)};
     return enter(session, IDLE);
 }
 
@@ -252,7 +252,7 @@ static void note_path_faults(struct nf_session *session, uint32_t found)
 static bool isolate(struct nf_session *session, const char *why)
 {
     nf_isolation_begin(session, why);
-    session->leader->waits_since = nf_session_now(session);
+    session->leader->wait = (struct nf_isolation_wait){nf_session_now(session)};
     return true;
 }
 
@@ -479,8 +479,7 @@ static bool seek_aggregator(struct nf_session *session)
     struct nf_leader *leader = session->leader;
     const struct nf_assignment *assignment =
         leader->assignment ? &leader->assignment->assign : NULL;
-    nf_time deadline =
-        leader->waits_since + nf_isolation_patience(session, &leader->leases, assignment);
+    nf_time deadline = nf_isolation_deadline(session, &leader->wait, &leader->leases, assignment);
 
     if (leader->revision != leader->controller.revision)
         return follow_assignment(session);
@@ -489,7 +488,8 @@ static bool seek_aggregator(struct nf_session *session)
         return begin_proposal(session);
     if (!nf_session_is_past(session, deadline))
         return false;
-    struct nf_error error = nf_isolation_explain(session, &leader->leases, assignment);
+    struct nf_error error = nf_isolation_explain(session, deadline - leader->wait.began_at,
+                                                 &leader->leases, assignment);
     return fail(session, &error);
 }
 

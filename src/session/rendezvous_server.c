@@ -11,8 +11,7 @@
 #define FAILURE_KEPT (5 * NF_SECOND)
 /* How long a job whose ranks are all here, under different ids, may still turn out to be two. */
 #define DISAGREEMENT_KEPT (5 * NF_SECOND)
-/* How long a rank has to register again after its channel has broken. After a reset it gets its
- * timeout too, because it may learn of that only from its next heartbeat. */
+/* How long a rank has to register again after its channel has broken. */
 #define BROKEN_KEPT NF_SECOND
 
 static uint8_t *info_of(const struct nf_gathering *gathering, uint32_t rank)
@@ -20,12 +19,15 @@ static uint8_t *info_of(const struct nf_gathering *gathering, uint32_t rank)
     return gathering->table->data + (size_t)rank * NF_PEER_INFO_SIZE;
 }
 
-static nf_time timeout_of(const struct nf_gathering *gathering, uint32_t rank)
+/* A rank may learn of a reset only from its next heartbeat, and then meet an outage. If it is rank
+ * 0 and has the table, its first pings take as long to reach the others. */
+static nf_time grace_after_reset(const struct nf_gathering *gathering, uint32_t rank)
 {
     struct nf_peer_info info;
 
     memcpy(&info, info_of(gathering, rank), sizeof info);
-    return info.timeout_ms * NF_MILLISECOND;
+    nf_time timeout = info.timeout_ms * NF_MILLISECOND;
+    return timeout + 2 * timeout / NF_BEATS_IN_TIMEOUT;
 }
 
 /* Frees a rank's entry. Its channel gets `last`, unless that is NULL, and is closed. */
@@ -342,7 +344,8 @@ static void take_event(struct nf_gathering *gathering, uint32_t rank,
 
     if (event->kind == NF_CHANNEL_CLOSED) {
         break_entry(gathering, rank, &event->why,
-                    now + (event->was_reset ? timeout_of(gathering, rank) : 0) + BROKEN_KEPT);
+                    now + (event->was_reset ? grace_after_reset(gathering, rank) : 0) +
+                        BROKEN_KEPT);
     } else if (message->type == NF_MSG_WITHDRAW) {
         withdraw(gathering, rank, now);
     } else if (judges && message->type == NF_MSG_ACCEPT) {
