@@ -189,7 +189,7 @@ static void add_node(struct nf_sim_host *host, struct lease *lease,
 static void install(struct aggregator *aggregator, struct lease *lease,
                     const struct nf_install *request)
 {
-    if (aggregator->refuses_nodes) {
+    if (aggregator->refuses_nodes && nf_sim_host_may_be_absent(&aggregator->host, 0)) {
         aggregator->refuses_nodes = false;
         refuse(aggregator, lease, "it has no memory for the nodes");
         return;

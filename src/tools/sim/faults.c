@@ -5,8 +5,7 @@
 #include "tools/sim/controller.h"
 #include "tools/sim/rank.h"
 
-#define TRIES 8                       /* To draw a fault that can happen at this moment. */
-#define SHORT_ABSENCE (5 * NF_SECOND) /* Of a daemon. A job takes about as long to get over it. */
+#define TRIES 8 /* To draw a fault that can happen at this moment. */
 
 static nf_time time_after(const struct nf_sim_world *world, nf_time duration)
 {
@@ -141,28 +140,13 @@ static struct nf_sim_host *draw_host(struct nf_sim_faults *faults, uint32_t firs
     return host && host->is_running ? host : NULL;
 }
 
-/* A job behind NAT waits a timeout for an aggregator. So one of them must always come back, and its
- * absence is a silence that no long one may overlap. */
+/* A job behind NAT needs an aggregator, so one of them must always come back. */
 static bool is_indispensable(const struct nf_sim_host *daemon)
 {
     const struct nf_scenario *scenario = daemon->world->scenario;
 
     return scenario->nat &&
            (scenario->controller || daemon->number == scenario->ranks + scenario->aggregators - 1);
-}
-
-static bool may_lose(struct nf_sim_host *daemon, nf_time duration)
-{
-    struct nf_sim_world *world = daemon->world;
-
-    if (!world->scenario->nat)
-        return true;
-    if (world->now < world->calm_at &&
-        (duration > SHORT_ABSENCE || world->calm_at > world->now + world->timeout / 2))
-        return false;
-    world->calm_at = world->outage_calm_at =
-        nf_max(world->calm_at, world->now) + duration + SHORT_ABSENCE;
-    return true;
 }
 
 static bool crash_aggregator(struct nf_sim_faults *faults)
@@ -175,7 +159,7 @@ static bool crash_aggregator(struct nf_sim_faults *faults)
         return false;
     bool stays_away = nf_draw_chance(&faults->random, 0.2) && !is_indispensable(host);
     nf_time downtime = stays_away ? NF_NEVER : NF_MILLISECOND << nf_draw_below(&faults->random, 13);
-    if (!may_lose(host, stays_away ? 0 : downtime))
+    if (!nf_sim_host_may_be_absent(host, stays_away ? 0 : downtime))
         return false;
     nf_sim_crash(host, silently, downtime);
     return true;
@@ -187,7 +171,7 @@ static bool freeze_daemon(struct nf_sim_faults *faults, struct nf_sim_host *host
     nf_time duration =
         draw_duration(faults, world->scenario->nat ? world->timeout * 3 / 4 : 2 * world->timeout);
 
-    if (!may_lose(host, duration))
+    if (!nf_sim_host_may_be_absent(host, duration))
         return false;
     host->frozen_until = world->now + duration;
     return true;
@@ -204,6 +188,8 @@ static bool disturb_daemon(struct nf_sim_faults *faults, enum nf_sim_fault kind)
     if (!host || world->now < host->frozen_until)
         return false;
     if (kind == NF_FAULT_DAEMON_FREEZE && !freeze_daemon(faults, host))
+        return false;
+    if (kind == NF_FAULT_DRAIN && !nf_sim_host_may_be_absent(host, 0))
         return false;
     if (kind == NF_FAULT_DRAIN)
         nf_sim_aggregator_drain(host, world->now + draw_duration(faults, NF_SECOND) / 4);
@@ -236,7 +222,7 @@ static bool use_controller(struct nf_sim_faults *faults, enum nf_sim_fault kind)
         nf_time downtime =
             draw_duration(faults, world->scenario->nat ? world->timeout / 2 : world->timeout);
 
-        if (!may_lose(host, downtime))
+        if (!nf_sim_host_may_be_absent(host, downtime))
             return false;
         nf_sim_crash(host, silently, downtime);
         return true;

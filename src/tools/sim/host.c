@@ -8,6 +8,7 @@
 
 #define FIRST_PORT 2 /* A host's port gives its number, and its IP address its machine. */
 #define SPINS_MAX 1000
+#define SHORT_ABSENCE (5 * NF_SECOND) /* Of a daemon. A job takes about as long to get over it. */
 
 struct nf_sim_held {
     struct nf_datagram *datagram;
@@ -229,6 +230,20 @@ void nf_sim_host_init(struct nf_sim_host *host, const struct nf_sim_host_kind *k
     };
     world->hosts[number] = host;
     nf_sim_host_wake_control(host, starts_at);
+}
+
+bool nf_sim_host_may_be_absent(struct nf_sim_host *daemon, nf_time duration)
+{
+    struct nf_sim_world *world = daemon->world;
+
+    if (!world->scenario->nat)
+        return true;
+    if (world->now < world->calm_at &&
+        (duration > SHORT_ABSENCE || world->calm_at > world->now + world->timeout / 2))
+        return false;
+    world->calm_at = world->outage_calm_at =
+        nf_max(world->calm_at, world->now) + duration + SHORT_ABSENCE;
+    return true;
 }
 
 void nf_sim_host_stop(struct nf_sim_host *host, bool silently, nf_time restart_at)

@@ -68,4 +68,8 @@ void nf_sim_host_flush(struct nf_sim_host *host);
 /* Ends the process. If it ends `silently`, its machine answers nothing until it starts again. */
 void nf_sim_host_stop(struct nf_sim_host *host, bool silently, nf_time restart_at);
 
+/* A job behind NAT waits one timeout for an aggregator, so a daemon's absence must not overlap a
+ * long silence. Returns whether this one may begin now, and if so notes it. */
+bool nf_sim_host_may_be_absent(struct nf_sim_host *daemon, nf_time duration);
+
 #endif

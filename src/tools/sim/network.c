@@ -175,8 +175,10 @@ void nf_sim_network_forward(struct nf_sim_network *network, struct nf_event even
     event.at += path->delay;
     if (nf_draw_chance(random, links->duplication))
         duplicate(network, event, random);
-    if (links->damage > 0 && nf_draw_chance(random, links->damage))
+    if (links->damage > 0 && nf_draw_chance(random, links->damage)) {
         damage(event.datagram, random);
+        network->dropped += !event.datagram->is_hello; /* Its receiver will drop it. */
+    }
     if (nf_draw_chance(random, links->reordering))
         event.at += detour(network, random);
     nf_events_push(network->events, event);

@@ -26,6 +26,7 @@ struct rank {
     struct nf_sim_host host;
     enum phase phase;
     nf_time phase_began_at;
+    bool departs; /* It leaves before its last operation. */
     bool leaves_at_once;
     struct nf_sim_fate fate;
 
@@ -350,6 +351,8 @@ static bool await_operations(struct rank *rank)
 
     if (!rank->leaves_at_once && (!nf_sim_program_has_ended(&rank->program) || awaits_others))
         return false;
+    if (rank->departs)
+        world->jobs[0].doomed_at = world->now; /* The others can know only from now on. */
     if (has_failed && world->shrinks && rank->generation == 0 && !rank->leaves_at_once) {
         enter(rank, SHRINKING);
         rank->fate.shrinking = NF_SIM_SHRINKING;
@@ -582,6 +585,7 @@ bool nf_sim_rank_depart(struct nf_sim_host *host, bool at_once)
     if (rank->phase != RUNNING || (at_once ? program->ended : program->started) == program->limit)
         return false;
     program->limit = program->started;
+    rank->departs = true;
     rank->leaves_at_once = at_once;
     nf_sim_host_wake_control(host, 0);
     return true;

@@ -66,7 +66,7 @@ void nf_sim_init(struct nf_sim *sim, const struct nf_scenario *scenario)
     struct nf_sim_world *world = &sim->world;
     uint32_t daemons = scenario->aggregators + scenario->controller;
 
-    *sim = (struct nf_sim){.faults = {world}};
+    *sim = (struct nf_sim){.faults = {world}, .progress_at = FIRST_MOMENT};
     *world = (struct nf_sim_world){
         .scenario = scenario,
         .now = FIRST_MOMENT,
@@ -220,9 +220,21 @@ static bool handle_event(struct nf_sim_world *world)
     return true;
 }
 
-static bool is_late(const struct nf_sim_world *world)
+/* With a window of one block, a job on a very bad network is slow. But it sends new blocks. */
+static bool is_late(struct nf_sim *sim)
 {
-    return world->now - FIRST_MOMENT > TIMEOUTS_TO_HANG * world->timeout;
+    const struct nf_sim_world *world = &sim->world;
+    struct nf_counters counters = {0};
+
+    if (world->now - sim->progress_at <= TIMEOUTS_TO_HANG * world->timeout)
+        return false;
+    for (uint32_t i = 0; i < world->host_count; i++)
+        nf_sim_add_counters(world->hosts[i], &counters);
+    if (counters.contributed_bytes == sim->contributed_bytes)
+        return true;
+    sim->contributed_bytes = counters.contributed_bytes;
+    sim->progress_at = world->now;
+    return false;
 }
 
 bool nf_sim_step(struct nf_sim *sim)
@@ -232,7 +244,7 @@ bool nf_sim_step(struct nf_sim *sim)
 
     if (world->ranks_ended == scenario->ranks || world->failure.status != NETFOLD_OK)
         return false;
-    if (is_late(world) || !handle_event(world))
+    if (is_late(sim) || !handle_event(world))
         NF_SIM_FAIL(world, "the job hangs: of %u ranks, %u have joined, %u finished and %u ended",
                     scenario->ranks, world->jobs[0].joined, world->jobs[0].finished,
                     world->ranks_ended);
@@ -251,7 +263,7 @@ bool nf_sim_finish(struct nf_sim *sim, struct nf_error *error)
             show_progress(world);
     }
     complete_report(sim);
-    while (world->failure.status == NETFOLD_OK && !is_late(world) && handle_event(world))
+    while (world->failure.status == NETFOLD_OK && !is_late(sim) && handle_event(world))
         continue; /* The daemons hear the last of the job. */
     if (world->failure.status == NETFOLD_OK)
         nf_sim_audit(world, &sim->report);

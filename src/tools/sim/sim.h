@@ -28,6 +28,8 @@ struct nf_sim {
     struct nf_sim_world world;
     struct nf_sim_faults faults;
     struct nf_sim_report report;
+    uint64_t contributed_bytes; /* By all ranks, when that was last seen to have grown. */
+    nf_time progress_at;
     bool has_begun;
     bool is_measured;
 };

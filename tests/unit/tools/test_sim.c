@@ -68,6 +68,23 @@ TEST(random_seeds_pass)
     assert_true(saved > 0);
 }
 
+/* Each meets a case that few seeds do. */
+TEST(rare_seeds_pass)
+{
+    static const uint64_t seeds[] = {
+        4869,  /* A packet is damaged, and none is lost. */
+        6970,  /* The job's key reaches a rank just before path validation ends. */
+        11260, /* Rank 0's channel is reset once it has the table, and a partition follows. */
+        14017, /* Heavy loss meets a window of one block. */
+    };
+
+    for (size_t i = 0; i < NF_LENGTH(seeds); i++) {
+        struct nf_scenario scenario = nf_scenario_draw(seeds[i]);
+
+        assert_in_range(run(&scenario).time, 1, 600 * NF_SECOND);
+    }
+}
+
 TEST(auto_finds_what_compression_gains)
 {
     for (uint32_t aggregators = 0; aggregators < 2; aggregators++) {
@@ -445,6 +462,7 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(random_seeds_pass),
+        cmocka_unit_test(rare_seeds_pass),
         cmocka_unit_test(auto_finds_what_compression_gains),
         cmocka_unit_test(reduce_scatter_and_allgather_keep_up_with_a_ring),
         cmocka_unit_test(reproducible_sums_keep_their_bits),
