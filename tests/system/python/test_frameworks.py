@@ -65,7 +65,7 @@ def check(gloo, netfold, folded):
     [
         case("torch", TORCHRUN, "ddp", pytest.mark.long),
         case("transformers", TORCHRUN, "trainer"),
-        case("accelerate", ACCELERATE, "accelerate"),
+        case("accelerate", ACCELERATE, "accelerate", pytest.mark.long),
         case("lightning", PYTHON, "lightning --strategy ddp", pytest.mark.long),
         case("lightning", PYTHON, "lightning --strategy ddp_spawn", pytest.mark.long),
         case("deepspeed", DEEPSPEED, "deepspeed --strategy 0", pytest.mark.long),

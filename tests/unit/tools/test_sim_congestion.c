@@ -113,8 +113,7 @@ TEST(a_policer_draws_few_copies)
     }
 }
 
-/* Under a limit of 20 ms a block, to which the ranks could once drive each other, this takes 60 s.
- */
+/* Ranks that drove each other's rate limits or timeouts up would get a tenth of this. */
 TEST(heavy_random_loss_is_not_taken_for_a_policer)
 {
     struct nf_scenario scenario = sums(5, 1, 4 * NF_MIB);
