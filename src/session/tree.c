@@ -489,7 +489,7 @@ void nf_tree_step(struct nf_session *session)
             nf_link_note_echo(link);
         if (nf_link_wants_keepalive(link) && session->peers && !session->is_isolated)
             send_keepalive(session, i);
-        if (nf_link_is_silent(link) && !session->running && !tree->has_outage)
+        if (nf_link_is_silent(link) && session->peers && !session->running && !tree->has_outage)
             nf_tree_report(session, &(struct nf_trouble){.epoch = 1, .outage = true});
         if (!link->to_parent && link->located && !link->was_up)
             nf_peer_dialer_expect(session, &link->peer, link->heard_at);
