@@ -4,5 +4,5 @@ netfold_layer(proto
           congestion.c format_coded.c format_plain.c format_quantized.c format_sparse.c
           fragment.c lane_probe.c lane_receive.c lane_replay.c lane_send.c mismatch.c node.c
           node_fold.c node_send.c node_sparse.c operation.c order.c path_test.c pieces.c
-          plan.c rank.c
+          plan.c rank.c rank_queue.c rank_step.c
           rank_reconfigure.c rate_limit.c rtt.c sealer.c sparse.c sparse_table.c wire.c)

@@ -1,4 +1,6 @@
-/* A rank's private state. rank.c runs its operations, and rank_reconfigure.c changes its trees. */
+/* A rank's private state. rank.c makes its lanes and nodes, and passes packets to them.
+ * rank_queue.c starts and ends operations, rank_step.c lets the lanes send in turns, and
+ * rank_reconfigure.c changes its trees. */
 #ifndef NF_PROTO_RANK_PRIVATE_H
 #define NF_PROTO_RANK_PRIVATE_H
 
@@ -51,5 +53,9 @@ bool nf_rank_attach(struct nf_rank *rank, uint32_t index, uint16_t epoch);
 
 /* Queues an operation that has its numbers, or fails it if the rank has failed. */
 void nf_rank_queue(struct nf_rank *rank, struct nf_operation *operation);
+
+/* Ends the operations that have all their results. Returns whether that gave the lanes more to
+ * send. */
+bool nf_rank_end_finished(struct nf_rank *rank);
 
 #endif

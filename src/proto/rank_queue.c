@@ -1,0 +1,152 @@
+#include "proto/mismatch.h"
+#include "proto/rank_private.h"
+#include "proto/sparse.h"
+
+/* ---- Starting ---- */
+
+/* Operations behind one that is being timed are prepared later, since it decides their shares. */
+static void admit(struct nf_rank *rank, struct nf_operation *operation)
+{
+    for (; operation && !rank->calibration_run.operation; operation = operation->next) {
+        nf_operation_prepare(operation, &rank->plan, operation->number);
+        nf_calibration_run_consider(&rank->calibration_run, operation, rank->rank);
+    }
+}
+
+void nf_rank_start(struct nf_rank *rank, struct nf_operation *operation)
+{
+    operation->number = ++rank->calls;
+    operation->ordinal = ++rank->started;
+    if (rank->first_rounded == 0 && nf_operation_rounds_on_edges(operation, &rank->plan))
+        rank->first_rounded = operation->ordinal;
+    nf_rank_queue(rank, operation);
+}
+
+/* The caller checked the element against an earlier plan, whose block may have been larger. */
+static void fail_oversized(struct nf_rank *rank, const struct nf_operation *operation)
+{
+    struct nf_error error;
+
+    nf_error_set(&error, NETFOLD_ERR_NETWORK,
+                 "the path's MTU has fallen: an element of %u bytes no longer fits its packets, "
+                 "which hold %u",
+                 operation->size, rank->plan.block);
+    nf_rank_fail(rank, &error);
+}
+
+/* An isolated job has no spare trees. */
+static void check_operator(struct nf_rank *rank, const struct nf_operation *operation)
+{
+    const struct nf_catalog *catalog = rank->plan.catalog;
+    const struct nf_operator *plugin = nf_catalog_get(catalog, operation->op);
+    struct nf_error error;
+
+    if (!plugin || !(rank->plan.spare_operators >> (plugin - catalog->operators) & 1))
+        return;
+    nf_error_set(&error, NETFOLD_ERR_NETWORK,
+                 "the ranks cannot reach each other to fold %s themselves: each aggregator needs "
+                 "version %u of it in its --plugins%s",
+                 plugin->name, plugin->version,
+                 plugin->commutative ? "" : ", and each host's ranks must be consecutive");
+    nf_rank_fail(rank, &error);
+}
+
+void nf_rank_queue(struct nf_rank *rank, struct nf_operation *operation)
+{
+    if (rank->plan.is_isolated)
+        check_operator(rank, operation);
+    if (operation->size > rank->plan.block)
+        fail_oversized(rank, operation);
+    operation->state = nf_rank_error(rank) ? NF_FAILED : NF_RUNNING;
+    if (operation->state == NF_FAILED)
+        return;
+    operation->next = NULL;
+    if (rank->oldest) {
+        rank->newest->next = operation;
+    } else {
+        rank->oldest = operation;
+        nf_congestion_restart(&rank->congestion);
+    }
+    rank->newest = operation;
+    admit(rank, operation);
+    for (uint32_t i = 0; i < rank->plan.lane_count; i++) {
+        if (!rank->lanes[i].operation)
+            nf_lane_begin(&rank->lanes[i], operation);
+    }
+}
+
+void nf_rank_skip(struct nf_rank *rank)
+{
+    rank->calls++;
+}
+
+/* ---- Ending ---- */
+
+void nf_rank_fail(struct nf_rank *rank, const struct nf_error *error)
+{
+    if (nf_rank_error(rank))
+        return;
+    rank->error = *error;
+    for (; rank->oldest; rank->oldest = rank->oldest->next)
+        rank->oldest->state = NF_FAILED;
+    /* With empty windows, no late result can reach a buffer that the caller has back. */
+    for (uint32_t i = 0; i < rank->plan.lane_count; i++)
+        rank->lanes[i].base = rank->lanes[i].next;
+}
+
+static bool advance_calibration(struct nf_rank *rank, struct nf_operation *operation)
+{
+    struct nf_lane_times times[NF_LANES_MAX];
+
+    for (uint32_t i = 0; i < rank->plan.lane_count; i++) {
+        times[i] = (struct nf_lane_times){rank->lanes[i].quiet_since, rank->lanes[i].busy_time};
+        rank->lanes[i].busy_time = 0;
+    }
+    if (nf_calibration_run_advance(&rank->calibration_run, times, rank->rank, rank->now))
+        return true;
+    admit(rank, operation->next);
+    return false;
+}
+
+/* Every lane waits at the oldest operation, if that is staged. */
+static bool next_stage(struct nf_rank *rank, struct nf_operation *operation)
+{
+    bool goes_on = operation->sparse ? nf_sparse_advance(operation, &rank->plan, rank->rank)
+                                     : advance_calibration(rank, operation);
+
+    if (operation->sparse && operation->sparse->error.status == NETFOLD_ERR_SYSTEM)
+        nf_rank_fail(rank, &operation->sparse->error);
+    for (uint32_t i = 0; rank->oldest && i < rank->plan.lane_count; i++)
+        nf_lane_begin(&rank->lanes[i], goes_on ? operation : operation->next);
+    return goes_on || !rank->oldest;
+}
+
+bool nf_rank_end_finished(struct nf_rank *rank)
+{
+    bool released = false;
+
+    while (rank->oldest && rank->oldest->lead_done) {
+        struct nf_operation *operation = rank->oldest;
+
+        if (operation->mismatched) {
+            struct nf_error error;
+
+            if (operation->calibrating)
+                nf_calibration_run_end(&rank->calibration_run, rank->rank);
+            nf_mismatch_explain(operation, &rank->plan, rank->rank, &error);
+            nf_rank_fail(rank, &error);
+            break;
+        }
+        if (operation->missing > 0)
+            break;
+        released |= nf_operation_is_staged(operation);
+        if (nf_operation_is_staged(operation) && next_stage(rank, operation))
+            break;
+        rank->oldest = operation->next;
+        released |= rank->oldest && rank->oldest->collective == NF_BARRIER;
+        rank->counters.operations++;
+        operation->state =
+            operation->sparse && operation->sparse->error.status ? NF_REFUSED : NF_SUCCEEDED;
+    }
+    return released;
+}
