@@ -191,7 +191,7 @@ bool nf_worker_open(struct nf_worker *worker, struct nf_error *error)
     sem_init(&worker->call_done, 0, 0);
     if (!nf_transports_open(&worker->transports, error))
         return false;
-    worker->transports.udp->flush_by_route = true;
+    nf_tx_queue_group_by_route(worker->transports.udp->tx_queue);
     worker->reassembly = nf_reassembly_create(NF_BLOCK_MAX);
     return worker->reassembly || nf_fail_memory(error);
 }

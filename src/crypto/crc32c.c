@@ -1,5 +1,7 @@
 #include "crypto/crc32c.h"
 
+#include "crypto/crc32c_folding.h"
+
 #include <pthread.h>
 #include <stdbool.h>
 #include <string.h>
@@ -27,6 +29,7 @@
 
 static pthread_once_t once = PTHREAD_ONCE_INIT;
 static bool has_instruction;
+static bool has_folding;
 static uint32_t after_byte[256];
 static uint32_t after_stripe[4][256]; /* What a stripe of zeros makes of each byte of a state. */
 
@@ -45,12 +48,13 @@ static void make_tables(void)
         uint32_t state = byte;
 
         for (unsigned bit = 0; bit < 8; bit++)
-            state = state >> 1 ^ (state & 1 ? NF_CRC32C_POLYNOMIAL : 0);
+            state = nf_crc32c_times_x(state);
         after_byte[byte] = state;
     }
     for (uint32_t i = 0; i < 4 * 256; i++)
         after_stripe[i / 256][i % 256] = add_bytes(i % 256 << i / 256 * 8, zeros, STRIPE);
     has_instruction = HAS_INSTRUCTION();
+    has_folding = nf_crc32c_folding_init();
 }
 
 static uint64_t skip_stripe(uint64_t state)
@@ -67,8 +71,10 @@ static uint64_t word_at(const uint8_t *bytes)
     return word;
 }
 
-WITH_INSTRUCTION static uint32_t add_words(uint64_t state, const uint8_t *bytes, size_t size)
+WITH_INSTRUCTION static uint32_t add_words(uint32_t first, const uint8_t *bytes, size_t size)
 {
+    uint64_t state = first;
+
     for (; size >= 3 * STRIPE; size -= 3 * STRIPE, bytes += 3 * STRIPE) {
         uint64_t second = 0;
         uint64_t third = 0;
@@ -91,8 +97,29 @@ uint32_t nf_crc32c_portable(const void *bytes, size_t size)
     return ~add_bytes(UINT32_MAX, bytes, size);
 }
 
+/* `copy` may be NULL. */
+static uint32_t add(uint32_t state, uint8_t *copy, const uint8_t *bytes, size_t size)
+{
+    size_t folded = 0;
+
+    pthread_once(&once, make_tables);
+    if (has_folding && size >= NF_CRC32C_FOLDED_MIN) {
+        folded = size - size % NF_CRC32C_VECTOR;
+        state = nf_crc32c_fold(state, copy, bytes, folded);
+    }
+    if (folded == size)
+        return state;
+    if (copy)
+        memcpy(copy + folded, bytes + folded, size - folded);
+    return (has_instruction ? add_words : add_bytes)(state, bytes + folded, size - folded);
+}
+
 uint32_t nf_crc32c(const void *bytes, size_t size)
 {
-    pthread_once(&once, make_tables);
-    return has_instruction ? ~add_words(UINT32_MAX, bytes, size) : nf_crc32c_portable(bytes, size);
+    return ~add(UINT32_MAX, NULL, bytes, size);
+}
+
+uint32_t nf_crc32c_copy(uint32_t before, void *copy, const void *bytes, size_t size)
+{
+    return ~add(~before, copy, bytes, size);
 }

@@ -6,3 +6,6 @@ netfold_layer(proto
           node_fold.c node_send.c node_sparse.c operation.c order.c path_test.c pieces.c
           plan.c rank.c rank_queue.c rank_step.c
           rank_reconfigure.c rate_limit.c rtt.c sealer.c sparse.c sparse_table.c wire.c)
+# It would merge the loads of fields that were just stored one by one. Such a load waits until all
+# earlier stores, a whole payload among them, have reached the cache.
+target_compile_options(nf_proto PRIVATE -fno-tree-slp-vectorize)

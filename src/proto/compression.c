@@ -81,28 +81,29 @@ static void end_sample(struct nf_compression *compression)
 
 /* Results come in batches, of which only the first has waited. So a sample starts and ends where a
  * batch begins. The other ranks change their way when the first result of the new way comes. */
-static void time_result(struct nf_compression *compression, struct nf_result_timing result)
+static void time_result(struct nf_compression *compression, const struct nf_result_timing *result)
 {
-    nf_time wait = result.now - nf_max(compression->last_at, result.sent_at);
+    nf_time wait = result->now - nf_max(compression->last_at, result->sent_at);
 
-    compression->last_at = result.now;
+    compression->last_at = result->now;
     compression->trial_blocks++;
-    if (!result.counts)
+    if (!result->counts)
         return;
-    if (wait > 0 && is_complete(compression, result.window))
+    if (wait > 0 && is_complete(compression, result->window))
         end_sample(compression);
-    if (result.flagged == compression->enabled)
-        compression->settled_at = nf_min(compression->settled_at, result.now);
-    if (result.sent_at >= compression->settled_at && compression->sample.time + wait > 0) {
+    if (result->flagged == compression->enabled)
+        compression->settled_at = nf_min(compression->settled_at, result->now);
+    if (result->sent_at >= compression->settled_at && compression->sample.time + wait > 0) {
         compression->sample.time += wait;
         compression->sample.blocks++;
     }
 }
 
-void nf_compression_on_result(struct nf_compression *compression, struct nf_result_timing result)
+void nf_compression_on_result(struct nf_compression *compression,
+                              const struct nf_result_timing *result)
 {
     if (!compression->leads)
-        compression->enabled = result.flagged;
+        compression->enabled = result->flagged;
     else if (compression->holds_trials)
         time_result(compression, result);
 }

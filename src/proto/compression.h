@@ -46,6 +46,7 @@ struct nf_result_timing {
 
 struct nf_compression nf_compression_start(enum nf_compress mode, uint32_t rank);
 
-void nf_compression_on_result(struct nf_compression *compression, struct nf_result_timing result);
+void nf_compression_on_result(struct nf_compression *compression,
+                              const struct nf_result_timing *result);
 
 #endif

@@ -147,7 +147,7 @@ static void update_compression(const struct nf_lane *lane, const struct nf_block
         return;
     nf_compression_on_result(
         lane->compression,
-        (struct nf_result_timing){
+        &(struct nf_result_timing){
             .flagged = flags & NF_COMPRESS,
             .counts = operation->blocks >= BLOCKS_FOR_RATE && block->sent_at >= lane->timed_out_at,
             .window = nf_congestion_window(lane->congestion),

@@ -225,11 +225,8 @@ static void start_timers_if_idle(struct nf_lane *lane, nf_time now)
         lane->busy_since = lane->quiet_since = lane->healthy_at = now;
 }
 
-static void send_new(struct nf_lane *lane, struct nf_block_descriptor descriptor, uint32_t batch,
-                     nf_time now)
+static void add_to_window(struct nf_lane *lane, struct nf_block_descriptor descriptor, nf_time now)
 {
-    uint32_t first = lane->next;
-
     start_timers_if_idle(lane, now);
     lane->begun = lane->operation->ordinal;
     for (; descriptor.index < descriptor.slots; descriptor.index++, lane->sent++, lane->unsent--) {
@@ -245,11 +242,10 @@ static void send_new(struct nf_lane *lane, struct nf_block_descriptor descriptor
         };
         mark_sent(lane, block, now);
     }
-    for (uint32_t i = 0; i < descriptor.slots; i++)
-        transmit(lane, first + i, batch);
 }
 
-/* Returns false if nothing could be sent. */
+/* Returns false if nothing could be sent. The bookkeeping of a whole burst comes first, so that it
+ * does not wait for the copies of the payloads. */
 static bool send_burst(struct nf_lane *lane, uint32_t limit, uint32_t batch, nf_time now)
 {
     struct nf_block_descriptor descriptor;
@@ -260,10 +256,13 @@ static bool send_burst(struct nf_lane *lane, uint32_t limit, uint32_t batch, nf_
     if (burst == 0 || is_held(lane, now))
         return false;
     charge(lane, burst, now);
+    uint32_t sequence = lane->next;
     do {
-        send_new(lane, descriptor, batch, now);
+        add_to_window(lane, descriptor, now);
         burst -= descriptor.slots;
     } while (burst > 0 && peek(lane, &descriptor));
+    for (; sequence != lane->next; sequence++)
+        transmit(lane, sequence, batch);
     return true;
 }
 

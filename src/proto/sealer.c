@@ -6,9 +6,6 @@
 #include <stdlib.h>
 #include <string.h>
 
-_Static_assert(offsetof(struct nf_sealer, body) ==
-                   offsetof(struct nf_sealer, header) + NF_HEADER_SIZE,
-               "a datagram is in one piece");
 _Static_assert(sizeof((struct nf_trailer *)0)->tag == NF_AEAD_TAG_SIZE, "the tag is whole");
 
 /* With the job's key, it gives a stream's key. */
@@ -43,29 +40,31 @@ static bool derive(const struct nf_sealer *sealer, struct nf_aead **aead, struct
     return false;
 }
 
-/* ---- Sending. Both return the size of the trailer, or 0. ---- */
+/* ---- Sending. Both fill in a datagram that has its header, and return the trailer's size or 0.
+ * ---- */
 
-static uint32_t add_checksum(struct nf_sealer *sealer, const struct nf_send *send)
+static uint32_t add_checksum(char *datagram, const struct nf_send *send)
 {
-    if (send->length > 0)
-        memcpy(sealer->body, send->payload, send->length);
-    uint32_t checksum = nf_crc32c(&sealer->header, NF_HEADER_SIZE + send->length);
+    char *body = datagram + NF_HEADER_SIZE;
+    uint32_t checksum =
+        nf_crc32c_copy(nf_crc32c(send->header, NF_HEADER_SIZE), body, send->payload, send->length);
 
-    memcpy(sealer->body + send->length, &checksum, sizeof checksum);
+    memcpy(body + send->length, &checksum, sizeof checksum);
     return sizeof checksum;
 }
 
-static uint32_t encrypt(struct nf_sealer *sealer, const struct nf_send *send)
+static uint32_t encrypt(struct nf_sealer *sealer, char *datagram, const struct nf_send *send)
 {
+    char *body = datagram + NF_HEADER_SIZE;
     struct nf_sent_stream *stream = &sealer->sent[send->header->lane];
     struct nf_trailer trailer = {stream->counter++, sealer->sender & NF_SENDER_MAX,
                                  (uint16_t)send->route->participant};
     struct label label = label_of(send->header, &trailer);
     struct nf_aead_message message = {{trailer.counter, trailer.recipient},
-                                      &sealer->header,
+                                      send->header,
                                       NF_HEADER_SIZE,
                                       send->payload,
-                                      sealer->body,
+                                      body,
                                       send->length};
 
     if (!(stream->key.aead && stream->key.phase == label.phase) &&
@@ -74,25 +73,29 @@ static uint32_t encrypt(struct nf_sealer *sealer, const struct nf_send *send)
     stream->key.phase = label.phase;
     if (!nf_aead_seal(stream->key.aead, &message, trailer.tag))
         return 0;
-    memcpy(sealer->body + send->length, &trailer, sizeof trailer);
+    memcpy(body + send->length, &trailer, sizeof trailer);
     return sizeof trailer;
 }
 
 static void seal(struct nf_sealer *sealer, const struct nf_send *send)
 {
-    sealer->header = *send->header;
-    uint32_t trailer = sealer->state == NF_SEALER_KEYED   ? encrypt(sealer, send)
-                       : sealer->state == NF_SEALER_CLEAR ? add_checksum(sealer, send)
+    struct nf_sink *network = sealer->network;
+    char *datagram = network->reserve
+                         ? network->reserve(network, send->route, NF_OVERHEAD + send->length)
+                         : NULL;
+
+    sealer->datagram = datagram = datagram ? datagram : sealer->buffer;
+    sealer->transport = send->route->transport;
+    memcpy(datagram, send->header, NF_HEADER_SIZE);
+    uint32_t trailer = sealer->state == NF_SEALER_KEYED   ? encrypt(sealer, datagram, send)
+                       : sealer->state == NF_SEALER_CLEAR ? add_checksum(datagram, send)
                                                           : 0;
 
     sealer->length = trailer > 0 ? send->length + trailer : 0;
 }
 
-/* Hellos and echoes go as they ask to, since they are what finds the faults. */
 static void avoid_faults(const struct nf_sealer *sealer, struct nf_send *send)
 {
-    if (nf_is_hello_or_echo(send->header))
-        return;
     send->ect = !(sealer->path_faults & NF_PATH_BREAKS_ECN);
     if (sealer->path_faults & NF_PATH_DROPS_BATCHES)
         send->batch = 1;
@@ -107,19 +110,22 @@ static void send_sealed(struct nf_sink *sink, const struct nf_send *send)
         sealer->network->send(sealer->network, send);
         return;
     }
-    if (!send->repeats)
+    bool repeats = send->repeats && sealer->transport == send->route->transport;
+
+    if (!repeats)
         seal(sealer, send);
     struct nf_send sealed = {
         .route = send->route,
-        .header = &sealer->header,
-        .payload = sealer->body,
+        .header = (const void *)sealer->datagram,
+        .payload = sealer->datagram + NF_HEADER_SIZE,
         .length = sealer->length,
         .batch = send->batch,
-        .repeats = send->repeats && sealer->transport == send->route->transport,
+        .repeats = repeats,
         .ect = send->ect,
     };
-    avoid_faults(sealer, &sealed);
-    sealer->transport = send->route->transport;
+    if (!nf_is_hello_or_echo(
+            send->header)) /* Those go as they ask to, since they find the faults. */
+        avoid_faults(sealer, &sealed);
     if (sealed.length > 0)
         sealer->network->send(sealer->network, &sealed);
 }
@@ -229,7 +235,10 @@ enum nf_verdict nf_unseal(struct nf_sealer *sealer, const struct nf_packet *pack
                           const struct nf_route *from, nf_deliver_fn deliver, void *context)
 {
     _Alignas(NF_CACHE_LINE) char buffer[NF_BLOCK_MAX];
-    struct nf_packet plain = *packet;
+    /* A copy of the whole would load across the fields that were just stored. Such a load must wait
+     * until the last packet's fold has been written to the cache. */
+    struct nf_packet plain = {packet->header, packet->payload, packet->length,
+                              packet->traffic_class};
     enum nf_verdict verdict = NF_STALE;
 
     if (!nf_route_crosses_network(from))
@@ -289,5 +298,5 @@ void nf_sealer_free(struct nf_sealer *sealer)
     for (uint32_t lane = 0; lane < NF_LANES_MAX; lane++)
         nf_aead_destroy(sealer->sent[lane].key.aead);
     nf_aead_destroy(sealer->spare);
-    explicit_bzero(sealer, offsetof(struct nf_sealer, header));
+    explicit_bzero(sealer, offsetof(struct nf_sealer, buffer));
 }

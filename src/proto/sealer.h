@@ -52,9 +52,9 @@ struct nf_sealer {
 
     /* The last datagram, which the next send may repeat. */
     uint32_t transport;
-    uint32_t length; /* Of its payload and trailer, or 0 if it could not be sealed. */
-    struct nf_header header;
-    char body[NF_BLOCK_MAX + NF_TRAILER_MAX];
+    uint32_t length;      /* Of its payload and trailer, or 0 if it could not be sealed. */
+    const char *datagram; /* It lies in the network's queue, or else in `buffer`. */
+    _Alignas(struct nf_header) char buffer[NF_OVERHEAD + NF_BLOCK_MAX];
 };
 
 /* It starts closed, and must not move. */

@@ -56,6 +56,10 @@ struct nf_send {
  * order on each route. */
 struct nf_sink {
     void (*send)(struct nf_sink *sink, const struct nf_send *send);
+    /* It may be NULL, and may return NULL. Otherwise it returns room for a datagram of so many
+     * bytes. If the next send has its header there, with the payload behind it, nothing is copied.
+     * The bytes stay there for the sends that repeat them. */
+    void *(*reserve)(struct nf_sink *sink, const struct nf_route *route, uint32_t size);
 };
 
 /* The packet is valid only during the call. */

@@ -9,8 +9,10 @@
 #include <string.h>
 
 #define MESSAGES 32
-/* Fewer whole GRO batches are read at a time, so that they are folded from the cache. */
-#define BATCHES 16
+/* Only a few whole GRO batches are read at a time, into the same buffers, so that those stay in the
+ * cache. That saves more than the further system calls cost. */
+#define BATCHES 2
+#define READS_MAX 16
 #define BATCH_SIZE 16384 /* A message of at least this size counts as a GRO batch. */
 /* The extra line keeps the buffers out of each other's cache sets. */
 #define MESSAGE_SIZE (65536 + NF_CACHE_LINE)
@@ -99,16 +101,26 @@ static void deliver(struct mmsghdr *message, const struct nf_udp_socket *udp, ui
     } while (left > 0);
 }
 
-void nf_rx_queue_read(struct nf_rx_queue *queue, const struct nf_udp_socket *udp, uint32_t index,
+/* Returns whether the socket may hold more batches. */
+static bool read_once(struct nf_rx_queue *queue, const struct nf_udp_socket *udp, uint32_t index,
                       struct nf_receiver *receiver)
 {
-    unsigned wanted = queue->in_batches ? BATCHES : MESSAGES;
-    int count = recvmmsg(udp->fd, queue->messages, wanted, MSG_DONTWAIT, NULL);
+    int wanted = queue->in_batches ? BATCHES : MESSAGES;
+    int count = recvmmsg(udp->fd, queue->messages, (unsigned)wanted, MSG_DONTWAIT, NULL);
 
-    queue->in_batches = false;
+    if (count > 0)
+        queue->in_batches = false;
     for (int i = 0; i < count; i++) {
         queue->in_batches |= queue->messages[i].msg_len >= BATCH_SIZE;
         deliver(&queue->messages[i], udp, index, receiver);
         reset(queue, i);
     }
+    return count == wanted && queue->in_batches;
+}
+
+void nf_rx_queue_read(struct nf_rx_queue *queue, const struct nf_udp_socket *udp, uint32_t index,
+                      struct nf_receiver *receiver)
+{
+    for (int reads = 0; reads < READS_MAX && read_once(queue, udp, index, receiver); reads++)
+        continue;
 }

@@ -11,7 +11,7 @@ struct nf_rx_queue;
 /* Returns NULL without memory; free() frees it. */
 struct nf_rx_queue *nf_rx_queue_create(void);
 
-/* Reads the socket once, and delivers the packets. `index` becomes each route's handle. */
+/* Reads and delivers a bounded number of packets. `index` becomes each route's handle. */
 void nf_rx_queue_read(struct nf_rx_queue *queue, const struct nf_udp_socket *udp, uint32_t index,
                       struct nf_receiver *receiver);
 

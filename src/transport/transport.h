@@ -50,6 +50,9 @@ struct nf_transport_ops {
      * may drop a packet for which it has no room. */
     void (*send)(struct nf_transport *transport, const struct nf_send *send);
 
+    /* As in struct nf_sink. It may be NULL. */
+    void *(*reserve)(struct nf_transport *transport, uint32_t size);
+
     /* Sends what is queued. Returns false if some of that work has to be tried again. */
     bool (*flush)(struct nf_transport *transport);
 

@@ -14,9 +14,17 @@ static void dispatch(struct nf_sink *sink, const struct nf_send *send)
     transport->ops->send(transport, send);
 }
 
+static void *reserve(struct nf_sink *sink, const struct nf_route *route, uint32_t size)
+{
+    struct nf_transports *set = NF_CONTAINER(sink, struct nf_transports, sink);
+    struct nf_transport *transport = set->of[route->transport];
+
+    return transport->ops->reserve ? transport->ops->reserve(transport, size) : NULL;
+}
+
 bool nf_transports_open(struct nf_transports *set, struct nf_error *error)
 {
-    *set = (struct nf_transports){.sink.send = dispatch};
+    *set = (struct nf_transports){.sink = {dispatch, reserve}};
     if (!nf_poller_open(&set->poller, error))
         return false;
     for (unsigned kind = 0; kind < NF_TRANSPORT_COUNT; kind++) {

@@ -9,7 +9,11 @@
 
 #define BATCHES_MAX 192
 #define RECENT_SIZE 256 /* A power of two. */
-#define COPIES_SIZE (256 * NF_KIB)
+#define COPIES_SIZE (512 * NF_KIB)
+/* Whole batches leave once they take so much memory, and the next ones reuse it while it is still
+ * in the cache. A queue that groups them by route waits for more, to save wake-ups. */
+#define ENOUGH (120 * NF_KIB)
+#define ENOUGH_BY_ROUTE (COPIES_SIZE * 3 / 4)
 #define CONTROL_SIZE                                          \
     (CMSG_SPACE(sizeof(uint16_t)) + CMSG_SPACE(sizeof(int)) + \
      CMSG_SPACE(sizeof(struct in6_pktinfo)))
@@ -32,10 +36,11 @@ struct batch {
 struct nf_tx_queue {
     struct nf_sink sink;
     struct nf_udp_socket *sockets;
+    bool by_route;
     uint64_t refused;
     uint32_t count;
     size_t copied;
-    const char *last_copy; /* The last packet, until a flush. */
+    const char *last_copy; /* The last packet, until its room is used again. */
     /* For each hash of a route, the index of its latest batch. It is valid if below `count`. */
     uint8_t recent[RECENT_SIZE];
     struct mmsghdr messages[BATCHES_MAX];
@@ -163,36 +168,36 @@ static struct msghdr message_for(struct batch *batch, const struct nf_udp_socket
     return message;
 }
 
-static void flush(struct nf_tx_queue *queue, bool by_route)
+static void send_batches(struct nf_tx_queue *queue)
 {
     uint32_t socket = 0;
     uint32_t count = 0;
 
     for (struct batch *head = queue->batches; head < queue->batches + queue->count; head++) {
-        if (by_route && head->follows)
+        if (queue->by_route && head->follows)
             continue;
         if (head->route.handle != socket) {
             send_messages(queue, socket, count);
             socket = head->route.handle;
             count = 0;
         }
-        for (struct batch *batch = head; batch; batch = by_route ? batch->next : NULL)
+        for (struct batch *batch = head; batch; batch = queue->by_route ? batch->next : NULL)
             queue->messages[count++].msg_hdr = message_for(batch, &queue->sockets[socket]);
     }
     send_messages(queue, socket, count);
     queue->count = 0;
-    queue->copied = 0;
-    queue->last_copy = NULL;
 }
 
 void nf_tx_queue_flush(struct nf_tx_queue *queue)
 {
-    flush(queue, false);
+    send_batches(queue);
+    queue->copied = 0;
+    queue->last_copy = NULL;
 }
 
-void nf_tx_queue_flush_by_route(struct nf_tx_queue *queue)
+void nf_tx_queue_group_by_route(struct nf_tx_queue *queue)
 {
-    flush(queue, true);
+    queue->by_route = true;
 }
 
 void nf_tx_queue_make_room(struct nf_tx_queue *queue)
@@ -230,7 +235,7 @@ static struct batch *batch_for(struct nf_tx_queue *queue, struct batch *batch,
         (send->length > NF_TRAILER_MAX || size == batch->packet_size))
         return batch;
     if (queue->count == BATCHES_MAX)
-        nf_tx_queue_flush(queue);
+        send_batches(queue);
     *recent_of(queue, send->route) = (uint8_t)queue->count;
     struct batch *before = queue->count > 0 ? batch : NULL;
     batch = &queue->batches[queue->count++];
@@ -259,24 +264,40 @@ static void append(struct batch *batch, const void *bytes, size_t size)
         batch->part[batch->parts++] = (struct iovec){(void *)bytes, size};
 }
 
-static void *copy(struct nf_tx_queue *queue, const void *bytes, size_t size)
+static bool holds_enough(const struct nf_tx_queue *queue)
 {
+    return queue->copied >= (queue->by_route ? ENOUGH_BY_ROUTE : ENOUGH) && queue->count > 0 &&
+           queue->batches[queue->count - 1].room == 0;
+}
+
+void *nf_tx_queue_reserve(struct nf_tx_queue *queue, uint32_t size)
+{
+    if (queue->copied + size > COPIES_SIZE || holds_enough(queue))
+        nf_tx_queue_flush(queue);
+    return queue->copies + queue->copied;
+}
+
+static void store(struct nf_tx_queue *queue, const struct nf_send *send, uint32_t size)
+{
+    char *place = queue->copies + queue->copied;
+
+    if ((const void *)send->header != place) {
+        place = nf_tx_queue_reserve(queue, size);
+        memcpy(place, send->header, NF_HEADER_SIZE);
+        if (send->length > 0)
+            memcpy(place + NF_HEADER_SIZE, send->payload, send->length);
+    }
+    queue->last_copy = place;
     queue->copied += size;
-    return memcpy(queue->copies + queue->copied - size, bytes, size);
 }
 
 void nf_tx_queue_add(struct nf_tx_queue *queue, const struct nf_send *send)
 {
     uint32_t size = NF_HEADER_SIZE + send->length;
 
-    if (queue->copied + size > COPIES_SIZE)
-        nf_tx_queue_flush(queue);
+    if (!send->repeats || !queue->last_copy)
+        store(queue, send, size);
     struct batch *batch = batch_for(queue, last_batch(queue, send->route), send, size);
-    if (!send->repeats || !queue->last_copy) {
-        queue->last_copy = copy(queue, send->header, NF_HEADER_SIZE);
-        if (send->length > 0)
-            copy(queue, send->payload, send->length);
-    }
     append(batch, queue->last_copy, size);
     batch->packets++;
     batch->room = size < batch->packet_size ? 0 : batch->room - 1;

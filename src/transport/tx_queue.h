@@ -14,14 +14,17 @@ struct nf_tx_queue *nf_tx_queue_create(struct nf_udp_socket *sockets);
 
 void nf_tx_queue_add(struct nf_tx_queue *queue, const struct nf_send *send);
 
+/* As in struct nf_sink. */
+void *nf_tx_queue_reserve(struct nf_tx_queue *queue, uint32_t size);
+
 /* For a queue that is used alone, outside a set of transports. */
 struct nf_sink *nf_tx_queue_sink(struct nf_tx_queue *queue);
 
-/* Sends the batches in the order in which they were begun. */
 void nf_tx_queue_flush(struct nf_tx_queue *queue);
 
-/* Sends each route's batches together, so that their receiver wakes once. */
-void nf_tx_queue_flush_by_route(struct nf_tx_queue *queue);
+/* Batches leave in the order in which they were begun. After this call, the queue holds more, and
+ * sends each route's batches together, so that their receiver wakes once. */
+void nf_tx_queue_group_by_route(struct nf_tx_queue *queue);
 
 /* Flushes the queue if it is half full, so that the next sends, under a lock, make no system call.
  */

@@ -89,18 +89,18 @@ static void udp_send(struct nf_transport *transport, const struct nf_send *send)
     nf_tx_queue_add(udp_of(transport)->tx_queue, send);
 }
 
+static void *udp_reserve(struct nf_transport *transport, uint32_t size)
+{
+    return nf_tx_queue_reserve(udp_of(transport)->tx_queue, size);
+}
+
 static bool udp_flush(struct nf_transport *transport)
 {
-    struct nf_udp *udp = udp_of(transport);
-
-    if (udp->flush_by_route)
-        nf_tx_queue_flush_by_route(udp->tx_queue);
-    else
-        nf_tx_queue_flush(udp->tx_queue);
+    nf_tx_queue_flush(udp_of(transport)->tx_queue);
     return true;
 }
 
-/* Reads once from each socket of each ready slot. */
+/* Reads from each socket of each ready slot. */
 static void udp_poll(struct nf_transport *transport, uint64_t ready, struct nf_receiver *receiver)
 {
     struct nf_udp *udp = udp_of(transport);
@@ -137,6 +137,7 @@ const struct nf_transport_ops nf_udp_ops = {
     .open = udp_open,
     .route = udp_route,
     .send = udp_send,
+    .reserve = udp_reserve,
     .flush = udp_flush,
     .poll = udp_poll,
     .capacity = udp_capacity,

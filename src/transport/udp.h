@@ -14,7 +14,6 @@ struct nf_udp {
     struct nf_poller *poller; /* Socket i has slot i mod NF_UDP_SLOTS. */
     struct nf_rx_queue *rx_queue;
     struct nf_tx_queue *tx_queue;
-    bool flush_by_route;   /* The owner may set this. See nf_tx_queue_flush_by_route(). */
     uint32_t socket_count; /* Includes removed sockets, whose descriptor is -1. */
     struct nf_udp_socket sockets[NF_SOCKETS_MAX];
 };

@@ -37,9 +37,9 @@ static double run(double gain, nf_time duration, bool counts)
 
         job.now += (nf_time)(batch->flagged ? time / gain : time);
         for (unsigned i = 0; i < BATCH; i++)
-            nf_compression_on_result(
-                &job.compression,
-                (struct nf_result_timing){batch->flagged, counts, WINDOW, batch->sent_at, job.now});
+            nf_compression_on_result(&job.compression,
+                                     &(struct nf_result_timing){batch->flagged, counts, WINDOW,
+                                                                batch->sent_at, job.now});
         batch->sent_at = job.now;
         batch->flagged = job.compression.enabled;
     }
@@ -81,7 +81,7 @@ TEST(only_the_other_ranks_of_an_automatic_job_follow_the_flag)
     for (enum nf_compress mode = 0; mode < NF_COMPRESS_COUNT; mode++) {
         start(mode, 1, 0);
         for (unsigned i = 0; i < 4; i++) {
-            nf_compression_on_result(&job.compression, (struct nf_result_timing){i % 2});
+            nf_compression_on_result(&job.compression, &(struct nf_result_timing){i % 2});
             assert_int_equal(job.compression.enabled,
                              mode == NF_COMPRESS_AUTO ? i % 2 : mode == NF_COMPRESS_ON);
         }

@@ -25,7 +25,7 @@ static const char payload[PAYLOAD] = "a gradient that nobody on the path may rea
 static const struct nf_route to_receiver = {.participant = RECEIVER};
 
 static struct nf_sealer sender, receiver;
-static struct datagram sent;
+static struct datagram sent, reserved;
 static bool sent_repeats;
 static unsigned delivered;
 
@@ -36,6 +36,14 @@ static void capture(struct nf_sink *sink, const struct nf_send *send)
     sent_repeats = send->repeats;
     memcpy(sent.bytes, send->header, NF_HEADER_SIZE);
     memcpy(sent.bytes + NF_HEADER_SIZE, send->payload, send->length);
+}
+
+static void *reserve(struct nf_sink *sink, const struct nf_route *route, uint32_t size)
+{
+    (void)sink;
+    (void)route;
+    assert_int_equal(size, sizeof reserved.bytes);
+    return reserved.bytes;
 }
 
 static void open_sealer(struct nf_sealer *sealer, const uint8_t *key, uint32_t number)
@@ -195,6 +203,18 @@ TEST(a_result_is_sealed_once_for_all_children)
     assert_int_equal(unseal(&receiver, second), NF_ACCEPTED);
 }
 
+TEST(a_packet_is_sealed_where_the_network_has_room_for_it)
+{
+    for (int clear = 0; clear < 2; clear++) {
+        open_both(clear ? NULL : job_key);
+        sender.network = &(struct nf_sink){capture, reserve};
+        struct datagram datagram = seal();
+
+        assert_memory_equal(reserved.bytes, datagram.bytes, datagram.size);
+        assert_int_equal(unseal(&receiver, datagram), NF_ACCEPTED);
+    }
+}
+
 TEST(a_full_table_takes_only_hellos_until_the_next_plan)
 {
     open_both(job_key);
@@ -278,6 +298,7 @@ TEST(the_simulator_sees_a_sender_that_starts_again_under_its_old_number)
 TEST(crc32c_has_its_check_value_at_every_length)
 {
     uint8_t bytes[2200];
+    uint8_t copy[sizeof bytes] = {0};
     uint64_t random = 1;
 
     assert_int_equal(nf_crc32c("123456789", 9), 0xe3069283);
@@ -287,6 +308,10 @@ TEST(crc32c_has_its_check_value_at_every_length)
 
         assert_int_equal(nf_crc32c(bytes + skipped, size),
                          nf_crc32c_portable(bytes + skipped, size));
+        copy[size] = 0;
+        assert_int_equal(nf_crc32c_copy(nf_crc32c(bytes, skipped), copy, bytes + skipped, size),
+                         nf_crc32c_portable(bytes, skipped + size));
+        assert_true(memcmp(copy, bytes + skipped, size) == 0 && copy[size] == 0);
     }
 }
 
@@ -340,6 +365,7 @@ int main(void)
         cmocka_unit_test(replayed_reflected_and_diverted_packets_are_dropped),
         cmocka_unit_test(packets_may_overtake_each_other_across_a_change_of_key),
         cmocka_unit_test(a_result_is_sealed_once_for_all_children),
+        cmocka_unit_test(a_packet_is_sealed_where_the_network_has_room_for_it),
         cmocka_unit_test(a_full_table_takes_only_hellos_until_the_next_plan),
         cmocka_unit_test(an_allocation_that_fails_in_libgcrypt_at_most_loses_the_packet),
         cmocka_unit_test(the_replay_window_agrees_with_a_full_record),
