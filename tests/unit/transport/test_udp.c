@@ -139,7 +139,7 @@ TEST(sends_each_routes_batches_together_on_request)
         queue(&client, &routes[0], first, 5);
         queue(&client, &routes[1], PACKETS / 2 + first, 5);
     }
-    client.udp->flush_by_route = true;
+    nf_tx_queue_group_by_route(client.udp->tx_queue);
     nf_transports_flush(&client);
     receive_all(&server);
     nf_transports_close(&client);
