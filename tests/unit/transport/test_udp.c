@@ -135,11 +135,11 @@ TEST(sends_each_routes_batches_together_on_request)
     open_at(&client, "127.0.0.1", true);
     open_at(&server, "0.0.0.0", true);
     routes[0].remote.port = routes[1].remote.port = server.udp->sockets[0].port;
+    nf_tx_queue_group_by_route(client.udp->tx_queue);
     for (uint32_t first = 0; first < PACKETS / 2; first += 5) {
         queue(&client, &routes[0], first, 5);
         queue(&client, &routes[1], PACKETS / 2 + first, 5);
     }
-    nf_tx_queue_group_by_route(client.udp->tx_queue);
     nf_transports_flush(&client);
     receive_all(&server);
     nf_transports_close(&client);
