@@ -5,6 +5,8 @@
 
 #include <string.h>
 
+#define PREFETCH_SLOTS 2 /* How far ahead. */
+
 _Static_assert(NF_BLOCK_MAX <= NF_PAIRWISE_BYTES_MAX, "a block can be folded in order");
 
 static struct nf_claim claim_of(const struct nf_header *header, unsigned child)
@@ -251,6 +253,16 @@ static bool lacks_workspace(const struct nf_node *node, const struct nf_slot *sl
             (!(first->flags & NF_MISMATCH) && nf_slot_agrees(slot, first, header, 0)));
 }
 
+/* A child's blocks come in runs, and the first to reach a slot finds it out of the cache. */
+static inline __attribute__((always_inline)) void prefetch_slot(const struct nf_node *node,
+                                                                uint32_t sequence, uint32_t length)
+{
+    const char *packet = (const char *)nf_slot_packet(node, nf_slot_of(node, sequence));
+
+    for (uint32_t at = 0; at < NF_HEADER_SIZE + length; at += NF_CACHE_LINE)
+        __builtin_prefetch(packet + at, 1);
+}
+
 enum nf_verdict nf_node_fold(struct nf_node *node, struct nf_slot *slot,
                              const struct nf_packet *packet, const struct nf_route *from)
 {
@@ -271,8 +283,7 @@ enum nf_verdict nf_node_fold(struct nf_node *node, struct nf_slot *slot,
         return NF_DUPLICATE;
     if (lacks_workspace(node, slot, header, &fold))
         return NF_STALE;
-    /* A child's blocks come in runs, and each must be compared with its slot's header. */
-    __builtin_prefetch(nf_slot_packet(node, nf_slot_of(node, header->sequence + 2)));
+    prefetch_slot(node, header->sequence + PREFETCH_SLOTS, slot->seen ? 0 : packet->length);
     nf_node_note_child(node, header, from);
     absorb(node, slot, &fold, packet);
     nf_slot_count(slot, header);

@@ -23,7 +23,7 @@ static void fan_out(struct nf_sink *sink, const struct nf_send *send)
 {
     const struct nf_downlink *downlink = NF_CONTAINER(sink, struct nf_downlink, sink);
     const struct nf_node *node = downlink->node;
-    struct nf_send copy = *send;
+    struct nf_send copy = {NULL, send->header, send->payload, send->length};
 
     for (uint64_t left = downlink->children; left;) {
         unsigned place = next_recipient(node, left);

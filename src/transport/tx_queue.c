@@ -10,10 +10,10 @@
 #define BATCHES_MAX 192
 #define RECENT_SIZE 256 /* A power of two. */
 #define COPIES_SIZE (512 * NF_KIB)
-/* Whole batches leave once they take so much memory, and the next ones reuse it while it is still
- * in the cache. A queue that groups them by route waits for more, to save wake-ups. */
-#define ENOUGH (120 * NF_KIB)
-#define ENOUGH_BY_ROUTE (COPIES_SIZE * 3 / 4)
+/* Whole batches leave once there are so many bytes for each route. Their receivers can then begin,
+ * and the next batches reuse the memory while it is still in the cache. */
+#define ENOUGH_FOR_ROUTE (48 * NF_KIB)
+#define ENOUGH_MAX (COPIES_SIZE * 3 / 4)
 #define CONTROL_SIZE                                          \
     (CMSG_SPACE(sizeof(uint16_t)) + CMSG_SPACE(sizeof(int)) + \
      CMSG_SPACE(sizeof(struct in6_pktinfo)))
@@ -39,6 +39,7 @@ struct nf_tx_queue {
     bool by_route;
     uint64_t refused;
     uint32_t count;
+    uint32_t routes; /* Those that have a batch. */
     size_t copied;
     const char *last_copy; /* The last packet, until its room is used again. */
     /* For each hash of a route, the index of its latest batch. It is valid if below `count`. */
@@ -185,7 +186,7 @@ static void send_batches(struct nf_tx_queue *queue)
             queue->messages[count++].msg_hdr = message_for(batch, &queue->sockets[socket]);
     }
     send_messages(queue, socket, count);
-    queue->count = 0;
+    queue->count = queue->routes = 0;
 }
 
 void nf_tx_queue_flush(struct nf_tx_queue *queue)
@@ -200,9 +201,15 @@ void nf_tx_queue_group_by_route(struct nf_tx_queue *queue)
     queue->by_route = true;
 }
 
+static bool holds_enough(const struct nf_tx_queue *queue)
+{
+    return queue->copied >= nf_min(queue->routes * ENOUGH_FOR_ROUTE, ENOUGH_MAX) &&
+           queue->count > 0 && queue->batches[queue->count - 1].room == 0;
+}
+
 void nf_tx_queue_make_room(struct nf_tx_queue *queue)
 {
-    if (queue->copied > COPIES_SIZE / 2 || queue->count > BATCHES_MAX / 2)
+    if (holds_enough(queue) || queue->copied > COPIES_SIZE / 2 || queue->count > BATCHES_MAX / 2)
         nf_tx_queue_flush(queue);
 }
 
@@ -241,6 +248,7 @@ static struct batch *batch_for(struct nf_tx_queue *queue, struct batch *batch,
     batch = &queue->batches[queue->count++];
     batch->next = NULL;
     batch->follows = before != NULL;
+    queue->routes += !before;
     if (before)
         before->next = batch;
     batch->route = *send->route;
@@ -262,12 +270,6 @@ static void append(struct batch *batch, const void *bytes, size_t size)
         last->iov_len += size;
     else
         batch->part[batch->parts++] = (struct iovec){(void *)bytes, size};
-}
-
-static bool holds_enough(const struct nf_tx_queue *queue)
-{
-    return queue->copied >= (queue->by_route ? ENOUGH_BY_ROUTE : ENOUGH) && queue->count > 0 &&
-           queue->batches[queue->count - 1].room == 0;
 }
 
 void *nf_tx_queue_reserve(struct nf_tx_queue *queue, uint32_t size)

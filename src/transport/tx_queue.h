@@ -22,7 +22,7 @@ struct nf_sink *nf_tx_queue_sink(struct nf_tx_queue *queue);
 
 void nf_tx_queue_flush(struct nf_tx_queue *queue);
 
-/* Batches leave in the order in which they were begun. After this call, the queue holds more, and
+/* Batches leave in the order in which they were begun. After this call, the queue
  * sends each route's batches together, so that their receiver wakes once. */
 void nf_tx_queue_group_by_route(struct nf_tx_queue *queue);
 

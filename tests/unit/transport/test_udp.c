@@ -6,6 +6,7 @@
 #include <netinet/ip.h>
 
 #define PACKETS 150
+#define GROUPED 50 /* So few stay in the queue until it is flushed. */
 
 struct collector {
     struct nf_receiver receiver;
@@ -136,10 +137,12 @@ TEST(sends_each_routes_batches_together_on_request)
     open_at(&server, "0.0.0.0", true);
     routes[0].remote.port = routes[1].remote.port = server.udp->sockets[0].port;
     nf_tx_queue_group_by_route(client.udp->tx_queue);
-    for (uint32_t first = 0; first < PACKETS / 2; first += 5) {
+    for (uint32_t first = 0; first < GROUPED / 2; first += 5) {
         queue(&client, &routes[0], first, 5);
-        queue(&client, &routes[1], PACKETS / 2 + first, 5);
+        queue(&client, &routes[1], GROUPED / 2 + first, 5);
     }
+    nf_transports_flush(&client);
+    queue(&client, &routes[1], GROUPED, PACKETS - GROUPED);
     nf_transports_flush(&client);
     receive_all(&server);
     nf_transports_close(&client);
