@@ -96,6 +96,7 @@ add_custom_target(bench-programs)
 add_dependencies(bench-programs actor damage fold_threads lossless_codec one_session
                  quantized_rates read_file repair_peers)
 add_subdirectory(tests/system/programs/nccl)
+add_subdirectory(bench/table)
 
 if(NETFOLD_TESTS)
   set_target_properties(actor PROPERTIES EXCLUDE_FROM_ALL OFF)

@@ -15,6 +15,7 @@ from functools import partial
 from agg import xdp
 from client import dense, modes
 from controller import endurance, faults_and_sharing
+from fast import unshaped
 from gradients import studies as compression
 from harness import report
 from harness.cases import CASES, Case, Workload
@@ -29,12 +30,15 @@ from networks import congestion, encryption, interfaces, tcp
 from planning import optics, plans
 from python import collectives, convergence, unedited
 from reduce import codec_rates
+from table import study as widest
 from tools import apps, readers
 
 SHAPED_ROUNDS = 3
 UNSHAPED_ROUNDS = 9  # the processors are the limit there, and they are noisier than links
 FINALISTS = 2  # of each MPI's algorithms, those that run in every round
 PARTS = {
+    "fast": unshaped.STUDIES,
+    "table": widest.STUDIES,
     "dense": dense.STUDIES,
     "compression": compression.STUDIES | codec_rates.STUDIES,
     "collectives": collectives.STUDIES,
@@ -89,12 +93,13 @@ def measure(workload: Workload, cases: list[Case]) -> list[report.Row]:
         for mpi in mpis:
             for algorithm, seconds in times[mpi].items():
                 seconds.append(undisturbed(partial(run_mpi, workload, mpi, algorithm)))
-        gloo.append(undisturbed(partial(run_gloo, workload)))
+        if any(case.way_in == "torch" for case in cases):
+            gloo.append(undisturbed(partial(run_gloo, workload)))
     best = {
         mpi: min(report.Best(statistics.median(runs), name) for name, runs in times[mpi].items())
         for mpi in mpis
     }
-    return [replace(row, mpis=best, gloo=statistics.median(gloo)) for row in rows]
+    return [replace(row, mpis=best, gloo=statistics.median(gloo or [0])) for row in rows]
 
 
 def measure_cases(names: list[str]) -> list[report.Row]:

@@ -31,7 +31,7 @@ export -f tidy
 cmake --preset test >/dev/null
 mpi_sources='^(bench/|mpi/adapter/|tests/system/programs/(mpi_cases/|[^/]*$))'
 read -ra mpi_flags < <(pkg-config --cflags ompi-c | sed 's/-I/-isystem /g')
-export FLAGS="${mpi_flags[*]} -D_GNU_SOURCE -Impi -Isrc -Iinclude"
+export FLAGS="${mpi_flags[*]} -D_GNU_SOURCE -Impi -Isrc -Iinclude -Inccl -Itests/system/programs/nccl"
 # shellcheck disable=SC2016 # the inner shell expands them
 {
     printf '%s\n' "${c_files[@]}" | grep '\.c$' | grep -Ev "$mpi_sources|^src/agg/xdp/bpf/" |

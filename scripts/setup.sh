@@ -8,6 +8,7 @@ cd "$(dirname "$0")/.."
 debian=()
 python=()
 conda=()
+intel_mpi=
 for purpose in "$@"; do
     case $purpose in
     build)
@@ -33,7 +34,8 @@ for purpose in "$@"; do
     bench)
         debian+=(openmpi-bin libopenmpi-dev dataset-fashion-mnist fortunes time ethtool iperf3)
         python+=(bench/requirements.txt)
-        conda+=(openmpi=5 mpich)
+        conda+=(openmpi=5 mpich=5 libfabric) # Open MPI brings UCC, and Intel MPI needs libfabric
+        intel_mpi=2021.19.0
         ;;
     *)
         echo "setup.sh: unknown purpose '$purpose'" >&2
@@ -77,7 +79,13 @@ done
 
 for package in "${conda[@]}"; do
     prefix=$PWD/build/peers/${package%=*}
-    [[ -x $prefix/bin/mpicc ]] ||
+    [[ -d $prefix/lib ]] ||
         micromamba create --quiet --yes --prefix "$prefix" --channel conda-forge "$package" ||
         echo "Could not install $package with micromamba; going on without." >&2
 done
+
+if [[ $intel_mpi && -d build/peers/libfabric && ! -d build/peers/intelmpi ]]; then
+    .venv/bin/pip install --quiet --disable-pip-version-check --no-deps --no-warn-script-location \
+        --prefix build/peers/intelmpi "impi-rt==$intel_mpi" "impi-devel==$intel_mpi" ||
+        echo "Could not install Intel MPI; going on without." >&2
+fi

@@ -114,18 +114,16 @@ def order() -> str:
 
 def plot_sparse(times: dict[tuple[str, float], float]) -> None:
     figure, axes = start_figure(4)
-    axes.axhline(times["dense", 100] * 1e3, color="#999999", label="netfold, dense")
-    for name, label, colour, percents in [
-        ("gloo", "Gloo, sparse", "#e69f00", TORCH_PERCENTS),
-        ("netfold", "netfold, sparse, from PyTorch", "#56b4e9", TORCH_PERCENTS),
-        ("library", "netfold, sparse", "#0072b2", PERCENTS),
+    for name, label, colour in [
+        ("gloo", "Gloo", "#e69f00"),
+        ("netfold", "netfold", "#0072b2"),
     ]:
-        points = [times[name, percent] * 1e3 for percent in percents]
-        axes.loglog(percents, points, "o-", markersize=4, color=colour, label=label)
+        points = [times[name, percent] * 1e3 for percent in TORCH_PERCENTS]
+        axes.loglog(TORCH_PERCENTS, points, "o-", markersize=4, color=colour, label=label)
     axes.xaxis.set_major_formatter("{x:g}%")
     axes.yaxis.set_major_formatter("{x:,g}")
     axes.set_xlabel("Density at each of 8 hosts: 64 MiB of float32, emulated links of 500 Mbit/s")
-    axes.set_ylabel("Milliseconds")
+    axes.set_ylabel("Milliseconds for a sparse sum from PyTorch")
     axes.legend(frameon=False)
     save(figure, DOCS / "sparse.svg")
 

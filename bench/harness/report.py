@@ -16,7 +16,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from harness.cases import MIB, Case
-from harness.mpis import DEBIANS, NEWER, Mpi, installed
+from harness.mpis import DEBIANS, Mpi
 from harness.paths import ROOT
 
 DOCS = ROOT / "docs"
@@ -52,8 +52,14 @@ class Row:
         return self.median(lambda run: run["seconds"])
 
     @property
-    def faster_peer(self) -> float:
-        return min(self.mpis[DEBIANS].seconds, self.gloo)
+    def peer(self) -> Best:
+        """Gloo stands only beside PyTorch, and MPI only beside programs in C."""
+        if self.case.way_in == "torch":
+            return Best(self.gloo, "Gloo")
+        mpis = self.mpis if self.case.newer_peers else [DEBIANS]
+        return min(
+            Best(self.mpis[mpi].seconds, f"{mpi.name}, {self.mpis[mpi].algorithm}") for mpi in mpis
+        )
 
     @property
     def gbits_per_cpu_second(self) -> float:
@@ -71,22 +77,9 @@ def time_cells(row: Row) -> list[str]:
     share = f"{load.size * 8 / row.seconds / (load.mbits * 1e6):.1%}" if load.mbits else ""
     cells = [row.case.title, milliseconds(row.seconds), share]
     if not row.case.peers:
-        return [*cells, "", "", ""]
-    gain = f"{row.faster_peer / row.seconds:.2f}×" if math.isfinite(row.faster_peer) else ""
-    return [*cells, str(row.mpis[DEBIANS]), milliseconds(row.gloo), gain]
-
-
-def newer_peers(rows: list[Row]) -> str:
-    mpis = installed(NEWER)
-    if not mpis:
-        return "Open MPI 5 and MPICH were skipped: installing them takes `micromamba`."
-    cells = []
-    for row in rows:
-        fastest = min(row.gloo, *(best.seconds for best in row.mpis.values()))
-        times = [milliseconds(row.seconds), *(str(row.mpis[mpi]) for mpi in mpis)]
-        cells.append([row.case.title, *times, f"{fastest / row.seconds:.2f}×"])
-    names = [f"{mpi.name}, ms" for mpi in mpis]
-    return table(["In the same rounds", "netfold, ms", *names, "Over the fastest of all"], cells)
+        return [*cells, "", ""]
+    gain = f"{row.peer.seconds / row.seconds:.2f}×" if math.isfinite(row.peer.seconds) else ""
+    return [*cells, str(row.peer), gain]
 
 
 def sizing(rows: list[Row]) -> str:
@@ -143,7 +136,7 @@ def machine() -> str:
 
 
 def tables(rows: list[Row]) -> list[str]:
-    times = ["Case", "netfold, ms", "Of the link", "Open MPI, ms", "Gloo, ms", "Over the faster"]
+    times = ["Case", "netfold, ms", "Of the link", "The peer, ms", "Over the peer"]
     costs = [
         "Case",
         "Sent again",
@@ -154,7 +147,6 @@ def tables(rows: list[Row]) -> list[str]:
     ]
     parts: list[tuple[Callable[[list[Row]], str], list[Row]]] = [
         (lambda rows: table(times, [*map(time_cells, rows)]), rows),
-        (newer_peers, [row for row in rows if row.case.newer_peers]),
         (
             lambda rows: table(costs, [*map(cost_cells, rows)]),
             [row for row in rows if row.case.way_in == "library"],
@@ -176,24 +168,27 @@ def save(figure: Figure, path: Path) -> None:
 
 
 def plot(rows: list[Row]) -> None:
-    rows = [row for row in rows if row.case.peers and math.isfinite(row.faster_peer)]
-    figure, axes = start_figure(0.55 * len(rows) + 1)
+    rows = [row for row in rows if row.case.peers and math.isfinite(row.peer.seconds)]
+    figure, axes = start_figure(0.45 * len(rows) + 1)
     series = [
         ("netfold", "#0072b2", [row.seconds for row in rows]),
-        ("Gloo", "#e69f00", [row.gloo for row in rows]),
-        ("Open MPI, best algorithm", "#999999", [row.mpis[DEBIANS].seconds for row in rows]),
+        (
+            "MPI's best algorithm, or Gloo under PyTorch",
+            "#999999",
+            [row.peer.seconds for row in rows],
+        ),
     ]
-    for offset, (name, colour, times) in enumerate(series, -1):
-        speeds = [row.faster_peer / time for row, time in zip(rows, times, strict=True)]
-        places = [index + 0.28 * offset for index in range(len(rows))]
-        bars = axes.barh(places, speeds, 0.28, color=colour, label=name)
+    for offset, (name, colour, times) in enumerate(series):
+        speeds = [row.peer.seconds / time for row, time in zip(rows, times, strict=True)]
+        places = [index + 0.4 * offset - 0.2 for index in range(len(rows))]
+        bars = axes.barh(places, speeds, 0.4, color=colour, label=name)
         labels = [milliseconds(time) + " ms" * math.isfinite(time) for time in times]
         axes.bar_label(bars, labels, padding=3, size=7)
     axes.set_yticks(range(len(rows)), [row.case.title for row in rows])
     axes.invert_yaxis()
     axes.margins(x=0.12, y=0.02)
-    axes.set_xlabel("Speed of a float32 allreduce on emulated links; the faster peer is 1")
-    figure.legend(loc="outside upper right", ncols=3, frameon=False)
+    axes.set_xlabel("Speed of a float32 allreduce on emulated links; the peer is 1")
+    figure.legend(loc="outside upper right", ncols=2, frameon=False)
     save(figure, DOCS / "performance.svg")
 
 

@@ -7,7 +7,7 @@ from typing import Any
 from harness.cases import MIB, Workload
 from harness.mpis import DEBIANS
 from harness.report import table
-from harness.runners import NETFOLD, in_lab, run_gloo
+from harness.runners import NETFOLD, in_lab, run_gloo, time_torch
 
 MBITS = 100
 LONG_SUMS = {20: 16 * MIB, 60: 16 * MIB, 150: 32 * MIB}  # by the round trip, in ms
@@ -48,7 +48,7 @@ def mbits_of(report: dict[str, Any], size: int) -> float:
 
 
 def netfold_mbits(load: Workload) -> float:
-    return mbits_of(in_lab(load, ["--aggs", "1", *bench_command(load.size)], {}), load.size)
+    return 8 * load.size / time_torch(load, "netfold") / 1e6
 
 
 def gloo_mbits(load: Workload) -> float:
@@ -68,8 +68,9 @@ def long_paths() -> str:
     rows = [long_path(rtt, size) for rtt, size in LONG_SUMS.items()]
     headings = ["Round trip", "netfold", "… with 0.1% loss", "Gloo", "Over Gloo"]
     return (
-        f"**Long paths**, on 4 hosts at {MBITS} Mbit/s, as a share of the link. The round trip is "
-        f"netfold's to the aggregator, and Gloo's to the next host:\n\n{table(headings, rows)}"
+        f"**Long paths**, from PyTorch on 4 hosts at {MBITS} Mbit/s, as a share of the link. The "
+        f"round trip is netfold's to the aggregator, and Gloo's to the next host:"
+        f"\n\n{table(headings, rows)}"
     )
 
 

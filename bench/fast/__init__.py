@@ -1,0 +1,1 @@
+"""Studies of fast links and fast hosts."""

@@ -1,0 +1,1 @@
+"""The widest comparison: every collective through every interface, beside the fastest peer."""
