@@ -14,6 +14,7 @@
 /* Operations up to this size stay on the lead lane. They fill one batch, and stripes of them would
  * fill none. */
 #define SMALL_BYTES (16 * NF_KIB)
+#define DIRECTIONS 2
 
 struct builder {
     struct nf_plan *plan;
@@ -76,16 +77,25 @@ static uint32_t count_usable(const struct nf_plan *plan, const struct nf_tree_op
     return count;
 }
 
+/* Returns how many times each of `count` aggregators has its trees, within so many lanes. */
+static uint32_t count_directions(const struct nf_tree_options *options, uint32_t count,
+                                 uint32_t lanes)
+{
+    return options->duplex && count > 0 && lanes / count >= DIRECTIONS ? DIRECTIONS : 1;
+}
+
 static bool add_aggregator_trees(struct builder *builder, const struct nf_tree_options *options,
                                  uint32_t count, uint32_t flows)
 {
-    uint32_t room = builder->lanes_max / count; /* The lanes available to each aggregator. */
+    uint32_t directions = count_directions(options, count, builder->lanes_max);
+    /* The lanes available to each aggregator, in each direction. */
+    uint32_t room = builder->lanes_max / count / directions;
     uint32_t turns =
         (uint32_t)nf_max(nf_order_group_size(&builder->order),
                          nf_divide_up(builder->order.fullest, (uint64_t)count * flows));
 
     flows = (uint32_t)nf_min(flows, room);
-    turns = (uint32_t)nf_min(nf_min(turns, TURNS_MAX), room / flows);
+    turns = directions * (uint32_t)nf_min(nf_min(turns, TURNS_MAX), room / flows);
     for (uint32_t i = 0; count > 0; count -= nf_tree_options_use(options, i++)) {
         for (uint32_t turn = 0; nf_tree_options_use(options, i) && turn < turns; turn++) {
             if (!add_tree(builder, (struct nf_tree_shape){builder->plan->ranks + i}, flows))
@@ -149,6 +159,21 @@ struct nf_plan_set *nf_plan_add_sets(struct nf_plan *plan, uint32_t first, enum 
         unaided->forwarders = count_forwarders(plan, NF_EXTRA);
     }
     return add_set(plan, kind);
+}
+
+/* The aggregators' trees alternate between the directions. Allgathers take the odd ones, because
+ * every operation starts on lane 0. There, a reduce-scatter that follows an allgather waits for
+ * only one block. */
+static void add_duplex_sets(struct nf_plan *plan)
+{
+    for (uint32_t gathers = 0; gathers < DIRECTIONS; gathers++) {
+        struct nf_plan_set *set = add_set(plan, NF_USUAL);
+
+        set->duplex = true;
+        set->excluded = gathers ? ~(1U << NF_ALLGATHER) : 1U << NF_ALLGATHER;
+        for (uint32_t lane = 0; lane < plan->lane_count; lane++)
+            set->shares[lane] &= plan->lanes[lane].turn % DIRECTIONS == gathers;
+    }
 }
 
 /* If `options` is NULL, the trees use only ranks. */
@@ -221,6 +246,8 @@ static bool add_usual_trees(struct nf_plan *plan, const struct nf_tree_options *
     struct nf_plan_set *set = nf_plan_add_sets(plan, NF_LEAD_LANE, NF_USUAL);
     set->measured = measures;
     set->forwarders = count_forwarders(plan, NF_USUAL);
+    if (count_directions(options, aggregators, lanes) == DIRECTIONS)
+        add_duplex_sets(plan);
     return true;
 }
 

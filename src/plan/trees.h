@@ -12,6 +12,7 @@ struct nf_tree_options {
     bool measures;
     uint32_t flows;   /* The lanes for each tree, as far as NF_LANES_MAX allows. */
     uint64_t lacking; /* A bit for each entry of the catalog that some aggregator lacks. */
+    bool duplex;      /* Each aggregator has its trees twice, if they fit. See proto/duplex.h. */
 };
 
 static inline bool nf_tree_options_use(const struct nf_tree_options *options, uint32_t aggregator)

@@ -1,9 +1,11 @@
 netfold_layer(proto
   USES nf_crypto nf_reduce
   SOURCES bundle_receive.c bundle_send.c calibration.c calibration_run.c compression.c
-          congestion.c format_coded.c format_plain.c format_quantized.c format_sparse.c
+          congestion.c duplex.c format_coded.c format_filler.c
+          format_plain.c format_quantized.c format_sparse.c
           fragment.c lane_probe.c lane_receive.c lane_replay.c lane_send.c mismatch.c node.c
-          node_fold.c node_send.c node_sparse.c operation.c order.c path_test.c pieces.c
+          node_fold.c node_send.c node_sparse.c operation.c order.c own_segment.c
+          path_test.c pieces.c
           plan.c rank.c rank_queue.c rank_step.c
           rank_reconfigure.c rate_limit.c rtt.c sealer.c sparse.c sparse_table.c wire.c)
 # It would merge the loads of fields that were just stored one by one. Such a load waits until all

@@ -1,6 +1,14 @@
 #include "proto/calibration_run.h"
 
+#include "proto/payload_format.h"
+
 #include <stddef.h>
+
+void nf_calibration_run_init(struct nf_calibration_run *run, struct nf_plan *plan)
+{
+    nf_calibration_init(&run->calibration, plan);
+    nf_duplex_init(&run->duplex, plan);
+}
 
 static void set_arguments(struct nf_calibration_run *run, const struct nf_operation *from,
                           uint32_t rank)
@@ -37,26 +45,45 @@ static void start_opening(struct nf_calibration_run *run, uint32_t rank)
     run->operation->signature = run->whole.signature;
 }
 
-void nf_calibration_run_consider(struct nf_calibration_run *run, struct nf_operation *operation,
-                                 uint32_t rank)
+static void take_over(struct nf_calibration_run *run, struct nf_operation *operation, bool is_trial)
 {
-    if (!nf_calibration_wants(&run->calibration, operation))
-        return;
+    run->whole = *operation;
+    run->operation = operation;
+    run->is_trial = is_trial;
+    operation->calibrating = true;
+}
+
+static void time_operation(struct nf_calibration_run *run, struct nf_operation *operation,
+                           uint32_t rank)
+{
     uint64_t load = nf_operation_load(operation, operation->bytes);
     bool in_series = run->calibration.slicing == NF_SERIES && load <= run->calibration.slice;
     operation->timed = true;
     run->series += load;
     if (in_series && run->series < run->calibration.slice)
         return;
-    run->whole = *operation;
-    run->operation = operation;
+    take_over(run, operation, false);
     if (in_series) {
         run->stage = NF_RUN_TIMING;
         run->done = operation->count;
     } else {
         start_opening(run, rank);
     }
-    operation->calibrating = true;
+}
+
+void nf_calibration_run_consider(struct nf_calibration_run *run, struct nf_operation *operation,
+                                 uint32_t rank)
+{
+    bool is_timed = nf_calibration_wants(&run->calibration, operation);
+
+    if (nf_duplex_begin_trial(&run->duplex, operation)) {
+        take_over(run, operation, true);
+        start_opening(run, rank);
+        return;
+    }
+    nf_duplex_place(&run->duplex, operation);
+    if (is_timed)
+        time_operation(run, operation, rank);
 }
 
 /* Slices are whole blocks, so that a codec sees the same blocks as in one piece. */
@@ -120,11 +147,60 @@ static void record_times(struct nf_calibration_run *run)
     run->series = 0;
 }
 
+/* ---- Trials ---- */
+
+static void start_filler(struct nf_calibration_run *run, uint32_t rank, nf_time now)
+{
+    const struct nf_plan *plan = run->calibration.plan;
+    const struct nf_duplex_trial *trial = &run->duplex.trial;
+    struct nf_operation filler = {NULL, NULL, trial->size, NETFOLD_UINT8, NETFOLD_BOR};
+
+    if (trial->side == NF_AMONG_RANKS) {
+        filler.collective = NF_REDUCE_SCATTER;
+        filler.count /= plan->ranks;
+    }
+    start_stage(run, &filler, rank);
+    if (trial->side == NF_THROUGH_AGGREGATORS)
+        nf_operation_prepare_duplex(run->operation, plan);
+    run->operation->format = &nf_format_filler;
+    run->operation->timed = true;
+    run->stage = NF_RUN_TIMING;
+    run->started_at = now;
+}
+
+static nf_time longest_time(const struct nf_calibration_run *run)
+{
+    nf_time longest = 0;
+
+    for (uint32_t lane = 0; lane < run->calibration.plan->lane_count; lane++)
+        longest = nf_max(longest, run->report.times[lane]);
+    return longest;
+}
+
+static void advance_trial(struct nf_calibration_run *run, uint32_t rank, nf_time now)
+{
+    struct nf_operation *operation = run->operation;
+
+    if (run->stage == NF_RUN_OPENING || nf_duplex_record(&run->duplex, longest_time(run))) {
+        start_filler(run, rank, now);
+        return;
+    }
+    nf_calibration_run_end(run, rank);
+    nf_operation_prepare(operation, run->calibration.plan, operation->number);
+    nf_duplex_place(&run->duplex, operation);
+}
+
+/* ---- Stages of either kind ---- */
+
 bool nf_calibration_run_advance(struct nf_calibration_run *run, const struct nf_lane_times *times,
                                 uint32_t rank, nf_time now)
 {
     if (run->stage == NF_RUN_TIMING) {
         share_times(run, times, rank);
+        return true;
+    }
+    if (run->is_trial) {
+        advance_trial(run, rank, now);
         return true;
     }
     if (run->stage == NF_RUN_OPENING)

@@ -1,7 +1,7 @@
 /* A block of scales serves a group of the lane's blocks, called a turn, and goes almost a window
  * ahead of them. So the link stays busy, and the scales take only a window's memory, however long
  * the vector is. */
-#include "proto/lane.h"
+#include "proto/own_segment.h"
 
 #include <string.h>
 
@@ -173,7 +173,7 @@ static void pack(const struct nf_lane *lane, const struct nf_block *block,
         nf_format_plain.pack(lane, block, packet);
         return;
     }
-    if (is_sender(operation)) {
+    if (is_sender(operation) && !nf_block_is_kept(block)) {
         codec->encode(packet->scratch,
                       (const char *)operation->input + block->descriptor.bytes.first, &coding);
         packet->send.payload = packet->scratch;
@@ -197,6 +197,20 @@ static void decode(const struct nf_operation *operation, struct nf_span bytes, c
     nf_operation_store(operation, bytes, values);
 }
 
+static void decode_with_own(const struct nf_lane *lane, const struct nf_block *block,
+                            const struct nf_packet *others, const struct nf_coding *coding)
+{
+    const struct nf_operation *operation = block->operation;
+    const struct nf_codec *codec = operation->codec;
+    _Alignas(NF_CACHE_LINE) char own[NF_BLOCK_MAX];
+    _Alignas(NF_CACHE_LINE) char total[NF_BLOCK_MAX];
+
+    codec->encode(own, (const char *)operation->input + block->descriptor.bytes.first, coding);
+    nf_own_segment_fold(lane->plan, codec->type, codec->op, total, others->payload, own,
+                        others->length);
+    decode(operation, block->descriptor.bytes, total, coding);
+}
+
 static bool unpack(const struct nf_lane *lane, const struct nf_block *block,
                    const struct nf_packet *result)
 {
@@ -215,7 +229,10 @@ static bool unpack(const struct nf_lane *lane, const struct nf_block *block,
         return nf_format_plain.unpack(lane, block, result);
     if (result->length != coding.count * operation->codec->size)
         return false;
-    decode(operation, block->descriptor.bytes, result->payload, &coding);
+    if (nf_block_is_kept(block))
+        decode_with_own(lane, block, result, &coding);
+    else
+        decode(operation, block->descriptor.bytes, result->payload, &coding);
     return true;
 }
 

@@ -1,4 +1,4 @@
-#include "proto/lane.h"
+#include "proto/own_segment.h"
 
 #include <string.h>
 
@@ -44,6 +44,12 @@ static void pack(const struct nf_lane *lane, const struct nf_block *block,
     const struct nf_operation *operation = block->operation;
 
     (void)lane;
+    if (!operation->codec && nf_block_has_keeper(block)) {
+        if (operation->op == NETFOLD_AVG)
+            packet->header.op = NETFOLD_SUM; /* The keeper divides. */
+        if (nf_block_is_kept(block))
+            return;
+    }
     give(operation, block->descriptor.bytes, packet);
     if (!nf_operation_wants(operation, block->descriptor.bytes)) {
         packet->header.flags |= NF_UNWANTED;
@@ -52,16 +58,29 @@ static void pack(const struct nf_lane *lane, const struct nf_block *block,
     }
 }
 
+static void store_with_own(const struct nf_lane *lane, const struct nf_block *block,
+                           const struct nf_packet *others)
+{
+    const struct nf_operation *operation = block->operation;
+    struct nf_span bytes = block->descriptor.bytes;
+    _Alignas(NF_CACHE_LINE) char result[NF_BLOCK_MAX];
+
+    nf_own_segment_fold(lane->plan, operation->type, operation->op, result, others->payload,
+                        (const char *)operation->input + bytes.first, others->length);
+    nf_operation_store(operation, bytes, result);
+}
+
 static bool unpack(const struct nf_lane *lane, const struct nf_block *block,
                    const struct nf_packet *result)
 {
     const struct nf_operation *operation = block->operation;
     struct nf_span bytes = block->descriptor.bytes;
 
-    (void)lane;
     if (result->length != (nf_operation_wants(operation, bytes) ? nf_span_size(bytes) : 0))
         return false;
-    if (result->length > 0)
+    if (!operation->codec && nf_block_is_kept(block))
+        store_with_own(lane, block, result);
+    else if (result->length > 0)
         nf_operation_store(operation, bytes, result->payload);
     return true;
 }

@@ -19,7 +19,10 @@ void nf_lane_begin(struct nf_lane *lane, struct nf_operation *operation)
         lane->unsent = operation->format->begin(lane);
         lane->workspace_use = operation->format->workspace_use(operation);
         if (lane->unsent > 0) {
-            lane->share = nf_operation_share(operation, lane->header.lane);
+            uint32_t share = nf_operation_share(operation, lane->header.lane);
+
+            /* A lead block that is alone on its lane must not wait for the lane to drain. */
+            lane->share = share > 0 ? share : operation->total_share;
             lane->total_share = operation->total_share;
         }
         if (lane->unsent > 0 || nf_operation_is_staged(operation))

@@ -1,5 +1,6 @@
 #include "proto/operation.h"
 
+#include "proto/own_segment.h"
 #include "proto/payload_format.h"
 #include "proto/sparse.h"
 #include "reduce/quantized.h"
@@ -8,6 +9,8 @@
 
 /* A segment sends this many blocks, a whole batch, before the next has its turn. */
 #define TURN_BLOCKS 64
+/* The same where all segments share the aggregators' lanes, which hold only a few turns. */
+#define DEALT_BLOCKS UINT64_C(16)
 /* When stripes interleave, a vector is cut into this many chunks, but none is shorter than so many
  * blocks. Each jump between chunks starts the processor's prefetching afresh. */
 #define CHUNKS 128
@@ -131,7 +134,8 @@ static uint64_t lanes_to_skip(const struct nf_operation *operation, const struct
 static void pick_set(struct nf_operation *operation, const struct nf_plan *plan, uint64_t bytes)
 {
     for (const struct nf_plan_set *set = plan->sets; set < plan->sets + plan->set_count; set++) {
-        if (set->spare != operation->spare || set->excluded >> operation->collective & 1)
+        if (set->spare != operation->spare || set->duplex != operation->duplex ||
+            set->excluded >> operation->collective & 1)
             continue;
         operation->set = set;
         if (bytes <= set->bytes_max)
@@ -249,8 +253,7 @@ uint64_t nf_operation_bytes_for(const struct nf_operation *operation, uint64_t l
            operation->size;
 }
 
-void nf_operation_prepare(struct nf_operation *operation, const struct nf_plan *plan,
-                          uint64_t number)
+static void prepare(struct nf_operation *operation, const struct nf_plan *plan, uint64_t number)
 {
     choose_format(operation, plan);
     pick_set(operation, plan, nf_operation_load(operation, operation->bytes));
@@ -259,10 +262,24 @@ void nf_operation_prepare(struct nf_operation *operation, const struct nf_plan *
     even_out_stripes(operation);
     count_blocks(operation, plan);
     operation->chunk_step = choose_chunk_step(operation, plan);
+    operation->keeps_own = nf_own_segment_can_stay(operation, plan);
     operation->missing = operation->blocks;
     operation->timed = false;
     operation->lead_done = false;
     operation->mismatched = false;
+}
+
+void nf_operation_prepare(struct nf_operation *operation, const struct nf_plan *plan,
+                          uint64_t number)
+{
+    operation->duplex = false;
+    prepare(operation, plan, number);
+}
+
+void nf_operation_prepare_duplex(struct nf_operation *operation, const struct nf_plan *plan)
+{
+    operation->duplex = true;
+    prepare(operation, plan, operation->number);
 }
 
 void nf_operation_carry_fragments(struct nf_operation *operation, const struct nf_plan *plan,
@@ -315,12 +332,29 @@ static uint64_t interleave(const struct nf_operation *operation, uint64_t place)
     return chunk * operation->chunk_step % chunks * size + place % size;
 }
 
+/* Deals the blocks out from all segments, a few at a time, so that every link has an even load at
+ * any moment. A few blocks are left over where the segments do not start new ones. */
+static uint64_t deal(const struct nf_operation *operation, uint64_t place)
+{
+    uint64_t segments = operation->bytes / operation->segment;
+    uint64_t segment = operation->blocks / segments;
+    uint64_t done = place / (segments * DEALT_BLOCKS) * DEALT_BLOCKS; /* Of each segment. */
+
+    if (place >= segments * segment)
+        return place;
+    uint64_t turn = nf_min(DEALT_BLOCKS, segment - done);
+    uint64_t in_round = place - segments * done;
+    return in_round / turn * segment + done + in_round % turn;
+}
+
 /* The segments in a stripe take turns. In their own order, one rank's link would idle at a time. */
 static uint64_t block_number(const struct nf_operation *operation, struct nf_span stripe,
                              uint64_t sent)
 {
     if (operation->segment == operation->bytes)
         return interleave(operation, stripe.first + sent);
+    if (operation->duplex || operation->keeps_own)
+        return deal(operation, stripe.first + sent);
     uint64_t segment = nf_max(operation->blocks / (operation->bytes / operation->segment), 1);
     uint64_t parts = nf_max((nf_span_size(stripe) + segment / 2) / segment, 1);
     uint64_t part_size = nf_span_size(stripe) / parts / TURN_BLOCKS * TURN_BLOCKS;

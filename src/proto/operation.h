@@ -63,6 +63,8 @@ struct nf_operation {
     bool timed; /* Its time counts in that calibration, so it is not compressed. */
     bool ordered;
     bool spare;      /* It takes the spare lanes, and the lead lane carries only an empty block. */
+    bool duplex;     /* It takes a duplex set. */
+    bool keeps_own;  /* No rank sends its own segment. See proto/own_segment.h. */
     uint32_t size;   /* Bytes in an element. */
     uint32_t stride; /* Bytes of the vector in a full block. */
     uint32_t rank;   /* The rank that it is laid out for. */
@@ -135,6 +137,9 @@ void nf_operation_lay_out(struct nf_operation *operation, const struct nf_plan *
 /* Prepares an operation that is laid out to run on `plan`, as the rank's call `number`. */
 void nf_operation_prepare(struct nf_operation *operation, const struct nf_plan *plan,
                           uint64_t number);
+
+/* Prepares a prepared operation again, to run on the plan's duplex set for its collective. */
+void nf_operation_prepare_duplex(struct nf_operation *operation, const struct nf_plan *plan);
 
 /* These convert between bytes of a prepared operation's vector and the load that they put on a
  * link, in bytes. The two differ only where it is quantized. */

@@ -3,7 +3,7 @@
  *
  * The plain format is the caller's vector, unchanged. The coded format passes the vector through a
  * codec, and sends blocks of scales first if the codec has any. The quantized format is that of the
- * int8 and int4 wires. The sparse format is fragments. */
+ * int8 and int4 wires. The sparse format is fragments. Filler carries nothing of the caller's. */
 #ifndef NF_PROTO_PAYLOAD_FORMAT_H
 #define NF_PROTO_PAYLOAD_FORMAT_H
 
@@ -67,6 +67,7 @@ extern const struct nf_payload_format nf_format_plain;
 extern const struct nf_payload_format nf_format_coded;
 extern const struct nf_payload_format nf_format_quantized;
 extern const struct nf_payload_format nf_format_sparse;
+extern const struct nf_payload_format nf_format_filler;
 
 /* Returns the workspace use of dense blocks whose elements travel as `type`. */
 static inline enum nf_workspace_use nf_dense_workspace_use(const struct nf_operation *operation,

@@ -15,7 +15,7 @@
 
 #define NF_ROOT UINT32_MAX         /* The parent of the root. */
 #define NF_ABSENT (UINT32_MAX - 1) /* The parent of an aggregator that is not in the tree. */
-#define NF_SETS_MAX 6
+#define NF_SETS_MAX 7
 /* From this round trip on, a path is long: it holds more blocks than a usual window does. */
 #define NF_LONG_RTT (10 * NF_MILLISECOND)
 /* With up to so many roots, any switch port has room for a few packets from every rank. */
@@ -55,6 +55,7 @@ struct nf_plan_set {
      * their roots. Otherwise 0. */
     uint32_t forwarders;
     bool spare;
+    bool duplex; /* It has the aggregators' lanes for one direction. See proto/duplex.h. */
     /* No lane may get ahead of the others, so that links are shared as planned. */
     bool in_step;
     bool measured; /* The ranks calibrate the shares. See proto/calibration.h. */

@@ -186,7 +186,7 @@ struct nf_rank *nf_rank_create(const struct nf_rank_config *config)
     rank->loopback.send = route_packet;
     rank->network = config->sink;
     rank->plan = *plan;
-    nf_calibration_init(&rank->calibration_run.calibration, &rank->plan);
+    nf_calibration_run_init(&rank->calibration_run, &rank->plan);
     rank->rank = rank->next_lane = config->rank;
     rank->timeout = config->timeout;
     rank->silent_parent = NF_ABSENT;

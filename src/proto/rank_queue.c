@@ -102,10 +102,9 @@ static bool advance_calibration(struct nf_rank *rank, struct nf_operation *opera
         times[i] = (struct nf_lane_times){rank->lanes[i].quiet_since, rank->lanes[i].busy_time};
         rank->lanes[i].busy_time = 0;
     }
-    if (nf_calibration_run_advance(&rank->calibration_run, times, rank->rank, rank->now))
-        return true;
+    bool goes_on = nf_calibration_run_advance(&rank->calibration_run, times, rank->rank, rank->now);
     admit(rank, operation->next);
-    return false;
+    return goes_on;
 }
 
 /* Every lane waits at the oldest operation, if that is staged. */

@@ -142,6 +142,15 @@ enum nf_verdict nf_datapath_receive(struct nf_datapath *datapath, const struct n
     return verdict;
 }
 
+static void watch_for_overlap(struct nf_datapath *datapath, const struct nf_operation *operation)
+{
+    struct nf_datapath_status *status = &datapath->status;
+
+    if (!status->overlaps &&
+        nf_overlap_detect(&datapath->overlap_detector, operation, status->started, status->ended))
+        status->overlaps = datapath->has_news = true;
+}
+
 void nf_datapath_start(struct nf_datapath *datapath, struct nf_operation *operation)
 {
     if (nf_datapath_has_failed(datapath)) {
@@ -149,6 +158,7 @@ void nf_datapath_start(struct nf_datapath *datapath, struct nf_operation *operat
         return;
     }
     datapath->has_news |= ++datapath->status.started > datapath->allowed;
+    watch_for_overlap(datapath, operation);
     nf_rank_start(datapath->core, operation);
 }
 

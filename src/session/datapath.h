@@ -5,6 +5,7 @@
 #ifndef NF_SESSION_DATAPATH_H
 #define NF_SESSION_DATAPATH_H
 
+#include "proto/duplex.h"
 #include "session/epoch.h"
 #include "session/paths.h"
 
@@ -17,6 +18,7 @@ struct nf_datapath_status {
     uint64_t offloaded; /* Lanes. */
     uint64_t silent;
     bool black_hole;
+    bool overlaps;   /* Large allgathers and reduce-scatters have been in flight together. */
     uint32_t echoed; /* A bit for each link whose keepalive has come back. */
 };
 
@@ -37,6 +39,7 @@ struct nf_datapath {
 
     struct nf_error error; /* Why the job has failed. The first cause counts. */
     struct nf_datapath_status status;
+    struct nf_overlap_detector overlap_detector;
     struct nf_sealer sealer; /* Every packet passes it, in both directions. */
 };
 

@@ -164,6 +164,12 @@ static bool announce_stand_in(struct nf_session *session)
 
 /* ---- A new plan ---- */
 
+static bool wants_duplex(const struct nf_session *session)
+{
+    return session->data.overlaps && !session->is_isolated &&
+           session->peers->machine_count >= NF_DUPLEX_MACHINES_MIN;
+}
+
 static bool begin_proposal(struct nf_session *session)
 {
     struct nf_leader *leader = session->leader;
@@ -179,6 +185,7 @@ static bool begin_proposal(struct nf_session *session)
         .operators_count = session->running ? 0 : session->config.catalog->count,
         .isolated = session->is_isolated,
         .stand_in = leader->holdings != NULL,
+        .duplex = wants_duplex(session),
     };
 
     if (!proposal.aggregators)
@@ -445,11 +452,19 @@ static bool can_move(const struct nf_session *session)
            (!session->is_isolated || nf_leases_can_serve(&session->leader->leases));
 }
 
+/* A planner's trees stay as they are. */
+static bool lacks_duplex(const struct nf_session *session)
+{
+    return wants_duplex(session) && session->data.offloaded && !session->running->planned &&
+           !session->running->description->proposal.duplex;
+}
+
 static bool wants_plan(struct nf_session *session)
 {
     struct nf_leader *leader = session->leader;
 
-    return can_move(session) && (leader->outdated || nf_leases_have_changed(&leader->leases)) &&
+    return can_move(session) &&
+           (leader->outdated || nf_leases_have_changed(&leader->leases) || lacks_duplex(session)) &&
            !nf_leases_are_opening(session, &leader->leases);
 }
 

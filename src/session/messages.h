@@ -224,7 +224,7 @@ enum nf_absence {
 
 /* `plan` is the job's entry of a plan file, and `nodes` has each rank's worker in it. The ranks of
  * an `isolated` job cannot reach each other. Its `stand_in` is the running plan, with the lanes
- * moved to these aggregators. */
+ * moved to these aggregators. With `duplex`, allgathers and reduce-scatters get lanes apart. */
 #define NF_FIELDS_proposal(F) \
     F(U32, epoch, 1, UINT16_MAX) \
     F(U32, block, NF_BLOCK_MIN, NF_BLOCK_MAX) \
@@ -235,7 +235,8 @@ enum nf_absence {
     F(BLOB, plan) \
     F(NUMBERS, nodes, NF_RANKS_MAX) \
     F(FLAG, isolated) \
-    F(FLAG, stand_in)
+    F(FLAG, stand_in) \
+    F(FLAG, duplex)
 
 #define NF_FIELDS_finish(F) \
     F(U64, operations)

@@ -103,6 +103,7 @@ static struct nf_tree_options find_options(struct nf_session *session,
         missing,
         .measures = proposal->measures && session->peers->machine_count > 1,
         .flows = (uint32_t)nf_max(config->flows, 1),
+        .duplex = proposal->duplex,
     };
 
     session->pending->unaided =

@@ -21,9 +21,9 @@ static uint64_t bytes_to_fold(const struct nf_plan *plan, const struct nf_operat
     return total;
 }
 
-/* The least and the most bytes that all nodes may fold. A task, or a collective that only copies,
- * has payload on some of the edges. For coded, quantized, sparse and measured ones, only the result
- * shows a contribution counted twice. */
+/* The least and the most bytes that all nodes may fold. A task, a collective that only copies, or
+ * one that keeps the ranks' own segments has payload on some of the edges. For coded, quantized,
+ * sparse and measured ones, only the result shows a contribution counted twice. */
 static struct nf_span folding_bounds(const struct nf_sim_world *world)
 {
     const struct nf_plan *plan = &world->plans->first;
@@ -41,7 +41,8 @@ static struct nf_span folding_bounds(const struct nf_sim_world *world)
         bool plain = !operation.codec && !operation.quantized && !operation.set->measured &&
                      operation.collective != NF_SPARSE_ALLREDUCE;
         uint64_t bytes = plain ? bytes_to_fold(plan, &operation, children) : UINT32_MAX;
-        bool everywhere = !nf_operation_copies(&operation) && operation.collective != NF_TASK;
+        bool everywhere = !nf_operation_copies(&operation) && operation.collective != NF_TASK &&
+                          !operation.keeps_own;
         bounds.first += plain && everywhere ? bytes : 0;
         bounds.end += bytes;
     }

@@ -5,6 +5,8 @@
 
 #include <stdlib.h>
 
+#define RANDOM_SETS_MAX 4
+
 struct nf_sim_shared_plan {
     struct nf_sim_shared_plan *next;
     uint64_t key;
@@ -72,7 +74,7 @@ static bool draw_trees(const struct nf_scenario *scenario, struct nf_plan *plan,
         nf_need(nf_plan_add_lane(plan));
         draw_tree(plan, options, lane, &random);
     }
-    plan->set_count = 1 + (uint32_t)nf_draw_below(&random, NF_SETS_MAX - 2);
+    plan->set_count = 1 + (uint32_t)nf_draw_below(&random, RANDOM_SETS_MAX);
     for (uint32_t i = 0; i < plan->set_count; i++) {
         struct nf_plan_set *set = &plan->sets[i];
 
@@ -91,8 +93,9 @@ static bool draw_trees(const struct nf_scenario *scenario, struct nf_plan *plan,
 /* A hash of all that the trees depend on, so that ranks which disagree get different ones. */
 static uint64_t key_of(const struct nf_plan *plan, const struct nf_tree_options *options)
 {
-    const uint64_t parts[] = {plan->token,       plan->epoch,    plan->participants, plan->block,
-                              options->measures, options->flows, options->lacking};
+    const uint64_t parts[] = {plan->token,      plan->epoch,       plan->participants,
+                              plan->block,      options->measures, options->flows,
+                              options->lacking, options->duplex};
     uint64_t key = 0;
 
     for (size_t i = 0; i < NF_LENGTH(parts); i++)

@@ -75,8 +75,12 @@ static bool is_mismatched(const struct nf_sim_program *program, uint32_t index)
 
 static bool may_start(const struct nf_sim_program *program)
 {
-    return program->started < program->limit &&
-           program->started - program->ended < program->job->scenario.depth;
+    const struct nf_scenario *scenario = &program->job->scenario;
+    bool awaits_pair = scenario->sharded && scenario->uniform && program->started % 2 == 0 &&
+                       program->started > program->ended;
+
+    return program->started < program->limit && !awaits_pair &&
+           program->started - program->ended < scenario->depth;
 }
 
 static void freeze(struct nf_sim_host *host, nf_time duration)

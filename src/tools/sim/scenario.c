@@ -1,5 +1,6 @@
 #include "tools/sim/scenario.h"
 
+#include "proto/duplex.h"
 #include "reduce/quantized.h"
 
 #define RANKS_MAX 200
@@ -86,6 +87,26 @@ static void make_long_job(struct nf_scenario *scenario, uint64_t *random)
     scenario->operations = (uint32_t)(4 * NF_MIB / scenario->bytes);
 }
 
+/* Its operations are large enough to get a duplex plan, and overlap. */
+void nf_scenario_shard(struct nf_scenario *scenario)
+{
+    uint64_t state = nf_mix(scenario->seed + 11);
+    uint64_t *random = &state;
+
+    scenario->ranks = NF_DUPLEX_MACHINES_MIN + (uint32_t)nf_draw_below(random, 4);
+    scenario->aggregators = 1 + (uint32_t)nf_draw_below(random, 2);
+    scenario->machines = nf_draw_chance(random, 0.2) ? 2 * NF_DUPLEX_MACHINES_MIN : 0;
+    scenario->random_trees = scenario->uniform = false;
+    scenario->sharded = true;
+    scenario->collective = nf_draw_chance(random, 0.5) ? NF_ALLGATHER : NF_REDUCE_SCATTER;
+    scenario->block = ETHERNET_BLOCK;
+    scenario->links.rate = UINT64_C(10000000) << nf_draw_below(random, 3);
+    scenario->bytes = 344 * NF_KIB;
+    scenario->operations = 7 + (uint32_t)nf_draw_below(random, 4);
+    scenario->depth = 2 + (uint32_t)nf_draw_below(random, 3);
+    scenario->pause = 0;
+}
+
 /* Smaller vectors would not be quantized. A few ranks can afford ones that are striped too. */
 static uint64_t least_quantized_bytes(uint32_t ranks)
 {
@@ -143,6 +164,8 @@ struct nf_scenario nf_scenario_draw(uint64_t seed)
     scenario.links.damage = scenario.links.loss > 0 ? draw_trouble(random, 0.02) : 0;
     if (nf_draw_chance(random, 0.15))
         put_behind_nat(&scenario, random);
+    else if (nf_draw_chance(random, 0.02))
+        nf_scenario_shard(&scenario);
     return scenario;
 }
 

@@ -99,6 +99,9 @@ struct nf_scenario {
     uint64_t bytes; /* Of the largest operation. */
     bool uniform;   /* Every operation is `collective`, of that size: a uint64 sum, or a copy. */
     enum nf_collective collective;
+    /* As in sharded training, allgathers and reduce-scatters take turns. If the job is uniform,
+     * they start with `collective`, in pairs, and no pair starts before the last has ended. */
+    bool sharded;
     bool inexact; /* It is this sum of floats instead, with the same inputs on any seed. */
     netfold_type type;
     netfold_op op;
@@ -117,6 +120,9 @@ struct nf_scenario {
 
 /* Draws everything from the seed. */
 struct nf_scenario nf_scenario_draw(uint64_t seed);
+
+/* Turns a drawn scenario into one of sharded training, as a few seeds are anyway. */
+void nf_scenario_shard(struct nf_scenario *scenario);
 
 /* Each rank's machine, numbered in the order of their first ranks. */
 uint32_t *nf_scenario_machines(const struct nf_scenario *scenario, struct nf_arena *arena);

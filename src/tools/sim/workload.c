@@ -210,6 +210,20 @@ static uint64_t vary(struct nf_operation *shape, const struct nf_scenario *scena
     return shape->collective == NF_BARRIER ? 0 : size - nf_draw_below(random, size / 2 + 1);
 }
 
+/* Other calls come between them now and then. Returns the bytes of the vector. */
+static uint64_t shard(struct nf_operation *shape, const struct nf_scenario *scenario, uint64_t size,
+                      uint64_t *random)
+{
+    bool is_first = shape->number % 2 == 1;
+
+    if (!scenario->uniform && nf_draw_chance(random, 0.15))
+        return size;
+    shape->collective =
+        is_first == (scenario->collective == NF_REDUCE_SCATTER) ? NF_REDUCE_SCATTER : NF_ALLGATHER;
+    shape->root = 0;
+    return scenario->bytes - (scenario->uniform ? 0 : nf_draw_below(random, scenario->bytes / 4));
+}
+
 bool nf_sim_call_draw(struct nf_sim_call *call, const struct nf_scenario *scenario,
                       const struct nf_plan *plan, uint32_t index)
 {
@@ -226,6 +240,8 @@ bool nf_sim_call_draw(struct nf_sim_call *call, const struct nf_scenario *scenar
         .offender = NF_ABSENT,
     };
     uint64_t size = scenario->uniform ? scenario->bytes : vary(shape, scenario, &random);
+    if (scenario->sharded)
+        size = shard(shape, scenario, size, &random);
     if (shape->collective == NF_SPARSE_ALLREDUCE)
         return work_out_sparse(call, plan, size, &random);
     if (nf_operation_copies(shape)) {
@@ -235,7 +251,7 @@ bool nf_sim_call_draw(struct nf_sim_call *call, const struct nf_scenario *scenar
     set_size(shape, plan, size);
     /* On other trees, half of the quantized allreduces round too, and only have a bound. */
     bool is_bounded = shape->quantized && shape->collective == NF_ALLREDUCE && call->salt % 2;
-    if (!scenario->uniform)
+    if (!scenario->uniform || nf_operation_copies(shape))
         call->inexact = (follows_rank_order(scenario) || is_bounded) && can_be_inexact(shape);
     return work_out_dense(call, plan) &&
            (!call->inexact || !follows_rank_order(scenario) || work_out_inexact(call, plan));

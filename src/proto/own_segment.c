@@ -1,0 +1,42 @@
+#include "proto/own_segment.h"
+
+#include "reduce/fold.h"
+
+/* The others' total of 16-bit floats would be rounded once more, and so would a quantized one. */
+static bool folds_in_any_order(const struct nf_operation *operation)
+{
+    if (operation->codec)
+        return operation->codec->op != NF_CALLERS_OP;
+    return !operation->ordered && !nf_type_is_half(operation->type);
+}
+
+static bool is_offloaded(const struct nf_operation *operation, const struct nf_plan *plan)
+{
+    for (uint32_t lane = 0; lane < plan->lane_count; lane++) {
+        if (nf_operation_share(operation, lane) > 0 && !nf_plan_has_aggregator(plan, lane))
+            return false;
+    }
+    return true;
+}
+
+/* Where ranks share a machine, its link would still carry the others' total. */
+bool nf_own_segment_can_stay(const struct nf_operation *operation, const struct nf_plan *plan)
+{
+    return operation->collective == NF_REDUCE_SCATTER && operation->segment >= operation->stride &&
+           plan->ranks > 1 && folds_in_any_order(operation) && is_offloaded(operation, plan) &&
+           nf_plan_machine_count(plan) == plan->ranks;
+}
+
+void nf_own_segment_fold(const struct nf_plan *plan, unsigned type, unsigned op, void *result,
+                         const void *others, const void *own, uint32_t length)
+{
+    struct nf_fold fold;
+
+    if (!nf_fold_choose(&fold, nf_kernels_fastest(), plan->catalog, type, op))
+        return; /* The call's arguments have been checked. */
+    fold.count = length / fold.size;
+    fold.value = result;
+    nf_fold_first(&fold, others, plan->ranks - 1);
+    nf_fold_next(&fold, own, 1);
+    nf_fold_finish(&fold, plan->ranks, true);
+}
