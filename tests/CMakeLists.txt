@@ -24,6 +24,7 @@ set(unit_tests
   proto/test_black_hole.c
   proto/test_bundle.c
   proto/test_calibration.c
+  proto/test_duplex.c
   proto/test_compression.c
   proto/test_congestion.c
   proto/test_fragments.c
@@ -47,6 +48,7 @@ set(unit_tests
   tools/test_bench_reference.c
   tools/test_sim.c
   tools/test_sim_congestion.c
+  tools/test_sim_duplex.c
   transport/test_shm.c
   transport/test_tcp.c
   transport/test_udp.c

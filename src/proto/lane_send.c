@@ -21,8 +21,8 @@ void nf_lane_begin(struct nf_lane *lane, struct nf_operation *operation)
         if (lane->unsent > 0) {
             uint32_t share = nf_operation_share(operation, lane->header.lane);
 
-            /* A lead block that is alone on its lane must not wait for the lane to drain. */
-            lane->share = share > 0 ? share : operation->total_share;
+            /* An allgather's lead block must not wait for a reduce-scatter's lane to drain. */
+            lane->share = share == 0 && operation->duplex ? operation->total_share : share;
             lane->total_share = operation->total_share;
         }
         if (lane->unsent > 0 || nf_operation_is_staged(operation))

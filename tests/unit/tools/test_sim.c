@@ -360,16 +360,18 @@ TEST(a_late_rank_is_neither_loss_nor_congestion)
 }
 
 /* A ring moves (n - 1) / n of the vector for these two, and nothing can move less. An aggregator
- * needs a rank's own segment too, to fold it. */
+ * needs a rank's own segment too, to fold floats in order. */
 TEST(reduce_scatter_and_allgather_keep_up_with_a_ring)
 {
-    for (uint32_t i = 0; i < 8; i++) {
+    for (uint32_t i = 0; i < 12; i++) {
         struct nf_scenario scenario = star();
 
+        scenario.inexact = i & 8;
+        scenario.type = NETFOLD_FLOAT32;
         scenario.ranks = i & 1 ? 2 : 4;
         scenario.aggregators = i >> 1 & 1;
         scenario.collective = i & 4 ? NF_ALLGATHER : NF_REDUCE_SCATTER;
-        bool whole = scenario.aggregators > 0 && scenario.collective == NF_REDUCE_SCATTER;
+        bool whole = scenario.aggregators > 0 && scenario.inexact;
         double share =
             efficiency(&scenario, run(&scenario)) * (scenario.ranks - !whole) / scenario.ranks;
         assert_in_range(100 * share, 80, 96);

@@ -1,0 +1,105 @@
+/* Allgathers beside reduce-scatters, on simulated networks. */
+#include "test.h"
+#include "tools/sim/sim.h"
+
+#include <inttypes.h>
+
+#define RATE UINT64_C(200000000)
+#define BLOCK 1408
+#define BLOCK_ON_WIRE 1486 /* With its headers and its checksum. */
+#define SEEDS 8
+
+static struct nf_sim_report run(const struct nf_scenario *scenario)
+{
+    struct nf_sim_report report;
+    struct nf_error error;
+
+    if (!nf_sim_run(scenario, &report, &error))
+        fail_msg("seed %" PRIu64 ": %s", scenario->seed, error.message);
+    return report;
+}
+
+/* The first pair brings on the duplex plan, and the second its trial. */
+static struct nf_scenario pairs(uint32_t ranks)
+{
+    return (struct nf_scenario){
+        .ranks = ranks,
+        .aggregators = 1,
+        .flows = 1,
+        .measures = true,
+        .block = BLOCK,
+        .links = {.rate = RATE, .delay = 25 * NF_MICROSECOND},
+        .operations = 4,
+        .depth = 2,
+        .bytes = 2 * NF_MIB,
+        .uniform = true,
+        .sharded = true,
+        .collective = NF_ALLGATHER,
+        .type = NETFOLD_FLOAT32,
+        .modes.compress = NF_COMPRESS_OFF,
+    };
+}
+
+/* Returns the time of one more pair, in hundredths of the time that a link needs for one vector. */
+static uint64_t time_of_pair(struct nf_scenario scenario)
+{
+    nf_time before = run(&scenario).time;
+
+    scenario.operations += 2;
+    double seconds = nf_seconds(run(&scenario).time - before);
+    return (uint64_t)(100 * seconds * RATE /
+                      (8.0 * (double)scenario.bytes * BLOCK_ON_WIRE / BLOCK));
+}
+
+/* In turn they would take at least 175. */
+TEST(a_pair_fills_both_directions_of_the_links)
+{
+    struct nf_scenario scenario = pairs(8);
+
+    scenario.inexact = true;
+    assert_in_range(time_of_pair(scenario), 108, 116);
+}
+
+/* With their own segments, the ranks would send at least 116. */
+TEST(integers_keep_their_own_segment)
+{
+    assert_in_range(time_of_pair(pairs(4)), 100, 112);
+}
+
+TEST(calls_in_turn_keep_their_plan)
+{
+    struct nf_scenario scenario = pairs(4);
+
+    scenario.depth = 1;
+    struct nf_sim_report report = run(&scenario);
+    assert_int_equal(report.tally.replans, 0);
+    assert_int_equal(report.counters.offloaded_bytes / BLOCK, 4 * 2 + 2); /* The lead blocks. */
+}
+
+TEST(overlaps_are_right_through_faults_and_mismatches)
+{
+    struct nf_sim_tally tally = {0};
+
+    for (uint64_t seed = 1; seed <= SEEDS; seed++) {
+        struct nf_scenario scenario = nf_scenario_draw(seed);
+
+        nf_scenario_shard(&scenario);
+        scenario.mismatch = seed % 4 == 0;
+        struct nf_sim_report report = run(&scenario);
+        tally.failovers += report.tally.failovers;
+        tally.replans += report.tally.replans;
+    }
+    assert_true(tally.failovers > 0 && tally.replans >= SEEDS / 2);
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(a_pair_fills_both_directions_of_the_links),
+        cmocka_unit_test(integers_keep_their_own_segment),
+        cmocka_unit_test(calls_in_turn_keep_their_plan),
+        cmocka_unit_test(overlaps_are_right_through_faults_and_mismatches),
+    };
+
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
