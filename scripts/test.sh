@@ -45,9 +45,10 @@ if [[ ${FULL-} ]]; then
     compile tsan build/tsan
     check tsan build/tsan 'api|collectives|transport' 'not (heavy or forks or single_threaded)'
 else
-    echo "== Testing the NCCL plugin's threads"
+    echo "== Testing the threads of a rank and of the NCCL plugin"
     cmake --preset tsan >/dev/null
-    nice -n 19 cmake --build build/tsan -j "${JOBS:-2}" -t nccl-collnet nccl-net >/dev/null
+    nice -n 19 cmake --build build/tsan -j "${JOBS:-2}" -t actor nccl-collnet nccl-net >/dev/null
     NETFOLD_RANKS_BUILD=build/tsan "${fixed[@]}" .venv/bin/pytest -n 4 \
-        tests/system/nccl/test_nccl{,_net}.py -k 'teardown or killed or deregistered'
+        tests/system/nccl/test_nccl{,_net}.py tests/system/client/test_threads.py \
+        -k 'teardown or killed or deregistered or (test_threads.py and not (heavy or single_threaded))'
 fi

@@ -21,6 +21,7 @@ set(unit_tests
   nccl/test_nccl_stripes.c
   plan/test_deploy.c
   plan/test_plan.c
+  plan/test_shards.c
   proto/test_black_hole.c
   proto/test_bundle.c
   proto/test_calibration.c

@@ -25,6 +25,7 @@ struct nf_dataplane {
     uint32_t sockets;             /* How many each thread has on the shared port. */
     struct nf_udp_socket queries; /* It is closed once the server has taken it. */
     struct nf_error unsteered;    /* Why there is only one socket, if the kernel is the reason. */
+    struct nf_error unstarted;    /* Why there are fewer threads, if some could not start. */
     struct nf_worker workers[];
 };
 
@@ -299,9 +300,9 @@ static bool set_up(struct nf_dataplane *dataplane, struct nf_address address, ui
     return ok;
 }
 
-struct nf_dataplane *nf_dataplane_start(struct nf_address address, struct nf_udp_options options,
-                                        uint32_t threads, const struct nf_xdp *xdp,
-                                        struct nf_error *error)
+static struct nf_dataplane *allocate(struct nf_address address, struct nf_udp_options options,
+                                     uint32_t threads, const struct nf_xdp *xdp,
+                                     struct nf_error *error)
 {
     size_t size = sizeof(struct nf_dataplane) + threads * sizeof(struct nf_worker);
     struct nf_dataplane *dataplane = aligned_alloc(NF_CACHE_LINE, size);
@@ -316,9 +317,39 @@ struct nf_dataplane *nf_dataplane_start(struct nf_address address, struct nf_udp
     dataplane->options = options;
     dataplane->xdp = xdp;
     dataplane->queries = NF_UDP_SOCKET_CLOSED;
-    if (set_up(dataplane, address, threads, error))
-        return dataplane;
-    nf_dataplane_stop(dataplane);
+    return dataplane;
+}
+
+static uint32_t count_running(const struct nf_dataplane *dataplane)
+{
+    uint32_t count = 0;
+
+    while (count < dataplane->threads && dataplane->workers[count].running)
+        count++;
+    return count;
+}
+
+/* The sockets and their filter depend on the threads, so with fewer it starts over. It leaves room
+ * for the thread that answers queries. */
+struct nf_dataplane *nf_dataplane_start(struct nf_address address, struct nf_udp_options options,
+                                        uint32_t threads, const struct nf_xdp *xdp,
+                                        struct nf_error *error)
+{
+    struct nf_error unstarted = {0};
+
+    for (struct nf_dataplane *dataplane;
+         (dataplane = allocate(address, options, threads, xdp, error));) {
+        if (set_up(dataplane, address, threads, error)) {
+            dataplane->unstarted = unstarted;
+            return dataplane;
+        }
+        uint32_t running = count_running(dataplane);
+        nf_dataplane_stop(dataplane);
+        if (running < 2)
+            break;
+        threads = running - 1;
+        unstarted = *error;
+    }
     return NULL;
 }
 
@@ -327,6 +358,9 @@ void nf_dataplane_announce(const struct nf_dataplane *dataplane)
     if (dataplane->unsteered.status != NETFOLD_OK)
         nf_log_event(NF_WARNING, "folding on one socket and one thread", "{so}", "reason",
                      nf_json_text(dataplane->unsteered.message));
+    if (dataplane->unstarted.status != NETFOLD_OK)
+        nf_log_event(NF_WARNING, "folding on fewer threads", "{siso}", "threads",
+                     (int)dataplane->threads, "reason", nf_json_text(dataplane->unstarted.message));
     if (dataplane->options.batching && !nf_udp_batches_work())
         nf_log_event(NF_WARNING, "sending single packets", "{ss}", "reason",
                      "the kernel refuses or drops UDP batches");

@@ -3,6 +3,7 @@
 #include "cli/daemon.h"
 #include "cli/serving.h"
 #include "client/settings.h"
+#include "net/thread_count.h"
 
 #include <stdlib.h>
 
@@ -50,7 +51,7 @@ static int run(int argc, char **argv)
         {"job-memory", 0, "SIZE",
          "for one job's slots, which bounds its window (8MiB; 64MiB on a long path)",
          .size = &config.job_memory, .low = MEMORY_MIN, .high = MEMORY_MAX},
-        {"threads", 0, "N", "that fold; a job's lanes are spread over them (1)",
+        {"threads", 0, "N", "that fold; a job's lanes are spread over them (by link and cores)",
          .count = &config.threads, .low = 1, .high = NF_THREADS_MAX},
         {"plugins", 0, "DIR", "load the operators of each *.so there", .text = &config.plugins},
         {"xdp", 0, "IFACE[,...]", "fold clear jobs' integers in the kernel, as they arrive there",
@@ -71,7 +72,7 @@ static int run(int argc, char **argv)
     };
 
     config.drain_time = DRAIN_TIME;
-    config.job_memory = 0;
+    config.job_memory = config.threads = 0;
     nf_cli_parse(&nf_command_agg, options, argc, argv, &(struct nf_arguments){0});
     nf_daemon_configure(&nf_command_agg, flags, &config.daemon);
     configure_queries(queries, &config.serving);
@@ -80,6 +81,9 @@ static int run(int argc, char **argv)
     if (controller)
         config.controller =
             nf_cli_read_endpoint(&nf_command_agg, "--controller", controller, NF_CONTROLLER_PORT);
+    if (config.threads == 0)
+        config.threads =
+            nf_default_threads(nf_link_rate(&config.daemon.listen, 1), nf_cores_find(), 1);
     config.lends = config.job_memory == 0;
     if (config.lends)
         config.job_memory = NF_JOB_MEMORY_DEFAULT;

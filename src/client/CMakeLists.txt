@@ -1,9 +1,10 @@
 netfold_layer(client
   USES nf_query nf_session
   SOURCES ancestors.c arguments.c bootstrap.c comm.c control.c control_join.c
-          control_leave.c data_engine.c data_turn.c data_wait.c job_name.c join.c launcher.c
+          control_leave.c data_engine.c data_shards.c
+          data_turn.c data_wait.c job_name.c join.c launcher.c
           lifetime.c local_endpoint.c options.c own_address.c planned.c plugins.c requests.c
-          runtime.c settings.c stats.c torchrun.c)
+          runtime.c settings.c stats.c threads.c torchrun.c)
 target_compile_definitions(nf_client PUBLIC NF_VERSION="${PROJECT_VERSION}")
 
 # The public functions, for the program and the tests, and as libnetfold.so.

@@ -175,8 +175,8 @@ netfold_status netfold_comm_counter(netfold_comm *comm, const char *name, uint64
         return nf_api_refuse_null("the counter's name or place");
     if (!nf_api_lock(comm))
         return NETFOLD_ERR_INVALID;
-    const uint64_t *counter =
-        find_counter(nf_rank_counters(nf_data_job_datapath(comm->data)->core), name);
+    struct nf_counters counters = nf_datapath_counters(nf_data_job_datapath(comm->data));
+    const uint64_t *counter = find_counter(&counters, name);
     if (counter)
         *value = *counter;
     return nf_api_unlock(comm, counter ? NETFOLD_OK : NETFOLD_ERR_INVALID);

@@ -1,7 +1,9 @@
 #include "base/clock.h"
 #include "base/log.h"
 #include "client/control_private.h"
+#include "client/data_shards.h"
 #include "client/planned.h"
+#include "client/threads.h"
 #include "plan/limits.h"
 
 #include <stdlib.h>
@@ -44,6 +46,7 @@ bool nf_control_open_locked(struct nf_control *control, uint32_t size,
         info->controller = nf_variable("NETFOLD_NODE") ? NF_PEER_BY_NODE : NF_PEER_BY_HOSTNAME;
         info->name = nf_own_host_hash();
     }
+    control->attachment.threads = nf_threads_expect(settings, own->link_rate);
     return nf_local_attach(&control->attachment, control->member.runtime, settings, own,
                            (uint32_t)nf_max(control->port_count, own->choice.count),
                            succeeds ? &parent->attachment : NULL, info, error);
@@ -116,7 +119,9 @@ static uint32_t route_block(struct nf_session_driver *driver, const struct nf_ad
 static enum nf_readiness connect_local(struct nf_session_driver *driver,
                                        struct nf_rank_config *config, struct nf_error *error)
 {
-    return nf_data_job_connect_local(control_of(driver)->attachment.job, config, error);
+    struct nf_data_job *job = control_of(driver)->attachment.job;
+
+    return nf_data_job_connect_local(nf_data_job_shard(job, config->shard->index), config, error);
 }
 
 static void log_line(struct nf_session_driver *driver, const char *line)
@@ -131,6 +136,26 @@ static uint32_t list_interfaces(struct nf_session_driver *driver, const struct n
 
     *own = choice->addresses;
     return choice->count;
+}
+
+static void start_threads(struct nf_session_driver *driver, struct nf_thread_offer *offer)
+{
+    struct nf_control *control = control_of(driver);
+
+    *offer = control->attachment.threads;
+    nf_threads_start(offer, control->settings, control->address.link_rate, control->peers,
+                     control->attachment.job);
+}
+
+/* A rank that never expected several threads may share its sockets with other jobs. */
+static bool keep_threads(struct nf_session_driver *driver, uint32_t count, uint32_t ports,
+                         struct nf_error *error)
+{
+    const struct nf_attachment *attachment = &control_of(driver)->attachment;
+
+    nf_data_job_keep_shards(attachment->job, count);
+    return attachment->threads.count == 1 ||
+           nf_data_job_deal_sockets(attachment->job, ports, error);
 }
 
 /* ---- What the world does to the session ---- */
@@ -269,7 +294,8 @@ struct nf_control *nf_control_create(struct nf_settings *settings, struct nf_pee
     }
     *control = (struct nf_control){
         .driver = {&control->dialer.io, &nf_standard_trees, lock, unlock, open_master, describe,
-                   take_peers, route_block, connect_local, log_line, list_interfaces},
+                   take_peers, route_block, connect_local, log_line, list_interfaces, start_threads,
+                   keep_threads},
         .member = {step},
         .handler = {handle},
         .attachment = {accept_channel, starve},

@@ -71,6 +71,7 @@ struct nf_data_job *nf_data_engine_add_job(struct nf_data_engine *engine)
         return NULL;
     nf_datapath_init(&job->datapath, &engine->transports.sink);
     job->engine = engine;
+    job->first = job;
     return job;
 }
 
@@ -83,6 +84,7 @@ bool nf_data_job_activate(struct nf_data_job *job, uint64_t token, uint64_t proo
     job->shm = nf_shm_attach(engine->transports.shm, token, proof, error);
     if (job->shm) {
         job->peers = peers;
+        job->proof = proof;
         job->datapath.token = token;
         job->datapath.rank = rank;
         LIST_INSERT_HEAD(&engine->buckets[token % NF_JOB_BUCKETS], job, by_token);
@@ -124,7 +126,7 @@ enum nf_readiness nf_data_job_connect_local(struct nf_data_job *job, struct nf_r
                                             struct nf_error *error)
 {
     struct nf_doorbell_names doorbells = {(const void *)job->peers->of->doorbell,
-                                          sizeof *job->peers->of};
+                                          sizeof *job->peers->of, job->datapath.shard.index};
     enum nf_shm_status status =
         nf_shm_prepare(job->shm, config->plan, config->rank, doorbells, error);
 
@@ -148,6 +150,8 @@ void nf_data_job_remove(struct nf_data_job *job)
         LIST_REMOVE(job, by_token);
         nf_tcp_remove_job(job->engine->transports.tcp, job->datapath.token);
     }
+    if (job->engine->sharded == job)
+        job->engine->sharded = NULL;
     if (job->is_active)
         LIST_REMOVE(job, among_active);
     nf_shm_detach(job->shm);

@@ -18,7 +18,9 @@ struct nf_data_job {
     struct nf_datapath datapath;
     struct nf_data_engine *engine;
     const struct nf_peer_table *peers; /* NULL until it is activated. */
+    uint64_t proof;
     struct nf_shm_job *shm;
+    struct nf_data_job *first; /* The job of its first shard, which is usually itself. */
     LIST_ENTRY(nf_data_job) by_token;
     LIST_ENTRY(nf_data_job) among_active;
     bool is_active;   /* It has a deadline, so an idle job costs a turn nothing. */
@@ -37,6 +39,7 @@ struct nf_sleeper {
 struct nf_data_engine {
     struct nf_data_engine_config config;
     pthread_t thread;
+    atomic_bool is_wanted; /* Another shard's thread waits for the lock. */
 
     /* The lock guards all that follows. It is released only to wait. */
     pthread_mutex_t lock;
@@ -44,6 +47,9 @@ struct nf_data_engine {
     struct nf_receiver receiver;
     LIST_HEAD(, nf_data_job) buckets[NF_JOB_BUCKETS];
     LIST_HEAD(, nf_data_job) active;
+    /* Its only job, if that is one of several shards. Another may wake it, so every turn steps it.
+     */
+    struct nf_data_job *sharded;
     struct nf_run_clock clock;
     nf_time timeout;      /* The shortest that a job has had. */
     nf_time deadline;     /* Of the jobs, as the last turn left it. */

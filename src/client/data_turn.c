@@ -34,7 +34,7 @@ enum nf_verdict nf_data_engine_receive(struct nf_receiver *receiver, const struc
 static void tell_session(struct nf_data_job *job)
 {
     job->datapath.has_news = false;
-    if (!atomic_exchange(&job->has_news, true))
+    if (!atomic_exchange(&job->first->has_news, true))
         nf_poller_wake(job->engine->config.control);
 }
 
@@ -61,6 +61,8 @@ void nf_data_engine_turn(struct nf_data_engine *engine, uint64_t ready)
 
     nf_data_engine_read_clock(engine);
     nf_transports_poll(&engine->transports, ready, &engine->receiver);
+    if (engine->sharded)
+        nf_data_job_touch(engine->sharded);
     step_jobs(engine);
     nf_float_mode_swap(float_mode);
     if (!nf_transports_flush(&engine->transports))

@@ -1,6 +1,8 @@
 #include "base/thread.h"
 #include "client/data_engine_private.h"
 
+#include <sched.h>
+
 #define BRIEF 4 /* An operation of no more blocks is bound by latency. */
 /* While operations keep starting, the thread looks in this often, and the timers of those that
  * nobody waits for may be as late. That spares each start a wake-up. */
@@ -100,6 +102,13 @@ void nf_data_job_run(struct nf_data_job *job, struct nf_operation *operation)
 
 /* ---- The thread ---- */
 
+/* A busy thread would have the lock again before a waiter has woken. */
+static void give_way(struct nf_data_engine *engine)
+{
+    while (atomic_load(&engine->is_wanted))
+        sched_yield();
+}
+
 void *nf_data_engine_run(void *argument)
 {
     struct nf_data_engine *engine = argument;
@@ -118,6 +127,7 @@ void *nf_data_engine_run(void *argument)
         nf_time deadline = nf_run_clock_real(&engine->clock, engine->sleeps_until);
 
         pthread_mutex_unlock(&engine->lock);
+        give_way(engine);
         nf_poller_wait(&engine->poller, deadline);
         pthread_mutex_lock(&engine->lock);
         if (engine->driven)

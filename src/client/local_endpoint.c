@@ -2,6 +2,8 @@
 
 #include "base/log.h"
 #include "channel/dialer.h"
+#include "client/data_shards.h"
+#include "client/threads.h"
 #include "net/host_id.h"
 #include "transport/shm_self_test.h"
 
@@ -13,6 +15,8 @@
 /* So many communicators can run side by side, each with its own sockets and thread. Further ones
  * share those. */
 #define ENGINES_USUAL 4
+/* One with several threads cannot share, and gets an engine while there are fewer than these. */
+#define ENGINES_FOR_THREADS 12
 
 struct nf_data_engine_slot {
     struct nf_data_engine *engine;
@@ -74,12 +78,19 @@ static void note_failure(struct nf_acceptor *acceptor, const struct nf_address *
         each->starve(each, why);
 }
 
+static bool adopt_data(struct nf_data_job *job, int fd, const struct nf_preface *preface)
+{
+    struct nf_data_job *shard = nf_data_job_shard(job, preface->shard);
+
+    return shard && nf_data_job_adopt(shard, fd, preface);
+}
+
 static void take_data(struct nf_acceptor *acceptor, int fd, const struct nf_preface *preface)
 {
     struct nf_local_endpoint *endpoint = NF_CONTAINER(acceptor, struct nf_local_endpoint, acceptor);
     struct nf_attachment *each = LIST_FIRST(&endpoint->attachments);
 
-    while (each && !(each->job && nf_data_job_adopt(each->job, fd, preface)))
+    while (each && !adopt_data(each->job, fd, preface))
         each = LIST_NEXT(each, link);
     if (!each)
         nf_close(&fd);
@@ -177,16 +188,23 @@ static struct nf_data_engine_slot *add_engine(struct nf_local_endpoint *endpoint
 /* An engine tells jobs apart by their tokens, so two ranks of one job cannot share it. Threads of
  * one process may be such ranks, but only while both are joining. */
 static struct nf_data_engine_slot *pick_engine(struct nf_local_endpoint *endpoint,
+                                               struct nf_thread_offer *threads,
                                                struct nf_error *error)
 {
     struct nf_data_engine_slot *best = NULL;
     uint32_t count = 0;
 
     for (struct nf_data_engine_slot *slot = endpoint->slots; slot; slot = slot->next, count++) {
-        if (!slot->is_joining && (!best || slot->jobs < best->jobs))
+        if (!slot->is_joining && !nf_data_engine_next_shard(slot->engine) &&
+            (!best || slot->jobs < best->jobs))
             best = slot;
     }
-    return best && (best->jobs == 0 || count >= ENGINES_USUAL) ? best : add_engine(endpoint, error);
+    if (best && best->jobs == 0)
+        return best;
+    if (count >= ENGINES_FOR_THREADS)
+        nf_threads_limit(threads, 1, "has too many other communicators");
+    return best && count >= ENGINES_USUAL && threads->count == 1 ? best
+                                                                 : add_engine(endpoint, error);
 }
 
 /* One idle engine stays, for a program that makes and frees communicators in turn. */
@@ -260,7 +278,7 @@ bool nf_local_attach(struct nf_attachment *attachment, struct nf_runtime *runtim
                                                   (uint16_t)(predecessor->id.generation + 1)}
                          : (struct nf_session_id){++endpoint->last_number};
     LIST_INSERT_HEAD(&endpoint->attachments, attachment, link);
-    attachment->slot = pick_engine(endpoint, error);
+    attachment->slot = pick_engine(endpoint, &attachment->threads, error);
     if (!attachment->slot)
         return false;
     attachment->slot->jobs++;
@@ -278,7 +296,9 @@ bool nf_local_attach(struct nf_attachment *attachment, struct nf_runtime *runtim
     return (attachment->job || nf_fail_memory(error)) &&
            name_machine(endpoint, shares_memory ? &host : NULL, own->choice.addresses, info,
                         error) &&
-           nf_data_engine_offer(attachment->slot->engine, sockets, shares_memory, info, error);
+           nf_data_engine_offer(attachment->slot->engine,
+                                (uint32_t)nf_max(sockets, attachment->threads.count), shares_memory,
+                                info, error);
 }
 
 void nf_local_settle(struct nf_attachment *attachment)
@@ -292,6 +312,7 @@ void nf_local_detach(struct nf_attachment *attachment)
     if (!attachment->endpoint)
         return;
     nf_local_settle(attachment);
+    nf_data_job_keep_shards(attachment->job, 1);
     nf_data_job_remove(attachment->job);
     if (attachment->slot)
         attachment->slot->jobs--;
@@ -308,8 +329,11 @@ void nf_local_visit_engines(void (*visit)(struct nf_data_engine *engine))
 {
     for (struct nf_local_endpoint *each = LIST_FIRST(&endpoints); each;
          each = LIST_NEXT(each, link)) {
-        for (const struct nf_data_engine_slot *slot = each->slots; slot; slot = slot->next)
-            visit(slot->engine);
+        for (const struct nf_data_engine_slot *slot = each->slots; slot; slot = slot->next) {
+            for (struct nf_data_engine *engine = slot->engine; engine;
+                 engine = nf_data_engine_next_shard(engine))
+                visit(engine);
+        }
     }
 }
 

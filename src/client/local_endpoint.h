@@ -9,7 +9,8 @@
 
 struct nf_local_endpoint;
 
-/* A communicator's use of an endpoint. It starts zeroed, but for the two functions. */
+/* A communicator's use of an endpoint. It starts zeroed, but for the two functions and the threads.
+ */
 struct nf_attachment {
     /* Gets a channel whose first message is for this communicator, and must adopt or close it. */
     void (*accept)(struct nf_attachment *attachment, struct nf_channel *channel,
@@ -21,7 +22,8 @@ struct nf_attachment {
     struct nf_data_engine_slot *slot;
     struct nf_data_job *job;
     struct nf_session_id id;
-    struct nf_key_pair key_pair; /* The endpoint's. */
+    struct nf_key_pair key_pair;    /* The endpoint's. */
+    struct nf_thread_offer threads; /* Attaching may lower it. */
     bool is_joining;
     LIST_ENTRY(nf_attachment) link;
 };

@@ -1,6 +1,7 @@
 #include "client/own_address.h"
 
 #include "channel/rpc.h"
+#include "net/thread_count.h"
 
 /* ---- Hints ---- */
 
@@ -81,6 +82,7 @@ bool nf_own_address_find(struct nf_own_address *own, const struct nf_settings *s
     own->is_confined =
         own->choice.count == 1 &&
         (settings->interface || (is_guarded && nf_address_is_loopback(own->choice.addresses)));
+    own->link_rate = nf_link_rate(own->choice.addresses, own->choice.count);
     own->advertised = own->choice.addresses[0];
     if (nf_address_is_any(&settings->advertise))
         return true;

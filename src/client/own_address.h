@@ -10,6 +10,7 @@ struct nf_own_address {
     struct nf_interface_choice choice; /* The addresses that it has on this host. */
     bool is_confined;                  /* The sockets keep to the first of them. */
     struct nf_address advertised; /* For the peer info: NETFOLD_ADVERTISE, or else that first. */
+    uint64_t link_rate; /* Of its interfaces together, in bits a second. 0 if it is not known. */
 };
 
 /* `master` is rank 0's server, for ranks that meet at a rendezvous server. Otherwise it is NULL. */

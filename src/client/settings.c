@@ -174,6 +174,19 @@ static bool read_flows(uint32_t *flows, struct nf_error *error)
     return true;
 }
 
+/* A count that is too large is lowered later, and is no error. */
+static bool read_threads(uint32_t *threads, struct nf_error *error)
+{
+    const char *text = nf_variable("NETFOLD_THREADS");
+    uint64_t count = 0;
+
+    if (text && strcmp(text, "auto") != 0 &&
+        !nf_parse_count("NETFOLD_THREADS", text, 1, INT32_MAX, &count, error))
+        return false;
+    *threads = (uint32_t)count;
+    return true;
+}
+
 static bool read_interface(const char *given, const char **name, struct nf_error *error)
 {
     struct nf_interface_choice choice;
@@ -263,8 +276,8 @@ bool nf_settings_read(struct nf_settings *settings, const netfold_options *optio
            nf_switch_read("NETFOLD_STATS", &settings->stats, error) &&
            read_switch(given->shared_memory, "NETFOLD_SHM", &settings->shared_memory, error) &&
            read_split(&settings->measures, error) && read_flows(&settings->flows, error) &&
-           read_transport(&settings->transport, error) && read_ports(&settings->ports, error) &&
-           nf_settings_read_udp(&settings->udp, error) &&
+           read_threads(&settings->threads, error) && read_transport(&settings->transport, error) &&
+           read_ports(&settings->ports, error) && nf_settings_read_udp(&settings->udp, error) &&
            nf_key_load(&settings->key, nf_variable_unless(given->key_file, "NETFOLD_KEY_FILE"),
                        error) &&
            read_plugins(&settings->catalog, error) && read_daemons(settings, error);

@@ -28,7 +28,8 @@ struct nf_settings {
     struct nf_ports ports;
     struct nf_udp_options udp;
     enum nf_transport_setting transport;
-    uint32_t flows; /* 0 leaves it to the aggregators' threads. */
+    uint32_t flows;   /* 0 leaves it to the aggregators' threads. */
+    uint32_t threads; /* 0 leaves it to the link and the cores. */
     struct nf_modes modes;
     struct nf_catalog catalog;
     nf_time timeout;

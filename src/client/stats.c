@@ -24,11 +24,15 @@ void nf_stats_open(const netfold_comm *comm)
     const struct nf_datapath *datapath = nf_data_job_datapath(comm->data);
 
     if (totals.open == 0) {
+        const struct nf_plan *plan = &datapath->epoch->plan;
+        char threads[32] = "";
+
+        if (plan->threads > 1)
+            snprintf(threads, sizeof threads, " on %u threads", plan->threads);
         totals = (struct totals){.wanted = comm->settings.stats && comm->rank == NF_LEADER};
         snprintf(totals.first, sizeof totals.first,
-                 "%u ranks on %u hosts, %u lanes, %u-byte blocks", comm->size,
-                 comm->peers.machine_count, datapath->epoch->plan.lane_count,
-                 datapath->epoch->plan.block);
+                 "%u ranks on %u hosts, %u lanes%s, %u-byte blocks", comm->size,
+                 comm->peers.machine_count, plan->lane_count, threads, plan->block);
     }
     totals.open++;
     totals.communicators++;
@@ -36,17 +40,17 @@ void nf_stats_open(const netfold_comm *comm)
 
 void nf_stats_close(const netfold_comm *comm)
 {
-    const struct nf_datapath *datapath = nf_data_job_datapath(comm->data);
-    const struct nf_counters *counters = nf_rank_counters(datapath->core);
-    uint64_t kept = counters->contributed_bytes - counters->offloaded_bytes;
+    struct nf_datapath *datapath = nf_data_job_datapath(comm->data);
+    struct nf_counters counters = nf_datapath_counters(datapath);
+    uint64_t kept = counters.contributed_bytes - counters.offloaded_bytes;
     char why[64] = "";
     char tcp[64] = "";
 
-    totals.operations += counters->operations;
-    totals.offloaded += counters->offloaded_bytes;
+    totals.operations += counters.operations;
+    totals.offloaded += counters.offloaded_bytes;
     totals.kept += kept;
-    totals.resent += counters->resent_bytes;
-    totals.saved += counters->saved_bytes;
+    totals.resent += counters.resent_bytes;
+    totals.saved += counters.saved_bytes;
     totals.tcp_edges = (uint32_t)nf_max(totals.tcp_edges, datapath->epoch->tcp_edges);
     if (kept > 0)
         totals.unaided = datapath->unaided;

@@ -79,18 +79,34 @@ bool nf_interface_between(const struct nf_address *local, const struct nf_addres
     return length > 0 && if_indextoname(read_route(&message, (size_t)length), interface->name);
 }
 
+static bool ask_driver(const struct nf_interface *interface, void *command)
+{
+    struct ifreq request = {.ifr_data = command};
+    int fd = socket(AF_INET, SOCK_DGRAM | SOCK_CLOEXEC, 0);
+
+    memcpy(request.ifr_name, interface->name, sizeof interface->name);
+    bool has_answered = fd >= 0 && ioctl(fd, SIOCETHTOOL, &request) == 0;
+    nf_close(&fd);
+    return has_answered;
+}
+
 bool nf_interface_lacks(const struct nf_interface *interface, enum nf_offload offload)
 {
     static const uint32_t commands[NF_OFFLOAD_COUNT] = {ETHTOOL_GGRO, ETHTOOL_GGSO,
                                                         ETHTOOL_GTXCSUM};
     struct ethtool_value value = {commands[offload]};
-    struct ifreq request = {.ifr_data = (char *)&value};
-    int fd = socket(AF_INET, SOCK_DGRAM | SOCK_CLOEXEC, 0);
 
-    memcpy(request.ifr_name, interface->name, sizeof interface->name);
-    bool lacks = fd >= 0 && ioctl(fd, SIOCETHTOOL, &request) == 0 && !value.data;
-    nf_close(&fd);
-    return lacks;
+    return ask_driver(interface, &value) && !value.data;
+}
+
+/* Unlike sysfs, the ioctl always sees the caller's network namespace. */
+uint64_t nf_interface_rate(const struct nf_interface *interface)
+{
+    struct ethtool_cmd link = {ETHTOOL_GSET};
+    uint32_t megabits =
+        ask_driver(interface, &link) ? (uint32_t)link.speed_hi << 16 | link.speed : 0;
+
+    return megabits == (uint32_t)SPEED_UNKNOWN ? 0 : megabits * UINT64_C(1000000);
 }
 
 char *nf_interface_table(void)

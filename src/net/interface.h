@@ -27,6 +27,9 @@ enum nf_offload {
 /* False too if the driver does not say. */
 bool nf_interface_lacks(const struct nf_interface *interface, enum nf_offload offload);
 
+/* In bits a second, or 0 if the driver does not say. */
+uint64_t nf_interface_rate(const struct nf_interface *interface);
+
 /* The text for nf_interface_traffic(), for free(); or NULL. */
 char *nf_interface_table(void);
 

@@ -1,3 +1,3 @@
 netfold_layer(plan
   USES nf_proto PkgConfig::JANSSON
-  SOURCES deploy.c limits.c stored.c trees.c)
+  SOURCES deploy.c limits.c shards.c stored.c trees.c)

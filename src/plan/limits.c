@@ -42,7 +42,11 @@ uint32_t nf_plan_port_count(uint32_t ranks, uint32_t flows)
 
 uint32_t nf_plan_port(const struct nf_plan *plan, uint32_t lane, uint32_t neighbour, uint32_t ports)
 {
-    return (plan->lanes[lane].flow + neighbour) % ports;
+    uint32_t threads = nf_plan_threads(plan);
+    uint32_t shard = plan->lanes[lane].shard;
+    uint32_t own = (uint32_t)nf_divide_up(ports - shard, threads);
+
+    return shard + threads * ((plan->lanes[lane].flow / threads + neighbour) % own);
 }
 
 /* Returns the most edges of one kind of lane that share a socket at any rank, or 0 if memory runs

@@ -8,7 +8,8 @@
 uint32_t nf_plan_port_count(uint32_t ranks, uint32_t flows);
 
 /* Returns which of a rank's ports carries a lane to and from `neighbour`. The lanes of one tree get
- * different ports, and so do different neighbours while there are enough. */
+ * different ports, and so do different neighbours while there are enough. Port i belongs to the
+ * data thread i mod `threads`. */
 uint32_t nf_plan_port(const struct nf_plan *plan, uint32_t lane, uint32_t neighbour,
                       uint32_t ports);
 

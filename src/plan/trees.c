@@ -24,6 +24,12 @@ struct builder {
     uint32_t trees;
 };
 
+/* The flows that threads have added all pass one gateway, so they spare no turns. */
+static uint64_t flows_of_thread(const struct builder *builder, uint32_t flows)
+{
+    return nf_divide_up(flows, nf_plan_threads(builder->plan));
+}
+
 /* Adds a tree, as `flows` lanes. */
 static bool add_tree(struct builder *builder, struct nf_tree_shape shape, uint32_t flows)
 {
@@ -54,7 +60,9 @@ static bool add_rank_trees(struct builder *builder, uint32_t flows)
     uint32_t roots = (uint32_t)nf_min(order->machines, builder->lanes_max);
 
     flows = (uint32_t)nf_min(flows, builder->lanes_max / roots);
-    uint32_t turns = (uint32_t)nf_max(nf_min(order->fullest, LANES_FOR_TURNS / (roots * flows)), 1);
+    uint64_t room = nf_min(LANES_FOR_TURNS / flows_of_thread(builder, flows),
+                           nf_max(builder->lanes_max / flows, 1));
+    uint32_t turns = (uint32_t)nf_max(nf_min(order->fullest, room / roots), 1);
     /* The roots' loads count from the start, so that the other machines run the lower nodes. */
     for (uint32_t root = 0; root < roots; root++)
         order->loads[root * order->machines / roots] =
@@ -90,9 +98,9 @@ static bool add_aggregator_trees(struct builder *builder, const struct nf_tree_o
     uint32_t directions = count_directions(options, count, builder->lanes_max);
     /* The lanes available to each aggregator, in each direction. */
     uint32_t room = builder->lanes_max / count / directions;
-    uint32_t turns =
-        (uint32_t)nf_max(nf_order_group_size(&builder->order),
-                         nf_divide_up(builder->order.fullest, (uint64_t)count * flows));
+    uint32_t turns = (uint32_t)nf_max(
+        nf_order_group_size(&builder->order),
+        nf_divide_up(builder->order.fullest, count * flows_of_thread(builder, flows)));
 
     flows = (uint32_t)nf_min(flows, room);
     turns = directions * (uint32_t)nf_min(nf_min(turns, TURNS_MAX), room / flows);
@@ -240,8 +248,8 @@ static bool add_usual_trees(struct nf_plan *plan, const struct nf_tree_options *
     uint32_t lanes = measures ? (uint32_t)nf_max(room / 2, aggregators) : room;
 
     if (!add_trees((struct builder){plan, NF_USUAL, lanes}, options, options->flows, error) ||
-        (measures &&
-         !add_trees((struct builder){plan, NF_EXTRA, room - plan->lane_count}, NULL, 1, error)))
+        (measures && !add_trees((struct builder){plan, NF_EXTRA, room - plan->lane_count}, NULL,
+                                nf_plan_threads(plan), error)))
         return false;
     struct nf_plan_set *set = nf_plan_add_sets(plan, NF_LEAD_LANE, NF_USUAL);
     set->measured = measures;

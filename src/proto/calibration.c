@@ -250,7 +250,7 @@ static bool is_measured(const struct nf_calibration *calibration,
 {
     enum nf_collective collective = operation->collective;
 
-    if (operation->set != calibration->set || operation->sparse ||
+    if (operation->set != calibration->set || operation->sparse || operation->skipped ||
         (collective > NF_BROADCAST && !operation->role.may_measure))
         return false;
     return collective == calibration->collective || takes_over(calibration, collective);

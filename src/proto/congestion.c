@@ -72,6 +72,7 @@ void nf_congestion_init(struct nf_congestion *congestion, uint32_t lanes, uint32
         .growth = GROWTH_MAX,
         .is_long = long_rtt > 0,
         .has_many_lanes = lanes > NF_FEW_ROOTS,
+        .shards = 1,
         .base_rtt = long_rtt,
         .counters = counters,
     };
@@ -88,7 +89,8 @@ static struct nf_pace limited_pace(const struct nf_congestion *congestion)
  * that is within the pacer's slack, a whole window may leave at once. */
 static struct nf_pace pace_of(const struct nf_congestion *congestion)
 {
-    nf_time interval = congestion->base_rtt * 100 / PACE_PERCENT / congestion->window;
+    nf_time interval =
+        congestion->base_rtt * congestion->shards * 100 / PACE_PERCENT / congestion->window;
 
     return congestion->rate_limit.interval > interval ? limited_pace(congestion)
                                                       : (struct nf_pace){interval, PACED_BURST};
@@ -210,7 +212,8 @@ void nf_congestion_on_result(struct nf_congestion *congestion, nf_time sent_at, 
     if (congestion->window < congestion->slow_start_threshold ||
         congestion->growth_credit >= congestion->window * NF_WEIGHT_FULL) {
         congestion->growth_credit = 0;
-        congestion->window++;
+        congestion->window =
+            (uint32_t)nf_min(congestion->window + congestion->shards, congestion->fair_window);
     }
 }
 
@@ -238,5 +241,5 @@ void nf_congestion_on_loss(struct nf_congestion *congestion, struct nf_loss loss
     if (excess > 0 && loss.sent_at >= congestion->reduced_at)
         reduce_window(congestion, excess, now);
     else if (excess > 0)
-        shrink_window(congestion, 1);
+        shrink_window(congestion, congestion->shards);
 }

@@ -1,6 +1,8 @@
 /* Congestion control. A rank has one congestion window: the number of blocks that it may have in
  * flight over all its lanes. One pacer spreads them over the round trip, and keeps them within any
- * rate limit. */
+ * rate limit.
+ *
+ * Each shard of a rank keeps its own estimate of that window, and uses only its lanes' part. */
 #ifndef NF_PROTO_CONGESTION_H
 #define NF_PROTO_CONGESTION_H
 
@@ -30,6 +32,7 @@ struct nf_congestion {
     /* The windows are stretched for a long path, so they alone do not bound the backlog. */
     bool is_long;
     bool has_many_lanes;
+    uint32_t shards;  /* How many are sending. Each of this one's blocks stands for so many. */
     nf_time base_rtt; /* The round trip with empty queues, of the latest lane to report one. */
     struct nf_pacer pacer;
     struct nf_pacer probe_pacer;

@@ -35,4 +35,12 @@ struct nf_counters {
 #undef X
 };
 
+static inline void nf_counters_add(struct nf_counters *total, const struct nf_counters *counters)
+{
+#define X(name, help) total->name += counters->name;
+    NF_NODE_COUNTERS(X)
+    NF_RANK_COUNTERS(X)
+#undef X
+}
+
 #endif

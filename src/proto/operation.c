@@ -131,6 +131,20 @@ static uint64_t lanes_to_skip(const struct nf_operation *operation, const struct
     return skipped;
 }
 
+/* Returns false, and changes nothing, if that would leave it no lane. */
+static bool keep_to_first_shard(struct nf_operation *operation, const struct nf_plan *plan)
+{
+    uint64_t skipped = operation->skipped;
+
+    operation->skipped |= plan->further_lanes;
+    uint32_t share = (uint32_t)nf_operation_share_before(operation, plan->lane_count);
+    if (share > 0)
+        operation->total_share = share;
+    else
+        operation->skipped = skipped;
+    return share > 0;
+}
+
 static void pick_set(struct nf_operation *operation, const struct nf_plan *plan, uint64_t bytes)
 {
     for (const struct nf_plan_set *set = plan->sets; set < plan->sets + plan->set_count; set++) {
@@ -257,6 +271,9 @@ static void prepare(struct nf_operation *operation, const struct nf_plan *plan, 
 {
     choose_format(operation, plan);
     pick_set(operation, plan, nf_operation_load(operation, operation->bytes));
+    if (plan->further_lanes &&
+        operation->bytes_before + operation->bytes + operation->bytes_after <= plan->unshared_max)
+        keep_to_first_shard(operation, plan);
     operation->signature = signature_of(operation, number) + plan->revision;
     operation->number = number;
     even_out_stripes(operation);
@@ -286,6 +303,11 @@ void nf_operation_carry_fragments(struct nf_operation *operation, const struct n
                                   uint64_t slots)
 {
     pick_set(operation, plan, slots * plan->block);
+    /* Fragments are put in order as they arrive, so one thread must take them all. */
+    if (plan->further_lanes && !keep_to_first_shard(operation, plan)) {
+        operation->set = plan->sets;
+        keep_to_first_shard(operation, plan);
+    }
     operation->format = &nf_format_sparse;
     operation->ordered = false;
     operation->blocks = operation->missing = slots;

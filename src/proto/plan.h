@@ -23,7 +23,8 @@
 /* At most this many eighths of a grant are in flight. The rest lets new blocks flow while a loss is
  * being repaired. */
 #define NF_EIGHTHS_IN_FLIGHT 3
-#define NF_LEAD_LANE 0 /* This lane carries the first block of every operation. */
+#define NF_SHARDS_MAX NF_FLOWS_MAX /* Each of a rank's data threads needs a port. */
+#define NF_LEAD_LANE 0             /* This lane carries the first block of every operation. */
 
 enum nf_lane_kind {
     NF_USUAL,
@@ -44,6 +45,7 @@ struct nf_plan_lane {
     uint32_t credit;
     uint32_t pool; /* The least number of workspaces for ordered blocks at each of its nodes. */
     enum nf_lane_kind kind;
+    uint32_t shard; /* Which of each rank's data threads runs it. */
 };
 
 /* The lanes that some operations use, with their weights. */
@@ -85,11 +87,19 @@ struct nf_plan {
     const struct nf_catalog *catalog;
     uint64_t spare_operators; /* A bit for each plugin operator that takes the spare sets. */
     uint32_t revision;        /* A hash of the calibrated shares. It is part of each signature. */
+    uint32_t threads;         /* The data threads of each rank. 0 stands for 1. */
+    uint64_t further_lanes;   /* A bit for each lane that is not on the first of them. */
+    uint64_t unshared_max;    /* An operation of no more bytes keeps off those lanes. */
     uint32_t lane_count;
     uint32_t set_count;
     struct nf_plan_lane lanes[NF_LANES_MAX];
     struct nf_plan_set sets[NF_SETS_MAX];
 };
+
+static inline uint32_t nf_plan_threads(const struct nf_plan *plan)
+{
+    return plan->threads > 0 ? plan->threads : 1;
+}
 
 static inline uint32_t nf_plan_machine(const struct nf_plan *plan, uint32_t rank)
 {

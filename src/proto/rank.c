@@ -138,39 +138,51 @@ bool nf_rank_attach(struct nf_rank *rank, uint32_t index, uint16_t epoch)
     return true;
 }
 
+static bool allocate_lane(struct nf_lane *lane, uint32_t index)
+{
+    const struct nf_plan *plan = lane->plan;
+    const struct nf_codec *codec = nf_codec_choose(plan->modes, NETFOLD_FLOAT32, NETFOLD_SUM);
+    bool scaled = codec && codec->measure && plan->lanes[index].kind != NF_SPARE;
+    bool offloaded = nf_plan_has_aggregator(plan, index);
+    size_t window = lane->window;
+
+    lane->bundler.buffer = malloc(plan->block);
+    lane->blocks = calloc(window, sizeof *lane->blocks);
+    lane->scales = scaled ? calloc(2 * window, plan->block) : NULL;
+    lane->history = offloaded ? calloc(window, sizeof *lane->history) : NULL;
+    lane->history_payloads = offloaded ? malloc(window * plan->block) : NULL;
+    return lane->bundler.buffer && lane->blocks && (!scaled || lane->scales) &&
+           (!offloaded || (lane->history && lane->history_payloads));
+}
+
+/* Another shard's lane has only its limits. */
 static bool add_lane(struct nf_rank *rank, uint32_t index)
 {
     const struct nf_plan *plan = &rank->plan;
     struct nf_lane *lane = &rank->lanes[index];
     uint32_t window = plan->lanes[index].window;
     uint32_t max_in_flight = (uint32_t)nf_divide_up((uint64_t)window * NF_EIGHTHS_IN_FLIGHT, 8);
-    const struct nf_codec *codec = nf_codec_choose(plan->modes, NETFOLD_FLOAT32, NETFOLD_SUM);
-    bool scaled = codec && codec->measure && plan->lanes[index].kind != NF_SPARE;
-    bool offloaded = nf_plan_has_aggregator(plan, index);
 
     *lane = (struct nf_lane){
         .plan = plan,
-        .bundler = {&rank->loopback, malloc(plan->block)},
+        .bundler = {&rank->loopback},
         .compression = &rank->compression,
         .congestion = &rank->congestion,
         .counters = &rank->counters,
         .window = window,
         .max_in_flight = (uint32_t)nf_min(max_in_flight, plan->lanes[index].credit),
-        .scales = scaled ? calloc(2 * (size_t)window, plan->block) : NULL,
         .pool = (uint32_t)nf_max(plan->lanes[index].pool, NF_POOL_MIN),
         .max_probe_interval = nf_min(NF_SECOND, rank->timeout / PROBES_IN_TIMEOUT),
         .silence_time = nf_min(SILENCE_TIME, rank->timeout / 2),
         .hurry_time = rank->timeout - rank->timeout / 4,
-        .blocks = calloc(window, sizeof(struct nf_block)),
         .base = plan->first_sequence,
         .next = plan->first_sequence,
         .scan_at = NF_NEVER,
-        .history = offloaded ? calloc(window, sizeof(struct nf_replay_entry)) : NULL,
-        .history_payloads = offloaded ? malloc((size_t)window * plan->block) : NULL,
     };
-    return lane->bundler.buffer && lane->blocks && (!scaled || lane->scales) &&
-           (!offloaded || (lane->history && lane->history_payloads)) &&
-           nf_rank_attach(rank, index, plan->epoch);
+    if (plan->lanes[index].shard != (rank->shard ? rank->shard->index : 0))
+        return true;
+    rank->own_lanes |= UINT64_C(1) << index;
+    return allocate_lane(lane, index) && nf_rank_attach(rank, index, plan->epoch);
 }
 
 struct nf_rank *nf_rank_create(const struct nf_rank_config *config)
@@ -193,6 +205,8 @@ struct nf_rank *nf_rank_create(const struct nf_rank_config *config)
     rank->last = UINT64_MAX;
     rank->datagram_limit = UINT32_MAX;
     rank->compression = nf_compression_start(plan->modes.compress, config->rank);
+    rank->shard = plan->threads > 1 ? config->shard : NULL;
+    rank->compression.holds_trials &= !nf_rank_is_further(rank);
     for (uint32_t i = 0; i < plan->lane_count; i++) {
         rank->uplinks[i] = config->uplinks[i];
         if (!add_lane(rank, i)) {
@@ -205,6 +219,8 @@ struct nf_rank *nf_rank_create(const struct nf_rank_config *config)
     }
     nf_congestion_init(&rank->congestion, lanes, (uint32_t)max_in_flight, plan->long_rtt,
                        &rank->counters);
+    if (nf_rank_is_further(rank))
+        rank->congestion.shards = plan->threads;
     return rank;
 }
 
@@ -223,6 +239,7 @@ void nf_rank_destroy(struct nf_rank *rank)
         if (rank->stand_ins >> i & 1)
             free(rank->plan.lanes[i].parents);
     }
+    nf_shard_free_parts(rank);
     free(rank->reassembly);
     free(rank);
 }
@@ -263,7 +280,7 @@ enum nf_verdict nf_rank_receive(struct nf_rank *rank, const struct nf_packet *pa
         return NF_UNKNOWN_JOB;
     if (lane >= rank->plan.lane_count)
         return packet->header.epoch == rank->plan.epoch ? NF_MALFORMED : NF_STALE;
-    if (packet->header.epoch != rank->lanes[lane].header.epoch)
+    if (packet->header.epoch != rank->lanes[lane].header.epoch || !nf_rank_runs(rank, lane))
         return NF_STALE;
     if (nf_is_bundle(&packet->header) && !prepare_reassembly(rank))
         return NF_STALE;

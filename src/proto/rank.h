@@ -2,12 +2,15 @@
  *
  * It does no I/O and reads no clock. A driver hands it packets, calls nf_rank_step() after them and
  * at each deadline, and then flushes its sink, before any finished operation's buffers are reused.
+ *
+ * With several threads, there is one of these for each shard. Only the first starts, holds and
+ * fails operations. The other calls concern the shard's own lanes, and are made on each.
  */
 #ifndef NF_PROTO_RANK_H
 #define NF_PROTO_RANK_H
 
 #include "base/numbers.h"
-#include "proto/operation.h"
+#include "proto/shard.h"
 
 struct nf_rank_config {
     /* It must pass nf_plan_check(), and its trees must outlive the rank. */
@@ -19,6 +22,7 @@ struct nf_rank_config {
         struct nf_route route;
         nf_time rtt;
     } uplinks[NF_LANES_MAX]; /* The route to the parent, for each lane that has one. */
+    struct nf_shard *shard;  /* The one that it is. NULL is allowed if the plan has one thread. */
 };
 
 struct nf_rank;

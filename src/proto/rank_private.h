@@ -1,6 +1,6 @@
 /* A rank's private state. rank.c makes its lanes and nodes, and passes packets to them.
  * rank_queue.c starts and ends operations, rank_step.c lets the lanes send in turns, and
- * rank_reconfigure.c changes its trees. */
+ * rank_reconfigure.c changes its trees. rank_shards.c shares operations with other threads. */
 #ifndef NF_PROTO_RANK_PRIVATE_H
 #define NF_PROTO_RANK_PRIVATE_H
 
@@ -39,6 +39,17 @@ struct nf_rank {
     uint64_t binary_lanes;
     uint32_t datagram_limit;          /* The largest payload of a datagram between ranks. */
     struct nf_reassembly *reassembly; /* NULL until a bundle arrives. */
+
+    struct nf_shard *shard; /* NULL if the plan has one thread. */
+    uint64_t own_lanes;     /* A bit for each lane of this shard. The others stay idle. */
+    /* In the first shard: the oldest operation whose parts have not all been handed out. */
+    struct nf_operation *unshared;
+    bool awaits_stage;      /* Those of its current stage have. */
+    uint64_t handed_out;    /* The ordinal of the latest operation that had parts. */
+    struct nf_parts *parts; /* The queue of those that are out. */
+    struct nf_parts *newest_parts;
+    nf_time part_taken_at; /* In a further shard: when the latest part came. */
+
     struct nf_uplink uplinks[NF_LANES_MAX];
     struct nf_chain {
         uint32_t height; /* How many nodes the rank runs in this lane: 0 if it is a leaf. */
@@ -46,6 +57,23 @@ struct nf_rank {
     } chains[NF_LANES_MAX];
     struct nf_lane lanes[];
 };
+
+static inline bool nf_rank_runs(const struct nf_rank *rank, uint32_t lane)
+{
+    return rank->own_lanes >> lane & 1;
+}
+
+/* Whether it is a shard other than the first, whose queue holds parts. */
+static inline bool nf_rank_is_further(const struct nf_rank *rank)
+{
+    return rank->shard && rank->shard->index > 0;
+}
+
+/* Whether it is the first of several shards. */
+static inline bool nf_rank_has_further(const struct nf_rank *rank)
+{
+    return rank->shard && rank->shard->index == 0;
+}
 
 /* Attaches a lane to the tree and the uplink that the rank has for it. Returns false without
  * memory. */
@@ -57,5 +85,25 @@ void nf_rank_queue(struct nf_rank *rank, struct nf_operation *operation);
 /* Ends the operations that have all their results. Returns whether that gave the lanes more to
  * send. */
 bool nf_rank_end_finished(struct nf_rank *rank);
+
+/* ---- Shards ---- */
+
+/* At the start of a step: takes what the other shards have left for this one. */
+void nf_shard_catch_up(struct nf_rank *rank);
+
+/* In a further shard: gives back the parts that have all their results. */
+void nf_shard_end_parts(struct nf_rank *rank);
+
+/* In the first shard: hands out parts of the operations up to the ordinal `last`. */
+void nf_shard_hand_out(struct nf_rank *rank, uint64_t last);
+
+/* Fails the further shards as the first has failed. Afterwards none touches a caller's buffer. */
+void nf_shard_recall(struct nf_rank *rank);
+
+/* Fills in the times of the further shards' lanes, for the stage that has ended. */
+void nf_shard_take_times(struct nf_rank *rank, struct nf_lane_times *times);
+
+/* The further shards must have stopped. */
+void nf_shard_free_parts(struct nf_rank *rank);
 
 #endif

@@ -68,9 +68,12 @@ void nf_rank_queue(struct nf_rank *rank, struct nf_operation *operation)
         nf_congestion_restart(&rank->congestion);
     }
     rank->newest = operation;
-    admit(rank, operation);
+    if (!nf_rank_is_further(rank))
+        admit(rank, operation);
+    if (nf_rank_has_further(rank) && !rank->unshared)
+        rank->unshared = operation;
     for (uint32_t i = 0; i < rank->plan.lane_count; i++) {
-        if (!rank->lanes[i].operation)
+        if (nf_rank_runs(rank, i) && !rank->lanes[i].operation)
             nf_lane_begin(&rank->lanes[i], operation);
     }
 }
@@ -87,6 +90,9 @@ void nf_rank_fail(struct nf_rank *rank, const struct nf_error *error)
     if (nf_rank_error(rank))
         return;
     rank->error = *error;
+    rank->unshared = NULL;
+    if (nf_rank_has_further(rank))
+        nf_shard_recall(rank);
     for (; rank->oldest; rank->oldest = rank->oldest->next)
         rank->oldest->state = NF_FAILED;
     /* With empty windows, no late result can reach a buffer that the caller has back. */
@@ -102,6 +108,8 @@ static bool advance_calibration(struct nf_rank *rank, struct nf_operation *opera
         times[i] = (struct nf_lane_times){rank->lanes[i].quiet_since, rank->lanes[i].busy_time};
         rank->lanes[i].busy_time = 0;
     }
+    if (rank->shard)
+        nf_shard_take_times(rank, times);
     bool goes_on = nf_calibration_run_advance(&rank->calibration_run, times, rank->rank, rank->now);
     admit(rank, operation->next);
     return goes_on;
@@ -115,9 +123,14 @@ static bool next_stage(struct nf_rank *rank, struct nf_operation *operation)
 
     if (operation->sparse && operation->sparse->error.status == NETFOLD_ERR_SYSTEM)
         nf_rank_fail(rank, &operation->sparse->error);
-    for (uint32_t i = 0; rank->oldest && i < rank->plan.lane_count; i++)
-        nf_lane_begin(&rank->lanes[i], goes_on ? operation : operation->next);
-    return goes_on || !rank->oldest;
+    if (!rank->oldest)
+        return true;
+    struct nf_operation *next = goes_on ? operation : operation->next;
+    for (uint64_t lanes = rank->own_lanes; lanes; lanes &= lanes - 1)
+        nf_lane_begin(&rank->lanes[__builtin_ctzll(lanes)], next);
+    rank->unshared = rank->shard ? next : NULL;
+    rank->awaits_stage = false;
+    return goes_on;
 }
 
 bool nf_rank_end_finished(struct nf_rank *rank)

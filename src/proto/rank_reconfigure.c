@@ -44,7 +44,8 @@ void nf_rank_fence(struct nf_rank *rank, uint64_t lanes, uint8_t *holdings)
     for (; lanes && !nf_rank_error(rank); lanes &= lanes - 1) {
         struct nf_lane *lane = &rank->lanes[__builtin_ctzll(lanes)];
 
-        nf_lane_fence(lane, holdings);
+        if (nf_rank_runs(rank, (uint32_t)__builtin_ctzll(lanes)))
+            nf_lane_fence(lane, holdings);
         holdings += nf_lane_holdings_size(lane->window);
     }
 }
@@ -64,6 +65,12 @@ static bool take_stand_in(struct nf_rank *rank, uint32_t index, bool binary)
     return ok;
 }
 
+static bool resume(struct nf_rank *rank, uint32_t index, const uint8_t *holdings, uint16_t epoch)
+{
+    return !nf_rank_runs(rank, index) ||
+           (nf_lane_rewind(&rank->lanes[index], holdings) && nf_rank_attach(rank, index, epoch));
+}
+
 /* An edge that the stand-in shares with the lost tree keeps its route, which may be a ring. */
 bool nf_rank_replay(struct nf_rank *rank, uint64_t lanes, const uint8_t *holdings,
                     nf_uplink_fn find_uplink, void *context)
@@ -77,12 +84,12 @@ bool nf_rank_replay(struct nf_rank *rank, uint64_t lanes, const uint8_t *holding
         uint32_t index = (uint32_t)__builtin_ctzll(lanes);
         uint32_t old_parent = rank->plan.lanes[index].parents[rank->rank];
 
-        if (!take_stand_in(rank, index, binary) || !nf_lane_rewind(&rank->lanes[index], holdings))
+        if (!take_stand_in(rank, index, binary))
             return false;
         uint32_t parent = rank->plan.lanes[index].parents[rank->rank];
         if (parent != old_parent)
             rank->uplinks[index] = find_uplink(context, index, parent);
-        if (!nf_rank_attach(rank, index, (uint16_t)(rank->plan.epoch + 1)))
+        if (!resume(rank, index, holdings, (uint16_t)(rank->plan.epoch + 1)))
             return false;
         holdings += nf_lane_holdings_size(rank->lanes[index].window);
     }
@@ -94,7 +101,9 @@ void nf_rank_find_replay_starts(const struct nf_rank *rank, const uint8_t *holdi
 {
     holdings++;
     for (uint32_t i = 0; i < rank->plan.lane_count; i++) {
-        skipped[i] = nf_lane_replay_start(&rank->lanes[i], holdings) - rank->plan.first_sequence;
+        if (nf_rank_runs(rank, i))
+            skipped[i] =
+                nf_lane_replay_start(&rank->lanes[i], holdings) - rank->plan.first_sequence;
         holdings += nf_lane_holdings_size(rank->lanes[i].window);
     }
 }
@@ -115,7 +124,7 @@ bool nf_rank_move(struct nf_rank *rank, const struct nf_plan *plan, const struct
     }
     holdings++;
     for (uint32_t i = 0; i < plan->lane_count && !nf_rank_error(rank); i++) {
-        if (!nf_lane_rewind(&rank->lanes[i], holdings) || !nf_rank_attach(rank, i, plan->epoch))
+        if (!resume(rank, i, holdings, plan->epoch))
             return false;
         holdings += nf_lane_holdings_size(rank->lanes[i].window);
     }
@@ -126,7 +135,7 @@ bool nf_rank_move(struct nf_rank *rank, const struct nf_plan *plan, const struct
 
 uint64_t nf_rank_begun(const struct nf_rank *rank)
 {
-    uint64_t begun = rank->counters.operations;
+    uint64_t begun = nf_max(rank->counters.operations, rank->handed_out);
 
     for (uint32_t i = 0; i < rank->plan.lane_count; i++)
         begun = nf_max(begun, rank->lanes[i].begun);

@@ -37,7 +37,7 @@ static bool goes_round(const struct nf_rank *rank, const struct nf_operation *op
 
 static uint32_t room_in_window(const struct nf_rank *rank)
 {
-    uint32_t room = nf_congestion_window(&rank->congestion);
+    uint32_t room = nf_congestion_window(&rank->congestion) / rank->congestion.shards;
 
     for (uint32_t i = 0; i < rank->plan.lane_count; i++)
         room -= (uint32_t)nf_min(room, rank->lanes[i].in_flight);
@@ -127,6 +127,8 @@ static nf_time step_lanes(struct nf_rank *rank, nf_time now)
 {
     nf_time deadline = NF_NEVER;
 
+    if (nf_rank_has_further(rank))
+        nf_shard_hand_out(rank, last_to_send(rank));
     if (!has_work(rank))
         return deadline;
     for (uint32_t i = 0; i < rank->plan.lane_count; i++)
@@ -150,9 +152,13 @@ nf_time nf_rank_step(struct nf_rank *rank, nf_time now)
     nf_time deadline = NF_NEVER;
 
     rank->now = now;
+    if (rank->shard)
+        nf_shard_catch_up(rank);
     do
         deadline = step_lanes(rank, now);
     while (nf_rank_end_finished(rank));
+    if (nf_rank_is_further(rank))
+        nf_shard_end_parts(rank);
     for (uint32_t i = 0; i < rank->plan.lane_count; i++)
         flush_chain(&rank->chains[i]);
     return has_work(rank) ? deadline : NF_NEVER;

@@ -15,7 +15,13 @@
 #define NF_STREAM_BUCKETS 256
 #define NF_STREAMS_MAX 16384 /* That is three times what the largest plan gives one sealer. */
 
-/* A rank's number as a sender is its rank. The leader numbers its requests for leases. */
+/* Each of a rank's data threads is a sender of its own. */
+static inline uint64_t nf_rank_sender(uint32_t rank, uint32_t shard)
+{
+    return (uint64_t)shard << 16 | rank;
+}
+
+/* The leader numbers its requests for leases. */
 static inline uint64_t nf_aggregator_sender(uint32_t lease, uint32_t thread)
 {
     return (uint64_t)lease << 16 | NF_RANKS_MAX | thread;

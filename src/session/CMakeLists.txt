@@ -4,4 +4,4 @@ netfold_layer(session
           gathering.c grants.c isolation.c job_key.c json.c leader.c leases.c link.c message.c
           paths.c peer_dialer.c peers.c pmtud.c proposal.c rails.c
           reconnect.c relay_server.c relays.c rendezvous.c rendezvous_server.c schema.c session.c
-          shrink.c steps.c transport_choice.c tree.c unreachable.c validation.c)
+          shrink.c steps.c threads.c transport_choice.c tree.c unreachable.c validation.c)

@@ -1,13 +1,16 @@
 #include "session/datapath.h"
 
+#include <stdlib.h>
 #include <string.h>
 
 #define KEEPALIVE_EPOCH 0 /* No plan has it, because theirs are odd. */
 #define LINKS_MAX 32
+#define ECHOES_MAX 2048 /* That is more than a round of hellos on every path draws. */
 
 void nf_datapath_init(struct nf_datapath *datapath, struct nf_sink *sink)
 {
     *datapath = (struct nf_datapath){.awaited = NF_NO_LIMIT, .allowed = NF_NO_LIMIT};
+    datapath->shard.first = &datapath->shard;
     nf_sealer_init(&datapath->sealer, sink);
 }
 
@@ -15,6 +18,7 @@ void nf_datapath_free(struct nf_datapath *datapath)
 {
     nf_rank_destroy(datapath->core);
     nf_paths_free(&datapath->paths);
+    free(datapath->echoes);
     nf_sealer_free(&datapath->sealer);
 }
 
@@ -88,34 +92,55 @@ void nf_datapath_send_keepalive(struct nf_datapath *datapath, const struct nf_ro
     send_hello(datapath, route, (struct nf_header){.epoch = KEEPALIVE_EPOCH}, link, NF_BLOCK_MIN);
 }
 
-static enum nf_verdict take_echo(struct nf_datapath *datapath, const struct nf_packet *echo,
-                                 const struct nf_route *from)
+static enum nf_verdict judge_echo(struct nf_datapath *datapath, const struct nf_echo *echo)
 {
-    struct nf_hello_note note;
+    const struct nf_packet *packet = &echo->packet;
+    uint32_t index = echo->note.index;
 
-    if (echo->length < NF_BLOCK_MIN)
-        return NF_MALFORMED;
-    memcpy(&note, echo->payload, sizeof note);
-    if (echo->header.epoch == KEEPALIVE_EPOCH && note.index < LINKS_MAX) {
-        datapath->status.echoed |= 1U << note.index;
+    if (packet->header.epoch == KEEPALIVE_EPOCH && index < LINKS_MAX) {
+        datapath->status.echoed |= 1U << index;
         datapath->has_news = true;
         return NF_ACCEPTED;
     }
-    struct nf_path *path =
-        note.index < datapath->paths.count ? &datapath->paths.at[note.index] : NULL;
-    if (!path || path->hello.epoch != echo->header.epoch)
+    struct nf_path *path = index < datapath->paths.count ? &datapath->paths.at[index] : NULL;
+    if (!path || path->hello.epoch != packet->header.epoch)
         return NF_STALE;
-    if (from->transport != path->route.transport) {
+    if (echo->transport != path->route.transport) {
         path->fallback.has_echoed = true;
         return NF_ACCEPTED;
     }
-    nf_paths_note_rtt(&datapath->paths, path, datapath->now - note.sent_at);
-    if (!nf_path_test_take_echo(&path->test, echo)) {
-        path->timings += echo->length == NF_BLOCK_MIN;
-        nf_pmtud_add_echo(&path->pmtud, echo->length);
+    nf_paths_note_rtt(&datapath->paths, path,
+                      echo->came_at - nf_min(echo->came_at, echo->note.sent_at));
+    if (!nf_path_test_take_echo(&path->test, packet)) {
+        path->timings += packet->length == NF_BLOCK_MIN;
+        nf_pmtud_add_echo(&path->pmtud, packet->length);
     }
     datapath->has_news |= nf_paths_have_settled(&datapath->paths);
     return NF_ACCEPTED;
+}
+
+/* The first shard sends all hellos, also from the others' sockets, where their echoes then arrive.
+ * One that finds no room is lost. */
+static enum nf_verdict keep_echo(struct nf_datapath *datapath, const struct nf_echo *echo)
+{
+    if (!datapath->echoes)
+        datapath->echoes = reallocarray(NULL, ECHOES_MAX, sizeof *datapath->echoes);
+    if (datapath->echoes && datapath->echo_count < ECHOES_MAX)
+        datapath->echoes[datapath->echo_count++] = *echo;
+    datapath->has_news = true;
+    return NF_ACCEPTED;
+}
+
+static enum nf_verdict take_echo(struct nf_datapath *datapath, const struct nf_packet *packet,
+                                 const struct nf_route *from)
+{
+    struct nf_echo echo = {*packet, .transport = from->transport, .came_at = datapath->now};
+
+    if (packet->length < NF_BLOCK_MIN)
+        return NF_MALFORMED;
+    memcpy(&echo.note, packet->payload, sizeof echo.note);
+    echo.packet.payload = NULL;
+    return (datapath->shard.index > 0 ? keep_echo : judge_echo)(datapath, &echo);
 }
 
 /* ---- The core ---- */
@@ -197,4 +222,81 @@ nf_time nf_datapath_step(struct nf_datapath *datapath)
     if (nf_rank_error(core) && !nf_datapath_has_failed(datapath))
         take_core_error(datapath);
     return deadline;
+}
+
+/* ---- Shards ---- */
+
+void nf_datapath_add_shard(struct nf_datapath *first, struct nf_datapath *further,
+                           const struct nf_shard_driver *driver)
+{
+    struct nf_shard *last = &first->shard;
+
+    while (last->next)
+        last = last->next;
+    last->next = &further->shard;
+    first->shard.driver = further->shard.driver = driver;
+    further->shard.first = &first->shard;
+    further->shard.index = last->index + 1;
+    further->rank = first->rank;
+    further->token = first->token;
+}
+
+struct nf_datapath *nf_datapath_next_shard(struct nf_datapath *datapath)
+{
+    struct nf_shard *shard = &datapath->shard;
+    struct nf_shard *next = shard->next;
+
+    if (shard->index > 0)
+        shard->driver->unlock(shard);
+    if (!next)
+        return NULL;
+    next->driver->lock(next);
+    return NF_CONTAINER(next, struct nf_datapath, shard);
+}
+
+/* The two clocks may differ, but agree on an echo's age. */
+static void pass_echoes(struct nf_datapath *further, struct nf_datapath *first)
+{
+    for (uint32_t i = 0; i < further->echo_count; i++) {
+        struct nf_echo *echo = &further->echoes[i];
+
+        echo->came_at = first->now - (further->now - echo->came_at);
+        judge_echo(first, echo);
+    }
+    free(further->echoes);
+    further->echoes = NULL;
+    further->echo_count = 0;
+}
+
+struct nf_datapath_status nf_datapath_gather(struct nf_datapath *first)
+{
+    struct nf_datapath_status all = first->status;
+
+    NF_EACH_SHARD (each, first) {
+        pass_echoes(each, first);
+        all.offloaded |= each->core ? nf_rank_offloaded_lanes(each->core) : 0;
+        all.silent |= each->status.silent;
+        all.black_hole |= each->status.black_hole;
+        if (nf_datapath_has_failed(each) && !nf_datapath_has_failed(first))
+            first->error = each->error;
+    }
+    all.echoed = first->status.echoed;
+    first->status.echoed = 0;
+    return all;
+}
+
+struct nf_counters nf_datapath_counters(struct nf_datapath *first)
+{
+    struct nf_counters total = {0};
+
+    if (!first->core)
+        return total;
+    NF_EACH_SHARD (each, first) {
+        if (each->core)
+            nf_counters_add(&total, nf_rank_counters(each->core));
+    }
+    /* Every shard has counted the same changes. */
+    total.failovers = nf_rank_counters(first->core)->failovers;
+    total.replans = nf_rank_counters(first->core)->replans;
+    return total;
 }

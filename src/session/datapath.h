@@ -1,7 +1,10 @@
 /* Where a job's session meets its packets: the protocol core, the hellos and the sealer.
  *
  * The driver feeds it packets and operations, on any thread, under a lock of its own. The session
- * takes that lock only for a moment, and never while it handles a message. */
+ * takes that lock only for a moment, and never while it handles a message.
+ *
+ * A rank has one for each data thread, as proto/shard.h describes. Operations, paths and the job's
+ * error are those of the first. */
 #ifndef NF_SESSION_DATAPATH_H
 #define NF_SESSION_DATAPATH_H
 
@@ -22,6 +25,14 @@ struct nf_datapath_status {
     uint32_t echoed; /* A bit for each link whose keepalive has come back. */
 };
 
+/* What path validation needs of an echo. */
+struct nf_echo {
+    struct nf_packet packet; /* Without its payload. */
+    struct nf_hello_note note;
+    uint32_t transport;
+    nf_time came_at;
+};
+
 struct nf_datapath {
     /* The driver's. */
     uint32_t rank;
@@ -40,11 +51,30 @@ struct nf_datapath {
     struct nf_error error; /* Why the job has failed. The first cause counts. */
     struct nf_datapath_status status;
     struct nf_overlap_detector overlap_detector;
+    struct nf_shard shard;
+    struct nf_echo *echoes; /* In a further shard: those that the first has yet to get. */
+    uint32_t echo_count;
     struct nf_sealer sealer; /* Every packet passes it, in both directions. */
 };
 
 void nf_datapath_init(struct nf_datapath *datapath, struct nf_sink *sink);
 void nf_datapath_free(struct nf_datapath *datapath);
+
+/* Appends a further shard, before the first plan. It needs the locks of both. */
+void nf_datapath_add_shard(struct nf_datapath *first, struct nf_datapath *further,
+                           const struct nf_shard_driver *driver);
+
+/* With the first shard's lock: visits each shard, under its own lock. The loop must run to its end.
+ */
+#define NF_EACH_SHARD(each, first) \
+    for (struct nf_datapath *each = (first); each; each = nf_datapath_next_shard(each))
+struct nf_datapath *nf_datapath_next_shard(struct nf_datapath *datapath);
+
+/* Takes the further shards' echoes and errors, and returns the status of all shards together. */
+struct nf_datapath_status nf_datapath_gather(struct nf_datapath *first);
+
+/* Returns the counters of all shards together. */
+struct nf_counters nf_datapath_counters(struct nf_datapath *first);
 
 /* For a packet with the job's token, as nf_packet_parse() leaves it. */
 enum nf_verdict nf_datapath_receive(struct nf_datapath *datapath, const struct nf_packet *packet,

@@ -197,8 +197,8 @@ bool nf_grants_request(struct nf_session *session, struct nf_leases *leases, str
 void nf_grants_request_stand_in(struct nf_session *session, struct nf_leases *leases,
                                 const struct nf_blob *holdings)
 {
-    nf_rank_find_replay_starts(nf_session_lock(session)->core, holdings->data,
-                               session->pending->skipped);
+    NF_EACH_SHARD (each, nf_session_lock(session))
+        nf_rank_find_replay_starts(each->core, holdings->data, session->pending->skipped);
     nf_session_unlock(session, false);
     install_all(session, leases);
 }

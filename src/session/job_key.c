@@ -6,10 +6,14 @@ _Static_assert(NF_PEER_SECRET_SIZE == NF_FINGERPRINT_SIZE, "peer info holds a fi
 
 static bool open_sealer(struct nf_session *session, struct nf_error *error)
 {
-    struct nf_sealer *sealer = &nf_session_lock(session)->sealer;
-    bool ok = nf_sealer_open(sealer, session->has_job_key ? session->job_key : NULL,
-                             session->config.rank, error);
+    const uint8_t *key = session->has_job_key ? session->job_key : NULL;
+    bool ok = true;
 
+    NF_EACH_SHARD (each, nf_session_lock(session)) {
+        uint64_t sender = nf_rank_sender(session->config.rank, each->shard.index);
+
+        ok = ok && nf_sealer_open(&each->sealer, key, sender, error);
+    }
     nf_session_unlock(session, false);
     return ok;
 }

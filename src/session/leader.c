@@ -5,6 +5,7 @@
 #include "session/isolation.h"
 #include "session/rails.h"
 #include "session/relays.h"
+#include "session/threads.h"
 #include "session/transport_choice.h"
 #include "session/tree.h"
 
@@ -41,6 +42,7 @@ struct nf_leader {
     uint32_t revision;             /* Its number. */
     uint32_t weight;               /* As the ranks have it. */
     uint32_t block;                /* The largest that the next plan may have. */
+    uint32_t threads;              /* Of each rank. */
     uint16_t epoch;                /* Of the latest proposal. */
     uint32_t first_proposals;
     uint64_t fenced;
@@ -186,6 +188,7 @@ static bool begin_proposal(struct nf_session *session)
         .isolated = session->is_isolated,
         .stand_in = leader->holdings != NULL,
         .duplex = wants_duplex(session),
+        .threads = leader->threads,
     };
 
     if (!proposal.aggregators)
@@ -542,6 +545,7 @@ static bool await_ranks(struct nf_session *session)
     if (!nf_tree_has_gathered(session))
         return false;
     session->leader->block = (uint32_t)nf_max(session->tree.gathered.block, NF_BLOCK_MIN);
+    session->leader->threads = nf_threads_agree(session, &session->tree.gathered);
     session->leader->is_relayed = session->tree.gathered.relayed;
     if (!nf_rails_agree(session, session->tree.gathered.bits, &rails))
         return fail_memory(session);

@@ -224,7 +224,8 @@ enum nf_absence {
 
 /* `plan` is the job's entry of a plan file, and `nodes` has each rank's worker in it. The ranks of
  * an `isolated` job cannot reach each other. Its `stand_in` is the running plan, with the lanes
- * moved to these aggregators. With `duplex`, allgathers and reduce-scatters get lanes apart. */
+ * moved to these aggregators. With `duplex`, allgathers and reduce-scatters get lanes apart. Each
+ * rank has so many data `threads`. */
 #define NF_FIELDS_proposal(F) \
     F(U32, epoch, 1, UINT16_MAX) \
     F(U32, block, NF_BLOCK_MIN, NF_BLOCK_MAX) \
@@ -236,7 +237,8 @@ enum nf_absence {
     F(NUMBERS, nodes, NF_RANKS_MAX) \
     F(FLAG, isolated) \
     F(FLAG, stand_in) \
-    F(FLAG, duplex)
+    F(FLAG, duplex) \
+    F(U32, threads, 0, NF_FLOWS_MAX)
 
 #define NF_FIELDS_finish(F) \
     F(U64, operations)
@@ -268,7 +270,8 @@ enum nf_absence {
 /* A subtree's answer to a step: the least `block`, the most `operations` and `rtt_us`, the first
  * `fault`, the sum of `tcp_edges`, and the OR of the rest. `transports` has a bit for each that is
  * chosen. A fault is `fatal` if the job cannot start with it. A subtree is `relayed` if one
- * of its links is. */
+ * of its links is. Round 0 has the least `threads` that a rank offers, with the reason as its
+ * `fault`, and the most `threads_asked` for. */
 #define NF_FIELDS_answer(F) \
     F(U64, round) \
     F(U32, block, 0, NF_BLOCK_MAX) \
@@ -280,7 +283,9 @@ enum nf_absence {
     F(U32, path_faults, 0, NF_PATH_FAULTS) \
     F(U32, transports, 0, (1 << NF_TRANSPORT_COUNT) - 1) \
     F(U32, tcp_edges, 0, UINT32_MAX) \
-    F(U32, rtt_us, 0, UINT32_MAX)
+    F(U32, rtt_us, 0, UINT32_MAX) \
+    F(U32, threads, 0, NF_FLOWS_MAX) \
+    F(U32, threads_asked, 0, UINT32_MAX)
 
 /* Lanes on which nothing is answered, and whether some lane loses only its full-size packets.
  * Before the first plan, `outage` says that a control link is silent. */

@@ -2,8 +2,10 @@
 
 #include "plan/deploy.h"
 #include "plan/limits.h"
+#include "plan/shards.h"
 #include "session/isolation.h"
 #include "session/rails.h"
+#include "session/threads.h"
 
 #include <stdio.h>
 #include <stdlib.h>
@@ -121,7 +123,8 @@ static struct nf_tree_options find_options(struct nf_session *session,
             session->pending->lacked_by[__builtin_ctzll(lacks)] = config->size + i;
     }
     if (config->flows == 0)
-        options.flows = nf_rails_round_flows(session, options.flows);
+        options.flows = nf_rails_round_flows(
+            session, nf_plan_round_flows(&session->template, options.flows, config->port_count));
     return options;
 }
 
@@ -167,6 +170,19 @@ static bool find_workers(struct nf_session *session, const struct nf_stored_job 
     return unplanned < session->config.size;
 }
 
+/* A planner's trees fold in different orders, so threads must not change which of them an element
+ * takes. If an aggregator is missing, even the lanes of one tree may differ. */
+static void keep_order(struct nf_session *session, struct nf_tree_options *options)
+{
+    struct nf_plan *plan = &session->pending->plan;
+    bool is_ordered = plan->modes.reproducible == NF_REPRODUCIBLE_ORDERED;
+
+    if (is_ordered || plan->modes.reproducible == NF_REPRODUCIBLE_DEFAULT)
+        plan->unshared_max = 0;
+    if (is_ordered && session->config.flows == 0)
+        options->flows = nf_rails_round_flows(session, 1);
+}
+
 /* `job` may be NULL. */
 static bool make_trees(struct nf_session *session, const struct nf_stored_job *job,
                        const struct nf_proposal *proposal, struct nf_error *error)
@@ -180,8 +196,11 @@ static bool make_trees(struct nf_session *session, const struct nf_stored_job *j
     if (job && !nodes)
         return nf_fail_memory(error);
     epoch->planned = job && find_workers(session, job, proposal, nodes);
+    if (epoch->planned)
+        keep_order(session, &options);
     bool ok = epoch->planned ? nf_plan_deploy(&epoch->plan, job, nodes, &options, NULL, error)
                              : builder->make_trees(builder, &epoch->plan, &options, error);
+    nf_plan_deal_lanes(&epoch->plan);
     if (epoch->planned)
         epoch->unaided = "as the plan has it";
     else if (ok && options.measures && nf_plan_has_aggregator(&epoch->plan, NF_LEAD_LANE))
@@ -223,7 +242,8 @@ bool nf_pending_plan_make(struct nf_session *session, const struct nf_message *d
 {
     const struct nf_proposal *proposal = &description->proposal;
 
-    if (!session->running && !compare_plugins(&session->config, proposal, error))
+    if ((!session->running && !compare_plugins(&session->config, proposal, error)) ||
+        !nf_threads_take(session, proposal->threads, error))
         return false;
     nf_pending_plan_free(session, session->pending);
     struct nf_epoch *epoch = session->pending = calloc(1, sizeof *epoch);

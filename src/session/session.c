@@ -7,6 +7,7 @@
 #include "session/rendezvous.h"
 #include "session/shrink.h"
 #include "session/steps.h"
+#include "session/threads.h"
 #include "session/tree.h"
 
 #include <inttypes.h>
@@ -41,10 +42,9 @@ static uint32_t guess_block(struct nf_session *session)
     return block > 0 ? block : NF_BLOCK_MAX;
 }
 
-static void answer_first_round(struct nf_session *session)
+static void answer_first_round(struct nf_session *session, struct nf_answer answer)
 {
-    struct nf_answer answer = {.block = guess_block(session)};
-
+    answer.block = guess_block(session);
     if (nf_rails_describe(session, &answer.bits))
         nf_tree_answer(session, &answer);
     else
@@ -55,6 +55,7 @@ static void answer_first_round(struct nf_session *session)
 static void begin_joining(struct nf_session *session)
 {
     const struct nf_session_config *config = &session->config;
+    struct nf_answer answer = {0};
     struct nf_error error;
 
     session->template = (struct nf_plan){
@@ -68,10 +69,11 @@ static void begin_joining(struct nf_session *session)
         .catalog = config->catalog,
     };
     nf_session_unlock(session, false);
+    nf_threads_offer(session, &answer);
     if (!nf_job_key_start(session, &error))
         nf_tree_fail(session, &error);
     nf_tree_start(session);
-    answer_first_round(session);
+    answer_first_round(session, answer);
     if (config->rank == NF_LEADER && !nf_leader_start(session))
         nf_tree_fail_memory(session);
 }
@@ -129,14 +131,12 @@ static void poll_datapath(struct nf_session *session)
     if (!session->peers)
         return;
     struct nf_datapath *datapath = nf_session_lock(session);
-    struct nf_error error = datapath->error;
     uint32_t echoed = session->data.echoed;
 
     session->has_news = false;
-    session->data = datapath->status;
+    session->data = nf_datapath_gather(datapath);
     session->data.echoed |= echoed;
-    session->data.offloaded = datapath->core ? nf_rank_offloaded_lanes(datapath->core) : 0;
-    datapath->status.echoed = 0;
+    struct nf_error error = datapath->error;
     if (tree->leaving)
         datapath->allowed = tree->leave.operations;
     if (tree->leaving && datapath->status.ended < tree->leave.operations)

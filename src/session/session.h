@@ -23,6 +23,7 @@ struct nf_process_notes {
     bool warned_of_unplanned_ranks;
     bool warned_of_fewer_interfaces;
     bool warned_of_batches;
+    bool warned_of_fewer_threads;
     bool was_isolated; /* The ranks of one of its jobs could not reach each other. */
 };
 
@@ -77,6 +78,13 @@ struct nf_tree_builder {
 
 extern struct nf_tree_builder nf_standard_trees;
 
+/* The data threads that a rank can have. */
+struct nf_thread_offer {
+    uint32_t count;
+    uint32_t asked;      /* If the job gets fewer than this, the user is told why. */
+    struct nf_error why; /* Why it has no more, in words that can follow "rank 3". */
+};
+
 /* The world, as a session acts on it. */
 struct nf_session_driver {
     struct nf_channel_io *io;
@@ -106,8 +114,8 @@ struct nf_session_driver {
     /* The largest payload that the route to an address allows, or 0 without a route. */
     uint32_t (*route_block)(struct nf_session_driver *driver, const struct nf_address *remote);
 
-    /* With the lock: makes the config's edges within this machine ready, and sets their uplinks. It
-     * is called again until they are. Otherwise `error` says what is missing. */
+    /* With the shard's lock: makes the config's edges within this machine ready, and sets their
+     * uplinks. It is called again until they are. Otherwise `error` says what is missing. */
     enum nf_readiness (*connect_local)(struct nf_session_driver *driver,
                                        struct nf_rank_config *config, struct nf_error *error);
 
@@ -116,6 +124,14 @@ struct nf_session_driver {
     /* Once the peer info is made: this rank's address on each of its interfaces. Returns how many
      * there are, and the rank has at least as many UDP sockets. NULL stands for one interface. */
     uint32_t (*list_interfaces)(struct nf_session_driver *driver, const struct nf_address **own);
+
+    /* Once it has the peers: adds a shard to the datapath for each further thread that it offers.
+     * With NULL in both, the rank has one thread. */
+    void (*start_threads)(struct nf_session_driver *driver, struct nf_thread_offer *offer);
+
+    /* Ends all but `count` threads, and deals the first `ports` UDP sockets out over those. */
+    bool (*keep_threads)(struct nf_session_driver *driver, uint32_t count, uint32_t ports,
+                         struct nf_error *error);
 };
 
 enum nf_session_state {

@@ -76,6 +76,7 @@ struct nf_session {
     struct nf_blob *offered_table;     /* It has come from the parent, and is not yet checked. */
     const struct nf_peer_table *peers; /* NULL until it has been. */
     struct nf_rails rails;
+    uint32_t threads_offered;
     uint64_t job;
     bool has_job_key;
     uint8_t job_key[NF_JOB_KEY_SIZE];

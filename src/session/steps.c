@@ -133,7 +133,7 @@ static bool take_limits(struct nf_plan *plan, const struct nf_build *build, stru
     return nf_plan_check(plan, error);
 }
 
-/* With the lock. */
+/* With the shard's lock. */
 static enum outcome replace_core(struct attempt *attempt, struct nf_datapath *datapath)
 {
     struct nf_session *session = attempt->session;
@@ -144,6 +144,7 @@ static enum outcome replace_core(struct attempt *attempt, struct nf_datapath *da
         .sink = &datapath->sealer.sink,
         /* A little longer than the control tree waits, which can say who is dead. */
         .timeout = timeout + timeout / 4,
+        .shard = &datapath->shard,
     };
 
     memcpy(config.uplinks, session->pending->uplinks, sizeof config.uplinks);
@@ -188,7 +189,11 @@ static enum outcome build(struct attempt *attempt)
         return FAILED;
     session->needs_tcp |= limits->needs_tcp;
     session->pending->tcp_edges = limits->tcp_edges;
-    enum outcome outcome = replace_core(attempt, nf_session_lock(session));
+    enum outcome outcome = TAKEN;
+    NF_EACH_SHARD (each, nf_session_lock(session)) {
+        if (outcome == TAKEN && each->epoch != session->pending)
+            outcome = replace_core(attempt, each);
+    }
     nf_session_unlock(session, true);
     if (outcome != TAKEN)
         return outcome;
@@ -201,10 +206,12 @@ static enum outcome build(struct attempt *attempt)
 /* Every rank has built its core, so no data can come too early. */
 static enum outcome start(struct attempt *attempt)
 {
-    struct nf_rank *core = nf_session_lock(attempt->session)->core;
+    struct nf_datapath *datapath = nf_session_lock(attempt->session);
+    uint32_t weight = (uint32_t)nf_min(attempt->message->start.weight, NF_WEIGHT_FULL);
 
-    nf_rank_hold(core, NF_NO_LIMIT);
-    nf_rank_set_weight(core, (uint32_t)nf_min(attempt->message->start.weight, NF_WEIGHT_FULL));
+    nf_rank_hold(datapath->core, NF_NO_LIMIT);
+    NF_EACH_SHARD (each, datapath)
+        nf_rank_set_weight(each->core, weight);
     nf_session_unlock(attempt->session, true);
     attempt->session->started = true;
     return TAKEN;
@@ -227,15 +234,17 @@ static enum outcome fence(struct attempt *attempt)
     if (fence->lanes & ~attempt->session->data.offloaded)
         return out_of_turn(attempt);
     struct nf_datapath *datapath = nf_session_lock(attempt->session);
-    struct nf_rank *core = datapath->core;
-    struct nf_blob *holdings = nf_blob_create(NULL, nf_rank_holdings_size(core, fence->lanes));
-    if (holdings)
-        nf_rank_fence(core, fence->lanes, holdings->data);
-    if (fence->black_hole)
-        nf_rank_limit_datagrams(core, safe_payload(attempt->session));
-    /* A path may have begun to drop ECT packets, and a black hole may be one that drops batches.
-     * The next plan tests for both. */
-    datapath->sealer.path_faults |= fence->black_hole ? NF_PATH_FAULTS : NF_PATH_BREAKS_ECN;
+    struct nf_blob *holdings =
+        nf_blob_create(NULL, nf_rank_holdings_size(datapath->core, fence->lanes));
+    NF_EACH_SHARD (each, datapath) {
+        if (holdings)
+            nf_rank_fence(each->core, fence->lanes, holdings->data);
+        if (fence->black_hole)
+            nf_rank_limit_datagrams(each->core, safe_payload(attempt->session));
+        /* A path may have begun to drop ECT packets, and a black hole may be one that drops
+         * batches. The next plan tests for both. */
+        each->sealer.path_faults |= fence->black_hole ? NF_PATH_FAULTS : NF_PATH_BREAKS_ECN;
+    }
     nf_session_unlock(attempt->session, true);
     attempt->session->fenced = fence->lanes;
     attempt->answer.bits = holdings;
@@ -258,13 +267,28 @@ static enum outcome move_lanes(struct attempt *attempt, struct nf_datapath *data
 
     if ((uint32_t)__builtin_popcountll(replay->lanes) != epoch->plan.lane_count)
         return out_of_turn(attempt);
-    if (replay->datagram_max > 0)
-        nf_rank_limit_datagrams(datapath->core, replay->datagram_max);
-    bool ok = nf_rank_move(datapath->core, &epoch->plan, epoch->uplinks, replay->holdings->data);
-    nf_sealer_begin_plan(&datapath->sealer, session->config.rank);
-    datapath->sealer.path_faults |= replay->path_faults;
-    datapath->epoch = epoch;
+    bool ok = true;
+    NF_EACH_SHARD (each, datapath) {
+        if (replay->datagram_max > 0)
+            nf_rank_limit_datagrams(each->core, replay->datagram_max);
+        ok &= nf_rank_move(each->core, &epoch->plan, epoch->uplinks, replay->holdings->data);
+        nf_sealer_begin_plan(&each->sealer, session->config.rank);
+        each->sealer.path_faults |= replay->path_faults;
+        each->epoch = epoch;
+    }
     run_pending(session);
+    return ok ? TAKEN : out_of_memory(attempt);
+}
+
+/* With the lock. The lanes go on on trees of ranks. */
+static enum outcome replay_lanes(struct attempt *attempt, struct nf_datapath *datapath)
+{
+    const struct nf_replay *replay = &attempt->message->replay;
+    bool ok = true;
+
+    NF_EACH_SHARD (each, datapath)
+        ok &= nf_rank_replay(each->core, replay->lanes, replay->holdings->data, find_uplink,
+                             attempt->session);
     return ok ? TAKEN : out_of_memory(attempt);
 }
 
@@ -281,9 +305,8 @@ static enum outcome replay(struct attempt *attempt)
         outcome = out_of_turn(attempt);
     else if (nf_epoch_is_stand_in(session->pending))
         outcome = move_lanes(attempt, datapath);
-    else if (replay->lanes && !nf_rank_replay(datapath->core, replay->lanes, replay->holdings->data,
-                                              find_uplink, session))
-        outcome = out_of_memory(attempt);
+    else if (replay->lanes)
+        outcome = replay_lanes(attempt, datapath);
     if (replay->lanes && !session->is_isolated)
         datapath->unaided = "an aggregator was lost";
     session->fenced = 0;

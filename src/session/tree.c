@@ -187,6 +187,11 @@ static void add_answer(struct nf_session *session, const struct nf_answer *answe
     all->rtt_us = (uint32_t)nf_max(all->rtt_us, answer->rtt_us);
     if (all->fault.status == NETFOLD_OK || answer->fatal > all->fatal)
         all->fault = answer->fault;
+    if (!tree->answered || answer->threads < all->threads) {
+        all->threads = answer->threads;
+        all->fault = answer->fault;
+    }
+    all->threads_asked = (uint32_t)nf_max(all->threads_asked, answer->threads_asked);
     all->fatal |= answer->fatal;
     all->relayed |= answer->relayed || tree->has_relayed_link;
     all->path_faults |= answer->path_faults;

@@ -1,6 +1,7 @@
 #include "session/validation.h"
 
 #include "plan/limits.h"
+#include "plan/shards.h"
 #include "session/rails.h"
 #include "session/transport_choice.h"
 
@@ -147,11 +148,13 @@ static bool add_failover_paths(struct nf_session *session, struct nf_paths *path
                                struct nf_error *error)
 {
     struct nf_tree_builder *builder = session->driver->trees;
-    struct nf_tree_options options = {.flows = (uint32_t)nf_max(session->config.flows, 1)};
+    struct nf_tree_options options = {
+        .flows = (uint32_t)nf_max(session->config.flows, session->template.threads)};
     struct nf_plan plan = session->template;
 
     plan.block = session->pending->plan.block;
     bool ok = builder->make_trees(builder, &plan, &options, error);
+    nf_plan_deal_lanes(&plan);
     if (ok)
         add_paths(session, &plan, session->config.rank, paths);
     builder->free_trees(builder, &plan);

@@ -1,7 +1,7 @@
 netfold_layer(transport
   USES nf_net
   SOURCES doorbell.c rx_queue.c shm.c shm_ring.c shm_segment.c shm_self_test.c shm_setup.c
-          tcp.c tcp_stream.c transports.c tx_queue.c udp.c udp_divert.c
+          tcp.c tcp_stream.c transports.c tx_queue.c udp.c udp_divert.c udp_lending.c
           udp_self_test.c udp_socket.c)
 
 # Linux's numbers for socket options that RHEL 8's headers lack.

@@ -22,21 +22,44 @@ struct doorbell_buffer {
     _Alignas(struct cmsghdr) char control[CMSG_SPACE(sizeof(int))];
 };
 
-int nf_doorbell_open(struct nf_doorbell_name *name, struct nf_error *error)
+/* The shard's number goes in the digits' top bits, which no name of the kernel's has. */
+struct nf_doorbell_name nf_doorbell_of_shard(struct nf_doorbell_name first, uint32_t shard)
 {
-    struct sockaddr_un address = {.sun_family = AF_UNIX};
-    socklen_t size = sizeof address;
+    for (char *digit = first.text + 1; shard > 0; digit++, shard >>= 1)
+        *digit = (char)((uint8_t)*digit | (shard & 1) << 7);
+    return first;
+}
+
+/* With a `given` size that has no room for a name, the kernel picks one. */
+static int open_at(struct sockaddr_un *address, socklen_t given, struct nf_error *error)
+{
+    socklen_t size = sizeof *address;
     int doorbell = socket(AF_UNIX, SOCK_DGRAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
 
-    if (doorbell < 0 ||
-        bind(doorbell, (struct sockaddr *)&address, sizeof address.sun_family) != 0 ||
-        getsockname(doorbell, (struct sockaddr *)&address, &size) != 0) {
+    if (doorbell < 0 || bind(doorbell, (struct sockaddr *)address, given) != 0 ||
+        getsockname(doorbell, (struct sockaddr *)address, &size) != 0) {
         nf_error_set(error, NETFOLD_ERR_SYSTEM, "cannot open a local socket: %s",
                      nf_errno_text(errno));
         nf_close(&doorbell);
     }
+    return doorbell;
+}
+
+int nf_doorbell_open(struct nf_doorbell_name *name, struct nf_error *error)
+{
+    struct sockaddr_un address = {.sun_family = AF_UNIX};
+    int doorbell = open_at(&address, sizeof address.sun_family, error);
+
     memcpy(name->text, address.sun_path, sizeof name->text);
     return doorbell;
+}
+
+int nf_doorbell_open_as(struct nf_doorbell_name name, struct nf_error *error)
+{
+    struct sockaddr_un address = {.sun_family = AF_UNIX};
+
+    memcpy(address.sun_path, name.text, sizeof name.text);
+    return open_at(&address, ADDRESS_SIZE, error);
 }
 
 /* The control part has room for exactly one descriptor, so the kernel closes any others. */

@@ -21,8 +21,13 @@ struct nf_doorbell_message {
     uint64_t proof; /* With a descriptor: a secret of the job's ranks. */
 };
 
-/* Returns the descriptor, or -1. */
+/* The name of a rank's doorbell for one of its shards. Peer info has only the first's. */
+struct nf_doorbell_name nf_doorbell_of_shard(struct nf_doorbell_name first, uint32_t shard);
+
+/* The kernel picks the name of the first, and the second is given one. Both return the descriptor,
+ * or -1. */
 int nf_doorbell_open(struct nf_doorbell_name *name, struct nf_error *error);
+int nf_doorbell_open_as(struct nf_doorbell_name name, struct nf_error *error);
 
 /* Returns 0 or an errno. EAGAIN means that too many earlier messages are unread. */
 int nf_doorbell_send(int doorbell, const struct nf_doorbell_name *to,

@@ -77,15 +77,28 @@ static void list_remove(struct nf_shm_job *job, enum list list)
     job->listed[list] = false;
 }
 
+static bool watch_doorbell(struct nf_shm *shm, int doorbell, struct nf_error *error)
+{
+    shm->doorbell = doorbell;
+    if (doorbell >= 0 && !nf_poller_add(shm->poller, doorbell, NF_SHM_SLOT, error))
+        nf_close(&shm->doorbell);
+    return shm->doorbell >= 0;
+}
+
 bool nf_shm_open_doorbell(struct nf_shm *shm, struct nf_doorbell_name *name, struct nf_error *error)
 {
-    if (shm->doorbell < 0) {
-        shm->doorbell = nf_doorbell_open(&shm->doorbell_name, error);
-        if (shm->doorbell >= 0 && !nf_poller_add(shm->poller, shm->doorbell, NF_SHM_SLOT, error))
-            nf_close(&shm->doorbell);
-    }
+    bool ok = shm->doorbell >= 0 ||
+              watch_doorbell(shm, nf_doorbell_open(&shm->doorbell_name, error), error);
+
     *name = shm->doorbell_name;
-    return shm->doorbell >= 0;
+    return ok;
+}
+
+bool nf_shm_open_shard_doorbell(struct nf_shm *shm, struct nf_doorbell_name first, uint32_t shard,
+                                struct nf_error *error)
+{
+    shm->doorbell_name = nf_doorbell_of_shard(first, shard);
+    return watch_doorbell(shm, nf_doorbell_open_as(shm->doorbell_name, error), error);
 }
 
 struct nf_shm_job *nf_shm_attach(struct nf_shm *shm, uint64_t token, uint64_t proof,

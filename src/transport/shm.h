@@ -20,6 +20,10 @@ extern const struct nf_transport_ops nf_shm_ops;
 bool nf_shm_open_doorbell(struct nf_shm *shm, struct nf_doorbell_name *name,
                           struct nf_error *error);
 
+/* Opens the doorbell of a rank's further shard, given the name of its first. */
+bool nf_shm_open_shard_doorbell(struct nf_shm *shm, struct nf_doorbell_name first, uint32_t shard,
+                                struct nf_error *error);
+
 /* Attach a job before any of its ranks prepares a plan: a segment for an unknown token is dropped.
  * So is one without the `proof`, which only the job's ranks know. The token is not 0. Returns NULL
  * without memory, or if the token is in use. */
@@ -34,6 +38,7 @@ void nf_shm_detach(struct nf_shm_job *job);
 struct nf_doorbell_names {
     const struct nf_doorbell_name *first;
     size_t stride;
+    uint32_t shard; /* Each shard of a rank shares memory with the same shard of the others. */
 };
 
 enum nf_shm_status {

@@ -77,7 +77,7 @@ static struct nf_shm_peer peer_of(const struct nf_shm_segment *segment,
 {
     struct part_header *header = part_of(segment, layout, rank);
 
-    return (struct nf_shm_peer){&header->notified, *nf_doorbell_of(layout->doorbells, rank)};
+    return (struct nf_shm_peer){&header->notified, nf_doorbell_of(layout->doorbells, rank)};
 }
 
 /* The edge from `child` to its parent. This rank is one of the two. */

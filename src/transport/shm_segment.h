@@ -48,10 +48,13 @@ struct nf_shm_segment *nf_shm_segment_map(int fd, const struct nf_plan *plan, ui
  * allowed. */
 void nf_shm_segment_free(struct nf_shm_segment *segment, bool forked);
 
-static inline const struct nf_doorbell_name *nf_doorbell_of(struct nf_doorbell_names doorbells,
-                                                            uint32_t rank)
+static inline struct nf_doorbell_name nf_doorbell_of(struct nf_doorbell_names doorbells,
+                                                     uint32_t rank)
 {
-    return (const void *)((const char *)doorbells.first + rank * doorbells.stride);
+    const struct nf_doorbell_name *first =
+        (const void *)((const char *)doorbells.first + rank * doorbells.stride);
+
+    return nf_doorbell_of_shard(*first, doorbells.shard);
 }
 
 #endif

@@ -59,8 +59,8 @@ static enum nf_shm_status pass_memfd(struct nf_shm_setup *setup, int doorbell,
     for (; setup->next_rank < plan->ranks; setup->next_rank++) {
         if (!nf_plan_is_local(plan, rank, setup->next_rank))
             continue;
-        int failure =
-            nf_doorbell_send(doorbell, nf_doorbell_of(doorbells, setup->next_rank), &message);
+        struct nf_doorbell_name to = nf_doorbell_of(doorbells, setup->next_rank);
+        int failure = nf_doorbell_send(doorbell, &to, &message);
         if (failure == 0)
             continue;
         nf_error_set(error, failure == ECONNREFUSED ? NETFOLD_ERR_PEER : NETFOLD_ERR_SYSTEM,

@@ -50,6 +50,7 @@ struct nf_tcp {
     struct nf_poller *poller;
     struct nf_ports ports;
     uint8_t dscp;
+    uint8_t shard;
     /* The first connection opens these three, so that a set which needs only UDP pays nothing. */
     int epoll_fd;
     int timer_fd; /* It runs out no later than the oldest stranger's time. */
@@ -222,7 +223,7 @@ static void make_due(struct nf_tcp *tcp, struct connection *connection)
 static void dial(struct nf_tcp *tcp, struct connection *connection, const struct nf_header *header)
 {
     const struct nf_route *route = &connection->route;
-    struct nf_preface preface = {NF_PREFACE_MAGIC, (uint16_t)route->participant, header->lane,
+    struct nf_preface preface = {NF_PREFACE_MAGIC, (uint16_t)route->participant, tcp->shard,
                                  header->flow, header->token};
     struct nf_error ignored;
     int fd = nf_socket_connect(&route->remote, route->local, tcp->ports, &ignored);
@@ -447,6 +448,11 @@ void nf_tcp_configure(struct nf_tcp *tcp, struct nf_ports ports, uint8_t dscp)
 {
     tcp->dscp = dscp;
     tcp->ports = ports;
+}
+
+void nf_tcp_set_shard(struct nf_tcp *tcp, uint8_t shard)
+{
+    tcp->shard = shard;
 }
 
 static void remove_job(struct nf_tcp *tcp, struct job *job)

@@ -52,7 +52,7 @@ static void udp_close(struct nf_transport *transport, bool forked)
     struct nf_udp *udp = udp_of(transport);
 
     (void)forked;
-    while (udp->socket_count > 0)
+    while (udp->socket_count > 0 && !udp->borrows)
         nf_udp_socket_close(&udp->sockets[--udp->socket_count]);
     free(udp->rx_queue);
     free(udp->tx_queue);

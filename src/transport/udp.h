@@ -14,6 +14,7 @@ struct nf_udp {
     struct nf_poller *poller; /* Socket i has slot i mod NF_UDP_SLOTS. */
     struct nf_rx_queue *rx_queue;
     struct nf_tx_queue *tx_queue;
+    bool borrows;          /* Its sockets are another set's, which closes them. */
     uint32_t socket_count; /* Includes removed sockets, whose descriptor is -1. */
     struct nf_udp_socket sockets[NF_SOCKETS_MAX];
 };

@@ -426,6 +426,38 @@ static void fork_a_child(void)
         quit(-1, "a forked child could use the communicator");
 }
 
+static void fork_while_summing(uint64_t count)
+{
+    struct call call;
+    const char *input = prepare(&call, count);
+
+    must(netfold_iallreduce(job, input, call.output, count, next.type, next.op, &call.request));
+    fork_a_child();
+    finish(&call, netfold_wait(call.request));
+}
+
+/* Takes back the memory of a sum that is under way, and of a second, which no other rank starts. */
+static void reclaim(uint64_t count)
+{
+    float *vector = calloc(2 * count, sizeof *vector);
+    netfold_request *requests[2];
+    int done = 0;
+
+    for (uint64_t i = 0; i < 2; i++)
+        must(netfold_iallreduce(comm(), vector + i * count, vector + i * count, count,
+                                NETFOLD_FLOAT32, NETFOLD_SUM, &requests[i]));
+    must(netfold_wait_for(requests[1], 0.005, &done));
+    netfold_status status = netfold_comm_reclaim(job, vector, 2 * count * sizeof *vector);
+    memset(vector, 0xff, 2 * count * sizeof *vector);
+    usleep(20000);
+    for (const uint8_t *byte = (uint8_t *)vector; byte < (uint8_t *)(vector + count); byte += 64) {
+        if (*byte != 0xff)
+            quit(-1, "memory was written after it had been taken back");
+    }
+    free(vector);
+    must(status);
+}
+
 static void exit_at_signal(int number)
 {
     (void)number;
@@ -469,6 +501,8 @@ static bool play_operation(const char *name, uint64_t number)
         {"survive", survive},
         {"churn", churn},
         {"hold", hold},
+        {"reclaim", reclaim},
+        {"fork-while-summing", fork_while_summing},
         {"cycle", cycle},
         {"await-offload", await_offload},
         {"descriptors", leave_descriptors},

@@ -16,7 +16,7 @@ BUILD = Path(os.environ.get("NETFOLD_BUILD", ROOT / "build")).resolve()
 # Ranks may come from another build than the daemons, so ThreadSanitizer's need not be whole.
 RANKS_BUILD = Path(os.environ.get("NETFOLD_RANKS_BUILD", BUILD)).resolve()
 NETFOLD = str(BUILD / "bin" / "netfold")
-ACTOR = str(BUILD / "tests" / "actor")
+ACTOR = str(RANKS_BUILD / "tests" / "actor")
 PROGRAMS = ROOT / "tests" / "system" / "programs"
 EXAMPLE_PLUGINS = BUILD / "lib" / "netfold" / "plugins"
 HANG_TIMEOUT = 180  # seconds; only a hang takes this long
@@ -302,9 +302,9 @@ class Cluster:
             controller.credentials = {"Authorization": f"Bearer {token_of(key)}"}
         return controller
 
-    def busy(self, size, aggregators, step="busy", **variables):
+    def busy(self, size, aggregators, step="busy", count=30000, **variables):
         """A job that sums until it is stopped, and then prints its counters."""
-        script = f"{step}=30000 counter=failovers counter=replans counter=offloaded_bytes"
+        script = f"{step}={count} counter=failovers counter=replans counter=offloaded_bytes"
         job = self.job(size, script, aggregators, **variables)
         job.await_pause()
         return job

@@ -110,6 +110,7 @@ static bool make_new_trees(const struct nf_scenario *scenario, struct nf_plan *p
                            const struct nf_tree_options *options, struct nf_error *error)
 {
     plan->first_sequence = scenario->first_sequence;
+    plan->unshared_max = scenario->bytes / 16; /* Its operations are small for real threads. */
     if (plan->epoch > 0 && scenario->site)
         return nf_sim_site_make_trees(scenario->site, plan, options, error);
     if (plan->epoch > 0 && scenario->random_trees && !plan->is_isolated)

@@ -6,6 +6,7 @@
 #include "tools/sim/plans.h"
 #include "tools/sim/program.h"
 #include "tools/sim/server.h"
+#include "tools/sim/shards.h"
 #include "tools/sim/site.h"
 
 #include <string.h>
@@ -80,7 +81,9 @@ static void turn(struct rank *rank)
     struct nf_sim_world *world = host->world;
 
     read_clock(rank);
-    nf_sim_host_wake_data(host, nf_run_clock_real(&rank->clock, nf_datapath_step(&rank->datapath)));
+    nf_time deadline = nf_sim_shards_step(&rank->datapath);
+    deadline = nf_min(deadline, nf_datapath_step(&rank->datapath));
+    nf_sim_host_wake_data(host, nf_run_clock_real(&rank->clock, deadline));
     nf_sim_host_flush(host);
     if (rank->datapath.has_news && rank->session)
         nf_session_note_news(rank->session);
@@ -99,7 +102,7 @@ static enum nf_verdict receive(struct nf_sim_host *host, const struct nf_packet 
         return NF_STALE;
     read_clock(rank);
     rank->has_received = true;
-    return nf_datapath_receive(&rank->datapath, packet, from);
+    return nf_sim_shards_receive(&rank->datapath, packet, from);
 }
 
 static void step_data(struct nf_sim_host *host)
@@ -223,6 +226,25 @@ static void ignore_line(struct nf_session_driver *driver, const char *line)
     (void)line;
 }
 
+/* The odd ranks of a job with threads could have one more. */
+static void start_threads(struct nf_session_driver *driver, struct nf_thread_offer *offer)
+{
+    struct rank *rank = driven_by(driver);
+    uint32_t threads = rank->host.world->scenario->threads;
+
+    offer->count = threads > 1 ? threads + rank->own.rank % 2 : 1;
+    nf_sim_shards_start(&rank->host, &rank->datapath, offer->count);
+}
+
+static bool keep_threads(struct nf_session_driver *driver, uint32_t count, uint32_t ports,
+                         struct nf_error *error)
+{
+    (void)ports;
+    (void)error;
+    nf_sim_shards_keep(&driven_by(driver)->datapath, count);
+    return true;
+}
+
 /* ---- Sessions ---- */
 
 static void enter(struct rank *rank, enum phase phase)
@@ -248,7 +270,7 @@ static void join(struct rank *rank, struct nf_blob *table)
         .size = rank->own.size,
         .timeout = world->timeout,
         .join_timeout = TIMEOUTS_TO_JOIN * world->timeout,
-        .flows = scenario->flows,
+        .flows = (uint32_t)nf_max(scenario->flows, scenario->threads),
         .port_count = nf_plan_port_count(rank->own.size, scenario->flows),
         .measures = scenario->measures,
         .modes = scenario->modes,
@@ -271,12 +293,11 @@ static void join(struct rank *rank, struct nf_blob *table)
     rank->session = nf_need(nf_session_create(&config, &rank->driver, world->now));
 }
 
-static void add_counters(struct nf_counters *total, const struct nf_counters *counters)
+static void add_counters(struct nf_counters *total, struct rank *rank)
 {
-#define X(name, help) total->name += counters->name;
-    NF_NODE_COUNTERS(X)
-    NF_RANK_COUNTERS(X)
-#undef X
+    struct nf_counters counters = nf_datapath_counters(&rank->datapath);
+
+    nf_counters_add(total, &counters);
 }
 
 static void end_session(struct rank *rank)
@@ -287,8 +308,8 @@ static void end_session(struct rank *rank)
         rank->fate.error = *nf_session_error(rank->session);
     if (rank->host.is_running)
         nf_sim_host_flush(&rank->host);
-    if (rank->datapath.core)
-        add_counters(&rank->host.counters, nf_rank_counters(rank->datapath.core));
+    add_counters(&rank->host.counters, rank);
+    nf_sim_shards_keep(&rank->datapath, 1);
     nf_datapath_free(&rank->datapath);
     nf_session_destroy(rank->session);
     nf_sim_owner_end(&rank->owner);
@@ -552,7 +573,10 @@ void nf_sim_rank_create(struct nf_sim_world *world, uint32_t number, nf_time sta
                                               take_peers,
                                               route_block,
                                               connect_local,
-                                              ignore_line};
+                                              ignore_line,
+                                              NULL,
+                                              start_threads,
+                                              keep_threads};
     rank->own = make_info(&rank->host);
     if (world->scenario->encrypts)
         make_key_pair(rank);
@@ -572,9 +596,9 @@ const struct nf_sim_fate *nf_sim_rank_fate(const struct nf_sim_host *host)
 
 void nf_sim_add_counters(const struct nf_sim_host *host, struct nf_counters *total)
 {
-    add_counters(total, &host->counters);
-    if (host->number < host->world->scenario->ranks && rank_of(host)->datapath.core)
-        add_counters(total, nf_rank_counters(rank_of(host)->datapath.core));
+    nf_counters_add(total, &host->counters);
+    if (host->number < host->world->scenario->ranks)
+        add_counters(total, rank_of(host));
 }
 
 bool nf_sim_rank_depart(struct nf_sim_host *host, bool at_once)

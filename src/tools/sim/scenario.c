@@ -8,6 +8,7 @@
 #define RANKS_FEW 5
 #define BLOCKS_A_RUN 12000 /* The most over all ranks and operations. It keeps a seed quick. */
 #define ETHERNET_BLOCK 1408
+#define SEEDS_FOR_THREADS 7 /* One in so many has several data threads. */
 #define TIMEOUT (30 * NF_SECOND)
 
 /* A chance of up to `most` in half of the draws, with the worst case well represented. */
@@ -166,6 +167,8 @@ struct nf_scenario nf_scenario_draw(uint64_t seed)
         put_behind_nat(&scenario, random);
     else if (nf_draw_chance(random, 0.02))
         nf_scenario_shard(&scenario);
+    if (seed % SEEDS_FOR_THREADS == 0)
+        scenario.threads = 2 + (uint32_t)(nf_mix(seed + 11) % 3);
     return scenario;
 }
 

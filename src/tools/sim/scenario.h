@@ -70,6 +70,7 @@ struct nf_scenario {
     uint32_t ranks;
     uint32_t aggregators;
     uint32_t flows;
+    uint32_t threads;  /* Of each rank. 0 stands for 1. */
     uint32_t machines; /* The ranks are spread unevenly over so many. 0 gives each its own. */
     bool consecutive;  /* Each machine's ranks are consecutive. */
     bool measures;     /* The standard plan calibrates its shares. */

@@ -2,11 +2,19 @@
 #include <dlfcn.h>
 #include <errno.h>
 #include <ifaddrs.h>
+#include <linux/ethtool.h>
+#include <linux/sockios.h>
+#include <net/if.h>
 #include <netinet/in.h>
 #include <netinet/udp.h>
+#include <pthread.h>
+#include <sched.h>
+#include <stdarg.h>
+#include <stdatomic.h>
 #include <stdbool.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/ioctl.h>
 #include <sys/mman.h>
 #include <sys/socket.h>
 
@@ -93,5 +101,42 @@ ssize_t sendmsg(int fd, const struct msghdr *message, int flags)
     if (has("descriptor") && find_control(message, SOL_SOCKET, SCM_RIGHTS))
         return refuse(EPERM);
     return REAL(sendmsg)(fd, message, flags);
+}
+
+int sched_getaffinity(pid_t process, size_t size, cpu_set_t *cores)
+{
+    if (!has("eight-cores"))
+        return REAL(sched_getaffinity)(process, size, cores);
+    CPU_ZERO_S(size, cores);
+    for (size_t core = 0; core < 8; core++)
+        CPU_SET_S(core, size, cores);
+    return 0;
+}
+
+int pthread_create(pthread_t *thread, const pthread_attr_t *attributes, void *(*run)(void *),
+                   void *argument)
+{
+    static atomic_int count;
+
+    if (has("fourth-thread") && ++count == 4)
+        return EAGAIN;
+    return REAL(pthread_create)(thread, attributes, run, argument);
+}
+
+int ioctl(int fd, unsigned long command, ...)
+{
+    va_list arguments;
+
+    va_start(arguments, command);
+    struct ifreq *request = va_arg(arguments, struct ifreq *);
+    va_end(arguments);
+    int result = REAL(ioctl)(fd, command, request);
+    if (result == 0 && command == SIOCETHTOOL && has("50gbit")) {
+        struct ethtool_cmd *link = (void *)request->ifr_data;
+
+        if (link->cmd == ETHTOOL_GSET)
+            link->speed = 50000;
+    }
+    return result;
 }
 // NOLINTEND(*-inconsistent-declaration-parameter-name)

@@ -118,7 +118,7 @@ static int accept_one(void)
 
 static void accept_child(void)
 {
-    struct nf_preface expected = {NF_PREFACE_MAGIC, 5, 3, 2, TOKEN};
+    struct nf_preface expected = {NF_PREFACE_MAGIC, 5, 0, 2, TOKEN};
     struct nf_preface preface;
     int fd = accept_one();
 
