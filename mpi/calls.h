@@ -14,6 +14,8 @@
     X(Reduce_scatter_block, 6)   \
     X(Bcast, 5)                  \
     X(Allgather, 7)              \
+    X(Iallgather, 8)             \
+    X(Ireduce_scatter_block, 7)  \
     X(Barrier, 1)                \
     X(Op_free, 1)                \
     X(Send, 6)                   \
@@ -42,7 +44,9 @@
     X(Reduce, 7, a3)                \
     X(Reduce_scatter_block, 6, a3)  \
     X(Bcast, 5, a2)                 \
-    X(Allgather, 7, a2 | a5)
+    X(Allgather, 7, a2 | a5)        \
+    X(Iallgather, 8, a2 | a5)       \
+    X(Ireduce_scatter_block, 7, a3)
 
 /* The first argument of each is the parent, and the last the place for a new intracommunicator. */
 #define NF_MPI_CONSTRUCTORS(X)        \

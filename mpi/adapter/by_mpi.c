@@ -18,6 +18,12 @@ static int with_large_counts(const struct nf_call *call)
     case NF_CALL_REDUCE_SCATTER:
         return nf_real.Reduce_scatter_block_c(call->send, call->receive, call->count, call->type,
                                               call->op, call->comm);
+    case NF_CALL_IREDUCE_SCATTER:
+        return nf_real.Ireduce_scatter_block_c(call->send, call->receive, call->count, call->type,
+                                               call->op, call->comm, call->request);
+    case NF_CALL_IALLGATHER:
+        return nf_real.Iallgather_c(call->send, call->send_count, call->send_type, call->receive,
+                                    call->count, call->type, call->comm, call->request);
     case NF_CALL_BCAST:
         return nf_real.Bcast_c(call->receive, call->count, call->type, call->root, call->comm);
     default:
@@ -46,6 +52,12 @@ int nf_call_by_mpi(const struct nf_call *call)
     case NF_CALL_REDUCE_SCATTER:
         return nf_real.Reduce_scatter_block(call->send, call->receive, count, call->type, call->op,
                                             call->comm);
+    case NF_CALL_IREDUCE_SCATTER:
+        return nf_real.Ireduce_scatter_block(call->send, call->receive, count, call->type, call->op,
+                                             call->comm, call->request);
+    case NF_CALL_IALLGATHER:
+        return nf_real.Iallgather(call->send, send_count, call->send_type, call->receive, count,
+                                  call->type, call->comm, call->request);
     case NF_CALL_BCAST:
         return nf_real.Bcast(call->receive, count, call->type, call->root, call->comm);
     case NF_CALL_ALLGATHER:

@@ -91,14 +91,14 @@ static void copy_items(char *to, const char *from, uint64_t size, const struct n
         memcpy(to + at, from + at, extent - call->padding);
 }
 
-static netfold_status start_fold(const struct nf_call *call, const struct nf_group *group,
-                                 const void *input, void *output, uint64_t count,
-                                 netfold_request **request)
+netfold_status nf_call_start_fold(const struct nf_call *call, const struct nf_group *group,
+                                  const void *input, void *output, uint64_t count,
+                                  netfold_request **request)
 {
     if (call->kind == NF_CALL_REDUCE)
         return netfold_ireduce(group->netfold, input, output, count, call->element, call->fold,
                                call->root, request);
-    if (call->kind == NF_CALL_REDUCE_SCATTER)
+    if (nf_call_scatters(call))
         return netfold_ireduce_scatter(group->netfold, input, output, count, call->element,
                                        call->fold, request);
     return netfold_iallreduce(group->netfold, input, output, count, call->element, call->fold,
@@ -119,8 +119,8 @@ static bool fold(const struct nf_call *call, const struct nf_group *group)
         copy_items(input, nf_call_input(call), vector_size, call);
     if (ok) {
         netfold_status status =
-            start_fold(call, group, input ? input : nf_call_input(call),
-                       output ? output : call->receive, (uint64_t)call->count, &request);
+            nf_call_start_fold(call, group, input ? input : nf_call_input(call),
+                               output ? output : call->receive, (uint64_t)call->count, &request);
 
         ok = await(group, status, request);
     }
@@ -146,8 +146,8 @@ static void start_piece(struct piece *piece, const struct nf_call *call,
     piece->size = count * item_size;
     if (piece->backup)
         input = memcpy(piece->backup, input, piece->size);
-    piece->status =
-        start_fold(call, group, input, (char *)call->receive + first, count, &piece->request);
+    piece->status = nf_call_start_fold(call, group, input, (char *)call->receive + first, count,
+                                       &piece->request);
     check(group, piece->status == NETFOLD_OK, netfold_last_error());
 }
 
@@ -226,13 +226,12 @@ static bool broadcast(const struct nf_call *call, const struct nf_group *group, 
                 MPI_SUCCESS);
 }
 
-/* `bytes` is the receiving buffer itself, or room for it packed. */
-static bool allgather(const struct nf_call *call, const struct nf_group *group, char *bytes)
+bool nf_call_start_allgather(const struct nf_call *call, const struct nf_group *group, char *bytes,
+                             netfold_request **request)
 {
     bool packed = bytes != call->receive;
     char *own = call->size > 0 && bytes ? bytes + (size_t)group->rank * call->size : bytes;
     const void *input = own;
-    netfold_request *request = NULL;
     int result = MPI_SUCCESS;
 
     if (call->send == MPI_IN_PLACE && packed)
@@ -242,15 +241,30 @@ static bool allgather(const struct nf_call *call, const struct nf_group *group, 
         input = call->send;
     else if (call->send != MPI_IN_PLACE)
         result = nf_layout_pack(call->send, 0, call->send_count, call->send_type, own, call->size);
-    if (result != MPI_SUCCESS)
-        return false;
-    netfold_status status = netfold_iallgather(group->netfold, input, bytes, call->size, &request);
-    if (!await(group, status, request))
-        return false;
+    return result == MPI_SUCCESS && check(group,
+                                          netfold_iallgather(group->netfold, input, bytes,
+                                                             call->size, request) == NETFOLD_OK,
+                                          netfold_last_error());
+}
+
+bool nf_call_unpack_allgather(const struct nf_call *call, const struct nf_group *group,
+                              const char *bytes)
+{
+    bool packed = bytes != call->receive;
+    int result = MPI_SUCCESS;
+
     for (int rank = 0; result == MPI_SUCCESS && packed && rank < group->size; rank++)
         result = nf_layout_unpack(call->receive, rank * call->count, call->count, call->type,
                                   bytes + (size_t)rank * call->size, call->size);
     return result == MPI_SUCCESS;
+}
+
+static bool allgather(const struct nf_call *call, const struct nf_group *group, char *bytes)
+{
+    netfold_request *request = NULL;
+
+    return nf_call_start_allgather(call, group, bytes, &request) &&
+           await(group, NETFOLD_OK, request) && nf_call_unpack_allgather(call, group, bytes);
 }
 
 static bool copy(const struct nf_call *call, const struct nf_group *group)

@@ -11,9 +11,11 @@ enum nf_call_kind {
     NF_CALL_IALLREDUCE,
     NF_CALL_REDUCE,
     NF_CALL_REDUCE_SCATTER,
+    NF_CALL_IREDUCE_SCATTER,
     NF_CALL_BCAST, /* The kinds from here on fold nothing. */
     NF_CALL_BARRIER,
     NF_CALL_ALLGATHER,
+    NF_CALL_IALLGATHER,
     NF_CALL_KINDS
 };
 
@@ -70,6 +72,22 @@ static inline bool nf_call_folds(const struct nf_call *call)
     return call->kind < NF_CALL_BCAST;
 }
 
+static inline bool nf_call_gathers(const struct nf_call *call)
+{
+    return call->kind == NF_CALL_ALLGATHER || call->kind == NF_CALL_IALLGATHER;
+}
+
+static inline bool nf_call_scatters(const struct nf_call *call)
+{
+    return call->kind == NF_CALL_REDUCE_SCATTER || call->kind == NF_CALL_IREDUCE_SCATTER;
+}
+
+static inline bool nf_call_blocks(const struct nf_call *call)
+{
+    return call->kind != NF_CALL_IALLREDUCE && call->kind != NF_CALL_IREDUCE_SCATTER &&
+           call->kind != NF_CALL_IALLGATHER;
+}
+
 static inline bool nf_call_uses_plugin(const struct nf_call *call)
 {
     return nf_call_folds(call) && call->fold >= NETFOLD_FIRST_PLUGIN_OP;
@@ -99,6 +117,16 @@ bool nf_call_find_plugin(struct nf_call *call, const struct nf_group *group);
  * for a blocking allreduce or reduce-scatter of real or complex numbers. */
 int nf_call_by_mpi(const struct nf_call *call);
 int nf_call_by_ordered(const struct nf_call *call, struct nf_group *group);
+
+/* These start a call's operation in netfold. An allgather's `bytes` is the receiving buffer itself,
+ * or room for it packed, which the third then unpacks. Those two return whether they succeeded. */
+netfold_status nf_call_start_fold(const struct nf_call *call, const struct nf_group *group,
+                                  const void *input, void *output, uint64_t count,
+                                  netfold_request **request);
+bool nf_call_start_allgather(const struct nf_call *call, const struct nf_group *group, char *bytes,
+                             netfold_request **request);
+bool nf_call_unpack_allgather(const struct nf_call *call, const struct nf_group *group,
+                              const char *bytes);
 
 /* For blocking calls. Every rank gets the same answer: NF_OFFLOADED, or why the call must go
  * another way. It has then been cut down to the part that is left to do, whose input is intact. */

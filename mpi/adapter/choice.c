@@ -46,8 +46,8 @@ bool nf_choice_is_pinned(const struct nf_call *call)
  * and the adapter cannot hand such a call back to MPI without the ranks' waiting for each other. */
 static bool needs_no_wait(const struct nf_call *call)
 {
-    return call->kind == NF_CALL_BCAST || call->kind == NF_CALL_REDUCE ||
-           call->kind == NF_CALL_IALLREDUCE || (call->size == 0 && call->kind != NF_CALL_BARRIER);
+    return call->kind == NF_CALL_BCAST || call->kind == NF_CALL_REDUCE || !nf_call_blocks(call) ||
+           (call->size == 0 && call->kind != NF_CALL_BARRIER);
 }
 
 /* If GPUs are present, the ranks must first ask each other about their memory, which would double
@@ -159,7 +159,7 @@ static enum nf_route_taken choose(struct nf_group *group, struct nf_call *call, 
     if (rule == BY_TIME && !nf_timing_favours_netfold(group, call))
         return busy || call->kind == NF_CALL_ALLREDUCE ? NF_MPI_FASTER : NF_LITTLE_USED;
     /* Only by waiting for them can a rank learn what memory the others pass. */
-    if (call->kind == NF_CALL_IALLREDUCE && nf_world.gpus)
+    if (!nf_call_blocks(call) && nf_world.gpus)
         return NF_DEVICE_MEMORY;
     return nf_call_uses_plugin(call) && !nf_call_find_plugin(call, group) ? NF_NO_PLUGIN
                                                                           : NF_OFFLOADED;
@@ -173,7 +173,7 @@ int nf_choice_make(struct nf_group *group, struct nf_call *call, enum nf_route_t
     *taken = find_rule(group, call, &rule);
     if (*taken != NF_OFFLOADED)
         return result;
-    if (!group->netfold && call->kind != NF_CALL_IALLREDUCE)
+    if (!group->netfold && nf_call_blocks(call))
         result = join_if_due(group, call, rule);
     group->traffic += nf_max(nf_group_vector_size(group, call), TRAFFIC_OF_A_CALL);
     *taken = choose(group, call, rule);

@@ -10,7 +10,7 @@ static int try_netfold(struct nf_call *call, struct nf_group *group, enum nf_rou
 {
     int result = nf_choice_make(group, call, taken);
 
-    if (result == MPI_SUCCESS && *taken == NF_OFFLOADED && call->kind != NF_CALL_IALLREDUCE)
+    if (result == MPI_SUCCESS && *taken == NF_OFFLOADED && nf_call_blocks(call))
         *taken = nf_call_by_netfold(call, group);
     return result;
 }
@@ -27,7 +27,7 @@ static int route_supported(struct nf_call *call, struct nf_group *group)
     nf_choice_warn(group, call, taken);
     nf_stats_count(call, taken);
     if (taken == NF_OFFLOADED)
-        return call->kind == NF_CALL_IALLREDUCE ? nf_requests_start(call, group) : MPI_SUCCESS;
+        return nf_call_blocks(call) ? MPI_SUCCESS : nf_requests_start(call, group);
     return nf_choice_keeps_order(group, call, taken) ? nf_call_by_ordered(call, group)
                                                      : nf_call_by_mpi(call);
 }
@@ -101,6 +101,19 @@ int nf_Reduce_scatter_block(const void *send, void *receive, int count, MPI_Data
     return nf_Reduce_scatter_block_c(send, receive, count, type, op, comm);
 }
 
+int nf_Ireduce_scatter_block_c(const void *send, void *receive, MPI_Count count, MPI_Datatype type,
+                               MPI_Op op, MPI_Comm comm, MPI_Request *request)
+{
+    return route(&(struct nf_call){NF_CALL_IREDUCE_SCATTER, send, receive, count, type, op, 0, comm,
+                                   request});
+}
+
+int nf_Ireduce_scatter_block(const void *send, void *receive, int count, MPI_Datatype type,
+                             MPI_Op op, MPI_Comm comm, MPI_Request *request)
+{
+    return nf_Ireduce_scatter_block_c(send, receive, count, type, op, comm, request);
+}
+
 int nf_Bcast_c(void *buffer, MPI_Count count, MPI_Datatype type, int root, MPI_Comm comm)
 {
     return route(
@@ -123,4 +136,17 @@ int nf_Allgather(const void *send, int send_count, MPI_Datatype send_type, void 
                  MPI_Datatype type, MPI_Comm comm)
 {
     return nf_Allgather_c(send, send_count, send_type, receive, count, type, comm);
+}
+
+int nf_Iallgather_c(const void *send, MPI_Count send_count, MPI_Datatype send_type, void *receive,
+                    MPI_Count count, MPI_Datatype type, MPI_Comm comm, MPI_Request *request)
+{
+    return route(&(struct nf_call){NF_CALL_IALLGATHER, send, receive, count, type, MPI_OP_NULL, 0,
+                                   comm, request, send_count, send_type});
+}
+
+int nf_Iallgather(const void *send, int send_count, MPI_Datatype send_type, void *receive,
+                  int count, MPI_Datatype type, MPI_Comm comm, MPI_Request *request)
+{
+    return nf_Iallgather_c(send, send_count, send_type, receive, count, type, comm, request);
 }

@@ -78,9 +78,7 @@ void nf_group_release(struct nf_group *group);
 /* How many times `count` items the call's whole vector holds. */
 static inline uint64_t nf_group_segments(const struct nf_group *group, const struct nf_call *call)
 {
-    bool segmented = call->kind == NF_CALL_REDUCE_SCATTER || call->kind == NF_CALL_ALLGATHER;
-
-    return segmented ? (uint64_t)group->size : 1;
+    return nf_call_scatters(call) || nf_call_gathers(call) ? (uint64_t)group->size : 1;
 }
 
 static inline uint64_t nf_group_vector_size(const struct nf_group *group,

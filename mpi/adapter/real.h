@@ -20,6 +20,10 @@ int PMPI_Bcast_c(void *, MPI_Count, MPI_Datatype, int, MPI_Comm);
 int PMPI_Reduce_scatter_block_c(const void *, void *, MPI_Count, MPI_Datatype, MPI_Op, MPI_Comm);
 int PMPI_Allgather_c(const void *, MPI_Count, MPI_Datatype, void *, MPI_Count, MPI_Datatype,
                      MPI_Comm);
+int PMPI_Iallgather_c(const void *, MPI_Count, MPI_Datatype, void *, MPI_Count, MPI_Datatype,
+                      MPI_Comm, MPI_Request *);
+int PMPI_Ireduce_scatter_block_c(const void *, void *, MPI_Count, MPI_Datatype, MPI_Op, MPI_Comm,
+                                 MPI_Request *);
 #endif
 #if MPI_VERSION * 10 + MPI_SUBVERSION < 41
 int PMPI_Request_get_status_all(int, const MPI_Request[], int *, MPI_Status *);

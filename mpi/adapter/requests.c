@@ -1,5 +1,5 @@
 /* A request may complete only when no other rank can need this one's input again. Usually a netfold
- * barrier behind the allreduce shows that, and it advances in the background: it ends once every
+ * barrier behind the operation shows that, and it advances in the background: it ends once every
  * rank has the result.
  *
  * netfold may fail instead, and not for all ranks at the same point. So each rank also votes, in a
@@ -9,6 +9,8 @@
 #include "requests.h"
 
 #include "base/log.h"
+#include "layout.h"
+#include "stats.h"
 #include "world.h"
 
 #include <pthread.h>
@@ -33,10 +35,12 @@ struct record {
     struct nf_group *group;
     uint64_t number; /* Its sequence number in the group, from 0. */
     enum stage stage;
-    void *backup; /* A copy of the input of a call in place. */
+    void *backup;    /* A copy of the input of a call that folds in place. */
+    char *packed;    /* The result of an allgather whose datatype is not plain. */
+    bool owns_types; /* Those of `call` are copies, because the program may free its own at once. */
     MPI_Request handle;
     int *error; /* The error code for the program. The request's handle owns it. */
-    struct operation allreduce;
+    struct operation collective;
     struct operation barrier;
     int all_have_result;
     MPI_Request vote;
@@ -79,7 +83,8 @@ static void complete(struct record *record, int error)
     *record->error = error;
     PMPI_Grequest_complete(record->handle);
     free(record->backup);
-    record->backup = NULL;
+    free(record->packed);
+    record->backup = record->packed = NULL;
     record->stage = COMPLETE;
 }
 
@@ -112,7 +117,8 @@ static void repeat(struct record *record)
     struct nf_call call = record->call;
 
     if (record->group->rank == 0 && !atomic_flag_test_and_set(&warned))
-        nf_log("warning: MPI takes over an MPI_Iallreduce that netfold could not finish");
+        nf_log("warning: MPI takes over an MPI_%s that netfold could not finish",
+               nf_call_name(call.kind));
     call.comm = record->group->copy;
     call.request = &record->repeat;
     record->stage = REPEATING;
@@ -121,17 +127,25 @@ static void repeat(struct record *record)
         complete(record, error);
 }
 
+static int unpack(const struct record *record)
+{
+    bool ok =
+        !record->packed || nf_call_unpack_allgather(&record->call, record->group, record->packed);
+
+    return ok ? MPI_SUCCESS : MPI_ERR_TYPE;
+}
+
 /* A rank that lacks the result knows the vote's outcome already. */
 static void settle(struct record *record)
 {
     int error = MPI_SUCCESS;
     bool confirmed = has_ended(&record->barrier) && record->barrier.succeeded;
 
-    if (record->allreduce.succeeded && !confirmed && !mpi_has_ended(&record->vote, &error))
+    if (record->collective.succeeded && !confirmed && !mpi_has_ended(&record->vote, &error))
         return;
     record->group->settled++;
-    if (record->allreduce.succeeded && (confirmed || record->all_have_result))
-        complete(record, error);
+    if (record->collective.succeeded && (confirmed || record->all_have_result))
+        complete(record, error == MPI_SUCCESS ? unpack(record) : error);
     else
         repeat(record);
 }
@@ -143,8 +157,8 @@ static void advance(struct record *record)
     int error = MPI_SUCCESS;
 
     if (record->stage == RUNNING && record->number == group->settled &&
-        has_ended(&record->allreduce)) {
-        record->all_have_result = record->allreduce.succeeded;
+        has_ended(&record->collective)) {
+        record->all_have_result = record->collective.succeeded;
         nf_real.Iallreduce(MPI_IN_PLACE, &record->all_have_result, 1, MPI_INT, MPI_LAND,
                            group->copy, &record->vote);
         record->stage = VOTING;
@@ -163,6 +177,34 @@ static bool has_nothing_running(struct record *record)
            has_ended(&record->barrier);
 }
 
+/* ---- Datatypes ---- */
+
+static bool has_send_type(const struct nf_call *call)
+{
+    return nf_call_gathers(call) && call->send != MPI_IN_PLACE;
+}
+
+static void keep_types(struct record *record)
+{
+    struct nf_call *call = &record->call;
+
+    record->owns_types = nf_call_uses_plugin(call) || nf_call_gathers(call);
+    if (record->owns_types)
+        PMPI_Type_dup(call->type, &call->type);
+    if (has_send_type(call))
+        PMPI_Type_dup(call->send_type, &call->send_type);
+}
+
+static void free_types(struct record *record)
+{
+    if (record->owns_types)
+        PMPI_Type_free(&record->call.type);
+    if (has_send_type(&record->call))
+        PMPI_Type_free(&record->call.send_type);
+}
+
+/* ---- All requests ---- */
+
 static void drop(struct record **link)
 {
     struct record *record = *link;
@@ -170,8 +212,7 @@ static void drop(struct record **link)
     *link = record->next;
     records_end = *link ? records_end : link;
     record_count--;
-    if (nf_call_uses_plugin(&record->call))
-        PMPI_Type_free(&record->call.type);
+    free_types(record);
     nf_group_release(record->group);
     free(record);
 }
@@ -198,24 +239,51 @@ bool nf_requests_advance(void)
 
 /* ---- Starting and ending ---- */
 
+/* These two return why they have failed, or NULL. */
+static const char *start_fold(struct record *record)
+{
+    struct nf_call *call = &record->call;
+    uint64_t size = nf_group_vector_size(record->group, call);
+
+    if (nf_call_is_in_place(call) && size > 0) {
+        record->backup = malloc(size);
+        if (!record->backup)
+            return "out of memory";
+        call->send = memcpy(record->backup, call->receive, size);
+    }
+    netfold_status status =
+        nf_call_start_fold(call, record->group, nf_call_input(call), call->receive,
+                           (uint64_t)call->count, &record->collective.request);
+    return status == NETFOLD_OK ? NULL : netfold_last_error();
+}
+
+/* An allgather leaves its input as it is, even in place. */
+static const char *start_allgather(struct record *record)
+{
+    const struct nf_call *call = &record->call;
+
+    if (call->size > 0 && !nf_layout_is_plain(call->type)) {
+        record->packed = malloc(nf_group_vector_size(record->group, call));
+        if (!record->packed)
+            return "out of memory";
+    }
+    bool ok = nf_call_start_allgather(call, record->group,
+                                      record->packed ? record->packed : call->receive,
+                                      &record->collective.request);
+    return ok ? NULL : "MPI refused a datatype";
+}
+
 /* If this rank cannot start, netfold fails on all, so that all come to the vote. */
 static void start_in_netfold(struct record *record)
 {
-    struct nf_call *call = &record->call;
     netfold_comm *netfold = record->group->netfold;
+    const char *fault =
+        nf_call_gathers(&record->call) ? start_allgather(record) : start_fold(record);
 
-    if (nf_call_is_in_place(call) && call->size > 0) {
-        record->backup = malloc(call->size);
-        if (!record->backup) {
-            netfold_comm_abort(netfold, "out of memory");
-            return;
-        }
-        call->send = memcpy(record->backup, call->receive, call->size);
-    }
-    if (netfold_iallreduce(netfold, nf_call_input(call), call->receive, (uint64_t)call->count,
-                           call->element, call->fold, &record->allreduce.request) != NETFOLD_OK ||
-        netfold_ibarrier(netfold, &record->barrier.request) != NETFOLD_OK)
-        netfold_comm_abort(netfold, netfold_last_error());
+    if (!fault && netfold_ibarrier(netfold, &record->barrier.request) != NETFOLD_OK)
+        fault = netfold_last_error();
+    if (fault)
+        netfold_comm_abort(netfold, fault);
 }
 
 int nf_requests_start(const struct nf_call *call, struct nf_group *group)
@@ -237,9 +305,8 @@ int nf_requests_start(const struct nf_call *call, struct nf_group *group)
                               .error = error,
                               .vote = MPI_REQUEST_NULL,
                               .repeat = MPI_REQUEST_NULL};
-    if (nf_call_uses_plugin(call)) /* The program may free its datatype at once. */
-        PMPI_Type_dup(call->type, &record->call.type);
     start_in_netfold(record);
+    keep_types(record);
     nf_group_hold(group);
     pthread_mutex_lock(&lock);
     record->number = group->started++;
@@ -256,7 +323,7 @@ void nf_requests_detach(const struct nf_group *group)
     pthread_mutex_lock(&lock);
     for (struct record *record = records; record; record = record->next) {
         while (record->group == group &&
-               !(has_ended(&record->allreduce) && has_ended(&record->barrier)))
+               !(has_ended(&record->collective) && has_ended(&record->barrier)))
             sched_yield();
     }
     pthread_mutex_unlock(&lock);

@@ -1,4 +1,4 @@
-/* An offloaded MPI_Iallreduce() is a generalised request to MPI, so it can stand among MPI's own.
+/* An offloaded non-blocking call is a generalised request to MPI, so it can stand among MPI's own.
  * The adapter's calls complete it, on the program's thread: MPI may not allow another. */
 #ifndef NF_MPI_REQUESTS_H
 #define NF_MPI_REQUESTS_H

@@ -21,6 +21,16 @@ const char *nf_route_name(enum nf_route_taken taken)
     return reasons[taken];
 }
 
+const char *nf_call_name(enum nf_call_kind kind)
+{
+    static const char *const names[NF_CALL_KINDS] = {
+        "Allreduce", "Iallreduce", "Reduce",    "Reduce_scatter_block", "Ireduce_scatter_block",
+        "Bcast",     "Barrier",    "Allgather", "Iallgather",
+    };
+
+    return names[kind];
+}
+
 void nf_stats_count(const struct nf_call *call, enum nf_route_taken taken)
 {
     if (!nf_world.stats)
@@ -32,12 +42,7 @@ void nf_stats_count(const struct nf_call *call, enum nf_route_taken taken)
 
 void nf_stats_print(void)
 {
-    static const char *const kinds[NF_CALL_KINDS] = {
-        "Allreduce", "Iallreduce", "Reduce",    "Reduce_scatter_block",
-        "Bcast",     "Barrier",    "Allgather",
-    };
-
-    for (int kind = 0; kind < NF_CALL_KINDS; kind++) {
+    for (enum nf_call_kind kind = 0; kind < NF_CALL_KINDS; kind++) {
         char rest[NF_ROUTE_COUNT * 64] = "";
         size_t length = 0;
 
@@ -49,7 +54,7 @@ void nf_stats_print(void)
                                      nf_route_name(taken));
         }
         if (length > 0 || calls[kind][NF_OFFLOADED] > 0)
-            nf_log("MPI_%s: %" PRIu64 " calls offloaded, %" PRIu64 " bytes%s", kinds[kind],
+            nf_log("MPI_%s: %" PRIu64 " calls offloaded, %" PRIu64 " bytes%s", nf_call_name(kind),
                    (uint64_t)calls[kind][NF_OFFLOADED], (uint64_t)offloaded_bytes[kind], rest);
     }
 }

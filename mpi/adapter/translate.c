@@ -144,7 +144,7 @@ static enum nf_route_taken translate_located(struct nf_call *call, uint64_t item
         call->element = located_types[i].element;
         call->padding = nf_type_size(call->element) - item_size;
         call->size += (uint64_t)call->count * call->padding;
-        return call->padding > 0 && call->kind == NF_CALL_IALLREDUCE ? NF_OTHER_TYPE : NF_OFFLOADED;
+        return call->padding > 0 && !nf_call_blocks(call) ? NF_OTHER_TYPE : NF_OFFLOADED;
     }
     return NF_OTHER_TYPE;
 }
@@ -308,14 +308,14 @@ enum nf_route_taken nf_call_translate(struct nf_call *call, const struct nf_grou
 
     if (!find_size(call->count, call->type, &item_size, &call->size) || call->root < 0 ||
         call->root >= group->size || (receives ? call->receive : call->send) == MPI_IN_PLACE ||
-        (call->kind == NF_CALL_IALLREDUCE && !call->request))
+        (!nf_call_blocks(call) && !call->request))
         return NF_BAD_ARGUMENT;
     if (nf_call_folds(call)) {
         enum nf_route_taken taken = translate_fold(call, item_size);
 
         return taken != NF_OFFLOADED || has_good_buffers(call, receives) ? taken : NF_BAD_ARGUMENT;
     }
-    if (call->kind == NF_CALL_ALLGATHER && call->send != MPI_IN_PLACE &&
+    if (nf_call_gathers(call) && call->send != MPI_IN_PLACE &&
         !(find_size(call->send_count, call->send_type, &item_size, &sent) && sent == call->size))
         return NF_BAD_ARGUMENT;
     return call->size > INT_MAX ? NF_TOO_LARGE : NF_OFFLOADED; /* MPI's packing counts in an int. */

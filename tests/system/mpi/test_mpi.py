@@ -23,6 +23,7 @@ BLOCKING = ["Allreduce", "Reduce", "Reduce_scatter_block", "Bcast", "Barrier", "
         ("datatypes from_bottom", {"Allgather": 3, "Bcast": 4}),
         ("statuses large_counts", {"Allreduce": 1, "Iallreduce": 3}),
         ("requests never_blocks progress until_finalize", {"Iallreduce": 11, "Barrier": 1}),
+        ("pairs", {"Iallgather": 4, "Ireduce_scatter_block": 4}),
         ("threads", dict.fromkeys(BLOCKING, 10) | {"Iallreduce": 9}),
     ],
 )

@@ -42,6 +42,9 @@ bool ranks_share_hosts(void);
 /* Waits for a sum among other requests, in each of MPI's ways. */
 void requests(void);
 
+/* Starts an allgather and a reduce-scatter together, and checks both. */
+void gather_beside_scatter(bool in_place);
+
 static inline int triangle(int ranks)
 {
     return ranks * (ranks + 1) / 2;

@@ -83,6 +83,7 @@ static void barrier_across_a_pause(void)
 static void requests_across_a_pause(void)
 {
     sums_across(freeze);
+    gather_beside_scatter(true); /* netfold has failed by now, so MPI repeats both. */
 }
 
 /* After each sum, every rank waits for its neighbour outside the shim's collectives. */

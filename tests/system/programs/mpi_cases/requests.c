@@ -222,11 +222,56 @@ static void until_finalize(void)
     MPI_Iallreduce(MPI_IN_PLACE, &last_sum, 1, MPI_INT, MPI_SUM, WORLD, &last_request);
 }
 
+/* In place, the odd ranks gather with a datatype that has gaps, and free it at once. */
+void gather_beside_scatter(bool in_place)
+{
+    enum {
+        PART = 40000
+    };
+    static int gathered[2 * RANKS_MAX * PART];
+    static int vector[RANKS_MAX * PART];
+    static int own[PART];
+    static int sums[PART];
+    int step = in_place && rank % 2 ? 2 : 1;
+    MPI_Datatype type = MPI_INT;
+    MPI_Request requests[2];
+    MPI_Status statuses[2];
+
+    if (step == 2) {
+        MPI_Type_create_resized(MPI_INT, 0, 2 * sizeof(int), &type);
+        MPI_Type_commit(&type);
+    }
+    for (int i = 0; i < size * PART; i++) {
+        gathered[(size_t)step * (size_t)i] = i / PART == rank && in_place ? i : -1;
+        own[i % PART] = rank * PART + i % PART;
+        vector[i] = i + rank + 1;
+    }
+    MPI_Iallgather(in_place ? MPI_IN_PLACE : own, PART, MPI_INT, gathered, PART, type, WORLD,
+                   &requests[0]);
+    if (step == 2)
+        MPI_Type_free(&type);
+    int *result = in_place ? vector : sums;
+    MPI_Ireduce_scatter_block(in_place ? MPI_IN_PLACE : vector, result, PART, MPI_INT, MPI_SUM,
+                              WORLD, &requests[1]);
+    MPI_Waitall(2, requests, statuses);
+    for (int i = 0; i < size * PART; i++)
+        require(gathered[(size_t)step * (size_t)i] == i);
+    for (int i = 0; i < PART; i++)
+        require(result[i] == (rank * PART + i) * size + triangle(size));
+}
+
+static void pairs(void)
+{
+    for (int i = 0; i < 4; i++)
+        gather_beside_scatter(i % 2);
+}
+
 /* NOLINTEND(clang-analyzer-optin.mpi.MPI-Checker) */
 
 const struct mpi_case request_cases[] = {
     {"requests", requests},
     {"beside_a_write", beside_a_write},
+    {"pairs", pairs},
     {"statuses", statuses},
     {"large_counts", large_counts},
     {"never_blocks", never_blocks},
