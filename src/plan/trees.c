@@ -174,11 +174,13 @@ struct nf_plan_set *nf_plan_add_sets(struct nf_plan *plan, uint32_t first, enum 
  * only one block. */
 static void add_duplex_sets(struct nf_plan *plan)
 {
+    uint32_t gathering = 1U << NF_ALLGATHER | 1U << NF_BARRIER;
+
     for (uint32_t gathers = 0; gathers < DIRECTIONS; gathers++) {
         struct nf_plan_set *set = add_set(plan, NF_USUAL);
 
         set->duplex = true;
-        set->excluded = gathers ? ~(1U << NF_ALLGATHER) : 1U << NF_ALLGATHER;
+        set->excluded = gathers ? ~gathering : gathering;
         for (uint32_t lane = 0; lane < plan->lane_count; lane++)
             set->shares[lane] &= plan->lanes[lane].turn % DIRECTIONS == gathers;
     }

@@ -124,11 +124,16 @@ bool nf_duplex_record(struct nf_duplex *duplex, nf_time time)
 
 /* An allgather loses nothing by taking the aggregators. A reduce-scatter that must send its own
  * segment does, so it takes them only right behind an allgather. In a series of pairs, that also
- * holds for one that starts ahead of its partner. */
+ * holds for one that starts ahead of its partner.
+ *
+ * A barrier behind an allgather, with which the MPI shim confirms it, would hold up lane 0 and the
+ * reduce-scatter on it. So it takes the allgather's set too. */
 void nf_duplex_place(struct nf_duplex *duplex, struct nf_operation *operation)
 {
     bool gathers = operation->collective == NF_ALLGATHER;
 
+    if (duplex->is_on && duplex->follows_gather && operation->collective == NF_BARRIER)
+        nf_operation_prepare_duplex(operation, duplex->plan);
     if (!is_large(operation))
         return;
     if (is_candidate(operation))

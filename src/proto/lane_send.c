@@ -302,11 +302,14 @@ static bool is_ahead(const struct nf_lane *lane, struct nf_send_limits limits, u
 }
 
 /* A barrier waits for the rank's earlier operations to end. So when it ends anywhere, every rank
- * holds all earlier results. */
-static bool may_send(const struct nf_operation *operation, struct nf_send_limits limits)
+ * holds all earlier results. A duplex one waits on the allgathers' lane alone. */
+static bool may_send(const struct nf_lane *lane, struct nf_send_limits limits)
 {
-    return operation->ordinal <= limits.last &&
-           (operation->collective != NF_BARRIER || operation == limits.oldest);
+    const struct nf_operation *operation = lane->operation;
+    bool waits = operation->collective == NF_BARRIER &&
+                 !(operation->duplex && lane->header.lane == NF_LEAD_LANE);
+
+    return operation->ordinal <= limits.last && (!waits || operation == limits.oldest);
 }
 
 bool nf_lane_send(struct nf_lane *lane, struct nf_send_limits limits, nf_time now)
@@ -314,8 +317,7 @@ bool nf_lane_send(struct nf_lane *lane, struct nf_send_limits limits, nf_time no
     lane->limited = lane->held = false;
     if (lane->fenced || (lane->unsent == 0 && lane->requested == 0 && lane->replay_left == 0))
         return false;
-    bool may_go_on =
-        lane->replay_left == 0 && lane->unsent > 0 && may_send(lane->operation, limits);
+    bool may_go_on = lane->replay_left == 0 && lane->unsent > 0 && may_send(lane, limits);
     uint32_t limit = flight_limit(lane, part_of_window(lane));
     uint32_t batch = batch_size(lane, limit, limits.share_window);
 

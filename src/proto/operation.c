@@ -145,6 +145,15 @@ static bool keep_to_first_shard(struct nf_operation *operation, const struct nf_
     return share > 0;
 }
 
+static uint64_t all_but_first_lane(const struct nf_plan_set *set)
+{
+    uint32_t first = 0;
+
+    while (set->shares[first] == 0)
+        first++;
+    return ~(UINT64_C(1) << first);
+}
+
 static void pick_set(struct nf_operation *operation, const struct nf_plan *plan, uint64_t bytes)
 {
     for (const struct nf_plan_set *set = plan->sets; set < plan->sets + plan->set_count; set++) {
@@ -155,7 +164,9 @@ static void pick_set(struct nf_operation *operation, const struct nf_plan *plan,
         if (bytes <= set->bytes_max)
             break;
     }
-    operation->skipped = lanes_to_skip(operation, plan);
+    operation->skipped = operation->duplex && operation->collective == NF_BARRIER
+                             ? all_but_first_lane(operation->set)
+                             : lanes_to_skip(operation, plan);
     operation->total_share = (uint32_t)nf_operation_share_before(operation, plan->lane_count);
 }
 
@@ -218,7 +229,8 @@ static void count_blocks(struct nf_operation *operation, const struct nf_plan *p
     operation->segment_blocks = aligns ? nf_divide_up(operation->segment, operation->stride) : 0;
     uint64_t blocks = aligns ? segments * operation->segment_blocks
                              : nf_divide_up(operation->bytes, operation->stride);
-    operation->blocks = nf_max(blocks + operation->spare, 1);
+    /* A duplex barrier has an empty block beside the lead block. */
+    operation->blocks = nf_max(blocks + operation->spare, 1U + operation->duplex);
 }
 
 static bool are_coprime(uint64_t a, uint64_t b)
@@ -393,7 +405,7 @@ struct nf_span nf_operation_block(const struct nf_operation *operation, struct n
 {
     uint64_t number = block_number(operation, stripe, sent);
 
-    if (operation->spare && number == 0)
+    if (operation->bytes == 0 || (operation->spare && number == 0))
         return (struct nf_span){0};
     number -= operation->spare;
     struct nf_span within = {0, operation->bytes};

@@ -216,8 +216,13 @@ static uint64_t shard(struct nf_operation *shape, const struct nf_scenario *scen
 {
     bool is_first = shape->number % 2 == 1;
 
-    if (!scenario->uniform && nf_draw_chance(random, 0.15))
+    if (!scenario->uniform && nf_draw_chance(random, 0.1))
         return size;
+    if (!scenario->uniform && nf_draw_chance(random, 0.15)) {
+        *shape = (struct nf_operation){
+            .op = NETFOLD_SUM, .collective = NF_BARRIER, .number = shape->number};
+        return 0;
+    }
     shape->collective =
         is_first == (scenario->collective == NF_REDUCE_SCATTER) ? NF_REDUCE_SCATTER : NF_ALLGATHER;
     shape->root = 0;

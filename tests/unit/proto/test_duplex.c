@@ -80,8 +80,10 @@ TEST(a_reduce_scatter_takes_its_own_lanes_only_behind_an_allgather)
     assert_false(try_aggregator(&duplex, 100));
     assert_int_equal(place(&duplex, NF_ALLGATHER, NF_MIB), 0xc);
     assert_int_equal(place(&duplex, NF_ALLREDUCE, 8), 0);
+    assert_int_equal(place(&duplex, NF_BARRIER, 0), 0x4);
     assert_int_equal(place(&duplex, NF_REDUCE_SCATTER, NF_MIB), 0x3);
     assert_int_equal(place(&duplex, NF_REDUCE_SCATTER, NF_MIB), 0);
+    assert_int_equal(place(&duplex, NF_BARRIER, 0), 0);
     assert_int_equal(place(&duplex, NF_ALLGATHER, 64 * NF_KIB), 0);
     nf_plan_free(&plan);
 }

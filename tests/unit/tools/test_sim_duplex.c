@@ -60,7 +60,7 @@ TEST(a_pair_fills_both_directions_of_the_links)
     assert_in_range(time_of_pair(scenario), 108, 116);
 }
 
-/* With their own segments, the ranks would send at least 116. */
+/* With their own segments, the ranks would send 125. */
 TEST(integers_keep_their_own_segment)
 {
     assert_in_range(time_of_pair(pairs(4)), 100, 112);
