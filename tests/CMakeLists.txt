@@ -28,6 +28,7 @@ set(unit_tests
   proto/test_duplex.c
   proto/test_compression.c
   proto/test_congestion.c
+  proto/test_direct.c
   proto/test_fragments.c
   proto/test_lane_probe.c
   proto/test_node.c

@@ -146,6 +146,8 @@ void nf_data_job_remove(struct nf_data_job *job)
     if (!job)
         return;
     pthread_mutex_lock(&job->engine->lock);
+    if (job->engine->polled == job)
+        nf_data_engine_release(job->engine);
     if (job->peers) {
         LIST_REMOVE(job, by_token);
         nf_tcp_remove_job(job->engine->transports.tcp, job->datapath.token);
@@ -181,7 +183,7 @@ struct nf_data_engine *nf_data_engine_create(const struct nf_data_engine_config 
     }
     engine->config = *config;
     pthread_mutex_init(&engine->lock, NULL);
-    engine->receiver.receive = nf_data_engine_receive;
+    engine->receiver = (struct nf_receiver){nf_data_engine_receive, nf_data_engine_notice};
     engine->clock.now = nf_now();
     engine->timeout = IDLE_TIMEOUT;
     engine->deadline = NF_NEVER;

@@ -56,6 +56,13 @@ struct nf_data_engine {
     nf_time sleeps_until; /* The thread does. */
     uint64_t started;     /* Operations. */
     bool driven;          /* A blocked caller watches the transports. */
+    /* The job of the caller that has the transports, or has kept them for its next call. NULL while
+     * the thread has them. */
+    struct nf_data_job *polled;
+    nf_time looked_at;     /* When a caller last asked the poller. */
+    nf_time returned_at;   /* When a caller last returned from a wait. */
+    nf_time unattended_at; /* When an operation was left to its caller's next wait, or 0. */
+    nf_time trusts_from;   /* None is left to it before this time. */
     bool stopping;
     struct nf_poller poller; /* The thread's. It watches the transports unless a caller does. */
     struct nf_transports transports;
@@ -69,7 +76,8 @@ static inline nf_time nf_data_engine_read_clock(struct nf_data_engine *engine)
 /* Has the next turn step the job. */
 void nf_data_job_touch(struct nf_data_job *job);
 
-/* The function of the engine's receiver. */
+/* The functions of the engine's receiver. */
+void nf_data_engine_notice(struct nf_receiver *receiver, uint64_t token);
 enum nf_verdict nf_data_engine_receive(struct nf_receiver *receiver, const struct nf_packet *packet,
                                        const struct nf_route *from);
 
@@ -78,6 +86,9 @@ void nf_data_engine_turn(struct nf_data_engine *engine, uint64_t ready);
 
 /* On any thread but the driving caller: it may have ended what that caller waits for. */
 void nf_data_engine_turn_aside(struct nf_data_engine *engine);
+
+/* Gives the transports back to the thread, if a caller has kept them. */
+void nf_data_engine_release(struct nf_data_engine *engine);
 
 /* The engine's thread. */
 void *nf_data_engine_run(void *argument);

@@ -31,6 +31,11 @@ enum nf_verdict nf_data_engine_receive(struct nf_receiver *receiver, const struc
     return nf_datapath_receive(&job->datapath, packet, from);
 }
 
+void nf_data_engine_notice(struct nf_receiver *receiver, uint64_t token)
+{
+    nf_data_job_touch(find_job(NF_CONTAINER(receiver, struct nf_data_engine, receiver), token));
+}
+
 static void tell_session(struct nf_data_job *job)
 {
     job->datapath.has_news = false;
@@ -61,6 +66,8 @@ void nf_data_engine_turn(struct nf_data_engine *engine, uint64_t ready)
 
     nf_data_engine_read_clock(engine);
     nf_transports_poll(&engine->transports, ready, &engine->receiver);
+    if (engine->polled)
+        nf_shm_read(engine->polled->shm, &engine->receiver);
     if (engine->sharded)
         nf_data_job_touch(engine->sharded);
     step_jobs(engine);

@@ -1,27 +1,207 @@
+#include "base/floats.h"
 #include "base/thread.h"
 #include "client/data_engine_private.h"
 
 #include <sched.h>
 
-#define BRIEF 4 /* An operation of no more blocks is bound by latency. */
+/* An operation of no more bytes is bound by latency. */
+#define BRIEF_BYTES (256 * NF_KIB)
 /* While operations keep starting, the thread looks in this often, and the timers of those that
  * nobody waits for may be as late. That spares each start a wake-up. */
 #define NAP (5 * NF_MILLISECOND)
+#define NAPS_MAX 3 /* In a row, while a caller has the lock. */
+/* A caller that polls memory asks the poller this often, for the sake of the engine's other jobs.
+ */
+#define LOOK_INTERVAL (200 * NF_MICROSECOND)
+#define LOOKS_FOR_CLOCK 64 /* It looks at memory so often for each reading of the clock. */
+/* After a program has left an operation waiting this long, its operations go to the thread for a
+ * while. So the naps delay a program that computes meanwhile by under 1%. */
+#define UNATTENDED_MAX (200 * NF_MICROSECOND)
+#define DISTRUST NF_SECOND
 
-/* ---- Callers ---- */
+static bool is_brief(const struct nf_operation *operation)
+{
+    return operation->bytes <= BRIEF_BYTES;
+}
 
-/* A caller is about to return, so the thread must wake in time for the jobs' timers. */
+/* ---- Who has the transports ----
+ *
+ * A blocked caller takes them from the thread, so that no packet wakes two threads. After a brief
+ * operation it keeps them until the thread's next nap. Its next call then needs no system call to
+ * take them, and a rank that is a little ahead wakes nobody. */
+
+/* The turn is the look that must follow the polling. */
+static void stop_polling(struct nf_data_engine *engine)
+{
+    nf_shm_set_polled(engine->polled->shm, false);
+    nf_data_job_touch(engine->polled);
+    nf_data_engine_turn(engine, 0);
+    engine->polled = NULL;
+}
+
+static void acquire(struct nf_data_job *job)
+{
+    struct nf_data_engine *engine = job->engine;
+
+    if (!engine->polled)
+        nf_poller_watch(&engine->poller, engine->transports.poller.fd, NF_TRANSPORTS_SLOT, false);
+    else if (engine->polled != job)
+        stop_polling(engine);
+    engine->polled = job;
+    engine->unattended_at = 0;
+    nf_shm_set_polled(job->shm, true);
+}
+
+void nf_data_engine_release(struct nf_data_engine *engine)
+{
+    if (!engine->polled || engine->driven)
+        return;
+    stop_polling(engine);
+    if (engine->unattended_at > 0 && engine->clock.now > engine->unattended_at + UNATTENDED_MAX)
+        engine->trusts_from = engine->clock.now + DISTRUST;
+    engine->unattended_at = 0;
+    nf_poller_watch(&engine->poller, engine->transports.poller.fd, NF_TRANSPORTS_SLOT, true);
+}
+
+/* Calls that are further apart than a nap would have to wake the thread each time. */
+static bool may_keep(const struct nf_data_engine *engine, const struct nf_operation *operation)
+{
+    return (is_brief(operation) || nf_operation_is_direct(operation)) &&
+           LIST_EMPTY(&engine->active) && engine->clock.now < engine->returned_at + NAP;
+}
+
+static bool has_kept_idle_engine(const struct nf_data_job *job)
+{
+    const struct nf_data_engine *engine = job->engine;
+
+    return engine->polled == job && !engine->driven && LIST_EMPTY(&engine->active);
+}
+
+/* Many programs wait for an operation as soon as they have started it. */
+static bool may_leave_unattended(const struct nf_data_job *job,
+                                 const struct nf_operation *operation)
+{
+    return has_kept_idle_engine(job) && (is_brief(operation) || job->peers->machine_count == 1) &&
+           job->engine->clock.now >= job->engine->trusts_from;
+}
+
+/* A caller is about to return, so the thread must wake in time for the jobs' timers, and for
+ * transports that the caller keeps. */
 static void hand_over(struct nf_data_engine *engine)
 {
-    if (!engine->driven &&
-        nf_max(engine->deadline, engine->clock.now + NAP) < engine->sleeps_until) {
+    nf_time deadline = engine->polled ? 0 : engine->deadline;
+
+    if (!engine->driven && nf_max(deadline, engine->clock.now + NAP) < engine->sleeps_until) {
         engine->sleeps_until = 0;
         nf_poller_wake(&engine->poller);
     }
 }
 
+/* ---- Waiting for news ---- */
+
+static bool has_news_in_memory(const struct nf_data_job *job)
+{
+    return nf_rank_is_ready(job->datapath.core) || nf_shm_has_packets(job->shm);
+}
+
+/* For a direct operation. */
+static bool watch_cells(const struct nf_data_job *job)
+{
+    for (unsigned i = 0; i < LOOKS_FOR_CLOCK; i++) {
+        if (nf_rank_is_ready(job->datapath.core))
+            return true;
+        nf_spin_relax();
+    }
+    return false;
+}
+
+/* One caller's wait. */
+struct wait {
+    struct nf_data_job *job;
+    const struct nf_operation *operation;
+    nf_time now; /* These three are real times. */
+    nf_time deadline;
+    nf_time yield_at;
+    uint64_t ready;
+};
+
+/* Makes the system calls that are due, without the lock. Returns whether a turn must follow. */
+static bool ask_kernel(struct wait *wait)
+{
+    struct nf_data_engine *engine = wait->job->engine;
+    struct nf_poller *poller = &engine->transports.poller;
+    bool looks =
+        !nf_operation_is_direct(wait->operation) || wait->now >= engine->looked_at + LOOK_INTERVAL;
+
+    if (!looks && wait->now < wait->yield_at)
+        return false;
+    engine->looked_at = looks ? wait->now : engine->looked_at;
+    pthread_mutex_unlock(&engine->lock);
+    if (wait->now >= wait->yield_at) {
+        wait->now = nf_spin_yield(&poller->spin);
+        wait->yield_at = wait->now + poller->spin.stint;
+    }
+    wait->ready = looks ? nf_poller_wait(poller, 0) : 0;
+    pthread_mutex_lock(&engine->lock);
+    return wait->ready || wait->operation->state != NF_RUNNING;
+}
+
+/* Memory is polled with the lock, since a new plan unmaps it. Returns whether there is news. */
+static bool poll_for_news(struct wait *wait)
+{
+    struct nf_data_engine *engine = wait->job->engine;
+    const struct nf_spin *spin = &engine->transports.poller.spin;
+    nf_time end = nf_min(wait->now + NF_SPIN_TIME, wait->deadline);
+
+    wait->yield_at = wait->now + spin->stint;
+    for (; wait->now < end && nf_spin_is_allowed(spin, wait->now); wait->now = nf_now()) {
+        if (ask_kernel(wait))
+            return true;
+        if (nf_operation_is_direct(wait->operation) && spin->stint > 0
+                ? watch_cells(wait->job)
+                : has_news_in_memory(wait->job))
+            return true;
+    }
+    return false;
+}
+
+static void sleep_for_news(struct wait *wait)
+{
+    struct nf_data_engine *engine = wait->job->engine;
+
+    nf_shm_set_polled(wait->job->shm, false);
+    nf_time deadline = has_news_in_memory(wait->job) ? 0 : wait->deadline;
+    pthread_mutex_unlock(&engine->lock);
+    wait->ready = nf_poller_wait(&engine->transports.poller, deadline);
+    pthread_mutex_lock(&engine->lock);
+    nf_shm_set_polled(wait->job->shm, true);
+}
+
+/* Returns the poller's slots that are ready. */
+static uint64_t await_news(struct nf_data_job *job, const struct nf_operation *operation,
+                           nf_time until)
+{
+    struct nf_data_engine *engine = job->engine;
+    struct wait wait = {job, operation, nf_run_clock_real(&engine->clock, engine->clock.now),
+                        nf_min(nf_run_clock_real(&engine->clock, engine->deadline), until)};
+
+    if (wait.deadline <= wait.now) {
+        wait.yield_at = NF_NEVER;
+        ask_kernel(&wait);
+    } else if (!(is_brief(operation) || nf_operation_is_direct(operation)) ||
+               !poll_for_news(&wait)) {
+        sleep_for_news(&wait);
+    }
+    if (nf_rank_is_ready(job->datapath.core))
+        nf_data_job_touch(job);
+    return wait.ready;
+}
+
+/* ---- Callers ---- */
+
 void nf_data_job_refresh(struct nf_data_job *job)
 {
+    nf_data_engine_release(job->engine);
     nf_data_job_touch(job);
     nf_data_engine_turn_aside(job->engine);
     hand_over(job->engine);
@@ -31,37 +211,39 @@ static void submit(struct nf_data_job *job, struct nf_operation *operation)
 {
     job->engine->started++;
     nf_datapath_start(&job->datapath, operation);
-    nf_data_job_touch(job);
 }
 
 void nf_data_job_start(struct nf_data_job *job, struct nf_operation *operation)
 {
+    struct nf_data_engine *engine = job->engine;
+    bool is_left = may_leave_unattended(job, operation);
+
     submit(job, operation);
-    nf_data_job_refresh(job);
+    if (!is_left) {
+        nf_data_job_refresh(job);
+        return;
+    }
+    nf_data_job_touch(job);
+    nf_data_engine_turn(engine, 0);
+    engine->unattended_at = operation->state == NF_RUNNING ? engine->clock.now : 0;
+    hand_over(engine);
 }
 
-/* The thread stops watching the transports meanwhile, so no packet wakes two threads. */
-static void drive(struct nf_data_engine *engine, const struct nf_operation *operation,
-                  nf_time until)
+static void drive(struct nf_data_job *job, const struct nf_operation *operation, nf_time until)
 {
-    struct nf_poller *poller = &engine->transports.poller;
+    struct nf_data_engine *engine = job->engine;
 
+    acquire(job);
     engine->driven = true;
-    nf_poller_watch(&engine->poller, poller->fd, NF_TRANSPORTS_SLOT, false);
+    nf_data_job_touch(job);
     nf_data_engine_turn(engine, 0);
     while (operation->state == NF_RUNNING &&
-           nf_run_clock_real(&engine->clock, engine->clock.now) < until) {
-        nf_time deadline = nf_min(nf_run_clock_real(&engine->clock, engine->deadline), until);
-        bool is_brief = operation->blocks <= BRIEF;
-
-        pthread_mutex_unlock(&engine->lock);
-        uint64_t ready =
-            is_brief ? nf_poller_wait_eagerly(poller, deadline) : nf_poller_wait(poller, deadline);
-        pthread_mutex_lock(&engine->lock);
-        nf_data_engine_turn(engine, ready);
-    }
-    nf_poller_watch(&engine->poller, poller->fd, NF_TRANSPORTS_SLOT, true);
+           nf_run_clock_real(&engine->clock, engine->clock.now) < until)
+        nf_data_engine_turn(engine, await_news(job, operation, until));
     engine->driven = false;
+    if (!may_keep(engine, operation))
+        nf_data_engine_release(engine);
+    engine->returned_at = engine->clock.now;
 }
 
 /* Once the driving caller has returned, the engine's thread takes over. */
@@ -81,20 +263,46 @@ void nf_data_job_wait(struct nf_data_job *job, const struct nf_operation *operat
 {
     struct nf_data_engine *engine = job->engine;
 
-    if (until == 0 && operation->state == NF_RUNNING && !engine->driven)
+    if (until == 0 && operation->state == NF_RUNNING && !engine->driven) {
+        nf_data_job_touch(job);
         nf_data_engine_turn(engine, nf_poller_wait(&engine->transports.poller, 0));
-    while (operation->state == NF_RUNNING && nf_now() < until) {
+    }
+    while (operation->state == NF_RUNNING && (until == NF_NEVER || nf_now() < until)) {
         if (engine->driven)
             sleep_beside(engine, operation, until);
         else
-            drive(engine, operation, until);
+            drive(job, operation, until);
     }
     hand_over(engine);
 }
 
+/* A direct operation needs neither the clock nor the sockets, so while the other ranks keep up,
+ * this does without turns. Returns whether the operation has ended, and has left no news. */
+static bool run_in_memory(struct nf_data_job *job, const struct nf_operation *operation)
+{
+    struct nf_transports *transports = &job->engine->transports;
+    struct nf_transport *shm = transports->of[NF_TRANSPORT_SHM];
+    uint64_t float_mode = nf_float_mode_swap(NF_FLOAT_MODE_DEFAULT);
+    bool is_flushed = false;
+
+    do {
+        nf_datapath_step(&job->datapath);
+        is_flushed = shm->ops->flush(shm);
+    } while (operation->state == NF_RUNNING && transports->poller.spin.stint > 0 &&
+             watch_cells(job));
+    nf_float_mode_swap(float_mode);
+    return operation->state != NF_RUNNING && is_flushed && !job->datapath.has_news;
+}
+
 void nf_data_job_run(struct nf_data_job *job, struct nf_operation *operation)
 {
+    bool is_alone = has_kept_idle_engine(job);
+
     submit(job, operation);
+    if (is_alone && nf_operation_is_direct(operation) && is_brief(operation) &&
+        run_in_memory(job, operation))
+        return;
+    nf_data_job_touch(job);
     if (job->engine->driven || operation->state != NF_RUNNING)
         nf_data_engine_turn_aside(job->engine);
     nf_data_job_wait(job, operation, NF_NEVER);
@@ -107,6 +315,23 @@ static void give_way(struct nf_data_engine *engine)
 {
     while (atomic_load(&engine->is_wanted))
         sched_yield();
+}
+
+/* Sleeps, and takes the lock. A caller that has the transports polls with the lock. If it is at it
+ * still, waiting for the lock would only make it wake this thread again and again. */
+static void sleep_until(struct nf_data_engine *engine, nf_time deadline)
+{
+    bool is_lent = engine->polled != NULL;
+
+    pthread_mutex_unlock(&engine->lock);
+    give_way(engine);
+    for (unsigned naps = 0;
+         !nf_poller_wait(&engine->poller, deadline) && is_lent && naps < NAPS_MAX; naps++) {
+        if (pthread_mutex_trylock(&engine->lock) == 0)
+            return;
+        deadline = nf_now() + NAP;
+    }
+    pthread_mutex_lock(&engine->lock);
 }
 
 void *nf_data_engine_run(void *argument)
@@ -124,12 +349,8 @@ void *nf_data_engine_run(void *argument)
         if (engine->started != started_at_nap)
             engine->sleeps_until = nf_min(engine->sleeps_until, now + NAP);
         started_at_nap = engine->started;
-        nf_time deadline = nf_run_clock_real(&engine->clock, engine->sleeps_until);
-
-        pthread_mutex_unlock(&engine->lock);
-        give_way(engine);
-        nf_poller_wait(&engine->poller, deadline);
-        pthread_mutex_lock(&engine->lock);
+        sleep_until(engine, nf_run_clock_real(&engine->clock, engine->sleeps_until));
+        nf_data_engine_release(engine);
         if (engine->driven)
             nf_data_engine_read_clock(engine);
         else

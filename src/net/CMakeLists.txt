@@ -1,4 +1,4 @@
 netfold_layer(net
   USES nf_proto
   SOURCES address.c host_id.c interface.c interface_choice.c interface_list.c poller.c socket.c
-          thread_count.c)
+          spin.c thread_count.c)

@@ -4,17 +4,9 @@
 #include "net/socket.h"
 
 #include <errno.h>
-#include <sched.h>
 #include <string.h>
 #include <sys/epoll.h>
 #include <sys/eventfd.h>
-
-#define SPIN (200 * NF_MICROSECOND)
-/* Threads that poll too give the core back sooner than this, and one that computes does not. Beside
- * that one, each yield would cost a time slice, where a sleeper is woken at once. */
-#define SLOW_YIELD (300 * NF_MICROSECOND)
-#define PAUSE_MIN (5 * NF_MILLISECOND)
-#define PAUSE_MAX NF_SECOND
 
 static bool fail(struct nf_error *error)
 {
@@ -71,29 +63,19 @@ uint64_t nf_poller_wait(struct nf_poller *poller, nf_time deadline)
     return ready;
 }
 
-/* The pause grows for as long as the core is found busy right after it. */
-static void pause_polling(struct nf_poller *poller, nf_time yielded, nf_time now)
-{
-    bool again = yielded < poller->spin_from + PAUSE_MIN;
-
-    poller->pause = again ? nf_min(4 * poller->pause, PAUSE_MAX) : PAUSE_MIN;
-    poller->spin_from = now + poller->pause;
-}
-
 uint64_t nf_poller_wait_eagerly(struct nf_poller *poller, nf_time deadline)
 {
     nf_time now = nf_now();
-    nf_time end = now + SPIN;
+    nf_time end = now + NF_SPIN_TIME;
+    nf_time yield_at = now + poller->spin.stint;
     uint64_t ready = 0;
 
-    while (!ready && now < end && now >= poller->spin_from) {
-        nf_time before = now;
-
-        sched_yield();
+    for (; !ready && now < end && nf_spin_is_allowed(&poller->spin, now); now = nf_now()) {
+        if (now >= yield_at) {
+            now = nf_spin_yield(&poller->spin);
+            yield_at = now + poller->spin.stint;
+        }
         ready = nf_poller_wait(poller, 0);
-        now = nf_now();
-        if (now - before > SLOW_YIELD)
-            pause_polling(poller, before, now);
     }
     return ready ? ready : nf_poller_wait(poller, deadline);
 }

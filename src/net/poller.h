@@ -3,7 +3,7 @@
 #define NF_NET_POLLER_H
 
 #include "base/error.h"
-#include "base/numbers.h"
+#include "net/spin.h"
 
 #define NF_POLLER_SLOTS 63
 #define NF_POLLER_WOKEN (UINT64_C(1) << NF_POLLER_SLOTS)
@@ -12,8 +12,7 @@
 struct nf_poller {
     int fd; /* It is readable when nf_poller_wait() would return at once. */
     int wake_fd;
-    nf_time spin_from; /* An eager wait does not spin before this time. */
-    nf_time pause;     /* How long the latest break from spinning is. */
+    struct nf_spin spin; /* Of the thread that waits eagerly. */
 };
 
 bool nf_poller_open(struct nf_poller *poller, struct nf_error *error);

@@ -15,17 +15,18 @@
     X(dense_blocks, "Sparse blocks that were passed on as arrays")                      \
     X(mismatches, "Blocks on which two children disagreed")
 
-#define NF_RANK_COUNTERS(X)                                                     \
-    X(operations, "Operations that ran to their end")                           \
-    X(contributed_bytes, "Payload bytes that this rank contributed")            \
-    X(offloaded_bytes, "Those of them on a tree with an aggregator")            \
-    X(received_bytes, "Payload bytes that reached this rank from other nodes")  \
-    X(malformed_packets, "Packets of this job that were dropped as malformed")  \
-    X(damaged_packets, "Packets of this job whose tag or checksum was wrong")   \
-    X(probes, "Probes sent")                                                    \
-    X(timeouts, "Times that a lane heard nothing for a whole probe timer")      \
-    X(backoffs, "Times that the congestion window was cut")                     \
-    X(failovers, "Times that lanes lost an aggregator, and went on without it") \
+#define NF_RANK_COUNTERS(X)                                                       \
+    X(operations, "Operations that ran to their end")                             \
+    X(contributed_bytes, "Payload bytes that this rank contributed")              \
+    X(offloaded_bytes, "Those of them on a tree with an aggregator")              \
+    X(received_bytes, "Payload bytes that reached this rank from other nodes")    \
+    X(direct_bytes, "Bytes of results that took the direct path within one host") \
+    X(malformed_packets, "Packets of this job that were dropped as malformed")    \
+    X(damaged_packets, "Packets of this job whose tag or checksum was wrong")     \
+    X(probes, "Probes sent")                                                      \
+    X(timeouts, "Times that a lane heard nothing for a whole probe timer")        \
+    X(backoffs, "Times that the congestion window was cut")                       \
+    X(failovers, "Times that lanes lost an aggregator, and went on without it")   \
     X(replans, "Times that the job took a new plan")
 
 struct nf_counters {

@@ -46,6 +46,15 @@ static void name_arguments(const struct nf_operation *operation, const struct nf
         nf_error_set(error, NETFOLD_ERR_MISMATCH, "the shape or %s", error->message);
 }
 
+static uint32_t rank_of(const struct nf_operation *operation, const struct nf_plan *plan,
+                        const struct nf_claim *claim)
+{
+    if (operation->mismatch_lane == NF_ABSENT)
+        return claim->child;
+    return nf_plan_rank_below(plan, operation->mismatch_lane, operation->mismatch.participant,
+                              operation->mismatch.level, claim->child);
+}
+
 void nf_mismatch_explain(const struct nf_operation *operation, const struct nf_plan *plan,
                          uint32_t own_rank, struct nf_error *error)
 {
@@ -53,10 +62,8 @@ void nf_mismatch_explain(const struct nf_operation *operation, const struct nf_p
     bool swap = record->claims[0].child > record->claims[1].child;
     const struct nf_claim *a = &record->claims[swap];
     const struct nf_claim *b = &record->claims[!swap];
-    uint32_t rank_a = nf_plan_rank_below(plan, operation->mismatch_lane, record->participant,
-                                         record->level, a->child);
-    uint32_t rank_b = nf_plan_rank_below(plan, operation->mismatch_lane, record->participant,
-                                         record->level, b->child);
+    uint32_t rank_a = rank_of(operation, plan, a);
+    uint32_t rank_b = rank_of(operation, plan, b);
 
     if (record->collectives[0] != record->collectives[1])
         nf_error_set(error, NETFOLD_ERR_MISMATCH, "the collective: %s and %s" OR_REFUSED,

@@ -90,7 +90,7 @@ void nf_operation_lay_out(struct nf_operation *operation, const struct nf_plan *
 
 /* Calls with the same number that differ only in the root, or only in a count below 2^32, never
  * share a signature by chance. */
-static uint32_t signature_of(const struct nf_operation *operation, uint64_t number)
+uint32_t nf_operation_signature(const struct nf_operation *operation, uint64_t number)
 {
     uint64_t count = operation->count;
     uint64_t kind = nf_mix(operation->salt) + ((uint64_t)operation->op << 8 | operation->type);
@@ -286,7 +286,7 @@ static void prepare(struct nf_operation *operation, const struct nf_plan *plan, 
     if (plan->further_lanes &&
         operation->bytes_before + operation->bytes + operation->bytes_after <= plan->unshared_max)
         keep_to_first_shard(operation, plan);
-    operation->signature = signature_of(operation, number) + plan->revision;
+    operation->signature = nf_operation_signature(operation, number) + plan->revision;
     operation->number = number;
     even_out_stripes(operation);
     count_blocks(operation, plan);

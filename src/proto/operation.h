@@ -85,7 +85,7 @@ struct nf_operation {
     uint64_t missing; /* How many blocks lack their result. */
     bool lead_done;   /* The first block's result has arrived. */
     bool mismatched;
-    uint32_t mismatch_lane;
+    uint32_t mismatch_lane; /* NF_ABSENT if the record names ranks in place of children. */
     struct nf_mismatch mismatch;
 };
 
@@ -133,6 +133,9 @@ bool nf_operation_rounds_on_edges(const struct nf_operation *operation, const st
 /* Sets the sizes and the spans. They do not depend on the plan's trees or block size. */
 void nf_operation_lay_out(struct nf_operation *operation, const struct nf_plan *plan,
                           uint32_t rank);
+
+/* Returns a hash of the arguments that the ranks must agree on in their call `number`. */
+uint32_t nf_operation_signature(const struct nf_operation *operation, uint64_t number);
 
 /* Prepares an operation that is laid out to run on `plan`, as the rank's call `number`. */
 void nf_operation_prepare(struct nf_operation *operation, const struct nf_plan *plan,

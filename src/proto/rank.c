@@ -217,6 +217,11 @@ struct nf_rank *nf_rank_create(const struct nf_rank_config *config)
                                               rank->lanes[i].max_in_flight);
         lanes += plan->lanes[i].kind != NF_EXTRA;
     }
+    if (config->direct && !(rank->direct = nf_direct_create(&rank->plan, rank->rank, config->direct,
+                                                            &rank->counters))) {
+        nf_rank_destroy(rank);
+        return NULL;
+    }
     nf_congestion_init(&rank->congestion, lanes, (uint32_t)max_in_flight, plan->long_rtt,
                        &rank->counters);
     if (nf_rank_is_further(rank))
@@ -240,6 +245,7 @@ void nf_rank_destroy(struct nf_rank *rank)
             free(rank->plan.lanes[i].parents);
     }
     nf_shard_free_parts(rank);
+    free(rank->direct);
     free(rank->reassembly);
     free(rank);
 }

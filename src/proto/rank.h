@@ -10,6 +10,7 @@
 #define NF_PROTO_RANK_H
 
 #include "base/numbers.h"
+#include "proto/direct.h"
 #include "proto/shard.h"
 
 struct nf_rank_config {
@@ -23,6 +24,7 @@ struct nf_rank_config {
         nf_time rtt;
     } uplinks[NF_LANES_MAX]; /* The route to the parent, for each lane that has one. */
     struct nf_shard *shard;  /* The one that it is. NULL is allowed if the plan has one thread. */
+    struct nf_direct_memory *direct; /* NULL if the job does not take the direct path. */
 };
 
 struct nf_rank;
@@ -43,6 +45,9 @@ enum nf_verdict nf_rank_receive(struct nf_rank *rank, const struct nf_packet *pa
 
 /* Sends what can be sent, ends what is finished, and returns the next deadline. */
 nf_time nf_rank_step(struct nf_rank *rank, nf_time now);
+
+/* Whether a step would get further on the direct path. It is cheap enough to spin on. */
+bool nf_rank_is_ready(const struct nf_rank *rank);
 
 /* Fails every running and later operation. The rank's nodes go on serving the others. */
 void nf_rank_fail(struct nf_rank *rank, const struct nf_error *error);

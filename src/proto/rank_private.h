@@ -39,6 +39,8 @@ struct nf_rank {
     uint64_t binary_lanes;
     uint32_t datagram_limit;          /* The largest payload of a datagram between ranks. */
     struct nf_reassembly *reassembly; /* NULL until a bundle arrives. */
+    struct nf_direct *direct;         /* NULL if the job does not take the direct path. */
+    uint64_t last_on_lanes; /* The ordinal of the last operation that the direct path left. */
 
     struct nf_shard *shard; /* NULL if the plan has one thread. */
     uint64_t own_lanes;     /* A bit for each lane of this shard. The others stay idle. */

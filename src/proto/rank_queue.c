@@ -8,6 +8,9 @@
 static void admit(struct nf_rank *rank, struct nf_operation *operation)
 {
     for (; operation && !rank->calibration_run.operation; operation = operation->next) {
+        if (rank->direct && nf_direct_prepare(rank->direct, operation))
+            continue;
+        rank->last_on_lanes = operation->ordinal;
         nf_operation_prepare(operation, &rank->plan, operation->number);
         nf_calibration_run_consider(&rank->calibration_run, operation, rank->rank);
     }
@@ -72,7 +75,7 @@ void nf_rank_queue(struct nf_rank *rank, struct nf_operation *operation)
         admit(rank, operation);
     if (nf_rank_has_further(rank) && !rank->unshared)
         rank->unshared = operation;
-    for (uint32_t i = 0; i < rank->plan.lane_count; i++) {
+    for (uint32_t i = 0; !nf_operation_is_direct(operation) && i < rank->plan.lane_count; i++) {
         if (nf_rank_runs(rank, i) && !rank->lanes[i].operation)
             nf_lane_begin(&rank->lanes[i], operation);
     }
@@ -133,11 +136,23 @@ static bool next_stage(struct nf_rank *rank, struct nf_operation *operation)
     return goes_on;
 }
 
+/* On the direct path, every operation has at least the round that compares the calls. */
+static bool has_had_its_rounds(struct nf_rank *rank, struct nf_operation *operation)
+{
+    return !rank->direct ||
+           (operation->ordinal <= rank->last && nf_direct_advance(rank->direct, operation));
+}
+
+bool nf_rank_is_ready(const struct nf_rank *rank)
+{
+    return rank->direct && rank->oldest && nf_direct_is_ready(rank->direct);
+}
+
 bool nf_rank_end_finished(struct nf_rank *rank)
 {
     bool released = false;
 
-    while (rank->oldest && rank->oldest->lead_done) {
+    while (rank->oldest && has_had_its_rounds(rank, rank->oldest) && rank->oldest->lead_done) {
         struct nf_operation *operation = rank->oldest;
 
         if (operation->mismatched) {

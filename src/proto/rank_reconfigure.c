@@ -135,7 +135,8 @@ bool nf_rank_move(struct nf_rank *rank, const struct nf_plan *plan, const struct
 
 uint64_t nf_rank_begun(const struct nf_rank *rank)
 {
-    uint64_t begun = nf_max(rank->counters.operations, rank->handed_out);
+    uint64_t begun = nf_max(rank->counters.operations,
+                            rank->direct ? nf_direct_begun(rank->direct) : rank->handed_out);
 
     for (uint32_t i = 0; i < rank->plan.lane_count; i++)
         begun = nf_max(begun, rank->lanes[i].begun);

@@ -1,5 +1,9 @@
 #include "proto/rank_private.h"
 
+/* A rank that waits on the direct path is notified. This deadline tells its driver that it waits.
+ */
+#define DIRECT_RECHECK NF_SECOND
+
 /* A root never times out, because its own node always answers. */
 static void check_timeout(struct nf_rank *rank, uint32_t index, nf_time now)
 {
@@ -147,11 +151,27 @@ static void flush_chain(const struct nf_chain *chain)
         nf_node_flush(chain->nodes[level]);
 }
 
+/* Steps the direct path, and returns whether an operation that it does not carry is left. */
+static bool needs_lanes(struct nf_rank *rank)
+{
+    nf_rank_end_finished(rank);
+    return rank->oldest && rank->oldest->ordinal <= rank->last_on_lanes;
+}
+
+static nf_time direct_deadline(const struct nf_rank *rank)
+{
+    if (!rank->direct || !rank->oldest)
+        return NF_NEVER;
+    return rank->now + (nf_rank_is_ready(rank) ? 0 : DIRECT_RECHECK);
+}
+
 nf_time nf_rank_step(struct nf_rank *rank, nf_time now)
 {
     nf_time deadline = NF_NEVER;
 
     rank->now = now;
+    if (rank->direct && !needs_lanes(rank))
+        return direct_deadline(rank);
     if (rank->shard)
         nf_shard_catch_up(rank);
     do
@@ -161,5 +181,5 @@ nf_time nf_rank_step(struct nf_rank *rank, nf_time now)
         nf_shard_end_parts(rank);
     for (uint32_t i = 0; i < rank->plan.lane_count; i++)
         flush_chain(&rank->chains[i]);
-    return has_work(rank) ? deadline : NF_NEVER;
+    return has_work(rank) ? nf_min(deadline, direct_deadline(rank)) : NF_NEVER;
 }

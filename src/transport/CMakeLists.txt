@@ -6,3 +6,8 @@ netfold_layer(transport
 
 # Linux's numbers for socket options that RHEL 8's headers lack.
 target_compile_definitions(nf_transport PRIVATE UDP_SEGMENT=103 UDP_GRO=104)
+
+# GCC warns that TSan does not follow fences. These order memory between processes, out of its sight.
+if(NETFOLD_SANITIZE MATCHES thread AND CMAKE_C_COMPILER_ID STREQUAL GNU)
+  target_compile_options(nf_transport PRIVATE -Wno-tsan)
+endif()

@@ -8,6 +8,8 @@ struct nf_receiver {
     /* The packet and the route are valid only during the call. */
     enum nf_verdict (*receive)(struct nf_receiver *receiver, const struct nf_packet *packet,
                                const struct nf_route *from);
+    /* It may be NULL. The job with this token may have news in shared memory that is no packet. */
+    void (*notice)(struct nf_receiver *receiver, uint64_t token);
     uint64_t verdicts[NF_VERDICT_COUNT]; /* The number of datagrams that got each verdict. */
 };
 

@@ -24,6 +24,8 @@ struct nf_shm_job {
     uint64_t token;
     struct nf_shm_job *next_in_bucket;
     struct nf_shm_segment *active; /* NULL if the job has no edge on this machine yet. */
+    struct nf_direct_memory direct;
+    bool is_polled;
     bool listed[LIST_COUNT];
     struct nf_shm_job *next_in_list[LIST_COUNT];
     struct nf_shm *shm;
@@ -143,6 +145,48 @@ static void wake_at_flush(struct nf_shm_job *job, struct nf_shm_peer *peer)
     list_add(job, TO_FLUSH);
 }
 
+static void notify_ranks(struct nf_direct_memory *memory)
+{
+    struct nf_shm_job *job = NF_CONTAINER(memory, struct nf_shm_job, direct);
+    struct nf_shm_segment *segment = job->active;
+
+    for (struct nf_shm_peer *peer = segment->ranks; peer < segment->ranks + segment->rank_count;
+         peer++) {
+        if (peer->notified != segment->self.notified)
+            wake_at_flush(job, peer);
+    }
+}
+
+/* ---- Polling ---- */
+
+/* The fence pairs with that in wake_peers(): either a sender sees the flag clear, or this rank's
+ * next look sees what was sent. */
+static void ask_for_doorbell(const struct nf_shm_segment *segment)
+{
+    atomic_store(segment->self.notified, false);
+    atomic_thread_fence(memory_order_seq_cst);
+}
+
+void nf_shm_set_polled(struct nf_shm_job *job, bool is_polled)
+{
+    if (job->is_polled == is_polled)
+        return;
+    job->is_polled = is_polled;
+    if (job->active && is_polled)
+        atomic_store_explicit(job->active->self.notified, true, memory_order_relaxed);
+    else if (job->active)
+        ask_for_doorbell(job->active);
+}
+
+bool nf_shm_has_packets(const struct nf_shm_job *job)
+{
+    for (uint32_t i = 0; job->active && i < job->active->edge_count; i++) {
+        if (!nf_ring_is_empty(&job->active->edges[i].in))
+            return true;
+    }
+    return false;
+}
+
 /* ---- Routes and plans ---- */
 
 /* A route holds its job's token in place of a local address. */
@@ -208,6 +252,8 @@ void nf_shm_activate(struct nf_shm_job *job, struct nf_rank_config *config)
         if (find_route(job, lane, config->plan->lanes[lane].parents[config->rank], &uplink->route))
             uplink->rtt = INITIAL_RTT;
     }
+    job->direct = (struct nf_direct_memory){job->active ? job->active->cells : NULL, notify_ranks};
+    config->direct = job->direct.cells ? &job->direct : NULL;
     /* A peer that switched earlier may have rung already, and would not ring again. */
     if (job->active && atomic_exchange(job->active->self.notified, false))
         wake_at_flush(job, &job->active->self);
@@ -254,7 +300,7 @@ static bool wake(const struct nf_shm_job *job, struct nf_shm_peer *peer)
 
     if (!peer->needs_waking)
         return true;
-    if (!atomic_exchange(peer->notified, true)) {
+    if (!atomic_load(peer->notified) && !atomic_exchange(peer->notified, true)) {
         struct nf_doorbell_message message = {job->token, .fd = -1, .epoch = job->active->epoch};
 
         failure = nf_doorbell_send(job->shm->doorbell, &peer->doorbell, &message);
@@ -269,7 +315,12 @@ static bool wake_peers(struct nf_shm_job *job)
 {
     if (!job->active)
         return true;
+    for (uint32_t i = 0; i < job->active->edge_count; i++)
+        nf_ring_publish(&job->active->edges[i].out);
+    atomic_thread_fence(memory_order_seq_cst);
     bool finished = wake(job, &job->active->self);
+    for (uint32_t i = 0; i < job->active->rank_count; i++)
+        finished &= wake(job, &job->active->ranks[i]);
     for (uint32_t i = 0; i < job->active->edge_count; i++)
         finished &= wake(job, &job->active->edges[i].peer);
     return finished;
@@ -293,20 +344,27 @@ static bool shm_flush(struct nf_transport *transport)
 }
 
 /* If packets remain, the rank rings its own doorbell, so that other jobs and sockets get a turn. */
-static void read_rings(struct nf_shm_job *job, struct nf_receiver *receiver)
+void nf_shm_read(struct nf_shm_job *job, struct nf_receiver *receiver)
 {
     struct nf_shm_segment *segment = job->active;
     bool more = false;
 
-    /* An exchange, unlike a store, makes the packets of all who set the flag visible. */
-    atomic_exchange(segment->self.notified, false);
-    for (uint32_t i = 0; i < segment->edge_count; i++) {
+    for (uint32_t i = 0; segment && i < segment->edge_count; i++) {
         struct nf_route from = route_of(job, i);
 
         more |= nf_ring_read(&segment->edges[i].in, READ_BATCH, &from, receiver);
     }
-    if (more)
+    if (more && !job->is_polled)
         wake_at_flush(job, &segment->self);
+}
+
+static void answer_doorbell(struct nf_shm_job *job, struct nf_receiver *receiver)
+{
+    if (!job->is_polled)
+        ask_for_doorbell(job->active);
+    nf_shm_read(job, receiver);
+    if (receiver->notice && job->active->cells)
+        receiver->notice(receiver, job->token);
 }
 
 /* It takes one message at a time. Looking for a second would add a tenth to the latency of a small
@@ -327,7 +385,7 @@ static void shm_poll(struct nf_transport *transport, uint64_t ready, struct nf_r
         nf_shm_setup_receive(&job->setup, &message);
         list_add(job, ARRIVED);
     } else if (job->active && job->active->epoch == message.epoch) {
-        read_rings(job, receiver);
+        answer_doorbell(job, receiver);
     }
 }
 

@@ -61,7 +61,16 @@ enum nf_shm_status nf_shm_prepare(struct nf_shm_job *job, const struct nf_plan *
 uint64_t nf_shm_next_arrival(struct nf_shm *shm);
 
 /* After NF_SHM_READY for `config->plan`: replaces the active segment, which ends the job's earlier
- * routes, and sets those of `config->uplinks` that stay on the machine. Flush afterwards. */
+ * routes, and sets `config->direct` and those of `config->uplinks` that stay on the machine. Flush
+ * afterwards. */
 void nf_shm_activate(struct nf_shm_job *job, struct nf_rank_config *config);
+
+/* While a job is polled, nobody rings its doorbell, and its owner must look at its rings and cells
+ * by itself. That includes one look after the polling ends. */
+void nf_shm_set_polled(struct nf_shm_job *job, bool is_polled);
+bool nf_shm_has_packets(const struct nf_shm_job *job);
+
+/* As nf_transports_poll(), for one job's rings. */
+void nf_shm_read(struct nf_shm_job *job, struct nf_receiver *receiver);
 
 #endif

@@ -5,6 +5,8 @@
 #include <stdatomic.h>
 #include <string.h>
 
+#define PUBLISH_BATCH 32 /* A reader that polls gets packets in runs of at most so many. */
+
 /* Each count has one writer, and its own cache line. */
 struct nf_ring_memory {
     _Alignas(NF_CACHE_LINE) _Atomic uint32_t written;
@@ -33,19 +35,38 @@ static struct cell *cell_at(const struct nf_ring *ring, uint32_t count)
     return (void *)(ring->memory->cells + (count & (ring->capacity - 1)) * cell_size(ring->block));
 }
 
-void nf_ring_put(const struct nf_ring *ring, const struct nf_send *send)
+static bool is_full(struct nf_ring *ring)
 {
-    uint32_t written = atomic_load_explicit(&ring->memory->written, memory_order_relaxed);
-    struct cell *cell = cell_at(ring, written);
-    uint32_t read = atomic_load_explicit(&ring->memory->read, memory_order_acquire);
+    if (ring->written - ring->read >= ring->capacity)
+        ring->read = atomic_load_explicit(&ring->memory->read, memory_order_acquire);
+    return ring->written - ring->read >= ring->capacity;
+}
 
-    if (written - read >= ring->capacity || send->length > ring->block)
+void nf_ring_put(struct nf_ring *ring, const struct nf_send *send)
+{
+    if (is_full(ring) || send->length > ring->block)
         return;
+    struct cell *cell = cell_at(ring, ring->written++);
+
     cell->length = send->length;
     cell->header = *send->header;
     if (send->length > 0)
         memcpy(cell + 1, send->payload, send->length);
-    atomic_store_explicit(&ring->memory->written, written + 1, memory_order_release);
+    if (ring->written - ring->published == PUBLISH_BATCH)
+        nf_ring_publish(ring);
+}
+
+void nf_ring_publish(struct nf_ring *ring)
+{
+    if (ring->published != ring->written)
+        atomic_store_explicit(&ring->memory->written, ring->written, memory_order_release);
+    ring->published = ring->written;
+}
+
+bool nf_ring_is_empty(const struct nf_ring *ring)
+{
+    return atomic_load_explicit(&ring->memory->written, memory_order_acquire) ==
+           atomic_load_explicit(&ring->memory->read, memory_order_relaxed);
 }
 
 bool nf_ring_read(const struct nf_ring *ring, uint32_t most, const struct nf_route *from,

@@ -1,6 +1,6 @@
 /* A segment has one part for each rank of the machine, in the order of the ranks. A part is a
- * header and then two rings for each lane, to and from the rank's parent. Only the pages that are
- * used take memory. */
+ * header and then two rings for each lane, to and from the rank's parent. The cells of the direct
+ * path follow the parts. Only the pages that are used take memory. */
 #include "transport/shm_segment.h"
 
 #include <errno.h>
@@ -60,7 +60,7 @@ size_t nf_shm_segment_size(const struct nf_plan *plan, uint32_t rank)
 {
     uint32_t count = find_locals(plan, rank, NULL);
 
-    return count > 1 ? count * lane_offset(plan, plan->lane_count) : 0;
+    return count > 1 ? count * lane_offset(plan, plan->lane_count) + nf_direct_size(plan) : 0;
 }
 
 static void *part_of(const struct nf_shm_segment *segment, const struct segment_layout *layout,
@@ -128,7 +128,7 @@ static uint32_t find_edges(struct nf_shm_segment *segment, const struct segment_
 static bool map_memory(struct nf_shm_segment *segment, int fd, const struct segment_layout *layout,
                        struct nf_error *error)
 {
-    size_t size = layout->local_count * layout->part_size;
+    size_t size = nf_shm_segment_size(layout->plan, layout->rank);
     struct stat status;
 
     /* An access past the end of the file would kill the process with SIGBUS. */
@@ -146,6 +146,19 @@ static bool map_memory(struct nf_shm_segment *segment, int fd, const struct segm
     return true;
 }
 
+static bool find_cells(struct nf_shm_segment *segment, const struct segment_layout *layout)
+{
+    if (nf_direct_size(layout->plan) == 0)
+        return true;
+    segment->ranks = calloc(layout->plan->ranks, sizeof *segment->ranks);
+    if (!segment->ranks)
+        return false;
+    segment->cells = segment->memory + layout->local_count * layout->part_size;
+    for (; segment->rank_count < layout->plan->ranks; segment->rank_count++)
+        segment->ranks[segment->rank_count] = peer_of(segment, layout, segment->rank_count);
+    return true;
+}
+
 static bool set_up(struct nf_shm_segment *segment, int fd, struct segment_layout *layout,
                    struct nf_error *error)
 {
@@ -156,7 +169,7 @@ static bool set_up(struct nf_shm_segment *segment, int fd, struct segment_layout
     segment->self = peer_of(segment, layout, layout->rank);
     segment->edge_count = find_edges(segment, layout);
     segment->edges = calloc(nf_max(segment->edge_count, 1), sizeof *segment->edges);
-    if (!segment->edges)
+    if (!segment->edges || !find_cells(segment, layout))
         return nf_fail_memory(error);
     find_edges(segment, layout);
     return true;
@@ -190,6 +203,7 @@ void nf_shm_segment_free(struct nf_shm_segment *segment, bool forked)
         return;
     if (segment->memory && !forked)
         munmap(segment->memory, segment->size);
+    free(segment->ranks);
     free(segment->edges);
     free(segment);
 }

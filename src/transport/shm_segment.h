@@ -12,7 +12,8 @@
 /* A rank that this one may have to wake. */
 struct nf_shm_peer {
     /* In shared memory. A sender sets it when it rings the peer's doorbell, and the peer clears it
-     * before it reads its rings. So a busy rank is woken only once. */
+     * before it reads its rings. So a busy rank is woken only once. A rank that polls keeps it
+     * set. */
     atomic_bool *notified;
     struct nf_doorbell_name doorbell;
     bool needs_waking;
@@ -34,6 +35,10 @@ struct nf_shm_segment {
     struct nf_shm_peer self;
     uint32_t edge_count;
     struct nf_shm_edge *edges;
+    /* For the direct path: its cells, and every rank of the job. Both are NULL without it. */
+    char *cells;
+    struct nf_shm_peer *ranks;
+    uint32_t rank_count;
 };
 
 /* The bytes that the ranks of `rank`'s machine share. 0 if it is alone there. */
