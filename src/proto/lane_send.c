@@ -80,6 +80,14 @@ static uint64_t batch_in_round(const struct nf_lane *lane, uint32_t limit)
     return blocks * ROUND_TIME / nf_max(lane->rtt.smooth, 1);
 }
 
+/* A stripe that the window holds whole leaves at once, however it is cut, and no later block waits
+ * for its results. Small batches would only cost system calls, until the network has objected. */
+static bool goes_at_once(const struct nf_lane *lane, uint32_t limit)
+{
+    return lane->unsent > 0 && lane->sent + lane->unsent <= limit && !lane->operation->next &&
+           !nf_congestion_was_met(lane->congestion);
+}
+
 /* Only halvings of the largest batch are used, and batches start at multiples of their size. So
  * ranks with different congestion windows still cut the sequence at the same places, and a node's
  * results leave in whole batches. */
@@ -88,8 +96,10 @@ static uint32_t batch_size(const struct nf_lane *lane, uint32_t limit, bool goes
     uint32_t batch = (uint32_t)nf_min(NF_BATCH_BYTES_MAX / (NF_OVERHEAD + lane->plan->block),
                                       NF_BATCH_PACKETS_MAX);
 
-    uint64_t most =
-        nf_min(lane->congestion->window / BATCHES_IN_CONGESTION_WINDOW, limit / BATCHES_IN_LANE);
+    uint64_t most = goes_at_once(lane, limit)
+                        ? batch
+                        : nf_min(lane->congestion->window / BATCHES_IN_CONGESTION_WINDOW,
+                                 limit / BATCHES_IN_LANE);
 
     if (lane->is_remote)
         most = nf_min(most, nf_congestion_batch(lane->congestion));
