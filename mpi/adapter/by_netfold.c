@@ -13,11 +13,14 @@
 #include <stdlib.h>
 #include <string.h>
 
-/* An allreduce in place goes in pieces, two at a time, which bounds the copies of its input. The
- * first is short, because nothing is on the network while it is copied. */
-#define PIECE_BYTES (8 * NF_MIB)
+/* An allreduce in place goes in pieces, which bounds the copies of its input. The first is short,
+ * because nothing is on the network while it is copied. */
+#define PIECE_BYTES (2 * NF_MIB)
 #define FIRST_PIECE_BYTES (512 * NF_KIB)
-#define PIECES_IN_FLIGHT 2
+#define PIECES_IN_FLIGHT 4
+/* A piece ends nowhere before every rank has begun it, and so holds the results of all that went
+ * PIECES_IN_FLIGHT or more before it. So no rank can lack an older piece than these. */
+#define PIECES_KEPT (2 * (uint64_t)PIECES_IN_FLIGHT)
 
 /* What each rank contributes before the call. All learn the maximum of each field. */
 struct opening {
@@ -28,12 +31,12 @@ struct opening {
     int64_t one_buffer;
 };
 
-struct piece {
-    uint64_t first; /* The offset in bytes. */
-    uint64_t size;
-    char *backup; /* A copy of its input, or NULL on a rank whose call is not in place. */
-    netfold_request *request;
-    netfold_status status;
+/* How far an allreduce in pieces has come on this rank. */
+struct pieces {
+    char *backups; /* Room for PIECES_KEPT, or NULL on a rank whose call is not in place. */
+    uint64_t started;
+    uint64_t ended;
+    netfold_request *requests[PIECES_IN_FLIGHT];
 };
 
 /* Only MPI knows what it does with an allgather that has one buffer for both sides. */
@@ -134,43 +137,62 @@ static bool fold(const struct nf_call *call, const struct nf_group *group)
 
 /* ---- A large allreduce in place ---- */
 
-static void start_piece(struct piece *piece, const struct nf_call *call,
-                        const struct nf_group *group, uint64_t first)
+/* Returns an offset in bytes. It is the vector's size for any piece past the last. */
+static uint64_t piece_start(const struct nf_call *call, uint64_t piece)
 {
     uint64_t item_size = call->size / (uint64_t)call->count;
-    uint64_t count =
-        nf_min(call->size - first, first == 0 ? FIRST_PIECE_BYTES : PIECE_BYTES) / item_size;
-    const char *input = (const char *)nf_call_input(call) + first;
 
-    piece->first = first;
-    piece->size = count * item_size;
-    if (piece->backup)
-        input = memcpy(piece->backup, input, piece->size);
-    piece->status = nf_call_start_fold(call, group, input, (char *)call->receive + first, count,
-                                       &piece->request);
-    check(group, piece->status == NETFOLD_OK, netfold_last_error());
+    if (piece == 0)
+        return 0;
+    uint64_t items = FIRST_PIECE_BYTES / item_size + (piece - 1) * (PIECE_BYTES / item_size);
+    return nf_min(items * item_size, call->size);
 }
 
-/* Returns the bytes of the result that every rank has. Only unfinished pieces keep a size. */
-static uint64_t run_pieces(struct piece *pieces, const struct nf_call *call,
-                           const struct nf_group *group)
+static char *backup_of(const struct pieces *pieces, uint64_t piece)
 {
-    uint64_t started = 0;
-    uint64_t done = 0;
+    return pieces->backups + piece % PIECES_KEPT * PIECE_BYTES;
+}
 
-    for (unsigned oldest = 0, next = 0; done < call->size; oldest++) {
-        struct piece *piece = &pieces[oldest % PIECES_IN_FLIGHT];
+static bool start_piece(struct pieces *pieces, const struct nf_call *call,
+                        const struct nf_group *group)
+{
+    uint64_t piece = pieces->started++;
+    uint64_t first = piece_start(call, piece);
+    uint64_t size = piece_start(call, piece + 1) - first;
+    const char *input = (const char *)nf_call_input(call) + first;
 
-        for (; next < oldest + PIECES_IN_FLIGHT && started < call->size; next++) {
-            start_piece(&pieces[next % PIECES_IN_FLIGHT], call, group, started);
-            started += pieces[next % PIECES_IN_FLIGHT].size;
+    if (pieces->backups)
+        input = memcpy(backup_of(pieces, piece), input, size);
+    netfold_status status = nf_call_start_fold(call, group, input, (char *)call->receive + first,
+                                               size / (call->size / (uint64_t)call->count),
+                                               &pieces->requests[piece % PIECES_IN_FLIGHT]);
+    return check(group, status == NETFOLD_OK, netfold_last_error());
+}
+
+/* Stops at the first failure, after which netfold touches no buffer. */
+static void run_pieces(struct pieces *pieces, const struct nf_call *call,
+                       const struct nf_group *group)
+{
+    for (; piece_start(call, pieces->ended) < call->size; pieces->ended++) {
+        while (pieces->started < pieces->ended + PIECES_IN_FLIGHT &&
+               piece_start(call, pieces->started) < call->size) {
+            if (!start_piece(pieces, call, group))
+                return;
         }
-        if (!all_succeeded(group, await(group, piece->status, piece->request)))
-            break;
-        done += piece->size;
-        piece->size = 0;
+        if (!await(group, NETFOLD_OK, pieces->requests[pieces->ended % PIECES_IN_FLIGHT]))
+            return;
     }
-    return done;
+}
+
+/* Puts the input back, from that piece on. */
+static void restore(const struct pieces *pieces, const struct nf_call *call, uint64_t piece)
+{
+    for (; pieces->backups && piece < pieces->started; piece++) {
+        uint64_t first = piece_start(call, piece);
+
+        memcpy((char *)call->receive + first, backup_of(pieces, piece),
+               piece_start(call, piece + 1) - first);
+    }
 }
 
 static void skip(struct nf_call *call, uint64_t bytes)
@@ -185,26 +207,22 @@ static void skip(struct nf_call *call, uint64_t bytes)
 /* The group keeps the backups' memory, since touching new pages would hold up the first pieces. */
 static bool allreduce_in_pieces(struct nf_call *call, struct nf_group *group)
 {
-    struct piece pieces[PIECES_IN_FLIGHT] = {0};
     bool in_place = nf_call_is_in_place(call);
-    uint64_t done = 0;
 
     if (in_place && !group->backups)
-        group->backups = malloc(PIECES_IN_FLIGHT * PIECE_BYTES);
-    for (size_t i = 0; in_place && group->backups && i < PIECES_IN_FLIGHT; i++)
-        pieces[i].backup = group->backups + i * PIECE_BYTES;
+        group->backups = malloc(PIECES_KEPT * PIECE_BYTES);
+    struct pieces pieces = {in_place ? group->backups : NULL};
     if (check(group, !in_place || group->backups, "out of memory"))
-        done = run_pieces(pieces, call, group);
-    else
-        all_succeeded(group, false);
-    bool ok = check(group, done == call->size, "another rank failed");
-    for (int i = 0; i < PIECES_IN_FLIGHT; i++) {
-        if (pieces[i].backup)
-            memcpy((char *)call->receive + pieces[i].first, pieces[i].backup, pieces[i].size);
-    }
-    if (!ok)
-        skip(call, done);
-    return ok;
+        run_pieces(&pieces, call, group);
+
+    int64_t ended = (int64_t)pieces.ended;
+    nf_real.Allreduce(MPI_IN_PLACE, &ended, 1, MPI_INT64_T, MPI_MIN, group->comm);
+    uint64_t done = piece_start(call, (uint64_t)ended);
+    if (check(group, done == call->size, "another rank failed"))
+        return true;
+    restore(&pieces, call, (uint64_t)ended);
+    skip(call, done);
+    return false;
 }
 
 /* ---- Calls that copy ---- */
