@@ -1,5 +1,6 @@
 """The NumPy API."""
 
+import ctypes
 import functools
 import math
 import operator
@@ -23,9 +24,21 @@ Op = str  # a built-in operator, such as "sum", or one from NETFOLD_PLUGINS
 Array = NDArray[Any]
 Result = TypeVar("Result")
 
+_NUMBERS = frozenset(np.dtype(code) for code in "?bBhHiIlLqQefdFD")  # in the machine's byte order
+
+
+def _address(array: Array) -> int:
+    """NumPy's own way is slow, so it is left for arrays that are read-only or empty."""
+    try:
+        return ctypes.addressof(ctypes.c_char.from_buffer(array))
+    except (TypeError, ValueError):
+        return array.ctypes.data
+
 
 def _plain(values: ArrayLike) -> Array:
     """Returns the values in C order and the machine's byte order, copying only if it must."""
+    if type(values) is np.ndarray and values.dtype in _NUMBERS and values.flags.c_contiguous:
+        return values
     array = as_unmasked(values)
     if array.dtype.hasobject:
         raise Error("an array of Python objects cannot be sent")
@@ -43,6 +56,8 @@ def _output_buffer(out: Array | None, shape: tuple[int, ...], dtype: np.dtype[An
     """Returns the array that the library writes to: `out` itself, if its layout allows."""
     if out is None:
         return np.empty(shape, dtype)
+    if type(out) is np.ndarray and out.dtype is dtype and out.shape == shape and out.flags.carray:
+        return out
     if isinstance(out, np.ma.MaskedArray):
         raise Error("netfold would ignore the mask of the output: pass a plain array")
     if not isinstance(out, np.ndarray) or not out.flags.writeable:
@@ -81,15 +96,23 @@ def _elements(dtype: np.dtype[Any], op: Op) -> str:
 # A rank in C sets no shape. So where the library's count and type say it all, neither does this.
 
 
-def _folded_shape(array: Array, op: Op) -> Shape:
-    elements = _elements(array.dtype, op)
-    is_plain = array.ndim == 1 and is_library_type(elements)
-    return describe(elements, array.shape, compared=not is_plain)
+@functools.lru_cache(maxsize=1024)
+def _folded_shape(dtype: np.dtype[Any], shape: tuple[int, ...], op: Op, prefix: str = "") -> Shape:
+    elements = _elements(dtype, op)
+    is_plain = len(shape) == 1 and is_library_type(elements)
+    described = describe(elements, shape, compared=not is_plain)
+    return described._replace(text=prefix + described.text)
 
 
-def _copied_shape(array: Array) -> Shape:
+@functools.lru_cache(maxsize=1024)
+def _copied_shape(dtype: np.dtype[Any], shape: tuple[int, ...]) -> Shape:
     """A copy interprets nothing, so only the byte counts must agree."""
-    return describe(_layout(array.dtype), array.shape, compared=False)
+    return describe(_layout(dtype), shape, compared=False)
+
+
+@functools.lru_cache(maxsize=1024)
+def _built_in_fold(dtype: np.dtype[Any], count: int, op: Op) -> tuple[int, int, int]:
+    return fold_arguments(count, _type_name(dtype, op), op)
 
 
 def _plain_indices(indices: ArrayLike) -> Array:
@@ -99,13 +122,11 @@ def _plain_indices(indices: ArrayLike) -> Array:
     return np.require(array, np.uint64 if array.dtype == np.uint64 else np.int64, ["C", "A"])
 
 
-def _delivery(buffer: Array, out: Array | None) -> Callable[[], Array]:
-    def deliver() -> Array:
-        if out is not None and out is not buffer:
-            out[...] = buffer
-        return buffer if out is None else out
-
-    return deliver
+def _deliver(buffer: Array, out: Array | None) -> Array:
+    if out is None or out is buffer:
+        return buffer
+    out[...] = buffer
+    return out
 
 
 class Request(Generic[Result]):
@@ -118,11 +139,17 @@ class Request(Generic[Result]):
     ) -> None:
         self._owner = owner
         self._operation = operation
-        self._collect = functools.cache(deliver)
+        self._deliver = deliver
+        self._results: list[Result] = []  # It is delivered only once.
+
+    def _collect(self) -> Result:
+        if not self._results:
+            self._results.append(self._deliver())
+        return self._results[0]
 
     def _finish(self) -> Result:
         self._owner._job.finish(self._operation)
-        return self._collect()
+        return self._deliver()
 
     def wait(self, timeout: float | None = None) -> Result:
         """Returns the result. After a TimeoutError or an interrupt, the operation runs on."""
@@ -216,13 +243,14 @@ class Communicator:
         shape: Shape,
         *rest: int,
     ) -> Request[Array]:
-        arguments = source.ctypes.data, buffer.ctypes.data, *rest
+        address = _address(source)
+        arguments = address, address if buffer is source else _address(buffer), *rest
         operation = self._job.start(collective, *arguments, buffers=(source, buffer), shape=shape)
-        return Request(self, operation, _delivery(buffer, out))
+        return Request(self, operation, lambda: _deliver(buffer, out))
 
     def _fold(self, array: Array, op: Op) -> tuple[int, int, int]:
         if is_built_in(op):
-            return fold_arguments(array.size, _type_name(array.dtype, op), op)
+            return _built_in_fold(array.dtype, array.size, op)
         return array.size, *self._job.plugin(op, array.dtype.name, array.itemsize)
 
     def iallreduce(
@@ -232,7 +260,8 @@ class Communicator:
             source = _plain(array)
             fold = self._fold(source, op)
             buffer = _output_buffer(out, source.shape, source.dtype)
-        return self._start("allreduce", source, buffer, out, _folded_shape(source, op), *fold)
+        shape = _folded_shape(source.dtype, source.shape, op)
+        return self._start("allreduce", source, buffer, out, shape, *fold)
 
     def allreduce(self, array: ArrayLike, op: Op = "sum", *, out: Array | None = None) -> Array:
         """Folds every rank's array, element by element. Every rank gets the same bits."""
@@ -276,11 +305,11 @@ class Communicator:
             source = _plain(array)
             fold = *self._fold(source, op), to_int("root", root)
             buffer = _output_buffer(out, source.shape, source.dtype) if root == self.rank else None
-        shape = _folded_shape(source, op)
+        shape = _folded_shape(source.dtype, source.shape, op)
         if buffer is not None:
             return self._start("reduce", source, buffer, out, shape, *fold)
         operation = self._job.start(
-            "reduce", source.ctypes.data, 0, *fold, buffers=source, shape=shape
+            "reduce", _address(source), 0, *fold, buffers=source, shape=shape
         )
         return Request(self, operation, lambda: None)
 
@@ -299,8 +328,7 @@ class Communicator:
                 raise Error(f"the shape {source.shape} does not start with the size, {self.size}")
             buffer = _output_buffer(out, source.shape[1:], source.dtype)
             fold = self._fold(buffer, op)
-        shape = _folded_shape(buffer, op)
-        shape = shape._replace(text=f"rows of {shape.text}")
+        shape = _folded_shape(buffer.dtype, buffer.shape, op, "rows of ")
         return self._start("reduce_scatter", source, buffer, out, shape, *fold)
 
     def reduce_scatter(
@@ -313,7 +341,8 @@ class Communicator:
         with self._job.checking():
             source = _plain(array)
             buffer = _output_buffer(out, (self.size, *source.shape), source.dtype)
-        return self._start("allgather", source, buffer, out, _copied_shape(source), source.nbytes)
+        shape = _copied_shape(source.dtype, source.shape)
+        return self._start("allgather", source, buffer, out, shape, source.nbytes)
 
     def allgather(self, array: ArrayLike, *, out: Array | None = None) -> Array:
         """Stacks every rank's array, along a new first axis."""
@@ -324,11 +353,11 @@ class Communicator:
             buffer = _plain(array)
             if to_int("root", root) != self.rank:
                 buffer = _output_buffer(array, buffer.shape, buffer.dtype)
-        arguments = 0, buffer.ctypes.data, buffer.nbytes, 0, 0, root
-        operation = self._job.start(
-            "broadcast", *arguments, buffers=buffer, shape=_copied_shape(buffer)
-        )
-        return Request(self, operation, _delivery(array if root == self.rank else buffer, array))
+        arguments = 0, _address(buffer), buffer.nbytes, 0, 0, root
+        shape = _copied_shape(buffer.dtype, buffer.shape)
+        operation = self._job.start("broadcast", *arguments, buffers=buffer, shape=shape)
+        result = array if root == self.rank else buffer
+        return Request(self, operation, lambda: _deliver(result, array))
 
     def broadcast(self, array: Array, root: int = 0) -> Array:
         """Overwrites every other rank's array with the root's, and returns it."""
@@ -338,7 +367,7 @@ class Communicator:
         return Request(self, self._job.start("barrier"), lambda: None)
 
     def barrier(self) -> None:
-        self.ibarrier()._finish()
+        self._job.finish(self._job.start("barrier"))
 
     def task(
         self,
@@ -357,7 +386,9 @@ class Communicator:
         with self._job.checking():
             plain = _plain(np.empty(0, dtype))
             fold = self._fold(plain, op)[1:]
-            shape = Shape(_elements(plain.dtype, op), _folded_shape(plain, op).hash)
+            shape = Shape(
+                _elements(plain.dtype, op), _folded_shape(plain.dtype, plain.shape, op).hash
+            )
             whole = [source] if isinstance(source, np.ndarray) else source
             arrays = None if whole is None else (_plain_as(one, plain.dtype) for one in whole)
         call = Call(self._job, shape)

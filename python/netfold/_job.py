@@ -73,6 +73,26 @@ class Operation(Request):
         return True
 
 
+class Checks:
+    """Wraps the checks of a call's arguments.
+
+    A barrier takes the place of a refused call. So the job goes on if every rank refused it, and
+    otherwise fails on all of them at once.
+    """
+
+    __slots__ = ("_job",)
+
+    def __init__(self, job: "Job") -> None:
+        self._job = job
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, kind: object, error: object, traceback: object) -> None:
+        if kind:
+            self._job.refuse()
+
+
 class Job:
     def __init__(self, handle: ctypes.c_void_p) -> None:
         self.rank: int = library.netfold_comm_rank(handle)
@@ -200,18 +220,8 @@ class Job:
             self.running.add(borrower)
             yield handle
 
-    @contextlib.contextmanager
-    def checking(self) -> Iterator[None]:
-        """Wraps the checks of a call's arguments.
-
-        A barrier takes the place of a refused call. So the job goes on if every rank refused it,
-        and otherwise fails on all of them at once.
-        """
-        try:
-            yield
-        except BaseException:
-            self.refuse()
-            raise
+    def checking(self) -> Checks:
+        return Checks(self)
 
     def refuse(self) -> None:
         with self._held(), contextlib.suppress(Error):
