@@ -15,7 +15,7 @@
  * blocks. Each jump between chunks starts the processor's prefetching afresh. */
 #define CHUNKS 128
 #define CHUNK_BLOCKS_MIN 16
-/* A broadcast takes one more tree for each so many bytes. */
+/* A broadcast or a reduce takes one more tree for each so many bytes. */
 #define FORWARDED_STRIPE (128 * NF_KIB)
 /* Stripes of between so many blocks are evened out. Shorter ones would need much smaller blocks,
  * and in longer ones a block makes little difference. */
@@ -101,19 +101,20 @@ uint32_t nf_operation_signature(const struct nf_operation *operation, uint64_t n
 
 /* A tree with its root beside a broadcast's source would send a copy to every other machine over
  * the source's link. On the other trees that link carries one copy, and each root forwards its
- * part.
+ * part. A reduce is the same in reverse.
  *
- * Every tree costs packets on all its edges, so a short broadcast takes fewer, one at a machine.
- * With half the machines, a link still carries less than in an allreduce. */
+ * Every tree costs packets on all its edges, so a short vector takes fewer, one at a machine. With
+ * half the machines, a link still carries less than in an allreduce. */
 static uint64_t lanes_to_skip(const struct nf_operation *operation, const struct nf_plan *plan)
 {
     const struct nf_plan_set *set = operation->set;
-    uint64_t wanted = nf_max(operation->bytes / FORWARDED_STRIPE, set->forwarders / 2);
+    uint64_t wanted = nf_max(operation->bytes / FORWARDED_STRIPE, nf_divide_up(set->forwarders, 2));
+    bool is_rooted = operation->collective == NF_BROADCAST || operation->collective == NF_REDUCE;
     bool takes_all = wanted >= set->forwarders;
     uint32_t previous = NF_ABSENT; /* The root of the last lane that was taken. */
     uint64_t skipped = 0;
 
-    if (operation->collective != NF_BROADCAST || set->forwarders == 0)
+    if (!is_rooted || set->forwarders == 0)
         return 0;
     for (uint32_t lane = 0; lane < plan->lane_count; lane++) {
         if (set->shares[lane] == 0)

@@ -72,7 +72,7 @@ static struct nf_send_limits find_send_limits(const struct nf_rank *rank)
 }
 
 /* Whether the lane sends only one burst in a turn. Once the network has shown congestion, all do,
- * so that no switch port gets a long run of packets. The lanes of a forwarded broadcast do so that
+ * so that no switch port gets a long run of packets. The lanes of a forwarded vector do so that
  * no root waits for its part until all the others have theirs. */
 static bool has_short_turns(const struct nf_lane *lane, struct nf_send_limits limits)
 {

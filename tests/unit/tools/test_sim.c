@@ -378,8 +378,8 @@ TEST(reduce_scatter_and_allgather_keep_up_with_a_ring)
     }
 }
 
-/* With a tree at the source too, its link would carry 2(n - 1) / n copies. */
-TEST(ranks_alone_broadcast_at_the_links_rate)
+/* With a tree at the call's root too, its link would carry 2(n - 1) / n copies. */
+TEST(ranks_alone_broadcast_and_reduce_at_the_links_rate)
 {
     for (uint32_t ranks = 3; ranks <= 9; ranks += 3) {
         struct nf_scenario scenario = star();
@@ -389,6 +389,8 @@ TEST(ranks_alone_broadcast_at_the_links_rate)
         scenario.window = 512;
         scenario.collective = NF_BROADCAST;
         assert_in_range(100 * efficiency(&scenario, run(&scenario)), 80, 95);
+        scenario.collective = NF_REDUCE;
+        assert_in_range(100 * efficiency(&scenario, run(&scenario)), 75, 95);
     }
 }
 
@@ -480,7 +482,7 @@ int main(void)
         cmocka_unit_test(a_short_queue_is_not_overrun),
         cmocka_unit_test(ecn_keeps_a_queue_from_overflowing),
         cmocka_unit_test(ranks_alone_match_a_ring),
-        cmocka_unit_test(ranks_alone_broadcast_at_the_links_rate),
+        cmocka_unit_test(ranks_alone_broadcast_and_reduce_at_the_links_rate),
         cmocka_unit_test(a_late_rank_is_neither_loss_nor_congestion),
         cmocka_unit_test(back_to_back_sums_leave_no_gap),
         cmocka_unit_test(stalls_do_not_drive_back_to_back_sums_from_a_fast_aggregator),
