@@ -26,6 +26,8 @@ CONTENTION = 1.3  # a peer stays in while it is within this factor of the fastes
 ROUNDS_MIN = 3
 CLOSE = (0.8, 1.1)  # ratios that noise could put on either side of 0.95
 CLOSE_FACTOR = 3  # they get this many times the seconds
+WARM_UP = Cell("allreduce", 2**20, in_place=True)
+WARM_UP_CALLS = 12
 
 TYPE_NUMBERS = {name: number for number, name in TYPES.items()}
 OP_NUMBERS = {name: number for number, name in OPS.items()}
@@ -163,15 +165,19 @@ def ratio(ours: Entrant, peer: Entrant) -> float:
 class Contest:
     def __init__(self, plan: Plan) -> None:
         self.plan, self.layout = plan, plan.layout
-        self.buffers = Buffers(plan.layout.ranks, max(cell.size for cell in plan.cells))
+        self.buffers = Buffers(plan.layout.ranks, max(cell.size for cell in [WARM_UP, *plan.cells]))
         self.teams: dict[object, Team] = {}
 
     def track(self, cell: Cell, seconds: float = SAMPLE_SECONDS) -> Track:
         return Track(self.buffers, cell, seconds * (SHAPED_FACTOR if self.layout.mbits else 1))
 
     def forked(self, program: str, mode: str = "", name: str = "netfold") -> Team:
-        team = Forked(name, self.layout, self.plan.modes.get(mode, {}), program)
-        return self.teams.setdefault((program, mode), team)
+        """A new team first touches its memory and opens its windows, as the MPIs do in heats."""
+        if (program, mode) not in self.teams:
+            team = Forked(name, self.layout, self.plan.modes.get(mode, {}), program)
+            self.teams[program, mode] = team
+            self.track(WARM_UP).time(Entrant(team), WARM_UP_CALLS)
+        return self.teams[program, mode]
 
     def launched(self, mpi: Mpi, way: str = "", mode: str = "") -> Team:
         team = Launched(self.layout, self.plan.modes.get(mode, {}), mpi, way)
@@ -204,11 +210,9 @@ class Contest:
     def shim(self, track: Track, peer: Entrant, mode: str) -> Entrant:
         """The shim runs on the fastest peer, with that one's algorithm if it helps."""
         assert isinstance(peer.team, Launched)
-        team, heats = self.launched(peer.team.mpi, "the shim", mode), self.heats_of(track.cell)
-        if not peer.algorithm.control:
-            return track.enter(team)
-        entrants = [heats.enter(team, algorithm) for algorithm in (DEFAULT, peer.algorithm)]
-        return track.enter(team, heats.heat(entrants, 5)[0].algorithm)
+        team = self.launched(peer.team.mpi, "the shim", mode)
+        entrants = [track.enter(team, each) for each in dict.fromkeys([peer.algorithm, DEFAULT])]
+        return replace(track.heat(entrants, 2)[0], samples=[])
 
     def enter_ours(self, track: Track, interface: str, mode: str, mpis: list[Entrant]) -> Entrant:
         if interface == "mpi":
