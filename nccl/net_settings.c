@@ -6,7 +6,6 @@
 #include <sched.h>
 
 #define ACCEPT_TIMEOUT_DEFAULT (1800 * NF_SECOND) /* Three times PyTorch's limit for NCCL. */
-#define CORES_FOR_WORKERS 4
 #define VENDOR_AMAZON 0x1d0f
 #define VENDOR_GOOGLE 0x1ae0
 
@@ -24,12 +23,12 @@ unsigned nf_net_cores(void)
 }
 
 /* Two clouds cap each flow, and get as many threads and sockets as NCCL gives them. Elsewhere
- * workers need spare cores, since NCCL's proxy and the program's own thread both spin. */
+ * several sockets are of use only with workers. */
 static unsigned default_threads(const struct nf_device *device)
 {
     if (device->vendor == VENDOR_GOOGLE)
         return 4;
-    return device->vendor == VENDOR_AMAZON || nf_net_cores() >= CORES_FOR_WORKERS ? 2 : 0;
+    return device->vendor == VENDOR_AMAZON || nf_net_cores() >= NF_NET_CORES_FOR_WORKERS ? 2 : 0;
 }
 
 static bool read_count(const char *name, uint64_t *count, struct nf_error *error)

@@ -6,6 +6,9 @@
 #include "base/numbers.h"
 #include "devices.h"
 
+/* Workers need spare cores, since NCCL's proxy and the program's own thread both spin. */
+#define NF_NET_CORES_FOR_WORKERS 4
+
 #define NF_NET_THREADS_MAX 16
 #define NF_NET_STREAMS_MAX 64
 

@@ -24,7 +24,7 @@ struct chunk {
 };
 
 struct nf_net_stream {
-    struct worker *worker;
+    struct worker *worker; /* NULL where the caller moves all the bytes. */
     /* Held while bytes move. Of the caller's calls, only closing waits for it. */
     pthread_mutex_t lock;
     atomic_bool closing;
@@ -58,7 +58,8 @@ static void arm(struct nf_net_stream *stream)
 {
     struct epoll_event event = {(stream->tcp.sends ? EPOLLOUT : EPOLLIN) | EPOLLONESHOT, {stream}};
 
-    epoll_ctl(stream->worker->epoll, EPOLL_CTL_MOD, stream->tcp.fd, &event);
+    if (stream->worker)
+        epoll_ctl(stream->worker->epoll, EPOLL_CTL_MOD, stream->tcp.fd, &event);
 }
 
 /* Returns whether the oldest chunk has ended. */
@@ -103,7 +104,7 @@ static void move_chunks(struct nf_net_stream *stream)
 
     while (!stream->closing && stream->popped != end && move_chunk(stream))
         continue;
-    if (!stream->closing && !stream->tcp.sends)
+    if (stream->worker && !stream->closing && !stream->tcp.sends)
         update_low_water(stream);
 }
 
@@ -189,22 +190,32 @@ static struct worker *running_worker(unsigned number, struct nf_error *error)
 
 /* ---- In the caller ---- */
 
+/* Without spare cores, a worker could only take turns with the caller, which polls all the time.
+ * The wake-ups would then cost a third of the rate. */
+static bool assign_worker(struct nf_net_stream *stream, unsigned number, struct nf_error *error)
+{
+    struct epoll_event event = {EPOLLONESHOT, {stream}};
+
+    if (nf_net_cores() < NF_NET_CORES_FOR_WORKERS)
+        return true;
+    stream->worker = running_worker(number, error);
+    return stream->worker &&
+           (epoll_ctl(stream->worker->epoll, EPOLL_CTL_ADD, stream->tcp.fd, &event) == 0 ||
+            fail_to_watch(error));
+}
+
 struct nf_net_stream *nf_net_stream_open(struct nf_tcp *tcp, const uint8_t *secret, unsigned index,
                                          unsigned worker, struct nf_error *error)
 {
-    struct worker *owner = running_worker(worker, error);
-    struct nf_net_stream *stream = owner ? malloc(sizeof *stream) : NULL;
-    struct epoll_event event = {EPOLLONESHOT, {stream}};
+    struct nf_net_stream *stream = malloc(sizeof *stream);
 
     if (!stream) {
-        if (owner)
-            (void)nf_fail_memory(error);
+        (void)nf_fail_memory(error);
         return NULL;
     }
-    *stream = (struct nf_net_stream){owner, PTHREAD_MUTEX_INITIALIZER, .tcp = *tcp};
+    *stream = (struct nf_net_stream){NULL, PTHREAD_MUTEX_INITIALIZER, .tcp = *tcp};
     stream->records = nf_records_create(secret, index, error);
-    if (!stream->records ||
-        !(epoll_ctl(owner->epoll, EPOLL_CTL_ADD, tcp->fd, &event) == 0 || fail_to_watch(error))) {
+    if (!stream->records || !assign_worker(stream, worker, error)) {
         nf_records_destroy(stream->records);
         free_streams(stream);
         return NULL;
@@ -248,11 +259,16 @@ void nf_net_stream_close(struct nf_net_stream *stream)
     struct worker *worker = stream->worker;
     stream->closing = true;
     pthread_mutex_lock(&stream->lock);
-    epoll_ctl(worker->epoll, EPOLL_CTL_DEL, stream->tcp.fd, NULL);
+    if (worker)
+        epoll_ctl(worker->epoll, EPOLL_CTL_DEL, stream->tcp.fd, NULL);
     nf_tcp_close(&stream->tcp);
     nf_records_destroy(stream->records);
     pthread_mutex_unlock(&stream->lock);
 
+    if (!worker) {
+        free_streams(stream);
+        return;
+    }
     stream->next_closed = worker->closed;
     while (!atomic_compare_exchange_weak(&worker->closed, &stream->next_closed, stream))
         continue;

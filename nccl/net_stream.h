@@ -1,5 +1,6 @@
-/* Streams: sockets that worker threads serve. All connections of a process share one bounded pool
- * of workers. Only one thread at a time may call these functions for a stream. */
+/* Streams: sockets that worker threads serve, if there are cores for them. All connections of a
+ * process share one bounded pool of workers. Only one thread at a time may call these functions for
+ * a stream. */
 #ifndef NF_NCCL_NET_STREAM_H
 #define NF_NCCL_NET_STREAM_H
 

@@ -79,7 +79,7 @@ def beside_iperf() -> str:
     rows = [throughput_cells(*case) for case in CASES]
     return (
         "**The plugin's net between two hosts**, with 8 messages of 512 KiB outstanding. "
-        "The default is 2 threads, or none on fewer than 4 cores. "
+        "*Threads* is the setting: on fewer than 4 cores, the caller serves their streams. "
         f"Each figure is the median of {ROUNDS} rounds. The shares are the encrypted rate's.\n\n"
         f"{table(['Link', 'Threads', 'Streams', *rates, *shares], rows)}\n\n"
         f"An encrypted message of 8 bytes takes {latency_us(0, 'on'):.1f} µs one way without "

@@ -38,7 +38,7 @@ def stream(cluster, sender, receiver, threads=2, damage=-1):
         (cluster.folder / str(rank)).mkdir()
         command = [PROGRAM, 11, "stream", cluster.folder / str(rank), MESSAGE_SIZE, 50]
         settings = {"NCCL_SOCKET_IFNAME": "=lo", "NCCL_SOCKET_FAMILY": "AF_INET"}
-        settings |= {"NCCL_NET": "netfold", "NCCL_SOCKET_NTHREADS": threads}
+        settings |= {"NCCL_NET": "netfold", "NCCL_SOCKET_NTHREADS": threads, "CORES": 4}
         settings |= {"NETFOLD_RANK": rank, "NETFOLD_KEY_FILE": None}
         ranks.append(cluster.spawn(command, **settings | variables))
     published = cluster.folder / str(RECEIVER) / f"handle-{RECEIVER}"

@@ -1,7 +1,6 @@
 """The NCCL plugin's net, driven as NCCL's proxy drives it, and its choice of interfaces."""
 
 import json
-import os
 import re
 import signal
 
@@ -10,7 +9,12 @@ import pytest
 from harness import HANG_TIMEOUT, RANKS_BUILD, check_sanitizers, execute, netfold, succeed, values
 
 PROGRAM = RANKS_BUILD / "tests" / "nccl-net"
-LOOPBACK = {"NCCL_SOCKET_IFNAME": "=lo", "NCCL_NET": "netfold", "NCCL_SOCKET_NTHREADS": 2}
+LOOPBACK = {
+    "NCCL_SOCKET_IFNAME": "=lo",
+    "NCCL_NET": "netfold",
+    "NCCL_SOCKET_NTHREADS": 2,
+    "CORES": 4,
+}
 DECLINED = "exited with status 3"
 REMOTE_ERROR = 6
 FOREVER = 1000 * HANG_TIMEOUT  # in milliseconds
@@ -41,9 +45,15 @@ def test_they_do_in_clear_too():
     assert not warnings(run("messages", NETFOLD_ENCRYPT="off"))
 
 
-def test_threads_are_the_default_only_with_spare_cores():
-    done = run("messages", NCCL_SOCKET_NTHREADS=None)
-    assert values("sockets", done.stdout) == [3 if len(os.sched_getaffinity(0)) >= 4 else 1]
+@pytest.mark.parametrize(("cores", "sockets"), [(3, 1), (4, 3)])
+def test_threads_are_the_default_only_with_spare_cores(cores, sockets):
+    done = run("messages", NCCL_SOCKET_NTHREADS=None, CORES=cores)
+    assert values("sockets", done.stdout) == [sockets]
+
+
+def test_without_spare_cores_the_caller_serves_all_streams():
+    assert values("sockets", run("messages", CORES=3).stdout) == [3]
+    run("teardown", CORES=3)
 
 
 @pytest.mark.parametrize(
@@ -104,9 +114,9 @@ def test_bad_handles_are_errors():
     assert re.fullmatch(r"cannot connect to 127\.0\.0\.1:\d+: Connection refused", stale)
 
 
-def test_hundreds_of_connections_share_few_threads():
-    workers = min(len(os.sched_getaffinity(0)), 16)
-    (threads,) = values("threads", run("many", NCCL_SOCKET_NTHREADS=4).stdout)
+@pytest.mark.parametrize(("cores", "workers"), [(3, 0), (6, 6)])
+def test_hundreds_of_connections_share_few_threads(cores, workers):
+    (threads,) = values("threads", run("many", NCCL_SOCKET_NTHREADS=4, CORES=cores).stdout)
     assert threads - workers in (1, 2)  # main's, and perhaps a sanitizer's
 
 

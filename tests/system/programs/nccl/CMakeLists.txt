@@ -16,4 +16,5 @@ endfunction()
 
 netfold_nccl_program(nccl-collnet collnet.c collnet_patterns.c collnet_plugin.c collnet_proxy.c)
 netfold_nccl_program(nccl-net net.c net_cases.c net_hosts.c net_plugin.c)
+set_target_properties(nccl-net PROPERTIES ENABLE_EXPORTS ON) # for its sched_getaffinity()
 netfold_nccl_program(nccl-tuner tuner.c)

@@ -10,10 +10,26 @@
 #include "net_cases.h"
 #include "net_plugin.h"
 
+#include <sched.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/syscall.h>
+#include <unistd.h>
 
 #define DECLINED 3
+
+/* With the variable CORES, the plugin sees that many, whatever the machine has. */
+int sched_getaffinity(pid_t pid, size_t size, cpu_set_t *cpuset) /* NOLINT(readability-*) */
+{
+    const char *pretended = getenv("CORES");
+
+    memset(cpuset, 0, size);
+    if (!pretended)
+        return syscall(SYS_sched_getaffinity, pid, size, cpuset) < 0 ? -1 : 0;
+    for (size_t core = 0; core < strtoul(pretended, NULL, 10); core++)
+        CPU_SET_S(core, size, cpuset);
+    return 0;
+}
 
 int main(int argc, char **argv)
 {
