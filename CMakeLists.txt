@@ -69,6 +69,9 @@ target_link_libraries(example-allreduce PRIVATE netfold)
 
 add_executable(fold_threads EXCLUDE_FROM_ALL bench/agg/fold_threads.c)
 target_link_libraries(fold_threads PRIVATE nf_proto)
+# It is always built, since scripts/gpu.sh runs it where there may be no compiler.
+add_executable(thread_rates bench/fast/thread_rates.c)
+target_link_libraries(thread_rates PRIVATE netfold nf_net)
 add_executable(quantized_rates EXCLUDE_FROM_ALL bench/reduce/quantized_rates.c)
 target_link_libraries(quantized_rates PRIVATE nf_reduce)
 
@@ -94,7 +97,7 @@ set_target_properties(actor PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY
 
 add_custom_target(bench-programs)
 add_dependencies(bench-programs actor damage fold_threads lossless_codec one_session
-                 quantized_rates read_file repair_peers)
+                 quantized_rates read_file repair_peers thread_rates)
 add_subdirectory(tests/system/programs/nccl)
 add_subdirectory(bench/table)
 

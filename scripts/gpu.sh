@@ -1,6 +1,7 @@
 #!/usr/bin/env bash
-# Runs every check and timing of the CUDA path and the NCCL plugin. It needs a build, and a Python
-# whose PyTorch sees a GPU: python3, or that in PYTHON. It downloads nothing. Ranks share one GPU.
+# Runs every check and timing of the CUDA path and the NCCL plugin, and first the study of a rank's
+# threads, which needs such a machine's cores. It needs a build, and a Python whose PyTorch sees a
+# GPU: python3, or that in PYTHON. It downloads nothing. Ranks share one GPU.
 set -euo pipefail
 cd "$(dirname "$0")/.."
 
@@ -11,6 +12,9 @@ export PYTHONPATH=$PWD/python LD_LIBRARY_PATH=$PWD/build/lib${LD_LIBRARY_PATH:+:
 torch.cuda.is_available() or sys.exit(f"PyTorch {torch.__version__} sees no GPU")
 print(f"PyTorch {torch.__version__}, {torch.cuda.get_device_name()}")'
 cases=("$python" tests/system/programs/torch_cases netfold)
+
+echo "== A rank's threads"
+(cd bench && "$python" -m fast.threads) || echo "The study failed, or the machine forbids the lab"
 
 echo "== Checks"
 NETFOLD_IFACE=lo $netfold run -n 3 -- "${cases[@]}" \

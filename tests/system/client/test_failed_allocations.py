@@ -9,7 +9,7 @@ from harness import PROGRAMS, execute, values
 from mpi_harness import Mpi, preload
 
 pytestmark = pytest.mark.heavy
-SCRIPT = "sum=5000 sparse=1 burst=3 leave"
+SCRIPT = "sum=70000 sparse=1 burst=3 leave"
 SETTINGS = {"NETFOLD_TIMEOUT": 2, "NETFOLD_JOIN_TIMEOUT": 2}
 
 
@@ -24,13 +24,14 @@ def failing_malloc(tmp_path):
 
 
 @pytest.mark.parametrize("stride", [37, pytest.param(1, marks=pytest.mark.long)])
-@pytest.mark.parametrize("shared_memory", ["off", "on"])
-def test_each_allocation_may_fail(cluster, failing_malloc, shared_memory, stride):
+@pytest.mark.parametrize(("shared_memory", "threads"), [("off", 1), ("on", 2)])
+def test_each_allocation_may_fail(cluster, failing_malloc, shared_memory, threads, stride):
     aggregator = cluster.aggregator()
+    settings = SETTINGS | {"NETFOLD_SHM": shared_memory, "NETFOLD_THREADS": threads}
 
     def run(rank, number):
         each = [{"LD_PRELOAD": failing_malloc, "FAIL": number} if r == rank else {} for r in (0, 1)]
-        job = cluster.job(2, SCRIPT, [aggregator], each=each, NETFOLD_SHM=shared_memory, **SETTINGS)
+        job = cluster.job(2, SCRIPT, [aggregator], each=each, **settings)
         return [job.outcome(index) for index in (0, 1)]
 
     counts = [values("allocations", run(rank, 0)[rank].output)[0] for rank in (0, 1)]

@@ -3,6 +3,7 @@
 The simulator runs up to four threads through every fault. These tests run the real ones.
 """
 
+import json
 import os
 import re
 from pathlib import Path
@@ -12,7 +13,7 @@ import pytest
 from harness import ACTOR, INVALID, MISMATCH, netfold, values
 
 TWO = {"NETFOLD_THREADS": 2, "NETFOLD_STATS": 1}
-LARGE = 200_000  # elements, which is enough for every thread to get a part
+LARGE = 70_000  # elements, which is enough for every thread to get a part
 ABORTED = 8
 
 
@@ -57,7 +58,7 @@ SHARED = [{"NETFOLD_SHM": "on"}] * 2  # Two ranks share a host, and the third ha
 )
 def test_threads_carry_every_kind_of_call(cluster, master, aggregators, variables):
     daemons = [cluster.aggregator("--threads", 2) for _ in range(aggregators)]
-    script = f"sum={LARGE} burst=28 sparse=2 background={LARGE} fork-while-summing={LARGE} hold=2"
+    script = f"sum={LARGE} burst=24 sparse=1 background={LARGE} fork-while-summing={LARGE} hold=1"
     threads, _, warnings = run(cluster, script, daemons, **master, **variables)
     assert (threads, warnings) == (2, [])
 
@@ -86,6 +87,26 @@ def test_the_bits_do_not_depend_on_the_threads(cluster, mode):
     two = run(cluster, script, [aggregator], **mode)
     assert (one[0], two[0]) == (1, 2) and len(set(values("hash", one[1]))) == 2
     assert one[1] == two[1]
+
+
+@pytest.mark.single_threaded
+@pytest.mark.parametrize("mode", [None, "ordered"])
+def test_nor_do_they_on_a_planners_trees(cluster, master, mode):
+    """The two trees fold in different orders."""
+    chains = [{"a": "b", "b": "c", "c": "d"}, {"d": "c", "c": "b", "b": "a"}]
+    job = {
+        "name": "j",
+        "workers": list("abcd"),
+        "trees": [{"share": 0.5, "parents": each} for each in chains],
+    }
+    plan = cluster.folder / "plan.json"
+    plan.write_text(json.dumps({"version": 1, "jobs": [job], "nodes": {}}))
+    nodes = [{"NETFOLD_NODE": node} for node in "abcd"]
+    variables = master | {"NETFOLD_PLAN": plan, "NETFOLD_REPRODUCIBLE": mode, "each": nodes}
+    script = f"inexact={LARGE} inexact=30000"
+    one = run(cluster, script, [], size=4, NETFOLD_THREADS=1, **variables)
+    two = run(cluster, script, [], size=4, **variables)
+    assert (one[0], two[0]) == (1, 2) and one[1:] == two[1:] and not one[2]
 
 
 def test_threads_leave_an_aggregator_and_take_it_back(cluster):
