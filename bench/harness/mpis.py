@@ -211,7 +211,7 @@ MPICH_ALGORITHMS = {
     "reduce_scatter": "- recursive_doubling pairwise recursive_halving",
     "barrier": "- - k_dissemination recexch",
 }
-MPICH_SHARED_MEMORY_ALGORITHMS = {"broadcast": "- - - ipc_read", "allgather": "ipc_read"}
+MPICH_SHARED_MEMORY_ALGORITHMS = {"allgather": "ipc_read"}
 
 
 def mpich_algorithms(collective: str, layer: str, names: str) -> list[Algorithm]:
