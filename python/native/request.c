@@ -3,29 +3,13 @@
  * A signal handler can raise between any two lines of Python. So a Request exists before its
  * operation starts, and holds the outcome from the moment that the library frees its own request.
  */
-#include <Python.h>
-#include <netfold/netfold.h>
-#include <stdbool.h>
+#include "native.h"
+
 #include <stdio.h>
 #include <string.h>
 #include <structmember.h>
 
-#define MESSAGE_SIZE 512
 #define SECONDS_MAX 1e6 /* A longer wait for the lock has no limit. */
-
-struct request {
-    PyObject header;
-    PyThread_type_lock lock;  /* Held by the one thread that waits in the library. */
-    netfold_request *running; /* NULL before the start and after the end. */
-    int status;               /* The outcome, or -1 while there is none. */
-    char message[MESSAGE_SIZE];
-};
-
-/* The arguments of any collective. Each takes those that its function in netfold.h has. */
-struct arguments {
-    unsigned long long input, output, count;
-    int type, op, root;
-};
 
 static void *pointer(unsigned long long address)
 {
@@ -33,7 +17,7 @@ static void *pointer(unsigned long long address)
 }
 
 /* It is read only now, since a signal handler may have closed the communicator a moment ago. */
-static netfold_comm *communicator_at(unsigned long long handle)
+netfold_comm *communicator_at(unsigned long long handle)
 {
     return *(netfold_comm **)pointer(handle);
 }
@@ -47,25 +31,39 @@ static void end(struct request *request, netfold_status status)
     request->status = (int)status;
 }
 
-static netfold_status start_collective(netfold_comm *comm, const char *name,
-                                       const struct arguments *call, netfold_request **request)
+static netfold_status start_collective(netfold_comm *comm, const struct arguments *call,
+                                       netfold_request **request)
 {
     void *input = pointer(call->input);
     void *output = pointer(call->output);
     netfold_type type = (netfold_type)call->type;
     netfold_op op = (netfold_op)call->op;
 
-    if (strcmp(name, "allreduce") == 0)
+    switch (call->collective) {
+    case ALLREDUCE:
         return netfold_iallreduce(comm, input, output, call->count, type, op, request);
-    if (strcmp(name, "reduce") == 0)
+    case REDUCE:
         return netfold_ireduce(comm, input, output, call->count, type, op, call->root, request);
-    if (strcmp(name, "reduce_scatter") == 0)
+    case REDUCE_SCATTER:
         return netfold_ireduce_scatter(comm, input, output, call->count, type, op, request);
-    if (strcmp(name, "allgather") == 0)
+    case ALLGATHER:
         return netfold_iallgather(comm, input, output, call->count, request);
-    if (strcmp(name, "broadcast") == 0)
+    case BROADCAST:
         return netfold_ibroadcast(comm, output ? output : input, call->count, call->root, request);
-    return netfold_ibarrier(comm, request);
+    default:
+        return netfold_ibarrier(comm, request);
+    }
+}
+
+enum collective collective_named(const char *name)
+{
+    static const char *const names[] = {"allreduce", "reduce", "reduce_scatter", "allgather",
+                                        "broadcast"};
+    enum collective collective = ALLREDUCE;
+
+    while (collective < BARRIER && strcmp(name, names[collective]) != 0)
+        collective++;
+    return collective;
 }
 
 /* Releases the GIL until finish_start(). */
@@ -79,13 +77,21 @@ static PyThreadState *prepare_start(struct request *request, netfold_comm *comm,
     return thread;
 }
 
-static PyObject *finish_start(struct request *request, PyThreadState *thread, netfold_status status)
+static bool finish_start(struct request *request, PyThreadState *thread, netfold_status status)
 {
     if (status != NETFOLD_OK)
         end(request, status);
     PyThread_release_lock(request->lock);
     PyEval_RestoreThread(thread);
-    return PyBool_FromLong(status == NETFOLD_OK);
+    return status == NETFOLD_OK;
+}
+
+bool request_start(struct request *request, netfold_comm *comm, uint64_t shape,
+                   const struct arguments *call)
+{
+    PyThreadState *thread = prepare_start(request, comm, shape);
+
+    return finish_start(request, thread, start_collective(comm, call, &request->running));
 }
 
 static PyObject *start(PyObject *self, PyObject *tuple)
@@ -99,9 +105,8 @@ static PyObject *start(PyObject *self, PyObject *tuple)
     if (!PyArg_ParseTuple(tuple, "KKs|KKKiii", &handle, &shape, &name, &call.input, &call.output,
                           &call.count, &call.type, &call.op, &call.root))
         return NULL;
-    netfold_comm *comm = communicator_at(handle);
-    PyThreadState *thread = prepare_start(request, comm, shape);
-    return finish_start(request, thread, start_collective(comm, name, &call, &request->running));
+    call.collective = collective_named(name);
+    return PyBool_FromLong(request_start(request, communicator_at(handle), shape, &call));
 }
 
 static PyObject *start_sparse(PyObject *self, PyObject *tuple)
@@ -122,7 +127,7 @@ static PyObject *start_sparse(PyObject *self, PyObject *tuple)
     netfold_status status = netfold_isparse_allreduce(
         comm, pointer(indices), pointer(call.input), call.count, length, width,
         (netfold_type)call.type, (netfold_op)call.op, pointer(call.output), &request->running);
-    return finish_start(request, thread, status);
+    return PyBool_FromLong(finish_start(request, thread, status));
 }
 
 /* Without the GIL. If another thread is in the library, this one waits for that thread instead. */
@@ -131,7 +136,8 @@ static bool await_end(struct request *request, double seconds)
     PY_TIMEOUT_T microseconds = seconds > SECONDS_MAX ? -1 : (PY_TIMEOUT_T)(seconds * 1e6);
     int done = 0;
 
-    if (PyThread_acquire_lock_timed(request->lock, microseconds, 0) != PY_LOCK_ACQUIRED)
+    if (!PyThread_acquire_lock(request->lock, NOWAIT_LOCK) && /* That reads no clock. */
+        PyThread_acquire_lock_timed(request->lock, microseconds, 0) != PY_LOCK_ACQUIRED)
         return false;
     if (request->running) {
         netfold_status status = netfold_wait_for(request->running, seconds, &done);
@@ -144,16 +150,22 @@ static bool await_end(struct request *request, double seconds)
     return ended;
 }
 
+bool request_advance(struct request *request, double seconds)
+{
+    PyThreadState *thread = PyEval_SaveThread();
+    bool ended = await_end(request, seconds);
+
+    PyEval_RestoreThread(thread);
+    return ended;
+}
+
 static PyObject *advance(PyObject *self, PyObject *time)
 {
     double seconds = PyFloat_AsDouble(time);
 
     if (PyErr_Occurred())
         return NULL;
-    PyThreadState *thread = PyEval_SaveThread();
-    bool ended = await_end((struct request *)self, seconds > 0 ? seconds : 0);
-    PyEval_RestoreThread(thread);
-    return PyBool_FromLong(ended);
+    return PyBool_FromLong(request_advance((struct request *)self, seconds > 0 ? seconds : 0));
 }
 
 static PyObject *get_message(PyObject *self, void *unused)
@@ -162,7 +174,7 @@ static PyObject *get_message(PyObject *self, void *unused)
     return PyBytes_FromString(((struct request *)self)->message);
 }
 
-static PyObject *create(PyTypeObject *type, PyObject *arguments, PyObject *keywords)
+PyObject *request_create(PyTypeObject *type, PyObject *arguments, PyObject *keywords)
 {
     PyObject *self = PyType_GenericNew(type, arguments, keywords);
     struct request *request = (struct request *)self;
@@ -199,8 +211,12 @@ static PyMemberDef members[] = {{"status", T_INT, offsetof(struct request, statu
 static PyGetSetDef properties[] = {{"message", get_message}, {0}};
 
 static PyType_Slot slots[] = {
-    {Py_tp_new, (void *)create}, {Py_tp_dealloc, (void *)destroy}, {Py_tp_methods, methods},
-    {Py_tp_members, members},    {Py_tp_getset, properties},       {0},
+    {Py_tp_new, (void *)request_create},
+    {Py_tp_dealloc, (void *)destroy},
+    {Py_tp_methods, methods},
+    {Py_tp_members, members},
+    {Py_tp_getset, properties},
+    {0},
 };
 
 static PyType_Spec specification = {
@@ -212,15 +228,23 @@ static PyType_Spec specification = {
 
 static PyModuleDef definition = {PyModuleDef_HEAD_INIT, .m_name = "netfold._native", .m_size = -1};
 
+static bool add_type(PyObject *module, const char *name, PyType_Spec *spec)
+{
+    PyObject *type = PyType_FromSpec(spec);
+    bool added = type && PyModule_AddObjectRef(module, name, type) == 0;
+
+    Py_XDECREF(type);
+    return added;
+}
+
 PyMODINIT_FUNC PyInit__native(void);
 
 PyMODINIT_FUNC PyInit__native(void)
 {
     PyObject *module = PyModule_Create(&definition);
-    PyObject *type = module ? PyType_FromSpec(&specification) : NULL;
 
-    if (!type || PyModule_AddObjectRef(module, "Request", type) != 0)
+    if (module && !(add_type(module, "Request", &specification) &&
+                    add_type(module, "Shortcut", &shortcut_specification)))
         Py_CLEAR(module);
-    Py_XDECREF(type);
     return module;
 }

@@ -13,7 +13,14 @@ from numpy.typing import ArrayLike, DTypeLike, NDArray
 
 from netfold._errors import Error
 from netfold._job import Exchange, Job, Operation
-from netfold._library import SinkFunction, fold_arguments, is_built_in, is_library_type, to_int
+from netfold._library import (
+    OP_NUMBERS,
+    SinkFunction,
+    fold_arguments,
+    is_built_in,
+    is_library_type,
+    to_int,
+)
 from netfold._masks import as_unmasked
 from netfold._options import Options
 from netfold._shapes import Shape, describe
@@ -27,12 +34,12 @@ Result = TypeVar("Result")
 _NUMBERS = frozenset(np.dtype(code) for code in "?bBhHiIlLqQefdFD")  # in the machine's byte order
 
 
-def _address(array: Array) -> int:
+def _address(array: Any) -> int:
     """NumPy's own way is slow, so it is left for arrays that are read-only or empty."""
     try:
         return ctypes.addressof(ctypes.c_char.from_buffer(array))
     except (TypeError, ValueError):
-        return array.ctypes.data
+        return int(array.ctypes.data)
 
 
 def _plain(values: ArrayLike) -> Array:
@@ -122,6 +129,18 @@ def _plain_indices(indices: ArrayLike) -> Array:
     return np.require(array, np.uint64 if array.dtype == np.uint64 else np.int64, ["C", "A"])
 
 
+def _take_over(job: Job, operation: Operation, collective: str, array: Array, op: Op) -> None:
+    """Only an error's message needs the shape, so the shortcut has none."""
+    shape = None
+    if collective == "reduce_scatter":
+        shape = _folded_shape(array.dtype, array.shape[1:], op, "rows of ")
+    elif collective in ("allreduce", "reduce"):
+        shape = _folded_shape(array.dtype, array.shape, op)
+    elif collective != "barrier":
+        shape = _copied_shape(array.dtype, array.shape)
+    job.take_over(operation, shape)
+
+
 def _deliver(buffer: Array, out: Array | None) -> Array:
     if out is None or out is buffer:
         return buffer
@@ -188,6 +207,8 @@ class Communicator:
 
     def _adopt(self, job: Job) -> "Communicator":
         self._job = job
+        take_over = functools.partial(_take_over, job)
+        self._shortcut = job.shortcut(take_over, np.ndarray, np.empty, OP_NUMBERS)
         weakref.finalize(self, job.close).atexit = False
         return self
 
@@ -265,7 +286,8 @@ class Communicator:
 
     def allreduce(self, array: ArrayLike, op: Op = "sum", *, out: Array | None = None) -> Array:
         """Folds every rank's array, element by element. Every rank gets the same bits."""
-        return self.iallreduce(array, op, out=out)._finish()
+        result: Array = self._shortcut.call("allreduce", array, out, op, 0)
+        return self.iallreduce(array, op, out=out)._finish() if result is NotImplemented else result
 
     def isparse_allreduce(
         self, indices: ArrayLike, values: ArrayLike, length: int, op: Op = "sum"
@@ -317,7 +339,10 @@ class Communicator:
         self, array: ArrayLike, op: Op = "sum", root: int = 0, *, out: Array | None = None
     ) -> Array | None:
         """Folds as allreduce() does, but only `root` gets the result. The other ranks get None."""
-        return self.ireduce(array, op, root, out=out)._finish()
+        result: Array | None = self._shortcut.call("reduce", array, out, op, root)
+        return (
+            self.ireduce(array, op, root, out=out)._finish() if result is NotImplemented else result
+        )
 
     def ireduce_scatter(
         self, array: ArrayLike, op: Op = "sum", *, out: Array | None = None
@@ -335,7 +360,12 @@ class Communicator:
         self, array: ArrayLike, op: Op = "sum", *, out: Array | None = None
     ) -> Array:
         """Folds arrays that have a row for each rank, and gives each rank its row."""
-        return self.ireduce_scatter(array, op, out=out)._finish()
+        result: Array = self._shortcut.call("reduce_scatter", array, out, op, 0)
+        return (
+            self.ireduce_scatter(array, op, out=out)._finish()
+            if result is NotImplemented
+            else result
+        )
 
     def iallgather(self, array: ArrayLike, *, out: Array | None = None) -> Request[Array]:
         with self._job.checking():
@@ -346,7 +376,8 @@ class Communicator:
 
     def allgather(self, array: ArrayLike, *, out: Array | None = None) -> Array:
         """Stacks every rank's array, along a new first axis."""
-        return self.iallgather(array, out=out)._finish()
+        result: Array = self._shortcut.call("allgather", array, out, None, 0)
+        return self.iallgather(array, out=out)._finish() if result is NotImplemented else result
 
     def ibroadcast(self, array: Array, root: int = 0) -> Request[Array]:
         with self._job.checking():
@@ -361,13 +392,15 @@ class Communicator:
 
     def broadcast(self, array: Array, root: int = 0) -> Array:
         """Overwrites every other rank's array with the root's, and returns it."""
-        return self.ibroadcast(array, root)._finish()
+        result: Array = self._shortcut.call("broadcast", array, array, None, root)
+        return self.ibroadcast(array, root)._finish() if result is NotImplemented else result
 
     def ibarrier(self) -> Request[None]:
         return Request(self, self._job.start("barrier"), lambda: None)
 
     def barrier(self) -> None:
-        self._job.finish(self._job.start("barrier"))
+        if self._shortcut.call("barrier", None, None, None, 0) is NotImplemented:
+            self.ibarrier()._finish()
 
     def task(
         self,

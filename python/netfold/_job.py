@@ -18,7 +18,7 @@ from typing import Any, Protocol
 
 from netfold._errors import Error, Status
 from netfold._library import OPS, ExchangeFunction, check, error_of, library, plugin_type, to_int
-from netfold._native import Request
+from netfold._native import Request, Shortcut
 from netfold._options import Options, to_pointer
 from netfold._shapes import Shape
 
@@ -207,6 +207,16 @@ class Job:
     ) -> Operation:
         """Takes the collective's name and its arguments, as Request.start() does."""
         return self._launch(Request.start, arguments, buffers, shape)
+
+    def shortcut(self, *for_arrays: Any) -> Shortcut:
+        """It starts operations by the same rules as _launch(). The arguments are its last four."""
+        handle, lock = ctypes.addressof(self._handle), self._lock
+        return Shortcut(handle, lock.acquire, lock.release, self.running, Operation, *for_arrays)
+
+    def take_over(self, operation: Operation, shape: Shape | None) -> None:
+        """Finishes an operation of the shortcut's, which has set only its buffers."""
+        operation._job, operation._shape = self, shape
+        self.finish(operation)
 
     def start_sparse(self, *arguments: int, buffers: object, shape: Shape) -> Operation:
         return self._launch(Request.start_sparse, arguments, buffers, shape)

@@ -20,7 +20,7 @@ TYPES = """int8 uint8 int16 uint16 int32 uint32 int64 uint64 float16 bfloat16 fl
 OPS = "sum prod avg min max band bor bxor land lor lxor minloc maxloc"
 _CUSTOM = 255
 _TYPE_NUMBERS = {name: number for number, name in enumerate(TYPES.split())}
-_OP_NUMBERS = {name: number for number, name in enumerate(OPS.split())}
+OP_NUMBERS = {name: number for number, name in enumerate(OPS.split())}
 
 _BOOLEAN_OPS = {"sum": "lor", "max": "lor", "prod": "land", "min": "land"}
 
@@ -105,7 +105,7 @@ def to_int(name: str, value: int) -> int:
 
 
 def is_built_in(op: str) -> bool:
-    return op in _OP_NUMBERS
+    return op in OP_NUMBERS
 
 
 def is_library_type(dtype: str) -> bool:
@@ -121,7 +121,7 @@ def plugin_type(dtype: str, op: str) -> int:
 
 def fold_arguments(count: int, dtype: str, op: str) -> tuple[int, int, int]:
     """Returns the count, type and operator, for a dtype as NumPy and PyTorch name it."""
-    if op not in _OP_NUMBERS:
+    if op not in OP_NUMBERS:
         raise Error(f"there is no operator {op!r}; there are {OPS.replace(' ', ', ')}")
     if dtype == "bool" and op != "avg":
         dtype, op = "uint8", _BOOLEAN_OPS.get(op, op)
@@ -129,4 +129,4 @@ def fold_arguments(count: int, dtype: str, op: str) -> tuple[int, int, int]:
         dtype, count = "float16", 2 * count
     if dtype not in _TYPE_NUMBERS:
         raise Error(f"{op} does not apply to {dtype}")
-    return count, _TYPE_NUMBERS[dtype], _OP_NUMBERS[op]
+    return count, _TYPE_NUMBERS[dtype], OP_NUMBERS[op]

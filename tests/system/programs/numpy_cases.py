@@ -72,6 +72,36 @@ def layouts(comm):
     same(comm.broadcast(odd, root=1).astype("i4"), stack[1])
 
 
+def vectors(comm):
+    """The extension makes blocking calls on plain vectors itself, and must agree with Python."""
+    for dtype in "?bBhHiIlLqQefdFD":
+        own, rows = share(comm.rank, 7, dtype), share(comm.rank, (comm.size, 7), dtype)
+        own[0] = np.array(-comm.rank).astype(dtype)
+        for op in ["sum"] if dtype in "FD" else ["sum", "min"]:
+            same(comm.allreduce(own, op), comm.iallreduce(own, op).wait())
+            same(comm.reduce(own, op, 2), comm.ireduce(own, op, 2).wait())
+            same(comm.reduce_scatter(rows, op), comm.ireduce_scatter(rows, op).wait())
+        same(comm.allgather(own), comm.iallgather(own).wait())
+        same(comm.broadcast(rows, 1), share(1, rows.shape, dtype))
+
+    own, total = share(comm.rank, 7, "f4"), everyones(comm, 7, "f4").sum(0)
+    own.flags.writeable = False
+    for out in [np.zeros(7, "f4"), np.zeros(14, "f4")[::2], np.zeros(7, ">f4")]:
+        assert comm.allreduce(own, out=out) is out and out.tolist() == total.tolist()
+    for out in [own, np.zeros(7, "i4"), np.zeros(7), np.zeros(6, "f4"), np.zeros((7, 1), "f4")]:
+        with pytest.raises(netfold.Error, match="the output"):
+            comm.allreduce(own, out=out)
+    with pytest.raises(netfold.Error, match="does not start with the size"):
+        comm.reduce_scatter(np.zeros((comm.size - 1, 7)))
+    with pytest.raises(netfold.Error, match=r"passed rows of float64 of shape \(\d,\)"):
+        comm.split(0).reduce_scatter(np.zeros((comm.size, 1 + comm.rank)))
+
+    out = np.zeros(7, "f4")
+    references = sys.getrefcount(own), sys.getrefcount(out)
+    comm.allreduce(own, out=out)
+    assert (sys.getrefcount(own), sys.getrefcount(out)) == references
+
+
 def operators(comm):
     pair = np.dtype([("value", "f8"), ("index", "i4")], align=True)
     own = np.array([(comm.rank, comm.rank), (5, 9 - comm.rank)], pair)

@@ -28,7 +28,7 @@ NUMPY = [sys.executable, PROGRAMS / "numpy_cases.py"]
 @pytest.mark.parametrize(
     "names",
     [
-        "values layouts",
+        "values layouts vectors",
         "operators sparse",
         "requests gil",
         "tasks keys",
