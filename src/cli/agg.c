@@ -10,6 +10,7 @@
 #define MEMORY_MIN (64 * NF_KIB)
 #define MEMORY_MAX (NF_MIB * NF_MIB)
 #define DRAIN_TIME (30 * NF_SECOND)
+#define JOBS_MIN 16 /* A fast link raises the default region only while so many still fit. */
 
 struct query_flags {
     const char *engine;
@@ -31,6 +32,21 @@ static void configure_queries(struct query_flags flags, struct nf_serving *servi
         exit(nf_cli_fail(error.message));
 }
 
+/* Fills in the threads and the jobs' memory, unless they were given. A faster link has more bytes
+ * in flight. */
+static void follow_link(struct nf_agg_config *config)
+{
+    uint64_t rate = nf_link_rate(&config->daemon.listen, 1);
+    uint64_t regions =
+        nf_min(nf_threads_for_rate(rate), config->memory / NF_JOB_MEMORY_DEFAULT / JOBS_MIN);
+
+    if (config->threads == 0)
+        config->threads = nf_default_threads(rate, nf_cores_find(), 1);
+    config->lends = config->job_memory == 0;
+    if (config->lends)
+        config->job_memory = nf_max(regions, 1) * NF_JOB_MEMORY_DEFAULT;
+}
+
 static int run(int argc, char **argv)
 {
     struct nf_agg_config config = NF_AGG_CONFIG_DEFAULT;
@@ -49,7 +65,7 @@ static int run(int argc, char **argv)
         {"memory", 0, "SIZE", "for all jobs' slots (1GiB)", .size = &config.memory,
          .low = MEMORY_MIN, .high = MEMORY_MAX},
         {"job-memory", 0, "SIZE",
-         "for one job's slots, which bounds its window (8MiB; 64MiB on a long path)",
+         "for one job's slots, which bounds its window (8MiB; more on a fast link or a long path)",
          .size = &config.job_memory, .low = MEMORY_MIN, .high = MEMORY_MAX},
         {"threads", 0, "N", "that fold; a job's lanes are spread over them (by link and cores)",
          .count = &config.threads, .low = 1, .high = NF_THREADS_MAX},
@@ -81,12 +97,7 @@ static int run(int argc, char **argv)
     if (controller)
         config.controller =
             nf_cli_read_endpoint(&nf_command_agg, "--controller", controller, NF_CONTROLLER_PORT);
-    if (config.threads == 0)
-        config.threads =
-            nf_default_threads(nf_link_rate(&config.daemon.listen, 1), nf_cores_find(), 1);
-    config.lends = config.job_memory == 0;
-    if (config.lends)
-        config.job_memory = NF_JOB_MEMORY_DEFAULT;
+    follow_link(&config);
     if (config.job_memory > config.memory)
         return nf_cli_misuse(&nf_command_agg, "--job-memory is larger than --memory");
     struct nf_agg *agg =

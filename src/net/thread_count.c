@@ -6,7 +6,6 @@
 #include <stdlib.h>
 
 #define THREAD_RATE UINT64_C(20000000000) /* What one thread can be trusted to move, encrypted. */
-#define DEFAULT_MAX 8                     /* More would leave each lane too small a window. */
 
 static uint64_t fastest_rate(const struct nf_interface_list *list)
 {
@@ -41,7 +40,7 @@ uint64_t nf_link_rate(const struct nf_address *addresses, uint32_t count)
 
 uint32_t nf_threads_for_rate(uint64_t rate)
 {
-    return (uint32_t)nf_min(nf_max(nf_divide_up(rate, THREAD_RATE), 1), DEFAULT_MAX);
+    return (uint32_t)nf_min(nf_max(nf_divide_up(rate, THREAD_RATE), 1), NF_DEFAULT_THREADS_MAX);
 }
 
 uint32_t nf_default_threads(uint64_t rate, struct nf_cores cores, uint32_t processes)

@@ -5,6 +5,8 @@
 #include "base/cores.h"
 #include "net/address.h"
 
+#define NF_DEFAULT_THREADS_MAX 8 /* More would leave each lane too small a window. */
+
 /* The bits a second of the links that have these addresses, together, as their drivers report
  * them. The address "::" stands for the fastest link. One whose driver does not say counts as 0. */
 uint64_t nf_link_rate(const struct nf_address *addresses, uint32_t count);

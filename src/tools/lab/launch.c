@@ -4,6 +4,7 @@
 #include "base/clock.h"
 #include "base/log.h"
 #include "base/variables.h"
+#include "net/thread_count.h"
 #include "session/attempt.h"
 #include "tools/lab/children.h"
 #include "tools/lab/emulator.h"
@@ -162,6 +163,8 @@ static void run_aggregator(const struct nf_launch *launch, uint32_t index, int r
     struct nf_agg_config config = launch->agg;
     struct readiness readiness = {0};
 
+    /* As on a link that needs so many threads. */
+    config.job_memory *= nf_min(config.threads, NF_DEFAULT_THREADS_MAX);
     prctl(PR_SET_NAME, "netfold-agg");
     struct nf_agg *agg = !launch->lab || enter_node(launch, index, &config, &readiness.error)
                              ? nf_agg_create(&config, &readiness.error)

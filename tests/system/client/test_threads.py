@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 
-from harness import ACTOR, INVALID, MISMATCH, netfold, values
+from harness import ACTOR, INVALID, MISMATCH, NETFOLD, netfold, succeed, values
 
 TWO = {"NETFOLD_THREADS": 2, "NETFOLD_STATS": 1}
 LARGE = 70_000  # elements, which is enough for every thread to get a part
@@ -191,3 +191,16 @@ def test_the_default_follows_the_link(faulty_kernel, faults, per_host, expected)
     done = netfold(*command, NETFOLD_STATS=1, NETFOLD_SHM="on", **faulty_kernel(faults))
     assert done.returncode == 0 and "warning" not in done.stderr, done.stderr
     assert threads_in(done.stderr) == expected
+
+
+@pytest.mark.heavy
+@pytest.mark.forks
+@pytest.mark.usefixtures("lab")
+@needs_cores(4, real=False)
+@pytest.mark.parametrize(("faults", "expected"), [("eight-cores", 1), ("eight-cores 50gbit", 3)])
+def test_so_does_an_aggregators(faulty_kernel, tmp_path, faults, expected):
+    script = f"""{NETFOLD} agg --listen 0.0.0.0:7411 2>{tmp_path}/log &
+        until grep -qs listening {tmp_path}/log; do kill -0 $!; sleep 0.01; done
+        cat /proc/$!/task/*/comm; kill -KILL $!"""
+    command = ["lab", "star:hosts=1", "--aggs", 0, "sh", "-ec", script]
+    assert succeed(*command, **faulty_kernel(faults)).count("netfold-fold") == expected
