@@ -6,6 +6,7 @@ It runs as many threads as the machine has cores for.
 import os
 import statistics
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from functools import cache, partial
 from typing import NamedTuple
 
@@ -31,6 +32,9 @@ class Setup(NamedTuple):
 
 SETUPS = [
     Setup("Clear, against a stand-in that costs almost nothing", "off", mirror=True),
+    Setup(
+        "For comparison: as many separate ranks, at the slowest one's rate", "off", "apart", True
+    ),
     Setup("Clear, against an aggregator on cores of its own", "off"),
     Setup("Encrypted, likewise", "on"),
     Setup("*Projected* from the busiest thread's CPU time: clear", "off", "busiest_thread"),
@@ -42,8 +46,9 @@ def pinned(cores: list[int]) -> list[str]:
     return ["taskset", "-c", ",".join(map(str, cores))]
 
 
-def run(encrypt: str, mirror: bool, threads: int) -> dict[str, float]:
+def run(encrypt: str, mirror: bool, cores: list[int]) -> dict[str, float]:
     """The aggregator gets as many threads, and the last cores if the rank leaves it enough."""
+    threads = len(cores)
     command = [str(BUILD / "bin" / "thread_rates"), *(["mirror"] if mirror else [])]
     variables = {
         "NETFOLD_THREADS": str(threads),
@@ -53,15 +58,29 @@ def run(encrypt: str, mirror: bool, threads: int) -> dict[str, float]:
     flags = ["--aggs", "1", "--threads", str(threads)]
     os.sched_setaffinity(0, CORES[-threads:])
     try:
-        return run_lab("star:hosts=1", [*flags, *pinned(CORES[:threads]), *command], variables)
+        return run_lab("star:hosts=1", [*flags, *pinned(cores), *command], variables)
     finally:
         os.sched_setaffinity(0, CORES)
+
+
+def run_apart(count: int) -> float:
+    """Threads get equal parts, so where cores differ in speed, they can do no better than this."""
+    with ThreadPoolExecutor(count) as pool:
+        reports = pool.map(partial(run, "off", True), [[core] for core in CORES[:count]])
+        return count * min(report["clock"] for report in reports)
+
+
+def measure(encrypt: str, mirror: bool, count: int) -> dict[str, float]:
+    report = undisturbed(partial(run, encrypt, mirror, CORES[:count]))
+    if mirror:
+        report["apart"] = undisturbed(partial(run_apart, count)) if count > 1 else report["clock"]
+    return report
 
 
 @cache
 def round_of(encrypt: str, mirror: bool, _number: int) -> dict[int, dict[str, float]]:
     """Runs each count once, so that a slow spell of the machine hits them all."""
-    return {count: undisturbed(partial(run, encrypt, mirror, count)) for count in COUNTS}
+    return {count: measure(encrypt, mirror, count) for count in COUNTS}
 
 
 def cells(setup: Setup) -> list[str]:

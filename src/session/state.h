@@ -76,7 +76,6 @@ struct nf_session {
     struct nf_blob *offered_table;     /* It has come from the parent, and is not yet checked. */
     const struct nf_peer_table *peers; /* NULL until it has been. */
     struct nf_rails rails;
-    uint32_t threads_offered;
     uint64_t job;
     bool has_job_key;
     uint8_t job_key[NF_JOB_KEY_SIZE];
@@ -101,6 +100,7 @@ struct nf_session {
     bool needs_tcp;                 /* Some edge of the job has been given TCP. */
     uint8_t udp_peers[NF_RANKS_MAX / 8]; /* A bit for each rank that UDP was found to reach. */
     bool started;
+    uint32_t threads_offered;
 
     nf_time leave_by;   /* NF_NEVER until this rank leaves. */
     nf_time give_up_at; /* After a failure: when running operations fail too. */
