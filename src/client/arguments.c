@@ -113,13 +113,13 @@ bool nf_arguments_check_sparse(const struct nf_sparse *sparse, struct nf_error *
 
 bool nf_arguments_touch(const netfold_request *request, const void *memory, uint64_t size)
 {
-    const struct nf_operation *operation = &request->operation;
+    struct nf_span addresses = {(uintptr_t)memory, (uintptr_t)memory + size};
     const struct nf_rows *rows = &request->sparse.rows;
     const netfold_sparse *result = request->sparse.result;
 
     if (!result)
-        return overlap(memory, size, operation->input, nf_span_size(operation->gives)) ||
-               overlap(memory, size, operation->output, nf_span_size(operation->takes));
+        return nf_span_size(nf_span_intersect(addresses, request->input)) > 0 ||
+               nf_span_size(nf_span_intersect(addresses, request->output)) > 0;
     return overlap(memory, size, rows->indices, rows->count * sizeof *rows->indices) ||
            overlap(memory, size, rows->values, rows->count * nf_rows_size(rows)) ||
            overlap(memory, size, result, sizeof *result) || lies_in(result, memory, size);

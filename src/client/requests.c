@@ -24,8 +24,15 @@ void nf_requests_destroy(struct nf_requests *requests)
     free(requests);
 }
 
+static struct nf_span addresses_of(const void *buffer, struct nf_span bytes)
+{
+    return (struct nf_span){(uintptr_t)buffer, (uintptr_t)buffer + nf_span_size(bytes)};
+}
+
 void nf_requests_add(struct nf_requests *requests, netfold_request *request)
 {
+    request->input = addresses_of(request->operation.input, request->operation.gives);
+    request->output = addresses_of(request->operation.output, request->operation.takes);
     LIST_INSERT_HEAD(&requests->held, request, link);
 }
 

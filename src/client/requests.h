@@ -12,6 +12,10 @@ struct nf_requests;
 struct netfold_request {
     struct nf_operation operation;
     struct nf_sparse sparse; /* Zero, but in a sparse allreduce. */
+    /* The addresses of the caller's buffers. An operation that runs in stages has others meanwhile.
+     */
+    struct nf_span input;
+    struct nf_span output;
     netfold_comm *comm;
     LIST_ENTRY(netfold_request) link; /* Zero until it is added. */
 };
@@ -22,6 +26,7 @@ struct nf_requests *nf_requests_create(void);
 /* Also frees the requests. NULL is allowed. */
 void nf_requests_destroy(struct nf_requests *requests);
 
+/* Its operation is laid out, and has not started. */
 void nf_requests_add(struct nf_requests *requests, netfold_request *request);
 
 /* Whether or not it has been added. NULL is allowed. */
