@@ -61,6 +61,9 @@ struct nf_lane {
     struct nf_header header; /* The fields that all the lane's packets share. */
     /* 2W blocks of scales, indexed by sequence, or NULL if the job's codec has none. */
     char *scales;
+    /* 2W blocks and counts for the subtrees format, or NULL if no operation here can have it. */
+    char *subtotals;
+    uint8_t *subtotal_counts;
     uint32_t window;
     uint32_t max_in_flight; /* A limit that holds whatever the congestion window is. */
     uint32_t pool;          /* How many workspaces for ordered blocks every node in the tree has. */
@@ -81,6 +84,8 @@ struct nf_lane {
     uint64_t unsent;                /* How many slots it has yet to take. */
     uint32_t share; /* The lane's share of the congestion window, out of `total_share`. */
     uint32_t total_share;
+    /* How many slots carry 100 blocks' worth of payload. The limits on blocks in flight follow. */
+    uint32_t slots_percent;
     /* How the operation's blocks use a node's workspace. */
     enum nf_workspace_use workspace_use;
     bool limited;   /* The congestion window held a block back. */

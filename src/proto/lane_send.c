@@ -16,6 +16,7 @@ void nf_lane_begin(struct nf_lane *lane, struct nf_operation *operation)
 {
     for (; (lane->operation = operation); operation = operation->next) {
         lane->sent = 0;
+        lane->slots_percent = 100;
         lane->unsent = operation->format->begin(lane);
         lane->workspace_use = operation->format->workspace_use(operation);
         if (lane->unsent > 0) {
@@ -64,9 +65,9 @@ static uint64_t part_of_window(const struct nf_lane *lane)
  * never 0, or two ranks could each spend all theirs on a lane where the other has sent nothing. */
 static uint32_t flight_limit(const struct nf_lane *lane, uint64_t part)
 {
-    return (uint32_t)nf_max(
-        nf_min(part, nf_min(lane->max_in_flight, blocks_in(lane, lane->pool, lane->workspace_use))),
-        1);
+    uint64_t slots = nf_min(part, lane->max_in_flight) * lane->slots_percent / 100;
+
+    return (uint32_t)nf_max(nf_min(slots, blocks_in(lane, lane->pool, lane->workspace_use)), 1);
 }
 
 /* Where the lanes go round, the batches of all other ranks may meet in one queue. So a batch is at

@@ -9,8 +9,6 @@
 
 /* A segment sends this many blocks, a whole batch, before the next has its turn. */
 #define TURN_BLOCKS 64
-/* The same where all segments share the aggregators' lanes, which hold only a few turns. */
-#define DEALT_BLOCKS UINT64_C(16)
 /* When stripes interleave, a vector is cut into this many chunks, but none is shorter than so many
  * blocks. Each jump between chunks starts the processor's prefetching afresh. */
 #define CHUNKS 128
@@ -223,9 +221,10 @@ static void even_out_stripes(struct nf_operation *operation)
 static void count_blocks(struct nf_operation *operation, const struct nf_plan *plan)
 {
     uint32_t segments = nf_operation_segments(operation, plan->ranks);
-    bool aligns = segments > 1 && operation->segment >= operation->stride &&
-                  operation->format == &nf_format_plain &&
-                  nf_operation_share(operation, NF_LEAD_LANE) < operation->total_share;
+    bool aligns =
+        segments > 1 && operation->segment >= operation->stride &&
+        operation->format == &nf_format_plain &&
+        (operation->duplex || nf_operation_share(operation, NF_LEAD_LANE) < operation->total_share);
 
     operation->segment_blocks = aligns ? nf_divide_up(operation->segment, operation->stride) : 0;
     uint64_t blocks = aligns ? segments * operation->segment_blocks
@@ -293,6 +292,8 @@ static void prepare(struct nf_operation *operation, const struct nf_plan *plan, 
     count_blocks(operation, plan);
     operation->chunk_step = choose_chunk_step(operation, plan);
     operation->keeps_own = nf_own_segment_can_stay(operation, plan);
+    if (nf_operation_takes_subtrees(operation, plan))
+        operation->format = &nf_format_subtrees;
     operation->missing = operation->blocks;
     operation->timed = false;
     operation->lead_done = false;
@@ -373,11 +374,11 @@ static uint64_t deal(const struct nf_operation *operation, uint64_t place)
 {
     uint64_t segments = operation->bytes / operation->segment;
     uint64_t segment = operation->blocks / segments;
-    uint64_t done = place / (segments * DEALT_BLOCKS) * DEALT_BLOCKS; /* Of each segment. */
+    uint64_t done = place / segments / NF_DEALT_TURN * NF_DEALT_TURN; /* Of each segment. */
 
     if (place >= segments * segment)
         return place;
-    uint64_t turn = nf_min(DEALT_BLOCKS, segment - done);
+    uint64_t turn = nf_min(NF_DEALT_TURN, segment - done);
     uint64_t in_round = place - segments * done;
     return in_round / turn * segment + done + in_round % turn;
 }

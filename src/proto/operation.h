@@ -24,6 +24,10 @@ struct nf_span {
 
 #define NF_ALL_BYTES ((struct nf_span){0, UINT64_MAX})
 
+/* Where all segments share the aggregators' lanes, each sends this many blocks in a turn. A lane's
+ * window should hold a few turns. */
+#define NF_DEALT_TURN 16U
+
 struct nf_sparse;
 
 /* The caller owns this, and fills in the first seven fields. It must not move while it runs. */

@@ -1,6 +1,7 @@
 #include "proto/own_segment.h"
 
-#include "reduce/fold.h"
+/* With more ranks, the subtrees format would save no more than its headers cost. */
+#define SUBTREES_RANKS_MAX 8
 
 /* The others' total of 16-bit floats would be rounded once more, and so would a quantized one. */
 static bool folds_in_any_order(const struct nf_operation *operation)
@@ -25,6 +26,31 @@ bool nf_own_segment_can_stay(const struct nf_operation *operation, const struct 
     return operation->collective == NF_REDUCE_SCATTER && operation->segment >= operation->stride &&
            plan->ranks > 1 && folds_in_any_order(operation) && is_offloaded(operation, plan) &&
            nf_plan_machine_count(plan) == plan->ranks;
+}
+
+bool nf_lane_takes_subtrees(const struct nf_plan *plan, uint32_t lane)
+{
+    if (plan->ranks > SUBTREES_RANKS_MAX || nf_plan_machine_count(plan) < plan->ranks ||
+        plan->lanes[lane].window < NF_DEALT_TURN)
+        return false;
+    for (const struct nf_plan_set *set = plan->sets; set < plan->sets + plan->set_count; set++) {
+        if (set->duplex && !(set->excluded >> NF_REDUCE_SCATTER & 1) && set->shares[lane] > 0)
+            return true;
+    }
+    return false;
+}
+
+bool nf_operation_takes_subtrees(const struct nf_operation *operation, const struct nf_plan *plan)
+{
+    if (!operation->duplex || operation->collective != NF_REDUCE_SCATTER || !operation->ordered ||
+        operation->segment_blocks == 0 || operation->op >= NF_OP_COUNT ||
+        nf_type_is_half(operation->type))
+        return false;
+    for (uint32_t lane = 0; lane < plan->lane_count; lane++) {
+        if (nf_operation_share(operation, lane) > 0 && !nf_lane_takes_subtrees(plan, lane))
+            return false;
+    }
+    return true;
 }
 
 void nf_own_segment_fold(const struct nf_plan *plan, unsigned type, unsigned op, void *result,

@@ -1,14 +1,21 @@
 /* In a reduce-scatter through aggregators, a rank need not send the segment that it takes itself.
  * It gets the total of the other ranks, and folds its own part in last. That saves one part in n of
  * what it sends, but it changes the order of the fold, so it is done only where no bit depends on
- * that. */
+ * that. Otherwise the subtrees format can still keep a part of the segment. */
 #ifndef NF_PROTO_OWN_SEGMENT_H
 #define NF_PROTO_OWN_SEGMENT_H
 
 #include "proto/lane.h"
+#include "reduce/fold.h"
 
 /* Whether an operation that has its format and its set can keep the ranks' own segments. */
 bool nf_own_segment_can_stay(const struct nf_operation *operation, const struct nf_plan *plan);
+
+/* Whether such an operation, which must keep its order, can take the subtrees format. */
+bool nf_operation_takes_subtrees(const struct nf_operation *operation, const struct nf_plan *plan);
+
+/* Whether any operation may do so on this lane. */
+bool nf_lane_takes_subtrees(const struct nf_plan *plan, uint32_t lane);
 
 /* Whether some rank keeps its part of the block. All ranks find the same. The lead block is sent as
  * usual, so that a mismatch names the caller's operator. */

@@ -3,7 +3,8 @@
  *
  * The plain format is the caller's vector, unchanged. The coded format passes the vector through a
  * codec, and sends blocks of scales first if the codec has any. The quantized format is that of the
- * int8 and int4 wires. The sparse format is fragments. Filler carries nothing of the caller's. */
+ * int8 and int4 wires. The sparse format is fragments. The subtrees format is plain, but sends some
+ * blocks as several partial totals. Filler carries nothing of the caller's. */
 #ifndef NF_PROTO_PAYLOAD_FORMAT_H
 #define NF_PROTO_PAYLOAD_FORMAT_H
 
@@ -19,7 +20,10 @@ struct nf_block_descriptor {
         struct nf_span turn;  /* Scales: the blocks that they serve, as places in the stripe. */
         uint64_t piece;       /* A fragment: the number of its sparse block. */
     };
-    uint32_t scales; /* Coded data: the offset of its scales in the lane's `scales`. */
+    union {
+        uint32_t scales; /* Coded data: the offset of its scales in the lane's `scales`. */
+        uint32_t level;  /* Subtrees: whose total the slot carries, from 1. 0 is all ranks'. */
+    };
     bool is_scales;
     uint8_t slots; /* How many slots are sent together. Only a sparse block has more than 1. */
     uint8_t index; /* This slot's place among them. */
@@ -67,6 +71,7 @@ extern const struct nf_payload_format nf_format_plain;
 extern const struct nf_payload_format nf_format_coded;
 extern const struct nf_payload_format nf_format_quantized;
 extern const struct nf_payload_format nf_format_sparse;
+extern const struct nf_payload_format nf_format_subtrees;
 extern const struct nf_payload_format nf_format_filler;
 
 /* Returns the workspace use of dense blocks whose elements travel as `type`. */

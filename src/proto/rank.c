@@ -1,4 +1,5 @@
 #include "base/memory.h"
+#include "proto/own_segment.h"
 #include "proto/rank_private.h"
 
 #include <stdlib.h>
@@ -142,6 +143,7 @@ static bool allocate_lane(struct nf_lane *lane, uint32_t index)
 {
     const struct nf_plan *plan = lane->plan;
     const struct nf_codec *codec = nf_codec_choose(plan->modes, NETFOLD_FLOAT32, NETFOLD_SUM);
+    bool keeps = nf_lane_takes_subtrees(plan, index);
     bool scaled = codec && codec->measure && plan->lanes[index].kind != NF_SPARE;
     bool offloaded = nf_plan_has_aggregator(plan, index);
     size_t window = lane->window;
@@ -149,9 +151,12 @@ static bool allocate_lane(struct nf_lane *lane, uint32_t index)
     lane->bundler.buffer = malloc(plan->block);
     lane->blocks = calloc(window, sizeof *lane->blocks);
     lane->scales = scaled ? calloc(2 * window, plan->block) : NULL;
+    lane->subtotals = keeps ? malloc(2 * window * plan->block) : NULL;
+    lane->subtotal_counts = keeps ? calloc(2 * window, 1) : NULL;
     lane->history = offloaded ? calloc(window, sizeof *lane->history) : NULL;
     lane->history_payloads = offloaded ? malloc(window * plan->block) : NULL;
     return lane->bundler.buffer && lane->blocks && (!scaled || lane->scales) &&
+           (!keeps || (lane->subtotals && lane->subtotal_counts)) &&
            (!offloaded || (lane->history && lane->history_payloads));
 }
 
@@ -171,6 +176,7 @@ static bool add_lane(struct nf_rank *rank, uint32_t index)
         .counters = &rank->counters,
         .window = window,
         .max_in_flight = (uint32_t)nf_min(max_in_flight, plan->lanes[index].credit),
+        .slots_percent = 100,
         .pool = (uint32_t)nf_max(plan->lanes[index].pool, NF_POOL_MIN),
         .max_probe_interval = nf_min(NF_SECOND, rank->timeout / PROBES_IN_TIMEOUT),
         .silence_time = nf_min(SILENCE_TIME, rank->timeout / 2),
@@ -237,6 +243,8 @@ void nf_rank_destroy(struct nf_rank *rank)
         free(rank->lanes[i].bundler.buffer);
         free(rank->lanes[i].blocks);
         nf_free_large(rank->lanes[i].scales);
+        nf_free_large(rank->lanes[i].subtotals);
+        free(rank->lanes[i].subtotal_counts);
         free(rank->lanes[i].history);
         nf_free_large(rank->lanes[i].history_payloads);
         free(rank->lanes[i].replay);

@@ -193,6 +193,27 @@ def requests(comm):
     assert len(arrays) <= 2
 
 
+def overlaps(comm):
+    """The ranks' inputs do not add up exactly, so an allreduce shows the bits of rank order."""
+    values = np.random.default_rng(comm.rank).random((comm.size, 40_000), np.float32)
+    expected = comm.allreduce(values, "avg")[comm.rank]
+    parts = everyones(comm, (40_000,), "f4")
+
+    def bytes_sent_in_pair():
+        before = comm.counter("contributed_bytes")
+        gathering, reducing = comm.iallgather(parts[comm.rank]), comm.ireduce_scatter(values, "avg")
+        same(reducing.wait(), expected)
+        assert gathering.done()
+        same(gathering.wait(), parts)
+        return comm.counter("contributed_bytes") - before
+
+    for _ in range(2000):
+        bytes_sent_in_pair()
+        if comm.allreduce(comm.counter("replans"), "min"):
+            break
+    assert bytes_sent_in_pair() / values.nbytes == pytest.approx(1.125, abs=0.02)
+
+
 def gil(comm):
     """Rank 1 comes to the first barrier only after another thread of rank 0 has run meanwhile."""
     netfold._job._SLICE = 1000  # so that the library is called only once

@@ -43,6 +43,11 @@ def test_numpy(names):
     assert succeed("run", *flags, *NUMPY, *names.split(), **PYTHON) == "ok\n" * 3
 
 
+def test_overlapping_calls_get_a_duplex_plan():
+    hosts = {"NETFOLD_SHM": "off", "NETFOLD_SPLIT": "equal"}
+    assert succeed("run", "-n", 4, *NUMPY, "overlaps", **PYTHON, **hosts) == "ok\n" * 4
+
+
 @pytest.mark.parametrize("wire", ["native", "bf16", "fixed32"])
 def test_error_bounds(wire):
     modes = {"NETFOLD_WIRE": wire, "NETFOLD_REPRODUCIBLE": "invariant" * (wire == "native")}

@@ -57,13 +57,38 @@ TEST(a_pair_fills_both_directions_of_the_links)
     struct nf_scenario scenario = pairs(8);
 
     scenario.inexact = true;
-    assert_in_range(time_of_pair(scenario), 108, 116);
+    scenario.measures = false;
+    scenario.operations = 2;
+    assert_in_range(time_of_pair(scenario), 108, 118);
+}
+
+/* The reference folds in rank order. With all of their own segments, 4 ranks would send 125. */
+TEST(floats_keep_a_part_of_their_own_segment_and_all_their_bits)
+{
+    struct nf_scenario scenario = pairs(4);
+
+    scenario.inexact = true;
+    scenario.bytes = NF_MIB;
+    assert_in_range(time_of_pair(scenario), 112, 121);
+    for (scenario.ranks = 5; scenario.ranks <= 7; scenario.ranks++) {
+        scenario.seed = scenario.ranks;
+        scenario.op = scenario.ranks % 2 ? NETFOLD_AVG : NETFOLD_SUM;
+        scenario.measures = false;
+        scenario.bytes = 300 * NF_KIB;
+        scenario.operations = 6;
+        scenario.links.loss = 0.02;
+        scenario.faults = 1;
+        run(&scenario);
+    }
 }
 
 /* With their own segments, the ranks would send 125. */
 TEST(integers_keep_their_own_segment)
 {
-    assert_in_range(time_of_pair(pairs(4)), 100, 112);
+    struct nf_scenario scenario = pairs(4);
+
+    scenario.bytes = NF_MIB;
+    assert_in_range(time_of_pair(scenario), 100, 110);
 }
 
 TEST(calls_in_turn_keep_their_plan)
@@ -71,6 +96,7 @@ TEST(calls_in_turn_keep_their_plan)
     struct nf_scenario scenario = pairs(4);
 
     scenario.depth = 1;
+    scenario.bytes = 512 * NF_KIB;
     struct nf_sim_report report = run(&scenario);
     assert_int_equal(report.tally.replans, 0);
     assert_int_equal(report.counters.offloaded_bytes / BLOCK, 4 * 2 + 2); /* The lead blocks. */
@@ -96,6 +122,7 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(a_pair_fills_both_directions_of_the_links),
+        cmocka_unit_test(floats_keep_a_part_of_their_own_segment_and_all_their_bits),
         cmocka_unit_test(integers_keep_their_own_segment),
         cmocka_unit_test(calls_in_turn_keep_their_plan),
         cmocka_unit_test(overlaps_are_right_through_faults_and_mismatches),
