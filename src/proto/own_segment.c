@@ -11,10 +11,12 @@ static bool folds_in_any_order(const struct nf_operation *operation)
     return !operation->ordered && !nf_type_is_half(operation->type);
 }
 
+/* One rank may prepare an operation before a failover, and another after it. They must agree. */
 static bool is_offloaded(const struct nf_operation *operation, const struct nf_plan *plan)
 {
     for (uint32_t lane = 0; lane < plan->lane_count; lane++) {
-        if (nf_operation_share(operation, lane) > 0 && !nf_plan_has_aggregator(plan, lane))
+        if (nf_operation_share(operation, lane) > 0 && !plan->lanes[lane].stands_in &&
+            !nf_plan_has_aggregator(plan, lane))
             return false;
     }
     return true;

@@ -45,6 +45,7 @@ struct nf_plan_lane {
     uint32_t credit;
     uint32_t pool; /* The least number of workspaces for ordered blocks at each of its nodes. */
     enum nf_lane_kind kind;
+    bool stands_in; /* A failover has replaced its tree, which had an aggregator. */
     uint32_t shard; /* Which of each rank's data threads runs it. */
 };
 

@@ -249,7 +249,7 @@ void nf_rank_destroy(struct nf_rank *rank)
         nf_free_large(rank->lanes[i].history_payloads);
         free(rank->lanes[i].replay);
         destroy_chain(&rank->chains[i]);
-        if (rank->stand_ins >> i & 1)
+        if (rank->plan.lanes[i].stands_in)
             free(rank->plan.lanes[i].parents);
     }
     nf_shard_free_parts(rank);

@@ -12,9 +12,8 @@ struct nf_rank {
     /* The sink of all lanes and nodes. It delivers packets within this process itself. */
     struct nf_sink loopback;
     struct nf_sink *network;
-    struct nf_plan plan; /* A copy, because calibration and failover change it. */
-    /* A bit for each lane on a stand-in tree, whose arrays the rank owns. */
-    uint64_t stand_ins;
+    struct nf_plan
+        plan; /* A copy, which calibration and failover change. It owns the stand-ins' arrays. */
     bool has_replayed;
     struct nf_calibration_run calibration_run;
     uint32_t rank;

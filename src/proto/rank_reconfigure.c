@@ -59,7 +59,7 @@ static bool take_stand_in(struct nf_rank *rank, uint32_t index, bool binary)
     if (ok) {
         nf_order_build_tree(&order, lane,
                             (struct nf_tree_shape){NF_ABSENT, index % order.machines, binary});
-        rank->stand_ins |= UINT64_C(1) << index;
+        lane->stands_in = true;
     }
     nf_order_free(&order);
     return ok;

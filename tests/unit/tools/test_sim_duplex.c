@@ -102,6 +102,29 @@ TEST(calls_in_turn_keep_their_plan)
     assert_int_equal(report.counters.offloaded_bytes / BLOCK, 4 * 2 + 2); /* The lead blocks. */
 }
 
+/* Some ranks start each operation before the failover, and others after it. */
+TEST(a_failover_does_not_change_who_keeps_a_segment)
+{
+    uint64_t failovers = 0;
+
+    for (uint64_t seed = 1; seed <= SEEDS; seed++) {
+        struct nf_scenario scenario = pairs(4);
+
+        scenario.seed = seed;
+        scenario.measures = scenario.sharded = false;
+        scenario.collective = NF_REDUCE_SCATTER;
+        scenario.bytes = 200 * NF_KIB;
+        scenario.operations = 6;
+        scenario.depth = 3;
+        scenario.stalls = 2;
+        scenario.stall = 100 * NF_MILLISECOND;
+        scenario.faults = 2;
+        scenario.fault_kinds = 1U << NF_FAULT_CRASH;
+        failovers += run(&scenario).tally.failovers;
+    }
+    assert_true(failovers > 0);
+}
+
 TEST(overlaps_are_right_through_faults_and_mismatches)
 {
     struct nf_sim_tally tally = {0};
@@ -125,6 +148,7 @@ int main(void)
         cmocka_unit_test(floats_keep_a_part_of_their_own_segment_and_all_their_bits),
         cmocka_unit_test(integers_keep_their_own_segment),
         cmocka_unit_test(calls_in_turn_keep_their_plan),
+        cmocka_unit_test(a_failover_does_not_change_who_keeps_a_segment),
         cmocka_unit_test(overlaps_are_right_through_faults_and_mismatches),
     };
 
