@@ -31,6 +31,7 @@ set(unit_tests
   proto/test_direct.c
   proto/test_fragments.c
   proto/test_lane_probe.c
+  proto/test_mirror.c
   proto/test_node.c
   proto/test_path_test.c
   proto/test_rank.c

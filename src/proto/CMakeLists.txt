@@ -3,7 +3,8 @@ netfold_layer(proto
   SOURCES bundle_receive.c bundle_send.c calibration.c calibration_run.c compression.c
           congestion.c direct.c direct_fold.c duplex.c format_coded.c format_filler.c
           format_plain.c format_quantized.c format_sparse.c format_subtrees.c
-          fragment.c lane_probe.c lane_receive.c lane_replay.c lane_send.c mismatch.c node.c
+          fragment.c lane_probe.c lane_receive.c lane_replay.c lane_send.c mirror.c
+          mismatch.c node.c
           node_fold.c node_send.c node_sparse.c operation.c order.c own_segment.c
           path_test.c pieces.c
           plan.c rank.c rank_queue.c rank_shards.c rank_step.c

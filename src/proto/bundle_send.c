@@ -109,12 +109,14 @@ static uint32_t add_compressed(struct nf_bundler *bundler, const struct nf_send 
     return send->length - size;
 }
 
+/* The mirror must see a mirrored contribution whole. */
 static bool may_be_member(const struct nf_send *send)
 {
     const struct nf_header *header = send->header;
 
     return nf_route_crosses_network(send->route) && !(header->flags & NF_MISMATCH) &&
-           (header->kind == NF_CONTRIBUTION || header->kind == NF_RESULT);
+           (header->kind == NF_CONTRIBUTION ? !(header->flags & NF_MIRRORED)
+                                            : header->kind == NF_RESULT);
 }
 
 /* Such a packet is better sent as it is, which copies nothing and adds no byte. */

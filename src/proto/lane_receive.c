@@ -113,6 +113,10 @@ static void update_path(struct nf_lane *lane, const struct nf_block *block, uint
             note_answer(lane, block, true);
         note_loss(lane, block, now);
         nf_congestion_on_send(lane->congestion, 1, now); /* New blocks make room for the copy. */
+    } else if (flags & NF_MIRRORED) {
+        /* It has made no round trip, so its time says nothing of the path. */
+        if (block->state == NF_BLOCK_IN_FLIGHT)
+            note_answer(lane, block, true);
     } else if (block->state == NF_BLOCK_IN_FLIGHT) {
         note_answer(lane, block, true);
         if (block->attempt == 0)
@@ -143,7 +147,7 @@ static void update_compression(const struct nf_lane *lane, const struct nf_block
 {
     const struct nf_operation *operation = block->operation;
 
-    if (!operation || operation->timed)
+    if (!operation || operation->timed || operation->mirrored)
         return;
     nf_compression_on_result(
         lane->compression,

@@ -145,6 +145,7 @@ void nf_lane_pack(const struct nf_lane *lane, const struct nf_block *block, uint
     *header = lane->header;
     header->kind = NF_CONTRIBUTION;
     header->flags = operation->ordered ? NF_ORDERED : 0;
+    header->flags |= operation->mirrored && header->lane == NF_LEAD_LANE ? NF_MIRRORED : 0;
     header->sequence = sequence;
     header->signature = operation->signature;
     header->type = (uint8_t)operation->type;

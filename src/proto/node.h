@@ -66,6 +66,12 @@ enum nf_verdict nf_node_receive(struct nf_node *node, const struct nf_packet *pa
 /* Sends the bundles that are not full. A driver calls this when it has no more packets at hand. */
 void nf_node_flush(struct nf_node *node);
 
+/* Makes a root one of two, as proto/mirror.h describes. */
+void nf_node_make_twin(struct nf_node *node);
+
+/* Frees the slot of a block that the other root has finished. */
+void nf_node_pass_over(struct nf_node *node, uint32_t sequence);
+
 /* From now on, the node's datagrams have at most `size` bytes of payload. */
 void nf_node_limit_datagrams(struct nf_node *node, uint32_t size);
 

@@ -291,3 +291,20 @@ enum nf_verdict nf_node_fold(struct nf_node *node, struct nf_slot *slot,
         complete(node, slot);
     return NF_ACCEPTED;
 }
+
+/* ---- Two roots ---- */
+
+void nf_node_make_twin(struct nf_node *node)
+{
+    node->is_twin = true;
+}
+
+void nf_node_pass_over(struct nf_node *node, uint32_t sequence)
+{
+    struct nf_slot *slot = nf_slot_of(node, sequence);
+
+    if (!nf_slot_serves(node, slot, sequence))
+        return;
+    free_workspaces(node, slot);
+    *slot = (struct nf_slot){.sequence = sequence + 2 * node->config.window};
+}

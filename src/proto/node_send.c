@@ -116,19 +116,29 @@ static uint8_t bare_flag(const struct nf_node *node)
     return node->config.pins ? 0 : NF_UNWANTED;
 }
 
+/* The other machine has a mirrored result from its own root. A mismatch may mean that it has not
+ * sent its block there. */
+static uint64_t children_to_answer(const struct nf_node *node, const struct nf_header *header)
+{
+    bool stays = node->is_twin && (header->flags & (NF_MIRRORED | NF_MISMATCH)) == NF_MIRRORED;
+
+    return stays ? node->everyone & ~node->remote : node->everyone;
+}
+
 static void send_result(struct nf_node *node, struct nf_slot *slot)
 {
     struct nf_header *header = nf_slot_packet(node, slot);
     uint64_t recipients = nf_slot_recipients(slot, header);
+    uint64_t children = children_to_answer(node, header);
 
     nf_slot_make_result(node, slot, header);
     node->compresses = header->flags & NF_COMPRESS;
-    send_down(node, header, slot->length, node->everyone & recipients);
-    if (node->everyone & ~recipients) {
+    send_down(node, header, slot->length, children & recipients);
+    if (children & ~recipients) {
         struct nf_header bare = *header;
 
         bare.flags |= bare_flag(node);
-        send_down(node, &bare, 0, node->everyone & ~recipients);
+        send_down(node, &bare, 0, children & ~recipients);
     }
 }
 

@@ -66,6 +66,7 @@ struct nf_operation {
     bool calibrating;             /* It runs in stages, which are timed to calibrate the shares. */
     bool timed; /* Its time counts in that calibration, so it is not compressed. */
     bool ordered;
+    bool mirrored;   /* Its blocks on the lead lane go to two roots. See proto/mirror.h. */
     bool spare;      /* It takes the spare lanes, and the lead lane carries only an empty block. */
     bool duplex;     /* It takes a duplex set. */
     bool keeps_own;  /* No rank sends its own segment. See proto/own_segment.h. */

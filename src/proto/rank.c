@@ -1,4 +1,5 @@
 #include "base/memory.h"
+#include "proto/mirror.h"
 #include "proto/own_segment.h"
 #include "proto/rank_private.h"
 
@@ -8,13 +9,6 @@
 #define PROBES_IN_TIMEOUT 30
 /* A lane's silence time is this, or half the timeout if that is less. */
 #define SILENCE_TIME (3 * NF_SECOND)
-
-/* Within this process, a route's port names one step of a lane's chain: 0 is the lane itself, and
- * the node at each level comes next. */
-static struct nf_route loopback_route(uint32_t step)
-{
-    return (struct nf_route){.remote.port = (uint16_t)step, .transport = NF_TRANSPORT_LOOPBACK};
-}
 
 /* The header names the node, which itself knows only its children's places. */
 static enum nf_verdict pass_up(struct nf_rank *rank, const struct nf_packet *packet,
@@ -32,8 +26,8 @@ static enum nf_verdict pass_up(struct nf_rank *rank, const struct nf_packet *pac
     return nf_node_receive(chain->nodes[level], &placed, from);
 }
 
-static enum nf_verdict pass_down(struct nf_rank *rank, const struct nf_packet *packet,
-                                 uint32_t step, const struct nf_route *from)
+enum nf_verdict nf_rank_pass_down(struct nf_rank *rank, const struct nf_packet *packet,
+                                  uint32_t step, const struct nf_route *from)
 {
     uint32_t lane = packet->header.lane;
 
@@ -45,17 +39,19 @@ static void route_packet(struct nf_sink *sink, const struct nf_send *send)
 {
     struct nf_rank *rank = NF_CONTAINER(sink, struct nf_rank, loopback);
 
+    if (rank->mirror && send->header->lane == NF_LEAD_LANE && nf_mirror_send(rank, send))
+        return;
     if (send->route->transport != NF_TRANSPORT_LOOPBACK) {
         rank->network->send(rank->network, send);
         return;
     }
     struct nf_packet packet = {*send->header, send->payload, send->length};
     uint32_t step = send->route->remote.port;
-    struct nf_route from = loopback_route(nf_goes_up(&packet.header) ? step - 1 : step + 1);
+    struct nf_route from = nf_loopback_route(nf_goes_up(&packet.header) ? step - 1 : step + 1);
     if (nf_goes_up(&packet.header))
         pass_up(rank, &packet, &from);
     else
-        pass_down(rank, &packet, step, &from);
+        nf_rank_pass_down(rank, &packet, step, &from);
 }
 
 /* A lane with an aggregator is exempt, since the aggregator's results would still be too large.
@@ -78,6 +74,8 @@ void nf_rank_limit_datagrams(struct nf_rank *rank, uint32_t size)
     if (size >= rank->datagram_limit)
         return;
     rank->datagram_limit = size;
+    if (rank->mirror)
+        nf_mirror_limit_datagrams(rank);
     rank->congestion.rate_limit = (struct nf_rate_limit){0}; /* No policer caused those losses. */
     for (uint32_t i = 0; i < rank->plan.lane_count; i++) {
         apply_datagram_limit(rank, i);
@@ -101,7 +99,8 @@ static bool create_chain(struct nf_rank *rank, uint32_t index, uint32_t height)
 
         node.epoch = rank->lanes[index].header.epoch;
         node.first_sequence = rank->lanes[index].base;
-        node.parent = level + 1 < height ? loopback_route(level + 2) : rank->uplinks[index].route;
+        node.parent =
+            level + 1 < height ? nf_loopback_route(level + 2) : rank->uplinks[index].route;
         chain->nodes[level] = nf_node_create(&node, &rank->loopback, &rank->counters);
         if (!chain->nodes[level]) {
             destroy_chain(chain);
@@ -120,7 +119,7 @@ bool nf_rank_attach(struct nf_rank *rank, uint32_t index, uint16_t epoch)
     uint32_t parent = height > 0 ? rank->rank : plan->lanes[index].parents[rank->rank];
 
     nf_bundler_flush(&lane->bundler);
-    lane->parent = height > 0 ? loopback_route(1) : rank->uplinks[index].route;
+    lane->parent = height > 0 ? nf_loopback_route(1) : rank->uplinks[index].route;
     lane->header = (struct nf_header){
         .token = plan->token,
         .epoch = epoch,
@@ -191,6 +190,13 @@ static bool add_lane(struct nf_rank *rank, uint32_t index)
     return allocate_lane(lane, index) && nf_rank_attach(rank, index, plan->epoch);
 }
 
+static bool open_direct(struct nf_rank *rank, struct nf_direct_memory *memory)
+{
+    if (memory)
+        rank->direct = nf_direct_create(&rank->plan, rank->rank, memory, &rank->counters);
+    return !memory || rank->direct;
+}
+
 struct nf_rank *nf_rank_create(const struct nf_rank_config *config)
 {
     const struct nf_plan *plan = config->plan;
@@ -223,8 +229,7 @@ struct nf_rank *nf_rank_create(const struct nf_rank_config *config)
                                               rank->lanes[i].max_in_flight);
         lanes += plan->lanes[i].kind != NF_EXTRA;
     }
-    if (config->direct && !(rank->direct = nf_direct_create(&rank->plan, rank->rank, config->direct,
-                                                            &rank->counters))) {
+    if (!open_direct(rank, config->direct) || !nf_mirror_open(rank)) {
         nf_rank_destroy(rank);
         return NULL;
     }
@@ -253,6 +258,7 @@ void nf_rank_destroy(struct nf_rank *rank)
             free(rank->plan.lanes[i].parents);
     }
     nf_shard_free_parts(rank);
+    nf_mirror_close(rank);
     free(rank->direct);
     free(rank->reassembly);
     free(rank);
@@ -262,13 +268,17 @@ static enum nf_verdict dispatch(void *context, const struct nf_packet *packet,
                                 const struct nf_route *from)
 {
     struct nf_rank *rank = context;
+    enum nf_verdict verdict = NF_ACCEPTED;
 
     rank->counters.received_bytes += packet->length;
     if (packet->length > 0)
         rank->congestion.heard_at = rank->now;
+    if (rank->mirror && packet->header.lane == NF_LEAD_LANE &&
+        nf_mirror_receive(rank, packet, from, &verdict))
+        return verdict;
     return nf_goes_up(&packet->header)
                ? pass_up(rank, packet, from)
-               : pass_down(rank, packet, rank->chains[packet->header.lane].height, from);
+               : nf_rank_pass_down(rank, packet, rank->chains[packet->header.lane].height, from);
 }
 
 static bool prepare_reassembly(struct nf_rank *rank)

@@ -39,7 +39,8 @@ struct nf_rank {
     uint32_t datagram_limit;          /* The largest payload of a datagram between ranks. */
     struct nf_reassembly *reassembly; /* NULL until a bundle arrives. */
     struct nf_direct *direct;         /* NULL if the job does not take the direct path. */
-    uint64_t last_on_lanes; /* The ordinal of the last operation that the direct path left. */
+    struct nf_mirror *mirror; /* NULL unless the rank is a gateway of one of two machines. */
+    uint64_t last_on_lanes;   /* The ordinal of the last operation that the direct path left. */
 
     struct nf_shard *shard; /* NULL if the plan has one thread. */
     uint64_t own_lanes;     /* A bit for each lane of this shard. The others stay idle. */
@@ -75,6 +76,17 @@ static inline bool nf_rank_has_further(const struct nf_rank *rank)
 {
     return rank->shard && rank->shard->index == 0;
 }
+
+/* Within this process, a route's port names one step of a lane's chain: 0 is the lane itself, and
+ * the node at each level comes next. */
+static inline struct nf_route nf_loopback_route(uint32_t step)
+{
+    return (struct nf_route){.remote.port = (uint16_t)step, .transport = NF_TRANSPORT_LOOPBACK};
+}
+
+/* Gives a parent's packet to that step of its lane's chain. */
+enum nf_verdict nf_rank_pass_down(struct nf_rank *rank, const struct nf_packet *packet,
+                                  uint32_t step, const struct nf_route *from);
 
 /* Attaches a lane to the tree and the uplink that the rank has for it. Returns false without
  * memory. */

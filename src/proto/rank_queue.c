@@ -1,3 +1,4 @@
+#include "proto/mirror.h"
 #include "proto/mismatch.h"
 #include "proto/rank_private.h"
 #include "proto/sparse.h"
@@ -13,6 +14,7 @@ static void admit(struct nf_rank *rank, struct nf_operation *operation)
         rank->last_on_lanes = operation->ordinal;
         nf_operation_prepare(operation, &rank->plan, operation->number);
         nf_calibration_run_consider(&rank->calibration_run, operation, rank->rank);
+        operation->mirrored = rank->mirror && nf_mirror_takes(operation, &rank->plan);
     }
 }
 

@@ -78,7 +78,8 @@ struct nf_node {
     uint32_t *held;
     uint32_t *free_workspaces; /* A stack of the unused workspaces. */
     uint32_t free_count;
-    bool compresses;           /* The latest result had NF_COMPRESS. */
+    bool is_twin;    /* It is one of two roots, and keeps mirrored results on its machine. */
+    bool compresses; /* The latest result had NF_COMPRESS. */
     struct nf_bundler bundler; /* For packets to one neighbour. */
     struct nf_downlink downlinks[NF_DOWNLINKS];
     struct nf_child children[NF_CHILDREN_MAX];

@@ -80,6 +80,8 @@ enum nf_flag {
     NF_ORDERED = 1 << 7,   /* On a contribution: fold the children in a fixed pairwise tree. */
     /* On a contribution or a result, where NF_DONE has no meaning: the job compresses. */
     NF_COMPRESS = NF_DONE,
+    /* The same for NF_STALLED: each of two machines folds the block. See mirror.h. */
+    NF_MIRRORED = NF_STALLED,
 };
 
 /* On a "pending": the node's probes are answered, but the block's payload keeps being lost. */
@@ -90,7 +92,7 @@ enum nf_flag {
 #define NF_STAMP_BACKDATE (UINT32_C(1) << 30)
 
 /* The flags that a block has if any contribution to it has them. */
-#define NF_FLAGS_MERGED (NF_CONGESTED | NF_REPAIRED | NF_COMPRESS)
+#define NF_FLAGS_MERGED (NF_CONGESTED | NF_REPAIRED | NF_COMPRESS | NF_MIRRORED)
 /* The flags that a node passes on, up and down. */
 #define NF_FLAGS_INHERITED (NF_FLAGS_MERGED | NF_MISMATCH)
 

@@ -1,5 +1,6 @@
 #include "tools/sim/audit.h"
 
+#include "proto/mirror.h"
 #include "tools/sim/aggregator.h"
 #include "tools/sim/plans.h"
 #include "tools/sim/rank.h"
@@ -23,7 +24,8 @@ static uint64_t bytes_to_fold(const struct nf_plan *plan, const struct nf_operat
 
 /* The least and the most bytes that all nodes may fold. A task, a collective that only copies, or
  * one that keeps the ranks' own segments has payload on some of the edges. For coded, quantized,
- * sparse and measured ones, only the result shows a contribution counted twice. */
+ * sparse and measured ones, only the result shows a contribution counted twice. Two machines may
+ * each fold a small one. */
 static struct nf_span folding_bounds(const struct nf_sim_world *world)
 {
     const struct nf_plan *plan = &world->plans->first;
@@ -44,7 +46,8 @@ static struct nf_span folding_bounds(const struct nf_sim_world *world)
         bool everywhere = !nf_operation_copies(&operation) && operation.collective != NF_TASK &&
                           !operation.keeps_own;
         bounds.first += plain && everywhere ? bytes : 0;
-        bounds.end += bytes;
+        bool is_mirrored = nf_plan_machine_count(plan) == 2 && nf_mirror_takes(&operation, plan);
+        bounds.end += bytes + (is_mirrored ? 2 * operation.bytes : 0);
     }
     return bounds;
 }
