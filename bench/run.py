@@ -15,7 +15,7 @@ from functools import partial
 from agg import xdp
 from client import dense, modes
 from controller import endurance, faults_and_sharing
-from fast import costs, sharded, threads, unshaped
+from fast import costs, latency, sharded, threads, unshaped
 from gradients import studies as compression
 from harness import report
 from harness.cases import CASES, Case, Workload
@@ -37,7 +37,7 @@ SHAPED_ROUNDS = 3
 UNSHAPED_ROUNDS = 9  # the processors are the limit there, and they are noisier than links
 FINALISTS = 2  # of each MPI's algorithms, those that run in every round
 PARTS = {
-    "fast": costs.STUDIES | threads.STUDIES | unshaped.STUDIES | sharded.STUDIES,
+    "fast": costs.STUDIES | threads.STUDIES | unshaped.STUDIES | latency.STUDIES | sharded.STUDIES,
     "table": widest.STUDIES,
     "dense": dense.STUDIES,
     "compression": compression.STUDIES | codec_rates.STUDIES,

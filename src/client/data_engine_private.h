@@ -59,6 +59,8 @@ struct nf_data_engine {
     /* The job of the caller that has the transports, or has kept them for its next call. NULL while
      * the thread has them. */
     struct nf_data_job *polled;
+    uint64_t last_ready;   /* The slots that a caller last found ready while it polled. */
+    bool was_repeated;     /* It had found the same the time before. */
     nf_time looked_at;     /* When a caller last asked the poller. */
     nf_time returned_at;   /* When a caller last returned from a wait. */
     nf_time unattended_at; /* When an operation was left to its caller's next wait, or 0. */

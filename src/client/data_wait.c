@@ -9,7 +9,9 @@
 /* While operations keep starting, the thread looks in this often, and the timers of those that
  * nobody waits for may be as late. That spares each start a wake-up. */
 #define NAP (5 * NF_MILLISECOND)
-#define NAPS_MAX 3 /* In a row, while a caller has the lock. */
+#define ONE_BATCH_BYTES (16 * NF_KIB) /* No larger operation comes in one message. */
+#define TRIES_FOR_LOOK 4 /* A caller that guesses the socket asks the poller in one of so many. */
+#define NAPS_MAX 3       /* In a row, while a caller has the lock. */
 /* A caller that polls memory asks the poller this often, for the sake of the engine's other jobs.
  */
 #define LOOK_INTERVAL (200 * NF_MICROSECOND)
@@ -59,7 +61,7 @@ void nf_data_engine_release(struct nf_data_engine *engine)
     stop_polling(engine);
     if (engine->unattended_at > 0 && engine->clock.now > engine->unattended_at + UNATTENDED_MAX)
         engine->trusts_from = engine->clock.now + DISTRUST;
-    engine->unattended_at = 0;
+    engine->unattended_at = engine->last_ready = 0;
     nf_poller_watch(&engine->poller, engine->transports.poller.fd, NF_TRANSPORTS_SLOT, true);
 }
 
@@ -107,7 +109,9 @@ static bool has_news_in_memory(const struct nf_data_job *job)
 /* For a direct operation. */
 static bool watch_cells(const struct nf_data_job *job)
 {
-    for (unsigned i = 0; i < LOOKS_FOR_CLOCK; i++) {
+    unsigned looks = job->engine->transports.poller.spin.stint > 0 ? LOOKS_FOR_CLOCK : 1;
+
+    for (unsigned i = 0; i < looks; i++) {
         if (nf_rank_is_ready(job->datapath.core))
             return true;
         nf_spin_relax();
@@ -125,13 +129,17 @@ struct wait {
     uint64_t ready;
 };
 
-/* Makes the system calls that are due, without the lock. Returns whether a turn must follow. */
-static bool ask_kernel(struct wait *wait)
+static bool is_look_due(const struct wait *wait)
+{
+    return wait->now >= wait->job->engine->looked_at + LOOK_INTERVAL;
+}
+
+/* Yields if that is due, and asks the poller if told to, both without the lock. Returns whether a
+ * turn must follow. */
+static bool ask_kernel(struct wait *wait, bool looks)
 {
     struct nf_data_engine *engine = wait->job->engine;
     struct nf_poller *poller = &engine->transports.poller;
-    bool looks =
-        !nf_operation_is_direct(wait->operation) || wait->now >= engine->looked_at + LOOK_INTERVAL;
 
     if (!looks && wait->now < wait->yield_at)
         return false;
@@ -143,24 +151,60 @@ static bool ask_kernel(struct wait *wait)
     }
     wait->ready = looks ? nf_poller_wait(poller, 0) : 0;
     pthread_mutex_lock(&engine->lock);
+    if (wait->ready) {
+        engine->was_repeated = wait->ready == engine->last_ready;
+        engine->last_ready = wait->ready;
+    }
     return wait->ready || wait->operation->state != NF_RUNNING;
 }
 
-/* Memory is polled with the lock, since a new plan unmaps it. Returns whether there is news. */
-static bool poll_for_news(struct wait *wait)
+/* A small operation's packet tends to come where the last ones did. Reading that socket unasked
+ * saves a fifth of the time between two hosts. */
+static bool has_likely_socket(const struct wait *wait)
+{
+    const struct nf_data_engine *engine = wait->job->engine;
+
+    return wait->operation->bytes <= ONE_BATCH_BYTES && engine->was_repeated &&
+           nf_count_bits(engine->last_ready) == 1 && engine->last_ready >> NF_UDP_SLOTS == 0;
+}
+
+static bool read_likely_socket(const struct wait *wait)
 {
     struct nf_data_engine *engine = wait->job->engine;
-    const struct nf_spin *spin = &engine->transports.poller.spin;
+    struct nf_udp *udp = engine->transports.udp;
+    uint32_t index = (uint32_t)__builtin_ctzll(engine->last_ready);
+    uint64_t float_mode = nf_float_mode_swap(NF_FLOAT_MODE_DEFAULT);
+
+    nf_data_engine_read_clock(engine);
+    bool has_come =
+        nf_rx_queue_read_one(udp->rx_queue, &udp->sockets[index], index, &engine->receiver);
+    nf_float_mode_swap(float_mode);
+    return has_come;
+}
+
+/* One try. Memory is polled with the lock, since a new plan unmaps it. */
+static bool find_news(struct wait *wait, unsigned tries)
+{
+    const struct nf_data_job *job = wait->job;
+
+    if (nf_operation_is_direct(wait->operation))
+        return ask_kernel(wait, is_look_due(wait)) || watch_cells(job);
+    if (has_likely_socket(wait) && tries % TRIES_FOR_LOOK > 0 && !is_look_due(wait))
+        return ask_kernel(wait, false) || has_news_in_memory(job) || read_likely_socket(wait);
+    return has_news_in_memory(job) || ask_kernel(wait, true);
+}
+
+/* Returns whether there is news. */
+static bool poll_for_news(struct wait *wait)
+{
+    const struct nf_spin *spin = &wait->job->engine->transports.poller.spin;
     nf_time end = nf_min(wait->now + NF_SPIN_TIME, wait->deadline);
 
     wait->yield_at = wait->now + spin->stint;
-    for (; wait->now < end && nf_spin_is_allowed(spin, wait->now); wait->now = nf_now()) {
-        if (ask_kernel(wait))
+    for (unsigned tries = 1; wait->now < end && nf_spin_is_allowed(spin, wait->now); tries++) {
+        if (find_news(wait, tries))
             return true;
-        if (nf_operation_is_direct(wait->operation) && spin->stint > 0
-                ? watch_cells(wait->job)
-                : has_news_in_memory(wait->job))
-            return true;
+        wait->now = nf_now();
     }
     return false;
 }
@@ -187,7 +231,7 @@ static uint64_t await_news(struct nf_data_job *job, const struct nf_operation *o
 
     if (wait.deadline <= wait.now) {
         wait.yield_at = NF_NEVER;
-        ask_kernel(&wait);
+        ask_kernel(&wait, !nf_operation_is_direct(operation) || is_look_due(&wait));
     } else if (!(is_brief(operation) || nf_operation_is_direct(operation)) ||
                !poll_for_news(&wait)) {
         sleep_for_news(&wait);
@@ -288,8 +332,7 @@ static bool run_in_memory(struct nf_data_job *job, const struct nf_operation *op
     do {
         nf_datapath_step(&job->datapath);
         is_flushed = shm->ops->flush(shm);
-    } while (operation->state == NF_RUNNING && transports->poller.spin.stint > 0 &&
-             watch_cells(job));
+    } while (operation->state == NF_RUNNING && watch_cells(job));
     nf_float_mode_swap(float_mode);
     return operation->state != NF_RUNNING && is_flushed && !job->datapath.has_news;
 }

@@ -124,3 +124,13 @@ void nf_rx_queue_read(struct nf_rx_queue *queue, const struct nf_udp_socket *udp
     for (int reads = 0; reads < READS_MAX && read_once(queue, udp, index, receiver); reads++)
         continue;
 }
+
+bool nf_rx_queue_read_one(struct nf_rx_queue *queue, const struct nf_udp_socket *udp,
+                          uint32_t index, struct nf_receiver *receiver)
+{
+    if (recvmmsg(udp->fd, queue->messages, 1, MSG_DONTWAIT, NULL) != 1)
+        return false;
+    deliver(queue->messages, udp, index, receiver);
+    reset(queue, 0);
+    return true;
+}

@@ -15,4 +15,10 @@ struct nf_rx_queue *nf_rx_queue_create(void);
 void nf_rx_queue_read(struct nf_rx_queue *queue, const struct nf_udp_socket *udp, uint32_t index,
                       struct nf_receiver *receiver);
 
+/* Reads one message at most, which spares the kernel a look for more. Returns whether there was
+ * one.
+ */
+bool nf_rx_queue_read_one(struct nf_rx_queue *queue, const struct nf_udp_socket *udp,
+                          uint32_t index, struct nf_receiver *receiver);
+
 #endif
