@@ -48,7 +48,8 @@ set(candidates ${wanted})
 if(NOT wanted)
   set(candidates mpicc mpicc.openmpi mpicc.mpich)
 endif()
-set(sources bootstrap.c by_mpi.c by_netfold.c by_ordered.c choice.c collectives.c completions.c
+set(sources bootstrap.c by_mpi.c by_netfold.c by_ordered.c by_shared.c choice.c
+    collectives.c completions.c
     device.c fold_tree.c group.c layout.c lifecycle.c ordered_large.c ordered_small.c presence.c
     requests.c stats.c timing.c translate.c world.c)
 list(TRANSFORM sources PREPEND adapter/)
@@ -64,7 +65,7 @@ foreach(mpicc ${candidates})
   target_include_directories(${name} PRIVATE .)
   target_include_directories(${name} SYSTEM PRIVATE ${includes})
   target_compile_definitions(${name} PRIVATE ${definitions})
-  target_link_libraries(${name} PRIVATE netfold nf_reduce)
+  target_link_libraries(${name} PRIVATE netfold nf_net rt)
   target_link_options(${name} PRIVATE
                       -Wl,--version-script=${CMAKE_CURRENT_SOURCE_DIR}/adapter/adapter.map)
   set_target_properties(${name} PROPERTIES PREFIX "" INSTALL_RPATH $ORIGIN/..

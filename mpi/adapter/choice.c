@@ -2,6 +2,7 @@
 
 #include "base/log.h"
 #include "reduce/types.h"
+#include "shared.h"
 #include "stats.h"
 #include "timing.h"
 #include "world.h"
@@ -9,6 +10,9 @@
 #define TRAFFIC_OF_A_CALL (64 * NF_KIB) /* Every call counts as at least this much traffic. */
 /* Where timing may not choose, calls above this size are offloaded. */
 #define LARGE_BYTES (256 * NF_KIB)
+
+/* Setting up shared memory takes as long as so much traffic. MPI_COMM_WORLD does so at once. */
+#define TRAFFIC_TO_SHARE (4 * NF_MIB)
 
 /* When a call is offloaded. */
 enum rule {
@@ -108,6 +112,32 @@ static int join_if_due(struct nf_group *group, const struct nf_call *call, enum 
     if (rule != ALWAYS && (group->on_one_host || !nf_group_has_room(group)))
         return MPI_SUCCESS;
     return nf_choice_join(group, false);
+}
+
+/* ---- One host ---- */
+
+/* The direct path has no codecs, and cannot ask about GPU memory or keep an item's padding. */
+static bool suits_shared_memory(const struct nf_call *call)
+{
+    return !nf_world.require && !nf_world.gpus && !needs_no_wait(call) && !is_under_mode(call) &&
+           !nf_call_uses_plugin(call) && !locates_floats(call) && call->padding == 0;
+}
+
+bool nf_choice_is_shared(struct nf_group *group, const struct nf_call *call)
+{
+    if ((group->has_tried_sharing && !group->shared) || !suits_shared_memory(call))
+        return false;
+    if (group->shared)
+        return true;
+    if (group->comm != MPI_COMM_WORLD && group->local_traffic < TRAFFIC_TO_SHARE) {
+        group->local_traffic += nf_max(nf_group_vector_size(group, call), TRAFFIC_OF_A_CALL);
+        return false;
+    }
+    group->has_tried_sharing = true;
+    nf_group_tree(group);
+    if (group->on_one_host)
+        nf_shared_open(group);
+    return group->shared != NULL;
 }
 
 /* ---- The choice ---- */

@@ -1,6 +1,7 @@
 /* The collectives, as the program calls them. */
 #include "choice.h"
 #include "requests.h"
+#include "shared.h"
 #include "stats.h"
 #include "world.h"
 
@@ -32,6 +33,14 @@ static int route_supported(struct nf_call *call, struct nf_group *group)
                                                      : nf_call_by_mpi(call);
 }
 
+static int route_shared(const struct nf_call *call, struct nf_group *group)
+{
+    enum nf_route_taken taken = nf_call_by_shared(call, group);
+
+    nf_stats_count(call, taken);
+    return taken == NF_OFFLOADED ? MPI_SUCCESS : nf_call_by_mpi(call);
+}
+
 static int route(struct nf_call *call)
 {
     struct nf_group *group = NULL;
@@ -40,6 +49,8 @@ static int route(struct nf_call *call)
     nf_requests_advance();
     if (taken == NF_OFFLOADED)
         taken = nf_call_translate(call, group);
+    if (taken == NF_OFFLOADED && nf_choice_is_shared(group, call))
+        return route_shared(call, group);
     if (taken == NF_OFFLOADED)
         return route_supported(call, group);
     nf_stats_count(call, taken);

@@ -3,6 +3,7 @@
 #include "base/log.h"
 #include "bootstrap.h"
 #include "requests.h"
+#include "shared.h"
 #include "world.h"
 
 #include <pthread.h>
@@ -43,6 +44,7 @@ void nf_group_release(struct nf_group *group)
         leave(group);
     if (group->copy != MPI_COMM_NULL)
         PMPI_Comm_free(&group->copy);
+    nf_shared_close(group->shared);
     nf_fold_tree_destroy(group->tree);
     free(group->backups);
     free(group);

@@ -30,6 +30,11 @@ struct nf_group {
     struct nf_fold_tree *tree;   /* This is NULL until a call needs it. */
     bool on_one_host;            /* All its ranks share a host. This is set with the tree. */
 
+    struct nf_shared *shared; /* This is NULL unless its ranks have shared memory of their own. */
+    /* As `traffic` below, of the calls that such memory could have carried, until it is tried. */
+    uint64_t local_traffic;
+    bool has_tried_sharing;
+
     netfold_comm *netfold; /* This is NULL unless the group has joined. */
     /* Holds the input of a large allreduce in place. It is allocated on first use. */
     char *backups;

@@ -94,9 +94,12 @@ def test_ranks_agree_when_timing_decides(mpi):
     passed(mpi.run(cases(mpi, names)))
 
 
-def test_on_one_host_it_leaves_every_call_to_mpi(openmpi):
-    log = passed(openmpi.run(cases(openmpi, "collectives sums"), NETFOLD_SHM="on"))
-    assert set(offloaded(log).values()) == {0} and "netfold: 0 operations" in log
+def test_on_one_host_shared_memory_carries_the_calls_that_wait_anyway(mpi):
+    names = "collectives datatypes from_bottom corners progress sums"
+    log = passed(mpi.run(cases(mpi, names), NETFOLD_SHM="on"))
+    taken = {name for name, count in offloaded(log).items() if count > 0}
+    assert taken == {"Allreduce", "Reduce_scatter_block", "Allgather", "Barrier"}
+    assert "netfold: 0 operations" in log
 
 
 def test_gpu_memory_on_one_rank_sends_all_to_mpi(openmpi):

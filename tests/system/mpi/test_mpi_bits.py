@@ -8,21 +8,21 @@ from mpi_harness import REQUIRE, cases, offloaded, passed
 
 pytestmark = pytest.mark.forks
 FOLDS = ["Allreduce", "Reduce_scatter_block"]
-ON_ONE_HOST = {"NETFOLD_SHM": "on"}  # where MPI carries every call
+ON_ONE_HOST = {"NETFOLD_SHM": "on"}
 
 
 @pytest.mark.parametrize(
     "ranks", [2, 3, *(pytest.param(n, marks=pytest.mark.heavy) for n in (5, 6, 7, 11))]
 )
 def test_mpi_carries_sums_in_netfolds_order(openmpi, ranks):
-    log = passed(openmpi.run(cases(openmpi, "bits rounds_upward"), ranks, **ON_ONE_HOST))
+    log = passed(openmpi.run(cases(openmpi, "on_a_copy bits rounds_upward"), ranks, **ON_ONE_HOST))
     assert [offloaded(log)[name] for name in FOLDS] == [0, 0]
 
 
 @pytest.mark.heavy
 @pytest.mark.parametrize("settings", [ON_ONE_HOST, REQUIRE], ids=["by_mpi", "by_netfold"])
 def test_a_vector_in_pieces(mpi, settings):
-    log = passed(mpi.run(cases(mpi, "bits_in_pieces"), **settings))
+    log = passed(mpi.run(cases(mpi, "on_a_copy bits_in_pieces"), **settings))
     assert offloaded(log)["Allreduce"] == (settings is REQUIRE)
 
 
@@ -41,6 +41,12 @@ def test_both_carriers_agree_where_hosts_have_several_ranks(openmpi, slots, rank
     assert len(signs) == 2 * ranks and len(set(signs)) == 1
 
 
+@pytest.mark.parametrize("ranks", [2, 5])
+def test_shared_memory_gives_the_same_bits(openmpi, ranks):
+    log = passed(openmpi.run(cases(openmpi, "bits rounds_upward"), ranks, **ON_ONE_HOST))
+    assert offloaded(log)["Allreduce"] == 7 and offloaded(log)["Reduce_scatter_block"] >= 5
+
+
 def test_compression_keeps_the_bits(openmpi):
     log = passed(openmpi.run(cases(openmpi, "bits"), NETFOLD_COMPRESS="on", **REQUIRE))
     assert offloaded(log)["Allreduce"] > 0
@@ -53,7 +59,9 @@ def test_threads_fold_on_two_communicators_at_once(openmpi):
 
 def test_off_leaves_the_order_to_mpi(openmpi):
     """So the check of the order can fail."""
-    done = openmpi.run(cases(openmpi, "bits"), 5, NETFOLD_REPRODUCIBLE="off", **ON_ONE_HOST)
+    done = openmpi.run(
+        cases(openmpi, "on_a_copy bits"), 5, NETFOLD_REPRODUCIBLE="off", **ON_ONE_HOST
+    )
     assert done.returncode != 0 and "same(output, sums" in done.stderr
 
 

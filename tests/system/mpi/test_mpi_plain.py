@@ -22,7 +22,9 @@ def test_what_open_mpi_allows_beyond_the_standard(openmpi):
     passed(openmpi.run(cases(openmpi, "shorter_broadcast reduce_runs_ahead"), ranks=2))
 
 
-@pytest.mark.parametrize("settings", [{}, REQUIRE], ids=["default", "require"])
+@pytest.mark.parametrize(
+    "settings", [{}, REQUIRE, {"NETFOLD_SHM": "on"}], ids=["default", "require", "one host"]
+)
 def test_bad_arguments_get_mpis_own_answer(mpi, settings):
     plain = mpi.run([mpi.build("mpi_cases"), "bad_arguments"])
     shimmed = mpi.run(cases(mpi, "bad_arguments"), **settings)

@@ -111,6 +111,37 @@ void sum_in_order(MPI_Comm comm, int count, bool in_place)
     free(input);
 }
 
+static bool is_on_a_copy;
+
+/* On one host, a new communicator leaves its first calls to MPI. */
+static void on_a_copy(void)
+{
+    is_on_a_copy = true;
+}
+
+static MPI_Comm open_world(void)
+{
+    MPI_Comm comm = WORLD;
+
+    if (is_on_a_copy)
+        MPI_Comm_dup(WORLD, &comm);
+    return comm;
+}
+
+static void close_world(MPI_Comm comm)
+{
+    if (comm != WORLD)
+        MPI_Comm_free(&comm);
+}
+
+static void sum_on_world(int count, bool in_place)
+{
+    MPI_Comm comm = open_world();
+
+    sum_in_order(comm, count, in_place);
+    close_world(comm);
+}
+
 /* Sizes on both sides of each change of algorithm. */
 static void bits(void)
 {
@@ -118,14 +149,18 @@ static void bits(void)
     MPI_Comm reversed;
 
     MPI_Comm_split(WORLD, 0, -rank, &reversed);
-    for (size_t i = 0; i < 2 * sizeof counts / sizeof *counts; i++)
-        sum_in_order(i % 3 ? WORLD : reversed, counts[i / 2], i % 2);
+    for (size_t i = 0; i < 2 * sizeof counts / sizeof *counts; i++) {
+        if (i % 3)
+            sum_on_world(counts[i / 2], i % 2);
+        else
+            sum_in_order(reversed, counts[i / 2], i % 2);
+    }
     MPI_Comm_free(&reversed);
 }
 
 static void bits_in_pieces(void)
 {
-    sum_in_order(WORLD, 4500001, true);
+    sum_on_world(4500001, true);
 }
 
 /* The program's rounding mode does not reach the sum, since it would not reach an aggregator. */
@@ -133,9 +168,11 @@ static void rounds_upward(void)
 {
     volatile float value = rank == 0 ? 1 : 0x1p-30F;
     float sum = value;
+    MPI_Comm comm = open_world();
 
     fesetround(FE_UPWARD);
-    fold(&sum, MPI_FLOAT, MPI_SUM);
+    MPI_Allreduce(MPI_IN_PLACE, &sum, 1, MPI_FLOAT, MPI_SUM, comm);
+    close_world(comm);
     require(sum == 1 && value + 0x1p-60F > value);
     fesetround(FE_TONEAREST);
 }
@@ -160,9 +197,6 @@ static void signs(void)
 }
 
 const struct mpi_case bit_cases[] = {
-    {"bits", bits},
-    {"bits_in_pieces", bits_in_pieces},
-    {"rounds_upward", rounds_upward},
-    {"signs", signs},
-    {0},
+    {"on_a_copy", on_a_copy},         {"bits", bits},   {"bits_in_pieces", bits_in_pieces},
+    {"rounds_upward", rounds_upward}, {"signs", signs}, {0},
 };
