@@ -24,18 +24,18 @@ WARM_UPS = 1
 
 
 class Training:
-    def __init__(self, backend: str, layers: int, width: int) -> None:
+    def __init__(self, group: Any, layers: int, width: int) -> None:
         torch.manual_seed(0)
-        self.group: Any = dist.new_group(backend=backend)
-        mesh = DeviceMesh.from_group(self.group, "cpu")
+        self.group = group
+        mesh = DeviceMesh.from_group(group, "cpu")
         blocks: list[Any] = [
             nn.Sequential(nn.LayerNorm(width), nn.Linear(width, width), nn.GELU())
             for _ in range(layers)
         ]
         for block in blocks:
             fully_shard(block, mesh=mesh)
-        self.model: Any = fully_shard(nn.Sequential(*blocks), mesh=mesh)
-        self.model.set_unshard_in_current_stream(True)
+        self.model = nn.Sequential(*blocks)
+        fully_shard(self.model, mesh=mesh).set_unshard_in_current_stream(True)
         for block, following in itertools.pairwise(blocks):
             block.set_modules_to_forward_prefetch([following])
         self.optimiser = torch.optim.SGD(self.model.parameters(), lr=1.0)
@@ -55,7 +55,7 @@ def main() -> None:
     layers, width, batch_size, rounds = map(int, sys.argv[1:])
     torch.set_num_threads(1)
     dist.init_process_group("netfold")
-    trainings = {backend: Training(backend, layers, width) for backend in BACKENDS}
+    trainings = {name: Training(dist.new_group(backend=name), layers, width) for name in BACKENDS}
     torch.manual_seed(1 + dist.get_rank())
     batch = torch.randn(batch_size, width)
     steps = torch.tensor(

@@ -46,7 +46,7 @@ void nf_stats_print(void)
         char rest[NF_ROUTE_COUNT * 64] = "";
         size_t length = 0;
 
-        for (int taken = NF_OFFLOADED + 1; taken < NF_ROUTE_COUNT; taken++) {
+        for (enum nf_route_taken taken = NF_OFFLOADED + 1; taken < NF_ROUTE_COUNT; taken++) {
             if (calls[kind][taken] > 0)
                 length +=
                     (size_t)snprintf(rest + length, sizeof rest - length, "%s %" PRIu64 " (%s)",
