@@ -137,10 +137,15 @@ static bool fold(const struct nf_call *call, const struct nf_group *group)
 
 /* ---- A large allreduce in place ---- */
 
+static uint64_t item_size_of(const struct nf_call *call)
+{
+    return nf_max(call->size / (uint64_t)call->count, 1);
+}
+
 /* Returns an offset in bytes. It is the vector's size for any piece past the last. */
 static uint64_t piece_start(const struct nf_call *call, uint64_t piece)
 {
-    uint64_t item_size = call->size / (uint64_t)call->count;
+    uint64_t item_size = item_size_of(call);
 
     if (piece == 0)
         return 0;
@@ -163,9 +168,9 @@ static bool start_piece(struct pieces *pieces, const struct nf_call *call,
 
     if (pieces->backups)
         input = memcpy(backup_of(pieces, piece), input, size);
-    netfold_status status = nf_call_start_fold(call, group, input, (char *)call->receive + first,
-                                               size / (call->size / (uint64_t)call->count),
-                                               &pieces->requests[piece % PIECES_IN_FLIGHT]);
+    netfold_status status =
+        nf_call_start_fold(call, group, input, (char *)call->receive + first,
+                           size / item_size_of(call), &pieces->requests[piece % PIECES_IN_FLIGHT]);
     return check(group, status == NETFOLD_OK, netfold_last_error());
 }
 
@@ -197,7 +202,7 @@ static void restore(const struct pieces *pieces, const struct nf_call *call, uin
 
 static void skip(struct nf_call *call, uint64_t bytes)
 {
-    call->count -= (MPI_Count)(bytes / (call->size / (uint64_t)call->count));
+    call->count -= (MPI_Count)(bytes / item_size_of(call));
     call->size -= bytes;
     call->receive = (char *)call->receive + bytes;
     if (call->send != MPI_IN_PLACE)
