@@ -9,7 +9,7 @@
 #include <string.h>
 
 /* A large vector goes in pieces, so that the parts stay in the cache. */
-#define PIECE_BYTES (4 * NF_MIB)
+#define PIECE_BYTES NF_MIB
 #define PIECE_BYTES_FOR_A_RANK (32 * NF_KIB)
 
 /* An allreduce takes fewer messages than each rank's sending to every other. */
