@@ -10,7 +10,7 @@ from harness.cases import MIB
 from harness.mpis import Variables
 from harness.report import milliseconds, table
 from table.cells import Cell, Layout
-from table.contest import Plan
+from table.contest import Plan, Row
 from table.study import run_plan
 
 LAYOUT = Layout(hosts=8, per_host=1, aggregators=1)
@@ -28,11 +28,16 @@ MODES: dict[str, Variables] = {
 }
 
 
+def title(row: Row) -> str:
+    """The shim's timing may choose its own sum over MPI's messages, which are never encrypted."""
+    return TITLES[row.interface] + ("" if row.over_udp else ", folded over MPI's messages")
+
+
 def beside_the_fastest(names: Sequence[str] = ()) -> str:
     interfaces = [name for name in TITLES if name in names] or ["mpi", "torch"]
     modes = {name: MODES[name] for name in names if name in MODES} or MODES
     rows = [
-        [TITLES[row.interface], row.mode, milliseconds(row.seconds), milliseconds(row.peer_seconds)]
+        [title(row), row.mode, milliseconds(row.seconds), milliseconds(row.peer_seconds)]
         + [row.peer, f"{row.ratio:.2f}×"]
         for row in run_plan(Plan(LAYOUT, [SUM], interfaces, SECONDS * len(modes), modes))
     ]

@@ -50,6 +50,7 @@ class Row(NamedTuple):
     seconds: float
     peer_seconds: float
     peer: str
+    over_udp: bool  # which tells the shim's calls on netfold from those on MPI's messages
 
 
 @dataclass
@@ -58,6 +59,7 @@ class Entrant:
     algorithm: Algorithm = DEFAULT
     samples: list[float] = field(default_factory=list)
     estimate: float = math.inf  # seconds for a call; infinite once it has failed
+    over_udp: bool = False
 
     @property
     def seconds(self) -> float:
@@ -69,6 +71,12 @@ class Entrant:
 
 def say(text: object) -> None:
     print(text, file=sys.stderr, flush=True)
+
+
+def udp_datagrams() -> int:
+    """Those that the first host has received."""
+    lines = Path("/proc/net/snmp").read_text().splitlines()
+    return int([line for line in lines if line.startswith("Udp:")][1].split()[1])
 
 
 def contending(entrants: list[Entrant], factor: float = CONTENTION) -> list[Entrant]:
@@ -103,8 +111,10 @@ class Track:
         )
 
     def time(self, entrant: Entrant, repeats: int) -> None:
+        before = udp_datagrams()
         try:
             entrant.estimate = entrant.team.sample(self.order(entrant, repeats))
+            entrant.over_udp = udp_datagrams() - before > repeats
         except Failure as failure:
             say(f"{self.cell}, {entrant.algorithm.name}: {failure}")
             entrant.estimate = math.inf
@@ -247,6 +257,7 @@ class Contest:
                 own.seconds,
                 peer.seconds,
                 str(peer),
+                own.over_udp,
             )
             for (way, mode), own in zip(sides, ours, strict=True)
         ]
