@@ -46,14 +46,14 @@ static int encode(int argc, char **argv)
     uint64_t m = 3;
     const struct nf_option options[] = {
         {"data", 'k', "K", "shards that it takes to restore the file (6)", .count = &k, .low = 1,
-         .high = NF_SHARDS_MAX - 1},
+         .high = NF_EC_SHARDS_MAX - 1},
         {"parity", 'm', "M", "shards that may be lost (3)", .count = &m, .low = 1,
-         .high = NF_SHARDS_MAX - 1},
+         .high = NF_EC_SHARDS_MAX - 1},
         {0},
     };
 
     nf_cli_parse(&encode_command, options, argc, argv, &arguments);
-    if (k + m > NF_SHARDS_MAX)
+    if (k + m > NF_EC_SHARDS_MAX)
         return nf_cli_misuse(&encode_command, "a code has at most 255 shards");
     struct nf_shards shards = {&tool, .manifest = {(uint32_t)k, (uint32_t)m}};
     return finish(&shards,
@@ -115,7 +115,7 @@ static int verify(int argc, char **argv)
 
 static bool parse_lost(const char *const *lists, struct nf_shard_list *lost, struct nf_error *error)
 {
-    bool named[NF_SHARDS_MAX] = {0};
+    bool named[NF_EC_SHARDS_MAX] = {0};
 
     for (; *lists; lists++) {
         struct nf_word word;
@@ -123,12 +123,12 @@ static bool parse_lost(const char *const *lists, struct nf_shard_list *lost, str
         for (const char *list = *lists; nf_cli_next_word(&list, &word);) {
             uint64_t shard = 0;
 
-            if (!nf_parse_count("--lost", word.text, 0, NF_SHARDS_MAX - 1, &shard, error))
+            if (!nf_parse_count("--lost", word.text, 0, NF_EC_SHARDS_MAX - 1, &shard, error))
                 return false;
             named[shard] = true;
         }
     }
-    for (uint32_t shard = 0; shard < NF_SHARDS_MAX; shard++) {
+    for (uint32_t shard = 0; shard < NF_EC_SHARDS_MAX; shard++) {
         if (named[shard])
             nf_shard_list_add(lost, shard);
     }
@@ -164,11 +164,11 @@ static int repair(int argc, char **argv)
     struct nf_shards shards = {&tool};
     struct nf_shard_list lost = {0};
     struct nf_error error;
-    const char *lists[NF_SHARDS_MAX + 1] = {0};
+    const char *lists[NF_EC_SHARDS_MAX + 1] = {0};
     bool json = false;
     const struct nf_option options[] = {
         {"lost", 0, "N[,...]", "the numbers of the shards to make again", .texts = lists,
-         .high = NF_SHARDS_MAX},
+         .high = NF_EC_SHARDS_MAX},
         NF_JSON_OPTION(json),
         {0},
     };

@@ -74,7 +74,7 @@ static bool parse(struct nf_manifest *manifest, json_t *root, const char *path,
         return nf_fail(error, NETFOLD_ERR_INVALID, "%s: %s", path, fault.text);
 
     *manifest = (struct nf_manifest){(uint32_t)k, (uint32_t)m, (uint64_t)size};
-    bool sound = strcasecmp(code, CODE) == 0 && k > 0 && m > 0 && k <= NF_SHARDS_MAX - m &&
+    bool sound = strcasecmp(code, CODE) == 0 && k > 0 && m > 0 && k <= NF_EC_SHARDS_MAX - m &&
                  manifest->size <= SIZE_MAX_CODED && json_array_size(list) == (size_t)(k + m);
     for (uint32_t i = 0; sound && i < nf_shard_count(manifest); i++)
         sound = parse_checksum(json_string_value(json_array_get(list, i)), &manifest->checksums[i]);

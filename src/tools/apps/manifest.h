@@ -9,14 +9,14 @@
 #include <xxh_x86dispatch.h> /* the same hashes, with the processor's widest vectors */
 #endif
 
-#define NF_SHARDS_MAX 255
+#define NF_EC_SHARDS_MAX 255
 
 /* It has no padding, so that manifests can be compared and sent as bytes. */
 struct nf_manifest {
     uint32_t k; /* The number of data shards, which come first. */
     uint32_t m; /* The number of parity shards. */
     uint64_t size;
-    XXH128_canonical_t checksums[NF_SHARDS_MAX];
+    XXH128_canonical_t checksums[NF_EC_SHARDS_MAX];
 };
 
 static inline uint32_t nf_shard_count(const struct nf_manifest *manifest)

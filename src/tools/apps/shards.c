@@ -42,7 +42,7 @@ void nf_shards_open(struct nf_shards *shards)
 
 void nf_shards_close(struct nf_shards *shards)
 {
-    for (uint32_t shard = 0; shard < NF_SHARDS_MAX; shard++) {
+    for (uint32_t shard = 0; shard < NF_EC_SHARDS_MAX; shard++) {
         nf_file_close(&shards->files[shard]);
         XXH3_freeState(shards->hashes[shard]);
     }
@@ -117,11 +117,11 @@ void nf_mixer_prepare(struct nf_mixer *mixer, struct nf_shards *shards,
     struct nf_arena *arena = &shards->tool->arena;
     size_t k = shards->manifest.k;
     size_t count = (size_t)mixer->targets.count * mixer->sources.count;
-    uint8_t *generator = NF_NEW(arena, uint8_t, NF_SHARDS_MAX * k);
+    uint8_t *generator = NF_NEW(arena, uint8_t, NF_EC_SHARDS_MAX * k);
     uint8_t *rows = NF_NEW(arena, uint8_t, k * k);
     uint8_t *inverse = NF_NEW(arena, uint8_t, k * k);
     uint8_t *factors = NF_NEW(arena, uint8_t, count);
-    size_t places[NF_SHARDS_MAX] = {0}; /* Each shard's position in the basis. */
+    size_t places[NF_EC_SHARDS_MAX] = {0}; /* Each shard's position in the basis. */
 
     gf_gen_cauchy1_matrix(generator, (int)nf_shard_count(&shards->manifest), (int)k);
     for (size_t i = 0; i < k; i++) {
@@ -147,7 +147,7 @@ void nf_mixer_prepare(struct nf_mixer *mixer, struct nf_shards *shards,
 void nf_mixer_run(const struct nf_mixer *mixer, const struct nf_shards *shards, size_t size,
                   uint8_t **buffers)
 {
-    uint8_t *sources[NF_SHARDS_MAX];
+    uint8_t *sources[NF_EC_SHARDS_MAX];
 
     for (uint32_t i = 0; i < mixer->sources.count; i++)
         sources[i] = shards->chunks[mixer->sources.at[i]];

@@ -34,11 +34,11 @@ struct nf_shards {
     struct nf_tool *tool;
     const char *folder;
     struct nf_manifest manifest;
-    uint8_t states[NF_SHARDS_MAX];
-    struct nf_file files[NF_SHARDS_MAX];
+    uint8_t states[NF_EC_SHARDS_MAX];
+    struct nf_file files[NF_EC_SHARDS_MAX];
     /* The running checksum of what has been read or made of each shard. */
-    XXH3_state_t *hashes[NF_SHARDS_MAX];
-    uint8_t *chunks[NF_SHARDS_MAX];
+    XXH3_state_t *hashes[NF_EC_SHARDS_MAX];
+    uint8_t *chunks[NF_EC_SHARDS_MAX];
 };
 
 /* Opens the manifest's shards, and looks at their sizes. */
@@ -67,7 +67,7 @@ bool nf_shard_verify(struct nf_shards *shards, uint32_t shard);
 
 struct nf_shard_list {
     uint32_t count;
-    uint8_t at[NF_SHARDS_MAX];
+    uint8_t at[NF_EC_SHARDS_MAX];
 };
 
 static inline void nf_shard_list_add(struct nf_shard_list *list, uint32_t shard)

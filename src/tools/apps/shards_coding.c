@@ -16,7 +16,7 @@ static size_t size_in_file(const struct nf_manifest *manifest, uint64_t place, s
 /* Fills the targets' chunks. */
 static void make_targets(struct nf_shards *shards, const struct nf_mixer *mixer, size_t size)
 {
-    uint8_t *buffers[NF_SHARDS_MAX];
+    uint8_t *buffers[NF_EC_SHARDS_MAX];
 
     for (uint32_t i = 0; i < mixer->targets.count; i++)
         buffers[i] = shards->chunks[mixer->targets.at[i]];
@@ -32,7 +32,7 @@ struct encoder {
     struct nf_error *error;
     struct nf_file file;
     /* One for each missing shard, and then the manifest. */
-    struct nf_output outputs[NF_SHARDS_MAX + 1];
+    struct nf_output outputs[NF_EC_SHARDS_MAX + 1];
 };
 
 static bool encode_chunk(struct encoder *encoder, const struct nf_mixer *mixer, uint64_t offset,
@@ -97,7 +97,7 @@ static bool refuse_to_replace(struct nf_tool *tool, const char *path)
 static bool make_manifest(struct encoder *encoder)
 {
     struct nf_shards *shards = encoder->shards;
-    struct nf_output *output = &encoder->outputs[NF_SHARDS_MAX];
+    struct nf_output *output = &encoder->outputs[NF_EC_SHARDS_MAX];
     const char *path = nf_manifest_path(shards->tool, shards->folder);
     const char *text = nf_manifest_print(&shards->manifest, &shards->tool->arena);
     struct nf_manifest old;
@@ -120,9 +120,9 @@ static bool publish(struct encoder *encoder)
     for (uint32_t shard = 0; ok && shard < nf_shard_count(&shards->manifest); shard++)
         ok = outputs[shard].stream || nf_shard_verify(shards, shard) ||
              refuse_to_replace(shards->tool, shards->files[shard].path);
-    for (uint32_t i = 0; ok && i <= NF_SHARDS_MAX; i++)
+    for (uint32_t i = 0; ok && i <= NF_EC_SHARDS_MAX; i++)
         ok = !outputs[i].stream || nf_output_sync(&outputs[i], encoder->error);
-    for (uint32_t i = 0; ok && i <= NF_SHARDS_MAX; i++)
+    for (uint32_t i = 0; ok && i <= NF_EC_SHARDS_MAX; i++)
         ok = !outputs[i].stream || nf_output_commit(&outputs[i], NF_AS_NEW, encoder->error);
     return ok;
 }
@@ -137,7 +137,7 @@ bool nf_erasure_encode(struct nf_shards *shards, const char *path)
     shards->manifest.size = encoder.file.size;
     nf_shards_open(shards);
     ok = ok && make_shards(&encoder) && publish(&encoder);
-    for (uint32_t i = 0; i <= NF_SHARDS_MAX; i++)
+    for (uint32_t i = 0; i <= NF_EC_SHARDS_MAX; i++)
         nf_output_close(&encoder.outputs[i]);
     nf_file_close(&encoder.file);
     if (!ok && !was_there)

@@ -145,8 +145,8 @@ static bool check_states(struct repair *repair)
 struct assignment {
     uint32_t target;
     struct nf_shard_list basis;
-    int readers[NF_SHARDS_MAX]; /* The rank that reads each shard of the basis. */
-    uint32_t *loads;            /* How many shards each rank reads. */
+    int readers[NF_EC_SHARDS_MAX]; /* The rank that reads each shard of the basis. */
+    uint32_t *loads;               /* How many shards each rank reads. */
 };
 
 /* The least busy rank gets the next shard, and among those the one with the fewest to choose from.
