@@ -19,6 +19,8 @@ CELL_SECONDS = 0.04
 GOAL = 0.95
 WORST_SHOWN = 25
 ONE_THREAD = {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
+# Otherwise a team's earlier cells decide whether each call pays for its scratch memory's pages.
+KEEP_MEMORY = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": str(2**32)}
 
 
 def run_plan(plan: Plan) -> list[Row]:
@@ -30,7 +32,7 @@ def run_plan(plan: Plan) -> list[Row]:
         file.flush()
         flags = ["--once", "--per-host", plan.layout.per_host, "--aggs", plan.layout.aggregators]
         program = [sys.executable, "-c", "from table.contest import main; main()", file.name]
-        variables = with_harness(TORCH_VARIABLES | ONE_THREAD)
+        variables = with_harness(TORCH_VARIABLES | ONE_THREAD | KEEP_MEMORY)
         report = run_lab(plan.layout.topology, [*map(str, flags), "--", *program], variables)
     say(f"{plan.layout}: {len(plan.cells)} cells in {time.monotonic() - start:.0f} s")
     return [Row(*row) for row in report["rows"]]
