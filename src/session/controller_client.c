@@ -71,7 +71,7 @@ static void introduce(struct nf_session *session, struct nf_controller_client *c
 
 static void report(struct nf_session *session, struct nf_controller_client *client)
 {
-    struct nf_counters counters = *nf_rank_counters(nf_session_lock(session)->core);
+    struct nf_counters counters = nf_datapath_counters(nf_session_lock(session));
 
     nf_session_unlock(session, false);
     nf_reconnect_send(&client->reconnect,
