@@ -89,7 +89,7 @@ WITH_INSTRUCTIONS uint32_t nf_crc32c_fold(uint32_t state, void *copy, const void
 
     for (size_t i = 0; i < 4; i++, at += VECTOR)
         chains[i] = take(copy, bytes, at);
-    chains[0] ^= _mm512_zextsi128_si512(_mm_cvtsi32_si128((int)state));
+    chains[0] ^= _mm512_maskz_set1_epi32(1, (int)state);
     while (at + 4 * VECTOR <= size) {
         for (size_t i = 0; i < 4; i++, at += VECTOR)
             chains[i] = fold(chains[i], step, take(copy, bytes, at));
