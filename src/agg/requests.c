@@ -33,7 +33,7 @@ static struct nf_node_config configure_node(const struct nf_job *job,
         .pins = job->sealing.is_clear,
         .path_faults = (uint8_t)request->path_faults,
         .child = (uint16_t)node->place,
-        .parent.participant = node->parent,
+        .parent.participant = (uint16_t)node->parent,
     };
 }
 
@@ -79,7 +79,8 @@ bool nf_request_validate(struct nf_dataplane *dataplane, struct nf_job *job,
             nf_endpoint_seen_by(path->parent, nf_channel_peer(channel)).addresses[0],
             path->participant,
             path->over_tcp,
-            (uint16_t)path->fallback_port};
+            (uint16_t)path->fallback_port,
+            .shard = path->shard};
 
         if (path->parent.port == 0)
             return nf_fail(error, NETFOLD_ERR_INVALID, "the request is malformed");

@@ -337,7 +337,8 @@ static bool reset_path(struct nf_worker *worker, struct nf_parent_path *path,
     struct nf_neighbour parent = {.rank = probe->participant,
                                   .address = probe->parent,
                                   .socket = socket,
-                                  .over_tcp = probe->over_tcp};
+                                  .over_tcp = probe->over_tcp,
+                                  .shard = probe->shard};
 
     *path = (struct nf_parent_path){true, probe->epoch,
                                     nf_transports_route(&worker->transports, &parent), socket};
@@ -357,8 +358,10 @@ static void challenge_fallback(struct nf_worker *worker, const struct probe_requ
 {
     const struct nf_parent_path *path = &request->shard->paths[hello->lane];
     struct nf_sink *sink = &request->shard->sealer.sink;
-    struct nf_neighbour parent = {
-        .rank = request->probe->participant, .address = path->route.remote, .over_tcp = true};
+    struct nf_neighbour parent = {.rank = request->probe->participant,
+                                  .address = path->route.remote,
+                                  .over_tcp = true,
+                                  .shard = request->probe->shard};
 
     parent.address.port = request->probe->fallback_port;
     struct nf_route route = nf_transports_route(&worker->transports, &parent);

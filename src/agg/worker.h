@@ -44,6 +44,7 @@ struct nf_probe_round {
     uint32_t participant; /* The parent's number. */
     bool over_tcp;
     uint16_t fallback_port; /* Unless it is 0, the challenge also goes there over TCP. */
+    uint32_t shard;         /* If the parent is a rank: the one that runs the lane. */
     bool fallback_echoed;   /* Output: it has come back that way since the last round. */
     uint32_t sizes[NF_HELLO_SIZES_MAX]; /* Payload bytes. A 0 ends the list. */
     struct nf_echoes echoes;            /* Output: the echoes of earlier rounds. */

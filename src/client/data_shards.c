@@ -79,7 +79,6 @@ static bool connect_shard(struct nf_data_job *first, struct nf_data_job *further
     if (shares_memory && !nf_shm_open_shard_doorbell(transports->shm, doorbell, index, error))
         return false;
     nf_tcp_configure(transports->tcp, config->ports, config->udp.dscp);
-    nf_tcp_set_shard(transports->tcp, (uint8_t)index);
     nf_datapath_add_shard(&first->datapath, &further->datapath, &driver);
     further->first = first->engine->sharded = first;
     further->engine->sharded = further;

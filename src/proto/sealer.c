@@ -58,7 +58,7 @@ static uint32_t encrypt(struct nf_sealer *sealer, char *datagram, const struct n
     char *body = datagram + NF_HEADER_SIZE;
     struct nf_sent_stream *stream = &sealer->sent[send->header->lane];
     struct nf_trailer trailer = {stream->counter++, sealer->sender & NF_SENDER_MAX,
-                                 (uint16_t)send->route->participant};
+                                 send->route->participant};
     struct label label = label_of(send->header, &trailer);
     struct nf_aead_message message = {{trailer.counter, trailer.recipient},
                                       send->header,

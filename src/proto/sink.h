@@ -22,8 +22,10 @@ struct nf_route {
     uint8_t local[16];  /* The address to send from. All zero lets the system choose. */
     uint32_t transport; /* An enum nf_transport_kind. It gives the other fields their meaning. */
     uint32_t handle;    /* The transport's own number for a socket or an edge. */
-    /* On a route to a parent: the plan's number for the participant at its end. */
-    uint32_t participant;
+    /* On a route to a parent: the plan's number for the participant at its end, and if that is a
+     * rank, its shard that runs the lane. */
+    uint16_t participant;
+    uint16_t shard;
 };
 
 /* The handle of a route over TCP to a parent, which the transport dials. */

@@ -154,7 +154,7 @@ _Static_assert(sizeof(struct nf_trailer) == NF_TRAILER_MAX, "the trailer has no 
 struct nf_preface {
     uint32_t magic;
     uint16_t participant; /* The plan's number for the one that is dialled. */
-    uint8_t shard;        /* The sender's, which is also the reader's if that is a rank. */
+    uint8_t shard;        /* The reader, if a rank is dialled. */
     uint8_t flow;
     uint64_t token;
 };

@@ -40,6 +40,7 @@ static void ask_for_round(const struct nf_session *session, struct nf_lease_clie
             sizes[i],
             nf_pmtud_sizes(&path->pmtud, lease->paths.rounds == 1, sizes[i]),
             .participant = path->parent,
+            .shard = path->route.shard,
             .over_tcp = path->route.transport == NF_TRANSPORT_TCP,
             .fallback_port =
                 nf_path_tries_fallback(&lease->paths, path) ? path->fallback.route.remote.port : 0};

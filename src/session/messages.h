@@ -126,7 +126,8 @@ enum nf_absence {
     F(U32, skipped, 0, UINT32_MAX)
 
 /* The payload sizes of the hello packets that an aggregator is to send to its parent, which has the
- * number `participant`. With a `fallback_port`, it also tries that port of the parent over TCP. */
+ * number `participant`, and runs the lane on that `shard` if it is a rank. With a `fallback_port`,
+ * it also tries that port of the parent over TCP. */
 #define NF_FIELDS_path_probe(F) \
     F(U32, lane, 0, NF_LANES_MAX - 1) \
     F(U32, flow, 0, NF_FLOWS_MAX - 1) \
@@ -134,7 +135,8 @@ enum nf_absence {
     F(NUMBERS, sizes, NF_PROBE_SIZES_MAX) \
     F(U32, participant, 0, NF_RANKS_MAX + NF_AGGREGATORS_MAX) \
     F(FLAG, over_tcp) \
-    F(U32, fallback_port, 0, UINT16_MAX)
+    F(U32, fallback_port, 0, UINT16_MAX) \
+    F(U32, shard, 0, NF_FLOWS_MAX - 1)
 
 /* The largest payload that has come back on a path, and how often it has. Between a leader and
  * an aggregator, `tested` and `faults` are those of a struct nf_path_test. */

@@ -25,7 +25,8 @@ static struct nf_route route_to_rank(const struct nf_session *session, const str
         .remote =
             nf_session_address(session, peer, peer->ports[nf_plan_port(plan, lane, child, ports)]),
         .handle = nf_plan_port(plan, lane, parent, ports),
-        .participant = parent,
+        .participant = (uint16_t)parent,
+        .shard = (uint16_t)plan->lanes[lane].shard,
     };
 
     nf_rails_steer(session, plan, lane, child, parent, &route);
@@ -72,7 +73,7 @@ static struct nf_route find_route(const struct nf_session *session, const struct
     struct nf_route route = {
         .remote = find_aggregator(session, child, nf_epoch_aggregator(session->pending, parent)),
         .handle = nf_plan_port(plan, lane, parent, session->config.port_count),
-        .participant = parent,
+        .participant = (uint16_t)parent,
     };
     nf_rails_steer(session, plan, lane, child, parent, &route);
     return route;

@@ -50,7 +50,6 @@ struct nf_tcp {
     struct nf_poller *poller;
     struct nf_ports ports;
     uint8_t dscp;
-    uint8_t shard;
     /* The first connection opens these three, so that a set which needs only UDP pays nothing. */
     int epoll_fd;
     int timer_fd; /* It runs out no later than the oldest stranger's time. */
@@ -223,7 +222,7 @@ static void make_due(struct nf_tcp *tcp, struct connection *connection)
 static void dial(struct nf_tcp *tcp, struct connection *connection, const struct nf_header *header)
 {
     const struct nf_route *route = &connection->route;
-    struct nf_preface preface = {NF_PREFACE_MAGIC, (uint16_t)route->participant, tcp->shard,
+    struct nf_preface preface = {NF_PREFACE_MAGIC, route->participant, (uint8_t)route->shard,
                                  header->flow, header->token};
     struct nf_error ignored;
     int fd = nf_socket_connect(&route->remote, route->local, tcp->ports, &ignored);
@@ -429,7 +428,8 @@ static bool tcp_route(struct nf_transport *transport, const struct nf_neighbour 
     *route = (struct nf_route){.remote = neighbour->address,
                                .transport = NF_TRANSPORT_TCP,
                                .handle = NF_TCP_DIALLED,
-                               .participant = neighbour->rank};
+                               .participant = (uint16_t)neighbour->rank,
+                               .shard = (uint16_t)neighbour->shard};
     return neighbour->over_tcp;
 }
 
@@ -448,11 +448,6 @@ void nf_tcp_configure(struct nf_tcp *tcp, struct nf_ports ports, uint8_t dscp)
 {
     tcp->dscp = dscp;
     tcp->ports = ports;
-}
-
-void nf_tcp_set_shard(struct nf_tcp *tcp, uint8_t shard)
-{
-    tcp->shard = shard;
 }
 
 static void remove_job(struct nf_tcp *tcp, struct job *job)

@@ -30,9 +30,6 @@ extern const struct nf_transport_ops nf_tcp_ops;
 /* The connections that it dials get local ports from this range, and all get the DSCP. */
 void nf_tcp_configure(struct nf_tcp *tcp, struct nf_ports ports, uint8_t dscp);
 
-/* The connections that it dials name this shard of their rank. The default is the first. */
-void nf_tcp_set_shard(struct nf_tcp *tcp, uint8_t shard);
-
 /* Takes an accepted socket, whose preface has named a job of this set. If it cannot, it closes the
  * socket. Not during a poll. */
 void nf_tcp_adopt(struct nf_tcp *tcp, int fd, uint64_t token);

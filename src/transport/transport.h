@@ -24,6 +24,7 @@ struct nf_neighbour {
     struct nf_address address;
     uint32_t socket; /* The local socket that UDP sends from. */
     bool over_tcp;
+    uint32_t shard; /* The rank's shard that TCP dials. */
 };
 
 struct nf_capacity {

@@ -175,7 +175,7 @@ static void add_node(struct nf_sim_host *host, struct lease *lease,
         .root = node->root,
         .child = (uint16_t)node->place,
         .pins = !host->world->scenario->encrypts,
-        .parent = {path->route.remote, .participant = node->parent},
+        .parent = {path->route.remote, .participant = (uint16_t)node->parent},
         .catalog = host->world->scenario->plugins ? &nf_sim_aggregators_catalog : NULL,
     };
 
