@@ -33,12 +33,13 @@ static void configure_queries(struct query_flags flags, struct nf_serving *servi
 }
 
 /* Fills in the threads and the jobs' memory, unless they were given. A faster link has more bytes
- * in flight. */
+ * in flight. But a controller's quotas are sized in regions, so under one those do not grow. */
 static void follow_link(struct nf_agg_config *config)
 {
     uint64_t rate = nf_link_rate(&config->daemon.listen, 1);
-    uint64_t regions =
-        nf_min(nf_threads_for_rate(rate), config->memory / NF_JOB_MEMORY_DEFAULT / JOBS_MIN);
+    uint64_t most =
+        config->controller.name[0] ? 1 : config->memory / NF_JOB_MEMORY_DEFAULT / JOBS_MIN;
+    uint64_t regions = nf_min(nf_threads_for_rate(rate), most);
 
     if (config->threads == 0)
         config->threads = nf_default_threads(rate, nf_cores_find(), 1);

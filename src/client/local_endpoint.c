@@ -185,6 +185,14 @@ static struct nf_data_engine_slot *add_engine(struct nf_local_endpoint *endpoint
     return endpoint->slots = slot;
 }
 
+/* A range of ports has room for the usual engines, of which one must stay for the rest to share. */
+static uint32_t engines_for_threads(const struct nf_local_endpoint *endpoint,
+                                    const struct nf_thread_offer *threads)
+{
+    return endpoint->config.ports.first > 0 && threads->asked == 0 ? ENGINES_USUAL - 1
+                                                                   : ENGINES_FOR_THREADS;
+}
+
 /* An engine tells jobs apart by their tokens, so two ranks of one job cannot share it. Threads of
  * one process may be such ranks, but only while both are joining. */
 static struct nf_data_engine_slot *pick_engine(struct nf_local_endpoint *endpoint,
@@ -201,7 +209,7 @@ static struct nf_data_engine_slot *pick_engine(struct nf_local_endpoint *endpoin
     }
     if (best && best->jobs == 0)
         return best;
-    if (count >= ENGINES_FOR_THREADS)
+    if (count >= engines_for_threads(endpoint, threads))
         nf_threads_limit(threads, 1, "has too many other communicators");
     return best && count >= ENGINES_USUAL && threads->count == 1 ? best
                                                                  : add_engine(endpoint, error);

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 
-from harness import ACTOR, INVALID, MISMATCH, NETFOLD, netfold, succeed, values
+from harness import ACTOR, INVALID, MISMATCH, NETFOLD, eventually, execute, netfold, succeed, values
 
 TWO = {"NETFOLD_THREADS": 2, "NETFOLD_STATS": 1}
 LARGE = 70_000  # elements, which is enough for every thread to get a part
@@ -72,6 +72,13 @@ def test_counters_cover_all_threads(cluster):
     assert values("operations", output) == [1] * 3
 
 
+def test_so_do_those_at_the_controller(cluster):
+    controller = cluster.controller()
+    cluster.job(2, f"sum={LARGE} pause", controller, **TWO).await_pause()
+    eventually(lambda: controller.state()["jobs"][0]["counters"].get("operations") == 1)
+    assert controller.state()["jobs"][0]["counters"]["contributed_bytes"] == 4 * LARGE
+
+
 @pytest.mark.single_threaded
 @pytest.mark.parametrize(
     "mode",
@@ -109,6 +116,22 @@ def test_nor_do_they_on_a_planners_trees(cluster, master, mode):
     assert (one[0], two[0]) == (1, 2) and one[1:] == two[1:] and not one[2]
 
 
+@pytest.mark.parametrize("transport", ["udp", "tcp"])
+def test_an_aggregator_reaches_each_thread_of_a_rank_above_it(cluster, master, transport):
+    aggregator = cluster.aggregator()
+    tree = {"share": 1, "parents": {"a": "agg", "b": "agg", "agg": "c"}}
+    job = {"name": "j", "workers": list("abc"), "trees": [tree]}
+    plan = cluster.folder / "plan.json"
+    nodes = {"agg": {"address": aggregator.address}}
+    plan.write_text(json.dumps({"version": 1, "jobs": [job], "nodes": nodes}))
+    variables = master | {"NETFOLD_PLAN": plan, "NETFOLD_TRANSPORT": transport}
+    places = [{"NETFOLD_NODE": node} for node in "abc"]
+    script = f"sum={LARGE} counter=failovers"
+    threads, output, _ = run(cluster, script, [], each=places, **variables)
+    assert threads == 2 and values("failovers", output) == [0] * 3
+    assert aggregator.folded() == 2 * 4 * LARGE
+
+
 def test_threads_leave_an_aggregator_and_take_it_back(cluster):
     aggregator = cluster.aggregator()
     job = cluster.busy(3, [aggregator], step="steady", count=LARGE, each=SHARED, **TWO)
@@ -137,8 +160,9 @@ def test_survivors_keep_their_threads(cluster, master):
     job = cluster.job(3, script, [], **master, **TWO)
     while job.ranks[0].stdout.readline() not in (b"paused\n", b""):
         pass
-    names = [each.read_text() for each in Path(f"/proc/{job.ranks[0].pid}/task").glob("*/comm")]
-    assert names.count("netfold-shard\n") == 1
+    # A thread that has been joined may be listed for a moment longer.
+    names = ["sh", "-c", f"cat /proc/{job.ranks[0].pid}/task/*/comm"]
+    eventually(lambda: execute(names).stdout.count("netfold-shard") == 1)
     job.resume(job.ranks[:2])
     job.expect(0, "ok", indices=[0, 1])
 
@@ -204,3 +228,26 @@ def test_so_does_an_aggregators(faulty_kernel, tmp_path, faults, expected):
         cat /proc/$!/task/*/comm; kill -KILL $!"""
     command = ["lab", "star:hosts=1", "--aggs", 0, "sh", "-ec", script]
     assert succeed(*command, **faulty_kernel(faults)).count("netfold-fold") == expected
+
+
+@pytest.mark.heavy
+@pytest.mark.forks
+@pytest.mark.usefixtures("lab")
+def test_a_fast_link_leaves_the_regions_that_quotas_count(faulty_kernel, tmp_path):
+    script = f"""{NETFOLD} agg --listen 0.0.0.0:7411 2>{tmp_path}/log &
+        until grep -qs registered {tmp_path}/log; do kill -0 $!; sleep 0.01; done
+        {NETFOLD} status --json; kill -KILL $!"""
+    command = ["lab", "star:hosts=1", "--aggs", 0, "--controller", "sh", "-ec", script]
+    (aggregator,) = json.loads(succeed(*command, **faulty_kernel("50gbit")))["aggregators"]
+    assert aggregator["region_bytes"] == 8 << 20
+
+
+@pytest.mark.heavy
+@pytest.mark.forks
+@pytest.mark.usefixtures("lab")
+@needs_cores(4, real=False)
+def test_the_default_keeps_to_the_ports_of_four_communicators(faulty_kernel):
+    """With three threads each, these nine would need 27."""
+    variables = faulty_kernel("eight-cores 50gbit") | {"NETFOLD_PORTS": "20000-20015"}
+    done = netfold("lab", "star:hosts=2", ACTOR, "hold=8", NETFOLD_STATS=1, **variables)
+    assert done.returncode == 0 and threads_in(done.stderr) == 3, done.stdout + done.stderr
