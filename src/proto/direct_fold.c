@@ -12,11 +12,29 @@ void nf_direct_fold_choose(struct nf_direct_fold *fold, const struct nf_catalog 
                            unsigned type, unsigned op)
 {
     (void)nf_fold_choose(&fold->fold, fold->kernels, catalog, type, op);
+    fold->combine_on_the_left = op < NF_OP_COUNT ? fold->fold.kernels->fold_on_the_left[op] : NULL;
+    if (op < NF_OP_COUNT && type <= NETFOLD_UINT64)
+        fold->combine_on_the_left = fold->fold.combine; /* On integers, all of them commute. */
 }
 
 static void *total_at(struct nf_direct_fold *all, uint32_t depth)
 {
     return depth == 0 ? nf_fold_total(&all->fold) : all->totals[depth];
+}
+
+/* The total may be either input, which saves a copy. */
+static void fold_pair(const struct nf_direct_fold *all, void *total, const char *left,
+                      const char *right)
+{
+    const struct nf_fold *fold = &all->fold;
+
+    if (total == right) {
+        all->combine_on_the_left(total, left, fold->count);
+        return;
+    }
+    if (total != left)
+        nf_fold_start(fold, total, left, 1);
+    nf_fold_add(fold, fold->combine, total, right, 1);
 }
 
 /* The totals are a stack of subtrees. After each pair, those of equal size join, as the digits of a
@@ -27,8 +45,8 @@ static void fold_tile(struct nf_direct_fold *all, size_t offset)
     uint32_t depth = 0;
 
     for (uint32_t rank = 0; rank + 1 < all->ranks; rank += 2) {
-        nf_fold_start(fold, total_at(all, depth), all->inputs[rank] + offset, 1);
-        nf_fold_add(fold, fold->combine, total_at(all, depth), all->inputs[rank + 1] + offset, 1);
+        fold_pair(all, total_at(all, depth), all->inputs[rank] + offset,
+                  all->inputs[rank + 1] + offset);
         for (uint32_t pairs = rank / 2; pairs % 2; pairs /= 2, depth--)
             fold->combine(total_at(all, depth - 1), total_at(all, depth), fold->count);
         depth++;
@@ -41,10 +59,11 @@ static void fold_tile(struct nf_direct_fold *all, size_t offset)
     nf_fold_finish(fold, all->ranks, true);
 }
 
-/* A total that grows in the output must not overwrite an input, and a plugin's must be aligned. */
+/* A total that grows in the output may overwrite only an input of the first pair, and a plugin's
+ * must be aligned. */
 static bool can_hold_total(const struct nf_direct_fold *all, const char *place)
 {
-    for (uint32_t rank = 0; rank < all->ranks; rank++) {
+    for (uint32_t rank = all->combine_on_the_left ? 2 : 1; rank < all->ranks; rank++) {
         if (all->inputs[rank] == place)
             return false;
     }

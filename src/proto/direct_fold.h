@@ -14,6 +14,7 @@ struct nf_direct_fold {
     const struct nf_kernels *kernels;
     uint32_t ranks;
     struct nf_fold fold;
+    nf_combine_fn combine_on_the_left;       /* NULL if the operator has no such kernel. */
     const char *inputs[NF_DIRECT_RANKS_MAX]; /* Each rank's. The caller sets them. */
     _Alignas(NF_CACHE_LINE) char result[NF_DIRECT_TILE];
     char totals[NF_DIRECT_LEVELS][NF_DIRECT_TILE];

@@ -15,7 +15,17 @@ IN_LAB = pytest.mark.usefixtures("lab")
 @pytest.mark.parametrize("ranks", [2, 5, pytest.param(40, marks=pytest.mark.heavy)])
 def test_sums_in_shared_memory(ranks, aggregators):
     script = ["every=901", "sum=1000000", "burst=20", "background=100000"]
-    succeed("run", "-n", ranks, "--aggs", aggregators, ACTOR, *script, **SHARED)
+    script.append("counter=direct_bytes")
+    output = succeed("run", "-n", ranks, "--aggs", aggregators, ACTOR, *script, **SHARED)
+    assert [size > 4_000_000 for size in values("direct_bytes", output)] == [
+        not aggregators
+    ] * ranks
+
+
+def test_a_rank_that_sleeps_on_the_direct_path_is_woken(cluster):
+    """A rank leaves the rounds to its thread, which only a doorbell wakes in time."""
+    script = "sum=1 1:sleep=0.02 background=8000000 0:sleep=0.02 sum=4 sparse=2"
+    cluster.job(2, script, [], **SHARED).succeed()
 
 
 def test_the_aggregator_gets_one_copy_from_a_host(cluster):
@@ -30,10 +40,13 @@ def test_a_rank_that_shares_no_memory_is_a_host_of_its_own(cluster):
     assert aggregator.folded() == 8_000_000
 
 
-@pytest.mark.parametrize("ending", [signal.SIGKILL, signal.SIGSTOP])
-def test_a_dead_neighbour_is_named(cluster, ending):
+@pytest.mark.parametrize(
+    ("ending", "aggregators"), [(signal.SIGKILL, 0), (signal.SIGKILL, 1), (signal.SIGSTOP, 0)]
+)
+def test_a_dead_neighbour_is_named(cluster, ending, aggregators):
     script = f"sum=9 1:raise={ending} sum=1000000 sum=1"
-    job = cluster.job(3, script, [cluster.aggregator()], NETFOLD_TIMEOUT=3, **SHARED)
+    daemons = [cluster.aggregator() for _ in range(aggregators)]
+    job = cluster.job(3, script, daemons, NETFOLD_TIMEOUT=3, **SHARED)
     job.expect(PEER, "rank 1 is dead", indices=[0, 2])
 
 
