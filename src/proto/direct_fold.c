@@ -2,19 +2,19 @@
 
 #include <string.h>
 
-void nf_direct_fold_init(struct nf_direct_fold *fold, uint32_t ranks)
+void nf_direct_fold_init(struct nf_direct_fold *all, uint32_t ranks)
 {
-    fold->kernels = nf_kernels_fastest();
-    fold->ranks = ranks;
+    all->kernels = nf_kernels_fastest();
+    all->ranks = ranks;
 }
 
-void nf_direct_fold_choose(struct nf_direct_fold *fold, const struct nf_catalog *catalog,
+void nf_direct_fold_choose(struct nf_direct_fold *all, const struct nf_catalog *catalog,
                            unsigned type, unsigned op)
 {
-    (void)nf_fold_choose(&fold->fold, fold->kernels, catalog, type, op);
-    fold->combine_on_the_left = op < NF_OP_COUNT ? fold->fold.kernels->fold_on_the_left[op] : NULL;
+    (void)nf_fold_choose(&all->fold, all->kernels, catalog, type, op);
+    all->combine_on_the_left = op < NF_OP_COUNT ? all->fold.kernels->fold_on_the_left[op] : NULL;
     if (op < NF_OP_COUNT && type <= NETFOLD_UINT64)
-        fold->combine_on_the_left = fold->fold.combine; /* On integers, all of them commute. */
+        all->combine_on_the_left = all->fold.combine; /* On integers, all of them commute. */
 }
 
 static void *total_at(struct nf_direct_fold *all, uint32_t depth)

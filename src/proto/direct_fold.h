@@ -20,14 +20,14 @@ struct nf_direct_fold {
     char totals[NF_DIRECT_LEVELS][NF_DIRECT_TILE];
 };
 
-void nf_direct_fold_init(struct nf_direct_fold *fold, uint32_t ranks);
+void nf_direct_fold_init(struct nf_direct_fold *all, uint32_t ranks);
 
 /* The operator must apply to the type, and need no codec. */
-void nf_direct_fold_choose(struct nf_direct_fold *fold, const struct nf_catalog *catalog,
+void nf_direct_fold_choose(struct nf_direct_fold *all, const struct nf_catalog *catalog,
                            unsigned type, unsigned op);
 
 /* Folds `size` bytes of the inputs into `output` and `copy`, of which one may be NULL. The output
  * may be one of the inputs. */
-void nf_direct_fold_run(struct nf_direct_fold *fold, size_t size, char *output, char *copy);
+void nf_direct_fold_run(struct nf_direct_fold *all, size_t size, char *output, char *copy);
 
 #endif

@@ -22,10 +22,10 @@ def test_sums_in_shared_memory(ranks, aggregators):
     ] * ranks
 
 
-def test_a_rank_that_sleeps_on_the_direct_path_is_woken(cluster):
+def test_a_rank_that_sleeps_on_the_direct_path_is_woken(cluster, master):
     """A rank leaves the rounds to its thread, which only a doorbell wakes in time."""
     script = "sum=1 1:sleep=0.02 background=8000000 0:sleep=0.02 sum=4 sparse=2"
-    cluster.job(2, script, [], **SHARED).succeed()
+    cluster.job(2, script, [], **master, **SHARED).succeed()
 
 
 def test_the_aggregator_gets_one_copy_from_a_host(cluster):
@@ -43,10 +43,10 @@ def test_a_rank_that_shares_no_memory_is_a_host_of_its_own(cluster):
 @pytest.mark.parametrize(
     ("ending", "aggregators"), [(signal.SIGKILL, 0), (signal.SIGKILL, 1), (signal.SIGSTOP, 0)]
 )
-def test_a_dead_neighbour_is_named(cluster, ending, aggregators):
+def test_a_dead_neighbour_is_named(cluster, master, ending, aggregators):
     script = f"sum=9 1:raise={ending} sum=1000000 sum=1"
     daemons = [cluster.aggregator() for _ in range(aggregators)]
-    job = cluster.job(3, script, daemons, NETFOLD_TIMEOUT=3, **SHARED)
+    job = cluster.job(3, script, daemons, NETFOLD_TIMEOUT=3, **master, **SHARED)
     job.expect(PEER, "rank 1 is dead", indices=[0, 2])
 
 
