@@ -13,7 +13,7 @@ _Static_assert(sizeof(struct nf_doorbell_name) == NF_PEER_DOORBELL_SIZE,
 
 struct nf_datapath *nf_data_job_lock(struct nf_data_job *job)
 {
-    pthread_mutex_lock(&job->engine->lock);
+    nf_data_engine_lock(job->engine);
     return &job->datapath;
 }
 
@@ -52,7 +52,7 @@ bool nf_data_engine_offer(struct nf_data_engine *engine, uint32_t sockets, bool 
 {
     struct nf_doorbell_name name = {0};
 
-    pthread_mutex_lock(&engine->lock);
+    nf_data_engine_lock(engine);
     bool ok = open_sockets(engine, sockets, error) &&
               (!doorbell || nf_shm_open_doorbell(engine->transports.shm, &name, error));
     for (uint32_t i = 0; ok && i < sockets; i++)
@@ -80,7 +80,7 @@ bool nf_data_job_activate(struct nf_data_job *job, uint64_t token, uint64_t proo
 {
     struct nf_data_engine *engine = job->engine;
 
-    pthread_mutex_lock(&engine->lock);
+    nf_data_engine_lock(engine);
     job->shm = nf_shm_attach(engine->transports.shm, token, proof, error);
     if (job->shm) {
         job->peers = peers;
@@ -114,7 +114,7 @@ uint32_t nf_data_job_route_block(struct nf_data_job *job, const struct nf_addres
 {
     struct nf_transports *transports = &job->engine->transports;
 
-    pthread_mutex_lock(&job->engine->lock);
+    nf_data_engine_lock(job->engine);
     struct nf_route route =
         nf_transports_route(transports, &(struct nf_neighbour){.address = *remote});
     uint32_t block = nf_transports_capacity(transports, &route, NF_BLOCK_MAX).block;
@@ -145,7 +145,7 @@ void nf_data_job_remove(struct nf_data_job *job)
 {
     if (!job)
         return;
-    pthread_mutex_lock(&job->engine->lock);
+    nf_data_engine_lock(job->engine);
     if (job->engine->polled == job)
         nf_data_engine_release(job->engine);
     if (job->peers) {
@@ -198,7 +198,7 @@ struct nf_data_engine *nf_data_engine_create(const struct nf_data_engine_config 
 
 void nf_data_engine_destroy(struct nf_data_engine *engine)
 {
-    pthread_mutex_lock(&engine->lock);
+    nf_data_engine_lock(engine);
     engine->stopping = true;
     nf_poller_wake(&engine->poller);
     pthread_mutex_unlock(&engine->lock);

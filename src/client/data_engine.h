@@ -27,6 +27,9 @@ struct nf_data_engine *nf_data_engine_create(const struct nf_data_engine_config 
 /* It must have no jobs. */
 void nf_data_engine_destroy(struct nf_data_engine *engine);
 
+/* A thread that keeps the engine busy gives way to one that waits here. */
+void nf_data_engine_lock(struct nf_data_engine *engine);
+
 /* Around fork(), and at exit. */
 pthread_mutex_t *nf_data_engine_mutex(struct nf_data_engine *engine);
 

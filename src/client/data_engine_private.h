@@ -39,7 +39,8 @@ struct nf_sleeper {
 struct nf_data_engine {
     struct nf_data_engine_config config;
     pthread_t thread;
-    atomic_bool is_wanted; /* Another shard's thread waits for the lock. */
+    atomic_uint waiters;  /* The threads that wait in nf_data_engine_lock(). */
+    atomic_uint admitted; /* Counts those that have got the lock after such a wait. */
 
     /* The lock guards all that follows. It is released only to wait. */
     pthread_mutex_t lock;

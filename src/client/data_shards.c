@@ -35,9 +35,7 @@ static struct nf_rank *lock(struct nf_shard *shard)
 {
     struct nf_data_job *job = job_of(shard);
 
-    atomic_store(&job->engine->is_wanted, true);
     nf_data_job_lock(job);
-    atomic_store(&job->engine->is_wanted, false);
     nf_data_job_read_clock(job);
     return job->datapath.core;
 }

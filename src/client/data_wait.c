@@ -26,6 +26,29 @@ static bool is_brief(const struct nf_operation *operation)
     return operation->bytes <= BRIEF_BYTES;
 }
 
+/* ---- The lock ---- */
+
+void nf_data_engine_lock(struct nf_data_engine *engine)
+{
+    if (pthread_mutex_trylock(&engine->lock) == 0)
+        return;
+    engine->waiters++;
+    pthread_mutex_lock(&engine->lock);
+    engine->admitted++;
+    engine->waiters--;
+}
+
+/* A busy thread would have the lock again before a waiter has woken. That could be the control
+ * thread, whose heartbeats would then stop. */
+static void unlock_and_give_way(struct nf_data_engine *engine)
+{
+    unsigned admitted = engine->admitted;
+
+    pthread_mutex_unlock(&engine->lock);
+    while (engine->waiters > 0 && engine->admitted == admitted)
+        sched_yield();
+}
+
 /* ---- Who has the transports ----
  *
  * A blocked caller takes them from the thread, so that no packet wakes two threads. After a brief
@@ -141,10 +164,10 @@ static bool ask_kernel(struct wait *wait, bool looks)
     struct nf_data_engine *engine = wait->job->engine;
     struct nf_poller *poller = &engine->transports.poller;
 
-    if (!looks && wait->now < wait->yield_at)
+    if (!looks && wait->now < wait->yield_at && engine->waiters == 0)
         return false;
     engine->looked_at = looks ? wait->now : engine->looked_at;
-    pthread_mutex_unlock(&engine->lock);
+    unlock_and_give_way(engine);
     if (wait->now >= wait->yield_at) {
         wait->now = nf_spin_yield(&poller->spin);
         wait->yield_at = wait->now + poller->spin.stint;
@@ -353,21 +376,13 @@ void nf_data_job_run(struct nf_data_job *job, struct nf_operation *operation)
 
 /* ---- The thread ---- */
 
-/* A busy thread would have the lock again before a waiter has woken. */
-static void give_way(struct nf_data_engine *engine)
-{
-    while (atomic_load(&engine->is_wanted))
-        sched_yield();
-}
-
 /* Sleeps, and takes the lock. A caller that has the transports polls with the lock. If it is at it
  * still, waiting for the lock would only make it wake this thread again and again. */
 static void sleep_until(struct nf_data_engine *engine, nf_time deadline)
 {
     bool is_lent = engine->polled != NULL;
 
-    pthread_mutex_unlock(&engine->lock);
-    give_way(engine);
+    unlock_and_give_way(engine);
     for (unsigned naps = 0;
          !nf_poller_wait(&engine->poller, deadline) && is_lent && naps < NAPS_MAX; naps++) {
         if (pthread_mutex_trylock(&engine->lock) == 0)

@@ -68,11 +68,6 @@ static void leave_all(void)
 
 /* ---- Fork ---- */
 
-static void lock_engine(struct nf_data_engine *engine)
-{
-    pthread_mutex_lock(nf_data_engine_mutex(engine));
-}
-
 static void unlock_engine(struct nf_data_engine *engine)
 {
     pthread_mutex_unlock(nf_data_engine_mutex(engine));
@@ -83,7 +78,7 @@ static void lock_all(void)
 {
     pthread_mutex_lock(&list_lock);
     pthread_mutex_lock(&nf_runtime_lock);
-    nf_local_visit_engines(lock_engine);
+    nf_local_visit_engines(nf_data_engine_lock);
 }
 
 static void unlock_all(void)
