@@ -15,6 +15,7 @@ set(unit_tests
   client/test_api_sparse.c
   client/test_api_tasks.c
   client/test_collectives.c
+  client/test_requests.c
   inference/test_matrix.c
   inference/test_queries.c
   nccl/test_nccl_records.c
