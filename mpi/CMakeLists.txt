@@ -66,7 +66,7 @@ foreach(mpicc ${candidates})
   target_include_directories(${name} SYSTEM PRIVATE ${includes})
   target_compile_definitions(${name} PRIVATE ${definitions})
   target_link_libraries(${name} PRIVATE netfold nf_net rt)
-  target_link_options(${name} PRIVATE
+  target_link_options(${name} PRIVATE -Wl,--as-needed # it uses none of what nf_net links
                       -Wl,--version-script=${CMAKE_CURRENT_SOURCE_DIR}/adapter/adapter.map)
   set_target_properties(${name} PROPERTIES PREFIX "" INSTALL_RPATH $ORIGIN/..
                         LIBRARY_OUTPUT_DIRECTORY ${CMAKE_LIBRARY_OUTPUT_DIRECTORY}/netfold)
