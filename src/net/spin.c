@@ -13,12 +13,13 @@
 #define PAUSE_MIN (5 * NF_MILLISECOND)
 #define PAUSE_MAX NF_SECOND
 
-/* The pause grows for as long as the core is found busy right after it. */
+/* One slow yield may be a daemon's turn, and brings no pause. The pause grows for as long as the
+ * core is found busy right after it. */
 static void pause_polling(struct nf_spin *spin, nf_time yielded, nf_time now)
 {
     bool again = yielded < spin->resumes_at + PAUSE_MIN;
 
-    spin->pause = again ? nf_min(4 * spin->pause, PAUSE_MAX) : PAUSE_MIN;
+    spin->pause = again ? nf_min(nf_max(4 * spin->pause, PAUSE_MIN), PAUSE_MAX) : 0;
     spin->resumes_at = now + spin->pause;
 }
 
