@@ -142,6 +142,13 @@ bool nf_choice_is_shared(struct nf_group *group, const struct nf_call *call)
 
 /* ---- The choice ---- */
 
+/* Translating would add a third to a small one's time. The statistics need its exact reason. */
+bool nf_choice_is_foregone(const struct nf_call *call)
+{
+    return (call->kind == NF_CALL_BCAST || call->kind == NF_CALL_REDUCE) && !nf_world.require &&
+           !nf_world.has_mode && !nf_world.stats;
+}
+
 /* Whether netfold would give other bits than MPI, so that timing may not choose between them. */
 static bool differs_in_bits(const struct nf_group *group, const struct nf_call *call)
 {

@@ -9,6 +9,9 @@
  * after calling the communicator's error handler. */
 int nf_choice_make(struct nf_group *group, struct nf_call *call, enum nf_route_taken *taken);
 
+/* Whether a call that is not yet translated goes to MPI whatever its arguments are. */
+bool nf_choice_is_foregone(const struct nf_call *call);
+
 /* Whether to use nf_call_by_shared(), after giving the group its shared memory if that is due. */
 bool nf_choice_is_shared(struct nf_group *group, const struct nf_call *call);
 

@@ -43,6 +43,8 @@ static int route_shared(const struct nf_call *call, struct nf_group *group)
 
 static int route(struct nf_call *call)
 {
+    if (nf_choice_is_foregone(call))
+        return nf_call_by_mpi(call);
     struct nf_group *group = NULL;
     enum nf_route_taken taken = nf_world.active ? nf_group_of(call->comm, &group) : NF_NOT_JOINED;
 
