@@ -221,7 +221,7 @@ static bool find_news(struct wait *wait, unsigned tries)
 static bool poll_for_news(struct wait *wait)
 {
     const struct nf_spin *spin = &wait->job->engine->transports.poller.spin;
-    nf_time end = nf_min(wait->now + NF_SPIN_TIME, wait->deadline);
+    nf_time end = nf_min(wait->now + nf_spin_time(spin), wait->deadline);
 
     wait->yield_at = wait->now + spin->stint;
     for (unsigned tries = 1; wait->now < end && nf_spin_is_allowed(spin, wait->now); tries++) {
@@ -252,12 +252,16 @@ static uint64_t await_news(struct nf_data_job *job, const struct nf_operation *o
     struct wait wait = {job, operation, nf_run_clock_real(&engine->clock, engine->clock.now),
                         nf_min(nf_run_clock_real(&engine->clock, engine->deadline), until)};
 
+    nf_time start = wait.now;
+
     if (wait.deadline <= wait.now) {
         wait.yield_at = NF_NEVER;
         ask_kernel(&wait, !nf_operation_is_direct(operation) || is_look_due(&wait));
-    } else if (!(is_brief(operation) || nf_operation_is_direct(operation)) ||
-               !poll_for_news(&wait)) {
+    } else if (!is_brief(operation) && !nf_operation_is_direct(operation)) {
         sleep_for_news(&wait);
+    } else if (!poll_for_news(&wait)) {
+        sleep_for_news(&wait);
+        nf_spin_note_sleep(&engine->transports.poller.spin, nf_now() - start);
     }
     if (nf_rank_is_ready(job->datapath.core))
         nf_data_job_touch(job);

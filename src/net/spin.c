@@ -10,6 +10,7 @@
 #define SLOW_YIELD (300 * NF_MICROSECOND)
 #define STINT_MIN (NF_MICROSECOND / 8)
 #define STINT_MAX (16 * NF_MICROSECOND)
+#define HALVINGS_MAX 6
 #define PAUSE_MIN (5 * NF_MILLISECOND)
 #define PAUSE_MAX NF_SECOND
 
@@ -21,6 +22,13 @@ static void pause_polling(struct nf_spin *spin, nf_time yielded, nf_time now)
 
     spin->pause = again ? nf_min(nf_max(4 * spin->pause, PAUSE_MIN), PAUSE_MAX) : 0;
     spin->resumes_at = now + spin->pause;
+}
+
+/* A yield does not always find a thread that computes: the scheduler may let the poller go on. */
+void nf_spin_note_sleep(struct nf_spin *spin, nf_time waited)
+{
+    spin->halvings = waited > NF_SPIN_TIME ? (unsigned)nf_min(spin->halvings + 1, HALVINGS_MAX)
+                                           : spin->halvings / 2;
 }
 
 nf_time nf_spin_yield(struct nf_spin *spin)

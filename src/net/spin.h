@@ -15,6 +15,7 @@
 struct nf_spin {
     nf_time stint;      /* How long to poll between two yields. */
     nf_time resumes_at; /* The thread does not poll before this time. */
+    unsigned halvings;  /* Of NF_SPIN_TIME, since recent waits have outlasted it. */
     nf_time pause;      /* How long the latest break from polling is. */
 };
 
@@ -22,6 +23,16 @@ static inline bool nf_spin_is_allowed(const struct nf_spin *spin, nf_time now)
 {
     return now >= spin->resumes_at;
 }
+
+/* How long to poll before sleeping. */
+static inline nf_time nf_spin_time(const struct nf_spin *spin)
+{
+    return NF_SPIN_TIME >> spin->halvings;
+}
+
+/* For a wait that has ended in sleep, with its whole length. As in Linux's halt polling, long waits
+ * shorten the polling, which gains them nothing. */
+void nf_spin_note_sleep(struct nf_spin *spin, nf_time waited);
 
 /* Returns the time after the yield. */
 nf_time nf_spin_yield(struct nf_spin *spin);
