@@ -21,11 +21,20 @@ struct nf_mirror {
     char buffer[];
 };
 
+/* In the order of arrival, the two roots would have different left operands, which floats can show.
+ * A plugin may round differently on each machine. */
+static bool has_one_result(const struct nf_operation *operation)
+{
+    return operation->op < NETFOLD_FIRST_PLUGIN_OP &&
+           (operation->ordered ||
+            !(nf_type_is_float(operation->type) || nf_type_is_located(operation->type)));
+}
+
 /* Where the user has asked for compression, bytes matter more than crossings. */
 bool nf_mirror_takes(const struct nf_operation *operation, const struct nf_plan *plan)
 {
     return operation->bytes <= MIRRORED_BYTES_MAX && operation->format == &nf_format_plain &&
-           !nf_operation_is_staged(operation) && !operation->spare &&
+           !nf_operation_is_staged(operation) && has_one_result(operation) &&
            plan->modes.compress != NF_COMPRESS_ON;
 }
 

@@ -1,4 +1,5 @@
 /* Small operations between two machines. The simulator runs them through every fault. */
+#include "proto/rank_private.h"
 #include "small_job.h"
 
 #define COUNT 4
@@ -64,6 +65,45 @@ TEST(both_roots_fold_in_the_same_order)
     close_job();
 }
 
+TEST(ranks_get_the_same_bits_in_the_order_of_arrival_too)
+{
+    uint32_t values[2] = {0x7fc00001, 0x7fc00002};
+
+    open_job(2, 1, false, NULL);
+    for (uint32_t rank = 0; rank < 2; rank++) {
+        job.members[rank].rank->plan.modes.reproducible = NF_REPRODUCIBLE_OFF;
+        start_call(rank, (struct nf_operation){values + rank, values + rank, 1, NETFOLD_FLOAT32});
+    }
+    finish_calls();
+    assert_int_equal(values[0], values[1]);
+    close_job();
+}
+
+/* As a plugin may whose hosts have different versions of libm. */
+static void fold_differently_each_time(void *restrict total, const void *restrict input,
+                                       size_t count)
+{
+    static char calls;
+
+    (void)input;
+    memset(total, ++calls, count);
+}
+
+TEST(only_one_root_runs_a_plugin)
+{
+    static const struct nf_catalog catalog = {
+        1, {{"fickle", NETFOLD_CUSTOM, 1, .fold = fold_differently_each_time}}};
+    char values[2] = {0};
+
+    open_job(2, 1, false, &catalog);
+    for (uint32_t rank = 0; rank < 2; rank++)
+        start_call(rank, (struct nf_operation){values + rank, values + rank, 1, NETFOLD_CUSTOM,
+                                               NETFOLD_FIRST_PLUGIN_OP});
+    finish_calls();
+    assert_true(values[0] == 1 && values[1] == 1);
+    close_job();
+}
+
 /* It goes round the slots several times, so a slot or a workspace that stayed taken would show. */
 TEST(either_packet_or_both_may_be_lost_among_larger_sums)
 {
@@ -125,6 +165,8 @@ int main(void)
         cmocka_unit_test(a_small_sum_is_one_packet_each_way),
         cmocka_unit_test(machines_of_several_ranks_cross_once_too),
         cmocka_unit_test(both_roots_fold_in_the_same_order),
+        cmocka_unit_test(ranks_get_the_same_bits_in_the_order_of_arrival_too),
+        cmocka_unit_test(only_one_root_runs_a_plugin),
         cmocka_unit_test(either_packet_or_both_may_be_lost_among_larger_sums),
         cmocka_unit_test(a_probe_that_crosses_the_late_contribution_draws_no_copy),
         cmocka_unit_test(both_hear_of_a_mismatch_even_if_only_one_call_is_small),
