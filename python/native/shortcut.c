@@ -15,6 +15,7 @@ struct shortcut {
     PyObject *release;
     PyObject *running;
     PyTypeObject *operation_type;
+    PyObject *abort;
     PyObject *finish;
     PyObject *buffers_name;
     struct vocabulary vocabulary;
@@ -63,6 +64,19 @@ static bool launch(const struct shortcut *self, PyObject *operation, const struc
     return begins;
 }
 
+/* A signal that came during the first wait is raised in the first line of `finish`, before that can
+ * catch it. The operation must not run on, and write to arrays that the program has back. */
+static void give_up(const struct shortcut *self)
+{
+    PyObject *kind = NULL;
+    PyObject *error = NULL;
+    PyObject *traceback = NULL;
+
+    PyErr_Fetch(&kind, &error, &traceback);
+    Py_XDECREF(PyObject_CallFunction(self->abort, "N", PyObject_GetAttrString(kind, "__name__")));
+    PyErr_Restore(kind, error, traceback);
+}
+
 /* Returns false if it has raised an exception. */
 static bool await(const struct shortcut *self, PyObject *operation, const struct python_call *made)
 {
@@ -72,6 +86,8 @@ static bool await(const struct shortcut *self, PyObject *operation, const struct
         return PySet_Discard(self->running, operation) >= 0;
     PyObject *none = PyObject_CallFunctionObjArgs(self->finish, operation, made->collective,
                                                   made->array, made->op, NULL);
+    if (!none && request->running)
+        give_up(self);
     Py_XDECREF(none);
     return none != NULL;
 }
@@ -109,10 +125,10 @@ static bool set_up(struct shortcut *self, PyObject *parts)
     pthread_once(&once, watch_forks);
     self->forks = forks;
     self->parts = Py_NewRef(parts);
-    if (!PyArg_ParseTuple(parts, "KOOO!O!OOOO!", &self->handle, &self->acquire, &self->release,
+    if (!PyArg_ParseTuple(parts, "KOOO!O!OOOOO!", &self->handle, &self->acquire, &self->release,
                           &PySet_Type, &self->running, &PyType_Type, &self->operation_type,
-                          &self->finish, &vocabulary->array_type, &vocabulary->empty, &PyDict_Type,
-                          &vocabulary->ops))
+                          &self->abort, &self->finish, &vocabulary->array_type, &vocabulary->empty,
+                          &PyDict_Type, &vocabulary->ops))
         return false;
     vocabulary->rank = netfold_comm_rank(communicator_at(self->handle));
     vocabulary->size = netfold_comm_size(communicator_at(self->handle));

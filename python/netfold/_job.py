@@ -211,7 +211,9 @@ class Job:
     def shortcut(self, *for_arrays: Any) -> Shortcut:
         """It starts operations by the same rules as _launch(). The arguments are its last four."""
         handle, lock = ctypes.addressof(self._handle), self._lock
-        return Shortcut(handle, lock.acquire, lock.release, self.running, Operation, *for_arrays)
+        return Shortcut(
+            handle, lock.acquire, lock.release, self.running, Operation, self.abort, *for_arrays
+        )
 
     def take_over(self, operation: Operation, shape: Shape | None) -> None:
         """Finishes an operation of the shortcut's, which has set only its buffers."""

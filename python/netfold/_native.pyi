@@ -36,13 +36,14 @@ class Shortcut:
         release: Callable[[], None],
         running: set[Any],
         operation_type: type[Request],
+        abort: Callable[[str], None],
         finish: Callable[[Any, str, Any, Any], None],
         array_type: type,
         empty: Callable[[tuple[int, ...], Any], Any],
         ops: dict[str, int],
         /,
     ) -> Shortcut:
-        """The first five are a job's. `finish` takes over a call that is slow or has failed.
+        """The first six are a job's. `finish` takes over a call that is slow or has failed.
 
         It gets the operation, the collective, the array and the operator.
         """

@@ -424,6 +424,20 @@ def interrupt(comm):
         side.allreduce([1])
 
 
+def early_interrupt(comm):
+    """A signal that comes while the extension waits is raised as soon as Python takes over."""
+    side = comm.split(0)
+    comm.barrier()
+    if comm.rank == 0:
+        side._job.take_over = lambda *_: signal.raise_signal(signal.SIGINT)
+        pytest.raises(KeyboardInterrupt, side.allreduce, np.ones(9))
+        del side._job.take_over
+    comm.barrier()
+    with pytest.raises(netfold.Error, match="gave up: KeyboardInterrupt"):
+        side.allreduce(np.ones(9))
+        side.barrier()  # The others may have had the sum before they heard.
+
+
 def tasks(comm):
     """Rank 0 only receives, and rank 2 does both. The senders cut their streams differently."""
     whole, pieces = share(comm.rank, (700001,), "f8"), []

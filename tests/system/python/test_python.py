@@ -35,7 +35,7 @@ NUMPY = [sys.executable, PROGRAMS / "numpy_cases.py"]
         "shapes masks",
         "refusals exchange options shrinks",
         "forks collected closed_by_a_signal",
-        "interrupt",
+        "early_interrupt interrupt",
     ],
 )
 def test_numpy(names):
