@@ -15,10 +15,12 @@
 #include <sys/random.h>
 #include <sys/resource.h>
 #include <sys/stat.h>
+#include <sys/statvfs.h>
 #include <unistd.h>
 
 #define NAME_SIZE 32
-#define LOOKS 64 /* At the cells, for each reading of the clock. */
+#define RESERVE_MAX (1024 * NF_MIB) /* Up to this, half of /dev/shm is left free. */
+#define LOOKS 64                    /* At the cells, for each reading of the clock. */
 /* MPI moves its own messages once a rank has waited this long, and in one of so many calls. */
 #define PROGRESS_AFTER (20 * NF_MICROSECOND)
 #define CALLS_FOR_PROGRESS 256
@@ -60,6 +62,18 @@ static struct nf_shared *create(const struct nf_group *group)
     return NULL;
 }
 
+/* MPI's own files there get their pages late, so it would die of SIGBUS if none were left. A file
+ * system without a limit reports no blocks. */
+static bool leaves_room(int fd, size_t size)
+{
+    struct statvfs disk;
+
+    return fstatvfs(fd, &disk) == 0 &&
+           (disk.f_blocks == 0 ||
+            disk.f_bavail * disk.f_frsize >=
+                size + nf_min(disk.f_blocks * disk.f_frsize / 2, RESERVE_MAX));
+}
+
 /* The pages are taken now, since a full /dev/shm would otherwise end in SIGBUS. Past the limit on
  * files, that would draw SIGXFSZ. It leaves the name empty if it makes no file. */
 static void make_file(char name[NAME_SIZE], size_t size)
@@ -72,7 +86,7 @@ static void make_file(char name[NAME_SIZE], size_t size)
         return;
     snprintf(name, NAME_SIZE, "/netfold-%016" PRIx64, random);
     int fd = shm_open(name, O_RDWR | O_CREAT | O_EXCL, S_IRUSR | S_IWUSR);
-    if (fd >= 0 && posix_fallocate(fd, 0, (off_t)size) != 0)
+    if (fd >= 0 && (!leaves_room(fd, size) || posix_fallocate(fd, 0, (off_t)size) != 0))
         shm_unlink(name);
     if (fd >= 0)
         close(fd);
@@ -92,11 +106,14 @@ static bool map_file(struct nf_shared *shared, const char *name)
     return cells != MAP_FAILED;
 }
 
+/* The file has a name only once all ranks are here. A job that is killed while it waits for one
+ * would leave it behind. */
 void nf_shared_open(struct nf_group *group)
 {
     struct nf_shared *shared = create(group);
     char name[NAME_SIZE] = "";
 
+    nf_real.Barrier(group->comm);
     if (shared && group->rank == 0)
         make_file(name, shared->size);
     nf_real.Bcast(name, sizeof name, MPI_CHAR, 0, group->comm);
@@ -177,12 +194,12 @@ static bool run(struct nf_shared *shared, struct nf_operation *operation, int ra
     return !operation->mismatched;
 }
 
-/* Only MPI knows what it does with an allgather that has one buffer for both sides. */
+/* Only MPI knows what it does with an allgather that lacks a buffer, or has one for both sides. */
 static bool gathers_plain_bytes(const struct nf_call *call, const struct nf_group *group)
 {
     uintptr_t offset = (uintptr_t)call->send - (uintptr_t)call->receive;
 
-    return nf_layout_is_plain(call->type) &&
+    return call->send && call->receive && nf_layout_is_plain(call->type) &&
            (call->send == MPI_IN_PLACE ||
             (offset >= nf_group_vector_size(group, call) &&
              (call->send_type == call->type || nf_layout_is_plain(call->send_type))));

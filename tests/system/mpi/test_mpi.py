@@ -102,6 +102,15 @@ def test_on_one_host_shared_memory_carries_the_calls_that_wait_anyway(mpi):
     assert "netfold: 0 operations" in log
 
 
+@pytest.mark.usefixtures("lab")
+def test_it_is_sparing_with_a_small_dev_shm(openmpi):
+    """That has room for two communicators, but only the first may have it."""
+    mount = "mount -t tmpfs -o size=4m none /dev/shm"
+    command = cases(openmpi, "names_no_file_while_it_waits leaves_mpi_shared_memory")
+    log = passed(openmpi.run_in_lab("", mount, command, "h1,h1,h1", NETFOLD_SHM="on"))
+    assert offloaded(log)["Barrier"] == 1
+
+
 def test_gpu_memory_on_one_rank_sends_all_to_mpi(openmpi):
     driver = openmpi.build("device_mpi.c", "-shared", "-fPIC", name="libcuda.so.1")
     command = [*preload(driver), openmpi.build("mpi_cases"), "device", "requests"]

@@ -7,7 +7,8 @@
 #define WORLD MPI_COMM_WORLD
 #define COUNT 3000
 #define RANKS_MAX 12
-#define LARGE (1 << 20) /* bytes; past every eager limit */
+#define LARGE (1 << 20)   /* bytes; past every eager limit */
+#define CALLS_TO_SHARE 65 /* With these, a communicator on one host asks for shared memory. */
 
 #define require(condition) check(condition, #condition, __FILE__, __LINE__)
 

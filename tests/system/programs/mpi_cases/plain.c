@@ -83,6 +83,8 @@ static void bad_arguments(void)
     MPI_Comm_set_errhandler(WORLD, handler);
     MPI_Errhandler_free(&handler);
     MPI_Comm_dup(WORLD, &copy);
+    for (int i = 0; ranks_share_hosts() && i < CALLS_TO_SHARE; i++)
+        MPI_Barrier(copy);
     MPI_Type_contiguous(2, MPI_FLOAT, &uncommitted);
     for (int count = 1; count <= COUNT; count += COUNT - 1) {
         report("allreduce", MPI_Allreduce(values, values, count, MPI_FLOAT, MPI_SUM, copy), values);
@@ -91,6 +93,10 @@ static void bad_arguments(void)
     }
     report("allgather", MPI_Allgather(values + rank, 1, MPI_FLOAT, values, 1, MPI_FLOAT, copy),
            values);
+#ifdef MPICH /* Open MPI does not check these. */
+    report("no input", MPI_Allgather(NULL, 1, MPI_FLOAT, values, 1, MPI_FLOAT, copy), values);
+    report("no output", MPI_Allgather(values, 1, MPI_FLOAT, NULL, 1, MPI_FLOAT, copy), values);
+#endif
     report("root", MPI_Reduce(values, values + 1, 1, MPI_FLOAT, MPI_SUM, size, copy), values);
     report("operator", MPI_Allreduce(values, values + 1, 1, MPI_FLOAT, MPI_BOR, copy), values);
     report("datatype", MPI_Bcast(values, 1, uncommitted, 0, copy), values);

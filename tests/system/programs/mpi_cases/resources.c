@@ -2,9 +2,11 @@
 #include "../../../entries.h"
 #include "cases.h"
 
+#include <glob.h>
 #include <limits.h>
 #include <pthread.h>
 #include <sys/mman.h>
+#include <sys/statvfs.h>
 #include <unistd.h>
 
 static void *work_alone(void *comm)
@@ -73,6 +75,40 @@ static void many_at_once(void)
         MPI_Comm_free(&copies[i]);
 }
 
+/* If the job ended while rank 0 waits in its first collective, a file would stay for ever. */
+static void names_no_file_while_it_waits(void)
+{
+    glob_t files;
+
+    if (rank == 0) {
+        MPI_Request request;
+
+        MPI_Irecv(NULL, 0, MPI_INT, 1, 0, WORLD, &request);
+        MPI_Send(NULL, 0, MPI_INT, 1, 0, WORLD);
+        MPI_Barrier(WORLD);
+        MPI_Wait(&request, MPI_STATUS_IGNORE);
+        return;
+    }
+    if (rank == 1) {
+        MPI_Recv(NULL, 0, MPI_INT, 0, 0, WORLD, MPI_STATUS_IGNORE);
+        MPI_Ssend(NULL, 0, MPI_INT, 0, 0, WORLD);
+        require(glob("/dev/shm/netfold-*", 0, NULL, &files) == GLOB_NOMATCH);
+    }
+    MPI_Barrier(WORLD);
+}
+
+static void leaves_mpi_shared_memory(void)
+{
+    struct statvfs disk;
+    MPI_Comm copy;
+
+    MPI_Comm_dup(WORLD, &copy);
+    for (int i = 0; i < CALLS_TO_SHARE; i++)
+        MPI_Barrier(copy);
+    require(statvfs("/dev/shm", &disk) == 0 && 2 * disk.f_bavail >= disk.f_blocks);
+    MPI_Comm_free(&copy);
+}
+
 /* The job's own ranks and one that it starts, which has no shim. */
 static void spawns(void)
 {
@@ -117,6 +153,8 @@ const struct mpi_case resource_cases[] = {
     {"threads", threads},
     {"churn", churn},
     {"many_at_once", many_at_once},
+    {"names_no_file_while_it_waits", names_no_file_while_it_waits},
+    {"leaves_mpi_shared_memory", leaves_mpi_shared_memory},
     {"spawns", spawns},
     {"device", device},
     {"sums", sums},
