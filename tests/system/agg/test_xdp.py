@@ -75,10 +75,11 @@ def test_two_levels(bpf, keys):
 
 
 def test_the_daemon_sends_to_a_child_on_tcp(bpf):
+    """A probe may overtake a batch that the daemon has yet to read, so a little is sent again."""
     block = f"1:system={firewall('meta l4proto udp drop')}"
-    output = play("star:hosts=3", block, INT32, "sum=300000", "counter=resent_bytes")
-    assert output.count("ok\n") == 3 and set(values("resent_bytes", output)) == {0}
-    assert 0 < kernel_shares(output)[0] <= 2 / 3
+    output = play("star:hosts=3", block, INT32, "sum=300000", "counter=failovers")
+    assert output.count("ok\n") == 3 and values("failovers", output) == [0] * 3
+    assert values("resent_bytes", output)[0] < 300_000 and 0 < kernel_shares(output)[0] <= 2 / 3
 
 
 def test_the_daemon_folds_the_blocks_that_compress(bpf):

@@ -293,7 +293,7 @@ def test_a_job_on_two_interfaces_fails_over():
 def test_a_shrunk_job_keeps_its_interfaces():
     script = """
         rails 2
-        steps="sum=9 2:raise=9 survive sum=3000000"
+        steps="join 2:raise=9 survive sum=3000000"
         NETFOLD_IFACE=r1,r2 job 1 2 3 || true
         traffic 1
     """

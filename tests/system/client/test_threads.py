@@ -58,9 +58,15 @@ SHARED = [{"NETFOLD_SHM": "on"}] * 2  # Two ranks share a host, and the third ha
 )
 def test_threads_carry_every_kind_of_call(cluster, master, aggregators, variables):
     daemons = [cluster.aggregator("--threads", 2) for _ in range(aggregators)]
-    script = f"sum={LARGE} burst=24 sparse=1 background={LARGE} fork-while-summing={LARGE} hold=1"
+    script = f"sum={LARGE} burst=24 sparse=1 background={LARGE} hold=1"
     threads, _, warnings = run(cluster, script, daemons, **master, **variables)
     assert (threads, warnings) == (2, [])
+
+
+def test_a_rank_may_fork_while_its_threads_sum(cluster, master):
+    """The child lacks the other threads, so what only they point to would pass for a leak."""
+    script = f"fork-while-summing={LARGE} sum={LARGE}"
+    assert run(cluster, script, [], ASAN_OPTIONS="detect_leaks=0", **master)[::2] == (2, [])
 
 
 def test_counters_cover_all_threads(cluster):
@@ -156,7 +162,7 @@ def test_a_mismatch_is_named(cluster, master):
 
 @pytest.mark.single_threaded
 def test_survivors_keep_their_threads(cluster, master):
-    script = f"sum={LARGE} 2:raise=9 survive sum={LARGE} pause"
+    script = f"join 2:raise=9 survive sum={LARGE} pause"
     job = cluster.job(3, script, [], **master, **TWO)
     while job.ranks[0].stdout.readline() not in (b"paused\n", b""):
         pass

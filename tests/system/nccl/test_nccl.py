@@ -74,7 +74,7 @@ def test_windows_may_cut_across_ranks(cluster, version, collective, passes):
     script = " ".join(f"bytes={window} {collective}={part}" for window in windows)
     calls = passes * sum(-(-total // window) for window in windows)
     finish(start(cluster, f"{script} drain", aggregator, version), calls)
-    senders = RANKS if collective == "reduce_scatter" else 1
+    senders = RANKS - 1 if collective == "reduce_scatter" else 1  # An owner may keep its part.
     assert aggregator.folded() >= passes * len(windows) * senders * total
 
 
