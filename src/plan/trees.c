@@ -165,6 +165,7 @@ struct nf_plan_set *nf_plan_add_sets(struct nf_plan *plan, uint32_t first, enum 
 
         unaided->excluded = ~unaided_collectives(plan);
         unaided->forwarders = count_forwarders(plan, NF_EXTRA);
+        unaided->joins_two = nf_plan_machine_count(plan) == 2;
     }
     return add_set(plan, kind);
 }
@@ -256,6 +257,7 @@ static bool add_usual_trees(struct nf_plan *plan, const struct nf_tree_options *
     struct nf_plan_set *set = nf_plan_add_sets(plan, NF_LEAD_LANE, NF_USUAL);
     set->measured = measures;
     set->forwarders = count_forwarders(plan, NF_USUAL);
+    set->joins_two = aggregators == 0 && nf_plan_machine_count(plan) == 2;
     if (count_directions(options, aggregators, lanes) == DIRECTIONS)
         add_duplex_sets(plan);
     return true;

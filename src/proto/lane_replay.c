@@ -20,8 +20,11 @@ static void copy_payload(const struct nf_lane *lane, struct nf_replay_entry *ent
 {
     char *place = lane->history_payloads + (size_t)(entry - lane->history) * lane->plan->block;
 
-    if (entry->length > 0 && entry->payload != place)
+    if (entry->length > 0 && entry->payload != place) {
+        nf_prefetch_ahead(place, lane->plan->block,
+                          (uint64_t)(lane->history + lane->window - entry) * lane->plan->block);
         memcpy(place, entry->payload, entry->length);
+    }
     entry->payload = place;
 }
 

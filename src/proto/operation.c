@@ -97,6 +97,24 @@ uint32_t nf_operation_signature(const struct nf_operation *operation, uint64_t n
            operation->root * UINT32_C(0x9e3779b1);
 }
 
+/* Between two machines, a reduce on the other machine's trees would cross the link twice. */
+static uint64_t lanes_rooted_elsewhere(const struct nf_operation *operation,
+                                       const struct nf_plan *plan)
+{
+    uint64_t skipped = 0;
+    bool keeps_one = false;
+
+    for (uint32_t lane = 0; lane < plan->lane_count; lane++) {
+        if (operation->set->shares[lane] == 0)
+            continue;
+        if (nf_plan_is_local(plan, nf_plan_root(plan, lane), operation->root))
+            keeps_one = true;
+        else
+            skipped |= UINT64_C(1) << lane;
+    }
+    return keeps_one ? skipped : 0;
+}
+
 /* A tree with its root beside a broadcast's source would send a copy to every other machine over
  * the source's link. On the other trees that link carries one copy, and each root forwards its
  * part. A reduce is the same in reverse.
@@ -112,6 +130,8 @@ static uint64_t lanes_to_skip(const struct nf_operation *operation, const struct
     uint32_t previous = NF_ABSENT; /* The root of the last lane that was taken. */
     uint64_t skipped = 0;
 
+    if (set->joins_two && operation->collective == NF_REDUCE)
+        return lanes_rooted_elsewhere(operation, plan);
     if (!is_rooted || set->forwarders == 0)
         return 0;
     for (uint32_t lane = 0; lane < plan->lane_count; lane++) {

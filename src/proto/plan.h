@@ -57,6 +57,7 @@ struct nf_plan_set {
     /* If its trees are the ranks' own and can forward a broadcast, the number of machines that run
      * their roots. Otherwise 0. */
     uint32_t forwarders;
+    bool joins_two; /* Its trees are the ranks' own, between two machines. */
     bool spare;
     bool duplex; /* It has the aggregators' lanes for one direction. See proto/duplex.h. */
     /* No lane may get ahead of the others, so that links are shared as planned. */

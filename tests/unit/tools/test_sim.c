@@ -379,6 +379,19 @@ TEST(reduce_scatter_and_allgather_keep_up_with_a_ring)
 }
 
 /* With a tree at the call's root too, its link would carry 2(n - 1) / n copies. */
+/* With both hosts' trees, half of it would cross again as a result. */
+TEST(a_reduce_between_two_hosts_crosses_once)
+{
+    struct nf_scenario scenario = star();
+
+    scenario.ranks = 2;
+    scenario.aggregators = 0;
+    scenario.operations = 1;
+    scenario.collective = NF_REDUCE;
+    assert_in_range(run(&scenario).counters.received_bytes, scenario.bytes,
+                    scenario.bytes + scenario.block);
+}
+
 TEST(ranks_alone_broadcast_and_reduce_at_the_links_rate)
 {
     for (uint32_t ranks = 3; ranks <= 9; ranks += 3) {
@@ -482,6 +495,7 @@ int main(void)
         cmocka_unit_test(a_short_queue_is_not_overrun),
         cmocka_unit_test(ecn_keeps_a_queue_from_overflowing),
         cmocka_unit_test(ranks_alone_match_a_ring),
+        cmocka_unit_test(a_reduce_between_two_hosts_crosses_once),
         cmocka_unit_test(ranks_alone_broadcast_and_reduce_at_the_links_rate),
         cmocka_unit_test(a_late_rank_is_neither_loss_nor_congestion),
         cmocka_unit_test(back_to_back_sums_leave_no_gap),
