@@ -31,7 +31,6 @@ class Case:
     variables: dict[str, str] = field(default_factory=dict)
     peers: bool = True
     newer_peers: bool = False  # the other MPIs too, and not only Debian's Open MPI
-    sizing: bool = False  # the sizing advice is projected from it
     way_in: str = "library"  # or "mpi" for the shim, or "torch" for the backend
 
 
@@ -70,18 +69,6 @@ CASES = [
         Workload(8, 4 * MIB, 50, ",loss=1%,gso=off"),
     ),
     Case("wide", "32 hosts, 100 Mbit/s, 8 MiB", Workload(32, 8 * MIB, 100)),
-    Case("unshaped", "8 hosts, unshaped, 32 MiB", unshaped(), newer_peers=True),
-    Case("unshaped-torch", "… torch.distributed.all_reduce", unshaped(), way_in="torch"),
-    Case("offloaded", "… all through the aggregator", unshaped(), 1, OFFLOAD_ALL, sizing=True),
-    Case("ranks-alone", "… no aggregator", unshaped(), aggregators=0),
-    Case("jumbo", "8 hosts, unshaped, MTU 9000, 32 MiB", unshaped(",mtu=9000")),
-    Case(
-        "jumbo-offloaded",
-        "… all through the aggregator",
-        unshaped(",mtu=9000"),
-        variables=OFFLOAD_ALL,
-        sizing=True,
-    ),
     Case(
         "latency",
         "8 hosts, unshaped, 8 bytes",

@@ -21,7 +21,6 @@ from harness.paths import ROOT
 
 DOCS = ROOT / "docs"
 END = "<!-- to here -->"
-LINK_GBITS = (10, 25, 100)
 
 Run = dict[str, Any]
 
@@ -82,21 +81,6 @@ def time_cells(row: Row) -> list[str]:
     return [*cells, str(row.peer), gain]
 
 
-def sizing(rows: list[Row]) -> str:
-    """While a sum runs flat out, what the aggregator leaves of the cores is the ranks'."""
-    cells = []
-    for row in rows:
-        load, folding = row.case.workload, row.gbits_per_cpu_second
-        gbits = load.size * 8e-9
-        rank = gbits / ((os.cpu_count() or 1) * row.seconds / load.hosts - gbits / folding)
-        cores = [f"{math.ceil(8 * rate / folding)}" for rate in LINK_GBITS]
-        cells.append([load.extra.removeprefix(",mtu=") or "1500", f"{rank:.0f}", *cores])
-    first, *others = LINK_GBITS
-    headings = ["MTU", "A rank's limit, Gbit/s", f"Aggregator cores for 8 links of {first} Gbit/s"]
-    title = "**Faster links, as a projection** from the sums that went all through the aggregator:"
-    return f"{title}\n\n{table([*headings, *(f'of {rate}' for rate in others)], cells)}"
-
-
 def share_resent(run: Run) -> float:
     """Payload sent again, by ranks and aggregator, over all payload sent for the first time."""
     ranks, aggregator = run["counters"], run.get("aggregator", {})
@@ -151,7 +135,6 @@ def tables(rows: list[Row]) -> list[str]:
             lambda rows: table(costs, [*map(cost_cells, rows)]),
             [row for row in rows if row.case.way_in == "library"],
         ),
-        (sizing, [row for row in rows if row.case.sizing]),
     ]
     return [write(chosen) for write, chosen in parts if chosen]
 
