@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
 # Installs what is missing for the named purposes: build, lab, deb, test, python, coverage, fuzz,
-# bench. Debian packages come through apt-get. Python packages go into .venv, and the benchmark's
-# newer MPIs into build/peers.
+# bench, deploy. Debian packages come through apt-get. Python packages go into .venv, the benchmark's
+# newer MPIs into build/peers, and the tools that check the deployment files into build/deploy.
 set -euo pipefail
 cd "$(dirname "$0")/.."
 
@@ -9,6 +9,7 @@ debian=()
 python=()
 conda=()
 intel_mpi=
+deploy=
 for purpose in "$@"; do
     case $purpose in
     build)
@@ -37,6 +38,7 @@ for purpose in "$@"; do
         conda+=(openmpi=5 mpich=5 libfabric) # Open MPI brings UCC, and Intel MPI needs libfabric
         intel_mpi=2021.19.0
         ;;
+    deploy) deploy=$PWD/build/deploy ;;
     *)
         echo "setup.sh: unknown purpose '$purpose'" >&2
         exit 2
@@ -88,4 +90,14 @@ if [[ $intel_mpi && -d build/peers/libfabric && ! -d build/peers/intelmpi ]]; th
     .venv/bin/pip install --quiet --disable-pip-version-check --no-deps --no-warn-script-location \
         --prefix build/peers/intelmpi "impi-rt==$intel_mpi" "impi-devel==$intel_mpi" ||
         echo "Could not install Intel MPI; going on without." >&2
+fi
+
+# Prometheus is only unpacked, because installing its package would start a service.
+if [[ $deploy && ! -e $deploy/installed ]]; then
+    rm -rf "$deploy"
+    mkdir -p "$deploy"
+    (cd "$deploy" && apt-get download -qq prometheus && dpkg-deb --extract prometheus_*.deb prometheus)
+    .venv/bin/pip install --quiet --no-compile --disable-pip-version-check --target "$deploy/python" \
+        kubernetes-validate==1.37.0
+    touch "$deploy/installed"
 fi
