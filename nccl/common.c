@@ -10,6 +10,7 @@
 nccl_result nf_nccl_init(nccl_logger logger)
 {
     nf_nccl_set_logger(logger);
+    netfold_environment_check(0); /* NCCL does not tell its net the rank. */
     return nf_devices_init();
 }
 

@@ -147,6 +147,11 @@ void netfold_listener_close(netfold_listener *listener);
  * way to join checks this. An exchange function that waits should call it meanwhile. */
 netfold_status netfold_attempt_check(void);
 
+/* Warns on standard error of each NETFOLD_ variable that nothing reads, if `rank` is 0 and no
+ * launcher gives this process another. Only a process's first call counts. Joining a job and
+ * opening a model call it. */
+void netfold_environment_check(int rank);
+
 /* Makes a communicator of the ranks that pass the same `color`, ordered by `key` and then by their
  * rank in `comm`. Every rank must call it. One whose color is negative gets NULL. */
 netfold_status netfold_comm_split(netfold_comm *comm, int color, int key, netfold_comm **part);

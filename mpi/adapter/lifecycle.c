@@ -147,6 +147,8 @@ static int start(void)
     nf_groups_open();
     enum nf_route_taken taken = nf_group_of(MPI_COMM_WORLD, &world);
     nf_world.stats = world && world->rank == 0 && nf_switch_is_on("NETFOLD_STATS");
+    if (world)
+        netfold_environment_check(world->rank);
     if (!world || taken != NF_OFFLOADED)
         return MPI_SUCCESS;
     int result =

@@ -123,4 +123,5 @@ const struct nf_command nf_command_agg = {
         "once.\nSIGHUP has it read its models again.",
     .example = "NETFOLD_KEY_FILE=cluster.key netfold agg --listen 0.0.0.0:7411",
     .run = run,
+    .reports_variables = true,
 };

@@ -1,7 +1,9 @@
 #include "cli/cli.h"
 
+#include "base/known_variables.h"
 #include "base/log.h"
 #include "base/units.h"
+#include "util/arena.h"
 
 #include <getopt.h>
 #include <stdio.h>
@@ -216,6 +218,21 @@ void nf_cli_parse(const struct nf_command *command, const struct nf_option *opti
     exit(nf_cli_misuse(command, error.message));
 }
 
+/* Tells the programs that this one starts, and the libraries that it loads, not to warn again. */
+static void mark_variables_warned(void)
+{
+    struct nf_unknown_variable unknown = {0};
+    struct nf_arena arena = {0};
+    const char *names = NULL;
+
+    while (nf_unknown_variable_next(&unknown))
+        names =
+            nf_arena_print(&arena, "%s%s%s", names ? names : "", names ? " " : "", unknown.name);
+    if (names)
+        setenv("NETFOLD_WARNED", names, 1);
+    nf_arena_free(&arena);
+}
+
 /* ---- Commands that have parts. A part's name starts with its whole's. ---- */
 
 static const char *last_word(const char *name)
@@ -254,5 +271,8 @@ int nf_cli_run(const struct nf_command *command, int argc, char **argv)
         }
         command = *part;
     }
+    if (!command->reports_variables)
+        netfold_environment_check(0);
+    mark_variables_warned();
     return command->run(argc, argv);
 }

@@ -23,6 +23,7 @@ struct nf_command {
     int (*run)(int argc, char **argv);
     /* Its subcommands, ending with NULL. Used instead of `run`. */
     const struct nf_command *const *parts;
+    bool reports_variables; /* It warns of unknown variables itself, in its own format. */
 };
 
 extern const struct nf_command nf_command_agg;

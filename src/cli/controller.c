@@ -56,4 +56,5 @@ const struct nf_command nf_command_controller = {
     .example =
         "NETFOLD_KEY_FILE=cluster.key netfold controller cluster.yaml --tenants tenants.conf",
     .run = run,
+    .reports_variables = true,
 };

@@ -1,5 +1,6 @@
 #include "cli/daemon.h"
 
+#include "base/known_variables.h"
 #include "base/units.h"
 #include "base/variables.h"
 #include "daemon/event_log.h"
@@ -60,14 +61,29 @@ static bool load_keys(struct nf_keyring *ring, const char *second, struct nf_err
            nf_fail(error, NETFOLD_ERR_KEY, "--also-key has the same name as NETFOLD_KEY_FILE");
 }
 
+/* It comes before the other checks, since a misspelt variable may be why one of them fails. */
+static void start_log(const struct nf_command *command, const char *format)
+{
+    struct nf_unknown_variable unknown = {0};
+    struct nf_error error;
+    unsigned json = 0;
+
+    if (format && !nf_parse_choice("--log-format", format, format_name, 2, &json, &error))
+        exit(nf_cli_misuse(command, error.message));
+    nf_event_log_start(json);
+    while (nf_unknown_variable_next(&unknown))
+        nf_log_event(NF_WARNING, "nothing reads a variable", "{so ss}", "name",
+                     nf_json_text(unknown.name), "nearest", unknown.nearest);
+}
+
 void nf_daemon_configure(const struct nf_command *command, struct nf_daemon_flags flags,
                          struct nf_daemon_config *config)
 {
     bool may_be_public = nf_variable("NETFOLD_KEY_FILE") || flags.insecure;
     struct nf_endpoint http = {0};
     struct nf_error error;
-    unsigned json = 0;
 
+    start_log(command, flags.log_format);
     if (!flags.listen)
         flags.listen = may_be_public ? "::" : "127.0.0.1";
     struct nf_endpoint listen = nf_cli_read_endpoint(command, "--listen", flags.listen, flags.port);
@@ -81,12 +97,8 @@ void nf_daemon_configure(const struct nf_command *command, struct nf_daemon_flag
                                     "NETFOLD_KEY_FILE (see 'netfold keygen'), or pass --insecure"));
     if (flags.also_key && !nf_variable("NETFOLD_KEY_FILE"))
         exit(nf_cli_misuse(command, "--also-key needs NETFOLD_KEY_FILE"));
-    if (flags.log_format &&
-        !nf_parse_choice("--log-format", flags.log_format, format_name, 2, &json, &error))
-        exit(nf_cli_misuse(command, error.message));
     if (!load_keys(&config->ring, flags.also_key, &error))
         exit(nf_cli_fail(error.message));
-    nf_event_log_start(json);
     warn_of_own_name("--http", &http);
     if (!may_be_public)
         warn_of_own_name("--listen", &listen);

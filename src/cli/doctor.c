@@ -61,4 +61,5 @@ const struct nf_command nf_command_doctor = {
              "and changes nothing. The exit status is 1 if it finds a problem, and 0 for warnings.",
     .example = "NETFOLD_CONTROLLER=head:7410 netfold doctor",
     .run = run,
+    .reports_variables = true,
 };

@@ -9,7 +9,7 @@ target_compile_definitions(nf_client PUBLIC NF_VERSION="${PROJECT_VERSION}")
 
 # The public functions, for the program and the tests, and as libnetfold.so.
 add_library(netfold_api OBJECT
-  api.c api_by_key.c api_join.c api_model.c api_operations.c api_quantize.c
+  api.c api_by_key.c api_environment.c api_join.c api_model.c api_operations.c api_quantize.c
   api_shrink.c api_split.c api_task.c)
 target_link_libraries(netfold_api PRIVATE nf_client)
 add_library(nf_api STATIC $<TARGET_OBJECTS:netfold_api>)

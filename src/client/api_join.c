@@ -53,6 +53,7 @@ netfold_status netfold_comm_create_from(const netfold_options *options, int rank
     if (!comm)
         return nf_api_refuse_null("the place for the communicator");
     *comm = NULL;
+    netfold_environment_check(exchange ? rank : 0);
     if (!(exchange ? take_identity(&identity, rank, size, &error)
                    : nf_identity_read(&identity, &error)))
         return nf_api_fail(&error);
@@ -109,6 +110,7 @@ netfold_status netfold_comm_connect(netfold_listener *listener, int rank, int si
     *comm = NULL;
     if (!listener || !handles)
         return nf_api_refuse_null(listener ? "the list of handles" : "the listener");
+    netfold_environment_check(rank);
     if (!take_identity(&identity, rank, size, &error))
         return nf_api_fail(&error);
     for (int i = 0; i < size; i++) {

@@ -191,6 +191,7 @@ netfold_status netfold_model_open(const char *via, const char *name, double time
     *model = NULL;
     if (!name)
         return nf_api_refuse_null("the name");
+    netfold_environment_check(0);
     netfold_model *made = calloc(1, sizeof *made);
     if (made ? set_up(made, via, name, timeout, &error) : nf_fail_memory(&error)) {
         *model = made;

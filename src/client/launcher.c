@@ -298,3 +298,12 @@ bool nf_identity_is_given(void)
 {
     return read_claims().count > 0 || nf_variable("NETFOLD_SIZE");
 }
+
+bool nf_identity_is_first(void)
+{
+    for (size_t i = 0; i < NF_LENGTH(launchers); i++) {
+        if (applies(&launchers[i]))
+            return strtoull(nf_variable(launchers[i].rank), NULL, 10) == 0;
+    }
+    return true;
+}

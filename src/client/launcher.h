@@ -46,4 +46,7 @@ bool nf_identity_read(struct nf_identity *identity, struct nf_error *error);
 /* Whether any launcher has started this process as a rank. */
 bool nf_identity_is_given(void);
 
+/* Whether this process is rank 0 of the launcher that is usually innermost, or has no launcher. */
+bool nf_identity_is_first(void);
+
 #endif

@@ -1,5 +1,6 @@
 #include "tools/doctor/doctor.h"
 
+#include "base/known_variables.h"
 #include "base/units.h"
 #include "tools/doctor/interfaces.h"
 #include "tools/doctor/nat.h"
@@ -19,6 +20,15 @@
 #define BUFFER_ADVICE "sysctl -w net.core.rmem_max=4194304 net.core.wmem_max=4194304"
 
 /* ---- This host ---- */
+
+static void check_variables(struct nf_doctor *doctor)
+{
+    struct nf_unknown_variable unknown = {0};
+
+    while (nf_unknown_variable_next(&unknown))
+        nf_doctor_report(doctor, "variables", NF_SEVERITY_WARNING,
+                         "nothing reads %s\nthe nearest name is %s", unknown.name, unknown.nearest);
+}
 
 static void check_key(struct nf_doctor *doctor)
 {
@@ -318,6 +328,7 @@ nf_findings nf_doctor_run(struct nf_arena *arena)
     struct nf_error error;
 
     doctor->arena = arena;
+    check_variables(doctor);
     if (nf_transports_open(&doctor->transports, &error) &&
         nf_settings_read(&doctor->settings, NULL, &error) &&
         nf_udp_add_socket(doctor->transports.udp, NF_UDP, (struct nf_address){0},
