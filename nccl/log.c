@@ -1,5 +1,7 @@
 #include "log.h"
 
+#include "base/utf8.h"
+
 #include <stdarg.h>
 #include <stdatomic.h>
 #include <stdio.h>
@@ -22,6 +24,7 @@ static void NF_PRINTF(3, 0)
     char *text = level == NCCL_LOG_WARN ? last_warning : line;
 
     vsnprintf(text, LINE_SIZE, format, arguments);
+    nf_utf8_make_printable(text);
     if (logger)
         logger(level, subsystems, "libnccl-net-netfold.so", 0, "netfold: %s", text);
 }

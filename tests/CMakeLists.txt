@@ -7,6 +7,7 @@ target_link_libraries(test_support PUBLIC nf_channel nf_sim nf_util PkgConfig::C
 set(unit_tests
   agg/test_xdp.c
   base/test_readers.c
+  base/test_utf8.c
   channel/test_connection.c
   channel/test_multiplexing.c
   client/test_api.c

@@ -1,5 +1,7 @@
 #include "base/error.h"
 
+#include "base/utf8.h"
+
 #include <errno.h>
 #include <inttypes.h>
 #include <stdarg.h>
@@ -14,10 +16,7 @@ void nf_error_set(struct nf_error *error, netfold_status status, const char *for
     va_start(arguments, format);
     vsnprintf(made.message, sizeof made.message, format, arguments);
     va_end(arguments);
-    for (char *at = made.message; *at; at++) {
-        if ((unsigned char)*at < ' ' || *at == '\x7f')
-            *at = '?';
-    }
+    nf_utf8_make_printable(made.message);
     *error = made;
 }
 

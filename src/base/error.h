@@ -13,8 +13,8 @@ struct nf_error {
     char message[400];
 };
 
-/* The arguments may point into `error`. Control characters, which a peer or a file may have
- * supplied, become '?'. */
+/* The arguments may point into `error`. What is not printable text, which a peer or a file may
+ * have supplied, becomes '?'. */
 void nf_error_set(struct nf_error *error, netfold_status status, const char *format, ...)
     NF_PRINTF(3, 4);
 

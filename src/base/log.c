@@ -1,5 +1,7 @@
 #include "base/log.h"
 
+#include "base/utf8.h"
+
 #include <poll.h>
 #include <stdarg.h>
 #include <stdio.h>
@@ -16,6 +18,7 @@ void nf_log(const char *format, ...)
     va_start(arguments, format);
     vsnprintf(line, sizeof line, format, arguments);
     va_end(arguments);
+    nf_utf8_make_printable(line);
     fprintf(stderr, LINE_FORMAT, line);
 }
 
@@ -29,6 +32,7 @@ void nf_log_or_drop(const char *format, ...)
     va_start(arguments, format);
     vsnprintf(line, sizeof line, format, arguments);
     va_end(arguments);
+    nf_utf8_make_printable(line);
     if (poll(&out, 1, 0) == 1 && out.revents == POLLOUT)
         dprintf(STDERR_FILENO, LINE_FORMAT, line);
 }

@@ -3,6 +3,7 @@
 #include "base/known_variables.h"
 #include "base/log.h"
 #include "base/units.h"
+#include "base/utf8.h"
 #include "util/arena.h"
 
 #include <getopt.h>
@@ -49,9 +50,33 @@ bool nf_cli_next_word(const char **list, struct nf_word *word)
     return true;
 }
 
+/* Jansson hands over whole characters. It has escaped C0 in strings, so what is left is layout. */
+static int write_escaped(const char *text, size_t size, void *to)
+{
+    size_t written = 0;
+
+    for (size_t at = 0; at < size;) {
+        struct nf_character next = nf_utf8_read(text + at, size - at);
+
+        if (!next.is_printable && next.code >= ' ') {
+            fwrite(text + written, 1, at - written, to);
+            fprintf(to, "\\u%04X", next.code);
+            written = at + next.size;
+        }
+        at += next.size;
+    }
+    fwrite(text + written, 1, size - written, to);
+    return ferror(to) ? -1 : 0;
+}
+
+void nf_cli_write_json(FILE *to, const json_t *value, size_t flags)
+{
+    json_dump_callback(value, write_escaped, to, flags);
+}
+
 void nf_cli_print_json(json_t *value)
 {
-    json_dumpf(value, stdout, JSON_INDENT(2) | JSON_REAL_PRECISION(10));
+    nf_cli_write_json(stdout, value, JSON_INDENT(2) | JSON_REAL_PRECISION(10));
     putchar('\n');
     json_decref(value);
 }
@@ -59,7 +84,7 @@ void nf_cli_print_json(json_t *value)
 void nf_cli_begin_list(FILE *to, json_t *object, const char *key)
 {
     fputs("{\n  ", to);
-    json_dumpf(object, to, JSON_EMBED | JSON_REAL_PRECISION(10));
+    nf_cli_write_json(to, object, JSON_EMBED | JSON_REAL_PRECISION(10));
     fprintf(to, ",\n  \"%s\": [", key);
     json_decref(object);
 }

@@ -101,6 +101,9 @@ struct nf_word {
 };
 bool nf_cli_next_word(const char **list, struct nf_word *word);
 
+/* As json_dumpf(), but it escapes all characters that are not printable. */
+void nf_cli_write_json(FILE *to, const json_t *value, size_t flags);
+
 /* Prints the value, and frees it. */
 void nf_cli_print_json(json_t *value);
 

@@ -29,7 +29,7 @@ static bool print_pair(void *context, const netfold_pair *pair, struct nf_error 
 
         fputs(printer->keys > 0 ? ",\n    " : "\n    ", to);
         fputs("{\"key\": ", to);
-        json_dumpf(key, to, JSON_ENCODE_ANY);
+        nf_cli_write_json(to, key, JSON_ENCODE_ANY);
         fprintf(to, ", \"count\": %" PRId64 "}", pair->value.integer);
         json_decref(key);
     } else {

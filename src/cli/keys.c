@@ -2,6 +2,7 @@
 
 #include "base/log.h"
 #include "base/units.h"
+#include "base/utf8.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
@@ -57,15 +58,21 @@ bool nf_cli_mention_keyless(struct nf_items *items)
 
 void nf_cli_put_key(FILE *to, const netfold_pair *pair, bool for_terminal)
 {
-    const uint8_t *bytes = pair->key;
+    const char *bytes = pair->key;
+    size_t printable_end = for_terminal ? 0 : pair->size;
 
     for (size_t i = 0; i < pair->size; i++) {
+        if (i >= printable_end) {
+            struct nf_character next = nf_utf8_read(bytes + i, pair->size - i);
+
+            printable_end = next.is_printable || bytes[i] == '\t' ? i + next.size : i;
+        }
         if (bytes[i] == '\n')
             fputs("\\n", to);
-        else if (for_terminal && ((bytes[i] < ' ' && bytes[i] != '\t') || bytes[i] == 0x7f))
-            fprintf(to, "\\x%02x", bytes[i]);
-        else
+        else if (i < printable_end)
             putc_unlocked(bytes[i], to);
+        else
+            fprintf(to, "\\x%02x", (uint8_t)bytes[i]);
     }
 }
 

@@ -36,7 +36,7 @@ void nf_cli_read_items(const struct nf_command *command, struct nf_item_flags *f
 /* Every rank calls it. Rank 0 warns if any items had no key. */
 bool nf_cli_mention_keyless(struct nf_items *items);
 
-/* Writes a key on one line. With `for_terminal`, control characters are escaped too. */
+/* Writes a key on one line. With `for_terminal`, all that is not printable is escaped too. */
 void nf_cli_put_key(FILE *to, const netfold_pair *pair, bool for_terminal);
 
 /* In a key that is not UTF-8, each byte beyond ASCII becomes text, such as \xff. */

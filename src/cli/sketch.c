@@ -293,7 +293,7 @@ static void answer(const struct nf_sketch *sketch, const netfold_pair *key, cons
     json_t *entry = count_as_json(sketch, key);
     json_object_set_new(entry, "present", json_boolean(present));
     printf("%s\n    ", *before);
-    json_dumpf(entry, stdout, 0);
+    nf_cli_write_json(stdout, entry, 0);
     json_decref(entry);
     *before = ",";
 }

@@ -1,10 +1,13 @@
 #include "tools/doctor/status.h"
 #include "base/units.h"
+#include "base/utf8.h"
 #include "base/variables.h"
 #include "cli/cli.h"
 
 #include <inttypes.h>
+#include <locale.h>
 #include <stdio.h>
+#include <wchar.h>
 
 static uint64_t count_of(const json_t *entry, const char *key)
 {
@@ -16,6 +19,36 @@ static struct nf_error text_of(const json_t *entry, const char *key)
     const char *text = json_string_value(json_object_get(entry, key));
 
     return nf_cli_printable(text && text[0] ? text : "-");
+}
+
+/* A character of Chinese or Japanese takes two columns, whatever the user's locale is. */
+static int columns_of(const char *text)
+{
+    locale_t unicode = newlocale(LC_CTYPE_MASK, "C.UTF-8", (locale_t)0);
+    locale_t before = uselocale(unicode);
+    int columns = 0;
+
+    while (*text) {
+        struct nf_character next = nf_utf8_read(text, NF_UTF8_MAX);
+        int width = wcwidth((wchar_t)next.code);
+
+        columns += width < 0 ? 1 : width;
+        text += next.size;
+    }
+    uselocale(before);
+    if (unicode)
+        freelocale(unicode);
+    return columns;
+}
+
+/* Pads it to a number of columns, where printf() would count bytes. */
+static struct nf_error cell_of(const json_t *entry, const char *key, int columns)
+{
+    struct nf_error cell = text_of(entry, key);
+    int padding = columns - columns_of(cell.message);
+
+    nf_error_set(&cell, NETFOLD_OK, "%s%*s", cell.message, padding > 0 ? padding : 0, "");
+    return cell;
 }
 
 static struct nf_quantity_text rate_of(const json_t *entry, const char *key)
@@ -40,8 +73,8 @@ static void print_aggregators(const json_t *list)
         if (json_object_get(entry, "regions"))
             snprintf(regions, sizeof regions, "%" PRIu64 "/%" PRIu64,
                      count_of(entry, "regions_taken"), count_of(entry, "regions"));
-        printf("%-24s %-9s %-16s %9s %14s\n", text_of(entry, "address").message,
-               text_of(entry, "state").message, text_of(entry, "node").message, regions,
+        printf("%-24s %-9s %s %9s %14s\n", text_of(entry, "address").message,
+               text_of(entry, "state").message, cell_of(entry, "node", 16).message, regions,
                rate_of(entry, "folded_bps").text);
     }
 }
@@ -59,8 +92,8 @@ static void print_jobs(const json_t *list)
     json_array_foreach (list, index, entry) {
         bool explained = json_is_string(json_object_get(entry, "why"));
 
-        printf("%-24s %-12s %5" PRIu64 " %6g %4zu %14s %9" PRIu64 "  %s%s%s\n",
-               text_of(entry, "name").message, text_of(entry, "tenant").message,
+        printf("%s %-12s %5" PRIu64 " %6g %4zu %14s %9" PRIu64 "  %s%s%s\n",
+               cell_of(entry, "name", 24).message, text_of(entry, "tenant").message,
                count_of(entry, "ranks"), json_number_value(json_object_get(entry, "weight")),
                json_array_size(json_object_get(entry, "aggregators")),
                rate_of(entry, "rate_bps").text,

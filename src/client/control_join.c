@@ -1,10 +1,10 @@
 #include "base/clock.h"
+#include "base/utf8.h"
 #include "client/control_private.h"
 #include "client/torchrun.h"
 #include "plan/limits.h"
 
 #include <errno.h>
-#include <stdio.h>
 #include <string.h>
 
 #define ATTEMPT_CHECK_INTERVAL (50 * NF_MILLISECOND)
@@ -22,7 +22,7 @@ static void name_job(char *name, size_t size)
         if (i > 0 && found && strcmp(found, "none") == 0) /* That is torchrun's default. */
             found = NULL;
     }
-    snprintf(name, size, "%s", found ? found : program_invocation_short_name);
+    nf_utf8_copy(name, size, found ? found : program_invocation_short_name);
 }
 
 static struct nf_session_config configure(struct nf_control *control)

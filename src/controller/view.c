@@ -60,17 +60,18 @@ static json_t *describe_job(const struct nf_admitted *job, bool whole, nf_time n
 {
     const struct nf_assignment *assignment = nf_job_assignment(job);
 
-    return json_pack(
-        "{ss so ss si si sf ss ss? so so so so so so*}", "id", job->id, "name",
-        nf_json_text(job->request.name), "tenant", job->tenant.text, "ranks",
-        (int)job->request.size, "hosts", (int)job->request.hosts, "weight", nf_job_weight(job),
-        "state", state_of(job), "why", assignment->why[0] ? assignment->why : NULL, "aggregators",
-        describe_addresses(assignment), "age_seconds",
-        nf_json_count((now - job->admitted_at) / NF_SECOND), "rate_bps",
-        whole_number(job->contributed.rate), "planned_bps",
-        job->usage.count > 0 ? nf_json_count(job->planned_rate) : json_null(), "counters",
-        job->has_reported ? describe_counters(&job->report) : json_object(), "trees",
-        whole ? describe_trees(job) : NULL);
+    return json_pack("{ss so ss si si sf ss so so so so so so so*}", "id", job->id, "name",
+                     nf_json_text(job->request.name), "tenant", job->tenant.text, "ranks",
+                     (int)job->request.size, "hosts", (int)job->request.hosts, "weight",
+                     nf_job_weight(job), "state", state_of(job), "why",
+                     assignment->why[0] ? nf_json_text(assignment->why) : json_null(),
+                     "aggregators", describe_addresses(assignment), "age_seconds",
+                     nf_json_count((now - job->admitted_at) / NF_SECOND), "rate_bps",
+                     whole_number(job->contributed.rate), "planned_bps",
+                     job->usage.count > 0 ? nf_json_count(job->planned_rate) : json_null(),
+                     "counters",
+                     job->has_reported ? describe_counters(&job->report) : json_object(), "trees",
+                     whole ? describe_trees(job) : NULL);
 }
 
 static json_t *describe_aggregator(const struct nf_registered *aggregator, bool for_tenant)

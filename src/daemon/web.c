@@ -1,6 +1,7 @@
 #include "daemon/web.h"
 
 #include "base/process.h"
+#include "base/utf8.h"
 #include "net/socket.h"
 
 #include <event2/listener.h>
@@ -119,13 +120,18 @@ void nf_metric_introduce(struct evbuffer *page, const char *name, const char *he
                         counts ? "counter" : "gauge");
 }
 
+/* The format has no escape for control characters, and one byte that is not UTF-8 fails a scrape.
+ */
 static void put_label(struct evbuffer *page, const char *name, const char *value)
 {
     evbuffer_add_printf(page, "%s=\"", name);
-    for (; *value; value++) {
-        if (strchr("\\\"\n", *value))
+    while (*value) {
+        struct nf_character next = nf_utf8_read(value, NF_UTF8_MAX);
+
+        if (*value == '\\' || *value == '"')
             evbuffer_add(page, "\\", 1);
-        evbuffer_add(page, *value == '\n' ? "n" : value, 1);
+        evbuffer_add(page, next.is_printable ? value : "?", next.is_printable ? next.size : 1);
+        value += next.size;
     }
     evbuffer_add(page, "\"", 1);
 }

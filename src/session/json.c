@@ -1,5 +1,7 @@
 #include "session/json.h"
 
+#include "base/utf8.h"
+
 #include <openssl/crypto.h>
 #include <stdlib.h>
 #include <string.h>
@@ -27,16 +29,13 @@ json_t *nf_json_bytes(const void *bytes, size_t size)
 json_t *nf_json_text(const char *text)
 {
     json_t *string = json_string(text);
-    char *ascii = string ? NULL : strdup(text);
+    char *repaired = string ? NULL : strdup(text);
 
-    if (!ascii)
+    if (!repaired)
         return string;
-    for (char *at = ascii; *at; at++) {
-        if ((unsigned char)*at >= 0x80)
-            *at = '?';
-    }
-    string = json_string(ascii);
-    free(ascii);
+    nf_utf8_repair(repaired);
+    string = json_string(repaired);
+    free(repaired);
     return string;
 }
 

@@ -10,7 +10,7 @@
 json_t *nf_json_count(uint64_t count);
 json_t *nf_json_address(const struct nf_address *address);
 
-/* A string, with '?' for each byte past ASCII if `text` is not UTF-8. */
+/* A string, with '?' for the bytes of `text` that are not UTF-8. */
 json_t *nf_json_text(const char *text);
 
 /* Bytes are written in hexadecimal. Reading takes exactly `size` of them. */

@@ -24,9 +24,13 @@ const rate = (bits) => (bits ? scaled(bits, 1000, ["bit/s", "kbit/s", "Mbit/s", 
 const size = (bytes) => scaled(bytes, 1024, ["B", "KiB", "MiB", "GiB", "TiB"]);
 const fullness = (link) => Math.max(...link.traffic_bps) / link.rate_bps;
 
+// Control characters are invisible, or reorder the text around them. src/base/utf8.c has the same set.
+const CONTROLS = /[\u0000-\u001f\u007f-\u009f\u2028-\u202e\u2066-\u2069]/g;
+const printable = (child) => (typeof child === "string" ? child.replace(CONTROLS, "?") : child);
+
 function fill(element, attributes, children) {
   for (const [name, value] of Object.entries(attributes)) element.setAttribute(name, value);
-  element.append(...children);
+  element.append(...children.map(printable));
   return element;
 }
 
@@ -162,7 +166,7 @@ function showMap(job) {
   const { places, width, height } = drawn ? layOut(state.topology) : { width: 0, height: 0 };
   const label = (each) => `${each.root} ${percent(each.share, 1)}`;
 
-  byId("map-note").textContent = describeMap(job, drawn);
+  byId("map-note").textContent = printable(describeMap(job, drawn));
   byId("trees").replaceChildren(...trees.map((each, i) => button(`tree-${i}`, label(each), each === tree, { tree: i })));
   fill(byId("map"), { width, height }, []).replaceChildren();
   if (!drawn) return;

@@ -8,10 +8,6 @@
 #define NF_TOPO_DEPTH_MAX 32 /* The deepest nesting of YAML or XML. */
 #define NF_TOPO_FILE_MAX (64 * NF_MIB)
 
-/* If the text is not UTF-8, replaces each byte outside ASCII with '?'. Such bytes are most likely
- * in a comment. */
-void nf_topo_tidy_text(char *text);
-
 bool nf_read_yaml(struct nf_topology *topology, char *text, struct nf_error *error);
 bool nf_read_slurm(struct nf_topology *topology, char *text, struct nf_error *error);
 bool nf_read_ibnetdiscover(struct nf_topology *topology, char *text, struct nf_error *error);

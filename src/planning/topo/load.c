@@ -2,6 +2,7 @@
 
 #include "base/text.h"
 #include "base/units.h"
+#include "base/utf8.h"
 #include "planning/topo/circuits.h"
 #include "planning/topo/formats.h"
 #include "planning/topo/hostlist.h"
@@ -53,15 +54,6 @@ bool nf_topo_names_file(const char *source)
     return access(source, F_OK) == 0 || !(strchr(source, ':') || nf_is_generator(source));
 }
 
-void nf_topo_tidy_text(char *text)
-{
-    json_t *unicode = json_string(text);
-
-    for (char *at = text; !unicode && *at; at++)
-        *at = (char)(*at & 0x80 ? '?' : *at);
-    json_decref(unicode);
-}
-
 static bool read_file(struct nf_topology *topology, const char *path, struct nf_error *error)
 {
     char *text = nf_text_load(path, NF_TOPO_FILE_MAX, error);
@@ -74,7 +66,7 @@ static bool read_file(struct nf_topology *topology, const char *path, struct nf_
     if (!text)
         return false;
     const struct format *format = recognise(text);
-    nf_topo_tidy_text(text);
+    nf_utf8_repair(text); /* Bytes that are not UTF-8 are most likely in a comment. */
     topology->format = format->name;
     bool ok = format->read ? format->read(topology, text, error)
                            : nf_topo_fail(topology, 0, error, "this netfold was built without %s",

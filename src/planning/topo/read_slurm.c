@@ -1,6 +1,7 @@
 /* Slurm's topology.conf, for the tree and the block plugin. */
 #include "base/text.h"
 #include "base/units.h"
+#include "base/utf8.h"
 #include "planning/topo/formats.h"
 #include "planning/topo/hostlist.h"
 
@@ -135,7 +136,7 @@ static char *include(struct reader *reader, const char *name)
         return NULL;
     char *kept = nf_arena_print(&reader->arena, "%s", text);
     free(text);
-    nf_topo_tidy_text(kept);
+    nf_utf8_repair(kept);
     reader->included = nf_min(reader->included + strlen(kept), NF_TOPO_FILE_MAX);
     return kept;
 }

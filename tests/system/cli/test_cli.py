@@ -64,6 +64,19 @@ def test_wrong_usage(line, cause):
     assert done.returncode == 2 and cause in done.stderr and done.stdout == ""
 
 
+def test_messages_stay_text():
+    assert "cannot run /absent/?[2J?学習:" in netfold("exec", "/absent/\x1b[2J\x9b学習").stderr
+    assert f"unexpected argument '{'学' * 21}'\n" in netfold("token", "学" * 30).stderr
+
+
+def test_a_nodes_name_stays_text(tmp_path):
+    path = tmp_path / "topology.conf"
+    path.write_bytes(b"# caf\xe9\n" + "SwitchName=東京 Nodes=h[1-2]\n".encode())
+    assert "東京" in succeed("topo", path, "--yaml")
+    path.write_text("SwitchName=s\x9b2J Nodes=h[1-2]\n")
+    assert "the name 's?2J' is not" in netfold("topo", path).stderr
+
+
 def test_keygen_is_private_and_replaces_nothing(tmp_path):
     first, second = tmp_path / "first", tmp_path / "second"
     succeed("keygen", first)

@@ -1,6 +1,7 @@
 """What an operator sees: the page, the metrics, the logs, and netfold doctor."""
 
 import json
+import os
 import re
 import shutil
 from urllib.parse import quote
@@ -9,7 +10,8 @@ import pytest
 
 from harness import NETFOLD, ONLY_UDP, eventually, execute, firewall, netfold, succeed, token_of
 
-NAME = '<img src=x onerror="document.title=1">\n\\ \x1b[2J é'
+NAME = '<img src=x onerror="document.title=1">\n\\ \x1b[2J \x9b\u202e é'
+SHOWN = '<img src=x onerror="document.title=1">?\\ ?[2J ?? é'
 
 
 def test_a_jobs_name_stays_text(cluster):
@@ -18,12 +20,34 @@ def test_a_jobs_name_stays_text(cluster):
     job.await_pause()
     assert controller.events("job admitted")[0]["name"] == NAME
     assert controller.state()["jobs"][0]["name"] == NAME
-    assert "\x1b" not in succeed("status", **cluster.towards(controller))
+    assert f"\n{SHOWN} " in succeed("status", **cluster.towards(controller))
+    report = succeed("status", "--json", **cluster.towards(controller))
+    assert json.loads(report)["jobs"][0]["name"] == NAME and report.replace("\n", "").isprintable()
+    assert f"name={json.dumps(SHOWN, ensure_ascii=False)}," in controller.get("/metrics")[1]
     sample = r'\w+(\{(\w+="([^"\\\n]|\\["\\n])*",?)+\})? [-+.\de]+'
     lines = controller.get("/metrics")[1].split("\n")[:-1]
     assert all(re.fullmatch(f"# (HELP|TYPE) .*|{sample}", line) for line in lines)
     assert any(line.startswith("netfold_job_ranks{") and line.endswith("} 2") for line in lines)
     assert any(line.startswith("netfold_job_rate_bytes_per_second{") for line in lines)
+
+
+def test_names_in_japanese(cluster):
+    shown = {
+        "学習": "学習",
+        "学習" * 30: "学習" * 20 + "学...",
+        "学習 " + os.fsdecode(b"\xff"): "学習 ?",
+    }
+    controller = cluster.controller()
+    for name in shown:
+        cluster.job(1, "sum=1 pause", controller, NETFOLD_JOB=name).await_pause()
+    assert [event["name"] for event in controller.events("job admitted")] == list(shown.values())
+    assert {job["name"] for job in controller.state()["jobs"]} == set(shown.values())
+    status, metrics = (
+        succeed("status", **cluster.towards(controller)),
+        controller.get("/metrics")[1],
+    )
+    assert all(f"\n{name} " in status and f'name="{name}"' in metrics for name in shown.values())
+    assert "\n学習" + " " * 21 + "-" in status  # They take four of the 24 columns.
 
 
 def test_a_job_without_a_name_takes_its_launchers_or_its_programs(cluster):
@@ -96,6 +120,7 @@ def test_the_page_in_chromium(cluster):
     page = browse(cluster, controller, cluster.key)
     assert "1 job, 2 aggregators" in page
     assert "<title>netfold</title>" in page and "<img" not in page and "&lt;img src=x" in page
+    assert "?[2J ?? é" in page and not set("\x1b\x9b\u202e") & set(page)
     assert "100.0%" in page and "1 Gbit/s" in page
     drawn = {
         kind: page.count(f'class="{kind}')

@@ -156,6 +156,8 @@ def test_keys_stay_text(tmp_path):
     (tmp_path / "in").write_bytes(contents[:-2])
     shown = succeed("sketch", "build", "-c", "k", tmp_path / "in", **ALONE)
     assert shown.endswith("  \\x1b[2J\n           1            1  a\\nb\n")
+    (tmp_path / "in").write_bytes("é\x9b".encode() + b"\xff\n")
+    assert succeed("sketch", "build", tmp_path / "in", **ALONE).endswith(" é\\xc2\\x9b\\xff\n")
 
 
 def test_captures(tmp_path):
