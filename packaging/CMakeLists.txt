@@ -24,6 +24,16 @@ foreach(name netfold netfold-mpi)
   install(FILES ${CMAKE_CURRENT_BINARY_DIR}/${name}.pc DESTINATION ${CMAKE_INSTALL_LIBDIR}/pkgconfig)
 endforeach()
 
+# Debian's zsh looks in vendor-completions under /usr, and in site-functions under /usr/local. The
+# prefix is known only at installation, so the script goes in both.
+set(scripts ${PROJECT_SOURCE_DIR}/src/cli/completion)
+install(FILES ${scripts}/netfold.bash RENAME netfold
+        DESTINATION ${CMAKE_INSTALL_DATADIR}/bash-completion/completions)
+foreach(folder site-functions vendor-completions)
+  install(FILES ${scripts}/netfold.zsh RENAME _netfold
+          DESTINATION ${CMAKE_INSTALL_DATADIR}/zsh/${folder})
+endforeach()
+
 # Each function's name leads to netfold(3).
 install(FILES man/netfold.1 DESTINATION ${CMAKE_INSTALL_MANDIR}/man1)
 install(FILES man/netfold.3 DESTINATION ${CMAKE_INSTALL_MANDIR}/man3)

@@ -23,6 +23,7 @@ python=$!
 trap wait EXIT
 clang-format --dry-run --Werror "${c_files[@]}"
 shellcheck .ci/run scripts/*.sh bench/*/*.sh packaging/debian/p*
+shellcheck --shell=bash src/cli/completion/netfold.bash
 
 # MPI programs are not part of the build, so their flags are given here. The adapter is checked
 # against one MPI, which halves the time.

@@ -11,6 +11,11 @@ if(XXHASH_FOUND)
   target_sources(nf_cli PRIVATE count.c sketch.c)
 endif()
 
-add_executable(netfold-program main.c)
+set(scripts ${CMAKE_CURRENT_SOURCE_DIR}/completion)
+set_source_files_properties(completion.c PROPERTIES COMPILE_OPTIONS -fno-lto
+  COMPILE_DEFINITIONS NF_SCRIPT_FOLDER="${scripts}"
+  OBJECT_DEPENDS "${scripts}/netfold.bash;${scripts}/netfold.zsh")
+
+add_executable(netfold-program completion.c main.c)
 target_link_libraries(netfold-program PRIVATE nf_cli)
 set_target_properties(netfold-program PROPERTIES OUTPUT_NAME netfold)

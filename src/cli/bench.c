@@ -199,7 +199,7 @@ static int run(int argc, char **argv)
                              .first = NF_SIZE_UNSET,
                              .last = NF_SIZE_UNSET,
                              .factor = 4};
-    struct nf_arguments arguments = {.wanted = 1};
+    struct nf_arguments arguments = {.wanted = 1, .choices = (const char *[]){"allreduce", NULL}};
     struct nf_error error;
     const char *type = "float32";
     const char *op = "sum";

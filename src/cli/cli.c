@@ -213,6 +213,14 @@ static bool take_rest(char **rest, int operands, struct nf_arguments *arguments,
     return !*rest || nf_fail(error, NETFOLD_ERR_INVALID, "unexpected argument '%.64s'", *rest);
 }
 
+static nf_cli_inspector *current_inspector;
+
+void nf_cli_inspect(const struct nf_command *command, nf_cli_inspector *inspector)
+{
+    current_inspector = inspector;
+    command->run(1, (char *[]){(char *)command->name, NULL});
+}
+
 /* The operands move to the front of `argv`, over words that have been read. */
 void nf_cli_parse(const struct nf_command *command, const struct nf_option *options, int argc,
                   char **argv, struct nf_arguments *arguments)
@@ -221,6 +229,10 @@ void nf_cli_parse(const struct nf_command *command, const struct nf_option *opti
     struct nf_error error;
     int operands = 0;
 
+    if (current_inspector) {
+        current_inspector(options, arguments);
+        exit(NF_EXIT_OK);
+    }
     arguments->operands = argv;
     for (;;) {
         const char *word = argv[optind];
@@ -258,11 +270,22 @@ static void mark_variables_warned(void)
     nf_arena_free(&arena);
 }
 
-/* ---- Commands that have parts. A part's name starts with its whole's. ---- */
+/* ---- Commands that have parts. ---- */
 
-static const char *last_word(const char *name)
+const char *nf_cli_last_word(const struct nf_command *part)
 {
-    return strrchr(name, ' ') ? strrchr(name, ' ') + 1 : name;
+    const char *space = strrchr(part->name, ' ');
+
+    return space ? space + 1 : part->name;
+}
+
+const struct nf_command *nf_cli_find_part(const struct nf_command *command, const char *word)
+{
+    for (const struct nf_command *const *part = command->parts; part && *part; part++) {
+        if (strcmp(word, nf_cli_last_word(*part)) == 0)
+            return *part;
+    }
+    return NULL;
 }
 
 static void list_parts(const struct nf_command *command, FILE *to)
@@ -270,32 +293,31 @@ static void list_parts(const struct nf_command *command, FILE *to)
     fprintf(to, "Usage: netfold %s%sCOMMAND [OPTION...]\n\n%s\n\nCommands:\n", command->name,
             *command->name ? " " : "", command->about);
     for (const struct nf_command *const *part = command->parts; *part; part++)
-        fprintf(to, "  %-10s %s\n", last_word((*part)->name), (*part)->summary);
+        fprintf(to, "  %-10s %s\n", nf_cli_last_word(*part), (*part)->summary);
     fprintf(to, "\nEach command has --help.\n\nExample:\n  %s\n", command->example);
+}
+
+/* For a command that does nothing by itself, where `word` is NULL or names none of its parts. */
+static int explain_parts(const struct nf_command *command, const char *word)
+{
+    if (word && (!strcmp(word, "--help") || !strcmp(word, "-h") || !strcmp(word, "help"))) {
+        list_parts(command, stdout);
+        return NF_EXIT_OK;
+    }
+    if (word)
+        nf_log("unknown command '%.400s'; see 'netfold %s%s--help'", word, command->name,
+               *command->name ? " " : "");
+    else
+        list_parts(command, stderr);
+    return NF_EXIT_USAGE;
 }
 
 int nf_cli_run(const struct nf_command *command, int argc, char **argv)
 {
-    for (; command->parts; argc--, argv++) {
-        const struct nf_command *const *part = command->parts;
-
-        if (argc < 2) {
-            list_parts(command, stderr);
-            return NF_EXIT_USAGE;
-        }
-        if (!strcmp(argv[1], "--help") || !strcmp(argv[1], "-h") || !strcmp(argv[1], "help")) {
-            list_parts(command, stdout);
-            return NF_EXIT_OK;
-        }
-        while (*part && strcmp(argv[1], last_word((*part)->name)) != 0)
-            part++;
-        if (!*part) {
-            nf_log("unknown command '%s'; see 'netfold %s%s--help'",
-                   nf_cli_printable(argv[1]).message, command->name, *command->name ? " " : "");
-            return NF_EXIT_USAGE;
-        }
-        command = *part;
-    }
+    for (; argc > 1 && nf_cli_find_part(command, argv[1]); argc--, argv++)
+        command = nf_cli_find_part(command, argv[1]);
+    if (!command->run)
+        return explain_parts(command, argc > 1 ? argv[1] : NULL);
     if (!command->reports_variables)
         netfold_environment_check(0);
     mark_variables_warned();

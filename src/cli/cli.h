@@ -21,13 +21,15 @@ struct nf_command {
     const char *about;   /* The paragraphs above the options. */
     const char *example; /* A whole command line. */
     int (*run)(int argc, char **argv);
-    /* Its subcommands, ending with NULL. Used instead of `run`. */
+    /* Its subcommands, ending with NULL. Any `run` serves where none of them is named. */
     const struct nf_command *const *parts;
     bool reports_variables; /* It warns of unknown variables itself, in its own format. */
 };
 
+extern const struct nf_command nf_command_netfold; /* The others are its parts. */
 extern const struct nf_command nf_command_agg;
 extern const struct nf_command nf_command_bench;
+extern const struct nf_command nf_command_completion;
 extern const struct nf_command nf_command_controller;
 extern const struct nf_command nf_command_count;
 extern const struct nf_command nf_command_doctor;
@@ -75,9 +77,22 @@ struct nf_arguments {
     bool optional;
     bool takes_more;
     bool takes_command;
-    char **operands; /* The list ends with NULL. */
+    const char *const *choices; /* For completion: what the first operand may be, then NULL. */
+    char **operands;            /* The list ends with NULL. */
     char **command;
 };
+
+/* A part's name starts with its whole's. This is the rest. */
+const char *nf_cli_last_word(const struct nf_command *part);
+
+/* Returns NULL if the command has no such part. */
+const struct nf_command *nf_cli_find_part(const struct nf_command *command, const char *word);
+
+/* Starts the command, but its call of nf_cli_parse() hands its tables to the inspector, and exits.
+ * So a command must have no effect before that call. */
+typedef void nf_cli_inspector(const struct nf_option *options,
+                              const struct nf_arguments *arguments);
+void nf_cli_inspect(const struct nf_command *command, nf_cli_inspector *inspector);
 
 /* Runs the command, or the part of it that the first argument names. */
 int nf_cli_run(const struct nf_command *command, int argc, char **argv);

@@ -209,8 +209,6 @@ static int run(int argc, char **argv)
         {0},
     };
 
-    if (argc > 1 && strcmp(argv[1], "sweep") == 0)
-        return nf_cli_run(&nf_command_infer_sweep, argc - 1, argv + 1);
     nf_cli_parse(&nf_command_infer, options, argc, argv, &arguments);
     nf_cli_read_serving(&nf_command_infer, engine, &request.serving);
     check_usage(&request, engine);
@@ -225,4 +223,5 @@ const struct nf_command nf_command_infer = {
              "'netfold infer sweep' plots the photonic engine's accuracy, and has its own --help.",
     .example = "netfold infer --via tor1:7411 --name fashion images.npy scores.npy",
     .run = run,
+    .parts = (const struct nf_command *const[]){&nf_command_infer_sweep, NULL},
 };

@@ -2,6 +2,7 @@
 
 #include "controller/view.h"
 #include "daemon/token.h"
+#include "util/embed.h"
 
 /* A metric with a sample for each entry of a list in the state. */
 struct series {
@@ -121,11 +122,9 @@ static bool write_health(struct evbuffer *page, void *controller, const char *te
     return evbuffer_add_printf(page, "ok\n") > 0;
 }
 
-/* The assembler puts a file of src/controller/page into the program. */
+/* Serves a file of src/controller/page. */
 #define EMBED(name, file)                                                                 \
-    __asm__(".pushsection .rodata\n" #name "_text:\n.incbin \"" NF_PAGE_FOLDER "/" file   \
-            "\"\n.byte 0\n.popsection");                                                  \
-    extern const char name##_text[] __attribute__((visibility("hidden")));                \
+    NF_EMBED(name##_text, NF_PAGE_FOLDER "/" file);                                       \
     static bool write_##name(struct evbuffer *page, void *controller, const char *tenant) \
     {                                                                                     \
         (void)controller;                                                                 \

@@ -80,6 +80,19 @@ def test_a_sites_own_mpi(tmp_path):
     assert "true -show does not lead to" in execute([*configure, "-DNETFOLD_MPICC=true"]).stderr
 
 
+def check_completion(prefix, zsh_folder):
+    for shell, path in {
+        "bash": "bash-completion/completions/netfold",
+        "zsh": f"zsh/{zsh_folder}/_netfold",
+    }.items():
+        script = output(prefix / "bin" / "netfold", "completion", shell)
+        assert (prefix / "share" / path).read_text() == script
+
+
+def test_completion_is_installed(prefix):
+    check_completion(prefix, "site-functions")
+
+
 def test_the_manual_covers_every_function_and_command(prefix):
     manual = prefix / "share" / "man"
     symbols = output("nm", "-D", "--defined-only", next(prefix.glob("lib*/libnetfold.so")))
@@ -88,7 +101,9 @@ def test_the_manual_covers_every_function_and_command(prefix):
     for function in functions:
         assert (manual / "man3" / f"{function}.3").exists()
         assert re.search(rf"\b{function}\b", (manual / "man3" / "netfold.3").read_text())
-    for command in re.findall(r"^  (\w+)  ", output(prefix / "bin" / "netfold", "--help"), re.M):
+    for command in re.findall(
+        r"^  (?!netfold)(\w+) ", output(prefix / "bin" / "netfold", "--help"), re.M
+    ):
         assert re.search(
             rf'^\.B\w? "?{command}\b', (manual / "man1" / "netfold.1").read_text(), re.M
         )
@@ -154,6 +169,7 @@ def test_the_debian_package_and_its_hardened_services(deb_root, tmp_path):
     done = mpi.run([*shim, mpi.build("mpi_cases"), "sums"], NETFOLD_REQUIRE=1)
     assert offloaded(done.stderr) == {"Allreduce": 3}
 
+    check_completion(deb_root / "usr", "vendor-completions")
     doctor = output(deb_root / "usr" / "bin" / "netfold", "doctor")
     assert f"the NCCL plugin in {deb_root}/usr/lib" in doctor
 
