@@ -316,10 +316,10 @@ static void check_all(struct nf_doctor *doctor)
     for (uint32_t i = 0; i < settings->aggregator_count; i++)
         check_aggregator(doctor, &settings->aggregators[i]);
     if (!nf_settings_daemon(settings, 0))
-        nf_doctor_report(
-            doctor, "reach", NF_SEVERITY_WARNING,
-            "no daemon is named, so jobs fold on their own ranks\nset NETFOLD_CONTROLLER or "
-            "NETFOLD_AGG");
+        nf_doctor_report(doctor, "reach", NF_SEVERITY_WARNING,
+                         "no path was tested, since no daemon is named; jobs fold on their own "
+                         "ranks\nset NETFOLD_CONTROLLER or "
+                         "NETFOLD_AGG");
 }
 
 nf_findings nf_doctor_run(struct nf_arena *arena)

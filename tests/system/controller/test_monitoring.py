@@ -139,6 +139,13 @@ def test_the_doctor_finds_a_sound_cluster_sound(cluster):
     done = netfold("doctor", "--json", **cluster.towards(controller, cluster.tenant("ann")))
     assert done.returncode == 0 and aggregator.address in findings(done)["mtu", "ok"]["finding"]
     assert aggregator.metrics()["netfold_jobs_admitted_total"] == 0
+    assert "no path" not in done.stdout
+
+
+def test_the_doctor_without_a_daemon_says_that_it_tested_no_path():
+    done = netfold("doctor", "--json")
+    assert findings(done)["reach", "warning"]["finding"].startswith("no path was tested")
+    assert ("reach", "ok") not in findings(done)
 
 
 def test_the_doctor_says_what_to_change(cluster, closed_address):
