@@ -1,7 +1,5 @@
 #include "planning/topo/topology.h"
 
-#include "base/utf8.h"
-
 #include <ctype.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -88,26 +86,19 @@ uint32_t nf_topo_find(const struct nf_topology *topology, const char *name)
     return look_up(topology->node_numbers, node_key(name).text);
 }
 
-/* Returns how many of the text's first bytes may stand in a name. */
-static size_t allowed_length(const char *text)
+static bool is_allowed(char letter)
 {
-    size_t length = 0;
-
-    for (;;) {
-        struct nf_character next = nf_utf8_read(text + length, NF_UTF8_MAX);
-
-        if (!next.is_printable || strchr(RESERVED, text[length]))
-            return length;
-        length += next.size;
-    }
+    return !iscntrl((unsigned char)letter) && !strchr(RESERVED, letter);
 }
 
 bool nf_topo_add_node(struct nf_topology *topology, struct nf_topo_node node,
                       struct nf_error *error)
 {
     uint32_t twin = nf_topo_find(topology, node.name);
-    size_t length = allowed_length(node.name);
+    size_t length = 0;
 
+    while (is_allowed(node.name[length]))
+        length++;
     if (length == 0 || length > NF_TOPO_NAME_MAX || node.name[length])
         return nf_topo_fail(
             topology, node.line, error,
@@ -135,11 +126,9 @@ bool nf_topo_import_node(struct nf_topology *topology, struct nf_topo_node node,
 
     while (length > 0 && (node.name[length] & 0xc0) == 0x80)
         length--; /* Do not cut in the middle of a UTF-8 character. */
-    snprintf(name, sizeof name, "%.*s", (int)length, node.name);
-    for (char *at = name; *(at += allowed_length(at));)
-        *at = '-';
-    for (char *at = name; (at = strchr(at, ' '));)
-        *at = '-';
+    for (size_t i = 0; i < length; i++)
+        name[i] = (char)(is_allowed(node.name[i]) && node.name[i] != ' ' ? node.name[i] : '-');
+    name[length] = '\0';
     for (uint32_t number = topology->nodes.count;
          !name[0] || nf_topo_find(topology, name) != NF_NONE; number++)
         snprintf(name + length, sizeof name - length, "_%u", number);
