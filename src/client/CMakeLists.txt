@@ -4,7 +4,7 @@ netfold_layer(client
           control_leave.c data_engine.c data_shards.c
           data_turn.c data_wait.c job_name.c join.c launcher.c
           lifetime.c local_endpoint.c options.c own_address.c planned.c plugins.c requests.c
-          runtime.c settings.c stats.c threads.c torchrun.c)
+          runtime.c settings.c stats.c threads.c torchrun.c trace.c trace_file.c track.c)
 target_compile_definitions(nf_client PUBLIC NF_VERSION="${PROJECT_VERSION}")
 
 # The public functions, for the program and the tests, and as libnetfold.so.

@@ -107,6 +107,7 @@ static const struct nf_peer_table *take_peers(struct nf_session_driver *driver,
         !nf_data_job_activate(control->attachment.job, nf_max(words[0], 1), words[2],
                               control->own.rank, control->peers, error))
         return NULL;
+    nf_data_job_name(control->attachment.job, control->name);
     *job = words[1];
     return control->peers;
 }

@@ -85,6 +85,7 @@ bool nf_data_job_activate(struct nf_data_job *job, uint64_t token, uint64_t proo
     if (job->shm) {
         job->peers = peers;
         job->proof = proof;
+        job->track = nf_track_create(token, rank);
         job->datapath.token = token;
         job->datapath.rank = rank;
         LIST_INSERT_HEAD(&engine->buckets[token % NF_JOB_BUCKETS], job, by_token);
@@ -95,6 +96,12 @@ bool nf_data_job_activate(struct nf_data_job *job, uint64_t token, uint64_t proo
         nf_poller_wake(&engine->poller);
     pthread_mutex_unlock(&engine->lock);
     return job->shm != NULL;
+}
+
+void nf_data_job_name(const struct nf_data_job *job, const char *name)
+{
+    if (job->track)
+        nf_track_name(job->track, name, job->datapath.rank, job->peers->size);
 }
 
 /* Threads of one process may be ranks of one job, so the token is not enough. */
@@ -159,6 +166,7 @@ void nf_data_job_remove(struct nf_data_job *job)
     nf_shm_detach(job->shm);
     pthread_mutex_unlock(&job->engine->lock);
     nf_datapath_free(&job->datapath);
+    free(job->track);
     free(job);
 }
 

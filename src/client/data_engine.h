@@ -48,6 +48,9 @@ struct nf_data_job *nf_data_engine_add_job(struct nf_data_engine *engine);
 bool nf_data_job_activate(struct nf_data_job *job, uint64_t token, uint64_t proof, uint32_t rank,
                           const struct nf_peer_table *peers, struct nf_error *error);
 
+/* Gives an active job its title in the trace, if there is one. */
+void nf_data_job_name(const struct nf_data_job *job, const char *name);
+
 /* Takes an accepted data connection, and returns true, if its preface names this job and rank. */
 bool nf_data_job_adopt(struct nf_data_job *job, int fd, const struct nf_preface *preface);
 

@@ -6,6 +6,7 @@
 #include "base/clock.h"
 #include "base/run_clock.h"
 #include "client/data_engine.h"
+#include "client/track.h"
 #include "transport/transports.h"
 
 #include <stdatomic.h>
@@ -20,6 +21,7 @@ struct nf_data_job {
     const struct nf_peer_table *peers; /* NULL until it is activated. */
     uint64_t proof;
     struct nf_shm_job *shm;
+    struct nf_track *track;    /* NULL unless it is traced. */
     struct nf_data_job *first; /* The job of its first shard, which is usually itself. */
     LIST_ENTRY(nf_data_job) by_token;
     LIST_ENTRY(nf_data_job) among_active;

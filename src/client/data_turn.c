@@ -51,6 +51,10 @@ static void step_jobs(struct nf_data_engine *engine)
         job->datapath.now = engine->clock.now;
         if (job->deadline <= engine->clock.now)
             job->deadline = nf_datapath_step(&job->datapath);
+        if (job->track)
+            nf_track_observe(job->track, &job->datapath,
+                             nf_run_clock_real(&engine->clock, engine->clock.now),
+                             job->deadline == NF_NEVER);
         if (job->datapath.has_news)
             tell_session(job);
         engine->deadline = nf_min(engine->deadline, job->deadline);

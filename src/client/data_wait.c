@@ -289,6 +289,8 @@ void nf_data_job_start(struct nf_data_job *job, struct nf_operation *operation)
     struct nf_data_engine *engine = job->engine;
     bool is_left = may_leave_unattended(job, operation);
 
+    if (job->track)
+        nf_track_start(job->track, &job->datapath, operation);
     submit(job, operation);
     if (!is_left) {
         nf_data_job_refresh(job);
@@ -330,7 +332,7 @@ static void sleep_beside(struct nf_data_engine *engine, const struct nf_operatio
     pthread_cond_destroy(&sleeper.woken);
 }
 
-void nf_data_job_wait(struct nf_data_job *job, const struct nf_operation *operation, nf_time until)
+static void wait_for(struct nf_data_job *job, const struct nf_operation *operation, nf_time until)
 {
     struct nf_data_engine *engine = job->engine;
 
@@ -345,6 +347,17 @@ void nf_data_job_wait(struct nf_data_job *job, const struct nf_operation *operat
             drive(job, operation, until);
     }
     hand_over(engine);
+}
+
+void nf_data_job_wait(struct nf_data_job *job, const struct nf_operation *operation, nf_time until)
+{
+    bool is_traced = job->track && until > 0 && operation->state == NF_RUNNING;
+
+    if (is_traced)
+        nf_track_begin_wait(job->track);
+    wait_for(job, operation, until);
+    if (is_traced)
+        nf_track_end_wait(job->track, &job->datapath);
 }
 
 /* A direct operation needs neither the clock nor the sockets, so while the other ranks keep up,
@@ -364,7 +377,7 @@ static bool run_in_memory(struct nf_data_job *job, const struct nf_operation *op
     return operation->state != NF_RUNNING && is_flushed && !job->datapath.has_news;
 }
 
-void nf_data_job_run(struct nf_data_job *job, struct nf_operation *operation)
+static void run(struct nf_data_job *job, struct nf_operation *operation)
 {
     bool is_alone = has_kept_idle_engine(job);
 
@@ -375,7 +388,20 @@ void nf_data_job_run(struct nf_data_job *job, struct nf_operation *operation)
     nf_data_job_touch(job);
     if (job->engine->driven || operation->state != NF_RUNNING)
         nf_data_engine_turn_aside(job->engine);
-    nf_data_job_wait(job, operation, NF_NEVER);
+    wait_for(job, operation, NF_NEVER);
+}
+
+void nf_data_job_run(struct nf_data_job *job, struct nf_operation *operation)
+{
+    struct nf_track *track = job->track;
+
+    if (track) {
+        nf_track_start(track, &job->datapath, operation);
+        nf_track_begin_wait(track);
+    }
+    run(job, operation);
+    if (track)
+        nf_track_end_wait(track, &job->datapath);
 }
 
 /* ---- The thread ---- */

@@ -3,6 +3,7 @@
 #include "client/lifetime.h"
 #include "client/own_address.h"
 #include "client/torchrun.h"
+#include "client/trace.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -33,6 +34,8 @@ static bool prepare(netfold_comm *comm, const netfold_options *options, struct n
 
     if (ok)
         nf_lifetime_watch_exit();
+    if (ok && comm->settings.trace)
+        nf_trace_start(comm->settings.trace, comm->settings.trace_limit);
     return ok;
 }
 

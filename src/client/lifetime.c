@@ -2,6 +2,7 @@
 
 #include "client/local_endpoint.h"
 #include "client/stats.h"
+#include "client/trace.h"
 
 #include <stdlib.h>
 #include <time.h>
@@ -64,6 +65,7 @@ static void leave_all(void)
         pthread_mutex_unlock(&nf_runtime_lock);
     }
     pthread_mutex_unlock(&list_lock);
+    nf_trace_flush();
 }
 
 /* ---- Fork ---- */
@@ -96,6 +98,7 @@ static void disown_all(void)
     LIST_INIT(&joined);
     nf_local_visit_engines(nf_data_engine_disown);
     nf_runtime_disown();
+    nf_trace_disown();
     unlock_all();
     nf_local_forget();
 }
@@ -152,6 +155,7 @@ void nf_lifetime_end(netfold_comm *comm)
     nf_control_leave(comm->control);
     nf_control_await_end(comm->control);
     nf_comm_free(comm);
+    nf_trace_flush();
 }
 
 bool nf_lifetime_is_inherited(const netfold_comm *comm)

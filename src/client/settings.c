@@ -11,6 +11,7 @@
 
 #define TIMEOUT_DEFAULT (30 * NF_SECOND)
 #define TIMEOUTS_TO_JOIN 4
+#define TRACE_LIMIT_DEFAULT (256 * NF_MIB)
 
 static bool read_duration(const char *name, nf_time *value, struct nf_error *error)
 {
@@ -224,6 +225,16 @@ static bool read_plugins(struct nf_catalog *catalog, struct nf_error *error)
            nf_fail(error, error->status, "NETFOLD_PLUGINS: %s", error->message);
 }
 
+static bool read_trace(struct nf_settings *settings, struct nf_error *error)
+{
+    const char *limit = nf_variable("NETFOLD_TRACE_LIMIT");
+
+    settings->trace = nf_variable("NETFOLD_TRACE");
+    settings->trace_limit = TRACE_LIMIT_DEFAULT;
+    return !limit || nf_parse_size("NETFOLD_TRACE_LIMIT", limit, NF_KIB, NF_MIB * NF_MIB,
+                                   &settings->trace_limit, error);
+}
+
 bool nf_settings_read_udp(struct nf_udp_options *options, struct nf_error *error)
 {
     const char *text = nf_variable("NETFOLD_SOCKET_BUFFER");
@@ -274,6 +285,7 @@ bool nf_settings_read(struct nf_settings *settings, const netfold_options *optio
            nf_switch_read("NETFOLD_INSECURE", &settings->insecure, error) &&
            nf_switch_read("NETFOLD_ENCRYPT", &settings->encrypts, error) &&
            nf_switch_read("NETFOLD_STATS", &settings->stats, error) &&
+           read_trace(settings, error) &&
            read_switch(given->shared_memory, "NETFOLD_SHM", &settings->shared_memory, error) &&
            read_split(&settings->measures, error) && read_flows(&settings->flows, error) &&
            read_threads(&settings->threads, error) && read_transport(&settings->transport, error) &&

@@ -34,6 +34,8 @@ struct nf_settings {
     struct nf_catalog catalog;
     nf_time timeout;
     nf_time join_timeout;
+    const char *trace;    /* The file of NETFOLD_TRACE, or NULL. */
+    uint64_t trace_limit; /* Its most bytes. */
     bool shared_memory;
     bool encrypts;
     bool insecure; /* Ranks without a key may meet at rank 0 beyond loopback. */
