@@ -74,7 +74,7 @@ def test_a_nodes_name_stays_text(tmp_path):
     path.write_bytes(b"# caf\xe9\n" + "SwitchName=東京 Nodes=h[1-2]\n".encode())
     assert "東京" in succeed("topo", path, "--yaml")
     path.write_text("SwitchName=s\u202b2 Nodes=h[1-2]\n")  # 0.1.0 took such a name.
-    assert "h1" in succeed("topo", path, "--yaml")
+    assert "h[1-2]" in succeed("topo", path, "--yaml")
 
 
 def test_keygen_is_private_and_replaces_nothing(tmp_path):

@@ -40,7 +40,8 @@ def run(path, *script, **variables):
 def test_each_rank_has_its_operations_and_a_new_run_replaces_them(path):
     run(path, "hold=2")
     assert len(tracks(path)) == 6
-    run(path, "sum=1000", "fork", "burst=4", "sparse=1")
+    # A forked child lacks the other threads, so what only they point to would pass for a leak.
+    run(path, "sum=1000", "fork", "burst=4", "sparse=1", ASAN_OPTIONS="detect_leaks=0")
     assert len(tracks(path)) == 2
     for rank, track in enumerate(tracks(path)):
         assert f"rank {rank} of 2" in arguments(track, "process_name", "name")[0]
