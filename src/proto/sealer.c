@@ -40,8 +40,7 @@ static bool derive(const struct nf_sealer *sealer, struct nf_aead **aead, struct
     return false;
 }
 
-/* ---- Sending. Both fill in a datagram that has its header, and return the trailer's size or 0.
- * ---- */
+/* ---- Sending. Both write behind the header, and return the size of the trailer, or 0. ---- */
 
 static uint32_t add_checksum(char *datagram, const struct nf_send *send)
 {
@@ -123,8 +122,8 @@ static void send_sealed(struct nf_sink *sink, const struct nf_send *send)
         .repeats = repeats,
         .ect = send->ect,
     };
-    if (!nf_is_hello_or_echo(
-            send->header)) /* Those go as they ask to, since they find the faults. */
+    /* Hellos and echoes go as they ask to, since they are what finds the faults. */
+    if (!nf_is_hello_or_echo(send->header))
         avoid_faults(sealer, &sealed);
     if (sealed.length > 0)
         sealer->network->send(sealer->network, &sealed);

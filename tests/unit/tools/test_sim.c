@@ -1,21 +1,9 @@
 /* The core on simulated networks. Times here are simulated, so they are the same on every run. */
-#include "test.h"
+#include "support/simulate.h"
 #include "tools/sim/hashes.h"
-
-#include <inttypes.h>
 
 #define SEEDS 200
 #define SERIES_SEEDS 12
-
-static struct nf_sim_report run(const struct nf_scenario *scenario)
-{
-    struct nf_sim_report report;
-    struct nf_error error;
-
-    if (!nf_sim_run(scenario, &report, &error))
-        fail_msg("seed %" PRIu64 ": %s", scenario->seed, error.message);
-    return report;
-}
 
 static struct nf_scenario star(void)
 {
@@ -55,7 +43,7 @@ TEST(random_seeds_pass)
 
     for (uint64_t seed = 1; seed <= SEEDS; seed++) {
         struct nf_scenario scenario = nf_scenario_draw(seed);
-        struct nf_sim_report report = run(&scenario);
+        struct nf_sim_report report = simulate(&scenario);
 
         most_ranks = nf_max(most_ranks, scenario.ranks);
         resent += report.counters.resent_bytes;
@@ -81,7 +69,7 @@ TEST(rare_seeds_pass)
     for (size_t i = 0; i < NF_LENGTH(seeds); i++) {
         struct nf_scenario scenario = nf_scenario_draw(seeds[i]);
 
-        assert_in_range(run(&scenario).time, 1, 600 * NF_SECOND);
+        assert_in_range(simulate(&scenario).time, 1, 600 * NF_SECOND);
     }
 }
 
@@ -100,7 +88,7 @@ TEST(auto_finds_what_compression_gains)
         scenario.operations = 6;
         for (unsigned mode = 0; mode < NF_COMPRESS_COUNT; mode++) {
             scenario.modes.compress = (uint8_t)mode;
-            times[mode] = run(&scenario).last_time;
+            times[mode] = simulate(&scenario).last_time;
         }
         assert_in_range(100 * times[NF_COMPRESS_ON] / times[NF_COMPRESS_OFF], 80, 90);
         assert_in_range(100 * times[NF_COMPRESS_AUTO] / times[NF_COMPRESS_ON], 98, 102);
@@ -148,7 +136,7 @@ TEST(sums_follow_rank_order_on_any_hosts_through_loss_and_failovers)
         scenario.inexact = true;
         scenario.type = types[i % 2 == i / 2 % 2 ? 0 : 1 + i / 6 % 2];
         scenario.op = i % 3 ? NETFOLD_AVG : NETFOLD_SUM;
-        failovers[i / 6] += run(&scenario).tally.failovers;
+        failovers[i / 6] += simulate(&scenario).tally.failovers;
     }
     for (size_t i = 0; i < NF_LENGTH(jobs); i++)
         assert_true(failovers[i] > 0);
@@ -184,7 +172,7 @@ TEST(quantized_sums_keep_their_bits_on_any_hosts_through_loss_and_failovers)
         scenario.modes.wire = i % 2 == i / 8 % 2 ? NF_WIRE_INT8 : NF_WIRE_INT4;
         scenario.type = (netfold_type)(NETFOLD_FLOAT16 + i % 3);
         scenario.op = i % 5 < 2 ? NETFOLD_AVG : NETFOLD_SUM;
-        struct nf_sim_report report = run(&scenario);
+        struct nf_sim_report report = simulate(&scenario);
 
         assert_true(report.counters.contributed_bytes <
                     scenario.bytes * scenario.ranks * scenario.operations * 6 / 10);
@@ -214,7 +202,7 @@ TEST(each_mode_keeps_the_link_full)
         scenario.modes = cases[i].modes;
         scenario.modes.compress = NF_COMPRESS_OFF;
         scenario.bytes *= cases[i].copies < 0.5 ? 4 : 1;
-        assert_in_range(100 * efficiency(&scenario, run(&scenario)) * cases[i].copies, 93, 95);
+        assert_in_range(100 * efficiency(&scenario, simulate(&scenario)) * cases[i].copies, 93, 95);
     }
 }
 
@@ -229,10 +217,10 @@ TEST(ordered_sums_fill_the_window_at_64_children)
     scenario.links = (struct nf_sim_links){.delay = NF_MILLISECOND};
     scenario.operations = 1;
     scenario.bytes = 16 * NF_KIB;
-    nf_time integers = run(&scenario).time;
+    nf_time integers = simulate(&scenario).time;
     scenario.inexact = true;
     for (scenario.type = NETFOLD_BFLOAT16; scenario.type <= NETFOLD_FLOAT32; scenario.type++)
-        assert_true(run(&scenario).time < integers * 102 / 100);
+        assert_true(simulate(&scenario).time < integers * 102 / 100);
 }
 
 static struct nf_sim_report run_with_a_crash(const struct nf_scenario *scenario)
@@ -273,11 +261,11 @@ TEST(a_seed_replays_exactly)
 
     scenario.bytes = NF_MIB;
     scenario.links.loss = scenario.links.reordering = 0.05;
-    struct nf_sim_report first = run(&scenario);
-    struct nf_sim_report second = run(&scenario);
+    struct nf_sim_report first = simulate(&scenario);
+    struct nf_sim_report second = simulate(&scenario);
     assert_memory_equal(&first, &second, sizeof first);
     scenario.seed++;
-    assert_int_not_equal(run(&scenario).time, first.time);
+    assert_int_not_equal(simulate(&scenario).time, first.time);
 }
 
 TEST(reports_a_network_that_carries_nothing)
@@ -299,7 +287,7 @@ TEST(a_long_queue_draws_no_copies)
     scenario.ranks = 32;
     scenario.bytes = NF_MIB;
     scenario.links.rate = 50000000;
-    struct nf_sim_report report = run(&scenario);
+    struct nf_sim_report report = simulate(&scenario);
     assert_true(efficiency(&scenario, report) > 0.945);
     assert_int_equal(report.counters.resent_bytes, 0);
 }
@@ -309,7 +297,7 @@ TEST(random_loss_costs_little)
     struct nf_scenario scenario = star();
 
     scenario.links.loss = 0.01;
-    struct nf_sim_report report = run(&scenario);
+    struct nf_sim_report report = simulate(&scenario);
     assert_true(efficiency(&scenario, report) > 0.85);
     assert_true(report.counters.resent_bytes < report.counters.contributed_bytes * 23 / 1000);
 }
@@ -319,7 +307,7 @@ TEST(a_short_queue_is_not_overrun)
     struct nf_scenario scenario = star();
 
     scenario.links.queue = 64 * NF_KIB;
-    struct nf_sim_report report = run(&scenario);
+    struct nf_sim_report report = simulate(&scenario);
     assert_true(efficiency(&scenario, report) > 0.85);
     assert_true(report.dropped < report.packets / 25 && report.counters.backoffs > 0);
 }
@@ -329,9 +317,9 @@ TEST(ecn_keeps_a_queue_from_overflowing)
     struct nf_scenario scenario = star();
 
     scenario.links.queue = 192 * NF_KIB;
-    assert_true(run(&scenario).dropped > 0);
+    assert_true(simulate(&scenario).dropped > 0);
     scenario.links.mark_above = 32 * NF_KIB;
-    struct nf_sim_report report = run(&scenario);
+    struct nf_sim_report report = simulate(&scenario);
     assert_int_equal(report.dropped, 0);
     assert_true(efficiency(&scenario, report) > 0.93);
 }
@@ -342,7 +330,7 @@ TEST(ranks_alone_match_a_ring)
 
     scenario.aggregators = 0;
     scenario.window = 512;
-    assert_true(efficiency(&scenario, run(&scenario)) * 1.75 > 0.91);
+    assert_true(efficiency(&scenario, simulate(&scenario)) * 1.75 > 0.91);
 }
 
 TEST(a_late_rank_is_neither_loss_nor_congestion)
@@ -353,7 +341,7 @@ TEST(a_late_rank_is_neither_loss_nor_congestion)
     scenario.operations = 1;
     scenario.stalls = 2;
     scenario.stall = 120 * NF_SECOND;
-    struct nf_sim_report report = run(&scenario);
+    struct nf_sim_report report = simulate(&scenario);
     assert_true(report.time > 60 * NF_SECOND);
     assert_true(report.counters.backoffs == 0 && report.counters.resent_bytes == 0);
     assert_true(report.counters.probes < 2 * (report.time / NF_SECOND) * scenario.ranks);
@@ -373,7 +361,7 @@ TEST(reduce_scatter_and_allgather_keep_up_with_a_ring)
         scenario.collective = i & 4 ? NF_ALLGATHER : NF_REDUCE_SCATTER;
         bool whole = scenario.aggregators > 0 && scenario.inexact;
         double share =
-            efficiency(&scenario, run(&scenario)) * (scenario.ranks - !whole) / scenario.ranks;
+            efficiency(&scenario, simulate(&scenario)) * (scenario.ranks - !whole) / scenario.ranks;
         assert_in_range(100 * share, 80, 96);
     }
 }
@@ -388,7 +376,7 @@ TEST(a_reduce_between_two_hosts_crosses_once)
     scenario.aggregators = 0;
     scenario.operations = 1;
     scenario.collective = NF_REDUCE;
-    assert_in_range(run(&scenario).counters.received_bytes, scenario.bytes,
+    assert_in_range(simulate(&scenario).counters.received_bytes, scenario.bytes,
                     scenario.bytes + scenario.block);
 }
 
@@ -401,9 +389,9 @@ TEST(ranks_alone_broadcast_and_reduce_at_the_links_rate)
         scenario.aggregators = 0;
         scenario.window = 512;
         scenario.collective = NF_BROADCAST;
-        assert_in_range(100 * efficiency(&scenario, run(&scenario)), 80, 95);
+        assert_in_range(100 * efficiency(&scenario, simulate(&scenario)), 80, 95);
         scenario.collective = NF_REDUCE;
-        assert_in_range(100 * efficiency(&scenario, run(&scenario)), 75, 95);
+        assert_in_range(100 * efficiency(&scenario, simulate(&scenario)), 75, 95);
     }
 }
 
@@ -427,10 +415,10 @@ TEST(back_to_back_sums_leave_no_gap)
 
     for (size_t i = 0; i < NF_LENGTH(sizes); i++) {
         struct nf_scenario scenario = back_to_back(sizes[i], 2 * NF_MIB);
-        nf_time settled = run(&scenario).time;
+        nf_time settled = simulate(&scenario).time;
 
         scenario.operations += 8;
-        struct nf_sim_report rest = {.time = run(&scenario).time - settled};
+        struct nf_sim_report rest = {.time = simulate(&scenario).time - settled};
         scenario.operations = 8;
         assert_in_range(1000 * efficiency(&scenario, rest), 945, 951);
     }
@@ -446,7 +434,7 @@ TEST(stalls_do_not_drive_back_to_back_sums_from_a_fast_aggregator)
         scenario.seed = seed;
         scenario.stalls = 4;
         scenario.stall = 3 * NF_MILLISECOND;
-        struct nf_counters counters = run(&scenario).counters;
+        struct nf_counters counters = simulate(&scenario).counters;
         assert_in_range(100 * counters.offloaded_bytes / counters.contributed_bytes, 75, 99);
     }
 }
@@ -470,7 +458,7 @@ TEST(series_are_right_through_loss_failovers_and_mismatches)
         scenario.stalls = 2;
         scenario.stall = 10 * NF_MILLISECOND;
         scenario.links.loss = 0.02;
-        failovers += run(&scenario).tally.failovers;
+        failovers += simulate(&scenario).tally.failovers;
     }
     assert_true(failovers > 0);
 }

@@ -1,6 +1,5 @@
 /* Congestion control on simulated paths, with the windows and the memory of a real job. */
-#include "test.h"
-#include "tools/sim/sim.h"
+#include "support/simulate.h"
 
 #define RATE UINT64_C(100000000)
 
@@ -32,11 +31,7 @@ static struct outcome run(const struct nf_scenario *scenario)
     const struct nf_sim_links *links = &scenario->links;
     uint64_t rate = links->police_rate ? links->police_rate : links->rate;
     double copies = scenario->aggregators ? 1 : 2 - 2.0 / scenario->ranks;
-    struct nf_sim_report report;
-    struct nf_error error;
-
-    if (!nf_sim_run(scenario, &report, &error))
-        fail_msg("%s", error.message);
+    struct nf_sim_report report = simulate(scenario);
     double bits = 8 * (double)scenario->bytes * copies;
     uint64_t payload = report.counters.contributed_bytes + report.counters.result_bytes;
     return (struct outcome){(uint64_t)(100 * bits / nf_seconds(report.last_time) / (double)rate),

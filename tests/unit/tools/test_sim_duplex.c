@@ -1,23 +1,10 @@
 /* Allgathers beside reduce-scatters, on simulated networks. */
-#include "test.h"
-#include "tools/sim/sim.h"
-
-#include <inttypes.h>
+#include "support/simulate.h"
 
 #define RATE UINT64_C(200000000)
 #define BLOCK 1408
 #define BLOCK_ON_WIRE 1486 /* With its headers and its checksum. */
 #define SEEDS 8
-
-static struct nf_sim_report run(const struct nf_scenario *scenario)
-{
-    struct nf_sim_report report;
-    struct nf_error error;
-
-    if (!nf_sim_run(scenario, &report, &error))
-        fail_msg("seed %" PRIu64 ": %s", scenario->seed, error.message);
-    return report;
-}
 
 /* The first pair brings on the duplex plan, and the second its trial. */
 static struct nf_scenario pairs(uint32_t ranks)
@@ -43,10 +30,10 @@ static struct nf_scenario pairs(uint32_t ranks)
 /* Returns the time of one more pair, in hundredths of the time that a link needs for one vector. */
 static uint64_t time_of_pair(struct nf_scenario scenario)
 {
-    nf_time before = run(&scenario).time;
+    nf_time before = simulate(&scenario).time;
 
     scenario.operations += 2;
-    double seconds = nf_seconds(run(&scenario).time - before);
+    double seconds = nf_seconds(simulate(&scenario).time - before);
     return (uint64_t)(100 * seconds * RATE /
                       (8.0 * (double)scenario.bytes * BLOCK_ON_WIRE / BLOCK));
 }
@@ -78,7 +65,7 @@ TEST(floats_keep_a_part_of_their_own_segment_and_all_their_bits)
         scenario.operations = 6;
         scenario.links.loss = 0.02;
         scenario.faults = 1;
-        run(&scenario);
+        simulate(&scenario);
     }
 }
 
@@ -97,7 +84,7 @@ TEST(calls_in_turn_keep_their_plan)
 
     scenario.depth = 1;
     scenario.bytes = 512 * NF_KIB;
-    struct nf_sim_report report = run(&scenario);
+    struct nf_sim_report report = simulate(&scenario);
     assert_int_equal(report.tally.replans, 0);
     assert_int_equal(report.counters.offloaded_bytes / BLOCK, 4 * 2 + 2); /* The lead blocks. */
 }
@@ -120,7 +107,7 @@ TEST(a_failover_does_not_change_who_keeps_a_segment)
         scenario.stall = 100 * NF_MILLISECOND;
         scenario.faults = 2;
         scenario.fault_kinds = 1U << NF_FAULT_CRASH;
-        failovers += run(&scenario).tally.failovers;
+        failovers += simulate(&scenario).tally.failovers;
     }
     assert_true(failovers > 0);
 }
@@ -134,7 +121,7 @@ TEST(overlaps_are_right_through_faults_and_mismatches)
 
         nf_scenario_shard(&scenario);
         scenario.mismatch = seed % 4 == 0;
-        struct nf_sim_report report = run(&scenario);
+        struct nf_sim_report report = simulate(&scenario);
         tally.failovers += report.tally.failovers;
         tally.replans += report.tally.replans;
     }
