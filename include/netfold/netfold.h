@@ -193,6 +193,31 @@ const char *netfold_comm_address(const netfold_comm *comm);
 /* Reads one of this rank's counters, such as "offloaded_bytes" or "resent_bytes". */
 netfold_status netfold_comm_counter(netfold_comm *comm, const char *name, uint64_t *value);
 
+/* What sets a job's pace. Later releases may add causes. */
+typedef enum netfold_cause {
+    NETFOLD_CAUSE_IDLE = 0,       /* it has made no call lately, or has only just begun */
+    NETFOLD_CAUSE_LINK_LIMIT = 1, /* its links are full, as they should be */
+    NETFOLD_CAUSE_LATENCY = 2,    /* no link and no processor has a queue */
+    NETFOLD_CAUSE_PROCESSOR = 3,  /* one rank's, or those of all */
+    NETFOLD_CAUSE_AGGREGATOR = 4, /* an aggregator's processor */
+    NETFOLD_CAUSE_SLOW_LINK = 5,
+    NETFOLD_CAUSE_LOSS = 6,
+    NETFOLD_CAUSE_LATE_RANK = 7,
+    NETFOLD_CAUSE_STALL = 8 /* a call has waited for seconds */
+} netfold_cause;
+
+#define NETFOLD_VERDICT_SIZE 512
+
+typedef struct netfold_verdict {
+    netfold_cause cause;
+    int rank;                        /* the one to blame, or -1 */
+    char text[NETFOLD_VERDICT_SIZE]; /* such as "rank 2 (node7)'s uplink loses 10% of its data" */
+} netfold_verdict;
+
+/* Reads the verdict on the job's last few seconds, which rank 0 renews once a second. It is no
+ * collective, and waits for nothing. */
+netfold_status netfold_comm_verdict(netfold_comm *comm, netfold_verdict *verdict);
+
 /* Finds the operator that a plugin in NETFOLD_PLUGINS has for elements of `type` and `size` bytes.
  * It is valid on this communicator. <netfold/plugin.h> says how to write one. */
 netfold_status netfold_comm_operator(netfold_comm *comm, const char *name, netfold_type type,

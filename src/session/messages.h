@@ -38,6 +38,7 @@
 #define NF_PROBE_SIZES_MAX 8
 #define NF_KEY_NAME_SIZE 129
 #define NF_NODE_NAME_SIZE 256 /* Of a node in the controller's topology. */
+#define NF_HOST_NAME_SIZE 65
 #define NF_LEASES_MAX 32768
 #define NF_WATCHED_LINKS_MAX 16384
 #define NF_SUBNETS_MAX 128 /* That an aggregator offers. */
@@ -155,6 +156,68 @@ enum nf_absence {
 
 #define NF_FIELDS_assigned_aggregator(F) \
     F(ADDRESS, address)
+
+/* Payload bytes and timeouts since the job began, as proto/counters.h defines them. */
+#define NF_FIELDS_totals(F) \
+    F(U64, contributed_bytes) \
+    F(U64, offloaded_bytes) \
+    F(U64, resent_bytes) \
+    F(U64, saved_bytes) \
+    F(U64, timeouts)
+
+/* What a rank's timed hellos have lately found: the round trip with empty queues, and the usual
+ * time in the queues of links, in its own sockets, and in those of the `aggregator` where that is
+ * longest, which has that number in the plan. `capacity` is its link's bits a second, or 0. */
+#define NF_FIELDS_path_delays(F) \
+    F(U64, rtt) \
+    F(U64, in_links) \
+    F(U64, in_rank) \
+    F(U64, in_aggregator) \
+    F(U32, aggregator, 0, NF_RANKS_MAX + NF_AGGREGATORS_MAX) \
+    F(U64, capacity)
+
+/* One rank's answer to a survey. All but `delays` and the last three count from the job's start.
+ * For `active` of the `elapsed` time it had operations running. `waited` sums the waits for their
+ * first results, and `waited_squared` the squares. `sent_bytes` and `result_bytes` crossed the
+ * network, and `repaired_bytes` of those results came as copies. Its oldest operation has been
+ * `waiting` so long for its first result. */
+#define NF_FIELDS_reading(F) \
+    F(U32, rank, 0, NF_RANKS_MAX - 1) \
+    F(TEXT, host, NF_HOST_NAME_SIZE) \
+    F(U64, survey) \
+    F(U64, started) \
+    F(U64, ended) \
+    F(U64, elapsed) \
+    F(U64, active) \
+    F(U64, waited) \
+    F(REAL, waited_squared) \
+    F(RECORD, totals, totals) \
+    F(U64, sent_bytes) \
+    F(U64, result_bytes) \
+    F(U64, repaired_bytes) \
+    F(RECORD, delays, path_delays) \
+    F(U64, waiting) \
+    F(U32, collective, 0, NF_COLLECTIVE_COUNT - 1) \
+    F(U64, bytes)
+
+/* `cause` is a netfold_cause. `rank` is the one to blame, or UINT32_MAX. */
+#define NF_FIELDS_job_verdict(F) \
+    F(U32, cause, NETFOLD_CAUSE_IDLE, NETFOLD_CAUSE_STALL) \
+    F(U32, rank, 0, UINT32_MAX) \
+    F(TEXT, text, NETFOLD_VERDICT_SIZE)
+
+/* A rank's last few seconds. In the mean it began a call so much `late` after the median rank.
+ * `rate` is the bits a second that it sent to other hosts while operations ran, and `capacity` what
+ * its link can carry, or 0. The losses are fractions, and `rtt` includes the queues. */
+#define NF_FIELDS_rank_summary(F) \
+    F(U32, rank, 0, NF_RANKS_MAX - 1) \
+    F(TEXT, host, NF_HOST_NAME_SIZE) \
+    F(U64, late) \
+    F(U64, rate) \
+    F(U64, capacity) \
+    F(REAL, uplink_loss) \
+    F(REAL, downlink_loss) \
+    F(U64, rtt)
 
 /* ---- On any channel ---- */
 
@@ -311,6 +374,34 @@ enum nf_absence {
 #define NF_FIELDS_survivors(F) \
     F(BLOB, members)
 
+/* `verdict` is the one that the last survey gave. */
+#define NF_FIELDS_survey(F) \
+    F(U64, number) \
+    F(RECORD, verdict, job_verdict)
+
+/* The latest reading of each rank in a subtree, in answer to that `survey`. */
+#define NF_FIELDS_readings(F) \
+    F(U64, survey) \
+    F(LIST, ranks, reading, NF_RANKS_MAX)
+
+/* ---- From a leader to its daemons ---- */
+
+#define NF_AGGREGATOR_SUMMARIES_MAX 64
+
+/* What a survey has found, when the job had run for `elapsed`. `totals` count all ranks. Of a job
+ * with more than 64 ranks, an aggregator gets only the summary of the rank that is to blame. */
+#define NF_FIELDS_diagnosis(F) \
+    F(TEXT, name, NF_JOB_LABEL_SIZE) \
+    F(U32, size, 1, NF_RANKS_MAX) \
+    F(U32, hosts, 1, NF_RANKS_MAX) \
+    F(U64, elapsed) \
+    F(U64, operations) \
+    F(U64, failovers) \
+    F(U64, replans) \
+    F(RECORD, totals, totals) \
+    F(RECORD, verdict, job_verdict) \
+    F(LIST, ranks, rank_summary, NF_RANKS_MAX)
+
 /* ---- Between a leader and an aggregator ---- */
 
 /* `asked` is the first address that the leader lists for the aggregator. */
@@ -451,9 +542,10 @@ enum nf_absence {
 #define NF_RECORDS(X) \
     X(session_id) X(job_name) X(attempt) X(operator_name) X(subnet) X(aggregator_info) X(lane_limits) \
     X(sealing) X(job_key) X(node_spec) X(path_probe) X(path_result) X(location) X(assigned_aggregator) \
+    X(totals) X(path_delays) X(reading) X(job_verdict) X(rank_summary) \
     X(heartbeat) X(refusal) X(meet) X(peers) X(peer) X(join) X(ping) X(absent) X(proposal) X(finish) \
     X(build) X(weight) X(fence) X(replay) X(answer) X(trouble) X(failure) X(leave) X(survivors) \
-    X(rail_table) X(relay_address) X(listen) \
+    X(rail_table) X(relay_address) X(listen) X(survey) X(readings) X(diagnosis) \
     X(open) X(probe) X(opened) X(validate) X(validated) X(install) X(grant) \
     X(admit) X(assignment) X(ranks) X(clear) X(report) X(state) \
     X(announce) X(leaseholder) X(lease_report) X(authorization) X(watched_link) X(watch) X(link_bytes) \
@@ -491,6 +583,10 @@ enum nf_absence {
     WITH(FAILURE, failure, failure, "Through the tree", "The job has failed") \
     WITH(LEAVE, leave, leave, "Through the tree", "A rank leaves after so many operations") \
     BARE(CONFIRM, confirm, "Up the tree", "A subtree has the results of those operations") \
+    WITH(SURVEY, survey, survey, "Down the tree", "Asks for every rank's reading") \
+    WITH(READINGS, readings, readings, "Up the tree", "A subtree's readings") \
+    BARE(WAITING, waiting, "Up the tree", "An operation waits long, and no survey has come") \
+    WITH(DIAGNOSIS, diagnosis, diagnosis, "Leader to controller and aggregators", "The verdict on the job") \
     WITH(SURVIVE, survive, join, "Survivor to the lowest survivor", "It wants to shrink the job") \
     WITH(SURVIVORS, survivors, survivors, "Lowest survivor to the others", "Who goes on") \
     WITH(INFO, info, peer, "Survivor to the lowest survivor", "Its entry in the new peer table") \
