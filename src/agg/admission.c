@@ -103,6 +103,8 @@ static bool answer_request(struct nf_lease *lease, const struct nf_message *requ
                                    lease->channel, error);
     if (lease->state == ADMITTED && request->type == NF_MSG_INSTALL)
         return install(lease, &request->install, error);
+    if (lease->state != PROBING && request->type == NF_MSG_DIAGNOSIS)
+        return true;
     *error = nf_message_unexpected(request);
     return false;
 }

@@ -226,7 +226,8 @@ static void take_message(struct nf_admitted *job, const struct nf_message *messa
         remove_job(job, "it has ended", NULL);
     } else if (message->type == NF_MSG_REFUSAL) {
         remove_job(job, message->refusal.error.message, NULL);
-    } else if (!nf_daemon_answer_heartbeat(job->channel, message)) {
+    } else if (message->type != NF_MSG_DIAGNOSIS &&
+               !nf_daemon_answer_heartbeat(job->channel, message)) {
         error = nf_message_unexpected(message);
         remove_job(job, error.message, &error);
     }
