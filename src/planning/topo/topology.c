@@ -207,12 +207,12 @@ void nf_topo_remove_last_link(struct nf_topology *topology)
 
 /* ---- Walking ---- */
 
-struct nf_survey nf_topo_survey(const struct nf_topology *topology, const uint32_t *starts,
-                                uint32_t count, struct nf_arena *arena)
+struct nf_topo_survey nf_topo_survey(const struct nf_topology *topology, const uint32_t *starts,
+                                     uint32_t count, struct nf_arena *arena)
 {
     uint32_t nodes = topology->nodes.count;
-    struct nf_survey survey = {{NF_NEW(arena, uint32_t, nodes), 0, nodes},
-                               NF_NEW(arena, uint32_t, nodes)};
+    struct nf_topo_survey survey = {{NF_NEW(arena, uint32_t, nodes), 0, nodes},
+                                    NF_NEW(arena, uint32_t, nodes)};
 
     memset(survey.hops, 0xff, nodes * sizeof *survey.hops);
     for (uint32_t i = 0; i < count; i++) {

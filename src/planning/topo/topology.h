@@ -157,12 +157,12 @@ double nf_topo_bytes_for_rate(const struct nf_topology *topology, nf_time round_
 
 /* The result of a breadth-first search: the nodes that `starts` reach, nearest first. `hops` is
  * NF_NONE for the others. */
-struct nf_survey {
+struct nf_topo_survey {
     nf_numbers order;
     uint32_t *hops;
 };
-struct nf_survey nf_topo_survey(const struct nf_topology *topology, const uint32_t *starts,
-                                uint32_t count, struct nf_arena *arena);
+struct nf_topo_survey nf_topo_survey(const struct nf_topology *topology, const uint32_t *starts,
+                                     uint32_t count, struct nf_arena *arena);
 
 /* Call this once all nodes and links have been added. */
 void nf_topo_find_tiers(struct nf_topology *topology);
