@@ -3,10 +3,13 @@
 set(NETFOLD_MPICC "" CACHE STRING
     "The mpicc of each MPI to build an adapter for. Empty looks for mpicc and Debian's two")
 
+# It is preloaded into any program, so it needs only libc. Another library, such as the OpenSSL behind
+# nf_log(), would take the place of the program's own copy.
 add_library(netfold-mpi SHARED front.c loader.c)
 target_link_libraries(netfold-mpi PRIVATE nf_base ${CMAKE_DL_LIBS})
 set_target_properties(netfold-mpi PROPERTIES EXPORT_NAME mpi)
-target_link_options(netfold-mpi PRIVATE -Wl,--version-script=${CMAKE_CURRENT_SOURCE_DIR}/front.map
+target_link_options(netfold-mpi PRIVATE -Wl,--as-needed
+                    -Wl,--version-script=${CMAKE_CURRENT_SOURCE_DIR}/front.map
                     INTERFACE -Wl,--no-as-needed) # a Fortran program names none of its symbols
 
 # Sets `name`, as loader.c works it out, `includes` and `definitions`. The name is empty for an

@@ -4,7 +4,6 @@
  * one machine word. So these functions pass words on: to the adapter for the MPI that the program
  * turns out to use, or else to that MPI. Each has both names, MPI_ and PMPI_, because the Fortran
  * bindings of Open MPI call the second. */
-#include "base/log.h"
 #include "base/variables.h"
 #include "calls.h"
 #include "loader.h"
@@ -12,6 +11,7 @@
 #include <dlfcn.h>
 #include <limits.h>
 #include <pthread.h>
+#include <stdio.h>
 #include <string.h>
 
 #define FAILURE 1 /* Anything but MPI_SUCCESS, which is 0 in every MPI. */
@@ -43,7 +43,7 @@ static pthread_once_t once = PTHREAD_ONCE_INIT;
 
 static int refuse(void)
 {
-    nf_log("MPI is not started, because NETFOLD_REQUIRE is on");
+    fputs("netfold: MPI is not started, because NETFOLD_REQUIRE is on\n", stderr);
     return FAILURE;
 }
 
@@ -77,7 +77,7 @@ static void fill_table(void)
 
 static int missing(const char *name)
 {
-    nf_log("the program calls MPI_%s, which no loaded library has", name);
+    fprintf(stderr, "netfold: the program calls MPI_%s, which no loaded library has\n", name);
     return FAILURE;
 }
 

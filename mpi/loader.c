@@ -1,10 +1,9 @@
 #include "loader.h"
 
-#include "base/log.h"
-
 #include <dlfcn.h>
 #include <limits.h>
 #include <link.h>
+#include <stdbool.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -106,8 +105,10 @@ nf_mpi_attach_fn *nf_mpi_load_adapter(void *library)
     void *adapter = dlopen(path, RTLD_NOW);
     void *attach = adapter ? dlsym(adapter, "netfold_mpi_attach") : NULL;
     if (!attach)
-        nf_log("libnetfold-mpi.so was not built for this MPI, %s (%s). Build netfold with "
-               "-DNETFOLD_MPICC=<its mpicc>",
-               mpi, dlerror());
+        fprintf(
+            stderr,
+            "netfold: libnetfold-mpi.so was not built for this MPI, %s (%s). Build netfold with "
+            "-DNETFOLD_MPICC=<its mpicc>\n",
+            mpi, dlerror());
     return attach;
 }

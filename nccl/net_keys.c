@@ -1,5 +1,6 @@
 #include "net_keys.h"
 
+#include "base/units.h"
 #include "base/variables.h"
 
 #include <string.h>

@@ -1,5 +1,5 @@
 netfold_layer(base
-  USES Threads::Threads ${CMAKE_DL_LIBS}
+  USES OpenSSL::Crypto Threads::Threads ${CMAKE_DL_LIBS}
   SOURCES address.c
           clock.c cores.c error.c keywords.c known_variables.c log.c memory.c process.c reader.c
           text.c thread.c units.c utf8.c variables.c)

@@ -1,6 +1,7 @@
 #include "base/units.h"
 
 #include "base/text.h"
+#include "base/variables.h"
 
 #include <ctype.h>
 #include <errno.h>
@@ -270,17 +271,13 @@ bool nf_parse_fraction(const char *what, const char *text, double *fraction, str
 
 bool nf_parse_switch(const char *what, const char *text, bool *value, struct nf_error *error)
 {
-    static const struct unit words[] = {
-        {"1", 1},    {"on", 1},  {"yes", 1},    {"true", 1}, {"0", -1},
-        {"off", -1}, {"no", -1}, {"false", -1}, {NULL, 0},
-    };
-    char word[TEXT_MAX];
-    double sign = copy_trimmed(text, word) ? factor_of(words, word) : 0;
+    return nf_switch_of(text, value) ||
+           nf_fail(error, NETFOLD_ERR_INVALID, "%s: '%.64s' is neither on nor off", what, text);
+}
 
-    if (sign == 0)
-        return nf_fail(error, NETFOLD_ERR_INVALID, "%s: '%.64s' is neither on nor off", what, text);
-    *value = sign > 0;
-    return true;
+bool nf_switch_read(const char *name, bool *value, struct nf_error *error)
+{
+    return !nf_variable(name) || nf_parse_switch(name, nf_variable(name), value, error);
 }
 
 bool nf_parse_choice(const char *what, const char *text, const char *(*name_of)(unsigned),

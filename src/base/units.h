@@ -44,6 +44,9 @@ bool nf_parse_fraction(const char *what, const char *text, double *fraction,
 /* "1", "on", "yes" or "true", and their opposites. */
 bool nf_parse_switch(const char *what, const char *text, bool *value, struct nf_error *error);
 
+/* The same of a variable. An unset one leaves the value as it is. */
+bool nf_switch_read(const char *name, bool *value, struct nf_error *error);
+
 /* One of the words that `name_of` gives for 0 up to `count`. */
 bool nf_parse_choice(const char *what, const char *text, const char *(*name_of)(unsigned),
                      unsigned count, unsigned *value, struct nf_error *error);

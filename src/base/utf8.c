@@ -1,29 +1,16 @@
 #include "base/utf8.h"
 
+#include <openssl/asn1.h>
 #include <stdio.h>
 #include <string.h>
 
 #define ELLIPSIS "..."
+#define CODE_MAX 0x10ffff
+#define TOO_SHORT (-1) /* From UTF8_getc(). */
 
 static bool is_continuation(char byte)
 {
     return ((uint8_t)byte & 0xc0) == 0x80;
-}
-
-/* Returns 0 for a byte that starts no character. */
-static size_t size_by_lead(uint8_t lead)
-{
-    if (lead < 0xc2)
-        return lead < 0x80 ? 1 : 0;
-    return lead < 0xe0 ? 2 : lead < 0xf0 ? 3 : lead < 0xf5 ? 4 : 0;
-}
-
-/* Overlong forms and UTF-16's surrogates are not UTF-8. */
-static bool is_well_formed(uint32_t code, size_t size)
-{
-    static const uint32_t least[NF_UTF8_MAX + 1] = {0, 0, 0x80, 0x800, 0x10000};
-
-    return code >= least[size] && code <= 0x10ffff && (code < 0xd800 || code > 0xdfff);
 }
 
 /* C0, DEL and C1, the line and paragraph separators, and the bidirectional embeddings, overrides
@@ -34,17 +21,20 @@ static bool is_control(uint32_t code)
            (code >= 0x2066 && code <= 0x2069);
 }
 
+/* libc's decoders will not do: mbrtowc() needs a locale that may be missing, and iconv_open()
+ * allocates, though the text may be the message that memory has run out. */
 struct nf_character nf_utf8_read(const char *text, size_t size)
 {
-    uint8_t lead = (uint8_t)text[0];
-    size_t wanted = size_by_lead(lead);
-    struct nf_character read = {wanted > 1 ? lead & (0x7fU >> wanted) : lead, 1};
+    size_t extent = 1;
+    unsigned long code = 0;
 
-    while (read.size < wanted && read.size < size && is_continuation(text[read.size]))
-        read.code = read.code << 6 | ((uint8_t)text[read.size++] & 0x3fU);
-    read.is_valid = read.size == wanted && is_well_formed(read.code, wanted);
-    read.is_printable = read.is_valid && !is_control(read.code);
-    return read;
+    while (extent < size && extent < NF_UTF8_MAX && is_continuation(text[extent]))
+        extent++;
+    int count = UTF8_getc((const unsigned char *)text, (int)extent, &code);
+    if (count <= 0 || code > CODE_MAX)
+        return (struct nf_character){.size = extent, .is_cut = count == TOO_SHORT};
+    return (struct nf_character){(uint32_t)code, (size_t)count, .is_valid = true,
+                                 .is_printable = !is_control((uint32_t)code)};
 }
 
 static void rewrite(char *text, bool keeps_controls)
@@ -54,7 +44,7 @@ static void rewrite(char *text, bool keeps_controls)
 
     for (const char *at = text; *at;) {
         struct nf_character next = nf_utf8_read(at, NF_UTF8_MAX);
-        bool is_stump = follows_multibyte && next.size < size_by_lead((uint8_t)*at);
+        bool is_stump = follows_multibyte && next.is_cut;
 
         if (keeps_controls ? next.is_valid : next.is_printable) {
             memmove(to, at, next.size);

@@ -9,9 +9,10 @@
 #define NF_UTF8_MAX 4 /* The most bytes in a character. */
 
 struct nf_character {
-    uint32_t code;
-    size_t size; /* In bytes, and at least 1. */
+    uint32_t code; /* 0 if it is not valid. */
+    size_t size;   /* In bytes, and at least 1. */
     bool is_valid;
+    bool is_cut; /* It is not valid, since it lacks its last bytes. */
     /* It is valid, and does not steer a terminal, end a line or reorder the text around it. */
     bool is_printable;
 };

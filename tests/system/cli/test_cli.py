@@ -166,6 +166,11 @@ def test_sim_reports_its_seeds():
     assert succeed("sim", "--seed", 7).startswith("seed 7: ")
 
 
+def needed_by(library):
+    dynamic = subprocess.check_output(["readelf", "-d", library], text=True)
+    return set(re.findall(r"NEEDED.*\[lib(\w+)", dynamic))
+
+
 @pytest.mark.heavy
 def test_the_library_exports_its_header_and_needs_few_libraries():
     library = BUILD / "lib" / "libnetfold.so"
@@ -173,6 +178,9 @@ def test_the_library_exports_its_header_and_needs_few_libraries():
     header = (ROOT / "include" / "netfold" / "netfold.h").read_text()
     declared = set(re.findall(r"^\w.*[ *](netfold_\w+)\(", header, re.MULTILINE))
     assert set(re.findall(r" [TDB] (\w+)", symbols)) == declared
-    dynamic = subprocess.check_output(["readelf", "-d", library], text=True)
-    needed = set(re.findall(r"NEEDED.*\[lib(\w+)", dynamic))
-    assert needed == {"c", "ssl", "crypto", "gcrypt", "jansson"}
+    assert needed_by(library) == {"c", "ssl", "crypto", "gcrypt", "jansson"}
+
+
+@pytest.mark.heavy
+def test_the_shim_brings_no_library_into_a_program():
+    assert needed_by(BUILD / "lib" / "libnetfold-mpi.so") == {"c"}

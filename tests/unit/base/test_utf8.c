@@ -21,8 +21,9 @@ TEST(only_what_is_not_text_is_replaced)
         {"\xc2\x9bK\xc2\xa0", NULL, "?K\xc2\xa0"},                 /* The C1 form of ESC [ */
         {"x\xe2\x80\xaey\xe2\x80\xac\xe2\x80\xa8", NULL, "x?y??"}, /* An override, a line's end */
         {"caf\xe9 " JAPANESE, "caf? " JAPANESE, "caf? " JAPANESE}, /* Latin-1 */
-        {"\xc0\x80 \xe0\x80\x9b \x9b", "?? ? ?", "?? ? ?"},        /* Overlong forms, a stray */
+        {"\xc0\x80 \xe0\x80\x9b \x9b", "? ? ?", "? ? ?"},          /* Overlong forms, a stray */
         {"\xed\xa0\x80 \xf4\x90\x80\x80 \xff", "? ? ?", "? ? ?"},  /* No such characters */
+        {"a\x80 \xc3\xa9\xa9", "a? \xc3\xa9?", "a? \xc3\xa9?"},    /* A stray after a whole one */
         {"'" JAPANESE "\xe6\x97'", "'" JAPANESE "'", "'" JAPANESE "'"}, /* A cut */
     };
 
