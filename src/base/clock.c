@@ -1,14 +1,23 @@
 #include "base/clock.h"
 
 #include <limits.h>
-#include <time.h>
 
-nf_time nf_now(void)
+static nf_time read_clock(clockid_t clock)
 {
     struct timespec now;
 
-    clock_gettime(CLOCK_MONOTONIC, &now);
-    return (nf_time)now.tv_sec * NF_SECOND + (nf_time)now.tv_nsec;
+    clock_gettime(clock, &now);
+    return nf_time_of(now);
+}
+
+nf_time nf_now(void)
+{
+    return read_clock(CLOCK_MONOTONIC);
+}
+
+nf_time nf_wall_clock(void)
+{
+    return read_clock(CLOCK_REALTIME);
 }
 
 int nf_poll_timeout(nf_time deadline)

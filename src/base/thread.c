@@ -1,5 +1,6 @@
 #include "base/thread.h"
 
+#include "base/clock.h"
 #include "base/floats.h"
 
 #include <signal.h>
@@ -35,7 +36,7 @@ void nf_condition_init(pthread_cond_t *condition)
 
 void nf_condition_wait(pthread_cond_t *condition, pthread_mutex_t *lock, nf_time until)
 {
-    struct timespec limit = {(time_t)(until / NF_SECOND), (long)(until % NF_SECOND)};
+    struct timespec limit = nf_timespec_of(until);
 
     if (until == NF_NEVER)
         pthread_cond_wait(condition, lock);

@@ -1,5 +1,6 @@
 #include "client/ancestors.h"
 
+#include "base/clock.h"
 #include "base/variables.h"
 
 #include <limits.h>
@@ -50,7 +51,7 @@ static nf_time age_of(pid_t pid)
     struct timespec clock;
 
     clock_gettime(CLOCK_BOOTTIME, &clock);
-    nf_time now = (nf_time)clock.tv_sec * NF_SECOND + (nf_time)clock.tv_nsec;
+    nf_time now = nf_time_of(clock);
     return start > 0 && start < now ? now - start : 0;
 }
 

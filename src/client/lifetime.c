@@ -1,11 +1,11 @@
 #include "client/lifetime.h"
 
+#include "base/clock.h"
 #include "client/local_endpoint.h"
 #include "client/stats.h"
 #include "client/trace.h"
 
 #include <stdlib.h>
-#include <time.h>
 
 /* It is taken before the runtime's lock. */
 static pthread_mutex_t list_lock = PTHREAD_MUTEX_INITIALIZER;
@@ -26,10 +26,8 @@ static bool is_stuck;
 /* exit() may come from a signal handler that has interrupted a call, which then holds a lock. */
 static bool lock_soon(pthread_mutex_t *lock)
 {
-    struct timespec deadline;
+    struct timespec deadline = nf_timespec_of(nf_wall_clock() + NF_SECOND);
 
-    clock_gettime(CLOCK_REALTIME, &deadline);
-    deadline.tv_sec++;
     is_stuck = is_stuck || pthread_mutex_timedlock(lock, &deadline) != 0;
     return !is_stuck;
 }

@@ -3,6 +3,7 @@
  * is RUN/attempt_N/LOCAL_RANK/error.json. */
 #include "client/torchrun.h"
 
+#include "base/clock.h"
 #include "base/variables.h"
 #include "client/ancestors.h"
 
@@ -13,7 +14,6 @@
 #include <string.h>
 #include <sys/stat.h>
 #include <sys/vfs.h>
-#include <time.h>
 #include <unistd.h>
 
 #define CLOCK_SLACK (100 * NF_MILLISECOND) /* Processes and files are dated by coarse clocks. */
@@ -63,21 +63,16 @@ static bool is_local(const char *path)
            type == TMPFS_MAGIC || type == OVERLAYFS_SUPER_MAGIC;
 }
 
-static nf_time to_time(struct timespec time)
-{
-    return (nf_time)time.tv_sec * NF_SECOND + (nf_time)time.tv_nsec;
-}
-
 /* How long ago the agent began its latest attempt. Returns false if that is not known. */
 static bool read_latest_age(const char *run, nf_time *age)
 {
     struct stat status;
-    struct timespec now;
 
-    if (!is_local(run) || stat(run, &status) != 0 || clock_gettime(CLOCK_REALTIME, &now) != 0)
+    if (!is_local(run) || stat(run, &status) != 0)
         return false;
-    *age = to_time(now) - to_time(status.st_mtim);
-    return to_time(now) >= to_time(status.st_mtim);
+    nf_time now = nf_wall_clock();
+    *age = now - nf_time_of(status.st_mtim);
+    return now >= nf_time_of(status.st_mtim);
 }
 
 /* Of the processes that are older than the attempt, only the agent, which is a Python program, can

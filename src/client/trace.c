@@ -11,7 +11,6 @@
 #include <stdarg.h>
 #include <stdio.h>
 #include <string.h>
-#include <time.h>
 #include <unistd.h>
 
 #define WRITE_INTERVAL (100 * NF_MILLISECOND)
@@ -45,14 +44,6 @@ static struct trace {
     atomic_uint_fast64_t flushes_done;
     atomic_bool is_stalled; /* A flush has timed out, and the writer has not come back since. */
 } trace = {.fd = -1};
-
-static nf_time wall_clock(void)
-{
-    struct timespec now;
-
-    clock_gettime(CLOCK_REALTIME, &now);
-    return (nf_time)now.tv_sec * NF_SECOND + (nf_time)now.tv_nsec;
-}
 
 static void warn(const char *outcome, const char *cause)
 {
@@ -132,10 +123,9 @@ static bool write_buffer(bool *has_warned, struct nf_error *error)
 
 static void await_interval_or_flush(void)
 {
-    nf_time until = wall_clock() + WRITE_INTERVAL;
+    struct timespec until = nf_timespec_of(nf_wall_clock() + WRITE_INTERVAL);
 
-    sem_timedwait(&trace.wake,
-                  &(struct timespec){(time_t)(until / NF_SECOND), (long)(until % NF_SECOND)});
+    sem_timedwait(&trace.wake, &until);
 }
 
 /* The file stays open after an error, so that a later process of this run does not replace it. */
@@ -184,7 +174,7 @@ static void start_writer(const char *path, uint64_t limit)
 
     snprintf(trace.path, sizeof trace.path, "%s", path);
     trace.limit = limit;
-    trace.wall_offset = wall_clock() - nf_now();
+    trace.wall_offset = nf_wall_clock() - nf_now();
     pthread_mutex_init(&trace.lock, NULL);
     sem_init(&trace.wake, 0, 0);
     trace.is_on = nf_trace_room = true;

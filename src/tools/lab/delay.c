@@ -18,7 +18,6 @@
 #include <sys/prctl.h>
 #include <sys/resource.h>
 #include <sys/utsname.h>
-#include <time.h>
 #include <unistd.h>
 
 /* A virtio header precedes each frame. It describes a batch's segments and an unfinished checksum,
@@ -106,26 +105,20 @@ static void warn_of_loss(struct carrier *carrier, const char *cause)
     carrier->warned = true;
 }
 
-static nf_time nanoseconds_of(struct timespec time)
-{
-    return (nf_time)time.tv_sec * NF_SECOND + (nf_time)time.tv_nsec;
-}
-
 /* A frame's delay runs from its arrival, however late it is read. */
 static struct arrival read_arrival(struct carrier *carrier, struct msghdr *message)
 {
-    struct timespec now;
+    nf_time now = nf_wall_clock();
+    struct timespec stamp = nf_timespec_of(now);
 
-    clock_gettime(CLOCK_REALTIME, &now);
-    struct timespec stamp = now;
     for (struct cmsghdr *note = CMSG_FIRSTHDR(message); note; note = CMSG_NXTHDR(message, note)) {
         if (note->cmsg_level == SOL_SOCKET && note->cmsg_type == SCM_TIMESTAMPNS)
             memcpy(&stamp, CMSG_DATA(note), sizeof stamp);
         else if (note->cmsg_level == SOL_SOCKET && note->cmsg_type == SO_RXQ_OVFL)
             warn_of_loss(carrier, "they are too fast for this machine, or for net.core.rmem_max");
     }
-    nf_time age = nanoseconds_of(now) - nanoseconds_of(stamp);
-    return (struct arrival){nanoseconds_of(stamp), nf_now() - (age < AGE_MAX ? age : 0)};
+    nf_time age = now - nf_time_of(stamp);
+    return (struct arrival){nf_time_of(stamp), nf_now() - (age < AGE_MAX ? age : 0)};
 }
 
 static bool was_overtaken_by(const struct frame *frame, const struct frame *other)
@@ -233,7 +226,7 @@ static void wait_for_work(const struct carrier *carrier, nf_time last_read, nf_t
     bool listens = due == NF_NEVER || carrier->shortest < READ_INTERVAL;
     nf_time deadline = listens ? due : nf_min(due, last_read + READ_INTERVAL);
     nf_time wait = deadline - nf_min(nf_now(), deadline);
-    struct timespec span = {(time_t)(wait / NF_SECOND), (long)(wait % NF_SECOND)};
+    struct timespec span = nf_timespec_of(wait);
 
     ppoll(&(struct pollfd){carrier->socket, POLLIN}, listens, due == NF_NEVER ? NULL : &span, NULL);
 }
