@@ -5,8 +5,8 @@
  * what it has just folded and decodes what it has just received. Every round passes over the whole
  * file, so that the processor cannot learn a batch's branches. The median round counts. */
 #include "base/clock.h"
+#include "base/file.h"
 #include "reduce/lossless_sets.h"
-#include "util/file.h"
 
 #include <stdio.h>
 #include <stdlib.h>

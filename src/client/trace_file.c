@@ -1,5 +1,6 @@
 #include "client/trace_file.h"
 
+#include "base/file.h"
 #include "base/numbers.h"
 
 #include <errno.h>
@@ -50,23 +51,16 @@ static bool has_other_writers(int fd)
     return fcntl(fd, F_OFD_GETLK, &request) != 0 || request.l_type != F_UNLCK;
 }
 
-static bool write_at(int fd, const char *bytes, size_t size, off_t offset)
+static bool write_at(int fd, const char *bytes, size_t size, off_t offset, struct nf_error *error)
 {
-    for (size_t done = 0; done < size;) {
-        ssize_t count = pwrite(fd, bytes + done, size - done, offset + (off_t)done);
-
-        if (count <= 0)
-            return false;
-        done += (size_t)count;
-    }
-    return true;
+    return nf_file_write(&(struct nf_file){"it", fd}, bytes, size, (uint64_t)offset, error);
 }
 
 /* Closes the array at `end`, and cuts off whatever follows. */
-static bool close_array(int fd, off_t end)
+static bool close_array(int fd, off_t end, struct nf_error *error)
 {
-    return write_at(fd, TRAILER, LENGTH(TRAILER), end) &&
-           ftruncate(fd, end + (off_t)LENGTH(TRAILER)) == 0;
+    return write_at(fd, TRAILER, LENGTH(TRAILER), end, error) &&
+           (ftruncate(fd, end + (off_t)LENGTH(TRAILER)) == 0 || fail("write", error));
 }
 
 /* ---- Opening ---- */
@@ -96,8 +90,7 @@ static bool start_unless_shared(int fd, struct nf_error *error)
         return nf_fail(error, NETFOLD_ERR_INVALID, "it holds something other than a trace");
     if ((size_t)size == sizeof start && has_other_writers(fd))
         return true;
-    return (write_at(fd, HEADER, LENGTH(HEADER), 0) && close_array(fd, LENGTH(HEADER))) ||
-           fail("write", error);
+    return write_at(fd, HEADER, LENGTH(HEADER), 0, error) && close_array(fd, LENGTH(HEADER), error);
 }
 
 bool nf_trace_file_join(int fd, struct nf_error *error)
@@ -139,13 +132,12 @@ static bool append_at(int fd, off_t end, const char *lines, size_t size, uint64_
     uint64_t room = limit - nf_min(limit, (uint64_t)end + LENGTH(TRAILER));
     size_t fitting = whole_events(lines, nf_min(size, room));
 
-    if (write_at(fd, lines, fitting, end) && close_array(fd, end + (off_t)fitting))
+    if (write_at(fd, lines, fitting, end, error) && close_array(fd, end + (off_t)fitting, error))
         return fitting == size ||
                nf_fail(error, NETFOLD_ERR_SYSTEM, "it has reached NETFOLD_TRACE_LIMIT");
-    fail("write", error);
     /* Cutting comes first, since some file systems need free space even to overwrite. */
     if (ftruncate(fd, end) == 0)
-        close_array(fd, end);
+        close_array(fd, end, &(struct nf_error){0});
     return false;
 }
 

@@ -1,4 +1,4 @@
 netfold_layer(util
   USES nf_base
-  SOURCES arena.c csv.c file.c filter.c library.c meter.c nccl_settings.c output.c prefix.c
+  SOURCES arena.c csv.c filter.c library.c meter.c nccl_settings.c output.c prefix.c
           svg.c)

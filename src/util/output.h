@@ -4,8 +4,8 @@
 #ifndef NF_UTIL_OUTPUT_H
 #define NF_UTIL_OUTPUT_H
 
+#include "base/file.h"
 #include "util/arena.h"
-#include "util/file.h"
 
 #include <pthread.h>
 #include <semaphore.h>

@@ -2,7 +2,7 @@
  * It leaves scratch files in the working folder. */
 #include "fuzz.h"
 
-#include "util/file.h"
+#include "base/file.h"
 
 #include <fcntl.h>
 #include <stdio.h>

@@ -2,8 +2,8 @@
 #ifndef NF_INFERENCE_MODEL_ONNX_H
 #define NF_INFERENCE_MODEL_ONNX_H
 
+#include "base/file.h"
 #include "inference/model/model.h"
-#include "util/file.h"
 
 /* Fills in the values, the layers, the inputs and the outputs. */
 bool nf_onnx_read(struct nf_model *model, const struct nf_file *file, struct nf_error *error);

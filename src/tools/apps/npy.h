@@ -2,8 +2,8 @@
 #ifndef NF_TOOLS_APPS_NPY_H
 #define NF_TOOLS_APPS_NPY_H
 
+#include "base/file.h"
 #include "util/arena.h"
-#include "util/file.h"
 
 #define NF_AXES_MAX 64
 #define NF_DTYPE_COUNT 15

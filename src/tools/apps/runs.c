@@ -1,7 +1,7 @@
 #include "tools/apps/runs.h"
 
+#include "base/file.h"
 #include "base/pairs.h"
-#include "util/file.h"
 
 #include <stdio.h>
 #include <stdlib.h>

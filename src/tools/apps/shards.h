@@ -2,8 +2,8 @@
 #ifndef NF_TOOLS_APPS_SHARDS_H
 #define NF_TOOLS_APPS_SHARDS_H
 
+#include "base/file.h"
 #include "tools/apps/manifest.h"
-#include "util/file.h"
 
 #define NF_SHARD_CHUNK (128 * NF_KIB) /* The bytes of each shard that are handled at a time. */
 

@@ -1,4 +1,4 @@
-#include "util/file.h"
+#include "base/file.h"
 
 #include "base/variables.h"
 

@@ -1,6 +1,6 @@
 /* Regular files, which are read and written at any offset. */
-#ifndef NF_UTIL_FILE_H
-#define NF_UTIL_FILE_H
+#ifndef NF_BASE_FILE_H
+#define NF_BASE_FILE_H
 
 #include "base/error.h"
 
