@@ -6,6 +6,8 @@ target_link_libraries(test_support PUBLIC nf_channel nf_sim nf_util PkgConfig::C
 
 set(unit_tests
   agg/test_xdp.c
+  agg/test_xdp_filter.c
+  agg/test_xdp_loading.c
   base/test_readers.c
   base/test_utf8.c
   channel/test_connection.c
@@ -66,6 +68,11 @@ foreach(source ${unit_tests})
   set_target_properties(${name} PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
   add_test(NAME ${name} COMMAND ${name})
   set_tests_properties(${name} PROPERTIES TIMEOUT 600)
+endforeach()
+add_library(xdp_rig OBJECT unit/agg/xdp_rig.c)
+target_link_libraries(xdp_rig PRIVATE test_support nf_lab)
+foreach(name test_xdp test_xdp_filter test_xdp_loading)
+  target_link_libraries(${name} PRIVATE xdp_rig)
 endforeach()
 target_compile_definitions(test_messages_page PRIVATE PAGE="${PROJECT_SOURCE_DIR}/docs/messages.md")
 target_link_libraries(test_bench_reference PRIVATE nf_bench)

@@ -1,4 +1,4 @@
-"""The kernel's engine under real jobs. tests/unit/agg/test_xdp.c has it packet by packet."""
+"""The kernel's engine under real jobs. tests/unit/agg has it packet by packet."""
 
 import random
 import re
