@@ -21,7 +21,7 @@ wheel:
 	@scripts/wheel.sh
 
 test:
-	@scripts/setup.sh build lab deb test
+	@scripts/setup.sh build lab deb test $(if $(FULL),zsh)
 	@scripts/lint.sh
 	@JOBS=$(JOBS) scripts/test.sh
 

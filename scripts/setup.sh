@@ -1,7 +1,8 @@
 #!/usr/bin/env bash
 # Installs what is missing for the named purposes: build, lab, deb, test, python, coverage, fuzz,
-# bench, deploy. Debian packages come through apt-get. Python packages go into .venv, the benchmark's
-# newer MPIs into build/peers, and the tools that check the deployment files into build/deploy.
+# bench, deploy, zsh. Debian packages come through apt-get. Python packages go into .venv, the
+# benchmark's newer MPIs into build/peers, and the tools that check the deployment files into
+# build/deploy.
 set -euo pipefail
 cd "$(dirname "$0")/.."
 
@@ -29,6 +30,7 @@ for purpose in "$@"; do
         debian+=(lammps lammps-examples hpcc python3-mpi4py dataset-fashion-mnist libonnx-testdata)
         debian+=(python3-venv)
         ;;
+    zsh) debian+=(zsh) ;;
     coverage) debian+=(gcovr) ;;
     fuzz) debian+=(libcmocka-dev libclang-rt-dev xz-utils) ;;
     python) python+=(tests/requirements.txt) ;;
