@@ -19,6 +19,7 @@ set(unit_tests
   client/test_api_tasks.c
   client/test_collectives.c
   client/test_requests.c
+  client/test_track.c
   inference/test_matrix.c
   inference/test_queries.c
   nccl/test_nccl_records.c

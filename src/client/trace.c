@@ -26,15 +26,15 @@ static char buffers[2][BUFFER_SIZE];
 atomic_bool nf_trace_room;
 
 static struct trace {
-    atomic_bool has_started;
     atomic_bool is_on;
     char path[PATH_MAX + 1];
     uint64_t limit;
     nf_time wall_offset; /* From nf_now() to the wall clock, on which hosts agree. */
     atomic_int fd;
 
-    pthread_mutex_t lock; /* It guards the next three, and is never held over a system call. */
-    unsigned filling;     /* The index of that buffer. */
+    pthread_mutex_t lock; /* It guards the next four, and is never held over a system call. */
+    bool has_started;
+    unsigned filling; /* The index of that buffer. */
     size_t used;
     bool has_dropped;
 
@@ -43,7 +43,7 @@ static struct trace {
     atomic_uint_fast64_t flushes_asked;
     atomic_uint_fast64_t flushes_done;
     atomic_bool is_stalled; /* A flush has timed out, and the writer has not come back since. */
-} trace = {.fd = -1};
+} trace = {.fd = -1, .lock = PTHREAD_MUTEX_INITIALIZER};
 
 static void warn(const char *outcome, const char *cause)
 {
@@ -167,36 +167,40 @@ void nf_trace_flush(void)
 
 /* ---- The whole ---- */
 
-static void start_writer(const char *path, uint64_t limit)
+/* Under the lock, so that a thread that comes second finds the trace on, and gets its track. */
+static bool turn_on_once(const char *path, uint64_t limit)
 {
-    struct nf_error error;
-    pthread_t thread;
-
-    snprintf(trace.path, sizeof trace.path, "%s", path);
-    trace.limit = limit;
-    trace.wall_offset = nf_wall_clock() - nf_now();
-    pthread_mutex_init(&trace.lock, NULL);
-    sem_init(&trace.wake, 0, 0);
-    trace.is_on = nf_trace_room = true;
-    if (nf_thread_start(&thread, "netfold-trace", run_writer, NULL, &error))
-        pthread_detach(thread);
-    else
-        stop(&error);
+    pthread_mutex_lock(&trace.lock);
+    bool is_first = !trace.has_started;
+    if (is_first) {
+        snprintf(trace.path, sizeof trace.path, "%s", path);
+        trace.limit = limit;
+        trace.wall_offset = nf_wall_clock() - nf_now();
+        sem_init(&trace.wake, 0, 0);
+        trace.is_on = nf_trace_room = true;
+        trace.has_started = true;
+    }
+    pthread_mutex_unlock(&trace.lock);
+    return is_first;
 }
 
 void nf_trace_start(const char *path, uint64_t limit)
 {
-    if (atomic_exchange(&trace.has_started, true))
+    struct nf_error error;
+    pthread_t thread;
+
+    if (!turn_on_once(path, limit))
         return;
-    start_writer(path, limit);
+    if (nf_thread_start(&thread, "netfold-trace", run_writer, NULL, &error))
+        pthread_detach(thread);
+    else
+        stop(&error);
     nf_trace_flush();
 }
 
 void nf_trace_disown(void)
 {
-    if (!trace.has_started)
-        return;
     if (trace.fd >= 0)
         close(trace.fd);
-    trace = (struct trace){.fd = -1};
+    trace = (struct trace){.fd = -1, .lock = PTHREAD_MUTEX_INITIALIZER};
 }

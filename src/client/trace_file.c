@@ -126,19 +126,28 @@ static bool find_end(int fd, off_t *end, struct nf_error *error)
     return *end > start || nf_fail(error, NETFOLD_ERR_INVALID, "something has overwritten it");
 }
 
+/* Leaves the file as it was if it fails. */
+static bool try_append(int fd, off_t end, const char *lines, size_t size, struct nf_error *error)
+{
+    if (write_at(fd, lines, size, end, error) && close_array(fd, end + (off_t)size, error))
+        return true;
+    /* Cutting comes first, since some file systems need free space even to overwrite. */
+    if (ftruncate(fd, end) == 0)
+        close_array(fd, end, &(struct nf_error){0});
+    return false;
+}
+
+/* A disk that has no room for all the lines may still take the first ones. */
 static bool append_at(int fd, off_t end, const char *lines, size_t size, uint64_t limit,
                       struct nf_error *error)
 {
     uint64_t room = limit - nf_min(limit, (uint64_t)end + LENGTH(TRAILER));
     size_t fitting = whole_events(lines, nf_min(size, room));
 
-    if (write_at(fd, lines, fitting, end, error) && close_array(fd, end + (off_t)fitting, error))
-        return fitting == size ||
-               nf_fail(error, NETFOLD_ERR_SYSTEM, "it has reached NETFOLD_TRACE_LIMIT");
-    /* Cutting comes first, since some file systems need free space even to overwrite. */
-    if (ftruncate(fd, end) == 0)
-        close_array(fd, end, &(struct nf_error){0});
-    return false;
+    nf_error_set(error, NETFOLD_ERR_SYSTEM, "it has reached NETFOLD_TRACE_LIMIT");
+    while (fitting > 0 && !try_append(fd, end, lines, fitting, error))
+        fitting = whole_events(lines, fitting / 2);
+    return fitting == size;
 }
 
 bool nf_trace_file_append(int fd, const char *lines, size_t size, uint64_t limit,

@@ -16,8 +16,8 @@ int nf_trace_file_open(const char *path, struct nf_error *error);
 /* Starts a new trace, unless another process still has the file. Refuses any other kind of file. */
 bool nf_trace_file_join(int fd, struct nf_error *error);
 
-/* Appends whole lines. If the file would exceed `limit` bytes, it takes those that fit, and fails.
- */
+/* Appends whole lines. If the disk fills, or the file would exceed `limit` bytes, it takes some of
+ * them, and fails. */
 bool nf_trace_file_append(int fd, const char *lines, size_t size, uint64_t limit,
                           struct nf_error *error);
 

@@ -36,7 +36,9 @@ struct nf_track {
     uint32_t id;
     uint32_t waiters;
     struct slice wait;
-    uint64_t ended; /* Operations. */
+    uint64_t ended_before_wait;
+    nf_time paused_at; /* When the wait timed out, or 0 if it has not. */
+    uint64_t ended;    /* Operations. */
     uint64_t left_out;
     nf_time next_tally;
 
@@ -82,7 +84,8 @@ void nf_track_name(const struct nf_track *track, const char *job, uint32_t rank,
     struct nf_error title;
 
     gethostname(host, sizeof host - 1);
-    nf_error_set(&title, NETFOLD_OK, "rank %u of %u (%s): %s", rank, size, host, job);
+    nf_error_set(&title, NETFOLD_OK, "rank %u of %u (%s, pid %d): %s", rank, size, host, getpid(),
+                 job);
     nf_trace_add('M', track->id, nf_now(), "\"name\":\"process_name\",\"args\":{\"name\":%s}",
                  quote(title.message).text);
     nf_trace_add('M', track->id, nf_now(),
@@ -165,7 +168,11 @@ static void observe_calls(struct nf_track *track, const struct nf_datapath *data
         call->slice.since = now;
 }
 
-/* ---- Waiting ---- */
+/* ---- Waiting ----
+ *
+ * The MPI shim and Python wait in a loop of short timeouts. That shows as one wait, or it would
+ * take all the room in the trace. So a wait that times out only pauses, until it is clear that no
+ * other follows. */
 
 static COLD void show_wait(struct nf_track *track, nf_time since)
 {
@@ -173,10 +180,35 @@ static COLD void show_wait(struct nf_track *track, nf_time since)
     nf_trace_add('B', track->id, since, "\"name\":\"waiting\"");
 }
 
+static void close_wait(struct nf_track *track)
+{
+    if (track->wait.is_shown)
+        nf_trace_add('E', track->id, track->paused_at ? track->paused_at : nf_now(),
+                     "\"name\":\"waiting\"");
+    track->wait = (struct slice){0};
+    track->paused_at = 0;
+}
+
+static bool has_waited_in_vain(const struct nf_track *track)
+{
+    return track->ended == track->ended_before_wait && !track->told.has_ended;
+}
+
+static bool may_resume_wait(const struct nf_track *track, nf_time now)
+{
+    return has_waited_in_vain(track) && now < track->paused_at + LONG_SLICE;
+}
+
 void nf_track_begin_wait(struct nf_track *track)
 {
-    if (track->waiters++ == 0 && nf_trace_has_room())
-        show_wait(track, nf_now());
+    if (track->waiters++ > 0)
+        return;
+    if (track->paused_at && !may_resume_wait(track, nf_now()))
+        close_wait(track);
+    track->paused_at = 0;
+    track->ended_before_wait = track->ended;
+    if (!track->wait.is_shown && nf_trace_has_room())
+        show_wait(track, track->wait.since ? track->wait.since : nf_now());
 }
 
 /* An operation on the direct path may have ended without a turn. */
@@ -185,9 +217,10 @@ void nf_track_end_wait(struct nf_track *track, const struct nf_datapath *datapat
     end_calls(track, datapath->status.ended);
     if (--track->waiters > 0)
         return;
-    if (track->wait.is_shown)
-        nf_trace_add('E', track->id, nf_now(), "\"name\":\"waiting\"");
-    track->wait = (struct slice){0};
+    if (has_waited_in_vain(track))
+        track->paused_at = nf_now();
+    else
+        close_wait(track);
 }
 
 /* ---- What befalls the job ---- */
@@ -253,6 +286,8 @@ void nf_track_observe(struct nf_track *track, const struct nf_datapath *datapath
         if (track->waiters > 0 && has_grown_long(&track->wait, now))
             show_wait(track, track->wait.since);
         observe_changes(track, datapath, now);
+        if (track->paused_at && !may_resume_wait(track, now))
+            close_wait(track);
     }
     /* An idle job may not be stepped again for long, and one that has ended never. */
     if (now >= track->next_tally || (is_idle && (track->told.has_ended || nf_trace_has_room())))

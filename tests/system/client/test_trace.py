@@ -4,11 +4,27 @@ import fcntl
 import json
 import os
 import re
+import sys
 from collections import Counter
 
 import pytest
 
-from harness import ACTOR, INVALID, NETFOLD, PEER, eventually, firewall, netfold, succeed, values
+from harness import (
+    ACTOR,
+    BUILD,
+    INVALID,
+    NETFOLD,
+    PEER,
+    PROGRAMS,
+    RANKS_BUILD,
+    ROOT,
+    eventually,
+    firewall,
+    netfold,
+    succeed,
+    values,
+)
+from mpi_harness import REQUIRE, cases, passed
 
 
 @pytest.fixture
@@ -37,6 +53,15 @@ def run(path, *script, **variables):
     return done
 
 
+def check_whole(path, processes):
+    """Every process has shown a sum, and every slice has ended."""
+    summing = [track for track in tracks(path) if arguments(track, "allreduce", "call")]
+    titles = " ".join(arguments(track, "process_name", "name")[0] for track in summing)
+    assert len(set(re.findall(r", pid (\d+)\)", titles))) == processes
+    for count in map(phases, tracks(path)):
+        assert (count["b"], count["B"]) == (count["e"], count["E"])
+
+
 def test_each_rank_has_its_operations_and_a_new_run_replaces_them(path):
     run(path, "hold=2")
     assert len(tracks(path)) == 6
@@ -52,6 +77,33 @@ def test_each_rank_has_its_operations_and_a_new_run_replaces_them(path):
         assert "left the job" in arguments(track, "end", "reason")[0]
         assert phases(track)["b"] == phases(track)["e"]
         assert re.fullmatch("(BE)+", "".join(e["ph"] for e in track if e["name"] == "waiting"))
+
+
+def test_under_the_nccl_plugin(path):
+    collnet = [RANKS_BUILD / "tests" / "nccl-collnet", 11, path.parent, "sum=5", "drain"]
+    succeed("run", "-n", 2, *collnet, NCCL_SOCKET_IFNAME="lo", NETFOLD_TRACE=path)
+    check_whole(path, 2)
+
+
+@pytest.mark.long
+def test_under_mpi(openmpi, path):
+    passed(openmpi.run(cases(openmpi, "collectives sum_on_a_copy"), NETFOLD_TRACE=path, **REQUIRE))
+    check_whole(path, 3)
+
+
+@pytest.mark.long
+def test_under_pytorch_with_groups_and_a_forking_loader(path):
+    command = [
+        sys.executable,
+        PROGRAMS / "torch_cases",
+        "netfold",
+        "groups.groups",
+        "groups.loader",
+    ]
+    variables = {"PYTHONPATH": ROOT / "python", "LD_LIBRARY_PATH": BUILD / "lib"}
+    variables |= {"NETFOLD_IFACE": "lo", "GLOO_SOCKET_IFNAME": "lo", "NETFOLD_TRACE": path}
+    succeed("run", "-n", 2, *command, **variables)
+    check_whole(path, 2)
 
 
 def test_calls_that_come_too_quickly_are_counted(path):
@@ -131,19 +183,20 @@ def test_a_limit_that_is_no_size(cluster):
     cluster.job(1, "sum=1", [], NETFOLD_TRACE_LIMIT="big").expect(INVALID, "NETFOLD_TRACE_LIMIT")
 
 
-def test_a_write_that_fails_midway_is_taken_back(path):
+def test_a_write_that_fails_midway_leaves_whole_events(path):
     """A limit on the size of files cuts a write short, as a full disk does."""
     command = ["prlimit", "--fsize=2000", ACTOR, "burst=30"]
     done = netfold("run", "-n", 2, "--aggs", 0, *command, NETFOLD_TRACE=path)
     assert done.returncode == 0 and "cannot write it" in done.stderr, done.stderr
-    assert json.loads(path.read_text())
+    assert tracks(path)
 
 
 def test_other_files_are_left_alone(path):
     path.write_text("my results")
     assert "something other than a trace" in run(path, "sum=1").stderr
     assert path.read_text() == "my results"
-    assert "not a regular file" in run(path.parent, "sum=1").stderr
+    os.mkfifo(path.with_name("pipe"))
+    assert "not a regular file" in run(path.with_name("pipe"), "sum=1").stderr
     assert "cannot open it" in run(path / "below", "sum=1").stderr
 
 

@@ -283,7 +283,7 @@ int main(int count, char **words)
     unsetenv("NETFOLD_RANK");
     unsetenv("NETFOLD_SIZE");
     unsetenv("NETFOLD_JOB");
-    int descriptors = count_descriptors();
+    int descriptors = count_descriptors() + !!getenv("NETFOLD_TRACE"); /* A trace stays open. */
     run_thread(serve, words + 3);
     finalize_collnet();
     EXPECT(count_descriptors() == descriptors);
