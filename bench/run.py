@@ -31,7 +31,7 @@ from planning import optics, plans
 from python import collectives, convergence, unedited
 from reduce import codec_rates
 from table import study as widest
-from tools import apps, readers
+from tools import apps, doctor, readers
 
 SHAPED_ROUNDS = 3
 UNSHAPED_ROUNDS = 9  # the processors are the limit there, and they are noisier than links
@@ -52,6 +52,7 @@ PARTS = {
     "service": faults_and_sharing.STUDIES,
     "endurance": endurance.STUDIES,
     "tools": apps.STUDIES,
+    "doctor": doctor.STUDIES,
     "files": readers.STUDIES,
     "optics": optics.STUDIES,
     "inference": models.STUDIES,

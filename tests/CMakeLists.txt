@@ -54,6 +54,7 @@ set(unit_tests
   session/test_scale.c
   session/test_traces.c
   tools/test_bench_reference.c
+  tools/test_doctor_model.c
   tools/test_sim.c
   tools/test_sim_congestion.c
   tools/test_sim_duplex.c
@@ -77,6 +78,7 @@ foreach(name test_xdp test_xdp_filter test_xdp_loading)
 endforeach()
 target_compile_definitions(test_messages_page PRIVATE PAGE="${PROJECT_SOURCE_DIR}/docs/messages.md")
 target_link_libraries(test_bench_reference PRIVATE nf_bench)
+target_link_libraries(test_doctor_model PRIVATE nf_doctor)
 target_sources(test_nccl_records PRIVATE ../nccl/net_records.c ../nccl/net_tcp.c)
 target_link_libraries(test_queries PRIVATE nf_server)
 target_link_options(test_codec PRIVATE -Wl,--wrap=malloc,--wrap=calloc)

@@ -44,8 +44,9 @@ enum nf_verdict nf_echo(struct nf_sink *sink, const struct nf_packet *hello,
 {
     struct nf_header header = hello->header;
     uint32_t echoes = header.purpose == PADDING ? 0 : header.purpose == BATCH_TEST ? PAIR : 1;
+    uint32_t batch = (uint32_t)nf_max(echoes, header.batch);
     struct nf_send echo = {from,          &header, hello->payload,
-                           hello->length, echoes,  .ect = header.purpose == ECN_TEST};
+                           hello->length, batch,   .ect = header.purpose == ECN_TEST};
 
     header.kind = NF_ECHO;
     header.traffic_class = hello->traffic_class;

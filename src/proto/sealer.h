@@ -15,7 +15,7 @@
 #define NF_STREAM_BUCKETS 256
 #define NF_STREAMS_MAX 16384 /* That is three times what the largest plan gives one sealer. */
 
-/* Each of a rank's data threads is a sender of its own. */
+/* Each of a rank's data threads is a sender of its own. The doctor sends as NF_SHARDS_MAX. */
 static inline uint64_t nf_rank_sender(uint32_t rank, uint32_t shard)
 {
     return (uint64_t)shard << 16 | rank;

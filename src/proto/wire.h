@@ -110,7 +110,7 @@ struct nf_header {
     union {
         struct {
             uint16_t weight; /* In a contribution: how many ranks are folded into it. */
-            uint8_t batch;   /* In a contribution: the most results to send back in one burst. */
+            uint8_t batch;   /* In a contribution or a hello: the most answers in one burst. */
             uint8_t collective;
         };
         /* Downwards: how many results the node has made. In a probe: the newest stamp that has

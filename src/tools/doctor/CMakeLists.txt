@@ -1,3 +1,4 @@
 netfold_layer(doctor
-  USES nf_client nf_util
-  SOURCES checks.c doctor.c interfaces.c nat.c offloads.c path_mtu.c round_trip.c status.c tcp_path.c)
+  USES nf_client nf_util m
+  SOURCES checks.c doctor.c edges.c interfaces.c job.c job_report.c model.c nat.c offloads.c
+          path_mtu.c path_survey.c round_trip.c status.c streams.c tcp_path.c)

@@ -2,7 +2,9 @@
 
 #include "base/known_variables.h"
 #include "base/units.h"
+#include "client/launcher.h"
 #include "tools/doctor/interfaces.h"
+#include "tools/doctor/job.h"
 #include "tools/doctor/nat.h"
 #include "tools/doctor/offloads.h"
 #include "tools/doctor/round_trip.h"
@@ -176,8 +178,8 @@ static void check_path(struct nf_doctor *doctor, const char *name, struct nf_add
     struct nf_path_findings path = {0};
 
     if (doctor->settings.transport != NF_ONLY_TCP)
-        path =
-            nf_probe_path(&doctor->transports, sealer, (struct nf_route){remote}, token, ceiling);
+        path = nf_probe_path(&(struct nf_prober){&doctor->transports, sealer, token},
+                             (struct nf_route){remote}, ceiling);
     uint32_t block = path.block;
     if (block == 0 && doctor->settings.transport != NF_ONLY_UDP) {
         nf_doctor_check_tcp(doctor, name, remote, sealer, token);
@@ -191,7 +193,7 @@ static void check_path(struct nf_doctor *doctor, const char *name, struct nf_add
             name, nf_address_format(&remote).text);
         return;
     }
-    uint32_t carried = block + NF_OVERHEAD + (nf_address_is_v4(&remote) ? 28 : 48);
+    uint32_t carried = nf_packet_for_block(block, &remote);
     nf_doctor_report(doctor, "reach", NF_SEVERITY_OK,
                      "%s answers on TCP and UDP, and takes the key", name);
     if (block == ceiling)
@@ -301,43 +303,113 @@ static void check_encryption(struct nf_doctor *doctor)
     nf_aead_destroy(aead);
 }
 
-static void check_all(struct nf_doctor *doctor)
+static void check_daemons(struct nf_doctor *doctor)
 {
     const struct nf_settings *settings = &doctor->settings;
 
+    if (settings->controller.name[0])
+        check_controller(doctor);
+    for (uint32_t i = 0; i < settings->aggregator_count; i++)
+        check_aggregator(doctor, &settings->aggregators[i]);
+}
+
+/* ---- The whole ---- */
+
+/* Returns false if the settings allow no check. Close the transports and free the settings even so.
+ */
+static bool check_host(struct nf_doctor *doctor, struct nf_error *error)
+{
+    check_variables(doctor);
+    if (!nf_transports_open(&doctor->transports, error) ||
+        !nf_settings_read(&doctor->settings, NULL, error) ||
+        !nf_udp_add_socket(doctor->transports.udp, NF_UDP, (struct nf_address){0},
+                           doctor->settings.ports, doctor->settings.udp, error)) {
+        nf_doctor_report(doctor, "settings", NF_SEVERITY_PROBLEM,
+                         "%s\na job would stop at this too", error->message);
+        return false;
+    }
     check_key(doctor);
     check_encryption(doctor);
     nf_doctor_check_interfaces(doctor);
     check_buffer(doctor, "this host", doctor->transports.udp->sockets[0].buffer);
     nf_doctor_check_kernel(doctor);
     check_nccl(doctor);
-    if (settings->controller.name[0])
-        check_controller(doctor);
-    for (uint32_t i = 0; i < settings->aggregator_count; i++)
-        check_aggregator(doctor, &settings->aggregators[i]);
-    if (!nf_settings_daemon(settings, 0))
-        nf_doctor_report(doctor, "reach", NF_SEVERITY_WARNING,
-                         "no path was tested, since no daemon is named; jobs fold on their own "
-                         "ranks\nset NETFOLD_CONTROLLER or "
-                         "NETFOLD_AGG");
+    return true;
 }
 
-nf_findings nf_doctor_run(struct nf_arena *arena)
+static void run_alone(struct nf_doctor *doctor)
 {
-    struct nf_doctor *doctor = NF_NEW(arena, struct nf_doctor, 1);
     struct nf_error error;
 
+    if (!check_host(doctor, &error))
+        return;
+    check_daemons(doctor);
+    if (!nf_settings_daemon(&doctor->settings, 0))
+        nf_doctor_report(doctor, "reach", NF_SEVERITY_WARNING,
+                         "no path was tested, since no daemon is named; jobs fold on their own "
+                         "ranks\nset NETFOLD_CONTROLLER or NETFOLD_AGG, or start the doctor on "
+                         "all hosts with your launcher");
+}
+
+/* Only rank 0 asks the daemons, and last, so that a dead one holds up no other rank. What it finds
+ * to be fine would only repeat the job's paths. */
+static void run_as_rank(struct nf_doctor *doctor, nf_time duration, struct nf_doctor_result *result)
+{
+    netfold_comm *comm = nf_doctor_join(&result->failure);
+    bool has_joined = comm != NULL;
+    struct nf_error error;
+    bool is_fit = check_host(doctor, &error);
+
+    if (comm && is_fit)
+        result->job = nf_doctor_check_job(doctor, comm, duration, &result->failure);
+    else if (comm)
+        netfold_comm_abort(comm, error.message);
+    netfold_comm_destroy(comm);
+    if (result->is_silent || !is_fit)
+        return;
+    uint32_t first = doctor->findings.count;
+    check_daemons(doctor);
+    if (result->job) {
+        nf_doctor_keep_findings(doctor, first, false);
+        nf_doctor_judge_job(doctor, result->job);
+    } else {
+        nf_doctor_report(doctor, "job", NF_SEVERITY_PROBLEM, "%s\n%s", result->failure.message,
+                         has_joined
+                             ? "the job failed while its paths were being tested"
+                             : "a job would stop at this too; --local checks one host alone");
+    }
+}
+
+/* Returns a job of one rank unless a launcher has started several. */
+static struct nf_identity find_identity(struct nf_doctor *doctor)
+{
+    struct nf_identity identity;
+    struct nf_error error;
+
+    if (!nf_identity_is_given())
+        return (struct nf_identity){.size = 1};
+    if (nf_identity_read(&identity, &error))
+        return identity;
+    nf_doctor_report(doctor, "job", NF_SEVERITY_WARNING, "only this host is checked\n%s",
+                     error.message);
+    return (struct nf_identity){.size = 1};
+}
+
+struct nf_doctor_result nf_doctor_run(struct nf_arena *arena, struct nf_doctor_options options)
+{
+    struct nf_doctor *doctor = NF_NEW(arena, struct nf_doctor, 1);
+
     doctor->arena = arena;
-    check_variables(doctor);
-    if (nf_transports_open(&doctor->transports, &error) &&
-        nf_settings_read(&doctor->settings, NULL, &error) &&
-        nf_udp_add_socket(doctor->transports.udp, NF_UDP, (struct nf_address){0},
-                          doctor->settings.ports, doctor->settings.udp, &error))
-        check_all(doctor);
+    struct nf_identity identity =
+        options.is_local ? (struct nf_identity){.size = 1} : find_identity(doctor);
+    struct nf_doctor_result result = {.is_silent = identity.rank > 0};
+
+    if (identity.size > 1)
+        run_as_rank(doctor, options.duration, &result);
     else
-        nf_doctor_report(doctor, "settings", NF_SEVERITY_PROBLEM,
-                         "%s\na job would stop at this too", error.message);
+        run_alone(doctor);
     nf_transports_close(&doctor->transports);
     nf_settings_free(&doctor->settings);
-    return doctor->findings;
+    result.findings = doctor->findings;
+    return result;
 }

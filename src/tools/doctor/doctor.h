@@ -1,4 +1,5 @@
-/* The checks of `netfold doctor`, from this host and with a rank's settings. */
+/* The checks of `netfold doctor`, with a rank's settings: from this host, or from all ranks of a
+ * job. */
 #ifndef NF_TOOLS_DOCTOR_DOCTOR_H
 #define NF_TOOLS_DOCTOR_DOCTOR_H
 
@@ -19,7 +20,19 @@ struct nf_finding {
 
 typedef NF_LIST(struct nf_finding) nf_findings;
 
-/* Runs every check. The findings lie in the arena. */
-nf_findings nf_doctor_run(struct nf_arena *arena);
+struct nf_doctor_options {
+    bool is_local;    /* It checks only this host, even under a launcher. */
+    nf_time duration; /* Of each rate test. */
+};
+
+struct nf_doctor_result {
+    nf_findings findings;
+    const struct nf_job_report *job; /* NULL unless a job's paths were tested. */
+    bool is_silent;                  /* This is a further rank of a job, and rank 0 reports. */
+    struct nf_error failure;         /* Why the job failed, if it did. */
+};
+
+/* Runs every check. Under a launcher, every rank must call it. The result lies in the arena. */
+struct nf_doctor_result nf_doctor_run(struct nf_arena *arena, struct nf_doctor_options options);
 
 #endif

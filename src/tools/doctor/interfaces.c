@@ -212,6 +212,8 @@ void nf_doctor_check_interfaces(struct nf_doctor *doctor)
         return;
     }
     doctor->own = own.choice;
+    if (own.is_confined)
+        doctor->local = own.choice.addresses[0];
     (void)nf_interface_list_read(&list, &error); /* Without it, the addresses have no names. */
     report_choice(doctor, &list, &hints);
     check_variables(doctor);

@@ -4,7 +4,7 @@
 
 #include "tools/doctor/checks.h"
 
-/* Also sets the doctor's `own`. */
+/* Also sets the doctor's `own` and `local`. */
 void nf_doctor_check_interfaces(struct nf_doctor *doctor);
 
 /* The addresses at which a job would reach an aggregator, whose `usual` one serves a single rail.

@@ -10,7 +10,8 @@ static bool carries_packets(struct nf_doctor *doctor, struct nf_address remote,
         transports, &(struct nf_neighbour){.address = remote, .over_tcp = true});
 
     nf_tcp_configure(transports->tcp, doctor->settings.ports, doctor->settings.udp.dscp);
-    uint32_t block = nf_probe_path(transports, sealer, route, token, NF_BLOCK_MAX).block;
+    uint32_t block =
+        nf_probe_path(&(struct nf_prober){transports, sealer, token}, route, NF_BLOCK_MAX).block;
 
     nf_tcp_remove_job(transports->tcp, token);
     return block == NF_BLOCK_MAX;

@@ -138,6 +138,7 @@ REPORTS = [
     "sim --seeds 1",
     "sim --hashes --seeds 1",
     "doctor",
+    "run -n 2 netfold doctor --time 1ms",
     "run -n 2 netfold bench allreduce -e 8 -m 1",
     "run -n 2 netfold bench allreduce -b 1K -e 1K -m 1 --density 1%",
     "count text.0",

@@ -212,3 +212,14 @@ class TestContainers:
     def test_with_published_ports(self):
         log, result = in_containers("published=1; export NETFOLD_PORTS=20000-20099")
         assert ISOLATED not in log and result == "ok"
+
+
+@pytest.mark.long
+@pytest.mark.forks
+@pytest.mark.usefixtures("lab")
+def test_the_doctor_tests_an_isolated_job_and_no_ring():
+    doctor = f"NETFOLD_SIZE=3 {NETFOLD} doctor --time 5ms"
+    ranks = " ".join(f"inside {i + 1} env NETFOLD_RANK={i} {doctor} &" for i in range(3))
+    done = netfold("lab", "star:hosts=3", "--once", "sh", "-ec", f"{CONTAINERS}{ranks} wait")
+    assert "the ranks cannot reach each other" in done.stdout, done.stdout + done.stderr
+    assert "should reach" in done.stdout and "ring's" not in done.stdout
