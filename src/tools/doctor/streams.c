@@ -239,6 +239,9 @@ static void conclude(const struct run *run, struct nf_stream *stream,
     nf_time since = is_warm ? progress->warm_at : run->begun_at + stream->least_rtt;
     nf_time time = progress->delivered_at - nf_min(since, progress->delivered_at);
 
+    /* A thread that has waited for a processor reads many echoes at once. */
+    if (run->warm_until > run->begun_at)
+        time = nf_max(time, run->ends_at - run->warm_until);
     stream->is_silent = in_flight(progress) > 0 || (progress->sent > 0 && timed == 0);
     stream->rate = 8.0 * (double)(timed * stream->block) / nf_seconds(nf_max(time, NF_MICROSECOND));
     stream->loss = (double)(progress->sent - nf_min(progress->delivered, progress->sent)) /
