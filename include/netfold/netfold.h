@@ -211,12 +211,17 @@ typedef enum netfold_cause {
 typedef struct netfold_verdict {
     netfold_cause cause;
     int rank;                        /* the one to blame, or -1 */
-    char text[NETFOLD_VERDICT_SIZE]; /* such as "rank 2 (node7)'s uplink loses 10% of its data" */
+    char text[NETFOLD_VERDICT_SIZE]; /* such as "the uplink of rank 2 (node7) loses 10%" */
 } netfold_verdict;
 
 /* Reads the verdict on the job's last few seconds, which rank 0 renews once a second. It is no
  * collective, and waits for nothing. */
 netfold_status netfold_comm_verdict(netfold_comm *comm, netfold_verdict *verdict);
+
+/* For a caller that lets the ranks wait for each other elsewhere before an operation, as the MPI
+ * shim does. Pass the call's name and size as that wait begins, and NULL as it ends. The verdict
+ * and the trace then count it. */
+netfold_status netfold_comm_expect(netfold_comm *comm, const char *call, uint64_t size);
 
 /* Finds the operator that a plugin in NETFOLD_PLUGINS has for elements of `type` and `size` bytes.
  * It is valid on this communicator. <netfold/plugin.h> says how to write one. */

@@ -6,8 +6,9 @@ from typing import TYPE_CHECKING
 from netfold._errors import Error, Status
 from netfold._library import library as _library
 from netfold._options import Options
+from netfold._verdict import Verdict
 
-__all__ = ["Communicator", "Error", "Model", "Op", "Options", "Request", "Status"]
+__all__ = ["Communicator", "Error", "Model", "Op", "Options", "Request", "Status", "Verdict"]
 __version__: str = _library.netfold_version().decode()
 
 if TYPE_CHECKING:

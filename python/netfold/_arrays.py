@@ -26,6 +26,7 @@ from netfold._options import Options
 from netfold._shapes import Shape, describe
 from netfold._sparse import SparseResult
 from netfold._tasks import Call, Pairs, sink_of, source_of
+from netfold._verdict import Verdict
 
 Op = str  # a built-in operator, such as "sum", or one from NETFOLD_PLUGINS
 Array = NDArray[Any]
@@ -228,6 +229,10 @@ class Communicator:
     def counter(self, name: str) -> int:
         """One of this rank's counters, such as "offloaded_bytes"."""
         return self._job.counter(name)
+
+    def verdict(self) -> Verdict:
+        """What has set the job's pace in the last few seconds. It is no collective."""
+        return self._job.verdict()
 
     def split(self, color: int | None, key: int = 0) -> "Communicator | None":
         """Returns a communicator of the ranks with the same color, ordered by key.

@@ -18,6 +18,7 @@ from typing import Any, Protocol
 
 from netfold._errors import Error, Status
 from netfold._library import OPS, ExchangeFunction, check, error_of, library, plugin_type, to_int
+from netfold._verdict import RawVerdict, Verdict
 from netfold._native import Request, Shortcut
 from netfold._options import Options, to_pointer
 from netfold._shapes import Shape
@@ -275,6 +276,12 @@ class Job:
             handle = self._open_handle()
             check(library.netfold_comm_counter(handle, name.encode(), ctypes.byref(value)))
         return value.value
+
+    def verdict(self) -> Verdict:
+        raw = RawVerdict()
+        with self._held():
+            check(library.netfold_comm_verdict(self._open_handle(), ctypes.byref(raw)))
+        return raw.read()
 
     def quantize(self, values: int, residual: int, count: int, dtype: int) -> None:
         """Rounds the values at an address to the wire, as netfold_quantize() does."""

@@ -41,6 +41,7 @@ _SIGNATURES: dict[str, list[type]] = {
     "comm_host": [c_void_p, c_int],
     "comm_address": [c_void_p],
     "comm_counter": [c_void_p, c_char_p, c_void_p],
+    "comm_verdict": [c_void_p, c_void_p],
     "comm_set_shape": [c_void_p, c_uint64],
     "comm_operator": [c_void_p, c_char_p, c_int, c_size_t, c_void_p],
     "quantize": [c_void_p, c_void_p, c_void_p, c_uint64, c_int],

@@ -181,3 +181,24 @@ netfold_status netfold_comm_counter(netfold_comm *comm, const char *name, uint64
         *value = *counter;
     return nf_api_unlock(comm, counter ? NETFOLD_OK : NETFOLD_ERR_INVALID);
 }
+
+netfold_status netfold_comm_verdict(netfold_comm *comm, netfold_verdict *verdict)
+{
+    if (!verdict)
+        return nf_api_refuse_null("the verdict's place");
+    if (!nf_api_lock(comm))
+        return NETFOLD_ERR_INVALID;
+    const struct nf_job_verdict *latest = &nf_data_job_datapath(comm->data)->verdict;
+    verdict->cause = (netfold_cause)latest->cause;
+    verdict->rank = latest->rank < comm->size ? (int)latest->rank : -1;
+    memcpy(verdict->text, latest->text, sizeof verdict->text);
+    return nf_api_unlock(comm, NETFOLD_OK);
+}
+
+netfold_status netfold_comm_expect(netfold_comm *comm, const char *call, uint64_t size)
+{
+    if (!nf_api_lock(comm))
+        return NETFOLD_ERR_INVALID;
+    nf_data_job_expect(comm->data, call, size);
+    return nf_api_unlock(comm, NETFOLD_OK);
+}

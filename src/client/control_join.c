@@ -5,7 +5,9 @@
 #include "plan/limits.h"
 
 #include <errno.h>
+#include <limits.h>
 #include <string.h>
+#include <unistd.h>
 
 #define ATTEMPT_CHECK_INTERVAL (50 * NF_MILLISECOND)
 
@@ -25,11 +27,21 @@ static void name_job(char *name, size_t size)
     nf_utf8_copy(name, size, found ? found : program_invocation_short_name);
 }
 
+static void name_host(char *name, size_t size)
+{
+    const char *node = nf_variable("NETFOLD_NODE");
+    char host[HOST_NAME_MAX + 1] = "";
+
+    gethostname(host, sizeof host - 1);
+    nf_utf8_copy(name, size, node ? node : host);
+}
+
 static struct nf_session_config configure(struct nf_control *control)
 {
     const struct nf_settings *settings = control->settings;
 
     name_job(control->name, sizeof control->name);
+    name_host(control->host, sizeof control->host);
     return (struct nf_session_config){
         .rank = control->own.rank,
         .size = control->own.size,
@@ -49,6 +61,7 @@ static struct nf_session_config configure(struct nf_control *control)
         .aggregators = settings->aggregators,
         .aggregator_count = settings->aggregator_count,
         .name = control->name,
+        .host = control->host,
         .weight = settings->weight,
         .hints = control->hints,
         .notes = &notes,

@@ -30,6 +30,7 @@ struct nf_control {
     struct nf_route_hints hints;
     uint32_t port_count;
     char name[NF_JOB_LABEL_SIZE];
+    char host[NF_HOST_NAME_SIZE];
 
     struct nf_session *session;
     struct nf_bootstrap *bootstrap; /* Only while it meets at a rendezvous server. */

@@ -82,6 +82,9 @@ enum nf_readiness nf_data_job_connect_local(struct nf_data_job *job, struct nf_r
 /* Starts an operation. If the job has failed, the operation fails at once. */
 void nf_data_job_start(struct nf_data_job *job, struct nf_operation *operation);
 
+/* As netfold_comm_expect(). */
+void nf_data_job_expect(struct nf_data_job *job, const char *call, uint64_t bytes);
+
 /* Starts an operation and waits for it, without waking the engine's thread. */
 void nf_data_job_run(struct nf_data_job *job, struct nf_operation *operation);
 

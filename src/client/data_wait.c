@@ -360,6 +360,20 @@ void nf_data_job_wait(struct nf_data_job *job, const struct nf_operation *operat
         nf_track_end_wait(job->track, &job->datapath);
 }
 
+void nf_data_job_expect(struct nf_data_job *job, const char *call, uint64_t bytes)
+{
+    bool was_expecting = job->datapath.expected[0] != '\0';
+
+    nf_data_job_read_clock(job);
+    nf_datapath_expect(&job->datapath, call, bytes);
+    if (job->datapath.has_news)
+        nf_data_job_refresh(job);
+    if (job->track && !was_expecting && job->datapath.expected[0])
+        nf_track_begin_wait(job->track);
+    if (job->track && was_expecting && !job->datapath.expected[0])
+        nf_track_end_wait(job->track, &job->datapath);
+}
+
 /* A direct operation needs neither the clock nor the sockets, so while the other ranks keep up,
  * this does without turns. Returns whether the operation has ended, and has left no news. */
 static bool run_in_memory(struct nf_data_job *job, const struct nf_operation *operation)
@@ -370,7 +384,7 @@ static bool run_in_memory(struct nf_data_job *job, const struct nf_operation *op
     bool is_flushed = false;
 
     do {
-        nf_datapath_step(&job->datapath);
+        nf_datapath_step_untimed(&job->datapath);
         is_flushed = shm->ops->flush(shm);
     } while (operation->state == NF_RUNNING && watch_cells(job));
     nf_float_mode_swap(float_mode);

@@ -47,13 +47,13 @@ static void leave_all(void)
         nf_local_visit_engines(probe_engine);
         pthread_mutex_unlock(&nf_runtime_lock);
     }
+    for (netfold_comm *comm = LIST_FIRST(&joined); comm && !is_stuck; comm = LIST_NEXT(comm, link))
+        nf_control_leave(comm->control);
     for (netfold_comm *comm = LIST_FIRST(&joined); comm && !is_stuck;
          comm = LIST_NEXT(comm, link)) {
-        count_in_stats(comm, nf_stats_close);
-        nf_control_leave(comm->control);
-    }
-    for (netfold_comm *comm = LIST_FIRST(&joined); comm && !is_stuck; comm = LIST_NEXT(comm, link))
         nf_control_await_end(comm->control);
+        count_in_stats(comm, nf_stats_close);
+    }
     for (netfold_comm *comm = LIST_FIRST(&joined); comm; comm = LIST_NEXT(comm, link))
         comm->has_left = true;
     if (!is_stuck) {
@@ -143,15 +143,16 @@ void nf_lifetime_end(netfold_comm *comm)
         return;
     pthread_mutex_lock(&list_lock);
     bool has_left = comm->has_left;
-    if (!has_left) {
+    if (!has_left)
         LIST_REMOVE(comm, link);
-        count_in_stats(comm, nf_stats_close);
-    }
     pthread_mutex_unlock(&list_lock);
     if (has_left)
         return;
     nf_control_leave(comm->control);
     nf_control_await_end(comm->control);
+    pthread_mutex_lock(&list_lock);
+    count_in_stats(comm, nf_stats_close);
+    pthread_mutex_unlock(&list_lock);
     nf_comm_free(comm);
     nf_trace_flush();
 }

@@ -16,7 +16,9 @@ static struct totals {
     uint64_t kept;
     uint64_t resent;
     uint64_t saved;
-    uint32_t tcp_edges; /* The most that a communicator's last plan had. */
+    uint32_t tcp_edges;            /* The most that a communicator's last plan had. */
+    uint64_t busiest;              /* The most bytes that a communicator has had. */
+    struct nf_job_verdict verdict; /* That one's. */
 } totals;
 
 void nf_stats_open(const netfold_comm *comm)
@@ -38,10 +40,23 @@ void nf_stats_open(const netfold_comm *comm)
     totals.communicators++;
 }
 
+/* Only a leader knows the other ranks' bytes. After a failure its own may be more recent. */
+static struct nf_counters count_all_ranks(struct nf_datapath *datapath)
+{
+    struct nf_counters counters = nf_datapath_counters(datapath);
+
+    if (datapath->job_totals.contributed_bytes >= counters.contributed_bytes) {
+#define COPY(kind, name) counters.name = datapath->job_totals.name;
+        NF_FIELDS_totals(COPY)
+#undef COPY
+    }
+    return counters;
+}
+
 void nf_stats_close(const netfold_comm *comm)
 {
     struct nf_datapath *datapath = nf_data_job_datapath(comm->data);
-    struct nf_counters counters = nf_datapath_counters(datapath);
+    struct nf_counters counters = count_all_ranks(datapath);
     uint64_t kept = counters.contributed_bytes - counters.offloaded_bytes;
     char why[64] = "";
     char tcp[64] = "";
@@ -54,6 +69,11 @@ void nf_stats_close(const netfold_comm *comm)
     totals.tcp_edges = (uint32_t)nf_max(totals.tcp_edges, datapath->epoch->tcp_edges);
     if (kept > 0)
         totals.unaided = datapath->unaided;
+    if (counters.contributed_bytes >= totals.busiest &&
+        datapath->verdict.cause != NETFOLD_CAUSE_IDLE) {
+        totals.busiest = counters.contributed_bytes;
+        totals.verdict = datapath->verdict;
+    }
     if (--totals.open > 0 || !totals.wanted)
         return;
     if (totals.unaided)
@@ -66,4 +86,6 @@ void nf_stats_close(const netfold_comm *comm)
            " saved by compression; %s%s%s",
            totals.operations, totals.offloaded, totals.kept, why, totals.resent, totals.saved,
            totals.communicators > 1 ? "the first communicator had " : "", totals.first, tcp);
+    if (totals.verdict.text[0])
+        nf_log("verdict: %s", totals.verdict.text);
 }

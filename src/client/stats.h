@@ -7,7 +7,8 @@
 
 void nf_stats_open(const netfold_comm *comm);
 
-/* When the last one closes, rank 0 of the first prints the sum. */
+/* Once it has left its job. When the last one closes, rank 0 of the first prints the sum, and the
+ * verdict on the one that had most bytes. */
 void nf_stats_close(const netfold_comm *comm);
 
 #endif

@@ -6,7 +6,7 @@ netfold_layer(proto
           fragment.c lane_probe.c lane_receive.c lane_replay.c lane_send.c mirror.c
           mismatch.c node.c
           node_fold.c node_send.c node_sparse.c operation.c order.c own_segment.c
-          path_test.c pieces.c
+          path_meter.c path_test.c pieces.c
           plan.c rank.c rank_queue.c rank_shards.c rank_step.c
           rank_reconfigure.c rate_limit.c rtt.c sealer.c sparse.c sparse_table.c wire.c)
 # It would merge the loads of fields that were just stored one by one. Such a load waits until all

@@ -1,27 +1,20 @@
 #include "proto/path_test.h"
 
+#include <string.h>
+
 #define CONTROLS_TO_FAIL 6
 #define PAIR 2 /* Two full packets exceed the MTU, which is what some devices refuse. */
 
-/* What a hello is for. Its echo repeats it. */
-enum purpose {
-    NO_TEST,
-    CONTROL,
-    ECN_TEST,   /* It is sent as ECT(0), and so is its echo. */
-    BATCH_TEST, /* It ends a batch, and draws a batch of echoes. */
-    PADDING,    /* It begins that batch, and draws no echo. */
-};
-
-static void send_hello(struct nf_sink *sink, struct nf_send hello, enum purpose purpose)
+static void send_hello(struct nf_sink *sink, struct nf_send hello, enum nf_purpose purpose)
 {
     struct nf_header header = *hello.header;
-    bool is_batched = purpose == PADDING || purpose == BATCH_TEST;
+    bool is_batched = purpose == NF_PURPOSE_PADDING || purpose == NF_PURPOSE_BATCH_TEST;
 
     header.purpose = purpose;
     hello.header = &header;
     hello.length = is_batched ? hello.length : NF_BLOCK_MIN;
     hello.batch = is_batched ? PAIR : 1;
-    hello.ect = purpose == ECN_TEST;
+    hello.ect = purpose == NF_PURPOSE_ECN_TEST;
     sink->send(sink, &hello);
 }
 
@@ -31,23 +24,30 @@ void nf_path_test_send(const struct nf_path_test *test, struct nf_sink *sink, st
     if (nf_path_test_has_settled(test) || hello.length == 0)
         return;
     if (!(test->tested & NF_PATH_BREAKS_ECN))
-        send_hello(sink, hello, ECN_TEST);
+        send_hello(sink, hello, NF_PURPOSE_ECN_TEST);
     if (!(test->tested & NF_PATH_DROPS_BATCHES)) {
-        send_hello(sink, hello, PADDING);
-        send_hello(sink, hello, BATCH_TEST);
+        send_hello(sink, hello, NF_PURPOSE_PADDING);
+        send_hello(sink, hello, NF_PURPOSE_BATCH_TEST);
     }
-    send_hello(sink, hello, CONTROL);
+    send_hello(sink, hello, NF_PURPOSE_CONTROL);
 }
 
 enum nf_verdict nf_echo(struct nf_sink *sink, const struct nf_packet *hello,
                         const struct nf_route *from)
 {
     struct nf_header header = hello->header;
-    uint32_t echoes = header.purpose == PADDING ? 0 : header.purpose == BATCH_TEST ? PAIR : 1;
+    uint32_t echoes = header.purpose == NF_PURPOSE_PADDING      ? 0
+                      : header.purpose == NF_PURPOSE_BATCH_TEST ? PAIR
+                                                                : 1;
     uint32_t batch = (uint32_t)nf_max(echoes, header.batch);
     struct nf_send echo = {from,          &header, hello->payload,
-                           hello->length, batch,   .ect = header.purpose == ECN_TEST};
+                           hello->length, batch,  .ect = header.purpose == NF_PURPOSE_ECN_TEST};
+    struct nf_timing_note note;
 
+    if (header.purpose == NF_PURPOSE_TIMING && hello->length == sizeof note) {
+        echo.payload = memcpy(&note, hello->payload, sizeof note);
+        note.arrival = hello->arrival;
+    }
     header.kind = NF_ECHO;
     header.traffic_class = hello->traffic_class;
     for (uint32_t i = 0; i < echoes; i++)
@@ -73,11 +73,11 @@ bool nf_path_test_take_echo(struct nf_path_test *test, const struct nf_packet *e
 {
     uint32_t purpose = echo->header.purpose;
 
-    if (purpose == ECN_TEST)
+    if (purpose == NF_PURPOSE_ECN_TEST)
         judge_ecn(test, nf_ecn_of(echo->header.traffic_class), nf_ecn_of(echo->traffic_class));
-    else if (purpose == BATCH_TEST)
+    else if (purpose == NF_PURPOSE_BATCH_TEST)
         conclude(test, NF_PATH_DROPS_BATCHES, false);
-    else if (purpose == CONTROL && ++test->controls >= CONTROLS_TO_FAIL)
+    else if (purpose == NF_PURPOSE_CONTROL && ++test->controls >= CONTROLS_TO_FAIL)
         conclude(test, NF_PATH_FAULTS, true);
-    return purpose != NO_TEST;
+    return purpose != NF_PURPOSE_NONE;
 }

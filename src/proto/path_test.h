@@ -14,6 +14,27 @@ enum nf_path_fault {
     NF_PATH_FAULTS = NF_PATH_DROPS_BATCHES | NF_PATH_BREAKS_ECN,
 };
 
+/* What a hello is for. Its echo repeats it. */
+enum nf_purpose {
+    NF_PURPOSE_NONE,
+    NF_PURPOSE_CONTROL,
+    NF_PURPOSE_ECN_TEST,   /* It is sent as ECT(0), and so is its echo. */
+    NF_PURPOSE_BATCH_TEST, /* It ends a batch, and draws a batch of echoes. */
+    NF_PURPOSE_PADDING,    /* It begins that batch, and draws no echo. */
+    NF_PURPOSE_TIMING,     /* Its payload is a timing note. See proto/path_meter.h. */
+};
+
+/* The echo has the hello's `arrival`. Only the hello's sender reads the other fields. */
+struct nf_timing_note {
+    nf_time sent_at;
+    uint64_t sent_bytes; /* All that the sender had put on the wire. */
+    uint32_t train;
+    uint32_t index;
+    struct nf_arrival_time arrival;
+};
+
+_Static_assert(sizeof(struct nf_timing_note) == NF_BLOCK_MIN, "the note fits every path");
+
 /* Zero has not begun. */
 struct nf_path_test {
     uint32_t tested;   /* The faults that have been found or ruled out. */

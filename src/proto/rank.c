@@ -338,6 +338,11 @@ const struct nf_counters *nf_rank_counters(const struct nf_rank *rank)
     return &rank->counters;
 }
 
+const struct nf_operation *nf_rank_oldest(const struct nf_rank *rank)
+{
+    return rank->oldest;
+}
+
 void nf_rank_count_damage(struct nf_rank *rank)
 {
     rank->counters.damaged_packets++;

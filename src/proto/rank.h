@@ -61,6 +61,9 @@ uint32_t nf_rank_silent_parent(const struct nf_rank *rank);
 
 const struct nf_counters *nf_rank_counters(const struct nf_rank *rank);
 
+/* Returns the oldest running operation, or NULL. */
+const struct nf_operation *nf_rank_oldest(const struct nf_rank *rank);
+
 /* Counts a packet that has failed its check, and so has not reached the rank. */
 void nf_rank_count_damage(struct nf_rank *rank);
 

@@ -237,7 +237,7 @@ enum nf_verdict nf_unseal(struct nf_sealer *sealer, const struct nf_packet *pack
     /* A copy of the whole would load across the fields that were just stored. Such a load must wait
      * until the last packet's fold has been written to the cache. */
     struct nf_packet plain = {packet->header, packet->payload, packet->length,
-                              packet->traffic_class};
+                              packet->traffic_class, packet->arrival};
     enum nf_verdict verdict = NF_STALE;
 
     if (!nf_route_crosses_network(from))

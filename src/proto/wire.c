@@ -14,6 +14,7 @@ enum nf_verdict nf_packet_parse(struct nf_packet *packet, const void *datagram, 
     packet->payload = (const char *)datagram + NF_HEADER_SIZE;
     packet->length = (uint32_t)(size - NF_HEADER_SIZE);
     packet->traffic_class = 0;
+    packet->arrival = (struct nf_arrival_time){0};
     return NF_ACCEPTED;
 }
 

@@ -199,11 +199,18 @@ static inline uint8_t nf_traffic_class(uint8_t dscp, bool ect)
     return (uint8_t)(dscp << NF_DSCP_SHIFT | (ect ? NF_ECN_ECT0 : NF_ECN_NOT_ECT));
 }
 
+/* What the kernel says of a hello or an echo in UDP. It is zero for any other packet. */
+struct nf_arrival_time {
+    uint32_t at_us;     /* When it reached the socket, on a clock that wraps. */
+    uint32_t queued_us; /* How long it waited there. */
+};
+
 struct nf_packet {
     struct nf_header header;
     const void *payload;
     uint32_t length;       /* The payload's size in bytes. */
     uint8_t traffic_class; /* As it arrived in UDP, and otherwise 0. */
+    struct nf_arrival_time arrival;
 };
 
 /* What became of a datagram. Only an accepted one changes a result. */

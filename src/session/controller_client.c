@@ -65,6 +65,7 @@ static void introduce(struct nf_session *session, struct nf_controller_client *c
         .running = session->started,
     };
     snprintf(admit.admit.name, sizeof admit.admit.name, "%s", config->name);
+    client->told = 0;
     nf_reconnect_send(&client->reconnect, &admit);
     send_ranks(session, client);
 }

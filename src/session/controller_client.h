@@ -21,6 +21,7 @@ struct nf_controller_client {
     uint64_t clear_asked; /* The number of its latest "clear". */
     uint64_t clear_met;   /* The number of the last one that the job has met. */
     nf_time hold_until;   /* Or 0. A controller that goes away must not stop the job for good. */
+    uint64_t told;        /* As in nf_diagnosis_tell(). */
     nf_time report_at;
 };
 

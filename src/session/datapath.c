@@ -1,5 +1,7 @@
 #include "session/datapath.h"
 
+#include "base/utf8.h"
+
 #include <stdlib.h>
 #include <string.h>
 
@@ -11,7 +13,9 @@ void nf_datapath_init(struct nf_datapath *datapath, struct nf_sink *sink)
 {
     *datapath = (struct nf_datapath){.awaited = NF_NO_LIMIT, .allowed = NF_NO_LIMIT};
     datapath->shard.first = &datapath->shard;
+    datapath->verdict = (struct nf_job_verdict){NETFOLD_CAUSE_IDLE, UINT32_MAX, NF_IDLE_VERDICT};
     nf_sealer_init(&datapath->sealer, sink);
+    nf_path_meter_init(&datapath->path_meter, &datapath->sealer.sink, &datapath->now);
 }
 
 void nf_datapath_free(struct nf_datapath *datapath)
@@ -136,6 +140,8 @@ static enum nf_verdict take_echo(struct nf_datapath *datapath, const struct nf_p
 {
     struct nf_echo echo = {*packet, .transport = from->transport, .came_at = datapath->now};
 
+    if (packet->header.purpose == NF_PURPOSE_TIMING)
+        return nf_path_meter_take_echo(&datapath->path_meter, packet);
     if (packet->length < NF_BLOCK_MIN)
         return NF_MALFORMED;
     memcpy(&echo.note, packet->payload, sizeof echo.note);
@@ -154,6 +160,7 @@ static enum nf_verdict deliver(void *context, const struct nf_packet *packet,
         return nf_echo(&datapath->sealer.sink, packet, from);
     if (packet->header.kind == NF_ECHO)
         return take_echo(datapath, packet, from);
+    nf_path_meter_count(&datapath->path_meter, packet, from);
     return datapath->core ? nf_rank_receive(datapath->core, packet, from, datapath->now) : NF_STALE;
 }
 
@@ -176,6 +183,12 @@ static void watch_for_overlap(struct nf_datapath *datapath, const struct nf_oper
         status->overlaps = datapath->has_news = true;
 }
 
+static void note_call(struct nf_datapath *datapath)
+{
+    datapath->has_news |= datapath->status.is_watched;
+    datapath->status.is_watched = false;
+}
+
 void nf_datapath_start(struct nf_datapath *datapath, struct nf_operation *operation)
 {
     if (nf_datapath_has_failed(datapath)) {
@@ -183,6 +196,7 @@ void nf_datapath_start(struct nf_datapath *datapath, struct nf_operation *operat
         return;
     }
     datapath->has_news |= ++datapath->status.started > datapath->allowed;
+    note_call(datapath);
     watch_for_overlap(datapath, operation);
     nf_rank_start(datapath->core, operation);
 }
@@ -200,13 +214,10 @@ static void take_core_error(struct nf_datapath *datapath)
                      error->message);
 }
 
-nf_time nf_datapath_step(struct nf_datapath *datapath)
+static nf_time step_core(struct nf_datapath *datapath)
 {
     struct nf_datapath_status *status = &datapath->status;
     struct nf_rank *core = datapath->core;
-
-    if (!core)
-        return NF_NEVER;
     nf_time deadline = nf_rank_step(core, datapath->now);
     uint64_t silent = nf_rank_silent_lanes(core);
     bool black_hole = nf_rank_sees_black_hole(core);
@@ -222,6 +233,40 @@ nf_time nf_datapath_step(struct nf_datapath *datapath)
     if (nf_rank_error(core) && !nf_datapath_has_failed(datapath))
         take_core_error(datapath);
     return deadline;
+}
+
+static void meter_calls(struct nf_datapath *datapath)
+{
+    struct nf_call_progress progress = nf_call_progress_of(nf_rank_oldest(datapath->core));
+
+    if (progress.ordinal == 0 && datapath->expected[0])
+        progress.ordinal = nf_datapath_calls(datapath);
+    nf_call_meter_observe(&datapath->call_meter, progress, datapath->now);
+}
+
+nf_time nf_datapath_step(struct nf_datapath *datapath)
+{
+    if (!datapath->core)
+        return NF_NEVER;
+    nf_path_meter_step(&datapath->path_meter, datapath->was_idle);
+    nf_time deadline = step_core(datapath);
+
+    datapath->was_idle = deadline == NF_NEVER;
+    meter_calls(datapath);
+    return deadline;
+}
+
+void nf_datapath_step_untimed(struct nf_datapath *datapath)
+{
+    step_core(datapath);
+}
+
+void nf_datapath_expect(struct nf_datapath *datapath, const char *call, uint64_t bytes)
+{
+    nf_utf8_copy(datapath->expected, sizeof datapath->expected, call ? call : "");
+    datapath->expected_bytes = bytes;
+    note_call(datapath);
+    meter_calls(datapath);
 }
 
 /* ---- Shards ---- */
@@ -299,4 +344,51 @@ struct nf_counters nf_datapath_counters(struct nf_datapath *first)
     total.failovers = nf_rank_counters(first->core)->failovers;
     total.replans = nf_rank_counters(first->core)->replans;
     return total;
+}
+
+/* ---- Readings ---- */
+
+static void read_calls(struct nf_datapath *first, struct nf_reading *reading)
+{
+    const struct nf_operation *oldest = nf_rank_oldest(first->core);
+    const struct nf_call_meter *meter = &first->call_meter;
+
+    meter_calls(first);
+    reading->started = nf_datapath_calls(first);
+    reading->ended = first->status.ended;
+    reading->active = meter->active;
+    reading->waited = meter->waited;
+    reading->waited_squared = meter->waited_squared;
+    reading->waiting = meter->progress.ordinal > 0 ? first->now - meter->progressed_at : 0;
+    reading->bytes = oldest ? oldest->bytes : first->expected_bytes;
+    nf_utf8_copy(
+        reading->call, sizeof reading->call,
+        !oldest ? first->expected
+                : nf_collective_name(oldest->sparse ? NF_SPARSE_ALLREDUCE : oldest->collective));
+}
+
+/* The shards share the link, so its capacity is the sum of what each finds. */
+struct nf_reading nf_datapath_read(struct nf_datapath *first)
+{
+    struct nf_counters counters = nf_datapath_counters(first);
+    struct nf_path_findings found =
+        nf_path_meter_read(&first->path_meter, first->epoch->plan.ranks);
+    struct nf_reading reading = {
+        .rank = first->rank,
+        .delays = {found.rtt, found.in_links, found.in_rank, found.in_aggregator, found.aggregator},
+#define COPY(kind, name) .totals.name = counters.name,
+        NF_FIELDS_totals(COPY)
+#undef COPY
+    };
+
+    read_calls(first, &reading);
+    NF_EACH_SHARD (each, first) {
+        const struct nf_path_meter *meter = &each->path_meter;
+
+        reading.sent_bytes += meter->sent_bytes;
+        reading.result_bytes += meter->result_bytes;
+        reading.repaired_bytes += meter->repaired_bytes;
+        reading.delays.capacity += nf_path_meter_read(meter, first->epoch->plan.ranks).capacity;
+    }
+    return reading;
 }

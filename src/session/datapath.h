@@ -8,7 +8,9 @@
 #ifndef NF_SESSION_DATAPATH_H
 #define NF_SESSION_DATAPATH_H
 
+#include "proto/call_meter.h"
 #include "proto/duplex.h"
+#include "proto/path_meter.h"
 #include "session/epoch.h"
 #include "session/paths.h"
 
@@ -22,6 +24,7 @@ struct nf_datapath_status {
     uint64_t silent;
     bool black_hole;
     bool overlaps;   /* Large allgathers and reduce-scatters have been in flight together. */
+    bool is_watched; /* The session sets this to have the next call be news, which clears it. */
     uint32_t echoed; /* A bit for each link whose keepalive has come back. */
 };
 
@@ -47,10 +50,18 @@ struct nf_datapath {
     struct nf_paths paths;        /* Those that are being validated. */
     uint64_t awaited;             /* It is news once so many operations have ended. */
     uint64_t allowed;             /* It is news if more than so many have started. */
+    struct nf_job_verdict verdict;
+    struct nf_totals job_totals; /* In the leader: those of all ranks, at the last survey. */
 
     struct nf_error error; /* Why the job has failed. The first cause counts. */
     struct nf_datapath_status status;
     struct nf_overlap_detector overlap_detector;
+    struct nf_call_meter call_meter;
+    struct nf_path_meter path_meter; /* It is the core's sink. */
+    bool was_idle;                   /* The core's last step left it nothing to do. */
+    /* The call for which the rank waits for the others outside netfold, or an empty name. */
+    char expected[NF_CALL_NAME_SIZE];
+    uint64_t expected_bytes;
     struct nf_shard shard;
     struct nf_echo *echoes; /* In a further shard: those that the first has yet to get. */
     uint32_t echo_count;
@@ -76,6 +87,18 @@ struct nf_datapath_status nf_datapath_gather(struct nf_datapath *first);
 /* Returns the counters of all shards together. */
 struct nf_counters nf_datapath_counters(struct nf_datapath *first);
 
+/* Returns the meters of all shards together. The caller names the host, the survey and the time. */
+struct nf_reading nf_datapath_read(struct nf_datapath *first);
+
+/* How many calls the rank has made, with one that it expects to. */
+static inline uint64_t nf_datapath_calls(const struct nf_datapath *datapath)
+{
+    return datapath->status.started + (datapath->expected[0] != '\0');
+}
+
+/* As netfold_comm_expect(). The time must be up to date. */
+void nf_datapath_expect(struct nf_datapath *datapath, const char *call, uint64_t bytes);
+
 /* For a packet with the job's token, as nf_packet_parse() leaves it. */
 enum nf_verdict nf_datapath_receive(struct nf_datapath *datapath, const struct nf_packet *packet,
                                     const struct nf_route *from);
@@ -86,6 +109,9 @@ void nf_datapath_start(struct nf_datapath *datapath, struct nf_operation *operat
 /* Call it after packets and operations, when the session releases the lock, and at the deadline
  * that it returns. Then flush the sink. */
 nf_time nf_datapath_step(struct nf_datapath *datapath);
+
+/* A step for the direct path, which needs no time. A call that ends in these has not waited. */
+void nf_datapath_step_untimed(struct nf_datapath *datapath);
 
 /* Sends a round of hellos on the paths that have not settled. */
 void nf_datapath_probe_paths(struct nf_datapath *datapath);

@@ -1,6 +1,7 @@
 #include "session/leader.h"
 
 #include "session/controller_client.h"
+#include "session/diagnosis.h"
 #include "session/grants.h"
 #include "session/isolation.h"
 #include "session/rails.h"
@@ -638,6 +639,19 @@ bool nf_leader_handle(struct nf_session *session, const struct nf_channel_event 
 
     return leader && (nf_leases_handle(session, &leader->leases, event) ||
                       nf_controller_client_handle(session, &leader->controller, event));
+}
+
+void nf_leader_tell_daemons(struct nf_session *session)
+{
+    struct nf_leader *leader = session->leader;
+
+    if (!leader)
+        return;
+    nf_diagnosis_tell(session, &leader->controller.reconnect, true, &leader->controller.told);
+    NF_EACH_LEASE (lease, &leader->leases) {
+        if (lease->is_open)
+            nf_diagnosis_tell(session, &lease->reconnect, false, &lease->told);
+    }
 }
 
 bool nf_leader_start(struct nf_session *session)

@@ -17,4 +17,7 @@ bool nf_leader_handle(struct nf_session *session, const struct nf_channel_event 
 /* Keeps the channels to the daemons, and makes at most one decision. Returns whether it has. */
 bool nf_leader_advance(struct nf_session *session);
 
+/* Sends the latest diagnosis to the daemons that lack it. */
+void nf_leader_tell_daemons(struct nf_session *session);
+
 #endif

@@ -94,7 +94,7 @@ static void forget(struct nf_lease_client *lease)
     nf_paths_free(&lease->paths);
     lease->reply = NULL;
     lease->is_open = lease->draining = lease->proposed = lease->installed = false;
-    lease->lanes = 0;
+    lease->lanes = lease->told = 0;
     lease->unanswered = 0;
 }
 

@@ -14,6 +14,7 @@ struct nf_lease_client {
     struct nf_opened offer;                   /* While it is open. */
     struct nf_subnet subnets[NF_SUBNETS_MAX]; /* The offer's. */
     struct nf_message *reply;                 /* To the latest request. */
+    uint64_t told;                            /* As in nf_diagnosis_tell(). */
     uint32_t unanswered;                      /* Requests. */
     struct nf_paths paths; /* Its own to its parents, while they are being validated. */
 

@@ -53,6 +53,11 @@ bool nf_link_send(struct nf_link *link, const struct nf_message *message)
     return true;
 }
 
+void nf_link_send_once(const struct nf_link *link, const struct nf_message *message)
+{
+    put(link, message);
+}
+
 void nf_link_send_last_word(struct nf_link *link)
 {
     const struct nf_message *word = link->context->last_word;
@@ -225,6 +230,12 @@ static void take_acknowledgement(struct nf_link *link, uint64_t received)
         nf_message_free(nf_message_queue_pop(queue));
 }
 
+static bool is_unnumbered(enum nf_message_type type)
+{
+    return type == NF_MSG_FAILURE || type == NF_MSG_CLOSE || type == NF_MSG_SURVEY ||
+           type == NF_MSG_READINGS || type == NF_MSG_WAITING;
+}
+
 /* Returns whether the message is for the tree. */
 static bool take_message(struct nf_link *link, const struct nf_message *message)
 {
@@ -233,7 +244,7 @@ static bool take_message(struct nf_link *link, const struct nf_message *message)
         take_acknowledgement(link, message->heartbeat.received);
         return false;
     }
-    if (message->type == NF_MSG_FAILURE || message->type == NF_MSG_CLOSE)
+    if (is_unnumbered(message->type))
         return true;
     if (message->sequence == link->received + 1) {
         link->received++;

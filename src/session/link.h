@@ -60,6 +60,9 @@ void nf_link_locate(struct nf_link *link, const struct nf_peer_info *peer,
 /* Numbers the message, and delivers it exactly once. False without memory. */
 bool nf_link_send(struct nf_link *link, const struct nf_message *message);
 
+/* For a survey's messages, which have no number, and are lost with their channel. */
+void nf_link_send_once(const struct nf_link *link, const struct nf_message *message);
+
 /* Sends the context's last word, once that is set. */
 void nf_link_send_last_word(struct nf_link *link);
 

@@ -115,6 +115,14 @@ static bool are_records_equal(const struct nf_field *field, const char *a, const
 
 /* NOLINTEND(misc-no-recursion) */
 
+bool nf_message_is_periodic(const struct nf_message *message)
+{
+    enum nf_message_type type = message->type;
+
+    return type == NF_MSG_HEARTBEAT || type == NF_MSG_REPORT || type == NF_MSG_SURVEY ||
+           type == NF_MSG_READINGS || type == NF_MSG_WAITING || type == NF_MSG_DIAGNOSIS;
+}
+
 const char *nf_message_name(const struct nf_message *message)
 {
     return nf_message_schemas[message->type].name;

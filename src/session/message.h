@@ -18,6 +18,9 @@ void nf_message_free(struct nf_message *message);
 /* NULL equals only NULL. */
 bool nf_message_equal(const struct nf_message *a, const struct nf_message *b);
 
+/* Whether its sender repeats it by the clock, and not because something has happened. */
+bool nf_message_is_periodic(const struct nf_message *message);
+
 /* The session that the first message on a channel to a rank is for, or NULL if it names none. */
 const struct nf_session_id *nf_message_addressee(const struct nf_message *message);
 

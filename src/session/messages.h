@@ -39,6 +39,7 @@
 #define NF_KEY_NAME_SIZE 129
 #define NF_NODE_NAME_SIZE 256 /* Of a node in the controller's topology. */
 #define NF_HOST_NAME_SIZE 65
+#define NF_CALL_NAME_SIZE 32
 #define NF_LEASES_MAX 32768
 #define NF_WATCHED_LINKS_MAX 16384
 #define NF_SUBNETS_MAX 128 /* That an aggregator offers. */
@@ -179,8 +180,8 @@ enum nf_absence {
 /* One rank's answer to a survey. All but `delays` and the last three count from the job's start.
  * For `active` of the `elapsed` time it had operations running. `waited` sums the waits for their
  * first results, and `waited_squared` the squares. `sent_bytes` and `result_bytes` crossed the
- * network, and `repaired_bytes` of those results came as copies. Its oldest operation has been
- * `waiting` so long for its first result. */
+ * network, and `repaired_bytes` of those results came as copies. Its oldest `call`, of so many
+ * `bytes`, has been `waiting` so long without progress. */
 #define NF_FIELDS_reading(F) \
     F(U32, rank, 0, NF_RANKS_MAX - 1) \
     F(TEXT, host, NF_HOST_NAME_SIZE) \
@@ -197,8 +198,10 @@ enum nf_absence {
     F(U64, repaired_bytes) \
     F(RECORD, delays, path_delays) \
     F(U64, waiting) \
-    F(U32, collective, 0, NF_COLLECTIVE_COUNT - 1) \
+    F(TEXT, call, NF_CALL_NAME_SIZE) \
     F(U64, bytes)
+
+#define NF_IDLE_VERDICT "the job has made no call lately, or has only just begun"
 
 /* `cause` is a netfold_cause. `rank` is the one to blame, or UINT32_MAX. */
 #define NF_FIELDS_job_verdict(F) \
@@ -207,7 +210,7 @@ enum nf_absence {
     F(TEXT, text, NETFOLD_VERDICT_SIZE)
 
 /* A rank's last few seconds. In the mean it began a call so much `late` after the median rank.
- * `rate` is the bits a second that it sent to other hosts while operations ran, and `capacity` what
+ * `rate` is the bits a second that it sent to other hosts while its calls were under way, and `capacity` what
  * its link can carry, or 0. The losses are fractions, and `rtt` includes the queues. */
 #define NF_FIELDS_rank_summary(F) \
     F(U32, rank, 0, NF_RANKS_MAX - 1) \
@@ -585,7 +588,7 @@ enum nf_absence {
     BARE(CONFIRM, confirm, "Up the tree", "A subtree has the results of those operations") \
     WITH(SURVEY, survey, survey, "Down the tree", "Asks for every rank's reading") \
     WITH(READINGS, readings, readings, "Up the tree", "A subtree's readings") \
-    BARE(WAITING, waiting, "Up the tree", "An operation waits long, and no survey has come") \
+    BARE(WAITING, waiting, "Up the tree", "A rank has made a call, and no survey has come") \
     WITH(DIAGNOSIS, diagnosis, diagnosis, "Leader to controller and aggregators", "The verdict on the job") \
     WITH(SURVIVE, survive, join, "Survivor to the lowest survivor", "It wants to shrink the job") \
     WITH(SURVIVORS, survivors, survivors, "Lowest survivor to the others", "Who goes on") \

@@ -1,3 +1,4 @@
+#include "session/diagnosis.h"
 #include "session/job_key.h"
 #include "session/leader.h"
 #include "session/peer_dialer.h"
@@ -7,6 +8,7 @@
 #include "session/rendezvous.h"
 #include "session/shrink.h"
 #include "session/steps.h"
+#include "session/survey.h"
 #include "session/threads.h"
 #include "session/tree.h"
 
@@ -119,8 +121,10 @@ static void follow_leaver(struct nf_session *session)
                      leave->rank, leave->operations, session->config.rank);
         nf_tree_fail(session, &error);
     }
-    if (session->data.ended >= leave->operations)
+    if (session->data.ended >= leave->operations && nf_tree_awaits_only_own_confirmation(session)) {
+        nf_survey_finish(session);
         nf_tree_confirm(session);
+    }
 }
 
 /* Reads the datapath's status, and passes its news on. */
@@ -288,6 +292,8 @@ nf_time nf_session_step(struct nf_session *session, nf_time now)
         nf_rendezvous_end(session);
     step_calls(session);
     run_rounds(session);
+    nf_survey_step(session);
+    nf_leader_tell_daemons(session);
     nf_tree_step(session);
     if (!nf_session_is_over(session) && nf_session_is_past(session, session->leave_by))
         abandon(session, "has left the job");
@@ -357,6 +363,7 @@ void nf_session_destroy(struct nf_session *session)
     nf_shrink_end(session);
     nf_rendezvous_end(session);
     nf_leader_stop(session);
+    nf_diagnosis_free(session);
     nf_tree_free(session);
     nf_relays_close(session, false);
     nf_message_free(session->step.message);

@@ -48,6 +48,7 @@ struct nf_session_config {
     const struct nf_endpoint *aggregators;
     uint32_t aggregator_count;
     const char *name; /* What the controller calls the job. */
+    const char *host; /* What a verdict calls this rank's host. */
     double weight;    /* 0 leaves it to the controller. */
     struct nf_route_hints hints;
     struct nf_process_notes *notes;

@@ -1,8 +1,9 @@
 /* A session's insides, shared by the files of this folder. Calls between them go one way:
  *
- *   session -> rendezvous, shrink, steps, leader
+ *   session -> rendezvous, shrink, steps, leader, survey
  *   leader  -> controller_client, grants, leases
  *   those three -> daemons
+ *   survey, leader -> diagnosis -> verdict -> stall
  *   steps, grants -> proposal, validation
  *   leader, proposal -> isolation
  *   all of those -> tree -> job_key, link, peer_dialer -> relays
@@ -37,6 +38,10 @@ struct nf_tree {
     struct nf_trouble
         trouble; /* In the leader: what the ranks have reported of the running plan. */
 
+    struct nf_survey survey;                      /* The latest. */
+    struct nf_message *readings[NF_TREE_FAN_OUT]; /* Each child's latest, or NULL. */
+    bool has_waiter;                              /* A child has just asked for a survey. */
+
     bool leaving; /* A rank leaves after so many operations. */
     struct nf_leave leave;
     bool closed;                 /* Every rank has their results. */
@@ -48,6 +53,18 @@ struct nf_step {
     struct nf_message *message; /* NULL between steps. */
     uint64_t round;
     nf_time begun_at;
+};
+
+/* See session/survey.h. */
+struct nf_surveying {
+    uint64_t number;       /* Of the last survey that this rank has taken. */
+    struct nf_reading own; /* As it was then. */
+    bool is_open;          /* That survey has not been answered. */
+    bool has_finished;
+    nf_time started_at;  /* When the job's first plan did. */
+    nf_time surveyed_at; /* Or when a child's request was last passed on. */
+    nf_time check_at;    /* When the next is due if the rank has made calls. NF_NEVER while idle. */
+    struct nf_case *record; /* In the leader, from the first survey on. */
 };
 
 /* See session/rails.h. */
@@ -87,6 +104,7 @@ struct nf_session {
     bool is_isolated;         /* The ranks cannot reach each other. See session/isolation.h. */
     struct nf_leader *leader; /* NULL in the other ranks. */
     struct nf_shrink *shrink;
+    struct nf_surveying surveying;
 
     struct nf_plan template;
     struct nf_epoch *running; /* Both may be NULL. */

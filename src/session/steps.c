@@ -141,7 +141,7 @@ static enum outcome replace_core(struct attempt *attempt, struct nf_datapath *da
     struct nf_rank_config config = {
         .plan = &session->pending->plan,
         .rank = session->config.rank,
-        .sink = &datapath->sealer.sink,
+        .sink = &datapath->path_meter.sink,
         /* A little longer than the control tree waits, which can say who is dead. */
         .timeout = timeout + timeout / 4,
         .shard = &datapath->shard,
@@ -163,6 +163,7 @@ static enum outcome replace_core(struct attempt *attempt, struct nf_datapath *da
     if (datapath->core)
         nf_rank_succeed(core, datapath->core);
     nf_sealer_begin_plan(&datapath->sealer, config.rank);
+    nf_path_meter_begin_plan(&datapath->path_meter, &config);
     datapath->sealer.path_faults = config.plan->path_faults;
     datapath->core = core;
     datapath->epoch = session->pending;

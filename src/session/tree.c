@@ -121,6 +121,11 @@ void nf_tree_confirm(struct nf_session *session)
     add_confirmation(session, own_bit(&session->tree));
 }
 
+bool nf_tree_awaits_only_own_confirmation(const struct nf_session *session)
+{
+    return session->tree.confirmed == own_bit(&session->tree) - 1;
+}
+
 void nf_tree_report(struct nf_session *session, const struct nf_trouble *trouble)
 {
     struct nf_tree *tree = &session->tree;
@@ -132,6 +137,28 @@ void nf_tree_report(struct nf_session *session, const struct nf_trouble *trouble
         tree->trouble.silent |= trouble->silent;
         tree->trouble.black_hole |= trouble->black_hole;
     }
+}
+
+/* ---- Surveys ---- */
+
+void nf_tree_survey(struct nf_session *session, const struct nf_survey *survey)
+{
+    struct nf_tree *tree = &session->tree;
+
+    tree->survey = *survey;
+    for (uint32_t i = 0; i < tree->children; i++)
+        nf_link_send_once(&tree->links[i], NF_MESSAGE(SURVEY, .survey = *survey));
+}
+
+void nf_tree_tell_parent(struct nf_session *session, const struct nf_message *message)
+{
+    nf_link_send_once(parent_link(&session->tree), message);
+}
+
+static void keep_readings(struct nf_message **kept, const struct nf_message *readings)
+{
+    nf_message_free(*kept);
+    *kept = nf_message_copy(readings);
 }
 
 /* ---- Rounds ---- */
@@ -280,6 +307,9 @@ static bool take_from_parent(struct nf_session *session, const struct nf_message
         if (session->peers)
             nf_tree_announce(session, message);
         return session->peers != NULL;
+    case NF_MSG_SURVEY:
+        nf_tree_survey(session, &message->survey);
+        return true;
     case NF_MSG_CLOSE:
         if (tree->leaving)
             close_job(session);
@@ -298,6 +328,12 @@ static bool take_from_child(struct nf_session *session, const struct nf_message 
         return message->answer.round <= session->tree.round;
     case NF_MSG_TROUBLE:
         nf_tree_report(session, &message->trouble);
+        return true;
+    case NF_MSG_READINGS:
+        keep_readings(&session->tree.readings[__builtin_ctz(bit)], message);
+        return true;
+    case NF_MSG_WAITING:
+        session->tree.has_waiter = true;
         return true;
     case NF_MSG_CONFIRM:
         if (session->tree.leaving)
@@ -372,6 +408,8 @@ void nf_tree_free(struct nf_session *session)
 
     for (uint32_t i = 0; i < tree->link_count; i++)
         nf_link_free(&tree->links[i]);
+    for (uint32_t i = 0; i < tree->children; i++)
+        nf_message_free(tree->readings[i]);
     nf_message_queue_clear(&tree->steps);
     nf_blob_release(tree->gathered.bits);
 }

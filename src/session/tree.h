@@ -35,6 +35,10 @@ void nf_tree_announce(struct nf_session *session, const struct nf_message *step)
 void nf_tree_answer(struct nf_session *session, const struct nf_answer *answer);
 bool nf_tree_has_gathered(const struct nf_session *session);
 
+/* A survey goes down the tree, and readings and requests for one go up. All may be lost. */
+void nf_tree_survey(struct nf_session *session, const struct nf_survey *survey);
+void nf_tree_tell_parent(struct nf_session *session, const struct nf_message *message);
+
 /* Tells the leader that lanes do not work. */
 void nf_tree_report(struct nf_session *session, const struct nf_trouble *trouble);
 
@@ -45,5 +49,6 @@ void nf_tree_leave(struct nf_session *session, const struct nf_leave *leave);
 
 /* This rank has the results that the leaver has. Once all have, the job closes. */
 void nf_tree_confirm(struct nf_session *session);
+bool nf_tree_awaits_only_own_confirmation(const struct nf_session *session);
 
 #endif

@@ -16,7 +16,7 @@
 #define BATCH_SIZE 16384 /* A message of at least this size counts as a GRO batch. */
 /* The extra line keeps the buffers out of each other's cache sets. */
 #define MESSAGE_SIZE (65536 + NF_CACHE_LINE)
-#define CONTROL_SIZE 128
+#define CONTROL_SIZE 192
 
 struct nf_rx_queue {
     _Alignas(NF_CACHE_LINE) char buffers[MESSAGES][MESSAGE_SIZE];
@@ -33,7 +33,7 @@ struct nf_rx_queue {
 struct arrival {
     struct nf_route from;
     size_t segment; /* The size of each of its datagrams but the last. */
-    uint8_t traffic_class;
+    struct nf_ancillary ancillary;
 };
 
 static void reset(struct nf_rx_queue *queue, int index)
@@ -63,6 +63,11 @@ struct nf_rx_queue *nf_rx_queue_create(void)
     return queue;
 }
 
+static nf_time time_of_stamp(const struct timeval *stamp)
+{
+    return (nf_time)stamp->tv_sec * NF_SECOND + (nf_time)stamp->tv_usec * NF_MICROSECOND;
+}
+
 static void read_control(const struct cmsghdr *control, struct arrival *arrival)
 {
     const void *data = CMSG_DATA(control);
@@ -76,7 +81,9 @@ static void read_control(const struct cmsghdr *control, struct arrival *arrival)
     else if (level == SOL_IPV6 && type == IPV6_PKTINFO)
         memcpy(arrival->from.local, &((const struct in6_pktinfo *)data)->ipi6_addr, 16);
     else if ((level == SOL_IP && type == IP_TOS) || (level == SOL_IPV6 && type == IPV6_TCLASS))
-        arrival->traffic_class = *(const uint8_t *)data;
+        arrival->ancillary.traffic_class = *(const uint8_t *)data;
+    else if (level == SOL_SOCKET && type == SCM_TIMESTAMP)
+        arrival->ancillary.stamp = time_of_stamp(data);
 }
 
 static void deliver(struct mmsghdr *message, const struct nf_udp_socket *udp, uint32_t index,
@@ -95,7 +102,7 @@ static void deliver(struct mmsghdr *message, const struct nf_udp_socket *udp, ui
         size_t size = arrival.segment > 0 ? nf_min(arrival.segment, left) : left;
 
         if (udp->diverts_to < 0 || !nf_udp_divert(udp, bytes, size, &arrival.from))
-            nf_receive_datagram(receiver, bytes, size, arrival.traffic_class, &arrival.from);
+            nf_receive_datagram(receiver, bytes, size, arrival.ancillary, &arrival.from);
         bytes += size;
         left -= size;
     } while (left > 0);

@@ -79,7 +79,8 @@ bool nf_ring_read(const struct nf_ring *ring, uint32_t most, const struct nf_rou
         const struct cell *cell = cell_at(ring, read);
 
         nf_receive_datagram(receiver, &cell->header,
-                            NF_HEADER_SIZE + nf_min(cell->length, ring->block), 0, from);
+                            NF_HEADER_SIZE + nf_min(cell->length, ring->block),
+                            (struct nf_ancillary){0}, from);
         atomic_store_explicit(&ring->memory->read, ++read, memory_order_release);
     }
     return read != written;

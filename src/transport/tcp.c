@@ -377,8 +377,8 @@ static bool take_frame(void *context, const char *datagram, size_t size)
         reading->receiver->verdicts[NF_UNKNOWN_JOB]++;
         return false;
     }
-    enum nf_verdict verdict =
-        nf_receive_datagram(reading->receiver, datagram, size, 0, &connection->route);
+    enum nf_verdict verdict = nf_receive_datagram(reading->receiver, datagram, size,
+                                                  (struct nf_ancillary){0}, &connection->route);
 
     if (verdict == NF_ACCEPTED)
         clear_stranger(reading->tcp, connection);

@@ -63,6 +63,7 @@ void nf_udp_read_diverted(const struct nf_udp_socket *twin, uint32_t index,
         if (size < (ssize_t)sizeof from)
             return;
         from.handle = index;
-        nf_receive_datagram(receiver, datagram, (size_t)size - sizeof from, 0, &from);
+        nf_receive_datagram(receiver, datagram, (size_t)size - sizeof from,
+                            (struct nf_ancillary){0}, &from);
     }
 }

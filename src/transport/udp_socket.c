@@ -33,6 +33,7 @@ bool nf_udp_socket_open(struct nf_udp_socket *udp, enum nf_socket_use use,
     udp->family = nf_socket_get(udp->fd, SOL_SOCKET, SO_DOMAIN);
     udp->dscp = options.dscp;
     set_ip_options(udp);
+    nf_socket_set(udp->fd, SOL_SOCKET, SO_TIMESTAMP, 1);
     nf_socket_set_dscp(udp->fd, options.dscp);
     nf_socket_set(udp->fd, SOL_SOCKET, SO_RCVBUF, (int)options.buffer);
     nf_socket_set(udp->fd, SOL_SOCKET, SO_SNDBUF, (int)options.buffer);

@@ -62,7 +62,7 @@ static void observe(void *context, struct nf_channel *channel, const struct nf_m
     char from[NAME_SIZE];
     char to[NAME_SIZE];
 
-    if (message->type == NF_MSG_HEARTBEAT || message->type == NF_MSG_REPORT)
+    if (nf_message_is_periodic(message))
         return;
     name_host(nf_sim_channel_host(channel), from);
     name_host(nf_sim_channel_host(nf_sim_channel_peer(channel)), to);

@@ -19,6 +19,7 @@ from torch import Tensor
 
 from netfold._errors import Error
 from netfold._options import Options, needs_feedback
+from netfold._verdict import Verdict
 from netfold.torch import _plans as plans
 from netfold.torch._channel import SUCCESS, Channel, Planner
 from netfold.torch._context import context
@@ -80,6 +81,9 @@ class Collectives:
 
     def counter(self, name: str) -> int:
         return sum(channel.job.counter(name) for channel in list(self._channels.values()))
+
+    def verdict(self) -> Verdict:
+        return self._main.job.verdict()
 
     # ---- The group's life ----
 
@@ -271,12 +275,21 @@ def _needs_feedback(group: dist.ProcessGroup) -> bool:
     return collectives is not None and collectives.needs_feedback
 
 
-def counter(name: str, group: dist.ProcessGroup | None = None) -> int:
-    """One of this rank's counters in a process group, such as "offloaded_bytes"."""
+def _backend_of(group: dist.ProcessGroup | None) -> Collectives:
     collectives = find_backend(group or dist.distributed_c10d._get_default_group())
     if collectives is None:
         raise Error("the process group's backend is not netfold")
-    return collectives.counter(name)
+    return collectives
+
+
+def counter(name: str, group: dist.ProcessGroup | None = None) -> int:
+    """One of this rank's counters in a process group, such as "offloaded_bytes"."""
+    return _backend_of(group).counter(name)
+
+
+def verdict(group: dist.ProcessGroup | None = None) -> Verdict:
+    """What has set a process group's pace in the last few seconds. It is no collective."""
+    return _backend_of(group).verdict()
 
 
 def has_failed() -> bool:

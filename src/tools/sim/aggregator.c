@@ -221,7 +221,7 @@ static void handle(struct nf_sim_owner *owner, const struct nf_channel_event *ev
         install(aggregator, lease, &message->install);
     } else if (message->type == NF_MSG_CLOSE || message->type == NF_MSG_REFUSAL) {
         end_lease(aggregator, lease);
-    } else {
+    } else if (message->type != NF_MSG_DIAGNOSIS) {
         NF_SIM_FAIL(owner->host->world, "an aggregator got '%s'", nf_message_name(message));
     }
 }

@@ -203,7 +203,7 @@ static void note_message(struct nf_channel *channel, const struct nf_message *me
     enum nf_message_type type = message->type;
 
     channel->host->tables_sent += type == NF_MSG_PEERS;
-    world->messages += type != NF_MSG_HEARTBEAT && type != NF_MSG_REPORT;
+    world->messages += !nf_message_is_periodic(message);
     if (type == NF_MSG_FENCE || type == NF_MSG_HOLD || type == NF_MSG_START)
         world->is_recovering = type != NF_MSG_START;
     if (scenario->observe)

@@ -61,9 +61,10 @@ static void handle(struct nf_sim_owner *owner, const struct nf_channel_event *ev
         send_assignment(controller);
     else if (message->type == NF_MSG_CLOSE)
         nf_io_close(&owner->io, &controller->leader, false);
-    else if (message->type != NF_MSG_REPORT)
+    else if (!nf_message_is_periodic(message))
         NF_SIM_FAIL(owner->host->world, "the controller got '%s'", nf_message_name(message));
-    else if (controller->clear.hold && message->report.cleared == controller->clear.number)
+    else if (message->type == NF_MSG_REPORT && controller->clear.hold &&
+             message->report.cleared == controller->clear.number)
         send_clear(controller, false);
 }
 

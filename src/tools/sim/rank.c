@@ -281,6 +281,7 @@ static void join(struct rank *rank, struct nf_blob *table)
         .aggregators = world->daemons,
         .aggregator_count = scenario->aggregators,
         .name = "simulation",
+        .host = "",
         .notes = &rank->notes,
         .table = table,
         .master = &rank->master,

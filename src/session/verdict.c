@@ -1,0 +1,411 @@
+#include "session/verdict.h"
+
+#include "base/median.h"
+#include "base/units.h"
+#include "session/stall.h"
+
+#include <math.h>
+#include <stdio.h>
+
+#define LATE_SHARE 0.1 /* Of the window. */
+#define LATE_CALLS 2.5 /* Ranks often begin their first calls far apart. */
+#define QUEUE_MIN (100 * NF_MICROSECOND)
+#define OUTLYING_QUEUE_MIN NF_MILLISECOND
+#define SLOW_LINK_SHARE 0.75 /* Of the median link's capacity. */
+#define LOSS_MIN 0.01
+#define LOSS_BYTES_MIN (32 * NF_KIB)
+#define PARTS 1000000 /* Losses are compared in parts of this. */
+
+enum direction {
+    UPLINK,
+    DOWNLINK,
+    DIRECTIONS,
+};
+
+/* A host's link is shared by its ranks. */
+struct link {
+    uint32_t rank; /* The one that has sent most, whose delays stand for all. */
+    uint64_t bytes[DIRECTIONS];
+    uint64_t lost[DIRECTIONS];
+    uint64_t capacity;
+};
+
+struct trial {
+    const struct nf_evidence *evidence;
+    struct nf_job_verdict *verdict;
+    struct link *links; /* One for each machine. */
+    uint64_t *values;   /* Room for one of each rank, to find a median. */
+    size_t value_count;
+    uint64_t calls; /* These three are of the window. */
+    nf_time active; /* The median rank's. */
+    nf_time waited;
+};
+
+#define GROWTH(trial, rank, field) NF_GROWTH((trial)->evidence, rank, field)
+#define EACH_RANK(rank, trial) for (uint32_t rank = 0; rank < (trial)->evidence->size; rank++)
+#define EACH_LINK(link, trial)                     \
+    for (const struct link *link = (trial)->links; \
+         link < (trial)->links + (trial)->evidence->machine_count; link++)
+
+static void add_value(struct trial *trial, uint64_t value)
+{
+    trial->values[trial->value_count++] = value;
+}
+
+/* Uses up the values that were added. Of two in the middle, `pick` should take the healthier. */
+static uint64_t median(struct trial *trial, uint64_t (*pick)(uint64_t *, size_t))
+{
+    size_t count = trial->value_count;
+
+    trial->value_count = 0;
+    return pick(trial->values, count);
+}
+
+static double ratio(uint64_t part, uint64_t whole)
+{
+    return whole > 0 ? fmin((double)part / (double)whole, 1) : 0;
+}
+
+static const struct nf_path_delays *delays_of(const struct trial *trial, uint32_t rank)
+{
+    return &trial->evidence->latest[rank].delays;
+}
+
+/* A verdict has two significant digits, which is as much as it knows. */
+static double rounded(double value)
+{
+    double unit = value > 0 ? pow(10, floor(log10(value)) - 1) : 1;
+
+    return round(value / unit) * unit;
+}
+
+static struct nf_quantity_text show_time(double time)
+{
+    return nf_show_time(rounded(time / NF_SECOND));
+}
+
+static struct nf_quantity_text show_rate(uint64_t rate)
+{
+    return nf_show_rate(rounded((double)rate));
+}
+
+/* ---- A late rank ---- */
+
+/* A late rank both spends less time in calls, and waits less for their first results. */
+static nf_time lateness_of(const struct trial *trial, uint32_t rank)
+{
+    return nf_min(nf_growth(trial->active, GROWTH(trial, rank, active)),
+                  nf_growth(trial->waited, GROWTH(trial, rank, waited)));
+}
+
+static double squares_of(const struct trial *trial, uint32_t rank)
+{
+    const struct nf_evidence *evidence = trial->evidence;
+
+    return evidence->latest[rank].waited_squared -
+           (evidence->base ? evidence->base[rank].waited_squared : 0);
+}
+
+/* If a rank is late by d in n calls, in which it waits for w itself, then the others' waits sum to
+ * n * d more than its own, and their squares to n * d * (d + 2 * w) more. Returns that n. */
+static double count_late_calls(const struct trial *trial, uint32_t late)
+{
+    uint32_t usual = 0;
+
+    while (GROWTH(trial, usual, waited) != trial->waited)
+        usual++;
+    double own = (double)GROWTH(trial, late, waited);
+    double excess = (double)trial->waited - own;
+    double delay = (squares_of(trial, usual) - squares_of(trial, late)) / excess -
+                   2 * own / (double)trial->calls;
+
+    return delay * (double)trial->calls > excess ? excess / delay : (double)trial->calls;
+}
+
+static bool blame_late_rank(struct trial *trial)
+{
+    uint32_t late = 0;
+
+    EACH_RANK (rank, trial)
+        late = lateness_of(trial, rank) > lateness_of(trial, late) ? rank : late;
+    nf_time lateness = lateness_of(trial, late);
+    if (ratio(lateness, GROWTH(trial, late, elapsed)) < LATE_SHARE || trial->calls == 0)
+        return false;
+    double calls = count_late_calls(trial, late);
+
+    return calls >= LATE_CALLS &&
+           nf_verdict_set(
+               trial->verdict, NETFOLD_CAUSE_LATE_RANK, late,
+               "rank %s arrives %s late in %g%% of the calls",
+               nf_evidence_label(trial->evidence, late).text,
+               show_time((double)nf_growth(trial->waited, GROWTH(trial, late, waited)) / calls)
+                   .text,
+               rounded(100 * calls / (double)trial->calls));
+}
+
+/* ---- Links ---- */
+
+/* A copy is never compressed, so it is set against the bytes that would have gone without that. */
+static struct link link_of_rank(const struct trial *trial, uint32_t rank)
+{
+    uint64_t sent = GROWTH(trial, rank, sent_bytes);
+
+    return (struct link){
+        rank,
+        {sent + GROWTH(trial, rank, totals.saved_bytes), GROWTH(trial, rank, result_bytes)},
+        {sent > 0 ? GROWTH(trial, rank, totals.resent_bytes) : 0,
+         GROWTH(trial, rank, repaired_bytes)},
+        sent > 0 ? delays_of(trial, rank)->capacity : 0,
+    };
+}
+
+static void sum_links(struct trial *trial)
+{
+    EACH_RANK (rank, trial) {
+        struct link *link = &trial->links[trial->evidence->machines[rank]];
+        struct link own = link_of_rank(trial, rank);
+
+        if (link->bytes[UPLINK] == 0 ||
+            GROWTH(trial, rank, sent_bytes) > GROWTH(trial, link->rank, sent_bytes))
+            link->rank = rank;
+        for (unsigned direction = 0; direction < DIRECTIONS; direction++) {
+            link->bytes[direction] += own.bytes[direction];
+            link->lost[direction] += own.lost[direction];
+        }
+        link->capacity += own.capacity;
+    }
+}
+
+static uint64_t usual_capacity(struct trial *trial, const struct link *except)
+{
+    EACH_LINK (link, trial) {
+        if (link != except && link->capacity > 0)
+            add_value(trial, link->capacity);
+    }
+    return median(trial, nf_upper_median);
+}
+
+static const struct link *fullest_link(const struct trial *trial)
+{
+    const struct link *fullest = trial->links;
+
+    EACH_LINK (link, trial) {
+        if (delays_of(trial, link->rank)->in_links > delays_of(trial, fullest->rank)->in_links)
+            fullest = link;
+    }
+    return fullest;
+}
+
+/* Among equal links, the one that has once fallen behind keeps the only queue. So a queue alone
+ * blames a link only where the others have never had one to be measured by. */
+static bool blame_slow_link(struct trial *trial)
+{
+    const struct link *slow = fullest_link(trial);
+    const struct nf_path_delays *delays = delays_of(trial, slow->rank);
+    struct nf_rank_label label = nf_evidence_label(trial->evidence, slow->rank);
+
+    EACH_LINK (link, trial)
+        add_value(trial, delays_of(trial, link->rank)->in_links);
+    nf_time usual_queue = median(trial, nf_lower_median);
+    uint64_t usual = usual_capacity(trial, slow);
+
+    if (slow->capacity == 0 ||
+        delays->in_links < nf_max(nf_max(2 * usual_queue, delays->in_rank), OUTLYING_QUEUE_MIN))
+        return false;
+    if (usual > 0)
+        return ratio(slow->capacity, usual) < SLOW_LINK_SHARE &&
+               nf_verdict_set(trial->verdict, NETFOLD_CAUSE_SLOW_LINK, slow->rank,
+                              "the link of rank %s carries %s, and the others %s", label.text,
+                              show_rate(slow->capacity).text, show_rate(usual).text);
+    return delays->in_links >= 8 * usual_queue &&
+           nf_verdict_set(trial->verdict, NETFOLD_CAUSE_SLOW_LINK, slow->rank,
+                          "the link of rank %s carries %s, and no other is full", label.text,
+                          show_rate(slow->capacity).text);
+}
+
+static double loss_of(const struct link *link, enum direction direction)
+{
+    return link->lost[direction] < LOSS_BYTES_MIN
+               ? 0
+               : ratio(link->lost[direction], link->bytes[direction]);
+}
+
+static double usual_loss(struct trial *trial, enum direction direction)
+{
+    EACH_LINK (link, trial)
+        add_value(trial, (uint64_t)(PARTS * loss_of(link, direction)));
+    return (double)median(trial, nf_lower_median) / PARTS;
+}
+
+/* Where ranks fold, one host's loss shows at its peers too, but divided among them. Two such hosts
+ * have only one path, whose ends cannot be told apart. */
+static bool blame_lossy_link(struct trial *trial)
+{
+    const struct link *lossy = trial->links;
+    enum direction way = UPLINK;
+
+    EACH_LINK (link, trial) {
+        for (enum direction direction = UPLINK; direction < DIRECTIONS; direction++) {
+            if (loss_of(link, direction) > loss_of(lossy, way)) {
+                lossy = link;
+                way = direction;
+            }
+        }
+    }
+    double loss = loss_of(lossy, way);
+    if (loss < LOSS_MIN || loss < 3 * usual_loss(trial, way))
+        return false;
+    if (trial->evidence->machine_count == 2 &&
+        GROWTH(trial, lossy->rank, totals.offloaded_bytes) == 0)
+        return nf_verdict_set(trial->verdict, NETFOLD_CAUSE_LOSS, NF_NO_RANK,
+                              "the path %s rank %s loses %g%%", way == UPLINK ? "from" : "to",
+                              nf_evidence_label(trial->evidence, lossy->rank).text,
+                              rounded(100 * loss));
+    return nf_verdict_set(trial->verdict, NETFOLD_CAUSE_LOSS, lossy->rank,
+                          "the %s of rank %s loses %g%%", way == UPLINK ? "uplink" : "downlink",
+                          nf_evidence_label(trial->evidence, lossy->rank).text,
+                          rounded(100 * loss));
+}
+
+/* ---- Where the longest queue stands ---- */
+
+/* Returns the delays of the median rank among those that send to an aggregator, or NULL. */
+static const struct nf_path_delays *usual_aggregator(struct trial *trial)
+{
+    const struct nf_plan *plan = &trial->evidence->epoch->plan;
+
+    EACH_RANK (rank, trial) {
+        if (delays_of(trial, rank)->in_aggregator > 0)
+            add_value(trial, delays_of(trial, rank)->in_aggregator);
+    }
+    nf_time usual = median(trial, nf_lower_median);
+    EACH_RANK (rank, trial) {
+        const struct nf_path_delays *delays = delays_of(trial, rank);
+
+        if (usual > 0 && delays->in_aggregator == usual && delays->aggregator >= plan->ranks &&
+            delays->aggregator < plan->participants)
+            return delays;
+    }
+    return NULL;
+}
+
+/* Ranks that share processors queue by turns, so one of them is blamed only for a far longer
+ * queue than the others'. */
+static bool blame_processor(struct trial *trial, nf_time in_links)
+{
+    const struct nf_path_delays *aggregator = usual_aggregator(trial);
+    uint32_t busiest = 0;
+
+    EACH_LINK (link, trial)
+        add_value(trial, delays_of(trial, link->rank)->in_rank);
+    nf_time usual = median(trial, nf_lower_median);
+    EACH_RANK (rank, trial) {
+        if (delays_of(trial, rank)->in_rank > delays_of(trial, busiest)->in_rank)
+            busiest = rank;
+    }
+    nf_time in_rank = delays_of(trial, busiest)->in_rank;
+
+    if (aggregator && aggregator->in_aggregator >= nf_max(nf_max(in_links, in_rank), QUEUE_MIN))
+        return nf_verdict_set(
+            trial->verdict, NETFOLD_CAUSE_AGGREGATOR, NF_NO_RANK,
+            "the processor of %s is the limit: packets wait %s for it",
+            nf_epoch_participant_name(trial->evidence->epoch, aggregator->aggregator).text,
+            show_time((double)aggregator->in_aggregator).text);
+    if (in_rank < nf_max(in_links, QUEUE_MIN))
+        return false;
+    if (in_rank >= nf_max(8 * usual, OUTLYING_QUEUE_MIN))
+        return nf_verdict_set(trial->verdict, NETFOLD_CAUSE_PROCESSOR, busiest,
+                              "the processor of rank %s is the limit: packets wait %s for it",
+                              nf_evidence_label(trial->evidence, busiest).text,
+                              show_time((double)in_rank).text);
+    return nf_verdict_set(trial->verdict, NETFOLD_CAUSE_PROCESSOR, NF_NO_RANK,
+                          "the ranks' processors are the limit");
+}
+
+/* No single rank is at fault. */
+static bool find_common_limit(struct trial *trial)
+{
+    const struct nf_path_delays *fullest = delays_of(trial, fullest_link(trial)->rank);
+    double loss = fmax(usual_loss(trial, UPLINK), usual_loss(trial, DOWNLINK));
+    double busy = round(100 * ratio(trial->active, GROWTH(trial, NF_LEADER, elapsed)));
+    uint64_t capacity = usual_capacity(trial, NULL);
+
+    if (trial->evidence->machine_count == 1 && fullest->rtt == 0)
+        return nf_verdict_set(trial->verdict, NETFOLD_CAUSE_PROCESSOR, NF_NO_RANK,
+                              "the ranks share one host, whose processors are the limit");
+    if (blame_processor(trial, fullest->in_links))
+        return true;
+    if (loss >= 2 * LOSS_MIN)
+        return nf_verdict_set(trial->verdict, NETFOLD_CAUSE_LOSS, NF_NO_RANK,
+                              "the paths of most ranks lose %g%%", rounded(100 * loss));
+    if (fullest->in_links >= QUEUE_MIN && capacity > 0)
+        return nf_verdict_set(trial->verdict, NETFOLD_CAUSE_LINK_LIMIT, NF_NO_RANK,
+                              "at the link's limit of %s; calls take %g%% of the time",
+                              show_rate(capacity).text, busy);
+    return nf_verdict_set(trial->verdict, NETFOLD_CAUSE_LATENCY, NF_NO_RANK,
+                          "no link is full, so the round trip is the limit; calls take %g%% of "
+                          "the time",
+                          busy);
+}
+
+/* ---- The whole ---- */
+
+static struct nf_rank_summary summarise(const struct trial *trial, uint32_t rank)
+{
+    const struct nf_path_delays *delays = delays_of(trial, rank);
+    struct link link = link_of_rank(trial, rank);
+    nf_time transfer =
+        nf_growth(GROWTH(trial, rank, active),
+                  nf_growth(GROWTH(trial, rank, waited), trial->calls * delays->rtt));
+    struct nf_rank_summary summary = {
+        .rank = rank,
+        .late = lateness_of(trial, rank) / nf_max(trial->calls, 1),
+        .rate = transfer > 0 ? (uint64_t)(8 * (nf_uint128)GROWTH(trial, rank, sent_bytes) *
+                                          NF_SECOND / transfer)
+                             : 0,
+        .capacity = delays->capacity,
+        .uplink_loss = ratio(link.lost[UPLINK], link.bytes[UPLINK]),
+        .downlink_loss = ratio(link.lost[DOWNLINK], link.bytes[DOWNLINK]),
+        .rtt = delays->rtt + delays->in_links + delays->in_rank + delays->in_aggregator,
+    };
+
+    snprintf(summary.host, sizeof summary.host, "%s", trial->evidence->latest[rank].host);
+    return summary;
+}
+
+static void judge(struct trial *trial)
+{
+    const struct nf_reading *waiter = nf_stall_find(trial->evidence);
+
+    if (waiter)
+        nf_stall_explain(trial->evidence, waiter, trial->verdict);
+    else if (trial->calls == 0 && trial->active == 0)
+        nf_verdict_set(trial->verdict, NETFOLD_CAUSE_IDLE, NF_NO_RANK, NF_IDLE_VERDICT);
+    else if (!blame_late_rank(trial) && !blame_slow_link(trial) && !blame_lossy_link(trial))
+        find_common_limit(trial);
+}
+
+bool nf_verdict_reach(const struct nf_evidence *evidence, struct nf_job_verdict *verdict,
+                      struct nf_rank_summary *summaries)
+{
+    struct trial trial = {evidence, verdict, calloc(evidence->machine_count, sizeof *trial.links),
+                          calloc(evidence->size, sizeof *trial.values),
+                          .calls = NF_GROWTH(evidence, NF_LEADER, ended)};
+    bool has_memory = trial.links && trial.values;
+
+    if (has_memory) {
+        EACH_RANK (rank, &trial)
+            add_value(&trial, GROWTH(&trial, rank, active));
+        trial.active = median(&trial, nf_upper_median);
+        EACH_RANK (rank, &trial)
+            add_value(&trial, GROWTH(&trial, rank, waited));
+        trial.waited = median(&trial, nf_upper_median);
+        sum_links(&trial);
+        judge(&trial);
+        EACH_RANK (rank, &trial)
+            summaries[rank] = summarise(&trial, rank);
+    }
+    free(trial.links);
+    free(trial.values);
+    return has_memory;
+}
