@@ -18,10 +18,10 @@ from typing import Any, Protocol
 
 from netfold._errors import Error, Status
 from netfold._library import OPS, ExchangeFunction, check, error_of, library, plugin_type, to_int
-from netfold._verdict import RawVerdict, Verdict
 from netfold._native import Request, Shortcut
 from netfold._options import Options, to_pointer
 from netfold._shapes import Shape
+from netfold._verdict import RawVerdict, Verdict
 
 Exchange = Callable[[bytes], Sequence[bytes]]
 

@@ -8,10 +8,11 @@
 /* Only a burst shows the capacity of a link that is not the bottleneck, so it gets a train sooner.
  */
 #define BURST_INTERVAL (100 * NF_MILLISECOND)
-#define QUEUED_MIN (100 * NF_MICROSECOND)   /* A shorter delay may be no queue. */
-#define GAP_MIN (20 * NF_MICROSECOND)       /* The stamps are in microseconds. */
-#define HEADERS (NF_OVERHEAD + 8 + 20 + 14) /* With those of UDP, IPv4 and Ethernet. */
-#define TRAINS_FOR_AGGREGATOR 3
+#define QUEUED_MIN NF_MILLISECOND     /* A shorter delay may be the time that sending takes. */
+#define GAP_MIN (20 * NF_MICROSECOND) /* The stamps are in microseconds. */
+#define BYTES_MIN 20000               /* Between two hellos. */
+#define HELLOS_IN_BUCKET 4            /* So many may pass a shaper at once. */
+#define TRAINS_MIN 3                  /* The first calls of a job are no sample of the rest. */
 
 /* The kilobytes that follow each hello of a train but the last. The first gaps suit a slow link,
  * and the last ones outlast a shaper's token bucket. */
@@ -24,49 +25,60 @@ static struct nf_train *train_of(struct nf_path_meter *meter, uint32_t number)
 
 /* ---- Sending ---- */
 
-static void begin_train(struct nf_path_meter *meter, const struct nf_send *contribution)
+/* A hello has its lane's header, so that it takes the same socket at the parent. */
+static __attribute__((noinline)) void consider_lane(struct nf_path_meter *meter,
+                                                    const struct nf_send *send, uint32_t distance)
 {
-    meter->train++;
-    meter->train_at = *meter->now;
-    meter->lane = contribution->header->lane;
-    *train_of(meter, meter->train) =
-        (struct nf_train){meter->train, contribution->route->participant};
+    meter->next_distance = distance;
+    meter->next_way = (struct nf_hello_way){*send->route, *send->header};
+    meter->next_way.header.kind = NF_HELLO;
+    meter->next_way.header.purpose = NF_PURPOSE_TIMING;
+    meter->next_way.header.flags = 0;
 }
 
-/* A hello has its lane's header, so that it takes the same socket at the parent. It must not come
- * between a packet and its repetition. */
-static __attribute__((noinline)) void send_hello_before(struct nf_path_meter *meter,
-                                                        const struct nf_send *send)
+static bool begin_train(struct nf_path_meter *meter)
 {
-    struct nf_header header = *send->header;
+    if (meter->next_distance == NF_LANES_MAX)
+        return false;
+    meter->way = meter->next_way;
+    meter->next_distance = NF_LANES_MAX;
+    meter->train++;
+    meter->train_at = *meter->now;
+    *train_of(meter, meter->train) = (struct nf_train){meter->train, meter->way.route.participant};
+    return true;
+}
 
-    if (!nf_goes_up(&header) || header.kind == NF_PROBE || send->repeats ||
-        (meter->hellos > 0 && header.lane != meter->lane))
+static __attribute__((noinline)) void send_hello(struct nf_path_meter *meter)
+{
+    if (meter->hellos == 0 && !begin_train(meter))
         return;
-    if (meter->hellos == 0)
-        begin_train(meter, send);
-    struct nf_timing_note note = {*meter->now, meter->sent_bytes + meter->sent_packets * HEADERS,
-                                  meter->train, meter->hellos};
+    struct nf_timing_note note = {*meter->now, meter->wire_bytes[NF_UPLINK], meter->train,
+                                  meter->hellos};
 
     meter->hello_due = meter->hellos < NF_LENGTH(gaps)
                            ? meter->sent_bytes + UINT64_C(1000) * gaps[meter->hellos]
                            : UINT64_MAX;
     meter->hellos++;
-    header.kind = NF_HELLO;
-    header.purpose = NF_PURPOSE_TIMING;
-    header.flags = 0;
-    meter->next->send(meter->next, &(struct nf_send){send->route, &header, &note, sizeof note, 1});
+    meter->next->send(meter->next, &(struct nf_send){&meter->way.route, &meter->way.header, &note,
+                                                     sizeof note, 1});
 }
 
+/* A hello must not come between a packet and its repetition. */
 static void count_and_send(struct nf_sink *sink, const struct nf_send *send)
 {
     struct nf_path_meter *meter = NF_CONTAINER(sink, struct nf_path_meter, sink);
 
     if (nf_route_crosses_network(send->route)) {
-        if (meter->sent_bytes >= meter->hello_due)
-            send_hello_before(meter, send);
+        uint32_t distance = (send->header->lane - meter->way.header.lane - 1U) % NF_LANES_MAX;
+        uint8_t kind = send->header->kind;
+
+        if (distance < meter->next_distance &&
+            (kind == NF_CONTRIBUTION || kind == NF_CONTRIBUTIONS))
+            consider_lane(meter, send, distance);
+        if (meter->sent_bytes >= meter->hello_due && !send->repeats)
+            send_hello(meter);
         meter->sent_bytes += send->length;
-        meter->sent_packets++;
+        meter->wire_bytes[NF_UPLINK] += NF_WIRE_HEADERS + send->length;
     }
     meter->next->send(meter->next, send);
 }
@@ -79,8 +91,10 @@ void nf_path_meter_init(struct nf_path_meter *meter, struct nf_sink *next, const
 void nf_path_meter_begin_plan(struct nf_path_meter *meter, const struct nf_rank_config *config)
 {
     memset(meter->trains, 0, sizeof meter->trains);
+    meter->hello_due = meter->hellos = 0;
+    meter->next_distance = NF_LANES_MAX;
     for (uint32_t lane = 0; lane < config->plan->lane_count; lane++)
-        meter->least_rtts[lane] = config->uplinks[lane].rtt;
+        meter->bases[lane].rtt = config->uplinks[lane].rtt;
 }
 
 void nf_path_meter_step(struct nf_path_meter *meter, bool was_idle)
@@ -96,34 +110,78 @@ static nf_time less(nf_time time, nf_time part)
     return time - nf_min(time, part);
 }
 
-static bool has_queued(const struct nf_train *train)
+/* Returns the part of a round trip's `queued` time that was on the way to the parent. The base is
+ * kept within what each echo allows, so it follows a clock that drifts or jumps. */
+static nf_time split_off_forward(struct nf_base_delay *base, const struct nf_timing_note *note,
+                                 nf_time queued)
 {
-    return train->echoes > 0 && train->in_links / train->echoes >= QUEUED_MIN;
+    uint32_t forward_us = note->arrival.at_us - (uint32_t)(note->sent_at / NF_MICROSECOND);
+    uint32_t excess_us =
+        nf_reached(forward_us, base->forward_us) ? forward_us - base->forward_us : 0;
+
+    excess_us = (uint32_t)nf_min(excess_us, queued / NF_MICROSECOND);
+    base->forward_us = forward_us - excess_us;
+    return excess_us * NF_MICROSECOND;
 }
 
-/* The link was busy between two hellos if the second left while the first stood in a queue. That
- * queue may have been the parent's, though. So the link must also have spread the two out, or the
- * last train, which mostly went to another parent, must have queued too. */
-static void measure_capacity(struct nf_path_meter *meter, struct nf_train *train,
-                             const struct nf_timing_note *note)
+/* Returns the bits a second that passed between two hellos, or UINT64_MAX if that says nothing.
+ *
+ * The link was busy throughout if the second left while the first stood in a queue. But that queue
+ * may have been on the parent's link. So either this link must have spread out the later part of a
+ * burst, or else the last train, which went to another parent if any, must have queued too. */
+static uint64_t rate_between(struct nf_path_meter *meter, const struct nf_train *train,
+                             enum nf_direction direction, const struct nf_passage *second,
+                             nf_time left_apart)
 {
-    const struct nf_timing_note *first = &train->last;
-    nf_time left_apart = note->sent_at - first->sent_at;
-    nf_time came_apart = (uint32_t)(note->arrival.at_us - first->arrival.at_us) * NF_MICROSECOND;
+    const struct nf_passage *first = &train->last[direction];
+    uint64_t bytes = less(second->wire_bytes, first->wire_bytes);
+    nf_time came_apart = (second->arrived_us - first->arrived_us) * NF_MICROSECOND;
+    bool was_busy = first->queued >= nf_max(nf_max(left_apart, came_apart / 4), QUEUED_MIN);
+    bool is_own = direction == NF_UPLINK && 2 * came_apart >= 3 * left_apart
+                      ? train->last_index >= HELLOS_IN_BUCKET
+                      : train_of(meter, train->number - 1)->last[direction].queued >= QUEUED_MIN;
 
-    if (train->echoes == 0 || note->index != first->index + 1 ||
-        train->last_in_links < nf_max(left_apart, QUEUED_MIN) || came_apart < GAP_MIN)
-        return;
-    if (2 * came_apart < 3 * left_apart && !has_queued(train_of(meter, train->number - 1)))
+    return was_busy && is_own && came_apart >= GAP_MIN && bytes >= BYTES_MIN
+               ? (uint64_t)(8 * (nf_uint128)bytes * NF_SECOND / came_apart)
+               : UINT64_MAX;
+}
+
+/* A train's later pairs are further apart, so each replaces the one before. */
+static void measure_capacity(struct nf_path_meter *meter, struct nf_train *train,
+                             const struct nf_passage passages[NF_DIRECTIONS], nf_time left_apart)
+{
+    uint64_t rate = UINT64_MAX;
+
+    for (enum nf_direction direction = NF_UPLINK; direction < NF_DIRECTIONS; direction++)
+        rate =
+            nf_min(rate, rate_between(meter, train, direction, &passages[direction], left_apart));
+    if (rate == UINT64_MAX)
         return;
     meter->capacity_count += !train->has_capacity;
     train->has_capacity = true;
-    meter->capacities[(meter->capacity_count - 1) % NF_CAPACITIES_KEPT] =
-        (uint64_t)(8 * (nf_uint128)(note->sent_bytes - first->sent_bytes) * NF_SECOND / came_apart);
+    meter->capacities[(meter->capacity_count - 1) % NF_CAPACITIES_KEPT] = rate;
+}
+
+/* TCP has no stamps. There all the delay counts as the uplink's, and the echoes' spacing stands for
+ * the hellos'. */
+static void find_passages(struct nf_path_meter *meter, const struct nf_packet *echo,
+                          const struct nf_timing_note *note, nf_time queued,
+                          struct nf_passage passages[NF_DIRECTIONS])
+{
+    struct nf_base_delay *base = &meter->bases[echo->header.lane];
+    bool is_stamped = note->arrival.at_us != 0;
+    nf_time forward = is_stamped ? split_off_forward(base, note, queued) : queued;
+
+    passages[NF_UPLINK] = (struct nf_passage){
+        forward, is_stamped ? note->arrival.at_us : (uint32_t)(*meter->now / NF_MICROSECOND),
+        note->sent_bytes};
+    passages[NF_DOWNLINK] =
+        (struct nf_passage){queued - forward, echo->arrival.at_us, meter->wire_bytes[NF_DOWNLINK]};
 }
 
 enum nf_verdict nf_path_meter_take_echo(struct nf_path_meter *meter, const struct nf_packet *echo)
 {
+    struct nf_passage passages[NF_DIRECTIONS];
     struct nf_timing_note note;
 
     if (echo->length != sizeof note)
@@ -135,17 +193,17 @@ enum nf_verdict nf_path_meter_take_echo(struct nf_path_meter *meter, const struc
     nf_time in_parent = note.arrival.queued_us * NF_MICROSECOND;
     nf_time in_rank = echo->arrival.queued_us * NF_MICROSECOND;
     nf_time rtt = less(less(*meter->now, note.sent_at), in_parent + in_rank);
-    nf_time *least = &meter->least_rtts[echo->header.lane];
+    nf_time *least = &meter->bases[echo->header.lane].rtt;
 
-    /* TCP has no stamps, so there the echoes' spacing stands for the hellos'. */
-    if (note.arrival.at_us == 0)
-        note.arrival.at_us = (uint32_t)(*meter->now / NF_MICROSECOND);
-    measure_capacity(meter, train, &note);
     train->rtt = *least = rtt > 0 ? nf_min(*least, rtt) : *least;
-    train->last = note;
-    train->last_in_links = less(rtt, *least);
+    find_passages(meter, echo, &note, less(rtt, *least), passages);
+    if (train->echoes > 0 && note.index == train->last_index + 1)
+        measure_capacity(meter, train, passages, note.sent_at - train->last_sent_at);
+    memcpy(train->last, passages, sizeof passages);
+    train->last_index = note.index;
+    train->last_sent_at = note.sent_at;
     train->echoes++;
-    train->in_links += train->last_in_links;
+    train->in_links += less(rtt, *least);
     train->in_parent += in_parent;
     train->in_rank += in_rank;
     return NF_ACCEPTED;
@@ -164,7 +222,7 @@ static nf_time usual_time_in(const struct nf_path_meter *meter, uint32_t parent)
         if (each->echoes > 0 && each->parent == parent)
             times[count++] = each->in_parent / each->echoes;
     }
-    return count >= TRAINS_FOR_AGGREGATOR ? nf_lower_median(times, count) : 0;
+    return count >= TRAINS_MIN ? nf_lower_median(times, count) : 0;
 }
 
 struct nf_path_findings nf_path_meter_read(const struct nf_path_meter *meter, uint32_t ranks)
@@ -192,7 +250,7 @@ struct nf_path_findings nf_path_meter_read(const struct nf_path_meter *meter, ui
     memcpy(capacities, meter->capacities, sizeof capacities);
     findings.rtt = nf_lower_median(rtts, count);
     findings.in_links = nf_lower_median(in_links, count);
-    findings.in_rank = nf_lower_median(in_rank, count);
+    findings.in_rank = count >= TRAINS_MIN ? nf_lower_median(in_rank, count) : 0;
     findings.capacity =
         nf_upper_median(capacities, nf_min(meter->capacity_count, NF_CAPACITIES_KEPT));
     return findings;

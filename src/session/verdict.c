@@ -2,6 +2,7 @@
 
 #include "base/median.h"
 #include "base/units.h"
+#include "proto/path_meter.h"
 #include "session/stall.h"
 
 #include <math.h>
@@ -11,22 +12,16 @@
 #define LATE_CALLS 2.5 /* Ranks often begin their first calls far apart. */
 #define QUEUE_MIN (100 * NF_MICROSECOND)
 #define OUTLYING_QUEUE_MIN NF_MILLISECOND
-#define SLOW_LINK_SHARE 0.75 /* Of the median link's capacity. */
+#define SLOW_LINK_SHARE 0.7 /* Of the median link's capacity. */
 #define LOSS_MIN 0.01
 #define LOSS_BYTES_MIN (32 * NF_KIB)
 #define PARTS 1000000 /* Losses are compared in parts of this. */
 
-enum direction {
-    UPLINK,
-    DOWNLINK,
-    DIRECTIONS,
-};
-
 /* A host's link is shared by its ranks. */
 struct link {
     uint32_t rank; /* The one that has sent most, whose delays stand for all. */
-    uint64_t bytes[DIRECTIONS];
-    uint64_t lost[DIRECTIONS];
+    uint64_t bytes[NF_DIRECTIONS];
+    uint64_t lost[NF_DIRECTIONS];
     uint64_t capacity;
 };
 
@@ -145,6 +140,18 @@ static bool blame_late_rank(struct trial *trial)
 
 /* ---- Links ---- */
 
+/* The payload that the rank has sent in a second of its calls, without the waits for late ranks. */
+static uint64_t rate_of(const struct trial *trial, uint32_t rank)
+{
+    nf_time waits =
+        nf_growth(GROWTH(trial, rank, waited), trial->calls * delays_of(trial, rank)->rtt);
+    nf_time transfer = nf_growth(GROWTH(trial, rank, active), waits);
+
+    return transfer > 0
+               ? (uint64_t)(8 * (nf_uint128)GROWTH(trial, rank, sent_bytes) * NF_SECOND / transfer)
+               : 0;
+}
+
 /* A copy is never compressed, so it is set against the bytes that would have gone without that. */
 static struct link link_of_rank(const struct trial *trial, uint32_t rank)
 {
@@ -165,10 +172,10 @@ static void sum_links(struct trial *trial)
         struct link *link = &trial->links[trial->evidence->machines[rank]];
         struct link own = link_of_rank(trial, rank);
 
-        if (link->bytes[UPLINK] == 0 ||
+        if (link->bytes[NF_UPLINK] == 0 ||
             GROWTH(trial, rank, sent_bytes) > GROWTH(trial, link->rank, sent_bytes))
             link->rank = rank;
-        for (unsigned direction = 0; direction < DIRECTIONS; direction++) {
+        for (unsigned direction = 0; direction < NF_DIRECTIONS; direction++) {
             link->bytes[direction] += own.bytes[direction];
             link->lost[direction] += own.lost[direction];
         }
@@ -182,7 +189,7 @@ static uint64_t usual_capacity(struct trial *trial, const struct link *except)
         if (link != except && link->capacity > 0)
             add_value(trial, link->capacity);
     }
-    return median(trial, nf_upper_median);
+    return median(trial, nf_lower_median);
 }
 
 static const struct link *fullest_link(const struct trial *trial)
@@ -196,11 +203,26 @@ static const struct link *fullest_link(const struct trial *trial)
     return fullest;
 }
 
+/* Returns NULL if no link's capacity is known. */
+static const struct link *slowest_link(const struct trial *trial)
+{
+    const struct link *slowest = NULL;
+
+    EACH_LINK (link, trial) {
+        if (link->capacity > 0 && (!slowest || link->capacity < slowest->capacity))
+            slowest = link;
+    }
+    return slowest;
+}
+
 /* Among equal links, the one that has once fallen behind keeps the only queue. So a queue alone
  * blames a link only where the others have never had one to be measured by. */
 static bool blame_slow_link(struct trial *trial)
 {
-    const struct link *slow = fullest_link(trial);
+    const struct link *slow = slowest_link(trial);
+
+    if (!slow)
+        return false;
     const struct nf_path_delays *delays = delays_of(trial, slow->rank);
     struct nf_rank_label label = nf_evidence_label(trial->evidence, slow->rank);
 
@@ -209,28 +231,27 @@ static bool blame_slow_link(struct trial *trial)
     nf_time usual_queue = median(trial, nf_lower_median);
     uint64_t usual = usual_capacity(trial, slow);
 
-    if (slow->capacity == 0 ||
-        delays->in_links < nf_max(nf_max(2 * usual_queue, delays->in_rank), OUTLYING_QUEUE_MIN))
+    if (delays->in_links < nf_max(nf_max(3 * usual_queue / 2, delays->in_rank), OUTLYING_QUEUE_MIN))
         return false;
     if (usual > 0)
         return ratio(slow->capacity, usual) < SLOW_LINK_SHARE &&
                nf_verdict_set(trial->verdict, NETFOLD_CAUSE_SLOW_LINK, slow->rank,
                               "the link of rank %s carries %s, and the others %s", label.text,
                               show_rate(slow->capacity).text, show_rate(usual).text);
-    return delays->in_links >= 8 * usual_queue &&
+    return delays->in_links >= 8 * nf_max(usual_queue, OUTLYING_QUEUE_MIN / 2) &&
            nf_verdict_set(trial->verdict, NETFOLD_CAUSE_SLOW_LINK, slow->rank,
                           "the link of rank %s carries %s, and no other is full", label.text,
                           show_rate(slow->capacity).text);
 }
 
-static double loss_of(const struct link *link, enum direction direction)
+static double loss_of(const struct link *link, enum nf_direction direction)
 {
     return link->lost[direction] < LOSS_BYTES_MIN
                ? 0
                : ratio(link->lost[direction], link->bytes[direction]);
 }
 
-static double usual_loss(struct trial *trial, enum direction direction)
+static double usual_loss(struct trial *trial, enum nf_direction direction)
 {
     EACH_LINK (link, trial)
         add_value(trial, (uint64_t)(PARTS * loss_of(link, direction)));
@@ -239,13 +260,13 @@ static double usual_loss(struct trial *trial, enum direction direction)
 
 /* Where ranks fold, one host's loss shows at its peers too, but divided among them. Two such hosts
  * have only one path, whose ends cannot be told apart. */
-static bool blame_lossy_link(struct trial *trial)
+static bool blame_lossy_link(struct trial *trial, double least)
 {
     const struct link *lossy = trial->links;
-    enum direction way = UPLINK;
+    enum nf_direction way = NF_UPLINK;
 
     EACH_LINK (link, trial) {
-        for (enum direction direction = UPLINK; direction < DIRECTIONS; direction++) {
+        for (enum nf_direction direction = NF_UPLINK; direction < NF_DIRECTIONS; direction++) {
             if (loss_of(link, direction) > loss_of(lossy, way)) {
                 lossy = link;
                 way = direction;
@@ -253,16 +274,16 @@ static bool blame_lossy_link(struct trial *trial)
         }
     }
     double loss = loss_of(lossy, way);
-    if (loss < LOSS_MIN || loss < 3 * usual_loss(trial, way))
+    if (loss < least || loss < 3 * usual_loss(trial, way))
         return false;
     if (trial->evidence->machine_count == 2 &&
         GROWTH(trial, lossy->rank, totals.offloaded_bytes) == 0)
         return nf_verdict_set(trial->verdict, NETFOLD_CAUSE_LOSS, NF_NO_RANK,
-                              "the path %s rank %s loses %g%%", way == UPLINK ? "from" : "to",
+                              "the path %s rank %s loses %g%%", way == NF_UPLINK ? "from" : "to",
                               nf_evidence_label(trial->evidence, lossy->rank).text,
                               rounded(100 * loss));
     return nf_verdict_set(trial->verdict, NETFOLD_CAUSE_LOSS, lossy->rank,
-                          "the %s of rank %s loses %g%%", way == UPLINK ? "uplink" : "downlink",
+                          "the %s of rank %s loses %g%%", way == NF_UPLINK ? "uplink" : "downlink",
                           nf_evidence_label(trial->evidence, lossy->rank).text,
                           rounded(100 * loss));
 }
@@ -326,7 +347,7 @@ static bool blame_processor(struct trial *trial, nf_time in_links)
 static bool find_common_limit(struct trial *trial)
 {
     const struct nf_path_delays *fullest = delays_of(trial, fullest_link(trial)->rank);
-    double loss = fmax(usual_loss(trial, UPLINK), usual_loss(trial, DOWNLINK));
+    double loss = fmax(usual_loss(trial, NF_UPLINK), usual_loss(trial, NF_DOWNLINK));
     double busy = round(100 * ratio(trial->active, GROWTH(trial, NF_LEADER, elapsed)));
     uint64_t capacity = usual_capacity(trial, NULL);
 
@@ -338,10 +359,11 @@ static bool find_common_limit(struct trial *trial)
     if (loss >= 2 * LOSS_MIN)
         return nf_verdict_set(trial->verdict, NETFOLD_CAUSE_LOSS, NF_NO_RANK,
                               "the paths of most ranks lose %g%%", rounded(100 * loss));
-    if (fullest->in_links >= QUEUE_MIN && capacity > 0)
+    if (fullest->in_links >= QUEUE_MIN)
         return nf_verdict_set(trial->verdict, NETFOLD_CAUSE_LINK_LIMIT, NF_NO_RANK,
-                              "at the link's limit of %s; calls take %g%% of the time",
-                              show_rate(capacity).text, busy);
+                              "at the link's limit%s%s; calls take %g%% of the time",
+                              capacity > 0 ? " of " : "",
+                              capacity > 0 ? show_rate(capacity).text : "", busy);
     return nf_verdict_set(trial->verdict, NETFOLD_CAUSE_LATENCY, NF_NO_RANK,
                           "no link is full, so the round trip is the limit; calls take %g%% of "
                           "the time",
@@ -364,8 +386,8 @@ static struct nf_rank_summary summarise(const struct trial *trial, uint32_t rank
                                           NF_SECOND / transfer)
                              : 0,
         .capacity = delays->capacity,
-        .uplink_loss = ratio(link.lost[UPLINK], link.bytes[UPLINK]),
-        .downlink_loss = ratio(link.lost[DOWNLINK], link.bytes[DOWNLINK]),
+        .uplink_loss = ratio(link.lost[NF_UPLINK], link.bytes[NF_UPLINK]),
+        .downlink_loss = ratio(link.lost[NF_DOWNLINK], link.bytes[NF_DOWNLINK]),
         .rtt = delays->rtt + delays->in_links + delays->in_rank + delays->in_aggregator,
     };
 
@@ -373,6 +395,7 @@ static struct nf_rank_summary summarise(const struct trial *trial, uint32_t rank
     return summary;
 }
 
+/* A slow link with a short queue loses a little too. */
 static void judge(struct trial *trial)
 {
     const struct nf_reading *waiter = nf_stall_find(trial->evidence);
@@ -381,7 +404,8 @@ static void judge(struct trial *trial)
         nf_stall_explain(trial->evidence, waiter, trial->verdict);
     else if (trial->calls == 0 && trial->active == 0)
         nf_verdict_set(trial->verdict, NETFOLD_CAUSE_IDLE, NF_NO_RANK, NF_IDLE_VERDICT);
-    else if (!blame_late_rank(trial) && !blame_slow_link(trial) && !blame_lossy_link(trial))
+    else if (!blame_late_rank(trial) && !blame_lossy_link(trial, 2 * LOSS_MIN) &&
+             !blame_slow_link(trial) && !blame_lossy_link(trial, LOSS_MIN))
         find_common_limit(trial);
 }
 

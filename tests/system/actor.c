@@ -4,6 +4,7 @@
  * Every result is checked. The actor prints "ok", or "error STATUS: MESSAGE", and then exits. */
 #include "base/clock.h"
 #include "reduce/sample.h"
+#include "session/causes.h"
 #include "tools/sim/operators.h"
 #include "tools/sim/sparse_call.h"
 
@@ -33,6 +34,12 @@ struct call {
 
 static netfold_comm *job;
 static bool tracing; /* prints when each operation ends */
+static bool judging; /* prints each new verdict between the sums of "busy" */
+static struct {
+    double compute; /* seconds of sleep before each of those sums */
+    double late;    /* and so many more, once the monotonic clock has reached `late_from` */
+    nf_time late_from;
+} delays;
 static struct nf_sample next = {.type = NETFOLD_FLOAT32, .op = NETFOLD_SUM};
 
 _Noreturn static void quit(int status, const char *message)
@@ -207,6 +214,28 @@ static void inexact(uint64_t count)
     free(vector);
 }
 
+static void print_new_verdict(void)
+{
+    static netfold_verdict last;
+    netfold_verdict verdict;
+
+    must(netfold_comm_verdict(comm(), &verdict));
+    if (strcmp(verdict.text, last.text) != 0)
+        printf("verdict=%" PRIu64 " %s %d %s\n", nf_now(), nf_cause_name(verdict.cause),
+               verdict.rank, verdict.text);
+    last = verdict;
+}
+
+static void between_sums(void)
+{
+    double seconds = delays.compute + (nf_now() >= delays.late_from ? delays.late : 0);
+
+    if (judging)
+        print_new_verdict();
+    if (seconds > 0)
+        usleep((useconds_t)(seconds * 1e6));
+}
+
 /* Sums two vectors in turn and in place, until the test writes a line to rank 0. The element after
  * them tells all ranks of that. */
 static void keep_busy(uint64_t count, float *const inputs[2], float *const results[2])
@@ -216,6 +245,7 @@ static void keep_busy(uint64_t count, float *const inputs[2], float *const resul
     vector = calloc(count + 1, sizeof *vector);
     puts("paused");
     for (unsigned turn = 0; vector[count] == 0; turn ^= 1) {
+        between_sums();
         memcpy(vector, inputs[turn], count * sizeof *vector);
         vector[count] = netfold_comm_rank(job) == 0
                             ? (float)poll(&(struct pollfd){STDIN_FILENO, POLLIN}, 1, 0)
@@ -528,6 +558,14 @@ static void play(const char *name, const char *value)
         job = NULL;
     } else if (!strcmp(name, "trace")) {
         tracing = true;
+    } else if (!strcmp(name, "judge")) {
+        judging = true;
+    } else if (!strcmp(name, "compute")) {
+        delays.compute = strtod(value, NULL);
+    } else if (!strcmp(name, "late")) {
+        delays.late = strtod(value, NULL);
+    } else if (!strcmp(name, "late-from")) {
+        delays.late_from = number;
     } else if (!strcmp(name, "type")) {
         next.type = (netfold_type)number;
     } else if (!strcmp(name, "op")) {

@@ -1,0 +1,1 @@
+"""Whether the verdict on a job is right, and what it costs."""
