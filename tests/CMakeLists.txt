@@ -38,6 +38,7 @@ set(unit_tests
   proto/test_lane_probe.c
   proto/test_mirror.c
   proto/test_node.c
+  proto/test_path_meter.c
   proto/test_path_test.c
   proto/test_rank.c
   proto/test_sealer.c
@@ -53,6 +54,7 @@ set(unit_tests
   session/test_relaying.c
   session/test_scale.c
   session/test_traces.c
+  session/test_verdict.c
   tools/test_bench_reference.c
   tools/test_doctor_model.c
   tools/test_sim.c

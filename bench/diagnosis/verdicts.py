@@ -9,11 +9,10 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict
 from typing import Any
 
+from diagnosis.faults import HOSTS, Run
 from harness.cases import MIB
 from harness.report import table
 from harness.runners import run_experiment
-
-from diagnosis.faults import HOSTS, Run
 
 RUNS = 100
 AT_ONCE = 3  # labs, which add to each other's noise

@@ -142,7 +142,7 @@ static uint64_t rate_between(struct nf_path_meter *meter, const struct nf_train 
                       : train_of(meter, train->number - 1)->last[direction].queued >= QUEUED_MIN;
 
     return was_busy && is_own && came_apart >= GAP_MIN && bytes >= BYTES_MIN
-               ? (uint64_t)(8 * (nf_uint128)bytes * NF_SECOND / came_apart)
+               ? nf_bit_rate(bytes, came_apart)
                : UINT64_MAX;
 }
 

@@ -83,6 +83,12 @@ struct nf_path_findings {
     uint64_t capacity; /* 0 until the rank's packets have queued on its link. */
 };
 
+/* Returns 0 for no time. */
+static inline uint64_t nf_bit_rate(uint64_t bytes, nf_time time)
+{
+    return time > 0 ? (uint64_t)(8 * (nf_uint128)bytes * NF_SECOND / time) : 0;
+}
+
 /* The meter reads the time from `now`, and must not move. */
 void nf_path_meter_init(struct nf_path_meter *meter, struct nf_sink *next, const nf_time *now);
 

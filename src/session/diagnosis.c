@@ -21,7 +21,7 @@ enum moment {
     MOMENTS,
 };
 
-struct nf_case {
+struct nf_survey_record {
     struct nf_diagnosis diagnosis; /* It owns the summaries. */
     uint64_t revision;             /* Counts the diagnoses. */
     nf_time judged_at;
@@ -32,7 +32,7 @@ struct nf_case {
 
 void nf_diagnosis_free(struct nf_session *session)
 {
-    struct nf_case *record = session->surveying.record;
+    struct nf_survey_record *record = session->surveying.record;
 
     for (unsigned moment = 0; record && moment < MOMENTS; moment++)
         free(record->readings[moment]);
@@ -43,10 +43,10 @@ void nf_diagnosis_free(struct nf_session *session)
 }
 
 /* Returns NULL without memory. */
-static struct nf_case *open_case(struct nf_session *session)
+static struct nf_survey_record *create_record(struct nf_session *session)
 {
     uint32_t size = session->config.size;
-    struct nf_case *record = session->surveying.record = calloc(1, sizeof *record);
+    struct nf_survey_record *record = session->surveying.record = calloc(1, sizeof *record);
     bool has_memory = record != NULL;
 
     for (unsigned moment = 0; has_memory && moment < MOMENTS; moment++)
@@ -61,7 +61,7 @@ static struct nf_case *open_case(struct nf_session *session)
     return NULL;
 }
 
-static void take_readings(struct nf_case *record, const struct nf_readings *readings)
+static void take_readings(struct nf_survey_record *record, const struct nf_readings *readings)
 {
     record->sees_calls = false;
     for (uint32_t i = 0; i < readings->ranks_count; i++) {
@@ -75,7 +75,7 @@ static void take_readings(struct nf_case *record, const struct nf_readings *read
     }
 }
 
-static void end_period_if_due(struct nf_case *record)
+static void end_period_if_due(struct nf_survey_record *record)
 {
     const struct nf_reading *latest = record->readings[LATEST];
     struct nf_reading *period = record->readings[PERIOD_START];
@@ -103,7 +103,7 @@ static struct nf_totals sum_totals(const struct nf_evidence *evidence)
 
 static void log_stall(struct nf_session *session, const struct nf_evidence *evidence)
 {
-    struct nf_case *record = session->surveying.record;
+    struct nf_survey_record *record = session->surveying.record;
     const struct nf_reading *waiter = nf_stall_find(evidence);
 
     if (waiter && waiter->waiting >= STALL_LOGGED && waiter->ended + 1 > record->stall_logged) {
@@ -115,7 +115,7 @@ static void log_stall(struct nf_session *session, const struct nf_evidence *evid
 /* The program reads the verdict and the totals from the datapath. */
 static void publish(struct nf_session *session, const struct nf_evidence *evidence)
 {
-    struct nf_case *record = session->surveying.record;
+    struct nf_survey_record *record = session->surveying.record;
     struct nf_diagnosis *diagnosis = &record->diagnosis;
     struct nf_datapath *datapath = nf_session_lock(session);
     struct nf_counters counters = nf_datapath_counters(datapath);
@@ -133,8 +133,8 @@ static void publish(struct nf_session *session, const struct nf_evidence *eviden
 
 void nf_diagnose(struct nf_session *session, const struct nf_readings *readings, bool is_last)
 {
-    struct nf_case *record =
-        session->surveying.record ? session->surveying.record : open_case(session);
+    struct nf_survey_record *record =
+        session->surveying.record ? session->surveying.record : create_record(session);
 
     if (!record)
         return;
@@ -158,7 +158,7 @@ void nf_diagnose(struct nf_session *session, const struct nf_readings *readings,
 
 struct nf_job_verdict nf_diagnosis_verdict(const struct nf_session *session)
 {
-    const struct nf_case *record = session->surveying.record;
+    const struct nf_survey_record *record = session->surveying.record;
 
     return record ? record->diagnosis.verdict : (struct nf_job_verdict){0};
 }
@@ -170,7 +170,7 @@ bool nf_diagnosis_sees_calls(const struct nf_session *session)
 
 nf_time nf_diagnosis_expiry(const struct nf_session *session)
 {
-    const struct nf_case *record = session->surveying.record;
+    const struct nf_survey_record *record = session->surveying.record;
 
     return record && record->diagnosis.verdict.cause != NETFOLD_CAUSE_IDLE
                ? record->judged_at + PERIOD_MAX
@@ -180,7 +180,7 @@ nf_time nf_diagnosis_expiry(const struct nf_session *session)
 void nf_diagnosis_tell(const struct nf_session *session, struct nf_reconnect *daemon,
                        bool is_controller, uint64_t *told)
 {
-    const struct nf_case *record = session->surveying.record;
+    const struct nf_survey_record *record = session->surveying.record;
 
     if (!record || *told == record->revision || !daemon->ready)
         return;

@@ -64,7 +64,7 @@ struct nf_surveying {
     nf_time started_at;  /* When the job's first plan did. */
     nf_time surveyed_at; /* Or when a child's request was last passed on. */
     nf_time check_at;    /* When the next is due if the rank has made calls. NF_NEVER while idle. */
-    struct nf_case *record; /* In the leader, from the first survey on. */
+    struct nf_survey_record *record; /* In the leader, from the first survey on. */
 };
 
 /* See session/rails.h. */

@@ -25,7 +25,7 @@ struct link {
     uint64_t capacity;
 };
 
-struct trial {
+struct analysis {
     const struct nf_evidence *evidence;
     struct nf_job_verdict *verdict;
     struct link *links; /* One for each machine. */
@@ -36,24 +36,24 @@ struct trial {
     nf_time waited;
 };
 
-#define GROWTH(trial, rank, field) NF_GROWTH((trial)->evidence, rank, field)
-#define EACH_RANK(rank, trial) for (uint32_t rank = 0; rank < (trial)->evidence->size; rank++)
-#define EACH_LINK(link, trial)                     \
-    for (const struct link *link = (trial)->links; \
-         link < (trial)->links + (trial)->evidence->machine_count; link++)
+#define GROWTH(analysis, rank, field) NF_GROWTH((analysis)->evidence, rank, field)
+#define EACH_RANK(rank, analysis) for (uint32_t rank = 0; rank < (analysis)->evidence->size; rank++)
+#define EACH_LINK(link, analysis)                     \
+    for (const struct link *link = (analysis)->links; \
+         link < (analysis)->links + (analysis)->evidence->machine_count; link++)
 
-static void add_value(struct trial *trial, uint64_t value)
+static void add_value(struct analysis *analysis, uint64_t value)
 {
-    trial->values[trial->value_count++] = value;
+    analysis->values[analysis->value_count++] = value;
 }
 
 /* Uses up the values that were added. Of two in the middle, `pick` should take the healthier. */
-static uint64_t median(struct trial *trial, uint64_t (*pick)(uint64_t *, size_t))
+static uint64_t median(struct analysis *analysis, uint64_t (*pick)(uint64_t *, size_t))
 {
-    size_t count = trial->value_count;
+    size_t count = analysis->value_count;
 
-    trial->value_count = 0;
-    return pick(trial->values, count);
+    analysis->value_count = 0;
+    return pick(analysis->values, count);
 }
 
 static double ratio(uint64_t part, uint64_t whole)
@@ -61,9 +61,9 @@ static double ratio(uint64_t part, uint64_t whole)
     return whole > 0 ? fmin((double)part / (double)whole, 1) : 0;
 }
 
-static const struct nf_path_delays *delays_of(const struct trial *trial, uint32_t rank)
+static const struct nf_path_delays *delays_of(const struct analysis *analysis, uint32_t rank)
 {
-    return &trial->evidence->latest[rank].delays;
+    return &analysis->evidence->latest[rank].delays;
 }
 
 /* A verdict has two significant digits, which is as much as it knows. */
@@ -87,15 +87,15 @@ static struct nf_quantity_text show_rate(uint64_t rate)
 /* ---- A late rank ---- */
 
 /* A late rank both spends less time in calls, and waits less for their first results. */
-static nf_time lateness_of(const struct trial *trial, uint32_t rank)
+static nf_time lateness_of(const struct analysis *analysis, uint32_t rank)
 {
-    return nf_min(nf_growth(trial->active, GROWTH(trial, rank, active)),
-                  nf_growth(trial->waited, GROWTH(trial, rank, waited)));
+    return nf_min(nf_growth(analysis->active, GROWTH(analysis, rank, active)),
+                  nf_growth(analysis->waited, GROWTH(analysis, rank, waited)));
 }
 
-static double squares_of(const struct trial *trial, uint32_t rank)
+static double squares_of(const struct analysis *analysis, uint32_t rank)
 {
-    const struct nf_evidence *evidence = trial->evidence;
+    const struct nf_evidence *evidence = analysis->evidence;
 
     return evidence->latest[rank].waited_squared -
            (evidence->base ? evidence->base[rank].waited_squared : 0);
@@ -103,77 +103,76 @@ static double squares_of(const struct trial *trial, uint32_t rank)
 
 /* If a rank is late by d in n calls, in which it waits for w itself, then the others' waits sum to
  * n * d more than its own, and their squares to n * d * (d + 2 * w) more. Returns that n. */
-static double count_late_calls(const struct trial *trial, uint32_t late)
+static double count_late_calls(const struct analysis *analysis, uint32_t late)
 {
     uint32_t usual = 0;
 
-    while (GROWTH(trial, usual, waited) != trial->waited)
+    while (GROWTH(analysis, usual, waited) != analysis->waited)
         usual++;
-    double own = (double)GROWTH(trial, late, waited);
-    double excess = (double)trial->waited - own;
-    double delay = (squares_of(trial, usual) - squares_of(trial, late)) / excess -
-                   2 * own / (double)trial->calls;
+    double own = (double)GROWTH(analysis, late, waited);
+    double excess = (double)analysis->waited - own;
+    double delay = (squares_of(analysis, usual) - squares_of(analysis, late)) / excess -
+                   2 * own / (double)analysis->calls;
 
-    return delay * (double)trial->calls > excess ? excess / delay : (double)trial->calls;
+    return delay * (double)analysis->calls > excess ? excess / delay : (double)analysis->calls;
 }
 
-static bool blame_late_rank(struct trial *trial)
+static bool blame_late_rank(struct analysis *analysis)
 {
     uint32_t late = 0;
 
-    EACH_RANK (rank, trial)
-        late = lateness_of(trial, rank) > lateness_of(trial, late) ? rank : late;
-    nf_time lateness = lateness_of(trial, late);
-    if (ratio(lateness, GROWTH(trial, late, elapsed)) < LATE_SHARE || trial->calls == 0)
+    EACH_RANK (rank, analysis)
+        late = lateness_of(analysis, rank) > lateness_of(analysis, late) ? rank : late;
+    nf_time lateness = lateness_of(analysis, late);
+    if (ratio(lateness, GROWTH(analysis, late, elapsed)) < LATE_SHARE || analysis->calls == 0)
         return false;
-    double calls = count_late_calls(trial, late);
+    double calls = count_late_calls(analysis, late);
 
     return calls >= LATE_CALLS &&
            nf_verdict_set(
-               trial->verdict, NETFOLD_CAUSE_LATE_RANK, late,
+               analysis->verdict, NETFOLD_CAUSE_LATE_RANK, late,
                "rank %s arrives %s late in %g%% of the calls",
-               nf_evidence_label(trial->evidence, late).text,
-               show_time((double)nf_growth(trial->waited, GROWTH(trial, late, waited)) / calls)
+               nf_evidence_label(analysis->evidence, late).text,
+               show_time((double)nf_growth(analysis->waited, GROWTH(analysis, late, waited)) /
+                         calls)
                    .text,
-               rounded(100 * calls / (double)trial->calls));
+               rounded(100 * calls / (double)analysis->calls));
 }
 
 /* ---- Links ---- */
 
 /* The payload that the rank has sent in a second of its calls, without the waits for late ranks. */
-static uint64_t rate_of(const struct trial *trial, uint32_t rank)
+static uint64_t rate_of(const struct analysis *analysis, uint32_t rank)
 {
     nf_time waits =
-        nf_growth(GROWTH(trial, rank, waited), trial->calls * delays_of(trial, rank)->rtt);
-    nf_time transfer = nf_growth(GROWTH(trial, rank, active), waits);
+        nf_growth(GROWTH(analysis, rank, waited), analysis->calls * delays_of(analysis, rank)->rtt);
 
-    return transfer > 0
-               ? (uint64_t)(8 * (nf_uint128)GROWTH(trial, rank, sent_bytes) * NF_SECOND / transfer)
-               : 0;
+    return nf_bit_rate(GROWTH(analysis, rank, sent_bytes),
+                       nf_growth(GROWTH(analysis, rank, active), waits));
 }
 
 /* A copy is never compressed, so it is set against the bytes that would have gone without that. */
-static struct link link_of_rank(const struct trial *trial, uint32_t rank)
+static struct link link_of_rank(const struct analysis *analysis, uint32_t rank)
 {
-    uint64_t sent = GROWTH(trial, rank, sent_bytes);
+    uint64_t sent = GROWTH(analysis, rank, sent_bytes);
 
     return (struct link){
         rank,
-        {sent + GROWTH(trial, rank, totals.saved_bytes), GROWTH(trial, rank, result_bytes)},
-        {sent > 0 ? GROWTH(trial, rank, totals.resent_bytes) : 0,
-         GROWTH(trial, rank, repaired_bytes)},
-        sent > 0 ? delays_of(trial, rank)->capacity : 0,
+        {sent + GROWTH(analysis, rank, totals.saved_bytes), GROWTH(analysis, rank, result_bytes)},
+        {sent > 0 ? GROWTH(analysis, rank, totals.resent_bytes) : 0,
+         GROWTH(analysis, rank, repaired_bytes)},
+        sent > 0 ? delays_of(analysis, rank)->capacity : 0,
     };
 }
 
-static void sum_links(struct trial *trial)
+static void sum_links(struct analysis *analysis)
 {
-    EACH_RANK (rank, trial) {
-        struct link *link = &trial->links[trial->evidence->machines[rank]];
-        struct link own = link_of_rank(trial, rank);
+    EACH_RANK (rank, analysis) {
+        struct link *link = &analysis->links[analysis->evidence->machines[rank]];
+        struct link own = link_of_rank(analysis, rank);
 
         if (link->bytes[NF_UPLINK] == 0 ||
-            GROWTH(trial, rank, sent_bytes) > GROWTH(trial, link->rank, sent_bytes))
+            GROWTH(analysis, rank, sent_bytes) > GROWTH(analysis, link->rank, sent_bytes))
             link->rank = rank;
         for (unsigned direction = 0; direction < NF_DIRECTIONS; direction++) {
             link->bytes[direction] += own.bytes[direction];
@@ -183,32 +182,33 @@ static void sum_links(struct trial *trial)
     }
 }
 
-static uint64_t usual_capacity(struct trial *trial, const struct link *except)
+static uint64_t usual_capacity(struct analysis *analysis, const struct link *except)
 {
-    EACH_LINK (link, trial) {
+    EACH_LINK (link, analysis) {
         if (link != except && link->capacity > 0)
-            add_value(trial, link->capacity);
+            add_value(analysis, link->capacity);
     }
-    return median(trial, nf_lower_median);
+    return median(analysis, nf_lower_median);
 }
 
-static const struct link *fullest_link(const struct trial *trial)
+static const struct link *fullest_link(const struct analysis *analysis)
 {
-    const struct link *fullest = trial->links;
+    const struct link *fullest = analysis->links;
 
-    EACH_LINK (link, trial) {
-        if (delays_of(trial, link->rank)->in_links > delays_of(trial, fullest->rank)->in_links)
+    EACH_LINK (link, analysis) {
+        if (delays_of(analysis, link->rank)->in_links >
+            delays_of(analysis, fullest->rank)->in_links)
             fullest = link;
     }
     return fullest;
 }
 
 /* Returns NULL if no link's capacity is known. */
-static const struct link *slowest_link(const struct trial *trial)
+static const struct link *slowest_link(const struct analysis *analysis)
 {
     const struct link *slowest = NULL;
 
-    EACH_LINK (link, trial) {
+    EACH_LINK (link, analysis) {
         if (link->capacity > 0 && (!slowest || link->capacity < slowest->capacity))
             slowest = link;
     }
@@ -217,29 +217,31 @@ static const struct link *slowest_link(const struct trial *trial)
 
 /* Among equal links, the one that has once fallen behind keeps the only queue. So a queue alone
  * blames a link only where the others have never had one to be measured by. */
-static bool blame_slow_link(struct trial *trial)
+static bool blame_slow_link(struct analysis *analysis)
 {
-    const struct link *slow = slowest_link(trial);
+    const struct link *slow = slowest_link(analysis);
 
     if (!slow)
         return false;
-    const struct nf_path_delays *delays = delays_of(trial, slow->rank);
-    struct nf_rank_label label = nf_evidence_label(trial->evidence, slow->rank);
+    const struct nf_path_delays *delays = delays_of(analysis, slow->rank);
+    struct nf_rank_label label = nf_evidence_label(analysis->evidence, slow->rank);
 
-    EACH_LINK (link, trial)
-        add_value(trial, delays_of(trial, link->rank)->in_links);
-    nf_time usual_queue = median(trial, nf_lower_median);
-    uint64_t usual = usual_capacity(trial, slow);
+    EACH_LINK (link, analysis)
+        add_value(analysis, delays_of(analysis, link->rank)->in_links);
+    nf_time usual_queue = median(analysis, nf_lower_median);
+    uint64_t usual = usual_capacity(analysis, slow);
+    uint64_t carried =
+        nf_bit_rate(GROWTH(analysis, slow->rank, sent_bytes), GROWTH(analysis, slow->rank, active));
 
     if (delays->in_links < nf_max(nf_max(3 * usual_queue / 2, delays->in_rank), OUTLYING_QUEUE_MIN))
         return false;
     if (usual > 0)
-        return ratio(slow->capacity, usual) < SLOW_LINK_SHARE &&
-               nf_verdict_set(trial->verdict, NETFOLD_CAUSE_SLOW_LINK, slow->rank,
+        return ratio(nf_max(slow->capacity, carried), usual) < SLOW_LINK_SHARE &&
+               nf_verdict_set(analysis->verdict, NETFOLD_CAUSE_SLOW_LINK, slow->rank,
                               "the link of rank %s carries %s, and the others %s", label.text,
                               show_rate(slow->capacity).text, show_rate(usual).text);
     return delays->in_links >= 8 * nf_max(usual_queue, OUTLYING_QUEUE_MIN / 2) &&
-           nf_verdict_set(trial->verdict, NETFOLD_CAUSE_SLOW_LINK, slow->rank,
+           nf_verdict_set(analysis->verdict, NETFOLD_CAUSE_SLOW_LINK, slow->rank,
                           "the link of rank %s carries %s, and no other is full", label.text,
                           show_rate(slow->capacity).text);
 }
@@ -251,21 +253,21 @@ static double loss_of(const struct link *link, enum nf_direction direction)
                : ratio(link->lost[direction], link->bytes[direction]);
 }
 
-static double usual_loss(struct trial *trial, enum nf_direction direction)
+static double usual_loss(struct analysis *analysis, enum nf_direction direction)
 {
-    EACH_LINK (link, trial)
-        add_value(trial, (uint64_t)(PARTS * loss_of(link, direction)));
-    return (double)median(trial, nf_lower_median) / PARTS;
+    EACH_LINK (link, analysis)
+        add_value(analysis, (uint64_t)(PARTS * loss_of(link, direction)));
+    return (double)median(analysis, nf_lower_median) / PARTS;
 }
 
 /* Where ranks fold, one host's loss shows at its peers too, but divided among them. Two such hosts
  * have only one path, whose ends cannot be told apart. */
-static bool blame_lossy_link(struct trial *trial, double least)
+static bool blame_lossy_link(struct analysis *analysis, double least)
 {
-    const struct link *lossy = trial->links;
+    const struct link *lossy = analysis->links;
     enum nf_direction way = NF_UPLINK;
 
-    EACH_LINK (link, trial) {
+    EACH_LINK (link, analysis) {
         for (enum nf_direction direction = NF_UPLINK; direction < NF_DIRECTIONS; direction++) {
             if (loss_of(link, direction) > loss_of(lossy, way)) {
                 lossy = link;
@@ -274,34 +276,34 @@ static bool blame_lossy_link(struct trial *trial, double least)
         }
     }
     double loss = loss_of(lossy, way);
-    if (loss < least || loss < 3 * usual_loss(trial, way))
+    if (loss < least || loss < 3 * usual_loss(analysis, way))
         return false;
-    if (trial->evidence->machine_count == 2 &&
-        GROWTH(trial, lossy->rank, totals.offloaded_bytes) == 0)
-        return nf_verdict_set(trial->verdict, NETFOLD_CAUSE_LOSS, NF_NO_RANK,
+    if (analysis->evidence->machine_count == 2 &&
+        GROWTH(analysis, lossy->rank, totals.offloaded_bytes) == 0)
+        return nf_verdict_set(analysis->verdict, NETFOLD_CAUSE_LOSS, NF_NO_RANK,
                               "the path %s rank %s loses %g%%", way == NF_UPLINK ? "from" : "to",
-                              nf_evidence_label(trial->evidence, lossy->rank).text,
+                              nf_evidence_label(analysis->evidence, lossy->rank).text,
                               rounded(100 * loss));
-    return nf_verdict_set(trial->verdict, NETFOLD_CAUSE_LOSS, lossy->rank,
+    return nf_verdict_set(analysis->verdict, NETFOLD_CAUSE_LOSS, lossy->rank,
                           "the %s of rank %s loses %g%%", way == NF_UPLINK ? "uplink" : "downlink",
-                          nf_evidence_label(trial->evidence, lossy->rank).text,
+                          nf_evidence_label(analysis->evidence, lossy->rank).text,
                           rounded(100 * loss));
 }
 
 /* ---- Where the longest queue stands ---- */
 
 /* Returns the delays of the median rank among those that send to an aggregator, or NULL. */
-static const struct nf_path_delays *usual_aggregator(struct trial *trial)
+static const struct nf_path_delays *usual_aggregator(struct analysis *analysis)
 {
-    const struct nf_plan *plan = &trial->evidence->epoch->plan;
+    const struct nf_plan *plan = &analysis->evidence->epoch->plan;
 
-    EACH_RANK (rank, trial) {
-        if (delays_of(trial, rank)->in_aggregator > 0)
-            add_value(trial, delays_of(trial, rank)->in_aggregator);
+    EACH_RANK (rank, analysis) {
+        if (delays_of(analysis, rank)->in_aggregator > 0)
+            add_value(analysis, delays_of(analysis, rank)->in_aggregator);
     }
-    nf_time usual = median(trial, nf_lower_median);
-    EACH_RANK (rank, trial) {
-        const struct nf_path_delays *delays = delays_of(trial, rank);
+    nf_time usual = median(analysis, nf_lower_median);
+    EACH_RANK (rank, analysis) {
+        const struct nf_path_delays *delays = delays_of(analysis, rank);
 
         if (usual > 0 && delays->in_aggregator == usual && delays->aggregator >= plan->ranks &&
             delays->aggregator < plan->participants)
@@ -310,61 +312,62 @@ static const struct nf_path_delays *usual_aggregator(struct trial *trial)
     return NULL;
 }
 
-/* Ranks that share processors queue by turns, so one of them is blamed only for a far longer
- * queue than the others'. */
-static bool blame_processor(struct trial *trial, nf_time in_links)
+/* Ranks that share processors queue by turns. So one of them is blamed only for a far longer queue
+ * than any other's, and only if the calls are as slow. */
+static bool blame_processor(struct analysis *analysis, nf_time in_links)
 {
-    const struct nf_path_delays *aggregator = usual_aggregator(trial);
+    const struct nf_path_delays *aggregator = usual_aggregator(analysis);
     uint32_t busiest = 0;
+    nf_time runner_up = 0;
 
-    EACH_LINK (link, trial)
-        add_value(trial, delays_of(trial, link->rank)->in_rank);
-    nf_time usual = median(trial, nf_lower_median);
-    EACH_RANK (rank, trial) {
-        if (delays_of(trial, rank)->in_rank > delays_of(trial, busiest)->in_rank)
+    EACH_RANK (rank, analysis) {
+        if (delays_of(analysis, rank)->in_rank > delays_of(analysis, busiest)->in_rank)
             busiest = rank;
     }
-    nf_time in_rank = delays_of(trial, busiest)->in_rank;
+    EACH_RANK (rank, analysis)
+        runner_up = nf_max(runner_up, rank == busiest ? 0 : delays_of(analysis, rank)->in_rank);
+    nf_time in_rank = delays_of(analysis, busiest)->in_rank;
 
     if (aggregator && aggregator->in_aggregator >= nf_max(nf_max(in_links, in_rank), QUEUE_MIN))
         return nf_verdict_set(
-            trial->verdict, NETFOLD_CAUSE_AGGREGATOR, NF_NO_RANK,
+            analysis->verdict, NETFOLD_CAUSE_AGGREGATOR, NF_NO_RANK,
             "the processor of %s is the limit: packets wait %s for it",
-            nf_epoch_participant_name(trial->evidence->epoch, aggregator->aggregator).text,
+            nf_epoch_participant_name(analysis->evidence->epoch, aggregator->aggregator).text,
             show_time((double)aggregator->in_aggregator).text);
     if (in_rank < nf_max(in_links, QUEUE_MIN))
         return false;
-    if (in_rank >= nf_max(8 * usual, OUTLYING_QUEUE_MIN))
-        return nf_verdict_set(trial->verdict, NETFOLD_CAUSE_PROCESSOR, busiest,
+    if (in_rank >= nf_max(8 * runner_up, OUTLYING_QUEUE_MIN) &&
+        analysis->active >= analysis->calls * in_rank)
+        return nf_verdict_set(analysis->verdict, NETFOLD_CAUSE_PROCESSOR, busiest,
                               "the processor of rank %s is the limit: packets wait %s for it",
-                              nf_evidence_label(trial->evidence, busiest).text,
+                              nf_evidence_label(analysis->evidence, busiest).text,
                               show_time((double)in_rank).text);
-    return nf_verdict_set(trial->verdict, NETFOLD_CAUSE_PROCESSOR, NF_NO_RANK,
+    return nf_verdict_set(analysis->verdict, NETFOLD_CAUSE_PROCESSOR, NF_NO_RANK,
                           "the ranks' processors are the limit");
 }
 
 /* No single rank is at fault. */
-static bool find_common_limit(struct trial *trial)
+static bool find_common_limit(struct analysis *analysis)
 {
-    const struct nf_path_delays *fullest = delays_of(trial, fullest_link(trial)->rank);
-    double loss = fmax(usual_loss(trial, NF_UPLINK), usual_loss(trial, NF_DOWNLINK));
-    double busy = round(100 * ratio(trial->active, GROWTH(trial, NF_LEADER, elapsed)));
-    uint64_t capacity = usual_capacity(trial, NULL);
+    const struct nf_path_delays *fullest = delays_of(analysis, fullest_link(analysis)->rank);
+    double loss = fmax(usual_loss(analysis, NF_UPLINK), usual_loss(analysis, NF_DOWNLINK));
+    double busy = round(100 * ratio(analysis->active, GROWTH(analysis, NF_LEADER, elapsed)));
+    uint64_t capacity = usual_capacity(analysis, NULL);
 
-    if (trial->evidence->machine_count == 1 && fullest->rtt == 0)
-        return nf_verdict_set(trial->verdict, NETFOLD_CAUSE_PROCESSOR, NF_NO_RANK,
+    if (analysis->evidence->machine_count == 1 && fullest->rtt == 0)
+        return nf_verdict_set(analysis->verdict, NETFOLD_CAUSE_PROCESSOR, NF_NO_RANK,
                               "the ranks share one host, whose processors are the limit");
-    if (blame_processor(trial, fullest->in_links))
+    if (blame_processor(analysis, fullest->in_links))
         return true;
     if (loss >= 2 * LOSS_MIN)
-        return nf_verdict_set(trial->verdict, NETFOLD_CAUSE_LOSS, NF_NO_RANK,
+        return nf_verdict_set(analysis->verdict, NETFOLD_CAUSE_LOSS, NF_NO_RANK,
                               "the paths of most ranks lose %g%%", rounded(100 * loss));
     if (fullest->in_links >= QUEUE_MIN)
-        return nf_verdict_set(trial->verdict, NETFOLD_CAUSE_LINK_LIMIT, NF_NO_RANK,
+        return nf_verdict_set(analysis->verdict, NETFOLD_CAUSE_LINK_LIMIT, NF_NO_RANK,
                               "at the link's limit%s%s; calls take %g%% of the time",
                               capacity > 0 ? " of " : "",
                               capacity > 0 ? show_rate(capacity).text : "", busy);
-    return nf_verdict_set(trial->verdict, NETFOLD_CAUSE_LATENCY, NF_NO_RANK,
+    return nf_verdict_set(analysis->verdict, NETFOLD_CAUSE_LATENCY, NF_NO_RANK,
                           "no link is full, so the round trip is the limit; calls take %g%% of "
                           "the time",
                           busy);
@@ -372,64 +375,60 @@ static bool find_common_limit(struct trial *trial)
 
 /* ---- The whole ---- */
 
-static struct nf_rank_summary summarise(const struct trial *trial, uint32_t rank)
+static struct nf_rank_summary summarise(const struct analysis *analysis, uint32_t rank)
 {
-    const struct nf_path_delays *delays = delays_of(trial, rank);
-    struct link link = link_of_rank(trial, rank);
-    nf_time transfer =
-        nf_growth(GROWTH(trial, rank, active),
-                  nf_growth(GROWTH(trial, rank, waited), trial->calls * delays->rtt));
+    const struct nf_path_delays *delays = delays_of(analysis, rank);
+    struct link link = link_of_rank(analysis, rank);
     struct nf_rank_summary summary = {
         .rank = rank,
-        .late = lateness_of(trial, rank) / nf_max(trial->calls, 1),
-        .rate = transfer > 0 ? (uint64_t)(8 * (nf_uint128)GROWTH(trial, rank, sent_bytes) *
-                                          NF_SECOND / transfer)
-                             : 0,
+        .late = lateness_of(analysis, rank) / nf_max(analysis->calls, 1),
+        .rate = rate_of(analysis, rank),
         .capacity = delays->capacity,
         .uplink_loss = ratio(link.lost[NF_UPLINK], link.bytes[NF_UPLINK]),
         .downlink_loss = ratio(link.lost[NF_DOWNLINK], link.bytes[NF_DOWNLINK]),
         .rtt = delays->rtt + delays->in_links + delays->in_rank + delays->in_aggregator,
     };
 
-    snprintf(summary.host, sizeof summary.host, "%s", trial->evidence->latest[rank].host);
+    snprintf(summary.host, sizeof summary.host, "%s", analysis->evidence->latest[rank].host);
     return summary;
 }
 
 /* A slow link with a short queue loses a little too. */
-static void judge(struct trial *trial)
+static void judge(struct analysis *analysis)
 {
-    const struct nf_reading *waiter = nf_stall_find(trial->evidence);
+    const struct nf_reading *waiter = nf_stall_find(analysis->evidence);
 
     if (waiter)
-        nf_stall_explain(trial->evidence, waiter, trial->verdict);
-    else if (trial->calls == 0 && trial->active == 0)
-        nf_verdict_set(trial->verdict, NETFOLD_CAUSE_IDLE, NF_NO_RANK, NF_IDLE_VERDICT);
-    else if (!blame_late_rank(trial) && !blame_lossy_link(trial, 2 * LOSS_MIN) &&
-             !blame_slow_link(trial) && !blame_lossy_link(trial, LOSS_MIN))
-        find_common_limit(trial);
+        nf_stall_explain(analysis->evidence, waiter, analysis->verdict);
+    else if (analysis->calls == 0 && analysis->active == 0)
+        nf_verdict_set(analysis->verdict, NETFOLD_CAUSE_IDLE, NF_NO_RANK, NF_IDLE_VERDICT);
+    else if (!blame_late_rank(analysis) && !blame_lossy_link(analysis, 2 * LOSS_MIN) &&
+             !blame_slow_link(analysis) && !blame_lossy_link(analysis, LOSS_MIN))
+        find_common_limit(analysis);
 }
 
 bool nf_verdict_reach(const struct nf_evidence *evidence, struct nf_job_verdict *verdict,
                       struct nf_rank_summary *summaries)
 {
-    struct trial trial = {evidence, verdict, calloc(evidence->machine_count, sizeof *trial.links),
-                          calloc(evidence->size, sizeof *trial.values),
-                          .calls = NF_GROWTH(evidence, NF_LEADER, ended)};
-    bool has_memory = trial.links && trial.values;
+    struct analysis analysis = {evidence, verdict,
+                                calloc(evidence->machine_count, sizeof *analysis.links),
+                                calloc(evidence->size, sizeof *analysis.values),
+                                .calls = NF_GROWTH(evidence, NF_LEADER, ended)};
+    bool has_memory = analysis.links && analysis.values;
 
     if (has_memory) {
-        EACH_RANK (rank, &trial)
-            add_value(&trial, GROWTH(&trial, rank, active));
-        trial.active = median(&trial, nf_upper_median);
-        EACH_RANK (rank, &trial)
-            add_value(&trial, GROWTH(&trial, rank, waited));
-        trial.waited = median(&trial, nf_upper_median);
-        sum_links(&trial);
-        judge(&trial);
-        EACH_RANK (rank, &trial)
-            summaries[rank] = summarise(&trial, rank);
+        EACH_RANK (rank, &analysis)
+            add_value(&analysis, GROWTH(&analysis, rank, active));
+        analysis.active = median(&analysis, nf_upper_median);
+        EACH_RANK (rank, &analysis)
+            add_value(&analysis, GROWTH(&analysis, rank, waited));
+        analysis.waited = median(&analysis, nf_upper_median);
+        sum_links(&analysis);
+        judge(&analysis);
+        EACH_RANK (rank, &analysis)
+            summaries[rank] = summarise(&analysis, rank);
     }
-    free(trial.links);
-    free(trial.values);
+    free(analysis.links);
+    free(analysis.values);
     return has_memory;
 }

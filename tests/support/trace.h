@@ -1,7 +1,7 @@
 /* Steps a simulated job, and compares the control messages that it sends with a trace.
  *
  * A line such as "r0 > a1 install" is one message. Ranks are r0, r1 and so on by their first
- * numbers, aggregators a0, a1, and the controller is c. Heartbeats and reports are left out. Some
+ * numbers, aggregators a0, a1, and the controller is c. Periodic messages are left out. Some
  * messages have details after their name, of which a line need only give the first. */
 #ifndef NF_TESTS_TRACE_H
 #define NF_TESTS_TRACE_H
