@@ -33,7 +33,7 @@ static __attribute__((noinline)) void consider_lane(struct nf_path_meter *meter,
     meter->next_way = (struct nf_hello_way){*send->route, *send->header};
     meter->next_way.header.kind = NF_HELLO;
     meter->next_way.header.purpose = NF_PURPOSE_TIMING;
-    meter->next_way.header.flags = 0;
+    meter->next_way.header.flags = meter->next_way.header.batch = 0;
 }
 
 static bool begin_train(struct nf_path_meter *meter)

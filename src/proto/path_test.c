@@ -41,7 +41,7 @@ enum nf_verdict nf_echo(struct nf_sink *sink, const struct nf_packet *hello,
                                                                 : 1;
     uint32_t batch = (uint32_t)nf_max(echoes, header.batch);
     struct nf_send echo = {from,          &header, hello->payload,
-                           hello->length, batch,  .ect = header.purpose == NF_PURPOSE_ECN_TEST};
+                           hello->length, batch,   .ect = header.purpose == NF_PURPOSE_ECN_TEST};
     struct nf_timing_note note;
 
     if (header.purpose == NF_PURPOSE_TIMING && hello->length == sizeof note) {

@@ -107,3 +107,14 @@ TEST(a_jump_of_the_parents_clock_does_not_spoil_later_trains)
     link.clock_offset_us -= 3600000000U;
     assert_in_range(run(384).capacity, RATE - RATE / 100, RATE + RATE / 100);
 }
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(a_burst_shows_the_rate_of_the_link_and_its_queue),
+        cmocka_unit_test(a_wait_in_the_parent_is_no_queue_of_the_link),
+        cmocka_unit_test(a_jump_of_the_parents_clock_does_not_spoil_later_trains),
+    };
+
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}

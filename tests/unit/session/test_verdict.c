@@ -178,3 +178,19 @@ TEST(a_stall_names_the_call_and_the_ranks)
     snprintf(readings[5].host, sizeof readings[5].host, "\x1b[2J");
     expect_verdict(STALL, 5, WAITED "rank 5 (?[2J), which does not answer");
 }
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(a_late_rank_is_named_with_its_delay_and_its_share_of_the_calls),
+        cmocka_unit_test(one_late_call_or_ranks_that_are_late_by_turns_blame_nobody),
+        cmocka_unit_test(only_the_window_counts),
+        cmocka_unit_test(a_queue_blames_a_link_only_if_that_is_slower),
+        cmocka_unit_test(ranks_that_share_a_link_are_summed),
+        cmocka_unit_test(loss_is_named_with_its_direction),
+        cmocka_unit_test(the_longest_queue_names_the_processor),
+        cmocka_unit_test(a_stall_names_the_call_and_the_ranks),
+    };
+
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
