@@ -3,7 +3,7 @@
 #ifndef NF_PROTO_CALL_METER_H
 #define NF_PROTO_CALL_METER_H
 
-#include "proto/operation.h"
+#include "proto/direct.h"
 
 /* What the rank's oldest call has come to. All zero means that none is running. */
 struct nf_call_progress {
@@ -23,11 +23,13 @@ struct nf_call_meter {
     double waited_squared; /* The sum of their squares, which tells long waits from many. */
 };
 
-/* `oldest` may be NULL. */
+/* `oldest` may be NULL. On the direct path, an operation has its result only when it ends. */
 static inline struct nf_call_progress nf_call_progress_of(const struct nf_operation *oldest)
 {
-    return oldest ? (struct nf_call_progress){oldest->ordinal, oldest->missing, oldest->lead_done}
-                  : (struct nf_call_progress){0};
+    if (!oldest)
+        return (struct nf_call_progress){0};
+    return (struct nf_call_progress){oldest->ordinal, oldest->missing,
+                                     oldest->lead_done && !nf_operation_is_direct(oldest)};
 }
 
 /* Returns the ordinal of the call that has no result yet, or 0. */

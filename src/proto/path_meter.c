@@ -225,9 +225,9 @@ static nf_time usual_time_in(const struct nf_path_meter *meter, uint32_t parent)
     return count >= TRAINS_MIN ? nf_lower_median(times, count) : 0;
 }
 
-struct nf_path_findings nf_path_meter_read(const struct nf_path_meter *meter, uint32_t ranks)
+struct nf_path_medians nf_path_meter_read(const struct nf_path_meter *meter, uint32_t ranks)
 {
-    struct nf_path_findings findings = {0};
+    struct nf_path_medians findings = {0};
     nf_time rtts[NF_TRAINS_KEPT];
     nf_time in_links[NF_TRAINS_KEPT];
     nf_time in_rank[NF_TRAINS_KEPT];

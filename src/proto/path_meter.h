@@ -74,7 +74,7 @@ struct nf_path_meter {
 };
 
 /* The medians over the latest trains. */
-struct nf_path_findings {
+struct nf_path_medians {
     nf_time rtt;
     nf_time in_links;
     nf_time in_rank;
@@ -116,6 +116,6 @@ static inline void nf_path_meter_count(struct nf_path_meter *meter, const struct
 enum nf_verdict nf_path_meter_take_echo(struct nf_path_meter *meter, const struct nf_packet *echo);
 
 /* Participants from `ranks` on are aggregators. */
-struct nf_path_findings nf_path_meter_read(const struct nf_path_meter *meter, uint32_t ranks);
+struct nf_path_medians nf_path_meter_read(const struct nf_path_meter *meter, uint32_t ranks);
 
 #endif

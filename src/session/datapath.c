@@ -371,8 +371,7 @@ static void read_calls(struct nf_datapath *first, struct nf_reading *reading)
 struct nf_reading nf_datapath_read(struct nf_datapath *first)
 {
     struct nf_counters counters = nf_datapath_counters(first);
-    struct nf_path_findings found =
-        nf_path_meter_read(&first->path_meter, first->epoch->plan.ranks);
+    struct nf_path_medians found = nf_path_meter_read(&first->path_meter, first->epoch->plan.ranks);
     struct nf_reading reading = {
         .rank = first->rank,
         .delays = {found.rtt, found.in_links, found.in_rank, found.in_aggregator, found.aggregator},

@@ -1,20 +1,25 @@
 """The verdict on real jobs. tests/unit/session/test_verdict.c has its rules."""
 
 import re
+import select
 import signal
 import sys
+import time
 
 import pytest
 
-from harness import ACTOR, BUILD, ROOT, firewall, freeze, netfold, values
+from harness import ACTOR, BUILD, HANG_TIMEOUT, ROOT, firewall, freeze, netfold, values
 from mpi_harness import REQUIRE, preload
 
 
 def await_line(stream, pattern):
-    for line in stream:
-        if re.search(pattern, line.decode()):
-            return line.decode()
-    raise AssertionError(f"no line has {pattern}")
+    deadline = time.monotonic() + HANG_TIMEOUT / 3
+    while select.select([stream], [], [], max(deadline - time.monotonic(), 0))[0]:
+        line = stream.readline().decode()
+        assert line, f"no line has {pattern}"
+        if re.search(pattern, line):
+            return line
+    raise TimeoutError(pattern)
 
 
 @pytest.mark.parametrize("shm", ["off", "on"])

@@ -53,7 +53,7 @@ static void start(nf_time in_parent)
 }
 
 /* Sends bursts of so many blocks on two lanes, a quarter of a second apart. */
-static struct nf_path_findings run(unsigned blocks)
+static struct nf_path_medians run(unsigned blocks)
 {
     struct nf_route route = {.participant = RANKS};
 
@@ -80,7 +80,7 @@ static struct nf_path_findings run(unsigned blocks)
 TEST(a_burst_shows_the_rate_of_the_link_and_its_queue)
 {
     start(0);
-    struct nf_path_findings found = run(384);
+    struct nf_path_medians found = run(384);
 
     assert_in_range(found.capacity, RATE - RATE / 100, RATE + RATE / 100);
     assert_in_range(found.in_links, 5 * NF_MILLISECOND, 10 * NF_MILLISECOND);
@@ -92,7 +92,7 @@ TEST(a_burst_shows_the_rate_of_the_link_and_its_queue)
 TEST(a_wait_in_the_parent_is_no_queue_of_the_link)
 {
     start(30 * NF_MILLISECOND);
-    struct nf_path_findings found = run(2);
+    struct nf_path_medians found = run(2);
 
     assert_int_equal(found.in_aggregator, 30 * NF_MILLISECOND);
     assert_int_equal(found.aggregator, RANKS);
