@@ -60,3 +60,18 @@ groups:
         labels: {severity: info}
         annotations:
           summary: "The job {{ $labels.name }} uses no aggregator. See `netfold status`."
+
+      - alert: NetfoldJobSlowed
+        expr: >-
+          avg_over_time(netfold_job_verdict{cause=~"late_rank|slow_link|loss|aggregator"}[10m]) > 0.8
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "The job {{ $labels.name }} is slowed by {{ $labels.cause }}. `netfold status` says where."
+
+      - alert: NetfoldJobStalled
+        expr: netfold_job_verdict{cause="stall"} == 1
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "A call of the job {{ $labels.name }} hangs. `netfold status` names the missing ranks."

@@ -35,8 +35,19 @@ struct nf_lease {
     struct nf_leaseholder holder;
     struct nf_address asked; /* The first address that the leader lists for this aggregator. */
     struct nf_job job;
-    uint64_t loan; /* The bytes that its nodes take beyond its region. */
+    uint64_t loan;                /* The bytes that its nodes take beyond its region. */
+    struct nf_job_record *record; /* NULL for a probe. */
 };
+
+/* Returns NULL if the lease is not worth remembering: only a diagnosis names the job. */
+static const char *outcome_of(const struct nf_lease *lease, const struct nf_error *why)
+{
+    if (lease->state != ADMITTED || lease->record->diagnosed_at == 0)
+        return NULL;
+    if (why)
+        return why->message;
+    return lease->channel ? "it has left" : "its leader has vanished";
+}
 
 /* The leader is told `why`, unless that is NULL. */
 static void end_lease(struct nf_lease *lease, const struct nf_error *why)
@@ -47,6 +58,7 @@ static void end_lease(struct nf_lease *lease, const struct nf_error *why)
     while (*link != lease)
         link = &(*link)->next;
     *link = lease->next;
+    nf_job_record_close(lease->record, &admission->ended, outcome_of(lease, why));
     if (why && lease->channel)
         nf_channel_send(lease->channel, NF_MESSAGE(REFUSAL, .refusal = {*why}));
     nf_channel_close(lease->channel);
@@ -93,6 +105,15 @@ static bool install(struct nf_lease *lease, const struct nf_install *request,
     return true;
 }
 
+static bool take_diagnosis(struct nf_lease *lease, const struct nf_diagnosis *diagnosis,
+                           struct nf_error *error)
+{
+    if (diagnosis->ranks_count > NF_AGGREGATOR_SUMMARIES_MAX)
+        return nf_fail(error, NETFOLD_ERR_INVALID, "the diagnosis lists more than %d ranks",
+                       NF_AGGREGATOR_SUMMARIES_MAX);
+    return nf_job_record_take(lease->record, diagnosis, error);
+}
+
 static bool answer_request(struct nf_lease *lease, const struct nf_message *request,
                            struct nf_error *error)
 {
@@ -103,8 +124,8 @@ static bool answer_request(struct nf_lease *lease, const struct nf_message *requ
                                    lease->channel, error);
     if (lease->state == ADMITTED && request->type == NF_MSG_INSTALL)
         return install(lease, &request->install, error);
-    if (lease->state != PROBING && request->type == NF_MSG_DIAGNOSIS)
-        return true;
+    if (lease->record && request->type == NF_MSG_DIAGNOSIS)
+        return take_diagnosis(lease, &request->diagnosis, error);
     *error = nf_message_unexpected(request);
     return false;
 }
@@ -242,6 +263,8 @@ static void ask_controller(struct nf_lease *lease)
 
 static void open_lease(struct nf_lease *lease, const struct nf_open *request)
 {
+    struct nf_error error;
+
     lease->job.token = request->token;
     lease->job.sealing = request->sealing;
     lease->holder.job = request->job;
@@ -250,6 +273,12 @@ static void open_lease(struct nf_lease *lease, const struct nf_open *request)
     if (is_duplicate(lease)) {
         nf_channel_send(lease->channel, NF_MESSAGE(DUPLICATE));
         end_lease(lease, NULL);
+        return;
+    }
+    lease->record = nf_job_record_open(&lease->admission->ended, request->job, lease->holder.key);
+    if (!lease->record) {
+        (void)nf_fail_memory(&error);
+        end_lease(lease, &error);
     } else if (nf_key_is_tenants(lease->holder.key)) {
         ask_controller(lease);
     } else {
@@ -322,6 +351,28 @@ struct nf_lease_report nf_admission_describe(const struct nf_admission *admissio
     return leases;
 }
 
+json_t *nf_admission_list_jobs(const struct nf_admission *admission, struct nf_job_view *view,
+                               const char *key)
+{
+    json_t *list = json_array();
+
+    for (const struct nf_lease *lease = admission->leases; lease; lease = lease->next) {
+        if (lease->state == ADMITTED && nf_job_view_shows(view, lease->record) &&
+            (!key || strcmp(key, lease->holder.key) == 0))
+            json_array_insert_new(list, 0, nf_job_view_describe(view, lease->record));
+    }
+    return list;
+}
+
+uint64_t nf_admission_count_cause(const struct nf_admission *admission, netfold_cause cause)
+{
+    uint64_t count = 0;
+
+    for (const struct nf_lease *lease = admission->leases; lease; lease = lease->next)
+        count += lease->state == ADMITTED && lease->record->last.verdict.cause == cause;
+    return count;
+}
+
 void nf_admission_drain(struct nf_admission *admission)
 {
     admission->draining = true;
@@ -355,4 +406,5 @@ void nf_admission_clear(struct nf_admission *admission)
         next = lease->next;
         end_lease(lease, NULL);
     }
+    nf_ended_jobs_clear(&admission->ended);
 }

@@ -4,7 +4,8 @@
 #define NF_AGG_ADMISSION_H
 
 #include "agg/aggregator.h"
-#include "agg/dataplane.h"
+#include "agg/load.h"
+#include "daemon/job_view.h"
 #include "inference/server/server.h"
 #include "session/reconnect.h"
 #include "util/arena.h"
@@ -26,6 +27,8 @@ struct nf_admission {
     uint64_t turned_away;
     uint64_t changes; /* Grows whenever the controller needs a new report of the leases. */
     bool draining;
+    struct nf_load load;
+    struct nf_ended_jobs ended; /* Those that have given their regions back. */
 };
 
 /* Takes over a channel whose first message is "open", or "probe". A probe gets no memory, but its
@@ -45,6 +48,13 @@ bool nf_admission_has_job(const struct nf_admission *admission, const char *key,
 /* Lists the jobs that have a region, in the arena. */
 struct nf_lease_report nf_admission_describe(const struct nf_admission *admission,
                                              struct nf_arena *arena);
+
+/* Lists the jobs that have a region and that the view shows. With a `key`, only those under it. */
+json_t *nf_admission_list_jobs(const struct nf_admission *admission, struct nf_job_view *view,
+                               const char *key);
+
+/* The number of jobs whose last verdict has that cause. */
+uint64_t nf_admission_count_cause(const struct nf_admission *admission, netfold_cause cause);
 
 /* Asks every job to move off, and admits no more. */
 void nf_admission_drain(struct nf_admission *admission);

@@ -2,6 +2,7 @@
 
 #include "agg/metrics.h"
 #include "agg/registration.h"
+#include "agg/view.h"
 #include "base/clock.h"
 #include "daemon/event_log.h"
 
@@ -16,6 +17,7 @@ struct nf_agg {
     struct nf_admission admission;
     struct nf_registration registration;
     struct nf_catalog plugins;
+    nf_time started_at;
     nf_time drain_deadline;
 };
 
@@ -28,6 +30,8 @@ static void accept_channel(struct nf_daemon *daemon, struct nf_channel *channel,
 
     if (message->type == NF_MSG_OPEN || message->type == NF_MSG_PROBE) {
         nf_admission_open(&agg->admission, channel, message);
+    } else if (message->type == NF_MSG_STATUS) {
+        nf_agg_send_state(&agg->admission, channel, &message->status, agg->started_at);
     } else if (nf_relay_server_takes(message)) {
         nf_relay_service_accept(&daemon->relay, channel, message);
     } else if (nf_key_is_tenants(nf_channel_key(channel))) {
@@ -61,6 +65,8 @@ static nf_time tick(struct nf_daemon *daemon)
 
     if (agg->admission.draining && (agg->admission.jobs == 0 || nf_now() >= agg->drain_deadline))
         nf_daemon_stop(daemon);
+    if (agg->admission.jobs > 0) /* Their diagnoses wake it often enough. */
+        nf_load_refresh(&agg->admission.load, agg->admission.dataplane);
     return agg->config.controller.name[0]
                ? nf_min(deadline, nf_registration_tick(&agg->registration))
                : deadline;
@@ -111,6 +117,7 @@ static bool set_up(struct nf_agg *agg, struct nf_agg_config *config, struct nf_e
     agg->daemon = (struct nf_daemon){
         accept_channel, tick, signalled, {nf_agg_routes, &agg->admission}, knows_job};
     agg->admission = (struct nf_admission){&agg->config, &agg->plugins};
+    agg->started_at = nf_now();
     agg->drain_deadline = NF_NEVER;
     config->daemon.ring.tenants = config->controller.name[0] != '\0';
     if (config->plugins && !nf_catalog_load(&agg->plugins, config->plugins, error))

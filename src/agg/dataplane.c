@@ -8,6 +8,7 @@
 #include <linux/filter.h>
 #include <stdlib.h>
 #include <string.h>
+#include <time.h>
 
 /* Stock Linux gives a socket 208 KiB. So the port gets as many sockets as make up this much, and a
  * filter spreads the children over them. */
@@ -150,6 +151,16 @@ uint32_t nf_dataplane_threads(const struct nf_dataplane *dataplane)
 struct nf_worker_counts nf_dataplane_count(struct nf_dataplane *dataplane, uint32_t thread)
 {
     return nf_worker_count(&dataplane->workers[thread]);
+}
+
+nf_time nf_dataplane_cpu_time(const struct nf_dataplane *dataplane, uint32_t thread)
+{
+    struct timespec time = {0};
+    clockid_t clock = 0;
+
+    if (pthread_getcpuclockid(dataplane->workers[thread].thread, &clock) == 0)
+        clock_gettime(clock, &time);
+    return (nf_time)time.tv_sec * NF_SECOND + (nf_time)time.tv_nsec;
 }
 
 struct nf_worker_counts nf_dataplane_total(struct nf_dataplane *dataplane)

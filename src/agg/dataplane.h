@@ -58,6 +58,9 @@ void nf_dataplane_remove(struct nf_dataplane *dataplane, struct nf_job *job);
 uint32_t nf_dataplane_threads(const struct nf_dataplane *dataplane);
 struct nf_worker_counts nf_dataplane_count(struct nf_dataplane *dataplane, uint32_t thread);
 
+/* For how long a thread has run. The kernel answers, so the thread is not disturbed. */
+nf_time nf_dataplane_cpu_time(const struct nf_dataplane *dataplane, uint32_t thread);
+
 /* The sum over all fold threads and the XDP program. */
 struct nf_worker_counts nf_dataplane_total(struct nf_dataplane *dataplane);
 

@@ -1,5 +1,7 @@
 #include "agg/metrics.h"
 
+#include "session/causes.h"
+
 #include <stdio.h>
 
 static void put_packets(struct evbuffer *page, const struct nf_worker_counts *counts)
@@ -16,17 +18,33 @@ static void put_packets(struct evbuffer *page, const struct nf_worker_counts *co
               counts->refused);
 }
 
+static void put_for_thread(struct evbuffer *page, const char *name, uint32_t thread, double value)
+{
+    char number[16];
+
+    snprintf(number, sizeof number, "%u", thread);
+    nf_metric_sample(page, name, (const char *[]){"thread", number, NULL}, value);
+}
+
 static void put_threads(struct evbuffer *page, struct nf_dataplane *dataplane)
 {
     nf_metric_introduce(page, "netfold_thread_folded_bytes_total", "Bytes that each thread folded");
-    for (uint32_t thread = 0; thread < nf_dataplane_threads(dataplane); thread++) {
-        char number[16];
+    for (uint32_t thread = 0; thread < nf_dataplane_threads(dataplane); thread++)
+        put_for_thread(page, "netfold_thread_folded_bytes_total", thread,
+                       (double)nf_dataplane_count(dataplane, thread).counters.folded_bytes);
+    nf_metric_introduce(page, "netfold_thread_cpu_seconds_total", "Time that each thread ran");
+    for (uint32_t thread = 0; thread < nf_dataplane_threads(dataplane); thread++)
+        put_for_thread(page, "netfold_thread_cpu_seconds_total", thread,
+                       nf_seconds(nf_dataplane_cpu_time(dataplane, thread)));
+}
 
-        snprintf(number, sizeof number, "%u", thread);
-        nf_metric_sample(page, "netfold_thread_folded_bytes_total",
-                         (const char *[]){"thread", number, NULL},
-                         (double)nf_dataplane_count(dataplane, thread).counters.folded_bytes);
-    }
+static void put_causes(struct evbuffer *page, const struct nf_admission *admission)
+{
+    nf_metric_introduce(page, "netfold_jobs_by_cause", "Jobs whose verdict has that cause");
+    for (netfold_cause cause = 0; cause < NF_CAUSE_COUNT; cause++)
+        nf_metric_sample(page, "netfold_jobs_by_cause",
+                         (const char *[]){"cause", nf_cause_name(cause), NULL},
+                         (double)nf_admission_count_cause(admission, cause));
 }
 
 static void put_kernel(struct evbuffer *page, const struct nf_xdp *xdp)
@@ -41,14 +59,16 @@ static void put_kernel(struct evbuffer *page, const struct nf_xdp *xdp)
 }
 
 /* These are totals and the operator's models. They name no job or tenant, so they are public. */
-static bool write_metrics(struct evbuffer *page, void *context, const char *tenant)
+static bool write_metrics(struct evbuffer *page, void *context,
+                          const struct nf_web_request *request)
 {
     const struct nf_admission *admission = context;
     struct nf_worker_counts counts = nf_dataplane_total(admission->dataplane);
 
-    (void)tenant;
+    (void)request;
     put_threads(page, admission->dataplane);
     nf_metric(page, "netfold_jobs", "Jobs being served", admission->jobs);
+    put_causes(page, admission);
     nf_metric(page, "netfold_jobs_admitted_total", "Jobs admitted", admission->admitted);
     nf_metric(page, "netfold_jobs_refused_total", "Jobs turned away", admission->turned_away);
     nf_metric(page, "netfold_memory_bytes", "Memory reserved for slots",
@@ -66,11 +86,11 @@ static bool write_metrics(struct evbuffer *page, void *context, const char *tena
 }
 
 /* Taking the totals shows that every fold thread still answers. */
-static bool write_health(struct evbuffer *page, void *context, const char *tenant)
+static bool write_health(struct evbuffer *page, void *context, const struct nf_web_request *request)
 {
     const struct nf_admission *admission = context;
 
-    (void)tenant;
+    (void)request;
     nf_dataplane_total(admission->dataplane);
     evbuffer_add_printf(page, admission->draining ? "draining\n" : "ok\n");
     return !admission->draining;

@@ -46,14 +46,18 @@ static void announce(struct nf_registration *registration)
 
 static void report_traffic(struct nf_registration *registration)
 {
-    struct nf_counters counters = nf_dataplane_total(registration->admission->dataplane).counters;
-    char *table = registration->links.count > 0 ? nf_interface_table() : NULL;
+    struct nf_admission *admission = registration->admission;
     struct nf_arena arena = {0};
+
+    nf_load_sample(&admission->load, admission->dataplane);
+    char *table = registration->links.count > 0 ? nf_interface_table() : NULL;
     struct nf_traffic traffic = {
         .time = nf_now(),
         .links = NF_NEW(&arena, struct nf_link_bytes, registration->links.count),
-        .folded_bytes = counters.folded_bytes,
-        .resent_bytes = counters.resent_bytes,
+        .folded_bytes = admission->load.counters.folded_bytes,
+        .resent_bytes = admission->load.counters.resent_bytes,
+        .processor = admission->load.processor,
+        .reserved = nf_admission_reserved(admission),
     };
 
     for (uint32_t i = 0; i < registration->links.count; i++) {

@@ -137,6 +137,8 @@ static bool run_job(struct nf_topology *topology, struct nf_launch *launch,
         return false;
     const struct nf_topo_job *job = &topology->jobs.at[index];
     unsetenv("NETFOLD_PLAN");
+    if (launch->controlled)
+        nf_lab_page_open(&launch->page);
     bool ok = prepare_circuits(topology, launch, settings, error) &&
               nf_lab_lay_out(&lab, topology, launch->switched, error) &&
               assign_nodes(launch, &lab, job, settings, error) &&
@@ -146,6 +148,7 @@ static bool run_job(struct nf_topology *topology, struct nf_launch *launch,
                                         provide_plan(topology, &lab, index, settings, error)) &&
               nf_lab_build(&lab, error) && nf_launch(launch, error);
     launch->lab = NULL;
+    nf_lab_page_close(&launch->page);
     nf_arena_free(&lab.arena);
     return ok;
 }
@@ -196,7 +199,8 @@ const struct nf_command nf_command_lab = {
     .about = "Builds a private, routed network with its aggregators, plans a job on it, and runs "
              "COMMAND\n"
              "as a rank on each worker. It needs no root, and leaves nothing "
-             "behind.\n\n" NF_TOPOLOGY_HELP
+             "behind. With\n--controller, it prints an address at which this machine can open the "
+             "page.\n\n" NF_TOPOLOGY_HELP
              "\nLinks without a rate are unshaped. For the lab, a generator takes these too:\n"
              "  mtu=9000       (1500)\n"
              "  loss=1%        each way on each link (none)\n"

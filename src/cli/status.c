@@ -1,164 +1,138 @@
 #include "tools/doctor/status.h"
-#include "base/units.h"
 #include "base/utf8.h"
 #include "base/variables.h"
 #include "cli/cli.h"
+#include "cli/status_text.h"
+#include "util/arena.h"
 
-#include <inttypes.h>
-#include <locale.h>
-#include <stdio.h>
-#include <wchar.h>
+#include <stdlib.h>
+#include <string.h>
 
-static uint64_t count_of(const json_t *entry, const char *key)
+/* What the daemons that have answered say together. */
+struct inquiry {
+    struct nf_key key;
+    struct nf_status request;
+    json_t *state; /* NULL until one has. */
+    int exit_status;
+};
+
+static void ask(struct inquiry *inquiry, const char *kind, const struct nf_endpoint *daemon)
 {
-    return (uint64_t)json_integer_value(json_object_get(entry, key));
-}
+    struct nf_error error;
+    json_t *state = nf_status_ask(kind, daemon, &inquiry->key, &inquiry->request, &error);
 
-static struct nf_error text_of(const json_t *entry, const char *key)
-{
-    const char *text = json_string_value(json_object_get(entry, key));
-
-    return nf_cli_printable(text && text[0] ? text : "-");
-}
-
-/* A character of Chinese or Japanese takes two columns, whatever the user's locale is. */
-static int columns_of(const char *text)
-{
-    locale_t unicode = newlocale(LC_CTYPE_MASK, "C.UTF-8", (locale_t)0);
-    locale_t before = uselocale(unicode);
-    int columns = 0;
-
-    while (*text) {
-        struct nf_character next = nf_utf8_read(text, NF_UTF8_MAX);
-        int width = wcwidth((wchar_t)next.code);
-
-        columns += width < 0 ? 1 : width;
-        text += next.size;
-    }
-    uselocale(before);
-    if (unicode)
-        freelocale(unicode);
-    return columns;
-}
-
-/* Pads it to a number of columns, where printf() would count bytes. */
-static struct nf_error cell_of(const json_t *entry, const char *key, int columns)
-{
-    struct nf_error cell = text_of(entry, key);
-    int padding = columns - columns_of(cell.message);
-
-    nf_error_set(&cell, NETFOLD_OK, "%s%*s", cell.message, padding > 0 ? padding : 0, "");
-    return cell;
-}
-
-static struct nf_quantity_text rate_of(const json_t *entry, const char *key)
-{
-    uint64_t rate = count_of(entry, key);
-
-    return rate > 0 ? nf_show_rate((double)rate) : (struct nf_quantity_text){"-"};
-}
-
-static void print_aggregators(const json_t *list)
-{
-    const json_t *entry = NULL;
-    size_t index = 0;
-
-    if (json_array_size(list) == 0)
-        printf("No aggregator is registered.\n");
+    if (!state)
+        inquiry->exit_status = nf_cli_fail(error.message);
+    else if (inquiry->state)
+        nf_status_merge(inquiry->state, state);
     else
-        printf("%-24s %-9s %-16s %9s %14s\n", "AGGREGATOR", "STATE", "NODE", "REGIONS", "FOLDING");
-    json_array_foreach (list, index, entry) {
-        char regions[48] = "-";
-
-        if (json_object_get(entry, "regions"))
-            snprintf(regions, sizeof regions, "%" PRIu64 "/%" PRIu64,
-                     count_of(entry, "regions_taken"), count_of(entry, "regions"));
-        printf("%-24s %-9s %s %9s %14s\n", text_of(entry, "address").message,
-               text_of(entry, "state").message, cell_of(entry, "node", 16).message, regions,
-               rate_of(entry, "folded_bps").text);
-    }
+        inquiry->state = state;
 }
 
-static void print_jobs(const json_t *list)
+static void ask_controller(struct inquiry *inquiry, const char *name)
 {
-    const json_t *entry = NULL;
-    size_t index = 0;
+    struct nf_endpoint controller =
+        nf_cli_read_endpoint(&nf_command_status, "--controller", name, NF_CONTROLLER_PORT);
 
-    if (json_array_size(list) == 0)
-        printf("\nNo job is running.\n");
+    ask(inquiry, "controller", &controller);
+}
+
+/* As in a job, a name stands for an aggregator at each of its addresses. */
+static void ask_aggregators(struct inquiry *inquiry, const char *names)
+{
+    char *list = nf_need(strdup(names));
+    char *rest = NULL;
+    struct nf_endpoint all;
+    struct nf_endpoint one;
+    struct nf_error error;
+
+    for (char *name = strtok_r(list, ", ", &rest); name; name = strtok_r(NULL, ", ", &rest)) {
+        if (!nf_endpoint_parse("--agg", name, NF_DEFAULT_PORT, &all, &error)) {
+            inquiry->exit_status = error.status == NETFOLD_ERR_INVALID
+                                       ? nf_cli_misuse(&nf_command_status, error.message)
+                                       : nf_cli_fail(error.message);
+            continue;
+        }
+        for (unsigned i = 0; nf_endpoint_host(&all, i, &one); i++)
+            ask(inquiry, "aggregator", &one);
+    }
+    free(list);
+}
+
+static bool lacks_job(const struct inquiry *inquiry)
+{
+    return inquiry->request.job[0] &&
+           json_array_size(json_object_get(inquiry->state, "jobs")) == 0 &&
+           json_array_size(json_object_get(inquiry->state, "ended_jobs")) == 0;
+}
+
+static int print(const struct inquiry *inquiry, bool json)
+{
+    struct nf_error error;
+
+    if (lacks_job(inquiry)) {
+        nf_error_set(&error, NETFOLD_ERR_INVALID, "no job has the name or id '%s'",
+                     inquiry->request.job);
+        return nf_cli_fail(error.message);
+    }
+    if (json)
+        nf_cli_print_json(json_incref(inquiry->state));
     else
-        printf("\n%-24s %-12s %5s %6s %4s %14s %9s  %s\n", "JOB", "TENANT", "RANKS", "WEIGHT",
-               "AGGS", "RATE", "FAILOVERS", "STATE");
-    json_array_foreach (list, index, entry) {
-        bool explained = json_is_string(json_object_get(entry, "why"));
-
-        printf("%s %-12s %5" PRIu64 " %6g %4zu %14s %9" PRIu64 "  %s%s%s\n",
-               cell_of(entry, "name", 24).message, text_of(entry, "tenant").message,
-               count_of(entry, "ranks"), json_number_value(json_object_get(entry, "weight")),
-               json_array_size(json_object_get(entry, "aggregators")),
-               rate_of(entry, "rate_bps").text,
-               count_of(json_object_get(entry, "counters"), "failovers"),
-               text_of(entry, "state").message, explained ? ": " : "",
-               explained ? text_of(entry, "why").message : "");
-    }
-}
-
-static void print_tenants(const json_t *list)
-{
-    const json_t *entry = NULL;
-    size_t index = 0;
-
-    json_array_foreach (list, index, entry) {
-        printf("%sTenant %s has %s", index == 0 ? "\n" : "", text_of(entry, "name").message,
-               nf_spell_size(count_of(entry, "memory_bytes")).text);
-        if (json_is_integer(json_object_get(entry, "memory_quota_bytes")))
-            printf(" of %s", nf_spell_size(count_of(entry, "memory_quota_bytes")).text);
-        printf(" on aggregators, for %" PRIu64, count_of(entry, "jobs"));
-        if (json_is_integer(json_object_get(entry, "jobs_quota")))
-            printf(" of %" PRIu64, count_of(entry, "jobs_quota"));
-        printf(" jobs.\n");
-    }
+        nf_status_print(inquiry->state);
+    return inquiry->exit_status;
 }
 
 static int run(int argc, char **argv)
 {
-    const char *controller = nf_variable("NETFOLD_CONTROLLER");
+    const char *controller = NULL;
+    const char *aggregators = NULL;
+    const char *job = "";
     bool json = false;
-    struct nf_address address;
+    struct inquiry inquiry = {0};
     struct nf_error error;
-    struct nf_key key;
     const struct nf_option options[] = {
         {"controller", 0, "HOST:PORT", "the one to ask (NETFOLD_CONTROLLER)", .text = &controller},
+        {"agg", 0, "HOST:PORT,...", "ask these aggregators instead (NETFOLD_AGG)",
+         .text = &aggregators},
+        {"job", 0, "NAME", "only the jobs with this name or id, and all of their ranks",
+         .text = &job},
         NF_JSON_OPTION(json),
         {0},
     };
 
     nf_cli_parse(&nf_command_status, options, argc, argv, &(struct nf_arguments){0});
-    if (!controller)
-        return nf_cli_misuse(&nf_command_status, "give --controller, or set NETFOLD_CONTROLLER");
-    struct nf_endpoint endpoint =
-        nf_cli_read_endpoint(&nf_command_status, "--controller", controller, NF_CONTROLLER_PORT);
-    if (!nf_key_load(&key, nf_variable("NETFOLD_KEY_FILE"), &error))
-        return nf_cli_fail(error.message);
-    json_t *state = nf_status_fetch(&endpoint, &key, (struct nf_ports){0}, &address, &error);
-    if (!state)
-        return nf_cli_fail(error.message);
-    if (json) {
-        nf_cli_print_json(state);
-        return NF_EXIT_OK;
+    if (controller && aggregators)
+        return nf_cli_misuse(&nf_command_status, "--controller and --agg do not go together");
+    if (!controller && !aggregators) {
+        controller = nf_variable("NETFOLD_CONTROLLER");
+        aggregators = nf_variable("NETFOLD_AGG");
     }
-    print_aggregators(json_object_get(state, "aggregators"));
-    print_jobs(json_object_get(state, "jobs"));
-    print_tenants(json_object_get(state, "tenants"));
-    json_decref(state);
-    return NF_EXIT_OK;
+    if (!controller && !(aggregators && aggregators[strspn(aggregators, ", ")]))
+        return nf_cli_misuse(
+            &nf_command_status,
+            "give --controller or --agg, or set NETFOLD_CONTROLLER or NETFOLD_AGG");
+    if (!nf_key_load(&inquiry.key, nf_variable("NETFOLD_KEY_FILE"), &error))
+        return nf_cli_fail(error.message);
+    nf_utf8_copy(inquiry.request.job, sizeof inquiry.request.job, job);
+    inquiry.request.all_ranks = json;
+    if (controller)
+        ask_controller(&inquiry, controller);
+    else
+        ask_aggregators(&inquiry, aggregators);
+    int status = inquiry.state ? print(&inquiry, json) : inquiry.exit_status;
+    json_decref(inquiry.state);
+    return status;
 }
 
 const struct nf_command nf_command_status = {
     .name = "status",
-    .summary = "show a controller's aggregators and jobs",
-    .usage = "[--controller HOST:PORT] [--json]",
-    .about = "Asks with the key in NETFOLD_KEY_FILE. A tenant's key shows only that tenant's jobs.",
+    .summary = "show the aggregators and jobs, and what slows each job",
+    .usage = "[--controller HOST:PORT | --agg HOST:PORT,...] [--job NAME] [--json]",
+    .about =
+        "Asks with the key in NETFOLD_KEY_FILE. A tenant's key shows only that tenant's jobs.\n"
+        "A star marks the rank that a verdict blames. Of a job with over 16 ranks, only that one "
+        "is\n"
+        "listed without --job or --json.",
     .example = "netfold status --controller head:7410",
     .run = run,
 };

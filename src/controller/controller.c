@@ -15,17 +15,13 @@
 
 #define REVIEW_INTERVAL (250 * NF_MILLISECOND)
 
-static void send_state(struct nf_controller *controller, struct nf_channel *channel)
+static void send_state(struct nf_controller *controller, struct nf_channel *channel,
+                       const struct nf_status *request)
 {
-    json_t *state = nf_view_state(controller, nf_key_tenant(nf_channel_key(channel)).text, false);
-    char *text = nf_need(json_dumps(state, JSON_COMPACT));
-    struct nf_blob *document = nf_need(nf_blob_create(text, strlen(text)));
+    struct nf_tenant_name tenant = nf_key_tenant(nf_channel_key(channel));
 
-    nf_channel_send(channel, NF_MESSAGE(STATE, .state = {document}));
-    nf_channel_close(channel);
-    nf_blob_release(document);
-    free(text);
-    json_decref(state);
+    nf_state_send(channel,
+                  nf_view_state(controller, nf_job_view_make(tenant.text, request), false));
 }
 
 static void accept_channel(struct nf_daemon *daemon, struct nf_channel *channel,
@@ -42,7 +38,7 @@ static void accept_channel(struct nf_daemon *daemon, struct nf_channel *channel,
     } else if (message->type == NF_MSG_ADMIT) {
         nf_jobs_add(controller, channel, &message->admit);
     } else if (message->type == NF_MSG_STATUS) {
-        send_state(controller, channel);
+        send_state(controller, channel, &message->status);
     } else if (nf_relay_server_takes(message)) {
         nf_relay_service_accept(&daemon->relay, channel, message);
     } else {
@@ -118,6 +114,7 @@ static nf_time tick(struct nf_daemon *daemon)
     if (controller->changed || now >= controller->review_at) {
         controller->review_at = now + REVIEW_INTERVAL;
         nf_registry_expire(controller, now);
+        nf_registry_extend_history(controller, now);
         nf_jobs_expire(controller, now);
         nf_placement_review(controller, now);
         nf_switching_review(controller, now);
@@ -167,6 +164,12 @@ struct nf_controller *nf_controller_create(struct nf_controller_config *config,
         return controller;
     nf_controller_destroy(controller);
     return NULL;
+}
+
+bool nf_controller_serve_http(struct nf_controller *controller, int listener,
+                              struct nf_error *error)
+{
+    return nf_web_adopt(&controller->daemon.web, listener, error);
 }
 
 void nf_controller_run(struct nf_controller *controller)

@@ -27,6 +27,11 @@ struct nf_controller *nf_controller_create(struct nf_controller_config *config,
 /* Serves until SIGINT or SIGTERM, and reads its files again on SIGHUP. */
 void nf_controller_run(struct nf_controller *controller);
 
+/* Serves its HTTP routes on this listening socket too, which it then owns. It must have a port for
+ * them already. */
+bool nf_controller_serve_http(struct nf_controller *controller, int listener,
+                              struct nf_error *error);
+
 void nf_controller_destroy(struct nf_controller *controller);
 
 #endif

@@ -77,7 +77,7 @@ static void remove_job(struct nf_admitted *job, const char *why, const struct nf
         link = &(*link)->next;
     *link = job->next;
     if (why)
-        nf_log_event(NF_INFO, "job gone", "{ss so so}", "id", job->id, "name",
+        nf_log_event(NF_INFO, "job gone", "{ss so so}", "id", job->record->id, "name",
                      nf_json_text(job->request.name), "why", nf_json_text(why));
     if (refusal)
         nf_channel_send(job->channel, NF_MESSAGE(REFUSAL, .refusal = {*refusal}));
@@ -86,6 +86,7 @@ static void remove_job(struct nf_admitted *job, const char *why, const struct nf
     controller->switching.due |= nf_job_has_workers(job);
     controller->planning.due |=
         nf_job_has_workers(job) || nf_job_assignment(job)->aggregators_count > 0;
+    nf_job_record_close(job->record, &controller->ended, why);
     nf_message_free(job->claim);
     nf_message_free(job->assignment);
     nf_arena_free(&job->arena);
@@ -208,8 +209,7 @@ static void take_report(struct nf_admitted *job, const struct nf_report *report)
         job->pending_clear = 0;
         job->controller->changed = true;
     }
-    job->report = *report;
-    job->has_reported = true;
+    job->epoch = report->epoch;
 }
 
 static void take_message(struct nf_admitted *job, const struct nf_message *message)
@@ -222,12 +222,14 @@ static void take_message(struct nf_admitted *job, const struct nf_message *messa
             remove_job(job, error.message, &error);
     } else if (message->type == NF_MSG_REPORT) {
         take_report(job, &message->report);
+    } else if (message->type == NF_MSG_DIAGNOSIS) {
+        if (!nf_job_record_take(job->record, &message->diagnosis, &error))
+            remove_job(job, error.message, &error);
     } else if (message->type == NF_MSG_CLOSE) {
         remove_job(job, "it has ended", NULL);
     } else if (message->type == NF_MSG_REFUSAL) {
         remove_job(job, message->refusal.error.message, NULL);
-    } else if (message->type != NF_MSG_DIAGNOSIS &&
-               !nf_daemon_answer_heartbeat(job->channel, message)) {
+    } else if (!nf_daemon_answer_heartbeat(job->channel, message)) {
         error = nf_message_unexpected(message);
         remove_job(job, error.message, &error);
     }
@@ -248,13 +250,9 @@ static void handle_event(struct nf_handler *handler, const struct nf_channel_eve
 static bool read_request(struct nf_admitted *job, const struct nf_admit *request,
                          struct nf_error *error)
 {
-    const uint8_t *id = (const uint8_t *)&request->job;
-
     if (request->hosts > request->size)
         return nf_fail(error, NETFOLD_ERR_INVALID, "the job has more hosts than ranks");
     job->request = *request;
-    for (size_t i = 0; i < sizeof request->job; i++)
-        snprintf(job->id + 2 * i, sizeof job->id - 2 * i, "%02X", id[i]);
     snprintf(job->key, sizeof job->key, "%s", nf_channel_key(job->channel));
     job->tenant = nf_key_tenant(job->key);
     job->admitted_at = job->active_at = job->heard_at = nf_now();
@@ -278,6 +276,17 @@ static bool make_room(struct nf_admitted *job, struct nf_error *error)
            nf_fail(error, NETFOLD_ERR_NETWORK, "this tenant has %d jobs already", JOBS_MAX);
 }
 
+static bool open_record(struct nf_admitted *job, struct nf_error *error)
+{
+    job->record = nf_job_record_open(&job->controller->ended, job->request.job, job->key);
+    if (!job->record)
+        return nf_fail_memory(error);
+    memcpy(job->record->name, job->request.name, sizeof job->record->name);
+    job->record->size = job->request.size;
+    job->record->hosts = job->request.hosts;
+    return true;
+}
+
 void nf_jobs_add(struct nf_controller *controller, struct nf_channel *channel,
                  const struct nf_admit *request)
 {
@@ -286,7 +295,8 @@ void nf_jobs_add(struct nf_controller *controller, struct nf_channel *channel,
 
     if (job)
         *job = (struct nf_admitted){{handle_event}, controller, NULL, channel};
-    if (!(job ? read_request(job, request, &error) && make_room(job, &error)
+    if (!(job ? read_request(job, request, &error) && make_room(job, &error) &&
+                    open_record(job, &error)
               : nf_fail_memory(&error))) {
         controller->refused++;
         nf_channel_refuse(channel, &error);
@@ -300,7 +310,7 @@ void nf_jobs_add(struct nf_controller *controller, struct nf_channel *channel,
     controller->admitted++;
     nf_channel_adopt(channel, &job->handler);
     nf_channel_trust(channel);
-    nf_log_event(NF_INFO, "job admitted", "{ss so ss si sf}", "id", job->id, "name",
+    nf_log_event(NF_INFO, "job admitted", "{ss so ss si sf}", "id", job->record->id, "name",
                  nf_json_text(job->request.name), "tenant", job->tenant.text, "ranks",
                  (int)job->request.size, "weight", nf_job_weight(job));
 }
@@ -337,4 +347,5 @@ void nf_jobs_clear(struct nf_controller *controller)
         next = job->next;
         remove_job(job, NULL, NULL);
     }
+    nf_ended_jobs_clear(&controller->ended);
 }

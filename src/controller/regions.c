@@ -171,7 +171,7 @@ void nf_regions_assign(struct nf_admitted *job, const struct nf_allocation *allo
     job->assigned_at = nf_now();
     hold_assigned(job);
     nf_channel_send(job->channel, message);
-    nf_log_event(NF_INFO, "job assigned", "{ss si si ss*}", "id", job->id, "aggregators",
+    nf_log_event(NF_INFO, "job assigned", "{ss si si ss*}", "id", job->record->id, "aggregators",
                  (int)allocation->aggregators_count, "trees", (int)allocation->trees, "why",
                  message->assign.why[0] ? message->assign.why : NULL);
 }

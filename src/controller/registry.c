@@ -4,11 +4,13 @@
 #include "controller/jobs.h"
 #include "daemon/event_log.h"
 
+#include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
 #define SILENCE (3 * NF_SECOND) /* As long as six of its reports take. */
+#define HISTORY_INTERVAL NF_SECOND
 
 _Static_assert(NF_NODE_NAME_SIZE > NF_TOPO_NAME_MAX, "a message holds any node's name");
 
@@ -187,6 +189,8 @@ static void take_traffic(struct nf_registered *aggregator, const struct nf_traff
 
     nf_rate_meter_read(&aggregator->folded, traffic->folded_bytes, traffic->time);
     aggregator->resent_bytes = traffic->resent_bytes;
+    aggregator->processor = fmin(fmax(traffic->processor, 0), 1);
+    aggregator->reserved = traffic->reserved;
     if (nf_registry_at(controller, aggregator->node) != aggregator)
         return;
     for (uint32_t i = 0; i < traffic->links_count; i++) {
@@ -290,6 +294,7 @@ void nf_registry_add(struct nf_controller *controller, struct nf_channel *channe
         .controller = controller,
         .channel = channel,
         .location = request->location,
+        .memory = request->memory,
         .job_memory = request->job_memory,
         .regions = request->memory / request->job_memory,
         .heard_at = nf_now(),
@@ -336,6 +341,22 @@ void nf_registry_expire(struct nf_controller *controller, nf_time now)
         if (now > aggregator->heard_at + SILENCE && !nf_channel_has_input(aggregator->channel))
             remove_aggregator(aggregator, "it is silent");
     }
+}
+
+void nf_registry_extend_history(struct nf_controller *controller, nf_time now)
+{
+    struct nf_history_point point = {now - controller->started_at};
+    float *busiest = &point.values[NF_BUSIEST_PROCESSOR];
+
+    if (now < controller->folding_noted_at + HISTORY_INTERVAL)
+        return;
+    for (const struct nf_registered *aggregator = controller->aggregators; aggregator;
+         aggregator = aggregator->next) {
+        point.values[NF_FOLDED_BY_ALL] += (float)aggregator->folded.rate;
+        *busiest = fmaxf(*busiest, (float)aggregator->processor);
+    }
+    nf_history_add(&controller->folding, point);
+    controller->folding_noted_at = now;
 }
 
 void nf_registry_clear(struct nf_controller *controller)

@@ -27,6 +27,9 @@ static inline struct nf_address_text nf_registered_name(const struct nf_register
 /* Call it after the files have been read again. */
 void nf_registry_refresh(struct nf_controller *controller);
 
+/* Adds a point to the controller's `folding`, if one is due. */
+void nf_registry_extend_history(struct nf_controller *controller, nf_time now);
+
 void nf_registry_expire(struct nf_controller *controller, nf_time now);
 void nf_registry_clear(struct nf_controller *controller);
 

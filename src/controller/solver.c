@@ -46,8 +46,8 @@ static void pose_problem(struct nf_controller *controller, struct nf_solution *s
         topology->links.at[link].load = nf_map_load(&controller->map, link);
     topology->jobs.count = 0;
     for (const struct nf_admitted *job = controller->jobs; job; job = job->next) {
-        struct nf_topo_job task = {job->id, .weight = nf_job_weight(job), .workers_fold = true,
-                                   .workers = job->workers};
+        struct nf_topo_job task = {job->record->id, .weight = nf_job_weight(job),
+                                   .workers_fold = true, .workers = job->workers};
         struct nf_solved_job solved = {job->request.job};
 
         if (!nf_placement_is_planned(job))

@@ -7,6 +7,7 @@
 #include "controller/map.h"
 #include "controller/policy.h"
 #include "controller/subprocess.h"
+#include "daemon/job_record.h"
 
 /* A count of bytes that a peer reports, and how fast it grows. */
 struct nf_rate_meter {
@@ -35,6 +36,7 @@ struct nf_registered {
     struct nf_channel *channel;
     struct nf_location location;
     uint32_t node; /* In the topology, or NF_NONE. */
+    uint64_t memory;
     uint64_t job_memory;
     uint64_t regions;          /* How many it has room for. */
     struct nf_message *leases; /* Its last "leases", sorted. NULL before the first. */
@@ -43,6 +45,14 @@ struct nf_registered {
     nf_time heard_at;
     struct nf_rate_meter folded;
     uint64_t resent_bytes;
+    double processor; /* The share of the time for which its busiest thread runs. */
+    uint64_t reserved;
+};
+
+/* The values of the aggregators' history, whose times count from the controller's start. */
+enum {
+    NF_FOLDED_BY_ALL, /* In bits a second. */
+    NF_BUSIEST_PROCESSOR,
 };
 
 /* A job that has been admitted. */
@@ -53,7 +63,7 @@ struct nf_admitted {
     struct nf_channel *channel;
     struct nf_arena arena; /* Holds the job's lists. */
     struct nf_admit request;
-    char id[2 * sizeof(uint64_t) + 1]; /* `request.job` in hexadecimal. */
+    struct nf_job_record *record;
     char key[NF_KEY_NAME_MAX + 1];
     struct nf_tenant_name tenant;
     nf_time admitted_at;
@@ -80,10 +90,9 @@ struct nf_admitted {
     bool held;              /* It has been told to hold its operations back. */
     uint64_t pending_clear; /* The number of the "clear" that it has not yet acknowledged, or 0. */
 
-    bool has_reported;
-    struct nf_report report; /* The leader's last one. */
-    struct nf_rate_meter contributed;
-    nf_time active_at; /* When it last contributed anything. */
+    uint32_t epoch;                   /* Of the plan that it runs on. */
+    struct nf_rate_meter contributed; /* By its rank 0, for the model of the links' traffic. */
+    nf_time active_at;                /* When it last contributed anything. */
 };
 
 /* What one tenant holds on all aggregators together. */
@@ -144,6 +153,9 @@ struct nf_controller {
     struct nf_map map;
     struct nf_registered *aggregators;
     struct nf_admitted *jobs; /* The oldest is first. */
+    struct nf_ended_jobs ended;
+    struct nf_history folding; /* Of all aggregators. */
+    nf_time folding_noted_at;
     struct nf_regions regions;
     struct nf_planning planning;
     struct nf_switching switching;

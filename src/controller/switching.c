@@ -278,7 +278,7 @@ static void propose(struct nf_controller *controller, void *result)
     for (const struct nf_admitted *job = controller->jobs; job; job = job->next) {
         if (nf_job_has_workers(job))
             NF_PUSH(&topology->arena, topology->jobs,
-                    (struct nf_topo_job){job->id, .weight = nf_job_weight(job),
+                    (struct nf_topo_job){job->record->id, .weight = nf_job_weight(job),
                                          .workers = job->workers});
     }
     if (nf_circuits_propose(topology, &circuits, &topology->arena, &error))

@@ -1,19 +1,8 @@
 #include "controller/view.h"
 
-#include "base/clock.h"
 #include "controller/jobs.h"
 #include "controller/regions.h"
 #include "controller/registry.h"
-#include "session/json.h"
-
-#include <string.h>
-
-#define STATE_VERSION 1
-
-static json_t *whole_number(double number)
-{
-    return nf_json_count(number < 0x1p63 ? (uint64_t)number : UINT64_MAX);
-}
 
 static json_t *limit(uint64_t value)
 {
@@ -36,15 +25,6 @@ static json_t *describe_addresses(const struct nf_assignment *assignment)
     return list;
 }
 
-static json_t *describe_counters(const struct nf_report *report)
-{
-#define COUNTER(name) #name, nf_json_count(report->name)
-    return json_pack("{so so so so so so so so so}", COUNTER(epoch), COUNTER(operations),
-                     COUNTER(contributed_bytes), COUNTER(offloaded_bytes), COUNTER(resent_bytes),
-                     COUNTER(saved_bytes), COUNTER(timeouts), COUNTER(failovers), COUNTER(replans));
-#undef COUNTER
-}
-
 /* Shows only trees that the checker has accepted, which are those with a usage. */
 static json_t *describe_trees(const struct nf_admitted *job)
 {
@@ -56,22 +36,21 @@ static json_t *describe_trees(const struct nf_admitted *job)
     return trees ? trees : json_array();
 }
 
-static json_t *describe_job(const struct nf_admitted *job, bool whole, nf_time now)
+static json_t *describe_job(struct nf_job_view *view, const struct nf_admitted *job, bool whole)
 {
     const struct nf_assignment *assignment = nf_job_assignment(job);
+    json_t *entry = nf_job_view_describe(view, job->record);
 
-    return json_pack("{ss so ss si si sf ss so so so so so so so*}", "id", job->id, "name",
-                     nf_json_text(job->request.name), "tenant", job->tenant.text, "ranks",
-                     (int)job->request.size, "hosts", (int)job->request.hosts, "weight",
-                     nf_job_weight(job), "state", state_of(job), "why",
-                     assignment->why[0] ? nf_json_text(assignment->why) : json_null(),
-                     "aggregators", describe_addresses(assignment), "age_seconds",
-                     nf_json_count((now - job->admitted_at) / NF_SECOND), "rate_bps",
-                     whole_number(job->contributed.rate), "planned_bps",
-                     job->usage.count > 0 ? nf_json_count(job->planned_rate) : json_null(),
-                     "counters",
-                     job->has_reported ? describe_counters(&job->report) : json_object(), "trees",
-                     whole ? describe_trees(job) : NULL);
+    if (job->record->diagnosed_at > 0)
+        json_object_set_new(json_object_get(entry, "counters"), "epoch", nf_json_count(job->epoch));
+    json_object_update_new(
+        entry,
+        json_pack("{sf ss so so so so*}", "weight", nf_job_weight(job), "state", state_of(job),
+                  "why", assignment->why[0] ? nf_json_text(assignment->why) : json_null(),
+                  "aggregators", describe_addresses(assignment), "planned_bps",
+                  job->usage.count > 0 ? nf_json_count(job->planned_rate) : json_null(), "trees",
+                  whole ? describe_trees(job) : NULL));
+    return entry;
 }
 
 static json_t *describe_aggregator(const struct nf_registered *aggregator, bool for_tenant)
@@ -83,15 +62,32 @@ static json_t *describe_aggregator(const struct nf_registered *aggregator, bool 
     if (!for_tenant)
         json_object_update_new(
             entry,
-            json_pack("{ss? so so so so so so}", "node",
+            json_pack("{ss? so so so so so so so so sf}", "node",
                       aggregator->node == NF_NONE ? NULL : nf_topo_name(topology, aggregator->node),
                       "regions", nf_json_count(aggregator->regions), "regions_taken",
                       nf_json_count(aggregator->holders.count), "region_bytes",
-                      nf_json_count(aggregator->job_memory), "folded_bps",
-                      whole_number(aggregator->folded.rate), "folded_bytes",
+                      nf_json_count(aggregator->job_memory), "memory_bytes",
+                      nf_json_count(aggregator->reserved), "memory_limit_bytes",
+                      nf_json_count(aggregator->memory), "folded_bps",
+                      nf_json_whole(aggregator->folded.rate), "folded_bytes",
                       nf_json_count(aggregator->folded.bytes), "resent_bytes",
-                      nf_json_count(aggregator->resent_bytes)));
+                      nf_json_count(aggregator->resent_bytes), "processor", aggregator->processor));
     return entry;
+}
+
+static json_t *describe_folding(const struct nf_history *history)
+{
+    json_t *list = json_array();
+
+    for (uint32_t i = 0; i < nf_history_count(history); i++) {
+        const struct nf_history_point *point = nf_history_at(history, i);
+
+        json_array_append_new(
+            list, json_pack("{sf so sf}", "seconds", nf_seconds(point->time), "folded_bps",
+                            nf_json_whole(point->values[NF_FOLDED_BY_ALL]), "processor",
+                            (double)point->values[NF_BUSIEST_PROCESSOR]));
+    }
+    return list;
 }
 
 static json_t *describe_tenant(const struct nf_controller *controller, const char *name)
@@ -131,8 +127,8 @@ static json_t *describe_link(const struct nf_map *map, uint32_t index)
     return json_pack("{ss ss so so s[oo] sb si}", "a", nf_topo_name(map->topology, link->ends[0]),
                      "b", nf_topo_name(map->topology, link->ends[1]), "rate_bps",
                      nf_json_count(link->rate), "other_bps", nf_json_count(load), "traffic_bps",
-                     whole_number(measured ? gauges[0].traffic : gauges[0].own + (double)load),
-                     whole_number(measured ? gauges[1].traffic : gauges[1].own + (double)load),
+                     nf_json_whole(measured ? gauges[0].traffic : gauges[0].own + (double)load),
+                     nf_json_whole(measured ? gauges[1].traffic : gauges[1].own + (double)load),
                      "measured", measured, "circuits", (int)link->circuits);
 }
 
@@ -163,23 +159,27 @@ static json_t *describe_circuits(const struct nf_controller *controller)
                                    : NULL;
 }
 
-json_t *nf_view_state(struct nf_controller *controller, const char *tenant, bool whole)
+json_t *nf_view_state(struct nf_controller *controller, struct nf_job_view view, bool whole)
 {
+    const char *tenant = view.tenant;
     json_t *jobs = json_array();
     json_t *aggregators = json_array();
-    nf_time now = nf_now();
 
     nf_regions_count(controller);
     for (const struct nf_admitted *job = controller->jobs; job; job = job->next) {
-        if (!tenant[0] || strcmp(tenant, job->tenant.text) == 0)
-            json_array_append_new(jobs, describe_job(job, whole, now));
+        if (nf_job_view_shows(&view, job->record))
+            json_array_append_new(jobs, describe_job(&view, job, whole));
     }
     for (const struct nf_registered *aggregator = controller->aggregators; aggregator;
          aggregator = aggregator->next)
         json_array_append_new(aggregators, describe_aggregator(aggregator, tenant[0]));
-    return json_pack("{si so so so so so* so*}", "version", STATE_VERSION, "uptime_seconds",
-                     nf_json_count((now - controller->started_at) / NF_SECOND), "aggregators",
-                     aggregators, "jobs", jobs, "tenants", describe_tenants(controller, tenant),
-                     "circuits", tenant[0] ? NULL : describe_circuits(controller), "topology",
-                     whole ? describe_topology(&controller->map) : NULL);
+    json_t *ended = nf_job_view_list_ended(&view, &controller->ended);
+    return json_pack("{si ss so so so so so so* so* so*}", "version", NF_STATE_VERSION, "daemon",
+                     "controller", "uptime_seconds",
+                     nf_json_count((view.now - controller->started_at) / NF_SECOND), "aggregators",
+                     aggregators, "jobs", jobs, "ended_jobs", ended, "tenants",
+                     describe_tenants(controller, tenant), "circuits",
+                     tenant[0] ? NULL : describe_circuits(controller), "topology",
+                     whole ? describe_topology(&controller->map) : NULL, "history",
+                     whole ? describe_folding(&controller->folding) : NULL);
 }

@@ -3,9 +3,10 @@
 #define NF_CONTROLLER_VIEW_H
 
 #include "controller/state.h"
+#include "daemon/job_view.h"
 
-/* docs/operating.md lists the keys. A tenant, unless empty, sees only what is its own. The topology
- * and the trees come only with `whole`. */
-json_t *nf_view_state(struct nf_controller *controller, const char *tenant, bool whole);
+/* docs/operating.md lists the keys. The topology, the trees and the aggregators' history come only
+ * with `whole`, which is not for tenants. */
+json_t *nf_view_state(struct nf_controller *controller, struct nf_job_view view, bool whole);
 
 #endif

@@ -4,6 +4,7 @@
 #include "base/utf8.h"
 #include "net/socket.h"
 
+#include <event2/keyvalq_struct.h>
 #include <event2/listener.h>
 #include <string.h>
 #include <time.h>
@@ -42,6 +43,7 @@ static void answer(struct evhttp_request *request, void *argument)
 {
     const struct nf_web *web = argument;
     const char *path = evhttp_uri_get_path(evhttp_request_get_evhttp_uri(request));
+    const char *query = evhttp_uri_get_query(evhttp_request_get_evhttp_uri(request));
     const char *authorization =
         evhttp_find_header(evhttp_request_get_input_headers(request), "Authorization");
     const struct nf_web_route *route = web->routes;
@@ -57,7 +59,8 @@ static void answer(struct evhttp_request *request, void *argument)
         evbuffer_add_printf(page, "%s\n", error.message);
         reply(request, STATUS_UNAUTHORIZED, NF_WEB_TEXT);
     } else {
-        bool available = route->write(page, web->context, tenant.text);
+        bool available = route->write(page, web->context,
+                                      &(struct nf_web_request){tenant.text, query ? query : ""});
 
         reply(request, available ? HTTP_OK : HTTP_SERVUNAVAIL, route->type);
     }
@@ -79,6 +82,19 @@ static void rest(struct evconnlistener *listener, void *http)
         evconnlistener_disable(listener);
 }
 
+bool nf_web_adopt(struct nf_web *web, int fd, struct nf_error *error)
+{
+    struct evhttp_bound_socket *bound =
+        web->http ? evhttp_accept_socket_with_handle(web->http, fd) : NULL;
+
+    if (!bound) {
+        nf_close(&fd);
+        return nf_fail_memory(error);
+    }
+    evconnlistener_set_error_cb(evhttp_bound_socket_get_listener(bound), rest);
+    return true;
+}
+
 bool nf_web_start(struct nf_web *web, struct event_base *base, struct nf_address *address,
                   struct nf_error *error)
 {
@@ -88,13 +104,8 @@ bool nf_web_start(struct nf_web *web, struct event_base *base, struct nf_address
         return false;
     web->on_loopback = nf_address_is_loopback(address);
     web->http = evhttp_new(base);
-    struct evhttp_bound_socket *bound =
-        web->http ? evhttp_accept_socket_with_handle(web->http, fd) : NULL;
-    if (!bound) {
-        nf_close(&fd);
-        return nf_fail_memory(error);
-    }
-    evconnlistener_set_error_cb(evhttp_bound_socket_get_listener(bound), rest);
+    if (!nf_web_adopt(web, fd, error))
+        return false;
     evhttp_set_gencb(web->http, answer, web);
     evhttp_set_allowed_methods(web->http, EVHTTP_REQ_GET);
     evhttp_set_max_headers_size(web->http, REQUEST_MAX);
@@ -108,6 +119,18 @@ void nf_web_stop(struct nf_web *web)
     if (web->http)
         evhttp_free(web->http);
     web->http = NULL;
+}
+
+void nf_web_parameter(const struct nf_web_request *request, const char *name, char *value,
+                      size_t size)
+{
+    struct evkeyvalq parameters;
+    bool parsed = evhttp_parse_query_str(request->query, &parameters) == 0;
+    const char *found = parsed ? evhttp_find_header(&parameters, name) : NULL;
+
+    nf_utf8_copy(value, size, found ? found : "");
+    if (parsed)
+        evhttp_clear_headers(&parameters);
 }
 
 /* ---- Metrics ---- */

@@ -12,12 +12,16 @@
 #define NF_WEB_TEXT "text/plain; charset=utf-8"
 #define NF_WEB_METRICS "text/plain; version=0.0.4; charset=utf-8"
 
+struct nf_web_request {
+    const char *tenant; /* The client sees only what this tenant may, unless it is empty. */
+    const char *query;  /* What follows the question mark, still encoded. It may be empty. */
+};
+
 struct nf_web_route {
     const char *path;
     const char *type;
-    /* Shows only what the tenant may see, unless that is empty. Returns false to say that the
-     * service is unavailable. */
-    bool (*write)(struct evbuffer *page, void *context, const char *tenant);
+    /* Returns false to say that the service is unavailable. */
+    bool (*write)(struct evbuffer *page, void *context, const struct nf_web_request *request);
     bool is_public; /* Any other route is only for clients that `authorize` accepts. */
 };
 
@@ -37,6 +41,14 @@ struct nf_web {
 bool nf_web_start(struct nf_web *web, struct event_base *base, struct nf_address *address,
                   struct nf_error *error);
 void nf_web_stop(struct nf_web *web);
+
+/* Once it has started, it also serves on this listening socket, which it then owns. */
+bool nf_web_adopt(struct nf_web *web, int fd, struct nf_error *error);
+
+/* Copies the value of one of the query's parameters, or as much of it as fits. It is empty if there
+ * is no such parameter. */
+void nf_web_parameter(const struct nf_web_request *request, const char *name, char *value,
+                      size_t size);
 
 /* A name that ends in "_total" is a counter, and any other a gauge. */
 void nf_metric_introduce(struct evbuffer *page, const char *name, const char *help);

@@ -75,18 +75,12 @@ static void report(struct nf_session *session, struct nf_controller_client *clie
     struct nf_counters counters = nf_datapath_counters(nf_session_lock(session));
 
     nf_session_unlock(session, false);
-    nf_reconnect_send(&client->reconnect,
-                      NF_MESSAGE(REPORT, .report = {.moving = client->applied != client->revision,
-                                                    .epoch = session->running->plan.epoch,
-                                                    .cleared = client->clear_met,
-                                                    .operations = counters.operations,
-                                                    .contributed_bytes = counters.contributed_bytes,
-                                                    .offloaded_bytes = counters.offloaded_bytes,
-                                                    .resent_bytes = counters.resent_bytes,
-                                                    .saved_bytes = counters.saved_bytes,
-                                                    .timeouts = counters.timeouts,
-                                                    .failovers = counters.failovers,
-                                                    .replans = counters.replans}));
+    nf_reconnect_send(
+        &client->reconnect,
+        NF_MESSAGE(REPORT, .report = {.moving = client->applied != client->revision,
+                                      .epoch = session->running->plan.epoch,
+                                      .cleared = client->clear_met,
+                                      .contributed_bytes = counters.contributed_bytes}));
 }
 
 /* ---- Receiving ---- */

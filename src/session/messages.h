@@ -482,19 +482,19 @@ enum nf_absence {
     F(U64, number) \
     F(FLAG, hold)
 
-/* `cleared` is the number of the last `clear` that the job has met. The counters are rank 0's. */
+/* `cleared` is the number of the last `clear` that the job has met. `contributed_bytes` is rank
+ * 0's. It explains the traffic that aggregators report, so it comes as often as their reports. */
 #define NF_FIELDS_report(F) \
     F(FLAG, moving) \
     F(U32, epoch, 0, UINT16_MAX) \
     F(U64, cleared) \
-    F(U64, operations) \
-    F(U64, contributed_bytes) \
-    F(U64, offloaded_bytes) \
-    F(U64, resent_bytes) \
-    F(U64, saved_bytes) \
-    F(U64, timeouts) \
-    F(U64, failovers) \
-    F(U64, replans)
+    F(U64, contributed_bytes)
+
+/* Unless `job` is empty, it asks only for the jobs with that id or name, and for all of their ranks
+ * and history. Without that or `all_ranks`, only small jobs list more than the rank to blame. */
+#define NF_FIELDS_status(F) \
+    F(TEXT, job, NF_JOB_LABEL_SIZE) \
+    F(FLAG, all_ranks)
 
 /* The JSON document that `netfold status --json` prints. */
 #define NF_FIELDS_state(F) \
@@ -534,12 +534,15 @@ enum nf_absence {
     F(U64, sent) \
     F(U64, received)
 
-/* `time` is on the aggregator's clock. */
+/* `time` is on the aggregator's clock. `processor` is the share of the time since the last report
+ * for which its busiest fold thread ran. Its jobs hold `reserved` bytes. */
 #define NF_FIELDS_traffic(F) \
     F(U64, time) \
     F(LIST, links, link_bytes, NF_WATCHED_LINKS_MAX) \
     F(U64, folded_bytes) \
-    F(U64, resent_bytes)
+    F(U64, resent_bytes) \
+    F(REAL, processor) \
+    F(U64, reserved)
 
 /* Each comes after those that it holds. */
 #define NF_RECORDS(X) \
@@ -550,7 +553,7 @@ enum nf_absence {
     X(build) X(weight) X(fence) X(replay) X(answer) X(trouble) X(failure) X(leave) X(survivors) \
     X(rail_table) X(relay_address) X(listen) X(survey) X(readings) X(diagnosis) \
     X(open) X(probe) X(opened) X(validate) X(validated) X(install) X(grant) \
-    X(admit) X(assignment) X(ranks) X(clear) X(report) X(state) \
+    X(admit) X(assignment) X(ranks) X(clear) X(report) X(status) X(state) \
     X(announce) X(leaseholder) X(lease_report) X(authorization) X(watched_link) X(watch) X(link_bytes) \
     X(traffic)
 
@@ -614,8 +617,8 @@ enum nf_absence {
     WITH(AUTHORIZATION, authorization, authorization, "Controller to aggregator", "Whether it may") \
     WITH(WATCH, watch, watch, "Controller to aggregator", "The links whose bytes it is to count") \
     WITH(TRAFFIC, traffic, traffic, "Aggregator to controller", "Its byte counts, twice a second") \
-    BARE(STATUS, status, "Operator to controller", "Asks for its state") \
-    WITH(STATE, state, state, "Controller to operator", "Its state")
+    WITH(STATUS, status, status, "Operator to a daemon", "Asks for its state") \
+    WITH(STATE, state, state, "Daemon to operator", "Its state")
 
 /* ---- The structs ---- */
 

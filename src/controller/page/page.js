@@ -3,12 +3,29 @@
 
 const INTERVAL_MS = 1000;
 const LINKS_LISTED = 12;
+const ROWS_LISTED = 1024;
+const ROWS_IN_VIEW = 10;
+const BAR_MIN = 0.1; // A shorter one looks like a speck.
 const NODES_DRAWN = 2000;
 const LABELS_IN_ROW = 24;
 const UNAUTHORIZED = 401;
 
 const chosen = { job: null, tree: 0 };
+const orders = {}; // For each table that the reader has sorted, the column's heading.
 let state = null;
+
+const CAUSES = {
+  idle: { label: "Idle", tone: "" },
+  link_limit: { label: "Links are full", tone: "good" },
+  latency: { label: "Latency", tone: "good" },
+  processor: { label: "Processor", tone: "slow" },
+  aggregator: { label: "Aggregator", tone: "slow" },
+  slow_link: { label: "Slow link", tone: "slow" },
+  loss: { label: "Loss", tone: "slow" },
+  late_rank: { label: "Late rank", tone: "slow" },
+  stall: { label: "Stalled", tone: "bad" },
+};
+const causeOf = (name) => CAUSES[name] ?? { label: name, tone: "" };
 
 const byId = (id) => document.getElementById(id);
 const plural = (count, noun) => `${count} ${noun}${count === 1 ? "" : "s"}`;
@@ -22,6 +39,15 @@ function scaled(value, step, units) {
 
 const rate = (bits) => (bits ? scaled(bits, 1000, ["bit/s", "kbit/s", "Mbit/s", "Gbit/s", "Tbit/s"]) : "–");
 const size = (bytes) => scaled(bytes, 1024, ["B", "KiB", "MiB", "GiB", "TiB"]);
+const share = (fraction) => percent(fraction, 1);
+const known = (format) => (value) => (Number.isFinite(value) ? format(value) : "–");
+const delay = (seconds) => (seconds ? scaled(seconds * 1e6, 1000, ["µs", "ms", "s"]) : "–");
+
+function duration(seconds) {
+  const [unit, length] = [["d", 86400], ["h", 3600], ["min", 60]].find(([, each]) => seconds >= 2 * each) ?? ["s", 1];
+  return `${Math.round(seconds / length)} ${unit}`;
+}
+
 const fullness = (link) => Math.max(...link.traffic_bps) / link.rate_bps;
 
 // Control characters are invisible, or reorder the text around them. src/base/utf8.c has the same set.
@@ -43,56 +69,158 @@ function button(id, label, pressed, choice) {
   element.onclick = () => {
     Object.assign(chosen, choice);
     show();
+    if (choice.job) readDetail().then(show);
   };
   return element;
 }
 
-// A column is a heading, a function of the row, and whether it is a number.
-function showTable(id, rows, columns) {
-  const cell = (tag, [, , numeric], content) => html(tag, numeric ? { class: "number" } : {}, content);
-  const head = html("tr", {}, ...columns.map((column) => cell("th", column, column[0])));
-  const body = rows.map((row) => html("tr", {}, ...columns.map((column) => cell("td", column, column[1](row)))));
-  byId(id).replaceChildren(...(rows.length ? [head, ...body] : [html("tr", {}, html("td", {}, "None"))]));
+function headingOf(id, { heading, value }) {
+  if (!value) return heading;
+  const element = html("button", { id: `${id}-${heading}`, "aria-pressed": orders[id] === heading }, heading);
+  element.onclick = () => {
+    orders[id] = orders[id] === heading ? null : heading;
+    show();
+  };
+  return element;
 }
 
-function showTables(job) {
-  const links = [...(state.topology?.links ?? [])].sort((a, b) => fullness(b) - fullness(a));
-  const quota = (used, limit, format) => format(used) + (limit === null ? "" : ` of ${format(limit)}`);
+// A column is a heading and a function of the row. One of numbers also has their format, and a click sorts by it.
+// With a `scale`, each has a bar, which is full at that value or at the largest.
+const text = (heading, content) => ({ heading, content });
+const amount = (heading, value, content) => ({ heading, value, content });
+const number = (heading, value, format = String, scale = 0) => ({ heading, value, scale, content: (row) => format(value(row)) });
+
+// Rows that are `marked` come first if the table has to scroll.
+function showTable(id, rows, columns, marked = () => false) {
+  const order = columns.find((column) => column.heading === orders[id])?.value ?? (() => 0);
+  const first = (row) => rows.length > ROWS_IN_VIEW && marked(row);
+  const listed = rows.toSorted((a, b) => first(b) - first(a) || (order(b) || 0) - (order(a) || 0)).slice(0, ROWS_LISTED);
+  const scales = columns.map(({ scale, value }) => scale && Math.max(scale, ...listed.map((row) => value(row) ?? 0)));
+  const look = (column) => (column.value ? { class: "number" } : {});
+  const cell = (row, column, i) => {
+    const element = html("td", look(column), column.content(row));
+    const part = scales[i] && column.value(row) / scales[i];
+    if (part >= BAR_MIN) {
+      element.classList.add("bar");
+      element.style.setProperty("--share", part);
+    }
+    return element;
+  };
+  const head = html("tr", {}, ...columns.map((column) => html("th", look(column), headingOf(id, column))));
+  const body = listed.map((row) => html("tr", marked(row) ? { class: "culprit" } : {}, ...columns.map((column, i) => cell(row, column, i))));
+  const cut = html("caption", {}, `These are ${listed.length} of ${rows.length}. A click on a heading lists the largest.`);
+  byId(id).replaceChildren(...(rows.length ? [head, ...body] : [html("tr", {}, html("td", {}, "None"))]));
+  if (listed.length < rows.length) byId(id).prepend(cut);
+}
+
+function nameCause({ verdict }) {
+  if (!verdict) return "–";
+  const { label, tone } = causeOf(verdict.cause);
+  const name = verdict.rank === null ? label : `${label}: ${verdict.cause === "late_rank" ? "" : "rank "}${verdict.rank}`;
+  return html("span", { class: "cause", "data-tone": tone, title: printable(verdict.text) }, name);
+}
+
+function showJobs(job) {
+  const ofContributed = (key) => (row) => row.counters[key] / row.counters.contributed_bytes;
+  const part = known(share);
+  const common = [
+    text("Name", (row) => button(`job-${row.id}`, row.name, row === job, { job: row.id, tree: 0 })),
+    text("Tenant", (row) => row.tenant || "–"),
+    text("Verdict", nameCause),
+  ];
+  const resent = number("Lost and resent", ofContributed("resent_bytes"), part);
 
   showTable("jobs", state.jobs, [
-    ["Name", (row) => button(`job-${row.id}`, row.name, row === job, { job: row.id, tree: 0 })],
-    ["Tenant", (row) => row.tenant || "–"],
-    ["State", (row) => row.state + (row.why ? `: ${row.why}` : "")],
-    ["Ranks", (row) => row.ranks, true],
-    ["Weight", (row) => row.weight, true],
-    ["Throughput", (row) => rate(row.rate_bps), true],
-    ["Planned", (row) => rate(row.planned_bps), true],
-    ["Offloaded", (row) => percent(row.counters.offloaded_bytes, row.counters.contributed_bytes), true],
-    ["Lost and resent", (row) => percent(row.counters.resent_bytes, row.counters.contributed_bytes), true],
-    ["Failovers", (row) => row.counters.failovers ?? 0, true],
+    ...common,
+    text("State", (row) => row.state + (row.why ? `: ${row.why}` : "")),
+    number("Ranks", (row) => row.ranks),
+    number("Weight", (row) => row.weight),
+    number("Throughput", (row) => row.rate_bps, rate),
+    number("Planned", (row) => row.planned_bps, rate),
+    number("Offloaded", ofContributed("offloaded_bytes"), part),
+    resent,
+    number("Failovers", (row) => row.counters.failovers ?? 0),
+  ]);
+  showTable("ended", state.ended_jobs, [
+    ...common,
+    text("Outcome", (row) => row.outcome),
+    number("Ranks", (row) => row.ranks),
+    number("Ended", (row) => row.ended_seconds_ago, (seconds) => `${duration(seconds)} ago`),
+    number("Ran for", (row) => row.ran_seconds, duration),
+    number("Mean throughput", (row) => row.rate_bps, rate),
+    resent,
+  ]);
+}
+
+// The least scales of the bars and graphs, below which a value is of no interest.
+const NOTABLE = { seconds: 0.01, loss: 0.02, rate: 1e6 };
+
+function showJob(job) {
+  byId("job").hidden = !job;
+  if (!job) return;
+  const { verdict, history: points } = job;
+  const over = "outcome" in job;
+  const old = !over && verdict?.age_seconds > 5 ? [html("small", {}, `${duration(verdict.age_seconds)} ago`)] : [];
+  const end = points?.at(-1)?.seconds + (over ? 0 : verdict?.age_seconds ?? 0);
+  const isCulprit = (row) => row.rank === verdict.rank;
+
+  byId("job-title").replaceChildren(printable(job.name + (over ? " (ended)" : "")));
+  fill(byId("verdict"), { "data-tone": causeOf(verdict?.cause).tone }, []).replaceChildren(
+    printable(verdict?.text ?? (over ? "It gave no verdict." : "It has given no verdict yet.")),
+    ...old,
+  );
+  showGraphs("job-graphs", { points, end, over }, [
+    ["Throughput", "rate_bps", rate, NOTABLE.rate],
+    ["The latest rank is late by", "late_seconds", delay, NOTABLE.seconds],
+    ["Lost and resent", "resent", share, NOTABLE.loss],
+  ]);
+  const columns = [
+    text("Rank", (row) => row.rank + (isCulprit(row) ? " · to blame" : "")),
+    text("Host", (row) => row.host),
+    number("Late by", (row) => row.late_seconds, delay, NOTABLE.seconds),
+    number("Sends", (row) => row.rate_bps, rate),
+    number("Link carries", (row) => row.capacity_bps, rate),
+    number("Uplink loss", (row) => row.uplink_loss, share, NOTABLE.loss),
+    number("Downlink loss", (row) => row.downlink_loss, share, NOTABLE.loss),
+    number("Round trip", (row) => row.rtt_seconds, delay),
+  ];
+  byId("ranks").hidden = !job.rank_summaries.length;
+  showTable("ranks", job.rank_summaries, columns, isCulprit);
+}
+
+function showCluster() {
+  const links = [...(state.topology?.links ?? [])].sort((a, b) => fullness(b) - fullness(a));
+  const quota = (used, limit, format) => format(used) + (limit === null ? "" : ` of ${format(limit)}`);
+  const points = state.aggregators.length ? state.history : [];
+
+  showGraphs("aggregator-graphs", { points, end: points?.at(-1)?.seconds }, [
+    ["Folded by all", "folded_bps", rate, NOTABLE.rate],
+    ["Processor of the busiest", "processor", (fraction) => `${Math.round(100 * fraction)}%`, 1],
   ]);
   showTable("aggregators", state.aggregators, [
-    ["Address", (row) => row.address],
-    ["Node", (row) => row.node ?? "–"],
-    ["State", (row) => row.state],
-    ["Regions", (row) => ("regions" in row ? quota(row.regions_taken, row.regions, String) : "–"), true],
-    ["Folding", (row) => rate(row.folded_bps), true],
-    ["Lost and resent", (row) => percent(row.resent_bytes, row.folded_bytes), true],
+    text("Address", (row) => row.address),
+    text("Node", (row) => row.node ?? "–"),
+    text("State", (row) => row.state),
+    amount("Regions", (row) => row.regions_taken, (row) => ("regions" in row ? quota(row.regions_taken, row.regions, String) : "–")),
+    number("Memory", (row) => row.memory_bytes, known(size)),
+    number("Folding", (row) => row.folded_bps, rate),
+    number("Processor", (row) => row.processor, known(share), 1),
+    number("Lost and resent", (row) => row.resent_bytes / row.folded_bytes, known(share)),
   ]);
   showTable("links", links.slice(0, LINKS_LISTED), [
-    ["Link", (row) => `${row.a} – ${row.b}`],
-    ["Source", (row) => (row.measured ? "measured" : "modelled")],
-    ["Full", (row) => percent(fullness(row), 1), true],
-    ["There", (row) => rate(row.traffic_bps[0]), true],
-    ["Back", (row) => rate(row.traffic_bps[1]), true],
-    ["Other traffic", (row) => rate(row.other_bps), true],
-    ["Rate", (row) => rate(row.rate_bps), true],
+    text("Link", (row) => `${row.a} – ${row.b}`),
+    text("Source", (row) => (row.measured ? "measured" : "modelled")),
+    number("Full", fullness, share, 1),
+    number("There", (row) => row.traffic_bps[0], rate),
+    number("Back", (row) => row.traffic_bps[1], rate),
+    number("Other traffic", (row) => row.other_bps, rate),
+    number("Rate", (row) => row.rate_bps, rate),
   ]);
   showTable("tenants", state.tenants, [
-    ["Name", (row) => row.name],
-    ["Memory", (row) => quota(row.memory_bytes, row.memory_quota_bytes, size), true],
-    ["Jobs on aggregators", (row) => quota(row.jobs, row.jobs_quota, String), true],
-    ["Weight", (row) => row.weight, true],
+    text("Name", (row) => row.name),
+    amount("Memory", (row) => row.memory_bytes, (row) => quota(row.memory_bytes, row.memory_quota_bytes, size)),
+    amount("Jobs on aggregators", (row) => row.jobs, (row) => quota(row.jobs, row.jobs_quota, String)),
+    number("Weight", (row) => row.weight),
   ]);
 }
 
@@ -151,12 +279,12 @@ function drawNode(node, { x, y, labelled }, tree) {
 
 function describeMap(job, drawn) {
   if (!("topology" in state)) return "Only the operator's token shows the network.";
-  const stars = job && !job.trees.length && job.aggregators.length;
+  const stars = job?.trees && !job.trees.length && job.aggregators.length;
   if (stars) return `${job.name} has no plan: it splits its data over ${job.aggregators.join(", ")} by measuring.`;
   if (!state.topology) return "The controller has no topology.";
   if (!drawn) return `The topology has more than ${NODES_DRAWN} nodes, so it is not drawn.`;
   const key = "Filled nodes aggregate. Links turn amber at 60% full, and red at 90%.";
-  return job?.trees.length ? `${key} Dashes show a tree of ${job.name}.` : key;
+  return job?.trees?.length ? `${key} Dashes show a tree of ${job.name}.` : key;
 }
 
 function showMap(job) {
@@ -178,28 +306,51 @@ function showMap(job) {
   );
 }
 
+const jobsOf = (each) => [...each.jobs, ...each.ended_jobs];
+
+function chosenJob() {
+  const jobs = jobsOf(state);
+  return jobs.find((each) => each.id === chosen.job) ?? jobs[0];
+}
+
 function show() {
-  const job = state.jobs.find((each) => each.id === chosen.job) ?? state.jobs[0];
+  const job = chosenJob();
   const focused = document.activeElement?.id;
 
   byId("summary").textContent = `${plural(state.jobs.length, "job")}, ${plural(state.aggregators.length, "aggregator")}`;
-  showTables(job);
+  showJobs(job);
+  showJob(job);
+  showCluster();
   showMap(job);
   if (focused) byId(focused)?.focus({ preventScroll: true });
 }
 
-async function refresh() {
+async function read(path) {
   // The page's own address may hold the password, and fetch() refuses such an address.
-  const address = new URL("state.json", location.origin + location.pathname);
+  const address = new URL(path, location.origin + location.pathname);
   const response = await fetch(address, { signal: AbortSignal.timeout(10 * INTERVAL_MS) }).catch(() => null);
-  const answer = await response?.json().catch(() => null);
-  const refused = response?.status === UNAUTHORIZED;
+  return { answer: await response?.json().catch(() => null), refused: response?.status === UNAUTHORIZED };
+}
 
+// Adds its history, and all of its ranks, to the chosen job.
+async function readDetail() {
+  const job = chosenJob();
+  if (!job) return;
+  const { answer } = await read(`state.json?job=${job.id}`);
+  if (answer) Object.assign(job, jobsOf(answer).find((each) => each.id === job.id));
+}
+
+async function refresh() {
+  const { answer, refused } = await read("state.json");
+
+  if (answer) {
+    state = answer;
+    await readDetail();
+  }
   // Each further try would have the browser ask for the password again.
   if (!refused) setTimeout(refresh, INTERVAL_MS);
   document.body.classList.toggle("stale", !answer);
   if (answer) {
-    state = answer;
     show();
   } else if (refused) {
     byId("summary").textContent = "The controller no longer accepts this token. Reload the page to give another.";

@@ -50,8 +50,10 @@ static void NF_PRINTF(2, 3) export(const char *name, const char *format, ...)
 
 /* Without the user's cluster key, the job gets one that lives only in this process's memory. A
  * tenant's key cannot run daemons. */
-static bool provide_key(struct nf_key *key, struct nf_error *error)
+static bool provide_key(struct nf_launch *launch, struct nf_error *error)
 {
+    struct nf_key *key = launch->agg.daemon.ring.keys;
+
     if (!nf_key_load(key, nf_variable("NETFOLD_KEY_FILE"), error))
         return false;
     if (key->name[0] && !nf_key_is_tenants(key->name))
@@ -60,6 +62,7 @@ static bool provide_key(struct nf_key *key, struct nf_error *error)
     if (fd < 0 || fchmod(fd, 0600) != 0)
         return nf_fail(error, NETFOLD_ERR_SYSTEM, "cannot hold a key: %s", strerror(errno));
     export("NETFOLD_KEY_FILE", "/proc/%d/fd/%d", getpid(), fd);
+    launch->made_key = true;
     return nf_key_generate(key, error) && nf_key_write(key, fd, error);
 }
 
@@ -103,7 +106,7 @@ static bool describe_job(struct nf_launch *launch, struct nf_error *error)
     export("NETFOLD_IFACE", "%s", launch->interface);
     unsetenv("NETFOLD_AGG");
     unsetenv("NETFOLD_CONTROLLER");
-    return provide_key(launch->agg.daemon.ring.keys, error);
+    return provide_key(launch, error);
 }
 
 /* ---- Starting ---- */
@@ -209,8 +212,11 @@ static void run_controller(const struct nf_launch *launch, uint32_t index, int r
         !launch->lab || nf_lab_enter(launch->lab, launch->workers[0], &readiness.error)
             ? nf_controller_create(&config, &readiness.error)
             : NULL;
+    bool started =
+        controller && (!launch->page.is_open ||
+                       nf_controller_serve_http(controller, launch->page.socket, &readiness.error));
     readiness.address = config.daemon.listen;
-    if (tell_parent(report, &readiness, controller != NULL))
+    if (tell_parent(report, &readiness, started))
         nf_controller_run(controller);
     nf_controller_destroy(controller);
 }
@@ -262,6 +268,8 @@ static bool start_daemons(struct nf_launch *launch, struct processes *processes,
                                error))
             return false;
         export("NETFOLD_CONTROLLER", "%s", launch->agg.controller.name);
+        nf_lab_page_announce(&launch->page, launch->agg.daemon.ring.keys, launch->made_key);
+        nf_lab_page_close(&launch->page);
     }
     for (uint32_t i = 0; i < launch->aggregators; i++) {
         const char *others = getenv("NETFOLD_AGG");

@@ -5,6 +5,7 @@
 #include "agg/aggregator.h"
 #include "controller/controller.h"
 #include "tools/lab/layout.h"
+#include "tools/lab/page.h"
 
 struct nf_launch {
     char **command;
@@ -21,12 +22,14 @@ struct nf_launch {
     /* The address of rank 0's host. With port 0, a free port is picked. */
     struct nf_address master;
     const char *job; /* If this is NULL, a name is generated. */
+    bool made_key;   /* nf_launch() sets this if the key is not the user's. */
 
     /* The fields below are unset on loopback. */
     struct nf_lab *lab;
     struct nf_topology *switched;     /* The lab's topology if it has a circuit switch, or NULL. */
     struct nf_topology *topology;     /* The topology for the controller, or NULL. */
     struct nf_ocs_config ocs;         /* nf_launch() sets this. */
+    struct nf_lab_page page;          /* nf_launch() gives it to the controller. */
     const uint32_t *workers;          /* Each host's node. */
     const uint32_t *aggregator_nodes; /* Aggregators on one node take consecutive ports. */
 };

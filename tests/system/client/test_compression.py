@@ -45,9 +45,9 @@ def test_the_bytes_saved_are_counted(cluster, mode):
         metrics = controller.metrics().items()
         return [value for name, value in metrics if name.startswith("netfold_job_saved_bytes")]
 
-    eventually(lambda: reported() == saved[:1])
+    eventually(lambda: reported() == [sum(saved)])
     job.resume()
-    assert f" {saved[0]} saved by compression" in job.outcome(0).log
+    assert f" {sum(saved)} saved by compression" in job.outcome(0).log
 
 
 def first_lines(rank):

@@ -82,7 +82,7 @@ def test_so_do_those_at_the_controller(cluster):
     controller = cluster.controller()
     cluster.job(2, f"sum={LARGE} pause", controller, **TWO).await_pause()
     eventually(lambda: controller.state()["jobs"][0]["counters"].get("operations") == 1)
-    assert controller.state()["jobs"][0]["counters"]["contributed_bytes"] == 4 * LARGE
+    assert controller.state()["jobs"][0]["counters"]["contributed_bytes"] == 2 * 4 * LARGE
 
 
 @pytest.mark.single_threaded

@@ -170,8 +170,8 @@ def test_a_job_that_holds_starts_no_operation_on_a_new_plan(cluster):
     leader.send({"type": "clear", "number": 1, "hold": True})
     held = next(each for each in reports if each["cleared"] == 1)
     leader.send({"type": "assign", "aggregators": [{"address": aggregator.address}]})
-    next(each for each in reports if each["replans"] > held["replans"])
-    assert next(reports)["operations"] == held["operations"]
+    next(each for each in reports if each["epoch"] > held["epoch"])
+    assert next(reports)["contributed_bytes"] == held["contributed_bytes"]
     leader.send({"type": "clear", "number": 2})
     aggregator.await_folding()
     job.finish()

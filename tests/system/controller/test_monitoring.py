@@ -4,11 +4,11 @@ import json
 import os
 import re
 import shutil
-from urllib.parse import quote
 
 import pytest
 
-from harness import NETFOLD, ONLY_UDP, eventually, execute, firewall, netfold, succeed, token_of
+from browser import browse
+from harness import NETFOLD, ONLY_UDP, eventually, firewall, netfold, succeed
 
 NAME = '<img src=x onerror="document.title=1">\n\\ \x1b[2J \x9b\u202e é'
 SHOWN = '<img src=x onerror="document.title=1">?\\ ?[2J ?? é'
@@ -76,19 +76,9 @@ def test_the_page_is_read_only_and_for_this_host(cluster):
     assert controller.get("/state.json", Host="rebound.example")[0] == 400
     assert controller.get("/../cluster.key")[0] == 404
     assert not any(
-        re.search("https?:", controller.get(path)[1]) for path in ("/", "/page.js", "/page.css")
+        re.search("https?:", controller.get(path)[1])
+        for path in ("/", "/page.js", "/graphs.js", "/page.css")
     )
-
-
-def browse(cluster, controller, key):
-    """No name resolves, so nothing can leave this host."""
-    flags = ["--headless", "--no-sandbox", "--no-proxy-server", "--disable-background-networking"]
-    flags += ["--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1", "--enable-logging=stderr"]
-    flags += [f"--user-data-dir={cluster.folder / 'profile'}", "--virtual-time-budget=2500"]
-    address = f"http://anyone:{quote(token_of(key), safe='')}@{controller.http}/"
-    done = execute(["chromium", *flags, "--dump-dom", address], HOME=cluster.folder)
-    assert "CONSOLE" not in done.stderr, done.stderr
-    return done.stdout
 
 
 @pytest.mark.heavy

@@ -12,7 +12,7 @@ from harness import HANG_TIMEOUT, eventually, netfold, succeed, token_of
 
 pytestmark = pytest.mark.single_threaded
 
-GUARDED = ("/", "/page.js", "/page.css", "/state.json", "/metrics")
+GUARDED = ("/", "/page.js", "/graphs.js", "/page.css", "/state.json", "/metrics")
 
 
 def get(daemon, path, authorization=None):

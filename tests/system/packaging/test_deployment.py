@@ -186,6 +186,14 @@ CASES = {
         "netfold_job_contributed_bytes_total": ("100", "+100"),
         "netfold_job_offloaded_bytes_total": ("0", "0"),
     },
+    "NetfoldJobSlowed": {
+        'netfold_job_verdict{cause="link_limit"}': ("1", "0"),
+        'netfold_job_verdict{cause="late_rank"}': ("0", "1"),
+    },
+    "NetfoldJobStalled": {
+        'netfold_job_verdict{cause="idle"}': ("1", "0"),
+        'netfold_job_verdict{cause="stall"}': ("0", "1"),
+    },
 }
 
 
