@@ -195,7 +195,7 @@ netfold_status netfold_comm_counter(netfold_comm *comm, const char *name, uint64
 
 /* What sets a job's pace. Later releases may add causes. */
 typedef enum netfold_cause {
-    NETFOLD_CAUSE_IDLE = 0,       /* it has made no call lately, or has only just begun */
+    NETFOLD_CAUSE_IDLE = 0,       /* it has made too few calls lately to be judged */
     NETFOLD_CAUSE_LINK_LIMIT = 1, /* its links are full, as they should be */
     NETFOLD_CAUSE_LATENCY = 2,    /* no link and no processor has a queue */
     NETFOLD_CAUSE_PROCESSOR = 3,  /* one rank's, or those of all */

@@ -247,10 +247,12 @@ struct nf_path_medians nf_path_meter_read(const struct nf_path_meter *meter, uin
             findings.aggregator = each->parent;
         }
     }
+    if (count < TRAINS_MIN)
+        return findings;
     memcpy(capacities, meter->capacities, sizeof capacities);
     findings.rtt = nf_lower_median(rtts, count);
     findings.in_links = nf_lower_median(in_links, count);
-    findings.in_rank = count >= TRAINS_MIN ? nf_lower_median(in_rank, count) : 0;
+    findings.in_rank = nf_lower_median(in_rank, count);
     findings.capacity =
         nf_upper_median(capacities, nf_min(meter->capacity_count, NF_CAPACITIES_KEPT));
     return findings;

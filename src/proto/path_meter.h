@@ -73,7 +73,7 @@ struct nf_path_meter {
     uint64_t capacity_count;
 };
 
-/* The medians over the latest trains. */
+/* The medians over the latest trains. All are 0 until there have been three. */
 struct nf_path_medians {
     nf_time rtt;
     nf_time in_links;

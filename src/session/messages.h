@@ -201,7 +201,7 @@ enum nf_absence {
     F(TEXT, call, NF_CALL_NAME_SIZE) \
     F(U64, bytes)
 
-#define NF_IDLE_VERDICT "the job has made no call lately, or has only just begun"
+#define NF_IDLE_VERDICT "the job has made too few calls lately to be judged"
 
 /* `cause` is a netfold_cause. `rank` is the one to blame, or UINT32_MAX. */
 #define NF_FIELDS_job_verdict(F) \

@@ -362,6 +362,8 @@ static bool find_common_limit(struct analysis *analysis)
     if (loss >= 2 * LOSS_MIN)
         return nf_verdict_set(analysis->verdict, NETFOLD_CAUSE_LOSS, NF_NO_RANK,
                               "the paths of most ranks lose %g%%", rounded(100 * loss));
+    if (fullest->rtt == 0)
+        return nf_verdict_set(analysis->verdict, NETFOLD_CAUSE_IDLE, NF_NO_RANK, NF_IDLE_VERDICT);
     if (fullest->in_links >= QUEUE_MIN)
         return nf_verdict_set(analysis->verdict, NETFOLD_CAUSE_LINK_LIMIT, NF_NO_RANK,
                               "at the link's limit%s%s; calls take %g%% of the time",

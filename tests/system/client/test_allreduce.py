@@ -118,8 +118,8 @@ def test_a_forked_child_does_not_end_the_job():
 def test_stats_say_what_was_offloaded():
     offloaded = netfold("run", "-n", 2, ACTOR, "sum=1000", NETFOLD_STATS=1).stderr
     kept = netfold("run", "-n", 2, "--aggs", 0, ACTOR, "sum=1000", NETFOLD_STATS=1).stderr
-    assert offloaded.count("4000 bytes offloaded, 0 folded by the ranks") == 1
-    assert "0 bytes offloaded, 4000 folded by the ranks (NETFOLD_AGG is not set)" in kept
+    assert offloaded.count("8000 bytes offloaded, 0 folded by the ranks") == 1
+    assert "0 bytes offloaded, 8000 folded by the ranks (NETFOLD_AGG is not set)" in kept
 
 
 def test_the_example():

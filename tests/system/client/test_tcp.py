@@ -114,7 +114,7 @@ def test_a_stranger_gets_no_answer(cluster, magic, token, rest):
 def test_only_blocked_edges_take_tcp(aggregators, blocked, edges, block):
     script = [*(f"{rank}:system={NO_UDP}" for rank in blocked), "sum=300000"]
     output, log = run("star:hosts=3", "--aggs", aggregators, ACTOR, *script)
-    assert output.count("ok\n") == 3 and f"{1_200_000 * aggregators} bytes offloaded" in log
+    assert output.count("ok\n") == 3 and f"{3_600_000 * aggregators} bytes offloaded" in log
     assert tcp_edges(log) == edges and f"{block}-byte blocks" in log
 
 
@@ -125,7 +125,7 @@ def test_between_aggregators(tmp_path):
     path.write_text(json.dumps({"version": 1, "jobs": [{"name": "allreduce", "trees": [tree]}]}))
     block = f"0:system=ip netns exec ps2 {firewall('ip saddr ps1 meta l4proto udp drop')}"
     _, log = run("star:hosts=2,spares=2", "--plan", path, ACTOR, block, "sum=300000")
-    assert tcp_edges(log) == 1 and "1200000 bytes offloaded" in log
+    assert tcp_edges(log) == 1 and "2400000 bytes offloaded" in log
 
 
 @in_lab

@@ -155,7 +155,7 @@ def test_statistics_under_netfold_run(tmp_path):
     command = [NETFOLD, "run", "-n", RANKS, COLLNET, 8, tmp_path, "bytes=4000", "sum=10", "drain"]
     done = execute(command, NETFOLD_STATS=1, **LOOPBACK)
     assert done.returncode == 0, done
-    assert done.stderr.count("40000 bytes offloaded, 0 folded by the ranks") == 1, done.stderr
+    assert done.stderr.count("120000 bytes offloaded, 0 folded by the ranks") == 1, done.stderr
 
 
 @pytest.mark.parametrize(("wire", "fraction"), [("int8", 0.266), ("int4", 0.141)])
@@ -277,7 +277,7 @@ def test_hosts_on_lossy_links(tmp_path):
     lab = [NETFOLD, "lab", "star:hosts=4,loss=1%", COLLNET, 11, tmp_path, *script]
     done = execute(lab, NETFOLD_STATS=1)
     assert done.returncode == 0 and values("checked", done.stderr) == [40] * 4, done
-    assert f"{40 * 64 * KIB} bytes offloaded, 0 folded by the ranks" in done.stderr
+    assert f"{4 * 40 * 64 * KIB} bytes offloaded, 0 folded by the ranks" in done.stderr
 
 
 # ---- The tuner ----

@@ -194,7 +194,7 @@ def test_a_gloo_script_under_exec(old_system, tmp_path):
     command = ["netfold", "run", "-n", 2, "netfold", "exec", *script]
     done = old_system.execute(command, tmp_path, PYTHONPATH=PACKAGES, NETFOLD_STATS=1)
     assert (done.returncode, done.stdout) == (0, "gloo\n" * 2), done.stderr
-    assert "400000 bytes offloaded, 0 folded by the ranks" in done.stderr
+    assert "800000 bytes offloaded, 0 folded by the ranks" in done.stderr
 
 
 def run_mpi(old_system, mpi, program, cwd):

@@ -98,5 +98,5 @@ def test_lightning_on_the_labs_hosts(tmp_path):
         return train(tmp_path, command, script, NETFOLD_STATS=1, GLOO_SOCKET_IFNAME="eth0")
 
     netfold = train_behind(NETFOLD, "exec", "--")
-    by_rank_0 = int(re.search(r"(\d+) bytes offloaded", netfold["log"])[1])
-    check(train_behind(), netfold, 2 * by_rank_0)
+    offloaded = int(re.search(r"(\d+) bytes offloaded", netfold["log"])[1])
+    check(train_behind(), netfold, offloaded)
