@@ -124,7 +124,7 @@ static nf_time split_off_forward(struct nf_base_delay *base, const struct nf_tim
     return excess_us * NF_MICROSECOND;
 }
 
-/* Returns the bits a second that passed between two hellos, or UINT64_MAX if that says nothing.
+/* Returns the bits a second that passed between two hellos, or 0 if that says nothing.
  *
  * The link was busy throughout if the second left while the first stood in a queue. But that queue
  * may have been on the parent's link. So either this link must have spread out the later part of a
@@ -143,23 +143,23 @@ static uint64_t rate_between(struct nf_path_meter *meter, const struct nf_train 
 
     return was_busy && is_own && came_apart >= GAP_MIN && bytes >= BYTES_MIN
                ? nf_bit_rate(bytes, came_apart)
-               : UINT64_MAX;
+               : 0;
 }
 
 /* A train's later pairs are further apart, so each replaces the one before. */
 static void measure_capacity(struct nf_path_meter *meter, struct nf_train *train,
                              const struct nf_passage passages[NF_DIRECTIONS], nf_time left_apart)
 {
-    uint64_t rate = UINT64_MAX;
+    for (enum nf_direction direction = NF_UPLINK; direction < NF_DIRECTIONS; direction++) {
+        struct nf_link_rates *rates = &meter->rates[direction];
+        uint64_t rate = rate_between(meter, train, direction, &passages[direction], left_apart);
 
-    for (enum nf_direction direction = NF_UPLINK; direction < NF_DIRECTIONS; direction++)
-        rate =
-            nf_min(rate, rate_between(meter, train, direction, &passages[direction], left_apart));
-    if (rate == UINT64_MAX)
-        return;
-    meter->capacity_count += !train->has_capacity;
-    train->has_capacity = true;
-    meter->capacities[(meter->capacity_count - 1) % NF_CAPACITIES_KEPT] = rate;
+        if (rate == 0)
+            continue;
+        rates->count += !train->has_rate[direction];
+        train->has_rate[direction] = true;
+        rates->latest[(rates->count - 1) % NF_RATES_KEPT] = rate;
+    }
 }
 
 /* TCP has no stamps. There all the delay counts as the uplink's, and the echoes' spacing stands for
@@ -225,13 +225,26 @@ static nf_time usual_time_in(const struct nf_path_meter *meter, uint32_t parent)
     return count >= TRAINS_MIN ? nf_lower_median(times, count) : 0;
 }
 
+static uint64_t usual_rate(struct nf_link_rates rates)
+{
+    return nf_upper_median(rates.latest, nf_min(rates.count, NF_RATES_KEPT));
+}
+
+/* No burst vouches for the downlink's rates, so one of them alone does not count. */
+static uint64_t capacity_of(const struct nf_path_meter *meter)
+{
+    uint64_t up = usual_rate(meter->rates[NF_UPLINK]);
+    uint64_t down = meter->rates[NF_DOWNLINK].count > 1 ? usual_rate(meter->rates[NF_DOWNLINK]) : 0;
+
+    return up > 0 && down > 0 ? nf_min(up, down) : up + down;
+}
+
 struct nf_path_medians nf_path_meter_read(const struct nf_path_meter *meter, uint32_t ranks)
 {
     struct nf_path_medians findings = {0};
     nf_time rtts[NF_TRAINS_KEPT];
     nf_time in_links[NF_TRAINS_KEPT];
     nf_time in_rank[NF_TRAINS_KEPT];
-    uint64_t capacities[NF_CAPACITIES_KEPT];
     size_t count = 0;
 
     for (const struct nf_train *each = meter->trains; each < meter->trains + NF_TRAINS_KEPT;
@@ -249,11 +262,9 @@ struct nf_path_medians nf_path_meter_read(const struct nf_path_meter *meter, uin
     }
     if (count < TRAINS_MIN)
         return findings;
-    memcpy(capacities, meter->capacities, sizeof capacities);
     findings.rtt = nf_lower_median(rtts, count);
     findings.in_links = nf_lower_median(in_links, count);
     findings.in_rank = nf_lower_median(in_rank, count);
-    findings.capacity =
-        nf_upper_median(capacities, nf_min(meter->capacity_count, NF_CAPACITIES_KEPT));
+    findings.capacity = capacity_of(meter);
     return findings;
 }

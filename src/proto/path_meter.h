@@ -12,7 +12,7 @@
 #include "proto/rank.h"
 
 #define NF_TRAINS_KEPT 16
-#define NF_CAPACITIES_KEPT 5
+#define NF_RATES_KEPT 5
 #define NF_WIRE_HEADERS (NF_OVERHEAD + 8 + 20 + 14) /* With those of UDP, IPv4 and Ethernet. */
 
 enum nf_direction {
@@ -37,7 +37,7 @@ struct nf_train {
     nf_time in_links;
     nf_time in_parent;
     nf_time in_rank;
-    bool has_capacity;
+    bool has_rate[NF_DIRECTIONS];
     uint32_t last_index; /* These three are of the latest echo. */
     nf_time last_sent_at;
     struct nf_passage last[NF_DIRECTIONS];
@@ -69,8 +69,10 @@ struct nf_path_meter {
         uint32_t forward_us; /* It includes the offset between the two clocks. */
     } bases[NF_LANES_MAX];
     struct nf_train trains[NF_TRAINS_KEPT];
-    uint64_t capacities[NF_CAPACITIES_KEPT]; /* In bits a second. Each train adds at most one. */
-    uint64_t capacity_count;
+    struct nf_link_rates { /* In bits a second. Each train adds at most one. */
+        uint64_t latest[NF_RATES_KEPT];
+        uint64_t count;
+    } rates[NF_DIRECTIONS];
 };
 
 /* The medians over the latest trains. All are 0 until there have been three. */

@@ -13,7 +13,7 @@ void nf_datapath_init(struct nf_datapath *datapath, struct nf_sink *sink)
 {
     *datapath = (struct nf_datapath){.awaited = NF_NO_LIMIT, .allowed = NF_NO_LIMIT};
     datapath->shard.first = &datapath->shard;
-    datapath->verdict = (struct nf_job_verdict){NETFOLD_CAUSE_IDLE, UINT32_MAX, NF_IDLE_VERDICT};
+    datapath->verdict = NF_NO_VERDICT;
     nf_sealer_init(&datapath->sealer, sink);
     nf_path_meter_init(&datapath->path_meter, &datapath->sealer.sink, &datapath->now);
 }

@@ -25,6 +25,7 @@ struct nf_survey_record {
     struct nf_diagnosis diagnosis; /* It owns the summaries. */
     uint64_t revision;             /* Counts the diagnoses. */
     nf_time judged_at;
+    struct nf_job_verdict finding; /* The last survey's, which need not have become the verdict. */
     bool sees_calls;
     uint64_t stall_logged; /* The ordinal of the last call whose stall is in the log. */
     struct nf_reading *readings[MOMENTS];
@@ -54,6 +55,7 @@ static struct nf_survey_record *create_record(struct nf_session *session)
     if (has_memory && (record->diagnosis.ranks = calloc(size, sizeof(struct nf_rank_summary)))) {
         snprintf(record->diagnosis.name, sizeof record->diagnosis.name, "%s", session->config.name);
         record->diagnosis.size = record->diagnosis.ranks_count = size;
+        record->diagnosis.verdict = NF_NO_VERDICT;
         record->diagnosis.hosts = session->peers->machine_count;
         return record;
     }
@@ -99,6 +101,17 @@ static struct nf_totals sum_totals(const struct nf_evidence *evidence)
 #undef ADD
     }
     return all;
+}
+
+/* A stall is a fact. Any other blame must outlast a survey, since the first samples of a job or of
+ * a fault can mislead. */
+static void adopt_finding(struct nf_survey_record *record, const struct nf_job_verdict *finding,
+                          bool is_last)
+{
+    if (is_last || finding->rank == NF_NO_RANK || finding->cause == NETFOLD_CAUSE_STALL ||
+        (finding->cause == record->finding.cause && finding->rank == record->finding.rank))
+        record->diagnosis.verdict = *finding;
+    record->finding = *finding;
 }
 
 static void log_stall(struct nf_session *session, const struct nf_evidence *evidence)
@@ -149,9 +162,11 @@ void nf_diagnose(struct nf_session *session, const struct nf_readings *readings,
         .latest = record->readings[LATEST],
         .base = is_last ? NULL : record->readings[WINDOW_START],
     };
+    struct nf_job_verdict finding;
 
-    if (!nf_verdict_reach(&evidence, &record->diagnosis.verdict, record->diagnosis.ranks))
+    if (!nf_verdict_reach(&evidence, &finding, record->diagnosis.ranks))
         return;
+    adopt_finding(record, &finding, is_last);
     log_stall(session, &evidence);
     publish(session, &evidence);
 }

@@ -202,6 +202,7 @@ enum nf_absence {
     F(U64, bytes)
 
 #define NF_IDLE_VERDICT "the job has made too few calls lately to be judged"
+#define NF_NO_VERDICT ((struct nf_job_verdict){NETFOLD_CAUSE_IDLE, UINT32_MAX, NF_IDLE_VERDICT})
 
 /* `cause` is a netfold_cause. `rank` is the one to blame, or UINT32_MAX. */
 #define NF_FIELDS_job_verdict(F) \

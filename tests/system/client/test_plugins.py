@@ -39,7 +39,7 @@ def test_the_ranks_fold_what_an_aggregator_lacks_and_say_so(cluster, plugins, tm
     outcomes = cluster.job(3, SCRIPT, aggregators, **settings).expect(0, "offloaded_bytes=4000\n")
     warning = f"the ranks fold multiply themselves: aggregator {lacking.address} lacks version 1"
     assert outcomes[0].log.count(warning) == 1 and not outcomes[1].log
-    assert f"{BYTES} folded by the ranks (an aggregator lacks a plugin)" in outcomes[0].log
+    assert f"{3 * BYTES} folded by the ranks (an aggregator lacks a plugin)" in outcomes[0].log
     assert sum(each.folded() for each in aggregators) == 3 * 4000
 
 
