@@ -8,6 +8,7 @@
 #include <locale.h>
 #include <math.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <wchar.h>
 
 static uint64_t count_of(const json_t *entry, const char *key)
@@ -27,32 +28,15 @@ static struct nf_error text_of(const json_t *entry, const char *key)
     return nf_cli_printable(text && text[0] ? text : "-");
 }
 
-/* A character of Chinese or Japanese takes two columns, whatever the user's locale is. */
-static int columns_of(const char *text)
-{
-    locale_t unicode = newlocale(LC_CTYPE_MASK, "C.UTF-8", (locale_t)0);
-    locale_t before = uselocale(unicode);
-    int columns = 0;
-
-    while (*text) {
-        struct nf_character next = nf_utf8_read(text, NF_UTF8_MAX);
-        int width = wcwidth((wchar_t)next.code);
-
-        columns += width < 0 ? 1 : width;
-        text += next.size;
-    }
-    uselocale(before);
-    if (unicode)
-        freelocale(unicode);
-    return columns;
-}
-
-/* Pads it to a number of columns, where printf() would count bytes. */
+/* Pads it to a number of columns, where printf() would count bytes. A character of Chinese or
+ * Japanese takes two. */
 static struct nf_error cell_of(const json_t *entry, const char *key, int columns)
 {
     struct nf_error cell = text_of(entry, key);
-    int padding = columns - columns_of(cell.message);
+    wchar_t wide[sizeof cell.message] = {0};
 
+    mbstowcs(wide, cell.message, NF_LENGTH(wide));
+    int padding = columns - wcswidth(wide, NF_LENGTH(wide));
     nf_error_set(&cell, NETFOLD_OK, "%s%*s", cell.message, padding > 0 ? padding : 0, "");
     return cell;
 }
@@ -239,6 +223,7 @@ static void print_tenants(const json_t *list)
 
 void nf_status_print(const json_t *state)
 {
+    setlocale(LC_CTYPE, "C.UTF-8"); /* The names are UTF-8, whatever the user's locale is. */
     print_aggregators(json_object_get(state, "aggregators"));
     print_jobs(json_object_get(state, "jobs"));
     print_diagnoses(json_object_get(state, "jobs"));

@@ -28,14 +28,13 @@ json_t *nf_json_bytes(const void *bytes, size_t size)
 
 json_t *nf_json_text(const char *text)
 {
-    json_t *string = json_string(text);
-    char *repaired = string ? NULL : strdup(text);
+    char *copy = strdup(text);
 
-    if (!repaired)
-        return string;
-    nf_utf8_repair(repaired);
-    string = json_string(repaired);
-    free(repaired);
+    if (!copy)
+        return NULL;
+    nf_utf8_repair(copy);
+    json_t *string = json_string(copy);
+    free(copy);
     return string;
 }
 
