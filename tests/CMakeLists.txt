@@ -53,6 +53,7 @@ set(unit_tests
   session/test_rails.c
   session/test_relaying.c
   session/test_scale.c
+  session/test_survey_scale.c
   session/test_traces.c
   session/test_verdict.c
   tools/test_bench_reference.c

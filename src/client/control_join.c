@@ -34,6 +34,8 @@ static void name_host(char *name, size_t size)
 
     gethostname(host, sizeof host - 1);
     nf_utf8_copy(name, size, node ? node : host);
+    nf_utf8_make_printable(
+        name); /* In JSON a control takes six bytes, and every rank has a name. */
 }
 
 static struct nf_session_config configure(struct nf_control *control)

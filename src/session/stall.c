@@ -6,7 +6,6 @@
 #include <stdio.h>
 
 #define STALL (3 * NF_SECOND)
-/* A parent that waits for one child passes the others' readings on a survey late. */
 #define SURVEYS_TO_SILENCE 2
 #define RANKS_LISTED 4
 
@@ -16,9 +15,15 @@ struct culprits {
     uint32_t ranks[RANKS_LISTED];
 };
 
+/* A parent that waits for one child answers a survey late, and so does each rank above it. So a
+ * reading may be a survey older for each level that it has come up. */
 static bool is_silent(const struct nf_evidence *evidence, uint32_t rank)
 {
-    return evidence->latest[rank].survey + SURVEYS_TO_SILENCE < evidence->survey;
+    uint32_t depth = 0;
+
+    for (uint32_t each = rank; each != NF_LEADER; each = nf_tree_parent(each))
+        depth++;
+    return evidence->latest[rank].survey + nf_max(depth, SURVEYS_TO_SILENCE) < evidence->survey;
 }
 
 /* Nothing is known of the ranks below a silent one in the control tree. */

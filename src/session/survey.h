@@ -2,7 +2,7 @@
  *
  * The leader sends `survey` down, so that all ranks read their meters at nearly the same moment. A
  * parent answers once its children have, or else when the next survey comes. None of this is
- * numbered or sent again, and a want of memory only costs a survey: it must never fail a job.
+ * numbered or sent again, so a lost message or a list that finds no memory only costs a survey.
  *
  * An idle job sends nothing. A rank that then makes a call, and gets no survey, says `waiting`. */
 #ifndef NF_SESSION_SURVEY_H
