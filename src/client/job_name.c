@@ -13,7 +13,7 @@
 #define GIVEN_NAME_MAX 512
 #define VALUE_MAX 48   /* A longer value is hashed, so that all the ids fit into one name. */
 #define DIGEST_SIZE 16 /* In bytes. */
-#define IDS_MAX 16
+#define IDS_MAX 17
 /* How long a job that may share its name waits for duplicates of its ranks. One that has not even
  * chosen a port is the likelier to have a twin. */
 #define HOLD_WITH_PORT (250 * NF_MILLISECOND)
@@ -46,6 +46,13 @@ struct ids {
     bool assumed;      /* That rests on the script that set the ranks, and on no launcher. */
     bool by_master;    /* MASTER_ADDR and MASTER_PORT have a part in that. */
 };
+
+static const char *purpose;
+
+void nf_job_name_set_purpose(const char *text)
+{
+    purpose = text;
+}
 
 static bool add_value(struct ids *ids, const char *label, const char *value)
 {
@@ -217,6 +224,7 @@ bool nf_job_name_read(struct nf_job_name *name, const struct nf_identity *identi
     struct ids ids = {0};
 
     *name = (struct nf_job_name){0};
+    add_value(&ids, "program", purpose);
     collect(&ids, identity, at_master);
     for (size_t i = 0; i < ids.count; i++) {
         if (!append(name->ids, sizeof name->ids, ids.at[i], error))

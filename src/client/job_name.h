@@ -13,4 +13,8 @@ bool nf_job_name_check(const struct nf_identity *identity, struct nf_error *erro
 bool nf_job_name_read(struct nf_job_name *name, const struct nf_identity *identity,
                       const struct nf_endpoint *master, bool at_master, struct nf_error *error);
 
+/* For a tool that runs with a job's variables. Its processes then meet only each other, and never
+ * that job's ranks. Call it before any communicator exists. */
+void nf_job_name_set_purpose(const char *text);
+
 #endif

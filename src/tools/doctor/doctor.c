@@ -352,11 +352,14 @@ static void run_alone(struct nf_doctor *doctor)
 }
 
 /* Only rank 0 asks the daemons, and last, so that a dead one holds up no other rank. What it finds
- * to be fine would only repeat the job's paths. */
+ * to be fine would only repeat the job's paths.
+ *
+ * A script may run the doctor in only some of a job's ranks. Each then reports on its own host. */
 static void run_as_rank(struct nf_doctor *doctor, nf_time duration, struct nf_doctor_result *result)
 {
     netfold_comm *comm = nf_doctor_join(&result->failure);
     bool has_joined = comm != NULL;
+    bool lacks_ranks = !comm && result->failure.status == NETFOLD_ERR_PEER;
     struct nf_error error;
     bool is_fit = check_host(doctor, &error);
 
@@ -365,6 +368,7 @@ static void run_as_rank(struct nf_doctor *doctor, nf_time duration, struct nf_do
     else if (comm)
         netfold_comm_abort(comm, error.message);
     netfold_comm_destroy(comm);
+    result->is_silent &= !lacks_ranks;
     if (result->is_silent || !is_fit)
         return;
     uint32_t first = doctor->findings.count;
@@ -372,6 +376,11 @@ static void run_as_rank(struct nf_doctor *doctor, nf_time duration, struct nf_do
     if (result->job) {
         nf_doctor_keep_findings(doctor, first, false);
         nf_doctor_judge_job(doctor, result->job);
+    } else if (lacks_ranks) {
+        nf_doctor_report(doctor, "job", NF_SEVERITY_WARNING,
+                         "only this host is checked: %s\nstart the doctor as every rank, or give "
+                         "--local, which waits for none",
+                         result->failure.message);
     } else {
         nf_doctor_report(doctor, "job", NF_SEVERITY_PROBLEM, "%s\n%s", result->failure.message,
                          has_joined

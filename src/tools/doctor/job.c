@@ -1,5 +1,7 @@
 #include "tools/doctor/job.h"
 
+#include "client/job_name.h"
+
 #include <limits.h>
 #include <stdlib.h>
 #include <string.h>
@@ -14,6 +16,7 @@ netfold_comm *nf_doctor_join(struct nf_error *error)
 
     if (!nf_variable("NETFOLD_JOIN_TIMEOUT") && !nf_variable("NETFOLD_TIMEOUT"))
         setenv("NETFOLD_JOIN_TIMEOUT", JOIN_TIMEOUT, 1);
+    nf_job_name_set_purpose("doctor");
     /* As another rank than 0, this call only keeps the library from repeating the doctor. */
     netfold_environment_check(1);
     netfold_status status = netfold_comm_create(&comm);

@@ -58,12 +58,32 @@ def test_one_report_has_every_ranks_findings(cluster, closed_address):
     assert re.search(r"allreduce should reach .* times a ring's", output), output
 
 
-def test_a_missing_rank_is_named(cluster):
+@pytest.mark.parametrize("rank", [0, 1])
+def test_alone_with_a_ranks_variables_it_checks_its_host_and_names_the_missing(cluster, rank):
     variables = {"NETFOLD_AGG": cluster.aggregator().address, "NETFOLD_JOIN_TIMEOUT": "100ms"}
-    status, output = finish(start(cluster, [0], 2, **variables))
-    assert status == 1 and re.search(r"problem +job .*rank 1", output), output
-    status, output = finish(start(cluster, [1], 2, "--local", **variables))
-    assert status == 0 and "answers on TCP and UDP" in output
+    status, output = finish(start(cluster, [rank], 2, **variables))
+    assert status == 0 and "answers on TCP and UDP" in output, output
+    assert re.search(f"warning +job .*rank {1 - rank} of 2 did not arrive", output), output
+    status, output = finish(start(cluster, [rank], 2, "--local", **variables))
+    assert status == 0 and "answers on TCP and UDP" in output and "arrive" not in output
+
+
+def test_it_never_joins_the_job_whose_variables_it_has(cluster):
+    aggregator = cluster.aggregator()
+    first = cluster.job(2, "sum=9", [aggregator], claims=[0], NETFOLD_JOB="check")
+    variables = {"NETFOLD_AGG": aggregator.address, "NETFOLD_JOIN_TIMEOUT": "300ms"}
+    status, output = finish(start(cluster, [1], 2, **variables))
+    assert status == 0 and "did not arrive" in output, output
+    cluster.job(2, "sum=9", [aggregator], claims=[1], NETFOLD_JOB="check").succeed()
+    first.succeed()
+
+
+def test_under_slurms_variables(cluster):
+    step = {"SLURM_JOB_ID": 7, "SLURM_STEP_ID": 0, "SLURM_STEP_NUM_TASKS": 2}
+    step["NETFOLD_AGG"] = cluster.aggregator().address
+    ranks = [cluster.spawn([NETFOLD, *QUICK], SLURM_PROCID=rank, **step) for rank in range(2)]
+    status, output = finish(ranks)
+    assert status == 0 and "2 ranks on 2 hosts have joined" in output, output
 
 
 def test_ranks_on_one_host_have_no_path():
