@@ -15,7 +15,7 @@ from functools import partial
 from agg import xdp
 from client import dense, modes
 from controller import endurance, faults_and_sharing
-from diagnosis import verdicts
+from diagnosis import page, verdicts
 from fast import costs, latency, sharded, threads, unshaped
 from gradients import studies as compression
 from harness import report
@@ -51,7 +51,7 @@ PARTS = {
     "flexible": modes.STUDIES,
     "plans": plans.STUDIES,
     "service": faults_and_sharing.STUDIES,
-    "diagnosis": verdicts.STUDIES,
+    "diagnosis": verdicts.STUDIES | page.STUDIES,
     "endurance": endurance.STUDIES,
     "tools": apps.STUDIES,
     "doctor": doctor.STUDIES,
