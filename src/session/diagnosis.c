@@ -111,6 +111,8 @@ static void adopt_finding(struct nf_survey_record *record, const struct nf_job_v
     if (is_last || finding->rank == NF_NO_RANK || finding->cause == NETFOLD_CAUSE_STALL ||
         (finding->cause == record->finding.cause && finding->rank == record->finding.rank))
         record->diagnosis.verdict = *finding;
+    else if (record->diagnosis.verdict.cause == NETFOLD_CAUSE_STALL)
+        record->diagnosis.verdict = NF_NO_VERDICT;
     record->finding = *finding;
 }
 
