@@ -67,7 +67,8 @@ set(CPACK_DEBIAN_FILE_NAME DEB-DEFAULT)
 set(CPACK_DEBIAN_PACKAGE_SECTION net)
 set(CPACK_DEBIAN_PACKAGE_DESCRIPTION
     "The daemons and their services, the library and its header, and the MPI shim.")
-set(CPACK_DEBIAN_PACKAGE_RECOMMENDS "coinor-libcbc3, coinor-libclp1, libbpf1, libpcap0.8, libxml2") # loaded on first use
+set(CPACK_DEBIAN_PACKAGE_RECOMMENDS # loaded on first use
+    "coinor-libcbc3, coinor-libclp1, libarchive13 | libarchive13t64, libbpf1, libpcap0.8, libxml2")
 set(CPACK_DEBIAN_PACKAGE_SUGGESTS "iproute2, nftables, graphviz")
 set(CPACK_DEBIAN_PACKAGE_SHLIBDEPS ON)
 set(CPACK_DEBIAN_PACKAGE_CONTROL_STRICT_PERMISSION ON)

@@ -17,7 +17,7 @@ for purpose in "$@"; do
         debian+=(gcc libc6-dev make cmake pkg-config)
         debian+=(libssl-dev libgcrypt20-dev libjansson-dev libevent-dev)
         debian+=(libyaml-dev libxml2-dev coinor-libclp-dev coinor-libcbc-dev graphviz)
-        debian+=(libisal-dev libxxhash-dev libpcap-dev)
+        debian+=(libisal-dev libxxhash-dev libpcap-dev libarchive-dev)
         debian+=(libprotobuf-c-dev protobuf-c-compiler libonnx-dev libbpf-dev clang python3-dev)
         ;;
     lab) debian+=(iproute2 nftables) ;;

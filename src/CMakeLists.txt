@@ -13,6 +13,7 @@ netfold_optional(CBC cbc "the policy milp")
 netfold_optional(XXHASH libxxhash "netfold count, sketch and ec")
 netfold_optional(ISAL libisal "netfold ec")
 netfold_optional(PCAP libpcap "reading packet captures")
+netfold_optional(ARCHIVE libarchive "reading compressed files")
 netfold_optional(PROTOBUF libprotobuf-c "reading models")
 netfold_optional(BPF libbpf>=1.0 "agg --xdp")
 

@@ -28,3 +28,5 @@ dependencies:
   - libxml2<2.14
   - zlib
   - liblzma-devel
+  # It loads the system's libarchive.so.13 too. conda-forge's links LZO, which is under the GPL.
+  - libarchive
