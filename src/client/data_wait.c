@@ -364,7 +364,7 @@ void nf_data_job_expect(struct nf_data_job *job, const char *call, uint64_t byte
 {
     bool was_expecting = job->datapath.expected[0] != '\0';
 
-    nf_data_job_read_clock(job);
+    job->datapath.now = nf_data_engine_read_clock(job->engine);
     nf_datapath_expect(&job->datapath, call, bytes);
     if (job->datapath.has_news)
         nf_data_job_refresh(job);

@@ -77,4 +77,4 @@ def test_a_job_on_one_host_stays_there(ranks):
     lab = ["lab", "star:hosts=1", "--per-host", ranks, ACTOR, "sum=1000"]
     assert "(the ranks share one host)" in netfold(*lab, NETFOLD_STATS=1, **SHARED).stderr
     required = netfold(*lab, NETFOLD_STATS=1, NETFOLD_REQUIRE=1, **SHARED)
-    assert "12000 bytes offloaded" in required.stderr
+    assert f" {4000 * ranks} bytes offloaded" in required.stderr

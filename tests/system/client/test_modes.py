@@ -143,7 +143,7 @@ def test_a_job_spreads_over_the_aggregators_threads(cluster, threads, buffer):
     aggregator = cluster.aggregator("--threads", threads, NETFOLD_SOCKET_BUFFER=buffer)
     cluster.job(4, "sum=3000000", [aggregator]).succeed()
     metrics = aggregator.metrics()
-    shares = [value for name, value in metrics.items() if re.match(".*thread=", name)]
+    shares = [value for name, value in metrics.items() if "thread_folded_bytes" in name]
     assert shares == pytest.approx([4 * 12e6 / threads] * threads, rel=0.01)
     jobs = [cluster.job(size, "burst=9 sparse=4", [aggregator]) for size in (1, 2, 3)]
     for job in jobs:

@@ -91,7 +91,7 @@ TEST(one_late_call_or_ranks_that_are_late_by_turns_blame_nobody)
 
 TEST(only_the_window_counts)
 {
-    struct nf_reading base[RANKS];
+    static struct nf_reading base[RANKS];
 
     start_healthy();
     make_late(3, 19, 200 * MS);
