@@ -1,7 +1,6 @@
 """Reproducible sums, the wire's forms, sparse vectors and threads, in the real programs."""
 
 import json
-import re
 
 import pytest
 
