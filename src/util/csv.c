@@ -1,6 +1,7 @@
 #include "util/csv.h"
 
 #include "base/text.h"
+#include "util/numeral.h"
 
 #include <ctype.h>
 #include <inttypes.h>
@@ -10,6 +11,7 @@
 #define NO_SEPARATOR '\n'
 #define HINT "sep=" /* Excel names the separator this way, on a line before the table. */
 #define ROWS_SURVEYED 100
+#define NUMBERS_SURVEYED 1000
 
 /* ---- A row ---- */
 
@@ -85,7 +87,10 @@ static bool copy_quoted(struct cursor *cursor, struct nf_error *error)
     }
     cursor->at++;
     skip_space(cursor);
-    return is_at_cell_end(cursor) || refuse(cursor->csv, "text follows a closing quote", error);
+    if (!is_at_cell_end(cursor))
+        return refuse(cursor->csv, "text follows a closing quote", error);
+    cursor->csv->has_quoted = true;
+    return true;
 }
 
 static bool split(struct nf_csv *csv, struct nf_chars line, struct nf_error *error)
@@ -108,6 +113,30 @@ static bool split(struct nf_csv *csv, struct nf_chars line, struct nf_error *err
     }
 }
 
+static bool is_blank(char character)
+{
+    return character == ' ' || character == '\t';
+}
+
+/* The cells stay in the line. */
+static void split_at_blanks(struct nf_csv *csv, struct nf_chars line)
+{
+    const char *end = line.bytes + line.size;
+    uint32_t most = csv->wanted > 0 ? csv->wanted : UINT32_MAX;
+
+    csv->cells.count = 0;
+    for (char *at = line.bytes; at < end && csv->cells.count < most; at++) {
+        char *cell = at;
+
+        while (at < end && !is_blank(*at))
+            at++;
+        *at = '\0';
+        if (at > cell)
+            NF_PUSH(&csv->arena, csv->cells, (struct nf_chars){cell, (size_t)(at - cell)});
+    }
+    csv->filled = csv->cells.count;
+}
+
 enum nf_read nf_csv_any_row(struct nf_csv *csv, struct nf_error *error)
 {
     if (!csv->text)
@@ -119,7 +148,9 @@ enum nf_read nf_csv_any_row(struct nf_csv *csv, struct nf_error *error)
         if (read != NF_READ_ONE)
             return read;
         csv->line = csv->reader->line;
-        if (!split(csv, line, error))
+        if (csv->separator == NF_CSV_BLANKS)
+            split_at_blanks(csv, line);
+        else if (!split(csv, line, error))
             return NF_READ_FAILED;
     }
     return NF_READ_ONE;
@@ -143,6 +174,8 @@ struct shape {
     uint32_t width;  /* The most common number of cells. The later one wins a tie. */
     uint32_t rows;   /* How many rows have that width. */
     uint32_t filled; /* The most filled cells among those rows. */
+    uint32_t widest;
+    bool has_quoted;
 };
 
 /* Returns the size of the buffered bytes, without a last line that is incomplete. */
@@ -155,39 +188,88 @@ static size_t whole_lines(const struct nf_reader *reader)
     return (size_t)(end - reader->at);
 }
 
-/* This reads a copy of the buffered lines. */
-static struct shape survey(const struct nf_reader *reader, char separator)
+/* The rows of a copy of the buffered lines. The table's arena holds it all. */
+struct preview {
+    struct nf_reader reader;
+    struct nf_csv csv;
+};
+
+static void start_preview(struct preview *preview, const struct nf_reader *reader, char separator)
 {
     size_t size = whole_lines(reader);
-    struct nf_reader copy = {"", .limit = size + 1, .ended = true};
-    struct nf_csv csv = {&copy, separator};
+
+    *preview =
+        (struct preview){{"", .limit = size + 1, .ended = true}, {&preview->reader, separator}};
+    preview->reader.at = nf_arena_copy(&preview->csv.arena, reader->at, size + 1, 1);
+    preview->reader.end = preview->reader.at + size;
+}
+
+static bool next_in_preview(struct preview *preview)
+{
+    struct nf_error ignored;
+
+    return nf_csv_any_row(&preview->csv, &ignored) == NF_READ_ONE;
+}
+
+/* As the semicolon in: 200 512 "Mozilla/5.0 (X11; Linux)" */
+static bool cuts_quotation(const char *before)
+{
+    bool is_open = false;
+
+    for (const char *at = before; (at = strchr(at, '"')); at++)
+        is_open = !is_open && at > before && at[-1] == ' ';
+    return is_open;
+}
+
+/* As the comma in: 17:41:44,747 INFO */
+static bool cuts_time(struct nf_chars before, const char *after)
+{
+    return before.size >= 6 && before.bytes[before.size - 3] == ':' &&
+           before.bytes[before.size - 6] == ':' && strspn(after, "0123456789") == 3 &&
+           (after[3] == ' ' || after[3] == ']');
+}
+
+/* Whether the row's first separator is only a part of a log's text. */
+static bool is_log_line(const struct nf_csv *row)
+{
+    const struct nf_chars *cells = row->cells.at;
+
+    return row->cells.count > 1 && (cuts_quotation(cells[0].bytes) ||
+                                    (row->separator == ',' && cuts_time(cells[0], cells[1].bytes)));
+}
+
+static struct shape survey(const struct nf_csv *csv, char separator)
+{
+    struct preview preview;
+    const struct nf_csv *seen = &preview.csv;
     struct shape rows[ROWS_SURVEYED];
     struct shape usual = {0};
-    struct nf_error ignored;
-    uint32_t count = 0;
+    bool may_be_log = csv->may_be_log && !csv->separator;
+    uint32_t widest = 0;
 
-    copy.at = nf_arena_copy(&csv.arena, reader->at, size + 1, 1);
-    copy.end = copy.at + size;
-    for (; count < ROWS_SURVEYED && nf_csv_any_row(&csv, &ignored) == NF_READ_ONE; count++) {
-        struct shape *row = &rows[count];
-
-        *row = (struct shape){csv.cells.count, 1, csv.filled};
+    start_preview(&preview, csv->reader, separator);
+    for (struct shape *row = rows; row < rows + ROWS_SURVEYED && next_in_preview(&preview); row++) {
+        *row = (struct shape){may_be_log && is_log_line(seen) ? 1 : seen->cells.count, 1,
+                              seen->filled};
         for (const struct shape *earlier = rows; earlier < row; earlier++) {
             if (earlier->width == row->width)
                 *row = (struct shape){row->width, earlier->rows + 1,
-                                      (uint32_t)nf_max(earlier->filled, csv.filled)};
+                                      (uint32_t)nf_max(earlier->filled, seen->filled)};
         }
         usual = row->rows >= usual.rows ? *row : usual;
+        widest = (uint32_t)nf_max(widest, row->width);
     }
-    nf_arena_free(&csv.arena);
-
+    usual.widest = widest;
+    usual.has_quoted = seen->has_quoted;
+    nf_arena_free(&preview.csv.arena);
     return usual;
 }
 
 static struct shape find_shape(struct nf_csv *csv)
 {
     struct nf_reader *reader = csv->reader;
-    struct shape best = {1, 0, 1};
+    struct shape best = {1, 0, 1, 1};
+    char likeliest = NO_SEPARATOR;
     struct nf_chars line;
     struct nf_error ignored;
 
@@ -195,16 +277,19 @@ static struct shape find_shape(struct nf_csv *csv)
         nf_reader_line(reader, &line, &ignored) == NF_READ_ONE && !csv->separator)
         csv->separator = line.bytes[strlen(HINT)];
     if (csv->separator)
-        return survey(reader, csv->separator);
-    csv->separator = NO_SEPARATOR;
+        return survey(csv, csv->separator);
     for (const char *separator = SEPARATORS; *separator; separator++) {
-        struct shape shape = survey(reader, *separator);
+        struct shape shape = survey(csv, *separator);
 
         if (shape.width > 1 && shape.rows > best.rows) {
             best = shape;
-            csv->separator = *separator;
+            likeliest = *separator;
         }
     }
+    /* A cell in quotes shows a table of one column. */
+    if (likeliest == NO_SEPARATOR && csv->may_be_log && !survey(csv, NO_SEPARATOR).has_quoted)
+        likeliest = NF_CSV_BLANKS;
+    csv->separator = likeliest;
     return best;
 }
 
@@ -219,7 +304,8 @@ bool nf_csv_start(struct nf_csv *csv, struct nf_error *error)
     }
     struct shape shape = find_shape(csv);
     csv->width = shape.width;
-    csv->usual_filled = shape.filled;
+    csv->widest = shape.widest;
+    csv->usual_filled = csv->separator == NF_CSV_BLANKS ? 0 : shape.filled;
     return true;
 }
 
@@ -247,6 +333,25 @@ enum nf_read nf_csv_header(struct nf_csv *csv, nf_header_fn *is_header, void *co
         }
         stop = csv->reader->line + 1;
     }
+}
+
+char nf_csv_decimal(const struct nf_csv *csv, uint32_t column)
+{
+    struct preview preview;
+    bool point = false;
+    bool comma = false;
+
+    start_preview(&preview, csv->reader, csv->separator);
+    for (uint32_t row = 0; row < NUMBERS_SURVEYED && next_in_preview(&preview); row++) {
+        const char *cell = column < preview.csv.filled ? preview.csv.cells.at[column].bytes : "";
+
+        point |= nf_numeral_decimal(cell) == '.';
+        comma |= nf_numeral_decimal(cell) == ',';
+    }
+    nf_arena_free(&preview.csv.arena);
+    if (!point && !comma)
+        point = csv->separator == ',' || csv->separator == NF_CSV_BLANKS;
+    return (char)(point == comma ? 0 : point ? '.' : ',');
 }
 
 /* ---- Names ---- */

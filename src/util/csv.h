@@ -6,17 +6,24 @@
 #include "base/reader.h"
 #include "util/arena.h"
 
-/* The caller sets the reader, and the separator if it is known. */
+/* As a separator, it stands for any run of spaces and tabs, as in awk. Quotes are then text. */
+#define NF_CSV_BLANKS '\r'
+
+/* The caller sets the reader, the separator if it is known, and the options that follow it. */
 struct nf_csv {
     struct nf_reader *reader;
     char separator;
+    bool may_be_log; /* If no separator cuts most rows, blanks do. */
+    uint32_t wanted; /* Between blanks, only this many cells of a row are found. 0 means all. */
 
     struct nf_arena arena; /* The caller frees it. */
     NF_LIST(struct nf_chars) cells;
     uint64_t line;   /* The line on which the row starts. */
     uint32_t filled; /* The number of the row's cells, up to the last that has text. */
     uint32_t width;  /* The number of cells that a row must have. */
+    uint32_t widest; /* The most cells in one of the first rows. */
     uint32_t usual_filled;
+    bool has_quoted; /* A cell has been in quotes. */
     char *text;
 };
 
@@ -35,6 +42,10 @@ enum nf_read nf_csv_next(struct nf_csv *csv, struct nf_error *error);
 
 /* The next row, of any width. */
 enum nf_read nf_csv_any_row(struct nf_csv *csv, struct nf_error *error);
+
+/* Returns the decimal mark that a column's numbers show in the next rows, without consuming them.
+ * If they show none, it is the point between commas or blanks, and otherwise 0. */
+char nf_csv_decimal(const struct nf_csv *csv, uint32_t column);
 
 /* Finds the column, counted from 0, in which this row has the name: exactly, or else in another
  * letter case or with other spaces and punctuation. Returns how many columns match. */

@@ -3,6 +3,7 @@
 #include "base/text.h"
 #include "base/units.h"
 #include "planning/topo/hostlist.h"
+#include "util/numeral.h"
 
 #include <ctype.h>
 #include <inttypes.h>
@@ -54,57 +55,17 @@ static const struct model *find_model(const char *text, uint64_t *batch)
 
 /* ---- Numbers, as spreadsheets write them ---- */
 
-struct number {
-    char text[64];
-};
-
-static bool has_groups_of_three(const char *text, char mark)
-{
-    size_t first = strspn(text, "0123456789");
-
-    if (first == 0 || first > 3 || *text == '0')
-        return false;
-    for (text += first; *text == mark; text += 4) {
-        if (strspn(text + 1, "0123456789") != 3)
-            return false;
-    }
-    return true;
-}
-
-/* Returns whether the point or the comma is the decimal mark, or 0 if it could be either. */
-static char find_decimal(const char *text, char usual, bool whole)
-{
-    const char *point = strrchr(text, '.');
-    const char *comma = strrchr(text, ',');
-
-    if (point && comma)
-        return point > comma ? '.' : ',';
-    if (!point && !comma)
-        return '.';
-    const char *mark = point ? point : comma;
-    if (!has_groups_of_three(text, *mark))
-        return *mark;
-    if (whole || strchr(text, *mark) != mark)
-        return point ? ',' : '.';
-    return (char)(usual ? usual : point ? '.' : 0);
-}
-
+/* Gives a bare number the unit of its column. */
 static bool tidy(const struct nf_entry *entry, enum nf_field field, const char *what,
-                 struct number *number, struct nf_error *error)
+                 struct nf_numeral *number, struct nf_error *error)
 {
-    const char *text = entry->texts[field];
-    char decimal =
-        find_decimal(text, entry->decimal, field == NF_JOB_ITERATIONS || field == NF_JOB_WORKERS);
-    size_t size = 0;
+    struct nf_numeral_style style = {
+        (char)(entry->decimals[field] ? entry->decimals[field] : entry->decimal),
+        field == NF_JOB_ITERATIONS || field == NF_JOB_WORKERS};
 
-    if (!decimal)
-        return invalid(error,
-                       "%s: the comma in '%.32s' may mark thousands or decimals; write it without",
-                       what, text);
-    for (const char *at = text; *at && size < sizeof number->text - 1; at++) {
-        if (*at == decimal || !strchr(".,' " NF_NO_BREAK_SPACE, *at))
-            number->text[size++] = (char)(*at == decimal ? '.' : *at);
-    }
+    if (!nf_numeral_read(what, entry->texts[field], style, number, error))
+        return false;
+    size_t size = strlen(number->text);
     bool bare = size > 0 && strchr("0123456789.", number->text[size - 1]);
     snprintf(number->text + size, sizeof number->text - size, "%s",
              bare && entry->units[field] ? entry->units[field] : "");
@@ -114,7 +75,7 @@ static bool tidy(const struct nf_entry *entry, enum nf_field field, const char *
 static bool read_whole(const struct nf_entry *entry, enum nf_field field, const char *what,
                        uint64_t most, uint64_t *value, struct nf_error *error)
 {
-    struct number number;
+    struct nf_numeral number;
     char *end = number.text;
 
     if (!tidy(entry, field, what, &number, error))
@@ -129,7 +90,7 @@ static bool read_whole(const struct nf_entry *entry, enum nf_field field, const 
 static bool read_time(const struct nf_entry *entry, enum nf_field field, const char *what,
                       nf_time *time, struct nf_error *error)
 {
-    struct number number;
+    struct nf_numeral number;
 
     return tidy(entry, field, what, &number, error) &&
            nf_parse_moment(what, number.text, time, error);
@@ -137,7 +98,7 @@ static bool read_time(const struct nf_entry *entry, enum nf_field field, const c
 
 static bool read_size(const struct nf_entry *entry, uint64_t *bits, struct nf_error *error)
 {
-    struct number number;
+    struct nf_numeral number;
     bool ok = tidy(entry, NF_JOB_SIZE, "size", &number, error) &&
               nf_parse_size("size", number.text, 0, SIZE_MAX_BYTES, bits, error);
 
@@ -196,6 +157,7 @@ static bool read_model(struct nf_workload *workload, struct nf_entry entry,
             continue;
         entry.texts[field] = field == NF_JOB_SIZE ? options->size : options->compute;
         entry.units[field] = NULL;
+        entry.decimals[field] = '.';
         if (!has(&entry, field) && !model)
             return invalid(error, "it has no %s, and no model that netfold knows; give %s",
                            field == NF_JOB_SIZE ? "size" : "compute time",

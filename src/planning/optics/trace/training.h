@@ -21,7 +21,8 @@ struct nf_entry {
     const char *texts[NF_JOB_FIELDS]; /* A missing field is NULL or empty. */
     /* The unit of a bare number, if the column's name gives one. */
     const char *units[NF_JOB_FIELDS];
-    char decimal; /* The decimal mark, or 0 if the file does not show it. */
+    char decimal; /* The decimal mark of the file's format, or 0 if that has none. */
+    char decimals[NF_JOB_FIELDS]; /* That of each field's column, or 0 if it does not show one. */
 };
 
 /* Errors name the source and the line. */

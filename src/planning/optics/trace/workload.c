@@ -93,7 +93,8 @@ static bool read_rows(struct loader *loader)
     if (!nf_csv_start(csv, loader->error))
         return false;
     enum nf_read read = nf_csv_header(csv, find_columns, loader, loader->error);
-    loader->blank.decimal = csv->separator == ',' ? '.' : 0;
+    for (enum nf_field field = 0; read == NF_READ_ONE && field < NF_JOB_FIELDS; field++)
+        loader->blank.decimals[field] = nf_csv_decimal(csv, loader->columns[field]);
     while (read == NF_READ_ONE && (read = nf_csv_next(csv, loader->error)) == NF_READ_ONE) {
         struct nf_entry entry = loader->blank;
 
