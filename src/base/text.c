@@ -19,6 +19,13 @@ static bool read_whole(struct nf_reader *reader, struct nf_error *error)
                    reader->limit);
 }
 
+char *nf_plain_spaces(char *text)
+{
+    for (char *at = text; (at = strstr(at, NF_NO_BREAK_SPACE));)
+        at[0] = at[1] = ' ';
+    return text;
+}
+
 char *nf_text_read(struct nf_reader *reader, struct nf_error *error)
 {
     if (!read_whole(reader, error))
@@ -26,9 +33,7 @@ char *nf_text_read(struct nf_reader *reader, struct nf_error *error)
     char *text = strndup(reader->at, (size_t)(reader->end - reader->at));
     if (!text)
         (void)nf_fail_memory(error);
-    for (char *at = text; at && (at = strstr(at, NF_NO_BREAK_SPACE));)
-        at[0] = at[1] = ' ';
-    return text;
+    return text ? nf_plain_spaces(text) : NULL;
 }
 
 char *nf_text_load(const char *path, size_t limit, struct nf_error *error)

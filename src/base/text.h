@@ -13,6 +13,9 @@ char *nf_text_load(const char *path, size_t limit, struct nf_error *error);
 struct nf_reader;
 char *nf_text_read(struct nf_reader *reader, struct nf_error *error);
 
+/* Puts plain spaces for no-break ones, in place. */
+char *nf_plain_spaces(char *text);
+
 /* Cuts off the next line, which LF, CRLF or CR ends. After the last, `*rest` is NULL. */
 char *nf_text_line(char **rest);
 

@@ -20,16 +20,16 @@ static int run(int argc, char **argv)
          .text = &config.policy},
         NF_OCS_OPTIONS(ocs),
         NF_DAEMON_OPTIONS(flags),
-        NF_TOPOLOGY_OPTIONS(network),
+        NF_NETWORK_OPTIONS(network),
         {0},
     };
 
     nf_cli_parse(&nf_command_controller, options, argc, argv, &arguments);
     nf_network_check_flags(&nf_command_controller, &network, false);
     if (!arguments.operands[0] && (network.topology.placement.where || network.topology.routing ||
-                                   network.topology.default_rate))
+                                   network.topology.default_rate || network.topology.name))
         return nf_cli_misuse(&nf_command_controller,
-                             "--agg-on, --routing and --default-rate need a topology");
+                             "--topology, --agg-on, --routing and --default-rate need a topology");
     nf_daemon_configure(&nf_command_controller, flags, &config.daemon);
     config.ocs = nf_ocs_configure(&nf_command_controller, &ocs);
     config.topology = arguments.operands[0];

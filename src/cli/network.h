@@ -23,7 +23,10 @@ struct nf_network_flags {
     }
 
 // clang-format off
-#define NF_TOPOLOGY_OPTIONS(flags)                                                                 \
+/* These describe the network, and not its jobs. */
+#define NF_NETWORK_OPTIONS(flags)                                                                  \
+    {"topology", 0, "NAME", "which one, of those in Slurm's topology.yaml (its default)",          \
+     .text = &(flags).topology.name},                                                              \
     {"default-rate", 0, "RATE", "for each cable that has none",                                    \
      .rate = &(flags).topology.default_rate},                                                      \
     {"routing", 0, "HOW", "static, ecmp or free (the topology's, or static)",                      \
@@ -36,6 +39,11 @@ struct nf_network_flags {
      .size = &(flags).topology.placement.memory, .low = 1, .high = NF_MIB * NF_MIB},               \
     {"seed", 0, "N", "for all that is drawn at random (1)", .count = &(flags).planner.seed,        \
      .high = INT64_MAX / 2}
+
+#define NF_TOPOLOGY_OPTIONS(flags)                                                                 \
+    {"workers", 0, "HOSTS", "the hosts to use, as in n[1-8], or largest for the largest island",   \
+     .text = &(flags).topology.workers},                                                           \
+    NF_NETWORK_OPTIONS(flags)
 
 #define NF_PLANNER_OPTIONS(flags)                                                                  \
     {"algo", 0, "NAME", "best, inart, atp, lbmm, ring or exec:PROGRAM (best)",                     \
@@ -53,8 +61,9 @@ struct nf_network_flags {
 // clang-format on
 
 #define NF_TOPOLOGY_HELP                                                                        \
-    "TOPOLOGY is a file (netfold's YAML, Slurm's topology.conf, the output of ibnetdiscover,\n" \
-    "or GraphML), or a generator: star:hosts=8, leafspine:leaves=4,spines=2,hosts=8,\n"         \
+    "TOPOLOGY is a file (netfold's YAML, Slurm's topology.conf or topology.yaml, GraphML, or\n" \
+    "ibnetdiscover's output), or a generator: star:hosts=8, "                                   \
+    "leafspine:leaves=4,spines=2,hosts=8,\n"                                                    \
     "fattree:k=4, bcube:n=4,k=1, optical:racks=4,ports=2 or random:. A generator also takes\n"  \
     "rate=100G or rate=10G-40G, delay=5ms (one way), uplink_delay=, agg=WHERE, agg_rate=,\n"    \
     "spares=, workers=, servers= and server_rate=."

@@ -64,6 +64,8 @@ static bool begin(const struct nf_command *command, struct request *request, cha
     settings->workload.spread = spread;
     request->topology = nf_network_load(command, operands[0], &settings->network);
     request->results = json_array();
+    if (settings->network.topology.workers)
+        settings->workload.hosts = &request->topology->jobs.at[0].workers;
     if (settings->reconfigure)
         request->topology->reconfigure = delay;
     return nf_workload_load(&request->workload, request->topology, operands[1], &settings->workload,

@@ -173,7 +173,8 @@ static bool describes_a_job(const struct nf_simulation *simulation)
 
     return simulation->bytes || simulation->operations || simulation->lanes || flags->plan ||
            flags->algorithms[0] || flags->no_plan || flags->job || flags->topology.default_rate ||
-           flags->topology.routing || flags->topology.placement.where;
+           flags->topology.routing || flags->topology.placement.where || flags->topology.workers ||
+           flags->topology.name;
 }
 
 static int run(int argc, char **argv)

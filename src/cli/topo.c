@@ -49,7 +49,10 @@ static struct summary sum_up(const struct nf_topology *topology)
 
 static void print_summary(const struct nf_topology *topology, const struct summary *summary)
 {
-    printf("format       %s\nhosts        %u", topology->format, summary->hosts);
+    printf("format       %s\n", topology->format);
+    if (topology->name)
+        printf("topology     %s\n", nf_cli_printable(topology->name).message);
+    printf("hosts        %u", summary->hosts);
     if (topology->adapters)
         printf(", from %u adapters", topology->adapters);
     printf("\nswitches     %u", summary->switches);

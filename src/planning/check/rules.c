@@ -40,7 +40,8 @@ static bool list_workers(const struct checker *checker, json_t *entry, struct nf
     json_decref(left);
     json_object_set_new(entry, "workers", names);
     return agrees ||
-           invalid(error, "job '%s' has other workers in the topology", checker->job->name);
+           invalid(error, "job '%s' has other workers in the topology%s", checker->job->name,
+                   checker->topology->default_job ? "; give the plan's with --workers" : "");
 }
 
 static bool find_nodes(struct checker *checker, struct nf_error *error)

@@ -2,6 +2,7 @@
 
 #include "base/units.h"
 #include "util/filter.h"
+#include "util/svg.h"
 
 #include <math.h>
 #include <stdlib.h>
@@ -23,13 +24,12 @@ struct drawing {
 /* Writes text that goes inside quotes, where Graphviz reads entities and expands backslashes. */
 static void write_text(FILE *dot, const char *text)
 {
-    for (; *text; text++) {
-        if (*text == '&')
-            fputs("&amp;", dot);
-        else if (*text == '"' || *text == '\\')
-            fprintf(dot, "\\%c", *text);
-        else
-            fputc((unsigned char)*text < ' ' ? ' ' : *text, dot);
+    while (*text) {
+        bool is_ampersand = *text == '&';
+
+        fputs(*text == '"' || *text == '\\' ? "\\" : "", dot);
+        text = nf_svg_character(dot, text);
+        fputs(is_ampersand ? "amp;" : "", dot);
     }
 }
 

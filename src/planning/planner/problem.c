@@ -61,8 +61,9 @@ static bool check_task(const struct nf_topology *topology, const struct nf_task 
         return nf_topo_fail(topology, job->line, error,
                             "job '%s' has one worker, and so nothing to send", job->name);
     if (job->workers.count > NF_RANKS_MAX)
-        return nf_topo_fail(topology, job->line, error, "job '%s' has more than %d workers",
-                            job->name, NF_RANKS_MAX);
+        return nf_topo_fail(topology, job->line, error, "job '%s' has more than %d workers%s",
+                            job->name, NF_RANKS_MAX,
+                            topology->default_job ? "; choose some with --workers" : "");
     return can_fold || nf_topo_fail(topology, job->line, error,
                                     "job '%s' has nowhere to fold: its workers may not, and it "
                                     "reaches no aggregator",

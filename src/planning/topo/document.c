@@ -30,14 +30,17 @@ struct prescan_counts {
 static const char *count_event(struct prescan_counts *prescan_counts, const yaml_event_t *event)
 {
     yaml_event_type_t type = event->type;
+    bool opens = type == YAML_SEQUENCE_START_EVENT || type == YAML_MAPPING_START_EVENT;
 
-    prescan_counts->depth += type == YAML_SEQUENCE_START_EVENT || type == YAML_MAPPING_START_EVENT;
+    prescan_counts->depth += opens;
     prescan_counts->depth -= type == YAML_SEQUENCE_END_EVENT || type == YAML_MAPPING_END_EVENT;
     prescan_counts->anchors +=
         (type == YAML_SCALAR_EVENT && event->data.scalar.anchor) ||
         (type == YAML_SEQUENCE_START_EVENT && event->data.sequence_start.anchor) ||
         (type == YAML_MAPPING_START_EVENT && event->data.mapping_start.anchor);
-    prescan_counts->documents += type == YAML_MAPPING_START_EVENT && prescan_counts->depth == 1;
+    prescan_counts->documents += opens && prescan_counts->depth == 1;
+    if (type == YAML_SCALAR_EVENT && memchr(event->data.scalar.value, 0, event->data.scalar.length))
+        return "a text holds a NUL";
     if (prescan_counts->depth > NF_TOPO_DEPTH_MAX)
         return "it is nested too deeply";
     if (prescan_counts->anchors > ANCHORS_MAX)
@@ -83,9 +86,54 @@ static bool parse(struct nf_document *document, const char *text,
     return ok;
 }
 
-bool nf_document_open(struct nf_document *document, const char *text)
+/* Returns the offset of the line's comment, or its size if it has none. */
+static size_t find_comment(const char *line, size_t size)
 {
-    return parse(document, text, prescan) && parse(document, text, load);
+    char quote = '\0';
+
+    for (size_t i = 0; i < size; i++) {
+        bool starts_word = i == 0 || strchr(" \t[{,", line[i - 1]);
+        bool escapes = quote == '"' ? line[i] == '\\' : quote && strncmp(line + i, "''", 2) == 0;
+
+        if (escapes)
+            i++;
+        else if (quote && line[i] == quote)
+            quote = '\0';
+        else if (!quote && starts_word && strchr("\"'", line[i]))
+            quote = line[i];
+        else if (!quote && line[i] == '#' && (i == 0 || strchr(" \t", line[i - 1])))
+            return i;
+    }
+    return size;
+}
+
+/* A comment means nothing in any encoding, but libyaml refuses the file for one that is not UTF-8.
+ * So such a comment is erased. Anywhere else, such bytes are an error. */
+static bool check_encoding(struct nf_document *document, char *text)
+{
+    const char *fault = text + nf_topo_utf8_span(text);
+
+    for (uint32_t line = 1; *fault; line++) {
+        size_t size = strcspn(text, "\r\n");
+
+        if (fault < text + size) {
+            size_t comment = find_comment(text, size);
+
+            if (fault < text + comment)
+                return nf_topo_fail(document->topology, line, document->error,
+                                    "this line " NF_TOPO_NOT_UTF8);
+            memset(text + comment + 1, ' ', size - comment - 1);
+            fault += nf_topo_utf8_span(fault);
+        }
+        text += size + (strncmp(text + size, "\r\n", 2) == 0) + (text[size] != '\0');
+    }
+    return true;
+}
+
+bool nf_document_open(struct nf_document *document, char *text)
+{
+    return check_encoding(document, text) && parse(document, text, prescan) &&
+           parse(document, text, load);
 }
 
 void nf_document_close(struct nf_document *document)

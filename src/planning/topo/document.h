@@ -12,8 +12,8 @@ struct nf_document {
     yaml_document_t yaml;
 };
 
-/* Aliases are not expanded. Close the document only if this succeeds. */
-bool nf_document_open(struct nf_document *document, const char *text);
+/* Aliases are not expanded. The text may be modified. Close the document only if this succeeds. */
+bool nf_document_open(struct nf_document *document, char *text);
 void nf_document_close(struct nf_document *document);
 
 static inline uint32_t nf_line_of(const yaml_node_t *node)

@@ -1,11 +1,12 @@
 #include "planning/topo/load.h"
 
+#include "base/reader.h"
 #include "base/text.h"
 #include "base/units.h"
-#include "base/utf8.h"
 #include "planning/topo/circuits.h"
 #include "planning/topo/formats.h"
 #include "planning/topo/hostlist.h"
+#include "planning/topo/workers.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -15,7 +16,7 @@
 
 struct format {
     const char *name;
-    bool (*read)(struct nf_topology *topology, char *text, struct nf_error *error);
+    nf_topo_reader *read;
     const char *openings[8]; /* A file of this format has a line that starts with one of these. */
 };
 
@@ -29,7 +30,9 @@ struct format {
 static const struct format formats[] = {
     {"YAML", nf_read_yaml, {"version:", "nodes:", "{"}},
     {"GraphML", nf_read_graphml, {"<"}},
-    {"Slurm", nf_read_slurm, {"SwitchName", "BlockName", "BlockSizes", "Include ", "Include\t"}},
+    {"Slurm",
+     nf_read_slurm,
+     {"SwitchName", "BlockName", "BlockSizes", "RingName", "Include ", "Include\t"}},
     {"ibnetdiscover", nf_read_ibnetdiscover, {"vendid=", "Switch\t", "Switch ", "Ca\t", "Ca "}},
 };
 
@@ -54,25 +57,39 @@ bool nf_topo_names_file(const char *source)
     return access(source, F_OK) == 0 || !(strchr(source, ':') || nf_is_generator(source));
 }
 
-static bool read_file(struct nf_topology *topology, const char *path, struct nf_error *error)
+static bool read_text(struct nf_topology *topology, struct nf_reader *reader,
+                      const struct nf_topo_options *options, struct nf_error *error)
 {
-    char *text = nf_text_load(path, NF_TOPO_FILE_MAX, error);
+    struct nf_topo_file file = {nf_text_read(reader, error), .options = options};
 
-    if (!text && !nf_topo_names_file(path))
-        nf_error_set(error, NETFOLD_ERR_INVALID,
-                     "'%.64s' is not a topology: no file, and none of star:, leafspine:, fattree:, "
-                     "bcube:, optical: and random:",
-                     path);
-    if (!text)
+    if (!file.text)
         return false;
-    const struct format *format = recognise(text);
-    nf_utf8_repair(text); /* Bytes that are not UTF-8 are most likely in a comment. */
+    *reader->end = '\0';
+    file.bytes = reader->at;
+    file.has_byte_order_mark = reader->wide || reader->done > (size_t)(reader->end - reader->at);
+    const struct format *format = recognise(file.text);
     topology->format = format->name;
-    bool ok = format->read ? format->read(topology, text, error)
+    bool ok = format->read ? format->read(topology, &file, error)
                            : nf_topo_fail(topology, 0, error, "this netfold was built without %s",
                                           format->name);
-    free(text);
+    free(file.text);
     return ok && (topology->nodes.count > 0 || nf_topo_fail(topology, 1, error, "it has no nodes"));
+}
+
+static bool read_file(struct nf_topology *topology, const struct nf_topo_options *options,
+                      struct nf_error *error)
+{
+    struct nf_reader reader;
+
+    if (!nf_topo_names_file(topology->source))
+        return nf_fail(error, NETFOLD_ERR_INVALID,
+                       "'%.64s' is not a topology: no file, and none of star:, leafspine:, "
+                       "fattree:, bcube:, optical: and random:",
+                       topology->source);
+    bool ok = nf_reader_open(&reader, topology->source, NF_TOPO_FILE_MAX, error) &&
+              read_text(topology, &reader, options, error);
+    nf_reader_close(&reader);
+    return ok;
 }
 
 /* ---- What the options change ---- */
@@ -148,24 +165,13 @@ bool nf_topo_place(struct nf_topology *topology, struct nf_placement placement,
            nf_topo_fail(topology, 0, error, "there is no switch on tier '%.64s'", placement.where);
 }
 
-static void add_default_job(struct nf_topology *topology)
-{
-    struct nf_topo_job job = {.name = "allreduce", .weight = 1, .workers_fold = true};
-
-    for (uint32_t i = 0; i < topology->nodes.count; i++) {
-        if (!topology->nodes.at[i].is_switch && !topology->nodes.at[i].aggregates)
-            NF_PUSH(&topology->arena, job.workers, i);
-    }
-    topology->default_job = true;
-    if (job.workers.count > 0)
-        NF_PUSH(&topology->arena, topology->jobs, job);
-}
-
 static bool apply(struct nf_topology *topology, const struct nf_topo_options *options,
                   struct nf_error *error)
 {
     unsigned routing = topology->routing;
 
+    if (options->name && !topology->name)
+        return nf_topo_fail(topology, 0, error, "--topology is for Slurm's topology.yaml");
     nf_topo_find_tiers(topology);
     if (!nf_topo_assume_rate(topology, options->default_rate, error) ||
         (options->placement.where && !nf_topo_place(topology, options->placement, error)) ||
@@ -174,11 +180,11 @@ static bool apply(struct nf_topology *topology, const struct nf_topo_options *op
         return false;
     topology->routing = (enum nf_routing)routing;
     nf_topo_find_tiers(topology);
-    if (topology->jobs.count == 0)
-        add_default_job(topology);
-    /* A file of another program may be disconnected, since it is converted so that jobs can be
-     * added. An optical topology is connected later, by its circuits. */
-    return topology->format != formats->name || nf_topo_is_optical(topology) ||
+    if (!nf_topo_choose_workers(topology, options->workers, error))
+        return false;
+    /* A network may have islands as long as no job spans them, and the default job may never run.
+     * An optical topology is connected later, by its circuits. */
+    return topology->default_job || topology->generated || nf_topo_is_optical(topology) ||
            nf_topo_check_paths(topology, error);
 }
 
@@ -189,7 +195,7 @@ struct nf_topology *nf_topology_load(const char *source, const struct nf_topo_op
 
     topology->generated = !nf_topo_names_file(source) && nf_is_generator(source);
     bool ok = topology->generated ? nf_generate(topology, source, options->seed, error)
-                                  : read_file(topology, source, error);
+                                  : read_file(topology, options, error);
     if (ok && apply(topology, options, error))
         return topology;
     nf_topology_destroy(topology);

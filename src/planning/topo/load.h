@@ -15,6 +15,8 @@ struct nf_topo_options {
     uint64_t default_rate; /* The rate of each cable that has none, or 0. */
     uint64_t seed;         /* The seed for a generator that gives none. */
     const char *routing;   /* NULL keeps the topology's own routing. */
+    const char *name;      /* Which of a file's topologies to read, or NULL for its default. */
+    const char *workers;   /* The hosts of one job that replaces the topology's jobs, or NULL. */
     struct nf_placement placement;
 };
 

@@ -12,6 +12,9 @@
 #define FUNCTIONS(X) X(xmlReadMemory) X(xmlGetLastError) X(xmlGetLineNo) X(xmlFreeDoc)
 #define ATTRIBUTES_MAX 1000 /* The most attributes in one tag. */
 #define RATE_MAX 1e14
+#define PARSE_OPTIONS                                                                  \
+    (XML_PARSE_NONET | XML_PARSE_NOERROR | XML_PARSE_NOWARNING | XML_PARSE_BIG_LINES | \
+     XML_PARSE_NOCDATA)
 
 static struct {
     FUNCTIONS(NF_LIBRARY_FIELD)
@@ -26,6 +29,7 @@ struct reader {
     json_t *keys;     /* Each key's name, by its id. */
     json_t *defaults; /* Each key's default, by its name. */
     json_t *numbers;  /* Each node's number, by its id. */
+    uint32_t skipped; /* The blank lines before the text that libxml2 was given. */
     bool directed;
     bool warned;
     NF_LIST(const xmlNode *) nodes;
@@ -33,11 +37,11 @@ struct reader {
 };
 
 #define fail(reader, element, ...) \
-    nf_topo_fail((reader)->topology, line_of(element), (reader)->error, __VA_ARGS__)
+    nf_topo_fail((reader)->topology, line_of(reader, element), (reader)->error, __VA_ARGS__)
 
-static uint32_t line_of(const xmlNode *element)
+static uint32_t line_of(const struct reader *reader, const xmlNode *element)
 {
-    return (uint32_t)xml.xmlGetLineNo(element);
+    return reader->skipped + (uint32_t)xml.xmlGetLineNo(element);
 }
 
 static bool is(const xmlNode *node, const char *name)
@@ -61,6 +65,11 @@ static const char *attribute(const xmlNode *element, const char *name)
     return "";
 }
 
+static char *copy_text(struct reader *reader, const char *text)
+{
+    return nf_plain_spaces(nf_arena_print(&reader->arena, "%s", text));
+}
+
 /* The element's data under the first of the names that it has, or NULL. */
 static const char *data(struct reader *reader, const xmlNode *element, const char *const *names)
 {
@@ -72,7 +81,7 @@ static const char *data(struct reader *reader, const xmlNode *element, const cha
                     : NULL;
 
             if (name && strcasecmp(name, *names) == 0 && *text_in(child->children))
-                return nf_trim(nf_arena_print(&reader->arena, "%s", text_in(child->children)));
+                return nf_trim(copy_text(reader, text_in(child->children)));
         }
         const char *fallback = json_string_value(json_object_get(reader->defaults, *names));
         if (fallback)
@@ -91,7 +100,8 @@ static void read_key(struct reader *reader, const xmlNode *key)
     json_object_set_new(reader->keys, id, json_string(name));
     for (const xmlNode *child = key->children; child; child = child->next) {
         if (is(child, "default") && *text_in(child->children))
-            json_object_set_new(reader->defaults, name, json_string(text_in(child->children)));
+            json_object_set_new(reader->defaults, name,
+                                json_string(copy_text(reader, text_in(child->children))));
     }
 }
 
@@ -111,6 +121,8 @@ static bool gather(struct reader *reader, const xmlNode *element, int depth)
     else if (is(element, "edge"))
         NF_PUSH(&reader->arena, reader->edges, element);
     for (const xmlNode *child = element->children; child; child = child->next) {
+        if (child->type == XML_ENTITY_REF_NODE)
+            return fail(reader, element, "unknown entity '&%.32s;'", (const char *)child->name);
         if (child->type == XML_ELEMENT_NODE && !gather(reader, child, depth + 1))
             return false;
     }
@@ -123,8 +135,8 @@ static bool add_node(struct reader *reader, const xmlNode *element)
     const char *name = DATA(reader, element, "name", "label");
     const char *role = DATA(reader, element, "role");
     struct nf_topo_node node = {
-        .name = name ? name : id,
-        .line = line_of(element),
+        .name = name ? name : copy_text(reader, id),
+        .line = line_of(reader, element),
         .is_switch = role && (!strcasecmp(role, "switch") || !strcasecmp(role, "router")),
     };
 
@@ -176,7 +188,7 @@ static bool read_delay(struct reader *reader, const xmlNode *edge, nf_time *dela
         if (!reader->warned)
             nf_log("warning: %s, line %u: delays without a unit, such as '%.64s', are ignored; "
                    "add the unit, or name the key delay_ms",
-                   reader->topology->source, line_of(edge), text);
+                   reader->topology->source, line_of(reader, edge), text);
         reader->warned = true;
         return true;
     }
@@ -187,7 +199,7 @@ static bool read_delay(struct reader *reader, const xmlNode *edge, nf_time *dela
 static bool add_edge(struct reader *reader, const xmlNode *edge)
 {
     struct nf_topology *topology = reader->topology;
-    struct nf_topo_link link = {.line = line_of(edge)};
+    struct nf_topo_link link = {.line = line_of(reader, edge)};
 
     for (int end = 0; end < 2; end++) {
         const char *id = attribute(edge, end ? "target" : "source");
@@ -229,16 +241,6 @@ static bool read_document(struct reader *reader, const xmlDoc *document)
     return ok;
 }
 
-/* The text is UTF-8 by now, whatever its declaration says, and may start with blank lines. */
-static void erase_declaration(char *text)
-{
-    size_t blanks = strspn(text, " \t\r\n");
-    const char *end = strncmp(text + blanks, "<?", 2) == 0 ? strstr(text, "?>") : NULL;
-
-    for (char *at = text + blanks; end && at < end + 2; at++)
-        *at = ' ';
-}
-
 /* A first pass over the text, which rejects what would make libxml2 slow. */
 static bool prescan(const struct nf_topology *topology, const char *text, struct nf_error *error)
 {
@@ -256,25 +258,54 @@ static bool prescan(const struct nf_topology *topology, const char *text, struct
     return true;
 }
 
-bool nf_read_graphml(struct nf_topology *topology, char *text, struct nf_error *error)
+/* A byte-order mark overrides the declaration. And .NET declares UTF-16 in files that it saves as
+ * UTF-8, which they must be if the declaration can be read byte by byte. */
+static bool is_declaration_stale(const struct nf_topo_file *file, const char *start)
 {
-    if (!prescan(topology, text, error) ||
+    char declaration[128];
+
+    snprintf(declaration, sizeof declaration, "%.*s", (int)strcspn(start, ">"), start);
+    return file->has_byte_order_mark ||
+           (strncmp(start, "<?", 2) == 0 && strcasestr(declaration, "UTF-16"));
+}
+
+/* libxml2 decodes the bytes. It allows no blank lines before the declaration. */
+static xmlDoc *parse(struct reader *reader, const struct nf_topo_file *file)
+{
+    const char *start = file->bytes;
+
+    for (; *start && strchr(" \t\r\n", *start); start++)
+        reader->skipped += *start == '\n';
+    xmlDoc *document = xml.xmlReadMemory(
+        start, (int)strlen(start), NULL, NULL,
+        PARSE_OPTIONS | (is_declaration_stale(file, start) ? XML_PARSE_IGNORE_ENC : 0));
+    if (document)
+        return document;
+    const xmlError *why = xml.xmlGetLastError();
+    const char *message = why && why->message ? why->message : "no memory";
+
+    (void)nf_topo_fail(reader->topology, why ? reader->skipped + (uint32_t)why->line : 0,
+                       reader->error,
+                       "this XML is cut off, malformed or not in its declared encoding: %.*s",
+                       (int)strcspn(message, "\n"), message);
+    return NULL;
+}
+
+bool nf_read_graphml(struct nf_topology *topology, const struct nf_topo_file *file,
+                     struct nf_error *error)
+{
+    struct reader reader = {topology, error};
+
+    if (!prescan(topology, file->bytes, error) ||
         !nf_library_load(NF_XML_LIBRARY, packages,
                          (const char *[]){FUNCTIONS(NF_LIBRARY_NAME) NULL}, &xml, error))
         return false;
-    erase_declaration(text);
-    xmlDoc *document = xml.xmlReadMemory(text, (int)strlen(text), NULL, "UTF-8",
-                                         XML_PARSE_NONET | XML_PARSE_NOERROR | XML_PARSE_NOWARNING |
-                                             XML_PARSE_BIG_LINES);
-    if (!document) {
-        const xmlError *why = xml.xmlGetLastError();
-        const char *message = why && why->message ? why->message : "no memory";
-
-        return nf_topo_fail(topology, why ? (uint32_t)why->line : 0, error,
-                            "this XML is cut off or malformed: %.*s", (int)strcspn(message, "\n"),
-                            message);
-    }
-    struct reader reader = {topology, error, {0}, json_object(), json_object(), json_object()};
+    xmlDoc *document = parse(&reader, file);
+    if (!document)
+        return false;
+    reader.keys = json_object();
+    reader.defaults = json_object();
+    reader.numbers = json_object();
     bool ok = read_document(&reader, document);
     json_decref(reader.keys);
     json_decref(reader.defaults);

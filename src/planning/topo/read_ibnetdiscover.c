@@ -95,7 +95,7 @@ static bool read_device(struct reader *reader, char *rest, uint32_t line, bool i
     device.description = cut_quoted(&rest);
     if (json_object_get(reader->numbers, device.id))
         return fail(reader, line, "duplicate device \"%.64s\"", device.id);
-    json_object_set_new(reader->numbers, device.id, json_integer(reader->devices.count));
+    json_object_set_new_nocheck(reader->numbers, device.id, json_integer(reader->devices.count));
     NF_PUSH(&reader->arena, reader->devices, device);
     reader->system = NULL;
     return true;
@@ -188,7 +188,7 @@ static bool add_node(struct reader *reader, struct device *device)
         device->node = (uint32_t)json_integer_value(known);
         return true;
     }
-    json_object_set_new(reader->numbers, key, json_integer(device->node));
+    json_object_set_new_nocheck(reader->numbers, key, json_integer(device->node));
     node.name = host ? host : device->id;
     return nf_topo_import_node(reader->topology, node, reader->error);
 }
@@ -208,9 +208,11 @@ static bool add_cable(struct reader *reader, const struct port *port)
            nf_topo_add_cable(reader->topology, link, reader->error);
 }
 
-bool nf_read_ibnetdiscover(struct nf_topology *topology, char *text, struct nf_error *error)
+bool nf_read_ibnetdiscover(struct nf_topology *topology, const struct nf_topo_file *file,
+                           struct nf_error *error)
 {
     struct reader reader = {topology, error, .numbers = json_object()};
+    char *text = file->text;
     bool ok = true;
 
     for (uint32_t line = 1; ok && text; line++)

@@ -1,9 +1,7 @@
-/* Slurm's topology.conf, for the tree and the block plugin. */
+/* Slurm's topology.conf, for the tree, block and ring plugins. */
 #include "base/text.h"
-#include "base/units.h"
-#include "base/utf8.h"
 #include "planning/topo/formats.h"
-#include "planning/topo/hostlist.h"
+#include "planning/topo/slurm.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -13,8 +11,9 @@
 #define INCLUDES_MAX 1000
 
 enum key {
-    SWITCH_NAME,
-    BLOCK_NAME,
+    SWITCH_NAME = NF_SLURM_SWITCH,
+    BLOCK_NAME = NF_SLURM_BLOCK,
+    RING_NAME = NF_SLURM_RING,
     NODES,
     SWITCHES,
     LINK_SPEED,
@@ -22,37 +21,19 @@ enum key {
     KEY_COUNT
 };
 
-static const char *const keys[] = {"SwitchName", "BlockName",  "Nodes", "Switches",
-                                   "LinkSpeed",  "BlockSizes", NULL};
-
-struct entry {
-    const char *values[KEY_COUNT];
-    uint32_t line;
-    uint32_t node;
-};
+static const char *const keys[] = {"SwitchName", "BlockName", "RingName",   "Nodes",
+                                   "Switches",   "LinkSpeed", "BlockSizes", NULL};
 
 struct reader {
     struct nf_topology *topology;
     struct nf_error *error;
     struct nf_arena arena;
-    NF_LIST(struct entry) entries;
-    uint64_t links; /* The number of links to hosts. */
+    nf_slurm_units units;
     uint32_t includes;
     size_t included; /* The bytes of all included files. */
 };
 
-/* Outside brackets, a space separates names as a comma does. */
-static char *part_names(char *list)
-{
-    bool inside = false;
-
-    for (char *at = list; *at; at++) {
-        inside = *at == '[' || (inside && *at != ']');
-        if (!inside && strchr(SPACE, *at))
-            *at = ',';
-    }
-    return list;
-}
+#define fail(reader, line, ...) nf_topo_fail((reader)->topology, line, (reader)->error, __VA_ARGS__)
 
 /* Cuts off a value, which runs up to the word before the next equals sign. */
 static char *cut_value(char **rest)
@@ -73,35 +54,54 @@ static char *cut_value(char **rest)
     return nf_unquote(nf_trim(value));
 }
 
+static bool add_unit(struct reader *reader, const char *const *values, uint32_t line)
+{
+    struct nf_slurm_unit unit = {.line = line,
+                                 .hosts = values[NODES],
+                                 .switches = values[SWITCHES],
+                                 .speed = values[LINK_SPEED]};
+    unsigned names = 0;
+
+    for (enum key key = SWITCH_NAME; key <= RING_NAME; key++) {
+        if (!values[key])
+            continue;
+        unit.kind = (enum nf_slurm_kind)key;
+        unit.name = values[key];
+        names++;
+    }
+    if (names != 1)
+        return fail(reader, line, "a line needs one of SwitchName, BlockName and RingName");
+    if (unit.kind == NF_SLURM_SWITCH && !unit.hosts && !unit.switches)
+        return fail(reader, line, "switch '%.64s' has no Nodes or Switches; is the file cut off?",
+                    unit.name);
+    if (unit.kind == NF_SLURM_RING && unit.switches)
+        return fail(reader, line, "a ring has Nodes, and no Switches");
+    NF_PUSH(&reader->arena, reader->units, unit);
+    return true;
+}
+
 static bool read_entry(struct reader *reader, char *rest, uint32_t line)
 {
-    struct entry entry = {.line = line};
+    const char *values[KEY_COUNT] = {0};
 
     while (*rest) {
         const char *key = nf_trim(strsep(&rest, "="));
         unsigned index = 0;
 
         if (!rest)
-            return nf_topo_fail(reader->topology, line, reader->error,
-                                "'%.64s' is not Key=value; is the file cut off?", key);
+            return fail(reader, line, "'%.64s' is not Key=value; is the file cut off?", key);
         if (!nf_find_key("topology.conf", key, keys, &index, reader->error))
-            return nf_topo_fail(reader->topology, line, reader->error, "%s",
-                                reader->error->message);
-        if (entry.values[index])
-            return nf_topo_fail(reader->topology, line, reader->error, "duplicate key '%s'", key);
-        char *value = cut_value(&rest);
-        entry.values[index] = index == NODES || index == SWITCHES ? part_names(value) : value;
-        if (!*entry.values[index])
-            return nf_topo_fail(reader->topology, line, reader->error, "%s has no value", key);
-        if (strchr(entry.values[index], '"'))
-            return nf_topo_fail(reader->topology, line, reader->error, "%s has a stray quote", key);
+            return fail(reader, line, "%s", reader->error->message);
+        if (values[index])
+            return fail(reader, line, "duplicate key '%s'", key);
+        values[index] = cut_value(&rest);
+        if (!*values[index])
+            return fail(reader, line, "%s has no value", key);
+        if (strchr(values[index], '"'))
+            return fail(reader, line, "%s has a stray quote", key);
     }
-    if (entry.values[BLOCK_SIZES] && !entry.values[BLOCK_NAME] && !entry.values[NODES])
-        return true;
-    NF_PUSH(&reader->arena, reader->entries, entry);
-    return !entry.values[SWITCH_NAME] != !entry.values[BLOCK_NAME] ||
-           nf_topo_fail(reader->topology, line, reader->error,
-                        "a line needs either SwitchName or BlockName");
+    return (values[BLOCK_SIZES] && !values[BLOCK_NAME] && !values[NODES]) ||
+           add_unit(reader, values, line);
 }
 
 /* A backslash at the end of a line continues it. Lines are joined in place. */
@@ -136,7 +136,6 @@ static char *include(struct reader *reader, const char *name)
         return NULL;
     char *kept = nf_arena_print(&reader->arena, "%s", text);
     free(text);
-    nf_utf8_repair(kept);
     reader->included = nf_min(reader->included + strlen(kept), NF_TOPO_FILE_MAX);
     return kept;
 }
@@ -157,118 +156,22 @@ static bool read_entries(struct reader *reader, char *text, uint32_t origin)
             continue;
         }
         if (++reader->includes > INCLUDES_MAX)
-            return nf_topo_fail(reader->topology, line, reader->error,
-                                "it includes more than %d files, or itself", INCLUDES_MAX);
+            return fail(reader, line, "it includes more than %d files, or itself", INCLUDES_MAX);
         char *more = include(reader, nf_unquote(nf_trim(rest + strlen(INCLUDE))));
         if (!more)
-            return nf_topo_fail(reader->topology, line, reader->error, "%s",
-                                reader->error->message);
+            return fail(reader, line, "%s", reader->error->message);
         if (!read_entries(reader, more, line))
             return false;
     }
     return true;
 }
 
-/* Slurm gives LinkSpeed no unit, so it counts only where someone has written one. */
-static bool link_below(struct reader *reader, const struct entry *entry, uint32_t node)
-{
-    struct nf_topo_link link = {{node, entry->node}, .line = entry->line};
-    const char *speed = entry->values[LINK_SPEED];
-
-    if (speed && speed[strspn(speed, "0123456789")] &&
-        !nf_parse_rate("LinkSpeed", speed, &link.rate, reader->error))
-        return nf_topo_fail(reader->topology, entry->line, reader->error, "%s",
-                            reader->error->message);
-    return nf_topo_add_link(reader->topology, link, reader->error);
-}
-
-static bool add_hosts(struct reader *reader, struct entry *entry)
-{
-    nf_names names = {0};
-    bool ok = !entry->values[NODES] ||
-              nf_hostlist_expand(reader->topology, entry->line, entry->values[NODES],
-                                 &reader->arena, &names, reader->error);
-
-    reader->links += names.count;
-    if (reader->links > NF_TOPO_LINKS_MAX)
-        return nf_topo_fail(reader->topology, entry->line, reader->error,
-                            "there are more than %d links", NF_TOPO_LINKS_MAX);
-    for (uint32_t i = 0; ok && i < names.count; i++)
-        ok = nf_topo_find(reader->topology, names.at[i]) != NF_NONE ||
-             nf_topo_add_node(reader->topology,
-                              (struct nf_topo_node){names.at[i], .line = entry->line},
-                              reader->error);
-    return ok;
-}
-
-static bool add_switch(struct reader *reader, struct entry *entry)
-{
-    const char *name = entry->values[entry->values[SWITCH_NAME] ? SWITCH_NAME : BLOCK_NAME];
-
-    if (entry->values[SWITCH_NAME] && !entry->values[NODES] && !entry->values[SWITCHES])
-        return nf_topo_fail(reader->topology, entry->line, reader->error,
-                            "switch '%.64s' has no Nodes or Switches; is the file cut off?", name);
-    entry->node = reader->topology->nodes.count;
-    return nf_topo_add_node(reader->topology,
-                            (struct nf_topo_node){name, .line = entry->line, .is_switch = true},
-                            reader->error);
-}
-
-static bool add_links(struct reader *reader, struct entry *entry)
-{
-    nf_numbers below = {0};
-
-    for (enum key key = NODES; key <= SWITCHES; key++) {
-        if (entry->values[key] &&
-            !nf_hostlist_find(reader->topology, entry->line, entry->values[key], &reader->arena,
-                              &below, reader->error))
-            return false;
-    }
-    uint32_t first = reader->topology->links.count;
-    for (uint32_t i = 0; i < below.count; i++) {
-        uint32_t arc = nf_topo_find_arc(reader->topology, below.at[i], entry->node);
-        /* Slurm ignores repeated names in a list. */
-        bool repeated = arc != NF_NONE && arc / 2 >= first;
-
-        if (!repeated && !link_below(reader, entry, below.at[i]))
-            return false;
-    }
-    return true;
-}
-
-static bool for_each(struct reader *reader, bool (*step)(struct reader *, struct entry *))
-{
-    for (uint32_t i = 0; i < reader->entries.count; i++) {
-        if (!step(reader, &reader->entries.at[i]))
-            return false;
-    }
-    return true;
-}
-
-/* The file does not say what joins the blocks, so one switch is assumed. */
-static bool join_blocks(struct reader *reader)
-{
-    struct entry core = {.node = reader->topology->nodes.count};
-    bool ok = true;
-
-    for (uint32_t i = 0; ok && reader->entries.count > 1 && i < reader->entries.count; i++) {
-        if (!reader->entries.at[i].values[BLOCK_NAME])
-            continue;
-        core.line = reader->entries.at[i].line;
-        if (core.node == reader->topology->nodes.count)
-            ok = nf_topo_import_node(
-                reader->topology,
-                (struct nf_topo_node){"core", .line = core.line, .is_switch = true}, reader->error);
-        ok = ok && link_below(reader, &core, reader->entries.at[i].node);
-    }
-    return ok;
-}
-
-bool nf_read_slurm(struct nf_topology *topology, char *text, struct nf_error *error)
+bool nf_read_slurm(struct nf_topology *topology, const struct nf_topo_file *file,
+                   struct nf_error *error)
 {
     struct reader reader = {topology, error};
-    bool ok = read_entries(&reader, text, 0) && for_each(&reader, add_hosts) &&
-              for_each(&reader, add_switch) && for_each(&reader, add_links) && join_blocks(&reader);
+    bool ok =
+        read_entries(&reader, file->text, 0) && nf_slurm_build(topology, &reader.units, error);
 
     nf_arena_free(&reader.arena);
     return ok;

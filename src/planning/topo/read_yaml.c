@@ -3,6 +3,7 @@
 #include "planning/topo/document.h"
 #include "planning/topo/formats.h"
 #include "planning/topo/hostlist.h"
+#include "planning/topo/read_slurm_yaml.h"
 
 #include <string.h>
 
@@ -353,8 +354,8 @@ static bool check_version(struct reader *reader, const yaml_node_t *root)
 
     if (root->type != YAML_MAPPING_NODE)
         return fail(reader, root,
-                    "this is no topology: not netfold's YAML, Slurm's topology.conf, the output of "
-                    "ibnetdiscover, or GraphML");
+                    "this is no topology: not netfold's YAML, Slurm's topology.conf or "
+                    "topology.yaml, the output of ibnetdiscover, or GraphML");
     for (const yaml_node_pair_t *pair = root->data.mapping.pairs.start;
          pair < root->data.mapping.pairs.top; pair++) {
         const yaml_node_t *value = yaml_document_get_node(yaml, pair->value);
@@ -400,14 +401,17 @@ static bool read_root(struct reader *reader, const yaml_node_t *root)
     return ok;
 }
 
-bool nf_read_yaml(struct nf_topology *topology, char *text, struct nf_error *error)
+bool nf_read_yaml(struct nf_topology *topology, const struct nf_topo_file *file,
+                  struct nf_error *error)
 {
     struct reader reader = {{topology, error}, topology, error};
 
-    if (!nf_document_open(&reader.document, text))
+    if (!nf_document_open(&reader.document, file->text))
         return false;
     const yaml_node_t *root = yaml_document_get_root_node(&reader.document.yaml);
-    bool ok = !root || read_root(&reader, root);
+    bool ok = !root || (root->type == YAML_SEQUENCE_NODE
+                            ? nf_read_slurm_yaml(&reader.document, root, file->options)
+                            : read_root(&reader, root));
     nf_document_close(&reader.document);
     nf_arena_free(&reader.scratch);
     return ok;

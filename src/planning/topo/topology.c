@@ -1,5 +1,8 @@
 #include "planning/topo/topology.h"
 
+#include "base/log.h"
+#include "base/utf8.h"
+
 #include <ctype.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -91,12 +94,46 @@ static bool is_allowed(char letter)
     return !iscntrl((unsigned char)letter) && !strchr(RESERVED, letter);
 }
 
+size_t nf_topo_utf8_span(const char *text)
+{
+    size_t size = 0;
+
+    while (text[size]) {
+        struct nf_character next = nf_utf8_read(text + size, NF_UTF8_MAX);
+
+        if (!next.is_valid)
+            break;
+        size += next.size;
+    }
+    return size;
+}
+
+static bool check_encoding(const struct nf_topology *topology, const struct nf_topo_node *node,
+                           struct nf_error *error)
+{
+    return !node->name[nf_topo_utf8_span(node->name)] ||
+           nf_topo_fail(topology, node->line, error, "the name '%.64s' " NF_TOPO_NOT_UTF8,
+                        node->name);
+}
+
+void nf_topo_warn_of_renaming(struct nf_topology *topology, uint32_t line, const char *given,
+                              const char *name)
+{
+    if (topology->renamed || strcmp(given, name) == 0)
+        return;
+    topology->renamed = true;
+    nf_log("warning: %s, line %u: '%.64s' is read as '%s'; 'netfold topo --yaml' shows all names",
+           topology->source, line, given, name);
+}
+
 bool nf_topo_add_node(struct nf_topology *topology, struct nf_topo_node node,
                       struct nf_error *error)
 {
     uint32_t twin = nf_topo_find(topology, node.name);
     size_t length = 0;
 
+    if (!check_encoding(topology, &node, error))
+        return false;
     while (is_allowed(node.name[length]))
         length++;
     if (length == 0 || length > NF_TOPO_NAME_MAX || node.name[length])
@@ -124,6 +161,8 @@ bool nf_topo_import_node(struct nf_topology *topology, struct nf_topo_node node,
     char name[NF_TOPO_NAME_MAX + 1];
     size_t length = strnlen(node.name, sizeof name / 2);
 
+    if (!check_encoding(topology, &node, error))
+        return false;
     while (length > 0 && (node.name[length] & 0xc0) == 0x80)
         length--; /* Do not cut in the middle of a UTF-8 character. */
     for (size_t i = 0; i < length; i++)
@@ -132,6 +171,7 @@ bool nf_topo_import_node(struct nf_topology *topology, struct nf_topo_node node,
     for (uint32_t number = topology->nodes.count;
          !name[0] || nf_topo_find(topology, name) != NF_NONE; number++)
         snprintf(name + length, sizeof name - length, "_%u", number);
+    nf_topo_warn_of_renaming(topology, node.line, node.name, name);
     node.name = name;
     return nf_topo_add_node(topology, node, error);
 }
@@ -291,8 +331,7 @@ bool nf_topo_check_rates(const struct nf_topology *topology, struct nf_error *er
     return true;
 }
 
-/* Identifies each node's connected component by one of its nodes. */
-static const uint32_t *find_islands(const struct nf_topology *topology, struct nf_arena *arena)
+const uint32_t *nf_topo_islands(const struct nf_topology *topology, struct nf_arena *arena)
 {
     uint32_t *islands = NF_NEW(arena, uint32_t, topology->nodes.count);
     nf_numbers waiting = {0};
@@ -332,18 +371,21 @@ static bool check_job_paths(const struct nf_topology *topology, const struct nf_
         start = job->workers.at[i];
     uint32_t worker = first_unreached(&job->workers, islands, start);
     uint32_t lost = worker != NF_NONE ? worker : first_unreached(&job->servers, islands, start);
+    const char *advice = topology->default_job && topology->circuits.count == 0
+                             ? "; give --workers a host list, or 'largest' for the largest island"
+                             : "";
 
     return lost == NF_NONE ||
            nf_topo_fail(topology, topology->nodes.at[lost].line, error,
-                        "%s '%s' of job '%.64s' has no path to '%s'",
+                        "%s '%s' of job '%.64s' has no path to '%s'%s",
                         lost == worker ? "worker" : "server", nf_topo_name(topology, lost),
-                        job->name, nf_topo_name(topology, start));
+                        job->name, nf_topo_name(topology, start), advice);
 }
 
 bool nf_topo_check_paths(const struct nf_topology *topology, struct nf_error *error)
 {
     struct nf_arena arena = {0};
-    const uint32_t *islands = find_islands(topology, &arena);
+    const uint32_t *islands = nf_topo_islands(topology, &arena);
     bool ok = true;
 
     for (uint32_t i = 0; ok && i < topology->jobs.count; i++)

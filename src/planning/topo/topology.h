@@ -72,10 +72,12 @@ struct nf_topology {
     struct nf_arena arena;
     const char *source; /* The name of the file or the generator, for messages. */
     const char *format;
+    const char *name; /* Its name in a file that may hold several topologies, or NULL. */
     NF_LIST(struct nf_topo_node) nodes;
     NF_LIST(struct nf_topo_link) links;
     NF_LIST(struct nf_topo_job) jobs;
     bool generated;
+    bool renamed;      /* A node does not have the name that the file gives it. */
     bool default_job;  /* The file has no `jobs`, so a default job was made. */
     uint32_t adapters; /* The number of adapters in the output of ibnetdiscover. */
     enum nf_routing routing;
@@ -103,12 +105,21 @@ const char *nf_routing_name(unsigned routing);
 uint32_t nf_topo_find(const struct nf_topology *topology, const char *name);
 uint32_t nf_topo_find_arc(const struct nf_topology *topology, uint32_t from, uint32_t to);
 
+/* Returns the size of the text before its first byte that is not UTF-8. */
+size_t nf_topo_utf8_span(const char *text);
+
+#define NF_TOPO_NOT_UTF8 "is not UTF-8; save the file as UTF-8"
+
+/* If the two names differ, warns of it. A topology gets one such warning. */
+void nf_topo_warn_of_renaming(struct nf_topology *topology, uint32_t line, const char *given,
+                              const char *name);
+
 /* Copies the name. The node's number is the count of those before it. */
 bool nf_topo_add_node(struct nf_topology *topology, struct nf_topo_node node,
                       struct nf_error *error);
 
 /* Adds a node whose name comes from another program. The name is changed until it is valid and
- * unique. */
+ * unique, with a warning. */
 bool nf_topo_import_node(struct nf_topology *topology, struct nf_topo_node node,
                          struct nf_error *error);
 
@@ -174,6 +185,9 @@ nf_numbers nf_topo_aggregators(const struct nf_topology *topology, const struct 
 
 /* Whether every link has a rate. */
 bool nf_topo_check_rates(const struct nf_topology *topology, struct nf_error *error);
+
+/* Identifies each node's connected component by the first of its nodes. */
+const uint32_t *nf_topo_islands(const struct nf_topology *topology, struct nf_arena *arena);
 
 /* Whether each job's workers and servers all reach each other. */
 bool nf_topo_check_paths(const struct nf_topology *topology, struct nf_error *error);

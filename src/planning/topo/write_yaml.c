@@ -1,4 +1,5 @@
 #include "base/units.h"
+#include "base/utf8.h"
 #include "planning/topo/formats.h"
 #include "planning/topo/hostlist.h"
 
@@ -12,8 +13,23 @@ struct writer {
     struct nf_arena arena;
 };
 
-/* A text goes without quotes only if every YAML reader takes it for a string. JSON's quoting is
- * valid YAML. */
+/* YAML forbids some characters and folds others as line breaks, unless they are escaped. */
+static void write_quoted(FILE *file, const char *text)
+{
+    fputc('"', file);
+    while (*text) {
+        struct nf_character next = nf_utf8_read(text, NF_UTF8_MAX);
+
+        if (!next.is_printable || next.code == 0xfffe || next.code == 0xffff)
+            fprintf(file, "\\u%04X", next.code);
+        else
+            fprintf(file, "%s%.*s", strchr("\"\\", *text) ? "\\" : "", (int)next.size, text);
+        text += next.size;
+    }
+    fputc('"', file);
+}
+
+/* A text goes without quotes only if every YAML reader takes it for a string. */
 static void write_text(FILE *file, const char *text)
 {
     size_t length = 0;
@@ -21,13 +37,10 @@ static void write_text(FILE *file, const char *text)
     while (isalnum((unsigned char)text[length]) || (text[length] && strchr("._-", text[length])))
         length++;
     if (isalpha((unsigned char)*text) && !text[length] &&
-        (length > strlen("false") || strpbrk(text, "0123456789"))) {
+        (length > strlen("false") || strpbrk(text, "0123456789")))
         fputs(text, file);
-        return;
-    }
-    json_t *string = json_string(text);
-    json_dumpf(string, file, JSON_ENCODE_ANY);
-    json_decref(string);
+    else
+        write_quoted(file, text);
 }
 
 static bool follows(const struct writer *writer, uint32_t node, uint32_t next)

@@ -1,3 +1,3 @@
 netfold_layer(trace
   USES nf_topo
-  SOURCES placement.c training.c workload.c)
+  SOURCES gavel.c placement.c training.c workload.c)

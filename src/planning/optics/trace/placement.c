@@ -1,6 +1,7 @@
 /* A job gets the hosts that run the fewest other jobs. The others' durations are estimated without
  * regard to the circuits, so that every policy has the same placement. */
 #include "planning/optics/trace/training.h"
+#include "planning/topo/workers.h"
 
 #include <stdlib.h>
 
@@ -116,28 +117,27 @@ static void place(struct placer *placer, struct nf_training *job, bool spread)
     workload->placed += job->wanted > 0;
 }
 
-bool nf_workload_place(struct nf_workload *workload, bool spread, struct nf_error *error)
+bool nf_workload_place(struct nf_workload *workload, const struct nf_workload_options *options,
+                       struct nf_error *error)
 {
     const struct nf_topology *topology = workload->racks.topology;
     struct placer placer = {workload,
                             .loads = NF_NEW(&workload->arena, uint32_t, topology->nodes.count),
                             .taken = NF_NEW(&workload->arena, bool, topology->nodes.count)};
 
-    for (uint32_t node = 0; node < topology->nodes.count; node++) {
-        if (!topology->nodes.at[node].is_switch && !topology->nodes.at[node].aggregates)
-            NF_PUSH(&workload->arena, placer.hosts, node);
-    }
+    placer.hosts =
+        options->hosts ? *options->hosts : nf_topo_plain_hosts(topology, &workload->arena);
     for (struct nf_training *job = workload->jobs.at;
          job < workload->jobs.at + workload->jobs.count; job++) {
         if (job->wanted > placer.hosts.count)
-            return nf_workload_fail(workload, job->line, error,
-                                    "job '%s' has %u workers, and the topology %u hosts", job->name,
-                                    job->wanted, placer.hosts.count);
-        place(&placer, job, spread);
+            return nf_workload_fail(
+                workload, job->line, error, "job '%s' has %u workers, and %s %u hosts", job->name,
+                job->wanted, options->hosts ? "--workers" : "the topology", placer.hosts.count);
+        place(&placer, job, options->spread);
         if (!nf_racks_can_join(&workload->racks, &job->workers, error))
-            return nf_workload_fail(workload, job->line, error,
-                                    "job '%s' can never be connected: %s", job->name,
-                                    error->message);
+            return nf_workload_fail(
+                workload, job->line, error, "job '%s' can never be connected: %s%s", job->name,
+                error->message, job->wanted > 0 ? "; --workers chooses the hosts for jobs" : "");
     }
     return true;
 }

@@ -30,7 +30,8 @@ bool nf_workload_add(struct nf_workload *workload, const struct nf_entry *entry,
                      const struct nf_workload_options *options, struct nf_error *error);
 
 /* Chooses workers for the jobs that name none. The jobs must be sorted by arrival. */
-bool nf_workload_place(struct nf_workload *workload, bool spread, struct nf_error *error);
+bool nf_workload_place(struct nf_workload *workload, const struct nf_workload_options *options,
+                       struct nf_error *error);
 
 #define nf_workload_fail(workload, line, error, ...) \
     nf_fail_at(error, (workload)->source, line, __VA_ARGS__)

@@ -1,8 +1,11 @@
 /* Reads a workload's file, which is YAML or a table. */
+#include "base/log.h"
 #include "base/text.h"
+#include "planning/optics/trace/gavel.h"
 #include "planning/optics/trace/training.h"
 #include "util/csv.h"
 
+#include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -30,6 +33,7 @@ struct loader {
 
     struct nf_csv csv;
     uint32_t columns[NF_JOB_FIELDS]; /* Each field's column, or NF_NONE. */
+    bool is_headerless;              /* The row that showed the columns is the first job. */
     struct nf_entry blank;
 };
 
@@ -72,6 +76,11 @@ static bool find_columns(void *context, struct nf_error *error)
 {
     struct loader *loader = context;
 
+    loader->is_headerless = nf_gavel_find_columns(&loader->csv, loader->columns);
+    if (loader->is_headerless) {
+        loader->blank = (struct nf_entry){.decimal = '.'};
+        return true;
+    }
     for (enum nf_field field = 0; field < NF_JOB_FIELDS; field++) {
         uint32_t count = find_column(loader, field);
         bool needed =
@@ -85,6 +94,18 @@ static bool find_columns(void *context, struct nf_error *error)
     return true;
 }
 
+static bool add_row(struct loader *loader)
+{
+    struct nf_entry entry = loader->blank;
+
+    entry.line = (uint32_t)loader->csv.line;
+    for (enum nf_field field = 0; field < NF_JOB_FIELDS; field++)
+        entry.texts[field] = loader->columns[field] == NF_NONE
+                                 ? NULL
+                                 : loader->csv.cells.at[loader->columns[field]].bytes;
+    return nf_workload_add(loader->workload, &entry, loader->options, loader->error);
+}
+
 static bool read_rows(struct loader *loader)
 {
     struct nf_csv *csv = &loader->csv;
@@ -95,15 +116,14 @@ static bool read_rows(struct loader *loader)
     enum nf_read read = nf_csv_header(csv, find_columns, loader, loader->error);
     for (enum nf_field field = 0; read == NF_READ_ONE && field < NF_JOB_FIELDS; field++)
         loader->blank.decimals[field] = nf_csv_decimal(csv, loader->columns[field]);
-    while (read == NF_READ_ONE && (read = nf_csv_next(csv, loader->error)) == NF_READ_ONE) {
-        struct nf_entry entry = loader->blank;
-
-        entry.line = (uint32_t)csv->line;
-        for (enum nf_field field = 0; field < NF_JOB_FIELDS; field++)
-            entry.texts[field] = loader->columns[field] == NF_NONE
-                                     ? NULL
-                                     : csv->cells.at[loader->columns[field]].bytes;
-        if (!nf_workload_add(loader->workload, &entry, loader->options, loader->error))
+    /* Without a header, a first job that is cut short looks like a title. */
+    if (read == NF_READ_ONE && loader->is_headerless && csv->line > 1)
+        nf_log("warning: %s: the jobs are read from line %" PRIu64 " on", csv->reader->path,
+               csv->line);
+    if (read == NF_READ_ONE && !loader->is_headerless)
+        read = nf_csv_next(csv, loader->error);
+    for (; read == NF_READ_ONE; read = nf_csv_next(csv, loader->error)) {
+        if (!add_row(loader))
             return false;
     }
     return read == NF_READ_END;
@@ -232,7 +252,7 @@ bool nf_workload_load(struct nf_workload *workload, const struct nf_topology *to
     qsort(workload->jobs.at, workload->jobs.count, sizeof *workload->jobs.at, by_arrival);
     for (uint32_t i = 0; i < workload->jobs.count; i++)
         json_object_set_new(workload->numbers, workload->jobs.at[i].name, json_integer(i));
-    return nf_workload_place(workload, options->spread, error);
+    return nf_workload_place(workload, options, error);
 }
 
 void nf_workload_free(struct nf_workload *workload)

@@ -32,7 +32,8 @@ struct nf_workload {
 struct nf_workload_options {
     const char *size; /* The size and the compute time may each be NULL. */
     const char *compute;
-    bool spread; /* Spread a job's workers over racks, instead of packing them. */
+    const nf_numbers *hosts; /* Where jobs are placed, or NULL for all the hosts. */
+    bool spread;             /* Spread a job's workers over racks, instead of packing them. */
 };
 
 /* Free the workload even on failure. */
