@@ -117,6 +117,8 @@ static bool parse_lost(const char *const *lists, struct nf_shard_list *lost, str
 {
     bool named[NF_EC_SHARDS_MAX] = {0};
 
+    if (!*lists)
+        return true;
     for (; *lists; lists++) {
         struct nf_word word;
 
@@ -132,7 +134,7 @@ static bool parse_lost(const char *const *lists, struct nf_shard_list *lost, str
         if (named[shard])
             nf_shard_list_add(lost, shard);
     }
-    return lost->count > 0 || nf_fail(error, NETFOLD_ERR_INVALID, "--lost is missing");
+    return lost->count > 0 || nf_fail(error, NETFOLD_ERR_INVALID, "--lost names no shard");
 }
 
 static void report_repair(const struct nf_shards *shards, const struct nf_shard_list *lost,
@@ -148,6 +150,8 @@ static void report_repair(const struct nf_shards *shards, const struct nf_shard_
             printf("%s %s\n", nf_cli_printable(shards->files[lost->at[i]].path).message,
                    was_good ? "is good, and was left as it is" : "is repaired");
     }
+    if (!json && lost->count == 0)
+        puts("No shard is lost.");
     json_t *report =
         json_pack("{si so so sI}", "version", 1, "repaired", lists[0], "good", lists[1],
                   "shard_bytes", (json_int_t)nf_shard_size(&shards->manifest));
@@ -167,8 +171,8 @@ static int repair(int argc, char **argv)
     const char *lists[NF_EC_SHARDS_MAX + 1] = {0};
     bool json = false;
     const struct nf_option options[] = {
-        {"lost", 0, "N[,...]", "the numbers of the shards to make again", .texts = lists,
-         .high = NF_EC_SHARDS_MAX},
+        {"lost", 0, "N[,...]", "the numbers of the shards to make again (all that are lost)",
+         .texts = lists, .high = NF_EC_SHARDS_MAX},
         NF_JSON_OPTION(json),
         {0},
     };
@@ -216,12 +220,14 @@ static const struct nf_command verify_command = {
 static const struct nf_command repair_command = {
     .name = "ec repair",
     .summary = "make lost shards again, inside the network",
-    .usage = "DIR --lost N[,...] [--json]",
-    .about = "Runs as every rank, best on K + 1. Each helper scales a shard that it has, the "
-             "network adds\n"
-             "them up, and rank 0 receives one shard's worth, checks it and writes it to its DIR.\n"
-             "DIR may be each host's own, and {rank} in it stands for the rank.",
-    .example = "srun -n 7 netfold ec repair /data/shards --lost 2",
+    .usage = "DIR [--lost N[,...]] [--json]",
+    .about =
+        "Runs as every rank, best on K + 1. Each helper scales a shard that it has, the "
+        "network adds\n"
+        "them up, and rank 0 receives one shard's worth, checks it and writes it to its DIR.\n"
+        "DIR may be each host's own, and {rank} in it stands for the rank. Without --lost, the\n"
+        "ranks first check every shard, and repair those of which none has a good copy.",
+    .example = "srun -n 7 netfold ec repair /data/shards",
     .run = repair,
 };
 

@@ -16,7 +16,8 @@ bool nf_erasure_decode(struct nf_shards *shards, const char *path);
 bool nf_erasure_verify(struct nf_shards *shards);
 
 /* Every rank calls it, and rank 0 writes the lost shards. A shard whose state is good afterwards
- * was there already, and was not rebuilt. */
-bool nf_erasure_repair(struct nf_shards *shards, const struct nf_shard_list *lost);
+ * was there already, and was not rebuilt. An empty list is filled with the shards that the ranks
+ * find to be lost. */
+bool nf_erasure_repair(struct nf_shards *shards, struct nf_shard_list *lost);
 
 #endif

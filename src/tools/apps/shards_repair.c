@@ -10,7 +10,7 @@
 struct repair {
     struct nf_tool *tool;
     struct nf_shards *shards;
-    const struct nf_shard_list *lost;
+    struct nf_shard_list *lost;
     bool has_manifest;
     uint8_t *states; /* The states of each rank's shards, which all ranks share. */
     uint8_t *known;  /* The same states before the latest exchange. */
@@ -60,7 +60,7 @@ static bool check_lost(const struct repair *repair)
     for (uint32_t i = 0; i < repair->lost->count; i++)
         list = nf_arena_print(&repair->tool->arena, "%s%s%u", list, i > 0 ? "," : "",
                               repair->lost->at[i]);
-    if (!nf_tool_agree(repair->tool, "--lost", list))
+    if (!nf_tool_agree(repair->tool, "--lost", *list ? list : "none"))
         return false;
     for (uint32_t i = 0; i < repair->lost->count; i++) {
         if (repair->lost->at[i] >= nf_shard_count(manifest))
@@ -137,6 +137,64 @@ static bool check_states(struct repair *repair)
             name_if_new(repair, shard);
     }
     memcpy(repair->known, repair->states, (size_t)repair->tool->size * count);
+    return true;
+}
+
+/* ---- Which shards are lost ---- */
+
+static bool is_good_anywhere(const struct repair *repair, uint32_t shard)
+{
+    bool good = false;
+
+    for (int rank = 0; rank < repair->tool->size; rank++)
+        good |= states_of(repair, repair->states, rank)[shard] == NF_SHARD_GOOD;
+    return good;
+}
+
+/* Returns the least busy rank that has an unchecked copy, or -1. Rank 0 comes last, since its link
+ * is the one that a repair spares. */
+static int choose_checker(const struct repair *repair, const uint32_t *loads, uint32_t shard)
+{
+    int best = -1;
+
+    for (int rank = 0; rank < repair->tool->size; rank++) {
+        if (states_of(repair, repair->states, rank)[shard] == NF_SHARD_UNCHECKED &&
+            (best <= 0 || loads[rank] < loads[best]))
+            best = rank;
+    }
+    return best;
+}
+
+/* Has one copy of each shard checked, so that ranks that share a folder read it once between them.
+ * If that copy is bad, check_states() checks the others. */
+static bool check_each_shard(struct repair *repair)
+{
+    struct nf_tool *tool = repair->tool;
+    uint32_t *loads = NF_NEW(&tool->arena, uint32_t, (size_t)tool->size);
+
+    if (!share_states(repair))
+        return false;
+    for (uint32_t shard = 0; shard < nf_shard_count(&repair->shards->manifest); shard++) {
+        int checker = choose_checker(repair, loads, shard);
+
+        if (checker >= 0)
+            loads[checker]++;
+        if (checker == tool->rank)
+            nf_shard_verify(repair->shards, shard);
+    }
+    return check_states(repair);
+}
+
+/* A shard is lost if no rank has a good copy, or if rank 0's is known to be bad. */
+static bool find_lost(struct repair *repair)
+{
+    if (!check_each_shard(repair))
+        return false;
+    for (uint32_t shard = 0; shard < nf_shard_count(&repair->shards->manifest); shard++) {
+        if (!is_good_anywhere(repair, shard) ||
+            nf_shard_is_bad(states_of(repair, repair->states, 0)[shard]))
+            nf_shard_list_add(repair->lost, shard);
+    }
     return true;
 }
 
@@ -349,6 +407,8 @@ static bool repair_all(struct repair *repair)
     repair->states = NF_NEW(&tool->arena, uint8_t, table_size);
     repair->known = NF_NEW(&tool->arena, uint8_t, table_size);
     nf_shards_open(repair->shards);
+    if (repair->lost->count == 0 && !find_lost(repair))
+        return false;
     if ((tool->rank == 0 && !check_targets(repair)) || !check_states(repair))
         return false;
     for (uint32_t i = 0; i < repair->lost->count; i++) {
@@ -360,7 +420,7 @@ static bool repair_all(struct repair *repair)
     return true;
 }
 
-bool nf_erasure_repair(struct nf_shards *shards, const struct nf_shard_list *lost)
+bool nf_erasure_repair(struct nf_shards *shards, struct nf_shard_list *lost)
 {
     struct repair repair = {shards->tool, shards, lost};
     bool ok = repair_all(&repair);

@@ -144,6 +144,32 @@ def test_repair_of_several_with_a_spare_and_few_ranks(tmp_path):
     assert coded.is_whole()
 
 
+def test_repair_finds_what_is_lost(tmp_path):
+    coded = Coded(tmp_path, 300_000, 3, 3)
+    repair = ["ec", "repair", coded.folder]
+    coded.corrupt(5)
+    coded.shard(1).unlink()
+    coded.shard(3).write_bytes(b"short")
+    assert report(ranks(4, *repair, "--json"))["repaired"] == [1, 3, 5] and coded.is_whole()
+    assert succeed(*repair, NETFOLD_IFACE="lo") == "No shard is lost.\n"
+    for number in range(4):
+        coded.corrupt(number)
+    refused(ranks(2, *repair), "too few shards: it takes 3, and the ranks have 2")
+
+
+def test_a_shard_that_another_host_has_is_not_lost(tmp_path):
+    coded = Coded(tmp_path, 5000)
+    for rank, numbers in enumerate([[0, 1], [1, 2, 3], [3, 4]], 1):
+        (tmp_path / f"host{rank}").mkdir()
+        for path in [coded.folder / "manifest.json", *map(coded.shard, numbers)]:
+            shutil.copy(path, tmp_path / f"host{rank}")
+    for path in ("host1/shard.1", "host2/shard.1", "host2/shard.3", "host3/shard.4"):
+        (tmp_path / path).write_bytes(bytes(len(coded.shards[0])))
+    assert report(ranks(4, "ec", "repair", tmp_path / "host{rank}", "--json"))["repaired"] == [1, 4]
+    assert names(tmp_path / "host0") == ["manifest.json", "shard.1", "shard.4"]
+    assert (tmp_path / "host0" / "shard.4").read_bytes() == coded.shards[4]
+
+
 def test_each_host_has_its_own_folder(tmp_path):
     """Rank 0's is new, and rank 2 has no manifest."""
     coded = Coded(tmp_path, 300_000)
