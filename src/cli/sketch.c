@@ -11,6 +11,7 @@
 #define DEVIATIONS 1.96 /* Standard deviations for 95% confidence. */
 
 static const struct nf_command build_command;
+static const struct nf_command merge_command;
 static const struct nf_command query_command;
 
 struct display {
@@ -22,6 +23,7 @@ struct display {
 #define DISPLAY_OPTIONS(display) \
     {"top", 0, "N", "the most heavy hitters to list (20)", .count = &(display).top, .high = UINT32_MAX}, \
     NF_JSON_OPTION((display).json)
+#define OUTPUT_OPTION(path) {"output", 'o', "FILE", "where rank 0 saves the sketch (nowhere)", .text = &(path)}
 // clang-format on
 
 /* ---- What a sketch says ---- */
@@ -219,6 +221,19 @@ static bool choose_kinds(struct nf_sketch_options *settings, const char *list,
     return true;
 }
 
+/* Rank 0 saves the sketch if the output is open, and says what it holds. */
+static bool deliver(struct nf_sketch *sketch, struct nf_output *output, struct display display,
+                    struct nf_tool *tool)
+{
+    if (output->stream && !(nf_sketch_save(sketch, output, &tool->error) &&
+                            nf_output_commit(output, NF_REPLACING, &tool->error)))
+        return false;
+    json_t *report = tool->rank == 0 && !output->is_standard ? summarise(sketch, display) : NULL;
+    if (report)
+        nf_cli_print_json(nf_cli_add_traffic(report, tool));
+    return true;
+}
+
 static int build(int argc, char **argv)
 {
     struct nf_arguments arguments = {.wanted = 1, .takes_more = true};
@@ -233,7 +248,7 @@ static int build(int argc, char **argv)
     const char *path = NULL;
     const struct nf_option options[] = {
         NF_ITEM_OPTIONS(flags),
-        {"output", 'o', "FILE", "where rank 0 saves the sketch (nowhere)", .text = &path},
+        OUTPUT_OPTION(path),
         {"kinds", 0, "NAME[,...]", "count-min, hll or bloom (all)", .text = &kinds},
         {"error", 0, "SHARE", "count-min: of the total, that a count may be too high by (0.01%)",
          .fraction = &settings.error},
@@ -261,17 +276,35 @@ static int build(int argc, char **argv)
         return nf_cli_misuse(&build_command, tool.error.message);
     nf_sketch_init(&sketch, sketch.shape);
 
-    bool ok = nf_cli_join(&tool, arguments.operands);
-    bool saves = path && tool.rank == 0;
-    ok = ok && (!path || nf_items_open_output(&items, path, &output)) &&
-         nf_sketch_build(&sketch, &items) && nf_cli_mention_keyless(&items) &&
-         (!saves || (nf_sketch_save(&sketch, &output, &tool.error) &&
-                     nf_output_commit(&output, NF_REPLACING, &tool.error)));
-    json_t *report =
-        ok && tool.rank == 0 && !output.is_standard ? summarise(&sketch, display) : NULL;
-    if (report)
-        nf_cli_print_json(nf_cli_add_traffic(report, &tool));
+    bool ok = nf_cli_join(&tool, arguments.operands) &&
+              (!path || nf_items_open_output(&items, path, &output)) &&
+              nf_sketch_build(&sketch, &items) && nf_cli_mention_keyless(&items) &&
+              deliver(&sketch, &output, display, &tool);
     nf_items_close(&items);
+    nf_output_close(&output);
+    nf_sketch_free(&sketch);
+    return nf_cli_leave(&tool, ok);
+}
+
+/* The output may be one of the inputs, as a running total is: it is replaced only at the end. */
+static int merge(int argc, char **argv)
+{
+    struct nf_arguments arguments = {.wanted = 1, .takes_more = true};
+    struct display display = {20};
+    struct nf_tool tool = {0};
+    struct nf_output output = {0};
+    struct nf_sketch sketch = {0};
+    const char *path = NULL;
+    const struct nf_option options[] = {OUTPUT_OPTION(path), DISPLAY_OPTIONS(display), {0}};
+
+    nf_cli_parse(&merge_command, options, argc, argv, &arguments);
+    if (display.json && path && strcmp(path, "-") == 0)
+        return nf_cli_misuse(&merge_command, "--json and -o - do not go together");
+    bool ok = nf_cli_join(&tool, arguments.operands) &&
+              (!path || tool.rank != 0 ||
+               nf_output_open(&output, nf_tool_path(&tool, path), 0, &tool.error)) &&
+              nf_sketch_merge(&sketch, arguments.operands, &tool) &&
+              deliver(&sketch, &output, display, &tool);
     nf_output_close(&output);
     nf_sketch_free(&sketch);
     return nf_cli_leave(&tool, ok);
@@ -367,6 +400,17 @@ static const struct nf_command build_command = {
     .run = build,
 };
 
+static const struct nf_command merge_command = {
+    .name = "sketch merge",
+    .summary = "merge saved sketches",
+    .usage = "[OPTION...] SKETCH...",
+    .about = "Runs alone, or as every rank. Makes the sketch of all the keys that went into these, "
+             "which\n"
+             "must have been built with the same options. The output may be one of them.",
+    .example = "netfold sketch merge monday.sketch tuesday.sketch -o week.sketch",
+    .run = merge,
+};
+
 static const struct nf_command query_command = {
     .name = "sketch query",
     .summary = "ask a saved sketch",
@@ -383,5 +427,6 @@ const struct nf_command nf_command_sketch = {
     .summary = "find heavy hitters, distinct counts and members",
     .about = "Measures all ranks' keys in fixed memory, with bounds on the error.",
     .example = "netfold run -n 4 -- netfold sketch build 'access.{rank}.log' -o access.sketch",
-    .parts = (const struct nf_command *const[]){&build_command, &query_command, NULL},
+    .parts =
+        (const struct nf_command *const[]){&build_command, &merge_command, &query_command, NULL},
 };

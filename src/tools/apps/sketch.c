@@ -228,3 +228,16 @@ void nf_sketch_add(struct nf_sketch *sketch, const netfold_pair *item)
     if (sketch->shape.depth > 0)
         count(sketch, hash, item);
 }
+
+void nf_sketch_absorb(struct nf_sketch *sketch, const struct nf_sketch *other)
+{
+    sketch->total += other->total;
+    for (uint64_t i = 0; i < nf_sketch_counters(&sketch->shape); i++)
+        sketch->counters[i] += other->counters[i];
+    for (uint64_t i = 0; i < nf_sketch_registers(&sketch->shape); i++)
+        sketch->registers[i] = (uint8_t)nf_max(sketch->registers[i], other->registers[i]);
+    for (uint32_t i = 0; i < sketch->shape.words; i++)
+        sketch->bits[i] |= other->bits[i];
+    for (uint32_t i = 0; i < other->heavy.pairs.count; i++)
+        nf_keyset_find(&sketch->heavy, other->heavy.pairs.at[i].key, other->heavy.pairs.at[i].size);
+}

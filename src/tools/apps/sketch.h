@@ -64,6 +64,9 @@ void nf_sketch_free(struct nf_sketch *sketch);
 
 void nf_sketch_add(struct nf_sketch *sketch, const netfold_pair *item);
 
+/* Adds all that another sketch of the same shape has seen. Its heavy keys become candidates. */
+void nf_sketch_absorb(struct nf_sketch *sketch, const struct nf_sketch *other);
+
 /* Sets `heavy` to those of the keys whose counts reach this many millionths of the total, with
  * those counts as their values. */
 void nf_sketch_keep_heavy(struct nf_sketch *sketch, const netfold_pair *keys, uint64_t count,

@@ -1,16 +1,22 @@
 #include "tools/apps/sketch_build.h"
 
+#include "tools/apps/sketch_file.h"
+
 #include <inttypes.h>
 #include <string.h>
 
+static const char *describe(const struct nf_sketch_shape *shape, struct nf_tool *tool)
+{
+    return nf_arena_print(&tool->arena,
+                          "one of %u x %u counters, %u in a million heavy, precision %u, %u words, "
+                          "%u hashes and seed %" PRIu64,
+                          shape->depth, shape->width, shape->heavy, shape->precision, shape->words,
+                          shape->hashes, shape->seed);
+}
+
 static bool compare_shapes(const struct nf_sketch_shape *shape, struct nf_tool *tool)
 {
-    return nf_tool_agree(tool, "the sketch",
-                         nf_arena_print(&tool->arena,
-                                        "one of %u x %u counters, %u in a million heavy, precision "
-                                        "%u, %u words, %u hashes and seed %" PRIu64,
-                                        shape->depth, shape->width, shape->heavy, shape->precision,
-                                        shape->words, shape->hashes, shape->seed));
+    return nf_tool_agree(tool, "the sketch", describe(shape, tool));
 }
 
 /* An array that is sent in pieces. On rank 0 the result overwrites it, behind the part that has
@@ -87,4 +93,42 @@ bool nf_sketch_build(struct nf_sketch *sketch, struct nf_items *items)
     while ((read = nf_items_next(items, &item)) == NF_READ_ONE)
         nf_sketch_add(sketch, &item);
     return read == NF_READ_END && merge(sketch, items->tool);
+}
+
+/* ---- Saved sketches ---- */
+
+static bool check_total(uint64_t total, uint64_t more, const char *path, struct nf_tool *tool)
+{
+    return more <= INT64_MAX / (uint64_t)tool->size - total ||
+           nf_tool_fail(tool, "%s: a rank's totals may add up to 2^63 divided by the ranks", path);
+}
+
+static bool absorb_file(struct nf_sketch *sketch, const char *first, const char *path,
+                        struct nf_tool *tool)
+{
+    struct nf_sketch other = {0};
+    bool ok =
+        nf_sketch_load(&other, path, &tool->error) &&
+        (memcmp(&other.shape, &sketch->shape, sizeof other.shape) == 0 ||
+         nf_tool_fail(tool,
+                      "sketches merge only if built with the same options: %s is %s, but %s is %s",
+                      path, describe(&other.shape, tool), first, describe(&sketch->shape, tool))) &&
+        check_total(sketch->total, other.total, path, tool);
+
+    if (ok)
+        nf_sketch_absorb(sketch, &other);
+    nf_sketch_free(&other);
+    return ok;
+}
+
+/* A key that is heavy in all the data is heavy in one of the files, which therefore names it. */
+bool nf_sketch_merge(struct nf_sketch *sketch, char *const *paths, struct nf_tool *tool)
+{
+    const char *first = nf_tool_path(tool, *paths);
+    bool ok =
+        nf_sketch_load(sketch, first, &tool->error) && check_total(0, sketch->total, first, tool);
+
+    while (ok && *++paths)
+        ok = absorb_file(sketch, first, nf_tool_path(tool, *paths), tool);
+    return ok && compare_shapes(&sketch->shape, tool) && merge(sketch, tool);
 }

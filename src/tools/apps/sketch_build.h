@@ -7,4 +7,8 @@
 /* Adds each rank's items to its empty sketch, and merges them all into rank 0's. */
 bool nf_sketch_build(struct nf_sketch *sketch, struct nf_items *items);
 
+/* The same for each rank's saved sketches, whose list ends with NULL. `sketch` must be zeroed. Free
+ * it even on failure. */
+bool nf_sketch_merge(struct nf_sketch *sketch, char *const *paths, struct nf_tool *tool);
+
 #endif
