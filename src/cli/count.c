@@ -8,6 +8,7 @@
 
 #define SLOTS_DEFAULT (UINT64_C(1) << 18)
 #define SLOTS_MAX (UINT64_C(1) << 28)
+#define KEYS_A_TICK 256 /* The meter reads the clock. */
 
 struct printer {
     struct nf_output output;
@@ -39,7 +40,8 @@ static bool print_pair(void *context, const netfold_pair *pair, struct nf_error 
     }
     printer->keys++;
     printer->done += (uint64_t)pair->value.integer;
-    nf_meter_count(&printer->meter, printer->done, printer->total);
+    if (printer->keys % KEYS_A_TICK == 0 || printer->done == printer->total)
+        nf_meter_count(&printer->meter, printer->done, printer->total);
     return !ferror_unlocked(to) || nf_file_fail(&printer->output.file, "write", error);
 }
 

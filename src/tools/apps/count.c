@@ -1,6 +1,9 @@
 #include "tools/apps/count.h"
 
+#include "base/pairs.h"
 #include "tools/apps/keyset.h"
+
+#include <stdlib.h>
 
 #define BYTES_A_SLOT 64 /* The average bytes of a key that are allowed for. */
 
@@ -29,6 +32,20 @@ static enum nf_read fill(struct nf_keyset *set, struct nf_items *items, uint64_t
     return read;
 }
 
+/* A rank that is alone has only to sort its pairs. The set cannot find its keys afterwards. */
+static bool reduce(struct nf_keyset *set, struct counter *counter)
+{
+    struct nf_tool *tool = counter->tool;
+
+    if (tool->size > 1)
+        return nf_tool_check(tool, netfold_reduce_by_key(tool->comm, set->pairs.at,
+                                                         set->pairs.count, NETFOLD_INT64,
+                                                         NETFOLD_SUM, 0, keep_run, counter));
+    if (set->pairs.count > 0)
+        qsort(set->pairs.at, set->pairs.count, sizeof *set->pairs.at, nf_compare_keys);
+    return nf_runs_add(counter->runs, set->pairs.at, set->pairs.count, &tool->error);
+}
+
 bool nf_count_items(struct nf_items *items, uint64_t slots, struct nf_runs *runs)
 {
     struct nf_tool *tool = items->tool;
@@ -40,10 +57,7 @@ bool nf_count_items(struct nf_items *items, uint64_t slots, struct nf_runs *runs
         enum nf_read read = fill(&set, items, slots);
 
         goes_on = read == NF_READ_ONE;
-        ok = read != NF_READ_FAILED &&
-             nf_tool_check(tool, netfold_reduce_by_key(tool->comm, set.pairs.at, set.pairs.count,
-                                                       NETFOLD_INT64, NETFOLD_SUM, 0, keep_run,
-                                                       &counter)) &&
+        ok = read != NF_READ_FAILED && reduce(&set, &counter) &&
              nf_tool_check(tool, netfold_allreduce(tool->comm, &goes_on, &goes_on, 1, NETFOLD_UINT8,
                                                    NETFOLD_LOR));
         nf_keyset_free(&set);

@@ -7,6 +7,7 @@
 #include <xxhash.h>
 
 #define FIRST_CELLS 1024
+#define BLOCK_SIZE (64 * NF_KIB)
 
 struct nf_keyset_cell {
     uint32_t hash;
@@ -35,6 +36,18 @@ static void grow(struct nf_keyset *set)
     set->mask = mask;
 }
 
+/* Keys share blocks, since an allocation would take more time and memory than most keys do. */
+static const void *keep(struct nf_keyset *set, const void *key, size_t size)
+{
+    if (size >= set->room) {
+        set->room = nf_max(size, BLOCK_SIZE);
+        set->block = NF_NEW(&set->arena, char, set->room);
+    }
+    set->block = mempcpy(set->block, key, size);
+    set->room -= size;
+    return set->block - size;
+}
+
 netfold_pair *nf_keyset_find(struct nf_keyset *set, const void *key, size_t size)
 {
     if (set->pairs.count >= set->mask / 2)
@@ -48,8 +61,7 @@ netfold_pair *nf_keyset_find(struct nf_keyset *set, const void *key, size_t size
             memcmp(pair->key, key, size) == 0)
             return pair;
     }
-    NF_PUSH(&set->arena, set->pairs,
-            (netfold_pair){nf_arena_copy(&set->arena, key, size, 1), size});
+    NF_PUSH(&set->arena, set->pairs, (netfold_pair){keep(set, key, size), size});
     set->key_bytes += size;
     set->cells[place] = (struct nf_keyset_cell){hash, set->pairs.count};
     return &set->pairs.at[set->pairs.count - 1];

@@ -9,6 +9,8 @@ struct nf_keyset {
     struct nf_arena arena;
     NF_LIST(netfold_pair) pairs; /* These are in the order of insertion. */
     uint64_t key_bytes;
+    char *block; /* Where the next key goes, if there is room. */
+    size_t room;
     uint64_t seed; /* It is random, so that no input can be crafted to collide. */
     uint32_t mask;
     struct nf_keyset_cell *cells;

@@ -3,7 +3,7 @@
 #include "base/file.h"
 #include "base/pairs.h"
 
-#include <stdio.h>
+#include <stdio_ext.h>
 #include <stdlib.h>
 
 /* This many runs of one level are merged into one of the next, which keeps few files open. */
@@ -28,6 +28,7 @@ static bool open_run(struct nf_run *run, struct nf_error *error)
     if (!nf_file_open_scratch(&run->file, error))
         return false;
     run->stream = nf_need(fdopen(run->file.fd, "w+"));
+    __fsetlocking(run->stream, FSETLOCKING_BYCALLER); /* Only one thread uses it. */
     return true;
 }
 
@@ -60,38 +61,76 @@ static bool advance(struct nf_run *run, struct nf_error *error)
            nf_file_fail(&run->file, "read", error);
 }
 
-/* Folds what other runs have of the least key into the first run that has it, and returns that. */
-static bool find_least(struct nf_run *first, const struct nf_run *end, struct nf_run **least,
-                       struct nf_error *error)
-{
-    *least = NULL;
-    for (struct nf_run *run = first; run < end; run++) {
-        int order = run->ended ? 1 : *least ? nf_compare_keys(&run->first, &(*least)->first) : -1;
+/* The runs that have not ended, with the least first key on top. Those that have lie after them. */
+struct heap {
+    struct nf_run *runs;
+    uint32_t count;
+};
 
-        if (order < 0)
-            *least = run;
-        if (order != 0)
-            continue;
-        (*least)->first.value.integer += run->first.value.integer;
-        if (!advance(run, error))
-            return false;
+static bool precedes(const struct heap *heap, uint32_t a, uint32_t b)
+{
+    return a < heap->count && nf_compare_keys(&heap->runs[a].first, &heap->runs[b].first) < 0;
+}
+
+static void swap(struct heap *heap, uint32_t a, uint32_t b)
+{
+    struct nf_run kept = heap->runs[a];
+
+    heap->runs[a] = heap->runs[b];
+    heap->runs[b] = kept;
+}
+
+/* Moves a run on to its next pair, and sinks it to its place. */
+static bool step(struct heap *heap, uint32_t place, struct nf_error *error)
+{
+    if (!advance(&heap->runs[place], error))
+        return false;
+    if (heap->runs[place].ended)
+        swap(heap, place, --heap->count);
+    for (;;) {
+        uint32_t child = 2 * place + 1 + precedes(heap, 2 * place + 2, 2 * place + 1);
+
+        if (!precedes(heap, child, place))
+            return true;
+        swap(heap, place, child);
+        place = child;
     }
-    return true;
+}
+
+/* Takes the least key from all the runs that have it. `*key` is a buffer that the pair gets in
+ * exchange for the run's. */
+static bool take_least(struct heap *heap, netfold_pair *pair, char **key, struct nf_error *error)
+{
+    struct nf_run *top = heap->runs;
+    char *spare = *key;
+
+    *pair = top->first;
+    *key = top->key;
+    top->key = spare;
+    while (step(heap, 0, error)) {
+        if (heap->count == 0 || nf_compare_keys(&top->first, pair) != 0)
+            return true;
+        pair->value.integer += top->first.value.integer;
+    }
+    return false;
 }
 
 /* Merges the last `count` runs. */
 static bool merge(struct nf_runs *runs, uint32_t count, nf_pair_fn take, void *context,
                   struct nf_error *error)
 {
-    struct nf_run *first = runs->list.at + runs->list.count - count;
-    struct nf_run *least = NULL;
+    struct heap heap = {runs->list.at + runs->list.count - count, count};
+    netfold_pair pair;
+    char *key = NULL;
     bool ok = true;
 
-    for (struct nf_run *run = first; ok && run < first + count; run++)
-        ok = (fseek(run->stream, 0, SEEK_SET) == 0 || nf_file_fail(&run->file, "write", error)) &&
-             advance(run, error);
-    while (ok && (ok = find_least(first, first + count, &least, error)) && least)
-        ok = take(context, &least->first, error) && advance(least, error);
+    for (uint32_t place = count; ok && place-- > 0;)
+        ok = (fseek(heap.runs[place].stream, 0, SEEK_SET) == 0 ||
+              nf_file_fail(&heap.runs[place].file, "write", error)) &&
+             step(&heap, place, error);
+    while (ok && heap.count > 0)
+        ok = take_least(&heap, &pair, &key, error) && take(context, &pair, error);
+    free(key);
     for (; count > 0; count--)
         close_run(&runs->list.at[--runs->list.count]);
     return ok;
