@@ -32,7 +32,7 @@ from planning import optics, plans
 from python import collectives, convergence, unedited
 from reduce import codec_rates
 from table import study as widest
-from tools import apps, doctor, readers
+from tools import apps, doctor, logs, readers
 
 SHAPED_ROUNDS = 3
 UNSHAPED_ROUNDS = 9  # the processors are the limit there, and they are noisier than links
@@ -54,6 +54,7 @@ PARTS = {
     "diagnosis": verdicts.STUDIES | page.STUDIES,
     "endurance": endurance.STUDIES,
     "tools": apps.STUDIES,
+    "logs": logs.STUDIES,
     "doctor": doctor.STUDIES,
     "files": readers.STUDIES,
     "optics": optics.STUDIES,

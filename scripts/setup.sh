@@ -25,7 +25,7 @@ for purpose in "$@"; do
     test)
         debian+=(libcmocka-dev openssl binutils clang-format clang-tidy shellcheck)
         debian+=(openmpi-bin libopenmpi-dev mpich libmpich-dev gfortran groff-base git)
-        debian+=(chromium ethtool abigail-tools bubblewrap)
+        debian+=(chromium ethtool abigail-tools bubblewrap zstd)
         debian+=(systemd) # for systemd-analyze alone
         debian+=(lammps lammps-examples hpcc python3-mpi4py dataset-fashion-mnist libonnx-testdata)
         debian+=(python3-venv)
@@ -36,6 +36,7 @@ for purpose in "$@"; do
     python) python+=(tests/requirements.txt) ;;
     bench)
         debian+=(openmpi-bin libopenmpi-dev dataset-fashion-mnist fortunes time ethtool iperf3)
+        debian+=(jq xz-utils zstd)
         python+=(bench/requirements.txt)
         conda+=(openmpi=5 mpich=5 libfabric) # Open MPI brings UCC, and Intel MPI needs libfabric
         intel_mpi=2021.19.0

@@ -91,7 +91,8 @@ if(NOT XXHASH_FOUND)
   return()
 endif()
 add_executable(fuzzer fuzz/daemons.c fuzz/files.c fuzz/lossless.c fuzz/main.c fuzz/messages.c
-               fuzz/packets.c fuzz/queries.c fuzz/sealer.c fuzz/session.c fuzz/stream.c)
+               fuzz/packets.c fuzz/queries.c fuzz/sealer.c fuzz/session.c fuzz/stream.c
+               fuzz/logs.c)
 target_link_libraries(fuzzer PRIVATE test_support nf_cli)
 set_target_properties(fuzzer PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
 if(NETFOLD_SANITIZE MATCHES fuzzer)

@@ -9,6 +9,7 @@
 
 #define CHUNK (128 * NF_KIB)
 #define GROWN_CHUNK (2 * CHUNK) /* The most that a chunk takes as UTF-8. */
+#define WINDOW 512
 
 enum stop {
     WORD_END = 1,
@@ -58,16 +59,23 @@ static bool make_room(struct nf_reader *reader, struct nf_error *error)
     return true;
 }
 
+static bool fetch(struct nf_reader *reader, char *bytes, size_t *size, struct nf_error *error)
+{
+    if (reader->source)
+        return reader->source(reader->context, bytes, size, error);
+    *size = fread(bytes, 1, *size, reader->file);
+    return !ferror(reader->file) || nf_fail(error, NETFOLD_ERR_INVALID, "cannot read %s: %s",
+                                            reader->path, nf_errno_text(errno));
+}
+
 bool nf_reader_more(struct nf_reader *reader, struct nf_error *error)
 {
     if (!make_room(reader, error))
         return false;
     size_t wanted = CHUNK - reader->wide_size;
-    size_t size = fread(reader->wide ? reader->wide + reader->wide_size : reader->end, 1, wanted,
-                        reader->file);
-    if (ferror(reader->file))
-        return nf_fail(error, NETFOLD_ERR_INVALID, "cannot read %s: %s", reader->path,
-                       nf_errno_text(errno));
+    size_t size = wanted;
+    if (!fetch(reader, reader->wide ? reader->wide + reader->wide_size : reader->end, &size, error))
+        return false;
     reader->done += size;
     reader->ended = size < wanted;
     if (!reader->wide) {
@@ -76,6 +84,11 @@ bool nf_reader_more(struct nf_reader *reader, struct nf_error *error)
     }
     reader->wide_size += size;
     return decode(reader, error);
+}
+
+bool nf_reader_refill(struct nf_reader *reader, struct nf_error *error)
+{
+    return reader->at < reader->end || reader->ended || nf_reader_more(reader, error);
 }
 
 bool nf_reader_starts_with(const struct nf_reader *reader, const char *mark)
@@ -101,20 +114,33 @@ static bool turn_to_utf16(struct nf_reader *reader, struct nf_error *error)
     return decode(reader, error);
 }
 
-bool nf_reader_open(struct nf_reader *reader, const char *path, size_t limit,
-                    struct nf_error *error)
+static bool start(struct nf_reader *reader, struct nf_error *error)
 {
-    *reader = (struct nf_reader){path ? path : "standard input", path ? fopen(path, "rbe") : stdin,
-                                 limit, .last_stop = '\n'};
-    if (!reader->file)
-        return nf_fail(error, NETFOLD_ERR_INVALID, "cannot read %s: %s", path,
-                       nf_errno_text(errno));
+    reader->last_stop = '\n';
     if (!nf_reader_more(reader, error))
         return false;
     if (nf_reader_starts_with(reader, "\xff\xfe") || nf_reader_starts_with(reader, "\xfe\xff"))
         return turn_to_utf16(reader, error);
     reader->at += nf_reader_starts_with(reader, "\xef\xbb\xbf") ? 3 : 0;
     return true;
+}
+
+bool nf_reader_open(struct nf_reader *reader, const char *path, size_t limit,
+                    struct nf_error *error)
+{
+    *reader = (struct nf_reader){path ? path : "standard input", path ? fopen(path, "rbe") : stdin,
+                                 limit};
+    if (!reader->file)
+        return nf_fail(error, NETFOLD_ERR_INVALID, "cannot read %s: %s", path,
+                       nf_errno_text(errno));
+    return start(reader, error);
+}
+
+bool nf_reader_open_source(struct nf_reader *reader, const char *name, nf_source_fn *source,
+                           void *context, size_t limit, struct nf_error *error)
+{
+    *reader = (struct nf_reader){name, .limit = limit, .source = source, .context = context};
+    return start(reader, error);
 }
 
 void nf_reader_close(struct nf_reader *reader)
@@ -128,6 +154,29 @@ void nf_reader_close(struct nf_reader *reader)
     *reader = (struct nf_reader){0};
 }
 
+/* memchr() is many times as fast as a loop. It gets a window, so that a file whose lines end in CR
+ * is not searched to the buffer's end for each line's LF. */
+static const char *find_line_end(const char *at, const char *end)
+{
+    for (; at < end; at += nf_min(WINDOW, (size_t)(end - at))) {
+        size_t size = nf_min(WINDOW, (size_t)(end - at));
+        const char *feed = memchr(at, '\n', size);
+        const char *carriage = memchr(at, '\r', feed ? (size_t)(feed - at) : size);
+
+        if (carriage || feed)
+            return carriage ? carriage : feed;
+    }
+    return end;
+}
+
+/* A line feed follows the bytes. */
+static const char *find_word_end(const char *at)
+{
+    while (!stops[(uint8_t)*at])
+        at++;
+    return at;
+}
+
 /* Finds the size of the next piece, which a stop or the file's end follows. */
 static bool find_stop(struct nf_reader *reader, enum stop stop, size_t *size,
                       struct nf_error *error)
@@ -136,8 +185,7 @@ static bool find_stop(struct nf_reader *reader, enum stop stop, size_t *size,
         const char *at = reader->at + seen;
 
         *reader->end = '\n';
-        while (!(stops[(uint8_t)*at] & stop))
-            at++;
+        at = stop == LINE_END ? find_line_end(at, reader->end) : find_word_end(at);
         *size = seen = (size_t)(at - reader->at);
         if (seen > reader->limit)
             return nf_fail_at(error, reader->path, reader->line, "a %s is over %zu bytes long",

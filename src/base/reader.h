@@ -14,6 +14,9 @@ enum nf_read {
     NF_READ_FAILED
 };
 
+/* Writes `*size` bytes, or fewer at the end, and sets `*size` to their number. */
+typedef bool nf_source_fn(void *context, char *bytes, size_t *size, struct nf_error *error);
+
 struct nf_reader {
     const char *path;
     FILE *file;
@@ -26,6 +29,8 @@ struct nf_reader {
     uint64_t line;  /* The line of the last piece, counted from 1. */
     char last_stop; /* The byte that ended the last piece. */
 
+    nf_source_fn *source; /* It takes the place of `file`, or is NULL. */
+    void *context;
     char *buffer;
     size_t capacity;
     char *wide; /* NULL, or UTF-16 that is yet to be turned */
@@ -36,10 +41,15 @@ struct nf_reader {
 /* NULL stands for standard input. The first bytes are there on return. Close it even on failure. */
 bool nf_reader_open(struct nf_reader *reader, const char *path, size_t limit,
                     struct nf_error *error);
+bool nf_reader_open_source(struct nf_reader *reader, const char *name, nf_source_fn *source,
+                           void *context, size_t limit, struct nf_error *error);
 void nf_reader_close(struct nf_reader *reader);
 
 /* Reads on, which moves the bytes. No more than `limit` bytes may be waiting. */
 bool nf_reader_more(struct nf_reader *reader, struct nf_error *error);
+
+/* Reads on if no bytes are waiting. If there are still none, the file has ended. */
+bool nf_reader_refill(struct nf_reader *reader, struct nf_error *error);
 
 /* Of the bytes that are waiting. */
 bool nf_reader_starts_with(const struct nf_reader *reader, const char *mark);

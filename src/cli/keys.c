@@ -8,28 +8,40 @@
 #include <stdlib.h>
 #include <string.h>
 
+static bool read_separator(const char *text, char *separator, struct nf_error *error)
+{
+    *separator = *text;
+    if (strcasecmp(text, "tab") == 0 || strcmp(text, "\\t") == 0)
+        *separator = '\t';
+    else if (strcasecmp(text, "blanks") == 0)
+        *separator = NF_CSV_BLANKS;
+    else if (strlen(text) != 1 || strchr("\"\r\n", *text))
+        return nf_fail(error, NETFOLD_ERR_INVALID,
+                       "--separator: '%.16s' is not 'tab', 'blanks' or one character", text);
+    return true;
+}
+
+static const char *decimal_name(unsigned mark)
+{
+    return (const char *[]){".", ","}[mark];
+}
+
 static bool settle(struct nf_item_flags *flags, struct nf_error *error)
 {
     struct nf_item_source *source = &flags->source;
-    const char *separator = flags->separator;
-    unsigned key = NF_BY_SOURCE;
+    unsigned mark = 0;
 
-    if (source->words + !!source->column + !!flags->key > 1)
+    if (source->words + !!source->column + !!source->key > 1)
         return nf_fail(error, NETFOLD_ERR_INVALID, "give only one of --words, --column and --key");
-    if (!source->column && (separator || source->header))
+    if (!source->column && (flags->separator || source->header))
         return nf_fail(error, NETFOLD_ERR_INVALID, "--separator and --header need --column");
-    if (separator && (strcasecmp(separator, "tab") == 0 || strcmp(separator, "\\t") == 0))
-        separator = "\t";
-    if (separator && (strlen(separator) != 1 || strchr("\"\r\n", *separator)))
-        return nf_fail(error, NETFOLD_ERR_INVALID,
-                       "--separator: '%.16s' is not 'tab' or one character", separator);
-    if (flags->key &&
-        !nf_parse_choice("--key", flags->key, nf_packet_key_name, NF_PACKET_KEY_COUNT, &key, error))
+    if (flags->decimal && !source->sum)
+        return nf_fail(error, NETFOLD_ERR_INVALID, "--decimal needs --sum");
+    if (flags->decimal &&
+        !nf_parse_choice("--decimal", flags->decimal, decimal_name, 2, &mark, error))
         return false;
-    source->separator = (char)(separator ? *separator : 0);
-    source->has_packet_key = flags->key != NULL;
-    source->packet_key = (enum nf_packet_key)key;
-    return true;
+    source->decimal = (char)(flags->decimal ? *decimal_name(mark) : 0);
+    return !flags->separator || read_separator(flags->separator, &source->separator, error);
 }
 
 void nf_cli_read_items(const struct nf_command *command, struct nf_item_flags *flags,
@@ -52,7 +64,9 @@ bool nf_cli_mention_keyless(struct nf_items *items)
         return false;
     if (all > 0)
         nf_log("warning: %" PRIu64 " of the %s, and were left out", all,
-               items->source->column ? "rows had an empty cell" : "packets had no such key");
+               items->source->column                       ? "rows had an empty cell, or none"
+               : items->source->key && !items->has_packets ? "lines had no such key"
+                                                           : "packets had no such key");
     return true;
 }
 

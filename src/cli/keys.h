@@ -8,26 +8,29 @@
 struct nf_item_flags {
     struct nf_item_source source;
     const char *separator;
-    const char *key;
+    const char *decimal;
 };
 
 // clang-format off
 #define NF_ITEM_OPTIONS(flags) \
     {"words", 'w', NULL, "the keys are words, between white space", .flag = &(flags).source.words}, \
-    {"column", 'c', "COLUMN", "the keys are in this column of a CSV file: its name, or its number from 1", \
+    {"column", 'c', "COLUMN", "the keys are in this column of a table or a log: its name, or its number from 1", \
      .text = &(flags).source.column}, \
     {"header", 0, NULL, "skip the first row, though the columns go by their numbers", \
      .flag = &(flags).source.header}, \
-    {"separator", 0, "CHAR", "between cells, or 'tab' (the likeliest of , ; | and tab)", \
+    {"separator", 0, "CHAR", "between cells, or 'tab', or 'blanks' as in awk (the likeliest)", \
      .text = &(flags).separator}, \
-    {"key", 0, "NAME", "of a packet: src, dst, pair, flow, sport or dport (src)", .text = &(flags).key}, \
-    {"sum", 0, "COLUMN", "add up this column, or the packets' 'bytes', in place of counting", \
-     .text = &(flags).source.sum}
+    {"key", 0, "NAME", "of JSON Lines, such as user.name; of a packet: src, dst, pair, flow, sport or dport (src)", \
+     .text = &(flags).source.key}, \
+    {"sum", 0, "COLUMN", "add up this column or JSON key, or the packets' 'bytes', in place of counting", \
+     .text = &(flags).source.sum}, \
+    {"decimal", 0, "MARK", "'.' or ',' in the numbers to add up (what the column shows)", .text = &(flags).decimal}
 // clang-format on
 
-#define NF_ITEMS_HELP                                                                            \
-    "The keys are the lines of the files, or their words, a CSV column, or the addresses in a\n" \
-    "pcap file. {rank} in a path stands for the rank, and '-' for standard input."
+#define NF_ITEMS_HELP                                                                              \
+    "The keys are the lines of the files, their words, a column, a key of JSON Lines, or the\n"    \
+    "addresses in a pcap file. A file may be compressed with gzip, xz or zstd. {rank} in a path\n" \
+    "stands for the rank, and '-' for standard input."
 
 /* Exits on wrong usage. */
 void nf_cli_read_items(const struct nf_command *command, struct nf_item_flags *flags,

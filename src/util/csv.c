@@ -162,6 +162,7 @@ enum nf_read nf_csv_next(struct nf_csv *csv, struct nf_error *error)
 
     if (read != NF_READ_ONE || (csv->cells.count >= csv->width && csv->filled <= csv->width))
         return read;
+    csv->is_uneven = true;
     (void)nf_fail_at(error, csv->reader->path, csv->line, "it has %u cells, and the table %u%s",
                      csv->cells.count, csv->width,
                      csv->filled > csv->width ? "; quote those that hold the separator" : "");

@@ -23,6 +23,7 @@ struct nf_csv {
     uint32_t width;  /* The number of cells that a row must have. */
     uint32_t widest; /* The most cells in one of the first rows. */
     uint32_t usual_filled;
+    bool is_uneven;  /* nf_csv_next() has met a row of another width. */
     bool has_quoted; /* A cell has been in quotes. */
     char *text;
 };

@@ -12,14 +12,12 @@
 /* All of them are in version 3.3.3, which RHEL 8 has. */
 #define NF_LIBARCHIVE_FUNCTIONS(X)       \
     X(archive_error_string)              \
+    X(archive_read_append_filter)        \
     X(archive_read_data)                 \
     X(archive_read_free)                 \
     X(archive_read_new)                  \
     X(archive_read_next_header)          \
     X(archive_read_open)                 \
-    X(archive_read_support_filter_gzip)  \
-    X(archive_read_support_filter_xz)    \
-    X(archive_read_support_filter_zstd)  \
     X(archive_read_support_format_empty) \
     X(archive_read_support_format_raw)
 

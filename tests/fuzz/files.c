@@ -232,12 +232,10 @@ static void read_items(struct input input)
     uint8_t choice = take_byte(&input);
     char *paths[] = {(char *)as_file("items", input), NULL};
     unsigned kind = choice % 5; /* lines, words, named columns, a numbered one, packets */
-    const struct nf_item_source source = {paths,
-                                          .words = kind == 1,
-                                          .column = (const char *[5]){[2] = "name", "2"}[kind],
-                                          .sum = kind == 2 ? "size" : NULL,
-                                          .has_packet_key = kind == 4,
-                                          .packet_key = choice / 5 % NF_PACKET_KEY_COUNT};
+    const struct nf_item_source source = {
+        paths, .words = kind == 1, .column = (const char *[5]){[2] = "name", "2"}[kind],
+        .sum = kind == 2 ? "size" : NULL,
+        .key = kind == 4 ? nf_packet_key_name(choice / 5 % NF_PACKET_KEY_COUNT) : NULL};
     struct nf_tool tool = {.size = 1};
     struct nf_items items = {&tool, &source};
     enum nf_read outcome = NF_READ_ONE;

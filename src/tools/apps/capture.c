@@ -41,10 +41,10 @@ static const struct nf_packages packages = {.debian = "libpcap0.8", .rhel = "lib
 /* The reader has the first bytes, and a pipe cannot be rewound. So libpcap reads through it. */
 static ssize_t pass_on(void *cookie, char *bytes, size_t size)
 {
-    struct nf_reader *reader = cookie;
-    struct nf_error error;
+    struct nf_capture *capture = cookie;
+    struct nf_reader *reader = capture->reader;
 
-    if (reader->at == reader->end && !reader->ended && !nf_reader_more(reader, &error))
+    if (capture->fault.status != NETFOLD_OK || !nf_reader_refill(reader, &capture->fault))
         return -1;
     size = nf_min(size, (size_t)(reader->end - reader->at));
     memcpy(bytes, reader->at, size);
@@ -72,7 +72,7 @@ static bool find_link(struct nf_capture *capture, struct nf_error *error)
     return nf_fail(error, NETFOLD_ERR_INVALID,
                    "%s has link type %d; netfold reads Ethernet, Linux's cooked captures, HDLC, "
                    "loopback and raw IP",
-                   capture->path, type);
+                   capture->reader->path, type);
 }
 
 bool nf_capture_open(struct nf_capture *capture, struct nf_reader *reader, struct nf_error *error)
@@ -82,10 +82,11 @@ bool nf_capture_open(struct nf_capture *capture, struct nf_reader *reader, struc
 
     if (!nf_library_load(NF_PCAP_LIBRARY, packages, names, &library, error))
         return false;
-    FILE *stream = fopencookie(reader, "r", (cookie_io_functions_t){.read = pass_on});
+    *capture = (struct nf_capture){.reader = reader};
+    FILE *stream = fopencookie(capture, "r", (cookie_io_functions_t){.read = pass_on});
     if (!stream)
         return nf_fail_memory(error);
-    *capture = (struct nf_capture){library.pcap_fopen_offline(stream, fault), reader->path};
+    capture->pcap = library.pcap_fopen_offline(stream, fault);
     if (capture->pcap)
         return find_link(capture, error);
     fclose(stream);
@@ -107,11 +108,15 @@ enum nf_read nf_capture_next(struct nf_capture *capture, enum nf_packet_key key,
     int status = library.pcap_next_ex(capture->pcap, &header, &packet);
 
     capture->packets++;
+    if (capture->fault.status != NETFOLD_OK) {
+        *error = capture->fault;
+        return NF_READ_FAILED;
+    }
     if (status == PCAP_ERROR_BREAK)
         return NF_READ_END;
     if (status != 1) {
-        nf_error_set(error, NETFOLD_ERR_INVALID, "%s: packet %" PRIu64 ": %s", capture->path,
-                     capture->packets, library.pcap_geterr(capture->pcap));
+        nf_error_set(error, NETFOLD_ERR_INVALID, "%s: packet %" PRIu64 ": %s",
+                     capture->reader->path, capture->packets, library.pcap_geterr(capture->pcap));
         return NF_READ_FAILED;
     }
     *item = (netfold_pair){capture->text,

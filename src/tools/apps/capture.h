@@ -5,10 +5,11 @@
 #include "base/reader.h"
 #include "tools/apps/packets.h"
 
-/* A zeroed capture is closed. */
+/* A zeroed capture is closed. An open one must not move. */
 struct nf_capture {
     struct pcap *pcap;
-    const char *path;
+    struct nf_reader *reader;
+    struct nf_error fault; /* Why the reader failed, which libpcap cannot pass on. */
     struct nf_link_layer link;
     uint64_t packets;
     char text[NF_PACKET_KEY_SIZE];

@@ -1,6 +1,7 @@
 """The manual against the program. Its commands are taken from the pages themselves."""
 
 import functools
+import gzip
 import json
 import re
 import shlex
@@ -90,6 +91,7 @@ def folder(tmp_path):
         "fabric.txt": IBNETDISCOVER,
         "archive.tar": "any bytes",
         "suspects.txt": "192.0.2.1\n",
+        "events.jsonl": '{"user": {"name": "a"}, "bytes": 1}\n',
     }
     arrays = {"images": models.normal(3, 4), "labels": np.arange(3)}
     for rank in range(8):
@@ -99,6 +101,7 @@ def folder(tmp_path):
         (tmp_path / name).write_text(text)
     for name, array in arrays.items():
         np.save(tmp_path / f"{name}.npy", array)
+    (tmp_path / "access.log.gz").write_bytes(gzip.compress(b"a b c d e f g\n"))
     (tmp_path / "today.pcap").write_bytes(pcap(FRAMES))
     models.save(tmp_path / "fashion.onnx", models.mlp(4, 3))
     return tmp_path

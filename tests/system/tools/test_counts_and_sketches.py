@@ -1,7 +1,6 @@
 """netfold count and netfold sketch, and the files that both read."""
 
 import collections
-import gzip
 import json
 import os
 import random
@@ -127,7 +126,7 @@ def test_tables(tmp_path, text, flags):
         (b"a,b\n1,2.5\n", "-c a --sum b", "in, line 2: column b: '2.5' is not a whole number"),
         (b"a,9223372036854775807\na,1\n", "-c 1 --sum 2", "values may add up to 2^63"),
         (b"a\n" + bytes(2**20 + 1), "", "in, line 2: a line is over 1048576 bytes"),
-        (gzip.compress(b"a\n"), "", "is compressed"),
+        (pcap(FRAMES), "--key host", "--key: 'host' is not one of: src"),
         (b"a\n", "--key src", "is no pcap file"),
     ],
     ids=range(12),
