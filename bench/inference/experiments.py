@@ -13,12 +13,13 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-import onnxruntime
 from numpy.typing import NDArray
 
 from controller.experiments import BITS, BUSY, FOUR, PORT, SETTLING, WATCHING
 from harness.cluster import SWITCH, Job, metric, on
 from harness.runners import NETFOLD
+
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 
 Floats = NDArray[np.float32]
 
@@ -32,6 +33,8 @@ CLIENTS = 16  # on each host that floods
 
 def bind(path: str, given: Floats, result: Floats) -> Callable[[], None]:
     """ONNX Runtime on one thread, at its quickest: it reads and writes these arrays in place."""
+    import onnxruntime
+
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = options.inter_op_num_threads = 1
     session = onnxruntime.InferenceSession(path, options, ["CPUExecutionProvider"])

@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import importlib.metadata
 import json
 import os
 import shutil
@@ -15,13 +16,13 @@ from typing import Any
 
 import numpy as np
 import onnx
-import onnxruntime
 
 from harness.paths import BUILD, ROOT
 from harness.report import DOCS, save, start_figure, table
 from harness.runners import NETFOLD, TORCH_VARIABLES, run_experiment
 from harness.steal_time import undisturbed
 from inference.experiments import CLASSES, CLIENTS, MODEL, NAME, bind, time_calls
+from inference.real_models import real_models
 
 FOLDER = BUILD / "inference"
 ROUNDS = 5
@@ -113,7 +114,16 @@ def engine() -> str:
     for title, name in inputs.items():
         own, peer, empty = [], [], []
         for _ in range(ROUNDS):
-            flags = ["--model", MODEL, "--repeat", RUNS, f"{name}.npy", "out.npy"]
+            flags = [
+                "--model",
+                MODEL,
+                "--engine",
+                "digital",
+                "--repeat",
+                RUNS,
+                f"{name}.npy",
+                "out.npy",
+            ]
             own.append(undisturbed(partial(infer, *flags))["measured"])
             peer.append(undisturbed(partial(time_peer, MODEL, np.load(f"{name}.npy"), CLASSES)))
             empty.append(time_peer("empty.onnx", np.ones((1, 1), np.float32), 1))
@@ -123,7 +133,11 @@ def engine() -> str:
     scores = np.empty((len(images), CLASSES), np.float32)
     bind(MODEL, images, scores)()
     headings = ["784-300-100-10 on one thread", "netfold, µs"]
-    headings += [f"ONNX Runtime {onnxruntime.__version__}, µs", "less an empty call", "Speed"]
+    headings += [
+        f"ONNX Runtime {importlib.metadata.version('onnxruntime')}, µs",
+        "less an empty call",
+        "Speed",
+    ]
     return (
         f"{table(headings, rows)}\n\nOn the {len(images):,} test images, the scores differ by at "
         f"most {abs(scores - np.load('scores.npy')).max():.1e}."
@@ -226,6 +240,7 @@ def photons() -> str:
 STUDIES: dict[str, Callable[[], str]] = {
     "engine": engine,
     "serving": serving,
+    "real-models": real_models,
     "flood": flood,
     "photons": photons,
 }

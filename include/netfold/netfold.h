@@ -52,6 +52,8 @@ typedef enum netfold_type {
     NETFOLD_INT64_INT32 = 17,
     NETFOLD_FLOAT64_INT64 = 18,
     NETFOLD_INT64_INT64 = 19,
+    NETFOLD_STRING = 253, /* these two are only for queries to models */
+    NETFOLD_BOOL = 254,
     NETFOLD_CUSTOM = 255 /* what a plugin's operator defines */
 } netfold_type;
 
@@ -362,8 +364,8 @@ typedef struct netfold_model netfold_model;
 
 #define NETFOLD_AXES_MAX 8
 
-/* Dense, in C's order, of a type from NETFOLD_INT8 to NETFOLD_FLOAT64. Booleans are NETFOLD_UINT8.
- */
+/* Dense, in C's order. The type is one from NETFOLD_INT8 to NETFOLD_FLOAT64, or NETFOLD_BOOL, with
+ * a byte for each element, or NETFOLD_STRING: UTF-8 strings in a row, each of which ends in NUL. */
 typedef struct netfold_tensor {
     const void *data;
     netfold_type type;
@@ -371,18 +373,36 @@ typedef struct netfold_tensor {
     uint64_t shape[NETFOLD_AXES_MAX];
 } netfold_tensor;
 
+/* An input or an output of a model. A map has `keys`, with one for each place along the tensor's
+ * last axis, and a sequence of maps has a row for each. Any other value's `keys` has no axes. */
+typedef struct netfold_value {
+    const char *name; /* an input without one is known by its place */
+    netfold_tensor tensor;
+    netfold_tensor keys;
+} netfold_value;
+
 /* `via` is "host:port", or NULL for the first of NETFOLD_AGG. The key is NETFOLD_KEY_FILE. A query
  * fails once it has not advanced for `timeout` seconds; 0 means 5. This call sends nothing. */
 netfold_status netfold_model_open(const char *via, const char *name, double timeout,
                                   netfold_model **model);
 
-/* Waits for the answer, whose data lasts until the handle's next query or its end. So a handle is
- * for one thread at a time. Both tensors have up to 64 MiB. The handle outlives any error. */
+/* Waits for the outputs, which last until the handle's next query or its end. So a handle is for
+ * one thread at a time. The inputs have up to 64 MiB, and so do the outputs. The handle outlives
+ * any error. */
+netfold_status netfold_model_run(netfold_model *model, const netfold_value *inputs,
+                                 size_t input_count, const netfold_value **outputs,
+                                 size_t *output_count);
+
+/* A query for the names of the model's inputs, which come as strings along one axis. */
+netfold_status netfold_model_input_names(netfold_model *model, netfold_tensor *names);
+
+/* Runs a model with one input, and gives its first output. Booleans come as NETFOLD_UINT8. */
 netfold_status netfold_model_query(netfold_model *model, const netfold_tensor *input,
                                    netfold_tensor *output);
 
-/* Reads a count over all its queries: "answers", those of them that were "passed_on" or "modelled"
- * by the photonic engine, "resent_datagrams", or "dropped_datagrams", which failed their check. */
+/* Reads a count over all its queries: "answers", those of them that were "passed_on", "modelled" by
+ * the photonic engine or run by "onnxruntime", "resent_datagrams", or "dropped_datagrams", which
+ * failed their check. */
 netfold_status netfold_model_counter(const netfold_model *model, const char *name, uint64_t *value);
 
 /* NULL is allowed. */

@@ -49,7 +49,8 @@ _SIGNATURES: dict[str, list[type]] = {
     "task": [c_void_p, c_int, c_int, c_void_p, c_void_p, c_void_p],
     "reduce_by_key": [c_void_p, c_void_p, c_uint64, c_int, c_int, c_int, c_void_p, c_void_p],
     "model_open": [c_char_p, c_char_p, c_double, c_void_p],
-    "model_query": [c_void_p, c_void_p, c_void_p],
+    "model_run": [c_void_p, c_char_p, c_size_t, c_void_p, c_void_p],
+    "model_input_names": [c_void_p, c_char_p],
     "model_counter": [c_void_p, c_char_p, c_void_p],
     "model_close": [c_void_p],
 }

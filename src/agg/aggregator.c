@@ -167,7 +167,7 @@ void nf_agg_announce(const struct nf_agg *agg)
         nf_log_event(NF_INFO, "attached", "{so ss}", "interface", nf_json_text(interface->name),
                      "xdp", interface->native ? "native" : "generic");
     nf_dataplane_announce(agg->admission.dataplane);
-    if (agg->config.serving.is_photonic)
+    if (agg->config.serving.engine.kind == NF_ENGINE_PHOTONIC)
         nf_log_event(NF_WARNING, "answers come from a numerical model of optical hardware", "{}");
 }
 

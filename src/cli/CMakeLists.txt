@@ -3,7 +3,7 @@ netfold_layer(cli
   SOURCES agg.c bench.c cli.c compare.c controller.c daemon.c doctor.c exec.c
           infer.c infer_sweep.c keygen.c keys.c lab.c network.c optics.c
           optics_schedule.c plan.c reduce.c run.c serving.c sim.c simulate.c
-          status.c status_text.c tensors.c token.c tool.c topo.c stubs.c)
+          status.c status_text.c tensors.c tensors_text.c token.c tool.c topo.c stubs.c)
 if(XXHASH_FOUND AND ISAL_FOUND)
   target_sources(nf_cli PRIVATE ec.c)
 endif()

@@ -7,6 +7,7 @@
 #include "inference/evaluate/timing.h"
 #include "inference/query/datagram.h"
 
+#include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -22,11 +23,11 @@ struct request {
     bool json;
 
     struct nf_arena arena;
-    struct nf_model model;
+    struct nf_runner *runner;
     netfold_model *remote;
-    uint32_t inputs;
-    uint32_t outputs;
-    struct nf_tensor *tensors; /* The inputs, and then the outputs. */
+    uint32_t files;
+    uint32_t inputs;           /* The first so many files. The outputs follow. */
+    struct nf_tensor *tensors; /* Of the inputs. */
     json_t *report;
     struct nf_error error;
 };
@@ -45,51 +46,72 @@ json_t *nf_infer_describe_costs(const struct nf_photonic *photonic,
                      work->detected / (double)nf_max(work->macs, 1));
 }
 
+static json_t *start_report(enum nf_engine_kind engine)
+{
+    return json_pack("{si ss sb}", "version", 1, "engine", nf_engine_name(engine), "modelled",
+                     engine == NF_ENGINE_PHOTONIC);
+}
+
 static bool run_locally(struct request *request)
 {
-    const struct nf_photonic *photonic =
-        request->serving.is_photonic ? &request->serving.photonic : NULL;
     struct nf_error *error = &request->error;
-    struct nf_photonic_work work;
 
-    if (!nf_time_local_model(&request->runs, &request->model, photonic, &work, error))
+    if (!nf_time_local_model(&request->runs, request->runner, error))
         return nf_fail(error, error->status, "%s: %s", request->path, error->message);
-    request->report =
-        json_pack("{si ss sb so*}", "version", 1, "engine", photonic ? "photonic" : "digital",
-                  "modelled", photonic != NULL, "modelled_sample",
-                  photonic ? nf_infer_describe_costs(photonic, &work) : NULL);
+    struct nf_photonic_work work = nf_runner_counts(request->runner).work;
+    request->report = start_report(request->runner->engine);
+    if (request->runner->engine == NF_ENGINE_PHOTONIC)
+        json_object_set_new(request->report, "modelled_sample",
+                            nf_infer_describe_costs(&request->serving.engine.photonic, &work));
     return true;
+}
+
+static uint64_t read_counter(const netfold_model *model, const char *name)
+{
+    uint64_t value = 0;
+
+    netfold_model_counter(model, name, &value);
+    return value;
+}
+
+static enum nf_engine_kind engine_of(const netfold_model *model)
+{
+    if (read_counter(model, "modelled") > 0)
+        return NF_ENGINE_PHOTONIC;
+    return read_counter(model, "onnxruntime") > 0 ? NF_ENGINE_ONNXRUNTIME : NF_ENGINE_DIGITAL;
 }
 
 static bool run_remotely(struct request *request)
 {
     static const char *const counters[] = {"answers", "passed_on", "resent_datagrams",
                                            "dropped_datagrams"};
-    uint64_t value = 0;
 
     if (!nf_time_served_model(&request->runs, request->remote, &request->error))
         return false;
-    netfold_model_counter(request->remote, "modelled", &value);
-    request->report = json_pack("{si ss sb}", "version", 1, "engine",
-                                value ? "photonic" : "digital", "modelled", value > 0);
-    for (size_t i = 0; i < NF_LENGTH(counters); i++) {
-        netfold_model_counter(request->remote, counters[i], &value);
-        json_object_set_new(request->report, counters[i], json_integer((json_int_t)value));
-    }
+    request->report = start_report(engine_of(request->remote));
+    for (size_t i = 0; i < NF_LENGTH(counters); i++)
+        json_object_set_new(request->report, counters[i],
+                            json_integer((json_int_t)read_counter(request->remote, counters[i])));
     return true;
 }
 
+/* Only a run shows how many outputs there are, since each item of a sequence is one. */
 static bool save_outputs(struct request *request, char *const *paths)
 {
-    struct nf_output *files = NF_NEW(&request->arena, struct nf_output, request->outputs);
+    const struct nf_values *outputs = &request->runs.outputs;
+    struct nf_output *files = NF_NEW(&request->arena, struct nf_output, outputs->count);
     struct nf_error *error = &request->error;
-    bool ok = true;
+    bool ok =
+        request->files == request->inputs + outputs->count ||
+        nf_fail(error, NETFOLD_ERR_INVALID,
+                "the model needs a file for each of its %u inputs and %zu outputs, and got %u",
+                request->inputs, outputs->count, request->files);
 
-    for (uint32_t i = 0; ok && i < request->outputs; i++)
+    for (size_t i = 0; ok && i < outputs->count; i++)
         ok = nf_output_open(&files[i], paths[i], 0, error) &&
-             nf_tensor_save(&request->tensors[request->inputs + i], &files[i], error) &&
+             nf_tensor_save(&outputs->at[i].tensor, &files[i], error) &&
              nf_output_sync(&files[i], error);
-    for (uint32_t i = 0; i < request->outputs; i++) {
+    for (size_t i = 0; i < outputs->count; i++) {
         ok = ok && nf_output_commit(&files[i], NF_REPLACING, error);
         nf_output_close(&files[i]);
     }
@@ -122,49 +144,63 @@ static void print_report(struct request *request)
                times.runs_per_second);
 }
 
-static bool open_model(struct request *request, uint32_t files)
+/* Two files are an input and an output, so the node need not be asked. */
+static bool open_remote(struct request *request, netfold_tensor *names)
 {
-    request->inputs = request->outputs = 1;
-    if (request->path) {
-        if (!nf_model_load(&request->model, request->path, &request->error))
-            return false;
-        request->inputs = request->model.inputs.count;
-        request->outputs = request->model.outputs.count;
-    } else {
-        netfold_status status = netfold_model_open(request->via, request->name,
-                                                   nf_seconds(request->timeout), &request->remote);
+    netfold_status status = netfold_model_open(request->via, request->name,
+                                               nf_seconds(request->timeout), &request->remote);
 
-        if (status != NETFOLD_OK)
-            return nf_fail(&request->error, status, "%s", netfold_last_error());
-    }
-    return files == request->inputs + request->outputs ||
-           nf_fail(&request->error, NETFOLD_ERR_INVALID,
-                   "the model needs a file for each of its %u inputs and %u outputs, and got %u",
-                   request->inputs, request->outputs, files);
+    *names = (netfold_tensor){.shape = {1}};
+    if (status == NETFOLD_OK && request->files != 2)
+        status = netfold_model_input_names(request->remote, names);
+    return status == NETFOLD_OK || nf_fail(&request->error, status, "%s", netfold_last_error());
+}
+
+static bool open_local(struct request *request, netfold_tensor *names)
+{
+    request->runner =
+        nf_runner_open(request->path, &request->serving.engine, NULL, &request->error);
+    if (request->runner)
+        *names = request->runner->input_names;
+    return request->runner != NULL;
+}
+
+static bool open_model(struct request *request)
+{
+    netfold_tensor names;
+
+    if (!(request->path ? open_local(request, &names) : open_remote(request, &names)))
+        return false;
+    if (names.shape[0] >= request->files || names.shape[0] > NF_VALUES_MAX)
+        return nf_fail(&request->error, NETFOLD_ERR_INVALID,
+                       "the model needs a file for each of its %" PRIu64
+                       " inputs and then for each output, and got %u",
+                       names.shape[0], request->files);
+    request->runs.inputs.count = request->inputs = (uint32_t)names.shape[0];
+    return true;
 }
 
 static bool infer(struct request *request, char *const *paths)
 {
-    uint32_t files = 0;
-
-    while (paths[files])
-        files++;
-    request->tensors = NF_NEW(&request->arena, struct nf_tensor, files);
+    while (paths[request->files])
+        request->files++;
+    request->tensors = NF_NEW(&request->arena, struct nf_tensor, request->files);
     request->runs.times = NF_NEW(&request->arena, nf_time, request->runs.count);
-    bool ok = open_model(request, files);
-    request->runs.inputs = request->tensors;
-    request->runs.outputs = ok ? request->tensors + request->inputs : NULL;
-    for (uint32_t i = 0; ok && i < request->inputs; i++)
+    bool ok = open_model(request);
+    for (uint32_t i = 0; ok && i < request->inputs; i++) {
         ok = nf_tensor_load(&request->tensors[i], paths[i], &request->error);
+        request->runs.inputs.at[i].tensor = nf_tensor_export(&request->tensors[i]);
+    }
     ok = ok && (request->path ? run_locally(request) : run_remotely(request)) &&
          save_outputs(request, paths + request->inputs);
     if (ok)
         print_report(request);
-    for (uint32_t i = 0; i < files; i++)
+    for (uint32_t i = 0; i < request->inputs; i++)
         nf_tensor_free(&request->tensors[i]);
     json_decref(request->report);
+    nf_timed_runs_free(&request->runs);
     netfold_model_close(request->remote);
-    nf_model_free(&request->model);
+    nf_runner_close(request->runner);
     nf_arena_free(&request->arena);
     return ok;
 }

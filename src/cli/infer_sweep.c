@@ -53,9 +53,10 @@ static bool sets_what_is_swept(const struct nf_photonic *given)
     struct nf_serving usual;
 
     nf_cli_read_serving(&nf_command_infer_sweep, "photonic", &usual);
-    return given->photons != usual.photonic.photons || given->dac_bits != usual.photonic.dac_bits ||
-           given->adc_bits != usual.photonic.adc_bits ||
-           given->table_bits != usual.photonic.table_bits;
+    return given->photons != usual.engine.photonic.photons ||
+           given->dac_bits != usual.engine.photonic.dac_bits ||
+           given->adc_bits != usual.engine.photonic.adc_bits ||
+           given->table_bits != usual.engine.photonic.table_bits;
 }
 
 static bool read_lists(struct nf_curves *curves, const char *photons, const char *bits,
@@ -112,15 +113,15 @@ static int run(int argc, char **argv)
         return nf_cli_misuse(&nf_command_infer_sweep, "--model is missing");
     if (!arguments.operands[0])
         return nf_cli_misuse(&nf_command_infer_sweep, "an argument is missing");
-    if (!serving.is_photonic)
+    if (serving.engine.kind != NF_ENGINE_PHOTONIC)
         return nf_cli_misuse(&nf_command_infer_sweep, "a sweep needs the photonic engine");
-    if (sets_what_is_swept(&serving.photonic))
+    if (sets_what_is_swept(&serving.engine.photonic))
         return nf_cli_misuse(&nf_command_infer_sweep,
                              "a sweep takes its photons and bits from --photons and --bits alone");
     if (!read_lists(&sweep.curves, photons, bits, &error))
         return nf_cli_misuse(&nf_command_infer_sweep, error.message);
     sweep.labels_path = arguments.operands[1];
-    sweep.photonic = serving.photonic;
+    sweep.photonic = serving.engine.photonic;
     sweep.curves.title =
         sweep.labels_path
             ? "Accuracy of the photonic engine (a numerical model)"

@@ -1,4 +1,5 @@
 #include "cli/cli.h"
+#include "inference/runner/worker.h"
 #include "proto/wire.h"
 #include "reduce/kernels.h"
 
@@ -26,6 +27,8 @@ int main(int argc, char **argv)
 {
     int status = NF_EXIT_OK;
 
+    if (argc == 2 && strcmp(argv[1], NF_MODEL_WORKER_ARGUMENT) == 0)
+        nf_model_worker_main();
     if (argc > 1 && strcmp(argv[1], "--version") == 0)
         printf("netfold %s (protocol %d, %s kernels)\n", netfold_version(), NF_PROTOCOL_VERSION,
                nf_kernels_fastest()->name);

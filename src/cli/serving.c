@@ -9,8 +9,7 @@ void nf_cli_read_serving(const struct nf_command *command, const char *engine,
 {
     struct nf_error error;
 
-    if (!nf_engine_parse(engine ? engine : "digital", &serving->is_photonic, &serving->photonic,
-                         &error) ||
+    if (!nf_engine_parse(engine ? engine : "auto", &serving->engine, &error) ||
         !nf_model_registry_check_names(serving, &error))
         exit(nf_cli_misuse(command, error.message));
 }

@@ -7,7 +7,7 @@
 
 // clang-format off
 #define NF_ENGINE_OPTION(engine)                                                                   \
-    {"engine", 0, "NAME", "digital, or the numerical model photonic[:KEY=VALUE,...] (digital)",    \
+    {"engine", 0, "NAME", "auto, onnxruntime, digital or photonic, with any :KEY=VALUE (auto)",    \
      .text = &(engine)}
 #define NF_SERVING_OPTIONS(serving, engine)                                                        \
     {"model", 0, "NAME=FILE", "answer queries to this ONNX model; may be repeated",                \
@@ -15,7 +15,7 @@
     NF_ENGINE_OPTION(engine)
 // clang-format on
 
-/* Sets the engine, which is digital if `engine` is NULL, and checks the models' names. Exits on
+/* Sets the engine, which is "auto" if `engine` is NULL, and checks the models' names. Exits on
  * wrong usage. */
 void nf_cli_read_serving(const struct nf_command *command, const char *engine,
                          struct nf_serving *serving);

@@ -1,5 +1,6 @@
 #include "cli/tensors.h"
 
+#include "cli/tensors_text.h"
 #include "tools/apps/transpose.h"
 
 #include <string.h>
@@ -11,7 +12,7 @@ static bool read_array(struct nf_tensor *tensor, struct nf_file *file, struct nf
     const char *path = file->path;
     struct nf_array array = {.is_npy = true};
     struct nf_dims shape = {0};
-    bool ok = nf_array_read(&array, file, NULL, error);
+    bool ok = nf_array_read_with_text(&array, file, error);
 
     if (!array.is_npy)
         return nf_fail(error, NETFOLD_ERR_INVALID, "%s is no .npy file", path);
@@ -19,11 +20,13 @@ static bool read_array(struct nf_tensor *tensor, struct nf_file *file, struct nf
         return false;
     if (array.axes > NF_TENSOR_AXES || array.dtype->type > NETFOLD_FLOAT64)
         return nf_fail(error, NETFOLD_ERR_INVALID,
-                       "%s: a tensor holds integers or real numbers, along up to %d axes", path,
-                       NF_TENSOR_AXES);
+                       "%s: a tensor holds real numbers, booleans or strings, along up to %d axes",
+                       path, NF_TENSOR_AXES);
     for (; shape.axes < array.axes; shape.axes++)
         shape.lengths[shape.axes] = (int64_t)array.shape[shape.axes];
-    if (!nf_tensor_make(tensor, array.dtype->kind == 'b' ? NF_BOOL : array.dtype->type, shape,
+    if (array.characters > 0)
+        return nf_strings_load(tensor, shape, &array, file, error);
+    if (!nf_tensor_make(tensor, array.dtype->kind == 'b' ? NETFOLD_BOOL : array.dtype->type, shape,
                         error))
         return nf_fail(error, error->status, "%s: %s", path, error->message);
     return (!array.fortran || nf_array_transpose(&array, file, error)) &&
@@ -39,17 +42,20 @@ bool nf_tensor_load(struct nf_tensor *tensor, const char *path, struct nf_error 
     return ok;
 }
 
-bool nf_tensor_save(const struct nf_tensor *tensor, struct nf_output *output,
-                    struct nf_error *error)
+bool nf_tensor_save(const netfold_tensor *given, struct nf_output *output, struct nf_error *error)
 {
+    struct nf_tensor own = nf_tensor_import(given);
+    const struct nf_tensor *tensor = &own;
     struct nf_tensor wide = {0};
 
+    if (given->type == NETFOLD_STRING)
+        return nf_strings_save(given, output, error);
     if (tensor->type == NETFOLD_BFLOAT16) {
         if (!nf_tensor_cast(&wide, tensor, NETFOLD_FLOAT32, error))
             return false;
         tensor = &wide;
     }
-    struct nf_array array = {nf_dtype_at(tensor->type == NF_BOOL ? BOOL_DTYPE : tensor->type),
+    struct nf_array array = {nf_dtype_at(tensor->type == NETFOLD_BOOL ? BOOL_DTYPE : tensor->type),
                              .axes = tensor->shape.axes};
     memcpy(array.shape, tensor->shape.lengths, sizeof tensor->shape.lengths);
     const char *header = nf_array_header(&array, &output->arena);

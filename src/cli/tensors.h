@@ -9,7 +9,6 @@ bool nf_tensor_load(struct nf_tensor *tensor, const char *path, struct nf_error 
 
 /* Writes the tensor, and leaves committing to the caller. bfloat16, which NumPy lacks, becomes
  * float32. */
-bool nf_tensor_save(const struct nf_tensor *tensor, struct nf_output *output,
-                    struct nf_error *error);
+bool nf_tensor_save(const netfold_tensor *given, struct nf_output *output, struct nf_error *error);
 
 #endif

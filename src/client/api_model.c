@@ -32,6 +32,8 @@ struct netfold_model {
     uint64_t answers;
     uint64_t passed_on;
     uint64_t modelled;
+    uint64_t onnxruntime;
+    struct nf_values outputs;
 };
 
 static enum nf_verdict receive(struct nf_receiver *receiver, const struct nf_packet *packet,
@@ -125,6 +127,47 @@ static bool ask(netfold_model *model, struct nf_error *error)
     }
 }
 
+/* Sends the query that has been packed, and unpacks its answer, which has at least one value. */
+static bool exchange(netfold_model *model, struct nf_error *error)
+{
+    return (ask(model, error) &&
+            nf_query_message_unpack(&model->client.answer, &model->outputs,
+                                    NF_QUERY_MESSAGE_DATA_MAX, error) &&
+            (model->outputs.count > 0 ||
+             nf_fail(error, NETFOLD_ERR_INVALID, "the model has no output"))) ||
+           nf_fail(error, error->status, "%s: %s", model->endpoint.name, error->message);
+}
+
+static bool run(netfold_model *model, const netfold_value *inputs, size_t count,
+                struct nf_error *error)
+{
+    struct nf_query_client *client = &model->client;
+
+    if (!nf_query_message_pack(&client->query, inputs, count, NF_QUERY_MESSAGE_DATA_MAX, error) ||
+        !exchange(model, error))
+        return false;
+    model->answers++;
+    model->passed_on += client->hops > 0;
+    model->modelled += client->answer.head->engine == NF_ENGINE_PHOTONIC;
+    model->onnxruntime += client->answer.head->engine == NF_ENGINE_ONNXRUNTIME;
+    return true;
+}
+
+netfold_status netfold_model_run(netfold_model *model, const netfold_value *inputs,
+                                 size_t input_count, const netfold_value **outputs,
+                                 size_t *output_count)
+{
+    struct nf_error error;
+
+    if (!model || (!inputs && input_count > 0) || !outputs || !output_count)
+        return nf_api_refuse_null(model ? "an argument" : "the model");
+    if (!run(model, inputs, input_count, &error))
+        return nf_api_fail(&error);
+    *outputs = model->outputs.at;
+    *output_count = model->outputs.count;
+    return NETFOLD_OK;
+}
+
 netfold_status netfold_model_query(netfold_model *model, const netfold_tensor *input,
                                    netfold_tensor *output)
 {
@@ -132,16 +175,26 @@ netfold_status netfold_model_query(netfold_model *model, const netfold_tensor *i
 
     if (!model || !input || !output)
         return nf_api_refuse_null(model ? "a tensor" : "the model");
-    struct nf_query_client *client = &model->client;
-    if (!nf_query_message_pack(&client->query, input, &error))
+    if (!run(model, &(netfold_value){.tensor = *input}, 1, &error))
         return nf_api_fail(&error);
-    if (!ask(model, &error) || !nf_query_message_unpack(&client->answer, output, &error)) {
-        nf_error_set(&error, error.status, "%s: %s", model->endpoint.name, error.message);
+    *output = model->outputs.at->tensor;
+    if (output->type == NETFOLD_BOOL)
+        output->type = NETFOLD_UINT8;
+    return NETFOLD_OK;
+}
+
+netfold_status netfold_model_input_names(netfold_model *model, netfold_tensor *names)
+{
+    struct nf_error error;
+
+    if (!model || !names)
+        return nf_api_refuse_null(model ? "the place for the names" : "the model");
+    if (!nf_query_message_pack(&model->client.query, NULL, 0, 0, &error))
         return nf_api_fail(&error);
-    }
-    model->answers++;
-    model->passed_on += client->hops > 0;
-    model->modelled += client->answer.head->modelled != 0;
+    model->client.query.head->asks_names = true;
+    if (!exchange(model, &error))
+        return nf_api_fail(&error);
+    *names = model->outputs.at->tensor;
     return NETFOLD_OK;
 }
 
@@ -210,8 +263,9 @@ static uint64_t count_dropped(const netfold_model *model)
 
 netfold_status netfold_model_counter(const netfold_model *model, const char *name, uint64_t *value)
 {
-    static const char *const names[] = {"answers",          "passed_on",         "modelled",
-                                        "resent_datagrams", "dropped_datagrams", NULL};
+    static const char *const names[] = {"answers",     "passed_on",        "modelled",
+                                        "onnxruntime", "resent_datagrams", "dropped_datagrams",
+                                        NULL};
     struct nf_error error;
     unsigned index = 0;
 
@@ -219,8 +273,9 @@ netfold_status netfold_model_counter(const netfold_model *model, const char *nam
         return nf_api_refuse_null("an argument");
     if (!nf_find_key("a model's handle", name, names, &index, &error))
         return nf_api_fail(&error);
-    *value = (const uint64_t[]){model->answers, model->passed_on, model->modelled,
-                                model->client.resent, count_dropped(model)}[index];
+    *value =
+        (const uint64_t[]){model->answers,     model->passed_on,     model->modelled,
+                           model->onnxruntime, model->client.resent, count_dropped(model)}[index];
     return NETFOLD_OK;
 }
 

@@ -2,7 +2,10 @@
 #include "fuzz.h"
 
 #include "inference/query/client.h"
+#include "inference/runner/pieces.h"
 #include "inference/server/dispatcher.h"
+
+#define PIECE_START 72 /* Enough for a message's head and a small value. */
 
 static struct nf_query_peer sealed_post(struct nf_sink *sink)
 {
@@ -50,7 +53,7 @@ static void next_request(struct listener *listener, struct input *input)
     take(input, &datagram.header.id, sizeof(uint64_t));
     take(input, &datagram.header.size, sizeof datagram.header - sizeof datagram.header.id);
     take(input, &datagram.wanted, sizeof datagram.wanted);
-    take(input, piece, nf_min(length, sizeof(struct nf_message_head)));
+    take(input, piece, nf_min(length, PIECE_START));
     datagram.name[1] = (char)datagram.header.flags;
     datagram.header.flags &= NF_QUERY_UNBATCHED;
     if (datagram.header.kind != NF_RETRY)
@@ -85,14 +88,15 @@ static void feed_queries(struct input input)
     struct listener *listener = &only;
     struct nf_dispatcher *dispatcher = &listener->dispatcher;
     struct nf_query_client *client = &listener->client;
-    netfold_tensor tensor = {(float[1]){0}, NETFOLD_FLOAT32};
+    netfold_value value = {NULL, {(float[1]){0}, NETFOLD_FLOAT32}};
+    struct nf_values outputs;
     struct nf_error error;
 
     dispatcher->registry = shelf_of_one_model();
     dispatcher->upstream = sealed_post(take_byte(&input) % 2 ? &nowhere : NULL);
     nf_request_table_init(&dispatcher->table);
     *client = (struct nf_query_client){sealed_post(&nowhere), "m", .timeout = NF_SECOND};
-    nf_query_message_pack(&client->query, &tensor, &error);
+    nf_query_message_pack(&client->query, &value, 1, NF_QUERY_MESSAGE_DATA_MAX, &error);
     nf_query_client_start(client, 1, 0);
     while (input.size > 0) {
         listener->now += take_byte(&input) * NF_MILLISECOND;
@@ -103,7 +107,7 @@ static void feed_queries(struct input input)
         nf_query_client_tick(client, listener->now);
     }
     if (nf_query_message_is_complete(&client->answer))
-        nf_query_message_unpack(&client->answer, &tensor, &error);
+        nf_query_message_unpack(&client->answer, &outputs, NF_QUERY_MESSAGE_DATA_MAX, &error);
     nf_query_message_free(&client->query);
     nf_query_message_free(&client->answer);
     nf_request_table_clear(&dispatcher->table);
@@ -113,4 +117,43 @@ static void feed_queries(struct input input)
     listener->now = 0;
 }
 
-const struct target query_targets[] = {{"query", feed_queries}, {0}};
+static bool echo(void *context, const struct nf_values *inputs, struct nf_values *outputs,
+                 struct nf_error *error)
+{
+    (void)context;
+    (void)error;
+    outputs->count = inputs->count;
+    memcpy(outputs->at, inputs->at, inputs->count * sizeof *inputs->at);
+    return true;
+}
+
+/* Values that can be read must come out the same when they are written, also after they have been
+ * cut into rows and stacked. */
+static void feed_values(struct input input)
+{
+    static const netfold_tensor names = {"a\0b", NETFOLD_STRING, 1, {2}};
+    static struct nf_values values;
+    static struct nf_values again;
+    const netfold_value *ordered[NF_VALUES_MAX];
+    struct nf_query_message first = {0};
+    struct nf_query_message second = {0};
+    struct nf_arena arena = {0};
+    struct nf_pieces pieces = {echo, NULL, 1, &arena, &(struct nf_meter){0}};
+    struct nf_error error;
+    const uint64_t limit = 8 * NF_KIB;
+
+    if (!passed(nf_values_read(&values, input.bytes, input.size, limit, &error), &error))
+        return;
+    passed(nf_values_order(&values, &names, ordered, &error), &error);
+    if (nf_query_message_pack(&first, values.at, values.count, limit, &error) &&
+        (!nf_query_message_unpack(&first, &values, limit, &error) ||
+         (passed(nf_pieces_run(&pieces, &values, &again, &error), &error) &&
+          (!nf_query_message_pack(&second, again.at, again.count, limit, &error) ||
+           second.size != first.size || memcmp(first.head, second.head, first.size) != 0))))
+        abort();
+    nf_query_message_free(&first);
+    nf_query_message_free(&second);
+    nf_arena_free(&arena);
+}
+
+const struct target query_targets[] = {{"query", feed_queries}, {"values", feed_values}, {0}};

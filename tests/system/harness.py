@@ -31,6 +31,7 @@ BASE_ENVIRONMENT = {
     "PATH": f"{os.environ['PATH']}:/usr/sbin:/sbin",
     "NETFOLD_SHM": "off",  # ranks on loopback stand for hosts, unless a test says otherwise
     "NETFOLD_SPLIT": "equal",  # so that counters are exact
+    "NETFOLD_ONNXRUNTIME": "off",  # so that no test depends on what the machine has installed
     "OPENSSL_CONF": os.devnull,  # a machine's own may prefer curves that are many times as slow
     "ASAN_OPTIONS": f"exitcode={SANITIZER_STATUS}",
     "UBSAN_OPTIONS": f"exitcode={SANITIZER_STATUS}",

@@ -1,12 +1,15 @@
 """Builds ONNX models, and runs them through netfold and ONNX Runtime."""
 
 import itertools
+import os
 
 import numpy as np
 import onnx
 from onnx import helper, numpy_helper
 
 from harness import netfold
+
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 
 node = helper.make_node
 FLOAT = onnx.TensorProto.FLOAT

@@ -1,3 +1,3 @@
 netfold_layer(evaluate
-  USES nf_model nf_api
+  USES nf_runner nf_api
   SOURCES curves.c sweep.c timing.c)

@@ -92,6 +92,9 @@ static bool check_labels(const struct nf_sweep *sweep, struct nf_error *error)
     int64_t rows = count_rows(sweep);
     int64_t classes = count_classes(sweep);
 
+    if (sweep->labels.type == NETFOLD_STRING)
+        return refuse(error, "%s holds strings, and not the numbers of classes",
+                      sweep->labels_path);
     if (sweep->labels.count != rows)
         return refuse(error, "%s has %" PRId64 " labels, for %" PRId64 " rows", sweep->labels_path,
                       sweep->labels.count, rows);

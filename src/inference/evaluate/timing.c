@@ -1,70 +1,67 @@
 #include "inference/evaluate/timing.h"
 
 #include "base/clock.h"
+#include "inference/runner/pieces.h"
 
 #include <stdlib.h>
+#include <string.h>
 
-bool nf_time_local_model(const struct nf_timed_runs *runs, const struct nf_model *model,
-                         const struct nf_photonic *photonic, struct nf_photonic_work *work,
+bool nf_time_local_model(struct nf_timed_runs *runs, struct nf_runner *runner,
                          struct nf_error *error)
 {
-    struct nf_engine *engine = nf_need(nf_engine_create(model, photonic));
+    struct nf_inference *inference = &runs->inference;
     struct nf_meter meter = {"rows", nf_now()};
-    bool ok = true;
+    struct nf_query_message query = {0};
+    bool ok =
+        nf_query_message_pack(&query, runs->inputs.at, runs->inputs.count, runner->data_max, error);
 
     for (uint64_t i = 0; ok && i < runs->count; i++) {
-        struct nf_query query = {runs->inputs, runs->outputs, (int64_t)runs->rows};
-
-        nf_engine_reset(engine);
+        nf_inference_free(inference);
+        *inference = (struct nf_inference){&query, {.rows = (int64_t)runs->rows}};
         nf_time start = nf_now();
-        ok = nf_engine_run(engine, &query, &meter);
+        ok = nf_runner_run(runner, inference, &meter);
         runs->times[i] = nf_now() - start;
         if (!ok)
-            *error = query.error;
+            *error = inference->query.error;
     }
-    *work = nf_engine_counts(engine).work;
-    nf_engine_destroy(engine);
-    return ok;
+    inference->message = NULL;
+    nf_query_message_free(&query);
+    return ok &&
+           nf_query_message_unpack(&inference->answer, &runs->outputs, runner->data_max, error);
 }
 
-static bool query_rows(const struct nf_timed_runs *runs, netfold_model *model,
-                       struct nf_meter *meter, struct nf_error *error)
+static bool query_piece(void *model, const struct nf_values *inputs, struct nf_values *outputs,
+                        struct nf_error *error)
 {
-    const struct nf_tensor *all = runs->inputs;
-    int64_t total = all->shape.axes > 0 ? all->shape.lengths[0] : 1;
-    int64_t rows = (int64_t)runs->rows;
-    bool whole = rows == 0 || rows >= total;
+    const netfold_value *answer = NULL;
+    netfold_status status =
+        netfold_model_run(model, inputs->at, inputs->count, &answer, &outputs->count);
 
-    for (int64_t first = 0; whole || first < total; first += rows) {
-        struct nf_tensor piece = whole ? *all : nf_tensor_rows(all, first, rows);
-        netfold_tensor tensor = nf_tensor_export(&piece);
-        netfold_status status = netfold_model_query(model, &tensor, &tensor);
-
-        if (status != NETFOLD_OK)
-            return nf_fail(error, status, "%s", netfold_last_error());
-        piece = nf_tensor_import(&tensor);
-        if (whole)
-            return nf_tensor_cast(runs->outputs, &piece, piece.type, error);
-        if (!nf_tensor_stack(runs->outputs, &piece, first, rows, total, error))
-            return false;
-        nf_meter_count(meter, (uint64_t)(first + rows), (uint64_t)total);
-    }
+    if (status != NETFOLD_OK)
+        return nf_fail(error, status, "%s", netfold_last_error());
+    memcpy(outputs->at, answer, outputs->count * sizeof *answer);
     return true;
 }
 
-bool nf_time_served_model(const struct nf_timed_runs *runs, netfold_model *model,
-                          struct nf_error *error)
+bool nf_time_served_model(struct nf_timed_runs *runs, netfold_model *model, struct nf_error *error)
 {
     struct nf_meter meter = {"rows", nf_now()};
+    struct nf_pieces pieces = {query_piece, model, runs->rows, &runs->stacked, &meter};
 
     for (uint64_t i = 0; i < runs->count; i++) {
+        nf_arena_free(&runs->stacked);
         nf_time start = nf_now();
-
-        if (!query_rows(runs, model, &meter, error))
+        if (!nf_pieces_run(&pieces, &runs->inputs, &runs->outputs, error))
             return false;
         runs->times[i] = nf_now() - start;
     }
     return true;
+}
+
+void nf_timed_runs_free(struct nf_timed_runs *runs)
+{
+    nf_inference_free(&runs->inference);
+    nf_arena_free(&runs->stacked);
 }
 
 struct nf_run_statistics nf_summarise_runs(const struct nf_timed_runs *runs)

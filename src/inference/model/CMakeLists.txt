@@ -4,7 +4,7 @@ netfold_layer(model
           layers_reducing.c layers_shaping.c layers_window.c matrix.c model.c multiplier.c
           photonic.c photonic_settings.c stubs.c tensor.c walk.c)
 if(PROTOBUF_FOUND)
-  target_sources(nf_model PRIVATE onnx.c onnx_tensor.c)
+  target_sources(nf_model PRIVATE onnx.c onnx_embed.c onnx_tensor.c)
 endif()
 netfold_links(nf_model PROTOBUF)
 

@@ -68,10 +68,10 @@ static bool check_shape(const struct nf_input *input, struct nf_dims shape)
     return !input->shaped || nf_dims_equal(&shape, &input->shape);
 }
 
-static bool takes_one_row(const struct nf_model *model)
+bool nf_inputs_take_one_row(const struct nf_input *inputs, size_t count)
 {
-    for (uint32_t i = 0; i < model->inputs.count; i++) {
-        if (model->inputs.at[i].shape.axes < 2 || model->inputs.at[i].shape.lengths[0] != 1)
+    for (size_t i = 0; i < count; i++) {
+        if (inputs[i].shape.axes < 2 || inputs[i].shape.lengths[0] != 1)
             return false;
     }
     return true;
@@ -82,28 +82,41 @@ static int64_t rows_of(const struct nf_tensor *tensor)
     return tensor->shape.axes > 0 ? tensor->shape.lengths[0] : 1;
 }
 
-static bool check_input(const struct nf_model *model, struct nf_query *query, uint32_t index)
+static bool are_alike(unsigned a, unsigned b)
 {
-    const struct nf_input *input = &model->inputs.at[index];
-    const char *name = model->values.at[input->value].name;
-    const struct nf_tensor *given = &query->inputs[index];
+    return nf_type_is_float(a) == nf_type_is_float(b) &&
+           (a == NETFOLD_STRING) == (b == NETFOLD_STRING);
+}
+
+bool nf_input_check(const struct nf_input *input, const char *name, const struct nf_tensor *given,
+                    int64_t rows, struct nf_error *error)
+{
     struct nf_dims piece = given->shape;
     struct nf_dims last = given->shape;
 
-    if (query->pieces > 1) {
-        if (piece.axes == 0 || rows_of(given) != rows_of(query->inputs))
-            return nf_fail(&query->error, NETFOLD_ERR_INVALID, "the inputs differ in their rows");
-        piece.lengths[0] = query->rows;
-        last.lengths[0] -= (query->pieces - 1) * query->rows;
+    if (rows > 0) {
+        piece.lengths[0] = rows;
+        last.lengths[0] = (last.lengths[0] - 1) % rows + 1;
     }
-    if (nf_type_is_float(input->type) != nf_type_is_float(given->type) ||
-        !check_shape(input, piece) || !check_shape(input, last))
-        return nf_fail(&query->error, NETFOLD_ERR_INVALID,
+    if (!are_alike(input->type, given->type) || !check_shape(input, piece) ||
+        !check_shape(input, last))
+        return nf_fail(error, NETFOLD_ERR_INVALID,
                        "the input '%.64s' is %s of shape %s, and cannot take %s of shape %s", name,
                        nf_element_name(input->type),
                        input->shaped ? nf_dims_format(&input->shape).text : "any",
                        nf_element_name(given->type), nf_dims_format(&given->shape).text);
-    return check_values(input, name, given, &query->error);
+    return check_values(input, name, given, error);
+}
+
+static bool check_input(const struct nf_model *model, struct nf_query *query, uint32_t index)
+{
+    const struct nf_input *input = &model->inputs.at[index];
+    const struct nf_tensor *given = &query->inputs[index];
+
+    if (query->pieces > 1 && rows_of(given) != rows_of(query->inputs))
+        return nf_fail(&query->error, NETFOLD_ERR_INVALID, "the inputs differ in their rows");
+    return nf_input_check(input, model->values.at[input->value].name, given,
+                          query->pieces > 1 ? query->rows : 0, &query->error);
 }
 
 bool nf_engine_submit(struct nf_engine *engine, struct nf_query *query)
@@ -111,7 +124,7 @@ bool nf_engine_submit(struct nf_engine *engine, struct nf_query *query)
     const struct nf_model *model = engine->model;
     int64_t rows = model->inputs.count > 0 ? rows_of(query->inputs) : 1;
 
-    query->rows = takes_one_row(model) ? 1 : query->rows;
+    query->rows = nf_inputs_take_one_row(model->inputs.at, model->inputs.count) ? 1 : query->rows;
     query->pieces = query->rows > 0 && rows > 0 ? (rows + query->rows - 1) / query->rows : 1;
     for (uint32_t i = 0; i < model->inputs.count; i++) {
         if (!check_input(model, query, i))

@@ -26,6 +26,12 @@ struct nf_engine_counts {
     struct nf_photonic_work work;
 };
 
+/* Whether a tensor, or each of its pieces if `rows` is not 0, has the input's shape, and values
+ * that can be converted to its type. */
+bool nf_input_check(const struct nf_input *input, const char *name, const struct nf_tensor *given,
+                    int64_t rows, struct nf_error *error);
+bool nf_inputs_take_one_row(const struct nf_input *inputs, size_t count);
+
 struct nf_engine;
 
 /* Keeps a pointer to the model. If `photonic` is NULL, the engine is digital. Returns NULL if

@@ -164,7 +164,7 @@ static bool clip(struct nf_pass *pass)
 
 static bool compare(struct nf_pass *pass)
 {
-    return combine(pass, pass->layer->kind->detail, pass->out[0], NF_BOOL, pass->in[0],
+    return combine(pass, pass->layer->kind->detail, pass->out[0], NETFOLD_BOOL, pass->in[0],
                    pass->in[1]);
 }
 

@@ -75,7 +75,7 @@ static bool reduce_axes(struct nf_pass *pass, unsigned bits)
     long double *totals = calloc((size_t)out->count + 1, sizeof *totals);
     if (!totals)
         return nf_fail_memory(pass->error);
-    for (int64_t i = 0; op == NETFOLD_MAX && in->type != NF_BOOL && i < out->count; i++)
+    for (int64_t i = 0; op == NETFOLD_MAX && in->type != NETFOLD_BOOL && i < out->count; i++)
         totals[i] = -INFINITY;
     accumulate(in, bits, op, totals);
     for (int64_t i = 0; i < out->count; i++) {

@@ -30,7 +30,7 @@ static bool dropout(struct nf_pass *pass)
     if (training && training->count > 0 && nf_tensor_get(training, 0) != 0 &&
         !(ratio && ratio->count > 0 && nf_tensor_get(ratio, 0) == 0))
         return nf_refuse(pass, "training_mode is not supported");
-    if (mask && !nf_tensor_make(mask, pass->layer->opset < 10 ? pass->in[0]->type : NF_BOOL,
+    if (mask && !nf_tensor_make(mask, pass->layer->opset < 10 ? pass->in[0]->type : NETFOLD_BOOL,
                                 pass->in[0]->shape, pass->error))
         return false;
     for (int64_t i = 0; mask && i < mask->count; i++)

@@ -19,7 +19,7 @@ struct nf_bank {
 };
 
 /* Called regularly during a long layer, so that its thread can serve its sockets. It may submit
- * queries, but must not step the engine. */
+ * queries, but must not step this engine. */
 struct nf_yield_hook {
     void (*yield)(struct nf_yield_hook *yield_hook);
 };

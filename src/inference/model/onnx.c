@@ -7,11 +7,12 @@
 #include <stdlib.h>
 #include <string.h>
 
-#define FILE_MAX (2048 * NF_MIB - 1) /* This is protobuf's own limit. */
 #define NODES_MAX 100000
 #define STACK_MAX (256 * NF_KIB) /* Enough for about a hundred levels of nesting. */
 #define GROWTH_MAX 10 /* Decoding may take this multiple of the file's size, plus GROWTH_FREE. */
 #define GROWTH_FREE (256 * NF_MIB)
+
+#define NO_MODEL "it is cut off, or is no ONNX model"
 
 struct reader {
     struct nf_model *model;
@@ -254,8 +255,8 @@ static bool read_graph(struct reader *reader, const Onnx__GraphProto *graph)
 /* The opsets follow the graph in a file, so a file that is truncated between fields lacks them. */
 static bool read_model(struct reader *reader, const Onnx__ModelProto *given)
 {
-    if (!given || !given->graph || given->n_opset_import == 0)
-        return refuse(reader, "it is cut off, or is no ONNX model");
+    if (!given->graph || given->n_opset_import == 0)
+        return refuse(reader, NO_MODEL);
     for (size_t i = 0; i < given->n_opset_import; i++) {
         if (is_standard(given->opset_import[i]->domain))
             reader->opset = given->opset_import[i]->version;
@@ -291,28 +292,46 @@ static void release(void *context, void *memory)
     free(memory);
 }
 
-bool nf_onnx_read(struct nf_model *model, const struct nf_file *file, struct nf_error *error)
+bool nf_onnx_read_bytes(struct nf_onnx_bytes *bytes, const struct nf_file *file,
+                        struct nf_error *error)
+{
+    if (file->size > NF_ONNX_FILE_MAX)
+        return nf_fail(error, NETFOLD_ERR_INVALID, "a model's file has less than 2 GiB");
+    *bytes = (struct nf_onnx_bytes){malloc(file->size + 1), file->size};
+    return bytes->at ? nf_file_read(file, bytes->at, bytes->size, 0, error) : nf_fail_memory(error);
+}
+
+Onnx__ModelProto *nf_onnx_unpack(const struct nf_onnx_bytes *bytes, struct nf_error *error)
 {
     struct guard guard = {(uintptr_t)__builtin_frame_address(0),
-                          GROWTH_FREE + GROWTH_MAX * file->size};
+                          GROWTH_FREE + GROWTH_MAX * bytes->size};
     ProtobufCAllocator allocator = {allocate, release, &guard};
+    Onnx__ModelProto *given = onnx__model_proto__unpack(&allocator, bytes->size, bytes->at);
 
-    if (file->size > FILE_MAX)
-        return nf_fail(error, NETFOLD_ERR_INVALID, "a model's file has less than 2 GiB");
-    uint8_t *bytes = malloc(file->size + 1);
-    bool ok = bytes ? nf_file_read(file, bytes, file->size, 0, error) : nf_fail_memory(error);
-    Onnx__ModelProto *given = ok ? onnx__model_proto__unpack(&allocator, file->size, bytes) : NULL;
+    if (given && !guard.tripped)
+        return given;
+    onnx__model_proto__free_unpacked(given, &allocator);
+    nf_error_set(error, NETFOLD_ERR_INVALID,
+                 guard.tripped ? "it is nested too deeply, or has too many parts" : NO_MODEL);
+    return NULL;
+}
+
+bool nf_onnx_read(struct nf_model *model, const struct nf_file *file, struct nf_error *error)
+{
+    struct nf_onnx_bytes bytes = {0};
+    Onnx__ModelProto *given =
+        nf_onnx_read_bytes(&bytes, file, error) ? nf_onnx_unpack(&bytes, error) : NULL;
     struct reader reader = {model, file->path, nf_need(json_object()), .error = error,
                             nf_need(EVP_MD_CTX_new())};
+    bool ok =
+        given && check_digest(&reader, EVP_DigestInit(reader.digest, EVP_sha256()) &&
+                                           EVP_DigestUpdate(reader.digest, bytes.at, bytes.size));
 
-    ok = ok && check_digest(&reader, EVP_DigestInit(reader.digest, EVP_sha256()) &&
-                                         EVP_DigestUpdate(reader.digest, bytes, file->size));
-    free(bytes);
-    ok = ok && (guard.tripped ? refuse(&reader, "it is nested too deeply, or has too many parts")
-                              : read_model(&reader, given));
-    ok = ok && check_digest(&reader, EVP_DigestFinal(reader.digest, model->digest, NULL));
+    free(bytes.at);
+    ok = ok && read_model(&reader, given) &&
+         check_digest(&reader, EVP_DigestFinal(reader.digest, model->digest, NULL));
     EVP_MD_CTX_free(reader.digest);
-    onnx__model_proto__free_unpacked(given, &allocator);
+    onnx__model_proto__free_unpacked(given, NULL);
     json_decref(reader.names);
     return ok;
 }

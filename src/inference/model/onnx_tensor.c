@@ -16,19 +16,13 @@ bool nf_onnx_type(int64_t number, unsigned *type, struct nf_error *error)
         ONNX__TENSOR_PROTO__DATA_TYPE__##theirs, ours \
     }
     static const unsigned pairs[][2] = {
-        PAIR(FLOAT, NETFOLD_FLOAT32),
-        PAIR(DOUBLE, NETFOLD_FLOAT64),
-        PAIR(FLOAT16, NETFOLD_FLOAT16),
-        PAIR(BFLOAT16, NETFOLD_BFLOAT16),
-        PAIR(INT8, NETFOLD_INT8),
-        PAIR(UINT8, NETFOLD_UINT8),
-        PAIR(INT16, NETFOLD_INT16),
-        PAIR(UINT16, NETFOLD_UINT16),
-        PAIR(INT32, NETFOLD_INT32),
-        PAIR(UINT32, NETFOLD_UINT32),
-        PAIR(INT64, NETFOLD_INT64),
-        PAIR(UINT64, NETFOLD_UINT64),
-        PAIR(BOOL, NF_BOOL),
+        PAIR(FLOAT, NETFOLD_FLOAT32),   PAIR(DOUBLE, NETFOLD_FLOAT64),
+        PAIR(FLOAT16, NETFOLD_FLOAT16), PAIR(BFLOAT16, NETFOLD_BFLOAT16),
+        PAIR(INT8, NETFOLD_INT8),       PAIR(UINT8, NETFOLD_UINT8),
+        PAIR(INT16, NETFOLD_INT16),     PAIR(UINT16, NETFOLD_UINT16),
+        PAIR(INT32, NETFOLD_INT32),     PAIR(UINT32, NETFOLD_UINT32),
+        PAIR(INT64, NETFOLD_INT64),     PAIR(UINT64, NETFOLD_UINT64),
+        PAIR(BOOL, NETFOLD_BOOL),
     };
 #undef PAIR
 
@@ -94,28 +88,35 @@ static bool locate(const char *path, const char *location, char found[PATH_MAX],
                    "its data in '%.200s' lies outside the model's folder", location);
 }
 
-static bool read_external(struct nf_tensor *tensor, const Onnx__TensorProto *given,
-                          const char *path, struct nf_error *error)
+bool nf_onnx_open_external(struct nf_onnx_external *external, const Onnx__TensorProto *given,
+                           const char *path, struct nf_error *error)
 {
     const char *location = entry_of(given, "location");
-    const char *offset_text = entry_of(given, "offset");
-    const char *length_text = entry_of(given, "length");
-    uint64_t offset = 0;
-    uint64_t length = nf_tensor_bytes(tensor);
-    struct nf_file file = {0};
-    char found[PATH_MAX];
+    const char *offset = entry_of(given, "offset");
+    const char *length = entry_of(given, "length");
 
     if (!location)
         return nf_fail(error, NETFOLD_ERR_INVALID, "its external data has no location");
-    bool ok =
-        (!offset_text || nf_parse_count("offset", offset_text, 0, INT64_MAX, &offset, error)) &&
-        (!length_text || nf_parse_count("length", length_text, 0, INT64_MAX, &length, error)) &&
-        check_size(tensor, length, error) && locate(path, location, found, error) &&
-        nf_file_open(&file, found, error) &&
-        (offset + length <= file.size ||
-         nf_fail(error, NETFOLD_ERR_INVALID, "its data in '%.200s' is cut off", location)) &&
-        nf_file_read(&file, tensor->data, length, offset, error);
-    nf_file_close(&file);
+    if ((offset && !nf_parse_count("offset", offset, 0, INT64_MAX, &external->offset, error)) ||
+        (length && !nf_parse_count("length", length, 0, INT64_MAX, &external->length, error)) ||
+        !locate(path, location, external->found, error) ||
+        !nf_file_open(&external->file, external->found, error))
+        return false;
+    if (external->length == NF_ONNX_TO_THE_END)
+        external->length = external->file.size - nf_min(external->offset, external->file.size);
+    return external->offset + external->length <= external->file.size ||
+           nf_fail(error, NETFOLD_ERR_INVALID, "its data in '%.200s' is cut off", location);
+}
+
+static bool read_external(struct nf_tensor *tensor, const Onnx__TensorProto *given,
+                          const char *path, struct nf_error *error)
+{
+    struct nf_onnx_external external = {nf_tensor_bytes(tensor)};
+    bool ok = nf_onnx_open_external(&external, given, path, error) &&
+              check_size(tensor, external.length, error) &&
+              nf_file_read(&external.file, tensor->data, external.length, external.offset, error);
+
+    nf_file_close(&external.file);
     return ok;
 }
 

@@ -51,9 +51,8 @@ struct nf_light {
     float *buffer;
 };
 
-/* Reads "digital", or "photonic" with any settings after a colon. */
-bool nf_engine_parse(const char *text, bool *is_photonic, struct nf_photonic *photonic,
-                     struct nf_error *error);
+/* Cuts up a list of settings, which may be NULL. The others get their defaults. */
+bool nf_photonic_parse(char *list, struct nf_photonic *to, struct nf_error *error);
 
 /* Replaces the weights. */
 bool nf_light_encode(struct nf_light *light, const struct nf_photonic *photonic,

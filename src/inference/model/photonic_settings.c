@@ -1,10 +1,6 @@
 #include "base/keywords.h"
-#include "base/text.h"
 #include "base/units.h"
 #include "inference/model/photonic.h"
-
-#include <stdio.h>
-#include <string.h>
 
 static const struct nf_photonic usual = {
     .dac_bits = 8,
@@ -47,7 +43,7 @@ static bool store(const struct setting *setting, const char *text, struct nf_err
                          : nf_parse_delay(setting->key, text, setting->delay, error);
 }
 
-static bool read_settings(char *list, struct nf_photonic *to, struct nf_error *error)
+bool nf_photonic_parse(char *list, struct nf_photonic *to, struct nf_error *error)
 {
     const struct setting settings[] = {
         {"bits", &to->dac_bits, NULL, NF_BITS_MIN, NF_BITS_MAX},
@@ -70,6 +66,7 @@ static bool read_settings(char *list, struct nf_photonic *to, struct nf_error *e
     const char *keys[NF_LENGTH(settings) + 1] = {0};
     const char *texts[NF_LENGTH(settings)] = {0};
 
+    *to = usual;
     for (size_t i = 0; i < NF_LENGTH(settings); i++)
         keys[i] = settings[i].key;
     if (!nf_read_keywords("photonic", list, keys, texts, error))
@@ -81,27 +78,4 @@ static bool read_settings(char *list, struct nf_photonic *to, struct nf_error *e
             to->adc_bits = to->table_bits = to->dac_bits;
     }
     return true;
-}
-
-static const char *engine_name(unsigned photonic)
-{
-    return photonic ? "photonic" : "digital";
-}
-
-bool nf_engine_parse(const char *text, bool *is_photonic, struct nf_photonic *photonic,
-                     struct nf_error *error)
-{
-    char copy[1024];
-    char *list = copy;
-    unsigned choice = 0;
-
-    *photonic = usual;
-    if (snprintf(copy, sizeof copy, "%s", text) >= (int)sizeof copy)
-        return nf_fail(error, NETFOLD_ERR_INVALID, "--engine has over %zu bytes", sizeof copy - 1);
-    if (!nf_parse_choice("--engine", strsep(&list, ":"), engine_name, 2, &choice, error))
-        return false;
-    *is_photonic = choice;
-    if (!*is_photonic && list && *nf_trim(list))
-        return nf_fail(error, NETFOLD_ERR_INVALID, "the digital engine has no settings");
-    return read_settings(list, photonic, error);
 }

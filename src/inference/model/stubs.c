@@ -9,6 +9,12 @@ bool nf_onnx_type(int64_t number, unsigned *type, struct nf_error *error)
     return nf_onnx_read(NULL, NULL, error);
 }
 
+bool nf_onnx_embed(struct nf_onnx_bytes *bytes, const struct nf_file *file, struct nf_error *error)
+{
+    (void)bytes;
+    return nf_onnx_read(NULL, file, error);
+}
+
 bool nf_onnx_read(struct nf_model *model, const struct nf_file *file, struct nf_error *error)
 {
     (void)model;

@@ -11,7 +11,9 @@
 
 const char *nf_element_name(unsigned type)
 {
-    return type == NF_BOOL ? "bool" : nf_type_name(type);
+    if (type == NETFOLD_STRING)
+        return "string";
+    return type == NETFOLD_BOOL ? "bool" : nf_type_name(type);
 }
 
 /* ---- Shapes ---- */
@@ -98,8 +100,7 @@ struct nf_tensor nf_tensor_import(const netfold_tensor *tensor)
 
 netfold_tensor nf_tensor_export(const struct nf_tensor *tensor)
 {
-    netfold_tensor given = {tensor->data, tensor->type == NF_BOOL ? NETFOLD_UINT8 : tensor->type,
-                            tensor->shape.axes};
+    netfold_tensor given = {tensor->data, tensor->type, tensor->shape.axes};
 
     memcpy(given.shape, tensor->shape.lengths, given.axes * sizeof *given.shape);
     return given;
@@ -193,7 +194,7 @@ void nf_tensor_set(struct nf_tensor *tensor, int64_t index, long double value)
     } else if (tensor->type == NETFOLD_BFLOAT16) {
         ((uint16_t *)tensor->data)[index] = nf_to_bfloat16((float)value);
     } else {
-        uint64_t bits = tensor->type == NF_BOOL ? value != 0 : to_integer(value, tensor->type);
+        uint64_t bits = tensor->type == NETFOLD_BOOL ? value != 0 : to_integer(value, tensor->type);
 
         memcpy(nf_tensor_at(tensor, index), &bits, nf_element_size(tensor->type));
     }

@@ -8,7 +8,6 @@
 
 #define NF_TENSOR_AXES NETFOLD_AXES_MAX
 #define NF_TENSOR_BYTES_MAX (1024 * NF_MIB)
-#define NF_BOOL 254 /* One more type, beside those from NETFOLD_INT8 to NETFOLD_FLOAT64. */
 
 struct nf_dims {
     uint32_t axes;
@@ -56,9 +55,10 @@ bool nf_tensor_stack(struct nf_tensor *whole, const struct nf_tensor *piece, int
 
 const char *nf_element_name(unsigned type);
 
+/* No layer takes strings. They only pass through a tensor, whose `count` is still of elements. */
 static inline size_t nf_element_size(unsigned type)
 {
-    return type == NF_BOOL ? 1 : nf_type_size(type);
+    return type == NETFOLD_BOOL || type == NETFOLD_STRING ? 1 : nf_type_size(type);
 }
 
 static inline size_t nf_tensor_bytes(const struct nf_tensor *tensor)

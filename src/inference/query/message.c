@@ -1,14 +1,7 @@
 #include "inference/query/message.h"
 
-#include "reduce/types.h"
-
 #include <stdlib.h>
 #include <string.h>
-
-static bool malformed(struct nf_error *error)
-{
-    return nf_fail(error, NETFOLD_ERR_INVALID, "a message is malformed");
-}
 
 void nf_query_message_free(struct nf_query_message *message)
 {
@@ -16,15 +9,12 @@ void nf_query_message_free(struct nf_query_message *message)
     *message = (struct nf_query_message){0};
 }
 
-bool nf_query_message_expect(struct nf_query_message *message, uint32_t size,
-                             struct nf_error *error)
+static bool allocate(struct nf_query_message *message, uint32_t size, struct nf_error *error)
 {
     uint32_t pieces = (uint32_t)nf_divide_up(size, NF_PIECE_SIZE);
 
     nf_query_message_free(message);
-    if (size < sizeof(struct nf_message_head) || size > NF_QUERY_MESSAGE_MAX)
-        return malformed(error);
-    void *memory = malloc(size + nf_bits_size(pieces));
+    void *memory = malloc((size_t)size + nf_bits_size(pieces));
     if (!memory)
         return nf_fail_memory(error);
     *message =
@@ -33,74 +23,75 @@ bool nf_query_message_expect(struct nf_query_message *message, uint32_t size,
     return true;
 }
 
-/* ---- Packing ---- */
-
-/* A length of 0 counts as 1 against the limit, so that an empty tensor's other lengths are bounded
- * too. */
-static bool measure(const netfold_tensor *tensor, uint64_t *bytes, struct nf_error *error)
+bool nf_query_message_expect(struct nf_query_message *message, uint32_t size,
+                             struct nf_error *error)
 {
-    if ((unsigned)tensor->type > NETFOLD_FLOAT64 || tensor->axes > NETFOLD_AXES_MAX)
-        return nf_fail(error, NETFOLD_ERR_INVALID,
-                       "a tensor holds integers or real numbers, along up to %d axes",
-                       NETFOLD_AXES_MAX);
-    uint64_t most = *bytes = nf_type_size(tensor->type);
-    for (uint32_t axis = 0; axis < tensor->axes; axis++) {
-        *bytes *= tensor->shape[axis];
-        if (__builtin_mul_overflow(most, nf_max(tensor->shape[axis], 1), &most) ||
-            most > NF_QUERY_MESSAGE_DATA_MAX)
-            return nf_fail(error, NETFOLD_ERR_INVALID,
-                           "a query or its answer has up to 64 MiB: send fewer rows at a time");
-    }
-    return true;
+    if (size >= sizeof(struct nf_message_head) && size <= NF_QUERY_MESSAGE_MAX)
+        return allocate(message, size, error);
+    nf_query_message_free(message);
+    return nf_fail(error, NETFOLD_ERR_INVALID, "a message is malformed");
 }
 
-static bool fill(struct nf_query_message *message, const struct nf_message_head *head,
-                 const void *data, uint64_t size, struct nf_error *error)
+/* ---- Packing ---- */
+
+/* Makes a complete message, with a zeroed head and room for `size` bytes after it. */
+static bool make(struct nf_query_message *message, uint64_t size, struct nf_error *error)
 {
-    if (!nf_query_message_expect(message, (uint32_t)(sizeof *head + size), error))
+    if (!allocate(message, (uint32_t)(sizeof *message->head + size), error))
         return false;
-    *message->head = *head;
-    if (size > 0)
-        memcpy(message->head + 1, data, size);
+    *message->head = (struct nf_message_head){0};
     message->held = message->pieces;
     return true;
 }
 
-bool nf_query_message_pack(struct nf_query_message *message, const netfold_tensor *tensor,
-                           struct nf_error *error)
+bool nf_query_message_pack(struct nf_query_message *message, const netfold_value *values,
+                           size_t count, uint64_t limit, struct nf_error *error)
 {
-    struct nf_message_head head = {.type = (uint8_t)tensor->type, (uint8_t)tensor->axes};
     uint64_t size = 0;
 
-    if (!measure(tensor, &size, error))
+    if (!nf_values_measure(values, count, limit, &size, error) || !make(message, size, error))
         return false;
-    if (size > 0 && !tensor->data)
-        return nf_fail(error, NETFOLD_ERR_INVALID, "the tensor's data is NULL");
-    memcpy(head.shape, tensor->shape, tensor->axes * sizeof *tensor->shape);
-    return fill(message, &head, tensor->data, size, error);
+    nf_values_write(values, count, message->head + 1);
+    return true;
+}
+
+bool nf_query_message_copy(struct nf_query_message *message, const void *bytes, uint32_t size,
+                           struct nf_error *error)
+{
+    if (!make(message, size - sizeof *message->head, error))
+        return false;
+    memcpy(message->head, bytes, size);
+    return true;
 }
 
 bool nf_query_message_pack_error(struct nf_query_message *message, const struct nf_error *error)
 {
+    size_t size = strlen(error->message);
     struct nf_error ignored;
 
-    return fill(message, &(struct nf_message_head){(uint8_t)error->status}, error->message,
-                strlen(error->message), &ignored);
+    if (!make(message, size, &ignored))
+        return false;
+    message->head->status = (uint8_t)error->status;
+    memcpy(message->head + 1, error->message, size);
+    return true;
 }
 
-bool nf_query_message_unpack(const struct nf_query_message *message, netfold_tensor *tensor,
-                             struct nf_error *error)
+bool nf_query_message_check(const struct nf_query_message *message, struct nf_error *error)
 {
     const struct nf_message_head *head = message->head;
-    uint64_t size = message->size - sizeof *head;
-    uint64_t needed = 0;
 
-    if (head->status != NETFOLD_OK)
-        return nf_fail(error, (netfold_status)nf_min(head->status, NETFOLD_ERR_PEER), "%.*s",
-                       (int)size, (const char *)(head + 1));
-    *tensor = (netfold_tensor){head + 1, head->type, head->axes};
-    memcpy(tensor->shape, head->shape, sizeof tensor->shape);
-    return measure(tensor, &needed, error) && (needed == size || malformed(error));
+    return head->status == NETFOLD_OK ||
+           nf_fail(error, (netfold_status)nf_min(head->status, NETFOLD_ERR_PEER), "%.*s",
+                   (int)nf_min(message->size - sizeof *head, sizeof error->message),
+                   (const char *)(head + 1));
+}
+
+bool nf_query_message_unpack(const struct nf_query_message *message, struct nf_values *values,
+                             uint64_t limit, struct nf_error *error)
+{
+    return nf_query_message_check(message, error) &&
+           nf_values_read(values, message->head + 1, message->size - sizeof *message->head, limit,
+                          error);
 }
 
 /* ---- Pieces ---- */

@@ -1,24 +1,30 @@
-/* A whole query or answer, which holds a tensor or an error. It is split into pieces to be sent,
+/* A whole query or answer, which holds values or an error. It is split into pieces to be sent,
  * and reassembled from them. */
 #ifndef NF_INFERENCE_QUERY_MESSAGE_H
 #define NF_INFERENCE_QUERY_MESSAGE_H
 
 #include "base/numbers.h"
 #include "inference/query/datagram.h"
+#include "inference/query/values.h"
 
 #define NF_QUERY_MESSAGE_DATA_MAX (64 * NF_MIB)
 
-/* The start of a message. The tensor's elements follow it, or the text of an error. */
-struct nf_message_head {
-    uint8_t status;
-    uint8_t type;
-    uint8_t axes;
-    uint8_t modelled; /* The photonic engine computed this answer. */
-    uint32_t zero;
-    uint64_t shape[NETFOLD_AXES_MAX];
+enum nf_engine_kind {
+    NF_ENGINE_DIGITAL,
+    NF_ENGINE_PHOTONIC,
+    NF_ENGINE_ONNXRUNTIME,
+    NF_ENGINE_AUTO /* This is a setting, and in no answer. */
 };
 
-#define NF_QUERY_MESSAGE_MAX (sizeof(struct nf_message_head) + NF_QUERY_MESSAGE_DATA_MAX)
+/* The start of a message. Values follow it, or the text of an error. */
+struct nf_message_head {
+    uint8_t status;
+    uint8_t engine;     /* In an answer: the one that computed it. */
+    uint8_t asks_names; /* In a query: it wants the names of the inputs, and no run. */
+    uint8_t zeros[5];
+};
+
+#define NF_QUERY_MESSAGE_MAX (NF_QUERY_MESSAGE_DATA_MAX + NF_VALUES_OVERHEAD_MAX)
 
 /* A zeroed message is empty. */
 struct nf_query_message {
@@ -29,10 +35,12 @@ struct nf_query_message {
     uint8_t *received; /* A bit for each piece that has arrived. */
 };
 
-/* These three replace the message's contents. The first prepares it for reassembly. */
+/* These four replace the message's contents. The first prepares it for reassembly. */
 bool nf_query_message_expect(struct nf_query_message *message, uint32_t size,
                              struct nf_error *error);
-bool nf_query_message_pack(struct nf_query_message *message, const netfold_tensor *tensor,
+bool nf_query_message_pack(struct nf_query_message *message, const netfold_value *values,
+                           size_t count, uint64_t limit, struct nf_error *error);
+bool nf_query_message_copy(struct nf_query_message *message, const void *bytes, uint32_t size,
                            struct nf_error *error);
 bool nf_query_message_pack_error(struct nf_query_message *message, const struct nf_error *error);
 void nf_query_message_free(struct nf_query_message *message);
@@ -48,9 +56,10 @@ static inline bool nf_query_message_is_complete(const struct nf_query_message *m
     return message->head && message->held == message->pieces;
 }
 
-/* The tensor points into the message. If the message holds an error, this fails with that error. */
-bool nf_query_message_unpack(const struct nf_query_message *message, netfold_tensor *tensor,
-                             struct nf_error *error);
+/* If the message holds an error, these two fail with that error. The values point into it. */
+bool nf_query_message_check(const struct nf_query_message *message, struct nf_error *error);
+bool nf_query_message_unpack(const struct nf_query_message *message, struct nf_values *values,
+                             uint64_t limit, struct nf_error *error);
 
 /* Sends the `wanted` pieces, counted from `first`, with the header of `pattern`. In a query, only
  * the last piece carries the turn. Returns the number sent. */

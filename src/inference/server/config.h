@@ -3,7 +3,7 @@
 #define NF_INFERENCE_SERVER_CONFIG_H
 
 #include "channel/key.h"
-#include "inference/model/photonic.h"
+#include "inference/runner/settings.h"
 #include "net/address.h"
 
 #define NF_MODELS_MAX 64
@@ -11,8 +11,7 @@
 
 struct nf_serving {
     const char *models[NF_MODELS_MAX]; /* Each is NAME=FILE. NULL ends the list. */
-    bool is_photonic;
-    struct nf_photonic photonic;
+    struct nf_engine_settings engine;
     struct nf_endpoint upstream; /* Its name is empty if there is no upstream. */
     nf_time backlog;   /* New queries are forwarded once the oldest has waited this long. */
     struct nf_key key; /* A further key that clients may use. It is unset if its name is empty. */

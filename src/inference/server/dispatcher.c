@@ -67,53 +67,52 @@ static void send_answer(struct nf_dispatcher *dispatcher, struct nf_request_entr
                            now);
 }
 
-/* Sends the query's error if it has one, and otherwise its output. */
+/* Sends the query's error if it has one, and otherwise its outputs. */
 static void answer(struct nf_dispatcher *dispatcher, struct nf_request_entry *entry, nf_time now)
 {
-    struct nf_error *error = &entry->query.error;
-    netfold_tensor output = nf_tensor_export(&entry->output);
-    bool ok = error->status == NETFOLD_OK && nf_query_message_pack(&entry->message, &output, error);
+    struct nf_inference *inference = &entry->inference;
 
-    nf_tensor_free(&entry->output);
-    dispatcher->queries_failed += !ok;
-    if (!ok && !nf_query_message_pack_error(&entry->message, error)) {
-        nf_request_table_evict(&dispatcher->table, entry);
-        return;
+    nf_query_message_free(&entry->message);
+    entry->message = inference->answer;
+    inference->answer = (struct nf_query_message){0};
+    nf_inference_free(inference);
+    if (!entry->message.head) {
+        dispatcher->queries_failed++;
+        if (!nf_query_message_pack_error(&entry->message, &inference->query.error)) {
+            nf_request_table_evict(&dispatcher->table, entry);
+            return;
+        }
     }
-    entry->message.head->modelled = dispatcher->registry->config->is_photonic;
     entry->serial = (uint32_t)nf_random(&dispatcher->random) | 1;
     send_answer(dispatcher, entry, 0, UINT32_MAX, now);
 }
 
 static void submit(struct nf_dispatcher *dispatcher, struct nf_request_entry *entry, nf_time now)
 {
-    netfold_tensor input;
-
-    entry->query = (struct nf_query){&entry->input, &entry->output};
-    if (nf_query_message_unpack(&entry->message, &input, &entry->query.error)) {
-        entry->input = nf_tensor_import(&input);
-        if (nf_served_submit(entry->served, entry->fingerprint, &entry->query)) {
-            dispatcher->queued++;
-            nf_request_table_touch(&dispatcher->table, entry, NF_ENTRY_QUEUED, now);
-            return;
-        }
+    entry->inference.message = &entry->message;
+    if (nf_served_submit(entry->served, entry->fingerprint, &entry->inference)) {
+        dispatcher->queued++;
+        nf_request_table_touch(&dispatcher->table, entry, NF_ENTRY_QUEUED, now);
+    } else {
+        answer(dispatcher, entry, now);
     }
-    answer(dispatcher, entry, now);
 }
 
 bool nf_dispatcher_can_work(struct nf_dispatcher *dispatcher, nf_time now)
 {
-    return dispatcher->queued > 0 && (nf_model_registry_has_ended(dispatcher->registry) ||
-                                      nf_request_table_make_room(&dispatcher->table, 0, now));
+    return dispatcher->queued > 0 &&
+           (nf_model_registry_has(dispatcher->registry, NF_RUNNER_ENDED) ||
+            (nf_model_registry_has(dispatcher->registry, NF_RUNNER_READY) &&
+             nf_request_table_make_room(&dispatcher->table, 0, now)));
 }
 
 void nf_dispatcher_work(struct nf_dispatcher *dispatcher, const nf_time *now)
 {
-    struct nf_query *ended = nf_model_registry_step(dispatcher->registry);
+    struct nf_inference *ended = nf_model_registry_step(dispatcher->registry);
 
     if (ended) {
         dispatcher->queued--;
-        answer(dispatcher, NF_CONTAINER(ended, struct nf_request_entry, query), *now);
+        answer(dispatcher, NF_CONTAINER(ended, struct nf_request_entry, inference), *now);
     }
 }
 
@@ -200,18 +199,34 @@ void nf_dispatcher_from_upstream(struct nf_dispatcher *dispatcher,
 
 /* ---- A new query ---- */
 
-static bool is_behind(const struct nf_dispatcher *dispatcher, nf_time now)
+/* Each model has a backlog and room of its own, so a slow one turns away no other's queries. */
+static bool is_behind(const struct nf_dispatcher *dispatcher, const struct nf_served *served,
+                      nf_time now)
 {
-    const struct nf_request_entry *oldest = TAILQ_FIRST(&dispatcher->table.lists[NF_ENTRY_QUEUED]);
+    const struct nf_request_entry *oldest =
+        served->queued > 0 ? TAILQ_FIRST(&dispatcher->table.lists[NF_ENTRY_QUEUED]) : NULL;
 
+    while (oldest && oldest->served != served)
+        oldest = TAILQ_NEXT(oldest, in_list);
     return oldest && now > oldest->touched_at + dispatcher->registry->config->backlog;
+}
+
+static bool has_room(struct nf_dispatcher *dispatcher, const struct nf_served *served,
+                     uint32_t size, nf_time now)
+{
+    uint32_t models = dispatcher->registry->count;
+
+    return (served->queued == 0 ||
+            (served->queued < nf_min(QUEUE_MAX, NF_REQUEST_ENTRIES_MAX / models) &&
+             served->queued_bytes + size <= NF_REQUEST_MEMORY_MAX / models)) &&
+           nf_request_table_make_room(&dispatcher->table, size, now);
 }
 
 static bool should_forward(struct nf_dispatcher *dispatcher, const struct nf_served *served,
                            const struct nf_query_header *header, bool fits, nf_time now)
 {
     if (!dispatcher->upstream.sink || header->hops >= NF_HOPS_MAX ||
-        (served && (now < served->forward_after || (fits && !is_behind(dispatcher, now)))))
+        (served && (now < served->forward_after || (fits && !is_behind(dispatcher, served, now)))))
         return false;
     if (!served || !upstream_is_silent(dispatcher, now))
         return true;
@@ -239,11 +254,8 @@ static struct nf_request_entry *admit(struct nf_dispatcher *dispatcher,
 {
     const struct nf_query_header *header = &first->header;
     struct nf_served *served = nf_model_registry_find(dispatcher->registry, first->name);
-    bool fits =
-        !served ||
-        (dispatcher->queued < QUEUE_MAX &&
-         nf_request_table_make_room(&dispatcher->table,
-                                    (uint32_t)nf_min(header->size, NF_QUERY_MESSAGE_MAX), now));
+    bool fits = !served || has_room(dispatcher, served,
+                                    (uint32_t)nf_min(header->size, NF_QUERY_MESSAGE_MAX), now);
     bool forwards = should_forward(dispatcher, served, header, fits, now);
     struct nf_request_entry *entry =
         forwards || fits ? nf_request_table_add(&dispatcher->table, header->id, client, now) : NULL;
@@ -264,9 +276,9 @@ static struct nf_request_entry *admit(struct nf_dispatcher *dispatcher,
         entry->upstream_id = ++dispatcher->upstream_ids * NF_REQUEST_ENTRIES_MAX +
                              (uint64_t)(entry - dispatcher->table.all);
     } else if (!served) {
-        refuse_name(dispatcher, first, &entry->query.error);
+        refuse_name(dispatcher, first, &entry->inference.query.error);
     } else {
-        nf_query_message_expect(&entry->message, header->size, &entry->query.error);
+        nf_query_message_expect(&entry->message, header->size, &entry->inference.query.error);
     }
     return entry;
 }
@@ -274,7 +286,7 @@ static struct nf_request_entry *admit(struct nf_dispatcher *dispatcher,
 static void take_piece(struct nf_dispatcher *dispatcher, struct nf_request_entry *entry,
                        const struct nf_query_datagram *datagram, nf_time now)
 {
-    if (entry->query.error.status != NETFOLD_OK) {
+    if (entry->inference.query.error.status != NETFOLD_OK) {
         answer(dispatcher, entry, now);
         return;
     }

@@ -38,7 +38,7 @@ void nf_dispatcher_from_client(struct nf_dispatcher *dispatcher,
 void nf_dispatcher_from_upstream(struct nf_dispatcher *dispatcher,
                                  const struct nf_query_datagram *datagram, nf_time now);
 
-/* Returns false if no query is queued, or while unfetched answers fill the table's memory. */
+/* Returns false if no query can advance, or while unfetched answers fill the table's memory. */
 bool nf_dispatcher_can_work(struct nf_dispatcher *dispatcher, nf_time now);
 
 /* Runs one step of a model, or sends one answer. `now` is a pointer because the registry's yield

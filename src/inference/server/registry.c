@@ -12,9 +12,8 @@
 #include <string.h>
 
 struct nf_model_version {
-    struct nf_model model;
+    struct nf_runner *runner;
     uint64_t fingerprint;
-    struct nf_engine *engine;
     struct nf_engine_counts reported;
     struct nf_model_version *older;
 };
@@ -23,67 +22,19 @@ static void discard(struct nf_model_version *version)
 {
     for (struct nf_model_version *older = NULL; version; version = older) {
         older = version->older;
-        nf_engine_destroy(version->engine);
-        nf_model_free(&version->model);
+        nf_runner_close(version->runner);
         free(version);
     }
 }
 
 /* ---- Loading ---- */
 
-static bool run_on(struct nf_model_version *version, struct nf_tensor *input, int value,
-                   struct nf_error *error)
-{
-    struct nf_tensor output = {0};
-    struct nf_query query = {input, &output};
-
-    for (int64_t i = 0; i < input->count; i++)
-        nf_tensor_set(input, i, value);
-    bool ok = nf_engine_run(version->engine, &query, &(struct nf_meter){0});
-    *error = query.error;
-    nf_engine_reset(version->engine);
-    nf_tensor_free(&output);
-    return ok;
-}
-
-/* A warm-up run packs the weights, and finds shapes that do not fit before a query does. Dynamic
- * lengths are guessed to be 1, so a failure counts only if no length but the number of rows was
- * guessed. */
-static bool warm_up(struct nf_model_version *version, struct nf_error *error)
-{
-    const struct nf_input *input = version->model.inputs.at;
-    struct nf_dims shape = input->shape;
-    struct nf_tensor tensor = {0};
-    bool guessed = !input->shaped;
-
-    for (uint32_t axis = 0; axis < shape.axes; axis++) {
-        guessed |= (axis > 0 || shape.axes == 1) && shape.lengths[axis] < 0;
-        shape.lengths[axis] = shape.lengths[axis] < 0 ? 1 : shape.lengths[axis];
-    }
-    bool ok = nf_tensor_make(&tensor, input->type, shape, error) &&
-              (run_on(version, &tensor, 0, error) || guessed || run_on(version, &tensor, 1, error));
-    nf_tensor_free(&tensor);
-    return ok;
-}
-
-static bool prepare(struct nf_model_version *version, const struct nf_serving *config,
-                    struct nf_error *error)
-{
-    const struct nf_model *model = &version->model;
-
-    if (model->inputs.count != 1 || model->outputs.count != 1)
-        return nf_fail(error, NETFOLD_ERR_INVALID,
-                       "a served model has one input and one output, and this has %u and %u",
-                       model->inputs.count, model->outputs.count);
-    version->engine = nf_engine_create(model, config->is_photonic ? &config->photonic : NULL);
-    return version->engine ? warm_up(version, error) : nf_fail_memory(error);
-}
-
-/* The fingerprint covers the model, its name, and the engine's settings that affect an answer. */
+/* The fingerprint covers the model, its name, and the photonic engine's settings. The other engines
+ * differ only in rounding, as processors do. */
 static bool take_fingerprint(struct nf_model_version *version, const char *name,
                              const struct nf_serving *config, struct nf_error *error)
 {
-    const struct nf_photonic *optics = &config->photonic;
+    const struct nf_photonic *optics = &config->engine.photonic;
     uint8_t digest[EVP_MAX_MD_SIZE];
     struct {
         uint8_t model[NF_MODEL_DIGEST_SIZE];
@@ -91,9 +42,9 @@ static bool take_fingerprint(struct nf_model_version *version, const char *name,
         char engine[256];
     } identity = {0};
 
-    memcpy(identity.model, version->model.digest, sizeof identity.model);
+    memcpy(identity.model, version->runner->digest, sizeof identity.model);
     snprintf(identity.name, sizeof identity.name, "%s", name);
-    if (config->is_photonic)
+    if (config->engine.kind == NF_ENGINE_PHOTONIC)
         snprintf(identity.engine, sizeof identity.engine,
                  "%" PRIu64 " %" PRIu64 " %" PRIu64 " %d %a %a %a %" PRIu64, optics->dac_bits,
                  optics->adc_bits, optics->table_bits, optics->calibrated, optics->photons,
@@ -108,14 +59,15 @@ static bool take_fingerprint(struct nf_model_version *version, const char *name,
 static struct nf_model_version *load(const struct nf_model_registry *registry,
                                      const struct nf_served *served, struct nf_error *error)
 {
-    const char *path = served->path;
+    const struct nf_serving *config = registry->config;
     struct nf_model_version *version = calloc(1, sizeof *version);
 
-    if ((version || nf_fail_memory(error)) && nf_model_load(&version->model, path, error) &&
-        take_fingerprint(version, served->name, registry->config, error) &&
-        (prepare(version, registry->config, error) ||
-         nf_fail(error, error->status, "%s: %s", path, error->message))) {
-        nf_engine_set_yield_hook(version->engine, registry->yield_hook);
+    if ((version || nf_fail_memory(error)) &&
+        (version->runner = nf_runner_open(served->path, &config->engine, &registry->host, error)) &&
+        take_fingerprint(version, served->name, config, error)) {
+        version->reported = nf_runner_counts(version->runner);
+        nf_log_event(NF_INFO, "model loaded", "{ss ss}", "model", served->name, "engine",
+                     nf_engine_name(version->runner->engine));
         return version;
     }
     discard(version);
@@ -143,12 +95,12 @@ static void *run_loader(void *argument)
 {
     struct nf_model_registry *registry = argument;
 
-    while (!registry->stops) {
+    while (!registry->host.stops) {
         if (sem_wait(&registry->reload_requests) != 0)
             continue;
         while (sem_trywait(&registry->reload_requests) == 0)
             continue;
-        for (uint32_t i = 0; i < registry->count && !registry->stops; i++)
+        for (uint32_t i = 0; i < registry->count && !registry->host.stops; i++)
             reload(registry, &registry->models[i]);
     }
     return NULL;
@@ -211,7 +163,7 @@ bool nf_model_registry_open(struct nf_model_registry *registry, const struct nf_
 
 void nf_model_registry_close(struct nf_model_registry *registry)
 {
-    registry->stops = true;
+    registry->host.stops = true;
     nf_model_registry_reload(registry);
     if (registry->has_loader)
         pthread_join(registry->loader, NULL);
@@ -235,44 +187,46 @@ struct nf_served *nf_model_registry_find(struct nf_model_registry *registry, con
     return NULL;
 }
 
-/* Returns the oldest version that still has work, and frees the old ones that have finished. */
-static struct nf_model_version *oldest_of(struct nf_served *served)
+/* Frees the old versions that have finished. */
+static void retire(struct nf_served *served)
 {
-    struct nf_model_version *oldest = served->versions;
-
-    for (struct nf_model_version **link = &oldest->older; *link;) {
+    for (struct nf_model_version **link = &served->versions->older; *link;) {
         struct nf_model_version *version = *link;
 
-        if (nf_engine_is_idle(version->engine)) {
+        if (nf_runner_state(version->runner) == NF_RUNNER_IDLE) {
             *link = version->older;
             version->older = NULL;
             discard(version);
         } else {
-            oldest = version;
             link = &version->older;
         }
     }
-    return oldest;
 }
 
-bool nf_served_submit(struct nf_served *served, uint64_t fingerprint, struct nf_query *query)
+bool nf_served_submit(struct nf_served *served, uint64_t fingerprint,
+                      struct nf_inference *inference)
 {
     struct nf_model_version *fresh = served->fresh ? atomic_exchange(&served->fresh, NULL) : NULL;
 
     if (fresh) {
         fresh->older = served->versions;
         served->versions = fresh;
+        retire(served);
     }
     if (fingerprint != 0 && fingerprint != served->versions->fingerprint)
-        return nf_fail(&query->error, NETFOLD_ERR_INVALID, "the model '%s' has been replaced",
-                       served->name);
-    return nf_engine_submit(served->versions->engine, query);
+        return nf_fail(&inference->query.error, NETFOLD_ERR_INVALID,
+                       "the model '%s' has been replaced", served->name);
+    if (!nf_runner_submit(served->versions->runner, inference))
+        return false;
+    served->queued++;
+    served->queued_bytes += inference->message->size;
+    return true;
 }
 
 static void report(const struct nf_photonic *photonic, struct nf_served *served,
                    struct nf_model_version *version)
 {
-    struct nf_engine_counts now = nf_engine_counts(version->engine);
+    struct nf_engine_counts now = nf_runner_counts(version->runner);
     const struct nf_engine_counts *before = &version->reported;
 
     served->queries++;
@@ -288,26 +242,69 @@ static void report(const struct nf_photonic *photonic, struct nf_served *served,
     version->reported = now;
 }
 
-/* A model keeps its turn until a batch's answers have all been taken. */
-struct nf_query *nf_model_registry_step(struct nf_model_registry *registry)
+/* Returns the oldest version in that state, of the first model in turn that has one. */
+static struct nf_model_version *find_version(struct nf_model_registry *registry,
+                                             enum nf_runner_state state, uint32_t *index)
 {
-    for (uint32_t tries = 0; tries < registry->count; tries++) {
-        struct nf_served *served = &registry->models[registry->next];
-        struct nf_model_version *version = oldest_of(served);
-        bool idle = nf_engine_is_idle(version->engine);
-        struct nf_query *ended = nf_engine_step(version->engine);
+    struct nf_model_version *found = NULL;
 
-        if (ended)
-            report(&registry->config->photonic, served, version);
-        if (!nf_engine_has_ended(version->engine))
-            registry->next = (registry->next + 1) % registry->count;
-        if (!idle)
-            return ended;
+    for (uint32_t i = 0; !found && i < registry->count; i++) {
+        *index = (registry->next + i) % registry->count;
+        const struct nf_served *served = &registry->models[*index];
+
+        if (served->queued == 0 || served->is_stepping)
+            continue;
+        for (struct nf_model_version *each = served->versions; each; each = each->older)
+            found = nf_runner_state(each->runner) == state ? each : found;
     }
-    return NULL;
+    return found;
 }
 
-bool nf_model_registry_has_ended(const struct nf_model_registry *registry)
+bool nf_model_registry_has(struct nf_model_registry *registry, enum nf_runner_state state)
 {
-    return nf_engine_has_ended(registry->models[registry->next].versions->engine);
+    uint32_t index = 0;
+
+    return find_version(registry, state, &index) != NULL;
+}
+
+/* Answers that are ready go first. */
+struct nf_inference *nf_model_registry_step(struct nf_model_registry *registry)
+{
+    uint32_t index = 0;
+    struct nf_model_version *version = find_version(registry, NF_RUNNER_ENDED, &index);
+
+    if (!version && (version = find_version(registry, NF_RUNNER_READY, &index)))
+        registry->next = index;
+    if (!version)
+        return NULL;
+    struct nf_served *served = &registry->models[index];
+    uint32_t turn = registry->next;
+    served->is_stepping = true;
+    struct nf_inference *ended = nf_runner_step(version->runner);
+    served->is_stepping = false;
+    registry->next = turn; /* Other models may have had turns while it yielded. */
+    if (!ended)
+        return NULL;
+    if (ended->query.error.status == NETFOLD_ERR_SYSTEM)
+        nf_log_event(NF_WARNING, "model failed", "{ss so}", "model", served->name, "why",
+                     nf_json_text(ended->query.error.message));
+    served->queued--;
+    served->queued_bytes -= ended->message->size;
+    report(&registry->config->engine.photonic, served, version);
+    retire(served);
+    return ended;
+}
+
+void nf_model_registry_poll(struct nf_model_registry *registry)
+{
+    for (struct nf_served *served = registry->models; served < registry->models + registry->count;
+         served++) {
+        for (struct nf_model_version *each = served->versions; each; each = each->older)
+            nf_runner_poll(each->runner);
+    }
+}
+
+void nf_model_registry_pass_turn(struct nf_model_registry *registry)
+{
+    registry->next = (registry->next + 1) % registry->count;
 }

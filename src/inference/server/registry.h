@@ -3,8 +3,7 @@
 #ifndef NF_INFERENCE_SERVER_REGISTRY_H
 #define NF_INFERENCE_SERVER_REGISTRY_H
 
-#include "inference/model/engine.h"
-#include "inference/query/datagram.h"
+#include "inference/runner/runner.h"
 #include "inference/server/config.h"
 
 #include <pthread.h>
@@ -26,20 +25,21 @@ struct nf_served {
     _Atomic uint64_t failed_reloads;
     _Atomic double modelled_seconds;
     _Atomic double modelled_joules;
+    uint32_t queued;
+    uint64_t queued_bytes;
+    bool is_stepping;      /* One of its steps is under way, and has yielded. */
     nf_time forward_after; /* Queries are not forwarded before this, since upstream refused one. */
 };
 
 /* A zeroed registry is empty. */
 struct nf_model_registry {
     const struct nf_serving *config;
-    /* Called during long steps. The caller may set it before opening. */
-    struct nf_yield_hook *yield_hook;
+    struct nf_runner_host host; /* The caller sets its hook and its poller before opening. */
     struct nf_served models[NF_MODELS_MAX];
     uint32_t count;
-    uint32_t next; /* The model whose turn it is to run a step. */
+    uint32_t next; /* The model whose turn it is. */
     pthread_t loader;
     bool has_loader;
-    _Atomic bool stops;
     sem_t reload_requests;
 };
 
@@ -62,11 +62,16 @@ void nf_model_registry_reload(struct nf_model_registry *registry);
  * none. */
 struct nf_served *nf_model_registry_find(struct nf_model_registry *registry, const char *name);
 
-/* These three work as the engine's functions do, for queries with one input and one output. Models
- * take turns at running steps. A query with a fingerprint other than 0 is refused by a model with a
- * different one. */
-bool nf_served_submit(struct nf_served *served, uint64_t fingerprint, struct nf_query *query);
-struct nf_query *nf_model_registry_step(struct nf_model_registry *registry);
-bool nf_model_registry_has_ended(const struct nf_model_registry *registry);
+/* These work as a runner's functions do. A query with a fingerprint other than 0 is refused by a
+ * model with a different one. A step may be taken inside another's yield, and is then another
+ * model's. */
+bool nf_served_submit(struct nf_served *served, uint64_t fingerprint,
+                      struct nf_inference *inference);
+struct nf_inference *nf_model_registry_step(struct nf_model_registry *registry);
+void nf_model_registry_poll(struct nf_model_registry *registry);
+bool nf_model_registry_has(struct nf_model_registry *registry, enum nf_runner_state state);
+
+/* A model takes the steps until it has no more work, or until this is called. */
+void nf_model_registry_pass_turn(struct nf_model_registry *registry);
 
 #endif

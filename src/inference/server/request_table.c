@@ -2,7 +2,6 @@
 
 #include <string.h>
 
-#define MEMORY_MAX (256 * NF_MIB)
 /* A client that still waits polls more often than this. */
 #define ABANDONED_AFTER (2 * NF_SECOND)
 #define ENTRY_LIFETIME (10 * NF_SECOND)
@@ -17,7 +16,7 @@ void nf_request_table_clear(struct nf_request_table *table)
 {
     for (struct nf_request_entry *entry = table->all; entry < table->all + table->used; entry++) {
         nf_query_message_free(&entry->message);
-        nf_tensor_free(&entry->output);
+        nf_inference_free(&entry->inference);
     }
 }
 
@@ -69,7 +68,7 @@ static bool evict_one(struct nf_request_table *table, nf_time now)
 
 bool nf_request_table_make_room(struct nf_request_table *table, uint32_t size, nf_time now)
 {
-    while (table->memory + size > MEMORY_MAX) {
+    while (table->memory + size > NF_REQUEST_MEMORY_MAX) {
         if (!evict_one(table, now))
             return false;
     }

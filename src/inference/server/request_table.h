@@ -3,19 +3,19 @@
 #ifndef NF_INFERENCE_SERVER_REQUEST_TABLE_H
 #define NF_INFERENCE_SERVER_REQUEST_TABLE_H
 
-#include "inference/model/engine.h"
-#include "inference/query/message.h"
+#include "inference/runner/runner.h"
 
 #include <sys/queue.h>
 
 #define NF_REQUEST_ENTRIES_MAX 4096
+#define NF_REQUEST_MEMORY_MAX (256 * NF_MIB)
 
 /* Each state has a list of its entries, with the least recently used first. */
 enum nf_entry_state {
     NF_ENTRY_FREE,
     NF_ENTRY_ANSWERED, /* The answer was sent, and is kept in case it was lost. */
     NF_ENTRY_ACTIVE,   /* Pieces of the query or the answer are in transit. */
-    NF_ENTRY_QUEUED,   /* An engine holds the query. */
+    NF_ENTRY_QUEUED,   /* A runner holds the query. */
     NF_ENTRY_STATE_COUNT
 };
 
@@ -29,9 +29,7 @@ struct nf_request_entry {
     struct nf_served *served;
     uint64_t fingerprint;            /* Only this model may answer. With 0, any of that name may. */
     struct nf_query_message message; /* Holds the query, and later its answer. */
-    struct nf_tensor input;
-    struct nf_tensor output;
-    struct nf_query query;
+    struct nf_inference inference;
     nf_uint128 upstream_id; /* This is 0 unless the query was forwarded. */
 
     uint32_t serial; /* This is 0 until the query is answered. */

@@ -9,12 +9,13 @@
 #include <sys/resource.h>
 #include <unistd.h>
 
-#define NICENESS 10 /* A flood of queries must take little time from fold threads. */
-#define SLICE (200 * NF_MICROSECOND) /* How long it computes between reads of the sockets. */
-/* After this long, it reads the sockets during a layer. */
-#define LONG_LAYER (5 * NF_MILLISECOND)
-/* The wait between checks for memory, while the table is full. */
-#define FULL_RETRY (100 * NF_MILLISECOND)
+#define SLICE (200 * NF_MICROSECOND) /* A model's turn. The sockets are read between turns. */
+#define LONG_LAYER                                                                \
+    NF_MILLISECOND /* After this long, the other models get turns during a layer. \
+                    */
+/* While queries wait, this is how often it checks for memory, and for workers that are past their
+ * time. */
+#define CHECK_PERIOD (100 * NF_MILLISECOND)
 #define READS_MAX 16 /* The most reads in a row while queries wait. */
 
 enum {
@@ -30,6 +31,7 @@ struct nf_server {
     unsigned cipher_count;
     struct nf_query_cipher upstream_cipher;
     nf_time now;
+    nf_time yield_at; /* When the layer that is running next lets others in. */
     pthread_t thread;
     bool started;
     _Atomic bool stops;
@@ -77,6 +79,16 @@ static enum nf_verdict receive(struct nf_receiver *receiver, const struct nf_pac
     return NF_MALFORMED;
 }
 
+/* Polling for a quick worker's answer saves a wake-up. */
+static uint64_t await_events(struct nf_server *server, nf_time deadline)
+{
+    struct nf_poller *poller = &server->transport.poller;
+
+    return deadline != 0 && nf_model_registry_has(&server->registry, NF_RUNNER_IMMINENT)
+               ? nf_poller_wait_eagerly(poller, deadline)
+               : nf_poller_wait(poller, deadline);
+}
+
 /* A lone query is run at once. If others are waiting, the sockets are drained first, so that the
  * backlog can be measured and batched. */
 static void read_sockets(struct nf_server *server, bool busy)
@@ -85,24 +97,18 @@ static void read_sockets(struct nf_server *server, bool busy)
     nf_time deadline = nf_request_table_expire(&server->dispatcher.table, server->now);
 
     if (server->dispatcher.queued > 0)
-        deadline = server->now + FULL_RETRY;
+        deadline = server->now + CHECK_PERIOD;
     for (int reads = 0; reads < (busy ? READS_MAX : 1); reads++) {
-        uint64_t ready = nf_poller_wait(&transport->poller, busy ? 0 : deadline);
+        uint64_t ready = await_events(server, busy ? 0 : deadline);
 
         server->now = nf_now();
         if (!ready)
-            return;
+            break;
         nf_transports_poll(transport, ready, &server->receiver);
         nf_transports_flush(transport);
     }
-}
-
-static void yield(struct nf_yield_hook *yield_hook)
-{
-    struct nf_server *server = NF_CONTAINER(yield_hook, struct nf_server, yield_hook);
-
-    if (nf_now() > server->now + LONG_LAYER)
-        read_sockets(server, true);
+    if (server->dispatcher.queued > 0)
+        nf_model_registry_poll(&server->registry);
 }
 
 /* Returns whether work is left. An answer that is ready still goes out after the slice's end. */
@@ -111,12 +117,27 @@ static bool work_for_a_slice(struct nf_server *server)
     nf_time until = server->now + SLICE;
 
     while (nf_dispatcher_can_work(&server->dispatcher, server->now)) {
-        if (server->now >= until && !nf_model_registry_has_ended(&server->registry))
+        if (server->now >= until && !nf_model_registry_has(&server->registry, NF_RUNNER_ENDED)) {
+            nf_model_registry_pass_turn(&server->registry);
             return true;
+        }
+        server->yield_at = server->now + LONG_LAYER;
         nf_dispatcher_work(&server->dispatcher, &server->now);
         server->now = nf_now();
     }
     return false;
+}
+
+static void yield(struct nf_yield_hook *yield_hook)
+{
+    struct nf_server *server = NF_CONTAINER(yield_hook, struct nf_server, yield_hook);
+
+    if (nf_now() < server->yield_at)
+        return;
+    read_sockets(server, true);
+    work_for_a_slice(server);
+    nf_transports_flush(&server->transport);
+    server->yield_at = server->now + SLICE;
 }
 
 static void *serve(void *argument)
@@ -124,7 +145,7 @@ static void *serve(void *argument)
     struct nf_server *server = argument;
 
     /* On Linux this affects only this thread. */
-    setpriority(PRIO_PROCESS, 0, getpriority(PRIO_PROCESS, 0) + NICENESS);
+    setpriority(PRIO_PROCESS, 0, getpriority(PRIO_PROCESS, 0) + NF_SERVING_NICENESS);
     for (bool busy = false; !server->stops;) {
         read_sockets(server, busy);
         busy = work_for_a_slice(server);
@@ -164,7 +185,8 @@ struct nf_server *nf_server_create(const struct nf_serving *config, const struct
     }
     server->receiver.receive = receive;
     server->yield_hook.yield = yield;
-    server->registry.yield_hook = &server->yield_hook;
+    server->registry.host.yield_hook = &server->yield_hook;
+    server->registry.host.poller = &server->transport.poller;
     server->dispatcher.registry = &server->registry;
     nf_request_table_init(&server->dispatcher.table);
     /* Where libgcrypt refuses the cipher, an aggregator without models can still fold in clear. */
@@ -209,8 +231,8 @@ void nf_server_destroy(struct nf_server *server)
         nf_poller_wake(&server->transport.poller);
         pthread_join(server->thread, NULL);
     }
-    nf_transports_close(&server->transport);
     nf_model_registry_close(&server->registry);
+    nf_transports_close(&server->transport);
     nf_request_table_clear(&server->dispatcher.table);
     for (size_t i = 0; i < NF_LENGTH(server->ciphers); i++)
         nf_query_cipher_close(&server->ciphers[i]);
@@ -236,11 +258,12 @@ void nf_server_put_metrics(const struct nf_server *server, struct evbuffer *page
          "The photonic engine's energy: modelled, not measured"},
     };
     const struct nf_model_registry *registry = &server->registry;
+    bool is_photonic = registry->config->engine.kind == NF_ENGINE_PHOTONIC;
 
 #define X(name, help) nf_metric(page, "netfold_" #name "_total", help, server->dispatcher.name);
     NF_DISPATCHER_COUNTERS(X)
 #undef X
-    for (size_t i = 0; i < NF_LENGTH(about) - (registry->config->is_photonic ? 0 : 2); i++) {
+    for (size_t i = 0; i < NF_LENGTH(about) - (is_photonic ? 0 : 2); i++) {
         nf_metric_introduce(page, about[i][0], about[i][1]);
         for (const struct nf_served *served = registry->models;
              served < registry->models + registry->count; served++) {

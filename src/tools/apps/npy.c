@@ -67,6 +67,8 @@ static bool parse_type(struct nf_array *array, const char *text)
         return false;
     const char *code = text + 1 + (text[1] && strchr("<>|=", text[1]));
     array->swapped = text[1] == '>';
+    if (*code == 'U')
+        array->characters = (uint32_t)nf_min(strtoull(code + 1, NULL, 10), UINT32_MAX);
     for (const struct nf_dtype *dtype = dtypes; dtype < dtypes + NF_LENGTH(dtypes); dtype++) {
         char name[8];
         int size = snprintf(name, sizeof name, "%c%u%c", dtype->kind, dtype->size, *text);
@@ -206,6 +208,30 @@ bool nf_array_load(const struct nf_array *array, const struct nf_file *file, voi
     return true;
 }
 
+/* ---- Strings ---- */
+
+bool nf_array_read_with_text(struct nf_array *array, const struct nf_file *file,
+                             struct nf_error *error)
+{
+    char header[HEADER_MAX + 1] = "";
+    size_t start = PREFIX_SIZE + 2; /* At version 1, this skips the brace and a quote. */
+    uint64_t size = 0;
+    bool ok = nf_array_read(array, file, NULL, error);
+
+    if (array->characters == 0)
+        return ok;
+    array->dtype = nf_dtype_of(NETFOLD_UINT32);
+    if (!nf_file_read(file, header, array->offset - start, start, error))
+        return false;
+    return (parse_shape(array, value_of(header, "shape")) &&
+            parse_order(array, value_of(header, "fortran_order")) &&
+            !__builtin_mul_overflow(array->count, array->characters, &array->count) &&
+            !__builtin_mul_overflow(array->count, array->dtype->size, &size) &&
+            size == file->size - array->offset) ||
+           nf_fail(error, NETFOLD_ERR_INVALID, "%s has a broken .npy header, or is cut off",
+                   file->path);
+}
+
 /* ---- Writing ---- */
 
 const char *nf_array_shape(const struct nf_array *array, struct nf_arena *arena)
@@ -223,7 +249,8 @@ const char *nf_array_header(struct nf_array *array, struct nf_arena *arena)
     const struct nf_dtype *dtype = array->dtype;
     const char *fields =
         nf_arena_print(arena, "{'descr': '%c%c%u', 'fortran_order': %s, 'shape': %s, }",
-                       dtype->size == 1 ? '|' : '<', dtype->kind, dtype->size,
+                       dtype->size == 1 ? '|' : '<', array->characters ? 'U' : dtype->kind,
+                       array->characters ? array->characters : dtype->size,
                        array->fortran ? "True" : "False", nf_array_shape(array, arena));
 
     array->offset = nf_divide_up(PREFIX_SIZE + strlen(fields) + 1, HEADER_ALIGN) * HEADER_ALIGN;

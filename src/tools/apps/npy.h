@@ -25,6 +25,8 @@ struct nf_array {
     bool is_npy;
     bool swapped; /* The elements are big-endian. */
     bool fortran; /* The array is in Fortran's order, and that differs from C's. */
+    /* In an array of strings, the UTF-32 characters of each. `count` is then of characters. */
+    uint32_t characters;
     uint32_t axes;
     uint64_t shape[NF_AXES_MAX];
     uint64_t count;
@@ -39,6 +41,10 @@ bool nf_array_read(struct nf_array *array, const struct nf_file *file, const str
 /* Reads elements, and leaves them little-endian. */
 bool nf_array_load(const struct nf_array *array, const struct nf_file *file, void *elements,
                    uint64_t first, uint64_t count, struct nf_error *error);
+
+/* Reads as nf_array_read() does without `raw`, but takes an array of strings too. */
+bool nf_array_read_with_text(struct nf_array *array, const struct nf_file *file,
+                             struct nf_error *error);
 
 /* Returns a text such as "(3, 4)". */
 const char *nf_array_shape(const struct nf_array *array, struct nf_arena *arena);

@@ -351,14 +351,12 @@ def test_a_model_that_is_replaced_during_a_query_does_not_answer_it(cluster):
 
 @pytest.mark.heavy
 @pytest.mark.long
-def test_a_long_layer_leaves_the_node_in_reach(cluster):
+def test_a_long_layer_holds_up_no_other_model(cluster):
     weights = {"w": normal(1, 1, 30000)}
     path = save(
         cluster.folder / "long.onnx", build([node("Conv", "xw", "y")], [1, 1, "n"], weights)
     )
-    first = cluster.aggregator(
-        "--model", f"long={path}", "--upstream", serve(cluster, SMALL).address
-    )
+    first = serve(cluster, SMALL, "--model", f"long={path}")
     np.save(cluster.folder / "long.npy", normal(1, 1, 10_000_000))  # minutes of one product
     flags = ["--via", first.address, "--name", "long", cluster.folder / "long.npy", "/dev/null"]
     client = cluster.spawn([NETFOLD, "infer", *UNHURRIED, *flags])

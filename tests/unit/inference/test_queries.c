@@ -62,7 +62,8 @@ static int set_up(void **state)
              nf_query_cipher_open(&world.node_cipher, &key, &error) &&
              nf_query_cipher_open(&world.upstream_cipher, &key, &error) &&
              nf_query_message_pack(&world.client.query,
-                                   &(netfold_tensor){&(float){1}, NETFOLD_FLOAT32}, &error));
+                                   &(netfold_value){NULL, {&(float){1}, NETFOLD_FLOAT32}}, 1,
+                                   NF_QUERY_MESSAGE_DATA_MAX, &error));
 }
 
 static int tear_down(void **state)
