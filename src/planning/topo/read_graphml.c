@@ -11,6 +11,7 @@
 
 #define FUNCTIONS(X) X(xmlReadMemory) X(xmlGetLastError) X(xmlGetLineNo) X(xmlFreeDoc)
 #define ATTRIBUTES_MAX 1000 /* The most attributes in one tag. */
+#define SPACE " \t\r\n"
 #define RATE_MAX 1e14
 #define PARSE_OPTIONS                                                                  \
     (XML_PARSE_NONET | XML_PARSE_NOERROR | XML_PARSE_NOWARNING | XML_PARSE_BIG_LINES | \
@@ -258,27 +259,41 @@ static bool prescan(const struct nf_topology *topology, const char *text, struct
     return true;
 }
 
-/* A byte-order mark overrides the declaration. And .NET declares UTF-16 in files that it saves as
- * UTF-8, which they must be if the declaration can be read byte by byte. */
-static bool is_declaration_stale(const struct nf_topo_file *file, const char *start)
+/* prescan() sees bytes, so its limits hold only where no other bytes can stand for markup, as they
+ * can in UTF-7. This decides nothing about how a file is decoded. */
+static bool check_encoding(const struct nf_topology *topology, const char *text,
+                           struct nf_error *error)
 {
-    char declaration[128];
+    static const char *const families[] = {
+        "UTF-8",   "UTF8",     "UTF-16", "US-ASCII", "ASCII",    "ISO-8859",
+        "ISO8859", "ISO_8859", "latin",  "windows-", "cp125",    "mac",
+        "KOI8",    "EUC",      "GB",     "Big5",     "Shift_JIS"};
+    const char *start = text + strspn(text, SPACE);
+    const char *name = memmem(start, strcspn(start, ">"), "encoding", strlen("encoding"));
 
-    snprintf(declaration, sizeof declaration, "%.*s", (int)strcspn(start, ">"), start);
-    return file->has_byte_order_mark ||
-           (strncmp(start, "<?", 2) == 0 && strcasestr(declaration, "UTF-16"));
+    if (strncmp(start, "<?xml", strlen("<?xml")) != 0 || !name)
+        return true;
+    name += strlen("encoding");
+    name += strspn(name, SPACE "=\"'");
+    for (size_t i = 0; i < NF_LENGTH(families); i++) {
+        if (strncasecmp(name, families[i], strlen(families[i])) == 0)
+            return true;
+    }
+    return nf_topo_fail(topology, 0, error, "netfold does not read '%.*s'; save it as UTF-8",
+                        (int)nf_min(strcspn(name, "\"'"), 32), name);
 }
 
-/* libxml2 decodes the bytes. It allows no blank lines before the declaration. */
+/* libxml2 decodes the bytes, unless a byte-order mark has made them UTF-8 already. It allows no
+ * blank lines before the declaration. */
 static xmlDoc *parse(struct reader *reader, const struct nf_topo_file *file)
 {
     const char *start = file->bytes;
 
-    for (; *start && strchr(" \t\r\n", *start); start++)
+    for (; *start && strchr(SPACE, *start); start++)
         reader->skipped += *start == '\n';
-    xmlDoc *document = xml.xmlReadMemory(
-        start, (int)strlen(start), NULL, NULL,
-        PARSE_OPTIONS | (is_declaration_stale(file, start) ? XML_PARSE_IGNORE_ENC : 0));
+    xmlDoc *document =
+        xml.xmlReadMemory(start, (int)strlen(start), NULL, NULL,
+                          PARSE_OPTIONS | (file->has_byte_order_mark ? XML_PARSE_IGNORE_ENC : 0));
     if (document)
         return document;
     const xmlError *why = xml.xmlGetLastError();
@@ -296,7 +311,8 @@ bool nf_read_graphml(struct nf_topology *topology, const struct nf_topo_file *fi
 {
     struct reader reader = {topology, error};
 
-    if (!prescan(topology, file->bytes, error) ||
+    if ((!file->has_byte_order_mark && !check_encoding(topology, file->bytes, error)) ||
+        !prescan(topology, file->bytes, error) ||
         !nf_library_load(NF_XML_LIBRARY, packages,
                          (const char *[]){FUNCTIONS(NF_LIBRARY_NAME) NULL}, &xml, error))
         return false;

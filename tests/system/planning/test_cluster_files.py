@@ -168,7 +168,6 @@ def graphml(declared, names=("Zürich", "Zärich")):
         ("macintosh", "mac-roman"),
         ("UTF-16", "utf-16"),
         ("UTF-8", "utf-16"),
-        ("utf-16", "utf-8"),
         ("ISO-8859-1", "utf-8-sig"),
     ],
 )
@@ -181,6 +180,8 @@ def test_graphml_keeps_its_names(save, declared, actual):
     ("text", "cause"),
     [
         ("\n" + graphml("UTF-8"), "line 3: this XML is cut off, malformed or not in its declared"),
+        (graphml("utf-16", ["a"]), "not in its declared encoding"),
+        (graphml("UTF-7", ["a"]), "does not read 'UTF-7'; save it as UTF-8"),
         ("# ü\nSwitchName=s Nodes=Zürich,Zärich", "line 2: the name 'Z?rich' is not UTF-8"),
         ("# ü\r\nnodes: {Zürich: {}} # ü", "line 2: this line is not UTF-8"),
         ("nodes: {'it''s #ü': {}}", "line 1: this line is not UTF-8"),
