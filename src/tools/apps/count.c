@@ -1,9 +1,7 @@
 #include "tools/apps/count.h"
 
-#include "base/pairs.h"
 #include "tools/apps/keyset.h"
-
-#include <stdlib.h>
+#include "tools/apps/radix_sort.h"
 
 #define BYTES_A_SLOT 64 /* The average bytes of a key that are allowed for. */
 
@@ -41,8 +39,7 @@ static bool reduce(struct nf_keyset *set, struct counter *counter)
         return nf_tool_check(tool, netfold_reduce_by_key(tool->comm, set->pairs.at,
                                                          set->pairs.count, NETFOLD_INT64,
                                                          NETFOLD_SUM, 0, keep_run, counter));
-    if (set->pairs.count > 0)
-        qsort(set->pairs.at, set->pairs.count, sizeof *set->pairs.at, nf_compare_keys);
+    nf_radix_sort(set->pairs.at, set->pairs.count);
     return nf_runs_add(counter->runs, set->pairs.at, set->pairs.count, &tool->error);
 }
 
