@@ -39,7 +39,8 @@ def zeek_log() -> bytes:
 
 
 def different_keys(copy: int) -> bytes:
-    return "".join(f"{copy}.{i * 7919 % 100_003} GET /\n" for i in range(100_000)).encode()
+    hosts = (i * 7919 % 100_003 for i in range(100_000))
+    return "".join(f"{copy}.{i >> 16}.{i >> 8 & 255}.{i & 255} GET /\n" for i in hosts).encode()
 
 
 class Case(NamedTuple):

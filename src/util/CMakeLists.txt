@@ -1,7 +1,7 @@
 netfold_layer(util
   USES nf_base
-  SOURCES arena.c csv.c filter.c libarchive.c library.c meter.c nccl_settings.c numeral.c
-          output.c prefix.c svg.c)
+  SOURCES arena.c csv.c filter.c libarchive.c library.c log_line.c meter.c nccl_settings.c
+          numeral.c output.c prefix.c svg.c)
 netfold_loads(nf_util ARCHIVE archive)
 if(ARCHIVE_FOUND)
   # The layers above call it too, through libarchive.h.

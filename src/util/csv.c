@@ -1,6 +1,7 @@
 #include "util/csv.h"
 
 #include "base/text.h"
+#include "util/log_line.h"
 #include "util/numeral.h"
 
 #include <ctype.h>
@@ -101,7 +102,7 @@ static bool split(struct nf_csv *csv, struct nf_chars line, struct nf_error *err
         char *cell = cursor.out;
 
         skip_space(&cursor);
-        if (*cursor.at != '"')
+        if (*cursor.at != '"' || csv->is_literal)
             copy_plain(&cursor);
         else if (!copy_quoted(&cursor, error))
             return false;
@@ -176,7 +177,6 @@ struct shape {
     uint32_t rows;   /* How many rows have that width. */
     uint32_t filled; /* The most filled cells among those rows. */
     uint32_t widest;
-    bool has_quoted;
 };
 
 /* Returns the size of the buffered bytes, without a last line that is incomplete. */
@@ -212,31 +212,10 @@ static bool next_in_preview(struct preview *preview)
     return nf_csv_any_row(&preview->csv, &ignored) == NF_READ_ONE;
 }
 
-/* As the semicolon in: 200 512 "Mozilla/5.0 (X11; Linux)" */
-static bool cuts_quotation(const char *before)
-{
-    bool is_open = false;
-
-    for (const char *at = before; (at = strchr(at, '"')); at++)
-        is_open = !is_open && at > before && at[-1] == ' ';
-    return is_open;
-}
-
-/* As the comma in: 17:41:44,747 INFO */
-static bool cuts_time(struct nf_chars before, const char *after)
-{
-    return before.size >= 6 && before.bytes[before.size - 3] == ':' &&
-           before.bytes[before.size - 6] == ':' && strspn(after, "0123456789") == 3 &&
-           (after[3] == ' ' || after[3] == ']');
-}
-
-/* Whether the row's first separator is only a part of a log's text. */
 static bool is_log_line(const struct nf_csv *row)
 {
-    const struct nf_chars *cells = row->cells.at;
-
-    return row->cells.count > 1 && (cuts_quotation(cells[0].bytes) ||
-                                    (row->separator == ',' && cuts_time(cells[0], cells[1].bytes)));
+    return row->cells.count > 1 &&
+           nf_log_line_goes_on(row->cells.at[0].bytes, row->separator, row->cells.at[1].bytes);
 }
 
 static struct shape survey(const struct nf_csv *csv, char separator)
@@ -261,9 +240,30 @@ static struct shape survey(const struct nf_csv *csv, char separator)
         widest = (uint32_t)nf_max(widest, row->width);
     }
     usual.widest = widest;
-    usual.has_quoted = seen->has_quoted;
     nf_arena_free(&preview.csv.arena);
     return usual;
+}
+
+/* For rows that no separator cuts. A cell in quotes shows a table of one column. */
+static char choose_list_or_log(struct nf_csv *csv)
+{
+    struct preview preview;
+    uint32_t rows = 0;
+    uint32_t of_log = 0;
+    bool has_blanks = false;
+
+    start_preview(&preview, csv->reader, NO_SEPARATOR);
+    for (; rows < ROWS_SURVEYED && next_in_preview(&preview); rows++) {
+        of_log += nf_log_line_is(preview.csv.cells.at[0].bytes);
+        has_blanks |= strpbrk(preview.csv.cells.at[0].bytes, " \t") != NULL;
+    }
+    nf_arena_free(&preview.csv.arena);
+    if (preview.csv.has_quoted)
+        return NO_SEPARATOR;
+    if (!csv->may_be_list || 2 * of_log > rows)
+        return NF_CSV_BLANKS;
+    csv->is_doubtful = has_blanks;
+    return NO_SEPARATOR;
 }
 
 static struct shape find_shape(struct nf_csv *csv)
@@ -287,9 +287,8 @@ static struct shape find_shape(struct nf_csv *csv)
             likeliest = *separator;
         }
     }
-    /* A cell in quotes shows a table of one column. */
-    if (likeliest == NO_SEPARATOR && csv->may_be_log && !survey(csv, NO_SEPARATOR).has_quoted)
-        likeliest = NF_CSV_BLANKS;
+    if (likeliest == NO_SEPARATOR && csv->may_be_log)
+        likeliest = choose_list_or_log(csv);
     csv->separator = likeliest;
     return best;
 }

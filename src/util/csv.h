@@ -13,8 +13,10 @@
 struct nf_csv {
     struct nf_reader *reader;
     char separator;
-    bool may_be_log; /* If no separator cuts most rows, blanks do. */
-    uint32_t wanted; /* Between blanks, only this many cells of a row are found. 0 means all. */
+    bool may_be_log;  /* If no separator cuts most rows, blanks do. */
+    bool may_be_list; /* But only if the rows look like a log's. Otherwise each is one cell. */
+    bool is_literal;  /* Quotes are text. */
+    uint32_t wanted;  /* Between blanks, only this many cells of a row are found. 0 means all. */
 
     struct nf_arena arena; /* The caller frees it. */
     NF_LIST(struct nf_chars) cells;
@@ -23,8 +25,9 @@ struct nf_csv {
     uint32_t width;  /* The number of cells that a row must have. */
     uint32_t widest; /* The most cells in one of the first rows. */
     uint32_t usual_filled;
-    bool is_uneven;  /* nf_csv_next() has met a row of another width. */
-    bool has_quoted; /* A cell has been in quotes. */
+    bool is_uneven;   /* nf_csv_next() has met a row of another width. */
+    bool has_quoted;  /* A cell has been in quotes. */
+    bool is_doubtful; /* It is read as a list, although blanks would cut some of its rows. */
     char *text;
 };
 

@@ -1,9 +1,11 @@
 #include "tools/apps/items.h"
 
+#include "base/log.h"
 #include "base/units.h"
 #include "tools/apps/json_line.h"
 #include "util/numeral.h"
 
+#include <inttypes.h>
 #include <string.h>
 #include <sys/stat.h>
 
@@ -124,6 +126,9 @@ static bool find_columns(void *context, struct nf_error *error)
     struct nf_items *items = context;
     const char *wanted[] = {items->source->column, items->source->sum};
 
+    if (items->csv.separator == NF_CSV_BLANKS && strcmp(items->csv.cells.at[0].bytes, "#") == 0)
+        return nf_fail_at(error, items->reader.path, items->csv.line,
+                          "'#' may be a column's name or not, so give the columns by number");
     for (size_t i = 0; i < NF_LENGTH(wanted); i++) {
         if (!wanted[i] || find_by_number(items, wanted[i], &items->columns[i]) ||
             nf_csv_find(&items->csv, wanted[i], &items->columns[i]) == 1)
@@ -136,6 +141,19 @@ static bool find_columns(void *context, struct nf_error *error)
     return true;
 }
 
+static bool is_numbered(const struct nf_item_source *source)
+{
+    return number_of(source->column) > 0 && (!source->sum || number_of(source->sum) > 0);
+}
+
+static bool is_first_doubt(struct nf_items *items)
+{
+    bool is_first = !items->has_warned;
+
+    items->has_warned = true;
+    return is_first;
+}
+
 /* A table of one column has no separator either. Its name or its header may tell it from a log. */
 static bool may_be_log(const struct nf_items *items)
 {
@@ -143,8 +161,7 @@ static bool may_be_log(const struct nf_items *items)
     const char *name = basename(items->reader.path);
     const char *text = first_text(&items->reader);
 
-    return number_of(source->column) > 0 && (!source->sum || number_of(source->sum) > 0) &&
-           !strcasestr(name, ".csv") && !strcasestr(name, ".tsv") &&
+    return is_numbered(source) && !strcasestr(name, ".csv") && !strcasestr(name, ".tsv") &&
            (!source->header || strcspn(text, " \t") < strcspn(text, "\r\n"));
 }
 
@@ -167,9 +184,14 @@ static bool open_table(struct nf_items *items)
 
     items->format = NF_ITEMS_TABLE;
     items->columns[VALUE] = 0;
-    items->csv = (struct nf_csv){&items->reader, source->separator, may_be_log(items)};
+    items->csv = (struct nf_csv){&items->reader, source->separator, may_be_log(items),
+                                 .may_be_list = number_of(source->column) == 1 &&
+                                                (!source->sum || number_of(source->sum) == 1)};
     if (!nf_csv_start(&items->csv, &items->tool->error) || !pass_header(items))
         return false;
+    if (items->csv.is_doubtful && is_first_doubt(items))
+        nf_log("warning: %s is read as one column, of whole lines; " SPLIT_HINT,
+               items->reader.path);
     items->csv.wanted = (uint32_t)nf_max(items->columns[KEY], items->columns[VALUE]) + 1;
     items->decimal = source->decimal;
     if (source->sum && !source->decimal)
@@ -182,6 +204,22 @@ static struct nf_chars cell_of(const struct nf_csv *csv, uint32_t column)
     return column < csv->cells.count ? csv->cells.at[column] : (struct nf_chars){0};
 }
 
+/* A cell that holds the separator moves the cells after it, and a file may be cut short. */
+static enum nf_read take_row(struct nf_items *items, netfold_pair *item)
+{
+    const struct nf_csv *csv = &items->csv;
+    const struct nf_chars cells[] = {cell_of(csv, items->columns[KEY]),
+                                     cell_of(csv, items->columns[VALUE])};
+    bool has_width = csv->separator != NF_CSV_BLANKS || items->format == NF_ITEMS_FIELDS;
+
+    if (has_width && (csv->cells.count < csv->width || csv->filled > csv->width) &&
+        is_first_doubt(items))
+        nf_log("warning: %s, line %" PRIu64 ": it has %u cells, and the table %u; such rows count "
+               "as in awk",
+               items->reader.path, csv->line, csv->cells.count, csv->width);
+    return make_item(items, cells, csv->line, item);
+}
+
 static enum nf_read next_row(struct nf_items *items, netfold_pair *item)
 {
     struct nf_csv *csv = &items->csv;
@@ -191,11 +229,73 @@ static enum nf_read next_row(struct nf_items *items, netfold_pair *item)
     if (read == NF_READ_FAILED && csv->may_be_log && !items->is_ragged && csv->is_uneven)
         nf_error_set(error, NETFOLD_ERR_INVALID,
                      "%.250s; --separator CHAR takes ragged rows, and " SPLIT_HINT, error->message);
+    return read == NF_READ_ONE ? take_row(items, item) : read;
+}
+
+/* ---- Logs that name their fields: Zeek's, and the W3C's format, as of IIS and CloudFront ---- */
+
+/* Returns 0 for any other file. With a separator and numbers, every line counts, as in awk. */
+static char separator_of_fields(const struct nf_items *items)
+{
+    static const struct {
+        const char *opening;
+        char separator;
+    } logs[] = {
+        {"#separator \\x09", '\t'},
+        {"#Software: Microsoft", NF_CSV_BLANKS},
+        {"#Version: 1.0", NF_CSV_BLANKS},
+    };
+
+    if (items->source->separator && is_numbered(items->source))
+        return 0;
+    for (size_t i = 0; i < NF_LENGTH(logs); i++) {
+        if (nf_reader_starts_with(&items->reader, logs[i].opening) &&
+            (strstr(first_text(&items->reader), "#fields\t") ||
+             strstr(first_text(&items->reader), "#Fields: ")))
+            return logs[i].separator;
+    }
+    return 0;
+}
+
+static bool open_fields(struct nf_items *items, char separator)
+{
+    items->format = NF_ITEMS_FIELDS;
+    items->csv = (struct nf_csv){&items->reader, separator, .is_literal = true};
+    items->columns[VALUE] = 0;
+    items->decimal = (char)(items->source->decimal ? items->source->decimal : '.');
+    return true;
+}
+
+/* The fields may change within a file, where a server restarts or logs have been joined. */
+static bool read_directive(struct nf_items *items)
+{
+    struct nf_csv *csv = &items->csv;
+    const char *name = csv->cells.at[0].bytes;
+
+    if (strcmp(name, "#fields") != 0 && strcmp(name, "#Fields:") != 0)
+        return true;
+    csv->width = csv->widest = --csv->cells.count;
+    memmove(csv->cells.at, csv->cells.at + 1, csv->width * sizeof *csv->cells.at);
+    return find_columns(items, &items->tool->error);
+}
+
+static enum nf_read next_record(struct nf_items *items, netfold_pair *item)
+{
+    struct nf_csv *csv = &items->csv;
+    enum nf_read read = NF_READ_ONE;
+
+    while ((read = nf_csv_any_row(csv, &items->tool->error)) == NF_READ_ONE &&
+           *csv->cells.at[0].bytes == '#') {
+        if (!read_directive(items))
+            return NF_READ_FAILED;
+    }
     if (read != NF_READ_ONE)
         return read;
-    const struct nf_chars cells[] = {cell_of(csv, items->columns[KEY]),
-                                     cell_of(csv, items->columns[VALUE])};
-    return make_item(items, cells, csv->line, item);
+    if (csv->width > 0)
+        return take_row(items, item);
+    (void)nf_fail_at(&items->tool->error, items->reader.path, csv->line,
+                     "no line before it names the fields");
+    return NF_READ_FAILED;
 }
 
 /* ---- JSON Lines ---- */
@@ -290,8 +390,11 @@ static bool open_file(struct nf_items *items, const char *pattern)
             reader->path,
             *first_text(reader) == '[' ? "jq -c '.[]' turns an array into lines"
                                        : "a table takes --column");
-    if (source->column)
-        return open_table(items);
+    if (source->column) {
+        char separator = separator_of_fields(items);
+
+        return separator ? open_fields(items, separator) : open_table(items);
+    }
     items->format = NF_ITEMS_TEXT;
     return !source->sum || reader->at == reader->end ||
            nf_tool_fail(tool, "%s is no pcap file, so --sum needs --column or --key", reader->path);
@@ -346,6 +449,8 @@ static enum nf_read next_in_file(struct nf_items *items, netfold_pair *item)
         return next_line_or_word(items, item);
     case NF_ITEMS_TABLE:
         return next_row(items, item);
+    case NF_ITEMS_FIELDS:
+        return next_record(items, item);
     case NF_ITEMS_JSON:
         return next_object(items, item);
     case NF_ITEMS_CAPTURE:

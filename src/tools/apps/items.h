@@ -26,6 +26,7 @@ enum nf_item_format {
     NF_ITEMS_CLOSED,
     NF_ITEMS_TEXT,
     NF_ITEMS_TABLE,
+    NF_ITEMS_FIELDS, /* A log that names its fields in lines that start with '#'. */
     NF_ITEMS_JSON,
     NF_ITEMS_CAPTURE
 };
@@ -38,6 +39,7 @@ struct nf_items {
     uint64_t total; /* The sum of the values so far. All ranks' totals together cannot overflow. */
     uint64_t keyless; /* The items without a key or a value, which are skipped. */
     bool has_packets;
+    bool has_warned; /* Of a doubt about the columns. One warning stands for all files. */
     uint32_t opened; /* The number of files opened so far. */
     uint64_t done;   /* The bytes of the files that are finished. */
     uint64_t size;   /* The bytes of all files, or 0 if that is unknown. */

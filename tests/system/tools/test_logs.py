@@ -28,7 +28,10 @@ ACCESS = "".join(
     for i in range(50)
 )
 PYTHON = "2025-10-10 13:55:36,747 INFO started\n2025-10-10 13:55:37,001 ERROR no disk\n"
-RAGGED = "  a\tb  c\n\nd b\n \t\na b c d e, f\nd\n"
+RAGGED = "  a\tb  c\n\nd  b\n \t\na b  c d e, f\nd\n"
+NGINX = "2025/10/10 13:55:36 [error] 7#7: open() failed, client: 192.0.2.1, server: a\n"
+SYSLOG = "Oct 10 13:55:36 login sshd[7]: session opened\n"
+SHORT = "192.0.2.1 GET\n2001:db8::1 PUT\n1760104536.747 GET\n"
 
 
 def zstd(contents):
@@ -62,7 +65,9 @@ def test_parts_that_were_packed_apart_on_standard_input(tmp_path, pack):
     (tmp_path / "in").write_bytes(b"".join(map(pack, [b"", text[:999], b"", text[999:]])))
     (tmp_path / "empty").write_bytes(pack(b""))
     done = execute(
-        ["sh", "-c", 'cat in | "$0" count --json -c 1 - empty', NETFOLD], tmp_path, **ALONE
+        ["sh", "-c", 'cat in | "$0" count --json -c 1 --separator blanks - empty', NETFOLD],
+        tmp_path,
+        **ALONE,
     )
     assert counts(done) == collections.Counter(key[0] for key in keys)
 
@@ -128,8 +133,9 @@ def test_bombs_are_refused_in_little_memory(tmp_path):
 
 @pytest.mark.parametrize(
     ("text", "column"),
-    [(ACCESS, 1), (ACCESS, 7), (PYTHON, 1), (PYTHON, 3), (RAGGED, 1), (RAGGED, 3)],
-    ids=range(6),
+    [(ACCESS, 1), (ACCESS, 7), (PYTHON, 1), (PYTHON, 3), (RAGGED, 1), (RAGGED, 3)]
+    + [(NGINX, 1), (NGINX, 3), (SYSLOG, 1), (SHORT, 1), ("New York\n", 2)],
+    ids=range(11),
 )
 def test_a_logs_columns_are_those_of_awk(tmp_path, text, column):
     rows = [line.split() for line in text.splitlines()]
@@ -157,6 +163,59 @@ def test_a_logs_columns_are_those_of_awk(tmp_path, text, column):
 )
 def test_tables_and_logs_are_told_apart(tmp_path, text, flags, name, expected):
     assert counts(count(tmp_path, text, flags, name)) == expected
+
+
+@pytest.mark.parametrize(
+    "values", [["New York", "New Delhi", "Paris"], ["2025-10-10 13:55:36 UTC"], ["12 High Street"]]
+)
+def test_a_list_keeps_its_values_whole(tmp_path, values):
+    done = count(tmp_path, "\n".join(values), "-c 1")
+    assert counts(done) == dict.fromkeys(values, 1) and "--separator blanks" in done.stderr
+
+
+def test_a_date_in_a_cell_makes_no_log(tmp_path):
+    date = "Fri Oct 10 13:55:36 UTC 2025"
+    assert counts(count(tmp_path, f"{date},a\n", "-c 1")) == {date: 1}
+
+
+def test_a_row_of_another_width_gets_one_warning(tmp_path):
+    done = count(tmp_path, "a,1\nb,1\nNew York, NY,1\nc,1\nd\n", "-c 2 --separator ,")
+    assert counts(done) == {"1": 3, "NY": 1}
+    assert "line 3: it has 3 cells, and the table 2" in done.stderr and "line 5" not in done.stderr
+
+
+ZEEK = "#separator \\x09\n#path\thttp\n#fields\t{}\n#types\tany\n{}\n#close\t2025\n"
+IIS = "#Software: Microsoft IIS\r\n#Version: 1.0\r\n#Fields: {}\r\n{}\r\n"
+
+
+@pytest.mark.parametrize(("form", "between"), [(ZEEK, "\t"), (IIS, " ")], ids=["Zeek", "IIS"])
+def test_logs_that_name_their_fields(tmp_path, form, between):
+    """The fields change in the second part, and a quote is only text."""
+    parts = [("c-ip agent n", 'a "x;y 2\nb z -'), ("n c-ip agent", "5 a z")]
+    text = "".join(form.format(*(half.replace(" ", between) for half in part)) for part in parts)
+    assert counts(count(tmp_path, text, "-c c-ip --sum n")) == {"a": 7}
+    assert counts(count(tmp_path, text, "-c agent --separator blanks")) == {'"x;y': 1, "z": 2}
+    assert counts(count(tmp_path, text, "-c 1")) == {"a": 1, "b": 1, "5": 1}
+    assert counts(count(tmp_path, text, "-c 1 --separator blanks"))[text.split()[0]] == 2
+    refused(count(tmp_path, text, "-c port"), "line 3 has 'c-ip', 'agent', 'n'")
+
+
+def test_a_header_in_a_comment_does_not_shift_the_columns(tmp_path):
+    done = count(tmp_path, "# time host bytes\n1 a 5\n", "-c host --separator blanks")
+    refused(done, "give the columns by number")
+
+
+def test_many_keys_come_in_the_order_of_their_bytes(tmp_path):
+    """They tie for 0 to 200 bytes, and some differ only in the NULs at their ends."""
+    draw = random.Random(1)
+    keys = [
+        b"k" * draw.choice([0, 6, 16, 200]) + bytes(draw.choices(b"\0a\xff", k=draw.randint(1, 12)))
+        for _ in range(9000)
+    ]
+    (tmp_path / "in").write_bytes(b"\n".join([b"a", *keys]))
+    succeed("count", tmp_path / "in", "-o", tmp_path / "out", **ALONE)
+    expected = sorted(collections.Counter([b"a", *keys]).items())
+    assert (tmp_path / "out").read_bytes() == b"".join(b"%7d %s\n" % (n, k) for k, n in expected)
 
 
 def test_a_doubtful_table_names_the_flag(tmp_path):
