@@ -1,5 +1,6 @@
 """Models on ONNX Runtime. NETFOLD_TEST_ONNXRUNTIME may name another one than this Python's."""
 
+import contextlib
 import importlib.util
 import json
 import os
@@ -67,8 +68,14 @@ def ask(cluster, server, name, x):
 
 
 def workers(server):
-    listing = execute(["ps", "-o", "pid=", "--ppid", server.process.pid]).stdout
-    return [int(pid) for pid in listing.split()]
+    """Their ids, with the ticks that each has computed for."""
+    found = {}
+    for path in Path("/proc").glob("[0-9]*/stat"):
+        with contextlib.suppress(OSError):
+            fields = path.read_text(errors="replace").rpartition(")")[2].split()
+            if fields and int(fields[1]) == server.process.pid:
+                found[int(path.parent.name)] = int(fields[11])
+    return found
 
 
 def status(pid):
@@ -157,17 +164,17 @@ def counting():
 
 def test_an_endless_query_holds_up_no_other_and_a_crash_ends_only_that_query(cluster):
     server = serve(cluster, *FORCED, slow=counting(), fast=mlp(4, 2))
+    loaded = workers(server)
     np.save(cluster.folder / "ever.npy", np.int64(2**62))
     flags = ["--via", server.address, "--name", "slow", "--timeout", 170]
     client = cluster.spawn([NETFOLD, "infer", *flags, cluster.folder / "ever.npy", os.devnull])
 
     def busy():
-        counts = {pid: Path(f"/proc/{pid}/stat").read_text().split()[13] for pid in workers(server)}
-        return [pid for pid, ticks in counts.items() if int(ticks) > 20]
+        return [pid for pid, ticks in workers(server).items() if ticks > loaded[pid] + 10]
 
     eventually(busy)
-    assert ask(cluster, server, "fast", X)[1].shape == (3, 2) and client.poll() is None
     (slow,) = busy()
+    assert ask(cluster, server, "fast", X)[1].shape == (3, 2) and client.poll() is None
     assert "Seccomp:\t2" in status(slow)
     assert os.getpriority(os.PRIO_PROCESS, slow) >= min(os.nice(0) + 10, 19)
     (cluster.folder / "slow.onnx").unlink()
