@@ -39,8 +39,7 @@ def zeek_log() -> bytes:
 
 
 def different_keys(copy: int) -> bytes:
-    hosts = (i * 7919 % 100_003 for i in range(100_000))
-    return "".join(f"{copy}.{i >> 16}.{i >> 8 & 255}.{i & 255} GET /\n" for i in hosts).encode()
+    return "".join(f"{copy}.{i * 7919 % 100_003} GET /\n" for i in range(100_000)).encode()
 
 
 class Case(NamedTuple):
@@ -64,7 +63,12 @@ def cases() -> list[Case]:
         Case("Web, plain: hosts", lambda _: web, 30, "cat", "-c 1", f"{hosts} log"),
         Case("Zeek, gzip", lambda _: zeek, 50, "gzip", "--key id.resp_h", f"zcat log | {by_key}"),
         Case(
-            "Made up, gzip: no key twice", different_keys, 3, "gzip", "-c 1", f"zcat log | {hosts}"
+            "Made up, gzip: no key twice",
+            different_keys,
+            3,
+            "gzip",
+            "-c 1 --separator blanks",
+            f"zcat log | {hosts}",
         ),
     ]
 

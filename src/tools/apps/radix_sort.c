@@ -79,27 +79,16 @@ static void sort_from(netfold_pair *pairs, struct entry *entries, struct entry *
     }
 }
 
-/* Follows each cycle of the permutation. An entry that is done points at its own place. */
-static void permute(netfold_pair *pairs, struct entry *entries, uint32_t count)
-{
-    for (uint32_t start = 0; start < count; start++) {
-        netfold_pair first = pairs[start];
-
-        for (uint32_t place = start, from; (from = entries[place].pair) != place; place = from) {
-            pairs[place] = from == start ? first : pairs[from];
-            entries[place].pair = place;
-        }
-    }
-}
-
 void nf_radix_sort(netfold_pair *pairs, uint32_t count)
 {
     struct nf_arena arena = {0};
     struct entry *entries = NF_NEW(&arena, struct entry, 2 * (size_t)count);
+    const netfold_pair *unsorted = nf_arena_copy(&arena, pairs, count, sizeof *pairs);
 
     for (uint32_t i = 0; i < count; i++)
         entries[i].pair = i;
     sort_from(pairs, entries, entries + count, count, 0);
-    permute(pairs, entries, count);
+    for (uint32_t i = 0; i < count; i++)
+        pairs[i] = unsorted[entries[i].pair];
     nf_arena_free(&arena);
 }
