@@ -88,6 +88,7 @@ def folder(tmp_path):
         "jobs.csv": blocks("optics.md", "csv")[0],
         "norm.c": blocks("plugins.md", "c")[0],
         "topology.conf": "SwitchName=s1 Nodes=h[1-4]\n",
+        "topology.yaml": "- {topology: t, tree: {switches: [{switch: s, nodes: 'gpu[01-16]'}]}}",
         "fabric.txt": IBNETDISCOVER,
         "archive.tar": "any bytes",
         "suspects.txt": "192.0.2.1\n",
