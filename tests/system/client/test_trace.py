@@ -91,6 +91,7 @@ def test_under_mpi(openmpi, path):
     check_whole(path, 3)
 
 
+@pytest.mark.heavy
 @pytest.mark.long
 def test_under_pytorch_with_groups_and_a_forking_loader(path):
     command = [
