@@ -32,7 +32,7 @@ from planning import optics, plans
 from python import collectives, convergence, unedited
 from reduce import codec_rates
 from table import study as widest
-from tools import apps, doctor, logs, readers
+from tools import apps, checkpoints, doctor, logs, readers
 
 SHAPED_ROUNDS = 3
 UNSHAPED_ROUNDS = 9  # the processors are the limit there, and they are noisier than links
@@ -55,6 +55,7 @@ PARTS = {
     "endurance": endurance.STUDIES,
     "tools": apps.STUDIES,
     "logs": logs.STUDIES,
+    "checkpoints": checkpoints.STUDIES,
     "doctor": doctor.STUDIES,
     "files": readers.STUDIES,
     "optics": optics.STUDIES,

@@ -90,7 +90,8 @@ if(NOT XXHASH_FOUND)
   message(STATUS "Left out the fuzzer, for want of libxxhash")
   return()
 endif()
-add_executable(fuzzer fuzz/daemons.c fuzz/files.c fuzz/lossless.c fuzz/main.c fuzz/messages.c
+add_executable(fuzzer fuzz/checkpoints.c
+               fuzz/daemons.c fuzz/files.c fuzz/lossless.c fuzz/main.c fuzz/messages.c
                fuzz/packets.c fuzz/queries.c fuzz/sealer.c fuzz/session.c fuzz/stream.c
                fuzz/logs.c)
 target_link_libraries(fuzzer PRIVATE test_support nf_cli)

@@ -18,6 +18,7 @@ struct target {
 
 /* Each ends with one that has no name. */
 extern const struct target file_targets[];
+extern const struct target checkpoint_targets[];
 extern const struct target packet_targets[];
 extern const struct target log_targets[];
 extern const struct target query_targets[];

@@ -27,9 +27,10 @@ bool passed(bool ok, const struct nf_error *error)
 
 static const struct target *find_target(const char *name)
 {
-    const struct target *const families[] = {
-        file_targets,    packet_targets,   query_targets,  message_targets, daemon_targets,
-        session_targets, lossless_targets, stream_targets, sealer_targets,  log_targets};
+    const struct target *const families[] = {checkpoint_targets, file_targets,     packet_targets,
+                                             query_targets,      message_targets,  daemon_targets,
+                                             session_targets,    lossless_targets, stream_targets,
+                                             sealer_targets,     log_targets};
 
     for (size_t i = 0; name && i < NF_LENGTH(families); i++) {
         for (const struct target *target = families[i]; target->name; target++) {

@@ -22,7 +22,7 @@ def test_folders_include_only_those_below_them():
         uses = [folders[name] for name in re.findall(r"\bnf_(\w+)", build.partition("SOURCES")[0])]
         assert set(uses) <= set(allowed), f"{folder} uses a folder above it"
         allowed[folder] = {folder}.union(*(allowed[each] for each in uses))
-    allowed["tools/apps"] = {"tools/apps", "util", "base"}  # and the public header
+    allowed["tools/apps"] = {"tools/apps", "reduce", "util", "base"}  # and the public header
     allowed["agg/xdp/bpf"] = allowed["agg/xdp"] | {"agg/xdp/bpf"}
     for path in source.rglob("*.[ch]"):
         included = re.findall(r'^#include "([^"]+)/', path.read_text(), re.M)

@@ -1,6 +1,11 @@
 netfold_layer(apps
-  USES nf_api nf_util m
+  USES nf_api nf_reduce nf_util m
   SOURCES capture.c items.c npy.c packets.c reduce.c runs.c tool.c transpose.c)
+target_sources(nf_apps PRIVATE checkpoint.c checkpoint_writer.c elements.c file_format.c
+               model_folder.c npz_stub.c reduce_plan.c safetensors.c weights.c)
+if(ARCHIVE_FOUND)
+  target_sources(nf_apps PRIVATE npz.c)
+endif()
 if(XXHASH_FOUND AND ISAL_FOUND)
   target_sources(nf_apps PRIVATE shards.c shards_coding.c shards_repair.c)
 endif()

@@ -115,8 +115,24 @@ static bool parse_order(struct nf_array *array, const char *text)
     return fortran || strncmp(text, "False", 5) == 0;
 }
 
-static bool read_header(struct nf_array *array, const struct nf_file *file, const uint8_t *prefix,
+static bool refuse_type(struct nf_array *array, const struct nf_file *file, const char *type,
                         struct nf_error *error)
+{
+    if (strstr(type, "|O"))
+        return nf_fail(error, NETFOLD_ERR_INVALID,
+                       "%s holds Python objects, and netfold never unpickles. Save each as an "
+                       "array of numbers",
+                       file->path);
+    snprintf(array->unknown_type, sizeof array->unknown_type, "%.*s",
+             *type == '[' ? 7 : (int)strcspn(type, ",}"), *type == '[' ? "records" : type);
+    return nf_fail(error, NETFOLD_ERR_INVALID,
+                   "%s holds %s, and not booleans or numbers of up to 64 bits a part", file->path,
+                   array->unknown_type);
+}
+
+/* The .npy file begins at `base`, and the array's offset is counted from there. */
+static bool read_header(struct nf_array *array, const struct nf_file *file, uint64_t base,
+                        const uint8_t *prefix, struct nf_error *error)
 {
     char header[HEADER_MAX + 1] = "";
     uint8_t version = prefix[MAGIC_SIZE];
@@ -132,15 +148,12 @@ static bool read_header(struct nf_array *array, const struct nf_file *file, cons
                        "%s is .npy version %u, with a header of %u bytes; netfold reads versions 1 "
                        "to 3, up to %d",
                        file->path, version, size, HEADER_MAX);
-    if (!nf_file_read(file, header, size, start, error))
+    if (!nf_file_read(file, header, size, base + start, error))
         return false;
 
     const char *type = value_of(header, "descr");
     if (*type && !parse_type(array, type))
-        return nf_fail(error, NETFOLD_ERR_INVALID,
-                       "%s holds %.*s, and not booleans or numbers of up to 64 bits a part",
-                       file->path, *type == '[' ? 7 : (int)nf_min(strcspn(type, ",}"), 32),
-                       *type == '[' ? "records" : type);
+        return refuse_type(array, file, type, error);
     return (array->dtype && parse_shape(array, value_of(header, "shape")) &&
             parse_order(array, value_of(header, "fortran_order"))) ||
            nf_fail(error, NETFOLD_ERR_INVALID, "%s has a broken .npy header", file->path);
@@ -149,9 +162,6 @@ static bool read_header(struct nf_array *array, const struct nf_file *file, cons
 static bool read_raw(struct nf_array *array, const struct nf_file *file, const struct nf_dtype *raw,
                      struct nf_error *error)
 {
-    if (file->size > 0 && nf_is_named_npy(file->path))
-        return nf_fail(error, NETFOLD_ERR_INVALID, "%s does not start as a .npy file does",
-                       file->path);
     if (file->size > 0 && !raw)
         return nf_fail(error, NETFOLD_ERR_INVALID,
                        "%s is no .npy file, so --datatype must say what it holds", file->path);
@@ -164,24 +174,39 @@ static bool read_raw(struct nf_array *array, const struct nf_file *file, const s
                    file->size, array->dtype->name);
 }
 
-bool nf_array_read(struct nf_array *array, const struct nf_file *file, const struct nf_dtype *raw,
-                   struct nf_error *error)
+bool nf_array_read_npy(struct nf_array *array, const struct nf_file *file, uint64_t start,
+                       struct nf_error *error)
 {
     uint8_t prefix[PREFIX_SIZE + 2] = {0};
 
-    if (!nf_file_read(file, prefix, nf_min(file->size, sizeof prefix), 0, error))
+    *array = (struct nf_array){0};
+    if (!nf_file_read(file, prefix, nf_min(file->size, sizeof prefix), start, error))
         return false;
-    *array = (struct nf_array){.is_npy = memcmp(prefix, MAGIC, MAGIC_SIZE) == 0 &&
-                                         (!raw || nf_is_named_npy(file->path))};
+    array->is_npy = memcmp(prefix, MAGIC, MAGIC_SIZE) == 0;
     if (!array->is_npy)
-        return read_raw(array, file, raw, error);
-    if (!read_header(array, file, prefix, error))
+        return nf_fail(error, NETFOLD_ERR_INVALID, "%s does not start as a .npy file does",
+                       file->path);
+    if (!read_header(array, file, start, prefix, error))
         return false;
     uint64_t expected = array->offset + array->count * array->dtype->size;
+    array->offset += start;
     return file->size == expected ||
            nf_fail(error, NETFOLD_ERR_INVALID,
                    "%s has %" PRIu64 " bytes, but its header makes it %" PRIu64, file->path,
                    file->size, expected);
+}
+
+bool nf_array_read(struct nf_array *array, const struct nf_file *file, const struct nf_dtype *raw,
+                   struct nf_error *error)
+{
+    char magic[MAGIC_SIZE] = "";
+
+    if (!nf_file_read(file, magic, nf_min(file->size, sizeof magic), 0, error))
+        return false;
+    if (nf_is_named_npy(file->path) || (!raw && memcmp(magic, MAGIC, MAGIC_SIZE) == 0))
+        return nf_array_read_npy(array, file, 0, error);
+    *array = (struct nf_array){0};
+    return read_raw(array, file, raw, error);
 }
 
 /* ---- Elements ---- */

@@ -30,13 +30,19 @@ struct nf_array {
     uint32_t axes;
     uint64_t shape[NF_AXES_MAX];
     uint64_t count;
-    uint64_t offset; /* Where the elements start in the file. */
+    uint64_t offset;       /* Where the elements start in the file. */
+    char unknown_type[33]; /* How the file names a type that netfold does not know. */
 };
 
 /* Reads the header, and checks the file's size. With `raw`, a file that is not named .npy has no
  * header, and elements of that type. */
 bool nf_array_read(struct nf_array *array, const struct nf_file *file, const struct nf_dtype *raw,
                    struct nf_error *error);
+
+/* The same for a .npy file that lies within another, from `start` on. `file` has its size. It
+ * fails on a type such as text too, but then sets `unknown_type`. */
+bool nf_array_read_npy(struct nf_array *array, const struct nf_file *file, uint64_t start,
+                       struct nf_error *error);
 
 /* Reads elements, and leaves them little-endian. */
 bool nf_array_load(const struct nf_array *array, const struct nf_file *file, void *elements,

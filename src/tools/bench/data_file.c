@@ -1,20 +1,19 @@
 #include "tools/bench/data_file.h"
 
+#include "tools/apps/file_format.h"
+
 #include <inttypes.h>
 #include <string.h>
 
 /* Any file would pass for raw elements, and give figures that mean nothing. */
-static bool is_named_as_another_format(const char *path)
+static bool check_format(const struct nf_file *file, struct nf_tool *tool)
 {
-    static const char *const suffixes[] = {".pt", ".pth", ".safetensors", ".npz",
-                                           ".gz", ".csv", ".txt"};
-    const char *dot = strrchr(path, '.');
+    struct nf_file_format format;
 
-    for (size_t i = 0; dot && i < sizeof suffixes / sizeof *suffixes; i++) {
-        if (strcasecmp(dot, suffixes[i]) == 0)
-            return true;
-    }
-    return false;
+    return nf_file_format_read(&format, file, &tool->error) &&
+           (format.kind == NF_FILE_RAW || format.kind == NF_FILE_NPY ||
+            nf_tool_fail(tool, "%s is %s. --data takes raw elements or a .npy", file->path,
+                         format.name));
 }
 
 bool nf_data_file_open(struct nf_data_file *data, struct nf_tool *tool, const char *pattern,
@@ -24,10 +23,7 @@ bool nf_data_file_open(struct nf_data_file *data, struct nf_tool *tool, const ch
     const struct nf_dtype *wanted = nf_dtype_of(type);
     bool is_shared = !strstr(pattern, NF_RANK_MARK);
 
-    if (is_named_as_another_format(path))
-        return nf_tool_fail(
-            tool, "%s is named as another format. --data takes raw elements or a .npy", path);
-    if (!nf_file_open(&data->file, path, &tool->error) ||
+    if (!nf_file_open(&data->file, path, &tool->error) || !check_format(&data->file, tool) ||
         !nf_array_read(&data->array, &data->file, wanted, &tool->error))
         return false;
     if (data->array.dtype != wanted)

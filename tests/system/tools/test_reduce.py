@@ -55,7 +55,7 @@ def test_each_rank_may_have_its_own_order_of_axes_and_bytes(tmp_path, shape, dty
         np.asarray(arrays[1], f">{dtype}", order="F"),
         np.asarray(arrays[2], f">{dtype}"),
     ]
-    same(result(tmp_path, saved, TMPDIR=tmp_path), np.sum(arrays, 0, dtype))
+    same(result(tmp_path, saved, TMPDIR=tmp_path), np.sum(arrays, 0))
 
 
 def test_fortran_order_is_kept_where_all_have_it(tmp_path):
@@ -118,6 +118,44 @@ def test_raw_files(tmp_path, size, flags):
     assert (tmp_path / "0").stat().st_mode & 0o777 == 0o640 and names(tmp_path) == ["0", "1"]
 
 
+@pytest.mark.parametrize(
+    ("op", "dtype", "values", "expected"),
+    [
+        ("sum", "u1", [200, 200, 0], 400),
+        ("prod", "i1", [-128, -128, -128], -(2**21)),
+        ("sum", "i8", [2**62, 2**62 + 1, -(2**62)], 2**62 + 1),
+        ("sum", "i8", [2**62, 2**62, 0], "the sum overflows int64"),
+        ("prod", "u4", [2**31, 2**31, 4], "the product overflows uint64"),
+    ],
+)
+def test_integers_never_wrap(tmp_path, op, dtype, values, expected):
+    arrays = [np.array([1, value], dtype) for value in values]
+    if isinstance(expected, str):
+        refused(fold(tmp_path, arrays, "--op", op), expected)
+    else:
+        same(result(tmp_path, arrays, "--op", op)[1], np.array(expected, f"{dtype[0]}8"))
+
+
+def test_raw_integers_keep_their_type_or_fail(tmp_path):
+    (path := tmp_path / "in").write_bytes(bytes([1, 200]))
+    refused(netfold("reduce", "-d", "uint8", path, path, tmp_path / "out"), "overflows uint8")
+    passed(netfold("reduce", "-d", "int8", path, path, tmp_path / "out"))
+    assert (tmp_path / "out").read_bytes() == bytes([2, 256 - 112])
+
+
+@pytest.mark.parametrize(
+    ("name", "contents", "cause"),
+    [("in", b"\x1f\x8b\x08\0", "is a gzip file"), ("in.csv", b"1,2\n", "is text")],
+)
+def test_other_formats_are_raw_only_on_request(tmp_path, name, contents, cause):
+    (path := tmp_path / name).write_bytes(contents)
+    paths = path, path, path, tmp_path / "out"
+    refused(netfold("reduce", "-o", "max", "-d", "int32", *paths), cause)
+    for flags in ["-o max -d int32 --raw", "-o bxor"]:
+        passed(netfold("reduce", *flags.split(), *paths))
+        assert (tmp_path / "out").read_bytes() == contents
+
+
 @pytest.mark.skipif(os.geteuid() != 0, reason="only root can give a file to any group")
 def test_a_replaced_file_keeps_its_group(tmp_path):
     """Otherwise its permissions would open it to another group."""
@@ -161,7 +199,7 @@ def test_headers(tmp_path):
     old = b'{"shape":(2L ,1L),"descr":"u1","fortran_order":True}'
     for contents, shape in [(npy(usual, b"\3\0", 4), (2,)), (npy(old), (2, 1))]:
         passed(alone(contents))
-        same(np.load(tmp_path / "out.npy"), np.array([1, 2], "u1").reshape(shape))
+        same(np.load(tmp_path / "out.npy"), np.array([1, 2], "u8").reshape(shape))
     refused(alone(npy(usual)[:-1]), "has 68 bytes, but its header makes it 69")
     refused(alone(npy(usual)[:20]), "cut off in its header")
     refused(alone(npy(usual.replace(b"(2,)", b"(4294967296, 4294967296)"))), "broken .npy header")
