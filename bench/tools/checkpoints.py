@@ -48,7 +48,7 @@ def real_checkpoints() -> str:
             got = AutoModelForCausalLM.from_pretrained(way, dtype="auto").state_dict()
             differing = 0
             for name, value in got.items():
-                mean = (sum(state[name].float() for state in states) / len(states)).bfloat16()
+                mean = torch.stack([state[name] for state in states]).float().mean(0).bfloat16()
                 require(torch.allclose(value, mean, 2**-7, 1e-7), name)
                 differing += int((value != mean).sum())
             rows.append([way, f"{differing:,}", f"{sum(map(torch.numel, got.values())):,}"])

@@ -42,8 +42,7 @@ static void write_and_read(const struct nf_checkpoint *checkpoint)
     nf_checkpoint_close(&again);
 }
 
-/* The first byte picks the file's name. An index can name one shard, "s", which has a tensor "w".
- */
+/* The first byte picks the file's name. An index can name one shard, which has a tensor "w". */
 static void read_checkpoint(struct input input)
 {
     static const char *const names[] = {"in.safetensors", "in.npz", "in.index.json"};
@@ -52,7 +51,7 @@ static void read_checkpoint(struct input input)
     const char *name = names[take_byte(&input) % NF_LENGTH(names)];
     struct nf_checkpoint checkpoint;
 
-    as_file("s", (struct input){(const uint8_t *)shard, sizeof shard - 1});
+    as_file("s.safetensors", (struct input){(const uint8_t *)shard, sizeof shard - 1});
     if (passed(nf_checkpoint_open(&checkpoint, as_file(name, input), (struct nf_raw_reading){0},
                                   &error),
                &error) &&

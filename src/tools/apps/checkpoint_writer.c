@@ -51,7 +51,9 @@ static bool copy_file(struct nf_checkpoint_writer *writer, const char *path, con
 {
     struct nf_file file = {0};
     struct nf_output *output =
-        nf_file_open(&file, path, writer->error) ? add_namesake(writer, folder, &file) : NULL;
+        nf_model_folder_open_file(writer->pattern, &file, path, writer->error)
+            ? add_namesake(writer, folder, &file)
+            : NULL;
     bool ok = output && copy_start(&file, file.size, output, writer->error);
 
     nf_file_close(&file);

@@ -5,6 +5,7 @@
 
 #include <dirent.h>
 #include <libgen.h>
+#include <limits.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
@@ -26,6 +27,33 @@ bool nf_is_model_folder(const char *path)
 
     return nf_has_suffix(path, INDEX_SUFFIX) ||
            (stat(path, &status) == 0 && S_ISDIR(status.st_mode));
+}
+
+/* Both paths are free of links. In Hugging Face's cache, a snapshot's files are kept as blobs. */
+static bool belongs_to(const char *folder, const char *path)
+{
+    size_t length = strcmp(folder, "/") == 0 ? 0 : strlen(folder);
+    const char *blobs = strstr(path, "/blobs/");
+    size_t cache = blobs ? (size_t)(blobs - path) : 0;
+
+    return (strncmp(folder, path, length) == 0 && path[length] == '/') ||
+           (blobs && strncmp(folder, path, cache + 1) == 0 &&
+            strstr(folder + cache, "/snapshots/"));
+}
+
+bool nf_model_folder_open_file(const struct nf_checkpoint *checkpoint, struct nf_file *file,
+                               const char *path, struct nf_error *error)
+{
+    char folder[PATH_MAX];
+    char target[PATH_MAX];
+
+    if (!nf_file_open(file, path, error))
+        return false;
+    return (realpath(checkpoint->folder, folder) && realpath(path, target) &&
+            belongs_to(folder, target)) ||
+           nf_fail(error, NETFOLD_ERR_INVALID,
+                   "%s is a link that leads out of its folder. If you trust it, put a copy there",
+                   path);
 }
 
 /* Lists the regular files that are not hidden. A folder that cannot be read has none. */
@@ -90,18 +118,22 @@ static bool is_companion(const char *path)
 static bool read_shard(struct nf_checkpoint *checkpoint, const char *name, struct nf_error *error)
 {
     struct nf_file *file = nf_checkpoint_add_file(checkpoint);
+    const char *path = nf_arena_print(&checkpoint->arena, "%s/%s", checkpoint->folder, name);
     struct nf_file_format format;
 
-    if (!nf_file_open(file, nf_arena_print(&checkpoint->arena, "%s/%s", checkpoint->folder, name),
-                      error) ||
+    if (!nf_model_folder_open_file(checkpoint, file, path, error) ||
         !nf_file_format_read(&format, file, error))
         return false;
     if (format.kind == NF_FILE_FOREIGN)
         return nf_fail(error, NETFOLD_ERR_INVALID, "%s is %s, and no safetensors file", file->path,
                        format.name);
-    return format.kind == NF_FILE_PYTORCH || format.kind == NF_FILE_NPZ
-               ? nf_refuse_pytorch(file->path, error)
-               : nf_safetensors_read(checkpoint, file, error);
+    if (format.kind == NF_FILE_PYTORCH || format.kind == NF_FILE_NPZ)
+        return nf_refuse_pytorch(path, error);
+    /* The output's shards get these names, so none may be that of another kind of file. */
+    if (!nf_has_suffix(name, ".safetensors"))
+        return nf_fail(error, NETFOLD_ERR_INVALID,
+                       "%s is a shard, so its name must end in .safetensors", path);
+    return nf_safetensors_read(checkpoint, file, error);
 }
 
 /* `map` gives each tensor's shard. */
@@ -140,7 +172,10 @@ static bool check_map(const struct nf_checkpoint *checkpoint, json_t *map, struc
 
 static bool read_index(struct nf_checkpoint *checkpoint, struct nf_error *error)
 {
-    char *text = nf_text_load(checkpoint->index, NF_SAFETENSORS_JSON_MAX, error);
+    struct nf_file file = {0};
+    char *text = nf_model_folder_open_file(checkpoint, &file, checkpoint->index, error)
+                     ? nf_text_load(checkpoint->index, NF_SAFETENSORS_JSON_MAX, error)
+                     : NULL;
     json_t *index =
         text ? nf_safetensors_parse(checkpoint->index, text, strlen(text), error) : NULL;
     json_t *map = json_object_get(index, "weight_map");
@@ -152,6 +187,7 @@ static bool read_index(struct nf_checkpoint *checkpoint, struct nf_error *error)
 
     json_decref(index);
     free(text);
+    nf_file_close(&file);
     return ok;
 }
 

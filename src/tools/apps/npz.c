@@ -10,6 +10,10 @@
 
 #define SUFFIX ".npy"
 #define BLOCK_SIZE (64 * NF_KIB)
+/* The record that ends an archive. Only a comment may follow it. */
+#define END_MAGIC "PK\5\6"
+#define END_SIZE 22
+#define END_COUNT_AT 10
 
 /* libarchive converts names to and from the locale's encoding, and tensors' names are UTF-8.
  * Returns the locale for leave_utf8(). */
@@ -186,13 +190,34 @@ static bool walk(struct reader *reader, visitor *visit)
     return ok;
 }
 
+/* libarchive silently skips a member that starts where another does. The count in the last record
+ * gives that away, unless there are too many members for its 16 bits. */
+static bool check_count(struct reader *reader)
+{
+    const struct nf_file *file = reader->file;
+    char tail[END_SIZE + UINT16_MAX];
+    size_t size = nf_min(file->size, sizeof tail);
+    uint16_t stated = 0;
+
+    if (!nf_file_read(file, tail, size, file->size - size, reader->error))
+        return false;
+    for (size_t at = 0; at + END_SIZE <= size; at++) {
+        if (memcmp(tail + at, END_MAGIC, strlen(END_MAGIC)) == 0)
+            memcpy(&stated, tail + at + END_COUNT_AT, sizeof stated);
+    }
+    return stated == UINT16_MAX || stated == (uint16_t)reader->checkpoint->tensors.count ||
+           refuse(reader, "%s lists %u members, but has %u: some overlap, or it is damaged",
+                  file->path, stated, reader->checkpoint->tensors.count);
+}
+
 bool nf_npz_read(struct nf_checkpoint *checkpoint, const struct nf_file *file,
                  struct nf_error *error)
 {
     struct reader reader = {nf_libarchive_load(error), checkpoint, file, error,
                             .room = nf_max(NF_NPZ_EXPANSION_MAX * file->size, NF_NPZ_ALLOWANCE)};
     locale_t before = enter_utf8();
-    bool ok = reader.library && walk(&reader, check_member) && walk(&reader, read_member);
+    bool ok = reader.library && walk(&reader, check_member) && walk(&reader, read_member) &&
+              check_count(&reader);
 
     leave_utf8(before);
     return ok;

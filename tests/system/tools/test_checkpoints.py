@@ -1,5 +1,6 @@
 """netfold reduce on safetensors files, models' folders and .npz files."""
 
+import io
 import json
 import re
 import struct
@@ -12,7 +13,7 @@ import pytest
 from safetensors import safe_open
 from safetensors.numpy import load_file, save_file
 
-from harness import execute, netfold
+from harness import NETFOLD, execute, netfold
 from tool_harness import names, passed, ranks, refused
 
 pytestmark = pytest.mark.single_threaded
@@ -121,6 +122,39 @@ def test_shards_may_be_cut_differently(tmp_path):
     refused(netfold(*command), "is in no file beside it")
 
 
+def test_a_folder_reaches_no_file_outside(tmp_path):
+    (folder := tmp_path / "model" / "snapshots" / "main").mkdir(parents=True)
+    (blobs := tmp_path / "model" / "blobs").mkdir()
+    (outside := folder.with_name("main2")).mkdir()
+    files = {
+        INDEX: b'{"weight_map": {"w": "s.safetensors"}}',
+        "s.safetensors": packed(U8, b"1234"),
+        "config.json": b"{}",
+    }
+    for name, contents in files.items():
+        (blobs / name).write_bytes(contents)
+        (outside / name).write_bytes(contents)
+        (folder / name).symlink_to(f"../../blobs/{name}")
+    out = tmp_path / "mean"
+    command = "reduce", "-o", "avg", folder, folder
+    for name in files:
+        (folder / name).rename(tmp_path / "link")
+        (folder / name).symlink_to(outside / name)
+        refused(netfold(*command, out), f"{name} is a link that leads out of its folder")
+        assert not out.exists()
+        (tmp_path / "link").rename(folder / name)
+    passed(netfold(*command, out))
+    assert {name: (out / name).read_bytes() for name in names(out)} == files
+    refused(netfold(*command, folder), "is a link to a file that may be shared")
+
+
+def test_a_shard_is_not_copied_as_settings_over_its_mean(tmp_path):
+    (tmp_path / INDEX).write_text('{"weight_map": {"w": "w.model"}}')
+    (tmp_path / "w.model").write_bytes(packed(U8, b"1234"))
+    done = netfold("reduce", tmp_path, tmp_path, tmp_path / "sum")
+    refused(done, "w.model is a shard, so its name must end in .safetensors")
+
+
 @pytest.mark.parametrize(
     ("code", "kind"),
     [("F8_E4M3", "float8_e4m3fn"), ("F8_E5M2", "float8_e5m2"), ("BF16", "bfloat16")],
@@ -199,6 +233,38 @@ def test_bad_npz_files(tmp_path):
     with zipfile.ZipFile(tmp_path / "b", "w") as archive:
         archive.writestr("model/data.pkl", "")
     refuses(tmp_path, "@b is PyTorch's")
+
+
+def test_overlapping_members(tmp_path):
+    def zipped(**arrays):
+        np.savez(file := io.BytesIO(), **arrays)
+        return file.getvalue()
+
+    inner = zipped(v=np.ones(3))
+    good = zipped(w=np.frombuffer(inner, "u1"), v=np.ones(3))
+    (tmp_path / "a").write_bytes(good)
+    place = good.rindex(b"PK\1\2") + 42  # of v, in the directory
+    for start, cause in [
+        (good.index(inner), "'v.npy' in @b overlaps the member before it"),
+        (0, "@b lists 2 members, but has 1: some overlap"),
+    ]:
+        (tmp_path / "b").write_bytes(good[:place] + struct.pack("<I", start) + good[place + 4 :])
+        refuses(tmp_path, cause)
+
+
+@pytest.mark.heavy
+@pytest.mark.long
+def test_large_claims_are_refused_in_little_memory(tmp_path):
+    np.savez_compressed(tmp_path / "zeros.npz", w=np.zeros(300 << 20, "u1"))
+    (tmp_path / "values").write_bytes(packed(b'{"w":[' + b"{}," * 10**7 + b"0]}", b""))
+    (tmp_path / "header").write_bytes(struct.pack("<Q", 2**32 - 1) + b'{"w":')
+    for name, cause in [
+        ("zeros.npz", "expands to more than"),
+        ("values", "more than 500000 values"),
+        ("header", "its header has more than 32 MiB"),
+    ]:
+        limits = "prlimit", f"--data={100 << 20}", "--fsize=0"
+        refused(execute([*limits, NETFOLD, "reduce", name, name, "out"], tmp_path), cause)
 
 
 def test_a_forgotten_output_replaces_no_input(tmp_path):
