@@ -28,6 +28,7 @@ _NUMBERS = {dtype: number for number, dtype in _DTYPES.items()}
 _NAME = struct.Struct("P")
 _TENSOR = struct.Struct(f"PiI{_AXES_MAX}Q")
 _VALUE = struct.Struct(_NAME.format + 2 * _TENSOR.format)
+_TYPE = 2  # the field with the first tensor's type
 _KEYS = 1 + 3 + _AXES_MAX  # where the second tensor's fields start
 _NO_KEYS = bytes(_TENSOR.size)
 
@@ -139,9 +140,14 @@ class Model:
         return list(_VALUE.iter_unpack(ctypes.string_at(outputs, count.value * _VALUE.size)))
 
     def __call__(self, /, *inputs: Any, **named: Any) -> Any:
+        """One unnamed input with one output is netfold_model_query(), whose booleans are uint8."""
         with self._checked_lock():
             answer = self._query([("", each) for each in inputs] + list(named.items()))
-            return _read_value(answer[0]) if len(answer) == 1 else tuple(map(_read_value, answer))
+            if len(answer) > 1:
+                return tuple(map(_read_value, answer))
+            output = _read_value(answer[0])
+            as_bytes = len(inputs) == 1 and not named and answer[0][_TYPE] == _BOOL
+            return output.view(np.uint8) if as_bytes else output
 
     def run(self, inputs: Mapping[str, Any]) -> dict[str, Any]:
         """Takes the inputs and gives the outputs by their names."""

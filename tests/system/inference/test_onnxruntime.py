@@ -146,6 +146,7 @@ def test_python_sends_and_gets_every_kind_of_value(cluster):
         copies=model_of(copies, ports, [f"o{kind}" for kind in kinds]),
         table=model_of(vectorize, [helper.make_value_info("x", table)], "y"),
         builtin=model_of([node("Sub", "ab", "d"), node("Less", "ab", "l")], pair, "dl"),
+        positive=build([node("Greater", "xw", "y")], ["n", 1], {"w": np.float32(0)}),
         lower=build([lower], ["n"], kind=T.STRING),
     )
     variables = {"PYTHONPATH": ROOT / "python", "LD_LIBRARY_PATH": BUILD / "lib"}

@@ -43,6 +43,10 @@ with netfold.Model("builtin", timeout=60) as model:
     with pytest.raises(netfold.Error, match="cannot take string"):
         model([["a"]], [[1.0]])
 
+with netfold.Model("positive", timeout=60) as model:
+    np.testing.assert_array_equal(model([[2.0]]), np.uint8([[1]]), strict=True)
+    assert model(x=[[2.0]]).dtype == model.run({"x": [[2.0]]})["y"].dtype == bool
+
 with netfold.Model("lower", timeout=60) as model:
     assert model(["ÖL"]).tolist() == ["öl"]
 print("ok")
