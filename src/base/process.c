@@ -3,8 +3,10 @@
 #include "base/numbers.h"
 #include "base/text.h"
 
+#include <dirent.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 uint64_t nf_process_memory(const char *name)
 {
@@ -15,4 +17,20 @@ uint64_t nf_process_memory(const char *name)
 
     free(status);
     return kibibytes * NF_KIB;
+}
+
+/* close_range() would need Linux 5.9 and glibc 2.34. */
+void nf_process_close_inherited(int kept)
+{
+    DIR *directory = opendir("/proc/self/fd");
+
+    if (!directory)
+        return;
+    for (const struct dirent *entry; (entry = readdir(directory));) {
+        int fd = (int)strtol(entry->d_name, NULL, 10);
+
+        if (fd > STDERR_FILENO && fd != kept && fd != dirfd(directory))
+            close(fd);
+    }
+    closedir(directory);
 }

@@ -7,4 +7,7 @@
  * 0 if the kernel does not say. */
 uint64_t nf_process_memory(const char *name);
 
+/* Closes every descriptor but the three standard ones and `kept`, which may be -1. */
+void nf_process_close_inherited(int kept);
+
 #endif

@@ -1,8 +1,8 @@
 #include "controller/subprocess.h"
 
+#include "base/process.h"
 #include "controller/state.h"
 
-#include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>
 #include <signal.h>
@@ -85,23 +85,6 @@ static void take_output(evutil_socket_t fd, short what, void *argument)
     nf_daemon_turn(&subprocess->controller->daemon);
 }
 
-/* The child's copies of the sockets would keep closed connections open. close_range() would need
- * Linux 5.9 and glibc 2.34. */
-static void close_inherited(int output)
-{
-    DIR *directory = opendir("/proc/self/fd");
-
-    if (!directory)
-        return;
-    for (const struct dirent *entry; (entry = readdir(directory));) {
-        int fd = (int)strtol(entry->d_name, NULL, 10);
-
-        if (fd > STDERR_FILENO && fd != output && fd != dirfd(directory))
-            close(fd);
-    }
-    closedir(directory);
-}
-
 _Noreturn static void run_child(const struct nf_subprocess *subprocess, int output)
 {
     static const int signals[] = {SIGINT, SIGTERM, SIGHUP};
@@ -111,7 +94,7 @@ _Noreturn static void run_child(const struct nf_subprocess *subprocess, int outp
     prctl(PR_SET_PDEATHSIG, SIGKILL);
     prctl(PR_SET_NAME, subprocess->kind->name);
     alarm(TIME_LIMIT);
-    close_inherited(output);
+    nf_process_close_inherited(output); /* Copies of sockets would keep closed connections open. */
     struct evbuffer *bytes = nf_need(evbuffer_new());
     void *result = nf_need(calloc(1, subprocess->kind->result_size));
     subprocess->kind->work(subprocess->controller, result);

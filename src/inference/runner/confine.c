@@ -7,25 +7,30 @@
 #include <linux/audit.h>
 #include <linux/filter.h>
 #include <linux/seccomp.h>
+#include <sched.h>
 #include <stdio.h>
 #include <string.h>
 #include <sys/prctl.h>
 #include <sys/resource.h>
 #include <sys/syscall.h>
 
+/* The C library that runs this may use calls that the headers which built it lack. */
+#define CLONE3 435
 #if defined(__x86_64__)
 #define ARCHITECTURE AUDIT_ARCH_X86_64
+#define RSEQ 334
 #elif defined(__aarch64__)
 #define ARCHITECTURE AUDIT_ARCH_AARCH64
+#define RSEQ 293
 #else
 #define ARCHITECTURE 0
+#define RSEQ 0
 #endif
-
-#define CLONE3 435 /* It is the same on all processors, and older headers lack it. */
 
 #define LOAD(field) BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(struct seccomp_data, field))
 #define RETURN(action) BPF_STMT(BPF_RET | BPF_K, action)
-#define ALLOW(call) BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, call, 0, 1), RETURN(SECCOMP_RET_ALLOW)
+#define ON(call, action) BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, call, 0, 1), RETURN(action)
+#define ALLOW(call) ON(call, SECCOMP_RET_ALLOW)
 
 static struct sock_filter filter[] = {
     LOAD(arch),
@@ -48,12 +53,11 @@ static struct sock_filter filter[] = {
     ALLOW(SYS_mprotect),
     ALLOW(SYS_madvise),
     /* Threads. */
-    ALLOW(SYS_clone),
-    ALLOW(CLONE3),
     ALLOW(SYS_futex),
     ALLOW(SYS_set_robust_list),
-#ifdef SYS_rseq
-    ALLOW(SYS_rseq),
+    ALLOW(RSEQ),
+#ifdef SYS_arch_prctl
+    ALLOW(SYS_arch_prctl), /* It grants Intel's matrix registers. */
 #endif
     ALLOW(SYS_rt_sigaction),
     ALLOW(SYS_rt_sigprocmask),
@@ -69,8 +73,16 @@ static struct sock_filter filter[] = {
     ALLOW(SYS_clock_gettime),
     ALLOW(SYS_gettimeofday),
     ALLOW(SYS_clock_nanosleep),
+    ALLOW(SYS_nanosleep),
     ALLOW(SYS_restart_syscall),
     ALLOW(SYS_getrandom),
+    /* New threads, but no process, which would outlive this one. A filter cannot read the flags of
+     * clone3(), and the C library uses clone() where that is missing. */
+    ON(CLONE3, SECCOMP_RET_ERRNO | ENOSYS),
+    BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, SYS_clone, 0, 3),
+    LOAD(args[0]),
+    BPF_JUMP(BPF_JMP | BPF_JSET | BPF_K, CLONE_THREAD, 0, 1),
+    RETURN(SECCOMP_RET_ALLOW),
     RETURN(SECCOMP_RET_ERRNO | EPERM),
 };
 

@@ -15,6 +15,7 @@
 #include <string.h>
 #include <sys/epoll.h>
 #include <sys/mman.h>
+#include <sys/resource.h>
 #include <sys/socket.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -99,6 +100,7 @@ static int spawn(struct worker *worker, int socket)
         if (strncmp(*entry, "LD_LIBRARY_PATH=", strlen("LD_LIBRARY_PATH=")) == 0)
             variables[1] = *entry;
     }
+    signal(SIGCHLD, SIG_DFL); /* If it were ignored, stop() could kill a process id's next owner. */
     sigfillset(&all);
     posix_spawnattr_init(&attributes);
     posix_spawnattr_setsigmask(&attributes, &all);
@@ -320,8 +322,13 @@ static void close_worker(struct nf_runner *runner)
 static bool share(struct worker *worker, const struct nf_onnx_bytes *model, struct nf_error *error)
 {
     uint64_t rooms = 2 * nf_model_worker_room(&worker->setup);
-    int fd = memfd_create("netfold-model", MFD_CLOEXEC | MFD_ALLOW_SEALING);
+    struct rlimit limit;
 
+    /* Past this limit, ftruncate() would kill the process with SIGXFSZ. */
+    if (getrlimit(RLIMIT_FSIZE, &limit) == 0 && rooms + model->size > limit.rlim_cur)
+        return nf_fail(error, NETFOLD_ERR_SYSTEM,
+                       "'ulimit -f' forbids the memory that is shared with ONNX Runtime");
+    int fd = memfd_create("netfold-model", MFD_CLOEXEC | MFD_ALLOW_SEALING);
     worker->memory = (struct nf_file){"the model's copy in memory", fd, .is_open = fd >= 0};
     worker->setup.model_size = model->size;
     if (fd < 0 || ftruncate(fd, (off_t)(rooms + model->size)) != 0 ||

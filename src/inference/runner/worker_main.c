@@ -1,4 +1,5 @@
 /* The worker's side: it loads one model, and answers its parent's requests. */
+#include "base/process.h"
 #include "inference/runner/confine.h"
 #include "inference/runner/onnxruntime.h"
 #include "inference/runner/worker.h"
@@ -98,6 +99,7 @@ _Noreturn void nf_model_worker_main(void)
 
     prctl(PR_SET_PDEATHSIG, SIGKILL);
     prctl(PR_SET_NAME, "netfold-model");
+    nf_process_close_inherited(-1); /* The parent may have been handed its key as a descriptor. */
     if (recv(SOCKET, &process.setup, sizeof process.setup, 0) != sizeof process.setup ||
         !map_rooms(&process))
         _exit(1);

@@ -5,9 +5,11 @@ import importlib.util
 import json
 import os
 import re
+import select
 import signal
 import sys
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import onnx
@@ -196,6 +198,33 @@ def test_a_query_past_the_limit_is_ended_and_a_reload_replaces_the_process(clust
     server.process.send_signal(signal.SIGHUP)
     eventually(lambda: server.events("model reloaded"))
     assert len(workers(server)) == 1
+
+
+def test_a_worker_keeps_nothing_of_its_parents_and_ends_with_it(cluster):
+    path = save(cluster.folder / "m.onnx", mlp(4, 2))
+    flags = ["--listen", "127.0.0.1:0", "--engine", "onnxruntime:threads=2", f"--model=m={path}"]
+    script = 'trap "" CHLD; exec "$@" 9>&1'
+    parent = cluster.spawn(["bash", "-c", script, "-", NETFOLD, "agg", *flags], **ORT)
+    assert any(b"model loaded" in line for line in parent.stderr)
+    (worker,) = workers(SimpleNamespace(process=parent))
+    assert (
+        not int(re.search(r"SigIgn:\t(\w+)", status(parent.pid))[1], 16) >> signal.SIGCHLD - 1 & 1
+    )
+    assert len(list(Path(f"/proc/{worker}/task").iterdir())) >= 2
+    with contextlib.suppress(PermissionError):  # Only root may look.
+        assert "9" not in [each.name for each in Path(f"/proc/{worker}/fd").iterdir()]
+    ended = os.pidfd_open(worker)
+    parent.kill()
+    assert select.select([ended], [], [], 60)[0]
+    os.close(ended)
+
+
+def test_a_limit_on_files_is_named(tmp_path):
+    np.save(tmp_path / "x.npy", X)
+    command = ["prlimit", "--fsize=1000000", NETFOLD, "infer", tmp_path / "x.npy", os.devnull]
+    command += ["--model", save(tmp_path / "m.onnx", build([node("Neg", "x", "y")], ["n", "m"]))]
+    passed(execute(command, **ORT))
+    refused(execute(command + FORCED, **ORT), "'ulimit -f' forbids")
 
 
 def stored(location, name="w"):
