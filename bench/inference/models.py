@@ -22,7 +22,7 @@ from harness.report import DOCS, save, start_figure, table
 from harness.runners import NETFOLD, TORCH_VARIABLES, run_experiment
 from harness.steal_time import undisturbed
 from inference.experiments import CLASSES, CLIENTS, MODEL, NAME, bind, time_calls
-from inference.real_models import real_models
+from inference.real_models import busy_model, real_models
 
 FOLDER = BUILD / "inference"
 ROUNDS = 5
@@ -242,5 +242,6 @@ STUDIES: dict[str, Callable[[], str]] = {
     "serving": serving,
     "real-models": real_models,
     "flood": flood,
+    "busy-model": busy_model,
     "photons": photons,
 }

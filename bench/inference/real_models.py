@@ -8,6 +8,7 @@ import json
 import os
 import pickle
 import statistics
+import subprocess
 import sys
 import time
 from collections.abc import Callable
@@ -19,9 +20,11 @@ import numpy as np
 import onnx
 from onnx import helper
 
+from controller.experiments import BITS, BUSY, FOUR, SETTLING
+from harness.cluster import SWITCH, Job, metric, on
 from harness.paths import BUILD
 from harness.report import table
-from harness.runners import TORCH_VARIABLES, run_experiment
+from harness.runners import NETFOLD, TORCH_VARIABLES, run_experiment
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 
@@ -35,6 +38,7 @@ TITLES = {
 }
 ROUNDS = 5
 ROUND_SECONDS = 0.08
+SPELL_SECONDS = 2
 
 Inputs = dict[str, Any]
 
@@ -145,20 +149,21 @@ def compare(name: str, inputs: Inputs) -> list[float]:
     return [*map(statistics.median, zip(*rounds, strict=True)), difference]
 
 
-def real_models() -> str:
+def in_lab(topology: str, flags: str, experiment: str) -> Any:
     if not (FOLDER / "inputs.pickle").exists():
         export()
-    flags = " ".join(f"--model {n}={n}.onnx --model {n}-echo={n}-echo.onnx" for n in TITLES)
     variables = TORCH_VARIABLES | {"NETFOLD_ONNXRUNTIME": sys.prefix}
+    with contextlib.chdir(FOLDER):
+        return run_experiment(
+            topology, flags, experiment, script="inference/real_models.py", **variables
+        )
+
+
+def real_models() -> str:
+    flags = " ".join(f"--model {n}={n}.onnx --model {n}-echo={n}-echo.onnx" for n in TITLES)
     rows = []
     for delay in 0, 100:
-        with contextlib.chdir(FOLDER):
-            results = run_experiment(
-                f"star:hosts=2,delay={delay}us",
-                flags,
-                script="inference/real_models.py",
-                **variables,
-            )
+        results = in_lab(f"star:hosts=2,delay={delay}us", flags, "compare")
         for name, (local, trip, served, difference) in results.items():
             times = [f"{1e6 * each:,.0f}" for each in (local, trip, served)]
             ratio = f"{served / (local + trip):.2f}×"
@@ -168,6 +173,50 @@ def real_models() -> str:
     return table(headings, rows)
 
 
+# ---- Beside a job
+
+
+def watch(files: list[str], clients: int) -> tuple[float, float, float]:
+    """Returns a spell's start, its end, and the queries that were answered in it."""
+    count = partial(metric, SWITCH, 9411, 'netfold_model_queries_total{model="minilm"}')
+    command = on("h5", NETFOLD, "infer", "--name", "minilm", "--repeat", str(10**7), *files)
+    asking = [subprocess.Popen([*command, os.devnull]) for _ in range(clients)]
+    time.sleep(SPELL_SECONDS / 4)
+    start, before = time.monotonic(), count()
+    time.sleep(SPELL_SECONDS)
+    spell = start, time.monotonic(), count() - before
+    for client in asking:
+        assert client.poll() is None
+        client.kill()
+        client.wait()
+    return spell
+
+
+def beside_job(inputs: Inputs) -> list[list[float]]:
+    """Spells without queries and with them take turns. Returns the queries and bits a second."""
+    for name, array in inputs.items():
+        np.save(name, array)
+    job = Job(FOUR, BUSY, NETFOLD_SPLIT="equal")
+    job.await_pause()
+    time.sleep(SETTLING)
+    spells = [watch([f"{name}.npy" for name in inputs], clients) for clients in [0, 2] * 3]
+    job.stop()
+    rates = [[n / (b - a), BITS * job.operations_a_second(a, b)] for a, b, n in spells]
+    return [np.median(rates[first::2], axis=0).tolist() for first in (0, 1)]
+
+
+def busy_model() -> str:
+    results = in_lab("star:hosts=5,rate=500M", "--model minilm=minilm.onnx", "beside_job")
+    rows = [
+        [title, f"{queries:,.0f}", f"{bits / 1e6:.1f}", f"{1 - bits / results[0][1]:.1%}"]
+        for title, (queries, bits) in zip(["Idle", "Never idle"], results, strict=True)
+    ]
+    return table(["MiniLM beside a job", "Queries a second", "Allreduce, Mbit/s", "Taken"], rows)
+
+
 if __name__ == "__main__":
     queries = pickle.loads(Path("inputs.pickle").read_bytes())
-    print(json.dumps({"result": {name: compare(name, queries[name]) for name in TITLES}}))
+    if sys.argv[1] == "beside_job":
+        print(json.dumps({"result": beside_job(queries["minilm"])}))
+    else:
+        print(json.dumps({"result": {name: compare(name, queries[name]) for name in TITLES}}))
