@@ -2,9 +2,11 @@
 
 import filecmp
 import json
+import os
 import struct
 import subprocess
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -15,7 +17,7 @@ from tools.apps import require, scratch, watch
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 TEXTS = ["Packets cross a switch.", "A sum is folded.", "Links have a rate.", "Ranks send blocks."]
-MBITS = 2000
+RATES = 1000, 2000  # Mbit/s
 RANKS = 3
 TENSORS = 150
 SIDE = 4096
@@ -45,21 +47,23 @@ def real_checkpoints() -> str:
         }
         for way, command in ways.items():
             subprocess.run([*command, way, "--op", "avg"], check=True)
-            got = AutoModelForCausalLM.from_pretrained(way, dtype="auto").state_dict()
-            differing = 0
+            got = dict(AutoModelForCausalLM.from_pretrained(way, dtype="auto").named_parameters())
+            differing = moved = 0
             for name, value in got.items():
                 mean = torch.stack([state[name] for state in states]).float().mean(0).bfloat16()
                 require(torch.allclose(value, mean, 2**-7, 1e-7), name)
                 differing += int((value != mean).sum())
-            rows.append([way, f"{differing:,}", f"{sum(map(torch.numel, got.values())):,}"])
+                moved += int((value != states[0][name]).sum())
+            counts = sum(map(torch.numel, got.values())), moved, differing
+            rows.append([way, *(f"{count:,}" for count in counts)])
     return (
         "**The mean of four fine-tuned copies of SmolLM2-135M**, in shards of bfloat16, as "
         "transformers loads it:\n\n"
-        + table(["`reduce`", "Values that differ from PyTorch's", "Of"], rows)
+        + table(["`reduce`", "Values", "Unlike the first input's", "Unlike PyTorch's mean"], rows)
     )
 
 
-def large_checkpoint() -> str:
+def large_checkpoint(mbits: int) -> str:
     """All ranks read one file, so the mean must be that file."""
     floats = np.random.default_rng(0).standard_normal(SIDE * SIDE, np.float32)
     tensor = (floats.view(np.uint32) >> 16).astype(np.uint16).tobytes()
@@ -75,8 +79,9 @@ def large_checkpoint() -> str:
     with scratch():
         with Path("in").open("wb") as file:
             file.writelines([struct.pack("<Q", len(text)), text, *[tensor] * TENSORS])
+        os.sync()  # Otherwise the disk writes the input while the clock runs.
         timed = ["/usr/bin/time", "-a", "-o", "peaks", "-f", "%M", NETFOLD]
-        topology = f"star:hosts={RANKS},rate={MBITS}M"
+        topology = f"star:hosts={RANKS},rate={mbits}M"
         seconds = watch(topology, *timed, "reduce", "--op", "avg", "in", "mean")["seconds"]
         peak = max(map(int, Path("peaks").read_text().split())) * 1024
         require(filecmp.cmp("in", "mean", shallow=False), "the mean")
@@ -84,12 +89,12 @@ def large_checkpoint() -> str:
     return (
         f"**The mean of {size / 1e9:.1f} GB of bfloat16** from each of {RANKS} ranks took "
         f"{seconds:.1f} s from start to exit, without compression. That is\n"
-        f"{size * 8 / seconds / (MBITS * 1e6):.0%} of a link of {MBITS:,} Mbit/s. The largest rank "
+        f"{size * 8 / seconds / (mbits * 1e6):.0%} of a link of {mbits:,} Mbit/s. The largest rank "
         f"had {peak / 1e6:.0f} MB of memory."
     )
 
 
 STUDIES: dict[str, Callable[[], str]] = {
     "real-checkpoints": real_checkpoints,
-    "large-checkpoint": large_checkpoint,
+    **{f"large-checkpoint-{mbits}": partial(large_checkpoint, mbits) for mbits in RATES},
 }

@@ -1,5 +1,6 @@
 #include "tools/apps/npz.h"
 
+#include "base/utf8.h"
 #include "util/libarchive.h"
 
 #include <inttypes.h>
@@ -58,6 +59,17 @@ struct member {
 
 #define refuse(reader, ...) nf_fail((reader)->error, NETFOLD_ERR_INVALID, __VA_ARGS__)
 
+static bool is_utf8(const char *name)
+{
+    struct nf_arena brief = {0};
+    char *repaired = nf_arena_print(&brief, "%s", name);
+
+    nf_utf8_repair(repaired);
+    bool same = strcmp(repaired, name) == 0;
+    nf_arena_free(&brief);
+    return same;
+}
+
 static bool check_member(struct reader *reader, const struct member *member)
 {
     const char *path = reader->file->path;
@@ -68,6 +80,8 @@ static bool check_member(struct reader *reader, const struct member *member)
     if (!nf_has_suffix(member->name, SUFFIX))
         return refuse(reader, "%s is a ZIP archive, but no .npz file: it holds '%s'", path,
                       member->name);
+    if (!is_utf8(member->name))
+        return refuse(reader, "%s has a member whose name is not UTF-8", path);
     /* Other methods let the archive choose how much memory they take. */
     if (!member->stored && !strstr(method, "(deflation)"))
         return refuse(reader, "'%s' in %s is not compressed as NumPy does it, but as %s",

@@ -225,6 +225,7 @@ def test_bad_npz_files(tmp_path):
     for contents, cause in [
         (good[:-30], "@b is cut off"),
         (good.replace(b"\7\7\7\7", b"\7\7\7\6"), "cannot read 'w.npy' in @b"),
+        (good.replace(b"w.npy", b"\x85.npy"), "@b has a member whose name is not UTF-8"),
         (objects, "tensor 'w' of @b holds Python objects"),
         (bomb, "@b expands to more than 100 times its size"),
     ]:
