@@ -44,6 +44,7 @@ install_tools() {
     "$tools/bin/python" -m pip install --quiet --no-compile --no-deps onnx==1.17.0 # for its schema
     "$tools/bin/python" -m pip install --quiet --no-compile -r packaging/wheel/requirements.txt
     install_solvers
+    rm "$tools/include/iconv.h" # GNU libiconv's, which would hide glibc's own
     # An adapter takes only the header of its MPI.
     conda create --prefix "$work/openmpi" openmpi=4.1
     conda create --prefix "$work/mpich" --no-deps mpich=4.0
