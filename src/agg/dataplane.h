@@ -1,5 +1,6 @@
 /* The aggregator's fold threads. Each owns some UDP sockets and the nodes of some lanes, and takes
- * no lock: the control thread hands it each change. A block always reaches its lane's thread. */
+ * no lock: the control thread hands it each change. A block always reaches its lane's thread.
+ * Flare's locked buffer and multiple buffers let any thread take any packet, and measure slower. */
 #ifndef NF_AGG_DATAPLANE_H
 #define NF_AGG_DATAPLANE_H
 

@@ -17,7 +17,16 @@
 #define FIRST_PROPOSALS_MAX 3 /* That outages may spoil. */
 #define STAND_INS_MAX 32      /* That an isolated job may lose before its operations have ended. */
 
-/* What the leader waits for. docs/architecture.md shows the transitions. */
+/* What the leader waits for. The main transitions are:
+ *
+ *   The start      GATHERING, ASSIGNING (under a controller), LEASING, IDLE.
+ *   The first plan IDLE, VALIDATING, GRANTING, BUILDING, IDLE.
+ *   A later plan   IDLE, VALIDATING, PINGING, HOLDING, FINISHING, GRANTING, BUILDING, IDLE.
+ *   New circuits   IDLE, HOLDING, FINISHING, and IDLE while the job is held for the controller.
+ *   Lost lanes     IDLE or FINISHING, FENCING, REPLAYING, IDLE. An isolated job first seeks a
+ *                  stand-in: FENCING, IDLE, VALIDATING, GRANTING, REPLAYING.
+ *
+ * The loss of an aggregator leads from VALIDATING or PINGING back to IDLE. */
 enum phase {
     GATHERING, /* Every rank's joining. */
     ASSIGNING, /* The controller's first assignment. */

@@ -1,4 +1,7 @@
-/* The matrix kernel. The build compiles it once for each instruction set. */
+/* The matrix kernel. The build compiles it once for each instruction set.
+ *
+ * A BLAS would not do: it changes the order of a sum with the batch, packs the weights again in
+ * each call, cannot skip a row's zeros, and may start threads. */
 #include "inference/model/matrix.h"
 
 #include <string.h>

@@ -26,6 +26,8 @@ struct nf_photonic {
     double adc_energy;
     double table_energy;
     double efficiency; /* The efficiency of the laser and the optics together. */
+    /* The same seed and rows give the same noise, in any batches if the weights are each product's
+     * right operand. A served model's noise runs on from query to query. */
     uint64_t seed;
 };
 

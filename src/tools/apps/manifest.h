@@ -1,4 +1,19 @@
-/* What an erasure-coded file consists of. docs/tools.md has the format. */
+/* The stored format of an erasure-coded file: a folder with shard.0, shard.1 and so on, and
+ * manifest.json, which is written last.
+ *
+ * The code is ISA-L's Cauchy Reed-Solomon. Each shard has ceil(size / k) bytes and no header. The
+ * first k are the file's consecutive parts, padded with zeros. Parity shard i is the sum, over the
+ * data shards j, of shard j divided by (i XOR j), in GF(256) modulo 0x11d.
+ *
+ * The manifest is an object with these keys:
+ *
+ *   version  1.
+ *   code     "cauchy".
+ *   k, m     The numbers of data shards and parity shards.
+ *   size     The file's size in bytes.
+ *   xxh128   Each shard's checksum, as xxh128sum prints it.
+ *   seal     The same checksum of k and m in 4 bytes each and the size in 8, all little-endian,
+ *            followed by the bytes of the shards' checksums. */
 #ifndef NF_TOOLS_APPS_MANIFEST_H
 #define NF_TOOLS_APPS_MANIFEST_H
 

@@ -1,5 +1,5 @@
 /* Three summaries of a stream of keys, which merge by sum, maximum and OR. docs/tools.md has their
- * error bounds and their file. */
+ * error bounds, and sketch_file.h their file. */
 #ifndef NF_TOOLS_APPS_SKETCH_H
 #define NF_TOOLS_APPS_SKETCH_H
 

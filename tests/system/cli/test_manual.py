@@ -175,7 +175,7 @@ def test_the_json_keys_are_those_of_the_page(folder):
         return json.loads(output[output.index("{") :])
 
     printed = {key for command in REPORTS for key in keys_in(report(command))}
-    text = re.sub(r"^\| `.*?` \||`(status|bench|_bps)`", "", PAGES["json.md"], flags=re.MULTILINE)
+    text = re.sub(r"`(status|bench|_bps)`", "", PAGES["json.md"])
     assert printed | NOT_IN_REPORTS == set(re.findall(r"`(\w+)`", text))
 
 
