@@ -1,4 +1,14 @@
-/* Changes the optical circuits as jobs come and go. docs/optics.md has the steps. */
+/* Changes the optical circuits as jobs come and go, in these steps:
+ *
+ * 1. It chooses circuits for the present jobs, and keeps the old ones unless others are clearly
+ *    better.
+ * 2. A job that would lose the last circuit of a link moves to trees on the circuits that stay. If
+ *    there are none, it holds after its current operation. A job that loses only one of several
+ *    parallel circuits slows down, and is not moved.
+ * 3. It changes what differs, waits for the reconfiguration delay, and reads the state back.
+ * 4. It plans all jobs on what it read, and releases them, even if the switch failed.
+ *
+ * No hold outlives the controller. A SIGHUP waits until a change is over. */
 #ifndef NF_CONTROLLER_SWITCHING_H
 #define NF_CONTROLLER_SWITCHING_H
 

@@ -1,4 +1,5 @@
-/* The algorithms. docs/planning.md describes them. */
+/* The algorithms. docs/planning.md lists them. Only `best` keeps to 64 children at a node, so
+ * another can be ahead of it for a job of more than 64 workers. */
 #ifndef NF_PLANNING_PLANNER_ALGORITHMS_H
 #define NF_PLANNING_PLANNER_ALGORITHMS_H
 

@@ -64,7 +64,8 @@ static uint32_t place_of(const nf_numbers *nodes, uint32_t node)
     return place;
 }
 
-/* Each of a ring's n chunks crosses all its links but one. With servers, a chunk ends at one. */
+/* Each of a ring's n chunks crosses all its links but one. With servers, a chunk ends at one. Past
+ * 64 workers the ring is cut in only 64 places, and so is up to 1.6% slower than a true one. */
 bool nf_split_ring(struct nf_problem *problem, const struct nf_task *task, double *loads,
                    nf_stripes *stripes, struct nf_error *error)
 {
