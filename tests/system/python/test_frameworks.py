@@ -1,4 +1,4 @@
-"""Unedited scripts for the frameworks that are built on PyTorch, as docs/frameworks.md starts them.
+"""Unedited scripts for the frameworks that are built on PyTorch, as docs/pytorch.md starts them.
 
 Each trains once on Gloo and once under netfold exec, with the interpreter that runs the tests.
 """
