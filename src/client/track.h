@@ -1,4 +1,4 @@
-/* What the trace shows of one rank of one communicator. docs/tracing.md lists the events.
+/* What the trace shows of one rank of one communicator. docs/diagnosing.md lists the events.
  *
  * A track watches a datapath from outside, so the core knows nothing of it. Each shard has one of
  * its own, which its data engine's lock guards, and all of a rank's write to the same place. */

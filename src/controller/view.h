@@ -5,7 +5,7 @@
 #include "controller/state.h"
 #include "daemon/job_view.h"
 
-/* docs/operating.md lists the keys. The topology, the trees and the aggregators' history come only
+/* docs/diagnosing.md lists the keys. The topology, the trees and the aggregators' history come only
  * with `whole`, which is not for tenants. */
 json_t *nf_view_state(struct nf_controller *controller, struct nf_job_view view, bool whole);
 

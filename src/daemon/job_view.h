@@ -1,4 +1,4 @@
-/* Jobs as JSON, for the status of both daemons. docs/operating.md lists the keys. */
+/* Jobs as JSON, for the status of both daemons. docs/diagnosing.md lists the keys. */
 #ifndef NF_DAEMON_JOB_VIEW_H
 #define NF_DAEMON_JOB_VIEW_H
 

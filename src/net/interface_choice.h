@@ -1,4 +1,4 @@
-/* Chooses the addresses at which other hosts reach this one. docs/interfaces.md gives the order. */
+/* Chooses the addresses at which other hosts reach this one. docs/networks.md gives the order. */
 #ifndef NF_NET_INTERFACE_CHOICE_H
 #define NF_NET_INTERFACE_CHOICE_H
 
