@@ -17,6 +17,7 @@ from client import dense, modes
 from controller import endurance, faults_and_sharing
 from diagnosis import page, verdicts
 from fast import costs, latency, sharded, threads, unshaped
+from gradients import gain
 from gradients import studies as compression
 from harness import report
 from harness.cases import CASES, Case, Workload
@@ -38,6 +39,7 @@ SHAPED_ROUNDS = 3
 UNSHAPED_ROUNDS = 9  # the processors are the limit there, and they are noisier than links
 FINALISTS = 2  # of each MPI's algorithms, those that run in every round
 PARTS = {
+    "gain": gain.STUDIES,
     "fast": costs.STUDIES | threads.STUDIES | unshaped.STUDIES | latency.STUDIES | sharded.STUDIES,
     "table": widest.STUDIES,
     "dense": dense.STUDIES,
