@@ -11,7 +11,7 @@
 #define PREFIX "NETFOLD_"
 #define NAME_SIZE sizeof((struct nf_unknown_variable){0}.name)
 
-/* A test holds this list to the sources and to docs/running.md. */
+/* A test holds this list to the sources and to docs/variables.md. */
 static const char *const settings[] = {
     "NETFOLD_ACCEPT_TIMEOUT", "NETFOLD_ADVERTISE", "NETFOLD_AGG",         "NETFOLD_COMPRESS",
     "NETFOLD_CONTROLLER",     "NETFOLD_DSCP",      "NETFOLD_ENCRYPT",     "NETFOLD_GSO",

@@ -1,4 +1,5 @@
-/* How a rank tells the rendezvous server which job it belongs to. docs/running.md lists the ids. */
+/* How a rank tells the rendezvous server which job it belongs to. The name is made of
+ * the ids of all launchers around the rank, and is free again once the job has formed. */
 #ifndef NF_CLIENT_JOB_NAME_H
 #define NF_CLIENT_JOB_NAME_H
 

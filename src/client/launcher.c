@@ -1,5 +1,6 @@
 /* A process inherits the variables of every launcher around it, so several may give it a rank.
- * docs/running.md says which of them counts. */
+ * The innermost counts, as the environments of the process's ancestors show it. Where those show
+ * nothing, the order of nf_launcher_kind is assumed. Any other disagreement is an error. */
 #include "client/launcher.h"
 
 #include "base/units.h"

@@ -1,4 +1,4 @@
-/* What the environment and the options ask of a rank. docs/running.md lists the variables. */
+/* What the environment and the options ask of a rank. docs/variables.md lists the variables. */
 #ifndef NF_CLIENT_SETTINGS_H
 #define NF_CLIENT_SETTINGS_H
 

@@ -129,6 +129,16 @@ def test_a_pages_commands_run(request, folder, page):
         run(command, folder)
 
 
+@pytest.mark.long
+@pytest.mark.usefixtures("lab")
+def test_the_demo():
+    """Only the last row, int8's, has an error."""
+    done = execute([ROOT / "scripts" / "demo.sh"], NETFOLD_BUILD=BUILD)
+    passed(done)
+    errors = re.findall(r" [\d.]+x +([\d.]+)%$", done.stdout, re.MULTILINE)
+    assert [float(error) > 0 for error in errors] == [False, False, False, True]
+
+
 def test_the_plan_that_is_shown(folder):
     """Its rate and gain. Other trees may be as good as those on the page."""
     command, *shown = blocks("planning.md", "console")[0].splitlines()

@@ -29,7 +29,7 @@ def test_the_list_is_that_of_the_sources_and_the_manual():
     folders, quoted = ["src", "mpi", "nccl", "python"], r'"(NETFOLD_\w+)"'
     read = names_in(folders, "*.[ch]", quoted) | names_in(folders, "*.py", quoted)
     assert read == SETTINGS | INTERNAL
-    page = (ROOT / "docs" / "running.md").read_text()
+    page = (ROOT / "docs" / "variables.md").read_text()
     first_column = " ".join(re.findall(r"^\| (`NETFOLD_.*?) \|", page, re.MULTILINE))
     assert set(re.findall(r"NETFOLD_\w+", first_column)) == SETTINGS
 
