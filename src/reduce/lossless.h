@@ -1,4 +1,4 @@
-/* Lossless compression of one packet's payload, in the format of docs/lossless-format.md. No
+/* Lossless compression of one packet's payload, in the format of docs/protocol.md. No
  * buffer needs alignment, nothing beyond the input is read, and the output must not overlap it. */
 #ifndef NF_REDUCE_LOSSLESS_H
 #define NF_REDUCE_LOSSLESS_H

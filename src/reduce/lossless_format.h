@@ -1,4 +1,4 @@
-/* The constants of the lossless format, which docs/lossless-format.md describes. */
+/* The constants of the lossless format, which docs/protocol.md describes. */
 #ifndef NF_REDUCE_LOSSLESS_FORMAT_H
 #define NF_REDUCE_LOSSLESS_FORMAT_H
 

@@ -1,5 +1,5 @@
 /* Every control message, defined once. These lists give the structs, the encoder and the decoder,
- * the fuzzer's inputs, and the tables of docs/messages.md.
+ * the fuzzer's inputs, and the list of messages in docs/protocol.md.
  *
  * NF_FIELDS_x lists the fields of `struct nf_x`. The kinds of field are:
  *

@@ -1,4 +1,4 @@
-/* A plain decoder that follows docs/lossless-format.md, and shares no code with the library's. */
+/* A plain decoder that follows docs/protocol.md, and shares no code with the library's. */
 #ifndef NF_TESTS_SUPPORT_LOSSLESS_REFERENCE_H
 #define NF_TESTS_SUPPORT_LOSSLESS_REFERENCE_H
 

@@ -220,7 +220,7 @@ class Daemon:
 
 
 class Peer:
-    """One end of a control connection, through `openssl`. See docs/messages.md."""
+    """One end of a control connection, through `openssl`. See docs/protocol.md."""
 
     VERSION = b'{"netfold":2}\n'
 

@@ -299,7 +299,7 @@ TEST(random_bits_and_overlong_payloads_are_left_alone)
     assert_int_equal(round_trip(NF_LOSSLESS_MAX + 1, NETFOLD_FLOAT32), 0);
 }
 
-/* The example in docs/lossless-format.md. */
+/* The example in docs/protocol.md. */
 TEST(the_documented_example_decodes)
 {
     static const uint8_t example[] = {0x20, 0x00, 0x82, 0x03, 0x04, 0x01,

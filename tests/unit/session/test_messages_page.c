@@ -1,5 +1,5 @@
-/* The tables at the end of docs/messages.md come from the schema. `test_messages_page --update`
- * writes them anew. */
+/* The list at the end of docs/protocol.md comes from the schema. `test_messages_page --update`
+ * writes it anew. */
 #include "base/text.h"
 #include "session/schema.h"
 #include "test.h"
@@ -7,72 +7,88 @@
 
 #include <stdio.h>
 
-#define HEADING "\n## Messages\n"
+#define HEADING "\n### All messages\n"
+#define COLUMNS 120
 
-static void print_kind(FILE *page, const struct nf_field *field)
+static void print_fields(FILE *item, const struct nf_field *fields);
+
+/* These two go only as deep as the schema's records nest. NOLINTBEGIN(misc-no-recursion) */
+static void print_kind(FILE *item, const struct nf_field *field)
 {
     static const char *const names[] = {
-        [NF_FIELD_U64] = "count", [NF_FIELD_BITS] = "bits",       [NF_FIELD_FLAG] = "flag",
-        [NF_FIELD_REAL] = "real", [NF_FIELD_ADDRESS] = "address", [NF_FIELD_ERROR] = "error",
-        [NF_FIELD_BLOB] = "blob", [NF_FIELD_RECORD] = "record",
+        [NF_FIELD_U32] = "u32",     [NF_FIELD_U64] = "count", [NF_FIELD_BITS] = "bits",
+        [NF_FIELD_FLAG] = "flag",   [NF_FIELD_REAL] = "real", [NF_FIELD_ADDRESS] = "address",
+        [NF_FIELD_ERROR] = "error", [NF_FIELD_BLOB] = "blob", [NF_FIELD_NUMBERS] = "u32",
     };
 
-    if (field->kind == NF_FIELD_U32 && field->high == UINT32_MAX)
-        fprintf(page, "%u to 2³²−1", field->low);
-    else if (field->kind == NF_FIELD_U32)
-        fprintf(page, "%u to %u", field->low, field->high);
-    else if (field->kind == NF_FIELD_TEXT)
-        fprintf(page, "text of up to %zu bytes", field->size - 1);
-    else if (field->kind == NF_FIELD_BYTES)
-        fprintf(page, "%zu bytes", field->size);
-    else if (nf_field_is_list(field))
-        fprintf(page, "up to %u %s", field->high, field->fields ? "records" : "numbers");
-    else
-        fputs(names[field->kind], page);
-}
-
-/* NOLINTNEXTLINE(misc-no-recursion): it goes only as deep as the schema's records nest. */
-static void print_record(FILE *page, const char *path, const struct nf_field *fields)
-{
-    fprintf(page, "| `%s` |", path);
-    for (const struct nf_field *field = fields; field->name; field++) {
-        fprintf(page, "%s `%s`: ", field > fields ? ";" : "", field->name);
-        print_kind(page, field);
-    }
-    fputs(" |\n", page);
-    for (const struct nf_field *field = fields; field->name; field++) {
-        char inner[256];
-
-        snprintf(inner, sizeof inner, "%s.%s", path, field->name);
-        if (field->fields)
-            print_record(page, inner, field->fields());
+    if (nf_field_is_list(field))
+        fprintf(item, "%u*", field->high);
+    if (field->fields) {
+        fputc('{', item);
+        print_fields(item, field->fields());
+        fputc('}', item);
+    } else if (field->kind == NF_FIELD_U32 && (field->low > 0 || field->high < UINT32_MAX)) {
+        fprintf(item, "%u..%u", field->low, field->high);
+    } else if (field->kind == NF_FIELD_TEXT) {
+        fprintf(item, "text(%zu)", field->size - 1);
+    } else if (field->kind == NF_FIELD_BYTES) {
+        fprintf(item, "bytes(%zu)", field->size);
+    } else {
+        fputs(names[field->kind], item);
     }
 }
 
-static void print_tables(FILE *page)
+static void print_fields(FILE *item, const struct nf_field *fields)
 {
-    const struct nf_message_schema *end = nf_message_schemas + NF_MESSAGE_TYPES;
-
-    fputs(HEADING "\n| Type | Route | Meaning |\n|---|---|---|\n", page);
-    for (const struct nf_message_schema *schema = nf_message_schemas; schema < end; schema++)
-        fprintf(page, "| `%s` | %s | %s |\n", schema->name, schema->route, schema->meaning);
-    fputs("\n## Fields\n\n| Message or record | Fields |\n|---|---|\n", page);
-    for (const struct nf_message_schema *schema = nf_message_schemas; schema < end; schema++) {
-        if (schema->fields()->name)
-            print_record(page, schema->name, schema->fields());
+    for (const struct nf_field *field = fields; field->name; field++) {
+        fprintf(item, "%s%s:", field > fields ? " " : "", field->name);
+        print_kind(item, field);
     }
+}
+/* NOLINTEND(misc-no-recursion) */
+
+/* Prints an item of a Markdown list, wrapped at its spaces. */
+static void print_item(FILE *page, char *text)
+{
+    int column = fprintf(page, "-");
+
+    for (const char *word; (word = strsep(&text, " "));) {
+        if (column + 1 + (int)strlen(word) > COLUMNS)
+            column = fprintf(page, "\n ") - 1;
+        column += fprintf(page, " %s", word);
+    }
+    fputc('\n', page);
+}
+
+static void print_schema(FILE *page, const struct nf_message_schema *schema)
+{
+    char *text = NULL;
+    size_t size = 0;
+    FILE *item = nf_need(open_memstream(&text, &size));
+
+    fprintf(item, "**`%s`** (%s): %s.", schema->name, schema->route, schema->meaning);
+    if (schema->fields()->name) {
+        fputs(" `", item);
+        print_fields(item, schema->fields());
+        fputc('`', item);
+    }
+    fclose(item);
+    print_item(page, text);
+    free(text);
 }
 
 /* Returns the page as it should be, for free(). */
 static char *make_page(const char *current)
 {
-    const char *tables = strstr(current, HEADING);
+    const char *list = strstr(current, HEADING);
     char *text = NULL;
     size_t size = 0;
     FILE *page = nf_need(open_memstream(&text, &size));
 
-    fwrite(current, 1, tables ? (size_t)(tables - current) : strlen(current), page);
-    print_tables(page);
+    fwrite(current, 1, list ? (size_t)(list - current) : strlen(current), page);
+    fputs(HEADING "\n", page);
+    for (unsigned type = 0; type < NF_MESSAGE_TYPES; type++)
+        print_schema(page, &nf_message_schemas[type]);
     fclose(page);
     return text;
 }
@@ -80,10 +96,10 @@ static char *make_page(const char *current)
 static char *current;
 static char *expected;
 
-TEST(the_page_has_the_tables_of_the_schema)
+TEST(the_page_has_the_messages_of_the_schema)
 {
     if (strcmp(current, expected) != 0)
-        fail_msg("docs/messages.md is out of date: run this test with --update");
+        fail_msg("docs/protocol.md is out of date: run this test with --update");
 }
 
 static int update_page(void)
@@ -95,7 +111,7 @@ static int update_page(void)
 
 int main(int argc, char **argv)
 {
-    const struct CMUnitTest tests[] = {cmocka_unit_test(the_page_has_the_tables_of_the_schema)};
+    const struct CMUnitTest tests[] = {cmocka_unit_test(the_page_has_the_messages_of_the_schema)};
     struct nf_error error;
 
     current = nf_text_load(PAGE, NF_MIB, &error);
