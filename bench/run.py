@@ -1,7 +1,11 @@
-"""Runs netfold beside MPI and Gloo in the lab: run.py [CASE...]
+"""Runs the benchmarks, and prints their results: run.py [NAME...]
 
-The keys of PARTS stand for the parts of docs/performance.md, and rewrite them. With no case named,
-it runs them all.
+A name is that of a group, a study or a case. With no name, everything runs. A study that has
+markers in docs/performance.md also rewrites its table there, and all cases together the first plot.
+
+A case is timed as a barrier and then the call, on the slowest rank, after a warm-up and a checked
+result. A run gives the median of its samples, and the report has the median of the rounds. Each of
+an MPI's allreduce algorithms gets a trial, and the best two run in every round.
 """
 
 import statistics
@@ -38,7 +42,7 @@ from tools import apps, checkpoints, doctor, logs, readers
 SHAPED_ROUNDS = 3
 UNSHAPED_ROUNDS = 9  # the processors are the limit there, and they are noisier than links
 FINALISTS = 2  # of each MPI's algorithms, those that run in every round
-PARTS = {
+GROUPS = {
     "gain": gain.STUDIES,
     "fast": costs.STUDIES | threads.STUDIES | unshaped.STUDIES | latency.STUDIES | sharded.STUDIES,
     "table": widest.STUDIES,
@@ -64,7 +68,7 @@ PARTS = {
     "inference": models.STUDIES,
     "xdp": xdp.STUDIES,
 }
-STUDIES = {name: study for part in PARTS.values() for name, study in part.items()}
+STUDIES = {name: study for group in GROUPS.values() for name, study in group.items()}
 CASE_NAMES = [case.name for case in CASES]  # they belong to "dense"
 
 
@@ -109,7 +113,7 @@ def measure(workload: Workload, cases: list[Case]) -> list[report.Row]:
     return [replace(row, mpis=best, gloo=statistics.median(gloo or [0])) for row in rows]
 
 
-def measure_cases(names: list[str]) -> list[report.Row]:
+def measure_cases(names: set[str]) -> list[report.Row]:
     groups = defaultdict(list)
     for case in CASES:
         if case.name in names:
@@ -121,23 +125,30 @@ def measure_cases(names: list[str]) -> list[report.Row]:
     return sorted(rows, key=lambda row: CASES.index(row.case))
 
 
-def run(names: list[str], part: str = "") -> None:
+def expand(names: list[str]) -> set[str]:
+    """Replaces each group by its studies and cases."""
+    members = {member for name in names for member in GROUPS.get(name, [name])}
+    return members | set(CASE_NAMES if "dense" in names else [])
+
+
+def run(names: set[str]) -> None:
+    print(report.machine(), flush=True)
     rows = measure_cases(names)
-    texts = [report.machine(), *report.tables(rows)]
+    for text in report.tables(rows):
+        print(f"\n{text}", flush=True)
+    if names >= set(CASE_NAMES):
+        report.plot(rows)
     for name, study in STUDIES.items():
         if name in names:
             say(name)
-            texts.append(study())
-    print(text := "\n\n".join(texts))
-    if part:
-        report.publish(part, text)
-    if part and rows:
-        report.plot(rows)
+            results = study()
+            print(f"\n{results}", flush=True)
+            report.publish(name, results)
 
 
 def main() -> None:
-    names = sys.argv[1:] or list(PARTS)
-    known = [*PARTS, *CASE_NAMES, *STUDIES]
+    names = sys.argv[1:] or list(GROUPS)
+    known = list(dict.fromkeys([*GROUPS, *CASE_NAMES, *STUDIES]))
     if not set(names) <= set(known):
         sys.exit(f"The cases are: {' '.join(known)}")
     subprocess.run(
@@ -145,11 +156,7 @@ def main() -> None:
     )
     for mpi in [DEBIANS, *installed(NEWER)]:
         mpi.build()
-    for part in PARTS:
-        if part in names:
-            run([*PARTS[part], *(CASE_NAMES if part == "dense" else [])], part)
-    if set(names) - set(PARTS):
-        run(names)
+    run(expand(names))
 
 
 if __name__ == "__main__":

@@ -1,4 +1,9 @@
-"""The kernel's engine beside the daemon's. Each study returns its Markdown, and needs root."""
+"""The kernel's engine beside the daemon's. Each study returns its Markdown, and needs root.
+
+Links are unshaped veths with native XDP. For the cost, one processor does all that the router does,
+interrupts included. By perf, 45% of the kernel engine's time is veth copying each packet for XDP,
+which a physical device does not do. Another 40% is the fan-out, and 13% is checking and folding.
+"""
 
 import contextlib
 import os

@@ -1,4 +1,12 @@
-"""Studies of dense sums that report more than one time for each contender, as Markdown."""
+"""Studies of dense sums that report more than one time for each contender, as Markdown.
+
+The sweep compares the shim, with its own timing, and Open MPI's default algorithm. At 8 KiB the
+lab's token bucket flatters recursive doubling in that brief timing, so the shim can pick its slower
+algorithm.
+
+Copies are the bytes on a host's interface over the vector's. The kernel counts one set of IP
+headers for each GSO batch.
+"""
 
 import statistics
 import sys

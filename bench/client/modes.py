@@ -1,4 +1,9 @@
-"""The modes for floats, sparse vectors, and the aggregator's threads. Each returns its Markdown."""
+"""The modes for floats, sparse vectors, and the aggregator's threads. Each returns its Markdown.
+
+In the sparse sweep, each rank has each index by chance, so the result is up to 8 times as dense.
+Indices rise, and PyTorch's tensors are coalesced. Dense inputs are slower as sparse vectors because
+rank order folds the keys first, and the rows after them.
+"""
 
 import json
 import statistics

@@ -1,4 +1,8 @@
-"""Reports the memory and descriptors of long-lived processes under soak.py, as Markdown."""
+"""Reports the memory and descriptors of long-lived processes under soak.py, as Markdown.
+
+Memory is read when the faults pause. It moves by a few MiB with the pages of its buffers that a
+process has touched, which is no leak.
+"""
 
 from collections import defaultdict
 from collections.abc import Callable

@@ -1,4 +1,12 @@
-"""Failures, sharing and scale, with every result checked. Each study returns its Markdown."""
+"""Failures, sharing and scale, with every result checked. Each study returns its Markdown.
+
+Four ranks sum 8 MiB again and again. Their checks are within the times, and take a few percent of
+the rates. The traffic that forces a new plan is UDP that does not back off.
+
+The 1,000 ranks share the cores with the controller, and their TLS handshakes take most of the time.
+An OpenSSL that is set to prefer P-384 is many times as slow at those as with its default, X25519,
+so both settings are timed.
+"""
 
 import os
 import statistics

@@ -1,4 +1,11 @@
-"""The processor time that each byte costs an aggregator and a rank, as Markdown."""
+"""The processor time that each byte costs an aggregator and a rank, as Markdown.
+
+With 8 hosts and 32 MiB in clear, perf puts 53% of the time in the kernel, 10% in the checksum and
+its copy, and 6% in folding. These were tried, and took this share of the time without them:
+io_uring 0.96 (and no gain for an aggregator with its own core), huge pages 0.97, non-temporal
+stores and link-time optimisation 0.99 to 1.00, and receiving straight into the caller's buffer
+1.03. Reading 4 batches in a call, other windows and a polling aggregator took 1.1 to 1.25.
+"""
 
 import statistics
 from collections.abc import Callable

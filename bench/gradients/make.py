@@ -4,6 +4,10 @@ Usage, in bench/: python -m gradients.make [--ranks N] [--precision P] [MODEL...
 
 The models come from Hugging Face. Files go to $GRADIENTS, or else to build/gradients, and those
 that exist are kept. `netfold bench allreduce --data` reads the samples.
+
+Each rank has its own batch of 8 and its own dropout. Under bfloat16 the model and its gradient have
+that type. Under autocast they are float32, and the products are bfloat16. All files together take 3
+GB.
 """
 
 import argparse

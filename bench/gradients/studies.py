@@ -1,6 +1,10 @@
 """Compression on real gradients, beside Gloo. Each study returns its Markdown.
 
 The variable MBITS sets the links' rate.
+
+Where the cores are the limit, samples that follow each other differ by up to a quarter. That can
+mislead one of `auto`'s trials, and it then compresses until the next. All hosts share the cores, so
+hosts with cores of their own should compress on faster links than these do.
 """
 
 import os
@@ -90,6 +94,21 @@ def mean_speed(contests: Sequence[Contest], contender: str) -> str:
     return f"{statistics.geometric_mean(speed(each, contender) for each in contests):.2f}×"
 
 
+def summary_table(contests: dict[Gradient, Contest]) -> str:
+    def row(title: str, mode: str, precisions: list[str]) -> list[str]:
+        chosen = [contests[Gradient(model, each)] for model in MODELS for each in precisions]
+        names = in_both_places(mode)
+        error = max(median(contest[name], "error") for contest in chosen for name in names)
+        speeds = [mean_speed(chosen, name) for name in names]
+        return [title, *speeds, "" if mode == "auto" else f"{error:.2%}"]
+
+    rows = [row(f"Lossless, {precision}", "auto", [precision]) for precision in PRECISIONS]
+    rows.append(row("Lossless, all three", "auto", PRECISIONS))
+    rows += [row(f"`{wire}`, float32", wire, ["float32"]) for wire in ("int8", "int4")]
+    headings = ["Aggregating switch", "No aggregator", "Largest relative error"]
+    return table([f"At {link_name(MBITS)}", *headings], rows)
+
+
 def lossless_table(contests: dict[Gradient, Contest]) -> str:
     def row(title: str, models: list[str]) -> list[str]:
         columns = [
@@ -142,9 +161,10 @@ def beside_gloo() -> str:
         sys.exit("The aggregator got nothing")
     gloo = statistics.median(median(contests[Gradient(m, "float32")]["gloo"]) for m in MODELS)
     return (
-        f"**The speed of `all_reduce` with default settings, over Gloo's**, on {RANKS} hosts at "
-        f"{link_name(MBITS)}. Gloo takes {milliseconds(gloo)} ms for a float32 gradient. "
-        f"Means are geometric.\n\n{lossless_table(contests)}\n\n"
+        f"**The speed of `all_reduce` over Gloo's**, on {RANKS} hosts. Gloo takes "
+        f"{milliseconds(gloo)} ms for a float32 gradient. Means are geometric.\n\n"
+        f"{summary_table(contests)}\n\n"
+        f"**With default settings**, by model:\n\n{lossless_table(contests)}\n\n"
         f"**The lossy wires**, on the float32 gradients in the same run:\n\n{lossy_table(contests)}"
     )
 

@@ -3,6 +3,10 @@
 Usage, as every rank: time_hooks.py SAMPLES MODEL:CONTENDER,CONTENDER... ...
 
 Beside the groups of contenders.py, "bf16" and "powersgd" stand for Gloo with those hooks.
+
+The module computes nothing, and has one bucket. The hosts share the cores, which costs PowerSGD's
+matrix products far more than a GPU would, so compare its bytes too. It runs without error feedback,
+so its error is that of one step.
 """
 
 import json

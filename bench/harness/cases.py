@@ -1,4 +1,8 @@
-"""The benchmark's cases. All are float32 sums, in place."""
+"""The benchmark's cases. All are float32 sums, in place.
+
+The socket buffers and the flow cap apply only to netfold, since the peers use TCP. 208 KiB is the
+buffer that stock Linux gives a socket. The case of 1 GiB is there for its memory.
+"""
 
 from dataclasses import dataclass, field
 

@@ -1,4 +1,14 @@
-"""Turns measurements into the tables and the plot of docs/performance.md."""
+"""Turns measurements into Markdown tables and a plot, and updates docs/performance.md.
+
+"Of the link" is the vector's bits over the time, as a share of the link's rate. Headers and the
+trailer leave at most 93.0%, and the lab's token bucket adds its burst. A rank's memory is the
+benchmark's peak, less its two vectors. An aggregator's is the growth of its resident memory, of
+what it reserved for the job.
+
+In the lab, an aggregator's CPU time includes carrying each result through the switch and into the
+rank's socket. It also depends on the size of the batches, which slow links, loss, short queues and
+more lanes make smaller.
+"""
 
 import importlib.metadata
 import math
@@ -20,7 +30,7 @@ from harness.mpis import DEBIANS, Mpi
 from harness.paths import ROOT
 
 DOCS = ROOT / "docs"
-END = "<!-- to here -->"
+END = "<!-- end -->"
 
 Run = dict[str, Any]
 
@@ -110,11 +120,17 @@ def table(headings: list[str], rows: list[list[str]]) -> str:
     return "\n".join(f"| {' | '.join(cells)} |" for cells in [headings, rule, *rows])
 
 
-def machine() -> str:
+def host() -> str:
     model = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
     return (
-        f"Measured on {os.cpu_count()} cores of {model[1] if model else platform.machine()}, "
-        f"Linux {platform.release().split('-')[0]}, with {DEBIANS.name} and "
+        f"{os.cpu_count()} cores of {model[1] if model else platform.machine()}, "
+        f"Linux {platform.release().split('-')[0]}"
+    )
+
+
+def machine() -> str:
+    return (
+        f"Measured on {host()}, with {DEBIANS.name} and "
         f"the Gloo of PyTorch {importlib.metadata.version('torch')}."
     )
 
@@ -175,9 +191,12 @@ def plot(rows: list[Row]) -> None:
     save(figure, DOCS / "performance.svg")
 
 
-def publish(part: str, results: str) -> None:
-    """Rewrites one part of the page."""
+def publish(study: str, results: str) -> None:
+    """Puts a study's first table between its markers on the page, if the page has them."""
     page = DOCS / "performance.md"
-    start = f"<!-- make bench CASES={part} writes from here -->"
-    before, rest = page.read_text().split(start)
-    page.write_text(f"{before}{start}\n{results}\n{rest[rest.index(END) :]}")
+    before, start, rest = page.read_text().partition(f"<!-- study:{study} -->")
+    if not start:
+        return
+    first_table = next(part for part in results.split("\n\n") if part.startswith("|"))
+    source = f"Measured by `make bench CASES={study}` on {host()}."
+    page.write_text(f"{before}{start}\n{first_table}\n\n{source}\n{rest[rest.index(END) :]}")

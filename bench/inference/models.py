@@ -1,4 +1,11 @@
-"""Models, here and served, beside ONNX Runtime. Each study returns its Markdown."""
+"""Models, here and served, beside ONNX Runtime. Each study returns its Markdown.
+
+The model is the one that examples/fashion_inference.py trains. The server is a Python loop over one
+TCP connection, behind two switches, so compare it with netfold's Python client. A link's delay is
+made by a process that holds each frame back, and that adds its own time to each link. The photonic
+figures are modelled. Netcast's are from Sludds et al., "Delocalized photonic deep learning on the
+internet's edge", Science 378 (2022).
+"""
 
 import contextlib
 import functools

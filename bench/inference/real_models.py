@@ -1,6 +1,9 @@
 """Models as people export them, served at the first hop, beside ONNX Runtime in the client itself.
 
 As a script, it is the client in the lab.
+
+The round trip is that of a query and an answer of the same sizes, to a model that computes nothing.
+A pause between runs slows ONNX Runtime even without netfold, which explains MobileNetV3's excess.
 """
 
 import contextlib

@@ -1,4 +1,9 @@
-"""Sums on long paths, through short queues and behind a policer. Each study returns Markdown."""
+"""Sums on long paths, through short queues and behind a policer. Each study returns Markdown.
+
+A figure is one or two sums after a warm-up. The lab's loss drops whole GSO batches. On 4 hosts,
+Gloo's ring can reach 63.7% of a link and netfold 93.0%, so a gain of over 1.46 means that Gloo
+falls short. The round trip is netfold's to the aggregator, and Gloo's to the next host.
+"""
 
 from collections.abc import Callable
 from functools import partial

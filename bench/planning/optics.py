@@ -1,4 +1,10 @@
-"""Schedules of optical circuits, which are modelled, and the lab's emulated circuit switch."""
+"""Schedules of optical circuits, which are modelled, and the lab's emulated circuit switch.
+
+The slots of `milp` can cost it a little, so the yardstick for small cases is the better of `milp`
+and `best`. The Gavel project derived the trace from Microsoft's Philly trace. It gives each job's
+model, steps, arrival and GPUs, and docs/optics.md says what else is assumed. Means are over all
+jobs, also those that send nothing.
+"""
 
 import math
 import os

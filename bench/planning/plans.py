@@ -1,4 +1,13 @@
-"""The planner, and its plans in the lab and the simulator. Each study returns its Markdown."""
+"""The planner, and its plans in the lab and the simulator. Each study returns its Markdown.
+
+`quality`, `inart` and `scale` report the planner's own rates, which pass its checker. They send
+nothing. EMULATION is the setting of InArt's paper.
+
+`inart` gains less over ATP than the paper reports. Its relaxation reaches such rates, but rounding
+each flow at random loses up to half of that: a switch holds only about three flows, and the paper
+gives no repair step. The ATP here is also a strong one, which picks its best rate and the least
+loaded routes.
+"""
 
 import json
 import statistics

@@ -1,4 +1,8 @@
-"""PyTorch's calls on netfold and on Gloo, in turns within one run. Each study returns Markdown."""
+"""PyTorch's calls on netfold and on Gloo, in turns within one run. Each study returns Markdown.
+
+A figure is the median ratio of pairs of samples. all_gather with a list goes through a flat copy,
+and small calls that are left to Gloo pay for the backend's Python.
+"""
 
 import statistics
 import sys

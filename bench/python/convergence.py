@@ -1,4 +1,7 @@
-"""Training on the wires int8 and int4, beside float32. Each study returns Markdown."""
+"""Training on the wires int8 and int4, beside float32. Each study returns Markdown.
+
+A seed gives every wire the same weights and batches. The clock stands still during validation.
+"""
 
 import math
 import statistics

@@ -1,4 +1,10 @@
-"""Runs the table, one lab for each layout, and writes it as Markdown."""
+"""Runs the table, one lab for each layout, and writes it as Markdown.
+
+All contenders stay up in one lab, take turns on the same memory, and have a result checked by the
+same code. A sample lasts from the first rank's start to the last one's end, and a ratio is the
+median of at least 3 rounds. The MPIs' algorithms race first, and the shim and mpi4py then run on
+the winner. The ring beside CollNet folds on the processor, where NCCL would use the GPU.
+"""
 
 import math
 import pickle

@@ -1,4 +1,9 @@
-"""Repair, sketches and counts, with every result checked. Each study returns its Markdown."""
+"""Repair, sketches and counts, with every result checked. Each study returns its Markdown.
+
+A repair is timed from the start of rank 0's process to its end, so with joining and with the shard
+on the disk. The other ways of repairing use plain TCP, and their helpers check nothing. Bytes on
+links are the interfaces' counts. The bytes of gathering are worked out, and have no headers.
+"""
 
 import contextlib
 import filecmp

@@ -1,4 +1,8 @@
-"""The doctor's predictions beside what `netfold bench` measures. The study returns Markdown."""
+"""The doctor's predictions beside what `netfold bench` measures. The study returns Markdown.
+
+Each row is one run, in which the doctor and then the benchmark run in one lab. The ring's rate is a
+prediction too: no ring is run.
+"""
 
 import json
 import shlex
