@@ -220,9 +220,9 @@ typedef struct netfold_verdict {
  * collective, and waits for nothing. */
 netfold_status netfold_comm_verdict(netfold_comm *comm, netfold_verdict *verdict);
 
-/* For a caller that lets the ranks wait for each other elsewhere before an operation, as the MPI
- * shim does. Pass the call's name and size as that wait begins, and NULL as it ends. The verdict
- * and the trace then count it. */
+/* For a collective call in which the ranks wait for each other outside netfold, as in the MPI shim.
+ * Every rank passes the call's name and size as it begins, and NULL as it ends. The verdict and the
+ * trace then count it, with any operations that it starts, as one call. */
 netfold_status netfold_comm_expect(netfold_comm *comm, const char *call, uint64_t size);
 
 /* Finds the operator that a plugin in NETFOLD_PLUGINS has for elements of `type` and `size` bytes.

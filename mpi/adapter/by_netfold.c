@@ -8,7 +8,6 @@
 #include "layout.h"
 #include "reduce/types.h"
 #include "requests.h"
-#include "stats.h"
 #include "world.h"
 
 #include <stdlib.h>
@@ -55,10 +54,8 @@ static enum nf_route_taken open_call(const struct nf_call *call, const struct nf
     struct opening all = {(int64_t)call->size, -(int64_t)call->size, nf_call_is_in_place(call),
                           nf_device_memory_in(call, group), gathers_in_one_buffer(call, group)};
 
-    netfold_comm_expect(group->netfold, nf_call_name(call->kind), call->size);
     nf_real.Allreduce(MPI_IN_PLACE, &all, sizeof all / sizeof all.size, MPI_INT64_T, MPI_MAX,
                       group->comm);
-    netfold_comm_expect(group->netfold, NULL, 0);
     *in_place = all.in_place;
     if (all.size != -all.negated_size || all.one_buffer)
         return NF_BAD_ARGUMENT;

@@ -46,9 +46,7 @@ bool nf_choice_is_pinned(const struct nf_call *call)
     return nf_world.pins_bits && is_under_mode(call);
 }
 
-/* Whether MPI lets a rank return before the others have made the call. A program may count on that,
- * and the adapter cannot hand such a call back to MPI without the ranks' waiting for each other. */
-static bool needs_no_wait(const struct nf_call *call)
+bool nf_choice_needs_no_wait(const struct nf_call *call)
 {
     return call->kind == NF_CALL_BCAST || call->kind == NF_CALL_REDUCE || !nf_call_blocks(call) ||
            (call->size == 0 && call->kind != NF_CALL_BARRIER);
@@ -58,7 +56,7 @@ static bool needs_no_wait(const struct nf_call *call)
  * the time of a small call. */
 static bool can_keep_order(const struct nf_group *group, const struct nf_call *call)
 {
-    return nf_world.keeps_order && folds_floats(call) && !needs_no_wait(call) &&
+    return nf_world.keeps_order && folds_floats(call) && !nf_choice_needs_no_wait(call) &&
            (!nf_world.gpus || nf_group_vector_size(group, call) > LARGE_BYTES);
 }
 
@@ -119,8 +117,9 @@ static int join_if_due(struct nf_group *group, const struct nf_call *call, enum 
 /* The direct path has no codecs, and cannot ask about GPU memory or keep an item's padding. */
 static bool suits_shared_memory(const struct nf_call *call)
 {
-    return !nf_world.require && !nf_world.gpus && !needs_no_wait(call) && !is_under_mode(call) &&
-           !nf_call_uses_plugin(call) && !locates_floats(call) && call->padding == 0;
+    return !nf_world.require && !nf_world.gpus && !nf_choice_needs_no_wait(call) &&
+           !is_under_mode(call) && !nf_call_uses_plugin(call) && !locates_floats(call) &&
+           call->padding == 0;
 }
 
 bool nf_choice_is_shared(struct nf_group *group, const struct nf_call *call)
@@ -168,7 +167,7 @@ static enum nf_route_taken find_rule(const struct nf_group *group, const struct 
     *rule = ALWAYS;
     if (nf_world.require || is_under_mode(call))
         return NF_OFFLOADED;
-    if (needs_no_wait(call))
+    if (nf_choice_needs_no_wait(call))
         return NF_NEEDS_NO_WAIT;
     if (vector_size <= NF_LATENCY_BYTES || group->on_one_host)
         return NF_MPI_FASTER;

@@ -30,4 +30,8 @@ void nf_choice_warn(const struct nf_group *group, const struct nf_call *call,
  * an error instead, and returns the code. */
 int nf_choice_join(struct nf_group *group, bool required);
 
+/* Whether MPI lets a rank return before the others have made the call. A program may count on that,
+ * and the adapter cannot hand such a call back to MPI without the ranks' waiting for each other. */
+bool nf_choice_needs_no_wait(const struct nf_call *call);
+
 #endif

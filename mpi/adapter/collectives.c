@@ -33,6 +33,19 @@ static int route_supported(struct nf_call *call, struct nf_group *group)
                                                      : nf_call_by_mpi(call);
 }
 
+/* Ranks wait for each other inside MPI, even before a call that netfold carries. The group may join
+ * or leave its job meanwhile. */
+static int route_for_verdict(struct nf_call *call, struct nf_group *group)
+{
+    if (!group->netfold || nf_choice_needs_no_wait(call))
+        return route_supported(call, group);
+    netfold_comm_expect(group->netfold, nf_call_name(call->kind), call->size);
+    int result = route_supported(call, group);
+    if (group->netfold)
+        netfold_comm_expect(group->netfold, NULL, 0);
+    return result;
+}
+
 static int route_shared(const struct nf_call *call, struct nf_group *group)
 {
     enum nf_route_taken taken = nf_call_by_shared(call, group);
@@ -54,7 +67,7 @@ static int route(struct nf_call *call)
     if (taken == NF_OFFLOADED && nf_choice_is_shared(group, call))
         return route_shared(call, group);
     if (taken == NF_OFFLOADED)
-        return route_supported(call, group);
+        return route_for_verdict(call, group);
     nf_stats_count(call, taken);
     return nf_call_by_mpi(call);
 }

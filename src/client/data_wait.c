@@ -362,15 +362,15 @@ void nf_data_job_wait(struct nf_data_job *job, const struct nf_operation *operat
 
 void nf_data_job_expect(struct nf_data_job *job, const char *call, uint64_t bytes)
 {
-    bool was_expecting = job->datapath.expected[0] != '\0';
+    bool was_expecting = nf_datapath_is_expecting(&job->datapath);
 
     job->datapath.now = nf_data_engine_read_clock(job->engine);
     nf_datapath_expect(&job->datapath, call, bytes);
     if (job->datapath.has_news)
         nf_data_job_refresh(job);
-    if (job->track && !was_expecting && job->datapath.expected[0])
+    if (job->track && !was_expecting && nf_datapath_is_expecting(&job->datapath))
         nf_track_begin_wait(job->track);
-    if (job->track && was_expecting && !job->datapath.expected[0])
+    if (job->track && was_expecting && !nf_datapath_is_expecting(&job->datapath))
         nf_track_end_wait(job->track, &job->datapath);
 }
 

@@ -4,6 +4,7 @@
 
 #include <inttypes.h>
 #include <stdio.h>
+#include <string.h>
 
 static struct totals {
     uint32_t open;
@@ -70,7 +71,7 @@ void nf_stats_close(const netfold_comm *comm)
     if (kept > 0)
         totals.unaided = datapath->unaided;
     if (counters.contributed_bytes >= totals.busiest &&
-        datapath->verdict.cause != NETFOLD_CAUSE_IDLE) {
+        strcmp(datapath->verdict.text, NF_IDLE_VERDICT) != 0) {
         totals.busiest = counters.contributed_bytes;
         totals.verdict = datapath->verdict;
     }

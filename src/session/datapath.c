@@ -196,6 +196,10 @@ void nf_datapath_start(struct nf_datapath *datapath, struct nf_operation *operat
         return;
     }
     datapath->has_news |= ++datapath->status.started > datapath->allowed;
+    if (nf_datapath_is_expecting(datapath)) {
+        datapath->outer.has_operation = true;
+        datapath->outer.operations++;
+    }
     note_call(datapath);
     watch_for_overlap(datapath, operation);
     nf_rank_start(datapath->core, operation);
@@ -239,8 +243,8 @@ static void meter_calls(struct nf_datapath *datapath)
 {
     struct nf_call_progress progress = nf_call_progress_of(nf_rank_oldest(datapath->core));
 
-    if (progress.ordinal == 0 && datapath->expected[0])
-        progress.ordinal = nf_datapath_calls(datapath);
+    if (progress.ordinal == 0 && nf_datapath_is_expecting(datapath))
+        progress.ordinal = UINT64_MAX; /* No operation has it. */
     nf_call_meter_observe(&datapath->call_meter, progress, datapath->now);
 }
 
@@ -263,8 +267,13 @@ void nf_datapath_step_untimed(struct nf_datapath *datapath)
 
 void nf_datapath_expect(struct nf_datapath *datapath, const char *call, uint64_t bytes)
 {
-    nf_utf8_copy(datapath->expected, sizeof datapath->expected, call ? call : "");
-    datapath->expected_bytes = bytes;
+    struct nf_outer_calls *outer = &datapath->outer;
+
+    outer->bare += nf_datapath_is_expecting(datapath) && !outer->has_operation;
+    nf_utf8_copy(outer->name, sizeof outer->name, call ? call : "");
+    outer->bytes = bytes;
+    outer->has_operation = false;
+    outer->started += nf_datapath_is_expecting(datapath);
     note_call(datapath);
     meter_calls(datapath);
 }
@@ -352,19 +361,27 @@ static void read_calls(struct nf_datapath *first, struct nf_reading *reading)
 {
     const struct nf_operation *oldest = nf_rank_oldest(first->core);
     const struct nf_call_meter *meter = &first->call_meter;
+    bool is_outer = nf_datapath_is_expecting(first);
 
     meter_calls(first);
     reading->started = nf_datapath_calls(first);
-    reading->ended = first->status.ended;
+    reading->ended =
+        reading->started - (is_outer ? 1 : first->status.started - first->status.ended);
+    reading->operations = first->status.ended;
+    reading->bare_calls = first->outer.bare;
+    reading->is_outside = is_outer && !oldest;
     reading->active = meter->active;
     reading->waited = meter->waited;
     reading->waited_squared = meter->waited_squared;
     reading->waiting = meter->progress.ordinal > 0 ? first->now - meter->progressed_at : 0;
-    reading->bytes = oldest ? oldest->bytes : first->expected_bytes;
-    nf_utf8_copy(
-        reading->call, sizeof reading->call,
-        !oldest ? first->expected
-                : nf_collective_name(oldest->sparse ? NF_SPARSE_ALLREDUCE : oldest->collective));
+    if (is_outer) {
+        memcpy(reading->call, first->outer.name, sizeof reading->call);
+        reading->bytes = first->outer.bytes;
+    } else if (oldest) {
+        nf_utf8_copy(reading->call, sizeof reading->call,
+                     nf_collective_name(oldest->sparse ? NF_SPARSE_ALLREDUCE : oldest->collective));
+        reading->bytes = oldest->bytes;
+    }
 }
 
 /* The shards share the link, so its capacity is the sum of what each finds. */

@@ -36,6 +36,16 @@ struct nf_echo {
     nf_time came_at;
 };
 
+/* The calls that netfold_comm_expect() announces. */
+struct nf_outer_calls {
+    char name[NF_CALL_NAME_SIZE]; /* Of the one that is running, or empty. */
+    uint64_t bytes;
+    bool has_operation;
+    uint64_t started;
+    uint64_t bare;       /* Those that have ended without an operation. */
+    uint64_t operations; /* Those that were started within them. */
+};
+
 struct nf_datapath {
     /* The driver's. */
     uint32_t rank;
@@ -59,9 +69,7 @@ struct nf_datapath {
     struct nf_call_meter call_meter;
     struct nf_path_meter path_meter; /* It is the core's sink. */
     bool was_idle;                   /* The core's last step left it nothing to do. */
-    /* The call for which the rank waits for the others outside netfold, or an empty name. */
-    char expected[NF_CALL_NAME_SIZE];
-    uint64_t expected_bytes;
+    struct nf_outer_calls outer;
     struct nf_shard shard;
     struct nf_echo *echoes; /* In a further shard: those that the first has yet to get. */
     uint32_t echo_count;
@@ -90,10 +98,15 @@ struct nf_counters nf_datapath_counters(struct nf_datapath *first);
 /* Returns the meters of all shards together. The caller names the host, the survey and the time. */
 struct nf_reading nf_datapath_read(struct nf_datapath *first);
 
-/* How many calls the rank has made, with one that it expects to. */
+/* How many calls the rank has made. An outer one counts in place of its operations. */
 static inline uint64_t nf_datapath_calls(const struct nf_datapath *datapath)
 {
-    return datapath->status.started + (datapath->expected[0] != '\0');
+    return datapath->status.started - datapath->outer.operations + datapath->outer.started;
+}
+
+static inline bool nf_datapath_is_expecting(const struct nf_datapath *datapath)
+{
+    return datapath->outer.name[0] != '\0';
 }
 
 /* As netfold_comm_expect(). The time must be up to date. */

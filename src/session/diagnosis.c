@@ -139,7 +139,7 @@ static void publish(struct nf_session *session, const struct nf_evidence *eviden
     datapath->job_totals = diagnosis->totals = sum_totals(evidence);
     nf_session_unlock(session, false);
     diagnosis->elapsed = evidence->latest[NF_LEADER].elapsed;
-    diagnosis->operations = evidence->latest[NF_LEADER].ended;
+    diagnosis->operations = evidence->latest[NF_LEADER].operations;
     diagnosis->failovers = counters.failovers;
     diagnosis->replans = counters.replans;
     record->judged_at = nf_session_now(session);

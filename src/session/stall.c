@@ -44,10 +44,10 @@ static struct culprits find_culprits(const struct nf_evidence *evidence, uint64_
     return culprits;
 }
 
-/* Within one host, a large call shows no progress until it ends. */
+/* Within one host, and outside netfold, a large call shows no progress until it ends. */
 static bool is_held_up(const struct nf_evidence *evidence, const struct nf_reading *waiter)
 {
-    return evidence->machine_count > 1 ||
+    return (evidence->machine_count > 1 && !waiter->is_outside) ||
            find_culprits(evidence, waiter->ended + 1, true).count > 0 ||
            find_culprits(evidence, waiter->ended + 1, false).count > 0;
 }

@@ -395,6 +395,14 @@ static struct nf_rank_summary summarise(const struct analysis *analysis, uint32_
     return summary;
 }
 
+/* What is known of the paths is then old. */
+static bool find_bare_calls(struct analysis *analysis)
+{
+    return 2 * GROWTH(analysis, NF_LEADER, bare_calls) > analysis->calls &&
+           nf_verdict_set(analysis->verdict, NETFOLD_CAUSE_IDLE, NF_NO_RANK,
+                          "no rank is late, and netfold carries too few of the calls to say more");
+}
+
 /* A slow link with a short queue loses a little too. */
 static void judge(struct analysis *analysis)
 {
@@ -404,8 +412,9 @@ static void judge(struct analysis *analysis)
         nf_stall_explain(analysis->evidence, waiter, analysis->verdict);
     else if (analysis->calls == 0 && analysis->active == 0)
         nf_verdict_set(analysis->verdict, NETFOLD_CAUSE_IDLE, NF_NO_RANK, NF_IDLE_VERDICT);
-    else if (!blame_late_rank(analysis) && !blame_lossy_link(analysis, 2 * LOSS_MIN) &&
-             !blame_slow_link(analysis) && !blame_lossy_link(analysis, LOSS_MIN))
+    else if (!blame_late_rank(analysis) && !find_bare_calls(analysis) &&
+             !blame_lossy_link(analysis, 2 * LOSS_MIN) && !blame_slow_link(analysis) &&
+             !blame_lossy_link(analysis, LOSS_MIN))
         find_common_limit(analysis);
 }
 

@@ -68,8 +68,10 @@ def test_a_stall_names_the_call_and_the_ranks_that_hold_it_up(cluster):
         assert not any("has waited" in outcome.log for outcome in job.expect(0, "ok"))
 
 
-def test_a_wait_inside_mpi_counts(openmpi):
-    done = openmpi.run([*preload(), openmpi.build("mpi_late.c"), 8, 200], **REQUIRE)
+@pytest.mark.heavy
+@pytest.mark.parametrize("variables", [{}, REQUIRE], ids=["left to MPI", "offloaded"])
+def test_a_wait_inside_mpi_counts(openmpi, variables):
+    done = openmpi.run([*preload(), openmpi.build("mpi_late.c"), 12, 400], ranks=2, **variables)
     assert done.returncode == 0, done.stderr
     assert re.search(r"verdict: rank 1 \(.*\) arrives .* late", done.stderr), done.stderr
 

@@ -5,12 +5,14 @@
 
 int main(int argc, char **argv)
 {
-    static int vector[1000];
+    static int vector[4 << 20];
     int rank = 0;
 
     MPI_Init(&argc, &argv);
     MPI_Comm_rank(MPI_COMM_WORLD, &rank);
-    MPI_Allreduce(MPI_IN_PLACE, vector, 1000, MPI_INT, MPI_SUM, MPI_COMM_WORLD);
+    for (int i = 0; i < 2; i++) /* By the second, the shim has joined netfold. */
+        MPI_Allreduce(MPI_IN_PLACE, vector, sizeof vector / sizeof *vector, MPI_INT, MPI_BOR,
+                      MPI_COMM_WORLD);
     for (long left = strtol(argv[1], NULL, 10); left > 0; left--) {
         if (rank == 1)
             usleep(1000 * (useconds_t)strtol(argv[2], NULL, 10));

@@ -89,6 +89,16 @@ TEST(one_late_call_or_ranks_that_are_late_by_turns_blame_nobody)
                    "at the link's limit of 200 Mbit/s; calls take 90% of the time");
 }
 
+TEST(of_calls_that_mpi_carries_only_lateness_is_known)
+{
+    start_healthy();
+    readings[0].bare_calls = CALLS;
+    expect_verdict(IDLE, NF_NO_RANK,
+                   "no rank is late, and netfold carries too few of the calls to say more");
+    make_late(3, 19, 200 * MS);
+    expect_verdict(LATE_RANK, 3, "rank 3 (node3) arrives 200 ms late in 95% of the calls");
+}
+
 TEST(only_the_window_counts)
 {
     static struct nf_reading base[RANKS];
@@ -184,6 +194,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(a_late_rank_is_named_with_its_delay_and_its_share_of_the_calls),
         cmocka_unit_test(one_late_call_or_ranks_that_are_late_by_turns_blame_nobody),
+        cmocka_unit_test(of_calls_that_mpi_carries_only_lateness_is_known),
         cmocka_unit_test(only_the_window_counts),
         cmocka_unit_test(a_queue_blames_a_link_only_if_that_is_slower),
         cmocka_unit_test(ranks_that_share_a_link_are_summed),
