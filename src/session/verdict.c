@@ -5,7 +5,6 @@
 #include "proto/path_meter.h"
 #include "session/stall.h"
 
-#include <math.h>
 #include <stdio.h>
 
 #define LATE_SHARE 0.1 /* Of the window. */
@@ -58,7 +57,7 @@ static uint64_t median(struct analysis *analysis, uint64_t (*pick)(uint64_t *, s
 
 static double ratio(uint64_t part, uint64_t whole)
 {
-    return whole > 0 ? fmin((double)part / (double)whole, 1) : 0;
+    return whole > 0 ? (double)nf_min(part, whole) / (double)whole : 0;
 }
 
 static const struct nf_path_delays *delays_of(const struct analysis *analysis, uint32_t rank)
@@ -69,9 +68,10 @@ static const struct nf_path_delays *delays_of(const struct analysis *analysis, u
 /* A verdict has two significant digits, which is as much as it knows. */
 static double rounded(double value)
 {
-    double unit = value > 0 ? pow(10, floor(log10(value)) - 1) : 1;
+    char text[32];
 
-    return round(value / unit) * unit;
+    snprintf(text, sizeof text, "%.1e", value);
+    return strtod(text, NULL);
 }
 
 static struct nf_quantity_text show_time(double time)
@@ -350,8 +350,10 @@ static bool blame_processor(struct analysis *analysis, nf_time in_links)
 static bool find_common_limit(struct analysis *analysis)
 {
     const struct nf_path_delays *fullest = delays_of(analysis, fullest_link(analysis)->rank);
-    double loss = fmax(usual_loss(analysis, NF_UPLINK), usual_loss(analysis, NF_DOWNLINK));
-    double busy = round(100 * ratio(analysis->active, GROWTH(analysis, NF_LEADER, elapsed)));
+    double up = usual_loss(analysis, NF_UPLINK);
+    double down = usual_loss(analysis, NF_DOWNLINK);
+    double loss = up > down ? up : down;
+    double busy = rounded(100 * ratio(analysis->active, GROWTH(analysis, NF_LEADER, elapsed)));
     uint64_t capacity = usual_capacity(analysis, NULL);
 
     if (analysis->evidence->machine_count == 1 && fullest->rtt == 0)

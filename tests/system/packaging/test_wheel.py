@@ -20,7 +20,8 @@ from harness import BUILD, NETFOLD, PROGRAMS, ROOT, execute
 from models import mlp, normal, reference, save
 from mpi_harness import ON_LOOPBACK, OPEN_MPI_SETTINGS, REQUIRE, offloaded, passed
 
-pytestmark = pytest.mark.heavy
+# The first test waits while the whole wheel is built.
+pytestmark = [pytest.mark.heavy, pytest.mark.timeout(900)]
 
 WORK = ROOT / "build" / "wheel"
 TOOLS = WORK / "tools"

@@ -45,4 +45,5 @@ def test_the_tools_use_only_the_public_api():
         return set(re.findall(r" (nf_\w+)", passed(execute(["nm", flag, library]))))
 
     used = symbols("tools/apps", "-u") - symbols("tools/apps", "--defined-only")
-    assert used < symbols("base", "--defined-only") | symbols("util", "--defined-only")
+    below = [symbols(folder, "--defined-only") for folder in ("base", "util", "reduce")]
+    assert used < set().union(*below)
