@@ -207,8 +207,11 @@ void nf_timing_survey(struct nf_group *world)
     if (world->on_one_host)
         return;
     world->traffic = NF_TRAFFIC_TO_JOIN;
+    netfold_comm_expect(world->netfold, "Init", 0); /* To the verdict, all this is one call. */
     for (unsigned size_class = FIRST_CLASS; size_class < CLASSES; size_class++)
         learn(world, NF_CALL_ALLREDUCE, size_class);
+    if (world->netfold)
+        netfold_comm_expect(world->netfold, NULL, 0);
     nf_world.faster_sizes = world->timings[NF_CALL_ALLREDUCE].faster;
 }
 

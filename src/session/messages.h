@@ -177,7 +177,7 @@ enum nf_absence {
     F(U32, aggregator, 0, NF_RANKS_MAX + NF_AGGREGATORS_MAX) \
     F(U64, capacity)
 
-/* One rank's answer to a survey. All but `delays` and the last four count from the job's start.
+/* One rank's answer to a survey. The numbers before `delays` count from the job's start.
  * `started` and `ended` count calls, of which `bare_calls` had no operation, as when MPI carries
  * one. For `active` of the `elapsed` time it had calls running. `waited` sums the waits for their
  * first results, and `waited_squared` the squares. `sent_bytes` and `result_bytes` crossed the
@@ -186,6 +186,7 @@ enum nf_absence {
 #define NF_FIELDS_reading(F) \
     F(U32, rank, 0, NF_RANKS_MAX - 1) \
     F(TEXT, host, NF_HOST_NAME_SIZE) \
+    F(FLAG, is_outside) \
     F(U64, survey) \
     F(U64, started) \
     F(U64, ended) \
@@ -201,7 +202,6 @@ enum nf_absence {
     F(U64, repaired_bytes) \
     F(RECORD, delays, path_delays) \
     F(U64, waiting) \
-    F(FLAG, is_outside) \
     F(TEXT, call, NF_CALL_NAME_SIZE) \
     F(U64, bytes)
 
