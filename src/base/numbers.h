@@ -42,6 +42,12 @@ static inline nf_time nf_double_within(nf_time wait, nf_time least, nf_time most
     return nf_min(nf_max(2 * wait, least), most);
 }
 
+/* Returns a - b, or 0 if b is larger. */
+static inline uint64_t nf_excess(uint64_t a, uint64_t b)
+{
+    return a - nf_min(a, b);
+}
+
 static inline uint64_t nf_divide_up(uint64_t a, uint64_t b)
 {
     return a / b + (a % b != 0);

@@ -34,3 +34,11 @@ void nf_process_close_inherited(int kept)
     }
     closedir(directory);
 }
+
+struct nf_host_name nf_host_name(void)
+{
+    struct nf_host_name name = {""};
+
+    gethostname(name.text, sizeof name.text - 1);
+    return name;
+}

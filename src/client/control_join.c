@@ -1,13 +1,12 @@
 #include "base/clock.h"
+#include "base/process.h"
 #include "base/utf8.h"
 #include "client/control_private.h"
 #include "client/torchrun.h"
 #include "plan/limits.h"
 
 #include <errno.h>
-#include <limits.h>
 #include <string.h>
-#include <unistd.h>
 
 #define ATTEMPT_CHECK_INTERVAL (50 * NF_MILLISECOND)
 
@@ -30,10 +29,9 @@ static void name_job(char *name, size_t size)
 static void name_host(char *name, size_t size)
 {
     const char *node = nf_variable("NETFOLD_NODE");
-    char host[HOST_NAME_MAX + 1] = "";
+    struct nf_host_name host = nf_host_name();
 
-    gethostname(host, sizeof host - 1);
-    nf_utf8_copy(name, size, node ? node : host);
+    nf_utf8_copy(name, size, node ? node : host.text);
     nf_utf8_make_printable(
         name); /* In JSON a control takes six bytes, and every rank has a name. */
 }

@@ -1,12 +1,11 @@
 #include "client/planned.h"
 
+#include "base/process.h"
 #include "base/variables.h"
 #include "net/address.h"
 #include "session/peers.h"
 
-#include <limits.h>
 #include <string.h>
-#include <unistd.h>
 
 bool nf_planned_read(struct nf_stored_job *job, const char *path, struct nf_error *error)
 {
@@ -75,12 +74,11 @@ static bool matches(const struct nf_stored_job *job, uint32_t node, enum clue cl
 uint16_t nf_planned_find_node(const struct nf_stored_job *job, const struct nf_address *own)
 {
     const char *given = nf_variable("NETFOLD_NODE");
-    char hostname[HOST_NAME_MAX + 1] = "";
+    struct nf_host_name host = nf_host_name();
 
-    gethostname(hostname, sizeof hostname - 1);
     for (enum clue clue = given ? BY_WHOLE_NAME : BY_OWN_ADDRESS; clue < CLUE_COUNT; clue++) {
         for (uint32_t node = 0; node < job->workers; node++) {
-            if (matches(job, node, clue, own, given ? given : hostname))
+            if (matches(job, node, clue, own, given ? given : host.text))
                 return (uint16_t)node;
         }
     }

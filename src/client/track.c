@@ -1,11 +1,11 @@
 #include "client/track.h"
 
 #include "base/clock.h"
+#include "base/process.h"
 #include "client/trace.h"
 #include "session/json.h"
 
 #include <inttypes.h>
-#include <limits.h>
 #include <stdlib.h>
 #include <unistd.h>
 
@@ -80,12 +80,10 @@ struct nf_track *nf_track_create(uint64_t token, uint32_t rank)
 
 void nf_track_name(const struct nf_track *track, const char *job, uint32_t rank, uint32_t size)
 {
-    char host[HOST_NAME_MAX + 1] = "";
     struct nf_error title;
 
-    gethostname(host, sizeof host - 1);
-    nf_error_set(&title, NETFOLD_OK, "rank %u of %u (%s, pid %d): %s", rank, size, host, getpid(),
-                 job);
+    nf_error_set(&title, NETFOLD_OK, "rank %u of %u (%s, pid %d): %s", rank, size,
+                 nf_host_name().text, getpid(), job);
     nf_trace_add('M', track->id, nf_now(), "\"name\":\"process_name\",\"args\":{\"name\":%s}",
                  quote(title.message).text);
     nf_trace_add('M', track->id, nf_now(),

@@ -1,6 +1,7 @@
 #include "net/address.h"
 
 #include "base/numbers.h"
+#include "base/process.h"
 #include "base/text.h"
 #include "base/units.h"
 #include "base/variables.h"
@@ -144,15 +145,10 @@ bool nf_endpoint_host(const struct nf_endpoint *all, unsigned index, struct nf_e
     return host->count > 0 || index == 0;
 }
 
-struct host_name {
-    char text[HOST_NAME_MAX + 1];
-};
-
-static struct host_name short_host_name(void)
+static struct nf_host_name short_host_name(void)
 {
-    struct host_name name = {""};
+    struct nf_host_name name = nf_host_name();
 
-    gethostname(name.text, sizeof name.text - 1);
     name.text[strcspn(name.text, ".")] = '\0';
     return name;
 }

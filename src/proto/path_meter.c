@@ -105,11 +105,6 @@ void nf_path_meter_step(struct nf_path_meter *meter, bool was_idle)
 
 /* ---- Echoes ---- */
 
-static nf_time less(nf_time time, nf_time part)
-{
-    return time - nf_min(time, part);
-}
-
 /* Returns the part of a round trip's `queued` time that was on the way to the parent. The base is
  * kept within what each echo allows, so it follows a clock that drifts or jumps. */
 static nf_time split_off_forward(struct nf_base_delay *base, const struct nf_timing_note *note,
@@ -134,7 +129,7 @@ static uint64_t rate_between(struct nf_path_meter *meter, const struct nf_train 
                              nf_time left_apart)
 {
     const struct nf_passage *first = &train->last[direction];
-    uint64_t bytes = less(second->wire_bytes, first->wire_bytes);
+    uint64_t bytes = nf_excess(second->wire_bytes, first->wire_bytes);
     nf_time came_apart = (second->arrived_us - first->arrived_us) * NF_MICROSECOND;
     bool was_busy = first->queued >= nf_max(nf_max(left_apart, came_apart / 4), QUEUED_MIN);
     bool is_own = direction == NF_UPLINK && 2 * came_apart >= 3 * left_apart
@@ -192,18 +187,18 @@ enum nf_verdict nf_path_meter_take_echo(struct nf_path_meter *meter, const struc
         return NF_STALE;
     nf_time in_parent = note.arrival.queued_us * NF_MICROSECOND;
     nf_time in_rank = echo->arrival.queued_us * NF_MICROSECOND;
-    nf_time rtt = less(less(*meter->now, note.sent_at), in_parent + in_rank);
+    nf_time rtt = nf_excess(nf_excess(*meter->now, note.sent_at), in_parent + in_rank);
     nf_time *least = &meter->bases[echo->header.lane].rtt;
 
     train->rtt = *least = rtt > 0 ? nf_min(*least, rtt) : *least;
-    find_passages(meter, echo, &note, less(rtt, *least), passages);
+    find_passages(meter, echo, &note, nf_excess(rtt, *least), passages);
     if (train->echoes > 0 && note.index == train->last_index + 1)
         measure_capacity(meter, train, passages, note.sent_at - train->last_sent_at);
     memcpy(train->last, passages, sizeof passages);
     train->last_index = note.index;
     train->last_sent_at = note.sent_at;
     train->echoes++;
-    train->in_links += less(rtt, *least);
+    train->in_links += nf_excess(rtt, *least);
     train->in_parent += in_parent;
     train->in_rank += in_rank;
     return NF_ACCEPTED;

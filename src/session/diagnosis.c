@@ -81,10 +81,10 @@ static void end_period_if_due(struct nf_survey_record *record)
 {
     const struct nf_reading *latest = record->readings[LATEST];
     struct nf_reading *period = record->readings[PERIOD_START];
-    nf_time length = nf_growth(latest->elapsed, period->elapsed);
+    nf_time length = nf_excess(latest->elapsed, period->elapsed);
 
     if (length <
-        (nf_growth(latest->ended, period->ended) >= PERIOD_CALLS ? PERIOD_MIN : PERIOD_MAX))
+        (nf_excess(latest->ended, period->ended) >= PERIOD_CALLS ? PERIOD_MIN : PERIOD_MAX))
         return;
     record->readings[PERIOD_START] =
         memcpy(record->readings[WINDOW_START], latest, record->diagnosis.size * sizeof *latest);

@@ -17,12 +17,7 @@ struct nf_evidence {
 
 /* Returns how much a counter of a rank's readings has grown in the window. */
 #define NF_GROWTH(evidence, rank, field) \
-    nf_growth((evidence)->latest[rank].field, (evidence)->base ? (evidence)->base[rank].field : 0)
-
-static inline uint64_t nf_growth(uint64_t latest, uint64_t base)
-{
-    return latest - nf_min(latest, base);
-}
+    nf_excess((evidence)->latest[rank].field, (evidence)->base ? (evidence)->base[rank].field : 0)
 
 struct nf_rank_label {
     char text[sizeof "16383 ()" + NF_HOST_NAME_SIZE];

@@ -89,8 +89,8 @@ static struct nf_quantity_text show_rate(uint64_t rate)
 /* A late rank both spends less time in calls, and waits less for their first results. */
 static nf_time lateness_of(const struct analysis *analysis, uint32_t rank)
 {
-    return nf_min(nf_growth(analysis->active, GROWTH(analysis, rank, active)),
-                  nf_growth(analysis->waited, GROWTH(analysis, rank, waited)));
+    return nf_min(nf_excess(analysis->active, GROWTH(analysis, rank, active)),
+                  nf_excess(analysis->waited, GROWTH(analysis, rank, waited)));
 }
 
 static double squares_of(const struct analysis *analysis, uint32_t rank)
@@ -133,7 +133,7 @@ static bool blame_late_rank(struct analysis *analysis)
                analysis->verdict, NETFOLD_CAUSE_LATE_RANK, late,
                "rank %s arrives %s late in %g%% of the calls",
                nf_evidence_label(analysis->evidence, late).text,
-               show_time((double)nf_growth(analysis->waited, GROWTH(analysis, late, waited)) /
+               show_time((double)nf_excess(analysis->waited, GROWTH(analysis, late, waited)) /
                          calls)
                    .text,
                rounded(100 * calls / (double)analysis->calls));
@@ -145,10 +145,10 @@ static bool blame_late_rank(struct analysis *analysis)
 static uint64_t rate_of(const struct analysis *analysis, uint32_t rank)
 {
     nf_time waits =
-        nf_growth(GROWTH(analysis, rank, waited), analysis->calls * delays_of(analysis, rank)->rtt);
+        nf_excess(GROWTH(analysis, rank, waited), analysis->calls * delays_of(analysis, rank)->rtt);
 
     return nf_bit_rate(GROWTH(analysis, rank, sent_bytes),
-                       nf_growth(GROWTH(analysis, rank, active), waits));
+                       nf_excess(GROWTH(analysis, rank, active), waits));
 }
 
 /* A copy is never compressed, so it is set against the bytes that would have gone without that. */

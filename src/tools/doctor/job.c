@@ -1,11 +1,11 @@
 #include "tools/doctor/job.h"
 
+#include "base/process.h"
 #include "client/job_name.h"
 
 #include <limits.h>
 #include <stdlib.h>
 #include <string.h>
-#include <unistd.h>
 
 #define JOIN_TIMEOUT "20s"
 #define LISTED_MAX 20 /* Different findings of the hosts. */
@@ -27,18 +27,14 @@ netfold_comm *nf_doctor_join(struct nf_error *error)
 
 /* ---- The hosts' names ---- */
 
-struct host_name {
-    char text[HOST_NAME_MAX + 1];
-};
-
 /* Containers may all have one name, and then their addresses tell them apart. */
 static bool gather_hosts(struct nf_job_report *report, netfold_comm *comm, struct nf_arena *arena)
 {
     const struct nf_peer_table *peers = &comm->peers;
-    struct host_name *names = NF_NEW(arena, struct host_name, comm->size);
+    struct nf_host_name *names = NF_NEW(arena, struct nf_host_name, comm->size);
     bool are_alike = false;
 
-    gethostname(names[comm->rank].text, HOST_NAME_MAX);
+    names[comm->rank] = nf_host_name();
     if (netfold_allgather(comm, &names[comm->rank], names, sizeof *names) != NETFOLD_OK)
         return false;
     for (uint32_t rank = 0; rank < comm->size; rank++) {
